@@ -1,0 +1,73 @@
+# SPDX-License-Identifier: MIT
+VERSION := 0.1.0
+SOVERSION := 1
+
+O ?= build
+PREFIX ?= /usr/local
+BINDIR ?= $(PREFIX)/bin
+SBINDIR ?= $(PREFIX)/sbin
+LIBDIR ?= $(PREFIX)/lib
+INCLUDEDIR ?= $(PREFIX)/include
+SYSCONFDIR ?= /etc
+PKG_CONFIG ?= pkg-config
+CFLAGS ?= -O2 -g
+
+# CI builds with WERROR=1; SANITIZE=address,undefined instruments everything.
+WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-prototypes \
+	-Wformat=2 -Wundef -Wvla $(if $(WERROR),-Werror)
+SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
+BASE_CPPFLAGS := -I. -Iinclude -D_GNU_SOURCE -DPMUBROKER_VERSION='"$(VERSION)"' \
+	-DPMUBROKER_SYSCONFDIR='"$(SYSCONFDIR)"'
+COMPILE = $(CC) -std=gnu11 -fPIC -fvisibility=hidden -MMD -MP $(BASE_CPPFLAGS) $(CPPFLAGS) \
+	$(SANITIZER) $(CFLAGS)
+LINK = $(CC) $(SANITIZER) $(CFLAGS) $(LDFLAGS)
+
+DAEMON_LIBS := -levent_core -lpfm -linih -lm -pthread
+CLI_LIBS := -lm
+
+sources = $(sort $(shell find $(1) -name '*.c'))
+objects = $(patsubst %.c,$(O)/obj/%.o,$(1))
+PROTO_OBJS := $(call objects,$(call sources,proto))
+LIB_OBJS := $(call objects,$(call sources,client/lib)) $(PROTO_OBJS)
+CLI_OBJS := $(call objects,$(call sources,client/cli))
+DAEMON_OBJS := $(call objects,$(filter-out daemon/main.c,$(call sources,daemon))) $(PROTO_OBJS)
+
+.PHONY: all install clean
+all: $(O)/pmubrokerd $(O)/pmuctl $(O)/libpmuclient.so $(O)/libpmuclient.a
+
+$(O)/obj/%.o: %.c
+	@mkdir -p $(@D)
+	$(COMPILE) $(WARNINGS) -c -o $@ $<
+
+# Everything of the daemon's but main(), for the tests to link as well.
+$(O)/obj/daemon.a: $(DAEMON_OBJS)
+	rm -f $@ && $(AR) qcs $@ $^
+
+$(O)/pmubrokerd: $(O)/obj/daemon/main.o $(O)/obj/daemon.a
+	$(LINK) -o $@ $^ $(DAEMON_LIBS)
+
+$(O)/pmuctl: $(CLI_OBJS) $(O)/libpmuclient.a
+	$(LINK) -o $@ $^ $(CLI_LIBS)
+
+$(O)/libpmuclient.a: $(LIB_OBJS)
+	rm -f $@ && $(AR) qcs $@ $^
+
+$(O)/libpmuclient.so.$(SOVERSION): $(LIB_OBJS) client/lib/libpmuclient.map
+	$(LINK) -shared -Wl,-soname,$(@F) -Wl,--version-script=client/lib/libpmuclient.map \
+		-o $@ $(LIB_OBJS)
+
+$(O)/libpmuclient.so: $(O)/libpmuclient.so.$(SOVERSION)
+	ln -sf $(<F) $@
+
+install: all
+	install -Dm755 $(O)/pmubrokerd $(DESTDIR)$(SBINDIR)/pmubrokerd
+	install -Dm755 $(O)/pmuctl $(DESTDIR)$(BINDIR)/pmuctl
+	install -Dm644 include/pmuclient.h $(DESTDIR)$(INCLUDEDIR)/pmuclient.h
+	install -Dm644 -t $(DESTDIR)$(LIBDIR) $(O)/libpmuclient.a $(O)/libpmuclient.so.$(SOVERSION)
+	ln -sf libpmuclient.so.$(SOVERSION) $(DESTDIR)$(LIBDIR)/libpmuclient.so
+
+clean:
+	rm -rf $(O)
+
+-include tests/tests.mk
+-include $(shell find $(O)/obj -name '*.d' 2>/dev/null)

@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: MIT */
+/* What to count, in the kernel's terms: the only part of perf_event_attr that a name can set. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+enum exclusion {
+    EXCLUDE_USER = 1 << 0,
+    EXCLUDE_KERNEL = 1 << 1,
+    EXCLUDE_HV = 1 << 2,
+    EXCLUDE_IDLE = 1 << 3,
+    EXCLUDE_HOST = 1 << 4,
+    EXCLUDE_GUEST = 1 << 5,
+};
+
+/* Has no padding, so it can be compared and hashed as bytes. */
+struct encoding {
+    uint64_t config;
+    uint64_t config1; /* a breakpoint's address */
+    uint64_t config2; /* a breakpoint's length */
+    uint32_t type;
+    uint16_t exclude; /* enum exclusion */
+    uint8_t bp_type;  /* HW_BREAKPOINT_R, _W or _X */
+    uint8_t precise;
+};
+
+static inline bool encoding_equal(const struct encoding *a, const struct encoding *b)
+{
+    return memcmp(a, b, sizeof *a) == 0;
+}

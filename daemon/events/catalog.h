@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: MIT */
+/* The PMUs that a machine has, with their terms and named events, as sysfs describes them. */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "daemon/base/cpuset.h"
+#include "daemon/base/fault.h"
+
+enum source_kind {
+    SOURCE_CORE,       /* "cpu", or any PMU with a `cpus` file; a hybrid has several */
+    SOURCE_UNCORE,     /* has a `cpumask`: counts for a package or core, never for a task */
+    SOURCE_BREAKPOINT, /* the debug registers */
+    SOURCE_SOFTWARE,
+    SOURCE_TRACEPOINT,
+    SOURCE_PROBE, /* kprobe and uprobe, whose config is a pointer: never resolved */
+    SOURCE_OTHER, /* msr and the like */
+};
+
+struct source_names;
+
+/* One PMU. Its address is stable for the catalog's life. */
+struct source {
+    char name[64];
+    uint32_t type;
+    enum source_kind kind;
+    bool has_cpus;      /* false: it serves every CPU */
+    struct cpuset cpus; /* `cpus` or `cpumask` */
+    struct source_names *names;
+};
+
+struct catalog;
+
+/* An empty catalog for a made-up machine: no tracefs, and libpfm4's generic names only. */
+int catalog_new(struct catalog **catalog);
+
+/* Reads the PMUs under `sysfs` (as "/sys"). Tracepoints are looked up there when asked for. */
+int catalog_load(struct catalog **catalog, const char *sysfs, struct fault *fault);
+void catalog_free(struct catalog *catalog);
+
+/* Reads every PMU's CPU list again, after hotplug. Does nothing for a made-up machine. */
+void catalog_refresh_cpus(struct catalog *catalog);
+
+/* `cpus` may be NULL. */
+int catalog_add_source(struct catalog *catalog, const char *name, uint32_t type,
+                       enum source_kind kind, const struct cpuset *cpus, struct source **source);
+
+/* As the files in format/ and events/: "config:0-7,32-35" and "event=0x3c". -EINVAL if bad. */
+int source_add_term(struct source *source, const char *name, const char *bits);
+int source_add_event(struct source *source, const char *name, const char *terms, double scale,
+                     const char *unit);
+
+size_t catalog_size(const struct catalog *catalog);
+const struct source *catalog_at(const struct catalog *catalog, size_t index);
+const struct source *catalog_find(const struct catalog *catalog, const char *name);

@@ -1,0 +1,336 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * libpmuclient: lease performance counters from pmubrokerd.
+ *
+ *     struct pmuc_conn *conn;
+ *     struct pmuc_lease *lease;
+ *     struct pmuc_count counts[2];
+ *
+ *     pmuc_connect(NULL, &conn);
+ *     pmuc_reserve(conn, &PMUC_REQUEST(.events = "cycles,instructions", .mode = PMUC_PINNED),
+ *                  &lease);
+ *     pmuc_read(lease, counts, 2);
+ *     pmuc_release(lease);
+ *     pmuc_disconnect(conn);
+ *
+ * Errors     A call that can fail returns a negative errno, and pmuc_last_error() has the
+ *            sentence. Success is 0 unless the call says otherwise. Once the broker has gone,
+ *            every call that needs it fails with -ECONNRESET; none hangs or raises SIGPIPE.
+ * Ownership  Handles come from the library and go back to it. A string in a struct that the
+ *            library fills belongs to the handle that it came from.
+ * Threads    Threads may share a connection and its leases; their calls take turns. A handle must
+ *            not be in use while it is released.
+ * Fork       A connection belongs to the process that made it. In a child every call fails with
+ *            -EPERM, except that pmuc_release() and pmuc_disconnect() free the child's copy and
+ *            leave the parent's leases alone. No descriptor survives exec.
+ * Growth     Structs only grow at the end. Those that you fill start with their size; for those
+ *            that the library fills, a macro passes the size. Enums may gain values.
+ *
+ * The library prints nothing, starts no thread or process and installs no signal handler.
+ */
+#ifndef PMUCLIENT_H
+#define PMUCLIENT_H
+
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define PMUC_API __attribute__((visibility("default")))
+
+#define PMUC_DEFAULT_SOCKET "/run/pmubroker/socket"
+
+struct pmuc_conn;
+struct pmuc_lease;
+struct pmuc_snapshot;
+
+/* The sentence for this thread's last failed call: the cause and the way out. Never NULL. */
+PMUC_API const char *pmuc_last_error(void);
+
+/* ---- Connections ---- */
+
+/*
+ * Connects to the broker at `path`; NULL means $PMUBROKER_SOCKET, else PMUC_DEFAULT_SOCKET.
+ * -ENOENT or -ECONNREFUSED: no broker is there. -EACCES: the socket's permissions forbid it.
+ */
+PMUC_API int pmuc_connect(const char *path, struct pmuc_conn **conn);
+
+/* The same over a connected SOCK_SEQPACKET socket, which the call owns even if it fails. */
+PMUC_API int pmuc_connect_fd(int fd, struct pmuc_conn **conn);
+
+/* Ends the connection's owner-lifetime leases and frees all its lease handles. Accepts NULL. */
+PMUC_API void pmuc_disconnect(struct pmuc_conn *conn);
+
+enum pmuc_broker_flag {
+    PMUC_BROKER_PRIVATE = 1 << 0,   /* serves one client, and arbitrates only that one's leases */
+    PMUC_BROKER_SIMULATED = 1 << 1, /* every count comes from a simulated machine */
+};
+
+struct pmuc_broker_info {
+    const char *version;
+    const char *machine; /* the simulated machine's name, else "" */
+    uint32_t flags;      /* enum pmuc_broker_flag */
+};
+
+/* Describes the broker at the other end, without a round trip. */
+#define pmuc_get_broker(conn, info) pmuc_get_broker_sized(conn, info, sizeof *(info))
+PMUC_API int pmuc_get_broker_sized(const struct pmuc_conn *conn, struct pmuc_broker_info *info,
+                                   size_t size);
+
+/* ---- Leases ---- */
+
+enum pmuc_mode {
+    PMUC_FLEXIBLE, /* shares what pinned leases leave; counts may be estimates */
+    PMUC_PINNED,   /* has its counters all the time, or is refused */
+    PMUC_HOLD,     /* counts nothing: keeps counters empty for a tool that opens its own */
+};
+
+enum pmuc_scope {
+    PMUC_PROCESS, /* a process: the threads it has, and the threads and children it starts */
+    PMUC_THREAD,  /* one thread */
+    PMUC_SYSTEM,  /* whatever runs on the request's CPUs */
+};
+
+enum pmuc_lifetime {
+    PMUC_OWNER,  /* until the connecting process exits or disconnects */
+    PMUC_FAMILY, /* until the target's last descendant exits, whatever the owner does */
+};
+
+enum pmuc_request_flag {
+    PMUC_STOPPED = 1 << 0,     /* count nothing until pmuc_start() */
+    PMUC_ON_EXEC = 1 << 1,     /* count from the target's next exec */
+    PMUC_NO_INHERIT = 1 << 2,  /* PMUC_PROCESS: leave out later threads and children */
+    PMUC_INHERIT = 1 << 3,     /* PMUC_THREAD: take in later threads and children */
+    PMUC_PER_CPU = 1 << 4,     /* a row for each event and CPU, ordered by event, then CPU */
+    PMUC_PREEMPTIBLE = 1 << 5, /* a pin that yields, and resumes by itself; see `priority` */
+    PMUC_WAIT = 1 << 6,        /* queue for room instead of failing with -EBUSY */
+};
+
+#define PMUC_HOLD_ALL UINT32_MAX
+
+/* All zero but `size` and `events`: flexible, the calling process, counting from the grant. */
+struct pmuc_request {
+    size_t size;
+    const char *events; /* perf's event list syntax, or libpfm4's names */
+    enum pmuc_mode mode;
+    enum pmuc_scope scope;
+    enum pmuc_lifetime lifetime;
+    uint32_t flags; /* enum pmuc_request_flag */
+    pid_t pid;      /* the process or thread, as the caller numbers it; 0 is the caller */
+    /*
+     * Orders the queue. A request takes counters from a preemptible lease of lower priority, and,
+     * unless it is preemptible itself, from one of equal priority.
+     */
+    int32_t priority;
+    const char *cpus;       /* a list such as "0,4-7"; NULL is every CPU */
+    const char *label;      /* shown in the broker's status */
+    uint64_t time_limit_ns; /* the lease ends this long after its grant; 0 is no limit */
+    uint64_t wait_ns;       /* PMUC_WAIT: give up after this long; 0 is never */
+    uint32_t weight;        /* flexible: share among the user's leases, 1 to 10000; 0 is 1 */
+    uint32_t min_share;     /* flexible: percent of the time guaranteed to each event */
+    const char *hold_pmu;   /* hold: the PMU's name; NULL is the core PMU */
+    uint32_t hold_counters; /* hold: how many, or PMUC_HOLD_ALL */
+    uint32_t reserved;      /* 0 */
+};
+
+#define PMUC_REQUEST(...) ((struct pmuc_request){.size = sizeof(struct pmuc_request), __VA_ARGS__})
+
+/*
+ * Asks for a lease, which is granted whole or not at all.
+ * -EBUSY: no room. -EACCES: not allowed. -EINVAL: a bad request or event name. -ESRCH: no such
+ * target. -EINTR: a signal handler ran while the request was queued, and it has been withdrawn.
+ * An event that this machine lacks fails nothing: its row reads PMUC_NOT_SUPPORTED.
+ */
+PMUC_API int pmuc_reserve(struct pmuc_conn *conn, const struct pmuc_request *request,
+                          struct pmuc_lease **lease);
+
+/*
+ * Takes over one of this user's family leases whose owner has gone, running or ended, so that its
+ * counts can be read. -ENOENT: there is none with that id.
+ */
+PMUC_API int pmuc_adopt(struct pmuc_conn *conn, uint64_t id, struct pmuc_lease **lease);
+
+/* Ends the lease, whatever its lifetime, and frees the handle even on failure. Accepts NULL. */
+PMUC_API int pmuc_release(struct pmuc_lease *lease);
+
+/* The lease's number in the broker's status. */
+PMUC_API uint64_t pmuc_lease_id(const struct pmuc_lease *lease);
+
+/* How many rows a read gives: one for each event, or for each event and CPU. */
+PMUC_API size_t pmuc_lease_rows(const struct pmuc_lease *lease);
+
+/* Resume, pause and zero the totals. A stopped lease keeps its counters. */
+PMUC_API int pmuc_start(struct pmuc_lease *lease);
+PMUC_API int pmuc_stop(struct pmuc_lease *lease);
+PMUC_API int pmuc_reset(struct pmuc_lease *lease);
+
+/* ---- Counts ---- */
+
+enum pmuc_status {
+    PMUC_EXACT,         /* counted all the time that the target ran; an idle target is an exact 0 */
+    PMUC_SCALED,        /* an estimate from part of the time; see `error` */
+    PMUC_NOT_COUNTED,   /* the target ran, the counter never did */
+    PMUC_PARTIAL,       /* there is a gap that `value` does not cover */
+    PMUC_NOT_SUPPORTED, /* this machine cannot count the event */
+};
+
+/* One row. Every figure is cumulative since the grant or the last reset, and never falls. */
+struct pmuc_count {
+    const char *name;
+    const char *unit; /* of value x scale; "" for a plain count */
+    const char *note; /* why the row is PMUC_NOT_SUPPORTED, else "" */
+    double scale;
+    uint64_t value;      /* the count, or the estimate of it */
+    uint64_t raw;        /* what the counter saw */
+    uint64_t enabled_ns; /* how long the target ran */
+    uint64_t running_ns; /* the part of that in which the counter ran */
+    uint64_t lost_ns;    /* the part of it that is neither counted nor estimated */
+    uint64_t gaps;       /* losses of unknown length, such as a setuid exec */
+    double variance;     /* of `value` */
+    double error;        /* half the width of the 95% interval around `value`; may shrink */
+    enum pmuc_status status;
+    int32_t cpu;    /* -1 unless the lease is PMUC_PER_CPU */
+    uint32_t event; /* the event's place in the list, from 0 */
+    uint32_t group; /* the place of its {} group; a lone event is a group */
+};
+
+/*
+ * Fills the first `n` rows (or all, if there are fewer) with fresh totals. After the lease has
+ * ended these are its final counts.
+ */
+#define pmuc_read(lease, counts, n) pmuc_read_sized(lease, counts, n, sizeof *(counts))
+PMUC_API int pmuc_read_sized(struct pmuc_lease *lease, struct pmuc_count *counts, size_t n,
+                             size_t size);
+
+/* What happened between two reads of one row, with a status and an error of its own. */
+#define pmuc_interval(earlier, later, out) pmuc_interval_sized(earlier, later, out, sizeof *(out))
+PMUC_API int pmuc_interval_sized(const struct pmuc_count *earlier, const struct pmuc_count *later,
+                                 struct pmuc_count *out, size_t size);
+
+/* Adds `part` to `sum`, as when totalling CPUs, and works out the status and error of the sum. */
+#define pmuc_add(sum, part) pmuc_add_sized(sum, part, sizeof *(sum))
+PMUC_API int pmuc_add_sized(struct pmuc_count *sum, const struct pmuc_count *part, size_t size);
+
+/* "exact", "scaled", "not-counted", "partial" or "not-supported". */
+PMUC_API const char *pmuc_status_name(enum pmuc_status status);
+
+/* ---- Notices ---- */
+
+enum pmuc_notice_type {
+    PMUC_ENDED,     /* the target is gone or the time is up; the final counts can be read */
+    PMUC_REVOKED,   /* ended by an admin; the final counts can be read */
+    PMUC_PREEMPTED, /* another lease has taken the counters on `cpus` */
+    PMUC_LOST,      /* something outside the broker has taken counters, or a CPU went offline */
+    PMUC_STARVED,   /* a flexible group does not fit in what pinned leases leave */
+    PMUC_RESUMED,   /* the trouble last reported is over */
+};
+
+struct pmuc_notice {
+    uint64_t lease; /* as pmuc_lease_id() */
+    enum pmuc_notice_type type;
+    const char *cpus;    /* a CPU list, or "" */
+    const char *message; /* a sentence for the user */
+};
+
+/* A descriptor that polls readable while pmuc_next_notice() has something to say. Keep it open. */
+PMUC_API int pmuc_fd(struct pmuc_conn *conn);
+
+/* Never blocks: 1 with a notice, whose strings last until the next call, or 0 with none. */
+#define pmuc_next_notice(conn, notice) pmuc_next_notice_sized(conn, notice, sizeof *(notice))
+PMUC_API int pmuc_next_notice_sized(struct pmuc_conn *conn, struct pmuc_notice *notice,
+                                    size_t size);
+
+/* ---- Events ---- */
+
+/* One event as the kernel will see it. A name can yield several, as on a hybrid CPU. */
+struct pmuc_encoding {
+    const char *name;
+    const char *text; /* the event alone, with its group's modifiers, fit for a request */
+    const char *pmu;  /* "" if this machine has no PMU for it */
+    uint64_t config, config1, config2;
+    uint32_t type;
+    uint32_t event; /* as in struct pmuc_count */
+    uint32_t group;
+    uint32_t pinned; /* 1 if its group has the :D modifier */
+    uint32_t exclude_user, exclude_kernel, exclude_hv;
+    uint32_t precise;
+};
+
+/* Resolves an event list without counting it; read the result with pmuc_snapshot_encoding(). */
+PMUC_API int pmuc_encode(struct pmuc_conn *conn, const char *events,
+                         struct pmuc_snapshot **snapshot);
+
+/* ---- The broker's status ---- */
+
+/* One kind of counter, on a set of CPUs that are all in the same state. Figures are per CPU. */
+struct pmuc_pool_info {
+    const char *name;
+    const char *kind; /* "core", "uncore" or "debug" */
+    const char *cpus;
+    const char *note;  /* why capacity is below `counters`, else "" */
+    uint32_t counters; /* general-purpose counters that the kernel knows */
+    uint32_t outside;  /* of those, taken by something outside the broker */
+    uint32_t capacity; /* of those, the broker's to grant */
+    uint32_t pinned;   /* the most that pinned leases and holds can use at one instant */
+    uint32_t flexible; /* the most that flexible leases want at one instant */
+    uint32_t free;     /* what a new CPU-wide pin could have */
+};
+
+struct pmuc_lease_info {
+    uint64_t id;
+    uint64_t age_ns;
+    const char *command; /* the owner's */
+    const char *label;
+    const char *events;
+    const char *cpus;
+    const char *pools; /* names, separated by commas */
+    const char *state; /* "queued", "active", "stopped", "preempted", "lost" or "starved" */
+    uid_t uid;
+    pid_t pid;    /* the owner, as the broker numbers it */
+    pid_t target; /* likewise; 0 if the scope has no task */
+    enum pmuc_mode mode;
+    enum pmuc_scope scope;
+    enum pmuc_lifetime lifetime;
+    uint32_t flags; /* enum pmuc_request_flag */
+    int32_t priority;
+    uint32_t weight;
+    uint32_t min_share;
+    uint32_t counters; /* how many it asks for, on one CPU */
+    double share;      /* the least fraction of time that one of its groups is due */
+};
+
+/* Fetches the pools and the live leases. An ordinary user sees only their own leases. */
+PMUC_API int pmuc_get_status(struct pmuc_conn *conn, struct pmuc_snapshot **snapshot);
+
+/* Each gives 1 with the entry at `index`, or 0 past the last. */
+#define pmuc_snapshot_pool(s, index, info) pmuc_snapshot_pool_sized(s, index, info, sizeof *(info))
+#define pmuc_snapshot_lease(s, index, info)                                                        \
+    pmuc_snapshot_lease_sized(s, index, info, sizeof *(info))
+#define pmuc_snapshot_encoding(s, index, info)                                                     \
+    pmuc_snapshot_encoding_sized(s, index, info, sizeof *(info))
+PMUC_API int pmuc_snapshot_pool_sized(const struct pmuc_snapshot *snapshot, size_t index,
+                                      struct pmuc_pool_info *info, size_t size);
+PMUC_API int pmuc_snapshot_lease_sized(const struct pmuc_snapshot *snapshot, size_t index,
+                                       struct pmuc_lease_info *info, size_t size);
+PMUC_API int pmuc_snapshot_encoding_sized(const struct pmuc_snapshot *snapshot, size_t index,
+                                          struct pmuc_encoding *info, size_t size);
+
+/* Accepts NULL. */
+PMUC_API void pmuc_snapshot_free(struct pmuc_snapshot *snapshot);
+
+/* ---- Administration ---- */
+
+/* Ends a lease, which keeps its counts as PMUC_PARTIAL. Another user's needs admin rights. */
+PMUC_API int pmuc_revoke(struct pmuc_conn *conn, uint64_t id);
+
+/* Has the broker read its configuration again. Needs admin rights. */
+PMUC_API int pmuc_reload(struct pmuc_conn *conn);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

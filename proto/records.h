@@ -1,0 +1,43 @@
+/* SPDX-License-Identifier: MIT */
+/* The records that packets carry. Most are the public header's own structs. */
+#pragma once
+
+#include <stdint.h>
+
+#include "pmuclient.h"
+
+enum record_kind {
+    RECORD_ERROR = 1,
+    RECORD_BROKER,
+    RECORD_REQUEST,
+    RECORD_HANDLE,
+    RECORD_COUNT,
+    RECORD_NOTICE,
+    RECORD_ENCODING,
+    RECORD_POOL,
+    RECORD_LEASE,
+};
+
+struct record_error {
+    uint32_t code; /* a positive Linux errno */
+    const char *message;
+};
+
+struct record_handle {
+    uint64_t id;
+};
+
+struct record {
+    enum record_kind kind;
+    union {
+        struct record_error error;
+        struct pmuc_broker_info broker;
+        struct pmuc_request request;
+        struct record_handle handle;
+        struct pmuc_count count;
+        struct pmuc_notice notice;
+        struct pmuc_encoding encoding;
+        struct pmuc_pool_info pool;
+        struct pmuc_lease_info lease;
+    };
+};
