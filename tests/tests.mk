@@ -1,0 +1,104 @@
+# SPDX-License-Identifier: MIT
+# Tests, lint and the demo; docs/development.md describes the targets.
+
+CLANG_FORMAT ?= clang-format
+CLANG_TIDY ?= clang-tidy
+# Criterion's options, such as TESTFLAGS="--filter 'fork-leak/*'".
+TESTFLAGS ?=
+
+TEST_WARNINGS := -Wall -Wextra
+UNIT_OBJS := $(call objects,$(wildcard tests/unit/*.c))
+SYSTEM_OBJS := $(call objects,$(wildcard tests/system/*.c tests/support/*.c))
+DEMO_OBJS := $(call objects,$(wildcard client/examples/demo*.c))
+WORKLOADS := $(patsubst %.c,$(O)/%,$(wildcard tests/programs/*.c))
+
+.PHONY: deps demo check check-unit check-system check-guest system-suite format lint \
+	lint-format lint-shell lint-tidy
+
+# ---- Dependencies ----
+
+deps:
+	@packaging/install-deps build $(if $(filter lint% format,$(MAKECMDGOALS)),lint)
+
+# So that `make -j deps check` installs the compiler before it calls it.
+AFTER_DEPS := $(filter deps,$(MAKECMDGOALS))
+$(LIB_OBJS) $(CLI_OBJS) $(DAEMON_OBJS) $(O)/obj/daemon/main.o $(UNIT_OBJS) $(SYSTEM_OBJS) \
+	$(DEMO_OBJS) $(WORKLOADS) format lint-format lint-shell check-guest: | $(AFTER_DEPS)
+
+# ---- The demo ----
+
+$(O)/demo: $(DEMO_OBJS) $(O)/libpmuclient.a
+	$(LINK) -o $@ $^ -lm -pthread
+
+demo: $(O)/demo $(O)/pmubrokerd
+	@$(O)/demo $(O)/pmubrokerd
+
+# ---- Tests ----
+
+$(O)/obj/tests/%.o: tests/%.c
+	@mkdir -p $(@D)
+	$(COMPILE) $(TEST_WARNINGS) -c -o $@ $<
+
+$(O)/tests/unit: $(UNIT_OBJS) $(O)/obj/daemon.a $(O)/libpmuclient.a
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ -lcriterion $(DAEMON_LIBS)
+
+$(O)/tests/system: $(SYSTEM_OBJS) $(O)/libpmuclient.a
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ -lcriterion -ljansson -lm -pthread
+
+# Workloads are measured, so they take neither the sanitizers nor the caller's CFLAGS.
+WORKLOAD_FLAGS := -pthread
+$(O)/tests/programs/tiny: WORKLOAD_FLAGS := -static -nostdlib -fno-stack-protector
+$(O)/tests/programs/%: tests/programs/%.c $(wildcard tests/programs/*.h)
+	@mkdir -p $(@D)
+	$(CC) -std=gnu11 -O2 $(BASE_CPPFLAGS) $(TEST_WARNINGS) $(WORKLOAD_FLAGS) -o $@ $<
+
+system-suite: all $(O)/tests/system $(O)/demo $(WORKLOADS)
+
+# Counters belong to the whole machine, so system tests run one at a time.
+RUN_UNIT = $(O)/tests/unit $(TESTFLAGS)
+SYSTEM_FLAGS = --jobs 1 --verbose $(TESTFLAGS)
+
+check: $(O)/tests/unit system-suite
+	$(RUN_UNIT)
+	$(O)/tests/system $(SYSTEM_FLAGS)
+
+check-unit: $(O)/tests/unit
+	$(RUN_UNIT)
+
+check-system: system-suite
+	$(O)/tests/system $(SYSTEM_FLAGS)
+
+check-guest:
+	tests/guest/suite $(SYSTEM_FLAGS)
+
+# ---- Lint ----
+
+LINT_DIRS := $(wildcard .ci client daemon include packaging proto tests)
+C_FILES := $(sort $(shell find $(LINT_DIRS) -name '*.[ch]'))
+SCRIPTS = $(shell find $(LINT_DIRS) -type f -exec \
+	awk '/^.!.*[\/ ](ba)?sh$$/ { print FILENAME } { nextfile }' {} +)
+TIDY_STAMPS := $(patsubst %.c,$(O)/tidy/%.ok,$(filter %.c,$(C_FILES)))
+
+format:
+	$(CLANG_FORMAT) -i $(C_FILES)
+
+lint: | $(AFTER_DEPS)
+	@$(MAKE) --no-print-directory --keep-going --output-sync \
+		$(if $(findstring -j,$(MAKEFLAGS)),,-j$$(nproc)) lint-format lint-shell lint-tidy
+
+lint-format:
+	@$(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
+
+lint-shell:
+	shellcheck $(SCRIPTS)
+
+lint-tidy: $(TIDY_STAMPS)
+
+# clang-tidy counts the warnings that it hid in system headers; its log matters only on failure.
+$(O)/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy $(wildcard tests/.clang-tidy) | $(AFTER_DEPS)
+	@mkdir -p $(@D)
+	@$(CLANG_TIDY) --quiet $< -- -std=gnu11 $(BASE_CPPFLAGS) $(CPPFLAGS) >$@.log 2>&1 || \
+		{ cat $@.log; exit 1; }
+	@mv $@.log $@
