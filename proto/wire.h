@@ -17,6 +17,7 @@
 
 enum {
     WIRE_VERSION = 1,
+    WIRE_HEADER_SIZE = 12,
     WIRE_PACKET_MAX = 65536,
 };
 
@@ -76,7 +77,8 @@ int wire_put(struct wire_writer *writer, const struct record *record);
 void wire_mark_more(struct wire_writer *writer);
 
 /*
- * Reads the header. -EBADMSG: too short. -EPROTONOSUPPORT: another version; `header` is filled.
+ * Reads the header. -EBADMSG: too short. -EPROTONOSUPPORT: another version; `header` and
+ * `reader` are filled, since an error record looks the same in every version.
  */
 int wire_open(struct wire_reader *reader, const uint8_t *packet, size_t length,
               struct wire_header *header);

@@ -1,0 +1,192 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A tag is for ever: add a field at the end of its table, and never renumber or retype one.
+ * docs/protocol.md lists them.
+ */
+#include "proto/schema.h"
+
+#include <string.h>
+
+/* The member's own type picks the wire type, so a table cannot disagree with its struct. */
+#define TYPE_OF(member)                                                                            \
+    _Generic(((struct record *)NULL)->member, uint32_t: FIELD_32, int32_t: FIELD_32, uint64_t: FIELD_64, double: FIELD_DOUBLE, const char *: FIELD_STRING)
+
+#define FIELD(number, member, must)                                                                \
+    [(number)-1] = {number, TYPE_OF(member), must, offsetof(struct record, member)}
+#define MAY(number, member) FIELD(number, member, false)
+#define MUST(number, member) FIELD(number, member, true)
+
+/* clang-format off */
+static const struct field error_fields[] = {
+    MAY(1, error.code),
+    MAY(2, error.message),
+};
+
+static const struct field broker_fields[] = {
+    MAY(1, broker.version),
+    MAY(2, broker.machine),
+    MAY(3, broker.flags),
+};
+
+/* A broker that skipped any of these but the label would grant a different lease. */
+static const struct field request_fields[] = {
+    MUST(1, request.events),
+    MUST(2, request.mode),
+    MUST(3, request.scope),
+    MUST(4, request.lifetime),
+    MUST(5, request.flags),
+    MUST(6, request.pid),
+    MUST(7, request.priority),
+    MUST(8, request.cpus),
+    MAY(9, request.label),
+    MUST(10, request.time_limit_ns),
+    MUST(11, request.wait_ns),
+    MUST(12, request.weight),
+    MUST(13, request.min_share),
+    MUST(14, request.hold_pmu),
+    MUST(15, request.hold_counters),
+};
+
+static const struct field handle_fields[] = {
+    MUST(1, handle.id),
+};
+
+static const struct field count_fields[] = {
+    MAY(1, count.name),
+    MAY(2, count.unit),
+    MAY(3, count.note),
+    MAY(4, count.scale),
+    MAY(5, count.value),
+    MAY(6, count.raw),
+    MAY(7, count.enabled_ns),
+    MAY(8, count.running_ns),
+    MAY(9, count.lost_ns),
+    MAY(10, count.gaps),
+    MAY(11, count.variance),
+    MAY(12, count.error),
+    MAY(13, count.status),
+    MAY(14, count.cpu),
+    MAY(15, count.event),
+    MAY(16, count.group),
+};
+
+static const struct field notice_fields[] = {
+    MAY(1, notice.lease),
+    MAY(2, notice.type),
+    MAY(3, notice.cpus),
+    MAY(4, notice.message),
+};
+
+static const struct field encoding_fields[] = {
+    MAY(1, encoding.name),
+    MAY(2, encoding.text),
+    MAY(3, encoding.pmu),
+    MAY(4, encoding.config),
+    MAY(5, encoding.config1),
+    MAY(6, encoding.config2),
+    MAY(7, encoding.type),
+    MAY(8, encoding.event),
+    MAY(9, encoding.group),
+    MAY(10, encoding.pinned),
+    MAY(11, encoding.exclude_user),
+    MAY(12, encoding.exclude_kernel),
+    MAY(13, encoding.exclude_hv),
+    MAY(14, encoding.precise),
+};
+
+static const struct field pool_fields[] = {
+    MAY(1, pool.name),
+    MAY(2, pool.kind),
+    MAY(3, pool.cpus),
+    MAY(4, pool.note),
+    MAY(5, pool.counters),
+    MAY(6, pool.outside),
+    MAY(7, pool.capacity),
+    MAY(8, pool.pinned),
+    MAY(9, pool.flexible),
+    MAY(10, pool.free),
+};
+
+static const struct field lease_fields[] = {
+    MAY(1, lease.id),
+    MAY(2, lease.age_ns),
+    MAY(3, lease.command),
+    MAY(4, lease.label),
+    MAY(5, lease.events),
+    MAY(6, lease.cpus),
+    MAY(7, lease.pools),
+    MAY(8, lease.state),
+    MAY(9, lease.uid),
+    MAY(10, lease.pid),
+    MAY(11, lease.target),
+    MAY(12, lease.mode),
+    MAY(13, lease.scope),
+    MAY(14, lease.lifetime),
+    MAY(15, lease.flags),
+    MAY(16, lease.priority),
+    MAY(17, lease.weight),
+    MAY(18, lease.min_share),
+    MAY(19, lease.counters),
+    MAY(20, lease.share),
+};
+/* clang-format on */
+
+#define SCHEMA(fields, must)                                                                       \
+    {                                                                                              \
+        fields, sizeof(fields) / sizeof *(fields), must                                            \
+    }
+
+static const struct schema schemas[SCHEMA_KINDS] = {
+    [RECORD_ERROR] = SCHEMA(error_fields, true),
+    [RECORD_BROKER] = SCHEMA(broker_fields, false),
+    [RECORD_REQUEST] = SCHEMA(request_fields, true),
+    [RECORD_HANDLE] = SCHEMA(handle_fields, true),
+    [RECORD_COUNT] = SCHEMA(count_fields, false),
+    [RECORD_NOTICE] = SCHEMA(notice_fields, false),
+    [RECORD_ENCODING] = SCHEMA(encoding_fields, false),
+    [RECORD_POOL] = SCHEMA(pool_fields, false),
+    [RECORD_LEASE] = SCHEMA(lease_fields, false),
+};
+
+const struct schema *schema_find(unsigned kind)
+{
+    return kind < SCHEMA_KINDS && schemas[kind].fields ? &schemas[kind] : NULL;
+}
+
+const char *field_get_string(const struct field *field, const struct record *record)
+{
+    const char *value;
+
+    memcpy(&value, (const char *)record + field->offset, sizeof value);
+    return value ? value : "";
+}
+
+void field_set_string(const struct field *field, struct record *record, const char *value)
+{
+    memcpy((char *)record + field->offset, &value, sizeof value);
+}
+
+uint64_t field_get_bits(const struct field *field, const struct record *record)
+{
+    const char *member = (const char *)record + field->offset;
+    uint32_t narrow;
+    uint64_t wide;
+
+    if (field->type == FIELD_32) {
+        memcpy(&narrow, member, sizeof narrow);
+        return narrow;
+    }
+    memcpy(&wide, member, sizeof wide);
+    return wide;
+}
+
+void field_set_bits(const struct field *field, struct record *record, uint64_t bits)
+{
+    char *member = (char *)record + field->offset;
+    uint32_t narrow = (uint32_t)bits;
+
+    if (field->type == FIELD_32)
+        memcpy(member, &narrow, sizeof narrow);
+    else
+        memcpy(member, &bits, sizeof bits);
+}

@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: MIT */
+/* The tables that map each record's attributes onto its struct. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "proto/records.h"
+
+/* One past the highest enum record_kind. */
+enum {
+    SCHEMA_KINDS = RECORD_LEASE + 1
+};
+
+/* These numbers are on the wire. */
+enum field_type {
+    FIELD_32 = 1, /* unsigned, or two's complement */
+    FIELD_64,
+    FIELD_DOUBLE,
+    FIELD_STRING,
+};
+
+struct field {
+    uint16_t tag;
+    enum field_type type;
+    bool must_understand;
+    size_t offset; /* in struct record */
+};
+
+struct schema {
+    const struct field *fields; /* in order of tag, from 1, with none skipped */
+    size_t count;
+    bool must_understand;
+};
+
+/* NULL for a kind that this version does not know. */
+const struct schema *schema_find(unsigned kind);
+
+/* A FIELD_STRING's value, never NULL. */
+const char *field_get_string(const struct field *field, const struct record *record);
+void field_set_string(const struct field *field, struct record *record, const char *value);
+
+/* The bits of any other field. */
+uint64_t field_get_bits(const struct field *field, const struct record *record);
+void field_set_bits(const struct field *field, struct record *record, uint64_t bits);
