@@ -49,8 +49,12 @@ $(O)/pmubrokerd: $(O)/obj/daemon/main.o $(O)/obj/daemon.a
 $(O)/pmuctl: $(CLI_OBJS) $(O)/libpmuclient.a
 	$(LINK) -o $@ $^ $(CLI_LIBS)
 
+# One object whose only global symbols are the API, so that none can clash with a user's.
+OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)
 $(O)/libpmuclient.a: $(LIB_OBJS)
-	rm -f $@ && $(AR) qcs $@ $^
+	$(CC) -r -nostdlib -o $(O)/obj/pmuclient.o $^
+	$(OBJCOPY) --localize-hidden $(O)/obj/pmuclient.o
+	rm -f $@ && $(AR) qcs $@ $(O)/obj/pmuclient.o
 
 $(O)/libpmuclient.so.$(SOVERSION): $(LIB_OBJS) client/lib/libpmuclient.map
 	$(LINK) -shared -Wl,-soname,$(@F) -Wl,--version-script=client/lib/libpmuclient.map \

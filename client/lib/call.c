@@ -1,0 +1,339 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Whoever holds the connection's lock reads the socket, and hands each packet to the call that it
+ * answers. An ordinary call keeps the lock from its send to its reply. A call that may queue sleeps
+ * without it, on the socket and on an eventfd that is rung if another thread reads its reply.
+ */
+#include "client/lib/call.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+enum {
+    ERRNO_MAX = 4095
+};
+
+static const char gone[] =
+    "the broker has gone (it stopped, died or dropped this connection), "
+    "and this connection's leases with it; check pmubrokerd and connect again";
+static const char garbled[] = "the broker sent a packet that this library cannot read; check that "
+                              "pmubrokerd and libpmuclient come from the same release";
+
+/* The first failure is the one to report. */
+static void call_fail(struct call *call, int result, const char *why)
+{
+    if (call->result < 0)
+        return;
+    call->result = result;
+    (void)snprintf(call->why, ERROR_MAX, "%s", why);
+}
+
+static void call_finish(struct pmuc_conn *conn, struct call *call)
+{
+    struct call **link = &conn->calls;
+
+    while (*link != call)
+        link = &(*link)->next;
+    *link = call->next;
+    call->answered = true;
+    if (call->may_queue)
+        eventfd_write(call->wake_fd, 1);
+}
+
+/* Ends the connection: the calls under way fail with `result`, and later ones with -ECONNRESET. */
+static void calls_abandon(struct pmuc_conn *conn, int result, const char *why)
+{
+    if (!conn->broken)
+        (void)snprintf(conn->why_broken, sizeof conn->why_broken, "%s", why);
+    conn->broken = true;
+    shutdown(conn->fd, SHUT_RDWR);
+    while (conn->calls) {
+        call_fail(conn->calls, result, why);
+        call_finish(conn, conn->calls);
+    }
+}
+
+static int refusal_result(const struct record_error *error)
+{
+    return error->code > 0 && error->code <= ERRNO_MAX ? -(int)error->code : -EPROTO;
+}
+
+static const char *refusal_sentence(const struct record_error *error)
+{
+    return *error->message ? error->message : "the broker refused, and gave no reason";
+}
+
+static void reply_deliver(struct pmuc_conn *conn, const struct wire_header *header,
+                          struct wire_reader *reader)
+{
+    struct call *call = conn->calls;
+    struct record record;
+    int result;
+
+    while (call && call->id != header->id)
+        call = call->next;
+    if (!call)
+        return;
+    while ((result = wire_next(reader, &record)) > 0) {
+        if (record.kind == RECORD_ERROR)
+            call_fail(call, refusal_result(&record.error), refusal_sentence(&record.error));
+        else if (call->visit)
+            call->visit(call, &record);
+        else if (call->store && store_add(call->store, &record) < 0)
+            /* The reply may be a grant; hanging up is the one sure way to give it back. */
+            result = -ENOMEM;
+        if (result < 0)
+            break;
+    }
+    if (result == -ENOMEM)
+        calls_abandon(conn, result, "the connection was closed for lack of memory for a reply");
+    else if (result < 0)
+        calls_abandon(conn, -EPROTO, garbled);
+    else if (!(header->flags & WIRE_MORE))
+        call_finish(conn, call);
+}
+
+static void notices_deliver(struct pmuc_conn *conn, struct wire_reader *reader)
+{
+    struct record record;
+    int result;
+
+    while ((result = wire_next(reader, &record)) > 0) {
+        if (record.kind == RECORD_NOTICE && inbox_add(&conn->inbox, &record) < 0) {
+            calls_abandon(conn, -ENOMEM,
+                          "the connection was closed for lack of memory for a notice");
+            return;
+        }
+    }
+    if (result < 0)
+        calls_abandon(conn, -EPROTO, garbled);
+}
+
+/* The broker's last word before it hangs up, or a packet of another version. */
+static void farewell_deliver(struct pmuc_conn *conn, const struct wire_header *header,
+                             struct wire_reader *reader)
+{
+    struct record record;
+    char why[160];
+
+    if (wire_next(reader, &record) > 0 && record.kind == RECORD_ERROR) {
+        calls_abandon(conn, refusal_result(&record.error), refusal_sentence(&record.error));
+    } else if (header->version != WIRE_VERSION) {
+        (void)snprintf(why, sizeof why,
+                       "the broker speaks protocol version %u and this library version %d; upgrade "
+                       "the older one",
+                       header->version, WIRE_VERSION);
+        calls_abandon(conn, -EPROTONOSUPPORT, why);
+    } else {
+        calls_abandon(conn, -EPROTO, garbled);
+    }
+}
+
+static void packet_deliver(struct pmuc_conn *conn, size_t length)
+{
+    struct wire_reader reader;
+    struct wire_header header;
+
+    if (length > sizeof conn->packet ||
+        wire_open(&reader, conn->packet, length, &header) == -EBADMSG)
+        calls_abandon(conn, -EPROTO, garbled);
+    else if (header.version != WIRE_VERSION || (header.type == WIRE_REPLY && header.id == 0))
+        farewell_deliver(conn, &header, &reader);
+    else if (header.type == WIRE_REPLY)
+        reply_deliver(conn, &header, &reader);
+    else if (header.type == WIRE_NOTICE)
+        notices_deliver(conn, &reader);
+}
+
+static bool packet_receive(struct pmuc_conn *conn, int flags)
+{
+    ssize_t length;
+
+    if (conn->broken)
+        return false;
+    /*
+     * A broker that hangs up with our request unread causes one ECONNRESET, which comes ahead of
+     * the packet in which it says why.
+     */
+    do
+        length = recv(conn->fd, conn->packet, sizeof conn->packet, flags | MSG_TRUNC);
+    while (length < 0 && (errno == EINTR || errno == ECONNRESET));
+
+    if (length > 0)
+        packet_deliver(conn, (size_t)length);
+    else if (length == 0 || errno != EAGAIN)
+        calls_abandon(conn, -ECONNRESET, gone);
+    return length > 0;
+}
+
+bool call_receive_ready(struct pmuc_conn *conn)
+{
+    return packet_receive(conn, MSG_DONTWAIT);
+}
+
+static int packet_send(const struct pmuc_conn *conn, const struct wire_writer *writer, int pidfd)
+{
+    union {
+        struct cmsghdr header;
+        char space[CMSG_SPACE(sizeof(int))];
+    } control = {.space = {0}};
+    struct iovec data = {writer->buffer, writer->length};
+    struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1};
+
+    if (pidfd >= 0) {
+        control.header.cmsg_level = SOL_SOCKET;
+        control.header.cmsg_type = SCM_RIGHTS;
+        control.header.cmsg_len = CMSG_LEN(sizeof pidfd);
+        memcpy(CMSG_DATA(&control.header), &pidfd, sizeof pidfd);
+        message.msg_control = &control;
+        message.msg_controllen = sizeof control;
+    }
+    while (sendmsg(conn->fd, &message, MSG_NOSIGNAL) < 0)
+        if (errno != EINTR)
+            return -errno;
+    return 0;
+}
+
+/* On success the call is in the connection's list until it is answered. */
+static int call_send(struct pmuc_conn *conn, struct call *call)
+{
+    struct wire_writer writer;
+
+    if (conn->broken)
+        return error_set(-ECONNRESET, "%s", conn->why_broken);
+    if (++conn->last_id == 0)
+        conn->last_id = 1;
+    call->id = conn->last_id;
+    wire_begin(&writer, conn->packet, sizeof conn->packet, call->type, call->id);
+    if (call->request && wire_put(&writer, call->request) < 0)
+        return error_set(-EMSGSIZE,
+                         "the request is over the limit of %d bytes; shorten its "
+                         "event list",
+                         WIRE_PACKET_MAX);
+
+    int result = packet_send(conn, &writer, call->pidfd ? *call->pidfd : -1);
+    if (result < 0 && result != -EPIPE && result != -ECONNRESET)
+        return error_from_errno("send to the broker");
+    call->next = conn->calls;
+    conn->calls = call;
+    if (result < 0) {
+        /* The broker may have said why before it went. */
+        while (call_receive_ready(conn))
+            continue;
+        calls_abandon(conn, -ECONNRESET, gone);
+    }
+    return 0;
+}
+
+static void call_await(struct pmuc_conn *conn, const struct call *call)
+{
+    while (!call->answered)
+        packet_receive(conn, 0);
+}
+
+static void call_tell(struct pmuc_conn *conn, enum wire_type type, uint64_t id)
+{
+    char why[ERROR_MAX];
+    struct record handle = {.kind = RECORD_HANDLE, .handle.id = id};
+    struct call call = {.type = type, .request = &handle, .why = why};
+
+    if (call_send(conn, &call) == 0)
+        call_await(conn, &call);
+    if (!call.answered || (type == WIRE_CANCEL && call.result < 0))
+        calls_abandon(conn, -ECONNRESET,
+                      "the connection was closed because a queued request could not be withdrawn");
+}
+
+static void call_withdraw(struct pmuc_conn *conn, struct call *call)
+{
+    call_tell(conn, WIRE_CANCEL, call->id);
+    call_await(conn, call);
+
+    const struct record *granted = store_get(call->store, RECORD_HANDLE, 0);
+    if (call->result == 0 && granted)
+        call_tell(conn, WIRE_RELEASE, granted->handle.id);
+    if (!conn->broken) {
+        call->result = 0;
+        call_fail(call, -EINTR, "a signal came while the request was queued, so it was withdrawn");
+    } else {
+        call_fail(call, -ECONNRESET, conn->why_broken);
+    }
+}
+
+static void call_await_queued(struct pmuc_conn *conn, struct call *call, const sigset_t *mask)
+{
+    struct pollfd fds[] = {{.fd = conn->fd, .events = POLLIN},
+                           {.fd = call->wake_fd, .events = POLLIN}};
+
+    while (!call->answered) {
+        int cancel_state = conn->cancel_state;
+
+        /* Not conn_unlock(): a cancelled thread would leave its call in the list. */
+        pthread_mutex_unlock(&conn->lock);
+        int ready = ppoll(fds, 2, NULL, mask);
+        pthread_mutex_lock(&conn->lock);
+        conn->cancel_state = cancel_state;
+
+        if (ready < 0)
+            call_withdraw(conn, call);
+        else
+            call_receive_ready(conn);
+    }
+}
+
+static int call_run_queued(struct pmuc_conn *conn, struct call *call)
+{
+    sigset_t all;
+    sigset_t mask;
+
+    call->wake_fd = eventfd(0, EFD_CLOEXEC);
+    if (call->wake_fd < 0)
+        return error_from_errno("make a descriptor to wait on");
+    /*
+     * Signals get in only during ppoll(), so that none slips by unnoticed, with or without
+     * SA_RESTART. On Linux this is per thread, and pthread_sigmask() was not always in libc.
+     */
+    sigfillset(&all);
+    sigprocmask(SIG_BLOCK, &all, &mask);
+    int result = call_send(conn, call);
+    if (result == 0)
+        call_await_queued(conn, call, &mask);
+    sigprocmask(SIG_SETMASK, &mask, NULL);
+    close(call->wake_fd);
+    return result;
+}
+
+int call_run(struct pmuc_conn *conn, struct call *call)
+{
+    char why[ERROR_MAX];
+    int result = conn_check(conn);
+
+    if (result < 0)
+        return result;
+    call->why = why;
+    conn_lock(conn);
+    if (call->may_queue) {
+        result = call_run_queued(conn, call);
+    } else {
+        result = call_send(conn, call);
+        if (result == 0)
+            call_await(conn, call);
+    }
+    conn_unlock(conn);
+    call->why = NULL;
+    return call->result < 0 ? error_set(call->result, "%s", why) : result;
+}
+
+int call_with_handle(struct pmuc_conn *conn, enum wire_type type, uint64_t id)
+{
+    struct record handle = {.kind = RECORD_HANDLE, .handle.id = id};
+    struct call call = {.type = type, .request = &handle};
+
+    return call_run(conn, &call);
+}

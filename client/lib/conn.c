@@ -1,0 +1,217 @@
+/* SPDX-License-Identifier: MIT */
+#include "client/lib/conn.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "client/lib/call.h"
+#include "client/lib/sized.h"
+#include "client/lib/target.h"
+
+bool conn_is_mine(const struct pmuc_conn *conn)
+{
+    /* The pid alone is not enough: a child in a new pid namespace can have its parent's. */
+    return conn->owner == getpid() && *conn->unforked;
+}
+
+int conn_check(const struct pmuc_conn *conn)
+{
+    if (!conn)
+        return error_null("the connection");
+    if (!conn_is_mine(conn))
+        return error_set(-EPERM,
+                         "this connection belongs to process %d; a forked child must make its own "
+                         "with pmuc_connect()",
+                         conn->owner);
+    return 0;
+}
+
+void conn_lock(struct pmuc_conn *conn)
+{
+    int cancel_state;
+
+    pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+    pthread_mutex_lock(&conn->lock);
+    conn->cancel_state = cancel_state;
+}
+
+void conn_unlock(struct pmuc_conn *conn)
+{
+    int cancel_state = conn->cancel_state;
+
+    pthread_mutex_unlock(&conn->lock);
+    pthread_setcancelstate(cancel_state, &cancel_state);
+}
+
+void conn_forget_lease(struct pmuc_conn *conn, struct pmuc_lease *lease)
+{
+    struct pmuc_lease **link = &conn->leases;
+
+    while (*link != lease)
+        link = &(*link)->next;
+    *link = lease->next;
+    store_clear(&lease->grant);
+    free(lease);
+}
+
+static int socket_prepare(int fd)
+{
+    int type = 0;
+    socklen_t size = sizeof type;
+
+    if (getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &size) < 0 || type != SOCK_SEQPACKET)
+        return error_set(-EINVAL, "descriptor %d is not a SOCK_SEQPACKET socket", fd);
+    if (fcntl(fd, F_SETFD, FD_CLOEXEC) < 0 ||
+        fcntl(fd, F_SETFL, fcntl(fd, F_GETFL) & ~O_NONBLOCK) < 0)
+        return error_from_errno("set up the broker's socket");
+    return 0;
+}
+
+static struct pmuc_conn *conn_new(int fd)
+{
+    struct pmuc_conn *conn = calloc(1, sizeof *conn);
+
+    if (!conn)
+        return NULL;
+    conn->unforked =
+        mmap(NULL, sizeof(bool), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (conn->unforked == MAP_FAILED) {
+        free(conn);
+        return NULL;
+    }
+    /* Where a sandbox forbids this, the pid still tells all but the namespace case. */
+    madvise(conn->unforked, sizeof(bool), MADV_WIPEONFORK);
+    *conn->unforked = true;
+    conn->fd = fd;
+    conn->owner = getpid();
+    pthread_mutex_init(&conn->lock, NULL);
+    inbox_init(&conn->inbox);
+    return conn;
+}
+
+static int conn_greet(struct pmuc_conn *conn)
+{
+    int pidfd = target_open_self();
+    struct call call = {.type = WIRE_HELLO, .pidfd = &pidfd, .store = &conn->hello};
+    int result = call_run(conn, &call);
+
+    if (pidfd >= 0)
+        close(pidfd);
+    if (result == 0 && store_count(&conn->hello, RECORD_BROKER) == 0)
+        return error_set(-EPROTO, "the other end did not introduce itself as pmubrokerd; check "
+                                  "the socket's path");
+    return result;
+}
+
+int pmuc_connect_fd(int fd, struct pmuc_conn **conn)
+{
+    int result = conn ? socket_prepare(fd) : error_null("the place for the connection");
+    struct pmuc_conn *made = result == 0 ? conn_new(fd) : NULL;
+
+    if (conn)
+        *conn = NULL;
+    if (!made) {
+        close(fd);
+        return result < 0 ? result : error_set(-ENOMEM, "out of memory for a connection");
+    }
+    result = conn_greet(made);
+    if (result < 0)
+        pmuc_disconnect(made);
+    else
+        *conn = made;
+    return result;
+}
+
+static int connect_explain(int code, const char *path)
+{
+    switch (code) {
+    case ENOENT:
+        return error_set(-code,
+                         "no broker at %s: there is no such socket; start pmubrokerd, or name its "
+                         "socket in PMUBROKER_SOCKET",
+                         path);
+    case ECONNREFUSED:
+        return error_set(-code,
+                         "no broker is listening on %s: it has stopped or died, or that is "
+                         "not its socket; start pmubrokerd",
+                         path);
+    case EACCES:
+    case EPERM:
+        return error_set(-EACCES,
+                         "permission denied on the broker's socket %s; ask an admin for access to "
+                         "the socket and its directory",
+                         path);
+    case EPROTOTYPE:
+        return error_set(-code, "%s is some other program's socket; check the path", path);
+    default:
+        errno = code;
+        return error_set(-code, "cannot connect to the broker at %s: %m", path);
+    }
+}
+
+int pmuc_connect(const char *path, struct pmuc_conn **conn)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+
+    if (!conn)
+        return error_null("the place for the connection");
+    *conn = NULL;
+    if (!path) {
+        path = secure_getenv("PMUBROKER_SOCKET");
+        if (!path || !*path)
+            path = PMUC_DEFAULT_SOCKET;
+    }
+
+    size_t length = strlen(path);
+    if (length == 0)
+        return error_set(-EINVAL, "the socket's path is empty");
+    if (length >= sizeof address.sun_path)
+        return error_set(-ENAMETOOLONG, "the socket's path is over the limit of %zu bytes: %s",
+                         sizeof address.sun_path - 1, path);
+    memcpy(address.sun_path, path, length + 1);
+
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return error_from_errno("make a socket");
+    while (connect(fd, (const struct sockaddr *)&address, sizeof address) < 0) {
+        int code = errno;
+
+        if (code != EINTR) {
+            close(fd);
+            return connect_explain(code, path);
+        }
+    }
+    return pmuc_connect_fd(fd, conn);
+}
+
+void pmuc_disconnect(struct pmuc_conn *conn)
+{
+    if (!conn)
+        return;
+    if (conn_is_mine(conn)) {
+        /* A close alone would tell the broker nothing while a fork holds the socket. */
+        shutdown(conn->fd, SHUT_RDWR);
+        pthread_mutex_destroy(&conn->lock);
+    }
+    close(conn->fd);
+    while (conn->leases)
+        conn_forget_lease(conn, conn->leases);
+    inbox_destroy(&conn->inbox);
+    store_clear(&conn->hello);
+    munmap(conn->unforked, sizeof(bool));
+    free(conn);
+}
+
+int pmuc_get_broker_sized(const struct pmuc_conn *conn, struct pmuc_broker_info *info, size_t size)
+{
+    int result = info ? conn_check(conn) : error_null("the place for the broker's description");
+
+    if (result == 0)
+        sized_copy(info, size, &store_get(&conn->hello, RECORD_BROKER, 0)->broker, sizeof *info);
+    return result;
+}

@@ -1,0 +1,49 @@
+/* SPDX-License-Identifier: MIT */
+/* A connection's state, and the rule for who may touch it. */
+#pragma once
+
+#include <pthread.h>
+
+#include "client/lib/error.h"
+#include "client/lib/inbox.h"
+#include "proto/wire.h"
+
+struct call;
+
+struct pmuc_lease {
+    struct pmuc_lease *next;
+    struct pmuc_conn *conn;
+    uint64_t id;
+    struct store grant; /* a count for each row, with its strings */
+};
+
+struct pmuc_conn {
+    int fd;
+    pid_t owner;
+    bool *unforked; /* true, in a page that the kernel zeroes in a child */
+    struct store hello;
+
+    pthread_mutex_t lock; /* guards everything below, and the socket */
+    int cancel_state;     /* the lock holder's, to restore */
+    uint32_t last_id;
+    struct call *calls; /* sent and unanswered */
+    /* Singly linked, so that a fork in the middle of a change still finds a whole list. */
+    struct pmuc_lease *leases;
+    struct inbox inbox;
+    bool broken;
+    char why_broken[ERROR_MAX];
+    uint8_t packet[WIRE_PACKET_MAX];
+};
+
+/* False in a forked child, where the lock may be held by a thread that did not come along. */
+bool conn_is_mine(const struct pmuc_conn *conn);
+
+/* 0, or -EINVAL for NULL, or -EPERM in a forked child. */
+int conn_check(const struct pmuc_conn *conn);
+
+/* Only after conn_check(). The thread cannot be cancelled while it has the lock. */
+void conn_lock(struct pmuc_conn *conn);
+void conn_unlock(struct pmuc_conn *conn);
+
+/* Unlinks and frees a lease's handle, without a word to the broker. */
+void conn_forget_lease(struct pmuc_conn *conn, struct pmuc_lease *lease);

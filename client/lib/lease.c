@@ -1,0 +1,207 @@
+/* SPDX-License-Identifier: MIT */
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "client/lib/call.h"
+#include "client/lib/sized.h"
+#include "client/lib/target.h"
+
+/* Copies the caller's request, which may be of an older or a newer release. */
+static int request_import(const struct pmuc_request *theirs, struct pmuc_request *ours)
+{
+    if (!theirs)
+        return error_null("the request");
+    if (theirs->size < offsetof(struct pmuc_request, mode))
+        return error_set(-EINVAL, "the request's size is %zu; make it with PMUC_REQUEST()",
+                         theirs->size);
+    for (size_t i = sizeof *ours; i < theirs->size; i++)
+        if (((const uint8_t *)theirs)[i] != 0)
+            return error_set(-E2BIG, "the request sets a field that this library does not know; "
+                                     "upgrade libpmuclient");
+    sized_copy(ours, sizeof *ours, theirs, theirs->size);
+
+    if (ours->reserved != 0)
+        return error_set(-EINVAL, "the request's `reserved` field must be 0");
+    if (ours->pid < 0)
+        return error_set(-EINVAL,
+                         "%d is not a pid; use 0 for the caller, or PMUC_SYSTEM to count "
+                         "every process",
+                         ours->pid);
+    /* On the wire it would look like NULL, and mean the opposite of what it says. */
+    if (ours->cpus && !*ours->cpus)
+        return error_set(-EINVAL, "the CPU list is empty; leave it out to count on every CPU");
+    if (ours->scope == PMUC_THREAD && ours->pid == 0)
+        ours->pid = (pid_t)syscall(SYS_gettid);
+    return 0;
+}
+
+/* Runs a call whose reply is a grant. */
+static int lease_obtain(struct pmuc_conn *conn, struct call *call, struct pmuc_lease **out)
+{
+    struct pmuc_lease *lease = calloc(1, sizeof *lease);
+
+    if (!lease)
+        return error_set(-ENOMEM, "out of memory for a lease");
+    call->store = &lease->grant;
+
+    int result = call_run(conn, call);
+    const struct record *handle = store_get(&lease->grant, RECORD_HANDLE, 0);
+    if (result < 0 || !handle) {
+        store_clear(&lease->grant);
+        free(lease);
+        return result < 0 ? result : error_set(-EPROTO, "the broker's grant names no lease");
+    }
+    lease->conn = conn;
+    lease->id = handle->handle.id;
+    conn_lock(conn);
+    lease->next = conn->leases;
+    conn->leases = lease;
+    conn_unlock(conn);
+    *out = lease;
+    return 0;
+}
+
+int pmuc_reserve(struct pmuc_conn *conn, const struct pmuc_request *request,
+                 struct pmuc_lease **lease)
+{
+    struct record record = {.kind = RECORD_REQUEST};
+    int pidfd = -1;
+
+    if (!lease)
+        return error_null("the place for the lease");
+    *lease = NULL;
+
+    int result = conn_check(conn);
+    if (result == 0)
+        result = request_import(request, &record.request);
+    if (result == 0)
+        result = target_open(&record.request, &pidfd);
+    if (result < 0)
+        return result;
+
+    struct call call = {
+        .type = WIRE_RESERVE,
+        .request = &record,
+        .pidfd = &pidfd,
+        .may_queue = record.request.flags & PMUC_WAIT,
+    };
+    result = lease_obtain(conn, &call, lease);
+    if (pidfd >= 0)
+        close(pidfd);
+    return result;
+}
+
+int pmuc_adopt(struct pmuc_conn *conn, uint64_t id, struct pmuc_lease **lease)
+{
+    struct record handle = {.kind = RECORD_HANDLE, .handle.id = id};
+    struct call call = {.type = WIRE_ADOPT, .request = &handle};
+
+    if (!lease)
+        return error_null("the place for the lease");
+    *lease = NULL;
+    return lease_obtain(conn, &call, lease);
+}
+
+int pmuc_release(struct pmuc_lease *lease)
+{
+    if (!lease)
+        return 0;
+
+    struct pmuc_conn *conn = lease->conn;
+    if (!conn_is_mine(conn)) {
+        conn_forget_lease(conn, lease);
+        return 0;
+    }
+
+    int result = call_with_handle(conn, WIRE_RELEASE, lease->id);
+    conn_lock(conn);
+    conn_forget_lease(conn, lease);
+    conn_unlock(conn);
+    return result;
+}
+
+uint64_t pmuc_lease_id(const struct pmuc_lease *lease)
+{
+    return lease ? lease->id : 0;
+}
+
+size_t pmuc_lease_rows(const struct pmuc_lease *lease)
+{
+    return lease ? store_count(&lease->grant, RECORD_COUNT) : 0;
+}
+
+static int lease_control(const struct pmuc_lease *lease, enum wire_type type)
+{
+    return lease ? call_with_handle(lease->conn, type, lease->id) : error_null("the lease");
+}
+
+int pmuc_start(struct pmuc_lease *lease)
+{
+    return lease_control(lease, WIRE_START);
+}
+
+int pmuc_stop(struct pmuc_lease *lease)
+{
+    return lease_control(lease, WIRE_STOP);
+}
+
+int pmuc_reset(struct pmuc_lease *lease)
+{
+    return lease_control(lease, WIRE_RESET);
+}
+
+struct reading {
+    struct call call; /* first, so that the visitor can find the rest */
+    const struct pmuc_lease *lease;
+    char *rows;
+    size_t row_size;
+    size_t wanted;
+    size_t seen;
+};
+
+/* Takes the figures from the reply, and what describes the row from the grant. */
+static void reading_visit(struct call *call, const struct record *record)
+{
+    struct reading *reading = (struct reading *)call;
+
+    if (record->kind != RECORD_COUNT)
+        return;
+
+    size_t index = reading->seen++;
+    const struct record *granted = store_get(&reading->lease->grant, RECORD_COUNT, index);
+    if (!granted || index >= reading->wanted)
+        return;
+
+    struct pmuc_count row = record->count;
+    row.name = granted->count.name;
+    row.unit = granted->count.unit;
+    row.note = granted->count.note;
+    row.scale = granted->count.scale;
+    row.cpu = granted->count.cpu;
+    row.event = granted->count.event;
+    row.group = granted->count.group;
+    sized_copy(reading->rows + index * reading->row_size, reading->row_size, &row, sizeof row);
+}
+
+int pmuc_read_sized(struct pmuc_lease *lease, struct pmuc_count *counts, size_t n, size_t size)
+{
+    if (!lease || (!counts && n > 0))
+        return error_null(lease ? "the place for the counts" : "the lease");
+
+    struct record handle = {.kind = RECORD_HANDLE, .handle.id = lease->id};
+    struct reading reading = {
+        .call = {.type = WIRE_READ, .request = &handle, .visit = reading_visit},
+        .lease = lease,
+        .rows = (char *)counts,
+        .row_size = size,
+        .wanted = n,
+    };
+    int result = call_run(lease->conn, &reading.call);
+
+    if (result == 0 && reading.seen != pmuc_lease_rows(lease))
+        return error_set(-EPROTO, "the broker sent %zu rows for a lease of %zu", reading.seen,
+                         pmuc_lease_rows(lease));
+    return result;
+}

@@ -1,0 +1,96 @@
+/* SPDX-License-Identifier: MIT */
+/* Arithmetic on rows that have been read. None of it needs the broker. */
+#include <errno.h>
+#include <stdbool.h>
+
+#include "client/lib/error.h"
+#include "client/lib/sized.h"
+#include "proto/count.h"
+
+static int row_import(struct pmuc_count *ours, const struct pmuc_count *theirs, size_t size)
+{
+    if (!theirs)
+        return error_null("a row");
+    if (size < offsetof(struct pmuc_count, cpu))
+        return error_set(-EINVAL, "%zu bytes is too small for a struct pmuc_count", size);
+    sized_copy(ours, sizeof *ours, theirs, size);
+    return 0;
+}
+
+static uint64_t growth(uint64_t from, uint64_t to)
+{
+    return to > from ? to - from : 0;
+}
+
+int pmuc_interval_sized(const struct pmuc_count *earlier, const struct pmuc_count *later,
+                        struct pmuc_count *out, size_t size)
+{
+    struct pmuc_count base;
+    struct pmuc_count row;
+    int result = out ? row_import(&base, earlier, size) : error_null("the place for the interval");
+
+    if (result == 0)
+        result = row_import(&row, later, size);
+    if (result < 0)
+        return result;
+    if (row.raw < base.raw || row.enabled_ns < base.enabled_ns)
+        return error_set(-EINVAL, "the later row is behind the earlier one; give two reads of one "
+                                  "row, in order, with no reset between them");
+
+    row.value = growth(base.value, row.value);
+    row.raw -= base.raw;
+    row.enabled_ns -= base.enabled_ns;
+    row.running_ns = growth(base.running_ns, row.running_ns);
+    row.lost_ns = growth(base.lost_ns, row.lost_ns);
+    row.gaps = growth(base.gaps, row.gaps);
+    row.variance = row.variance > base.variance ? row.variance - base.variance : 0;
+    count_judge(&row);
+    /* The total's growth may include a late estimate for time before this interval. */
+    if (row.status == PMUC_EXACT || row.value < row.raw)
+        row.value = row.raw;
+    sized_copy(out, size, &row, sizeof row);
+    return 0;
+}
+
+static bool row_has_hole(const struct pmuc_count *row)
+{
+    return row->status == PMUC_NOT_COUNTED || row->status == PMUC_PARTIAL;
+}
+
+int pmuc_add_sized(struct pmuc_count *sum, const struct pmuc_count *part, size_t size)
+{
+    struct pmuc_count total;
+    struct pmuc_count row;
+    int result = row_import(&total, sum, size);
+
+    if (result == 0)
+        result = row_import(&row, part, size);
+    if (result < 0)
+        return result;
+
+    bool hole = row_has_hole(&total) || row_has_hole(&row);
+    bool unsupported = total.status == PMUC_NOT_SUPPORTED || row.status == PMUC_NOT_SUPPORTED;
+
+    total.status = PMUC_EXACT;
+    count_add(&total, &row);
+    /* The times alone would call such a sum an estimate, though nothing estimates that part. */
+    if (unsupported)
+        total.status = total.running_ns || total.raw ? PMUC_PARTIAL : PMUC_NOT_SUPPORTED;
+    else if (hole && total.status != PMUC_NOT_COUNTED)
+        total.status = PMUC_PARTIAL;
+    memcpy(sum, &total, size < sizeof total ? size : sizeof total);
+    return 0;
+}
+
+const char *pmuc_status_name(enum pmuc_status status)
+{
+    static const char *const names[] = {
+        [PMUC_EXACT] = "exact",
+        [PMUC_SCALED] = "scaled",
+        [PMUC_NOT_COUNTED] = "not-counted",
+        [PMUC_PARTIAL] = "partial",
+        [PMUC_NOT_SUPPORTED] = "not-supported",
+    };
+
+    return (size_t)status < sizeof names / sizeof *names ? names[status] : "unknown";
+}

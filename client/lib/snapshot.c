@@ -1,0 +1,86 @@
+/* SPDX-License-Identifier: MIT */
+/* Answers that are lists: the broker's status, and encodings. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "client/lib/call.h"
+#include "client/lib/sized.h"
+
+struct pmuc_snapshot {
+    struct store store;
+};
+
+static int snapshot_fetch(struct pmuc_conn *conn, enum wire_type type, const struct record *request,
+                          struct pmuc_snapshot **out)
+{
+    if (!out)
+        return error_null("the place for the snapshot");
+    *out = NULL;
+
+    struct pmuc_snapshot *snapshot = calloc(1, sizeof *snapshot);
+    if (!snapshot)
+        return error_set(-ENOMEM, "out of memory for a snapshot");
+
+    struct call call = {.type = type, .request = request, .store = &snapshot->store};
+    int result = call_run(conn, &call);
+    if (result < 0)
+        pmuc_snapshot_free(snapshot);
+    else
+        *out = snapshot;
+    return result;
+}
+
+int pmuc_encode(struct pmuc_conn *conn, const char *events, struct pmuc_snapshot **snapshot)
+{
+    struct record request = {.kind = RECORD_REQUEST, .request.events = events};
+
+    return snapshot_fetch(conn, WIRE_ENCODE, &request, snapshot);
+}
+
+int pmuc_get_status(struct pmuc_conn *conn, struct pmuc_snapshot **snapshot)
+{
+    return snapshot_fetch(conn, WIRE_STATUS, NULL, snapshot);
+}
+
+int pmuc_snapshot_pool_sized(const struct pmuc_snapshot *snapshot, size_t index,
+                             struct pmuc_pool_info *info, size_t size)
+{
+    if (!snapshot || !info)
+        return error_null("the snapshot and the place for its entry");
+
+    const struct record *record = store_get(&snapshot->store, RECORD_POOL, index);
+    if (record)
+        sized_copy(info, size, &record->pool, sizeof *info);
+    return record != NULL;
+}
+
+int pmuc_snapshot_lease_sized(const struct pmuc_snapshot *snapshot, size_t index,
+                              struct pmuc_lease_info *info, size_t size)
+{
+    if (!snapshot || !info)
+        return error_null("the snapshot and the place for its entry");
+
+    const struct record *record = store_get(&snapshot->store, RECORD_LEASE, index);
+    if (record)
+        sized_copy(info, size, &record->lease, sizeof *info);
+    return record != NULL;
+}
+
+int pmuc_snapshot_encoding_sized(const struct pmuc_snapshot *snapshot, size_t index,
+                                 struct pmuc_encoding *info, size_t size)
+{
+    if (!snapshot || !info)
+        return error_null("the snapshot and the place for its entry");
+
+    const struct record *record = store_get(&snapshot->store, RECORD_ENCODING, index);
+    if (record)
+        sized_copy(info, size, &record->encoding, sizeof *info);
+    return record != NULL;
+}
+
+void pmuc_snapshot_free(struct pmuc_snapshot *snapshot)
+{
+    if (snapshot)
+        store_clear(&snapshot->store);
+    free(snapshot);
+}
