@@ -3,7 +3,7 @@
 
 CLANG_FORMAT ?= clang-format
 CLANG_TIDY ?= clang-tidy
-# Criterion's options, such as TESTFLAGS="--filter 'fork-leak/*'".
+# Criterion's options, such as TESTFLAGS="--filter 'fork_leak/*'".
 TESTFLAGS ?=
 
 TEST_WARNINGS := -Wall -Wextra

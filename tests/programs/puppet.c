@@ -1,0 +1,185 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A target that works only when told to. It reads "VERB [A [B]]" lines, answers each with a number
+ * once the work is done, and exits at the end of its input. The verbs are in the table below.
+ */
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "tests/programs/workload.h"
+
+static unsigned long a, b;
+static int crew_size;
+static atomic_int crew_round, crew_done, crew_newest;
+
+static long verb_hit(void)
+{
+    slot_hit(a, b);
+    return 0;
+}
+
+static long verb_loop(void)
+{
+    loop_run(a);
+    return 0;
+}
+
+static long verb_getppid(void)
+{
+    while (a--)
+        syscall(SYS_getppid);
+    return 0;
+}
+
+static long verb_cpu(void)
+{
+    cpu_set_t set;
+
+    CPU_ZERO(&set);
+    CPU_SET(a, &set);
+    return sched_setaffinity(0, sizeof set, &set);
+}
+
+static long burn(void)
+{
+    while (clock_ms(CLOCK_PROCESS_CPUTIME_ID) < a)
+        loop_run(10000);
+    return 0;
+}
+
+static long child_run(long (*work)(void))
+{
+    int status = 1;
+    pid_t pid = fork();
+
+    if (pid == 0)
+        _exit((int)work());
+    return pid > 0 && waitpid(pid, &status, 0) == pid && status == 0 ? 0 : -1;
+}
+
+static long verb_child_hit(void)
+{
+    return child_run(verb_hit);
+}
+
+static long verb_child_burn(void)
+{
+    return child_run(burn);
+}
+
+static void *crew_run(void *unused)
+{
+    int seen = crew_round;
+
+    crew_newest = (int)syscall(SYS_gettid);
+    for (;; seen++) {
+        while (crew_round == seen)
+            sched_yield();
+        slot_hit(a, b);
+        crew_done++;
+    }
+    return unused;
+}
+
+static long verb_thread(void)
+{
+    pthread_t thread;
+
+    crew_newest = 0;
+    if (pthread_create(&thread, NULL, crew_run, NULL) != 0)
+        return -1;
+    crew_size++;
+    while (!crew_newest)
+        sched_yield();
+    return crew_newest;
+}
+
+static long verb_threads_hit(void)
+{
+    crew_done = 0;
+    crew_round++;
+    while (crew_done < crew_size)
+        sched_yield();
+    return 0;
+}
+
+static pthread_mutex_t exit_gate = PTHREAD_MUTEX_INITIALIZER;
+
+static void *fader_run(void *unused)
+{
+    pthread_mutex_lock(&exit_gate);
+    usleep(100);
+    pthread_mutex_unlock(&exit_gate);
+    return unused;
+}
+
+static long verb_fade(void)
+{
+    pthread_t thread;
+    long rc = 0;
+
+    pthread_mutex_lock(&exit_gate);
+    while (a-- && rc == 0)
+        rc = pthread_create(&thread, NULL, fader_run, NULL) == 0 ? pthread_detach(thread) : -1;
+    pthread_mutex_unlock(&exit_gate);
+    return rc;
+}
+
+static long verb_daemon(void)
+{
+    pid_t pid = fork();
+
+    if (pid != 0)
+        _exit(pid < 0 || waitpid(pid, NULL, 0) != pid);
+    setsid();
+    pid = fork();
+    if (pid != 0)
+        _exit(pid < 0);
+    return getpid();
+}
+
+static const struct verb {
+    const char *name;
+    long (*run)(void);
+} verbs[] = {
+    {"hit", verb_hit},                 /* writes slot A, B times */
+    {"loop", verb_loop},               /* executes A instructions */
+    {"getppid", verb_getppid},         /* makes that system call A times */
+    {"cpu", verb_cpu},                 /* moves to CPU A */
+    {"child-hit", verb_child_hit},     /* "hit" in a child, which is reaped */
+    {"child-burn", verb_child_burn},   /* a child uses A ms of CPU time, and is reaped */
+    {"thread", verb_thread},           /* starts a busy thread; answers with its id */
+    {"threads-hit", verb_threads_hit}, /* "hit" in each of those threads */
+    {"fade", verb_fade},     /* starts A threads, which exit one by one after the answer */
+    {"daemon", verb_daemon}, /* forks twice; the grandchild answers with its pid */
+};
+
+static long line_run(char *line)
+{
+    size_t length = strcspn(line, " \n");
+    char *rest = line + length;
+
+    a = strtoul(rest, &rest, 0);
+    b = strtoul(rest, &rest, 0);
+    line[length] = '\0';
+    for (size_t i = 0; i < sizeof verbs / sizeof *verbs; i++)
+        if (strcmp(line, verbs[i].name) == 0)
+            return verbs[i].run();
+    return -1;
+}
+
+int main(void)
+{
+    char line[128];
+
+    slots_map();
+    dprintf(STDOUT_FILENO, "0\n");
+    while (fgets(line, sizeof line, stdin))
+        dprintf(STDOUT_FILENO, "%ld\n", line_run(line));
+    return 0;
+}

@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: MIT */
+/* The test's own pmubrokerd, on $PMUBROKER_SOCKET. One runs at a time. */
+#ifndef TESTS_SUPPORT_BROKER_H
+#define TESTS_SUPPORT_BROKER_H
+
+#include <sys/types.h>
+
+/* Each returns once the broker answers. `config` is the text of the file "broker.conf". */
+void broker_start(void);
+void broker_start_with(const char *config, const char *arguments);
+
+/* SIGTERM, after which it must exit with 0. */
+void broker_stop(void);
+
+/* SIGKILL; returns once it has been reaped. */
+void broker_kill(void);
+
+/* 0 if none runs. */
+pid_t broker_pid(void);
+
+const char *broker_socket(void);
+const char *broker_log(void);
+
+/* How many of its descriptors have `kind` in their link, such as "perf_event"; "" counts all. */
+int broker_descriptors(const char *kind);
+
+/* Its resident memory that no file backs. */
+long broker_memory_kb(void);
+
+#endif

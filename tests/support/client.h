@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: MIT */
+/* libpmuclient's calls, for the steps of a test that are expected to succeed. */
+#ifndef TESTS_SUPPORT_CLIENT_H
+#define TESTS_SUPPORT_CLIENT_H
+
+#include "pmuclient.h"
+
+/* A new connection to the test's broker. The harness disconnects it. */
+struct pmuc_conn *client_connect(void);
+void client_disconnect_all(void);
+
+/* These take the fields of a struct pmuc_request. client_ask() releases what it is granted. */
+#define client_reserve(conn, ...) client_reserve_request(conn, &PMUC_REQUEST(__VA_ARGS__))
+#define client_ask(conn, ...) client_ask_request(conn, &PMUC_REQUEST(__VA_ARGS__))
+struct pmuc_lease *client_reserve_request(struct pmuc_conn *conn,
+                                          const struct pmuc_request *request);
+/* Asserts nothing, so a forked child may call it. */
+int client_ask_request(struct pmuc_conn *conn, const struct pmuc_request *request);
+
+struct pmuc_count client_read(struct pmuc_lease *lease, size_t row);
+
+#define assert_exact(lease, row, value) client_assert_exact(lease, row, value, __FILE__, __LINE__)
+void client_assert_exact(struct pmuc_lease *lease, size_t row, uint64_t value, const char *file,
+                         int line);
+
+/* Blocks until that notice comes for that lease, and drops any others. */
+void client_await(struct pmuc_lease *lease, struct pmuc_conn *conn, enum pmuc_notice_type type);
+
+/* From the broker's status: how many leases are live, and the first pool of a kind. */
+size_t client_leases(struct pmuc_conn *conn);
+struct pmuc_pool_info client_pool(struct pmuc_conn *conn, const char *kind);
+
+/* An event list of write watchpoints on `count` slots, from `first`. */
+const char *watchpoints(unsigned first, unsigned count);
+
+/* An event list of `count` distinct core events. Only their times mean anything. */
+const char *fillers(unsigned first, unsigned count);
+
+#endif

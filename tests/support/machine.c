@@ -1,0 +1,126 @@
+/* SPDX-License-Identifier: MIT */
+#include <linux/hw_breakpoint.h>
+#include <linux/perf_event.h>
+#include <sys/syscall.h>
+
+#include "tests/support/harness.h"
+
+static int event_open(struct perf_event_attr attr, pid_t pid, int cpu)
+{
+    attr.size = sizeof attr;
+    attr.exclude_kernel = 1;
+    attr.exclude_hv = 1;
+    return (int)syscall(SYS_perf_event_open, &attr, pid, cpu, -1, PERF_FLAG_FD_CLOEXEC);
+}
+
+static bool clock_opens(pid_t pid, int cpu)
+{
+    int fd = event_open(
+        (struct perf_event_attr){.type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_CPU_CLOCK},
+        pid, cpu);
+
+    return fd >= 0 && close(fd) == 0;
+}
+
+static void need(bool met, const char *reason)
+{
+    if (met)
+        return;
+    /* The guest has everything, so a skip there would hide a fault. */
+    cr_assert(!machine_is_guest(), "in the guest: %s", reason);
+    cr_skip_test("%s", reason);
+}
+
+bool machine_is_guest(void)
+{
+    return getenv("PMUBROKER_TEST_GUEST") != NULL;
+}
+
+bool machine_is_sanitized(void)
+{
+#if defined(__SANITIZE_ADDRESS__)
+    return true;
+#elif defined(__has_feature)
+    return __has_feature(address_sanitizer);
+#else
+    return false;
+#endif
+}
+
+unsigned machine_free_watchpoints(pid_t pid)
+{
+    int fds[SLOTS];
+    unsigned count = 0;
+
+    for (; count < SLOTS; count++) {
+        fds[count] = event_open((struct perf_event_attr){.type = PERF_TYPE_BREAKPOINT,
+                                                         .bp_type = HW_BREAKPOINT_W,
+                                                         .bp_addr = SLOT_ADDRESS(count),
+                                                         .bp_len = HW_BREAKPOINT_LEN_4,
+                                                         .disabled = 1},
+                                pid, -1);
+        if (fds[count] < 0)
+            break;
+    }
+    for (unsigned i = 0; i < count; i++)
+        close(fds[i]);
+    return count;
+}
+
+void need_counting(void)
+{
+    need(clock_opens(0, -1), "the kernel forbids this user to count: run the tests as root, or "
+                             "set kernel.perf_event_paranoid to 2");
+}
+
+void need_watchpoints(void)
+{
+    need_counting();
+
+    unsigned count = machine_free_watchpoints(0);
+
+    need(count == 4, text("needs 4 free debug registers, and there are %u", count));
+}
+
+void need_core_pmu(void)
+{
+    uint64_t count = 0;
+
+    need_counting();
+
+    int fd = event_open(
+        (struct perf_event_attr){.type = PERF_TYPE_HARDWARE, .config = PERF_COUNT_HW_INSTRUCTIONS},
+        0, -1);
+
+    if (fd >= 0) {
+        loop_run(100000);
+        if (read(fd, &count, sizeof count) != sizeof count)
+            count = 0;
+        close(fd);
+    }
+    need(count >= 100000, "no core PMU counts here; `make check-guest` runs this test");
+}
+
+void need_root(void)
+{
+    need(geteuid() == 0, "needs root; `make check-guest` runs this test");
+}
+
+void need_cpu_scope(void)
+{
+    need_root();
+    need(clock_opens(-1, 0), "the kernel forbids CPU-wide counting here");
+}
+
+void need_tracepoints(void)
+{
+    need_cpu_scope();
+    need(access("/sys/kernel/tracing/events/syscalls", R_OK) == 0,
+         "no tracefs with system call events is mounted; `make check-guest` runs this test");
+}
+
+void need_perf(void)
+{
+    need(process_finish(process_start("perf --version")).status == 0,
+         "needs perf, to compare with");
+}

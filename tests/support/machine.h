@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: MIT */
+/* What this machine lets the tests do, asked of the kernel and never of the broker. */
+#ifndef TESTS_SUPPORT_MACHINE_H
+#define TESTS_SUPPORT_MACHINE_H
+
+#include <stdbool.h>
+#include <sys/types.h>
+
+/* Each skips the test, with the reason, if the machine falls short. In the guest it fails it. */
+void need_counting(void);    /* software events on this user's processes */
+void need_watchpoints(void); /* exactly 4 free debug registers */
+void need_core_pmu(void);    /* an instruction counter that counts */
+void need_cpu_scope(void);   /* root's right to count everything on a CPU */
+void need_tracepoints(void);
+void need_root(void);
+void need_perf(void);
+
+/* Counts are exact there, and time is slow: loops can be shorter. */
+bool machine_is_guest(void);
+
+/* Whether this build has AddressSanitizer, which slows fork and holds freed memory back. */
+bool machine_is_sanitized(void);
+
+/* How many more watchpoints the kernel would give a process; 0 is the caller. */
+unsigned machine_free_watchpoints(pid_t pid);
+
+#endif

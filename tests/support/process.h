@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: MIT */
+/* Running commands and functions in other processes, all of which die with the test. */
+#ifndef TESTS_SUPPORT_PROCESS_H
+#define TESTS_SUPPORT_PROCESS_H
+
+#include <sys/types.h>
+
+struct process {
+    pid_t pid;
+    const char *command;
+    const char *out_path, *err_path;
+};
+
+struct outcome {
+    int status; /* as a shell gives it: 128+N for signal N */
+    const char *command;
+    const char *out, *err;
+};
+
+/* fork(), with a child that is killed when the test ends. The child leaves by _exit(). */
+pid_t process_fork(void);
+
+/* Waits for a child, and gives its status as a shell would. */
+int process_reap(pid_t pid);
+
+/* SIGKILL, then process_reap(). */
+void process_kill(pid_t pid);
+
+/* Starts one simple command, in shell syntax, with no input and its output captured. */
+struct process process_start(const char *command);
+struct outcome process_finish(struct process process);
+
+/* Both steps, and the command must exit with `status`. */
+struct outcome process_run(int status, const char *command);
+
+/* Calls `function` in a child that is user and group `uid`. It returns 0 or a negative errno. */
+int process_call_as(uid_t uid, int (*function)(void));
+
+#endif

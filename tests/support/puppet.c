@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: MIT */
+#include <sys/socket.h>
+
+#include "tests/support/harness.h"
+
+static long puppet_answer(struct puppet puppet, const char *order)
+{
+    char line[32] = "";
+
+    cr_assert_gt(TEMP_FAILURE_RETRY(read(puppet.fd, line, sizeof line - 1)), 0,
+                 "the puppet died at \"%s\"", order);
+
+    long answer = strtol(line, NULL, 10);
+
+    cr_assert_geq(answer, 0, "the puppet failed at \"%s\"", order);
+    return answer;
+}
+
+struct puppet puppet_start(void)
+{
+    int pair[2];
+
+    cr_assert_eq(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair), 0);
+
+    struct puppet puppet = {.pid = process_fork(), .fd = pair[0]};
+
+    if (puppet.pid == 0) {
+        dup2(pair[1], STDIN_FILENO);
+        dup2(pair[1], STDOUT_FILENO);
+        execlp("puppet", "puppet", NULL);
+        _exit(127);
+    }
+    close(pair[1]);
+    puppet_answer(puppet, "start");
+    return puppet;
+}
+
+long puppet_do(struct puppet puppet, const char *order)
+{
+    const char *line = text("%s\n", order);
+
+    cr_assert_gt(send(puppet.fd, line, strlen(line), MSG_NOSIGNAL), 0, "the puppet has gone");
+    return puppet_answer(puppet, order);
+}
+
+void puppet_finish(struct puppet puppet)
+{
+    /* Forks of the test may hold the descriptor too, so a close would not be enough. */
+    shutdown(puppet.fd, SHUT_WR);
+    cr_assert_eq(process_reap(puppet.pid), 0);
+    close(puppet.fd);
+}

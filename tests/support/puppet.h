@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: MIT */
+/* Drives tests/programs/puppet, a target that works only when told to. */
+#ifndef TESTS_SUPPORT_PUPPET_H
+#define TESTS_SUPPORT_PUPPET_H
+
+#include <sys/types.h>
+
+struct puppet {
+    pid_t pid;
+    int fd;
+};
+
+/* Returns once the puppet is waiting for orders. */
+struct puppet puppet_start(void);
+
+/* Gives an order, waits until it has been carried out, and returns the answer. */
+long puppet_do(struct puppet puppet, const char *order);
+
+/* Has it exit, and reaps it. */
+void puppet_finish(struct puppet puppet);
+
+#endif
