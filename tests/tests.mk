@@ -56,8 +56,12 @@ $(O)/tests/programs/%: tests/programs/%.c $(wildcard tests/programs/*.h)
 
 system-suite: all $(O)/tests/system $(O)/demo $(WORKLOADS)
 
-# Counters belong to the whole machine, so system tests run one at a time.
+# Criterion ignores the exit status of a test that has passed, so a leak has to abort.
+export ASAN_OPTIONS ?= abort_on_error=1
+export UBSAN_OPTIONS ?= abort_on_error=1:print_stacktrace=1
+
 RUN_UNIT = $(O)/tests/unit $(TESTFLAGS)
+# Counters belong to the whole machine, so system tests run one at a time.
 SYSTEM_FLAGS = --jobs 1 --verbose $(TESTFLAGS)
 
 check: $(O)/tests/unit system-suite

@@ -86,7 +86,7 @@ static int scratch_remove(const char *path, const struct stat *stat, int type, s
 
 void harness_end(void)
 {
-    /* Only a test that failed or was skipped leaves its broker running. */
+    /* Only a test that did not pass leaves its broker running. */
     if (broker_pid()) {
         broker_kill();
         fputs(broker_log(), stderr);
@@ -101,6 +101,15 @@ void harness_end(void)
         free(entry->text);
         free(entry);
     }
+}
+
+void harness_skip(const char *reason)
+{
+    char copy[256];
+
+    snprintf(copy, sizeof copy, "%s", reason);
+    harness_end();
+    cr_skip_test("%s", copy);
 }
 
 void harness_contains(const char *haystack, const char *needle, const char *file, int line)

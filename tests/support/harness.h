@@ -41,6 +41,9 @@ void harness_begin(void);
 void harness_pass(void);
 void harness_end(void);
 
+/* Use this, not cr_skip_test(), after which Criterion does not clean up. */
+void harness_skip(const char *reason);
+
 /* Formats a string that lasts until the test ends. */
 __attribute__((format(printf, 1, 2))) char *text(const char *format, ...);
 

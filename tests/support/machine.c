@@ -28,7 +28,7 @@ static void need(bool met, const char *reason)
         return;
     /* The guest has everything, so a skip there would hide a fault. */
     cr_assert(!machine_is_guest(), "in the guest: %s", reason);
-    cr_skip_test("%s", reason);
+    harness_skip(reason);
 }
 
 bool machine_is_guest(void)

@@ -117,7 +117,7 @@ SYSTEM_TEST(pmuctl, stat_starts_a_private_broker_and_says_so)
 {
     need_watchpoints();
     if (access("/run/pmubroker", F_OK) == 0)
-        cr_skip_test("a broker is installed here, so stat starts no private one");
+        harness_skip("a broker is installed here, so stat starts no private one");
     unsetenv("PMUBROKER_SOCKET");
 
     struct outcome stat =
