@@ -54,3 +54,10 @@ int source_add_event(struct source *source, const char *name, const char *terms,
 size_t catalog_size(const struct catalog *catalog);
 const struct source *catalog_at(const struct catalog *catalog, size_t index);
 const struct source *catalog_find(const struct catalog *catalog, const char *name);
+
+/* How many PMUs are of this kind, and the first of them or NULL. */
+size_t catalog_count_kind(const struct catalog *catalog, enum source_kind kind);
+const struct source *catalog_find_kind(const struct catalog *catalog, enum source_kind kind);
+
+/* Where it was loaded from; NULL for a made-up machine. */
+const char *catalog_sysfs(const struct catalog *catalog);

@@ -32,6 +32,8 @@ struct event {
     bool raw;        /* given by number (rNNN or terms) rather than by name */
     size_t n_parts;  /* at least 1; more for each core type or uncore box, to be summed */
     struct event_part *parts;
+    size_t bare_length; /* of `text` without its modifiers */
+    bool renamed;       /* by name= */
 };
 
 struct event_list {
@@ -45,6 +47,8 @@ int event_list_parse(struct event_list *list, const char *text, const struct cat
                      struct fault *fault);
 void event_list_clear(struct event_list *list);
 
-/* Limits an event to user mode, and shows that in its name as perf does ("cycles:u", "cpu/.../u").
+/*
+ * Limits an event to user mode, and shows that in its name as perf does ("cycles:u", "cpu/.../u").
+ * -EINVAL if its text asks for another level; -E2BIG if that takes it past EVENT_NAME_MAX.
  */
 int event_narrow_to_user(struct event *event);

@@ -1,0 +1,199 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/events/catalog.h"
+
+#include <errno.h>
+#include <linux/perf_event.h>
+#include <string.h>
+
+#include "daemon/base/cleanup.h"
+#include "daemon/events/source.h"
+#include "daemon/events/sysfs.h"
+
+struct catalog {
+    struct source **sources; /* starts with `builtins` */
+    size_t n_sources;
+    char *sysfs;
+};
+
+static const struct {
+    const char *name;
+    uint32_t type;
+    enum source_kind kind;
+} builtins[] = {
+    {"software", PERF_TYPE_SOFTWARE, SOURCE_SOFTWARE},
+    {"tracepoint", PERF_TYPE_TRACEPOINT, SOURCE_TRACEPOINT},
+    {"breakpoint", PERF_TYPE_BREAKPOINT, SOURCE_BREAKPOINT},
+};
+
+int catalog_new(struct catalog **catalog)
+{
+    *catalog = calloc(1, sizeof **catalog);
+    if (!*catalog)
+        return -ENOMEM;
+    for (size_t i = 0; i < COUNT_OF(builtins); i++) {
+        const int err = catalog_add_source(*catalog, builtins[i].name, builtins[i].type,
+                                           builtins[i].kind, NULL, NULL);
+
+        if (err) {
+            catalog_free(TAKE(*catalog));
+            return err;
+        }
+    }
+    return 0;
+}
+
+void catalog_free(struct catalog *catalog)
+{
+    if (!catalog)
+        return;
+    for (size_t i = 0; i < catalog->n_sources; i++)
+        source_free(catalog->sources[i]);
+    free(catalog->sources);
+    free(catalog->sysfs);
+    free(catalog);
+}
+
+static int is_visible(const struct dirent *entry)
+{
+    return entry->d_name[0] != '.';
+}
+
+static int catalog_scan(struct catalog *catalog)
+{
+    AUTO(close_fd) int devices = sysfs_open_devices(catalog->sysfs);
+    struct dirent **entries;
+    int result = 0;
+
+    if (devices < 0)
+        return devices;
+    /* Sorted, so that an event's parts come in the same order on every start. */
+    const int n_entries = scandirat(devices, ".", &entries, is_visible, versionsort);
+    if (n_entries < 0)
+        return -errno;
+    for (int i = 0; i < n_entries; i++) {
+        const int err = sysfs_add_source(catalog, devices, entries[i]->d_name);
+
+        /* A PMU that is malformed, or went away with its module, costs only its own events. */
+        if (err == -ENOMEM || err == -EMFILE || err == -ENFILE)
+            result = err;
+        free(entries[i]);
+    }
+    free(entries);
+    return result;
+}
+
+int catalog_load(struct catalog **catalog, const char *sysfs, struct fault *fault)
+{
+    if (catalog_new(catalog))
+        return fault_no_memory(fault);
+    (*catalog)->sysfs = strdup(sysfs);
+
+    const int err = (*catalog)->sysfs ? catalog_scan(*catalog) : -ENOMEM;
+    if (!err)
+        return 0;
+    catalog_free(TAKE(*catalog));
+    return fault_set(
+        fault, err, "cannot read the PMUs in %s/bus/event_source/devices: %s%s", sysfs,
+        strerror(-err),
+        err == -ENOENT ? "; mount sysfs, and use a kernel built with CONFIG_PERF_EVENTS" : "");
+}
+
+void catalog_refresh_cpus(struct catalog *catalog)
+{
+    AUTO(close_fd) int devices = catalog->sysfs ? sysfs_open_devices(catalog->sysfs) : -1;
+
+    for (size_t i = 0; devices >= 0 && i < catalog->n_sources; i++) {
+        struct source *source = catalog->sources[i];
+        struct cpuset cpus;
+
+        if (source->has_cpus && sysfs_read_cpus(devices, source->name, source->kind, &cpus) == 0)
+            source->cpus = cpus;
+    }
+}
+
+static size_t catalog_index(const struct catalog *catalog, const char *name)
+{
+    size_t i = 0;
+
+    while (i < catalog->n_sources && strcmp(catalog->sources[i]->name, name) != 0)
+        i++;
+    return i;
+}
+
+static int catalog_append(struct catalog *catalog, const char *name)
+{
+    struct source **sources =
+        reallocarray(catalog->sources, catalog->n_sources + 1, sizeof(struct source *));
+
+    if (!sources)
+        return -ENOMEM;
+    catalog->sources = sources;
+    sources[catalog->n_sources] = source_new(name);
+    if (!sources[catalog->n_sources])
+        return -ENOMEM;
+    catalog->n_sources++;
+    return 0;
+}
+
+int catalog_add_source(struct catalog *catalog, const char *name, uint32_t type,
+                       enum source_kind kind, const struct cpuset *cpus, struct source **source)
+{
+    const size_t index = catalog_index(catalog, name);
+
+    if (!*name || strlen(name) >= sizeof(*source)->name)
+        return -EINVAL;
+    if (index == catalog->n_sources) {
+        const int err = catalog_append(catalog, name);
+
+        if (err)
+            return err;
+    } else if (index >= COUNT_OF(builtins) || kind != builtins[index].kind) {
+        return -EEXIST;
+    }
+
+    struct source *added = catalog->sources[index];
+    added->type = type;
+    added->kind = kind;
+    added->has_cpus = cpus != NULL;
+    added->cpus = cpus ? *cpus : (struct cpuset){0};
+    if (source)
+        *source = added;
+    return 0;
+}
+
+size_t catalog_size(const struct catalog *catalog)
+{
+    return catalog->n_sources;
+}
+
+const struct source *catalog_at(const struct catalog *catalog, size_t index)
+{
+    return index < catalog->n_sources ? catalog->sources[index] : NULL;
+}
+
+const struct source *catalog_find(const struct catalog *catalog, const char *name)
+{
+    return catalog_at(catalog, catalog_index(catalog, name));
+}
+
+size_t catalog_count_kind(const struct catalog *catalog, enum source_kind kind)
+{
+    size_t count = 0;
+
+    for (size_t i = 0; i < catalog->n_sources; i++)
+        count += catalog->sources[i]->kind == kind;
+    return count;
+}
+
+const struct source *catalog_find_kind(const struct catalog *catalog, enum source_kind kind)
+{
+    for (size_t i = 0; i < catalog->n_sources; i++)
+        if (catalog->sources[i]->kind == kind)
+            return catalog->sources[i];
+    return NULL;
+}
+
+const char *catalog_sysfs(const struct catalog *catalog)
+{
+    return catalog->sysfs;
+}

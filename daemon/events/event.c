@@ -1,0 +1,88 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/events/event.h"
+
+#include <errno.h>
+#include <linux/perf_event.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* A hardware or cache event names its PMU in the upper half of its config. */
+enum {
+    PMU_TYPE_SHIFT = 32
+};
+
+void event_clear(struct event *event)
+{
+    free(event->name);
+    free(event->text);
+    free(event->unit);
+    free(event->parts);
+    *event = (struct event){0};
+}
+
+int event_add_part(struct event *event, const struct source *source, struct encoding encoding,
+                   struct fault *fault)
+{
+    /* The one gate for every spelling: the kernel would follow the config into our memory. */
+    if (source && source->kind == SOURCE_PROBE)
+        return fault_set(fault, -EINVAL,
+                         "the %s PMU is not offered; define the probe with 'perf probe' and name "
+                         "its tracepoint",
+                         source->name);
+
+    struct event_part *parts = reallocarray(event->parts, event->n_parts + 1, sizeof *parts);
+    if (!parts)
+        return fault_no_memory(fault);
+    event->parts = parts;
+    parts[event->n_parts++] = (struct event_part){encoding, source};
+    return 0;
+}
+
+int event_add_core_part(struct event *event, const struct catalog *catalog,
+                        const struct source *core, struct encoding encoding, struct fault *fault)
+{
+    /* Left unbound, the kernel gives every part to the same core type. */
+    if (core && catalog_count_kind(catalog, SOURCE_CORE) > 1) {
+        if (encoding.type == PERF_TYPE_RAW)
+            encoding.type = core->type;
+        else
+            encoding.config |= (uint64_t)core->type << PMU_TYPE_SHIFT;
+    }
+    return event_add_part(event, core, encoding, fault);
+}
+
+int event_add_generic(struct event *event, const struct catalog *catalog, struct encoding encoding,
+                      struct fault *fault)
+{
+    int err = 0;
+
+    if (encoding.type == PERF_TYPE_SOFTWARE)
+        return event_add_part(event, catalog_find_kind(catalog, SOURCE_SOFTWARE), encoding, fault);
+    if (!catalog_find_kind(catalog, SOURCE_CORE))
+        return event_add_part(event, NULL, encoding, fault);
+    for (size_t i = 0; !err && i < catalog_size(catalog); i++)
+        if (catalog_at(catalog, i)->kind == SOURCE_CORE)
+            err = event_add_core_part(event, catalog, catalog_at(catalog, i), encoding, fault);
+    return err;
+}
+
+int event_set_unit(struct event *event, const char *unit, double scale, struct fault *fault)
+{
+    if (event->unit) {
+        if (strcmp(event->unit, unit) == 0 && event->scale == scale)
+            return 0;
+        return fault_set(fault, -EINVAL,
+                         "its PMUs differ in unit or scale and cannot be summed; name one of them");
+    }
+    event->unit = strdup(unit);
+    event->scale = scale;
+    return event->unit ? 0 : fault_no_memory(fault);
+}
+
+int event_rename(struct event *event, const char *name, struct fault *fault)
+{
+    free(event->name);
+    event->name = strdup(name);
+    event->renamed = true;
+    return event->name ? 0 : fault_no_memory(fault);
+}

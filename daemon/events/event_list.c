@@ -1,0 +1,257 @@
+/* SPDX-License-Identifier: MIT */
+/* Splits a list into groups and events. Groups do not nest, so nothing here recurses. */
+#include "daemon/events/event_list.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "daemon/events/breakpoint.h"
+#include "daemon/events/event.h"
+#include "daemon/events/modifiers.h"
+#include "daemon/events/resolve.h"
+#include "daemon/events/term_list.h"
+
+enum {
+    QUOTED_MAX = 96
+}; /* bytes of the client's text in a sentence */
+
+static const char blanks[] = " \t\n\r";
+static const char word_ends[] = ",{}/ \t\n\r";
+
+struct parser {
+    const char *text;
+    const char *at;
+    struct event_list *list;
+    size_t capacity;
+    const struct catalog *catalog;
+    struct fault *fault;
+};
+
+static int parser_fail(const struct parser *parser, int code, const char *problem)
+{
+    return fault_set(parser->fault, code, "bad event list at character %zu: %s",
+                     (size_t)(parser->at - parser->text) + 1, problem);
+}
+
+/* Puts the event's text before the sentence about it. */
+static int parser_blame(const struct parser *parser, int code, const struct event *event)
+{
+    const struct fault cause = *parser->fault;
+
+    if (code != -ENOMEM)
+        fault_write(parser->fault, "event '%.*s%s': %s", QUOTED_MAX, event->text,
+                    strlen(event->text) > QUOTED_MAX ? "..." : "", cause.text);
+    return code;
+}
+
+static bool parser_take(struct parser *parser, char wanted)
+{
+    parser->at += strspn(parser->at, blanks);
+    if (*parser->at != wanted)
+        return false;
+    parser->at++;
+    return true;
+}
+
+/* Names are shown on other people's terminals, so they are plain ASCII. */
+static int parser_check_word(struct parser *parser, size_t length)
+{
+    if (length > EVENT_NAME_MAX) {
+        struct fault cause;
+
+        fault_write(&cause, "an event is at most %d bytes long", EVENT_NAME_MAX);
+        return parser_fail(parser, -E2BIG, cause.text);
+    }
+    for (size_t i = 0; i < length; i++) {
+        const unsigned char byte = (unsigned char)parser->at[i];
+
+        if (byte < ' ' || byte > '~') {
+            parser->at += i;
+            return parser_fail(parser, -EINVAL, "only printable ASCII is allowed");
+        }
+    }
+    return 0;
+}
+
+/* Commas between a PMU's slashes do not end the event; a breakpoint's lone slash opens nothing. */
+static int parser_measure_event(struct parser *parser, size_t *length)
+{
+    const char *end = parser->at + strcspn(parser->at, word_ends);
+
+    if (*end == '/') {
+        const char *last_slash = breakpoint_match(parser->at) ? end : term_list_end(end + 1);
+
+        if (!last_slash) {
+            parser->at = end;
+            return parser_fail(parser, -EINVAL,
+                               "this '/', or a quote after it, is not closed; write "
+                               "PMU/TERM=VALUE/");
+        }
+        end = last_slash + 1 + strcspn(last_slash + 1, word_ends);
+    }
+    *length = (size_t)(end - parser->at);
+    if (*end == '{') {
+        parser->at = end;
+        return parser_fail(parser, -EINVAL, "a group must follow a comma, and groups do not nest");
+    }
+    if (*length == 0)
+        return parser_fail(parser, -EINVAL, "expected an event, such as cycles");
+    return parser_check_word(parser, *length);
+}
+
+static int parser_make_room(struct parser *parser)
+{
+    struct event_list *list = parser->list;
+
+    if (list->n_events == EVENT_LIST_MAX)
+        return fault_set(parser->fault, -E2BIG, "a list has at most %d events; split it",
+                         EVENT_LIST_MAX);
+    if (list->n_events < parser->capacity)
+        return 0;
+
+    const size_t capacity = parser->capacity ? 2 * parser->capacity : 8;
+    struct event *events = reallocarray(list->events, capacity, sizeof *events);
+    if (!events)
+        return fault_no_memory(parser->fault);
+    list->events = events;
+    parser->capacity = capacity;
+    return 0;
+}
+
+static int parse_event(struct parser *parser)
+{
+    size_t length = 0;
+
+    parser->at += strspn(parser->at, blanks);
+    int err = parser_measure_event(parser, &length);
+    if (!err)
+        err = parser_make_room(parser);
+    if (err)
+        return err;
+
+    struct event *event = &parser->list->events[parser->list->n_events++];
+    *event = (struct event){.text = strndup(parser->at, length), .group = parser->list->n_groups};
+    if (!event->text)
+        return fault_no_memory(parser->fault);
+    parser->at += length;
+    err = event_resolve(event, parser->catalog, parser->fault);
+    return err ? parser_blame(parser, err, event) : 0;
+}
+
+static bool on_cores(const struct event *event)
+{
+    return event->parts[0].source && event->parts[0].source->kind == SOURCE_CORE;
+}
+
+static bool same_sources(const struct event *a, const struct event *b)
+{
+    for (size_t i = 0; i < a->n_parts && i < b->n_parts; i++)
+        if (a->parts[i].source != b->parts[i].source)
+            return false;
+    return a->n_parts == b->n_parts;
+}
+
+static int group_check_cores(const struct event *events, size_t n_events, struct fault *fault)
+{
+    const struct event *first = NULL;
+
+    for (size_t i = 0; i < n_events; i++) {
+        if (!on_cores(&events[i]))
+            continue;
+        if (!first)
+            first = &events[i];
+        if (!same_sources(first, &events[i]))
+            return fault_set(fault, -EINVAL,
+                             "'%.*s' and '%.*s' count on different core types, so they cannot run "
+                             "together; make a group for each core type",
+                             QUOTED_MAX, first->text, QUOTED_MAX, events[i].text);
+    }
+    return 0;
+}
+
+static int parse_group_modifiers(struct parser *parser, struct event *events, size_t n_events)
+{
+    const size_t length = *parser->at == ':' ? strcspn(parser->at, word_ends) : 0;
+    char letters[EVENT_NAME_MAX + 1] = "";
+    struct fault cause;
+    bool pinned = false;
+    int err = parser_check_word(parser, length);
+
+    if (err)
+        return err;
+    memcpy(letters, parser->at, length);
+    err = modifiers_check(letters, &cause);
+    if (err)
+        return parser_fail(parser, err, cause.text);
+    parser->at += length;
+
+    for (size_t i = 0; i < n_events; i++)
+        pinned |= events[i].pinned;
+    for (size_t i = 0; i < n_events; i++) {
+        err = modifiers_add(&events[i], letters, !events[i].renamed, parser->fault);
+        if (!err && pinned)
+            err = modifiers_add(&events[i], "D", false, parser->fault);
+        if (err)
+            return parser_blame(parser, err, &events[i]);
+    }
+    return 0;
+}
+
+/* Starts after the opening brace. */
+static int parse_group(struct parser *parser)
+{
+    struct event_list *list = parser->list;
+    const size_t first = list->n_events;
+    int err;
+
+    do {
+        if (list->n_events - first == EVENT_GROUP_MAX)
+            return fault_set(parser->fault, -E2BIG, "a group has at most %d events; split it",
+                             EVENT_GROUP_MAX);
+        err = parse_event(parser);
+        if (err)
+            return err;
+    } while (parser_take(parser, ','));
+    if (!parser_take(parser, '}'))
+        return parser_fail(parser, -EINVAL, "expected ',' or the '}' that ends the group");
+
+    err = parse_group_modifiers(parser, &list->events[first], list->n_events - first);
+    return err ? err
+               : group_check_cores(&list->events[first], list->n_events - first, parser->fault);
+}
+
+static int parse_list(struct parser *parser)
+{
+    do {
+        const int err = parser_take(parser, '{') ? parse_group(parser) : parse_event(parser);
+
+        if (err)
+            return err;
+        parser->list->n_groups++;
+    } while (parser_take(parser, ','));
+    if (*parser->at == '}')
+        return parser_fail(parser, -EINVAL, "this '}' has no '{'");
+    return *parser->at ? parser_fail(parser, -EINVAL, "expected ',' between events") : 0;
+}
+
+int event_list_parse(struct event_list *list, const char *text, const struct catalog *catalog,
+                     struct fault *fault)
+{
+    struct parser parser = {
+        .text = text, .at = text, .list = list, .catalog = catalog, .fault = fault};
+
+    *list = (struct event_list){0};
+    const int err = parse_list(&parser);
+    if (err)
+        event_list_clear(list);
+    return err;
+}
+
+void event_list_clear(struct event_list *list)
+{
+    for (size_t i = 0; i < list->n_events; i++)
+        event_clear(&list->events[i]);
+    free(list->events);
+    *list = (struct event_list){0};
+}

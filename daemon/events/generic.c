@@ -1,0 +1,172 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/events/generic.h"
+
+#include <linux/perf_event.h>
+#include <strings.h>
+
+#include "daemon/base/cleanup.h"
+
+enum {
+    SPELLINGS_MAX = 5,
+    SW_CGROUP_SWITCHES = 11, /* newer than the headers of Linux 5.10 */
+};
+
+/* The first is the usual one. */
+struct spellings {
+    const char *names[SPELLINGS_MAX];
+};
+
+/* Each table is indexed by the kernel's number. */
+static const struct spellings hardware[] = {
+    [PERF_COUNT_HW_CPU_CYCLES] = {{"cycles", "cpu-cycles"}},
+    [PERF_COUNT_HW_INSTRUCTIONS] = {{"instructions"}},
+    [PERF_COUNT_HW_CACHE_REFERENCES] = {{"cache-references"}},
+    [PERF_COUNT_HW_CACHE_MISSES] = {{"cache-misses"}},
+    [PERF_COUNT_HW_BRANCH_INSTRUCTIONS] = {{"branches", "branch-instructions"}},
+    [PERF_COUNT_HW_BRANCH_MISSES] = {{"branch-misses"}},
+    [PERF_COUNT_HW_BUS_CYCLES] = {{"bus-cycles"}},
+    [PERF_COUNT_HW_STALLED_CYCLES_FRONTEND] = {{"stalled-cycles-frontend", "idle-cycles-frontend"}},
+    [PERF_COUNT_HW_STALLED_CYCLES_BACKEND] = {{"stalled-cycles-backend", "idle-cycles-backend"}},
+    [PERF_COUNT_HW_REF_CPU_CYCLES] = {{"ref-cycles"}},
+};
+
+static const struct spellings software[] = {
+    [PERF_COUNT_SW_CPU_CLOCK] = {{"cpu-clock"}},
+    [PERF_COUNT_SW_TASK_CLOCK] = {{"task-clock"}},
+    [PERF_COUNT_SW_PAGE_FAULTS] = {{"page-faults", "faults"}},
+    [PERF_COUNT_SW_CONTEXT_SWITCHES] = {{"context-switches", "cs"}},
+    [PERF_COUNT_SW_CPU_MIGRATIONS] = {{"cpu-migrations", "migrations"}},
+    [PERF_COUNT_SW_PAGE_FAULTS_MIN] = {{"minor-faults"}},
+    [PERF_COUNT_SW_PAGE_FAULTS_MAJ] = {{"major-faults"}},
+    [PERF_COUNT_SW_ALIGNMENT_FAULTS] = {{"alignment-faults"}},
+    [PERF_COUNT_SW_EMULATION_FAULTS] = {{"emulation-faults"}},
+    [PERF_COUNT_SW_DUMMY] = {{"dummy"}},
+    [PERF_COUNT_SW_BPF_OUTPUT] = {{"bpf-output"}},
+    [SW_CGROUP_SWITCHES] = {{"cgroup-switches"}},
+};
+
+static const struct spellings caches[] = {
+    [PERF_COUNT_HW_CACHE_L1D] = {{"L1-dcache", "l1-d", "l1d", "L1-data"}},
+    [PERF_COUNT_HW_CACHE_L1I] = {{"L1-icache", "l1-i", "l1i", "L1-instruction"}},
+    [PERF_COUNT_HW_CACHE_LL] = {{"LLC", "L2"}},
+    [PERF_COUNT_HW_CACHE_DTLB] = {{"dTLB", "d-tlb", "Data-TLB"}},
+    [PERF_COUNT_HW_CACHE_ITLB] = {{"iTLB", "i-tlb", "Instruction-TLB"}},
+    [PERF_COUNT_HW_CACHE_BPU] = {{"branch", "bpu", "btb", "bpc"}},
+    [PERF_COUNT_HW_CACHE_NODE] = {{"node"}},
+};
+
+/* Singular, then plural. */
+static const struct spellings operations[] = {
+    [PERF_COUNT_HW_CACHE_OP_READ] = {{"load", "loads", "read"}},
+    [PERF_COUNT_HW_CACHE_OP_WRITE] = {{"store", "stores", "write"}},
+    [PERF_COUNT_HW_CACHE_OP_PREFETCH] = {{"prefetch", "prefetches", "speculative-read",
+                                          "speculative-load"}},
+};
+
+static const struct spellings results[] = {
+    [PERF_COUNT_HW_CACHE_RESULT_ACCESS] = {{"refs", "reference", "ops", "access"}},
+    [PERF_COUNT_HW_CACHE_RESULT_MISS] = {{"misses", "miss"}},
+};
+
+/* Takes the word at `*text` if the table has it, and gives its index; else -1. */
+static int take_word(const char **text, const struct spellings *table, size_t n_rows)
+{
+    for (size_t row = 0; row < n_rows; row++) {
+        for (size_t i = 0; i < SPELLINGS_MAX && table[row].names[i]; i++) {
+            const size_t length = strlen(table[row].names[i]);
+
+            if (strncasecmp(*text, table[row].names[i], length) == 0 &&
+                ((*text)[length] == '\0' || (*text)[length] == '-')) {
+                *text += length;
+                return (int)row;
+            }
+        }
+    }
+    return -1;
+}
+
+static int find_whole(const char *name, const struct spellings *table, size_t n_rows)
+{
+    const int row = take_word(&name, table, n_rows);
+
+    return *name ? -1 : row;
+}
+
+static bool cache_has_operation(int cache, int operation)
+{
+    if (cache == PERF_COUNT_HW_CACHE_ITLB || cache == PERF_COUNT_HW_CACHE_BPU)
+        return operation == PERF_COUNT_HW_CACHE_OP_READ;
+    return cache != PERF_COUNT_HW_CACHE_L1I || operation != PERF_COUNT_HW_CACHE_OP_WRITE;
+}
+
+/* The operation and the result come in either order, and default to loads and accesses. */
+static int find_cache(const char *name)
+{
+    const int cache = take_word(&name, caches, COUNT_OF(caches));
+    int operation = -1;
+    int result = -1;
+
+    if (cache < 0)
+        return -1;
+    while (*name == '-') {
+        const char *word = ++name;
+
+        if (operation < 0)
+            operation = take_word(&name, operations, COUNT_OF(operations));
+        if (name == word && result < 0)
+            result = take_word(&name, results, COUNT_OF(results));
+        if (name == word)
+            return -1;
+    }
+    if (operation < 0)
+        operation = PERF_COUNT_HW_CACHE_OP_READ;
+    if (result < 0)
+        result = PERF_COUNT_HW_CACHE_RESULT_ACCESS;
+    return cache_has_operation(cache, operation) ? cache | operation << 8 | result << 16 : -1;
+}
+
+bool generic_find(const char *name, struct encoding *encoding)
+{
+    uint32_t type = PERF_TYPE_HARDWARE;
+    int config = find_whole(name, hardware, COUNT_OF(hardware));
+
+    if (config < 0) {
+        type = PERF_TYPE_SOFTWARE;
+        config = find_whole(name, software, COUNT_OF(software));
+    }
+    if (config < 0) {
+        type = PERF_TYPE_HW_CACHE;
+        config = find_cache(name);
+    }
+    if (config < 0)
+        return false;
+    *encoding = (struct encoding){.type = type, .config = (uint64_t)config};
+    return true;
+}
+
+static void suggest_table(struct suggestions *suggestions, const struct spellings *table,
+                          size_t n_rows)
+{
+    for (size_t row = 0; row < n_rows; row++)
+        for (size_t i = 0; i < SPELLINGS_MAX && table[row].names[i]; i++)
+            suggestions_offer(suggestions, table[row].names[i]);
+}
+
+void generic_suggest(struct suggestions *suggestions)
+{
+    suggest_table(suggestions, hardware, COUNT_OF(hardware));
+    suggest_table(suggestions, software, COUNT_OF(software));
+    for (int cache = 0; cache < (int)COUNT_OF(caches); cache++) {
+        for (int operation = 0; operation < (int)COUNT_OF(operations); operation++) {
+            const char *const *forms = operations[operation].names;
+            char name[SUGGESTION_LENGTH];
+
+            if (!cache_has_operation(cache, operation))
+                continue;
+            snprintf(name, sizeof name, "%s-%s", caches[cache].names[0], forms[1]);
+            suggestions_offer(suggestions, name);
+            snprintf(name, sizeof name, "%s-%s-misses", caches[cache].names[0], forms[0]);
+            suggestions_offer(suggestions, name);
+        }
+    }
+}

@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: MIT */
+/* The hardware, cache and software events that the kernel names alike on every machine. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "daemon/base/encoding.h"
+#include "daemon/events/suggestions.h"
+
+bool generic_find(const char *name, struct encoding *encoding);
+void generic_suggest(struct suggestions *suggestions);

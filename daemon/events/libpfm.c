@@ -1,0 +1,227 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/events/libpfm.h"
+
+#include <errno.h>
+#include <perfmon/pfmlib_perf_event.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "daemon/events/event.h"
+#include "daemon/events/modifiers.h"
+
+static bool usable;
+
+static void start(void)
+{
+    usable = pfm_initialize() == PFM_SUCCESS;
+}
+
+/* Starting probes hundreds of PMU models and may walk tracefs, which most runs never need. */
+static bool libpfm_start(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+    pthread_once(&once, start);
+    return usable;
+}
+
+/* The host's model says nothing about a made-up machine. */
+static bool serves(pfm_pmu_t pmu, const struct catalog *catalog)
+{
+    return catalog_sysfs(catalog) || pmu == PFM_PMU_PERF_EVENT;
+}
+
+/* Looks up the "EVENT" or "pmu::EVENT" that `text` starts with, and gives its length, or 0. */
+static size_t find_event(const char *text, pfm_event_info_t *info)
+{
+    const char *scope = strstr(text, "::");
+    const size_t start_at = scope ? (size_t)(scope + 2 - text) : 0;
+    const size_t length = start_at + strcspn(text + start_at, ":.");
+    char name[EVENT_NAME_MAX + 1];
+
+    *info = (pfm_event_info_t){.size = sizeof *info};
+    if (length == start_at)
+        return 0;
+    snprintf(name, sizeof name, "%.*s", (int)length, text);
+    const int index = pfm_find_event(name);
+    if (index < 0 || pfm_get_event_info(index, PFM_OS_PERF_EVENT, info) != PFM_SUCCESS)
+        return 0;
+    return length;
+}
+
+/* The name of the event's attribute `index` if that is a unit mask, else NULL. */
+static const char *mask_at(const pfm_event_info_t *info, int index)
+{
+    pfm_event_attr_info_t attribute = {.size = sizeof attribute};
+
+    if (pfm_get_event_attr_info(info->idx, index, PFM_OS_PERF_EVENT, &attribute) != PFM_SUCCESS)
+        return NULL;
+    return attribute.type == PFM_ATTR_UMASK ? attribute.name : NULL;
+}
+
+static bool has_mask(const pfm_event_info_t *info, const char *word, size_t length)
+{
+    for (int i = 0; i < info->nattrs; i++) {
+        const char *mask = mask_at(info, i);
+
+        if (mask && strlen(mask) == length && strncasecmp(mask, word, length) == 0)
+            return true;
+    }
+    return false;
+}
+
+/* A unit mask can look like modifiers, as in L2_LINES_IN:S, and then it is the mask. */
+static size_t find_modifiers(const char *text, size_t name_length, const pfm_event_info_t *info)
+{
+    size_t end = modifiers_start(text);
+
+    if (end < name_length)
+        end = name_length;
+    for (size_t at = end; text[at];) {
+        const size_t length = strcspn(text + at + 1, ":");
+
+        if (has_mask(info, text + at + 1, length))
+            end = at + 1 + length;
+        at += 1 + length;
+    }
+    return end;
+}
+
+static bool has_attribute(const char *attributes, const char *name)
+{
+    const size_t length = strlen(name);
+
+    for (const char *at = strpbrk(attributes, ":."); at; at = strpbrk(at + 1, ":."))
+        if (strncasecmp(at + 1, name, length) == 0 && strchr(":.=", at[1 + length]))
+            return true;
+    return false;
+}
+
+/* libpfm4 excludes guests, and on some models the hypervisor, unasked. Keep only what was asked. */
+static uint16_t asked_exclusions(struct event *event, const char *attributes,
+                                 const struct perf_event_attr *attr)
+{
+    unsigned exclude = 0;
+
+    event->has_levels = has_attribute(attributes, "u") || has_attribute(attributes, "k") ||
+                        has_attribute(attributes, "h");
+    if (event->has_levels)
+        exclude |= (attr->exclude_user ? EXCLUDE_USER : 0U) |
+                   (attr->exclude_kernel ? EXCLUDE_KERNEL : 0U) |
+                   (attr->exclude_hv || !has_attribute(attributes, "h") ? EXCLUDE_HV : 0U);
+    if (has_attribute(attributes, "mg") || has_attribute(attributes, "mh"))
+        exclude |=
+            (attr->exclude_host ? EXCLUDE_HOST : 0U) | (attr->exclude_guest ? EXCLUDE_GUEST : 0U);
+    return (uint16_t)exclude;
+}
+
+static int encode(const char *name, struct perf_event_attr *attr)
+{
+    pfm_perf_encode_arg_t argument = {.attr = attr, .size = sizeof argument};
+
+    *attr = (struct perf_event_attr){.size = sizeof *attr};
+    return pfm_get_os_event_encoding(name, PFM_PLM0 | PFM_PLM3 | PFM_PLMH, PFM_OS_PERF_EVENT,
+                                     &argument);
+}
+
+static int explain_refusal(const pfm_event_info_t *info, int code, struct fault *fault)
+{
+    const char *separator = "; its unit masks are ";
+
+    if (code == PFM_ERR_NOMEM)
+        return fault_no_memory(fault);
+    if (code == PFM_ERR_NOTFOUND || code == PFM_ERR_NOTSUPP)
+        return fault_set(fault, -ENODEV, "libpfm4 knows %s, but this machine has no PMU for it",
+                         info->name);
+    fault_write(fault, "libpfm4 refuses this form of %s: %s", info->name, pfm_strerror(code));
+    for (int i = 0; i < info->nattrs; i++) {
+        const char *mask = mask_at(info, i);
+
+        if (!mask)
+            continue;
+        if (strlen(fault->text) > sizeof fault->text / 2) {
+            fault_append(fault, " and more");
+            break;
+        }
+        fault_append(fault, "%s%s", separator, mask);
+        separator = ", ";
+    }
+    return -EINVAL;
+}
+
+static int add_parts(struct event *event, const struct catalog *catalog, struct encoding encoding,
+                     struct fault *fault)
+{
+    if (encoding.type == PERF_TYPE_HARDWARE || encoding.type == PERF_TYPE_HW_CACHE ||
+        encoding.type == PERF_TYPE_SOFTWARE ||
+        (encoding.type == PERF_TYPE_RAW && catalog_count_kind(catalog, SOURCE_CORE) <= 1))
+        return event_add_generic(event, catalog, encoding, fault);
+    for (size_t i = 0; i < catalog_size(catalog); i++)
+        if (catalog_at(catalog, i)->type == encoding.type)
+            return event_add_part(event, catalog_at(catalog, i), encoding, fault);
+    /* One model's code means something else on the other core type. */
+    if (encoding.type == PERF_TYPE_RAW)
+        return fault_set(fault, -EINVAL,
+                         "libpfm4 does not say which core type this is for; write %s/r%llx/, or "
+                         "the same with another core PMU",
+                         catalog_find_kind(catalog, SOURCE_CORE)->name,
+                         (unsigned long long)encoding.config);
+    return event_add_part(event, NULL, encoding, fault);
+}
+
+int libpfm_resolve(struct event *event, const char *text, const struct catalog *catalog,
+                   struct fault *fault)
+{
+    struct perf_event_attr attr;
+    pfm_event_info_t info;
+    char name[EVENT_NAME_MAX + 3];
+
+    const size_t name_length = libpfm_start() ? find_event(text, &info) : 0;
+    if (name_length == 0 || !serves(info.pmu, catalog))
+        return -ENOENT;
+    /* Its tracepoints are a list made once, of the host's; ours are looked up each time. */
+    if (info.pmu == PFM_PMU_PERF_EVENT && info.desc && strcmp(info.desc, "tracepoint") == 0)
+        return -ENOENT;
+    const size_t length = find_modifiers(text, name_length, &info);
+    snprintf(name, sizeof name, "%.*s", (int)length, text);
+
+    const int code = encode(name, &attr);
+    if (code != PFM_SUCCESS) {
+        /* Intel's CPU_CLK_UNHALTED.THREAD and the like: libpfm4 has only the twin with _P. */
+        snprintf(name, sizeof name, "%.*s_P", (int)length, text);
+        if (code != PFM_ERR_ATTR || encode(name, &attr) != PFM_SUCCESS)
+            return explain_refusal(&info, code, fault);
+    }
+
+    const struct encoding encoding = {
+        .type = attr.type,
+        .config = attr.config,
+        .config1 = attr.config1,
+        .config2 = attr.config2,
+        .exclude = asked_exclusions(event, name + name_length, &attr),
+    };
+    event->bare_length = length;
+    event->raw = info.pmu == PFM_PMU_PERF_EVENT_RAW;
+    return add_parts(event, catalog, encoding, fault);
+}
+
+void libpfm_suggest(struct suggestions *suggestions, const struct catalog *catalog)
+{
+    if (!libpfm_start())
+        return;
+    for (pfm_pmu_t pmu = PFM_PMU_NONE; pmu < PFM_PMU_MAX; pmu++) {
+        pfm_pmu_info_t model = {.size = sizeof model};
+
+        if (!serves(pmu, catalog) || pfm_get_pmu_info(pmu, &model) != PFM_SUCCESS ||
+            !model.is_present || model.type != PFM_PMU_TYPE_CORE)
+            continue;
+        for (int index = model.first_event; index >= 0; index = pfm_get_event_next(index)) {
+            pfm_event_info_t info = {.size = sizeof info};
+
+            if (pfm_get_event_info(index, PFM_OS_NONE, &info) == PFM_SUCCESS)
+                suggestions_offer(suggestions, info.name);
+        }
+    }
+}

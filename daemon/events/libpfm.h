@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: MIT */
+/* libpfm4's names. The library is started by the first call that needs it. */
+#pragma once
+
+#include "daemon/events/event_list.h"
+#include "daemon/events/suggestions.h"
+
+/*
+ * Resolves `text` up to its modifiers, and sets the event's `bare_length`.
+ * -ENOENT, with no sentence: libpfm4 has no such event for this machine.
+ */
+int libpfm_resolve(struct event *event, const char *text, const struct catalog *catalog,
+                   struct fault *fault);
+void libpfm_suggest(struct suggestions *suggestions, const struct catalog *catalog);

@@ -1,0 +1,147 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/events/modifiers.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "daemon/base/cleanup.h"
+
+enum {
+    PRECISE_MAX = 3,
+    LEVELS = EXCLUDE_USER | EXCLUDE_KERNEL | EXCLUDE_HV,
+    SIDES = EXCLUDE_HOST | EXCLUDE_GUEST,
+};
+
+static const char accepted[] = "ukhIGHpPDSW";
+
+static const struct {
+    char letter;
+    const char *reason;
+} refused[] = {
+    {'e', "it would take the PMU from every other lease; use a pinned lease"},
+    {'b', "the broker does not count through BPF, and shares counters without it; remove it"},
+    {'R', "retirement latency needs perf's own sampler; remove it"},
+    {'X', "the broker never reorders a group; remove it"},
+};
+
+bool modifiers_match(const char *text, size_t length)
+{
+    return length > 0 && strspn(text, accepted) >= length;
+}
+
+size_t modifiers_start(const char *text)
+{
+    size_t length = strlen(text);
+
+    for (;;) {
+        const char *colon = memrchr(text, ':', length);
+
+        if (!colon || !modifiers_match(colon + 1, length - (size_t)(colon + 1 - text)))
+            return length;
+        length = (size_t)(colon - text);
+    }
+}
+
+int modifiers_check(const char *letters, struct fault *fault)
+{
+    for (const char *at = letters; *at; at++) {
+        if (*at == ':' && (at[1] == ':' || !at[1]))
+            return fault_set(fault, -EINVAL, "a modifier such as u or k must follow ':'");
+        if (*at == ':' || strchr(accepted, *at))
+            continue;
+        for (size_t i = 0; i < COUNT_OF(refused); i++)
+            if (refused[i].letter == *at)
+                return fault_set(fault, -EINVAL, "modifier '%c' is not offered: %s", *at,
+                                 refused[i].reason);
+        return fault_set(fault, -EINVAL,
+                         "'%c' is not a modifier; they are u, k, h, I, G, H, p, P, D, S and W",
+                         *at);
+    }
+    return 0;
+}
+
+static unsigned bit_if(const char *letters, char letter, enum exclusion bit)
+{
+    return strchr(letters, letter) ? (unsigned)bit : 0;
+}
+
+/* The first choice within `family` excludes its other members; a later one only adds to it. */
+static unsigned choose(unsigned exclude, unsigned family, unsigned chosen, bool first)
+{
+    return (chosen && first ? exclude | family : exclude) & ~chosen;
+}
+
+int modifiers_apply(struct event *event, const char *letters, struct fault *fault)
+{
+    const unsigned levels = bit_if(letters, 'u', EXCLUDE_USER) |
+                            bit_if(letters, 'k', EXCLUDE_KERNEL) | bit_if(letters, 'h', EXCLUDE_HV);
+    const unsigned sides = bit_if(letters, 'H', EXCLUDE_HOST) | bit_if(letters, 'G', EXCLUDE_GUEST);
+    unsigned precise = event->parts[0].encoding.precise;
+    unsigned exclude = event->parts[0].encoding.exclude | bit_if(letters, 'I', EXCLUDE_IDLE);
+    const int err = modifiers_check(letters, fault);
+
+    if (err)
+        return err;
+    for (const char *at = letters; *at; at++)
+        precise += *at == 'p';
+    if (precise > PRECISE_MAX)
+        return fault_set(fault, -EINVAL, "the highest precision is ppp");
+    exclude = choose(exclude, LEVELS, levels, !event->has_levels);
+    exclude = choose(exclude, SIDES, sides, !(exclude & SIDES));
+    for (size_t i = 0; i < event->n_parts; i++) {
+        event->parts[i].encoding.exclude = (uint16_t)exclude;
+        event->parts[i].encoding.precise = (uint8_t)precise;
+    }
+    event->has_levels |= levels != 0;
+    event->pinned |= strchr(letters, 'D') != NULL;
+    return 0;
+}
+
+static char *append_letters(const char *text, bool colon, const char *letters)
+{
+    char *joined;
+
+    return asprintf(&joined, "%s%s%s", text, colon && *letters ? ":" : "", letters) < 0 ? NULL
+                                                                                        : joined;
+}
+
+int modifiers_add(struct event *event, const char *letters, bool shown, struct fault *fault)
+{
+    const char *present = event->text + event->bare_length;
+    const bool after_slash = event->text[event->bare_length - 1] == '/';
+    char added[EVENT_NAME_MAX + 1] = "";
+    size_t n_added = 0;
+
+    for (const char *at = letters; *at && n_added < EVENT_NAME_MAX; at++)
+        if (*at == 'p' || (*at != ':' && !strchr(present, *at)))
+            added[n_added++] = *at;
+    if (n_added == 0)
+        return 0;
+
+    const bool text_colon = !*present && !after_slash;
+    const bool name_colon = event->renamed || (!event->name[event->bare_length] && !after_slash);
+    AUTO(free_memory) char *text = append_letters(event->text, text_colon, added);
+    AUTO(free_memory) char *name = append_letters(event->name, name_colon, shown ? added : "");
+    if (!text || !name)
+        return fault_no_memory(fault);
+    if (strlen(text) > EVENT_NAME_MAX)
+        return fault_set(fault, -E2BIG, "with its modifiers it is longer than %d bytes",
+                         EVENT_NAME_MAX);
+    const int err = modifiers_apply(event, added, fault);
+    if (err)
+        return err;
+    free(event->text);
+    free(event->name);
+    event->text = TAKE(text);
+    event->name = TAKE(name);
+    return 0;
+}
+
+int event_narrow_to_user(struct event *event)
+{
+    struct fault ignored;
+
+    if (!event->has_levels)
+        return modifiers_add(event, "u", true, &ignored);
+    return (event->parts[0].encoding.exclude & LEVELS) == (LEVELS & ~EXCLUDE_USER) ? 0 : -EINVAL;
+}

@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: MIT */
+/* The letters after an event or a group, as in "cycles:uk". */
+#pragma once
+
+#include "daemon/events/event_list.h"
+
+/* Whether the `length` bytes at `text` are one or more letters that we accept. */
+bool modifiers_match(const char *text, size_t length);
+
+/* The length of `text` without the ":letters" that end it. */
+size_t modifiers_start(const char *text);
+
+/* Checks the letters, which colons may separate, and applies them to every part. */
+int modifiers_apply(struct event *event, const char *letters, struct fault *fault);
+
+/* Also writes those that are new into the event's text and, if `shown`, its name. */
+int modifiers_add(struct event *event, const char *letters, bool shown, struct fault *fault);
+int modifiers_check(const char *letters, struct fault *fault);

@@ -1,0 +1,233 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/events/pmu_event.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <linux/perf_event.h>
+#include <string.h>
+
+#include "daemon/base/cleanup.h"
+#include "daemon/events/event.h"
+#include "daemon/events/generic.h"
+#include "daemon/events/number.h"
+#include "daemon/events/source.h"
+#include "daemon/events/suggestions.h"
+
+/* One part in the making. */
+struct draft {
+    struct event *event;
+    const struct source *source; /* NULL: "cpu" on a machine with no core PMU */
+    const struct term_list *terms;
+    const struct term *chosen; /* the term that names an event, if any */
+    const struct alias *alias;
+    bool generic;
+    struct encoding encoding;
+};
+
+int pmu_event_apply_option(struct event *event, const struct term *term, struct fault *fault)
+{
+    static const char *const sampling[] = {
+        "period",    "freq",       "time",         "call-graph",      "stack-size",
+        "max-stack", "nr",         "inherit",      "no-inherit",      "branch_type",
+        "overwrite", "aux-output", "no-overwrite", "aux-sample-size",
+    };
+
+    if (strcmp(term->key, "name") == 0) {
+        if (!term->value)
+            return fault_set(fault, -EINVAL, "term 'name' needs a value, as in name=misses");
+        return event_rename(event, term->value, fault);
+    }
+    /* It only tells perf how to print. */
+    if (strcmp(term->key, "percore") == 0)
+        return 0;
+    for (size_t i = 0; i < COUNT_OF(sampling); i++)
+        if (strcmp(term->key, sampling[i]) == 0)
+            return fault_set(fault, -EINVAL,
+                             "term '%s' says how to record, not what to count; remove it",
+                             term->key);
+    return -ENOENT;
+}
+
+static int draft_explain_term(const struct draft *draft, const struct term *term,
+                              struct fault *fault)
+{
+    struct suggestions suggestions = {.typed = term->key};
+
+    if (!draft->source)
+        return fault_set(fault, -ENODEV,
+                         EVENT_NO_CORE_PMU ", so nothing defines the term '%s'; software events "
+                                           "such as task-clock work",
+                         term->key);
+
+    const struct source_names *names = draft->source->names;
+    for (size_t i = 0; i < names->n_fields; i++)
+        suggestions_offer(&suggestions, names->fields[i].name);
+    for (size_t i = 0; !term->value && i < names->n_aliases; i++)
+        suggestions_offer(&suggestions, names->aliases[i].name);
+    fault_write(fault, "PMU %s has no %s '%s'", draft->source->name,
+                term->value ? "term" : "event or term", term->key);
+    if (!suggestions_append(&suggestions, fault)) {
+        fault_append(fault, "; its terms are ");
+        for (size_t i = 0; i < names->n_fields; i++)
+            fault_append(fault, "%s, ", names->fields[i].name);
+        fault_append(fault, "config, config1, config2 and name");
+    }
+    return -EINVAL;
+}
+
+static int draft_store(struct draft *draft, const struct term *term, struct fault *fault)
+{
+    const struct field *field = source_find_field(draft->source, term->key);
+    uint64_t value = 1;
+
+    if (!field)
+        return draft_explain_term(draft, term, fault);
+    const int err = term->value ? number_parse(term->value, 10, &value) : 0;
+    if (err == -EINVAL)
+        return fault_set(fault, err, "term '%s' takes a decimal or 0x number, not '%s'", term->key,
+                         term->value);
+    if (err || value > field_max(field))
+        return fault_set(fault, -ERANGE, "%s is too big for term '%s'; its maximum is 0x%" PRIx64,
+                         term->value, term->key, field_max(field));
+    field_store(field, value, &draft->encoding);
+    return 0;
+}
+
+static int draft_store_alias(struct draft *draft, struct fault *fault)
+{
+    struct term_list own;
+    int err = term_list_parse(&own, draft->alias->terms, strlen(draft->alias->terms), fault);
+
+    for (size_t i = 0; !err && i < own.n_terms; i++) {
+        const struct term *term = &own.terms[i];
+
+        if (!term->value || strcmp(term->value, "?") != 0)
+            err = draft_store(draft, term, fault);
+        else if (!term_list_find(draft->terms, term->key))
+            err = fault_set(fault, -EINVAL, "term '%s' needs a value; write %s/%s,%s=N/", term->key,
+                            draft->source->name, draft->alias->name, term->key);
+    }
+    return err;
+}
+
+/* Finds the term that names an event: one of the PMU's own, or on a core PMU a generic one. */
+static int draft_choose(struct draft *draft, struct fault *fault)
+{
+    const bool core = !draft->source || draft->source->kind == SOURCE_CORE;
+
+    for (size_t i = 0; i < draft->terms->n_terms; i++) {
+        const struct term *term = &draft->terms->terms[i];
+        const char *name = term->value && strcmp(term->key, "event") == 0 ? term->value : term->key;
+        struct encoding generic;
+
+        if (name == term->key && (term->value || source_find_field(draft->source, name)))
+            continue;
+        const struct alias *alias = source_find_alias(draft->source, name);
+        if (!alias && !(core && generic_find(name, &generic) && generic.type != PERF_TYPE_SOFTWARE))
+            continue;
+        if (draft->chosen)
+            return fault_set(fault, -EINVAL, "'%s' is a second event; give each its own slashes",
+                             name);
+        draft->chosen = term;
+        draft->alias = alias;
+        draft->generic = !alias;
+        if (!alias)
+            draft->encoding = generic;
+    }
+    return draft->alias ? draft_store_alias(draft, fault) : 0;
+}
+
+static int draft_apply(struct draft *draft, const struct term *term, struct fault *fault)
+{
+    const bool is_field = source_find_field(draft->source, term->key) != NULL;
+    uint64_t code;
+
+    if (!is_field) {
+        const int err = pmu_event_apply_option(draft->event, term, fault);
+
+        if (err != -ENOENT)
+            return err;
+    }
+    if (draft->generic)
+        return fault_set(fault, -EINVAL,
+                         "a generic event takes no term '%s'; give the event's own code instead",
+                         term->key);
+    draft->event->raw = true;
+    if (!is_field && !term->value && term->key[0] == 'r' &&
+        number_parse(term->key + 1, 16, &code) == 0) {
+        draft->encoding.config |= code;
+        return 0;
+    }
+    return draft_store(draft, term, fault);
+}
+
+static int add_part(struct event *event, const struct source *source, const struct term_list *terms,
+                    const struct catalog *catalog, struct fault *fault)
+{
+    struct draft draft = {.event = event, .source = source, .terms = terms};
+
+    draft.encoding.type = source ? source->type : PERF_TYPE_RAW;
+    if (source && source->kind == SOURCE_PROBE)
+        return event_add_part(event, source, draft.encoding, fault);
+    if (source && source->kind == SOURCE_BREAKPOINT)
+        return fault_set(fault, -EINVAL, "write a breakpoint as mem:ADDR[/LEN][:rwx]");
+
+    int err = draft_choose(&draft, fault);
+    for (size_t i = 0; !err && i < terms->n_terms; i++)
+        if (&terms->terms[i] != draft.chosen)
+            err = draft_apply(&draft, &terms->terms[i], fault);
+    if (!err && draft.alias)
+        err = event_set_unit(event, draft.alias->unit, draft.alias->scale, fault);
+    if (err)
+        return err;
+    event->raw |= !draft.chosen;
+    if (draft.generic)
+        return event_add_core_part(event, catalog, source, draft.encoding, fault);
+    return event_add_part(event, source, draft.encoding, fault);
+}
+
+int pmu_event_resolve(struct event *event, const char *pmu, const struct term_list *terms,
+                      const struct catalog *catalog, struct fault *fault)
+{
+    const struct source *exact = catalog_find(catalog, pmu);
+    const bool cores = strcmp(pmu, "cpu") == 0;
+
+    if (exact || (cores && !catalog_find_kind(catalog, SOURCE_CORE)))
+        return add_part(event, exact, terms, catalog, fault);
+    for (size_t i = 0; i < catalog_size(catalog); i++) {
+        const struct source *source = catalog_at(catalog, i);
+
+        if (cores ? source->kind == SOURCE_CORE : source_in_family(source, pmu)) {
+            const int err = add_part(event, source, terms, catalog, fault);
+
+            if (err)
+                return err;
+        }
+    }
+    return event->n_parts ? 0 : -ENOENT;
+}
+
+int pmu_event_resolve_alias(struct event *event, const char *name, const struct catalog *catalog,
+                            struct fault *fault)
+{
+    const struct term_list terms = {.terms = {{.key = name}}, .n_terms = 1};
+    bool on_core = false;
+
+    for (size_t i = 0; i < catalog_size(catalog); i++)
+        if (catalog_at(catalog, i)->kind == SOURCE_CORE)
+            on_core |= source_find_alias(catalog_at(catalog, i), name) != NULL;
+    for (size_t i = 0; i < catalog_size(catalog); i++) {
+        const struct source *source = catalog_at(catalog, i);
+
+        if ((on_core && source->kind != SOURCE_CORE) || !source_find_alias(source, name))
+            continue;
+        /* The sum of unlike things, such as core and package residency, would mean nothing. */
+        if (!on_core && event->n_parts && !source_same_family(event->parts[0].source, source))
+            return fault_set(fault, -EINVAL, "unlike PMUs have this event; write %s/%s/ or %s/%s/",
+                             event->parts[0].source->name, name, source->name, name);
+        const int err = add_part(event, source, &terms, catalog, fault);
+        if (err)
+            return err;
+    }
+    return event->n_parts ? 0 : -ENOENT;
+}

@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: MIT */
+/* Decides which kind of name one event's text is, and resolves it. */
+#pragma once
+
+#include "daemon/events/event_list.h"
+
+/*
+ * Fills in an event that has only its `text`, of 1 to EVENT_NAME_MAX bytes. The sentence of a
+ * failure leaves it to the caller to say which event is meant.
+ */
+int event_resolve(struct event *event, const struct catalog *catalog, struct fault *fault);

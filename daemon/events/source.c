@@ -1,0 +1,211 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/events/source.h"
+
+#include <errno.h>
+#include <math.h>
+#include <string.h>
+#include <strings.h>
+
+#include "daemon/base/cleanup.h"
+#include "daemon/events/number.h"
+#include "daemon/events/term_list.h"
+
+static const struct field whole_words[] = {
+    {"config", 0, UINT64_MAX},
+    {"config1", 1, UINT64_MAX},
+    {"config2", 2, UINT64_MAX},
+};
+
+struct source *source_new(const char *name)
+{
+    struct source *source = calloc(1, sizeof *source);
+
+    if (!source)
+        return NULL;
+    source->names = calloc(1, sizeof *source->names);
+    if (!source->names) {
+        free(source);
+        return NULL;
+    }
+    snprintf(source->name, sizeof source->name, "%s", name);
+    return source;
+}
+
+static void alias_clear(struct alias *alias)
+{
+    free(alias->name);
+    free(alias->terms);
+    free(alias->unit);
+}
+
+void source_free(struct source *source)
+{
+    if (!source)
+        return;
+    for (size_t i = 0; i < source->names->n_aliases; i++)
+        alias_clear(&source->names->aliases[i]);
+    free(source->names->aliases);
+    free(source->names->fields);
+    free(source->names);
+    free(source);
+}
+
+static int field_parse_mask(struct field *field, const char *text)
+{
+    for (;; text++) {
+        uint64_t first;
+
+        if (number_scan(&text, 10, &first))
+            return -EINVAL;
+        uint64_t last = first;
+        if (*text == '-') {
+            text++;
+            if (number_scan(&text, 10, &last))
+                return -EINVAL;
+        }
+        if (last < first || last > 63)
+            return -EINVAL;
+        field->mask |= (UINT64_MAX << first) & (UINT64_MAX >> (63 - last));
+        if (*text != ',')
+            return *text ? -EINVAL : 0;
+    }
+}
+
+static int field_parse(struct field *field, const char *bits)
+{
+    for (size_t i = 0; i < COUNT_OF(whole_words); i++) {
+        const size_t length = strlen(whole_words[i].name);
+
+        if (strncmp(bits, whole_words[i].name, length) == 0 && bits[length] == ':') {
+            field->word = whole_words[i].word;
+            return field_parse_mask(field, bits + length + 1);
+        }
+    }
+    return -EINVAL;
+}
+
+int source_add_term(struct source *source, const char *name, const char *bits)
+{
+    struct source_names *names = source->names;
+    struct field field = {0};
+
+    if (!*name || strlen(name) >= sizeof field.name || field_parse(&field, bits))
+        return -EINVAL;
+    snprintf(field.name, sizeof field.name, "%s", name);
+
+    struct field *fields = reallocarray(names->fields, names->n_fields + 1, sizeof *fields);
+    if (!fields)
+        return -ENOMEM;
+    names->fields = fields;
+    fields[names->n_fields++] = field;
+    return 0;
+}
+
+static bool terms_are_numeric(const char *terms)
+{
+    struct term_list list;
+    struct fault ignored;
+    uint64_t number;
+
+    if (term_list_parse(&list, terms, strlen(terms), &ignored))
+        return false;
+    for (size_t i = 0; i < list.n_terms; i++) {
+        const char *value = list.terms[i].value;
+
+        if (value && strcmp(value, "?") != 0 && number_parse(value, 10, &number))
+            return false;
+    }
+    return list.n_terms > 0;
+}
+
+int source_add_event(struct source *source, const char *name, const char *terms, double scale,
+                     const char *unit)
+{
+    struct source_names *names = source->names;
+
+    if (!*name || !terms_are_numeric(terms) || !isfinite(scale) || scale <= 0)
+        return -EINVAL;
+
+    struct alias *aliases = reallocarray(names->aliases, names->n_aliases + 1, sizeof *aliases);
+    if (!aliases)
+        return -ENOMEM;
+    names->aliases = aliases;
+
+    struct alias alias = {strdup(name), strdup(terms), strdup(unit ? unit : ""), scale};
+    if (!alias.name || !alias.terms || !alias.unit) {
+        alias_clear(&alias);
+        return -ENOMEM;
+    }
+    aliases[names->n_aliases++] = alias;
+    return 0;
+}
+
+const struct field *source_find_field(const struct source *source, const char *name)
+{
+    for (size_t i = 0; source && i < source->names->n_fields; i++)
+        if (strcmp(source->names->fields[i].name, name) == 0)
+            return &source->names->fields[i];
+    for (size_t i = 0; i < COUNT_OF(whole_words); i++)
+        if (strcmp(whole_words[i].name, name) == 0)
+            return &whole_words[i];
+    return NULL;
+}
+
+const struct alias *source_find_alias(const struct source *source, const char *name)
+{
+    for (size_t i = 0; source && i < source->names->n_aliases; i++)
+        if (strcasecmp(source->names->aliases[i].name, name) == 0)
+            return &source->names->aliases[i];
+    return NULL;
+}
+
+size_t source_family_length(const struct source *source)
+{
+    const char *suffix = strrchr(source->name, '_');
+
+    /* Arm numbers its boxes by address, in hex; the "df" of amd_df is not a number. */
+    if (suffix && !suffix[1 + strspn(suffix + 1, "0123456789abcdef")] &&
+        strpbrk(suffix, "0123456789"))
+        return (size_t)(suffix - source->name);
+    return strlen(source->name);
+}
+
+bool source_same_family(const struct source *a, const struct source *b)
+{
+    const size_t length = source_family_length(a);
+
+    return length == source_family_length(b) && strncmp(a->name, b->name, length) == 0;
+}
+
+bool source_in_family(const struct source *source, const char *family)
+{
+    static const char optional[] = "uncore_";
+    const size_t skipped = strlen(optional);
+    const size_t own = source_family_length(source);
+    size_t length = strlen(family);
+
+    if (length > 1 && family[length - 1] == '*')
+        length -= family[length - 2] == '_' ? 2 : 1;
+    if (length == own && strncmp(source->name, family, length) == 0)
+        return true;
+    if (strncmp(source->name, optional, skipped) != 0)
+        return false;
+    return strcmp(source->name + skipped, family) == 0 ||
+           (length + skipped == own && strncmp(source->name + skipped, family, length) == 0);
+}
+
+uint64_t field_max(const struct field *field)
+{
+    return UINT64_MAX >> (64 - __builtin_popcountll(field->mask));
+}
+
+void field_store(const struct field *field, uint64_t value, struct encoding *encoding)
+{
+    uint64_t *const words[] = {&encoding->config, &encoding->config1, &encoding->config2};
+    uint64_t *word = words[field->word];
+
+    *word &= ~field->mask;
+    for (uint64_t rest = field->mask; rest && value; rest &= rest - 1, value >>= 1)
+        if (value & 1)
+            *word |= rest & -rest;
+}

@@ -1,0 +1,79 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/events/suggestions.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+#include <sys/param.h>
+
+/* The tools differ in case and in separators, so neither counts as a mistake. */
+static int fold(char c)
+{
+    return strchr("-_.:", c) ? '-' : tolower((unsigned char)c);
+}
+
+/* Edits from one to the other, where swapping two neighbours is one edit. */
+static size_t edit_distance(const char *a, size_t n_a, const char *b, size_t n_b)
+{
+    size_t rows[3][SUGGESTION_LENGTH + 1] = {0};
+
+    for (size_t j = 0; j <= n_b; j++)
+        rows[0][j] = j;
+    for (size_t i = 1; i <= n_a; i++) {
+        size_t *row = rows[i % 3];
+        const size_t *above = rows[(i + 2) % 3];
+        const size_t *two_above = rows[(i + 1) % 3];
+
+        row[0] = i;
+        for (size_t j = 1; j <= n_b; j++) {
+            const size_t replaced = above[j - 1] + (fold(a[i - 1]) != fold(b[j - 1]));
+
+            row[j] = MIN(replaced, MIN(above[j], row[j - 1]) + 1);
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                row[j] = MIN(row[j], two_above[j - 2] + 1);
+        }
+    }
+    return rows[n_a % 3][n_b];
+}
+
+void suggestions_offer(struct suggestions *suggestions, const char *name)
+{
+    const size_t n_typed = strlen(suggestions->typed);
+    const size_t n_name = strlen(name);
+    const size_t near = MIN(1 + n_typed / 5, 5);
+    size_t distance = SUGGESTION_LENGTH;
+
+    if (n_typed > SUGGESTION_LENGTH || n_name > SUGGESTION_LENGTH)
+        return;
+    if (n_name <= n_typed + near && n_typed <= n_name + near)
+        distance = edit_distance(suggestions->typed, n_typed, name, n_name);
+    if (distance > near) {
+        /* A piece of a longer name ranks after every slip of the finger. */
+        if (n_typed < 4 || !strcasestr(name, suggestions->typed))
+            return;
+        distance = near + 1;
+    }
+    if (suggestions->n_names == 0 || distance < suggestions->distance) {
+        suggestions->n_names = 0;
+        suggestions->distance = distance;
+    }
+    if (distance > suggestions->distance || suggestions->n_names == SUGGESTIONS_MAX)
+        return;
+    for (size_t i = 0; i < suggestions->n_names; i++)
+        if (strcasecmp(suggestions->names[i], name) == 0)
+            return;
+    memcpy(suggestions->names[suggestions->n_names++], name, n_name + 1);
+}
+
+bool suggestions_append(const struct suggestions *suggestions, struct fault *fault)
+{
+    for (size_t i = 0; i < suggestions->n_names; i++) {
+        const bool last = i + 1 == suggestions->n_names;
+        const char *separator = last ? " or " : ", ";
+
+        fault_append(fault, "%s'%s'%s", i ? separator : "; did you mean ", suggestions->names[i],
+                     last ? "?" : "");
+    }
+    return suggestions->n_names > 0;
+}

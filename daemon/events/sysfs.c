@@ -1,0 +1,166 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/events/sysfs.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <string.h>
+
+#include "daemon/base/cleanup.h"
+#include "daemon/events/event_list.h"
+#include "daemon/events/number.h"
+
+typedef int entry_reader(struct source *source, int dir, const char *name);
+
+int sysfs_read(int dir, const char *path, char *text, size_t size)
+{
+    AUTO(close_fd) int fd = openat(dir, path, O_RDONLY | O_CLOEXEC);
+
+    text[0] = '\0';
+    if (fd < 0)
+        return -errno;
+    const ssize_t got = read(fd, text, size);
+    if (got < 0)
+        return -errno;
+    size_t length = (size_t)got;
+    if (length >= size)
+        return -EFBIG;
+    while (length > 0 && text[length - 1] == '\n')
+        length--;
+    text[length] = '\0';
+    return 0;
+}
+
+int sysfs_open_devices(const char *sysfs)
+{
+    char path[PATH_MAX];
+
+    if (snprintf(path, sizeof path, "%s/bus/event_source/devices", sysfs) >= (int)sizeof path)
+        return -ENAMETOOLONG;
+    const int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    return fd < 0 ? -errno : fd;
+}
+
+static int read_suffixed(int dir, const char *name, const char *suffix, char *text, size_t size)
+{
+    char path[NAME_MAX + 16];
+
+    snprintf(path, sizeof path, "%s%s", name, suffix);
+    return sysfs_read(dir, path, text, size);
+}
+
+int sysfs_read_cpus(int devices, const char *name, enum source_kind kind, struct cpuset *cpus)
+{
+    struct cpuset_text list;
+    const int err = read_suffixed(devices, name, kind == SOURCE_UNCORE ? "/cpumask" : "/cpus",
+                                  list.text, sizeof list.text);
+
+    return err ? err : cpuset_parse(cpus, list.text);
+}
+
+static int read_term(struct source *source, int dir, const char *name)
+{
+    char bits[256];
+    const int err = sysfs_read(dir, name, bits, sizeof bits);
+
+    return err ? err : source_add_term(source, name, bits);
+}
+
+static bool describes_another_file(const char *name)
+{
+    static const char *const suffixes[] = {".scale", ".unit", ".per-pkg", ".snapshot"};
+    const char *suffix = strrchr(name, '.');
+
+    for (size_t i = 0; suffix && i < COUNT_OF(suffixes); i++)
+        if (strcmp(suffix, suffixes[i]) == 0)
+            return true;
+    return false;
+}
+
+static int read_event(struct source *source, int dir, const char *name)
+{
+    char terms[EVENT_NAME_MAX + 2];
+    char factor[128];
+    char unit[64];
+    double scale = 1;
+
+    if (describes_another_file(name))
+        return 0;
+    int err = read_suffixed(dir, name, ".scale", factor, sizeof factor);
+    if (!err)
+        err = number_parse_scale(factor, &scale);
+    if (err && err != -ENOENT)
+        return err;
+    err = read_suffixed(dir, name, ".unit", unit, sizeof unit);
+    if (err && err != -ENOENT)
+        return err;
+    err = sysfs_read(dir, name, terms, sizeof terms);
+    return err ? err : source_add_event(source, name, terms, scale, unit);
+}
+
+static int read_entries(struct source *source, int pmu, const char *path, entry_reader *reader)
+{
+    AUTO(close_fd) int fd = openat(pmu, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (fd < 0)
+        return errno == ENOENT ? 0 : -errno;
+    AUTO(close_dir) DIR *dir = fdopendir(fd);
+    if (!dir)
+        return -errno;
+    const int listed = take_fd(&fd);
+
+    for (const struct dirent *entry = readdir(dir); entry; entry = readdir(dir)) {
+        if (entry->d_name[0] == '.')
+            continue;
+        /* One entry that we cannot use, such as a config3 field, must not hide the rest. */
+        const int err = reader(source, listed, entry->d_name);
+        if (err == -ENOMEM || err == -EMFILE || err == -ENFILE)
+            return err;
+    }
+    return 0;
+}
+
+static enum source_kind classify(int pmu, const char *name)
+{
+    static const struct {
+        const char *name;
+        enum source_kind kind;
+    } known[] = {
+        {"cpu", SOURCE_CORE},          {"breakpoint", SOURCE_BREAKPOINT},
+        {"software", SOURCE_SOFTWARE}, {"tracepoint", SOURCE_TRACEPOINT},
+        {"kprobe", SOURCE_PROBE},      {"uprobe", SOURCE_PROBE},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(known); i++)
+        if (strcmp(name, known[i].name) == 0)
+            return known[i].kind;
+    if (faccessat(pmu, "cpus", F_OK, 0) == 0)
+        return SOURCE_CORE;
+    return faccessat(pmu, "cpumask", F_OK, 0) == 0 ? SOURCE_UNCORE : SOURCE_OTHER;
+}
+
+int sysfs_add_source(struct catalog *catalog, int devices, const char *name)
+{
+    AUTO(close_fd) int pmu = openat(devices, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    struct source *source;
+    struct cpuset cpus;
+    char text[32];
+    uint64_t type;
+
+    if (pmu < 0)
+        return -errno;
+    int err = sysfs_read(pmu, "type", text, sizeof text);
+    if (err)
+        return err;
+    if (number_parse(text, 10, &type) || type > UINT32_MAX)
+        return -EINVAL;
+
+    const enum source_kind kind = classify(pmu, name);
+    err = sysfs_read_cpus(devices, name, kind, &cpus);
+    if (err && err != -ENOENT)
+        return err;
+    err = catalog_add_source(catalog, name, (uint32_t)type, kind, err ? NULL : &cpus, &source);
+    if (!err)
+        err = read_entries(source, pmu, "format", read_term);
+    return err ? err : read_entries(source, pmu, "events", read_event);
+}

@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: MIT */
+/* Reads a PMU's directory in sysfs. */
+#pragma once
+
+#include <stddef.h>
+
+#include "daemon/events/catalog.h"
+
+/* Reads a small file without its final newline. -EFBIG if it does not fit. */
+int sysfs_read(int dir, const char *path, char *text, size_t size);
+
+/* Opens the directory that lists the PMUs; a descriptor or a negative errno. */
+int sysfs_open_devices(const char *sysfs);
+
+/* Adds the PMU in that directory's entry `name`. */
+int sysfs_add_source(struct catalog *catalog, int devices, const char *name);
+int sysfs_read_cpus(int devices, const char *name, enum source_kind kind, struct cpuset *cpus);

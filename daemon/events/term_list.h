@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: MIT */
+/* The "event=0x3c,edge,name='a,b'" between a PMU's slashes, or in a sysfs event file. */
+#pragma once
+
+#include <stddef.h>
+
+#include "daemon/base/fault.h"
+#include "daemon/events/event_list.h"
+
+enum {
+    TERM_LIST_MAX = 32
+};
+
+struct term {
+    const char *key;
+    const char *value; /* without its quotes; NULL if there was no "=" */
+};
+
+struct term_list {
+    struct term terms[TERM_LIST_MAX];
+    size_t n_terms;
+    char storage[EVENT_NAME_MAX + 1];
+};
+
+int term_list_parse(struct term_list *list, const char *text, size_t length, struct fault *fault);
+const struct term *term_list_find(const struct term_list *list, const char *key);
+
+/* The slash that closes the terms which start at `text`, or NULL. */
+const char *term_list_end(const char *text);

@@ -1,0 +1,115 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/events/tracepoint.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/perf_event.h>
+#include <string.h>
+
+#include "daemon/base/cleanup.h"
+#include "daemon/events/event.h"
+#include "daemon/events/number.h"
+#include "daemon/events/suggestions.h"
+#include "daemon/events/sysfs.h"
+
+/* The words become a path, so they have neither dots nor slashes. */
+static const char word_letters[] =
+    "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-";
+
+size_t tracepoint_match(const char *text)
+{
+    const size_t system = strspn(text, word_letters);
+
+    if (system == 0 || text[system] != ':')
+        return 0;
+    const size_t name = strspn(text + system + 1, word_letters);
+    const size_t length = system + 1 + name;
+    return name > 0 && (!text[length] || text[length] == ':') ? length : 0;
+}
+
+/* An unmounted tracefs is an empty directory, so look for events/ in it. */
+static int tracefs_open(const char *sysfs, struct fault *fault)
+{
+    static const char *const mounts[] = {"kernel/tracing", "kernel/debug/tracing"};
+    char path[PATH_MAX];
+
+    if (!sysfs)
+        return fault_set(fault, -ENOENT, "a simulated machine has no tracepoints");
+    for (size_t i = 0; i < COUNT_OF(mounts); i++) {
+        snprintf(path, sizeof path, "%s/%s/events", sysfs, mounts[i]);
+        const int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        const int err = errno;
+
+        if (fd >= 0)
+            return fd;
+        if (err != ENOENT)
+            return fault_set(fault, -err,
+                             "the broker cannot read tracefs at %s/%s: %s; tracepoints need a "
+                             "broker with access to it, such as one run by root",
+                             sysfs, mounts[i], strerror(err));
+    }
+    return fault_set(fault, -ENOENT,
+                     "tracefs is not mounted; for tracepoints, run 'mount -t tracefs nodev %s/%s'",
+                     sysfs, mounts[0]);
+}
+
+/* Offers `before`, each subdirectory of `path`, and `after`, joined. False if there is no `path`.
+ */
+static bool suggest_entries(struct suggestions *suggestions, int events, const char *path,
+                            const char *before, const char *after)
+{
+    AUTO(close_fd) int fd = openat(events, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO(close_dir) DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+
+    if (!dir)
+        return false;
+    take_fd(&fd);
+    for (const struct dirent *entry = readdir(dir); entry; entry = readdir(dir)) {
+        char name[SUGGESTION_LENGTH];
+
+        if (entry->d_name[0] != '.' && entry->d_type != DT_REG &&
+            snprintf(name, sizeof name, "%s%s%s", before, entry->d_name, after) < (int)sizeof name)
+            suggestions_offer(suggestions, name);
+    }
+    return true;
+}
+
+static int explain_missing(int events, const char *name, int n_system, struct fault *fault)
+{
+    struct suggestions suggestions = {.typed = name};
+    char system[EVENT_NAME_MAX + 1];
+    char before[EVENT_NAME_MAX + 1];
+
+    snprintf(system, sizeof system, "%.*s", n_system, name);
+    snprintf(before, sizeof before, "%.*s", n_system + 1, name);
+    if (!suggest_entries(&suggestions, events, system, before, ""))
+        suggest_entries(&suggestions, events, ".", "", name + n_system);
+    fault_write(fault, "no event or tracepoint has this name");
+    if (!suggestions_append(&suggestions, fault))
+        fault_append(fault, "; tracefs lists the tracepoints in available_events");
+    return -ENOENT;
+}
+
+int tracepoint_resolve(struct event *event, const char *name, const struct catalog *catalog,
+                       struct fault *fault)
+{
+    AUTO(close_fd) int events = tracefs_open(catalog_sysfs(catalog), fault);
+    struct encoding encoding = {.type = PERF_TYPE_TRACEPOINT};
+    const int n_system = (int)strcspn(name, ":");
+    char path[EVENT_NAME_MAX + 8];
+    char id[32];
+
+    if (events < 0)
+        return events;
+    snprintf(path, sizeof path, "%.*s/%s/id", n_system, name, name + n_system + 1);
+    int err = sysfs_read(events, path, id, sizeof id);
+    if (err == -ENOENT || err == -ENOTDIR || err == -ENAMETOOLONG)
+        return explain_missing(events, name, n_system, fault);
+    if (!err)
+        err = number_parse(id, 10, &encoding.config);
+    if (err)
+        return fault_set(fault, err, "the broker cannot read events/%s in tracefs: %s", path,
+                         strerror(-err));
+    return event_add_part(event, catalog_find_kind(catalog, SOURCE_TRACEPOINT), encoding, fault);
+}

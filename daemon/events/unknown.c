@@ -1,0 +1,102 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/events/unknown.h"
+
+#include <string.h>
+#include <strings.h>
+
+#include "daemon/base/cleanup.h"
+#include "daemon/events/event.h"
+#include "daemon/events/generic.h"
+#include "daemon/events/libpfm.h"
+#include "daemon/events/source.h"
+#include "daemon/events/suggestions.h"
+
+/* Names from other tools. The first prefix that matches applies. */
+static const struct {
+    const char *prefix;
+    const char *tool;
+    const char *nearest;
+} foreign[] = {
+    {"PAPI_TOT_CYC", "PAPI", "cycles"},
+    {"PAPI_REF_CYC", "PAPI", "ref-cycles"},
+    {"PAPI_TOT_INS", "PAPI", "instructions"},
+    {"PAPI_BR_INS", "PAPI", "branches"},
+    {"PAPI_BR_MSP", "PAPI", "branch-misses"},
+    {"PAPI_L1_DCM", "PAPI", "L1-dcache-load-misses"},
+    {"PAPI_L1_ICM", "PAPI", "L1-icache-load-misses"},
+    {"PAPI_L2_DCA", "PAPI", "L1-dcache-load-misses"},
+    {"PAPI_L2_DCM", "PAPI", "cache-references"},
+    {"PAPI_L3_TCA", "PAPI", "cache-references"},
+    {"PAPI_L3_TCM", "PAPI", "cache-misses"},
+    {"PAPI_TLB_DM", "PAPI", "dTLB-load-misses"},
+    {"PAPI_TLB_IM", "PAPI", "iTLB-load-misses"},
+    {"PAPI_LD_INS", "PAPI", "L1-dcache-loads"},
+    {"PAPI_SR_INS", "PAPI", "L1-dcache-stores"},
+    {"PAPI_", "PAPI", "the native event that 'papi_avail -e' gives for it"},
+    {"rapl:::", "PAPI", "power/energy-pkg/"},
+    {"INSTR_RETIRED_ANY", "LIKWID", "instructions"},
+    {"CPU_CLK_UNHALTED_CORE", "LIKWID", "cycles"},
+    {"CPU_CLK_UNHALTED_REF", "LIKWID", "ref-cycles"},
+    {"duration_time", "perf itself, not of a counter", "cpu-clock"},
+    {"user_time", "perf itself, not of a counter", "task-clock"},
+    {"system_time", "perf itself, not of a counter", "task-clock"},
+};
+
+void unknown_explain_event(const char *name, const struct catalog *catalog, struct fault *fault)
+{
+    char stem[EVENT_NAME_MAX + 1];
+    struct suggestions suggestions = {.typed = stem};
+
+    for (size_t i = 0; i < COUNT_OF(foreign); i++) {
+        if (strncasecmp(name, foreign[i].prefix, strlen(foreign[i].prefix)) == 0) {
+            fault_write(fault, "this is a name of %s; the nearest event is %s", foreign[i].tool,
+                        foreign[i].nearest);
+            return;
+        }
+    }
+    if (strpbrk(name, "*?")) {
+        fault_write(fault, "wildcards are not expanded; name each event");
+        return;
+    }
+
+    /* Of pmu::EVENT:UMASK, it is the event that was not found. */
+    const char *scope = strstr(name, "::");
+    const char *start = scope ? scope + 2 : name;
+    snprintf(stem, sizeof stem, "%.*s", (int)strcspn(start, ":."), start);
+    generic_suggest(&suggestions);
+    for (size_t i = 0; i < catalog_size(catalog); i++) {
+        const struct source_names *names = catalog_at(catalog, i)->names;
+
+        for (size_t j = 0; j < names->n_aliases; j++)
+            suggestions_offer(&suggestions, names->aliases[j].name);
+    }
+    libpfm_suggest(&suggestions, catalog);
+
+    const bool has_core = catalog_find_kind(catalog, SOURCE_CORE) != NULL;
+    fault_write(fault, "no event has this name%s", has_core ? "" : ", and " EVENT_NO_CORE_PMU);
+    if (!suggestions_append(&suggestions, fault))
+        fault_append(fault, has_core ? "; if the CPU has it, give its code as rNNN or PMU/event=N/"
+                                     : "; software events such as task-clock work");
+}
+
+void unknown_explain_pmu(const char *name, const struct catalog *catalog, struct fault *fault)
+{
+    struct suggestions suggestions = {.typed = name};
+    const struct source *previous = NULL;
+
+    for (size_t i = 0; i < catalog_size(catalog); i++)
+        if (catalog_at(catalog, i)->kind != SOURCE_PROBE)
+            suggestions_offer(&suggestions, catalog_at(catalog, i)->name);
+    fault_write(fault, "this machine has no PMU '%s'", name);
+    if (suggestions_append(&suggestions, fault))
+        return;
+    for (size_t i = 0; i < catalog_size(catalog); i++) {
+        const struct source *source = catalog_at(catalog, i);
+        const size_t length = source_family_length(source);
+
+        if (source->kind == SOURCE_PROBE || (previous && source_same_family(previous, source)))
+            continue;
+        fault_append(fault, "%s%.*s", previous ? ", " : "; it has ", (int)length, source->name);
+        previous = source;
+    }
+}
