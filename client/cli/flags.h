@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: MIT */
+/* Command-line flags as a table, from which parsing, checking and help all come. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define NS_PER_MS UINT64_C(1000000)
+#define NS_PER_SECOND UINT64_C(1000000000)
+
+/* What a time flag gets when its optional value is left out. */
+#define FLAG_FOREVER UINT64_MAX
+
+/* A table ends with an entry that has no name. */
+struct flag {
+    const char *name;
+    const char *value; /* its name in the help; NULL for a switch */
+    const char *help;
+
+    /* Where the value goes, which also says what kind it is. Exactly one is set. */
+    bool *on;
+    const char **text;
+    char **list; /* repeats are joined with commas; the caller frees it */
+    int64_t *number;
+    uint64_t *time_ns;
+
+    int64_t min, max; /* of a number */
+    uint64_t unit_ns; /* of a time given without one */
+    bool optional;    /* a time that may be 0 or left out */
+    char letter;
+};
+
+struct syntax {
+    const char *command;              /* "pmuctl stat" */
+    const char *usage;                /* the help that comes between that and the flags */
+    const struct flag *const *tables; /* ends with NULL */
+};
+
+enum {
+    FLAGS_HELPED = 0
+};
+
+/*
+ * Parses up to the first word that is not a flag, and returns that word's index; or FLAGS_HELPED
+ * after printing the help; or -EINVAL.
+ */
+int flags_parse(const struct syntax *syntax, int argc, char **argv);

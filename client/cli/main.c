@@ -1,0 +1,85 @@
+/* SPDX-License-Identifier: MIT */
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/cli/commands.h"
+#include "client/cli/complain.h"
+#include "client/cli/flags.h"
+#include "pmuclient.h"
+
+static const struct command {
+    const char *name;
+    const char *help;
+    int (*run)(const char *socket, int argc, char **argv);
+} commands[] = {
+    {"stat", "count events for a command, a process or CPUs", stat_main},
+    {"status", "show the counters and who has them", status_main},
+};
+
+enum {
+    COMMAND_COUNT = sizeof commands / sizeof *commands
+};
+
+static void commands_print_help(void)
+{
+    printf("\nCommands:\n");
+    for (size_t i = 0; i < COMMAND_COUNT; i++)
+        printf("  %-10s%s\n", commands[i].name, commands[i].help);
+    printf("\n'pmuctl COMMAND --help' lists a command's flags. Without --socket, the socket is\n"
+           "$PMUBROKER_SOCKET, else " PMUC_DEFAULT_SOCKET ".\n");
+}
+
+static int commands_dispatch(int argc, char **argv)
+{
+    const char *socket = NULL;
+    bool version = false;
+    const struct flag flags[] = {
+        SOCKET_FLAG(&socket),
+        {"version", NULL, "show the version", .on = &version},
+        {0},
+    };
+    const struct syntax syntax = {"pmuctl", "[FLAGS] COMMAND [ARGS]",
+                                  (const struct flag *const[]){flags, NULL}};
+    int first = flags_parse(&syntax, argc, argv);
+
+    if (first < 0)
+        return EXIT_TROUBLE;
+    if (first == FLAGS_HELPED) {
+        commands_print_help();
+        return EXIT_SUCCESS;
+    }
+    if (version) {
+        printf("pmuctl %s\n", PMUBROKER_VERSION);
+        return EXIT_SUCCESS;
+    }
+    if (first >= argc)
+        return complain_and(EXIT_TROUBLE, "no command given; see 'pmuctl --help'");
+    for (size_t i = 0; i < COMMAND_COUNT; i++)
+        if (strcmp(argv[first], commands[i].name) == 0)
+            return commands[i].run(socket, argc - first, argv + first);
+    return complain_and(EXIT_TROUBLE, "unknown command '%s'; see 'pmuctl --help'", argv[first]);
+}
+
+/* Were one left closed, the broker's socket would take its number, and be sent our output. */
+static void stdio_prepare(void)
+{
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDONLY | O_CLOEXEC) < 0)
+            exit(EXIT_TROUBLE);
+    /* Whole lines, so that the command's own output does not land in the middle of one. */
+    setvbuf(stderr, NULL, _IOLBF, 0);
+}
+
+int main(int argc, char **argv)
+{
+    stdio_prepare();
+
+    int status = commands_dispatch(argc, argv);
+    if (fflush(stdout) != 0 || ferror(stdout))
+        return complain_and(EXIT_TROUBLE, "cannot write the output: %s", strerror(errno));
+    return status;
+}

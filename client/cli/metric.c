@@ -1,0 +1,90 @@
+/* SPDX-License-Identifier: MIT */
+#include "client/cli/metric.h"
+
+#include <stdbool.h>
+#include <string.h>
+
+/* Names that mean the same event are separated by spaces. */
+#define CLOCKS "task-clock cpu-clock"
+#define CYCLES "cycles cpu-cycles"
+
+static const struct ratio {
+    const char *event;
+    const char *per;
+    double factor;
+    const char *unit;
+} ratios[] = {
+    {CYCLES, CLOCKS, 1, "GHz"},
+    {"instructions", CYCLES, 1, "insn per cycle"},
+    {"branch-misses", "branches branch-instructions", 100, "of all branches"},
+    {"cache-misses", "cache-references", 100, "of all cache refs"},
+};
+
+static const char *row_modifiers(const struct pmuc_count *row)
+{
+    return strchrnul(row->name, ':');
+}
+
+static bool row_is(const struct pmuc_count *row, const char *names)
+{
+    size_t length = (size_t)(row_modifiers(row) - row->name);
+
+    while (*names) {
+        size_t name_length = strcspn(names, " ");
+
+        if (name_length == length && memcmp(names, row->name, length) == 0)
+            return true;
+        names += name_length + (names[name_length] == ' ');
+    }
+    return false;
+}
+
+static bool row_is_whole(const struct pmuc_count *row)
+{
+    return row->status == PMUC_EXACT || row->status == PMUC_SCALED;
+}
+
+/* The count of a named event on the row's CPU and, unless it is a clock, with its modifiers. */
+static double rows_find(const struct pmuc_count *row, const struct pmuc_count *rows, size_t n_rows,
+                        const char *names)
+{
+    bool clock = strcmp(names, CLOCKS) == 0;
+
+    for (const struct pmuc_count *other = rows; other < rows + n_rows; other++)
+        if (other->cpu == row->cpu && row_is_whole(other) && row_is(other, names) &&
+            (clock || strcmp(row_modifiers(other), row_modifiers(row)) == 0))
+            return (double)other->value;
+    return 0;
+}
+
+static struct metric metric_rate(double per_second)
+{
+    static const char *const units[] = {"/sec", "K/sec", "M/sec", "G/sec"};
+    size_t i = 0;
+
+    for (; per_second >= 1000 && i + 1 < sizeof units / sizeof *units; i++)
+        per_second /= 1000;
+    return (struct metric){per_second, units[i]};
+}
+
+struct metric metric_derive(const struct pmuc_count *row, const struct pmuc_count *rows,
+                            size_t n_rows, uint64_t elapsed_ns)
+{
+    const struct metric none = {0, ""};
+    double value = (double)row->value;
+
+    if (!row_is_whole(row) || elapsed_ns == 0)
+        return none;
+    if (row_is(row, CLOCKS))
+        return (struct metric){value / (double)elapsed_ns, "CPUs utilized"};
+    for (const struct ratio *ratio = ratios; ratio < ratios + sizeof ratios / sizeof *ratios;
+         ratio++) {
+        double base = row_is(row, ratio->event) ? rows_find(row, rows, n_rows, ratio->per) : 0;
+
+        if (base > 0)
+            return (struct metric){ratio->factor * value / base, ratio->unit};
+    }
+
+    double clock_ns = *row->unit ? 0 : rows_find(row, rows, n_rows, CLOCKS);
+    return clock_ns > 0 ? metric_rate(1e9 * value / clock_ns) : none;
+}

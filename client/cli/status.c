@@ -1,0 +1,219 @@
+/* SPDX-License-Identifier: MIT */
+/* pmuctl status: the pools, and the leases that the caller may see. */
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "client/cli/broker.h"
+#include "client/cli/commands.h"
+#include "client/cli/complain.h"
+#include "client/cli/flags.h"
+#include "client/cli/grid.h"
+#include "client/cli/text.h"
+
+#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+#define NAME_OF(names, value) ((size_t)(value) < COUNT_OF(names) ? (names)[value] : "unknown")
+
+static const char *const modes[] = {
+    [PMUC_FLEXIBLE] = "flexible", [PMUC_PINNED] = "pinned", [PMUC_HOLD] = "hold"};
+static const char *const scopes[] = {
+    [PMUC_PROCESS] = "process", [PMUC_THREAD] = "thread", [PMUC_SYSTEM] = "system"};
+static const char *const lifetimes[] = {[PMUC_OWNER] = "owner", [PMUC_FAMILY] = "family"};
+
+static void json_add_text(const char *key, const char *value)
+{
+    printf(", \"%s\": ", key);
+    text_print_json(stdout, value);
+}
+
+static void json_add_number(const char *key, int64_t value)
+{
+    printf(", \"%s\": %" PRId64, key, value);
+}
+
+static void json_add_flag(const char *key, uint32_t value)
+{
+    printf(", \"%s\": %s", key, value ? "true" : "false");
+}
+
+static void pool_print_json(const struct pmuc_pool_info *pool)
+{
+    printf("{\"name\": ");
+    text_print_json(stdout, pool->name);
+    json_add_text("kind", pool->kind);
+    json_add_text("cpus", pool->cpus);
+    json_add_number("counters", pool->counters);
+    json_add_number("outside", pool->outside);
+    json_add_number("capacity", pool->capacity);
+    json_add_number("pinned", pool->pinned);
+    json_add_number("flexible", pool->flexible);
+    json_add_number("free", pool->free);
+    json_add_text("note", pool->note);
+    putchar('}');
+}
+
+static void lease_print_json(const struct pmuc_lease_info *lease)
+{
+    printf("{\"id\": %" PRIu64, lease->id);
+    json_add_number("uid", lease->uid);
+    json_add_number("pid", lease->pid);
+    json_add_text("command", lease->command);
+    json_add_text("label", lease->label);
+    json_add_text("mode", NAME_OF(modes, lease->mode));
+    json_add_text("state", lease->state);
+    json_add_text("events", lease->events);
+    json_add_text("scope", NAME_OF(scopes, lease->scope));
+    json_add_number("target", lease->target);
+    json_add_text("cpus", lease->cpus);
+    json_add_text("pools", lease->pools);
+    json_add_number("counters", lease->counters);
+    json_add_text("lifetime", NAME_OF(lifetimes, lease->lifetime));
+    json_add_flag("preemptible", lease->flags & PMUC_PREEMPTIBLE);
+    json_add_number("priority", lease->priority);
+    json_add_number("weight", lease->weight);
+    json_add_number("min_share", lease->min_share);
+    printf(", \"share\": %.4f, \"age_ns\": %" PRIu64 "}", isfinite(lease->share) ? lease->share : 0,
+           lease->age_ns);
+}
+
+static void status_print_json(const struct pmuc_broker_info *broker,
+                              const struct pmuc_snapshot *status)
+{
+    struct pmuc_pool_info pool;
+    struct pmuc_lease_info lease;
+
+    printf("{\"version\": ");
+    text_print_json(stdout, broker->version);
+    json_add_flag("simulated", broker->flags & PMUC_BROKER_SIMULATED);
+    if (broker->flags & PMUC_BROKER_SIMULATED)
+        json_add_text("machine", broker->machine);
+    printf(",\n \"pools\": [");
+    for (size_t i = 0; pmuc_snapshot_pool(status, i, &pool) > 0; i++) {
+        printf("%s\n  ", i ? "," : "");
+        pool_print_json(&pool);
+    }
+    printf("],\n \"leases\": [");
+    for (size_t i = 0; pmuc_snapshot_lease(status, i, &lease) > 0; i++) {
+        printf("%s\n  ", i ? "," : "");
+        lease_print_json(&lease);
+    }
+    printf("]}\n");
+}
+
+static struct grid grid_with_headings(const char *const *headings, size_t count)
+{
+    struct grid grid = {.columns = count};
+
+    for (size_t i = 0; i < count; i++)
+        grid_add(&grid, "%s", headings[i]);
+    return grid;
+}
+
+static void pools_print(const struct pmuc_snapshot *status)
+{
+    static const char *const headings[] = {"POOL",     "KIND",   "CPUS",     "COUNTERS", "OUTSIDE",
+                                           "CAPACITY", "PINNED", "FLEXIBLE", "FREE",     "NOTE"};
+    struct pmuc_pool_info pool;
+
+    if (pmuc_snapshot_pool(status, 0, &pool) <= 0) {
+        puts("No pools: the broker found no hardware counters.");
+        return;
+    }
+
+    struct grid grid = grid_with_headings(headings, COUNT_OF(headings));
+    for (size_t i = 0; pmuc_snapshot_pool(status, i, &pool) > 0; i++) {
+        const uint32_t figures[] = {pool.counters, pool.outside,  pool.capacity,
+                                    pool.pinned,   pool.flexible, pool.free};
+
+        grid_add(&grid, "%s", pool.name);
+        grid_add(&grid, "%s", pool.kind);
+        grid_add(&grid, "%s", pool.cpus);
+        for (size_t j = 0; j < COUNT_OF(figures); j++)
+            grid_add(&grid, "%" PRIu32, figures[j]);
+        grid_add(&grid, "%s", pool.note);
+    }
+    grid_flush(&grid, stdout);
+}
+
+static void leases_print(const struct pmuc_snapshot *status)
+{
+    static const char *const headings[] = {"LEASE",  "UID",  "PID",   "COMMAND", "MODE",  "STATE",
+                                           "TARGET", "CPUS", "SHARE", "AGE",     "LABEL", "EVENTS"};
+    struct pmuc_lease_info lease;
+
+    if (pmuc_snapshot_lease(status, 0, &lease) <= 0) {
+        puts("No leases to show.");
+        return;
+    }
+
+    struct grid grid = grid_with_headings(headings, COUNT_OF(headings));
+    for (size_t i = 0; pmuc_snapshot_lease(status, i, &lease) > 0; i++) {
+        uint64_t seconds = lease.age_ns / NS_PER_SECOND;
+
+        grid_add(&grid, "%" PRIu64, lease.id);
+        grid_add(&grid, "%u", lease.uid);
+        grid_add(&grid, "%d", lease.pid);
+        grid_add(&grid, "%s", lease.command);
+        grid_add(&grid, "%s", NAME_OF(modes, lease.mode));
+        grid_add(&grid, "%s", lease.state);
+        if (lease.target)
+            grid_add(&grid, "%s %d", NAME_OF(scopes, lease.scope), lease.target);
+        else
+            grid_add(&grid, "%s", NAME_OF(scopes, lease.scope));
+        grid_add(&grid, "%s", lease.cpus);
+        grid_add(&grid, "%.0f%%", 100 * lease.share);
+        grid_add(&grid, "%" PRIu64 ":%02" PRIu64 ":%02" PRIu64, seconds / 3600, seconds / 60 % 60,
+                 seconds % 60);
+        grid_add(&grid, "%s", lease.label);
+        grid_add(&grid, "%s", lease.events);
+    }
+    grid_flush(&grid, stdout);
+}
+
+static void status_print(const struct pmuc_broker_info *broker, const struct pmuc_snapshot *status)
+{
+    if (broker->flags & PMUC_BROKER_SIMULATED) {
+        printf("This broker's machine is simulated: ");
+        text_print(stdout, broker->machine, 0);
+        printf("\n\n");
+    }
+    pools_print(status);
+    putchar('\n');
+    leases_print(status);
+}
+
+int status_main(const char *socket, int argc, char **argv)
+{
+    bool json = false;
+    const struct flag flags[] = {
+        {"json", NULL, "print one JSON object", .on = &json},
+        SOCKET_FLAG(&socket),
+        {0},
+    };
+    const struct syntax syntax = {
+        "pmuctl status",
+        "[FLAGS]\n\nShows the pools of counters, and the leases: your own, or everyone's for an "
+        "admin.",
+        (const struct flag *const[]){flags, NULL},
+    };
+    int first = flags_parse(&syntax, argc, argv);
+
+    if (first <= 0)
+        return first == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_TROUBLE;
+    if (first < argc)
+        return complain_and(EXIT_TROUBLE, "status does not take '%s'; see 'pmuctl status --help'",
+                            argv[first]);
+
+    struct pmuc_snapshot *status = NULL;
+    struct broker broker;
+    int result = broker_open(&broker, socket);
+    if (result == 0)
+        result = complain_if_failed(pmuc_get_status(broker.conn, &status));
+    if (result == 0 && json)
+        status_print_json(&broker.info, status);
+    else if (result == 0)
+        status_print(&broker.info, status);
+    pmuc_snapshot_free(status);
+    broker_close(&broker);
+    return result < 0 ? EXIT_TROUBLE : EXIT_SUCCESS;
+}

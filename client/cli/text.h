@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: MIT */
+/* Printing text that someone else chose, such as another user's label or command name. */
+#pragma once
+
+#include <stdio.h>
+
+/* Shows control characters and invalid UTF-8 as \xNN, and pads with spaces to `width`. */
+void text_print(FILE *out, const char *text, size_t width);
+
+/* How many characters text_print() gives before padding. */
+size_t text_width(const char *text);
+
+/* A JSON string, quotes included. A byte that is not valid UTF-8 becomes U+FFFD. */
+void text_print_json(FILE *out, const char *text);
+
+/* As text_print(), but quoted as RFC 4180 says if it holds `separator` or a quote. */
+void text_print_csv(FILE *out, const char *text, const char *separator);
