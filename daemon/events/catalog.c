@@ -120,19 +120,19 @@ static size_t catalog_index(const struct catalog *catalog, const char *name)
     return i;
 }
 
-static int catalog_append(struct catalog *catalog, const char *name)
+static bool catalog_append(struct catalog *catalog, const char *name)
 {
     struct source **sources =
         reallocarray(catalog->sources, catalog->n_sources + 1, sizeof(struct source *));
 
     if (!sources)
-        return -ENOMEM;
+        return false;
     catalog->sources = sources;
     sources[catalog->n_sources] = source_new(name);
     if (!sources[catalog->n_sources])
-        return -ENOMEM;
+        return false;
     catalog->n_sources++;
-    return 0;
+    return true;
 }
 
 int catalog_add_source(struct catalog *catalog, const char *name, uint32_t type,
@@ -142,11 +142,9 @@ int catalog_add_source(struct catalog *catalog, const char *name, uint32_t type,
 
     if (!*name || strlen(name) >= sizeof(*source)->name)
         return -EINVAL;
-    if (index == catalog->n_sources) {
-        const int err = catalog_append(catalog, name);
-
-        if (err)
-            return err;
+    if (index >= catalog->n_sources) {
+        if (!catalog_append(catalog, name))
+            return -ENOMEM;
     } else if (index >= COUNT_OF(builtins) || kind != builtins[index].kind) {
         return -EEXIST;
     }

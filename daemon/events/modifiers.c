@@ -44,6 +44,8 @@ size_t modifiers_start(const char *text)
 
 int modifiers_check(const char *letters, struct fault *fault)
 {
+    if (strchr(letters, '='))
+        return fault_set(fault, -EINVAL, "modifiers are letters such as u or k, and take no value");
     for (const char *at = letters; *at; at++) {
         if (*at == ':' && (at[1] == ':' || !at[1]))
             return fault_set(fault, -EINVAL, "a modifier such as u or k must follow ':'");
@@ -87,6 +89,8 @@ int modifiers_apply(struct event *event, const char *letters, struct fault *faul
     if (precise > PRECISE_MAX)
         return fault_set(fault, -EINVAL, "the highest precision is ppp");
     exclude = choose(exclude, LEVELS, levels, !event->has_levels);
+    if ((exclude & LEVELS) == LEVELS)
+        return fault_set(fault, -EINVAL, "it excludes every level; name those to count, as in :u");
     exclude = choose(exclude, SIDES, sides, !(exclude & SIDES));
     for (size_t i = 0; i < event->n_parts; i++) {
         event->parts[i].encoding.exclude = (uint16_t)exclude;
