@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "client/cli/complain.h"
+#include "client/cli/signals.h"
 
 static struct pmuc_count *rows_new(size_t count)
 {
@@ -33,10 +34,14 @@ static int tally_reserve_part(struct tally *tally, struct pmuc_conn *conn,
 
     for (size_t i = 0; i < n_pids; i++) {
         struct tally_lease *lease = &tally->leases[tally->n_leases];
+        int result;
 
         request.pid = pids[i];
-        int result = complain_if_failed(pmuc_reserve(conn, &request, &lease->handle));
-        if (result < 0)
+        /* The exit of some inherited child interrupts the queue too, and is no reason to leave. */
+        do
+            result = pmuc_reserve(conn, &request, &lease->handle);
+        while (result == -EINTR && !signals_caught());
+        if (complain_if_failed(result) < 0)
             return result;
         tally->n_leases++;
         lease->first_row = first_row;

@@ -1,0 +1,142 @@
+/* SPDX-License-Identifier: MIT */
+#include <criterion/criterion.h>
+#include <stdlib.h>
+
+/* pmuctl's objects are not linked into the unit tests, so each cli-*.c brings in what it tests. */
+/* NOLINTBEGIN(bugprone-suspicious-include) */
+#include "client/cli/metric.c"
+#include "client/cli/report.c"
+#include "client/cli/text.c"
+/* NOLINTEND(bugprone-suspicious-include) */
+
+static char output[4096];
+static struct pmuc_broker_info broker = {.machine = ""};
+
+static FILE *output_open(void)
+{
+    return fmemopen(output, sizeof output, "w");
+}
+
+static const char *printed(struct report report, const struct pmuc_count *rows, size_t n_rows)
+{
+    struct report_table table = {rows, n_rows, 2500000000, 1000000000};
+
+    report.out = output_open();
+    report.broker = &broker;
+    report_head(&report, "'job'");
+    report_rows(&report, &table);
+    report_foot(&report, &table, NULL);
+    fclose(report.out);
+    return output;
+}
+
+static struct pmuc_count row_of(const char *name, enum pmuc_status status, uint64_t value,
+                                uint64_t running_ns)
+{
+    return (struct pmuc_count){.name = name,
+                               .unit = "",
+                               .note = "no PMU",
+                               .scale = 1,
+                               .value = value,
+                               .raw = value / 2,
+                               .enabled_ns = 1000000,
+                               .running_ns = running_ns,
+                               .error = 12.5,
+                               .status = status,
+                               .cpu = 3};
+}
+
+static const struct report csv = {.format = REPORT_CSV, .separator = ","};
+
+Test(cli_output, csv_has_perfs_fields_and_100_percent_only_when_exact)
+{
+    const struct pmuc_count rows[] = {
+        row_of("a", PMUC_EXACT, UINT64_MAX, 1000000),
+        row_of("b", PMUC_SCALED, 8, 999999),
+        row_of("c", PMUC_PARTIAL, 8, 1000000),
+        row_of("d", PMUC_NOT_COUNTED, 0, 0),
+        row_of("cpu/e=1,u=2/", PMUC_NOT_SUPPORTED, 0, 0),
+    };
+
+    cr_assert_str_eq(printed(csv, rows, 5), "18446744073709551615,,a,1000000,100.00,,\n"
+                                            "8,,b,999999,99.99,,\n"
+                                            "8,,c,1000000,99.99,,\n"
+                                            "<not counted>,,d,0,0.00,,\n"
+                                            "<not supported>,,\"cpu/e=1,u=2/\",0,0.00,,\n");
+}
+
+Test(cli_output, csv_leads_with_the_time_and_cpu_and_ends_with_the_metric)
+{
+    struct report report = {
+        .format = REPORT_CSV, .separator = ";", .intervals = true, .per_cpu = true};
+    struct pmuc_count rows[] = {
+        row_of("task-clock", PMUC_EXACT, 500000000, 1),
+        row_of("cycles:u", PMUC_EXACT, 1000000000, 1),
+        row_of("instructions:u", PMUC_EXACT, 1500000000, 1),
+        row_of("instructions:k", PMUC_EXACT, 1000, 1),
+    };
+
+    rows[0].unit = "msec";
+    rows[0].scale = 1e-6;
+    cr_assert_str_eq(
+        printed(report, rows, 4),
+        "     2.500000000;CPU3;500.00;msec;task-clock;1;100.00;0.500;CPUs utilized\n"
+        "     2.500000000;CPU3;1000000000;;cycles:u;1;100.00;2.000;GHz\n"
+        "     2.500000000;CPU3;1500000000;;instructions:u;1;100.00;1.500;insn per cycle\n"
+        "     2.500000000;CPU3;1000;;instructions:k;1;100.00;2.000;K/sec\n");
+}
+
+Test(cli_output, json_gives_the_error_in_the_values_unit)
+{
+    struct pmuc_count row = row_of("a", PMUC_SCALED, 8, 500000);
+
+    row.scale = 0.5;
+    broker.flags = PMUC_BROKER_PRIVATE | PMUC_BROKER_SIMULATED;
+    cr_assert_str_eq(
+        printed((struct report){.format = REPORT_JSON}, &row, 1),
+        "{\"counter-value\" : \"4.000000\", \"unit\" : \"\", \"event\" : \"a\", "
+        "\"event-runtime\" : 500000, \"pcnt-running\" : 50.00, \"metric-value\" : 0.000000, "
+        "\"metric-unit\" : \"\", \"status\" : \"scaled\", \"raw\" : 4, \"error\" : 6.250000, "
+        "\"broker\" : \"private\", \"simulated\" : true}\n");
+}
+
+Test(cli_output, people_see_error_bars_reasons_and_what_kind_of_broker)
+{
+    struct pmuc_count rows[] = {row_of("a", PMUC_SCALED, 800, 250000),
+                                row_of("b", PMUC_NOT_SUPPORTED, 0, 0),
+                                row_of("c", PMUC_NOT_SUPPORTED, 0, 0)};
+    const char *const expected[] = {"800 ± 13 ",       "(scaled, counted 25.00% of the time)",
+                                    " b, c: no PMU\n", "private broker",
+                                    "simulated",       "2.500000000 seconds time elapsed"};
+
+    rows[2].event = 2;
+    broker.flags = PMUC_BROKER_PRIVATE | PMUC_BROKER_SIMULATED;
+    printed((struct report){.format = REPORT_HUMAN}, rows, 3);
+    for (size_t i = 0; i < sizeof expected / sizeof *expected; i++)
+        cr_assert(strstr(output, expected[i]), "no '%s' in:\n%s", expected[i], output);
+}
+
+Test(cli_output, text_from_others_cannot_drive_a_terminal_or_break_json)
+{
+    static const char *const cases[][3] = {
+        {"é€😀", "é€😀", "\"é€😀\""},
+        {"\"\\", "\"\\", "\"\\\"\\\\\""},
+        {"\033[2J\n\177", "\\x1b[2J\\x0a\\x7f", "\"\\u001b[2J\\u000a\\u007f\""},
+        {"\302\233", "\\xc2\\x9b", "\"\\u009b\""},
+        {"\300\200", "\\xc0\\x80", "\"\\ufffd\\ufffd\""},
+        {"\355\240\200", "\\xed\\xa0\\x80", "\"\\ufffd\\ufffd\\ufffd\""},
+        {"a\342\202", "a\\xe2\\x82", "\"a\\ufffd\\ufffd\""},
+    };
+
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        FILE *out = output_open();
+
+        text_print(out, cases[i][0], 0);
+        fclose(out);
+        cr_assert_str_eq(output, cases[i][1]);
+        out = output_open();
+        text_print_json(out, cases[i][0]);
+        fclose(out);
+        cr_assert_str_eq(output, cases[i][2]);
+    }
+}

@@ -1,0 +1,69 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The broker's end of a socketpair. The socket buffers packets, so a test can send the reply
+ * first, make the call, and then look at the request, all in one thread.
+ */
+#pragma once
+
+#include <criterion/criterion.h>
+
+#include "proto/wire.h"
+
+struct mock {
+    int fd;
+    struct pmuc_conn *conn;
+    uint32_t last_id; /* of the requests answered so far */
+
+    /* The request last taken by mock_expect(). */
+    struct wire_header header;
+    struct record record;
+    pid_t pidfd_pid; /* the process whose pidfd came with it, or 0 */
+    uint8_t packet[WIRE_PACKET_MAX];
+};
+
+/* Each test has a process, and so a mock, of its own. */
+extern struct mock mock;
+
+/* Records for mock_send() and mock_reply(): an array and its length. */
+#define RECORDS(...)                                                                               \
+    (const struct record[]){__VA_ARGS__},                                                          \
+        sizeof((const struct record[]){__VA_ARGS__}) / sizeof(struct record)
+#define NO_RECORDS NULL, 0
+#define HANDLE(number)                                                                             \
+    {                                                                                              \
+        RECORD_HANDLE, .handle.id = (number)                                                       \
+    }
+#define COUNT(...)                                                                                 \
+    {                                                                                              \
+        RECORD_COUNT, .count = { __VA_ARGS__ }                                                     \
+    }
+#define REFUSAL(number, text)                                                                      \
+    {                                                                                              \
+        RECORD_ERROR, .error = {(number), (text) }                                                 \
+    }
+
+/* Gives the client's end. */
+int mock_listen(void);
+void mock_connect(void);
+void mock_close(void);
+void mock_hang_up(void);
+
+void mock_send(enum wire_type type, uint32_t id, bool more, const struct record *records, size_t n);
+
+/* Answers the first request that has no answer yet. */
+void mock_reply(const struct record *records, size_t n);
+void mock_notify(uint64_t lease, enum pmuc_notice_type type);
+
+/* Waits for the next request, and asserts its type. */
+void mock_expect(enum wire_type type);
+bool mock_is_readable(int fd);
+
+/* A lease with id 7 and two rows, "a" and "b". */
+struct pmuc_lease *mock_grant(void);
+
+#define assert_failure(call, code, words)                                                          \
+    do {                                                                                           \
+        int result_ = (call);                                                                      \
+        cr_assert_eq(result_, -(code), "got %d: %s", result_, pmuc_last_error());                  \
+        cr_assert(strstr(pmuc_last_error(), words), "got: %s", pmuc_last_error());                 \
+    } while (0)
