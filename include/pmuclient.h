@@ -18,8 +18,8 @@
  *            every call that needs it fails with -ECONNRESET; none hangs or raises SIGPIPE.
  * Ownership  Handles come from the library and go back to it. A string in a struct that the
  *            library fills belongs to the handle that it came from.
- * Threads    Threads may share a connection and its leases; their calls take turns. A handle must
- *            not be in use while it is released.
+ * Threads    Threads may share a connection and its leases; their calls take turns, though a
+ *            queued request holds up no other. A handle must not be in use while it is released.
  * Fork       A connection belongs to the process that made it. In a child every call fails with
  *            -EPERM, except that pmuc_release() and pmuc_disconnect() free the child's copy and
  *            leave the parent's leases alone. No descriptor survives exec.
@@ -205,12 +205,18 @@ struct pmuc_count {
 PMUC_API int pmuc_read_sized(struct pmuc_lease *lease, struct pmuc_count *counts, size_t n,
                              size_t size);
 
-/* What happened between two reads of one row, with a status and an error of its own. */
+/*
+ * What happened between two reads of one row, with a status and an error of its own.
+ * -EINVAL: `later` is behind `earlier`, as after a reset.
+ */
 #define pmuc_interval(earlier, later, out) pmuc_interval_sized(earlier, later, out, sizeof *(out))
 PMUC_API int pmuc_interval_sized(const struct pmuc_count *earlier, const struct pmuc_count *later,
                                  struct pmuc_count *out, size_t size);
 
-/* Adds `part` to `sum`, as when totalling CPUs, and works out the status and error of the sum. */
+/*
+ * Adds `part` to `sum`, as when totalling CPUs, and works out the status and error of the sum.
+ * A counted row plus one that is not counted, or not supported, is PMUC_PARTIAL.
+ */
 #define pmuc_add(sum, part) pmuc_add_sized(sum, part, sizeof *(sum))
 PMUC_API int pmuc_add_sized(struct pmuc_count *sum, const struct pmuc_count *part, size_t size);
 

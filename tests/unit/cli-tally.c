@@ -51,13 +51,13 @@ Test(cli_tally, pinned_groups_get_a_lease_of_their_own_and_keep_their_places)
     mock_reply(RECORDS(HANDLE(1), COUNT(.name = "b"), COUNT(.name = "c", .event = 1)));
     mock_reply(RECORDS(HANDLE(2), COUNT(.name = "a"), COUNT(.name = "d", .event = 1)));
     cr_assert_eq(tally_reserve(&subject, mock.conn, &request, (const pid_t[]){0}, 1), 0);
-    mock_expect(WIRE_ENCODE);
-    mock_expect(WIRE_RESERVE);
+    mock_receive(WIRE_ENCODE);
+    mock_receive(WIRE_RESERVE);
     cr_assert_str_eq(mock.record.request.events, "{b:D,c:D}");
     cr_assert_eq(mock.record.request.mode, PMUC_PINNED);
     cr_assert_eq(mock.record.request.weight, 0);
     cr_assert_eq(mock.record.request.flags, PMUC_PREEMPTIBLE);
-    mock_expect(WIRE_RESERVE);
+    mock_receive(WIRE_RESERVE);
     cr_assert_str_eq(mock.record.request.events, "a,d");
     cr_assert_eq(mock.record.request.mode, PMUC_FLEXIBLE);
     cr_assert_eq(mock.record.request.weight, 5);

@@ -125,7 +125,7 @@ Test(client_conn, packets_for_others_are_ignored)
     mock_send(WIRE_REPLY, 99, false, RECORDS(REFUSAL(EPERM, "another's")));
     mock_reply(NO_RECORDS);
     cr_assert_eq(pmuc_revoke(mock.conn, 12), 0);
-    mock_expect(WIRE_REVOKE);
+    mock_receive(WIRE_REVOKE);
     cr_assert_eq(mock.record.handle.id, 12);
 }
 
@@ -191,7 +191,7 @@ Test(client_connect, a_disconnect_is_seen_while_the_socket_has_other_holders)
 
     mock_reply(RECORDS({RECORD_BROKER, .broker.version = "1"}));
     cr_assert_eq(pmuc_connect_fd(fd, &mock.conn), 0);
-    mock_expect(WIRE_HELLO);
+    mock_receive(WIRE_HELLO);
     pmuc_disconnect(mock.conn);
     cr_assert_eq(recv(mock.fd, &byte, 1, MSG_DONTWAIT), 0);
     close(copy);
@@ -227,7 +227,7 @@ Test(client_conn, a_full_inbox_drops_the_oldest_notice_that_is_not_an_end)
         mock_notify(i, i == 0 ? PMUC_ENDED : PMUC_STARVED);
         mock_reply(NO_RECORDS);
         cr_assert_eq(pmuc_reload(mock.conn), 0);
-        mock_expect(WIRE_RELOAD);
+        mock_receive(WIRE_RELOAD);
     }
     for (uint64_t i = 0; i < INBOX_MAX; i++) {
         cr_assert_eq(pmuc_next_notice(mock.conn, &notice), 1);

@@ -25,7 +25,7 @@ Test(client_lease, a_read_joins_fresh_figures_to_the_granted_rows)
     mock_notify(7, PMUC_STARVED);
     mock_reply(RECORDS(COUNT(.value = 20)));
     cr_assert_eq(pmuc_read(lease, rows, 3), 0);
-    mock_expect(WIRE_READ);
+    mock_receive(WIRE_READ);
     cr_assert_eq(mock.record.handle.id, 7);
     cr_assert_str_eq(rows[0].name, "a");
     cr_assert_str_eq(rows[0].unit, "msec");
@@ -82,11 +82,11 @@ Test(client_lease, each_control_names_its_lease)
 
     mock_reply(RECORDS(HANDLE(9), COUNT(.name = "a")));
     cr_assert_eq(pmuc_adopt(mock.conn, 9, &lease), 0);
-    mock_expect(WIRE_ADOPT);
+    mock_receive(WIRE_ADOPT);
     for (size_t i = 0; i < sizeof controls / sizeof *controls; i++) {
         mock_reply(NO_RECORDS);
         cr_assert_eq(controls[i].call(lease), 0);
-        mock_expect(controls[i].type);
+        mock_receive(controls[i].type);
         cr_assert_eq(mock.record.handle.id, 9);
     }
 }
@@ -127,7 +127,7 @@ static void assert_target(enum pmuc_scope scope, pid_t asked, pid_t sent, pid_t 
 
     mock_reply(RECORDS(HANDLE(1)));
     cr_assert_eq(pmuc_reserve(mock.conn, &PMUC_REQUEST(.scope = scope, .pid = asked), &lease), 0);
-    mock_expect(WIRE_RESERVE);
+    mock_receive(WIRE_RESERVE);
     cr_assert_eq(mock.record.request.pid, sent);
     cr_assert_eq(mock.pidfd_pid, process);
 }
@@ -182,7 +182,7 @@ static void *waiter_run(void *unused)
 static void waiter_start(void)
 {
     cr_assert_eq(pthread_create(&waiter.thread, NULL, waiter_run, NULL), 0);
-    mock_expect(WIRE_RESERVE);
+    mock_receive(WIRE_RESERVE);
     waiter.id = ++mock.last_id;
 }
 
@@ -202,7 +202,7 @@ static void waiter_interrupt(void)
     sigaction(SIGUSR1, &(struct sigaction){.sa_handler = signal_ignore, .sa_flags = SA_RESTART},
               NULL);
     pthread_kill(waiter.thread, SIGUSR1);
-    mock_expect(WIRE_CANCEL);
+    mock_receive(WIRE_CANCEL);
     cr_assert_eq(mock.record.handle.id, waiter.id);
 }
 
@@ -219,7 +219,7 @@ Test(client_lease, another_thread_can_free_what_a_queued_request_waits_for)
 
     waiter_start();
     cr_assert_eq(pthread_create(&releaser, NULL, lease_release, held), 0);
-    mock_expect(WIRE_RELEASE);
+    mock_receive(WIRE_RELEASE);
     /* The releaser has the socket now, so it is the one to read the waiter's grant. */
     mock_send(WIRE_REPLY, waiter.id, false, RECORDS(HANDLE(8), COUNT(.name = "a")));
     mock_reply(NO_RECORDS);
@@ -245,7 +245,7 @@ Test(client_lease, a_grant_that_beats_the_withdrawal_is_released)
     waiter_interrupt();
     mock_send(WIRE_REPLY, waiter.id, false, RECORDS(HANDLE(8), COUNT(.name = "a")));
     mock_reply(NO_RECORDS);
-    mock_expect(WIRE_RELEASE);
+    mock_receive(WIRE_RELEASE);
     cr_assert_eq(mock.record.handle.id, 8);
     mock_reply(NO_RECORDS);
     cr_assert_eq(waiter_join(), -EINTR);

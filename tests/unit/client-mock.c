@@ -25,7 +25,7 @@ void mock_connect(void)
 
     mock_reply(RECORDS({RECORD_BROKER, .broker = {"9.9", "toy", PMUC_BROKER_SIMULATED}}));
     cr_assert_eq(pmuc_connect_fd(fd, &mock.conn), 0, "%s", pmuc_last_error());
-    mock_expect(WIRE_HELLO);
+    mock_receive(WIRE_HELLO);
 }
 
 void mock_hang_up(void)
@@ -82,7 +82,7 @@ static pid_t pidfd_take(int pidfd)
     return pid;
 }
 
-void mock_expect(enum wire_type type)
+void mock_receive(enum wire_type type)
 {
     union {
         struct cmsghdr header;
@@ -121,6 +121,6 @@ struct pmuc_lease *mock_grant(void)
     mock_reply(RECORDS(HANDLE(7), COUNT(.name = "a", .unit = "msec", .scale = 1e-6, .cpu = -1),
                        COUNT(.name = "b", .note = "why", .scale = 1, .cpu = -1, .event = 1)));
     cr_assert_eq(pmuc_reserve(mock.conn, &PMUC_REQUEST(.events = "a,b"), &lease), 0);
-    mock_expect(WIRE_RESERVE);
+    mock_receive(WIRE_RESERVE);
     return lease;
 }

@@ -14,7 +14,7 @@ struct mock {
     struct pmuc_conn *conn;
     uint32_t last_id; /* of the requests answered so far */
 
-    /* The request last taken by mock_expect(). */
+    /* The request last taken by mock_receive(). */
     struct wire_header header;
     struct record record;
     pid_t pidfd_pid; /* the process whose pidfd came with it, or 0 */
@@ -55,7 +55,7 @@ void mock_reply(const struct record *records, size_t n);
 void mock_notify(uint64_t lease, enum pmuc_notice_type type);
 
 /* Waits for the next request, and asserts its type. */
-void mock_expect(enum wire_type type);
+void mock_receive(enum wire_type type);
 bool mock_is_readable(int fd);
 
 /* A lease with id 7 and two rows, "a" and "b". */
