@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "tests/unit/client-mock.h"
+#include "tests/unit/client-fake.h"
 
 /* NOLINTBEGIN(bugprone-suspicious-include) */
 #include "client/cli/signals.c"
@@ -25,12 +25,12 @@ static struct tally subject;
 
 static void tally_finish(void)
 {
-    mock_hang_up();
+    fake_hang_up();
     tally_release(&subject);
-    mock_close();
+    fake_close();
 }
 
-TestSuite(cli_tally, .init = mock_connect, .fini = tally_finish, .timeout = 60);
+TestSuite(cli_tally, .init = fake_connect, .fini = tally_finish, .timeout = 60);
 
 Test(cli_tally, only_a_possible_modifier_costs_a_round_trip)
 {
@@ -46,25 +46,25 @@ Test(cli_tally, pinned_groups_get_a_lease_of_their_own_and_keep_their_places)
     struct pmuc_request request =
         PMUC_REQUEST(.events = "a,{b,c}:D,d", .weight = 5, .flags = PMUC_PREEMPTIBLE);
 
-    mock_reply(RECORDS(ENCODING("a", 0, 0, 0), ENCODING("b:D", 1, 1, 1), ENCODING("b:D", 1, 1, 1),
+    fake_reply(RECORDS(ENCODING("a", 0, 0, 0), ENCODING("b:D", 1, 1, 1), ENCODING("b:D", 1, 1, 1),
                        ENCODING("c:D", 2, 1, 1), ENCODING("d", 3, 2, 0)));
-    mock_reply(RECORDS(HANDLE(1), COUNT(.name = "b"), COUNT(.name = "c", .event = 1)));
-    mock_reply(RECORDS(HANDLE(2), COUNT(.name = "a"), COUNT(.name = "d", .event = 1)));
-    cr_assert_eq(tally_reserve(&subject, mock.conn, &request, (const pid_t[]){0}, 1), 0);
-    mock_receive(WIRE_ENCODE);
-    mock_receive(WIRE_RESERVE);
-    cr_assert_str_eq(mock.record.request.events, "{b:D,c:D}");
-    cr_assert_eq(mock.record.request.mode, PMUC_PINNED);
-    cr_assert_eq(mock.record.request.weight, 0);
-    cr_assert_eq(mock.record.request.flags, PMUC_PREEMPTIBLE);
-    mock_receive(WIRE_RESERVE);
-    cr_assert_str_eq(mock.record.request.events, "a,d");
-    cr_assert_eq(mock.record.request.mode, PMUC_FLEXIBLE);
-    cr_assert_eq(mock.record.request.weight, 5);
-    cr_assert_eq(mock.record.request.flags, 0);
+    fake_reply(RECORDS(HANDLE(1), COUNT(.name = "b"), COUNT(.name = "c", .event = 1)));
+    fake_reply(RECORDS(HANDLE(2), COUNT(.name = "a"), COUNT(.name = "d", .event = 1)));
+    cr_assert_eq(tally_reserve(&subject, fake.conn, &request, (const pid_t[]){0}, 1), 0);
+    fake_receive(WIRE_ENCODE);
+    fake_receive(WIRE_RESERVE);
+    cr_assert_str_eq(fake.record.request.events, "{b:D,c:D}");
+    cr_assert_eq(fake.record.request.mode, PMUC_PINNED);
+    cr_assert_eq(fake.record.request.weight, 0);
+    cr_assert_eq(fake.record.request.flags, PMUC_PREEMPTIBLE);
+    fake_receive(WIRE_RESERVE);
+    cr_assert_str_eq(fake.record.request.events, "a,d");
+    cr_assert_eq(fake.record.request.mode, PMUC_FLEXIBLE);
+    cr_assert_eq(fake.record.request.weight, 5);
+    cr_assert_eq(fake.record.request.flags, 0);
 
-    mock_reply(RECORDS(SEEN(1, 9), SEEN(2, 9)));
-    mock_reply(RECORDS(SEEN(0, 9), SEEN(3, 9)));
+    fake_reply(RECORDS(SEEN(1, 9), SEEN(2, 9)));
+    fake_reply(RECORDS(SEEN(0, 9), SEEN(3, 9)));
     cr_assert_eq(tally_read(&subject), 0);
     cr_assert_eq(subject.n_rows, 4);
     for (size_t i = 0; i < 4; i++) {
@@ -77,18 +77,18 @@ Test(cli_tally, targets_are_summed_interval_by_interval)
 {
     const pid_t pids[] = {getpid(), 0};
 
-    mock_reply(RECORDS(HANDLE(1), COUNT(.name = "a")));
-    mock_reply(RECORDS(HANDLE(2), COUNT(.name = "a")));
-    cr_assert_eq(tally_reserve(&subject, mock.conn, &PMUC_REQUEST(.events = "a"), pids, 2), 0);
+    fake_reply(RECORDS(HANDLE(1), COUNT(.name = "a")));
+    fake_reply(RECORDS(HANDLE(2), COUNT(.name = "a")));
+    cr_assert_eq(tally_reserve(&subject, fake.conn, &PMUC_REQUEST(.events = "a"), pids, 2), 0);
 
-    mock_reply(RECORDS(SEEN(10, 5)));
-    mock_reply(RECORDS(SEEN(20, 5)));
+    fake_reply(RECORDS(SEEN(10, 5)));
+    fake_reply(RECORDS(SEEN(20, 5)));
     cr_assert_eq(tally_read(&subject), 0);
     cr_assert_eq(subject.rows[0].value, 30);
     cr_assert_eq(subject.rows[0].status, PMUC_EXACT);
 
-    mock_reply(RECORDS(SEEN(14, 9)));
-    mock_reply(RECORDS(COUNT(.value = 20, .raw = 20, .enabled_ns = 9, .running_ns = 5)));
+    fake_reply(RECORDS(SEEN(14, 9)));
+    fake_reply(RECORDS(COUNT(.value = 20, .raw = 20, .enabled_ns = 9, .running_ns = 5)));
     cr_assert_eq(tally_read(&subject), 0);
     cr_assert_eq(subject.rows[0].value, 4);
     cr_assert_eq(subject.rows[0].status, PMUC_PARTIAL, "the second target ran uncounted");

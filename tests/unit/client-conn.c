@@ -13,10 +13,10 @@
 #include <unistd.h>
 
 #include "client/lib/inbox.h"
-#include "tests/unit/client-mock.h"
+#include "tests/unit/client-fake.h"
 
 TestSuite(client_connect, .timeout = 60);
-TestSuite(client_conn, .init = mock_connect, .fini = mock_close, .timeout = 60);
+TestSuite(client_conn, .init = fake_connect, .fini = fake_close, .timeout = 60);
 
 Test(client_connect, a_missing_a_dead_and_a_forbidden_broker_read_differently)
 {
@@ -60,33 +60,33 @@ Test(client_connect, unusable_paths_and_descriptors_are_refused)
 
 Test(client_connect, a_broker_that_left_before_the_hello_is_heard)
 {
-    int fd = mock_listen();
+    int fd = fake_listen();
 
-    mock_send(WIRE_REPLY, 0, false, RECORDS(REFUSAL(EMFILE, "too many connections")));
-    mock_hang_up();
-    assert_failure(pmuc_connect_fd(fd, &mock.conn), EMFILE, "too many connections");
+    fake_send(WIRE_REPLY, 0, false, RECORDS(REFUSAL(EMFILE, "too many connections")));
+    fake_hang_up();
+    assert_failure(pmuc_connect_fd(fd, &fake.conn), EMFILE, "too many connections");
 }
 
 Test(client_connect, a_broker_that_left_a_request_unread_is_heard)
 {
-    int fd = mock_listen();
+    int fd = fake_listen();
     struct pmuc_notice notice;
 
-    mock_reply(RECORDS({RECORD_BROKER, .broker.version = "1"}));
-    cr_assert_eq(pmuc_connect_fd(fd, &mock.conn), 0);
-    mock_send(WIRE_REPLY, 0, false, RECORDS(REFUSAL(EPROTO, "last words")));
-    mock_hang_up();
-    assert_failure(pmuc_next_notice(mock.conn, &notice), ECONNRESET, "last words");
-    mock_close();
+    fake_reply(RECORDS({RECORD_BROKER, .broker.version = "1"}));
+    cr_assert_eq(pmuc_connect_fd(fd, &fake.conn), 0);
+    fake_send(WIRE_REPLY, 0, false, RECORDS(REFUSAL(EPROTO, "last words")));
+    fake_hang_up();
+    assert_failure(pmuc_next_notice(fake.conn, &notice), ECONNRESET, "last words");
+    fake_close();
 }
 
 Test(client_connect, another_version_is_named)
 {
     const uint8_t packet[WIRE_HEADER_SIZE] = {2, 0, 0, 1};
-    int fd = mock_listen();
+    int fd = fake_listen();
 
-    cr_assert_eq(write(mock.fd, packet, sizeof packet), sizeof packet);
-    assert_failure(pmuc_connect_fd(fd, &mock.conn), EPROTONOSUPPORT, "version 2");
+    cr_assert_eq(write(fake.fd, packet, sizeof packet), sizeof packet);
+    assert_failure(pmuc_connect_fd(fd, &fake.conn), EPROTONOSUPPORT, "version 2");
 }
 
 Test(client_connect, no_descriptor_survives_exec_or_the_connection)
@@ -98,12 +98,12 @@ Test(client_connect, no_descriptor_survives_exec_or_the_connection)
 
     for (int fd = 0; fd < FDS; fd++)
         before[fd] = fcntl(fd, F_GETFD) >= 0;
-    mock_connect();
-    cr_assert_geq(pmuc_fd(mock.conn), 0);
+    fake_connect();
+    cr_assert_geq(pmuc_fd(fake.conn), 0);
     for (int fd = 0; fd < FDS; fd++)
-        if (!before[fd] && fd != mock.fd)
+        if (!before[fd] && fd != fake.fd)
             cr_assert_neq(fcntl(fd, F_GETFD), 0, "descriptor %d is not close-on-exec", fd);
-    mock_close();
+    fake_close();
     for (int fd = 0; fd < FDS; fd++)
         cr_assert_eq(fcntl(fd, F_GETFD) >= 0, before[fd], "descriptor %d", fd);
 }
@@ -112,8 +112,8 @@ Test(client_conn, the_hello_names_both_sides)
 {
     struct pmuc_broker_info info;
 
-    cr_assert_eq(mock.pidfd_pid, getpid());
-    cr_assert_eq(pmuc_get_broker(mock.conn, &info), 0);
+    cr_assert_eq(fake.pidfd_pid, getpid());
+    cr_assert_eq(pmuc_get_broker(fake.conn, &info), 0);
     cr_assert_str_eq(info.version, "9.9");
     cr_assert_str_eq(info.machine, "toy");
     cr_assert_eq(info.flags, PMUC_BROKER_SIMULATED);
@@ -121,55 +121,55 @@ Test(client_conn, the_hello_names_both_sides)
 
 Test(client_conn, packets_for_others_are_ignored)
 {
-    mock_send(WIRE_STRANGER, mock.last_id + 1, false, RECORDS(REFUSAL(EPERM, "not yours")));
-    mock_send(WIRE_REPLY, 99, false, RECORDS(REFUSAL(EPERM, "another's")));
-    mock_reply(NO_RECORDS);
-    cr_assert_eq(pmuc_revoke(mock.conn, 12), 0);
-    mock_receive(WIRE_REVOKE);
-    cr_assert_eq(mock.record.handle.id, 12);
+    fake_send(WIRE_STRANGER, fake.last_id + 1, false, RECORDS(REFUSAL(EPERM, "not yours")));
+    fake_send(WIRE_REPLY, 99, false, RECORDS(REFUSAL(EPERM, "another's")));
+    fake_reply(NO_RECORDS);
+    cr_assert_eq(pmuc_revoke(fake.conn, 12), 0);
+    fake_receive(WIRE_REVOKE);
+    cr_assert_eq(fake.record.handle.id, 12);
 }
 
 Test(client_conn, a_dead_broker_fails_every_call_without_sigpipe)
 {
-    struct pmuc_lease *lease = mock_grant();
+    struct pmuc_lease *lease = fake_grant();
     struct pmuc_notice notice;
     struct pmuc_count count;
 
     signal(SIGPIPE, SIG_DFL);
-    mock_notify(7, PMUC_ENDED);
-    mock_hang_up();
+    fake_notify(7, PMUC_ENDED);
+    fake_hang_up();
     assert_failure(pmuc_read(lease, &count, 1), ECONNRESET, "has gone");
-    assert_failure(pmuc_reload(mock.conn), ECONNRESET, "has gone");
-    cr_assert_eq(pmuc_next_notice(mock.conn, &notice), 1);
-    cr_assert(mock_is_readable(pmuc_fd(mock.conn)));
-    assert_failure(pmuc_next_notice(mock.conn, &notice), ECONNRESET, "has gone");
+    assert_failure(pmuc_reload(fake.conn), ECONNRESET, "has gone");
+    cr_assert_eq(pmuc_next_notice(fake.conn, &notice), 1);
+    cr_assert(fake_is_readable(pmuc_fd(fake.conn)));
+    assert_failure(pmuc_next_notice(fake.conn, &notice), ECONNRESET, "has gone");
     assert_failure(pmuc_release(lease), ECONNRESET, "has gone");
 }
 
 Test(client_conn, a_garbled_packet_ends_the_connection)
 {
-    cr_assert_eq(write(mock.fd, "junk", 4), 4);
-    assert_failure(pmuc_reload(mock.conn), EPROTO, "cannot read");
-    assert_failure(pmuc_reload(mock.conn), ECONNRESET, "cannot read");
+    cr_assert_eq(write(fake.fd, "junk", 4), 4);
+    assert_failure(pmuc_reload(fake.conn), EPROTO, "cannot read");
+    assert_failure(pmuc_reload(fake.conn), ECONNRESET, "cannot read");
 }
 
 static void assert_fork_is_harmless(bool raw)
 {
-    struct pmuc_lease *lease = mock_grant();
+    struct pmuc_lease *lease = fake_grant();
     pid_t pid = raw ? (pid_t)syscall(SYS_clone, SIGCHLD, 0, 0, 0, 0) : fork();
     int status;
 
     if (pid == 0) {
-        bool refused = pmuc_stop(lease) == -EPERM && pmuc_fd(mock.conn) == -EPERM;
+        bool refused = pmuc_stop(lease) == -EPERM && pmuc_fd(fake.conn) == -EPERM;
         bool freed = pmuc_release(lease) == 0;
 
-        pmuc_disconnect(mock.conn);
+        pmuc_disconnect(fake.conn);
         _exit(refused && freed ? 0 : 1);
     }
     cr_assert_eq(waitpid(pid, &status, 0), pid);
     cr_assert_eq(status, 0);
-    cr_assert_not(mock_is_readable(mock.fd), "the child must neither send nor hang up");
-    mock_reply(NO_RECORDS);
+    cr_assert_not(fake_is_readable(fake.fd), "the child must neither send nor hang up");
+    fake_reply(NO_RECORDS);
     cr_assert_eq(pmuc_start(lease), 0);
 }
 
@@ -185,15 +185,15 @@ Test(client_conn, a_raw_clone_cannot_disturb_its_parent)
 
 Test(client_connect, a_disconnect_is_seen_while_the_socket_has_other_holders)
 {
-    int fd = mock_listen();
+    int fd = fake_listen();
     int copy = dup(fd);
     char byte;
 
-    mock_reply(RECORDS({RECORD_BROKER, .broker.version = "1"}));
-    cr_assert_eq(pmuc_connect_fd(fd, &mock.conn), 0);
-    mock_receive(WIRE_HELLO);
-    pmuc_disconnect(mock.conn);
-    cr_assert_eq(recv(mock.fd, &byte, 1, MSG_DONTWAIT), 0);
+    fake_reply(RECORDS({RECORD_BROKER, .broker.version = "1"}));
+    cr_assert_eq(pmuc_connect_fd(fd, &fake.conn), 0);
+    fake_receive(WIRE_HELLO);
+    pmuc_disconnect(fake.conn);
+    cr_assert_eq(recv(fake.fd, &byte, 1, MSG_DONTWAIT), 0);
     close(copy);
 }
 
@@ -203,20 +203,20 @@ Test(client_conn, a_notice_that_came_during_a_call_keeps_the_descriptor_readable
 
     /* The first round is before the descriptor exists, and the second after. */
     for (uint64_t lease = 1; lease <= 2; lease++) {
-        mock_notify(lease, PMUC_LOST);
-        mock_reply(NO_RECORDS);
-        cr_assert_eq(pmuc_reload(mock.conn), 0);
-        cr_assert(mock_is_readable(pmuc_fd(mock.conn)));
-        cr_assert_eq(pmuc_next_notice(mock.conn, &notice), 1);
+        fake_notify(lease, PMUC_LOST);
+        fake_reply(NO_RECORDS);
+        cr_assert_eq(pmuc_reload(fake.conn), 0);
+        cr_assert(fake_is_readable(pmuc_fd(fake.conn)));
+        cr_assert_eq(pmuc_next_notice(fake.conn, &notice), 1);
         cr_assert_eq(notice.lease, lease);
         cr_assert_eq(notice.type, PMUC_LOST);
         cr_assert_str_eq(notice.cpus, "0-1");
-        cr_assert_not(mock_is_readable(pmuc_fd(mock.conn)));
-        cr_assert_eq(pmuc_next_notice(mock.conn, &notice), 0);
+        cr_assert_not(fake_is_readable(pmuc_fd(fake.conn)));
+        cr_assert_eq(pmuc_next_notice(fake.conn, &notice), 0);
     }
-    mock_notify(3, PMUC_ENDED);
-    cr_assert(mock_is_readable(pmuc_fd(mock.conn)));
-    cr_assert_eq(pmuc_next_notice(mock.conn, &notice), 1);
+    fake_notify(3, PMUC_ENDED);
+    cr_assert(fake_is_readable(pmuc_fd(fake.conn)));
+    cr_assert_eq(pmuc_next_notice(fake.conn, &notice), 1);
 }
 
 Test(client_conn, a_full_inbox_drops_the_oldest_notice_that_is_not_an_end)
@@ -224,16 +224,16 @@ Test(client_conn, a_full_inbox_drops_the_oldest_notice_that_is_not_an_end)
     struct pmuc_notice notice;
 
     for (uint64_t i = 0; i <= INBOX_MAX; i++) {
-        mock_notify(i, i == 0 ? PMUC_ENDED : PMUC_STARVED);
-        mock_reply(NO_RECORDS);
-        cr_assert_eq(pmuc_reload(mock.conn), 0);
-        mock_receive(WIRE_RELOAD);
+        fake_notify(i, i == 0 ? PMUC_ENDED : PMUC_STARVED);
+        fake_reply(NO_RECORDS);
+        cr_assert_eq(pmuc_reload(fake.conn), 0);
+        fake_receive(WIRE_RELOAD);
     }
     for (uint64_t i = 0; i < INBOX_MAX; i++) {
-        cr_assert_eq(pmuc_next_notice(mock.conn, &notice), 1);
+        cr_assert_eq(pmuc_next_notice(fake.conn, &notice), 1);
         cr_assert_eq(notice.lease, i == 0 ? 0 : i + 1);
     }
-    cr_assert_eq(pmuc_next_notice(mock.conn, &notice), 0);
+    cr_assert_eq(pmuc_next_notice(fake.conn, &notice), 0);
 }
 
 Test(client_conn, a_snapshot_spans_packets_and_outlives_the_connection)
@@ -242,12 +242,12 @@ Test(client_conn, a_snapshot_spans_packets_and_outlives_the_connection)
     struct pmuc_pool_info pool;
     struct pmuc_lease_info lease;
 
-    mock_send(WIRE_REPLY, mock.last_id + 1, true,
+    fake_send(WIRE_REPLY, fake.last_id + 1, true,
               RECORDS({RECORD_POOL, .pool = {.name = "cpu", .free = 3}}));
-    mock_reply(
+    fake_reply(
         RECORDS({RECORD_LEASE, .lease.id = 1}, {RECORD_LEASE, .lease = {.id = 2, .label = "job"}}));
-    cr_assert_eq(pmuc_get_status(mock.conn, &status), 0);
-    mock_close();
+    cr_assert_eq(pmuc_get_status(fake.conn, &status), 0);
+    fake_close();
     cr_assert_eq(pmuc_snapshot_pool(status, 0, &pool), 1);
     cr_assert_str_eq(pool.name, "cpu");
     cr_assert_eq(pool.free, 3);

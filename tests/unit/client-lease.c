@@ -9,24 +9,24 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "tests/unit/client-mock.h"
+#include "tests/unit/client-fake.h"
 
-TestSuite(client_lease, .init = mock_connect, .fini = mock_close, .timeout = 60);
+TestSuite(client_lease, .init = fake_connect, .fini = fake_close, .timeout = 60);
 
 Test(client_lease, a_read_joins_fresh_figures_to_the_granted_rows)
 {
-    struct pmuc_lease *lease = mock_grant();
+    struct pmuc_lease *lease = fake_grant();
     struct pmuc_count rows[3] = {[2].value = 77};
 
     cr_assert_eq(pmuc_lease_id(lease), 7);
     cr_assert_eq(pmuc_lease_rows(lease), 2);
-    mock_send(WIRE_REPLY, mock.last_id + 1, true,
+    fake_send(WIRE_REPLY, fake.last_id + 1, true,
               RECORDS(COUNT(.value = 10, .status = PMUC_SCALED)));
-    mock_notify(7, PMUC_STARVED);
-    mock_reply(RECORDS(COUNT(.value = 20)));
+    fake_notify(7, PMUC_STARVED);
+    fake_reply(RECORDS(COUNT(.value = 20)));
     cr_assert_eq(pmuc_read(lease, rows, 3), 0);
-    mock_receive(WIRE_READ);
-    cr_assert_eq(mock.record.handle.id, 7);
+    fake_receive(WIRE_READ);
+    cr_assert_eq(fake.record.handle.id, 7);
     cr_assert_str_eq(rows[0].name, "a");
     cr_assert_str_eq(rows[0].unit, "msec");
     cr_assert_eq(rows[0].scale, 1e-6);
@@ -37,18 +37,18 @@ Test(client_lease, a_read_joins_fresh_figures_to_the_granted_rows)
     cr_assert_eq(rows[1].cpu, -1);
     cr_assert_eq(rows[2].value, 77);
 
-    mock_reply(RECORDS(COUNT(.value = 11), COUNT(.value = 21)));
+    fake_reply(RECORDS(COUNT(.value = 11), COUNT(.value = 21)));
     cr_assert_eq(pmuc_read(lease, rows, 1), 0);
     cr_assert_eq(rows[0].value, 11);
     cr_assert_eq(rows[1].value, 20);
 
-    mock_reply(RECORDS(COUNT(.value = 12)));
+    fake_reply(RECORDS(COUNT(.value = 12)));
     assert_failure(pmuc_read(lease, rows, 2), EPROTO, "1 rows for a lease of 2");
 }
 
 Test(client_lease, a_newer_callers_structs_work)
 {
-    struct pmuc_lease *lease = mock_grant();
+    struct pmuc_lease *lease = fake_grant();
     struct {
         struct pmuc_count count;
         uint64_t added;
@@ -58,15 +58,15 @@ Test(client_lease, a_newer_callers_structs_work)
         uint64_t added;
     } newer = {{.size = sizeof newer, .events = "a"}, 1};
 
-    mock_reply(RECORDS(COUNT(.value = 1), COUNT(.value = 2)));
+    fake_reply(RECORDS(COUNT(.value = 1), COUNT(.value = 2)));
     cr_assert_eq(pmuc_read_sized(lease, &rows[0].count, 2, sizeof *rows), 0);
     cr_assert_eq(rows[1].count.value, 2);
     cr_assert_eq(rows[1].added, 0);
 
-    assert_failure(pmuc_reserve(mock.conn, &newer.request, &lease), E2BIG, "upgrade");
+    assert_failure(pmuc_reserve(fake.conn, &newer.request, &lease), E2BIG, "upgrade");
     newer.added = 0;
-    mock_reply(RECORDS(HANDLE(8)));
-    cr_assert_eq(pmuc_reserve(mock.conn, &newer.request, &lease), 0);
+    fake_reply(RECORDS(HANDLE(8)));
+    cr_assert_eq(pmuc_reserve(fake.conn, &newer.request, &lease), 0);
 }
 
 Test(client_lease, each_control_names_its_lease)
@@ -80,14 +80,14 @@ Test(client_lease, each_control_names_its_lease)
                     {pmuc_release, WIRE_RELEASE}};
     struct pmuc_lease *lease;
 
-    mock_reply(RECORDS(HANDLE(9), COUNT(.name = "a")));
-    cr_assert_eq(pmuc_adopt(mock.conn, 9, &lease), 0);
-    mock_receive(WIRE_ADOPT);
+    fake_reply(RECORDS(HANDLE(9), COUNT(.name = "a")));
+    cr_assert_eq(pmuc_adopt(fake.conn, 9, &lease), 0);
+    fake_receive(WIRE_ADOPT);
     for (size_t i = 0; i < sizeof controls / sizeof *controls; i++) {
-        mock_reply(NO_RECORDS);
+        fake_reply(NO_RECORDS);
         cr_assert_eq(controls[i].call(lease), 0);
-        mock_receive(controls[i].type);
-        cr_assert_eq(mock.record.handle.id, 9);
+        fake_receive(controls[i].type);
+        cr_assert_eq(fake.record.handle.id, 9);
     }
 }
 
@@ -95,8 +95,8 @@ Test(client_lease, a_refusal_brings_the_brokers_sentence)
 {
     struct pmuc_lease *lease;
 
-    mock_reply(RECORDS(REFUSAL(EBUSY, "100%s full")));
-    assert_failure(pmuc_reserve(mock.conn, &PMUC_REQUEST(.events = "a"), &lease), EBUSY,
+    fake_reply(RECORDS(REFUSAL(EBUSY, "100%s full")));
+    assert_failure(pmuc_reserve(fake.conn, &PMUC_REQUEST(.events = "a"), &lease), EBUSY,
                    "100%s full");
     cr_assert_null(lease);
 }
@@ -104,7 +104,7 @@ Test(client_lease, a_refusal_brings_the_brokers_sentence)
 Test(client_lease, bad_requests_never_reach_the_broker)
 {
     static char events[WIRE_PACKET_MAX];
-    struct pmuc_conn *conn = mock.conn;
+    struct pmuc_conn *conn = fake.conn;
     struct pmuc_lease *lease;
 
     memset(events, 'x', sizeof events - 1);
@@ -118,18 +118,18 @@ Test(client_lease, bad_requests_never_reach_the_broker)
     assert_failure(pmuc_reserve(conn, &PMUC_REQUEST(.pid = INT_MAX), &lease), ESRCH, "no process");
     assert_failure(pmuc_reserve(conn, &PMUC_REQUEST(.pid = INT_MAX, .scope = PMUC_THREAD), &lease),
                    ESRCH, "no thread");
-    cr_assert_not(mock_is_readable(mock.fd));
+    cr_assert_not(fake_is_readable(fake.fd));
 }
 
 static void assert_target(enum pmuc_scope scope, pid_t asked, pid_t sent, pid_t process)
 {
     struct pmuc_lease *lease;
 
-    mock_reply(RECORDS(HANDLE(1)));
-    cr_assert_eq(pmuc_reserve(mock.conn, &PMUC_REQUEST(.scope = scope, .pid = asked), &lease), 0);
-    mock_receive(WIRE_RESERVE);
-    cr_assert_eq(mock.record.request.pid, sent);
-    cr_assert_eq(mock.pidfd_pid, process);
+    fake_reply(RECORDS(HANDLE(1)));
+    cr_assert_eq(pmuc_reserve(fake.conn, &PMUC_REQUEST(.scope = scope, .pid = asked), &lease), 0);
+    fake_receive(WIRE_RESERVE);
+    cr_assert_eq(fake.record.request.pid, sent);
+    cr_assert_eq(fake.pidfd_pid, process);
 }
 
 static void *thread_report_and_stay(void *fd)
@@ -175,15 +175,15 @@ static struct {
 static void *waiter_run(void *unused)
 {
     waiter.result =
-        pmuc_reserve(mock.conn, &PMUC_REQUEST(.events = "a", .flags = PMUC_WAIT), &waiter.lease);
+        pmuc_reserve(fake.conn, &PMUC_REQUEST(.events = "a", .flags = PMUC_WAIT), &waiter.lease);
     return unused;
 }
 
 static void waiter_start(void)
 {
     cr_assert_eq(pthread_create(&waiter.thread, NULL, waiter_run, NULL), 0);
-    mock_receive(WIRE_RESERVE);
-    waiter.id = ++mock.last_id;
+    fake_receive(WIRE_RESERVE);
+    waiter.id = ++fake.last_id;
 }
 
 static int waiter_join(void)
@@ -202,8 +202,8 @@ static void waiter_interrupt(void)
     sigaction(SIGUSR1, &(struct sigaction){.sa_handler = signal_ignore, .sa_flags = SA_RESTART},
               NULL);
     pthread_kill(waiter.thread, SIGUSR1);
-    mock_receive(WIRE_CANCEL);
-    cr_assert_eq(mock.record.handle.id, waiter.id);
+    fake_receive(WIRE_CANCEL);
+    cr_assert_eq(fake.record.handle.id, waiter.id);
 }
 
 static void *lease_release(void *lease)
@@ -213,16 +213,16 @@ static void *lease_release(void *lease)
 
 Test(client_lease, another_thread_can_free_what_a_queued_request_waits_for)
 {
-    struct pmuc_lease *held = mock_grant();
+    struct pmuc_lease *held = fake_grant();
     pthread_t releaser;
     void *released;
 
     waiter_start();
     cr_assert_eq(pthread_create(&releaser, NULL, lease_release, held), 0);
-    mock_receive(WIRE_RELEASE);
+    fake_receive(WIRE_RELEASE);
     /* The releaser has the socket now, so it is the one to read the waiter's grant. */
-    mock_send(WIRE_REPLY, waiter.id, false, RECORDS(HANDLE(8), COUNT(.name = "a")));
-    mock_reply(NO_RECORDS);
+    fake_send(WIRE_REPLY, waiter.id, false, RECORDS(HANDLE(8), COUNT(.name = "a")));
+    fake_reply(NO_RECORDS);
     cr_assert_eq(pthread_join(releaser, &released), 0);
     cr_assert_not_null(released);
     cr_assert_eq(waiter_join(), 0);
@@ -233,21 +233,21 @@ Test(client_lease, a_signal_withdraws_a_queued_request)
 {
     waiter_start();
     waiter_interrupt();
-    mock_send(WIRE_REPLY, waiter.id, false, RECORDS(REFUSAL(ECANCELED, "cancelled")));
-    mock_reply(NO_RECORDS);
+    fake_send(WIRE_REPLY, waiter.id, false, RECORDS(REFUSAL(ECANCELED, "cancelled")));
+    fake_reply(NO_RECORDS);
     cr_assert_eq(waiter_join(), -EINTR);
-    cr_assert_not(mock_is_readable(mock.fd));
+    cr_assert_not(fake_is_readable(fake.fd));
 }
 
 Test(client_lease, a_grant_that_beats_the_withdrawal_is_released)
 {
     waiter_start();
     waiter_interrupt();
-    mock_send(WIRE_REPLY, waiter.id, false, RECORDS(HANDLE(8), COUNT(.name = "a")));
-    mock_reply(NO_RECORDS);
-    mock_receive(WIRE_RELEASE);
-    cr_assert_eq(mock.record.handle.id, 8);
-    mock_reply(NO_RECORDS);
+    fake_send(WIRE_REPLY, waiter.id, false, RECORDS(HANDLE(8), COUNT(.name = "a")));
+    fake_reply(NO_RECORDS);
+    fake_receive(WIRE_RELEASE);
+    cr_assert_eq(fake.record.handle.id, 8);
+    fake_reply(NO_RECORDS);
     cr_assert_eq(waiter_join(), -EINTR);
     cr_assert_null(waiter.lease);
 }
@@ -255,6 +255,6 @@ Test(client_lease, a_grant_that_beats_the_withdrawal_is_released)
 Test(client_lease, the_brokers_death_ends_a_wait)
 {
     waiter_start();
-    mock_hang_up();
+    fake_hang_up();
     cr_assert_eq(waiter_join(), -ECONNRESET);
 }

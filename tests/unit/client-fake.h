@@ -9,22 +9,22 @@
 
 #include "proto/wire.h"
 
-struct mock {
+struct fake {
     int fd;
     struct pmuc_conn *conn;
     uint32_t last_id; /* of the requests answered so far */
 
-    /* The request last taken by mock_receive(). */
+    /* The request last taken by fake_receive(). */
     struct wire_header header;
     struct record record;
     pid_t pidfd_pid; /* the process whose pidfd came with it, or 0 */
     uint8_t packet[WIRE_PACKET_MAX];
 };
 
-/* Each test has a process, and so a mock, of its own. */
-extern struct mock mock;
+/* Each test has a process, and so a fake, of its own. */
+extern struct fake fake;
 
-/* Records for mock_send() and mock_reply(): an array and its length. */
+/* Records for fake_send() and fake_reply(): an array and its length. */
 #define RECORDS(...)                                                                               \
     (const struct record[]){__VA_ARGS__},                                                          \
         sizeof((const struct record[]){__VA_ARGS__}) / sizeof(struct record)
@@ -43,23 +43,23 @@ extern struct mock mock;
     }
 
 /* Gives the client's end. */
-int mock_listen(void);
-void mock_connect(void);
-void mock_close(void);
-void mock_hang_up(void);
+int fake_listen(void);
+void fake_connect(void);
+void fake_close(void);
+void fake_hang_up(void);
 
-void mock_send(enum wire_type type, uint32_t id, bool more, const struct record *records, size_t n);
+void fake_send(enum wire_type type, uint32_t id, bool more, const struct record *records, size_t n);
 
 /* Answers the first request that has no answer yet. */
-void mock_reply(const struct record *records, size_t n);
-void mock_notify(uint64_t lease, enum pmuc_notice_type type);
+void fake_reply(const struct record *records, size_t n);
+void fake_notify(uint64_t lease, enum pmuc_notice_type type);
 
 /* Waits for the next request, and asserts its type. */
-void mock_receive(enum wire_type type);
-bool mock_is_readable(int fd);
+void fake_receive(enum wire_type type);
+bool fake_is_readable(int fd);
 
 /* A lease with id 7 and two rows, "a" and "b". */
-struct pmuc_lease *mock_grant(void);
+struct pmuc_lease *fake_grant(void);
 
 #define assert_failure(call, code, words)                                                          \
     do {                                                                                           \
