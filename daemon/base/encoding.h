@@ -2,6 +2,7 @@
 /* What to count, in the kernel's terms: the only part of perf_event_attr that a name can set. */
 #pragma once
 
+#include <linux/perf_event.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
@@ -24,6 +25,13 @@ struct encoding {
     uint16_t exclude; /* enum exclusion */
     uint8_t bp_type;  /* HW_BREAKPOINT_R, _W or _X */
     uint8_t precise;
+};
+
+/* Counts nothing and takes no counter, but keeps time. */
+static const struct encoding encoding_dummy = {
+    .type = PERF_TYPE_SOFTWARE,
+    .config = PERF_COUNT_SW_DUMMY,
+    .exclude = EXCLUDE_KERNEL | EXCLUDE_HV,
 };
 
 static inline bool encoding_equal(const struct encoding *a, const struct encoding *b)

@@ -1,0 +1,184 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/arbiter/admit.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <sys/param.h>
+
+#include "daemon/arbiter/stage.h"
+#include "daemon/base/array.h"
+#include "daemon/base/cleanup.h"
+
+static unsigned market_free(const struct market *market, const struct load *firm)
+{
+    const unsigned spare = load_spare(firm, market->gauge);
+
+    return spare > market->floor ? spare - market->floor : 0;
+}
+
+static bool stage_admits_alone(const struct stage *stage, const struct scene *scene,
+                               const struct bid *bid)
+{
+    for (size_t c = 0; bid->mode == BID_FLEXIBLE && c < bid->n_claims; c++)
+        if (!load_fits_with(&stage->zones[scene->zone].fixed, &bid->claims[c].load,
+                            stage->market->gauge))
+            return false;
+    return !bid_is_firm(bid) || stage_scene_admits(stage, scene, bid);
+}
+
+static void verdict_add_shortage(struct verdict *verdict, const struct stage *stage,
+                                 const struct scene *scene, const struct bid *bid)
+{
+    const struct market *market = stage->market;
+    const struct load firm = stage_firm_load(stage, scene, NULL);
+    const unsigned free =
+        bid->mode == BID_FLEXIBLE ? load_spare(&firm, market->gauge) : market_free(market, &firm);
+
+    verdict->free = verdict->admitted ? free : MIN(verdict->free, free);
+    verdict->admitted = false;
+    cpuset_unite(&verdict->short_cpus, &stage->zones[scene->zone].cpus);
+    for (size_t b = 0; b < market->n_bids; b++)
+        if (stage_is_placed(stage, market->bids[b], scene->zone) &&
+            stage_scene_has_bid(stage, scene, market->bids[b]))
+            market->bids[b]->blamed = true;
+}
+
+/* Against the machine and its configuration alone. Outsiders come and go, so they are left out. */
+static int admit_alone(const struct market *market, const struct bid *bid, struct verdict *verdict)
+{
+    AUTO(stage_clear) struct stage stage = {0};
+
+    if (stage_build(&stage, market) < 0)
+        return -ENOMEM;
+    for (size_t b = 0; b < market->n_bids; b++)
+        if (!market->bids[b]->lease && market->bids[b]->mode == BID_HOLD)
+            stage_place(&stage, market->bids[b]);
+    for (size_t s = 0; s < stage.n_scenes; s++) {
+        const struct scene *scene = &stage.scenes[s];
+
+        if (stage_scene_has_bid(&stage, scene, bid) && !stage_admits_alone(&stage, scene, bid))
+            verdict_add_shortage(verdict, &stage, scene, bid);
+    }
+    verdict->hopeless = !verdict->admitted;
+    return 0;
+}
+
+int admit_bid(const struct market *market, const struct bid *bid, struct verdict *verdict)
+{
+    AUTO(stage_clear) struct stage stage = {0};
+
+    *verdict = (struct verdict){.admitted = true, .spare = UINT_MAX};
+    for (size_t b = 0; b < market->n_bids; b++)
+        market->bids[b]->blamed = false;
+    if (admit_alone(market, bid, verdict) < 0)
+        return -ENOMEM;
+    if (verdict->hopeless || !bid_is_firm(bid))
+        return 0;
+
+    if (stage_build(&stage, market) < 0 || stage_place_granted(&stage, bid) < 0)
+        return -ENOMEM;
+    /* Room that the queue is waiting for is not free, or small requests would starve a large one.
+     */
+    for (size_t b = 0; b < market->n_bids; b++) {
+        const struct bid *other = market->bids[b];
+
+        if (other->standing == BID_QUEUED && bid_is_firm(other) && bid_precedes(other, bid))
+            stage_place(&stage, other);
+    }
+    for (size_t s = 0; s < stage.n_scenes; s++) {
+        const struct scene *scene = &stage.scenes[s];
+
+        if (!stage_scene_has_bid(&stage, scene, bid))
+            continue;
+        if (stage_scene_admits(&stage, scene, bid)) {
+            const struct load firm = stage_firm_load(&stage, scene, bid);
+            const unsigned spare = load_spare(&firm, market->gauge);
+
+            verdict->spare = MIN(verdict->spare, spare);
+        } else {
+            verdict_add_shortage(verdict, &stage, scene, bid);
+        }
+    }
+    return 0;
+}
+
+static bool zone_saw_key(const struct stage *stage, const struct zone *zone, size_t end_bid,
+                         size_t end_claim, uint64_t key)
+{
+    for (size_t b = 0; key && b <= end_bid; b++) {
+        const struct bid *bid = stage->market->bids[b];
+
+        if (bid->mode != BID_FLEXIBLE || bid->standing != BID_GRANTED || !zone_has_bid(zone, bid))
+            continue;
+        for (size_t c = 0; c < (b == end_bid ? end_claim : bid->n_claims); c++)
+            if (bid->claims[c].key == key)
+                return true;
+    }
+    return zone_has_key(zone, key);
+}
+
+/* The flexible events of a scene's task bids or, if it has none, of its CPU-wide bids. */
+static unsigned stage_flexible_size(const struct stage *stage, const struct scene *scene)
+{
+    const struct zone *zone = &stage->zones[scene->zone];
+    unsigned size = 0;
+
+    for (size_t b = 0; b < stage->market->n_bids; b++) {
+        const struct bid *bid = stage->market->bids[b];
+
+        if (bid->mode != BID_FLEXIBLE || bid->standing != BID_GRANTED ||
+            bid->on_task != (scene->tip != NULL) || !stage_scene_has_bid(stage, scene, bid))
+            continue;
+        for (size_t c = 0; c < bid->n_claims; c++)
+            if (!zone_saw_key(stage, zone, b, c, bid->claims[c].key))
+                size += load_size(&bid->claims[c].load);
+    }
+    return size;
+}
+
+static struct usage stage_usage(const struct stage *stage, const struct zone *zone)
+{
+    const struct market *market = stage->market;
+    const struct scene *scenes = &stage->scenes[zone->first_scene];
+    struct usage usage = {.cpus = zone->cpus, .free = market->gauge->counters};
+    struct load taken = {0}, unleased = {0};
+
+    for (size_t b = 0; b < market->n_bids && !market->bids[b]->lease; b++) {
+        const struct bid *bid = market->bids[b];
+
+        if (!zone_has_bid(zone, bid))
+            continue;
+        load_add(&unleased, &bid->claims[0].load);
+        if (bid->mode == BID_TAKEN)
+            load_add(&taken, &bid->claims[0].load);
+    }
+    const unsigned capacity = load_spare(&unleased, market->gauge);
+
+    usage.taken = market->gauge->counters - load_spare(&taken, market->gauge);
+    usage.kept = market->gauge->counters - usage.taken - capacity;
+    for (size_t s = 0; s < zone->n_scenes; s++) {
+        const struct load firm = stage_firm_load(stage, &scenes[s], NULL);
+        const unsigned pinned = capacity - load_spare(&firm, market->gauge);
+        const unsigned flexible = s ? stage_flexible_size(stage, &scenes[s]) : 0;
+        const unsigned free = market_free(market, &firm);
+
+        usage.pinned = MAX(usage.pinned, pinned);
+        usage.flexible = MAX(usage.flexible, flexible);
+        usage.free = MIN(usage.free, free);
+    }
+    usage.flexible += stage_flexible_size(stage, &scenes[0]);
+    return usage;
+}
+
+int admit_survey(const struct market *market, struct usage **usages, size_t *n)
+{
+    AUTO(stage_clear) struct stage stage = {0};
+
+    if (stage_build(&stage, market) < 0 || stage_place_granted(&stage, NULL) < 0 ||
+        !ARRAY_NEW(*usages, stage.n_zones))
+        return -ENOMEM;
+    for (size_t z = 0; z < stage.n_zones; z++)
+        (*usages)[z] = stage_usage(&stage, &stage.zones[z]);
+    *n = stage.n_zones;
+    return 0;
+}

@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: MIT */
+/* Admission: can a bid be granted without breaking a promise, or delaying the queue? */
+#pragma once
+
+#include "daemon/arbiter/bid.h"
+
+struct verdict {
+    bool admitted;
+    bool hopeless;            /* it would not fit even if every lease ended */
+    struct cpuset short_cpus; /* where it does not fit */
+    unsigned free;            /* plain counters to be had on the worst of those */
+    unsigned spare;           /* admitted: the fewest plain counters left where it is */
+};
+
+/* `bid` is one of the market's queued bids. A refusal marks the bids in its way as blamed. */
+int admit_bid(const struct market *market, const struct bid *bid, struct verdict *verdict);
+
+/* What a zone of CPUs has to spare, for the status. */
+struct usage {
+    struct cpuset cpus;
+    unsigned taken;    /* by outsiders */
+    unsigned kept;     /* empty, by the configuration */
+    unsigned pinned;   /* by leases, in the fullest scene */
+    unsigned flexible; /* wanted, in the fullest scene */
+    unsigned free;
+};
+
+int admit_survey(const struct market *market, struct usage **usages, size_t *n);

@@ -1,0 +1,86 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * What the arbiter is told: one pool, and every lease's bid for it.
+ *
+ * The arbiter makes no system call and reads no clock. The same market gets the same answer.
+ */
+#pragma once
+
+#include <stddef.h>
+#include <sys/types.h>
+
+#include "daemon/arbiter/load.h"
+#include "daemon/base/cpuset.h"
+
+enum bid_mode {
+    BID_FLEXIBLE,
+    BID_PINNED,
+    BID_HOLD,  /* room that even flexible events must leave empty */
+    BID_TAKEN, /* no lease: counters that an outsider has pinned */
+};
+
+enum bid_standing {
+    BID_GRANTED,
+    BID_QUEUED,
+};
+
+/* One group of events, which run together or not at all. */
+struct claim {
+    struct load load;
+    struct load pack; /* flexible: the whole kernel group that it is part of */
+    uint64_t key;     /* CPU-wide claims with the same key use the same counters; 0 is no key */
+
+    /* Carried from one plan to the next. */
+    double credit;
+    double owed;
+    bool was_on;
+
+    double share; /* from the plan: the least fraction of time it is due on any CPU */
+};
+
+struct bid {
+    uint64_t lease; /* lower is older; 0 if it is no lease's */
+    enum bid_mode mode;
+    enum bid_standing standing;
+    struct cpuset cpus;
+
+    /*
+     * A task bid is on a CPU only while its task is, so it meets only the task bids above and
+     * below it. It is switched on all its CPUs at once.
+     */
+    bool on_task;
+    struct bid *parent; /* the innermost other task bid that counts wherever this one does */
+
+    struct claim *claims;
+    size_t n_claims;
+
+    int32_t priority;
+    bool preemptible;
+
+    uid_t user;
+    uint32_t user_weight;
+    uint32_t weight;
+    uint32_t min_share; /* percent */
+    unsigned pressure;  /* counters that unseen flexible outsiders seem to take from it */
+    bool frozen;        /* leave its claims as they are in the next slice */
+
+    /* From the plan. */
+    struct cpuset preempted;
+    struct cpuset starved;
+    bool contended; /* not all of it runs all the time */
+    bool rotates; /* contended, but only with itself: all stays enabled, for the kernel to rotate */
+    unsigned room; /* plain counters for flexible events where it has the fewest */
+
+    bool blamed; /* from a refusal: it is in the way */
+
+    size_t index; /* the arbiter's scratch */
+};
+
+struct market {
+    struct gauge *gauge;
+    struct cpuset cpus;
+    bool by_open;      /* counters are taken at open, so nothing displaces a flexible event */
+    unsigned floor;    /* plain counters that pins and holds may not take */
+    struct bid **bids; /* those of no lease first, then by age */
+    size_t n_bids;
+};

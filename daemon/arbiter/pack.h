@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Packing a lease's groups into larger kernel groups.
+ *
+ * The kernel moves one group to the back of its queue at each tick. Twelve lone events on six
+ * counters are each off for six ticks in a row; as two groups of six, for one. Shorter gaps make
+ * better estimates.
+ */
+#pragma once
+
+#include "daemon/arbiter/load.h"
+
+#include <stddef.h>
+
+/*
+ * Numbers the packs for `n` groups that have `room` plain counters to rotate on. Each pack is a run
+ * of adjacent groups. Returns how many there are.
+ */
+size_t pack_groups(const struct load *groups, size_t n, unsigned room, struct gauge *gauge,
+                   size_t *pack_of);

@@ -1,0 +1,437 @@
+/* SPDX-License-Identifier: MIT */
+#include <errno.h>
+#include <math.h>
+#include <sys/param.h>
+
+#include "daemon/arbiter/plan_private.h"
+#include "daemon/arbiter/share.h"
+#include "daemon/base/array.h"
+#include "daemon/base/cleanup.h"
+
+static size_t *plan_slot(const struct plan *plan, const struct bid *bid, size_t claim, size_t zone)
+{
+    return &plan->unit_of[(plan->first_claim[bid->index] + claim) * plan->stage.n_zones + zone];
+}
+
+static bool bid_takes_turns(const struct bid *bid)
+{
+    return bid->mode == BID_FLEXIBLE && bid->standing == BID_GRANTED;
+}
+
+struct load plan_firm_load(const struct plan *plan, const struct arena *arena, bool for_task)
+{
+    struct load load = arena->firm;
+
+    if (for_task || plan->stage.market->by_open)
+        load_add(&load, &arena->task_pins);
+    return load;
+}
+
+static void plan_make_arena(struct plan *plan, size_t s)
+{
+    const struct stage *stage = &plan->stage;
+    const struct scene *scene = &stage->scenes[s];
+    const struct zone *zone = &stage->zones[scene->zone];
+    struct arena *arena = &plan->arenas[s];
+
+    arena->firm = zone->fixed;
+    stage_add_tasks(stage, scene, BID_HOLD, &arena->firm);
+    stage_add_tasks(stage, scene, BID_PINNED, &arena->task_pins);
+    arena->matters = !scene->tip || stage->market->by_open;
+    arena->held = scene->tip && plan->arenas[zone->first_scene].held;
+    for (size_t b = 0; !scene->tip && b < stage->market->n_bids; b++) {
+        const struct bid *bid = stage->market->bids[b];
+
+        if (bid->mode == BID_HOLD && !bid->on_task && stage_is_placed(stage, bid, scene->zone))
+            arena->held = true;
+    }
+    for (const struct bid *bid = scene->tip; bid; bid = bid->parent) {
+        if (bid->standing != BID_GRANTED || bid->mode == BID_PINNED || !zone_has_bid(zone, bid))
+            continue;
+        arena->matters = true;
+        arena->held |= bid->mode == BID_HOLD;
+    }
+}
+
+/*
+ * A task's events need not make way where they could never run anyway, because pins fill the PMU:
+ * the kernel leaves them off there, and they go on counting elsewhere. A hold has no such defence.
+ */
+static int plan_find_scenes(struct plan *plan, struct unit *unit)
+{
+    const struct stage *stage = &plan->stage;
+    const struct bid *bid = unit->bid;
+    const struct zone *zone = &stage->zones[unit->zone];
+    const size_t first = bid->on_task ? 0 : zone->first_scene;
+    const size_t end = bid->on_task ? stage->n_scenes : first + zone->n_scenes;
+
+    for (size_t s = first; s < end; s++) {
+        const struct arena *arena = &plan->arenas[s];
+
+        if (!arena->matters || !stage_scene_has_bid(stage, &stage->scenes[s], bid))
+            continue;
+        const struct load firm = plan_firm_load(plan, arena, bid->on_task);
+        if (!load_fits_with(&firm, &unit->claim->load, stage->market->gauge)) {
+            struct load holds = {0};
+
+            stage_add_tasks(stage, &stage->scenes[s], BID_HOLD, &holds);
+            if (!bid->on_task || stage->market->by_open || load_size(&holds))
+                unit->starved = true;
+            continue;
+        }
+        if (!ARRAY_GROW(unit->scenes, unit->n_scenes))
+            return -ENOMEM;
+        unit->scenes[unit->n_scenes++] = s;
+    }
+    if (unit->starved || unit->n_scenes == 0) {
+        unit->starved = true;
+        unit->n_scenes = 0;
+    }
+    return 0;
+}
+
+static int plan_assign_unit(struct plan *plan, struct bid *bid, size_t c, size_t z, size_t first)
+{
+    struct claim *claim = &bid->claims[c];
+    size_t u = claim->key ? first : plan->n_units;
+
+    while (u < plan->n_units && plan->units[u].claim->key != claim->key)
+        u++;
+    *plan_slot(plan, bid, c, z) = u;
+    if (u < plan->n_units) {
+        plan->units[u].shared |= plan->units[u].bid != bid;
+        plan->units[u].guarantee = fmax(plan->units[u].guarantee, bid->min_share / 100.0);
+        return 0;
+    }
+    if (!ARRAY_GROW(plan->units, plan->n_units))
+        return -ENOMEM;
+    plan->units[plan->n_units++] = (struct unit){
+        .bid = bid,
+        .claim = claim,
+        .zone = z,
+        .rival = u,
+        .share = 1,
+        .guarantee = bid->min_share / 100.0,
+        .credit = claim->credit,
+        .owed = claim->owed,
+        .on = claim->was_on,
+    };
+    return plan_find_scenes(plan, &plan->units[u]);
+}
+
+static int plan_assign_zone(struct plan *plan, size_t z)
+{
+    const struct stage *stage = &plan->stage;
+    const struct zone *zone = &stage->zones[z];
+    const size_t first = plan->n_units;
+
+    for (size_t b = 0; b < stage->market->n_bids; b++) {
+        struct bid *bid = stage->market->bids[b];
+
+        for (size_t c = 0; c < bid->n_claims; c++) {
+            size_t *slot = plan_slot(plan, bid, c, z);
+
+            if (bid->on_task && z > 0)
+                *slot = *plan_slot(plan, bid, c, 0);
+            else if (!bid_takes_turns(bid))
+                *slot = stage_is_placed(stage, bid, z) ? UNIT_ALWAYS : UNIT_NEVER;
+            else if (!bid->on_task && !zone_has_bid(zone, bid))
+                *slot = UNIT_NEVER;
+            else if (zone_has_key(zone, bid->claims[c].key))
+                *slot = UNIT_ALWAYS;
+            else if (plan_assign_unit(plan, bid, c, z, first) < 0)
+                return -ENOMEM;
+        }
+    }
+    return 0;
+}
+
+static size_t plan_root(struct plan *plan, size_t u)
+{
+    while (plan->units[u].rival != u) {
+        plan->units[u].rival = plan->units[plan->units[u].rival].rival;
+        u = plan->units[u].rival;
+    }
+    return u;
+}
+
+static bool unit_has_scene(const struct unit *unit, size_t s)
+{
+    size_t low = 0, high = unit->n_scenes;
+
+    while (low < high) {
+        const size_t middle = (low + high) / 2;
+
+        if (unit->scenes[middle] < s)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low < unit->n_scenes && unit->scenes[low] == s;
+}
+
+/* The units of one scene, numbered for a contest. */
+struct field {
+    struct wish *wishes;
+    size_t n_wishes;
+    size_t *units; /* by group */
+    size_t n_groups;
+    size_t *group_of; /* by unit; valid if `units` agrees */
+    unsigned *cost;
+    double *share;
+};
+
+static void field_clear(struct field *field)
+{
+    free(field->wishes);
+    free(field->units);
+    free(field->group_of);
+    free(field->cost);
+    free(field->share);
+}
+
+static void field_gather(struct field *field, const struct plan *plan, size_t s)
+{
+    const struct stage *stage = &plan->stage;
+    const struct scene *scene = &stage->scenes[s];
+
+    field->n_wishes = field->n_groups = 0;
+    for (size_t b = 0; b < stage->market->n_bids; b++) {
+        const struct bid *bid = stage->market->bids[b];
+
+        if (!bid_takes_turns(bid) || !stage_scene_has_bid(stage, scene, bid))
+            continue;
+        for (size_t c = 0; c < bid->n_claims; c++) {
+            const size_t u = *plan_slot(plan, bid, c, scene->zone);
+
+            if (u >= plan->n_units || !unit_has_scene(&plan->units[u], s))
+                continue;
+            if (field->group_of[u] >= field->n_groups || field->units[field->group_of[u]] != u) {
+                field->group_of[u] = field->n_groups;
+                field->units[field->n_groups++] = u;
+            }
+            field->wishes[field->n_wishes++] = (struct wish){bid, field->group_of[u]};
+        }
+    }
+}
+
+static int plan_share_scene(struct plan *plan, struct field *field, size_t s)
+{
+    struct gauge *gauge = plan->stage.market->gauge;
+    struct arena *arena = &plan->arenas[s];
+    bool has_task = false;
+    unsigned pressure = 0;
+
+    field_gather(field, plan, s);
+    for (size_t w = 0; w < field->n_wishes; w++) {
+        has_task |= field->wishes[w].bid->on_task;
+        pressure = MAX(pressure, field->wishes[w].bid->pressure);
+    }
+    struct load firm = plan_firm_load(plan, arena, has_task);
+    unsigned room = load_spare(&firm, gauge);
+
+    /* Pressure is a guess, so it never takes the room that the largest group needs. */
+    for (size_t g = 0; pressure && g < field->n_groups; g++) {
+        const unsigned cost = load_cost(&plan->units[field->units[g]].claim->load, gauge);
+
+        pressure = MIN(pressure, room > cost ? room - cost : 0);
+    }
+    load_add_plain(&arena->firm, pressure);
+    arena->held |= pressure > 0;
+    room -= pressure;
+    for (size_t w = 0; w < field->n_wishes; w++) {
+        struct bid *bid = plan->stage.market->bids[field->wishes[w].bid->index];
+
+        bid->room = MIN(bid->room, room);
+    }
+
+    struct load all = firm, full = firm;
+    load_add_plain(&all, pressure);
+    load_add_plain(&full, pressure + room);
+    for (size_t g = 0; g < field->n_groups; g++)
+        load_add(&all, &plan->units[field->units[g]].claim->load);
+    if (load_fits(&all, gauge))
+        return 0;
+
+    /* Events on fixed counters cost nothing, but each fixed counter goes only once. */
+    for (size_t g = 0; g < field->n_groups; g++) {
+        const struct load *load = &plan->units[field->units[g]].claim->load;
+        struct load special = *load;
+
+        special.plain = 0;
+        if (load_fits_with(&full, &special, gauge)) {
+            load_add(&full, &special);
+            field->cost[g] = load->plain;
+        } else {
+            const unsigned cost = load_cost(load, gauge);
+
+            field->cost[g] = MAX(cost, load_size(load));
+        }
+    }
+    if (contest_settle(&(struct contest){room, field->cost, field->share, field->n_groups,
+                                         field->wishes, field->n_wishes}) < 0)
+        return -ENOMEM;
+    for (size_t g = 0; g < field->n_groups; g++) {
+        struct unit *unit = &plan->units[field->units[g]];
+
+        unit->share = fmin(unit->share, fmax(field->share[g], 1e-4));
+        plan->units[plan_root(plan, field->units[g])].rival = plan_root(plan, field->units[0]);
+    }
+    for (size_t w = 0; w < field->n_wishes; w++)
+        plan->stage.market->bids[field->wishes[w].bid->index]->contended = true;
+    return 0;
+}
+
+static int plan_share(struct plan *plan, size_t n_claims)
+{
+    AUTO(field_clear) struct field field = {0};
+
+    if (!ARRAY_NEW(field.wishes, n_claims) || !ARRAY_NEW(field.units, n_claims) ||
+        !ARRAY_NEW(field.group_of, plan->n_units) || !ARRAY_NEW(field.cost, n_claims) ||
+        !ARRAY_NEW(field.share, n_claims))
+        return -ENOMEM;
+    for (size_t s = 0; plan->n_units && s < plan->stage.n_scenes; s++)
+        if (plan->arenas[s].matters && plan_share_scene(plan, &field, s) < 0)
+            return -ENOMEM;
+    for (size_t u = 0; u < plan->n_units; u++)
+        plan->units[u].rival = plan_root(plan, u);
+    return 0;
+}
+
+static bool plan_unit_may_rotate(const struct plan *plan, const struct unit *unit)
+{
+    for (size_t i = 0; i < unit->n_scenes; i++) {
+        const struct arena *arena = &plan->arenas[unit->scenes[i]];
+        const struct load firm = plan_firm_load(plan, arena, unit->bid->on_task);
+
+        if (arena->held || !load_fits_with(&firm, &unit->claim->pack, plan->stage.market->gauge))
+            return false;
+    }
+    return !unit->shared;
+}
+
+/* The kernel rotates finely and for free, but cannot be fair: it may have a lease that is alone. */
+static void plan_find_rotation(struct plan *plan)
+{
+    const struct market *market = plan->stage.market;
+
+    for (size_t b = 0; b < market->n_bids; b++)
+        market->bids[b]->rotates = market->bids[b]->contended && !market->by_open;
+    for (size_t u = 0; u < plan->n_units; u++) {
+        const struct unit *unit = &plan->units[u];
+        struct bid *rival = plan->units[unit->rival].bid;
+
+        if (rival != unit->bid || !plan_unit_may_rotate(plan, unit))
+            rival->rotates = unit->bid->rotates = false;
+    }
+    for (size_t u = 0; u < plan->n_units; u++)
+        plan->units[u].rotates = plan->units[u].bid->rotates;
+}
+
+static void plan_report(const struct plan *plan, struct bid *bid)
+{
+    for (size_t c = 0; c < bid->n_claims; c++)
+        bid->claims[c].share = bid->standing == BID_GRANTED;
+    for (size_t z = 0; bid->standing == BID_GRANTED && z < plan->stage.n_zones; z++) {
+        const struct zone *zone = &plan->stage.zones[z];
+
+        if (!zone_has_bid(zone, bid))
+            continue;
+        if (bid->mode != BID_FLEXIBLE && !stage_is_placed(&plan->stage, bid, z))
+            cpuset_unite(&bid->preempted, &zone->cpus);
+        for (size_t c = 0; bid->mode == BID_FLEXIBLE && c < bid->n_claims; c++) {
+            const size_t u = *plan_slot(plan, bid, c, z);
+
+            if (u >= plan->n_units)
+                continue;
+            const struct unit *unit = &plan->units[u];
+            bid->claims[c].share = fmin(bid->claims[c].share, unit->starved ? 0 : unit->share);
+            bid->rotates &= !unit->shared;
+            if (unit->starved)
+                cpuset_unite(&bid->starved, &zone->cpus);
+        }
+    }
+}
+
+static int plan_make(struct plan *plan, const struct market *market)
+{
+    struct stage *stage = &plan->stage;
+    size_t n_claims = 0;
+
+    if (stage_build(stage, market) < 0 || stage_place_granted(stage, NULL) < 0 ||
+        !ARRAY_NEW(plan->first_claim, market->n_bids) || !ARRAY_NEW(plan->arenas, stage->n_scenes))
+        return -ENOMEM;
+    for (size_t b = 0; b < market->n_bids; b++) {
+        struct bid *bid = market->bids[b];
+
+        plan->first_claim[b] = n_claims;
+        n_claims += bid->n_claims;
+        bid->preempted = bid->starved = (struct cpuset){0};
+        bid->contended = false;
+        bid->room = market->gauge->counters;
+    }
+    if (!ARRAY_NEW(plan->unit_of, n_claims * stage->n_zones))
+        return -ENOMEM;
+    for (size_t s = 0; s < stage->n_scenes; s++)
+        plan_make_arena(plan, s);
+    for (size_t z = 0; z < stage->n_zones; z++) {
+        cpuset_each(cpu, &stage->zones[z].cpus)
+            plan->zone_of[cpu] = (uint16_t)z;
+        if (plan_assign_zone(plan, z) < 0)
+            return -ENOMEM;
+    }
+    if (!ARRAY_NEW(plan->order, plan->n_units) || !ARRAY_NEW(plan->top_credit, plan->n_units) ||
+        plan_share(plan, n_claims) < 0)
+        return -ENOMEM;
+    plan_find_rotation(plan);
+    for (size_t b = 0; b < market->n_bids; b++)
+        plan_report(plan, market->bids[b]);
+    for (size_t u = 0; u < plan->n_units; u++)
+        plan->order[u] = &plan->units[u];
+    return 0;
+}
+
+int plan_new(struct plan **plan, const struct market *market, uint64_t slice)
+{
+    struct plan *made = calloc(1, sizeof *made);
+
+    if (!made || plan_make(made, market) < 0) {
+        plan_free(made);
+        return -ENOMEM;
+    }
+    plan_choose(made, slice);
+    *plan = made;
+    return 0;
+}
+
+void plan_free(struct plan *plan)
+{
+    if (!plan)
+        return;
+    for (size_t u = 0; u < plan->n_units; u++) {
+        const struct unit *unit = &plan->units[u];
+
+        unit->claim->credit = unit->credit;
+        unit->claim->owed = unit->owed;
+        unit->claim->was_on = unit->on;
+        free(unit->scenes);
+    }
+    stage_clear(&plan->stage);
+    free(plan->arenas);
+    free(plan->units);
+    free(plan->order);
+    free(plan->first_claim);
+    free(plan->unit_of);
+    free(plan->top_credit);
+    free(plan);
+}
+
+bool plan_runs(const struct plan *plan, const struct bid *bid, size_t claim, int cpu)
+{
+    const size_t zone = plan->zone_of[bid->on_task ? cpuset_next(&bid->cpus, -1) : cpu];
+
+    if (bid->mode != BID_FLEXIBLE)
+        return stage_is_placed(&plan->stage, bid, zone);
+    const size_t u = *plan_slot(plan, bid, claim, zone);
+    return u < plan->n_units ? plan->units[u].on : u == UNIT_ALWAYS;
+}

@@ -1,0 +1,57 @@
+/* SPDX-License-Identifier: MIT */
+/* The inside of a plan, shared by the code that makes one (plan.c) and that runs it (slice.c). */
+#pragma once
+
+#include "daemon/arbiter/plan.h"
+#include "daemon/arbiter/stage.h"
+
+/* What is switched as one: a task claim, or the equal CPU-wide claims of one zone. */
+struct unit {
+    struct bid *bid; /* the oldest that wants it */
+    struct claim *claim;
+    size_t zone;
+    size_t *scenes; /* those it must fit in */
+    size_t n_scenes;
+    size_t rival; /* union-find: units that compete, however indirectly, have one root */
+    bool shared;  /* by several leases */
+    bool starved;
+    bool rotates;
+    double share;
+    double guarantee;
+
+    double credit; /* nanoseconds since it last had its share */
+    double owed;   /* nanoseconds of running time that it is behind its guarantee */
+    double rank;
+    bool on;
+};
+
+/* A scene as flexible events find it. */
+struct arena {
+    struct load firm;      /* CPU-wide pins, and every hold */
+    struct load task_pins; /* the kernel displaces CPU-wide flexible events for these by itself */
+    bool held;             /* a hold or outside pressure: the kernel must not fill every counter */
+    bool matters;          /* false if it adds nothing to the zone's first scene */
+
+    struct load on;
+    bool task_on;
+};
+
+/* Entries of `unit_of` that are not units. */
+#define UNIT_NEVER SIZE_MAX
+#define UNIT_ALWAYS (SIZE_MAX - 1)
+
+struct plan {
+    struct stage stage;
+    struct arena *arenas; /* by scene */
+    struct unit *units;
+    struct unit **order;
+    size_t n_units;
+    size_t *first_claim; /* by bid */
+    size_t *unit_of;     /* by claim, then zone */
+    double *top_credit;  /* scratch, by root unit */
+    double slice;
+    uint16_t zone_of[CPUSET_MAX];
+};
+
+/* What is in the way of a unit in an arena before any flexible event runs. */
+struct load plan_firm_load(const struct plan *plan, const struct arena *arena, bool for_task);

@@ -1,0 +1,56 @@
+/* SPDX-License-Identifier: MIT */
+/* An intrusive, circular, doubly linked list. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+
+struct list {
+    struct list *next, *previous;
+};
+
+#define CONTAINER_OF(pointer, type, field) ((type *)((char *)(pointer)-offsetof(type, field)))
+
+/* Makes an empty list, or a link that is in none. */
+static inline void list_init(struct list *list)
+{
+    list->next = list->previous = list;
+}
+
+static inline bool list_is_empty(const struct list *list)
+{
+    return list->next == list;
+}
+
+/* Puts `link` before `list`: at the end, if that is the head. */
+static inline void list_append(struct list *list, struct list *link)
+{
+    link->next = list;
+    link->previous = list->previous;
+    list->previous->next = link;
+    list->previous = link;
+}
+
+/* Harmless on a link that is in no list. */
+static inline void list_remove(struct list *link)
+{
+    link->previous->next = link->next;
+    link->next->previous = link->previous;
+    list_init(link);
+}
+
+#define list_item(list, link, type, field)                                                         \
+    ((link) == (list) ? NULL : CONTAINER_OF(link, type, field))
+#define list_first(list, type, field) list_item(list, (list)->next, type, field)
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): `type` and `item` form a declaration. */
+#define list_each(item, list, type, field)                                                         \
+    for (type *item = list_first(list, type, field); item;                                         \
+         item = list_item(list, item->field.next, type, field))
+
+/* The body may remove `item`, and no other. */
+#define list_each_safe(item, list, type, field)                                                    \
+    for (type *item = list_first(list, type, field), *item##_next;                                 \
+         item && (item##_next = list_item(list, item->field.next, type, field), true);             \
+         item = item##_next)
+/* NOLINTEND(bugprone-macro-parentheses) */

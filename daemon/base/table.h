@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: MIT */
+/* An intrusive hash table from 64-bit keys to entries; a key may have several. Adding cannot fail.
+ */
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+struct table_entry {
+    struct table_entry *next;
+    uint64_t key;
+};
+
+/* All zero is an empty table, and an empty table holds no memory. */
+struct table {
+    struct table_entry **buckets;
+    struct table_entry *only_bucket; /* serves while `buckets` is NULL */
+    size_t n_buckets;
+    size_t n_entries;
+};
+
+void table_add(struct table *table, struct table_entry *entry, uint64_t key);
+void table_remove(struct table *table, struct table_entry *entry);
+
+struct table_entry *table_find(struct table *table, uint64_t key);
+struct table_entry *table_find_next(const struct table_entry *entry);
+
+/* A key for a run of bytes. Equal keys do not prove equal bytes. */
+uint64_t table_key(const void *bytes, size_t length);

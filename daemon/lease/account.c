@@ -1,0 +1,279 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * From a member's totals to a lease's tallies.
+ *
+ * The kernel's own times cannot be trusted to show a loss: both stop when an event is disabled, or
+ * when a pin fails in a child. So time is taken from a second clock. On a target that is a dummy
+ * event; on a CPU it is the wall clock, needed only when the member has not been on throughout.
+ *
+ * A running target moves on between two reads. A baseline reads the events and then the clock, and
+ * every later account the clock and then the events. An event that missed nothing can then only be
+ * ahead of the clock, so any time that it is behind is a real loss, with no tolerance.
+ */
+#include <sys/param.h>
+
+#include "daemon/base/time.h"
+#include "daemon/lease/broker.h"
+#include "daemon/lease/lease.h"
+#include "daemon/lease/stake.h"
+
+/* The kernel rotates every few milliseconds; a group that has not run in this long never will. */
+#define STARVED_AFTER (4 * MILLISECOND)
+
+/* An event that is bound to some CPUs is "enabled" on all the others too. */
+static bool place_is_filtered(const struct stake *stake, const struct place *place)
+{
+    return stake->bid.on_task && (place->cpu >= 0 || (stake->pool && stake->pool->is_hybrid));
+}
+
+static uint64_t place_read_clock(const struct stake *stake, const struct place *place)
+{
+    if (!stake->bid.on_task)
+        return pmu_now(stake->lease->broker->pmu);
+    if (!place->clock)
+        return 0;
+    kgroup_read(place->clock->group, 0);
+    return place_is_filtered(stake, place) ? place->clock->running : place->clock->enabled;
+}
+
+/* How far `covered` falls short of `elapsed`, after using up what it was ahead before. */
+static uint64_t lead_spend(uint64_t *lead, uint64_t covered, uint64_t elapsed)
+{
+    const uint64_t have = *lead + covered;
+
+    *lead = time_since(elapsed, have);
+    return time_since(have, elapsed);
+}
+
+static void tap_take_baseline(struct tap *tap, uint64_t clock)
+{
+    const struct member *member = tap->member;
+
+    for (size_t e = 0; e < member->n_events; e++)
+        tap->events[e].baseline = member->events[e].total;
+    tap->enabled = member->enabled;
+    tap->running = member->running;
+    tap->breaks = member->breaks;
+    tap->deaths = member->deaths;
+    tap->clock = clock;
+    tap->pending = 0;
+    tap->stale = false;
+}
+
+static void tap_add(const struct stake *stake, struct tap *tap, struct window window)
+{
+    for (size_t e = 0; stake->lease->counting && e < tap->member->n_events; e++) {
+        window.count = tap->stale ? 0 : tap->member->events[e].total - tap->events[e].baseline;
+        tally_add(&tap->events[e].tally, &window);
+    }
+}
+
+static struct window tap_measure(const struct stake *stake, const struct place *place,
+                                 struct tap *tap, uint64_t elapsed)
+{
+    const struct member *member = tap->member;
+    const bool steady = member->on && member->breaks == tap->breaks;
+    const uint64_t running = member->running - tap->running;
+    const uint64_t covered =
+        place_is_filtered(stake, place) ? running : MAX(running, member->enabled - tap->enabled);
+    const bool died = member->deaths != tap->deaths || member->group->dead;
+    uint64_t missing = covered - running;
+
+    if (place->clock)
+        missing += lead_spend(&tap->lead, covered, elapsed);
+    else if (!stake->bid.on_task && !steady)
+        missing += time_since(covered, elapsed);
+    if (died && !missing && member->deaths != tap->deaths)
+        missing = 1;
+    if (died || stake->bid.mode == BID_PINNED || !stake->pool)
+        return (struct window){.running = running, .lost = missing};
+    return (struct window){.running = running, .missed = missing};
+}
+
+/* Flexible events that the plan has room for, yet that do not run, point to an outsider. */
+static void tap_look_for_outsider(struct stake *stake, const struct place *place, struct tap *tap,
+                                  const struct window *window)
+{
+    const struct member *member = tap->member;
+    const uint64_t enabled =
+        place_is_filtered(stake, place)
+            ? (member->breaks == tap->breaks && member->on ? window->missed : 0)
+            : member->enabled - tap->enabled;
+    const uint64_t patience =
+        STARVED_AFTER *
+        (stake->bid.rotates ? 3 * stake->n_strands / member->group->n_members + 3 : 2);
+
+    if (!stake->pool || stake->bid.mode != BID_FLEXIBLE ||
+        (!stake->bid.on_task && stake->pool->has_task_pins))
+        return;
+    tap->idle = window->running ? 0 : tap->idle + enabled;
+    if (tap->idle > patience && member->group->n_members > 1) {
+        stake->crowded = true;
+        tap->idle = 0;
+    }
+    if (tap->idle > patience || (!stake->bid.rotates && window->running < enabled - enabled / 8))
+        stake_suspect(stake, place);
+}
+
+void stake_suspect(const struct stake *stake, const struct place *place)
+{
+    if (!stake->pool)
+        return;
+    if (place->cpu >= 0)
+        cpuset_add(&stake->pool->suspect, place->cpu);
+    else
+        cpuset_unite(&stake->pool->suspect, &stake->bid.cpus);
+}
+
+/* Returns true if time was lost that the plan did not mean to be. */
+static bool tap_account(struct stake *stake, const struct place *place, struct tap *tap,
+                        uint64_t clock, bool *ran)
+{
+    const struct member *member = tap->member;
+    const uint64_t elapsed = time_since(tap->clock, clock);
+    const bool meant_on = tap->was_wanted && member->wanted;
+
+    tap->was_wanted = member->wanted;
+    if (member->group->unreadable) {
+        /* What it counted before it failed is still in there, to be had when it recovers. */
+        tap->pending = MAX(elapsed, 1);
+        return true;
+    }
+    const struct window window =
+        tap->stale ? (struct window){.lost = elapsed} : tap_measure(stake, place, tap, elapsed);
+
+    tap_look_for_outsider(stake, place, tap, &window);
+    tap_add(stake, tap, window);
+    *ran |= window.running > 0;
+    tap_take_baseline(tap, clock);
+    return member->group->dead || (window.lost && meant_on);
+}
+
+/* A pinned clock that has failed shows as falling behind the guard, or the events it measures. */
+static void place_check_clock(struct stake *stake, struct place *place)
+{
+    bool failed = false;
+
+    if (!place->clock || !place->clock->group->spec.pinned)
+        return;
+    if (stake->guard) {
+        failed = lead_spend(&place->guard_lead, place->clock->enabled - place->clock_seen,
+                            stake->guard->enabled - place->guard_seen) > 0;
+        place->guard_seen = stake->guard->enabled;
+        place->clock_seen = place->clock->enabled;
+    }
+    for (size_t s = 0; !stake->guard && s < stake->n_strands; s++) {
+        if (place->taps[s].lead > SECOND) {
+            place->taps[s].lead = 0;
+            failed = true;
+        }
+    }
+    if (failed) {
+        stake->lease->gaps += stake->lease->counting;
+        kgroup_revive(place->clock->group);
+    }
+}
+
+static void place_rebase_clock(const struct stake *stake, struct place *place)
+{
+    const uint64_t clock = place_read_clock(stake, place);
+
+    for (size_t s = 0; s < stake->n_strands; s++) {
+        if (place->taps[s].pending)
+            continue;
+        place->taps[s].clock = clock;
+        place->taps[s].lead = 0;
+    }
+}
+
+static void place_account(struct stake *stake, struct place *place, uint64_t epoch)
+{
+    const uint64_t clock = place_read_clock(stake, place);
+    bool losing = false, ran = false, broken = false;
+
+    for (size_t s = 0; s < stake->n_strands; s++) {
+        struct tap *tap = &place->taps[s];
+
+        kgroup_read(tap->member->group, epoch);
+        broken |= tap->member->breaks != tap->breaks;
+        if (tap->member->group->dead && cpuset_has(&stake->lease->broker->online_cpus, place->cpu))
+            stake->lease->broker->cpus_are_stale = stake->lease->broker->unsettled = true;
+        if (!tap_account(stake, place, tap, clock, &ran))
+            continue;
+        losing = true;
+        if (stake->bid.on_task)
+            kgroup_revive(tap->member->group);
+    }
+    place_check_clock(stake, place);
+    if (losing)
+        stake_suspect(stake, place);
+    if (place->clock && stake->bid.mode == BID_PINNED && (losing || broken))
+        place_rebase_clock(stake, place);
+    if (losing != place->losing && (losing || ran)) {
+        place->losing = losing;
+        stake->troubled = true;
+    }
+}
+
+void stake_account(struct stake *stake, uint64_t epoch)
+{
+    if (!stake->is_open)
+        return;
+    if (stake->guard)
+        kgroup_read(stake->guard->group, 0);
+    for (size_t p = 0; p < stake->n_places; p++)
+        place_account(stake, &stake->places[p], epoch);
+    stake_check_exec(stake);
+}
+
+void stake_rebase(struct stake *stake)
+{
+    const uint64_t epoch = ++stake->lease->broker->epoch;
+
+    for (size_t p = 0; p < stake->n_places; p++) {
+        struct place *place = &stake->places[p];
+
+        for (size_t s = 0; s < stake->n_strands; s++) {
+            struct tap *tap = &place->taps[s];
+
+            kgroup_read(tap->member->group, epoch);
+            tap_take_baseline(tap, 0);
+            tap->stale = tap->member->group->unreadable;
+            tap->was_wanted = tap->member->wanted;
+        }
+        place_rebase_clock(stake, place);
+    }
+    if (stake->guard)
+        kgroup_read(stake->guard->group, 0);
+    for (size_t p = 0; stake->guard && p < stake->n_places; p++) {
+        struct place *place = &stake->places[p];
+
+        place->guard_lead = 0;
+        place->guard_seen = stake->guard->enabled;
+        place->clock_seen = place->clock->enabled;
+    }
+}
+
+void stake_write_off(struct stake *stake)
+{
+    for (size_t p = 0; p < stake->n_places; p++) {
+        for (size_t s = 0; s < stake->n_strands; s++) {
+            struct tap *tap = &stake->places[p].taps[s];
+
+            if (!tap->pending)
+                continue;
+            tap->stale = true;
+            tap_add(stake, tap, (struct window){.lost = tap->pending});
+            tap->clock += tap->pending;
+            tap->pending = 0;
+        }
+    }
+}
+
+void stake_zero(struct stake *stake)
+{
+    for (size_t p = 0; p < stake->n_places; p++)
+        for (size_t s = 0; s < stake->n_strands; s++)
+            for (size_t e = 0; e < stake->strands[s].n_events; e++)
+                stake->places[p].taps[s].events[e].tally = (struct tally){0};
+}

@@ -1,0 +1,330 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/lease/broker.h"
+
+#include <errno.h>
+#include <linux/hw_breakpoint.h>
+#include <sys/param.h>
+
+#include "daemon/base/array.h"
+#include "daemon/base/time.h"
+#include "daemon/lease/lease.h"
+#include "daemon/lease/stake.h"
+
+#define HOUSEKEEPING_EVERY (1050 * MILLISECOND)
+
+/* Pools only ever gain CPUs, since leases may be waiting for an offline one to return. */
+static void pool_update_cpus(struct pool *pool)
+{
+    const struct broker *broker = pool->broker;
+    struct cpuset cpus = pool->kind == POOL_UNCORE || pool->is_hybrid ? pool->source->cpus
+                                                                      : broker->pmu->possible_cpus;
+
+    pool_invalidate(pool);
+    cpuset_unite(&pool->market.cpus, &cpus);
+    cpuset_intersect(&cpus, &broker->usable_cpus);
+    pool->kinds.cpu = cpuset_next(&cpus, -1);
+}
+
+static void broker_update_cpus(struct broker *broker)
+{
+    broker->cpus_are_stale = false;
+    broker->pmu->ops->online_cpus(broker->pmu, &broker->online_cpus);
+    broker->usable_cpus = broker->online_cpus;
+    cpuset_subtract(&broker->usable_cpus, &broker->settings->excluded_cpus);
+    for (size_t p = 0; p < broker->n_pools; p++)
+        pool_update_cpus(broker->pools[p]);
+}
+
+static struct pool *broker_add_pool(struct broker *broker, const struct source *source,
+                                    enum pool_kind kind, const char *name)
+{
+    if (!ARRAY_GROW(broker->pools, broker->n_pools) ||
+        pool_new(&broker->pools[broker->n_pools], broker, source, kind, name) < 0)
+        return NULL;
+    return broker->pools[broker->n_pools++];
+}
+
+static int broker_add_pools(struct broker *broker)
+{
+    static const enum source_kind sources[] = {
+        [POOL_CORE] = SOURCE_CORE,
+        [POOL_UNCORE] = SOURCE_UNCORE,
+        [POOL_DEBUG] = SOURCE_BREAKPOINT,
+    };
+
+    for (enum pool_kind kind = POOL_CORE; kind <= POOL_DEBUG; kind++) {
+        for (size_t s = 0; s < catalog_size(broker->catalog); s++) {
+            const struct source *source = catalog_at(broker->catalog, s);
+
+            if (source->kind != sources[kind])
+                continue;
+            struct pool *pool = broker_add_pool(broker, source, kind, source->name);
+            if (!pool)
+                return -ENOMEM;
+            if (kind == POOL_DEBUG)
+                broker->watch_pool = pool;
+        }
+        for (size_t p = 0; kind == POOL_CORE && p < broker->n_pools; p++)
+            broker->pools[p]->is_hybrid = broker->n_pools > 1 && broker->pools[p]->source->has_cpus;
+    }
+    return 0;
+}
+
+int broker_sort_debug_registers(struct broker *broker)
+{
+    const struct pool *watch = broker->watch_pool;
+
+    if (broker->debug_split_known || !watch || watch->kinds.cpu < 0)
+        return 0;
+    if (debug_registers_are_split(broker->pmu, watch->kinds.cpu)) {
+        broker->execute_pool =
+            broker_add_pool(broker, watch->source, POOL_DEBUG, "breakpoint_exec");
+        if (!broker->execute_pool)
+            return -ENOMEM;
+        pool_update_cpus(broker->execute_pool);
+    }
+    broker->debug_split_known = true;
+    return 0;
+}
+
+/* Asks without opening anything, since the first task event is slow. */
+static bool pmu_counts_kernel(struct pmu *pmu)
+{
+    struct encoding event = encoding_dummy;
+    int refusal = 0;
+
+    event.exclude = 0;
+    event.config = PERF_COUNT_SW_MAX + 1000; /* checked for rights first, then found not to exist */
+    pmu->ops->validate(pmu, &event, 1, -1, &refusal);
+    return refusal != -EACCES && refusal != -EPERM;
+}
+
+int broker_new(struct broker **broker, struct pmu *pmu, struct tasks *tasks,
+               struct catalog *catalog, const struct settings *settings)
+{
+    struct broker *made = malloc(sizeof *made);
+
+    if (!made)
+        return -ENOMEM;
+    *made = (struct broker){
+        .pmu = pmu,
+        .tasks = tasks,
+        .catalog = catalog,
+        .settings = settings,
+        .counts_kernel = pmu_counts_kernel(pmu),
+        .housekeeping_at = NEVER,
+    };
+    list_init(&made->leases);
+    list_init(&made->orphans);
+    list_init(&made->queue);
+    list_init(&made->timers);
+    if (broker_add_pools(made) < 0) {
+        broker_free(made);
+        return -ENOMEM;
+    }
+    broker_update_cpus(made);
+    *broker = made;
+    return 0;
+}
+
+void broker_free(struct broker *broker)
+{
+    if (!broker)
+        return;
+    list_each_safe(lease, &broker->leases, struct lease, link)
+        lease_release(lease, "the broker is stopping");
+    for (size_t p = 0; p < broker->n_pools; p++)
+        pool_free(broker->pools[p]);
+    free(broker->pools);
+    free(broker);
+}
+
+void broker_reconfigure(struct broker *broker, const struct settings *settings)
+{
+    broker->settings = settings;
+    broker_update_cpus(broker);
+    for (uint64_t id = 0;;) {
+        struct lease *found = NULL;
+
+        /* Ending one lease can free another, so look afresh each time. */
+        list_each(lease, &broker->leases, struct lease, link) {
+            if (lease->id > id && lease->state != LEASE_ENDED &&
+                cpuset_overlaps(&lease->cpus, &settings->excluded_cpus)) {
+                found = lease;
+                break;
+            }
+        }
+        if (!found)
+            return;
+        id = found->id;
+        lease_end(found, PMUC_REVOKED, "the new configuration excludes CPUs that it uses");
+    }
+}
+
+void client_abandon_leases(struct client *client)
+{
+    for (struct lease *lease; (lease = list_first(&client->leases, struct lease, client_link));)
+        lease_abandon(lease);
+}
+
+struct lease *broker_find_lease(struct broker *broker, uint64_t id)
+{
+    struct table_entry *entry = table_find(&broker->by_id, id);
+
+    return entry ? CONTAINER_OF(entry, struct lease, entry) : NULL;
+}
+
+struct pool *broker_pool_for(const struct broker *broker, const struct event_part *part)
+{
+    if (part->source && part->source->kind == SOURCE_BREAKPOINT)
+        return part->encoding.bp_type == HW_BREAKPOINT_X && broker->execute_pool
+                   ? broker->execute_pool
+                   : broker->watch_pool;
+    for (size_t p = 0; p < broker->n_pools; p++)
+        if (broker->pools[p]->source == part->source)
+            return broker->pools[p];
+    return NULL;
+}
+
+unsigned broker_sliced_pools(const struct broker *broker)
+{
+    unsigned n = 0;
+
+    for (size_t p = 0; p < broker->n_pools; p++)
+        n += broker->pools[p]->slice > 0;
+    return n;
+}
+
+int fault_explain_open(int error, struct fault *fault)
+{
+    switch (error) {
+    case -EACCES:
+    case -EPERM:
+        return fault_set(
+            fault, -EACCES,
+            "the kernel does not let this broker count that; run pmubrokerd as root, "
+            "or lower kernel.perf_event_paranoid (2 allows one's own processes in user "
+            "mode, 1 kernel mode too, 0 whole CPUs)");
+    case -EMFILE:
+    case -ENFILE:
+        return fault_set(fault, -EMFILE,
+                         "the broker has run out of file descriptors; raise its limit, or ask for "
+                         "fewer events or CPUs");
+    case -ENOMEM:
+        return fault_no_memory(fault);
+    case -ESRCH:
+        return fault_set(fault, error, "the target does not exist, or has already exited");
+    case -ENOSYS:
+        return fault_set(fault, error, "this kernel, or this sandbox, has no perf_event_open");
+    default:
+        return fault_set(fault, error, "the kernel refused to open the events: %s",
+                         strerror(-error));
+    }
+}
+
+void broker_collect(struct broker *broker)
+{
+    broker->idle_since = 0;
+    for (const struct target *target; (target = broker->tasks->ops->next_gone(broker->tasks));)
+        lease_end(target->context, PMUC_ENDED, "its target has exited");
+    for (struct lease *lease; (lease = list_first(&broker->timers, struct lease, timer_link)) &&
+                              lease->deadline <= pmu_now(broker->pmu);)
+        lease_expire(lease);
+}
+
+/* The kernel drops a CPU's events when it goes offline, and does not bring them back. */
+static void broker_follow_hotplug(struct broker *broker)
+{
+    const uint64_t epoch = ++broker->epoch;
+
+    catalog_refresh_cpus(broker->catalog);
+    broker_update_cpus(broker);
+    list_each(lease, &broker->leases, struct lease, link) {
+        for (size_t s = 0; lease->state == LEASE_ACTIVE && s < lease->n_stakes; s++) {
+            struct stake *stake = lease->stakes[s];
+
+            if (stake->bid.on_task)
+                continue;
+            stake_account(stake, epoch);
+            stake_drop_offline(stake);
+            if (!stake->pool)
+                stake_raise(stake);
+        }
+        lease_review(lease);
+    }
+    broker->cpus_are_stale = false;
+}
+
+static void broker_serve_queue(struct broker *broker)
+{
+    list_each_safe(lease, &broker->queue, struct lease, queue_link)
+        lease_try(lease);
+}
+
+static bool broker_needs_housekeeping(const struct broker *broker)
+{
+    for (size_t p = 0; p < broker->n_pools; p++)
+        if (!list_is_empty(&broker->pools[p]->stakes))
+            return true;
+    return false;
+}
+
+void broker_settle(struct broker *broker)
+{
+    if (!broker->unsettled)
+        return;
+    if (broker->cpus_are_stale)
+        broker_follow_hotplug(broker);
+    broker_serve_queue(broker);
+    /* A plan can turn up an outsider, and so call for another. */
+    for (int round = 0; round < 2; round++)
+        for (size_t p = 0; p < broker->n_pools; p++)
+            pool_replan(broker->pools[p]);
+    broker->unsettled = false;
+    if (!broker_needs_housekeeping(broker))
+        broker->housekeeping_at = NEVER;
+    else if (broker->housekeeping_at == NEVER)
+        broker->housekeeping_at = pmu_now(broker->pmu) + HOUSEKEEPING_EVERY;
+}
+
+uint64_t broker_deadline(const struct broker *broker)
+{
+    const struct lease *lease = list_first(&broker->timers, const struct lease, timer_link);
+    uint64_t deadline = MIN(broker->housekeeping_at, lease ? lease->deadline : NEVER);
+
+    for (size_t p = 0; p < broker->n_pools; p++)
+        deadline = MIN(deadline, broker->pools[p]->next_slice_at);
+    return deadline;
+}
+
+void broker_advance(struct broker *broker, bool poll_backend)
+{
+    struct pmu *pmu = broker->pmu;
+    const uint64_t idle_since = poll_backend ? 0 : broker->idle_since;
+    bool sliced = false;
+
+    broker_collect(broker);
+    if (poll_backend && pmu->ops->dispatch(pmu))
+        broker->cpus_are_stale = broker->unsettled = true;
+    broker_settle(broker);
+
+    const uint64_t now = pmu_now(pmu);
+    for (size_t p = 0; p < broker->n_pools; p++) {
+        if (broker->pools[p]->next_slice_at > now)
+            continue;
+        /* Going to sleep and waking again is part of what a slice costs. */
+        if (idle_since && !sliced)
+            broker->wake_cost = pmu->ops->cpu_time(pmu) - idle_since;
+        pool_next_slice(broker->pools[p], broker->wake_cost);
+        sliced = true;
+    }
+    if (broker->housekeeping_at <= now) {
+        broker->housekeeping_at = now + HOUSEKEEPING_EVERY;
+        for (size_t p = 0; p < broker->n_pools; p++)
+            if (!list_is_empty(&broker->pools[p]->stakes))
+                pool_keep_house(broker->pools[p]);
+        broker->unsettled |= !list_is_empty(&broker->queue);
+    }
+    broker_settle(broker);
+    broker->idle_since = sliced ? pmu->ops->cpu_time(pmu) : 0;
+}

@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: MIT */
+/* Whoever asks for leases, as the broker sees them. */
+#pragma once
+
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "daemon/base/fault.h"
+#include "daemon/base/list.h"
+#include "pmuclient.h"
+
+struct lease;
+
+enum right {
+    RIGHT_OWN_TASKS = 1 << 0,
+    RIGHT_ANY_TASK = 1 << 1,
+    RIGHT_SYSTEM = 1 << 2,
+    RIGHT_KERNEL = 1 << 3,
+    RIGHT_TRACEPOINTS = 1 << 4,
+    RIGHT_RAW = 1 << 5,
+    RIGHT_UNCORE = 1 << 6,
+    RIGHT_HOLD = 1 << 7,
+    RIGHT_ADMIN = 1 << 8,
+    RIGHTS_ALL = (1 << 9) - 1,
+};
+
+struct identity {
+    uid_t uid;
+    gid_t gid;
+    pid_t pid;
+    char command[64];
+    bool shares_pids; /* it is in the broker's pid namespace */
+    unsigned rights;  /* enum right */
+    uint32_t weight;
+    int32_t max_priority;
+};
+
+/* Neither callback may call back into the broker. */
+struct client {
+    struct identity identity;
+    struct list leases;
+
+    /* The outcome of the request that carried `tag`: a lease, or an errno and its sentence. */
+    void (*answer)(struct client *client, uint32_t tag, struct lease *lease, int error,
+                   const struct fault *fault);
+    void (*notify)(struct client *client, const struct pmuc_notice *notice);
+};

@@ -1,0 +1,237 @@
+/* SPDX-License-Identifier: MIT */
+/* Admitting a lease and opening it: all of it, or none. */
+#include <errno.h>
+
+#include "daemon/base/cleanup.h"
+#include "daemon/lease/broker.h"
+#include "daemon/lease/lease.h"
+#include "daemon/lease/stake.h"
+
+enum {
+    TRIES_FOR_CHILDREN = 4,
+    TRIES_FOR_THREADS = 64,
+};
+
+/* Outsiders may have left since they were last counted, or come. */
+static bool stake_finds_change(const struct stake *stake, const struct verdict *verdict)
+{
+    struct cpuset cpus;
+
+    if (verdict->admitted)
+        return !pool_check_live(stake->pool, stake, verdict->spare) &&
+               pool_remeasure(stake->pool, &stake->bid.cpus);
+    pool_outside_cpus(stake->pool, &cpus);
+    cpuset_intersect(&cpus, &verdict->short_cpus);
+    if (stake->pool->kind == POOL_DEBUG && verdict->hopeless)
+        cpuset_add(&cpus, stake->pool->kinds.cpu);
+    return !cpuset_is_empty(&cpus) && pool_remeasure(stake->pool, &cpus);
+}
+
+static int stake_admit(const struct stake *stake, bool *may_wait, struct fault *fault)
+{
+    struct verdict verdict;
+
+    if (!stake->pool)
+        return 0;
+    pool_check_watchdog(stake->pool);
+    for (int round = 0; round < 3; round++) {
+        const struct market *market = pool_market(stake->pool);
+
+        if (!market || admit_bid(market, &stake->bid, &verdict) < 0)
+            return fault_no_memory(fault);
+        if (round == 2 || !stake_finds_change(stake, &verdict))
+            break;
+    }
+    *may_wait = !verdict.admitted && !verdict.hopeless;
+    return verdict.admitted ? 0 : stake_explain_refusal(stake, &verdict, fault);
+}
+
+static int lease_open_on(struct lease *lease, const pid_t *list, size_t n)
+{
+    int error = 0;
+
+    /* Clocks last: a child that is born meanwhile and has a clock then has all the events too. */
+    for (size_t s = 0; !error && s < lease->n_stakes; s++)
+        if (lease->stakes[s]->bid.on_task)
+            error = stake_open_events(lease->stakes[s], list, n);
+    for (size_t s = 0; !error && s < lease->n_stakes; s++)
+        if (lease->stakes[s]->bid.on_task)
+            error = stake_open_clocks(lease->stakes[s], list, n);
+    return error;
+}
+
+static int lease_explain_open(const struct lease *lease, int error, bool *may_wait,
+                              struct fault *fault)
+{
+    size_t needed = 0;
+
+    *may_wait = error == -ENOSPC;
+    if (error == -ENOSPC)
+        return fault_set(fault, -EBUSY,
+                         "not enough debug registers: something outside the broker, such as a "
+                         "debugger, holds some; ask for fewer, or make the lease flexible");
+    error = fault_explain_open(error, fault);
+    for (size_t s = 0; error == -EMFILE && s < lease->n_stakes; s++)
+        for (size_t t = 0; t < lease->stakes[s]->n_strands; t++)
+            needed += lease->stakes[s]->strands[t].n_events * lease->stakes[s]->n_places;
+    if (needed)
+        fault_append(fault, " (this lease needs %zu%s)", needed,
+                     lease->target ? " for each thread" : "");
+    return error;
+}
+
+/* Returns enum newcomers. */
+static int lease_attach_once(struct lease *lease, bool *may_wait, struct fault *fault)
+{
+    struct tasks *tasks = lease->broker->tasks;
+    const pid_t *list;
+    size_t n;
+    int error = tasks->ops->list(tasks, lease->target, &list, &n);
+
+    if (error)
+        return fault_explain_open(error, fault);
+    error = tasks->ops->follow(tasks, lease->target, fault);
+    if (error)
+        return error == -EACCES || error == -EMFILE
+                   ? lease_explain_open(lease, error, may_wait, fault)
+                   : error;
+    error = lease_open_on(lease, list, n);
+    /* A fork in the middle of a group leaves it unreadable, or makes the kernel refuse the rest. */
+    if (error == -ECHILD || error == -EINVAL || error == -EAGAIN)
+        return tasks->ops->settled(tasks, lease->target, fault) == NEW_NOTHING && error == -EINVAL
+                   ? lease_explain_open(lease, error, may_wait, fault)
+                   : fault_set(fault, -EAGAIN,
+                               "the target starts tasks faster than they can be attached to; try "
+                               "again, or count it from its start");
+    return error ? lease_explain_open(lease, error, may_wait, fault)
+                 : tasks->ops->settled(tasks, lease->target, fault);
+}
+
+/*
+ * A thread that is born during the attach is missed if its creator was not attached yet, and there
+ * is no telling which it was; so start again until none is. A child that is born then is older than
+ * the grant and so no part of the lease, but it is better not to have it in some rows only.
+ */
+static int lease_attach(struct lease *lease, bool *may_wait, struct fault *fault)
+{
+    for (size_t s = 0; s < lease->n_stakes; s++) {
+        struct stake *stake = lease->stakes[s];
+
+        if (stake->bid.on_task && stake_form_groups(stake) < 0)
+            return fault_no_memory(fault);
+    }
+    for (int tries = 1;; tries++) {
+        const int result = lease_attach_once(lease, may_wait, fault);
+        const bool is_last = tries == TRIES_FOR_THREADS;
+
+        if (result < 0 && (result != -EAGAIN || is_last))
+            return result;
+        if (result == NEW_NOTHING || (result == NEW_CHILD && tries >= TRIES_FOR_CHILDREN) ||
+            is_last) {
+            lease->gaps += result == NEW_THREAD;
+            break;
+        }
+        for (size_t s = 0; s < lease->n_stakes; s++)
+            if (lease->stakes[s]->bid.on_task)
+                stake_close(lease->stakes[s]);
+        lease->broker->tasks->ops->unfollow(lease->broker->tasks, lease->target);
+    }
+    for (size_t s = 0; s < lease->n_stakes; s++)
+        lease->stakes[s]->is_open = lease->stakes[s]->n_places > 0;
+    return 0;
+}
+
+/* The last word on a CPU-wide stake is the kernel's: did it open, and do its pins run? */
+static int stake_verify(struct stake *stake, struct cpuset *lost)
+{
+    for (size_t p = 0; !stake->bid.on_task && p < stake->n_places; p++) {
+        for (size_t s = 0; s < stake->n_strands; s++) {
+            const struct kgroup *group = stake->places[p].taps[s].member->group;
+            const bool crowded = group->unreadable || (!group->is_open && group->error == -ENOSPC);
+
+            if (crowded && stake->bid.mode == BID_PINNED)
+                cpuset_add(lost, stake->places[p].cpu);
+            else if (!crowded && !group->is_open && group->error)
+                return group->error;
+        }
+    }
+    return 0;
+}
+
+static int lease_make_room(struct lease *lease)
+{
+    for (size_t s = 0; s < lease->n_stakes; s++) {
+        struct stake *stake = lease->stakes[s];
+
+        if (stake->pool)
+            pool_invalidate(stake->pool);
+        if (stake_prepare(stake) < 0)
+            return -ENOMEM;
+        stake->bid.standing = BID_GRANTED;
+    }
+    for (size_t s = 0; s < lease->n_stakes; s++) {
+        struct stake *stake = lease->stakes[s];
+
+        if (stake->pool && pool_replan(stake->pool) < 0)
+            return -ENOMEM;
+        if (!stake->pool) {
+            stake_make_wishes(stake);
+            stake_raise(stake);
+        }
+    }
+    return 0;
+}
+
+static void lease_withdraw(struct lease *lease)
+{
+    for (size_t s = 0; s < lease->n_stakes; s++)
+        stake_withdraw(lease->stakes[s]);
+    if (lease->target)
+        lease->broker->tasks->ops->unfollow(lease->broker->tasks, lease->target);
+    lease->gaps = 0;
+}
+
+static int lease_refuse_for_outsider(struct lease *lease, const struct stake *stake,
+                                     const struct cpuset *lost, bool *may_wait, struct fault *fault)
+{
+    struct cpuset_text text;
+
+    lease_withdraw(lease);
+    if (pool_remeasure(stake->pool, lost) && stake_admit(stake, may_wait, fault) < 0)
+        return -EBUSY;
+    *may_wait = true;
+    return fault_set(
+        fault, -EBUSY,
+        "not enough %s counters on CPU %.200s: something outside the broker holds some; "
+        "ask for fewer, or make the lease flexible",
+        stake->pool->name, cpuset_format(lost, &text));
+}
+
+int lease_grant(struct lease *lease, bool *may_wait, struct fault *fault)
+{
+    int error = 0;
+
+    for (size_t s = 0; !error && s < lease->n_stakes; s++)
+        error = stake_admit(lease->stakes[s], may_wait, fault);
+    if (error)
+        return error;
+    if (lease_make_room(lease) < 0)
+        error = fault_no_memory(fault);
+    if (!error && lease->target)
+        error = lease_attach(lease, may_wait, fault);
+    for (size_t s = 0; !error && s < lease->n_stakes; s++) {
+        struct stake *stake = lease->stakes[s];
+        struct cpuset lost = {0};
+
+        stake_rebase(stake);
+        error = stake_verify(stake, &lost);
+        if (error)
+            error = lease_explain_open(lease, error, may_wait, fault);
+        else if (!cpuset_is_empty(&lost) && stake->pool)
+            return lease_refuse_for_outsider(lease, stake, &lost, may_wait, fault);
+    }
+    if (error)
+        lease_withdraw(lease);
+    lease->counting = !error && !(lease->request.flags & PMUC_STOPPED);
+    return error;
+}

@@ -1,0 +1,355 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/lease/lease.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+#include "daemon/base/array.h"
+#include "daemon/base/cleanup.h"
+#include "daemon/base/log.h"
+#include "daemon/base/time.h"
+#include "daemon/lease/broker.h"
+#include "daemon/lease/stake.h"
+
+enum {
+    ENDED_ORPHANS_MAX = 16, /* a user's ended family leases that are kept for adoption */
+};
+
+static void lease_set_deadline(struct lease *lease, uint64_t length)
+{
+    struct list *timers = &lease->broker->timers;
+
+    list_remove(&lease->timer_link);
+    if (!length)
+        return;
+    lease->deadline = time_after(pmu_now(lease->broker->pmu), length);
+    struct list *later = timers;
+    while (later->previous != timers &&
+           CONTAINER_OF(later->previous, struct lease, timer_link)->deadline > lease->deadline)
+        later = later->previous;
+    list_append(later, &lease->timer_link);
+}
+
+/* The one way out, whatever the cause: everything that it holds in the kernel goes here. */
+static void lease_reclaim(struct lease *lease)
+{
+    struct broker *broker = lease->broker;
+
+    if (lease->state == LEASE_WARMING && lease->warmup.done)
+        broker->pmu->ops->cancel_warm_up(broker->pmu, &lease->warmup);
+    free((struct encoding *)TAKE(lease->warmup.encodings));
+    lease_free_stakes(lease);
+    if (lease->target)
+        broker->tasks->ops->close(broker->tasks, TAKE(lease->target));
+    list_remove(&lease->queue_link);
+    list_remove(&lease->timer_link);
+    lease->state = LEASE_ENDED;
+}
+
+static void lease_free(struct lease *lease)
+{
+    lease_reclaim(lease);
+    table_remove(&lease->broker->by_id, &lease->entry);
+    list_remove(&lease->link);
+    list_remove(&lease->client_link);
+    for (size_t e = 0; lease->notes && e < lease->events.n_events; e++)
+        free(lease->notes[e]);
+    free(lease->notes);
+    event_list_clear(&lease->events);
+    free((char *)lease->request.events);
+    free((char *)lease->request.label);
+    free((char *)lease->request.hold_pmu);
+    free(lease->rows);
+    free(lease->drafts);
+    free(lease);
+}
+
+void lease_refuse(struct lease *lease, int error, const struct fault *fault)
+{
+    struct client *client = lease->client;
+    const uint32_t tag = lease->tag;
+
+    log_info("refused pid %d (%s, uid %u): %s", lease->owner.pid, lease->owner.command,
+             lease->owner.uid, fault->text);
+    lease_free(lease);
+    client->answer(client, tag, NULL, error, fault);
+}
+
+static void lease_enqueue(struct lease *lease)
+{
+    struct list *later = &lease->broker->queue;
+
+    list_each(other, &lease->broker->queue, struct lease, queue_link) {
+        if (other->request.priority < lease->request.priority ||
+            (other->request.priority == lease->request.priority && other->id > lease->id)) {
+            later = &other->queue_link;
+            break;
+        }
+    }
+    list_append(later, &lease->queue_link);
+    lease_set_deadline(lease, lease->request.wait_ns);
+}
+
+static void lease_announce_grant(struct lease *lease)
+{
+    static const char *const modes[] = {"flexible", "pinned", "hold"};
+
+    lease->state = LEASE_ACTIVE;
+    lease->born = pmu_now(lease->broker->pmu);
+    list_remove(&lease->queue_link);
+    lease_set_deadline(lease, lease->request.time_limit_ns);
+    log_info("lease %" PRIu64 " granted to pid %d (%s, uid %u): %s %s", lease->id, lease->owner.pid,
+             lease->owner.command, lease->owner.uid, modes[lease->request.mode],
+             lease->request.events);
+    lease->client->answer(lease->client, lease->tag, lease, 0, NULL);
+    lease_review(lease);
+}
+
+void lease_try(struct lease *lease)
+{
+    struct fault fault;
+    bool may_wait = false;
+    const int error = lease_grant(lease, &may_wait, &fault);
+
+    if (!error)
+        lease_announce_grant(lease);
+    else if (!may_wait || !(lease->request.flags & PMUC_WAIT))
+        lease_refuse(lease, error, &fault);
+    else if (list_is_empty(&lease->queue_link))
+        lease_enqueue(lease);
+}
+
+static void lease_proceed(struct lease *lease)
+{
+    struct fault fault;
+
+    lease->state = LEASE_QUEUED;
+    free((struct encoding *)TAKE(lease->warmup.encodings));
+    int error = lease_build_stakes(lease, &fault);
+    if (!error && lease_make_rows(lease) < 0)
+        error = fault_no_memory(&fault);
+    if (error)
+        lease_refuse(lease, error, &fault);
+    else
+        lease_try(lease);
+}
+
+static void lease_warmed_up(struct pmu_warmup *warmup)
+{
+    lease_proceed(CONTAINER_OF(warmup, struct lease, warmup));
+}
+
+static bool lease_warm_up(struct lease *lease)
+{
+    struct pmu *pmu = lease->broker->pmu;
+    struct encoding *encodings;
+
+    if (!ARRAY_NEW(encodings, lease->events.n_events))
+        return false;
+    for (size_t e = 0; e < lease->events.n_events; e++)
+        encodings[e] = lease->events.events[e].parts[0].encoding;
+    lease->warmup = (struct pmu_warmup){encodings, lease->events.n_events, lease_warmed_up};
+    return pmu->ops->warm_up(pmu, &lease->warmup);
+}
+
+void lease_request(struct broker *broker, struct client *client, const struct pmuc_request *request,
+                   int pidfd, uint32_t tag)
+{
+    struct lease *lease = calloc(1, sizeof *lease);
+    struct fault fault;
+
+    if (!lease) {
+        client->answer(client, tag, NULL, fault_no_memory(&fault), &fault);
+        return;
+    }
+    lease->broker = broker;
+    lease->id = ++broker->last_id;
+    lease->client = client;
+    lease->owner = client->identity;
+    lease->tag = tag;
+    lease->born = pmu_now(broker->pmu);
+    lease->trouble = PMUC_RESUMED;
+    table_add(&broker->by_id, &lease->entry, lease->id);
+    list_append(&broker->leases, &lease->link);
+    list_append(&client->leases, &lease->client_link);
+    list_init(&lease->queue_link);
+    list_init(&lease->timer_link);
+
+    const int error = lease_describe(lease, request, pidfd, &fault);
+    if (error)
+        lease_refuse(lease, error, &fault);
+    else if (!lease_warm_up(lease))
+        lease_proceed(lease);
+}
+
+static void lease_notify(const struct lease *lease, enum pmuc_notice_type type,
+                         const struct cpuset *cpus, const char *message)
+{
+    struct cpuset_text text;
+    const struct pmuc_notice notice = {
+        .lease = lease->id,
+        .type = type,
+        .cpus = cpus ? cpuset_format(cpus, &text) : "",
+        .message = message,
+    };
+
+    if (lease->client)
+        lease->client->notify(lease->client, &notice);
+}
+
+static void broker_forget_ended_orphans(struct broker *broker, uid_t uid)
+{
+    struct lease *oldest = NULL;
+    unsigned n = 0;
+
+    list_each(lease, &broker->orphans, struct lease, client_link) {
+        if (lease->state == LEASE_ENDED && lease->owner.uid == uid && n++ == 0)
+            oldest = lease;
+    }
+    if (n > ENDED_ORPHANS_MAX)
+        lease_free(oldest);
+}
+
+static void lease_log_end(const struct lease *lease, const char *reason)
+{
+    log_info("lease %" PRIu64 " of pid %d (%s, uid %u) reclaimed: %s", lease->id, lease->owner.pid,
+             lease->owner.command, lease->owner.uid, reason);
+}
+
+void lease_end(struct lease *lease, enum pmuc_notice_type type, const char *reason)
+{
+    if (lease->state == LEASE_ENDED)
+        return;
+    if (lease->state != LEASE_ACTIVE) {
+        struct fault fault;
+
+        lease_refuse(lease, fault_set(&fault, -ECANCELED, "%s", reason), &fault);
+        return;
+    }
+    lease->gaps += type == PMUC_REVOKED;
+    lease_read(lease);
+    lease_reclaim(lease);
+    lease_log_end(lease, reason);
+    lease_notify(lease, type, NULL, reason);
+    if (!lease->client)
+        broker_forget_ended_orphans(lease->broker, lease->owner.uid);
+}
+
+void lease_release(struct lease *lease, const char *reason)
+{
+    if (lease->state == LEASE_ACTIVE)
+        lease_log_end(lease, reason);
+    lease_free(lease);
+}
+
+void lease_abandon(struct lease *lease)
+{
+    if (lease->request.lifetime != PMUC_FAMILY || lease->state < LEASE_ACTIVE) {
+        lease_release(lease, "its owner has gone");
+        return;
+    }
+    lease->client = NULL;
+    list_remove(&lease->client_link);
+    list_append(&lease->broker->orphans, &lease->client_link);
+    if (lease->state == LEASE_ENDED)
+        broker_forget_ended_orphans(lease->broker, lease->owner.uid);
+}
+
+void lease_adopt(struct lease *lease, struct client *client)
+{
+    lease->client = client;
+    lease->owner.pid = client->identity.pid;
+    memcpy(lease->owner.command, client->identity.command, sizeof lease->owner.command);
+    list_remove(&lease->client_link);
+    list_append(&client->leases, &lease->client_link);
+    if (lease->state == LEASE_ENDED)
+        lease_notify(lease, PMUC_ENDED, NULL, "the lease had already ended");
+}
+
+void lease_expire(struct lease *lease)
+{
+    list_remove(&lease->timer_link);
+    if (lease->state == LEASE_ACTIVE) {
+        lease_end(lease, PMUC_ENDED, "its time is up");
+        return;
+    }
+    /* One last try, for the sake of an answer that says what is still in the way. */
+    lease->request.flags &= ~(uint32_t)PMUC_WAIT;
+    lease_try(lease);
+}
+
+void lease_set_counting(struct lease *lease, bool counting)
+{
+    if (lease->state != LEASE_ACTIVE || lease->counting == counting)
+        return;
+    if (counting) {
+        for (size_t s = 0; s < lease->n_stakes; s++)
+            stake_rebase(lease->stakes[s]);
+    }
+    if (!counting) {
+        lease_read(lease);
+        for (size_t s = 0; s < lease->n_stakes; s++)
+            stake_write_off(lease->stakes[s]);
+    }
+    lease->counting = counting;
+}
+
+void lease_reset(struct lease *lease)
+{
+    lease_zero_rows(lease);
+    for (size_t s = 0; s < lease->n_stakes; s++) {
+        stake_zero(lease->stakes[s]);
+        stake_rebase(lease->stakes[s]);
+    }
+}
+
+static void stake_find_trouble(const struct stake *stake, enum pmuc_notice_type type,
+                               struct cpuset *cpus)
+{
+    if (type == PMUC_PREEMPTED)
+        cpuset_unite(cpus, &stake->bid.preempted);
+    if (type == PMUC_STARVED)
+        cpuset_unite(cpus, &stake->bid.starved);
+    if (type == PMUC_LOST && stake->short_of_guarantee)
+        cpuset_unite(cpus, &stake->bid.cpus);
+    for (size_t p = 0; type == PMUC_LOST && p < stake->n_places; p++) {
+        if (stake->places[p].losing && stake->places[p].cpu >= 0)
+            cpuset_add(cpus, stake->places[p].cpu);
+        else if (stake->places[p].losing)
+            cpuset_unite(cpus, &stake->bid.cpus);
+    }
+}
+
+void lease_review(struct lease *lease)
+{
+    static const char *const messages[] = {
+        [PMUC_PREEMPTED] =
+            "another lease has preempted this one; it will resume when there is room",
+        [PMUC_LOST] = "counters were lost to something outside the broker, or to a CPU going "
+                      "offline; the broker will take them back when it can",
+        [PMUC_STARVED] = "a group does not fit in the counters that are not pinned; it will be "
+                         "counted when there is room",
+        [PMUC_RESUMED] = "the lease has its counters again",
+    };
+    enum pmuc_notice_type type = PMUC_PREEMPTED;
+    struct cpuset cpus = {0};
+
+    if (lease->state != LEASE_ACTIVE)
+        return;
+    for (; type != PMUC_RESUMED; type++) {
+        for (size_t s = 0; s < lease->n_stakes; s++) {
+            lease->stakes[s]->troubled = false;
+            stake_find_trouble(lease->stakes[s], type, &cpus);
+        }
+        if (!cpuset_is_empty(&cpus))
+            break;
+    }
+    cpuset_intersect(&cpus, &lease->broker->pmu->possible_cpus);
+    const uint64_t key = type == PMUC_RESUMED ? 0 : table_key(&cpus, sizeof cpus);
+    if (type == lease->trouble && key == lease->trouble_key)
+        return;
+    lease->trouble = type;
+    lease->trouble_key = key;
+    log_info("lease %" PRIu64 ": %s", lease->id, messages[type]);
+    lease_notify(lease, type, &cpus, messages[type]);
+}

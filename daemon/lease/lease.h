@@ -1,0 +1,118 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A lease, from its request to its end.
+ *
+ * request.c checks a request and builds the stakes, grant.c admits and opens them, refusal.c says
+ * why not, rows.c gives the results, and lease.c has the rest of its life.
+ */
+#pragma once
+
+#include "daemon/arbiter/admit.h"
+#include "daemon/base/table.h"
+#include "daemon/events/event_list.h"
+#include "daemon/lease/client.h"
+#include "daemon/pmu/pmu.h"
+#include "daemon/pmu/tasks.h"
+
+struct broker;
+struct stake;
+
+enum lease_state {
+    LEASE_WARMING, /* its slow calls are with the worker */
+    LEASE_QUEUED,
+    LEASE_ACTIVE,
+    LEASE_ENDED, /* only its final rows are left */
+};
+
+struct lease {
+    struct broker *broker;
+    uint64_t id;
+    struct table_entry entry;
+    struct list link;        /* in the broker's leases, by age */
+    struct list client_link; /* in its client's, or else the broker's orphans */
+    struct list queue_link;
+    struct list timer_link;
+    uint64_t deadline;
+
+    enum lease_state state;
+    struct client *client; /* NULL once a family lease's owner has gone */
+    struct identity owner;
+    uint32_t tag;
+    uint64_t born;
+
+    struct pmuc_request request; /* owns its strings */
+    struct event_list events;
+    char **notes; /* by event: why it is not supported, or NULL */
+    struct cpuset cpus;
+    bool by_cpu; /* a target's events are opened on each CPU */
+    struct target *target;
+    struct stake **stakes;
+    size_t n_stakes;
+    struct pmu_warmup warmup;
+
+    bool counting;
+    uint64_t gaps, escapes_seen;
+    struct pmuc_count *rows; /* as last published */
+    struct draft {
+        struct pmuc_count count;
+        uint64_t unseen; /* time on CPUs where the counter never ran */
+    } * drafts;
+    size_t n_rows;
+
+    enum pmuc_notice_type trouble; /* PMUC_RESUMED when there is none */
+    uint64_t trouble_key;          /* of the CPUs that it was reported on */
+};
+
+/* lease.c */
+
+/* The answer comes through the client's callback, now or later. `pidfd` is borrowed, or -1. */
+void lease_request(struct broker *broker, struct client *client, const struct pmuc_request *request,
+                   int pidfd, uint32_t tag);
+
+/* Tries to grant a lease that is waiting, and answers unless it goes on waiting. */
+void lease_try(struct lease *lease);
+
+/* Refuses a lease that has not been granted, and frees it. */
+void lease_refuse(struct lease *lease, int error, const struct fault *fault);
+
+/* Takes back its counters and keeps its final rows, then tells its client why. May free it. */
+void lease_end(struct lease *lease, enum pmuc_notice_type type, const char *reason);
+
+/* Ends it if need be, and frees it. */
+void lease_release(struct lease *lease, const char *reason);
+
+/* Its owner has gone: it ends, unless it is a family's. */
+void lease_abandon(struct lease *lease);
+void lease_adopt(struct lease *lease, struct client *client);
+
+/* Its deadline has come. */
+void lease_expire(struct lease *lease);
+
+void lease_set_counting(struct lease *lease, bool counting);
+void lease_reset(struct lease *lease);
+
+/* Tells the client if trouble has come, changed or gone. */
+void lease_review(struct lease *lease);
+
+/* request.c */
+int lease_describe(struct lease *lease, const struct pmuc_request *request, int pidfd,
+                   struct fault *fault);
+
+/* stakes.c */
+bool lease_uses_debug_registers(const struct lease *lease);
+int lease_build_stakes(struct lease *lease, struct fault *fault);
+void lease_free_stakes(struct lease *lease);
+
+/* grant.c: on failure the stakes are queued as before. `may_wait`: room could yet be found. */
+int lease_grant(struct lease *lease, bool *may_wait, struct fault *fault);
+
+/* refusal.c */
+int stake_explain_refusal(const struct stake *stake, const struct verdict *verdict,
+                          struct fault *fault);
+
+/* rows.c */
+int lease_make_rows(struct lease *lease);
+
+/* Reads the counters, and brings `rows` up to date. */
+void lease_read(struct lease *lease);
+void lease_zero_rows(struct lease *lease);

@@ -1,0 +1,116 @@
+/* SPDX-License-Identifier: MIT */
+/* The sentence for a lease that does not fit: what is short, where, and who has it. */
+#include <errno.h>
+#include <inttypes.h>
+
+#include "daemon/lease/broker.h"
+#include "daemon/lease/lease.h"
+#include "daemon/lease/stake.h"
+#include "daemon/lease/status.h"
+
+enum {
+    HOLDERS_NAMED = 4,
+};
+
+static void fault_name_holder(struct fault *fault, const struct stake *holder)
+{
+    const struct lease *lease = holder->lease;
+    const unsigned counters = stake_counters(holder);
+
+    fault_append(fault, "; lease %" PRIu64 " (pid %d, %s, uid %u) ", lease->id, lease->owner.pid,
+                 lease->owner.command, lease->owner.uid);
+    if (holder->bid.standing == BID_QUEUED)
+        fault_append(fault, "is queued for %u", counters);
+    else if (holder->bid.mode == BID_FLEXIBLE)
+        fault_append(fault, "is guaranteed %u%% of %u", holder->bid.min_share, counters);
+    else
+        fault_append(fault, "holds %u", counters);
+}
+
+static void fault_name_holders(struct fault *fault, const struct stake *stake)
+{
+    const struct identity *asker = &stake->lease->owner;
+    unsigned named = 0, others = 0, others_counters = 0;
+
+    list_each(holder, &stake->pool->stakes, const struct stake, link) {
+        if (!holder->bid.blamed)
+            continue;
+        if (named < HOLDERS_NAMED && identity_may_see(asker, holder->lease)) {
+            fault_name_holder(fault, holder);
+            named++;
+        } else {
+            others++;
+            others_counters += stake_counters(holder);
+        }
+    }
+    if (others)
+        fault_append(fault, "; %u %s %s %u", others,
+                     named == HOLDERS_NAMED ? "more" : "other users'",
+                     others == 1 ? "lease holds" : "leases hold", others_counters);
+}
+
+static void fault_name_absentees(struct fault *fault, const struct pool *pool, int cpu)
+{
+    unsigned kept = 0;
+
+    for (size_t a = 0; a < pool->n_absentees; a++)
+        if (pool->absentees[a].bid.mode == BID_HOLD &&
+            cpuset_has(&pool->absentees[a].bid.cpus, cpu))
+            kept += pool->absentees[a].claim.load.plain;
+    if (pool->outside[cpu] && !pool->overridden)
+        fault_append(fault, "; %s holds %u",
+                     pool->watchdog ? "the NMI watchdog or something else outside the broker"
+                                    : "something outside the broker",
+                     pool->outside[cpu]);
+    if (kept)
+        fault_append(fault, "; the configuration keeps %u free", kept);
+    if (pool->market.floor)
+        fault_append(fault, "; the configuration keeps %u for flexible leases", pool->market.floor);
+}
+
+static unsigned stake_largest_group(const struct stake *stake)
+{
+    unsigned largest = 0;
+
+    for (size_t c = 0; c < stake->bid.n_claims; c++)
+        if (load_size(&stake->bid.claims[c].load) > largest)
+            largest = load_size(&stake->bid.claims[c].load);
+    return largest;
+}
+
+int stake_explain_refusal(const struct stake *stake, const struct verdict *verdict,
+                          struct fault *fault)
+{
+    const struct pool *pool = stake->pool;
+    const bool is_flexible = stake->bid.mode == BID_FLEXIBLE;
+    const bool is_group =
+        is_flexible && (!stake->bid.min_share || stake_largest_group(stake) > verdict->free);
+    const unsigned wanted = is_group ? stake_largest_group(stake) : stake_counters(stake);
+    struct cpuset cpus = verdict->short_cpus;
+    struct cpuset_text text;
+
+    if (cpuset_overlaps(&cpus, &pool->broker->online_cpus))
+        cpuset_intersect(&cpus, &pool->broker->online_cpus);
+    fault_write(fault, "not enough %s counters on %s %.200s: ", pool->name,
+                cpuset_count(&cpus) > 1 ? "CPUs" : "CPU", cpuset_format(&cpus, &text));
+    if (is_group)
+        fault_append(fault, "a group of %u wanted", wanted);
+    else if (is_flexible)
+        fault_append(fault, "%u%% of %u wanted", stake->bid.min_share, wanted);
+    else
+        fault_append(fault, "%u wanted", wanted);
+    fault_append(fault, ", %u %s of %u", verdict->free, verdict->hopeless ? "to be had" : "free",
+                 pool->kinds.gauge.counters);
+    if (wanted <= verdict->free && (!is_flexible || is_group))
+        fault_append(fault, ", but not the ones that these events can use, or not all the time");
+    fault_name_holders(fault, stake);
+    fault_name_absentees(fault, pool, cpuset_next(&cpus, -1));
+    if (is_group)
+        fault_append(fault, "; split the group");
+    else if (is_flexible)
+        fault_append(fault, "; ask for a smaller minimum share");
+    else
+        fault_append(fault, "; ask for fewer%s%s", verdict->hopeless ? "" : ", wait for room",
+                     stake->bid.mode == BID_PINNED ? ", or make the lease flexible" : "");
+    return -EBUSY;
+}

@@ -1,0 +1,160 @@
+/* SPDX-License-Identifier: MIT */
+/* Checking a request, whole, before anything is done about it. */
+#include <errno.h>
+
+#include "daemon/base/array.h"
+#include "daemon/lease/broker.h"
+#include "daemon/lease/lease.h"
+#include "daemon/lease/policy.h"
+
+enum {
+    WEIGHT_MAX = 10000,
+    LABEL_MAX = 256,
+    EVENTS_TEXT_MAX = 32768,
+    KNOWN_FLAGS = PMUC_STOPPED | PMUC_ON_EXEC | PMUC_NO_INHERIT | PMUC_INHERIT | PMUC_PER_CPU |
+                  PMUC_PREEMPTIBLE | PMUC_WAIT,
+};
+
+static const char *or_empty(const char *text)
+{
+    return text ? text : "";
+}
+
+static const char *request_find_flaw(const struct pmuc_request *request)
+{
+    const bool has_task = request->scope != PMUC_SYSTEM;
+    const bool has_events = *or_empty(request->events);
+
+    if ((unsigned)request->mode > PMUC_HOLD || (unsigned)request->scope > PMUC_SYSTEM ||
+        (unsigned)request->lifetime > PMUC_FAMILY || (request->flags & ~(uint32_t)KNOWN_FLAGS))
+        return "it has a mode, scope, lifetime or flag that this broker does not know";
+    if (request->mode == PMUC_HOLD && has_events)
+        return "a hold takes a number of counters, not events";
+    if (request->mode == PMUC_HOLD && !request->hold_counters)
+        return "a hold needs a number of counters";
+    if (request->mode != PMUC_HOLD && !has_events)
+        return "it names no event";
+    if (request->mode != PMUC_HOLD && (request->hold_counters || *or_empty(request->hold_pmu)))
+        return "only a hold takes a PMU and a number of counters";
+    if (request->mode != PMUC_FLEXIBLE && (request->weight || request->min_share))
+        return "only a flexible lease has a weight or a minimum share";
+    if (request->mode != PMUC_PINNED && (request->flags & PMUC_PREEMPTIBLE))
+        return "only a pinned lease can be preemptible";
+    if (request->weight > WEIGHT_MAX)
+        return "a weight goes from 1 to 10000";
+    if (request->min_share > 100)
+        return "a minimum share goes from 0 to 100 percent";
+    if (request->pid < 0 || (!has_task && request->pid))
+        return has_task ? "a pid cannot be negative" : "the system scope takes no pid";
+    if (request->scope == PMUC_THREAD && !request->pid)
+        return "the thread scope needs a thread id";
+    if (!has_task && (request->flags & (PMUC_ON_EXEC | PMUC_INHERIT | PMUC_NO_INHERIT)))
+        return "the system scope has no exec and no children";
+    if ((request->flags & PMUC_INHERIT) && (request->flags & PMUC_NO_INHERIT))
+        return "it asks both to inherit and not to";
+    if (strlen(or_empty(request->label)) > LABEL_MAX)
+        return "its label is longer than 256 bytes";
+    if (strlen(or_empty(request->events)) > EVENTS_TEXT_MAX)
+        return "its event list is longer than 32768 bytes";
+    return NULL;
+}
+
+static int lease_choose_cpus(struct lease *lease, const char *list, struct fault *fault)
+{
+    const struct broker *broker = lease->broker;
+    const bool has_task = lease->request.scope != PMUC_SYSTEM;
+    struct cpuset_text text, usable;
+
+    lease->cpus = broker->usable_cpus;
+    if (*list && (cpuset_parse(&lease->cpus, list) < 0 || cpuset_is_empty(&lease->cpus)))
+        return fault_set(fault, -EINVAL, "'%.100s' is not a list of CPUs such as 0,4-7", list);
+
+    struct cpuset bad = lease->cpus;
+    cpuset_subtract(&bad, &broker->usable_cpus);
+    if (cpuset_overlaps(&bad, &broker->settings->excluded_cpus))
+        return fault_set(fault, -EACCES,
+                         "the broker is configured never to touch some of CPUs %.200s; choose from "
+                         "%.200s",
+                         cpuset_format(&bad, &text), cpuset_format(&broker->usable_cpus, &usable));
+    if (!cpuset_is_empty(&bad) || cpuset_is_empty(&lease->cpus))
+        return fault_set(fault, -EINVAL,
+                         "CPU %.200s is offline or does not exist; choose from %.200s",
+                         cpuset_format(&bad, &text), cpuset_format(&broker->usable_cpus, &usable));
+
+    lease->by_cpu = has_task && (*list || (lease->request.flags & PMUC_PER_CPU) ||
+                                 !cpuset_is_empty(&broker->settings->excluded_cpus));
+    if (has_task && !lease->by_cpu)
+        lease->cpus = broker->pmu->possible_cpus;
+    return 0;
+}
+
+/* Debug registers are closed whenever they are off, and must then find the target's tasks again. */
+static bool lease_needs_roster(const struct lease *lease)
+{
+    return (lease->request.mode == PMUC_FLEXIBLE || (lease->request.flags & PMUC_PREEMPTIBLE)) &&
+           lease_uses_debug_registers(lease);
+}
+
+static int lease_find_target(struct lease *lease, int pidfd, struct fault *fault)
+{
+    const struct pmuc_request *request = &lease->request;
+    const struct identity *owner = &lease->owner;
+    struct tasks *tasks = lease->broker->tasks;
+    const bool is_thread = request->scope == PMUC_THREAD;
+    const bool is_owner = !is_thread && !request->pid;
+
+    if (request->pid && pidfd < 0 && !owner->shares_pids)
+        return fault_set(fault, -EINVAL,
+                         "a client in another pid namespace must send a pidfd of its target; allow "
+                         "it the pidfd_open system call");
+    const struct target_spec spec = {
+        .pidfd = request->pid ? pidfd : -1,
+        .pid = request->pid ? request->pid : owner->pid,
+        .task = is_thread ? request->pid : 0,
+        .viewer = owner->pid,
+        .inherit = is_thread ? request->flags & PMUC_INHERIT : !(request->flags & PMUC_NO_INHERIT),
+        .on_exec = request->flags & PMUC_ON_EXEC,
+        .watch_end = !is_owner || request->lifetime == PMUC_FAMILY,
+        .roster = lease_needs_roster(lease),
+        .checked = !(owner->rights & RIGHT_ANY_TASK),
+        .uid = owner->uid,
+        .gid = owner->gid,
+    };
+    const int error = tasks->ops->open(tasks, &spec, &lease->target, fault);
+
+    if (!error)
+        lease->target->context = lease;
+    return error;
+}
+
+int lease_describe(struct lease *lease, const struct pmuc_request *request, int pidfd,
+                   struct fault *fault)
+{
+    const char *flaw = request_find_flaw(request);
+    struct pmuc_request *own = &lease->request;
+
+    if (flaw)
+        return fault_set(fault, -EINVAL, "bad request: %s", flaw);
+    *own = *request;
+    own->cpus = NULL;
+    own->events = strdup(or_empty(request->events));
+    own->label = strdup(or_empty(request->label));
+    own->hold_pmu = strdup(or_empty(request->hold_pmu));
+    if (!own->events || !own->label || !own->hold_pmu)
+        return fault_no_memory(fault);
+    if (own->mode == PMUC_FLEXIBLE && !own->weight)
+        own->weight = 1;
+
+    int error = policy_check_request(&lease->owner, own, fault);
+    if (!error && own->mode != PMUC_HOLD)
+        error = event_list_parse(&lease->events, own->events, lease->broker->catalog, fault);
+    if (!error && !ARRAY_NEW(lease->notes, lease->events.n_events))
+        error = fault_no_memory(fault);
+    if (!error)
+        error = policy_check_events(lease, fault);
+    if (!error)
+        error = lease_choose_cpus(lease, or_empty(request->cpus), fault);
+    if (!error && own->scope != PMUC_SYSTEM)
+        error = lease_find_target(lease, pidfd, fault);
+    return error;
+}

@@ -1,0 +1,160 @@
+/* SPDX-License-Identifier: MIT */
+/* A lease's results: its tallies, summed into rows. */
+#include <errno.h>
+#include <sys/param.h>
+
+#include "daemon/base/array.h"
+#include "daemon/base/cleanup.h"
+#include "daemon/lease/broker.h"
+#include "daemon/lease/lease.h"
+#include "daemon/lease/stake.h"
+#include "proto/count.h"
+
+static size_t lease_rows_per_event(const struct lease *lease)
+{
+    return lease->request.flags & PMUC_PER_CPU ? cpuset_count(&lease->cpus) : 1;
+}
+
+static void row_zero(struct pmuc_count *row)
+{
+    *row = (struct pmuc_count){
+        .name = row->name,
+        .unit = row->unit,
+        .note = row->note,
+        .scale = row->scale,
+        .status = row->status == PMUC_NOT_SUPPORTED ? PMUC_NOT_SUPPORTED : PMUC_EXACT,
+        .cpu = row->cpu,
+        .event = row->event,
+        .group = row->group,
+    };
+}
+
+int lease_make_rows(struct lease *lease)
+{
+    const size_t per_event = lease_rows_per_event(lease);
+
+    if (!ARRAY_NEW(lease->rows, lease->events.n_events * per_event) ||
+        !ARRAY_NEW(lease->drafts, lease->events.n_events * per_event))
+        return -ENOMEM;
+    for (size_t e = 0; e < lease->events.n_events; e++) {
+        const struct event *event = &lease->events.events[e];
+        int cpu = -1;
+
+        for (size_t r = 0; r < per_event; r++) {
+            if (lease->request.flags & PMUC_PER_CPU)
+                cpu = cpuset_next(&lease->cpus, cpu);
+            lease->rows[lease->n_rows++] = (struct pmuc_count){
+                .name = event->name,
+                .unit = event->unit,
+                .note = lease->notes[e] ? lease->notes[e] : "",
+                .scale = event->scale,
+                .status = lease->notes[e] ? PMUC_NOT_SUPPORTED : PMUC_EXACT,
+                .cpu = cpu,
+                .event = (uint32_t)e,
+                .group = event->group,
+            };
+        }
+    }
+    return 0;
+}
+
+static void lease_note_escapes(struct lease *lease)
+{
+    struct tasks *tasks = lease->broker->tasks;
+    const uint64_t escapes = lease->target ? tasks->ops->escapes(tasks, lease->target) : 0;
+
+    lease->gaps += escapes - lease->escapes_seen;
+    lease->escapes_seen = escapes;
+}
+
+void lease_zero_rows(struct lease *lease)
+{
+    lease_note_escapes(lease);
+    /* A task that has escaped goes on being missed. */
+    lease->gaps = lease->escapes_seen > 0;
+    for (size_t r = 0; r < lease->n_rows; r++)
+        row_zero(&lease->rows[r]);
+}
+
+static void stake_draft_rows(const struct stake *stake, size_t per_event)
+{
+    const struct lease *lease = stake->lease;
+
+    for (size_t p = 0, column = 0; p < stake->n_places; p++) {
+        const struct place *place = &stake->places[p];
+
+        while (column + 1 < per_event && lease->rows[column].cpu < place->cpu)
+            column++;
+        for (size_t s = 0; s < stake->n_strands; s++) {
+            const struct tap *tap = &place->taps[s];
+
+            for (size_t e = 0; e < stake->strands[s].n_events; e++) {
+                struct draft *draft =
+                    &lease->drafts[stake->strands[s].events[e] * per_event + column];
+                struct pmuc_count part = {0};
+
+                tally_report(&tap->events[e].tally, &part);
+                if (lease->counting) {
+                    part.lost_ns += tap->pending;
+                    part.enabled_ns += tap->pending;
+                }
+                if (!part.running_ns)
+                    draft->unseen += part.enabled_ns - part.lost_ns;
+                count_add(&draft->count, &part);
+            }
+        }
+    }
+}
+
+static void row_publish(struct pmuc_count *row, const struct draft *draft, uint64_t gaps)
+{
+    const struct pmuc_count *count = &draft->count;
+    uint64_t value = count->value;
+    double variance = count->variance;
+
+    /* A CPU on which the counter never ran is taken to be like the others, give or take all of it.
+     */
+    if (draft->unseen && count->running_ns) {
+        const double fill = (double)value * (double)draft->unseen /
+                            (double)(count->enabled_ns - count->lost_ns - draft->unseen);
+
+        value = fill < (double)(UINT64_MAX - value) / 2 ? value + (uint64_t)fill : UINT64_MAX;
+        variance += fill * fill;
+    }
+    /* An estimate that has been published stands until the count overtakes it. */
+    if (value < row->value) {
+        variance += (double)(row->value - value) * (double)(row->value - value);
+        value = row->value;
+    }
+    row->value = value;
+    row->variance = variance;
+    row->raw = count->raw;
+    row->running_ns = count->running_ns;
+    row->lost_ns = MAX(row->lost_ns, count->lost_ns);
+    row->enabled_ns = MAX(row->enabled_ns, count->enabled_ns);
+    row->gaps = gaps;
+    count_judge(row);
+}
+
+void lease_read(struct lease *lease)
+{
+    const uint64_t epoch = ++lease->broker->epoch;
+    const size_t per_event = lease_rows_per_event(lease);
+    bool troubled = false;
+
+    if (lease->state != LEASE_ACTIVE)
+        return;
+    for (size_t s = 0; s < lease->n_stakes; s++)
+        stake_account(lease->stakes[s], epoch);
+    lease_note_escapes(lease);
+    memset(lease->drafts, 0, lease->n_rows * sizeof *lease->drafts);
+    for (size_t s = 0; s < lease->n_stakes; s++) {
+        stake_draft_rows(lease->stakes[s], per_event);
+        troubled |= lease->stakes[s]->troubled;
+    }
+    for (size_t r = 0; r < lease->n_rows; r++)
+        if (lease->rows[r].status != PMUC_NOT_SUPPORTED)
+            row_publish(&lease->rows[r], &lease->drafts[r], lease->gaps);
+    if (troubled)
+        lease_review(lease);
+}

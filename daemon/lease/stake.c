@@ -1,0 +1,346 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/lease/stake.h"
+
+#include <errno.h>
+
+#include "daemon/arbiter/pack.h"
+#include "daemon/base/array.h"
+#include "daemon/base/cleanup.h"
+#include "daemon/lease/broker.h"
+#include "daemon/lease/lease.h"
+
+struct strand *stake_add_strand(struct stake *stake)
+{
+    if (!ARRAY_GROW(stake->strands, stake->n_strands) ||
+        !ARRAY_GROW(stake->bid.claims, stake->bid.n_claims))
+        return NULL;
+    stake->bid.claims[stake->bid.n_claims++] = (struct claim){0};
+    stake->strands[stake->n_strands] = (struct strand){0};
+    return &stake->strands[stake->n_strands++];
+}
+
+int strand_add_event(struct strand *strand, const struct encoding *encoding, size_t event)
+{
+    if (!ARRAY_GROW(strand->encodings, strand->n_events) ||
+        !ARRAY_GROW(strand->events, strand->n_events))
+        return -ENOMEM;
+    strand->encodings[strand->n_events] = *encoding;
+    strand->events[strand->n_events++] = event;
+    return 0;
+}
+
+int stake_enter(struct stake *stake)
+{
+    for (size_t s = 0; s < stake->n_strands; s++) {
+        struct strand *strand = &stake->strands[s];
+        struct claim *claim = &stake->bid.claims[s];
+
+        claim->pack = claim->load;
+        if (stake->bid.on_task)
+            continue;
+        strand->twin =
+            twins_take(&stake->lease->broker->twins, strand->encodings, strand->n_events);
+        if (!strand->twin)
+            return -ENOMEM;
+        claim->key = strand->twin->key;
+    }
+    if (stake->pool)
+        pool_add_stake(stake->pool, stake);
+    return 0;
+}
+
+static struct kgroup_spec stake_spec(const struct stake *stake, int cpu)
+{
+    const struct lease *lease = stake->lease;
+
+    return (struct kgroup_spec){
+        .pmu = lease->broker->pmu,
+        .tasks = lease->broker->tasks,
+        .target = stake->bid.on_task ? lease->target : NULL,
+        .cpu = cpu,
+        /* Pinning an event that needs no counter keeps it out of the kernel's rotation. */
+        .pinned = stake->pool ? stake->bid.mode == BID_PINNED && stake->pool->kind != POOL_DEBUG
+                              : !stake->bid.on_task,
+        .on_exec = stake->awaits_exec,
+        .by_open = stake->pool && stake->pool->kind == POOL_DEBUG,
+    };
+}
+
+static int place_prepare(struct stake *stake, struct place *place)
+{
+    const struct kgroup_spec spec = stake_spec(stake, place->cpu);
+
+    if (!ARRAY_NEW(place->taps, stake->n_strands))
+        return -ENOMEM;
+    for (size_t s = 0; s < stake->n_strands; s++) {
+        const struct strand *strand = &stake->strands[s];
+        struct tap *tap = &place->taps[s];
+
+        tap->member =
+            strand->twin ? twins_take_member(&stake->lease->broker->twins, strand->twin, place->cpu)
+                         : member_new(strand->encodings, strand->n_events);
+        if (!tap->member || !ARRAY_NEW(tap->events, strand->n_events))
+            return -ENOMEM;
+        if (strand->twin && !tap->member->group && kgroup_form(&spec, &tap->member, 1) < 0)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+int stake_prepare(struct stake *stake)
+{
+    const struct lease *lease = stake->lease;
+    const bool anywhere = stake->bid.on_task && !lease->by_cpu;
+    struct cpuset cpus = stake->bid.cpus;
+
+    if (!stake->n_strands)
+        return 0;
+    stake->awaits_exec = stake->bid.on_task && (lease->request.flags & PMUC_ON_EXEC);
+    if (!ARRAY_NEW(stake->places, anywhere ? 1 : cpuset_count(&cpus)))
+        return -ENOMEM;
+    for (int cpu = anywhere ? -1 : cpuset_next(&cpus, -1); anywhere ? !stake->n_places : cpu >= 0;
+         cpu = cpuset_next(&cpus, cpu)) {
+        struct place *place = &stake->places[stake->n_places++];
+
+        place->cpu = cpu;
+        if (place_prepare(stake, place) < 0)
+            return -ENOMEM;
+    }
+    stake->is_open = !stake->bid.on_task;
+    return 0;
+}
+
+struct place *stake_find_place(const struct stake *stake, int cpu)
+{
+    size_t low = 0, high = stake->n_places;
+
+    while (low < high) {
+        const size_t middle = (low + high) / 2;
+
+        if (stake->places[middle].cpu < cpu)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    return low < stake->n_places && stake->places[low].cpu == cpu ? &stake->places[low] : NULL;
+}
+
+/* Numbers each strand's pack for `room` counters; with a room of 0, each is by itself. */
+static size_t *stake_plan_packs(const struct stake *stake, unsigned room)
+{
+    AUTO(free_memory) struct load *loads = NULL;
+    size_t *pack_of;
+
+    if (!ARRAY_NEW(loads, stake->n_strands) || !ARRAY_NEW(pack_of, stake->n_strands))
+        return NULL;
+    for (size_t s = 0; s < stake->n_strands; s++) {
+        const struct strand *strand = &stake->strands[s];
+
+        loads[s] = stake->bid.claims[s].load;
+        pack_of[s] = s;
+        if (strand->bound || strand->n_events != load_size(&loads[s]))
+            room = 0;
+    }
+    if (room)
+        pack_groups(loads, stake->n_strands, room, &stake->pool->kinds.gauge, pack_of);
+    return pack_of;
+}
+
+static int place_form_groups(const struct stake *stake, const struct place *place,
+                             const size_t *pack_of)
+{
+    const struct kgroup_spec spec = stake_spec(stake, place->cpu);
+    struct member *members[PMU_GROUP_MAX];
+
+    for (size_t s = 0, n = 0; s < stake->n_strands; s++) {
+        members[n++] = place->taps[s].member;
+        if (s + 1 < stake->n_strands && pack_of[s + 1] == pack_of[s])
+            continue;
+        const struct kgroup *old = members[0]->group;
+        if ((n > 1 || !old || old->n_members > 1) && kgroup_form(&spec, members, n) < 0)
+            return -ENOMEM;
+        n = 0;
+    }
+    return 0;
+}
+
+/*
+ * The clock is a dummy, so it needs no counter. On a core PMU it leads a sibling that is never
+ * enabled: before Linux 6.2 that is what puts it in the same context, and so on the same time, as
+ * the events that it measures.
+ */
+static struct member *stake_new_clock(const struct stake *stake, int cpu, bool pinned)
+{
+    const struct encoding events[] = {encoding_dummy, stake->pool->kinds.filler};
+    struct member *clock = member_new(events, stake->pool->kind == POOL_CORE ? 2 : 1);
+    struct kgroup_spec spec = stake_spec(stake, cpu);
+
+    spec.pinned = pinned;
+    spec.by_open = false;
+    spec.is_clock = true;
+    if (clock && kgroup_form(&spec, &clock, 1) == 0) {
+        clock->wanted = true;
+        return clock;
+    }
+    member_free(clock);
+    return NULL;
+}
+
+/*
+ * A flexible clock cannot fail, but it takes a turn in the kernel's rotation and may not get to
+ * run. So it is pinned where the kernel will rotate, and where only its running time tells how long
+ * the target was on these CPUs. It then fails with any older pin of the task's, unseen in a child;
+ * a pinned lease, which must not call such a count exact, has a flexible guard as well.
+ */
+static int stake_add_clocks(struct stake *stake)
+{
+    const bool is_core = stake->pool->kind == POOL_CORE;
+    const bool filtered = stake->lease->by_cpu || stake->pool->is_hybrid;
+
+    for (size_t p = 0; p < stake->n_places; p++) {
+        struct place *place = &stake->places[p];
+
+        place->clock =
+            stake_new_clock(stake, place->cpu, is_core && (filtered || stake->bid.contended));
+        if (!place->clock)
+            return -ENOMEM;
+    }
+    if (is_core && filtered && stake->bid.mode == BID_PINNED) {
+        stake->guard = stake_new_clock(stake, -1, false);
+        if (!stake->guard)
+            return -ENOMEM;
+    }
+    return 0;
+}
+
+static bool stake_wants_packs(const struct stake *stake)
+{
+    return stake->pool && stake->pool->kind == POOL_CORE && stake->bid.contended;
+}
+
+int stake_form_groups(struct stake *stake)
+{
+    AUTO(free_memory)
+    size_t *pack_of = stake_plan_packs(stake, stake_wants_packs(stake) ? stake->bid.room : 0);
+
+    if (!pack_of)
+        return -ENOMEM;
+    for (size_t s = 0; s < stake->n_strands; s++)
+        for (size_t other = 0; other < stake->n_strands; other++)
+            if (other != s && pack_of[other] == pack_of[s])
+                load_add(&stake->bid.claims[s].pack, &stake->bid.claims[other].load);
+    for (size_t p = 0; p < stake->n_places; p++)
+        if (place_form_groups(stake, &stake->places[p], pack_of) < 0)
+            return -ENOMEM;
+    return stake->pool && stake->n_places ? stake_add_clocks(stake) : 0;
+}
+
+static bool place_is_unshared(const struct stake *stake, const struct place *place)
+{
+    for (size_t s = 0; s < stake->n_strands; s++)
+        if (place->taps[s].member->references > 1)
+            return false;
+    return true;
+}
+
+/* A pack runs whole or not at all, so one pinned task event would keep all of it off. */
+void stake_regroup(struct stake *stake)
+{
+    const bool packs =
+        stake_wants_packs(stake) && stake->bid.rotates && !stake->pool->has_task_pins;
+
+    for (size_t p = 0; !stake->bid.on_task && p < stake->n_places; p++) {
+        struct place *place = &stake->places[p];
+        const unsigned room = packs && place_is_unshared(stake, place) ? stake->bid.room : 0;
+
+        if (room == place->packed_for)
+            continue;
+        AUTO(free_memory) size_t *pack_of = stake_plan_packs(stake, room);
+        /* After a failure the layout is neither the old nor the new, so it will be tried again. */
+        place->packed_for =
+            pack_of && place_form_groups(stake, place, pack_of) == 0 ? room : UINT16_MAX;
+    }
+}
+
+int stake_open_events(struct stake *stake, const pid_t *tasks, size_t n)
+{
+    for (size_t p = 0; p < stake->n_places; p++) {
+        for (size_t s = 0; s < stake->n_strands; s++) {
+            const struct member *member = stake->places[p].taps[s].member;
+            struct kgroup *group = member->group;
+
+            if (group->is_open || (group->spec.by_open && !member->wanted))
+                continue;
+            const int error = kgroup_open(group, tasks, n);
+            /* A debugger may have some registers; a flexible lease makes do with the rest. */
+            if (error && (error != -ENOSPC || stake->bid.mode == BID_PINNED))
+                return error;
+        }
+    }
+    return 0;
+}
+
+int stake_open_clocks(struct stake *stake, const pid_t *tasks, size_t n)
+{
+    int error = 0;
+
+    for (size_t p = 0; !error && p < stake->n_places; p++)
+        if (stake->places[p].clock)
+            error = kgroup_open(stake->places[p].clock->group, tasks, n);
+    return error || !stake->guard ? error : kgroup_open(stake->guard->group, tasks, n);
+}
+
+void stake_close(struct stake *stake)
+{
+    for (size_t p = 0; p < stake->n_places; p++) {
+        for (size_t s = 0; s < stake->n_strands; s++)
+            kgroup_close(stake->places[p].taps[s].member->group);
+        if (stake->places[p].clock)
+            kgroup_close(stake->places[p].clock->group);
+    }
+    if (stake->guard)
+        kgroup_close(stake->guard->group);
+}
+
+void stake_withdraw(struct stake *stake)
+{
+    if (stake->pool)
+        pool_invalidate(stake->pool);
+    for (size_t p = 0; p < stake->n_places; p++) {
+        struct place *place = &stake->places[p];
+
+        for (size_t s = 0; place->taps && s < stake->n_strands; s++) {
+            if (stake->bid.on_task)
+                member_free(place->taps[s].member);
+            else
+                twins_release_member(&stake->lease->broker->twins, place->taps[s].member);
+            free(place->taps[s].events);
+        }
+        free(place->taps);
+        member_free(place->clock);
+    }
+    member_free(TAKE(stake->guard));
+    free(TAKE(stake->places));
+    stake->n_places = 0;
+    stake->is_open = false;
+    stake->bid.standing = BID_QUEUED;
+    for (size_t c = 0; c < stake->bid.n_claims; c++)
+        stake->bid.claims[c].pack = stake->bid.claims[c].load;
+}
+
+void stake_free(struct stake *stake)
+{
+    stake_withdraw(stake);
+    if (!list_is_empty(&stake->link))
+        pool_remove_stake(stake->pool, stake);
+    for (size_t s = 0; s < stake->n_strands; s++) {
+        if (stake->pool)
+            kinds_release(&stake->pool->kinds, &stake->bid.claims[s].load);
+        twins_release(&stake->lease->broker->twins, stake->strands[s].twin);
+        free(stake->strands[s].encodings);
+        free(stake->strands[s].events);
+    }
+    free(stake->strands);
+    free(stake->bid.claims);
+    free(stake);
+}

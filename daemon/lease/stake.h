@@ -1,0 +1,128 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A lease's part in one pool, or its events that need no pool.
+ *
+ * A strand is one of the lease's groups as that pool counts it. A place is one CPU, or the target
+ * wherever it runs. Where the two cross, a tap draws on a member and keeps the lease's tallies.
+ *
+ * stake.c builds and opens a stake, switch.c turns it on and off, and account.c reads it.
+ */
+#pragma once
+
+#include "daemon/arbiter/bid.h"
+#include "daemon/arbiter/tally.h"
+#include "daemon/base/list.h"
+#include "daemon/lease/kgroup.h"
+
+struct strand {
+    size_t n_events;
+    struct encoding *encodings;
+    size_t *events;    /* their places in the lease's list */
+    bool bound;        /* its first event must lead the kernel group */
+    struct twin *twin; /* CPU-wide: stands for every equal strand */
+};
+
+struct tap {
+    struct member *member;
+    struct tap_event {
+        uint64_t baseline;
+        struct tally tally;
+    } * events;
+
+    /* The member and the clock at the last look. */
+    uint64_t enabled, running, breaks, deaths, clock;
+    uint64_t lead;    /* how far the member is ahead of the clock, from the order of reads */
+    uint64_t pending; /* time since the member could last be read */
+    bool stale;       /* the baseline could not be taken */
+    bool was_wanted;
+    uint64_t idle; /* how long it has been enabled without running */
+};
+
+struct place {
+    int cpu;
+    struct member *clock; /* of a target: how long it ran here */
+    struct tap *taps;     /* by strand */
+    unsigned packed_for;  /* CPU-wide: the room that its groups are packed for, or 0 */
+    bool losing;
+    uint64_t guard_lead, guard_seen, clock_seen;
+};
+
+struct stake {
+    struct lease *lease;
+    struct pool *pool; /* NULL for the events that need none */
+    struct list link;  /* in the pool */
+    struct bid bid;    /* a claim for each strand */
+
+    struct strand *strands;
+    size_t n_strands;
+    struct place *places; /* by CPU; there from the grant */
+    size_t n_places;
+    struct member *guard; /* watches clocks that could themselves lose their place */
+
+    bool is_open;
+    bool awaits_exec;
+    bool switching;
+    bool short_of_guarantee;
+    bool troubled;  /* something has changed that its lease may have to be told */
+    bool crowded;   /* it was enabled and got no counter, though the plan had room */
+    uint64_t spent; /* on the current switch */
+    double cost;    /* nanoseconds of CPU time that a switch takes */
+    uint64_t switched_at;
+    uint64_t pause; /* the least time between its switches, if they are dear */
+};
+
+/* stake.c */
+
+/* Adds an empty strand. NULL when out of memory. */
+struct strand *stake_add_strand(struct stake *stake);
+int strand_add_event(struct strand *strand, const struct encoding *encoding, size_t event);
+
+/* Once its strands are complete: finds their twins and enters the pool, as queued. */
+int stake_enter(struct stake *stake);
+
+/* Makes its places and members. A CPU-wide stake is then opened by the next switch. */
+int stake_prepare(struct stake *stake);
+
+/* Puts a task stake's members into kernel groups, once the plan has said how much room it has. */
+int stake_form_groups(struct stake *stake);
+
+/* Packs or unpacks a CPU-wide stake's groups to suit the plan. */
+void stake_regroup(struct stake *stake);
+
+/* Opens a task stake's events or its clocks, and closes both again. */
+int stake_open_events(struct stake *stake, const pid_t *tasks, size_t n);
+int stake_open_clocks(struct stake *stake, const pid_t *tasks, size_t n);
+void stake_close(struct stake *stake);
+
+/* Undoes everything from stake_prepare() on. */
+void stake_withdraw(struct stake *stake);
+void stake_free(struct stake *stake);
+
+struct place *stake_find_place(const struct stake *stake, int cpu);
+
+/* switch.c: a switch takes these steps, each for all the pool's stakes before the next. */
+void stake_forget_wishes(struct stake *stake);
+void stake_make_wishes(struct stake *stake);
+void stake_lower(struct stake *stake, uint64_t epoch);
+void stake_raise(struct stake *stake);
+
+/* Closes what a CPU-wide stake has on offline CPUs, even if it was off and could not tell. */
+void stake_drop_offline(struct stake *stake);
+
+/* Looks whether the awaited exec has come. */
+void stake_check_exec(struct stake *stake);
+
+/* account.c */
+
+/* Brings the tallies up to date. While the lease is stopped, what was counted is dropped. */
+void stake_account(struct stake *stake, uint64_t epoch);
+
+/* Drops what was counted since the last account, and takes an exact baseline. */
+void stake_rebase(struct stake *stake);
+
+/* Takes time that is still unaccounted for as lost. */
+void stake_write_off(struct stake *stake);
+void stake_zero(struct stake *stake);
+
+/* Has the pool look for outsiders where a place is. */
+void stake_suspect(const struct stake *stake, const struct place *place);

@@ -1,0 +1,185 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/lease/status.h"
+
+#include <errno.h>
+#include <math.h>
+
+#include "daemon/base/cleanup.h"
+#include "daemon/lease/broker.h"
+#include "daemon/lease/stake.h"
+
+bool identity_may_see(const struct identity *viewer, const struct lease *lease)
+{
+    return (viewer->rights & RIGHT_ADMIN) ||
+           (viewer->uid == lease->owner.uid && !(lease->owner.rights & RIGHT_ADMIN));
+}
+
+unsigned stake_counters(const struct stake *stake)
+{
+    unsigned counters = 0;
+
+    for (size_t c = 0; c < stake->bid.n_claims; c++) {
+        const struct claim *claim = &stake->bid.claims[c];
+        bool repeated = false;
+
+        for (size_t earlier = 0; claim->key && earlier < c; earlier++)
+            repeated |= stake->bid.claims[earlier].key == claim->key;
+        counters += repeated ? 0 : load_size(&claim->load);
+    }
+    return counters;
+}
+
+static const char *pool_note(const struct pool *pool, const struct usage *usage)
+{
+    if (pool->overridden)
+        return "set by the configuration";
+    if (usage->taken == pool->kinds.gauge.counters && usage->taken)
+        return "busy: every counter is pinned by something outside the broker";
+    if (usage->taken && pool->watchdog)
+        return usage->taken == 1
+                   ? "the NMI watchdog holds one"
+                   : "the NMI watchdog and something else outside the broker hold some";
+    if (usage->taken)
+        return "some are pinned by something outside the broker, or do not work";
+    return usage->kept ? "the configuration keeps headroom" : "";
+}
+
+static bool usages_match(const struct usage *a, const struct usage *b)
+{
+    return a->taken == b->taken && a->kept == b->kept && a->pinned == b->pinned &&
+           a->flexible == b->flexible && a->free == b->free;
+}
+
+static int pool_report(struct pool *pool, struct status_sink *sink)
+{
+    static const char *const kinds[] = {
+        [POOL_CORE] = "core", [POOL_UNCORE] = "uncore", [POOL_DEBUG] = "debug"};
+    AUTO(free_memory) struct usage *usages = NULL;
+    const struct market *market = pool_market(pool);
+    struct cpuset_text text;
+    size_t n;
+
+    if (!market || admit_survey(market, &usages, &n) < 0)
+        return -ENOMEM;
+    for (size_t u = 0; u < n; u++) {
+        struct usage *usage = &usages[u];
+
+        for (size_t later = u + 1; later < n; later++) {
+            if (usages_match(usage, &usages[later])) {
+                cpuset_unite(&usage->cpus, &usages[later].cpus);
+                usages[later].cpus = (struct cpuset){0};
+            }
+        }
+        cpuset_intersect(&usage->cpus, &pool->broker->usable_cpus);
+        if (cpuset_is_empty(&usage->cpus))
+            continue;
+        sink->pool(sink, &(struct pmuc_pool_info){
+                             .name = pool->name,
+                             .kind = kinds[pool->kind],
+                             .cpus = cpuset_format(&usage->cpus, &text),
+                             .note = pool_note(pool, usage),
+                             .counters = market->gauge->counters,
+                             .outside = usage->taken,
+                             .capacity = market->gauge->counters - usage->taken - usage->kept,
+                             .pinned = usage->pinned,
+                             .flexible = usage->flexible,
+                             .free = usage->free,
+                         });
+    }
+    return 0;
+}
+
+static const char *lease_state_name(const struct lease *lease)
+{
+    static const char *const troubles[] = {
+        [PMUC_PREEMPTED] = "preempted", [PMUC_LOST] = "lost", [PMUC_STARVED] = "starved"};
+
+    if (lease->state != LEASE_ACTIVE)
+        return "queued";
+    if (lease->trouble != PMUC_RESUMED)
+        return troubles[lease->trouble];
+    return lease->counting ? "active" : "stopped";
+}
+
+static void lease_report(const struct lease *lease, struct status_sink *sink)
+{
+    const struct pmuc_request *request = &lease->request;
+    struct cpuset cpus = lease->cpus;
+    struct cpuset_text text;
+    struct fault pools = {{0}};
+
+    if (lease->target && !lease->by_cpu)
+        cpus = lease->broker->online_cpus;
+    struct pmuc_lease_info info = {
+        .id = lease->id,
+        .age_ns = pmu_now(lease->broker->pmu) - lease->born,
+        .command = lease->owner.command,
+        .label = request->label,
+        .events = request->events,
+        .cpus = cpuset_format(&cpus, &text),
+        .pools = pools.text,
+        .state = lease_state_name(lease),
+        .uid = lease->owner.uid,
+        .pid = lease->owner.pid,
+        .mode = request->mode,
+        .scope = request->scope,
+        .lifetime = request->lifetime,
+        .flags = request->flags,
+        .priority = request->priority,
+        .weight = request->weight,
+        .min_share = request->min_share,
+        .share = lease->state == LEASE_ACTIVE,
+    };
+
+    if (lease->target)
+        info.target = lease->target->task ? lease->target->task : lease->target->pid;
+    for (size_t s = 0; s < lease->n_stakes; s++) {
+        const struct stake *stake = lease->stakes[s];
+
+        if (!stake->pool)
+            continue;
+        fault_append(&pools, "%s%s", *pools.text ? "," : "", stake->pool->name);
+        if (stake_counters(stake) > info.counters)
+            info.counters = stake_counters(stake);
+        for (size_t c = 0; c < stake->bid.n_claims; c++)
+            info.share = fmin(info.share, stake->bid.claims[c].share);
+    }
+    sink->lease(sink, &info);
+}
+
+/* An idle pool can be looked at afresh at no cost to any lease. */
+static void pool_freshen(struct pool *pool)
+{
+    struct cpuset cpus;
+
+    pool_check_watchdog(pool);
+    if (!list_is_empty(&pool->stakes))
+        return;
+    pool_outside_cpus(pool, &cpus);
+    if (cpuset_is_empty(&cpus) && pool->kinds.cpu >= 0)
+        cpuset_add(&cpus, pool->kinds.cpu);
+    if (pool_remeasure(pool, &cpus))
+        pool_remeasure(pool, &pool->market.cpus);
+}
+
+int broker_report(struct broker *broker, const struct identity *viewer, struct status_sink *sink,
+                  struct fault *fault)
+{
+    if (broker_sort_debug_registers(broker) < 0)
+        return fault_no_memory(fault);
+    for (size_t p = 0; p < broker->n_pools; p++) {
+        struct pool *pool = broker->pools[p];
+        struct fault unmeasurable;
+
+        /* A private broker has no right to most uncore PMUs; they are simply not its pools. */
+        if (pool_measure(pool, &unmeasurable) < 0 || !pool->measured)
+            continue;
+        pool_freshen(pool);
+        if (pool_report(pool, sink) < 0)
+            return fault_no_memory(fault);
+    }
+    list_each(lease, &broker->leases, const struct lease, link)
+        if (lease->state != LEASE_ENDED && identity_may_see(viewer, lease))
+            lease_report(lease, sink);
+    return 0;
+}

@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: MIT */
+/* What the broker shows of its pools and leases. */
+#pragma once
+
+#include "daemon/lease/lease.h"
+
+struct status_sink {
+    void (*pool)(struct status_sink *sink, const struct pmuc_pool_info *info);
+    void (*lease)(struct status_sink *sink, const struct pmuc_lease_info *info);
+};
+
+int broker_report(struct broker *broker, const struct identity *viewer, struct status_sink *sink,
+                  struct fault *fault);
+
+bool identity_may_see(const struct identity *viewer, const struct lease *lease);
+
+/* How many counters a stake would fill on one CPU. */
+unsigned stake_counters(const struct stake *stake);

@@ -1,0 +1,119 @@
+/* SPDX-License-Identifier: MIT */
+/* Turning a stake's members on and off as the plan says. */
+#include <errno.h>
+
+#include "daemon/arbiter/plan.h"
+#include "daemon/lease/broker.h"
+#include "daemon/lease/lease.h"
+#include "daemon/lease/stake.h"
+
+void stake_check_exec(struct stake *stake)
+{
+    if (!stake->awaits_exec || !stake->is_open || !stake->pool)
+        return;
+    struct member *clock = stake->places[0].clock;
+    kgroup_read(clock->group, 0);
+    if (!clock->enabled)
+        return;
+    stake->awaits_exec = false;
+    for (size_t p = 0; p < stake->n_places; p++) {
+        stake->places[p].clock->group->spec.on_exec = false;
+        for (size_t s = 0; s < stake->n_strands; s++)
+            if (stake->places[p].taps[s].member->group->spec.on_exec)
+                kgroup_note_exec(stake->places[p].taps[s].member->group);
+    }
+    if (stake->guard)
+        stake->guard->group->spec.on_exec = false;
+}
+
+void stake_forget_wishes(struct stake *stake)
+{
+    for (size_t p = 0; p < stake->n_places; p++) {
+        for (size_t s = 0; s < stake->n_strands; s++) {
+            struct member *member = stake->places[p].taps[s].member;
+
+            member->wanted = member->wanted_pinned = false;
+        }
+    }
+}
+
+void stake_make_wishes(struct stake *stake)
+{
+    for (size_t p = 0; p < stake->n_places; p++) {
+        const struct place *place = &stake->places[p];
+
+        for (size_t s = 0; s < stake->n_strands; s++) {
+            struct member *member = place->taps[s].member;
+
+            if (stake->pool && !plan_runs(stake->pool->plan, &stake->bid, s, place->cpu))
+                continue;
+            member->wanted = true;
+            member->wanted_pinned |= stake->bid.mode == BID_PINNED;
+        }
+    }
+}
+
+/*
+ * A shared group is pinned in the kernel when any lease pins it. When the last pin leaves, the
+ * group stays as it is for as long as that harms nobody, since a change costs its riders a gap.
+ */
+static void member_match_pinning(const struct member *member, const struct stake *stake)
+{
+    struct kgroup *group = member->group;
+
+    if (!stake->pool || group->spec.target || group->spec.by_open)
+        return;
+    if (member->wanted_pinned && !group->spec.pinned)
+        kgroup_repin(group, true, true);
+    else if (!member->wanted_pinned && group->spec.pinned && stake->bid.mode == BID_FLEXIBLE &&
+             (stake->bid.contended || stake->pool->has_task_pins))
+        kgroup_repin(group, false, false);
+}
+
+void stake_lower(struct stake *stake, uint64_t epoch)
+{
+    for (size_t p = 0; stake->is_open && p < stake->n_places; p++) {
+        for (size_t s = 0; s < stake->n_strands; s++) {
+            const struct member *member = stake->places[p].taps[s].member;
+
+            kgroup_lower(member->group, epoch);
+            if (!member->wanted_pinned)
+                member_match_pinning(member, stake);
+        }
+    }
+}
+
+void stake_raise(struct stake *stake)
+{
+    const struct broker *broker = stake->lease->broker;
+    bool crowded = false;
+
+    for (size_t p = 0; stake->is_open && p < stake->n_places; p++) {
+        const struct place *place = &stake->places[p];
+
+        if (!stake->bid.on_task && !cpuset_has(&broker->online_cpus, place->cpu))
+            continue;
+        for (size_t s = 0; s < stake->n_strands; s++) {
+            const struct member *member = place->taps[s].member;
+
+            member_match_pinning(member, stake);
+            kgroup_raise(member->group);
+            crowded |= member->wanted && member->group->error == -ENOSPC;
+        }
+    }
+    if (crowded && stake->pool)
+        stake->crowded = true;
+}
+
+void stake_drop_offline(struct stake *stake)
+{
+    for (size_t p = 0; p < stake->n_places; p++) {
+        struct place *place = &stake->places[p];
+
+        if (cpuset_has(&stake->lease->broker->online_cpus, place->cpu))
+            continue;
+        for (size_t s = 0; s < stake->n_strands; s++)
+            kgroup_bury(place->taps[s].member->group);
+        place->losing = true;
+    }
+}

@@ -1,0 +1,247 @@
+/* SPDX-License-Identifier: MIT */
+/* pmubrokerd: the command line, and putting the parts together. */
+#include <errno.h>
+#include <fcntl.h>
+#include <getopt.h>
+#include <signal.h>
+#include <sys/resource.h>
+
+#include "daemon/base/cleanup.h"
+#include "daemon/base/log.h"
+#include "daemon/config/config.h"
+#include "daemon/pmu/linux/linux.h"
+#include "daemon/server/listener.h"
+#include "daemon/server/peer.h"
+
+enum {
+    EXIT_USAGE = 2,
+};
+
+static const char usage[] =
+    "Usage: pmubrokerd [OPTION]...\n"
+    "Grant leases on this machine's performance counters. Stays in the foreground.\n"
+    "\n"
+    "  --config FILE    read FILE, not " CONFIG_DEFAULT_PATH "\n"
+    "  --socket PATH    listen on PATH, not " PMUC_DEFAULT_SOCKET "\n"
+    "  --check-config   check the configuration and exit\n"
+    "  --private FD     serve only the connected socket FD, with no configuration\n"
+    "  --help, --version\n";
+
+struct options {
+    const char *config;
+    const char *socket;
+    bool check_config;
+    int private_fd;
+};
+
+struct daemon {
+    struct options options;
+    struct config *config;
+    struct catalog *catalog;
+    struct pmu *pmu;
+    struct tasks *tasks;
+    struct broker *broker;
+    struct server *server;
+    struct event *signals[3];
+};
+
+/* -1 to go on, else the exit status. */
+static int options_parse(struct options *options, int argc, char **argv)
+{
+    static const struct option known[] = {
+        {"config", required_argument, NULL, 'c'},
+        {"socket", required_argument, NULL, 's'},
+        {"check-config", no_argument, NULL, 'k'},
+        {"private", required_argument, NULL, 'p'},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},
+        {0},
+    };
+    char *end;
+
+    *options = (struct options){.socket = PMUC_DEFAULT_SOCKET, .private_fd = -1};
+    for (int option; (option = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
+        switch (option) {
+        case 'c':
+            options->config = optarg;
+            break;
+        case 's':
+            options->socket = optarg;
+            break;
+        case 'k':
+            options->check_config = true;
+            break;
+        case 'p':
+            options->private_fd = (int)strtol(optarg, &end, 10);
+            if (end != optarg && !*end && fcntl(options->private_fd, F_GETFD) >= 0)
+                break;
+            fprintf(stderr, "pmubrokerd: '%s' is not an open descriptor\n", optarg);
+            return EXIT_USAGE;
+        case 'h':
+            fputs(usage, stdout);
+            return EXIT_SUCCESS;
+        case 'V':
+            puts("pmubrokerd " PMUBROKER_VERSION);
+            return EXIT_SUCCESS;
+        default:
+            fputs("Try 'pmubrokerd --help'.\n", stderr);
+            return EXIT_USAGE;
+        }
+    }
+    if (optind == argc)
+        return -1;
+    fprintf(stderr, "pmubrokerd: unexpected argument '%s'; try 'pmubrokerd --help'\n",
+            argv[optind]);
+    return EXIT_USAGE;
+}
+
+static int options_load_config(const struct options *options, struct config **config,
+                               struct fault *fault)
+{
+    const char *fallback = options->private_fd < 0 ? CONFIG_DEFAULT_PATH : NULL;
+
+    return config_load(config, options->config ? options->config : fallback, !options->config,
+                       fault);
+}
+
+static int daemon_reload(struct server *server, struct fault *fault)
+{
+    struct daemon *daemon = server->context;
+    struct config *config;
+    const int error = options_load_config(&daemon->options, &config, fault);
+
+    if (error) {
+        fault_append(fault, "; the running configuration stays in force");
+        log_error("%s", fault->text);
+        return error;
+    }
+    broker_reconfigure(daemon->broker, &config->settings);
+    config_free(daemon->config);
+    daemon->config = config;
+    log_info("the configuration has been reloaded");
+    return 0;
+}
+
+static void daemon_on_signal(evutil_socket_t number, short what, void *argument)
+{
+    struct server *server = argument;
+    struct fault fault;
+
+    (void)what;
+    if (number != SIGHUP) {
+        event_base_loopbreak(server->base);
+        return;
+    }
+    server_begin_turn(server);
+    daemon_reload(server, &fault);
+    server_end_turn(server);
+}
+
+static int daemon_catch_signals(struct daemon *daemon, struct fault *fault)
+{
+    static const int numbers[COUNT_OF(daemon->signals)] = {SIGTERM, SIGINT, SIGHUP};
+
+    signal(SIGPIPE, SIG_IGN);
+    for (size_t s = 0; s < COUNT_OF(numbers); s++) {
+        /* A private broker must outlast whatever stops its client, to give the last counts. */
+        if (daemon->server->is_private) {
+            signal(numbers[s], SIG_IGN);
+            continue;
+        }
+        daemon->signals[s] =
+            evsignal_new(daemon->server->base, numbers[s], daemon_on_signal, daemon->server);
+        if (!daemon->signals[s] || event_add(daemon->signals[s], NULL) < 0)
+            return fault_no_memory(fault);
+    }
+    return 0;
+}
+
+/* There is a descriptor for each event on each CPU or thread. */
+static void raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+static int daemon_open_machine(struct daemon *daemon, struct fault *fault)
+{
+    const int error = catalog_load(&daemon->catalog, "/sys", fault);
+
+    return error ? error : linux_pmu_new(&daemon->pmu, fault);
+}
+
+static int daemon_start(struct daemon *daemon, struct fault *fault)
+{
+    const struct options *options = &daemon->options;
+
+    raise_descriptor_limit();
+    int error = daemon_open_machine(daemon, fault);
+    if (!error && broker_new(&daemon->broker, daemon->pmu, NULL, daemon->catalog,
+                             &daemon->config->settings) < 0)
+        error = fault_no_memory(fault);
+    if (!error)
+        error = linux_tasks_new(&daemon->tasks, &daemon->broker->usable_cpus, fault);
+    if (error)
+        return error;
+    daemon->broker->tasks = daemon->tasks;
+    error = server_new(&daemon->server, daemon->broker, fault);
+    if (error)
+        return error;
+    daemon->server->is_private = options->private_fd >= 0;
+    daemon->server->reload = daemon_reload;
+    daemon->server->context = daemon;
+    error = daemon_catch_signals(daemon, fault);
+    if (error)
+        return error;
+
+    if (daemon->server->is_private) {
+        peer_start(daemon->server, options->private_fd);
+        return list_is_empty(&daemon->server->peers)
+                   ? fault_set(fault, -ENOTSOCK, "--private needs a connected socket")
+                   : 0;
+    }
+    error = listener_new(&daemon->server->listener, daemon->server, options->socket, fault);
+    if (!error) {
+        log_set_level(LOG_LEVEL_INFO);
+        log_info("version %s is listening on %s", PMUBROKER_VERSION, options->socket);
+    }
+    return error;
+}
+
+static void daemon_stop(struct daemon *daemon)
+{
+    for (size_t s = 0; s < COUNT_OF(daemon->signals); s++)
+        if (daemon->signals[s])
+            event_free(daemon->signals[s]);
+    server_free(daemon->server);
+    broker_free(daemon->broker);
+    if (daemon->tasks)
+        daemon->tasks->ops->free(daemon->tasks);
+    if (daemon->pmu)
+        daemon->pmu->ops->free(daemon->pmu);
+    catalog_free(daemon->catalog);
+    config_free(daemon->config);
+}
+
+int main(int argc, char **argv)
+{
+    AUTO(daemon_stop) struct daemon daemon = {0};
+    struct fault fault;
+    const int status = options_parse(&daemon.options, argc, argv);
+
+    if (status >= 0)
+        return status;
+    int error = options_load_config(&daemon.options, &daemon.config, &fault);
+    if (!error && !daemon.options.check_config) {
+        error = daemon_start(&daemon, &fault);
+        if (!error && event_base_dispatch(daemon.server->base) < 0)
+            error = fault_set(&fault, -EIO, "the event loop failed: %m");
+    }
+    if (error)
+        log_error("%s", fault.text);
+    return error ? EXIT_FAILURE : EXIT_SUCCESS;
+}

@@ -1,0 +1,293 @@
+/* SPDX-License-Identifier: MIT */
+/* pmu_ops on perf_event. */
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/ioctl.h>
+
+#include "daemon/base/cleanup.h"
+#include "daemon/base/list.h"
+#include "daemon/base/time.h"
+#include "daemon/pmu/linux/linux.h"
+#include "daemon/pmu/linux/perf.h"
+#include "daemon/pmu/linux/uevent.h"
+#include "daemon/pmu/linux/worker.h"
+
+/* The kernel keeps its hooks for task events for a second after the last one is closed. */
+#define WARM_FOR (800 * MILLISECOND)
+
+struct linux_pmu {
+    struct pmu pmu;
+    struct worker *worker;
+    int wake_fd, uevent_fd, watchdog_fd;
+    uint64_t warm_until;
+    struct cpuset online; /* as last read */
+};
+
+static struct linux_pmu *linux_of(struct pmu *pmu)
+{
+    return CONTAINER_OF(pmu, struct linux_pmu, pmu);
+}
+
+static uint64_t linux_now(struct pmu *pmu)
+{
+    (void)pmu;
+    return clock_read(CLOCK_MONOTONIC);
+}
+
+static uint64_t linux_cpu_time(struct pmu *pmu)
+{
+    (void)pmu;
+    return clock_read(CLOCK_THREAD_CPUTIME_ID);
+}
+
+static int linux_open(struct pmu *pmu, const struct pmu_open *open)
+{
+    const struct perf_event_attr attr = perf_attr(open->encoding, open->flags);
+    const int fd = perf_open(&attr, open->task, open->cpu, open->leader);
+
+    if (fd >= 0 && open->task >= 0)
+        linux_of(pmu)->warm_until = linux_now(pmu) + WARM_FOR;
+    return fd;
+}
+
+static void linux_close(struct pmu *pmu, int handle, uint32_t type)
+{
+    if (type == PERF_TYPE_TRACEPOINT)
+        worker_close(linux_of(pmu)->worker, handle);
+    else
+        close(handle);
+}
+
+static int linux_enable(struct pmu *pmu, int handle, bool on)
+{
+    (void)pmu;
+    return ioctl(handle, on ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0) < 0 ? -errno : 0;
+}
+
+/* A group cannot be read while a fork is copying it or an exit is taking a copy apart. */
+static int linux_read(struct pmu *pmu, int handle, struct pmu_reading *reading)
+{
+    int error = perf_read(handle, reading);
+
+    (void)pmu;
+    for (int tries = 0; error == -ECHILD && tries < 200; tries++) {
+        if (tries >= 20)
+            usleep(20);
+        error = perf_read(handle, reading);
+    }
+    return error;
+}
+
+static void close_all(const int *fds, size_t n)
+{
+    while (n > 0)
+        close(fds[--n]);
+}
+
+/*
+ * x86 leaves disabled siblings out of its check, and Arm every disabled event that exec would not
+ * enable. So the leader is disabled until an exec that never comes, and the siblings are enabled.
+ */
+static size_t linux_validate(struct pmu *pmu, const struct encoding *events, size_t n, int cpu,
+                             int *refusal)
+{
+    int fds[PMU_GROUP_MAX];
+    size_t accepted = 0;
+
+    (void)pmu;
+    *refusal = -E2BIG;
+    /* Most PMUs take a task event, which needs no privilege and touches no CPU. */
+    for (pid_t task = 0; accepted < n && accepted < PMU_GROUP_MAX;) {
+        const struct perf_event_attr attr =
+            perf_attr(&events[accepted], accepted ? 0 : PMU_DISABLED | PMU_ON_EXEC);
+        const int fd = perf_open(&attr, task, cpu, accepted ? fds[0] : -1);
+
+        if (fd >= 0) {
+            fds[accepted++] = fd;
+        } else if (fd == -EINVAL && !accepted && task == 0 && events->type >= PERF_TYPE_MAX) {
+            *refusal = fd;
+            task = -1;
+        } else {
+            *refusal = fd;
+            break;
+        }
+    }
+    close_all(fds, accepted);
+    return accepted;
+}
+
+static int probe_here(const struct encoding *events, size_t n, int cpu)
+{
+    int fds[PMU_GROUP_MAX];
+    size_t opened = 0;
+    int ran = 0;
+
+    for (pid_t task = 0; opened < n && opened < PMU_GROUP_MAX;) {
+        const struct perf_event_attr attr = perf_attr(&events[opened], PMU_PINNED);
+        const int fd = perf_open(&attr, task, cpu, -1);
+        struct pmu_reading reading;
+
+        if (fd == -EINVAL && !opened && task == 0 && events->type >= PERF_TYPE_MAX) {
+            task = -1; /* an uncore PMU */
+            continue;
+        }
+        if (fd < 0) {
+            ran = fd == -ENOSPC ? ran : fd;
+            break;
+        }
+        fds[opened++] = fd;
+        if (perf_read(fd, &reading) < 0)
+            break;
+        ran++;
+    }
+    close_all(fds, opened);
+    return ran;
+}
+
+static int linux_probe(struct pmu *pmu, const struct encoding *events, size_t n, int cpu)
+{
+    cpu_set_t allowed[CPUSET_MAX / CPU_SETSIZE], only[CPUSET_MAX / CPU_SETSIZE];
+
+    (void)pmu;
+    if (events->type == PERF_TYPE_BREAKPOINT)
+        return probe_here(events, n, cpu); /* taken at open, wherever the task is */
+    CPU_ZERO_S(sizeof only, only);
+    CPU_SET_S((size_t)cpu, sizeof only, only);
+    if (sched_getaffinity(0, sizeof allowed, allowed) < 0 ||
+        sched_setaffinity(0, sizeof only, only) < 0)
+        return -errno;
+    const int ran = probe_here(events, n, cpu);
+    sched_setaffinity(0, sizeof allowed, allowed);
+    return ran;
+}
+
+static bool linux_warm_up(struct pmu *pmu, struct pmu_warmup *warmup)
+{
+    struct linux_pmu *self = linux_of(pmu);
+    bool slow = linux_now(pmu) >= self->warm_until;
+
+    for (size_t i = 0; i < warmup->n; i++)
+        slow |= warmup->encodings[i].type == PERF_TYPE_TRACEPOINT;
+    return slow && worker_warm_up(self->worker, warmup);
+}
+
+static void linux_cancel_warm_up(struct pmu *pmu, struct pmu_warmup *warmup)
+{
+    worker_cancel(linux_of(pmu)->worker, warmup);
+}
+
+static bool linux_dispatch(struct pmu *pmu)
+{
+    struct linux_pmu *self = linux_of(pmu);
+    eventfd_t count;
+
+    if (eventfd_read(self->wake_fd, &count) == 0) {
+        self->warm_until = linux_now(pmu) + WARM_FOR;
+        worker_dispatch(self->worker);
+    }
+    return self->uevent_fd >= 0 && uevent_drain(self->uevent_fd);
+}
+
+static void linux_online_cpus(struct pmu *pmu, struct cpuset *cpus)
+{
+    struct linux_pmu *self = linux_of(pmu);
+
+    if (cpus_read("online", cpus) == 0)
+        self->online = *cpus;
+    else
+        *cpus = self->online; /* out of descriptors */
+}
+
+static int linux_current_cpu(struct pmu *pmu)
+{
+    (void)pmu;
+    return sched_getcpu();
+}
+
+static bool linux_watchdog_is_on(struct pmu *pmu)
+{
+    const int fd = linux_of(pmu)->watchdog_fd;
+    char value;
+
+    return fd >= 0 && pread(fd, &value, 1, 0) == 1 && value == '1';
+}
+
+static void linux_free(struct pmu *pmu)
+{
+    struct linux_pmu *self = linux_of(pmu);
+
+    worker_free(self->worker);
+    close_fd(&self->wake_fd);
+    close_fd(&self->uevent_fd);
+    close_fd(&self->watchdog_fd);
+    close_fd(&pmu->fd);
+    free(self);
+}
+
+static const struct pmu_ops linux_ops = {
+    .open = linux_open,
+    .close = linux_close,
+    .enable = linux_enable,
+    .read = linux_read,
+    .validate = linux_validate,
+    .probe = linux_probe,
+    .warm_up = linux_warm_up,
+    .cancel_warm_up = linux_cancel_warm_up,
+    .dispatch = linux_dispatch,
+    .online_cpus = linux_online_cpus,
+    .current_cpu = linux_current_cpu,
+    .watchdog_is_on = linux_watchdog_is_on,
+    .now = linux_now,
+    .cpu_time = linux_cpu_time,
+    .free = linux_free,
+};
+
+static int linux_start(struct linux_pmu *self, struct fault *fault)
+{
+    struct epoll_event readable = {.events = EPOLLIN};
+    int error = cpus_read("possible", &self->pmu.possible_cpus);
+
+    if (!error)
+        error = cpus_read("online", &self->online);
+    if (error == -ERANGE)
+        return fault_set(fault, error, "this machine numbers its CPUs past the limit of %d",
+                         CPUSET_MAX);
+    if (error)
+        return fault_set(fault, error, "cannot read /sys/devices/system/cpu: %s; is /sys mounted?",
+                         strerror(-error));
+    self->pmu.fd = epoll_create1(EPOLL_CLOEXEC);
+    self->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+    if (self->pmu.fd < 0 || self->wake_fd < 0 ||
+        epoll_ctl(self->pmu.fd, EPOLL_CTL_ADD, self->wake_fd, &readable) < 0)
+        return fault_set(fault, -EMFILE, "cannot make the broker's descriptors: %m");
+
+    /* Without uevents, as in a container, hotplug is noticed at the next read instead. */
+    self->uevent_fd = uevent_open();
+    if (self->uevent_fd >= 0)
+        epoll_ctl(self->pmu.fd, EPOLL_CTL_ADD, self->uevent_fd, &readable);
+    self->watchdog_fd = open("/proc/sys/kernel/nmi_watchdog", O_RDONLY | O_CLOEXEC);
+    return worker_new(&self->worker, self->wake_fd) < 0 ? fault_no_memory(fault) : 0;
+}
+
+int linux_pmu_new(struct pmu **pmu, struct fault *fault)
+{
+    struct linux_pmu *self = malloc(sizeof *self);
+
+    if (!self)
+        return fault_no_memory(fault);
+    *self = (struct linux_pmu){
+        .pmu = {.ops = &linux_ops, .fd = -1},
+        .wake_fd = -1,
+        .uevent_fd = -1,
+        .watchdog_fd = -1,
+    };
+    const int error = linux_start(self, fault);
+    if (error)
+        linux_free(&self->pmu);
+    else
+        *pmu = &self->pmu;
+    return error;
+}

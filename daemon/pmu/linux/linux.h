@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: MIT */
+/* The backend for the running kernel. */
+#pragma once
+
+#include "daemon/pmu/pmu.h"
+#include "daemon/pmu/tasks.h"
+
+int linux_pmu_new(struct pmu **pmu, struct fault *fault);
+
+/* `cpus` are those on which it may watch for forks and execs; it keeps the pointer. */
+int linux_tasks_new(struct tasks **tasks, const struct cpuset *cpus, struct fault *fault);

@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: MIT */
+/* The perf_event system calls, for the rest of the Linux backend. */
+#pragma once
+
+#include <linux/perf_event.h>
+#include <time.h>
+
+#include "daemon/pmu/pmu.h"
+
+/* A descriptor, or a negative errno. */
+int perf_open(const struct perf_event_attr *attr, pid_t task, int cpu, int leader);
+
+struct perf_event_attr perf_attr(const struct encoding *encoding, unsigned flags);
+
+/* An event that counts nothing, and that anyone who may count at all may open. */
+struct perf_event_attr perf_dummy_attr(unsigned flags);
+
+int perf_read(int fd, struct pmu_reading *reading);
+
+uint64_t clock_read(clockid_t clock);
+
+/* Reads a CPU list from /sys/devices/system/cpu/, such as "online". */
+int cpus_read(const char *name, struct cpuset *cpus);

@@ -1,0 +1,249 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/pmu/linux/proc.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+
+#include "daemon/base/array.h"
+#include "daemon/base/cleanup.h"
+#include "daemon/base/time.h"
+
+enum {
+    PF_EXITING = 0x4,
+    PF_FORKNOEXEC = 0x40,
+};
+
+int pid_list_add(struct pid_list *list, pid_t pid)
+{
+    if (!ARRAY_GROW(list->pids, list->n))
+        return -ENOMEM;
+    list->pids[list->n++] = pid;
+    return 0;
+}
+
+static int compare_pids(const void *a, const void *b)
+{
+    return ORDER_OF(*(const pid_t *)a, *(const pid_t *)b);
+}
+
+void pid_list_sort(struct pid_list *list)
+{
+    if (list->n)
+        qsort(list->pids, list->n, sizeof *list->pids, compare_pids);
+}
+
+bool pid_list_has(const struct pid_list *sorted, pid_t pid)
+{
+    return sorted->n && bsearch(&pid, sorted->pids, sorted->n, sizeof pid, compare_pids);
+}
+
+void pid_list_clear(struct pid_list *list)
+{
+    free(list->pids);
+    *list = (struct pid_list){0};
+}
+
+static int proc_openat(int dir, const char *name, int flags)
+{
+    const int fd = openat(dir, name, O_RDONLY | O_CLOEXEC | flags);
+
+    if (fd >= 0)
+        return fd;
+    return errno == ENOENT ? -ESRCH : -errno;
+}
+
+int proc_open(pid_t pid)
+{
+    char path[32];
+
+    snprintf(path, sizeof path, "/proc/%d", pid);
+    return proc_openat(AT_FDCWD, path, O_DIRECTORY);
+}
+
+int proc_open_thread(int dir, pid_t thread)
+{
+    char path[32];
+
+    snprintf(path, sizeof path, "task/%d", thread);
+    return proc_openat(dir, path, O_DIRECTORY);
+}
+
+static int proc_fopen(int dir, const char *name, FILE **file)
+{
+    const int fd = proc_openat(dir, name, 0);
+
+    if (fd < 0)
+        return fd;
+    *file = fdopen(fd, "r");
+    if (*file)
+        return 0;
+    close(fd);
+    return -ENOMEM;
+}
+
+int proc_read_text(int dir, const char *name, char *text, size_t size)
+{
+    AUTO(close_fd) int fd = proc_openat(dir, name, 0);
+
+    if (fd < 0)
+        return fd;
+    const ssize_t length = read(fd, text, size - 1);
+    if (length < 0)
+        return -errno;
+    text[length] = '\0';
+    return 0;
+}
+
+int proc_read_stat(int dir, struct proc_stat *stat)
+{
+    enum {
+        PARENT = 4,
+        FLAGS = 9,
+        THREADS = 20,
+        START = 22,
+    };
+    unsigned long long fields[START + 1] = {0};
+    char text[1024];
+    const int error = proc_read_text(dir, "stat", text, sizeof text);
+
+    if (error)
+        return error;
+    /* The command may itself hold spaces and brackets. */
+    const char *command = strchr(text, '(');
+    char *next = strrchr(text, ')');
+    if (!command || !next || strlen(next) < sizeof ") S")
+        return -ESRCH;
+    snprintf(stat->command, sizeof stat->command, "%.*s", (int)(next - command - 1), command + 1);
+    next += strlen(") S");
+    for (int field = PARENT; field <= START; field++)
+        fields[field] = strtoull(next, &next, 10);
+    stat->parent = (pid_t)fields[PARENT];
+    stat->exiting = fields[FLAGS] & PF_EXITING;
+    stat->has_execed = !(fields[FLAGS] & PF_FORKNOEXEC);
+    stat->threads = fields[THREADS];
+    stat->born = (fields[START] + 1) * (SECOND / (uint64_t)sysconf(_SC_CLK_TCK));
+    return 0;
+}
+
+static char *after_prefix(char *line, const char *prefix)
+{
+    return strncmp(line, prefix, strlen(prefix)) == 0 ? line + strlen(prefix) : NULL;
+}
+
+static void parse_ids(char *text, unsigned ids[3])
+{
+    for (int i = 0; i < 3; i++)
+        ids[i] = (unsigned)strtoul(text, &text, 10);
+}
+
+int proc_read_status(int dir, struct proc_status *status)
+{
+    AUTO(close_file) FILE *file = NULL;
+    AUTO(free_memory) char *line = NULL;
+    size_t capacity = 0;
+    struct stat owner;
+    const int error = proc_fopen(dir, "status", &file);
+
+    if (error)
+        return error;
+    *status = (struct proc_status){0};
+    while (getline(&line, &capacity, file) > 0) {
+        char *rest;
+
+        if ((rest = after_prefix(line, "Tgid:"))) {
+            status->process = (pid_t)strtol(rest, NULL, 10);
+        } else if ((rest = after_prefix(line, "Pid:"))) {
+            status->pids[0] = (pid_t)strtol(rest, NULL, 10);
+            status->n_levels = 1;
+        } else if ((rest = after_prefix(line, "Uid:"))) {
+            parse_ids(rest, status->uids);
+        } else if ((rest = after_prefix(line, "Gid:"))) {
+            parse_ids(rest, status->gids);
+        } else if ((rest = after_prefix(line, "NSpid:"))) {
+            for (status->n_levels = 0; *rest == '\t' && status->n_levels < PID_LEVELS_MAX;)
+                status->pids[status->n_levels++] = (pid_t)strtol(rest, &rest, 10);
+        } else if ((rest = after_prefix(line, "CapPrm:"))) {
+            status->capabilities = strtoull(rest, NULL, 16);
+            /* The kernel gives a task's files to root once it is no longer dumpable. */
+            if (fstatat(dir, "status", &owner, 0) < 0)
+                break;
+            status->dumpable = owner.st_uid == status->uids[1] && owner.st_gid == status->gids[1];
+            return 0;
+        }
+    }
+    return errno == ENOMEM ? -ENOMEM : -ESRCH;
+}
+
+int proc_list_threads(int dir, struct pid_list *list)
+{
+    const int fd = proc_openat(dir, "task", O_DIRECTORY);
+
+    if (fd < 0)
+        return fd;
+    AUTO(close_dir) DIR *threads = fdopendir(fd);
+    if (!threads) {
+        close(fd);
+        return -ENOMEM;
+    }
+    for (const struct dirent *entry; (entry = readdir(threads));)
+        if (entry->d_name[0] != '.' && pid_list_add(list, (pid_t)strtol(entry->d_name, NULL, 10)))
+            return -ENOMEM;
+    return 0;
+}
+
+int proc_list_children(int dir, pid_t thread, struct pid_list *list)
+{
+    AUTO(close_file) FILE *file = NULL;
+    AUTO(free_memory) char *word = NULL;
+    size_t capacity = 0;
+    char path[48];
+
+    snprintf(path, sizeof path, "task/%d/children", thread);
+    const int error = proc_fopen(dir, path, &file);
+    if (error)
+        return error == -ESRCH ? 0 : error;
+    while (getdelim(&word, &capacity, ' ', file) > 0)
+        if (pid_list_add(list, (pid_t)strtol(word, NULL, 10)) < 0)
+            return -ENOMEM;
+    return 0;
+}
+
+int pidfd_of(pid_t pid)
+{
+    const long fd = syscall(SYS_pidfd_open, pid, 0);
+
+    return fd < 0 ? -errno : (int)fd;
+}
+
+pid_t pidfd_pid(int pidfd)
+{
+    char path[48], text[256];
+
+    snprintf(path, sizeof path, "/proc/self/fd/%d", pidfd);
+    /* Other files' fdinfo can be made to hold any text, so make sure of what this one is. */
+    const ssize_t length = readlink(path, text, sizeof text - 1);
+    text[length < 0 ? 0 : length] = '\0';
+    if (strcmp(text, "anon_inode:[pidfd]") != 0 && !after_prefix(text, "pidfd:"))
+        return -EBADF;
+
+    snprintf(path, sizeof path, "/proc/self/fdinfo/%d", pidfd);
+    const int error = proc_read_text(AT_FDCWD, path, text, sizeof text);
+    if (error)
+        return error;
+    const char *field = strstr(text, "\nPid:");
+    if (!field)
+        return -EBADF;
+    const long pid = strtol(field + strlen("\nPid:"), NULL, 10);
+    return pid > 0 ? (pid_t)pid : -ESRCH;
+}
+
+bool pidfd_has_exited(int pidfd)
+{
+    struct pollfd exited = {.fd = pidfd, .events = POLLIN};
+
+    return poll(&exited, 1, 0) == 1;
+}

@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: MIT */
+/* What /proc says about processes. A `dir` is a descriptor of /proc/PID, which outlasts pid reuse.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+enum {
+    PID_LEVELS_MAX = 33,
+};
+
+struct proc_stat {
+    char command[64];
+    pid_t parent;
+    bool exiting;
+    bool has_execed;
+    unsigned long threads;
+    uint64_t born; /* nanoseconds since boot, rounded up */
+};
+
+struct proc_status {
+    pid_t process;
+    uid_t uids[3]; /* real, effective, saved */
+    gid_t gids[3];
+    bool dumpable;
+    uint64_t capabilities;      /* permitted */
+    pid_t pids[PID_LEVELS_MAX]; /* in each namespace, from the broker's inwards */
+    size_t n_levels;
+};
+
+/* A list that grows. All zero is empty. */
+struct pid_list {
+    pid_t *pids;
+    size_t n;
+};
+
+int pid_list_add(struct pid_list *list, pid_t pid);
+void pid_list_sort(struct pid_list *list);
+bool pid_list_has(const struct pid_list *sorted, pid_t pid);
+void pid_list_clear(struct pid_list *list);
+
+/* All of these give -ESRCH for a task that has gone. */
+int proc_open(pid_t pid);
+int proc_open_thread(int dir, pid_t thread);
+int proc_read_stat(int dir, struct proc_stat *stat);
+int proc_read_status(int dir, struct proc_status *status);
+
+/* Reads the start of a file under `dir` as a string. */
+int proc_read_text(int dir, const char *name, char *text, size_t size);
+
+/* These add to `list`. A kernel without CONFIG_PROC_CHILDREN shows no children. */
+int proc_list_threads(int dir, struct pid_list *list);
+int proc_list_children(int dir, pid_t thread, struct pid_list *list);
+
+int pidfd_of(pid_t pid);
+
+/* -EBADF: not a pidfd. -ESRCH: reaped, or outside the broker's pid namespace. */
+pid_t pidfd_pid(int pidfd);
+bool pidfd_has_exited(int pidfd);

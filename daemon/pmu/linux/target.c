@@ -1,0 +1,317 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/pmu/linux/target.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/epoll.h>
+
+#include "daemon/base/array.h"
+#include "daemon/base/cleanup.h"
+#include "daemon/pmu/linux/linux.h"
+#include "daemon/pmu/linux/perf.h"
+
+enum {
+    ANCESTORS_MAX = 256,
+};
+
+static int target_fail(int error, struct fault *fault)
+{
+    if (error == -ESRCH)
+        return fault_set(fault, error, "the target does not exist, or has already exited");
+    if (error == -EBADF)
+        return fault_set(fault, -EINVAL, "the descriptor sent with the request is not a pidfd");
+    return fault_set(fault, error, "the broker cannot inspect the target: %s", strerror(-error));
+}
+
+static int target_find_process(struct linux_target *self)
+{
+    const struct target_spec *spec = &self->spec;
+    pid_t pid = spec->pid;
+
+    if (spec->pidfd >= 0) {
+        pid = pidfd_pid(spec->pidfd);
+        if (pid < 0)
+            return pid;
+        self->pidfd = fcntl(spec->pidfd, F_DUPFD_CLOEXEC, 0);
+        if (self->pidfd < 0)
+            return -errno;
+    }
+    self->dir = proc_open(pid);
+    if (self->dir < 0)
+        return self->dir;
+
+    struct proc_status status;
+    const int error = proc_read_status(self->dir, &status);
+    if (error)
+        return error;
+    if (status.process != pid) {
+        close_fd(&self->pidfd);
+        close_fd(&self->dir);
+        self->dir = proc_open(status.process);
+    }
+    if (self->pidfd < 0)
+        self->pidfd = pidfd_of(status.process);
+    if (self->dir < 0 || self->pidfd < 0)
+        return self->dir < 0 ? self->dir : self->pidfd;
+    self->target.pid = status.process;
+    /* Still alive, so the directory is this process's and not a later one's with its pid. */
+    return pidfd_has_exited(self->pidfd) ? -ESRCH : 0;
+}
+
+static int thread_read_status(int process_dir, pid_t thread, struct proc_status *status)
+{
+    AUTO(close_fd) int dir = proc_open_thread(process_dir, thread);
+
+    return dir < 0 ? dir : proc_read_status(dir, status);
+}
+
+static int target_find_thread(struct linux_target *self)
+{
+    AUTO(close_fd) int viewer = proc_open(self->spec.viewer);
+    AUTO(pid_list_clear) struct pid_list threads = {0};
+    struct proc_status status;
+    int error = viewer < 0 ? viewer : proc_read_status(viewer, &status);
+
+    if (error)
+        return error;
+    const size_t level = status.n_levels - 1;
+    error =
+        level ? proc_list_threads(self->dir, &threads) : pid_list_add(&threads, self->spec.task);
+    for (size_t t = 0; !error && t < threads.n; t++) {
+        if (thread_read_status(self->dir, threads.pids[t], &status) == 0 &&
+            level < status.n_levels && status.pids[level] == self->spec.task) {
+            self->target.task = threads.pids[t];
+            return 0;
+        }
+    }
+    return error ? error : -ESRCH;
+}
+
+static int target_find_ancestors(struct linux_target *self)
+{
+    struct target *target = &self->target;
+    struct proc_stat stat;
+    int error = proc_read_stat(self->dir, &stat);
+
+    for (pid_t pid = target->pid; !error && target->n_ancestors < ANCESTORS_MAX;) {
+        if (!ARRAY_GROW(target->ancestors, target->n_ancestors))
+            return -ENOMEM;
+        target->ancestors[target->n_ancestors++] = (struct ancestor){pid, stat.born};
+        pid = stat.parent;
+        if (pid <= 0)
+            break;
+        AUTO(close_fd) int dir = proc_open(pid);
+        error = dir < 0 ? dir : proc_read_stat(dir, &stat);
+    }
+    return error == -ESRCH && target->n_ancestors ? 0 : error;
+}
+
+/* The kernel's rule for tracing a task, which it skips for a privileged opener such as us. */
+static int target_check_task(const struct linux_target *self, int dir, struct fault *fault)
+{
+    const struct target_spec *spec = &self->spec;
+    struct proc_status status;
+    struct proc_stat stat;
+    const int error = dir < 0 ? dir : proc_read_status(dir, &status);
+
+    if (error)
+        return target_fail(error, fault);
+    for (int i = 0; i < 3; i++)
+        if (status.uids[i] != spec->uid || status.gids[i] != spec->gid)
+            return fault_set(fault, -EACCES,
+                             "permission denied: the target runs under another user or group, and "
+                             "uid %u may count only its own processes",
+                             spec->uid);
+    if (status.dumpable)
+        return 0;
+    /* A task that has let go of its memory looks the same, but it is as good as gone. */
+    if (proc_read_stat(dir, &stat) < 0 || stat.exiting)
+        return target_fail(-ESRCH, fault);
+    return fault_set(fault, -EACCES,
+                     "permission denied: the target is not dumpable (it changed its ids, or called "
+                     "prctl), so only root may count it");
+}
+
+/* Checks the threads last listed. Those that have gone are no longer anyone's secret. */
+static int target_check(const struct linux_target *self, struct fault *fault)
+{
+    int result = -ESRCH;
+
+    if (pidfd_has_exited(self->pidfd))
+        return target_fail(-ESRCH, fault);
+    for (size_t t = 0; self->spec.checked && t < self->tasks.n; t++) {
+        AUTO(close_fd) int dir = proc_open_thread(self->dir, self->tasks.pids[t]);
+        const int error = target_check_task(self, dir, fault);
+
+        if (error && error != -ESRCH)
+            return error;
+        result = error ? result : 0;
+    }
+    return self->spec.checked && result ? target_fail(result, fault) : 0;
+}
+
+static int target_scan(const struct linux_target *self, struct pid_list *tasks,
+                       struct pid_list *children)
+{
+    int error = self->target.task ? pid_list_add(tasks, self->target.task)
+                                  : proc_list_threads(self->dir, tasks);
+
+    for (size_t t = 0; !error && self->target.inherit && t < tasks->n; t++)
+        error = proc_list_children(self->dir, tasks->pids[t], children);
+    pid_list_sort(tasks);
+    pid_list_sort(children);
+    return error;
+}
+
+static int target_list(struct tasks *tasks, struct target *target, const pid_t **list, size_t *n)
+{
+    struct linux_target *self = linux_target_of(target);
+    int error;
+
+    (void)tasks;
+    pid_list_clear(&self->tasks);
+    pid_list_clear(&self->children);
+    self->attached = self->own_lineage != NULL;
+    if (self->attached) {
+        lineage_drain(self->own_lineage);
+        self->births = self->roster.births;
+        error = family_list(&self->roster, &self->tasks);
+    } else {
+        error = target_scan(self, &self->tasks, &self->children);
+    }
+    *list = self->tasks.pids;
+    *n = self->tasks.n;
+    return error;
+}
+
+static bool pid_list_covers(const struct pid_list *sorted, const struct pid_list *other)
+{
+    for (size_t i = 0; i < other->n; i++)
+        if (!pid_list_has(sorted, other->pids[i]))
+            return false;
+    return true;
+}
+
+/* A task on the roster may since have run a setuid program, or died and passed on its pid. */
+static int target_roster_settled(struct linux_target *self, struct fault *fault)
+{
+    bool settled = true;
+
+    for (size_t t = 0; self->spec.checked && t < self->tasks.n; t++) {
+        AUTO(close_fd) int dir = proc_open(self->tasks.pids[t]);
+        const int error = target_check_task(self, dir, fault);
+
+        if (error == -EACCES) {
+            family_drop(&self->roster, self->tasks.pids[t]);
+            self->escapes++;
+            settled = false;
+        } else if (error && error != -ESRCH) {
+            return error;
+        }
+    }
+    if (!settled)
+        return -EAGAIN;
+    lineage_drain(self->own_lineage);
+    return self->roster.births == self->births ? NEW_NOTHING : NEW_CHILD;
+}
+
+static int target_settled(struct tasks *tasks, struct target *target, struct fault *fault)
+{
+    struct linux_target *self = linux_target_of(target);
+    AUTO(pid_list_clear) struct pid_list threads = {0}, children = {0};
+
+    (void)tasks;
+    if (self->attached)
+        return target_roster_settled(self, fault);
+    /* After the opens: a setuid exec before this fails the check, and one after drops the events.
+     */
+    int error = target_check(self, fault);
+    if (error)
+        return error;
+    error = target_scan(self, &threads, &children);
+    if (error)
+        return target_fail(error, fault);
+    if (!pid_list_covers(&self->tasks, &threads))
+        return NEW_THREAD;
+    return pid_list_covers(&self->children, &children) ? NEW_NOTHING : NEW_CHILD;
+}
+
+static void target_close(struct tasks *tasks, struct target *target)
+{
+    struct linux_target *self = linux_target_of(target);
+
+    target_unfollow(tasks, target);
+    pid_list_clear(&self->tasks);
+    pid_list_clear(&self->children);
+    close_fd(&self->pidfd);
+    close_fd(&self->dir);
+    free(target->ancestors);
+    free(self);
+}
+
+static int target_open(struct tasks *tasks, const struct target_spec *spec, struct target **target,
+                       struct fault *fault)
+{
+    struct linux_target *self = malloc(sizeof *self);
+
+    if (!self)
+        return fault_no_memory(fault);
+    *self = (struct linux_target){
+        .target = {.inherit = spec->inherit, .opened = clock_read(CLOCK_BOOTTIME)},
+        .spec = *spec,
+        .pidfd = -1,
+        .dir = -1,
+    };
+    list_init(&self->gone_link);
+
+    int error = target_find_process(self);
+    if (!error && spec->task)
+        error = target_find_thread(self);
+    if (!error)
+        error = target_find_ancestors(self);
+    if (!error && spec->checked)
+        error = target_scan(self, &self->tasks, &self->children);
+    error = error ? target_fail(error, fault) : target_check(self, fault);
+    if (error)
+        target_close(tasks, &self->target);
+    else
+        *target = &self->target;
+    return error;
+}
+
+static void tasks_free(struct tasks *tasks)
+{
+    close_fd(&tasks->fd);
+    free(linux_tasks_of(tasks));
+}
+
+static const struct tasks_ops linux_tasks_ops = {
+    .open = target_open,
+    .close = target_close,
+    .list = target_list,
+    .follow = target_follow,
+    .unfollow = target_unfollow,
+    .settled = target_settled,
+    .escapes = target_escapes,
+    .next_gone = tasks_next_gone,
+    .free = tasks_free,
+};
+
+int linux_tasks_new(struct tasks **tasks, const struct cpuset *cpus, struct fault *fault)
+{
+    AUTO(close_fd) int fd = epoll_create1(EPOLL_CLOEXEC);
+
+    if (fd < 0)
+        return fault_set(fault, -EMFILE, "cannot make the broker's descriptors: %m");
+    struct linux_tasks *self = malloc(sizeof *self);
+    if (!self)
+        return fault_no_memory(fault);
+    *self = (struct linux_tasks){
+        .tasks = {.ops = &linux_tasks_ops, .fd = take_fd(&fd)},
+        .cpus = cpus,
+        .lineage_watch = {.kind = WATCH_LINEAGE},
+    };
+    list_init(&self->gone);
+    *tasks = &self->tasks;
+    return 0;
+}

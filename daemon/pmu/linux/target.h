@@ -1,0 +1,64 @@
+/* SPDX-License-Identifier: MIT */
+/* A target on Linux: target.c finds and checks it, follow.c watches it. */
+#pragma once
+
+#include "daemon/pmu/linux/lineage.h"
+#include "daemon/pmu/tasks.h"
+
+/* What an entry in the epoll set stands for. */
+struct watch {
+    enum {
+        WATCH_PROCESS,
+        WATCH_ANCHOR,
+        WATCH_LINEAGE,
+    } kind;
+    struct linux_target *target; /* NULL for the lineage of whole CPUs */
+    int fd;
+};
+
+struct linux_target {
+    struct target target;
+    struct target_spec spec;
+    int pidfd, dir;
+
+    /* As of the last list(). */
+    struct pid_list tasks, children;
+    uint64_t births;
+    bool attached; /* the first attach is over */
+
+    struct watch process, lineage_watch;
+    struct watch *anchors;
+    size_t n_anchors, n_live_anchors;
+    void *anchor_page;
+    bool awaits_process;
+    struct list gone_link;
+
+    struct lineage *own_lineage;
+    struct family roster; /* in `own_lineage` */
+    struct family family; /* in the lineage of whole CPUs */
+    uint64_t escapes;
+};
+
+struct linux_tasks {
+    struct tasks tasks;
+    const struct cpuset *cpus;
+    struct lineage *lineage; /* of whole CPUs, while any target needs it */
+    struct watch lineage_watch;
+    bool lineage_is_forbidden;
+    struct list gone;
+};
+
+static inline struct linux_tasks *linux_tasks_of(struct tasks *tasks)
+{
+    return CONTAINER_OF(tasks, struct linux_tasks, tasks);
+}
+
+static inline struct linux_target *linux_target_of(struct target *target)
+{
+    return CONTAINER_OF(target, struct linux_target, target);
+}
+
+int target_follow(struct tasks *tasks, struct target *target, struct fault *fault);
+void target_unfollow(struct tasks *tasks, struct target *target);
+uint64_t target_escapes(struct tasks *tasks, struct target *target);
+struct target *tasks_next_gone(struct tasks *tasks);

@@ -1,0 +1,106 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The backend's counters: perf_event's own operations, with its rules and its quirks.
+ * tasks.h is the other half of the backend.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "daemon/base/cpuset.h"
+#include "daemon/base/encoding.h"
+
+enum {
+    PMU_GROUP_MAX = 64, /* events in a kernel group, or in one probe */
+};
+
+enum pmu_flag {
+    PMU_PINNED = 1 << 0, /* on a leader */
+    PMU_DISABLED = 1 << 1,
+    PMU_INHERIT = 1 << 2,
+    PMU_ON_EXEC = 1 << 3, /* enabled by the task's next exec */
+};
+
+struct pmu_open {
+    const struct encoding *encoding;
+    pid_t task; /* a thread, or -1 for whatever runs on `cpu` */
+    int cpu;    /* -1 for wherever `task` runs */
+    int leader; /* a handle, or -1 */
+    unsigned flags;
+};
+
+/* A whole group, with its inherited copies; the times are the leader's. */
+struct pmu_reading {
+    uint64_t enabled;
+    uint64_t running;
+    size_t n;
+    uint64_t values[PMU_GROUP_MAX];
+};
+
+/* Slow work that must precede some opens, done away from the event loop. */
+struct pmu_warmup {
+    const struct encoding *encodings;
+    size_t n;
+    void (*done)(struct pmu_warmup *warmup); /* the opens are quick while this runs */
+};
+
+struct pmu;
+
+struct pmu_ops {
+    /* Returns a handle, or the errno of perf_event_open. */
+    int (*open)(struct pmu *pmu, const struct pmu_open *open);
+
+    /* A counter is free when this returns. An event of `type` that needs none may go later. */
+    void (*close)(struct pmu *pmu, int handle, uint32_t type);
+
+    /* One event and its inherited copies. Enabling also revives a pin that lost its counter. */
+    int (*enable)(struct pmu *pmu, int handle, bool on);
+
+    /* Reads a leader. -ENODATA: it is pinned, and has lost its counter. */
+    int (*read)(struct pmu *pmu, int handle, struct pmu_reading *reading);
+
+    /*
+     * Asks whether the events could be a group on an empty PMU on `cpu`, without running them.
+     * Returns how many were accepted; if not all, `refusal` is the next one's negative errno.
+     */
+    size_t (*validate)(struct pmu *pmu, const struct encoding *events, size_t n, int cpu,
+                       int *refusal);
+
+    /*
+     * Pins the events one by one, for an instant, on a task of the broker's own on `cpu`, where
+     * they rank below every CPU-wide pin and meet no other task's. Returns how many ran before the
+     * first that did not, or a negative errno if the question could not be put.
+     */
+    int (*probe)(struct pmu *pmu, const struct encoding *events, size_t n, int cpu);
+
+    /* False if there is nothing slow to do. Otherwise `done` is called later, from dispatch. */
+    bool (*warm_up)(struct pmu *pmu, struct pmu_warmup *warmup);
+    void (*cancel_warm_up)(struct pmu *pmu, struct pmu_warmup *warmup);
+
+    /* Finishes warm-ups. Returns true if CPUs may have come or gone. */
+    bool (*dispatch)(struct pmu *pmu);
+
+    void (*online_cpus)(struct pmu *pmu, struct cpuset *cpus);
+    int (*current_cpu)(struct pmu *pmu);
+    bool (*watchdog_is_on)(struct pmu *pmu);
+
+    uint64_t (*now)(struct pmu *pmu);
+    uint64_t (*cpu_time)(struct pmu *pmu); /* what the event loop's thread has used */
+
+    void (*free)(struct pmu *pmu);
+};
+
+struct pmu {
+    const struct pmu_ops *ops;
+    const char *machine; /* a simulated machine's name, else NULL */
+    int fd;              /* readable when dispatch has work; -1 if it never has */
+    struct cpuset possible_cpus;
+};
+
+static inline uint64_t pmu_now(struct pmu *pmu)
+{
+    return pmu->ops->now(pmu);
+}

@@ -1,0 +1,87 @@
+/* SPDX-License-Identifier: MIT */
+/* The backend's processes: finding a lease's target, and following it to its end. */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "daemon/base/fault.h"
+
+/* Pids are the broker's. A pid and a start time name one process for good. */
+struct ancestor {
+    pid_t pid;
+    uint64_t born; /* in nanoseconds, rounded up, on the clock of `target.opened` */
+};
+
+struct target_spec {
+    int pidfd;  /* of the process, borrowed; or -1 */
+    pid_t pid;  /* without a pidfd: the process, or any of its threads */
+    pid_t task; /* 0 for the whole process; else one thread, as `viewer` numbers it */
+    pid_t viewer;
+    bool inherit;
+    bool on_exec;
+    bool watch_end; /* false if the lease cannot outlive the process anyway */
+    bool roster;    /* tasks() must go on working after follow() */
+    bool checked;   /* the tasks must be ones that `uid` and `gid` could trace */
+    uid_t uid;
+    gid_t gid;
+};
+
+struct target {
+    pid_t pid;
+    pid_t task; /* 0 for the whole process */
+    bool inherit;
+    uint64_t opened;
+    struct ancestor *ancestors; /* the process itself, then its parent, and so on */
+    size_t n_ancestors;
+    void *context; /* the caller's */
+};
+
+/* What appeared while events were being opened, and so may have inherited only some. */
+enum newcomers {
+    NEW_NOTHING,
+    NEW_CHILD,
+    NEW_THREAD,
+};
+
+struct tasks;
+
+struct tasks_ops {
+    /* Finds the target and checks access. -ESRCH or -EACCES, with the sentence. */
+    int (*open)(struct tasks *tasks, const struct target_spec *spec, struct target **target,
+                struct fault *fault);
+    void (*close)(struct tasks *tasks, struct target *target);
+
+    /*
+     * There is no atomic way to attach to a process. Open events on every task from list(), call
+     * follow() the first time round, then ask settled(). If not, close them all and go again.
+     */
+
+    /* The target's threads; with a roster, once followed, every living task that it covers. */
+    int (*list)(struct tasks *tasks, struct target *target, const pid_t **list, size_t *n);
+
+    /* Starts watching the tasks last listed, afresh if called again after unfollow(). */
+    int (*follow)(struct tasks *tasks, struct target *target, struct fault *fault);
+    void (*unfollow)(struct tasks *tasks, struct target *target);
+
+    /* enum newcomers since list(), or an error as for open(). After an error, read nothing. */
+    int (*settled)(struct tasks *tasks, struct target *target, struct fault *fault);
+
+    /* How many times part of the target is known to have escaped counting, as by a setuid exec. */
+    uint64_t (*escapes)(struct tasks *tasks, struct target *target);
+
+    /*
+     * The next followed target whose last task has gone, each once; else NULL. A target is
+     * returned no later than its parent's waitpid could return.
+     */
+    struct target *(*next_gone)(struct tasks *tasks);
+
+    void (*free)(struct tasks *tasks);
+};
+
+struct tasks {
+    const struct tasks_ops *ops;
+    int fd; /* readable when next_gone() should be called; -1 if the caller knows by itself */
+};

@@ -1,0 +1,180 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/server/listener.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <sys/file.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+
+#include "daemon/base/cleanup.h"
+#include "daemon/base/log.h"
+#include "daemon/server/peer.h"
+
+enum {
+    ACCEPTS_PER_TURN = 16,
+};
+
+struct listener {
+    struct server *server;
+    struct sockaddr_un address;
+    bool is_bound;
+    int fd, lock_fd;
+    char lock_path[sizeof(struct sockaddr_un) + sizeof ".lock"];
+    struct event *readable, *retry;
+};
+
+static void listener_on_retry(evutil_socket_t fd, short what, void *argument)
+{
+    const struct listener *listener = argument;
+
+    (void)fd;
+    (void)what;
+    event_add(listener->readable, NULL);
+}
+
+static void listener_on_readable(evutil_socket_t fd, short what, void *argument)
+{
+    const struct listener *listener = argument;
+
+    (void)what;
+    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
+        const int client = accept4(fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
+
+        if (client >= 0) {
+            peer_start(listener->server, client);
+        } else if (errno == EAGAIN) {
+            return;
+        } else if (errno != ECONNABORTED && errno != EINTR) {
+            /* The socket stays readable, so without a pause this would spin. */
+            log_warning("cannot accept a connection: %m");
+            event_del(listener->readable);
+            event_add(listener->retry, &(struct timeval){.tv_usec = 100000});
+            return;
+        }
+    }
+}
+
+static int listener_in_use(const struct listener *listener, struct fault *fault)
+{
+    return fault_set(fault, -EADDRINUSE,
+                     "another broker is already running on %s; stop it, or choose another --socket",
+                     listener->address.sun_path);
+}
+
+/* Two brokers that start at once would each take the other's socket for a stale one. */
+static int listener_lock(struct listener *listener, struct fault *fault)
+{
+    char directory[sizeof listener->address.sun_path];
+    struct stat held, named;
+
+    memcpy(directory, listener->address.sun_path, sizeof directory);
+    if (mkdir(dirname(directory), 0755) == 0)
+        chmod(directory, 0755);
+    snprintf(listener->lock_path, sizeof listener->lock_path, "%s.lock",
+             listener->address.sun_path);
+    for (;;) {
+        AUTO(close_fd)
+        int fd = open(listener->lock_path, O_RDONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
+
+        if (fd < 0)
+            return fault_set(fault, -EACCES, "cannot create %s: %m; choose another --socket",
+                             listener->lock_path);
+        if (flock(fd, LOCK_EX | LOCK_NB) < 0)
+            return listener_in_use(listener, fault);
+        /* A broker that was just stopping may have removed the file that we locked. */
+        if (fstat(fd, &held) == 0 && stat(listener->lock_path, &named) == 0 &&
+            held.st_ino == named.st_ino) {
+            listener->lock_fd = take_fd(&fd);
+            return 0;
+        }
+    }
+}
+
+static int listener_remove_stale(const struct listener *listener, struct fault *fault)
+{
+    const char *path = listener->address.sun_path;
+    struct stat status;
+
+    if (lstat(path, &status) < 0)
+        return 0;
+    if (!S_ISSOCK(status.st_mode))
+        return fault_set(fault, -EEXIST, "%s exists and is not a socket; choose another --socket",
+                         path);
+    AUTO(close_fd) int probe = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (connect(probe, (const struct sockaddr *)&listener->address, sizeof listener->address) ==
+            0 ||
+        errno != ECONNREFUSED)
+        return listener_in_use(listener, fault);
+    unlink(path);
+    return 0;
+}
+
+static int listener_bind(struct listener *listener, struct fault *fault)
+{
+    const int on = 1;
+
+    listener->fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (listener->fd < 0 || setsockopt(listener->fd, SOL_SOCKET, SO_PASSCRED, &on, sizeof on) < 0)
+        return fault_set(fault, -EIO, "cannot make a socket: %m");
+
+    /* Anyone may connect: policy decides what they may do. */
+    const mode_t mask = umask(0111);
+    listener->is_bound = bind(listener->fd, (const struct sockaddr *)&listener->address,
+                              sizeof listener->address) == 0;
+    umask(mask);
+    if (!listener->is_bound || listen(listener->fd, SOMAXCONN) < 0)
+        return fault_set(fault, -EIO, "cannot listen on %s: %m", listener->address.sun_path);
+
+    struct event_base *base = listener->server->base;
+    listener->readable =
+        event_new(base, listener->fd, EV_READ | EV_PERSIST, listener_on_readable, listener);
+    listener->retry = evtimer_new(base, listener_on_retry, listener);
+    return listener->readable && listener->retry && event_add(listener->readable, NULL) == 0
+               ? 0
+               : fault_no_memory(fault);
+}
+
+int listener_new(struct listener **listener, struct server *server, const char *path,
+                 struct fault *fault)
+{
+    if (!*path || strlen(path) >= sizeof((*listener)->address.sun_path))
+        return fault_set(fault, -ENAMETOOLONG, "a socket's path must have 1 to %zu bytes",
+                         sizeof((*listener)->address.sun_path) - 1);
+    struct listener *made = malloc(sizeof *made);
+    if (!made)
+        return fault_no_memory(fault);
+    *made =
+        (struct listener){.server = server, .address.sun_family = AF_UNIX, .fd = -1, .lock_fd = -1};
+    memcpy(made->address.sun_path, path, strlen(path));
+
+    int error = listener_lock(made, fault);
+    if (!error)
+        error = listener_remove_stale(made, fault);
+    if (!error)
+        error = listener_bind(made, fault);
+    if (error)
+        listener_free(made);
+    else
+        *listener = made;
+    return error;
+}
+
+void listener_free(struct listener *listener)
+{
+    if (!listener)
+        return;
+    if (listener->readable)
+        event_free(listener->readable);
+    if (listener->retry)
+        event_free(listener->retry);
+    if (listener->is_bound)
+        unlink(listener->address.sun_path);
+    if (listener->lock_fd >= 0)
+        unlink(listener->lock_path);
+    close_fd(&listener->fd);
+    close_fd(&listener->lock_fd);
+    free(listener);
+}

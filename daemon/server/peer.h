@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: MIT */
+/* One connection: who is at the other end, and the packets to and from them. */
+#pragma once
+
+#include "daemon/server/server.h"
+
+struct peer {
+    struct server *server;
+    struct client client;
+    struct list link; /* in the server's peers, or its doomed */
+    int fd, pidfd;
+    bool greeted;
+    bool doomed;
+    struct event *readable, *writable;
+    struct list outbox;
+    size_t outbox_bytes;
+};
+
+/* Serves a connected socket, which it takes. */
+void peer_start(struct server *server, int fd);
+
+/* Learns who the peer is, from its greeting. `pidfd` is borrowed, or -1. */
+int peer_identify(struct peer *peer, int pidfd, struct fault *fault);
+
+/* Sends a packet now, or when there is room. A peer that lets too much pile up is doomed. */
+void peer_send(struct peer *peer, const uint8_t *packet, size_t length);
+
+/* Stops serving it. Safe at any time: its leases go at the turn's start or end. */
+void peer_doom(struct peer *peer);
+void peer_free(struct peer *peer);

@@ -1,0 +1,70 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/server/reply.h"
+
+#include "daemon/lease/lease.h"
+
+void reply_begin(struct reply *reply, struct peer *peer, uint32_t id)
+{
+    *reply = (struct reply){.peer = peer, .id = id};
+    wire_begin(&reply->writer, peer->server->out, sizeof peer->server->out, WIRE_REPLY, id);
+}
+
+void reply_end(struct reply *reply)
+{
+    peer_send(reply->peer, reply->writer.buffer, reply->writer.length);
+}
+
+void reply_add(struct reply *reply, const struct record *record)
+{
+    if (wire_put(&reply->writer, record) == 0)
+        return;
+    wire_mark_more(&reply->writer);
+    reply_end(reply);
+    reply_begin(reply, reply->peer, reply->id);
+    /* The limits on requests keep every record smaller than a packet. */
+    if (wire_put(&reply->writer, record) < 0)
+        peer_doom(reply->peer);
+}
+
+/* Has a buffer of its own, so it can go out in the middle of a reply. */
+static void peer_send_record(struct peer *peer, enum wire_type type, uint32_t id,
+                             const struct record *record)
+{
+    uint8_t packet[sizeof(struct cpuset_text) + sizeof(struct fault) + 256];
+    struct wire_writer writer;
+
+    wire_begin(&writer, packet, sizeof packet, type, id);
+    if (wire_put(&writer, record) == 0)
+        peer_send(peer, packet, writer.length);
+}
+
+void reply_error(struct peer *peer, enum wire_type type, uint32_t id, int error,
+                 const struct fault *fault)
+{
+    peer_send_record(
+        peer, type, id,
+        &(struct record){.kind = RECORD_ERROR, .error = {(uint32_t)-error, fault->text}});
+}
+
+void reply_answer(struct client *client, uint32_t tag, struct lease *lease, int error,
+                  const struct fault *fault)
+{
+    struct peer *peer = CONTAINER_OF(client, struct peer, client);
+    struct reply reply;
+
+    if (error) {
+        reply_error(peer, WIRE_REPLY, tag, error, fault);
+        return;
+    }
+    reply_begin(&reply, peer, tag);
+    reply_add(&reply, &(struct record){.kind = RECORD_HANDLE, .handle.id = lease->id});
+    for (size_t r = 0; r < lease->n_rows; r++)
+        reply_add(&reply, &(struct record){.kind = RECORD_COUNT, .count = lease->rows[r]});
+    reply_end(&reply);
+}
+
+void reply_notify(struct client *client, const struct pmuc_notice *notice)
+{
+    peer_send_record(CONTAINER_OF(client, struct peer, client), WIRE_NOTICE, 0,
+                     &(struct record){.kind = RECORD_NOTICE, .notice = *notice});
+}

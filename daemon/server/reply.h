@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: MIT */
+/* Writing to a peer: replies of any length, errors and notices. */
+#pragma once
+
+#include "daemon/server/peer.h"
+
+/* Only one reply can be under way at a time, since all share the server's buffer. */
+struct reply {
+    struct peer *peer;
+    struct wire_writer writer;
+    uint32_t id;
+};
+
+void reply_begin(struct reply *reply, struct peer *peer, uint32_t id);
+void reply_add(struct reply *reply, const struct record *record);
+void reply_end(struct reply *reply);
+
+/* `type` is WIRE_REPLY or WIRE_STRANGER; `error` is a negative errno. */
+void reply_error(struct peer *peer, enum wire_type type, uint32_t id, int error,
+                 const struct fault *fault);
+
+/* For struct client. */
+void reply_answer(struct client *client, uint32_t tag, struct lease *lease, int error,
+                  const struct fault *fault);
+void reply_notify(struct client *client, const struct pmuc_notice *notice);

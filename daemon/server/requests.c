@@ -1,0 +1,325 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/server/requests.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+#include "daemon/base/cleanup.h"
+#include "daemon/base/log.h"
+#include "daemon/lease/status.h"
+#include "daemon/server/reply.h"
+
+struct call {
+    struct peer *peer;
+    struct broker *broker;
+    uint32_t id;
+    struct record record;
+    int fd;
+    struct lease *lease; /* the peer's own, if the request names one */
+    struct reply reply;
+    struct fault fault;
+};
+
+/* What a handler returns when the reply is someone else's to send. */
+enum {
+    ANSWERED = 1,
+};
+
+static int handle_hello(struct call *call)
+{
+    const char *machine = call->broker->pmu->machine;
+
+    if (!call->peer->greeted) {
+        const int error = peer_identify(call->peer, call->fd, &call->fault);
+
+        if (error)
+            return error;
+    }
+    call->peer->greeted = true;
+    reply_add(&call->reply,
+              &(struct record){
+                  .kind = RECORD_BROKER,
+                  .broker.version = PMUBROKER_VERSION,
+                  .broker.machine = machine,
+                  .broker.flags = (call->peer->server->is_private ? PMUC_BROKER_PRIVATE : 0U) |
+                                  (machine ? PMUC_BROKER_SIMULATED : 0U),
+              });
+    return 0;
+}
+
+static int handle_reserve(struct call *call)
+{
+    lease_request(call->broker, &call->peer->client, &call->record.request, call->fd, call->id);
+    return ANSWERED;
+}
+
+static int call_no_such_lease(struct call *call)
+{
+    return fault_set(&call->fault, -ENOENT,
+                     "there is no lease %" PRIu64 " of yours; see pmuctl status",
+                     call->record.handle.id);
+}
+
+static int handle_adopt(struct call *call)
+{
+    struct client *client = &call->peer->client;
+    struct lease *lease = broker_find_lease(call->broker, call->record.handle.id);
+
+    if (!lease || !identity_may_see(&client->identity, lease))
+        return call_no_such_lease(call);
+    if (lease->client)
+        return fault_set(&call->fault, -EBUSY, "lease %" PRIu64 " still has its owner, pid %d",
+                         lease->id, lease->owner.pid);
+    reply_answer(client, call->id, lease, 0, NULL);
+    lease_adopt(lease, client);
+    return ANSWERED;
+}
+
+static int handle_release(struct call *call)
+{
+    lease_release(call->lease, "released by its owner");
+    return 0;
+}
+
+static int handle_start(struct call *call)
+{
+    lease_set_counting(call->lease, true);
+    return 0;
+}
+
+static int handle_stop(struct call *call)
+{
+    lease_set_counting(call->lease, false);
+    return 0;
+}
+
+static int handle_reset(struct call *call)
+{
+    lease_reset(call->lease);
+    return 0;
+}
+
+static int handle_read(struct call *call)
+{
+    lease_read(call->lease);
+    for (size_t r = 0; r < call->lease->n_rows; r++) {
+        struct record record = {.kind = RECORD_COUNT, .count = call->lease->rows[r]};
+
+        record.count.name = record.count.unit = record.count.note = NULL;
+        reply_add(&call->reply, &record);
+    }
+    return 0;
+}
+
+static int handle_cancel(struct call *call)
+{
+    list_each(lease, &call->peer->client.leases, struct lease, client_link) {
+        if (lease->state < LEASE_ACTIVE && lease->tag == call->record.handle.id) {
+            lease_end(lease, PMUC_ENDED, "the request was withdrawn");
+            break;
+        }
+    }
+    return 0;
+}
+
+static int handle_encode(struct call *call)
+{
+    AUTO(event_list_clear) struct event_list list = {0};
+    const int error =
+        event_list_parse(&list, call->record.request.events, call->broker->catalog, &call->fault);
+
+    for (size_t e = 0; e < list.n_events; e++) {
+        const struct event *event = &list.events[e];
+
+        for (const struct event_part *part = event->parts; part < event->parts + event->n_parts;
+             part++) {
+            const struct pmuc_encoding encoding = {
+                .name = event->name,
+                .text = event->text,
+                .pmu = part->source ? part->source->name : "",
+                .config = part->encoding.config,
+                .config1 = part->encoding.config1,
+                .config2 = part->encoding.config2,
+                .type = part->encoding.type,
+                .event = (uint32_t)e,
+                .group = event->group,
+                .pinned = event->pinned,
+                .exclude_user = !!(part->encoding.exclude & EXCLUDE_USER),
+                .exclude_kernel = !!(part->encoding.exclude & EXCLUDE_KERNEL),
+                .exclude_hv = !!(part->encoding.exclude & EXCLUDE_HV),
+                .precise = part->encoding.precise,
+            };
+
+            reply_add(&call->reply,
+                      &(struct record){.kind = RECORD_ENCODING, .encoding = encoding});
+        }
+    }
+    return error;
+}
+
+struct reply_sink {
+    struct status_sink sink;
+    struct reply *reply;
+};
+
+static void sink_pool(struct status_sink *sink, const struct pmuc_pool_info *info)
+{
+    reply_add(CONTAINER_OF(sink, struct reply_sink, sink)->reply,
+              &(struct record){.kind = RECORD_POOL, .pool = *info});
+}
+
+static void sink_lease(struct status_sink *sink, const struct pmuc_lease_info *info)
+{
+    reply_add(CONTAINER_OF(sink, struct reply_sink, sink)->reply,
+              &(struct record){.kind = RECORD_LEASE, .lease = *info});
+}
+
+static int handle_status(struct call *call)
+{
+    struct reply_sink sink = {{sink_pool, sink_lease}, &call->reply};
+
+    return broker_report(call->broker, &call->peer->client.identity, &sink.sink, &call->fault);
+}
+
+static int call_require_admin(struct call *call, const char *what)
+{
+    const struct identity *identity = &call->peer->client.identity;
+
+    if (identity->rights & RIGHT_ADMIN)
+        return 0;
+    return fault_set(&call->fault, -EACCES, "permission denied: uid %u may not %s; that needs root",
+                     identity->uid, what);
+}
+
+static int handle_revoke(struct call *call)
+{
+    const struct identity *identity = &call->peer->client.identity;
+    struct lease *lease = broker_find_lease(call->broker, call->record.handle.id);
+    char reason[64];
+
+    if (!lease || lease->state == LEASE_ENDED)
+        return fault_set(&call->fault, -ENOENT, "there is no lease %" PRIu64 "; see pmuctl status",
+                         call->record.handle.id);
+    if (!identity_may_see(identity, lease))
+        return call_require_admin(call, "revoke another user's lease");
+    snprintf(reason, sizeof reason, "the lease was revoked by uid %u", identity->uid);
+    lease_end(lease, PMUC_REVOKED, reason);
+    return 0;
+}
+
+static int handle_reload(struct call *call)
+{
+    struct server *server = call->peer->server;
+    const int error = call_require_admin(call, "reload the configuration");
+
+    return error || !server->reload ? error : server->reload(server, &call->fault);
+}
+
+static const struct handler {
+    int (*handle)(struct call *call);
+    enum record_kind takes; /* 0: nothing */
+    bool names_own_lease;
+} handlers[] = {
+    [WIRE_HELLO] = {handle_hello, 0, false},
+    [WIRE_RESERVE] = {handle_reserve, RECORD_REQUEST, false},
+    [WIRE_ADOPT] = {handle_adopt, RECORD_HANDLE, false},
+    [WIRE_RELEASE] = {handle_release, RECORD_HANDLE, true},
+    [WIRE_START] = {handle_start, RECORD_HANDLE, true},
+    [WIRE_STOP] = {handle_stop, RECORD_HANDLE, true},
+    [WIRE_RESET] = {handle_reset, RECORD_HANDLE, true},
+    [WIRE_READ] = {handle_read, RECORD_HANDLE, true},
+    [WIRE_CANCEL] = {handle_cancel, RECORD_HANDLE, false},
+    [WIRE_ENCODE] = {handle_encode, RECORD_REQUEST, false},
+    [WIRE_STATUS] = {handle_status, 0, false},
+    [WIRE_REVOKE] = {handle_revoke, RECORD_HANDLE, false},
+    [WIRE_RELOAD] = {handle_reload, 0, false},
+};
+
+static void peer_reject(struct peer *peer, int error, const struct fault *fault)
+{
+    log_warning("dropped pid %d (uid %u): %s", peer->client.identity.pid, peer->client.identity.uid,
+                fault->text);
+    reply_error(peer, WIRE_REPLY, 0, error, fault);
+    peer_doom(peer);
+}
+
+/* Decodes the whole packet, so that nothing is done about one that turns out to be bad. */
+static int call_decode(struct call *call, struct wire_reader *reader, const struct handler *handler)
+{
+    struct record extra;
+    int result = handler->takes ? wire_next(reader, &call->record) : 1;
+
+    if (result == 1 && (!handler->takes || call->record.kind == handler->takes)) {
+        result = wire_next(reader, &extra);
+        if (result == 0)
+            return 0;
+    }
+    if (result == -EOPNOTSUPP)
+        return fault_set(
+            &call->fault, result,
+            "the request needs a feature that this broker (version %s) lacks; upgrade it",
+            PMUBROKER_VERSION);
+    return fault_set(&call->fault, -EBADMSG, "protocol error: a malformed request");
+}
+
+static int call_run(struct call *call, const struct packet *packet, const struct handler *handler)
+{
+    if (packet->fd_lost)
+        return fault_explain_open(-EMFILE, &call->fault);
+    if (handler->names_own_lease) {
+        call->lease = broker_find_lease(call->broker, call->record.handle.id);
+        if (!call->lease || call->lease->client != &call->peer->client ||
+            call->lease->state < LEASE_ACTIVE)
+            return call_no_such_lease(call);
+    }
+    reply_begin(&call->reply, call->peer, call->id);
+    const int result = handler->handle(call);
+    if (result == 0)
+        reply_end(&call->reply);
+    return result;
+}
+
+void requests_dispatch(struct peer *peer, const struct packet *packet)
+{
+    struct call call = {.peer = peer, .broker = peer->server->broker, .fd = packet->fd};
+    struct wire_header header = {0};
+    struct wire_reader reader;
+    int error = wire_open(&reader, packet->bytes, packet->length, &header);
+
+    call.id = header.id;
+    /* Whatever a fork sends, even garbage, must not cost the owner its connection. */
+    if (packet->sender != peer->client.identity.pid) {
+        error = fault_set(&call.fault, -EPERM,
+                          "this connection belongs to another process; a child must make its own");
+        if (list_is_empty(&peer->outbox))
+            reply_error(peer, WIRE_STRANGER, header.id, error, &call.fault);
+        return;
+    }
+    if (error == -EPROTONOSUPPORT)
+        fault_write(&call.fault, "the client speaks version %u of the protocol and the broker %d",
+                    header.version, WIRE_VERSION);
+    else if (error || packet->too_long || !header.id)
+        error = fault_set(&call.fault, -EBADMSG,
+                          "protocol error: a packet is too short, too long or has no id");
+    else if (!peer->greeted && header.type != WIRE_HELLO)
+        error = fault_set(&call.fault, -EBADMSG, "protocol error: a request before the greeting");
+    if (error) {
+        peer_reject(peer, error, &call.fault);
+        return;
+    }
+
+    if (header.type >= COUNT_OF(handlers) || !handlers[header.type].handle)
+        error = fault_set(&call.fault, -EOPNOTSUPP,
+                          "this broker (version %s) does not know request %u; upgrade it",
+                          PMUBROKER_VERSION, header.type);
+    else
+        error = call_decode(&call, &reader, &handlers[header.type]);
+    if (error == -EBADMSG) {
+        peer_reject(peer, error, &call.fault);
+        return;
+    }
+    if (!error)
+        error = call_run(&call, packet, &handlers[header.type]);
+    if (error < 0)
+        reply_error(peer, WIRE_REPLY, call.id, error, &call.fault);
+}

@@ -1,0 +1,145 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/server/server.h"
+
+#include <errno.h>
+#include <sys/epoll.h>
+
+#include "daemon/base/cleanup.h"
+#include "daemon/base/time.h"
+#include "daemon/server/listener.h"
+#include "daemon/server/peer.h"
+
+/*
+ * A socket's end of file is no sign of an owner's death, since any fork defers it. A pidfd is
+ * ready before the parent's waitpid can return, so a request made after that finds the dead here.
+ */
+static void server_collect_peers(struct server *server)
+{
+    struct epoll_event events[64];
+
+    for (int n = COUNT_OF(events); n == COUNT_OF(events);) {
+        n = epoll_wait(server->deaths_fd, events, COUNT_OF(events), 0);
+        for (int i = 0; i < n; i++)
+            peer_doom(events[i].data.ptr);
+    }
+    list_each(peer, &server->doomed, struct peer, link)
+        client_abandon_leases(&peer->client);
+}
+
+void server_begin_turn(struct server *server)
+{
+    server_collect_peers(server);
+    broker_collect(server->broker);
+    broker_settle(server->broker);
+}
+
+static void server_set_timer(struct server *server)
+{
+    const uint64_t deadline = broker_deadline(server->broker);
+
+    if (deadline == server->timer_deadline)
+        return;
+    server->timer_deadline = deadline;
+    if (deadline == NEVER) {
+        event_del(server->timer);
+        return;
+    }
+    const uint64_t wait = time_since(pmu_now(server->broker->pmu), deadline) / MICROSECOND + 1;
+    const uint64_t capped = wait < UINT64_C(86400000000) ? wait : UINT64_C(86400000000);
+
+    event_add(server->timer, &(struct timeval){.tv_sec = (time_t)(capped / 1000000),
+                                               .tv_usec = (suseconds_t)(capped % 1000000)});
+}
+
+void server_end_turn(struct server *server)
+{
+    /* Settling sends notices, and a failed send dooms another peer. */
+    do {
+        for (struct peer *peer; (peer = list_first(&server->doomed, struct peer, link));)
+            peer_free(peer);
+        broker_settle(server->broker);
+    } while (!list_is_empty(&server->doomed));
+    server_set_timer(server);
+    if (server->is_private && list_is_empty(&server->peers))
+        event_base_loopbreak(server->base);
+}
+
+static void server_on_wake(evutil_socket_t fd, short what, void *argument)
+{
+    struct server *server = argument;
+
+    (void)fd;
+    if (what & EV_TIMEOUT)
+        server->timer_deadline = 0;
+    server_collect_peers(server);
+    broker_advance(server->broker, what & EV_READ);
+    server_end_turn(server);
+}
+
+static int server_watch(struct server *server, int fd, struct event **event)
+{
+    if (fd < 0)
+        return 0;
+    *event = event_new(server->base, fd, EV_READ | EV_PERSIST, server_on_wake, server);
+    return *event && event_add(*event, NULL) == 0 ? 0 : -ENOMEM;
+}
+
+static struct event_base *base_new(void)
+{
+    struct event_config *config = event_config_new();
+
+    if (!config)
+        return NULL;
+    /* Slices last milliseconds, and the default clock moves only at each tick. */
+    event_config_set_flag(config, EVENT_BASE_FLAG_PRECISE_TIMER | EVENT_BASE_FLAG_NO_CACHE_TIME |
+                                      EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV);
+    struct event_base *base = event_base_new_with_config(config);
+    event_config_free(config);
+    return base;
+}
+
+int server_new(struct server **server, struct broker *broker, struct fault *fault)
+{
+    struct server *made = calloc(1, sizeof *made);
+
+    if (!made)
+        return fault_no_memory(fault);
+    made->broker = broker;
+    made->timer_deadline = NEVER;
+    list_init(&made->peers);
+    list_init(&made->doomed);
+    made->deaths_fd = epoll_create1(EPOLL_CLOEXEC);
+    made->base = base_new();
+    made->timer = made->base ? evtimer_new(made->base, server_on_wake, made) : NULL;
+    if (made->deaths_fd < 0 || !made->timer ||
+        server_watch(made, made->deaths_fd, &made->deaths_event) ||
+        server_watch(made, broker->pmu->fd, &made->pmu_event) ||
+        server_watch(made, broker->tasks->fd, &made->tasks_event)) {
+        server_free(made);
+        return fault_set(fault, -ENOMEM,
+                         "cannot start the event loop: out of memory or descriptors");
+    }
+    *server = made;
+    return 0;
+}
+
+void server_free(struct server *server)
+{
+    if (!server)
+        return;
+    listener_free(server->listener);
+    list_each_safe(peer, &server->peers, struct peer, link)
+        peer_doom(peer);
+    list_each_safe(peer, &server->doomed, struct peer, link)
+        peer_free(peer);
+
+    struct event *const events[] = {server->timer, server->pmu_event, server->tasks_event,
+                                    server->deaths_event};
+    for (size_t e = 0; e < COUNT_OF(events); e++)
+        if (events[e])
+            event_free(events[e]);
+    if (server->base)
+        event_base_free(server->base);
+    close_fd(&server->deaths_fd);
+    free(server);
+}
