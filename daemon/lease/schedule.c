@@ -47,18 +47,67 @@ static bool stake_is_changing(const struct stake *stake)
 }
 
 enum step {
+    STEP_HAND_OVER,
     STEP_LOWER,
     STEP_ACCOUNT,
     STEP_RAISE_PINS, /* before the flexible, which would only be pushed off again */
     STEP_RAISE_OTHERS,
 };
 
+static bool groups_trade_places(const struct kgroup *falling, const struct kgroup *rising)
+{
+    const struct target *a = falling->spec.target, *b = rising->spec.target;
+
+    return falling->spec.cpu == rising->spec.cpu && falling->width >= rising->width &&
+           (a && b ? a->pid == b->pid && a->task == b->task : a == b);
+}
+
+static struct kgroup *pool_find_successor(const struct pool *pool, const struct kgroup *falling)
+{
+    list_each(stake, &pool->stakes, const struct stake, link) {
+        const struct place *place =
+            stake->switching ? stake_find_place(stake, falling->spec.cpu) : NULL;
+
+        for (size_t s = 0; place && s < stake->n_strands; s++) {
+            const struct member *member = place->taps[s].member;
+
+            if (member->wanted && !member->on && groups_trade_places(falling, member->group))
+                return member->group;
+        }
+    }
+    return NULL;
+}
+
+/*
+ * A watchpoint's hit costs microseconds, so a target with no register armed can run a thousand
+ * times faster than it does while it is measured. Registers therefore change hands one at a time.
+ */
+static void stake_hand_over(const struct stake *stake, uint64_t epoch)
+{
+    for (size_t p = 0; stake->is_open && p < stake->n_places; p++) {
+        for (size_t s = 0; s < stake->n_strands; s++) {
+            const struct member *member = stake->places[p].taps[s].member;
+            struct kgroup *successor = member->on && !member->wanted
+                                           ? pool_find_successor(stake->pool, member->group)
+                                           : NULL;
+
+            if (!successor)
+                continue;
+            kgroup_lower(member->group, epoch);
+            kgroup_raise(successor);
+            successor->epoch = epoch; /* too young to be worth a read */
+        }
+    }
+}
+
 static void stake_take_step(struct stake *stake, enum step step, uint64_t epoch)
 {
     struct pmu *pmu = stake->lease->broker->pmu;
     const uint64_t start = pmu_now(pmu);
 
-    if (step == STEP_LOWER)
+    if (step == STEP_HAND_OVER)
+        stake_hand_over(stake, epoch);
+    else if (step == STEP_LOWER)
         stake_lower(stake, epoch);
     else if (step == STEP_ACCOUNT && stake->lease->state == LEASE_ACTIVE)
         stake_account(stake, epoch);
@@ -84,7 +133,8 @@ static void pool_switch(struct pool *pool, bool all)
         stake->switching = stake_is_changing(stake) || (stake->bid.rotates && !stake->bid.frozen);
         stake->spent = 0;
     }
-    for (enum step step = STEP_LOWER; step <= STEP_RAISE_OTHERS; step++)
+    for (enum step step = pool->market.by_open && !all ? STEP_HAND_OVER : STEP_LOWER;
+         step <= STEP_RAISE_OTHERS; step++)
         list_each(stake, &pool->stakes, struct stake, link)
             if (stake->switching || (all && step != STEP_ACCOUNT))
                 stake_take_step(stake, step, epoch);

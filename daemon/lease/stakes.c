@@ -109,7 +109,8 @@ static int gathering_examine(const struct gathering *group, struct pool *pool,
                 lead = &leader->parts[p].encoding;
         return kinds_take(&pool->kinds, &part->encoding, lead, kind, bound);
     }
-    if (part->source->kind == SOURCE_SOFTWARE || part->source->kind == SOURCE_TRACEPOINT ||
+    if ((part->source->kind == SOURCE_SOFTWARE && part->encoding.config <= PERF_COUNT_SW_DUMMY) ||
+        part->source->kind == SOURCE_TRACEPOINT ||
         broker->pmu->ops->validate(broker->pmu, &part->encoding, 1,
                                    cpuset_next(&broker->usable_cpus, -1), &refusal))
         return 0;
