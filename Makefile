@@ -8,7 +8,7 @@ BINDIR ?= $(PREFIX)/bin
 SBINDIR ?= $(PREFIX)/sbin
 LIBDIR ?= $(PREFIX)/lib
 INCLUDEDIR ?= $(PREFIX)/include
-SYSCONFDIR ?= /etc
+SYSCONFDIR ?= $(if $(filter /usr /usr/local,$(PREFIX)),/etc,$(PREFIX)/etc)
 PKG_CONFIG ?= pkg-config
 CFLAGS ?= -O2 -g
 
@@ -32,7 +32,7 @@ LIB_OBJS := $(call objects,$(call sources,client/lib)) $(PROTO_OBJS)
 CLI_OBJS := $(call objects,$(call sources,client/cli))
 DAEMON_OBJS := $(call objects,$(filter-out daemon/main.c,$(call sources,daemon))) $(PROTO_OBJS)
 
-.PHONY: all install clean
+.PHONY: all install clean FORCE
 all: $(O)/pmubrokerd $(O)/pmuctl $(O)/libpmuclient.so $(O)/libpmuclient.a
 
 $(O)/obj/%.o: %.c
@@ -42,6 +42,12 @@ $(O)/obj/%.o: %.c
 # Everything of the daemon's but main(), for the tests to link as well.
 $(O)/obj/daemon.a: $(DAEMON_OBJS)
 	rm -f $@ && $(AR) qcs $@ $^
+
+# The daemon has SYSCONFDIR compiled in, and `make install PREFIX=...` may change it.
+$(O)/obj/sysconfdir: FORCE
+	@mkdir -p $(@D)
+	@echo '$(SYSCONFDIR)' | cmp -s - $@ || echo '$(SYSCONFDIR)' >$@
+$(O)/obj/daemon/main.o: $(O)/obj/sysconfdir
 
 $(O)/pmubrokerd: $(O)/obj/daemon/main.o $(O)/obj/daemon.a
 	$(LINK) -o $@ $^ $(DAEMON_LIBS)
@@ -66,6 +72,8 @@ $(O)/libpmuclient.so: $(O)/libpmuclient.so.$(SOVERSION)
 install: all
 	install -Dm755 $(O)/pmubrokerd $(DESTDIR)$(SBINDIR)/pmubrokerd
 	install -Dm755 $(O)/pmuctl $(DESTDIR)$(BINDIR)/pmuctl
+	test -e $(DESTDIR)$(SYSCONFDIR)/pmubroker/pmubroker.conf || \
+		install -Dm644 etc/pmubroker.conf $(DESTDIR)$(SYSCONFDIR)/pmubroker/pmubroker.conf
 	install -Dm644 include/pmuclient.h $(DESTDIR)$(INCLUDEDIR)/pmuclient.h
 	install -Dm644 -t $(DESTDIR)$(LIBDIR) $(O)/libpmuclient.a $(O)/libpmuclient.so.$(SOVERSION)
 	ln -sf libpmuclient.so.$(SOVERSION) $(DESTDIR)$(LIBDIR)/libpmuclient.so

@@ -9,7 +9,7 @@
 
 #define AUTO(release) __attribute__((cleanup(release)))
 
-#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
+#define COUNT_OF(array) (sizeof(array) / sizeof(__typeof__(*(array))))
 
 /* Moves a pointer or a descriptor out of its variable, to a new owner. */
 #define TAKE(pointer)                                                                              \

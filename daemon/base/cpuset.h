@@ -38,5 +38,7 @@ void cpuset_intersect(struct cpuset *set, const struct cpuset *other);
 void cpuset_unite(struct cpuset *set, const struct cpuset *other);
 void cpuset_subtract(struct cpuset *set, const struct cpuset *other);
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `cpu` is declared here. */
 #define cpuset_each(cpu, set)                                                                      \
     for (int cpu = cpuset_next(set, -1); (cpu) >= 0; (cpu) = cpuset_next(set, cpu))
+/* NOLINTEND(bugprone-macro-parentheses) */

@@ -38,7 +38,7 @@ void kinds_clear(struct kinds *kinds);
  * event counts only under that leader. Fails with the kernel's errno if it cannot be opened.
  */
 int kinds_take(struct kinds *kinds, const struct encoding *event, const struct encoding *leader,
-               uint16_t *kind, bool *bound);
+               uint16_t *number, bool *bound);
 
 void kinds_release(struct kinds *kinds, const struct load *load);
 

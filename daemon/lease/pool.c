@@ -52,6 +52,11 @@ void pool_free(struct pool *pool)
     free(pool);
 }
 
+bool pool_is_called(const struct pool *pool, const char *name)
+{
+    return strcmp(name, pool->name) == 0 || (pool->kind == POOL_CORE && strcmp(name, "core") == 0);
+}
+
 void pool_invalidate(struct pool *pool)
 {
     if (pool->plan)
@@ -136,10 +141,7 @@ static int pool_add_absentees(struct pool *pool)
     pool->overridden = false;
     pool->market.floor = 0;
     for (size_t p = 0; p < settings->n_pools; p++) {
-        const char *name = settings->pools[p].name;
-
-        if ((strcmp(name, pool->name) == 0 ||
-             (strcmp(name, "core") == 0 && pool->kind == POOL_CORE)) &&
+        if (pool_is_called(pool, settings->pools[p].name) &&
             pool_apply_settings(pool, &settings->pools[p]) < 0)
             return -ENOMEM;
     }

@@ -68,6 +68,9 @@ int pool_new(struct pool **pool, struct broker *broker, const struct source *sou
              enum pool_kind kind, const char *name);
 void pool_free(struct pool *pool);
 
+/* Every core PMU also answers to "core". */
+bool pool_is_called(const struct pool *pool, const char *name);
+
 void pool_add_stake(struct pool *pool, struct stake *stake);
 void pool_remove_stake(struct pool *pool, struct stake *stake);
 

@@ -283,7 +283,7 @@ static int lease_gather_holds(struct lease *lease, struct fault *fault)
         struct pool *pool = broker->pools[p];
         const struct cpuset cpus = lease_cpus_in(lease, pool);
 
-        if ((*name ? strcmp(name, pool->name) == 0 : pool->kind == POOL_CORE) &&
+        if (((!*name && pool->kind == POOL_CORE) || pool_is_called(pool, name)) &&
             !cpuset_is_empty(&cpus))
             error = lease_hold_in(lease, pool, fault);
     }

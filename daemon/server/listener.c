@@ -148,7 +148,7 @@ int listener_new(struct listener **listener, struct server *server, const char *
         return fault_no_memory(fault);
     *made =
         (struct listener){.server = server, .address.sun_family = AF_UNIX, .fd = -1, .lock_fd = -1};
-    memcpy(made->address.sun_path, path, strlen(path));
+    snprintf(made->address.sun_path, sizeof made->address.sun_path, "%s", path);
 
     int error = listener_lock(made, fault);
     if (!error)
