@@ -1,0 +1,140 @@
+/* SPDX-License-Identifier: MIT */
+/* Admission beside a brute force that knows nothing of zones, scenes or loads. */
+#include <criterion/criterion.h>
+
+#include "daemon/arbiter/admit.h"
+#include "tests/unit/dice.h"
+
+enum {
+    COUNTERS = 4,
+    CPUS = 3,
+    KINDS = 5,
+    BIDS = 7,
+    CLAIMS = 2,
+    KEYS = 4,
+};
+
+/* Bit 4 is a fixed counter. */
+static const unsigned masks[KINDS] = {0x0f, 0x04, 0x03, 0x1f, 0x10};
+
+static bool assignable(const uint16_t *kinds, size_t n, unsigned taken)
+{
+    for (unsigned counter = 1; n && counter <= 0x10; counter <<= 1)
+        if ((masks[*kinds] & counter & ~taken) && assignable(kinds + 1, n - 1, taken | counter))
+            return true;
+    return n == 0;
+}
+
+static bool gauge_matches(struct gauge *gauge, const struct load *load)
+{
+    uint16_t kinds[LOAD_KINDS_MAX + COUNTERS] = {0};
+
+    (void)gauge;
+    memcpy(kinds, load->kinds, load->n_kinds * sizeof *kinds);
+    return assignable(kinds, load_size(load), 0);
+}
+
+struct world {
+    struct bid bids[BIDS];
+    struct claim claims[BIDS][CLAIMS];
+    uint16_t kinds[BIDS][CLAIMS]; /* each claim is one event */
+    size_t n;
+};
+
+static bool encloses(const struct bid *outer, const struct bid *inner)
+{
+    return inner && (inner == outer || encloses(outer, inner->parent));
+}
+
+/* With `running` as the task on the CPU, is there a counter for every event there? */
+static bool moment_fits(const struct world *world, int cpu, const struct bid *running)
+{
+    uint16_t kinds[BIDS * CLAIMS];
+    bool seen[KEYS + 1] = {false};
+    size_t n = 0;
+
+    for (size_t b = 0; b < world->n; b++) {
+        const struct bid *bid = &world->bids[b];
+
+        if (!cpuset_has(&bid->cpus, cpu) || (bid->on_task && !encloses(bid, running)))
+            continue;
+        for (size_t c = 0; c < bid->n_claims; c++) {
+            if (!seen[bid->claims[c].key])
+                kinds[n++] = world->kinds[b][c];
+            seen[bid->claims[c].key] = bid->claims[c].key != 0;
+        }
+    }
+    return assignable(kinds, n, 0);
+}
+
+static struct cpuset brute_force_short_cpus(const struct world *world)
+{
+    struct cpuset cpus = {0};
+
+    for (int cpu = 0; cpu < CPUS; cpu++)
+        for (size_t b = 0; b <= world->n; b++)
+            if (!moment_fits(world, cpu, b < world->n ? &world->bids[b] : NULL))
+                cpuset_add(&cpus, cpu);
+    return cpus;
+}
+
+static struct bid *world_add_bid(struct world *world, struct dice *dice, const uint16_t *key_kinds)
+{
+    const size_t b = world->n++;
+    struct bid *bid = &world->bids[b];
+
+    *bid = (struct bid){
+        .lease = b + 1,
+        .mode = BID_PINNED,
+        .standing = BID_QUEUED,
+        .cpus.words[0] = 1 + dice_roll(dice, (1 << CPUS) - 1),
+        .on_task = !dice_one_in(dice, 3),
+        .claims = world->claims[b],
+        .n_claims = 1 + dice_roll(dice, CLAIMS),
+    };
+    struct bid *parent = &world->bids[dice_roll(dice, (unsigned)world->n)];
+    if (bid->on_task && parent != bid && parent->on_task)
+        bid->parent = parent;
+    for (size_t c = 0; c < bid->n_claims; c++) {
+        const unsigned key = bid->on_task ? 0 : 1 + dice_roll(dice, KEYS);
+
+        world->kinds[b][c] = key ? key_kinds[key] : (uint16_t)dice_roll(dice, KINDS);
+        bid->claims[c] = (struct claim){.key = key};
+        load_add_kind(&bid->claims[c].load, world->kinds[b][c]);
+    }
+    return bid;
+}
+
+Test(admit, agrees_with_brute_force)
+{
+    struct gauge gauge = {COUNTERS, gauge_matches};
+    unsigned admitted = 0, refused = 0;
+
+    for (uint64_t seed = 0; seed < 3000; seed++) {
+        struct dice dice = {seed};
+        struct world world = {0};
+        struct bid *bids[BIDS];
+        uint16_t key_kinds[KEYS + 1];
+
+        for (int key = 0; key <= KEYS; key++)
+            key_kinds[key] = (uint16_t)dice_roll(&dice, KINDS);
+        for (int tries = 0; tries < 12 && world.n < BIDS; tries++) {
+            struct bid *bid = world_add_bid(&world, &dice, key_kinds);
+            const struct market market = {
+                .gauge = &gauge, .cpus.words[0] = (1 << CPUS) - 1, .bids = bids, .n_bids = world.n};
+            const struct cpuset expected = brute_force_short_cpus(&world);
+            struct verdict verdict;
+
+            bids[world.n - 1] = bid;
+            if (admit_bid(&market, bid, &verdict) ||
+                verdict.admitted != cpuset_is_empty(&expected) ||
+                !cpuset_equal(&verdict.short_cpus, &expected))
+                cr_assert_fail("seed %lu, try %d", (unsigned long)seed, tries);
+            bid->standing = BID_GRANTED;
+            world.n -= !verdict.admitted;
+            admitted += verdict.admitted;
+            refused += !verdict.admitted;
+        }
+    }
+    cr_assert(admitted > 5000 && refused > 5000, "%u admitted, %u refused", admitted, refused);
+}
