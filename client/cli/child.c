@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "client/cli/complain.h"
+#include "client/cli/signals.h"
 
 enum {
     EXIT_CANNOT_RUN = 126,
@@ -98,10 +99,15 @@ bool child_has_exited(const struct child *child)
            info.si_pid != 0;
 }
 
-int child_reap(struct child *child)
+int child_await(struct child *child)
 {
     int status;
 
+    if (child->pid == 0)
+        return 0;
+    while (!child->held && !child_has_exited(child))
+        signals_sleep(-1, NO_DEADLINE);
+    signals_forget_command();
     if (child->held)
         child_let_go(child);
 

@@ -16,7 +16,7 @@ struct child {
     bool held;
     int gate_fd;         /* while held: a byte lets it exec, and end of file makes it exit */
     int failure_fd;      /* while held: brings errno if the exec fails */
-    struct rusage usage; /* after child_reap() */
+    struct rusage usage; /* after child_await() */
 };
 
 int child_fork(struct child *child, char **argv);
@@ -27,5 +27,8 @@ int child_release(struct child *child);
 /* Never blocks, and does not reap. */
 bool child_has_exited(const struct child *child);
 
-/* Waits for it, and returns its status as a shell would. One still held exits without running. */
-int child_reap(struct child *child);
+/*
+ * Waits for it, passing signals on meanwhile, and returns its status as a shell would; 0 if there
+ * is no command. One still held exits without running. Call signals_catch() first.
+ */
+int child_await(struct child *child);

@@ -4,7 +4,10 @@
 
 /* `socket` is the path given ahead of the command, or NULL. */
 int stat_main(const char *socket, int argc, char **argv);
+int hold_main(const char *socket, int argc, char **argv);
 int status_main(const char *socket, int argc, char **argv);
+int revoke_main(const char *socket, int argc, char **argv);
+int reload_main(const char *socket, int argc, char **argv);
 
 /* A table entry, so that --socket is understood on either side of the command's name. */
 #define SOCKET_FLAG(path)                                                                          \

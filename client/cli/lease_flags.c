@@ -17,6 +17,8 @@ void lease_flags_init(struct lease_flags *flags)
             {"wait", "TIME", "queue for room, for ever or for TIME (seconds)",
              .time_ns = &flags->wait_ns, .unit_ns = NS_PER_SECOND, .optional = true},
             {"family", NULL, "last until the target's last descendant exits", .on = &flags->family},
+            {"time-limit", "TIME", "end the lease this long (seconds) after its grant",
+             .time_ns = &flags->time_limit_ns, .unit_ns = NS_PER_SECOND},
             {"label", "TEXT", "name the lease in the broker's status", .text = &flags->label},
         }};
 }
@@ -28,6 +30,7 @@ struct pmuc_request lease_flags_request(const struct lease_flags *flags)
                         .flags = (flags->preemptible ? PMUC_PREEMPTIBLE : 0U) |
                                  (flags->wait_ns ? PMUC_WAIT : 0U),
                         .priority = (int32_t)flags->priority, .label = flags->label,
+                        .time_limit_ns = flags->time_limit_ns,
                         .wait_ns = flags->wait_ns == FLAG_FOREVER ? 0 : flags->wait_ns,
                         .weight = (uint32_t)flags->weight, .min_share = (uint32_t)flags->min_share);
 }

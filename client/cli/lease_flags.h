@@ -6,7 +6,7 @@
 #include "pmuclient.h"
 
 enum {
-    LEASE_FLAG_COUNT = 8
+    LEASE_FLAG_COUNT = 9
 };
 
 struct lease_flags {
@@ -17,6 +17,7 @@ struct lease_flags {
     int64_t min_share;
     int64_t priority;
     uint64_t wait_ns;
+    uint64_t time_limit_ns;
     const char *label;
     struct flag table[LEASE_FLAG_COUNT + 1]; /* for flags_parse(); points at the above */
 };

@@ -17,7 +17,10 @@ static const struct command {
     int (*run)(const char *socket, int argc, char **argv);
 } commands[] = {
     {"stat", "count events for a command, a process or CPUs", stat_main},
+    {"hold", "keep counters empty for a tool that opens its own", hold_main},
     {"status", "show the counters and who has them", status_main},
+    {"revoke", "end a lease", revoke_main},
+    {"reload", "have the broker read its configuration again", reload_main},
 };
 
 enum {

@@ -156,17 +156,6 @@ static int run_watch(struct run *run, int notice_fd)
     return result;
 }
 
-/* Waits for the command, if there is one, and gives the status to exit with. */
-static int run_reap(struct run *run)
-{
-    if (run->child.pid == 0)
-        return EXIT_SUCCESS;
-    while (!run->child.held && !child_has_exited(&run->child))
-        signals_sleep(-1, NO_DEADLINE);
-    signals_forget_command();
-    return child_reap(&run->child);
-}
-
 static int run_finish(struct run *run)
 {
     const struct stat_options *options = run->options;
@@ -179,7 +168,7 @@ static int run_finish(struct run *run)
     while (pmuc_next_notice(run->broker.conn, &notice) > 0)
         report_notice(&run->report, &notice);
 
-    int status = run_reap(run);
+    int status = child_await(&run->child);
     if (!run->report.intervals)
         report_head(&run->report, options->subject);
     report_rows(&run->report, &run->table);
@@ -218,7 +207,7 @@ static int run_count(struct run *run)
 
     run->start_ns = signals_now_ns();
     if (options->command && child_release(&run->child) < 0)
-        return run_reap(run);
+        return child_await(&run->child);
     return run_watch(run, notice_fd) < 0 ? EXIT_TROUBLE : run_finish(run);
 }
 
@@ -227,7 +216,7 @@ static void run_clear(struct run *run)
 {
     tally_release(&run->tally);
     broker_close(&run->broker);
-    run_reap(run);
+    child_await(&run->child);
     if (run->report.out && run->report.out != stderr)
         fclose(run->report.out);
     free(run->why_inexact);

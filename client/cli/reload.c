@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+/* pmuctl reload: has the broker read its configuration again. */
+#include <stdlib.h>
+
+#include "client/cli/broker.h"
+#include "client/cli/commands.h"
+#include "client/cli/complain.h"
+#include "client/cli/flags.h"
+
+int reload_main(const char *socket, int argc, char **argv)
+{
+    const struct flag flags[] = {SOCKET_FLAG(&socket), {0}};
+    const struct syntax syntax = {
+        "pmuctl reload",
+        "[FLAGS]\n\nHas the broker read its configuration again. Needs admin rights.",
+        (const struct flag *const[]){flags, NULL}};
+    int first = flags_parse(&syntax, argc, argv);
+
+    if (first <= 0)
+        return first == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_TROUBLE;
+    if (first < argc)
+        return complain_and(EXIT_TROUBLE, "reload takes no argument, but was given '%s'",
+                            argv[first]);
+
+    struct broker broker = {0};
+    int result = broker_open(&broker, socket);
+    if (result >= 0)
+        result = complain_if_failed(pmuc_reload(broker.conn));
+    broker_close(&broker);
+    return result < 0 ? EXIT_TROUBLE : EXIT_SUCCESS;
+}
