@@ -69,7 +69,8 @@ struct bid {
     struct cpuset starved;
     bool contended; /* not all of it runs all the time */
     bool rotates; /* contended, but only with itself: all stays enabled, for the kernel to rotate */
-    unsigned room; /* plain counters for flexible events where it has the fewest */
+    bool meets_pins; /* a task's pin can displace it */
+    unsigned room;   /* plain counters for flexible events where it has the fewest */
 
     bool blamed; /* from a refusal: it is in the way */
 

@@ -53,6 +53,25 @@ static void plan_make_arena(struct plan *plan, size_t s)
     }
 }
 
+static void plan_find_pins(const struct plan *plan)
+{
+    const struct stage *stage = &plan->stage;
+    struct cpuset pinned = {0};
+
+    for (size_t s = 0; s < stage->n_scenes; s++) {
+        if (!load_size(&plan->arenas[s].task_pins))
+            continue;
+        cpuset_unite(&pinned, &stage->zones[stage->scenes[s].zone].cpus);
+        for (const struct bid *bid = stage->scenes[s].tip; bid; bid = bid->parent)
+            stage->market->bids[bid->index]->meets_pins = true;
+    }
+    for (size_t b = 0; b < stage->market->n_bids; b++) {
+        struct bid *bid = stage->market->bids[b];
+
+        bid->meets_pins |= !bid->on_task && cpuset_overlaps(&bid->cpus, &pinned);
+    }
+}
+
 /*
  * A task's events need not make way where they could never run anyway, because pins fill the PMU:
  * the kernel leaves them off there, and they go on counting elsewhere. A hold has no such defence.
@@ -367,13 +386,14 @@ static int plan_make(struct plan *plan, const struct market *market)
         plan->first_claim[b] = n_claims;
         n_claims += bid->n_claims;
         bid->preempted = bid->starved = (struct cpuset){0};
-        bid->contended = false;
+        bid->contended = bid->meets_pins = false;
         bid->room = market->gauge->counters;
     }
     if (!ARRAY_NEW(plan->unit_of, n_claims * stage->n_zones))
         return -ENOMEM;
     for (size_t s = 0; s < stage->n_scenes; s++)
         plan_make_arena(plan, s);
+    plan_find_pins(plan);
     for (size_t z = 0; z < stage->n_zones; z++) {
         cpuset_each(cpu, &stage->zones[z].cpus)
             plan->zone_of[cpu] = (uint16_t)z;

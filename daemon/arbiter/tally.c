@@ -78,6 +78,8 @@ void tally_report(const struct tally *tally, struct pmuc_count *count)
         const double missed = (double)total->missed, samples = (double)now.n_samples;
 
         now.filled = saturating_add(now.filled, scale(now.last_count, now.gap, now.last_running));
+        /* Seeing no event is no proof that there were none. */
+        now.variance += pow(missed / (double)total->running, 2);
         /* With few samples, or none lately, the rate could have been almost anything. */
         now.variance += now.squares / (double)total->running *
                         (pow((double)now.gap, 2) + pow(missed / samples / samples, 2));

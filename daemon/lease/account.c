@@ -103,8 +103,7 @@ static void tap_look_for_outsider(struct stake *stake, const struct place *place
         STARVED_AFTER *
         (stake->bid.rotates ? 3 * stake->n_strands / member->group->n_members + 3 : 2);
 
-    if (!stake->pool || stake->bid.mode != BID_FLEXIBLE ||
-        (!stake->bid.on_task && stake->pool->has_task_pins))
+    if (!stake->pool || stake->bid.mode != BID_FLEXIBLE || stake->met_pins)
         return;
     tap->idle = window->running ? 0 : tap->idle + enabled;
     if (tap->idle > patience && member->group->n_members > 1) {
@@ -223,6 +222,7 @@ void stake_account(struct stake *stake, uint64_t epoch)
         kgroup_read(stake->guard->group, 0);
     for (size_t p = 0; p < stake->n_places; p++)
         place_account(stake, &stake->places[p], epoch);
+    stake->met_pins = stake->bid.meets_pins;
     stake_check_exec(stake);
 }
 

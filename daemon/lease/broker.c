@@ -225,8 +225,15 @@ int fault_explain_open(int error, struct fault *fault)
 void broker_collect(struct broker *broker)
 {
     broker->idle_since = 0;
-    for (const struct target *target; (target = broker->tasks->ops->next_gone(broker->tasks));)
-        lease_end(target->context, PMUC_ENDED, "its target has exited");
+    for (const struct target *target; (target = broker->tasks->ops->next_gone(broker->tasks));) {
+        struct lease *lease = target->context;
+        struct fault fault;
+
+        if (lease->state == LEASE_ACTIVE)
+            lease_end(lease, PMUC_ENDED, "its target has exited");
+        else
+            lease_refuse(lease, fault_explain_open(-ESRCH, &fault), &fault);
+    }
     for (struct lease *lease; (lease = list_first(&broker->timers, struct lease, timer_link)) &&
                               lease->deadline <= pmu_now(broker->pmu);)
         lease_expire(lease);
@@ -273,14 +280,16 @@ void broker_settle(struct broker *broker)
 {
     if (!broker->unsettled)
         return;
-    if (broker->cpus_are_stale)
-        broker_follow_hotplug(broker);
-    broker_serve_queue(broker);
-    /* A plan can turn up an outsider, and so call for another. */
-    for (int round = 0; round < 2; round++)
+    /* Carrying out a plan can turn up an outsider or an offline CPU, and so call for another. */
+    for (int round = 0; round < 3 && broker->unsettled; round++) {
+        if (broker->cpus_are_stale)
+            broker_follow_hotplug(broker);
+        if (round == 0)
+            broker_serve_queue(broker);
+        broker->unsettled = false;
         for (size_t p = 0; p < broker->n_pools; p++)
             pool_replan(broker->pools[p]);
-    broker->unsettled = false;
+    }
     if (!broker_needs_housekeeping(broker))
         broker->housekeeping_at = NEVER;
     else if (broker->housekeeping_at == NEVER)

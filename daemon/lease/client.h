@@ -29,6 +29,8 @@ struct identity {
     gid_t gid;
     pid_t pid;
     char command[64];
+    uint64_t capabilities;
+    uint64_t users;   /* its user namespace; 0 is the broker's */
     bool shares_pids; /* it is in the broker's pid namespace */
     unsigned rights;  /* enum right */
     uint32_t weight;

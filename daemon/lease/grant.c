@@ -67,9 +67,10 @@ static int lease_explain_open(const struct lease *lease, int error, bool *may_wa
 
     *may_wait = error == -ENOSPC;
     if (error == -ENOSPC)
-        return fault_set(fault, -EBUSY,
-                         "not enough debug registers: something outside the broker, such as a "
-                         "debugger, holds some; ask for fewer, or make the lease flexible");
+        return fault_set(
+            fault, -EBUSY,
+            "not enough debug registers: a debugger holds some, or a lease on a "
+            "process that the target was orphaned from; ask for fewer, or make the lease flexible");
     error = fault_explain_open(error, fault);
     for (size_t s = 0; error == -EMFILE && s < lease->n_stakes; s++)
         for (size_t t = 0; t < lease->stakes[s]->n_strands; t++)
@@ -128,7 +129,7 @@ static int lease_attach(struct lease *lease, bool *may_wait, struct fault *fault
             return result;
         if (result == NEW_NOTHING || (result == NEW_CHILD && tries >= TRIES_FOR_CHILDREN) ||
             is_last) {
-            lease->gaps += result == NEW_THREAD;
+            lease->missed_a_thread = result == NEW_THREAD;
             break;
         }
         for (size_t s = 0; s < lease->n_stakes; s++)
@@ -188,7 +189,6 @@ static void lease_withdraw(struct lease *lease)
         stake_withdraw(lease->stakes[s]);
     if (lease->target)
         lease->broker->tasks->ops->unfollow(lease->broker->tasks, lease->target);
-    lease->gaps = 0;
 }
 
 static int lease_refuse_for_outsider(struct lease *lease, const struct stake *stake,

@@ -215,6 +215,11 @@ static int kgroup_add_copy(struct kgroup *group, pid_t task)
     group->n_copies++;
     /* The leader had a head start, and a fork in between leaves a group that cannot be read. */
     error = group->width > 1 && !group->spec.on_exec ? copy_read(group, copy, false) : 0;
+    if (error == -ENODEV && group->spec.target) {
+        /* The thread exited halfway, and the rest of the group never joined it. */
+        copy_close(group, &group->copies[--group->n_copies], group->width);
+        return 0;
+    }
     return error == -ENODATA ? 0 : error;
 }
 

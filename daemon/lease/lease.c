@@ -283,10 +283,10 @@ void lease_set_counting(struct lease *lease, bool counting)
     if (lease->state != LEASE_ACTIVE || lease->counting == counting)
         return;
     if (counting) {
+        lease_note_escapes(lease);
         for (size_t s = 0; s < lease->n_stakes; s++)
             stake_rebase(lease->stakes[s]);
-    }
-    if (!counting) {
+    } else {
         lease_read(lease);
         for (size_t s = 0; s < lease->n_stakes; s++)
             stake_write_off(lease->stakes[s]);

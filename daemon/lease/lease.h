@@ -51,6 +51,7 @@ struct lease {
     struct pmu_warmup warmup;
 
     bool counting;
+    bool missed_a_thread; /* perhaps, while attaching */
     uint64_t gaps, escapes_seen;
     struct pmuc_count *rows; /* as last published */
     struct draft {
@@ -115,4 +116,6 @@ int lease_make_rows(struct lease *lease);
 
 /* Reads the counters, and brings `rows` up to date. */
 void lease_read(struct lease *lease);
+/* Takes it as a gap, while it is counting, if part of its target has gone uncounted. */
+void lease_note_escapes(struct lease *lease);
 void lease_zero_rows(struct lease *lease);

@@ -40,6 +40,9 @@ static const char *request_find_flaw(const struct pmuc_request *request)
         return "only a flexible lease has a weight or a minimum share";
     if (request->mode != PMUC_PINNED && (request->flags & PMUC_PREEMPTIBLE))
         return "only a pinned lease can be preemptible";
+    if (!has_task && request->lifetime == PMUC_FAMILY && request->mode != PMUC_HOLD &&
+        !request->time_limit_ns)
+        return "the system scope has no family to end with; give it a time limit";
     if (request->weight > WEIGHT_MAX)
         return "a weight goes from 1 to 10000";
     if (request->min_share > 100)
@@ -119,6 +122,8 @@ static int lease_find_target(struct lease *lease, int pidfd, struct fault *fault
         .checked = !(owner->rights & RIGHT_ANY_TASK),
         .uid = owner->uid,
         .gid = owner->gid,
+        .capabilities = owner->capabilities,
+        .users = owner->users,
     };
     const int error = tasks->ops->open(tasks, &spec, &lease->target, fault);
 

@@ -58,20 +58,19 @@ int lease_make_rows(struct lease *lease)
     return 0;
 }
 
-static void lease_note_escapes(struct lease *lease)
+void lease_note_escapes(struct lease *lease)
 {
     struct tasks *tasks = lease->broker->tasks;
     const uint64_t escapes = lease->target ? tasks->ops->escapes(tasks, lease->target) : 0;
 
-    lease->gaps += escapes - lease->escapes_seen;
+    lease->gaps += lease->counting && (escapes != lease->escapes_seen || lease->missed_a_thread);
     lease->escapes_seen = escapes;
 }
 
 void lease_zero_rows(struct lease *lease)
 {
     lease_note_escapes(lease);
-    /* A task that has escaped goes on being missed. */
-    lease->gaps = lease->escapes_seen > 0;
+    lease->gaps = 0;
     for (size_t r = 0; r < lease->n_rows; r++)
         row_zero(&lease->rows[r]);
 }

@@ -37,6 +37,12 @@ static double pool_random(struct pool *pool)
     return (double)(pool->random >> 11) / (double)(UINT64_C(1) << 53);
 }
 
+/* The slice that is armed for an exec is kept for it, but not for one that never comes. */
+static bool stake_expects_exec(const struct stake *stake, uint64_t now)
+{
+    return stake->awaits_exec && stake->is_open && now < stake->opened_at + 100 * MILLISECOND;
+}
+
 static bool stake_is_changing(const struct stake *stake)
 {
     for (size_t p = 0; stake->is_open && p < stake->n_places; p++)
@@ -180,7 +186,8 @@ static void pool_pace(struct pool *pool, uint64_t now)
                           stake->cost > first_slice * budget;
 
         stake->pause = dear ? (uint64_t)(stake->cost * (double)n / budget) : 0;
-        stake->bid.frozen = stake->awaits_exec || now < stake->switched_at + stake->pause;
+        stake->bid.frozen =
+            stake_expects_exec(stake, now) || now < stake->switched_at + stake->pause;
         dear_part += dear ? 1 / (double)n : 0;
     }
     if (budget > 0)
@@ -221,7 +228,7 @@ int pool_replan(struct pool *pool)
         return 0;
     list_each(stake, &pool->stakes, struct stake, link) {
         stake_check_exec(stake);
-        stake->bid.frozen = stake->awaits_exec && stake->is_open;
+        stake->bid.frozen = stake_expects_exec(stake, now);
     }
     const struct market *market = pool_market(pool);
     if (!market || plan_new(&pool->plan, market, (uint64_t)fmax(pool->slice, first_slice)) < 0) {
@@ -229,6 +236,8 @@ int pool_replan(struct pool *pool)
         return -ENOMEM;
     }
     pool->plan_is_stale = false;
+    list_each(stake, &pool->stakes, struct stake, link)
+        stake->met_pins |= stake->bid.meets_pins;
     pool_switch(pool, true);
     pool_pace(pool, now);
     pool_arm(pool, now);

@@ -107,6 +107,7 @@ int stake_prepare(struct stake *stake)
             return -ENOMEM;
     }
     stake->is_open = !stake->bid.on_task;
+    stake->opened_at = pmu_now(lease->broker->pmu);
     return 0;
 }
 

@@ -62,12 +62,13 @@ struct stake {
     bool is_open;
     bool awaits_exec;
     bool switching;
+    bool met_pins; /* since its last account, a task's pin could have displaced it */
     bool short_of_guarantee;
     bool troubled;  /* something has changed that its lease may have to be told */
     bool crowded;   /* it was enabled and got no counter, though the plan had room */
     uint64_t spent; /* on the current switch */
     double cost;    /* nanoseconds of CPU time that a switch takes */
-    uint64_t switched_at;
+    uint64_t opened_at, switched_at;
     uint64_t pause; /* the least time between its switches, if they are dear */
 };
 

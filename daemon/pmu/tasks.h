@@ -27,6 +27,8 @@ struct target_spec {
     bool checked;   /* the tasks must be ones that `uid` and `gid` could trace */
     uid_t uid;
     gid_t gid;
+    uint64_t capabilities;
+    uint64_t users; /* the client's user namespace; 0 is the broker's */
 };
 
 struct target {
@@ -69,7 +71,7 @@ struct tasks_ops {
     /* enum newcomers since list(), or an error as for open(). After an error, read nothing. */
     int (*settled)(struct tasks *tasks, struct target *target, struct fault *fault);
 
-    /* How many times part of the target is known to have escaped counting, as by a setuid exec. */
+    /* Grows whenever part of the target has gone uncounted, as after a setuid exec. */
     uint64_t (*escapes)(struct tasks *tasks, struct target *target);
 
     /*

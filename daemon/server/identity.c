@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <string.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 
 #include "daemon/base/cleanup.h"
 #include "daemon/lease/policy.h"
@@ -43,21 +42,6 @@ static int peer_pidfd(pid_t pid, int socket_fd, int sent_pidfd)
     return pidfd < 0 ? -errno : pidfd;
 }
 
-static bool process_shares_users(int dir)
-{
-    struct stat theirs, ours;
-    char their_map[256], our_map[256];
-
-    if (fstatat(dir, "ns/user", &theirs, 0) == 0 && stat("/proc/self/ns/user", &ours) == 0)
-        return theirs.st_ino == ours.st_ino;
-    /* Without the right to look, the id map tells, for all but a namespace that maps every id. */
-    const int error = proc_read_text(AT_FDCWD, "/proc/self/uid_map", our_map, sizeof our_map);
-    if (error)
-        return error == -ESRCH; /* a kernel without user namespaces */
-    return proc_read_text(dir, "uid_map", their_map, sizeof their_map) == 0 &&
-           strcmp(their_map, our_map) == 0;
-}
-
 int identity_complete(struct identity *identity, int socket_fd, int sent_pidfd, int *pidfd,
                       bool is_private, struct fault *fault)
 {
@@ -74,16 +58,19 @@ int identity_complete(struct identity *identity, int socket_fd, int sent_pidfd, 
 
     if (!error)
         error = proc_read_stat(dir, &stat);
+    if (!error)
+        error = proc_user_namespace(dir, &identity->users);
     if (!error && pidfd_has_exited(own))
         error = -ESRCH;
     if (error)
         return fault_set(fault, error, "the broker cannot identify this process: %s",
                          strerror(-error));
     memcpy(identity->command, stat.command, sizeof identity->command);
+    identity->capabilities = status.capabilities;
     identity->shares_pids = status.n_levels == 1;
     /* A private broker has its client's own rights, so the kernel's checks are the right ones. */
-    policy_assign(identity, is_private || (identity->uid == 0 && identity->shares_pids &&
-                                           process_shares_users(dir)));
+    policy_assign(identity,
+                  is_private || (identity->uid == 0 && identity->shares_pids && !identity->users));
     *pidfd = take_fd(&own);
     return 0;
 }

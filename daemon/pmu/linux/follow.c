@@ -49,13 +49,10 @@ static int target_add_anchor(const struct linux_tasks *tasks, struct linux_targe
     return watch_start(tasks, anchor);
 }
 
-static int target_await_process(const struct linux_tasks *tasks, struct linux_target *self)
+int target_await_process(const struct linux_tasks *tasks, struct linux_target *self)
 {
     self->process = (struct watch){.kind = WATCH_PROCESS, .target = self, .fd = self->pidfd};
-    const int error = watch_start(tasks, &self->process);
-
-    self->awaits_process = !error;
-    return error;
+    return watch_start(tasks, &self->process);
 }
 
 static int target_watch_end(const struct linux_tasks *tasks, struct linux_target *self)
@@ -65,10 +62,9 @@ static int target_watch_end(const struct linux_tasks *tasks, struct linux_target
     for (size_t t = 0; !error && t < self->tasks.n; t++)
         error = target_add_anchor(tasks, self, self->tasks.pids[t]);
     /* A simulated broker may have no right to perf_event at all; a real one fails elsewhere. */
-    const bool forbidden = error == -EACCES || error == -EPERM || error == -ENOSYS;
-    if (!self->n_anchors && (forbidden || !error))
-        return target_await_process(tasks, self);
-    return error || self->target.task ? error : target_await_process(tasks, self);
+    if (!self->n_anchors && (error == -EACCES || error == -EPERM || error == -ENOSYS))
+        return 0;
+    return !error && !self->n_anchors ? -ESRCH : error;
 }
 
 /* Best effort: without it, only the first process's setuid exec can be noticed. */
@@ -78,6 +74,7 @@ static int target_watch_execs(struct linux_tasks *tasks, struct linux_target *se
         const int error =
             lineage_new(&tasks->lineage, tasks->cpus, NULL, tasks->tasks.fd, &tasks->lineage_watch);
 
+        tasks->lineage_cpus = *tasks->cpus;
         tasks->lineage_is_forbidden = error == -EACCES;
         if (error == -EMFILE || error == -ENOMEM)
             return error;
@@ -125,11 +122,6 @@ void target_unfollow(struct tasks *tasks, struct target *target)
     struct linux_tasks *all = linux_tasks_of(tasks);
     struct linux_target *self = linux_target_of(target);
 
-    /* The pidfd is a copy, so closing it would leave it in the epoll set. */
-    if (self->process.target)
-        epoll_ctl(tasks->fd, EPOLL_CTL_DEL, self->pidfd, NULL);
-    self->process = (struct watch){0};
-    self->awaits_process = false;
     if (self->anchor_page)
         munmap(TAKE(self->anchor_page), (size_t)sysconf(_SC_PAGESIZE));
     while (self->n_anchors)
@@ -150,26 +142,24 @@ uint64_t target_escapes(struct tasks *tasks, struct target *target)
     struct linux_target *self = linux_target_of(target);
 
     (void)tasks;
-    if (self->family.lineage)
-        lineage_drain(self->family.lineage);
-    return self->escapes + self->family.escapes + self->roster.escapes;
+    self->escapes += self->escaped;
+    return self->escapes + family_escapes(&self->family) + family_escapes(&self->roster);
 }
 
 /* The anchors also hang up when a setuid exec drops them, and then the task lives on. */
-static void target_lose_anchors(const struct linux_tasks *tasks, struct linux_target *self)
+static void target_lose_anchors(struct linux_target *self)
 {
     const pid_t task = self->target.task ? self->target.task : self->target.pid;
     AUTO(close_fd) int dir = proc_open_thread(self->dir, task);
     struct proc_status status;
     struct proc_stat stat;
+    const bool exists = dir >= 0 && !proc_read_stat(dir, &stat) && !proc_read_status(dir, &status);
 
-    if (dir < 0 || proc_read_stat(dir, &stat) < 0 || proc_read_status(dir, &status) < 0)
-        return;
-    if (!self->family.lineage)
-        self->escapes +=
+    self->thread_exited = self->target.task && (!exists || stat.exiting);
+    /* A zombie still shows its ids. */
+    if (exists && (!self->family.lineage || !stat.exiting))
+        self->escaped |=
             !stat.exiting || status.uids[0] != status.uids[2] || status.gids[0] != status.gids[2];
-    if (!stat.exiting && !self->process.target)
-        target_await_process(tasks, self);
 }
 
 static void watch_fire(struct linux_tasks *tasks, const struct watch *watch)
@@ -181,10 +171,11 @@ static void watch_fire(struct linux_tasks *tasks, const struct watch *watch)
         return;
     }
     if (watch->kind == WATCH_PROCESS)
-        self->awaits_process = false;
+        self->process_exited = true;
     else if (--self->n_live_anchors == 0)
-        target_lose_anchors(tasks, self);
-    if (!self->n_live_anchors && !self->awaits_process)
+        target_lose_anchors(self);
+    if (!self->n_live_anchors && (self->process_exited || self->thread_exited) &&
+        list_is_empty(&self->gone_link))
         list_append(&tasks->gone, &self->gone_link);
 }
 
@@ -192,6 +183,11 @@ struct target *tasks_next_gone(struct tasks *tasks)
 {
     struct linux_tasks *all = linux_tasks_of(tasks);
     struct epoll_event events[64];
+
+    if (all->lineage && !cpuset_equal(&all->lineage_cpus, all->cpus)) {
+        all->lineage_cpus = *all->cpus;
+        lineage_move(all->lineage, all->cpus);
+    }
 
     for (int n = COUNT_OF(events); n == COUNT_OF(events) && list_is_empty(&all->gone);) {
         n = epoll_wait(tasks->fd, events, COUNT_OF(events), 0);

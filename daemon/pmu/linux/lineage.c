@@ -21,7 +21,7 @@ struct ring {
     const uint8_t *data;
 };
 
-/* A fork, exec or exit. */
+/* A fork or an exit. */
 struct happening {
     uint64_t time;
     uint32_t type;
@@ -33,12 +33,14 @@ struct kin {
     struct list link;
     struct family *family;
     pid_t process;
+    bool escaped;
 };
 
-/* A process that lost a task lately: by its end, or by a setuid exec. */
+/* A process whose first thread lately had an exit record: for its end, or for a setuid exec. */
 struct grave {
     struct family *family;
     pid_t process;
+    bool checked;
 };
 
 struct lineage {
@@ -54,6 +56,9 @@ struct lineage {
     struct family *only_family; /* unless it watches whole CPUs */
     struct grave graves[GRAVES];
     size_t next_grave;
+    size_t unchecked_graves;
+    int epoll_fd;
+    void *tag;
 };
 
 static struct kin *kin_of(struct table_entry *entry)
@@ -70,14 +75,15 @@ static struct kin *family_find(const struct family *family, pid_t task)
     return kin;
 }
 
-static int family_add(struct family *family, pid_t process, pid_t task)
+static int family_add(struct family *family, pid_t process, pid_t task, bool escaped)
 {
     if (family_find(family, task))
         return 0;
     struct kin *kin = malloc(sizeof *kin);
     if (!kin)
         return -ENOMEM;
-    *kin = (struct kin){.family = family, .process = process};
+    *kin = (struct kin){.family = family, .process = process, .escaped = escaped};
+    family->at_large += escaped;
     list_append(&family->members, &kin->link);
     table_add(&family->lineage->kin, &kin->entry, (uint64_t)task);
     return 0;
@@ -85,19 +91,67 @@ static int family_add(struct family *family, pid_t process, pid_t task)
 
 static void kin_free(struct kin *kin)
 {
+    kin->family->at_large -= kin->escaped;
+    kin->family->escapes += kin->escaped;
     table_remove(&kin->family->lineage->kin, &kin->entry);
     list_remove(&kin->link);
     free(kin);
 }
 
+/*
+ * A pid shows life after its exit record. Either another thread has run exec and taken the pid
+ * over, or the "exit" was the kernel dropping the events at a setuid exec.
+ */
+static void grave_open(struct grave *grave)
+{
+    struct family *family = TAKE(grave->family);
+    bool escaped = true;
+
+    list_each_safe(kin, &family->members, struct kin, link) {
+        if (kin->process == grave->process) {
+            escaped = false;
+            kin_free(kin);
+        }
+    }
+    family->escapes += escaped;
+    if (family_add(family, grave->process, grave->process, escaped) < 0)
+        family->escapes++;
+}
+
+static void lineage_note_life(struct lineage *lineage, const struct happening *happening)
+{
+    const bool is_fork = happening->type == PERF_RECORD_FORK;
+
+    for (struct grave *grave = lineage->graves; grave < lineage->graves + GRAVES; grave++) {
+        if (grave->family && is_fork && grave->process == happening->task)
+            grave->family = NULL; /* the pid has a new owner */
+        if (grave->family && grave->process == (is_fork ? happening->parent_task : happening->task))
+            grave_open(grave);
+    }
+}
+
+/* A setuid program may run for days and never fork, so do not wait for its next record. */
+static void lineage_check_graves(struct lineage *lineage)
+{
+    for (size_t g = 0; lineage->unchecked_graves && g < GRAVES; g++) {
+        struct grave *grave = &lineage->graves[g];
+        struct proc_stat stat;
+
+        if (!grave->family || grave->checked)
+            continue;
+        grave->checked = true;
+        AUTO(close_fd) int dir = proc_open(grave->process);
+        if (dir >= 0 && proc_read_stat(dir, &stat) == 0 && !stat.exiting)
+            grave_open(grave);
+    }
+    lineage->unchecked_graves = 0;
+}
+
 static void lineage_note_fork(struct lineage *lineage, const struct happening *fork)
 {
-    for (size_t g = 0; fork->task == fork->process && g < GRAVES; g++)
-        if (lineage->graves[g].process == fork->process)
-            lineage->graves[g] = (struct grave){0};
-    /* Adding can rebuild the table, so each round starts again from the top. */
-    for (struct kin *parent = kin_of(table_find(&lineage->kin, (uint64_t)fork->parent_task));
-         parent;) {
+    const uint64_t parent_key = (uint64_t)fork->parent_task;
+
+    for (struct kin *parent = kin_of(table_find(&lineage->kin, parent_key)); parent;) {
         struct family *family = parent->family;
 
         if (!family->inherit || family_find(family, fork->task)) {
@@ -105,45 +159,24 @@ static void lineage_note_fork(struct lineage *lineage, const struct happening *f
             continue;
         }
         family->births++;
-        if (family_add(family, fork->process, fork->task) < 0) {
+        if (family_add(family, fork->process, fork->task, parent->escaped) < 0) {
             family->escapes += !lineage->whole_cpus;
             return;
         }
-        parent = kin_of(table_find(&lineage->kin, (uint64_t)fork->parent_task));
+        /* Adding can rebuild the table, so start again from the top. */
+        parent = kin_of(table_find(&lineage->kin, parent_key));
     }
 }
 
 static void lineage_note_exit(struct lineage *lineage, const struct happening *exit)
 {
     for (struct kin *kin; (kin = kin_of(table_find(&lineage->kin, (uint64_t)exit->task)));) {
-        if (exit->task == exit->process)
+        if (exit->task == exit->process && !kin->escaped) {
             lineage->graves[lineage->next_grave++ % GRAVES] =
-                (struct grave){kin->family, kin->process};
-        kin_free(kin);
-    }
-}
-
-/*
- * A process whose first thread has exited can only exec if another thread does it and takes over
- * the pid, or if the "exit" was the kernel dropping its events.
- */
-static void lineage_note_exec(struct lineage *lineage, const struct happening *exec)
-{
-    for (size_t g = 0; g < GRAVES; g++) {
-        struct family *family = lineage->graves[g].family;
-        bool survives = false;
-
-        if (!family || lineage->graves[g].process != exec->process)
-            continue;
-        lineage->graves[g] = (struct grave){0};
-        list_each_safe(kin, &family->members, struct kin, link) {
-            if (kin->process == exec->process) {
-                survives = true;
-                kin_free(kin);
-            }
+                (struct grave){.family = kin->family, .process = kin->process};
+            lineage->unchecked_graves++;
         }
-        if (!survives || family_add(family, exec->process, exec->task) < 0)
-            family->escapes++;
+        kin_free(kin);
     }
 }
 
@@ -171,25 +204,19 @@ static void ring_drain(struct ring *ring, size_t ring_bytes, uint64_t until,
     while (tail < head) {
         struct {
             struct perf_event_header header;
-            uint32_t ids[4];
+            uint32_t process, parent_process, task, parent_task;
+            uint64_t time;
         } record;
-        struct happening happening;
 
         ring_copy(ring, ring_bytes, tail, (uint8_t *)&record, sizeof record);
-        ring_copy(ring, ring_bytes, tail + record.header.size - sizeof happening.time,
-                  (uint8_t *)&happening.time, sizeof happening.time);
-        if (happening.time > until)
+        const bool is_loss = record.header.type == PERF_RECORD_LOST;
+        if (!is_loss && record.time > until)
             break;
         tail += record.header.size;
-        happening.type = record.header.type;
-        happening.process = (pid_t)record.ids[0];
-        happening.task = (pid_t)record.ids[happening.type == PERF_RECORD_COMM ? 1 : 2];
-        happening.parent_task = (pid_t)record.ids[3];
-        if (happening.type == PERF_RECORD_COMM &&
-            !(record.header.misc & PERF_RECORD_MISC_COMM_EXEC))
-            continue;
-        if (happening.type != PERF_RECORD_LOST && ARRAY_GROW(history->happenings, history->n))
-            history->happenings[history->n++] = happening;
+        if (!is_loss && ARRAY_GROW(history->happenings, history->n))
+            history->happenings[history->n++] =
+                (struct happening){record.time, record.header.type, (pid_t)record.process,
+                                   (pid_t)record.task, (pid_t)record.parent_task};
         else
             history->has_holes = true;
     }
@@ -214,29 +241,28 @@ void lineage_drain(struct lineage *lineage)
     for (size_t i = 0; i < history.n; i++) {
         const struct happening *happening = &history.happenings[i];
 
+        /* After a missed fork, a reused pid would look like an escape. */
+        if (!history.has_holes)
+            lineage_note_life(lineage, happening);
         if (happening->type == PERF_RECORD_FORK)
             lineage_note_fork(lineage, happening);
         else if (happening->type == PERF_RECORD_EXIT)
             lineage_note_exit(lineage, happening);
-        else if (happening->type == PERF_RECORD_COMM)
-            lineage_note_exec(lineage, happening);
     }
     free(history.happenings);
-    if (history.has_holes) {
-        /* A missed fork could make a reused pid look like an escape. */
+    if (history.has_holes)
         memset(lineage->graves, 0, sizeof lineage->graves);
-        if (lineage->only_family)
-            lineage->only_family->escapes++;
-    }
+    if (history.has_holes && lineage->only_family)
+        lineage->only_family->escapes++;
+    lineage_check_graves(lineage);
 }
 
 static int lineage_open(struct lineage *lineage, pid_t task, int cpu, bool records)
 {
     struct perf_event_attr attr = perf_dummy_attr(records && task > 0 ? PMU_INHERIT : 0);
 
-    attr.task = attr.comm = attr.comm_exec = records;
-    attr.sample_id_all = attr.use_clockid = attr.watermark = 1;
-    attr.sample_type = PERF_SAMPLE_TIME;
+    attr.task = records;
+    attr.use_clockid = attr.watermark = 1;
     attr.clockid = CLOCK_MONOTONIC;
     attr.wakeup_watermark = (uint32_t)lineage->ring_bytes / 4;
     /* Pinned, it stays out of the queue that the kernel rotates. */
@@ -249,10 +275,9 @@ static int lineage_open(struct lineage *lineage, pid_t task, int cpu, bool recor
     return fd;
 }
 
-static int lineage_watch_cpu(struct lineage *lineage, int cpu, const struct pid_list *tasks,
-                             int epoll_fd, void *tag)
+static int lineage_watch_cpu(struct lineage *lineage, int cpu, const struct pid_list *tasks)
 {
-    struct epoll_event readable = {.events = EPOLLIN, .data.ptr = tag};
+    struct epoll_event readable = {.events = EPOLLIN, .data.ptr = lineage->tag};
     /* A ring that belonged to one of the tasks would poll as hung up once that task had gone. */
     const int owner = lineage_open(lineage, tasks ? 0 : -1, cpu, !tasks);
 
@@ -272,23 +297,44 @@ static int lineage_watch_cpu(struct lineage *lineage, int cpu, const struct pid_
         if (fd >= 0 && ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, owner) < 0)
             return -errno;
     }
-    return epoll_ctl(epoll_fd, EPOLL_CTL_ADD, owner, &readable) < 0 ? -errno : 0;
+    return epoll_ctl(lineage->epoll_fd, EPOLL_CTL_ADD, owner, &readable) < 0 ? -errno : 0;
+}
+
+static int lineage_watch(struct lineage *lineage, const struct cpuset *cpus,
+                         const struct pid_list *tasks)
+{
+    int error = ARRAY_NEW(lineage->rings, cpuset_count(cpus)) ? 0 : -ENOMEM;
+
+    cpuset_each(cpu, cpus)
+        if (!error)
+            error = lineage_watch_cpu(lineage, cpu, tasks);
+    return error;
+}
+
+static void lineage_unwatch(struct lineage *lineage)
+{
+    while (lineage->n_rings)
+        munmap(lineage->rings[--lineage->n_rings].page, lineage->page_size + lineage->ring_bytes);
+    while (lineage->n_fds)
+        close(lineage->fds[--lineage->n_fds]);
+    free(TAKE(lineage->rings));
+    free(TAKE(lineage->fds));
 }
 
 int lineage_new(struct lineage **lineage, const struct cpuset *cpus, const struct pid_list *tasks,
                 int epoll_fd, void *tag)
 {
     struct lineage *made = calloc(1, sizeof *made);
-    int error = made && ARRAY_NEW(made->rings, cpuset_count(cpus)) ? 0 : -ENOMEM;
 
-    if (!error) {
-        made->whole_cpus = !tasks;
-        made->page_size = (size_t)sysconf(_SC_PAGESIZE);
-        made->ring_bytes = made->page_size > RING_BYTES ? made->page_size : RING_BYTES;
-    }
-    cpuset_each(cpu, cpus)
-        if (!error)
-            error = lineage_watch_cpu(made, cpu, tasks, epoll_fd, tag);
+    if (!made)
+        return -ENOMEM;
+    made->whole_cpus = !tasks;
+    made->page_size = (size_t)sysconf(_SC_PAGESIZE);
+    made->ring_bytes = made->page_size > RING_BYTES ? made->page_size : RING_BYTES;
+    made->epoll_fd = epoll_fd;
+    made->tag = tag;
+
+    const int error = lineage_watch(made, cpus, tasks);
     if (error)
         lineage_free(made);
     else
@@ -296,16 +342,18 @@ int lineage_new(struct lineage **lineage, const struct cpuset *cpus, const struc
     return error;
 }
 
+void lineage_move(struct lineage *lineage, const struct cpuset *cpus)
+{
+    lineage_drain(lineage);
+    lineage_unwatch(lineage);
+    memset(lineage->graves, 0, sizeof lineage->graves);
+    lineage_watch(lineage, cpus, NULL);
+}
+
 void lineage_free(struct lineage *lineage)
 {
-    if (!lineage)
-        return;
-    for (size_t r = 0; r < lineage->n_rings; r++)
-        munmap(lineage->rings[r].page, lineage->page_size + lineage->ring_bytes);
-    for (size_t f = 0; f < lineage->n_fds; f++)
-        close(lineage->fds[f]);
-    free(lineage->rings);
-    free(lineage->fds);
+    if (lineage)
+        lineage_unwatch(lineage);
     free(lineage);
 }
 
@@ -325,7 +373,7 @@ int family_join(struct family *family, struct lineage *lineage, pid_t process,
     else
         lineage->only_family = family;
     for (size_t t = 0; t < threads->n; t++)
-        if (family_add(family, process, threads->pids[t]) < 0)
+        if (family_add(family, process, threads->pids[t], false) < 0)
             return -ENOMEM;
     return 0;
 }
@@ -349,7 +397,7 @@ void family_leave(struct family *family)
 int family_list(const struct family *family, struct pid_list *list)
 {
     list_each(kin, &family->members, const struct kin, link)
-        if (pid_list_add(list, (pid_t)kin->entry.key) < 0)
+        if (!kin->escaped && pid_list_add(list, (pid_t)kin->entry.key) < 0)
             return -ENOMEM;
     return 0;
 }
@@ -360,4 +408,12 @@ void family_drop(struct family *family, pid_t task)
 
     if (kin)
         kin_free(kin);
+}
+
+uint64_t family_escapes(struct family *family)
+{
+    if (family->lineage)
+        lineage_drain(family->lineage);
+    family->escapes += family->at_large > 0;
+    return family->escapes;
 }

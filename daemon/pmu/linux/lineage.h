@@ -1,13 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Who descends from whom, from the kernel's records of forks, execs and exits.
+ * Who descends from whom, from the kernel's records of forks and exits.
  *
  * It serves two needs. Debug registers change hands by being closed and opened again, which takes
  * a roster of the living tasks to open them on. And the kernel drops a task's events at a setuid
- * exec without a word: the only sign is an exit record followed by an exec record.
+ * exec without a word: the only sign is an exit record for a task that lives on.
  *
  * A lineage watches either whole CPUs, for any number of families, or the tasks of one family,
- * which needs no privilege but cannot see the exec.
+ * which needs no privilege but misses a setuid program that exits quickly.
  */
 #pragma once
 
@@ -23,6 +23,7 @@ struct family {
     bool inherit;
     uint64_t births;
     uint64_t escapes;
+    size_t at_large; /* living tasks that have escaped */
 };
 
 /* Watches `tasks`, or whole CPUs if that is NULL. `epoll_fd` reports `tag` when it needs draining.
@@ -33,6 +34,9 @@ int lineage_new(struct lineage **lineage, const struct cpuset *cpus, const struc
 /* No family may be left in it. Accepts NULL. */
 void lineage_free(struct lineage *lineage);
 
+/* One that watches whole CPUs now watches these, as far as it can. */
+void lineage_move(struct lineage *lineage, const struct cpuset *cpus);
+
 /* Brings every family up to date. */
 void lineage_drain(struct lineage *lineage);
 
@@ -42,6 +46,9 @@ bool lineage_is_unused(const struct lineage *lineage);
 int family_join(struct family *family, struct lineage *lineage, pid_t process,
                 const struct pid_list *threads, bool inherit);
 void family_leave(struct family *family);
+
+/* Grows at every call for which some task has been uncounted since the last. */
+uint64_t family_escapes(struct family *family);
 
 int family_list(const struct family *family, struct pid_list *list);
 

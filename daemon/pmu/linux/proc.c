@@ -10,6 +10,7 @@
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
+#include "daemon/base/table.h"
 #include "daemon/base/time.h"
 
 enum {
@@ -176,6 +177,27 @@ int proc_read_status(int dir, struct proc_status *status)
         }
     }
     return errno == ENOMEM ? -ENOMEM : -ESRCH;
+}
+
+int proc_user_namespace(int dir, uint64_t *users)
+{
+    struct stat theirs, ours;
+    char their_map[256], our_map[256];
+
+    *users = 0;
+    if (stat("/proc/self/ns/user", &ours) < 0)
+        return errno == ENOENT ? 0 : -errno; /* a kernel without them */
+    if (fstatat(dir, "ns/user", &theirs, 0) == 0) {
+        *users = theirs.st_ino == ours.st_ino ? 0 : theirs.st_ino;
+        return 0;
+    }
+    /* Without the right to look, the id map tells apart all but namespaces with equal maps. */
+    int error = proc_read_text(AT_FDCWD, "/proc/self/uid_map", our_map, sizeof our_map);
+    if (!error)
+        error = proc_read_text(dir, "uid_map", their_map, sizeof their_map);
+    if (!error && strcmp(their_map, our_map) != 0)
+        *users = table_key(their_map, strlen(their_map)) | 1;
+    return error;
 }
 
 int proc_list_threads(int dir, struct pid_list *list)

@@ -48,6 +48,9 @@ int proc_open_thread(int dir, pid_t thread);
 int proc_read_stat(int dir, struct proc_stat *stat);
 int proc_read_status(int dir, struct proc_status *status);
 
+/* A number for its user namespace; 0 is the broker's own. */
+int proc_user_namespace(int dir, uint64_t *users);
+
 /* Reads the start of a file under `dir` as a string. */
 int proc_read_text(int dir, const char *name, char *text, size_t size);
 

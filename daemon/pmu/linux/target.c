@@ -106,6 +106,22 @@ static int target_find_ancestors(struct linux_target *self)
     return error == -ESRCH && target->n_ancestors ? 0 : error;
 }
 
+/* A user namespace that a user made is theirs, but from inside one nothing outside is. */
+static int target_check_privilege(const struct target_spec *spec, int dir,
+                                  const struct proc_status *status, struct fault *fault)
+{
+    uint64_t users;
+    const int error = proc_user_namespace(dir, &users);
+
+    if (error)
+        return target_fail(error, fault);
+    if (users == spec->users ? !(status->capabilities & ~spec->capabilities) : !spec->users)
+        return 0;
+    return fault_set(fault, -EACCES,
+                     "permission denied: the target has capabilities that the client lacks, or is "
+                     "outside the client's user namespace");
+}
+
 /* The kernel's rule for tracing a task, which it skips for a privileged opener such as us. */
 static int target_check_task(const struct linux_target *self, int dir, struct fault *fault)
 {
@@ -123,7 +139,7 @@ static int target_check_task(const struct linux_target *self, int dir, struct fa
                              "uid %u may count only its own processes",
                              spec->uid);
     if (status.dumpable)
-        return 0;
+        return target_check_privilege(spec, dir, &status, fault);
     /* A task that has let go of its memory looks the same, but it is as good as gone. */
     if (proc_read_stat(dir, &stat) < 0 || stat.exiting)
         return target_fail(-ESRCH, fault);
@@ -203,7 +219,7 @@ static int target_roster_settled(struct linux_target *self, struct fault *fault)
 
         if (error == -EACCES) {
             family_drop(&self->roster, self->tasks.pids[t]);
-            self->escapes++;
+            self->escaped = true;
             settled = false;
         } else if (error && error != -ESRCH) {
             return error;
@@ -241,6 +257,9 @@ static void target_close(struct tasks *tasks, struct target *target)
     struct linux_target *self = linux_target_of(target);
 
     target_unfollow(tasks, target);
+    /* The pidfd may be a copy, and then closing it would leave it in the epoll set. */
+    if (self->process.target)
+        epoll_ctl(tasks->fd, EPOLL_CTL_DEL, self->pidfd, NULL);
     pid_list_clear(&self->tasks);
     pid_list_clear(&self->children);
     close_fd(&self->pidfd);
@@ -269,6 +288,8 @@ static int target_open(struct tasks *tasks, const struct target_spec *spec, stru
         error = target_find_thread(self);
     if (!error)
         error = target_find_ancestors(self);
+    if (!error && spec->watch_end)
+        error = target_await_process(linux_tasks_of(tasks), self);
     if (!error && spec->checked)
         error = target_scan(self, &self->tasks, &self->children);
     error = error ? target_fail(error, fault) : target_check(self, fault);

@@ -30,12 +30,13 @@ struct linux_target {
     struct watch *anchors;
     size_t n_anchors, n_live_anchors;
     void *anchor_page;
-    bool awaits_process;
+    bool process_exited, thread_exited;
     struct list gone_link;
 
     struct lineage *own_lineage;
     struct family roster; /* in `own_lineage` */
     struct family family; /* in the lineage of whole CPUs */
+    bool escaped;         /* and nothing will tell when that is over */
     uint64_t escapes;
 };
 
@@ -44,6 +45,7 @@ struct linux_tasks {
     const struct cpuset *cpus;
     struct lineage *lineage; /* of whole CPUs, while any target needs it */
     struct watch lineage_watch;
+    struct cpuset lineage_cpus;
     bool lineage_is_forbidden;
     struct list gone;
 };
@@ -58,6 +60,8 @@ static inline struct linux_target *linux_target_of(struct target *target)
     return CONTAINER_OF(target, struct linux_target, target);
 }
 
+/* From the start, so that a request in the queue does not outlive its target. */
+int target_await_process(const struct linux_tasks *tasks, struct linux_target *self);
 int target_follow(struct tasks *tasks, struct target *target, struct fault *fault);
 void target_unfollow(struct tasks *tasks, struct target *target);
 uint64_t target_escapes(struct tasks *tasks, struct target *target);

@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: MIT */
+/* Targets that get away from their lease, or were never the client's. */
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+
+#include "tests/support/harness.h"
+
+/* Root's exec of a program that is setuid to another user loses its events like any other. */
+static void make_setuid_loop(void)
+{
+    struct statvfs filesystem;
+
+    need_root();
+    need_counting();
+    cr_assert_eq(statvfs(".", &filesystem), 0);
+    if (filesystem.f_flag & ST_NOSUID)
+        harness_skip("the scratch directory is mounted nosuid");
+    process_run(0, "cp \"$(which loop)\" setuid-loop");
+    cr_assert(chown("setuid-loop", 65534, 65534) == 0 && chmod("setuid-loop", 04755) == 0);
+}
+
+static const char *status_of(const char *command)
+{
+    const struct outcome stat = process_run(0, text("pmuctl stat -j -e task-clock -- %s", command));
+
+    return report_string(json_array_get(report_rows(stat.err, 1), 0), "status");
+}
+
+SYSTEM_TEST(escapes, setuid_exec_anywhere_in_the_family_is_partial)
+{
+    make_setuid_loop();
+    broker_start();
+    cr_assert_str_eq(status_of("sh -c 'loop 2; loop 2'"), "exact");
+    cr_assert_str_eq(status_of("./setuid-loop 2"), "partial");
+    cr_assert_str_eq(status_of("sh -c 'exec ./setuid-loop 2'"), "partial");
+    cr_assert_str_eq(status_of("sh -c './setuid-loop 2; loop 2'"), "partial");
+}
+
+SYSTEM_TEST(escapes, every_interval_is_partial_while_an_escaped_task_lives)
+{
+    make_setuid_loop();
+    broker_start();
+
+    struct pmuc_lease *lease = client_reserve(client_connect(), .events = "task-clock");
+    const struct process escaped = process_start("./setuid-loop 1000000000000");
+
+    WAIT_UNTIL(client_read(lease, 0).status == PMUC_PARTIAL, "the escape was not noticed");
+    assert_ok(pmuc_reset(lease));
+    cr_assert_eq(client_read(lease, 0).status, PMUC_PARTIAL);
+    process_kill(escaped.pid);
+    assert_ok(pmuc_reset(lease));
+    cr_assert_eq(client_read(lease, 0).status, PMUC_EXACT);
+}
+
+SYSTEM_TEST(escapes, queued_request_ends_with_its_target)
+{
+    need_watchpoints();
+    broker_start();
+
+    struct pmuc_conn *conn = client_connect();
+    const struct puppet job = puppet_start();
+
+    client_reserve(conn, .events = watchpoints(0, 4), .mode = PMUC_PINNED, .pid = job.pid);
+    const struct process waiter =
+        process_start(text("pmuctl stat --pinned --wait -e %s -p %d", watchpoints(4, 1), job.pid));
+    WAIT_UNTIL(client_leases(conn) == 2, "the request was not queued");
+    puppet_finish(job);
+    cr_assert_eq(client_leases(conn), 0);
+    assert_contains(process_finish(waiter).err, "has already exited");
+}
+
+SYSTEM_TEST(escapes, system_lease_cannot_outlive_its_owner_for_ever)
+{
+    need_cpu_scope();
+    broker_start();
+    assert_returns(
+        client_ask(client_connect(), .events = "cs", .scope = PMUC_SYSTEM, .lifetime = PMUC_FAMILY),
+        -EINVAL);
+    assert_contains(pmuc_last_error(), "time limit");
+}
