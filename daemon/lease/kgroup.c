@@ -144,7 +144,8 @@ static unsigned kgroup_flags_at(const struct kgroup *group, size_t index)
     return flags | (spec->on_exec ? PMU_DISABLED | PMU_ON_EXEC : 0);
 }
 
-static int copy_open(const struct kgroup *group, struct copy *copy, pid_t task)
+static int copy_open(const struct kgroup *group, struct copy *copy, pid_t task,
+                     unsigned leader_flags)
 {
     struct pmu *pmu = group->spec.pmu;
 
@@ -152,13 +153,14 @@ static int copy_open(const struct kgroup *group, struct copy *copy, pid_t task)
     if (!ARRAY_NEW(copy->events, group->width))
         return -ENOMEM;
     for (size_t e = 0; e < group->width; e++) {
-        const int handle = pmu->ops->open(pmu, &(struct pmu_open){
-                                                   .encoding = kgroup_encoding_at(group, e),
-                                                   .task = task,
-                                                   .cpu = group->spec.cpu,
-                                                   .leader = e ? copy->events[0].handle : -1,
-                                                   .flags = kgroup_flags_at(group, e),
-                                               });
+        const int handle =
+            pmu->ops->open(pmu, &(struct pmu_open){
+                                    .encoding = kgroup_encoding_at(group, e),
+                                    .task = task,
+                                    .cpu = group->spec.cpu,
+                                    .leader = e ? copy->events[0].handle : -1,
+                                    .flags = kgroup_flags_at(group, e) | (e ? 0 : leader_flags),
+                                });
 
         if (handle < 0) {
             copy_close(group, copy, e);
@@ -208,7 +210,7 @@ static int copy_read(const struct kgroup *group, struct copy *copy, bool credit)
 static int kgroup_add_copy(struct kgroup *group, pid_t task)
 {
     struct copy *copy = &group->copies[group->n_copies];
-    int error = copy_open(group, copy, task);
+    int error = copy_open(group, copy, task, 0);
 
     if (error)
         return error == -ESRCH ? 0 : error;
@@ -447,13 +449,46 @@ void kgroup_raise(struct kgroup *group)
         member_set_on(group->members[m], group->members[m]->wanted);
 }
 
+/*
+ * Starts `fresh`, whole, beside a CPU-wide group's copy. If both run, the counts change over at a
+ * read. If it pushes the old one off, they change over there: its time is the time the old missed.
+ */
+static int kgroup_change_over(const struct kgroup *group, struct copy *fresh)
+{
+    struct pmu *pmu = group->spec.pmu;
+    struct copy *old = group->copies;
+    struct pmu_reading first;
+    int error = copy_read(group, old, true);
+    const uint64_t missed_before = time_since(old->running, old->enabled);
+
+    if (!error)
+        error = pmu->ops->enable(pmu, fresh->events[0].handle, true);
+    if (!error)
+        error = pmu->ops->read(pmu, old->events[0].handle, &first);
+    if (!error)
+        error = copy_read(group, old, true);
+    if (error)
+        return error;
+
+    const bool pushed_off = old->running == first.running;
+    const uint64_t missed = time_since(missed_before, time_since(old->running, old->enabled));
+
+    error = copy_read(group, fresh, pushed_off);
+    if (error || !pushed_off)
+        return error ? error : copy_read(group, old, true);
+    for (size_t m = 0; m < group->n_members; m++)
+        if (group->members[m]->on)
+            group->members[m]->enabled -= missed < fresh->running ? missed : fresh->running;
+    return 0;
+}
+
 void kgroup_repin(struct kgroup *group, bool pinned, bool overlap)
 {
     struct copy fresh;
 
     group->spec.pinned = pinned;
-    if (overlap && group->leader_on && copy_open(group, &fresh, -1) == 0) {
-        if (copy_read(group, &fresh, false) == 0 && copy_read(group, group->copies, true) == 0) {
+    if (overlap && group->leader_on && copy_open(group, &fresh, -1, PMU_DISABLED) == 0) {
+        if (kgroup_change_over(group, &fresh) == 0) {
             copy_close(group, group->copies, group->width);
             group->copies[0] = fresh;
             group->read_at = pmu_now(group->spec.pmu);
