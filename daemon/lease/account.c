@@ -185,6 +185,18 @@ static void place_rebase_clock(const struct stake *stake, struct place *place)
     }
 }
 
+/* A sleeping target cannot show that its pins run again, so the pool has to vouch for them. */
+static bool stake_has_room_again(const struct stake *stake)
+{
+    struct cpuset cpus;
+
+    if (!stake->pool || !stake->bid.on_task)
+        return false;
+    pool_outside_cpus(stake->pool, &cpus);
+    cpuset_unite(&cpus, &stake->pool->suspect);
+    return !cpuset_overlaps(&cpus, &stake->bid.cpus);
+}
+
 static void place_account(struct stake *stake, struct place *place, uint64_t epoch)
 {
     const uint64_t clock = place_read_clock(stake, place);
@@ -195,6 +207,7 @@ static void place_account(struct stake *stake, struct place *place, uint64_t epo
 
         kgroup_read(tap->member->group, epoch);
         broken |= tap->member->breaks != tap->breaks;
+        place->offline |= tap->member->group->dead;
         if (tap->member->group->dead && cpuset_has(&stake->lease->broker->online_cpus, place->cpu))
             stake->lease->broker->cpus_are_stale = stake->lease->broker->unsettled = true;
         if (!tap_account(stake, place, tap, clock, &ran))
@@ -204,11 +217,11 @@ static void place_account(struct stake *stake, struct place *place, uint64_t epo
             kgroup_revive(tap->member->group);
     }
     place_check_clock(stake, place);
-    if (losing)
+    if (losing && !place->offline)
         stake_suspect(stake, place);
     if (place->clock && stake->bid.mode == BID_PINNED && (losing || broken))
         place_rebase_clock(stake, place);
-    if (losing != place->losing && (losing || ran)) {
+    if (losing != place->losing && (losing || ran || stake_has_room_again(stake))) {
         place->losing = losing;
         stake->troubled = true;
     }

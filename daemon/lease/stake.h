@@ -44,6 +44,7 @@ struct place {
     struct tap *taps;     /* by strand */
     unsigned packed_for;  /* CPU-wide: the room that its groups are packed for, or 0 */
     bool losing;
+    bool offline; /* its events went with their CPU, and are not yet open again */
     uint64_t guard_lead, guard_seen, clock_seen;
 };
 

@@ -83,13 +83,24 @@ void stake_lower(struct stake *stake, uint64_t epoch)
     }
 }
 
+/* The time that it has yet to account for was lost to the CPU's absence, and is no new trouble. */
+static void place_note_return(const struct stake *stake, struct place *place)
+{
+    for (size_t s = 0; s < stake->n_strands; s++)
+        if (place->taps[s].member->group->dead)
+            return;
+    for (size_t s = 0; s < stake->n_strands; s++)
+        place->taps[s].was_wanted = false;
+    place->offline = place->losing = false;
+}
+
 void stake_raise(struct stake *stake)
 {
     const struct broker *broker = stake->lease->broker;
     bool crowded = false;
 
     for (size_t p = 0; stake->is_open && p < stake->n_places; p++) {
-        const struct place *place = &stake->places[p];
+        struct place *place = &stake->places[p];
 
         if (!stake->bid.on_task && !cpuset_has(&broker->online_cpus, place->cpu))
             continue;
@@ -100,6 +111,8 @@ void stake_raise(struct stake *stake)
             kgroup_raise(member->group);
             crowded |= member->wanted && member->group->error == -ENOSPC;
         }
+        if (place->offline)
+            place_note_return(stake, place);
     }
     if (crowded && stake->pool)
         stake->crowded = true;
@@ -114,6 +127,6 @@ void stake_drop_offline(struct stake *stake)
             continue;
         for (size_t s = 0; s < stake->n_strands; s++)
             kgroup_bury(place->taps[s].member->group);
-        place->losing = true;
+        place->offline = place->losing = true;
     }
 }
