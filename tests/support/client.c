@@ -62,7 +62,27 @@ void client_assert_exact(struct pmuc_lease *lease, size_t row, uint64_t value, c
               count.running_ns, count.enabled_ns, value, count.note);
 }
 
-void client_await(struct pmuc_lease *lease, struct pmuc_conn *conn, enum pmuc_notice_type type)
+struct pmuc_count client_read_since(struct pmuc_lease *lease, size_t row,
+                                    const struct pmuc_count *earlier)
+{
+    struct pmuc_count later = client_read(lease, row), interval;
+
+    assert_ok(pmuc_interval(earlier, &later, &interval));
+    return interval;
+}
+
+void client_assert_status(struct pmuc_count count, enum pmuc_status status, const char *file,
+                          int line)
+{
+    cr_assert(count.status == status,
+              "%s:%d: %s is %s, not %s (value %" PRIu64 ", ran %" PRIu64 " and lost %" PRIu64
+              " of %" PRIu64 " ns, %" PRIu64 " gaps)",
+              file, line, count.name, pmuc_status_name(count.status), pmuc_status_name(status),
+              count.value, count.running_ns, count.lost_ns, count.enabled_ns, count.gaps);
+}
+
+const char *client_await(struct pmuc_lease *lease, struct pmuc_conn *conn,
+                         enum pmuc_notice_type type)
 {
     struct pollfd ready = {.fd = pmuc_fd(conn), .events = POLLIN};
 
@@ -75,8 +95,28 @@ void client_await(struct pmuc_lease *lease, struct pmuc_conn *conn, enum pmuc_no
 
         cr_assert_geq(rc, 0, "%s", pmuc_last_error());
         if (rc == 1 && notice.lease == pmuc_lease_id(lease) && notice.type == type)
-            return;
+            return text("%s", notice.cpus);
     }
+}
+
+const char *client_state(struct pmuc_conn *conn, const char *label)
+{
+    struct pmuc_snapshot *status;
+    struct pmuc_lease_info info;
+    const char *state = "absent";
+
+    assert_ok(pmuc_get_status(conn, &status));
+    for (size_t i = 0; pmuc_snapshot_lease(status, i, &info) == 1; i++)
+        if (strcmp(info.label, label) == 0)
+            state = text("%s", info.state);
+    pmuc_snapshot_free(status);
+    return state;
+}
+
+void client_await_state(struct pmuc_conn *conn, const char *label, const char *state)
+{
+    WAIT_UNTIL(strcmp(client_state(conn, label), state) == 0, "%s is %s, not %s", label,
+               client_state(conn, label), state);
 }
 
 size_t client_leases(struct pmuc_conn *conn)

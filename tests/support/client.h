@@ -23,8 +23,22 @@ struct pmuc_count client_read(struct pmuc_lease *lease, size_t row);
 void client_assert_exact(struct pmuc_lease *lease, size_t row, uint64_t value, const char *file,
                          int line);
 
-/* Blocks until that notice comes for that lease, and drops any others. */
-void client_await(struct pmuc_lease *lease, struct pmuc_conn *conn, enum pmuc_notice_type type);
+/* What a row has counted since `earlier`, a read of it. */
+struct pmuc_count client_read_since(struct pmuc_lease *lease, size_t row,
+                                    const struct pmuc_count *earlier);
+
+#define assert_status(count, status) client_assert_status(count, status, __FILE__, __LINE__)
+void client_assert_status(struct pmuc_count count, enum pmuc_status status, const char *file,
+                          int line);
+
+/* Blocks until that notice comes for that lease, and drops any others. Gives the notice's CPUs. */
+const char *client_await(struct pmuc_lease *lease, struct pmuc_conn *conn,
+                         enum pmuc_notice_type type);
+
+/* The state of the lease with that label, or "absent". */
+const char *client_state(struct pmuc_conn *conn, const char *label);
+#define assert_state(conn, label, state) cr_assert_str_eq(client_state(conn, label), state)
+void client_await_state(struct pmuc_conn *conn, const char *label, const char *state);
 
 /* From the broker's status: how many leases are live, and the first pool of a kind. */
 size_t client_leases(struct pmuc_conn *conn);

@@ -22,6 +22,7 @@
 #include "tests/programs/workload.h"
 #include "tests/support/broker.h"
 #include "tests/support/client.h"
+#include "tests/support/gate.h"
 #include "tests/support/machine.h"
 #include "tests/support/process.h"
 #include "tests/support/puppet.h"

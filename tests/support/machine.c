@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include <linux/hw_breakpoint.h>
 #include <linux/perf_event.h>
+#include <sched.h>
 #include <sys/syscall.h>
 
 #include "tests/support/harness.h"
@@ -123,4 +124,32 @@ void need_perf(void)
 {
     need(process_finish(process_start("perf --version")).status == 0,
          "needs perf, to compare with");
+}
+
+void need_guest(void)
+{
+    if (!machine_is_guest())
+        harness_skip("needs the guest's machine; `make check-guest` runs this test");
+}
+
+void machine_set_online(int cpu, bool online)
+{
+    cr_assert(machine_is_guest(), "only the guest's CPUs may be taken offline");
+
+    FILE *file = fopen(text("/sys/devices/system/cpu/cpu%d/online", cpu), "we");
+
+    cr_assert(file && fprintf(file, "%d", online) == 1 && fclose(file) == 0, "CPU %d: %s", cpu,
+              strerror(errno));
+}
+
+void need_two_cpus(void)
+{
+    cpu_set_t allowed;
+
+    /* A test that failed may have left one offline. */
+    for (int cpu = 0; cpu < 2 && machine_is_guest() && sysconf(_SC_NPROCESSORS_CONF) > 1; cpu++)
+        machine_set_online(cpu, true);
+    cr_assert_eq(sched_getaffinity(0, sizeof allowed, &allowed), 0);
+    if (!CPU_ISSET(0, &allowed) || !CPU_ISSET(1, &allowed))
+        harness_skip("needs CPUs 0 and 1; `make check-guest` runs this test in a second guest");
 }

@@ -15,6 +15,13 @@ void need_tracepoints(void);
 void need_root(void);
 void need_perf(void);
 
+/* These skip wherever they are not met. */
+void need_guest(void);    /* its 6 plain counters, or the freedom to take a CPU offline */
+void need_two_cpus(void); /* CPUs 0 and 1; for the suite two_cpus, which has a guest of its own */
+
+/* Guest only. */
+void machine_set_online(int cpu, bool online);
+
 /* Counts are exact there, and time is slow: loops can be shorter. */
 bool machine_is_guest(void);
 
