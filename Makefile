@@ -8,6 +8,7 @@ BINDIR ?= $(PREFIX)/bin
 SBINDIR ?= $(PREFIX)/sbin
 LIBDIR ?= $(PREFIX)/lib
 INCLUDEDIR ?= $(PREFIX)/include
+DATADIR ?= $(PREFIX)/share
 SYSCONFDIR ?= $(if $(filter /usr /usr/local,$(PREFIX)),/etc,$(PREFIX)/etc)
 PKG_CONFIG ?= pkg-config
 CFLAGS ?= -O2 -g
@@ -49,6 +50,10 @@ $(O)/obj/sysconfdir: FORCE
 	@echo '$(SYSCONFDIR)' | cmp -s - $@ || echo '$(SYSCONFDIR)' >$@
 $(O)/obj/daemon/main.o: $(O)/obj/sysconfdir
 
+# The assembler includes these, so the compiler's dependency lists miss them.
+MACHINES := $(wildcard etc/machines/*.ini)
+$(O)/obj/daemon/pmu/sim/builtin.o: $(MACHINES)
+
 $(O)/pmubrokerd: $(O)/obj/daemon/main.o $(O)/obj/daemon.a
 	$(LINK) -o $@ $^ $(DAEMON_LIBS)
 
@@ -74,6 +79,7 @@ install: all
 	install -Dm755 $(O)/pmuctl $(DESTDIR)$(BINDIR)/pmuctl
 	test -e $(DESTDIR)$(SYSCONFDIR)/pmubroker/pmubroker.conf || \
 		install -Dm644 etc/pmubroker.conf $(DESTDIR)$(SYSCONFDIR)/pmubroker/pmubroker.conf
+	install -Dm644 -t $(DESTDIR)$(DATADIR)/pmubroker/machines $(MACHINES)
 	install -Dm644 include/pmuclient.h $(DESTDIR)$(INCLUDEDIR)/pmuclient.h
 	install -Dm644 -t $(DESTDIR)$(LIBDIR) $(O)/libpmuclient.a $(O)/libpmuclient.so.$(SOVERSION)
 	ln -sf libpmuclient.so.$(SOVERSION) $(DESTDIR)$(LIBDIR)/libpmuclient.so

@@ -10,6 +10,8 @@
 #include "daemon/base/log.h"
 #include "daemon/config/config.h"
 #include "daemon/pmu/linux/linux.h"
+#include "daemon/pmu/linux/perf.h"
+#include "daemon/pmu/sim/live.h"
 #include "daemon/server/listener.h"
 #include "daemon/server/peer.h"
 
@@ -24,12 +26,15 @@ static const char usage[] =
     "  --config FILE    read FILE, not " CONFIG_DEFAULT_PATH "\n"
     "  --socket PATH    listen on PATH, not " PMUC_DEFAULT_SOCKET "\n"
     "  --check-config   check the configuration and exit\n"
+    "  --simulate NAME  serve a simulated machine: a file, or one of amd-zen,\n"
+    "                   arm-server, cpus-256, hybrid and intel-server\n"
     "  --private FD     serve only the connected socket FD, with no configuration\n"
     "  --help, --version\n";
 
 struct options {
     const char *config;
     const char *socket;
+    const char *machine; /* NULL for the real one */
     bool check_config;
     int private_fd;
 };
@@ -40,6 +45,7 @@ struct daemon {
     struct catalog *catalog;
     struct pmu *pmu;
     struct tasks *tasks;
+    struct cpuset host_cpus; /* where a simulated broker follows its real clients */
     struct broker *broker;
     struct server *server;
     struct event *signals[3];
@@ -49,13 +55,10 @@ struct daemon {
 static int options_parse(struct options *options, int argc, char **argv)
 {
     static const struct option known[] = {
-        {"config", required_argument, NULL, 'c'},
-        {"socket", required_argument, NULL, 's'},
-        {"check-config", no_argument, NULL, 'k'},
-        {"private", required_argument, NULL, 'p'},
-        {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},
-        {0},
+        {"config", required_argument, NULL, 'c'},  {"socket", required_argument, NULL, 's'},
+        {"check-config", no_argument, NULL, 'k'},  {"simulate", required_argument, NULL, 'm'},
+        {"private", required_argument, NULL, 'p'}, {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},       {0},
     };
     char *end;
 
@@ -70,6 +73,9 @@ static int options_parse(struct options *options, int argc, char **argv)
             break;
         case 'k':
             options->check_config = true;
+            break;
+        case 'm':
+            options->machine = optarg;
             break;
         case 'p':
             options->private_fd = (int)strtol(optarg, &end, 10);
@@ -167,8 +173,20 @@ static void raise_descriptor_limit(void)
     }
 }
 
+static int daemon_simulate(struct daemon *daemon, struct fault *fault)
+{
+    const int error = cpus_read("online", &daemon->host_cpus);
+
+    if (error)
+        return fault_set(fault, error, "cannot read /sys/devices/system/cpu: %s; is /sys mounted?",
+                         strerror(-error));
+    return live_pmu_new(&daemon->pmu, &daemon->catalog, daemon->options.machine, fault);
+}
+
 static int daemon_open_machine(struct daemon *daemon, struct fault *fault)
 {
+    if (daemon->options.machine)
+        return daemon_simulate(daemon, fault);
     const int error = catalog_load(&daemon->catalog, "/sys", fault);
 
     return error ? error : linux_pmu_new(&daemon->pmu, fault);
@@ -184,7 +202,9 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
                              &daemon->config->settings) < 0)
         error = fault_no_memory(fault);
     if (!error)
-        error = linux_tasks_new(&daemon->tasks, &daemon->broker->usable_cpus, fault);
+        error = linux_tasks_new(
+            &daemon->tasks, options->machine ? &daemon->host_cpus : &daemon->broker->usable_cpus,
+            fault);
     if (error)
         return error;
     daemon->broker->tasks = daemon->tasks;
@@ -223,7 +243,8 @@ static void daemon_stop(struct daemon *daemon)
         daemon->tasks->ops->free(daemon->tasks);
     if (daemon->pmu)
         daemon->pmu->ops->free(daemon->pmu);
-    catalog_free(daemon->catalog);
+    if (!daemon->options.machine)
+        catalog_free(daemon->catalog);
     config_free(daemon->config);
 }
 
@@ -236,6 +257,8 @@ int main(int argc, char **argv)
     if (status >= 0)
         return status;
     int error = options_load_config(&daemon.options, &daemon.config, &fault);
+    if (!error && daemon.options.check_config && daemon.options.machine)
+        error = daemon_simulate(&daemon, &fault);
     if (!error && !daemon.options.check_config) {
         error = daemon_start(&daemon, &fault);
         if (!error && event_base_dispatch(daemon.server->base) < 0)

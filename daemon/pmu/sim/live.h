@@ -1,0 +1,9 @@
+/* SPDX-License-Identifier: MIT */
+/* A simulated machine for real clients: its time follows the clock, and real threads run on it. */
+#pragma once
+
+#include "daemon/pmu/sim/sim.h"
+
+/* The catalog belongs to the PMU, and goes with its `free` operation. */
+int live_pmu_new(struct pmu **pmu, struct catalog **catalog, const char *machine,
+                 struct fault *fault);
