@@ -9,11 +9,12 @@ TESTFLAGS ?=
 TEST_WARNINGS := -Wall -Wextra
 UNIT_OBJS := $(call objects,$(wildcard tests/unit/*.c))
 SYSTEM_OBJS := $(call objects,$(wildcard tests/system/*.c tests/support/*.c))
+CONFORMANCE_OBJS := $(call objects,$(wildcard tests/conformance/*.c))
 DEMO_OBJS := $(call objects,$(wildcard client/examples/demo*.c))
 WORKLOADS := $(patsubst %.c,$(O)/%,$(wildcard tests/programs/*.c))
 
-.PHONY: deps demo check check-unit check-system check-guest system-suite format lint \
-	lint-format lint-shell lint-tidy
+.PHONY: deps demo check check-unit check-property check-system check-guest system-suite format lint \
+	check-conformance guest-suite lint-format lint-shell lint-tidy
 
 # ---- Dependencies ----
 
@@ -23,7 +24,8 @@ deps:
 # So that `make -j deps check` installs the compiler before it calls it.
 AFTER_DEPS := $(filter deps,$(MAKECMDGOALS))
 $(LIB_OBJS) $(CLI_OBJS) $(DAEMON_OBJS) $(O)/obj/daemon/main.o $(UNIT_OBJS) $(SYSTEM_OBJS) \
-	$(DEMO_OBJS) $(WORKLOADS) format lint-format lint-shell check-guest: | $(AFTER_DEPS)
+	$(CONFORMANCE_OBJS) $(DEMO_OBJS) $(WORKLOADS) \
+	format lint-format lint-shell check-guest: | $(AFTER_DEPS)
 
 # ---- The demo ----
 
@@ -47,6 +49,17 @@ $(O)/tests/system: $(SYSTEM_OBJS) $(O)/libpmuclient.a
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ -lcriterion -ljansson -lm -pthread
 
+# One set of tests, linked with a rig for the simulator or for the guest's kernel.
+$(O)/tests/conformance-sim $(O)/tests/conformance-linux: $(O)/tests/conformance-%: \
+		$(O)/obj/tests/conformance/rig-%.o \
+		$(filter-out %/actor.o %/rig-sim.o %/rig-linux.o,$(CONFORMANCE_OBJS)) $(O)/obj/daemon.a
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ -lcriterion $(DAEMON_LIBS)
+
+$(O)/tests/actor: $(O)/obj/tests/conformance/actor.o
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^
+
 # Workloads are measured, so they take neither the sanitizers nor the caller's CFLAGS.
 WORKLOAD_FLAGS := -pthread
 $(O)/tests/programs/tiny: WORKLOAD_FLAGS := -static -nostdlib -fno-stack-protector
@@ -55,6 +68,7 @@ $(O)/tests/programs/%: tests/programs/%.c $(wildcard tests/programs/*.h)
 	$(CC) -std=gnu11 -O2 $(BASE_CPPFLAGS) $(TEST_WARNINGS) $(WORKLOAD_FLAGS) -o $@ $<
 
 system-suite: all $(O)/tests/system $(O)/demo $(WORKLOADS)
+guest-suite: system-suite $(O)/tests/conformance-linux $(O)/tests/actor
 
 # Criterion ignores the exit status of a test that has passed, so a leak has to abort.
 export ASAN_OPTIONS ?= abort_on_error=1
@@ -64,12 +78,20 @@ RUN_UNIT = $(O)/tests/unit $(TESTFLAGS)
 # Counters belong to the whole machine, so system tests run one at a time.
 SYSTEM_FLAGS = --jobs 1 --verbose $(TESTFLAGS)
 
-check: $(O)/tests/unit system-suite
+check: $(O)/tests/unit system-suite $(O)/tests/conformance-sim
 	$(RUN_UNIT)
+	$(O)/tests/conformance-sim $(TESTFLAGS)
 	$(O)/tests/system $(SYSTEM_FLAGS)
 
 check-unit: $(O)/tests/unit
 	$(RUN_UNIT)
+
+check-conformance: $(O)/tests/conformance-sim
+	$< $(TESTFLAGS)
+
+# The property test, at length.
+check-property: $(O)/tests/unit
+	PROPERTY_STEPS=$${PROPERTY_STEPS:-1000000} $(O)/tests/unit --filter 'property/*'
 
 check-system: system-suite
 	$(O)/tests/system $(SYSTEM_FLAGS)
