@@ -343,8 +343,6 @@ static void plan_find_rotation(struct plan *plan)
         if (rival != unit->bid || !plan_unit_may_rotate(plan, unit))
             rival->rotates = unit->bid->rotates = false;
     }
-    for (size_t u = 0; u < plan->n_units; u++)
-        plan->units[u].rotates = plan->units[u].bid->rotates;
 }
 
 static void plan_report(const struct plan *plan, struct bid *bid)
@@ -406,8 +404,10 @@ static int plan_make(struct plan *plan, const struct market *market)
     plan_find_rotation(plan);
     for (size_t b = 0; b < market->n_bids; b++)
         plan_report(plan, market->bids[b]);
-    for (size_t u = 0; u < plan->n_units; u++)
+    for (size_t u = 0; u < plan->n_units; u++) {
+        plan->units[u].rotates = plan->units[u].bid->rotates;
         plan->order[u] = &plan->units[u];
+    }
     return 0;
 }
 

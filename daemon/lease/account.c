@@ -139,7 +139,8 @@ static bool tap_account(struct stake *stake, const struct place *place, struct t
         return true;
     }
     const struct window window =
-        tap->stale ? (struct window){.lost = elapsed} : tap_measure(stake, place, tap, elapsed);
+        tap->stale ? (struct window){.lost = MAX(elapsed, member->running - tap->running)}
+                   : tap_measure(stake, place, tap, elapsed);
 
     tap_look_for_outsider(stake, place, tap, &window);
     tap_add(stake, tap, window);
@@ -148,28 +149,33 @@ static bool tap_account(struct stake *stake, const struct place *place, struct t
     return member->group->dead || (window.lost && meant_on);
 }
 
-/* A pinned clock that has failed shows as falling behind the guard, or the events it measures. */
-static void place_check_clock(struct stake *stake, struct place *place)
+/*
+ * A pinned clock can fail like any pin. That shows as falling behind the guard or, where there is
+ * none, behind a flexible event, which cannot fail. `witness` is how long the longest of those was
+ * enabled between two reads that both followed the clock's.
+ */
+static void place_check_clock(struct stake *stake, struct place *place, uint64_t witness)
 {
-    bool failed = false;
+    struct member *clock = place->clock;
 
-    if (!place->clock || !place->clock->group->spec.pinned)
+    if (!clock || !clock->group->spec.pinned)
         return;
+    const uint64_t since = place->clock_seen;
+    bool failed = clock->breaks != place->clock_breaks;
+
+    place->clock_seen = clock->enabled;
     if (stake->guard) {
-        failed = lead_spend(&place->guard_lead, place->clock->enabled - place->clock_seen,
-                            stake->guard->enabled - place->guard_seen) > 0;
+        failed |= lead_spend(&place->guard_lead, clock->enabled - since,
+                             stake->guard->enabled - place->guard_seen) > 0;
         place->guard_seen = stake->guard->enabled;
-        place->clock_seen = place->clock->enabled;
+    } else if (witness > clock->enabled - since) {
+        kgroup_read(clock->group, 0);
+        failed |= witness > clock->enabled - since;
     }
-    for (size_t s = 0; !stake->guard && s < stake->n_strands; s++) {
-        if (place->taps[s].lead > SECOND) {
-            place->taps[s].lead = 0;
-            failed = true;
-        }
-    }
+    place->clock_breaks = clock->breaks;
     if (failed) {
         stake->lease->gaps += stake->lease->counting;
-        kgroup_revive(place->clock->group);
+        kgroup_revive(clock->group);
     }
 }
 
@@ -200,12 +206,16 @@ static bool stake_has_room_again(const struct stake *stake)
 static void place_account(struct stake *stake, struct place *place, uint64_t epoch)
 {
     const uint64_t clock = place_read_clock(stake, place);
+    uint64_t witness = 0;
     bool losing = false, ran = false, broken = false;
 
     for (size_t s = 0; s < stake->n_strands; s++) {
         struct tap *tap = &place->taps[s];
 
         kgroup_read(tap->member->group, epoch);
+        if (!stake->switching && !place->switched && tap->member->breaks == tap->breaks &&
+            !tap->pending && !tap->stale)
+            witness = MAX(witness, tap->member->enabled - tap->enabled);
         broken |= tap->member->breaks != tap->breaks;
         place->offline |= tap->member->group->dead;
         if (tap->member->group->dead && cpuset_has(&stake->lease->broker->online_cpus, place->cpu))
@@ -216,7 +226,8 @@ static void place_account(struct stake *stake, struct place *place, uint64_t epo
         if (stake->bid.on_task)
             kgroup_revive(tap->member->group);
     }
-    place_check_clock(stake, place);
+    place_check_clock(stake, place, witness);
+    place->switched = stake->switching;
     if (losing && !place->offline)
         stake_suspect(stake, place);
     if (place->clock && stake->bid.mode == BID_PINNED && (losing || broken))
@@ -246,6 +257,12 @@ void stake_rebase(struct stake *stake)
     for (size_t p = 0; p < stake->n_places; p++) {
         struct place *place = &stake->places[p];
 
+        if (place->clock && place->clock->group->spec.pinned) {
+            kgroup_read(place->clock->group, 0);
+            place->clock_seen = place->clock->enabled;
+            place->clock_breaks = place->clock->breaks;
+            place->switched = false;
+        }
         for (size_t s = 0; s < stake->n_strands; s++) {
             struct tap *tap = &place->taps[s];
 

@@ -49,9 +49,42 @@ bool debug_registers_are_split(struct pmu *pmu, int cpu)
     return watches > 0 && probe_fillers(pmu, &watch, (size_t)watches, &execute, cpu) > watches;
 }
 
+/*
+ * When an event leaves, the kernel neither refills its counter nor moves the others. On Arm that
+ * can leave cycles on a general counter while their own is free, or split a pair, so that what the
+ * plan has room for does not fit. Enabling a pinned group, even an empty one, has all placed anew.
+ */
+void pool_reshuffle(const struct pool *pool, int cpu)
+{
+    struct pmu *pmu = pool->broker->pmu;
+    struct pmu_open open = {&encoding_dummy, -1, cpu, -1, PMU_PINNED | PMU_DISABLED};
+
+    if (pool->kind != POOL_CORE || list_is_empty(&pool->stakes) ||
+        !cpuset_has(&pool->broker->usable_cpus, cpu))
+        return;
+    const int leader = pmu->ops->open(pmu, &open);
+    if (leader < 0)
+        return;
+    open = (struct pmu_open){&pool->kinds.filler, -1, cpu, leader, PMU_DISABLED};
+    const int sibling = pmu->ops->open(pmu, &open);
+    if (sibling >= 0) {
+        pmu->ops->enable(pmu, leader, true);
+        pmu->ops->close(pmu, sibling, pool->kinds.filler.type);
+    }
+    pmu->ops->close(pmu, leader, encoding_dummy.type);
+}
+
 static int pool_probe(const struct pool *pool, size_t n, const struct encoding *last, int cpu)
 {
-    return probe_fillers(pool->broker->pmu, &pool->kinds.filler, n, last, cpu);
+    const int ran = probe_fillers(pool->broker->pmu, &pool->kinds.filler, n, last, cpu);
+    bool may_have_displaced = false;
+
+    list_each(stake, &pool->stakes, const struct stake, link)
+        may_have_displaced |=
+            stake->is_open && !stake->bid.on_task && stake->bid.mode == BID_FLEXIBLE;
+    if (may_have_displaced)
+        pool_reshuffle(pool, cpu);
+    return ran;
 }
 
 /*

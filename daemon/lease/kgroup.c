@@ -256,13 +256,13 @@ void kgroup_close(struct kgroup *group)
     while (group->n_copies)
         copy_close(group, &group->copies[--group->n_copies], group->width);
     free(TAKE(group->copies));
-    group->is_open = group->leader_on = group->unreadable = false;
+    group->is_open = group->leader_on = group->unreadable = group->has_residue = false;
     group->epoch = 0;
     for (size_t m = 0; m < group->n_members; m++)
         member_set_on(group->members[m], false);
 }
 
-static void kgroup_enable_at(const struct kgroup *group, size_t index, bool on)
+static bool kgroup_enable_at(const struct kgroup *group, size_t index, bool on)
 {
     struct pmu *pmu = group->spec.pmu;
     /* A child that is being forked can miss the call. It seldom misses two. */
@@ -270,9 +270,12 @@ static void kgroup_enable_at(const struct kgroup *group, size_t index, bool on)
         group->spec.target && group->spec.target->inherit && (group->spec.pinned || index > 0) ? 2
                                                                                                : 1;
 
+    bool done = true;
+
     for (int round = 0; round < rounds; round++)
         for (size_t c = 0; c < group->n_copies; c++)
-            pmu->ops->enable(pmu, group->copies[c].events[index].handle, on);
+            done &= pmu->ops->enable(pmu, group->copies[c].events[index].handle, on) == 0;
+    return done;
 }
 
 static void kgroup_note_break(const struct kgroup *group, bool death)
@@ -416,9 +419,11 @@ void kgroup_lower(struct kgroup *group, uint64_t epoch)
         kgroup_read(group, epoch);
         kgroup_arm(group, false);
     } else {
-        kgroup_enable_at(group, 0, false);
+        const bool stopped = kgroup_enable_at(group, 0, false);
+
         group->leader_on = false;
         kgroup_collect(group);
+        group->has_residue = group->unreadable || !stopped;
         group->unreadable = false;
     }
     for (size_t m = 0; m < group->n_members; m++)
@@ -430,6 +435,8 @@ void kgroup_raise(struct kgroup *group)
 {
     const bool rising = kgroup_any(group, true, false);
 
+    if (rising && group->has_residue && !group->spec.target)
+        kgroup_close(group);
     if (group->is_open ? rising && group->spec.on_exec : rising || !group->spec.by_open) {
         kgroup_reopen(group);
         return;
@@ -444,6 +451,9 @@ void kgroup_raise(struct kgroup *group)
         kgroup_enable_at(group, 0, true);
         group->leader_on = true;
         group->read_at = pmu_now(group->spec.pmu);
+        if (group->has_residue)
+            kgroup_collect(group);
+        group->has_residue = false;
     }
     for (size_t m = 0; group->is_open && m < group->n_members; m++)
         member_set_on(group->members[m], group->members[m]->wanted);

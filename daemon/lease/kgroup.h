@@ -58,6 +58,7 @@ struct kgroup {
     uint64_t epoch;   /* of its last read */
     uint64_t read_at; /* CPU-wide: when it was last known to be keeping time */
     bool unreadable;  /* at its last read: a pin without its counter */
+    bool has_residue; /* it is off, with counts in it that nobody could be given */
     bool dead;        /* closed because its CPU went offline */
     int error;        /* of its last open */
 };

@@ -57,6 +57,7 @@ struct pool {
     struct plan *plan;
     bool plan_is_stale;
     bool has_task_pins;
+    struct cpuset vacated; /* where CPU-wide events have left their counters since the last plan */
     uint64_t charged_at, next_slice_at;
     double slice; /* nanoseconds, before jitter */
     double cost;  /* nanoseconds of CPU time that a slice's end takes */
@@ -93,6 +94,9 @@ void pool_outside_cpus(const struct pool *pool, struct cpuset *cpus);
 
 /* Whether there is room, right now, for all that is pinned where `stake` will be. */
 bool pool_check_live(struct pool *pool, const struct stake *stake, unsigned spare);
+
+/* Has the kernel give out a CPU's counters afresh. */
+void pool_reshuffle(const struct pool *pool, int cpu);
 
 /* Follows the NMI watchdog's switch. */
 void pool_check_watchdog(struct pool *pool);

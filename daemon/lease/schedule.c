@@ -209,6 +209,7 @@ static void pool_arm(struct pool *pool, uint64_t now)
 static void pool_review(struct pool *pool, bool all)
 {
     list_each(stake, &pool->stakes, struct stake, link) {
+        stake->switching = false;
         if (stake->crowded) {
             stake->crowded = false;
             pool_invalidate(pool);
@@ -239,6 +240,9 @@ int pool_replan(struct pool *pool)
     list_each(stake, &pool->stakes, struct stake, link)
         stake->met_pins |= stake->bid.meets_pins;
     pool_switch(pool, true);
+    cpuset_each(cpu, &pool->vacated)
+        pool_reshuffle(pool, cpu);
+    pool->vacated = (struct cpuset){0};
     pool_pace(pool, now);
     pool_arm(pool, now);
     pool_review(pool, true);

@@ -311,6 +311,8 @@ void stake_withdraw(struct stake *stake)
         struct place *place = &stake->places[p];
 
         for (size_t s = 0; place->taps && s < stake->n_strands; s++) {
+            if (place->taps[s].member && place->taps[s].member->references == 1)
+                stake_note_vacancy(stake, place->taps[s].member);
             if (stake->bid.on_task)
                 member_free(place->taps[s].member);
             else

@@ -45,7 +45,9 @@ struct place {
     unsigned packed_for;  /* CPU-wide: the room that its groups are packed for, or 0 */
     bool losing;
     bool offline; /* its events went with their CPU, and are not yet open again */
-    uint64_t guard_lead, guard_seen, clock_seen;
+    /* For checking a pinned clock. */
+    uint64_t guard_lead, guard_seen, clock_seen, clock_breaks;
+    bool switched; /* at its last account, some events were read before the clock */
 };
 
 struct stake {
@@ -110,6 +112,9 @@ void stake_raise(struct stake *stake);
 
 /* Closes what a CPU-wide stake has on offline CPUs, even if it was off and could not tell. */
 void stake_drop_offline(struct stake *stake);
+
+/* A member is about to stop: its CPU's counters may need sorting again. */
+void stake_note_vacancy(const struct stake *stake, const struct member *member);
 
 /* Looks whether the awaited exec has come. */
 void stake_check_exec(struct stake *stake);

@@ -53,6 +53,17 @@ void stake_make_wishes(struct stake *stake)
     }
 }
 
+void stake_note_vacancy(const struct stake *stake, const struct member *member)
+{
+    if (!stake->pool || stake->pool->kind != POOL_CORE || stake->bid.on_task || !member->on)
+        return;
+    bool matters = member->group->spec.pinned;
+    for (size_t c = 0; !matters && c < stake->bid.n_claims; c++)
+        matters = stake->bid.claims[c].load.n_kinds > 0;
+    if (matters)
+        cpuset_add(&stake->pool->vacated, member->group->spec.cpu);
+}
+
 /*
  * A shared group is pinned in the kernel when any lease pins it. When the last pin leaves, the
  * group stays as it is for as long as that harms nobody, since a change costs its riders a gap.
@@ -63,11 +74,13 @@ static void member_match_pinning(const struct member *member, const struct stake
 
     if (!stake->pool || group->spec.target || group->spec.by_open)
         return;
-    if (member->wanted_pinned && !group->spec.pinned)
+    if (member->wanted_pinned && !group->spec.pinned) {
         kgroup_repin(group, true, true);
-    else if (!member->wanted_pinned && group->spec.pinned && stake->bid.mode == BID_FLEXIBLE &&
-             (stake->bid.contended || stake->pool->has_task_pins))
+    } else if (!member->wanted_pinned && group->spec.pinned && stake->bid.mode == BID_FLEXIBLE &&
+               (stake->bid.contended || stake->pool->has_task_pins)) {
+        stake_note_vacancy(stake, member);
         kgroup_repin(group, false, false);
+    }
 }
 
 void stake_lower(struct stake *stake, uint64_t epoch)
@@ -76,6 +89,8 @@ void stake_lower(struct stake *stake, uint64_t epoch)
         for (size_t s = 0; s < stake->n_strands; s++) {
             const struct member *member = stake->places[p].taps[s].member;
 
+            if (!member->wanted)
+                stake_note_vacancy(stake, member);
             kgroup_lower(member->group, epoch);
             if (!member->wanted_pinned)
                 member_match_pinning(member, stake);

@@ -1,0 +1,240 @@
+/* SPDX-License-Identifier: MIT */
+#include "tests/unit/rig.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "daemon/lease/status.h"
+
+struct rig rig;
+
+void rig_start(const char *machine)
+{
+    char path[] = "/tmp/pmubroker-machine.XXXXXX";
+    const bool is_text = strchr(machine, '\n');
+    struct fault fault;
+
+    rig = (struct rig){.settings = SETTINGS_DEFAULT};
+    if (is_text) {
+        const int fd = mkstemp(path);
+
+        cr_assert(fd >= 0 && write(fd, machine, strlen(machine)) == (ssize_t)strlen(machine));
+        close(fd);
+    }
+    const int error = sim_new(&rig.sim, is_text ? path : machine, &fault);
+    if (is_text)
+        unlink(path);
+    cr_assert_eq(error, 0, "%s", fault.text);
+    rig.pmu = sim_pmu(rig.sim);
+    cr_assert_eq(
+        broker_new(&rig.broker, rig.pmu, sim_tasks(rig.sim), sim_catalog(rig.sim), &rig.settings),
+        0);
+}
+
+void rig_reconfigure(void)
+{
+    broker_reconfigure(rig.broker, &rig.settings);
+    broker_settle(rig.broker);
+}
+
+void rig_stop(void)
+{
+    if (!rig.sim)
+        return;
+    broker_free(rig.broker);
+    for (size_t u = 0; u < rig.n_users; u++)
+        free(rig.users[u]);
+    const struct sim_stats stats = sim_stats(rig.sim);
+    sim_free(rig.sim);
+    rig = (struct rig){0};
+    cr_assert_eq(stats.handles, 0, "%zu events were left open", stats.handles);
+    cr_assert_eq(stats.targets, 0, "%zu targets were left open", stats.targets);
+}
+
+static void user_answer(struct client *client, uint32_t tag, struct lease *lease, int error,
+                        const struct fault *fault)
+{
+    struct user *user = CONTAINER_OF(client, struct user, client);
+
+    (void)tag;
+    user->answers++;
+    user->lease = lease;
+    user->error = error;
+    user->fault = error ? *fault : (struct fault){""};
+}
+
+static void user_notify(struct client *client, const struct pmuc_notice *notice)
+{
+    struct user *user = CONTAINER_OF(client, struct user, client);
+
+    user->notices++;
+    user->notice = notice->type;
+    snprintf(user->notice_cpus, sizeof user->notice_cpus, "%s", notice->cpus);
+}
+
+struct user *rig_user(uid_t uid)
+{
+    struct user *user = calloc(1, sizeof *user);
+
+    cr_assert(user && rig.n_users < sizeof rig.users / sizeof(struct user *));
+    user->client = (struct client){
+        .identity = {.uid = uid,
+                     .gid = uid,
+                     .pid = sim_fork(rig.sim, 0, uid),
+                     .command = "client",
+                     .shares_pids = true,
+                     .rights = RIGHTS_ALL,
+                     .weight = 1,
+                     .max_priority = INT32_MAX},
+        .answer = user_answer,
+        .notify = user_notify,
+    };
+    list_init(&user->client.leases);
+    return rig.users[rig.n_users++] = user;
+}
+
+void rig_leave(struct user *user)
+{
+    client_abandon_leases(&user->client);
+    rig_poll();
+}
+
+struct lease *rig_request(struct user *user, const struct pmuc_request *request)
+{
+    broker_collect(rig.broker);
+    broker_settle(rig.broker);
+    user->lease = NULL;
+    user->error = -EINPROGRESS;
+    lease_request(rig.broker, &user->client, request, -1, 1);
+
+    struct lease *lease = user->lease;
+    broker_settle(rig.broker);
+    return lease;
+}
+
+struct lease *rig_granted(const struct user *user, struct lease *lease)
+{
+    cr_assert(lease, "refused (%d): %s", user->error, user->fault.text);
+    return lease;
+}
+
+void rig_release(struct lease *lease)
+{
+    lease_release(lease, "released");
+    broker_settle(rig.broker);
+}
+
+void rig_poll(void)
+{
+    broker_advance(rig.broker, true);
+}
+
+void rig_run(uint64_t nanoseconds)
+{
+    const uint64_t end = pmu_now(rig.pmu) + nanoseconds;
+
+    for (uint64_t deadline; (deadline = broker_deadline(rig.broker)) <= end; rig.wakes++) {
+        sim_advance(rig.sim, time_since(pmu_now(rig.pmu), deadline));
+        broker_advance(rig.broker, false);
+        if (broker_deadline(rig.broker) <= pmu_now(rig.pmu))
+            cr_assert_fail("the broker would spin");
+    }
+    sim_advance(rig.sim, time_since(pmu_now(rig.pmu), end));
+}
+
+struct pmuc_count rig_read(struct lease *lease, size_t row)
+{
+    cr_assert_lt(row, lease->n_rows);
+    lease_read(lease);
+
+    const struct pmuc_count count = lease->rows[row];
+    broker_settle(rig.broker);
+    return count;
+}
+
+double rig_coverage(struct lease *lease, size_t row)
+{
+    const struct pmuc_count count = rig_read(lease, row);
+
+    return (double)count.running_ns / (double)count.enabled_ns;
+}
+
+pid_t rig_job(int cpu)
+{
+    const pid_t pid = sim_fork(rig.sim, 0, 1000);
+
+    sim_run(rig.sim, pid, cpu);
+    return pid;
+}
+
+struct pool_search {
+    struct status_sink sink;
+    const char *name;
+    int cpu;
+    struct pmuc_pool_info found;
+};
+
+static void search_pool(struct status_sink *sink, const struct pmuc_pool_info *info)
+{
+    struct pool_search *search = CONTAINER_OF(sink, struct pool_search, sink);
+    static struct cpuset_text text;
+    struct cpuset cpus;
+
+    cr_assert_eq(cpuset_parse(&cpus, info->cpus), 0);
+    if ((strcmp(info->name, search->name) && strcmp(info->kind, search->name)) ||
+        !cpuset_has(&cpus, search->cpu))
+        return;
+    search->found = *info;
+    search->found.cpus = cpuset_format(&cpus, &text);
+}
+
+static void search_lease(struct status_sink *sink, const struct pmuc_lease_info *info)
+{
+    (void)sink;
+    (void)info;
+}
+
+struct pmuc_pool_info rig_pool(const char *name, int cpu)
+{
+    struct pool_search search = {.sink = {search_pool, search_lease}, .name = name, .cpu = cpu};
+    struct fault fault;
+
+    cr_assert_eq(
+        broker_report(rig.broker, &(struct identity){.rights = RIGHTS_ALL}, &search.sink, &fault),
+        0);
+    broker_settle(rig.broker);
+    cr_assert(search.found.name, "no pool %s on CPU %d", name, cpu);
+    return search.found;
+}
+
+const char *rig_events(unsigned first, unsigned n)
+{
+    static char lists[8][4096];
+    static unsigned next;
+    char *list = lists[next++ % 8];
+    size_t used = 0;
+
+    /* One event code, which no machine constrains, under different masks. */
+    for (unsigned i = 0; i < n; i++)
+        used += (size_t)snprintf(list + used, sizeof *lists - used, "%sr%x10", i ? "," : "",
+                                 first + i + 1);
+    return list;
+}
+
+int rig_intrude(int cpu)
+{
+    const struct encoding event = {.type = PERF_TYPE_RAW, .config = 0x10};
+    const int handle = rig.pmu->ops->open(
+        rig.pmu,
+        &(struct pmu_open){
+            .encoding = &event, .task = -1, .cpu = cpu, .leader = -1, .flags = PMU_PINNED});
+
+    cr_assert_geq(handle, 0);
+    return handle;
+}
+
+void rig_withdraw(int handle)
+{
+    rig.pmu->ops->close(rig.pmu, handle, PERF_TYPE_RAW);
+}
