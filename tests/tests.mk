@@ -99,6 +99,29 @@ check-system: system-suite
 check-guest:
 	tests/guest/suite $(SYSTEM_FLAGS)
 
+# ---- Benchmarks; the top of tests/bench/accuracy lists the settings ----
+
+.PHONY: bench-accuracy
+BENCH := $(O)/tests/bench
+BENCH_PATTERN := tests/bench/pattern.c
+
+$(BENCH)/simulated: $(call objects,tests/bench/simulated.c $(BENCH_PATTERN)) $(O)/obj/daemon.a
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ $(DAEMON_LIBS)
+
+$(BENCH)/measure: $(call objects,tests/bench/measure.c $(BENCH_PATTERN)) $(O)/libpmuclient.a
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ -lm
+
+# Static, so that little runs before the first phase.
+$(BENCH)/phased $(BENCH)/watched: $(BENCH)/%: tests/bench/%.c $(BENCH_PATTERN) \
+		$(wildcard tests/bench/*.h) tests/programs/workload.h tests/unit/dice.h
+	@mkdir -p $(@D)
+	$(CC) -std=gnu11 -O2 $(BASE_CPPFLAGS) $(TEST_WARNINGS) -static -o $@ $(filter %.c,$^) -lm
+
+bench-accuracy: all $(BENCH)/simulated $(BENCH)/measure $(BENCH)/watched
+	@tests/bench/accuracy $(O)
+
 # ---- Lint ----
 
 LINT_DIRS := $(wildcard .ci client daemon include packaging proto tests)

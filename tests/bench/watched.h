@@ -1,0 +1,8 @@
+/* SPDX-License-Identifier: MIT */
+/* The debug registers' bed: the signal is one of the first slots. */
+#pragma once
+
+enum {
+    WATCHED_SLOTS = 8,
+    WATCHED_REGISTERS = 4,
+};
