@@ -189,8 +189,9 @@ struct pmuc_count {
     uint64_t running_ns; /* the part of that in which the counter ran */
     uint64_t lost_ns;    /* the part of it that is neither counted nor estimated */
     uint64_t gaps;       /* losses of unknown length, such as a setuid exec */
-    double variance;     /* of `value` */
-    double error;        /* half the width of the 95% interval around `value`; may shrink */
+    double
+        variance; /* of `value`, as far as it is settled; `error` also has what is still in doubt */
+    double error; /* half the width of the 95% interval around `value`; may shrink */
     enum pmuc_status status;
     int32_t cpu;    /* -1 unless the lease is PMUC_PER_CPU */
     uint32_t event; /* the event's place in the list, from 0 */
@@ -229,9 +230,10 @@ enum pmuc_notice_type {
     PMUC_ENDED,     /* the target is gone or the time is up; the final counts can be read */
     PMUC_REVOKED,   /* ended by an admin; the final counts can be read */
     PMUC_PREEMPTED, /* another lease has taken the counters on `cpus` */
-    PMUC_LOST,      /* something outside the broker has taken counters, or a CPU went offline */
-    PMUC_STARVED,   /* a flexible group does not fit in what pinned leases leave */
-    PMUC_RESUMED,   /* the trouble last reported is over */
+    PMUC_LOST, /* something outside the broker has taken counters or a minimum share, or a CPU went
+                  offline */
+    PMUC_STARVED, /* a flexible group does not fit in what pinned leases leave */
+    PMUC_RESUMED, /* the trouble last reported is over */
 };
 
 struct pmuc_notice {

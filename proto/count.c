@@ -39,14 +39,31 @@ static enum pmuc_status count_status(const struct pmuc_count *count)
     return count->running_ns ? PMUC_SCALED : PMUC_NOT_COUNTED;
 }
 
+double count_doubt(const struct pmuc_count *count)
+{
+    const double doubt = count->error * count->error / (COUNT_Z * COUNT_Z) - count->variance;
+
+    return count->error > 0 && doubt > 0 ? doubt : 0;
+}
+
+void count_set_error(struct pmuc_count *count, double doubt)
+{
+    count->error = COUNT_Z * square_root(count->variance + doubt);
+}
+
 void count_judge(struct pmuc_count *count)
 {
     count->status = count_status(count);
-    count->error = count->status == PMUC_EXACT ? 0 : 1.96 * square_root(count->variance);
+    if (count->status == PMUC_EXACT)
+        count->error = 0;
+    else
+        count_set_error(count, count_doubt(count));
 }
 
 void count_add(struct pmuc_count *sum, const struct pmuc_count *part)
 {
+    const double doubt = count_doubt(sum) + count_doubt(part);
+
     sum->value = saturating_add(sum->value, part->value);
     sum->raw = saturating_add(sum->raw, part->raw);
     sum->enabled_ns = saturating_add(sum->enabled_ns, part->enabled_ns);
@@ -54,5 +71,6 @@ void count_add(struct pmuc_count *sum, const struct pmuc_count *part)
     sum->lost_ns = saturating_add(sum->lost_ns, part->lost_ns);
     sum->gaps = saturating_add(sum->gaps, part->gaps);
     sum->variance += part->variance;
+    count_set_error(sum, doubt);
     count_judge(sum);
 }

@@ -37,6 +37,9 @@ int pmuc_interval_sized(const struct pmuc_count *earlier, const struct pmuc_coun
         return error_set(-EINVAL, "the later row is behind the earlier one; give two reads of one "
                                   "row, in order, with no reset between them");
 
+    /* What was in doubt at either end is in doubt for the time between. */
+    const double doubt = count_doubt(&base) + count_doubt(&row);
+
     row.value = growth(base.value, row.value);
     row.raw -= base.raw;
     row.enabled_ns -= base.enabled_ns;
@@ -44,6 +47,7 @@ int pmuc_interval_sized(const struct pmuc_count *earlier, const struct pmuc_coun
     row.lost_ns = growth(base.lost_ns, row.lost_ns);
     row.gaps = growth(base.gaps, row.gaps);
     row.variance = row.variance > base.variance ? row.variance - base.variance : 0;
+    count_set_error(&row, doubt);
     count_judge(&row);
     /* The total's growth may include a late estimate for time before this interval. */
     if (row.status == PMUC_EXACT || row.value < row.raw)

@@ -18,11 +18,11 @@ static bool bid_takes_turns(const struct bid *bid)
     return bid->mode == BID_FLEXIBLE && bid->standing == BID_GRANTED;
 }
 
-struct load plan_firm_load(const struct plan *plan, const struct arena *arena, bool for_task)
+struct load arena_firm_load(const struct arena *arena, bool for_task)
 {
     struct load load = arena->firm;
 
-    if (for_task || plan->stage.market->by_open)
+    if (for_task || arena->heeds_pins)
         load_add(&load, &arena->task_pins);
     return load;
 }
@@ -37,7 +37,15 @@ static void plan_make_arena(struct plan *plan, size_t s)
     arena->firm = zone->fixed;
     stage_add_tasks(stage, scene, BID_HOLD, &arena->firm);
     stage_add_tasks(stage, scene, BID_PINNED, &arena->task_pins);
-    arena->matters = !scene->tip || stage->market->by_open;
+    arena->heeds_pins = stage->market->by_open;
+    for (size_t b = 0;
+         stage->has_guarantees && load_size(&arena->task_pins) && b < stage->market->n_bids; b++) {
+        const struct bid *bid = stage->market->bids[b];
+
+        arena->heeds_pins |=
+            bid_takes_turns(bid) && bid->min_share && stage_scene_has_bid(stage, scene, bid);
+    }
+    arena->matters = !scene->tip || arena->heeds_pins;
     arena->held = scene->tip && plan->arenas[zone->first_scene].held;
     for (size_t b = 0; !scene->tip && b < stage->market->n_bids; b++) {
         const struct bid *bid = stage->market->bids[b];
@@ -89,7 +97,7 @@ static int plan_find_scenes(struct plan *plan, struct unit *unit)
 
         if (!arena->matters || !stage_scene_has_bid(stage, &stage->scenes[s], bid))
             continue;
-        const struct load firm = plan_firm_load(plan, arena, bid->on_task);
+        const struct load firm = arena_firm_load(arena, bid->on_task);
         if (!load_fits_with(&firm, &unit->claim->load, stage->market->gauge)) {
             struct load holds = {0};
 
@@ -246,7 +254,7 @@ static int plan_share_scene(struct plan *plan, struct field *field, size_t s)
         has_task |= field->wishes[w].bid->on_task;
         pressure = MAX(pressure, field->wishes[w].bid->pressure);
     }
-    struct load firm = plan_firm_load(plan, arena, has_task);
+    struct load firm = arena_firm_load(arena, has_task);
     unsigned room = load_spare(&firm, gauge);
 
     /* Pressure is a guess, so it never takes the room that the largest group needs. */
@@ -321,12 +329,13 @@ static bool plan_unit_may_rotate(const struct plan *plan, const struct unit *uni
 {
     for (size_t i = 0; i < unit->n_scenes; i++) {
         const struct arena *arena = &plan->arenas[unit->scenes[i]];
-        const struct load firm = plan_firm_load(plan, arena, unit->bid->on_task);
+        const struct load firm = arena_firm_load(arena, unit->bid->on_task);
 
         if (arena->held || !load_fits_with(&firm, &unit->claim->pack, plan->stage.market->gauge))
             return false;
     }
-    return !unit->shared;
+    /* Packs may leave a fifth of the room idle. */
+    return !unit->shared && unit->guarantee <= 0.75 * unit->share;
 }
 
 /* The kernel rotates finely and for free, but cannot be fair: it may have a lease that is alone. */

@@ -29,8 +29,9 @@ struct unit {
 struct arena {
     struct load firm;      /* CPU-wide pins, and every hold */
     struct load task_pins; /* the kernel displaces CPU-wide flexible events for these by itself */
-    bool held;             /* a hold or outside pressure: the kernel must not fill every counter */
-    bool matters;          /* false if it adds nothing to the zone's first scene */
+    bool heeds_pins; /* unless counters are taken at open, or it might displace a minimum share */
+    bool held;       /* a hold or outside pressure: the kernel must not fill every counter */
+    bool matters;    /* false if it adds nothing to the zone's first scene */
 
     struct load on;
     bool task_on;
@@ -54,4 +55,4 @@ struct plan {
 };
 
 /* What is in the way of a unit in an arena before any flexible event runs. */
-struct load plan_firm_load(const struct plan *plan, const struct arena *arena, bool for_task);
+struct load arena_firm_load(const struct arena *arena, bool for_task);

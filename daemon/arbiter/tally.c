@@ -4,90 +4,163 @@
 #include <math.h>
 
 #include "daemon/base/time.h"
+#include "proto/count.h"
+
+/* The kernel's slices are taken together for at most this long, in case its coverage drifts. */
+#define POOLED_FOR (2 * SECOND)
+
+/* Fitted along with those in spread.c. */
+static const double few_weight = 8, prior_weight = 15, tail_weight = 0.03;
 
 static uint64_t saturating_add(uint64_t a, uint64_t b)
 {
     return b > UINT64_MAX - a ? UINT64_MAX : a + b;
 }
 
-/* count x time / running, rounded. The product passes 64 bits within seconds. */
-static uint64_t scale(uint64_t count, uint64_t time, uint64_t running)
+/* What `time` would have counted at a stretch's rate. The product passes 64 bits within seconds. */
+static uint64_t stretch_scale(const struct stretch *stretch, uint64_t time)
 {
-    const unsigned __int128 scaled = ((unsigned __int128)count * time + running / 2) / running;
+    const unsigned __int128 scaled =
+        ((unsigned __int128)stretch->count * time + stretch->running / 2) / stretch->running;
 
     return scaled > UINT64_MAX ? UINT64_MAX : (uint64_t)scaled;
 }
 
-static void window_add(struct window *sum, const struct window *window)
+static void stretch_add(struct stretch *stretch, const struct window *window)
 {
-    sum->count = saturating_add(sum->count, window->count);
-    sum->running = saturating_add(sum->running, window->running);
-    sum->missed = saturating_add(sum->missed, window->missed);
-    sum->lost = saturating_add(sum->lost, window->lost);
+    stretch->count = saturating_add(stretch->count, window->count);
+    stretch->running = saturating_add(stretch->running, window->running);
+    stretch->missed = saturating_add(stretch->missed, window->missed);
 }
 
-static void tally_close_sample(struct tally *tally)
+/* A few microseconds, as just after a switch, say too little to stand for milliseconds. */
+static bool stretch_gives_a_rate(const struct stretch *stretch, uint64_t gap)
 {
-    const struct window *sample = &tally->sample;
-    const double rate = (double)sample->count / (double)sample->running;
-    const double unseen = (double)tally->gap + (double)sample->missed;
-    const uint64_t early = tally->n_samples ? tally->gap / 2 : 0;
+    return stretch->running &&
+           (stretch->running >= (gap + stretch->missed) / 8 || stretch->running >= MILLISECOND);
+}
 
-    tally->filled = saturating_add(
-        tally->filled, scale(sample->count, tally->gap - early + sample->missed, sample->running));
-    if (tally->n_samples) {
-        const double step = rate - (double)tally->last_count / (double)tally->last_running;
+/* The estimate for the gap and the slice that are still open. */
+static uint64_t tally_open_fill(const struct tally *tally)
+{
+    const struct stretch *slice = &tally->slice, *last = &tally->last;
 
-        tally->filled =
-            saturating_add(tally->filled, scale(tally->last_count, early, tally->last_running));
-        tally->variance += step * step * unseen * unseen / 4;
+    if (!slice->running)
+        return last->running ? stretch_scale(last, tally->gap + slice->missed) : 0;
+    const uint64_t early = last->running ? tally->gap / 2 : 0;
+    return saturating_add(early ? stretch_scale(last, early) : 0,
+                          stretch_scale(slice, tally->gap - early + slice->missed));
+}
+
+static void tally_close_slice(struct tally *tally)
+{
+    if (tally->slice.running) {
+        tally->filled = saturating_add(tally->filled, tally_open_fill(tally));
+        tally->last = tally->slice;
+        tally->gap = 0;
+    } else {
+        tally->gap += tally->slice.missed;
     }
-    tally->variance += (double)sample->count * pow(unseen / (double)sample->running, 2);
-    tally->squares += rate * rate * (double)sample->running;
-    tally->n_samples++;
-    tally->last_count = sample->count;
-    tally->last_running = sample->running;
-    tally->gap = 0;
-    tally->sample = (struct window){0};
+    tally->slice = (struct stretch){0};
+}
+
+/* How long the counter is typically off at a time. */
+static double tally_gap_length(const struct tally *tally, double unseen)
+{
+    const double missed = (double)tally->total.missed;
+
+    return tally->cycle ? fmin(unseen, (double)tally->cycle * missed /
+                                           (missed + (double)tally->total.running))
+                        : unseen;
+}
+
+static void tally_sample(struct tally *tally, const struct window *window)
+{
+    struct stretch *sample = &tally->sample;
+
+    stretch_add(sample, window);
+    if (!stretch_gives_a_rate(sample, 0) || sample->running + sample->missed < window->cycle)
+        return;
+    spread_add(&tally->spread, &(struct spread_sample){
+                                   .count = (double)sample->count,
+                                   .running = (double)sample->running,
+                                   .unseen = (double)sample->missed,
+                                   .gap = tally_gap_length(tally, (double)sample->missed),
+                               });
+    *sample = (struct stretch){0};
 }
 
 void tally_add(struct tally *tally, const struct window *window)
 {
-    struct window *sample = &tally->sample;
+    const bool is_gap = !window->running && !window->cycle;
 
-    window_add(&tally->total, window);
-    if (window->running == 0) {
-        if (window->missed && sample->running)
-            tally_close_sample(tally);
+    stretch_add(&tally->total, window);
+    tally->lost = saturating_add(tally->lost, window->lost);
+    if (!window->running && !window->missed)
+        return;
+    if (window->blind)
+        tally->blind += window->missed;
+    if (is_gap || window->cycle != tally->cycle)
+        tally_close_slice(tally);
+    tally->cycle = window->cycle;
+    tally_sample(tally, window);
+    if (is_gap) {
         tally->gap += window->missed;
         return;
     }
-    window_add(sample, window);
-    if (sample->running >= (tally->gap + sample->missed) / 8 || sample->running >= 2 * MILLISECOND)
-        tally_close_sample(tally);
+    stretch_add(&tally->slice, window);
+    if (window->cycle ? tally->slice.running + tally->slice.missed >= POOLED_FOR
+                      : stretch_gives_a_rate(&tally->slice, tally->gap))
+        tally_close_slice(tally);
 }
 
-void tally_report(const struct tally *tally, struct pmuc_count *count)
+/* Doubts that more samples will lay to rest. */
+static double tally_doubt(const struct tally *tally, double variance)
 {
-    struct tally now = *tally;
-    const struct window *total = &tally->total;
+    const double running = (double)tally->total.running, missed = (double)tally->total.missed;
+    const double n = (double)tally->spread.n_samples + 1;
+    const double rate = (double)tally->total.count / running;
+    const double gap = tally_gap_length(tally, missed / fmax(1, n - 1));
+    const double tail = tally_gap_length(tally, (double)tally->sample.missed);
 
-    if (now.sample.running)
-        tally_close_sample(&now);
-    if (now.n_samples) {
-        const double missed = (double)total->missed, samples = (double)now.n_samples;
+    /* The variance is itself an estimate, from few samples. */
+    double doubt = variance * few_weight / n;
 
-        now.filled = saturating_add(now.filled, scale(now.last_count, now.gap, now.last_running));
-        /* Seeing no event is no proof that there were none. */
-        now.variance += pow(missed / (double)total->running, 2);
-        /* With few samples, or none lately, the rate could have been almost anything. */
-        now.variance += now.squares / (double)total->running *
-                        (pow((double)now.gap, 2) + pow(missed / samples / samples, 2));
+    /* With very few, suppose that the rate swings by as much as its mean from gap to gap. */
+    doubt += prior_weight * rate * rate * gap * missed * (1 + missed / running) / (n * n);
+
+    /* Nothing has followed the last gap yet. */
+    if (tally->spread.n_samples)
+        doubt += tail_weight * tally->spread.squares / tally->spread.running * tail * tail;
+    return doubt;
+}
+
+void tally_report(struct tally *tally, struct pmuc_count *count)
+{
+    const struct stretch *total = &tally->total;
+    double doubt = 0;
+
+    if (stretch_gives_a_rate(&tally->slice, tally->gap) &&
+        tally->slice.running + tally->slice.missed >= tally->cycle)
+        tally_close_slice(tally);
+    if (total->running && total->missed) {
+        const double odds = (double)total->missed / (double)total->running;
+        const double rate = (double)total->count / (double)total->running;
+
+        /* Rare events come one by one, and seeing none is no proof that there were none. */
+        const double counting = ((double)total->count + 1) * odds * (1 + odds);
+        const double blind = rate * (double)tally->blind / 2;
+
+        tally->variance =
+            fmax(tally->variance, spread_settle(&tally->spread) + counting + blind * blind);
+        doubt = tally_doubt(tally, tally->spread.settled);
     }
     count->raw = total->count;
-    count->value = saturating_add(total->count, now.filled);
+    count->value =
+        saturating_add(saturating_add(total->count, tally->filled), tally_open_fill(tally));
     count->running_ns = total->running;
-    count->lost_ns = total->lost;
-    count->enabled_ns = saturating_add(saturating_add(total->running, total->missed), total->lost);
-    count->variance = now.variance;
+    count->lost_ns = tally->lost;
+    count->enabled_ns = saturating_add(saturating_add(total->running, total->missed), tally->lost);
+    count->variance = tally->variance;
+    count->error = COUNT_Z * sqrt(tally->variance + doubt);
 }

@@ -1,40 +1,51 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * One event's running total, estimated window by window.
+ * One event's running total, estimated slice by slice.
  *
- * Time that was missed within a window is filled at that window's own rate. A window in which the
- * counter never ran is filled at the mean of the rates on either side of it.
+ * Time that was missed within a slice is filled at that slice's own rate, and a gap between two
+ * slices at the mean of theirs. While the kernel rotates, its own slices are too short to be read
+ * one by one, and those between two reports are taken together.
  */
 #pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "daemon/arbiter/spread.h"
 #include "pmuclient.h"
 
-/* What a counter did since it was last looked at. */
+/* What a counter did since it was last looked at. Times are nanoseconds in which the target ran. */
 struct window {
     uint64_t count;
-    uint64_t running; /* nanoseconds in which it counted */
-    uint64_t missed;  /* nanoseconds in which the target ran and it did not, to be estimated */
-    uint64_t lost;    /* the same, but not to be estimated */
+    uint64_t running;
+    uint64_t missed; /* to be estimated */
+    uint64_t lost;   /* not to be estimated */
+    uint64_t cycle;  /* if the kernel rotated it, how long one turn of all the groups takes */
+    bool blind;      /* what was missed may be unlike anything that was seen */
+};
+
+struct stretch {
+    uint64_t count, running, missed;
 };
 
 /* All zero is a fresh tally. */
 struct tally {
-    struct window total;
-    uint64_t filled; /* the estimate for all missed time but that of `gap` and `sample` */
-    double variance; /* of `filled` */
+    struct stretch total;
+    uint64_t lost;
+    uint64_t filled; /* the estimate for all missed time but that of `gap` and `slice` */
 
-    uint64_t gap;         /* missed since the last sample */
-    struct window sample; /* the windows since that gap, too short so far to give a rate */
+    uint64_t gap;         /* missed since the last slice */
+    struct stretch slice; /* since that gap */
+    struct stretch last;  /* the slice before it */
+    uint64_t cycle;       /* of `slice` */
 
-    uint64_t n_samples;
-    uint64_t last_count, last_running; /* the last sample's rate */
-    double squares;                    /* the sum of each sample's rate squared times its length */
+    struct stretch sample; /* what `spread` has not been given yet */
+    struct spread spread;
+    uint64_t blind;
+    double variance;
 };
 
 void tally_add(struct tally *tally, const struct window *window);
 
-/* Fills in a row's figures, but not its strings, status or error. */
-void tally_report(const struct tally *tally, struct pmuc_count *count);
+/* Fills in a row's figures and its error, but not its strings or status. */
+void tally_report(struct tally *tally, struct pmuc_count *count);

@@ -98,7 +98,7 @@ int catalog_load(struct catalog **catalog, const char *sysfs, struct fault *faul
         err == -ENOENT ? "; mount sysfs, and use a kernel built with CONFIG_PERF_EVENTS" : "");
 }
 
-void catalog_refresh_cpus(struct catalog *catalog)
+void catalog_refresh(struct catalog *catalog)
 {
     AUTO(close_fd) int devices = catalog->sysfs ? sysfs_open_devices(catalog->sysfs) : -1;
 
@@ -108,6 +108,7 @@ void catalog_refresh_cpus(struct catalog *catalog)
 
         if (source->has_cpus && sysfs_read_cpus(devices, source->name, source->kind, &cpus) == 0)
             source->cpus = cpus;
+        sysfs_read_rotation(devices, source);
     }
 }
 

@@ -27,6 +27,7 @@ struct source {
     enum source_kind kind;
     bool has_cpus;      /* false: it serves every CPU */
     struct cpuset cpus; /* `cpus` or `cpumask` */
+    uint64_t rotation;  /* nanoseconds between the kernel's turns, when groups do not all fit */
     struct source_names *names;
 };
 
@@ -39,8 +40,8 @@ int catalog_new(struct catalog **catalog);
 int catalog_load(struct catalog **catalog, const char *sysfs, struct fault *fault);
 void catalog_free(struct catalog *catalog);
 
-/* Reads every PMU's CPU list again, after hotplug. Does nothing for a made-up machine. */
-void catalog_refresh_cpus(struct catalog *catalog);
+/* Reads every PMU's CPU list and rotation again. Does nothing for a made-up machine. */
+void catalog_refresh(struct catalog *catalog);
 
 /* `cpus` may be NULL. */
 int catalog_add_source(struct catalog *catalog, const char *name, uint32_t type,

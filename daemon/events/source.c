@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/events/source.h"
+#include "daemon/base/time.h"
 
 #include <errno.h>
 #include <math.h>
@@ -28,6 +29,7 @@ struct source *source_new(const char *name)
         return NULL;
     }
     snprintf(source->name, sizeof source->name, "%s", name);
+    source->rotation = 4 * MILLISECOND; /* the kernel's default at 250 Hz */
     return source;
 }
 

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "daemon/base/cleanup.h"
+#include "daemon/base/time.h"
 #include "daemon/events/event_list.h"
 #include "daemon/events/number.h"
 
@@ -56,6 +57,21 @@ int sysfs_read_cpus(int devices, const char *name, enum source_kind kind, struct
                                   list.text, sizeof list.text);
 
     return err ? err : cpuset_parse(cpus, list.text);
+}
+
+void sysfs_read_rotation(int devices, struct source *source)
+{
+    char text[32];
+
+    if (source->kind != SOURCE_CORE && source->kind != SOURCE_UNCORE)
+        return;
+    if (read_suffixed(devices, source->name, "/perf_event_mux_interval_ms", text, sizeof text) ==
+        0) {
+        const uint64_t milliseconds = strtoul(text, NULL, 10);
+
+        if (milliseconds > 0 && milliseconds <= INT32_MAX)
+            source->rotation = milliseconds * MILLISECOND;
+    }
 }
 
 static int read_term(struct source *source, int dir, const char *name)
@@ -160,7 +176,9 @@ int sysfs_add_source(struct catalog *catalog, int devices, const char *name)
     if (err && err != -ENOENT)
         return err;
     err = catalog_add_source(catalog, name, (uint32_t)type, kind, err ? NULL : &cpus, &source);
-    if (!err)
-        err = read_entries(source, pmu, "format", read_term);
+    if (err)
+        return err;
+    sysfs_read_rotation(devices, source);
+    err = read_entries(source, pmu, "format", read_term);
     return err ? err : read_entries(source, pmu, "events", read_event);
 }

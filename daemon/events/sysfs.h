@@ -15,3 +15,6 @@ int sysfs_open_devices(const char *sysfs);
 /* Adds the PMU in that directory's entry `name`. */
 int sysfs_add_source(struct catalog *catalog, int devices, const char *name);
 int sysfs_read_cpus(int devices, const char *name, enum source_kind kind, struct cpuset *cpus);
+
+/* Leaves `rotation` as it is if the PMU does not say. */
+void sysfs_read_rotation(int devices, struct source *source);

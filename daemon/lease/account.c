@@ -10,6 +10,7 @@
  * every later account the clock and then the events. An event that missed nothing can then only be
  * ahead of the clock, so any time that it is behind is a real loss, with no tolerance.
  */
+#include <math.h>
 #include <sys/param.h>
 
 #include "daemon/base/time.h"
@@ -17,13 +18,20 @@
 #include "daemon/lease/lease.h"
 #include "daemon/lease/stake.h"
 
-/* The kernel rotates every few milliseconds; a group that has not run in this long never will. */
-#define STARVED_AFTER (4 * MILLISECOND)
-
 /* An event that is bound to some CPUs is "enabled" on all the others too. */
 static bool place_is_filtered(const struct stake *stake, const struct place *place)
 {
     return stake->bid.on_task && (place->cpu >= 0 || (stake->pool && stake->pool->is_hybrid));
+}
+
+/* How long the kernel takes to give each of a stake's groups a turn; 0 unless it rotates them. */
+static uint64_t stake_cycle(const struct stake *stake, const struct member *member)
+{
+    const size_t per_group = member->group->n_members;
+
+    return stake->bid.rotates
+               ? stake->pool->source->rotation * ((stake->n_strands + per_group - 1) / per_group)
+               : 0;
 }
 
 static uint64_t place_read_clock(const struct stake *stake, const struct place *place)
@@ -87,7 +95,14 @@ static struct window tap_measure(const struct stake *stake, const struct place *
         missing = 1;
     if (died || stake->bid.mode == BID_PINNED || !stake->pool)
         return (struct window){.running = running, .lost = missing};
-    return (struct window){.running = running, .missed = missing};
+    return (struct window){
+        .running = running,
+        .missed = missing,
+        .cycle = stake_cycle(stake, member),
+        /* Time that a pin takes is no fair sample: it is just when that pin's task runs. */
+        .blind = (stake->met_pins && steady && !stake->bid.rotates) ||
+                 stake->bid.claims[tap - place->taps].share == 0,
+    };
 }
 
 /* Flexible events that the plan has room for, yet that do not run, point to an outsider. */
@@ -100,8 +115,7 @@ static void tap_look_for_outsider(struct stake *stake, const struct place *place
             ? (member->breaks == tap->breaks && member->on ? window->missed : 0)
             : member->enabled - tap->enabled;
     const uint64_t patience =
-        STARVED_AFTER *
-        (stake->bid.rotates ? 3 * stake->n_strands / member->group->n_members + 3 : 2);
+        stake->pool ? 3 * (stake_cycle(stake, member) + stake->pool->source->rotation) : 0;
 
     if (!stake->pool || stake->bid.mode != BID_FLEXIBLE || stake->met_pins)
         return;
@@ -124,6 +138,20 @@ void stake_suspect(const struct stake *stake, const struct place *place)
         cpuset_unite(&stake->pool->suspect, &stake->bid.cpus);
 }
 
+/* The plan keeps a minimum share to within a few slices, so a larger debt is an outsider's doing.
+ */
+static void tap_audit_share(const struct stake *stake, struct tap *tap, const struct window *window)
+{
+    const double due = stake->bid.min_share / 100.0 * (double)(window->running + window->missed);
+    const double limit = fmax(50 * MILLISECOND, 6 * stake->pool->pace.slice);
+
+    tap->owed = fmin(fmax(tap->owed + due - (double)window->running, -limit), 1.5 * limit);
+    if (window->running && !window->missed && !stake->bid.contended)
+        tap->owed = 0;
+    if (tap->owed > limit || tap->owed < limit / 2)
+        tap->is_short = tap->owed > limit;
+}
+
 /* Returns true if time was lost that the plan did not mean to be. */
 static bool tap_account(struct stake *stake, const struct place *place, struct tap *tap,
                         uint64_t clock, bool *ran)
@@ -143,10 +171,12 @@ static bool tap_account(struct stake *stake, const struct place *place, struct t
                    : tap_measure(stake, place, tap, elapsed);
 
     tap_look_for_outsider(stake, place, tap, &window);
+    if (stake->pool && stake->bid.min_share)
+        tap_audit_share(stake, tap, &window);
     tap_add(stake, tap, window);
     *ran |= window.running > 0;
     tap_take_baseline(tap, clock);
-    return member->group->dead || (window.lost && meant_on);
+    return tap->is_short || member->group->dead || (window.lost && meant_on);
 }
 
 /*
@@ -248,6 +278,28 @@ void stake_account(struct stake *stake, uint64_t epoch)
         place_account(stake, &stake->places[p], epoch);
     stake->met_pins = stake->bid.meets_pins;
     stake_check_exec(stake);
+}
+
+void stake_sample(struct stake *stake, uint64_t epoch)
+{
+    struct place *place = stake->places;
+
+    if (!stake->bid.on_task || place_is_filtered(stake, place) || stake->awaits_exec) {
+        stake_account(stake, epoch);
+        return;
+    }
+    /* All is enabled, so the events keep time themselves; the clock catches up at the next account.
+     */
+    for (size_t s = 0; s < stake->n_strands; s++) {
+        struct tap *tap = &place->taps[s];
+        bool ran = false;
+
+        kgroup_read(tap->member->group, epoch);
+        if (!tap->pending && !tap->stale && tap->member->breaks == tap->breaks &&
+            !tap->member->group->unreadable)
+            tap_account(stake, place, tap, tap->clock, &ran);
+    }
+    place->switched = true;
 }
 
 void stake_rebase(struct stake *stake)

@@ -12,6 +12,10 @@
 
 #define HOUSEKEEPING_EVERY (1050 * MILLISECOND)
 
+enum {
+    WAKES_PER_MEASURE = 16,
+};
+
 /* Pools only ever gain CPUs, since leases may be waiting for an offline one to return. */
 static void pool_update_cpus(struct pool *pool)
 {
@@ -142,6 +146,7 @@ void broker_free(struct broker *broker)
 void broker_reconfigure(struct broker *broker, const struct settings *settings)
 {
     broker->settings = settings;
+    catalog_refresh(broker->catalog);
     broker_update_cpus(broker);
     for (uint64_t id = 0;;) {
         struct lease *found = NULL;
@@ -191,7 +196,7 @@ unsigned broker_sliced_pools(const struct broker *broker)
     unsigned n = 0;
 
     for (size_t p = 0; p < broker->n_pools; p++)
-        n += broker->pools[p]->slice > 0;
+        n += broker->pools[p]->pace.n_stakes > 0;
     return n;
 }
 
@@ -244,7 +249,7 @@ static void broker_follow_hotplug(struct broker *broker)
 {
     const uint64_t epoch = ++broker->epoch;
 
-    catalog_refresh_cpus(broker->catalog);
+    catalog_refresh(broker->catalog);
     broker_update_cpus(broker);
     list_each(lease, &broker->leases, struct lease, link) {
         for (size_t s = 0; lease->state == LEASE_ACTIVE && s < lease->n_stakes; s++) {
@@ -306,28 +311,52 @@ uint64_t broker_deadline(const struct broker *broker)
     return deadline;
 }
 
+/* Going to sleep and waking again is part of what a slice costs. */
+static uint64_t broker_slice_start(struct broker *broker, uint64_t idle_since)
+{
+    struct pmu *pmu = broker->pmu;
+
+    if (idle_since && broker->quiet_wakes++ % WAKES_PER_MEASURE)
+        return idle_since;
+    const uint64_t cpu_time = pmu->ops->cpu_time(pmu);
+    if (idle_since)
+        broker->wake_cost = cpu_time - idle_since;
+    return cpu_time - MIN(cpu_time, broker->wake_cost);
+}
+
+static void broker_end_slices(struct broker *broker, uint64_t idle_since, uint64_t now)
+{
+    uint64_t cpu_time = 0;
+
+    for (size_t p = 0; p < broker->n_pools; p++)
+        if (broker->pools[p]->next_slice_at <= now)
+            cpu_time = pool_next_slice(
+                broker->pools[p], cpu_time ? cpu_time : broker_slice_start(broker, idle_since));
+    broker->idle_since = cpu_time;
+}
+
+bool broker_has_only_slices_due(const struct broker *broker)
+{
+    const struct lease *lease = list_first(&broker->timers, const struct lease, timer_link);
+    const uint64_t now = pmu_now(broker->pmu);
+
+    return !broker->unsettled && broker->housekeeping_at > now && (!lease || lease->deadline > now);
+}
+
 void broker_advance(struct broker *broker, bool poll_backend)
 {
     struct pmu *pmu = broker->pmu;
-    const uint64_t idle_since = poll_backend ? 0 : broker->idle_since;
-    bool sliced = false;
 
-    broker_collect(broker);
-    if (poll_backend && pmu->ops->dispatch(pmu))
-        broker->cpus_are_stale = broker->unsettled = true;
-    broker_settle(broker);
-
-    const uint64_t now = pmu_now(pmu);
-    for (size_t p = 0; p < broker->n_pools; p++) {
-        if (broker->pools[p]->next_slice_at > now)
-            continue;
-        /* Going to sleep and waking again is part of what a slice costs. */
-        if (idle_since && !sliced)
-            broker->wake_cost = pmu->ops->cpu_time(pmu) - idle_since;
-        pool_next_slice(broker->pools[p], broker->wake_cost);
-        sliced = true;
+    if (poll_backend || !broker_has_only_slices_due(broker)) {
+        broker_collect(broker);
+        if (poll_backend && pmu->ops->dispatch(pmu))
+            broker->cpus_are_stale = broker->unsettled = true;
+        broker_settle(broker);
     }
+    const uint64_t now = pmu_now(pmu);
+    broker_end_slices(broker, broker->idle_since, now);
     if (broker->housekeeping_at <= now) {
+        broker_collect(broker);
         broker->housekeeping_at = now + HOUSEKEEPING_EVERY;
         for (size_t p = 0; p < broker->n_pools; p++)
             if (!list_is_empty(&broker->pools[p]->stakes))
@@ -335,5 +364,4 @@ void broker_advance(struct broker *broker, bool poll_backend)
         broker->unsettled |= !list_is_empty(&broker->queue);
     }
     broker_settle(broker);
-    broker->idle_since = sliced ? pmu->ops->cpu_time(pmu) : 0;
 }

@@ -46,6 +46,7 @@ struct broker {
     uint64_t housekeeping_at;
     uint64_t idle_since; /* CPU time at the last slice's end, if nothing has been done since */
     uint64_t wake_cost;
+    unsigned quiet_wakes;
 };
 
 /* It borrows all four. `tasks` may be set afterwards, but before the first request. */
@@ -63,6 +64,9 @@ void broker_settle(struct broker *broker);
 
 /* Does whatever is due. `poll_backend`: one of its descriptors may be readable. */
 void broker_advance(struct broker *broker, bool poll_backend);
+
+/* The end of a slice grants nothing, so it need not pay for collecting the dead. */
+bool broker_has_only_slices_due(const struct broker *broker);
 
 /* NEVER if there is nothing to wake for. */
 uint64_t broker_deadline(const struct broker *broker);

@@ -310,8 +310,6 @@ static void stake_find_trouble(const struct stake *stake, enum pmuc_notice_type 
         cpuset_unite(cpus, &stake->bid.preempted);
     if (type == PMUC_STARVED)
         cpuset_unite(cpus, &stake->bid.starved);
-    if (type == PMUC_LOST && stake->short_of_guarantee)
-        cpuset_unite(cpus, &stake->bid.cpus);
     for (size_t p = 0; type == PMUC_LOST && p < stake->n_places; p++) {
         if (stake->places[p].losing && stake->places[p].cpu >= 0)
             cpuset_add(cpus, stake->places[p].cpu);
@@ -325,7 +323,8 @@ void lease_review(struct lease *lease)
     static const char *const messages[] = {
         [PMUC_PREEMPTED] =
             "another lease has preempted this one; it will resume when there is room",
-        [PMUC_LOST] = "counters were lost to something outside the broker, or to a CPU going "
+        [PMUC_LOST] = "counters, or part of a minimum share, were lost to something outside the "
+                      "broker, or to a CPU going "
                       "offline; the broker will take them back when it can",
         [PMUC_STARVED] = "a group does not fit in the counters that are not pinned; it will be "
                          "counted when there is room",

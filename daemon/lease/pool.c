@@ -30,7 +30,7 @@ int pool_new(struct pool **pool, struct broker *broker, const struct source *sou
     made->market = (struct market){.gauge = &made->kinds.gauge, .by_open = kind == POOL_DEBUG};
     made->market_is_stale = true;
     made->next_slice_at = NEVER;
-    made->random = table_key(name, strlen(name));
+    made->pace.random = table_key(name, strlen(name));
     *pool = made;
     return 0;
 }

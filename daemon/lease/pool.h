@@ -11,6 +11,7 @@
 #include "daemon/base/list.h"
 #include "daemon/events/catalog.h"
 #include "daemon/lease/kinds.h"
+#include "daemon/lease/pace.h"
 
 struct broker;
 struct stake;
@@ -59,9 +60,7 @@ struct pool {
     bool has_task_pins;
     struct cpuset vacated; /* where CPU-wide events have left their counters since the last plan */
     uint64_t charged_at, next_slice_at;
-    double slice; /* nanoseconds, before jitter */
-    double cost;  /* nanoseconds of CPU time that a slice's end takes */
-    uint64_t random;
+    struct pace pace;
 };
 
 /* pool.c */
@@ -109,8 +108,8 @@ bool debug_registers_are_split(struct pmu *pmu, int cpu);
 /* Makes a new plan if the bids have changed, and switches to it. */
 int pool_replan(struct pool *pool);
 
-/* Ends a slice. `overhead` is the CPU time that waking for it cost. */
-void pool_next_slice(struct pool *pool, uint64_t overhead);
+/* Ends a slice, which is charged all CPU time since `cpu_time`. Returns the CPU time now. */
+uint64_t pool_next_slice(struct pool *pool, uint64_t cpu_time);
 
 /* Once a second while it has leases: looks for losses, and for the end of them. */
 void pool_keep_house(struct pool *pool);

@@ -85,7 +85,7 @@ static void stake_draft_rows(const struct stake *stake, size_t per_event)
         while (column + 1 < per_event && lease->rows[column].cpu < place->cpu)
             column++;
         for (size_t s = 0; s < stake->n_strands; s++) {
-            const struct tap *tap = &place->taps[s];
+            struct tap *tap = &place->taps[s];
 
             for (size_t e = 0; e < stake->strands[s].n_events; e++) {
                 struct draft *draft =
@@ -109,7 +109,7 @@ static void row_publish(struct pmuc_count *row, const struct draft *draft, uint6
 {
     const struct pmuc_count *count = &draft->count;
     uint64_t value = count->value;
-    double variance = count->variance;
+    double doubt = count_doubt(count);
 
     /* A CPU on which the counter never ran is taken to be like the others, give or take all of it.
      */
@@ -118,15 +118,16 @@ static void row_publish(struct pmuc_count *row, const struct draft *draft, uint6
                             (double)(count->enabled_ns - count->lost_ns - draft->unseen);
 
         value = fill < (double)(UINT64_MAX - value) / 2 ? value + (uint64_t)fill : UINT64_MAX;
-        variance += fill * fill;
+        doubt += fill * fill;
     }
     /* An estimate that has been published stands until the count overtakes it. */
     if (value < row->value) {
-        variance += (double)(row->value - value) * (double)(row->value - value);
+        doubt += (double)(row->value - value) * (double)(row->value - value);
         value = row->value;
     }
     row->value = value;
-    row->variance = variance;
+    row->variance = count->variance;
+    count_set_error(row, doubt);
     row->raw = count->raw;
     row->running_ns = count->running_ns;
     row->lost_ns = MAX(row->lost_ns, count->lost_ns);

@@ -35,6 +35,8 @@ struct tap {
     uint64_t pending; /* time since the member could last be read */
     bool stale;       /* the baseline could not be taken */
     bool was_wanted;
+    double owed; /* running time that it is behind its minimum share */
+    bool is_short;
     uint64_t idle; /* how long it has been enabled without running */
 };
 
@@ -66,7 +68,7 @@ struct stake {
     bool awaits_exec;
     bool switching;
     bool met_pins; /* since its last account, a task's pin could have displaced it */
-    bool short_of_guarantee;
+
     bool troubled;  /* something has changed that its lease may have to be told */
     bool crowded;   /* it was enabled and got no counter, though the plan had room */
     uint64_t spent; /* on the current switch */
@@ -123,6 +125,9 @@ void stake_check_exec(struct stake *stake);
 
 /* Brings the tallies up to date. While the lease is stopped, what was counted is dropped. */
 void stake_account(struct stake *stake, uint64_t epoch);
+
+/* A cheaper account, for a stake that the kernel is rotating. */
+void stake_sample(struct stake *stake, uint64_t epoch);
 
 /* Drops what was counted since the last account, and takes an exact baseline. */
 void stake_rebase(struct stake *stake);

@@ -71,7 +71,8 @@ static void server_on_wake(evutil_socket_t fd, short what, void *argument)
     (void)fd;
     if (what & EV_TIMEOUT)
         server->timer_deadline = 0;
-    server_collect_peers(server);
+    if ((what & EV_READ) || !broker_has_only_slices_due(server->broker))
+        server_collect_peers(server);
     broker_advance(server->broker, what & EV_READ);
     server_end_turn(server);
 }

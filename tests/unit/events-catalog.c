@@ -27,7 +27,7 @@ Test(event_catalog, classifies_pmus_and_follows_hotplug)
     cr_expect_str_eq(cpuset_format(&big->cpus, &text), "4-5");
     mock_write(DEVICES "armv8_cortex_a72/cpus", "");
     mock_write(DEVICES "arm_dsu_0/cpumask", "2");
-    catalog_refresh_cpus(mock.catalog);
+    catalog_refresh(mock.catalog);
     cr_expect(big->has_cpus && cpuset_is_empty(&big->cpus));
     cr_expect_str_eq(cpuset_format(&dsu->cpus, &text), "2");
 }

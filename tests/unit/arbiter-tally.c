@@ -1,0 +1,91 @@
+/* SPDX-License-Identifier: MIT */
+/* The estimator's arithmetic, and that its interval is wide when it should be. */
+#include <criterion/criterion.h>
+
+#include "daemon/arbiter/tally.h"
+#include "daemon/base/time.h"
+#include "proto/count.h"
+
+static struct pmuc_count report(struct tally *tally)
+{
+    struct pmuc_count count = {0};
+
+    tally_report(tally, &count);
+    count_judge(&count);
+    return count;
+}
+
+Test(tally, each_slice_is_scaled_by_its_own_times)
+{
+    struct tally tally = {0};
+
+    /* The kernel's (count, enabled, running): (1000, 100, 50), then (1100, 200, 150). */
+    tally_add(&tally, &(struct window){.count = 1000, .running = 50, .missed = 50});
+    cr_assert_eq(report(&tally).value, 2000);
+    tally_add(&tally, &(struct window){.count = 100, .running = 100});
+
+    const struct pmuc_count count = report(&tally);
+    cr_assert_eq(count.value, 2100);
+    cr_assert(count.raw == 1100 && count.enabled_ns == 200 && count.running_ns == 150);
+    cr_assert_eq(count.status, PMUC_SCALED);
+}
+
+Test(tally, counter_that_never_ran_is_not_counted)
+{
+    struct tally tally = {0};
+
+    tally_add(&tally, &(struct window){.missed = SECOND});
+    cr_assert_eq(report(&tally).status, PMUC_NOT_COUNTED);
+}
+
+Test(tally, scaling_does_not_overflow_64_bits)
+{
+    struct tally tally = {0};
+
+    tally_add(&tally,
+              &(struct window){.count = 30000000000, .running = 5 * SECOND, .missed = 5 * SECOND});
+    cr_assert_eq(report(&tally).value, 60000000000);
+    tally_add(&tally,
+              &(struct window){.count = UINT64_MAX / 2, .running = SECOND, .missed = 9 * SECOND});
+    cr_assert_eq(report(&tally).value, UINT64_MAX);
+}
+
+Test(tally, gap_is_filled_at_the_mean_of_its_neighbours)
+{
+    struct tally tally = {0};
+
+    tally_add(&tally, &(struct window){.count = 1000, .running = MILLISECOND});
+    tally_add(&tally, &(struct window){.missed = 2 * MILLISECOND});
+    tally_add(&tally, &(struct window){.count = 3000, .running = MILLISECOND});
+    cr_assert_eq(report(&tally).value, 1000 + 4000 + 3000);
+}
+
+static struct pmuc_count after_slices(unsigned n, uint64_t even, uint64_t odd)
+{
+    struct tally tally = {0};
+
+    for (unsigned i = 0; i < n; i++) {
+        tally_add(&tally, &(struct window){.missed = 4 * MILLISECOND});
+        tally_add(&tally,
+                  &(struct window){.count = i % 2 ? odd : even, .running = 4 * MILLISECOND});
+    }
+    return report(&tally);
+}
+
+static double relative_error(struct pmuc_count count)
+{
+    return count.error / (double)count.value;
+}
+
+Test(tally, interval_is_wide_with_little_to_go_on)
+{
+    cr_assert_gt(relative_error(after_slices(1, 1000000, 1000000)), 1);
+    cr_assert_lt(relative_error(after_slices(200, 1000000, 1000000)), 0.01);
+    cr_assert_gt(after_slices(200, 0, 0).error, 1);
+}
+
+Test(tally, interval_widens_with_the_swing_of_the_rate)
+{
+    cr_assert_gt(relative_error(after_slices(20, 0, 2000000)),
+                 2 * relative_error(after_slices(20, 1000000, 1000000)));
+}
