@@ -67,8 +67,8 @@ struct bid {
     /* From the plan. */
     struct cpuset preempted;
     struct cpuset starved;
-    bool contended; /* not all of it runs all the time */
-    bool rotates; /* contended, but only with itself: all stays enabled, for the kernel to rotate */
+    bool contended;  /* not all of it runs all the time */
+    bool rotates;    /* contended, but all of it stays enabled, for the kernel to rotate */
     bool meets_pins; /* a task's pin can displace it */
     unsigned room;   /* plain counters for flexible events where it has the fewest */
 
@@ -81,6 +81,7 @@ struct market {
     struct gauge *gauge;
     struct cpuset cpus;
     bool by_open;      /* counters are taken at open, so nothing displaces a flexible event */
+    bool slices_all;   /* leave nothing to the kernel's rotation, which is slower than ours */
     unsigned floor;    /* plain counters that pins and holds may not take */
     struct bid **bids; /* those of no lease first, then by age */
     size_t n_bids;

@@ -338,19 +338,53 @@ static bool plan_unit_may_rotate(const struct plan *plan, const struct unit *uni
     return !unit->shared && unit->guarantee <= 0.75 * unit->share;
 }
 
-/* The kernel rotates finely and for free, but cannot be fair: it may have a lease that is alone. */
+/* Whether a unit's pack takes all the room, so that each of the kernel's turns is one pack's. */
+static bool plan_pack_fills_room(const struct plan *plan, const struct unit *unit)
+{
+    for (size_t i = 0; i < unit->n_scenes; i++) {
+        struct load load = arena_firm_load(&plan->arenas[unit->scenes[i]], true);
+
+        load_add(&load, &unit->claim->pack);
+        if (load_spare(&load, plan->stage.market->gauge))
+            return false;
+    }
+    return unit->bid->on_task;
+}
+
+/*
+ * The kernel rotates finely and for free, but gives every group the same turn. That is fair to a
+ * lease that is alone, and to leases on one task whose full packs are all due the same.
+ */
 static void plan_find_rotation(struct plan *plan)
 {
     const struct market *market = plan->stage.market;
+    bool settled = false;
 
     for (size_t b = 0; b < market->n_bids; b++)
-        market->bids[b]->rotates = market->bids[b]->contended && !market->by_open;
+        market->bids[b]->rotates =
+            market->bids[b]->contended && !market->by_open && !market->slices_all;
     for (size_t u = 0; u < plan->n_units; u++) {
         const struct unit *unit = &plan->units[u];
-        struct bid *rival = plan->units[unit->rival].bid;
 
-        if (rival != unit->bid || !plan_unit_may_rotate(plan, unit))
-            rival->rotates = unit->bid->rotates = false;
+        plan->units[unit->rival].has_company |= plan->units[unit->rival].bid != unit->bid;
+    }
+    for (size_t u = 0; u < plan->n_units; u++) {
+        const struct unit *unit = &plan->units[u], *root = &plan->units[unit->rival];
+
+        if (!plan_unit_may_rotate(plan, unit) ||
+            (root->has_company &&
+             (fabs(unit->share - root->share) > 0.005 || !plan_pack_fills_room(plan, unit))))
+            unit->bid->rotates = false;
+    }
+    /* Rivals rotate together or not at all. */
+    while (!settled) {
+        settled = true;
+        for (size_t u = 0; u < plan->n_units; u++) {
+            struct bid *bid = plan->units[u].bid, *rival = plan->units[plan->units[u].rival].bid;
+
+            settled &= bid->rotates == rival->rotates;
+            bid->rotates = rival->rotates = bid->rotates && rival->rotates;
+        }
     }
 }
 

@@ -12,8 +12,9 @@ struct unit {
     size_t zone;
     size_t *scenes; /* those it must fit in */
     size_t n_scenes;
-    size_t rival; /* union-find: units that compete, however indirectly, have one root */
-    bool shared;  /* by several leases */
+    size_t rival;     /* union-find: units that compete, however indirectly, have one root */
+    bool has_company; /* of a root: several leases compete */
+    bool shared;      /* by several leases */
     bool starved;
     bool rotates;
     double share;

@@ -11,7 +11,7 @@ enum {
 static const double fade = 1 - 1.0 / SETTLE_EVERY;
 
 /* Fitted on the benchmark's tuning seeds, for 95% coverage with the narrowest intervals. */
-static const double step_weight = 1.1, inner_reach = 0.45, coarse_weight = 1.25;
+static const double step_weight = 1.1, inner_reach = 0.55, coarse_weight = 1.25;
 
 /* Returns the squared step in rate, and gives its size as white noise for each unit of time. */
 static double scale_add(struct spread_scale *scale, double count, double running, double *level)

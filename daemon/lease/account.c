@@ -27,11 +27,14 @@ static bool place_is_filtered(const struct stake *stake, const struct place *pla
 /* How long the kernel takes to give each of a stake's groups a turn; 0 unless it rotates them. */
 static uint64_t stake_cycle(const struct stake *stake, const struct member *member)
 {
+    if (!stake->bid.rotates)
+        return 0;
     const size_t per_group = member->group->n_members;
+    const size_t own_turns = (stake->n_strands + per_group - 1) / per_group;
+    const double share = stake->bid.claims[0].share;
+    const size_t all_turns = share > 0 ? (size_t)lround(1 / share) : 0;
 
-    return stake->bid.rotates
-               ? stake->pool->source->rotation * ((stake->n_strands + per_group - 1) / per_group)
-               : 0;
+    return stake->pool->source->rotation * MAX(own_turns, all_turns);
 }
 
 static uint64_t place_read_clock(const struct stake *stake, const struct place *place)

@@ -120,6 +120,13 @@ static int lease_attach(struct lease *lease, bool *may_wait, struct fault *fault
 
         if (stake->bid.on_task && stake_form_groups(stake) < 0)
             return fault_no_memory(fault);
+        /* In packs, it may be fit to rotate together with its rivals. */
+        if (stake->bid.on_task && stake->bid.contended && !stake->bid.rotates &&
+            stake->pool->kind == POOL_CORE) {
+            pool_invalidate(stake->pool);
+            if (pool_replan(stake->pool) < 0)
+                return fault_no_memory(fault);
+        }
     }
     for (int tries = 1;; tries++) {
         const int result = lease_attach_once(lease, may_wait, fault);

@@ -8,7 +8,7 @@
 #include "daemon/lease/broker.h"
 #include "daemon/lease/stake.h"
 
-static const double shortest_slice = 2 * MILLISECOND;
+static const double shortest_slice = MILLISECOND;
 
 /* Slices vary by this much either way, so as not to lock on to a workload's period. */
 static const double jitter = 0.2;
@@ -32,16 +32,19 @@ void pace_survey(struct pool *pool)
 
     pace->n_stakes = pace->newest = 0;
     pace->switches = false;
+    pace->tasks_only = true;
     list_each(stake, &pool->stakes, const struct stake, link) {
         if (!stake->bid.contended)
             continue;
         pace->n_stakes++;
         pace->switches |= !stake->bid.rotates;
         pace->newest = MAX(pace->newest, stake->opened_at);
+        pace->tasks_only &= stake->bid.on_task;
         if (!stake->bid.on_task)
             cpuset_unite(&cpus, &stake->bid.cpus);
     }
     if (!pace->n_stakes) {
+        /* `slices_all` stays: a short command is over before it could be decided again. */
         *pace = (struct pace){.random = pace->random};
         return;
     }
@@ -83,6 +86,30 @@ void pace_freeze(struct pool *pool, uint64_t now)
     }
 }
 
+/*
+ * Where the budget allows slices well under the kernel's, ours give the better estimates. Switching
+ * costs about twice what reading does; if it proves to be more, the kernel takes over again for
+ * good.
+ */
+bool pace_reconsider(struct pool *pool)
+{
+    struct pace *pace = &pool->pace;
+    const double rotation = (double)pool->source->rotation;
+
+    if (pace->charges < 3 || pace->gave_up || (pace->switches && !pool->market.slices_all))
+        return false;
+    const double affordable = pace->cost / pool_budget(pool);
+    if (pool->market.slices_all)
+        pace->gave_up = affordable > rotation || !pace->tasks_only;
+    else if (!pace->tasks_only || fmax(2 * affordable, shortest_slice) > 0.6 * rotation)
+        return false;
+    if (pool->market.slices_all && !pace->gave_up)
+        return false;
+    pool->market.slices_all = !pace->gave_up;
+    pace->charges = 0;
+    return true;
+}
+
 static double average_in(double average, double sample, double weight)
 {
     return average > 0 ? average + weight * (sample - average) : sample;
@@ -104,7 +131,8 @@ void pace_charge(struct pool *pool, uint64_t cpu_time, uint64_t wall_time, uint6
             common -= busy * (double)stake->spent;
     }
     common = fmax(common, 1);
-    pace->cost = average_in(pace->cost, common, 0.125);
+    pace->cost = average_in(pace->cost, common, pace->charges < 4 ? 0.5 : 0.125);
+    pace->charges += pace->charges < 4;
 
     const double earned =
         pace->paid_at ? (double)(now - pace->paid_at) * pool_budget(pool) * pace->cheap_part : 0;
@@ -133,7 +161,8 @@ uint64_t pace_next_end(struct pool *pool, uint64_t now)
 
     pace->slice = pace->cost / budget * (1 + fmin(debt, 1));
     if (debt < 1)
-        pace->slice = fmin(pace->slice, (double)time_since(pace->newest, now) / 4);
+        pace->slice =
+            fmin(pace->slice, fmax(2 * shortest_slice, (double)time_since(pace->newest, now) / 4));
     pace->slice = fmax(pace->slice, pace->shortest);
     return now + (uint64_t)(pace->slice * (1 + jitter * (2 * pace_random(pace) - 1)));
 }

@@ -201,6 +201,8 @@ uint64_t pool_next_slice(struct pool *pool, uint64_t cpu_time)
     const uint64_t after = pmu->ops->cpu_time(pmu), end = pmu_now(pmu);
     pace_charge(pool, after - cpu_time, end - now, end);
     pool->next_slice_at = pace_next_end(pool, end);
+    if (pace_reconsider(pool))
+        pool_invalidate(pool);
     pool_review(pool, false);
     return after;
 }
