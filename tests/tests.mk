@@ -151,3 +151,7 @@ $(O)/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy $(wildcard tests/.clang
 	@$(CLANG_TIDY) --quiet $< -- -std=gnu11 $(BASE_CPPFLAGS) $(CPPFLAGS) >$@.log 2>&1 || \
 		{ cat $@.log; exit 1; }
 	@mv $@.log $@
+
+.PHONY: bench-overhead
+bench-overhead: all $(O)/tests/programs/hitter
+	tests/bench/overhead $(O)

@@ -275,9 +275,13 @@ static void broker_serve_queue(struct broker *broker)
 
 static bool broker_needs_housekeeping(const struct broker *broker)
 {
-    for (size_t p = 0; p < broker->n_pools; p++)
-        if (!list_is_empty(&broker->pools[p]->stakes))
-            return true;
+    for (size_t p = 0; p < broker->n_pools; p++) {
+        /* Nothing can take a debug register from whoever has it. */
+        list_each(stake, &broker->pools[p]->stakes, const struct stake, link)
+            if (stake->pool->kind != POOL_DEBUG || stake->bid.standing == BID_QUEUED ||
+                stake->bid.contended || stake->lease->trouble != PMUC_RESUMED)
+                return true;
+    }
     return false;
 }
 
