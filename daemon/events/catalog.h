@@ -33,6 +33,13 @@ struct source {
 
 struct catalog;
 
+/* A name of the site's own for one event. */
+struct event_alias {
+    char *name;
+    char *text;
+    char *origin; /* "FILE:LINE", for messages */
+};
+
 /* An empty catalog for a made-up machine: no tracefs, and libpfm4's generic names only. */
 int catalog_new(struct catalog **catalog);
 

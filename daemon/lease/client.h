@@ -7,22 +7,10 @@
 
 #include "daemon/base/fault.h"
 #include "daemon/base/list.h"
+#include "daemon/lease/rights.h"
 #include "pmuclient.h"
 
 struct lease;
-
-enum right {
-    RIGHT_OWN_TASKS = 1 << 0,
-    RIGHT_ANY_TASK = 1 << 1,
-    RIGHT_SYSTEM = 1 << 2,
-    RIGHT_KERNEL = 1 << 3,
-    RIGHT_TRACEPOINTS = 1 << 4,
-    RIGHT_RAW = 1 << 5,
-    RIGHT_UNCORE = 1 << 6,
-    RIGHT_HOLD = 1 << 7,
-    RIGHT_ADMIN = 1 << 8,
-    RIGHTS_ALL = (1 << 9) - 1,
-};
 
 struct identity {
     uid_t uid;

@@ -3,8 +3,12 @@
 #pragma once
 
 #include <stddef.h>
+#include <sys/types.h>
 
 #include "daemon/base/cpuset.h"
+#include "daemon/events/catalog.h"
+#include "daemon/lease/rights.h"
+#include "pmuclient.h"
 
 struct headroom {
     struct cpuset cpus;
@@ -19,11 +23,54 @@ struct pool_settings {
     size_t n_headroom;
 };
 
+struct word_list {
+    char **words;
+    size_t n;
+};
+
+struct id_list {
+    id_t *ids;
+    size_t n;
+};
+
+/* A client matches if it is in every list that the rule gives. */
+struct rule {
+    bool has_users, has_groups; /* a name that does not exist leaves a list empty */
+    struct id_list users, groups;
+    struct word_list cgroups; /* fnmatch patterns for its cgroup v2 path or one above it */
+
+    unsigned allow, deny;      /* enum right */
+    struct word_list readable; /* fnmatch patterns for the standing leases that it may read */
+    unsigned sets;             /* a bit for each enum limit that the rule gives */
+    int64_t limits[LIMITS];
+};
+
+/* A lease that the broker keeps by itself. */
+struct standing {
+    char *origin; /* "FILE:LINE", for messages */
+    struct pmuc_request
+        request; /* of the system scope; `label` is its name, and no string is NULL */
+};
+
 struct settings {
     struct cpuset excluded_cpus;
     double slice_budget; /* the fraction of each sliced CPU that slicing may cost */
     struct pool_settings *pools;
     size_t n_pools;
+
+    struct rule defaults; /* amends the built-in ones; matches everyone */
+    struct rule *rules;   /* later ones override earlier ones */
+    size_t n_rules;
+
+    struct event_alias *aliases;
+    size_t n_aliases;
+    struct standing *standing;
+    size_t n_standing;
+
+    /* These take effect at the start only. */
+    char *user;              /* to run as; NULL is "pmubroker" if there is such a user */
+    bool no_tracepoints;     /* so CAP_DAC_READ_SEARCH need not be kept */
+    bool kernel_breakpoints; /* so CAP_SYS_ADMIN must be */
 };
 
 #define SETTINGS_DEFAULT ((struct settings){.slice_budget = 0.01})
