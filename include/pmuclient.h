@@ -55,6 +55,7 @@ PMUC_API const char *pmuc_last_error(void);
 /*
  * Connects to the broker at `path`; NULL means $PMUBROKER_SOCKET, else PMUC_DEFAULT_SOCKET.
  * -ENOENT or -ECONNREFUSED: no broker is there. -EACCES: the socket's permissions forbid it.
+ * -EDQUOT: this user has all the connections that policy allows.
  */
 PMUC_API int pmuc_connect(const char *path, struct pmuc_conn **conn);
 
@@ -95,8 +96,9 @@ enum pmuc_scope {
 };
 
 enum pmuc_lifetime {
-    PMUC_OWNER,  /* until the connecting process exits or disconnects */
-    PMUC_FAMILY, /* until the target's last descendant exits, whatever the owner does */
+    PMUC_OWNER,    /* until the connecting process exits or disconnects */
+    PMUC_FAMILY,   /* until the target's last descendant exits, whatever the owner does */
+    PMUC_STANDING, /* kept by the broker, from its configuration; seen in status, never requested */
 };
 
 enum pmuc_request_flag {
@@ -141,7 +143,8 @@ struct pmuc_request {
 /*
  * Asks for a lease, which is granted whole or not at all.
  * -EBUSY: no room. -EACCES: not allowed. -EINVAL: a bad request or event name. -ESRCH: no such
- * target. -EINTR: a signal handler ran while the request was queued, and it has been withdrawn.
+ * target. -EDQUOT: past one of this user's quotas. -EINTR: a signal handler ran while the request
+ * was queued, and it has been withdrawn.
  * An event that this machine lacks fails nothing: its row reads PMUC_NOT_SUPPORTED.
  */
 PMUC_API int pmuc_reserve(struct pmuc_conn *conn, const struct pmuc_request *request,
@@ -152,6 +155,14 @@ PMUC_API int pmuc_reserve(struct pmuc_conn *conn, const struct pmuc_request *req
  * counts can be read. -ENOENT: there is none with that id.
  */
 PMUC_API int pmuc_adopt(struct pmuc_conn *conn, uint64_t id, struct pmuc_lease **lease);
+
+/*
+ * A read-only handle on the standing lease `name`, whose reads give its totals since its grant.
+ * pmuc_release() only drops the handle; pmuc_start(), pmuc_stop() and pmuc_reset() give -EACCES.
+ * -EACCES: not allowed to read it. -ENOENT: there is none of that name; reads give the same once a
+ * reload has removed it. -EBUSY: it is still queued for room.
+ */
+PMUC_API int pmuc_attach(struct pmuc_conn *conn, const char *name, struct pmuc_lease **lease);
 
 /* Ends the lease, whatever its lifetime, and frees the handle even on failure. Accepts NULL. */
 PMUC_API int pmuc_release(struct pmuc_lease *lease);

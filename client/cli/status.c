@@ -18,7 +18,8 @@ static const char *const modes[] = {
     [PMUC_FLEXIBLE] = "flexible", [PMUC_PINNED] = "pinned", [PMUC_HOLD] = "hold"};
 static const char *const scopes[] = {
     [PMUC_PROCESS] = "process", [PMUC_THREAD] = "thread", [PMUC_SYSTEM] = "system"};
-static const char *const lifetimes[] = {[PMUC_OWNER] = "owner", [PMUC_FAMILY] = "family"};
+static const char *const lifetimes[] = {
+    [PMUC_OWNER] = "owner", [PMUC_FAMILY] = "family", [PMUC_STANDING] = "standing"};
 
 static void json_add_text(const char *key, const char *value)
 {

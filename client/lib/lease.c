@@ -104,6 +104,19 @@ int pmuc_adopt(struct pmuc_conn *conn, uint64_t id, struct pmuc_lease **lease)
     return lease_obtain(conn, &call, lease);
 }
 
+int pmuc_attach(struct pmuc_conn *conn, const char *name, struct pmuc_lease **lease)
+{
+    struct record record = {.kind = RECORD_REQUEST, .request = PMUC_REQUEST(.label = name)};
+    struct call call = {.type = WIRE_ATTACH, .request = &record};
+
+    if (!lease)
+        return error_null("the place for the lease");
+    *lease = NULL;
+    if (!name)
+        return error_null("the standing lease's name");
+    return lease_obtain(conn, &call, lease);
+}
+
 int pmuc_release(struct pmuc_lease *lease)
 {
     if (!lease)
