@@ -11,7 +11,8 @@ enum {
 static const double fade = 1 - 1.0 / SETTLE_EVERY;
 
 /* Fitted on the benchmark's tuning seeds, for 95% coverage with the narrowest intervals. */
-static const double step_weight = 1.1, inner_reach = 0.55, coarse_weight = 1.25;
+static const double step_weight = 1.1, coarse_weight = 1.2;
+static const double blurred_weight = 1.5, sharp_weight = 0.1, sharpness = 10;
 
 /* Returns the squared step in rate, and gives its size as white noise for each unit of time. */
 static double scale_add(struct spread_scale *scale, double count, double running, double *level)
@@ -31,11 +32,10 @@ void spread_add(struct spread *spread, const struct spread_sample *sample)
 {
     double level;
     const double step = scale_add(&spread->fine, sample->count, sample->running, &level);
-    /* Where the gaps are much shorter than a sample, the rate has less time to wander. */
-    const double reach = sample->gap < sample->unseen ? inner_reach : 1;
 
     spread->steps += step_weight * step * sample->gap * sample->gap / 12;
-    spread->draws += reach * level * sample->unseen * (1 + sample->unseen / sample->running);
+    *(sample->gap < sample->unseen ? &spread->inner_draws : &spread->draws) +=
+        level * sample->unseen * (1 + sample->unseen / sample->running);
 
     spread->count = spread->count * fade + sample->count;
     spread->running = spread->running * fade + sample->running;
@@ -52,15 +52,17 @@ void spread_add(struct spread *spread, const struct spread_sample *sample)
         spread_settle(spread);
 }
 
+/* How the samples' rates scatter about their mean, as white noise for each unit of time. */
+static double spread_scatter(const struct spread *spread)
+{
+    return (spread->squares - spread->count * spread->count / spread->running) / (spread->n - 1);
+}
+
 /* From 0, when neighbouring samples are alike, to 1, when each is a fresh draw. */
 static double spread_roughness(const struct spread *spread)
 {
-    if (spread->n < 2.5)
-        return 1;
-    const double noise = spread->fine.noise / spread->fine.n;
-    const double scatter =
-        (spread->squares - spread->count * spread->count / spread->running) / (spread->n - 1);
-    double roughness = pow(scatter > noise ? noise / scatter : 1, 4);
+    const double noise = spread->fine.noise / spread->fine.n, scatter = spread_scatter(spread);
+    double roughness = pow(scatter > noise ? noise / scatter : 1, 3);
 
     /* A regular beat is rough from sample to sample, but cancels itself over longer stretches. */
     if (spread->coarse.n > 2.5 && noise > 0)
@@ -68,9 +70,28 @@ static double spread_roughness(const struct spread *spread)
     return roughness;
 }
 
+/*
+ * A sample that spans many gaps hides the workload's swings by averaging them. If its rate still
+ * swings widely, they are slower than the gaps and mostly caught; if only a little, they may be as
+ * quick as the gaps, and the little that shows is all error.
+ */
+static double spread_blur(const struct spread *spread)
+{
+    const double swing = spread->count > 0 ? spread_scatter(spread) * spread->n * spread->running /
+                                                 (spread->count * spread->count)
+                                           : 0;
+
+    return blurred_weight / (1 + sharpness * fmax(swing, 0)) + sharp_weight;
+}
+
 double spread_settle(struct spread *spread)
 {
-    spread->settled += spread->steps + spread->draws * spread_roughness(spread);
-    spread->steps = spread->draws = 0;
+    spread->settled += spread->steps;
+    if (spread->n < 2.5)
+        spread->settled += spread->draws + spread->inner_draws;
+    else
+        spread->settled +=
+            spread_roughness(spread) * (spread->draws + spread_blur(spread) * spread->inner_draws);
+    spread->steps = spread->draws = spread->inner_draws = 0;
     return spread->settled;
 }

@@ -32,6 +32,7 @@ struct spread {
     double count, running, squares, n;   /* for the variance of the rate; these fade too */
 
     double steps, draws; /* the variance by each model, since it was last settled */
+    double inner_draws;  /* as `draws`, for samples that span many gaps */
     double settled;
 };
 

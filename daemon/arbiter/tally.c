@@ -10,7 +10,7 @@
 #define POOLED_FOR (2 * SECOND)
 
 /* Fitted along with those in spread.c. */
-static const double few_weight = 8, prior_weight = 8, tail_weight = 0.03;
+static const double few_weight = 6, prior_weight = 20, tail_weight = 0.05;
 
 static uint64_t saturating_add(uint64_t a, uint64_t b)
 {

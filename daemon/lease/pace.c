@@ -88,8 +88,8 @@ void pace_freeze(struct pool *pool, uint64_t now)
 
 /*
  * Where the budget allows slices well under the kernel's, ours give the better estimates. Switching
- * costs about twice what reading does; if it proves to be more, the kernel takes over again for
- * good.
+ * costs about three times what reading does; if it proves to be more, the kernel takes over again
+ * for good.
  */
 bool pace_reconsider(struct pool *pool)
 {
@@ -100,8 +100,8 @@ bool pace_reconsider(struct pool *pool)
         return false;
     const double affordable = pace->cost / pool_budget(pool);
     if (pool->market.slices_all)
-        pace->gave_up = affordable > rotation || !pace->tasks_only;
-    else if (!pace->tasks_only || fmax(2 * affordable, shortest_slice) > 0.6 * rotation)
+        pace->gave_up = affordable > 0.75 * rotation || !pace->tasks_only;
+    else if (!pace->tasks_only || fmax(3 * affordable, shortest_slice) > 0.6 * rotation)
         return false;
     if (pool->market.slices_all && !pace->gave_up)
         return false;
