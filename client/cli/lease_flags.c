@@ -23,6 +23,13 @@ void lease_flags_init(struct lease_flags *flags)
         }};
 }
 
+bool lease_flags_given(const struct lease_flags *flags)
+{
+    return flags->pinned || flags->preemptible || flags->family || flags->weight ||
+           flags->min_share || flags->priority || flags->wait_ns || flags->time_limit_ns ||
+           flags->label;
+}
+
 struct pmuc_request lease_flags_request(const struct lease_flags *flags)
 {
     return PMUC_REQUEST(.mode = flags->pinned ? PMUC_PINNED : PMUC_FLEXIBLE,

@@ -24,5 +24,8 @@ struct lease_flags {
 
 void lease_flags_init(struct lease_flags *flags);
 
+/* Whether any of them differs from its default. */
+bool lease_flags_given(const struct lease_flags *flags);
+
 /* A request with what the flags say, for the caller to give events and a scope. */
 struct pmuc_request lease_flags_request(const struct lease_flags *flags);

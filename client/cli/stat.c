@@ -54,12 +54,22 @@ static int run_flush(const struct run *run)
     return 0;
 }
 
+static int run_connect(struct run *run)
+{
+    /* A private broker has no standing lease. */
+    if (run->options->attach)
+        return broker_open(&run->broker, run->options->socket);
+    return broker_open_or_start(&run->broker, run->options->socket);
+}
+
 static int run_reserve(struct run *run)
 {
     const struct stat_options *options = run->options;
     struct pmuc_request request = stat_options_request(options);
     pid_t only = stat_options_count_command(options) ? run->child.pid : 0;
 
+    if (options->attach)
+        return tally_attach(&run->tally, run->broker.conn, options->attach, options->per_cpu);
     if (options->n_pids > 0)
         return tally_reserve(&run->tally, run->broker.conn, &request, options->pids,
                              options->n_pids);
@@ -188,7 +198,7 @@ static int run_count(struct run *run)
 {
     const struct stat_options *options = run->options;
 
-    if (run_open_report(run) < 0 || broker_open_or_start(&run->broker, options->socket) < 0)
+    if (run_open_report(run) < 0 || run_connect(run) < 0)
         return EXIT_TROUBLE;
 
     int notice_fd = complain_if_failed(pmuc_fd(run->broker.conn));

@@ -24,6 +24,7 @@ static int options_read_flags(struct stat_options *o, int argc, char **argv)
         {"cpu", "CPUS", "count on these CPUs, such as 0,4-7", .letter = 'C', .list = &o->cpus},
         {"pid", "PIDS", "count these processes", .letter = 'p', .list = &o->processes},
         {"tid", "TIDS", "count these threads", .letter = 't', .list = &o->threads},
+        {"attach", "NAME", "read this standing lease instead of taking one", .text = &o->attach},
         {"no-aggr", NULL, "print a row for each CPU", .letter = 'A', .on = &o->per_cpu},
         {"no-inherit", NULL, "leave out new threads and children", .letter = 'i',
          .on = &o->no_inherit},
@@ -74,6 +75,11 @@ static int options_read_pids(struct stat_options *options, const char *list, con
 
 static const char *options_find_clash(const struct stat_options *options)
 {
+    if (options->attach &&
+        (options->events || options->all_cpus || options->cpus || options->processes ||
+         options->threads || options->no_inherit || lease_flags_given(&options->lease)))
+        return "--attach reads a lease that the broker's configuration describes, so it cannot be "
+               "combined with -e, -a, -C, -p, -t, -i or a lease flag";
     if (options->processes && options->threads)
         return "-p and -t cannot be combined; give one of them";
     if (options->all_cpus && options->scope != PMUC_SYSTEM)
@@ -93,7 +99,9 @@ static char *options_describe_subject(const struct stat_options *options)
     size_t size;
     FILE *text = complain_if_null(open_memstream(&subject, &size));
 
-    if (options->processes) {
+    if (options->attach) {
+        fprintf(text, "standing lease '%s", options->attach);
+    } else if (options->processes) {
         fprintf(text, "process id '%s", options->processes);
     } else if (options->threads) {
         fprintf(text, "thread id '%s", options->threads);
@@ -121,7 +129,8 @@ int stat_options_parse(struct stat_options *options, const char *socket, int arg
     options->command = first < argc ? argv + first : NULL;
     if (options->threads)
         options->scope = PMUC_THREAD;
-    else if (!options->processes && (options->all_cpus || options->cpus || !options->command))
+    else if (!options->processes &&
+             (options->all_cpus || options->cpus || options->attach || !options->command))
         options->scope = PMUC_SYSTEM;
     if (options->separator && strcmp(options->separator, "\\t") == 0)
         options->separator = "\t";

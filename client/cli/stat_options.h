@@ -10,6 +10,7 @@ struct stat_options {
     char *cpus;
     char *processes;
     char *threads;
+    const char *attach;
     const char *separator;
     const char *output;
     uint64_t interval_ns;

@@ -153,8 +153,13 @@ static void leases_print(const struct pmuc_snapshot *status)
 
         grid_add(&grid, "%" PRIu64, lease.id);
         grid_add(&grid, "%u", lease.uid);
-        grid_add(&grid, "%d", lease.pid);
-        grid_add(&grid, "%s", lease.command);
+        if (lease.lifetime == PMUC_STANDING) {
+            grid_add(&grid, "-");
+            grid_add(&grid, "(standing)");
+        } else {
+            grid_add(&grid, "%d", lease.pid);
+            grid_add(&grid, "%s", lease.command);
+        }
         grid_add(&grid, "%s", NAME_OF(modes, lease.mode));
         grid_add(&grid, "%s", lease.state);
         if (lease.target)

@@ -83,6 +83,54 @@ int tally_reserve(struct tally *tally, struct pmuc_conn *conn, const struct pmuc
     return result;
 }
 
+int tally_attach(struct tally *tally, struct pmuc_conn *conn, const char *name, bool per_cpu)
+{
+    struct tally_lease *lease = complain_if_null(calloc(1, sizeof *lease));
+
+    tally->leases = lease;
+    tally->attached = true;
+    split_keep_whole(&tally->split, "");
+
+    int result = complain_if_failed(pmuc_attach(conn, name, &lease->handle));
+    if (result < 0)
+        return result;
+    tally->n_leases = 1;
+    tally->n_rows = lease->n_rows = pmuc_lease_rows(lease->handle);
+    tally->rows = rows_new(lease->n_rows);
+    lease->latest = rows_new(lease->n_rows);
+    lease->previous = rows_new(lease->n_rows);
+    result = complain_if_failed(pmuc_read(lease->handle, lease->previous, lease->n_rows));
+    if (result < 0)
+        return result;
+
+    bool has_cpus = lease->n_rows > 0 && lease->previous[0].cpu >= 0;
+    if (per_cpu && !has_cpus)
+        return complain_and(-EINVAL,
+                            "the standing lease '%s' has no row for each CPU; leave out -A, or ask "
+                            "an admin to set its per_cpu",
+                            name);
+    tally->sums_cpus = has_cpus && !per_cpu;
+    return 0;
+}
+
+/* Rows come ordered by event, then CPU. */
+static int tally_sum_cpus(struct tally *tally)
+{
+    int result = 0;
+
+    tally->n_rows = 0;
+    for (size_t i = 0; i < tally->leases[0].n_rows && result == 0; i++) {
+        struct pmuc_count row = tally->rows[i];
+
+        row.cpu = -1;
+        if (tally->n_rows > 0 && tally->rows[tally->n_rows - 1].event == row.event)
+            result = pmuc_add(&tally->rows[tally->n_rows - 1], &row);
+        else
+            tally->rows[tally->n_rows++] = row;
+    }
+    return complain_if_failed(result);
+}
+
 static int row_compare(const void *left, const void *right)
 {
     const struct pmuc_count *a = left;
@@ -99,7 +147,7 @@ static int tally_read_lease(struct tally *tally, size_t index)
     size_t n_targets = tally->n_leases / tally->split.n_parts;
     const struct split_part *part = &tally->split.parts[index / n_targets];
     struct tally_lease *lease = &tally->leases[index];
-    int result = pmuc_read(lease->handle, lease->latest, lease->n_rows);
+    int result = tally->frozen ? 0 : pmuc_read(lease->handle, lease->latest, lease->n_rows);
 
     for (size_t i = 0; i < lease->n_rows && result == 0; i++) {
         struct pmuc_count *sum = &tally->rows[lease->first_row + i];
@@ -128,13 +176,19 @@ int tally_read(struct tally *tally)
     }
     if (tally->split.n_parts > 1)
         qsort(tally->rows, tally->n_rows, sizeof *tally->rows, row_compare);
-    return 0;
+    return tally->sums_cpus ? tally_sum_cpus(tally) : 0;
 }
 
 int tally_stop(struct tally *tally)
 {
     int result = 0;
 
+    if (tally->attached) {
+        const struct tally_lease *lease = &tally->leases[0];
+
+        tally->frozen = true;
+        return complain_if_failed(pmuc_read(lease->handle, lease->latest, lease->n_rows));
+    }
     for (size_t i = 0; i < tally->n_leases && result == 0; i++)
         if (!tally->leases[i].ended)
             result = complain_if_failed(pmuc_stop(tally->leases[i].handle));

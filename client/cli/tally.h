@@ -18,6 +18,9 @@ struct tally {
     struct split split;
     struct tally_lease *leases;
     size_t n_leases;
+    bool attached;  /* the one lease is a standing one */
+    bool frozen;    /* and, since it cannot be stopped, its `latest` is the last word */
+    bool sums_cpus; /* and has a row for each CPU, which the user did not ask for */
 
     /* After tally_read(): sums over the targets, in the user's order. */
     struct pmuc_count *rows;
@@ -27,6 +30,9 @@ struct tally {
 /* Gets every lease or fails. Each is `request` with one of `pids`. */
 int tally_reserve(struct tally *tally, struct pmuc_conn *conn, const struct pmuc_request *request,
                   const pid_t *pids, size_t n_pids);
+
+/* Reads the standing lease `name` from now on, instead of leases of the run's own. */
+int tally_attach(struct tally *tally, struct pmuc_conn *conn, const char *name, bool per_cpu);
 
 /* Fills `rows` with what happened since the last read, or since the start. */
 int tally_read(struct tally *tally);
