@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <linux/perf_event.h>
 #include <string.h>
+#include <strings.h>
 
 #include "daemon/base/cleanup.h"
 #include "daemon/events/source.h"
@@ -13,6 +14,8 @@ struct catalog {
     struct source **sources; /* starts with `builtins` */
     size_t n_sources;
     char *sysfs;
+    const struct event_alias *aliases;
+    size_t n_aliases;
 };
 
 static const struct {
@@ -158,6 +161,25 @@ int catalog_add_source(struct catalog *catalog, const char *name, uint32_t type,
     if (source)
         *source = added;
     return 0;
+}
+
+void catalog_set_aliases(struct catalog *catalog, const struct event_alias *aliases, size_t n)
+{
+    catalog->aliases = aliases;
+    catalog->n_aliases = n;
+}
+
+const struct event_alias *catalog_alias_at(const struct catalog *catalog, size_t index)
+{
+    return index < catalog->n_aliases ? &catalog->aliases[index] : NULL;
+}
+
+const struct event_alias *catalog_find_alias(const struct catalog *catalog, const char *name)
+{
+    for (size_t i = 0; i < catalog->n_aliases; i++)
+        if (strcasecmp(catalog->aliases[i].name, name) == 0)
+            return &catalog->aliases[i];
+    return NULL;
 }
 
 size_t catalog_size(const struct catalog *catalog)

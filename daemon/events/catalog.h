@@ -59,6 +59,13 @@ int source_add_term(struct source *source, const char *name, const char *bits);
 int source_add_event(struct source *source, const char *name, const char *terms, double scale,
                      const char *unit);
 
+/* Replaces the site's aliases, which are borrowed until the next call. */
+void catalog_set_aliases(struct catalog *catalog, const struct event_alias *aliases, size_t n);
+
+/* NULL past the last, or if there is none of that name in any letter case. */
+const struct event_alias *catalog_alias_at(const struct catalog *catalog, size_t index);
+const struct event_alias *catalog_find_alias(const struct catalog *catalog, const char *name);
+
 size_t catalog_size(const struct catalog *catalog);
 const struct source *catalog_at(const struct catalog *catalog, size_t index);
 const struct source *catalog_find(const struct catalog *catalog, const char *name);

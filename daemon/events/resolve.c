@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The order is by cost: generic names, sysfs events and raw codes are in memory; a tracepoint is a
- * file to read; libpfm4 has to be started.
+ * The site's aliases come first. Then the order is by cost: generic names, sysfs events and raw
+ * codes are in memory; a tracepoint is a file to read; libpfm4 has to be started.
  */
 #include "daemon/events/resolve.h"
 
@@ -11,6 +11,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "daemon/base/cleanup.h"
 #include "daemon/events/breakpoint.h"
 #include "daemon/events/event.h"
 #include "daemon/events/generic.h"
@@ -22,6 +23,17 @@
 #include "daemon/events/tracepoint.h"
 #include "daemon/events/unknown.h"
 
+enum {
+    ALIAS_DEPTH_MAX = 8
+};
+
+/* Where names are looked up, and the aliases that are being expanded on the way to this one. */
+struct lookup {
+    const struct catalog *catalog;
+    const struct event_alias *open[ALIAS_DEPTH_MAX];
+    size_t depth;
+};
+
 struct prefix {
     char text[EVENT_NAME_MAX + 1];
 };
@@ -32,18 +44,65 @@ static const char *prefix_of(struct prefix *prefix, const char *text, size_t len
     return prefix->text;
 }
 
+/* As in a shell, an alias does not apply within itself, so "cycles = cycles:u" is no loop. */
+static bool lookup_is_within(const struct lookup *lookup, const struct event_alias *alias)
+{
+    for (size_t i = 0; i < lookup->depth; i++)
+        if (lookup->open[i] == alias)
+            return true;
+    return false;
+}
+
+/* NOLINTBEGIN(misc-no-recursion): ALIAS_DEPTH_MAX bounds it. */
+static int resolve_text(struct event *event, const struct lookup *lookup, struct fault *fault);
+
+/* The event keeps its own text and name, and takes all that policy and the kernel look at. */
+static int resolve_alias(struct event *event, const struct event_alias *alias,
+                         const struct lookup *lookup, struct fault *fault)
+{
+    struct lookup inner = *lookup;
+    struct fault cause;
+
+    if (inner.depth == ALIAS_DEPTH_MAX)
+        return fault_set(fault, -EINVAL, "aliases nest at most %d deep", ALIAS_DEPTH_MAX);
+    if (!*alias->text || strlen(alias->text) > EVENT_NAME_MAX)
+        return fault_set(fault, -EINVAL, "an alias stands for 1 to %d bytes", EVENT_NAME_MAX);
+    inner.open[inner.depth++] = alias;
+
+    AUTO(event_clear) struct event meant = {.text = strdup(alias->text)};
+    const int err = meant.text ? resolve_text(&meant, &inner, &cause) : -ENOMEM;
+    if (err == -ENOMEM)
+        return fault_no_memory(fault);
+    if (err)
+        return fault_set(fault, err == -ENOENT ? -EINVAL : err, "'%s' stands for '%.96s': %s",
+                         alias->name, alias->text, cause.text);
+    free(event->parts);
+    free(event->unit);
+    event->parts = TAKE(meant.parts);
+    event->n_parts = meant.n_parts;
+    event->unit = TAKE(meant.unit);
+    event->scale = meant.scale;
+    event->pinned = meant.pinned;
+    event->has_levels = meant.has_levels;
+    event->raw = meant.raw;
+    return 0;
+}
+
 /* -ENOENT, with no sentence, if the word is none of ours. */
-static int resolve_word(struct event *event, const char *word, const struct catalog *catalog,
+static int resolve_word(struct event *event, const char *word, const struct lookup *lookup,
                         struct fault *fault)
 {
     struct encoding encoding = {.type = PERF_TYPE_RAW};
+    const struct event_alias *alias = catalog_find_alias(lookup->catalog, word);
 
     event->bare_length = strlen(word);
+    if (alias && !lookup_is_within(lookup, alias))
+        return resolve_alias(event, alias, lookup, fault);
     if (generic_find(word, &encoding))
-        return event_add_generic(event, catalog, encoding, fault);
+        return event_add_generic(event, lookup->catalog, encoding, fault);
 
     /* Before raw codes, as "read" is both. */
-    int err = pmu_event_resolve_alias(event, word, catalog, fault);
+    int err = pmu_event_resolve_alias(event, word, lookup->catalog, fault);
     if (err != -ENOENT || word[0] != 'r')
         return err;
     err = number_parse(word + 1, 16, &encoding.config);
@@ -52,11 +111,11 @@ static int resolve_word(struct event *event, const char *word, const struct cata
     if (err)
         return -ENOENT;
     event->raw = true;
-    return event_add_generic(event, catalog, encoding, fault);
+    return event_add_generic(event, lookup->catalog, encoding, fault);
 }
 
 /* A name with no terms. -ENOENT comes with a sentence. */
-static int resolve_name(struct event *event, const char *text, const struct catalog *catalog,
+static int resolve_name(struct event *event, const char *text, const struct lookup *lookup,
                         struct fault *fault)
 {
     const size_t first_word = strcspn(text, ":");
@@ -66,7 +125,7 @@ static int resolve_name(struct event *event, const char *text, const struct cata
     int err = -ENOENT;
 
     if (bare == first_word)
-        err = resolve_word(event, prefix_of(&prefix, text, bare), catalog, fault);
+        err = resolve_word(event, prefix_of(&prefix, text, bare), lookup, fault);
     if (err != -ENOENT)
         return err;
 
@@ -74,19 +133,19 @@ static int resolve_name(struct event *event, const char *text, const struct cata
     int tracefs_err = -ENOENT;
     if (tracepoint) {
         event->bare_length = tracepoint;
-        tracefs_err = tracepoint_resolve(event, prefix_of(&prefix, text, tracepoint), catalog,
-                                         &tracefs_fault);
+        tracefs_err = tracepoint_resolve(event, prefix_of(&prefix, text, tracepoint),
+                                         lookup->catalog, &tracefs_fault);
         if (!tracefs_err)
             return 0;
     }
-    err = libpfm_resolve(event, text, catalog, fault);
+    err = libpfm_resolve(event, text, lookup->catalog, fault);
     if (!err || err == -ENOMEM)
         return err;
 
     /* If the first word is ours, what follows it is a bad modifier, for the caller to report. */
     if (bare != first_word) {
         const int word_err =
-            resolve_word(event, prefix_of(&prefix, text, first_word), catalog, fault);
+            resolve_word(event, prefix_of(&prefix, text, first_word), lookup, fault);
 
         if (word_err != -ENOENT)
             return word_err;
@@ -98,19 +157,21 @@ static int resolve_name(struct event *event, const char *text, const struct cata
         *fault = tracefs_fault;
         return tracefs_err;
     }
-    unknown_explain_event(prefix_of(&prefix, text, bare), catalog, fault);
+    if (catalog_find_alias(lookup->catalog, prefix_of(&prefix, text, bare)))
+        return fault_set(fault, -EINVAL, "the aliases form a loop; end it with a real event");
+    unknown_explain_event(prefix.text, lookup->catalog, fault);
     return -ENOENT;
 }
 
 /* As in "cycles/name=busy/", where an event stands in the place of the PMU. */
 static int resolve_with_options(struct event *event, const char *name,
-                                const struct term_list *terms, const struct catalog *catalog,
+                                const struct term_list *terms, const struct lookup *lookup,
                                 struct fault *fault)
 {
-    int err = resolve_name(event, name, catalog, fault);
+    int err = resolve_name(event, name, lookup, fault);
 
     if (err == -ENOENT && !strchr(name, ':'))
-        unknown_explain_pmu(name, catalog, fault);
+        unknown_explain_pmu(name, lookup->catalog, fault);
     if (!err && name[event->bare_length])
         err = fault_set(fault, -EINVAL, "modifiers go after the closing '/'");
     for (size_t i = 0; !err && i < terms->n_terms; i++) {
@@ -123,7 +184,7 @@ static int resolve_with_options(struct event *event, const char *name,
     return err;
 }
 
-static int resolve_slashes(struct event *event, const char *slash, const struct catalog *catalog,
+static int resolve_slashes(struct event *event, const char *slash, const struct lookup *lookup,
                            struct fault *fault)
 {
     const char *end = term_list_end(slash + 1);
@@ -136,9 +197,9 @@ static int resolve_slashes(struct event *event, const char *slash, const struct 
     if (err)
         return err;
     prefix_of(&head, event->text, (size_t)(slash - event->text));
-    err = pmu_event_resolve(event, head.text, &terms, catalog, fault);
+    err = pmu_event_resolve(event, head.text, &terms, lookup->catalog, fault);
     if (err == -ENOENT)
-        err = resolve_with_options(event, head.text, &terms, catalog, fault);
+        err = resolve_with_options(event, head.text, &terms, lookup, fault);
     event->bare_length = (size_t)(end + 1 - event->text);
     return err;
 }
@@ -149,7 +210,7 @@ static bool is_clock(const struct encoding *encoding)
                                                     encoding->config == PERF_COUNT_SW_TASK_CLOCK);
 }
 
-int event_resolve(struct event *event, const struct catalog *catalog, struct fault *fault)
+static int resolve_text(struct event *event, const struct lookup *lookup, struct fault *fault)
 {
     const char *slash = strchr(event->text, '/');
     int err;
@@ -157,11 +218,11 @@ int event_resolve(struct event *event, const struct catalog *catalog, struct fau
     if (event->text[strlen(event->text) - 1] == ':')
         return modifiers_check(":", fault);
     if (breakpoint_match(event->text))
-        err = breakpoint_resolve(event, catalog, fault);
+        err = breakpoint_resolve(event, lookup->catalog, fault);
     else if (slash)
-        err = resolve_slashes(event, slash, catalog, fault);
+        err = resolve_slashes(event, slash, lookup, fault);
     else
-        err = resolve_name(event, event->text, catalog, fault);
+        err = resolve_name(event, event->text, lookup, fault);
     if (!err)
         err = modifiers_apply(event, event->text + event->bare_length, fault);
     if (err)
@@ -175,4 +236,10 @@ int event_resolve(struct event *event, const struct catalog *catalog, struct fau
         return 0;
     return is_clock(&event->parts[0].encoding) ? event_set_unit(event, "msec", 1e-6, fault)
                                                : event_set_unit(event, "", 1, fault);
+}
+/* NOLINTEND(misc-no-recursion) */
+
+int event_resolve(struct event *event, const struct catalog *catalog, struct fault *fault)
+{
+    return resolve_text(event, &(struct lookup){.catalog = catalog}, fault);
 }

@@ -63,6 +63,8 @@ void unknown_explain_event(const char *name, const struct catalog *catalog, stru
     const char *scope = strstr(name, "::");
     const char *start = scope ? scope + 2 : name;
     snprintf(stem, sizeof stem, "%.*s", (int)strcspn(start, ":."), start);
+    for (size_t i = 0; catalog_alias_at(catalog, i); i++)
+        suggestions_offer(&suggestions, catalog_alias_at(catalog, i)->name);
     generic_suggest(&suggestions);
     for (size_t i = 0; i < catalog_size(catalog); i++) {
         const struct source_names *names = catalog_at(catalog, i)->names;
