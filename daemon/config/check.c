@@ -1,0 +1,84 @@
+/* SPDX-License-Identifier: MIT */
+/* What only the machine can tell: whether the events and PMUs in a configuration exist. */
+#include <errno.h>
+#include <string.h>
+
+#include "daemon/base/cleanup.h"
+#include "daemon/base/log.h"
+#include "daemon/config/config.h"
+#include "daemon/events/event_list.h"
+#include "daemon/events/term_list.h"
+#include "daemon/events/unknown.h"
+
+/* Whether a comma or a brace stands outside a PMU's slashes. */
+static bool text_is_list(const char *text)
+{
+    const char *stop = text + strcspn(text, ",{}/");
+
+    if (*stop != '/')
+        return *stop != '\0';
+    const char *end = term_list_end(stop + 1);
+    return end && strpbrk(end, ",{}");
+}
+
+/* By its name, as a client will: within itself, an alias does not apply. */
+static int alias_check(const struct event_alias *alias, const struct catalog *catalog,
+                       struct fault *fault)
+{
+    AUTO(event_list_clear) struct event_list list = {0};
+
+    if (text_is_list(alias->text))
+        return fault_set(fault, -EINVAL, "the alias '%s' must be one event, not a list or a group",
+                         alias->name);
+    return event_list_parse(&list, alias->name, catalog, fault);
+}
+
+static int pmu_check(const char *name, const struct catalog *catalog, struct fault *fault)
+{
+    if (!*name || strcmp(name, "core") == 0 || catalog_find(catalog, name))
+        return 0;
+    unknown_explain_pmu(name, catalog, fault);
+    return -ENOENT;
+}
+
+static int standing_check(const struct pmuc_request *request, const struct catalog *catalog,
+                          struct fault *fault)
+{
+    AUTO(event_list_clear) struct event_list list = {0};
+
+    if (request->mode == PMUC_HOLD)
+        return pmu_check(request->hold_pmu, catalog, fault);
+    const int error = event_list_parse(&list, request->events, catalog, fault);
+    for (size_t i = 0; !error && i < list.n_events; i++)
+        if (list.events[i].pinned && request->mode != PMUC_PINNED)
+            return fault_set(fault, -EINVAL, "'%s' is pinned by :D, which needs mode = pinned",
+                             list.events[i].name);
+    return error;
+}
+
+int config_check_events(const struct config *config, struct catalog *catalog, struct fault *fault)
+{
+    const struct settings *settings = &config->settings;
+    struct fault cause;
+
+    catalog_set_aliases(catalog, settings->aliases, settings->n_aliases);
+    for (size_t i = 0; i < settings->n_aliases; i++) {
+        const int error = alias_check(&settings->aliases[i], catalog, &cause);
+
+        if (error)
+            return fault_set(fault, error, "%s: %s", settings->aliases[i].origin, cause.text);
+    }
+    for (size_t i = 0; i < settings->n_standing; i++) {
+        const struct standing *standing = &settings->standing[i];
+        const int error = standing_check(&standing->request, catalog, &cause);
+
+        if (error)
+            return fault_set(fault, error, "%s: [lease %s]: %s", standing->origin,
+                             standing->request.label, cause.text);
+    }
+    /* Only a warning, since one file may serve machines with different PMUs. */
+    for (size_t i = 0; i < settings->n_pools; i++)
+        if (pmu_check(settings->pools[i].name, catalog, &cause) < 0)
+            log_warning("[pool %s] has no effect: %s", settings->pools[i].name, cause.text);
+    return 0;
+}

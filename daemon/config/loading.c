@@ -1,0 +1,209 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/config/loading.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "daemon/base/array.h"
+#include "daemon/base/cleanup.h"
+#include "daemon/config/sections.h"
+#include "daemon/config/value.h"
+
+static const struct section *const sections[] = {
+    &broker_section, &pool_section,    &defaults_section,
+    &rule_section,   &aliases_section, &lease_section,
+};
+
+static const struct key *section_find_key(const struct section *section, const char *name)
+{
+    for (size_t k = 0; k < section->n_keys; k++)
+        if (value_is(name, section->keys[k].name))
+            return &section->keys[k];
+    return NULL;
+}
+
+/* Says where a key belongs, if some section has it. */
+static bool key_explain_place(const char *name, struct fault *fault)
+{
+    bool found = false;
+
+    for (size_t s = 0; s < COUNT_OF(sections); s++) {
+        if (section_find_key(sections[s], name)) {
+            fault_append(fault, "%s[%s%s]", found ? " or " : "; it belongs in ", sections[s]->name,
+                         sections[s]->is_named ? " NAME" : "");
+            found = true;
+        }
+    }
+    return found;
+}
+
+static int section_refuse_key(const struct section *section, const char *name, struct fault *fault)
+{
+    const char *names[SECTION_KEYS_MAX];
+    char what[64];
+
+    snprintf(what, sizeof what, "a key of [%s%s]", section->name, section->is_named ? " NAME" : "");
+    fault_write(fault, "'%s' is not %s", name, what);
+    if (key_explain_place(name, fault))
+        return -EINVAL;
+    for (size_t k = 0; k < section->n_keys; k++)
+        names[k] = section->keys[k].name;
+    return value_choose(name, names, section->n_keys, what, fault);
+}
+
+static int loading_close(struct loading *loading)
+{
+    const struct visit *visit = loading->visit;
+    int error = 0;
+
+    if (visit && visit->section->close) {
+        loading->line = visit->line;
+        error = visit->section->close(loading);
+    }
+    loading->visit = NULL;
+    return error;
+}
+
+static int loading_enter(struct loading *loading, const struct section *section, const char *name)
+{
+    for (size_t i = 0; i < loading->n_visits; i++) {
+        struct visit *visit = &loading->visits[i];
+
+        if (visit->section != section || !value_is(visit->name, name))
+            continue;
+        if (section->is_unique)
+            return fault_set(loading->fault, -EINVAL,
+                             "[%s %s] is already at %s:%u; merge the two, or rename one",
+                             section->name, visit->name, visit->file->path, visit->line);
+        if (visit->file == loading->file) {
+            loading->visit = visit;
+            return 0;
+        }
+    }
+    if (loading->n_visits == CONFIG_ITEMS_MAX)
+        return fault_set(loading->fault, -E2BIG, "there are more than %d sections; merge some",
+                         CONFIG_ITEMS_MAX);
+    if (!ARRAY_GROW(loading->visits, loading->n_visits))
+        return fault_no_memory(loading->fault);
+    loading->visit = &loading->visits[loading->n_visits++];
+    *loading->visit =
+        (struct visit){.section = section, .file = loading->file, .line = loading->line};
+    snprintf(loading->visit->name, sizeof loading->visit->name, "%s", name);
+    return section->open ? section->open(loading) : 0;
+}
+
+static int loading_open(struct loading *loading, char *header)
+{
+    const char *kinds[COUNT_OF(sections)];
+    char *name = header + strcspn(header, " :");
+
+    if (*name)
+        *name++ = '\0';
+    name = value_unquote(value_trim(name));
+    for (size_t s = 0; s < COUNT_OF(sections); s++)
+        kinds[s] = sections[s]->name;
+    const int kind = value_choose(header, kinds, COUNT_OF(kinds), "a section", loading->fault);
+    if (kind < 0)
+        return kind;
+
+    const struct section *section = sections[kind];
+    if (section->is_named != (*name != '\0'))
+        return fault_set(loading->fault, -EINVAL, "this section %s name; write [%s%s]",
+                         section->is_named ? "needs a" : "takes no", section->name,
+                         section->is_named ? " NAME" : "");
+    const int error = *name ? value_check_name(name, loading->fault) : 0;
+    return error ? error : loading_enter(loading, section, name);
+}
+
+static int loading_assign(struct loading *loading, const char *name, char *value)
+{
+    struct fault *fault = loading->fault;
+
+    if (!loading->visit) {
+        fault_write(fault, "'%s' comes before any [section]", name);
+        key_explain_place(name, fault);
+        return -EINVAL;
+    }
+    const struct section *section = loading->visit->section;
+    if (section->set_any)
+        return section->set_any(loading, name, value_unquote(value));
+    const struct key *key = section_find_key(section, name);
+    if (!key)
+        return section_refuse_key(section, name, fault);
+
+    unsigned *first = &loading->visit->key_lines[key - section->keys];
+    if (*first && !(key->flags & KEY_REPEATS))
+        return fault_set(fault, -EINVAL, "%s is already set on line %u; remove one", key->name,
+                         *first);
+    if (!*first)
+        *first = loading->line;
+    if (!(key->flags & KEY_ITEMS))
+        value = value_unquote(value);
+    if (!*value && !(key->flags & KEY_MAY_BE_EMPTY))
+        return fault_set(fault, -EINVAL, "%s has no value; give one, or remove the line",
+                         key->name);
+
+    loading->key = key;
+    const int error = key->set(loading, value);
+    if (error) {
+        const struct fault cause = *fault;
+
+        fault_write(fault, "%s: %s", key->name, cause.text);
+    }
+    return error;
+}
+
+static int loading_read_lines(struct loading *loading)
+{
+    AUTO(lines_clear) struct lines lines = {.file = loading->file};
+
+    for (;;) {
+        const int kind = lines_next(&lines, loading->fault);
+        int error = kind == LINE_HEADER || kind == LINE_END ? loading_close(loading) : 0;
+
+        if (error || kind == LINE_END)
+            return error;
+        loading->line = lines.number;
+        if (kind < 0)
+            return kind;
+        error = kind == LINE_HEADER ? loading_open(loading, lines.value)
+                                    : loading_assign(loading, lines.key, lines.value);
+        if (error)
+            return error;
+    }
+}
+
+int loading_read(struct loading *loading, const struct config_file *file)
+{
+    loading->file = file;
+    loading->n_earlier_aliases = loading->settings->n_aliases;
+
+    const int error = loading_read_lines(loading);
+    if (error) {
+        const struct fault cause = *loading->fault;
+
+        fault_write(loading->fault, "%s:%u: %s", file->path, loading->line, cause.text);
+    }
+    return error;
+}
+
+void loading_clear(struct loading *loading)
+{
+    free(TAKE(loading->visits));
+    loading->n_visits = 0;
+}
+
+unsigned loading_key_line(const struct loading *loading, const char *name)
+{
+    const struct section *section = loading->visit->section;
+    const struct key *key = section_find_key(section, name);
+
+    return key ? loading->visit->key_lines[key - section->keys] : 0;
+}
+
+char *loading_origin(const struct loading *loading, unsigned line)
+{
+    char *origin;
+
+    return asprintf(&origin, "%s:%u", loading->file->path, line) < 0 ? NULL : origin;
+}

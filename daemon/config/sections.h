@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: MIT */
+/* The kinds of section, and the destructors of what they build. */
+#pragma once
+
+#include "daemon/config/loading.h"
+
+enum {
+    CONFIG_COUNTERS_MAX = 64,
+    CONFIG_WEIGHT_MAX = 10000,
+};
+
+extern const struct section broker_section, pool_section, defaults_section, rule_section,
+    aliases_section, lease_section;
+
+void rule_clear(struct rule *rule);
+void event_alias_clear(struct event_alias *alias);
+void standing_clear(struct standing *standing);
+
+/* For when every file has been read, since any of them may exclude CPUs. */
+int standing_check_cpus(const struct settings *settings, struct fault *fault);

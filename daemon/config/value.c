@@ -1,0 +1,219 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/config/value.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <string.h>
+
+#include "daemon/base/cleanup.h"
+#include "daemon/base/time.h"
+#include "daemon/config/lines.h"
+#include "daemon/events/number.h"
+#include "daemon/events/suggestions.h"
+
+#define DIGITS "0123456789"
+#define LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ"
+
+struct unit {
+    const char *names[3];
+    uint64_t factor;
+};
+
+char *value_trim(char *text)
+{
+    size_t length = strlen(text);
+
+    while (length > 0 && text[length - 1] == ' ')
+        text[--length] = '\0';
+    return text + strspn(text, " ");
+}
+
+char *value_unquote(char *text)
+{
+    char *end = *text == '"' || *text == '\'' ? strchr(text + 1, *text) : NULL;
+
+    if (!end || end[1])
+        return text;
+    *end = '\0';
+    return value_trim(text + 1);
+}
+
+static int fold(char c)
+{
+    if (c >= 'A' && c <= 'Z')
+        return c - 'A' + 'a';
+    return c == '_' ? '-' : c;
+}
+
+bool value_is(const char *text, const char *word)
+{
+    for (; *text && fold(*text) == fold(*word); text++)
+        word++;
+    return !*text && !*word;
+}
+
+int value_choose(const char *text, const char *const *words, size_t n, const char *what,
+                 struct fault *fault)
+{
+    struct suggestions suggestions = {.typed = text};
+
+    for (size_t i = 0; i < n; i++)
+        if (value_is(text, words[i]))
+            return (int)i;
+    for (size_t i = 0; i < n; i++)
+        suggestions_offer(&suggestions, words[i]);
+    fault_write(fault, "'%.80s' is not %s", text, what);
+    if (!suggestions_append(&suggestions, fault))
+        for (size_t i = 0; i < n; i++)
+            fault_append(fault, "%s%s", i ? ", " : "; choose from ", words[i]);
+    return -EINVAL;
+}
+
+int value_check_name(const char *text, struct fault *fault)
+{
+    if (strlen(text) > CONFIG_NAME_MAX)
+        return fault_set(fault, -EINVAL, "a name is at most %d bytes long", CONFIG_NAME_MAX);
+    if (!strspn(text, LETTERS DIGITS) || text[strspn(text, LETTERS DIGITS "-_.")])
+        return fault_set(fault, -EINVAL,
+                         "'%s' cannot be a name; use letters and digits, with -, _ or . after "
+                         "the first",
+                         text);
+    return 0;
+}
+
+int value_switch(const char *text, bool *on, struct fault *fault)
+{
+    static const char *const words[] = {"no", "yes", "false", "true", "off", "on", "0", "1"};
+
+    for (size_t i = 0; i < COUNT_OF(words); i++) {
+        if (value_is(text, words[i])) {
+            *on = i % 2;
+            return 0;
+        }
+    }
+    return fault_set(fault, -EINVAL, "'%.80s' is neither yes nor no", text);
+}
+
+/* Decimal only. Moves `*text` past the digits; a number that is too large reads as INT64_MAX. */
+static bool digits_scan(const char **text, int64_t *number)
+{
+    const char *end = *text + strspn(*text, DIGITS);
+    uint64_t value;
+    const int error = number_scan(text, 10, &value);
+
+    *number = error || value > INT64_MAX ? INT64_MAX : (int64_t)value;
+    return error != -EINVAL && *text == end;
+}
+
+int value_integer(const char *text, int64_t min, int64_t max, int64_t *number, struct fault *fault)
+{
+    const char *at = text + (*text == '-' || *text == '+');
+    const bool has_digits = digits_scan(&at, number);
+
+    if (*text == '-')
+        *number = -*number;
+    if (!has_digits || *at || *number < min || *number > max)
+        return fault_set(fault, -EINVAL,
+                         "'%.80s' is not a whole number from %" PRId64 " to %" PRId64, text, min,
+                         max);
+    return 0;
+}
+
+static int value_measure(const char *text, const struct unit *units, size_t n_units,
+                         const char *examples, int64_t *amount, struct fault *fault)
+{
+    const char *at = text;
+    const bool has_digits = digits_scan(&at, amount);
+
+    at += strspn(at, " ");
+    if (has_digits && !*at)
+        return fault_set(fault, -EINVAL, "'%.80s' needs a unit, as in %s", text, examples);
+    for (size_t u = 0; has_digits && u < n_units; u++) {
+        for (size_t i = 0; i < COUNT_OF(units[u].names); i++) {
+            if (!units[u].names[i] || !value_is(at, units[u].names[i]))
+                continue;
+            if (__builtin_mul_overflow(*amount, units[u].factor, amount))
+                return fault_set(fault, -EINVAL, "'%.80s' is too large", text);
+            return 0;
+        }
+    }
+    return fault_set(fault, -EINVAL, "'%.80s' is not a whole number and a unit, as in %s", text,
+                     examples);
+}
+
+int value_duration(const char *text, int64_t *nanoseconds, struct fault *fault)
+{
+    static const struct unit units[] = {
+        {{"ms"}, MILLISECOND},  {{"s", "sec"}, SECOND},  {{"m", "min"}, 60 * SECOND},
+        {{"h"}, 3600 * SECOND}, {{"d"}, 86400 * SECOND},
+    };
+
+    return value_measure(text, units, COUNT_OF(units), "500ms, 90s, 15m, 2h or 1d", nanoseconds,
+                         fault);
+}
+
+int value_size(const char *text, int64_t *bytes, struct fault *fault)
+{
+    static const struct unit units[] = {
+        {{"K", "KB", "KiB"}, 1 << 10},
+        {{"M", "MB", "MiB"}, 1 << 20},
+        {{"G", "GB", "GiB"}, 1 << 30},
+    };
+
+    return value_measure(text, units, COUNT_OF(units), "512K, 64M or 1G", bytes, fault);
+}
+
+int value_cpus(const char *text, struct cpuset *cpus, struct fault *fault)
+{
+    const int error = cpuset_parse(cpus, text);
+
+    if (error == -ERANGE)
+        return fault_set(fault, -EINVAL, "'%.80s' goes past the last possible CPU, %d", text,
+                         CPUSET_MAX - 1);
+    return error ? fault_set(fault, -EINVAL, "'%.80s' is not a list of CPUs such as 0,4-7", text)
+                 : 0;
+}
+
+bool value_cut_percent(char *text)
+{
+    char *sign = strchr(text, '%');
+
+    if (!sign || sign == text || sign[1])
+        return false;
+    *sign = '\0';
+    value_trim(text);
+    return true;
+}
+
+int items_next(struct items *items, char **item, struct fault *fault)
+{
+    for (;;) {
+        char *start = items->rest + strspn(items->rest, ", ");
+
+        if (!*start)
+            return items->any ? 0 : fault_set(fault, -EINVAL, "the list is empty");
+        if (!items->quote && strchr("\"'", *start)) {
+            items->quote = *start;
+            items->rest = start + 1;
+            continue;
+        }
+
+        const char quoted_ends[] = {',', items->quote, '\0'};
+        char *end = start + strcspn(start, items->quote ? quoted_ends : ", ");
+        const char last = *end;
+        items->rest = end + (last != '\0');
+        *end = '\0';
+        if (!items->quote && strpbrk(start, "#;\"'"))
+            return fault_set(fault, -EINVAL,
+                             "'%.80s' holds a #, a ; or a quote; divide a list with commas, and "
+                             "put a blank before a comment",
+                             start);
+        if (last == items->quote)
+            items->quote = '\0';
+        *item = value_trim(start);
+        if (**item) {
+            items->any = true;
+            return 1;
+        }
+    }
+}
