@@ -12,6 +12,7 @@
 #include "daemon/pmu/linux/linux.h"
 #include "daemon/pmu/linux/perf.h"
 #include "daemon/pmu/sim/live.h"
+#include "daemon/privilege.h"
 #include "daemon/server/listener.h"
 #include "daemon/server/peer.h"
 
@@ -114,14 +115,23 @@ static int daemon_reload(struct server *server, struct fault *fault)
 {
     struct daemon *daemon = server->context;
     struct config *config;
-    const int error = options_load_config(&daemon->options, &config, fault);
+    int error = options_load_config(&daemon->options, &config, fault);
 
+    if (!error) {
+        const struct settings *old = &daemon->config->settings;
+
+        error = config_check_events(config, daemon->catalog, fault);
+        if (error) {
+            catalog_set_aliases(daemon->catalog, old->aliases, old->n_aliases);
+            config_free(config);
+        }
+    }
     if (error) {
         fault_append(fault, "; the running configuration stays in force");
         log_error("%s", fault->text);
         return error;
     }
-    broker_reconfigure(daemon->broker, &config->settings);
+    server_reconfigure(server, &config->settings);
     config_free(daemon->config);
     daemon->config = config;
     log_info("the configuration has been reloaded");
@@ -163,14 +173,15 @@ static int daemon_catch_signals(struct daemon *daemon, struct fault *fault)
 }
 
 /* There is a descriptor for each event on each CPU or thread. */
-static void raise_descriptor_limit(void)
+static size_t raise_descriptor_limit(void)
 {
     struct rlimit limit;
 
-    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
-        limit.rlim_cur = limit.rlim_max;
-        setrlimit(RLIMIT_NOFILE, &limit);
-    }
+    if (getrlimit(RLIMIT_NOFILE, &limit) < 0)
+        return SIZE_MAX;
+    const rlim_t old = limit.rlim_cur;
+    limit.rlim_cur = limit.rlim_max;
+    return setrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : old;
 }
 
 static int daemon_simulate(struct daemon *daemon, struct fault *fault)
@@ -196,15 +207,14 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
 {
     const struct options *options = &daemon->options;
 
-    raise_descriptor_limit();
-    int error = daemon_open_machine(daemon, fault);
-    if (!error && broker_new(&daemon->broker, daemon->pmu, NULL, daemon->catalog,
-                             &daemon->config->settings) < 0)
-        error = fault_no_memory(fault);
-    if (!error)
-        error = linux_tasks_new(
-            &daemon->tasks, options->machine ? &daemon->host_cpus : &daemon->broker->usable_cpus,
-            fault);
+    if (broker_new(&daemon->broker, daemon->pmu, NULL, daemon->catalog, &daemon->config->settings) <
+        0)
+        return fault_no_memory(fault);
+    ledgers_limit_descriptors(&daemon->broker->ledgers, raise_descriptor_limit(),
+                              cpuset_count(&daemon->broker->online_cpus));
+    int error = linux_tasks_new(
+        &daemon->tasks, options->machine ? &daemon->host_cpus : &daemon->broker->usable_cpus,
+        fault);
     if (error)
         return error;
     daemon->broker->tasks = daemon->tasks;
@@ -225,11 +235,16 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
                    : 0;
     }
     error = listener_new(&daemon->server->listener, daemon->server, options->socket, fault);
-    if (!error) {
-        log_set_level(LOG_LEVEL_INFO);
-        log_info("version %s is listening on %s", PMUBROKER_VERSION, options->socket);
-    }
-    return error;
+    if (!error)
+        error = privilege_drop(&daemon->config->settings,
+                               listener_own_directory(daemon->server->listener), fault);
+    if (error)
+        return error;
+    log_info("version %s is listening on %s", PMUBROKER_VERSION, options->socket);
+    server_begin_turn(daemon->server);
+    server_reconfigure(daemon->server, &daemon->config->settings);
+    server_end_turn(daemon->server);
+    return 0;
 }
 
 static void daemon_stop(struct daemon *daemon)
@@ -256,9 +271,13 @@ int main(int argc, char **argv)
 
     if (status >= 0)
         return status;
+    if (daemon.options.private_fd < 0)
+        log_set_level(LOG_LEVEL_INFO);
     int error = options_load_config(&daemon.options, &daemon.config, &fault);
-    if (!error && daemon.options.check_config && daemon.options.machine)
-        error = daemon_simulate(&daemon, &fault);
+    if (!error)
+        error = daemon_open_machine(&daemon, &fault);
+    if (!error)
+        error = config_check_events(daemon.config, daemon.catalog, &fault);
     if (!error && !daemon.options.check_config) {
         error = daemon_start(&daemon, &fault);
         if (!error && event_base_dispatch(daemon.server->base) < 0)

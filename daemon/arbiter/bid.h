@@ -77,6 +77,14 @@ struct bid {
     size_t index; /* the arbiter's scratch */
 };
 
+/* True of a bid and itself, too. */
+static inline bool bid_descends_from(const struct bid *bid, const struct bid *ancestor)
+{
+    while (bid && bid != ancestor)
+        bid = bid->parent;
+    return bid;
+}
+
 struct market {
     struct gauge *gauge;
     struct cpuset cpus;

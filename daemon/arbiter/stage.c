@@ -126,12 +126,7 @@ bool stage_scene_has_bid(const struct stage *stage, const struct scene *scene,
 {
     if (!zone_has_bid(&stage->zones[scene->zone], bid))
         return false;
-    if (!bid->on_task)
-        return true;
-    for (const struct bid *link = scene->tip; link; link = link->parent)
-        if (link == bid)
-            return true;
-    return false;
+    return !bid->on_task || bid_descends_from(scene->tip, bid);
 }
 
 bool stage_is_placed(const struct stage *stage, const struct bid *bid, size_t zone)

@@ -9,6 +9,7 @@
 #include "daemon/base/time.h"
 #include "daemon/lease/lease.h"
 #include "daemon/lease/stake.h"
+#include "daemon/lease/standing.h"
 
 #define HOUSEKEEPING_EVERY (1050 * MILLISECOND)
 
@@ -29,7 +30,7 @@ static void pool_update_cpus(struct pool *pool)
     pool->kinds.cpu = cpuset_next(&cpus, -1);
 }
 
-static void broker_update_cpus(struct broker *broker)
+void broker_update_cpus(struct broker *broker)
 {
     broker->cpus_are_stale = false;
     broker->pmu->ops->online_cpus(broker->pmu, &broker->online_cpus);
@@ -118,6 +119,8 @@ int broker_new(struct broker **broker, struct pmu *pmu, struct tasks *tasks,
         .counts_kernel = pmu_counts_kernel(pmu),
         .housekeeping_at = NEVER,
     };
+    ledgers_init(&made->ledgers);
+    standing_init(made);
     list_init(&made->leases);
     list_init(&made->orphans);
     list_init(&made->queue);
@@ -141,29 +144,6 @@ void broker_free(struct broker *broker)
         pool_free(broker->pools[p]);
     free(broker->pools);
     free(broker);
-}
-
-void broker_reconfigure(struct broker *broker, const struct settings *settings)
-{
-    broker->settings = settings;
-    catalog_refresh(broker->catalog);
-    broker_update_cpus(broker);
-    for (uint64_t id = 0;;) {
-        struct lease *found = NULL;
-
-        /* Ending one lease can free another, so look afresh each time. */
-        list_each(lease, &broker->leases, struct lease, link) {
-            if (lease->id > id && lease->state != LEASE_ENDED &&
-                cpuset_overlaps(&lease->cpus, &settings->excluded_cpus)) {
-                found = lease;
-                break;
-            }
-        }
-        if (!found)
-            return;
-        id = found->id;
-        lease_end(found, PMUC_REVOKED, "the new configuration excludes CPUs that it uses");
-    }
 }
 
 void client_abandon_leases(struct client *client)
@@ -207,7 +187,7 @@ int fault_explain_open(int error, struct fault *fault)
     case -EPERM:
         return fault_set(
             fault, -EACCES,
-            "the kernel does not let this broker count that; run pmubrokerd as root, "
+            "the kernel does not let this broker count that; (re)start pmubrokerd as root, "
             "or lower kernel.perf_event_paranoid (2 allows one's own processes in user "
             "mode, 1 kernel mode too, 0 whole CPUs)");
     case -EMFILE:
@@ -215,6 +195,10 @@ int fault_explain_open(int error, struct fault *fault)
         return fault_set(fault, -EMFILE,
                          "the broker has run out of file descriptors; raise its limit, or ask for "
                          "fewer events or CPUs");
+    case -EDQUOT:
+        return fault_set(fault, error,
+                         "over quota: this would take more of the broker's descriptors than "
+                         "max_descriptors allows one user; ask for fewer events or CPUs");
     case -ENOMEM:
         return fault_no_memory(fault);
     case -ESRCH:

@@ -12,9 +12,9 @@
 #pragma once
 
 #include "daemon/events/event_list.h"
-#include "daemon/lease/client.h"
+#include "daemon/lease/ledger.h"
 #include "daemon/lease/pool.h"
-#include "daemon/lease/settings.h"
+#include "daemon/lease/rules.h"
 #include "daemon/lease/twin.h"
 
 struct broker {
@@ -22,7 +22,10 @@ struct broker {
     struct tasks *tasks;
     struct catalog *catalog;
     const struct settings *settings;
-    bool counts_kernel; /* the kernel lets us count in kernel mode */
+    struct gate gate;
+    struct ledgers ledgers;
+    struct client keeper; /* owns the standing leases */
+    bool counts_kernel;   /* the kernel lets us count in kernel mode */
 
     struct cpuset online_cpus;
     struct cpuset usable_cpus; /* online, and not excluded */
@@ -56,8 +59,11 @@ int broker_new(struct broker **broker, struct pmu *pmu, struct tasks *tasks,
 /* Ends every lease. Accepts NULL. */
 void broker_free(struct broker *broker);
 
-/* The old settings may be freed once this returns. */
+/* Also starts the standing leases. The old settings may be freed once this returns. */
 void broker_reconfigure(struct broker *broker, const struct settings *settings);
+
+/* Reads which CPUs are online, and has every pool planned afresh. */
+void broker_update_cpus(struct broker *broker);
 
 void broker_collect(struct broker *broker);
 void broker_settle(struct broker *broker);

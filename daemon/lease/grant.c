@@ -72,7 +72,7 @@ static int lease_explain_open(const struct lease *lease, int error, bool *may_wa
             "not enough debug registers: a debugger holds some, or a lease on a "
             "process that the target was orphaned from; ask for fewer, or make the lease flexible");
     error = fault_explain_open(error, fault);
-    for (size_t s = 0; error == -EMFILE && s < lease->n_stakes; s++)
+    for (size_t s = 0; (error == -EMFILE || error == -EDQUOT) && s < lease->n_stakes; s++)
         for (size_t t = 0; t < lease->stakes[s]->n_strands; t++)
             needed += lease->stakes[s]->strands[t].n_events * lease->stakes[s]->n_places;
     if (needed)
@@ -91,6 +91,9 @@ static int lease_attach_once(struct lease *lease, bool *may_wait, struct fault *
 
     if (error)
         return fault_explain_open(error, fault);
+    error = lease_charge_target(lease, n, fault);
+    if (error)
+        return error;
     error = tasks->ops->follow(tasks, lease->target, fault);
     if (error)
         return error == -EACCES || error == -EMFILE
@@ -194,8 +197,10 @@ static void lease_withdraw(struct lease *lease)
 {
     for (size_t s = 0; s < lease->n_stakes; s++)
         stake_withdraw(lease->stakes[s]);
-    if (lease->target)
+    if (lease->target) {
         lease->broker->tasks->ops->unfollow(lease->broker->tasks, lease->target);
+        lease_charge_target(lease, 0, NULL);
+    }
 }
 
 static int lease_refuse_for_outsider(struct lease *lease, const struct stake *stake,

@@ -125,6 +125,7 @@ static void copy_close(const struct kgroup *group, struct copy *copy, size_t n_o
     while (n_open-- > 0)
         pmu->ops->close(pmu, copy->events[n_open].handle, kgroup_encoding_at(group, n_open)->type);
     free(copy->events);
+    allowance_give_back(group->spec.descriptors, group->width);
 }
 
 static unsigned kgroup_flags_at(const struct kgroup *group, size_t index)
@@ -150,8 +151,13 @@ static int copy_open(const struct kgroup *group, struct copy *copy, pid_t task,
     struct pmu *pmu = group->spec.pmu;
 
     *copy = (struct copy){0};
-    if (!ARRAY_NEW(copy->events, group->width))
+    const struct allowance *spent = allowance_take(group->spec.descriptors, group->width);
+    if (spent)
+        return spent == group->spec.descriptors && group->spec.target ? -EDQUOT : -EMFILE;
+    if (!ARRAY_NEW(copy->events, group->width)) {
+        copy_close(group, copy, 0);
         return -ENOMEM;
+    }
     for (size_t e = 0; e < group->width; e++) {
         const int handle =
             pmu->ops->open(pmu, &(struct pmu_open){

@@ -9,6 +9,7 @@
  */
 #pragma once
 
+#include "daemon/base/allowance.h"
 #include "daemon/base/table.h"
 #include "daemon/pmu/pmu.h"
 #include "daemon/pmu/tasks.h"
@@ -36,6 +37,8 @@ struct member {
 struct kgroup_spec {
     struct pmu *pmu;
     struct tasks *tasks;
+    struct allowance
+        *descriptors;      /* a user's own gives -EDQUOT when it is spent, any other -EMFILE */
     struct target *target; /* NULL for a CPU-wide group */
     int cpu;
     bool pinned;

@@ -15,6 +15,7 @@ enum {
     ENDED_ORPHANS_MAX = 16, /* a user's ended family leases that are kept for adoption */
 };
 
+/* `length` is counted from its request or, once it is granted, from its grant. */
 static void lease_set_deadline(struct lease *lease, uint64_t length)
 {
     struct list *timers = &lease->broker->timers;
@@ -22,12 +23,23 @@ static void lease_set_deadline(struct lease *lease, uint64_t length)
     list_remove(&lease->timer_link);
     if (!length)
         return;
-    lease->deadline = time_after(pmu_now(lease->broker->pmu), length);
+    lease->deadline = time_after(lease->born, length);
     struct list *later = timers;
     while (later->previous != timers &&
            CONTAINER_OF(later->previous, struct lease, timer_link)->deadline > lease->deadline)
         later = later->previous;
     list_append(later, &lease->timer_link);
+}
+
+void lease_start_clock(struct lease *lease)
+{
+    lease_set_deadline(lease, lease_time_limit(lease));
+}
+
+static void lease_dequeue(struct lease *lease)
+{
+    lease->ledger->queued -= !list_is_empty(&lease->queue_link);
+    list_remove(&lease->queue_link);
 }
 
 /* The one way out, whatever the cause: everything that it holds in the kernel goes here. */
@@ -41,8 +53,10 @@ static void lease_reclaim(struct lease *lease)
     lease_free_stakes(lease);
     if (lease->target)
         broker->tasks->ops->close(broker->tasks, TAKE(lease->target));
-    list_remove(&lease->queue_link);
+    lease_dequeue(lease);
     list_remove(&lease->timer_link);
+    lease_set_charge(lease, LIMIT_PINNED, 0, NULL);
+    lease_set_charge(lease, LIMIT_DESCRIPTORS, 0, NULL);
     lease->state = LEASE_ENDED;
 }
 
@@ -56,6 +70,11 @@ static void lease_free(struct lease *lease)
         free(lease->notes[e]);
     free(lease->notes);
     event_list_clear(&lease->events);
+    lease_set_charge(lease, LIMIT_LEASES, 0, NULL);
+    lease_set_charge(lease, LIMIT_MEMORY, 0, NULL);
+    ledgers_release(&lease->broker->ledgers, lease->ledger);
+    membership_release(lease->owner.membership);
+    free((char *)lease->request.cpus);
     free((char *)lease->request.events);
     free((char *)lease->request.label);
     free((char *)lease->request.hold_pmu);
@@ -71,6 +90,9 @@ void lease_refuse(struct lease *lease, int error, const struct fault *fault)
 
     log_info("refused pid %d (%s, uid %u): %s", lease->owner.pid, lease->owner.command,
              lease->owner.uid, fault->text);
+    /* Nobody is waiting for a standing lease's answer, so the log must say which it was. */
+    if (lease->request.lifetime == PMUC_STANDING && lease->request.label)
+        log_error("the standing lease '%s' cannot be had: %s", lease->request.label, fault->text);
     lease_free(lease);
     client->answer(client, tag, NULL, error, fault);
 }
@@ -87,6 +109,7 @@ static void lease_enqueue(struct lease *lease)
         }
     }
     list_append(later, &lease->queue_link);
+    lease->ledger->queued++;
     lease_set_deadline(lease, lease->request.wait_ns);
 }
 
@@ -96,8 +119,8 @@ static void lease_announce_grant(struct lease *lease)
 
     lease->state = LEASE_ACTIVE;
     lease->born = pmu_now(lease->broker->pmu);
-    list_remove(&lease->queue_link);
-    lease_set_deadline(lease, lease->request.time_limit_ns);
+    lease_dequeue(lease);
+    lease_start_clock(lease);
     log_info("lease %" PRIu64 " granted to pid %d (%s, uid %u): %s %s", lease->id, lease->owner.pid,
              lease->owner.command, lease->owner.uid, modes[lease->request.mode],
              lease->request.events);
@@ -109,14 +132,24 @@ void lease_try(struct lease *lease)
 {
     struct fault fault;
     bool may_wait = false;
-    const int error = lease_grant(lease, &may_wait, &fault);
+    int error = lease_grant(lease, &may_wait, &fault);
 
-    if (!error)
+    if (!error) {
         lease_announce_grant(lease);
-    else if (!may_wait || !(lease->request.flags & PMUC_WAIT))
-        lease_refuse(lease, error, &fault);
-    else if (list_is_empty(&lease->queue_link))
+        return;
+    }
+    may_wait &= !!(lease->request.flags & PMUC_WAIT);
+    if (may_wait && !list_is_empty(&lease->queue_link))
+        return;
+    if (may_wait && lease->owner.is_limited && lease->ledger->queued >= QUEUED_MAX) {
+        may_wait = false;
+        error = fault_set(&fault, -EDQUOT, "over quota: %d requests of yours are waiting already",
+                          QUEUED_MAX);
+    }
+    if (may_wait)
         lease_enqueue(lease);
+    else
+        lease_refuse(lease, error, &fault);
 }
 
 static void lease_proceed(struct lease *lease)
@@ -126,6 +159,8 @@ static void lease_proceed(struct lease *lease)
     lease->state = LEASE_QUEUED;
     free((struct encoding *)TAKE(lease->warmup.encodings));
     int error = lease_build_stakes(lease, &fault);
+    if (!error)
+        error = lease_charge_stakes(lease, &fault);
     if (!error && lease_make_rows(lease) < 0)
         error = fault_no_memory(&fault);
     if (error)
@@ -155,10 +190,12 @@ static bool lease_warm_up(struct lease *lease)
 void lease_request(struct broker *broker, struct client *client, const struct pmuc_request *request,
                    int pidfd, uint32_t tag)
 {
-    struct lease *lease = calloc(1, sizeof *lease);
+    struct ledger *ledger = ledgers_take(&broker->ledgers, &client->identity);
+    struct lease *lease = ledger ? calloc(1, sizeof *lease) : NULL;
     struct fault fault;
 
     if (!lease) {
+        ledgers_release(&broker->ledgers, ledger);
         client->answer(client, tag, NULL, fault_no_memory(&fault), &fault);
         return;
     }
@@ -166,6 +203,8 @@ void lease_request(struct broker *broker, struct client *client, const struct pm
     lease->id = ++broker->last_id;
     lease->client = client;
     lease->owner = client->identity;
+    lease->ledger = ledger;
+    membership_take(lease->owner.membership);
     lease->tag = tag;
     lease->born = pmu_now(broker->pmu);
     lease->trouble = PMUC_RESUMED;

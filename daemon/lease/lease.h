@@ -10,7 +10,7 @@
 #include "daemon/arbiter/admit.h"
 #include "daemon/base/table.h"
 #include "daemon/events/event_list.h"
-#include "daemon/lease/client.h"
+#include "daemon/lease/ledger.h"
 #include "daemon/pmu/pmu.h"
 #include "daemon/pmu/tasks.h"
 
@@ -37,6 +37,8 @@ struct lease {
     enum lease_state state;
     struct client *client; /* NULL once a family lease's owner has gone */
     struct identity owner;
+    struct ledger *ledger;
+    size_t charges[LIMITS];
     uint32_t tag;
     uint64_t born;
 
@@ -86,6 +88,9 @@ void lease_release(struct lease *lease, const char *reason);
 void lease_abandon(struct lease *lease);
 void lease_adopt(struct lease *lease, struct client *client);
 
+/* Sets its deadline from its time limit, counted from its grant. */
+void lease_start_clock(struct lease *lease);
+
 /* Its deadline has come. */
 void lease_expire(struct lease *lease);
 
@@ -98,6 +103,23 @@ void lease_review(struct lease *lease);
 /* request.c */
 int lease_describe(struct lease *lease, const struct pmuc_request *request, int pidfd,
                    struct fault *fault);
+
+bool lease_needs_roster(const struct lease *lease);
+
+/* Whether its owner could ask for its target now, with no right to other people's. */
+int lease_recheck_target(const struct lease *lease, struct fault *fault);
+
+/* quota.c */
+
+/* Sets how much of something it is charged. Lowering cannot fail. */
+int lease_set_charge(struct lease *lease, enum limit limit, size_t n, struct fault *fault);
+
+/* For its pinned counters and its memory; and for following a target of so many tasks. */
+int lease_charge_stakes(struct lease *lease, struct fault *fault);
+int lease_charge_target(struct lease *lease, size_t n_tasks, struct fault *fault);
+
+/* What it asked for, or what its owner may have; 0 is none. */
+uint64_t lease_time_limit(const struct lease *lease);
 
 /* stakes.c */
 bool lease_uses_debug_registers(const struct lease *lease);
@@ -112,6 +134,7 @@ int stake_explain_refusal(const struct stake *stake, const struct verdict *verdi
                           struct fault *fault);
 
 /* rows.c */
+size_t lease_rows_per_event(const struct lease *lease);
 int lease_make_rows(struct lease *lease);
 
 /* Reads the counters, and brings `rows` up to date. */

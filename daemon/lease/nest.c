@@ -36,13 +36,6 @@ static bool stake_is_deeper(const struct stake *stake, const struct bid *other)
     return !other || stake_encloses(CONTAINER_OF(other, const struct stake, bid), stake);
 }
 
-static bool bid_descends_from(const struct bid *bid, const struct bid *ancestor)
-{
-    while (bid && bid != ancestor)
-        bid = bid->parent;
-    return bid;
-}
-
 void nest_add(struct list *stakes, struct stake *stake)
 {
     if (!stake->bid.on_task)

@@ -4,11 +4,15 @@
 
 #include "daemon/lease/lease.h"
 
-/* Fills in an identity's rights. `is_root`: uid 0, in the broker's own user and pid namespaces. */
-void policy_assign(struct identity *identity, bool is_root);
+/* -EACCES unless it has the right. The sentence says that it may not `what` `subject`. */
+int policy_require(const struct identity *identity, enum right right, const char *what,
+                   const char *subject, struct fault *fault);
 
 int policy_check_request(const struct identity *identity, const struct pmuc_request *request,
                          struct fault *fault);
 
 /* Also narrows to user mode the events that chose no level, where that is all that is allowed. */
 int policy_check_events(struct lease *lease, struct fault *fault);
+
+/* For a lease that has been granted, under new rights. */
+int policy_recheck(const struct lease *lease, struct fault *fault);

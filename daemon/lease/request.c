@@ -20,13 +20,14 @@ static const char *or_empty(const char *text)
     return text ? text : "";
 }
 
-static const char *request_find_flaw(const struct pmuc_request *request)
+static const char *request_find_flaw(const struct pmuc_request *request, bool is_brokers)
 {
     const bool has_task = request->scope != PMUC_SYSTEM;
     const bool has_events = *or_empty(request->events);
 
     if ((unsigned)request->mode > PMUC_HOLD || (unsigned)request->scope > PMUC_SYSTEM ||
-        (unsigned)request->lifetime > PMUC_FAMILY || (request->flags & ~(uint32_t)KNOWN_FLAGS))
+        (unsigned)request->lifetime > (is_brokers ? PMUC_STANDING : PMUC_FAMILY) ||
+        (request->flags & ~(uint32_t)KNOWN_FLAGS))
         return "it has a mode, scope, lifetime or flag that this broker does not know";
     if (request->mode == PMUC_HOLD && has_events)
         return "a hold takes a number of counters, not events";
@@ -57,6 +58,9 @@ static const char *request_find_flaw(const struct pmuc_request *request)
         return "it asks both to inherit and not to";
     if (strlen(or_empty(request->label)) > LABEL_MAX)
         return "its label is longer than 256 bytes";
+    if (strlen(or_empty(request->cpus)) >= sizeof(struct cpuset_text) ||
+        strlen(or_empty(request->hold_pmu)) > LABEL_MAX)
+        return "its CPU list or its PMU's name is too long";
     if (strlen(or_empty(request->events)) > EVENTS_TEXT_MAX)
         return "its event list is longer than 32768 bytes";
     return NULL;
@@ -92,7 +96,7 @@ static int lease_choose_cpus(struct lease *lease, const char *list, struct fault
 }
 
 /* Debug registers are closed whenever they are off, and must then find the target's tasks again. */
-static bool lease_needs_roster(const struct lease *lease)
+bool lease_needs_roster(const struct lease *lease)
 {
     return (lease->request.mode == PMUC_FLEXIBLE || (lease->request.flags & PMUC_PREEMPTIBLE)) &&
            lease_uses_debug_registers(lease);
@@ -132,25 +136,52 @@ static int lease_find_target(struct lease *lease, int pidfd, struct fault *fault
     return error;
 }
 
+int lease_recheck_target(const struct lease *lease, struct fault *fault)
+{
+    const struct identity *owner = &lease->owner;
+    struct tasks *tasks = lease->broker->tasks;
+    const struct target_spec spec = {
+        .pidfd = -1,
+        .pid = lease->target->pid,
+        .checked = true,
+        .uid = owner->uid,
+        .gid = owner->gid,
+        .capabilities = owner->capabilities,
+        .users = owner->users,
+    };
+    struct target *target;
+    const int error = tasks->ops->open(tasks, &spec, &target, fault);
+
+    if (!error)
+        tasks->ops->close(tasks, target);
+    return error;
+}
+
 int lease_describe(struct lease *lease, const struct pmuc_request *request, int pidfd,
                    struct fault *fault)
 {
-    const char *flaw = request_find_flaw(request);
+    const char *flaw = request_find_flaw(request, lease->client == &lease->broker->keeper);
     struct pmuc_request *own = &lease->request;
 
     if (flaw)
         return fault_set(fault, -EINVAL, "bad request: %s", flaw);
     *own = *request;
-    own->cpus = NULL;
+    own->cpus = strdup(or_empty(request->cpus));
     own->events = strdup(or_empty(request->events));
     own->label = strdup(or_empty(request->label));
     own->hold_pmu = strdup(or_empty(request->hold_pmu));
-    if (!own->events || !own->label || !own->hold_pmu)
+    if (!own->cpus || !own->events || !own->label || !own->hold_pmu)
         return fault_no_memory(fault);
     if (own->mode == PMUC_FLEXIBLE && !own->weight)
         own->weight = 1;
 
     int error = policy_check_request(&lease->owner, own, fault);
+    if (!error && own->time_limit_ns > lease_time_limit(lease))
+        error = fault_set(
+            fault, -EDQUOT, "over quota: uid %u may have a lease for %.3f s (%s); ask for less",
+            lease->owner.uid, (double)lease_time_limit(lease) / 1e9, limit_key(LIMIT_LEASE_TIME));
+    if (!error)
+        error = lease_set_charge(lease, LIMIT_LEASES, 1, fault);
     if (!error && own->mode != PMUC_HOLD)
         error = event_list_parse(&lease->events, own->events, lease->broker->catalog, fault);
     if (!error && !ARRAY_NEW(lease->notes, lease->events.n_events))
@@ -158,7 +189,9 @@ int lease_describe(struct lease *lease, const struct pmuc_request *request, int 
     if (!error)
         error = policy_check_events(lease, fault);
     if (!error)
-        error = lease_choose_cpus(lease, or_empty(request->cpus), fault);
+        error = lease_choose_cpus(lease, own->cpus, fault);
+    if (!error && own->scope != PMUC_SYSTEM)
+        error = lease_charge_target(lease, 0, fault);
     if (!error && own->scope != PMUC_SYSTEM)
         error = lease_find_target(lease, pidfd, fault);
     return error;

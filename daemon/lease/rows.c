@@ -10,7 +10,7 @@
 #include "daemon/lease/stake.h"
 #include "proto/count.h"
 
-static size_t lease_rows_per_event(const struct lease *lease)
+size_t lease_rows_per_event(const struct lease *lease)
 {
     return lease->request.flags & PMUC_PER_CPU ? cpuset_count(&lease->cpus) : 1;
 }

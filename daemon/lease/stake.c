@@ -52,10 +52,13 @@ int stake_enter(struct stake *stake)
 static struct kgroup_spec stake_spec(const struct stake *stake, int cpu)
 {
     const struct lease *lease = stake->lease;
+    struct allowance *descriptors = &lease->ledger->allowances[LIMIT_DESCRIPTORS];
 
     return (struct kgroup_spec){
         .pmu = lease->broker->pmu,
         .tasks = lease->broker->tasks,
+        /* A CPU-wide group may outlive the lease that made it, so it is charged to everyone. */
+        .descriptors = stake->bid.on_task ? descriptors : descriptors->parent,
         .target = stake->bid.on_task ? lease->target : NULL,
         .cpu = cpu,
         /* Pinning an event that needs no counter keeps it out of the kernel's rotation. */

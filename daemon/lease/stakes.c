@@ -7,6 +7,7 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
+#include "daemon/lease/policy.h"
 #include "daemon/lease/stake.h"
 
 static const enum bid_mode bid_modes[] = {
@@ -259,9 +260,6 @@ static int lease_hold_in(struct lease *lease, struct pool *pool, struct fault *f
 
     if (error)
         return error;
-    if (pool->kind == POOL_UNCORE && !(lease->owner.rights & RIGHT_UNCORE))
-        return fault_set(fault, -EACCES, "permission denied: uid %u may not hold uncore counters",
-                         lease->owner.uid);
     struct stake *stake = lease_stake_in(lease, pool);
     if (!stake || !ARRAY_NEW(stake->bid.claims, 1))
         return fault_no_memory(fault);
@@ -288,7 +286,7 @@ static int lease_gather_holds(struct lease *lease, struct fault *fault)
             error = lease_hold_in(lease, pool, fault);
     }
     if (error || lease->n_stakes)
-        return error;
+        return error ? error : policy_recheck(lease, fault);
     if (*name)
         fault_write(fault, "there is no pool called '%.64s' on these CPUs; the pools are", name);
     else

@@ -8,10 +8,27 @@
 #include "daemon/lease/broker.h"
 #include "daemon/lease/stake.h"
 
+static bool identity_is_contained(const struct identity *identity)
+{
+    return identity->users || !identity->shares_pids;
+}
+
+static const char *identity_cgroup(const struct identity *identity)
+{
+    return identity->membership && identity->membership->cgroup ? identity->membership->cgroup : "";
+}
+
+/* Containers often run as the same uid, and that does not make their leases each other's. */
 bool identity_may_see(const struct identity *viewer, const struct lease *lease)
 {
-    return (viewer->rights & RIGHT_ADMIN) ||
-           (viewer->uid == lease->owner.uid && !(lease->owner.rights & RIGHT_ADMIN));
+    const struct identity *owner = &lease->owner;
+
+    if (viewer->rights & RIGHT_ADMIN)
+        return true;
+    return viewer->uid == owner->uid && !owner->is_root &&
+           (!identity_is_contained(viewer) ||
+            (identity_is_contained(owner) && viewer->users == owner->users &&
+             strcmp(identity_cgroup(viewer), identity_cgroup(owner)) == 0));
 }
 
 unsigned stake_counters(const struct stake *stake)

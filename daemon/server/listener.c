@@ -20,7 +20,8 @@ enum {
 struct listener {
     struct server *server;
     struct sockaddr_un address;
-    bool is_bound;
+    char directory[sizeof(struct sockaddr_un)];
+    bool made_directory, is_bound;
     int fd, lock_fd;
     char lock_path[sizeof(struct sockaddr_un) + sizeof ".lock"];
     struct event *readable, *retry;
@@ -40,6 +41,9 @@ static void listener_on_readable(evutil_socket_t fd, short what, void *argument)
     const struct listener *listener = argument;
 
     (void)what;
+    /* A connection that has just ended must not count against the next one's quota. */
+    server_begin_turn(listener->server);
+    server_end_turn(listener->server);
     for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
         const int client = accept4(fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 
@@ -67,12 +71,12 @@ static int listener_in_use(const struct listener *listener, struct fault *fault)
 /* Two brokers that start at once would each take the other's socket for a stale one. */
 static int listener_lock(struct listener *listener, struct fault *fault)
 {
-    char directory[sizeof listener->address.sun_path];
     struct stat held, named;
 
-    memcpy(directory, listener->address.sun_path, sizeof directory);
-    if (mkdir(dirname(directory), 0755) == 0)
-        chmod(directory, 0755);
+    memcpy(listener->directory, listener->address.sun_path, sizeof listener->address.sun_path);
+    listener->made_directory = mkdir(dirname(listener->directory), 0755) == 0;
+    if (listener->made_directory)
+        chmod(listener->directory, 0755);
     snprintf(listener->lock_path, sizeof listener->lock_path, "%s.lock",
              listener->address.sun_path);
     for (;;) {
@@ -160,6 +164,11 @@ int listener_new(struct listener **listener, struct server *server, const char *
     else
         *listener = made;
     return error;
+}
+
+const char *listener_own_directory(const struct listener *listener)
+{
+    return listener->made_directory ? listener->directory : NULL;
 }
 
 void listener_free(struct listener *listener)

@@ -8,5 +8,8 @@
 int listener_new(struct listener **listener, struct server *server, const char *path,
                  struct fault *fault);
 
-/* Removes the socket. Accepts NULL. */
+/* The socket's directory if it had to be made, else NULL. */
+const char *listener_own_directory(const struct listener *listener);
+
+/* Removes the socket if it still may. Accepts NULL. */
 void listener_free(struct listener *listener);

@@ -8,12 +8,15 @@
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
+#include "daemon/base/time.h"
 #include "daemon/server/identity.h"
 #include "daemon/server/reply.h"
 #include "daemon/server/requests.h"
 
 enum {
-    OUTBOX_MAX = 64 << 20,
+    OUTBOX_MAX = 64 << 20, /* even for root */
+    PEER_DESCRIPTORS = 2,
+    PASSED_MAX = 253, /* descriptors that one packet can carry */
 };
 
 struct letter {
@@ -34,6 +37,44 @@ void peer_doom(struct peer *peer)
     list_append(&peer->server->doomed, &peer->link);
 }
 
+static void peer_close_account(struct peer *peer)
+{
+    if (!peer->ledger)
+        return;
+    ledger_refund(peer->ledger, LIMIT_CONNECTIONS, 1);
+    ledger_refund(peer->ledger, LIMIT_DESCRIPTORS, peer->descriptors);
+    ledger_refund(peer->ledger, LIMIT_MEMORY, peer->outbox_bytes);
+    ledgers_release(&peer->server->broker->ledgers, TAKE(peer->ledger));
+}
+
+/* Root is charged no descriptors, so that it can connect when the rest are spent. */
+static int peer_open_account(struct peer *peer, struct fault *fault)
+{
+    struct ledgers *ledgers = &peer->server->broker->ledgers;
+    struct ledger *ledger = ledgers_take(ledgers, &peer->client.identity);
+    const size_t descriptors = peer->client.identity.is_limited ? PEER_DESCRIPTORS : 0;
+    int error =
+        ledger ? ledger_charge(ledger, LIMIT_CONNECTIONS, 1, fault) : fault_no_memory(fault);
+
+    if (error) {
+        ledgers_release(ledgers, ledger);
+        return error;
+    }
+    peer->ledger = ledger;
+    error = ledger_charge(ledger, LIMIT_DESCRIPTORS, descriptors, fault);
+    peer->descriptors = error ? 0 : descriptors;
+    return error;
+}
+
+void peer_assign_rights(struct peer *peer)
+{
+    const struct broker *broker = peer->server->broker;
+
+    /* A private broker has its client's own rights, so the kernel's checks are the right ones. */
+    peer->client.identity.is_root |= peer->server->is_private;
+    rules_assign(broker->settings, &broker->gate, &peer->client.identity);
+}
+
 void peer_free(struct peer *peer)
 {
     client_abandon_leases(&peer->client);
@@ -44,6 +85,10 @@ void peer_free(struct peer *peer)
         event_free(peer->readable);
     if (peer->writable)
         event_free(peer->writable);
+    if (peer->rested)
+        event_free(peer->rested);
+    peer_close_account(peer);
+    membership_release(peer->client.identity.membership);
     close_fd(&peer->fd);
     close_fd(&peer->pidfd);
     free(peer);
@@ -64,9 +109,11 @@ void peer_send(struct peer *peer, const uint8_t *packet, size_t length)
 {
     if (peer->doomed || (list_is_empty(&peer->outbox) && peer_try_send(peer, packet, length)))
         return;
+    const size_t size = sizeof(struct letter) + length;
     struct letter *letter =
-        peer->outbox_bytes + length <= OUTBOX_MAX ? malloc(sizeof *letter + length) : NULL;
-    if (!letter || event_add(peer->writable, NULL) < 0) {
+        peer->ledger && peer->outbox_bytes + size <= OUTBOX_MAX ? malloc(size) : NULL;
+    if (!letter || event_add(peer->writable, NULL) < 0 ||
+        ledger_charge(peer->ledger, LIMIT_MEMORY, size, NULL) < 0) {
         log_warning("dropped pid %d, which does not read its replies", peer->client.identity.pid);
         free(letter);
         peer_doom(peer);
@@ -75,7 +122,7 @@ void peer_send(struct peer *peer, const uint8_t *packet, size_t length)
     letter->length = length;
     memcpy(letter->packet, packet, length);
     list_append(&peer->outbox, &letter->link);
-    peer->outbox_bytes += length;
+    peer->outbox_bytes += size;
     /* It gets no more answers until it has read these. */
     event_del(peer->readable);
 }
@@ -89,7 +136,8 @@ static void peer_on_writable(evutil_socket_t fd, short what, void *argument)
     list_each_safe(letter, &peer->outbox, struct letter, link) {
         if (!peer_try_send(peer, letter->packet, letter->length))
             break;
-        peer->outbox_bytes -= letter->length;
+        peer->outbox_bytes -= sizeof *letter + letter->length;
+        ledger_refund(peer->ledger, LIMIT_MEMORY, sizeof *letter + letter->length);
         list_remove(&letter->link);
         free(letter);
     }
@@ -120,6 +168,9 @@ static pid_t message_take_extras(struct msghdr *message, int *fd)
             int passed;
 
             memcpy(&passed, CMSG_DATA(extra) + at, sizeof passed);
+            /* Closing a socket that lingers could hold up the loop for as long as its sender likes.
+             */
+            setsockopt(passed, SOL_SOCKET, SO_LINGER, &(struct linger){0}, sizeof(struct linger));
             if (*fd < 0)
                 *fd = passed;
             else
@@ -129,13 +180,12 @@ static pid_t message_take_extras(struct msghdr *message, int *fd)
     return sender;
 }
 
-static void peer_on_readable(evutil_socket_t socket_fd, short what, void *argument)
+static void peer_serve_packet(struct peer *peer)
 {
-    struct peer *peer = argument;
     struct server *server = peer->server;
     union {
         struct cmsghdr alignment;
-        char bytes[CMSG_SPACE(sizeof(struct ucred)) + CMSG_SPACE(sizeof(int))];
+        char bytes[CMSG_SPACE(sizeof(struct ucred)) + CMSG_SPACE(PASSED_MAX * sizeof(int))];
     } extras;
     struct msghdr message = {
         .msg_iov = &(struct iovec){server->in, sizeof server->in},
@@ -143,10 +193,9 @@ static void peer_on_readable(evutil_socket_t socket_fd, short what, void *argume
         .msg_control = extras.bytes,
         .msg_controllen = sizeof extras.bytes,
     };
-    const ssize_t length = recvmsg(socket_fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    const ssize_t length = recvmsg(peer->fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
     AUTO(close_fd) int fd = -1;
 
-    (void)what;
     if (length < 0 && (errno == EAGAIN || errno == EINTR))
         return;
     const pid_t sender = length < 0 ? 0 : message_take_extras(&message, &fd);
@@ -162,26 +211,77 @@ static void peer_on_readable(evutil_socket_t socket_fd, short what, void *argume
                                     .too_long = message.msg_flags & MSG_TRUNC,
                                     .fd_lost = fd < 0 && (message.msg_flags & MSG_CTRUNC),
                                 });
-    server_end_turn(server);
+    broker_settle(server->broker);
+}
+
+static void peer_on_rested(evutil_socket_t fd, short what, void *argument)
+{
+    struct peer *peer = argument;
+
+    (void)fd;
+    (void)what;
+    if (list_is_empty(&peer->outbox) && event_add(peer->readable, NULL) < 0)
+        peer_doom(peer);
+    server_end_turn(peer->server);
+}
+
+static void peer_on_readable(evutil_socket_t fd, short what, void *argument)
+{
+    struct peer *peer = argument;
+    struct pmu *pmu = peer->server->broker->pmu;
+    const uint64_t start = pmu_now(pmu);
+    const uint64_t delay = peer->client.identity.is_limited ? ledger_delay(peer->ledger, start) : 0;
+
+    (void)fd;
+    (void)what;
+    if (delay && event_add(peer->rested,
+                           &(struct timeval){(time_t)(delay / SECOND),
+                                             (suseconds_t)(delay % SECOND / MICROSECOND)}) == 0) {
+        event_del(peer->readable);
+        return;
+    }
+    peer_serve_packet(peer);
+    if (peer->ledger) {
+        const uint64_t end = pmu_now(pmu);
+
+        ledger_spend_time(peer->ledger, end - start, end);
+    }
+    server_end_turn(peer->server);
 }
 
 int peer_identify(struct peer *peer, int pidfd, struct fault *fault)
 {
     struct epoll_event exited = {.events = EPOLLIN, .data.ptr = peer};
-    const int error = identity_complete(&peer->client.identity, peer->fd, pidfd, &peer->pidfd,
-                                        peer->server->is_private, fault);
+    int error = identity_complete(&peer->client.identity, peer->fd, pidfd, &peer->pidfd, fault);
 
     if (error)
         return error;
-    return epoll_ctl(peer->server->deaths_fd, EPOLL_CTL_ADD, peer->pidfd, &exited) < 0
-               ? fault_no_memory(fault)
-               : 0;
+    if (epoll_ctl(peer->server->deaths_fd, EPOLL_CTL_ADD, peer->pidfd, &exited) < 0)
+        return fault_no_memory(fault);
+    /* What it was charged to at first was a guess. */
+    peer_assign_rights(peer);
+    peer_close_account(peer);
+    return peer_open_account(peer, fault);
+}
+
+/* Closing a socket with a request unread would wipe out the error that is on its way. */
+static void peer_turn_away(struct peer *peer, int error, const struct fault *fault)
+{
+    log_warning("turned away pid %d (uid %u): %s", peer->client.identity.pid,
+                peer->client.identity.uid, fault->text);
+    reply_error(peer, WIRE_REPLY, 0, error, fault);
+    shutdown(peer->fd, SHUT_RD);
+    for (int packets = 0; packets < 4 && recv(peer->fd, &(char){0}, 1, MSG_DONTWAIT) > 0;)
+        packets++;
+    peer_doom(peer);
+    peer_free(peer);
 }
 
 void peer_start(struct server *server, int fd)
 {
     struct peer *peer = malloc(sizeof *peer);
     struct epoll_event hung_up = {.data.ptr = peer};
+    struct fault fault;
     const int on = 1;
 
     if (!peer) {
@@ -195,15 +295,26 @@ void peer_start(struct server *server, int fd)
         .pidfd = -1,
         .readable = event_new(server->base, fd, EV_READ | EV_PERSIST, peer_on_readable, peer),
         .writable = event_new(server->base, fd, EV_WRITE | EV_PERSIST, peer_on_writable, peer),
+        .rested = evtimer_new(server->base, peer_on_rested, peer),
     };
     list_init(&peer->client.leases);
     list_init(&peer->outbox);
     list_append(&server->peers, &peer->link);
-    if (!peer->readable || !peer->writable || identity_read(&peer->client.identity, fd) < 0 ||
+
+    int error = 0;
+    if (!peer->readable || !peer->writable || !peer->rested ||
+        identity_read(&peer->client.identity, fd) < 0 ||
         setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &on, sizeof on) < 0 ||
         epoll_ctl(server->deaths_fd, EPOLL_CTL_ADD, fd, &hung_up) < 0 ||
-        event_add(peer->readable, NULL) < 0) {
-        peer_doom(peer);
-        peer_free(peer);
+        event_add(peer->readable, NULL) < 0)
+        error = fault_no_memory(&fault);
+    if (!error) {
+        if (!server->broker->pmu->machine && !server->is_private)
+            gate_update(&server->broker->gate, false);
+        identity_guess(&peer->client.identity);
+        peer_assign_rights(peer);
+        error = peer_open_account(peer, &fault);
     }
+    if (error)
+        peer_turn_away(peer, error, &fault);
 }

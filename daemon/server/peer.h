@@ -10,8 +10,11 @@ struct peer {
     struct list link; /* in the server's peers, or its doomed */
     int fd, pidfd;
     bool greeted;
+    bool has_attached; /* to a standing lease */
     bool doomed;
-    struct event *readable, *writable;
+    struct ledger *ledger;
+    size_t descriptors; /* charged to it */
+    struct event *readable, *writable, *rested;
     struct list outbox;
     size_t outbox_bytes;
 };
@@ -21,6 +24,9 @@ void peer_start(struct server *server, int fd);
 
 /* Learns who the peer is, from its greeting. `pidfd` is borrowed, or -1. */
 int peer_identify(struct peer *peer, int pidfd, struct fault *fault);
+
+/* Works out its rights again, after a reload. */
+void peer_assign_rights(struct peer *peer);
 
 /* Sends a packet now, or when there is room. A peer that lets too much pile up is doomed. */
 void peer_send(struct peer *peer, const uint8_t *packet, size_t length);

@@ -6,6 +6,8 @@
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
+#include "daemon/lease/policy.h"
+#include "daemon/lease/standing.h"
 #include "daemon/lease/status.h"
 #include "daemon/server/reply.h"
 
@@ -25,6 +27,14 @@ enum {
     ANSWERED = 1,
 };
 
+static void peer_reject(struct peer *peer, int error, const struct fault *fault)
+{
+    log_warning("dropped pid %d (uid %u): %s", peer->client.identity.pid, peer->client.identity.uid,
+                fault->text);
+    reply_error(peer, WIRE_REPLY, 0, error, fault);
+    peer_doom(peer);
+}
+
 static int handle_hello(struct call *call)
 {
     const char *machine = call->broker->pmu->machine;
@@ -32,8 +42,10 @@ static int handle_hello(struct call *call)
     if (!call->peer->greeted) {
         const int error = peer_identify(call->peer, call->fd, &call->fault);
 
-        if (error)
-            return error;
+        if (error) {
+            peer_reject(call->peer, error, &call->fault);
+            return ANSWERED;
+        }
     }
     call->peer->greeted = true;
     reply_add(&call->reply,
@@ -65,8 +77,15 @@ static int handle_adopt(struct call *call)
     struct client *client = &call->peer->client;
     struct lease *lease = broker_find_lease(call->broker, call->record.handle.id);
 
-    if (!lease || !identity_may_see(&client->identity, lease))
+    if (!lease || lease->owner.uid != client->identity.uid ||
+        !identity_may_see(&client->identity, lease))
         return call_no_such_lease(call);
+    /* The same user may have fewer rights here, in another cgroup or group. */
+    if (lease->owner.rights & ~client->identity.rights)
+        return fault_set(&call->fault, -EACCES,
+                         "permission denied: lease %" PRIu64
+                         " was granted under rights that this client lacks",
+                         lease->id);
     if (lease->client)
         return fault_set(&call->fault, -EBUSY, "lease %" PRIu64 " still has its owner, pid %d",
                          lease->id, lease->owner.pid);
@@ -75,9 +94,31 @@ static int handle_adopt(struct call *call)
     return ANSWERED;
 }
 
+static int handle_attach(struct call *call)
+{
+    struct client *client = &call->peer->client;
+    struct lease *lease;
+    const int error = standing_find(call->broker, &client->identity, call->record.request.label,
+                                    &lease, &call->fault);
+
+    if (error)
+        return error;
+    call->peer->has_attached = true;
+    lease_read(lease);
+    reply_answer(client, call->id, lease, 0, NULL);
+    return ANSWERED;
+}
+
 static int handle_release(struct call *call)
 {
-    lease_release(call->lease, "released by its owner");
+    struct lease *lease = broker_find_lease(call->broker, call->record.handle.id);
+
+    /* A reader's handle is nothing to the broker, and its standing lease may have gone. */
+    if (call->peer->has_attached && (!lease || lease->request.lifetime == PMUC_STANDING))
+        return 0;
+    if (!lease || lease->client != &call->peer->client || lease->state < LEASE_ACTIVE)
+        return call_no_such_lease(call);
+    lease_release(lease, "released by its owner");
     return 0;
 }
 
@@ -183,12 +224,7 @@ static int handle_status(struct call *call)
 
 static int call_require_admin(struct call *call, const char *what)
 {
-    const struct identity *identity = &call->peer->client.identity;
-
-    if (identity->rights & RIGHT_ADMIN)
-        return 0;
-    return fault_set(&call->fault, -EACCES, "permission denied: uid %u may not %s; that needs root",
-                     identity->uid, what);
+    return policy_require(&call->peer->client.identity, RIGHT_ADMIN, what, "", &call->fault);
 }
 
 static int handle_revoke(struct call *call)
@@ -223,7 +259,7 @@ static const struct handler {
     [WIRE_HELLO] = {handle_hello, 0, false},
     [WIRE_RESERVE] = {handle_reserve, RECORD_REQUEST, false},
     [WIRE_ADOPT] = {handle_adopt, RECORD_HANDLE, false},
-    [WIRE_RELEASE] = {handle_release, RECORD_HANDLE, true},
+    [WIRE_RELEASE] = {handle_release, RECORD_HANDLE, false},
     [WIRE_START] = {handle_start, RECORD_HANDLE, true},
     [WIRE_STOP] = {handle_stop, RECORD_HANDLE, true},
     [WIRE_RESET] = {handle_reset, RECORD_HANDLE, true},
@@ -233,15 +269,8 @@ static const struct handler {
     [WIRE_STATUS] = {handle_status, 0, false},
     [WIRE_REVOKE] = {handle_revoke, RECORD_HANDLE, false},
     [WIRE_RELOAD] = {handle_reload, 0, false},
+    [WIRE_ATTACH] = {handle_attach, RECORD_REQUEST, false},
 };
-
-static void peer_reject(struct peer *peer, int error, const struct fault *fault)
-{
-    log_warning("dropped pid %d (uid %u): %s", peer->client.identity.pid, peer->client.identity.uid,
-                fault->text);
-    reply_error(peer, WIRE_REPLY, 0, error, fault);
-    peer_doom(peer);
-}
 
 /* Decodes the whole packet, so that nothing is done about one that turns out to be bad. */
 static int call_decode(struct call *call, struct wire_reader *reader, const struct handler *handler)
@@ -262,16 +291,37 @@ static int call_decode(struct call *call, struct wire_reader *reader, const stru
     return fault_set(&call->fault, -EBADMSG, "protocol error: a malformed request");
 }
 
+/* The peer's own lease or, only to be read, a standing one. The right to that is checked each time.
+ */
+static int call_find_lease(struct call *call, bool only_reads)
+{
+    struct lease *lease = broker_find_lease(call->broker, call->record.handle.id);
+
+    if (lease && lease->request.lifetime == PMUC_STANDING && call->peer->has_attached) {
+        const struct identity *reader = &call->peer->client.identity;
+
+        if (!rules_allow_reading(call->broker->settings, reader, lease->request.label))
+            return fault_set(&call->fault, -EACCES,
+                             "permission denied: uid %u may not read that standing lease",
+                             reader->uid);
+        if (!only_reads)
+            return fault_set(&call->fault, -EACCES,
+                             "permission denied: a standing lease can only be read");
+    } else if (!lease || lease->client != &call->peer->client) {
+        return call_no_such_lease(call);
+    }
+    call->lease = lease;
+    return lease->state < LEASE_ACTIVE ? call_no_such_lease(call) : 0;
+}
+
 static int call_run(struct call *call, const struct packet *packet, const struct handler *handler)
 {
     if (packet->fd_lost)
         return fault_explain_open(-EMFILE, &call->fault);
-    if (handler->names_own_lease) {
-        call->lease = broker_find_lease(call->broker, call->record.handle.id);
-        if (!call->lease || call->lease->client != &call->peer->client ||
-            call->lease->state < LEASE_ACTIVE)
-            return call_no_such_lease(call);
-    }
+    const int error =
+        handler->names_own_lease ? call_find_lease(call, handler->handle == handle_read) : 0;
+    if (error)
+        return error;
     reply_begin(&call->reply, call->peer, call->id);
     const int result = handler->handle(call);
     if (result == 0)

@@ -6,6 +6,7 @@
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"
+#include "daemon/server/identity.h"
 #include "daemon/server/listener.h"
 #include "daemon/server/peer.h"
 
@@ -31,6 +32,15 @@ void server_begin_turn(struct server *server)
     server_collect_peers(server);
     broker_collect(server->broker);
     broker_settle(server->broker);
+}
+
+void server_reconfigure(struct server *server, const struct settings *settings)
+{
+    if (!server->broker->pmu->machine && !server->is_private)
+        gate_update(&server->broker->gate, true);
+    broker_reconfigure(server->broker, settings);
+    list_each(peer, &server->peers, struct peer, link)
+        peer_assign_rights(peer);
 }
 
 static void server_set_timer(struct server *server)

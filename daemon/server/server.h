@@ -33,6 +33,9 @@ int server_new(struct server **server, struct broker *broker, struct fault *faul
 /* Disconnects everyone. Accepts NULL. */
 void server_free(struct server *server);
 
+/* Within a turn: gives the broker and every peer new settings. */
+void server_reconfigure(struct server *server, const struct settings *settings);
+
 /* Every turn of the loop that touches the broker starts and ends with these. */
 void server_begin_turn(struct server *server);
 void server_end_turn(struct server *server);

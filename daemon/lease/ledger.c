@@ -1,0 +1,114 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/lease/ledger.h"
+
+#include <assert.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+#include "daemon/base/time.h"
+
+/* Quick requests are free, since connections are served in turn. Slow ones get half the loop. */
+#define FREE_TIME (200 * MICROSECOND)
+#define BURST_TIME (500 * MILLISECOND)
+
+static const struct {
+    const char *key, *unit;
+} limit_words[LIMITS] = {
+    [LIMIT_PINNED] = {"max_pinned", "pinned counters"},
+    [LIMIT_LEASES] = {"max_leases", "leases"},
+    [LIMIT_CONNECTIONS] = {"max_connections", "connections"},
+    [LIMIT_LEASE_TIME] = {"max_lease_time", ""},
+    [LIMIT_DESCRIPTORS] = {"max_descriptors", "of the broker's descriptors"},
+    [LIMIT_MEMORY] = {"max_memory", "bytes of the broker's memory"},
+};
+
+const char *limit_key(enum limit limit)
+{
+    return limit_words[limit].key;
+}
+
+void ledgers_init(struct ledgers *ledgers)
+{
+    *ledgers = (struct ledgers){
+        .descriptors.limit = SIZE_MAX,
+        .commons = {.parent = &ledgers->descriptors, .limit = SIZE_MAX},
+    };
+}
+
+void ledgers_limit_descriptors(struct ledgers *ledgers, size_t limit, size_t n_cpus)
+{
+    const size_t usable = limit - MIN(64 + n_cpus, limit / 2);
+
+    ledgers->descriptors.limit = usable;
+    ledgers->commons.limit = usable - usable / 8;
+}
+
+struct ledger *ledgers_take(struct ledgers *ledgers, const struct identity *identity)
+{
+    const uint64_t key = (uint64_t)identity->uid << 1 | identity->is_limited;
+    struct table_entry *entry = table_find(&ledgers->by_user, key);
+    struct ledger *ledger =
+        entry ? CONTAINER_OF(entry, struct ledger, entry) : calloc(1, sizeof *ledger);
+
+    if (!ledger)
+        return NULL;
+    if (ledger->references++ == 0) {
+        table_add(&ledgers->by_user, &ledger->entry, key);
+        ledger->allowances[LIMIT_DESCRIPTORS].parent =
+            identity->is_limited ? &ledgers->commons : &ledgers->descriptors;
+    }
+    ledger_follow(ledger, identity);
+    return ledger;
+}
+
+void ledgers_release(struct ledgers *ledgers, struct ledger *ledger)
+{
+    if (!ledger || --ledger->references)
+        return;
+    for (enum limit limit = 0; limit < LIMITS; limit++)
+        assert(ledger->allowances[limit].used == 0);
+    assert(ledger->queued == 0);
+    table_remove(&ledgers->by_user, &ledger->entry);
+    free(ledger);
+}
+
+void ledger_follow(struct ledger *ledger, const struct identity *identity)
+{
+    for (enum limit limit = 0; limit < LIMITS; limit++)
+        ledger->allowances[limit].limit =
+            identity->is_limited ? (size_t)identity->limits[limit] : SIZE_MAX;
+}
+
+int ledger_charge(struct ledger *ledger, enum limit limit, size_t n, struct fault *fault)
+{
+    struct allowance *own = &ledger->allowances[limit];
+    const struct allowance *short_one = n ? allowance_take(own, n) : NULL;
+
+    if (short_one == own && fault)
+        fault_write(fault,
+                    "over quota: uid %u may have %zu %s (%s), has %zu and needs %zu more; release "
+                    "some, or ask the admin to raise it",
+                    (unsigned)(ledger->entry.key >> 1), own->limit, limit_words[limit].unit,
+                    limit_words[limit].key, own->used, n);
+    else if (short_one && fault)
+        fault_write(fault,
+                    "the broker has run out of file descriptors; try later, or raise its limit");
+    return !short_one ? 0 : short_one == own ? -EDQUOT : -EMFILE;
+}
+
+void ledger_refund(struct ledger *ledger, enum limit limit, size_t n)
+{
+    allowance_give_back(&ledger->allowances[limit], n);
+}
+
+void ledger_spend_time(struct ledger *ledger, uint64_t time, uint64_t now)
+{
+    if (time > FREE_TIME)
+        ledger->busy_until = MAX(ledger->busy_until, now - time) + 2 * (time - FREE_TIME);
+}
+
+uint64_t ledger_delay(const struct ledger *ledger, uint64_t now)
+{
+    return time_since(now + BURST_TIME, ledger->busy_until);
+}

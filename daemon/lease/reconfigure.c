@@ -1,0 +1,96 @@
+/* SPDX-License-Identifier: MIT */
+/* New settings: leases that are still allowed go on undisturbed, and the others are told why not.
+ */
+#include <errno.h>
+
+#include "daemon/lease/broker.h"
+#include "daemon/lease/policy.h"
+#include "daemon/lease/stake.h"
+#include "daemon/lease/standing.h"
+
+static size_t ledger_live_charges(const struct broker *broker, const struct ledger *ledger,
+                                  enum limit limit)
+{
+    size_t used = 0;
+
+    list_each(lease, &broker->leases, const struct lease, link)
+        if (lease->ledger == ledger && lease->state != LEASE_ENDED)
+            used += lease->charges[limit];
+    return used;
+}
+
+static int lease_check_quotas(const struct lease *lease, struct fault *fault)
+{
+    static const enum limit amounts[] = {LIMIT_PINNED, LIMIT_LEASES, LIMIT_DESCRIPTORS,
+                                         LIMIT_MEMORY};
+
+    for (size_t i = 0; i < sizeof amounts / sizeof *amounts; i++) {
+        const struct allowance *allowance = &lease->ledger->allowances[amounts[i]];
+
+        if (allowance->used <= allowance->limit)
+            continue;
+        /* Ending a lease does not refund these, which it keeps until it is released. */
+        const size_t used = amounts[i] == LIMIT_LEASES || amounts[i] == LIMIT_MEMORY
+                                ? ledger_live_charges(lease->broker, lease->ledger, amounts[i])
+                                : allowance->used;
+        if (used > allowance->limit &&
+            (lease->charges[amounts[i]] || amounts[i] == LIMIT_DESCRIPTORS))
+            return fault_set(fault, -EDQUOT, "uid %u is over the new %s of %zu", lease->owner.uid,
+                             limit_key(amounts[i]), allowance->limit);
+    }
+    return 0;
+}
+
+static int lease_check_still_allowed(struct lease *lease, unsigned old_rights, struct fault *fault)
+{
+    if (cpuset_overlaps(&lease->cpus, &lease->broker->settings->excluded_cpus))
+        return fault_set(fault, -EACCES, "it uses CPUs that are now excluded");
+    int error = policy_check_request(&lease->owner, &lease->request, fault);
+    if (!error)
+        error = policy_recheck(lease, fault);
+    if (!error && lease->target && (old_rights & ~lease->owner.rights & RIGHT_ANY_TASK))
+        error = lease_recheck_target(lease, fault);
+    return error ? error : lease_check_quotas(lease, fault);
+}
+
+static void lease_follow_settings(struct lease *lease)
+{
+    const struct broker *broker = lease->broker;
+    const unsigned old_rights = lease->owner.rights;
+    struct fault cause, reason;
+
+    rules_assign(broker->settings, &broker->gate, &lease->owner);
+    ledger_follow(lease->ledger, &lease->owner);
+    if (lease_check_still_allowed(lease, old_rights, &cause) < 0) {
+        fault_write(&reason, "the new configuration ends the lease: %s", cause.text);
+        lease_end(lease, PMUC_REVOKED, reason.text);
+        return;
+    }
+    for (size_t s = 0; s < lease->n_stakes; s++)
+        lease->stakes[s]->bid.user_weight = lease->owner.weight;
+    if (lease->state == LEASE_ACTIVE)
+        lease_start_clock(lease);
+}
+
+void broker_reconfigure(struct broker *broker, const struct settings *settings)
+{
+    broker->settings = settings;
+    catalog_refresh(broker->catalog);
+    catalog_set_aliases(broker->catalog, settings->aliases, settings->n_aliases);
+    broker_update_cpus(broker);
+
+    /* Newest first, so that those go when a quota shrinks. Ending one can free only ended ones. */
+    for (struct lease *lease =
+             list_item(&broker->leases, broker->leases.previous, struct lease, link);
+         lease;) {
+        struct lease *older = lease;
+
+        do
+            older = list_item(&broker->leases, older->link.previous, struct lease, link);
+        while (older && older->state == LEASE_ENDED);
+        if (lease->state != LEASE_ENDED)
+            lease_follow_settings(lease);
+        lease = older;
+    }
+    standing_follow_settings(broker);
+}

@@ -1,0 +1,131 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/lease/standing.h"
+
+#include <errno.h>
+#include <unistd.h>
+
+#include "daemon/lease/broker.h"
+
+/* Its answers and its troubles are in the log and the status already. */
+static void keeper_answer(struct client *keeper, uint32_t tag, struct lease *lease, int error,
+                          const struct fault *fault)
+{
+    (void)keeper;
+    (void)tag;
+    (void)lease;
+    (void)error;
+    (void)fault;
+}
+
+static void keeper_notify(struct client *keeper, const struct pmuc_notice *notice)
+{
+    (void)keeper;
+    (void)notice;
+}
+
+void standing_init(struct broker *broker)
+{
+    broker->keeper = (struct client){
+        .identity = {.pid = getpid(),
+                     .command = "pmubrokerd",
+                     .shares_pids = true,
+                     .is_root = true,
+                     .rights = RIGHTS_ALL,
+                     .weight = 1,
+                     .max_priority = INT32_MAX},
+        .answer = keeper_answer,
+        .notify = keeper_notify,
+    };
+    list_init(&broker->keeper.leases);
+}
+
+static struct lease *keeper_find(const struct broker *broker, const char *name)
+{
+    list_each(lease, &broker->keeper.leases, struct lease, client_link)
+        if (strcmp(lease->request.label, name) == 0)
+            return lease;
+    return NULL;
+}
+
+static struct pmuc_request standing_request(const struct standing *standing)
+{
+    struct pmuc_request request = standing->request;
+
+    request.lifetime = PMUC_STANDING;
+    request.flags |= PMUC_WAIT;
+    return request;
+}
+
+/* An alias may have changed under the same text. */
+static bool lease_events_still_resolve(const struct lease *lease)
+{
+    struct event_list list = {0};
+    struct fault fault;
+
+    if (!lease->events.n_events)
+        return true;
+    bool same =
+        event_list_parse(&list, lease->request.events, lease->broker->catalog, &fault) == 0 &&
+        list.n_events == lease->events.n_events;
+    for (size_t e = 0; same && e < list.n_events; e++) {
+        struct encoding now = list.events[e].parts[0].encoding;
+
+        if (!lease->broker->counts_kernel)
+            now.exclude = lease->events.events[e].parts[0].encoding.exclude;
+        same = encoding_equal(&now, &lease->events.events[e].parts[0].encoding);
+    }
+    event_list_clear(&list);
+    return same;
+}
+
+static bool lease_fulfils(const struct lease *lease, const struct standing *standing)
+{
+    const struct pmuc_request wanted = standing_request(standing), *has = &lease->request;
+
+    return strcmp(has->label, wanted.label) == 0 && strcmp(has->events, wanted.events) == 0 &&
+           strcmp(has->cpus, wanted.cpus) == 0 && strcmp(has->hold_pmu, wanted.hold_pmu) == 0 &&
+           has->mode == wanted.mode && has->flags == wanted.flags &&
+           has->priority == wanted.priority &&
+           (has->weight == wanted.weight || (has->weight == 1 && !wanted.weight)) &&
+           has->min_share == wanted.min_share && has->hold_counters == wanted.hold_counters &&
+           lease->state != LEASE_ENDED && lease_events_still_resolve(lease);
+}
+
+void standing_follow_settings(struct broker *broker)
+{
+    const struct settings *settings = broker->settings;
+
+    list_each_safe(lease, &broker->keeper.leases, struct lease, client_link) {
+        bool kept = false;
+
+        for (size_t s = 0; !kept && s < settings->n_standing; s++)
+            kept = lease_fulfils(lease, &settings->standing[s]);
+        if (!kept)
+            lease_release(lease, "the configuration no longer has it");
+    }
+    for (size_t s = 0; s < settings->n_standing; s++) {
+        const struct pmuc_request request = standing_request(&settings->standing[s]);
+
+        if (!keeper_find(broker, request.label))
+            lease_request(broker, &broker->keeper, &request, -1, 0);
+    }
+}
+
+int standing_find(struct broker *broker, const struct identity *reader, const char *name,
+                  struct lease **lease, struct fault *fault)
+{
+    if (!rules_allow_reading(broker->settings, reader, name))
+        return fault_set(fault, -EACCES,
+                         "permission denied: uid %u may not read the standing lease '%.100s'; that "
+                         "needs root, or a rule with read_standing",
+                         reader->uid, name);
+    *lease = keeper_find(broker, name);
+    if (!*lease)
+        return fault_set(
+            fault, -ENOENT,
+            "there is no standing lease '%.100s'; see the broker's configuration and log", name);
+    if ((*lease)->state < LEASE_ACTIVE)
+        return fault_set(fault, -EBUSY, "the standing lease '%.100s' is still waiting for room",
+                         name);
+    return 0;
+}

@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: MIT */
+/* Standing leases: those that the configuration names, and that the broker itself owns. */
+#pragma once
+
+#include "daemon/lease/lease.h"
+
+/* Makes `broker->keeper` their owner. */
+void standing_init(struct broker *broker);
+
+/* Leaves alone those that the settings still have unchanged, and ends and starts the rest. */
+void standing_follow_settings(struct broker *broker);
+
+/* The one of that name, if `reader` may read it. */
+int standing_find(struct broker *broker, const struct identity *reader, const char *name,
+                  struct lease **lease, struct fault *fault);
