@@ -159,7 +159,7 @@ uint64_t pace_next_end(struct pool *pool, uint64_t now)
     const double budget = pool_budget(pool) * fmax(pace->cheap_part, 1 / (double)pace->n_stakes);
     const double debt = pace->debt / budget / SECOND; /* in seconds of budget */
 
-    pace->slice = pace->cost / budget * (1 + fmin(debt, 1));
+    pace->slice = pace->cost / budget * (1 + fmin(debt / 4, 1));
     if (debt < 1)
         pace->slice =
             fmin(pace->slice, fmax(2 * shortest_slice, (double)time_since(pace->newest, now) / 4));
