@@ -263,7 +263,8 @@ static bool broker_needs_housekeeping(const struct broker *broker)
         /* Nothing can take a debug register from whoever has it. */
         list_each(stake, &broker->pools[p]->stakes, const struct stake, link)
             if (stake->pool->kind != POOL_DEBUG || stake->bid.standing == BID_QUEUED ||
-                stake->bid.contended || stake->lease->trouble != PMUC_RESUMED)
+                stake->bid.contended || stake->lease->trouble != PMUC_RESUMED ||
+                stake_is_stalled(stake))
                 return true;
     }
     return false;

@@ -237,6 +237,8 @@ void pool_keep_house(struct pool *pool)
 
         if (stake->lease->state == LEASE_ACTIVE && !bid->contended)
             stake_account(stake, epoch);
+        if (stake_is_stalled(stake))
+            pool_invalidate(pool);
         if (bid->pressure) {
             pool_invalidate(pool);
             bid->pressure--;

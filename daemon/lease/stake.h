@@ -112,6 +112,9 @@ void stake_make_wishes(struct stake *stake);
 void stake_lower(struct stake *stake, uint64_t epoch);
 void stake_raise(struct stake *stake);
 
+/* A group that should be on could not be opened, for want of memory or descriptors, say. */
+bool stake_is_stalled(const struct stake *stake);
+
 /* Closes what a CPU-wide stake has on offline CPUs, even if it was off and could not tell. */
 void stake_drop_offline(struct stake *stake);
 

@@ -133,6 +133,19 @@ void stake_raise(struct stake *stake)
         stake->crowded = true;
 }
 
+bool stake_is_stalled(const struct stake *stake)
+{
+    for (size_t p = 0; stake->is_open && p < stake->n_places; p++) {
+        for (size_t s = 0; s < stake->n_strands; s++) {
+            const struct member *member = stake->places[p].taps[s].member;
+
+            if (member->wanted && !member->group->is_open && !member->group->dead)
+                return true;
+        }
+    }
+    return false;
+}
+
 void stake_drop_offline(struct stake *stake)
 {
     for (size_t p = 0; p < stake->n_places; p++) {
