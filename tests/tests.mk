@@ -19,7 +19,8 @@ WORKLOADS := $(patsubst %.c,$(O)/%,$(wildcard tests/programs/*.c))
 # ---- Dependencies ----
 
 deps:
-	@packaging/install-deps build $(if $(filter lint% format,$(MAKECMDGOALS)),lint)
+	@packaging/install-deps build $(if $(filter lint% format,$(MAKECMDGOALS)),lint) \
+		$(if $(filter %fuzz fuzzers,$(MAKECMDGOALS)),fuzz)
 
 # So that `make -j deps check` installs the compiler before it calls it.
 AFTER_DEPS := $(filter deps,$(MAKECMDGOALS))
@@ -41,9 +42,12 @@ $(O)/obj/tests/%.o: tests/%.c
 	@mkdir -p $(@D)
 	$(COMPILE) $(TEST_WARNINGS) -c -o $@ $<
 
+# tests/unit/heap.c stands in front of these, to count them and make them fail.
+HEAP_CALLS := malloc calloc realloc reallocarray strdup strndup asprintf __asprintf_chk free
+
 $(O)/tests/unit: $(UNIT_OBJS) $(O)/obj/daemon.a $(O)/libpmuclient.a
 	@mkdir -p $(@D)
-	$(LINK) -o $@ $^ -lcriterion $(DAEMON_LIBS)
+	$(LINK) $(HEAP_CALLS:%=-Wl,--wrap=%) -o $@ $^ -lcriterion $(DAEMON_LIBS)
 
 $(O)/tests/system: $(SYSTEM_OBJS) $(O)/libpmuclient.a
 	@mkdir -p $(@D)
@@ -98,6 +102,30 @@ check-system: system-suite
 
 check-guest:
 	tests/guest/suite $(SYSTEM_FLAGS)
+
+# ---- Fuzzing ----
+
+.PHONY: fuzz check-fuzz fuzzers
+FUZZ_CC ?= clang
+FUZZ_SECONDS ?= 60
+FUZZERS ?= wire requests events config
+
+# Fuzzers need their own compiler and flags, and so a build directory of their own.
+fuzzers: | $(AFTER_DEPS)
+	@$(MAKE) --no-print-directory O=$(O)/fuzz CC=$(FUZZ_CC) CFLAGS='-O1 -g' WERROR= \
+		SANITIZE=fuzzer-no-link,address,undefined $(FUZZERS:%=$(O)/fuzz/fuzz-%)
+
+$(O)/fuzz-requests: $(call objects,tests/fuzz/site.c)
+$(O)/fuzz-requests: FUZZ_LDFLAGS := -Wl,--wrap=getsockopt
+.SECONDARY: $(call objects,$(wildcard tests/fuzz/*.c))
+$(O)/fuzz-%: $(O)/obj/tests/fuzz/%.o $(O)/obj/daemon.a
+	$(LINK) -fsanitize=fuzzer $(FUZZ_LDFLAGS) -o $@ $(filter %.o,$^) $(filter %.a,$^) $(DAEMON_LIBS)
+
+fuzz: fuzzers
+	@tests/fuzz/run $(O)/fuzz $(FUZZ_SECONDS) $(FUZZERS)
+
+check-fuzz: fuzzers
+	@tests/fuzz/run $(O)/fuzz seeded $(FUZZERS)
 
 # ---- Benchmarks; the top of tests/bench/accuracy lists the settings ----
 
