@@ -35,7 +35,10 @@ static int alias_check(const struct event_alias *alias, const struct catalog *ca
 
 static int pmu_check(const char *name, const struct catalog *catalog, struct fault *fault)
 {
-    if (!*name || strcmp(name, "core") == 0 || catalog_find(catalog, name))
+    /* These two name pools, but no PMU. */
+    if (strcmp(name, "core") == 0 || strcmp(name, "breakpoint_exec") == 0)
+        return 0;
+    if (!*name || catalog_find(catalog, name))
         return 0;
     unknown_explain_pmu(name, catalog, fault);
     return -ENOENT;
