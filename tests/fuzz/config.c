@@ -1,0 +1,67 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The input is a configuration file. A refusal must name the file and one of its lines; what is
+ * accepted must do for a broker on a simulated machine, both as a reload and at the start.
+ */
+#include "daemon/config/config.h"
+
+#include "daemon/lease/broker.h"
+#include "daemon/pmu/sim/sim.h"
+#include "tests/fuzz/fuzz.h"
+
+static void fault_require_line(const struct fault *fault, const uint8_t *data, size_t size)
+{
+    unsigned long lines = 1;
+    char *rest;
+
+    for (size_t at = 0; at < size; at++)
+        lines += data[at] == '\n' || data[at] == '\r';
+    REQUIRE(strncmp(fault->text, "text:", 5) == 0);
+    const unsigned long line = strtoul(fault->text + 5, &rest, 10);
+    REQUIRE(line >= 1 && line <= lines && strchr(rest, ' '));
+}
+
+static void config_apply(const struct config *config)
+{
+    const struct settings defaults = SETTINGS_DEFAULT;
+    struct fault fault = {""};
+    struct broker *broker;
+    struct sim *sim;
+
+    REQUIRE(sim_new(&sim, "arm-server", &fault) == 0);
+    if (config_check_events(config, sim_catalog(sim), &fault) < 0) {
+        REQUIRE(*fault.text);
+    } else {
+        REQUIRE(broker_new(&broker, sim_pmu(sim), sim_tasks(sim), sim_catalog(sim),
+                           &config->settings) == 0);
+        for (int reloads = 0; reloads < 2; reloads++) {
+            broker_reconfigure(broker, &config->settings);
+            broker_settle(broker);
+        }
+        broker_reconfigure(broker, &defaults);
+        broker_settle(broker);
+        REQUIRE(sim_stats(sim).handles == 0);
+        broker_free(broker);
+    }
+    sim_free(sim);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    struct fault fault = {""};
+    struct config *config;
+
+    if (config_load_text(&config, (const char *)data, size, &fault) < 0) {
+        fault_require_line(&fault, data, size);
+        return 0;
+    }
+    const struct settings *settings = &config->settings;
+
+    REQUIRE(settings->slice_budget > 0 && settings->slice_budget <= 1);
+    REQUIRE(!(settings->defaults.allow & settings->defaults.deny));
+    for (size_t r = 0; r < settings->n_rules; r++)
+        REQUIRE(!(settings->rules[r].allow & settings->rules[r].deny));
+    config_apply(config);
+    config_free(config);
+    return 0;
+}

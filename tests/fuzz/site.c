@@ -1,0 +1,301 @@
+/* SPDX-License-Identifier: MIT */
+#include "tests/fuzz/site.h"
+
+#include <fcntl.h>
+#include <sys/eventfd.h>
+#include <sys/param.h>
+#include <sys/socket.h>
+
+#include "daemon/base/cleanup.h"
+#include "daemon/base/time.h"
+#include "daemon/lease/lease.h"
+#include "daemon/server/peer.h"
+#include "tests/fuzz/fuzz.h"
+
+enum {
+    PLAIN = 1000,  /* has the default rights */
+    TRUSTED,       /* may count anything, within quotas, until a reload */
+    BARRED,        /* may count nothing */
+    WAKES_MAX = 24 /* in one step of time, which keeps an input quick */
+};
+
+static const uid_t uids[SITE_CALLERS] = {0, PLAIN, TRUSTED, PLAIN, TRUSTED, BARRED};
+
+static struct rule rules[] = {
+    {.has_users = true, .users = {(id_t[]){BARRED}, 1}, .deny = RIGHTS_ALL},
+    {
+        .has_users = true,
+        .users = {(id_t[]){TRUSTED}, 1},
+        .allow = RIGHTS_ALL & ~RIGHT_ADMIN,
+        .readable = {(char *[]){"*"}, 1},
+        .sets = 1 << LIMIT_PINNED | 1 << LIMIT_LEASES | 1 << LIMIT_LEASE_TIME | 1 << LIMIT_PRIORITY,
+        .limits = {[LIMIT_PINNED] = 6,
+                   [LIMIT_LEASES] = 4,
+                   [LIMIT_LEASE_TIME] = 2 * SECOND,
+                   [LIMIT_PRIORITY] = 5},
+    },
+};
+
+static struct standing standing = {
+    "site:1",
+    {.size = sizeof(struct pmuc_request),
+     .events = "instructions",
+     .scope = PMUC_SYSTEM,
+     .cpus = "0",
+     .label = "ipc",
+     .hold_pmu = ""},
+};
+
+static struct pool_settings core = {.name = "core", .flexible_reserve = 1};
+
+/* Each reload takes the next. */
+static const struct settings editions[] = {
+    {.slice_budget = 0.01, .rules = rules, .n_rules = 2},
+    {.slice_budget = 0.01, .rules = rules, .n_rules = 2, .standing = &standing, .n_standing = 1},
+    {.slice_budget = 0.05,
+     .pools = &core,
+     .n_pools = 1,
+     .rules = rules,
+     .n_rules = 1,
+     .defaults =
+         {.sets = 1 << LIMIT_CONNECTIONS | 1 << LIMIT_DESCRIPTORS | 1 << LIMIT_MEMORY,
+          .limits = {[LIMIT_CONNECTIONS] = 1, [LIMIT_DESCRIPTORS] = 16, [LIMIT_MEMORY] = 16384}}},
+};
+
+static struct site *current;
+static uid_t uid_by_fd[1024];
+static const struct tasks_ops *sim_ops;
+
+/* Every socket is this process's, so the linker's --wrap is what gives each its own user. */
+int __real_getsockopt(int fd, int level, int name, void *value, socklen_t *length);
+
+int __wrap_getsockopt(int fd, int level, int name, void *value, socklen_t *length)
+{
+    if (level == SOL_SOCKET && name == SO_PEERGROUPS) {
+        *length = 0;
+        return 0;
+    }
+    const int result = __real_getsockopt(fd, level, name, value, length);
+
+    if (result == 0 && level == SOL_SOCKET && name == SO_PEERCRED) {
+        struct ucred *credentials = value;
+
+        credentials->uid = credentials->gid = uid_by_fd[fd];
+    }
+    return result;
+}
+
+/* Likewise "the calling process" becomes a simulated one of that user's. */
+static int site_open_target(struct tasks *tasks, const struct target_spec *spec,
+                            struct target **target, struct fault *fault)
+{
+    struct target_spec simulated = *spec;
+
+    for (size_t c = 0; c < SITE_CALLERS; c++)
+        if (spec->pid == spec->viewer && spec->uid == uids[c])
+            simulated.pid = current->callers[c].pid;
+    return sim_ops->open(tasks, &simulated, target, fault);
+}
+
+static int site_reload(struct server *server, struct fault *fault)
+{
+    (void)fault;
+    server_reconfigure(server, &editions[++current->reloads % COUNT_OF(editions)]);
+    return 0;
+}
+
+static uint64_t open_descriptors(void)
+{
+    uint64_t open = 0;
+
+    for (int fd = 0; fd < 64; fd++)
+        open |= (uint64_t)(fcntl(fd, F_GETFD) >= 0) << fd;
+    return open;
+}
+
+void site_start(struct site *site, const char *machine)
+{
+    static struct tasks_ops ops;
+    struct fault fault;
+
+    *site = (struct site){.descriptors = open_descriptors()};
+    current = site;
+    REQUIRE(sim_new(&site->sim, machine, &fault) == 0);
+    struct tasks *tasks = sim_tasks(site->sim);
+    sim_ops = tasks->ops;
+    ops = *sim_ops;
+    ops.open = site_open_target;
+    tasks->ops = &ops;
+    REQUIRE(broker_new(&site->broker, sim_pmu(site->sim), tasks, sim_catalog(site->sim),
+                       editions) == 0);
+    REQUIRE(server_new(&site->server, site->broker, &fault) == 0);
+    site->server->reload = site_reload;
+    for (size_t c = 0; c < SITE_CALLERS; c++) {
+        site->callers[c] = (struct caller){.fd = -1, .pid = sim_fork(site->sim, 0, uids[c])};
+        sim_run(site->sim, site->callers[c].pid, (int)c);
+    }
+}
+
+static void record_check(const struct record *record, uid_t reader)
+{
+    if (record->kind == RECORD_ERROR)
+        REQUIRE(record->error.code > 0 && record->error.code < 4096 && *record->error.message);
+    if (record->kind == RECORD_NOTICE)
+        REQUIRE(record->notice.lease && *record->notice.message);
+    if (record->kind == RECORD_COUNT) {
+        const struct pmuc_count *count = &record->count;
+
+        REQUIRE(count->status <= PMUC_NOT_SUPPORTED && count->error >= 0);
+        REQUIRE(count->running_ns <= count->enabled_ns);
+        REQUIRE(count->status != PMUC_EXACT || (count->value == count->raw && !count->lost_ns));
+    }
+    if (record->kind == RECORD_LEASE && reader != 0)
+        REQUIRE(record->lease.uid == reader ||
+                (reader == TRUSTED && record->lease.lifetime == PMUC_STANDING));
+}
+
+/* False if there was nothing to read. */
+static bool caller_listen(struct caller *caller, uid_t uid)
+{
+    static uint8_t packet[WIRE_PACKET_MAX];
+    struct wire_reader reader;
+    struct wire_header header;
+    struct record record;
+    int result;
+
+    if (caller->fd < 0 || caller->deaf)
+        return false;
+    const ssize_t length = recv(caller->fd, packet, sizeof packet, MSG_DONTWAIT | MSG_TRUNC);
+    if (length < 0 && errno == EAGAIN)
+        return false;
+    if (length <= 0) {
+        close_fd(&caller->fd);
+        return false;
+    }
+    REQUIRE(length <= WIRE_PACKET_MAX && wire_open(&reader, packet, (size_t)length, &header) == 0);
+    REQUIRE(header.type == WIRE_REPLY || header.type == WIRE_NOTICE);
+    while ((result = wire_next(&reader, &record)) == 1)
+        record_check(&record, uid);
+    REQUIRE(result == 0);
+    if (header.id == caller->awaited && !(header.flags & WIRE_MORE))
+        caller->awaited = 0;
+    return true;
+}
+
+static void lease_check_rights(const struct lease *lease)
+{
+    REQUIRE(lease->owner.uid != BARRED);
+    if (lease->owner.uid != PLAIN)
+        return;
+    REQUIRE(lease->request.scope != PMUC_SYSTEM && lease->request.priority <= 0);
+    for (size_t e = 0; e < lease->events.n_events; e++) {
+        const struct event *event = &lease->events.events[e];
+
+        for (size_t p = 0; p < event->n_parts; p++)
+            REQUIRE(event->parts[p].encoding.type == PERF_TYPE_SOFTWARE ||
+                    (event->parts[p].encoding.exclude & EXCLUDE_KERNEL));
+    }
+}
+
+static void site_settle(struct site *site)
+{
+    for (bool busy = true; busy;) {
+        /* The timer runs on the host's clock, so it is fired by hand instead. */
+        event_del(site->server->timer);
+        REQUIRE(event_base_loop(site->server->base, EVLOOP_ONCE | EVLOOP_NONBLOCK) >= 0);
+        busy = false;
+        for (size_t c = 0; c < SITE_CALLERS; c++)
+            while (caller_listen(&site->callers[c], uids[c]))
+                busy = true;
+    }
+    for (const struct caller *caller = site->callers; caller < site->callers + SITE_CALLERS;
+         caller++)
+        REQUIRE(caller->fd < 0 || !caller->awaited);
+    list_each(lease, &site->broker->leases, const struct lease, link)
+        if (lease->state != LEASE_ENDED)
+            lease_check_rights(lease);
+}
+
+void site_connect(struct site *site, struct caller *caller)
+{
+    int fds[2];
+
+    site_hang_up(site, caller);
+    REQUIRE(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK, 0, fds) == 0);
+    REQUIRE((size_t)fds[1] < COUNT_OF(uid_by_fd));
+    *caller = (struct caller){.fd = fds[0], .pid = caller->pid};
+    uid_by_fd[fds[1]] = uids[caller - site->callers];
+    /* Room for little more than one packet, so that a deaf caller's replies soon pile up. */
+    REQUIRE(setsockopt(fds[1], SOL_SOCKET, SO_SNDBUF, &(int){WIRE_PACKET_MAX}, sizeof(int)) == 0);
+    peer_start(site->server, fds[1]);
+    site_settle(site);
+}
+
+void site_hang_up(struct site *site, struct caller *caller)
+{
+    if (caller->fd < 0)
+        return;
+    close_fd(&caller->fd);
+    site_settle(site);
+}
+
+void site_send(struct site *site, struct caller *caller, const uint8_t *packet, size_t length,
+               bool with_descriptor)
+{
+    union {
+        struct cmsghdr header;
+        char bytes[CMSG_SPACE(sizeof(int))];
+    } extra = {.header = {CMSG_LEN(sizeof(int)), SOL_SOCKET, SCM_RIGHTS}};
+    struct msghdr message = {.msg_iov = &(struct iovec){(void *)packet, length}, .msg_iovlen = 1};
+    AUTO(close_fd) int stray = with_descriptor ? eventfd(0, 0) : -1;
+
+    if (stray >= 0) {
+        memcpy(CMSG_DATA(&extra.header), &stray, sizeof stray);
+        message.msg_control = extra.bytes;
+        message.msg_controllen = sizeof extra.bytes;
+    }
+    if (sendmsg(caller->fd, &message, MSG_NOSIGNAL) < 0)
+        caller->awaited = 0;
+    site_settle(site);
+}
+
+void site_poll(struct site *site)
+{
+    event_active(site->server->deaths_event, EV_READ, 0);
+    site_settle(site);
+}
+
+void site_pass_time(struct site *site, uint64_t nanoseconds)
+{
+    struct pmu *pmu = sim_pmu(site->sim);
+    const uint64_t end = pmu_now(pmu) + nanoseconds;
+
+    for (unsigned wakes = 1; pmu_now(pmu) < end; wakes++) {
+        /* Past the limit it is woken late, as on a busy machine. */
+        const uint64_t until = wakes < WAKES_MAX ? MIN(end, broker_deadline(site->broker)) : end;
+
+        sim_advance(site->sim, time_since(pmu_now(pmu), until));
+        if (broker_deadline(site->broker) > pmu_now(pmu))
+            continue;
+        event_get_callback(site->server->timer)(-1, EV_TIMEOUT, site->server);
+        REQUIRE(broker_deadline(site->broker) > pmu_now(pmu));
+    }
+    site_settle(site);
+}
+
+void site_stop(struct site *site)
+{
+    for (size_t c = 0; c < SITE_CALLERS; c++)
+        close_fd(&site->callers[c].fd);
+    site_poll(site);
+    REQUIRE(list_is_empty(&site->server->peers));
+    list_each(lease, &site->broker->leases, const struct lease, link)
+        REQUIRE(lease->request.lifetime != PMUC_OWNER);
+    server_free(site->server);
+    broker_free(site->broker);
+
+    const struct sim_stats stats = sim_stats(site->sim);
+    REQUIRE(stats.handles == 0 && stats.targets == 0);
+    sim_free(site->sim);
+    REQUIRE(open_descriptors() == site->descriptors);
+}
