@@ -208,6 +208,9 @@ int items_next(struct items *items, char **item, struct fault *fault)
                              "'%.80s' holds a #, a ; or a quote; divide a list with commas, and "
                              "put a blank before a comment",
                              start);
+        if (last && last == items->quote && !strchr(", ", *items->rest))
+            return fault_set(fault, -EINVAL, "'%.80s' follows a closing quote; put a comma between",
+                             items->rest);
         if (last == items->quote)
             items->quote = '\0';
         *item = value_trim(start);

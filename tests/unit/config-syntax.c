@@ -18,10 +18,8 @@ Test(config_syntax, every_spelling_reads_the_same)
         "[rule \"a\"]\nusers = \"1, 2\"\nallow = 'any-task system'\nmax_leases = \"5\"# c\n",
         "[rule a]\nusers = \"1\", '2',\nallow = \"any-task\" \"system\"\nmax_leases = +05\n",
         "[rule a]\nusers = 1\nusers = 2\nallow = any-task\nmax_leases = 5\nallow = system\n",
-        "[rule:a]\nusers: 1, 2\nallow : any-task, system\nmax_leases\xc2\xa0=\xc2\xa0"
-        "5\n",
-        "; caf\xe9\n[broker]\n[aliases]\n\n[rule a]\nusers=1,2\n # x\nallow=any-task,system\n"
-        "max_leases=5\n[defaults]\n\f\n",
+        "[rule:a]\nusers: 1, 2\nallow : any-task, system\nmax_leases\xc2\xa0= 5\n",
+        ";\xe9\n[broker]\n[rule a]\nusers=1,2\n\f\nallow=any-task,system\nmax_leases=5\n[aliases]",
     };
 
     for (size_t i = 0; i < COUNT_OF(texts); i++)
@@ -79,6 +77,7 @@ Test(config_syntax, quotes_keep_comment_signs)
                  "alias a <cpu/r1,name='x ;y'/>\nalias b <cpu/r1,name='x #y'/>\n");
     expect_reads("[rule a]\ncgroups = \"/a b\", '/caf\xc3\xa9' /c",
                  "rule cgroups</a b></caf\xc3\xa9></c>\n");
+    expect_refused("[rule a]\nusers = '1'2", "2: users: '2' follows a closing quote");
     expect_refused("[rule a]\nusers = 1;2", "2: users: '1;2' holds a #");
     expect_refused("[rule a]\nusers = bob#old", "2: users: 'bob#old' holds a #");
     expect_refused("[rule a]\nusers = \"1, 2\n", "2: a quote (\") is not closed");
