@@ -12,7 +12,7 @@ static const double fade = 1 - 1.0 / SETTLE_EVERY;
 
 /* Fitted on the benchmark's tuning seeds, for 95% coverage with the narrowest intervals. */
 static const double step_weight = 1.1, coarse_weight = 1.2;
-static const double blurred_weight = 1.5, sharp_weight = 0.1, sharpness = 10;
+static const double blurred_weight = 1.5, sharp_weight = 0.5, sharpness = 10;
 
 /* Returns the squared step in rate, and gives its size as white noise for each unit of time. */
 static double scale_add(struct spread_scale *scale, double count, double running, double *level)
@@ -34,8 +34,15 @@ void spread_add(struct spread *spread, const struct spread_sample *sample)
     const double step = scale_add(&spread->fine, sample->count, sample->running, &level);
 
     spread->steps += step_weight * step * sample->gap * sample->gap / 12;
-    *(sample->gap < sample->unseen ? &spread->inner_draws : &spread->draws) +=
-        level * sample->unseen * (1 + sample->unseen / sample->running);
+    const double draw = level * sample->unseen * (1 + sample->unseen / sample->running);
+    if (sample->gap < sample->unseen) {
+        const double part = sample->gap / sample->unseen;
+
+        spread->inner_draws += draw;
+        spread->draws += draw * sharp_weight * part * sqrt(part);
+    } else {
+        spread->draws += draw;
+    }
 
     spread->count = spread->count * fade + sample->count;
     spread->running = spread->running * fade + sample->running;
@@ -81,7 +88,7 @@ static double spread_blur(const struct spread *spread)
                                                  (spread->count * spread->count)
                                            : 0;
 
-    return blurred_weight / (1 + sharpness * fmax(swing, 0)) + sharp_weight;
+    return blurred_weight / (1 + sharpness * fmax(swing, 0));
 }
 
 double spread_settle(struct spread *spread)

@@ -49,7 +49,8 @@ static bool rule_matches(const struct rule *rule, const struct identity *identit
         group = identity_is_in_group(identity, rule->groups.ids[i]);
     for (size_t i = 0; !placed && cgroup && i < rule->cgroups.n; i++)
         placed = strcmp(rule->cgroups.words[i], "/") == 0 ||
-                 fnmatch(rule->cgroups.words[i], cgroup, FNM_PATHNAME | FNM_LEADING_DIR) == 0;
+                 fnmatch(rule->cgroups.words[i], cgroup,
+                         FNM_PATHNAME | FNM_LEADING_DIR | FNM_NOESCAPE) == 0;
     return user && group && placed;
 }
 

@@ -72,7 +72,8 @@ static bool lease_events_still_resolve(const struct lease *lease)
 
         if (!lease->broker->counts_kernel)
             now.exclude = lease->events.events[e].parts[0].encoding.exclude;
-        same = encoding_equal(&now, &lease->events.events[e].parts[0].encoding);
+        same = list.events[e].n_parts == lease->events.events[e].n_parts &&
+               encoding_equal(&now, &lease->events.events[e].parts[0].encoding);
     }
     event_list_clear(&list);
     return same;

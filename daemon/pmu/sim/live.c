@@ -151,7 +151,16 @@ static void live_close(struct pmu *pmu, int handle, uint32_t type)
     eventfd_write(pmu->fd, 1);
 }
 
-/* Execs wait for the end of the broker's turn, so that all of a lease's events start together. */
+/* Execs wait for the next read or turn, so that all of a lease's events start together. */
+static void live_run_execs(struct live *self)
+{
+    list_each(stand_in, &self->stand_ins, struct stand_in, link) {
+        if (stand_in->must_exec)
+            sim_exec(self->sim, stand_in->pid, false);
+        stand_in->must_exec = false;
+    }
+}
+
 static bool live_dispatch(struct pmu *pmu)
 {
     struct live *self = live_of(pmu);
@@ -160,12 +169,10 @@ static bool live_dispatch(struct pmu *pmu)
     if (eventfd_read(pmu->fd, &count) < 0)
         return false;
     live_catch_up(pmu);
+    live_run_execs(self);
     list_each_safe(stand_in, &self->stand_ins, struct stand_in, link) {
         const struct context *context = &sim_find_task(self->sim, stand_in->pid)->context;
 
-        if (stand_in->must_exec)
-            sim_exec(self->sim, stand_in->pid, false);
-        stand_in->must_exec = false;
         if (list_is_empty(&context->pinned) && list_is_empty(&context->flexible))
             live_dismiss(self, stand_in);
     }
@@ -179,7 +186,10 @@ static int live_enable(struct pmu *pmu, int handle, bool on)
 
 static int live_read(struct pmu *pmu, int handle, struct pmu_reading *reading)
 {
-    return sim_pmu_ops.read(live_catch_up(pmu), handle, reading);
+    struct pmu *inner = live_catch_up(pmu);
+
+    live_run_execs(live_of(pmu));
+    return sim_pmu_ops.read(inner, handle, reading);
 }
 
 static size_t live_validate(struct pmu *pmu, const struct encoding *events, size_t n, int cpu,
