@@ -196,7 +196,10 @@ int broker_report(struct broker *broker, const struct identity *viewer, struct s
             return fault_no_memory(fault);
     }
     list_each(lease, &broker->leases, const struct lease, link)
-        if (lease->state != LEASE_ENDED && identity_may_see(viewer, lease))
+        if (lease->state != LEASE_ENDED &&
+            (identity_may_see(viewer, lease) ||
+             (lease->request.lifetime == PMUC_STANDING &&
+              rules_allow_reading(broker->settings, viewer, lease->request.label))))
             lease_report(lease, sink);
     return 0;
 }
