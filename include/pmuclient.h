@@ -142,9 +142,10 @@ struct pmuc_request {
 
 /*
  * Asks for a lease, which is granted whole or not at all.
- * -EBUSY: no room. -EACCES: not allowed. -EINVAL: a bad request or event name. -ESRCH: no such
- * target. -EDQUOT: past one of this user's quotas. -EINTR: a signal handler ran while the request
- * was queued, and it has been withdrawn.
+ * -EBUSY: no room. -EACCES: not allowed. -EDQUOT: past one of this user's quotas. -EMFILE: the
+ * broker is out of descriptors. -EINVAL: a bad request or event list. -ENOENT: no event has that
+ * name. -ESRCH: no such target. -EINTR: a signal handler ran while the request was queued, and it
+ * has been withdrawn.
  * An event that this machine lacks fails nothing: its row reads PMUC_NOT_SUPPORTED.
  */
 PMUC_API int pmuc_reserve(struct pmuc_conn *conn, const struct pmuc_request *request,
@@ -321,7 +322,10 @@ struct pmuc_lease_info {
     double share;      /* the least fraction of time that one of its groups is due */
 };
 
-/* Fetches the pools and the live leases. An ordinary user sees only their own leases. */
+/*
+ * Fetches the pools and the live leases. An ordinary user sees only their own leases, and the
+ * standing ones that they may read.
+ */
 PMUC_API int pmuc_get_status(struct pmuc_conn *conn, struct pmuc_snapshot **snapshot);
 
 /* Each gives 1 with the entry at `index`, or 0 past the last. */

@@ -7,6 +7,7 @@
 #include <sched.h>
 #include <stdatomic.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -43,6 +44,18 @@ static long verb_cpu(void)
     CPU_ZERO(&set);
     CPU_SET(a, &set);
     return sched_setaffinity(0, sizeof set, &set);
+}
+
+static long verb_nap(void)
+{
+    while (a--)
+        usleep(1000);
+    return 0;
+}
+
+static long verb_dumpable(void)
+{
+    return prctl(PR_SET_DUMPABLE, a);
 }
 
 static long burn(void)
@@ -151,6 +164,8 @@ static const struct verb {
     {"loop", verb_loop},               /* executes A instructions */
     {"getppid", verb_getppid},         /* makes that system call A times */
     {"cpu", verb_cpu},                 /* moves to CPU A */
+    {"nap", verb_nap},                 /* leaves the CPU A times */
+    {"dumpable", verb_dumpable},       /* sets that flag to A */
     {"child-hit", verb_child_hit},     /* "hit" in a child, which is reaped */
     {"child-burn", verb_child_burn},   /* a child uses A ms of CPU time, and is reaped */
     {"thread", verb_thread},           /* starts a busy thread; answers with its id */

@@ -20,15 +20,18 @@ static bool broker_answers(void)
     return true;
 }
 
+void broker_start_under(const char *wrapper, const char *config, const char *arguments)
+{
+    cr_assert_eq(broker.pid, 0, "a broker is running already");
+    text_to_file("broker.conf", config);
+    broker = process_start(text("%s pmubrokerd --socket %s --config broker.conf %s", wrapper,
+                                broker_socket(), arguments));
+    WAIT_UNTIL(broker_answers(), "the broker does not answer: %s", pmuc_last_error());
+}
+
 void broker_start_with(const char *config, const char *arguments)
 {
-    FILE *file = fopen("broker.conf", "we");
-
-    cr_assert_eq(broker.pid, 0, "a broker is running already");
-    cr_assert(file && fputs(config, file) >= 0 && fclose(file) == 0);
-    broker = process_start(
-        text("pmubrokerd --socket %s --config broker.conf %s", broker_socket(), arguments));
-    WAIT_UNTIL(broker_answers(), "the broker does not answer: %s", pmuc_last_error());
+    broker_start_under("", config, arguments);
 }
 
 void broker_start(void)
@@ -93,4 +96,23 @@ long broker_memory_kb(void)
 
     cr_assert(field, "the kernel does not report anonymous memory");
     return strtol(field + strlen("Anonymous:"), NULL, 10);
+}
+
+const char *broker_status(const char *key)
+{
+    const char *heading = text("\n%s:", key);
+    const char *value = strstr(text_of_file(text("/proc/%d/status", broker.pid)), heading);
+
+    cr_assert(value, "the kernel does not report %s", key);
+    value += strlen(heading);
+    value += strspn(value, " \t");
+    return text("%.*s", (int)strcspn(value, "\n"), value);
+}
+
+unsigned long broker_cpu_ms(void)
+{
+    clockid_t clock;
+
+    cr_assert_eq(clock_getcpuclockid(broker.pid, &clock), 0);
+    return clock_ms(clock);
 }

@@ -8,6 +8,7 @@
 /* Each returns once the broker answers. `config` is the text of the file "broker.conf". */
 void broker_start(void);
 void broker_start_with(const char *config, const char *arguments);
+void broker_start_under(const char *wrapper, const char *config, const char *arguments);
 
 /* SIGTERM, after which it must exit with 0. */
 void broker_stop(void);
@@ -26,5 +27,10 @@ int broker_descriptors(const char *kind);
 
 /* Its resident memory that no file backs. */
 long broker_memory_kb(void);
+
+/* A line of its /proc/PID/status, after the key. */
+const char *broker_status(const char *key);
+
+unsigned long broker_cpu_ms(void);
 
 #endif

@@ -17,6 +17,13 @@ struct pmuc_conn *client_connect(void)
     return conns[conn_count++];
 }
 
+struct pmuc_conn *client_connect_in(uid_t uid, gid_t group)
+{
+    cr_assert_lt(conn_count, MAX_CONNS);
+    assert_ok(user_connect(uid, group, &conns[conn_count]));
+    return conns[conn_count++];
+}
+
 void client_disconnect_all(void)
 {
     while (conn_count)

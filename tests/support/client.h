@@ -9,6 +9,10 @@
 struct pmuc_conn *client_connect(void);
 void client_disconnect_all(void);
 
+/* The same for `uid`, with `group` as its only supplementary one. See user.h. */
+#define client_connect_as(uid) client_connect_in(uid, user_pmu_group())
+struct pmuc_conn *client_connect_in(uid_t uid, gid_t group);
+
 /* These take the fields of a struct pmuc_request. client_ask() releases what it is granted. */
 #define client_reserve(conn, ...) client_reserve_request(conn, &PMUC_REQUEST(__VA_ARGS__))
 #define client_ask(conn, ...) client_ask_request(conn, &PMUC_REQUEST(__VA_ARGS__))

@@ -55,6 +55,14 @@ char *text_of_file(const char *path)
     return text_keep(string);
 }
 
+void text_to_file(const char *path, const char *contents)
+{
+    FILE *file = fopen(path, "we");
+
+    cr_assert(file && fputs(contents, file) >= 0 && fclose(file) == 0, "cannot write %s: %s", path,
+              strerror(errno));
+}
+
 void harness_begin(void)
 {
     char self[PATH_MAX];
@@ -64,7 +72,8 @@ void harness_begin(void)
     const char *path = getenv("PATH");
 
     setenv("PATH", text("%s/..:%s/programs:%s", tests, tests, path ? path : "/usr/bin:/bin"), 1);
-    /* Open to all, for tests that connect as another user. */
+    /* Open to all, for tests that connect as another user, and a broker that becomes one. */
+    umask(022);
     cr_assert(mkdtemp(scratch) && chmod(scratch, 0755) == 0 && chdir(scratch) == 0);
     setenv("PMUBROKER_SOCKET", text("%s/socket", scratch), 1);
     cr_assert_eq(prctl(PR_SET_CHILD_SUBREAPER, 1), 0);
@@ -115,6 +124,11 @@ void harness_skip(const char *reason)
 void harness_contains(const char *haystack, const char *needle, const char *file, int line)
 {
     cr_assert(strstr(haystack, needle), "%s:%d: no \"%s\" in: %s", file, line, needle, haystack);
+}
+
+void harness_lacks(const char *haystack, const char *needle, const char *file, int line)
+{
+    cr_assert(!strstr(haystack, needle), "%s:%d: \"%s\" is in: %s", file, line, needle, haystack);
 }
 
 void harness_near(double value, double expected, double tolerance, const char *file, int line)

@@ -27,6 +27,7 @@
 #include "tests/support/process.h"
 #include "tests/support/puppet.h"
 #include "tests/support/report.h"
+#include "tests/support/user.h"
 
 /* After the body, a broker that still runs must stop cleanly: so leaks in it fail the test. */
 #define SYSTEM_TEST(suite, name)                                                                   \
@@ -51,6 +52,9 @@ __attribute__((format(printf, 1, 2))) char *text(const char *format, ...);
 /* The whole of a file, which also lasts until the test ends. */
 char *text_of_file(const char *path);
 
+/* Replaces a file's contents, or makes it. */
+void text_to_file(const char *path, const char *contents);
+
 /* For a condition that no round trip announces. The deadline only turns a hang into a message. */
 #define WAIT_UNTIL(condition, ...)                                                                 \
     for (unsigned long deadline_ = clock_ms(CLOCK_MONOTONIC) + 30000; !(condition); usleep(1000))  \
@@ -58,6 +62,9 @@ char *text_of_file(const char *path);
 
 #define assert_contains(haystack, needle) harness_contains(haystack, needle, __FILE__, __LINE__)
 void harness_contains(const char *haystack, const char *needle, const char *file, int line);
+
+#define assert_lacks(haystack, needle) harness_lacks(haystack, needle, __FILE__, __LINE__)
+void harness_lacks(const char *haystack, const char *needle, const char *file, int line);
 
 /* `tolerance` is a fraction of `expected`. */
 #define assert_near(value, expected, tolerance)                                                    \
@@ -67,6 +74,8 @@ void harness_near(double value, double expected, double tolerance, const char *f
 /* Checks a library call's result. */
 #define assert_returns(call, expected) harness_returns(call, expected, #call, __FILE__, __LINE__)
 #define assert_ok(call) assert_returns(call, 0)
+#define assert_refused(call, expected, words)                                                      \
+    (assert_returns(call, expected), assert_contains(pmuc_last_error(), words))
 void harness_returns(int rc, int expected, const char *call, const char *file, int line);
 
 #endif

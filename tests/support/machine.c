@@ -107,6 +107,16 @@ void need_root(void)
     need(geteuid() == 0, "needs root; `make check-guest` runs this test");
 }
 
+void need_users(void)
+{
+    need_root();
+    need_counting();
+    need(user_pmu_group() != NO_GROUP ||
+             strtol(text_of_file("/proc/sys/kernel/perf_event_paranoid"), NULL, 10) < 3,
+         "needs the group pmu, or kernel.perf_event_paranoid at 2; `make check-guest` runs this "
+         "test");
+}
+
 void need_cpu_scope(void)
 {
     need_root();

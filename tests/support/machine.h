@@ -13,6 +13,7 @@ void need_core_pmu(void);    /* an instruction counter that counts */
 void need_cpu_scope(void);   /* root's right to count everything on a CPU */
 void need_tracepoints(void);
 void need_root(void);
+void need_users(void); /* root, and a way to give other users the built-in rights */
 void need_perf(void);
 
 /* These skip wherever they are not met. */

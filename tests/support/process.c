@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
 #include <fcntl.h>
-#include <grp.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
@@ -86,9 +85,7 @@ int process_call_as(uid_t uid, int (*function)(void))
     pid_t pid = process_fork();
 
     if (pid == 0) {
-        /* A change of ids clears two flags that a program started by that user would have. */
-        if (setgroups(0, NULL) < 0 || setgid(uid) < 0 || setuid(uid) < 0 ||
-            prctl(PR_SET_DUMPABLE, 1) < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0)
+        if (!user_become(uid))
             _exit(NOT_CALLED);
         _exit(-function());
     }

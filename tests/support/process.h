@@ -33,7 +33,7 @@ struct outcome process_finish(struct process process);
 /* Both steps, and the command must exit with `status`. */
 struct outcome process_run(int status, const char *command);
 
-/* Calls `function` in a child that is user and group `uid`. It returns 0 or a negative errno. */
+/* Calls `function` in a child, after user_become(). It returns 0 or a negative errno. */
 int process_call_as(uid_t uid, int (*function)(void));
 
 #endif

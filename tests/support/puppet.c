@@ -16,8 +16,9 @@ static long puppet_answer(struct puppet puppet, const char *order)
     return answer;
 }
 
-struct puppet puppet_start(void)
+struct puppet puppet_start_under(const char *wrapper)
 {
+    const char *script = text("exec %s puppet", wrapper);
     int pair[2];
 
     cr_assert_eq(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair), 0);
@@ -27,12 +28,20 @@ struct puppet puppet_start(void)
     if (puppet.pid == 0) {
         dup2(pair[1], STDIN_FILENO);
         dup2(pair[1], STDOUT_FILENO);
-        execlp("puppet", "puppet", NULL);
+        if (*wrapper)
+            execl("/bin/sh", "sh", "-c", script, NULL);
+        else
+            execlp("puppet", "puppet", NULL);
         _exit(127);
     }
     close(pair[1]);
     puppet_answer(puppet, "start");
     return puppet;
+}
+
+struct puppet puppet_start(void)
+{
+    return puppet_start_under("");
 }
 
 long puppet_do(struct puppet puppet, const char *order)

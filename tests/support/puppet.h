@@ -12,6 +12,7 @@ struct puppet {
 
 /* Returns once the puppet is waiting for orders. */
 struct puppet puppet_start(void);
+struct puppet puppet_start_under(const char *wrapper);
 
 /* Gives an order, waits until it has been carried out, and returns the answer. */
 long puppet_do(struct puppet puppet, const char *order);

@@ -20,8 +20,7 @@ static struct pmuc_conn *connect_or_exit(void)
 
 static void broker_start_as_root(void)
 {
-    need_root();
-    need_counting();
+    need_users();
     broker_start();
     roots_process = puppet_start().pid;
 }

@@ -41,6 +41,7 @@ static void modest_user_beside(unsigned leases)
 {
     need_core_pmu();
     need_cpu_scope();
+    need_users();
     broker_start();
 
     struct pmuc_conn *conn = client_connect();
