@@ -112,7 +112,8 @@ FUZZERS ?= wire requests events config
 
 # Fuzzers need their own compiler and flags, and so a build directory of their own.
 fuzzers: | $(AFTER_DEPS)
-	@$(MAKE) --no-print-directory O=$(O)/fuzz CC=$(FUZZ_CC) CFLAGS='-O1 -g' WERROR= \
+	@$(MAKE) --no-print-directory O=$(O)/fuzz CC=$(FUZZ_CC) WERROR= \
+		CFLAGS='-O1 -g -fsanitize-coverage-ignorelist=tests/fuzz/uncovered' \
 		SANITIZE=fuzzer-no-link,address,undefined $(FUZZERS:%=$(O)/fuzz/fuzz-%)
 
 $(O)/fuzz-requests: $(call objects,tests/fuzz/site.c)
