@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The inside of a plan, shared by the code that makes one (plan.c) and that runs it (slice.c). */
+/* The inside of a plan: plan.c makes it, rivals.c shares it out, and slice.c runs it. */
 #pragma once
 
 #include "daemon/arbiter/plan.h"
@@ -57,3 +57,20 @@ struct plan {
 
 /* What is in the way of a unit in an arena before any flexible event runs. */
 struct load arena_firm_load(const struct arena *arena, bool for_task);
+
+static inline size_t *plan_slot(const struct plan *plan, const struct bid *bid, size_t claim,
+                                size_t zone)
+{
+    return &plan->unit_of[(plan->first_claim[bid->index] + claim) * plan->stage.n_zones + zone];
+}
+
+static inline bool bid_takes_turns(const struct bid *bid)
+{
+    return bid->mode == BID_FLEXIBLE && bid->standing == BID_GRANTED;
+}
+
+/* Gives each unit its share and its rivals. `n_claims` is the market's total. */
+int plan_share(struct plan *plan, size_t n_claims);
+
+/* Marks the bids that the kernel may rotate. */
+void plan_find_rotation(struct plan *plan);

@@ -1,0 +1,117 @@
+/* SPDX-License-Identifier: MIT */
+/* A kernel group on one thread or CPU: its events' handles, and their last readings. */
+#include <errno.h>
+
+#include "daemon/base/array.h"
+#include "daemon/base/time.h"
+#include "daemon/lease/kgroup_private.h"
+
+/* NULL for the dummy. */
+static const struct member *kgroup_member_at(const struct kgroup *group, size_t index)
+{
+    for (size_t m = group->n_members; m-- > 0;)
+        if (index >= group->members[m]->offset)
+            return group->members[m];
+    return NULL;
+}
+
+static const struct encoding *kgroup_encoding_at(const struct kgroup *group, size_t index)
+{
+    const struct member *member = kgroup_member_at(group, index);
+
+    return member ? &member->events[index - member->offset].encoding : &encoding_dummy;
+}
+
+void copy_close(const struct kgroup *group, struct copy *copy, size_t n_open)
+{
+    struct pmu *pmu = group->spec.pmu;
+
+    /* Siblings first: without their leader they would run as groups of their own. */
+    while (n_open-- > 0)
+        pmu->ops->close(pmu, copy->events[n_open].handle, kgroup_encoding_at(group, n_open)->type);
+    free(copy->events);
+    allowance_give_back(group->spec.descriptors, group->width);
+}
+
+static unsigned kgroup_flags_at(const struct kgroup *group, size_t index)
+{
+    const struct kgroup_spec *spec = &group->spec;
+    unsigned flags = spec->target && spec->target->inherit ? PMU_INHERIT : 0;
+
+    if (index > 0)
+        return flags |
+               (spec->is_clock || (group->has_dummy && !kgroup_member_at(group, index)->wanted)
+                    ? PMU_DISABLED
+                    : 0);
+    if (spec->pinned)
+        flags |= PMU_PINNED;
+    if (!kgroup_is_wanted(group))
+        return flags | PMU_DISABLED;
+    return flags | (spec->on_exec ? PMU_DISABLED | PMU_ON_EXEC : 0);
+}
+
+int copy_open(const struct kgroup *group, struct copy *copy, pid_t task, unsigned leader_flags)
+{
+    struct pmu *pmu = group->spec.pmu;
+
+    *copy = (struct copy){0};
+    const struct allowance *spent = allowance_take(group->spec.descriptors, group->width);
+    if (spent)
+        return spent == group->spec.descriptors && group->spec.target ? -EDQUOT : -EMFILE;
+    if (!ARRAY_NEW(copy->events, group->width)) {
+        copy_close(group, copy, 0);
+        return -ENOMEM;
+    }
+    for (size_t e = 0; e < group->width; e++) {
+        const int handle =
+            pmu->ops->open(pmu, &(struct pmu_open){
+                                    .encoding = kgroup_encoding_at(group, e),
+                                    .task = task,
+                                    .cpu = group->spec.cpu,
+                                    .leader = e ? copy->events[0].handle : -1,
+                                    .flags = kgroup_flags_at(group, e) | (e ? 0 : leader_flags),
+                                });
+
+        if (handle < 0) {
+            copy_close(group, copy, e);
+            return handle;
+        }
+        copy->events[e].handle = handle;
+    }
+    return 0;
+}
+
+int copy_read(const struct kgroup *group, struct copy *copy, bool credit)
+{
+    struct pmu *pmu = group->spec.pmu;
+    struct pmu_reading reading;
+    const int error = pmu->ops->read(pmu, copy->events[0].handle, &reading);
+
+    if (error)
+        return error;
+    if (reading.n != group->width)
+        return -ENODEV; /* going offline breaks up a CPU's groups */
+    for (size_t m = 0; credit && m < group->n_members; m++) {
+        struct member *member = group->members[m];
+        bool backwards = false;
+
+        for (size_t e = member->offset; e < member->offset + member->n_events; e++)
+            backwards |= reading.values[e] < copy->events[e].value ||
+                         reading.values[e] - copy->events[e].value > INT64_MAX;
+        /* Something wrote to the registers: this stretch of time was not counted. */
+        member->deaths += backwards;
+        member->breaks += backwards;
+        if (!member->on || backwards)
+            continue;
+        member->enabled += time_since(copy->enabled, reading.enabled);
+        member->running += time_since(copy->running, reading.running);
+        for (size_t e = 0; e < member->n_events; e++)
+            member->events[e].total +=
+                reading.values[member->offset + e] - copy->events[member->offset + e].value;
+    }
+    copy->enabled = reading.enabled;
+    copy->running = reading.running;
+    for (size_t e = 0; e < group->width; e++)
+        copy->events[e].value = reading.values[e];
+    return 0;
+}
