@@ -95,6 +95,8 @@ static void assert_calm(void)
 static void withstand(int (*mischief)(void))
 {
     alice_begin("");
+    /* The pidfd that came with her request is closed only after the reply. */
+    alice_count();
 
     const int descriptors = broker_descriptors("");
     const pid_t vandal = vandal_run(BOB, mischief);

@@ -46,6 +46,10 @@ SYSTEM_TEST(descriptors, at_the_hard_limit_the_refusal_has_the_number_and_nothin
     struct pmuc_conn *conn = client_connect();
     const struct puppet job = puppet_start(), crowd = puppet_start();
     struct pmuc_lease *lease = client_reserve(conn, .events = watchpoints(0, 1), .pid = job.pid);
+
+    /* The pidfd that came with the request is closed only after the reply. */
+    assert_exact(lease, 0, 0);
+
     const int before = broker_descriptors("");
 
     for (unsigned i = 1; i < threads; i++)
