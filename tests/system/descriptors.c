@@ -54,11 +54,13 @@ SYSTEM_TEST(descriptors, at_the_hard_limit_the_refusal_has_the_number_and_nothin
 
     for (unsigned i = 1; i < threads; i++)
         puppet_do(crowd, "thread");
-    assert_refused(client_ask(conn, .events = many_events(100), .pid = crowd.pid), -EMFILE,
-                   "descriptors");
+    /* A warm-up event may still be in `before`, so one refusal could hide a leak of one. */
+    for (int round = 0; round < 3; round++)
+        assert_refused(client_ask(conn, .events = many_events(100), .pid = crowd.pid), -EMFILE,
+                       "descriptors");
     assert_contains(pmuc_last_error(), "needs 100 for each thread");
     process_kill(crowd.pid);
-    WAIT_UNTIL(broker_descriptors("") == before, "the broker had %d descriptors, and has %d",
+    WAIT_UNTIL(broker_descriptors("") <= before, "the broker had %d descriptors, and has %d",
                before, broker_descriptors(""));
     cr_assert_eq(client_leases(conn), 1);
     puppet_do(job, "hit 0 100");
