@@ -2,7 +2,9 @@
 #include "tests/fuzz/site.h"
 
 #include <fcntl.h>
+#include <linux/sockios.h>
 #include <sys/eventfd.h>
+#include <sys/ioctl.h>
 #include <sys/param.h>
 #include <sys/socket.h>
 
@@ -182,6 +184,14 @@ static bool caller_listen(struct caller *caller, uid_t uid)
     return true;
 }
 
+/* The server stops reading from a deaf caller, and must catch up afterwards. */
+static bool caller_is_ahead(const struct caller *caller)
+{
+    int unread = 0;
+
+    return caller->fd >= 0 && !caller->deaf && ioctl(caller->fd, SIOCOUTQ, &unread) == 0 && unread;
+}
+
 static void lease_check_rights(const struct lease *lease)
 {
     REQUIRE(lease->owner.uid != BARRED);
@@ -204,9 +214,11 @@ static void site_settle(struct site *site)
         event_del(site->server->timer);
         REQUIRE(event_base_loop(site->server->base, EVLOOP_ONCE | EVLOOP_NONBLOCK) >= 0);
         busy = false;
-        for (size_t c = 0; c < SITE_CALLERS; c++)
+        for (size_t c = 0; c < SITE_CALLERS; c++) {
             while (caller_listen(&site->callers[c], uids[c]))
                 busy = true;
+            busy |= caller_is_ahead(&site->callers[c]);
+        }
     }
     for (const struct caller *caller = site->callers; caller < site->callers + SITE_CALLERS;
          caller++)
@@ -225,8 +237,9 @@ void site_connect(struct site *site, struct caller *caller)
     REQUIRE((size_t)fds[1] < COUNT_OF(uid_by_fd));
     *caller = (struct caller){.fd = fds[0], .pid = caller->pid};
     uid_by_fd[fds[1]] = uids[caller - site->callers];
-    /* Room for little more than one packet, so that a deaf caller's replies soon pile up. */
-    REQUIRE(setsockopt(fds[1], SOL_SOCKET, SO_SNDBUF, &(int){WIRE_PACKET_MAX}, sizeof(int)) == 0);
+    /* A user's second caller has hardly any room, so that its replies soon pile up. */
+    if (caller - site->callers >= 3)
+        REQUIRE(setsockopt(fds[1], SOL_SOCKET, SO_SNDBUF, &(int){1}, sizeof(int)) == 0);
     peer_start(site->server, fds[1]);
     site_settle(site);
 }
