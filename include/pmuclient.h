@@ -240,7 +240,7 @@ PMUC_API const char *pmuc_status_name(enum pmuc_status status);
 
 enum pmuc_notice_type {
     PMUC_ENDED,     /* the target is gone or the time is up; the final counts can be read */
-    PMUC_REVOKED,   /* ended by an admin; the final counts can be read */
+    PMUC_REVOKED,   /* ended by an admin or by policy; the final counts can be read */
     PMUC_PREEMPTED, /* another lease has taken the counters on `cpus` */
     PMUC_LOST, /* something outside the broker has taken counters or a minimum share, or a CPU went
                   offline */

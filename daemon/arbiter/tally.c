@@ -10,7 +10,7 @@
 #define POOLED_FOR (2 * SECOND)
 
 /* Fitted along with those in spread.c. */
-static const double few_weight = 6, prior_weight = 20, tail_weight = 0.05;
+static const double few_weight = 6, prior_weight = 4, pooled_prior_weight = 20, tail_weight = 0.05;
 
 static uint64_t saturating_add(uint64_t a, uint64_t b)
 {
@@ -127,7 +127,9 @@ static double tally_doubt(const struct tally *tally, double variance)
     double doubt = variance * few_weight / n;
 
     /* With very few, suppose that the rate swings by as much as its mean from gap to gap. */
-    doubt += prior_weight * rate * rate * gap * missed * (1 + missed / running) / (n * n);
+    const double prior = (tally->cycle ? pooled_prior_weight : prior_weight) * gap * missed *
+                         (1 + missed / running) / (n * n);
+    doubt += rate * rate * fmin(prior, 1.2 * missed * missed);
 
     /* Nothing has followed the last gap yet. */
     if (tally->spread.n_samples)

@@ -249,6 +249,7 @@ static void broker_follow_hotplug(struct broker *broker)
         lease_review(lease);
     }
     broker->cpus_are_stale = false;
+    standing_start_missing(broker);
 }
 
 static void broker_serve_queue(struct broker *broker)

@@ -14,8 +14,8 @@
 #include "daemon/pmu/pmu.h"
 
 enum {
-    KINDS_MAX = 4096,
-    ANSWERS_MAX = 1024,
+    KINDS_MAX = 16384,
+    ANSWERS_MAX = 4096,
 };
 
 struct kinds {

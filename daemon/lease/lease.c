@@ -171,7 +171,15 @@ static void lease_proceed(struct lease *lease)
 
 static void lease_warmed_up(struct pmu_warmup *warmup)
 {
-    lease_proceed(CONTAINER_OF(warmup, struct lease, warmup));
+    struct lease *lease = CONTAINER_OF(warmup, struct lease, warmup);
+    struct broker *broker = lease->broker;
+    struct ledger *ledger = lease->ledger;
+    const uint64_t start = pmu_now(broker->pmu);
+
+    ledger->references++; /* a refusal frees the lease */
+    lease_proceed(lease);
+    ledger_spend_time(ledger, pmu_now(broker->pmu) - start, pmu_now(broker->pmu));
+    ledgers_release(&broker->ledgers, ledger);
 }
 
 static bool lease_warm_up(struct lease *lease)
@@ -265,7 +273,8 @@ void lease_end(struct lease *lease, enum pmuc_notice_type type, const char *reas
         lease_refuse(lease, fault_set(&fault, -ECANCELED, "%s", reason), &fault);
         return;
     }
-    lease->gaps += type == PMUC_REVOKED;
+    lease->was_revoked = type == PMUC_REVOKED;
+    lease->gaps += lease->was_revoked;
     lease_read(lease);
     lease_reclaim(lease);
     lease_log_end(lease, reason);
@@ -309,7 +318,11 @@ void lease_expire(struct lease *lease)
 {
     list_remove(&lease->timer_link);
     if (lease->state == LEASE_ACTIVE) {
-        lease_end(lease, PMUC_ENDED, "its time is up");
+        /* A limit that its owner did not ask for cuts a measurement short. */
+        if (lease_time_limit(lease) == lease->request.time_limit_ns)
+            lease_end(lease, PMUC_ENDED, "its time is up");
+        else
+            lease_end(lease, PMUC_REVOKED, "the lease has lasted as long as max_lease_time allows");
         return;
     }
     /* One last try, for the sake of an answer that says what is still in the way. */

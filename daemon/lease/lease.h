@@ -53,6 +53,7 @@ struct lease {
     struct pmu_warmup warmup;
 
     bool counting;
+    bool was_revoked;
     bool missed_a_thread; /* perhaps, while attaching */
     uint64_t gaps, escapes_seen;
     struct pmuc_count *rows; /* as last published */

@@ -54,7 +54,10 @@ struct ledger *ledgers_take(struct ledgers *ledgers, const struct identity *iden
     if (!ledger)
         return NULL;
     if (ledger->references++ == 0) {
+        const struct debtor *debtor = &ledgers->debtors[identity->uid % DEBTORS];
+
         table_add(&ledgers->by_user, &ledger->entry, key);
+        ledger->busy_until = debtor->key == key ? debtor->busy_until : 0;
         ledger->allowances[LIMIT_DESCRIPTORS].parent =
             identity->is_limited ? &ledgers->commons : &ledgers->descriptors;
     }
@@ -69,6 +72,9 @@ void ledgers_release(struct ledgers *ledgers, struct ledger *ledger)
     for (enum limit limit = 0; limit < LIMITS; limit++)
         assert(ledger->allowances[limit].used == 0);
     assert(ledger->queued == 0);
+    struct debtor *debtor = &ledgers->debtors[(ledger->entry.key >> 1) % DEBTORS];
+    if (ledger->busy_until > debtor->busy_until)
+        *debtor = (struct debtor){ledger->entry.key, ledger->busy_until};
     table_remove(&ledgers->by_user, &ledger->entry);
     free(ledger);
 }

@@ -12,7 +12,9 @@
 #include "daemon/lease/client.h"
 
 enum {
-    QUEUED_MAX = 64,  /* a user's requests in the queue, each of which is retried at every change */
+    QUEUED_MAX = 64, /* a user's requests in the queue, each of which is retried at every change */
+    CONSTRAINED_MAX = 256, /* distinct events on one pool that not every counter can count */
+    DEBTORS = 64,
     NESTED_MAX = 128, /* leases on one pool that count the same task */
 };
 
@@ -20,6 +22,11 @@ struct ledgers {
     struct table by_user;
     struct allowance descriptors; /* all that leases and connections may have */
     struct allowance commons;     /* the part of those that is not kept for root */
+
+    /* The loop time of ledgers that have closed, so that connecting again does not wipe it out. */
+    struct debtor {
+        uint64_t key, busy_until;
+    } debtors[DEBTORS];
 };
 
 struct ledger {

@@ -9,13 +9,27 @@
 #include "daemon/lease/stake.h"
 #include "daemon/lease/status.h"
 
+/* Final counts that nobody has come for give way to their user's new leases. */
+static bool lease_evict_orphan(const struct lease *lease)
+{
+    list_each(orphan, &lease->broker->orphans, struct lease, client_link) {
+        if (orphan->state == LEASE_ENDED && orphan->ledger == lease->ledger) {
+            lease_release(orphan, "");
+            return true;
+        }
+    }
+    return false;
+}
+
 int lease_set_charge(struct lease *lease, enum limit limit, size_t n, struct fault *fault)
 {
     const size_t old = lease->charges[limit];
 
     if (n < old)
         ledger_refund(lease->ledger, limit, old - n);
-    const int error = n > old ? ledger_charge(lease->ledger, limit, n - old, fault) : 0;
+    int error = n > old ? ledger_charge(lease->ledger, limit, n - old, fault) : 0;
+    while (error && (limit == LIMIT_LEASES || limit == LIMIT_MEMORY) && lease_evict_orphan(lease))
+        error = ledger_charge(lease->ledger, limit, n - old, fault);
     if (!error)
         lease->charges[limit] = n;
     return error;
@@ -61,28 +75,49 @@ static size_t lease_memory(const struct lease *lease)
     return bytes;
 }
 
-static unsigned stake_relatives(const struct stake *stake)
+static unsigned kinds_count_new(const struct load *load, uint64_t *seen)
 {
     unsigned n = 0;
 
-    list_each(other, &stake->pool->stakes, const struct stake, link)
-        n += other->lease->ledger == stake->lease->ledger &&
-             (bid_descends_from(&stake->bid, &other->bid) ||
-              bid_descends_from(&other->bid, &stake->bid));
+    for (const uint16_t *kind = load->kinds; kind < load->kinds + load->n_kinds; kind++) {
+        n += !(seen[*kind / 64] >> *kind % 64 & 1);
+        seen[*kind / 64] |= UINT64_C(1) << *kind % 64;
+    }
     return n;
+}
+
+/* Both of these make every plan slower, and everyone waits for a plan. */
+static int stake_check_complexity(const struct stake *stake, struct fault *fault)
+{
+    uint64_t seen[KINDS_MAX / 64 + 1] = {0};
+    unsigned relatives = 0, constrained = 0;
+
+    list_each(other, &stake->pool->stakes, const struct stake, link) {
+        if (other->lease->ledger != stake->lease->ledger)
+            continue;
+        relatives += bid_descends_from(&stake->bid, &other->bid) ||
+                     bid_descends_from(&other->bid, &stake->bid);
+        for (size_t c = 0; c < other->bid.n_claims; c++)
+            constrained += kinds_count_new(&other->bid.claims[c].load, seen);
+    }
+    if (relatives > NESTED_MAX)
+        return fault_set(fault, -EDQUOT,
+                         "over quota: %d leases of yours already count this task; put the events "
+                         "in fewer leases",
+                         NESTED_MAX);
+    if (constrained > CONSTRAINED_MAX)
+        return fault_set(fault, -EDQUOT,
+                         "over quota: a user may have %d events on %s that need particular "
+                         "counters; ask for fewer",
+                         CONSTRAINED_MAX, stake->pool->name);
+    return 0;
 }
 
 int lease_charge_stakes(struct lease *lease, struct fault *fault)
 {
-    /* Planning a chain takes time that grows with its square, and everyone waits for it. */
     for (size_t s = 0; lease->owner.is_limited && s < lease->n_stakes; s++)
-        if (lease->stakes[s]->pool && lease->stakes[s]->bid.on_task &&
-            stake_relatives(lease->stakes[s]) > NESTED_MAX)
-            return fault_set(
-                fault, -EDQUOT,
-                "over quota: %d leases of yours already count this task; put the events "
-                "in fewer leases",
-                NESTED_MAX);
+        if (lease->stakes[s]->pool && stake_check_complexity(lease->stakes[s], fault) < 0)
+            return -EDQUOT;
     const int error = lease_set_charge(lease, LIMIT_PINNED, lease_pinned_counters(lease), fault);
 
     return error ? error : lease_set_charge(lease, LIMIT_MEMORY, lease_memory(lease), fault);

@@ -142,6 +142,12 @@ void lease_read(struct lease *lease)
     const size_t per_event = lease_rows_per_event(lease);
     bool troubled = false;
 
+    /* After a revoke the target goes on uncounted, so no later interval is an exact 0. */
+    for (size_t r = 0; lease->state == LEASE_ENDED && lease->was_revoked && r < lease->n_rows;
+         r++) {
+        lease->rows[r].gaps++;
+        count_judge(&lease->rows[r]);
+    }
     if (lease->state != LEASE_ACTIVE)
         return;
     for (size_t s = 0; s < lease->n_stakes; s++)

@@ -82,6 +82,9 @@ static bool lease_events_still_resolve(const struct lease *lease)
 static bool lease_fulfils(const struct lease *lease, const struct standing *standing)
 {
     const struct pmuc_request wanted = standing_request(standing), *has = &lease->request;
+    struct cpuset new_cpus = lease->broker->usable_cpus;
+
+    cpuset_subtract(&new_cpus, &lease->cpus);
 
     return strcmp(has->label, wanted.label) == 0 && strcmp(has->events, wanted.events) == 0 &&
            strcmp(has->cpus, wanted.cpus) == 0 && strcmp(has->hold_pmu, wanted.hold_pmu) == 0 &&
@@ -89,7 +92,8 @@ static bool lease_fulfils(const struct lease *lease, const struct standing *stan
            has->priority == wanted.priority &&
            (has->weight == wanted.weight || (has->weight == 1 && !wanted.weight)) &&
            has->min_share == wanted.min_share && has->hold_counters == wanted.hold_counters &&
-           lease->state != LEASE_ENDED && lease_events_still_resolve(lease);
+           lease->state != LEASE_ENDED && (*wanted.cpus || cpuset_is_empty(&new_cpus)) &&
+           lease_events_still_resolve(lease);
 }
 
 void standing_follow_settings(struct broker *broker)
@@ -104,6 +108,12 @@ void standing_follow_settings(struct broker *broker)
         if (!kept)
             lease_release(lease, "the configuration no longer has it");
     }
+    standing_start_missing(broker);
+}
+
+void standing_start_missing(struct broker *broker)
+{
+    const struct settings *settings = broker->settings;
     for (size_t s = 0; s < settings->n_standing; s++) {
         const struct pmuc_request request = standing_request(&settings->standing[s]);
 
@@ -125,6 +135,9 @@ int standing_find(struct broker *broker, const struct identity *reader, const ch
         return fault_set(
             fault, -ENOENT,
             "there is no standing lease '%.100s'; see the broker's configuration and log", name);
+    if ((*lease)->state == LEASE_ENDED)
+        return fault_set(fault, -ENOENT,
+                         "the standing lease '%.100s' was revoked; a reload restores it", name);
     if ((*lease)->state < LEASE_ACTIVE)
         return fault_set(fault, -EBUSY, "the standing lease '%.100s' is still waiting for room",
                          name);

@@ -10,6 +10,9 @@ void standing_init(struct broker *broker);
 /* Leaves alone those that the settings still have unchanged, and ends and starts the rest. */
 void standing_follow_settings(struct broker *broker);
 
+/* Asks again for those that were refused, as for a CPU that was offline. */
+void standing_start_missing(struct broker *broker);
+
 /* The one of that name, if `reader` may read it. */
 int standing_find(struct broker *broker, const struct identity *reader, const char *name,
                   struct lease **lease, struct fault *fault);

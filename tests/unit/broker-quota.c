@@ -1,0 +1,121 @@
+/* SPDX-License-Identifier: MIT */
+/* Quotas and standing leases where time and CPUs have to be under the test's control. */
+#include <stdio.h>
+
+#include "daemon/lease/standing.h"
+#include "tests/unit/rig.h"
+
+TestSuite(quota, .fini = rig_stop);
+
+static struct user *limited_user(enum limit limit, int64_t most)
+{
+    struct user *user = rig_user(1000);
+    struct identity *identity = &user->client.identity;
+
+    identity->is_limited = true;
+    for (enum limit each = 0; each < LIMITS; each++)
+        identity->limits[each] = each == limit ? most : UNLIMITED;
+    return user;
+}
+
+Test(quota, ended_family_leases_give_way_to_new_ones)
+{
+    rig_start("amd-zen");
+
+    struct user *user = limited_user(LIMIT_LEASES, 2);
+    for (int round = 0; round < 5; round++) {
+        const pid_t job = rig_job(0);
+
+        rig_reserve(user, .events = "cycles", .pid = job, .lifetime = PMUC_FAMILY);
+        rig_leave(user);
+        sim_exit(rig.sim, job);
+    }
+    rig_reserve(user, .events = "cycles");
+    rig_reserve(user, .events = "cycles");
+    cr_assert_null(rig_ask(user, .events = "cycles"));
+    cr_assert_eq(user->error, -EDQUOT);
+}
+
+Test(quota, lease_cut_short_by_policy_is_partial_from_then_on)
+{
+    rig_start("amd-zen");
+
+    struct user *user = limited_user(LIMIT_LEASE_TIME, 10 * MILLISECOND);
+    const pid_t job = rig_job(0);
+    struct lease *asked =
+        rig_reserve(user, .events = "cycles", .pid = job, .time_limit_ns = 5 * MILLISECOND);
+    struct lease *cut = rig_reserve(user, .events = "cycles", .pid = job);
+
+    rig_run(20 * MILLISECOND);
+    cr_assert_eq(user->notice, PMUC_REVOKED);
+    cr_assert_eq(rig_read(asked, 0).status, PMUC_EXACT);
+
+    const struct pmuc_count first = rig_read(cut, 0), second = rig_read(cut, 0);
+    cr_assert(first.status == PMUC_PARTIAL && first.value == 30000000);
+    cr_assert_gt(second.gaps, first.gaps);
+}
+
+Test(quota, events_that_need_particular_counters_are_limited)
+{
+    static char events[16384];
+    size_t used = 0;
+
+    rig_start("arm-server");
+    for (int i = 0; i < CONSTRAINED_MAX; i++)
+        used += (size_t)sprintf(events + used, "%sarmv8_pmuv3/event=%d,long=1/", i ? "," : "",
+                                0x100 + i);
+
+    struct user *user = limited_user(LIMITS, 0);
+    rig_reserve(user, .events = events);
+    rig_reserve(user, .events = "armv8_pmuv3/event=0x100,long=1/,r110");
+    cr_assert_null(rig_ask(user, .events = "armv8_pmuv3/event=0x99,long=1/"));
+    assert_mentions(user->fault.text, "need particular counters");
+}
+
+Test(quota, loop_time_is_remembered_across_connections)
+{
+    const struct identity identity = {.uid = 1000, .is_limited = true};
+    struct ledgers ledgers;
+
+    ledgers_init(&ledgers);
+    struct ledger *ledger = ledgers_take(&ledgers, &identity);
+    ledger_spend_time(ledger, 200 * MICROSECOND, 10 * SECOND);
+    cr_assert_eq(ledger_delay(ledger, 10 * SECOND), 0);
+    ledger_spend_time(ledger, SECOND + 100 * MICROSECOND, 10 * SECOND);
+    const uint64_t delay = ledger_delay(ledger, 10 * SECOND);
+    cr_assert(delay > 499 * MILLISECOND && delay < 501 * MILLISECOND);
+    ledgers_release(&ledgers, ledger);
+
+    ledger = ledgers_take(&ledgers, &identity);
+    cr_assert_eq(ledger_delay(ledger, 10 * SECOND), delay);
+    ledgers_release(&ledgers, ledger);
+}
+
+Test(quota, standing_lease_waits_for_its_cpu_and_cannot_be_attached_once_revoked)
+{
+    static struct standing node = {
+        .request = {.events = "cycles",
+                    .scope = PMUC_SYSTEM,
+                    .cpus = "3",
+                    .label = "node",
+                    .hold_pmu = ""},
+    };
+    const struct identity root = {.rights = RIGHTS_ALL};
+    struct lease *lease;
+    struct fault fault;
+
+    rig_start("amd-zen");
+    sim_set_online(rig.sim, 3, false);
+    rig.settings.standing = &node;
+    rig.settings.n_standing = 1;
+    rig_reconfigure();
+    cr_assert_eq(standing_find(rig.broker, &root, "node", &lease, &fault), -ENOENT);
+    sim_set_online(rig.sim, 3, true);
+    rig_poll();
+    cr_assert_eq(standing_find(rig.broker, &root, "node", &lease, &fault), 0);
+
+    lease_end(lease, PMUC_REVOKED, "revoked");
+    cr_assert_eq(standing_find(rig.broker, &root, "node", &lease, &fault), -ENOENT);
+    rig_reconfigure();
+    cr_assert_eq(standing_find(rig.broker, &root, "node", &lease, &fault), 0);
+}
