@@ -11,7 +11,7 @@ enum {
 static const double fade = 1 - 1.0 / SETTLE_EVERY;
 
 /* Fitted on the benchmark's tuning seeds, for 95% coverage with the narrowest intervals. */
-static const double step_weight = 1.1, coarse_weight = 1.2;
+static const double step_weight = 1.9, coarse_weight = 1.2;
 static const double blurred_weight = 1.5, sharp_weight = 0.5, sharpness = 10;
 
 /* Returns the squared step in rate, and gives its size as white noise for each unit of time. */
