@@ -78,6 +78,9 @@ static int lease_explain_open(const struct lease *lease, int error, bool *may_wa
     if (needed)
         fault_append(fault, " (this lease needs %zu%s)", needed,
                      lease->target ? " for each thread" : "");
+    if (error == -EMFILE && lease->broker->ledgers.descriptors.limit < SIZE_MAX)
+        fault_append(fault, "; all leases together may have %zu",
+                     lease->broker->ledgers.descriptors.limit);
     return error;
 }
 
