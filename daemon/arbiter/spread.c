@@ -12,7 +12,7 @@ static const double fade = 1 - 1.0 / SETTLE_EVERY;
 
 /* Fitted on the benchmark's tuning seeds, for 95% coverage with the narrowest intervals. */
 static const double step_weight = 1.9, coarse_weight = 1.2;
-static const double blurred_weight = 1.5, sharp_weight = 0.5, sharpness = 10;
+static const double blurred_weight = 1.5, sharp_weight = 0.5, sharpness = 10, spike_weight = 1;
 
 /* Returns the squared step in rate, and gives its size as white noise for each unit of time. */
 static double scale_add(struct spread_scale *scale, double count, double running, double *level)
@@ -33,11 +33,14 @@ void spread_add(struct spread *spread, const struct spread_sample *sample)
     double level;
     const double step = scale_add(&spread->fine, sample->count, sample->running, &level);
 
-    spread->steps += step_weight * step * sample->gap * sample->gap / 12;
     const double draw = level * sample->unseen * (1 + sample->unseen / sample->running);
+
+    spread->steps += step_weight * step * sample->gap * sample->gap / 12;
     if (sample->gap < sample->unseen) {
         const double part = sample->gap / sample->unseen;
 
+        spread->spikes += spike_weight * step *
+                          (sample->unseen * sample->unseen - sample->gap * sample->gap) / 12;
         spread->inner_draws += draw;
         spread->draws += draw * sharp_weight * part * sqrt(part);
     } else {
@@ -77,28 +80,33 @@ static double spread_roughness(const struct spread *spread)
     return roughness;
 }
 
-/*
- * A sample that spans many gaps hides the workload's swings by averaging them. If its rate still
- * swings widely, they are slower than the gaps and mostly caught; if only a little, they may be as
- * quick as the gaps, and the little that shows is all error.
- */
-static double spread_blur(const struct spread *spread)
+/* The variance of the samples' rates over their mean squared: up to `n`, if one has every event. */
+static double spread_swing(const struct spread *spread)
 {
-    const double swing = spread->count > 0 ? spread_scatter(spread) * spread->n * spread->running /
-                                                 (spread->count * spread->count)
-                                           : 0;
+    return spread->count > 0 ? fmax(0, spread_scatter(spread)) * spread->n * spread->running /
+                                   (spread->count * spread->count)
+                             : 0;
+}
 
-    return blurred_weight / (1 + sharpness * fmax(swing, 0));
+/*
+ * A sample that spans many gaps hides the workload's swings by averaging them. If its rate swings
+ * only a little, they may be as quick as the gaps, and the little that shows is all error. If all
+ * the events are in a sample or two, they are a burst whose steps are taller than they look.
+ */
+static double spread_unsettled(const struct spread *spread)
+{
+    if (spread->n < 2.5)
+        return spread->steps + spread->draws + spread->inner_draws;
+    const double swing = spread_swing(spread), concentration = fmin(1, swing / spread->n);
+    const double blur = blurred_weight / (1 + sharpness * swing);
+
+    return spread->steps + concentration * concentration * spread->spikes +
+           spread_roughness(spread) * (spread->draws + blur * spread->inner_draws);
 }
 
 double spread_settle(struct spread *spread)
 {
-    spread->settled += spread->steps;
-    if (spread->n < 2.5)
-        spread->settled += spread->draws + spread->inner_draws;
-    else
-        spread->settled +=
-            spread_roughness(spread) * (spread->draws + spread_blur(spread) * spread->inner_draws);
-    spread->steps = spread->draws = spread->inner_draws = 0;
+    spread->settled += spread_unsettled(spread);
+    spread->steps = spread->draws = spread->inner_draws = spread->spikes = 0;
     return spread->settled;
 }

@@ -33,6 +33,7 @@ struct spread {
 
     double steps, draws; /* the variance by each model, since it was last settled */
     double inner_draws;  /* as `draws`, for samples that span many gaps */
+    double spikes;       /* as `steps`, if those in such samples took no longer than a gap */
     double settled;
 };
 

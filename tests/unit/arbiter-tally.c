@@ -84,6 +84,22 @@ Test(tally, interval_is_wide_with_little_to_go_on)
     cr_assert_gt(after_slices(200, 0, 0).error, 1);
 }
 
+Test(tally, interval_covers_a_burst_that_is_shorter_than_a_sample)
+{
+    struct tally tally = {0};
+
+    /* One of the last of 30 samples catches 7 ms of an 11 ms burst, at one event a nanosecond. */
+    for (int i = 1; i <= 30; i++)
+        tally_add(&tally, &(struct window){.count = i == 29 ? 7 * MILLISECOND : 0,
+                                           .running = 16 * MILLISECOND,
+                                           .missed = 16 * MILLISECOND,
+                                           .cycle = 8 * MILLISECOND});
+
+    const struct pmuc_count count = report(&tally);
+    cr_assert_eq(count.value, 14 * MILLISECOND);
+    cr_assert_geq(count.error, 3 * MILLISECOND);
+}
+
 Test(tally, interval_widens_with_the_swing_of_the_rate)
 {
     cr_assert_gt(relative_error(after_slices(20, 0, 2000000)),
