@@ -335,7 +335,7 @@ void stake_rebase(struct stake *stake)
 
         place->guard_lead = 0;
         place->guard_seen = stake->guard->enabled;
-        place->clock_seen = place->clock->enabled;
+        place->clock_seen = place->clock ? place->clock->enabled : 0;
     }
 }
 

@@ -148,7 +148,8 @@ static double pace_random(struct pace *pace)
 
 /*
  * A command may last only milliseconds, so a new lease starts with slices of a quarter of its age.
- * What they cost beyond the budget is a debt, which longer slices then pay off.
+ * What they cost beyond the budget is a debt, which makes them grow faster, and which longer slices
+ * then pay off.
  */
 uint64_t pace_next_end(struct pool *pool, uint64_t now)
 {
@@ -160,9 +161,12 @@ uint64_t pace_next_end(struct pool *pool, uint64_t now)
     const double debt = pace->debt / budget / SECOND; /* in seconds of budget */
 
     pace->slice = pace->cost / budget * (1 + fmin(debt / 4, 1));
-    if (debt < 1)
-        pace->slice =
-            fmin(pace->slice, fmax(2 * shortest_slice, (double)time_since(pace->newest, now) / 4));
+    if (debt < 10) {
+        const double growth = fmax(1, debt) / 4;
+
+        pace->slice = fmin(
+            pace->slice, fmax(2 * shortest_slice, (double)time_since(pace->newest, now) * growth));
+    }
     pace->slice = fmax(pace->slice, pace->shortest);
     return now + (uint64_t)(pace->slice * (1 + jitter * (2 * pace_random(pace) - 1)));
 }

@@ -149,7 +149,7 @@ SYSTEM_TEST(sharing, processes_of_sixty_four_users_each_pin_every_counter)
     size_t granted = 0;
 
     need_guest();
-    broker_start();
+    broker_start_with("[defaults]\nallow = own-tasks, raw\n", "");
     cr_assert(pipe(ready) == 0 && pipe(go) == 0);
 
     const char *events = all_six();

@@ -88,7 +88,8 @@ static unsigned forks_per_lane(void)
 SYSTEM_TEST(watchpoints, slicing_breaks_no_fork_and_credits_no_wrong_address)
 {
     need_watchpoints();
-    broker_start();
+    /* The more often registers change hands, the more forks they meet. */
+    broker_start_with("[broker]\nslice_budget = 25%\n", "");
 
     /* The forker exits with 1 if a fork fails. */
     struct outcome stat = process_run(

@@ -18,7 +18,7 @@ Test(change, users_share_equal_groups_across_modes)
     cr_assert_eq(sim_usage(rig.sim, "cpu", 0).running, 2);
     for (unsigned u = 0; u < 10; u++) {
         cr_assert_eq(rig_read(leases[u], 0).status, PMUC_EXACT);
-        cr_assert_eq(rig_read(leases[u], 0).value, (10 - u) * 3000000);
+        cr_assert_eq(rig_read(leases[u], 0).value, (10 - u) * UINT64_C(3000000));
     }
 }
 

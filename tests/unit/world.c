@@ -109,7 +109,7 @@ static void step_wait(struct world *world)
 
 static void world_choose_events(struct world *world, unsigned n, char *text, size_t size)
 {
-    unsigned n_choices = 0;
+    unsigned n_choices = 1;
     size_t used = 0;
 
     while (world->events[n_choices])
@@ -137,7 +137,7 @@ static struct pmuc_request world_choose_terms(struct world *world)
         request.flags |= PMUC_PREEMPTIBLE;
     if (dice_one_in(dice, 6)) {
         request.flags |= PMUC_WAIT;
-        request.wait_ns = dice_roll(dice, 3) * 20 * MILLISECOND;
+        request.wait_ns = dice_roll(dice, 3) * (20 * MILLISECOND);
     }
     if (request.mode == PMUC_FLEXIBLE) {
         request.weight = dice_roll(dice, 4);
