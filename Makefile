@@ -23,15 +23,26 @@ COMPILE = $(CC) -std=gnu11 -fPIC -fvisibility=hidden -MMD -MP $(BASE_CPPFLAGS) $
 	$(SANITIZER) $(CFLAGS)
 LINK = $(CC) $(SANITIZER) $(CFLAGS) $(LDFLAGS)
 
-DAEMON_LIBS := -levent_core -lpfm -linih -lm -pthread
+# BPF=0 builds without clang and libbpf: cgroups are then counted by the kernel's events alone, and
+# ownership cannot be enforced.
+BPF ?= 1
+BPF_CC ?= clang
+HAS_BPF := $(filter-out 0,$(BPF))
+# The kernel's headers give only its stable ABI; what else a program needs, it declares itself.
+BPF_CPPFLAGS := -I. -idirafter /usr/include/$(shell uname -m)-linux-gnu
+
+DAEMON_LIBS := -levent_core -lpfm -linih $(if $(HAS_BPF),-lbpf) -lm -pthread
 CLI_LIBS := -lm
 
-sources = $(sort $(shell find $(1) -name '*.c'))
+sources = $(sort $(shell find $(1) -name '*.c' ! -name '*.bpf.c'))
 objects = $(patsubst %.c,$(O)/obj/%.o,$(1))
 PROTO_OBJS := $(call objects,$(call sources,proto))
 LIB_OBJS := $(call objects,$(call sources,client/lib)) $(PROTO_OBJS)
 CLI_OBJS := $(call objects,$(call sources,client/cli))
-DAEMON_OBJS := $(call objects,$(filter-out daemon/main.c,$(call sources,daemon))) $(PROTO_OBJS)
+NOT_IN_DAEMON := daemon/main.c $(if $(HAS_BPF),daemon/pmu/bpf/absent.c,\
+	$(filter-out %/absent.c,$(wildcard daemon/pmu/bpf/*.c)))
+DAEMON_OBJS := $(call objects,$(filter-out $(NOT_IN_DAEMON),$(call sources,daemon))) $(PROTO_OBJS)
+BPF_OBJS := $(if $(HAS_BPF),$(call objects,$(wildcard daemon/pmu/bpf/*.bpf.c)))
 
 .PHONY: all install clean FORCE
 all: $(O)/pmubrokerd $(O)/pmuctl $(O)/libpmuclient.so $(O)/libpmuclient.a
@@ -39,6 +50,15 @@ all: $(O)/pmubrokerd $(O)/pmuctl $(O)/libpmuclient.so $(O)/libpmuclient.a
 $(O)/obj/%.o: %.c
 	@mkdir -p $(@D)
 	$(COMPILE) $(WARNINGS) -c -o $@ $<
+
+$(O)/obj/%.bpf.o: %.bpf.c
+	@mkdir -p $(@D)
+	$(BPF_CC) -target bpf -std=gnu11 -O2 -g -fdebug-prefix-map=$(CURDIR)=. -MMD -MP $(BPF_CPPFLAGS) \
+		-Wall -Wextra $(if $(WERROR),-Werror) -c -o $@ $<
+
+# NAME.c embeds the object of NAME.bpf.c, whose path it is told.
+$(BPF_OBJS:.bpf.o=.o): %.o: %.bpf.o
+$(BPF_OBJS:.bpf.o=.o): BASE_CPPFLAGS += -DBPF_OBJECT='"$(@:.o=.bpf.o)"'
 
 # Everything of the daemon's but main(), for the tests to link as well.
 $(O)/obj/daemon.a: $(DAEMON_OBJS)

@@ -93,11 +93,13 @@ enum pmuc_scope {
     PMUC_PROCESS, /* a process: the threads it has, and the threads and children it starts */
     PMUC_THREAD,  /* one thread */
     PMUC_SYSTEM,  /* whatever runs on the request's CPUs */
+    PMUC_CGROUP,  /* the tasks of a v2 cgroup and of those below it; see `cgroup` */
 };
 
 enum pmuc_lifetime {
-    PMUC_OWNER,    /* until the connecting process exits or disconnects */
-    PMUC_FAMILY,   /* until the target's last descendant exits, whatever the owner does */
+    PMUC_OWNER,  /* until the connecting process exits or disconnects */
+    PMUC_FAMILY, /* until the target's last descendant exits or its cgroup is removed, whatever the
+                    owner does */
     PMUC_STANDING, /* kept by the broker, from its configuration; seen in status, never requested */
 };
 
@@ -136,6 +138,17 @@ struct pmuc_request {
     const char *hold_pmu;   /* hold: the PMU's name; NULL is the core PMU */
     uint32_t hold_counters; /* hold: how many, or PMUC_HOLD_ALL */
     uint32_t reserved;      /* 0 */
+    /*
+     * PMUC_CGROUP: a directory of a cgroup2 mount, or a path in the hierarchy such as "/a/b" or
+     * "a/b". With a pattern, NULL is the top of the hierarchy as the caller sees it.
+     */
+    const char *cgroup;
+    /*
+     * Instead of that cgroup, follows those below it that match, as they come and go, with rows for
+     * each: paths separated by commas, with the wildcards of fnmatch(3), none of which matches a
+     * slash. "/" is that cgroup itself. Read such a lease with pmuc_read_all().
+     */
+    const char *cgroup_pattern;
 };
 
 #define PMUC_REQUEST(...) ((struct pmuc_request){.size = sizeof(struct pmuc_request), __VA_ARGS__})
@@ -143,10 +156,10 @@ struct pmuc_request {
 /*
  * Asks for a lease, which is granted whole or not at all.
  * -EBUSY: no room. -EACCES: not allowed. -EDQUOT: past one of this user's quotas. -EMFILE: the
- * broker is out of descriptors. -EINVAL: a bad request or event list. -ENOENT: no event has that
- * name. -ESRCH: no such target. -EINTR: a signal handler ran while the request was queued, and it
- * has been withdrawn.
- * An event that this machine lacks fails nothing: its row reads PMUC_NOT_SUPPORTED.
+ * broker is out of descriptors. -EINVAL: a bad request or event list. -ENOENT: no event or cgroup
+ * has that name. -ESRCH: no such target. -EINTR: a signal handler ran while the request was queued,
+ * and it has been withdrawn. An event that this machine lacks fails nothing: its row reads
+ * PMUC_NOT_SUPPORTED.
  */
 PMUC_API int pmuc_reserve(struct pmuc_conn *conn, const struct pmuc_request *request,
                           struct pmuc_lease **lease);
@@ -171,7 +184,8 @@ PMUC_API int pmuc_release(struct pmuc_lease *lease);
 /* The lease's number in the broker's status. */
 PMUC_API uint64_t pmuc_lease_id(const struct pmuc_lease *lease);
 
-/* How many rows a read gives: one for each event, or for each event and CPU. */
+/* How many rows there are, or each cgroup of a pattern has: one for each event, or event and CPU.
+ */
 PMUC_API size_t pmuc_lease_rows(const struct pmuc_lease *lease);
 
 /* Resume, pause and zero the totals. A stopped lease keeps its counters. */
@@ -187,6 +201,10 @@ enum pmuc_status {
     PMUC_NOT_COUNTED,   /* the target ran, the counter never did */
     PMUC_PARTIAL,       /* there is a gap that `value` does not cover */
     PMUC_NOT_SUPPORTED, /* this machine cannot count the event */
+};
+
+enum pmuc_row_flag {
+    PMUC_ROW_FINAL = 1 << 0, /* its cgroup has been removed */
 };
 
 /* One row. Every figure is cumulative since the grant or the last reset, and never falls. */
@@ -205,18 +223,28 @@ struct pmuc_count {
         variance; /* of `value`, as far as it is settled; `error` also has what is still in doubt */
     double error; /* half the width of the 95% interval around `value`; may shrink */
     enum pmuc_status status;
-    int32_t cpu;    /* -1 unless the lease is PMUC_PER_CPU */
-    uint32_t event; /* the event's place in the list, from 0 */
-    uint32_t group; /* the place of its {} group; a lone event is a group */
+    int32_t cpu;        /* -1 unless the lease is PMUC_PER_CPU */
+    uint32_t event;     /* the event's place in the list, from 0 */
+    uint32_t group;     /* the place of its {} group; a lone event is a group */
+    uint32_t flags;     /* enum pmuc_row_flag */
+    const char *cgroup; /* of a pattern: its path below the request's `cgroup`; else "" */
+    uint64_t cgroup_id; /* the kernel's, which tells a cgroup from a later one of the same name */
 };
 
 /*
  * Fills the first `n` rows (or all, if there are fewer) with fresh totals. After the lease has
- * ended these are its final counts.
+ * ended these are its final counts. -EINVAL: the lease has a cgroup pattern.
  */
 #define pmuc_read(lease, counts, n) pmuc_read_sized(lease, counts, n, sizeof *(counts))
 PMUC_API int pmuc_read_sized(struct pmuc_lease *lease, struct pmuc_count *counts, size_t n,
                              size_t size);
+
+/*
+ * Reads every row of any lease; get them with pmuc_snapshot_count(). A pattern's rows come cgroup
+ * by cgroup, oldest first. A removed cgroup's come once more, as PMUC_ROW_FINAL, except in a
+ * standing lease.
+ */
+PMUC_API int pmuc_read_all(struct pmuc_lease *lease, struct pmuc_snapshot **snapshot);
 
 /*
  * What happened between two reads of one row, with a status and an error of its own.
@@ -318,8 +346,12 @@ struct pmuc_lease_info {
     int32_t priority;
     uint32_t weight;
     uint32_t min_share;
-    uint32_t counters; /* how many it asks for, on one CPU */
-    double share;      /* the least fraction of time that one of its groups is due */
+    uint32_t counters;  /* how many it asks for, on one CPU */
+    double share;       /* the least fraction of time that one of its groups is due */
+    const char *cgroup; /* its path in the hierarchy, as the broker sees it; else "" */
+    const char *cgroup_pattern;
+    const char *cgroup_method; /* "bpf": a share of CPU-wide counters; "kernel": cgroup events */
+    uint32_t cgroups;          /* how many it is counting */
 };
 
 /*
@@ -334,6 +366,10 @@ PMUC_API int pmuc_get_status(struct pmuc_conn *conn, struct pmuc_snapshot **snap
     pmuc_snapshot_lease_sized(s, index, info, sizeof *(info))
 #define pmuc_snapshot_encoding(s, index, info)                                                     \
     pmuc_snapshot_encoding_sized(s, index, info, sizeof *(info))
+#define pmuc_snapshot_count(s, index, info)                                                        \
+    pmuc_snapshot_count_sized(s, index, info, sizeof *(info))
+PMUC_API int pmuc_snapshot_count_sized(const struct pmuc_snapshot *snapshot, size_t index,
+                                       struct pmuc_count *info, size_t size);
 PMUC_API int pmuc_snapshot_pool_sized(const struct pmuc_snapshot *snapshot, size_t index,
                                       struct pmuc_pool_info *info, size_t size);
 PMUC_API int pmuc_snapshot_lease_sized(const struct pmuc_snapshot *snapshot, size_t index,

@@ -45,6 +45,7 @@ static const struct field request_fields[] = {
     MUST(13, request.min_share),
     MUST(14, request.hold_pmu),
     MUST(15, request.hold_counters),
+    MUST(16, request.cgroup_pattern),
 };
 
 static const struct field handle_fields[] = {
@@ -68,6 +69,9 @@ static const struct field count_fields[] = {
     MAY(14, count.cpu),
     MAY(15, count.event),
     MAY(16, count.group),
+    MAY(17, count.flags),
+    MAY(18, count.cgroup),
+    MAY(19, count.cgroup_id),
 };
 
 static const struct field notice_fields[] = {
@@ -128,6 +132,10 @@ static const struct field lease_fields[] = {
     MAY(18, lease.min_share),
     MAY(19, lease.counters),
     MAY(20, lease.share),
+    MAY(21, lease.cgroup),
+    MAY(22, lease.cgroup_pattern),
+    MAY(23, lease.cgroup_method),
+    MAY(24, lease.cgroups),
 };
 /* clang-format on */
 

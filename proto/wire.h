@@ -24,21 +24,22 @@ enum {
 /* Each request's comment: its records -> the reply's records. Any reply may be one `error`. */
 enum wire_type {
     WIRE_HELLO = 1, /* nothing, with the sender's pidfd if it can make one -> broker */
-    WIRE_RESERVE,   /* request, with a pidfd of the target's process if pid is not 0 -> handle,
-                       then a count for each row, with its strings */
-    WIRE_ADOPT,     /* handle -> as WIRE_RESERVE */
-    WIRE_RELEASE,   /* handle -> nothing */
-    WIRE_START,     /* handle -> nothing */
-    WIRE_STOP,      /* handle -> nothing */
-    WIRE_RESET,     /* handle -> nothing */
-    WIRE_READ,      /* handle -> a count for each row, without its strings */
-    WIRE_CANCEL,    /* handle, holding the id of a WIRE_RESERVE request -> nothing; if that request
-                       is still unanswered, it first fails with ECANCELED */
-    WIRE_ENCODE,    /* request, of which only `events` matters -> an encoding for each event */
-    WIRE_STATUS,    /* nothing -> pools, then leases */
-    WIRE_REVOKE,    /* handle -> nothing */
-    WIRE_RELOAD,    /* nothing -> nothing */
-    WIRE_ATTACH,    /* request, whose `label` names a standing lease -> as WIRE_RESERVE */
+    WIRE_RESERVE, /* request, with a pidfd of the target's process if pid is not 0, or the cgroup's
+                     directory -> handle, then a count for each row, with its strings; for a
+                     pattern, the rows of one cgroup */
+    WIRE_ADOPT,   /* handle -> as WIRE_RESERVE */
+    WIRE_RELEASE, /* handle -> nothing */
+    WIRE_START,   /* handle -> nothing */
+    WIRE_STOP,    /* handle -> nothing */
+    WIRE_RESET,   /* handle -> nothing */
+    WIRE_READ,    /* handle -> a count for each row, without its name, unit and note */
+    WIRE_CANCEL,  /* handle, holding the id of a WIRE_RESERVE request -> nothing; if that request
+                     is still unanswered, it first fails with ECANCELED */
+    WIRE_ENCODE,  /* request, of which only `events` matters -> an encoding for each event */
+    WIRE_STATUS,  /* nothing -> pools, then leases */
+    WIRE_REVOKE,  /* handle -> nothing */
+    WIRE_RELOAD,  /* nothing -> nothing */
+    WIRE_ATTACH,  /* request, whose `label` names a standing lease -> as WIRE_RESERVE */
 
     WIRE_REPLY = 0x100, /* carries the request's id */
     WIRE_NOTICE,        /* notice; id 0; may come between a reply's packets */

@@ -25,7 +25,7 @@ deps:
 # So that `make -j deps check` installs the compiler before it calls it.
 AFTER_DEPS := $(filter deps,$(MAKECMDGOALS))
 $(LIB_OBJS) $(CLI_OBJS) $(DAEMON_OBJS) $(O)/obj/daemon/main.o $(UNIT_OBJS) $(SYSTEM_OBJS) \
-	$(CONFORMANCE_OBJS) $(DEMO_OBJS) $(WORKLOADS) \
+	$(CONFORMANCE_OBJS) $(DEMO_OBJS) $(WORKLOADS) $(BPF_OBJS) \
 	format lint-format lint-shell check-guest: | $(AFTER_DEPS)
 
 # ---- The demo ----
@@ -174,10 +174,13 @@ lint-shell:
 
 lint-tidy: $(TIDY_STAMPS)
 
+TIDY_FLAGS = $(BASE_CPPFLAGS) $(CPPFLAGS) -DBPF_OBJECT='""'
+$(O)/tidy/%.bpf.ok: TIDY_FLAGS = -target bpf $(BPF_CPPFLAGS)
+
 # clang-tidy counts the warnings that it hid in system headers; its log matters only on failure.
 $(O)/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy $(wildcard tests/.clang-tidy) | $(AFTER_DEPS)
 	@mkdir -p $(@D)
-	@$(CLANG_TIDY) --quiet $< -- -std=gnu11 $(BASE_CPPFLAGS) $(CPPFLAGS) >$@.log 2>&1 || \
+	@$(CLANG_TIDY) --quiet $< -- -std=gnu11 $(TIDY_FLAGS) >$@.log 2>&1 || \
 		{ cat $@.log; exit 1; }
 	@mv $@.log $@
 

@@ -191,7 +191,7 @@ static bool lease_warm_up(struct lease *lease)
         return false;
     for (size_t e = 0; e < lease->events.n_events; e++)
         encodings[e] = lease->events.events[e].parts[0].encoding;
-    lease->warmup = (struct pmu_warmup){encodings, lease->events.n_events, lease_warmed_up};
+    lease->warmup = (struct pmu_warmup){encodings, lease->events.n_events, lease_warmed_up, NULL};
     return pmu->ops->warm_up(pmu, &lease->warmup);
 }
 

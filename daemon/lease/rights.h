@@ -15,7 +15,8 @@ enum right {
     RIGHT_HOLD = 1 << 7,
     RIGHT_SAMPLING = 1 << 8,
     RIGHT_ADMIN = 1 << 9,
-    RIGHTS_ALL = (1 << 10) - 1,
+    RIGHT_ANY_CGROUP = 1 << 10,
+    RIGHTS_ALL = (1 << 11) - 1,
 };
 
 /* Each is for all of a user's connections together, except the lease time and the priority. */

@@ -47,14 +47,20 @@ struct rule {
 
 /* A lease that the broker keeps by itself. */
 struct standing {
-    char *origin; /* "FILE:LINE", for messages */
-    struct pmuc_request
-        request; /* of the system scope; `label` is its name, and no string is NULL */
+    char *origin;                /* "FILE:LINE", for messages */
+    struct pmuc_request request; /* on CPUs, or on a cgroup pattern; `label` is its name, and no
+                                    string but `cgroup` is NULL */
+};
+
+enum cgroup_method {
+    CGROUPS_AUTO,   /* the meter where it loads and the events fit, else the kernel's events */
+    CGROUPS_KERNEL, /* always the kernel's events */
 };
 
 struct settings {
     struct cpuset excluded_cpus;
     double slice_budget; /* the fraction of each sliced CPU that slicing may cost */
+    enum cgroup_method cgroup_method;
     struct pool_settings *pools;
     size_t n_pools;
 
@@ -71,6 +77,7 @@ struct settings {
     char *user;              /* to run as; NULL is "pmubroker" if there is such a user */
     bool no_tracepoints;     /* so CAP_DAC_READ_SEARCH need not be kept */
     bool kernel_breakpoints; /* so CAP_SYS_ADMIN must be */
+    bool enforces_ownership;
 };
 
 #define SETTINGS_DEFAULT ((struct settings){.slice_budget = 0.01})

@@ -22,6 +22,7 @@ enum pmu_flag {
     PMU_DISABLED = 1 << 1,
     PMU_INHERIT = 1 << 2,
     PMU_ON_EXEC = 1 << 3, /* enabled by the task's next exec */
+    PMU_CGROUP = 1 << 4,  /* `task` is a cgroup's handle */
 };
 
 struct pmu_open {
@@ -40,11 +41,14 @@ struct pmu_reading {
     uint64_t values[PMU_GROUP_MAX];
 };
 
+struct meter;
+
 /* Slow work that must precede some opens, done away from the event loop. */
 struct pmu_warmup {
     const struct encoding *encodings;
     size_t n;
     void (*done)(struct pmu_warmup *warmup); /* the opens are quick while this runs */
+    struct meter *meter;                     /* to be made ready too, unless it is NULL */
 };
 
 struct pmu;
@@ -85,6 +89,10 @@ struct pmu_ops {
 
     void (*online_cpus)(struct pmu *pmu, struct cpuset *cpus);
     int (*current_cpu)(struct pmu *pmu);
+
+    /* Moves the caller to a CPU, where no other task then runs for a while; -1 lets it go again. */
+    void (*visit)(struct pmu *pmu, int cpu);
+
     bool (*watchdog_is_on)(struct pmu *pmu);
 
     uint64_t (*now)(struct pmu *pmu);

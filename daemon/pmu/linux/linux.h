@@ -2,6 +2,7 @@
 /* The backend for the running kernel. */
 #pragma once
 
+#include "daemon/pmu/cgroups.h"
 #include "daemon/pmu/pmu.h"
 #include "daemon/pmu/tasks.h"
 
@@ -9,3 +10,6 @@ int linux_pmu_new(struct pmu **pmu, struct fault *fault);
 
 /* `cpus` are those on which it may watch for forks and execs; it keeps the pointer. */
 int linux_tasks_new(struct tasks **tasks, const struct cpuset *cpus, struct fault *fault);
+
+/* Looks for the hierarchy only when it is first needed. */
+int linux_cgroups_new(struct cgroups **cgroups, struct fault *fault);

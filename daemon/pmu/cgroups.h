@@ -1,0 +1,91 @@
+/* SPDX-License-Identifier: MIT */
+/* The backend's cgroups: finding those that a lease names, and following them as they come and go.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#include "daemon/base/fault.h"
+
+enum {
+    CGROUP_DEPTH_MAX = 32, /* below the root; a deeper cgroup cannot be named, but is counted */
+};
+
+/* One cgroup of the v2 hierarchy. It holds no descriptor. */
+struct cgroup {
+    uint64_t id;      /* the kernel's, which it never uses again */
+    const char *name; /* relative to its grove's base; "/" for the base itself */
+    unsigned depth;   /* 0 for the root */
+    uint64_t lineage[CGROUP_DEPTH_MAX + 1]; /* ids by depth, down to its own */
+    bool has_broker;                        /* the broker itself runs in it, or below it */
+    void *context;                          /* the caller's */
+};
+
+static inline bool cgroup_contains(const struct cgroup *outer, const struct cgroup *inner)
+{
+    return outer->depth <= inner->depth && inner->lineage[outer->depth] == outer->id;
+}
+
+struct grove_spec {
+    int fd;              /* of the base, borrowed, and from any mount; -1 for the root */
+    const char *pattern; /* as pmuc_request.cgroup_pattern; "" is the base alone */
+    bool may_be_absent;  /* a name without wildcards need not exist yet */
+    size_t max_watches;  /* directories that may be watched for it */
+
+    /* Only cgroups that `uid` owns, and those below them. Wildcards pass over the others. */
+    bool checked;
+    uid_t uid;
+    const char *confined_to; /* unless NULL: and only at or below this path in the hierarchy */
+};
+
+/* The cgroups that one lease names. */
+struct grove {
+    const char *path; /* of the base, in the hierarchy as the broker sees it */
+    void *context;    /* the caller's */
+};
+
+struct grove_change {
+    enum {
+        CGROUP_CAME,
+        CGROUP_WENT,    /* `cgroup` is valid until the next call */
+        GROVE_OVERFLOW, /* a new cgroup may have been missed, for want of watches or memory */
+        GROVE_WENT,     /* the base has been removed; every CGROUP_WENT has come before */
+    } kind;
+    struct grove *grove;
+    struct cgroup *cgroup;
+};
+
+struct cgroups;
+
+struct cgroups_ops {
+    /* Finds the cgroups, checks access and starts to watch. Any error comes with its sentence. */
+    int (*open)(struct cgroups *cgroups, const struct grove_spec *spec, struct grove **grove,
+                struct fault *fault);
+
+    /* Frees its cgroups, and drops the changes that are still to be reported. */
+    void (*close)(struct cgroups *cgroups, struct grove *grove);
+
+    /* Those that open() found, by name, until the next next_change(). */
+    size_t (*list)(struct cgroups *cgroups, struct grove *grove, struct cgroup *const **list);
+
+    /* False if there is none. A removal is reported no later than rmdir could return. */
+    bool (*next_change)(struct cgroups *cgroups, struct grove_change *change);
+
+    /* Whether `spec`'s user could be given this cgroup now. */
+    bool (*allows)(struct cgroups *cgroups, const struct cgroup *cgroup,
+                   const struct grove_spec *spec);
+
+    /* A handle for pmu_open.cgroup, to be given back at once. -ENOENT: it has been removed. */
+    int (*borrow)(struct cgroups *cgroups, const struct cgroup *cgroup);
+    void (*give_back)(struct cgroups *cgroups, int handle);
+
+    void (*free)(struct cgroups *cgroups);
+};
+
+struct cgroups {
+    const struct cgroups_ops *ops;
+    int fd; /* readable when next_change() should be called */
+};
