@@ -177,7 +177,7 @@ bool call_receive_ready(struct pmuc_conn *conn)
     return packet_receive(conn, MSG_DONTWAIT);
 }
 
-static int packet_send(const struct pmuc_conn *conn, const struct wire_writer *writer, int pidfd)
+static int packet_send(const struct pmuc_conn *conn, const struct wire_writer *writer, int fd)
 {
     union {
         struct cmsghdr header;
@@ -186,11 +186,11 @@ static int packet_send(const struct pmuc_conn *conn, const struct wire_writer *w
     struct iovec data = {writer->buffer, writer->length};
     struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1};
 
-    if (pidfd >= 0) {
+    if (fd >= 0) {
         control.header.cmsg_level = SOL_SOCKET;
         control.header.cmsg_type = SCM_RIGHTS;
-        control.header.cmsg_len = CMSG_LEN(sizeof pidfd);
-        memcpy(CMSG_DATA(&control.header), &pidfd, sizeof pidfd);
+        control.header.cmsg_len = CMSG_LEN(sizeof fd);
+        memcpy(CMSG_DATA(&control.header), &fd, sizeof fd);
         message.msg_control = &control;
         message.msg_controllen = sizeof control;
     }
@@ -217,7 +217,7 @@ static int call_send(struct pmuc_conn *conn, struct call *call)
                          "event list",
                          WIRE_PACKET_MAX);
 
-    int result = packet_send(conn, &writer, call->pidfd ? *call->pidfd : -1);
+    int result = packet_send(conn, &writer, call->fd ? *call->fd : -1);
     if (result < 0 && result != -EPIPE && result != -ECONNRESET)
         return error_from_errno("send to the broker");
     call->next = conn->calls;

@@ -7,7 +7,7 @@
 struct call {
     enum wire_type type;
     const struct record *request; /* or NULL */
-    const int *pidfd;             /* sent along, unless NULL or -1 */
+    const int *fd;                /* sent along, unless NULL or -1 */
     bool may_queue;               /* the reply may be long in coming; a signal withdraws the call */
 
     /* The reply's records go to one of these, or nowhere. Any thread may deliver them. */

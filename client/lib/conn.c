@@ -97,7 +97,7 @@ static struct pmuc_conn *conn_new(int fd)
 static int conn_greet(struct pmuc_conn *conn)
 {
     int pidfd = target_open_self();
-    struct call call = {.type = WIRE_HELLO, .pidfd = &pidfd, .store = &conn->hello};
+    struct call call = {.type = WIRE_HELLO, .fd = &pidfd, .store = &conn->hello};
     int result = call_run(conn, &call);
 
     if (pidfd >= 0)

@@ -8,6 +8,21 @@
 #include "client/lib/sized.h"
 #include "client/lib/target.h"
 
+static int request_check_cgroup(const struct pmuc_request *request)
+{
+    if (request->scope != PMUC_CGROUP && (request->cgroup || request->cgroup_pattern))
+        return error_set(-EINVAL, "the request names a cgroup; set its scope to PMUC_CGROUP");
+    if (request->scope != PMUC_CGROUP)
+        return 0;
+    if (request->pid != 0)
+        return error_set(-EINVAL, "a cgroup lease has no pid; leave it 0");
+    if (request->cgroup_pattern && !*request->cgroup_pattern)
+        return error_set(-EINVAL, "the cgroup pattern is empty; leave it out to count one cgroup");
+    if (request->cgroup ? !*request->cgroup : !request->cgroup_pattern)
+        return error_set(-EINVAL, "the request names no cgroup; give a cgroup or a pattern");
+    return 0;
+}
+
 /* Copies the caller's request, which may be of an older or a newer release. */
 static int request_import(const struct pmuc_request *theirs, struct pmuc_request *ours)
 {
@@ -34,7 +49,7 @@ static int request_import(const struct pmuc_request *theirs, struct pmuc_request
         return error_set(-EINVAL, "the CPU list is empty; leave it out to count on every CPU");
     if (ours->scope == PMUC_THREAD && ours->pid == 0)
         ours->pid = (pid_t)syscall(SYS_gettid);
-    return 0;
+    return request_check_cgroup(ours);
 }
 
 /* Runs a call whose reply is a grant. */
@@ -67,7 +82,7 @@ int pmuc_reserve(struct pmuc_conn *conn, const struct pmuc_request *request,
                  struct pmuc_lease **lease)
 {
     struct record record = {.kind = RECORD_REQUEST};
-    int pidfd = -1;
+    int target_fd = -1;
 
     if (!lease)
         return error_null("the place for the lease");
@@ -77,19 +92,19 @@ int pmuc_reserve(struct pmuc_conn *conn, const struct pmuc_request *request,
     if (result == 0)
         result = request_import(request, &record.request);
     if (result == 0)
-        result = target_open(&record.request, &pidfd);
+        result = target_open(&record.request, &target_fd);
     if (result < 0)
         return result;
 
     struct call call = {
         .type = WIRE_RESERVE,
         .request = &record,
-        .pidfd = &pidfd,
+        .fd = &target_fd,
         .may_queue = record.request.flags & PMUC_WAIT,
     };
     result = lease_obtain(conn, &call, lease);
-    if (pidfd >= 0)
-        close(pidfd);
+    if (target_fd >= 0)
+        close(target_fd);
     return result;
 }
 
@@ -163,58 +178,4 @@ int pmuc_stop(struct pmuc_lease *lease)
 int pmuc_reset(struct pmuc_lease *lease)
 {
     return lease_control(lease, WIRE_RESET);
-}
-
-struct reading {
-    struct call call; /* first, so that the visitor can find the rest */
-    const struct pmuc_lease *lease;
-    char *rows;
-    size_t row_size;
-    size_t wanted;
-    size_t seen;
-};
-
-/* Takes the figures from the reply, and what describes the row from the grant. */
-static void reading_visit(struct call *call, const struct record *record)
-{
-    struct reading *reading = (struct reading *)call;
-
-    if (record->kind != RECORD_COUNT)
-        return;
-
-    size_t index = reading->seen++;
-    const struct record *granted = store_get(&reading->lease->grant, RECORD_COUNT, index);
-    if (!granted || index >= reading->wanted)
-        return;
-
-    struct pmuc_count row = record->count;
-    row.name = granted->count.name;
-    row.unit = granted->count.unit;
-    row.note = granted->count.note;
-    row.scale = granted->count.scale;
-    row.cpu = granted->count.cpu;
-    row.event = granted->count.event;
-    row.group = granted->count.group;
-    sized_copy(reading->rows + index * reading->row_size, reading->row_size, &row, sizeof row);
-}
-
-int pmuc_read_sized(struct pmuc_lease *lease, struct pmuc_count *counts, size_t n, size_t size)
-{
-    if (!lease || (!counts && n > 0))
-        return error_null(lease ? "the place for the counts" : "the lease");
-
-    struct record handle = {.kind = RECORD_HANDLE, .handle.id = lease->id};
-    struct reading reading = {
-        .call = {.type = WIRE_READ, .request = &handle, .visit = reading_visit},
-        .lease = lease,
-        .rows = (char *)counts,
-        .row_size = size,
-        .wanted = n,
-    };
-    int result = call_run(lease->conn, &reading.call);
-
-    if (result == 0 && reading.seen != pmuc_lease_rows(lease))
-        return error_set(-EPROTO, "the broker sent %zu rows for a lease of %zu", reading.seen,
-                         pmuc_lease_rows(lease));
-    return result;
 }

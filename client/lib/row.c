@@ -14,6 +14,8 @@ static int row_import(struct pmuc_count *ours, const struct pmuc_count *theirs, 
     if (size < offsetof(struct pmuc_count, cpu))
         return error_set(-EINVAL, "%zu bytes is too small for a struct pmuc_count", size);
     sized_copy(ours, sizeof *ours, theirs, size);
+    if (!ours->cgroup)
+        ours->cgroup = "";
     return 0;
 }
 

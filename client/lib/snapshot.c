@@ -1,17 +1,13 @@
 /* SPDX-License-Identifier: MIT */
-/* Answers that are lists: the broker's status, and encodings. */
+#include "client/lib/snapshot.h"
+
 #include <errno.h>
 #include <stdlib.h>
 
-#include "client/lib/call.h"
 #include "client/lib/sized.h"
 
-struct pmuc_snapshot {
-    struct store store;
-};
-
-static int snapshot_fetch(struct pmuc_conn *conn, enum wire_type type, const struct record *request,
-                          struct pmuc_snapshot **out)
+int snapshot_fetch(struct pmuc_conn *conn, enum wire_type type, const struct record *request,
+                   struct pmuc_snapshot **out)
 {
     if (!out)
         return error_null("the place for the snapshot");
@@ -80,7 +76,9 @@ int pmuc_snapshot_encoding_sized(const struct pmuc_snapshot *snapshot, size_t in
 
 void pmuc_snapshot_free(struct pmuc_snapshot *snapshot)
 {
-    if (snapshot)
-        store_clear(&snapshot->store);
+    if (!snapshot)
+        return;
+    store_clear(&snapshot->store);
+    store_clear(&snapshot->grant);
     free(snapshot);
 }

@@ -11,6 +11,7 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "client/lib/cgroup.h"
 #include "client/lib/error.h"
 
 static int process_open(pid_t pid)
@@ -53,18 +54,25 @@ static pid_t thread_find_process(pid_t tid)
     return pid > 0 && process_has_thread(pid, tid) ? pid : 0;
 }
 
-int target_open(const struct pmuc_request *request, int *pidfd)
+int target_open(const struct pmuc_request *request, int *fd)
 {
     bool thread = request->scope == PMUC_THREAD;
 
-    *pidfd = -1;
+    *fd = -1;
+    if (request->scope == PMUC_CGROUP) {
+        int result = cgroup_open(request->cgroup ? request->cgroup : "/");
+
+        if (result < 0)
+            return result;
+        *fd = result;
+    }
     if (request->pid == 0)
         return 0;
 
     pid_t process = thread ? thread_find_process(request->pid) : request->pid;
     if (process > 0)
-        *pidfd = process_open(process);
-    if (*pidfd < 0 && kill(request->pid, 0) < 0 && errno == ESRCH)
+        *fd = process_open(process);
+    if (*fd < 0 && kill(request->pid, 0) < 0 && errno == ESRCH)
         return error_set(-ESRCH, "there is no %s %d; it may have exited",
                          thread ? "thread" : "process", request->pid);
     return 0;

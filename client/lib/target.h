@@ -7,5 +7,8 @@
 /* The calling process's pidfd, or -1 where the kernel or a sandbox gives none. */
 int target_open_self(void);
 
-/* Gives the pidfd of the process that `request` aims at, or -1 likewise. Returns 0 or -ESRCH. */
-int target_open(const struct pmuc_request *request, int *pidfd);
+/*
+ * Gives the directory of the cgroup that `request` aims at, or its process's pidfd, or -1 likewise.
+ * Fails if there is no such target.
+ */
+int target_open(const struct pmuc_request *request, int *fd);

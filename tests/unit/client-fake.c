@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 struct fake fake;
@@ -95,6 +96,7 @@ void fake_receive(enum wire_type type)
                              .msg_controllen = sizeof control};
     ssize_t length = recvmsg(fake.fd, &message, 0);
     struct wire_reader reader;
+    struct stat file;
     int pidfd;
 
     cr_assert_gt(length, 0);
@@ -103,8 +105,11 @@ void fake_receive(enum wire_type type)
     fake.record = (struct record){0};
     cr_assert_geq(wire_next(&reader, &fake.record), 0);
     fake.pidfd_pid = 0;
+    fake.fd_inode = 0;
     if (message.msg_controllen > 0) {
         memcpy(&pidfd, CMSG_DATA(&control.header), sizeof pidfd);
+        cr_assert_eq(fstat(pidfd, &file), 0);
+        fake.fd_inode = file.st_ino;
         fake.pidfd_pid = pidfd_take(pidfd);
     }
 }

@@ -18,6 +18,7 @@ struct fake {
     struct wire_header header;
     struct record record;
     pid_t pidfd_pid; /* the process whose pidfd came with it, or 0 */
+    ino_t fd_inode;  /* of any descriptor that did, or 0 */
     uint8_t packet[WIRE_PACKET_MAX];
 };
 
