@@ -1,0 +1,277 @@
+/* SPDX-License-Identifier: MIT */
+/* The running kernel's cgroups: opens groves, explains why one cannot be, and reports changes. */
+#include <assert.h>
+#include <errno.h>
+#include <string.h>
+
+#include "daemon/base/array.h"
+#include "daemon/base/cleanup.h"
+#include "daemon/pmu/linux/linux.h"
+#include "daemon/pmu/linux/tree.h"
+
+enum {
+    BATCHES_MAX = 256, /* in one call, so that a flood of events cannot hold the loop for ever */
+};
+
+struct linux_cgroups {
+    struct cgroups cgroups;
+    struct forest forest;
+    struct list trees;
+    struct node *departed; /* of the last CGROUP_WENT */
+};
+
+static struct linux_cgroups *self_of(struct cgroups *cgroups)
+{
+    return CONTAINER_OF(cgroups, struct linux_cgroups, cgroups);
+}
+
+static const struct node *node_of(const struct cgroup *cgroup)
+{
+    return CONTAINER_OF(cgroup, const struct node, cgroup);
+}
+
+static int explain(int error, const char *path, const struct grove_spec *spec, struct fault *fault)
+{
+    switch (error) {
+    case -ENOMEM:
+        return fault_no_memory(fault);
+    case -ENOENT:
+        return fault_set(fault, error, "there is no cgroup '%.400s'", path);
+    case -E2BIG:
+        return fault_set(fault, error,
+                         "the cgroup '%.400s' is more than %d levels deep; name one higher up, "
+                         "which counts those below it",
+                         path, CGROUP_DEPTH_MAX);
+    case -EDQUOT:
+        return fault_set(fault, error,
+                         "following those cgroups takes more than %zu watched directories; give a "
+                         "narrower pattern",
+                         spec->max_watches);
+    case -ENOSPC:
+        return fault_set(fault, error,
+                         "the broker cannot watch more cgroups; raise fs.inotify.max_user_watches");
+    case -EMFILE:
+        return fault_set(fault, error,
+                         "the broker cannot watch cgroups; raise its limit on open files, or "
+                         "fs.inotify.max_user_instances");
+    case -EACCES:
+        return fault_set(fault, error,
+                         "the broker may not read the directories that lead to the cgroup "
+                         "'%.400s'; give them mode 755",
+                         path);
+    default:
+        return fault_set(fault, error, "cannot follow the cgroup '%.400s': %s", path,
+                         strerror(-error));
+    }
+}
+
+/* A path without wildcards is asked for by name, so it is not passed over in silence. */
+static int tree_check_named(struct tree *tree, const struct pattern_path *named,
+                            struct fault *fault)
+{
+    const struct grove_spec *spec = &tree->spec;
+    struct cgroup_path path;
+    struct cgroup cgroup;
+    bool is_owned;
+
+    snprintf(path.text, sizeof path.text, "%s", tree->grove.path);
+    for (unsigned i = 0; i < named->n_parts; i++)
+        if (!cgroup_path_join(&path, path.text, named->parts[i].text))
+            return explain(-ENAMETOOLONG, path.text, spec, fault);
+
+    const struct node *node = tree_find(tree, path.text);
+    if (node && node->is_member)
+        return 0;
+    if (spec->confined_to && !cgroup_path_contains(spec->confined_to, path.text))
+        return fault_set(fault, -EACCES,
+                         "the cgroup '%.400s' is outside your own, '%.400s'; counting it needs the "
+                         "right 'any-cgroup'",
+                         path.text, spec->confined_to);
+    if (node)
+        return fault_set(fault, -EACCES,
+                         "uid %u owns neither the cgroup '%.400s' nor one above it; counting it "
+                         "needs the right 'any-cgroup'",
+                         spec->uid, path.text);
+
+    /* If it is there after all, it is behind a directory that cannot be listed, or is just made. */
+    int error = hierarchy_trace(&tree->forest->hierarchy, path.text, &cgroup, spec->uid, &is_owned);
+    if (!error)
+        error = tree->trouble ? tree->trouble : -ENOENT;
+    return error == -ENOENT && spec->may_be_absent ? 0 : explain(error, path.text, spec, fault);
+}
+
+static int cgroup_compare(const void *a, const void *b)
+{
+    const struct cgroup *const *first = a, *const *second = b;
+
+    return strcmp(node_of(*first)->path, node_of(*second)->path);
+}
+
+/* The first members are listed instead of being reported. */
+static int tree_list_members(struct tree *tree, struct fault *fault)
+{
+    if (!ARRAY_NEW(tree->listed, tree->nodes.n_entries))
+        return fault_no_memory(fault);
+    list_each_safe(notice, &tree->forest->notices, struct notice, link) {
+        if (notice->change.grove == &tree->grove && notice->change.kind == CGROUP_CAME) {
+            tree->listed[tree->n_listed++] = notice->change.cgroup;
+            list_remove(&notice->link);
+        }
+    }
+    qsort(tree->listed, tree->n_listed, sizeof(struct cgroup *), cgroup_compare);
+    return 0;
+}
+
+static int tree_check(struct tree *tree, struct fault *fault)
+{
+    /* Anyone can make a cgroup of theirs unreadable, and that must not fail another's wildcard. */
+    if (tree->trouble && tree->trouble != -EACCES)
+        return explain(tree->trouble, tree->grove.path, &tree->spec, fault);
+    for (size_t i = 0; i < tree->pattern.n_paths; i++) {
+        const struct pattern_path *path = &tree->pattern.paths[i];
+        const int error = path->is_wild ? 0 : tree_check_named(tree, path, fault);
+
+        if (error)
+            return error;
+    }
+    return 0;
+}
+
+static void cgroups_close(struct cgroups *cgroups, struct grove *grove)
+{
+    struct tree *tree = CONTAINER_OF(grove, struct tree, grove);
+
+    (void)cgroups;
+    list_remove(&tree->link);
+    tree_clear(tree);
+    free(tree->listed);
+    free(tree);
+}
+
+static int cgroups_open(struct cgroups *cgroups, const struct grove_spec *spec,
+                        struct grove **grove, struct fault *fault)
+{
+    struct linux_cgroups *self = self_of(cgroups);
+    struct hierarchy *hierarchy = &self->forest.hierarchy;
+    AUTO(pattern_clear) struct pattern pattern = {0};
+    struct cgroup_path located;
+    uint64_t id = 0;
+
+    int error = pattern_parse(&pattern, spec->pattern, fault);
+    if (!error)
+        error = hierarchy_find(hierarchy, fault);
+    if (!error && spec->fd >= 0)
+        error = hierarchy_locate(hierarchy, spec->fd, &located, &id, fault);
+    if (error)
+        return error;
+
+    const char *path = spec->fd >= 0 ? located.text : hierarchy->top;
+    struct tree *tree = calloc(1, sizeof *tree);
+    if (!tree)
+        return fault_no_memory(fault);
+    tree->pattern = pattern;
+    pattern = (struct pattern){0};
+    list_append(&self->trees, &tree->link);
+    error = tree_plant(tree, &self->forest, spec, path, id);
+    error = error ? explain(error, path, spec, fault) : tree_check(tree, fault);
+    if (!error)
+        error = tree_list_members(tree, fault);
+    if (error)
+        cgroups_close(cgroups, &tree->grove);
+    else
+        *grove = &tree->grove;
+    return error;
+}
+
+static size_t cgroups_list(struct cgroups *cgroups, struct grove *grove,
+                           struct cgroup *const **list)
+{
+    const struct tree *tree = CONTAINER_OF(grove, struct tree, grove);
+
+    (void)cgroups;
+    *list = tree->listed;
+    return tree->n_listed;
+}
+
+static bool cgroups_next_change(struct cgroups *cgroups, struct grove_change *change)
+{
+    struct linux_cgroups *self = self_of(cgroups);
+    struct forest *forest = &self->forest;
+
+    free(TAKE(self->departed));
+    for (int n = 0; n < BATCHES_MAX && list_is_empty(&forest->notices); n++) {
+        bool lost = false;
+
+        if (!watches_dispatch(&forest->watches, &lost))
+            break;
+        if (lost)
+            list_each(tree, &self->trees, struct tree, link)
+                tree_rescan(tree);
+    }
+
+    struct notice *notice = list_first(&forest->notices, struct notice, link);
+    if (!notice)
+        return false;
+    list_remove(&notice->link);
+    *change = notice->change;
+    if (change->kind == CGROUP_WENT)
+        self->departed = CONTAINER_OF(notice, struct node, notice);
+    return true;
+}
+
+static bool cgroups_allows(struct cgroups *cgroups, const struct cgroup *cgroup,
+                           const struct grove_spec *spec)
+{
+    return node_is_allowed(node_of(cgroup), &self_of(cgroups)->forest, spec);
+}
+
+static int cgroups_borrow(struct cgroups *cgroups, const struct cgroup *cgroup)
+{
+    return hierarchy_open(&self_of(cgroups)->forest.hierarchy, node_of(cgroup)->path, cgroup->id);
+}
+
+static void cgroups_give_back(struct cgroups *cgroups, int handle)
+{
+    (void)cgroups;
+    close_fd(&handle);
+}
+
+static void cgroups_free(struct cgroups *cgroups)
+{
+    struct linux_cgroups *self = self_of(cgroups);
+
+    assert(list_is_empty(&self->trees));
+    watches_clear(&self->forest.watches);
+    hierarchy_clear(&self->forest.hierarchy);
+    free(self->departed);
+    free(self);
+}
+
+static const struct cgroups_ops ops = {
+    .open = cgroups_open,
+    .close = cgroups_close,
+    .list = cgroups_list,
+    .next_change = cgroups_next_change,
+    .allows = cgroups_allows,
+    .borrow = cgroups_borrow,
+    .give_back = cgroups_give_back,
+    .free = cgroups_free,
+};
+
+int linux_cgroups_new(struct cgroups **cgroups, struct fault *fault)
+{
+    AUTO(free_memory) struct linux_cgroups *self = calloc(1, sizeof *self);
+
+    if (!self)
+        return fault_no_memory(fault);
+
+    const int error = watches_init(&self->forest.watches);
+    if (error)
+        return fault_set(fault, error, "cannot prepare to watch cgroups: %s", strerror(-error));
+    self->forest.hierarchy.fd = -1;
+    list_init(&self->forest.notices);
+    list_init(&self->trees);
+    self->cgroups = (struct cgroups){.ops = &ops, .fd = self->forest.watches.fd};
+    *cgroups = &TAKE(self)->cgroups;
+    return 0;
+}

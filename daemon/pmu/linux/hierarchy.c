@@ -1,0 +1,323 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/pmu/linux/hierarchy.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <sys/vfs.h>
+
+#include "daemon/base/array.h"
+#include "daemon/base/cleanup.h"
+
+enum {
+    SEARCH_MAX = 16384,   /* cgroups looked at to find one by its id */
+    FILEID_KERNFS = 0xfe, /* a file handle that is just the id */
+};
+
+bool cgroup_path_join(struct cgroup_path *path, const char *parent, const char *name)
+{
+    const size_t start = strcmp(parent, "/") == 0 ? 0 : strlen(parent), length = strlen(name);
+
+    if (start + 1 + length >= sizeof path->text)
+        return false;
+    memmove(path->text, parent, start);
+    path->text[start] = '/';
+    memcpy(path->text + start + 1, name, length + 1);
+    return true;
+}
+
+bool cgroup_path_contains(const char *outer, const char *inner)
+{
+    const size_t length = strcmp(outer, "/") == 0 ? 0 : strlen(outer);
+
+    return *outer && strncmp(outer, inner, length) == 0 && (!inner[length] || inner[length] == '/');
+}
+
+/* mountinfo writes a blank as \040. */
+static char *field_unescape(char *field)
+{
+    char *end = field;
+
+    for (const char *at = field; *at; at++) {
+        if (at[0] == '\\' && strspn(at + 1, "01234567") >= 3) {
+            *end++ = (char)((at[1] - '0') << 6 | (at[2] - '0') << 3 | (at[3] - '0'));
+            at += 3;
+        } else {
+            *end++ = *at;
+        }
+    }
+    *end = '\0';
+    return field;
+}
+
+/* Takes a mount if it shows more than the best so far. */
+static void hierarchy_consider(struct hierarchy *hierarchy, const char *top, const char *point)
+{
+    struct statfs filesystem;
+    struct stat status;
+
+    /* One from outside our cgroup namespace has paths that /proc would not agree with. */
+    if (cgroup_path_contains("/..", top) ||
+        (hierarchy->top && strlen(top) >= strlen(hierarchy->top)))
+        return;
+
+    AUTO(close_fd) int fd = open(point, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (fd < 0 || fstatfs(fd, &filesystem) < 0 || filesystem.f_type != CGROUP2_SUPER_MAGIC ||
+        fstat(fd, &status) < 0)
+        return;
+
+    char *copy = strdup(top);
+    if (!copy)
+        return;
+    hierarchy_clear(hierarchy);
+    *hierarchy = (struct hierarchy){.fd = take_fd(&fd), .device = status.st_dev, .top = copy};
+}
+
+int hierarchy_find(struct hierarchy *hierarchy, struct fault *fault)
+{
+    AUTO(free_memory) char *line = NULL;
+    size_t size = 0;
+
+    if (hierarchy->fd >= 0)
+        return 0;
+
+    AUTO(close_file) FILE *mounts = fopen("/proc/self/mountinfo", "re");
+    if (!mounts) {
+        const int error = -errno;
+        return fault_set(fault, error, "cannot look for cgroups in /proc/self/mountinfo: %m");
+    }
+    while (getline(&line, &size, mounts) > 0) {
+        char *rest = line, *fields[5];
+
+        if (!strstr(line, " - cgroup2 "))
+            continue;
+        for (size_t i = 0; i < COUNT_OF(fields); i++)
+            fields[i] = strsep(&rest, " ");
+        if (rest)
+            hierarchy_consider(hierarchy, field_unescape(fields[3]), field_unescape(fields[4]));
+    }
+    if (hierarchy->fd < 0)
+        return fault_set(fault, -EOPNOTSUPP,
+                         "the broker can open no cgroup v2 mount of its own cgroup namespace; make "
+                         "one with: mount -t cgroup2 none DIRECTORY");
+    return 0;
+}
+
+void hierarchy_clear(struct hierarchy *hierarchy)
+{
+    close_fd(&hierarchy->fd);
+    free(TAKE(hierarchy->top));
+}
+
+/* `path` is at or below the top. */
+static const char *hierarchy_relative(const struct hierarchy *hierarchy, const char *path)
+{
+    path += strlen(hierarchy->top);
+    path += *path == '/';
+    return *path ? path : ".";
+}
+
+int hierarchy_stat(const struct hierarchy *hierarchy, const char *path, struct stat *status)
+{
+    if (fstatat(hierarchy->fd, hierarchy_relative(hierarchy, path), status, 0) < 0)
+        return errno == ENOTDIR ? -ENOENT : -errno;
+    return status->st_dev == hierarchy->device && S_ISDIR(status->st_mode) ? 0 : -ENOENT;
+}
+
+int hierarchy_open(const struct hierarchy *hierarchy, const char *path, uint64_t id)
+{
+    struct stat status;
+    AUTO(close_fd)
+    int fd = openat(hierarchy->fd, hierarchy_relative(hierarchy, path),
+                    O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    if (fd < 0 || fstat(fd, &status) < 0)
+        return errno == ENOTDIR || errno == ENODEV ? -ENOENT : -errno;
+    return status.st_dev == hierarchy->device && status.st_ino == id ? take_fd(&fd) : -ENOENT;
+}
+
+int hierarchy_trace(const struct hierarchy *hierarchy, const char *path, struct cgroup *cgroup,
+                    uid_t uid, bool *is_owned)
+{
+    size_t length = strlen(hierarchy->top);
+    struct cgroup_path prefix;
+    struct stat status;
+
+    *is_owned = false;
+    for (unsigned depth = 0; depth <= CGROUP_DEPTH_MAX; depth++) {
+        snprintf(prefix.text, sizeof prefix.text, "%.*s", (int)length, path);
+        const int error = hierarchy_stat(hierarchy, prefix.text, &status);
+        if (error)
+            return error;
+        cgroup->depth = depth;
+        cgroup->id = cgroup->lineage[depth] = status.st_ino;
+        *is_owned |= status.st_uid == uid;
+        if (!path[length])
+            return 0;
+        length += 1 + strcspn(path + length + 1, "/");
+    }
+    return -E2BIG;
+}
+
+void hierarchy_own_path(struct cgroup_path *path)
+{
+    AUTO(close_file) FILE *file = fopen("/proc/self/cgroup", "re");
+    AUTO(free_memory) char *line = NULL;
+    size_t size = 0;
+
+    path->text[0] = '\0';
+    while (file && getline(&line, &size, file) > 0)
+        if (strncmp(line, "0::", 3) == 0)
+            snprintf(path->text, sizeof path->text, "%.*s", (int)strcspn(line + 3, "\n"), line + 3);
+}
+
+const struct dirent *hierarchy_next_child(DIR *dir)
+{
+    const struct dirent *entry;
+
+    while ((entry = readdir(dir)))
+        if (entry->d_type == DT_DIR && strcmp(entry->d_name, ".") != 0 &&
+            strcmp(entry->d_name, "..") != 0)
+            break;
+    return entry;
+}
+
+static bool hierarchy_has(const struct hierarchy *hierarchy, const char *path, uint64_t id)
+{
+    struct stat status;
+
+    return hierarchy_stat(hierarchy, path, &status) == 0 && status.st_ino == id;
+}
+
+/* Wherever the descriptor's mount is, its name ends in our path if it shows as much as ours. */
+static bool locate_by_name(const struct hierarchy *hierarchy, int fd, uint64_t id,
+                           struct cgroup_path *path)
+{
+    char link[32], name[PATH_MAX] = "";
+
+    snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+    if (readlink(link, name, sizeof name - 1) < 0)
+        return false;
+
+    const char *slash = name + strlen(name);
+    for (int n = 0; n <= CGROUP_DEPTH_MAX; n++) {
+        slash = memrchr(name, '/', (size_t)(slash - name));
+        if (!slash || cgroup_path_contains("/..", slash) || cgroup_path_contains("/.", slash))
+            break;
+        if (cgroup_path_join(path, hierarchy->top, slash + 1) &&
+            hierarchy_has(hierarchy, path->text, id))
+            return true;
+    }
+    return false;
+}
+
+/* Opens the cgroup in our own mount. Needs CAP_DAC_READ_SEARCH. */
+static int hierarchy_open_id(const struct hierarchy *hierarchy, uint64_t id)
+{
+    AUTO(free_memory) struct file_handle *handle = malloc(sizeof *handle + sizeof id);
+
+    if (!handle)
+        return -ENOMEM;
+    handle->handle_bytes = sizeof id;
+    handle->handle_type = FILEID_KERNFS;
+    memcpy(handle->f_handle, &id, sizeof id);
+
+    const int fd = open_by_handle_at(hierarchy->fd, handle, O_PATH | O_CLOEXEC);
+    return fd < 0 ? -errno : fd;
+}
+
+struct search {
+    const struct hierarchy *hierarchy;
+    uint64_t id;
+    char **queue; /* paths of the cgroups seen that have children */
+    size_t n_queued, n_seen;
+};
+
+static void search_clear(struct search *search)
+{
+    for (size_t i = 0; i < search->n_queued; i++)
+        free(search->queue[i]);
+    free(search->queue);
+}
+
+/* 0 with the path, or -ENOENT to go on. */
+static int search_below(struct search *search, const char *parent, struct cgroup_path *path)
+{
+    const int fd = openat(search->hierarchy->fd, hierarchy_relative(search->hierarchy, parent),
+                          O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    AUTO(close_dir) DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+    struct stat status;
+
+    if (!dir && fd >= 0) {
+        close(fd);
+        return -ENOMEM;
+    }
+    if (!dir)
+        return errno == EMFILE ? -EMFILE : -ENOENT;
+    for (const struct dirent *entry; (entry = hierarchy_next_child(dir));) {
+        if (++search->n_seen > SEARCH_MAX)
+            return -E2BIG;
+        if (!cgroup_path_join(path, parent, entry->d_name))
+            continue;
+        if (entry->d_ino == search->id)
+            return 0;
+        if (fstatat(fd, entry->d_name, &status, 0) < 0 || status.st_nlink <= 2)
+            continue;
+        if (!ARRAY_GROW(search->queue, search->n_queued) ||
+            !(search->queue[search->n_queued] = strdup(path->text)))
+            return -ENOMEM;
+        search->n_queued++;
+    }
+    return -ENOENT;
+}
+
+static int locate_by_id(const struct hierarchy *hierarchy, uint64_t id, struct cgroup_path *path)
+{
+    AUTO(search_clear) struct search search = {.hierarchy = hierarchy, .id = id};
+    AUTO(close_fd) int own = hierarchy_open_id(hierarchy, id);
+
+    if (own == -ESTALE)
+        return -ENOENT;
+    if (own >= 0 && locate_by_name(hierarchy, own, id, path))
+        return 0;
+
+    int error = search_below(&search, hierarchy->top, path);
+    for (size_t i = 0; error == -ENOENT && i < search.n_queued; i++)
+        error = search_below(&search, search.queue[i], path);
+    return error;
+}
+
+int hierarchy_locate(const struct hierarchy *hierarchy, int fd, struct cgroup_path *path,
+                     uint64_t *id, struct fault *fault)
+{
+    struct statx status;
+
+    /*
+     * fstat and fstatfs would wait for a FUSE server, and this does not. All cgroup2 mounts share
+     * one superblock, so the device tells the filesystem.
+     */
+    if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO, &status) < 0 ||
+        makedev(status.stx_dev_major, status.stx_dev_minor) != hierarchy->device ||
+        !S_ISDIR(status.stx_mode))
+        return fault_set(fault, -EINVAL,
+                         "that is not a cgroup v2 directory; 'findmnt -t cgroup2' shows where they "
+                         "are");
+    *id = status.stx_ino;
+    snprintf(path->text, sizeof path->text, "%s", hierarchy->top);
+    if (hierarchy_has(hierarchy, path->text, *id) || locate_by_name(hierarchy, fd, *id, path))
+        return 0;
+
+    const int error = locate_by_id(hierarchy, *id, path);
+    if (error == -ENOENT)
+        return fault_set(fault, error,
+                         "the cgroup has been removed, or is out of the broker's sight");
+    if (error == -E2BIG)
+        return fault_set(fault, error,
+                         "the cgroup is not among the first %d that the broker searched; with "
+                         "'tracepoints = yes' it keeps the capability to find it directly",
+                         SEARCH_MAX);
+    return error ? fault_set(fault, error, "cannot look for the cgroup: %s", strerror(-error)) : 0;
+}

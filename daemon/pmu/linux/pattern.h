@@ -1,0 +1,55 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A cgroup pattern: paths divided by commas, whose components are fnmatch(3) patterns. A backslash
+ * escapes one of , * ? [ ] \ and is otherwise itself, as in systemd's "a\x2db.slice".
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "daemon/base/fault.h"
+
+enum {
+    PATTERN_TEXT_MAX = 32768,
+    PATTERN_PATHS_MAX = 1024,
+    PATTERN_WILD_MAX = 1024, /* bytes in all components with wildcards: bounds a match's cost */
+};
+
+struct pattern_part {
+    char *text; /* for fnmatch if it is wild, else the name itself */
+    bool is_wild;
+};
+
+struct pattern_path {
+    struct pattern_part *parts;
+    unsigned n_parts; /* 0 for the base */
+    bool is_wild;
+};
+
+struct pattern {
+    struct pattern_path *paths;
+    size_t n_paths;
+};
+
+/* How a directory at or below the base stands to a pattern. */
+struct pattern_match {
+    bool is_whole;                               /* a path names it */
+    bool goes_on;                                /* a path may name something below it */
+    unsigned level;                              /* below the base */
+    uint64_t unfinished[PATTERN_PATHS_MAX / 64]; /* a bit for each path that goes on */
+};
+
+/* "" is the base alone. -EINVAL, -E2BIG or -ENOMEM leave the pattern empty. */
+int pattern_parse(struct pattern *pattern, const char *text, struct fault *fault);
+void pattern_clear(struct pattern *pattern);
+
+/* Whether pattern_parse() would accept it. */
+int pattern_check(const char *text, struct fault *fault);
+
+void pattern_match_base(const struct pattern *pattern, struct pattern_match *match);
+
+/* False if neither the child `name` nor anything below it can match. */
+bool pattern_match_child(const struct pattern *pattern, const struct pattern_match *parent,
+                         const char *name, struct pattern_match *match);

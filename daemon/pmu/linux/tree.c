@@ -1,0 +1,370 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/pmu/linux/tree.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "daemon/base/cleanup.h"
+
+static void notice_init(struct notice *notice, struct grove_change change)
+{
+    list_init(&notice->link);
+    notice->change = change;
+}
+
+static void tree_post(struct tree *tree, struct notice *notice)
+{
+    if (list_is_empty(&notice->link))
+        list_append(&tree->forest->notices, &notice->link);
+}
+
+/* -ENOENT is no trouble: the event of that removal is on its way. */
+static void tree_note_trouble(struct tree *tree, int error)
+{
+    if (!error || error == -ENOENT)
+        return;
+    if (!tree->trouble || tree->trouble == -EACCES)
+        tree->trouble = error;
+    tree_post(tree, &tree->overflow);
+}
+
+static int tree_watch(struct tree *tree, struct watcher *watcher, int dir)
+{
+    if (watcher->watch)
+        return 0;
+    if (tree->n_watches >= tree->spec.max_watches)
+        return -EDQUOT;
+
+    const int error = watcher_start(watcher, &tree->forest->watches, dir);
+    tree->n_watches += !error;
+    return error;
+}
+
+static void tree_unwatch(struct tree *tree, struct watcher *watcher)
+{
+    tree->n_watches -= watcher->watch != NULL;
+    watcher_stop(watcher, &tree->forest->watches);
+}
+
+struct node *tree_find(struct tree *tree, const char *path)
+{
+    for (struct table_entry *entry = table_find(&tree->nodes, table_key(path, strlen(path))); entry;
+         entry = table_find_next(entry)) {
+        struct node *node = CONTAINER_OF(entry, struct node, entry);
+
+        if (strcmp(node->path, path) == 0)
+            return node;
+    }
+    return NULL;
+}
+
+bool node_is_allowed(const struct node *node, const struct forest *forest,
+                     const struct grove_spec *spec)
+{
+    struct cgroup found;
+    bool is_owned;
+
+    if (spec->confined_to && !cgroup_path_contains(spec->confined_to, node->path))
+        return false;
+    return !spec->checked ||
+           (hierarchy_trace(&forest->hierarchy, node->path, &found, spec->uid, &is_owned) == 0 &&
+            found.id == node->cgroup.id && is_owned);
+}
+
+static void node_mark_unread(struct node *node)
+{
+    if (list_is_empty(&node->unread))
+        list_append(&node->tree->unread, &node->unread);
+}
+
+static void node_on_event(struct watcher *watcher, const char *name, bool was_removed);
+
+static struct node *node_new(struct tree *tree, struct node *parent, const char *path,
+                             const struct cgroup *cgroup, const struct pattern_match *match)
+{
+    const size_t length = strlen(path);
+    struct node *node = malloc(sizeof *node + length + 1);
+
+    if (!node)
+        return NULL;
+    *node = (struct node){.cgroup = *cgroup,
+                          .tree = tree,
+                          .parent = parent,
+                          .match = *match,
+                          .watcher.notify = node_on_event};
+    memcpy(node->path, path, length + 1);
+
+    const char *below = parent ? node->path + strlen(tree->grove.path) : NULL;
+    node->cgroup.name = below ? below + (*below == '/') : "/";
+    node->cgroup.has_broker = cgroup_path_contains(path, tree->broker_path);
+    list_init(&node->children);
+    list_init(&node->sibling);
+    list_init(&node->unread);
+    notice_init(&node->notice, (struct grove_change){CGROUP_CAME, &tree->grove, &node->cgroup});
+    if (parent)
+        list_append(&parent->children, &node->sibling);
+    table_add(&tree->nodes, &node->entry, table_key(path, length));
+    node_mark_unread(node);
+    return node;
+}
+
+/* A member whose coming has not been reported yet leaves in silence. */
+static void node_remove_leaf(struct node *node)
+{
+    struct tree *tree = node->tree;
+
+    tree_unwatch(tree, &node->watcher);
+    table_remove(&tree->nodes, &node->entry);
+    list_remove(&node->sibling);
+    list_remove(&node->unread);
+    if (node->is_member && list_is_empty(&node->notice.link)) {
+        node->notice.change.kind = CGROUP_WENT;
+        tree_post(tree, &node->notice);
+    } else {
+        list_remove(&node->notice.link);
+        free(node);
+    }
+}
+
+/* From the leaves up, as rmdir goes. */
+static void node_remove(struct node *top)
+{
+    const struct node *end = top->parent;
+
+    for (struct node *node = top; node != end;) {
+        struct node *child = list_first(&node->children, struct node, sibling);
+        struct node *next = child ? child : node->parent;
+
+        if (!child)
+            node_remove_leaf(node);
+        node = next;
+    }
+}
+
+/* A new owner may bring in all that is below; a new mode may let the broker read it. */
+static void node_update(struct node *node, const struct stat *status)
+{
+    const struct grove_spec *spec = &node->tree->spec;
+
+    if ((spec->checked && status->st_uid == spec->uid && node->owner != spec->uid) ||
+        (node->match.goes_on && !node->watcher.watch))
+        node_mark_unread(node);
+    node->owner = status->st_uid;
+}
+
+static bool tree_may_enter(const struct tree *tree, const char *path)
+{
+    const char *limit = tree->spec.confined_to;
+
+    return !limit || cgroup_path_contains(limit, path) || cgroup_path_contains(path, limit);
+}
+
+static int node_open(const struct node *node)
+{
+    return hierarchy_open(&node->tree->forest->hierarchy, node->path, node->cgroup.id);
+}
+
+/* A child that the pattern has a use for. */
+struct candidate {
+    const char *name;
+    struct cgroup_path path;
+    struct pattern_match match;
+};
+
+static bool node_wants(const struct node *node, const char *name, struct candidate *candidate)
+{
+    candidate->name = name;
+    return node->cgroup.depth < CGROUP_DEPTH_MAX &&
+           pattern_match_child(&node->tree->pattern, &node->match, name, &candidate->match) &&
+           cgroup_path_join(&candidate->path, node->path, name) &&
+           tree_may_enter(node->tree, candidate->path.text);
+}
+
+/*
+ * Brings one child up to date. `dir` is the node's directory, or why that cannot be opened; if the
+ * child cannot be looked at, `was_removed` is believed.
+ */
+static void node_check_child(struct node *node, int dir, const struct candidate *candidate,
+                             bool was_removed)
+{
+    struct tree *tree = node->tree;
+    struct node *child = tree_find(tree, candidate->path.text);
+    struct stat status = {0};
+    int error = dir < 0 ? dir : fstatat(dir, candidate->name, &status, 0) < 0 ? -errno : 0;
+
+    if (!error && (!S_ISDIR(status.st_mode) || status.st_dev != tree->forest->hierarchy.device))
+        error = -ENOENT;
+    if (child && (error ? error == -ENOENT || was_removed : status.st_ino != child->cgroup.id))
+        node_remove(TAKE(child));
+    if (!error && !child) {
+        struct cgroup cgroup = node->cgroup;
+
+        cgroup.context = NULL;
+        cgroup.id = cgroup.lineage[++cgroup.depth] = status.st_ino;
+        child = node_new(tree, node, candidate->path.text, &cgroup, &candidate->match);
+        error = child ? 0 : -ENOMEM;
+    }
+    if (error)
+        tree_note_trouble(tree, error);
+    else
+        node_update(child, &status);
+}
+
+static int node_read_children(struct node *node)
+{
+    AUTO(close_fd) int fd = node_open(node);
+    const int error = fd < 0 ? fd : tree_watch(node->tree, &node->watcher, fd);
+    struct candidate candidate;
+
+    if (error)
+        return error;
+    list_each(child, &node->children, struct node, sibling)
+        node_mark_unread(child);
+    list_each_safe(child, &node->children, struct node, sibling) {
+        candidate.match = child->match;
+        cgroup_path_join(&candidate.path, node->path, strrchr(child->path, '/') + 1);
+        candidate.name = strrchr(candidate.path.text, '/') + 1;
+        node_check_child(node, fd, &candidate, false);
+    }
+
+    AUTO(close_dir) DIR *dir = fdopendir(fd);
+    if (!dir)
+        return -errno;
+    take_fd(&fd);
+    for (const struct dirent *entry; (entry = hierarchy_next_child(dir));)
+        if (node_wants(node, entry->d_name, &candidate))
+            node_check_child(node, dirfd(dir), &candidate, false);
+    return 0;
+}
+
+/* Parents come before their children. One directory is open at a time. */
+static void tree_settle(struct tree *tree)
+{
+    for (struct node *node; (node = list_first(&tree->unread, struct node, unread));) {
+        list_remove(&node->unread);
+        if (node->match.is_whole && !node->is_member &&
+            node_is_allowed(node, tree->forest, &tree->spec)) {
+            node->is_member = true;
+            tree_post(tree, &node->notice);
+        }
+        if (node->match.goes_on)
+            tree_note_trouble(tree, node_read_children(node));
+    }
+}
+
+static void node_on_event(struct watcher *watcher, const char *name, bool was_removed)
+{
+    struct node *node = CONTAINER_OF(watcher, struct node, watcher);
+    struct candidate candidate;
+
+    if (!node_wants(node, name, &candidate))
+        return;
+
+    int dir = node_open(node);
+    node_check_child(node, dir, &candidate, was_removed);
+    close_fd(&dir);
+    tree_settle(node->tree);
+}
+
+static void tree_check_base(struct tree *tree, bool was_removed)
+{
+    struct stat status;
+    const int error = hierarchy_stat(&tree->forest->hierarchy, tree->base->path, &status);
+
+    if (error ? error == -ENOENT || was_removed : status.st_ino != tree->base->cgroup.id) {
+        node_remove(TAKE(tree->base));
+        list_remove(&tree->overflow.link);
+        tree_post(tree, &tree->went);
+    } else if (!error) {
+        node_update(tree->base, &status);
+    }
+    tree_settle(tree);
+}
+
+static void tree_on_event_above(struct watcher *watcher, const char *name, bool was_removed)
+{
+    struct tree *tree = CONTAINER_OF(watcher, struct tree, above);
+
+    if (tree->base && strcmp(name, strrchr(tree->base->path, '/') + 1) == 0)
+        tree_check_base(tree, was_removed);
+}
+
+void tree_rescan(struct tree *tree)
+{
+    if (!tree->base)
+        return;
+    node_mark_unread(tree->base);
+    tree_check_base(tree, false);
+}
+
+/* The top of the mount has no parent to watch. */
+static int tree_watch_above(struct tree *tree)
+{
+    const struct node *base = tree->base;
+    const int length = (int)(strrchr(base->path, '/') - base->path);
+    struct cgroup_path path;
+
+    if (base->cgroup.depth == 0)
+        return 0;
+    snprintf(path.text, sizeof path.text, "%.*s", length ? length : 1, base->path);
+
+    AUTO(close_fd)
+    int dir = hierarchy_open(&tree->forest->hierarchy, path.text,
+                             base->cgroup.lineage[base->cgroup.depth - 1]);
+    return dir < 0 ? dir : tree_watch(tree, &tree->above, dir);
+}
+
+int tree_plant(struct tree *tree, struct forest *forest, const struct grove_spec *spec,
+               const char *path, uint64_t id)
+{
+    struct cgroup_path broker_path;
+    struct pattern_match match;
+    struct cgroup cgroup = {0};
+    bool is_owned;
+
+    tree->forest = forest;
+    tree->above.notify = tree_on_event_above;
+    list_init(&tree->unread);
+    notice_init(&tree->overflow, (struct grove_change){GROVE_OVERFLOW, &tree->grove, NULL});
+    notice_init(&tree->went, (struct grove_change){GROVE_WENT, &tree->grove, NULL});
+    tree->spec = *spec;
+    tree->spec.fd = -1;
+    tree->spec.pattern = NULL;
+    tree->spec.confined_to = spec->confined_to ? strdup(spec->confined_to) : NULL;
+    hierarchy_own_path(&broker_path);
+    tree->broker_path = strdup(broker_path.text);
+    tree->grove.path = strdup(path);
+    if (!tree->broker_path || !tree->grove.path || (spec->confined_to && !tree->spec.confined_to))
+        return -ENOMEM;
+
+    int error = hierarchy_trace(&forest->hierarchy, path, &cgroup, spec->uid, &is_owned);
+    if (error || (id && cgroup.id != id))
+        return error ? error : -ENOENT;
+    pattern_match_base(&tree->pattern, &match);
+    tree->base = node_new(tree, NULL, path, &cgroup, &match);
+    error = tree->base ? tree_watch_above(tree) : -ENOMEM;
+    if (error)
+        return error;
+    tree_check_base(tree, false);
+    return tree->base ? 0 : -ENOENT;
+}
+
+void tree_clear(struct tree *tree)
+{
+    if (tree->base)
+        node_remove(TAKE(tree->base));
+    tree_unwatch(tree, &tree->above);
+    list_each_safe(notice, &tree->forest->notices, struct notice, link) {
+        if (notice->change.grove != &tree->grove)
+            continue;
+        list_remove(&notice->link);
+        if (notice->change.kind == CGROUP_WENT)
+            free(CONTAINER_OF(notice, struct node, notice));
+    }
+    pattern_clear(&tree->pattern);
+    free((char *)tree->spec.confined_to);
+    free((char *)tree->grove.path);
+    free(tree->broker_path);
+}

@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/pmu/linux/watches.h"
+
+#include <errno.h>
+#include <sys/epoll.h>
+#include <sys/inotify.h>
+
+#include "daemon/base/cleanup.h"
+
+struct watch {
+    struct table_entry entry; /* by the kernel's number for it */
+    struct list watchers;
+};
+
+int watches_init(struct watches *watches)
+{
+    *watches = (struct watches){.fd = epoll_create1(EPOLL_CLOEXEC), .inotify = -1};
+    return watches->fd < 0 ? -errno : 0;
+}
+
+void watches_clear(struct watches *watches)
+{
+    close_fd(&watches->fd);
+    close_fd(&watches->inotify);
+}
+
+static struct watch *watches_find(struct watches *watches, int number)
+{
+    struct table_entry *entry = table_find(&watches->by_number, (uint64_t)number);
+
+    return entry ? CONTAINER_OF(entry, struct watch, entry) : NULL;
+}
+
+/* inotify is in the epoll set only while it has watches: the last one leaves events unread. */
+static struct watch *watch_new(struct watches *watches, int number)
+{
+    struct epoll_event event = {.events = EPOLLIN};
+    AUTO(free_memory) struct watch *watch = calloc(1, sizeof *watch);
+
+    if (!watch || (watches->by_number.n_entries == 0 &&
+                   epoll_ctl(watches->fd, EPOLL_CTL_ADD, watches->inotify, &event) < 0)) {
+        inotify_rm_watch(watches->inotify, number);
+        return NULL;
+    }
+    list_init(&watch->watchers);
+    table_add(&watches->by_number, &watch->entry, (uint64_t)number);
+    return TAKE(watch);
+}
+
+int watcher_start(struct watcher *watcher, struct watches *watches, int dir)
+{
+    char path[32];
+
+    if (watches->inotify < 0 && (watches->inotify = inotify_init1(IN_NONBLOCK | IN_CLOEXEC)) < 0)
+        return -errno;
+
+    /* Its real path might by now lead to another directory. */
+    snprintf(path, sizeof path, "/proc/self/fd/%d", dir);
+    const int number = inotify_add_watch(watches->inotify, path, IN_CREATE | IN_DELETE | IN_ATTRIB);
+    if (number < 0)
+        return -errno;
+
+    struct watch *watch = watches_find(watches, number);
+    watcher->watch = watch ? watch : watch_new(watches, number);
+    if (!watcher->watch)
+        return -ENOMEM;
+    list_append(&watcher->watch->watchers, &watcher->link);
+    return 0;
+}
+
+void watcher_stop(struct watcher *watcher, struct watches *watches)
+{
+    struct watch *watch = TAKE(watcher->watch);
+
+    if (!watch)
+        return;
+    list_remove(&watcher->link);
+    if (!list_is_empty(&watch->watchers))
+        return;
+
+    /* Not every kernel drops the watch on a removed cgroup by itself. */
+    inotify_rm_watch(watches->inotify, (int)watch->entry.key);
+    table_remove(&watches->by_number, &watch->entry);
+    free(watch);
+    if (watches->by_number.n_entries == 0)
+        epoll_ctl(watches->fd, EPOLL_CTL_DEL, watches->inotify, NULL);
+}
+
+bool watches_dispatch(struct watches *watches, bool *lost)
+{
+    _Alignas(struct inotify_event) char buffer[4096];
+    const ssize_t length =
+        watches->by_number.n_entries ? read(watches->inotify, buffer, sizeof buffer) : 0;
+
+    for (ssize_t at = 0; at < length;) {
+        const struct inotify_event *event = (const struct inotify_event *)(buffer + at);
+        struct watch *watch = watches_find(watches, event->wd);
+
+        at += (ssize_t)(sizeof *event + event->len);
+        if (event->mask & IN_Q_OVERFLOW)
+            *lost = true;
+        if (!watch || !(event->mask & IN_ISDIR) || event->len == 0)
+            continue;
+        list_each(watcher, &watch->watchers, struct watcher, link)
+            watcher->notify(watcher, event->name, event->mask & IN_DELETE);
+    }
+    return length > 0;
+}
