@@ -10,6 +10,7 @@
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
+#include "daemon/pmu/bpf/bpf.h"
 #include "daemon/pmu/linux/perf.h"
 #include "daemon/pmu/linux/proc.h"
 
@@ -61,6 +62,8 @@ static uint64_t capabilities_needed(const struct settings *settings, uint64_t pe
 
     if (!settings->no_tracepoints)
         needed |= CAPABILITY(CAP_DAC_READ_SEARCH);
+    if (bpf_is_built && (settings->cgroup_method != CGROUPS_KERNEL || settings->enforces_ownership))
+        needed |= CAPABILITY(CAP_BPF);
     capabilities_set(permitted, permitted & needed);
     if (settings->kernel_breakpoints || perf_is_forbidden() ||
         !(permitted & CAPABILITY(CAP_PERFMON)))

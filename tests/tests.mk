@@ -58,7 +58,10 @@ $(O)/tests/conformance-sim $(O)/tests/conformance-linux: $(O)/tests/conformance-
 		$(O)/obj/tests/conformance/rig-%.o \
 		$(filter-out %/actor.o %/rig-sim.o %/rig-linux.o,$(CONFORMANCE_OBJS)) $(O)/obj/daemon.a
 	@mkdir -p $(@D)
-	$(LINK) -o $@ $^ -lcriterion $(DAEMON_LIBS)
+	$(LINK) -o $@ $(filter %.o,$^) $(filter %.a,$^) -lcriterion $(DAEMON_LIBS)
+
+# The meter's tests need a real kernel, so the guest runs them too.
+$(O)/tests/conformance-linux: $(O)/obj/tests/unit/bpf-meter.o
 
 $(O)/tests/actor: $(O)/obj/tests/conformance/actor.o
 	@mkdir -p $(@D)

@@ -56,10 +56,12 @@ struct meter_ops {
     /* When `fd` is readable. */
     void (*dispatch)(struct meter *meter);
 
+    /* After the `pmu` whose warm-ups named it, since one may still be at work. */
     void (*free)(struct meter *meter);
 };
 
 struct meter {
     const struct meter_ops *ops;
     int fd;
+    _Atomic bool is_cold; /* prepare() would be slow */
 };

@@ -24,6 +24,11 @@ static uint64_t kernel_demands(void)
                : BIT(CAP_SYS_ADMIN);
 }
 
+static uint64_t bpf_if_built(void)
+{
+    return strstr(text_of_file(text("/proc/%d/maps", broker_pid())), "/libbpf.") ? BIT(CAP_BPF) : 0;
+}
+
 static void assert_keeps(uint64_t wanted)
 {
     static const char *const sets[] = {"CapPrm", "CapEff", "CapBnd"};
@@ -63,7 +68,7 @@ SYSTEM_TEST(privilege, by_default_it_is_pmubroker_with_what_counting_needs)
     cr_assert(user || !machine_is_guest());
     broker_start_under("confine -u 0 -g 4321", "", "");
     assert_runs_as(user ? user->pw_uid : 0, user ? user->pw_gid : 0);
-    assert_keeps(ALWAYS | BIT(CAP_DAC_READ_SEARCH) | demanded);
+    assert_keeps(ALWAYS | BIT(CAP_DAC_READ_SEARCH) | bpf_if_built() | demanded);
 }
 
 SYSTEM_TEST(privilege, the_config_names_the_user_and_decides_two_capabilities)
@@ -74,13 +79,13 @@ SYSTEM_TEST(privilege, the_config_names_the_user_and_decides_two_capabilities)
     cr_assert(nobody);
     broker_start_with("[broker]\nuser = nobody\ntracepoints = no\n", "");
     assert_runs_as(nobody->pw_uid, nobody->pw_gid);
-    assert_keeps(ALWAYS | demanded);
+    assert_keeps(ALWAYS | bpf_if_built() | demanded);
     process_run(0, "pmuctl stat --strict -a -e cpu-clock,page-faults:k -- true");
     process_run(0, "pmuctl stat --strict -e task-clock -- true");
     broker_stop();
 
     broker_start_with("[broker]\nuser = nobody\nkernel_breakpoints = yes\n", "");
-    assert_keeps(ALWAYS | BIT(CAP_DAC_READ_SEARCH) | BIT(CAP_SYS_ADMIN));
+    assert_keeps(ALWAYS | BIT(CAP_DAC_READ_SEARCH) | bpf_if_built() | BIT(CAP_SYS_ADMIN));
 }
 
 SYSTEM_TEST(privilege, every_thread_has_given_up_as_much)
@@ -108,7 +113,7 @@ SYSTEM_TEST(privilege, sys_admin_goes_where_the_kernel_does_not_demand_it)
 
     text_to_file("/proc/sys/kernel/perf_event_paranoid", "3");
     cr_assert_eq(stat.status, 0, "%s", stat.err);
-    assert_keeps(ALWAYS | BIT(CAP_DAC_READ_SEARCH));
+    assert_keeps(ALWAYS | BIT(CAP_DAC_READ_SEARCH) | bpf_if_built());
 }
 
 SYSTEM_TEST(privilege, a_user_who_does_not_exist_stops_it)

@@ -3,6 +3,8 @@
 
 #include "daemon/pmu/bpf/bpf.h"
 
+const bool bpf_is_built = false;
+
 int bpf_meter_new(struct meter **meter, const struct cpuset *possible_cpus, struct fault *fault)
 {
     (void)possible_cpus;

@@ -7,6 +7,8 @@
 #include "daemon/pmu/fence.h"
 #include "daemon/pmu/meter.h"
 
+extern const bool bpf_is_built;
+
 /* Loads nothing yet. NULL in `meter` if this build has none. */
 int bpf_meter_new(struct meter **meter, const struct cpuset *possible_cpus, struct fault *fault);
 

@@ -14,6 +14,7 @@
 #include "daemon/pmu/linux/perf.h"
 #include "daemon/pmu/linux/uevent.h"
 #include "daemon/pmu/linux/worker.h"
+#include "daemon/pmu/meter.h"
 
 /* The kernel keeps its hooks for task events for a second after the last one is closed. */
 #define WARM_FOR (800 * MILLISECOND)
@@ -167,7 +168,7 @@ static int linux_probe(struct pmu *pmu, const struct encoding *events, size_t n,
 static bool linux_warm_up(struct pmu *pmu, struct pmu_warmup *warmup)
 {
     struct linux_pmu *self = linux_of(pmu);
-    bool slow = linux_now(pmu) >= self->warm_until;
+    bool slow = linux_now(pmu) >= self->warm_until || (warmup->meter && warmup->meter->is_cold);
 
     for (size_t i = 0; i < warmup->n; i++)
         slow |= warmup->encodings[i].type == PERF_TYPE_TRACEPOINT;

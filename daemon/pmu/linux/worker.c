@@ -10,6 +10,7 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/base/list.h"
 #include "daemon/pmu/linux/perf.h"
+#include "daemon/pmu/meter.h"
 
 enum {
     BACKLOG_MAX = 4096, /* descriptors awaiting their close, above which warm-ups wait for them */
@@ -18,6 +19,7 @@ enum {
 struct job {
     struct list link;
     struct pmu_warmup *warmup; /* NULL once cancelled */
+    struct meter *meter;
     size_t n;
     struct keeper {
         struct perf_event_attr attr;
@@ -51,6 +53,13 @@ static void worker_run_job(struct worker *worker, struct job *job)
 {
     list_remove(&job->link);
     worker->current = job;
+    if (job->meter) {
+        struct fault fault; /* the meter keeps it for the next to ask */
+
+        pthread_mutex_unlock(&worker->lock);
+        job->meter->ops->prepare(job->meter, &fault);
+        pthread_mutex_lock(&worker->lock);
+    }
     for (size_t i = 0; i < job->n && job->warmup; i++) {
         pthread_mutex_unlock(&worker->lock);
         job->keepers[i].fd = perf_open(&job->keepers[i].attr, 0, -1, -1);
@@ -159,6 +168,7 @@ bool worker_warm_up(struct worker *worker, struct pmu_warmup *warmup)
         return false;
     }
     job->warmup = warmup;
+    job->meter = warmup->meter;
     job->keepers[job->n++] = (struct keeper){perf_dummy_attr(PMU_DISABLED), -1};
     for (size_t i = 0; i < warmup->n; i++)
         if (warmup->encodings[i].type == PERF_TYPE_TRACEPOINT)

@@ -5,7 +5,7 @@
  * The first task event on the machine, and the first and last user of a tracepoint, each wait for
  * an RCU grace period: tens of milliseconds. The worker opens such events first, so that the real
  * opens find the work done. It then stands still until the event loop has made them, because
- * closing any tracepoint holds a lock that opening any other needs.
+ * closing any tracepoint holds a lock that opening any other needs. It also loads the meter.
  */
 #pragma once
 

@@ -1,0 +1,400 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The kernel's side of the meter.
+ *
+ * Each CPU remembers which cgroup has it. A handover to another reads the slots, and credits what
+ * they gained to the watched cgroups that had the CPU. It reads nothing unless one side is watched,
+ * and looks only at those levels of the hierarchy where something is.
+ *
+ * A move between cgroups takes effect, for us, at some instant of the write that asks for it. If
+ * the task is running on another CPU, which has not noticed by the end of that write, the mover
+ * notes the time there and wakes the broker. No counter was read at that time, so the counts on
+ * either side of it are estimates, and are marked by missed time.
+ *
+ * Functions that are not static are verified once, rather than in each turn of the caller's loop.
+ */
+#include <linux/bpf.h>
+#include <stdbool.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
+
+#include "daemon/pmu/bpf/meter_state.h"
+
+#define KERNEL_TYPE __attribute__((preserve_access_index))
+#define barrier_compiler() __asm__ volatile("" ::: "memory")
+
+enum {
+    SHARE_BITS = 16,
+    SHARE_WHOLE = 1 << SHARE_BITS,
+    ERRNO_MAX = 4095,
+};
+
+struct kernfs_node {
+    __u64 id;
+} KERNEL_TYPE;
+
+struct cgroup_root {
+    int hierarchy_id;
+} KERNEL_TYPE;
+
+struct cgroup {
+    int level;
+    struct kernfs_node *kn;
+    struct cgroup_root *root;
+    __u64 ancestor_ids[1];       /* before Linux 6.1 */
+    struct cgroup *ancestors[1]; /* since */
+} KERNEL_TYPE;
+
+struct css_set {
+    struct cgroup *dfl_cgrp;
+} KERNEL_TYPE;
+
+struct task_struct {
+    int pid, tgid;
+    struct css_set *cgroups;
+} KERNEL_TYPE;
+
+/* The broker sets the maps' sizes. */
+struct {
+    __uint(type, BPF_MAP_TYPE_ARRAY);
+    __uint(map_flags, BPF_F_MMAPABLE);
+    __uint(key_size, sizeof(__u32));
+    __uint(value_size, sizeof(struct meter_cpu));
+} meter_cpus SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
+    __uint(key_size, sizeof(__u32)); /* cpu * METER_SLOTS + slot */
+    __uint(value_size, sizeof(int));
+} meter_events SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_HASH);
+    __uint(map_flags, BPF_F_NO_PREALLOC);
+    __uint(key_size, sizeof(__u64));
+    __uint(value_size, sizeof(struct meter_reading));
+} meter_totals SEC(".maps");
+
+/* The numbers of CPUs that need a flush. */
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+} meter_alarms SEC(".maps");
+
+const volatile __u32 n_cpus = 1;
+volatile struct meter_orders orders;
+
+static __always_inline struct meter_cpu *cpu_state(__u32 cpu)
+{
+    return bpf_map_lookup_elem(&meter_cpus, &cpu);
+}
+
+static __always_inline __u64 smaller(__u64 a, __u64 b)
+{
+    return a < b ? a : b;
+}
+
+/* Returns whether the slot could be read. Its gain is left alone unless it is known. */
+static __always_inline bool slot_read(struct meter_cpu_slot *slot, __u32 index, bool timed,
+                                      bool based, __u64 interval)
+{
+    struct bpf_perf_event_value value;
+
+    if (!timed) {
+        const __u64 count = bpf_perf_event_read(&meter_events, index);
+
+        if (count >= (__u64)-ERRNO_MAX)
+            return false;
+        if (based)
+            slot->gain = (struct meter_slot_reading){.count = count - slot->count};
+        slot->count = count;
+        return true;
+    }
+    if (bpf_perf_event_read_value(&meter_events, index, &value, sizeof value))
+        return false;
+
+    const __s64 enabled = (__s64)(value.enabled - slot->enabled);
+    const __s64 absent = enabled - (__s64)(value.running - slot->running);
+
+    if (based && enabled > 0) {
+        slot->gain.count = value.counter - slot->count;
+        slot->gain.missed = absent > 0 ? smaller(interval, (__u64)absent) : 0;
+    }
+    slot->count = value.counter;
+    slot->enabled = value.enabled;
+    slot->running = value.running;
+    return true;
+}
+
+__noinline int slot_measure(__u32 cpu, __u64 number)
+{
+    struct meter_cpu *state = cpu_state(cpu);
+
+    if (!state || number >= METER_SLOTS)
+        return 0;
+
+    struct meter_cpu_slot *slot = &state->slots[number];
+    const __u32 bit = 1U << number;
+    const bool based = state->on & state->based & bit;
+
+    slot->gain = (struct meter_slot_reading){.missed = state->handover.interval};
+    state->based &= ~bit;
+    if (((state->on | state->handover.on) & bit) &&
+        slot_read(slot, cpu * METER_SLOTS + (__u32)number, orders.timed & bit, based,
+                  state->handover.interval))
+        state->based |= bit;
+    return 0;
+}
+
+/* Ends the interval. */
+__noinline int cpu_measure(__u32 cpu)
+{
+    struct meter_cpu *state = cpu_state(cpu);
+    const __u64 now = bpf_ktime_get_ns();
+    const __u32 used = orders.used;
+
+    if (!state)
+        return 0;
+    state->handover.measured = true;
+    state->handover.used = used;
+    state->handover.interval = now > state->since ? now - state->since : 0;
+    state->since += state->handover.interval;
+    for (__u32 slot = 0; slot < METER_SLOTS && used >> slot; slot++)
+        slot_measure(cpu, slot);
+    return 0;
+}
+
+/* Gives a cgroup `time`, in which `share` of the interval's gains were counted. */
+__noinline int cgroup_credit(__u32 cpu, __u64 id, __u64 time, __u64 share)
+{
+    const struct meter_cpu *state = cpu_state(cpu);
+    struct meter_reading *total = bpf_map_lookup_elem(&meter_totals, &id);
+
+    if (!state || !total)
+        return 0;
+
+    const __u32 used = state->handover.used;
+
+    for (__u32 slot = 0; slot < METER_SLOTS && used >> slot; slot++) {
+        __u64 count = state->slots[slot].gain.count;
+        __u64 counting = state->handover.interval - state->slots[slot].gain.missed;
+
+        if (share != SHARE_WHOLE) {
+            count = count * share >> SHARE_BITS;
+            counting = counting * share >> SHARE_BITS;
+        }
+        total->slots[slot].count += count;
+        total->slots[slot].missed += time - counting;
+    }
+    barrier_compiler();
+    total->time += time;
+    return 0;
+}
+
+/*
+ * The cgroup that the task entered has missed all its time. The one that it left has counts in
+ * proportion to time, less a part as long as the doubt, which it has missed.
+ */
+__noinline int cgroups_split(__u32 cpu, __u64 left, __u64 entered)
+{
+    const struct meter_cpu *state = cpu_state(cpu);
+
+    if (!state || !state->handover.interval || state->since < state->handover.moved_at)
+        return 0;
+
+    const __u64 interval = state->handover.interval;
+    const __u64 after = smaller(state->since - state->handover.moved_at, interval);
+    const __u64 before = interval - after;
+    const __u64 trusted = before - smaller(before, after);
+
+    cgroup_credit(cpu, left, before, (trusted << SHARE_BITS) / interval);
+    cgroup_credit(cpu, entered, after, 0);
+    return 0;
+}
+
+static __always_inline __u64 ancestor_id(__u64 address, __u64 level)
+{
+    const struct cgroup *ancestor = NULL;
+    __u64 id = 0;
+
+    address += level * sizeof(__u64);
+    if (bpf_core_field_exists(ancestor->ancestor_ids)) {
+        address += bpf_core_field_offset(ancestor->ancestor_ids);
+        bpf_probe_read_kernel(&id, sizeof id, (const void *)address);
+        return id;
+    }
+    address += bpf_core_field_offset(ancestor->ancestors);
+    bpf_probe_read_kernel(&ancestor, sizeof(__u64), (const void *)address);
+    return BPF_CORE_READ(ancestor, kn, id);
+}
+
+__noinline int level_hand_over(__u32 cpu, __u64 level)
+{
+    struct meter_cpu *state = cpu_state(cpu);
+
+    if (!state || level >= METER_LEVELS)
+        return 0;
+
+    const struct meter_handover *handover = &state->handover;
+    const __u64 old = state->watched[level];
+    __u64 new = 0;
+
+    if (level <= handover->depth) {
+        new = level == handover->depth ? state->cgroup : ancestor_id(handover->address, level);
+        if (!bpf_map_lookup_elem(&meter_totals, &new))
+            new = 0;
+    }
+    if (!old && !new)
+        return 0;
+    state->watched[level] = new;
+    state->levels = (state->levels & ~(1ULL << level)) | (new ? 1ULL << level : 0);
+    if (!handover->measured)
+        cpu_measure(cpu);
+    if (handover->moved_at && (old != new || handover->doubts_all))
+        cgroups_split(cpu, old, new);
+    else if (old)
+        cgroup_credit(cpu, old, handover->interval, SHARE_WHOLE);
+    return 0;
+}
+
+/* To the cgroup that `state` names already. */
+__noinline int cpu_hand_over(__u32 cpu)
+{
+    const struct meter_cpu *state = cpu_state(cpu);
+
+    if (!state)
+        return 0;
+
+    const __u64 levels = orders.levels | state->levels;
+
+    for (__u64 level = 0; level < METER_LEVELS && levels >> level; level++)
+        if (levels >> level & 1)
+            level_hand_over(cpu, level);
+    return 0;
+}
+
+/* Hands this CPU over to the cgroup of its running task, and changes the slots that are on. */
+__noinline int cpu_settle(__u32 on, __u32 off)
+{
+    const __u32 cpu = bpf_get_smp_processor_id();
+    struct meter_cpu *state = cpu_state(cpu);
+
+    /* A flush of the broker's own CPU can be interrupted by a move, whose mover then tells us. */
+    if (!state || state->handover.busy)
+        return 0;
+    state->handover.busy = true;
+    barrier_compiler();
+
+    const struct task_struct *task = (const struct task_struct *)bpf_get_current_task();
+    const struct cgroup *cgroup = BPF_CORE_READ(task, cgroups, dfl_cgrp);
+    const __u64 moved_at = state->move.at;
+
+    /* The note may have come just after the task left, or after its move was noticed. */
+    if (moved_at) {
+        if (state->move.task == state->task && state->move.from == state->cgroup)
+            state->handover.moved_at = moved_at;
+        state->handover.doubts_all = state->move.repeated;
+        state->move.at = 0;
+    }
+    state->task = bpf_get_current_pid_tgid();
+    state->cgroup = BPF_CORE_READ(cgroup, kn, id);
+    state->handover.address = (__u64)cgroup;
+    state->handover.depth = (__u64)BPF_CORE_READ(cgroup, level);
+    state->handover.on = on;
+    cpu_measure(cpu);
+    cpu_hand_over(cpu);
+    if (on | off)
+        state->on = (state->on | on) & ~off;
+    state->handover.on = 0;
+    state->handover.moved_at = 0;
+    barrier_compiler();
+    state->handover.busy = false;
+    return 0;
+}
+
+/* Tells another CPU, if it is running a task that matches under `mask`, that the task has moved. */
+__noinline int cpu_note_move(__u32 cpu, __u64 task, __u64 mask, __u64 destination)
+{
+    struct meter_cpu *state = cpu_state(cpu);
+
+    if (!state)
+        return 0;
+
+    const __u64 running = state->task, from = state->cgroup;
+
+    if ((running ^ task) & mask)
+        return 0;
+    if (state->move.at) {
+        state->move.repeated = true;
+    } else if (from != destination) {
+        state->move = (struct meter_move){.task = running, .from = from};
+        barrier_compiler();
+        state->move.at = bpf_ktime_get_ns();
+        bpf_ringbuf_output(&meter_alarms, &cpu, sizeof cpu, 0);
+    }
+    return 0;
+}
+
+static __always_inline __u64 task_ids(const struct task_struct *task)
+{
+    return (__u64)task->tgid << 32 | (__u32)task->pid;
+}
+
+/* An exiting task keeps its cgroup until after its last switch. */
+SEC("tp_btf/sched_switch")
+int meter_switch(const __u64 *arguments)
+{
+    const struct task_struct *next = (const struct task_struct *)arguments[2];
+    const __u32 cpu = bpf_get_smp_processor_id();
+    struct meter_cpu *state = cpu_state(cpu);
+
+    if (!state)
+        return 0;
+    if (state->move.at)
+        cpu_settle(0, 0);
+
+    const struct cgroup *cgroup = next->cgroups->dfl_cgrp;
+    const __u64 id = cgroup->kn->id;
+
+    state->task = task_ids(next);
+    if (id == state->cgroup)
+        return 0;
+    state->cgroup = id;
+    state->handover.address = (__u64)cgroup;
+    state->handover.depth = (__u64)cgroup->level;
+    state->handover.measured = false;
+    return cpu_hand_over(cpu);
+}
+
+/* Runs in the mover, when the move is done. */
+SEC("tp_btf/cgroup_attach_task")
+int meter_attach(const __u64 *arguments)
+{
+    const struct cgroup *destination = (const struct cgroup *)arguments[0];
+    const __u64 task = task_ids((const struct task_struct *)arguments[2]);
+    const __u64 mask = (__u8)arguments[3] ? ~0ULL << 32 : ~0ULL; /* a process, or one thread */
+    const __u64 id = destination->kn->id;
+
+    if (destination->root->hierarchy_id != 0)
+        return 0; /* of cgroup v1 */
+    cpu_settle(0, 0);
+    for (__u32 cpu = 0; cpu < n_cpus; cpu++)
+        cpu_note_move(cpu, task, mask, id);
+    return 0;
+}
+
+/* During a move, perf interrupts the CPU that runs the task to call this function. */
+SEC("fentry/__perf_cgroup_move")
+int meter_moved(void)
+{
+    return cpu_settle(0, 0);
+}
+
+/* Never attached: the broker runs it on a CPU. */
+SEC("raw_tp")
+int meter_flush(const __u64 *arguments)
+{
+    return cpu_settle((__u32)arguments[0], (__u32)arguments[1]);
+}
+
+const char meter_license[] SEC("license") = "Dual MIT/GPL";

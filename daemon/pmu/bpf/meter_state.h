@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: MIT */
+/* The memory that meter.c shares with its BPF programs. Sets of slots and levels are bit masks. */
+#pragma once
+
+#include "daemon/pmu/meter_reading.h"
+
+enum {
+    METER_LEVELS = 33, /* depths at which a cgroup can be watched; the root's is 0 */
+};
+
+/* Only the broker writes this. */
+struct meter_orders {
+    __u64 levels; /* at which some cgroup is watched */
+    __u32 used, timed;
+};
+
+struct meter_cpu {
+    __u64 task;   /* that is running: its process id above its thread id */
+    __u64 cgroup; /* of that task, when it was last looked at */
+    __u64 levels; /* at which `watched` is not 0 */
+    __u32 on;     /* written only during a flush, or by the broker between two */
+    __u32 based;  /* slots whose last read succeeded */
+    __u64 since;  /* the time of those reads */
+
+    /* Written by another CPU, which has moved the running task to another cgroup. */
+    struct meter_move {
+        __u64 at; /* 0 if there was none */
+        __u64 task, from;
+        __u64 repeated;
+    } move;
+
+    /* The handover in progress. The verifier lets only numbers pass between its functions. */
+    struct meter_handover {
+        __u64 address, depth; /* of the cgroup that takes the CPU */
+        __u64 interval;
+        __u64 moved_at; /* 0 unless the interval must be split */
+        __u32 used, on;
+        __u8 busy, measured, doubts_all;
+    } handover;
+
+    __u64 watched[METER_LEVELS]; /* the ids of `cgroup` and its ancestors, where they are watched */
+    struct meter_cpu_slot {
+        __u64 count, enabled, running;  /* as last read */
+        struct meter_slot_reading gain; /* in the interval that the read ended */
+    } slots[METER_SLOTS];
+} __attribute__((aligned(128)));

@@ -1,0 +1,470 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The BPF meter on the running kernel and on scratch cgroups; the guest runs these too. The event
+ * is page faults in user mode, of which a spinner makes exactly as many as it is told.
+ */
+#include <criterion/criterion.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <mntent.h>
+#include <poll.h>
+#include <sched.h>
+#include <signal.h>
+#include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include "daemon/base/cleanup.h"
+#include "daemon/pmu/bpf/bpf.h"
+#include "daemon/pmu/linux/linux.h"
+#include "daemon/pmu/linux/perf.h"
+
+static struct scratch {
+    struct cgroup cgroup;
+    char path[512];
+    int procs;
+} scratches[CGROUP_DEPTH_MAX + 8], *top;
+static size_t n_scratches;
+
+/* A process that never sleeps. For each order it faults, and then makes one system call. */
+static struct spinner {
+    pid_t pid;
+    _Atomic unsigned ordered, done;
+    unsigned faults;
+    long call, argument;
+} * spinners;
+static size_t n_spinners;
+
+static struct pmu *pmu;
+static struct meter *meter;
+static int cpu; /* the spinners'; the test has another if there is one */
+
+enum {
+    UNTIMED,
+    TIMED,
+    BOTH = 1 << UNTIMED | 1 << TIMED,
+};
+static int handles[2];
+
+static void stay_on(int only)
+{
+    cpu_set_t set;
+
+    CPU_ZERO(&set);
+    CPU_SET(only, &set);
+    sched_setaffinity(0, sizeof set, &set);
+}
+
+static void cannot_run(const char *why)
+{
+    cr_assert_not(getenv("PMUBROKER_TEST_GUEST"), "%s", why);
+    cr_skip_test("%s", why);
+}
+
+/* NULL if the kernel refuses. */
+static struct scratch *scratch_try(const char *parent, unsigned depth)
+{
+    struct scratch *self = &scratches[n_scratches];
+    char path[PATH_MAX];
+    struct stat status;
+
+    snprintf(path, sizeof path, "%s/XXXXXX", parent);
+    if (!mkdtemp(path))
+        return NULL;
+    n_scratches++;
+    snprintf(self->path, sizeof self->path, "%.500s", path);
+    cr_assert_eq(stat(path, &status), 0);
+    self->cgroup = (struct cgroup){.id = status.st_ino, .depth = depth};
+    snprintf(path, sizeof path, "%s/cgroup.procs", self->path);
+    self->procs = open(path, O_WRONLY | O_CLOEXEC);
+    cr_assert_geq(self->procs, 0);
+    return self;
+}
+
+static struct scratch *scratch_new(const struct scratch *parent)
+{
+    struct scratch *self = scratch_try(parent->path, parent->cgroup.depth + 1);
+
+    cr_assert(self);
+    return self;
+}
+
+/* Depths are the whole hierarchy's, so it takes a mount of the true root, whose id is 1. */
+static void find_top(void)
+{
+    FILE *mounts = setmntent("/proc/self/mounts", "r");
+    struct stat status;
+
+    cr_assert(mounts);
+    for (const struct mntent *mount; !top && (mount = getmntent(mounts));)
+        if (strcmp(mount->mnt_type, "cgroup2") == 0 && stat(mount->mnt_dir, &status) == 0 &&
+            status.st_ino == 1)
+            top = scratch_try(mount->mnt_dir, 1);
+    endmntent(mounts);
+    if (!top)
+        cannot_run("needs the right to make cgroups at the root of cgroup v2");
+}
+
+static void begin_cold(void)
+{
+    struct fault fault;
+    cpu_set_t allowed;
+    int first = -1;
+
+    cr_assert_eq(linux_pmu_new(&pmu, &fault), 0, "%s", fault.text);
+    cr_assert_eq(bpf_meter_new(&meter, &pmu->possible_cpus, &fault), 0, "%s", fault.text);
+    if (!meter)
+        cr_skip_test("built without BPF");
+    cr_assert_eq(sched_getaffinity(0, sizeof allowed, &allowed), 0);
+    for (int c = 0; c < CPU_SETSIZE; c++) {
+        if (CPU_ISSET(c, &allowed)) {
+            first = first < 0 ? c : first;
+            cpu = c;
+        }
+    }
+    stay_on(first);
+}
+
+static void begin(void)
+{
+    static const struct encoding faults = {
+        .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_PAGE_FAULTS, .exclude = EXCLUDE_KERNEL};
+    struct fault fault;
+
+    begin_cold();
+    find_top();
+
+    const int error = meter->ops->prepare(meter, &fault);
+
+    if (error == -EPERM || (error && access("/sys/kernel/btf/vmlinux", R_OK) < 0))
+        cannot_run(fault.text);
+    cr_assert_eq(error, 0, "%s", fault.text);
+    for (int slot = UNTIMED; slot <= TIMED; slot++) {
+        handles[slot] = pmu->ops->open(pmu, &(struct pmu_open){&faults, -1, cpu, -1, 0});
+        cr_assert_geq(handles[slot], 0);
+        cr_assert_eq(meter->ops->take_slot(meter, slot == TIMED), slot);
+        cr_assert_eq(meter->ops->plug(meter, slot, cpu, handles[slot]), 0);
+    }
+    meter->ops->flush(meter, cpu, BOTH, 0);
+    spinners = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    cr_assert_neq(spinners, MAP_FAILED);
+}
+
+static void end(void)
+{
+    for (struct spinner *spinner = spinners; n_spinners; n_spinners--, spinner++)
+        if (spinner->pid && kill(spinner->pid, SIGKILL) == 0)
+            waitpid(spinner->pid, NULL, 0);
+    while (n_scratches)
+        rmdir(scratches[--n_scratches].path);
+    if (pmu)
+        pmu->ops->free(pmu);
+    if (meter)
+        meter->ops->free(meter);
+}
+
+TestSuite(bpf_meter, .fini = end, .timeout = 60);
+
+static void spinner_main(struct spinner *self)
+{
+    volatile char *page = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    stay_on(cpu);
+    for (;;) {
+        while (self->done == self->ordered)
+            continue;
+        for (unsigned n = 0; n < self->faults; n++) {
+            *page = 1;
+            syscall(SYS_madvise, page, 1, MADV_DONTNEED);
+        }
+        syscall(self->call, self->argument, "0", 1);
+        self->done++;
+    }
+}
+
+static void spinner_order(struct spinner *self, unsigned faults, long call, long argument)
+{
+    self->faults = faults;
+    self->call = call;
+    self->argument = argument;
+    self->ordered++;
+    while (call != SYS_exit && self->done != self->ordered)
+        usleep(100);
+}
+
+static void spinner_fault(struct spinner *self, unsigned faults)
+{
+    spinner_order(self, faults, SYS_getpid, 0);
+}
+
+static void spinner_move(const struct spinner *self, const struct scratch *to)
+{
+    cr_assert_gt(dprintf(to->procs, "%d", self->pid), 0);
+}
+
+static struct spinner *spinner_new(const struct scratch *home)
+{
+    struct spinner *self = &spinners[n_spinners++];
+    const pid_t pid = fork();
+
+    if (pid == 0)
+        spinner_main(self);
+    cr_assert_gt(pid, 0);
+    self->pid = pid;
+    spinner_fault(self, 1); /* which maps all that it will ever touch */
+    spinner_move(self, home);
+    return self;
+}
+
+static struct meter_reading baselines[COUNT_OF(scratches)];
+
+/* What the cgroup has gained since the last call. */
+static struct meter_reading gain_of(const struct scratch *scratch)
+{
+    struct meter_reading *baseline = &baselines[scratch - scratches];
+
+    meter->ops->flush(meter, cpu, 0, 0);
+
+    const struct meter_reading *readings = meter->ops->read(meter, &scratch->cgroup);
+
+    cr_assert(readings);
+
+    struct meter_reading gain = readings[cpu];
+
+    gain.time -= baseline->time;
+    for (int slot = 0; slot < METER_SLOTS; slot++) {
+        gain.slots[slot].count -= baseline->slots[slot].count;
+        gain.slots[slot].missed -= baseline->slots[slot].missed;
+    }
+    *baseline = readings[cpu];
+    return gain;
+}
+
+static struct scratch *watch(struct scratch *scratch)
+{
+    cr_assert_eq(meter->ops->watch(meter, &scratch->cgroup), 0);
+    gain_of(scratch);
+    return scratch;
+}
+
+#define assert_gained(scratch, faults)                                                             \
+    do {                                                                                           \
+        const struct meter_reading gain = gain_of(scratch);                                        \
+                                                                                                   \
+        for (int slot = UNTIMED; slot <= TIMED; slot++) {                                          \
+            cr_assert_eq(gain.slots[slot].count, faults, "%llu", gain.slots[slot].count);          \
+            cr_assert_eq(gain.slots[slot].missed, 0, "%llu", gain.slots[slot].missed);             \
+        }                                                                                          \
+        cr_assert(gain.time > 0 || (faults) == 0);                                                 \
+    } while (0)
+
+Test(bpf_meter, siblings_are_told_apart_and_ancestors_add_up)
+{
+    begin();
+
+    struct scratch *a = scratch_new(top), *b = scratch_new(top), *idle = scratch_new(top);
+    struct spinner *in_a = spinner_new(a), *in_b = spinner_new(scratch_new(b));
+    struct spinner *unwatched = spinner_new(scratch_new(top));
+
+    watch(top), watch(a), watch(b), watch(idle);
+    for (int round = 0; round < 3; round++) {
+        spinner_fault(in_a, 10);
+        spinner_fault(in_b, 20);
+        spinner_fault(unwatched, 40);
+    }
+    assert_gained(a, 30);
+    assert_gained(b, 60);
+    assert_gained(top, 210);
+    cr_assert_eq(gain_of(idle).time, 0);
+}
+
+Test(bpf_meter, a_running_task_counts_from_the_watch_to_its_exit)
+{
+    begin();
+
+    struct spinner *spinner = spinner_new(top);
+
+    for (int round = 0; round < 2; round++) {
+        spinner_fault(spinner, 50);
+        watch(top);
+        spinner_fault(spinner, 7);
+        assert_gained(top, 7);
+        meter->ops->unwatch(meter, &top->cgroup);
+        cr_assert_null(meter->ops->read(meter, &top->cgroup));
+    }
+    watch(top), watch(top);
+    meter->ops->unwatch(meter, &top->cgroup);
+    spinner_order(spinner, 9, SYS_exit, 0);
+    cr_assert_eq(waitpid(spinner->pid, NULL, 0), spinner->pid);
+    spinner->pid = 0;
+    assert_gained(top, 9);
+}
+
+Test(bpf_meter, a_cgroup_too_deep_to_name_counts_in_its_ancestors)
+{
+    begin();
+
+    struct scratch *leaf = top;
+
+    while (leaf->cgroup.depth < CGROUP_DEPTH_MAX + 3)
+        leaf = scratch_new(leaf);
+
+    struct spinner *spinner = spinner_new(leaf);
+    struct scratch *deepest = watch(leaf - 3);
+
+    watch(top);
+    spinner_fault(spinner, 11);
+    assert_gained(deepest, 11);
+    assert_gained(top, 11);
+}
+
+Test(bpf_meter, a_task_that_moves_itself_is_exact)
+{
+    begin();
+
+    struct scratch *from = scratch_new(top), *to = scratch_new(top);
+    struct spinner *spinner = spinner_new(from);
+
+    watch(top), watch(from), watch(to);
+    spinner_order(spinner, 13, SYS_write, to->procs);
+    spinner_fault(spinner, 17);
+    assert_gained(from, 13);
+    assert_gained(to, 17);
+    assert_gained(top, 30);
+}
+
+/* On two CPUs, with no hook in perf's part of a move, this takes the way that is not exact. */
+static void move_a_running_task(void)
+{
+    struct scratch *from = scratch_new(top), *to = scratch_new(top);
+    struct spinner *spinner = spinner_new(from);
+    struct pollfd alarm = {.fd = meter->fd, .events = POLLIN};
+
+    watch(top), watch(from), watch(to);
+    spinner_fault(spinner, 13);
+    spinner_move(spinner, to);
+    spinner_fault(spinner, 17);
+
+    const bool alarmed = poll(&alarm, 1, 0) == 1;
+
+    meter->ops->dispatch(meter);
+    cr_assert_eq(poll(&alarm, 1, 0), 0);
+    assert_gained(top, 30);
+
+    const struct meter_reading left = gain_of(from), entered = gain_of(to);
+
+    for (int slot = UNTIMED; slot <= TIMED; slot++) {
+        const bool exact = left.slots[slot].count == 13 && entered.slots[slot].count == 17 &&
+                           !left.slots[slot].missed && !entered.slots[slot].missed;
+
+        cr_assert(exact || (alarmed && left.slots[slot].missed && entered.slots[slot].missed));
+        cr_assert_leq(left.slots[slot].count + entered.slots[slot].count, 30);
+    }
+    spinner_fault(spinner, 5);
+    assert_gained(from, 0);
+    assert_gained(to, 5);
+}
+
+Test(bpf_meter, a_task_that_another_moves_is_exact_or_says_so)
+{
+    begin();
+    move_a_running_task();
+}
+
+/* Stopped, it gains nothing between a flush and the reading. */
+static struct meter_reading gain_in_a_burst(struct spinner *spinner, unsigned faults)
+{
+    cr_assert_eq(kill(spinner->pid, SIGCONT), 0);
+    spinner_fault(spinner, faults);
+    cr_assert_eq(kill(spinner->pid, SIGSTOP), 0);
+    cr_assert_eq(waitpid(spinner->pid, NULL, WUNTRACED), spinner->pid);
+    for (int own = sched_getcpu(), step = 0; step < 2; step++)
+        stay_on(step ? own : cpu); /* once we have run there, it has left */
+    return gain_of(top);
+}
+
+static void assert_all_missed(struct meter_reading gain, int slot)
+{
+    cr_assert_gt(gain.time, 0);
+    cr_assert_eq(gain.slots[slot].missed, gain.time);
+    cr_assert_eq(gain.slots[slot].count, 0);
+}
+
+Test(bpf_meter, a_slot_that_is_not_counting_misses_all_the_time)
+{
+    begin();
+
+    struct spinner *spinner = spinner_new(top);
+
+    watch(top);
+    gain_in_a_burst(spinner, 0);
+    meter->ops->flush(meter, cpu, 0, 1 << UNTIMED);
+    cr_assert_eq(pmu->ops->enable(pmu, handles[TIMED], false), 0);
+
+    const struct meter_reading off = gain_in_a_burst(spinner, 10);
+
+    assert_all_missed(off, UNTIMED);
+    assert_all_missed(off, TIMED);
+
+    cr_assert_eq(pmu->ops->enable(pmu, handles[TIMED], true), 0);
+    meter->ops->flush(meter, cpu, BOTH, 0);
+    cr_assert_eq(kill(spinner->pid, SIGCONT), 0);
+    spinner_fault(spinner, 3);
+    assert_gained(top, 3);
+
+    gain_in_a_burst(spinner, 0);
+    meter->ops->unplug(meter, UNTIMED, cpu, handles[UNTIMED]);
+    meter->ops->flush(meter, cpu, BOTH, 0); /* so that its reads fail */
+    assert_all_missed(gain_in_a_burst(spinner, 10), UNTIMED);
+}
+
+Test(bpf_meter, slots_run_out_and_come_back)
+{
+    begin();
+    for (int slot = TIMED + 1; slot < METER_SLOTS; slot++)
+        cr_assert_eq(meter->ops->take_slot(meter, false), slot);
+    cr_assert_eq(meter->ops->take_slot(meter, false), -ENOSPC);
+    meter->ops->release_slot(meter, TIMED);
+    cr_assert_eq(meter->ops->take_slot(meter, true), TIMED);
+
+    struct spinner *spinner = spinner_new(top);
+
+    watch(top);
+
+    const struct meter_reading gain = gain_in_a_burst(spinner, 4);
+
+    cr_assert_eq(gain.slots[UNTIMED].count, 4);
+    assert_all_missed(gain, TIMED);
+    assert_all_missed(gain, METER_SLOTS - 1);
+}
+
+static bool warmed;
+
+static void note_warmed(struct pmu_warmup *warmup)
+{
+    warmed = !warmup->meter->is_cold;
+}
+
+Test(bpf_meter, a_warm_up_loads_it_and_a_failure_is_remembered)
+{
+    struct fault fault;
+
+    begin_cold();
+    if (geteuid() == 0 && seteuid(65534) < 0)
+        cr_skip_test("root cannot become another user here");
+
+    struct pmu_warmup warmup = {.done = note_warmed, .meter = meter};
+
+    cr_assert(pmu->ops->warm_up(pmu, &warmup));
+    while (!warmed && poll(&(struct pollfd){.fd = pmu->fd, .events = POLLIN}, 1, -1) == 1)
+        pmu->ops->dispatch(pmu);
+    cr_assert_eq(seteuid(getuid()), 0);
+    cr_assert_lt(meter->ops->prepare(meter, &fault), 0);
+    cr_assert(strstr(fault.text, "CAP_BPF"), "%s", fault.text);
+    cr_assert_eq(meter->ops->watch(meter, &(struct cgroup){.id = 1}), -EOPNOTSUPP);
+}
