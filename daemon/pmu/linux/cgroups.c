@@ -193,21 +193,30 @@ static size_t cgroups_list(struct cgroups *cgroups, struct grove *grove,
     return tree->n_listed;
 }
 
+static void cgroups_catch_up(struct linux_cgroups *self)
+{
+    bool lost = false;
+    int batches = 0;
+
+    while (batches < BATCHES_MAX && watches_dispatch(&self->forest.watches, &lost))
+        batches++;
+    if (batches == 0)
+        return;
+    list_each(tree, &self->trees, struct tree, link) {
+        if (lost)
+            tree_rescan(tree);
+        tree_settle(tree);
+    }
+}
+
 static bool cgroups_next_change(struct cgroups *cgroups, struct grove_change *change)
 {
     struct linux_cgroups *self = self_of(cgroups);
     struct forest *forest = &self->forest;
 
     free(TAKE(self->departed));
-    for (int n = 0; n < BATCHES_MAX && list_is_empty(&forest->notices); n++) {
-        bool lost = false;
-
-        if (!watches_dispatch(&forest->watches, &lost))
-            break;
-        if (lost)
-            list_each(tree, &self->trees, struct tree, link)
-                tree_rescan(tree);
-    }
+    if (list_is_empty(&forest->notices))
+        cgroups_catch_up(self);
 
     struct notice *notice = list_first(&forest->notices, struct notice, link);
     if (!notice)

@@ -165,11 +165,10 @@ int hierarchy_trace(const struct hierarchy *hierarchy, const char *path, struct 
 void hierarchy_own_path(struct cgroup_path *path)
 {
     AUTO(close_file) FILE *file = fopen("/proc/self/cgroup", "re");
-    AUTO(free_memory) char *line = NULL;
-    size_t size = 0;
+    char line[PATH_MAX];
 
     path->text[0] = '\0';
-    while (file && getline(&line, &size, file) > 0)
+    while (file && fgets(line, sizeof line, file))
         if (strncmp(line, "0::", 3) == 0)
             snprintf(path->text, sizeof path->text, "%.*s", (int)strcspn(line + 3, "\n"), line + 3);
 }

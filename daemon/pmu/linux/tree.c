@@ -240,7 +240,7 @@ static int node_read_children(struct node *node)
 }
 
 /* Parents come before their children. One directory is open at a time. */
-static void tree_settle(struct tree *tree)
+void tree_settle(struct tree *tree)
 {
     for (struct node *node; (node = list_first(&tree->unread, struct node, unread));) {
         list_remove(&node->unread);
@@ -265,7 +265,6 @@ static void node_on_event(struct watcher *watcher, const char *name, bool was_re
     int dir = node_open(node);
     node_check_child(node, dir, &candidate, was_removed);
     close_fd(&dir);
-    tree_settle(node->tree);
 }
 
 static void tree_check_base(struct tree *tree, bool was_removed)
@@ -280,7 +279,6 @@ static void tree_check_base(struct tree *tree, bool was_removed)
     } else if (!error) {
         node_update(tree->base, &status);
     }
-    tree_settle(tree);
 }
 
 static void tree_on_event_above(struct watcher *watcher, const char *name, bool was_removed)
@@ -348,6 +346,7 @@ int tree_plant(struct tree *tree, struct forest *forest, const struct grove_spec
     if (error)
         return error;
     tree_check_base(tree, false);
+    tree_settle(tree);
     return tree->base ? 0 : -ENOENT;
 }
 

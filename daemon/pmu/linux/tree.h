@@ -75,6 +75,9 @@ void tree_clear(struct tree *tree);
 /* For when events have been lost. */
 void tree_rescan(struct tree *tree);
 
+/* Reads the directories that events or a rescan have marked: each once, however many there were. */
+void tree_settle(struct tree *tree);
+
 struct node *tree_find(struct tree *tree, const char *path);
 
 /* Asks the kernel who owns it now. */

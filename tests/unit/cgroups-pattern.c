@@ -1,0 +1,119 @@
+/* SPDX-License-Identifier: MIT */
+/* What a cgroup pattern matches, and its limits. */
+#include <criterion/criterion.h>
+#include <errno.h>
+
+#include "daemon/base/cleanup.h"
+#include "daemon/pmu/linux/pattern.h"
+#include "tests/unit/heap.h"
+
+static struct pattern_match match_of(const char *text, const char *path)
+{
+    AUTO(pattern_clear) struct pattern pattern = {0};
+    AUTO(free_memory) char *names = strdup(path);
+    struct pattern_match match;
+    struct fault fault;
+
+    cr_assert_eq(pattern_parse(&pattern, text, &fault), 0, "%s", fault.text);
+    pattern_match_base(&pattern, &match);
+    for (char *rest, *name = strtok_r(names, "/", &rest); name; name = strtok_r(NULL, "/", &rest)) {
+        const struct pattern_match parent = match;
+        const bool is_wanted = pattern_match_child(&pattern, &parent, name, &match);
+
+        cr_assert_eq(is_wanted, match.is_whole || match.goes_on);
+    }
+    return match;
+}
+
+Test(cgroup_pattern, matches)
+{
+    static const struct {
+        const char *pattern, *path;
+        bool is_whole, goes_on;
+    } cases[] = {
+        {"", "", true, false},
+        {"/", "", true, false},
+        {"/", "a", false, false},
+        {"/,a", "", true, true},
+        {"*", "", false, true},
+        {"*", ".a", true, false},
+        {"*", "a/b", false, false},
+        {"/a//./b/", "a/b", true, false},
+        {"a/*,a", "a", true, true},
+        {"a/x,b/y", "a/y", false, false},
+        {"a/x,b/y", "b/y", true, false},
+        {"pod-[0-9]?", "pod-1x", true, false},
+        {"pod-[0-9]?", "pod-x1", false, false},
+        {"a\\,b", "a,b", true, false},
+        {"a\\,*", "a,b", true, false},
+        {"a\\\\,b", "a\\", true, false},
+        {"a\\*", "a*", true, false},
+        {"a\\*", "ab", false, false},
+        {"?\\*", "ab", false, false},
+        {"a\\x2db.slice", "a\\x2db.slice", true, false},
+        {"a\\x2d*", "a\\x2db.slice", true, false},
+        {"*\\", "a\\", true, false},
+    };
+
+    for (size_t i = 0; i < COUNT_OF(cases); i++) {
+        const struct pattern_match match = match_of(cases[i].pattern, cases[i].path);
+
+        cr_expect(match.is_whole == cases[i].is_whole && match.goes_on == cases[i].goes_on,
+                  "'%s' against '%s'", cases[i].pattern, cases[i].path);
+    }
+}
+
+static void expect_refused(const char *text, int error, const char *words)
+{
+    struct fault fault = {""};
+
+    cr_expect_eq(pattern_check(text, &fault), error, "%.80s", text);
+    cr_expect(strstr(fault.text, words), "%s", fault.text);
+}
+
+Test(cgroup_pattern, bad_syntax)
+{
+    expect_refused("..", -EINVAL, "'..'");
+    expect_refused("a,b/../c", -EINVAL, "'..'");
+    expect_refused(",a", -EINVAL, "empty path");
+    expect_refused("a,", -EINVAL, "empty path");
+    expect_refused("a,,b", -EINVAL, "empty path");
+}
+
+/* `n` of `unit` and then `last` are accepted, and one more `unit` is not. */
+static void expect_limit(const char *unit, size_t n, const char *last, const char *words)
+{
+    static char text[PATTERN_TEXT_MAX + 16];
+    struct fault fault;
+    char *end = text;
+
+    for (size_t i = 0; i <= n; i++)
+        end = stpcpy(end, unit);
+    stpcpy(end, last);
+    cr_expect_eq(pattern_check(text + strlen(unit), &fault), 0, "%s", fault.text);
+    expect_refused(text, -E2BIG, words);
+}
+
+Test(cgroup_pattern, limits)
+{
+    expect_limit("a/", 32, "", "32 levels");
+    expect_limit("a", 255, "", "255 bytes");
+    expect_limit("a,", PATTERN_PATHS_MAX - 1, "a", "1024 paths");
+    expect_limit("?", PATTERN_WILD_MAX - 2, ",b/a*", "1024 bytes");
+    expect_limit("/", PATTERN_TEXT_MAX, "", "32768 bytes");
+}
+
+Test(cgroup_pattern, leaks_nothing_without_memory)
+{
+    const long blocks = heap_blocks();
+    struct fault fault;
+    bool failed = true;
+
+    for (unsigned n = 0; failed; n++) {
+        heap_fail_after(n, false);
+        const int error = pattern_check("a/b/c*,/,d", &fault);
+        failed = heap_stop_failing();
+        cr_assert_eq(error, failed ? -ENOMEM : 0);
+        cr_assert_eq(heap_blocks(), blocks);
+    }
+}

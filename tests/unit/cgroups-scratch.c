@@ -1,0 +1,171 @@
+/* SPDX-License-Identifier: MIT */
+#include "tests/unit/cgroups-scratch.h"
+
+#include <fcntl.h>
+#include <ftw.h>
+#include <glob.h>
+
+#include "daemon/base/cleanup.h"
+#include "daemon/pmu/linux/hierarchy.h"
+#include "daemon/pmu/linux/linux.h"
+
+struct cgroups *cgroups;
+struct fault scratch_fault;
+char scratch_path[64];
+
+static int top = -1;
+static struct grove *groves[8];
+static char result[16384];
+
+void scratch_begin(void)
+{
+    AUTO(hierarchy_clear) struct hierarchy hierarchy = {.fd = -1};
+
+    snprintf(scratch_path, sizeof scratch_path, "/pmubroker-unit-%d", getpid());
+    if (geteuid() == 0 && hierarchy_find(&hierarchy, &scratch_fault) == 0 &&
+        strcmp(hierarchy.top, "/") == 0 && mkdirat(hierarchy.fd, scratch_path + 1, 0755) == 0)
+        top = take_fd(&hierarchy.fd);
+    hierarchy_clear(&hierarchy);
+    if (top < 0)
+        cr_skip_test("needs root and a writable cgroup2 mount");
+    cr_assert(fchdir(top) == 0 && chdir(scratch_path + 1) == 0);
+    cr_assert_eq(linux_cgroups_new(&cgroups, &scratch_fault), 0);
+}
+
+static int remove_directory(const char *path, const struct stat *status, int kind, struct FTW *at)
+{
+    (void)status;
+    (void)at;
+    return kind == FTW_DP ? rmdir(path) : 0;
+}
+
+void scratch_end(void)
+{
+    if (top < 0)
+        return;
+    cr_expect(seteuid(0) == 0 && fchdir(top) == 0);
+    cr_expect_eq(nftw(scratch_path + 1, remove_directory, 8, FTW_DEPTH | FTW_PHYS), 0);
+    close_fd(&top);
+    for (size_t i = 0; i < COUNT_OF(groves); i++)
+        if (groves[i])
+            scratch_close(groves[i]);
+    cr_expect_eq(scratch_watches(), 0);
+    cgroups->ops->free(cgroups);
+}
+
+static void scratch_apply(const char *paths, bool makes)
+{
+    AUTO(free_memory) char *copy = strdup(paths);
+
+    for (char *rest = copy, *path; (path = strsep(&rest, " "));)
+        if ((makes ? mkdir(path, 0755) : rmdir(path)) < 0)
+            cr_assert_fail("%s: %m", path);
+}
+
+void scratch_make(const char *paths)
+{
+    scratch_apply(paths, true);
+}
+
+void scratch_remove(const char *paths)
+{
+    scratch_apply(paths, false);
+}
+
+int scratch_try(const char *base, struct grove_spec spec, struct grove **grove)
+{
+    AUTO(close_fd) int fd = base ? open(base, O_PATH) : -1;
+    size_t slot = 0;
+
+    while (groves[slot])
+        slot++;
+    if (base)
+        spec.fd = fd;
+    scratch_fault.text[0] = '\0';
+
+    const int error = cgroups->ops->open(cgroups, &spec, &groves[slot], &scratch_fault);
+    *grove = groves[slot];
+    return error;
+}
+
+struct grove *scratch_open(const char *base, struct grove_spec spec)
+{
+    struct grove *grove;
+
+    cr_assert_eq(scratch_try(base, spec, &grove), 0, "%s", scratch_fault.text);
+    return grove;
+}
+
+void scratch_close(struct grove *grove)
+{
+    for (size_t i = 0; i < COUNT_OF(groves); i++)
+        if (groves[i] == grove)
+            groves[i] = NULL;
+    cgroups->ops->close(cgroups, grove);
+}
+
+struct cgroup *scratch_member(struct grove *grove, size_t index)
+{
+    struct cgroup *const *list;
+
+    cr_assert_gt(cgroups->ops->list(cgroups, grove, &list), index);
+    return list[index];
+}
+
+static void result_add(const char *sign, const char *word)
+{
+    const size_t used = strlen(result);
+
+    snprintf(result + used, sizeof result - used, "%s%s ", sign, word);
+}
+
+const char *scratch_list(struct grove *grove)
+{
+    struct cgroup *const *list;
+    const size_t n = cgroups->ops->list(cgroups, grove, &list);
+
+    result[0] = '\0';
+    for (size_t i = 0; i < n; i++)
+        result_add("", list[i]->name);
+    return result;
+}
+
+const char *scratch_changes(void)
+{
+    static const char *const signs[] = {[CGROUP_CAME] = "+",
+                                        [CGROUP_WENT] = "-",
+                                        [GROVE_OVERFLOW] = "overflow",
+                                        [GROVE_WENT] = "end"};
+
+    result[0] = '\0';
+    for (struct grove_change change; cgroups->ops->next_change(cgroups, &change);)
+        result_add(signs[change.kind], change.cgroup ? change.cgroup->name : "");
+    return result;
+}
+
+/* Lines that begin with `start`, in the fdinfo of every descriptor. */
+static unsigned fdinfo_count(const char *start)
+{
+    unsigned n = 0;
+    glob_t files;
+
+    cr_assert_eq(glob("/proc/self/fdinfo/*", 0, NULL, &files), 0);
+    for (size_t i = 0; i < files.gl_pathc; i++) {
+        AUTO(close_file) FILE *file = fopen(files.gl_pathv[i], "re");
+
+        for (char line[256]; file && fgets(line, sizeof line, file);)
+            n += strncmp(line, start, strlen(start)) == 0;
+    }
+    globfree(&files);
+    return n;
+}
+
+unsigned scratch_descriptors(void)
+{
+    return fdinfo_count("pos:");
+}
+
+unsigned scratch_watches(void)
+{
+    return fdinfo_count("inotify ");
+}
