@@ -55,12 +55,37 @@ static int set_kernel_breakpoints(struct loading *loading, char *value)
     return value_switch(value, &loading->settings->kernel_breakpoints, loading->fault);
 }
 
+static int set_ownership(struct loading *loading, char *value)
+{
+    static const char *const words[] = {[false] = "cooperate", [true] = "enforce"};
+    const int chosen =
+        value_choose(value, words, COUNT_OF(words), "a kind of ownership", loading->fault);
+
+    if (chosen < 0)
+        return chosen;
+    loading->settings->enforces_ownership = chosen;
+    return 0;
+}
+
+static int set_cgroup_method(struct loading *loading, char *value)
+{
+    static const char *const words[] = {[CGROUPS_AUTO] = "auto", [CGROUPS_KERNEL] = "kernel"};
+    const int chosen = value_choose(value, words, COUNT_OF(words), "a method", loading->fault);
+
+    if (chosen < 0)
+        return chosen;
+    loading->settings->cgroup_method = (enum cgroup_method)chosen;
+    return 0;
+}
+
 static const struct key keys[] = {
     {"exclude_cpus", .set = set_exclude_cpus, .flags = KEY_MAY_BE_EMPTY},
     {"slice_budget", .set = set_slice_budget},
+    {"cgroup_method", .set = set_cgroup_method},
     {"user", .set = set_user},
     {"tracepoints", .set = set_tracepoints},
     {"kernel_breakpoints", .set = set_kernel_breakpoints},
+    {"ownership", .set = set_ownership},
 };
 _Static_assert(COUNT_OF(keys) <= SECTION_KEYS_MAX, "a visit has a line for each key");
 

@@ -7,6 +7,7 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/config/sections.h"
 #include "daemon/config/value.h"
+#include "daemon/pmu/linux/pattern.h"
 
 enum {
     EVENTS_TEXT_MAX = 32768, /* as for a client's request */
@@ -53,6 +54,43 @@ static int set_events(struct loading *loading, char *value)
     free((char *)request->events);
     request->events = joined;
     return 0;
+}
+
+static int request_add_cgroup(struct pmuc_request *request, const char *path, struct fault *fault)
+{
+    static const char mount[] = "/sys/fs/cgroup";
+    const char *before = request->cgroup_pattern;
+    char *joined;
+
+    if (strncmp(path, mount, strlen(mount)) == 0)
+        return fault_set(fault, -EINVAL,
+                         "'%.80s' is not a path from the root cgroup, such as /system.slice/*; "
+                         "leave out %s",
+                         path, mount);
+    if (strstr(path, " /"))
+        return fault_set(fault, -EINVAL, "put a comma between the paths in '%.80s'", path);
+    if (asprintf(&joined, "%s%s%s", before, *before ? "," : "", path) < 0)
+        return fault_no_memory(fault);
+    free((char *)before);
+    request->cgroup_pattern = joined;
+    request->scope = PMUC_CGROUP;
+    return strlen(joined) > PATTERN_TEXT_MAX ? pattern_check(joined, fault) : 0;
+}
+
+/* An escaped comma divides items too, and joining them puts it back. */
+static int set_cgroups(struct loading *loading, char *value)
+{
+    struct items items = {.rest = value};
+    char *path;
+    int found;
+
+    while ((found = items_next(&items, &path, loading->fault)) > 0) {
+        const int error = request_add_cgroup(loading_request(loading), path, loading->fault);
+
+        if (error)
+            return error;
+    }
+    return found ? found : pattern_check(loading_request(loading)->cgroup_pattern, loading->fault);
 }
 
 static int set_mode(struct loading *loading, char *value)
@@ -164,8 +202,9 @@ static int standing_open(struct loading *loading)
     standing->origin = NULL;
     *request = PMUC_REQUEST(.scope = PMUC_SYSTEM, .flags = PMUC_WAIT, .events = strdup(""),
                             .cpus = strdup(""), .hold_pmu = strdup(""),
-                            .label = strdup(loading->visit->name));
-    return request->events && request->cpus && request->hold_pmu && request->label
+                            .cgroup_pattern = strdup(""), .label = strdup(loading->visit->name));
+    return request->events && request->cpus && request->hold_pmu && request->cgroup_pattern &&
+                   request->label
                ? 0
                : fault_no_memory(loading->fault);
 }
@@ -180,6 +219,7 @@ static int standing_check_mode(struct loading *loading)
         const char *wanted;
     } needs[] = {
         {"events", *request->events, FLEXIBLE | PINNED, "flexible or pinned"},
+        {"cgroups", *request->cgroup_pattern, FLEXIBLE | PINNED, "flexible or pinned"},
         {"per_cpu", request->flags & PMUC_PER_CPU, FLEXIBLE | PINNED, "flexible or pinned"},
         {"preemptible", request->flags & PMUC_PREEMPTIBLE, PINNED, "pinned"},
         {"weight", request->weight, FLEXIBLE, "flexible"},
@@ -243,12 +283,14 @@ void standing_clear(struct standing *standing)
     free((char *)standing->request.cpus);
     free((char *)standing->request.label);
     free((char *)standing->request.hold_pmu);
+    free((char *)standing->request.cgroup_pattern);
 }
 
 static const struct key keys[] = {
     {"events", .set = set_events, .flags = KEY_REPEATS},
     {"mode", .set = set_mode},
     {"cpus", .set = set_cpus},
+    {"cgroups", .set = set_cgroups, .flags = KEY_LIST},
     {"per_cpu", .set = set_per_cpu},
     {"preemptible", .set = set_preemptible},
     {"priority", .set = set_priority},

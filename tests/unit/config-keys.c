@@ -51,10 +51,10 @@ Test(config_keys, rule)
 
 Test(config_keys, a_named_right_outranks_all)
 {
-    expect_reads("[defaults]\nallow = all\ndeny = admin", "defaults +1ff -200\n");
-    expect_reads("[defaults]\ndeny = admin\nallow = all", "defaults +1ff -200\n");
-    expect_reads("[defaults]\nallow = own-tasks\ndeny = all", "defaults +1 -3fe\n");
-    expect_reads("[defaults]\ndeny = all\nallow = sampling", "defaults +100 -2ff\n");
+    expect_reads("[defaults]\nallow = all\ndeny = admin", "defaults +5ff -200\n");
+    expect_reads("[defaults]\ndeny = admin\nallow = all", "defaults +5ff -200\n");
+    expect_reads("[defaults]\nallow = own-tasks\ndeny = all", "defaults +1 -7fe\n");
+    expect_reads("[defaults]\ndeny = all\nallow = sampling", "defaults +100 -6ff\n");
     expect_refused("[defaults]\nallow = raw\ndeny = raw", "3: deny: this section both allows and");
     expect_refused("[defaults]\ndeny = all\nallow = all", "3: allow: this section both allows and");
 }
@@ -124,4 +124,26 @@ Test(config_keys, contradictions_name_their_line)
     expect_refused(COUNT "min_share = 101", "3: min_share: '101' is not a whole number");
     expect_refused(COUNT "cpus = 0-3\n[broker]\nexclude_cpus = 3-5",
                    "2: [lease a] has CPUs that are in exclude_cpus (3)");
+}
+
+Test(config_keys, ownership_and_cgroup_method)
+{
+    expect_reads("[broker]\nownership = Enforce\ncgroup_method = kernel",
+                 "enforces\nkernel cgroup events\n");
+    expect_reads("[broker]\nownership = cooperate\ncgroup_method = auto", "");
+    expect_reads("[defaults]\nallow = any-cgroup", "defaults +400 -0\n");
+    expect_refused("[broker]\nownership = yes", "2: ownership: 'yes' is not a kind of ownership");
+    expect_refused("[broker]\ncgroup_method = bpf", "2: cgroup_method: 'bpf' is not a method");
+}
+
+Test(config_keys, standing_cgroups)
+{
+    expect_reads(COUNT "cgroups = /a/*, b\\,c /\ncgroups = \"d e\"",
+                 "lease a <cs> mode=0 cpus<> flags=40 priority=0 weight=0 min=0 hold=0<> "
+                 "cgroups</a/*,b\\,c,/,d e>\n");
+    expect_refused(COUNT "cgroups = a\ncgroups = a/../b", "4: cgroups: a cgroup pattern cannot");
+    expect_refused(COUNT "cgroups = /sys/fs/cgroup/a", "3: cgroups: '/sys/fs/cgroup/a' is not a");
+    expect_refused(COUNT "cgroups = '/a /b'", "3: cgroups: put a comma between");
+    expect_refused(COUNT "cgroups = ,", "3: cgroups: the list is empty");
+    expect_refused(HOLD "cgroups = a\ncounters = 1", "3: cgroups needs mode = flexible or pinned");
 }

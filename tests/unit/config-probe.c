@@ -54,11 +54,14 @@ static void pool_print(const struct pool_settings *pool, FILE *out)
 
 static void standing_print(const struct pmuc_request *request, FILE *out)
 {
-    fprintf(out,
-            "lease %s <%s> mode=%d cpus<%s> flags=%x priority=%d weight=%u min=%u hold=%u<%s>\n",
+    fprintf(out, "lease %s <%s> mode=%d cpus<%s> flags=%x priority=%d weight=%u min=%u hold=%u<%s>",
             request->label, request->events, request->mode, request->cpus, request->flags,
             request->priority, request->weight, request->min_share, request->hold_counters,
             request->hold_pmu);
+    if (request->scope != PMUC_SYSTEM || *request->cgroup_pattern)
+        fprintf(out, " %s<%s>", request->scope == PMUC_CGROUP ? "cgroups" : "wrong scope",
+                request->cgroup_pattern);
+    fputc('\n', out);
 }
 
 void settings_print(const struct settings *settings, FILE *out)
@@ -76,6 +79,10 @@ void settings_print(const struct settings *settings, FILE *out)
         fputs("no tracepoints\n", out);
     if (settings->kernel_breakpoints)
         fputs("kernel breakpoints\n", out);
+    if (settings->enforces_ownership)
+        fputs("enforces\n", out);
+    if (settings->cgroup_method == CGROUPS_KERNEL)
+        fputs("kernel cgroup events\n", out);
     for (size_t i = 0; i < settings->n_pools; i++)
         pool_print(&settings->pools[i], out);
     if (defaults->allow || defaults->deny || defaults->sets || defaults->readable.n)
