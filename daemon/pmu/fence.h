@@ -5,6 +5,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
+#include "daemon/base/cpuset.h"
 #include "daemon/base/fault.h"
 
 /* Whom a hold lets through. A field that does not apply is 0. */
@@ -13,6 +14,8 @@ struct pass {
     pid_t owner;     /* the process that asked for the hold */
     pid_t target;    /* the process that it is on */
     uint64_t cgroup; /* the id of the cgroup that it is on */
+    /* Of a detached hold on CPUs, which has no process to stand for it: open to anyone. */
+    const struct cpuset *cpus;
 };
 
 struct fence;

@@ -1,12 +1,288 @@
 /* SPDX-License-Identifier: MIT */
+/* The fence's half in the daemon: attaches fence.bpf.c, and keeps its maps in step with the holds.
+ */
+#include <bpf/bpf.h>
 #include <errno.h>
+#include <string.h>
 
+#include "daemon/base/array.h"
+#include "daemon/base/cleanup.h"
+#include "daemon/base/list.h"
 #include "daemon/pmu/bpf/bpf.h"
+#include "daemon/pmu/bpf/fence_maps.h"
+#include "daemon/pmu/bpf/loader.h"
+#include "daemon/pmu/linux/perf.h"
+#include "daemon/pmu/linux/proc.h"
+
+LOADER_EMBED(fence_image);
+
+static const char *const programs[] = {"fence_check", "fence_bequeath"};
+
+/* What one hold has added to the map `entries`. */
+struct admission {
+    struct list link;
+    uint64_t lease;
+    struct entry *entries;
+    size_t n_entries;
+};
+
+struct bpf_fence {
+    struct fence base;
+    struct bpf_object *object;
+    struct bpf_link *links[COUNT_OF(programs)];
+    int entries, badges; /* the object's descriptors */
+    uint64_t last_token;
+    struct list admissions;
+};
+
+static int fence_add_entry(struct bpf_fence *self, const struct entry *entry)
+{
+    uint64_t uses = 0;
+    const int error = bpf_map_lookup_elem(self->entries, entry, &uses);
+
+    uses++;
+    return error && error != -ENOENT ? error
+                                     : bpf_map_update_elem(self->entries, entry, &uses, BPF_ANY);
+}
+
+static void fence_drop_entry(struct bpf_fence *self, const struct entry *entry)
+{
+    uint64_t uses = 0;
+
+    /* If the count cannot be lowered, shutting too many out is the lesser harm. */
+    if (bpf_map_lookup_elem(self->entries, entry, &uses) < 0 || --uses == 0 ||
+        bpf_map_update_elem(self->entries, entry, &uses, BPF_EXIST) < 0)
+        bpf_map_delete_elem(self->entries, entry);
+}
+
+/* The token of the process that `task` is a thread of; it gets one now if it has none. */
+static int fence_token_of(struct bpf_fence *self, pid_t task, uint64_t *token)
+{
+    AUTO(close_fd) int dir = proc_open(task);
+    struct proc_status status;
+    struct badge badge = {0};
+    int error = dir < 0 ? dir : proc_read_status(dir, &status);
+
+    if (error)
+        return error;
+    AUTO(close_fd) int pidfd = pidfd_of(status.process);
+    if (pidfd < 0)
+        return pidfd;
+    /* If the task is still there, the pid had not gone to another process. */
+    error = proc_read_status(dir, &status);
+    if (!error)
+        error = bpf_map_lookup_elem(self->badges, &pidfd, &badge);
+    if (error == -ENOENT || (!error && !badge.token)) {
+        badge.token = ++self->last_token;
+        error = bpf_map_update_elem(self->badges, &pidfd, &badge, BPF_ANY);
+    }
+    *token = badge.token;
+    return error == -ENOENT ? -ESRCH : error;
+}
+
+static int admission_add(struct admission *admission, struct bpf_fence *self, enum entry_kind kind,
+                         uint64_t id)
+{
+    const struct entry entry = {kind, id};
+
+    if (!ARRAY_GROW(admission->entries, admission->n_entries))
+        return -ENOMEM;
+    const int error = fence_add_entry(self, &entry);
+    if (!error)
+        admission->entries[admission->n_entries++] = entry;
+    return error;
+}
+
+/* A process that has gone needs no pass. */
+static int admission_add_process(struct admission *admission, struct bpf_fence *self,
+                                 enum entry_kind kind, pid_t task)
+{
+    uint64_t token = 0;
+    const int error = task > 0 ? fence_token_of(self, task, &token) : -ESRCH;
+
+    if (error)
+        return error == -ESRCH ? 0 : error;
+    return admission_add(admission, self, kind, token);
+}
+
+static int admission_fill(struct admission *admission, struct bpf_fence *self,
+                          const struct pass *pass)
+{
+    int error = admission_add_process(admission, self, ENTRY_OWNER, pass->owner);
+
+    if (!error)
+        error = admission_add_process(admission, self, ENTRY_TARGET, pass->target);
+    if (!error && pass->cgroup)
+        error = admission_add(admission, self, ENTRY_CGROUP, pass->cgroup);
+    if (pass->cpus)
+        cpuset_each(cpu, pass->cpus)
+            if (!error)
+                error = admission_add(admission, self, ENTRY_CPU, (uint64_t)cpu);
+    return error;
+}
+
+static void admission_free(struct admission *admission, struct bpf_fence *self)
+{
+    for (size_t e = 0; e < admission->n_entries; e++)
+        fence_drop_entry(self, &admission->entries[e]);
+    list_remove(&admission->link);
+    free(admission->entries);
+    free(admission);
+}
+
+static int fence_admit(struct fence *fence, const struct pass *pass, struct fault *fault)
+{
+    struct bpf_fence *self = CONTAINER_OF(fence, struct bpf_fence, base);
+    struct admission *admission = calloc(1, sizeof(*admission));
+
+    if (!admission)
+        return fault_no_memory(fault);
+    admission->lease = pass->lease;
+    list_append(&self->admissions, &admission->link);
+
+    const int error = admission_fill(admission, self, pass);
+    if (!error)
+        return 0;
+    admission_free(admission, self);
+    if (error == -E2BIG)
+        return fault_set(fault, -ENOSPC,
+                         "the kernel's list of holds is full; try again when one has ended");
+    return fault_set(fault, error,
+                     "cannot tell the kernel to let this hold's tool open events: %s; try again",
+                     strerror(-error));
+}
+
+static void fence_expel(struct fence *fence, uint64_t lease)
+{
+    struct bpf_fence *self = CONTAINER_OF(fence, struct bpf_fence, base);
+
+    list_each_safe(admission, &self->admissions, struct admission, link)
+        if (admission->lease == lease)
+            admission_free(admission, self);
+}
+
+static void fence_free(struct fence *fence)
+{
+    struct bpf_fence *self = CONTAINER_OF(fence, struct bpf_fence, base);
+
+    for (size_t p = 0; p < COUNT_OF(programs); p++)
+        bpf_link__destroy(self->links[p]);
+    list_each_safe(admission, &self->admissions, struct admission, link)
+        admission_free(admission, self);
+    loader_close(&self->object);
+    free(self);
+}
+
+static int fence_set_role(struct bpf_fence *self, enum role role, struct fault *fault)
+{
+    AUTO(close_fd) int pidfd = pidfd_of(getpid());
+    const struct badge badge = {.role = role};
+    const int error =
+        pidfd < 0 ? pidfd : bpf_map_update_elem(self->badges, &pidfd, &badge, BPF_ANY);
+
+    return error ? fault_set(fault, error, "the broker cannot make itself known to the kernel (%s)",
+                             strerror(-error))
+                 : 0;
+}
+
+static int fence_list_scarce(struct bpf_fence *self, const struct catalog *catalog,
+                             struct fault *fault)
+{
+    int error = 0;
+
+    for (size_t s = 0; s < catalog_size(catalog) && !error; s++) {
+        const struct source *source = catalog_at(catalog, s);
+
+        if (source->kind == SOURCE_CORE || source->kind == SOURCE_UNCORE)
+            error = fence_add_entry(self, &(struct entry){ENTRY_SCARCE, source->type});
+    }
+    return error ? fault_set(fault, error, "the kernel does not take the list of PMUs (%s)",
+                             strerror(-error))
+                 : 0;
+}
+
+static int fence_attach(struct bpf_fence *self, struct fault *fault)
+{
+    for (size_t p = 0; p < COUNT_OF(programs); p++) {
+        self->links[p] =
+            bpf_program__attach(bpf_object__find_program_by_name(self->object, programs[p]));
+        if (!self->links[p])
+            return fault_set(fault, -EOPNOTSUPP,
+                             "the kernel does not attach BPF programs to LSM hooks (%m)");
+    }
+    return 0;
+}
+
+/* Opens and closes a software event, which every machine has. */
+static int try_event(bool backward)
+{
+    struct perf_event_attr attr = perf_dummy_attr(PMU_DISABLED);
+
+    attr.write_backward = backward;
+    AUTO(close_fd) int fd = perf_open(&attr, 0, -1, -1);
+    return fd < 0 ? fd : 0;
+}
+
+/* Without "bpf" among the active LSMs a program attaches, and is never called. */
+static int fence_prove(struct bpf_fence *self, struct fault *fault)
+{
+    const int forward = try_event(false), backward = try_event(true);
+    int error = fence_set_role(self, ROLE_BROKER, fault);
+
+    if (error)
+        return error;
+    error = try_event(false);
+    if (error)
+        return fault_set(fault, error, "the broker itself cannot open events (%s)",
+                         strerror(-error));
+    if (forward != -EPERM || backward != -EPERM)
+        return fault_set(fault, -EOPNOTSUPP,
+                         "the kernel attached the BPF program, but does not obey it");
+    return 0;
+}
+
+static int fence_raise(struct bpf_fence *self, const struct catalog *catalog, struct fault *fault)
+{
+    int error = loader_open(&self->object, &fence_image, fault);
+
+    if (!error)
+        error = loader_load(self->object, fault);
+    if (error)
+        return error;
+    self->entries = bpf_object__find_map_fd_by_name(self->object, "entries");
+    self->badges = bpf_object__find_map_fd_by_name(self->object, "badges");
+    error = fence_list_scarce(self, catalog, fault);
+    if (!error)
+        error = fence_set_role(self, ROLE_ON_TRIAL, fault);
+    if (!error)
+        error = fence_attach(self, fault);
+    return error ? error : fence_prove(self, fault);
+}
 
 int bpf_fence_new(struct fence **fence, const struct catalog *catalog, struct fault *fault)
 {
-    (void)fence;
-    (void)catalog;
-    return fault_set(fault, -EOPNOTSUPP,
-                     "this broker cannot enforce ownership; remove 'ownership = enforce'");
+    static const struct fence_ops ops = {fence_admit, fence_expel, fence_free};
+    struct fault cause;
+
+    if (!catalog_sysfs(catalog))
+        return fault_set(fault, -EINVAL,
+                         "'ownership = enforce' would fence the real machine, not the simulated "
+                         "one; remove the setting, or --simulate");
+    struct bpf_fence *self = calloc(1, sizeof(*self));
+    if (!self)
+        return fault_no_memory(fault);
+    self->base.ops = &ops;
+    list_init(&self->admissions);
+
+    const int error = fence_raise(self, catalog, &cause);
+    if (error) {
+        fence_free(&self->base);
+        return fault_set(fault, error,
+                         "'ownership = enforce' cannot be had: %s; start the broker as root, on a "
+                         "kernel with BTF and CONFIG_BPF_LSM (on arm64, Linux 6.4 or later) that "
+                         "has 'bpf' in its lsm= list, or remove the setting",
+                         cause.text);
+    }
+    *fence = &self->base;
+    return 0;
 }
