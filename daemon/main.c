@@ -9,6 +9,7 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
 #include "daemon/config/config.h"
+#include "daemon/pmu/bpf/bpf.h"
 #include "daemon/pmu/linux/linux.h"
 #include "daemon/pmu/linux/perf.h"
 #include "daemon/pmu/sim/live.h"
@@ -46,6 +47,9 @@ struct daemon {
     struct catalog *catalog;
     struct pmu *pmu;
     struct tasks *tasks;
+    struct cgroups *cgroups;
+    struct meter *meter;
+    struct fence *fence;
     struct cpuset host_cpus; /* where a simulated broker follows its real clients */
     struct broker *broker;
     struct server *server;
@@ -203,6 +207,27 @@ static int daemon_open_machine(struct daemon *daemon, struct fault *fault)
     return error ? error : linux_pmu_new(&daemon->pmu, fault);
 }
 
+/* What only the real kernel has. */
+static int daemon_add_kernel_parts(struct daemon *daemon, struct fault *fault)
+{
+    const bool enforces = daemon->config->settings.enforces_ownership;
+
+    if (daemon->options.machine)
+        return enforces ? fault_set(fault, -EINVAL,
+                                    "a simulated machine has no counters to own; remove 'ownership "
+                                    "= enforce' from the configuration")
+                        : 0;
+    int error = linux_cgroups_new(&daemon->cgroups, fault);
+    if (!error)
+        error = bpf_meter_new(&daemon->meter, &daemon->pmu->possible_cpus, fault);
+    if (!error && enforces)
+        error = bpf_fence_new(&daemon->fence, daemon->catalog, fault);
+    daemon->broker->cgroups = daemon->cgroups;
+    daemon->broker->meter = daemon->meter;
+    daemon->broker->fence = daemon->fence;
+    return error;
+}
+
 static int daemon_start(struct daemon *daemon, struct fault *fault)
 {
     const struct options *options = &daemon->options;
@@ -218,7 +243,9 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
     if (error)
         return error;
     daemon->broker->tasks = daemon->tasks;
-    error = server_new(&daemon->server, daemon->broker, fault);
+    error = daemon_add_kernel_parts(daemon, fault);
+    if (!error)
+        error = server_new(&daemon->server, daemon->broker, fault);
     if (error)
         return error;
     daemon->server->is_private = options->private_fd >= 0;
@@ -256,8 +283,14 @@ static void daemon_stop(struct daemon *daemon)
     broker_free(daemon->broker);
     if (daemon->tasks)
         daemon->tasks->ops->free(daemon->tasks);
+    if (daemon->cgroups)
+        daemon->cgroups->ops->free(daemon->cgroups);
+    if (daemon->fence)
+        daemon->fence->ops->free(daemon->fence);
     if (daemon->pmu)
         daemon->pmu->ops->free(daemon->pmu);
+    if (daemon->meter)
+        daemon->meter->ops->free(daemon->meter); /* once the worker, which loads it, has stopped */
     if (!daemon->options.machine)
         catalog_free(daemon->catalog);
     config_free(daemon->config);

@@ -82,7 +82,8 @@ int admit_bid(const struct market *market, const struct bid *bid, struct verdict
     for (size_t b = 0; b < market->n_bids; b++) {
         const struct bid *other = market->bids[b];
 
-        if (other->standing == BID_QUEUED && bid_is_firm(other) && bid_precedes(other, bid))
+        if (other->standing == BID_QUEUED && bid_is_firm(other) &&
+            (other->lease == bid->lease ? b < bid->index : bid_precedes(other, bid)))
             stage_place(&stage, other);
     }
     for (size_t s = 0; s < stage.n_scenes; s++) {
@@ -102,6 +103,19 @@ int admit_bid(const struct market *market, const struct bid *bid, struct verdict
     return 0;
 }
 
+bool admit_all_granted(const struct market *market)
+{
+    AUTO(stage_clear) struct stage stage = {0};
+    const struct bid nobody = {.mode = BID_FLEXIBLE};
+
+    if (stage_build(&stage, market) < 0 || stage_place_granted(&stage, NULL) < 0)
+        return false;
+    for (size_t s = 0; s < stage.n_scenes; s++)
+        if (!stage_scene_admits(&stage, &stage.scenes[s], &nobody))
+            return false;
+    return true;
+}
+
 static bool zone_saw_key(const struct stage *stage, const struct zone *zone, size_t end_bid,
                          size_t end_claim, uint64_t key)
 {
@@ -117,7 +131,8 @@ static bool zone_saw_key(const struct stage *stage, const struct zone *zone, siz
     return zone_has_key(zone, key);
 }
 
-/* The flexible events of a scene's task bids or, if it has none, of its CPU-wide bids. */
+/* The flexible events of a scene's task and cgroup bids or, if it has none, of its CPU-wide bids.
+ */
 static unsigned stage_flexible_size(const struct stage *stage, const struct scene *scene)
 {
     const struct zone *zone = &stage->zones[scene->zone];
@@ -127,7 +142,7 @@ static unsigned stage_flexible_size(const struct stage *stage, const struct scen
         const struct bid *bid = stage->market->bids[b];
 
         if (bid->mode != BID_FLEXIBLE || bid->standing != BID_GRANTED ||
-            bid->on_task != (scene->tip != NULL) || !stage_scene_has_bid(stage, scene, bid))
+            bid_is_cpu_wide(bid) != scene_is_bare(scene) || !stage_scene_has_bid(stage, scene, bid))
             continue;
         for (size_t c = 0; c < bid->n_claims; c++)
             if (!zone_saw_key(stage, zone, b, c, bid->claims[c].key))

@@ -15,6 +15,9 @@ struct verdict {
 /* `bid` is one of the market's queued bids. A refusal marks the bids in its way as blamed. */
 int admit_bid(const struct market *market, const struct bid *bid, struct verdict *verdict);
 
+/* Whether every promise can still be kept, after granted bids have been changed. */
+bool admit_all_granted(const struct market *market);
+
 /* What a zone of CPUs has to spare, for the status. */
 struct usage {
     struct cpuset cpus;

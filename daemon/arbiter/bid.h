@@ -49,7 +49,9 @@ struct bid {
      * below it. It is switched on all its CPUs at once.
      */
     bool on_task;
-    struct bid *parent; /* the innermost other task bid that counts wherever this one does */
+    /* Likewise for a cgroup, except that it is switched on each CPU by itself. */
+    bool in_cgroup;
+    struct bid *parent; /* the innermost other bid of its sort that counts wherever this one does */
 
     struct claim *claims;
     size_t n_claims;
@@ -76,6 +78,11 @@ struct bid {
 
     size_t index; /* the arbiter's scratch */
 };
+
+static inline bool bid_is_cpu_wide(const struct bid *bid)
+{
+    return !bid->on_task && !bid->in_cgroup;
+}
 
 /* True of a bid and itself, too. */
 static inline bool bid_descends_from(const struct bid *bid, const struct bid *ancestor)

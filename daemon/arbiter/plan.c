@@ -24,8 +24,8 @@ static void plan_make_arena(struct plan *plan, size_t s)
     struct arena *arena = &plan->arenas[s];
 
     arena->firm = zone->fixed;
-    stage_add_tasks(stage, scene, BID_HOLD, &arena->firm);
-    stage_add_tasks(stage, scene, BID_PINNED, &arena->task_pins);
+    stage_add_nested(stage, scene, BID_HOLD, &arena->firm);
+    stage_add_nested(stage, scene, BID_PINNED, &arena->task_pins);
     arena->heeds_pins = stage->market->by_open;
     for (size_t b = 0;
          stage->has_guarantees && load_size(&arena->task_pins) && b < stage->market->n_bids; b++) {
@@ -34,15 +34,16 @@ static void plan_make_arena(struct plan *plan, size_t s)
         arena->heeds_pins |=
             bid_takes_turns(bid) && bid->min_share && stage_scene_has_bid(stage, scene, bid);
     }
-    arena->matters = !scene->tip || arena->heeds_pins;
-    arena->held = scene->tip && plan->arenas[zone->first_scene].held;
-    for (size_t b = 0; !scene->tip && b < stage->market->n_bids; b++) {
+    arena->matters = scene_is_bare(scene) || arena->heeds_pins;
+    arena->held = !scene_is_bare(scene) && plan->arenas[zone->first_scene].held;
+    for (size_t b = 0; scene_is_bare(scene) && b < stage->market->n_bids; b++) {
         const struct bid *bid = stage->market->bids[b];
 
-        if (bid->mode == BID_HOLD && !bid->on_task && stage_is_placed(stage, bid, scene->zone))
+        if (bid->mode == BID_HOLD && bid_is_cpu_wide(bid) &&
+            stage_is_placed(stage, bid, scene->zone))
             arena->held = true;
     }
-    for (const struct bid *bid = scene->tip; bid; bid = bid->parent) {
+    scene_each(bid, scene) {
         if (bid->standing != BID_GRANTED || bid->mode == BID_PINNED || !zone_has_bid(zone, bid))
             continue;
         arena->matters = true;
@@ -59,7 +60,7 @@ static void plan_find_pins(const struct plan *plan)
         if (!load_size(&plan->arenas[s].task_pins))
             continue;
         cpuset_unite(&pinned, &stage->zones[stage->scenes[s].zone].cpus);
-        for (const struct bid *bid = stage->scenes[s].tip; bid; bid = bid->parent)
+        scene_each(bid, &stage->scenes[s])
             stage->market->bids[bid->index]->meets_pins = true;
     }
     for (size_t b = 0; b < stage->market->n_bids; b++) {
@@ -90,7 +91,7 @@ static int plan_find_scenes(struct plan *plan, struct unit *unit)
         if (!load_fits_with(&firm, &unit->claim->load, stage->market->gauge)) {
             struct load holds = {0};
 
-            stage_add_tasks(stage, &stage->scenes[s], BID_HOLD, &holds);
+            stage_add_nested(stage, &stage->scenes[s], BID_HOLD, &holds);
             if (!bid->on_task || stage->market->by_open || load_size(&holds))
                 unit->starved = true;
             continue;

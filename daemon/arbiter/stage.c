@@ -55,15 +55,16 @@ static int stage_split_zones(struct stage *stage, const struct cpuset *cpus)
     return 0;
 }
 
-static int stage_add_scene(struct stage *stage, size_t zone, const struct bid *tip)
+static int stage_add_scene(struct stage *stage, struct scene scene)
 {
     if (!ARRAY_GROW(stage->scenes, stage->n_scenes))
         return -ENOMEM;
-    stage->scenes[stage->n_scenes++] = (struct scene){.zone = zone, .tip = tip};
-    stage->zones[zone].n_scenes++;
+    stage->scenes[stage->n_scenes++] = scene;
+    stage->zones[scene.zone].n_scenes++;
     return 0;
 }
 
+/* Any task can be in any cgroup, so each of the one meets each of the other. */
 static int stage_add_scenes(struct stage *stage, size_t z)
 {
     const struct market *market = stage->market;
@@ -72,10 +73,22 @@ static int stage_add_scenes(struct stage *stage, size_t z)
 
     zone->first_cpu = cpuset_next(&zone->cpus, -1);
     zone->first_scene = stage->n_scenes;
-    error = stage_add_scene(stage, z, NULL);
+    error = stage_add_scene(stage, (struct scene){.zone = z});
     for (size_t b = 0; !error && b < market->n_bids; b++)
         if (market->bids[b]->on_task && zone_has_bid(zone, market->bids[b]))
-            error = stage_add_scene(stage, z, market->bids[b]);
+            error = stage_add_scene(stage, (struct scene){z, {[CHAIN_TASKS] = market->bids[b]}});
+
+    const size_t end = stage->n_scenes;
+    for (size_t b = 0; b < market->n_bids; b++) {
+        if (!market->bids[b]->in_cgroup || !zone_has_bid(zone, market->bids[b]))
+            continue;
+        for (size_t s = zone->first_scene; !error && s < end; s++) {
+            struct scene scene = stage->scenes[s];
+
+            scene.tips[CHAIN_CGROUPS] = market->bids[b];
+            error = stage_add_scene(stage, scene);
+        }
+    }
     return error;
 }
 
@@ -90,7 +103,7 @@ int stage_build(struct stage *stage, const struct market *market)
         struct bid *bid = market->bids[b];
 
         bid->index = b;
-        if (bid->mode == BID_PINNED && !bid->on_task)
+        if (bid->mode == BID_PINNED && bid_is_cpu_wide(bid))
             n_keys += bid->n_claims;
         if (bid->mode == BID_FLEXIBLE && bid->min_share)
             n_guarantees += bid->n_claims;
@@ -126,7 +139,8 @@ bool stage_scene_has_bid(const struct stage *stage, const struct scene *scene,
 {
     if (!zone_has_bid(&stage->zones[scene->zone], bid))
         return false;
-    return !bid->on_task || bid_descends_from(scene->tip, bid);
+    return bid_is_cpu_wide(bid) ||
+           bid_descends_from(scene->tips[bid->on_task ? CHAIN_TASKS : CHAIN_CGROUPS], bid);
 }
 
 bool stage_is_placed(const struct stage *stage, const struct bid *bid, size_t zone)
@@ -142,10 +156,10 @@ static bool bid_has_key_before(const struct bid *bid, size_t end, uint64_t key)
     return false;
 }
 
-void stage_add_tasks(const struct stage *stage, const struct scene *scene, enum bid_mode mode,
-                     struct load *load)
+void stage_add_nested(const struct stage *stage, const struct scene *scene, enum bid_mode mode,
+                      struct load *load)
 {
-    for (const struct bid *bid = scene->tip; bid; bid = bid->parent)
+    scene_each(bid, scene)
         if (bid->mode == mode && stage_is_placed(stage, bid, scene->zone))
             for (size_t c = 0; c < bid->n_claims; c++)
                 load_add(load, &bid->claims[c].load);
@@ -157,8 +171,8 @@ struct load stage_firm_load(const struct stage *stage, const struct scene *scene
     const struct zone *zone = &stage->zones[scene->zone];
     struct load load = zone->fixed;
 
-    stage_add_tasks(stage, scene, BID_PINNED, &load);
-    stage_add_tasks(stage, scene, BID_HOLD, &load);
+    stage_add_nested(stage, scene, BID_PINNED, &load);
+    stage_add_nested(stage, scene, BID_HOLD, &load);
     for (size_t c = 0; extra && extra->mode != BID_FLEXIBLE && c < extra->n_claims; c++) {
         const uint64_t key = extra->claims[c].key;
 
@@ -226,7 +240,8 @@ static void stage_place_in(struct stage *stage, const struct bid *bid, size_t z)
     if (!zone_has_bid(zone, bid))
         return;
     stage->placed[bid->index * stage->n_zones + z] = true;
-    for (size_t c = 0; !bid->on_task && bid->mode != BID_FLEXIBLE && c < bid->n_claims; c++) {
+    for (size_t c = 0; bid_is_cpu_wide(bid) && bid->mode != BID_FLEXIBLE && c < bid->n_claims;
+         c++) {
         const struct claim *claim = &bid->claims[c];
 
         if (zone_has_key(zone, claim->key))

@@ -3,22 +3,46 @@
  * Who can meet whom.
  *
  * CPUs with the same bids form a zone, so the work grows with the variety of CPU lists and not with
- * the number of CPUs. A scene is what can be on one CPU of a zone at one instant: its CPU-wide bids
- * and one chain of nested task bids. A promise holds if it holds in every scene.
+ * the number of CPUs. A scene is what can be on one CPU of a zone at one instant: its CPU-wide
+ * bids, one chain of nested cgroup bids and one of nested task bids. A promise holds if it holds in
+ * every scene.
  */
 #pragma once
 
 #include "daemon/arbiter/bid.h"
 
+enum chain {
+    CHAIN_TASKS,
+    CHAIN_CGROUPS,
+    CHAINS,
+};
+
 struct scene {
     size_t zone;
-    const struct bid *tip; /* the innermost task bid; NULL when no leased task is running */
+    const struct bid *tips[CHAINS]; /* the innermost bids; NULL where nothing leased is running */
 };
+
+static inline bool scene_is_bare(const struct scene *scene)
+{
+    return !scene->tips[CHAIN_TASKS] && !scene->tips[CHAIN_CGROUPS];
+}
+
+/* Walks both chains: the first bid after NULL, and NULL after the last. */
+static inline const struct bid *scene_next(const struct scene *scene, const struct bid *bid)
+{
+    const struct bid *next = bid ? bid->parent : scene->tips[CHAIN_TASKS];
+
+    return next || (bid && bid->in_cgroup) ? next : scene->tips[CHAIN_CGROUPS];
+}
+
+/* NOLINTNEXTLINE(bugprone-macro-parentheses): `item` is declared here. */
+#define scene_each(item, scene)                                                                    \
+    for (const struct bid *item = NULL; (item = scene_next(scene, item));)
 
 struct zone {
     struct cpuset cpus;
     int first_cpu;
-    size_t first_scene, n_scenes; /* the first has no tip */
+    size_t first_scene, n_scenes; /* the first is bare */
     struct load fixed;            /* the CPU-wide pins and holds that have been placed */
     uint64_t *keys;               /* of those pins */
     size_t n_keys;
@@ -51,9 +75,9 @@ bool stage_scene_has_bid(const struct stage *stage, const struct scene *scene,
                          const struct bid *bid);
 bool stage_is_placed(const struct stage *stage, const struct bid *bid, size_t zone);
 
-/* Adds the placed task bids of one mode in a scene to `load`. */
-void stage_add_tasks(const struct stage *stage, const struct scene *scene, enum bid_mode mode,
-                     struct load *load);
+/* Adds the placed task and cgroup bids of one mode in a scene to `load`. */
+void stage_add_nested(const struct stage *stage, const struct scene *scene, enum bid_mode mode,
+                      struct load *load);
 
 /* Every placed pin and hold in a scene, and those of `extra` unless it is NULL. */
 struct load stage_firm_load(const struct stage *stage, const struct scene *scene,

@@ -16,6 +16,7 @@
 #include "daemon/base/time.h"
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
+#include "daemon/lease/portion.h"
 #include "daemon/lease/stake.h"
 
 /* An event that is bound to some CPUs is "enabled" on all the others too. */
@@ -39,7 +40,7 @@ static uint64_t stake_cycle(const struct stake *stake, const struct member *memb
 
 static uint64_t place_read_clock(const struct stake *stake, const struct place *place)
 {
-    if (!stake->bid.on_task)
+    if (!stake->bid.on_task && !place->in_cgroup)
         return pmu_now(stake->lease->broker->pmu);
     if (!place->clock)
         return 0;
@@ -79,6 +80,21 @@ static void tap_add(const struct stake *stake, struct tap *tap, struct window wi
     }
 }
 
+struct window strand_window(const struct stake *stake, size_t strand, const struct member *member,
+                            uint64_t running, uint64_t missing, bool steady)
+{
+    if (stake->bid.mode == BID_PINNED || !stake->pool)
+        return (struct window){.running = running, .lost = missing};
+    return (struct window){
+        .running = running,
+        .missed = missing,
+        .cycle = stake_cycle(stake, member),
+        /* Time that a pin takes is no fair sample: it is just when that pin's task runs. */
+        .blind = (stake->met_pins && steady && !stake->bid.rotates) ||
+                 stake->bid.claims[strand].share == 0,
+    };
+}
+
 static struct window tap_measure(const struct stake *stake, const struct place *place,
                                  struct tap *tap, uint64_t elapsed)
 {
@@ -90,22 +106,23 @@ static struct window tap_measure(const struct stake *stake, const struct place *
     const bool died = member->deaths != tap->deaths || member->group->dead;
     uint64_t missing = covered - running;
 
+    /*
+     * A cgroup's pin cannot fail unseen. Its times can disagree: before Linux 6.2 each context
+     * moves the cgroup's clock on as it switches.
+     */
+    if (place->in_cgroup && steady && (member->group->spec.pinned || member->group->spec.by_open))
+        return (struct window){.running = covered};
     if (place->clock)
         missing += lead_spend(&tap->lead, covered, elapsed);
+    else if (place->in_cgroup)
+        missing += !member->on;
     else if (!stake->bid.on_task && !steady)
         missing += time_since(covered, elapsed);
     if (died && !missing && member->deaths != tap->deaths)
         missing = 1;
-    if (died || stake->bid.mode == BID_PINNED || !stake->pool)
+    if (died)
         return (struct window){.running = running, .lost = missing};
-    return (struct window){
-        .running = running,
-        .missed = missing,
-        .cycle = stake_cycle(stake, member),
-        /* Time that a pin takes is no fair sample: it is just when that pin's task runs. */
-        .blind = (stake->met_pins && steady && !stake->bid.rotates) ||
-                 stake->bid.claims[tap - place->taps].share == 0,
-    };
+    return strand_window(stake, (size_t)(tap - place->taps), member, running, missing, steady);
 }
 
 /* Flexible events that the plan has room for, yet that do not run, point to an outsider. */
@@ -236,11 +253,24 @@ static bool stake_has_room_again(const struct stake *stake)
     return !cpuset_overlaps(&cpus, &stake->bid.cpus);
 }
 
+static void place_check_sentinel(const struct stake *stake, struct place *place, uint64_t epoch)
+{
+    kgroup_read(place->sentinel->group, epoch);
+    if (place->sentinel->deaths == place->sentinel_deaths)
+        return;
+    for (size_t s = 0; s < stake->n_strands; s++)
+        kgroup_read(place->taps[s].member->group, epoch);
+    place_bury(stake, place);
+}
+
 static void place_account(struct stake *stake, struct place *place, uint64_t epoch)
 {
     const uint64_t clock = place_read_clock(stake, place);
     uint64_t witness = 0;
     bool losing = false, ran = false, broken = false;
+
+    if (place->sentinel)
+        place_check_sentinel(stake, place, epoch);
 
     for (size_t s = 0; s < stake->n_strands; s++) {
         struct tap *tap = &place->taps[s];
@@ -250,6 +280,9 @@ static void place_account(struct stake *stake, struct place *place, uint64_t epo
             !tap->pending && !tap->stale)
             witness = MAX(witness, tap->member->enabled - tap->enabled);
         broken |= tap->member->breaks != tap->breaks;
+        /* The meter cannot tell a dead event from one that has nothing to count. */
+        stake->lease->gaps += stake->strands[s].wiring && stake->lease->counting &&
+                              tap->member->deaths != tap->deaths;
         place->offline |= tap->member->group->dead;
         if (tap->member->group->dead && cpuset_has(&stake->lease->broker->online_cpus, place->cpu))
             stake->lease->broker->cpus_are_stale = stake->lease->broker->unsettled = true;
@@ -279,6 +312,8 @@ void stake_account(struct stake *stake, uint64_t epoch)
         kgroup_read(stake->guard->group, 0);
     for (size_t p = 0; p < stake->n_places; p++)
         place_account(stake, &stake->places[p], epoch);
+    if (stake->lease->is_metered && (stake->bid.contended || stake->switching))
+        portions_account(stake->lease, epoch);
     stake->met_pins = stake->bid.meets_pins;
     stake_check_exec(stake);
 }
@@ -305,29 +340,31 @@ void stake_sample(struct stake *stake, uint64_t epoch)
     place->switched = true;
 }
 
+void place_rebase(struct stake *stake, struct place *place, uint64_t epoch)
+{
+    if (place->clock && place->clock->group->spec.pinned) {
+        kgroup_read(place->clock->group, 0);
+        place->clock_seen = place->clock->enabled;
+        place->clock_breaks = place->clock->breaks;
+        place->switched = false;
+    }
+    for (size_t s = 0; s < stake->n_strands; s++) {
+        struct tap *tap = &place->taps[s];
+
+        kgroup_read(tap->member->group, epoch);
+        tap_take_baseline(tap, 0);
+        tap->stale = tap->member->group->unreadable;
+        tap->was_wanted = tap->member->wanted;
+    }
+    place_rebase_clock(stake, place);
+}
+
 void stake_rebase(struct stake *stake)
 {
     const uint64_t epoch = ++stake->lease->broker->epoch;
 
-    for (size_t p = 0; p < stake->n_places; p++) {
-        struct place *place = &stake->places[p];
-
-        if (place->clock && place->clock->group->spec.pinned) {
-            kgroup_read(place->clock->group, 0);
-            place->clock_seen = place->clock->enabled;
-            place->clock_breaks = place->clock->breaks;
-            place->switched = false;
-        }
-        for (size_t s = 0; s < stake->n_strands; s++) {
-            struct tap *tap = &place->taps[s];
-
-            kgroup_read(tap->member->group, epoch);
-            tap_take_baseline(tap, 0);
-            tap->stale = tap->member->group->unreadable;
-            tap->was_wanted = tap->member->wanted;
-        }
-        place_rebase_clock(stake, place);
-    }
+    for (size_t p = 0; p < stake->n_places; p++)
+        place_rebase(stake, &stake->places[p], epoch);
     if (stake->guard)
         kgroup_read(stake->guard->group, 0);
     for (size_t p = 0; stake->guard && p < stake->n_places; p++) {

@@ -10,6 +10,7 @@
 #include "daemon/lease/lease.h"
 #include "daemon/lease/stake.h"
 #include "daemon/lease/standing.h"
+#include "daemon/lease/ward.h"
 
 #define HOUSEKEEPING_EVERY (1050 * MILLISECOND)
 
@@ -223,6 +224,7 @@ void broker_collect(struct broker *broker)
         else
             lease_refuse(lease, fault_explain_open(-ESRCH, &fault), &fault);
     }
+    broker_follow_cgroups(broker);
     for (struct lease *lease; (lease = list_first(&broker->timers, struct lease, timer_link)) &&
                               lease->deadline <= pmu_now(broker->pmu);)
         lease_expire(lease);
@@ -256,6 +258,10 @@ static void broker_serve_queue(struct broker *broker)
 {
     list_each_safe(lease, &broker->queue, struct lease, queue_link)
         lease_try(lease);
+    for (struct lease *lease = list_first(&broker->leases, struct lease, link);
+         lease && broker->n_unserved;
+         lease = list_item(&broker->leases, lease->link.next, struct lease, link))
+        lease_serve_wards(lease);
 }
 
 static bool broker_needs_housekeeping(const struct broker *broker)
@@ -339,6 +345,8 @@ void broker_advance(struct broker *broker, bool poll_backend)
 
     if (poll_backend || !broker_has_only_slices_due(broker)) {
         broker_collect(broker);
+        if (poll_backend && broker->meter)
+            broker->meter->ops->dispatch(broker->meter);
         if (poll_backend && pmu->ops->dispatch(pmu))
             broker->cpus_are_stale = broker->unsettled = true;
         broker_settle(broker);

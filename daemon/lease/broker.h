@@ -16,10 +16,18 @@
 #include "daemon/lease/pool.h"
 #include "daemon/lease/rules.h"
 #include "daemon/lease/twin.h"
+#include "daemon/pmu/cgroups.h"
+#include "daemon/pmu/fence.h"
+#include "daemon/pmu/meter.h"
 
 struct broker {
     struct pmu *pmu;
     struct tasks *tasks;
+    /* Set by whoever makes the broker, where the backend has them; else NULL. */
+    struct cgroups *cgroups;
+    struct meter *meter;
+    struct fence *fence;
+
     struct catalog *catalog;
     const struct settings *settings;
     struct gate gate;
@@ -43,6 +51,7 @@ struct broker {
     struct list orphans; /* family leases without an owner */
     struct list queue;   /* by precedence */
     struct list timers;  /* by deadline */
+    size_t n_unserved;   /* wards that are waiting for room */
 
     bool unsettled;
     uint64_t epoch; /* one round of reads, in which a shared group is read once */

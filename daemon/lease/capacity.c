@@ -157,14 +157,16 @@ static void pool_find_cycles(struct pool *pool)
         load_add_kind(&pool->cycles_load, kind);
 }
 
-/* Our own CPU-wide pins that have their counters on a CPU, each once. */
+/* Our own pins that have their counters on a CPU while the broker is there, each once. */
 static struct load pool_running_pins(struct pool *pool, int cpu)
 {
     const uint64_t epoch = ++pool->broker->epoch;
     struct load load = {0};
 
     list_each(stake, &pool->stakes, struct stake, link) {
-        const struct place *place = stake->bid.on_task ? NULL : stake_find_place(stake, cpu);
+        const bool is_here =
+            bid_is_cpu_wide(&stake->bid) || (stake->cgroup && stake->cgroup->has_broker);
+        const struct place *place = is_here ? stake_find_place(stake, cpu) : NULL;
 
         for (size_t s = 0; place && s < stake->n_strands; s++) {
             struct kgroup *group = place->taps[s].member->group;
@@ -323,7 +325,7 @@ bool pool_check_live(struct pool *pool, const struct stake *stake, unsigned spar
 
     if (stake->bid.mode == BID_FLEXIBLE || pool->kind != POOL_CORE || !pool_can_be_probed(pool))
         return true;
-    if (stake->bid.on_task || stake->bid.mode == BID_HOLD) {
+    if (!bid_is_cpu_wide(&stake->bid) || stake->bid.mode == BID_HOLD) {
         const int cpu = pool_nearest_cpu(pool, &cpus);
 
         return cpu < 0 || pool_cpu_has_room(pool, cpu, spare);

@@ -5,7 +5,9 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
+#include "daemon/lease/method.h"
 #include "daemon/lease/stake.h"
+#include "daemon/lease/ward.h"
 
 enum {
     TRIES_FOR_CHILDREN = 4,
@@ -71,6 +73,11 @@ static int lease_explain_open(const struct lease *lease, int error, bool *may_wa
             fault, -EBUSY,
             "not enough debug registers: a debugger holds some, or a lease on a "
             "process that the target was orphaned from; ask for fewer, or make the lease flexible");
+    if (lease->grove && (error == -ENOENT || error == -EBADF))
+        return fault_set(fault, -EOPNOTSUPP,
+                         "the kernel cannot open events on that cgroup: its perf_event controller "
+                         "is mounted on a v1 hierarchy, or not yet in use; unmount it, or enable "
+                         "any controller in the root's cgroup.subtree_control");
     error = fault_explain_open(error, fault);
     for (size_t s = 0; (error == -EMFILE || error == -EDQUOT) && s < lease->n_stakes; s++)
         for (size_t t = 0; t < lease->stakes[s]->n_strands; t++)
@@ -165,16 +172,16 @@ static int stake_verify(struct stake *stake, struct cpuset *lost)
 
             if (crowded && stake->bid.mode == BID_PINNED)
                 cpuset_add(lost, stake->places[p].cpu);
-            else if (!crowded && !group->is_open && group->error)
+            else if (!crowded && !group->is_open && group->error && group->error != -ESTALE)
                 return group->error;
         }
     }
     return 0;
 }
 
-static int lease_make_room(struct lease *lease)
+static int lease_make_room(struct lease *lease, size_t first)
 {
-    for (size_t s = 0; s < lease->n_stakes; s++) {
+    for (size_t s = first; s < lease->n_stakes; s++) {
         struct stake *stake = lease->stakes[s];
 
         if (stake->pool)
@@ -183,7 +190,7 @@ static int lease_make_room(struct lease *lease)
             return -ENOMEM;
         stake->bid.standing = BID_GRANTED;
     }
-    for (size_t s = 0; s < lease->n_stakes; s++) {
+    for (size_t s = first; s < lease->n_stakes; s++) {
         struct stake *stake = lease->stakes[s];
 
         if (stake->pool && pool_replan(stake->pool) < 0)
@@ -196,9 +203,9 @@ static int lease_make_room(struct lease *lease)
     return 0;
 }
 
-static void lease_withdraw(struct lease *lease)
+static void lease_withdraw(struct lease *lease, size_t first)
 {
-    for (size_t s = 0; s < lease->n_stakes; s++)
+    for (size_t s = first; s < lease->n_stakes; s++)
         stake_withdraw(lease->stakes[s]);
     if (lease->target) {
         lease->broker->tasks->ops->unfollow(lease->broker->tasks, lease->target);
@@ -206,12 +213,12 @@ static void lease_withdraw(struct lease *lease)
     }
 }
 
-static int lease_refuse_for_outsider(struct lease *lease, const struct stake *stake,
+static int lease_refuse_for_outsider(struct lease *lease, size_t first, const struct stake *stake,
                                      const struct cpuset *lost, bool *may_wait, struct fault *fault)
 {
     struct cpuset_text text;
 
-    lease_withdraw(lease);
+    lease_withdraw(lease, first);
     if (pool_remeasure(stake->pool, lost) && stake_admit(stake, may_wait, fault) < 0)
         return -EBUSY;
     *may_wait = true;
@@ -222,19 +229,19 @@ static int lease_refuse_for_outsider(struct lease *lease, const struct stake *st
         stake->pool->name, cpuset_format(lost, &text));
 }
 
-int lease_grant(struct lease *lease, bool *may_wait, struct fault *fault)
+int lease_grant_from(struct lease *lease, size_t first, bool *may_wait, struct fault *fault)
 {
     int error = 0;
 
-    for (size_t s = 0; !error && s < lease->n_stakes; s++)
+    for (size_t s = first; !error && s < lease->n_stakes; s++)
         error = stake_admit(lease->stakes[s], may_wait, fault);
     if (error)
         return error;
-    if (lease_make_room(lease) < 0)
+    if (lease_make_room(lease, first) < 0)
         error = fault_no_memory(fault);
     if (!error && lease->target)
         error = lease_attach(lease, may_wait, fault);
-    for (size_t s = 0; !error && s < lease->n_stakes; s++) {
+    for (size_t s = first; !error && s < lease->n_stakes; s++) {
         struct stake *stake = lease->stakes[s];
         struct cpuset lost = {0};
 
@@ -243,10 +250,37 @@ int lease_grant(struct lease *lease, bool *may_wait, struct fault *fault)
         if (error)
             error = lease_explain_open(lease, error, may_wait, fault);
         else if (!cpuset_is_empty(&lost) && stake->pool)
-            return lease_refuse_for_outsider(lease, stake, &lost, may_wait, fault);
+            return lease_refuse_for_outsider(lease, first, stake, &lost, may_wait, fault);
     }
     if (error)
-        lease_withdraw(lease);
+        lease_withdraw(lease, first);
+    return error;
+}
+
+static int lease_pass_fence(const struct lease *lease, struct fault *fault)
+{
+    struct fence *fence = lease->broker->fence;
+    const struct ward *ward = list_first(&lease->wards, const struct ward, link);
+    const struct pass pass = {
+        .lease = lease->id,
+        .owner = lease->request.lifetime == PMUC_STANDING ? 0 : lease->owner.pid,
+        .target = lease->target ? lease->target->pid : 0,
+        .cgroup = ward ? ward->id : 0,
+    };
+
+    return fence && lease->request.mode == PMUC_HOLD ? fence->ops->admit(fence, &pass, fault) : 0;
+}
+
+int lease_grant(struct lease *lease, bool *may_wait, struct fault *fault)
+{
+    lease_reconsider_method(lease);
+    int error = lease_grant_from(lease, 0, may_wait, fault);
+    if (error)
+        return error;
+    /* Neither of these failures can wait, so the lease is about to be freed. */
+    error = lease_start_wards(lease, fault);
+    if (!error)
+        error = lease_pass_fence(lease, fault);
     lease->counting = !error && !(lease->request.flags & PMUC_STOPPED);
     return error;
 }

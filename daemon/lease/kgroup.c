@@ -6,6 +6,7 @@
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"
+#include "daemon/lease/wiring.h"
 
 struct member *member_new(const struct encoding *encodings, size_t n)
 {
@@ -82,6 +83,8 @@ void member_set_on(struct member *member, bool on)
 {
     member->breaks += member->on != on;
     member->on = on;
+    if (on)
+        member_go_live(member);
 }
 
 bool kgroup_is_wanted(const struct kgroup *group)
@@ -138,10 +141,12 @@ int kgroup_open(struct kgroup *group, const pid_t *tasks, size_t n)
 
 void kgroup_close(struct kgroup *group)
 {
+    kgroup_unplug(group);
     while (group->n_copies)
         copy_close(group, &group->copies[--group->n_copies], group->width);
     free(TAKE(group->copies));
     group->is_open = group->leader_on = group->unreadable = group->has_residue = false;
+    group->was_plugged = false;
     group->epoch = 0;
     for (size_t m = 0; m < group->n_members; m++)
         member_set_on(group->members[m], false);
@@ -179,7 +184,7 @@ static int kgroup_check_alive(struct kgroup *group, uint64_t enabled_before, uin
 static int kgroup_read_copy(struct kgroup *group, struct copy *copy)
 {
     struct pmu *pmu = group->spec.pmu;
-    const bool timed = !group->spec.target && group->leader_on;
+    const bool timed = !group->spec.target && !group->spec.cgroup && group->leader_on;
     const uint64_t expected = timed ? time_since(group->read_at, pmu_now(pmu)) : 0;
     const uint64_t enabled_before = copy->enabled;
     int error = copy_read(group, copy, true);

@@ -11,6 +11,7 @@
 
 #include "daemon/base/allowance.h"
 #include "daemon/base/table.h"
+#include "daemon/pmu/cgroups.h"
 #include "daemon/pmu/pmu.h"
 #include "daemon/pmu/tasks.h"
 
@@ -23,6 +24,11 @@ struct member {
     bool wanted, wanted_pinned;
     bool on;
     bool armed; /* behind a dummy leader: its own events are enabled */
+
+    /* While it feeds the meter; see wiring.h. */
+    struct wiring *wiring;
+    unsigned watchers;
+    bool is_plugged, is_live;
 
     uint64_t enabled, running;
     uint64_t breaks; /* grows whenever `enabled` may have stopped keeping time */
@@ -39,7 +45,9 @@ struct kgroup_spec {
     struct tasks *tasks;
     struct allowance
         *descriptors;      /* a user's own gives -EDQUOT when it is spent, any other -EMFILE */
-    struct target *target; /* NULL for a CPU-wide group */
+    struct target *target; /* NULL for a group on a CPU */
+    struct cgroups *cgroups;
+    const struct cgroup *cgroup; /* on a CPU: counts only this cgroup, unless it is NULL */
     int cpu;
     bool pinned;
     bool on_exec;  /* until kgroup_note_exec() */
@@ -63,7 +71,8 @@ struct kgroup {
     bool unreadable;  /* at its last read: a pin without its counter */
     bool has_residue; /* it is off, with counts in it that nobody could be given */
     bool dead;        /* closed because its CPU went offline */
-    int error;        /* of its last open */
+    bool was_plugged; /* so the kernel may keep its events for a while after they are closed */
+    int error;        /* of its last open; -ESTALE if its cgroup has been removed */
 };
 
 struct member *member_new(const struct encoding *encodings, size_t n);

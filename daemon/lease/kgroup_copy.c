@@ -26,6 +26,8 @@ void copy_close(const struct kgroup *group, struct copy *copy, size_t n_open)
 {
     struct pmu *pmu = group->spec.pmu;
 
+    for (size_t e = 0; group->was_plugged && e < n_open; e++)
+        pmu->ops->enable(pmu, copy->events[e].handle, false);
     /* Siblings first: without their leader they would run as groups of their own. */
     while (n_open-- > 0)
         pmu->ops->close(pmu, copy->events[n_open].handle, kgroup_encoding_at(group, n_open)->type);
@@ -37,6 +39,9 @@ static unsigned kgroup_flags_at(const struct kgroup *group, size_t index)
 {
     const struct kgroup_spec *spec = &group->spec;
     unsigned flags = spec->target && spec->target->inherit ? PMU_INHERIT : 0;
+
+    if (spec->cgroup)
+        flags |= PMU_CGROUP;
 
     if (index > 0)
         return flags |
@@ -50,14 +55,17 @@ static unsigned kgroup_flags_at(const struct kgroup *group, size_t index)
     return flags | (spec->on_exec ? PMU_DISABLED | PMU_ON_EXEC : 0);
 }
 
-int copy_open(const struct kgroup *group, struct copy *copy, pid_t task, unsigned leader_flags)
+static int copy_open_on(const struct kgroup *group, struct copy *copy, pid_t task,
+                        unsigned leader_flags)
 {
     struct pmu *pmu = group->spec.pmu;
 
     *copy = (struct copy){0};
     const struct allowance *spent = allowance_take(group->spec.descriptors, group->width);
     if (spent)
-        return spent == group->spec.descriptors && group->spec.target ? -EDQUOT : -EMFILE;
+        return spent == group->spec.descriptors && (group->spec.target || group->spec.cgroup)
+                   ? -EDQUOT
+                   : -EMFILE;
     if (!ARRAY_NEW(copy->events, group->width)) {
         copy_close(group, copy, 0);
         return -ENOMEM;
@@ -79,6 +87,20 @@ int copy_open(const struct kgroup *group, struct copy *copy, pid_t task, unsigne
         copy->events[e].handle = handle;
     }
     return 0;
+}
+
+int copy_open(const struct kgroup *group, struct copy *copy, pid_t task, unsigned leader_flags)
+{
+    struct cgroups *cgroups = group->spec.cgroups;
+
+    if (!group->spec.cgroup)
+        return copy_open_on(group, copy, task, leader_flags);
+    const int handle = cgroups->ops->borrow(cgroups, group->spec.cgroup);
+    if (handle < 0)
+        return handle == -ENOENT ? -ESTALE : handle;
+    const int error = copy_open_on(group, copy, handle, leader_flags);
+    cgroups->ops->give_back(cgroups, handle);
+    return error;
 }
 
 int copy_read(const struct kgroup *group, struct copy *copy, bool credit)

@@ -4,6 +4,7 @@
 
 #include "daemon/base/time.h"
 #include "daemon/lease/kgroup_private.h"
+#include "daemon/lease/wiring.h"
 
 static bool kgroup_enable_at(const struct kgroup *group, size_t index, bool on)
 {
@@ -78,6 +79,9 @@ void kgroup_lower(struct kgroup *group, uint64_t epoch)
 {
     if (!kgroup_any(group, false, true))
         return;
+    for (size_t m = 0; m < group->n_members; m++)
+        if (!group->members[m]->wanted)
+            member_mute(group->members[m]);
     if (group->spec.by_open) {
         kgroup_read(group, epoch);
         kgroup_close(group);
@@ -167,8 +171,11 @@ void kgroup_repin(struct kgroup *group, bool pinned, bool overlap)
     group->spec.pinned = pinned;
     if (overlap && group->leader_on && copy_open(group, &fresh, -1, PMU_DISABLED) == 0) {
         if (kgroup_change_over(group, &fresh) == 0) {
+            kgroup_unplug(group);
             copy_close(group, group->copies, group->width);
             group->copies[0] = fresh;
+            for (size_t m = 0; m < group->n_members; m++)
+                member_go_live(group->members[m]);
             group->read_at = pmu_now(group->spec.pmu);
             return;
         }

@@ -9,7 +9,10 @@
 #include "daemon/base/log.h"
 #include "daemon/base/time.h"
 #include "daemon/lease/broker.h"
+#include "daemon/lease/method.h"
+#include "daemon/lease/portion.h"
 #include "daemon/lease/stake.h"
+#include "daemon/lease/ward.h"
 
 enum {
     ENDED_ORPHANS_MAX = 16, /* a user's ended family leases that are kept for adoption */
@@ -50,7 +53,10 @@ static void lease_reclaim(struct lease *lease)
     if (lease->state == LEASE_WARMING && lease->warmup.done)
         broker->pmu->ops->cancel_warm_up(broker->pmu, &lease->warmup);
     free((struct encoding *)TAKE(lease->warmup.encodings));
-    lease_free_stakes(lease);
+    if (broker->fence && lease->request.mode == PMUC_HOLD)
+        broker->fence->ops->expel(broker->fence, lease->id);
+    lease_free_stakes(lease, NULL);
+    lease_close_grove(lease);
     if (lease->target)
         broker->tasks->ops->close(broker->tasks, TAKE(lease->target));
     lease_dequeue(lease);
@@ -66,6 +72,7 @@ static void lease_free(struct lease *lease)
     table_remove(&lease->broker->by_id, &lease->entry);
     list_remove(&lease->link);
     list_remove(&lease->client_link);
+    lease_free_wards(lease);
     for (size_t e = 0; lease->notes && e < lease->events.n_events; e++)
         free(lease->notes[e]);
     free(lease->notes);
@@ -78,6 +85,7 @@ static void lease_free(struct lease *lease)
     free((char *)lease->request.events);
     free((char *)lease->request.label);
     free((char *)lease->request.hold_pmu);
+    free((char *)lease->request.cgroup_pattern);
     free(lease->rows);
     free(lease->drafts);
     free(lease);
@@ -158,7 +166,8 @@ static void lease_proceed(struct lease *lease)
 
     lease->state = LEASE_QUEUED;
     free((struct encoding *)TAKE(lease->warmup.encodings));
-    int error = lease_build_stakes(lease, &fault);
+    int error =
+        lease->grove ? lease_choose_method(lease, &fault) : lease_build_stakes(lease, NULL, &fault);
     if (!error)
         error = lease_charge_stakes(lease, &fault);
     if (!error && lease_make_rows(lease) < 0)
@@ -191,12 +200,13 @@ static bool lease_warm_up(struct lease *lease)
         return false;
     for (size_t e = 0; e < lease->events.n_events; e++)
         encodings[e] = lease->events.events[e].parts[0].encoding;
-    lease->warmup = (struct pmu_warmup){encodings, lease->events.n_events, lease_warmed_up, NULL};
+    lease->warmup =
+        (struct pmu_warmup){encodings, lease->events.n_events, lease_warmed_up, lease_meter(lease)};
     return pmu->ops->warm_up(pmu, &lease->warmup);
 }
 
 void lease_request(struct broker *broker, struct client *client, const struct pmuc_request *request,
-                   int pidfd, uint32_t tag)
+                   int fd, uint32_t tag)
 {
     struct ledger *ledger = ledgers_take(&broker->ledgers, &client->identity);
     struct lease *lease = ledger ? calloc(1, sizeof *lease) : NULL;
@@ -221,8 +231,9 @@ void lease_request(struct broker *broker, struct client *client, const struct pm
     list_append(&client->leases, &lease->client_link);
     list_init(&lease->queue_link);
     list_init(&lease->timer_link);
+    list_init(&lease->wards);
 
-    const int error = lease_describe(lease, request, pidfd, &fault);
+    const int error = lease_describe(lease, request, fd, &fault);
     if (error)
         lease_refuse(lease, error, &fault);
     else if (!lease_warm_up(lease))
@@ -338,6 +349,7 @@ void lease_set_counting(struct lease *lease, bool counting)
         lease_note_escapes(lease);
         for (size_t s = 0; s < lease->n_stakes; s++)
             stake_rebase(lease->stakes[s]);
+        portions_rebase(lease);
     } else {
         lease_read(lease);
         for (size_t s = 0; s < lease->n_stakes; s++)
@@ -353,6 +365,8 @@ void lease_reset(struct lease *lease)
         stake_zero(lease->stakes[s]);
         stake_rebase(lease->stakes[s]);
     }
+    portions_zero(lease);
+    portions_rebase(lease);
 }
 
 static void stake_find_trouble(const struct stake *stake, enum pmuc_notice_type type,
@@ -384,6 +398,7 @@ void lease_review(struct lease *lease)
     };
     enum pmuc_notice_type type = PMUC_PREEMPTED;
     struct cpuset cpus = {0};
+    const bool lacks_cgroups = lease->n_unserved || lease->missed_a_cgroup;
 
     if (lease->state != LEASE_ACTIVE)
         return;
@@ -392,6 +407,8 @@ void lease_review(struct lease *lease)
             lease->stakes[s]->troubled = false;
             stake_find_trouble(lease->stakes[s], type, &cpus);
         }
+        if (type == PMUC_LOST && lacks_cgroups)
+            cpus = lease->cpus;
         if (!cpuset_is_empty(&cpus))
             break;
     }
@@ -401,6 +418,10 @@ void lease_review(struct lease *lease)
         return;
     lease->trouble = type;
     lease->trouble_key = key;
-    log_info("lease %" PRIu64 ": %s", lease->id, messages[type]);
-    lease_notify(lease, type, &cpus, messages[type]);
+    const char *message = type == PMUC_LOST && lacks_cgroups
+                              ? "a new cgroup is not being counted, for want of counters or quota; "
+                                "see the broker's log"
+                              : messages[type];
+    log_info("lease %" PRIu64 ": %s", lease->id, message);
+    lease_notify(lease, type, &cpus, message);
 }

@@ -3,7 +3,7 @@
  * A lease, from its request to its end.
  *
  * request.c checks a request and builds the stakes, grant.c admits and opens them, refusal.c says
- * why not, rows.c gives the results, and lease.c has the rest of its life.
+ * why not, rows.c gives the results, and lease.c has the rest of its life. ward.h has its cgroups.
  */
 #pragma once
 
@@ -11,11 +11,13 @@
 #include "daemon/base/table.h"
 #include "daemon/events/event_list.h"
 #include "daemon/lease/ledger.h"
+#include "daemon/pmu/cgroups.h"
 #include "daemon/pmu/pmu.h"
 #include "daemon/pmu/tasks.h"
 
 struct broker;
 struct stake;
+struct ward;
 
 enum lease_state {
     LEASE_WARMING, /* its slow calls are with the worker */
@@ -52,11 +54,18 @@ struct lease {
     size_t n_stakes;
     struct pmu_warmup warmup;
 
+    struct grove *grove; /* NULL unless it is on cgroups */
+    struct list wards;   /* by age */
+    size_t n_wards, n_unserved;
+    bool is_metered;
+    bool missed_a_cgroup;
+    uint64_t metered_epoch;
+
     bool counting;
     bool was_revoked;
     bool missed_a_thread; /* perhaps, while attaching */
     uint64_t gaps, escapes_seen;
-    struct pmuc_count *rows; /* as last published */
+    struct pmuc_count *rows; /* as last published; of a pattern, only a template for its wards' */
     struct draft {
         struct pmuc_count count;
         uint64_t unseen; /* time on CPUs where the counter never ran */
@@ -67,11 +76,17 @@ struct lease {
     uint64_t trouble_key;          /* of the CPUs that it was reported on */
 };
 
+static inline bool lease_has_pattern(const struct lease *lease)
+{
+    return *lease->request.cgroup_pattern;
+}
+
 /* lease.c */
 
-/* The answer comes through the client's callback, now or later. `pidfd` is borrowed, or -1. */
+/* The answer comes through the client's callback, now or later. `fd`, the target's, is borrowed, or
+ * -1. */
 void lease_request(struct broker *broker, struct client *client, const struct pmuc_request *request,
-                   int pidfd, uint32_t tag);
+                   int fd, uint32_t tag);
 
 /* Tries to grant a lease that is waiting, and answers unless it goes on waiting. */
 void lease_try(struct lease *lease);
@@ -102,7 +117,7 @@ void lease_reset(struct lease *lease);
 void lease_review(struct lease *lease);
 
 /* request.c */
-int lease_describe(struct lease *lease, const struct pmuc_request *request, int pidfd,
+int lease_describe(struct lease *lease, const struct pmuc_request *request, int fd,
                    struct fault *fault);
 
 bool lease_needs_roster(const struct lease *lease);
@@ -117,6 +132,7 @@ int lease_set_charge(struct lease *lease, enum limit limit, size_t n, struct fau
 
 /* For its pinned counters and its memory; and for following a target of so many tasks. */
 int lease_charge_stakes(struct lease *lease, struct fault *fault);
+int lease_charge_memory(struct lease *lease, struct fault *fault);
 int lease_charge_target(struct lease *lease, size_t n_tasks, struct fault *fault);
 
 /* What it asked for, or what its owner may have; 0 is none. */
@@ -124,11 +140,18 @@ uint64_t lease_time_limit(const struct lease *lease);
 
 /* stakes.c */
 bool lease_uses_debug_registers(const struct lease *lease);
-int lease_build_stakes(struct lease *lease, struct fault *fault);
-void lease_free_stakes(struct lease *lease);
+
+/* Adds a stake for each pool: for one ward, or for the lease as a whole if that is NULL. */
+int lease_build_stakes(struct lease *lease, struct ward *ward, struct fault *fault);
+
+/* One ward's, or all if that is NULL. */
+void lease_free_stakes(struct lease *lease, const struct ward *ward);
 
 /* grant.c: on failure the stakes are queued as before. `may_wait`: room could yet be found. */
 int lease_grant(struct lease *lease, bool *may_wait, struct fault *fault);
+
+/* The same for the stakes from `first` on, which an active lease has just gained. */
+int lease_grant_from(struct lease *lease, size_t first, bool *may_wait, struct fault *fault);
 
 /* refusal.c */
 int stake_explain_refusal(const struct stake *stake, const struct verdict *verdict,
@@ -143,3 +166,10 @@ void lease_read(struct lease *lease);
 /* Takes it as a gap, while it is counting, if part of its target has gone uncounted. */
 void lease_note_escapes(struct lease *lease);
 void lease_zero_rows(struct lease *lease);
+
+/* Which of an event's rows a CPU belongs in, searching on from `column`. */
+size_t lease_column(const struct lease *lease, size_t column, int cpu);
+void draft_add(struct draft *draft, const struct pmuc_count *part);
+
+/* Brings one ward's rows up to date. */
+void ward_read(struct ward *ward);

@@ -12,7 +12,7 @@ static int target_rank(const struct target *target)
     return target->task ? 2 : 1;
 }
 
-static bool stake_encloses(const struct stake *outer_stake, const struct stake *inner_stake)
+static bool task_stake_encloses(const struct stake *outer_stake, const struct stake *inner_stake)
 {
     const struct target *outer = outer_stake->lease->target, *inner = inner_stake->lease->target;
 
@@ -30,6 +30,17 @@ static bool stake_encloses(const struct stake *outer_stake, const struct stake *
     return false;
 }
 
+static bool stake_encloses(const struct stake *outer, const struct stake *inner)
+{
+    if (outer == inner || outer->bid.on_task != inner->bid.on_task ||
+        outer->bid.in_cgroup != inner->bid.in_cgroup)
+        return false;
+    if (outer->bid.on_task)
+        return task_stake_encloses(outer, inner);
+    return cgroup_contains(outer->cgroup, inner->cgroup) &&
+           (outer->cgroup->depth < inner->cgroup->depth || outer->bid.lease < inner->bid.lease);
+}
+
 /* Of two stakes that enclose the same third. */
 static bool stake_is_deeper(const struct stake *stake, const struct bid *other)
 {
@@ -38,15 +49,13 @@ static bool stake_is_deeper(const struct stake *stake, const struct bid *other)
 
 void nest_add(struct list *stakes, struct stake *stake)
 {
-    if (!stake->bid.on_task)
+    if (bid_is_cpu_wide(&stake->bid))
         return;
     list_each(other, stakes, struct stake, link)
-        if (other != stake && other->bid.on_task && stake_encloses(other, stake) &&
-            stake_is_deeper(other, stake->bid.parent))
+        if (stake_encloses(other, stake) && stake_is_deeper(other, stake->bid.parent))
             stake->bid.parent = &other->bid;
     list_each(other, stakes, struct stake, link) {
-        if (other == stake || !other->bid.on_task || !stake_encloses(stake, other) ||
-            !stake_is_deeper(stake, other->bid.parent) ||
+        if (!stake_encloses(stake, other) || !stake_is_deeper(stake, other->bid.parent) ||
             bid_descends_from(&stake->bid, &other->bid))
             continue;
         other->bid.parent = &stake->bid;

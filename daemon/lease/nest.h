@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Which task leases count inside which.
+ * Which task leases count inside which, and which cgroup leases.
  *
  * An inherited lease reaches the descendants that were born after it was opened. That is judged
  * from each target's parent chain and start times, as they were when its own lease was asked for.

@@ -24,15 +24,21 @@ int policy_require(const struct identity *identity, enum right right, const char
     return -EACCES;
 }
 
+static int policy_check_scope(const struct identity *identity, enum pmuc_scope scope,
+                              struct fault *fault)
+{
+    const enum right any = scope == PMUC_CGROUP ? RIGHT_ANY_CGROUP : RIGHT_ANY_TASK;
+
+    if (scope == PMUC_SYSTEM)
+        return policy_require(identity, RIGHT_SYSTEM, "count whole CPUs", "", fault);
+    return policy_require(identity, identity->rights & any ? any : RIGHT_OWN_TASKS,
+                          scope == PMUC_CGROUP ? "count cgroups" : "count processes", "", fault);
+}
+
 int policy_check_request(const struct identity *identity, const struct pmuc_request *request,
                          struct fault *fault)
 {
-    int error =
-        request->scope == PMUC_SYSTEM
-            ? policy_require(identity, RIGHT_SYSTEM, "count whole CPUs", "", fault)
-            : policy_require(identity,
-                             identity->rights & RIGHT_ANY_TASK ? RIGHT_ANY_TASK : RIGHT_OWN_TASKS,
-                             "count processes", "", fault);
+    int error = policy_check_scope(identity, request->scope, fault);
 
     if (!error && request->mode == PMUC_HOLD)
         error = policy_require(identity, RIGHT_HOLD, "hold counters", "", fault);

@@ -168,7 +168,7 @@ const struct market *pool_market(struct pool *pool)
     pool->has_task_pins = false;
     list_each(stake, &pool->stakes, struct stake, link) {
         market->bids[market->n_bids++] = &stake->bid;
-        pool->has_task_pins |= stake->bid.on_task && stake->bid.mode == BID_PINNED &&
+        pool->has_task_pins |= !bid_is_cpu_wide(&stake->bid) && stake->bid.mode == BID_PINNED &&
                                stake->bid.standing == BID_GRANTED;
     }
     pool->market_is_stale = false;

@@ -57,7 +57,7 @@ struct pool {
     /* The schedule. */
     struct plan *plan;
     bool plan_is_stale;
-    bool has_task_pins;
+    bool has_task_pins;    /* or cgroup pins */
     struct cpuset vacated; /* where CPU-wide events have left their counters since the last plan */
     uint64_t charged_at, next_slice_at;
     struct pace pace;

@@ -6,8 +6,10 @@
 #include "daemon/base/time.h"
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
+#include "daemon/lease/portion.h"
 #include "daemon/lease/stake.h"
 #include "daemon/lease/status.h"
+#include "daemon/lease/ward.h"
 
 /* Final counts that nobody has come for give way to their user's new leases. */
 static bool lease_evict_orphan(const struct lease *lease)
@@ -59,7 +61,11 @@ static size_t lease_memory(const struct lease *lease)
         sizeof *lease + 3 * strlen(lease->request.events) +
         lease->events.n_events *
             (sizeof(struct event) + sizeof(struct strand) + sizeof(struct claim) +
-             lease_rows_per_event(lease) * (sizeof(struct pmuc_count) + sizeof(struct draft)));
+             lease_rows_per_event(lease) * (sizeof(struct pmuc_count) + sizeof(struct draft))) +
+        lease->n_wards *
+            (sizeof(struct ward) + sizeof(struct cgroup) +
+             lease->events.n_events * lease_rows_per_event(lease) *
+                 (sizeof(struct pmuc_count) + (lease->is_metered ? sizeof(struct portion) : 0)));
 
     for (size_t s = 0; s < lease->n_stakes; s++) {
         const struct stake *stake = lease->stakes[s];
@@ -75,6 +81,11 @@ static size_t lease_memory(const struct lease *lease)
     return bytes;
 }
 
+int lease_charge_memory(struct lease *lease, struct fault *fault)
+{
+    return lease_set_charge(lease, LIMIT_MEMORY, lease_memory(lease), fault);
+}
+
 static unsigned kinds_count_new(const struct load *load, uint64_t *seen)
 {
     unsigned n = 0;
@@ -86,20 +97,26 @@ static unsigned kinds_count_new(const struct load *load, uint64_t *seen)
     return n;
 }
 
-/* Both of these make every plan slower, and everyone waits for a plan. */
+/* All of these make every plan slower, and everyone waits for a plan. */
 static int stake_check_complexity(const struct stake *stake, struct fault *fault)
 {
     uint64_t seen[KINDS_MAX / 64 + 1] = {0};
-    unsigned relatives = 0, constrained = 0;
+    unsigned relatives = 0, constrained = 0, cgroups = 0;
 
     list_each(other, &stake->pool->stakes, const struct stake, link) {
         if (other->lease->ledger != stake->lease->ledger)
             continue;
+        cgroups += other->bid.in_cgroup;
         relatives += bid_descends_from(&stake->bid, &other->bid) ||
                      bid_descends_from(&other->bid, &stake->bid);
         for (size_t c = 0; c < other->bid.n_claims; c++)
             constrained += kinds_count_new(&other->bid.claims[c].load, seen);
     }
+    if (cgroups > CGROUP_BIDS_MAX)
+        return fault_set(fault, -EDQUOT,
+                         "over quota: the kernel's events count at most %d cgroups for one user on "
+                         "%s; ask for fewer",
+                         CGROUP_BIDS_MAX, stake->pool->name);
     if (relatives > NESTED_MAX)
         return fault_set(fault, -EDQUOT,
                          "over quota: %d leases of yours already count this task; put the events "
@@ -120,7 +137,7 @@ int lease_charge_stakes(struct lease *lease, struct fault *fault)
             return -EDQUOT;
     const int error = lease_set_charge(lease, LIMIT_PINNED, lease_pinned_counters(lease), fault);
 
-    return error ? error : lease_set_charge(lease, LIMIT_MEMORY, lease_memory(lease), fault);
+    return error ? error : lease_charge_memory(lease, fault);
 }
 
 int lease_charge_target(struct lease *lease, size_t n_tasks, struct fault *fault)

@@ -7,6 +7,7 @@
 #include "daemon/lease/policy.h"
 #include "daemon/lease/stake.h"
 #include "daemon/lease/standing.h"
+#include "daemon/lease/ward.h"
 
 static size_t ledger_live_charges(const struct broker *broker, const struct ledger *ledger,
                                   enum limit limit)
@@ -50,6 +51,8 @@ static int lease_check_still_allowed(struct lease *lease, unsigned old_rights, s
         error = policy_recheck(lease, fault);
     if (!error && lease->target && (old_rights & ~lease->owner.rights & RIGHT_ANY_TASK))
         error = lease_recheck_target(lease, fault);
+    if (!error && lease->grove && (old_rights & ~lease->owner.rights & RIGHT_ANY_CGROUP))
+        error = lease_recheck_grove(lease, fault);
     return error ? error : lease_check_quotas(lease, fault);
 }
 

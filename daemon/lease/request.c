@@ -6,11 +6,13 @@
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
 #include "daemon/lease/policy.h"
+#include "daemon/lease/ward.h"
 
 enum {
     WEIGHT_MAX = 10000,
     LABEL_MAX = 256,
     EVENTS_TEXT_MAX = 32768,
+    PATTERN_TEXT_MAX = 16384,
     KNOWN_FLAGS = PMUC_STOPPED | PMUC_ON_EXEC | PMUC_NO_INHERIT | PMUC_INHERIT | PMUC_PER_CPU |
                   PMUC_PREEMPTIBLE | PMUC_WAIT,
 };
@@ -20,12 +22,17 @@ static const char *or_empty(const char *text)
     return text ? text : "";
 }
 
+static bool request_has_task(const struct pmuc_request *request)
+{
+    return request->scope == PMUC_PROCESS || request->scope == PMUC_THREAD;
+}
+
 static const char *request_find_flaw(const struct pmuc_request *request, bool is_brokers)
 {
-    const bool has_task = request->scope != PMUC_SYSTEM;
+    const bool has_task = request_has_task(request);
     const bool has_events = *or_empty(request->events);
 
-    if ((unsigned)request->mode > PMUC_HOLD || (unsigned)request->scope > PMUC_SYSTEM ||
+    if ((unsigned)request->mode > PMUC_HOLD || (unsigned)request->scope > PMUC_CGROUP ||
         (unsigned)request->lifetime > (is_brokers ? PMUC_STANDING : PMUC_FAMILY) ||
         (request->flags & ~(uint32_t)KNOWN_FLAGS))
         return "it has a mode, scope, lifetime or flag that this broker does not know";
@@ -41,19 +48,28 @@ static const char *request_find_flaw(const struct pmuc_request *request, bool is
         return "only a flexible lease has a weight or a minimum share";
     if (request->mode != PMUC_PINNED && (request->flags & PMUC_PREEMPTIBLE))
         return "only a pinned lease can be preemptible";
-    if (!has_task && request->lifetime == PMUC_FAMILY && request->mode != PMUC_HOLD &&
-        !request->time_limit_ns)
+    if (request->scope == PMUC_SYSTEM && request->lifetime == PMUC_FAMILY &&
+        request->mode != PMUC_HOLD && !request->time_limit_ns)
         return "the system scope has no family to end with; give it a time limit";
     if (request->weight > WEIGHT_MAX)
         return "a weight goes from 1 to 10000";
     if (request->min_share > 100)
         return "a minimum share goes from 0 to 100 percent";
     if (request->pid < 0 || (!has_task && request->pid))
-        return has_task ? "a pid cannot be negative" : "the system scope takes no pid";
+        return has_task                        ? "a pid cannot be negative"
+               : request->scope == PMUC_SYSTEM ? "the system scope takes no pid"
+                                               : "the cgroup scope takes no pid";
     if (request->scope == PMUC_THREAD && !request->pid)
         return "the thread scope needs a thread id";
     if (!has_task && (request->flags & (PMUC_ON_EXEC | PMUC_INHERIT | PMUC_NO_INHERIT)))
-        return "the system scope has no exec and no children";
+        return request->scope == PMUC_SYSTEM
+                   ? "the system scope has no exec and no children"
+                   : "the cgroup scope has no exec, and always takes in children";
+    if (*or_empty(request->cgroup_pattern) &&
+        (request->scope != PMUC_CGROUP || request->mode == PMUC_HOLD))
+        return "a cgroup pattern needs the cgroup scope, and events to count";
+    if (strlen(or_empty(request->cgroup_pattern)) > PATTERN_TEXT_MAX)
+        return "its cgroup pattern is longer than 16384 bytes";
     if ((request->flags & PMUC_INHERIT) && (request->flags & PMUC_NO_INHERIT))
         return "it asks both to inherit and not to";
     if (strlen(or_empty(request->label)) > LABEL_MAX)
@@ -69,7 +85,7 @@ static const char *request_find_flaw(const struct pmuc_request *request, bool is
 static int lease_choose_cpus(struct lease *lease, const char *list, struct fault *fault)
 {
     const struct broker *broker = lease->broker;
-    const bool has_task = lease->request.scope != PMUC_SYSTEM;
+    const bool has_task = request_has_task(&lease->request);
     struct cpuset_text text, usable;
 
     lease->cpus = broker->usable_cpus;
@@ -157,7 +173,7 @@ int lease_recheck_target(const struct lease *lease, struct fault *fault)
     return error;
 }
 
-int lease_describe(struct lease *lease, const struct pmuc_request *request, int pidfd,
+int lease_describe(struct lease *lease, const struct pmuc_request *request, int fd,
                    struct fault *fault)
 {
     const char *flaw = request_find_flaw(request, lease->client == &lease->broker->keeper);
@@ -170,7 +186,9 @@ int lease_describe(struct lease *lease, const struct pmuc_request *request, int 
     own->events = strdup(or_empty(request->events));
     own->label = strdup(or_empty(request->label));
     own->hold_pmu = strdup(or_empty(request->hold_pmu));
-    if (!own->cpus || !own->events || !own->label || !own->hold_pmu)
+    own->cgroup = NULL;
+    own->cgroup_pattern = strdup(or_empty(request->cgroup_pattern));
+    if (!own->cpus || !own->events || !own->label || !own->hold_pmu || !own->cgroup_pattern)
         return fault_no_memory(fault);
     if (own->mode == PMUC_FLEXIBLE && !own->weight)
         own->weight = 1;
@@ -190,9 +208,11 @@ int lease_describe(struct lease *lease, const struct pmuc_request *request, int 
         error = policy_check_events(lease, fault);
     if (!error)
         error = lease_choose_cpus(lease, own->cpus, fault);
-    if (!error && own->scope != PMUC_SYSTEM)
+    if (!error && request_has_task(own))
         error = lease_charge_target(lease, 0, fault);
-    if (!error && own->scope != PMUC_SYSTEM)
-        error = lease_find_target(lease, pidfd, fault);
+    if (!error && request_has_task(own))
+        error = lease_find_target(lease, fd, fault);
+    if (!error && own->scope == PMUC_CGROUP)
+        error = lease_open_grove(lease, fd, fault);
     return error;
 }

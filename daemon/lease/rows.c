@@ -7,7 +7,9 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
+#include "daemon/lease/portion.h"
 #include "daemon/lease/stake.h"
+#include "daemon/lease/ward.h"
 #include "proto/count.h"
 
 size_t lease_rows_per_event(const struct lease *lease)
@@ -26,6 +28,9 @@ static void row_zero(struct pmuc_count *row)
         .cpu = row->cpu,
         .event = row->event,
         .group = row->group,
+        .flags = row->flags,
+        .cgroup = row->cgroup,
+        .cgroup_id = row->cgroup_id,
     };
 }
 
@@ -52,6 +57,7 @@ int lease_make_rows(struct lease *lease)
                 .cpu = cpu,
                 .event = (uint32_t)e,
                 .group = event->group,
+                .cgroup = lease->request.cgroup_pattern,
             };
         }
     }
@@ -73,6 +79,26 @@ void lease_zero_rows(struct lease *lease)
     lease->gaps = 0;
     for (size_t r = 0; r < lease->n_rows; r++)
         row_zero(&lease->rows[r]);
+    list_each(ward, &lease->wards, struct ward, link) {
+        ward->gaps = ward->gaps_before = 0;
+        for (size_t r = 0; ward->rows && r < lease->n_rows; r++)
+            row_zero(&ward->rows[r]);
+    }
+}
+
+size_t lease_column(const struct lease *lease, size_t column, int cpu)
+{
+    while ((lease->request.flags & PMUC_PER_CPU) && column + 1 < lease->n_rows &&
+           lease->rows[column + 1].event == 0 && lease->rows[column].cpu < cpu)
+        column++;
+    return column;
+}
+
+void draft_add(struct draft *draft, const struct pmuc_count *part)
+{
+    if (!part->running_ns)
+        draft->unseen += part->enabled_ns - part->lost_ns;
+    count_add(&draft->count, part);
 }
 
 static void stake_draft_rows(const struct stake *stake, size_t per_event)
@@ -82,8 +108,7 @@ static void stake_draft_rows(const struct stake *stake, size_t per_event)
     for (size_t p = 0, column = 0; p < stake->n_places; p++) {
         const struct place *place = &stake->places[p];
 
-        while (column + 1 < per_event && lease->rows[column].cpu < place->cpu)
-            column++;
+        column = lease_column(lease, column, place->cpu);
         for (size_t s = 0; s < stake->n_strands; s++) {
             struct tap *tap = &place->taps[s];
 
@@ -97,9 +122,7 @@ static void stake_draft_rows(const struct stake *stake, size_t per_event)
                     part.lost_ns += tap->pending;
                     part.enabled_ns += tap->pending;
                 }
-                if (!part.running_ns)
-                    draft->unseen += part.enabled_ns - part.lost_ns;
-                count_add(&draft->count, &part);
+                draft_add(draft, &part);
             }
         }
     }
@@ -136,31 +159,76 @@ static void row_publish(struct pmuc_count *row, const struct draft *draft, uint6
     count_judge(row);
 }
 
+static void lease_publish(const struct lease *lease, struct pmuc_count *rows, uint64_t gaps)
+{
+    for (size_t r = 0; r < lease->n_rows; r++)
+        if (rows[r].status != PMUC_NOT_SUPPORTED)
+            row_publish(&rows[r], &lease->drafts[r], gaps);
+    memset(lease->drafts, 0, lease->n_rows * sizeof *lease->drafts);
+}
+
+static void ward_publish(struct ward *ward)
+{
+    const struct lease *lease = ward->lease;
+    const size_t per_event = lease_rows_per_event(lease);
+
+    if (!ward->cgroup || !ward->rows)
+        return;
+    ward->gaps += ward->is_unserved && lease->counting;
+    list_each(stake, &ward->stakes, const struct stake, ward_link)
+        stake_draft_rows(stake, per_event);
+    ward_draft_portions(ward);
+    lease_publish(lease, ward->rows, lease->gaps - ward->gaps_before + ward->gaps);
+}
+
+void ward_read(struct ward *ward)
+{
+    const uint64_t epoch = ++ward->lease->broker->epoch;
+
+    list_each(stake, &ward->stakes, struct stake, ward_link)
+        stake_account(stake, epoch);
+    ward_account_portions(ward);
+    ward_publish(ward);
+}
+
+/* After a revoke the target goes on uncounted, so no later interval is an exact 0. */
+static void lease_widen_gaps(const struct lease *lease, struct pmuc_count *rows)
+{
+    for (size_t r = 0; r < lease->n_rows && !(rows->flags & PMUC_ROW_FINAL); r++) {
+        rows[r].gaps++;
+        count_judge(&rows[r]);
+    }
+}
+
 void lease_read(struct lease *lease)
 {
     const uint64_t epoch = ++lease->broker->epoch;
-    const size_t per_event = lease_rows_per_event(lease);
     bool troubled = false;
 
-    /* After a revoke the target goes on uncounted, so no later interval is an exact 0. */
-    for (size_t r = 0; lease->state == LEASE_ENDED && lease->was_revoked && r < lease->n_rows;
-         r++) {
-        lease->rows[r].gaps++;
-        count_judge(&lease->rows[r]);
+    if (lease->state == LEASE_ENDED && lease->was_revoked) {
+        lease_widen_gaps(lease, lease->rows);
+        list_each(ward, &lease->wards, const struct ward, link)
+            if (ward->rows && ward->rows != lease->rows)
+                lease_widen_gaps(lease, ward->rows);
     }
     if (lease->state != LEASE_ACTIVE)
         return;
-    for (size_t s = 0; s < lease->n_stakes; s++)
-        stake_account(lease->stakes[s], epoch);
-    lease_note_escapes(lease);
-    memset(lease->drafts, 0, lease->n_rows * sizeof *lease->drafts);
     for (size_t s = 0; s < lease->n_stakes; s++) {
-        stake_draft_rows(lease->stakes[s], per_event);
+        stake_account(lease->stakes[s], epoch);
         troubled |= lease->stakes[s]->troubled;
     }
-    for (size_t r = 0; r < lease->n_rows; r++)
-        if (lease->rows[r].status != PMUC_NOT_SUPPORTED)
-            row_publish(&lease->rows[r], &lease->drafts[r], lease->gaps);
+    lease_note_escapes(lease);
+    if (lease->grove) {
+        portions_account(lease, epoch);
+        list_each(ward, &lease->wards, struct ward, link)
+            ward_publish(ward);
+    } else {
+        const size_t per_event = lease_rows_per_event(lease);
+
+        for (size_t s = 0; s < lease->n_stakes; s++)
+            stake_draft_rows(lease->stakes[s], per_event);
+        lease_publish(lease, lease->rows, lease->gaps);
+    }
     if (troubled)
         lease_review(lease);
 }

@@ -135,6 +135,8 @@ static void pool_switch(struct pool *pool, bool new_plan)
 /* Passes on what the switch has found: trouble to leases, and a crowded PMU to the next plan. */
 static void pool_review(struct pool *pool, bool all)
 {
+    const struct lease *reviewed = NULL; /* a pattern has a stake for each cgroup */
+
     list_each(stake, &pool->stakes, struct stake, link) {
         stake->switching = false;
         if (stake->crowded) {
@@ -143,8 +145,9 @@ static void pool_review(struct pool *pool, bool all)
             if (!pool_remeasure(pool, &stake->bid.cpus) && stake->bid.mode == BID_FLEXIBLE)
                 stake->bid.pressure = MIN(stake->bid.pressure + 1, pool->kinds.gauge.counters);
         }
-        if (all || stake->troubled)
+        if ((all && stake->lease != reviewed) || stake->troubled)
             lease_review(stake->lease);
+        reviewed = stake->lease;
     }
 }
 

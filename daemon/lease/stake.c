@@ -8,6 +8,9 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
+#include "daemon/lease/nest.h"
+#include "daemon/lease/ward.h"
+#include "daemon/lease/wiring.h"
 
 struct strand *stake_add_strand(struct stake *stake)
 {
@@ -42,11 +45,26 @@ int stake_enter(struct stake *stake)
             twins_take(&stake->lease->broker->twins, strand->encodings, strand->n_events);
         if (!strand->twin)
             return -ENOMEM;
-        claim->key = strand->twin->key;
+        claim->key = stake->ward ? 0 : strand->twin->key;
     }
     if (stake->pool)
         pool_add_stake(stake->pool, stake);
+    /* The kernel charges a cgroup's debug registers to the whole CPU. */
+    if (stake->ward && stake->pool && stake->pool->kind == POOL_CORE)
+        stake_set_cgroup(stake, stake->ward->cgroup);
     return 0;
+}
+
+void stake_set_cgroup(struct stake *stake, const struct cgroup *cgroup)
+{
+    pool_invalidate(stake->pool);
+    nest_remove(&stake->pool->stakes, stake);
+    stake->bid.parent = NULL;
+    stake->cgroup = cgroup;
+    stake->bid.in_cgroup = cgroup;
+    for (size_t s = 0; s < stake->n_strands; s++)
+        stake->bid.claims[s].key = cgroup ? 0 : stake->strands[s].twin->key;
+    nest_add(&stake->pool->stakes, stake);
 }
 
 static struct kgroup_spec stake_spec(const struct stake *stake, int cpu)
@@ -58,8 +76,10 @@ static struct kgroup_spec stake_spec(const struct stake *stake, int cpu)
         .pmu = lease->broker->pmu,
         .tasks = lease->broker->tasks,
         /* A CPU-wide group may outlive the lease that made it, so it is charged to everyone. */
-        .descriptors = stake->bid.on_task ? descriptors : descriptors->parent,
+        .descriptors = stake->bid.on_task || stake->ward ? descriptors : descriptors->parent,
         .target = stake->bid.on_task ? lease->target : NULL,
+        .cgroups = lease->broker->cgroups,
+        .cgroup = stake->ward ? stake->ward->cgroup : NULL,
         .cpu = cpu,
         /* Pinning an event that needs no counter keeps it out of the kernel's rotation. */
         .pinned = stake->pool ? stake->bid.mode == BID_PINNED && stake->pool->kind != POOL_DEBUG
@@ -69,10 +89,56 @@ static struct kgroup_spec stake_spec(const struct stake *stake, int cpu)
     };
 }
 
-static int place_prepare(struct stake *stake, struct place *place)
+/*
+ * The clock is a dummy, so it needs no counter. On a core PMU it leads a sibling that is never
+ * enabled: before Linux 6.2 that is what puts it in the same context, and so on the same time, as
+ * the events that it measures.
+ */
+static struct member *stake_new_clock(const struct stake *stake, int cpu, bool pinned)
+{
+    const struct encoding events[] = {encoding_dummy, stake->pool->kinds.filler};
+    struct member *clock = member_new(events, stake->pool->kind == POOL_CORE ? 2 : 1);
+    struct kgroup_spec spec = stake_spec(stake, cpu);
+
+    spec.pinned = pinned;
+    spec.by_open = false;
+    spec.is_clock = true;
+    if (clock && kgroup_form(&spec, &clock, 1) == 0) {
+        clock->wanted = true;
+        return clock;
+    }
+    member_free(clock);
+    return NULL;
+}
+
+/* A cgroup's clocks stand still whenever it is idle, so they cannot show that a CPU has gone. */
+static int place_add_sentinel(struct stake *stake, struct place *place)
+{
+    struct broker *broker = stake->lease->broker;
+    const struct kgroup_spec spec = {
+        .pmu = broker->pmu,
+        .descriptors = &broker->ledgers.descriptors,
+        .cpu = place->cpu,
+        .pinned = true,
+    };
+
+    if (!stake->sentinel)
+        stake->sentinel = twins_take(&broker->twins, &encoding_dummy, 1);
+    if (stake->sentinel)
+        place->sentinel = twins_take_member(&broker->twins, stake->sentinel, place->cpu);
+    if (!place->sentinel ||
+        (!place->sentinel->group && kgroup_form(&spec, &place->sentinel, 1) < 0))
+        return -ENOMEM;
+    place->sentinel->wanted = true;
+    place->sentinel_deaths = place->sentinel->deaths;
+    return 0;
+}
+
+int place_prepare(struct stake *stake, struct place *place)
 {
     const struct kgroup_spec spec = stake_spec(stake, place->cpu);
 
+    place->in_cgroup = stake->ward;
     if (!ARRAY_NEW(place->taps, stake->n_strands))
         return -ENOMEM;
     for (size_t s = 0; s < stake->n_strands; s++) {
@@ -80,14 +146,44 @@ static int place_prepare(struct stake *stake, struct place *place)
         struct tap *tap = &place->taps[s];
 
         tap->member =
-            strand->twin ? twins_take_member(&stake->lease->broker->twins, strand->twin, place->cpu)
-                         : member_new(strand->encodings, strand->n_events);
-        if (!tap->member || !ARRAY_NEW(tap->events, strand->n_events))
+            strand->twin && !place->in_cgroup
+                ? twins_take_member(&stake->lease->broker->twins, strand->twin, place->cpu)
+                : member_new(strand->encodings, strand->n_events);
+        if (!tap->member)
             return -ENOMEM;
-        if (strand->twin && !tap->member->group && kgroup_form(&spec, &tap->member, 1) < 0)
+        if (strand->wiring && !place->in_cgroup)
+            member_watch(tap->member, strand->wiring);
+        if (!ARRAY_NEW(tap->events, strand->n_events) ||
+            (strand->twin && !tap->member->group && kgroup_form(&spec, &tap->member, 1) < 0))
             return -ENOMEM;
     }
-    return 0;
+    if (!place->in_cgroup)
+        return 0;
+    place->clock = stake->pool ? stake_new_clock(stake, place->cpu, true) : NULL;
+    return stake->pool && !place->clock ? -ENOMEM : place_add_sentinel(stake, place);
+}
+
+void place_release(struct stake *stake, struct place *place)
+{
+    struct twins *twins = &stake->lease->broker->twins;
+
+    for (size_t s = 0; place->taps && s < stake->n_strands; s++) {
+        struct member *member = place->taps[s].member;
+
+        if (member && member->references <= 1)
+            stake_note_vacancy(stake, member);
+        if (member && stake->strands[s].wiring && !place->in_cgroup)
+            member_unwatch(member);
+        if (stake->bid.on_task || place->in_cgroup)
+            member_free(member);
+        else
+            twins_release_member(twins, member);
+        free(place->taps[s].events);
+    }
+    free(place->taps);
+    member_free(place->clock);
+    twins_release_member(twins, place->sentinel);
+    *place = (struct place){.cpu = place->cpu};
 }
 
 int stake_prepare(struct stake *stake)
@@ -166,28 +262,6 @@ static int place_form_groups(const struct stake *stake, const struct place *plac
         n = 0;
     }
     return 0;
-}
-
-/*
- * The clock is a dummy, so it needs no counter. On a core PMU it leads a sibling that is never
- * enabled: before Linux 6.2 that is what puts it in the same context, and so on the same time, as
- * the events that it measures.
- */
-static struct member *stake_new_clock(const struct stake *stake, int cpu, bool pinned)
-{
-    const struct encoding events[] = {encoding_dummy, stake->pool->kinds.filler};
-    struct member *clock = member_new(events, stake->pool->kind == POOL_CORE ? 2 : 1);
-    struct kgroup_spec spec = stake_spec(stake, cpu);
-
-    spec.pinned = pinned;
-    spec.by_open = false;
-    spec.is_clock = true;
-    if (clock && kgroup_form(&spec, &clock, 1) == 0) {
-        clock->wanted = true;
-        return clock;
-    }
-    member_free(clock);
-    return NULL;
 }
 
 /*
@@ -310,21 +384,8 @@ void stake_withdraw(struct stake *stake)
 {
     if (stake->pool)
         pool_invalidate(stake->pool);
-    for (size_t p = 0; p < stake->n_places; p++) {
-        struct place *place = &stake->places[p];
-
-        for (size_t s = 0; place->taps && s < stake->n_strands; s++) {
-            if (place->taps[s].member && place->taps[s].member->references == 1)
-                stake_note_vacancy(stake, place->taps[s].member);
-            if (stake->bid.on_task)
-                member_free(place->taps[s].member);
-            else
-                twins_release_member(&stake->lease->broker->twins, place->taps[s].member);
-            free(place->taps[s].events);
-        }
-        free(place->taps);
-        member_free(place->clock);
-    }
+    for (size_t p = 0; p < stake->n_places; p++)
+        place_release(stake, &stake->places[p]);
     member_free(TAKE(stake->guard));
     free(TAKE(stake->places));
     stake->n_places = 0;
@@ -342,10 +403,13 @@ void stake_free(struct stake *stake)
     for (size_t s = 0; s < stake->n_strands; s++) {
         if (stake->pool)
             kinds_release(&stake->pool->kinds, &stake->bid.claims[s].load);
+        wiring_release(stake->strands[s].wiring);
         twins_release(&stake->lease->broker->twins, stake->strands[s].twin);
         free(stake->strands[s].encodings);
         free(stake->strands[s].events);
     }
+    twins_release(&stake->lease->broker->twins, stake->sentinel);
+    list_remove(&stake->ward_link);
     free(stake->strands);
     free(stake->bid.claims);
     free(stake);

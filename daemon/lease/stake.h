@@ -17,9 +17,10 @@
 struct strand {
     size_t n_events;
     struct encoding *encodings;
-    size_t *events;    /* their places in the lease's list */
-    bool bound;        /* its first event must lead the kernel group */
-    struct twin *twin; /* CPU-wide: stands for every equal strand */
+    size_t *events;        /* their places in the lease's list */
+    bool bound;            /* its first event must lead the kernel group */
+    struct twin *twin;     /* CPU-wide: stands for every equal strand */
+    struct wiring *wiring; /* if its lease is metered */
 };
 
 struct tap {
@@ -42,9 +43,13 @@ struct tap {
 
 struct place {
     int cpu;
-    struct member *clock; /* of a target: how long it ran here */
-    struct tap *taps;     /* by strand */
-    unsigned packed_for;  /* CPU-wide: the room that its groups are packed for, or 0 */
+    struct member *clock;    /* of a target: how long it ran here */
+    bool in_cgroup;          /* its members are its own, and count only the stake's ward */
+    struct member *sentinel; /* then: a CPU-wide clock, which stops if the CPU goes offline */
+    uint64_t sentinel_deaths;
+    bool is_unmetered;   /* its lease is leaving the meter, and has done so here */
+    struct tap *taps;    /* by strand */
+    unsigned packed_for; /* CPU-wide: the room that its groups are packed for, or 0 */
     bool losing;
     bool offline; /* its events went with their CPU, and are not yet open again */
     /* For checking a pinned clock. */
@@ -57,12 +62,17 @@ struct stake {
     struct pool *pool; /* NULL for the events that need none */
     struct list link;  /* in the pool */
     struct bid bid;    /* a claim for each strand */
+    struct ward *ward; /* the cgroup that its own events count; NULL if the meter does */
+    struct list ward_link;
+    const struct cgroup *cgroup; /* while its bid is `in_cgroup` */
+    struct twin *sentinel;
 
     struct strand *strands;
     size_t n_strands;
     struct place *places; /* by CPU; there from the grant */
     size_t n_places;
-    struct member *guard; /* watches clocks that could themselves lose their place */
+    struct place *successors; /* while its lease is leaving the meter */
+    struct member *guard;     /* watches clocks that could themselves lose their place */
 
     bool is_open;
     bool awaits_exec;
@@ -85,6 +95,13 @@ int strand_add_event(struct strand *strand, const struct encoding *encoding, siz
 
 /* Once its strands are complete: finds their twins and enters the pool, as queued. */
 int stake_enter(struct stake *stake);
+
+/* Has the arbiter budget it within `cgroup` alone, or on whole CPUs again if that is NULL. */
+void stake_set_cgroup(struct stake *stake, const struct cgroup *cgroup);
+
+/* Gives a place its members, and takes them away again. */
+int place_prepare(struct stake *stake, struct place *place);
+void place_release(struct stake *stake, struct place *place);
 
 /* Makes its places and members. A CPU-wide stake is then opened by the next switch. */
 int stake_prepare(struct stake *stake);
@@ -112,6 +129,12 @@ void stake_make_wishes(struct stake *stake);
 void stake_lower(struct stake *stake, uint64_t epoch);
 void stake_raise(struct stake *stake);
 
+/* Opens the clocks of a cgroup's place, unless they are open. */
+void place_start_clocks(const struct place *place);
+
+/* Closes a place's groups, because its CPU has been offline. */
+void place_bury(const struct stake *stake, struct place *place);
+
 /* A group that should be on could not be opened, for want of memory or descriptors, say. */
 bool stake_is_stalled(const struct stake *stake);
 
@@ -138,6 +161,13 @@ void stake_rebase(struct stake *stake);
 /* Takes time that is still unaccounted for as lost. */
 void stake_write_off(struct stake *stake);
 void stake_zero(struct stake *stake);
+
+/* How to take a stretch in which a strand, fed by `member`, was `missing` for some of the time. */
+struct window strand_window(const struct stake *stake, size_t strand, const struct member *member,
+                            uint64_t running, uint64_t missing, bool steady);
+
+/* Takes a fresh baseline for one place. */
+void place_rebase(struct stake *stake, struct place *place, uint64_t epoch);
 
 /* Has the pool look for outsiders where a place is. */
 void stake_suspect(const struct stake *stake, const struct place *place);

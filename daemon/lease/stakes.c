@@ -9,6 +9,7 @@
 #include "daemon/lease/lease.h"
 #include "daemon/lease/policy.h"
 #include "daemon/lease/stake.h"
+#include "daemon/lease/ward.h"
 
 static const enum bid_mode bid_modes[] = {
     [PMUC_FLEXIBLE] = BID_FLEXIBLE,
@@ -29,17 +30,18 @@ static struct cpuset lease_cpus_in(const struct lease *lease, const struct pool 
     return cpus;
 }
 
-static struct stake *lease_stake_in(struct lease *lease, struct pool *pool)
+/* A ward's stakes are made together, so they are the lease's last. */
+static struct stake *lease_stake_in(struct lease *lease, struct ward *ward, struct pool *pool)
 {
     const struct pmuc_request *request = &lease->request;
 
-    for (size_t s = 0; s < lease->n_stakes; s++)
+    for (size_t s = lease->n_stakes; s-- > 0 && lease->stakes[s]->ward == ward;)
         if (lease->stakes[s]->pool == pool)
             return lease->stakes[s];
     struct stake *stake = ARRAY_GROW(lease->stakes, lease->n_stakes) ? malloc(sizeof *stake) : NULL;
     if (!stake)
         return NULL;
-    *stake = (struct stake){.lease = lease, .pool = pool};
+    *stake = (struct stake){.lease = lease, .pool = pool, .ward = ward};
     stake->bid = (struct bid){
         .lease = lease->id,
         .mode = bid_modes[request->mode],
@@ -54,6 +56,9 @@ static struct stake *lease_stake_in(struct lease *lease, struct pool *pool)
         .min_share = request->min_share,
     };
     list_init(&stake->link);
+    list_init(&stake->ward_link);
+    if (ward)
+        list_append(&ward->stakes, &stake->ward_link);
     lease->stakes[lease->n_stakes++] = stake;
     return stake;
 }
@@ -61,6 +66,7 @@ static struct stake *lease_stake_in(struct lease *lease, struct pool *pool)
 /* The events of one {} group, as they are being placed. */
 struct gathering {
     struct lease *lease;
+    struct ward *ward;
     size_t first, end;
     struct fault *fault;
 };
@@ -69,7 +75,7 @@ struct gathering {
 static int gathering_add(const struct gathering *group, struct pool *pool, size_t event,
                          const struct encoding *encoding, struct stake **stake)
 {
-    *stake = lease_stake_in(group->lease, pool);
+    *stake = lease_stake_in(group->lease, group->ward, pool);
     if (!*stake)
         return -ENOMEM;
     struct strand *strand =
@@ -87,6 +93,8 @@ static const char *pool_why_unusable(const struct lease *lease, const struct poo
     if (!part->source)
         return "this machine has no hardware PMU; if it is a virtual machine, the host must "
                "expose one";
+    if (pool && pool->kind == POOL_UNCORE && lease->grove)
+        return "an uncore PMU cannot tell one cgroup from another";
     if (pool && cpuset_is_empty(&cpus))
         return "its PMU counts on none of the lease's CPUs";
     if (pool && !pool->kinds.gauge.counters)
@@ -211,16 +219,16 @@ static int gathering_run(const struct gathering *group)
                 return result;
             placed |= result;
         }
-        if (!placed && !(lease->notes[e] = strdup(note ? note : "")))
+        if (!placed && !lease->notes[e] && !(lease->notes[e] = strdup(note ? note : "")))
             return fault_no_memory(group->fault);
     }
     return 0;
 }
 
-static int lease_gather_events(struct lease *lease, struct fault *fault)
+static int lease_gather_events(struct lease *lease, struct ward *ward, struct fault *fault)
 {
     const struct event_list *list = &lease->events;
-    struct gathering group = {.lease = lease, .fault = fault};
+    struct gathering group = {.lease = lease, .ward = ward, .fault = fault};
     int error = 0;
 
     for (; !error && group.first < list->n_events; group.first = group.end) {
@@ -253,14 +261,15 @@ static int pool_whole_capacity(struct pool *pool, const struct cpuset *cpus)
     return least ? (int)least : 1;
 }
 
-static int lease_hold_in(struct lease *lease, struct pool *pool, struct fault *fault)
+static int lease_hold_in(struct lease *lease, struct ward *ward, struct pool *pool,
+                         struct fault *fault)
 {
     const uint32_t wanted = lease->request.hold_counters;
     const int error = pool_measure(pool, fault);
 
     if (error)
         return error;
-    struct stake *stake = lease_stake_in(lease, pool);
+    struct stake *stake = lease_stake_in(lease, ward, pool);
     if (!stake || !ARRAY_NEW(stake->bid.claims, 1))
         return fault_no_memory(fault);
     stake->bid.n_claims = 1;
@@ -271,7 +280,7 @@ static int lease_hold_in(struct lease *lease, struct pool *pool, struct fault *f
     return 0;
 }
 
-static int lease_gather_holds(struct lease *lease, struct fault *fault)
+static int lease_gather_holds(struct lease *lease, struct ward *ward, struct fault *fault)
 {
     const struct broker *broker = lease->broker;
     const char *name = lease->request.hold_pmu;
@@ -283,7 +292,7 @@ static int lease_gather_holds(struct lease *lease, struct fault *fault)
 
         if (((!*name && pool->kind == POOL_CORE) || pool_is_called(pool, name)) &&
             !cpuset_is_empty(&cpus))
-            error = lease_hold_in(lease, pool, fault);
+            error = lease_hold_in(lease, ward, pool, fault);
     }
     if (error || lease->n_stakes)
         return error ? error : policy_recheck(lease, fault);
@@ -304,22 +313,32 @@ bool lease_uses_debug_registers(const struct lease *lease)
     return strncmp(lease->request.hold_pmu, "breakpoint", strlen("breakpoint")) == 0;
 }
 
-int lease_build_stakes(struct lease *lease, struct fault *fault)
+int lease_build_stakes(struct lease *lease, struct ward *ward, struct fault *fault)
 {
+    const size_t first = lease->n_stakes;
+
     if (lease_uses_debug_registers(lease) && broker_sort_debug_registers(lease->broker) < 0)
         return fault_no_memory(fault);
-    int error = lease->request.mode == PMUC_HOLD ? lease_gather_holds(lease, fault)
-                                                 : lease_gather_events(lease, fault);
+    int error = lease->request.mode == PMUC_HOLD ? lease_gather_holds(lease, ward, fault)
+                                                 : lease_gather_events(lease, ward, fault);
 
-    for (size_t s = 0; !error && s < lease->n_stakes; s++)
+    for (size_t s = first; !error && s < lease->n_stakes; s++)
         if (stake_enter(lease->stakes[s]) < 0)
             error = fault_no_memory(fault);
     return error;
 }
 
-void lease_free_stakes(struct lease *lease)
+void lease_free_stakes(struct lease *lease, const struct ward *ward)
 {
-    while (lease->n_stakes)
-        stake_free(lease->stakes[--lease->n_stakes]);
-    free(TAKE(lease->stakes));
+    size_t kept = 0;
+
+    for (size_t s = lease->n_stakes; s-- > 0;)
+        if (!ward || lease->stakes[s]->ward == ward)
+            stake_free(TAKE(lease->stakes[s]));
+    for (size_t s = 0; s < lease->n_stakes; s++)
+        if (lease->stakes[s])
+            lease->stakes[kept++] = lease->stakes[s];
+    lease->n_stakes = kept;
+    if (!kept)
+        free(TAKE(lease->stakes));
 }

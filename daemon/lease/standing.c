@@ -88,6 +88,7 @@ static bool lease_fulfils(const struct lease *lease, const struct standing *stan
 
     return strcmp(has->label, wanted.label) == 0 && strcmp(has->events, wanted.events) == 0 &&
            strcmp(has->cpus, wanted.cpus) == 0 && strcmp(has->hold_pmu, wanted.hold_pmu) == 0 &&
+           strcmp(has->cgroup_pattern, wanted.cgroup_pattern ? wanted.cgroup_pattern : "") == 0 &&
            has->mode == wanted.mode && has->flags == wanted.flags &&
            has->priority == wanted.priority &&
            (has->weight == wanted.weight || (has->weight == 1 && !wanted.weight)) &&

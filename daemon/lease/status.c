@@ -7,13 +7,14 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/lease/broker.h"
 #include "daemon/lease/stake.h"
+#include "daemon/lease/ward.h"
 
-static bool identity_is_contained(const struct identity *identity)
+bool identity_is_contained(const struct identity *identity)
 {
     return identity->users || !identity->shares_pids;
 }
 
-static const char *identity_cgroup(const struct identity *identity)
+const char *identity_cgroup(const struct identity *identity)
 {
     return identity->membership && identity->membership->cgroup ? identity->membership->cgroup : "";
 }
@@ -150,12 +151,20 @@ static void lease_report(const struct lease *lease, struct status_sink *sink)
 
     if (lease->target)
         info.target = lease->target->task ? lease->target->task : lease->target->pid;
+    if (lease->grove) {
+        info.cgroup = lease->grove->path;
+        info.cgroup_pattern = request->cgroup_pattern;
+        info.cgroup_method = request->mode == PMUC_HOLD ? "" : lease->is_metered ? "bpf" : "kernel";
+        list_each(ward, &lease->wards, const struct ward, link)
+            info.cgroups += ward->cgroup && !ward->is_unserved;
+    }
     for (size_t s = 0; s < lease->n_stakes; s++) {
         const struct stake *stake = lease->stakes[s];
 
         if (!stake->pool)
             continue;
-        fault_append(&pools, "%s%s", *pools.text ? "," : "", stake->pool->name);
+        if (stake->ward == lease->stakes[0]->ward)
+            fault_append(&pools, "%s%s", *pools.text ? "," : "", stake->pool->name);
         if (stake_counters(stake) > info.counters)
             info.counters = stake_counters(stake);
         for (size_t c = 0; c < stake->bid.n_claims; c++)

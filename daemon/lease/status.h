@@ -14,5 +14,11 @@ int broker_report(struct broker *broker, const struct identity *viewer, struct s
 
 bool identity_may_see(const struct identity *viewer, const struct lease *lease);
 
+/* Whether it is in another user or pid namespace than the broker. */
+bool identity_is_contained(const struct identity *identity);
+
+/* "" if it is not known. */
+const char *identity_cgroup(const struct identity *identity);
+
 /* How many counters a stake would fill on one CPU. */
 unsigned stake_counters(const struct stake *stake);

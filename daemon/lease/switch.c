@@ -109,6 +109,25 @@ static void place_note_return(const struct stake *stake, struct place *place)
     place->offline = place->losing = false;
 }
 
+void place_start_clocks(const struct place *place)
+{
+    if (!place->in_cgroup)
+        return;
+    kgroup_raise(place->sentinel->group);
+    if (place->clock)
+        kgroup_raise(place->clock->group);
+}
+
+void place_bury(const struct stake *stake, struct place *place)
+{
+    for (size_t s = 0; s < stake->n_strands; s++)
+        kgroup_bury(place->taps[s].member->group);
+    if (place->clock)
+        kgroup_bury(place->clock->group);
+    if (place->sentinel)
+        place->sentinel_deaths = place->sentinel->deaths;
+}
+
 void stake_raise(struct stake *stake)
 {
     const struct broker *broker = stake->lease->broker;
@@ -119,6 +138,7 @@ void stake_raise(struct stake *stake)
 
         if (!stake->bid.on_task && !cpuset_has(&broker->online_cpus, place->cpu))
             continue;
+        place_start_clocks(place);
         for (size_t s = 0; s < stake->n_strands; s++) {
             const struct member *member = place->taps[s].member;
 
@@ -153,8 +173,9 @@ void stake_drop_offline(struct stake *stake)
 
         if (cpuset_has(&stake->lease->broker->online_cpus, place->cpu))
             continue;
-        for (size_t s = 0; s < stake->n_strands; s++)
-            kgroup_bury(place->taps[s].member->group);
+        if (place->sentinel)
+            kgroup_bury(place->sentinel->group);
+        place_bury(stake, place);
         place->offline = place->losing = true;
     }
 }

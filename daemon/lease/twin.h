@@ -14,6 +14,7 @@ struct twin {
     struct table_entry entry;
     uint64_t key; /* never 0, and never used again */
     unsigned references;
+    struct wiring *wiring; /* while some cgroup lease has it metered */
     size_t n_events;
     struct encoding encodings[];
 };

@@ -9,6 +9,7 @@
 #include "daemon/lease/policy.h"
 #include "daemon/lease/standing.h"
 #include "daemon/lease/status.h"
+#include "daemon/lease/ward.h"
 #include "daemon/server/reply.h"
 
 struct call {
@@ -140,15 +141,28 @@ static int handle_reset(struct call *call)
     return 0;
 }
 
-static int handle_read(struct call *call)
+static void call_add_rows(struct call *call, const struct pmuc_count *rows)
 {
-    lease_read(call->lease);
-    for (size_t r = 0; r < call->lease->n_rows; r++) {
-        struct record record = {.kind = RECORD_COUNT, .count = call->lease->rows[r]};
+    for (size_t r = 0; rows && r < call->lease->n_rows; r++) {
+        struct record record = {.kind = RECORD_COUNT, .count = rows[r]};
 
         record.count.name = record.count.unit = record.count.note = NULL;
         reply_add(&call->reply, &record);
     }
+}
+
+static int handle_read(struct call *call)
+{
+    struct lease *lease = call->lease;
+
+    lease_read(lease);
+    if (!lease_has_pattern(lease)) {
+        call_add_rows(call, lease->rows);
+        return 0;
+    }
+    list_each(ward, &lease->wards, const struct ward, link)
+        call_add_rows(call, ward->rows);
+    lease_forget_removed_wards(lease);
     return 0;
 }
 

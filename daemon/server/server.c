@@ -125,7 +125,9 @@ int server_new(struct server **server, struct broker *broker, struct fault *faul
     if (made->deaths_fd < 0 || !made->timer ||
         server_watch(made, made->deaths_fd, &made->deaths_event) ||
         server_watch(made, broker->pmu->fd, &made->pmu_event) ||
-        server_watch(made, broker->tasks->fd, &made->tasks_event)) {
+        server_watch(made, broker->tasks->fd, &made->tasks_event) ||
+        server_watch(made, broker->cgroups ? broker->cgroups->fd : -1, &made->cgroups_event) ||
+        server_watch(made, broker->meter ? broker->meter->fd : -1, &made->meter_event)) {
         server_free(made);
         return fault_set(fault, -ENOMEM,
                          "cannot start the event loop: out of memory or descriptors");
@@ -144,8 +146,9 @@ void server_free(struct server *server)
     list_each_safe(peer, &server->doomed, struct peer, link)
         peer_free(peer);
 
-    struct event *const events[] = {server->timer, server->pmu_event, server->tasks_event,
-                                    server->deaths_event};
+    struct event *const events[] = {server->timer,         server->pmu_event,
+                                    server->tasks_event,   server->deaths_event,
+                                    server->cgroups_event, server->meter_event};
     for (size_t e = 0; e < COUNT_OF(events); e++)
         if (events[e])
             event_free(events[e]);

@@ -24,7 +24,9 @@ struct linux_pmu {
     struct worker *worker;
     int wake_fd, uevent_fd, watchdog_fd;
     uint64_t warm_until;
-    struct cpuset online; /* as last read */
+    struct cpuset online;                     /* as last read */
+    cpu_set_t home[CPUSET_MAX / CPU_SETSIZE]; /* where it may run when it is not away */
+    bool is_away;
 };
 
 static struct linux_pmu *linux_of(struct pmu *pmu)
@@ -47,7 +49,9 @@ static uint64_t linux_cpu_time(struct pmu *pmu)
 static int linux_open(struct pmu *pmu, const struct pmu_open *open)
 {
     const struct perf_event_attr attr = perf_attr(open->encoding, open->flags);
-    const int fd = perf_open(&attr, open->task, open->cpu, open->leader);
+    const int fd = open->flags & PMU_CGROUP
+                       ? perf_open_cgroup(&attr, open->task, open->cpu, open->leader)
+                       : perf_open(&attr, open->task, open->cpu, open->leader);
 
     if (fd >= 0 && open->task >= 0)
         linux_of(pmu)->warm_until = linux_now(pmu) + WARM_FOR;
@@ -148,20 +152,36 @@ static int probe_here(const struct encoding *events, size_t n, int cpu)
     return ran;
 }
 
+/* Visits follow one another, and the last is to -1. */
+static int linux_move(struct linux_pmu *self, int cpu)
+{
+    cpu_set_t only[COUNT_OF(self->home)];
+
+    if (!self->is_away && sched_getaffinity(0, sizeof self->home, self->home) < 0)
+        return -errno;
+    CPU_ZERO_S(sizeof only, only);
+    if (cpu >= 0)
+        CPU_SET_S((size_t)cpu, sizeof only, only);
+    if (sched_setaffinity(0, sizeof only, cpu >= 0 ? only : self->home) < 0)
+        return -errno;
+    self->is_away = cpu >= 0;
+    return 0;
+}
+
+static void linux_visit(struct pmu *pmu, int cpu)
+{
+    linux_move(linux_of(pmu), cpu);
+}
+
 static int linux_probe(struct pmu *pmu, const struct encoding *events, size_t n, int cpu)
 {
-    cpu_set_t allowed[CPUSET_MAX / CPU_SETSIZE], only[CPUSET_MAX / CPU_SETSIZE];
-
-    (void)pmu;
     if (events->type == PERF_TYPE_BREAKPOINT)
         return probe_here(events, n, cpu); /* taken at open, wherever the task is */
-    CPU_ZERO_S(sizeof only, only);
-    CPU_SET_S((size_t)cpu, sizeof only, only);
-    if (sched_getaffinity(0, sizeof allowed, allowed) < 0 ||
-        sched_setaffinity(0, sizeof only, only) < 0)
-        return -errno;
+    const int error = linux_move(linux_of(pmu), cpu);
+    if (error)
+        return error;
     const int ran = probe_here(events, n, cpu);
-    sched_setaffinity(0, sizeof allowed, allowed);
+    linux_visit(pmu, -1);
     return ran;
 }
 
@@ -240,6 +260,7 @@ static const struct pmu_ops linux_ops = {
     .dispatch = linux_dispatch,
     .online_cpus = linux_online_cpus,
     .current_cpu = linux_current_cpu,
+    .visit = linux_visit,
     .watchdog_is_on = linux_watchdog_is_on,
     .now = linux_now,
     .cpu_time = linux_cpu_time,

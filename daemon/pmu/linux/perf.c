@@ -7,11 +7,23 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"
 
-int perf_open(const struct perf_event_attr *attr, pid_t task, int cpu, int leader)
+static int perf_open_with(const struct perf_event_attr *attr, int subject, int cpu, int leader,
+                          unsigned long flags)
 {
-    const long fd = syscall(SYS_perf_event_open, attr, task, cpu, leader, PERF_FLAG_FD_CLOEXEC);
+    const long fd =
+        syscall(SYS_perf_event_open, attr, subject, cpu, leader, flags | PERF_FLAG_FD_CLOEXEC);
 
     return fd < 0 ? -errno : (int)fd;
+}
+
+int perf_open(const struct perf_event_attr *attr, pid_t task, int cpu, int leader)
+{
+    return perf_open_with(attr, task, cpu, leader, 0);
+}
+
+int perf_open_cgroup(const struct perf_event_attr *attr, int directory, int cpu, int leader)
+{
+    return perf_open_with(attr, directory, cpu, leader, PERF_FLAG_PID_CGROUP);
 }
 
 struct perf_event_attr perf_attr(const struct encoding *encoding, unsigned flags)

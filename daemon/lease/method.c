@@ -1,0 +1,221 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/lease/method.h"
+
+#include <errno.h>
+
+#include "daemon/base/array.h"
+#include "daemon/base/cleanup.h"
+#include "daemon/lease/broker.h"
+#include "daemon/lease/changeover.h"
+#include "daemon/lease/stake.h"
+#include "daemon/lease/ward.h"
+#include "daemon/lease/wiring.h"
+
+/* The meter would keep a debug register for a while after its lease had ended. */
+struct meter *lease_meter(const struct lease *lease)
+{
+    const struct broker *broker = lease->broker;
+
+    return lease->grove && lease->request.mode != PMUC_HOLD &&
+                   broker->settings->cgroup_method == CGROUPS_AUTO &&
+                   !lease_uses_debug_registers(lease)
+               ? broker->meter
+               : NULL;
+}
+
+static bool lease_take_slots(const struct lease *lease, struct meter *meter)
+{
+    for (size_t s = 0; s < lease->n_stakes; s++) {
+        const struct stake *stake = lease->stakes[s];
+
+        for (struct strand *strand = stake->strands; strand < stake->strands + stake->n_strands;
+             strand++) {
+            strand->wiring = wiring_take(meter, strand->twin, stake->pool);
+            if (!strand->wiring)
+                return false;
+        }
+    }
+    return true;
+}
+
+int lease_choose_method(struct lease *lease, struct fault *fault)
+{
+    struct meter *meter = lease_meter(lease);
+    struct fault unused;
+    /* Also finds the events that cannot be counted, though no cgroup may match yet. */
+    int error = lease_build_stakes(lease, NULL, fault);
+
+    if (error)
+        return error;
+    lease->is_metered =
+        meter && meter->ops->prepare(meter, &unused) == 0 && lease_take_slots(lease, meter);
+    if (lease->is_metered)
+        return 0;
+    lease_free_stakes(lease, NULL);
+    list_each(ward, &lease->wards, struct ward, link)
+        if (!error)
+            error = lease_build_stakes(lease, ward, fault);
+    return error;
+}
+
+/* Its one ward, if it is a lease that could move. */
+static struct ward *lease_movable_ward(const struct lease *lease)
+{
+    struct ward *ward = list_first(&lease->wards, struct ward, link);
+
+    return lease->is_metered && !lease_has_pattern(lease) && ward && ward->cgroup ? ward : NULL;
+}
+
+/* The leases that are to move; the first is the newcomer. */
+struct move {
+    struct lease **leases;
+    size_t n_leases;
+};
+
+static void move_clear(struct move *move)
+{
+    free(move->leases);
+}
+
+static bool move_add(struct move *move, struct lease *lease)
+{
+    for (size_t l = 0; l < move->n_leases; l++)
+        if (move->leases[l] == lease)
+            return true;
+    if (!ARRAY_GROW(move->leases, move->n_leases))
+        return false;
+    move->leases[move->n_leases++] = lease;
+    return true;
+}
+
+static bool stake_has_key(const struct stake *stake, uint64_t key)
+{
+    for (size_t c = 0; c < stake->bid.n_claims; c++)
+        if (stake->bid.claims[c].key == key)
+            return true;
+    return false;
+}
+
+/* Whether a lease that cannot move keeps these counters anyway. */
+static bool pool_keeps_key(const struct pool *pool, uint64_t key)
+{
+    list_each(stake, &pool->stakes, const struct stake, link)
+        if (stake->bid.standing == BID_GRANTED && !lease_movable_ward(stake->lease) &&
+            stake_has_key(stake, key))
+            return true;
+    return false;
+}
+
+static bool stakes_are_rivals(const struct stake *newcomer, const struct stake *other)
+{
+    const struct ward *ours = lease_movable_ward(newcomer->lease);
+    const struct ward *theirs = lease_movable_ward(other->lease);
+
+    if (!theirs || other->lease->state != LEASE_ACTIVE ||
+        !cpuset_overlaps(&newcomer->bid.cpus, &other->bid.cpus) ||
+        cgroup_contains(ours->cgroup, theirs->cgroup) ||
+        cgroup_contains(theirs->cgroup, ours->cgroup))
+        return false;
+    for (size_t c = 0; c < other->bid.n_claims; c++)
+        if (!pool_keeps_key(other->pool, other->bid.claims[c].key))
+            return true;
+    return false;
+}
+
+/* Distinct CPU-wide groups, added up. */
+struct crowd {
+    struct load load;
+    uint64_t keys[METER_SLOTS]; /* each has a slot */
+    size_t n_keys;
+};
+
+static void crowd_add(struct crowd *crowd, const struct stake *stake)
+{
+    for (const struct claim *claim = stake->bid.claims;
+         claim < stake->bid.claims + stake->bid.n_claims; claim++) {
+        size_t k = 0;
+
+        while (k < crowd->n_keys && crowd->keys[k] != claim->key)
+            k++;
+        if (k < crowd->n_keys || k == COUNT_OF(crowd->keys))
+            continue;
+        crowd->keys[crowd->n_keys++] = claim->key;
+        load_add(&crowd->load, &claim->load);
+    }
+}
+
+/* Adds a stake's rivals. True if their events and its own differ, and do not fit together. */
+static bool move_gather(struct move *move, const struct stake *stake)
+{
+    struct crowd all = {0}, others = {0};
+
+    crowd_add(&all, stake);
+    const size_t own = all.n_keys;
+    list_each(other, &stake->pool->stakes, const struct stake, link) {
+        if (!stakes_are_rivals(stake, other) || !move_add(move, other->lease))
+            continue;
+        crowd_add(&all, other);
+        crowd_add(&others, other);
+    }
+    return all.n_keys > own && all.n_keys > others.n_keys &&
+           !load_fits(&all.load, &stake->pool->kinds.gauge);
+}
+
+/* For the arbiter only: nothing changes in the kernel. */
+static void lease_budget_in(const struct lease *lease, const struct cgroup *cgroup)
+{
+    for (size_t s = 0; s < lease->n_stakes; s++)
+        if (lease->stakes[s]->pool)
+            stake_set_cgroup(lease->stakes[s], cgroup);
+}
+
+static bool lease_would_fit(const struct lease *lease, bool others_changed)
+{
+    for (size_t s = 0; s < lease->n_stakes; s++) {
+        const struct stake *stake = lease->stakes[s];
+        struct verdict verdict;
+
+        if (!stake->pool)
+            continue;
+        const struct market *market = pool_market(stake->pool);
+        if (!market || admit_bid(market, &stake->bid, &verdict) < 0 || !verdict.admitted ||
+            (others_changed && !admit_all_granted(market)))
+            return false;
+    }
+    return true;
+}
+
+/* Budgets its first `n` leases within their cgroups, and undoes that if it does not help. */
+static bool move_try(struct move *move, size_t n)
+{
+    for (size_t l = 0; l < n; l++)
+        lease_budget_in(move->leases[l], lease_movable_ward(move->leases[l])->cgroup);
+    if (lease_would_fit(move->leases[0], n > 1)) {
+        move->n_leases = n;
+        return true;
+    }
+    for (size_t l = 0; l < n; l++)
+        lease_budget_in(move->leases[l], NULL);
+    return false;
+}
+
+void lease_reconsider_method(struct lease *lease)
+{
+    AUTO(move_clear) struct move move = {0};
+    bool is_crowded = false;
+
+    if (!lease_movable_ward(lease) || !move_add(&move, lease))
+        return;
+    for (size_t s = 0; s < lease->n_stakes; s++)
+        if (lease->stakes[s]->pool)
+            is_crowded |= move_gather(&move, lease->stakes[s]);
+    if (!is_crowded && lease_would_fit(lease, false))
+        return;
+    /* Beside cgroups that the kernel counts already, it is enough that the newcomer joins them. */
+    if (!(!is_crowded && move_try(&move, 1)) &&
+        !(move.n_leases > 1 && move_try(&move, move.n_leases)))
+        return;
+    if (leases_leave_meter(move.leases, move.n_leases) < 0)
+        for (size_t l = 0; l < move.n_leases; l++)
+            lease_budget_in(move.leases[l], NULL);
+}

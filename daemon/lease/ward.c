@@ -1,0 +1,305 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/lease/ward.h"
+
+#include <errno.h>
+#include <inttypes.h>
+
+#include "daemon/base/array.h"
+#include "daemon/base/cleanup.h"
+#include "daemon/base/log.h"
+#include "daemon/lease/broker.h"
+#include "daemon/lease/portion.h"
+#include "daemon/lease/status.h"
+
+enum {
+    WATCHES_MAX = 1024, /* for one lease of a user who has quotas */
+};
+
+static struct ward *ward_new(struct lease *lease, struct cgroup *cgroup)
+{
+    const size_t name_size = strlen(cgroup->name) + 1;
+    struct ward *ward = malloc(sizeof *ward + name_size);
+
+    if (!ward)
+        return NULL;
+    *ward = (struct ward){
+        .lease = lease, .cgroup = cgroup, .id = cgroup->id, .gaps_before = lease->gaps};
+    memcpy(ward->name, cgroup->name, name_size);
+    list_init(&ward->stakes);
+    list_append(&lease->wards, &ward->link);
+    lease->n_wards++;
+    cgroup->context = ward;
+    return ward;
+}
+
+static void ward_set_unserved(struct ward *ward, bool is_unserved)
+{
+    const size_t change = (size_t)is_unserved - ward->is_unserved;
+
+    ward->is_unserved = is_unserved;
+    ward->lease->n_unserved += change;
+    ward->lease->broker->n_unserved += change;
+}
+
+/* Gives up everything but its rows. */
+static void ward_retire(struct ward *ward)
+{
+    if (!list_is_empty(&ward->stakes))
+        lease_free_stakes(ward->lease, ward);
+    ward_stop_portions(ward);
+    free(TAKE(ward->portions));
+    ward_set_unserved(ward, false);
+    if (ward->cgroup)
+        TAKE(ward->cgroup)->context = NULL;
+}
+
+static void ward_free(struct ward *ward)
+{
+    ward_retire(ward);
+    list_remove(&ward->link);
+    ward->lease->n_wards--;
+    if (ward->rows != ward->lease->rows)
+        free(ward->rows);
+    free(ward);
+}
+
+/* Root in a container has the uid of the host's cgroups, and must not pass for their owner. */
+static struct grove_spec lease_grove_spec(const struct lease *lease, int fd)
+{
+    const struct identity *owner = &lease->owner;
+
+    return (struct grove_spec){
+        .fd = fd,
+        .pattern = lease->request.cgroup_pattern,
+        .may_be_absent = lease->request.lifetime == PMUC_STANDING,
+        .max_watches = owner->is_limited ? WATCHES_MAX : SIZE_MAX,
+        .checked = !(owner->rights & RIGHT_ANY_CGROUP),
+        .uid = owner->uid,
+        .confined_to = identity_is_contained(owner) ? identity_cgroup(owner) : NULL,
+    };
+}
+
+int lease_open_grove(struct lease *lease, int fd, struct fault *fault)
+{
+    struct cgroups *cgroups = lease->broker->cgroups;
+    const struct grove_spec spec = lease_grove_spec(lease, fd);
+    struct cgroup *const *list;
+
+    if (!cgroups)
+        return fault_set(fault, -EOPNOTSUPP,
+                         "a simulated machine has no cgroups; count processes or whole CPUs");
+    if (fd < 0 && lease->request.lifetime != PMUC_STANDING)
+        return fault_set(fault, -EINVAL,
+                         "bad request: the cgroup scope needs a descriptor of the cgroup");
+    /* Such a client's place is its only credential, and the top of the hierarchy is nobody's. */
+    if (spec.checked && spec.confined_to && spec.uid == 0 && strlen(spec.confined_to) <= 1)
+        return fault_set(fault, -EACCES,
+                         "permission denied: this container has no cgroup of its own; that needs "
+                         "a rule that allows 'any-cgroup'");
+    const int error = cgroups->ops->open(cgroups, &spec, &lease->grove, fault);
+    if (error)
+        return error;
+    lease->grove->context = lease;
+    for (size_t c = 0, n = cgroups->ops->list(cgroups, lease->grove, &list); c < n; c++)
+        if (!ward_new(lease, list[c]))
+            return fault_no_memory(fault);
+    return 0;
+}
+
+int lease_recheck_grove(const struct lease *lease, struct fault *fault)
+{
+    struct cgroups *cgroups = lease->broker->cgroups;
+    const struct grove_spec spec = lease_grove_spec(lease, -1);
+    const struct ward *ward = list_first(&lease->wards, const struct ward, link);
+
+    if (!lease_has_pattern(lease) && cgroups->ops->allows(cgroups, ward->cgroup, &spec))
+        return 0;
+    return fault_set(fault, -EACCES, "uid %u no longer has the right 'any-cgroup'",
+                     lease->owner.uid);
+}
+
+static int ward_make_rows(struct ward *ward)
+{
+    const struct lease *lease = ward->lease;
+
+    if (!lease_has_pattern(lease))
+        ward->rows = lease->rows;
+    else if (!ARRAY_NEW(ward->rows, lease->n_rows))
+        return -ENOMEM;
+    for (size_t r = 0; r < lease->n_rows; r++) {
+        ward->rows[r] = lease->rows[r];
+        ward->rows[r].cgroup = lease_has_pattern(lease) ? ward->name : "";
+        ward->rows[r].cgroup_id = ward->id;
+    }
+    return 0;
+}
+
+static int ward_meter(struct ward *ward, struct fault *fault)
+{
+    const int error = ward_add_portions(ward);
+
+    return error ? fault_set(fault, error, "cannot have BPF count the cgroup '%.200s': %s",
+                             ward->name, strerror(-error))
+                 : 0;
+}
+
+int lease_start_wards(struct lease *lease, struct fault *fault)
+{
+    list_each(ward, &lease->wards, struct ward, link) {
+        if (ward_make_rows(ward) < 0)
+            return fault_no_memory(fault);
+        const int error = lease->is_metered ? ward_meter(ward, fault) : 0;
+        if (error)
+            return error;
+    }
+    portions_rebase(lease);
+    return 0;
+}
+
+/* For a ward that has come after the lease's stakes were built. */
+static int ward_serve(struct ward *ward, struct fault *fault)
+{
+    struct lease *lease = ward->lease;
+    const size_t first = lease->n_stakes;
+    bool may_wait;
+
+    if (lease->is_metered)
+        return lease->state == LEASE_ACTIVE ? ward_meter(ward, fault) : 0;
+    int error = lease_build_stakes(lease, ward, fault);
+    if (!error)
+        error = lease_charge_stakes(lease, fault);
+    if (!error && lease->state == LEASE_ACTIVE)
+        error = lease_grant_from(lease, first, &may_wait, fault);
+    if (error)
+        lease_free_stakes(lease, ward);
+    return error;
+}
+
+void lease_serve_wards(struct lease *lease)
+{
+    struct fault fault;
+
+    if (!lease->n_unserved)
+        return;
+    list_each(ward, &lease->wards, struct ward, link) {
+        if (!ward->is_unserved)
+            continue;
+        if (ward_serve(ward, &fault) < 0)
+            break;
+        ward->gaps += lease->counting;
+        ward_set_unserved(ward, false);
+    }
+    lease_review(lease);
+}
+
+static void lease_log_miss(const struct lease *lease, const char *name, const char *why)
+{
+    log_warning("lease %" PRIu64 " is not counting the new cgroup '%.200s': %s", lease->id, name,
+                why);
+}
+
+static void lease_take_in(struct lease *lease, struct cgroup *cgroup)
+{
+    struct ward *ward = ward_new(lease, cgroup);
+    struct fault fault;
+
+    if (ward && lease->state == LEASE_WARMING)
+        return;
+    int error = ward ? lease_charge_memory(lease, &fault) : fault_no_memory(&fault);
+    if (!error && lease->state == LEASE_ACTIVE && ward_make_rows(ward) < 0)
+        error = fault_no_memory(&fault);
+    if (error) {
+        if (ward)
+            ward_free(ward);
+        lease->missed_a_cgroup = true;
+    } else {
+        error = ward_serve(ward, &fault);
+        ward_set_unserved(ward, error);
+    }
+    if (!error)
+        return;
+    lease_log_miss(lease, cgroup->name, fault.text);
+    lease_review(lease);
+}
+
+/* Nobody in particular reads a standing lease, so nobody could be said to have had the last rows.
+ */
+static void ward_see_off(struct ward *ward)
+{
+    struct lease *lease = ward->lease;
+
+    if (lease->state == LEASE_ACTIVE && lease->request.lifetime != PMUC_STANDING) {
+        ward_read(ward);
+        ward_retire(ward);
+        for (size_t r = 0; r < lease->n_rows; r++)
+            ward->rows[r].flags |= PMUC_ROW_FINAL;
+    } else {
+        ward_free(ward);
+    }
+    if (lease->state != LEASE_WARMING)
+        lease_charge_memory(lease, NULL);
+    if (lease->trouble != PMUC_RESUMED)
+        lease_review(lease);
+}
+
+static void lease_lose_grove(struct lease *lease)
+{
+    struct fault fault;
+
+    if (lease->state == LEASE_ACTIVE)
+        lease_end(lease, PMUC_ENDED, "its cgroup has been removed");
+    else
+        lease_refuse(lease, fault_set(&fault, -ENOENT, "the cgroup has been removed"), &fault);
+}
+
+void broker_follow_cgroups(struct broker *broker)
+{
+    struct cgroups *cgroups = broker->cgroups;
+
+    for (struct grove_change change; cgroups && cgroups->ops->next_change(cgroups, &change);) {
+        struct lease *lease = change.grove->context;
+
+        switch (change.kind) {
+        case CGROUP_CAME:
+            lease_take_in(lease, change.cgroup);
+            break;
+        case CGROUP_WENT:
+            if (change.cgroup->context)
+                ward_see_off(change.cgroup->context);
+            break;
+        case GROVE_OVERFLOW:
+            lease->missed_a_cgroup = true;
+            lease_log_miss(lease, "?", "it cannot watch that many directories");
+            lease_review(lease);
+            break;
+        case GROVE_WENT:
+            lease_lose_grove(lease);
+            break;
+        }
+    }
+}
+
+void lease_forget_removed_wards(struct lease *lease)
+{
+    if (lease->state != LEASE_ACTIVE)
+        return;
+    list_each_safe(ward, &lease->wards, struct ward, link)
+        if (!ward->cgroup)
+            ward_free(ward);
+    lease_charge_memory(lease, NULL);
+}
+
+void lease_close_grove(struct lease *lease)
+{
+    list_each(ward, &lease->wards, struct ward, link)
+        ward_retire(ward);
+    lease->is_metered = false;
+    if (lease->grove)
+        lease->broker->cgroups->ops->close(lease->broker->cgroups, TAKE(lease->grove));
+}
+
+void lease_free_wards(struct lease *lease)
+{
+    list_each_safe(ward, &lease->wards, struct ward, link)
+        ward_free(ward);
+}

@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A ward is one cgroup that a lease counts. A lease has one, or as many as match its pattern.
+ *
+ * A metered lease has one set of CPU-wide stakes, of which each ward takes its portion (portion.h).
+ * Otherwise each ward has stakes of its own, with the kernel's cgroup events. method.h chooses.
+ */
+#pragma once
+
+#include "daemon/lease/lease.h"
+
+struct ward {
+    struct lease *lease;
+    struct list link;
+    struct cgroup *cgroup; /* NULL once it has been removed, or the lease has ended */
+    uint64_t id;
+
+    struct list stakes;
+    struct portion *portions;
+    uint64_t unmetered_at; /* its time on the CPU that was last taken off the meter */
+    bool is_watched;
+    bool is_unserved; /* it came after the grant, and there is no room for it yet */
+
+    struct pmuc_count *rows; /* the lease's own, unless that has a pattern */
+    uint64_t gaps;
+    uint64_t gaps_before; /* the lease's, from before it came */
+    char name[];
+};
+
+/* Finds the lease's cgroups, and gives each a ward. `fd` is the base's directory, or -1. */
+int lease_open_grove(struct lease *lease, int fd, struct fault *fault);
+
+/* Whether its owner could ask for it now, with no right to other people's cgroups. */
+int lease_recheck_grove(const struct lease *lease, struct fault *fault);
+
+/* At the grant. */
+int lease_start_wards(struct lease *lease, struct fault *fault);
+
+/* Tries again to find room for those that have none. */
+void lease_serve_wards(struct lease *lease);
+
+/* Once their final rows have been read. */
+void lease_forget_removed_wards(struct lease *lease);
+
+/* After its stakes have gone; the wards keep their rows until they are freed. */
+void lease_close_grove(struct lease *lease);
+void lease_free_wards(struct lease *lease);
+
+/* Takes in the cgroups that have come and gone. */
+void broker_follow_cgroups(struct broker *broker);
