@@ -80,10 +80,11 @@ static int request_add_cgroup(struct pmuc_request *request, const char *path, st
 /* An escaped comma divides items too, and joining them puts it back. */
 static int set_cgroups(struct loading *loading, char *value)
 {
-    struct items items = {.rest = value};
+    struct items items = {0};
     char *path;
     int found;
 
+    items.rest = value;
     while ((found = items_next(&items, &path, loading->fault)) > 0) {
         const int error = request_add_cgroup(loading_request(loading), path, loading->fault);
 
