@@ -177,13 +177,16 @@ lint-shell:
 
 lint-tidy: $(TIDY_STAMPS)
 
+# How many states of each function the analyser explores; its own default takes five times as long.
+TIDY_NODES ?= 15000
+TIDY_DEPTH = -Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES)
 TIDY_FLAGS = $(BASE_CPPFLAGS) $(CPPFLAGS) -DBPF_OBJECT='""'
 $(O)/tidy/%.bpf.ok: TIDY_FLAGS = -target bpf $(BPF_CPPFLAGS)
 
 # clang-tidy counts the warnings that it hid in system headers; its log matters only on failure.
 $(O)/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy $(wildcard tests/.clang-tidy) | $(AFTER_DEPS)
 	@mkdir -p $(@D)
-	@$(CLANG_TIDY) --quiet $< -- -std=gnu11 $(TIDY_FLAGS) >$@.log 2>&1 || \
+	@$(CLANG_TIDY) --quiet $< -- -std=gnu11 $(TIDY_FLAGS) $(TIDY_DEPTH) >$@.log 2>&1 || \
 		{ cat $@.log; exit 1; }
 	@mv $@.log $@
 

@@ -46,8 +46,9 @@ static bool encloses(const struct bid *outer, const struct bid *inner)
     return inner && (inner == outer || encloses(outer, inner->parent));
 }
 
-/* With `running` as the task on the CPU, is there a counter for every event there? */
-static bool moment_fits(const struct world *world, int cpu, const struct bid *running)
+/* With this task on the CPU, in this cgroup, is there a counter for every event there? */
+static bool moment_fits(const struct world *world, int cpu, const struct bid *task,
+                        const struct bid *cgroup)
 {
     uint16_t kinds[BIDS * CLAIMS];
     bool seen[KEYS + 1] = {false};
@@ -56,7 +57,8 @@ static bool moment_fits(const struct world *world, int cpu, const struct bid *ru
     for (size_t b = 0; b < world->n; b++) {
         const struct bid *bid = &world->bids[b];
 
-        if (!cpuset_has(&bid->cpus, cpu) || (bid->on_task && !encloses(bid, running)))
+        if (!cpuset_has(&bid->cpus, cpu) || (bid->on_task && !encloses(bid, task)) ||
+            (bid->in_cgroup && !encloses(bid, cgroup)))
             continue;
         for (size_t c = 0; c < bid->n_claims; c++) {
             if (!seen[bid->claims[c].key])
@@ -72,15 +74,18 @@ static struct cpuset brute_force_short_cpus(const struct world *world)
     struct cpuset cpus = {0};
 
     for (int cpu = 0; cpu < CPUS; cpu++)
-        for (size_t b = 0; b <= world->n; b++)
-            if (!moment_fits(world, cpu, b < world->n ? &world->bids[b] : NULL))
-                cpuset_add(&cpus, cpu);
+        for (size_t t = 0; t <= world->n; t++)
+            for (size_t c = 0; c <= world->n; c++)
+                if (!moment_fits(world, cpu, t < world->n ? &world->bids[t] : NULL,
+                                 c < world->n ? &world->bids[c] : NULL))
+                    cpuset_add(&cpus, cpu);
     return cpus;
 }
 
 static struct bid *world_add_bid(struct world *world, struct dice *dice, const uint16_t *key_kinds)
 {
     const size_t b = world->n++;
+    const unsigned sort = dice_roll(dice, 5);
     struct bid *bid = &world->bids[b];
 
     *bid = (struct bid){
@@ -88,15 +93,16 @@ static struct bid *world_add_bid(struct world *world, struct dice *dice, const u
         .mode = BID_PINNED,
         .standing = BID_QUEUED,
         .cpus.words[0] = 1 + dice_roll(dice, (1 << CPUS) - 1),
-        .on_task = !dice_one_in(dice, 3),
+        .on_task = sort<2, .in_cgroup = sort> 2,
         .claims = world->claims[b],
         .n_claims = 1 + dice_roll(dice, CLAIMS),
     };
     struct bid *parent = &world->bids[dice_roll(dice, (unsigned)world->n)];
-    if (bid->on_task && parent != bid && parent->on_task)
+    if (parent != bid &&
+        ((bid->on_task && parent->on_task) || (bid->in_cgroup && parent->in_cgroup)))
         bid->parent = parent;
     for (size_t c = 0; c < bid->n_claims; c++) {
-        const unsigned key = bid->on_task ? 0 : 1 + dice_roll(dice, KEYS);
+        const unsigned key = sort == 2 ? 1 + dice_roll(dice, KEYS) : 0;
 
         world->kinds[b][c] = key ? key_kinds[key] : (uint16_t)dice_roll(dice, KINDS);
         bid->claims[c] = (struct claim){.key = key};
