@@ -24,7 +24,7 @@ struct meter_ops {
     /* 0 if it can be used. Quick once a warm-up that asks for the meter has been done. */
     int (*prepare)(struct meter *meter, struct fault *fault);
 
-    /* References are counted. The meter runs only while some cgroup is watched. */
+    /* References are counted. The meter stops when no cgroup is watched and no slot is taken. */
     int (*watch)(struct meter *meter, const struct cgroup *cgroup);
     void (*unwatch)(struct meter *meter, const struct cgroup *cgroup);
 

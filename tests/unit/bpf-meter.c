@@ -339,8 +339,10 @@ Test(bpf_meter, a_task_that_moves_itself_is_exact)
 }
 
 /* On two CPUs, with no hook in perf's part of a move, this takes the way that is not exact. */
-static void move_a_running_task(void)
+Test(bpf_meter, a_task_that_another_moves_is_exact_or_says_so)
 {
+    begin();
+
     struct scratch *from = scratch_new(top), *to = scratch_new(top);
     struct spinner *spinner = spinner_new(from);
     struct pollfd alarm = {.fd = meter->fd, .events = POLLIN};
@@ -368,12 +370,6 @@ static void move_a_running_task(void)
     spinner_fault(spinner, 5);
     assert_gained(from, 0);
     assert_gained(to, 5);
-}
-
-Test(bpf_meter, a_task_that_another_moves_is_exact_or_says_so)
-{
-    begin();
-    move_a_running_task();
 }
 
 /* Stopped, it gains nothing between a flush and the reading. */
@@ -441,6 +437,48 @@ Test(bpf_meter, slots_run_out_and_come_back)
     cr_assert_eq(gain.slots[UNTIMED].count, 4);
     assert_all_missed(gain, TIMED);
     assert_all_missed(gain, METER_SLOTS - 1);
+}
+
+static bool is_attached(void)
+{
+    char path[64], target[64];
+    bool found = false;
+
+    for (int fd = 0; fd < 256; fd++) {
+        snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
+        memset(target, 0, sizeof target);
+        found |= readlink(path, target, sizeof target - 1) > 0 && strstr(target, "bpf") &&
+                 strstr(target, "link");
+    }
+    return found;
+}
+
+Test(bpf_meter, nothing_stays_attached_without_a_use)
+{
+    struct fault fault;
+
+    begin();
+    watch(top);
+    meter->ops->unwatch(meter, &top->cgroup);
+    meter->ops->release_slot(meter, UNTIMED);
+    cr_assert(is_attached());
+    meter->ops->release_slot(meter, TIMED);
+    cr_assert_not(is_attached());
+
+    cr_assert_eq(meter->ops->prepare(meter, &fault), 0, "%s", fault.text);
+    cr_assert_eq(poll(&(struct pollfd){.fd = meter->fd, .events = POLLIN}, 1, -1), 1);
+    meter->ops->dispatch(meter);
+    cr_assert_not(is_attached());
+
+    cr_assert_eq(meter->ops->take_slot(meter, false), UNTIMED);
+    meter->ops->flush(meter, cpu, 1 << UNTIMED, 0);
+
+    struct spinner *spinner = spinner_new(top);
+
+    watch(top);
+    cr_assert(is_attached());
+    spinner_fault(spinner, 6);
+    cr_assert_eq(gain_of(top).slots[UNTIMED].count, 6);
 }
 
 static bool warmed;

@@ -1,5 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* meter_ops on the programs of meter.bpf.c. */
+/*
+ * meter_ops on the programs of meter.bpf.c.
+ *
+ * Loading takes a tenth of a second. Attaching takes half that if any tracepoint has just lost its
+ * last user, as ours have after each lease. So prepare() does both, usually on the worker thread.
+ */
 #include <bpf/bpf.h>
 #include <errno.h>
 #include <linux/perf_event.h>
@@ -9,17 +14,21 @@
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/timerfd.h>
 #include <sys/utsname.h>
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/base/list.h"
 #include "daemon/base/table.h"
+#include "daemon/base/time.h"
 #include "daemon/pmu/bpf/bpf.h"
 #include "daemon/pmu/bpf/loader.h"
 #include "daemon/pmu/bpf/meter_state.h"
 
 LOADER_EMBED(meter_image);
+
+#define UNUSED_FOR (200 * MILLISECOND)
 
 const bool bpf_is_built = true;
 
@@ -52,8 +61,9 @@ struct bpf_meter {
     unsigned n_cpus; /* one more than the highest number */
     struct meter_reading *readings;
 
-    pthread_mutex_t loading; /* the worker thread may be the one that loads */
-    int error;
+    pthread_mutex_t lock; /* over loading, and `links` */
+    _Atomic bool is_loaded;
+    int error; /* why it never will be */
     struct fault fault;
 
     struct bpf_object *object;
@@ -64,6 +74,7 @@ struct bpf_meter {
 
     unsigned n_hooks;
     struct bpf_link *links[N_HOOKS];
+    int timer_fd; /* for programs that were attached ahead of a lease that never came */
     struct list all_watched;
     struct table watched;
     size_t watched_at[METER_LEVELS];
@@ -74,14 +85,9 @@ static struct bpf_meter *bpf_meter_of(struct meter *meter)
     return CONTAINER_OF(meter, struct bpf_meter, meter);
 }
 
-static bool bpf_meter_is_loaded(const struct bpf_meter *self)
-{
-    return !self->meter.is_cold && !self->error;
-}
-
 static bool bpf_meter_has_cpu(const struct bpf_meter *self, int cpu)
 {
-    return bpf_meter_is_loaded(self) && cpu >= 0 && (unsigned)cpu < self->n_cpus;
+    return self->is_loaded && cpu >= 0 && (unsigned)cpu < self->n_cpus;
 }
 
 static void bpf_meter_flush(struct meter *meter, int cpu, uint32_t on, uint32_t off)
@@ -106,14 +112,6 @@ static int alarm_answer(void *meter, void *cpu, size_t size)
     (void)size;
     bpf_meter_flush(meter, *(const int *)cpu, 0, 0);
     return 0;
-}
-
-static void bpf_meter_dispatch(struct meter *meter)
-{
-    struct bpf_meter *self = bpf_meter_of(meter);
-
-    if (bpf_meter_is_loaded(self))
-        ring_buffer__consume(self->alarms);
 }
 
 static struct bpf_map *bpf_meter_map(const struct bpf_meter *self, const char *name)
@@ -168,9 +166,11 @@ static int bpf_meter_connect(struct bpf_meter *self, struct fault *fault)
     self->orders = map_share(bpf_meter_map(self, ".bss"), sizeof *self->orders);
     self->cpus = map_share(bpf_meter_map(self, "meter_cpus"), self->n_cpus * sizeof *self->cpus);
     self->alarms = ring_buffer__new(alarms_fd, alarm_answer, &self->meter, NULL);
+    self->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
     if (!self->orders || !self->cpus || !self->alarms ||
+        epoll_ctl(self->meter.fd, EPOLL_CTL_ADD, self->timer_fd, &readable) < 0 ||
         epoll_ctl(self->meter.fd, EPOLL_CTL_ADD, alarms_fd, &readable) < 0)
-        return fault_set(fault, -ENOMEM, "cannot share memory with the broker's BPF program (%m)");
+        return fault_set(fault, -ENOMEM, "cannot connect to the broker's BPF program (%m)");
     return 0;
 }
 
@@ -197,6 +197,7 @@ static int bpf_meter_attach(struct bpf_meter *self)
 static void bpf_meter_unload(struct bpf_meter *self)
 {
     bpf_meter_detach(self);
+    close_fd(&self->timer_fd);
     ring_buffer__free(TAKE(self->alarms));
     if (self->orders)
         munmap(TAKE(self->orders), sizeof *self->orders);
@@ -215,7 +216,8 @@ static int bpf_meter_load(struct bpf_meter *self, unsigned n_hooks, struct fault
     bpf_program__set_autoload(bpf_meter_program(self, hook_names[HOOK_MOVED]),
                               n_hooks > HOOK_MOVED);
     bpf_meter_size_maps(self);
-    error = loader_load(self->object, fault);
+    /* Many kernels refuse the optional program, which is not worth a word in the log. */
+    error = n_hooks == N_HOOKS ? bpf_object__load(self->object) : loader_load(self->object, fault);
     if (!error)
         error = bpf_meter_connect(self, fault);
     if (error)
@@ -223,24 +225,67 @@ static int bpf_meter_load(struct bpf_meter *self, unsigned n_hooks, struct fault
     return error;
 }
 
+static void bpf_meter_load_what_loads(struct bpf_meter *self)
+{
+    if (bpf_meter_load(self, N_HOOKS, &self->fault) < 0)
+        self->error = bpf_meter_load(self, HOOK_MOVED, &self->fault);
+    if (self->error)
+        fault_append(&self->fault, "; it needs CAP_BPF, and a kernel with BTF");
+    malloc_trim(0); /* libbpf has read megabytes of the kernel's types */
+    self->is_loaded = !self->error;
+}
+
+/* 0 stops the timer. */
+static void bpf_meter_set_timer(struct bpf_meter *self, long delay)
+{
+    timerfd_settime(self->timer_fd, 0, &(struct itimerspec){.it_value.tv_nsec = delay}, NULL);
+}
+
 static int bpf_meter_prepare(struct meter *meter, struct fault *fault)
 {
     struct bpf_meter *self = bpf_meter_of(meter);
 
-    pthread_mutex_lock(&self->loading);
-    if (meter->is_cold) {
-        self->error = bpf_meter_load(self, N_HOOKS, &self->fault);
-        if (self->error)
-            self->error = bpf_meter_load(self, HOOK_MOVED, &self->fault);
-        if (self->error)
-            fault_append(&self->fault, "; it needs CAP_BPF, and a kernel with BTF");
-        malloc_trim(0); /* libbpf has read megabytes of the kernel's types */
-        meter->is_cold = false;
-    }
-    pthread_mutex_unlock(&self->loading);
-    if (self->error)
+    pthread_mutex_lock(&self->lock);
+    if (!self->is_loaded && !self->error)
+        bpf_meter_load_what_loads(self);
+
+    int error = self->error;
+
+    if (error) {
         *fault = self->fault;
-    return self->error;
+    } else if (meter->is_cold) {
+        error = bpf_meter_attach(self);
+        if (error)
+            fault_write(fault, "the kernel does not attach the broker's BPF program (%s)",
+                        strerror(-error));
+        bpf_meter_set_timer(self, UNUSED_FOR);
+    }
+    meter->is_cold = error && !self->error; /* attaching may work another time */
+    pthread_mutex_unlock(&self->lock);
+    return error;
+}
+
+/* While a slot is in use, cgroups may come and go faster than attaching could follow. */
+static void bpf_meter_detach_if_unused(struct bpf_meter *self)
+{
+    if (self->watched.n_entries || self->orders->used)
+        return;
+    pthread_mutex_lock(&self->lock);
+    bpf_meter_detach(self);
+    self->meter.is_cold = true;
+    pthread_mutex_unlock(&self->lock);
+}
+
+static void bpf_meter_dispatch(struct meter *meter)
+{
+    struct bpf_meter *self = bpf_meter_of(meter);
+    uint64_t ticks;
+
+    if (!self->is_loaded)
+        return;
+    ring_buffer__consume(self->alarms);
+    if (read(self->timer_fd, &ticks, sizeof ticks) > 0)
+        bpf_meter_detach_if_unused(self);
 }
 
 /* The kernel takes a new entry from a small reserve, which it refills in the background. */
@@ -272,14 +317,14 @@ static int bpf_meter_watch(struct meter *meter, const struct cgroup *cgroup)
         known->references++;
         return 0;
     }
-    if (!bpf_meter_is_loaded(self))
+    if (!self->is_loaded)
         return -EOPNOTSUPP;
 
     AUTO(free_memory) struct watched *watched = calloc(1, sizeof *watched);
     int error = watched ? bpf_meter_insert(self, cgroup->id) : -ENOMEM;
 
-    if (!error && !self->watched.n_entries)
-        error = bpf_meter_attach(self);
+    if (!error && meter->is_cold)
+        error = bpf_meter_prepare(meter, &(struct fault){0});
     if (error) {
         bpf_map_delete_elem(self->totals_fd, &cgroup->id);
         return error;
@@ -310,19 +355,20 @@ static void bpf_meter_unwatch(struct meter *meter, const struct cgroup *cgroup)
     bpf_map_delete_elem(self->totals_fd, &cgroup->id);
     if (!--self->watched_at[cgroup->depth])
         self->orders->levels &= ~(UINT64_C(1) << cgroup->depth);
-    if (!self->watched.n_entries)
-        bpf_meter_detach(self);
+    bpf_meter_detach_if_unused(self);
 }
 
 static int bpf_meter_take_slot(struct meter *meter, bool timed)
 {
     struct bpf_meter *self = bpf_meter_of(meter);
 
-    if (!bpf_meter_is_loaded(self) || self->orders->used == UINT32_MAX)
+    if (!self->is_loaded || self->orders->used == UINT32_MAX)
         return -ENOSPC;
 
     const int slot = __builtin_ctz(~self->orders->used);
 
+    if (!self->orders->used)
+        bpf_meter_set_timer(self, 0);
     self->orders->timed = (self->orders->timed & ~(1U << slot)) | (uint32_t)timed << slot;
     self->orders->used |= 1U << slot;
     return slot;
@@ -335,6 +381,7 @@ static void bpf_meter_release_slot(struct meter *meter, unsigned slot)
     self->orders->used &= ~(1U << slot);
     for (unsigned cpu = 0; cpu < self->n_cpus; cpu++)
         self->cpus[cpu].on &= ~(1U << slot);
+    bpf_meter_detach_if_unused(self);
 }
 
 static int bpf_meter_plug(struct meter *meter, unsigned slot, int cpu, int handle)
@@ -364,8 +411,7 @@ static const struct meter_reading *bpf_meter_read(struct meter *meter, const str
     struct bpf_meter *self = bpf_meter_of(meter);
     unsigned rank = cpuset_count(&self->possible);
 
-    if (!bpf_meter_is_loaded(self) ||
-        bpf_map_lookup_elem(self->totals_fd, &cgroup->id, self->readings) < 0)
+    if (!self->is_loaded || bpf_map_lookup_elem(self->totals_fd, &cgroup->id, self->readings) < 0)
         return NULL;
 
     /* The kernel leaves no gap for a CPU number that is not possible. */
@@ -412,7 +458,8 @@ int bpf_meter_new(struct meter **meter, const struct cpuset *possible_cpus, stru
     *self = (struct bpf_meter){
         .meter = {.ops = &bpf_meter_ops, .fd = epoll_create1(EPOLL_CLOEXEC), .is_cold = true},
         .possible = *possible_cpus,
-        .loading = PTHREAD_MUTEX_INITIALIZER,
+        .lock = PTHREAD_MUTEX_INITIALIZER,
+        .timer_fd = -1,
     };
     list_init(&self->all_watched);
     cpuset_each(cpu, possible_cpus)
