@@ -190,6 +190,14 @@ $(O)/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy $(wildcard tests/.clang
 		{ cat $@.log; exit 1; }
 	@mv $@.log $@
 
+.PHONY: bench-cgroups
+$(BENCH)/cgroups: $(call objects,tests/bench/cgroups.c) $(O)/libpmuclient.a
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ -lm
+
+bench-cgroups: all $(BENCH)/cgroups
+	@$(BENCH)/cgroups $(O)/pmubrokerd
+
 .PHONY: bench-overhead
 bench-overhead: all $(O)/tests/programs/hitter
 	tests/bench/overhead $(O)
