@@ -136,12 +136,22 @@ static void list_append(char **list, const char *item)
     memcpy(*list + length, item, size);
 }
 
+static void marks_append(struct flag_marks *marks, const char *value)
+{
+    marks->items =
+        complain_if_null(reallocarray(marks->items, marks->count + 1, sizeof *marks->items));
+    marks->items[marks->count++] =
+        (struct flag_mark){value, *marks->list ? strlen(*marks->list) : 0};
+}
+
 static int flag_set(const struct flag *flag, const char *value)
 {
     if (flag->on)
         *flag->on = true;
     else if (!value)
         *flag->time_ns = FLAG_FOREVER;
+    else if (flag->marks)
+        marks_append(flag->marks, value);
     else if (!*value)
         return complain_and(-EINVAL, "%s needs a value, and was given an empty one",
                             flag_title(flag));

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #define NS_PER_MS UINT64_C(1000000)
@@ -10,6 +11,18 @@
 
 /* What a time flag gets when its optional value is left out. */
 #define FLAG_FOREVER UINT64_MAX
+
+struct flag_mark {
+    const char *value; /* may be empty */
+    size_t offset;     /* how long the list was by then */
+};
+
+/* The uses of a flag that bears on what another has put in a list so far. Free `items`. */
+struct flag_marks {
+    char *const *list;
+    struct flag_mark *items;
+    size_t count;
+};
 
 /* A table ends with an entry that has no name. */
 struct flag {
@@ -21,6 +34,7 @@ struct flag {
     bool *on;
     const char **text;
     char **list; /* repeats are joined with commas; the caller frees it */
+    struct flag_marks *marks;
     int64_t *number;
     uint64_t *time_ns;
 

@@ -19,6 +19,7 @@ static int options_read_flags(struct hold_options *o, int argc, char **argv)
         {"cpu", "CPUS", "on these CPUs, such as 0,4-7", .letter = 'C', .list = &o->cpus},
         {"pid", "PID", "for this process", .letter = 'p', .number = &o->pid, .min = 1,
          .max = INT_MAX},
+        {"cgroup", "NAME", "for this cgroup", .letter = 'G', .text = &o->cgroup},
         {"detach", NULL, "print the lease's id and return", .on = &o->detach},
         SOCKET_FLAG(&o->socket),
         {0},
@@ -27,8 +28,8 @@ static int options_read_flags(struct hold_options *o, int argc, char **argv)
         "pmuctl hold",
         "-n N|all [FLAGS] [--] [COMMAND [ARGS]]\n\n"
         "Keeps counters empty for a tool that opens its own: for COMMAND, which starts once\n"
-        "they are, or for the target that -a, -C or -p names. Exits with COMMAND's status, or\n"
-        "with 125 if the hold is refused or the broker fails.",
+        "they are, or for the target that -a, -C, -p or -G names. Exits with COMMAND's status,\n"
+        "or with 125 if the hold is refused or the broker fails.",
         (const struct flag *const[]){flags, o->lease.table, NULL},
     };
 
@@ -62,12 +63,14 @@ static bool options_target_command(const struct hold_options *options)
 
 static const char *options_find_clash(const struct hold_options *options)
 {
+    if (options->cgroup && options->pid)
+        return "-G and -p cannot be combined; give one of them";
     if (options->all_cpus && options->pid)
         return "-a covers every process, so it cannot be combined with -p";
     if (options->lease.family && options->scope == PMUC_SYSTEM)
         return "--family follows a task, not CPUs; give a command without -a and -C, or -p";
     if (options->detach && options->command && !options_target_command(options))
-        return "a detached hold on -a, -C or -p would not end with the command; leave out "
+        return "a detached hold on -a, -C, -p or -G would not end with the command; leave out "
                "--detach or the command";
     return NULL;
 }
@@ -81,7 +84,9 @@ int hold_options_parse(struct hold_options *options, const char *socket, int arg
     if (first <= 0)
         return first;
     options->command = first < argc ? argv + first : NULL;
-    if (!options->pid && (options->all_cpus || options->cpus || !options->command))
+    if (options->cgroup)
+        options->scope = PMUC_CGROUP;
+    else if (!options->pid && (options->all_cpus || options->cpus || !options->command))
         options->scope = PMUC_SYSTEM;
 
     const char *clash = options_find_clash(options);
@@ -102,6 +107,7 @@ struct pmuc_request hold_options_request(const struct hold_options *options, pid
     request.mode = PMUC_HOLD;
     request.scope = options->scope;
     request.cpus = options->cpus;
+    request.cgroup = options->cgroup;
     request.hold_pmu = options->pmu;
     request.hold_counters = options->counters;
     request.pid = options_target_command(options) ? command : (pid_t)options->pid;

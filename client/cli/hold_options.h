@@ -8,6 +8,7 @@ struct hold_options {
     const char *socket;
     const char *count;
     const char *pmu;
+    const char *cgroup;
     char *cpus;
     int64_t pid;
     bool all_cpus;

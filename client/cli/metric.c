@@ -44,14 +44,15 @@ static bool row_is_whole(const struct pmuc_count *row)
     return row->status == PMUC_EXACT || row->status == PMUC_SCALED;
 }
 
-/* The count of a named event on the row's CPU and, unless it is a clock, with its modifiers. */
+/* The count of a named event with the row's CPU, cgroup and, unless it is a clock, modifiers. */
 static double rows_find(const struct pmuc_count *row, const struct pmuc_count *rows, size_t n_rows,
                         const char *names)
 {
     bool clock = strcmp(names, CLOCKS) == 0;
 
     for (const struct pmuc_count *other = rows; other < rows + n_rows; other++)
-        if (other->cpu == row->cpu && row_is_whole(other) && row_is(other, names) &&
+        if (other->cpu == row->cpu && strcmp(other->cgroup, row->cgroup) == 0 &&
+            row_is_whole(other) && row_is(other, names) &&
             (clock || strcmp(row_modifiers(other), row_modifiers(row)) == 0))
             return (double)other->value;
     return 0;

@@ -17,6 +17,7 @@ enum {
     JSON_DECIMALS = 6,
     ERROR_WIDTH = 12,
     NAME_WIDTH = 32,
+    CGROUP_WIDTH = 24,
 };
 
 /* A row, with what every format derives from it. */
@@ -40,9 +41,8 @@ static double row_percent(const struct pmuc_count *row)
 }
 
 static void line_init(struct line *line, const struct report *report,
-                      const struct report_table *table, size_t index)
+                      const struct report_table *table, const struct pmuc_count *row)
 {
-    const struct pmuc_count *row = &table->rows[index];
     double scale = isnormal(row->scale) ? row->scale : 1;
 
     line->row = row;
@@ -83,6 +83,10 @@ static void line_print_csv(const struct line *line, const struct report *report,
     text_print_csv(out, row->unit, separator);
     fputs(separator, out);
     text_print_csv(out, row->name, separator);
+    if (report->cgroups) {
+        fputs(separator, out);
+        text_print_csv(out, row->cgroup, separator);
+    }
     fprintf(out, "%s%" PRIu64 "%s%.2f%s", separator, row->running_ns, separator, line->percent,
             separator);
     if (*line->metric.unit)
@@ -107,6 +111,10 @@ static void line_print_json(const struct line *line, const struct report *report
     text_print_json(out, row->unit);
     fputs(", \"event\" : ", out);
     text_print_json(out, row->name);
+    if (report->cgroups) {
+        fputs(", \"cgroup\" : ", out);
+        text_print_json(out, row->cgroup);
+    }
     fprintf(out, ", \"event-runtime\" : %" PRIu64 ", \"pcnt-running\" : %.2f", row->running_ns,
             line->percent);
     fprintf(out, ", \"metric-value\" : %f, \"metric-unit\" : \"%s\"", line->metric.value,
@@ -116,6 +124,8 @@ static void line_print_json(const struct line *line, const struct report *report
     /* JSON has no infinity. */
     if (row->status == PMUC_SCALED)
         fprintf(out, ", \"error\" : %f", fmin(line->error, DBL_MAX));
+    if (row->flags & PMUC_ROW_FINAL)
+        fputs(", \"removed\" : true", out);
     if (report->broker->flags & PMUC_BROKER_PRIVATE)
         fputs(", \"broker\" : \"private\"", out);
     if (report->broker->flags & PMUC_BROKER_SIMULATED)
@@ -129,6 +139,8 @@ static void line_print_human(const struct line *line, const struct report *repor
     const struct pmuc_count *row = line->row;
     bool shows_status = row->status == PMUC_SCALED || row->status == PMUC_PARTIAL;
     const char *metric_unit = line->metric.unit;
+    bool removed = row->flags & PMUC_ROW_FINAL;
+    bool goes_on = *metric_unit || shows_status || removed;
     FILE *out = report->out;
 
     if (report->intervals) {
@@ -145,25 +157,46 @@ static void line_print_human(const struct line *line, const struct report *repor
         fprintf(out, "  %*s ", ERROR_WIDTH, "");
     text_print(out, row->unit, 4);
     fputc(' ', out);
-    text_print(out, row->name, *metric_unit || shows_status ? NAME_WIDTH : 0);
+    text_print(out, row->name, goes_on || *row->cgroup ? NAME_WIDTH : 0);
+    if (report->cgroups && (goes_on || *row->cgroup)) {
+        fputc(' ', out);
+        text_print(out, row->cgroup, goes_on ? CGROUP_WIDTH : 0);
+    }
     if (*metric_unit)
         fprintf(out, " # %8.3f%s %s", line->metric.value,
                 strncmp(metric_unit, "of ", 3) == 0 ? "%" : "", metric_unit);
     if (shows_status)
         fprintf(out, "  (%s, counted %.2f%% of the time)", pmuc_status_name(row->status),
                 line->percent);
+    if (removed)
+        fputs("  (removed)", out);
     fputc('\n', out);
+}
+
+/* The rows from `first` that have its cgroup's id. A metric need look no further for its base. */
+static struct report_table table_section(struct report_table table, size_t first)
+{
+    size_t end = first;
+
+    while (end < table.n_rows && table.rows[end].cgroup_id == table.rows[first].cgroup_id)
+        end++;
+    table.rows += first;
+    table.n_rows = end - first;
+    return table;
 }
 
 void report_rows(const struct report *report, const struct report_table *table)
 {
     bool any_estimate = false;
+    struct report_table section = {0};
     struct line line;
 
     for (size_t i = 0; i < table->n_rows; i++)
         any_estimate |= table->rows[i].status == PMUC_SCALED;
     for (size_t i = 0; i < table->n_rows; i++) {
-        line_init(&line, report, table, i);
+        if (i == 0 || table->rows[i].cgroup_id != table->rows[i - 1].cgroup_id)
+            section = table_section(*table, i);
+        line_init(&line, report, &section, &table->rows[i]);
         if (report->format == REPORT_CSV)
             line_print_csv(&line, report, table->end_ns);
         else if (report->format == REPORT_JSON)
@@ -233,7 +266,7 @@ static void report_notes(const struct report *report, const struct report_table 
         fputs(report->intervals ? "# " : " ", report->out);
         text_print(report->out, row->name, 0);
         for (uint32_t named = row->event; other < end; other++) {
-            if (other->event != named && rows_share_note(other, row)) {
+            if (other->event > named && rows_share_note(other, row)) {
                 named = other->event;
                 fputs(", ", report->out);
                 text_print(report->out, other->name, 0);
@@ -264,6 +297,8 @@ void report_foot(const struct report *report, const struct report_table *table,
     if (report->format != REPORT_HUMAN)
         return;
     if (!report->intervals) {
+        if (report->cgroups && table->n_rows == 0)
+            fputs(" No cgroup matched.\n", out);
         fputc('\n', out);
         duration_print(out, table->end_ns, "time elapsed");
         fputc('\n', out);

@@ -20,6 +20,7 @@ struct report {
     const char *separator; /* REPORT_CSV */
     bool intervals;        /* each row starts with the time */
     bool per_cpu;
+    bool cgroups; /* each row names its cgroup */
     const struct pmuc_broker_info *broker;
 };
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "client/cli/split.h"
 
+#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -21,9 +22,25 @@ static bool events_may_pin(const char *events)
     return false;
 }
 
-void split_keep_whole(struct split *split, const char *events)
+static struct split_part *split_add(struct split *split, const char *cgroup, bool pinned)
 {
-    *split = (struct split){.parts[0].events = complain_if_null(strdup(events)), .n_parts = 1};
+    split->parts =
+        complain_if_null(reallocarray(split->parts, split->n_parts + 1, sizeof *split->parts));
+    split->parts[split->n_parts] = (struct split_part){.cgroup = cgroup, .pinned = pinned};
+    return &split->parts[split->n_parts++];
+}
+
+static bool cgroups_agree(const char *a, const char *b)
+{
+    return a && b ? strcmp(a, b) == 0 : a == b;
+}
+
+static struct split_part *split_find(struct split *split, const char *cgroup, bool pinned)
+{
+    for (size_t i = 0; i < split->n_parts; i++)
+        if (split->parts[i].pinned == pinned && cgroups_agree(split->parts[i].cgroup, cgroup))
+            return &split->parts[i];
+    return split_add(split, cgroup, pinned);
 }
 
 /* An event has an encoding for each PMU that counts it; this skips to the next event's first. */
@@ -39,55 +56,70 @@ static bool encodings_next_event(const struct pmuc_snapshot *encodings, size_t *
     return true;
 }
 
-static void part_gather(struct split_part *part, const struct pmuc_snapshot *encodings, bool pinned)
+static void part_append(struct split_part *part, const struct pmuc_encoding *event,
+                        bool opens_group, bool closes_group)
 {
-    size_t size;
-    FILE *list = complain_if_null(open_memstream(&part->events, &size));
+    char *longer;
+
+    if (asprintf(&longer, "%s%s%s%s%s", part->events ? part->events : "", part->events ? "," : "",
+                 opens_group ? "{" : "", event->text, closes_group ? "}" : "") < 0)
+        longer = NULL;
+    free(part->events);
+    part->events = complain_if_null(longer);
+    part->places =
+        complain_if_null(reallocarray(part->places, part->n_places + 1, sizeof *part->places));
+    part->places[part->n_places++] = event->event;
+}
+
+/* Gives parts to the groups that are pinned, or to those that are not. */
+static int split_gather(struct split *split, const struct pmuc_snapshot *encodings,
+                        const struct pairing *pairing, bool all_pinned, bool pinned)
+{
     struct pmuc_encoding event;
     struct pmuc_encoding next;
     bool in_group = false;
 
-    part->pinned = pinned;
     for (size_t index = 0; encodings_next_event(encodings, &index, &event);) {
-        if ((event.pinned != 0) != pinned)
+        if ((all_pinned || event.pinned) != pinned)
             continue;
 
+        const char *cgroup = pairing_find(pairing, event.event);
         bool group_goes_on =
             pmuc_snapshot_encoding(encodings, index, &next) == 1 && next.group == event.group;
-        fprintf(list, "%s%s%s%s", part->n_places ? "," : "", group_goes_on && !in_group ? "{" : "",
-                event.text, in_group && !group_goes_on ? "}" : "");
+        if (group_goes_on && !cgroups_agree(cgroup, pairing_find(pairing, next.event)))
+            return complain_and(-EINVAL,
+                                "%s and %s are in one group, so -G must give them one cgroup",
+                                event.name, next.name);
+        part_append(split_find(split, cgroup, pinned), &event, group_goes_on && !in_group,
+                    in_group && !group_goes_on);
         in_group = group_goes_on;
-        part->places =
-            complain_if_null(reallocarray(part->places, part->n_places + 1, sizeof *part->places));
-        part->places[part->n_places++] = event.event;
     }
-    fclose(list);
-    complain_if_null(part->events);
+    return 0;
 }
 
-int split_events(struct split *split, struct pmuc_conn *conn, const char *events)
+int split_events(struct split *split, struct pmuc_conn *conn, const struct pmuc_request *request,
+                 const struct pairing *pairing)
 {
+    bool all_pinned = request->mode == PMUC_PINNED;
+    struct pmuc_snapshot *encodings = NULL;
+    int result = 0;
+
     *split = (struct split){0};
-    if (!events_may_pin(events)) {
-        split_keep_whole(split, events);
-        return 0;
-    }
-
-    struct pmuc_snapshot *encodings;
-    int result = complain_if_failed(pmuc_encode(conn, events, &encodings));
-    if (result < 0)
-        return result;
-    part_gather(&split->parts[0], encodings, true);
-    part_gather(&split->parts[1], encodings, false);
-    split->n_parts = 2;
+    if (pairing->n_events > 0 || (!all_pinned && events_may_pin(request->events)))
+        result = complain_if_failed(pmuc_encode(conn, request->events, &encodings));
+    if (encodings)
+        result = split_gather(split, encodings, pairing, all_pinned, true);
+    if (encodings && result == 0)
+        result = split_gather(split, encodings, pairing, all_pinned, false);
     pmuc_snapshot_free(encodings);
+    if (result < 0 || split->n_parts > 1)
+        return result;
 
-    bool any_pinned = split->parts[0].n_places > 0;
-    if (!any_pinned || split->parts[1].n_places == 0) {
-        split_clear(split);
-        split_keep_whole(split, events);
-        split->parts[0].pinned = any_pinned;
-    }
+    /* An undivided list goes to the broker in the user's own words. */
+    bool pinned = split->n_parts ? split->parts[0].pinned : all_pinned;
+    split_clear(split);
+    split_add(split, pairing_find(pairing, 0), pinned)->events =
+        complain_if_null(strdup(request->events));
     return 0;
 }
 
@@ -102,5 +134,6 @@ void split_clear(struct split *split)
         free(split->parts[i].events);
         free(split->parts[i].places);
     }
+    free(split->parts);
     *split = (struct split){0};
 }

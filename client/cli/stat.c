@@ -66,14 +66,14 @@ static int run_reserve(struct run *run)
 {
     const struct stat_options *options = run->options;
     struct pmuc_request request = stat_options_request(options);
-    pid_t only = stat_options_count_command(options) ? run->child.pid : 0;
+    struct tally_targets targets = {options->pids, options->n_pids, options->cgroups,
+                                    options->each_cgroup};
 
     if (options->attach)
         return tally_attach(&run->tally, run->broker.conn, options->attach, options->per_cpu);
-    if (options->n_pids > 0)
-        return tally_reserve(&run->tally, run->broker.conn, &request, options->pids,
-                             options->n_pids);
-    return tally_reserve(&run->tally, run->broker.conn, &request, &only, 1);
+    if (stat_options_count_command(options))
+        targets = (struct tally_targets){.pids = &run->child.pid, .n_pids = 1};
+    return tally_reserve(&run->tally, run->broker.conn, &request, &targets);
 }
 
 static int run_take_notices(struct run *run)
@@ -96,13 +96,14 @@ static int run_read(struct run *run)
 
     if (result < 0)
         return result;
-    run->table = (struct report_table){run->tally.rows, run->tally.n_rows, end_ns,
+    run->table = (struct report_table){run->tally.sheet.rows, run->tally.sheet.n_rows, end_ns,
                                        end_ns - run->table.end_ns};
     for (size_t i = 0; i < run->table.n_rows && !run->why_inexact; i++) {
         const struct pmuc_count *row = &run->table.rows[i];
 
         if (row->status != PMUC_EXACT &&
-            asprintf(&run->why_inexact, "%s is %s", row->name, pmuc_status_name(row->status)) < 0)
+            asprintf(&run->why_inexact, "%s%s%s is %s", row->name, *row->cgroup ? " in " : "",
+                     row->cgroup, pmuc_status_name(row->status)) < 0)
             return complain_and(-ENOMEM, "out of memory");
     }
     return 0;
@@ -207,6 +208,7 @@ static int run_count(struct run *run)
     signals_catch(run->child.pid);
     if (run_reserve(run) < 0)
         return EXIT_TROUBLE;
+    run->report.cgroups = options->cgroups.count > 0 || run->tally.follows_pattern;
 
     if (options->output)
         report_stamp(&run->report);

@@ -24,6 +24,10 @@ static int options_read_flags(struct stat_options *o, int argc, char **argv)
         {"cpu", "CPUS", "count on these CPUs, such as 0,4-7", .letter = 'C', .list = &o->cpus},
         {"pid", "PIDS", "count these processes", .letter = 'p', .list = &o->processes},
         {"tid", "TIDS", "count these threads", .letter = 't', .list = &o->threads},
+        {"cgroup", "NAMES", "count the events before this in these cgroups", .letter = 'G',
+         .marks = &o->cgroups},
+        {"for-each-cgroup", "LIST", "count every event in each of these cgroups",
+         .list = &o->each_cgroup},
         {"attach", "NAME", "read this standing lease instead of taking one", .text = &o->attach},
         {"no-aggr", NULL, "print a row for each CPU", .letter = 'A', .on = &o->per_cpu},
         {"no-inherit", NULL, "leave out new threads and children", .letter = 'i',
@@ -43,8 +47,8 @@ static int options_read_flags(struct stat_options *o, int argc, char **argv)
     const struct syntax syntax = {
         "pmuctl stat",
         "[FLAGS] [--] [COMMAND [ARGS]]\n\n"
-        "Counts events for COMMAND, or for the target that -a, -C, -p or -t names. Without\n"
-        "COMMAND it runs until Ctrl-C, or until the target exits. Exits with COMMAND's status,\n"
+        "Counts events for COMMAND, or for the target that -a, -C, -p, -t or -G names. Without\n"
+        "COMMAND it runs until Ctrl-C, or until the target is gone. Exits with COMMAND's status,\n"
         "or with 125 if the lease is refused or the broker fails.",
         (const struct flag *const[]){flags, o->lease.table, NULL},
     };
@@ -77,9 +81,16 @@ static const char *options_find_clash(const struct stat_options *options)
 {
     if (options->attach &&
         (options->events || options->all_cpus || options->cpus || options->processes ||
-         options->threads || options->no_inherit || lease_flags_given(&options->lease)))
+         options->threads || options->no_inherit || stat_options_count_cgroups(options) ||
+         lease_flags_given(&options->lease)))
         return "--attach reads a lease that the broker's configuration describes, so it cannot be "
-               "combined with -e, -a, -C, -p, -t, -i or a lease flag";
+               "combined with -e, -a, -C, -p, -t, -i, cgroups or a lease flag";
+    if (options->cgroups.count && options->each_cgroup)
+        return "-G and --for-each-cgroup cannot be combined; give one of them";
+    if (stat_options_count_cgroups(options) && options->scope != PMUC_SYSTEM)
+        return "a cgroup's tasks are counted together, so cgroups cannot be combined with -p or -t";
+    if (options->cgroups.count && options->events && options->cgroups.items[0].offset == 0)
+        return "-G applies to the events before it; put it after -e";
     if (options->processes && options->threads)
         return "-p and -t cannot be combined; give one of them";
     if (options->all_cpus && options->scope != PMUC_SYSTEM)
@@ -88,7 +99,8 @@ static const char *options_find_clash(const struct stat_options *options)
         return "-x and -j cannot be combined; give one of them";
     if (options->append && !options->output)
         return "--append needs a file; add -o FILE";
-    if (options->lease.family && options->scope == PMUC_SYSTEM)
+    if (options->lease.family && options->scope == PMUC_SYSTEM &&
+        !stat_options_count_cgroups(options))
         return "--family follows a task, not CPUs; give a command without -a and -C, or -p or -t";
     return NULL;
 }
@@ -120,7 +132,7 @@ static char *options_describe_subject(const struct stat_options *options)
 
 int stat_options_parse(struct stat_options *options, const char *socket, int argc, char **argv)
 {
-    *options = (struct stat_options){.socket = socket};
+    *options = (struct stat_options){.socket = socket, .cgroups.list = &options->events};
     lease_flags_init(&options->lease);
 
     int first = options_read_flags(options, argc, argv);
@@ -129,8 +141,8 @@ int stat_options_parse(struct stat_options *options, const char *socket, int arg
     options->command = first < argc ? argv + first : NULL;
     if (options->threads)
         options->scope = PMUC_THREAD;
-    else if (!options->processes &&
-             (options->all_cpus || options->cpus || options->attach || !options->command))
+    else if (!options->processes && (options->all_cpus || options->cpus || options->attach ||
+                                     stat_options_count_cgroups(options) || !options->command))
         options->scope = PMUC_SYSTEM;
     if (options->separator && strcmp(options->separator, "\\t") == 0)
         options->separator = "\t";
@@ -152,6 +164,8 @@ void stat_options_clear(struct stat_options *options)
     free(options->cpus);
     free(options->processes);
     free(options->threads);
+    free(options->each_cgroup);
+    free(options->cgroups.items);
     free(options->pids);
     free(options->subject);
 }
@@ -159,6 +173,11 @@ void stat_options_clear(struct stat_options *options)
 bool stat_options_count_command(const struct stat_options *options)
 {
     return options->command && options->scope == PMUC_PROCESS && !options->processes;
+}
+
+bool stat_options_count_cgroups(const struct stat_options *options)
+{
+    return options->cgroups.count > 0 || options->each_cgroup;
 }
 
 struct pmuc_request stat_options_request(const struct stat_options *options)

@@ -10,6 +10,8 @@ struct stat_options {
     char *cpus;
     char *processes;
     char *threads;
+    char *each_cgroup;
+    struct flag_marks cgroups; /* placed in `events` */
     const char *attach;
     const char *separator;
     const char *output;
@@ -24,9 +26,9 @@ struct stat_options {
     struct lease_flags lease;
 
     /* Worked out from the above. */
-    char **command; /* NULL if there is none */
-    enum pmuc_scope scope;
-    pid_t *pids; /* of -p or -t, each once */
+    char **command;        /* NULL if there is none */
+    enum pmuc_scope scope; /* of an event that is given no cgroup */
+    pid_t *pids;           /* of -p or -t, each once */
     size_t n_pids;
     char *subject; /* what is counted, for the heading */
 };
@@ -38,5 +40,8 @@ void stat_options_clear(struct stat_options *options);
 /* Whether the target is the command itself, rather than CPUs or other tasks. */
 bool stat_options_count_command(const struct stat_options *options);
 
-/* The request for each target, less its pid. */
+/* Whether -G or --for-each-cgroup is given. */
+bool stat_options_count_cgroups(const struct stat_options *options);
+
+/* The request for each target, less its pid or cgroup. */
 struct pmuc_request stat_options_request(const struct stat_options *options);

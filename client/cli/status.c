@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "client/cli/broker.h"
 #include "client/cli/commands.h"
@@ -16,8 +17,10 @@
 
 static const char *const modes[] = {
     [PMUC_FLEXIBLE] = "flexible", [PMUC_PINNED] = "pinned", [PMUC_HOLD] = "hold"};
-static const char *const scopes[] = {
-    [PMUC_PROCESS] = "process", [PMUC_THREAD] = "thread", [PMUC_SYSTEM] = "system"};
+static const char *const scopes[] = {[PMUC_PROCESS] = "process",
+                                     [PMUC_THREAD] = "thread",
+                                     [PMUC_SYSTEM] = "system",
+                                     [PMUC_CGROUP] = "cgroup"};
 static const char *const lifetimes[] = {
     [PMUC_OWNER] = "owner", [PMUC_FAMILY] = "family", [PMUC_STANDING] = "standing"};
 
@@ -65,6 +68,12 @@ static void lease_print_json(const struct pmuc_lease_info *lease)
     json_add_text("events", lease->events);
     json_add_text("scope", NAME_OF(scopes, lease->scope));
     json_add_number("target", lease->target);
+    if (lease->scope == PMUC_CGROUP) {
+        json_add_text("cgroup", lease->cgroup);
+        json_add_text("cgroup_pattern", lease->cgroup_pattern);
+        json_add_text("cgroup_method", lease->cgroup_method);
+        json_add_number("cgroups", lease->cgroups);
+    }
     json_add_text("cpus", lease->cpus);
     json_add_text("pools", lease->pools);
     json_add_number("counters", lease->counters);
@@ -136,6 +145,24 @@ static void pools_print(const struct pmuc_snapshot *status)
     grid_flush(&grid, stdout);
 }
 
+static void lease_add_target(const struct pmuc_lease_info *lease, struct grid *grid)
+{
+    const int pattern_max = 40; /* one that a regular expression gave can name every cgroup */
+    const char *scope = NAME_OF(scopes, lease->scope);
+    const char *via = *lease->cgroup_method ? " via " : "";
+
+    if (*lease->cgroup_pattern)
+        grid_add(grid, "cgroups %.*s%s in %s (%" PRIu32 ")%s%s", pattern_max, lease->cgroup_pattern,
+                 strlen(lease->cgroup_pattern) > (size_t)pattern_max ? "..." : "", lease->cgroup,
+                 lease->cgroups, via, lease->cgroup_method);
+    else if (lease->scope == PMUC_CGROUP)
+        grid_add(grid, "%s %s%s%s", scope, lease->cgroup, via, lease->cgroup_method);
+    else if (lease->target)
+        grid_add(grid, "%s %d", scope, lease->target);
+    else
+        grid_add(grid, "%s", scope);
+}
+
 static void leases_print(const struct pmuc_snapshot *status)
 {
     static const char *const headings[] = {"LEASE",  "UID",  "PID",   "COMMAND", "MODE",  "STATE",
@@ -162,10 +189,7 @@ static void leases_print(const struct pmuc_snapshot *status)
         }
         grid_add(&grid, "%s", NAME_OF(modes, lease.mode));
         grid_add(&grid, "%s", lease.state);
-        if (lease.target)
-            grid_add(&grid, "%s %d", NAME_OF(scopes, lease.scope), lease.target);
-        else
-            grid_add(&grid, "%s", NAME_OF(scopes, lease.scope));
+        lease_add_target(&lease, &grid);
         grid_add(&grid, "%s", lease.cpus);
         grid_add(&grid, "%.0f%%", 100 * lease.share);
         grid_add(&grid, "%" PRIu64 ":%02" PRIu64 ":%02" PRIu64, seconds / 3600, seconds / 60 % 60,

@@ -2,45 +2,54 @@
 /* The leases of one run, one for each target and part of the event list, read as one table. */
 #pragma once
 
+#include "client/cli/selection.h"
+#include "client/cli/sheet.h"
 #include "client/cli/split.h"
+#include "client/cli/track.h"
+
+/* What a run counts. Any of it may be empty. */
+struct tally_targets {
+    const pid_t *pids; /* each gets leases of its own */
+    size_t n_pids;
+    struct flag_marks cgroups; /* the -G flags */
+    const char *each_cgroup;   /* --for-each-cgroup's list */
+};
 
 struct tally_lease {
-    struct pmuc_lease *handle;
-    size_t first_row;
-    size_t n_rows;
-    struct pmuc_count *latest;
-    struct pmuc_count *previous;
-    bool ended;
+    struct track track;
+    const struct split_part *part; /* NULL for a standing lease */
 };
 
 /* All zero is empty. */
 struct tally {
+    struct pairing pairing;
+    struct selection selection;
     struct split split;
     struct tally_lease *leases;
     size_t n_leases;
-    bool attached;  /* the one lease is a standing one */
-    bool frozen;    /* and, since it cannot be stopped, its `latest` is the last word */
-    bool sums_cpus; /* and has a row for each CPU, which the user did not ask for */
+    const char *standing; /* the name of the one lease, if it is a standing one */
+    bool per_cpu;
+    bool follows_pattern;
 
-    /* After tally_read(): sums over the targets, in the user's order. */
-    struct pmuc_count *rows;
-    size_t n_rows;
+    struct sheet sheet; /* after tally_read(): sums over the targets, in the user's order */
 };
 
-/* Gets every lease or fails. Each is `request` with one of `pids`. */
+/* Gets every lease or fails. Each is `request` with one of the targets. */
 int tally_reserve(struct tally *tally, struct pmuc_conn *conn, const struct pmuc_request *request,
-                  const pid_t *pids, size_t n_pids);
+                  const struct tally_targets *targets);
 
 /* Reads the standing lease `name` from now on, instead of leases of the run's own. */
 int tally_attach(struct tally *tally, struct pmuc_conn *conn, const char *name, bool per_cpu);
 
-/* Fills `rows` with what happened since the last read, or since the start. */
+/* Fills `sheet` with what happened since the last read, or since the start. */
 int tally_read(struct tally *tally);
 
 /* Pauses every lease that has not ended. */
 int tally_stop(struct tally *tally);
 
 void tally_note_end(struct tally *tally, uint64_t lease);
+
+/* Whether every lease has ended, or every one on a cgroup, if there are any of those. */
 bool tally_has_ended(const struct tally *tally);
 
 /* Ends the leases. The rows' strings go with them. */

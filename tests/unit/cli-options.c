@@ -114,3 +114,22 @@ Test(cli_options, each_mistake_is_named, .init = cr_redirect_stderr)
         cr_assert(strstr(line, cases[i][1]), "%s: %s", cases[i][0], line);
     }
 }
+
+Test(cli_options, cgroups_imply_all_cpus_and_remember_the_events_before_them)
+{
+    cr_redirect_stderr();
+    cr_assert_eq(parse("-e cs -G a -e faults -G , --family true"), 1);
+    cr_assert_eq(asked.scope, PMUC_SYSTEM);
+    cr_assert_eq(asked.flags, 0);
+    cr_assert_eq(parsed.cgroups.count, 2);
+    cr_assert_eq(parsed.cgroups.items[0].offset, strlen("cs"));
+    cr_assert_eq(parsed.cgroups.items[1].offset, strlen("cs,faults"));
+    cr_assert_eq(parse("--for-each-cgroup a --for-each-cgroup b true"), 1);
+    cr_assert_eq(asked.scope, PMUC_SYSTEM);
+    cr_assert_str_eq(parsed.each_cgroup, "a,b");
+
+    cr_assert_eq(parse("-G a -e cs"), -EINVAL);
+    cr_assert_eq(parse("-e cs -G a -p 1"), -EINVAL);
+    cr_assert_eq(parse("-e cs -G a --for-each-cgroup b"), -EINVAL);
+    cr_assert_eq(parse("--attach node --for-each-cgroup b"), -EINVAL);
+}

@@ -36,6 +36,7 @@ static struct pmuc_count row_of(const char *name, enum pmuc_status status, uint6
     return (struct pmuc_count){.name = name,
                                .unit = "",
                                .note = "no PMU",
+                               .cgroup = "",
                                .scale = 1,
                                .value = value,
                                .raw = value / 2,
@@ -139,4 +140,26 @@ Test(cli_output, text_from_others_cannot_drive_a_terminal_or_break_json)
         fclose(out);
         cr_assert_str_eq(output, cases[i][2]);
     }
+}
+
+Test(cli_output, a_cgroup_follows_its_event_and_has_metrics_of_its_own)
+{
+    struct pmuc_count rows[] = {row_of("cycles", PMUC_EXACT, 100, 7),
+                                row_of("cycles", PMUC_EXACT, 10, 7),
+                                row_of("instructions", PMUC_EXACT, 20, 7)};
+
+    rows[1].cgroup = rows[2].cgroup = "a/b";
+    rows[2].flags = PMUC_ROW_FINAL;
+    cr_assert_str_eq(
+        printed((struct report){.format = REPORT_CSV, .separator = ",", .cgroups = true}, rows, 3),
+        "100,,cycles,,7,100.00,,\n"
+        "10,,cycles,a/b,7,100.00,,\n"
+        "20,,instructions,a/b,7,100.00,2.000,insn per cycle\n");
+    printed((struct report){.format = REPORT_JSON, .cgroups = true}, rows, 3);
+    cr_assert(strstr(output, "\"event\" : \"cycles\", \"cgroup\" : \"\", \"event-runtime\""));
+    cr_assert(strstr(output, "\"raw\" : 10, \"removed\" : true}"));
+    printed((struct report){.cgroups = true}, rows, 3);
+    cr_assert(strstr(output, "cycles                           a/b\n"), "%s", output);
+    cr_assert(strstr(output, "insn per cycle  (removed)\n"), "%s", output);
+    cr_assert(strstr(printed((struct report){.cgroups = true}, rows, 0), "No cgroup matched"));
 }

@@ -2,16 +2,23 @@
 #include "tests/unit/client-fake.h"
 
 /* NOLINTBEGIN(bugprone-suspicious-include) */
+#include "client/cli/pairing.c"
+#include "client/cli/selection.c"
+#include "client/cli/sheet.c"
 #include "client/cli/signals.c"
 #include "client/cli/split.c"
 #include "client/cli/tally.c"
+#include "client/cli/track.c"
 /* NOLINTEND(bugprone-suspicious-include) */
 
+#include <criterion/redirect.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #define ENCODING(words, place, in_group, is_pinned)                                                \
     {                                                                                              \
         RECORD_ENCODING, .encoding = {                                                             \
+            .name = (words),                                                                       \
             .text = (words),                                                                       \
             .event = (place),                                                                      \
             .group = (in_group),                                                                   \
@@ -50,7 +57,7 @@ Test(cli_tally, pinned_groups_get_a_lease_of_their_own_and_keep_their_places)
                        ENCODING("c:D", 2, 1, 1), ENCODING("d", 3, 2, 0)));
     fake_reply(RECORDS(HANDLE(1), COUNT(.name = "b"), COUNT(.name = "c", .event = 1)));
     fake_reply(RECORDS(HANDLE(2), COUNT(.name = "a"), COUNT(.name = "d", .event = 1)));
-    cr_assert_eq(tally_reserve(&subject, fake.conn, &request, (const pid_t[]){0}, 1), 0);
+    cr_assert_eq(tally_reserve(&subject, fake.conn, &request, &(struct tally_targets){0}), 0);
     fake_receive(WIRE_ENCODE);
     fake_receive(WIRE_RESERVE);
     cr_assert_str_eq(fake.record.request.events, "{b:D,c:D}");
@@ -66,10 +73,10 @@ Test(cli_tally, pinned_groups_get_a_lease_of_their_own_and_keep_their_places)
     fake_reply(RECORDS(SEEN(1, 9), SEEN(2, 9)));
     fake_reply(RECORDS(SEEN(0, 9), SEEN(3, 9)));
     cr_assert_eq(tally_read(&subject), 0);
-    cr_assert_eq(subject.n_rows, 4);
+    cr_assert_eq(subject.sheet.n_rows, 4);
     for (size_t i = 0; i < 4; i++) {
-        cr_assert_eq(subject.rows[i].name[0], "abcd"[i]);
-        cr_assert_eq(subject.rows[i].value, i);
+        cr_assert_eq(subject.sheet.rows[i].name[0], "abcd"[i]);
+        cr_assert_eq(subject.sheet.rows[i].value, i);
     }
 }
 
@@ -79,22 +86,127 @@ Test(cli_tally, targets_are_summed_interval_by_interval)
 
     fake_reply(RECORDS(HANDLE(1), COUNT(.name = "a")));
     fake_reply(RECORDS(HANDLE(2), COUNT(.name = "a")));
-    cr_assert_eq(tally_reserve(&subject, fake.conn, &PMUC_REQUEST(.events = "a"), pids, 2), 0);
+    cr_assert_eq(tally_reserve(&subject, fake.conn, &PMUC_REQUEST(.events = "a"),
+                               &(struct tally_targets){.pids = pids, .n_pids = 2}),
+                 0);
 
     fake_reply(RECORDS(SEEN(10, 5)));
     fake_reply(RECORDS(SEEN(20, 5)));
     cr_assert_eq(tally_read(&subject), 0);
-    cr_assert_eq(subject.rows[0].value, 30);
-    cr_assert_eq(subject.rows[0].status, PMUC_EXACT);
+    cr_assert_eq(subject.sheet.rows[0].value, 30);
+    cr_assert_eq(subject.sheet.rows[0].status, PMUC_EXACT);
 
     fake_reply(RECORDS(SEEN(14, 9)));
     fake_reply(RECORDS(COUNT(.value = 20, .raw = 20, .enabled_ns = 9, .running_ns = 5)));
     cr_assert_eq(tally_read(&subject), 0);
-    cr_assert_eq(subject.rows[0].value, 4);
-    cr_assert_eq(subject.rows[0].status, PMUC_PARTIAL, "the second target ran uncounted");
+    cr_assert_eq(subject.sheet.rows[0].value, 4);
+    cr_assert_eq(subject.sheet.rows[0].status, PMUC_PARTIAL, "the second target ran uncounted");
 
     tally_note_end(&subject, 2);
     cr_assert_not(tally_has_ended(&subject));
     tally_note_end(&subject, 1);
     cr_assert(tally_has_ended(&subject));
+}
+
+#define IN(name, id, count)                                                                        \
+    COUNT(.value = (count), .raw = (count), .cgroup = (name), .cgroup_id = (id))
+
+Test(cli_tally, a_patterns_rows_are_told_apart_by_their_cgroups_ids)
+{
+    fake_reply(RECORDS(HANDLE(1), COUNT(.name = "a", .cpu = 0, .cgroup = "*"),
+                       COUNT(.name = "a", .cpu = 1, .cgroup = "*")));
+    fake_reply(RECORDS(IN("x", 5, 100), IN("x", 5, 200), IN("y", 3, 10), IN("y", 3, 20)));
+    cr_assert_eq(tally_attach(&subject, fake.conn, "all", false), 0);
+    cr_assert(subject.follows_pattern);
+
+    fake_reply(RECORDS(IN("y", 3, 11), IN("y", 3, 22), IN("x", 9, 4), IN("x", 9, 5)));
+    cr_assert_eq(tally_read(&subject), 0);
+    cr_assert_eq(subject.sheet.n_rows, 2);
+    cr_assert_str_eq(subject.sheet.rows[0].cgroup, "x");
+    cr_assert_eq(subject.sheet.rows[0].value, 9, "it is a new cgroup with an old name");
+    cr_assert_str_eq(subject.sheet.rows[1].cgroup, "y");
+    cr_assert_eq(subject.sheet.rows[1].value, 3);
+}
+
+static void reply_with_events(size_t count)
+{
+    static const struct record events[] = {ENCODING("a", 0, 0, 0), ENCODING("b", 1, 1, 0),
+                                           ENCODING("c", 2, 2, 0), ENCODING("d", 3, 2, 0)};
+
+    fake_reply(events, count);
+}
+
+/* How "a,b,{c,d}" is divided by -G flags, of which the first has `n_before` events before it. */
+static const char *divided(struct flag_mark *marks, size_t n_marks, size_t n_before)
+{
+    static char parts[128];
+    const struct pmuc_request request = PMUC_REQUEST(.events = "a,b,{c,d}");
+
+    tally_release(&subject);
+    reply_with_events(n_before);
+    if (marks[0].offset != marks[n_marks - 1].offset)
+        reply_with_events(4);
+    if (pairing_make(&subject.pairing, fake.conn, request.events,
+                     &(struct flag_marks){.items = marks, .count = n_marks}) < 0)
+        return "too many";
+    reply_with_events(4);
+    if (split_events(&subject.split, fake.conn, &request, &subject.pairing) < 0)
+        return "torn group";
+
+    FILE *out = fmemopen(parts, sizeof parts, "w");
+    for (const struct split_part *part = subject.split.parts;
+         part < subject.split.parts + subject.split.n_parts; part++)
+        fprintf(out, "%s@%s ", part->events, part->cgroup ? part->cgroup : "");
+    fclose(out);
+    return parts;
+}
+
+Test(cli_tally, cgroups_pair_up_with_the_events_before_them)
+{
+    cr_redirect_stderr();
+    cr_assert_str_eq(divided((struct flag_mark[]){{"x", 9}}, 1, 4), "a,b,{c,d}@x ");
+    cr_assert_str_eq(divided((struct flag_mark[]){{"x", 3}}, 1, 2), "a,b@x {c,d}@ ");
+    cr_assert_str_eq(divided((struct flag_mark[]){{"x,", 9}}, 1, 4), "a@x b,{c,d}@ ");
+    cr_assert_str_eq(divided((struct flag_mark[]){{"x,,x,x", 9}}, 1, 4), "a,{c,d}@x b@ ");
+    cr_assert_str_eq(divided((struct flag_mark[]){{"x", 3}, {"y", 3}}, 2, 2), "a@x b@y {c,d}@ ");
+    cr_assert_str_eq(divided((struct flag_mark[]){{"", 1}, {"y", 9}}, 2, 1), "a@ b,{c,d}@y ");
+    cr_assert_str_eq(divided((struct flag_mark[]){{"x,y", 1}}, 1, 1), "too many");
+    cr_assert_str_eq(divided((struct flag_mark[]){{"x,x,x,y", 9}}, 1, 4), "torn group");
+}
+
+static const char *selected(const char *list, const char *mount)
+{
+    selection_clear(&subject.selection);
+    return selection_make_at(&subject.selection, list, mount) < 0 ? "refused"
+                                                                  : subject.selection.pattern;
+}
+
+Test(cli_tally, names_and_globs_go_to_the_broker_and_keep_their_order)
+{
+    cr_redirect_stderr();
+    cr_assert_str_eq(selected("a,,b", "/cg"), "refused");
+    cr_assert_str_eq(selected("a\\x2db", "/cg"), "a\\\\x2db");
+    cr_assert_str_eq(selected("/b/,/cg/a/*.scope,/cg,/cgx", "/cg"), "b,a/*.scope,/,cgx");
+    cr_assert_eq(selection_rank(&subject.selection, "a/1.scope"), 1);
+    cr_assert_eq(selection_rank(&subject.selection, "/"), 2);
+}
+
+Test(cli_tally, a_regular_expression_becomes_names)
+{
+    static const char *const tree[] = {"job1", "job1/step", "job[2]", "other"};
+    char mount[] = "/tmp/pmubroker-test.XXXXXX";
+
+    cr_redirect_stderr();
+    cr_assert(mkdtemp(mount) && chdir(mount) == 0);
+    for (size_t i = 0; i < 4; i++)
+        cr_expect_eq(mkdir(tree[i], 0700), 0);
+    cr_expect_str_eq(selected("^job", mount), "job1,job1/step,job\\[2]");
+    cr_expect_str_eq(selected("st.*p,^/$", mount), "job1/step,/");
+    cr_expect_str_eq(selected("step|other", mount), "job1/step,other");
+    cr_expect_str_eq(selected("step\\|other", mount), "job1/step,other");
+    cr_expect_str_eq(selected("^nothing", mount), "refused");
+    cr_expect_str_eq(selected("job(", mount), "refused");
+    for (size_t i = 4; i-- > 0;)
+        rmdir(tree[i]);
+    rmdir(mount);
 }

@@ -1,0 +1,67 @@
+/* SPDX-License-Identifier: MIT */
+#include "client/cli/sheet.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/cli/complain.h"
+
+#define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
+
+struct sheet_entry {
+    struct pmuc_count row;
+    size_t rank;
+};
+
+void sheet_add(struct sheet *sheet, const struct pmuc_count *row, size_t rank)
+{
+    if (sheet->n_entries == sheet->capacity) {
+        sheet->capacity = sheet->capacity ? 2 * sheet->capacity : 16;
+        sheet->entries =
+            complain_if_null(reallocarray(sheet->entries, sheet->capacity, sizeof *sheet->entries));
+    }
+    sheet->entries[sheet->n_entries++] = (struct sheet_entry){*row, rank};
+}
+
+static int entry_compare(const void *left, const void *right)
+{
+    const struct sheet_entry *a = left;
+    const struct sheet_entry *b = right;
+
+    if (a->rank != b->rank)
+        return ORDER(a->rank, b->rank);
+    if (a->row.cgroup_id != b->row.cgroup_id) {
+        int names = strcmp(a->row.cgroup, b->row.cgroup);
+
+        return names ? names : ORDER(a->row.cgroup_id, b->row.cgroup_id);
+    }
+    if (a->row.event != b->row.event)
+        return ORDER(a->row.event, b->row.event);
+    return ORDER(a->row.cpu, b->row.cpu);
+}
+
+int sheet_sum(struct sheet *sheet)
+{
+    const struct sheet_entry *entries = sheet->entries;
+    size_t count = sheet->n_entries;
+    int result = 0;
+
+    sheet->n_entries = sheet->n_rows = 0;
+    sheet->rows = complain_if_null(reallocarray(sheet->rows, count + 1, sizeof *sheet->rows));
+    if (count > 0)
+        qsort(sheet->entries, count, sizeof *entries, entry_compare);
+    for (size_t i = 0; i < count && result == 0; i++) {
+        if (i > 0 && entry_compare(&entries[i - 1], &entries[i]) == 0)
+            result = pmuc_add(&sheet->rows[sheet->n_rows - 1], &entries[i].row);
+        else
+            sheet->rows[sheet->n_rows++] = entries[i].row;
+    }
+    return complain_if_failed(result);
+}
+
+void sheet_clear(struct sheet *sheet)
+{
+    free(sheet->entries);
+    free(sheet->rows);
+    *sheet = (struct sheet){0};
+}

@@ -1,0 +1,65 @@
+/* SPDX-License-Identifier: MIT */
+#include "client/cli/track.h"
+
+#include "client/cli/complain.h"
+
+int track_read(struct track *track)
+{
+    track->cursor = 0;
+    if (track->frozen)
+        return 0;
+    pmuc_snapshot_free(track->previous);
+    track->previous = track->latest;
+    return complain_if_failed(pmuc_read_all(track->handle, &track->latest));
+}
+
+int track_freeze(struct track *track)
+{
+    int result = track_read(track);
+
+    track->frozen = true;
+    return result;
+}
+
+/* Cgroups keep their order from read to read, so the search goes on from the last one found. */
+static bool track_find_earlier(struct track *track, size_t index, const struct pmuc_count *row,
+                               struct pmuc_count *earlier)
+{
+    size_t stride = pmuc_lease_rows(track->handle);
+
+    if (!track->previous)
+        return false;
+    for (size_t first = track->cursor;
+         pmuc_snapshot_count(track->previous, first + index % stride, earlier) == 1;
+         first += stride) {
+        if (earlier->cgroup_id == row->cgroup_id) {
+            track->cursor = first;
+            return true;
+        }
+    }
+    return false;
+}
+
+int track_row(struct track *track, size_t index, struct pmuc_count *row)
+{
+    struct pmuc_count earlier;
+
+    if (pmuc_snapshot_count(track->latest, index, row) != 1)
+        return 0;
+    /* A first read stands as the broker judged it. */
+    if (!track_find_earlier(track, index, row, &earlier))
+        return 1;
+
+    const struct pmuc_count later = *row;
+    int result = complain_if_failed(pmuc_interval(&earlier, &later, row));
+    return result < 0 ? result : 1;
+}
+
+void track_release(struct track *track)
+{
+    /* It fails only if the broker has gone, and then so has the lease. */
+    pmuc_release(track->handle);
+    pmuc_snapshot_free(track->previous);
+    pmuc_snapshot_free(track->latest);
+    *track = (struct track){0};
+}

@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: MIT */
+/* One lease, read interval by interval. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "pmuclient.h"
+
+struct track {
+    struct pmuc_lease *handle;
+    struct pmuc_snapshot *previous;
+    struct pmuc_snapshot *latest;
+    size_t cursor; /* in `previous` */
+    bool frozen;   /* `latest` is the last word */
+    bool ended;
+};
+
+/* Starts a new interval where the last one ended. The rows of that one lose their strings. */
+int track_read(struct track *track);
+
+/* Reads now what the next track_read() is to give, for a lease that cannot be stopped. */
+int track_freeze(struct track *track);
+
+/* 1 with what the row counted in the interval, or 0 past the last. Ask for the rows in order. */
+int track_row(struct track *track, size_t index, struct pmuc_count *row);
+
+void track_release(struct track *track);
