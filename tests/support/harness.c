@@ -101,6 +101,7 @@ void harness_end(void)
         fputs(broker_log(), stderr);
     }
     client_disconnect_all();
+    cgroup_remove_all();
     report_free_all();
     nftw(scratch, scratch_remove, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
     while (kept) {

@@ -21,12 +21,14 @@
 #include "pmuclient.h"
 #include "tests/programs/workload.h"
 #include "tests/support/broker.h"
+#include "tests/support/cgroup.h"
 #include "tests/support/client.h"
 #include "tests/support/gate.h"
 #include "tests/support/machine.h"
 #include "tests/support/process.h"
 #include "tests/support/puppet.h"
 #include "tests/support/report.h"
+#include "tests/support/tenant.h"
 #include "tests/support/user.h"
 
 /* After the body, a broker that still runs must stop cleanly: so leaks in it fail the test. */

@@ -23,7 +23,7 @@ static bool clock_opens(pid_t pid, int cpu)
     return fd >= 0 && close(fd) == 0;
 }
 
-static void need(bool met, const char *reason)
+void machine_need(bool met, const char *reason)
 {
     if (met)
         return;
@@ -70,8 +70,9 @@ unsigned machine_free_watchpoints(pid_t pid)
 
 void need_counting(void)
 {
-    need(clock_opens(0, -1), "the kernel forbids this user to count: run the tests as root, or "
-                             "set kernel.perf_event_paranoid to 2");
+    machine_need(clock_opens(0, -1),
+                 "the kernel forbids this user to count: run the tests as root, or "
+                 "set kernel.perf_event_paranoid to 2");
 }
 
 void need_watchpoints(void)
@@ -80,7 +81,7 @@ void need_watchpoints(void)
 
     unsigned count = machine_free_watchpoints(0);
 
-    need(count == 4, text("needs 4 free debug registers, and there are %u", count));
+    machine_need(count == 4, text("needs 4 free debug registers, and there are %u", count));
 }
 
 void need_core_pmu(void)
@@ -99,41 +100,43 @@ void need_core_pmu(void)
             count = 0;
         close(fd);
     }
-    need(count >= 100000, "no core PMU counts here; `make check-guest` runs this test");
+    machine_need(count >= 100000, "no core PMU counts here; `make check-guest` runs this test");
 }
 
 void need_root(void)
 {
-    need(geteuid() == 0, "needs root; `make check-guest` runs this test");
+    machine_need(geteuid() == 0, "needs root; `make check-guest` runs this test");
 }
 
 void need_users(void)
 {
     need_root();
     need_counting();
-    need(user_pmu_group() != NO_GROUP ||
-             strtol(text_of_file("/proc/sys/kernel/perf_event_paranoid"), NULL, 10) < 3,
-         "needs the group pmu, or kernel.perf_event_paranoid at 2; `make check-guest` runs this "
-         "test");
+    machine_need(
+        user_pmu_group() != NO_GROUP ||
+            strtol(text_of_file("/proc/sys/kernel/perf_event_paranoid"), NULL, 10) < 3,
+        "needs the group pmu, or kernel.perf_event_paranoid at 2; `make check-guest` runs this "
+        "test");
 }
 
 void need_cpu_scope(void)
 {
     need_root();
-    need(clock_opens(-1, 0), "the kernel forbids CPU-wide counting here");
+    machine_need(clock_opens(-1, 0), "the kernel forbids CPU-wide counting here");
 }
 
 void need_tracepoints(void)
 {
     need_cpu_scope();
-    need(access("/sys/kernel/tracing/events/syscalls", R_OK) == 0,
-         "no tracefs with system call events is mounted; `make check-guest` runs this test");
+    machine_need(
+        access("/sys/kernel/tracing/events/syscalls", R_OK) == 0,
+        "no tracefs with system call events is mounted; `make check-guest` runs this test");
 }
 
 void need_perf(void)
 {
-    need(process_finish(process_start("perf --version")).status == 0,
-         "needs perf, to compare with");
+    machine_need(process_finish(process_start("perf --version")).status == 0,
+                 "needs perf, to compare with");
 }
 
 void need_guest(void)

@@ -16,6 +16,9 @@ void need_root(void);
 void need_users(void); /* root, and a way to give other users the built-in rights */
 void need_perf(void);
 
+/* The same for any other condition. */
+void machine_need(bool met, const char *reason);
+
 /* These skip wherever they are not met. */
 void need_guest(void);    /* its 6 plain counters, or the freedom to take a CPU offline */
 void need_two_cpus(void); /* CPUs 0 and 1; for the suite two_cpus, which has a guest of its own */

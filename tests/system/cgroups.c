@@ -1,0 +1,247 @@
+/* SPDX-License-Identifier: MIT */
+/* A lease on one cgroup, by each of the two methods: what it counts, and when it ends. */
+#include <sched.h>
+
+#include "tests/support/harness.h"
+
+#define ON(path) .scope = PMUC_CGROUP, .cgroup = (path)
+
+static struct pmuc_lease *lease_new(const char *name, const char *events, const char *method)
+{
+    struct pmuc_lease *lease =
+        client_reserve(client_connect(), ON(cgroup_make(name)), .events = events);
+
+    assert_method(lease, method);
+    return lease;
+}
+
+CGROUP_TEST(cgroups, nested_ones_add_up_and_outsiders_are_left_out)
+{
+    cgroup_start_broker(method, "");
+
+    struct pmuc_lease *outer = lease_new("a", FAULTS, method);
+    struct pmuc_lease *inner = lease_new("a/b", FAULTS, method);
+    struct pmuc_lease *idle = lease_new("idle", FAULTS, method);
+
+    cgroup_make("a/b/c");
+    cgroup_make("other");
+    tenant_do(tenant_start("a"), .faults = 1);
+    tenant_do(tenant_start("a/b"), .faults = 20);
+    tenant_do(tenant_start("a/b/c"), .faults = 300);
+    tenant_do(tenant_start("other"), .faults = 77);
+    assert_exact(outer, 0, 321);
+    assert_exact(inner, 0, 320);
+    assert_exact(idle, 0, 0);
+    cr_assert_eq(client_read(idle, 0).enabled_ns, 0);
+
+    const struct pmuc_lease_info info = cgroup_lease_info(pmuc_lease_id(inner));
+
+    cr_assert_str_eq(info.cgroup, text("/%s", cgroup_path("a/b")));
+    cr_assert_eq(info.cgroups, 1);
+
+    assert_ok(pmuc_release(outer));
+    tenant_visit("a/b", 5);
+    assert_exact(inner, 0, 325);
+}
+
+CGROUP_TEST(cgroups, a_task_takes_no_count_along_when_it_moves_or_exits)
+{
+    cgroup_start_broker(method, "");
+
+    struct pmuc_lease *a = lease_new("a", FAULTS, method), *b = lease_new("b", FAULTS, method);
+    const struct tenant task = tenant_start("a");
+
+    tenant_do(task, .faults = 100, .move_to = "b", .faults_after = 30);
+    assert_exact(a, 0, 100);
+    assert_exact(b, 0, 30);
+    tenant_do(task, .faults = 2, .move_to = "a", .faults_after = 7, .exits = true);
+    assert_exact(a, 0, 107);
+    assert_exact(b, 0, 32);
+}
+
+CGROUP_TEST(cgroups, a_task_that_never_sleeps_is_counted_and_can_be_moved)
+{
+    cgroup_start_broker(method, "");
+    cgroup_make("a");
+
+    const struct tenant task = tenant_start_spinner("a");
+
+    tenant_do(task, .faults = 9);
+
+    struct pmuc_lease *a = client_reserve(client_connect(), ON(cgroup_path("a")), .events = FAULTS);
+    struct pmuc_lease *b = lease_new("b", FAULTS, method);
+
+    tenant_do(task, .faults = 100);
+    assert_exact(a, 0, 100);
+    tenant_do(task, .faults = 20);
+    cgroup_move("b", task.pid);
+    tenant_do(task, .faults = 3);
+    assert_exact(a, 0, 120);
+    assert_exact(b, 0, 3);
+    process_kill(task.pid);
+}
+
+CGROUP_TEST(cgroups, the_clock_agrees_with_the_tasks_own)
+{
+    cgroup_start_broker(method, "");
+
+    struct pmuc_lease *lease = lease_new("a", "task-clock", method);
+    const struct puppet job = puppet_start();
+    struct pmuc_lease *own =
+        client_reserve(client_connect(), .events = "task-clock", .pid = job.pid);
+
+    cgroup_move("a", job.pid);
+    puppet_do(job, "child-burn 50");
+    puppet_do(job, "nap 20");
+
+    const struct pmuc_count count = client_read(lease, 0);
+
+    assert_status(count, PMUC_EXACT);
+    assert_near(count.value, client_read(own, 0).value, 0.1);
+    assert_near(count.enabled_ns, count.value, 0.1);
+}
+
+CGROUP_TEST(cgroups, each_cpu_has_its_row)
+{
+    cpu_set_t allowed;
+
+    cgroup_start_broker(method, "");
+    cr_assert_eq(sched_getaffinity(0, sizeof allowed, &allowed), 0);
+
+    struct pmuc_lease *lease = client_reserve(client_connect(), ON(cgroup_make("a")),
+                                              .events = FAULTS, .flags = PMUC_PER_CPU);
+    const struct tenant task = tenant_start("a");
+    const size_t rows = pmuc_lease_rows(lease);
+
+    assert_method(lease, method);
+    cr_assert_eq(rows, (size_t)sysconf(_SC_NPROCESSORS_ONLN));
+    for (size_t row = 0; row < rows; row++) {
+        const int cpu = client_read(lease, row).cpu;
+
+        if (!CPU_ISSET((size_t)cpu, &allowed))
+            continue;
+        tenant_bind(task, cpu);
+        tenant_do(task, .faults = 10 + (unsigned)row);
+        assert_exact(lease, row, 10 + row);
+    }
+}
+
+CGROUP_TEST(cgroups, one_lease_stops_starts_and_resets_without_its_twin)
+{
+    cgroup_start_broker(method, "");
+
+    struct pmuc_lease *twin = lease_new("a", FAULTS, method);
+    struct pmuc_lease *lease = client_reserve(client_connect(), ON(cgroup_directory("a")),
+                                              .events = FAULTS, .flags = PMUC_STOPPED);
+    const struct tenant task = tenant_start("a");
+
+    tenant_do(task, .faults = 1);
+    assert_ok(pmuc_start(lease));
+    tenant_do(task, .faults = 2);
+    assert_ok(pmuc_stop(lease));
+    tenant_do(task, .faults = 4);
+    assert_exact(lease, 0, 2);
+    assert_ok(pmuc_start(lease));
+    tenant_do(task, .faults = 8);
+    assert_exact(lease, 0, 10);
+    assert_ok(pmuc_reset(lease));
+    tenant_do(task, .faults = 16);
+    assert_exact(lease, 0, 16);
+    assert_exact(twin, 0, 31);
+}
+
+CGROUP_TEST(cgroups, removal_ends_the_lease_and_keeps_its_counts)
+{
+    cgroup_start_broker(method, "");
+
+    struct pmuc_conn *conn = client_connect();
+    struct pmuc_lease *lease = client_reserve(conn, ON(cgroup_make("a")), .events = FAULTS);
+
+    tenant_visit("a", 40);
+    assert_method(lease, method);
+    cgroup_remove("a");
+    client_await(lease, conn, PMUC_ENDED);
+    cr_assert_eq(client_leases(conn), 0);
+    assert_refused(client_ask(conn, ON(cgroup_path("a")), .events = FAULTS), -ENOENT, "no cgroup");
+
+    cgroup_make("a");
+    tenant_visit("a", 2);
+    assert_exact(lease, 0, 40);
+}
+
+CGROUP_TEST(cgroups, a_family_lease_outlives_its_owner)
+{
+    struct pmuc_lease *lease;
+
+    cgroup_start_broker(method, "");
+
+    const uint64_t id = pmuc_lease_id(client_reserve(client_connect(), ON(cgroup_make("a")),
+                                                     .events = FAULTS, .lifetime = PMUC_FAMILY));
+
+    client_disconnect_all();
+    tenant_visit("a", 40);
+    cr_assert_str_eq(cgroup_lease_info(id).cgroup_method, method);
+    cgroup_remove("a");
+
+    struct pmuc_conn *conn = client_connect();
+
+    cr_assert_eq(client_leases(conn), 0);
+    assert_ok(pmuc_adopt(conn, id, &lease));
+    assert_exact(lease, 0, 40);
+}
+
+CGROUP_TEST(cgroups, a_user_needs_to_own_it_or_have_a_rule)
+{
+    need_users();
+    cgroup_start_broker(method, text("[rule monitor]\nusers = %d\nallow = any-cgroup\n", CAROL));
+
+    const char *path = cgroup_make("a");
+
+    cr_assert_eq(chown(cgroup_directory("a"), ALICE, ALICE), 0);
+    cr_assert_eq(chown(cgroup_directory("a/cgroup.procs"), ALICE, ALICE), 0);
+
+    struct pmuc_conn *alice = client_connect_as(ALICE);
+    struct pmuc_lease *owners = client_reserve(alice, ON(path), .events = FAULTS);
+    struct pmuc_lease *monitors =
+        client_reserve(client_connect_as(CAROL), ON(path), .events = FAULTS);
+
+    assert_refused(client_ask(client_connect_as(BOB), ON(path), .events = FAULTS), -EACCES,
+                   "any-cgroup");
+    assert_returns(client_ask(alice, ON(cgroup_path("")), .events = FAULTS), -EACCES);
+    cgroup_make("b");
+
+    struct pmuc_lease *pattern =
+        client_reserve(alice, ON(cgroup_path("")), .cgroup_pattern = "*", .events = FAULTS);
+
+    cr_assert_eq(cgroup_lease_info(pmuc_lease_id(pattern)).cgroups, 1, "only hers may match");
+    assert_method(owners, method);
+    tenant_visit("a", 6);
+    assert_exact(owners, 0, 6);
+    assert_exact(monitors, 0, 6);
+}
+
+SYSTEM_TEST(cgroups, each_takes_debug_registers_of_its_own)
+{
+    need_watchpoints();
+    need_cgroups();
+    broker_start();
+
+    struct pmuc_conn *conn = client_connect();
+    struct pmuc_lease *a = client_reserve(conn, ON(cgroup_make("a")), .events = watchpoints(0, 2),
+                                          .mode = PMUC_PINNED);
+    struct pmuc_lease *b = client_reserve(conn, ON(cgroup_make("b")), .events = watchpoints(0, 2),
+                                          .mode = PMUC_PINNED);
+    const struct puppet job = puppet_start();
+
+    assert_method(a, "kernel");
+    assert_returns(
+        client_ask(conn, ON(cgroup_make("c")), .events = watchpoints(0, 1), .mode = PMUC_PINNED),
+        -EBUSY);
+    puppet_do(job, "hit 1 1");
+    cgroup_move("a", job.pid);
+    puppet_do(job, "hit 1 20");
+    cgroup_move("b", job.pid);
+    puppet_do(job, "hit 1 300");
+    assert_exact(a, 1, 20);
+    assert_exact(b, 1, 300);
+}
