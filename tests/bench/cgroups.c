@@ -30,6 +30,7 @@ enum {
     CGROUPS = 500,
     BURSTS = 200, /* for each way in each round */
     TRIPS = 100,  /* in a burst; each is two switches */
+    LOW = 2,      /* percent */
     ROUNDS_MAX = 100,
 };
 
@@ -189,14 +190,14 @@ static void start_broker(const char *program, int w)
 
     ways[w].broker = fork_child();
     if (ways[w].broker == 0) {
+        dup2(open("/dev/null", O_WRONLY | O_CLOEXEC), STDERR_FILENO);
         execl(program, program, "--config", config, "--socket", socket, NULL);
-        warn("cannot run %s", program);
         _exit(127);
     }
     while (pmuc_connect(socket, &ways[w].conn) < 0) {
         if (waitpid(ways[w].broker, NULL, WNOHANG)) {
             ways[w].broker = 0;
-            errx(1, "the broker did not start");
+            errx(1, "%s did not start; run it by itself to see why", program);
         }
         usleep(10000);
     }
@@ -259,9 +260,9 @@ static void measure(struct way *way)
     check_lease(way, lease);
     way->descriptors = count_perf_descriptors(way->broker);
     pmuc_release(lease);
-    /* The kernel's hooks for perf outlast the last event by a second, and would slow the next way.
-     */
-    usleep(1300000);
+    /* The scheduler's hooks for cgroup events outlast the last of them by a second. */
+    if (way == &ways[KERNEL])
+        usleep(1300000);
 }
 
 static int compare(const void *a, const void *b)
@@ -281,7 +282,7 @@ static double added(int w, size_t percent)
 
 int main(int argc, char **argv)
 {
-    const long rounds = argc == 3 ? strtol(argv[2], NULL, 10) : 8;
+    const long rounds = argc == 3 ? strtol(argv[2], NULL, 10) : 20;
 
     if (argc < 2 || argc > 3 || rounds < 1 || rounds > ROUNDS_MAX)
         errx(2, "usage: cgroups PMUBROKERD [ROUNDS], with 1 to %d rounds", ROUNDS_MAX);
@@ -297,16 +298,17 @@ int main(int argc, char **argv)
 
     printf("%d cgroups, %ld CPUs, " EVENTS "\n", CGROUPS, sysconf(_SC_NPROCESSORS_ONLN));
     printf("ns for a switch, in %zu bursts of %d\n\n", ways[NONE].n, 2 * TRIPS);
-    printf("%-10s %8s %8s %8s %8s %12s\n", "", "10%", "added", "median", "added", "descriptors");
+    printf("%-10s %8s %8s %8s %8s %12s\n", "", "best 2%", "added", "median", "added",
+           "descriptors");
     for (int w = 0; w < N_WAYS; w++) {
         qsort(ways[w].switch_ns, ways[w].n, sizeof(double), compare);
-        printf("%-10s %8.0f %8.0f %8.0f %8.0f %12u\n", ways[w].name, quantile(&ways[w], 10),
-               added(w, 10), quantile(&ways[w], 50), added(w, 50), ways[w].descriptors);
+        printf("%-10s %8.0f %8.0f %8.0f %8.0f %12u\n", ways[w].name, quantile(&ways[w], LOW),
+               added(w, LOW), quantile(&ways[w], 50), added(w, 50), ways[w].descriptors);
     }
 
-    const double ratio = added(BPF, 10) / added(KERNEL, 10);
+    const double ratio = added(BPF, LOW) / added(KERNEL, LOW);
 
     printf("\nbpf adds %.2f of what kernel adds (by medians %.2f); the target is at most %.1f\n",
            ratio, added(BPF, 50) / added(KERNEL, 50), TARGET);
-    return added(KERNEL, 10) <= 0 || ratio > TARGET;
+    return added(KERNEL, LOW) <= 0 || ratio > TARGET;
 }

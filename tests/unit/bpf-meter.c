@@ -59,10 +59,32 @@ static void stay_on(int only)
     sched_setaffinity(0, sizeof set, &set);
 }
 
+static void end(void)
+{
+    for (struct spinner *spinner = spinners; n_spinners; n_spinners--, spinner++)
+        if (spinner->pid && kill(spinner->pid, SIGKILL) == 0)
+            waitpid(spinner->pid, NULL, 0);
+    while (n_scratches)
+        rmdir(scratches[--n_scratches].path);
+    if (pmu)
+        pmu->ops->free(pmu);
+    if (meter)
+        meter->ops->free(meter);
+    pmu = NULL;
+    meter = NULL;
+}
+
+/* Criterion does not clean up after a test that skips. */
+static void skip(const char *why)
+{
+    end();
+    cr_skip_test("%s", why);
+}
+
 static void cannot_run(const char *why)
 {
     cr_assert_not(getenv("PMUBROKER_TEST_GUEST"), "%s", why);
-    cr_skip_test("%s", why);
+    skip(why);
 }
 
 /* NULL if the kernel refuses. */
@@ -72,7 +94,7 @@ static struct scratch *scratch_try(const char *parent, unsigned depth)
     char path[PATH_MAX];
     struct stat status;
 
-    snprintf(path, sizeof path, "%s/XXXXXX", parent);
+    snprintf(path, sizeof path, "%s/%sXXXXXX", parent, top ? "" : "pmubroker-meter-");
     if (!mkdtemp(path))
         return NULL;
     n_scratches++;
@@ -118,7 +140,7 @@ static void begin_cold(void)
     cr_assert_eq(linux_pmu_new(&pmu, &fault), 0, "%s", fault.text);
     cr_assert_eq(bpf_meter_new(&meter, &pmu->possible_cpus, &fault), 0, "%s", fault.text);
     if (!meter)
-        cr_skip_test("built without BPF");
+        skip("built without BPF");
     cr_assert_eq(sched_getaffinity(0, sizeof allowed, &allowed), 0);
     for (int c = 0; c < CPU_SETSIZE; c++) {
         if (CPU_ISSET(c, &allowed)) {
@@ -152,19 +174,6 @@ static void begin(void)
     meter->ops->flush(meter, cpu, BOTH, 0);
     spinners = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     cr_assert_neq(spinners, MAP_FAILED);
-}
-
-static void end(void)
-{
-    for (struct spinner *spinner = spinners; n_spinners; n_spinners--, spinner++)
-        if (spinner->pid && kill(spinner->pid, SIGKILL) == 0)
-            waitpid(spinner->pid, NULL, 0);
-    while (n_scratches)
-        rmdir(scratches[--n_scratches].path);
-    if (pmu)
-        pmu->ops->free(pmu);
-    if (meter)
-        meter->ops->free(meter);
 }
 
 TestSuite(bpf_meter, .fini = end, .timeout = 60);
@@ -419,6 +428,47 @@ Test(bpf_meter, a_slot_that_is_not_counting_misses_all_the_time)
     assert_all_missed(gain_in_a_burst(spinner, 10), UNTIMED);
 }
 
+static int open_instructions(unsigned flags)
+{
+    static const struct encoding instructions = {.type = PERF_TYPE_HARDWARE,
+                                                 .config = PERF_COUNT_HW_INSTRUCTIONS,
+                                                 .exclude = EXCLUDE_KERNEL};
+    const int handle = pmu->ops->open(pmu, &(struct pmu_open){&instructions, -1, cpu, -1, flags});
+
+    cr_assert_geq(handle, 0);
+    return handle;
+}
+
+Test(bpf_meter, a_counter_misses_time_only_when_it_is_off_the_pmu)
+{
+    if (!getenv("PMUBROKER_TEST_GUEST"))
+        skip("needs the guest's 6 counters");
+    begin();
+
+    const int flexible = meter->ops->take_slot(meter, true);
+    const int pinned = meter->ops->take_slot(meter, true);
+    struct spinner *spinner = spinner_new(top);
+
+    cr_assert_eq(meter->ops->plug(meter, flexible, cpu, open_instructions(0)), 0);
+    meter->ops->flush(meter, cpu, 1 << flexible, 0);
+    watch(top);
+
+    struct meter_reading gain = gain_in_a_burst(spinner, 10);
+
+    cr_assert_gt(gain.slots[flexible].count, 0);
+    cr_assert_eq(gain.slots[flexible].missed, 0);
+
+    for (int rival = 0; rival < 6; rival++)
+        open_instructions(PMU_PINNED);
+    cr_assert_eq(meter->ops->plug(meter, pinned, cpu, open_instructions(PMU_PINNED)), 0);
+    meter->ops->flush(meter, cpu, 1 << pinned, 0);
+    gain = gain_in_a_burst(spinner, 10);
+    assert_all_missed(gain, pinned);
+    cr_assert_eq(gain.slots[flexible].count, 0);
+    cr_assert_gt(gain.slots[flexible].missed, gain.time * 9 / 10); /* by two different clocks */
+    cr_assert_leq(gain.slots[flexible].missed, gain.time);
+}
+
 Test(bpf_meter, slots_run_out_and_come_back)
 {
     begin();
@@ -494,7 +544,7 @@ Test(bpf_meter, a_warm_up_loads_it_and_a_failure_is_remembered)
 
     begin_cold();
     if (geteuid() == 0 && seteuid(65534) < 0)
-        cr_skip_test("root cannot become another user here");
+        skip("root cannot become another user here");
 
     struct pmu_warmup warmup = {.done = note_warmed, .meter = meter};
 

@@ -126,13 +126,8 @@ static __always_inline bool slot_read(struct meter_cpu_slot *slot, __u32 index, 
     return true;
 }
 
-__noinline int slot_measure(__u32 cpu, __u64 number)
+static __always_inline void slot_measure(struct meter_cpu *state, __u32 cpu, __u32 number)
 {
-    struct meter_cpu *state = cpu_state(cpu);
-
-    if (!state || number >= METER_SLOTS)
-        return 0;
-
     struct meter_cpu_slot *slot = &state->slots[number];
     const __u32 bit = 1U << number;
     const bool based = state->on & state->based & bit;
@@ -140,10 +135,9 @@ __noinline int slot_measure(__u32 cpu, __u64 number)
     slot->gain = (struct meter_slot_reading){.missed = state->handover.interval};
     state->based &= ~bit;
     if (((state->on | state->handover.on) & bit) &&
-        slot_read(slot, cpu * METER_SLOTS + (__u32)number, orders.timed & bit, based,
+        slot_read(slot, cpu * METER_SLOTS + number, orders.timed & bit, based,
                   state->handover.interval))
         state->based |= bit;
-    return 0;
 }
 
 /* Ends the interval. */
@@ -160,7 +154,7 @@ __noinline int cpu_measure(__u32 cpu)
     state->handover.interval = now > state->since ? now - state->since : 0;
     state->since += state->handover.interval;
     for (__u32 slot = 0; slot < METER_SLOTS && used >> slot; slot++)
-        slot_measure(cpu, slot);
+        slot_measure(state, cpu, slot);
     return 0;
 }
 
