@@ -261,11 +261,14 @@ static int lease_pass_fence(const struct lease *lease, struct fault *fault)
 {
     struct fence *fence = lease->broker->fence;
     const struct ward *ward = list_first(&lease->wards, const struct ward, link);
+    const bool is_detached_from_cpus =
+        lease->request.scope == PMUC_SYSTEM && lease->request.lifetime != PMUC_OWNER;
     const struct pass pass = {
         .lease = lease->id,
         .owner = lease->request.lifetime == PMUC_STANDING ? 0 : lease->owner.pid,
         .target = lease->target ? lease->target->pid : 0,
         .cgroup = ward ? ward->id : 0,
+        .cpus = is_detached_from_cpus ? &lease->cpus : NULL,
     };
 
     return fence && lease->request.mode == PMUC_HOLD ? fence->ops->admit(fence, &pass, fault) : 0;
