@@ -16,7 +16,7 @@ struct meter *lease_meter(const struct lease *lease)
 {
     const struct broker *broker = lease->broker;
 
-    return lease->grove && lease->request.mode != PMUC_HOLD &&
+    return lease->grove && lease->grove->sees_root && lease->request.mode != PMUC_HOLD &&
                    broker->settings->cgroup_method == CGROUPS_AUTO &&
                    !lease_uses_debug_registers(lease)
                ? broker->meter

@@ -44,7 +44,8 @@ struct grove_spec {
 /* The cgroups that one lease names. */
 struct grove {
     const char *path; /* of the base, in the hierarchy as the broker sees it */
-    void *context;    /* the caller's */
+    bool sees_root; /* else depths start at the top of what it sees, and are no use to the meter */
+    void *context;  /* the caller's */
 };
 
 struct grove_change {

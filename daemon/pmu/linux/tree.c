@@ -340,6 +340,7 @@ int tree_plant(struct tree *tree, struct forest *forest, const struct grove_spec
     int error = hierarchy_trace(&forest->hierarchy, path, &cgroup, spec->uid, &is_owned);
     if (error || (id && cgroup.id != id))
         return error ? error : -ENOENT;
+    tree->grove.sees_root = cgroup.lineage[0] == 1; /* the kernel's first id */
     pattern_match_base(&tree->pattern, &match);
     tree->base = node_new(tree, NULL, path, &cgroup, &match);
     error = tree->base ? tree_watch_above(tree) : -ENOMEM;
