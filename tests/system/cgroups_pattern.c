@@ -99,17 +99,16 @@ SYSTEM_TEST(cgroups_pattern, bpf_needs_no_more_counters_for_more_cgroups_and_non
     cr_assert_eq(broker_descriptors("bpf_link"), 0);
     cgroup_make("job0");
 
-    const int idle = broker_descriptors("perf_event");
     struct pmuc_lease *lease = pattern_reserve("job*", FOUR_EVENTS);
-    const int for_one = broker_descriptors("perf_event") - idle;
 
     for (int i = 1; i < 40; i++)
         cgroup_make(text("job%d", i));
     cgroups_await(lease, 40);
     assert_method(lease, "bpf");
     cr_assert_gt(broker_descriptors("bpf_link"), 0);
-    cr_assert_eq(broker_descriptors("perf_event") - idle, for_one);
-    cr_assert_eq(for_one, 4 * sysconf(_SC_NPROCESSORS_ONLN), "it has %d", for_one);
+    /* The broker may still be closing the events with which it measured the PMU. */
+    WAIT_UNTIL(broker_descriptors("perf_event") == 4 * sysconf(_SC_NPROCESSORS_ONLN),
+               "it has %d events open", broker_descriptors("perf_event"));
 
     assert_ok(pmuc_release(lease));
     WAIT_UNTIL(broker_descriptors("bpf_link") == 0, "a program stays attached");
