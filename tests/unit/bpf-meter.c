@@ -19,6 +19,7 @@
 #include <sys/wait.h>
 
 #include "daemon/base/cleanup.h"
+#include "daemon/base/log.h"
 #include "daemon/pmu/bpf/bpf.h"
 #include "daemon/pmu/linux/linux.h"
 #include "daemon/pmu/linux/perf.h"
@@ -159,6 +160,7 @@ static void begin(void)
 
     begin_cold();
     find_top();
+    log_set_level(LOG_LEVEL_INFO); /* for the verifier's verdict */
 
     const int error = meter->ops->prepare(meter, &fault);
 

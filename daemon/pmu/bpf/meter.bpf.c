@@ -20,9 +20,12 @@
 #include <bpf/bpf_helpers.h>
 
 #include "daemon/pmu/bpf/meter_state.h"
+#include "daemon/pmu/bpf/unroll.h"
 
 #define KERNEL_TYPE __attribute__((preserve_access_index))
 #define barrier_compiler() __asm__ volatile("" ::: "memory")
+
+_Static_assert(METER_SLOTS == 32 && METER_LEVELS == 1 + 32, "EACH_OF_32 goes through both");
 
 enum {
     SHARE_BITS = 16,
@@ -94,6 +97,12 @@ static __always_inline __u64 smaller(__u64 a, __u64 b)
     return a < b ? a : b;
 }
 
+/* Exact for the whole, whatever its size, and has no branch for the verifier to follow. */
+static __always_inline __u64 part_of(__u64 whole, __u64 share)
+{
+    return (whole >> SHARE_BITS) * share + ((whole & (SHARE_WHOLE - 1)) * share >> SHARE_BITS);
+}
+
 /* Returns whether the slot could be read. Its gain is left alone unless it is known. */
 static __always_inline bool slot_read(struct meter_cpu_slot *slot, __u32 index, bool timed,
                                       bool based, __u64 interval)
@@ -126,8 +135,13 @@ static __always_inline bool slot_read(struct meter_cpu_slot *slot, __u32 index, 
     return true;
 }
 
-static __always_inline void slot_measure(struct meter_cpu *state, __u32 cpu, __u32 number)
+/* False past the last slot in use. */
+static __always_inline bool slot_measure(__u32 number, struct meter_cpu *state, __u32 cpu,
+                                         __u32 used)
 {
+    if (!(used >> number))
+        return false;
+
     struct meter_cpu_slot *slot = &state->slots[number];
     const __u32 bit = 1U << number;
     const bool based = state->on & state->based & bit;
@@ -138,6 +152,7 @@ static __always_inline void slot_measure(struct meter_cpu *state, __u32 cpu, __u
         slot_read(slot, cpu * METER_SLOTS + number, orders.timed & bit, based,
                   state->handover.interval))
         state->based |= bit;
+    return true;
 }
 
 /* Ends the interval. */
@@ -153,9 +168,22 @@ __noinline int cpu_measure(__u32 cpu)
     state->handover.used = used;
     state->handover.interval = now > state->since ? now - state->since : 0;
     state->since += state->handover.interval;
-    for (__u32 slot = 0; slot < METER_SLOTS && used >> slot; slot++)
-        slot_measure(state, cpu, slot);
+    EACH_OF_32(slot_measure, state, cpu, used);
     return 0;
+}
+
+static __always_inline bool slot_credit(__u32 slot, struct meter_reading *total,
+                                        const struct meter_cpu *state, __u32 used, __u64 time,
+                                        __u64 share)
+{
+    if (!(used >> slot))
+        return false;
+
+    const struct meter_slot_reading gain = state->slots[slot].gain;
+
+    total->slots[slot].count += part_of(gain.count, share);
+    total->slots[slot].missed += time - part_of(state->handover.interval - gain.missed, share);
+    return true;
 }
 
 /* Gives a cgroup `time`, in which `share` of the interval's gains were counted. */
@@ -169,17 +197,7 @@ __noinline int cgroup_credit(__u32 cpu, __u64 id, __u64 time, __u64 share)
 
     const __u32 used = state->handover.used;
 
-    for (__u32 slot = 0; slot < METER_SLOTS && used >> slot; slot++) {
-        __u64 count = state->slots[slot].gain.count;
-        __u64 counting = state->handover.interval - state->slots[slot].gain.missed;
-
-        if (share != SHARE_WHOLE) {
-            count = count * share >> SHARE_BITS;
-            counting = counting * share >> SHARE_BITS;
-        }
-        total->slots[slot].count += count;
-        total->slots[slot].missed += time - counting;
-    }
+    EACH_OF_32(slot_credit, total, state, used, time, share);
     barrier_compiler();
     total->time += time;
     return 0;
@@ -251,6 +269,14 @@ __noinline int level_hand_over(__u32 cpu, __u64 level)
     return 0;
 }
 
+/* `n` and `levels` count from the level below the root. */
+static __always_inline bool level_visit(__u64 n, __u32 cpu, __u64 levels)
+{
+    if (levels >> n & 1)
+        level_hand_over(cpu, n + 1);
+    return levels >> n > 1;
+}
+
 /* To the cgroup that `state` names already. */
 __noinline int cpu_hand_over(__u32 cpu)
 {
@@ -261,9 +287,9 @@ __noinline int cpu_hand_over(__u32 cpu)
 
     const __u64 levels = orders.levels | state->levels;
 
-    for (__u64 level = 0; level < METER_LEVELS && levels >> level; level++)
-        if (levels >> level & 1)
-            level_hand_over(cpu, level);
+    if (levels & 1)
+        level_hand_over(cpu, 0);
+    EACH_OF_32(level_visit, cpu, levels >> 1);
     return 0;
 }
 
