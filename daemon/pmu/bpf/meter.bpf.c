@@ -25,7 +25,7 @@
 #define KERNEL_TYPE __attribute__((preserve_access_index))
 #define barrier_compiler() __asm__ volatile("" ::: "memory")
 
-_Static_assert(METER_SLOTS == 32 && METER_LEVELS == 1 + 32, "EACH_OF_32 goes through both");
+_Static_assert(METER_SLOTS == 32 && METER_LEVELS == 1 + 32, "the loops are written out");
 
 enum {
     SHARE_BITS = 16,
@@ -136,7 +136,7 @@ static __always_inline bool slot_read(struct meter_cpu_slot *slot, __u32 index, 
 }
 
 /* False past the last slot in use. */
-static __always_inline bool slot_measure(__u32 number, struct meter_cpu *state, __u32 cpu,
+static __always_inline bool slot_measure(__u64 number, struct meter_cpu *state, __u32 cpu,
                                          __u32 used)
 {
     if (!(used >> number))
@@ -149,10 +149,19 @@ static __always_inline bool slot_measure(__u32 number, struct meter_cpu *state, 
     slot->gain = (struct meter_slot_reading){.missed = state->handover.interval};
     state->based &= ~bit;
     if (((state->on | state->handover.on) & bit) &&
-        slot_read(slot, cpu * METER_SLOTS + number, orders.timed & bit, based,
+        slot_read(slot, cpu * METER_SLOTS + (__u32)number, orders.timed & bit, based,
                   state->handover.interval))
         state->based |= bit;
     return true;
+}
+
+/* A batch is long enough to save calls, and short enough to be verified quickly. */
+__noinline int batch_measure(__u64 batch, __u32 cpu, __u32 used)
+{
+    struct meter_cpu *state = cpu_state(cpu);
+
+    return state && batch < METER_SLOTS / 4 &&
+           EACH_OF_4(slot_measure, batch * 4, state, cpu, used) && used >> batch * 4 >> 4;
 }
 
 /* Ends the interval. */
@@ -168,7 +177,7 @@ __noinline int cpu_measure(__u32 cpu)
     state->handover.used = used;
     state->handover.interval = now > state->since ? now - state->since : 0;
     state->since += state->handover.interval;
-    EACH_OF_32(slot_measure, state, cpu, used);
+    (void)EACH_OF_8(batch_measure, 0, cpu, used);
     return 0;
 }
 
@@ -197,7 +206,7 @@ __noinline int cgroup_credit(__u32 cpu, __u64 id, __u64 time, __u64 share)
 
     const __u32 used = state->handover.used;
 
-    EACH_OF_32(slot_credit, total, state, used, time, share);
+    (void)EACH_OF_32(slot_credit, 0, total, state, used, time, share);
     barrier_compiler();
     total->time += time;
     return 0;
@@ -289,7 +298,7 @@ __noinline int cpu_hand_over(__u32 cpu)
 
     if (levels & 1)
         level_hand_over(cpu, 0);
-    EACH_OF_32(level_visit, cpu, levels >> 1);
+    (void)EACH_OF_32(level_visit, 0, cpu, levels >> 1);
     return 0;
 }
 
