@@ -210,20 +210,25 @@ static int daemon_open_machine(struct daemon *daemon, struct fault *fault)
 /* What only the real kernel has. */
 static int daemon_add_kernel_parts(struct daemon *daemon, struct fault *fault)
 {
-    const bool enforces = daemon->config->settings.enforces_ownership;
+    int error = daemon->options.machine ? 0 : linux_cgroups_new(&daemon->cgroups, fault);
 
-    if (daemon->options.machine)
-        return enforces ? fault_set(fault, -EINVAL,
-                                    "a simulated machine has no counters to own; remove 'ownership "
-                                    "= enforce' from the configuration")
-                        : 0;
-    int error = linux_cgroups_new(&daemon->cgroups, fault);
-    if (!error)
+    if (!error && !daemon->options.machine)
         error = bpf_meter_new(&daemon->meter, &daemon->pmu->possible_cpus, fault);
-    if (!error && enforces)
-        error = bpf_fence_new(&daemon->fence, daemon->catalog, fault);
     daemon->broker->cgroups = daemon->cgroups;
     daemon->broker->meter = daemon->meter;
+    return error;
+}
+
+/* Only once it has the socket: a second broker's fence would shut out the first. */
+static int daemon_raise_fence(struct daemon *daemon, struct fault *fault)
+{
+    if (!daemon->config->settings.enforces_ownership)
+        return 0;
+    if (daemon->options.machine)
+        return fault_set(fault, -EINVAL,
+                         "a simulated machine has no counters to own; remove 'ownership = enforce' "
+                         "from the configuration");
+    const int error = bpf_fence_new(&daemon->fence, daemon->catalog, fault);
     daemon->broker->fence = daemon->fence;
     return error;
 }
@@ -262,6 +267,8 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
                    : 0;
     }
     error = listener_new(&daemon->server->listener, daemon->server, options->socket, fault);
+    if (!error)
+        error = daemon_raise_fence(daemon, fault);
     if (!error)
         error = privilege_drop(&daemon->config->settings,
                                listener_own_directory(daemon->server->listener), fault);

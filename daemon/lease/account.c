@@ -112,10 +112,10 @@ static struct window tap_measure(const struct stake *stake, const struct place *
      */
     if (place->in_cgroup && steady && (member->group->spec.pinned || member->group->spec.by_open))
         return (struct window){.running = covered};
-    if (place->clock)
-        missing += lead_spend(&tap->lead, covered, elapsed);
-    else if (place->in_cgroup)
+    if (place->in_cgroup && !(place->clock && place->clock->on))
         missing += !member->on;
+    else if (place->clock)
+        missing += lead_spend(&tap->lead, covered, elapsed);
     else if (!stake->bid.on_task && !steady)
         missing += time_since(covered, elapsed);
     if (died && !missing && member->deaths != tap->deaths)

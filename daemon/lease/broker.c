@@ -300,7 +300,9 @@ void broker_settle(struct broker *broker)
 uint64_t broker_deadline(const struct broker *broker)
 {
     const struct lease *lease = list_first(&broker->timers, const struct lease, timer_link);
-    uint64_t deadline = MIN(broker->housekeeping_at, lease ? lease->deadline : NEVER);
+    uint64_t deadline = broker->cgroups_are_behind
+                            ? pmu_now(broker->pmu)
+                            : MIN(broker->housekeeping_at, lease ? lease->deadline : NEVER);
 
     for (size_t p = 0; p < broker->n_pools; p++)
         deadline = MIN(deadline, broker->pools[p]->next_slice_at);
@@ -336,7 +338,8 @@ bool broker_has_only_slices_due(const struct broker *broker)
     const struct lease *lease = list_first(&broker->timers, const struct lease, timer_link);
     const uint64_t now = pmu_now(broker->pmu);
 
-    return !broker->unsettled && broker->housekeeping_at > now && (!lease || lease->deadline > now);
+    return !broker->unsettled && !broker->cgroups_are_behind && broker->housekeeping_at > now &&
+           (!lease || lease->deadline > now);
 }
 
 void broker_advance(struct broker *broker, bool poll_backend)

@@ -52,6 +52,7 @@ struct broker {
     struct list queue;   /* by precedence */
     struct list timers;  /* by deadline */
     size_t n_unserved;   /* wards that are waiting for room */
+    bool cgroups_are_behind;
 
     bool unsettled;
     uint64_t epoch; /* one round of reads, in which a shared group is read once */

@@ -16,6 +16,18 @@ static struct ward *lease_ward(const struct lease *lease)
     return CONTAINER_OF(lease->wards.next, struct ward, link);
 }
 
+/* Disabled events take no counter, and once they are open nothing can keep them from starting. */
+static int place_open_disabled(const struct stake *stake, const struct place *place)
+{
+    if (!cpuset_has(&stake->lease->broker->online_cpus, place->cpu))
+        return 0;
+    place_start_clocks(place);
+    int error = place->clock ? place->clock->group->error : 0;
+    for (size_t s = 0; !error && s < stake->n_strands; s++)
+        error = kgroup_open(place->taps[s].member->group, NULL, 0);
+    return error;
+}
+
 static int lease_make_successors(const struct lease *lease)
 {
     for (size_t s = 0; s < lease->n_stakes; s++) {
@@ -27,8 +39,11 @@ static int lease_make_successors(const struct lease *lease)
         for (size_t p = 0; p < stake->n_places; p++) {
             stake->successors[p] =
                 (struct place){.cpu = stake->places[p].cpu, .is_unmetered = true};
-            if (place_prepare(stake, &stake->successors[p]) < 0)
-                return -ENOMEM;
+            int error = place_prepare(stake, &stake->successors[p]);
+            if (!error)
+                error = place_open_disabled(stake, &stake->successors[p]);
+            if (error)
+                return error;
         }
     }
     return 0;
@@ -87,7 +102,6 @@ static void stake_move_in(struct stake *stake, int cpu)
 
     if (!place || !cpuset_has(&broker->online_cpus, cpu))
         return;
-    place_start_clocks(place);
     for (size_t s = 0; starts && s < stake->n_strands; s++) {
         place->taps[s].member->wanted = true;
         kgroup_raise(place->taps[s].member->group);

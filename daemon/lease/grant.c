@@ -166,6 +166,10 @@ static int lease_attach(struct lease *lease, bool *may_wait, struct fault *fault
 static int stake_verify(struct stake *stake, struct cpuset *lost)
 {
     for (size_t p = 0; !stake->bid.on_task && p < stake->n_places; p++) {
+        const struct member *clock = stake->places[p].clock;
+
+        if (clock && clock->group->error && clock->group->error != -ESTALE)
+            return clock->group->error;
         for (size_t s = 0; s < stake->n_strands; s++) {
             const struct kgroup *group = stake->places[p].taps[s].member->group;
             const bool crowded = group->unreadable || (!group->is_open && group->error == -ENOSPC);

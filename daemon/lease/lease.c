@@ -63,6 +63,7 @@ static void lease_reclaim(struct lease *lease)
     list_remove(&lease->timer_link);
     lease_set_charge(lease, LIMIT_PINNED, 0, NULL);
     lease_set_charge(lease, LIMIT_DESCRIPTORS, 0, NULL);
+    broker->unsettled |= broker->n_unserved > 0;
     lease->state = LEASE_ENDED;
 }
 
@@ -169,7 +170,7 @@ static void lease_proceed(struct lease *lease)
     int error =
         lease->grove ? lease_choose_method(lease, &fault) : lease_build_stakes(lease, NULL, &fault);
     if (!error)
-        error = lease_charge_stakes(lease, &fault);
+        error = lease_charge_stakes(lease, 0, &fault);
     if (!error && lease_make_rows(lease) < 0)
         error = fault_no_memory(&fault);
     if (error)

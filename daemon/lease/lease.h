@@ -130,8 +130,11 @@ int lease_recheck_target(const struct lease *lease, struct fault *fault);
 /* Sets how much of something it is charged. Lowering cannot fail. */
 int lease_set_charge(struct lease *lease, enum limit limit, size_t n, struct fault *fault);
 
-/* For its pinned counters and its memory; and for following a target of so many tasks. */
-int lease_charge_stakes(struct lease *lease, struct fault *fault);
+/* Whether its stakes from `first` on would make planning too slow. */
+int lease_check_complexity(const struct lease *lease, size_t first, struct fault *fault);
+
+/* That, its pinned counters and its memory; and for following a target of so many tasks. */
+int lease_charge_stakes(struct lease *lease, size_t first, struct fault *fault);
 int lease_charge_memory(struct lease *lease, struct fault *fault);
 int lease_charge_target(struct lease *lease, size_t n_tasks, struct fault *fault);
 

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 
+#include "daemon/arbiter/stage.h"
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/lease/broker.h"
@@ -21,6 +22,25 @@ struct meter *lease_meter(const struct lease *lease)
                    !lease_uses_debug_registers(lease)
                ? broker->meter
                : NULL;
+}
+
+/*
+ * A metered pin takes its counters even while its cgroup sleeps, and slots are few. So whoever may
+ * count only their own cgroups has neither such pins, nor more than a part of the slots.
+ */
+static bool lease_may_use_meter(const struct lease *lease)
+{
+    size_t n_events = lease->events.n_events;
+
+    if (lease->owner.rights & (RIGHT_SYSTEM | RIGHT_ANY_CGROUP))
+        return true;
+    for (size_t s = 0; s < lease->n_stakes; s++)
+        if (lease->stakes[s]->pool && bid_is_firm(&lease->stakes[s]->bid))
+            return false;
+    list_each(other, &lease->broker->leases, const struct lease, link)
+        if (other->is_metered && other->ledger == lease->ledger)
+            n_events += other->events.n_events;
+    return n_events <= METER_SLOTS / 2;
 }
 
 static bool lease_take_slots(const struct lease *lease, struct meter *meter)
@@ -47,15 +67,21 @@ int lease_choose_method(struct lease *lease, struct fault *fault)
 
     if (error)
         return error;
-    lease->is_metered =
-        meter && meter->ops->prepare(meter, &unused) == 0 && lease_take_slots(lease, meter);
+    lease->is_metered = meter && lease_may_use_meter(lease) &&
+                        meter->ops->prepare(meter, &unused) == 0 && lease_take_slots(lease, meter);
     if (lease->is_metered)
         return 0;
     lease_free_stakes(lease, NULL);
-    list_each(ward, &lease->wards, struct ward, link)
+    list_each(ward, &lease->wards, struct ward, link) {
+        const size_t first = lease->n_stakes;
+
+        error = lease_build_stakes(lease, ward, fault);
         if (!error)
-            error = lease_build_stakes(lease, ward, fault);
-    return error;
+            error = lease_check_complexity(lease, first, fault);
+        if (error)
+            return error;
+    }
+    return 0;
 }
 
 /* Its one ward, if it is a lease that could move. */
@@ -115,6 +141,10 @@ static bool stakes_are_rivals(const struct stake *newcomer, const struct stake *
         !cpuset_overlaps(&newcomer->bid.cpus, &other->bid.cpus) ||
         cgroup_contains(ours->cgroup, theirs->cgroup) ||
         cgroup_contains(theirs->cgroup, ours->cgroup))
+        return false;
+    /* A move is a risk to a pin, and certain harm if the broker has to make it from inside. */
+    if (other->bid.mode == BID_PINNED &&
+        (!bid_is_firm(&newcomer->bid) || theirs->cgroup->has_broker))
         return false;
     for (size_t c = 0; c < other->bid.n_claims; c++)
         if (!pool_keeps_key(other->pool, other->bid.claims[c].key))
@@ -188,9 +218,11 @@ static bool lease_would_fit(const struct lease *lease, bool others_changed)
 /* Budgets its first `n` leases within their cgroups, and undoes that if it does not help. */
 static bool move_try(struct move *move, size_t n)
 {
+    struct fault unused;
     for (size_t l = 0; l < n; l++)
         lease_budget_in(move->leases[l], lease_movable_ward(move->leases[l])->cgroup);
-    if (lease_would_fit(move->leases[0], n > 1)) {
+    if (lease_check_complexity(move->leases[0], 0, &unused) == 0 &&
+        lease_would_fit(move->leases[0], n > 1)) {
         move->n_leases = n;
         return true;
     }

@@ -45,7 +45,11 @@ static size_t lease_pinned_counters(const struct lease *lease)
 
     for (size_t s = 0; s < lease->n_stakes; s++) {
         const struct stake *stake = lease->stakes[s];
-        const size_t counters = stake->pool ? stake_counters(stake) : 0;
+        size_t counters = stake->pool ? stake_counters(stake) : 0;
+
+        /* A pattern's nested cgroups add up. */
+        for (const struct bid *outer = stake->bid.parent; outer; outer = outer->parent)
+            counters += outer->lease == lease->id ? stake_counters(stake) : 0;
 
         if (stake->pool && stake->pool->kind == POOL_CORE)
             core = MAX(core, counters);
@@ -64,6 +68,9 @@ static size_t lease_memory(const struct lease *lease)
              lease_rows_per_event(lease) * (sizeof(struct pmuc_count) + sizeof(struct draft))) +
         lease->n_wards *
             (sizeof(struct ward) + sizeof(struct cgroup) +
+             (lease->is_metered
+                  ? sizeof(struct meter_reading) * cpuset_count(&lease->broker->pmu->possible_cpus)
+                  : 0) +
              lease->events.n_events * lease_rows_per_event(lease) *
                  (sizeof(struct pmuc_count) + (lease->is_metered ? sizeof(struct portion) : 0)));
 
@@ -106,7 +113,7 @@ static int stake_check_complexity(const struct stake *stake, struct fault *fault
     list_each(other, &stake->pool->stakes, const struct stake, link) {
         if (other->lease->ledger != stake->lease->ledger)
             continue;
-        cgroups += other->bid.in_cgroup;
+        cgroups += other->bid.in_cgroup || other->ward;
         relatives += bid_descends_from(&stake->bid, &other->bid) ||
                      bid_descends_from(&other->bid, &stake->bid);
         for (size_t c = 0; c < other->bid.n_claims; c++)
@@ -130,13 +137,20 @@ static int stake_check_complexity(const struct stake *stake, struct fault *fault
     return 0;
 }
 
-int lease_charge_stakes(struct lease *lease, struct fault *fault)
+int lease_check_complexity(const struct lease *lease, size_t first, struct fault *fault)
 {
-    for (size_t s = 0; lease->owner.is_limited && s < lease->n_stakes; s++)
+    for (size_t s = first; lease->owner.is_limited && s < lease->n_stakes; s++)
         if (lease->stakes[s]->pool && stake_check_complexity(lease->stakes[s], fault) < 0)
             return -EDQUOT;
-    const int error = lease_set_charge(lease, LIMIT_PINNED, lease_pinned_counters(lease), fault);
+    return 0;
+}
 
+int lease_charge_stakes(struct lease *lease, size_t first, struct fault *fault)
+{
+    int error = lease_check_complexity(lease, first, fault);
+
+    if (!error)
+        error = lease_set_charge(lease, LIMIT_PINNED, lease_pinned_counters(lease), fault);
     return error ? error : lease_charge_memory(lease, fault);
 }
 

@@ -7,13 +7,22 @@
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
+#include "daemon/base/time.h"
 #include "daemon/lease/broker.h"
 #include "daemon/lease/portion.h"
 #include "daemon/lease/status.h"
 
 enum {
-    WATCHES_MAX = 1024, /* for one lease of a user who has quotas */
+    /* For a user who has quotas. */
+    PATTERNS_MAX = 16,
+    WATCHES_MAX = 1024, /* for one lease */
+    WARDS_MAX = 1024,   /* likewise, unless the user may count any cgroup */
+
+    FAILURES_PER_RETRY = 8,
 };
+
+/* In a storm of mkdirs, requests are served between one such stretch and the next. */
+#define FOLLOWING_MAX (20 * MILLISECOND)
 
 static struct ward *ward_new(struct lease *lease, struct cgroup *cgroup)
 {
@@ -49,6 +58,7 @@ static void ward_retire(struct ward *ward)
     ward_stop_portions(ward);
     free(TAKE(ward->portions));
     ward_set_unserved(ward, false);
+    ward->lease->broker->unsettled |= ward->lease->broker->n_unserved > 0;
     if (ward->cgroup)
         TAKE(ward->cgroup)->context = NULL;
 }
@@ -79,6 +89,29 @@ static struct grove_spec lease_grove_spec(const struct lease *lease, int fd)
     };
 }
 
+static int lease_check_patterns(const struct lease *lease, struct fault *fault)
+{
+    unsigned n = 0;
+
+    list_each(other, &lease->broker->leases, const struct lease, link)
+        n += other->grove && other->ledger == lease->ledger && lease_has_pattern(other);
+    return n < PATTERNS_MAX ? 0
+                            : fault_set(fault, -EDQUOT,
+                                        "over quota: %d leases of yours follow cgroup patterns "
+                                        "already; put the paths in fewer",
+                                        PATTERNS_MAX);
+}
+
+static int lease_check_wards(const struct lease *lease, struct fault *fault)
+{
+    return lease->n_wards <= WARDS_MAX || (lease->owner.rights & RIGHT_ANY_CGROUP)
+               ? 0
+               : fault_set(fault, -EDQUOT,
+                           "over quota: a pattern may match %d cgroups without the right "
+                           "'any-cgroup'; narrow it",
+                           WARDS_MAX);
+}
+
 int lease_open_grove(struct lease *lease, int fd, struct fault *fault)
 {
     struct cgroups *cgroups = lease->broker->cgroups;
@@ -96,6 +129,9 @@ int lease_open_grove(struct lease *lease, int fd, struct fault *fault)
         return fault_set(fault, -EACCES,
                          "permission denied: this container has no cgroup of its own; that needs "
                          "a rule that allows 'any-cgroup'");
+    if (lease->owner.is_limited && lease_has_pattern(lease) &&
+        lease_check_patterns(lease, fault) < 0)
+        return -EDQUOT;
     const int error = cgroups->ops->open(cgroups, &spec, &lease->grove, fault);
     if (error)
         return error;
@@ -103,7 +139,7 @@ int lease_open_grove(struct lease *lease, int fd, struct fault *fault)
     for (size_t c = 0, n = cgroups->ops->list(cgroups, lease->grove, &list); c < n; c++)
         if (!ward_new(lease, list[c]))
             return fault_no_memory(fault);
-    return 0;
+    return lease_check_wards(lease, fault);
 }
 
 int lease_recheck_grove(const struct lease *lease, struct fault *fault)
@@ -167,7 +203,7 @@ static int ward_serve(struct ward *ward, struct fault *fault)
         return lease->state == LEASE_ACTIVE ? ward_meter(ward, fault) : 0;
     int error = lease_build_stakes(lease, ward, fault);
     if (!error)
-        error = lease_charge_stakes(lease, fault);
+        error = lease_charge_stakes(lease, first, fault);
     if (!error && lease->state == LEASE_ACTIVE)
         error = lease_grant_from(lease, first, &may_wait, fault);
     if (error)
@@ -178,14 +214,17 @@ static int ward_serve(struct ward *ward, struct fault *fault)
 void lease_serve_wards(struct lease *lease)
 {
     struct fault fault;
+    unsigned failures = 0;
 
     if (!lease->n_unserved)
         return;
     list_each(ward, &lease->wards, struct ward, link) {
-        if (!ward->is_unserved)
+        if (!ward->is_unserved || failures == FAILURES_PER_RETRY)
             continue;
-        if (ward_serve(ward, &fault) < 0)
-            break;
+        if (ward_serve(ward, &fault) < 0) {
+            failures++;
+            continue;
+        }
         ward->gaps += lease->counting;
         ward_set_unserved(ward, false);
     }
@@ -205,7 +244,9 @@ static void lease_take_in(struct lease *lease, struct cgroup *cgroup)
 
     if (ward && lease->state == LEASE_WARMING)
         return;
-    int error = ward ? lease_charge_memory(lease, &fault) : fault_no_memory(&fault);
+    int error = ward ? lease_check_wards(lease, &fault) : fault_no_memory(&fault);
+    if (!error)
+        error = lease_charge_memory(lease, &fault);
     if (!error && lease->state == LEASE_ACTIVE && ward_make_rows(ward) < 0)
         error = fault_no_memory(&fault);
     if (error) {
@@ -255,9 +296,16 @@ static void lease_lose_grove(struct lease *lease)
 void broker_follow_cgroups(struct broker *broker)
 {
     struct cgroups *cgroups = broker->cgroups;
+    uint64_t end = 0;
 
-    for (struct grove_change change; cgroups && cgroups->ops->next_change(cgroups, &change);) {
+    broker->cgroups_are_behind = false;
+    for (struct grove_change change;
+         cgroups && !broker->cgroups_are_behind && cgroups->ops->next_change(cgroups, &change);) {
         struct lease *lease = change.grove->context;
+        const uint64_t now = pmu_now(broker->pmu);
+
+        end = end ? end : now + FOLLOWING_MAX;
+        broker->cgroups_are_behind = now > end;
 
         switch (change.kind) {
         case CGROUP_CAME:
