@@ -88,6 +88,14 @@ SYSTEM_TEST(privilege, the_config_names_the_user_and_decides_two_capabilities)
     assert_keeps(ALWAYS | BIT(CAP_DAC_READ_SEARCH) | bpf_if_built() | BIT(CAP_SYS_ADMIN));
 }
 
+SYSTEM_TEST(privilege, bpf_goes_when_the_kernel_counts_cgroups)
+{
+    const uint64_t demanded = probe_kernel();
+
+    broker_start_with("[broker]\ncgroup_method = kernel\n", "");
+    assert_keeps(ALWAYS | BIT(CAP_DAC_READ_SEARCH) | demanded);
+}
+
 SYSTEM_TEST(privilege, every_thread_has_given_up_as_much)
 {
     need_cpu_scope();

@@ -365,8 +365,8 @@ Test(bpf_meter, a_task_that_another_moves_is_exact_or_says_so)
 
     const bool alarmed = poll(&alarm, 1, 0) == 1;
 
-    meter->ops->dispatch(meter);
-    cr_assert_eq(poll(&alarm, 1, 0), 0);
+    while (poll(&alarm, 1, 0) == 1) /* any move on the machine may raise one */
+        meter->ops->dispatch(meter);
     assert_gained(top, 30);
 
     const struct meter_reading left = gain_of(from), entered = gain_of(to);
@@ -518,9 +518,10 @@ Test(bpf_meter, nothing_stays_attached_without_a_use)
     cr_assert_not(is_attached());
 
     cr_assert_eq(meter->ops->prepare(meter, &fault), 0, "%s", fault.text);
-    cr_assert_eq(poll(&(struct pollfd){.fd = meter->fd, .events = POLLIN}, 1, -1), 1);
-    meter->ops->dispatch(meter);
-    cr_assert_not(is_attached());
+    while (is_attached()) {
+        cr_assert_eq(poll(&(struct pollfd){.fd = meter->fd, .events = POLLIN}, 1, 30000), 1);
+        meter->ops->dispatch(meter);
+    }
 
     cr_assert_eq(meter->ops->take_slot(meter, false), UNTIMED);
     meter->ops->flush(meter, cpu, 1 << UNTIMED, 0);

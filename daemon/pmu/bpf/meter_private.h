@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: MIT */
+/* What meter.c and meter_ops.c share. */
+#pragma once
+
+#include <pthread.h>
+
+#include "daemon/base/list.h"
+#include "daemon/base/table.h"
+#include "daemon/pmu/bpf/bpf.h"
+#include "daemon/pmu/bpf/meter_state.h"
+
+enum hook {
+    HOOK_SWITCH,
+    HOOK_ATTACH,
+    HOOK_MOVED, /* optional, and so the last */
+    N_HOOKS,
+};
+
+struct bpf_meter {
+    struct meter meter;
+    struct cpuset possible;
+    unsigned n_cpus; /* one more than the highest number */
+    struct meter_reading *readings;
+
+    pthread_mutex_t lock; /* over loading, and `links` */
+    _Atomic bool is_loaded;
+    int error; /* why it never will be */
+    struct fault fault;
+
+    struct bpf_object *object;
+    struct ring_buffer *alarms;
+    int events_fd, totals_fd, flush_fd;
+    struct meter_orders *orders;
+    struct meter_cpu *cpus;
+
+    unsigned n_hooks;
+    struct bpf_link *links[N_HOOKS];
+    int timer_fd; /* for programs that were attached ahead of a lease that never came */
+    struct list all_watched;
+    struct table watched;
+    size_t watched_at[METER_LEVELS];
+};
+
+static inline struct bpf_meter *bpf_meter_of(struct meter *meter)
+{
+    return CONTAINER_OF(meter, struct bpf_meter, meter);
+}
+
+int bpf_meter_prepare(struct meter *meter, struct fault *fault);
+void bpf_meter_dispatch(struct meter *meter);
+void bpf_meter_set_timer(struct bpf_meter *self, long delay);
+void bpf_meter_detach_if_unused(struct bpf_meter *self);
+void bpf_meter_unload(struct bpf_meter *self);
