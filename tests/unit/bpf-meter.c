@@ -178,6 +178,15 @@ static void begin(void)
     cr_assert_neq(spinners, MAP_FAILED);
 }
 
+/* Loading takes the guest seconds, so its usual run has only the tests that depend on the kernel.
+ */
+static void begin_unless_dear(void)
+{
+    if (getenv("PMUBROKER_TEST_GUEST") && sysconf(_SC_NPROCESSORS_ONLN) == 1)
+        skip("the guest runs this with GUEST_CPUS=2");
+    begin();
+}
+
 TestSuite(bpf_meter, .fini = end, .timeout = 60);
 
 static void spinner_main(struct spinner *self)
@@ -276,7 +285,7 @@ static struct scratch *watch(struct scratch *scratch)
 
 Test(bpf_meter, siblings_are_told_apart_and_ancestors_add_up)
 {
-    begin();
+    begin_unless_dear();
 
     struct scratch *a = scratch_new(top), *b = scratch_new(top), *idle = scratch_new(top);
     struct spinner *in_a = spinner_new(a), *in_b = spinner_new(scratch_new(b));
@@ -352,7 +361,7 @@ Test(bpf_meter, a_task_that_moves_itself_is_exact)
 /* On two CPUs, with no hook in perf's part of a move, this takes the way that is not exact. */
 Test(bpf_meter, a_task_that_another_moves_is_exact_or_says_so)
 {
-    begin();
+    begin_unless_dear();
 
     struct scratch *from = scratch_new(top), *to = scratch_new(top);
     struct spinner *spinner = spinner_new(from);
@@ -404,7 +413,7 @@ static void assert_all_missed(struct meter_reading gain, int slot)
 
 Test(bpf_meter, a_slot_that_is_not_counting_misses_all_the_time)
 {
-    begin();
+    begin_unless_dear();
 
     struct spinner *spinner = spinner_new(top);
 
@@ -473,7 +482,7 @@ Test(bpf_meter, a_counter_misses_time_only_when_it_is_off_the_pmu)
 
 Test(bpf_meter, slots_run_out_and_come_back)
 {
-    begin();
+    begin_unless_dear();
     for (int slot = TIMED + 1; slot < METER_SLOTS; slot++)
         cr_assert_eq(meter->ops->take_slot(meter, false), slot);
     cr_assert_eq(meter->ops->take_slot(meter, false), -ENOSPC);
@@ -509,7 +518,7 @@ Test(bpf_meter, nothing_stays_attached_without_a_use)
 {
     struct fault fault;
 
-    begin();
+    begin_unless_dear();
     watch(top);
     meter->ops->unwatch(meter, &top->cgroup);
     meter->ops->release_slot(meter, UNTIMED);

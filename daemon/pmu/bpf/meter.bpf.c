@@ -58,6 +58,21 @@ struct task_struct {
     struct css_set *cgroups;
 } KERNEL_TYPE;
 
+struct perf_event {
+    enum perf_event_state {
+        PERF_EVENT_STATE_ACTIVE = 1
+    } state;
+    __u64 total_time_enabled, total_time_running;
+} KERNEL_TYPE;
+
+struct bpf_event_entry {
+    struct perf_event *event;
+} KERNEL_TYPE;
+
+struct bpf_array {
+    void *ptrs[1];
+} KERNEL_TYPE;
+
 /* The broker sets the maps' sizes. */
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
@@ -84,7 +99,7 @@ struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
 } meter_alarms SEC(".maps");
 
-const volatile __u32 n_cpus = 1;
+const volatile struct meter_facts facts;
 volatile struct meter_orders orders;
 
 static __always_inline struct meter_cpu *cpu_state(__u32 cpu)
@@ -103,6 +118,31 @@ static __always_inline __u64 part_of(__u64 whole, __u64 share)
     return (whole >> SHARE_BITS) * share + ((whole & (SHARE_WHOLE - 1)) * share >> SHARE_BITS);
 }
 
+/*
+ * For a kernel without the helper, such as Debian's 6.12. An event's own record of its time off the
+ * PMU is up to date only while it is on; at other times this fails, and so the interval is missed.
+ */
+static __noinline long event_read_by_hand(__u32 index, struct bpf_perf_event_value *value)
+{
+    const struct bpf_array *array = NULL;
+    const struct bpf_event_entry *entry = NULL;
+    const void *map = &meter_events;
+    __u64 address = 0;
+
+    bpf_probe_read_kernel(&address, sizeof address, &map); /* which makes it a plain number */
+    address += bpf_core_field_offset(array->ptrs) + index * sizeof(__u64);
+    bpf_probe_read_kernel(&entry, sizeof(__u64), (const void *)address);
+
+    const struct perf_event *event = BPF_CORE_READ(entry, event);
+
+    value->counter = bpf_perf_event_read(&meter_events, index);
+    value->enabled = bpf_ktime_get_ns();
+    value->running = value->enabled - BPF_CORE_READ(event, total_time_enabled) +
+                     BPF_CORE_READ(event, total_time_running);
+    return value->counter >= (__u64)-ERRNO_MAX ||
+           BPF_CORE_READ(event, state) != PERF_EVENT_STATE_ACTIVE;
+}
+
 /* Returns whether the slot could be read. Its gain is left alone unless it is known. */
 static __always_inline bool slot_read(struct meter_cpu_slot *slot, __u32 index, bool timed,
                                       bool based, __u64 interval)
@@ -119,7 +159,8 @@ static __always_inline bool slot_read(struct meter_cpu_slot *slot, __u32 index, 
         slot->count = count;
         return true;
     }
-    if (bpf_perf_event_read_value(&meter_events, index, &value, sizeof value))
+    if (facts.has_timed_read ? bpf_perf_event_read_value(&meter_events, index, &value, sizeof value)
+                             : event_read_by_hand(index, &value))
         return false;
 
     const __s64 enabled = (__s64)(value.enabled - slot->enabled);
@@ -407,7 +448,7 @@ int meter_attach(const __u64 *arguments)
     if (destination->root->hierarchy_id != 0)
         return 0; /* of cgroup v1 */
     cpu_settle(0, 0);
-    for (__u32 cpu = 0; cpu < n_cpus; cpu++)
+    for (__u32 cpu = 0; cpu < facts.n_cpus; cpu++)
         cpu_note_move(cpu, task, mask, id);
     return 0;
 }

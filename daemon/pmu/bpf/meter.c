@@ -5,6 +5,7 @@
  * Loading takes a tenth of a second. Attaching takes half that if any tracepoint has just lost its
  * last user, as ours have after each lease. So prepare() does both, usually on the worker thread.
  */
+#include <bpf/bpf.h>
 #include <errno.h>
 #include <malloc.h>
 #include <string.h>
@@ -59,8 +60,23 @@ static bool kernel_wants_preallocation(void)
     return uname(&system) < 0 || strverscmp(system.release, "6.1") < 0;
 }
 
+/* A call without arguments is refused either way; only a helper that exists has them checked. */
+static bool kernel_has_timed_read(void)
+{
+    const struct bpf_insn call[] = {
+        {.code = BPF_JMP | BPF_CALL, .imm = BPF_FUNC_perf_event_read_value},
+        {.code = BPF_JMP | BPF_EXIT},
+    };
+    AUTO(close_fd)
+    int fd = bpf_prog_load(BPF_PROG_TYPE_RAW_TRACEPOINT, NULL, "Dual MIT/GPL", call, COUNT_OF(call),
+                           NULL);
+
+    return fd == -EACCES;
+}
+
 static void bpf_meter_size_maps(struct bpf_meter *self)
 {
+    const struct meter_facts facts = {self->n_cpus, kernel_has_timed_read()};
     struct bpf_map *totals = bpf_meter_map(self, "meter_totals");
     size_t capacity = WATCHED_MAX;
 
@@ -72,7 +88,7 @@ static void bpf_meter_size_maps(struct bpf_meter *self)
     bpf_map__set_max_entries(bpf_meter_map(self, "meter_cpus"), self->n_cpus);
     bpf_map__set_max_entries(bpf_meter_map(self, "meter_events"), self->n_cpus * METER_SLOTS);
     bpf_map__set_max_entries(bpf_meter_map(self, "meter_alarms"), (uint32_t)getpagesize());
-    bpf_map__set_initial_value(bpf_meter_map(self, ".rodata"), &self->n_cpus, sizeof self->n_cpus);
+    bpf_map__set_initial_value(bpf_meter_map(self, ".rodata"), &facts, sizeof facts);
 }
 
 static void *map_share(const struct bpf_map *map, size_t size)

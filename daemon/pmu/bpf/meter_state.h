@@ -8,6 +8,12 @@ enum {
     METER_LEVELS = 33, /* depths at which a cgroup can be watched; the root's is 0 */
 };
 
+/* Fixed before loading. */
+struct meter_facts {
+    __u32 n_cpus;
+    __u32 has_timed_read; /* the kernel offers bpf_perf_event_read_value() */
+};
+
 /* Only the broker writes this. */
 struct meter_orders {
     __u64 levels; /* at which some cgroup is watched */
