@@ -125,7 +125,7 @@ static void bpf_meter_detach(struct bpf_meter *self)
 
 static int bpf_meter_attach(struct bpf_meter *self)
 {
-    for (unsigned hook = 0; hook < self->n_hooks; hook++) {
+    for (unsigned hook = 0; hook < N_HOOKS && hook < self->n_hooks; hook++) {
         self->links[hook] = bpf_program__attach(bpf_meter_program(self, hook_names[hook]));
         if (!self->links[hook] && hook != HOOK_MOVED) {
             const int error = -errno;
