@@ -111,7 +111,7 @@ void need_cgroups(void)
 
     machine_need(directory,
                  "needs a cgroup2 mount that root may write; `make check-guest` runs this test");
-    top = directory;
+    top = text("%s", directory);
     top_end = strrchr(top, '/') + 1;
     janitor_start();
     cr_assert_eq(chmod(top, 0755), 0);
@@ -175,9 +175,15 @@ void cgroup_remove(const char *name)
     WAIT_UNTIL(rmdir(directory) == 0, "%s: %s", directory, strerror(errno));
 }
 
-void cgroup_move(const char *name, pid_t pid)
+void cgroup_move_running(const char *name, pid_t pid)
 {
     text_to_file(text("%s/cgroup.procs", cgroup_directory(name)), text("%d", pid));
+}
+
+void cgroup_move(const char *name, pid_t pid)
+{
+    process_await_sleep(pid);
+    cgroup_move_running(name, pid);
 }
 
 struct pmuc_lease_info cgroup_lease_info(uint64_t id)

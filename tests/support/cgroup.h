@@ -36,8 +36,11 @@ const char *cgroup_path(const char *name);
 /* Gives cgroup_path(). */
 const char *cgroup_make(const char *name);
 void cgroup_remove(const char *name);
-void cgroup_move(const char *name, pid_t pid);
 void cgroup_remove_all(void);
+
+/* The first waits until the task is off its CPU, so that no count can be in doubt. */
+void cgroup_move(const char *name, pid_t pid);
+void cgroup_move_running(const char *name, pid_t pid);
 
 /* The lease's entry in the broker's status, with only its cgroup strings. It must be there. */
 struct pmuc_lease_info cgroup_lease_info(uint64_t id);

@@ -26,6 +26,14 @@ int process_reap(pid_t pid)
     return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
 }
 
+void process_await_sleep(pid_t pid)
+{
+    /* The state in "stat" changes before the switch; a read of this file waits for the switch. */
+    const char *path = text("/proc/%d/syscall", pid);
+
+    WAIT_UNTIL(!strstr(text_of_file(path), "running"), "process %d does not sleep", pid);
+}
+
 void process_kill(pid_t pid)
 {
     kill(pid, SIGKILL);

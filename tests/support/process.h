@@ -23,6 +23,9 @@ pid_t process_fork(void);
 /* Waits for a child, and gives its status as a shell would. */
 int process_reap(pid_t pid);
 
+/* Returns once it is blocked, and off its CPU. */
+void process_await_sleep(pid_t pid);
+
 /* SIGKILL, then process_reap(). */
 void process_kill(pid_t pid);
 

@@ -43,11 +43,6 @@ static void tenant_run(struct tenant_desk *desk, bool spins)
     }
 }
 
-static bool tenant_is_asleep(struct tenant tenant)
-{
-    return strstr(text_of_file(text("/proc/%d/stat", tenant.pid)), ") S ") != NULL;
-}
-
 static struct tenant tenant_fork(const char *cgroup, bool spins)
 {
     struct tenant_desk *desk =
@@ -62,9 +57,13 @@ static struct tenant tenant_fork(const char *cgroup, bool spins)
         tenant_run(desk, spins);
     tenant_do(tenant, .faults = 1, .faults_after = 1);
     /* Waiting for an order has code of its own. */
-    WAIT_UNTIL(spins || tenant_is_asleep(tenant), "the tenant does not sleep");
+    if (!spins)
+        process_await_sleep(tenant.pid);
     tenant_do(tenant, .faults = 1);
-    cgroup_move(cgroup, tenant.pid);
+    if (spins)
+        cgroup_move_running(cgroup, tenant.pid);
+    else
+        cgroup_move(cgroup, tenant.pid);
     return tenant;
 }
 

@@ -40,8 +40,6 @@ static pid_t player_start(const char *cgroup, unsigned long turn, int from, int 
         }
         _exit(0);
     }
-    /* It must be waiting for the ball before it is counted. */
-    WAIT_UNTIL(strstr(text_of_file(text("/proc/%d/stat", pid)), ") S "), "the player never waits");
     cgroup_move(cgroup, pid);
     return pid;
 }

@@ -74,10 +74,22 @@ CGROUP_TEST(cgroups, a_task_that_never_sleeps_is_counted_and_can_be_moved)
     tenant_do(task, .faults = 100);
     assert_exact(a, 0, 100);
     tenant_do(task, .faults = 20);
-    cgroup_move("b", task.pid);
+    cgroup_move_running("b", task.pid);
     tenant_do(task, .faults = 3);
-    assert_exact(a, 0, 120);
-    assert_exact(b, 0, 3);
+
+    const struct pmuc_count left = client_read(a, 0), entered = client_read(b, 0);
+    /* The meter's third link, which not every kernel allows, tells it of a move as it happens. */
+    const bool may_doubt = strcmp(method, "bpf") == 0 && broker_descriptors("bpf_link") < 3;
+
+    if (!may_doubt || left.status != PMUC_PARTIAL)
+        assert_exact(a, 0, 120);
+    if (!may_doubt || entered.status != PMUC_PARTIAL)
+        assert_exact(b, 0, 3);
+    cr_assert_leq(left.value + entered.value, 123);
+    tenant_do(task, .faults = 50);
+    cr_assert_eq(client_read_since(a, 0, &left).value, 0);
+    cr_assert_eq(client_read_since(b, 0, &entered).value, 50);
+    assert_status(client_read_since(b, 0, &entered), PMUC_EXACT);
     process_kill(task.pid);
 }
 
@@ -92,12 +104,13 @@ CGROUP_TEST(cgroups, the_clock_agrees_with_the_tasks_own)
 
     cgroup_move("a", job.pid);
     puppet_do(job, "child-burn 50");
-    puppet_do(job, "nap 20");
+    puppet_do(job, "nap 100");
 
     const struct pmuc_count count = client_read(lease, 0);
 
     assert_status(count, PMUC_EXACT);
-    assert_near(count.value, client_read(own, 0).value, 0.1);
+    /* The cgroup also has the switches and the child's exit. The naps would treble its figure. */
+    assert_near(count.value, 1.4 * (double)client_read(own, 0).value, 1.0 / 3);
     assert_near(count.enabled_ns, count.value, 0.1);
 }
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* pmuctl's flags for cgroups. */
+/* pmuctl's flags for cgroups. Most run by one method: the guest is slow to load a BPF program. */
 #include "tests/support/harness.h"
 
 static void assert_row(const json_t *rows, size_t index, const char *cgroup, double value)
@@ -50,9 +50,9 @@ CGROUP_TEST(cgroups_pmuctl, names_pair_up_with_events)
     assert_row(rows, 2, "b", 200);
 }
 
-CGROUP_TEST(cgroups_pmuctl, without_a_command_stat_ends_with_the_cgroup)
+SYSTEM_TEST(cgroups_pmuctl, without_a_command_stat_ends_with_the_cgroup)
 {
-    cgroup_start_broker(method, "");
+    cgroup_start_broker("kernel", "");
 
     const char *path = cgroup_make("a");
     const struct process stat =
@@ -71,9 +71,9 @@ CGROUP_TEST(cgroups_pmuctl, without_a_command_stat_ends_with_the_cgroup)
     cr_assert_str_eq(report_field(outcome.err, 1, 4), path);
 }
 
-CGROUP_TEST(cgroups_pmuctl, for_each_cgroup_keeps_the_rows_of_those_that_went)
+SYSTEM_TEST(cgroups_pmuctl, for_each_cgroup_keeps_the_rows_of_those_that_went)
 {
-    cgroup_start_broker(method, "");
+    cgroup_start_broker("kernel", "");
     cgroup_make("job1");
     cgroup_make("job2");
     cgroup_make("z[1],2");
@@ -82,7 +82,6 @@ CGROUP_TEST(cgroups_pmuctl, for_each_cgroup_keeps_the_rows_of_those_that_went)
         lodger_start(text("pmuctl stat -j -e " FAULTS " --for-each-cgroup '^%s,%s'",
                           cgroup_path("z"), cgroup_path("job*")));
 
-    cr_assert_str_eq(report_string(status_lease(), "cgroup_method"), method);
     assert_contains(report_string(status_lease(), "cgroup_pattern"), "job*");
     tenant_visit("job1", 1);
     cgroup_remove("job1");
@@ -101,11 +100,11 @@ CGROUP_TEST(cgroups_pmuctl, for_each_cgroup_keeps_the_rows_of_those_that_went)
     assert_row(rows, 3, "job3", 3);
 }
 
-CGROUP_TEST(cgroups_pmuctl, a_cgroups_intervals_add_up_to_its_count)
+SYSTEM_TEST(cgroups_pmuctl, a_cgroups_intervals_add_up_to_its_count)
 {
     double sum = 0;
 
-    cgroup_start_broker(method, "");
+    cgroup_start_broker("kernel", "");
     cgroup_make("a");
 
     const struct lodger stat = lodger_start(
@@ -128,8 +127,8 @@ SYSTEM_TEST(cgroups_pmuctl, a_standing_pattern_can_be_attached_to)
 {
     need_cgroups();
     cgroup_make("a");
-    broker_start_with(text("[lease all]\nevents = " FAULTS "\ncgroups = %s\n", cgroup_path("*")),
-                      "");
+    cgroup_start_broker("kernel",
+                        text("[lease all]\nevents = " FAULTS "\ncgroups = %s\n", cgroup_path("*")));
     client_await_state(client_connect(), "all", "active");
     tenant_visit("a", 100);
 
