@@ -113,6 +113,26 @@ enum pmuc_request_flag {
     PMUC_WAIT = 1 << 6,        /* queue for room instead of failing with -EBUSY */
 };
 
+/* What a sample holds, beyond its task, time, CPU, instruction and period. */
+enum pmuc_sample_field {
+    PMUC_SAMPLE_CALLCHAIN = 1 << 0, /* by frame pointers */
+    PMUC_SAMPLE_ADDRESS = 1 << 1,   /* of the data, for events that have one */
+};
+
+/* The values are perf_event's. With neither of the first two, the event's own levels apply. */
+enum pmuc_branch_filter {
+    PMUC_BRANCH_USER = 1 << 0,
+    PMUC_BRANCH_KERNEL = 1 << 1,
+    PMUC_BRANCH_ANY = 1 << 3,
+    PMUC_BRANCH_ANY_CALL = 1 << 4,
+    PMUC_BRANCH_ANY_RETURN = 1 << 5,
+    PMUC_BRANCH_INDIRECT_CALL = 1 << 6,
+    PMUC_BRANCH_CONDITIONAL = 1 << 10,
+    PMUC_BRANCH_CALL_STACK = 1 << 11, /* only on a task; makes the lease pinned */
+    PMUC_BRANCH_INDIRECT_JUMP = 1 << 12,
+    PMUC_BRANCH_CALL = 1 << 13,
+};
+
 #define PMUC_HOLD_ALL UINT32_MAX
 
 /* All zero but `size` and `events`: flexible, the calling process, counting from the grant. */
@@ -129,15 +149,19 @@ struct pmuc_request {
      * unless it is preemptible itself, from one of equal priority.
      */
     int32_t priority;
-    const char *cpus;       /* a list such as "0,4-7"; NULL is every CPU */
-    const char *label;      /* shown in the broker's status */
-    uint64_t time_limit_ns; /* the lease ends this long after its grant; 0 is no limit */
-    uint64_t wait_ns;       /* PMUC_WAIT: give up after this long; 0 is never */
-    uint32_t weight;        /* flexible: share among the user's leases, 1 to 10000; 0 is 1 */
-    uint32_t min_share;     /* flexible: percent of the time guaranteed to each event */
-    const char *hold_pmu;   /* hold: the PMU's name; NULL is the core PMU */
-    uint32_t hold_counters; /* hold: how many, or PMUC_HOLD_ALL */
-    uint32_t reserved;      /* 0 */
+    const char *cpus;          /* a list such as "0,4-7"; NULL is every CPU */
+    const char *label;         /* shown in the broker's status */
+    uint64_t time_limit_ns;    /* the lease ends this long after its grant; 0 is no limit */
+    uint64_t wait_ns;          /* PMUC_WAIT: give up after this long; 0 is never */
+    uint32_t weight;           /* flexible: share among the user's leases, 1 to 10000; 0 is 1 */
+    uint32_t min_share;        /* flexible: percent of the time guaranteed to each event */
+    const char *hold_pmu;      /* hold: the PMU's name; NULL is the core PMU */
+    uint32_t hold_counters;    /* hold: how many, or PMUC_HOLD_ALL */
+    uint32_t sample_frequency; /* takes about so many samples a second of each event, or */
+    uint64_t sample_period;    /* one in so many events; get them with pmuc_next_record() */
+    uint32_t sample_fields;    /* enum pmuc_sample_field */
+    uint32_t branch_filter;    /* enum pmuc_branch_filter; 0 records no branches */
+    uint64_t buffer_size; /* bytes of records that the broker keeps for the reader; 0 is 8 MiB */
     /*
      * PMUC_CGROUP: a directory of a cgroup2 mount, or a path in the hierarchy such as "/a/b" or
      * "a/b". With a pattern, NULL is the top of the hierarchy as the caller sees it.
@@ -264,6 +288,65 @@ PMUC_API int pmuc_add_sized(struct pmuc_count *sum, const struct pmuc_count *par
 /* "exact", "scaled", "not-counted", "partial" or "not-supported". */
 PMUC_API const char *pmuc_status_name(enum pmuc_status status);
 
+/* ---- Samples and trace ---- */
+
+enum pmuc_record_type {
+    PMUC_RECORD_SAMPLE,    /* ip, period, address, callchain, branches */
+    PMUC_RECORD_MAPPING,   /* of code: address, length, offset, inode, device, name */
+    PMUC_RECORD_COMMAND,   /* a task has a new name */
+    PMUC_RECORD_FORK,      /* parent_pid, parent_tid */
+    PMUC_RECORD_EXIT,      /* parent_pid, parent_tid */
+    PMUC_RECORD_LOST,      /* lost: how many records are missing here; it has no task */
+    PMUC_RECORD_THROTTLED, /* the kernel paused `event` until its next tick, for sampling too fast
+                            */
+    PMUC_RECORD_TRACE,     /* data, and its offset in the lease's one stream */
+};
+
+enum pmuc_record_flag {
+    PMUC_IN_KERNEL = 1 << 0,  /* sample: without the right to kernel addresses, `ip` is 0 */
+    PMUC_IN_GUEST = 1 << 1,   /* sample: in a virtual machine; likewise */
+    PMUC_EXACT_IP = 1 << 2,   /* sample: no skid */
+    PMUC_BY_EXEC = 1 << 3,    /* command */
+    PMUC_AFTER_GAP = 1 << 4,  /* trace: some was lost just before this */
+    PMUC_RAW_FORMAT = 1 << 5, /* trace: CoreSight's, without formatter frames */
+};
+
+struct pmuc_branch {
+    uint64_t from, to;
+    uint64_t flags; /* the bits of perf_branch_entry: mispredicted, predicted, cycles and so on */
+};
+
+/* The fields that a type does not name are 0 or "". */
+struct pmuc_record {
+    enum pmuc_record_type type;
+    uint32_t flags; /* enum pmuc_record_flag */
+    uint64_t time;  /* CLOCK_MONOTONIC, in nanoseconds */
+    pid_t pid, tid; /* as the caller numbers them; 0 outside its pid namespace, -1 if not known */
+    int32_t cpu;
+    uint32_t event; /* as in struct pmuc_count */
+    uint64_t ip, period, address;
+    const uint64_t *callchain;          /* innermost first, with perf_event's PERF_CONTEXT_ marks */
+    const struct pmuc_branch *branches; /* newest first */
+    uint32_t n_callchain, n_branches;
+    uint64_t length, offset, inode;
+    uint64_t device; /* as makedev(3) */
+    const char *name;
+    pid_t parent_pid, parent_tid;
+    uint64_t lost;
+    const uint8_t *data;
+    uint32_t data_size;
+};
+
+/*
+ * The next record of a lease that samples or traces, in order of time: 1, or 0 if there is none
+ * just now. It does not wait for one; PMUC_RECORDS says when it is worth calling. The arrays and
+ * the name last until the next call, so one thread reads a lease's records at a time. They can
+ * still be read after the lease has ended. -EINVAL: the lease only counts.
+ */
+#define pmuc_next_record(lease, record) pmuc_next_record_sized(lease, record, sizeof *(record))
+PMUC_API int pmuc_next_record_sized(struct pmuc_lease *lease, struct pmuc_record *record,
+                                    size_t size);
+
 /* ---- Notices ---- */
 
 enum pmuc_notice_type {
@@ -274,6 +357,7 @@ enum pmuc_notice_type {
                   offline */
     PMUC_STARVED, /* a flexible group does not fit in what pinned leases leave */
     PMUC_RESUMED, /* the trouble last reported is over */
+    PMUC_RECORDS, /* records are piling up; said once, until some have been read */
 };
 
 struct pmuc_notice {
@@ -316,7 +400,7 @@ PMUC_API int pmuc_encode(struct pmuc_conn *conn, const char *events,
 /* One kind of counter, on a set of CPUs that are all in the same state. Figures are per CPU. */
 struct pmuc_pool_info {
     const char *name;
-    const char *kind; /* "core", "uncore" or "debug" */
+    const char *kind; /* "core", "uncore", "debug", "branch" or "trace" */
     const char *cpus;
     const char *note;  /* why capacity is below `counters`, else "" */
     uint32_t counters; /* general-purpose counters that the kernel knows */
@@ -352,6 +436,10 @@ struct pmuc_lease_info {
     const char *cgroup_pattern;
     const char *cgroup_method; /* "bpf": a share of CPU-wide counters; "kernel": cgroup events */
     uint32_t cgroups;          /* how many it is counting */
+    uint32_t branch_filter;
+    uint64_t samples;      /* queued for its reader so far */
+    uint64_t samples_lost; /* records that the kernel, the rate limit or a full buffer dropped */
+    uint64_t samples_withheld; /* samples of tasks outside its scope */
 };
 
 /*

@@ -16,6 +16,12 @@ enum record_kind {
     RECORD_ENCODING,
     RECORD_POOL,
     RECORD_LEASE,
+    RECORD_STREAM,
+};
+
+struct bytes {
+    const uint8_t *start;
+    size_t size;
 };
 
 struct record_error {
@@ -39,5 +45,6 @@ struct record {
         struct pmuc_encoding encoding;
         struct pmuc_pool_info pool;
         struct pmuc_lease_info lease;
+        struct bytes stream; /* whole records of proto/stream.h */
     };
 };

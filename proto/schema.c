@@ -9,7 +9,7 @@
 
 /* The member's own type picks the wire type, so a table cannot disagree with its struct. */
 #define TYPE_OF(member)                                                                            \
-    _Generic(((struct record *)NULL)->member, uint32_t: FIELD_32, int32_t: FIELD_32, uint64_t: FIELD_64, double: FIELD_DOUBLE, const char *: FIELD_STRING)
+    _Generic(((struct record *)NULL)->member, uint32_t: FIELD_32, int32_t: FIELD_32, uint64_t: FIELD_64, double: FIELD_DOUBLE, const char *: FIELD_STRING, struct bytes: FIELD_BYTES)
 
 #define FIELD(number, member, must)                                                                \
     [(number)-1] = {number, TYPE_OF(member), must, offsetof(struct record, member)}
@@ -28,7 +28,7 @@ static const struct field broker_fields[] = {
     MAY(3, broker.flags),
 };
 
-/* A broker that skipped any of these but the label would grant a different lease. */
+/* A broker that skipped any of these but the label and the buffer would grant a different lease. */
 static const struct field request_fields[] = {
     MUST(1, request.events),
     MUST(2, request.mode),
@@ -46,6 +46,11 @@ static const struct field request_fields[] = {
     MUST(14, request.hold_pmu),
     MUST(15, request.hold_counters),
     MUST(16, request.cgroup_pattern),
+    MUST(17, request.sample_frequency),
+    MUST(18, request.sample_period),
+    MUST(19, request.sample_fields),
+    MUST(20, request.branch_filter),
+    MAY(21, request.buffer_size),
 };
 
 static const struct field handle_fields[] = {
@@ -136,6 +141,14 @@ static const struct field lease_fields[] = {
     MAY(22, lease.cgroup_pattern),
     MAY(23, lease.cgroup_method),
     MAY(24, lease.cgroups),
+    MAY(25, lease.branch_filter),
+    MAY(26, lease.samples),
+    MAY(27, lease.samples_lost),
+    MAY(28, lease.samples_withheld),
+};
+
+static const struct field stream_fields[] = {
+    MAY(1, stream),
 };
 /* clang-format on */
 
@@ -154,6 +167,7 @@ static const struct schema schemas[SCHEMA_KINDS] = {
     [RECORD_ENCODING] = SCHEMA(encoding_fields, false),
     [RECORD_POOL] = SCHEMA(pool_fields, false),
     [RECORD_LEASE] = SCHEMA(lease_fields, false),
+    [RECORD_STREAM] = SCHEMA(stream_fields, false),
 };
 
 const struct schema *schema_find(unsigned kind)
@@ -170,6 +184,19 @@ const char *field_get_string(const struct field *field, const struct record *rec
 }
 
 void field_set_string(const struct field *field, struct record *record, const char *value)
+{
+    memcpy((char *)record + field->offset, &value, sizeof value);
+}
+
+struct bytes field_get_bytes(const struct field *field, const struct record *record)
+{
+    struct bytes value;
+
+    memcpy(&value, (const char *)record + field->offset, sizeof value);
+    return value;
+}
+
+void field_set_bytes(const struct field *field, struct record *record, struct bytes value)
 {
     memcpy((char *)record + field->offset, &value, sizeof value);
 }

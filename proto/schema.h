@@ -10,7 +10,7 @@
 
 /* One past the highest enum record_kind. */
 enum {
-    SCHEMA_KINDS = RECORD_LEASE + 1
+    SCHEMA_KINDS = RECORD_STREAM + 1
 };
 
 /* These numbers are on the wire. */
@@ -19,6 +19,7 @@ enum field_type {
     FIELD_64,
     FIELD_DOUBLE,
     FIELD_STRING,
+    FIELD_BYTES,
 };
 
 struct field {
@@ -40,6 +41,9 @@ const struct schema *schema_find(unsigned kind);
 /* A FIELD_STRING's value, never NULL. */
 const char *field_get_string(const struct field *field, const struct record *record);
 void field_set_string(const struct field *field, struct record *record, const char *value);
+
+struct bytes field_get_bytes(const struct field *field, const struct record *record);
+void field_set_bytes(const struct field *field, struct record *record, struct bytes value);
 
 /* The bits of any other field. */
 uint64_t field_get_bits(const struct field *field, const struct record *record);

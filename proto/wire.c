@@ -97,6 +97,14 @@ static bool attribute_put(struct wire_writer *writer, const struct field *field,
         body = item_append(writer, key, size);
         if (body)
             memcpy(body, text, size);
+    } else if (field->type == FIELD_BYTES) {
+        const struct bytes bytes = field_get_bytes(field, record);
+
+        if (bytes.size == 0)
+            return true;
+        body = item_append(writer, key, bytes.size);
+        if (body)
+            memcpy(body, bytes.start, bytes.size);
     } else {
         uint64_t bits = field_get_bits(field, record);
 
@@ -169,6 +177,8 @@ static bool attribute_get(const struct item *item, const struct field *field, st
         if (strnlen(text, item->length) + 1 != item->length)
             return false;
         field_set_string(field, record, text);
+    } else if (field->type == FIELD_BYTES) {
+        field_set_bytes(field, record, (struct bytes){item->body, item->length});
     } else {
         if (item->length != number_size(field->type))
             return false;

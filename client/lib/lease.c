@@ -37,8 +37,6 @@ static int request_import(const struct pmuc_request *theirs, struct pmuc_request
                                      "upgrade libpmuclient");
     sized_copy(ours, sizeof *ours, theirs, theirs->size);
 
-    if (ours->reserved != 0)
-        return error_set(-EINVAL, "the request's `reserved` field must be 0");
     if (ours->pid < 0)
         return error_set(-EINVAL,
                          "%d is not a pid; use 0 for the caller, or PMUC_SYSTEM to count "

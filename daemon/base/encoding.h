@@ -16,6 +16,12 @@ enum exclusion {
     EXCLUDE_GUEST = 1 << 5,
 };
 
+enum encoding_role {
+    ROLE_COUNTED,
+    ROLE_SAMPLED,
+    ROLE_SIDEBAND, /* a dummy that reports tasks and their mappings to a sampler */
+};
+
 /* Has no padding, so it can be compared and hashed as bytes. */
 struct encoding {
     uint64_t config;
@@ -25,6 +31,8 @@ struct encoding {
     uint16_t exclude; /* enum exclusion */
     uint8_t bp_type;  /* HW_BREAKPOINT_R, _W or _X */
     uint8_t precise;
+    uint32_t role;     /* enum encoding_role; like `branches`, set by the lease and not by the name */
+    uint32_t branches; /* the branch filter, with its levels */
 };
 
 /* Counts nothing and takes no counter, but keeps time. */

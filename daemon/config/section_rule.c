@@ -302,6 +302,7 @@ static const struct key keys[] = {
     {"max_lease_time", .set = set_limit, .limit = LIMIT_LEASE_TIME},
     {"max_descriptors", .set = set_limit, .limit = LIMIT_DESCRIPTORS},
     {"max_memory", .set = set_limit, .limit = LIMIT_MEMORY},
+    {"max_sample_rate", .set = set_limit, .limit = LIMIT_SAMPLE_RATE},
     {"max_priority", .set = set_limit, .limit = LIMIT_PRIORITY},
     {"weight", .set = set_limit, .limit = LIMIT_WEIGHT},
 };

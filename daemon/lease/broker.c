@@ -8,6 +8,7 @@
 #include "daemon/base/array.h"
 #include "daemon/base/time.h"
 #include "daemon/lease/lease.h"
+#include "daemon/lease/sampling.h"
 #include "daemon/lease/stake.h"
 #include "daemon/lease/standing.h"
 #include "daemon/lease/ward.h"
@@ -348,6 +349,8 @@ void broker_advance(struct broker *broker, bool poll_backend)
 
     if (poll_backend || !broker_has_only_slices_due(broker)) {
         broker_collect(broker);
+        if (poll_backend)
+            broker_drain_samplers(broker);
         if (poll_backend && broker->meter)
             broker->meter->ops->dispatch(broker->meter);
         if (poll_backend && pmu->ops->dispatch(pmu))

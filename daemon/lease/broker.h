@@ -27,6 +27,7 @@ struct broker {
     struct cgroups *cgroups;
     struct meter *meter;
     struct fence *fence;
+    struct samplers *samplers;
 
     struct catalog *catalog;
     const struct settings *settings;

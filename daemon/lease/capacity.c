@@ -57,7 +57,11 @@ bool debug_registers_are_split(struct pmu *pmu, int cpu)
 void pool_reshuffle(const struct pool *pool, int cpu)
 {
     struct pmu *pmu = pool->broker->pmu;
-    struct pmu_open open = {&encoding_dummy, -1, cpu, -1, PMU_PINNED | PMU_DISABLED};
+    struct pmu_open open = {.encoding = &encoding_dummy,
+                            .task = -1,
+                            .cpu = cpu,
+                            .leader = -1,
+                            .flags = PMU_PINNED | PMU_DISABLED};
 
     if (pool->kind != POOL_CORE || list_is_empty(&pool->stakes) ||
         !cpuset_has(&pool->broker->usable_cpus, cpu))
@@ -65,7 +69,9 @@ void pool_reshuffle(const struct pool *pool, int cpu)
     const int leader = pmu->ops->open(pmu, &open);
     if (leader < 0)
         return;
-    open = (struct pmu_open){&pool->kinds.filler, -1, cpu, leader, PMU_DISABLED};
+    open.encoding = &pool->kinds.filler;
+    open.leader = leader;
+    open.flags = PMU_DISABLED;
     const int sibling = pmu->ops->open(pmu, &open);
     if (sibling >= 0) {
         pmu->ops->enable(pmu, leader, true);

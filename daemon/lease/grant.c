@@ -6,8 +6,10 @@
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
 #include "daemon/lease/method.h"
+#include "daemon/lease/sampling.h"
 #include "daemon/lease/stake.h"
 #include "daemon/lease/ward.h"
+#include "daemon/stream/screen.h"
 
 enum {
     TRIES_FOR_CHILDREN = 4,
@@ -50,7 +52,7 @@ static int stake_admit(const struct stake *stake, bool *may_wait, struct fault *
 
 static int lease_open_on(struct lease *lease, const pid_t *list, size_t n)
 {
-    int error = 0;
+    int error = lease->screen ? screen_admit(lease->screen, list, n) : 0;
 
     /* Clocks last: a child that is born meanwhile and has a clock then has all the events too. */
     for (size_t s = 0; !error && s < lease->n_stakes; s++)
@@ -211,6 +213,7 @@ static void lease_withdraw(struct lease *lease, size_t first)
 {
     for (size_t s = first; s < lease->n_stakes; s++)
         stake_withdraw(lease->stakes[s]);
+    lease_close_sampler(lease);
     if (lease->target) {
         lease->broker->tasks->ops->unfollow(lease->broker->tasks, lease->target);
         lease_charge_target(lease, 0, NULL);
@@ -241,7 +244,8 @@ int lease_grant_from(struct lease *lease, size_t first, bool *may_wait, struct f
         error = stake_admit(lease->stakes[s], may_wait, fault);
     if (error)
         return error;
-    if (lease_make_room(lease, first) < 0)
+    error = lease_open_sampler(lease, fault);
+    if (!error && lease_make_room(lease, first) < 0)
         error = fault_no_memory(fault);
     if (!error && lease->target)
         error = lease_attach(lease, may_wait, fault);

@@ -13,6 +13,7 @@
 #include "daemon/base/table.h"
 #include "daemon/pmu/cgroups.h"
 #include "daemon/pmu/pmu.h"
+#include "daemon/pmu/sampler.h"
 #include "daemon/pmu/tasks.h"
 
 struct member {
@@ -36,6 +37,8 @@ struct member {
     size_t n_events;
     struct member_event {
         struct encoding encoding;
+        uint32_t tag; /* for its samples */
+
         uint64_t total;
     } events[];
 };
@@ -47,6 +50,7 @@ struct kgroup_spec {
         *descriptors;      /* a user's own gives -EDQUOT when it is spent, any other -EMFILE */
     struct target *target; /* NULL for a group on a CPU */
     struct cgroups *cgroups;
+    struct sampler *sampler;
     const struct cgroup *cgroup; /* on a CPU: counts only this cgroup, unless it is NULL */
     int cpu;
     bool pinned;

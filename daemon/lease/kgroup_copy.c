@@ -15,22 +15,28 @@ static const struct member *kgroup_member_at(const struct kgroup *group, size_t 
     return NULL;
 }
 
-static const struct encoding *kgroup_encoding_at(const struct kgroup *group, size_t index)
+static struct member_event kgroup_event_at(const struct kgroup *group, size_t index)
 {
     const struct member *member = kgroup_member_at(group, index);
 
-    return member ? &member->events[index - member->offset].encoding : &encoding_dummy;
+    return member ? member->events[index - member->offset]
+                  : (struct member_event){.encoding = encoding_dummy};
 }
 
 void copy_close(const struct kgroup *group, struct copy *copy, size_t n_open)
 {
     struct pmu *pmu = group->spec.pmu;
+    struct sampler *sampler = group->spec.sampler;
 
     for (size_t e = 0; group->was_plugged && e < n_open; e++)
         pmu->ops->enable(pmu, copy->events[e].handle, false);
     /* Siblings first: without their leader they would run as groups of their own. */
-    while (n_open-- > 0)
-        pmu->ops->close(pmu, copy->events[n_open].handle, kgroup_encoding_at(group, n_open)->type);
+    while (n_open-- > 0) {
+        if (sampler)
+            sampler->samplers->ops->forget(sampler, copy->events[n_open].handle);
+        pmu->ops->close(pmu, copy->events[n_open].handle,
+                        kgroup_event_at(group, n_open).encoding.type);
+    }
     free(copy->events);
     allowance_give_back(group->spec.descriptors, group->width);
 }
@@ -63,7 +69,8 @@ static int copy_open_on(const struct kgroup *group, struct copy *copy, pid_t tas
     *copy = (struct copy){0};
     const struct allowance *spent = allowance_take(group->spec.descriptors, group->width);
     if (spent)
-        return spent == group->spec.descriptors && (group->spec.target || group->spec.cgroup)
+        return spent == group->spec.descriptors &&
+                       (group->spec.target || group->spec.cgroup || group->spec.sampler)
                    ? -EDQUOT
                    : -EMFILE;
     if (!ARRAY_NEW(copy->events, group->width)) {
@@ -71,9 +78,12 @@ static int copy_open_on(const struct kgroup *group, struct copy *copy, pid_t tas
         return -ENOMEM;
     }
     for (size_t e = 0; e < group->width; e++) {
+        const struct member_event event = kgroup_event_at(group, e);
         const int handle =
             pmu->ops->open(pmu, &(struct pmu_open){
-                                    .encoding = kgroup_encoding_at(group, e),
+                                    .encoding = &event.encoding,
+                                    .sampler = event.encoding.role ? group->spec.sampler : NULL,
+                                    .tag = event.tag,
                                     .task = task,
                                     .cpu = group->spec.cpu,
                                     .leader = e ? copy->events[0].handle : -1,

@@ -11,6 +11,7 @@
 #include "daemon/lease/broker.h"
 #include "daemon/lease/method.h"
 #include "daemon/lease/portion.h"
+#include "daemon/lease/sampling.h"
 #include "daemon/lease/stake.h"
 #include "daemon/lease/ward.h"
 
@@ -56,6 +57,7 @@ static void lease_reclaim(struct lease *lease)
     if (broker->fence && lease->request.mode == PMUC_HOLD)
         broker->fence->ops->expel(broker->fence, lease->id);
     lease_free_stakes(lease, NULL);
+    lease_close_sampler(lease);
     lease_close_grove(lease);
     if (lease->target)
         broker->tasks->ops->close(broker->tasks, TAKE(lease->target));
@@ -89,6 +91,7 @@ static void lease_free(struct lease *lease)
     free((char *)lease->request.cgroup_pattern);
     free(lease->rows);
     free(lease->drafts);
+    queue_clear(&lease->queue);
     free(lease);
 }
 
@@ -241,8 +244,8 @@ void lease_request(struct broker *broker, struct client *client, const struct pm
         lease_proceed(lease);
 }
 
-static void lease_notify(const struct lease *lease, enum pmuc_notice_type type,
-                         const struct cpuset *cpus, const char *message)
+void lease_notify(const struct lease *lease, enum pmuc_notice_type type, const struct cpuset *cpus,
+                  const char *message)
 {
     struct cpuset_text text;
     const struct pmuc_notice notice = {
@@ -347,6 +350,7 @@ void lease_set_counting(struct lease *lease, bool counting)
     if (lease->state != LEASE_ACTIVE || lease->counting == counting)
         return;
     if (counting) {
+        lease_drain(lease);
         lease_note_escapes(lease);
         for (size_t s = 0; s < lease->n_stakes; s++)
             stake_rebase(lease->stakes[s]);

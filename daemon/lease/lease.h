@@ -14,8 +14,10 @@
 #include "daemon/pmu/cgroups.h"
 #include "daemon/pmu/pmu.h"
 #include "daemon/pmu/tasks.h"
+#include "daemon/stream/queue.h"
 
 struct broker;
+struct screen;
 struct stake;
 struct ward;
 
@@ -60,6 +62,15 @@ struct lease {
     bool is_metered;
     bool missed_a_cgroup;
     uint64_t metered_epoch;
+
+    struct sampler *sampler; /* while it takes samples */
+    struct screen *screen;
+    struct queue queue; /* has no bytes if the lease only counts */
+    bool told_of_records;
+    struct {
+        uint64_t window, left;
+    } rate;
+    uint64_t samples_taken, samples_lost, samples_withheld;
 
     bool counting;
     bool was_revoked;
@@ -113,6 +124,10 @@ void lease_expire(struct lease *lease);
 void lease_set_counting(struct lease *lease, bool counting);
 void lease_reset(struct lease *lease);
 
+/* `cpus` may be NULL. */
+void lease_notify(const struct lease *lease, enum pmuc_notice_type type, const struct cpuset *cpus,
+                  const char *message);
+
 /* Tells the client if trouble has come, changed or gone. */
 void lease_review(struct lease *lease);
 
@@ -121,6 +136,9 @@ int lease_describe(struct lease *lease, const struct pmuc_request *request, int 
                    struct fault *fault);
 
 bool lease_needs_roster(const struct lease *lease);
+
+/* Names no task, and asks for one that its owner could trace. */
+struct target_spec lease_tracer(const struct lease *lease);
 
 /* Whether its owner could ask for its target now, with no right to other people's. */
 int lease_recheck_target(const struct lease *lease, struct fault *fault);

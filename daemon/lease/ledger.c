@@ -21,6 +21,7 @@ static const struct {
     [LIMIT_LEASE_TIME] = {"max_lease_time", ""},
     [LIMIT_DESCRIPTORS] = {"max_descriptors", "of the broker's descriptors"},
     [LIMIT_MEMORY] = {"max_memory", "bytes of the broker's memory"},
+    [LIMIT_SAMPLE_RATE] = {"max_sample_rate", ""},
 };
 
 const char *limit_key(enum limit limit)

@@ -8,6 +8,7 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/lease/broker.h"
 #include "daemon/lease/changeover.h"
+#include "daemon/lease/sampling.h"
 #include "daemon/lease/stake.h"
 #include "daemon/lease/ward.h"
 #include "daemon/lease/wiring.h"
@@ -19,7 +20,7 @@ struct meter *lease_meter(const struct lease *lease)
 
     return lease->grove && lease->grove->sees_root && lease->request.mode != PMUC_HOLD &&
                    broker->settings->cgroup_method == CGROUPS_AUTO &&
-                   !lease_uses_debug_registers(lease)
+                   !request_samples(&lease->request) && !lease_uses_debug_registers(lease)
                ? broker->meter
                : NULL;
 }

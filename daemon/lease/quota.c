@@ -7,6 +7,7 @@
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
 #include "daemon/lease/portion.h"
+#include "daemon/lease/sampling.h"
 #include "daemon/lease/stake.h"
 #include "daemon/lease/status.h"
 #include "daemon/lease/ward.h"
@@ -62,7 +63,7 @@ static size_t lease_pinned_counters(const struct lease *lease)
 static size_t lease_memory(const struct lease *lease)
 {
     size_t bytes =
-        sizeof *lease + 3 * strlen(lease->request.events) +
+        sizeof *lease + lease_sampling_memory(lease) + 3 * strlen(lease->request.events) +
         lease->events.n_events *
             (sizeof(struct event) + sizeof(struct strand) + sizeof(struct claim) +
              lease_rows_per_event(lease) * (sizeof(struct pmuc_count) + sizeof(struct draft))) +
@@ -159,9 +160,12 @@ int lease_charge_target(struct lease *lease, size_t n_tasks, struct fault *fault
     const size_t roster_cpus =
         lease_needs_roster(lease) ? cpuset_count(&lease->broker->online_cpus) : 0;
 
+    const size_t rings = request_samples(&lease->request) ? cpuset_count(&lease->cpus) : 0;
+
     /* A pidfd and its directory; then an anchor on each task, and the roster's events. */
     return lease_set_charge(lease, LIMIT_DESCRIPTORS,
-                            2 + n_tasks + (n_tasks ? (n_tasks + 1) * roster_cpus : 0), fault);
+                            rings + 2 + n_tasks + (n_tasks ? (n_tasks + 1) * roster_cpus : 0),
+                            fault);
 }
 
 uint64_t lease_time_limit(const struct lease *lease)

@@ -5,6 +5,7 @@
 
 #include "daemon/lease/broker.h"
 #include "daemon/lease/policy.h"
+#include "daemon/lease/sampling.h"
 #include "daemon/lease/stake.h"
 #include "daemon/lease/standing.h"
 #include "daemon/lease/ward.h"
@@ -49,6 +50,13 @@ static int lease_check_still_allowed(struct lease *lease, unsigned old_rights, s
     int error = policy_check_request(&lease->owner, &lease->request, fault);
     if (!error)
         error = policy_recheck(lease, fault);
+    if (!error)
+        error = lease_check_sampling(lease, fault);
+    if (!error && lease->sampler &&
+        (old_rights & ~lease->owner.rights & (RIGHT_KERNEL | RIGHT_ANY_TASK | RIGHT_ANY_CGROUP)))
+        error =
+            fault_set(fault, -EACCES, "its samples were screened for rights that uid %u has lost",
+                      lease->owner.uid);
     if (!error && lease->target && (old_rights & ~lease->owner.rights & RIGHT_ANY_TASK))
         error = lease_recheck_target(lease, fault);
     if (!error && lease->grove && (old_rights & ~lease->owner.rights & RIGHT_ANY_CGROUP))

@@ -6,6 +6,7 @@
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
 #include "daemon/lease/policy.h"
+#include "daemon/lease/sampling.h"
 #include "daemon/lease/ward.h"
 
 enum {
@@ -79,7 +80,7 @@ static const char *request_find_flaw(const struct pmuc_request *request, bool is
         return "its CPU list or its PMU's name is too long";
     if (strlen(or_empty(request->events)) > EVENTS_TEXT_MAX)
         return "its event list is longer than 32768 bytes";
-    return NULL;
+    return request_find_sampling_flaw(request);
 }
 
 static int lease_choose_cpus(struct lease *lease, const char *list, struct fault *fault)
@@ -104,7 +105,9 @@ static int lease_choose_cpus(struct lease *lease, const char *list, struct fault
                          "CPU %.200s is offline or does not exist; choose from %.200s",
                          cpuset_format(&bad, &text), cpuset_format(&broker->usable_cpus, &usable));
 
-    lease->by_cpu = has_task && (*list || (lease->request.flags & PMUC_PER_CPU) ||
+    /* An inherited event can have a ring only if it is bound to a CPU. */
+    lease->by_cpu = has_task && (*list || request_samples(&lease->request) ||
+                                 (lease->request.flags & PMUC_PER_CPU) ||
                                  !cpuset_is_empty(&broker->settings->excluded_cpus));
     if (has_task && !lease->by_cpu)
         lease->cpus = broker->pmu->possible_cpus;
@@ -152,20 +155,27 @@ static int lease_find_target(struct lease *lease, int pidfd, struct fault *fault
     return error;
 }
 
-int lease_recheck_target(const struct lease *lease, struct fault *fault)
+struct target_spec lease_tracer(const struct lease *lease)
 {
     const struct identity *owner = &lease->owner;
-    struct tasks *tasks = lease->broker->tasks;
-    const struct target_spec spec = {
+
+    return (struct target_spec){
         .pidfd = -1,
-        .pid = lease->target->pid,
         .checked = true,
         .uid = owner->uid,
         .gid = owner->gid,
         .capabilities = owner->capabilities,
         .users = owner->users,
     };
+}
+
+int lease_recheck_target(const struct lease *lease, struct fault *fault)
+{
+    struct tasks *tasks = lease->broker->tasks;
+    struct target_spec spec = lease_tracer(lease);
     struct target *target;
+
+    spec.pid = lease->target->pid;
     const int error = tasks->ops->open(tasks, &spec, &target, fault);
 
     if (!error)
@@ -206,6 +216,8 @@ int lease_describe(struct lease *lease, const struct pmuc_request *request, int 
         error = fault_no_memory(fault);
     if (!error)
         error = policy_check_events(lease, fault);
+    if (!error)
+        error = lease_describe_sampling(lease, fault);
     if (!error)
         error = lease_choose_cpus(lease, own->cpus, fault);
     if (!error && request_has_task(own))

@@ -19,16 +19,18 @@ enum right {
     RIGHTS_ALL = (1 << 11) - 1,
 };
 
-/* Each is for all of a user's connections together, except the lease time and the priority. */
+/* Each is for all of a user's connections together, except the lease time, the sample rate and the
+ * priority. */
 enum limit {
     LIMIT_PINNED, /* counters in pins, holds and minimum shares, granted or queued */
     LIMIT_LEASES,
     LIMIT_CONNECTIONS,
     LIMIT_LEASE_TIME, /* nanoseconds */
     LIMIT_DESCRIPTORS,
-    LIMIT_MEMORY,   /* bytes */
-    LIMIT_PRIORITY, /* the highest; may be negative */
-    LIMIT_WEIGHT,   /* the user's, against other users; 1 to 10000 */
+    LIMIT_MEMORY,      /* bytes */
+    LIMIT_SAMPLE_RATE, /* in a second, on a CPU */
+    LIMIT_PRIORITY,    /* the highest; may be negative */
+    LIMIT_WEIGHT,      /* the user's, against other users; 1 to 10000 */
     LIMITS,
 };
 

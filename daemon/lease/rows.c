@@ -8,6 +8,7 @@
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
 #include "daemon/lease/portion.h"
+#include "daemon/lease/sampling.h"
 #include "daemon/lease/stake.h"
 #include "daemon/lease/ward.h"
 #include "proto/count.h"
@@ -112,7 +113,9 @@ static void stake_draft_rows(const struct stake *stake, size_t per_event)
         for (size_t s = 0; s < stake->n_strands; s++) {
             struct tap *tap = &place->taps[s];
 
-            for (size_t e = 0; e < stake->strands[s].n_events; e++) {
+            for (size_t e = 0;
+                 e < stake->strands[s].n_events && stake->strands[s].events[e] != EVENT_UNLISTED;
+                 e++) {
                 struct draft *draft =
                     &lease->drafts[stake->strands[s].events[e] * per_event + column];
                 struct pmuc_count part = {0};
@@ -187,6 +190,7 @@ void ward_read(struct ward *ward)
 
     list_each(stake, &ward->stakes, struct stake, ward_link)
         stake_account(stake, epoch);
+    lease_drain(ward->lease);
     ward_account_portions(ward);
     ward_publish(ward);
 }
@@ -217,6 +221,7 @@ void lease_read(struct lease *lease)
         stake_account(lease->stakes[s], epoch);
         troubled |= lease->stakes[s]->troubled;
     }
+    lease_drain(lease);
     lease_note_escapes(lease);
     if (lease->grove) {
         portions_account(lease, epoch);

@@ -12,7 +12,7 @@ enum {
 static const int64_t built_in_limits[LIMITS] = {
     [LIMIT_PINNED] = UNLIMITED,     [LIMIT_LEASES] = 1024,       [LIMIT_CONNECTIONS] = 256,
     [LIMIT_LEASE_TIME] = UNLIMITED, [LIMIT_DESCRIPTORS] = 16384, [LIMIT_MEMORY] = 64 << 20,
-    [LIMIT_PRIORITY] = 0,           [LIMIT_WEIGHT] = 1,
+    [LIMIT_PRIORITY] = 0,           [LIMIT_WEIGHT] = 1,          [LIMIT_SAMPLE_RATE] = 20000,
 };
 
 struct membership *membership_take(struct membership *membership)

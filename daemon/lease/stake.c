@@ -9,6 +9,7 @@
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
 #include "daemon/lease/nest.h"
+#include "daemon/lease/sampling.h"
 #include "daemon/lease/ward.h"
 #include "daemon/lease/wiring.h"
 
@@ -32,6 +33,11 @@ int strand_add_event(struct strand *strand, const struct encoding *encoding, siz
     return 0;
 }
 
+static bool stake_can_share(const struct stake *stake)
+{
+    return !stake->bid.on_task && !stake->ward && !request_samples(&stake->lease->request);
+}
+
 int stake_enter(struct stake *stake)
 {
     for (size_t s = 0; s < stake->n_strands; s++) {
@@ -45,7 +51,7 @@ int stake_enter(struct stake *stake)
             twins_take(&stake->lease->broker->twins, strand->encodings, strand->n_events);
         if (!strand->twin)
             return -ENOMEM;
-        claim->key = stake->ward ? 0 : strand->twin->key;
+        claim->key = stake_can_share(stake) ? strand->twin->key : 0;
     }
     if (stake->pool)
         pool_add_stake(stake->pool, stake);
@@ -75,10 +81,11 @@ static struct kgroup_spec stake_spec(const struct stake *stake, int cpu)
     return (struct kgroup_spec){
         .pmu = lease->broker->pmu,
         .tasks = lease->broker->tasks,
-        /* A CPU-wide group may outlive the lease that made it, so it is charged to everyone. */
-        .descriptors = stake->bid.on_task || stake->ward ? descriptors : descriptors->parent,
+        /* A shared group may outlive the lease that made it, so it is charged to everyone. */
+        .descriptors = stake_can_share(stake) ? descriptors->parent : descriptors,
         .target = stake->bid.on_task ? lease->target : NULL,
         .cgroups = lease->broker->cgroups,
+        .sampler = lease->sampler,
         .cgroup = stake->ward ? stake->ward->cgroup : NULL,
         .cpu = cpu,
         /* Pinning an event that needs no counter keeps it out of the kernel's rotation. */
@@ -139,18 +146,20 @@ int place_prepare(struct stake *stake, struct place *place)
     const struct kgroup_spec spec = stake_spec(stake, place->cpu);
 
     place->in_cgroup = stake->ward;
+    place->is_own = !stake_can_share(stake);
     if (!ARRAY_NEW(place->taps, stake->n_strands))
         return -ENOMEM;
     for (size_t s = 0; s < stake->n_strands; s++) {
         const struct strand *strand = &stake->strands[s];
         struct tap *tap = &place->taps[s];
 
-        tap->member =
-            strand->twin && !place->in_cgroup
-                ? twins_take_member(&stake->lease->broker->twins, strand->twin, place->cpu)
-                : member_new(strand->encodings, strand->n_events);
+        tap->member = place->is_own ? member_new(strand->encodings, strand->n_events)
+                                    : twins_take_member(&stake->lease->broker->twins, strand->twin,
+                                                        place->cpu);
         if (!tap->member)
             return -ENOMEM;
+        for (size_t e = 0; place->is_own && e < strand->n_events; e++)
+            tap->member->events[e].tag = (uint32_t)strand->events[e];
         if (strand->wiring && !place->in_cgroup)
             member_watch(tap->member, strand->wiring);
         if (!ARRAY_NEW(tap->events, strand->n_events) ||
@@ -174,7 +183,7 @@ void place_release(struct stake *stake, struct place *place)
             stake_note_vacancy(stake, member);
         if (member && stake->strands[s].wiring && !place->in_cgroup)
             member_unwatch(member);
-        if (stake->bid.on_task || place->in_cgroup)
+        if (place->is_own)
             member_free(member);
         else
             twins_release_member(twins, member);
@@ -293,7 +302,9 @@ static int stake_add_clocks(struct stake *stake)
 
 static bool stake_wants_packs(const struct stake *stake)
 {
-    return stake->pool && stake->pool->kind == POOL_CORE && stake->bid.contended;
+    /* The kernel throttles a whole group for the sake of one sampled event. */
+    return stake->pool && stake->pool->kind == POOL_CORE && stake->bid.contended &&
+           !stake->lease->sampler;
 }
 
 int stake_form_groups(struct stake *stake)

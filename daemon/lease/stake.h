@@ -14,6 +14,9 @@
 #include "daemon/base/list.h"
 #include "daemon/lease/kgroup.h"
 
+/* In a strand's `events`: the sideband of a sampling lease, which has no row. */
+#define EVENT_UNLISTED SIZE_MAX
+
 struct strand {
     size_t n_events;
     struct encoding *encodings;
@@ -44,7 +47,8 @@ struct tap {
 struct place {
     int cpu;
     struct member *clock;    /* of a target: how long it ran here */
-    bool in_cgroup;          /* its members are its own, and count only the stake's ward */
+    bool is_own;             /* no other lease shares its members */
+    bool in_cgroup;          /* they count only the stake's ward */
     struct member *sentinel; /* then: a CPU-wide clock, which stops if the CPU goes offline */
     uint64_t sentinel_deaths;
     bool is_unmetered;   /* its lease is leaving the meter, and has done so here */

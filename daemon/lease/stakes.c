@@ -8,6 +8,7 @@
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
 #include "daemon/lease/policy.h"
+#include "daemon/lease/sampling.h"
 #include "daemon/lease/stake.h"
 #include "daemon/lease/ward.h"
 
@@ -93,6 +94,9 @@ static const char *pool_why_unusable(const struct lease *lease, const struct poo
     if (!part->source)
         return "this machine has no hardware PMU; if it is a virtual machine, the host must "
                "expose one";
+    if (part->encoding.role &&
+        (part->source->kind == SOURCE_UNCORE || part->source->kind == SOURCE_OTHER))
+        return "its PMU only counts, and takes no samples";
     if (pool && pool->kind == POOL_UNCORE && lease->grove)
         return "an uncore PMU cannot tell one cgroup from another";
     if (pool && cpuset_is_empty(&cpus))
@@ -165,6 +169,8 @@ static int gathering_place(const struct gathering *group, size_t e, const struct
         *note = pool && pool->kind == POOL_DEBUG
                     ? "the kernel cannot watch that address with that length and access; align "
                       "the address to the length"
+                : part->encoding.branches
+                    ? "this machine has no branch recorder, or not for this event and filter"
                     : "the kernel cannot count it on this machine, or not with these modifiers";
         return 0;
     }
@@ -237,7 +243,15 @@ static int lease_gather_events(struct lease *lease, struct ward *ward, struct fa
             group.end++;
         error = gathering_run(&group);
     }
-    return error;
+    if (error || !request_samples(&lease->request))
+        return error;
+
+    struct encoding sideband = encoding_dummy;
+    struct stake *stake;
+    sideband.role = ROLE_SIDEBAND;
+    return gathering_add(&group, NULL, EVENT_UNLISTED, &sideband, &stake) < 0
+               ? fault_no_memory(fault)
+               : 0;
 }
 
 /* "All" is what the machine can give wherever the hold is, not what happens to be free. */

@@ -147,6 +147,10 @@ static void lease_report(const struct lease *lease, struct status_sink *sink)
         .weight = request->weight,
         .min_share = request->min_share,
         .share = lease->state == LEASE_ACTIVE,
+        .branch_filter = request->branch_filter,
+        .samples = lease->samples_taken,
+        .samples_lost = lease->samples_lost,
+        .samples_withheld = lease->samples_withheld,
     };
 
     if (lease->target)

@@ -10,6 +10,7 @@
 #include "daemon/base/time.h"
 #include "daemon/lease/broker.h"
 #include "daemon/lease/portion.h"
+#include "daemon/lease/sampling.h"
 #include "daemon/lease/status.h"
 
 enum {
@@ -55,6 +56,7 @@ static void ward_retire(struct ward *ward)
 {
     if (!list_is_empty(&ward->stakes))
         lease_free_stakes(ward->lease, ward);
+    lease_close_sampler(ward->lease); /* whose screen has the cgroup */
     ward_stop_portions(ward);
     free(TAKE(ward->portions));
     ward_set_unserved(ward, false);

@@ -25,12 +25,16 @@ enum pmu_flag {
     PMU_CGROUP = 1 << 4,  /* `task` is a cgroup's handle */
 };
 
+struct sampler;
+
 struct pmu_open {
     const struct encoding *encoding;
     pid_t task; /* a thread, or -1 for whatever runs on `cpu` */
     int cpu;    /* -1 for wherever `task` runs */
     int leader; /* a handle, or -1 */
     unsigned flags;
+    struct sampler *sampler; /* where its records go, if its role gives it any */
+    uint32_t tag;            /* the `event` of its samples */
 };
 
 /* A whole group, with its inherited copies; the times are the leader's. */

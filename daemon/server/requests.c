@@ -7,6 +7,7 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
 #include "daemon/lease/policy.h"
+#include "daemon/lease/sampling.h"
 #include "daemon/lease/standing.h"
 #include "daemon/lease/status.h"
 #include "daemon/lease/ward.h"
@@ -166,6 +167,28 @@ static int handle_read(struct call *call)
     return 0;
 }
 
+/* Few enough packets for the socket to take at once, so that they are not kept a second time. */
+static int handle_fetch(struct call *call)
+{
+    struct lease *lease = call->lease;
+    uint8_t bytes[WIRE_PACKET_MAX - 64];
+
+    if (!lease->queue.bytes)
+        return fault_set(&call->fault, -EINVAL,
+                         "the lease only counts; ask for one with a sample period or frequency");
+    if (lease->queue.length < sizeof bytes)
+        lease_drain(lease);
+    lease->told_of_records = false;
+    for (int packets = 0; packets < 2; packets++) {
+        const size_t size = queue_take(&lease->queue, bytes, sizeof bytes);
+
+        if (size)
+            reply_add(&call->reply,
+                      &(struct record){.kind = RECORD_STREAM, .stream = {bytes, size}});
+    }
+    return 0;
+}
+
 static int handle_cancel(struct call *call)
 {
     list_each(lease, &call->peer->client.leases, struct lease, client_link) {
@@ -284,6 +307,7 @@ static const struct handler {
     [WIRE_REVOKE] = {handle_revoke, RECORD_HANDLE, false},
     [WIRE_RELOAD] = {handle_reload, 0, false},
     [WIRE_ATTACH] = {handle_attach, RECORD_REQUEST, false},
+    [WIRE_FETCH] = {handle_fetch, RECORD_HANDLE, true},
 };
 
 /* Decodes the whole packet, so that nothing is done about one that turns out to be bad. */

@@ -127,7 +127,8 @@ int server_new(struct server **server, struct broker *broker, struct fault *faul
         server_watch(made, broker->pmu->fd, &made->pmu_event) ||
         server_watch(made, broker->tasks->fd, &made->tasks_event) ||
         server_watch(made, broker->cgroups ? broker->cgroups->fd : -1, &made->cgroups_event) ||
-        server_watch(made, broker->meter ? broker->meter->fd : -1, &made->meter_event)) {
+        server_watch(made, broker->meter ? broker->meter->fd : -1, &made->meter_event) ||
+        server_watch(made, broker->samplers ? broker->samplers->fd : -1, &made->samplers_event)) {
         server_free(made);
         return fault_set(fault, -ENOMEM,
                          "cannot start the event loop: out of memory or descriptors");
@@ -146,9 +147,9 @@ void server_free(struct server *server)
     list_each_safe(peer, &server->doomed, struct peer, link)
         peer_free(peer);
 
-    struct event *const events[] = {server->timer,         server->pmu_event,
-                                    server->tasks_event,   server->deaths_event,
-                                    server->cgroups_event, server->meter_event};
+    struct event *const events[] = {
+        server->timer,         server->pmu_event,   server->tasks_event,   server->deaths_event,
+        server->cgroups_event, server->meter_event, server->samplers_event};
     for (size_t e = 0; e < COUNT_OF(events); e++)
         if (events[e])
             event_free(events[e]);

@@ -16,7 +16,8 @@ struct server {
     int (*reload)(struct server *server, struct fault *fault);
     void *context;
 
-    struct event *timer, *pmu_event, *tasks_event, *cgroups_event, *meter_event, *deaths_event;
+    struct event *timer, *pmu_event, *tasks_event, *cgroups_event, *meter_event, *samplers_event,
+        *deaths_event;
     uint64_t timer_deadline;
     struct listener *listener;
 

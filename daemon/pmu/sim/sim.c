@@ -151,7 +151,7 @@ static void seat_update_watchdog(struct seat *seat)
         };
 
         /* A PMU that cannot count cycles has no watchdog. */
-        event_open(sim, &(struct pmu_open){&cycles, -1, seat->cpu, -1, PMU_PINNED}, NULL, NULL,
+        event_open(sim, &(struct pmu_open){.encoding = &cycles, .task = -1, .cpu = seat->cpu, .leader = -1, .flags = PMU_PINNED}, NULL, NULL,
                    &seat->watchdog);
     }
 }

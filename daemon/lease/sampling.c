@@ -1,0 +1,285 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/lease/sampling.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <sys/param.h>
+
+#include "daemon/base/cleanup.h"
+#include "daemon/base/time.h"
+#include "daemon/lease/broker.h"
+#include "daemon/lease/policy.h"
+#include "daemon/lease/ward.h"
+#include "daemon/stream/screen.h"
+
+enum {
+    QUEUE_MIN = 64 << 10,
+    QUEUE_DEFAULT = 8 << 20,
+    QUEUE_MAX = 1 << 30,
+    RING_MIN = 64 << 10,
+    RING_MAX = 512 << 10,
+    RINGS_WANTED = 16 << 20, /* on all CPUs together */
+
+    KNOWN_FIELDS = PMUC_SAMPLE_CALLCHAIN | PMUC_SAMPLE_ADDRESS,
+    BRANCH_LEVELS = PMUC_BRANCH_USER | PMUC_BRANCH_KERNEL,
+    BRANCH_KINDS = PMUC_BRANCH_ANY | PMUC_BRANCH_ANY_CALL | PMUC_BRANCH_ANY_RETURN |
+                   PMUC_BRANCH_INDIRECT_CALL | PMUC_BRANCH_CONDITIONAL | PMUC_BRANCH_CALL_STACK |
+                   PMUC_BRANCH_INDIRECT_JUMP | PMUC_BRANCH_CALL,
+};
+
+#define RATE_WINDOW (100 * MILLISECOND)
+
+const char *request_find_sampling_flaw(const struct pmuc_request *request)
+{
+    if (request->buffer_size &&
+        (request->buffer_size < QUEUE_MIN || request->buffer_size > QUEUE_MAX))
+        return "a buffer goes from 64 KiB to 1 GiB";
+    if (!request_samples(request))
+        return request->sample_fields || request->branch_filter
+                   ? "sample fields and branches need a sample period or frequency"
+                   : NULL;
+    if (request->sample_period && request->sample_frequency)
+        return "it has both a sample period and a frequency";
+    if (request->sample_period > INT64_MAX)
+        return "a sample period must be below 2^63";
+    if (request->mode == PMUC_HOLD)
+        return "a hold takes no samples";
+    if (request->cgroup_pattern && *request->cgroup_pattern)
+        return "a cgroup pattern cannot be sampled; sample the cgroup above them";
+    if ((request->sample_fields & ~(uint32_t)KNOWN_FIELDS) ||
+        (request->branch_filter & ~(uint32_t)(BRANCH_LEVELS | BRANCH_KINDS)))
+        return "it has a sample field or a branch filter that this broker does not allow";
+    if (request->branch_filter && !(request->branch_filter & BRANCH_KINDS))
+        return "a branch filter needs a kind of branch, such as PMUC_BRANCH_ANY";
+    if ((request->branch_filter & PMUC_BRANCH_CALL_STACK) &&
+        (request->scope > PMUC_THREAD || (request->flags & PMUC_PREEMPTIBLE)))
+        return "a call stack belongs to a task and cannot be interrupted, so it needs the process "
+               "or thread scope, and no preemption";
+    return NULL;
+}
+
+/* The kernel fills in missing levels the same way; here it makes equal filters look equal. */
+static uint32_t encoding_branch_filter(const struct encoding *encoding, uint32_t filter)
+{
+    if (!filter || (filter & BRANCH_LEVELS))
+        return filter;
+    return filter | (encoding->exclude & EXCLUDE_USER ? 0 : PMUC_BRANCH_USER) |
+           (encoding->exclude & EXCLUDE_KERNEL ? 0 : PMUC_BRANCH_KERNEL);
+}
+
+int lease_describe_sampling(struct lease *lease, struct fault *fault)
+{
+    struct pmuc_request *request = &lease->request;
+    bool has_core = false;
+
+    if (!request_samples(request))
+        return 0;
+    if (!lease->broker->samplers)
+        return fault_set(fault, -EOPNOTSUPP, "this broker's machine takes no samples");
+    for (size_t e = 0; e < lease->events.n_events; e++) {
+        const struct event *event = &lease->events.events[e];
+
+        for (struct event_part *part = event->parts; part < event->parts + event->n_parts; part++) {
+            part->encoding.role = ROLE_SAMPLED;
+            if (part->source && part->source->kind != SOURCE_CORE)
+                continue;
+            part->encoding.branches =
+                encoding_branch_filter(&part->encoding, request->branch_filter);
+            has_core = true;
+        }
+    }
+    if (request->branch_filter && !has_core)
+        return fault_set(fault, -EINVAL,
+                         "branches are recorded by the core PMU; sample one of its events, such as "
+                         "cycles");
+    /* Slicing would corrupt the stack. */
+    if (request->branch_filter & PMUC_BRANCH_CALL_STACK) {
+        request->mode = PMUC_PINNED;
+        request->weight = request->min_share = 0;
+    }
+    return lease_check_sampling(lease, fault);
+}
+
+static uint64_t lease_rate_limit(const struct lease *lease)
+{
+    return (uint64_t)(lease->owner.is_limited ? lease->owner.limits[LIMIT_SAMPLE_RATE] : UNLIMITED);
+}
+
+/* Of a period, only a clock's is known beforehand. */
+static uint64_t lease_known_rate(const struct lease *lease)
+{
+    uint64_t rate = 0;
+
+    for (size_t e = 0; e < lease->events.n_events; e++) {
+        const struct encoding *encoding = &lease->events.events[e].parts->encoding;
+
+        if (lease->request.sample_frequency)
+            rate += lease->request.sample_frequency;
+        else if (encoding->type == PERF_TYPE_SOFTWARE &&
+                 encoding->config <= PERF_COUNT_SW_TASK_CLOCK)
+            rate += SECOND / lease->request.sample_period;
+    }
+    return rate;
+}
+
+int lease_check_sampling(const struct lease *lease, struct fault *fault)
+{
+    if (!request_samples(&lease->request))
+        return 0;
+    int error = policy_require(&lease->owner, RIGHT_SAMPLING, "take samples", "", fault);
+    if (!error && (lease->request.branch_filter & PMUC_BRANCH_KERNEL))
+        error = policy_require(&lease->owner, RIGHT_KERNEL, "see the kernel's branches", "", fault);
+    if (!error && lease_known_rate(lease) > lease_rate_limit(lease))
+        error = fault_set(fault, -EDQUOT,
+                          "over quota: this is %" PRIu64 " samples a second on a CPU, and uid %u "
+                          "may take %" PRIu64 " (%s); sample less often",
+                          lease_known_rate(lease), lease->owner.uid, lease_rate_limit(lease),
+                          limit_key(LIMIT_SAMPLE_RATE));
+    return error;
+}
+
+static size_t lease_queue_size(const struct lease *lease)
+{
+    return lease->request.buffer_size ? lease->request.buffer_size : QUEUE_DEFAULT;
+}
+
+static size_t lease_ring_size(const struct lease *lease)
+{
+    size_t size = RING_MAX;
+
+    while (size > RING_MIN && size * cpuset_count(&lease->cpus) > RINGS_WANTED)
+        size /= 2;
+    return size;
+}
+
+size_t lease_sampling_memory(const struct lease *lease)
+{
+    return request_samples(&lease->request)
+               ? lease_queue_size(lease) + lease_ring_size(lease) * cpuset_count(&lease->cpus)
+               : 0;
+}
+
+static int lease_make_screen(struct lease *lease)
+{
+    const struct identity *owner = &lease->owner;
+    const struct ward *ward = list_first(&lease->wards, const struct ward, link);
+    const struct target_spec tracer = lease_tracer(lease);
+
+    return screen_new(
+        &lease->screen,
+        &(struct screen_spec){
+            .target = lease->target,
+            .cgroup = ward ? ward->cgroup : NULL,
+            .tasks = lease->broker->tasks,
+            .cgroups = lease->broker->cgroups,
+            .may_see_kernel = owner->rights & RIGHT_KERNEL,
+            .viewer = owner->shares_pids ? 0 : owner->pid,
+            .tracer = owner->rights & (RIGHT_ANY_TASK | RIGHT_ANY_CGROUP) ? NULL : &tracer,
+        });
+}
+
+int lease_open_sampler(struct lease *lease, struct fault *fault)
+{
+    struct samplers *samplers = lease->broker->samplers;
+    const struct pmuc_request *request = &lease->request;
+
+    if (!request_samples(request))
+        return 0;
+    if ((!lease->queue.bytes && queue_init(&lease->queue, lease_queue_size(lease)) < 0) ||
+        lease_make_screen(lease) < 0)
+        return fault_no_memory(fault);
+    const struct sampler_spec spec = {
+        .cpus = lease->cpus,
+        .period = request->sample_period,
+        .frequency = request->sample_frequency,
+        .fields = request->sample_fields,
+        .kernel_chains = lease->owner.rights & RIGHT_KERNEL,
+        .needs_cgroup = lease->grove,
+        .is_prompt = !lease->owner.shares_pids ||
+                     (lease->grove && !(lease->owner.rights & (RIGHT_ANY_TASK | RIGHT_ANY_CGROUP))),
+        .ring_size = lease_ring_size(lease),
+    };
+    int error = lease_charge_target(lease, 0, fault);
+    if (!error)
+        error = samplers->ops->open(samplers, &spec, &lease->sampler, fault);
+    if (!error)
+        lease->sampler->context = lease;
+    return error;
+}
+
+void lease_close_sampler(struct lease *lease)
+{
+    if (lease->sampler)
+        lease->broker->samplers->ops->close(TAKE(lease->sampler));
+    screen_free(TAKE(lease->screen));
+}
+
+/* A period can come round at any rate. The slack is for a frequency, which the kernel overshoots.
+ */
+static bool lease_is_over_rate(struct lease *lease, uint64_t time)
+{
+    const uint64_t limit = lease_rate_limit(lease);
+
+    if (limit == (uint64_t)UNLIMITED)
+        return false;
+    if (time / RATE_WINDOW != lease->rate.window) {
+        lease->rate.window = time / RATE_WINDOW;
+        lease->rate.left = (2 * limit * RATE_WINDOW / SECOND + 1) * cpuset_count(&lease->cpus);
+    }
+    if (!lease->rate.left)
+        return true;
+    lease->rate.left--;
+    return false;
+}
+
+static void lease_take_capture(struct sampler *sampler, struct capture *capture)
+{
+    struct lease *lease = sampler->context;
+    const struct pmuc_record *record = &capture->record;
+    const bool is_sample = record->type == PMUC_RECORD_SAMPLE;
+
+    if (is_sample && !lease->counting)
+        return;
+    if (!screen_pass(lease->screen, capture)) {
+        lease->samples_withheld += is_sample;
+        return;
+    }
+    /* A throttled event stops counting too, though its clocks go on. */
+    lease->gaps += record->type == PMUC_RECORD_THROTTLED && lease->counting;
+
+    uint64_t lost = record->type == PMUC_RECORD_LOST ? record->lost : 0;
+    if (!lost && ((is_sample && lease_is_over_rate(lease, record->time)) ||
+                  !queue_put(&lease->queue, record)))
+        lost = 1;
+    if (lost)
+        queue_lose(&lease->queue, record, lost);
+    lease->samples_lost += lost;
+    lease->samples_taken += is_sample && !lost;
+}
+
+void lease_drain(struct lease *lease)
+{
+    if (!lease->sampler)
+        return;
+    screen_begin(lease->screen);
+    lease->broker->samplers->ops->drain(lease->sampler, lease_take_capture);
+}
+
+void lease_announce_records(struct lease *lease)
+{
+    if (lease->told_of_records ||
+        lease->queue.length < MIN(lease->queue.capacity / 8, RING_MAX / 4))
+        return;
+    lease->told_of_records = true;
+    lease_notify(lease, PMUC_RECORDS, NULL, "records are waiting to be read");
+}
+
+void broker_drain_samplers(struct broker *broker)
+{
+    struct samplers *samplers = broker->samplers;
+
+    for (struct sampler *sampler; samplers && (sampler = samplers->ops->next_ready(samplers));) {
+        lease_drain(sampler->context);
+        lease_announce_records(sampler->context);
+    }
+}

@@ -1,0 +1,96 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/stream/queue.h"
+
+#include <errno.h>
+#include <string.h>
+#include <sys/param.h>
+
+#include "daemon/base/cleanup.h"
+#include "proto/stream.h"
+
+int queue_init(struct queue *queue, size_t capacity)
+{
+    *queue = (struct queue){.bytes = malloc(capacity), .capacity = capacity};
+    return queue->bytes ? 0 : -ENOMEM;
+}
+
+void queue_clear(struct queue *queue)
+{
+    free(queue->bytes);
+    *queue = (struct queue){0};
+}
+
+static bool queue_append(struct queue *queue, const struct pmuc_record *record, size_t limit)
+{
+    uint8_t packed[STREAM_RECORD_MAX];
+    const size_t size = stream_pack(record, packed);
+    const size_t end = (queue->start + queue->length) % queue->capacity;
+    const size_t first = MIN(size, queue->capacity - end);
+
+    if (!size || queue->length + size > limit)
+        return false;
+    memcpy(queue->bytes + end, packed, first);
+    memcpy(queue->bytes, packed + first, size - first);
+    queue->length += size;
+    return true;
+}
+
+static bool queue_own_up(struct queue *queue, size_t limit)
+{
+    if (queue->loss.lost && queue_append(queue, &queue->loss, limit))
+        queue->loss.lost = 0;
+    return !queue->loss.lost;
+}
+
+/* A lost mapping would cost every later sample its symbol. */
+bool queue_put(struct queue *queue, const struct pmuc_record *record)
+{
+    const size_t limit =
+        queue->capacity - (record->type == PMUC_RECORD_SAMPLE ? queue->capacity / 8 : 0);
+
+    return queue_own_up(queue, limit) && queue_append(queue, record, limit);
+}
+
+void queue_lose(struct queue *queue, const struct pmuc_record *record, uint64_t n)
+{
+    queue->loss = (struct pmuc_record){
+        .type = PMUC_RECORD_LOST,
+        .time = record->time,
+        .cpu = record->cpu,
+        .lost = queue->loss.lost + n,
+    };
+}
+
+static void queue_copy_out(const struct queue *queue, uint8_t *out, size_t size)
+{
+    const size_t first = MIN(size, queue->capacity - queue->start);
+
+    memcpy(out, queue->bytes + queue->start, first);
+    memcpy(out + first, queue->bytes, size - first);
+}
+
+size_t queue_take(struct queue *queue, uint8_t *out, size_t room)
+{
+    size_t taken = 0;
+
+    for (;;) {
+        uint8_t head[STREAM_SIZE_WITHIN];
+
+        if (!queue->length)
+            queue_own_up(queue, queue->capacity);
+        if (!queue->length)
+            break;
+        queue_copy_out(queue, head, sizeof head);
+        const size_t size = stream_size(head);
+        if (size > room - taken)
+            break;
+        queue_copy_out(queue, out + taken, size);
+        queue->start = (queue->start + size) % queue->capacity;
+        queue->length -= size;
+        taken += size;
+    }
+    /* A reader that keeps up then touches only the first pages. */
+    if (!queue->length)
+        queue->start = 0;
+    return taken;
+}

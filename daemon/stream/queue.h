@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A lease's records, packed, until its client fetches them. It is bounded, so a slow reader loses
+ * only its own newest records, and finds a PMUC_RECORD_LOST in their place.
+ */
+#pragma once
+
+#include <stdbool.h>
+
+#include "pmuclient.h"
+
+struct queue {
+    uint8_t *bytes;
+    size_t capacity;
+    size_t start, length;    /* a record may wrap round the end */
+    struct pmuc_record loss; /* not yet queued, if its `lost` is not 0 */
+};
+
+int queue_init(struct queue *queue, size_t capacity);
+
+/* Harmless on a zeroed one. */
+void queue_clear(struct queue *queue);
+
+/* False if it did not fit; the caller then says what was lost. Samples leave room for the rest. */
+bool queue_put(struct queue *queue, const struct pmuc_record *record);
+
+/* `n` records were lost, at the time and on the CPU of `record`. */
+void queue_lose(struct queue *queue, const struct pmuc_record *record, uint64_t n);
+
+/* Moves whole records out, and returns their size. `room` is at least STREAM_RECORD_MAX. */
+size_t queue_take(struct queue *queue, uint8_t *out, size_t room);

@@ -1,0 +1,136 @@
+/* SPDX-License-Identifier: MIT */
+#include "proto/stream.h"
+
+#include <errno.h>
+#include <string.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "records are copied as they are");
+
+enum {
+    WORDS = 5,
+};
+
+struct head {
+    uint32_t size;
+    uint16_t type;
+    uint16_t head_size;
+    uint32_t flags, event;
+    int32_t pid, tid, cpu;
+    uint16_t n_callchain, n_branches;
+    uint32_t name_size, data_size;
+    uint64_t time;
+    uint64_t words[WORDS]; /* as many as the type has */
+};
+
+/* Where each of a type's words is in struct pmuc_record; 0 ends the list. */
+#define AT(member) offsetof(struct pmuc_record, member)
+static const size_t layouts[][WORDS + 1] = {
+    [PMUC_RECORD_SAMPLE] = {AT(ip), AT(period), AT(address)},
+    [PMUC_RECORD_MAPPING] = {AT(address), AT(length), AT(offset), AT(inode), AT(device)},
+    [PMUC_RECORD_FORK] = {AT(parent_pid)}, /* and parent_tid */
+    [PMUC_RECORD_EXIT] = {AT(parent_pid)},
+    [PMUC_RECORD_LOST] = {AT(lost)},
+    [PMUC_RECORD_TRACE] = {AT(offset)},
+};
+
+static const size_t *layout_of(unsigned type)
+{
+    return layouts[type < sizeof layouts / sizeof *layouts ? type : PMUC_RECORD_COMMAND];
+}
+
+static size_t padded(size_t size)
+{
+    return (size + 7) & ~(size_t)7;
+}
+
+static uint8_t *put_padded(uint8_t *at, const uint8_t *bytes, size_t size)
+{
+    if (!size)
+        return at;
+    memset(at + padded(size) - 8, 0, 8);
+    memcpy(at, bytes, size);
+    return at + padded(size);
+}
+
+size_t stream_pack(const struct pmuc_record *record, uint8_t out[STREAM_RECORD_MAX])
+{
+    const size_t *layout = layout_of(record->type);
+    const size_t chain_size = record->n_callchain * sizeof *record->callchain;
+    const size_t branch_size = record->n_branches * sizeof *record->branches;
+    const size_t name_size = record->name && *record->name ? strlen(record->name) + 1 : 0;
+    struct head head = {
+        .type = (uint16_t)record->type,
+        .head_size = offsetof(struct head, words),
+        .flags = record->flags,
+        .event = record->event,
+        .pid = record->pid,
+        .tid = record->tid,
+        .cpu = record->cpu,
+        .n_callchain = (uint16_t)record->n_callchain,
+        .n_branches = (uint16_t)record->n_branches,
+        .name_size = (uint32_t)name_size,
+        .data_size = record->data_size,
+        .time = record->time,
+    };
+
+    for (size_t w = 0; layout[w]; w++, head.head_size += sizeof *head.words)
+        memcpy(&head.words[w], (const char *)record + layout[w], sizeof *head.words);
+    const size_t size =
+        head.head_size + chain_size + branch_size + padded(name_size) + padded(record->data_size);
+    if (size > STREAM_RECORD_MAX)
+        return 0;
+    head.size = (uint32_t)size;
+    out = put_padded(out, (const uint8_t *)&head, head.head_size);
+    out = put_padded(out, (const uint8_t *)record->callchain, chain_size);
+    out = put_padded(out, (const uint8_t *)record->branches, branch_size);
+    out = put_padded(out, (const uint8_t *)record->name, name_size);
+    put_padded(out, record->data, record->data_size);
+    return size;
+}
+
+size_t stream_size(const uint8_t head[STREAM_SIZE_WITHIN])
+{
+    uint32_t size;
+
+    memcpy(&size, head, sizeof size);
+    return size;
+}
+
+int stream_unpack(const uint8_t *bytes, size_t length, struct pmuc_record *record)
+{
+    struct head head = {0};
+
+    if (length < offsetof(struct head, words))
+        return -EBADMSG;
+    memcpy(&head, bytes, offsetof(struct head, words));
+
+    const size_t chain_at = head.head_size;
+    const size_t branches_at = chain_at + head.n_callchain * sizeof *record->callchain;
+    const size_t name_at = branches_at + head.n_branches * sizeof *record->branches;
+    const size_t data_at = name_at + padded(head.name_size);
+    if (head.size > length || head.size > STREAM_RECORD_MAX || (head.size | chain_at) % 8 ||
+        chain_at < offsetof(struct head, words) || data_at + head.data_size > head.size ||
+        (head.name_size && bytes[name_at + head.name_size - 1]))
+        return -EBADMSG;
+    memcpy(&head, bytes, chain_at < sizeof head ? chain_at : sizeof head);
+    *record = (struct pmuc_record){
+        .type = head.type,
+        .flags = head.flags,
+        .time = head.time,
+        .pid = head.pid,
+        .tid = head.tid,
+        .cpu = head.cpu,
+        .event = head.event,
+        .callchain = (const uint64_t *)(bytes + chain_at),
+        .branches = (const struct pmuc_branch *)(bytes + branches_at),
+        .n_callchain = head.n_callchain,
+        .n_branches = head.n_branches,
+        .name = head.name_size ? (const char *)bytes + name_at : "",
+        .data = bytes + data_at,
+        .data_size = head.data_size,
+    };
+    const size_t *layout = layout_of(head.type);
+    for (size_t w = 0; layout[w]; w++)
+        memcpy((char *)record + layout[w], &head.words[w], sizeof *head.words);
+    return (int)head.size;
+}
