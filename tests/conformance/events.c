@@ -42,7 +42,10 @@ struct encoding watchpoint(void)
 
 int try_open(struct encoding encoding, pid_t task, int cpu, int leader, unsigned flags)
 {
-    return rig.pmu->ops->open(rig.pmu, &(struct pmu_open){&encoding, task, cpu, leader, flags});
+    return rig.pmu->ops->open(
+        rig.pmu,
+        &(struct pmu_open){
+            .encoding = &encoding, .task = task, .cpu = cpu, .leader = leader, .flags = flags});
 }
 
 int open_sibling(struct encoding encoding, pid_t task, int leader, unsigned flags)

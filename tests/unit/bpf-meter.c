@@ -168,7 +168,9 @@ static void begin(void)
         cannot_run(fault.text);
     cr_assert_eq(error, 0, "%s", fault.text);
     for (int slot = UNTIMED; slot <= TIMED; slot++) {
-        handles[slot] = pmu->ops->open(pmu, &(struct pmu_open){&faults, -1, cpu, -1, 0});
+        handles[slot] = pmu->ops->open(
+            pmu, &(struct pmu_open){
+                     .encoding = &faults, .task = -1, .cpu = cpu, .leader = -1, .flags = 0});
         cr_assert_geq(handles[slot], 0);
         cr_assert_eq(meter->ops->take_slot(meter, slot == TIMED), slot);
         cr_assert_eq(meter->ops->plug(meter, slot, cpu, handles[slot]), 0);
@@ -444,7 +446,9 @@ static int open_instructions(unsigned flags)
     static const struct encoding instructions = {.type = PERF_TYPE_HARDWARE,
                                                  .config = PERF_COUNT_HW_INSTRUCTIONS,
                                                  .exclude = EXCLUDE_KERNEL};
-    const int handle = pmu->ops->open(pmu, &(struct pmu_open){&instructions, -1, cpu, -1, flags});
+    const int handle = pmu->ops->open(
+        pmu, &(struct pmu_open){
+                 .encoding = &instructions, .task = -1, .cpu = cpu, .leader = -1, .flags = flags});
 
     cr_assert_geq(handle, 0);
     return handle;

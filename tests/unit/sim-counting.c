@@ -31,7 +31,9 @@ static void start(const char *machine)
 
 static int open_event(const struct encoding *encoding, pid_t on, int cpu, unsigned flags)
 {
-    return pmu->ops->open(pmu, &(struct pmu_open){encoding, on, cpu, -1, flags});
+    return pmu->ops->open(
+        pmu, &(struct pmu_open){
+                 .encoding = encoding, .task = on, .cpu = cpu, .leader = -1, .flags = flags});
 }
 
 static struct pmu_reading reading_of(int handle)

@@ -239,8 +239,12 @@ static void step_fault(struct world *world)
         sim_set_watchdog(rig.sim, dice_one_in(&world->dice, 2));
     } else if (choice <= 4 && world->n_outsiders < WORLD_OUTSIDERS) {
         const struct encoding event = {.type = rig.broker->pools[0]->source->type, .config = 0x10};
-        const int handle = rig.pmu->ops->open(
-            rig.pmu, &(struct pmu_open){&event, -1, cpu, -1, choice < 4 ? PMU_PINNED : 0});
+        const int handle =
+            rig.pmu->ops->open(rig.pmu, &(struct pmu_open){.encoding = &event,
+                                                           .task = -1,
+                                                           .cpu = cpu,
+                                                           .leader = -1,
+                                                           .flags = choice < 4 ? PMU_PINNED : 0});
 
         if (handle >= 0)
             world->outsiders[world->n_outsiders++] = handle;
