@@ -72,7 +72,7 @@ static void member_unplug(struct member *member, int cpu)
 
     member_mute_on(member, cpu);
     for (size_t e = 0; member->is_plugged && e < wiring->n_slots; e++)
-        wiring->meter->ops->unplug(wiring->meter, wiring->slots[e], cpu, -1);
+        wiring->meter->ops->unplug(wiring->meter, wiring->slots[e], cpu);
     member->is_plugged = false;
 }
 

@@ -38,8 +38,8 @@ struct meter_ops {
     /* Gives a slot, which is off there, its event on a CPU. */
     int (*plug)(struct meter *meter, unsigned slot, int cpu, int handle);
 
-    /* Also disables the event, since the kernel lets go of it only some time after it is closed. */
-    void (*unplug)(struct meter *meter, unsigned slot, int cpu, int handle);
+    /* The kernel lets go of the event only some time later, so disable it before closing it. */
+    void (*unplug)(struct meter *meter, unsigned slot, int cpu);
 
     /*
      * Brings a CPU's totals up to date. In the same instant the slots in `on` start to count and

@@ -78,14 +78,9 @@ CGROUP_TEST(cgroups, a_task_that_never_sleeps_is_counted_and_can_be_moved)
     tenant_do(task, .faults = 3);
 
     const struct pmuc_count left = client_read(a, 0), entered = client_read(b, 0);
-    /* The meter's third link, which not every kernel allows, tells it of a move as it happens. */
-    const bool may_doubt = strcmp(method, "bpf") == 0 && broker_descriptors("bpf_link") < 3;
 
-    if (!may_doubt || left.status != PMUC_PARTIAL)
-        assert_exact(a, 0, 120);
-    if (!may_doubt || entered.status != PMUC_PARTIAL)
-        assert_exact(b, 0, 3);
-    cr_assert_leq(left.value + entered.value, 123);
+    assert_exact(a, 0, 120);
+    assert_exact(b, 0, 3);
     tenant_do(task, .faults = 50);
     cr_assert_eq(client_read_since(a, 0, &left).value, 0);
     cr_assert_eq(client_read_since(b, 0, &entered).value, 50);

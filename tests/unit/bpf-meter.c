@@ -436,7 +436,7 @@ Test(bpf_meter, a_slot_that_is_not_counting_misses_all_the_time)
     assert_gained(top, 3);
 
     gain_in_a_burst(spinner, 0);
-    meter->ops->unplug(meter, UNTIMED, cpu, handles[UNTIMED]);
+    meter->ops->unplug(meter, UNTIMED, cpu);
     meter->ops->flush(meter, cpu, BOTH, 0); /* so that its reads fail */
     assert_all_missed(gain_in_a_burst(spinner, 10), UNTIMED);
 }

@@ -453,11 +453,13 @@ int meter_attach(const __u64 *arguments)
     return 0;
 }
 
-/* During a move, perf interrupts the CPU that runs the task to call this function. */
-SEC("fentry/__perf_cgroup_move")
+/* During a move, perf interrupts the CPU that runs the task. This runs at any such interrupt. */
+SEC("raw_tp")
 int meter_moved(void)
 {
-    return cpu_settle(0, 0);
+    const struct meter_cpu *state = cpu_state(bpf_get_smp_processor_id());
+
+    return state && state->cgroup != bpf_get_current_cgroup_id() ? cpu_settle(0, 0) : 0;
 }
 
 /* Never attached: the broker runs it on a CPU. */

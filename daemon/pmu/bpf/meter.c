@@ -123,17 +123,33 @@ static void bpf_meter_detach(struct bpf_meter *self)
         bpf_link__destroy(TAKE(self->links[hook]));
 }
 
+/* Since Linux 6.5; on x86 before that; on arm64. Without any, a move is settled a little late. */
+static struct bpf_link *program_attach_to_interrupts(const struct bpf_program *program)
+{
+    static const char *const tracepoints[] = {"csd_function_entry", "call_function_single_entry",
+                                              "ipi_entry"};
+    const libbpf_print_fn_t print = libbpf_set_print(NULL);
+    struct bpf_link *link = NULL;
+
+    for (size_t t = 0; !link && t < COUNT_OF(tracepoints); t++)
+        link = bpf_program__attach_raw_tracepoint(program, tracepoints[t]);
+    libbpf_set_print(print);
+    return link;
+}
+
 static int bpf_meter_attach(struct bpf_meter *self)
 {
-    for (unsigned hook = 0; hook < N_HOOKS && hook < self->n_hooks; hook++) {
+    for (unsigned hook = 0; hook < HOOK_MOVED; hook++) {
         self->links[hook] = bpf_program__attach(bpf_meter_program(self, hook_names[hook]));
-        if (!self->links[hook] && hook != HOOK_MOVED) {
+        if (!self->links[hook]) {
             const int error = -errno;
 
             bpf_meter_detach(self);
             return error;
         }
     }
+    self->links[HOOK_MOVED] =
+        program_attach_to_interrupts(bpf_meter_program(self, hook_names[HOOK_MOVED]));
     return 0;
 }
 
@@ -149,18 +165,14 @@ void bpf_meter_unload(struct bpf_meter *self)
     loader_close(&self->object);
 }
 
-static int bpf_meter_load(struct bpf_meter *self, unsigned n_hooks, struct fault *fault)
+static int bpf_meter_load(struct bpf_meter *self, struct fault *fault)
 {
     int error = loader_open(&self->object, &meter_image, fault);
 
     if (error)
         return error;
-    self->n_hooks = n_hooks;
-    bpf_program__set_autoload(bpf_meter_program(self, hook_names[HOOK_MOVED]),
-                              n_hooks > HOOK_MOVED);
     bpf_meter_size_maps(self);
-    /* Many kernels refuse the optional program, which is not worth a word in the log. */
-    error = n_hooks == N_HOOKS ? bpf_object__load(self->object) : loader_load(self->object, fault);
+    error = loader_load(self->object, fault);
     if (!error)
         error = bpf_meter_connect(self, fault);
     if (error)
@@ -168,10 +180,9 @@ static int bpf_meter_load(struct bpf_meter *self, unsigned n_hooks, struct fault
     return error;
 }
 
-static void bpf_meter_load_what_loads(struct bpf_meter *self)
+static void bpf_meter_load_once(struct bpf_meter *self)
 {
-    if (bpf_meter_load(self, N_HOOKS, &self->fault) < 0)
-        self->error = bpf_meter_load(self, HOOK_MOVED, &self->fault);
+    self->error = bpf_meter_load(self, &self->fault);
     if (self->error)
         fault_append(&self->fault, "; it needs CAP_BPF, and a kernel with BTF");
     malloc_trim(0); /* libbpf has read megabytes of the kernel's types */
@@ -190,7 +201,7 @@ int bpf_meter_prepare(struct meter *meter, struct fault *fault)
 
     pthread_mutex_lock(&self->lock);
     if (!self->is_loaded && !self->error)
-        bpf_meter_load_what_loads(self);
+        bpf_meter_load_once(self);
 
     int error = self->error;
 

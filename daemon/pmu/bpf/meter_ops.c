@@ -2,10 +2,8 @@
 /* meter_ops on the maps of meter.bpf.c. */
 #include <bpf/bpf.h>
 #include <errno.h>
-#include <linux/perf_event.h>
 #include <string.h>
 #include <sys/epoll.h>
-#include <sys/ioctl.h>
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
@@ -150,7 +148,7 @@ static int bpf_meter_plug(struct meter *meter, unsigned slot, int cpu, int handl
     return bpf_map_update_elem(self->events_fd, &index, &handle, BPF_ANY);
 }
 
-static void bpf_meter_unplug(struct meter *meter, unsigned slot, int cpu, int handle)
+static void bpf_meter_unplug(struct meter *meter, unsigned slot, int cpu)
 {
     struct bpf_meter *self = bpf_meter_of(meter);
     const uint32_t index = (uint32_t)cpu * METER_SLOTS + slot;
@@ -159,7 +157,6 @@ static void bpf_meter_unplug(struct meter *meter, unsigned slot, int cpu, int ha
         self->cpus[cpu].on &= ~(1U << slot);
         bpf_map_delete_elem(self->events_fd, &index);
     }
-    ioctl(handle, PERF_EVENT_IOC_DISABLE, 0);
 }
 
 static const struct meter_reading *bpf_meter_read(struct meter *meter, const struct cgroup *cgroup)

@@ -33,7 +33,6 @@ struct bpf_meter {
     struct meter_orders *orders;
     struct meter_cpu *cpus;
 
-    unsigned n_hooks;
     struct bpf_link *links[N_HOOKS];
     int timer_fd; /* for programs that were attached ahead of a lease that never came */
     struct list all_watched;
