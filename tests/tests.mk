@@ -111,7 +111,7 @@ check-guest:
 .PHONY: fuzz check-fuzz fuzzers
 FUZZ_CC ?= clang
 FUZZ_SECONDS ?= 60
-FUZZERS ?= wire requests events config
+FUZZERS ?= wire stream requests events config
 
 # Fuzzers need their own compiler and flags, and so a build directory of their own.
 fuzzers: | $(AFTER_DEPS)

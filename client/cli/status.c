@@ -82,6 +82,10 @@ static void lease_print_json(const struct pmuc_lease_info *lease)
     json_add_number("priority", lease->priority);
     json_add_number("weight", lease->weight);
     json_add_number("min_share", lease->min_share);
+    json_add_number("branch_filter", lease->branch_filter);
+    printf(", \"samples\": %" PRIu64 ", \"samples_lost\": %" PRIu64
+           ", \"samples_withheld\": %" PRIu64,
+           lease->samples, lease->samples_lost, lease->samples_withheld);
     printf(", \"share\": %.4f, \"age_ns\": %" PRIu64 "}", isfinite(lease->share) ? lease->share : 0,
            lease->age_ns);
 }

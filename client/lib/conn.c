@@ -56,6 +56,7 @@ void conn_forget_lease(struct pmuc_conn *conn, struct pmuc_lease *lease)
         link = &(*link)->next;
     *link = lease->next;
     store_clear(&lease->grant);
+    free(lease->batch.bytes);
     free(lease);
 }
 

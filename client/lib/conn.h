@@ -10,11 +10,18 @@
 
 struct call;
 
+/* The records of a lease's last fetch. */
+struct batch {
+    uint8_t *bytes;
+    size_t capacity, length, taken;
+};
+
 struct pmuc_lease {
     struct pmuc_lease *next;
     struct pmuc_conn *conn;
     uint64_t id;
     struct store grant; /* a count for each row, with its strings */
+    struct batch batch;
 };
 
 struct pmuc_conn {

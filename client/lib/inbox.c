@@ -45,12 +45,20 @@ static bool notice_is_final(const struct pmuc_notice *notice)
     return notice->type == PMUC_ENDED || notice->type == PMUC_REVOKED;
 }
 
+/* Each fetch lets the broker say it again, also to a reader that never looks at notices. */
+static bool notice_repeats(const struct pmuc_notice *notice, const struct pmuc_notice *earlier)
+{
+    return notice->type == PMUC_RECORDS && earlier->type == PMUC_RECORDS &&
+           notice->lease == earlier->lease;
+}
+
 int inbox_add(struct inbox *inbox, const struct record *notice)
 {
     struct stored **link = &inbox->first;
 
-    while (*link)
-        link = &(*link)->next;
+    for (; *link; link = &(*link)->next)
+        if (notice_repeats(&notice->notice, &(*link)->record.notice))
+            return 0;
     *link = stored_new(notice);
     if (!*link)
         return -ENOMEM;

@@ -25,7 +25,7 @@ enum {
 static const char *const machines[] = {"intel-server", "hybrid", "arm-server", "amd-zen"};
 
 /* A request's fields, in the order of their tags. */
-static const char keys[] = "emslfpicbtwWSPn";
+static const char keys[] = "emslfpicbtwWSPnGFCgjB";
 
 struct step {
     struct site *site;

@@ -5,6 +5,11 @@
 #include "proto/schema.h"
 #include "tests/fuzz/fuzz.h"
 
+static bool bytes_are_equal(struct bytes a, struct bytes b)
+{
+    return a.size == b.size && (!a.size || memcmp(a.start, b.start, a.size) == 0);
+}
+
 static void record_require_equal(const struct record *a, const struct record *b)
 {
     const struct schema *schema = schema_find(a->kind);
@@ -14,6 +19,8 @@ static void record_require_equal(const struct record *a, const struct record *b)
          field++) {
         if (field->type == FIELD_STRING)
             REQUIRE(strcmp(field_get_string(field, a), field_get_string(field, b)) == 0);
+        else if (field->type == FIELD_BYTES)
+            REQUIRE(bytes_are_equal(field_get_bytes(field, a), field_get_bytes(field, b)));
         else
             REQUIRE(field_get_bits(field, a) == field_get_bits(field, b));
     }

@@ -16,6 +16,8 @@
 
 static uint8_t buffer[WIRE_PACKET_MAX + 100];
 
+static const uint8_t raw[] = {1, 0, 2};
+
 static int decode(const uint8_t *packet, size_t length, struct record *record)
 {
     struct wire_reader reader;
@@ -27,13 +29,15 @@ static int decode(const uint8_t *packet, size_t length, struct record *record)
 
 static struct record record_filled(enum record_kind kind)
 {
-    static const char letters[] = "abcdefghijklmnopqrstuvwxyz";
+    static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ";
     const struct schema *schema = schema_find(kind);
     struct record record = {.kind = kind};
 
     for (size_t i = 0; i < schema->count; i++) {
         if (schema->fields[i].type == FIELD_STRING)
             field_set_string(&schema->fields[i], &record, letters + i);
+        else if (schema->fields[i].type == FIELD_BYTES)
+            field_set_bytes(&schema->fields[i], &record, (struct bytes){raw, sizeof raw});
         else
             field_set_bits(&schema->fields[i], &record, 0x8877665584332211 + i);
     }
@@ -85,6 +89,9 @@ Test(wire, every_field_of_every_record_survives)
             cr_assert_eq(f->tag, f - schema->fields + 1);
             if (f->type == FIELD_STRING)
                 cr_assert_str_eq(field_get_string(f, &got), field_get_string(f, &sent));
+            else if (f->type == FIELD_BYTES)
+                cr_assert(field_get_bytes(f, &got).size == sizeof raw &&
+                          memcmp(field_get_bytes(f, &got).start, raw, sizeof raw) == 0);
             else
                 cr_assert_eq(field_get_bits(f, &got), field_get_bits(f, &sent));
         }
@@ -97,13 +104,15 @@ Test(wire, the_tables_cover_their_structs)
     const size_t sizes[SCHEMA_KINDS] = {
         [RECORD_ERROR] = sizeof(struct record_error),
         [RECORD_BROKER] = sizeof(struct pmuc_broker_info),
-        [RECORD_REQUEST] = sizeof(struct pmuc_request) - sizeof(size_t),
+        /* Its size stays behind, and its cgroup goes as a descriptor. */
+        [RECORD_REQUEST] = sizeof(struct pmuc_request) - sizeof(size_t) - sizeof(char *),
         [RECORD_HANDLE] = sizeof(struct record_handle),
         [RECORD_COUNT] = sizeof(struct pmuc_count),
         [RECORD_NOTICE] = sizeof(struct pmuc_notice),
         [RECORD_ENCODING] = sizeof(struct pmuc_encoding),
         [RECORD_POOL] = sizeof(struct pmuc_pool_info),
         [RECORD_LEASE] = sizeof(struct pmuc_lease_info),
+        [RECORD_STREAM] = sizeof(struct bytes),
     };
 
     for (unsigned kind = RECORD_ERROR; kind < SCHEMA_KINDS; kind++) {
@@ -111,7 +120,9 @@ Test(wire, the_tables_cover_their_structs)
         size_t covered = 0;
 
         for (size_t i = 0; i < schema->count; i++)
-            covered += schema->fields[i].type == FIELD_32 ? 4 : 8;
+            covered += schema->fields[i].type == FIELD_32      ? 4
+                       : schema->fields[i].type == FIELD_BYTES ? sizeof(struct bytes)
+                                                               : 8;
         cr_assert_eq((covered + 7) / 8 * 8, sizes[kind], "record %u", kind);
     }
 }

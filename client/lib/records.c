@@ -1,0 +1,90 @@
+/* SPDX-License-Identifier: MIT */
+/* A lease's records: fetched many at a time, and handed out where they lie. */
+#include <errno.h>
+#include <stdlib.h>
+
+#include "client/lib/call.h"
+#include "client/lib/sized.h"
+#include "proto/stream.h"
+
+enum {
+    BATCH_FIRST_CAPACITY = 2 * WIRE_PACKET_MAX,
+};
+
+struct fetch {
+    struct call call; /* first, so that the visitor can find the rest */
+    struct batch *batch;
+    bool ran_out;
+};
+
+static bool batch_make_room(struct batch *batch, size_t size)
+{
+    if (batch->capacity - batch->length >= size)
+        return true;
+
+    uint8_t *bytes = realloc(batch->bytes, batch->capacity + BATCH_FIRST_CAPACITY);
+    if (!bytes)
+        return false;
+    batch->bytes = bytes;
+    batch->capacity += BATCH_FIRST_CAPACITY;
+    return true;
+}
+
+/* The copy is what aligns them, and what lets the packet go to another thread's call. */
+static void fetch_visit(struct call *call, const struct record *record)
+{
+    struct fetch *fetch = (struct fetch *)call;
+    struct batch *batch = fetch->batch;
+
+    if (record->kind != RECORD_STREAM || !record->stream.size || fetch->ran_out)
+        return;
+    fetch->ran_out = !batch_make_room(batch, record->stream.size);
+    if (fetch->ran_out)
+        return;
+    memcpy(batch->bytes + batch->length, record->stream.start, record->stream.size);
+    batch->length += record->stream.size;
+}
+
+static int lease_fetch(struct pmuc_lease *lease)
+{
+    const struct record handle = {.kind = RECORD_HANDLE, .handle.id = lease->id};
+    struct fetch fetch = {
+        .call = {.type = WIRE_FETCH, .request = &handle, .visit = fetch_visit},
+        .batch = &lease->batch,
+    };
+
+    lease->batch.length = lease->batch.taken = 0;
+    /* Beforehand, while a failure loses nothing. */
+    if (!batch_make_room(&lease->batch, BATCH_FIRST_CAPACITY))
+        return error_set(-ENOMEM, "out of memory for the lease's records");
+
+    const int result = call_run(lease->conn, &fetch.call);
+    if (result == 0 && fetch.ran_out)
+        return error_set(-ENOMEM, "some of the lease's records were lost for lack of memory");
+    return result;
+}
+
+int pmuc_next_record_sized(struct pmuc_lease *lease, struct pmuc_record *record, size_t size)
+{
+    if (!lease || !record)
+        return error_null(lease ? "the place for the record" : "the lease");
+
+    struct batch *batch = &lease->batch;
+    /* The whole check takes a system call, which is left to the fetch. */
+    int result = *lease->conn->unforked ? 0 : conn_check(lease->conn);
+    if (result == 0 && batch->taken == batch->length)
+        result = lease_fetch(lease);
+    if (result < 0 || batch->taken == batch->length)
+        return result;
+
+    struct pmuc_record next;
+    result = stream_unpack(batch->bytes + batch->taken, batch->length - batch->taken, &next);
+    if (result < 0) {
+        batch->taken = batch->length;
+        return error_set(-EPROTO, "the broker sent records that this library cannot read; check "
+                                  "that pmubrokerd and libpmuclient come from the same release");
+    }
+    batch->taken += (size_t)result;
+    sized_copy(record, size, &next, sizeof next);
+    return 1;
+}

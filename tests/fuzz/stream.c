@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: MIT */
+/* The input is a run of records. Whatever is unpacked must pack, and unpack to the same. */
+#include "proto/stream.h"
+
+#include "daemon/base/cleanup.h"
+#include "tests/fuzz/fuzz.h"
+
+static void record_round_trip(const struct pmuc_record *a)
+{
+    static _Alignas(8) uint8_t bytes[STREAM_RECORD_MAX];
+    const size_t size = stream_pack(a, bytes);
+    struct pmuc_record b;
+
+    /* A short head grows to its type's full one, which may take the record past the limit. */
+    if (size == 0)
+        return;
+    REQUIRE(size % 8 == 0 && stream_size(bytes) == size);
+    REQUIRE(stream_unpack(bytes, size - 1, &b) == -EBADMSG);
+    REQUIRE(stream_unpack(bytes, size, &b) == (int)size);
+    REQUIRE(a->type == b.type && a->flags == b.flags && a->time == b.time && a->pid == b.pid &&
+            a->tid == b.tid && a->cpu == b.cpu && a->event == b.event);
+    REQUIRE(a->ip == b.ip && a->period == b.period && a->address == b.address &&
+            a->length == b.length && a->offset == b.offset && a->inode == b.inode &&
+            a->device == b.device && a->parent_pid == b.parent_pid &&
+            a->parent_tid == b.parent_tid && a->lost == b.lost);
+    REQUIRE(a->n_callchain == b.n_callchain && a->n_branches == b.n_branches &&
+            a->data_size == b.data_size && strcmp(a->name, b.name) == 0);
+    REQUIRE(memcmp(a->callchain, b.callchain, b.n_callchain * sizeof *b.callchain) == 0);
+    REQUIRE(memcmp(a->branches, b.branches, b.n_branches * sizeof *b.branches) == 0);
+    REQUIRE(memcmp(a->data, b.data, b.data_size) == 0);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    if (size == 0)
+        return 0;
+
+    /* Aligned, and no larger than need be, so that ASan sees one byte too many. */
+    AUTO(free_memory) uint8_t *bytes = malloc(size);
+    struct pmuc_record record;
+    int result;
+
+    REQUIRE(bytes);
+    memcpy(bytes, data, size);
+    for (size_t at = 0; (result = stream_unpack(bytes + at, size - at, &record)) > 0;
+         at += (size_t)result) {
+        REQUIRE(result % 8 == 0 && record.data + record.data_size <= bytes + at + result);
+        record_round_trip(&record);
+    }
+    REQUIRE(result == -EBADMSG);
+    return 0;
+}
