@@ -6,6 +6,8 @@ CLANG_TIDY ?= clang-tidy
 # Criterion's options, such as TESTFLAGS="--filter 'fork_leak/*'".
 TESTFLAGS ?=
 
+# Criterion's macros are slow to optimise and to describe.
+TEST_CFLAGS ?= -O1 -g1
 TEST_WARNINGS := -Wall -Wextra
 UNIT_OBJS := $(call objects,$(wildcard tests/unit/*.c))
 SYSTEM_OBJS := $(call objects,$(wildcard tests/system/*.c tests/support/*.c))
@@ -40,7 +42,7 @@ demo: $(O)/demo $(O)/pmubrokerd
 
 $(O)/obj/tests/%.o: tests/%.c
 	@mkdir -p $(@D)
-	$(COMPILE) $(TEST_WARNINGS) -c -o $@ $<
+	$(COMPILE) $(TEST_CFLAGS) $(TEST_WARNINGS) -c -o $@ $<
 
 # tests/unit/heap.c stands in front of these, to count them and make them fail.
 HEAP_CALLS := malloc calloc realloc reallocarray strdup strndup asprintf __asprintf_chk free

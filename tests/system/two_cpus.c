@@ -186,3 +186,33 @@ SYSTEM_TEST(two_cpus, broker_starts_with_a_hole_in_the_online_list)
     machine_set_online(0, true);
     WAIT_UNTIL(client_ask(conn, PIN_ON(fillers(0, 6), "0")) == 0, "%s", pmuc_last_error());
 }
+
+CGROUP_TEST(two_cpus, cgroup_lease_resumes_on_a_cpu_that_comes_back)
+{
+    need_guest();
+    need_two_cpus();
+    cgroup_start_broker(method, "");
+
+    struct pmuc_conn *conn = client_connect();
+    struct pmuc_lease *lease =
+        client_reserve(conn, .scope = PMUC_CGROUP, .cgroup = cgroup_make("a"), .mode = PMUC_PINNED,
+                       .events = FAULTS ",instructions:u");
+    const struct tenant task = tenant_start("a");
+
+    assert_method(lease, method);
+    machine_set_online(1, false);
+    client_await(lease, conn, PMUC_LOST);
+    machine_set_online(1, true);
+    client_await(lease, conn, PMUC_RESUMED);
+    tenant_bind(task, 1);
+    tenant_do(task, .faults = 1);
+
+    const struct pmuc_count faults = client_read(lease, 0), instructions = client_read(lease, 1);
+
+    assert_status(faults, PMUC_PARTIAL);
+    tenant_do(task, .faults = 40);
+    cr_assert_eq(client_read_since(lease, 0, &faults).value, 40);
+    assert_status(client_read_since(lease, 0, &faults), PMUC_EXACT);
+    cr_assert_gt(client_read_since(lease, 1, &instructions).value, 40);
+    assert_status(client_read_since(lease, 1, &instructions), PMUC_EXACT);
+}
