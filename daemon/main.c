@@ -48,6 +48,7 @@ struct daemon {
     struct pmu *pmu;
     struct tasks *tasks;
     struct cgroups *cgroups;
+    struct samplers *samplers;
     struct meter *meter;
     struct fence *fence;
     struct cpuset host_cpus; /* where a simulated broker follows its real clients */
@@ -214,6 +215,10 @@ static int daemon_add_kernel_parts(struct daemon *daemon, struct fault *fault)
 
     if (!error && !daemon->options.machine)
         error = bpf_meter_new(&daemon->meter, &daemon->pmu->possible_cpus, fault);
+    if (!error && !daemon->options.machine) {
+        error = linux_samplers_new(&daemon->samplers, fault);
+        daemon->broker->samplers = daemon->samplers;
+    }
     daemon->broker->cgroups = daemon->cgroups;
     daemon->broker->meter = daemon->meter;
     return error;
@@ -292,6 +297,8 @@ static void daemon_stop(struct daemon *daemon)
         daemon->tasks->ops->free(daemon->tasks);
     if (daemon->cgroups)
         daemon->cgroups->ops->free(daemon->cgroups);
+    if (daemon->samplers)
+        daemon->samplers->ops->free(daemon->samplers);
     if (daemon->fence)
         daemon->fence->ops->free(daemon->fence);
     if (daemon->pmu)

@@ -160,7 +160,7 @@ int lease_charge_target(struct lease *lease, size_t n_tasks, struct fault *fault
     const size_t roster_cpus =
         lease_needs_roster(lease) ? cpuset_count(&lease->broker->online_cpus) : 0;
 
-    const size_t rings = request_samples(&lease->request) ? cpuset_count(&lease->cpus) : 0;
+    const size_t rings = request_samples(&lease->request) ? 2 * cpuset_count(&lease->cpus) : 0;
 
     /* A pidfd and its directory; then an anchor on each task, and the roster's events. */
     return lease_set_charge(lease, LIMIT_DESCRIPTORS,

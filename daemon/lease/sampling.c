@@ -154,8 +154,10 @@ static size_t lease_ring_size(const struct lease *lease)
 
 size_t lease_sampling_memory(const struct lease *lease)
 {
+    const size_t rings = lease_ring_size(lease) * cpuset_count(&lease->cpus);
+
     return request_samples(&lease->request)
-               ? lease_queue_size(lease) + lease_ring_size(lease) * cpuset_count(&lease->cpus)
+               ? lease_queue_size(lease) + rings + rings / SIDEBAND_SHARE
                : 0;
 }
 

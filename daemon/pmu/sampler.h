@@ -15,6 +15,7 @@
 enum {
     CAPTURE_CHAIN_MAX = 256,
     CAPTURE_BRANCHES_MAX = 64,
+    SIDEBAND_SHARE = 4, /* sideband may have a ring of its own, smaller by this factor */
 };
 
 struct sampler_spec {
@@ -32,6 +33,7 @@ struct sampler_spec {
 struct capture {
     struct pmuc_record record;
     uint64_t cgroup; /* a sample's, if the spec asks: the id of its task's cgroup */
+    bool lost_only_samples; /* of a loss: no fork, exit, command or mapping was among them */
     uint64_t callchain[CAPTURE_CHAIN_MAX];
     struct pmuc_branch branches[CAPTURE_BRANCHES_MAX];
 };

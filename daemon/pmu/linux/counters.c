@@ -12,6 +12,7 @@
 #include "daemon/base/time.h"
 #include "daemon/pmu/linux/linux.h"
 #include "daemon/pmu/linux/perf.h"
+#include "daemon/pmu/linux/sampler.h"
 #include "daemon/pmu/linux/uevent.h"
 #include "daemon/pmu/linux/worker.h"
 #include "daemon/pmu/meter.h"
@@ -49,9 +50,7 @@ static uint64_t linux_cpu_time(struct pmu *pmu)
 static int linux_open(struct pmu *pmu, const struct pmu_open *open)
 {
     const struct perf_event_attr attr = perf_attr(open->encoding, open->flags);
-    const int fd = open->flags & PMU_CGROUP
-                       ? perf_open_cgroup(&attr, open->task, open->cpu, open->leader)
-                       : perf_open(&attr, open->task, open->cpu, open->leader);
+    const int fd = open->sampler ? sampler_open_event(open) : perf_open_as(&attr, open);
 
     if (fd >= 0 && open->task >= 0)
         linux_of(pmu)->warm_until = linux_now(pmu) + WARM_FOR;

@@ -4,21 +4,17 @@
 #include <errno.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
+#include <sys/param.h>
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/base/table.h"
 #include "daemon/pmu/linux/perf.h"
+#include "daemon/pmu/linux/ring.h"
 
 enum {
     RING_BYTES = 65536,
     GRAVES = 256,
-};
-
-struct ring {
-    struct perf_event_mmap_page *page;
-    const uint8_t *data;
 };
 
 /* A fork or an exit. */
@@ -45,7 +41,7 @@ struct grave {
 
 struct lineage {
     bool whole_cpus;
-    size_t page_size, ring_bytes;
+    size_t ring_bytes;
     struct ring *rings;
     size_t n_rings;
     int *fds;
@@ -180,39 +176,27 @@ static void lineage_note_exit(struct lineage *lineage, const struct happening *e
     }
 }
 
-static void ring_copy(const struct ring *ring, size_t ring_bytes, uint64_t at, uint8_t *out,
-                      size_t length)
-{
-    for (size_t i = 0; i < length; i++)
-        out[i] = ring->data[(at + i) & (ring_bytes - 1)];
-}
-
 struct history {
     struct happening *happenings;
     size_t n;
     bool has_holes;
 };
 
-static void ring_drain(struct ring *ring, size_t ring_bytes, uint64_t until,
-                       struct history *history)
+static void history_read(struct history *history, struct ring *ring, uint64_t until)
 {
-    const uint64_t head = __atomic_load_n(&ring->page->data_head, __ATOMIC_ACQUIRE);
-    uint64_t tail = ring->page->data_tail;
-
-    /* The kernel reports a loss only with the next record that fits. */
-    history->has_holes |= head - tail > ring_bytes - 128;
-    while (tail < head) {
+    ring_begin(ring);
+    while (ring->tail < ring->head) {
         struct {
             struct perf_event_header header;
             uint32_t process, parent_process, task, parent_task;
             uint64_t time;
         } record;
 
-        ring_copy(ring, ring_bytes, tail, (uint8_t *)&record, sizeof record);
+        ring_copy(ring, 0, &record, sizeof record);
         const bool is_loss = record.header.type == PERF_RECORD_LOST;
         if (!is_loss && record.time > until)
             break;
-        tail += record.header.size;
+        ring->tail += record.header.size;
         if (!is_loss && ARRAY_GROW(history->happenings, history->n))
             history->happenings[history->n++] =
                 (struct happening){record.time, record.header.type, (pid_t)record.process,
@@ -220,7 +204,8 @@ static void ring_drain(struct ring *ring, size_t ring_bytes, uint64_t until,
         else
             history->has_holes = true;
     }
-    __atomic_store_n(&ring->page->data_tail, tail, __ATOMIC_RELEASE);
+    /* The kernel reports a loss only with the next record that fits. */
+    history->has_holes |= ring_end(ring) > ring->size - 128;
 }
 
 static int compare_times(const void *a, const void *b)
@@ -235,7 +220,7 @@ void lineage_drain(struct lineage *lineage)
     struct history history = {0};
 
     for (size_t r = 0; r < lineage->n_rings; r++)
-        ring_drain(&lineage->rings[r], lineage->ring_bytes, now, &history);
+        history_read(&history, &lineage->rings[r], now);
     if (history.n)
         qsort(history.happenings, history.n, sizeof *history.happenings, compare_times);
     for (size_t i = 0; i < history.n; i++) {
@@ -262,8 +247,7 @@ static int lineage_open(struct lineage *lineage, pid_t task, int cpu, bool recor
     struct perf_event_attr attr = perf_dummy_attr(records && task > 0 ? PMU_INHERIT : 0);
 
     attr.task = records;
-    attr.use_clockid = attr.watermark = 1;
-    attr.clockid = CLOCK_MONOTONIC;
+    attr.watermark = 1;
     attr.wakeup_watermark = (uint32_t)lineage->ring_bytes / 4;
     /* Pinned, it stays out of the queue that the kernel rotates. */
     attr.pinned = task < 0;
@@ -283,12 +267,10 @@ static int lineage_watch_cpu(struct lineage *lineage, int cpu, const struct pid_
 
     if (owner < 0)
         return owner == -ENODEV ? 0 : owner;
-    struct perf_event_mmap_page *page = mmap(NULL, lineage->page_size + lineage->ring_bytes,
-                                             PROT_READ | PROT_WRITE, MAP_SHARED, owner, 0);
-    if (page == MAP_FAILED)
-        return -errno;
-    lineage->rings[lineage->n_rings++] =
-        (struct ring){page, (const uint8_t *)page + lineage->page_size};
+    const int error = ring_map(&lineage->rings[lineage->n_rings], owner, lineage->ring_bytes);
+    if (error)
+        return error;
+    lineage->n_rings++;
     for (size_t t = 0; tasks && t < tasks->n; t++) {
         const int fd = lineage_open(lineage, tasks->pids[t], cpu, true);
 
@@ -314,7 +296,7 @@ static int lineage_watch(struct lineage *lineage, const struct cpuset *cpus,
 static void lineage_unwatch(struct lineage *lineage)
 {
     while (lineage->n_rings)
-        munmap(lineage->rings[--lineage->n_rings].page, lineage->page_size + lineage->ring_bytes);
+        ring_unmap(&lineage->rings[--lineage->n_rings]);
     while (lineage->n_fds)
         close(lineage->fds[--lineage->n_fds]);
     free(TAKE(lineage->rings));
@@ -329,8 +311,7 @@ int lineage_new(struct lineage **lineage, const struct cpuset *cpus, const struc
     if (!made)
         return -ENOMEM;
     made->whole_cpus = !tasks;
-    made->page_size = (size_t)sysconf(_SC_PAGESIZE);
-    made->ring_bytes = made->page_size > RING_BYTES ? made->page_size : RING_BYTES;
+    made->ring_bytes = MAX((size_t)sysconf(_SC_PAGESIZE), RING_BYTES);
     made->epoll_fd = epoll_fd;
     made->tag = tag;
 

@@ -4,9 +4,11 @@
 
 #include "daemon/pmu/cgroups.h"
 #include "daemon/pmu/pmu.h"
+#include "daemon/pmu/sampler.h"
 #include "daemon/pmu/tasks.h"
 
 int linux_pmu_new(struct pmu **pmu, struct fault *fault);
+int linux_samplers_new(struct samplers **samplers, struct fault *fault);
 
 /* `cpus` are those on which it may watch for forks and execs; it keeps the pointer. */
 int linux_tasks_new(struct tasks **tasks, const struct cpuset *cpus, struct fault *fault);

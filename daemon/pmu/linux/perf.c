@@ -7,6 +7,10 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"
 
+enum {
+    TRIAL_PERIOD = 1 << 30, /* a sampler sets the real one */
+};
+
 static int perf_open_with(const struct perf_event_attr *attr, int subject, int cpu, int leader,
                           unsigned long flags)
 {
@@ -21,13 +25,16 @@ int perf_open(const struct perf_event_attr *attr, pid_t task, int cpu, int leade
     return perf_open_with(attr, task, cpu, leader, 0);
 }
 
-int perf_open_cgroup(const struct perf_event_attr *attr, int directory, int cpu, int leader)
+int perf_open_as(const struct perf_event_attr *attr, const struct pmu_open *open)
 {
-    return perf_open_with(attr, directory, cpu, leader, PERF_FLAG_PID_CGROUP);
+    return perf_open_with(attr, open->task, open->cpu, open->leader,
+                          open->flags & PMU_CGROUP ? PERF_FLAG_PID_CGROUP : 0);
 }
 
 struct perf_event_attr perf_attr(const struct encoding *encoding, unsigned flags)
 {
+    const bool is_sampled = encoding->role == ROLE_SAMPLED;
+
     return (struct perf_event_attr){
         .size = sizeof(struct perf_event_attr),
         .type = encoding->type,
@@ -36,7 +43,13 @@ struct perf_event_attr perf_attr(const struct encoding *encoding, unsigned flags
         .config2 = encoding->config2,
         .bp_type = encoding->bp_type,
         /* Precision is about where a sample lands; x86 refuses it on an event that only counts. */
-        .precise_ip = 0,
+        .precise_ip = is_sampled ? encoding->precise & 3U : 0,
+        .sample_period = is_sampled ? TRIAL_PERIOD : 0,
+        .sample_type = encoding->branches ? PERF_SAMPLE_BRANCH_STACK : 0,
+        .branch_sample_type = encoding->branches,
+        /* The events of a group, and those that share a ring, must agree on a clock. */
+        .use_clockid = 1,
+        .clockid = CLOCK_MONOTONIC,
         .exclude_user = !!(encoding->exclude & EXCLUDE_USER),
         .exclude_kernel = !!(encoding->exclude & EXCLUDE_KERNEL),
         .exclude_hv = !!(encoding->exclude & EXCLUDE_HV),
@@ -59,19 +72,25 @@ struct perf_event_attr perf_dummy_attr(unsigned flags)
 
 int perf_read(int fd, struct pmu_reading *reading)
 {
-    uint64_t words[3 + PMU_GROUP_MAX];
+    uint64_t words[3 + 2 * PMU_GROUP_MAX];
     const ssize_t length = read(fd, words, sizeof words);
 
     if (length < 0)
         return -errno;
     if (length == 0)
         return -ENODATA;
-    if ((size_t)length < 3 * sizeof *words || (size_t)length != (3 + words[0]) * sizeof *words)
+    const size_t n_words = (size_t)length / sizeof *words;
+    if (n_words < 3 || words[0] > PMU_GROUP_MAX)
+        return -EIO;
+    /* In a sampler's group each count is followed by a number of lost records. */
+    const size_t stride = n_words == 3 + words[0] ? 1 : 2;
+    if (n_words != 3 + stride * words[0])
         return -EIO;
     reading->n = words[0];
     reading->enabled = words[1];
     reading->running = words[2];
-    memcpy(reading->values, words + 3, reading->n * sizeof *words);
+    for (size_t e = 0; e < reading->n; e++)
+        reading->values[e] = words[3 + stride * e];
     return 0;
 }
 

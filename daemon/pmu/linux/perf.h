@@ -9,7 +9,7 @@
 
 /* A descriptor, or a negative errno. */
 int perf_open(const struct perf_event_attr *attr, pid_t task, int cpu, int leader);
-int perf_open_cgroup(const struct perf_event_attr *attr, int directory, int cpu, int leader);
+int perf_open_as(const struct perf_event_attr *attr, const struct pmu_open *open);
 
 struct perf_event_attr perf_attr(const struct encoding *encoding, unsigned flags);
 

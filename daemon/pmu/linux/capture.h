@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: MIT */
+/* What a sampler asks the kernel to record, and how it reads that. These go together. */
+#pragma once
+
+#include <limits.h>
+
+#include "daemon/pmu/linux/ring.h"
+#include "daemon/pmu/sampler.h"
+
+/* Adds the period and the fields of `spec` to an event from perf_attr(). */
+void capture_describe(struct perf_event_attr *attr, const struct sampler_spec *spec, bool sideband);
+
+/* These read the record at the tail of `ring`. */
+uint64_t capture_time(const struct ring *ring);
+uint64_t capture_event_id(const struct ring *ring);
+
+/*
+ * Fills in all but the time, the CPU and the event; a name goes into `name`. False for a record
+ * that has no counterpart.
+ */
+bool capture_read(struct capture *capture, const struct ring *ring, const struct sampler_spec *spec,
+                  bool has_branches, char name[PATH_MAX]);

@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The reading end of a perf_event ring. Records are made of aligned 64-bit words, and a word never
+ * wraps round the end, so they are read where they lie.
+ *
+ * Polling a ring clears its readiness, and so does polling an epoll set that holds it. Whoever is
+ * woken through such a set must look at the rings, and not ask the set which of them it was.
+ */
+#pragma once
+
+#include <linux/perf_event.h>
+#include <stddef.h>
+#include <stdint.h>
+#include <string.h>
+
+struct ring {
+    struct perf_event_mmap_page *page; /* NULL until it is mapped */
+    const uint64_t *words;
+    size_t size;
+    uint64_t tail, head; /* the next record, and the end of those that ring_begin() found */
+};
+
+/* `size` is a power of two, and at least a page. -EPERM: no more memory may be locked. */
+int ring_map(struct ring *ring, int fd, size_t size);
+
+/* Harmless on a zeroed one. */
+void ring_unmap(struct ring *ring);
+
+/* Bytes that the kernel has written and cannot yet use again. */
+size_t ring_fill(const struct ring *ring);
+
+void ring_begin(struct ring *ring);
+
+/* Gives back all before `tail`. Returns the most that the ring can have held since the last time. */
+size_t ring_end(struct ring *ring);
+
+/* Offsets are from the start of the record at `tail`. */
+void ring_copy(const struct ring *ring, size_t offset, void *out, size_t length);
+
+static inline uint64_t ring_word(const struct ring *ring, size_t offset)
+{
+    return ring->words[((ring->tail + offset) & (ring->size - 1)) / sizeof *ring->words];
+}
+
+static inline struct perf_event_header ring_header(const struct ring *ring)
+{
+    const uint64_t word = ring_word(ring, 0);
+    struct perf_event_header header;
+
+    memcpy(&header, &word, sizeof header);
+    return header;
+}

@@ -1,0 +1,79 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A sampler on Linux: sampler.c keeps its rings and events, drain.c reads them.
+ *
+ * Each CPU has two channels, so that a flood of samples cannot cost the records that say whose they
+ * are, and so that those can wake the broker at once without every sample doing so. A channel's
+ * ring belongs to a disabled dummy event on the broker's own thread: that needs no privilege, and
+ * outlasts the target, hotplug, and the events that write to it.
+ */
+#pragma once
+
+#include "daemon/base/list.h"
+#include "daemon/base/table.h"
+#include "daemon/pmu/linux/ring.h"
+#include "daemon/pmu/pmu.h"
+#include "daemon/pmu/sampler.h"
+
+struct channel {
+    struct ring ring;
+    int fd, cpu;
+    bool is_sideband;
+    size_t watermark;
+    struct list outlets; /* the open ones */
+    uint64_t next_time;  /* of the record at its tail, during a drain */
+
+    /* The kernel owns up to a loss with the next record that fits, which may never come. */
+    uint64_t lost_by_records, lost_by_events;
+    uint64_t lost_told; /* the greater of the two, as of the last report */
+};
+
+/* An event that writes to a channel. */
+struct outlet {
+    struct table_entry by_id, by_handle;
+    struct list link;
+    struct linux_sampler *sampler;
+    struct channel *channel;
+    struct encoding encoding;
+    uint32_t tag;
+    bool leads;
+    uint64_t lost; /* as last read */
+};
+
+struct linux_sampler {
+    struct sampler sampler;
+    struct sampler_spec spec;
+    struct list link, ready_link;
+    struct channel *channels; /* by CPU: its samples, then its sideband */
+    struct channel **heap;
+    size_t n_channels;
+    bool counts_losses;  /* the kernel has PERF_FORMAT_LOST */
+    struct list retired; /* closed outlets, whose records may still be in a ring */
+    size_t n_retired;
+};
+
+struct linux_samplers {
+    struct samplers samplers;
+    struct list all, ready;
+    bool is_in_round;
+    struct table by_id, by_handle;
+};
+
+static inline struct linux_sampler *linux_sampler_of(struct sampler *sampler)
+{
+    return CONTAINER_OF(sampler, struct linux_sampler, sampler);
+}
+
+static inline struct linux_samplers *linux_samplers_of(struct samplers *samplers)
+{
+    return CONTAINER_OF(samplers, struct linux_samplers, samplers);
+}
+
+/* pmu_ops.open for an event with a sampler. */
+int sampler_open_event(const struct pmu_open *open);
+
+/* Adds to its channel's `lost_by_events`. */
+void outlet_read_losses(struct outlet *outlet);
+
+void sampler_free_retired(struct linux_sampler *self);
+void sampler_drain(struct sampler *sampler, capture_handler *handler);
