@@ -221,6 +221,8 @@ static int daemon_add_kernel_parts(struct daemon *daemon, struct fault *fault)
     }
     daemon->broker->cgroups = daemon->cgroups;
     daemon->broker->meter = daemon->meter;
+    if (daemon->options.machine)
+        daemon->broker->samplers = live_samplers(daemon->pmu);
     return error;
 }
 

@@ -30,6 +30,7 @@ void rig_start(const char *machine)
     cr_assert_eq(
         broker_new(&rig.broker, rig.pmu, sim_tasks(rig.sim), sim_catalog(rig.sim), &rig.settings),
         0);
+    rig.broker->samplers = sim_samplers(rig.sim);
 }
 
 void rig_reconfigure(void)

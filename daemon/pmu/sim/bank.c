@@ -123,10 +123,21 @@ static bool bank_has_register_for(const struct bank *bank, uint64_t value)
     return taken < bank->unit->registers || bank_has_value(bank, bank->n, value);
 }
 
+/* Intel's filter is one more shared register. */
+static bool bank_has_other_filter(const struct bank *bank, uint32_t filter)
+{
+    for (size_t e = 0; filter && bank->unit->recorder == RECORDER_INTEL && e < bank->n; e++)
+        if (bank->needs[e]->branches && bank->needs[e]->branches != filter)
+            return true;
+    return false;
+}
+
 bool bank_add(struct bank *bank, const struct need *need)
 {
     if (!need->counters)
         return true;
+    if (bank_has_other_filter(bank, need->branches))
+        return false;
     if (need->uses_register && !bank_has_register_for(bank, need->register_value))
         return false;
     const uint64_t held = need_first_fit(need, ~(bank->used | bank->broken));

@@ -111,6 +111,8 @@ int event_open(struct sim *sim, const struct pmu_open *open, struct sim_task *ta
     if (open->cpu < (task ? -1 : 0) || open->cpu >= sim->machine.n_cpus)
         return -EINVAL;
     int error = need_find(&need, &sim->machine, open->encoding, open->cpu);
+    if (!error)
+        error = lbr_check(need.unit, need.branches);
     if (error)
         return error;
     if (task && need.unit && need.unit->source->kind == SOURCE_UNCORE)
@@ -122,6 +124,8 @@ int event_open(struct sim *sim, const struct pmu_open *open, struct sim_task *ta
     struct sim_event *made = event_new(&need, open->cpu, open->flags, context);
     if (!made)
         return -ENOMEM;
+    made->sampler = open->sampler;
+    made->tag = open->tag;
     error = group_check(leader, made);
     if (!error)
         error = slot_take(sim, made);

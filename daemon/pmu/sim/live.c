@@ -8,6 +8,7 @@
 
 #include <errno.h>
 #include <sys/eventfd.h>
+#include <sys/timerfd.h>
 #include <time.h>
 
 #include "daemon/base/array.h"
@@ -27,12 +28,14 @@ struct stand_in {
 
 struct live {
     struct pmu pmu;
+    struct samplers samplers; /* its descriptor ticks each turn while any sampler is open */
     struct sim *sim;
     pid_t *background; /* for each CPU */
     struct table by_thread;
     struct list stand_ins;
     size_t turn;
     bool must_seat;
+    bool is_draining; /* those that are ready */
 };
 
 static uint64_t clock_now(clockid_t clock)
@@ -48,14 +51,33 @@ static struct live *live_of(struct pmu *pmu)
     return CONTAINER_OF(pmu, struct live, pmu);
 }
 
-static pid_t live_start_task(const struct live *self)
+/* 0 if it has gone. */
+static pid_t thread_find_process(pid_t thread)
+{
+    char path[64], line[128];
+
+    snprintf(path, sizeof path, "/proc/%d/status", thread);
+    AUTO(close_file) FILE *file = fopen(path, "re");
+    while (file && fgets(line, sizeof line, file))
+        if (strncmp(line, "Tgid:", 5) == 0)
+            return (pid_t)strtol(line + 5, NULL, 10);
+    return 0;
+}
+
+/* Records name the real `thread`, or with 0 the idle task. */
+static pid_t live_start_task(const struct live *self, pid_t thread)
 {
     const struct machine *machine = &self->sim->machine;
     const pid_t pid = sim_fork(self->sim, 0, 0);
     const int error =
         pid < 0 ? pid : sim_set_workload(self->sim, pid, machine->workload, machine->n_phases);
 
-    return error ? error : pid;
+    if (error)
+        return error;
+    struct sim_task *task = sim_find_task(self->sim, pid);
+    task->shown_as = thread;
+    task->process_shown_as = thread ? thread_find_process(thread) : 0;
+    return pid;
 }
 
 static void live_seat_all(struct live *self)
@@ -102,7 +124,7 @@ static int live_find_stand_in(struct live *self, pid_t thread, struct stand_in *
         return 0;
     }
     struct stand_in *made = calloc(1, sizeof *made);
-    const pid_t pid = made ? live_start_task(self) : -ENOMEM;
+    const pid_t pid = made ? live_start_task(self, thread) : -ENOMEM;
     if (pid < 0) {
         free(made);
         return pid;
@@ -248,6 +270,7 @@ static void live_free(struct pmu *pmu)
         live_dismiss(self, stand_in);
     sim_free(self->sim);
     close_fd(&pmu->fd);
+    close_fd(&self->samplers.fd);
     free(self->background);
     free(self);
 }
@@ -270,6 +293,84 @@ static const struct pmu_ops live_ops = {
     .free = live_free,
 };
 
+static struct live *live_of_samplers(struct samplers *samplers)
+{
+    return CONTAINER_OF(samplers, struct live, samplers);
+}
+
+static void live_set_ticking(const struct live *self)
+{
+    const struct timespec turn = {.tv_nsec = list_is_empty(&self->sim->open_samplers) ? 0 : TURN};
+
+    timerfd_settime(self->samplers.fd, 0, &(struct itimerspec){turn, turn}, NULL);
+}
+
+static int live_open_sampler(struct samplers *samplers, const struct sampler_spec *spec,
+                             struct sampler **sampler, struct fault *fault)
+{
+    struct live *self = live_of_samplers(samplers);
+    const int error = sim_samplers_ops.open(&self->sim->samplers, spec, sampler, fault);
+
+    if (!error)
+        (*sampler)->samplers = samplers;
+    live_set_ticking(self);
+    return error;
+}
+
+static void live_close_sampler(struct sampler *sampler)
+{
+    const struct live *self = live_of_samplers(sampler->samplers);
+
+    sim_samplers_ops.close(sampler);
+    live_set_ticking(self);
+}
+
+static void live_forget(struct sampler *sampler, int handle)
+{
+    sim_samplers_ops.forget(sampler, handle);
+}
+
+static void live_drain(struct sampler *sampler, capture_handler *handler)
+{
+    struct live *self = live_of_samplers(sampler->samplers);
+
+    if (!self->is_draining)
+        live_catch_up(&self->pmu);
+    sim_samplers_ops.drain(sampler, handler);
+}
+
+static struct sampler *live_next_ready(struct samplers *samplers)
+{
+    struct live *self = live_of_samplers(samplers);
+    uint64_t ticks;
+
+    if (read(samplers->fd, &ticks, sizeof ticks) > 0)
+        live_catch_up(&self->pmu);
+    /* A drain would move time on, and could keep the others ready for ever. */
+    struct sampler *sampler = sim_samplers_ops.next_ready(&self->sim->samplers);
+    self->is_draining = sampler;
+    return sampler;
+}
+
+static void live_free_samplers(struct samplers *samplers)
+{
+    (void)samplers;
+}
+
+static const struct samplers_ops live_samplers_ops = {
+    .open = live_open_sampler,
+    .close = live_close_sampler,
+    .forget = live_forget,
+    .drain = live_drain,
+    .next_ready = live_next_ready,
+    .free = live_free_samplers,
+};
+
+struct samplers *live_samplers(struct pmu *pmu)
+{
+    return &live_of(pmu)->samplers;
+}
+
 static int live_start(struct live *self, const char *machine, struct fault *fault)
 {
     const int error = sim_new(&self->sim, machine, fault);
@@ -279,12 +380,13 @@ static int live_start(struct live *self, const char *machine, struct fault *faul
     self->pmu.machine = self->sim->pmu.machine;
     self->pmu.possible_cpus = self->sim->pmu.possible_cpus;
     self->pmu.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-    if (self->pmu.fd < 0)
+    self->samplers.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    if (self->pmu.fd < 0 || self->samplers.fd < 0)
         return fault_set(fault, -EMFILE, "cannot make the broker's descriptors: %m");
     if (!ARRAY_NEW(self->background, (size_t)self->sim->machine.n_cpus))
         return fault_no_memory(fault);
     for (int cpu = 0; cpu < self->sim->machine.n_cpus; cpu++) {
-        self->background[cpu] = live_start_task(self);
+        self->background[cpu] = live_start_task(self, 0);
         if (self->background[cpu] < 0)
             return fault_no_memory(fault);
     }
@@ -299,6 +401,7 @@ int live_pmu_new(struct pmu **pmu, struct catalog **catalog, const char *machine
     if (!self)
         return fault_no_memory(fault);
     *self = (struct live){.pmu = {.ops = &live_ops, .fd = -1}, .must_seat = true};
+    self->samplers = (struct samplers){.ops = &live_samplers_ops, .fd = -1};
     list_init(&self->stand_ins);
 
     const int error = live_start(self, machine, fault);

@@ -7,3 +7,6 @@
 /* The catalog belongs to the PMU, and goes with its `free` operation. */
 int live_pmu_new(struct pmu **pmu, struct catalog **catalog, const char *machine,
                  struct fault *fault);
+
+/* They belong to `pmu`, so their `free` operation does nothing. */
+struct samplers *live_samplers(struct pmu *pmu);

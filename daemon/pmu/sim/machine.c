@@ -147,6 +147,13 @@ static int reader_set_unit(struct reader *reader, struct unit *unit, const char 
         return reader_switch(reader, value, "matching|first-fit", &unit->first_fit);
     if (strcmp(key, "accepts") == 0)
         return reader_switch(reader, value, "any|named", &unit->named_only);
+    if (strcmp(key, "branches") == 0) {
+        const int choice = reader_choice(reader, value, "none|intel|amd|arm");
+
+        if (choice >= 0)
+            unit->recorder = (enum recorder)choice;
+        return choice < 0 ? choice : 0;
+    }
     if (strcmp(key, "validation") == 0) {
         const int choice = reader_choice(reader, value, "x86|arm|none");
 
@@ -231,6 +238,8 @@ static const char *unit_flaw(const struct unit *unit, const struct machine *mach
         return "is a core PMU, and needs 'counters'";
     if (source->kind == SOURCE_CORE && unit->core_type == CORE_TYPES_MAX)
         return "is a fifth core PMU, which is one too many";
+    if (source->kind != SOURCE_CORE && unit->recorder != RECORDER_NONE)
+        return "has 'branches', which only a core PMU records";
     if (source->kind == SOURCE_OTHER && unit->counters)
         return "has counters, and needs 'cpus' or 'cpumask' to say where";
     if (source->kind == SOURCE_UNCORE && !cpuset_has(&unit->cpus, 0))

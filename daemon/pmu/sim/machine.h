@@ -33,6 +33,14 @@ enum validation {
     VALIDATE_NONE,
 };
 
+/* What the driver does with events that want different branches. */
+enum recorder {
+    RECORDER_NONE,
+    RECORDER_INTEL, /* keeps them apart */
+    RECORDER_AMD,   /* the last one added sets the filter */
+    RECORDER_ARM,   /* records for all, and sorts them out in each sample */
+};
+
 /* One PMU. */
 struct unit {
     struct source *source;
@@ -44,6 +52,7 @@ struct unit {
     bool first_fit;
     bool named_only;
     enum validation validation;
+    enum recorder recorder;
     uint64_t select; /* the bits of config that choose a rule */
     uint64_t chain;  /* the bits of config1 that ask for a pair of counters */
     struct rule *rules;

@@ -117,7 +117,8 @@ static int need_find_hardware(struct need *need, const struct unit *unit,
 int need_find(struct need *need, const struct machine *machine, const struct encoding *encoding,
               int cpu)
 {
-    *need = (struct need){0};
+    *need = (struct need){
+        .role = encoding->role, .exclude = encoding->exclude, .branches = encoding->branches};
     if (encoding->type == PERF_TYPE_SOFTWARE)
         return need_find_software(need, encoding);
     if (encoding->type == PERF_TYPE_BREAKPOINT)

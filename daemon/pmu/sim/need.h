@@ -21,6 +21,9 @@ struct need {
     bool is_clock; /* counts nanoseconds instead */
     bool is_breakpoint;
     enum debug_bank debug_bank;
+    enum encoding_role role;
+    unsigned exclude;
+    uint32_t branches;
 };
 
 /* `cpu` may be -1. Fails with the errno of perf_event_open. */

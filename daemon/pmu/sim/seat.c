@@ -72,6 +72,7 @@ void event_stop(struct sim_event *event)
     if (event->state != EVENT_ACTIVE)
         return;
     bank_remove(&event->context->seat->bank, &event->need);
+    lbr_remove(event->context->seat, event);
     event->state = EVENT_INACTIVE;
 }
 
@@ -94,6 +95,7 @@ static bool group_start(struct sim_event *leader, struct seat *seat)
             return false;
         }
         event->state = EVENT_ACTIVE;
+        lbr_add(seat, event);
     }
     return true;
 }
@@ -185,6 +187,7 @@ static void seat_vacate(struct seat *seat)
     struct sim_task *task = seat->task;
     const struct odometer now = task_odometer(task);
 
+    lbr_switch_out(seat);
     seat_stop_rank(seat, TASK_PINNED);
     seat_stop_rank(seat, TASK_FLEXIBLE);
     seat->work += now.work - task->done.work;
@@ -214,6 +217,7 @@ void seat_switch(struct seat *seat, struct sim_task *task)
         seat_start_rank(seat, TASK_PINNED);
         seat_start_rank(seat, TASK_FLEXIBLE);
     }
+    lbr_switch_in(seat);
 }
 
 /* Sends the first running hardware group to the back, or if none runs the first of all. */
@@ -253,9 +257,11 @@ void sim_advance(struct sim *sim, uint64_t nanoseconds)
     const uint64_t end = time_after(sim->now, nanoseconds);
 
     while (!list_is_empty(&sim->rotating) && end - sim->now >= ROTATION - sim->now % ROTATION) {
+        samples_take(sim, ROTATION - sim->now % ROTATION);
         sim->now += ROTATION - sim->now % ROTATION;
         list_each_safe(seat, &sim->rotating, struct seat, rotating_link)
             seat_rotate(seat);
     }
+    samples_take(sim, end - sim->now);
     sim->now = end;
 }

@@ -58,6 +58,7 @@ int sim_new(struct sim **sim, const char *machine, struct fault *fault)
     *made = (struct sim){
         .pmu = {.ops = &sim_pmu_ops, .machine = made->machine.name, .fd = -1},
         .tasks = {.ops = &sim_tasks_ops, .fd = -1},
+        .samplers = {.ops = &sim_samplers_ops, .fd = -1},
         .now = SECOND, /* no real clock reads 0 */
         .handle_limit = SIZE_MAX,
         .first_free = -1,
@@ -66,6 +67,7 @@ int sim_new(struct sim **sim, const char *machine, struct fault *fault)
     list_init(&made->debugged);
     list_init(&made->targets);
     list_init(&made->gone);
+    list_init(&made->open_samplers);
     task_init(&made->prober, 0);
 
     int error = machine_load(&made->machine, machine, fault);
@@ -151,8 +153,13 @@ static void seat_update_watchdog(struct seat *seat)
         };
 
         /* A PMU that cannot count cycles has no watchdog. */
-        event_open(sim, &(struct pmu_open){.encoding = &cycles, .task = -1, .cpu = seat->cpu, .leader = -1, .flags = PMU_PINNED}, NULL, NULL,
-                   &seat->watchdog);
+        event_open(sim,
+                   &(struct pmu_open){.encoding = &cycles,
+                                      .task = -1,
+                                      .cpu = seat->cpu,
+                                      .leader = -1,
+                                      .flags = PMU_PINNED},
+                   NULL, NULL, &seat->watchdog);
     }
 }
 

@@ -7,6 +7,7 @@
 
 #include "daemon/events/catalog.h"
 #include "daemon/pmu/pmu.h"
+#include "daemon/pmu/sampler.h"
 #include "daemon/pmu/tasks.h"
 
 struct sim;
@@ -15,9 +16,10 @@ struct sim;
 int sim_new(struct sim **sim, const char *machine, struct fault *fault);
 void sim_free(struct sim *sim);
 
-/* All three belong to the sim; their `free` operations do nothing. */
+/* These belong to the sim; their `free` operations do nothing. */
 struct pmu *sim_pmu(struct sim *sim);
 struct tasks *sim_tasks(struct sim *sim);
+struct samplers *sim_samplers(struct sim *sim);
 struct catalog *sim_catalog(struct sim *sim);
 
 /* ---- Time ---- */
@@ -84,6 +86,15 @@ bool sim_stop_failing(struct sim *sim);
 void sim_limit_handles(struct sim *sim, size_t limit);
 
 /* ---- Inspection ---- */
+
+enum {
+    SIM_BRANCHES = 16, /* in a branch recorder */
+};
+
+/* An address in a sample tells whose code it is, and of a branch's end, what kind of branch. */
+pid_t sim_address_thread(uint64_t address);
+bool sim_address_passes(uint64_t address, uint32_t filter);
+unsigned sim_address_depth(uint64_t address); /* of a call: 1 for the outermost */
 
 struct sim_stats {
     size_t handles, targets; /* open now */

@@ -10,6 +10,7 @@
 
 #include "daemon/base/list.h"
 #include "daemon/pmu/sim/bank.h"
+#include "daemon/pmu/sim/lbr.h"
 #include "daemon/pmu/sim/workload.h"
 
 struct odometer {
@@ -38,6 +39,7 @@ struct seat {
     unsigned opened;
     struct sim_event *watchdog;
     struct bank bank;
+    struct lbr lbr;
 };
 
 enum event_state {
@@ -70,6 +72,10 @@ struct sim_event {
     struct sim_event *original; /* of an inherited copy */
     struct list copies, copy_link;
 
+    struct sampler *sampler; /* an original's */
+    uint32_t tag;
+    uint64_t since_sample;
+
     bool has_slot;
     struct list slot_link; /* in its task's `breakpoints` */
 };
@@ -96,6 +102,8 @@ struct sim_task {
     struct list marks;
     struct sim_task *process;
     struct list thread_link;
+    pid_t shown_as, process_shown_as; /* in records */
+    struct lbr_stack calls;           /* saved while it sleeps */
 
     /* The process's. */
     uid_t uid;
@@ -109,6 +117,8 @@ struct sim_task {
 struct sim {
     struct pmu pmu;
     struct tasks tasks;
+    struct samplers samplers;
+    struct list open_samplers;
     struct machine machine;
     uint64_t now;
     uint64_t last_stamp;
@@ -185,6 +195,17 @@ int context_inherit(struct sim *sim, struct context *child, struct context *pare
 void context_exec(struct context *context);
 void context_exit(struct sim *sim, struct context *context);
 void context_go_offline(struct context *context);
+
+/* ---- samples.c ---- */
+
+extern const struct samplers_ops sim_samplers_ops;
+
+/* Call it before `now` moves on by `length`. */
+void samples_take(struct sim *sim, uint64_t length);
+
+/* A fork or an exit. */
+void samples_report_task(struct sim *sim, enum pmuc_record_type type, const struct sim_task *task,
+                         const struct sim_task *parent);
 
 /* ---- slots.c: the debug registers ---- */
 

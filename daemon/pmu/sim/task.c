@@ -13,6 +13,7 @@ enum {
 void task_init(struct sim_task *task, pid_t pid)
 {
     *task = (struct sim_task){.pid = pid, .alive = true, .process = task};
+    task->shown_as = task->process_shown_as = pid;
     context_init(&task->context, task, NULL);
     list_init(&task->breakpoints);
     list_init(&task->debugged_link);
@@ -76,6 +77,7 @@ pid_t sim_fork(struct sim *sim, pid_t parent, uid_t uid)
         child->parent = creator->process;
         child->setuid = creator->process->setuid;
         list_append(&child->parent->children, &child->child_link);
+        samples_report_task(sim, PMUC_RECORD_FORK, child, creator);
     }
     return child->pid;
 }
@@ -91,6 +93,8 @@ pid_t sim_start_thread(struct sim *sim, pid_t creator)
         return error;
     thread->process = task->process;
     list_append(&task->process->threads, &thread->thread_link);
+    thread->process_shown_as = task->process_shown_as;
+    samples_report_task(sim, PMUC_RECORD_FORK, thread, task);
     return thread->pid;
 }
 
@@ -115,6 +119,8 @@ void sim_exit(struct sim *sim, pid_t task)
 
     if (!self || self == init)
         return;
+    samples_report_task(sim, PMUC_RECORD_EXIT, self,
+                        self->process->parent ? self->process->parent : init);
     sim_run(sim, task, -1);
     self->alive = false;
     context_exit(sim, &self->context);
