@@ -151,6 +151,31 @@ static unsigned stage_flexible_size(const struct stage *stage, const struct scen
     return size;
 }
 
+/* Counts them from the lowest up, so each once. */
+static unsigned stage_flexible_filters(const struct stage *stage, const struct scene *scene)
+{
+    unsigned n = 0;
+
+    for (uint16_t last = 0; stage->has_flexible_filters; n++) {
+        uint16_t next = FILTER_CLASH;
+
+        for (size_t b = 0; b < stage->market->n_bids; b++) {
+            const struct bid *bid = stage->market->bids[b];
+
+            if (bid->mode != BID_FLEXIBLE || bid->standing != BID_GRANTED ||
+                !stage_scene_has_bid(stage, scene, bid))
+                continue;
+            for (size_t c = 0; c < bid->n_claims; c++)
+                if (bid->claims[c].load.filter > last)
+                    next = MIN(next, bid->claims[c].load.filter);
+        }
+        if (next == FILTER_CLASH)
+            break;
+        last = next;
+    }
+    return n;
+}
+
 static struct usage stage_usage(const struct stage *stage, const struct zone *zone)
 {
     const struct market *market = stage->market;
@@ -176,10 +201,13 @@ static struct usage stage_usage(const struct stage *stage, const struct zone *zo
         const unsigned pinned = capacity - load_spare(&firm, market->gauge);
         const unsigned flexible = s ? stage_flexible_size(stage, &scenes[s]) : 0;
         const unsigned free = market_free(market, &firm);
+        const unsigned filters = stage_flexible_filters(stage, &scenes[s]);
 
         usage.pinned = MAX(usage.pinned, pinned);
         usage.flexible = MAX(usage.flexible, flexible);
         usage.free = MIN(usage.free, free);
+        usage.recorder_is_pinned |= firm.filter != 0;
+        usage.filters = MAX(usage.filters, filters);
     }
     usage.flexible += stage_flexible_size(stage, &scenes[0]);
     return usage;

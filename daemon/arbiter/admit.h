@@ -26,6 +26,8 @@ struct usage {
     unsigned pinned;   /* by leases, in the fullest scene */
     unsigned flexible; /* wanted, in the fullest scene */
     unsigned free;
+    bool recorder_is_pinned; /* or held, in any scene */
+    unsigned filters;        /* different ones that flexible leases want, in the fullest scene */
 };
 
 int admit_survey(const struct market *market, struct usage **usages, size_t *n);

@@ -22,21 +22,28 @@ size_t guarantees_add(struct guarantee *list, size_t n, const struct claim *clai
     return n + 1;
 }
 
-/* Books the emptiest slots that have room. For lone plain events that is optimal. */
+/*
+ * Books the emptiest slots that have room. For lone plain events that is optimal. Slots that have
+ * its branch filter already come before all others, since there the recorder costs nothing.
+ */
 static bool timetable_book(struct load slots[SLOTS], const struct guarantee *guarantee,
                            struct gauge *gauge)
 {
+    const struct load *load = &guarantee->claim->load;
     bool tried[SLOTS] = {false};
     unsigned wanted = guarantee->percent;
 
-    for (unsigned size = 0; wanted && size <= gauge->counters + LOAD_KINDS_MAX; size++) {
-        for (unsigned s = 0; wanted && s < SLOTS; s++) {
-            if (tried[s] || load_size(&slots[s]) != size)
-                continue;
-            tried[s] = true;
-            if (load_fits_with(&slots[s], &guarantee->claim->load, gauge)) {
-                load_add(&slots[s], &guarantee->claim->load);
-                wanted--;
+    for (int shares = load->filter != 0; shares >= 0; shares--) {
+        for (unsigned size = 0; wanted && size <= gauge->counters + LOAD_KINDS_MAX; size++) {
+            for (unsigned s = 0; wanted && s < SLOTS; s++) {
+                if (tried[s] || load_size(&slots[s]) != size ||
+                    (shares && slots[s].filter != load->filter))
+                    continue;
+                tried[s] = true;
+                if (load_fits_with(&slots[s], load, gauge)) {
+                    load_add(&slots[s], load);
+                    wanted--;
+                }
             }
         }
     }

@@ -21,6 +21,7 @@ void load_add_kind(struct load *load, uint16_t kind)
 
 void load_add(struct load *load, const struct load *other)
 {
+    load->filter = filters_merge(load->filter, other->filter);
     load_add_plain(load, other->plain);
     for (unsigned i = 0; i < other->n_kinds; i++)
         load_add_kind(load, other->kinds[i]);
@@ -33,7 +34,8 @@ unsigned load_size(const struct load *load)
 
 bool load_fits(const struct load *load, struct gauge *gauge)
 {
-    if (load->plain > gauge->counters || load->n_kinds == LOAD_KINDS_MAX)
+    if (load->plain > gauge->counters || load->n_kinds == LOAD_KINDS_MAX ||
+        load->filter == FILTER_CLASH)
         return false;
     return load->n_kinds == 0 || gauge->matches(gauge, load);
 }

@@ -6,6 +6,9 @@
  * Most events are plain: any general-purpose counter will do, and only their number matters. Each
  * of the others (a fixed counter, a few counters only, a pair, an extra register) has a kind, a
  * number whose meaning only the gauge knows.
+ *
+ * A CPU also has one branch recorder, which serves any number of events if they have one filter.
+ * That is not left to the gauge: AMD's and Arm's drivers accept any mixture.
  */
 #pragma once
 
@@ -15,11 +18,15 @@
 enum {
     KIND_PLAIN = 0,
     LOAD_KINDS_MAX = 38, /* more than any PMU has counters */
+
+    FILTER_HELD = UINT16_MAX - 1, /* an unknown filter, which equals no other */
+    FILTER_CLASH = UINT16_MAX,
 };
 
 /* All zero is the empty load. Equal loads have equal bytes. */
 struct load {
     uint16_t plain;
+    uint16_t filter; /* of branches; 0 leaves the recorder alone */
     uint16_t n_kinds;
     uint16_t kinds[LOAD_KINDS_MAX]; /* ascending */
 };
@@ -29,6 +36,13 @@ struct gauge {
     /* Asked only about a load with kinds. The same load always gets the same answer. */
     bool (*matches)(struct gauge *gauge, const struct load *load);
 };
+
+static inline uint16_t filters_merge(uint16_t a, uint16_t b)
+{
+    if (!a || !b)
+        return a | b;
+    return a == b && a != FILTER_HELD ? a : FILTER_CLASH;
+}
 
 void load_add_plain(struct load *load, unsigned n);
 void load_add_kind(struct load *load, uint16_t kind);

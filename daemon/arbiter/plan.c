@@ -16,6 +16,18 @@ struct load arena_firm_load(const struct arena *arena, bool for_task)
     return load;
 }
 
+static bool stage_scene_has_flexible_filter(const struct stage *stage, const struct scene *scene)
+{
+    for (size_t b = 0; b < stage->market->n_bids; b++) {
+        const struct bid *bid = stage->market->bids[b];
+
+        for (size_t c = 0; bid_takes_turns(bid) && c < bid->n_claims; c++)
+            if (bid->claims[c].load.filter && stage_scene_has_bid(stage, scene, bid))
+                return true;
+    }
+    return false;
+}
+
 static void plan_make_arena(struct plan *plan, size_t s)
 {
     const struct stage *stage = &plan->stage;
@@ -34,7 +46,9 @@ static void plan_make_arena(struct plan *plan, size_t s)
         arena->heeds_pins |=
             bid_takes_turns(bid) && bid->min_share && stage_scene_has_bid(stage, scene, bid);
     }
-    arena->matters = scene_is_bare(scene) || arena->heeds_pins;
+    arena->matters = scene_is_bare(scene) || arena->heeds_pins ||
+                     (stage->has_flexible_filters && load_size(&arena->task_pins) &&
+                      stage_scene_has_flexible_filter(stage, scene));
     arena->held = !scene_is_bare(scene) && plan->arenas[zone->first_scene].held;
     for (size_t b = 0; scene_is_bare(scene) && b < stage->market->n_bids; b++) {
         const struct bid *bid = stage->market->bids[b];
@@ -72,7 +86,8 @@ static void plan_find_pins(const struct plan *plan)
 
 /*
  * A task's events need not make way where they could never run anyway, because pins fill the PMU:
- * the kernel leaves them off there, and they go on counting elsewhere. A hold has no such defence.
+ * the kernel leaves them off there, and they go on counting elsewhere. A hold has no such defence,
+ * and nor has the branch recorder.
  */
 static int plan_find_scenes(struct plan *plan, struct unit *unit)
 {
@@ -87,12 +102,13 @@ static int plan_find_scenes(struct plan *plan, struct unit *unit)
 
         if (!arena->matters || !stage_scene_has_bid(stage, &stage->scenes[s], bid))
             continue;
-        const struct load firm = arena_firm_load(arena, bid->on_task);
+        const struct load firm = arena_firm_load(arena, unit_heeds_pins(unit));
         if (!load_fits_with(&firm, &unit->claim->load, stage->market->gauge)) {
             struct load holds = {0};
 
             stage_add_nested(stage, &stage->scenes[s], BID_HOLD, &holds);
-            if (!bid->on_task || stage->market->by_open || load_size(&holds))
+            if (!bid->on_task || stage->market->by_open || load_size(&holds) ||
+                unit->claim->load.filter)
                 unit->starved = true;
             continue;
         }

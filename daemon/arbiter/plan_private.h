@@ -65,6 +65,15 @@ static inline size_t *plan_slot(const struct plan *plan, const struct bid *bid, 
     return &plan->unit_of[(plan->first_claim[bid->index] + claim) * plan->stage.n_zones + zone];
 }
 
+/*
+ * Whether it must fit beside the pins of tasks and cgroups, and not leave it to the kernel to
+ * displace it: the kernel would mix its branch filter with theirs, or bring it back unwiped.
+ */
+static inline bool unit_heeds_pins(const struct unit *unit)
+{
+    return unit->bid->on_task || unit->claim->load.filter;
+}
+
 static inline bool bid_takes_turns(const struct bid *bid)
 {
     return bid->mode == BID_FLEXIBLE && bid->standing == BID_GRANTED;

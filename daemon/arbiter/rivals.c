@@ -78,19 +78,67 @@ static void field_gather(struct field *field, const struct plan *plan, size_t s)
     }
 }
 
+static uint16_t field_filter(const struct field *field, const struct plan *plan, size_t group)
+{
+    return plan->units[field->units[group]].claim->load.filter;
+}
+
+/* The first group with the same filter stands for them all. */
+static size_t field_first_alike(const struct field *field, const struct plan *plan, size_t group)
+{
+    size_t first = 0;
+
+    while (field_filter(field, plan, first) != field_filter(field, plan, group))
+        first++;
+    return first;
+}
+
+/* The recorder is a contest of its own, for one place, between the filters. */
+static int plan_share_recorder(struct plan *plan, const struct field *field)
+{
+    AUTO(free_memory) struct wish *wishes = NULL;
+    size_t n = 0;
+
+    if (!ARRAY_NEW(wishes, field->n_wishes))
+        return -ENOMEM;
+    for (size_t g = 0; g < field->n_groups; g++)
+        field->cost[g] = 1;
+    for (const struct wish *wish = field->wishes; wish < field->wishes + field->n_wishes; wish++) {
+        if (!field_filter(field, plan, wish->group))
+            continue;
+        wishes[n++] = (struct wish){wish->bid, field_first_alike(field, plan, wish->group)};
+        plan->stage.market->bids[wish->bid->index]->contended = true;
+    }
+    if (contest_settle(
+            &(struct contest){1, field->cost, field->share, field->n_groups, wishes, n}) < 0)
+        return -ENOMEM;
+    for (size_t g = 0; g < field->n_groups; g++) {
+        struct unit *unit = &plan->units[field->units[g]];
+
+        if (!field_filter(field, plan, g))
+            continue;
+        unit->share =
+            fmin(unit->share, fmax(field->share[field_first_alike(field, plan, g)], 1e-4));
+        plan->units[plan_root(plan, field->units[g])].rival =
+            plan_root(plan, field->units[wishes->group]);
+    }
+    return 0;
+}
+
 static int plan_share_scene(struct plan *plan, struct field *field, size_t s)
 {
     struct gauge *gauge = plan->stage.market->gauge;
     struct arena *arena = &plan->arenas[s];
-    bool has_task = false;
+    bool heeds_pins = false;
     unsigned pressure = 0;
 
     field_gather(field, plan, s);
     for (size_t w = 0; w < field->n_wishes; w++) {
-        has_task |= field->wishes[w].bid->on_task;
+        heeds_pins |=
+            field->wishes[w].bid->on_task || field_filter(field, plan, field->wishes[w].group);
         pressure = MAX(pressure, field->wishes[w].bid->pressure);
     }
-    struct load firm = arena_firm_load(arena, has_task);
+    struct load firm = arena_firm_load(arena, heeds_pins);
     unsigned room = load_spare(&firm, gauge);
 
     /* Pressure is a guess, so it never takes the room that the largest group needs. */
@@ -113,6 +161,10 @@ static int plan_share_scene(struct plan *plan, struct field *field, size_t s)
     load_add_plain(&full, pressure + room);
     for (size_t g = 0; g < field->n_groups; g++)
         load_add(&all, &plan->units[field->units[g]].claim->load);
+    if (all.filter == FILTER_CLASH && firm.filter != FILTER_CLASH &&
+        plan_share_recorder(plan, field) < 0)
+        return -ENOMEM;
+    all.filter = full.filter = 0;
     if (load_fits(&all, gauge))
         return 0;
 
@@ -121,7 +173,7 @@ static int plan_share_scene(struct plan *plan, struct field *field, size_t s)
         const struct load *load = &plan->units[field->units[g]].claim->load;
         struct load special = *load;
 
-        special.plain = 0;
+        special.plain = special.filter = 0;
         if (load_fits_with(&full, &special, gauge)) {
             load_add(&full, &special);
             field->cost[g] = load->plain;
@@ -170,8 +222,8 @@ static bool plan_unit_may_rotate(const struct plan *plan, const struct unit *uni
         if (arena->held || !load_fits_with(&firm, &unit->claim->pack, plan->stage.market->gauge))
             return false;
     }
-    /* Packs may leave a fifth of the room idle. */
-    return !unit->shared && unit->guarantee <= 0.75 * unit->share;
+    /* The kernel would mix branch filters. Packs may leave a fifth of the room idle. */
+    return !unit->shared && !unit->claim->load.filter && unit->guarantee <= 0.75 * unit->share;
 }
 
 /* Whether a unit's pack takes all the room, so that each of the kernel's turns is one pack's. */

@@ -64,7 +64,7 @@ static bool plan_unit_fits(const struct plan *plan, const struct unit *unit)
 {
     for (size_t i = 0; i < unit->n_scenes; i++) {
         const struct arena *arena = &plan->arenas[unit->scenes[i]];
-        struct load load = arena_firm_load(arena, unit->bid->on_task || arena->task_on);
+        struct load load = arena_firm_load(arena, unit_heeds_pins(unit) || arena->task_on);
 
         load_add(&load, &arena->on);
         if (!load_fits_with(&load, &unit->claim->load, plan->stage.market->gauge))
@@ -87,7 +87,7 @@ static bool plan_try_unit(struct plan *plan, const struct unit *unit)
         struct arena *arena = &plan->arenas[unit->scenes[i]];
 
         load_add(&arena->on, &unit->claim->load);
-        arena->task_on |= unit->bid->on_task;
+        arena->task_on |= unit_heeds_pins(unit);
     }
     return true;
 }

@@ -107,6 +107,8 @@ int stage_build(struct stage *stage, const struct market *market)
             n_keys += bid->n_claims;
         if (bid->mode == BID_FLEXIBLE && bid->min_share)
             n_guarantees += bid->n_claims;
+        for (size_t c = 0; bid->mode == BID_FLEXIBLE && c < bid->n_claims; c++)
+            stage->has_flexible_filters |= bid->claims[c].load.filter != 0;
         if (b == 0 || !cpuset_equal(&bid->cpus, &market->bids[b - 1]->cpus))
             error = stage_split_zones(stage, &bid->cpus);
     }

@@ -57,6 +57,7 @@ struct stage {
     bool *placed; /* by bid, then zone */
     uint64_t *keys;
     bool has_guarantees;
+    bool has_flexible_filters;
     struct guarantee *guarantees; /* scratch */
 };
 

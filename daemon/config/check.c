@@ -35,8 +35,9 @@ static int alias_check(const struct event_alias *alias, const struct catalog *ca
 
 static int pmu_check(const char *name, const struct catalog *catalog, struct fault *fault)
 {
-    /* These two name pools, but no PMU. */
-    if (strcmp(name, "core") == 0 || strcmp(name, "breakpoint_exec") == 0)
+    /* These name pools, but no PMU. */
+    if (strcmp(name, "core") == 0 || strcmp(name, "breakpoint_exec") == 0 ||
+        strcmp(name, "branch") == 0)
         return 0;
     if (!*name || catalog_find(catalog, name))
         return 0;

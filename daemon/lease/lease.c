@@ -397,8 +397,9 @@ void lease_review(struct lease *lease)
         [PMUC_LOST] = "counters, or part of a minimum share, were lost to something outside the "
                       "broker, or to a CPU going "
                       "offline; the broker will take them back when it can",
-        [PMUC_STARVED] = "a group does not fit in the counters that are not pinned; it will be "
-                         "counted when there is room",
+        [PMUC_STARVED] =
+            "a group does not fit in the counters that are not pinned, or the branch recorder is "
+            "pinned with another filter; it will be counted when there is room",
         [PMUC_RESUMED] = "the lease has its counters again",
     };
     enum pmuc_notice_type type = PMUC_PREEMPTED;

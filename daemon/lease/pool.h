@@ -45,6 +45,7 @@ struct pool {
     struct load cycles_load; /* empty if cycles have no counter of their own */
     bool overridden;
     bool watchdog;
+    bool recorder_is_known, has_recorder;
     struct cpuset suspect;              /* where `outside` may be out of date */
     unsigned doubt_wait, doubt_backoff; /* in rounds of housekeeping */
 

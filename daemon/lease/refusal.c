@@ -5,6 +5,7 @@
 
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
+#include "daemon/lease/recorder.h"
 #include "daemon/lease/stake.h"
 #include "daemon/lease/status.h"
 
@@ -78,6 +79,53 @@ static unsigned stake_largest_group(const struct stake *stake)
     return largest;
 }
 
+/* A minimum share is the cause only if there are counters enough. */
+static const struct stake *stake_find_other_filter(const struct stake *stake, bool has_counters)
+{
+    const uint16_t filter = stake_filter(stake);
+
+    list_each(holder, &stake->pool->stakes, const struct stake, link)
+        if (filter && holder->bid.blamed && stake_filter(holder) &&
+            filters_merge(filter, stake_filter(holder)) == FILTER_CLASH &&
+            (has_counters || holder->bid.mode != BID_FLEXIBLE))
+            return holder;
+    return NULL;
+}
+
+static int stake_explain_recorder(const struct stake *stake, const struct stake *holder,
+                                  const struct cpuset *cpus, struct fault *fault)
+{
+    const struct lease *lease = holder->lease;
+    const bool may_see = identity_may_see(&stake->lease->owner, lease);
+    const bool has_filter = stake_filter(holder) < FILTER_HELD;
+    struct cpuset_text text;
+
+    fault_write(fault, "the branch recorder on %s %.200s takes one filter at a time; ",
+                cpuset_count(cpus) > 1 ? "CPUs" : "CPU", cpuset_format(cpus, &text));
+    if (may_see)
+        fault_append(fault, "lease %" PRIu64 " (pid %d, %s, uid %u) ", lease->id, lease->owner.pid,
+                     lease->owner.command, lease->owner.uid);
+    else
+        fault_append(fault, "another user's lease ");
+    if (holder->bid.standing == BID_QUEUED)
+        fault_append(fault, "is queued for it");
+    else if (holder->bid.mode == BID_FLEXIBLE)
+        fault_append(fault, "is guaranteed %u%% of it", holder->bid.min_share);
+    else
+        fault_append(fault, "holds it");
+    if (has_filter) {
+        fault_append(fault, " with %s", may_see ? "the filter " : "a different filter");
+        fault_append_filter(fault, may_see ? stake_filter(holder) : 0);
+    }
+    fault_append(fault, "; %swait for it",
+                 has_filter && stake->bid.mode != BID_HOLD ? "use the same filter, or " : "");
+    if (stake->bid.mode == BID_FLEXIBLE)
+        fault_append(fault, ", or ask for a smaller minimum share");
+    else if (stake->bid.mode == BID_PINNED && !(stake_filter(stake) & PMUC_BRANCH_CALL_STACK))
+        fault_append(fault, ", or make the lease flexible");
+    return -EBUSY;
+}
+
 int stake_explain_refusal(const struct stake *stake, const struct verdict *verdict,
                           struct fault *fault)
 {
@@ -91,6 +139,13 @@ int stake_explain_refusal(const struct stake *stake, const struct verdict *verdi
 
     if (cpuset_overlaps(&cpus, &pool->broker->online_cpus))
         cpuset_intersect(&cpus, &pool->broker->online_cpus);
+    if (verdict->hopeless && stake_filter(stake) == FILTER_CLASH)
+        return fault_set(fault, -EBUSY,
+                         "the branch recorder takes one filter at a time, and these events count "
+                         "at different levels; give the filter its own (u, k or both)");
+    const struct stake *holder = stake_find_other_filter(stake, wanted <= verdict->free);
+    if (holder)
+        return stake_explain_recorder(stake, holder, &cpus, fault);
     fault_write(fault, "not enough %s counters on %s %.200s: ", pool->name,
                 cpuset_count(&cpus) > 1 ? "CPUs" : "CPU", cpuset_format(&cpus, &text));
     if (is_group)

@@ -114,11 +114,11 @@ static int lease_choose_cpus(struct lease *lease, const char *list, struct fault
     return 0;
 }
 
-/* Debug registers are closed whenever they are off, and must then find the target's tasks again. */
+/* Debug registers and the recorder's wipers are opened at each turn, on the tasks then alive. */
 bool lease_needs_roster(const struct lease *lease)
 {
     return (lease->request.mode == PMUC_FLEXIBLE || (lease->request.flags & PMUC_PREEMPTIBLE)) &&
-           lease_uses_debug_registers(lease);
+           (lease_uses_debug_registers(lease) || lease->request.branch_filter);
 }
 
 static int lease_find_target(struct lease *lease, int pidfd, struct fault *fault)

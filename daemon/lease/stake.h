@@ -81,7 +81,8 @@ struct stake {
     bool is_open;
     bool awaits_exec;
     bool switching;
-    bool met_pins; /* since its last account, a task's pin could have displaced it */
+    bool is_unwiped; /* see recorder.h */
+    bool met_pins;   /* since its last account, a task's pin could have displaced it */
 
     bool troubled;  /* something has changed that its lease may have to be told */
     bool crowded;   /* it was enabled and got no counter, though the plan had room */

@@ -8,6 +8,7 @@
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
 #include "daemon/lease/policy.h"
+#include "daemon/lease/recorder.h"
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/stake.h"
 #include "daemon/lease/ward.h"
@@ -177,7 +178,7 @@ static int gathering_place(const struct gathering *group, size_t e, const struct
     if (error)
         return fault_explain_open(error, group->fault);
 
-    struct load load = {0};
+    struct load load = {.filter = pool ? (uint16_t)part->encoding.branches : 0};
     if (pool)
         load_add_kind(&load, kind);
     if (gathering_add(group, pool ? pool : gathering_host(group), e, &part->encoding, &stake) < 0) {
@@ -291,6 +292,8 @@ static int lease_hold_in(struct lease *lease, struct ward *ward, struct pool *po
     if (all < 0)
         return fault_no_memory(fault);
     load_add_plain(&stake->bid.claims->load, all ? (unsigned)all : wanted);
+    if (strcmp(lease->request.hold_pmu, RECORDER_NAME) == 0)
+        stake->bid.claims->load.filter = FILTER_HELD;
     return 0;
 }
 
@@ -298,19 +301,26 @@ static int lease_gather_holds(struct lease *lease, struct ward *ward, struct fau
 {
     const struct broker *broker = lease->broker;
     const char *name = lease->request.hold_pmu;
+    const bool wants_recorder = strcmp(name, RECORDER_NAME) == 0;
     int error = 0;
 
     for (size_t p = 0; !error && p < broker->n_pools; p++) {
         struct pool *pool = broker->pools[p];
         const struct cpuset cpus = lease_cpus_in(lease, pool);
 
-        if (((!*name && pool->kind == POOL_CORE) || pool_is_called(pool, name)) &&
+        if (wants_recorder && pool->kind == POOL_CORE)
+            error = pool_measure(pool, fault);
+        if (!error &&
+            ((!*name && pool->kind == POOL_CORE) || pool_is_called(pool, name) ||
+             (wants_recorder && pool_has_recorder(pool))) &&
             !cpuset_is_empty(&cpus))
             error = lease_hold_in(lease, ward, pool, fault);
     }
     if (error || lease->n_stakes)
         return error ? error : policy_recheck(lease, fault);
-    if (*name)
+    if (wants_recorder)
+        fault_write(fault, "these CPUs have no branch recorder; the pools are");
+    else if (*name)
         fault_write(fault, "there is no pool called '%.64s' on these CPUs; the pools are", name);
     else
         fault_write(fault, "this machine has no core PMU to hold; name one of its pools:");

@@ -6,6 +6,7 @@
 
 #include "daemon/base/cleanup.h"
 #include "daemon/lease/broker.h"
+#include "daemon/lease/recorder.h"
 #include "daemon/lease/stake.h"
 #include "daemon/lease/ward.h"
 
@@ -68,27 +69,58 @@ static bool usages_match(const struct usage *a, const struct usage *b)
            a->flexible == b->flexible && a->free == b->free;
 }
 
+/* To a client the recorder is a pool with one place, which a filter takes. */
+static void pool_report_recorder(const struct pool *pool, const struct usage *usages, size_t n,
+                                 struct status_sink *sink)
+{
+    struct cpuset left = pool->broker->usable_cpus;
+    struct cpuset_text text;
+
+    for (const struct usage *usage = usages; usage < usages + n; usage++) {
+        struct cpuset cpus = {0};
+
+        for (const struct usage *alike = usage; alike < usages + n; alike++)
+            if (alike->recorder_is_pinned == usage->recorder_is_pinned &&
+                alike->filters == usage->filters)
+                cpuset_unite(&cpus, &alike->cpus);
+        cpuset_intersect(&cpus, &left);
+        cpuset_subtract(&left, &cpus);
+        if (!cpuset_is_empty(&cpus))
+            sink->pool(sink, &(struct pmuc_pool_info){
+                                 .name = RECORDER_NAME,
+                                 .kind = "branch",
+                                 .cpus = cpuset_format(&cpus, &text),
+                                 .note = "",
+                                 .counters = 1,
+                                 .capacity = 1,
+                                 .pinned = usage->recorder_is_pinned,
+                                 .flexible = usage->filters,
+                                 .free = !usage->recorder_is_pinned,
+                             });
+    }
+}
+
 static int pool_report(struct pool *pool, struct status_sink *sink)
 {
     static const char *const kinds[] = {
         [POOL_CORE] = "core", [POOL_UNCORE] = "uncore", [POOL_DEBUG] = "debug"};
     AUTO(free_memory) struct usage *usages = NULL;
     const struct market *market = pool_market(pool);
+    struct cpuset left = pool->broker->usable_cpus;
     struct cpuset_text text;
     size_t n;
 
     if (!market || admit_survey(market, &usages, &n) < 0)
         return -ENOMEM;
     for (size_t u = 0; u < n; u++) {
-        struct usage *usage = &usages[u];
+        struct usage merged = usages[u], *usage = &merged;
 
         for (size_t later = u + 1; later < n; later++) {
-            if (usages_match(usage, &usages[later])) {
+            if (usages_match(usage, &usages[later]))
                 cpuset_unite(&usage->cpus, &usages[later].cpus);
-                usages[later].cpus = (struct cpuset){0};
-            }
         }
-        cpuset_intersect(&usage->cpus, &pool->broker->usable_cpus);
+        cpuset_intersect(&usage->cpus, &left);
+        cpuset_subtract(&left, &usage->cpus);
         if (cpuset_is_empty(&usage->cpus))
             continue;
         sink->pool(sink, &(struct pmuc_pool_info){
@@ -104,6 +136,8 @@ static int pool_report(struct pool *pool, struct status_sink *sink)
                              .free = usage->free,
                          });
     }
+    if (pool_has_recorder(pool))
+        pool_report_recorder(pool, usages, n, sink);
     return 0;
 }
 
@@ -125,6 +159,7 @@ static void lease_report(const struct lease *lease, struct status_sink *sink)
     struct cpuset cpus = lease->cpus;
     struct cpuset_text text;
     struct fault pools = {{0}};
+    bool uses_recorder = false;
 
     if (lease->target && !lease->by_cpu)
         cpus = lease->broker->online_cpus;
@@ -169,11 +204,14 @@ static void lease_report(const struct lease *lease, struct status_sink *sink)
             continue;
         if (stake->ward == lease->stakes[0]->ward)
             fault_append(&pools, "%s%s", *pools.text ? "," : "", stake->pool->name);
+        uses_recorder |= stake_filter(stake) != 0;
         if (stake_counters(stake) > info.counters)
             info.counters = stake_counters(stake);
         for (size_t c = 0; c < stake->bid.n_claims; c++)
             info.share = fmin(info.share, stake->bid.claims[c].share);
     }
+    if (uses_recorder)
+        fault_append(&pools, "," RECORDER_NAME);
     sink->lease(sink, &info);
 }
 

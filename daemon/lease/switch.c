@@ -5,6 +5,7 @@
 #include "daemon/arbiter/plan.h"
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
+#include "daemon/lease/recorder.h"
 #include "daemon/lease/stake.h"
 
 void stake_check_exec(struct stake *stake)
@@ -133,6 +134,9 @@ void stake_raise(struct stake *stake)
     const struct broker *broker = stake->lease->broker;
     bool crowded = false;
 
+    if (stake->is_open && stake_filter(stake))
+        stake_wipe_and_raise(stake);
+
     for (size_t p = 0; stake->is_open && p < stake->n_places; p++) {
         struct place *place = &stake->places[p];
 
@@ -163,7 +167,7 @@ bool stake_is_stalled(const struct stake *stake)
                 return true;
         }
     }
-    return false;
+    return stake->is_unwiped;
 }
 
 void stake_drop_offline(struct stake *stake)
