@@ -166,6 +166,9 @@ static int lease_make_screen(struct lease *lease)
     const struct identity *owner = &lease->owner;
     const struct ward *ward = list_first(&lease->wards, const struct ward, link);
     const struct target_spec tracer = lease_tracer(lease);
+    struct cpuset unsampled = lease->broker->online_cpus;
+
+    cpuset_subtract(&unsampled, &lease->cpus);
 
     return screen_new(
         &lease->screen,
@@ -175,6 +178,7 @@ static int lease_make_screen(struct lease *lease)
             .tasks = lease->broker->tasks,
             .cgroups = lease->broker->cgroups,
             .may_see_kernel = owner->rights & RIGHT_KERNEL,
+            .misses_forks = !cpuset_is_empty(&unsampled),
             .viewer = owner->shares_pids ? 0 : owner->pid,
             .tracer = owner->rights & (RIGHT_ANY_TASK | RIGHT_ANY_CGROUP) ? NULL : &tracer,
         });
@@ -238,7 +242,7 @@ static void lease_take_capture(struct sampler *sampler, struct capture *capture)
 {
     struct lease *lease = sampler->context;
     const struct pmuc_record *record = &capture->record;
-    const bool is_sample = record->type == PMUC_RECORD_SAMPLE;
+    bool is_sample = record->type == PMUC_RECORD_SAMPLE;
 
     if (is_sample && !lease->counting)
         return;
@@ -246,6 +250,7 @@ static void lease_take_capture(struct sampler *sampler, struct capture *capture)
         lease->samples_withheld += is_sample;
         return;
     }
+    is_sample = record->type == PMUC_RECORD_SAMPLE;
     /* A throttled event stops counting too, though its clocks go on. */
     lease->gaps += record->type == PMUC_RECORD_THROTTLED && lease->counting;
 
@@ -263,7 +268,7 @@ void lease_drain(struct lease *lease)
 {
     if (!lease->sampler)
         return;
-    screen_begin(lease->screen);
+    screen_begin(lease->screen, lease->sampler);
     lease->broker->samplers->ops->drain(lease->sampler, lease_take_capture);
 }
 

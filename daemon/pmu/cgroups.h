@@ -59,6 +59,12 @@ struct grove_change {
     struct cgroup *cgroup;
 };
 
+enum cgroup_place {
+    PLACE_INSIDE,
+    PLACE_OUTSIDE,
+    PLACE_GONE, /* removed, so there is no telling */
+};
+
 struct cgroups;
 
 struct cgroups_ops {
@@ -82,6 +88,14 @@ struct cgroups_ops {
     /* A handle for pmu_open.cgroup, to be given back at once. -ENOENT: it has been removed. */
     int (*borrow)(struct cgroups *cgroups, const struct cgroup *cgroup);
     void (*give_back)(struct cgroups *cgroups, int handle);
+
+    /* For screening samples. Where the cgroup `id` is: an enum cgroup_place, or a negative errno.
+     */
+    int (*place)(struct cgroups *cgroups, const struct cgroup *cgroup, uint64_t id);
+
+    /* Some of the tasks in it and below it; returns their number. */
+    size_t (*residents)(struct cgroups *cgroups, const struct cgroup *cgroup, pid_t *tasks,
+                        size_t most);
 
     void (*free)(struct cgroups *cgroups);
 };

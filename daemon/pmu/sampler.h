@@ -32,7 +32,7 @@ struct sampler_spec {
 /* A record as the kernel gave it, with the broker's pids. Its arrays are the ones here. */
 struct capture {
     struct pmuc_record record;
-    uint64_t cgroup; /* a sample's, if the spec asks: the id of its task's cgroup */
+    uint64_t cgroup;        /* a sample's, if the spec asks: the id of its task's cgroup */
     bool lost_only_samples; /* of a loss: no fork, exit, command or mapping was among them */
     uint64_t callchain[CAPTURE_CHAIN_MAX];
     struct pmuc_branch branches[CAPTURE_BRANCHES_MAX];
@@ -62,6 +62,10 @@ struct samplers_ops {
      * task's fork comes before its samples. What the kernel dropped comes as PMUC_RECORD_LOST.
      */
     void (*drain)(struct sampler *sampler, capture_handler *handler);
+
+    /* For a handler to look ahead: whether `process` may have run exec after `time`. May be NULL.
+     */
+    bool (*may_have_execed)(struct sampler *sampler, pid_t process, uint64_t time);
 
     /* The next sampler whose rings need draining, each once; else NULL. */
     struct sampler *(*next_ready)(struct samplers *samplers);

@@ -48,6 +48,33 @@ enum newcomers {
     NEW_THREAD,
 };
 
+/* A pid namespace, as the backend tells it from others. All zero if it could not. */
+struct vantage {
+    size_t level;
+    pid_t founder;
+    bool founder_is_init;
+    uint64_t mount;
+};
+
+/* A question about the task that had an id at some time. */
+struct sitting {
+    pid_t task;
+    uint64_t time;                    /* of a record; NEVER for now */
+    const struct target_spec *tracer; /* whose access to check, or NULL */
+    const struct vantage *vantage;    /* whose numbers to give, or NULL */
+    bool is_in_sight;                 /* it descends from a task that the viewer named */
+};
+
+struct portrait {
+    pid_t process;
+    pid_t seen_task, seen_process; /* 0 outside the viewer's namespace, -1 if not known */
+    enum {
+        ACCESS_UNKNOWN,
+        ACCESS_GRANTED,
+        ACCESS_DENIED,
+    } access;
+};
+
 struct tasks;
 
 struct tasks_ops {
@@ -79,6 +106,10 @@ struct tasks_ops {
      * returned no later than its parent's waitpid could return.
      */
     struct target *(*next_gone)(struct tasks *tasks);
+
+    /* For screening samples; NULL in a backend with no users or namespaces. -ESRCH: it has gone. */
+    int (*portray)(struct tasks *tasks, const struct sitting *sitting, struct portrait *portrait);
+    void (*find_vantage)(struct tasks *tasks, pid_t viewer, struct vantage *vantage);
 
     void (*free)(struct tasks *tasks);
 };

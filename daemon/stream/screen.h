@@ -14,7 +14,8 @@ struct screen_spec {
     struct tasks *tasks;
     struct cgroups *cgroups;
     bool may_see_kernel;
-    pid_t viewer; /* whose pid namespace numbers the tasks; 0 is the broker's */
+    bool misses_forks; /* the target can run on CPUs that give no records */
+    pid_t viewer;      /* whose pid namespace numbers the tasks; 0 is the broker's */
 
     /* In a cgroup: unless it is NULL, only tasks that its user could trace are in the scope. */
     const struct target_spec *tracer;
@@ -31,9 +32,11 @@ void screen_free(struct screen *screen);
 /* The tasks of the target that events are being opened on. */
 int screen_admit(struct screen *screen, const pid_t *tasks, size_t n);
 
-/* A drain is about to start. */
-void screen_begin(struct screen *screen);
+/* A drain of `sampler` is about to start. */
+void screen_begin(struct screen *screen, struct sampler *sampler);
 
-/* Takes records in order of time. False for one to be dropped; the others are made fit to deliver.
+/*
+ * Takes records in order of time. False for one to be dropped; the others are made fit to deliver.
+ * One that cannot be judged becomes a PMUC_RECORD_LOST.
  */
 bool screen_pass(struct screen *screen, struct capture *capture);

@@ -64,6 +64,17 @@ static void cursor_pair(struct cursor *cursor, int32_t *first, int32_t *second)
     *second = halves[1];
 }
 
+bool capture_is_exec(const struct ring *ring, pid_t process)
+{
+    const struct perf_event_header header = ring_header(ring);
+    struct cursor cursor = {ring, WORD};
+    pid_t pid, tid;
+
+    cursor_pair(&cursor, &pid, &tid);
+    return header.type == PERF_RECORD_COMM && (header.misc & PERF_RECORD_MISC_COMM_EXEC) &&
+           pid == process;
+}
+
 /* A count and its items. Returns how many were kept. */
 static uint32_t cursor_array(struct cursor *cursor, void *out, size_t item_size, size_t most)
 {

@@ -13,6 +13,7 @@ void capture_describe(struct perf_event_attr *attr, const struct sampler_spec *s
 /* These read the record at the tail of `ring`. */
 uint64_t capture_time(const struct ring *ring);
 uint64_t capture_event_id(const struct ring *ring);
+bool capture_is_exec(const struct ring *ring, pid_t process);
 
 /*
  * Fills in all but the time, the CPU and the event; a name goes into `name`. False for a record

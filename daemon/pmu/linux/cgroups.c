@@ -7,6 +7,7 @@
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/pmu/linux/linux.h"
+#include "daemon/pmu/linux/residents.h"
 #include "daemon/pmu/linux/tree.h"
 
 enum {
@@ -245,6 +246,19 @@ static void cgroups_give_back(struct cgroups *cgroups, int handle)
     close_fd(&handle);
 }
 
+static int cgroups_place(struct cgroups *cgroups, const struct cgroup *cgroup, uint64_t id)
+{
+    return hierarchy_place(&self_of(cgroups)->forest.hierarchy, node_of(cgroup)->path, id);
+}
+
+static size_t cgroups_residents(struct cgroups *cgroups, const struct cgroup *cgroup, pid_t *tasks,
+                                size_t most)
+{
+    AUTO(close_fd) int directory = cgroups_borrow(cgroups, cgroup);
+
+    return directory < 0 ? 0 : residents_list(directory, tasks, most);
+}
+
 static void cgroups_free(struct cgroups *cgroups)
 {
     struct linux_cgroups *self = self_of(cgroups);
@@ -264,6 +278,8 @@ static const struct cgroups_ops ops = {
     .allows = cgroups_allows,
     .borrow = cgroups_borrow,
     .give_back = cgroups_give_back,
+    .place = cgroups_place,
+    .residents = cgroups_residents,
     .free = cgroups_free,
 };
 

@@ -7,7 +7,9 @@
 #include "daemon/pmu/linux/sampler.h"
 
 enum {
-    RECORD_ROOM = 12 << 10, /* with this much free, a ring has turned nothing away */
+    /* With this much free, a ring has turned nothing away. */
+    SAMPLE_ROOM = 12 << 10,
+    SIDEBAND_ROOM = PATH_MAX + 256,
 };
 
 struct drain {
@@ -138,10 +140,38 @@ static void drain_take(struct drain *drain, struct channel *channel)
 /* A full ring's losses began after its last record, and the screen must hear of them from then. */
 static void drain_finish_channel(struct drain *drain, struct channel *channel, uint64_t time)
 {
-    if (ring_end(&channel->ring) + RECORD_ROOM > channel->ring.size)
+    const uint64_t told = channel->lost_told;
+    const size_t room = channel->is_sideband ? SIDEBAND_ROOM : SAMPLE_ROOM;
+    const bool was_full = ring_end(&channel->ring) + room > channel->ring.size;
+
+    if (was_full)
         list_each(outlet, &channel->outlets, struct outlet, link)
             outlet_read_losses(outlet);
     drain_own_up(drain, channel, time);
+    if (!was_full || !channel->is_sideband)
+        return;
+    drain->sampler->blind_until = clock_read(CLOCK_MONOTONIC);
+    if (!drain->sampler->counts_losses && channel->lost_told == told)
+        drain_report_loss(drain, channel, time, 0);
+}
+
+static bool ring_may_hold_exec(struct ring ring, pid_t process, uint64_t time)
+{
+    for (ring_begin(&ring); ring.tail < ring.head; ring.tail += ring_header(&ring).size)
+        if (capture_is_exec(&ring, process) && capture_time(&ring) > time)
+            return true;
+    return ring.head - ring.page->data_tail + SIDEBAND_ROOM > ring.size;
+}
+
+bool sampler_may_have_execed(struct sampler *sampler, pid_t process, uint64_t time)
+{
+    const struct linux_sampler *self = linux_sampler_of(sampler);
+
+    for (size_t c = 0; c < self->n_channels; c++)
+        if (self->channels[c].is_sideband &&
+            ring_may_hold_exec(self->channels[c].ring, process, time))
+            return true;
+    return time < self->blind_until;
 }
 
 void sampler_drain(struct sampler *sampler, capture_handler *handler)

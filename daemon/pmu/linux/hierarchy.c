@@ -273,20 +273,51 @@ static int search_below(struct search *search, const char *parent, struct cgroup
     return -ENOENT;
 }
 
-static int locate_by_id(const struct hierarchy *hierarchy, uint64_t id, struct cgroup_path *path)
+static int locate_below(const struct hierarchy *hierarchy, const char *top, uint64_t id,
+                        struct cgroup_path *path)
 {
     AUTO(search_clear) struct search search = {.hierarchy = hierarchy, .id = id};
+    int error = search_below(&search, top, path);
+
+    for (size_t i = 0; error == -ENOENT && i < search.n_queued; i++)
+        error = search_below(&search, search.queue[i], path);
+    return error;
+}
+
+/* -EAGAIN: it has to be searched for. */
+static int locate_by_handle(const struct hierarchy *hierarchy, uint64_t id,
+                            struct cgroup_path *path)
+{
     AUTO(close_fd) int own = hierarchy_open_id(hierarchy, id);
 
     if (own == -ESTALE)
         return -ENOENT;
-    if (own >= 0 && locate_by_name(hierarchy, own, id, path))
-        return 0;
+    return own >= 0 && locate_by_name(hierarchy, own, id, path) ? 0 : -EAGAIN;
+}
 
-    int error = search_below(&search, hierarchy->top, path);
-    for (size_t i = 0; error == -ENOENT && i < search.n_queued; i++)
-        error = search_below(&search, search.queue[i], path);
-    return error;
+static int locate_by_id(const struct hierarchy *hierarchy, uint64_t id, struct cgroup_path *path)
+{
+    const int error = locate_by_handle(hierarchy, id, path);
+
+    return error == -EAGAIN ? locate_below(hierarchy, hierarchy->top, id, path) : error;
+}
+
+int hierarchy_place(const struct hierarchy *hierarchy, const char *outer, uint64_t id)
+{
+    struct cgroup_path path;
+
+    if (hierarchy_has(hierarchy, hierarchy->top, id))
+        return cgroup_path_contains(outer, hierarchy->top) ? PLACE_INSIDE : PLACE_OUTSIDE;
+    int error = locate_by_handle(hierarchy, id, &path);
+    if (error == -EAGAIN) {
+        error = locate_below(hierarchy, outer, id, &path);
+        if (error != -ENOENT)
+            return error == -E2BIG ? PLACE_GONE : error ? error : PLACE_INSIDE;
+        error = locate_below(hierarchy, hierarchy->top, id, &path);
+    }
+    if (error == -ENOENT || error == -E2BIG)
+        return error == -ENOENT ? PLACE_GONE : PLACE_OUTSIDE;
+    return error ? error : cgroup_path_contains(outer, path.text) ? PLACE_INSIDE : PLACE_OUTSIDE;
 }
 
 int hierarchy_locate(const struct hierarchy *hierarchy, int fd, struct cgroup_path *path,

@@ -35,6 +35,9 @@ void hierarchy_clear(struct hierarchy *hierarchy);
 int hierarchy_locate(const struct hierarchy *hierarchy, int fd, struct cgroup_path *path,
                      uint64_t *id, struct fault *fault);
 
+/* Where the cgroup `id` is, from the one at `outer`: an enum cgroup_place, or a negative errno. */
+int hierarchy_place(const struct hierarchy *hierarchy, const char *outer, uint64_t id);
+
 /* -ENOENT: there is no cgroup at `path`. */
 int hierarchy_stat(const struct hierarchy *hierarchy, const char *path, struct stat *status);
 

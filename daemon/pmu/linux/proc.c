@@ -156,7 +156,7 @@ int proc_read_status(int dir, struct proc_status *status)
         char *rest;
 
         if ((rest = after_prefix(line, "Tgid:"))) {
-            status->process = (pid_t)strtol(rest, NULL, 10);
+            status->process = status->process_ids[0] = (pid_t)strtol(rest, NULL, 10);
         } else if ((rest = after_prefix(line, "Pid:"))) {
             status->pids[0] = (pid_t)strtol(rest, NULL, 10);
             status->n_levels = 1;
@@ -164,6 +164,9 @@ int proc_read_status(int dir, struct proc_status *status)
             parse_ids(rest, status->uids);
         } else if ((rest = after_prefix(line, "Gid:"))) {
             parse_ids(rest, status->gids);
+        } else if ((rest = after_prefix(line, "NStgid:"))) {
+            for (size_t level = 0; *rest == '\t' && level < PID_LEVELS_MAX; level++)
+                status->process_ids[level] = (pid_t)strtol(rest, &rest, 10);
         } else if ((rest = after_prefix(line, "NSpid:"))) {
             for (status->n_levels = 0; *rest == '\t' && status->n_levels < PID_LEVELS_MAX;)
                 status->pids[status->n_levels++] = (pid_t)strtol(rest, &rest, 10);

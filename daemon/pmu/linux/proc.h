@@ -28,6 +28,7 @@ struct proc_status {
     bool dumpable;
     uint64_t capabilities;      /* permitted */
     pid_t pids[PID_LEVELS_MAX]; /* in each namespace, from the broker's inwards */
+    pid_t process_ids[PID_LEVELS_MAX];
     size_t n_levels;
 };
 

@@ -18,6 +18,7 @@ enum {
     FORMAT_LOST = 1 << 4, /* PERF_FORMAT_LOST, from Linux 6.0 */
     RING_LEAST = 16 << 10,
     RETIRED_MAX = 256,
+    PROMPT_WATERMARK = 4096, /* a task that moves into the scope shows only by its samples */
 };
 
 static unsigned long kernel_max_frequency(void)
@@ -150,7 +151,9 @@ static int channel_open(struct channel *channel, struct linux_sampler *self, siz
     struct epoll_event readable = {.events = EPOLLIN};
 
     size = MAX(size, MAX(RING_LEAST, (size_t)sysconf(_SC_PAGESIZE)));
-    channel->watermark = channel->is_sideband && self->spec.is_prompt ? 1 : size / 4;
+    channel->watermark = !self->spec.is_prompt  ? size / 4
+                         : channel->is_sideband ? 1
+                                                : PROMPT_WATERMARK;
     attr.watermark = 1;
     attr.wakeup_watermark = (uint32_t)channel->watermark;
     attr.read_format = self->counts_losses ? FORMAT_LOST : 0;
@@ -233,10 +236,11 @@ static int sampler_open(struct samplers *samplers, const struct sampler_spec *sp
     const size_t n = 2 * (size_t)cpuset_count(&spec->cpus);
 
     if (spec->frequency > limit)
-        return fault_set(fault, -EINVAL,
-                         "the kernel takes at most %lu samples a second, not %u; sample less often, "
-                         "or raise kernel.perf_event_max_sample_rate",
-                         limit, spec->frequency);
+        return fault_set(
+            fault, -EINVAL,
+            "the kernel takes at most %lu samples a second, not %u; sample less often, "
+            "or raise kernel.perf_event_max_sample_rate",
+            limit, spec->frequency);
     struct linux_sampler *self = malloc(sizeof *self);
     if (!self)
         return fault_no_memory(fault);
@@ -295,6 +299,7 @@ static const struct samplers_ops linux_samplers_ops = {
     .close = sampler_close,
     .forget = sampler_forget,
     .drain = sampler_drain,
+    .may_have_execed = sampler_may_have_execed,
     .next_ready = samplers_next_ready,
     .free = samplers_free,
 };

@@ -50,6 +50,7 @@ struct linux_sampler {
     bool counts_losses;  /* the kernel has PERF_FORMAT_LOST */
     struct list retired; /* closed outlets, whose records may still be in a ring */
     size_t n_retired;
+    uint64_t blind_until; /* sideband from before this may have been lost */
 };
 
 struct linux_samplers {
@@ -77,3 +78,4 @@ void outlet_read_losses(struct outlet *outlet);
 
 void sampler_free_retired(struct linux_sampler *self);
 void sampler_drain(struct sampler *sampler, capture_handler *handler);
+bool sampler_may_have_execed(struct sampler *sampler, pid_t process, uint64_t time);

@@ -123,9 +123,8 @@ static int target_check_privilege(const struct target_spec *spec, int dir,
 }
 
 /* The kernel's rule for tracing a task, which it skips for a privileged opener such as us. */
-static int target_check_task(const struct linux_target *self, int dir, struct fault *fault)
+int task_check_access(const struct target_spec *spec, int dir, struct fault *fault)
 {
-    const struct target_spec *spec = &self->spec;
     struct proc_status status;
     struct proc_stat stat;
     const int error = dir < 0 ? dir : proc_read_status(dir, &status);
@@ -157,7 +156,7 @@ static int target_check(const struct linux_target *self, struct fault *fault)
         return target_fail(-ESRCH, fault);
     for (size_t t = 0; self->spec.checked && t < self->tasks.n; t++) {
         AUTO(close_fd) int dir = proc_open_thread(self->dir, self->tasks.pids[t]);
-        const int error = target_check_task(self, dir, fault);
+        const int error = task_check_access(&self->spec, dir, fault);
 
         if (error && error != -ESRCH)
             return error;
@@ -215,7 +214,7 @@ static int target_roster_settled(struct linux_target *self, struct fault *fault)
 
     for (size_t t = 0; self->spec.checked && t < self->tasks.n; t++) {
         AUTO(close_fd) int dir = proc_open(self->tasks.pids[t]);
-        const int error = target_check_task(self, dir, fault);
+        const int error = task_check_access(&self->spec, dir, fault);
 
         if (error == -EACCES) {
             family_drop(&self->roster, self->tasks.pids[t]);
@@ -315,6 +314,8 @@ static const struct tasks_ops linux_tasks_ops = {
     .settled = target_settled,
     .escapes = target_escapes,
     .next_gone = tasks_next_gone,
+    .portray = tasks_portray,
+    .find_vantage = tasks_find_vantage,
     .free = tasks_free,
 };
 

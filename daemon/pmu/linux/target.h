@@ -66,3 +66,8 @@ int target_follow(struct tasks *tasks, struct target *target, struct fault *faul
 void target_unfollow(struct tasks *tasks, struct target *target);
 uint64_t target_escapes(struct tasks *tasks, struct target *target);
 struct target *tasks_next_gone(struct tasks *tasks);
+
+/* -EACCES unless the user of `spec` could trace the task at `dir`. */
+int task_check_access(const struct target_spec *spec, int dir, struct fault *fault);
+int tasks_portray(struct tasks *tasks, const struct sitting *sitting, struct portrait *portrait);
+void tasks_find_vantage(struct tasks *tasks, pid_t viewer, struct vantage *vantage);

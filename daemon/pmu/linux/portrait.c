@@ -1,0 +1,109 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Looking at a task that a record names.
+ *
+ * /proc gives a task's number at each depth of pid namespace, but tells which namespace that is
+ * only to those who may trace it, as the broker may not. So namespaces are compared by descent.
+ */
+#include <errno.h>
+
+#include "daemon/base/cleanup.h"
+#include "daemon/base/time.h"
+#include "daemon/pmu/linux/perf.h"
+#include "daemon/pmu/linux/target.h"
+
+enum {
+    GENERATIONS_MAX = 64,
+};
+
+/* Its oldest ancestor that has a number at `level`, and the mount that is its root. */
+static int vantage_read(struct vantage *vantage, pid_t pid, size_t level)
+{
+    *vantage = (struct vantage){.level = level};
+    for (int generation = 0; pid > 0 && generation < GENERATIONS_MAX; generation++) {
+        AUTO(close_fd) int dir = proc_open(pid);
+        struct proc_status status;
+        struct proc_stat stat;
+        char mounts[32];
+
+        if (dir < 0 || proc_read_status(dir, &status) < 0 || proc_read_stat(dir, &stat) < 0)
+            return -ESRCH;
+        if (status.n_levels <= level)
+            break;
+        if (!generation && proc_read_text(dir, "mountinfo", mounts, sizeof mounts) == 0)
+            vantage->mount = strtoull(mounts, NULL, 10) + 1;
+        vantage->founder = status.process;
+        vantage->founder_is_init = status.process_ids[level] == 1;
+        pid = stat.parent;
+    }
+    return 0;
+}
+
+void tasks_find_vantage(struct tasks *tasks, pid_t viewer, struct vantage *vantage)
+{
+    AUTO(close_fd) int dir = proc_open(viewer);
+    struct proc_status status;
+
+    (void)tasks;
+    if (dir < 0 || proc_read_status(dir, &status) < 0 ||
+        vantage_read(vantage, viewer, status.n_levels - 1) < 0)
+        *vantage = (struct vantage){0};
+}
+
+static void portrait_number(struct portrait *portrait, const struct sitting *sitting,
+                            const struct proc_status *status)
+{
+    const struct vantage *viewer = sitting->vantage;
+    struct vantage own;
+
+    portrait->seen_task = portrait->seen_process = -1;
+    if (!viewer || !viewer->founder)
+        return;
+    bool is_outside = status->n_levels <= viewer->level;
+    if (!is_outside && !sitting->is_in_sight && viewer->level) {
+        if (vantage_read(&own, sitting->task, viewer->level) < 0)
+            return;
+        is_outside =
+            own.founder != viewer->founder && own.founder_is_init && viewer->founder_is_init;
+        /* One of the two entered its namespace from outside, as into a running container. */
+        if (!is_outside && own.founder != viewer->founder &&
+            (!own.mount || own.mount != viewer->mount))
+            return;
+    }
+    portrait->seen_task = is_outside ? 0 : status->pids[viewer->level];
+    portrait->seen_process = is_outside ? 0 : status->process_ids[viewer->level];
+}
+
+/* Whether it is a later owner of the id. Birth is known to a tick, and on another clock. */
+static bool task_is_younger(const struct proc_stat *stat, uint64_t time)
+{
+    const uint64_t tick = SECOND / (uint64_t)sysconf(_SC_CLK_TCK);
+    const uint64_t awake = clock_read(CLOCK_MONOTONIC);
+
+    return stat->born - tick > time_after(time, time_since(awake, clock_read(CLOCK_BOOTTIME)));
+}
+
+int tasks_portray(struct tasks *tasks, const struct sitting *sitting, struct portrait *portrait)
+{
+    AUTO(close_fd) int dir = proc_open(sitting->task);
+    struct proc_status status;
+    struct proc_stat stat;
+    struct fault fault;
+    int error = dir < 0 ? dir : proc_read_stat(dir, &stat);
+
+    (void)tasks;
+    if (!error)
+        error = task_is_younger(&stat, sitting->time) ? -ESRCH : proc_read_status(dir, &status);
+    /* A task that is being reaped has lost its numbers. */
+    if (error || !status.process || !status.pids[0])
+        return error ? error : -ESRCH;
+    *portrait = (struct portrait){.process = status.process};
+    portrait_number(portrait, sitting, &status);
+    if (sitting->tracer) {
+        error = task_check_access(sitting->tracer, dir, &fault);
+        portrait->access = !error             ? ACCESS_GRANTED
+                           : error == -EACCES ? ACCESS_DENIED
+                                              : ACCESS_UNKNOWN;
+    }
+    return 0;
+}

@@ -1,0 +1,68 @@
+/* SPDX-License-Identifier: MIT */
+/* The screen's parts: screen.c judges records, and screen_tasks.c knows the tasks behind them. */
+#pragma once
+
+#include "daemon/base/list.h"
+#include "daemon/base/table.h"
+#include "daemon/stream/screen.h"
+
+enum verdict_on_record {
+    RECORD_PASSES,
+    RECORD_IS_FOREIGN,
+    RECORD_IS_IN_DOUBT, /* not delivered either, but it may be the lease's, so it counts as lost */
+};
+
+/* A task that a record has named. */
+struct subject {
+    struct table_entry by_task, by_process;
+    struct list link;
+    pid_t task, process;
+    pid_t seen_task, seen_process; /* as the viewer numbers them */
+    bool is_member;                /* of the target */
+    enum verdict_on_record access; /* the tracer's */
+    bool has_exited;
+    uint64_t exited_at;
+    uint64_t look_at;   /* its records from then on are worth a fresh look at it */
+    uint64_t looked_in; /* the drain of the last look */
+};
+
+struct known_cgroup {
+    uint64_t id;
+    enum cgroup_place place;
+};
+
+enum {
+    KNOWN_CGROUPS = 1021,
+};
+
+struct screen {
+    struct screen_spec spec;
+    struct target_spec tracer;
+    struct vantage vantage;
+    struct sampler *sampler;
+    uint64_t drain;
+    unsigned task_looks_left, cgroup_looks_left; /* in this drain */
+
+    struct table by_task, by_process;
+    struct list living, exited;   /* the longest unseen first */
+    struct known_cgroup *cgroups; /* by id, modulo their number */
+};
+
+/* These make a subject if there is none. NULL when out of memory. */
+struct subject *screen_meet(struct screen *screen, pid_t process, pid_t task);
+struct subject *screen_meet_author(struct screen *screen, const struct pmuc_record *record);
+
+/* Asks the backend about it, if its record at `time` calls for that. */
+void screen_look_at(struct screen *screen, struct subject *subject, uint64_t time);
+
+struct subject *screen_note_fork(struct screen *screen, const struct pmuc_record *fork,
+                                 const struct subject *parent);
+void screen_note_exit(struct screen *screen, struct subject *subject, uint64_t time);
+
+/* Forks, execs or exits have gone unrecorded. */
+void screen_note_hole(struct screen *screen);
+
+void screen_forget_tasks(struct screen *screen);
+
+/* Takes every address of the kernel's, or of a guest's, out of a sample. */
+void capture_scrub(struct capture *capture);
