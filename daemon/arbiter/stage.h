@@ -35,9 +35,10 @@ static inline const struct bid *scene_next(const struct scene *scene, const stru
     return next || (bid && bid->in_cgroup) ? next : scene->tips[CHAIN_CGROUPS];
 }
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses): `item` is declared here. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `item` is declared here. */
 #define scene_each(item, scene)                                                                    \
     for (const struct bid *item = NULL; (item = scene_next(scene, item));)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 struct zone {
     struct cpuset cpus;
