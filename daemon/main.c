@@ -208,7 +208,7 @@ static int daemon_open_machine(struct daemon *daemon, struct fault *fault)
     return error ? error : linux_pmu_new(&daemon->pmu, fault);
 }
 
-/* What only the real kernel has. */
+/* What only the real kernel has, and either machine's samplers. */
 static int daemon_add_kernel_parts(struct daemon *daemon, struct fault *fault)
 {
     int error = daemon->options.machine ? 0 : linux_cgroups_new(&daemon->cgroups, fault);
