@@ -74,6 +74,8 @@ struct pmuc_broker_info {
     const char *version;
     const char *machine; /* the simulated machine's name, else "" */
     uint32_t flags;      /* enum pmuc_broker_flag */
+    uint32_t
+        max_sample_rate; /* what policy lets a lease take in a second on a CPU; 0 is no limit */
 };
 
 /* Describes the broker at the other end, without a round trip. */

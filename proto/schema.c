@@ -26,6 +26,7 @@ static const struct field broker_fields[] = {
     MAY(1, broker.version),
     MAY(2, broker.machine),
     MAY(3, broker.flags),
+    MAY(4, broker.max_sample_rate),
 };
 
 /* A broker that skipped any of these but the label and the buffer would grant a different lease. */

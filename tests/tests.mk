@@ -72,6 +72,7 @@ $(O)/tests/actor: $(O)/obj/tests/conformance/actor.o
 # Workloads are measured, so they take neither the sanitizers nor the caller's CFLAGS.
 WORKLOAD_FLAGS := -pthread
 $(O)/tests/programs/tiny: WORKLOAD_FLAGS := -static -nostdlib -fno-stack-protector
+$(O)/tests/programs/uneven: WORKLOAD_FLAGS := -fno-omit-frame-pointer -fno-optimize-sibling-calls
 $(O)/tests/programs/%: tests/programs/%.c $(wildcard tests/programs/*.h)
 	@mkdir -p $(@D)
 	$(CC) -std=gnu11 -O2 $(BASE_CPPFLAGS) $(TEST_WARNINGS) $(WORKLOAD_FLAGS) -o $@ $<
@@ -203,3 +204,11 @@ bench-cgroups: all $(BENCH)/cgroups
 .PHONY: bench-overhead
 bench-overhead: all $(O)/tests/programs/hitter
 	tests/bench/overhead $(O)
+
+.PHONY: bench-record
+$(BENCH)/loaded: tests/bench/loaded.c tests/programs/workload.h
+	@mkdir -p $(@D)
+	$(CC) -std=gnu11 -O2 $(BASE_CPPFLAGS) $(TEST_WARNINGS) -o $@ $<
+
+bench-record: all $(BENCH)/loaded
+	@tests/bench/record $(O)

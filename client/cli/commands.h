@@ -4,6 +4,7 @@
 
 /* `socket` is the path given ahead of the command, or NULL. */
 int stat_main(const char *socket, int argc, char **argv);
+int record_main(const char *socket, int argc, char **argv);
 int hold_main(const char *socket, int argc, char **argv);
 int status_main(const char *socket, int argc, char **argv);
 int revoke_main(const char *socket, int argc, char **argv);

@@ -17,6 +17,7 @@ static const struct command {
     int (*run)(const char *socket, int argc, char **argv);
 } commands[] = {
     {"stat", "count events for a command, a process or CPUs", stat_main},
+    {"record", "take samples into a file that perf report reads", record_main},
     {"hold", "keep counters empty for a tool that opens its own", hold_main},
     {"status", "show the counters and who has them", status_main},
     {"revoke", "end a lease", revoke_main},

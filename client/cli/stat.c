@@ -5,21 +5,17 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/broker.h"
-#include "client/cli/child.h"
 #include "client/cli/commands.h"
 #include "client/cli/complain.h"
+#include "client/cli/job.h"
 #include "client/cli/report.h"
 #include "client/cli/signals.h"
 #include "client/cli/stat_options.h"
-#include "client/cli/tally.h"
 
 struct run {
     const struct stat_options *options;
     struct report report;
-    struct broker broker;
-    struct child child;
-    struct tally tally;
+    struct job job;
     struct report_table table; /* the last read */
     uint64_t start_ns;
     uint64_t stop_ns;  /* when --timeout struck, else 0 */
@@ -38,7 +34,7 @@ static int run_open_report(struct run *run)
         .separator = options->separator,
         .intervals = options->interval_ns > 0,
         .per_cpu = options->per_cpu,
-        .broker = &run->broker.info,
+        .broker = &run->job.broker.info,
     };
     if (!run->report.out)
         return complain_and(-EIO, "cannot write to %s: %s", options->output, strerror(errno));
@@ -58,22 +54,19 @@ static int run_connect(struct run *run)
 {
     /* A private broker has no standing lease. */
     if (run->options->attach)
-        return broker_open(&run->broker, run->options->socket);
-    return broker_open_or_start(&run->broker, run->options->socket);
+        return broker_open(&run->job.broker, run->options->aim.socket);
+    return broker_open_or_start(&run->job.broker, run->options->aim.socket);
 }
 
 static int run_reserve(struct run *run)
 {
     const struct stat_options *options = run->options;
     struct pmuc_request request = stat_options_request(options);
-    struct tally_targets targets = {options->pids, options->n_pids, options->cgroups,
-                                    options->each_cgroup};
 
     if (options->attach)
-        return tally_attach(&run->tally, run->broker.conn, options->attach, options->per_cpu);
-    if (stat_options_count_command(options))
-        targets = (struct tally_targets){.pids = &run->child.pid, .n_pids = 1};
-    return tally_reserve(&run->tally, run->broker.conn, &request, &targets);
+        return tally_attach(&run->job.tally, run->job.broker.conn, options->attach,
+                            options->per_cpu);
+    return job_reserve(&run->job, &request);
 }
 
 static int run_take_notices(struct run *run)
@@ -81,23 +74,20 @@ static int run_take_notices(struct run *run)
     struct pmuc_notice notice;
     int result;
 
-    while ((result = pmuc_next_notice(run->broker.conn, &notice)) > 0) {
-        if (notice.type == PMUC_ENDED || notice.type == PMUC_REVOKED)
-            tally_note_end(&run->tally, notice.lease);
+    while ((result = job_next_notice(&run->job, &notice)) > 0)
         report_notice(&run->report, &notice);
-    }
     return complain_if_failed(result);
 }
 
 static int run_read(struct run *run)
 {
     uint64_t end_ns = (run->stop_ns ? run->stop_ns : signals_now_ns()) - run->start_ns;
-    int result = tally_read(&run->tally);
+    int result = tally_read(&run->job.tally);
 
     if (result < 0)
         return result;
-    run->table = (struct report_table){run->tally.sheet.rows, run->tally.sheet.n_rows, end_ns,
-                                       end_ns - run->table.end_ns};
+    run->table = (struct report_table){run->job.tally.sheet.rows, run->job.tally.sheet.n_rows,
+                                       end_ns, end_ns - run->table.end_ns};
     for (size_t i = 0; i < run->table.n_rows && !run->why_inexact; i++) {
         const struct pmuc_count *row = &run->table.rows[i];
 
@@ -119,28 +109,17 @@ static int run_print_interval(struct run *run)
     return run_flush(run);
 }
 
-static bool run_is_over(const struct run *run)
-{
-    if (run->options->command) {
-        if (!child_has_exited(&run->child))
-            return false;
-        if (!run->options->lease.family)
-            return true;
-    }
-    return run->stop_ns || signals_caught() || tally_has_ended(&run->tally);
-}
-
 static int run_time_out(struct run *run)
 {
-    int result = tally_stop(&run->tally);
+    int result = tally_stop(&run->job.tally);
 
     run->stop_ns = signals_now_ns();
-    if (run->options->command)
-        kill(run->child.pid, SIGTERM);
+    if (run->options->aim.command)
+        kill(run->job.child.pid, SIGTERM);
     return result;
 }
 
-static int run_watch(struct run *run, int notice_fd)
+static int run_watch(struct run *run)
 {
     uint64_t interval = run->options->interval_ns;
     uint64_t tick = interval ? run->start_ns + interval : NO_DEADLINE;
@@ -148,7 +127,7 @@ static int run_watch(struct run *run, int notice_fd)
         run->options->timeout_ns ? run->start_ns + run->options->timeout_ns : NO_DEADLINE;
     int result;
 
-    while ((result = run_take_notices(run)) == 0 && !run_is_over(run)) {
+    while ((result = run_take_notices(run)) == 0 && !job_is_over(&run->job, run->stop_ns > 0)) {
         uint64_t now = signals_now_ns();
 
         if (now >= timeout) {
@@ -159,7 +138,7 @@ static int run_watch(struct run *run, int notice_fd)
             tick += ((now - tick) / interval + 1) * interval;
             result = run_print_interval(run);
         } else {
-            signals_sleep(notice_fd, tick < timeout ? tick : timeout);
+            signals_sleep(run->job.notice_fd, tick < timeout ? tick : timeout);
         }
         if (result < 0)
             break;
@@ -176,15 +155,15 @@ static int run_finish(struct run *run)
         return EXIT_TROUBLE;
     /* The read may have brought news of a loss; should the broker be gone now, the counts stand. */
     struct pmuc_notice notice;
-    while (pmuc_next_notice(run->broker.conn, &notice) > 0)
+    while (pmuc_next_notice(run->job.broker.conn, &notice) > 0)
         report_notice(&run->report, &notice);
 
-    int status = child_await(&run->child);
+    int status = child_await(&run->job.child);
     if (!run->report.intervals)
         report_head(&run->report, options->subject);
     report_rows(&run->report, &run->table);
     report_foot(&run->report, &run->table,
-                stat_options_count_command(options) ? &run->child.usage : NULL);
+                aim_is_command(&options->aim) ? &run->job.child.usage : NULL);
     if (run_flush(run) < 0)
         return EXIT_TROUBLE;
     if (!options->strict || !run->why_inexact)
@@ -201,14 +180,9 @@ static int run_count(struct run *run)
 
     if (run_open_report(run) < 0 || run_connect(run) < 0)
         return EXIT_TROUBLE;
-
-    int notice_fd = complain_if_failed(pmuc_fd(run->broker.conn));
-    if (notice_fd < 0 || (options->command && child_fork(&run->child, options->command) < 0))
+    if (job_prepare(&run->job) < 0 || run_reserve(run) < 0)
         return EXIT_TROUBLE;
-    signals_catch(run->child.pid);
-    if (run_reserve(run) < 0)
-        return EXIT_TROUBLE;
-    run->report.cgroups = options->cgroups.count > 0 || run->tally.follows_pattern;
+    run->report.cgroups = options->aim.cgroups.count > 0 || run->job.tally.follows_pattern;
 
     if (options->output)
         report_stamp(&run->report);
@@ -218,17 +192,14 @@ static int run_count(struct run *run)
         return EXIT_TROUBLE;
 
     run->start_ns = signals_now_ns();
-    if (options->command && child_release(&run->child) < 0)
-        return child_await(&run->child);
-    return run_watch(run, notice_fd) < 0 ? EXIT_TROUBLE : run_finish(run);
+    if (options->aim.command && child_release(&run->job.child) < 0)
+        return child_await(&run->job.child);
+    return run_watch(run) < 0 ? EXIT_TROUBLE : run_finish(run);
 }
 
-/* After a failure the command may still be running; it is left to finish, uncounted. */
 static void run_clear(struct run *run)
 {
-    tally_release(&run->tally);
-    broker_close(&run->broker);
-    child_await(&run->child);
+    job_clear(&run->job);
     if (run->report.out && run->report.out != stderr)
         fclose(run->report.out);
     free(run->why_inexact);
@@ -237,7 +208,7 @@ static void run_clear(struct run *run)
 int stat_main(const char *socket, int argc, char **argv)
 {
     struct stat_options options;
-    struct run run = {.options = &options};
+    struct run run = {.options = &options, .job.aim = &options.aim};
     int result = stat_options_parse(&options, socket, argc, argv);
     int status = result < 0               ? EXIT_TROUBLE
                  : result == FLAGS_HELPED ? EXIT_SUCCESS

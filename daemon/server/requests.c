@@ -37,6 +37,13 @@ static void peer_reject(struct peer *peer, int error, const struct fault *fault)
     peer_doom(peer);
 }
 
+static uint32_t identity_max_sample_rate(const struct identity *identity)
+{
+    const int64_t limit = identity->limits[LIMIT_SAMPLE_RATE];
+
+    return identity->is_limited && limit > 0 && limit <= UINT32_MAX ? (uint32_t)limit : 0;
+}
+
 static int handle_hello(struct call *call)
 {
     const char *machine = call->broker->pmu->machine;
@@ -57,6 +64,7 @@ static int handle_hello(struct call *call)
                   .broker.machine = machine,
                   .broker.flags = (call->peer->server->is_private ? PMUC_BROKER_PRIVATE : 0U) |
                                   (machine ? PMUC_BROKER_SIMULATED : 0U),
+                  .broker.max_sample_rate = identity_max_sample_rate(&call->peer->client.identity),
               });
     return 0;
 }

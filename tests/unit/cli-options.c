@@ -3,6 +3,7 @@
 #include <criterion/redirect.h>
 
 /* NOLINTBEGIN(bugprone-suspicious-include) */
+#include "client/cli/aim.c"
 #include "client/cli/complain.c"
 #include "client/cli/flags.c"
 #include "client/cli/lease_flags.c"
@@ -53,7 +54,7 @@ Test(cli_options, targets_are_chosen_as_in_perf)
     cr_assert_eq(asked.flags, PMUC_INHERIT);
     cr_assert_eq(parse("-i -p 5,6 -p 5 true"), 1);
     cr_assert_eq(asked.flags, PMUC_NO_INHERIT);
-    cr_assert_eq(parsed.n_pids, 2, "a pid given twice must not count twice");
+    cr_assert_eq(parsed.aim.n_pids, 2, "a pid given twice must not count twice");
 }
 
 Test(cli_options, lease_flags_reach_the_request)
@@ -121,12 +122,12 @@ Test(cli_options, cgroups_imply_all_cpus_and_remember_the_events_before_them)
     cr_assert_eq(parse("-e cs -G a -e faults -G , --family true"), 1);
     cr_assert_eq(asked.scope, PMUC_SYSTEM);
     cr_assert_eq(asked.flags, 0);
-    cr_assert_eq(parsed.cgroups.count, 2);
-    cr_assert_eq(parsed.cgroups.items[0].offset, strlen("cs"));
-    cr_assert_eq(parsed.cgroups.items[1].offset, strlen("cs,faults"));
+    cr_assert_eq(parsed.aim.cgroups.count, 2);
+    cr_assert_eq(parsed.aim.cgroups.items[0].offset, strlen("cs"));
+    cr_assert_eq(parsed.aim.cgroups.items[1].offset, strlen("cs,faults"));
     cr_assert_eq(parse("--for-each-cgroup a --for-each-cgroup b true"), 1);
     cr_assert_eq(asked.scope, PMUC_SYSTEM);
-    cr_assert_str_eq(parsed.each_cgroup, "a,b");
+    cr_assert_str_eq(parsed.aim.each_cgroup, "a,b");
 
     cr_assert_eq(parse("-G a -e cs"), -EINVAL);
     cr_assert_eq(parse("-e cs -G a -p 1"), -EINVAL);

@@ -1,0 +1,108 @@
+/* SPDX-License-Identifier: MIT */
+/* Files of made-up records, of the kinds that this machine's hardware may not give. */
+#include <criterion/criterion.h>
+#include <criterion/redirect.h>
+#include <signal.h>
+#include <sys/resource.h>
+
+/* NOLINTBEGIN(bugprone-suspicious-include) */
+#include "client/cli/blob.c"
+#include "client/cli/perf_file.c"
+#include "client/cli/perf_format.c"
+/* NOLINTEND(bugprone-suspicious-include) */
+
+static struct perf_file recorded;
+static char recorded_path[64];
+
+/* The file has no name in any directory, so nothing is left behind. */
+static int recorded_begin(const struct pmuc_request *request)
+{
+    const struct pmuc_encoding cycles = {.name = "cycles:u", .exclude_kernel = 1};
+    const int fd = memfd_create("perf.data", 0);
+
+    cr_assert_geq(fd, 0);
+    snprintf(recorded_path, sizeof recorded_path, "/proc/self/fd/%d", fd);
+    recorded = (struct perf_file){0};
+    perf_format_init(&recorded.format, request, &cycles, 1, (char *[]){"record", NULL});
+    cr_assert_eq(perf_file_open(&recorded, recorded_path), 0);
+    return fd;
+}
+
+#define ADD(...) perf_file_add(&recorded, &(struct pmuc_record){__VA_ARGS__, .pid = 7, .tid = 7})
+
+static void assert_perf_says(const char *arguments, const char *const *phrases)
+{
+    static char output[8192];
+    char command[256];
+
+    snprintf(command, sizeof command, "perf %s -i %s 2>&1", arguments, recorded_path);
+
+    FILE *perf = popen(command, "re"); /* NOLINT(cert-env33-c): a fixed command */
+    cr_assert_not_null(perf);
+    output[fread(output, 1, sizeof output - 1, perf)] = '\0';
+    cr_assert_eq(pclose(perf), 0, "%s", output);
+    for (; *phrases; phrases++)
+        cr_assert(strstr(output, *phrases), "no '%s' in: %s", *phrases, output);
+}
+
+Test(cli_perf_file, perf_reads_branches_losses_and_throttles, .timeout = 120)
+{
+    static const struct pmuc_branch branches[] = {{0x1110, 0x2220, 1 | 9 << 4},
+                                                  {0x3330, 0x4440, 2}};
+
+    if (system("perf --version >/dev/null 2>&1") != 0) /* NOLINT(cert-env33-c): likewise */
+        cr_skip_test("needs perf");
+    recorded_begin(&PMUC_REQUEST(.sample_period = 100, .branch_filter = PMUC_BRANCH_ANY));
+    ADD(.type = PMUC_RECORD_COMMAND, .name = "eightchr");
+    ADD(.type = 999, .time = 1);
+    ADD(.type = PMUC_RECORD_LOST, .time = 2, .lost = 41);
+    ADD(.type = PMUC_RECORD_THROTTLED, .time = 3);
+    ADD(.type = PMUC_RECORD_SAMPLE, .time = 4, .ip = 0x2224, .period = 100, .branches = branches,
+        .n_branches = 2);
+    cr_assert_eq(perf_file_close(&recorded), 0);
+
+    assert_perf_says("script --show-lost-events -F comm,event,brstack",
+                     (const char *[]){"eightchr", "cycles:u", "0x1110/0x2220/M/-/-/9",
+                                      "0x3330/0x4440/P/-/-/0", "lost 41", NULL});
+    assert_perf_says("report --stdio",
+                     (const char *[]){"Source Symbol", "0x0000000000003330", NULL});
+    assert_perf_says("report --stats", (const char *[]){"THROTTLE events:          1", NULL});
+}
+
+static uint64_t word_at(int fd, uint64_t offset)
+{
+    uint64_t word;
+
+    cr_assert_eq(pread(fd, &word, sizeof word, (off_t)offset), sizeof word);
+    return word;
+}
+
+Test(cli_perf_file, wherever_the_room_ends_whole_records_and_the_names_are_kept,
+     .init = cr_redirect_stderr)
+{
+    const uint64_t sample_size = 56;
+    struct rlimit before;
+
+    signal(SIGXFSZ, SIG_IGN);
+    cr_assert_eq(getrlimit(RLIMIT_FSIZE, &before), 0);
+    for (uint64_t room = 0; room <= 3 * sample_size; room++) {
+        const int fd = recorded_begin(&PMUC_REQUEST(.sample_period = 1));
+        const uint64_t empty = (uint64_t)lseek(fd, 0, SEEK_END);
+
+        for (int i = 0; i < 3; i++)
+            ADD(.type = PMUC_RECORD_SAMPLE);
+        setrlimit(RLIMIT_FSIZE, &(struct rlimit){empty + room, before.rlim_max});
+        const int result = perf_file_close(&recorded);
+        setrlimit(RLIMIT_FSIZE, &before);
+
+        const uint64_t kept = room / sample_size * sample_size;
+        const uint64_t data_end = word_at(fd, 40) + word_at(fd, 48);
+        const uint64_t table_end = data_end + 8 * (uint64_t)SECTION_SIZE;
+        cr_assert_eq(result, room == 3 * sample_size ? 0 : -EFBIG);
+        cr_assert_eq(word_at(fd, 48), sizeof(struct perf_event_header) + kept);
+        cr_assert_eq(word_at(fd, data_end), table_end);
+        cr_assert_eq(word_at(fd, table_end - 16) + word_at(fd, table_end - 8), empty + kept);
+        cr_assert_eq((uint64_t)lseek(fd, 0, SEEK_END), empty + kept);
+        close(fd);
+    }
+}
