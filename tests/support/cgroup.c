@@ -201,7 +201,9 @@ struct pmuc_lease_info cgroup_lease_info(uint64_t id)
                                     .cgroup = text("%s", info.cgroup),
                                     .cgroup_pattern = text("%s", info.cgroup_pattern),
                                     .cgroup_method = text("%s", info.cgroup_method),
-                                    .cgroups = info.cgroups};
+                                    .cgroups = info.cgroups,
+                                    .samples_lost = info.samples_lost,
+                                    .samples_withheld = info.samples_withheld};
     pmuc_snapshot_free(status);
     pmuc_disconnect(conn);
     return info;

@@ -13,18 +13,15 @@ static bool is_kernel_address(uint64_t address)
 
 static void haul_add_sample(struct haul *haul, const struct pmuc_record *sample)
 {
-    size_t p = 0, frames = 0;
+    size_t p = 0;
 
     haul->samples++;
     haul->periods += sample->period;
     haul->by_event[sample->event < 8 ? sample->event : 7]++;
     haul->in_kernel += !!(sample->flags & PMUC_IN_KERNEL);
     haul->kernel_addresses += is_kernel_address(sample->ip) || is_kernel_address(sample->address);
-    for (uint32_t f = 0; f < sample->n_callchain; f++) {
+    for (uint32_t f = 0; f < sample->n_callchain; f++)
         haul->kernel_addresses += is_kernel_address(sample->callchain[f]);
-        frames += sample->callchain[f] < PERF_CONTEXT_MAX;
-    }
-    haul->chained += frames > 1;
     while (p < haul->n_processes && haul->processes[p].pid != sample->pid)
         p++;
     if (p == sizeof haul->processes / sizeof *haul->processes)

@@ -13,7 +13,6 @@ struct haul {
     uint64_t samples, lost;
     uint64_t in_kernel;        /* samples taken there */
     uint64_t kernel_addresses; /* in any field of a sample */
-    uint64_t chained;          /* samples with a caller */
     uint64_t periods;          /* their sum */
     uint64_t by_event[8];
     struct {

@@ -1,0 +1,330 @@
+/* SPDX-License-Identifier: MIT */
+/* Sampling leases, through the library. Page faults give exact numbers of samples. */
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/wait.h>
+
+#include "tests/support/harness.h"
+#include "tests/support/haul.h"
+
+#define EVERY_FAULT .events = FAULTS, .sample_period = 1
+#define ALICE_SAMPLES "[rule alice]\nusers = 1000\nallow = sampling\n"
+
+/* Takes exactly so many, once it has run before. */
+static void take_faults(unsigned times)
+{
+    static volatile char *page;
+
+    if (!page)
+        page = mmap(NULL, 1, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    while (times--) {
+        *page = 1;
+        madvise((char *)page, 1, MADV_DONTNEED);
+    }
+}
+
+static struct haul haul_of(struct pmuc_lease *lease)
+{
+    struct haul haul = {0};
+
+    haul_gather(&haul, lease);
+    return haul;
+}
+
+static struct pmuc_conn *start(void)
+{
+    need_counting();
+    broker_start();
+    return client_connect();
+}
+
+static struct tenant start_tenant(void)
+{
+    need_cgroups();
+    return tenant_start("");
+}
+
+SYSTEM_TEST(sampling, a_period_takes_one_in_so_many_in_every_scope)
+{
+    const struct tenant tenant = start_tenant();
+    struct pmuc_conn *conn = start();
+    static const enum pmuc_scope scopes[] = {PMUC_PROCESS, PMUC_THREAD, PMUC_CGROUP, PMUC_SYSTEM};
+
+    tenant_bind(tenant, 0);
+    for (size_t s = 0; s < 4; s++) {
+        struct pmuc_lease *lease =
+            client_reserve(conn, .events = FAULTS, .sample_period = s < 3 ? 10 : 1,
+                           .scope = scopes[s], .pid = s < 2 ? tenant.pid : 0,
+                           .cgroup = scopes[s] == PMUC_CGROUP ? cgroup_path("") : NULL);
+
+        tenant_do(tenant, .faults = 1000);
+        const struct haul haul = haul_of(lease);
+        cr_assert_eq(haul_samples_of(&haul, tenant.pid), s < 3 ? 100 : 1000, "scope %zu: %" PRIu64,
+                     s, haul_samples_of(&haul, tenant.pid));
+        if (s < 3) {
+            cr_assert_eq(haul.periods, 1000);
+            assert_exact(lease, 0, 1000);
+        }
+        assert_ok(pmuc_release(lease));
+    }
+}
+
+SYSTEM_TEST(sampling, a_frequency_follows_children_with_their_names_and_chains)
+{
+    struct pmuc_conn *conn = start();
+    struct pmuc_lease *lease =
+        client_reserve(conn, .events = "cpu-clock:u", .sample_frequency = 2000,
+                       .sample_fields = PMUC_SAMPLE_CALLCHAIN);
+    const struct puppet child = puppet_start();
+    struct haul haul = {0};
+    struct pmuc_record record;
+    uint64_t chains = 0;
+
+    while (haul_samples_of(&haul, child.pid) < 20) {
+        puppet_do(child, "loop 2000000");
+        while (pmuc_next_record(lease, &record) == 1) {
+            haul_add(&haul, &record);
+            chains += record.n_callchain > 1 && record.callchain[1] == record.ip;
+        }
+    }
+    cr_assert_eq(chains, haul.samples);
+    cr_assert_eq(haul.periods, haul.samples * 500000);
+    puppet_finish(child);
+    haul_gather(&haul, lease);
+    cr_assert(haul.records[PMUC_RECORD_FORK] && haul.records[PMUC_RECORD_EXIT] && !haul.lost);
+    cr_assert(haul.records[PMUC_RECORD_COMMAND]);
+    assert_contains(haul.names, "/puppet\n");
+}
+
+SYSTEM_TEST(sampling, each_sample_names_its_event_when_leases_listen_to_the_same_one)
+{
+    const struct tenant tenant = start_tenant();
+    struct pmuc_conn *conn = start();
+    struct pmuc_lease *leases[2];
+
+    for (size_t l = 0; l < 2; l++)
+        leases[l] = client_reserve(conn, .events = "{major-faults:u,minor-faults:u}," FAULTS,
+                                   .sample_period = 1, .pid = tenant.pid);
+    tenant_do(tenant, .faults = 100);
+    for (size_t l = 0; l < 2; l++) {
+        const struct haul haul = haul_of(leases[l]);
+
+        cr_assert(haul.by_event[1] == 100 && haul.by_event[2] == 100 && haul.samples == 200);
+        assert_exact(leases[l], 1, 100);
+    }
+}
+
+SYSTEM_TEST(sampling, a_stopped_lease_takes_none)
+{
+    const struct tenant tenant = start_tenant();
+    struct pmuc_lease *lease =
+        client_reserve(start(), EVERY_FAULT, .pid = tenant.pid, .flags = PMUC_STOPPED);
+
+    tenant_do(tenant, .faults = 1);
+    assert_ok(pmuc_start(lease));
+    tenant_do(tenant, .faults = 20);
+    assert_ok(pmuc_stop(lease));
+    tenant_do(tenant, .faults = 300);
+    cr_assert_eq(haul_of(lease).samples, 20);
+}
+
+SYSTEM_TEST(sampling, a_slow_reader_loses_only_its_own_and_is_told_how_many)
+{
+    const struct tenant tenant = start_tenant();
+    struct pmuc_conn *conn = start();
+    struct pmuc_lease *slow =
+        client_reserve(conn, EVERY_FAULT, .pid = tenant.pid, .buffer_size = 65536);
+    struct pmuc_lease *other = client_reserve(conn, EVERY_FAULT, .pid = tenant.pid);
+    struct haul all = {0};
+
+    for (int round = 0; round < 4; round++) {
+        tenant_do(tenant, .faults = 1000);
+        haul_gather(&all, other);
+    }
+    const struct haul some = haul_of(slow);
+    cr_assert(all.samples == 4000 && !all.lost);
+    cr_assert(some.lost && some.samples + some.lost == 4000);
+    cr_assert_eq(cgroup_lease_info(pmuc_lease_id(slow)).samples_lost, some.lost);
+}
+
+SYSTEM_TEST(sampling, what_the_kernel_drops_is_told_once_and_at_the_very_end_too)
+{
+    const struct tenant tenant = start_tenant();
+    struct pmuc_conn *conn = start();
+    struct pmuc_lease *lease = client_reserve(conn, EVERY_FAULT, .pid = tenant.pid);
+
+    tenant_bind(tenant, 0);
+    for (int round = 0; round < 2; round++) {
+        kill(broker_pid(), SIGSTOP);
+        WAIT_UNTIL(strchr(broker_status("State"), 'T'), "the broker does not stop");
+        tenant_do(tenant, .faults = 15000, .exits = round);
+        kill(broker_pid(), SIGCONT);
+        if (round)
+            client_await(lease, conn, PMUC_ENDED);
+        const struct haul haul = haul_of(lease);
+        cr_assert(haul.lost && haul.samples + haul.lost == 15000, "%" PRIu64 " + %" PRIu64,
+                  haul.samples, haul.lost);
+    }
+}
+
+SYSTEM_TEST(sampling, a_child_that_was_born_on_another_cpu_is_sampled)
+{
+    need_two_cpus();
+
+    struct pmuc_conn *conn = start();
+    const struct tenant self = {.pid = getpid()};
+
+    tenant_bind(self, 1);
+    struct pmuc_lease *lease = client_reserve(conn, EVERY_FAULT, .cpus = "0");
+    const pid_t child = process_fork();
+    if (child == 0) {
+        cpu_set_t first = {0};
+
+        CPU_SET(0, &first);
+        sched_setaffinity(0, sizeof first, &first);
+        take_faults(50);
+        _exit(0);
+    }
+    cr_assert_eq(process_reap(child), 0);
+    const struct haul haul = haul_of(lease);
+    cr_assert_geq(haul_samples_of(&haul, child), 50);
+}
+
+SYSTEM_TEST(sampling, policy_grants_the_right_and_limits_rate_and_memory)
+{
+    need_users();
+    broker_start_with(ALICE_SAMPLES "max_sample_rate = 1000\nmax_memory = 24M\n", "");
+
+    const struct puppet job = puppet_start_under(as_user(ALICE));
+    struct pmuc_conn *alice = client_connect_as(ALICE);
+#define CLOCK .events = "cpu-clock:u", .pid = job.pid, .cpus = "0"
+    assert_refused(client_ask(client_connect_as(BOB), CLOCK, .sample_frequency = 1), -EACCES,
+                   "'sampling'");
+    assert_ok(client_ask(alice, CLOCK, .sample_frequency = 1000));
+    assert_refused(client_ask(alice, CLOCK, .sample_frequency = 1001), -EDQUOT, "max_sample_rate");
+    assert_refused(client_ask(alice, CLOCK, .sample_period = 999000), -EDQUOT, "max_sample_rate");
+    assert_refused(client_ask(alice, CLOCK, .sample_frequency = 1, .buffer_size = 24 << 20),
+                   -EDQUOT, "max_memory");
+    assert_refused(client_ask(client_connect(), CLOCK, .sample_frequency = 1000000000), -EINVAL,
+                   "perf_event_max_sample_rate");
+}
+
+SYSTEM_TEST(sampling, kernel_addresses_need_their_right)
+{
+    need_users();
+    need_cpu_scope();
+    broker_start_with(ALICE_SAMPLES, "");
+
+    const struct puppet job = puppet_start_under(as_user(ALICE));
+    const struct pmuc_request request =
+        PMUC_REQUEST(.events = "context-switches", .pid = job.pid, .sample_period = 1,
+                     .sample_fields = PMUC_SAMPLE_CALLCHAIN | PMUC_SAMPLE_ADDRESS);
+    struct pmuc_lease *alices = client_reserve_request(client_connect_as(ALICE), &request);
+    struct pmuc_lease *roots = client_reserve_request(client_connect(), &request);
+
+    puppet_do(job, "nap 5");
+    const struct haul alice = haul_of(alices), root = haul_of(roots);
+    cr_assert(root.in_kernel && root.kernel_addresses > root.in_kernel);
+    cr_assert(alice.in_kernel && !alice.kernel_addresses);
+}
+
+/* As the first process of a namespace, whose first child is 2. Returns the step that failed. */
+static int sample_from_a_namespace(void)
+{
+    const struct pmuc_request requests[] = {
+        PMUC_REQUEST(EVERY_FAULT),
+        PMUC_REQUEST(EVERY_FAULT, .scope = PMUC_CGROUP, .cgroup = cgroup_path(""))};
+    struct pmuc_lease *leases[2];
+    struct pmuc_record record;
+    struct pmuc_conn *conn;
+
+    if (pmuc_connect(NULL, &conn) || pmuc_reserve(conn, &requests[0], &leases[0]) ||
+        pmuc_reserve(conn, &requests[1], &leases[1]))
+        return 1;
+    if (fork() == 0) {
+        take_faults(20);
+        raise(SIGSTOP);
+    }
+    waitpid(2, NULL, WUNTRACED);
+    close(open("leased", O_WRONLY));
+    close(open("done", O_WRONLY));
+    for (int l = 0; l < 2; l++) {
+        unsigned by_pid[3] = {0};
+
+        while (pmuc_next_record(leases[l], &record) == 1) {
+            if (record.pid != record.tid || record.pid < 0 || record.pid > 2 ||
+                (record.type == PMUC_RECORD_FORK && record.parent_pid != 1))
+                return 2 + l;
+            by_pid[record.pid]++;
+        }
+        if (by_pid[2] < 20 || (l ? by_pid[0] < 30 : by_pid[0] > 0))
+            return 4 + l;
+    }
+    return 0;
+}
+
+SYSTEM_TEST(sampling, tasks_are_numbered_as_in_the_clients_namespace)
+{
+    const struct tenant outsider = start_tenant();
+
+    broker_start_with("[rule root]\nusers = 0\nallow = sampling any-cgroup\n", "");
+    gate_make("leased");
+    gate_make("done");
+
+    const pid_t founder = process_fork();
+    if (founder == 0) {
+        int status;
+
+        raise(SIGSTOP);
+        if (unshare(CLONE_NEWPID) < 0)
+            _exit(100);
+        if (fork() == 0)
+            _exit(sample_from_a_namespace());
+        _exit(wait(&status) > 0 && WIFEXITED(status) ? WEXITSTATUS(status) : 101);
+    }
+    cr_assert_eq(waitpid(founder, NULL, WUNTRACED), founder);
+    cgroup_move_running("", founder);
+    kill(founder, SIGCONT);
+    close(open("leased", O_RDONLY));
+    tenant_do(outsider, .faults = 30);
+    close(open("done", O_RDONLY));
+    assert_returns(process_reap(founder), 0);
+}
+
+SYSTEM_TEST(sampling, core_counters_are_admitted_and_shared_as_for_counting)
+{
+    need_guest();
+
+    struct pmuc_conn *conn = start();
+    struct pmuc_lease *pins =
+        client_reserve(conn, .events = fillers(0, 6), .scope = PMUC_SYSTEM, .mode = PMUC_PINNED);
+    struct haul haul = {0};
+
+    assert_refused(client_ask(conn, .events = "instructions:u", .scope = PMUC_SYSTEM,
+                              .sample_period = 200000, .mode = PMUC_PINNED),
+                   -EBUSY, "counters");
+    assert_ok(pmuc_release(pins));
+    client_reserve(conn, .events = fillers(0, 12), .scope = PMUC_SYSTEM, .weight = 4);
+
+    struct pmuc_lease *lease = client_reserve(conn, .events = "instructions:u",
+                                              .scope = PMUC_SYSTEM, .sample_period = 200000);
+    while (haul_samples_of(&haul, getpid()) < 20 || client_read(lease, 0).status != PMUC_SCALED) {
+        loop_run(2000000);
+        haul_gather(&haul, lease);
+    }
+    cr_assert(!haul.lost && haul.periods <= client_read(lease, 0).raw);
+}
+
+SYSTEM_TEST(sampling, descriptors_and_rings_are_all_returned)
+{
+    struct pmuc_conn *conn = start();
+    const char *maps = text("/proc/%d/maps", broker_pid());
+    struct pmuc_lease *lease = client_reserve(conn, EVERY_FAULT);
+
+    take_faults(10);
+    cr_assert_geq(haul_of(lease).samples, 10);
+    assert_contains(text_of_file(maps), "perf_event");
+    assert_ok(pmuc_release(lease));
+    WAIT_UNTIL(broker_descriptors("perf_event") == 0, "the broker keeps events");
+    assert_lacks(text_of_file(maps), "perf_event");
+}

@@ -1,0 +1,223 @@
+/* SPDX-License-Identifier: MIT */
+/* The screen, with records made by hand and a backend that answers from tables. */
+#include <criterion/criterion.h>
+#include <errno.h>
+#include <linux/perf_event.h>
+
+#include "daemon/base/time.h"
+#include "daemon/stream/screen.h"
+
+#define KERNEL UINT64_C(0xffff800010000000)
+
+enum outcome {
+    PASSED,
+    WITHHELD,
+    LOST,
+};
+
+enum {
+    OURS = 100,
+    BELOW,
+    BESIDE,
+    REMOVED,
+};
+
+static struct portrait living[32]; /* by task; all zero for one that has gone */
+static unsigned looks;
+static bool exec_is_pending;
+static struct screen *screen;
+static struct capture capture;
+static uint64_t now;
+
+static int fake_portray(struct tasks *tasks, const struct sitting *sitting, struct portrait *out)
+{
+    (void)tasks;
+    looks++;
+    *out = living[sitting->task];
+    return out->process ? 0 : -ESRCH;
+}
+
+static int fake_place(struct cgroups *cgroups, const struct cgroup *cgroup, uint64_t id)
+{
+    (void)cgroups, (void)cgroup;
+    looks++;
+    return id == BELOW ? PLACE_INSIDE : id == BESIDE ? PLACE_OUTSIDE : PLACE_GONE;
+}
+
+static bool fake_may_have_execed(struct sampler *sampler, pid_t process, uint64_t time)
+{
+    (void)sampler, (void)process, (void)time;
+    return exec_is_pending;
+}
+
+static struct tasks tasks = {.ops = &(struct tasks_ops){.portray = fake_portray}};
+static struct cgroups cgroups = {.ops = &(struct cgroups_ops){.place = fake_place}};
+static struct sampler sampler = {
+    .samplers =
+        &(struct samplers){.ops = &(struct samplers_ops){.may_have_execed = fake_may_have_execed}}};
+static const struct target family = {.pid = 1, .inherit = true}, thread = {.pid = 1, .task = 2};
+static const struct cgroup ours = {.id = OURS};
+static const struct target_spec tracer;
+
+static void finish(void)
+{
+    screen_free(screen);
+}
+
+TestSuite(screen, .fini = finish);
+
+#define START(...) start((struct screen_spec){.tasks = &tasks, .cgroups = &cgroups, __VA_ARGS__})
+static void start(struct screen_spec spec)
+{
+    cr_assert_eq(screen_new(&screen, &spec), 0);
+    if (spec.target)
+        cr_assert_eq(screen_admit(screen, spec.target->task ? &thread.task : &family.pid, 1), 0);
+}
+
+/* Each record has a drain to itself. */
+static enum outcome show(uint64_t cgroup, struct pmuc_record record)
+{
+    capture.record = record;
+    capture.record.time = ++now;
+    capture.cgroup = cgroup;
+    screen_begin(screen, &sampler);
+    if (!screen_pass(screen, &capture))
+        return WITHHELD;
+    return capture.record.type == record.type ? PASSED : LOST;
+}
+
+#define SHOW(...) show(OURS, (struct pmuc_record){__VA_ARGS__})
+#define IN_USER(task) SHOW(.pid = (task), .tid = (task))
+#define IN_KERNEL(task) SHOW(.pid = (task), .tid = (task), .flags = PMUC_IN_KERNEL)
+#define MAPS(task) SHOW(.type = PMUC_RECORD_MAPPING, .pid = (task), .tid = (task))
+#define EXITS(task) SHOW(.type = PMUC_RECORD_EXIT, .pid = (task), .tid = (task))
+#define EXECS(task)                                                                                \
+    SHOW(.type = PMUC_RECORD_COMMAND, .flags = PMUC_BY_EXEC, .pid = (task), .tid = (task))
+#define CLONES(parent, process, task)                                                              \
+    SHOW(.type = PMUC_RECORD_FORK, .parent_pid = (parent), .parent_tid = (parent),                 \
+         .pid = (process), .tid = (task))
+#define FORKS(parent, child) CLONES(parent, child, child)
+#define SIDEBAND_IS_LOST() SHOW(.type = PMUC_RECORD_LOST, .lost = 1)
+
+Test(screen, a_task_is_in_its_family_from_its_fork_to_the_end_of_its_exit)
+{
+    START(.target = &family);
+    cr_assert(IN_USER(1) == PASSED && IN_USER(2) == WITHHELD && IN_KERNEL(0) == WITHHELD);
+    cr_assert(FORKS(1, 2) == PASSED && IN_USER(2) == PASSED);
+    cr_assert(FORKS(7, 3) == WITHHELD && IN_KERNEL(3) == WITHHELD);
+    cr_assert(EXITS(2) == PASSED && IN_KERNEL(2) == PASSED);
+    cr_assert(IN_USER(2) == WITHHELD && IN_KERNEL(2) == WITHHELD);
+    cr_assert_eq(EXITS(1), PASSED);
+    now += SECOND;
+    cr_assert(IN_KERNEL(1) == WITHHELD && !looks);
+}
+
+Test(screen, a_thread_that_runs_exec_takes_over_the_first_ones_id)
+{
+    START(.target = &thread);
+    cr_assert(IN_USER(1) == WITHHELD && SHOW(.pid = 1, .tid = 2) == PASSED);
+    cr_assert(EXECS(1) == PASSED && IN_USER(1) == PASSED && IN_USER(2) == WITHHELD);
+    cr_assert(FORKS(1, 3) == WITHHELD && IN_USER(3) == WITHHELD);
+}
+
+Test(screen, after_lost_forks_a_stranger_in_the_kernel_is_a_loss)
+{
+    START(.target = &family);
+    capture.lost_only_samples = true;
+    cr_assert(SIDEBAND_IS_LOST() == PASSED && IN_KERNEL(2) == WITHHELD);
+    capture.lost_only_samples = false;
+    cr_assert(SIDEBAND_IS_LOST() == PASSED && IN_KERNEL(2) == LOST);
+    cr_assert(capture.record.lost == 1 && !capture.record.pid);
+    cr_assert(MAPS(2) == PASSED && IN_KERNEL(2) == PASSED);
+}
+
+Test(screen, a_cgroup_has_its_descendants_and_each_is_looked_up_once)
+{
+    const struct pmuc_record user = {.tid = 1}, kernel = {.tid = 1, .flags = PMUC_IN_KERNEL};
+
+    START(.cgroup = &ours);
+    for (int round = 0; round < 2; round++) {
+        cr_assert(show(OURS, kernel) == PASSED && show(BELOW, kernel) == PASSED);
+        cr_assert(show(BESIDE, user) == WITHHELD && show(0, user) == WITHHELD);
+        cr_assert(show(REMOVED, user) == PASSED && show(REMOVED, kernel) == LOST);
+    }
+    cr_assert_eq(looks, 3);
+}
+
+Test(screen, a_setuid_exec_bars_a_task_and_its_children_even_once_they_have_gone)
+{
+    living[1] = (struct portrait){.process = 1, .access = ACCESS_GRANTED};
+    START(.cgroup = &ours, .tracer = &tracer);
+    cr_assert(FORKS(1, 2) == PASSED && EXECS(2) == PASSED && MAPS(2) == PASSED);
+    cr_assert(EXECS(2) == PASSED && EXITS(2) == PASSED && MAPS(2) == WITHHELD);
+    cr_assert(IN_KERNEL(2) == WITHHELD && FORKS(2, 3) == WITHHELD && IN_USER(3) == WITHHELD);
+    cr_assert(CLONES(1, 1, 4) == PASSED && EXITS(1) == PASSED);
+    living[1].process = 0;
+    cr_assert(EXECS(1) == PASSED && IN_USER(1) == PASSED);
+    cr_assert(SIDEBAND_IS_LOST() == PASSED && IN_USER(1) == LOST);
+}
+
+Test(screen, a_look_vouches_for_nothing_before_an_exec_and_is_repeated)
+{
+    living[1] = (struct portrait){.process = 1, .access = ACCESS_GRANTED};
+    START(.cgroup = &ours, .tracer = &tracer);
+    exec_is_pending = true;
+    cr_assert_eq(IN_USER(1), LOST);
+    exec_is_pending = false;
+    cr_assert(EXECS(1) == PASSED && IN_USER(1) == PASSED && looks == 2);
+    living[1].access = ACCESS_DENIED;
+    now += SECOND;
+    cr_assert_eq(IN_USER(1), WITHHELD);
+}
+
+Test(screen, tasks_have_the_viewers_numbers)
+{
+    living[1] = (struct portrait){.process = 1, .seen_task = 11, .seen_process = 11};
+    living[2] = (struct portrait){.process = 1, .seen_task = 12, .seen_process = 11};
+    living[3] = (struct portrait){.process = 3};
+    START(.viewer = 1);
+    cr_assert(CLONES(1, 1, 2) == PASSED && capture.record.pid == 11 && capture.record.tid == 12);
+    cr_assert(capture.record.parent_pid == 11 && capture.record.parent_tid == 11);
+    cr_assert(IN_USER(3) == PASSED && capture.record.pid == 0 && capture.record.tid == 0);
+    cr_assert(IN_USER(4) == PASSED && capture.record.pid == -1 && capture.record.tid == -1);
+    living[1].process = 0;
+    cr_assert(EXITS(1) == PASSED && capture.record.pid == 11);
+    cr_assert(FORKS(3, 1) == PASSED && capture.record.pid == -1);
+}
+
+static const struct pmuc_record *show_addresses(uint32_t flags, uint64_t ip, uint64_t address)
+{
+    static const uint64_t chain[] = {
+        PERF_CONTEXT_KERNEL, KERNEL, PERF_CONTEXT_GUEST_USER, 1, PERF_CONTEXT_USER, 2, KERNEL, 3};
+    static const struct pmuc_branch branches[] = {{KERNEL, 1, 0}, {2, 3, 0}, {4, KERNEL, 0}};
+
+    cr_assert_eq(SHOW(.flags = flags, .ip = ip, .address = address, .callchain = chain,
+                      .n_callchain = 8, .branches = branches, .n_branches = 3),
+                 PASSED);
+    return &capture.record;
+}
+
+Test(screen, no_address_of_the_kernel_or_a_guest_is_left)
+{
+    const uint64_t chain[] = {PERF_CONTEXT_USER, 2, 3};
+
+    START();
+    const struct pmuc_record *got = show_addresses(0, 5, 6);
+    cr_assert(got->ip == 5 && got->address == 6 && got->n_callchain == 3);
+    cr_assert_arr_eq(got->callchain, chain, sizeof chain);
+    cr_assert(got->n_branches == 1 && got->branches->from == 2);
+    got = show_addresses(0, KERNEL, KERNEL);
+    cr_assert(!got->ip && !got->address);
+    cr_assert(!show_addresses(PMUC_IN_KERNEL, 5, 6)->ip);
+    got = show_addresses(PMUC_IN_GUEST, 5, 6);
+    cr_assert(!got->ip && !got->address && !got->n_branches);
+}
+
+Test(screen, the_right_to_the_kernel_leaves_a_sample_whole)
+{
+    START(.may_see_kernel = true);
+
+    const struct pmuc_record *got = show_addresses(PMUC_IN_KERNEL, KERNEL, KERNEL);
+    cr_assert(got->ip == KERNEL && got->address == KERNEL);
+    cr_assert(got->n_callchain == 8 && got->n_branches == 3);
+}
