@@ -1,0 +1,272 @@
+/* SPDX-License-Identifier: MIT */
+/* pmuctl record, judged by what stock perf makes of its files. */
+#include <math.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+
+#include "tests/support/harness.h"
+
+static const char *sampled_event(void)
+{
+    return machine_is_guest() ? "cycles" : "cpu-clock";
+}
+
+/* About so many milliseconds of work. */
+static const char *workload(unsigned ms)
+{
+    return text("uneven %u %u", ms / 4, machine_is_guest() ? 120000 : 6000000);
+}
+
+static void record_needs(void)
+{
+    need_counting();
+    need_perf();
+    broker_start();
+}
+
+static const char *perf_says(const char *arguments)
+{
+    return process_run(0, text("perf %s", arguments)).out;
+}
+
+static const char *perf_profile(void)
+{
+    return perf_says("report --stdio --no-children -g none --sort comm,dso,symbol");
+}
+
+static double profile_percent(const char *profile, const char *symbol)
+{
+    const char *at = strstr(profile, symbol);
+
+    cr_assert(at, "no %s in: %s", symbol, profile);
+    while (at > profile && at[-1] != '\n')
+        at--;
+    return strtod(at, NULL);
+}
+
+static unsigned long count_of(const char *haystack, const char *needle)
+{
+    unsigned long count = 0;
+
+    for (const char *at = haystack; (at = strchr(at, *needle)); at++)
+        count += strncmp(at, needle, strlen(needle)) == 0;
+    return count;
+}
+
+static unsigned long summary_samples(struct outcome record)
+{
+    assert_contains(record.err, " samples, 0 lost)");
+    return strtoul(strstr(record.err, "perf.data (") + strlen("perf.data ("), NULL, 10);
+}
+
+/* Its code is mapped by the time that this returns, so only /proc can tell of it. */
+static pid_t spinner_start(void)
+{
+    const struct process spinner = process_start(workload(0));
+
+    WAIT_UNTIL(access(spinner.out_path, F_OK) == 0 && *text_of_file(spinner.out_path),
+               "the workload did not start");
+    return spinner.pid;
+}
+
+static void spinner_await_work(pid_t pid)
+{
+    clockid_t clock;
+
+    cr_assert_eq(clock_getcpuclockid(pid, &clock), 0);
+
+    const unsigned long enough = clock_ms(clock) + 40;
+    WAIT_UNTIL(clock_ms(clock) >= enough, "the workload does not run");
+}
+
+static void record_spinner(pid_t pid, const char *target)
+{
+    const struct lodger record =
+        lodger_start(text("pmuctl record -e %s %s", sampled_event(), target));
+
+    spinner_await_work(pid);
+    process_kill(pid);
+    cr_assert_gt(summary_samples(lodger_finish(record, 0)), 0);
+}
+
+SYSTEM_TEST(record, perf_shows_the_proportions_and_the_call_chains)
+{
+    record_needs();
+
+    const struct outcome record = process_run(
+        0, text("pmuctl record -g -c 200000 -e %s:u -- %s", sampled_event(), workload(400)));
+    const char *profile = perf_profile();
+    const double most = profile_percent(profile, "three_quarters");
+    const double rest = profile_percent(profile, "one_quarter");
+
+    cr_log_info("%.2f%% and %.2f%% of %lu samples", most, rest, summary_samples(record));
+    cr_assert(fabs(most - 75) <= 3 && fabs(rest - 25) <= 3, "%s", profile);
+
+    const char *script = perf_says("script -F comm,event,ip,sym");
+    const unsigned long samples = summary_samples(record);
+    cr_assert_eq(count_of(script, text("%s:u", sampled_event())), samples);
+    cr_assert_gt(count_of(script, " one_round\n"), samples * 9 / 10);
+    cr_assert_gt(count_of(script, " main\n"), samples * 9 / 10);
+}
+
+SYSTEM_TEST(record, a_file_is_private_names_its_events_and_spares_the_last)
+{
+    struct stat file;
+
+    record_needs();
+    text_to_file("perf.data", "earlier");
+    process_run(3,
+                text("pmuctl record -d -c 1 -e page-faults:u,minor-faults:uD -- sh -c '%s; exit 3'",
+                     workload(4)));
+    cr_assert_str_eq(text_of_file("perf.data.old"), "earlier");
+    cr_assert_eq(stat("perf.data", &file), 0);
+    cr_assert_eq(file.st_mode & 0777, 0600);
+
+    const char *header = perf_says("report --header-only");
+    assert_contains(header, "cmdline : pmuctl record -d");
+    assert_contains(header, "name = minor-faults:uD");
+
+    const char *script = perf_says("script --show-task-events -F comm,tid,event,addr");
+    assert_contains(script, "page-faults:u:");
+    assert_contains(script, "minor-faults:uD:");
+    assert_contains(script, "PERF_RECORD_FORK");
+    assert_contains(script, "PERF_RECORD_COMM exec: uneven");
+    assert_contains(script, "PERF_RECORD_EXIT");
+}
+
+SYSTEM_TEST(record, a_running_process_has_symbols_and_ctrl_c_leaves_a_whole_file)
+{
+    record_needs();
+
+    const pid_t pid = spinner_start();
+    const struct process record =
+        process_start(text("pmuctl record -e %s -p %d", sampled_event(), pid));
+
+    WAIT_UNTIL(access("perf.data", F_OK) == 0, "record did not start");
+    spinner_await_work(pid);
+    kill(record.pid, SIGINT);
+
+    const struct outcome outcome = process_finish(record);
+    process_kill(pid);
+    cr_assert_eq(outcome.status, 0, "%s", outcome.err);
+
+    const char *script = perf_says("script -F comm,ip,sym");
+    cr_assert_eq(count_of(script, "uneven"), summary_samples(outcome));
+    assert_contains(script, "three_quarters");
+}
+
+SYSTEM_TEST(record, everything_includes_what_was_running_and_the_kernel)
+{
+    need_cpu_scope();
+    record_needs();
+    record_spinner(spinner_start(), "-a -g");
+
+    const char *script = perf_says("script -F comm,ip,sym,dso");
+    assert_contains(script, "three_quarters");
+    /* A name comes just before its object, and an address without one is "[unknown]". */
+    if (!strstr(process_run(0, "grep -m1 ' _stext$' /proc/kallsyms").out, "0000000000000000"))
+        cr_assert_gt(count_of(script, " ([kernel.kallsyms])"),
+                     count_of(script, "] ([kernel.kallsyms])"));
+}
+
+SYSTEM_TEST(record, a_cgroup_has_only_its_own_tasks)
+{
+    need_cgroups();
+    record_needs();
+
+    const pid_t inside = spinner_start();
+    const pid_t outside = spinner_start();
+    const char *cgroup = cgroup_make("job");
+
+    cgroup_move_running("job", inside);
+    record_spinner(inside, text("-G %s", cgroup));
+    process_kill(outside);
+
+    const char *script = perf_says("script -F pid,ip,sym");
+    assert_contains(script, "three_quarters");
+    for (const char *line = script; *line; line = strchr(line, '\n') + 1)
+        cr_assert_eq(strtol(line, NULL, 10), inside, "%.80s", line);
+}
+
+SYSTEM_TEST(record, a_tracepoint_is_readable_without_its_fields)
+{
+    need_tracepoints();
+    record_needs();
+
+    const struct outcome record =
+        process_run(0, "pmuctl record -e sched:sched_process_exit -- true");
+    cr_assert_eq(summary_samples(record), 1);
+    assert_contains(perf_says("script"), "sched:sched_process_exit");
+}
+
+SYSTEM_TEST(record, a_full_disk_is_an_error_and_leaves_a_readable_file)
+{
+    record_needs();
+
+    const struct outcome record =
+        process_run(125, text("sh -c 'ulimit -f 16; exec pmuctl record -g -c 100000 -e %s:u -- %s'",
+                              sampled_event(), workload(100)));
+    assert_contains(record.err, "cannot write to perf.data: File too large; it is readable");
+    assert_contains(perf_profile(), "three_quarters");
+    assert_contains(perf_says("report --header-only"), text("name = %s:u", sampled_event()));
+    assert_contains(
+        process_run(125, "pmuctl record -e cpu-clock -o /dev/full -- touch started").err,
+        "No space left on device");
+    cr_assert_neq(access("started", F_OK), 0);
+}
+
+SYSTEM_TEST(record, a_refusal_starts_nothing_and_spares_the_last_file)
+{
+    static const char *const cases[][2] = {
+        {"-e no-such-event", "no-such-event"},
+        {"-e cpu-clock -b", "core PMU"},
+        {"-j any,sideways", "not 'sideways'"},
+        {"-F 10 -c 10", "-F and -c"},
+        {"--call-graph dwarf", "fp or lbr"},
+        {"-e cs_etm/@tmc_etr0/u", "--pmu cs_etm -- perf record"},
+        {"-e cpu-clock -o .", "not a regular file"},
+        {"-e cpu-clock -o absent/file", "cannot create absent/file"},
+    };
+
+    need_counting();
+    broker_start();
+    text_to_file("perf.data", "earlier");
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
+        assert_contains(
+            process_run(125, text("pmuctl record %s -- touch started", cases[i][0])).err,
+            cases[i][1]);
+    cr_assert_neq(access("started", F_OK), 0);
+    cr_assert_str_eq(text_of_file("perf.data"), "earlier");
+}
+
+SYSTEM_TEST(record, policy_lowers_the_default_rate_and_refuses_a_given_one)
+{
+    need_users();
+    broker_start_with("[defaults]\nallow = sampling\nmax_sample_rate = 700\n", "");
+
+    const char *record = text("%s pmuctl record -e cpu-clock -o /dev/null", as_user(ALICE));
+    assert_contains(process_run(0, text("%s -- true", record)).err, "700 Hz instead of 4000");
+    assert_contains(process_run(125, text("%s -F 701 -- true", record)).err, "max_sample_rate");
+}
+
+SYSTEM_TEST(record, an_ordinary_user_gets_a_private_broker_and_a_default_event)
+{
+    need_counting();
+    need_perf();
+    if (access("/run/pmubroker", F_OK) == 0)
+        harness_skip("a broker is installed here, so record starts no private one");
+    if (strtol(text_of_file("/proc/sys/kernel/perf_event_paranoid"), NULL, 10) > 2 && !getuid())
+        harness_skip("this kernel lets no ordinary user sample");
+    unsetenv("PMUBROKER_SOCKET");
+    cr_assert_eq(chmod(".", 0777), 0);
+    if (!getuid())
+        need_users();
+
+    const struct outcome record = process_run(
+        0, text("%s pmuctl record -- %s", getuid() ? "" : as_user(ALICE), workload(60)));
+    assert_contains(record.err, "private broker");
+
+    const char *script = perf_says("script -f -F event,ip,sym");
+    assert_contains(script, strstr(record.err, "cpu-clock instead") ? "cpu-clock" : "cycles");
+    assert_contains(script, "three_quarters");
+}
