@@ -36,6 +36,27 @@ SYSTEM_TEST(escapes, setuid_exec_anywhere_in_the_family_is_partial)
     cr_assert_str_eq(status_of("sh -c './setuid-loop 2; loop 2'"), "partial");
 }
 
+/* More forks and exits than a ring holds, with nothing but the ring to wake the broker. */
+SYSTEM_TEST(escapes, setuid_exec_after_many_forks_is_partial)
+{
+    make_setuid_loop();
+    if (machine_is_guest())
+        harness_skip("so many forks take too long in the guest");
+    broker_start();
+
+    struct pmuc_lease *lease = client_reserve(client_connect(), .events = "task-clock");
+    const struct puppet forker = puppet_start();
+
+    puppet_do(forker, "cpu 0");
+    for (int batch = 0; batch < 15; batch++) {
+        for (int i = 0; i < 100; i++)
+            puppet_do(forker, "child-hit 0 0");
+        process_await_sleep(broker_pid());
+    }
+    process_run(0, "taskset 1 ./setuid-loop 2");
+    cr_assert_eq(client_read(lease, 0).status, PMUC_PARTIAL);
+}
+
 SYSTEM_TEST(escapes, every_interval_is_partial_while_an_escaped_task_lives)
 {
     make_setuid_loop();

@@ -71,8 +71,7 @@ static int target_watch_end(const struct linux_tasks *tasks, struct linux_target
 static int target_watch_execs(struct linux_tasks *tasks, struct linux_target *self)
 {
     if (!tasks->lineage && !tasks->lineage_is_forbidden) {
-        const int error =
-            lineage_new(&tasks->lineage, tasks->cpus, NULL, tasks->tasks.fd, &tasks->lineage_watch);
+        const int error = lineage_new(&tasks->lineage, tasks->cpus, NULL, tasks->tasks.fd);
 
         tasks->lineage_cpus = *tasks->cpus;
         tasks->lineage_is_forbidden = error == -EACCES;
@@ -84,15 +83,15 @@ static int target_watch_execs(struct linux_tasks *tasks, struct linux_target *se
                           : 0;
 }
 
-static int target_start_roster(const struct linux_tasks *tasks, struct linux_target *self)
+static int target_start_roster(struct linux_tasks *tasks, struct linux_target *self)
 {
     struct cpuset cpus;
     int error = cpus_read("online", &cpus);
 
-    self->lineage_watch = (struct watch){.kind = WATCH_LINEAGE, .target = self};
     if (!error)
-        error = lineage_new(&self->own_lineage, &cpus, &self->tasks, tasks->tasks.fd,
-                            &self->lineage_watch);
+        error = lineage_new(&self->own_lineage, &cpus, &self->tasks, tasks->tasks.fd);
+    if (!error)
+        list_append(&tasks->rostered, &self->rostered_link);
     return error ? error
                  : family_join(&self->roster, self->own_lineage, self->target.pid, &self->tasks,
                                self->target.inherit);
@@ -131,6 +130,7 @@ void target_unfollow(struct tasks *tasks, struct target *target)
     list_remove(&self->gone_link);
 
     family_leave(&self->roster);
+    list_remove(&self->rostered_link);
     lineage_free(TAKE(self->own_lineage));
     family_leave(&self->family);
     if (all->lineage && lineage_is_unused(all->lineage))
@@ -166,10 +166,6 @@ static void watch_fire(struct linux_tasks *tasks, const struct watch *watch)
 {
     struct linux_target *self = watch->target;
 
-    if (watch->kind == WATCH_LINEAGE) {
-        lineage_drain(self ? self->own_lineage : tasks->lineage);
-        return;
-    }
     if (watch->kind == WATCH_PROCESS)
         self->process_exited = true;
     else if (--self->n_live_anchors == 0)
@@ -189,10 +185,15 @@ struct target *tasks_next_gone(struct tasks *tasks)
         lineage_move(all->lineage, all->cpus);
     }
 
+    lineage_tend(all->lineage);
+    list_each(target, &all->rostered, struct linux_target, rostered_link)
+        lineage_tend(target->own_lineage);
+
     for (int n = COUNT_OF(events); n == COUNT_OF(events) && list_is_empty(&all->gone);) {
         n = epoll_wait(tasks->fd, events, COUNT_OF(events), 0);
         for (int i = 0; i < n; i++)
-            watch_fire(all, events[i].data.ptr);
+            if (events[i].data.ptr)
+                watch_fire(all, events[i].data.ptr);
     }
     struct linux_target *gone = list_first(&all->gone, struct linux_target, gone_link);
     if (!gone)

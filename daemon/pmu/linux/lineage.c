@@ -54,7 +54,6 @@ struct lineage {
     size_t next_grave;
     size_t unchecked_graves;
     int epoll_fd;
-    void *tag;
 };
 
 static struct kin *kin_of(struct table_entry *entry)
@@ -242,6 +241,13 @@ void lineage_drain(struct lineage *lineage)
     lineage_check_graves(lineage);
 }
 
+void lineage_tend(struct lineage *lineage)
+{
+    for (size_t r = 0; lineage && r < lineage->n_rings; r++)
+        if (ring_fill(&lineage->rings[r]) > lineage->ring_bytes / 8)
+            lineage_drain(lineage);
+}
+
 static int lineage_open(struct lineage *lineage, pid_t task, int cpu, bool records)
 {
     struct perf_event_attr attr = perf_dummy_attr(records && task > 0 ? PMU_INHERIT : 0);
@@ -261,7 +267,7 @@ static int lineage_open(struct lineage *lineage, pid_t task, int cpu, bool recor
 
 static int lineage_watch_cpu(struct lineage *lineage, int cpu, const struct pid_list *tasks)
 {
-    struct epoll_event readable = {.events = EPOLLIN, .data.ptr = lineage->tag};
+    struct epoll_event readable = {.events = EPOLLIN};
     /* A ring that belonged to one of the tasks would poll as hung up once that task had gone. */
     const int owner = lineage_open(lineage, tasks ? 0 : -1, cpu, !tasks);
 
@@ -304,7 +310,7 @@ static void lineage_unwatch(struct lineage *lineage)
 }
 
 int lineage_new(struct lineage **lineage, const struct cpuset *cpus, const struct pid_list *tasks,
-                int epoll_fd, void *tag)
+                int epoll_fd)
 {
     struct lineage *made = calloc(1, sizeof *made);
 
@@ -313,7 +319,6 @@ int lineage_new(struct lineage **lineage, const struct cpuset *cpus, const struc
     made->whole_cpus = !tasks;
     made->ring_bytes = MAX((size_t)sysconf(_SC_PAGESIZE), RING_BYTES);
     made->epoll_fd = epoll_fd;
-    made->tag = tag;
 
     const int error = lineage_watch(made, cpus, tasks);
     if (error)

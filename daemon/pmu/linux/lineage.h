@@ -26,10 +26,9 @@ struct family {
     size_t at_large; /* living tasks that have escaped */
 };
 
-/* Watches `tasks`, or whole CPUs if that is NULL. `epoll_fd` reports `tag` when it needs draining.
- */
+/* Watches `tasks`, or whole CPUs if that is NULL. `epoll_fd` wakes when it is time to tend it. */
 int lineage_new(struct lineage **lineage, const struct cpuset *cpus, const struct pid_list *tasks,
-                int epoll_fd, void *tag);
+                int epoll_fd);
 
 /* No family may be left in it. Accepts NULL. */
 void lineage_free(struct lineage *lineage);
@@ -39,6 +38,9 @@ void lineage_move(struct lineage *lineage, const struct cpuset *cpus);
 
 /* Brings every family up to date. */
 void lineage_drain(struct lineage *lineage);
+
+/* The same, but only if a ring is filling up. Accepts NULL. */
+void lineage_tend(struct lineage *lineage);
 
 bool lineage_is_unused(const struct lineage *lineage);
 

@@ -281,6 +281,7 @@ static int target_open(struct tasks *tasks, const struct target_spec *spec, stru
         .dir = -1,
     };
     list_init(&self->gone_link);
+    list_init(&self->rostered_link);
 
     int error = target_find_process(self);
     if (!error && spec->task)
@@ -331,9 +332,9 @@ int linux_tasks_new(struct tasks **tasks, const struct cpuset *cpus, struct faul
     *self = (struct linux_tasks){
         .tasks = {.ops = &linux_tasks_ops, .fd = take_fd(&fd)},
         .cpus = cpus,
-        .lineage_watch = {.kind = WATCH_LINEAGE},
     };
     list_init(&self->gone);
+    list_init(&self->rostered);
     *tasks = &self->tasks;
     return 0;
 }

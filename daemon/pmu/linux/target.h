@@ -5,14 +5,13 @@
 #include "daemon/pmu/linux/lineage.h"
 #include "daemon/pmu/tasks.h"
 
-/* What an entry in the epoll set stands for. */
+/* What an entry in the epoll set stands for. A lineage's rings have none; see ring.h. */
 struct watch {
     enum {
         WATCH_PROCESS,
         WATCH_ANCHOR,
-        WATCH_LINEAGE,
     } kind;
-    struct linux_target *target; /* NULL for the lineage of whole CPUs */
+    struct linux_target *target;
     int fd;
 };
 
@@ -26,7 +25,7 @@ struct linux_target {
     uint64_t births;
     bool attached; /* the first attach is over */
 
-    struct watch process, lineage_watch;
+    struct watch process;
     struct watch *anchors;
     size_t n_anchors, n_live_anchors;
     void *anchor_page;
@@ -34,6 +33,7 @@ struct linux_target {
     struct list gone_link;
 
     struct lineage *own_lineage;
+    struct list rostered_link;
     struct family roster; /* in `own_lineage` */
     struct family family; /* in the lineage of whole CPUs */
     bool escaped;         /* and nothing will tell when that is over */
@@ -44,7 +44,7 @@ struct linux_tasks {
     struct tasks tasks;
     const struct cpuset *cpus;
     struct lineage *lineage; /* of whole CPUs, while any target needs it */
-    struct watch lineage_watch;
+    struct list rostered;    /* the targets with a lineage of their own */
     struct cpuset lineage_cpus;
     bool lineage_is_forbidden;
     struct list gone;
