@@ -255,6 +255,7 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
     if (error)
         return error;
     daemon->broker->tasks = daemon->tasks;
+    daemon->broker->tracers = options->machine ? live_tracers(daemon->pmu) : linux_tracers();
     error = daemon_add_kernel_parts(daemon, fault);
     if (!error)
         error = server_new(&daemon->server, daemon->broker, fault);

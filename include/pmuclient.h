@@ -158,7 +158,7 @@ struct pmuc_request {
     uint32_t weight;           /* flexible: share among the user's leases, 1 to 10000; 0 is 1 */
     uint32_t min_share;        /* flexible: percent of the time guaranteed to each event */
     const char *hold_pmu;      /* hold: the PMU's name; NULL is the core PMU */
-    uint32_t hold_counters;    /* hold: how many, or PMUC_HOLD_ALL */
+    uint32_t hold_counters;    /* hold: how many, or PMUC_HOLD_ALL; a trace PMU takes 0 too */
     uint32_t sample_frequency; /* takes about so many samples a second of each event, or */
     uint64_t sample_period;    /* one in so many events; get them with pmuc_next_record() */
     uint32_t sample_fields;    /* enum pmuc_sample_field */

@@ -13,7 +13,8 @@
 static int options_read_flags(struct hold_options *o, int argc, char **argv)
 {
     const struct flag flags[] = {
-        {"counters", "N|all", "how many counters to keep empty", .letter = 'n', .text = &o->count},
+        {"counters", "N|all", "how many counters to keep empty; not needed for a trace PMU",
+         .letter = 'n', .text = &o->count},
         {"pmu", "NAME", "a pool from 'pmuctl status', if not the core PMU", .text = &o->pmu},
         {"all-cpus", NULL, "for everything, on every CPU", .letter = 'a', .on = &o->all_cpus},
         {"cpu", "CPUS", "on these CPUs, such as 0,4-7", .letter = 'C', .list = &o->cpus},
@@ -41,6 +42,9 @@ static int options_read_count(struct hold_options *options)
     const char *count = options->count;
     char *end;
 
+    /* The broker knows which pools are trace PMUs, of which there is only one to hold. */
+    if (!count && options->pmu)
+        return 0;
     if (!count)
         return complain_and(-EINVAL, "say how many counters to hold, with -n N or -n all");
     if (strcmp(count, "all") == 0) {

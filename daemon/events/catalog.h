@@ -15,6 +15,7 @@ enum source_kind {
     SOURCE_SOFTWARE,
     SOURCE_TRACEPOINT,
     SOURCE_PROBE, /* kprobe and uprobe, whose config is a pointer: never resolved */
+    SOURCE_TRACE, /* writes to an AUX buffer; see trace_device.h */
     SOURCE_OTHER, /* msr and the like */
 };
 

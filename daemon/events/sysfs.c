@@ -10,6 +10,7 @@
 #include "daemon/base/time.h"
 #include "daemon/events/event_list.h"
 #include "daemon/events/number.h"
+#include "daemon/events/trace_device.h"
 
 typedef int entry_reader(struct source *source, int dir, const char *name);
 
@@ -53,8 +54,9 @@ static int read_suffixed(int dir, const char *name, const char *suffix, char *te
 int sysfs_read_cpus(int devices, const char *name, enum source_kind kind, struct cpuset *cpus)
 {
     struct cpuset_text list;
-    const int err = read_suffixed(devices, name, kind == SOURCE_UNCORE ? "/cpumask" : "/cpus",
-                                  list.text, sizeof list.text);
+    const bool has_mask = kind == SOURCE_UNCORE || kind == SOURCE_TRACE;
+    const int err =
+        read_suffixed(devices, name, has_mask ? "/cpumask" : "/cpus", list.text, sizeof list.text);
 
     return err ? err : cpuset_parse(cpus, list.text);
 }
@@ -150,6 +152,8 @@ static enum source_kind classify(int pmu, const char *name)
     for (size_t i = 0; i < COUNT_OF(known); i++)
         if (strcmp(name, known[i].name) == 0)
             return known[i].kind;
+    if (trace_device_find(name))
+        return SOURCE_TRACE;
     if (faccessat(pmu, "cpus", F_OK, 0) == 0)
         return SOURCE_CORE;
     return faccessat(pmu, "cpumask", F_OK, 0) == 0 ? SOURCE_UNCORE : SOURCE_OTHER;

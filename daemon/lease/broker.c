@@ -11,6 +11,7 @@
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/stake.h"
 #include "daemon/lease/standing.h"
+#include "daemon/lease/tracing.h"
 #include "daemon/lease/ward.h"
 
 #define HOUSEKEEPING_EVERY (1050 * MILLISECOND)
@@ -57,9 +58,10 @@ static int broker_add_pools(struct broker *broker)
         [POOL_CORE] = SOURCE_CORE,
         [POOL_UNCORE] = SOURCE_UNCORE,
         [POOL_DEBUG] = SOURCE_BREAKPOINT,
+        [POOL_TRACE] = SOURCE_TRACE,
     };
 
-    for (enum pool_kind kind = POOL_CORE; kind <= POOL_DEBUG; kind++) {
+    for (enum pool_kind kind = POOL_CORE; kind <= POOL_TRACE; kind++) {
         for (size_t s = 0; s < catalog_size(broker->catalog); s++) {
             const struct source *source = catalog_at(broker->catalog, s);
 
@@ -120,6 +122,7 @@ int broker_new(struct broker **broker, struct pmu *pmu, struct tasks *tasks,
         .settings = settings,
         .counts_kernel = pmu_counts_kernel(pmu),
         .housekeeping_at = NEVER,
+        .flush_at = NEVER,
     };
     ledgers_init(&made->ledgers);
     standing_init(made);
@@ -307,7 +310,7 @@ uint64_t broker_deadline(const struct broker *broker)
 
     for (size_t p = 0; p < broker->n_pools; p++)
         deadline = MIN(deadline, broker->pools[p]->next_slice_at);
-    return deadline;
+    return MIN(deadline, broker->flush_at);
 }
 
 /* Going to sleep and waking again is part of what a slice costs. */
@@ -359,6 +362,10 @@ void broker_advance(struct broker *broker, bool poll_backend)
     }
     const uint64_t now = pmu_now(pmu);
     broker_end_slices(broker, broker->idle_since, now);
+    if (broker->flush_at <= now) {
+        broker->idle_since = 0;
+        broker_flush_traces(broker);
+    }
     if (broker->housekeeping_at <= now) {
         broker_collect(broker);
         broker->housekeeping_at = now + HOUSEKEEPING_EVERY;

@@ -28,6 +28,7 @@ struct broker {
     struct meter *meter;
     struct fence *fence;
     struct samplers *samplers;
+    struct tracers *tracers;
 
     struct catalog *catalog;
     const struct settings *settings;
@@ -58,6 +59,7 @@ struct broker {
     bool unsettled;
     uint64_t epoch; /* one round of reads, in which a shared group is read once */
     uint64_t housekeeping_at;
+    uint64_t flush_at;   /* of the trace leases */
     uint64_t idle_since; /* CPU time at the last slice's end, if nothing has been done since */
     uint64_t wake_cost;
     unsigned quiet_wakes;

@@ -129,6 +129,11 @@ static int pool_count_counters(struct pool *pool)
 {
     struct kinds *kinds = &pool->kinds;
 
+    /* Even a disabled event would keep its owner from opening. */
+    if (pool->kind == POOL_TRACE) {
+        kinds->gauge.counters = 1;
+        return 0;
+    }
     if (pool->kind == POOL_DEBUG) {
         kinds->filler = debug_filler(pool == pool->broker->execute_pool);
     } else {
@@ -216,7 +221,8 @@ static bool pool_measure_cpu(struct pool *pool, int cpu)
 
 static bool pool_can_be_probed(const struct pool *pool)
 {
-    return pool->measured && !pool->overridden && pool->kinds.gauge.counters < COUNTERS_MAX;
+    return pool->measured && !pool->overridden && pool->kind != POOL_TRACE &&
+           pool->kinds.gauge.counters < COUNTERS_MAX;
 }
 
 /* The CPU that we are on costs nothing to look at. */

@@ -8,6 +8,7 @@
 #include "daemon/lease/method.h"
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/stake.h"
+#include "daemon/lease/tracing.h"
 #include "daemon/lease/ward.h"
 #include "daemon/stream/screen.h"
 
@@ -54,6 +55,8 @@ static int lease_open_on(struct lease *lease, const pid_t *list, size_t n)
 {
     int error = lease->screen ? screen_admit(lease->screen, list, n) : 0;
 
+    if (!error)
+        error = lease_open_trace(lease, list, n);
     /* Clocks last: a child that is born meanwhile and has a clock then has all the events too. */
     for (size_t s = 0; !error && s < lease->n_stakes; s++)
         if (lease->stakes[s]->bid.on_task)
@@ -69,7 +72,9 @@ static int lease_explain_open(const struct lease *lease, int error, bool *may_wa
 {
     size_t needed = 0;
 
-    *may_wait = error == -ENOSPC;
+    *may_wait = error == (lease_traces(lease) ? -EBUSY : -ENOSPC);
+    if (lease_traces(lease))
+        return lease_explain_trace(lease, error, fault);
     if (error == -ENOSPC)
         return fault_set(
             fault, -EBUSY,
@@ -157,6 +162,7 @@ static int lease_attach(struct lease *lease, bool *may_wait, struct fault *fault
         for (size_t s = 0; s < lease->n_stakes; s++)
             if (lease->stakes[s]->bid.on_task)
                 stake_close(lease->stakes[s]);
+        lease_close_trace(lease);
         lease->broker->tasks->ops->unfollow(lease->broker->tasks, lease->target);
     }
     for (size_t s = 0; s < lease->n_stakes; s++)
@@ -214,6 +220,7 @@ static void lease_withdraw(struct lease *lease, size_t first)
     for (size_t s = first; s < lease->n_stakes; s++)
         stake_withdraw(lease->stakes[s]);
     lease_close_sampler(lease);
+    lease_close_trace(lease);
     if (lease->target) {
         lease->broker->tasks->ops->unfollow(lease->broker->tasks, lease->target);
         lease_charge_target(lease, 0, NULL);
@@ -249,6 +256,8 @@ int lease_grant_from(struct lease *lease, size_t first, bool *may_wait, struct f
         error = fault_no_memory(fault);
     if (!error && lease->target)
         error = lease_attach(lease, may_wait, fault);
+    else if (!error && (error = lease_open_trace(lease, &(pid_t){-1}, 1)))
+        error = lease_explain_open(lease, error, may_wait, fault);
     for (size_t s = first; !error && s < lease->n_stakes; s++) {
         struct stake *stake = lease->stakes[s];
         struct cpuset lost = {0};
@@ -293,5 +302,6 @@ int lease_grant(struct lease *lease, bool *may_wait, struct fault *fault)
     if (!error)
         error = lease_pass_fence(lease, fault);
     lease->counting = !error && !(lease->request.flags & PMUC_STOPPED);
+    lease_set_tracing(lease, lease->counting);
     return error;
 }

@@ -13,6 +13,7 @@
 #include "daemon/lease/portion.h"
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/stake.h"
+#include "daemon/lease/tracing.h"
 #include "daemon/lease/ward.h"
 
 enum {
@@ -56,6 +57,7 @@ static void lease_reclaim(struct lease *lease)
     free((struct encoding *)TAKE(lease->warmup.encodings));
     if (broker->fence && lease->request.mode == PMUC_HOLD)
         broker->fence->ops->expel(broker->fence, lease->id);
+    lease_close_trace(lease);
     lease_free_stakes(lease, NULL);
     lease_close_sampler(lease);
     lease_close_grove(lease);
@@ -203,7 +205,8 @@ static bool lease_warm_up(struct lease *lease)
     if (!ARRAY_NEW(encodings, lease->events.n_events))
         return false;
     for (size_t e = 0; e < lease->events.n_events; e++)
-        encodings[e] = lease->events.events[e].parts[0].encoding;
+        encodings[e] =
+            lease_traces(lease) ? encoding_dummy : lease->events.events[e].parts[0].encoding;
     lease->warmup =
         (struct pmu_warmup){encodings, lease->events.n_events, lease_warmed_up, lease_meter(lease)};
     return pmu->ops->warm_up(pmu, &lease->warmup);
@@ -290,6 +293,7 @@ void lease_end(struct lease *lease, enum pmuc_notice_type type, const char *reas
     }
     lease->was_revoked = type == PMUC_REVOKED;
     lease->gaps += lease->was_revoked;
+    lease_set_tracing(lease, false);
     lease_read(lease);
     lease_reclaim(lease);
     lease_log_end(lease, reason);
@@ -349,6 +353,7 @@ void lease_set_counting(struct lease *lease, bool counting)
 {
     if (lease->state != LEASE_ACTIVE || lease->counting == counting)
         return;
+    lease_set_tracing(lease, counting);
     if (counting) {
         lease_drain(lease);
         lease_note_escapes(lease);

@@ -19,6 +19,7 @@
 struct broker;
 struct screen;
 struct stake;
+struct trace;
 struct ward;
 
 enum lease_state {
@@ -71,6 +72,11 @@ struct lease {
         uint64_t window, left;
     } rate;
     uint64_t samples_taken, samples_lost, samples_withheld;
+
+    const struct source *trace_source; /* NULL unless it is a trace lease */
+    struct trace *trace;
+    uint64_t bytes_traced;
+    bool missed_a_cpu;
 
     bool counting;
     bool was_revoked;

@@ -63,6 +63,8 @@ static int part_check(const struct identity *identity, const struct event *event
     const enum source_kind kind = part->source ? part->source->kind : SOURCE_CORE;
     const uint32_t type = part->encoding.type;
 
+    if (kind == SOURCE_TRACE)
+        return 0; /* its terms come from an allow-list */
     if (kind == SOURCE_TRACEPOINT)
         return policy_require(identity, RIGHT_TRACEPOINTS, "count the tracepoint ", event->name,
                               fault);

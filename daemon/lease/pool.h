@@ -20,6 +20,7 @@ enum pool_kind {
     POOL_CORE,
     POOL_UNCORE,
     POOL_DEBUG,
+    POOL_TRACE, /* one owner at a time, on the whole machine */
 };
 
 /* Counters that no lease has, but none can use: an outsider's, or kept by the configuration. */

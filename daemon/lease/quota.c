@@ -10,6 +10,7 @@
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/stake.h"
 #include "daemon/lease/status.h"
+#include "daemon/lease/tracing.h"
 #include "daemon/lease/ward.h"
 
 /* Final counts that nobody has come for give way to their user's new leases. */
@@ -63,7 +64,8 @@ static size_t lease_pinned_counters(const struct lease *lease)
 static size_t lease_memory(const struct lease *lease)
 {
     size_t bytes =
-        sizeof *lease + lease_sampling_memory(lease) + 3 * strlen(lease->request.events) +
+        sizeof *lease + lease_sampling_memory(lease) + lease_trace_memory(lease) +
+        3 * strlen(lease->request.events) +
         lease->events.n_events *
             (sizeof(struct event) + sizeof(struct strand) + sizeof(struct claim) +
              lease_rows_per_event(lease) * (sizeof(struct pmuc_count) + sizeof(struct draft))) +
@@ -162,10 +164,12 @@ int lease_charge_target(struct lease *lease, size_t n_tasks, struct fault *fault
 
     const size_t rings = request_samples(&lease->request) ? 2 * cpuset_count(&lease->cpus) : 0;
 
+    const size_t traces = lease_traces(lease) ? MAX(n_tasks, 1) * cpuset_count(&lease->cpus) : 0;
+
     /* A pidfd and its directory; then an anchor on each task, and the roster's events. */
-    return lease_set_charge(lease, LIMIT_DESCRIPTORS,
-                            rings + 2 + n_tasks + (n_tasks ? (n_tasks + 1) * roster_cpus : 0),
-                            fault);
+    return lease_set_charge(
+        lease, LIMIT_DESCRIPTORS,
+        rings + traces + 2 + n_tasks + (n_tasks ? (n_tasks + 1) * roster_cpus : 0), fault);
 }
 
 uint64_t lease_time_limit(const struct lease *lease)

@@ -8,6 +8,7 @@
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/stake.h"
 #include "daemon/lease/standing.h"
+#include "daemon/lease/tracing.h"
 #include "daemon/lease/ward.h"
 
 static size_t ledger_live_charges(const struct broker *broker, const struct ledger *ledger,
@@ -52,6 +53,8 @@ static int lease_check_still_allowed(struct lease *lease, unsigned old_rights, s
         error = policy_recheck(lease, fault);
     if (!error)
         error = lease_check_sampling(lease, fault);
+    if (!error)
+        error = lease_check_trace(lease, fault);
     if (!error && lease->sampler &&
         (old_rights & ~lease->owner.rights & (RIGHT_KERNEL | RIGHT_ANY_TASK | RIGHT_ANY_CGROUP)))
         error =

@@ -126,6 +126,14 @@ static int stake_explain_recorder(const struct stake *stake, const struct stake 
     return -EBUSY;
 }
 
+static int stake_explain_trace_refusal(const struct stake *stake, struct fault *fault)
+{
+    fault_write(fault, "%s has one owner at a time, on all CPUs", stake->pool->name);
+    fault_name_holders(fault, stake);
+    fault_append(fault, "; wait for it");
+    return -EBUSY;
+}
+
 int stake_explain_refusal(const struct stake *stake, const struct verdict *verdict,
                           struct fault *fault)
 {
@@ -137,6 +145,8 @@ int stake_explain_refusal(const struct stake *stake, const struct verdict *verdi
     struct cpuset cpus = verdict->short_cpus;
     struct cpuset_text text;
 
+    if (pool->kind == POOL_TRACE && !verdict->hopeless)
+        return stake_explain_trace_refusal(stake, fault);
     if (cpuset_overlaps(&cpus, &pool->broker->online_cpus))
         cpuset_intersect(&cpus, &pool->broker->online_cpus);
     if (verdict->hopeless && stake_filter(stake) == FILTER_CLASH)

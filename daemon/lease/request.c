@@ -3,10 +3,12 @@
 #include <errno.h>
 
 #include "daemon/base/array.h"
+#include "daemon/events/trace_device.h"
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
 #include "daemon/lease/policy.h"
 #include "daemon/lease/sampling.h"
+#include "daemon/lease/tracing.h"
 #include "daemon/lease/ward.h"
 
 enum {
@@ -39,7 +41,8 @@ static const char *request_find_flaw(const struct pmuc_request *request, bool is
         return "it has a mode, scope, lifetime or flag that this broker does not know";
     if (request->mode == PMUC_HOLD && has_events)
         return "a hold takes a number of counters, not events";
-    if (request->mode == PMUC_HOLD && !request->hold_counters)
+    if (request->mode == PMUC_HOLD && !request->hold_counters &&
+        !trace_device_find(or_empty(request->hold_pmu)))
         return "a hold needs a number of counters";
     if (request->mode != PMUC_HOLD && !has_events)
         return "it names no event";
@@ -106,7 +109,7 @@ static int lease_choose_cpus(struct lease *lease, const char *list, struct fault
                          cpuset_format(&bad, &text), cpuset_format(&broker->usable_cpus, &usable));
 
     /* An inherited event can have a ring only if it is bound to a CPU. */
-    lease->by_cpu = has_task && (*list || request_samples(&lease->request) ||
+    lease->by_cpu = has_task && (*list || request_samples(&lease->request) || lease_traces(lease) ||
                                  (lease->request.flags & PMUC_PER_CPU) ||
                                  !cpuset_is_empty(&broker->settings->excluded_cpus));
     if (has_task && !lease->by_cpu)
@@ -215,12 +218,16 @@ int lease_describe(struct lease *lease, const struct pmuc_request *request, int 
     if (!error && !ARRAY_NEW(lease->notes, lease->events.n_events))
         error = fault_no_memory(fault);
     if (!error)
+        error = lease_describe_trace(lease, fault);
+    if (!error)
         error = policy_check_events(lease, fault);
     if (!error)
         error = lease_describe_sampling(lease, fault);
     if (!error)
         error = lease_choose_cpus(lease, own->cpus, fault);
-    if (!error && request_has_task(own))
+    if (!error)
+        error = lease_check_trace(lease, fault);
+    if (!error && (request_has_task(own) || lease_traces(lease)))
         error = lease_charge_target(lease, 0, fault);
     if (!error && request_has_task(own))
         error = lease_find_target(lease, fd, fault);

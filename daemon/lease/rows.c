@@ -10,6 +10,7 @@
 #include "daemon/lease/portion.h"
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/stake.h"
+#include "daemon/lease/tracing.h"
 #include "daemon/lease/ward.h"
 #include "proto/count.h"
 
@@ -77,7 +78,8 @@ void lease_note_escapes(struct lease *lease)
 void lease_zero_rows(struct lease *lease)
 {
     lease_note_escapes(lease);
-    lease->gaps = 0;
+    lease_drain_trace(lease);
+    lease->gaps = lease->bytes_traced = 0;
     for (size_t r = 0; r < lease->n_rows; r++)
         row_zero(&lease->rows[r]);
     list_each(ward, &lease->wards, struct ward, link) {
@@ -232,6 +234,8 @@ void lease_read(struct lease *lease)
 
         for (size_t s = 0; s < lease->n_stakes; s++)
             stake_draft_rows(lease->stakes[s], per_event);
+        if (lease_traces(lease))
+            lease->drafts->count.value = lease->drafts->count.raw = lease->bytes_traced;
         lease_publish(lease, lease->rows, lease->gaps);
     }
     if (troubled)

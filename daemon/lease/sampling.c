@@ -9,6 +9,7 @@
 #include "daemon/base/time.h"
 #include "daemon/lease/broker.h"
 #include "daemon/lease/policy.h"
+#include "daemon/lease/tracing.h"
 #include "daemon/lease/ward.h"
 #include "daemon/stream/screen.h"
 
@@ -138,7 +139,7 @@ int lease_check_sampling(const struct lease *lease, struct fault *fault)
     return error;
 }
 
-static size_t lease_queue_size(const struct lease *lease)
+size_t lease_queue_size(const struct lease *lease)
 {
     return lease->request.buffer_size ? lease->request.buffer_size : QUEUE_DEFAULT;
 }
@@ -266,6 +267,7 @@ static void lease_take_capture(struct sampler *sampler, struct capture *capture)
 
 void lease_drain(struct lease *lease)
 {
+    lease_drain_trace(lease);
     if (!lease->sampler)
         return;
     screen_begin(lease->screen, lease->sampler);

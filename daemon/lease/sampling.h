@@ -21,6 +21,8 @@ int lease_describe_sampling(struct lease *lease, struct fault *fault);
 /* Whether its owner may sample so. */
 int lease_check_sampling(const struct lease *lease, struct fault *fault);
 
+size_t lease_queue_size(const struct lease *lease);
+
 /* What its queue and its rings will take. */
 size_t lease_sampling_memory(const struct lease *lease);
 

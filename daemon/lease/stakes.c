@@ -5,12 +5,14 @@
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
+#include "daemon/events/trace_device.h"
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
 #include "daemon/lease/policy.h"
 #include "daemon/lease/recorder.h"
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/stake.h"
+#include "daemon/lease/tracing.h"
 #include "daemon/lease/ward.h"
 
 static const enum bid_mode bid_modes[] = {
@@ -23,6 +25,9 @@ static const enum bid_mode bid_modes[] = {
 static struct cpuset lease_cpus_in(const struct lease *lease, const struct pool *pool)
 {
     struct cpuset cpus = lease->cpus;
+
+    if (pool && pool->kind == POOL_TRACE)
+        return pool->market.cpus;
 
     if (pool)
         cpuset_intersect(&cpus,
@@ -49,7 +54,8 @@ static struct stake *lease_stake_in(struct lease *lease, struct ward *ward, stru
         .mode = bid_modes[request->mode],
         .standing = BID_QUEUED,
         .cpus = lease_cpus_in(lease, pool),
-        .on_task = lease->target && (!pool || pool->kind != POOL_UNCORE),
+        .on_task =
+            lease->target && (!pool || (pool->kind != POOL_UNCORE && pool->kind != POOL_TRACE)),
         .priority = request->priority,
         .preemptible = request->flags & PMUC_PREEMPTIBLE,
         .user = lease->owner.uid,
@@ -279,7 +285,7 @@ static int pool_whole_capacity(struct pool *pool, const struct cpuset *cpus)
 static int lease_hold_in(struct lease *lease, struct ward *ward, struct pool *pool,
                          struct fault *fault)
 {
-    const uint32_t wanted = lease->request.hold_counters;
+    const uint32_t wanted = lease->request.hold_counters ? lease->request.hold_counters : 1;
     const int error = pool_measure(pool, fault);
 
     if (error)
@@ -295,6 +301,20 @@ static int lease_hold_in(struct lease *lease, struct ward *ward, struct pool *po
     if (strcmp(lease->request.hold_pmu, RECORDER_NAME) == 0)
         stake->bid.claims->load.filter = FILTER_HELD;
     return 0;
+}
+
+/* Takes in the pools that the kernel would not let anyone else use meanwhile. */
+static int lease_gather_trace(struct lease *lease, struct ward *ward, struct pool *pool,
+                              struct fault *fault)
+{
+    const struct broker *broker = lease->broker;
+    int error = lease_hold_in(lease, ward, pool, fault);
+
+    for (size_t p = 0; !error && p < broker->n_pools; p++)
+        if (broker->pools[p] != pool &&
+            trace_source_excludes(pool->source, broker->pools[p]->source))
+            error = lease_hold_in(lease, ward, broker->pools[p], fault);
+    return error;
 }
 
 static int lease_gather_holds(struct lease *lease, struct ward *ward, struct fault *fault)
@@ -314,7 +334,8 @@ static int lease_gather_holds(struct lease *lease, struct ward *ward, struct fau
             ((!*name && pool->kind == POOL_CORE) || pool_is_called(pool, name) ||
              (wants_recorder && pool_has_recorder(pool))) &&
             !cpuset_is_empty(&cpus))
-            error = lease_hold_in(lease, ward, pool, fault);
+            error = (pool->kind == POOL_TRACE ? lease_gather_trace : lease_hold_in)(lease, ward,
+                                                                                    pool, fault);
     }
     if (error || lease->n_stakes)
         return error ? error : policy_recheck(lease, fault);
@@ -343,8 +364,12 @@ int lease_build_stakes(struct lease *lease, struct ward *ward, struct fault *fau
 
     if (lease_uses_debug_registers(lease) && broker_sort_debug_registers(lease->broker) < 0)
         return fault_no_memory(fault);
-    int error = lease->request.mode == PMUC_HOLD ? lease_gather_holds(lease, ward, fault)
-                                                 : lease_gather_events(lease, ward, fault);
+    int error =
+        lease->request.mode == PMUC_HOLD ? lease_gather_holds(lease, ward, fault)
+        : lease_traces(lease)
+            ? lease_gather_trace(lease, ward,
+                                 broker_pool_for(lease->broker, lease->events.events->parts), fault)
+            : lease_gather_events(lease, ward, fault);
 
     for (size_t s = first; !error && s < lease->n_stakes; s++)
         if (stake_enter(lease->stakes[s]) < 0)

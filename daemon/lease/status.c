@@ -102,8 +102,10 @@ static void pool_report_recorder(const struct pool *pool, const struct usage *us
 
 static int pool_report(struct pool *pool, struct status_sink *sink)
 {
-    static const char *const kinds[] = {
-        [POOL_CORE] = "core", [POOL_UNCORE] = "uncore", [POOL_DEBUG] = "debug"};
+    static const char *const kinds[] = {[POOL_CORE] = "core",
+                                        [POOL_UNCORE] = "uncore",
+                                        [POOL_DEBUG] = "debug",
+                                        [POOL_TRACE] = "trace"};
     AUTO(free_memory) struct usage *usages = NULL;
     const struct market *market = pool_market(pool);
     struct cpuset left = pool->broker->usable_cpus;

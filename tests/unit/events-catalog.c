@@ -32,6 +32,25 @@ Test(event_catalog, classifies_pmus_and_follows_hotplug)
     cr_expect_str_eq(cpuset_format(&dsu->cpus, &text), "2");
 }
 
+Test(event_catalog, a_trace_pmu_with_a_cpumask_is_not_uncore)
+{
+    struct catalog *catalog;
+    struct cpuset_text text;
+    struct fault fault;
+
+    mock_boot("vm");
+    mock_write(DEVICES "arm_spe_0/type", "40");
+    mock_write(DEVICES "arm_spe_0/cpumask", "0-3");
+    mock_write(DEVICES "intel_pt/type", "41");
+    mock_write(DEVICES "intel_ptx/type", "42");
+    cr_assert_eq(catalog_load(&catalog, catalog_sysfs(mock.catalog), &fault), 0);
+    cr_expect_eq(catalog_find(catalog, "arm_spe_0")->kind, SOURCE_TRACE);
+    cr_expect_str_eq(cpuset_format(&catalog_find(catalog, "arm_spe_0")->cpus, &text), "0-3");
+    cr_expect_eq(catalog_find(catalog, "intel_pt")->kind, SOURCE_TRACE);
+    cr_expect_eq(catalog_find(catalog, "intel_ptx")->kind, SOURCE_OTHER);
+    catalog_free(catalog);
+}
+
 Test(event_catalog, a_missing_sysfs_is_explained)
 {
     cr_expect_eq(catalog_load(&mock.catalog, "/proc/self/none", &mock.fault), -ENOENT);

@@ -31,6 +31,7 @@ void rig_start(const char *machine)
         broker_new(&rig.broker, rig.pmu, sim_tasks(rig.sim), sim_catalog(rig.sim), &rig.settings),
         0);
     rig.broker->samplers = sim_samplers(rig.sim);
+    rig.broker->tracers = sim_tracers(rig.sim);
 }
 
 void rig_reconfigure(void)

@@ -9,6 +9,7 @@
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
 #include "daemon/pmu/sim/sim.h"
+#include "daemon/pmu/sim/tracer.h"
 
 struct user {
     struct client client;

@@ -193,7 +193,8 @@ static int fence_list_scarce(struct bpf_fence *self, const struct catalog *catal
     for (size_t s = 0; s < catalog_size(catalog) && !error; s++) {
         const struct source *source = catalog_at(catalog, s);
 
-        if (source->kind == SOURCE_CORE || source->kind == SOURCE_UNCORE)
+        if (source->kind == SOURCE_CORE || source->kind == SOURCE_UNCORE ||
+            source->kind == SOURCE_TRACE)
             error = fence_add_entry(self, &(struct entry){ENTRY_SCARCE, source->type});
     }
     return error ? fault_set(fault, error, "the kernel does not take the list of PMUs (%s)",

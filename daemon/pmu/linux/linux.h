@@ -6,6 +6,7 @@
 #include "daemon/pmu/pmu.h"
 #include "daemon/pmu/sampler.h"
 #include "daemon/pmu/tasks.h"
+#include "daemon/pmu/tracer.h"
 
 int linux_pmu_new(struct pmu **pmu, struct fault *fault);
 int linux_samplers_new(struct samplers **samplers, struct fault *fault);
@@ -15,3 +16,6 @@ int linux_tasks_new(struct tasks **tasks, const struct cpuset *cpus, struct faul
 
 /* Looks for the hierarchy only when it is first needed. */
 int linux_cgroups_new(struct cgroups **cgroups, struct fault *fault);
+
+/* They have no state, and need no freeing. */
+struct tracers *linux_tracers(void);

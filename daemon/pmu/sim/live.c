@@ -378,6 +378,7 @@ static int live_start(struct live *self, const char *machine, struct fault *faul
     if (error)
         return error;
     self->pmu.machine = self->sim->pmu.machine;
+    self->sim->tracers.front = &self->pmu;
     self->pmu.possible_cpus = self->sim->pmu.possible_cpus;
     self->pmu.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     self->samplers.fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
@@ -412,4 +413,9 @@ int live_pmu_new(struct pmu **pmu, struct catalog **catalog, const char *machine
     *pmu = &self->pmu;
     *catalog = sim_catalog(self->sim);
     return 0;
+}
+
+struct tracers *live_tracers(struct pmu *pmu)
+{
+    return sim_tracers(live_of(pmu)->sim);
 }

@@ -10,3 +10,6 @@ int live_pmu_new(struct pmu **pmu, struct catalog **catalog, const char *machine
 
 /* They belong to `pmu`, so their `free` operation does nothing. */
 struct samplers *live_samplers(struct pmu *pmu);
+
+/* They belong to the PMU too. */
+struct tracers *live_tracers(struct pmu *pmu);

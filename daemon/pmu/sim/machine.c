@@ -8,6 +8,7 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"
 #include "daemon/events/number.h"
+#include "daemon/events/trace_device.h"
 
 enum {
     FIRST_DYNAMIC_TYPE = 10,
@@ -112,7 +113,8 @@ static int reader_set_cpus(struct reader *reader, struct unit *unit, const char 
     if (cpuset_parse(&unit->cpus, value) < 0 || cpuset_is_empty(&unit->cpus))
         return fault_set(&reader->cause, -EINVAL, "'%s' is not a list of CPUs such as 0,4-7",
                          value);
-    unit->source->kind = kind;
+    if (unit->source->kind != SOURCE_TRACE)
+        unit->source->kind = kind;
     unit->source->has_cpus = true;
     unit->source->cpus = unit->cpus;
     return 0;
@@ -139,6 +141,10 @@ static int reader_set_unit(struct reader *reader, struct unit *unit, const char 
         return reader_number(reader, value, 0, COUNTERS_MAX, &unit->fixed);
     if (strcmp(key, "registers") == 0)
         return reader_number(reader, value, 0, COUNTERS_MAX, &unit->registers);
+    if (strcmp(key, "sink") == 0 && unit->source->kind == SOURCE_TRACE)
+        return reader_switch(reader, value, "per-cpu|shared", &unit->shares_sink);
+    if (strcmp(key, "packet_ns") == 0 && unit->source->kind == SOURCE_TRACE)
+        return reader_number(reader, value, 100, SECOND, &unit->packet_ns);
     if (strcmp(key, "select") == 0)
         return reader_mask(reader, value, &unit->select);
     if (strcmp(key, "chain") == 0)
@@ -178,14 +184,20 @@ static int reader_find_unit(struct reader *reader, const char *name, struct unit
     const int error =
         catalog_add_source(machine->catalog, name,
                            is_cpu ? PERF_TYPE_RAW : FIRST_DYNAMIC_TYPE + (uint32_t)machine->n_units,
-                           is_cpu ? SOURCE_CORE : SOURCE_OTHER, NULL, &source);
+                           is_cpu                    ? SOURCE_CORE
+                           : trace_device_find(name) ? SOURCE_TRACE
+                                                     : SOURCE_OTHER,
+                           NULL, &source);
     if (error == -ENOMEM || !ARRAY_GROW(machine->units, machine->n_units))
         return fault_no_memory(&reader->cause);
     if (error)
         return fault_set(&reader->cause, -EINVAL, "the PMU name '%s' is empty or already taken",
                          name);
     *unit = &machine->units[machine->n_units++];
-    **unit = (struct unit){.source = source, .select = UINT64_MAX, .line = reader->line};
+    **unit = (struct unit){.source = source,
+                           .select = UINT64_MAX,
+                           .packet_ns = 10 * MICROSECOND,
+                           .line = reader->line};
     return 0;
 }
 

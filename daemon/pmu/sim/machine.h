@@ -53,8 +53,10 @@ struct unit {
     bool named_only;
     enum validation validation;
     enum recorder recorder;
-    uint64_t select; /* the bits of config that choose a rule */
-    uint64_t chain;  /* the bits of config1 that ask for a pair of counters */
+    uint64_t select;  /* the bits of config that choose a rule */
+    uint64_t chain;   /* the bits of config1 that ask for a pair of counters */
+    bool shares_sink; /* a trace PMU's CPUs do */
+    unsigned packet_ns;
     struct rule *rules;
     size_t n_rules;
     int line;

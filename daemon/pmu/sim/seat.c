@@ -196,6 +196,7 @@ static void seat_vacate(struct seat *seat)
     task->done = now;
     task->context.seat = NULL;
     seat->task = NULL;
+    sim_trace(seat->sim, 0);
 }
 
 void seat_switch(struct seat *seat, struct sim_task *task)
@@ -255,6 +256,8 @@ static void seat_rotate(struct seat *seat)
 void sim_advance(struct sim *sim, uint64_t nanoseconds)
 {
     const uint64_t end = time_after(sim->now, nanoseconds);
+
+    sim_trace(sim, nanoseconds);
 
     while (!list_is_empty(&sim->rotating) && end - sim->now >= ROTATION - sim->now % ROTATION) {
         samples_take(sim, ROTATION - sim->now % ROTATION);

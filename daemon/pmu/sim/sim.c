@@ -69,6 +69,7 @@ int sim_new(struct sim **sim, const char *machine, struct fault *fault)
     list_init(&made->gone);
     list_init(&made->open_samplers);
     task_init(&made->prober, 0);
+    sim_tracers_init(made);
 
     int error = machine_load(&made->machine, machine, fault);
     if (!error && (sim_build_seats(made) < 0 || sim_fork(made, 0, 0) < 0))

@@ -11,6 +11,7 @@
 #include "daemon/base/list.h"
 #include "daemon/pmu/sim/bank.h"
 #include "daemon/pmu/sim/lbr.h"
+#include "daemon/pmu/sim/tracer.h"
 #include "daemon/pmu/sim/workload.h"
 
 struct odometer {
@@ -119,6 +120,7 @@ struct sim {
     struct tasks tasks;
     struct samplers samplers;
     struct list open_samplers;
+    struct sim_tracers tracers;
     struct machine machine;
     uint64_t now;
     uint64_t last_stamp;

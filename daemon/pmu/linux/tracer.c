@@ -1,0 +1,192 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * CoreSight takes all events that one thread has opened for one session, and gives them one sink
+ * buffer. Were they all the event loop's, a lease could inherit the buffer of the one before, which
+ * the kernel frees only some time after the close. So each tracer has a thread that opens and maps
+ * for it, and that lives as long as it does, so that no other can get its id.
+ */
+#include <errno.h>
+#include <pthread.h>
+#include <semaphore.h>
+#include <signal.h>
+#include <sys/ioctl.h>
+
+#include "daemon/base/array.h"
+#include "daemon/base/cleanup.h"
+#include "daemon/base/list.h"
+#include "daemon/pmu/linux/aux.h"
+#include "daemon/pmu/linux/linux.h"
+#include "daemon/pmu/linux/perf.h"
+
+/* One CPU's events. They all write to the first one's buffer. */
+struct outlet {
+    struct aux aux;
+    int *fds;
+    size_t n_fds;
+};
+
+struct linux_tracer {
+    struct tracer base;
+    struct tracer_spec spec;
+    struct outlet outlets[CPUSET_MAX];
+
+    pthread_t thread;
+    sem_t asked, answered;
+    struct {
+        pid_t task;
+        int cpu; /* -1 asks the thread to end */
+        int error;
+    } errand;
+};
+
+static struct linux_tracer *tracer_of(struct tracer *tracer)
+{
+    return CONTAINER_OF(tracer, struct linux_tracer, base);
+}
+
+static int outlet_add(struct outlet *outlet, const struct tracer_spec *spec, pid_t task, int cpu)
+{
+    struct perf_event_attr attr = perf_attr(&spec->encoding, spec->flags | PMU_DISABLED);
+
+    attr.sample_period = spec->period;
+    attr.sample_type = AUX_SAMPLE_TYPE;
+    attr.sample_id_all = 1;
+    attr.use_clockid = 1;
+    attr.clockid = CLOCK_MONOTONIC;
+    /* A CPU's own buffer is handed over at this mark, while the rest of it takes what follows. */
+    attr.aux_watermark = (uint32_t)(spec->buffer_size / 8);
+    if (!ARRAY_GROW(outlet->fds, outlet->n_fds))
+        return -ENOMEM;
+    AUTO(close_fd) int fd = perf_open(&attr, task, cpu, -1);
+    if (fd < 0)
+        return fd;
+    if (outlet->n_fds && ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, outlet->fds[0]) < 0)
+        return -errno;
+    const int error = outlet->n_fds ? 0 : aux_map(&outlet->aux, fd, spec->buffer_size);
+    if (!error)
+        outlet->fds[outlet->n_fds++] = take_fd(&fd);
+    return error;
+}
+
+static void semaphore_await(sem_t *semaphore)
+{
+    while (sem_wait(semaphore) < 0)
+        continue;
+}
+
+static void *tracer_main(void *argument)
+{
+    struct linux_tracer *self = argument;
+
+    for (semaphore_await(&self->asked); self->errand.cpu >= 0; semaphore_await(&self->asked)) {
+        self->errand.error = outlet_add(&self->outlets[self->errand.cpu], &self->spec,
+                                        self->errand.task, self->errand.cpu);
+        sem_post(&self->answered);
+    }
+    return NULL;
+}
+
+static void tracer_free(struct linux_tracer *self)
+{
+    sem_destroy(&self->asked);
+    sem_destroy(&self->answered);
+    free(self);
+}
+
+static int tracer_begin(struct tracers *tracers, const struct tracer_spec *spec,
+                        struct tracer **tracer)
+{
+    struct linux_tracer *self = calloc(1, sizeof *self);
+    sigset_t all, old;
+
+    if (!self)
+        return -ENOMEM;
+    self->base.ops = tracers->ops;
+    self->spec = *spec;
+    sem_init(&self->asked, 0, 0);
+    sem_init(&self->answered, 0, 0);
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &old);
+    const int failure = pthread_create(&self->thread, NULL, tracer_main, self);
+    pthread_sigmask(SIG_SETMASK, &old, NULL);
+    if (failure) {
+        tracer_free(self);
+        return -ENOMEM;
+    }
+    *tracer = &self->base;
+    return 0;
+}
+
+/* A mapping keeps its event open. */
+static void tracer_end(struct tracer *tracer)
+{
+    struct linux_tracer *self = tracer_of(tracer);
+
+    for (struct outlet *outlet = self->outlets; outlet < self->outlets + CPUSET_MAX; outlet++) {
+        aux_unmap(&outlet->aux);
+        while (outlet->n_fds)
+            close(outlet->fds[--outlet->n_fds]);
+        free(outlet->fds);
+    }
+    self->errand.cpu = -1;
+    sem_post(&self->asked);
+    pthread_join(self->thread, NULL);
+    tracer_free(self);
+}
+
+static int tracer_add(struct tracer *tracer, pid_t task, int cpu)
+{
+    struct linux_tracer *self = tracer_of(tracer);
+
+    self->errand.task = task;
+    self->errand.cpu = cpu;
+    sem_post(&self->asked);
+    semaphore_await(&self->answered);
+    return self->errand.error;
+}
+
+static void tracer_enable(struct tracer *tracer, int cpu, bool on)
+{
+    const struct outlet *outlet = &tracer_of(tracer)->outlets[cpu];
+
+    for (size_t f = 0; f < outlet->n_fds; f++)
+        ioctl(outlet->fds[f], on ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+}
+
+static bool tracer_has_started(struct tracer *tracer)
+{
+    const struct outlet *outlets = tracer_of(tracer)->outlets;
+    struct pmu_reading reading;
+
+    for (const struct outlet *outlet = outlets; outlet < outlets + CPUSET_MAX; outlet++)
+        for (size_t f = 0; f < outlet->n_fds; f++)
+            if (perf_read(outlet->fds[f], &reading) == 0 && reading.enabled)
+                return true;
+    return false;
+}
+
+static bool tracer_peek(struct tracer *tracer, int cpu, struct trace_chunk *chunk)
+{
+    return aux_peek(&tracer_of(tracer)->outlets[cpu].aux, chunk);
+}
+
+static bool tracer_release(struct tracer *tracer, int cpu)
+{
+    return aux_release(&tracer_of(tracer)->outlets[cpu].aux);
+}
+
+struct tracers *linux_tracers(void)
+{
+    static const struct tracers_ops ops = {
+        .begin = tracer_begin,
+        .end = tracer_end,
+        .add = tracer_add,
+        .enable = tracer_enable,
+        .has_started = tracer_has_started,
+        .peek = tracer_peek,
+        .release = tracer_release,
+    };
+    static struct tracers tracers = {&ops};
+
+    return &tracers;
+}

@@ -1,0 +1,246 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/stream/trace.h"
+
+#include <errno.h>
+#include <sys/param.h>
+
+#include "daemon/base/array.h"
+#include "daemon/base/cleanup.h"
+#include "proto/stream.h"
+
+/* One CPU's buffer. */
+struct lane {
+    int cpu;
+    struct trace_chunk chunk;
+    bool has_chunk;
+    bool has_gap;    /* for a decoder that follows this CPU alone */
+    bool is_stalled; /* the kernel has disabled one of its events */
+};
+
+struct trace {
+    struct trace_spec spec;
+    struct tracer *tracer;
+    struct lane *lanes;
+    size_t n_lanes;
+    bool is_on;
+    bool awaits_exec;
+    bool has_gap;
+    bool was_paused;    /* a gap, unless the target has been idle ever since */
+    uint64_t paused_at; /* during a flush: chunks that end later come after the pause; else 0 */
+    uint64_t offset;
+    struct trace_yield yield;
+};
+
+int trace_open(struct trace **trace, const struct trace_spec *spec, const pid_t *tasks, size_t n)
+{
+    struct trace *made = malloc(sizeof *made);
+
+    if (!made)
+        return -ENOMEM;
+    *made = (struct trace){.spec = *spec, .awaits_exec = spec->tracer.flags & PMU_ON_EXEC};
+    int error = ARRAY_NEW(made->lanes, cpuset_count(&spec->cpus))
+                    ? spec->tracers->ops->begin(spec->tracers, &spec->tracer, &made->tracer)
+                    : -ENOMEM;
+    for (size_t t = 0; !error && t < n; t++) {
+        for (int cpu = -1; !error && (cpu = cpuset_next(&spec->cpus, cpu)) >= 0;)
+            error = made->tracer->ops->add(made->tracer, tasks[t], cpu);
+        if (error == -ESRCH) /* that thread has exited */
+            error = 0;
+    }
+    if (error) {
+        trace_close(made);
+        return error;
+    }
+    cpuset_each(cpu, &spec->cpus)
+        made->lanes[made->n_lanes++].cpu = cpu;
+    *trace = made;
+    return 0;
+}
+
+void trace_close(struct trace *trace)
+{
+    if (!trace)
+        return;
+    if (trace->tracer)
+        trace->tracer->ops->end(trace->tracer);
+    free(trace->lanes);
+    free(trace);
+}
+
+void trace_note_loss(struct trace *trace)
+{
+    trace->has_gap |= trace->is_on;
+    trace->yield.losses += trace->is_on;
+}
+
+static void lane_note_loss(struct lane *lane, struct trace *trace)
+{
+    lane->has_gap |= trace->is_on && !trace->spec.may_share_sink;
+    trace_note_loss(trace);
+}
+
+static void lane_queue_span(struct lane *lane, struct trace *trace, const struct trace_span *span)
+{
+    const struct trace_chunk *chunk = &lane->chunk;
+    const bool is_mixed = trace->spec.may_share_sink;
+    struct pmuc_record record = {
+        .type = PMUC_RECORD_TRACE,
+        .time = chunk->time,
+        .cpu = is_mixed ? -1 : lane->cpu,
+        .pid = is_mixed || !trace->spec.names_tasks ? -1 : chunk->pid,
+        .tid = is_mixed || !trace->spec.names_tasks ? -1 : chunk->tid,
+    };
+
+    for (size_t done = 0; done < span->size; done += record.data_size) {
+        if (trace->was_paused)
+            lane_note_loss(lane, trace);
+        record.flags = (trace->has_gap || lane->has_gap ? PMUC_AFTER_GAP : 0) |
+                       (chunk->is_raw ? PMUC_RAW_FORMAT : 0);
+        record.offset = trace->offset;
+        record.data = span->bytes + done;
+        record.data_size = (uint32_t)MIN(span->size - done, STREAM_DATA_MAX);
+        trace->offset += record.data_size;
+        trace->has_gap = trace->was_paused = lane->has_gap = false;
+        if (queue_put(trace->spec.queue, &record)) {
+            trace->yield.bytes += record.data_size;
+        } else {
+            queue_lose(trace->spec.queue, &record, 1);
+            lane_note_loss(lane, trace);
+        }
+    }
+}
+
+static void lane_take_chunk(struct lane *lane, struct trace *trace)
+{
+    const struct trace_chunk *chunk = &lane->chunk;
+
+    trace->spec.may_share_sink &= !chunk->is_raw;
+    trace->was_paused |= trace->paused_at && chunk->time > trace->paused_at;
+    /* A shared sink that wraps keeps its newest bytes; a CPU's own buffer keeps its oldest. */
+    if (chunk->has_holes || (chunk->is_truncated && trace->spec.may_share_sink))
+        lane_note_loss(lane, trace);
+    for (size_t s = 0; trace->is_on && s < COUNT_OF(chunk->spans); s++)
+        lane_queue_span(lane, trace, &chunk->spans[s]);
+    /* The target was running at the pause, and this may be the last of it. */
+    if (trace->paused_at)
+        lane_note_loss(lane, trace);
+    if (trace->tracer->ops->release(trace->tracer, lane->cpu) || chunk->is_truncated) {
+        lane->is_stalled = true;
+        lane_note_loss(lane, trace);
+    }
+}
+
+static void lane_peek(struct lane *lane, struct tracer *tracer, uint64_t horizon)
+{
+    lane->has_chunk =
+        tracer->ops->peek(tracer, lane->cpu, &lane->chunk) && lane->chunk.time <= horizon;
+}
+
+/* A chunk that ends after this has begun must wait: its elder may be on a CPU already looked at. */
+static void trace_merge(struct trace *trace)
+{
+    const uint64_t horizon = pmu_now(trace->spec.pmu);
+    struct lane *const end = trace->lanes + trace->n_lanes;
+
+    for (struct lane *lane = trace->lanes; lane < end; lane++)
+        lane_peek(lane, trace->tracer, horizon);
+    for (;;) {
+        struct lane *oldest = NULL;
+
+        for (struct lane *lane = trace->lanes; lane < end; lane++)
+            if (lane->has_chunk && (!oldest || lane->chunk.time < oldest->chunk.time))
+                oldest = lane;
+        if (!oldest)
+            return;
+        lane_take_chunk(oldest, trace);
+        lane_peek(oldest, trace->tracer, horizon);
+    }
+}
+
+static void trace_enable_all(struct trace *trace, bool on)
+{
+    for (struct lane *lane = trace->lanes; lane < trace->lanes + trace->n_lanes; lane++) {
+        lane->is_stalled = false;
+        trace->tracer->ops->enable(trace->tracer, lane->cpu, on);
+    }
+}
+
+/* Enabling would start it before the exec, and the exec starts it even if it should be off. */
+static bool trace_has_started(struct trace *trace)
+{
+    if (trace->awaits_exec && trace->tracer->ops->has_started(trace->tracer)) {
+        trace->awaits_exec = false;
+        if (!trace->is_on)
+            trace_enable_all(trace, false);
+    }
+    return !trace->awaits_exec;
+}
+
+void trace_drain(struct trace *trace)
+{
+    if (!trace_has_started(trace))
+        return;
+    trace_merge(trace);
+    for (struct lane *lane = trace->lanes; lane < trace->lanes + trace->n_lanes; lane++) {
+        if (lane->is_stalled && trace->is_on)
+            trace->tracer->ops->enable(trace->tracer, lane->cpu, true);
+        lane->is_stalled = false;
+    }
+}
+
+/* The target runs on while its events are off, so they are on again before anything is copied. */
+void trace_flush(struct trace *trace)
+{
+    trace_drain(trace);
+    if (!trace->spec.may_share_sink || !trace->is_on || trace->awaits_exec)
+        return;
+    const uint64_t start = pmu_now(trace->spec.pmu);
+
+    trace_enable_all(trace, false);
+    const uint64_t stopped = pmu_now(trace->spec.pmu);
+    trace_enable_all(trace, true);
+    trace->paused_at = pmu_now(trace->spec.pmu) > start ? stopped : 0;
+    trace_drain(trace);
+    trace->was_paused |= trace->paused_at != 0;
+    trace->paused_at = 0;
+}
+
+/* No later record will come to carry the mark. */
+static void trace_mark_end(struct trace *trace)
+{
+    const struct pmuc_record record = {
+        .type = PMUC_RECORD_TRACE,
+        .flags = PMUC_AFTER_GAP,
+        .time = pmu_now(trace->spec.pmu),
+        .cpu = -1,
+        .pid = -1,
+        .tid = -1,
+        .offset = trace->offset,
+    };
+
+    if (trace->has_gap && !queue_put(trace->spec.queue, &record))
+        queue_lose(trace->spec.queue, &record, 1);
+}
+
+void trace_set_on(struct trace *trace, bool on)
+{
+    if (on == trace->is_on)
+        return;
+    if (trace_has_started(trace)) {
+        trace_enable_all(trace, false);
+        trace_merge(trace);
+        if (on)
+            trace_enable_all(trace, true);
+    }
+    if (!on)
+        trace_mark_end(trace);
+    trace->is_on = on;
+}
+
+struct trace_yield trace_take_yield(struct trace *trace)
+{
+    const struct trace_yield yield = trace->yield;
+
+    trace->yield = (struct trace_yield){0};
+    return yield;
+}
