@@ -238,9 +238,9 @@ static int sample_from_a_namespace(void)
     struct pmuc_record record;
     struct pmuc_conn *conn;
 
-    if (pmuc_connect(NULL, &conn) || pmuc_reserve(conn, &requests[0], &leases[0]) ||
-        pmuc_reserve(conn, &requests[1], &leases[1]))
-        return 1;
+    const bool is_refused = pmuc_connect(NULL, &conn) ||
+                            pmuc_reserve(conn, &requests[0], &leases[0]) ||
+                            pmuc_reserve(conn, &requests[1], &leases[1]);
     if (fork() == 0) {
         take_faults(20);
         raise(SIGSTOP);
@@ -248,6 +248,10 @@ static int sample_from_a_namespace(void)
     waitpid(2, NULL, WUNTRACED);
     close(open("leased", O_WRONLY));
     close(open("done", O_WRONLY));
+    if (is_refused) {
+        dprintf(STDERR_FILENO, "%s\n", pmuc_last_error());
+        return 1;
+    }
     for (int l = 0; l < 2; l++) {
         unsigned by_pid[3] = {0};
 
@@ -267,7 +271,7 @@ SYSTEM_TEST(sampling, tasks_are_numbered_as_in_the_clients_namespace)
 {
     const struct tenant outsider = start_tenant();
 
-    broker_start_with("[rule root]\nusers = 0\nallow = sampling any-cgroup\n", "");
+    broker_start_with("[rule root]\nusers = 0\nallow = own-tasks sampling any-cgroup\n", "");
     gate_make("leased");
     gate_make("done");
 
