@@ -206,7 +206,7 @@ bench-overhead: all $(O)/tests/programs/hitter
 	tests/bench/overhead $(O)
 
 .PHONY: bench-record
-$(BENCH)/loaded: tests/bench/loaded.c tests/programs/workload.h
+$(BENCH)/loaded: tests/bench/loaded.c
 	@mkdir -p $(@D)
 	$(CC) -std=gnu11 -O2 $(BASE_CPPFLAGS) $(TEST_WARNINGS) -o $@ $<
 

@@ -1,21 +1,45 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * loaded INSTRUCTIONS BROKER_PID: runs that many on each CPU, and prints in microseconds the time
- * that passed, the CPU time of the work, and what its parent and the broker used meanwhile.
+ * loaded MS BROKER_PID: does that much work on each CPU, and prints in microseconds the time that
+ * passed, the CPU time of the work, and what its parent and the broker used meanwhile.
+ *
+ * The work is to watch the clock for MS, not counting any jump, which is an interruption. A count
+ * of instructions would not do: a shared core's speed varies by more than the cost of sampling.
  */
 #include <sched.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
+#include <time.h>
 #include <unistd.h>
 
-#include "tests/programs/workload.h"
+enum {
+    JUMP_NS = 1000
+};
 
-static long clock_us(clockid_t clock)
+static long clock_ns(clockid_t clock)
 {
     struct timespec now;
 
     clock_gettime(clock, &now);
-    return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+    return now.tv_sec * 1000000000 + now.tv_nsec;
+}
+
+static long clock_us(clockid_t clock)
+{
+    return clock_ns(clock) / 1000;
+}
+
+static void work_for(long ns)
+{
+    for (long last = clock_ns(CLOCK_MONOTONIC); ns > 0;) {
+        const long now = clock_ns(CLOCK_MONOTONIC);
+
+        if (now - last < JUMP_NS)
+            ns -= now - last;
+        last = now;
+    }
 }
 
 static long process_us(pid_t pid)
@@ -29,7 +53,7 @@ static long process_us(pid_t pid)
     return clock_us(clock);
 }
 
-static void worker_start(int cpu, unsigned long instructions)
+static void worker_start(int cpu, long ms)
 {
     const pid_t pid = fork();
     cpu_set_t one;
@@ -42,7 +66,7 @@ static void worker_start(int cpu, unsigned long instructions)
     CPU_SET(cpu, &one);
     if (sched_setaffinity(0, sizeof one, &one) < 0)
         _exit(2);
-    loop_run(instructions);
+    work_for(ms * 1000000);
     _exit(0);
 }
 
@@ -52,7 +76,7 @@ int main(int argc, char **argv)
     cpu_set_t cpus;
 
     if (argc != 3 || sched_getaffinity(0, sizeof cpus, &cpus) < 0) {
-        fputs("usage: loaded INSTRUCTIONS BROKER_PID\n", stderr);
+        fputs("usage: loaded MS BROKER_PID\n", stderr);
         return 2;
     }
 
@@ -60,7 +84,7 @@ int main(int argc, char **argv)
     const long start[] = {clock_us(CLOCK_MONOTONIC), process_us(getppid()), process_us(broker)};
     for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
         if (CPU_ISSET(cpu, &cpus))
-            worker_start(cpu, strtoul(argv[1], NULL, 10));
+            worker_start(cpu, strtol(argv[1], NULL, 10));
     for (int status; wait(&status) > 0;)
         if (status != 0)
             return 2;

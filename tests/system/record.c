@@ -194,9 +194,9 @@ SYSTEM_TEST(record, a_tracepoint_is_readable_without_its_fields)
     record_needs();
 
     const struct outcome record =
-        process_run(0, "pmuctl record -e sched:sched_process_exit -- true");
+        process_run(0, "pmuctl record -e syscalls:sys_enter_exit_group -- true");
     cr_assert_eq(summary_samples(record), 1);
-    assert_contains(perf_says("script"), "sched:sched_process_exit");
+    assert_contains(perf_says("script"), "syscalls:sys_enter_exit_group");
 }
 
 SYSTEM_TEST(record, a_full_disk_is_an_error_and_leaves_a_readable_file)
