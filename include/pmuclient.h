@@ -113,6 +113,11 @@ enum pmuc_request_flag {
     PMUC_PER_CPU = 1 << 4,     /* a row for each event and CPU, ordered by event, then CPU */
     PMUC_PREEMPTIBLE = 1 << 5, /* a pin that yields, and resumes by itself; see `priority` */
     PMUC_WAIT = 1 << 6,        /* queue for room instead of failing with -EBUSY */
+    /*
+     * The calling thread counts itself, on pinned counters, and reads them with no round trip; see
+     * pmuc_read_path(). One thread uses such a lease at a time, and only pmuc_read() reads it.
+     */
+    PMUC_DIRECT = 1 << 7,
 };
 
 /* What a sample holds, beyond its task, time, CPU, instruction and period. */
@@ -175,6 +180,7 @@ struct pmuc_request {
      * slash. "/" is that cgroup itself. Read such a lease with pmuc_read_all().
      */
     const char *cgroup_pattern;
+    uint64_t refresh_ns; /* keeps a page for pmuc_peek() this fresh; 0 is none, else 1 ms or more */
 };
 
 #define PMUC_REQUEST(...) ((struct pmuc_request){.size = sizeof(struct pmuc_request), __VA_ARGS__})
@@ -266,9 +272,29 @@ PMUC_API int pmuc_read_sized(struct pmuc_lease *lease, struct pmuc_count *counts
                              size_t size);
 
 /*
- * Reads every row of any lease; get them with pmuc_snapshot_count(). A pattern's rows come cgroup
- * by cgroup, oldest first. A removed cgroup's come once more, as PMUC_ROW_FINAL, except in a
- * standing lease.
+ * Like pmuc_read(), but with no system call or lock: gives the totals as the broker last wrote them
+ * to the lease's page, `*age_ns` ago. That may be NULL, and is 0 once the totals are final. The
+ * broker writes at each `refresh_ns`, and at each read, stop and reset. -EINVAL: the lease has no
+ * page.
+ */
+#define pmuc_peek(lease, counts, n, age_ns)                                                        \
+    pmuc_peek_sized(lease, counts, n, age_ns, sizeof *(counts))
+PMUC_API int pmuc_peek_sized(struct pmuc_lease *lease, struct pmuc_count *counts, size_t n,
+                             uint64_t *age_ns, size_t size);
+
+enum pmuc_read_path {
+    PMUC_BY_BROKER,      /* a round trip */
+    PMUC_BY_SYSTEM_CALL, /* one for each event that has no readable register */
+    PMUC_BY_REGISTER,    /* no system call, on the lease's own thread */
+};
+
+/* How pmuc_read() works. Unless `why` is NULL: why a PMUC_DIRECT lease has no faster way, or "". */
+PMUC_API enum pmuc_read_path pmuc_read_path(const struct pmuc_lease *lease, const char **why);
+
+/*
+ * Reads every row of any lease but a direct one; get them with pmuc_snapshot_count(). A pattern's
+ * rows come cgroup by cgroup, oldest first. A removed cgroup's come once more, as PMUC_ROW_FINAL,
+ * except in a standing lease.
  */
 PMUC_API int pmuc_read_all(struct pmuc_lease *lease, struct pmuc_snapshot **snapshot);
 
@@ -391,6 +417,10 @@ struct pmuc_encoding {
     uint32_t pinned; /* 1 if its group has the :D modifier */
     uint32_t exclude_user, exclude_kernel, exclude_hv;
     uint32_t precise;
+    const char *kind; /* of its PMU: "core", "uncore", "debug", "software", "tracepoint", "trace" or
+                         "other" */
+    const char *unit; /* as in struct pmuc_count */
+    double scale;
 };
 
 /* Resolves an event list without counting it; read the result with pmuc_snapshot_encoding(). */

@@ -52,6 +52,7 @@ static const struct field request_fields[] = {
     MUST(19, request.sample_fields),
     MUST(20, request.branch_filter),
     MAY(21, request.buffer_size),
+    MUST(22, request.refresh_ns),
 };
 
 static const struct field handle_fields[] = {
@@ -102,6 +103,9 @@ static const struct field encoding_fields[] = {
     MAY(12, encoding.exclude_kernel),
     MAY(13, encoding.exclude_hv),
     MAY(14, encoding.precise),
+    MAY(15, encoding.kind),
+    MAY(16, encoding.unit),
+    MAY(17, encoding.scale),
 };
 
 static const struct field pool_fields[] = {

@@ -41,6 +41,7 @@ enum wire_type {
     WIRE_RELOAD,  /* nothing -> nothing */
     WIRE_ATTACH,  /* request, whose `label` names a standing lease -> as WIRE_RESERVE */
     WIRE_FETCH, /* handle -> streams, with some of the records that are waiting; none if none is */
+    WIRE_SHARE, /* handle, with a memfd to be the lease's page -> nothing */
 
     WIRE_REPLY = 0x100, /* carries the request's id */
     WIRE_NOTICE,        /* notice; id 0; may come between a reply's packets */

@@ -10,6 +10,8 @@
 #include <unistd.h>
 
 #include "client/lib/call.h"
+#include "client/lib/direct.h"
+#include "client/lib/peek.h"
 #include "client/lib/sized.h"
 #include "client/lib/target.h"
 
@@ -55,6 +57,8 @@ void conn_forget_lease(struct pmuc_conn *conn, struct pmuc_lease *lease)
     while (*link != lease)
         link = &(*link)->next;
     *link = lease->next;
+    lease_unmap_page(lease);
+    direct_free(lease->direct, conn_is_mine(conn));
     store_clear(&lease->grant);
     free(lease->batch.bytes);
     free(lease);
@@ -86,7 +90,7 @@ static struct pmuc_conn *conn_new(int fd)
         return NULL;
     }
     /* Where a sandbox forbids this, the pid still tells all but the namespace case. */
-    madvise(conn->unforked, sizeof(bool), MADV_WIPEONFORK);
+    conn->is_wiped_on_fork = madvise(conn->unforked, sizeof(bool), MADV_WIPEONFORK) == 0;
     *conn->unforked = true;
     conn->fd = fd;
     conn->owner = getpid();
@@ -194,14 +198,14 @@ void pmuc_disconnect(struct pmuc_conn *conn)
 {
     if (!conn)
         return;
+    while (conn->leases)
+        conn_forget_lease(conn, conn->leases);
     if (conn_is_mine(conn)) {
         /* A close alone would tell the broker nothing while a fork holds the socket. */
         shutdown(conn->fd, SHUT_RDWR);
         pthread_mutex_destroy(&conn->lock);
     }
     close(conn->fd);
-    while (conn->leases)
-        conn_forget_lease(conn, conn->leases);
     inbox_destroy(&conn->inbox);
     store_clear(&conn->hello);
     munmap(conn->unforked, sizeof(bool));

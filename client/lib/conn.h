@@ -9,6 +9,8 @@
 #include "proto/wire.h"
 
 struct call;
+struct direct;
+struct page;
 
 /* The records of a lease's last fetch. */
 struct batch {
@@ -22,12 +24,16 @@ struct pmuc_lease {
     uint64_t id;
     struct store grant; /* a count for each row, with its strings */
     struct batch batch;
+    const struct page *page;
+    struct direct *direct;
+    const char *why_indirect;
 };
 
 struct pmuc_conn {
     int fd;
     pid_t owner;
-    bool *unforked; /* true, in a page that the kernel zeroes in a child */
+    bool *unforked;        /* true, in a page that the kernel zeroes in a child */
+    bool is_wiped_on_fork; /* if it really does */
     struct store hello;
 
     pthread_mutex_t lock; /* guards everything below, and the socket */
@@ -44,6 +50,12 @@ struct pmuc_conn {
 
 /* False in a forked child, where the lock may be held by a thread that did not come along. */
 bool conn_is_mine(const struct pmuc_conn *conn);
+
+/* With no system call, for a call that only reads. It takes a child that shares memory for us. */
+static inline bool conn_is_unforked(const struct pmuc_conn *conn)
+{
+    return conn->is_wiped_on_fork ? *conn->unforked : conn_is_mine(conn);
+}
 
 /* 0, or -EINVAL for NULL, or -EPERM in a forked child. */
 int conn_check(const struct pmuc_conn *conn);

@@ -5,6 +5,8 @@
 #include <unistd.h>
 
 #include "client/lib/call.h"
+#include "client/lib/direct.h"
+#include "client/lib/peek.h"
 #include "client/lib/sized.h"
 #include "client/lib/target.h"
 
@@ -76,21 +78,13 @@ static int lease_obtain(struct pmuc_conn *conn, struct call *call, struct pmuc_l
     return 0;
 }
 
-int pmuc_reserve(struct pmuc_conn *conn, const struct pmuc_request *request,
-                 struct pmuc_lease **lease)
+static int lease_reserve(struct pmuc_conn *conn, const struct pmuc_request *request,
+                         struct pmuc_lease **lease)
 {
-    struct record record = {.kind = RECORD_REQUEST};
+    const struct record record = {.kind = RECORD_REQUEST, .request = *request};
     int target_fd = -1;
+    int result = target_open(request, &target_fd);
 
-    if (!lease)
-        return error_null("the place for the lease");
-    *lease = NULL;
-
-    int result = conn_check(conn);
-    if (result == 0)
-        result = request_import(request, &record.request);
-    if (result == 0)
-        result = target_open(&record.request, &target_fd);
     if (result < 0)
         return result;
 
@@ -98,11 +92,35 @@ int pmuc_reserve(struct pmuc_conn *conn, const struct pmuc_request *request,
         .type = WIRE_RESERVE,
         .request = &record,
         .fd = &target_fd,
-        .may_queue = record.request.flags & PMUC_WAIT,
+        .may_queue = request->flags & PMUC_WAIT,
     };
     result = lease_obtain(conn, &call, lease);
     if (target_fd >= 0)
         close(target_fd);
+    return result;
+}
+
+int pmuc_reserve(struct pmuc_conn *conn, const struct pmuc_request *request,
+                 struct pmuc_lease **lease)
+{
+    struct pmuc_request own;
+
+    if (!lease)
+        return error_null("the place for the lease");
+    *lease = NULL;
+
+    int result = conn_check(conn);
+    if (result == 0)
+        result = request_import(request, &own);
+    if (result < 0)
+        return result;
+    if (own.flags & PMUC_DIRECT)
+        return direct_reserve(conn, &own, lease_reserve, lease);
+    result = lease_reserve(conn, &own, lease);
+    if (result == 0 && own.refresh_ns && (result = lease_map_page(*lease)) < 0) {
+        pmuc_release(*lease);
+        *lease = NULL;
+    }
     return result;
 }
 
@@ -141,6 +159,10 @@ int pmuc_release(struct pmuc_lease *lease)
         return 0;
     }
 
+    /* Its own events go before the room that was kept for them. */
+    direct_free(lease->direct, true);
+    lease->direct = NULL;
+
     int result = call_with_handle(conn, WIRE_RELEASE, lease->id);
     conn_lock(conn);
     conn_forget_lease(conn, lease);
@@ -155,11 +177,15 @@ uint64_t pmuc_lease_id(const struct pmuc_lease *lease)
 
 size_t pmuc_lease_rows(const struct pmuc_lease *lease)
 {
+    if (lease && lease->direct)
+        return direct_rows(lease->direct);
     return lease ? store_count(&lease->grant, RECORD_COUNT) : 0;
 }
 
-static int lease_control(const struct pmuc_lease *lease, enum wire_type type)
+static int lease_control(struct pmuc_lease *lease, enum wire_type type)
 {
+    if (lease && lease->direct)
+        return direct_control(lease, type);
     return lease ? call_with_handle(lease->conn, type, lease->id) : error_null("the lease");
 }
 

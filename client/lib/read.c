@@ -2,6 +2,7 @@
 /* Reading a lease: the reply has the figures, and the grant has what describes each row. */
 #include <errno.h>
 
+#include "client/lib/direct.h"
 #include "client/lib/sized.h"
 #include "client/lib/snapshot.h"
 
@@ -68,6 +69,8 @@ int pmuc_read_sized(struct pmuc_lease *lease, struct pmuc_count *counts, size_t 
 {
     if (!lease || (!counts && n > 0))
         return error_null(lease ? "the place for the counts" : "the lease");
+    if (lease->direct)
+        return direct_read(lease, counts, n, size);
     if (grant_has_pattern(&lease->grant))
         return error_set(-EINVAL, "the lease follows a pattern of cgroups, so its rows come and "
                                   "go; read it with pmuc_read_all()");
@@ -92,6 +95,8 @@ int pmuc_read_all(struct pmuc_lease *lease, struct pmuc_snapshot **snapshot)
     *snapshot = NULL;
     if (!lease)
         return error_null("the lease");
+    if (lease->direct)
+        return error_set(-EINVAL, "the lease is direct; read it with pmuc_read()");
 
     struct record handle = {.kind = RECORD_HANDLE, .handle.id = lease->id};
     struct pmuc_snapshot *rows;

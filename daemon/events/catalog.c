@@ -218,3 +218,19 @@ const char *catalog_sysfs(const struct catalog *catalog)
 {
     return catalog->sysfs;
 }
+
+const char *source_kind_name(enum source_kind kind)
+{
+    static const char *const names[] = {
+        [SOURCE_CORE] = "core",
+        [SOURCE_UNCORE] = "uncore",
+        [SOURCE_BREAKPOINT] = "debug",
+        [SOURCE_SOFTWARE] = "software",
+        [SOURCE_TRACEPOINT] = "tracepoint",
+        [SOURCE_TRACE] = "trace",
+        [SOURCE_PROBE] = "other",
+        [SOURCE_OTHER] = "other",
+    };
+
+    return names[kind];
+}

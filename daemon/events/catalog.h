@@ -19,6 +19,9 @@ enum source_kind {
     SOURCE_OTHER, /* msr and the like */
 };
 
+/* As struct pmuc_encoding has it. */
+const char *source_kind_name(enum source_kind kind);
+
 struct source_names;
 
 /* One PMU. Its address is stable for the catalog's life. */

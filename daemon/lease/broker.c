@@ -8,6 +8,7 @@
 #include "daemon/base/array.h"
 #include "daemon/base/time.h"
 #include "daemon/lease/lease.h"
+#include "daemon/lease/refresh.h"
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/stake.h"
 #include "daemon/lease/standing.h"
@@ -130,6 +131,7 @@ int broker_new(struct broker **broker, struct pmu *pmu, struct tasks *tasks,
     list_init(&made->orphans);
     list_init(&made->queue);
     list_init(&made->timers);
+    list_init(&made->refreshes);
     if (broker_add_pools(made) < 0) {
         broker_free(made);
         return -ENOMEM;
@@ -310,7 +312,8 @@ uint64_t broker_deadline(const struct broker *broker)
 
     for (size_t p = 0; p < broker->n_pools; p++)
         deadline = MIN(deadline, broker->pools[p]->next_slice_at);
-    return MIN(deadline, broker->flush_at);
+    deadline = MIN(deadline, broker->flush_at);
+    return MIN(deadline, broker_next_refresh(broker));
 }
 
 /* Going to sleep and waking again is part of what a slice costs. */
@@ -365,6 +368,10 @@ void broker_advance(struct broker *broker, bool poll_backend)
     if (broker->flush_at <= now) {
         broker->idle_since = 0;
         broker_flush_traces(broker);
+    }
+    if (broker_next_refresh(broker) <= now) {
+        broker_refresh_pages(broker);
+        broker->idle_since = 0;
     }
     if (broker->housekeeping_at <= now) {
         broker_collect(broker);

@@ -50,10 +50,11 @@ struct broker {
     struct list leases;
     struct table by_id;
     uint64_t last_id;
-    struct list orphans; /* family leases without an owner */
-    struct list queue;   /* by precedence */
-    struct list timers;  /* by deadline */
-    size_t n_unserved;   /* wards that are waiting for room */
+    struct list orphans;   /* family leases without an owner */
+    struct list queue;     /* by precedence */
+    struct list timers;    /* by deadline */
+    struct list refreshes; /* leases with a page, by when it is due */
+    size_t n_unserved;     /* wards that are waiting for room */
     bool cgroups_are_behind;
 
     bool unsettled;

@@ -11,6 +11,7 @@
 #include "daemon/lease/broker.h"
 #include "daemon/lease/method.h"
 #include "daemon/lease/portion.h"
+#include "daemon/lease/refresh.h"
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/stake.h"
 #include "daemon/lease/tracing.h"
@@ -74,6 +75,7 @@ static void lease_reclaim(struct lease *lease)
 static void lease_free(struct lease *lease)
 {
     lease_reclaim(lease);
+    lease_stop_refreshing(lease);
     table_remove(&lease->broker->by_id, &lease->entry);
     list_remove(&lease->link);
     list_remove(&lease->client_link);
@@ -239,6 +241,7 @@ void lease_request(struct broker *broker, struct client *client, const struct pm
     list_init(&lease->queue_link);
     list_init(&lease->timer_link);
     list_init(&lease->wards);
+    list_init(&lease->refresh_link);
 
     const int error = lease_describe(lease, request, fd, &fault);
     if (error)
@@ -296,6 +299,8 @@ void lease_end(struct lease *lease, enum pmuc_notice_type type, const char *reas
     lease_set_tracing(lease, false);
     lease_read(lease);
     lease_reclaim(lease);
+    lease_write_page(lease);
+    lease_stop_refreshing(lease);
     lease_log_end(lease, reason);
     lease_notify(lease, type, NULL, reason);
     if (!lease->client)
@@ -316,6 +321,7 @@ void lease_abandon(struct lease *lease)
         return;
     }
     lease->client = NULL;
+    lease_stop_refreshing(lease);
     list_remove(&lease->client_link);
     list_append(&lease->broker->orphans, &lease->client_link);
     if (lease->state == LEASE_ENDED)
@@ -377,6 +383,7 @@ void lease_reset(struct lease *lease)
     }
     portions_zero(lease);
     portions_rebase(lease);
+    lease_write_page(lease);
 }
 
 static void stake_find_trouble(const struct stake *stake, enum pmuc_notice_type type,

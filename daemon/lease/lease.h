@@ -17,6 +17,7 @@
 #include "daemon/stream/queue.h"
 
 struct broker;
+struct page;
 struct screen;
 struct stake;
 struct trace;
@@ -77,6 +78,11 @@ struct lease {
     struct trace *trace;
     uint64_t bytes_traced;
     bool missed_a_cpu;
+
+    struct page *page; /* shared with its client */
+    uint64_t page_generation;
+    struct list refresh_link;
+    uint64_t refresh_at;
 
     bool counting;
     bool was_revoked;

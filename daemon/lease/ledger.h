@@ -35,7 +35,8 @@ struct ledger {
     unsigned references;
     struct allowance allowances[LIMITS]; /* those that are amounts */
     unsigned queued;
-    uint64_t busy_until; /* when the loop time that it has used will have been paid for */
+    uint64_t busy_until;       /* when the loop time that it has used will have been paid for */
+    uint64_t refreshing_until; /* likewise, for its pages */
 };
 
 void ledgers_init(struct ledgers *ledgers);

@@ -7,6 +7,7 @@
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
 #include "daemon/lease/policy.h"
+#include "daemon/lease/refresh.h"
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/tracing.h"
 #include "daemon/lease/ward.h"
@@ -83,7 +84,8 @@ static const char *request_find_flaw(const struct pmuc_request *request, bool is
         return "its CPU list or its PMU's name is too long";
     if (strlen(or_empty(request->events)) > EVENTS_TEXT_MAX)
         return "its event list is longer than 32768 bytes";
-    return request_find_sampling_flaw(request);
+    const char *flaw = request_find_refresh_flaw(request);
+    return flaw ? flaw : request_find_sampling_flaw(request);
 }
 
 static int lease_choose_cpus(struct lease *lease, const char *list, struct fault *fault)

@@ -8,6 +8,7 @@
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
 #include "daemon/lease/portion.h"
+#include "daemon/lease/refresh.h"
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/stake.h"
 #include "daemon/lease/tracing.h"
@@ -238,6 +239,7 @@ void lease_read(struct lease *lease)
             lease->drafts->count.value = lease->drafts->count.raw = lease->bytes_traced;
         lease_publish(lease, lease->rows, lease->gaps);
     }
+    lease_write_page(lease);
     if (troubled)
         lease_review(lease);
 }

@@ -12,6 +12,7 @@
 #include "daemon/lease/status.h"
 #include "daemon/lease/ward.h"
 #include "daemon/server/reply.h"
+#include "daemon/server/share.h"
 
 struct call {
     struct peer *peer;
@@ -197,6 +198,11 @@ static int handle_fetch(struct call *call)
     return 0;
 }
 
+static int handle_share(struct call *call)
+{
+    return lease_share_page(call->lease, call->fd, &call->fault);
+}
+
 static int handle_cancel(struct call *call)
 {
     list_each(lease, &call->peer->client.leases, struct lease, client_link) {
@@ -234,6 +240,9 @@ static int handle_encode(struct call *call)
                 .exclude_kernel = !!(part->encoding.exclude & EXCLUDE_KERNEL),
                 .exclude_hv = !!(part->encoding.exclude & EXCLUDE_HV),
                 .precise = part->encoding.precise,
+                .kind = source_kind_name(part->source ? part->source->kind : SOURCE_CORE),
+                .unit = event->unit,
+                .scale = event->scale,
             };
 
             reply_add(&call->reply,
@@ -316,6 +325,7 @@ static const struct handler {
     [WIRE_RELOAD] = {handle_reload, 0, false},
     [WIRE_ATTACH] = {handle_attach, RECORD_REQUEST, false},
     [WIRE_FETCH] = {handle_fetch, RECORD_HANDLE, true},
+    [WIRE_SHARE] = {handle_share, RECORD_HANDLE, true},
 };
 
 /* Decodes the whole packet, so that nothing is done about one that turns out to be bad. */

@@ -1,0 +1,282 @@
+/* SPDX-License-Identifier: MIT */
+#include "client/lib/direct.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include "client/lib/own_event.h"
+#include "client/lib/sized.h"
+#include "client/lib/snapshot.h"
+
+struct direct_row {
+    struct own_event event;
+    struct own_reading last;
+    struct pmuc_count count; /* owns its name */
+};
+
+struct direct {
+    pthread_t thread;
+    bool counting;
+    struct pmuc_snapshot *encodings;
+    size_t n_rows;
+    struct direct_row rows[];
+};
+
+static const struct pmuc_encoding *encoding_at(const struct pmuc_snapshot *encodings, size_t index)
+{
+    const struct record *record = store_get(&encodings->store, RECORD_ENCODING, index);
+
+    return record ? &record->encoding : NULL;
+}
+
+static const char *request_find_flaw(const struct pmuc_request *request)
+{
+    if (request->scope > PMUC_THREAD ||
+        (request->pid && request->pid != (pid_t)syscall(SYS_gettid)))
+        return "counts only the calling thread";
+    if (request->mode == PMUC_HOLD || request->lifetime != PMUC_OWNER || request->weight ||
+        request->min_share)
+        return "is always pinned, and ends with its owner";
+    if ((request->flags & ~(uint32_t)(PMUC_DIRECT | PMUC_STOPPED | PMUC_WAIT)) || request->cpus ||
+        request->time_limit_ns || request->refresh_ns || request->sample_period ||
+        request->sample_frequency)
+        return "takes no CPU list, time limit, page or samples, and no flag but PMUC_STOPPED and "
+               "PMUC_WAIT";
+    return NULL;
+}
+
+/* NULL if the thread could count them all itself, on so many `counters`. */
+static const char *encodings_find_obstacle(const struct pmuc_snapshot *encodings,
+                                           uint32_t *counters)
+{
+    const struct pmuc_encoding *encoding;
+
+    for (size_t i = 0; (encoding = encoding_at(encodings, i)); i++) {
+        if (encoding->event != i)
+            return "an event needs more than one PMU, as on a hybrid CPU";
+        if (!*encoding->pmu)
+            return "this machine has no PMU for one of the events";
+        if (strcmp(encoding->kind, "core") == 0)
+            ++*counters;
+        else if (encoding->type != PERF_TYPE_SOFTWARE)
+            return "only core and software events can be read directly";
+    }
+    return NULL;
+}
+
+/* As the broker would, but for events that happen only in the kernel, which it can still count. */
+static bool encoding_can_be_narrowed(const struct pmuc_encoding *encoding)
+{
+    return !encoding->exclude_user && !encoding->exclude_kernel && !encoding->exclude_hv &&
+           !(encoding->type == PERF_TYPE_SOFTWARE &&
+             (encoding->config == PERF_COUNT_SW_CONTEXT_SWITCHES ||
+              encoding->config == PERF_COUNT_SW_CPU_MIGRATIONS));
+}
+
+static int direct_add_row(struct direct *direct, const struct pmuc_encoding *encoding)
+{
+    struct direct_row *row = &direct->rows[direct->n_rows];
+    int result = own_event_open(&row->event, encoding, false);
+    const bool narrows = result == -EACCES && encoding_can_be_narrowed(encoding);
+    char *name;
+
+    if (narrows)
+        result = own_event_open(&row->event, encoding, true);
+    if (result < 0)
+        return result;
+    if (asprintf(&name, "%s%s", encoding->name, narrows ? ":u" : "") < 0) {
+        own_event_close(&row->event, true);
+        return -ENOMEM;
+    }
+    row->count = (struct pmuc_count){
+        .name = name,
+        .unit = encoding->unit,
+        .note = "",
+        .scale = encoding->scale,
+        .cpu = -1,
+        .event = encoding->event,
+        .group = encoding->group,
+        .cgroup = "",
+    };
+    direct->n_rows++;
+    return 0;
+}
+
+void direct_free(struct direct *direct, bool is_ours)
+{
+    if (!direct)
+        return;
+    for (size_t r = 0; r < direct->n_rows; r++) {
+        own_event_close(&direct->rows[r].event, is_ours);
+        free((char *)direct->rows[r].count.name);
+    }
+    pmuc_snapshot_free(direct->encodings);
+    free(direct);
+}
+
+/* A pin that has failed stays off until it is enabled again, so no loss can pass unseen. */
+static void direct_update(struct direct *direct)
+{
+    const bool is_here = pthread_equal(direct->thread, pthread_self());
+
+    for (struct direct_row *row = direct->rows; row < direct->rows + direct->n_rows; row++) {
+        struct own_reading now;
+
+        if (!(is_here && own_event_read_register(&row->event, &now)) &&
+            !own_event_read(&row->event, &now)) {
+            row->count.gaps += direct->counting;
+            row->count.status = row->count.gaps ? PMUC_PARTIAL : PMUC_EXACT;
+            continue;
+        }
+        /* The page's time and the system call's can differ a little. */
+        if (now.time < row->last.time)
+            now.time = row->last.time;
+        if (direct->counting) {
+            row->count.raw = row->count.value += now.value - row->last.value;
+            row->count.running_ns = row->count.enabled_ns += now.time - row->last.time;
+        }
+        row->last = now;
+    }
+}
+
+/* Takes `encodings`. */
+static int lease_open_direct(struct pmuc_lease *lease, struct pmuc_snapshot *encodings,
+                             bool counting)
+{
+    const size_t n = store_count(&encodings->store, RECORD_ENCODING);
+    struct direct *direct = calloc(1, sizeof *direct + n * sizeof *direct->rows);
+    int result = 0;
+
+    if (!direct) {
+        pmuc_snapshot_free(encodings);
+        return -ENOMEM;
+    }
+    direct->thread = pthread_self();
+    direct->encodings = encodings;
+    while (result == 0 && direct->n_rows < n)
+        result = direct_add_row(direct, encoding_at(encodings, direct->n_rows));
+    if (result < 0) {
+        direct_free(direct, true);
+        return result;
+    }
+    direct_update(direct);
+    direct->counting = counting;
+    lease->direct = direct;
+    return 0;
+}
+
+static const char *open_explain(int result)
+{
+    if (result == -EACCES || result == -EPERM || result == -ENOSYS)
+        return "the kernel does not let this process open events of its own "
+               "(kernel.perf_event_paranoid, or a sandbox)";
+    return "the kernel would not open one of the events for this process";
+}
+
+int direct_reserve(struct pmuc_conn *conn, const struct pmuc_request *request,
+                   lease_reserver *reserve, struct pmuc_lease **lease)
+{
+    const char *flaw = request_find_flaw(request);
+    struct pmuc_request pin = *request;
+    struct pmuc_snapshot *encodings;
+    struct pmuc_broker_info broker;
+
+    if (flaw)
+        return error_set(-EINVAL, "bad request: a direct lease %s", flaw);
+    pin.flags &= ~(uint32_t)PMUC_DIRECT;
+    pin.mode = PMUC_PINNED;
+    pin.scope = PMUC_THREAD;
+    pin.pid = (pid_t)syscall(SYS_gettid);
+
+    int result = pmuc_get_broker(conn, &broker);
+    if (result == 0)
+        result = pmuc_encode(conn, request->events, &encodings);
+    if (result < 0)
+        return result;
+
+    struct pmuc_request hold = pin;
+    const char *obstacle = broker.flags & PMUC_BROKER_SIMULATED
+                               ? "the broker's machine is simulated"
+                               : encodings_find_obstacle(encodings, &hold.hold_counters);
+    /* Software events need no room, but the lease still shows who is counting. */
+    hold.mode = hold.hold_counters ? PMUC_HOLD : PMUC_PINNED;
+    hold.events = hold.hold_counters ? NULL : "dummy";
+    /* A pin may yet be had: it needs no right to hold, and can use fixed counters. */
+    if (!obstacle && (result = reserve(conn, &hold, lease)) < 0)
+        obstacle = "the broker would not hold a general counter for each event";
+    if (obstacle) {
+        pmuc_snapshot_free(encodings);
+    } else if ((result = lease_open_direct(*lease, encodings, !(pin.flags & PMUC_STOPPED))) < 0) {
+        obstacle = open_explain(result);
+        pmuc_release(*lease);
+        *lease = NULL;
+    }
+    if (!obstacle || result == -EINTR)
+        return result;
+    /* The time that it was willing to wait has been spent. */
+    if (result == -EBUSY && pin.wait_ns)
+        pin.flags &= ~(uint32_t)PMUC_WAIT;
+    result = reserve(conn, &pin, lease);
+    if (result == 0)
+        (*lease)->why_indirect = obstacle;
+    return result;
+}
+
+size_t direct_rows(const struct direct *direct)
+{
+    return direct->n_rows;
+}
+
+int direct_read(struct pmuc_lease *lease, struct pmuc_count *counts, size_t n, size_t size)
+{
+    struct direct *direct = lease->direct;
+
+    if (!conn_is_unforked(lease->conn))
+        return conn_check(lease->conn);
+    direct_update(direct);
+    for (size_t r = 0; r < n && r < direct->n_rows; r++)
+        sized_copy((char *)counts + r * size, size, &direct->rows[r].count, sizeof *counts);
+    return 0;
+}
+
+int direct_control(struct pmuc_lease *lease, enum wire_type order)
+{
+    struct direct *direct = lease->direct;
+
+    if (!conn_is_unforked(lease->conn))
+        return conn_check(lease->conn);
+    direct_update(direct);
+    if (order != WIRE_RESET)
+        direct->counting = order == WIRE_START;
+    for (size_t r = 0; order == WIRE_RESET && r < direct->n_rows; r++) {
+        struct pmuc_count *count = &direct->rows[r].count;
+
+        count->value = count->raw = count->enabled_ns = count->running_ns = count->gaps = 0;
+        count->status = PMUC_EXACT;
+    }
+    return 0;
+}
+
+enum pmuc_read_path pmuc_read_path(const struct pmuc_lease *lease, const char **why)
+{
+    const struct direct *direct = lease ? lease->direct : NULL;
+    const char *reason = lease && lease->why_indirect ? lease->why_indirect : "";
+
+    for (size_t r = 0; direct && r < direct->n_rows; r++) {
+        const struct perf_event_mmap_page *page = direct->rows[r].event.page;
+
+        if (!page)
+            reason = "a software event has no register, nor has one whose page cannot be mapped";
+        else if (!page->cap_user_rdpmc || !page->index)
+            reason = "the kernel does not allow reading the registers (`rdpmc` in the PMU's sysfs "
+                     "directory on x86; kernel.perf_user_access on arm64)";
+    }
+    if (why)
+        *why = reason;
+    if (!direct)
+        return PMUC_BY_BROKER;
+    return *reason ? PMUC_BY_SYSTEM_CALL : PMUC_BY_REGISTER;
+}

@@ -1,0 +1,86 @@
+/* SPDX-License-Identifier: MIT */
+#include "client/lib/peek.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "client/lib/call.h"
+#include "client/lib/sized.h"
+#include "proto/page.h"
+
+/*
+ * It is mapped before the broker seals it, since an older kernel then refuses even to map it for
+ * reading through a descriptor that could write.
+ */
+static int lease_share(struct pmuc_lease *lease, int fd, size_t size)
+{
+    struct record handle = {.kind = RECORD_HANDLE, .handle.id = lease->id};
+
+    if (fallocate(fd, 0, 0, (off_t)size) < 0)
+        return error_from_errno("make the lease's page");
+    const struct page *page = mmap(NULL, size, PROT_READ, MAP_SHARED, fd, 0);
+    if (page == MAP_FAILED)
+        return error_from_errno("map the lease's page");
+    lease->page = page;
+    return call_run(lease->conn, &(struct call){.type = WIRE_SHARE, .request = &handle, .fd = &fd});
+}
+
+int lease_map_page(struct pmuc_lease *lease)
+{
+    const int fd = memfd_create("pmuclient", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+
+    if (fd < 0)
+        return error_from_errno("make the lease's page");
+    const int result = lease_share(lease, fd, page_size(pmuc_lease_rows(lease)));
+    close(fd);
+    return result;
+}
+
+void lease_unmap_page(struct pmuc_lease *lease)
+{
+    if (lease->page)
+        munmap((struct page *)lease->page, page_size(pmuc_lease_rows(lease)));
+}
+
+static uint64_t age_of(uint64_t time)
+{
+    struct timespec clock;
+
+    if (!time)
+        return 0;
+    clock_gettime(CLOCK_MONOTONIC, &clock);
+    const uint64_t now = (uint64_t)clock.tv_sec * 1000000000 + (uint64_t)clock.tv_nsec;
+    return now > time ? now - time : 0;
+}
+
+int pmuc_peek_sized(struct pmuc_lease *lease, struct pmuc_count *counts, size_t n, uint64_t *age_ns,
+                    size_t size)
+{
+    if (!lease || (!counts && n > 0))
+        return error_null(lease ? "the place for the counts" : "the lease");
+    if (!lease->page)
+        return error_set(-EINVAL, "the lease has no page; ask for it with a `refresh_ns`");
+    if (!conn_is_unforked(lease->conn))
+        return conn_check(lease->conn);
+
+    const struct shelf *grant = &lease->grant.shelves[RECORD_COUNT];
+    uint64_t generation, time;
+    do {
+        generation = page_begin_read(lease->page);
+        const struct page_copy *copy = page_copy(lease->page, generation, grant->count);
+
+        time = copy->time;
+        for (size_t r = 0; r < n && r < grant->count; r++) {
+            struct pmuc_count row = grant->items[r]->record.count;
+
+            page_row_read(&copy->rows[r], &row);
+            sized_copy((char *)counts + r * size, size, &row, sizeof row);
+        }
+    } while (page_has_changed(lease->page, generation));
+    if (age_ns)
+        *age_ns = age_of(time);
+    return 0;
+}

@@ -1,0 +1,46 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/server/share.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <linux/magic.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/vfs.h>
+
+#include "daemon/lease/refresh.h"
+#include "proto/page.h"
+
+/*
+ * Only memory takes seals, so nothing after them can wait on a file system. Huge pages take them
+ * too, but touching one can raise SIGBUS.
+ */
+static bool fd_fix_size(int fd, size_t size)
+{
+    struct statfs system;
+    struct stat file;
+
+    return fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0 && fstatfs(fd, &system) == 0 &&
+           system.f_type == TMPFS_MAGIC && fstat(fd, &file) == 0 && (size_t)file.st_size >= size;
+}
+
+int lease_share_page(struct lease *lease, int fd, struct fault *fault)
+{
+    const size_t size = page_size(lease->n_rows);
+
+    if (!lease->request.refresh_ns)
+        return fault_set(fault, -EINVAL, "the lease was asked for with no refresh interval");
+    if (!fd_fix_size(fd, size))
+        return fault_set(fault, -EINVAL, "a page must be a memfd of %zu bytes that allows sealing",
+                         size);
+    struct page *page = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (page == MAP_FAILED)
+        return fault_set(fault, errno == ENOMEM ? -ENOMEM : -EINVAL,
+                         "the broker cannot map the page: %m");
+    if (fcntl(fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE | F_SEAL_SEAL) < 0) {
+        munmap(page, size);
+        return fault_set(fault, -EINVAL, "the page's memfd no longer allows sealing");
+    }
+    lease_start_refreshing(lease, page);
+    return 0;
+}

@@ -1,0 +1,8 @@
+/* SPDX-License-Identifier: MIT */
+/* Taking on a client's memory as a lease's page. It is the client's, so the client pays for it. */
+#pragma once
+
+#include "daemon/lease/lease.h"
+
+/* Seals the memfd `fd`, which is borrowed, against the client's writes and any change of size. */
+int lease_share_page(struct lease *lease, int fd, struct fault *fault);
