@@ -144,11 +144,13 @@ size_t lease_queue_size(const struct lease *lease)
     return lease->request.buffer_size ? lease->request.buffer_size : QUEUE_DEFAULT;
 }
 
+/* Rings wake the broker when they are part full, and what they then hold should fit the queue. */
 static size_t lease_ring_size(const struct lease *lease)
 {
     size_t size = RING_MAX;
 
-    while (size > RING_MIN && size * cpuset_count(&lease->cpus) > RINGS_WANTED)
+    while (size > RING_MIN &&
+           size * cpuset_count(&lease->cpus) > MIN(RINGS_WANTED, lease_queue_size(lease)))
         size /= 2;
     return size;
 }

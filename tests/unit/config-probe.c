@@ -22,8 +22,9 @@ static void words_print(const char *name, const struct word_list *list, FILE *ou
 
 static void rule_print(const char *kind, const struct rule *rule, FILE *out)
 {
-    static const char *const limits[LIMITS] = {"pinned",      "leases", "connections", "time",
-                                               "descriptors", "memory", "priority",    "weight"};
+    static const char *const limits[LIMITS] = {"pinned", "leases",      "connections",
+                                               "time",   "descriptors", "memory",
+                                               "rate",   "priority",    "weight"};
 
     fputs(kind, out);
     if (rule->has_users)
