@@ -115,7 +115,7 @@ enum pmuc_request_flag {
     PMUC_WAIT = 1 << 6,        /* queue for room instead of failing with -EBUSY */
     /*
      * The calling thread counts itself, on pinned counters, and reads them with no round trip; see
-     * pmuc_read_path(). One thread uses such a lease at a time, and only pmuc_read() reads it.
+     * pmuc_get_read_path(). One thread uses such a lease at a time, and only pmuc_read() reads it.
      */
     PMUC_DIRECT = 1 << 7,
 };
@@ -183,7 +183,13 @@ struct pmuc_request {
     uint64_t refresh_ns; /* keeps a page for pmuc_peek() this fresh; 0 is none, else 1 ms or more */
 };
 
+#ifdef __cplusplus
+/* Name the fields in their order. The request lasts until the end of the expression. */
+#define PMUC_REQUEST(...)                                                                          \
+    static_cast<const pmuc_request &>(pmuc_request{.size = sizeof(pmuc_request), __VA_ARGS__})
+#else
 #define PMUC_REQUEST(...) ((struct pmuc_request){.size = sizeof(struct pmuc_request), __VA_ARGS__})
+#endif
 
 /*
  * Asks for a lease, which is granted whole or not at all.
@@ -289,7 +295,7 @@ enum pmuc_read_path {
 };
 
 /* How pmuc_read() works. Unless `why` is NULL: why a PMUC_DIRECT lease has no faster way, or "". */
-PMUC_API enum pmuc_read_path pmuc_read_path(const struct pmuc_lease *lease, const char **why);
+PMUC_API enum pmuc_read_path pmuc_get_read_path(const struct pmuc_lease *lease, const char **why);
 
 /*
  * Reads every row of any lease but a direct one; get them with pmuc_snapshot_count(). A pattern's

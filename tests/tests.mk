@@ -13,6 +13,7 @@ UNIT_OBJS := $(call objects,$(wildcard tests/unit/*.c))
 SYSTEM_OBJS := $(call objects,$(wildcard tests/system/*.c tests/support/*.c))
 CONFORMANCE_OBJS := $(call objects,$(wildcard tests/conformance/*.c))
 DEMO_OBJS := $(call objects,$(wildcard client/examples/demo*.c))
+EXAMPLES := $(patsubst client/%.c,$(O)/%,$(filter-out client/examples/demo%,$(wildcard client/examples/*.c)))
 WORKLOADS := $(patsubst %.c,$(O)/%,$(wildcard tests/programs/*.c))
 
 .PHONY: deps demo check check-unit check-property check-system check-guest system-suite format lint \
@@ -37,6 +38,21 @@ $(O)/demo: $(DEMO_OBJS) $(O)/libpmuclient.a
 
 demo: $(O)/demo $(O)/pmubrokerd
 	@$(O)/demo $(O)/pmubrokerd
+
+# ---- The examples, which see only the public header ----
+
+$(O)/examples/%: client/examples/%.c include/pmuclient.h $(O)/libpmuclient.a
+	@mkdir -p $(@D)
+	$(LINK) -std=gnu11 -Iinclude $(CPPFLAGS) $(WARNINGS) -o $@ $< $(O)/libpmuclient.a
+
+# Where there is a C++ compiler for the same machine as the C one.
+ifeq ($(shell $(CXX) -dumpmachine 2>/dev/null),$(shell $(CC) -dumpmachine 2>/dev/null))
+EXAMPLES += $(O)/examples/cplusplus
+endif
+$(O)/examples/cplusplus: tests/programs/cplusplus.cc include/pmuclient.h $(O)/libpmuclient.a
+	@mkdir -p $(@D)
+	$(CXX) -std=c++20 -Iinclude -Wall -Wpedantic -Wshadow $(if $(WERROR),-Werror) -c -o $@.o $<
+	$(LINK) -o $@ $@.o $(O)/libpmuclient.a
 
 # ---- Tests ----
 
@@ -77,7 +93,7 @@ $(O)/tests/programs/%: tests/programs/%.c $(wildcard tests/programs/*.h)
 	@mkdir -p $(@D)
 	$(CC) -std=gnu11 -O2 $(BASE_CPPFLAGS) $(TEST_WARNINGS) $(WORKLOAD_FLAGS) -o $@ $<
 
-system-suite: all $(O)/tests/system $(O)/demo $(WORKLOADS)
+system-suite: all $(O)/tests/system $(O)/demo $(WORKLOADS) $(EXAMPLES)
 guest-suite: system-suite $(O)/tests/conformance-linux $(O)/tests/actor
 
 # Criterion ignores the exit status of a test that has passed, so a leak has to abort.
@@ -160,7 +176,7 @@ bench-accuracy: all $(BENCH)/simulated $(BENCH)/measure $(BENCH)/watched
 # ---- Lint ----
 
 LINT_DIRS := $(wildcard .ci client daemon include packaging proto tests)
-C_FILES := $(sort $(shell find $(LINT_DIRS) -name '*.[ch]'))
+C_FILES := $(sort $(shell find $(LINT_DIRS) -name '*.[ch]' -o -name '*.cc'))
 SCRIPTS = $(shell find $(LINT_DIRS) -type f -exec \
 	awk '/^.!.*[\/ ](ba)?sh$$/ { print FILENAME } { nextfile }' {} +)
 TIDY_STAMPS := $(patsubst %.c,$(O)/tidy/%.ok,$(filter %.c,$(C_FILES)))
@@ -212,3 +228,7 @@ $(BENCH)/loaded: tests/bench/loaded.c
 
 bench-record: all $(BENCH)/loaded
 	@tests/bench/record $(O)
+
+.PHONY: bench-footprint
+bench-footprint:
+	tests/bench/footprint

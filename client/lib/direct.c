@@ -260,7 +260,7 @@ int direct_control(struct pmuc_lease *lease, enum wire_type order)
     return 0;
 }
 
-enum pmuc_read_path pmuc_read_path(const struct pmuc_lease *lease, const char **why)
+enum pmuc_read_path pmuc_get_read_path(const struct pmuc_lease *lease, const char **why)
 {
     const struct direct *direct = lease ? lease->direct : NULL;
     const char *reason = lease && lease->why_indirect ? lease->why_indirect : "";

@@ -71,7 +71,10 @@ void harness_begin(void)
     const char *tests = dirname(self);
     const char *path = getenv("PATH");
 
-    setenv("PATH", text("%s/..:%s/programs:%s", tests, tests, path ? path : "/usr/bin:/bin"), 1);
+    setenv("PATH",
+           text("%s/..:%s/../examples:%s/programs:%s", tests, tests, tests,
+                path ? path : "/usr/bin:/bin"),
+           1);
     /* Open to all, for tests that connect as another user, and a broker that becomes one. */
     umask(022);
     cr_assert(mkdtemp(scratch) && chmod(scratch, 0755) == 0 && chdir(scratch) == 0);

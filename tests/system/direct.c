@@ -12,7 +12,7 @@ static struct pmuc_lease *direct_new(struct pmuc_conn *conn, const char *events,
     struct pmuc_lease *lease = client_reserve(conn, .events = events, .flags = PMUC_DIRECT);
     const char *why;
 
-    cr_assert_eq(pmuc_read_path(lease, &why), path, "%s", why);
+    cr_assert_eq(pmuc_get_read_path(lease, &why), path, "%s", why);
     assert_contains(why, reason);
     return lease;
 }
@@ -140,7 +140,7 @@ static int count_where_opens_are_forbidden(void)
                               &lease);
     if (result)
         return result;
-    if (pmuc_read_path(lease, &why) != PMUC_BY_BROKER || !strstr(why, "perf_event_paranoid"))
+    if (pmuc_get_read_path(lease, &why) != PMUC_BY_BROKER || !strstr(why, "perf_event_paranoid"))
         return -EPROTO;
     loop_run(100000);
     result = pmuc_read(lease, &count, 1);

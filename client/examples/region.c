@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: MIT */
+/* Counts one region of code, exactly. Usage: region [EVENTS] */
+#include <inttypes.h>
+#include <pmuclient.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+static void work(void)
+{
+    enum {
+        SIZE = 1 << 20
+    };
+    static volatile char memory[SIZE];
+
+    for (size_t i = 0; i < SIZE; i++)
+        memory[i] = 1;
+}
+
+static int fail(void)
+{
+    fprintf(stderr, "region: %s\n", pmuc_last_error());
+    return EXIT_FAILURE;
+}
+
+int main(int argc, char **argv)
+{
+    const char *events = argc > 1 ? argv[1] : "instructions,page-faults";
+    struct pmuc_conn *conn;
+    struct pmuc_lease *lease;
+    struct pmuc_count counts[16];
+    const char *why;
+
+    /* A direct lease is pinned, and counts this thread with as little overhead as it may. */
+    if (pmuc_connect(NULL, &conn) < 0 ||
+        pmuc_reserve(conn, &PMUC_REQUEST(.events = events, .flags = PMUC_DIRECT | PMUC_STOPPED),
+                     &lease) < 0)
+        return fail();
+    if (pmuc_get_read_path(lease, &why) != PMUC_BY_REGISTER)
+        fprintf(stderr, "region: reads are slower here: %s\n", why);
+
+    if (pmuc_start(lease) < 0)
+        return fail();
+    work();
+    if (pmuc_stop(lease) < 0 || pmuc_read(lease, counts, 16) < 0)
+        return fail();
+
+    for (size_t i = 0; i < pmuc_lease_rows(lease) && i < 16; i++)
+        printf("%s %" PRIu64 " %s\n", counts[i].name, counts[i].value,
+               pmuc_status_name(counts[i].status));
+    pmuc_disconnect(conn);
+    return EXIT_SUCCESS;
+}
