@@ -5,14 +5,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+static volatile char memory[1 << 20];
+
 static void work(void)
 {
-    enum {
-        SIZE = 1 << 20
-    };
-    static volatile char memory[SIZE];
-
-    for (size_t i = 0; i < SIZE; i++)
+    for (size_t i = 0; i < sizeof memory; i++)
         memory[i] = 1;
 }
 

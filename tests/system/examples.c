@@ -7,13 +7,13 @@ SYSTEM_TEST(examples, region_counts_its_work)
     need_counting();
     broker_start();
 
-    const char *output = process_run(0, "examples/region page-faults:u").out;
+    const char *output = process_run(0, "region page-faults:u").out;
     const long pages = (1 << 20) / sysconf(_SC_PAGESIZE);
     const long faults = strtol(output + strlen("page-faults:u "), NULL, 10);
 
     cr_assert(faults >= pages - 1 && faults < pages + 16, "%s", output);
     assert_contains(output, " exact\n");
-    assert_contains(process_run(1, "examples/region page-fault").err, "page-faults");
+    assert_contains(process_run(1, "region page-fault").err, "page-faults");
 }
 
 SYSTEM_TEST(examples, monitor_prints_each_cpu_in_each_interval)
@@ -23,7 +23,7 @@ SYSTEM_TEST(examples, monitor_prints_each_cpu_in_each_interval)
 
     long rows = 0;
 
-    for (const char *at = process_run(0, "examples/monitor cpu-clock 1").out;
+    for (const char *at = process_run(0, "monitor cpu-clock 1").out;
          (at = strstr(at, " +- 0 exact\n")); at++)
         rows++;
     cr_assert_eq(rows, 3 * sysconf(_SC_NPROCESSORS_ONLN));
@@ -36,8 +36,7 @@ SYSTEM_TEST(examples, preemption_pauses_and_resumes)
     broker_start();
     gate_make("input");
 
-    struct process agent =
-        process_start(text("sh -c 'examples/preemption %s <input'", watchpoints(0, 4)));
+    struct process agent = process_start(text("sh -c 'preemption %s <input'", watchpoints(0, 4)));
     const int input = gate_await("input");
 
     WAIT_UNTIL(strstr(text_of_file(agent.out_path), "counting\n"), "it has no lease");
