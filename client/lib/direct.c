@@ -194,7 +194,7 @@ int direct_reserve(struct pmuc_conn *conn, const struct pmuc_request *request,
     int result = pmuc_get_broker(conn, &broker);
     if (result == 0)
         result = pmuc_encode(conn, request->events, &encodings);
-    if (result < 0)
+    if (result != 0)
         return result;
 
     struct pmuc_request hold = pin;
