@@ -427,11 +427,44 @@ struct pmuc_encoding {
                          "other" */
     const char *unit; /* as in struct pmuc_count */
     double scale;
+    uint32_t exclude_idle, exclude_host, exclude_guest;
+    uint32_t bp_type; /* a breakpoint's access; its address and length are config1 and config2 */
 };
+
+/* The `type` of an event whose PMU is absent, and so was never given a number. */
+#define PMUC_TYPE_ABSENT UINT32_MAX
 
 /* Resolves an event list without counting it; read the result with pmuc_snapshot_encoding(). */
 PMUC_API int pmuc_encode(struct pmuc_conn *conn, const char *events,
                          struct pmuc_snapshot **snapshot);
+
+enum pmuc_countable {
+    PMUC_COUNTABLE_UNKNOWN, /* its PMU is here, but only a lease would tell */
+    PMUC_COUNTABLE_YES,
+    PMUC_COUNTABLE_NO,
+};
+
+struct pmuc_event_info {
+    const char *name; /* fit for a request */
+    const char
+        *kind; /* "hardware", "software", "cache", "pmu", "alias", "tracepoint" or "libpfm" */
+    const char *description;
+    enum pmuc_countable countable; /* by this machine; policy may still refuse it */
+};
+
+/*
+ * Fetches the names that the broker knows; read them with pmuc_snapshot_event(). `filter` is a
+ * kind, a shell pattern or a piece of a name, in any letter case; NULL is everything. Tracepoints
+ * are left out for a client that may not count them, and asking for that kind is then -EACCES.
+ */
+PMUC_API int pmuc_list_events(struct pmuc_conn *conn, const char *filter,
+                              struct pmuc_snapshot **snapshot);
+
+/* 1 with the entry at `index`, or 0 past the last. */
+#define pmuc_snapshot_event(s, index, info)                                                        \
+    pmuc_snapshot_event_sized(s, index, info, sizeof *(info))
+PMUC_API int pmuc_snapshot_event_sized(const struct pmuc_snapshot *snapshot, size_t index,
+                                       struct pmuc_event_info *info, size_t size);
 
 /* ---- The broker's status ---- */
 

@@ -17,6 +17,7 @@ enum record_kind {
     RECORD_POOL,
     RECORD_LEASE,
     RECORD_STREAM,
+    RECORD_EVENT,
 };
 
 struct bytes {
@@ -45,6 +46,7 @@ struct record {
         struct pmuc_encoding encoding;
         struct pmuc_pool_info pool;
         struct pmuc_lease_info lease;
+        struct pmuc_event_info event;
         struct bytes stream; /* whole records of proto/stream.h */
     };
 };

@@ -106,6 +106,10 @@ static const struct field encoding_fields[] = {
     MAY(15, encoding.kind),
     MAY(16, encoding.unit),
     MAY(17, encoding.scale),
+    MAY(18, encoding.exclude_idle),
+    MAY(19, encoding.exclude_host),
+    MAY(20, encoding.exclude_guest),
+    MAY(21, encoding.bp_type),
 };
 
 static const struct field pool_fields[] = {
@@ -155,6 +159,13 @@ static const struct field lease_fields[] = {
 static const struct field stream_fields[] = {
     MAY(1, stream),
 };
+
+static const struct field event_fields[] = {
+    MAY(1, event.name),
+    MAY(2, event.kind),
+    MAY(3, event.description),
+    MAY(4, event.countable),
+};
 /* clang-format on */
 
 #define SCHEMA(fields, must)                                                                       \
@@ -173,6 +184,7 @@ static const struct schema schemas[SCHEMA_KINDS] = {
     [RECORD_POOL] = SCHEMA(pool_fields, false),
     [RECORD_LEASE] = SCHEMA(lease_fields, false),
     [RECORD_STREAM] = SCHEMA(stream_fields, false),
+    [RECORD_EVENT] = SCHEMA(event_fields, false),
 };
 
 const struct schema *schema_find(unsigned kind)

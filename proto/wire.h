@@ -42,6 +42,7 @@ enum wire_type {
     WIRE_ATTACH,  /* request, whose `label` names a standing lease -> as WIRE_RESERVE */
     WIRE_FETCH, /* handle -> streams, with some of the records that are waiting; none if none is */
     WIRE_SHARE, /* handle, with a memfd to be the lease's page -> nothing */
+    WIRE_LIST,  /* request, whose `events` is the filter -> events */
 
     WIRE_REPLY = 0x100, /* carries the request's id */
     WIRE_NOTICE,        /* notice; id 0; may come between a reply's packets */

@@ -7,6 +7,8 @@ int stat_main(const char *socket, int argc, char **argv);
 int record_main(const char *socket, int argc, char **argv);
 int hold_main(const char *socket, int argc, char **argv);
 int status_main(const char *socket, int argc, char **argv);
+int list_main(const char *socket, int argc, char **argv);
+int encode_main(const char *socket, int argc, char **argv);
 int revoke_main(const char *socket, int argc, char **argv);
 int reload_main(const char *socket, int argc, char **argv);
 

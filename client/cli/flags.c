@@ -204,3 +204,19 @@ int flags_parse(const struct syntax *syntax, int argc, char **argv)
     }
     return optind;
 }
+
+int flags_parse_around(const struct syntax *syntax, int argc, char **argv, const char **word)
+{
+    const int first = flags_parse(syntax, argc, argv);
+
+    *word = NULL;
+    if (first <= 0 || first >= argc)
+        return first;
+    *word = argv[first];
+
+    const int next = flags_parse(syntax, argc - first, argv + first);
+    if (next > 0 && first + next < argc)
+        return complain_and(-EINVAL, "'%s' is one word too many; see '%s --help'",
+                            argv[first + next], syntax->command);
+    return next;
+}

@@ -59,3 +59,7 @@ enum {
  * after printing the help; or -EINVAL.
  */
 int flags_parse(const struct syntax *syntax, int argc, char **argv);
+
+/* The same for at most one word, with flags on either side of it. `word` is NULL if there is none.
+ */
+int flags_parse_around(const struct syntax *syntax, int argc, char **argv, const char **word);

@@ -14,7 +14,7 @@ static bool events_may_pin(const char *events)
     for (const char *d = strchr(events, 'D'); d; d = strchr(d + 1, 'D')) {
         const char *start = d;
 
-        while (start > events && strchr("ukhpPGHSDIWebrwx", start[-1]))
+        while (start > events && strchr("ukhpPGHSDIWXebrwx", start[-1]))
             start--;
         if (start > events && strchr(":/} \t", start[-1]))
             return true;

@@ -33,6 +33,13 @@ int pmuc_encode(struct pmuc_conn *conn, const char *events, struct pmuc_snapshot
     return snapshot_fetch(conn, WIRE_ENCODE, &request, snapshot);
 }
 
+int pmuc_list_events(struct pmuc_conn *conn, const char *filter, struct pmuc_snapshot **snapshot)
+{
+    struct record request = {.kind = RECORD_REQUEST, .request.events = filter};
+
+    return snapshot_fetch(conn, WIRE_LIST, &request, snapshot);
+}
+
 int pmuc_get_status(struct pmuc_conn *conn, struct pmuc_snapshot **snapshot)
 {
     return snapshot_fetch(conn, WIRE_STATUS, NULL, snapshot);
@@ -71,6 +78,18 @@ int pmuc_snapshot_encoding_sized(const struct pmuc_snapshot *snapshot, size_t in
     const struct record *record = store_get(&snapshot->store, RECORD_ENCODING, index);
     if (record)
         sized_copy(info, size, &record->encoding, sizeof *info);
+    return record != NULL;
+}
+
+int pmuc_snapshot_event_sized(const struct pmuc_snapshot *snapshot, size_t index,
+                              struct pmuc_event_info *info, size_t size)
+{
+    if (!snapshot || !info)
+        return error_null("the snapshot and the place for its entry");
+
+    const struct record *record = store_get(&snapshot->store, RECORD_EVENT, index);
+    if (record)
+        sized_copy(info, size, &record->event, sizeof *info);
     return record != NULL;
 }
 

@@ -13,7 +13,7 @@ static const char prefix[] = "mem:";
 
 bool breakpoint_match(const char *text)
 {
-    return strncmp(text, prefix, strlen(prefix)) == 0;
+    return strncasecmp(text, prefix, strlen(prefix)) == 0;
 }
 
 static int scan_access(const char **text, uint8_t *access, struct fault *fault)

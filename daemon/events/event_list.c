@@ -3,14 +3,17 @@
 #include "daemon/events/event_list.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/base/cleanup.h"
 #include "daemon/events/breakpoint.h"
 #include "daemon/events/event.h"
 #include "daemon/events/modifiers.h"
 #include "daemon/events/resolve.h"
 #include "daemon/events/term_list.h"
+#include "daemon/events/tracepoint.h"
 
 enum {
     QUOTED_MAX = 96
@@ -26,6 +29,9 @@ struct parser {
     size_t capacity;
     const struct catalog *catalog;
     struct fault *fault;
+    bool in_group;
+    unsigned n_patterns;
+    struct tracepoints tracepoints; /* read at the first pattern, and only then */
 };
 
 static int parser_fail(const struct parser *parser, int code, const char *problem)
@@ -35,13 +41,13 @@ static int parser_fail(const struct parser *parser, int code, const char *proble
 }
 
 /* Puts the event's text before the sentence about it. */
-static int parser_blame(const struct parser *parser, int code, const struct event *event)
+static int parser_blame(const struct parser *parser, int code, const char *text)
 {
     const struct fault cause = *parser->fault;
 
     if (code != -ENOMEM)
-        fault_write(parser->fault, "event '%.*s%s': %s", QUOTED_MAX, event->text,
-                    strlen(event->text) > QUOTED_MAX ? "..." : "", cause.text);
+        fault_write(parser->fault, "event '%.*s%s': %s", QUOTED_MAX, text,
+                    strlen(text) > QUOTED_MAX ? "..." : "", cause.text);
     return code;
 }
 
@@ -107,6 +113,10 @@ static int parser_make_room(struct parser *parser)
     if (list->n_events == EVENT_LIST_MAX)
         return fault_set(parser->fault, -E2BIG, "a list has at most %d events; split it",
                          EVENT_LIST_MAX);
+    if (parser->in_group && list->n_events >= EVENT_GROUP_MAX &&
+        list->events[list->n_events - EVENT_GROUP_MAX].group == list->n_groups)
+        return fault_set(parser->fault, -E2BIG, "a group has at most %d events; split it",
+                         EVENT_GROUP_MAX);
     if (list->n_events < parser->capacity)
         return 0;
 
@@ -119,24 +129,68 @@ static int parser_make_room(struct parser *parser)
     return 0;
 }
 
-static int parse_event(struct parser *parser)
+static int parser_add(struct parser *parser, const char *text)
 {
-    size_t length = 0;
+    int err = parser_make_room(parser);
 
-    parser->at += strspn(parser->at, blanks);
-    int err = parser_measure_event(parser, &length);
-    if (!err)
-        err = parser_make_room(parser);
     if (err)
         return err;
 
     struct event *event = &parser->list->events[parser->list->n_events++];
-    *event = (struct event){.text = strndup(parser->at, length), .group = parser->list->n_groups};
+    *event = (struct event){.text = strdup(text), .group = parser->list->n_groups};
     if (!event->text)
         return fault_no_memory(parser->fault);
-    parser->at += length;
+    parser->list->n_groups += !parser->in_group;
     err = event_resolve(event, parser->catalog, parser->fault);
-    return err ? parser_blame(parser, err, event) : 0;
+    return err ? parser_blame(parser, err, text) : 0;
+}
+
+/* Adds an event for each tracepoint that the first `length` bytes match, with the rest after it. */
+static int parser_expand(struct parser *parser, const char *text, size_t length)
+{
+    const size_t n_before = parser->list->n_events;
+    char pattern[EVENT_NAME_MAX + 1];
+    int err = 0;
+
+    if (++parser->n_patterns > EVENT_PATTERNS_MAX)
+        return fault_set(parser->fault, -E2BIG, "a list has at most %d patterns; split it",
+                         EVENT_PATTERNS_MAX);
+    if (parser->n_patterns == 1)
+        err = tracepoints_load(&parser->tracepoints, parser->catalog, parser->fault);
+    if (err)
+        return parser_blame(parser, err, text);
+    snprintf(pattern, sizeof pattern, "%.*s", (int)length, text);
+    for (size_t i = 0; !err && i < parser->tracepoints.count; i++) {
+        const char *name = parser->tracepoints.names[i];
+        char match[EVENT_NAME_MAX + 1];
+
+        if (fnmatch(pattern, name, FNM_CASEFOLD) != 0)
+            continue;
+        if (snprintf(match, sizeof match, "%s%s", name, text + length) >= (int)sizeof match)
+            return fault_set(parser->fault, -E2BIG, "an event is at most %d bytes long",
+                             EVENT_NAME_MAX);
+        err = parser_add(parser, match);
+    }
+    if (err || parser->list->n_events > n_before)
+        return err;
+    fault_write(parser->fault, "no tracepoint matches; see 'pmuctl list tracepoint'");
+    return parser_blame(parser, -ENOENT, text);
+}
+
+static int parse_event(struct parser *parser)
+{
+    char text[EVENT_NAME_MAX + 1];
+    size_t length = 0;
+
+    parser->at += strspn(parser->at, blanks);
+    const int err = parser_measure_event(parser, &length);
+    if (err)
+        return err;
+    snprintf(text, sizeof text, "%.*s", (int)length, parser->at);
+    parser->at += length;
+
+    const size_t pattern = tracepoint_match_pattern(text);
+    return pattern ? parser_expand(parser, text, pattern) : parser_add(parser, text);
 }
 
 static bool on_cores(const struct event *event)
@@ -193,7 +247,7 @@ static int parse_group_modifiers(struct parser *parser, struct event *events, si
         if (!err && pinned)
             err = modifiers_add(&events[i], "D", false, parser->fault);
         if (err)
-            return parser_blame(parser, err, &events[i]);
+            return parser_blame(parser, err, events[i].text);
     }
     return 0;
 }
@@ -205,14 +259,14 @@ static int parse_group(struct parser *parser)
     const size_t first = list->n_events;
     int err;
 
+    parser->in_group = true;
     do {
-        if (list->n_events - first == EVENT_GROUP_MAX)
-            return fault_set(parser->fault, -E2BIG, "a group has at most %d events; split it",
-                             EVENT_GROUP_MAX);
         err = parse_event(parser);
         if (err)
             return err;
     } while (parser_take(parser, ','));
+    parser->in_group = false;
+    list->n_groups++;
     if (!parser_take(parser, '}'))
         return parser_fail(parser, -EINVAL, "expected ',' or the '}' that ends the group");
 
@@ -228,7 +282,6 @@ static int parse_list(struct parser *parser)
 
         if (err)
             return err;
-        parser->list->n_groups++;
     } while (parser_take(parser, ','));
     if (*parser->at == '}')
         return parser_fail(parser, -EINVAL, "this '}' has no '{'");
@@ -243,6 +296,7 @@ int event_list_parse(struct event_list *list, const char *text, const struct cat
 
     *list = (struct event_list){0};
     const int err = parse_list(&parser);
+    tracepoints_clear(&parser.tracepoints);
     if (err)
         event_list_clear(list);
     return err;

@@ -5,6 +5,7 @@
 #include <strings.h>
 
 #include "daemon/base/cleanup.h"
+#include "daemon/events/source.h"
 
 enum {
     SPELLINGS_MAX = 5,
@@ -152,21 +153,66 @@ static void suggest_table(struct suggestions *suggestions, const struct spelling
             suggestions_offer(suggestions, table[row].names[i]);
 }
 
+/* perf's usual name for the cache event of this number; false past the last. "" if it is none. */
+static bool cache_name_at(size_t index, char name[static SUGGESTION_LENGTH])
+{
+    const bool misses = index % 2;
+    const size_t operation = index / 2 % COUNT_OF(operations);
+    const size_t cache = index / 2 / COUNT_OF(operations);
+
+    name[0] = '\0';
+    if (cache >= COUNT_OF(caches))
+        return false;
+    if (cache_has_operation((int)cache, (int)operation))
+        snprintf(name, SUGGESTION_LENGTH, "%s-%s%s", caches[cache].names[0],
+                 operations[operation].names[!misses], misses ? "-misses" : "");
+    return true;
+}
+
 void generic_suggest(struct suggestions *suggestions)
 {
+    char name[SUGGESTION_LENGTH];
+
     suggest_table(suggestions, hardware, COUNT_OF(hardware));
     suggest_table(suggestions, software, COUNT_OF(software));
-    for (int cache = 0; cache < (int)COUNT_OF(caches); cache++) {
-        for (int operation = 0; operation < (int)COUNT_OF(operations); operation++) {
-            const char *const *forms = operations[operation].names;
-            char name[SUGGESTION_LENGTH];
+    for (size_t i = 0; cache_name_at(i, name); i++)
+        if (*name)
+            suggestions_offer(suggestions, name);
+}
 
-            if (!cache_has_operation(cache, operation))
-                continue;
-            snprintf(name, sizeof name, "%s-%s", caches[cache].names[0], forms[1]);
-            suggestions_offer(suggestions, name);
-            snprintf(name, sizeof name, "%s-%s-misses", caches[cache].names[0], forms[0]);
-            suggestions_offer(suggestions, name);
-        }
+static void list_row(struct listing *listing, enum name_kind kind, const struct spellings *row,
+                     enum pmuc_countable countable)
+{
+    char description[SUGGESTION_LENGTH];
+
+    for (size_t i = 0; i < SPELLINGS_MAX && row->names[i]; i++) {
+        snprintf(description, sizeof description, "the same as %s", row->names[0]);
+        listing_offer(listing, kind, row->names[i], i ? description : "", countable);
     }
+}
+
+/* x86 shows in sysfs the hardware events that it has, under the same names. */
+static bool source_shows(const struct source *core, const struct spellings *row)
+{
+    for (size_t i = 0; i < SPELLINGS_MAX && row->names[i]; i++)
+        if (source_find_alias(core, row->names[i]))
+            return true;
+    return false;
+}
+
+void generic_list(struct listing *listing, const struct catalog *catalog)
+{
+    const struct source *core = catalog_find_kind(catalog, SOURCE_CORE);
+    const enum pmuc_countable on_core = core ? PMUC_COUNTABLE_UNKNOWN : PMUC_COUNTABLE_NO;
+    char name[SUGGESTION_LENGTH];
+
+    for (size_t i = 0; i < COUNT_OF(hardware); i++)
+        list_row(listing, NAME_HARDWARE, &hardware[i],
+                 source_shows(core, &hardware[i]) ? PMUC_COUNTABLE_YES : on_core);
+    for (size_t i = 0; i < COUNT_OF(software); i++)
+        list_row(listing, NAME_SOFTWARE, &software[i],
+                 i == SW_CGROUP_SWITCHES ? PMUC_COUNTABLE_UNKNOWN : PMUC_COUNTABLE_YES);
+    for (size_t i = 0; cache_name_at(i, name); i++)
+        if (*name)
+            listing_offer(listing, NAME_CACHE, name, "", on_core);
 }

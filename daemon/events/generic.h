@@ -5,7 +5,10 @@
 #include <stdbool.h>
 
 #include "daemon/base/encoding.h"
+#include "daemon/events/catalog.h"
+#include "daemon/events/listing.h"
 #include "daemon/events/suggestions.h"
 
 bool generic_find(const char *name, struct encoding *encoding);
 void generic_suggest(struct suggestions *suggestions);
+void generic_list(struct listing *listing, const struct catalog *catalog);

@@ -5,16 +5,21 @@
 #include <perfmon/pfmlib_perf_event.h>
 #include <pthread.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
+#include "daemon/base/cleanup.h"
 #include "daemon/events/event.h"
 #include "daemon/events/modifiers.h"
+#include "daemon/events/source.h"
 
 static bool usable;
 
 static void start(void)
 {
+    /* Lets a prefix name another model. A name without one is still only this machine's. */
+    setenv("LIBPFM_ENCODE_INACTIVE", "1", 0);
     usable = pfm_initialize() == PFM_SUCCESS;
 }
 
@@ -27,10 +32,22 @@ static bool libpfm_start(void)
     return usable;
 }
 
-/* The host's model says nothing about a made-up machine. */
-static bool serves(pfm_pmu_t pmu, const struct catalog *catalog)
+/* Whether this machine is of that model. The host's says nothing about a made-up machine. */
+static bool model_get(pfm_pmu_t pmu, const struct catalog *catalog, pfm_pmu_info_t *model)
 {
-    return catalog_sysfs(catalog) || pmu == PFM_PMU_PERF_EVENT;
+    *model = (pfm_pmu_info_t){.size = sizeof *model};
+    return pfm_get_pmu_info(pmu, model) == PFM_SUCCESS && model->is_present &&
+           (catalog_sysfs(catalog) || pmu == PFM_PMU_PERF_EVENT);
+}
+
+bool libpfm_has_model(const char *name, const struct catalog *catalog)
+{
+    pfm_pmu_info_t model;
+
+    for (pfm_pmu_t pmu = PFM_PMU_NONE; libpfm_start() && pmu < PFM_PMU_MAX; pmu++)
+        if (model_get(pmu, catalog, &model) && strcmp(model.name, name) == 0)
+            return true;
+    return false;
 }
 
 /* Looks up the "EVENT" or "pmu::EVENT" that `text` starts with, and gives its length, or 0. */
@@ -119,11 +136,22 @@ static uint16_t asked_exclusions(struct event *event, const char *attributes,
 
 static int encode(const char *name, struct perf_event_attr *attr)
 {
+    const int levels = PFM_PLM0 | PFM_PLM3 | PFM_PLMH;
     pfm_perf_encode_arg_t argument = {.attr = attr, .size = sizeof argument};
 
     *attr = (struct perf_event_attr){.size = sizeof *attr};
-    return pfm_get_os_event_encoding(name, PFM_PLM0 | PFM_PLM3 | PFM_PLMH, PFM_OS_PERF_EVENT,
-                                     &argument);
+    const int code = pfm_get_os_event_encoding(name, levels, PFM_OS_PERF_EVENT, &argument);
+    if (code != PFM_ERR_NOTSUPP && code != PFM_ERR_NOTFOUND)
+        return code;
+
+    /* sysfs lacks its PMU, so there is no type; the registers' values are still known. */
+    uint64_t codes[8] = {0};
+    pfm_pmu_encode_arg_t bare = {.codes = codes, .count = COUNT_OF(codes), .size = sizeof bare};
+    if (pfm_get_os_event_encoding(name, levels, PFM_OS_NONE, &bare) != PFM_SUCCESS)
+        return code;
+    *attr =
+        (struct perf_event_attr){.type = PMUC_TYPE_ABSENT, .config = codes[0], .config1 = codes[1]};
+    return PFM_SUCCESS;
 }
 
 static int explain_refusal(const pfm_event_info_t *info, int code, struct fault *fault)
@@ -151,6 +179,24 @@ static int explain_refusal(const pfm_event_info_t *info, int code, struct fault 
     return -EINVAL;
 }
 
+/* Without a prefix that picks a box, an uncore event is the sum of them all, as in perf. */
+static int add_boxes(struct event *event, const struct catalog *catalog, const struct source *box,
+                     struct encoding encoding, struct fault *fault)
+{
+    int err = 0;
+
+    if (box->kind != SOURCE_UNCORE || strstr(event->text, "::"))
+        return event_add_part(event, box, encoding, fault);
+    for (size_t i = 0; !err && i < catalog_size(catalog); i++) {
+        const struct source *source = catalog_at(catalog, i);
+
+        encoding.type = source->type;
+        if (source_same_family(source, box))
+            err = event_add_part(event, source, encoding, fault);
+    }
+    return err;
+}
+
 static int add_parts(struct event *event, const struct catalog *catalog, struct encoding encoding,
                      struct fault *fault)
 {
@@ -160,7 +206,7 @@ static int add_parts(struct event *event, const struct catalog *catalog, struct 
         return event_add_generic(event, catalog, encoding, fault);
     for (size_t i = 0; i < catalog_size(catalog); i++)
         if (catalog_at(catalog, i)->type == encoding.type)
-            return event_add_part(event, catalog_at(catalog, i), encoding, fault);
+            return add_boxes(event, catalog, catalog_at(catalog, i), encoding, fault);
     /* One model's code means something else on the other core type. */
     if (encoding.type == PERF_TYPE_RAW)
         return fault_set(fault, -EINVAL,
@@ -176,10 +222,14 @@ int libpfm_resolve(struct event *event, const char *text, const struct catalog *
 {
     struct perf_event_attr attr;
     pfm_event_info_t info;
+    pfm_pmu_info_t model;
     char name[EVENT_NAME_MAX + 3];
 
     const size_t name_length = libpfm_start() ? find_event(text, &info) : 0;
-    if (name_length == 0 || !serves(info.pmu, catalog))
+    if (name_length == 0)
+        return -ENOENT;
+    const bool foreign = !model_get(info.pmu, catalog, &model);
+    if (foreign && !memchr(text, ':', name_length))
         return -ENOENT;
     /* Its tracepoints are a list made once, of the host's; ours are looked up each time. */
     if (info.pmu == PFM_PMU_PERF_EVENT && info.desc && strcmp(info.desc, "tracepoint") == 0)
@@ -204,7 +254,9 @@ int libpfm_resolve(struct event *event, const char *text, const struct catalog *
     };
     event->bare_length = length;
     event->raw = info.pmu == PFM_PMU_PERF_EVENT_RAW;
-    return add_parts(event, catalog, encoding, fault);
+    /* On this machine, another model's code would count something else. */
+    return foreign ? event_add_part(event, NULL, encoding, fault)
+                   : add_parts(event, catalog, encoding, fault);
 }
 
 void libpfm_suggest(struct suggestions *suggestions, const struct catalog *catalog)
@@ -212,16 +264,65 @@ void libpfm_suggest(struct suggestions *suggestions, const struct catalog *catal
     if (!libpfm_start())
         return;
     for (pfm_pmu_t pmu = PFM_PMU_NONE; pmu < PFM_PMU_MAX; pmu++) {
-        pfm_pmu_info_t model = {.size = sizeof model};
+        pfm_pmu_info_t model;
 
-        if (!serves(pmu, catalog) || pfm_get_pmu_info(pmu, &model) != PFM_SUCCESS ||
-            !model.is_present || model.type != PFM_PMU_TYPE_CORE)
+        if (!model_get(pmu, catalog, &model) || model.type != PFM_PMU_TYPE_CORE)
             continue;
         for (int index = model.first_event; index >= 0; index = pfm_get_event_next(index)) {
             pfm_event_info_t info = {.size = sizeof info};
 
             if (pfm_get_event_info(index, PFM_OS_NONE, &info) == PFM_SUCCESS)
                 suggestions_offer(suggestions, info.name);
+        }
+    }
+}
+
+static void list_event(struct listing *listing, const pfm_event_info_t *info,
+                       enum pmuc_countable countable)
+{
+    listing_offer(listing, NAME_LIBPFM, info->name, info->desc, countable);
+    for (int i = 0; i < info->nattrs; i++) {
+        pfm_event_attr_info_t mask = {.size = sizeof mask};
+        char name[EVENT_NAME_MAX];
+
+        if (pfm_get_event_attr_info(info->idx, i, PFM_OS_NONE, &mask) != PFM_SUCCESS ||
+            mask.type != PFM_ATTR_UMASK)
+            continue;
+        snprintf(name, sizeof name, "%s:%s", info->name, mask.name);
+        listing_offer(listing, NAME_LIBPFM, name, mask.desc, countable);
+    }
+}
+
+/* Whether they are boxes of one kind, as skx_unc_imc0 and skx_unc_imc1 are. */
+static bool same_but_for_number(const char *a, const char *b)
+{
+    size_t length = strlen(a);
+
+    while (length > 0 && strchr("0123456789", a[length - 1]))
+        length--;
+    return strncmp(a, b, length) == 0 && !b[length + strspn(b + length, "0123456789")];
+}
+
+void libpfm_list(struct listing *listing, const struct catalog *catalog)
+{
+    const char *previous = "";
+
+    for (pfm_pmu_t pmu = PFM_PMU_NONE; libpfm_start() && pmu < PFM_PMU_MAX; pmu++) {
+        pfm_pmu_info_t model;
+
+        if (!model_get(pmu, catalog, &model) || model.type == PFM_PMU_TYPE_OS_GENERIC ||
+            same_but_for_number(model.name, previous))
+            continue;
+        previous = model.name;
+
+        const enum source_kind kind = model.type == PFM_PMU_TYPE_CORE ? SOURCE_CORE : SOURCE_UNCORE;
+        for (int index = model.first_event; index >= 0; index = pfm_get_event_next(index)) {
+            pfm_event_info_t info = {.size = sizeof info};
+
+            if (pfm_get_event_info(index, PFM_OS_NONE, &info) == PFM_SUCCESS)
+                list_event(listing, &info,
+                           catalog_find_kind(catalog, kind) ? PMUC_COUNTABLE_UNKNOWN
+                                                            : PMUC_COUNTABLE_NO);
         }
     }
 }

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/events/event_list.h"
+#include "daemon/events/listing.h"
 #include "daemon/events/suggestions.h"
 
 /*
@@ -12,3 +13,7 @@
 int libpfm_resolve(struct event *event, const char *text, const struct catalog *catalog,
                    struct fault *fault);
 void libpfm_suggest(struct suggestions *suggestions, const struct catalog *catalog);
+void libpfm_list(struct listing *listing, const struct catalog *catalog);
+
+/* Whether libpfm4 takes this machine for the model of that name, such as "skx". */
+bool libpfm_has_model(const char *name, const struct catalog *catalog);

@@ -12,16 +12,14 @@ enum {
     SIDES = EXCLUDE_HOST | EXCLUDE_GUEST,
 };
 
-static const char accepted[] = "ukhIGHpPDSW";
+static const char accepted[] = "ukhIGHpPDSWbX";
 
 static const struct {
     char letter;
     const char *reason;
 } refused[] = {
     {'e', "it would take the PMU from every other lease; use a pinned lease"},
-    {'b', "the broker does not count through BPF, and shares counters without it; remove it"},
     {'R', "retirement latency needs perf's own sampler; remove it"},
-    {'X', "the broker never reorders a group; remove it"},
 };
 
 bool modifiers_match(const char *text, size_t length)
@@ -55,9 +53,9 @@ int modifiers_check(const char *letters, struct fault *fault)
             if (refused[i].letter == *at)
                 return fault_set(fault, -EINVAL, "modifier '%c' is not offered: %s", *at,
                                  refused[i].reason);
-        return fault_set(fault, -EINVAL,
-                         "'%c' is not a modifier; they are u, k, h, I, G, H, p, P, D, S and W",
-                         *at);
+        return fault_set(
+            fault, -EINVAL,
+            "'%c' is not a modifier; they are u, k, h, I, G, H, p, P, D, S, W, b and X", *at);
     }
     return 0;
 }

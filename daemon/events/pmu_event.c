@@ -2,9 +2,11 @@
 #include "daemon/events/pmu_event.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <inttypes.h>
 #include <linux/perf_event.h>
 #include <string.h>
+#include <strings.h>
 
 #include "daemon/base/cleanup.h"
 #include "daemon/events/event.h"
@@ -32,16 +34,16 @@ int pmu_event_apply_option(struct event *event, const struct term *term, struct 
         "overwrite", "aux-output", "no-overwrite", "aux-sample-size",
     };
 
-    if (strcmp(term->key, "name") == 0) {
+    if (strcasecmp(term->key, "name") == 0) {
         if (!term->value)
             return fault_set(fault, -EINVAL, "term 'name' needs a value, as in name=misses");
         return event_rename(event, term->value, fault);
     }
     /* It only tells perf how to print. */
-    if (strcmp(term->key, "percore") == 0)
+    if (strcasecmp(term->key, "percore") == 0)
         return 0;
     for (size_t i = 0; i < COUNT_OF(sampling); i++)
-        if (strcmp(term->key, sampling[i]) == 0)
+        if (strcasecmp(term->key, sampling[i]) == 0)
             return fault_set(fault, -EINVAL,
                              "term '%s' says how to record, not what to count; remove it",
                              term->key);
@@ -117,7 +119,8 @@ static int draft_choose(struct draft *draft, struct fault *fault)
 
     for (size_t i = 0; i < draft->terms->n_terms; i++) {
         const struct term *term = &draft->terms->terms[i];
-        const char *name = term->value && strcmp(term->key, "event") == 0 ? term->value : term->key;
+        const char *name =
+            term->value && strcasecmp(term->key, "event") == 0 ? term->value : term->key;
         struct encoding generic;
 
         if (name == term->key && (term->value || source_find_field(draft->source, name)))
@@ -153,7 +156,7 @@ static int draft_apply(struct draft *draft, const struct term *term, struct faul
                          "a generic event takes no term '%s'; give the event's own code instead",
                          term->key);
     draft->event->raw = true;
-    if (!is_field && !term->value && term->key[0] == 'r' &&
+    if (!is_field && !term->value && strchr("rR", term->key[0]) &&
         number_parse(term->key + 1, 16, &code) == 0) {
         draft->encoding.config |= code;
         return 0;
@@ -186,11 +189,44 @@ static int add_part(struct event *event, const struct source *source, const stru
     return event_add_part(event, source, draft.encoding, fault);
 }
 
+/* As in perf, the pattern may leave out "uncore_". */
+static bool source_matches(const struct source *source, const char *pattern)
+{
+    static const char optional[] = "uncore_";
+
+    return fnmatch(pattern, source->name, FNM_CASEFOLD) == 0 ||
+           (strncmp(source->name, optional, strlen(optional)) == 0 &&
+            fnmatch(pattern, source->name + strlen(optional), FNM_CASEFOLD) == 0);
+}
+
+static int add_matching_parts(struct event *event, const char *pattern,
+                              const struct term_list *terms, const struct catalog *catalog,
+                              struct fault *fault)
+{
+    for (size_t i = 0; i < catalog_size(catalog); i++) {
+        const struct source *source = catalog_at(catalog, i);
+        const struct source *first = event->n_parts ? event->parts->source : source;
+
+        if (!source_matches(source, pattern))
+            continue;
+        if (!source_same_family(first, source) &&
+            (first->kind != SOURCE_CORE || source->kind != SOURCE_CORE))
+            return fault_set(fault, -EINVAL,
+                             "it matches unlike PMUs, %s and %s, whose sum would mean nothing; "
+                             "narrow the pattern",
+                             first->name, source->name);
+        const int err = add_part(event, source, terms, catalog, fault);
+        if (err)
+            return err;
+    }
+    return event->n_parts ? 0 : -ENOENT;
+}
+
 int pmu_event_resolve(struct event *event, const char *pmu, const struct term_list *terms,
                       const struct catalog *catalog, struct fault *fault)
 {
     const struct source *exact = catalog_find(catalog, pmu);
-    const bool cores = strcmp(pmu, "cpu") == 0;
+    const bool cores = strcasecmp(pmu, "cpu") == 0;
 
     if (exact || (cores && !catalog_find_kind(catalog, SOURCE_CORE)))
         return add_part(event, exact, terms, catalog, fault);
@@ -204,7 +240,7 @@ int pmu_event_resolve(struct event *event, const char *pmu, const struct term_li
                 return err;
         }
     }
-    return event->n_parts ? 0 : -ENOENT;
+    return event->n_parts ? 0 : add_matching_parts(event, pmu, terms, catalog, fault);
 }
 
 int pmu_event_resolve_alias(struct event *event, const char *name, const struct catalog *catalog,

@@ -22,6 +22,7 @@
 #include "daemon/events/term_list.h"
 #include "daemon/events/tracepoint.h"
 #include "daemon/events/unknown.h"
+#include "daemon/events/vendor.h"
 
 enum {
     ALIAS_DEPTH_MAX = 8
@@ -103,7 +104,7 @@ static int resolve_word(struct event *event, const char *word, const struct look
 
     /* Before raw codes, as "read" is both. */
     int err = pmu_event_resolve_alias(event, word, lookup->catalog, fault);
-    if (err != -ENOENT || word[0] != 'r')
+    if (err != -ENOENT || tolower((unsigned char)word[0]) != 'r')
         return err;
     err = number_parse(word + 1, 16, &encoding.config);
     if (err == -ERANGE)
@@ -138,7 +139,9 @@ static int resolve_name(struct event *event, const char *text, const struct look
         if (!tracefs_err)
             return 0;
     }
-    err = libpfm_resolve(event, text, lookup->catalog, fault);
+    err = vendor_resolve(event, prefix_of(&prefix, text, bare), lookup->catalog, fault);
+    if (err == -ENOENT)
+        err = libpfm_resolve(event, text, lookup->catalog, fault);
     if (!err || err == -ENOMEM)
         return err;
 

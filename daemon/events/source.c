@@ -145,10 +145,10 @@ int source_add_event(struct source *source, const char *name, const char *terms,
 const struct field *source_find_field(const struct source *source, const char *name)
 {
     for (size_t i = 0; source && i < source->names->n_fields; i++)
-        if (strcmp(source->names->fields[i].name, name) == 0)
+        if (strcasecmp(source->names->fields[i].name, name) == 0)
             return &source->names->fields[i];
     for (size_t i = 0; i < COUNT_OF(whole_words); i++)
-        if (strcmp(whole_words[i].name, name) == 0)
+        if (strcasecmp(whole_words[i].name, name) == 0)
             return &whole_words[i];
     return NULL;
 }
@@ -188,12 +188,12 @@ bool source_in_family(const struct source *source, const char *family)
 
     if (length > 1 && family[length - 1] == '*')
         length -= family[length - 2] == '_' ? 2 : 1;
-    if (length == own && strncmp(source->name, family, length) == 0)
+    if (length == own && strncasecmp(source->name, family, length) == 0)
         return true;
     if (strncmp(source->name, optional, skipped) != 0)
         return false;
-    return strcmp(source->name + skipped, family) == 0 ||
-           (length + skipped == own && strncmp(source->name + skipped, family, length) == 0);
+    return strcasecmp(source->name + skipped, family) == 0 ||
+           (length + skipped == own && strncasecmp(source->name + skipped, family, length) == 0);
 }
 
 uint64_t field_max(const struct field *field)

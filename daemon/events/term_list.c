@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <string.h>
+#include <strings.h>
 
 /* The first `wanted` outside quotes, else the terminator; NULL if a quote is left open. */
 static const char *find_unquoted(const char *text, char wanted)
@@ -91,7 +92,7 @@ int term_list_parse(struct term_list *list, const char *text, size_t length, str
 const struct term *term_list_find(const struct term_list *list, const char *key)
 {
     for (size_t i = 0; i < list->n_terms; i++)
-        if (strcmp(list->terms[i].key, key) == 0)
+        if (strcasecmp(list->terms[i].key, key) == 0)
             return &list->terms[i];
     return NULL;
 }

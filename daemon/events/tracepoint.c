@@ -1,12 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/events/tracepoint.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <linux/perf_event.h>
 #include <string.h>
 
+#include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/events/event.h"
 #include "daemon/events/number.h"
@@ -14,18 +16,29 @@
 #include "daemon/events/sysfs.h"
 
 /* The words become a path, so they have neither dots nor slashes. */
-static const char word_letters[] =
-    "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-";
+#define WORD_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 
-size_t tracepoint_match(const char *text)
+static size_t match_two_words(const char *text, const char *letters)
 {
-    const size_t system = strspn(text, word_letters);
+    const size_t system = strspn(text, letters);
 
     if (system == 0 || text[system] != ':')
         return 0;
-    const size_t name = strspn(text + system + 1, word_letters);
+    const size_t name = strspn(text + system + 1, letters);
     const size_t length = system + 1 + name;
     return name > 0 && (!text[length] || text[length] == ':') ? length : 0;
+}
+
+size_t tracepoint_match(const char *text)
+{
+    return match_two_words(text, WORD_LETTERS);
+}
+
+size_t tracepoint_match_pattern(const char *text)
+{
+    const size_t length = match_two_words(text, WORD_LETTERS EVENT_WILDCARDS "]!");
+
+    return strcspn(text, EVENT_WILDCARDS) < length ? length : 0;
 }
 
 /* An unmounted tracefs is an empty directory, so look for events/ in it. */
@@ -54,22 +67,37 @@ static int tracefs_open(const char *sysfs, struct fault *fault)
                      sysfs, mounts[0]);
 }
 
-/* Offers `before`, each subdirectory of `path`, and `after`, joined. False if there is no `path`.
- */
+static DIR *directory_open(int events, const char *path)
+{
+    AUTO(close_fd) int fd = openat(events, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+
+    if (dir)
+        take_fd(&fd);
+    return dir;
+}
+
+/* The name of the next system or tracepoint, past files such as "enable"; NULL at the end. */
+static const char *directory_next(DIR *dir)
+{
+    for (const struct dirent *entry = readdir(dir); entry; entry = readdir(dir))
+        if (entry->d_name[0] != '.' && entry->d_type != DT_REG)
+            return entry->d_name;
+    return NULL;
+}
+
+/* Offers `before`, each subdirectory of `path` and `after`, joined. False if `path` is missing. */
 static bool suggest_entries(struct suggestions *suggestions, int events, const char *path,
                             const char *before, const char *after)
 {
-    AUTO(close_fd) int fd = openat(events, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    AUTO(close_dir) DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+    AUTO(close_dir) DIR *dir = directory_open(events, path);
 
     if (!dir)
         return false;
-    take_fd(&fd);
-    for (const struct dirent *entry = readdir(dir); entry; entry = readdir(dir)) {
+    for (const char *entry = directory_next(dir); entry; entry = directory_next(dir)) {
         char name[SUGGESTION_LENGTH];
 
-        if (entry->d_name[0] != '.' && entry->d_type != DT_REG &&
-            snprintf(name, sizeof name, "%s%s%s", before, entry->d_name, after) < (int)sizeof name)
+        if (snprintf(name, sizeof name, "%s%s%s", before, entry, after) < (int)sizeof name)
             suggestions_offer(suggestions, name);
     }
     return true;
@@ -87,7 +115,7 @@ static int explain_missing(int events, const char *name, int n_system, struct fa
         suggest_entries(&suggestions, events, ".", "", name + n_system);
     fault_write(fault, "no event or tracepoint has this name");
     if (!suggestions_append(&suggestions, fault))
-        fault_append(fault, "; tracefs lists the tracepoints in available_events");
+        fault_append(fault, "; see 'pmuctl list tracepoint'");
     return -ENOENT;
 }
 
@@ -104,6 +132,11 @@ int tracepoint_resolve(struct event *event, const char *name, const struct catal
         return events;
     snprintf(path, sizeof path, "%.*s/%s/id", n_system, name, name + n_system + 1);
     int err = sysfs_read(events, path, id, sizeof id);
+    if (err == -ENOENT) {
+        for (char *at = path; *at; at++)
+            *at = (char)tolower((unsigned char)*at);
+        err = sysfs_read(events, path, id, sizeof id);
+    }
     if (err == -ENOENT || err == -ENOTDIR || err == -ENAMETOOLONG)
         return explain_missing(events, name, n_system, fault);
     if (!err)
@@ -112,4 +145,55 @@ int tracepoint_resolve(struct event *event, const char *name, const struct catal
         return fault_set(fault, err, "the broker cannot read events/%s in tracefs: %s", path,
                          strerror(-err));
     return event_add_part(event, catalog_find_kind(catalog, SOURCE_TRACEPOINT), encoding, fault);
+}
+
+static int tracepoints_add_system(struct tracepoints *all, int events, const char *system)
+{
+    /* Those of "ftrace" are its own record formats, and most have no id. */
+    if (strcmp(system, "ftrace") == 0)
+        return 0;
+
+    AUTO(close_dir) DIR *dir = directory_open(events, system);
+    if (!dir)
+        return errno == ENOENT || errno == ENOTDIR ? 0 : -errno;
+    for (const char *entry = directory_next(dir); entry; entry = directory_next(dir)) {
+        if (!ARRAY_GROW(all->names, all->count) ||
+            asprintf(&all->names[all->count], "%s:%s", system, entry) < 0)
+            return -ENOMEM;
+        all->count++;
+    }
+    return 0;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    return strcmp(*(char *const *)a, *(char *const *)b);
+}
+
+int tracepoints_load(struct tracepoints *all, const struct catalog *catalog, struct fault *fault)
+{
+    AUTO(close_fd) int events = tracefs_open(catalog_sysfs(catalog), fault);
+
+    if (events < 0)
+        return events;
+
+    AUTO(close_dir) DIR *dir = directory_open(events, ".");
+    int err = dir ? 0 : -errno;
+    for (const char *system; dir && !err && (system = directory_next(dir));)
+        err = tracepoints_add_system(all, events, system);
+    if (err) {
+        tracepoints_clear(all);
+        return fault_set(fault, err, "the broker cannot list tracefs: %s", strerror(-err));
+    }
+    if (all->count)
+        qsort(all->names, all->count, sizeof *all->names, compare_names);
+    return 0;
+}
+
+void tracepoints_clear(struct tracepoints *all)
+{
+    for (size_t i = 0; i < all->count; i++)
+        free(all->names[i]);
+    free(all->names);
+    *all = (struct tracepoints){0};
 }

@@ -10,3 +10,16 @@ size_t tracepoint_match(const char *text);
 /* `name` must match whole. */
 int tracepoint_resolve(struct event *event, const char *name, const struct catalog *catalog,
                        struct fault *fault);
+
+/* The length of the SYSTEM:NAME with a wildcard in it that `text` starts with, or 0. */
+size_t tracepoint_match_pattern(const char *text);
+
+/* Every SYSTEM:NAME in tracefs, sorted. All zero is empty. */
+struct tracepoints {
+    char **names;
+    size_t count;
+};
+
+/* Leaves `all` empty on failure. */
+int tracepoints_load(struct tracepoints *all, const struct catalog *catalog, struct fault *fault);
+void tracepoints_clear(struct tracepoints *all);

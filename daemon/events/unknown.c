@@ -10,6 +10,10 @@
 #include "daemon/events/libpfm.h"
 #include "daemon/events/source.h"
 #include "daemon/events/suggestions.h"
+#include "daemon/events/vendor.h"
+
+static const char floating_point[] =
+    "FP_ARITH_INST_RETIRED on Intel, RETIRED_SSE_AVX_FLOPS on AMD or VFP_SPEC on Arm";
 
 /* Names from other tools. The first prefix that matches applies. */
 static const struct {
@@ -32,6 +36,30 @@ static const struct {
     {"PAPI_TLB_IM", "PAPI", "iTLB-load-misses"},
     {"PAPI_LD_INS", "PAPI", "L1-dcache-loads"},
     {"PAPI_SR_INS", "PAPI", "L1-dcache-stores"},
+    {"PAPI_L1_DCA", "PAPI", "L1-dcache-loads"},
+    {"PAPI_L1_DCR", "PAPI", "L1-dcache-loads"},
+    {"PAPI_L1_DCW", "PAPI", "L1-dcache-stores"},
+    {"PAPI_L1_STM", "PAPI", "L1-dcache-store-misses"},
+    {"PAPI_L1_ICA", "PAPI", "L1-icache-loads"},
+    {"PAPI_L1_ICR", "PAPI", "L1-icache-loads"},
+    {"PAPI_L1_", "PAPI", "L1-dcache-load-misses"},
+    {"PAPI_L2_TCA", "PAPI", "L1-dcache-load-misses"},
+    {"PAPI_L2_", "PAPI", "cache-references"},
+    {"PAPI_L3_LDM", "PAPI", "LLC-load-misses"},
+    {"PAPI_L3_STM", "PAPI", "LLC-store-misses"},
+    {"PAPI_L3_DCM", "PAPI", "cache-misses"},
+    {"PAPI_L3_", "PAPI", "cache-references"},
+    {"PAPI_TLB_", "PAPI", "dTLB-load-misses"},
+    {"PAPI_BR_", "PAPI", "branches"},
+    {"PAPI_LST_INS", "PAPI", "L1-dcache-loads plus L1-dcache-stores"},
+    {"PAPI_RES_STL", "PAPI", "stalled-cycles-backend"},
+    {"PAPI_STL_ICY", "PAPI", "stalled-cycles-frontend"},
+    {"PAPI_STL_CCY", "PAPI", "stalled-cycles-backend"},
+    {"PAPI_TOT_IIS", "PAPI", "instructions"},
+    {"PAPI_FP_", "PAPI", floating_point},
+    {"PAPI_SP_OPS", "PAPI", floating_point},
+    {"PAPI_DP_OPS", "PAPI", floating_point},
+    {"PAPI_VEC_", "PAPI", floating_point},
     {"PAPI_", "PAPI", "the native event that 'papi_avail -e' gives for it"},
     {"rapl:::", "PAPI", "power/energy-pkg/"},
     {"INSTR_RETIRED_ANY", "LIKWID", "instructions"},
@@ -55,7 +83,8 @@ void unknown_explain_event(const char *name, const struct catalog *catalog, stru
         }
     }
     if (strpbrk(name, "*?")) {
-        fault_write(fault, "wildcards are not expanded; name each event");
+        fault_write(fault, "wildcards stand for tracepoints, as in sched:*, or for PMUs; to search "
+                           "the other names, use 'pmuctl list PATTERN'");
         return;
     }
 
@@ -73,6 +102,7 @@ void unknown_explain_event(const char *name, const struct catalog *catalog, stru
             suggestions_offer(&suggestions, names->aliases[j].name);
     }
     libpfm_suggest(&suggestions, catalog);
+    vendor_suggest(&suggestions, catalog);
 
     const bool has_core = catalog_find_kind(catalog, SOURCE_CORE) != NULL;
     fault_write(fault, "no event has this name%s", has_core ? "" : ", and " EVENT_NO_CORE_PMU);

@@ -11,6 +11,7 @@
 #include "daemon/lease/standing.h"
 #include "daemon/lease/status.h"
 #include "daemon/lease/ward.h"
+#include "daemon/server/names.h"
 #include "daemon/server/reply.h"
 #include "daemon/server/share.h"
 
@@ -216,40 +217,14 @@ static int handle_cancel(struct call *call)
 
 static int handle_encode(struct call *call)
 {
-    AUTO(event_list_clear) struct event_list list = {0};
-    const int error =
-        event_list_parse(&list, call->record.request.events, call->broker->catalog, &call->fault);
+    return names_encode(&call->reply, call->broker->catalog, call->record.request.events,
+                        &call->fault);
+}
 
-    for (size_t e = 0; e < list.n_events; e++) {
-        const struct event *event = &list.events[e];
-
-        for (const struct event_part *part = event->parts; part < event->parts + event->n_parts;
-             part++) {
-            const struct pmuc_encoding encoding = {
-                .name = event->name,
-                .text = event->text,
-                .pmu = part->source ? part->source->name : "",
-                .config = part->encoding.config,
-                .config1 = part->encoding.config1,
-                .config2 = part->encoding.config2,
-                .type = part->encoding.type,
-                .event = (uint32_t)e,
-                .group = event->group,
-                .pinned = event->pinned,
-                .exclude_user = !!(part->encoding.exclude & EXCLUDE_USER),
-                .exclude_kernel = !!(part->encoding.exclude & EXCLUDE_KERNEL),
-                .exclude_hv = !!(part->encoding.exclude & EXCLUDE_HV),
-                .precise = part->encoding.precise,
-                .kind = source_kind_name(part->source ? part->source->kind : SOURCE_CORE),
-                .unit = event->unit,
-                .scale = event->scale,
-            };
-
-            reply_add(&call->reply,
-                      &(struct record){.kind = RECORD_ENCODING, .encoding = encoding});
-        }
-    }
-    return error;
+static int handle_list(struct call *call)
+{
+    return names_list(&call->reply, call->broker->catalog, call->record.request.events,
+                      &call->fault);
 }
 
 struct reply_sink {
@@ -326,6 +301,7 @@ static const struct handler {
     [WIRE_ATTACH] = {handle_attach, RECORD_REQUEST, false},
     [WIRE_FETCH] = {handle_fetch, RECORD_HANDLE, true},
     [WIRE_SHARE] = {handle_share, RECORD_HANDLE, true},
+    [WIRE_LIST] = {handle_list, RECORD_REQUEST, false},
 };
 
 /* Decodes the whole packet, so that nothing is done about one that turns out to be bad. */

@@ -1,0 +1,79 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/events/inventory.h"
+
+#include "daemon/base/cleanup.h"
+#include "daemon/events/event_list.h"
+#include "daemon/events/generic.h"
+#include "daemon/events/libpfm.h"
+#include "daemon/events/source.h"
+#include "daemon/events/tracepoint.h"
+#include "daemon/events/vendor.h"
+
+static void list_source(struct listing *listing, const struct source *source, int name_length)
+{
+    for (size_t i = 0; i < source->names->n_aliases; i++) {
+        const struct alias *alias = &source->names->aliases[i];
+        char name[EVENT_NAME_MAX];
+        char description[2 * EVENT_NAME_MAX];
+
+        snprintf(name, sizeof name, "%.*s/%s/", name_length, source->name, alias->name);
+        snprintf(description, sizeof description, "%s%s%s", alias->terms,
+                 *alias->unit ? ", in " : "", alias->unit);
+        listing_offer(listing, NAME_PMU, name, description, PMUC_COUNTABLE_YES);
+    }
+}
+
+/* The boxes of an uncore family are listed once, under the name that sums them. */
+static void list_sources(struct listing *listing, const struct catalog *catalog)
+{
+    for (size_t i = 0; i < catalog_size(catalog); i++) {
+        const struct source *source = catalog_at(catalog, i);
+
+        if (source->kind == SOURCE_PROBE)
+            continue;
+        if (source->kind != SOURCE_UNCORE)
+            list_source(listing, source, (int)strlen(source->name));
+        else if (i == 0 || !source_same_family(catalog_at(catalog, i - 1), source))
+            list_source(listing, source, (int)source_family_length(source));
+    }
+}
+
+static enum pmuc_countable alias_countable(const struct event_alias *alias,
+                                           const struct catalog *catalog)
+{
+    AUTO(event_list_clear) struct event_list list = {0};
+    struct fault ignored;
+
+    if (event_list_parse(&list, alias->name, catalog, &ignored) || !list.events->parts->source)
+        return PMUC_COUNTABLE_NO;
+    return list.events->parts->source->kind == SOURCE_SOFTWARE ? PMUC_COUNTABLE_YES
+                                                               : PMUC_COUNTABLE_UNKNOWN;
+}
+
+static int list_tracepoints(struct listing *listing, const struct catalog *catalog,
+                            struct fault *fault)
+{
+    AUTO(tracepoints_clear) struct tracepoints all = {0};
+    const int err = tracepoints_load(&all, catalog, fault);
+
+    for (size_t i = 0; i < all.count; i++)
+        listing_offer(listing, NAME_TRACEPOINT, all.names[i], "", PMUC_COUNTABLE_YES);
+    return listing->kinds == 1U << NAME_TRACEPOINT ? err : 0;
+}
+
+int inventory_list(struct listing *listing, const struct catalog *catalog, struct fault *fault)
+{
+    generic_list(listing, catalog);
+    list_sources(listing, catalog);
+    for (size_t i = 0; listing_wants(listing, NAME_ALIAS) && catalog_alias_at(catalog, i); i++) {
+        const struct event_alias *alias = catalog_alias_at(catalog, i);
+
+        listing_offer(listing, NAME_ALIAS, alias->name, alias->text,
+                      alias_countable(alias, catalog));
+    }
+    if (listing_wants(listing, NAME_LIBPFM)) {
+        libpfm_list(listing, catalog);
+        vendor_list(listing, catalog);
+    }
+    return listing_wants(listing, NAME_TRACEPOINT) ? list_tracepoints(listing, catalog, fault) : 0;
+}

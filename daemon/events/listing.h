@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: MIT */
+/* Where the known names go, through a client's filter. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "daemon/base/fault.h"
+#include "pmuclient.h"
+
+enum name_kind {
+    NAME_HARDWARE,
+    NAME_SOFTWARE,
+    NAME_CACHE,
+    NAME_PMU,
+    NAME_ALIAS,
+    NAME_LIBPFM,
+    NAME_TRACEPOINT,
+    NAME_KINDS,
+};
+
+struct listing {
+    void (*add)(struct listing *listing, const struct pmuc_event_info *info);
+    unsigned kinds;      /* a bit for each enum name_kind that is wanted */
+    const char *pattern; /* borrowed; "" matches all */
+};
+
+/* `filter` is a kind's name, a shell pattern or a piece of a name. */
+int listing_set_filter(struct listing *listing, const char *filter, struct fault *fault);
+bool listing_wants(const struct listing *listing, enum name_kind kind);
+
+/* Passes the name on if the filter lets it. */
+void listing_offer(struct listing *listing, enum name_kind kind, const char *name,
+                   const char *description, enum pmuc_countable countable);

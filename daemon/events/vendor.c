@@ -1,0 +1,102 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/events/vendor.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <strings.h>
+
+#include "daemon/base/cleanup.h"
+#include "daemon/events/event.h"
+#include "daemon/events/libpfm.h"
+
+enum model {
+    ZEN1 = 1 << 0,
+    ZEN2 = 1 << 1,
+    ZEN3 = 1 << 2,
+    SKL = 1 << 3,
+    ICL = 1 << 4,
+    SPR = 1 << 5,
+};
+
+static const struct {
+    const char *name; /* libpfm4's */
+    enum model model;
+} models[] = {
+    {"amd64_fam17h_zen1", ZEN1},
+    {"amd64_fam17h_zen2", ZEN2},
+    {"amd64_fam19h_zen3", ZEN3},
+    {"skl", SKL},
+    {"skx", SKL},
+    {"clx", SKL},
+    {"icl", ICL},
+    {"icx", ICL},
+    {"spr", SPR},
+};
+
+static const struct vendor_event {
+    const char *name;
+    unsigned models;
+    uint64_t config, config1;
+    const char *pmu; /* NULL: the core PMU */
+} events[] = {
+#include "daemon/events/vendor_events.inc"
+};
+
+/* 0 if the table has nothing for this machine. */
+static unsigned model_find(const struct catalog *catalog)
+{
+    for (size_t i = 0; i < COUNT_OF(models); i++)
+        if (libpfm_has_model(models[i].name, catalog))
+            return models[i].model;
+    return 0;
+}
+
+static const struct source *vendor_event_source(const struct vendor_event *known,
+                                                const struct catalog *catalog)
+{
+    return known->pmu ? catalog_find(catalog, known->pmu) : catalog_find_kind(catalog, SOURCE_CORE);
+}
+
+int vendor_resolve(struct event *event, const char *name, const struct catalog *catalog,
+                   struct fault *fault)
+{
+    for (const struct vendor_event *known = events; known < events + COUNT_OF(events); known++) {
+        if (strcasecmp(known->name, name) != 0 || !(known->models & model_find(catalog)))
+            continue;
+
+        const struct source *source = vendor_event_source(known, catalog);
+        const uint32_t absent = known->pmu ? PMUC_TYPE_ABSENT : PERF_TYPE_RAW;
+        const struct encoding encoding = {.type = source ? source->type : absent,
+                                          .config = known->config,
+                                          .config1 = known->config1};
+
+        event->bare_length = strlen(name);
+        return event_add_part(event, source, encoding, fault);
+    }
+    return -ENOENT;
+}
+
+void vendor_suggest(struct suggestions *suggestions, const struct catalog *catalog)
+{
+    const unsigned model = model_find(catalog);
+
+    for (size_t i = 0; i < COUNT_OF(events); i++)
+        if (events[i].models & model)
+            suggestions_offer(suggestions, events[i].name);
+}
+
+void vendor_list(struct listing *listing, const struct catalog *catalog)
+{
+    const unsigned model = model_find(catalog);
+
+    for (const struct vendor_event *known = events; known < events + COUNT_OF(events); known++) {
+        char description[64];
+
+        if (!(known->models & model))
+            continue;
+        snprintf(description, sizeof description, "perf's name for code 0x%" PRIx64, known->config);
+        listing_offer(listing, NAME_LIBPFM, known->name, description,
+                      vendor_event_source(known, catalog) ? PMUC_COUNTABLE_UNKNOWN
+                                                          : PMUC_COUNTABLE_NO);
+    }
+}

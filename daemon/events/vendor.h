@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: MIT */
+/* The names of perf's vendor tables that libpfm4 lacks, or takes to mean something else. */
+#pragma once
+
+#include "daemon/events/event_list.h"
+#include "daemon/events/listing.h"
+#include "daemon/events/suggestions.h"
+
+/* `name` has no modifiers. -ENOENT, with no sentence: this model has no such event here. */
+int vendor_resolve(struct event *event, const char *name, const struct catalog *catalog,
+                   struct fault *fault);
+void vendor_suggest(struct suggestions *suggestions, const struct catalog *catalog);
+void vendor_list(struct listing *listing, const struct catalog *catalog);

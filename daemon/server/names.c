@@ -1,0 +1,82 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/server/names.h"
+
+#include "daemon/base/cleanup.h"
+#include "daemon/events/event_list.h"
+#include "daemon/events/inventory.h"
+#include "daemon/lease/policy.h"
+
+static struct pmuc_encoding part_describe(const struct event_part *part, const struct event *event,
+                                          size_t index)
+{
+    const unsigned exclude = part->encoding.exclude;
+    const enum source_kind absent =
+        part->encoding.type < PERF_TYPE_MAX ? SOURCE_CORE : SOURCE_UNCORE;
+
+    return (struct pmuc_encoding){
+        .name = event->name,
+        .text = event->text,
+        .pmu = part->source ? part->source->name : "",
+        .config = part->encoding.config,
+        .config1 = part->encoding.config1,
+        .config2 = part->encoding.config2,
+        .type = part->encoding.type,
+        .event = (uint32_t)index,
+        .group = event->group,
+        .pinned = event->pinned,
+        .exclude_user = !!(exclude & EXCLUDE_USER),
+        .exclude_kernel = !!(exclude & EXCLUDE_KERNEL),
+        .exclude_hv = !!(exclude & EXCLUDE_HV),
+        .precise = part->encoding.precise,
+        .kind = source_kind_name(part->source ? part->source->kind : absent),
+        .unit = event->unit,
+        .scale = event->scale,
+        .exclude_idle = !!(exclude & EXCLUDE_IDLE),
+        .exclude_host = !!(exclude & EXCLUDE_HOST),
+        .exclude_guest = !!(exclude & EXCLUDE_GUEST),
+        .bp_type = part->encoding.bp_type,
+    };
+}
+
+int names_encode(struct reply *reply, const struct catalog *catalog, const char *events,
+                 struct fault *fault)
+{
+    AUTO(event_list_clear) struct event_list list = {0};
+    const int error = event_list_parse(&list, events, catalog, fault);
+
+    for (size_t e = 0; e < list.n_events; e++) {
+        const struct event *event = &list.events[e];
+
+        for (size_t p = 0; p < event->n_parts; p++)
+            reply_add(reply,
+                      &(struct record){.kind = RECORD_ENCODING,
+                                       .encoding = part_describe(&event->parts[p], event, e)});
+    }
+    return error;
+}
+
+struct reply_listing {
+    struct listing listing;
+    struct reply *reply;
+};
+
+static void reply_listing_add(struct listing *listing, const struct pmuc_event_info *info)
+{
+    reply_add(CONTAINER_OF(listing, struct reply_listing, listing)->reply,
+              &(struct record){.kind = RECORD_EVENT, .event = *info});
+}
+
+int names_list(struct reply *reply, const struct catalog *catalog, const char *filter,
+               struct fault *fault)
+{
+    struct reply_listing sink = {{.add = reply_listing_add}, reply};
+    int error = listing_set_filter(&sink.listing, filter, fault);
+
+    if (error)
+        return error;
+    error = policy_require(&reply->peer->client.identity, RIGHT_TRACEPOINTS, "list tracepoints", "",
+                           fault);
+    if (error)
+        sink.listing.kinds &= ~(1U << NAME_TRACEPOINT);
+    return sink.listing.kinds ? inventory_list(&sink.listing, catalog, fault) : error;
+}

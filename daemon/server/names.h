@@ -1,0 +1,12 @@
+/* SPDX-License-Identifier: MIT */
+/* The replies about event names, which involve no lease. */
+#pragma once
+
+#include "daemon/events/catalog.h"
+#include "daemon/server/reply.h"
+
+/* Each adds its records to a reply that has been begun, or fails having added none. */
+int names_encode(struct reply *reply, const struct catalog *catalog, const char *events,
+                 struct fault *fault);
+int names_list(struct reply *reply, const struct catalog *catalog, const char *filter,
+               struct fault *fault);
