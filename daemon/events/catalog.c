@@ -119,7 +119,7 @@ static size_t catalog_index(const struct catalog *catalog, const char *name)
 {
     size_t i = 0;
 
-    while (i < catalog->n_sources && strcmp(catalog->sources[i]->name, name) != 0)
+    while (i < catalog->n_sources && strcasecmp(catalog->sources[i]->name, name) != 0)
         i++;
     return i;
 }

@@ -13,9 +13,16 @@ enum model {
     ZEN1 = 1 << 0,
     ZEN2 = 1 << 1,
     ZEN3 = 1 << 2,
-    SKL = 1 << 3,
-    ICL = 1 << 4,
-    SPR = 1 << 5,
+    HSW = 1 << 3,
+    HSX = 1 << 4,
+    BDW = 1 << 5,
+    BDX = 1 << 6,
+    SKL = 1 << 7,
+    SKX = 1 << 8,
+    CLX = 1 << 9,
+    ICL = 1 << 10,
+    ICX = 1 << 11,
+    SPR = 1 << 12,
 };
 
 static const struct {
@@ -25,11 +32,15 @@ static const struct {
     {"amd64_fam17h_zen1", ZEN1},
     {"amd64_fam17h_zen2", ZEN2},
     {"amd64_fam19h_zen3", ZEN3},
+    {"hsw", HSW},
+    {"hsw_ep", HSX},
+    {"bdw", BDW},
+    {"bdw_ep", BDX},
     {"skl", SKL},
-    {"skx", SKL},
-    {"clx", SKL},
+    {"skx", SKX},
+    {"clx", CLX},
     {"icl", ICL},
-    {"icx", ICL},
+    {"icx", ICX},
     {"spr", SPR},
 };
 

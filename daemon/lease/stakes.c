@@ -98,6 +98,9 @@ static const char *pool_why_unusable(const struct lease *lease, const struct poo
 {
     const struct cpuset cpus = lease_cpus_in(lease, pool);
 
+    if (!part->source && (part->encoding.type >= PERF_TYPE_MAX ||
+                          catalog_find_kind(lease->broker->catalog, SOURCE_CORE)))
+        return "this event is for a PMU or a CPU model that this machine lacks; see pmuctl list";
     if (!part->source)
         return "this machine has no hardware PMU; if it is a virtual machine, the host must "
                "expose one";

@@ -72,7 +72,7 @@ Test(event_list, modifiers)
     mock_refuses("cycles:pppp", -EINVAL, "the highest precision is ppp");
     mock_refuses("{cycles:pp}:pp", -EINVAL, "the highest precision is ppp");
     mock_refuses("cycles:e", -EINVAL, "modifier 'e' is not offered");
-    mock_refuses("cpu/slots/b", -EINVAL, "modifier 'b' is not offered");
+    mock_expect("cpu/slots/bX", "4:0x400:0x0:uk");
     mock_refuses("cycles:uz", -EINVAL, "'z' is not a modifier");
     mock_refuses("cycles:period=3", -EINVAL, "take no value");
     mock_refuses("perf::CYCLES:u=0", -EINVAL, "excludes every level");

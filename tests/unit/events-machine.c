@@ -46,6 +46,7 @@ static const struct {
     {"skx", "cstate_pkg",
      "type=122 cpumask=0 format/event=config:0-63 events/c6-residency=event=0x02"},
     {"zen", "cpu", "type=4 format/event=config:0-7,32-35 format/umask=config:8-15"},
+    {"zen", "amd_l3", BASIC "type=111 cpumask=0"},
     {"adl", "cpu_core", INTEL SLOTS "type=4 cpus=0"},
     {"adl", "cpu_atom", INTEL "type=108 cpus=1"},
     {"m2", "apple_avalanche_pmu", "type=109 cpus=1 format/event=config:0-7"},

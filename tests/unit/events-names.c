@@ -18,7 +18,8 @@ static void force_model(const char *model)
 #ifndef __x86_64__
     cr_skip_test("libpfm4 has its x86 models only on x86");
 #endif
-    setenv("LIBPFM_FORCE_PMU", model, 1);
+    if (strcmp(model, "x86") != 0)
+        setenv("LIBPFM_FORCE_PMU", model, 1);
 }
 
 struct model {
@@ -29,6 +30,7 @@ ParameterizedTestParameters(event_names, match_the_reference_tools)
 {
     static struct model models[] = {
         {"-"},
+        {"x86"},
         {"skx"},
         {"icl"},
         {"hsw_ep"},
@@ -162,7 +164,7 @@ Test(event_names, tracepoints)
     mock_refuses("sched:sched_switch:z", -EINVAL, "'z' is not a modifier");
     mock_refuses("sched:sched_swich", -ENOENT, "did you mean 'sched:sched_switch'?");
     mock_refuses("shed:sched_switch", -ENOENT, "did you mean 'sched:sched_switch'?");
-    mock_refuses("sched:*", -ENOENT, "wildcards are not expanded");
+    mock_expect("SCHED:Sched_Switch", "2:0x13c:0x0:uk");
 }
 
 Test(event_names, a_tracepoint_stays_inside_tracefs)
