@@ -15,5 +15,5 @@ int libpfm_resolve(struct event *event, const char *text, const struct catalog *
 void libpfm_suggest(struct suggestions *suggestions, const struct catalog *catalog);
 void libpfm_list(struct listing *listing, const struct catalog *catalog);
 
-/* Whether libpfm4 takes this machine for the model of that name, such as "skx". */
-bool libpfm_has_model(const char *name, const struct catalog *catalog);
+/* The model that libpfm4 takes this machine for, such as "skx"; "" if it does not know it. */
+const char *libpfm_core_model(const struct catalog *catalog);

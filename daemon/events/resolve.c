@@ -158,6 +158,8 @@ static int resolve_name(struct event *event, const char *text, const struct look
     /* In capitals it was more likely meant as EVENT:UMASK. */
     if (tracepoint && bare != first_word && !isupper((unsigned char)text[0])) {
         *fault = tracefs_fault;
+        if (tracefs_err == -ENOENT)
+            tracepoint_suggest(prefix_of(&prefix, text, tracepoint), lookup->catalog, fault);
         return tracefs_err;
     }
     if (catalog_find_alias(lookup->catalog, prefix_of(&prefix, text, bare)))

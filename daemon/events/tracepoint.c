@@ -103,20 +103,24 @@ static bool suggest_entries(struct suggestions *suggestions, int events, const c
     return true;
 }
 
-static int explain_missing(int events, const char *name, int n_system, struct fault *fault)
+void tracepoint_suggest(const char *name, const struct catalog *catalog, struct fault *fault)
 {
+    struct fault ignored;
+    AUTO(close_fd) int events = tracefs_open(catalog_sysfs(catalog), &ignored);
+    const int n_system = (int)strcspn(name, ":");
     struct suggestions suggestions = {.typed = name};
     char system[EVENT_NAME_MAX + 1];
     char before[EVENT_NAME_MAX + 1];
 
+    if (events < 0)
+        return;
     snprintf(system, sizeof system, "%.*s", n_system, name);
     snprintf(before, sizeof before, "%.*s", n_system + 1, name);
     if (!suggest_entries(&suggestions, events, system, before, ""))
         suggest_entries(&suggestions, events, ".", "", name + n_system);
-    fault_write(fault, "no event or tracepoint has this name");
+
     if (!suggestions_append(&suggestions, fault))
         fault_append(fault, "; see 'pmuctl list tracepoint'");
-    return -ENOENT;
 }
 
 int tracepoint_resolve(struct event *event, const char *name, const struct catalog *catalog,
@@ -138,7 +142,7 @@ int tracepoint_resolve(struct event *event, const char *name, const struct catal
         err = sysfs_read(events, path, id, sizeof id);
     }
     if (err == -ENOENT || err == -ENOTDIR || err == -ENAMETOOLONG)
-        return explain_missing(events, name, n_system, fault);
+        return fault_set(fault, -ENOENT, "no event or tracepoint has this name");
     if (!err)
         err = number_parse(id, 10, &encoding.config);
     if (err)

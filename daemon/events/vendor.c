@@ -56,8 +56,10 @@ static const struct vendor_event {
 /* 0 if the table has nothing for this machine. */
 static unsigned model_find(const struct catalog *catalog)
 {
+    const char *name = libpfm_core_model(catalog);
+
     for (size_t i = 0; i < COUNT_OF(models); i++)
-        if (libpfm_has_model(models[i].name, catalog))
+        if (strcmp(models[i].name, name) == 0)
             return models[i].model;
     return 0;
 }
