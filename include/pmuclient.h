@@ -514,8 +514,28 @@ struct pmuc_lease_info {
 };
 
 /*
- * Fetches the pools and the live leases. An ordinary user sees only their own leases, and the
- * standing ones that they may read.
+ * One figure for the whole broker, every user included. Those of one name come together, then those
+ * of one kind; zeros are listed, and there may be more names and kinds in time.
+ *
+ *   "grants"       so far, by mode: "flexible", "pinned" or "hold"
+ *   "refusals"     so far, by reason: "busy", "denied", "quota", "resources", "invalid",
+ *                  "cancelled" or "other"
+ *   "reclaims"     so far, by cause: "released", "owner-gone", "target-gone", "time-limit",
+ *                  "revoked" or "policy"
+ *   "preemptions", "losses", "starvations"    how often a lease has come to be in that state
+ *   "leases"       now, by mode and state
+ *   "start_time"   the broker's, in seconds since 1970
+ */
+struct pmuc_total {
+    const char *name;
+    const char *kind;  /* the mode, reason or cause; else "" */
+    const char *state; /* of "leases", as in struct pmuc_lease_info; else "" */
+    uint64_t value;
+};
+
+/*
+ * Fetches the pools, the live leases and the totals. An ordinary user sees only their own leases,
+ * and the standing ones that they may read.
  */
 PMUC_API int pmuc_get_status(struct pmuc_conn *conn, struct pmuc_snapshot **snapshot);
 
@@ -523,6 +543,8 @@ PMUC_API int pmuc_get_status(struct pmuc_conn *conn, struct pmuc_snapshot **snap
 #define pmuc_snapshot_pool(s, index, info) pmuc_snapshot_pool_sized(s, index, info, sizeof *(info))
 #define pmuc_snapshot_lease(s, index, info)                                                        \
     pmuc_snapshot_lease_sized(s, index, info, sizeof *(info))
+#define pmuc_snapshot_total(s, index, info)                                                        \
+    pmuc_snapshot_total_sized(s, index, info, sizeof *(info))
 #define pmuc_snapshot_encoding(s, index, info)                                                     \
     pmuc_snapshot_encoding_sized(s, index, info, sizeof *(info))
 #define pmuc_snapshot_count(s, index, info)                                                        \
@@ -533,6 +555,8 @@ PMUC_API int pmuc_snapshot_pool_sized(const struct pmuc_snapshot *snapshot, size
                                       struct pmuc_pool_info *info, size_t size);
 PMUC_API int pmuc_snapshot_lease_sized(const struct pmuc_snapshot *snapshot, size_t index,
                                        struct pmuc_lease_info *info, size_t size);
+PMUC_API int pmuc_snapshot_total_sized(const struct pmuc_snapshot *snapshot, size_t index,
+                                       struct pmuc_total *info, size_t size);
 PMUC_API int pmuc_snapshot_encoding_sized(const struct pmuc_snapshot *snapshot, size_t index,
                                           struct pmuc_encoding *info, size_t size);
 

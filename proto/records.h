@@ -18,6 +18,7 @@ enum record_kind {
     RECORD_LEASE,
     RECORD_STREAM,
     RECORD_EVENT,
+    RECORD_TOTAL,
 };
 
 struct bytes {
@@ -47,6 +48,7 @@ struct record {
         struct pmuc_pool_info pool;
         struct pmuc_lease_info lease;
         struct pmuc_event_info event;
+        struct pmuc_total total;
         struct bytes stream; /* whole records of proto/stream.h */
     };
 };

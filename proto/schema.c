@@ -166,6 +166,13 @@ static const struct field event_fields[] = {
     MAY(3, event.description),
     MAY(4, event.countable),
 };
+
+static const struct field total_fields[] = {
+    MAY(1, total.name),
+    MAY(2, total.kind),
+    MAY(3, total.state),
+    MAY(4, total.value),
+};
 /* clang-format on */
 
 #define SCHEMA(fields, must)                                                                       \
@@ -185,6 +192,7 @@ static const struct schema schemas[SCHEMA_KINDS] = {
     [RECORD_LEASE] = SCHEMA(lease_fields, false),
     [RECORD_STREAM] = SCHEMA(stream_fields, false),
     [RECORD_EVENT] = SCHEMA(event_fields, false),
+    [RECORD_TOTAL] = SCHEMA(total_fields, false),
 };
 
 const struct schema *schema_find(unsigned kind)

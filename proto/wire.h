@@ -36,7 +36,7 @@ enum wire_type {
     WIRE_CANCEL,  /* handle, holding the id of a WIRE_RESERVE request -> nothing; if that request
                      is still unanswered, it first fails with ECANCELED */
     WIRE_ENCODE,  /* request, of which only `events` matters -> an encoding for each event */
-    WIRE_STATUS,  /* nothing -> pools, then leases */
+    WIRE_STATUS,  /* nothing -> pools, then leases, then totals */
     WIRE_REVOKE,  /* handle -> nothing */
     WIRE_RELOAD,  /* nothing -> nothing */
     WIRE_ATTACH,  /* request, whose `label` names a standing lease -> as WIRE_RESERVE */

@@ -90,11 +90,23 @@ static void lease_print_json(const struct pmuc_lease_info *lease)
            lease->age_ns);
 }
 
+static void total_print_json(const struct pmuc_total *total)
+{
+    printf("{\"name\": ");
+    text_print_json(stdout, total->name);
+    if (*total->kind)
+        json_add_text("kind", total->kind);
+    if (*total->state)
+        json_add_text("state", total->state);
+    printf(", \"value\": %" PRIu64 "}", total->value);
+}
+
 static void status_print_json(const struct pmuc_broker_info *broker,
                               const struct pmuc_snapshot *status)
 {
     struct pmuc_pool_info pool;
     struct pmuc_lease_info lease;
+    struct pmuc_total total;
 
     printf("{\"version\": ");
     text_print_json(stdout, broker->version);
@@ -110,6 +122,11 @@ static void status_print_json(const struct pmuc_broker_info *broker,
     for (size_t i = 0; pmuc_snapshot_lease(status, i, &lease) > 0; i++) {
         printf("%s\n  ", i ? "," : "");
         lease_print_json(&lease);
+    }
+    printf("],\n \"totals\": [");
+    for (size_t i = 0; pmuc_snapshot_total(status, i, &total) > 0; i++) {
+        printf("%s\n  ", i ? "," : "");
+        total_print_json(&total);
     }
     printf("]}\n");
 }

@@ -69,6 +69,18 @@ int pmuc_snapshot_lease_sized(const struct pmuc_snapshot *snapshot, size_t index
     return record != NULL;
 }
 
+int pmuc_snapshot_total_sized(const struct pmuc_snapshot *snapshot, size_t index,
+                              struct pmuc_total *info, size_t size)
+{
+    if (!snapshot || !info)
+        return error_null("the snapshot and the place for its entry");
+
+    const struct record *record = store_get(&snapshot->store, RECORD_TOTAL, index);
+    if (record)
+        sized_copy(info, size, &record->total, sizeof *info);
+    return record != NULL;
+}
+
 int pmuc_snapshot_encoding_sized(const struct pmuc_snapshot *snapshot, size_t index,
                                  struct pmuc_encoding *info, size_t size)
 {

@@ -146,7 +146,7 @@ void broker_free(struct broker *broker)
     if (!broker)
         return;
     list_each_safe(lease, &broker->leases, struct lease, link)
-        lease_release(lease, "the broker is stopping");
+        lease_release(lease, RECLAIM_RELEASED, "the broker is stopping");
     for (size_t p = 0; p < broker->n_pools; p++)
         pool_free(broker->pools[p]);
     free(broker->pools);
@@ -226,7 +226,7 @@ void broker_collect(struct broker *broker)
         struct fault fault;
 
         if (lease->state == LEASE_ACTIVE)
-            lease_end(lease, PMUC_ENDED, "its target has exited");
+            lease_end(lease, RECLAIM_TARGET_GONE, "its target has exited");
         else
             lease_refuse(lease, fault_explain_open(-ESRCH, &fault), &fault);
     }

@@ -15,6 +15,7 @@
 #include "daemon/lease/ledger.h"
 #include "daemon/lease/pool.h"
 #include "daemon/lease/rules.h"
+#include "daemon/lease/totals.h"
 #include "daemon/lease/twin.h"
 #include "daemon/pmu/cgroups.h"
 #include "daemon/pmu/fence.h"
@@ -56,6 +57,7 @@ struct broker {
     struct list refreshes; /* leases with a page, by when it is due */
     size_t n_unserved;     /* wards that are waiting for room */
     bool cgroups_are_behind;
+    struct totals totals;
 
     bool unsettled;
     uint64_t epoch; /* one round of reads, in which a shared group is read once */

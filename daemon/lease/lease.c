@@ -109,6 +109,7 @@ void lease_refuse(struct lease *lease, int error, const struct fault *fault)
     /* Nobody is waiting for a standing lease's answer, so the log must say which it was. */
     if (lease->request.lifetime == PMUC_STANDING && lease->request.label)
         log_error("the standing lease '%s' cannot be had: %s", lease->request.label, fault->text);
+    totals_add_refusal(&lease->broker->totals, error);
     lease_free(lease);
     client->answer(client, tag, NULL, error, fault);
 }
@@ -131,14 +132,13 @@ static void lease_enqueue(struct lease *lease)
 
 static void lease_announce_grant(struct lease *lease)
 {
-    static const char *const modes[] = {"flexible", "pinned", "hold"};
-
+    lease->broker->totals.grants[lease->request.mode]++;
     lease->state = LEASE_ACTIVE;
     lease->born = pmu_now(lease->broker->pmu);
     lease_dequeue(lease);
     lease_start_clock(lease);
     log_info("lease %" PRIu64 " granted to pid %d (%s, uid %u): %s %s", lease->id, lease->owner.pid,
-             lease->owner.command, lease->owner.uid, modes[lease->request.mode],
+             lease->owner.command, lease->owner.uid, mode_name(lease->request.mode),
              lease->request.events);
     lease->client->answer(lease->client, lease->tag, lease, 0, NULL);
     lease_review(lease);
@@ -223,6 +223,7 @@ void lease_request(struct broker *broker, struct client *client, const struct pm
 
     if (!lease) {
         ledgers_release(&broker->ledgers, ledger);
+        totals_add_refusal(&broker->totals, -ENOMEM);
         client->answer(client, tag, NULL, fault_no_memory(&fault), &fault);
         return;
     }
@@ -278,13 +279,14 @@ static void broker_forget_ended_orphans(struct broker *broker, uid_t uid)
         lease_free(oldest);
 }
 
-static void lease_log_end(const struct lease *lease, const char *reason)
+static void lease_note_end(const struct lease *lease, enum reclaim cause, const char *reason)
 {
+    lease->broker->totals.reclaims[cause]++;
     log_info("lease %" PRIu64 " of pid %d (%s, uid %u) reclaimed: %s", lease->id, lease->owner.pid,
              lease->owner.command, lease->owner.uid, reason);
 }
 
-void lease_end(struct lease *lease, enum pmuc_notice_type type, const char *reason)
+void lease_end(struct lease *lease, enum reclaim cause, const char *reason)
 {
     if (lease->state == LEASE_ENDED)
         return;
@@ -294,30 +296,32 @@ void lease_end(struct lease *lease, enum pmuc_notice_type type, const char *reas
         lease_refuse(lease, fault_set(&fault, -ECANCELED, "%s", reason), &fault);
         return;
     }
-    lease->was_revoked = type == PMUC_REVOKED;
+    lease->was_revoked = cause == RECLAIM_REVOKED || cause == RECLAIM_POLICY;
     lease->gaps += lease->was_revoked;
     lease_set_tracing(lease, false);
     lease_read(lease);
     lease_reclaim(lease);
     lease_write_page(lease);
     lease_stop_refreshing(lease);
-    lease_log_end(lease, reason);
-    lease_notify(lease, type, NULL, reason);
+    lease_note_end(lease, cause, reason);
+    lease_notify(lease, lease->was_revoked ? PMUC_REVOKED : PMUC_ENDED, NULL, reason);
     if (!lease->client)
         broker_forget_ended_orphans(lease->broker, lease->owner.uid);
 }
 
-void lease_release(struct lease *lease, const char *reason)
+void lease_release(struct lease *lease, enum reclaim cause, const char *reason)
 {
     if (lease->state == LEASE_ACTIVE)
-        lease_log_end(lease, reason);
+        lease_note_end(lease, cause, reason);
+    else if (lease->state != LEASE_ENDED)
+        totals_add_refusal(&lease->broker->totals, -ECANCELED);
     lease_free(lease);
 }
 
 void lease_abandon(struct lease *lease)
 {
     if (lease->request.lifetime != PMUC_FAMILY || lease->state < LEASE_ACTIVE) {
-        lease_release(lease, "its owner has gone");
+        lease_release(lease, RECLAIM_OWNER_GONE, "its owner has gone");
         return;
     }
     lease->client = NULL;
@@ -345,9 +349,10 @@ void lease_expire(struct lease *lease)
     if (lease->state == LEASE_ACTIVE) {
         /* A limit that its owner did not ask for cuts a measurement short. */
         if (lease_time_limit(lease) == lease->request.time_limit_ns)
-            lease_end(lease, PMUC_ENDED, "its time is up");
+            lease_end(lease, RECLAIM_TIME_LIMIT, "its time is up");
         else
-            lease_end(lease, PMUC_REVOKED, "the lease has lasted as long as max_lease_time allows");
+            lease_end(lease, RECLAIM_POLICY,
+                      "the lease has lasted as long as max_lease_time allows");
         return;
     }
     /* One last try, for the sake of an answer that says what is still in the way. */
@@ -434,6 +439,7 @@ void lease_review(struct lease *lease)
     const uint64_t key = type == PMUC_RESUMED ? 0 : table_key(&cpus, sizeof cpus);
     if (type == lease->trouble && key == lease->trouble_key)
         return;
+    lease->broker->totals.troubles[type] += type != lease->trouble;
     lease->trouble = type;
     lease->trouble_key = key;
     const char *message = type == PMUC_LOST && lacks_cgroups

@@ -11,6 +11,7 @@
 #include "daemon/base/table.h"
 #include "daemon/events/event_list.h"
 #include "daemon/lease/ledger.h"
+#include "daemon/lease/totals.h"
 #include "daemon/pmu/cgroups.h"
 #include "daemon/pmu/pmu.h"
 #include "daemon/pmu/tasks.h"
@@ -118,10 +119,10 @@ void lease_try(struct lease *lease);
 void lease_refuse(struct lease *lease, int error, const struct fault *fault);
 
 /* Takes back its counters and keeps its final rows, then tells its client why. May free it. */
-void lease_end(struct lease *lease, enum pmuc_notice_type type, const char *reason);
+void lease_end(struct lease *lease, enum reclaim cause, const char *reason);
 
 /* Ends it if need be, and frees it. */
-void lease_release(struct lease *lease, const char *reason);
+void lease_release(struct lease *lease, enum reclaim cause, const char *reason);
 
 /* Its owner has gone: it ends, unless it is a family's. */
 void lease_abandon(struct lease *lease);

@@ -18,7 +18,7 @@ static bool lease_evict_orphan(const struct lease *lease)
 {
     list_each(orphan, &lease->broker->orphans, struct lease, client_link) {
         if (orphan->state == LEASE_ENDED && orphan->ledger == lease->ledger) {
-            lease_release(orphan, "");
+            lease_release(orphan, RECLAIM_OWNER_GONE, "");
             return true;
         }
     }

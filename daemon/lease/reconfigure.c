@@ -77,7 +77,7 @@ static void lease_follow_settings(struct lease *lease)
     ledger_follow(lease->ledger, &lease->owner);
     if (lease_check_still_allowed(lease, old_rights, &cause) < 0) {
         fault_write(&reason, "the new configuration ends the lease: %s", cause.text);
-        lease_end(lease, PMUC_REVOKED, reason.text);
+        lease_end(lease, RECLAIM_POLICY, reason.text);
         return;
     }
     for (size_t s = 0; s < lease->n_stakes; s++)

@@ -107,7 +107,7 @@ void standing_follow_settings(struct broker *broker)
         for (size_t s = 0; !kept && s < settings->n_standing; s++)
             kept = lease_fulfils(lease, &settings->standing[s]);
         if (!kept)
-            lease_release(lease, "the configuration no longer has it");
+            lease_release(lease, RECLAIM_RELEASED, "the configuration no longer has it");
     }
     standing_start_missing(broker);
 }

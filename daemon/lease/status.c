@@ -143,16 +143,17 @@ static int pool_report(struct pool *pool, struct status_sink *sink)
     return 0;
 }
 
-static const char *lease_state_name(const struct lease *lease)
+static enum condition lease_condition(const struct lease *lease)
 {
-    static const char *const troubles[] = {
-        [PMUC_PREEMPTED] = "preempted", [PMUC_LOST] = "lost", [PMUC_STARVED] = "starved"};
+    static const enum condition troubles[] = {[PMUC_PREEMPTED] = CONDITION_PREEMPTED,
+                                              [PMUC_LOST] = CONDITION_LOST,
+                                              [PMUC_STARVED] = CONDITION_STARVED};
 
     if (lease->state != LEASE_ACTIVE)
-        return "queued";
+        return CONDITION_QUEUED;
     if (lease->trouble != PMUC_RESUMED)
         return troubles[lease->trouble];
-    return lease->counting ? "active" : "stopped";
+    return lease->counting ? CONDITION_ACTIVE : CONDITION_STOPPED;
 }
 
 static void lease_report(const struct lease *lease, struct status_sink *sink)
@@ -173,7 +174,7 @@ static void lease_report(const struct lease *lease, struct status_sink *sink)
         .events = request->events,
         .cpus = cpuset_format(&cpus, &text),
         .pools = pools.text,
-        .state = lease_state_name(lease),
+        .state = condition_name(lease_condition(lease)),
         .uid = lease->owner.uid,
         .pid = lease->owner.pid,
         .mode = request->mode,
@@ -232,6 +233,16 @@ static void pool_freshen(struct pool *pool)
         pool_remeasure(pool, &pool->market.cpus);
 }
 
+static void broker_report_totals(const struct broker *broker, struct status_sink *sink)
+{
+    struct headcount live = {0};
+
+    list_each(lease, &broker->leases, const struct lease, link)
+        if (lease->state != LEASE_ENDED)
+            live.leases[lease->request.mode][lease_condition(lease)]++;
+    totals_report(&broker->totals, &live, sink);
+}
+
 int broker_report(struct broker *broker, const struct identity *viewer, struct status_sink *sink,
                   struct fault *fault)
 {
@@ -254,5 +265,7 @@ int broker_report(struct broker *broker, const struct identity *viewer, struct s
              (lease->request.lifetime == PMUC_STANDING &&
               rules_allow_reading(broker->settings, viewer, lease->request.label))))
             lease_report(lease, sink);
+    if (sink->total)
+        broker_report_totals(broker, sink);
     return 0;
 }

@@ -7,6 +7,7 @@
 struct status_sink {
     void (*pool)(struct status_sink *sink, const struct pmuc_pool_info *info);
     void (*lease)(struct status_sink *sink, const struct pmuc_lease_info *info);
+    void (*total)(struct status_sink *sink, const struct pmuc_total *total); /* may be NULL */
 };
 
 int broker_report(struct broker *broker, const struct identity *viewer, struct status_sink *sink,

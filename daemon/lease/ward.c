@@ -290,7 +290,7 @@ static void lease_lose_grove(struct lease *lease)
     struct fault fault;
 
     if (lease->state == LEASE_ACTIVE)
-        lease_end(lease, PMUC_ENDED, "its cgroup has been removed");
+        lease_end(lease, RECLAIM_TARGET_GONE, "its cgroup has been removed");
     else
         lease_refuse(lease, fault_set(&fault, -ENOENT, "the cgroup has been removed"), &fault);
 }

@@ -130,7 +130,7 @@ static int handle_release(struct call *call)
         return 0;
     if (!lease || lease->client != &call->peer->client || lease->state < LEASE_ACTIVE)
         return call_no_such_lease(call);
-    lease_release(lease, "released by its owner");
+    lease_release(lease, RECLAIM_RELEASED, "released by its owner");
     return 0;
 }
 
@@ -208,7 +208,7 @@ static int handle_cancel(struct call *call)
 {
     list_each(lease, &call->peer->client.leases, struct lease, client_link) {
         if (lease->state < LEASE_ACTIVE && lease->tag == call->record.handle.id) {
-            lease_end(lease, PMUC_ENDED, "the request was withdrawn");
+            lease_end(lease, RECLAIM_RELEASED, "the request was withdrawn");
             break;
         }
     }
@@ -244,11 +244,23 @@ static void sink_lease(struct status_sink *sink, const struct pmuc_lease_info *i
               &(struct record){.kind = RECORD_LEASE, .lease = *info});
 }
 
+static void sink_total(struct status_sink *sink, const struct pmuc_total *total)
+{
+    reply_add(CONTAINER_OF(sink, struct reply_sink, sink)->reply,
+              &(struct record){.kind = RECORD_TOTAL, .total = *total});
+}
+
 static int handle_status(struct call *call)
 {
-    struct reply_sink sink = {{sink_pool, sink_lease}, &call->reply};
+    struct reply_sink sink = {{sink_pool, sink_lease, sink_total}, &call->reply};
+    const int error =
+        broker_report(call->broker, &call->peer->client.identity, &sink.sink, &call->fault);
 
-    return broker_report(call->broker, &call->peer->client.identity, &sink.sink, &call->fault);
+    if (!error)
+        sink_total(&sink.sink,
+                   &(struct pmuc_total){.name = "start_time",
+                                        .value = (uint64_t)call->peer->server->start_time});
+    return error;
 }
 
 static int call_require_admin(struct call *call, const char *what)
@@ -268,7 +280,7 @@ static int handle_revoke(struct call *call)
     if (!identity_may_see(identity, lease))
         return call_require_admin(call, "revoke another user's lease");
     snprintf(reason, sizeof reason, "the lease was revoked by uid %u", identity->uid);
-    lease_end(lease, PMUC_REVOKED, reason);
+    lease_end(lease, RECLAIM_REVOKED, reason);
     return 0;
 }
 

@@ -116,6 +116,7 @@ int server_new(struct server **server, struct broker *broker, struct fault *faul
     if (!made)
         return fault_no_memory(fault);
     made->broker = broker;
+    made->start_time = time(NULL);
     made->timer_deadline = NEVER;
     list_init(&made->peers);
     list_init(&made->doomed);

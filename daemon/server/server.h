@@ -2,6 +2,8 @@
 /* The socket and the event loop around a broker. */
 #pragma once
 
+#include <time.h>
+
 #include <event2/event.h>
 
 #include "daemon/lease/broker.h"
@@ -10,6 +12,7 @@
 struct server {
     struct broker *broker;
     struct event_base *base;
+    time_t start_time;
     bool is_private; /* serves one connection, and stops with it */
 
     /* Reads the configuration again. */

@@ -114,7 +114,7 @@ Test(quota, standing_lease_waits_for_its_cpu_and_cannot_be_attached_once_revoked
     rig_poll();
     cr_assert_eq(standing_find(rig.broker, &root, "node", &lease, &fault), 0);
 
-    lease_end(lease, PMUC_REVOKED, "revoked");
+    lease_end(lease, RECLAIM_REVOKED, "revoked");
     cr_assert_eq(standing_find(rig.broker, &root, "node", &lease, &fault), -ENOENT);
     rig_reconfigure();
     cr_assert_eq(standing_find(rig.broker, &root, "node", &lease, &fault), 0);

@@ -123,7 +123,7 @@ struct lease *rig_granted(const struct user *user, struct lease *lease)
 
 void rig_release(struct lease *lease)
 {
-    lease_release(lease, "released");
+    lease_release(lease, RECLAIM_RELEASED, "released");
     broker_settle(rig.broker);
 }
 

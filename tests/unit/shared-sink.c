@@ -135,7 +135,7 @@ Test(shared_sink, a_pause_that_takes_time_is_a_marked_loss_unless_the_task_sleep
 
     sim_run(rig.sim, job, 0);
     rig_run(30 * MILLISECOND);
-    lease_end(lease, PMUC_ENDED, "");
+    lease_end(lease, RECLAIM_TARGET_GONE, "");
     reader_fetch(&reader, lease);
     cr_assert_eq(reader.jumps, 3);
     cr_assert_eq(rig_read(lease, 0).status, PMUC_PARTIAL);
@@ -163,7 +163,7 @@ Test(shared_sink, a_second_client_is_refused_or_waits_and_gets_nothing_of_the_fi
     rig_leave(alice);
     struct lease *second = rig_granted(bob, bob->lease);
     rig_run(7 * MILLISECOND);
-    lease_end(second, PMUC_ENDED, "");
+    lease_end(second, RECLAIM_TARGET_GONE, "");
     reader_fetch(&later, second);
     cr_assert_eq(later.tasks[bobs].packets, 7000);
     cr_assert(later.packets == 7000 && later.offset == 56000 && !later.marks);

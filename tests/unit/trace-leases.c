@@ -45,7 +45,7 @@ Test(trace, a_truncation_is_marked_and_the_event_is_enabled_again)
 
     sim_advance(rig.sim, 600 * MILLISECOND);
     rig_run(5 * MILLISECOND);
-    lease_end(lease, PMUC_ENDED, "");
+    lease_end(lease, RECLAIM_TARGET_GONE, "");
     reader_fetch(&reader, lease);
     cr_assert(reader.jumps == 1 && reader.marks == 1);
     cr_assert_eq(reader.packets, BUFFER_PACKETS + 5000);

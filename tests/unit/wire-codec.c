@@ -114,6 +114,7 @@ Test(wire, the_tables_cover_their_structs)
         [RECORD_LEASE] = sizeof(struct pmuc_lease_info),
         [RECORD_STREAM] = sizeof(struct bytes),
         [RECORD_EVENT] = sizeof(struct pmuc_event_info),
+        [RECORD_TOTAL] = sizeof(struct pmuc_total),
     };
 
     for (unsigned kind = RECORD_ERROR; kind < SCHEMA_KINDS; kind++) {

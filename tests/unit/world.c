@@ -210,7 +210,7 @@ static void step_control(struct world *world)
     world_check_rows(world, tenant);
     if (choice == 0) {
         tenant->may_lose = true;
-        lease_end(tenant->lease, PMUC_REVOKED, "revoked");
+        lease_end(tenant->lease, RECLAIM_REVOKED, "revoked");
     } else if (choice <= 2) {
         lease_reset(tenant->lease);
         memset(tenant->truth, 0, sizeof tenant->truth);

@@ -1,0 +1,66 @@
+/* SPDX-License-Identifier: MIT */
+/* What has become of everyone's requests and leases. Anyone may read it, so it is only numbers. */
+#pragma once
+
+#include <stdint.h>
+
+#include "pmuclient.h"
+
+struct status_sink;
+
+enum {
+    MODES = PMUC_HOLD + 1,
+};
+
+enum refusal {
+    REFUSAL_BUSY,
+    REFUSAL_DENIED,
+    REFUSAL_QUOTA,
+    REFUSAL_RESOURCES,
+    REFUSAL_INVALID,
+    REFUSAL_CANCELLED,
+    REFUSAL_OTHER,
+    REFUSALS,
+};
+
+enum reclaim {
+    RECLAIM_RELEASED,
+    RECLAIM_OWNER_GONE,
+    RECLAIM_TARGET_GONE,
+    RECLAIM_TIME_LIMIT,
+    RECLAIM_REVOKED,
+    RECLAIM_POLICY,
+    RECLAIMS,
+};
+
+/* A live lease's state, as the status shows it. */
+enum condition {
+    CONDITION_QUEUED,
+    CONDITION_ACTIVE,
+    CONDITION_STOPPED,
+    CONDITION_PREEMPTED,
+    CONDITION_LOST,
+    CONDITION_STARVED,
+    CONDITIONS,
+};
+
+struct totals {
+    uint64_t grants[MODES];
+    uint64_t refusals[REFUSALS];
+    uint64_t reclaims[RECLAIMS];
+    uint64_t troubles[PMUC_RESUMED + 1]; /* how often a lease has fallen into each */
+};
+
+struct headcount {
+    uint64_t leases[MODES][CONDITIONS];
+};
+
+const char *mode_name(enum pmuc_mode mode);
+const char *condition_name(enum condition condition);
+
+/* `error` is the negative errno that the client gets. */
+void totals_add_refusal(struct totals *totals, int error);
+
+/* Gives the zeros too, so that a monitor sees the first of anything as a rise. */
+void totals_report(const struct totals *totals, const struct headcount *live,
+                   struct status_sink *sink);
