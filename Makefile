@@ -32,7 +32,11 @@ HAS_BPF := $(filter-out 0,$(BPF))
 BPF_CPPFLAGS := -I. -idirafter /usr/include/$(shell uname -m)-linux-gnu
 
 DAEMON_LIBS := -levent_core -lpfm -linih $(if $(HAS_BPF),-lbpf) -lm -pthread
-CLI_LIBS := -lm
+# Only `pmuctl export` uses libevent, so where there is an archive the other commands are spared
+# loading it. EVHTTP_LIBS='-levent_extra -levent_core' links it shared.
+EVHTTP_LIBS ?= $(or $(filter /%,$(foreach part,extra core,\
+	$(shell $(LINK) -print-file-name=libevent_$(part).a))),-levent_extra -levent_core)
+CLI_LIBS = $(EVHTTP_LIBS) -lm
 
 sources = $(sort $(shell find $(1) -name '*.c' ! -name '*.bpf.c'))
 objects = $(patsubst %.c,$(O)/obj/%.o,$(1))
@@ -100,6 +104,7 @@ install: all
 	test -e $(DESTDIR)$(SYSCONFDIR)/pmubroker/pmubroker.conf || \
 		install -Dm644 etc/pmubroker.conf $(DESTDIR)$(SYSCONFDIR)/pmubroker/pmubroker.conf
 	install -Dm644 -t $(DESTDIR)$(DATADIR)/pmubroker/machines $(MACHINES)
+	install -Dm644 -t $(DESTDIR)$(DATADIR)/pmubroker/prometheus etc/prometheus/*.yml
 	install -Dm644 include/pmuclient.h $(DESTDIR)$(INCLUDEDIR)/pmuclient.h
 	install -Dm644 -t $(DESTDIR)$(LIBDIR) $(O)/libpmuclient.a $(O)/libpmuclient.so.$(SOVERSION)
 	ln -sf libpmuclient.so.$(SOVERSION) $(DESTDIR)$(LIBDIR)/libpmuclient.so

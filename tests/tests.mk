@@ -94,6 +94,12 @@ $(O)/tests/programs/%: tests/programs/%.c $(wildcard tests/programs/*.h)
 	$(CC) -std=gnu11 -O2 $(BASE_CPPFLAGS) $(TEST_WARNINGS) $(WORKLOAD_FLAGS) -o $@ $<
 
 system-suite: all $(O)/tests/system $(O)/demo $(WORKLOADS) $(EXAMPLES)
+
+PROMETHEUS_FILES := $(wildcard etc/prometheus/*.yml tests/system/*.yml)
+system-suite: $(O)/tests/prometheus
+$(O)/tests/prometheus: $(PROMETHEUS_FILES)
+	@rm -rf $@ && mkdir -p $@ && cp $^ $@
+
 guest-suite: system-suite $(O)/tests/conformance-linux $(O)/tests/actor
 
 # Criterion ignores the exit status of a test that has passed, so a leak has to abort.

@@ -9,6 +9,7 @@ int hold_main(const char *socket, int argc, char **argv);
 int status_main(const char *socket, int argc, char **argv);
 int list_main(const char *socket, int argc, char **argv);
 int encode_main(const char *socket, int argc, char **argv);
+int export_main(const char *socket, int argc, char **argv);
 int revoke_main(const char *socket, int argc, char **argv);
 int reload_main(const char *socket, int argc, char **argv);
 

@@ -22,6 +22,7 @@ static const struct command {
     {"status", "show the counters and who has them", status_main},
     {"list", "show the names of events", list_main},
     {"encode", "show what event names mean to the kernel", encode_main},
+    {"export", "serve counts and the broker's figures to Prometheus", export_main},
     {"revoke", "end a lease", revoke_main},
     {"reload", "have the broker read its configuration again", reload_main},
 };

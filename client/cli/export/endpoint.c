@@ -1,0 +1,133 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * evhttp 2.1 has no limit on connections, so idle ones could use up the descriptors that a scrape
+ * needs. It does let us make each connection's bufferevent: we keep a reference to those, and hang
+ * up on the oldest when there are too many.
+ */
+#include "client/cli/export/endpoint.h"
+
+#include <event2/buffer.h>
+#include <event2/bufferevent.h>
+#include <event2/http.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/cli/complain.h"
+
+enum {
+    CALLERS_MAX = 64,
+    REQUEST_MAX = 16384,
+    IDLE_SECONDS = 120,
+};
+
+struct endpoint {
+    struct evhttp *http;
+    struct scraper *scraper;
+    struct bufferevent *callers[CALLERS_MAX]; /* oldest first */
+    size_t n_callers;
+};
+
+/* evhttp clears the callbacks of one that it has done with. */
+static bool caller_is_gone(struct bufferevent *caller)
+{
+    bufferevent_event_cb on_event;
+
+    bufferevent_getcb(caller, NULL, NULL, &on_event, NULL);
+    return !on_event;
+}
+
+static void endpoint_forget_gone(struct endpoint *endpoint)
+{
+    size_t kept = 0;
+
+    for (size_t c = 0; c < endpoint->n_callers; c++) {
+        if (caller_is_gone(endpoint->callers[c]))
+            bufferevent_decref(endpoint->callers[c]);
+        else
+            endpoint->callers[kept++] = endpoint->callers[c];
+    }
+    endpoint->n_callers = kept;
+}
+
+static void endpoint_drop_oldest(struct endpoint *endpoint)
+{
+    bufferevent_trigger_event(endpoint->callers[0], BEV_EVENT_READING | BEV_EVENT_ERROR, 0);
+    bufferevent_decref(endpoint->callers[0]);
+    endpoint->n_callers--;
+    for (size_t c = 0; c < endpoint->n_callers; c++)
+        endpoint->callers[c] = endpoint->callers[c + 1];
+}
+
+static struct bufferevent *endpoint_on_caller(struct event_base *base, void *context)
+{
+    struct endpoint *endpoint = context;
+    struct bufferevent *caller =
+        complain_if_null(bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE));
+
+    endpoint_forget_gone(endpoint);
+    if (endpoint->n_callers == CALLERS_MAX)
+        endpoint_drop_oldest(endpoint);
+    /* Bounds what it can send while it is not reading its answer. */
+    bufferevent_setwatermark(caller, EV_READ, 0, (size_t)2 * REQUEST_MAX);
+    bufferevent_incref(caller);
+    endpoint->callers[endpoint->n_callers++] = caller;
+    return caller;
+}
+
+static void request_answer(struct evhttp_request *request, int code, const char *reason,
+                           const char *type, const char *text)
+{
+    evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type", type);
+    /* evhttp would send a body even for HEAD. */
+    if (evhttp_request_get_command(request) != EVHTTP_REQ_HEAD &&
+        evbuffer_add(evhttp_request_get_output_buffer(request), text, strlen(text)) < 0)
+        evhttp_send_error(request, HTTP_INTERNAL, NULL);
+    else
+        evhttp_send_reply(request, code, reason, NULL);
+}
+
+static void endpoint_on_metrics(struct evhttp_request *request, void *context)
+{
+    const struct endpoint *endpoint = context;
+    char *text = scraper_scrape(endpoint->scraper);
+
+    request_answer(request, HTTP_OK, "OK", "text/plain; version=0.0.4; charset=utf-8", text);
+    free(text);
+}
+
+static void endpoint_on_other(struct evhttp_request *request, void *context)
+{
+    (void)context;
+    request_answer(request, HTTP_NOTFOUND, "Not Found", "text/plain; charset=utf-8",
+                   "This is pmuctl export. The metrics are at /metrics.\n");
+}
+
+struct endpoint *endpoint_new(struct event_base *base, struct scraper *scraper)
+{
+    struct endpoint *endpoint = complain_if_null(calloc(1, sizeof *endpoint));
+    struct evhttp *http = complain_if_null(evhttp_new(base));
+
+    endpoint->http = http;
+    endpoint->scraper = scraper;
+    evhttp_set_allowed_methods(http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
+    evhttp_set_max_headers_size(http, REQUEST_MAX);
+    evhttp_set_max_body_size(http, 0);
+    evhttp_set_timeout(http, IDLE_SECONDS);
+    evhttp_set_bevcb(http, endpoint_on_caller, endpoint);
+    evhttp_set_gencb(http, endpoint_on_other, NULL);
+    complain_if_null(evhttp_set_cb(http, "/metrics", endpoint_on_metrics, endpoint) ? NULL : http);
+    return endpoint;
+}
+
+void endpoint_take_port(struct endpoint *endpoint, int fd)
+{
+    complain_if_null(evhttp_accept_socket_with_handle(endpoint->http, fd));
+}
+
+void endpoint_free(struct endpoint *endpoint)
+{
+    evhttp_free(endpoint->http);
+    for (size_t c = 0; c < endpoint->n_callers; c++)
+        bufferevent_decref(endpoint->callers[c]);
+    free(endpoint);
+}

@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: MIT */
+/* The HTTP side: GET /metrics. */
+#pragma once
+
+#include <event2/event.h>
+
+#include "client/cli/export/scrape.h"
+
+struct endpoint;
+
+/* It borrows both. */
+struct endpoint *endpoint_new(struct event_base *base, struct scraper *scraper);
+
+/* Serves a listening socket, which it then owns. */
+void endpoint_take_port(struct endpoint *endpoint, int fd);
+
+void endpoint_free(struct endpoint *endpoint);

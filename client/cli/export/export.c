@@ -1,0 +1,154 @@
+/* SPDX-License-Identifier: MIT */
+/* pmuctl export: the broker's figures and its standing leases' counts, for Prometheus. */
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "client/cli/commands.h"
+#include "client/cli/complain.h"
+#include "client/cli/export/endpoint.h"
+#include "client/cli/export/port.h"
+#include "client/cli/export/textfile.h"
+#include "client/cli/flags.h"
+
+#define DEFAULT_INTERVAL (15 * NS_PER_SECOND)
+#define DEFAULT_TIMEOUT (5 * NS_PER_SECOND)
+
+struct exporter {
+    const char *listen, *textfile;
+    uint64_t interval_ns;
+    bool once;
+    struct scraper scraper;
+};
+
+static int exporter_write_textfile(struct exporter *exporter)
+{
+    char *text = scraper_scrape(&exporter->scraper);
+    const int error = exporter->textfile ? textfile_replace(exporter->textfile, text) : 0;
+
+    free(text);
+    return error;
+}
+
+static int exporter_run_once(struct exporter *exporter)
+{
+    if (exporter->textfile) {
+        if (exporter_write_textfile(exporter) < 0)
+            return EXIT_TROUBLE;
+    } else {
+        char *text = scraper_scrape(&exporter->scraper);
+
+        fputs(text, stdout);
+        free(text);
+    }
+    return exporter->scraper.is_up ? EXIT_SUCCESS : EXIT_TROUBLE;
+}
+
+/* A full disk may pass, so a failure here is only reported. */
+static void exporter_on_interval(evutil_socket_t fd, short what, void *exporter)
+{
+    (void)fd;
+    (void)what;
+    exporter_write_textfile(exporter);
+}
+
+static void base_on_signal(evutil_socket_t number, short what, void *base)
+{
+    (void)number;
+    (void)what;
+    event_base_loopbreak(base);
+}
+
+/* Gives how many, with their descriptors from `*first` on. */
+static int exporter_open_ports(const struct exporter *exporter, int *first)
+{
+    const int passed = port_count_passed();
+
+    *first = PORT_FIRST_PASSED;
+    if (passed > 0 && exporter->listen)
+        return complain_and(-EINVAL, "systemd has passed a socket; leave out --listen");
+    if (passed != 0 || (exporter->textfile && !exporter->listen))
+        return passed;
+    *first = port_open(exporter->listen ? exporter->listen : PORT_DEFAULT);
+    return *first < 0 ? *first : 1;
+}
+
+static int exporter_serve(struct exporter *exporter)
+{
+    int first;
+    const int n_ports = exporter_open_ports(exporter, &first);
+
+    if (n_ports < 0)
+        return EXIT_TROUBLE;
+
+    const uint64_t us = (exporter->interval_ns ? exporter->interval_ns : DEFAULT_INTERVAL) / 1000;
+    const struct timeval interval = {(time_t)(us / 1000000), (suseconds_t)(us % 1000000)};
+    struct event_base *base = complain_if_null(event_base_new());
+    struct endpoint *endpoint = endpoint_new(base, &exporter->scraper);
+    struct event *interrupt = complain_if_null(evsignal_new(base, SIGINT, base_on_signal, base));
+    struct event *terminate = complain_if_null(evsignal_new(base, SIGTERM, base_on_signal, base));
+    struct event *timer =
+        complain_if_null(event_new(base, -1, EV_PERSIST, exporter_on_interval, exporter));
+    int error = 0;
+
+    signal(SIGPIPE, SIG_IGN);
+    for (int fd = first; fd < first + n_ports; fd++)
+        endpoint_take_port(endpoint, fd);
+    if (event_add(interrupt, NULL) < 0 || event_add(terminate, NULL) < 0 ||
+        (exporter->textfile && event_add(timer, &interval) < 0))
+        error = complain_and(-ENOMEM, "cannot start the event loop");
+    /* Even with no file, so that whoever starts it hears at once of what is missing. */
+    if (!error)
+        error = exporter_write_textfile(exporter);
+    for (int fd = first; !error && fd < first + n_ports; fd++)
+        port_announce(fd);
+    if (!error && event_base_dispatch(base) < 0)
+        error = complain_and(-EIO, "the event loop failed");
+    event_free(timer);
+    event_free(terminate);
+    event_free(interrupt);
+    endpoint_free(endpoint);
+    event_base_free(base);
+    return error ? EXIT_TROUBLE : EXIT_SUCCESS;
+}
+
+int export_main(const char *socket, int argc, char **argv)
+{
+    struct exporter exporter = {.scraper = {.socket = socket, .timeout_ns = DEFAULT_TIMEOUT}};
+    const struct flag flags[] = {
+        {"listen", "ADDRESS:PORT", "serve /metrics here, instead of " PORT_DEFAULT,
+         .text = &exporter.listen},
+        {"textfile", "PATH", "keep this file up to date, for node_exporter",
+         .text = &exporter.textfile},
+        {"interval", "TIME", "how often to write the file; 15 s by default",
+         .time_ns = &exporter.interval_ns, .unit_ns = NS_PER_SECOND},
+        {"once", NULL, "print the metrics, or write the file, and exit", .on = &exporter.once},
+        {"timeout", "TIME", "take the broker to be down after this long; 5 s by default",
+         .time_ns = &exporter.scraper.timeout_ns, .unit_ns = NS_PER_SECOND},
+        SOCKET_FLAG(&exporter.scraper.socket),
+        {0},
+    };
+    const struct syntax syntax = {
+        "pmuctl export",
+        "[FLAGS]\n\nGives Prometheus the counts of the standing leases that you may read, the use "
+        "of\nthe pools, and the broker's totals. It needs no privilege.",
+        (const struct flag *const[]){flags, NULL},
+    };
+    const int first = flags_parse(&syntax, argc, argv);
+
+    if (first <= 0)
+        return first == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_TROUBLE;
+    if (first < argc)
+        return complain_and(EXIT_TROUBLE, "export does not take '%s'; see 'pmuctl export --help'",
+                            argv[first]);
+    if (exporter.once && (exporter.listen || exporter.interval_ns))
+        return complain_and(EXIT_TROUBLE,
+                            "--once exits at once; leave out --listen and --interval");
+    if (exporter.interval_ns && !exporter.textfile)
+        return complain_and(EXIT_TROUBLE,
+                            "--interval needs --textfile; over HTTP, each scrape reads afresh");
+    if (exporter.interval_ns && exporter.interval_ns < 10 * NS_PER_MS)
+        return complain_and(EXIT_TROUBLE, "--interval must be 10ms or more");
+    return exporter.once ? exporter_run_once(&exporter) : exporter_serve(&exporter);
+}

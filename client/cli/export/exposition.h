@@ -1,0 +1,78 @@
+/* SPDX-License-Identifier: MIT */
+/* Prometheus' text format, version 0.0.4, and the table of every metric. */
+#pragma once
+
+#include <stdint.h>
+#include <stdio.h>
+
+enum family {
+    FAMILY_UP,
+    FAMILY_BUILD,
+    FAMILY_START_TIME,
+    FAMILY_GRANTS,
+    FAMILY_REFUSALS,
+    FAMILY_RECLAIMS,
+    FAMILY_PREEMPTIONS,
+    FAMILY_LOSSES,
+    FAMILY_STARVATIONS,
+    FAMILY_LEASES,
+    FAMILY_POOL_SIZE,
+    FAMILY_POOL_OUTSIDE,
+    FAMILY_POOL_CAPACITY,
+    FAMILY_POOL_PINNED,
+    FAMILY_POOL_FLEXIBLE,
+    FAMILY_POOL_FREE,
+    FAMILY_STANDING_LEASES,
+    FAMILY_STANDING_STATE,
+    FAMILY_STANDING_SHARE,
+    FAMILY_EVENTS,
+    FAMILY_OBSERVED,
+    FAMILY_ENABLED,
+    FAMILY_RUNNING,
+    FAMILY_LOST,
+    FAMILY_GAPS,
+    FAMILY_VARIANCE,
+    FAMILY_ERROR,
+    FAMILY_STATUS,
+    FAMILIES,
+};
+
+/* Text on the heap. It must not move while `file` is open. */
+struct passage {
+    FILE *file;
+    char *text;
+    size_t size;
+};
+
+void passage_open(struct passage *passage);
+
+/* Ends the writing. The caller frees the text. */
+char *passage_close(struct passage *passage);
+
+/* The format wants each family's samples together, whatever the order in which they are found. */
+struct exposition {
+    struct passage families[FAMILIES];
+};
+
+/* A label whose value is "" is left out, which to Prometheus is the same. */
+struct label {
+    const char *name, *value;
+};
+
+/* Renders pairs such as {"cpu", "3"}, for any number of samples. The caller frees the result. */
+#define LABELS(...) labels_render((const struct label[]){__VA_ARGS__, {0}})
+char *labels_render(const struct label *labels);
+
+/* Valid UTF-8, as pmuctl prints it elsewhere, but not yet quoted. The caller frees it. */
+char *label_clean(const char *value);
+
+void exposition_add_count(struct exposition *exposition, enum family family, const char *labels,
+                          uint64_t value);
+void exposition_add_real(struct exposition *exposition, enum family family, const char *labels,
+                         double value);
+
+/* Empties it, which leaves it as it began: all zero. */
+void exposition_clear(struct exposition *exposition);
+
+/* The same, giving the text, which the caller frees. */
+char *exposition_finish(struct exposition *exposition);

@@ -1,0 +1,14 @@
+# A whole Prometheus configuration for `pmuctl export`. To add to an existing one, copy the entries
+# under rule_files and scrape_configs.
+global:
+  scrape_interval: 15s
+  evaluation_interval: 15s
+
+rule_files:
+  - pmubroker.rules.yml
+
+scrape_configs:
+  # The alert PmuExporterDown knows the job by this name.
+  - job_name: pmubroker
+    static_configs:
+      - targets: ["127.0.0.1:9786"]

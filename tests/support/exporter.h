@@ -1,0 +1,41 @@
+/* SPDX-License-Identifier: MIT */
+/* Running `pmuctl export`, and reading what it gives. */
+#ifndef TESTS_SUPPORT_EXPORTER_H
+#define TESTS_SUPPORT_EXPORTER_H
+
+#include "tests/support/process.h"
+
+/* A standing lease, and everyone's right to read it. */
+#define NODE_CONFIG                                                                                \
+    "[defaults]\nread_standing = node\n"                                                           \
+    "[lease node]\nevents = cycles,instructions\nmode = pinned\nper_cpu = yes\n"
+
+/* Returns once "node" counts, on 4 simulated CPUs with a steady 3 GHz and 1.5 instructions a cycle.
+ */
+void node_start(const char *config);
+
+struct exporter {
+    struct process process;
+    int port;
+};
+
+/* Returns once it is serving. */
+struct exporter exporter_start(const char *command);
+
+/* SIGTERM, after which it must exit with 0. Gives what it said. */
+const char *exporter_stop(struct exporter exporter);
+
+/* A connection to its port on 127.0.0.1. */
+int exporter_dial(struct exporter exporter);
+
+/* The whole response, headers included. */
+const char *exporter_ask(struct exporter exporter, const char *request);
+#define exporter_scrape(exporter) exporter_ask(exporter, "GET /metrics HTTP/1.0\r\n\r\n")
+
+/* The number that follows `marker` in what a process writes to stderr, once it has. */
+int process_await_port(struct process process, const char *marker);
+
+/* The value of a series, such as `a{b="c"}`, which must be there once. */
+double metrics_value(const char *metrics, const char *series);
+
+#endif
