@@ -12,20 +12,25 @@
 #include "proto/page.h"
 
 /*
- * It is mapped before the broker seals it, since an older kernel then refuses even to map it for
- * reading through a descriptor that could write.
+ * Writes are sealed off last. The broker could not map it afterwards, and an older kernel then
+ * refuses even to map it for reading through a descriptor that could write.
  */
 static int lease_share(struct pmuc_lease *lease, int fd, size_t size)
 {
     struct record handle = {.kind = RECORD_HANDLE, .handle.id = lease->id};
 
-    if (fallocate(fd, 0, 0, (off_t)size) < 0)
+    if (fallocate(fd, 0, 0, (off_t)size) < 0 ||
+        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) < 0)
         return error_from_errno("make the lease's page");
     const struct page *page = mmap(NULL, size, PROT_READ, MAP_SHARED, fd, 0);
     if (page == MAP_FAILED)
         return error_from_errno("map the lease's page");
     lease->page = page;
-    return call_run(lease->conn, &(struct call){.type = WIRE_SHARE, .request = &handle, .fd = &fd});
+    const int result =
+        call_run(lease->conn, &(struct call){.type = WIRE_SHARE, .request = &handle, .fd = &fd});
+    if (result == 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE | F_SEAL_SEAL) < 0)
+        return error_from_errno("seal the lease's page");
+    return result;
 }
 
 int lease_map_page(struct pmuc_lease *lease)

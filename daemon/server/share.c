@@ -12,15 +12,17 @@
 #include "proto/page.h"
 
 /*
- * Only memory takes seals, so nothing after them can wait on a file system. Huge pages take them
- * too, but touching one can raise SIGBUS.
+ * Only memory takes seals. Huge pages take them too, but touching one can raise SIGBUS. The broker
+ * adds none: that waits for the inode's lock, which a client can keep for as long as it likes, by a
+ * write() from memory that is slow to fault in.
  */
-static bool fd_fix_size(int fd, size_t size)
+static bool fd_has_fixed_size(int fd, size_t size)
 {
+    const int seals = fcntl(fd, F_GET_SEALS), needed = F_SEAL_SHRINK | F_SEAL_GROW;
     struct statfs system;
     struct stat file;
 
-    return fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) == 0 && fstatfs(fd, &system) == 0 &&
+    return seals >= 0 && (seals & needed) == needed && fstatfs(fd, &system) == 0 &&
            system.f_type == TMPFS_MAGIC && fstat(fd, &file) == 0 && (size_t)file.st_size >= size;
 }
 
@@ -30,17 +32,14 @@ int lease_share_page(struct lease *lease, int fd, struct fault *fault)
 
     if (!lease->request.refresh_ns)
         return fault_set(fault, -EINVAL, "the lease was asked for with no refresh interval");
-    if (!fd_fix_size(fd, size))
-        return fault_set(fault, -EINVAL, "a page must be a memfd of %zu bytes that allows sealing",
-                         size);
+    if (!fd_has_fixed_size(fd, size))
+        return fault_set(
+            fault, -EINVAL,
+            "a page must be a memfd of %zu bytes, sealed against shrinking and growing", size);
     struct page *page = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (page == MAP_FAILED)
         return fault_set(fault, errno == ENOMEM ? -ENOMEM : -EINVAL,
                          "the broker cannot map the page: %m");
-    if (fcntl(fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE | F_SEAL_SEAL) < 0) {
-        munmap(page, size);
-        return fault_set(fault, -EINVAL, "the page's memfd no longer allows sealing");
-    }
     lease_start_refreshing(lease, page);
     return 0;
 }

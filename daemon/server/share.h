@@ -4,5 +4,5 @@
 
 #include "daemon/lease/lease.h"
 
-/* Seals the memfd `fd`, which is borrowed, against the client's writes and any change of size. */
+/* Maps the memfd `fd`, which is borrowed, and which the client has sealed against resizing. */
 int lease_share_page(struct lease *lease, int fd, struct fault *fault);
