@@ -336,6 +336,7 @@ void lease_adopt(struct lease *lease, struct client *client)
 {
     lease->client = client;
     lease->owner.pid = client->identity.pid;
+    lease->told_of_records = false;
     memcpy(lease->owner.command, client->identity.command, sizeof lease->owner.command);
     list_remove(&lease->client_link);
     list_append(&client->leases, &lease->client_link);

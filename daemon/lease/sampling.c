@@ -128,6 +128,9 @@ int lease_check_sampling(const struct lease *lease, struct fault *fault)
     if (!request_samples(&lease->request))
         return 0;
     int error = policy_require(&lease->owner, RIGHT_SAMPLING, "take samples", "", fault);
+    /* Unlike a CPU's count, its samples show every task's addresses and mappings. */
+    if (!error && lease->request.scope == PMUC_SYSTEM)
+        error = policy_require(&lease->owner, RIGHT_ANY_TASK, "sample everyone's tasks", "", fault);
     if (!error && (lease->request.branch_filter & PMUC_BRANCH_KERNEL))
         error = policy_require(&lease->owner, RIGHT_KERNEL, "see the kernel's branches", "", fault);
     if (!error && lease_known_rate(lease) > lease_rate_limit(lease))
@@ -160,8 +163,17 @@ size_t lease_sampling_memory(const struct lease *lease)
     const size_t rings = lease_ring_size(lease) * cpuset_count(&lease->cpus);
 
     return request_samples(&lease->request)
-               ? lease_queue_size(lease) + rings + rings / SIDEBAND_SHARE
+               ? lease_queue_size(lease) + rings + rings / SIDEBAND_SHARE + screen_memory()
                : 0;
+}
+
+/* It may have been given only some, or more may have come online since. */
+static bool lease_has_unsampled_cpus(const struct lease *lease)
+{
+    struct cpuset unsampled = lease->broker->online_cpus;
+
+    cpuset_subtract(&unsampled, &lease->cpus);
+    return !cpuset_is_empty(&unsampled);
 }
 
 static int lease_make_screen(struct lease *lease)
@@ -169,9 +181,6 @@ static int lease_make_screen(struct lease *lease)
     const struct identity *owner = &lease->owner;
     const struct ward *ward = list_first(&lease->wards, const struct ward, link);
     const struct target_spec tracer = lease_tracer(lease);
-    struct cpuset unsampled = lease->broker->online_cpus;
-
-    cpuset_subtract(&unsampled, &lease->cpus);
 
     return screen_new(
         &lease->screen,
@@ -181,7 +190,6 @@ static int lease_make_screen(struct lease *lease)
             .tasks = lease->broker->tasks,
             .cgroups = lease->broker->cgroups,
             .may_see_kernel = owner->rights & RIGHT_KERNEL,
-            .misses_forks = !cpuset_is_empty(&unsampled),
             .viewer = owner->shares_pids ? 0 : owner->pid,
             .tracer = owner->rights & (RIGHT_ANY_TASK | RIGHT_ANY_CGROUP) ? NULL : &tracer,
         });
@@ -270,15 +278,19 @@ static void lease_take_capture(struct sampler *sampler, struct capture *capture)
 void lease_drain(struct lease *lease)
 {
     lease_drain_trace(lease);
-    if (!lease->sampler)
-        return;
-    screen_begin(lease->screen, lease->sampler);
-    lease->broker->samplers->ops->drain(lease->sampler, lease_take_capture);
+    if (lease->sampler) {
+        if (lease_has_unsampled_cpus(lease))
+            screen_miss_cpus(lease->screen);
+        screen_begin(lease->screen, lease->sampler);
+        lease->broker->samplers->ops->drain(lease->sampler, lease_take_capture);
+    }
+    /* Frequent reads keep the rings below their watermarks, so those cannot be waited for. */
+    lease_announce_records(lease);
 }
 
 void lease_announce_records(struct lease *lease)
 {
-    if (lease->told_of_records ||
+    if (lease->told_of_records || !lease->queue.bytes ||
         lease->queue.length < MIN(lease->queue.capacity / 8, RING_MAX / 4))
         return;
     lease->told_of_records = true;
@@ -289,8 +301,6 @@ void broker_drain_samplers(struct broker *broker)
 {
     struct samplers *samplers = broker->samplers;
 
-    for (struct sampler *sampler; samplers && (sampler = samplers->ops->next_ready(samplers));) {
+    for (struct sampler *sampler; samplers && (sampler = samplers->ops->next_ready(samplers));)
         lease_drain(sampler->context);
-        lease_announce_records(sampler->context);
-    }
 }

@@ -30,7 +30,7 @@ size_t lease_sampling_memory(const struct lease *lease);
 int lease_open_sampler(struct lease *lease, struct fault *fault);
 void lease_close_sampler(struct lease *lease);
 
-/* Brings its queue up to date. */
+/* Brings its queue up to date, and announces it. */
 void lease_drain(struct lease *lease);
 
 /* Tells its client, once until the next fetch, if the queue is filling up. */

@@ -186,6 +186,7 @@ static int handle_fetch(struct call *call)
     if (!lease->queue.bytes)
         return fault_set(&call->fault, -EINVAL,
                          "the lease only counts; ask for one with a sample period or frequency");
+    lease->told_of_records = true; /* by this reply */
     if (lease->queue.length < sizeof bytes)
         lease_drain(lease);
     lease->told_of_records = false;

@@ -67,6 +67,12 @@ int screen_new(struct screen **screen, const struct screen_spec *spec)
     return 0;
 }
 
+size_t screen_memory(void)
+{
+    return sizeof(struct screen) + KNOWN_CGROUPS * sizeof(struct known_cgroup) +
+           SUBJECTS_MAX * (sizeof(struct subject) + 2 * sizeof(struct table_entry *));
+}
+
 void screen_free(struct screen *screen)
 {
     if (!screen)
@@ -88,6 +94,11 @@ int screen_admit(struct screen *screen, const pid_t *tasks, size_t n)
         screen_greet(screen, subject);
     }
     return 0;
+}
+
+void screen_miss_cpus(struct screen *screen)
+{
+    screen->misses_cpus = screen->misses_forks = true;
 }
 
 void screen_begin(struct screen *screen, struct sampler *sampler)
@@ -129,7 +140,7 @@ static enum verdict_on_record screen_judge_kinship(const struct screen *screen,
 {
     if (author->is_member)
         return RECORD_PASSES;
-    if (!screen->spec.misses_forks || !screen->spec.target->inherit)
+    if (!screen->misses_forks || !screen->spec.target->inherit)
         return RECORD_IS_FOREIGN;
     if (record->type == PMUC_RECORD_SAMPLE && (record->flags & PMUC_IN_KERNEL))
         return RECORD_IS_IN_DOUBT;
@@ -167,6 +178,12 @@ static enum verdict_on_record screen_judge_task(struct screen *screen, struct pm
     if (spec->target)
         verdict = screen_judge_kinship(screen, author, record);
     if (spec->tracer) {
+        /* It may have run a setuid program elsewhere, so only a look since this record will do. */
+        if (screen->misses_cpus && author->looked_in != screen->drain &&
+            author->access == RECORD_PASSES) {
+            author->access = RECORD_IS_IN_DOUBT;
+            author->look_at = 0;
+        }
         screen_look_at(screen, author, record->time);
         verdict = author->access;
     }

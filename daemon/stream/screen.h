@@ -14,8 +14,7 @@ struct screen_spec {
     struct tasks *tasks;
     struct cgroups *cgroups;
     bool may_see_kernel;
-    bool misses_forks; /* the target can run on CPUs that give no records */
-    pid_t viewer;      /* whose pid namespace numbers the tasks; 0 is the broker's */
+    pid_t viewer; /* whose pid namespace numbers the tasks; 0 is the broker's */
 
     /* In a cgroup: unless it is NULL, only tasks that its user could trace are in the scope. */
     const struct target_spec *tracer;
@@ -26,11 +25,17 @@ struct screen;
 /* Copies `spec` and its `tracer`, and borrows the rest. */
 int screen_new(struct screen **screen, const struct screen_spec *spec);
 
+/* The most that a screen can grow to, in bytes. */
+size_t screen_memory(void);
+
 /* Accepts NULL. */
 void screen_free(struct screen *screen);
 
 /* The tasks of the target that events are being opened on. */
 int screen_admit(struct screen *screen, const pid_t *tasks, size_t n);
+
+/* From now on its tasks can fork and exec on CPUs that give no records. */
+void screen_miss_cpus(struct screen *screen);
 
 /* A drain of `sampler` is about to start. */
 void screen_begin(struct screen *screen, struct sampler *sampler);

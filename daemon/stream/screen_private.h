@@ -33,6 +33,7 @@ struct known_cgroup {
 
 enum {
     KNOWN_CGROUPS = 1021,
+    SUBJECTS_MAX = 32768,
 };
 
 struct screen {
@@ -42,6 +43,8 @@ struct screen {
     struct sampler *sampler;
     uint64_t drain;
     unsigned task_looks_left, cgroup_looks_left; /* in this drain */
+    bool misses_forks;                           /* a member may be unknown */
+    bool misses_cpus;
 
     struct table by_task, by_process;
     struct list living, exited;   /* the longest unseen first */

@@ -10,10 +10,6 @@
 #include "daemon/base/time.h"
 #include "daemon/stream/screen_private.h"
 
-enum {
-    SUBJECTS_MAX = 32768,
-};
-
 #define EXIT_LASTS SECOND /* an exiting task runs on in the kernel after its record */
 #define LOOK_EVERY SECOND /* no record tells of a prctl, or of an exit outside the scope */
 
@@ -39,7 +35,7 @@ static void screen_make_room(struct screen *screen)
     struct list *list = list_is_empty(&screen->exited) ? &screen->living : &screen->exited;
     struct subject *oldest = CONTAINER_OF(list->next, struct subject, link);
 
-    screen->spec.misses_forks |= oldest->is_member && !oldest->has_exited;
+    screen->misses_forks |= oldest->is_member && !oldest->has_exited;
     screen_drop(screen, oldest);
 }
 
@@ -220,7 +216,7 @@ void screen_note_hole(struct screen *screen)
 {
     struct list *lists[] = {&screen->living, &screen->exited};
 
-    screen->spec.misses_forks = true;
+    screen->misses_forks = true;
     for (size_t l = 0; l < 2; l++) {
         list_each(subject, lists[l], struct subject, link) {
             subject->access = RECORD_IS_IN_DOUBT;

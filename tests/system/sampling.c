@@ -147,6 +147,36 @@ SYSTEM_TEST(sampling, a_slow_reader_loses_only_its_own_and_is_told_how_many)
     cr_assert_eq(cgroup_lease_info(pmuc_lease_id(slow)).samples_lost, some.lost);
 }
 
+SYSTEM_TEST(sampling, records_are_announced_though_reads_keep_the_rings_empty)
+{
+    struct pmuc_conn *conn = start();
+    struct pmuc_lease *lease = client_reserve(conn, EVERY_FAULT, .buffer_size = 65536);
+
+    for (int round = 0; round < 20; round++) {
+        take_faults(10);
+        client_read(lease, 0);
+    }
+    client_await(lease, conn, PMUC_RECORDS);
+}
+
+SYSTEM_TEST(sampling, an_adopter_is_told_of_records_that_its_forerunner_left)
+{
+    const struct tenant tenant = start_tenant();
+    struct pmuc_conn *conn = start(), *first;
+    struct pmuc_lease *lease;
+
+    assert_ok(pmuc_connect(NULL, &first));
+    lease = client_reserve(first, EVERY_FAULT, .pid = tenant.pid, .buffer_size = 65536,
+                           .lifetime = PMUC_FAMILY);
+    const uint64_t id = pmuc_lease_id(lease);
+    tenant_do(tenant, .faults = 1000);
+    client_await(lease, first, PMUC_RECORDS);
+    pmuc_disconnect(first);
+    WAIT_UNTIL(pmuc_adopt(conn, id, &lease) == 0, "the lease keeps its owner");
+    tenant_do(tenant, .faults = 1000);
+    client_await(lease, conn, PMUC_RECORDS);
+}
+
 SYSTEM_TEST(sampling, what_the_kernel_drops_is_told_once_and_at_the_very_end_too)
 {
     const struct tenant tenant = start_tenant();
@@ -207,6 +237,18 @@ SYSTEM_TEST(sampling, policy_grants_the_right_and_limits_rate_and_memory)
                    -EDQUOT, "max_memory");
     assert_refused(client_ask(client_connect(), CLOCK, .sample_frequency = 1000000000), -EINVAL,
                    "perf_event_max_sample_rate");
+}
+
+SYSTEM_TEST(sampling, whole_cpus_need_the_right_to_any_task)
+{
+    need_users();
+    need_cpu_scope();
+    broker_start_with("[defaults]\nallow = sampling system\n"
+                      "[rule alice]\nusers = 1000\nallow = any-task\n",
+                      "");
+    assert_refused(client_ask(client_connect_as(BOB), EVERY_FAULT, .scope = PMUC_SYSTEM), -EACCES,
+                   "'any-task'");
+    assert_ok(client_ask(client_connect_as(ALICE), EVERY_FAULT, .scope = PMUC_SYSTEM));
 }
 
 SYSTEM_TEST(sampling, kernel_addresses_need_their_right)

@@ -170,6 +170,17 @@ Test(screen, a_look_vouches_for_nothing_before_an_exec_and_is_repeated)
     cr_assert_eq(IN_USER(1), WITHHELD);
 }
 
+Test(screen, where_an_exec_can_go_unrecorded_a_look_holds_for_one_drain)
+{
+    living[1] = living[2] = (struct portrait){.process = 1, .access = ACCESS_GRANTED};
+    START(.cgroup = &ours, .tracer = &tracer);
+    screen_miss_cpus(screen);
+    cr_assert(IN_USER(1) == PASSED && IN_USER(1) == PASSED && IN_USER(2) == PASSED);
+    living[1].access = ACCESS_DENIED;
+    living[2].process = 0;
+    cr_assert(MAPS(1) == WITHHELD && IN_USER(2) == LOST);
+}
+
 Test(screen, tasks_have_the_viewers_numbers)
 {
     living[1] = (struct portrait){.process = 1, .seen_task = 11, .seen_process = 11};
