@@ -6,6 +6,7 @@
 #include <sys/syscall.h>
 
 #include "tests/support/harness.h"
+#include "tests/support/raw.h"
 
 #define MILLISECOND UINT64_C(1000000)
 #define HOUR (3600000 * MILLISECOND)
@@ -138,6 +139,37 @@ SYSTEM_TEST(peek, client_that_writes_or_resizes_its_page_harms_nobody)
 
     assert_ok(pmuc_release(lease));
     assert_lacks(text_of_file(text("/proc/%d/maps", broker_pid())), "memfd:pmuclient");
+}
+
+static int raw_share(int conn, int page)
+{
+    cr_assert_eq(raw_send(conn, raw_with_handle(WIRE_SHARE, 1), page, 1), 0);
+    return raw_receive(conn);
+}
+
+/* To add one it would have to wait for a lock that the client can keep. */
+SYSTEM_TEST(peek, broker_needs_seals_and_adds_none)
+{
+    /* events = "dummy", refresh_ns = 2^32 */
+    static const char request[] = "\x03\x80\x16\0"
+                                  "\x01\xc0\x06\0dummy\0"
+                                  "\x16\xa0\x08\0\0\0\0\0\x01\0\0\0";
+    struct raw_packet reserve = raw_bare(WIRE_RESERVE);
+
+    need_counting();
+    broker_start();
+    memcpy(reserve.bytes + reserve.length, request, sizeof request - 1);
+    reserve.length += sizeof request - 1;
+
+    const int conn = raw_connect_and_greet();
+    const int page = memfd_create("page", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    cr_assert(raw_call(conn, reserve) == 0 && ftruncate(page, 4096) == 0);
+    cr_assert_eq(raw_share(conn, page), -EINVAL);
+    cr_assert_eq(fcntl(page, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW), 0);
+
+    const int seals = fcntl(page, F_GET_SEALS);
+    cr_assert_eq(raw_share(conn, page), 0);
+    cr_assert_eq(fcntl(page, F_GET_SEALS), seals);
 }
 
 SYSTEM_TEST(peek, needs_a_page_and_a_sensible_interval)

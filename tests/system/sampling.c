@@ -374,3 +374,52 @@ SYSTEM_TEST(sampling, descriptors_and_rings_are_all_returned)
     WAIT_UNTIL(broker_descriptors("perf_event") == 0, "the broker keeps events");
     assert_lacks(text_of_file(maps), "perf_event");
 }
+
+SYSTEM_TEST(sampling, however_a_lease_ends_its_last_samples_arrive_and_its_rings_go)
+{
+    enum {
+        BY_REVOKE,
+        BY_RELOAD,
+        BY_EXIT,
+        BY_REMOVAL,
+        WAYS
+    };
+
+    need_users();
+    need_cgroups();
+    broker_start();
+
+    struct pmuc_conn *conn = client_connect();
+    for (int way = 0; way < WAYS; way++) {
+        const char *name = text("way%d", way);
+
+        cgroup_make(name);
+        const struct tenant tenant = tenant_start(name);
+        text_to_file("broker.conf",
+                     "[rule bob]\nusers = 1001\nallow = sampling any-task any-cgroup\n");
+        assert_ok(pmuc_reload(conn));
+        struct pmuc_conn *bob = client_connect_as(BOB);
+        struct pmuc_lease *lease =
+            client_reserve(bob, EVERY_FAULT, .refresh_ns = 1000000000,
+                           .scope = way == BY_EXIT ? PMUC_PROCESS : PMUC_CGROUP,
+                           .pid = way == BY_EXIT ? tenant.pid : 0,
+                           .cgroup = way == BY_EXIT ? NULL : cgroup_path(name));
+
+        tenant_do(tenant, .faults = 50);
+        if (way == BY_REVOKE)
+            assert_ok(pmuc_revoke(conn, pmuc_lease_id(lease)));
+        if (way == BY_RELOAD) {
+            text_to_file("broker.conf", "");
+            assert_ok(pmuc_reload(conn));
+        }
+        process_kill(tenant.pid);
+        if (way == BY_REMOVAL)
+            cgroup_remove(name);
+        client_await(lease, bob, way < BY_EXIT ? PMUC_REVOKED : PMUC_ENDED);
+        cr_assert_eq(haul_of(lease).samples, 50, "way %d", way);
+
+        const char *maps = text_of_file(text("/proc/%d/maps", broker_pid()));
+        assert_lacks(maps, "perf_event");
+        assert_lacks(maps, "memfd:pmuclient");
+    }
+}
