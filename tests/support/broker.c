@@ -39,6 +39,11 @@ void broker_start(void)
     broker_start_with("", "");
 }
 
+void broker_start_for_sampling(const char *arguments)
+{
+    broker_start_with(text("[rule tester]\nusers = %u\nallow = sampling\n", getuid()), arguments);
+}
+
 void broker_stop(void)
 {
     cr_assert_neq(broker.pid, 0, "no broker is running");

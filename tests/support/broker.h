@@ -10,6 +10,9 @@ void broker_start(void);
 void broker_start_with(const char *config, const char *arguments);
 void broker_start_under(const char *wrapper, const char *config, const char *arguments);
 
+/* With the right `sampling` for the test's user, which only root has by default. */
+void broker_start_for_sampling(const char *arguments);
+
 /* SIGTERM, after which it must exit with 0. */
 void broker_stop(void);
 

@@ -102,7 +102,7 @@ static void check_sharing_and_refusal(void)
 
 SYSTEM_TEST(branch_stack, a_simulated_recorder_is_shared_or_refused)
 {
-    broker_start_with("", "--simulate amd-zen");
+    broker_start_for_sampling("--simulate amd-zen");
     check_sharing_and_refusal();
     process_run(0, "pmuctl hold --pmu branch -n 1 -- true");
 }
@@ -110,14 +110,14 @@ SYSTEM_TEST(branch_stack, a_simulated_recorder_is_shared_or_refused)
 SYSTEM_TEST(branch_stack, a_real_recorder_is_shared_or_refused)
 {
     need_recorder();
-    broker_start();
+    broker_start_for_sampling("");
     check_sharing_and_refusal();
 }
 
 SYSTEM_TEST(branch_stack, filters_that_take_turns_on_a_real_recorder_do_not_mix)
 {
     need_recorder();
-    broker_start();
+    broker_start_for_sampling("");
     struct pmuc_conn *conn = client_connect();
     struct pmuc_lease *calls = client_reserve(conn, BRANCHES(CALLS));
     struct pmuc_lease *conditions = client_reserve(conn, BRANCHES(CONDITIONS));

@@ -21,7 +21,7 @@ static void record_needs(void)
 {
     need_counting();
     need_perf();
-    broker_start();
+    broker_start_for_sampling("");
 }
 
 static const char *perf_says(const char *arguments)
@@ -229,7 +229,7 @@ SYSTEM_TEST(record, a_refusal_starts_nothing_and_spares_the_last_file)
     };
 
     need_counting();
-    broker_start();
+    broker_start_for_sampling("");
     text_to_file("perf.data", "earlier");
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)
         assert_contains(

@@ -34,7 +34,7 @@ static struct haul haul_of(struct pmuc_lease *lease)
 static struct pmuc_conn *start(void)
 {
     need_counting();
-    broker_start_with(text("[rule tester]\nusers = %u\nallow = sampling\n", getuid()), "");
+    broker_start_for_sampling("");
     return client_connect();
 }
 

@@ -49,7 +49,7 @@ static pid_t sleeper_start(void)
 
 SYSTEM_TEST(shared_sink, simulated_clients_take_turns_and_get_only_their_own)
 {
-    broker_start_with("", "--simulate arm-server");
+    broker_start_for_sampling("--simulate arm-server");
     struct pmuc_conn *conn = client_connect(), *other = client_connect();
     const pid_t job = sleeper_start(), sleeper = sleeper_start();
     struct pmuc_lease *lease = client_reserve(conn, .events = "cs_etm//u", .pid = job);
