@@ -3,26 +3,16 @@
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "client/cli/broker.h"
 #include "client/cli/commands.h"
 #include "client/cli/complain.h"
 #include "client/cli/flags.h"
 #include "client/cli/grid.h"
+#include "client/cli/roster.h"
 #include "client/cli/text.h"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
-#define NAME_OF(names, value) ((size_t)(value) < COUNT_OF(names) ? (names)[value] : "unknown")
-
-static const char *const modes[] = {
-    [PMUC_FLEXIBLE] = "flexible", [PMUC_PINNED] = "pinned", [PMUC_HOLD] = "hold"};
-static const char *const scopes[] = {[PMUC_PROCESS] = "process",
-                                     [PMUC_THREAD] = "thread",
-                                     [PMUC_SYSTEM] = "system",
-                                     [PMUC_CGROUP] = "cgroup"};
-static const char *const lifetimes[] = {
-    [PMUC_OWNER] = "owner", [PMUC_FAMILY] = "family", [PMUC_STANDING] = "standing"};
 
 static void json_add_text(const char *key, const char *value)
 {
@@ -63,10 +53,10 @@ static void lease_print_json(const struct pmuc_lease_info *lease)
     json_add_number("pid", lease->pid);
     json_add_text("command", lease->command);
     json_add_text("label", lease->label);
-    json_add_text("mode", NAME_OF(modes, lease->mode));
+    json_add_text("mode", roster_mode(lease));
     json_add_text("state", lease->state);
     json_add_text("events", lease->events);
-    json_add_text("scope", NAME_OF(scopes, lease->scope));
+    json_add_text("scope", roster_scope(lease));
     json_add_number("target", lease->target);
     if (lease->scope == PMUC_CGROUP) {
         json_add_text("cgroup", lease->cgroup);
@@ -77,7 +67,7 @@ static void lease_print_json(const struct pmuc_lease_info *lease)
     json_add_text("cpus", lease->cpus);
     json_add_text("pools", lease->pools);
     json_add_number("counters", lease->counters);
-    json_add_text("lifetime", NAME_OF(lifetimes, lease->lifetime));
+    json_add_text("lifetime", roster_lifetime(lease));
     json_add_flag("preemptible", lease->flags & PMUC_PREEMPTIBLE);
     json_add_number("priority", lease->priority);
     json_add_number("weight", lease->weight);
@@ -140,97 +130,92 @@ static struct grid grid_with_headings(const char *const *headings, size_t count)
     return grid;
 }
 
-static void pools_print(const struct pmuc_snapshot *status)
+static void pools_print(const struct roster *roster)
 {
-    static const char *const headings[] = {"POOL",     "KIND",   "CPUS",     "COUNTERS", "OUTSIDE",
-                                           "CAPACITY", "PINNED", "FLEXIBLE", "FREE",     "NOTE"};
-    struct pmuc_pool_info pool;
+    static const char *const headings[] = {"POOL",    "KIND",     "CPUS",   "COUNTERS",
+                                           "OUTSIDE", "CAPACITY", "PINNED", "FLEXIBLE",
+                                           "FREE",    "HOLDERS",  "NOTE"};
 
-    if (pmuc_snapshot_pool(status, 0, &pool) <= 0) {
+    if (!roster->n_rows) {
         puts("No pools: the broker found no hardware counters.");
         return;
     }
 
     struct grid grid = grid_with_headings(headings, COUNT_OF(headings));
-    for (size_t i = 0; pmuc_snapshot_pool(status, i, &pool) > 0; i++) {
-        const uint32_t figures[] = {pool.counters, pool.outside,  pool.capacity,
-                                    pool.pinned,   pool.flexible, pool.free};
+    for (size_t i = 0; i < roster->n_rows; i++) {
+        const struct roster_row *row = &roster->rows[i];
+        const struct pmuc_pool_info *pool = &row->pool;
+        const uint32_t figures[] = {pool->counters, pool->outside,  pool->capacity,
+                                    pool->pinned,   pool->flexible, pool->free};
 
-        grid_add(&grid, "%s", pool.name);
-        grid_add(&grid, "%s", pool.kind);
-        grid_add(&grid, "%s", pool.cpus);
+        grid_add(&grid, "%s", pool->name);
+        grid_add(&grid, "%s", pool->kind);
+        grid_add(&grid, "%s", row->cpus);
         for (size_t j = 0; j < COUNT_OF(figures); j++)
             grid_add(&grid, "%" PRIu32, figures[j]);
-        grid_add(&grid, "%s", pool.note);
+        grid_add(&grid, "%s", row->holders);
+        grid_add(&grid, "%s", pool->note);
     }
     grid_flush(&grid, stdout);
 }
 
-static void lease_add_target(const struct pmuc_lease_info *lease, struct grid *grid)
+static void leases_print(const struct roster *roster)
 {
-    const int pattern_max = 40; /* one that a regular expression gave can name every cgroup */
-    const char *scope = NAME_OF(scopes, lease->scope);
-    const char *via = *lease->cgroup_method ? " via " : "";
+    static const char *const headings[] = {"LEASE",  "UID",    "PID",  "COMMAND", "MODE",
+                                           "STATE",  "TARGET", "CPUS", "NEEDS",   "PRIORITY",
+                                           "WEIGHT", "SHARE",  "AGE",  "LABEL",   "EVENTS"};
 
-    if (*lease->cgroup_pattern)
-        grid_add(grid, "cgroups %.*s%s in %s (%" PRIu32 ")%s%s", pattern_max, lease->cgroup_pattern,
-                 strlen(lease->cgroup_pattern) > (size_t)pattern_max ? "..." : "", lease->cgroup,
-                 lease->cgroups, via, lease->cgroup_method);
-    else if (lease->scope == PMUC_CGROUP)
-        grid_add(grid, "%s %s%s%s", scope, lease->cgroup, via, lease->cgroup_method);
-    else if (lease->target)
-        grid_add(grid, "%s %d", scope, lease->target);
-    else
-        grid_add(grid, "%s", scope);
-}
-
-static void leases_print(const struct pmuc_snapshot *status)
-{
-    static const char *const headings[] = {"LEASE",  "UID",  "PID",   "COMMAND", "MODE",  "STATE",
-                                           "TARGET", "CPUS", "SHARE", "AGE",     "LABEL", "EVENTS"};
-    struct pmuc_lease_info lease;
-
-    if (pmuc_snapshot_lease(status, 0, &lease) <= 0) {
+    if (!roster->n_leases) {
         puts("No leases to show.");
         return;
     }
 
     struct grid grid = grid_with_headings(headings, COUNT_OF(headings));
-    for (size_t i = 0; pmuc_snapshot_lease(status, i, &lease) > 0; i++) {
-        uint64_t seconds = lease.age_ns / NS_PER_SECOND;
+    for (size_t i = 0; i < roster->n_leases; i++) {
+        const struct pmuc_lease_info *lease = &roster->leases[i];
+        uint64_t seconds = lease->age_ns / NS_PER_SECOND;
+        char *target = roster_target(lease);
 
-        grid_add(&grid, "%" PRIu64, lease.id);
-        grid_add(&grid, "%u", lease.uid);
-        if (lease.lifetime == PMUC_STANDING) {
+        grid_add(&grid, "%" PRIu64, lease->id);
+        grid_add(&grid, "%u", lease->uid);
+        if (lease->lifetime == PMUC_STANDING) {
             grid_add(&grid, "-");
             grid_add(&grid, "(standing)");
         } else {
-            grid_add(&grid, "%d", lease.pid);
-            grid_add(&grid, "%s", lease.command);
+            grid_add(&grid, "%d", lease->pid);
+            grid_add(&grid, "%s", lease->command);
         }
-        grid_add(&grid, "%s", NAME_OF(modes, lease.mode));
-        grid_add(&grid, "%s", lease.state);
-        lease_add_target(&lease, &grid);
-        grid_add(&grid, "%s", lease.cpus);
-        grid_add(&grid, "%.0f%%", 100 * lease.share);
+        grid_add(&grid, "%s", roster_mode(lease));
+        grid_add(&grid, "%s", lease->state);
+        grid_add(&grid, "%s", target);
+        grid_add(&grid, "%s", lease->cpus);
+        grid_add(&grid, "%" PRIu32, lease->counters);
+        grid_add(&grid, "%" PRId32, lease->priority);
+        grid_add(&grid, "%" PRIu32, lease->weight);
+        grid_add(&grid, "%.0f%%", 100 * lease->share);
         grid_add(&grid, "%" PRIu64 ":%02" PRIu64 ":%02" PRIu64, seconds / 3600, seconds / 60 % 60,
                  seconds % 60);
-        grid_add(&grid, "%s", lease.label);
-        grid_add(&grid, "%s", lease.events);
+        grid_add(&grid, "%s", lease->label);
+        grid_add(&grid, "%s", lease->events);
+        free(target);
     }
     grid_flush(&grid, stdout);
 }
 
 static void status_print(const struct pmuc_broker_info *broker, const struct pmuc_snapshot *status)
 {
+    struct roster roster;
+
     if (broker->flags & PMUC_BROKER_SIMULATED) {
         printf("This broker's machine is simulated: ");
         text_print(stdout, broker->machine, 0);
         printf("\n\n");
     }
-    pools_print(status);
+    roster_make(&roster, status);
+    pools_print(&roster);
     putchar('\n');
-    leases_print(status);
+    leases_print(&roster);
+    roster_clear(&roster);
 }
 
 int status_main(const char *socket, int argc, char **argv)

@@ -1,0 +1,234 @@
+/* SPDX-License-Identifier: MIT */
+#include "client/cli/roster.h"
+
+#include <inttypes.h>
+#include <sched.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/cli/complain.h"
+
+#define NAME_OF(names, value)                                                                      \
+    ((size_t)(value) < sizeof(names) / sizeof *(names) ? (names)[value] : "unknown")
+
+enum {
+    CPU_LIMIT = 8192 /* the kernel's */
+};
+
+struct cpus {
+    cpu_set_t bits[CPU_LIMIT / CPU_SETSIZE];
+};
+
+static bool cpus_has(const struct cpus *cpus, size_t cpu)
+{
+    return CPU_ISSET_S(cpu, sizeof *cpus, cpus->bits);
+}
+
+static struct cpus cpus_parse(const char *list)
+{
+    struct cpus cpus = {0};
+
+    for (char *end;; list = end + 1) {
+        size_t first = strtoul(list, &end, 10);
+
+        if (end == list)
+            return cpus;
+        size_t last = *end == '-' ? strtoul(end + 1, &end, 10) : first;
+        for (size_t cpu = first; cpu <= last && cpu < CPU_LIMIT; cpu++)
+            CPU_SET_S(cpu, sizeof cpus, cpus.bits);
+        if (*end != ',')
+            return cpus;
+    }
+}
+
+static char *cpus_format(const struct cpus *cpus)
+{
+    char *list = NULL;
+    size_t size;
+    FILE *out = complain_if_null(open_memstream(&list, &size));
+
+    for (size_t cpu = 0; cpu < CPU_LIMIT; cpu++) {
+        size_t first = cpu;
+
+        if (!cpus_has(cpus, cpu))
+            continue;
+        while (cpus_has(cpus, cpu + 1))
+            cpu++;
+        fprintf(out, "%s%zu", ftell(out) ? "," : "", first);
+        if (cpu > first)
+            fprintf(out, "-%zu", cpu);
+    }
+    fclose(out);
+    return complain_if_null(list);
+}
+
+static bool lease_is_queued(const struct pmuc_lease_info *lease)
+{
+    return strcmp(lease->state, "queued") == 0;
+}
+
+static int lease_compare(const void *left, const void *right)
+{
+    const struct pmuc_lease_info *a = left, *b = right;
+
+    if (lease_is_queued(a) != lease_is_queued(b))
+        return lease_is_queued(a) ? 1 : -1;
+    if (lease_is_queued(a) && a->priority != b->priority)
+        return a->priority > b->priority ? -1 : 1;
+    return (a->id > b->id) - (a->id < b->id);
+}
+
+static bool lease_uses(const struct pmuc_lease_info *lease, const char *pool)
+{
+    for (const char *name = lease->pools; *name; name += *name == ',') {
+        size_t length = strcspn(name, ",");
+
+        if (length == strlen(pool) && memcmp(name, pool, length) == 0)
+            return true;
+        name += length;
+    }
+    return false;
+}
+
+/* The CPUs of `pool` on which the lease is one of its holders. */
+static struct cpus lease_reach(const struct pmuc_lease_info *lease,
+                               const struct pmuc_pool_info *pool)
+{
+    if (!lease_uses(lease, pool->name) || !(pool->pinned || pool->flexible))
+        return (struct cpus){0};
+    return cpus_parse(lease->cpus);
+}
+
+/* Takes out of `left` the CPUs whose holders are those of `cpu`, and makes a row of them. */
+static void roster_add_row(struct roster *roster, const struct pmuc_pool_info *pool,
+                           const struct cpus *reaches, size_t cpu, struct cpus *left)
+{
+    struct cpus alike = *left, common;
+    char *holders = NULL;
+    size_t size;
+    FILE *out = complain_if_null(open_memstream(&holders, &size));
+
+    for (size_t i = 0; i < roster->n_granted; i++) {
+        CPU_AND_S(sizeof common, common.bits, alike.bits, reaches[i].bits);
+        if (cpus_has(&reaches[i], cpu)) {
+            alike = common;
+            fprintf(out, "%s%" PRIu64, ftell(out) ? "," : "", roster->leases[i].id);
+        } else {
+            CPU_XOR_S(sizeof alike, alike.bits, alike.bits, common.bits);
+        }
+    }
+    fclose(out);
+    CPU_XOR_S(sizeof *left, left->bits, left->bits, alike.bits);
+    roster->rows =
+        complain_if_null(reallocarray(roster->rows, roster->n_rows + 1, sizeof *roster->rows));
+    roster->rows[roster->n_rows++] =
+        (struct roster_row){*pool, cpus_format(&alike), complain_if_null(holders)};
+}
+
+/* The broker lists a pool's states together, but in no order of CPUs. */
+static int row_compare(const void *left, const void *right)
+{
+    const struct roster_row *a = left, *b = right;
+
+    return (int)(strtol(a->cpus, NULL, 10) - strtol(b->cpus, NULL, 10));
+}
+
+static void roster_sort_rows(struct roster *roster)
+{
+    for (size_t first = 0, end = 0; first < roster->n_rows; first = end) {
+        while (end < roster->n_rows &&
+               strcmp(roster->rows[end].pool.name, roster->rows[first].pool.name) == 0)
+            end++;
+        qsort(roster->rows + first, end - first, sizeof *roster->rows, row_compare);
+    }
+}
+
+void roster_make(struct roster *roster, const struct pmuc_snapshot *status)
+{
+    struct pmuc_lease_info lease;
+    struct pmuc_pool_info pool;
+
+    *roster = (struct roster){0};
+    while (pmuc_snapshot_lease(status, roster->n_leases, &lease) > 0) {
+        roster->leases =
+            complain_if_null(reallocarray(roster->leases, roster->n_leases + 1, sizeof lease));
+        roster->leases[roster->n_leases++] = lease;
+        roster->n_granted += !lease_is_queued(&lease);
+    }
+    if (roster->n_leases)
+        qsort(roster->leases, roster->n_leases, sizeof lease, lease_compare);
+
+    struct cpus *reaches = complain_if_null(calloc(roster->n_granted + 1, sizeof *reaches));
+    for (size_t p = 0; pmuc_snapshot_pool(status, p, &pool) > 0; p++) {
+        struct cpus left = cpus_parse(pool.cpus);
+
+        for (size_t i = 0; i < roster->n_granted; i++)
+            reaches[i] = lease_reach(&roster->leases[i], &pool);
+        for (size_t cpu = 0; cpu < CPU_LIMIT; cpu++)
+            if (cpus_has(&left, cpu))
+                roster_add_row(roster, &pool, reaches, cpu, &left);
+    }
+    free(reaches);
+    roster_sort_rows(roster);
+}
+
+void roster_clear(struct roster *roster)
+{
+    for (size_t i = 0; i < roster->n_rows; i++) {
+        free(roster->rows[i].cpus);
+        free(roster->rows[i].holders);
+    }
+    free(roster->rows);
+    free(roster->leases);
+    *roster = (struct roster){0};
+}
+
+const char *roster_mode(const struct pmuc_lease_info *lease)
+{
+    static const char *const modes[] = {
+        [PMUC_FLEXIBLE] = "flexible", [PMUC_PINNED] = "pinned", [PMUC_HOLD] = "hold"};
+
+    return NAME_OF(modes, lease->mode);
+}
+
+const char *roster_scope(const struct pmuc_lease_info *lease)
+{
+    static const char *const scopes[] = {[PMUC_PROCESS] = "process",
+                                         [PMUC_THREAD] = "thread",
+                                         [PMUC_SYSTEM] = "system",
+                                         [PMUC_CGROUP] = "cgroup"};
+
+    return NAME_OF(scopes, lease->scope);
+}
+
+const char *roster_lifetime(const struct pmuc_lease_info *lease)
+{
+    static const char *const lifetimes[] = {
+        [PMUC_OWNER] = "owner", [PMUC_FAMILY] = "family", [PMUC_STANDING] = "standing"};
+
+    return NAME_OF(lifetimes, lease->lifetime);
+}
+
+char *roster_target(const struct pmuc_lease_info *lease)
+{
+    const int pattern_max = 40; /* one that a regular expression gave can name every cgroup */
+    const char *scope = roster_scope(lease);
+    const char *via = *lease->cgroup_method ? " via " : "";
+    char *words;
+    int length;
+
+    if (*lease->cgroup_pattern)
+        length = asprintf(&words, "cgroups %.*s%s in %s (%" PRIu32 ")%s%s", pattern_max,
+                          lease->cgroup_pattern,
+                          strlen(lease->cgroup_pattern) > (size_t)pattern_max ? "..." : "",
+                          lease->cgroup, lease->cgroups, via, lease->cgroup_method);
+    else if (lease->scope == PMUC_CGROUP)
+        length = asprintf(&words, "%s %s%s%s", scope, lease->cgroup, via, lease->cgroup_method);
+    else if (lease->target)
+        length = asprintf(&words, "%s %d", scope, lease->target);
+    else
+        length = asprintf(&words, "%s", scope);
+    return complain_if_null(length < 0 ? NULL : words);
+}
