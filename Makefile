@@ -36,7 +36,10 @@ DAEMON_LIBS := -levent_core -lpfm -linih $(if $(HAS_BPF),-lbpf) -lm -pthread
 # loading it. EVHTTP_LIBS='-levent_extra -levent_core' links it shared.
 EVHTTP_LIBS ?= $(or $(filter /%,$(foreach part,extra core,\
 	$(shell $(LINK) -print-file-name=libevent_$(part).a))),-levent_extra -levent_core)
-CLI_LIBS = $(EVHTTP_LIBS) -lm
+# The same goes for `pmuctl top` and ncurses.
+CURSES_LIBS ?= $(or $(filter /%,$(foreach part,ncursesw tinfo,\
+	$(shell $(LINK) -print-file-name=lib$(part).a))),-lncursesw -ltinfo)
+CLI_LIBS = $(EVHTTP_LIBS) $(CURSES_LIBS) -lm -pthread
 
 sources = $(sort $(shell find $(1) -name '*.c' ! -name '*.bpf.c'))
 objects = $(patsubst %.c,$(O)/obj/%.o,$(1))

@@ -7,6 +7,8 @@ int stat_main(const char *socket, int argc, char **argv);
 int record_main(const char *socket, int argc, char **argv);
 int hold_main(const char *socket, int argc, char **argv);
 int status_main(const char *socket, int argc, char **argv);
+int top_main(const char *socket, int argc, char **argv);
+int doctor_main(const char *socket, int argc, char **argv);
 int list_main(const char *socket, int argc, char **argv);
 int encode_main(const char *socket, int argc, char **argv);
 int export_main(const char *socket, int argc, char **argv);

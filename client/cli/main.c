@@ -20,6 +20,8 @@ static const struct command {
     {"record", "take samples into a file that perf report reads", record_main},
     {"hold", "keep counters empty for a tool that opens its own", hold_main},
     {"status", "show the counters and who has them", status_main},
+    {"top", "show the same, live", top_main},
+    {"doctor", "check that the counters work, and say what is in their way", doctor_main},
     {"list", "show the names of events", list_main},
     {"encode", "show what event names mean to the kernel", encode_main},
     {"export", "serve counts and the broker's figures to Prometheus", export_main},

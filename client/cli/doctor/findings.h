@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: MIT */
+/* What doctor makes of what it saw, and what it advises. */
+#pragma once
+
+#include "client/cli/doctor/host.h"
+#include "client/cli/doctor/openers.h"
+#include "client/cli/doctor/selftest.h"
+
+struct evidence {
+    struct contact broker;
+    struct host host;
+    struct selftest test;
+    struct openers openers;
+};
+
+enum level {
+    LEVEL_OK,
+    LEVEL_NOTE,
+    LEVEL_WARNING,
+    LEVEL_FAULT,
+};
+
+struct finding {
+    const char *topic;
+    enum level level;
+    char *summary;
+    const char *advice; /* "" if there is nothing to do */
+};
+
+struct findings {
+    struct finding *items;
+    size_t count;
+    enum level worst;
+};
+
+void findings_draw(struct findings *findings, const struct evidence *evidence);
+void findings_clear(struct findings *findings);
