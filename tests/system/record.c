@@ -184,8 +184,12 @@ SYSTEM_TEST(record, a_cgroup_has_only_its_own_tasks)
 
     const char *script = perf_says("script -F pid,ip,sym");
     assert_contains(script, "three_quarters");
-    for (const char *line = script; *line; line = strchr(line, '\n') + 1)
-        cr_assert_eq(strtol(line, NULL, 10), inside, "%.80s", line);
+    /* A task that has been reaped has no number in its last moments. */
+    for (const char *line = script; *line; line = strchr(line, '\n') + 1) {
+        const long pid = strtol(line, NULL, 10);
+
+        cr_assert(pid == inside || pid == -1, "%.80s", line);
+    }
 }
 
 SYSTEM_TEST(record, a_tracepoint_is_readable_without_its_fields)
