@@ -12,7 +12,7 @@
 #include "client/cli/complain.h"
 
 enum {
-    FLAGS_MAX = 64,
+    FLAGS_MAX = 96,
     LONG_ONLY = 256, /* getopt's value for a flag without a letter, less its index */
 };
 
@@ -54,6 +54,10 @@ static void parser_print_help(const struct parser *parser, const struct syntax *
     printf("Usage: %s %s\n\nFlags:\n", syntax->command, syntax->usage);
     for (size_t i = 0; i < parser->count; i++) {
         const struct flag *flag = parser->flags[i];
+
+        if (flag->lacking)
+            continue;
+
         int width = flag->letter ? printf("  -%c, ", flag->letter) : printf("      ");
 
         width += printf("--%s", flag->name);
@@ -144,10 +148,20 @@ static void marks_append(struct flag_marks *marks, const char *value)
         (struct flag_mark){value, *marks->list ? strlen(*marks->list) : 0};
 }
 
+static int flag_refuse(const struct flag *flag)
+{
+    return complain_and(-EINVAL, "%s is a flag of perf's that pmuctl lacks; %s", flag_title(flag),
+                        flag->lacking);
+}
+
 static int flag_set(const struct flag *flag, const char *value)
 {
+    if (flag->lacking)
+        return flag_refuse(flag);
     if (flag->on)
         *flag->on = true;
+    else if (flag->uses)
+        ++*flag->uses;
     else if (!value)
         *flag->time_ns = FLAG_FOREVER;
     else if (flag->marks)
@@ -167,6 +181,9 @@ static int flag_set(const struct flag *flag, const char *value)
 static int parser_reject(const struct parser *parser, const struct syntax *syntax, const char *word)
 {
     const struct flag *flag = parser_find(parser, optopt);
+
+    if (flag && flag->lacking)
+        return flag_refuse(flag);
 
     if (flag)
         complain("%s %s; see '%s --help'", flag_title(flag),

@@ -32,6 +32,8 @@ struct flag {
 
     /* Where the value goes, which also says what kind it is. Exactly one is set. */
     bool *on;
+    unsigned *uses;      /* how often a switch is given */
+    const char *lacking; /* for a flag of perf's that is refused, and not in the help: what to do */
     const char **text;
     char **list; /* repeats are joined with commas; the caller frees it */
     struct flag_marks *marks;

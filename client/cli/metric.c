@@ -18,6 +18,13 @@ static const struct ratio {
     {"instructions", CYCLES, 1, "insn per cycle"},
     {"branch-misses", "branches branch-instructions", 100, "of all branches"},
     {"cache-misses", "cache-references", 100, "of all cache refs"},
+    {"L1-dcache-load-misses", "L1-dcache-loads", 100, "of all L1-dcache accesses"},
+    {"L1-icache-load-misses", "L1-icache-loads", 100, "of all L1-icache accesses"},
+    {"LLC-load-misses", "LLC-loads", 100, "of all LL-cache accesses"},
+    {"dTLB-load-misses", "dTLB-loads", 100, "of all dTLB cache accesses"},
+    {"iTLB-load-misses", "iTLB-loads", 100, "of all iTLB cache accesses"},
+    {"stalled-cycles-frontend idle-cycles-frontend", CYCLES, 100, "frontend cycles idle"},
+    {"stalled-cycles-backend idle-cycles-backend", CYCLES, 100, "backend cycles idle"},
 };
 
 static const char *row_modifiers(const struct pmuc_count *row)
@@ -32,7 +39,7 @@ static bool row_is(const struct pmuc_count *row, const char *names)
     while (*names) {
         size_t name_length = strcspn(names, " ");
 
-        if (name_length == length && memcmp(names, row->name, length) == 0)
+        if (name_length == length && strncasecmp(names, row->name, length) == 0)
             return true;
         names += name_length + (names[name_length] == ' ');
     }

@@ -27,6 +27,7 @@ struct line {
     int decimals;
     double error; /* in the value's unit */
     double percent;
+    double spread; /* of the runs, in percent */
     struct metric metric;
 };
 
@@ -49,6 +50,8 @@ static void line_init(struct line *line, const struct report *report,
     line->decimals = report->format == REPORT_JSON ? JSON_DECIMALS : floor(scale) == scale ? 0 : 2;
     line->error = row->error * scale;
     line->percent = row_percent(row);
+    line->spread =
+        table->series ? scatter_percent(&table->series->scatters[row - table->series->rows]) : 0;
     line->metric = metric_derive(row, table->rows, table->n_rows, table->length_ns);
     if (row->status == PMUC_NOT_SUPPORTED)
         snprintf(line->value, sizeof line->value, "<not supported>");
@@ -67,6 +70,33 @@ static void seconds_print(FILE *out, int width, uint64_t ns)
     fprintf(out, "%*" PRIu64 ".%09" PRIu64, width, ns / NS_PER_SECOND, ns % NS_PER_SECOND);
 }
 
+static const char *const place_names[] = {
+    [PLACE_CORE] = "core", [PLACE_DIE] = "die", [PLACE_SOCKET] = "socket"};
+
+/* The first columns of a row that is not for the whole machine. */
+static void report_place(const struct report *report, const struct pmuc_count *row)
+{
+    const struct places *places = report->places;
+    const struct place *place = &places->items[row->cpu];
+    unsigned cpus = row->event < place->n_events ? place->cpus[row->event] : 0;
+    char id[80];
+
+    if (places->kind == PLACE_CORE)
+        snprintf(id, sizeof id, "S%ld-D%ld-C%ld", place->socket, place->die, place->core);
+    else if (places->kind == PLACE_DIE)
+        snprintf(id, sizeof id, "S%ld-D%ld", place->socket, place->die);
+    else
+        snprintf(id, sizeof id, "S%ld", place->socket);
+
+    if (report->format == REPORT_CSV)
+        fprintf(report->out, "%s%s%u%s", id, report->separator, cpus, report->separator);
+    else if (report->format == REPORT_JSON)
+        fprintf(report->out, "\"%s\" : \"%s\", \"aggregate-number\" : %u, ",
+                place_names[places->kind], id, cpus);
+    else
+        fprintf(report->out, "%-15s %4u ", id, cpus);
+}
+
 static void line_print_csv(const struct line *line, const struct report *report, uint64_t time_ns)
 {
     const char *separator = report->separator;
@@ -77,7 +107,9 @@ static void line_print_csv(const struct line *line, const struct report *report,
         seconds_print(out, 6, time_ns);
         fputs(separator, out);
     }
-    if (report->per_cpu)
+    if (report->places)
+        report_place(report, row);
+    else if (report->per_cpu)
         fprintf(out, "CPU%d%s", row->cpu, separator);
     fprintf(out, "%s%s", line->value, separator);
     text_print_csv(out, row->unit, separator);
@@ -87,6 +119,8 @@ static void line_print_csv(const struct line *line, const struct report *report,
         fputs(separator, out);
         text_print_csv(out, row->cgroup, separator);
     }
+    if (report->repeats)
+        fprintf(out, "%s%.2f%%", separator, line->spread);
     fprintf(out, "%s%" PRIu64 "%s%.2f%s", separator, row->running_ns, separator, line->percent,
             separator);
     if (*line->metric.unit)
@@ -105,7 +139,9 @@ static void line_print_json(const struct line *line, const struct report *report
         seconds_print(out, 0, time_ns);
         fputs(", ", out);
     }
-    if (report->per_cpu)
+    if (report->places)
+        report_place(report, row);
+    else if (report->per_cpu)
         fprintf(out, "\"cpu\" : \"%d\", ", row->cpu);
     fprintf(out, "\"counter-value\" : \"%s\", \"unit\" : ", line->value);
     text_print_json(out, row->unit);
@@ -115,6 +151,8 @@ static void line_print_json(const struct line *line, const struct report *report
         fputs(", \"cgroup\" : ", out);
         text_print_json(out, row->cgroup);
     }
+    if (report->repeats)
+        fprintf(out, ", \"variance\" : %.2f", line->spread);
     fprintf(out, ", \"event-runtime\" : %" PRIu64 ", \"pcnt-running\" : %.2f", row->running_ns,
             line->percent);
     fprintf(out, ", \"metric-value\" : %f, \"metric-unit\" : \"%s\"", line->metric.value,
@@ -140,14 +178,16 @@ static void line_print_human(const struct line *line, const struct report *repor
     bool shows_status = row->status == PMUC_SCALED || row->status == PMUC_PARTIAL;
     const char *metric_unit = line->metric.unit;
     bool removed = row->flags & PMUC_ROW_FINAL;
-    bool goes_on = *metric_unit || shows_status || removed;
+    bool goes_on = *metric_unit || shows_status || removed || line->spread > 0;
     FILE *out = report->out;
 
     if (report->intervals) {
         seconds_print(out, 6, time_ns);
         fputc(' ', out);
     }
-    if (report->per_cpu)
+    if (report->places)
+        report_place(report, row);
+    else if (report->per_cpu)
         fprintf(out, "CPU%-7d ", row->cpu);
     fprintf(out, "%18s ", line->value);
     if (row->status == PMUC_SCALED)
@@ -164,7 +204,10 @@ static void line_print_human(const struct line *line, const struct report *repor
     }
     if (*metric_unit)
         fprintf(out, " # %8.3f%s %s", line->metric.value,
-                strncmp(metric_unit, "of ", 3) == 0 ? "%" : "", metric_unit);
+                strncmp(metric_unit, "of ", 3) == 0 || strstr(metric_unit, " idle") ? "%" : "",
+                metric_unit);
+    if (line->spread > 0)
+        fprintf(out, "  ( +-%6.2f%% )", line->spread);
     if (shows_status)
         fprintf(out, "  (%s, counted %.2f%% of the time)", pmuc_status_name(row->status),
                 line->percent);
@@ -217,7 +260,7 @@ void report_stamp(const struct report *report)
         fprintf(report->out, "# started on %s\n\n", date);
 }
 
-void report_head(const struct report *report, const char *subject)
+void report_head(const struct report *report, const char *subject, uint64_t runs)
 {
     const char *lead = report->intervals ? "# " : " ";
     FILE *out = report->out;
@@ -227,6 +270,8 @@ void report_head(const struct report *report, const char *subject)
     if (!report->intervals) {
         fputs("\n Performance counter stats for ", out);
         text_print(out, subject, 0);
+        if (report->repeats)
+            fprintf(out, " (%" PRIu64 " runs)", runs);
         fputs(":\n", out);
     }
     if (report->broker->flags & PMUC_BROKER_SIMULATED) {
@@ -237,7 +282,10 @@ void report_head(const struct report *report, const char *subject)
     if (report->broker->flags & PMUC_BROKER_PRIVATE)
         fprintf(out, "%sCounted by a private broker, which arbitrates only its own leases.\n",
                 lead);
-    if (report->intervals)
+    if (report->intervals && report->places)
+        fprintf(out, "#%15s %-15s cpus %18s unit events", "time", place_names[report->places->kind],
+                "counts");
+    else if (report->intervals)
         fprintf(out, "#%15s %s%18s unit events", "time", report->per_cpu ? "CPU        " : "",
                 "counts");
     fputc('\n', out);
@@ -300,7 +348,13 @@ void report_foot(const struct report *report, const struct report_table *table,
         if (report->cgroups && table->n_rows == 0)
             fputs(" No cgroup matched.\n", out);
         fputc('\n', out);
-        duration_print(out, table->end_ns, "time elapsed");
+        if (table->series)
+            fprintf(out, "%18.6f +- %.6f seconds time elapsed  ( +-%6.2f%% )\n",
+                    table->series->elapsed_ns.mean / 1e9,
+                    scatter_error(&table->series->elapsed_ns) / 1e9,
+                    scatter_percent(&table->series->elapsed_ns));
+        else
+            duration_print(out, table->end_ns, "time elapsed");
         fputc('\n', out);
         if (usage) {
             duration_print(out, timeval_ns(usage->ru_utime), "user");

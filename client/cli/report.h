@@ -6,7 +6,8 @@
 #include <stdio.h>
 #include <sys/resource.h>
 
-#include "pmuclient.h"
+#include "client/cli/places.h"
+#include "client/cli/series.h"
 
 enum report_format {
     REPORT_HUMAN,
@@ -20,7 +21,9 @@ struct report {
     const char *separator; /* REPORT_CSV */
     bool intervals;        /* each row starts with the time */
     bool per_cpu;
-    bool cgroups; /* each row names its cgroup */
+    const struct places *places; /* if a row's `cpu` is one of these, else NULL */
+    bool repeats;                /* each row has its spread over the runs */
+    bool cgroups;                /* each row names its cgroup */
     const struct pmuc_broker_info *broker;
 };
 
@@ -30,13 +33,14 @@ struct report_table {
     size_t n_rows;
     uint64_t end_ns; /* since the start */
     uint64_t length_ns;
+    const struct series *series; /* if the rows are its means, else NULL */
 };
 
 /* The first line of an output file. */
 void report_stamp(const struct report *report);
 
 /* What goes above the rows. `subject` is what was counted. */
-void report_head(const struct report *report, const char *subject);
+void report_head(const struct report *report, const char *subject, uint64_t runs);
 void report_rows(const struct report *report, const struct report_table *table);
 
 /* What goes below the last rows. `usage` is the command's, or NULL. */

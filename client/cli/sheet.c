@@ -13,6 +13,30 @@ struct sheet_entry {
     size_t rank;
 };
 
+struct pmuc_count row_copy(const struct pmuc_count *row)
+{
+    struct pmuc_count copy = *row;
+
+    copy.name = complain_if_null(strdup(row->name));
+    copy.unit = complain_if_null(strdup(row->unit));
+    copy.note = complain_if_null(strdup(row->note));
+    copy.cgroup = complain_if_null(strdup(row->cgroup));
+    return copy;
+}
+
+void row_free(struct pmuc_count *row)
+{
+    const char *const strings[] = {row->name, row->unit, row->note, row->cgroup};
+
+    for (size_t i = 0; i < sizeof strings / sizeof *strings; i++) {
+        char *owned;
+
+        /* The public struct has them const. */
+        memcpy(&owned, &strings[i], sizeof owned);
+        free(owned);
+    }
+}
+
 void sheet_add(struct sheet *sheet, const struct pmuc_count *row, size_t rank)
 {
     if (sheet->n_entries == sheet->capacity) {
@@ -21,6 +45,13 @@ void sheet_add(struct sheet *sheet, const struct pmuc_count *row, size_t rank)
             complain_if_null(reallocarray(sheet->entries, sheet->capacity, sizeof *sheet->entries));
     }
     sheet->entries[sheet->n_entries++] = (struct sheet_entry){*row, rank};
+}
+
+void sheet_keep(struct sheet *sheet, const struct pmuc_count *row, size_t rank)
+{
+    sheet->kept = complain_if_null(reallocarray(sheet->kept, sheet->n_kept + 1, sizeof *row));
+    sheet->kept[sheet->n_kept] = row_copy(row);
+    sheet_add(sheet, &sheet->kept[sheet->n_kept++], rank);
 }
 
 static int entry_compare(const void *left, const void *right)
@@ -61,6 +92,9 @@ int sheet_sum(struct sheet *sheet)
 
 void sheet_clear(struct sheet *sheet)
 {
+    for (size_t i = 0; i < sheet->n_kept; i++)
+        row_free(&sheet->kept[i]);
+    free(sheet->kept);
     free(sheet->entries);
     free(sheet->rows);
     *sheet = (struct sheet){0};

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "client/cli/commands.h"
 #include "client/cli/complain.h"
@@ -12,42 +13,66 @@
 #include "client/cli/signals.h"
 #include "client/cli/stat_options.h"
 
+/* How often the rows of removed cgroups are fetched when no interval does it. */
+#define DRAIN_NS NS_PER_SECOND
+
 struct run {
     const struct stat_options *options;
     struct report report;
     struct job job;
+    struct places places;
+    struct series series;      /* with -r: the runs so far */
     struct report_table table; /* the last read */
     uint64_t start_ns;
     uint64_t stop_ns;  /* when --timeout struck, else 0 */
+    int64_t intervals; /* printed in this run */
+    int status;        /* of the last command that failed */
     char *why_inexact; /* for --strict: the first row that was not exact */
 };
+
+static FILE *output_open(const struct stat_options *options)
+{
+    if (options->quiet)
+        return fopen("/dev/null", "we");
+    if (options->output)
+        return fopen(options->output, options->append ? "ae" : "we");
+    if (options->log_fd < 0 || options->log_fd == STDERR_FILENO)
+        return stderr;
+    return fdopen((int)options->log_fd, options->append ? "a" : "w");
+}
+
+static int run_cannot_write(const struct run *run)
+{
+    const struct stat_options *options = run->options;
+    const char *stream = options->log_fd < 0 ? "stderr" : "the descriptor of --log-fd";
+
+    return complain_and(-EIO, "cannot write to %s: %s", options->output ? options->output : stream,
+                        strerror(errno));
+}
 
 static int run_open_report(struct run *run)
 {
     const struct stat_options *options = run->options;
 
     run->report = (struct report){
-        .out = options->output ? fopen(options->output, options->append ? "ae" : "we") : stderr,
+        .out = output_open(options),
         .format = options->json        ? REPORT_JSON
                   : options->separator ? REPORT_CSV
                                        : REPORT_HUMAN,
         .separator = options->separator,
         .intervals = options->interval_ns > 0,
         .per_cpu = options->per_cpu,
+        .places = options->place == PLACE_CPU ? NULL : &run->places,
+        .repeats = options->repeat != 1,
         .broker = &run->job.broker.info,
     };
-    if (!run->report.out)
-        return complain_and(-EIO, "cannot write to %s: %s", options->output, strerror(errno));
-    return 0;
+    run->places.kind = options->place;
+    return run->report.out ? 0 : run_cannot_write(run);
 }
 
 static int run_flush(const struct run *run)
 {
-    const char *name = run->options->output ? run->options->output : "stderr";
-
-    if (fflush(run->report.out) != 0 || ferror(run->report.out))
-        return complain_and(-EIO, "cannot write to %s: %s", name, strerror(errno));
-    return 0;
+    return fflush(run->report.out) != 0 || ferror(run->report.out) ? run_cannot_write(run) : 0;
 }
 
 static int run_connect(struct run *run)
@@ -82,12 +107,19 @@ static int run_take_notices(struct run *run)
 static int run_read(struct run *run)
 {
     uint64_t end_ns = (run->stop_ns ? run->stop_ns : signals_now_ns()) - run->start_ns;
+    const struct sheet *sheet = &run->job.tally.sheet;
     int result = tally_read(&run->job.tally);
 
+    if (result == 0 && run->report.places) {
+        result = places_sum(&run->places, sheet->rows, sheet->n_rows);
+        sheet = &run->places.sheet;
+    }
     if (result < 0)
         return result;
-    run->table = (struct report_table){run->job.tally.sheet.rows, run->job.tally.sheet.n_rows,
-                                       end_ns, end_ns - run->table.end_ns};
+    run->table = (struct report_table){.rows = sheet->rows,
+                                       .n_rows = run->options->null ? 0 : sheet->n_rows,
+                                       .end_ns = end_ns,
+                                       .length_ns = end_ns - run->table.end_ns};
     for (size_t i = 0; i < run->table.n_rows && !run->why_inexact; i++) {
         const struct pmuc_count *row = &run->table.rows[i];
 
@@ -119,24 +151,34 @@ static int run_time_out(struct run *run)
     return result;
 }
 
+/* Until the next interval or drain; 0 if there are neither. */
+static uint64_t run_period(const struct run *run)
+{
+    if (run->options->interval_ns)
+        return run->options->interval_ns;
+    return run->options->aim.each_cgroup ? DRAIN_NS : 0;
+}
+
 static int run_watch(struct run *run)
 {
-    uint64_t interval = run->options->interval_ns;
-    uint64_t tick = interval ? run->start_ns + interval : NO_DEADLINE;
-    uint64_t timeout =
-        run->options->timeout_ns ? run->start_ns + run->options->timeout_ns : NO_DEADLINE;
+    const struct stat_options *options = run->options;
+    uint64_t period = run_period(run);
+    uint64_t tick = period ? run->start_ns + period : NO_DEADLINE;
+    uint64_t timeout = options->timeout_ns ? run->start_ns + options->timeout_ns : NO_DEADLINE;
     int result;
 
     while ((result = run_take_notices(run)) == 0 && !job_is_over(&run->job, run->stop_ns > 0)) {
         uint64_t now = signals_now_ns();
 
-        if (now >= timeout) {
+        /* The last of --interval-count's intervals is the one that ends the run. */
+        if (now >= timeout || (now >= tick && run->intervals + 1 == options->interval_count)) {
             tick = timeout = NO_DEADLINE;
             result = run_time_out(run);
         } else if (now >= tick) {
             /* Ticks that were missed are skipped, and the rest keep their places. */
-            tick += ((now - tick) / interval + 1) * interval;
-            result = run_print_interval(run);
+            tick += ((now - tick) / period + 1) * period;
+            run->intervals++;
+            result = options->interval_ns ? run_print_interval(run) : tally_drain(&run->job.tally);
         } else {
             signals_sleep(run->job.notice_fd, tick < timeout ? tick : timeout);
         }
@@ -146,60 +188,140 @@ static int run_watch(struct run *run)
     return result;
 }
 
-static int run_finish(struct run *run)
+/* Waits out -D, and starts the leases and the clock. */
+static int run_delay(struct run *run)
+{
+    uint64_t deadline = run->start_ns + run->options->delay_ns;
+    int result;
+
+    while ((result = run_take_notices(run)) == 0 && !job_is_over(&run->job, false)) {
+        if (signals_now_ns() >= deadline) {
+            run->start_ns = signals_now_ns();
+            return tally_start(&run->job.tally);
+        }
+        signals_sleep(run->job.notice_fd, deadline);
+    }
+    return result;
+}
+
+static int run_announce(struct run *run)
 {
     const struct stat_options *options = run->options;
 
-    /* Before the command is reaped, so that its pid still names it for the broker. */
-    if (run_read(run) < 0)
-        return EXIT_TROUBLE;
-    /* The read may have brought news of a loss; should the broker be gone now, the counts stand. */
+    run->report.cgroups = options->aim.cgroups.count > 0 || run->job.tally.follows_pattern;
+    if (options->output)
+        report_stamp(&run->report);
+    if (run->report.intervals)
+        report_head(&run->report, options->subject, 0);
+    return run_flush(run);
+}
+
+/* From the grant to the last read. -ENOEXEC if the command could not be run. */
+static int run_once(struct run *run)
+{
     struct pmuc_notice notice;
+
+    if (run->options->sync)
+        sync();
+    run->table = (struct report_table){0};
+    run->intervals = 0;
+    run->stop_ns = 0;
+    run->start_ns = signals_now_ns();
+    if (run->options->aim.command && child_release(&run->job.child) < 0) {
+        run->status = child_await(&run->job.child);
+        return -ENOEXEC;
+    }
+    /* The read comes before the command is reaped, so that its pid still names it for the broker.
+     */
+    if ((run->options->delay_ns && run_delay(run) < 0) || run_watch(run) < 0 || run_read(run) < 0)
+        return -EIO;
+    /* The read may have brought news of a loss; should the broker be gone now, the counts stand. */
     while (pmuc_next_notice(run->job.broker.conn, &notice) > 0)
         report_notice(&run->report, &notice);
 
     int status = child_await(&run->job.child);
-    if (!run->report.intervals)
-        report_head(&run->report, options->subject);
-    report_rows(&run->report, &run->table);
+    if (status != 0)
+        run->status = status;
+    if (run->report.intervals) {
+        report_rows(&run->report, &run->table);
+        return run_flush(run);
+    }
+    /* A run that a signal cut short would drag the mean down, so it counts only if it is alone. */
+    if (!run->report.repeats || (signals_caught() && run->series.elapsed_ns.count > 0))
+        return 0;
+    return series_add(&run->series, run->table.rows, run->table.n_rows, run->table.end_ns);
+}
+
+static int run_finish(struct run *run)
+{
+    const struct stat_options *options = run->options;
+    const struct series *series = &run->series;
+
+    if (series->elapsed_ns.count > 0) {
+        uint64_t mean_ns = (uint64_t)series->elapsed_ns.mean;
+
+        series_average(&run->series);
+        run->table = (struct report_table){series->rows, series->n_rows, mean_ns, mean_ns, series};
+    }
+    if (!run->report.intervals) {
+        report_head(&run->report, options->subject, series->elapsed_ns.count);
+        report_rows(&run->report, &run->table);
+    }
     report_foot(&run->report, &run->table,
-                aim_is_command(&options->aim) ? &run->job.child.usage : NULL);
+                aim_is_command(&options->aim) && !run->report.repeats ? &run->job.child.usage
+                                                                      : NULL);
     if (run_flush(run) < 0)
         return EXIT_TROUBLE;
     if (!options->strict || !run->why_inexact)
-        return status;
+        return run->status;
     /* A line of prose would spoil the rows that a script reads from stderr. */
-    if (run->report.format == REPORT_HUMAN || options->output)
+    if (run->report.format == REPORT_HUMAN || run->report.out != stderr)
         complain("--strict: %s, not exact", run->why_inexact);
     return EXIT_TROUBLE;
 }
 
+/* New leases for another run. Its command must inherit the SIGPIPE that the first one did. */
+static int run_renew(struct run *run, const struct sigaction *on_pipe)
+{
+    run->table = (struct report_table){0};
+    tally_release(&run->job.tally);
+    sigaction(SIGPIPE, on_pipe, NULL);
+    return job_prepare(&run->job) < 0 ? -EIO : run_reserve(run);
+}
+
 static int run_count(struct run *run)
 {
-    const struct stat_options *options = run->options;
+    struct sigaction on_pipe;
 
+    sigaction(SIGPIPE, NULL, &on_pipe);
     if (run_open_report(run) < 0 || run_connect(run) < 0)
         return EXIT_TROUBLE;
-    if (job_prepare(&run->job) < 0 || run_reserve(run) < 0)
+    if (job_prepare(&run->job) < 0 || run_reserve(run) < 0 || run_announce(run) < 0)
         return EXIT_TROUBLE;
-    run->report.cgroups = options->aim.cgroups.count > 0 || run->job.tally.follows_pattern;
+    for (int64_t runs = 1;; runs++) {
+        int result = run_once(run);
 
-    if (options->output)
-        report_stamp(&run->report);
-    if (run->report.intervals)
-        report_head(&run->report, options->subject);
-    if (run_flush(run) < 0)
-        return EXIT_TROUBLE;
-
-    run->start_ns = signals_now_ns();
-    if (options->aim.command && child_release(&run->job.child) < 0)
-        return child_await(&run->job.child);
-    return run_watch(run) < 0 ? EXIT_TROUBLE : run_finish(run);
+        if (result < 0)
+            return result == -ENOEXEC ? run->status : EXIT_TROUBLE;
+        if (runs == run->options->repeat || signals_caught())
+            break;
+        result = run_renew(run, &on_pipe);
+        if (signals_caught())
+            break;
+        /* The runs so far are still worth printing. */
+        if (result < 0) {
+            run->status = EXIT_TROUBLE;
+            break;
+        }
+    }
+    return run_finish(run);
 }
 
 static void run_clear(struct run *run)
 {
     job_clear(&run->job);
+    places_clear(&run->places);
+    series_clear(&run->series);
     if (run->report.out && run->report.out != stderr)
         fclose(run->report.out);
     free(run->why_inexact);

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "client/cli/aim.h"
+#include "client/cli/places.h"
 
 struct stat_options {
     struct aim aim;
@@ -11,11 +12,23 @@ struct stat_options {
     const char *output;
     uint64_t interval_ns;
     uint64_t timeout_ns;
+    uint64_t delay_ns;
+    int64_t repeat; /* 0: until a signal */
+    int64_t interval_count;
+    int64_t log_fd; /* or -1 */
+    unsigned detail;
+    bool per_place[PLACE_SOCKET + 1]; /* as given */
+    enum place_kind place;
+    bool null;
+    bool quiet;
+    bool sync;
+    bool ignored;
     bool per_cpu;
     bool json;
     bool append;
     bool strict;
     char *subject; /* what is counted, for the heading */
+    char *events;  /* those given or the default ones, and those of -d */
 };
 
 /* 1 to go on, FLAGS_HELPED, or -EINVAL. Call stat_options_clear() whatever the result. */

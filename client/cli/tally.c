@@ -93,7 +93,7 @@ int tally_attach(struct tally *tally, struct pmuc_conn *conn, const char *name, 
 }
 
 /* The interval is taken before the sum, so that one target's hole is not hidden by another. */
-static int tally_read_lease(struct tally *tally, struct tally_lease *lease)
+static int tally_read_lease(struct tally *tally, struct tally_lease *lease, bool draining)
 {
     struct pmuc_count row;
     size_t rank = 0;
@@ -117,7 +117,10 @@ static int tally_read_lease(struct tally *tally, struct tally_lease *lease)
             row.cgroup_id = 0;
         else if (i % pmuc_lease_rows(lease->track.handle) == 0)
             rank = selection_rank(&tally->selection, row.cgroup);
-        sheet_add(&tally->sheet, &row, rank);
+        if (!draining)
+            sheet_add(&tally->sheet, &row, rank);
+        else if (row.flags & PMUC_ROW_FINAL)
+            sheet_keep(&tally->sheet, &row, rank);
     }
     return result;
 }
@@ -125,12 +128,33 @@ static int tally_read_lease(struct tally *tally, struct tally_lease *lease)
 int tally_read(struct tally *tally)
 {
     for (size_t i = 0; i < tally->n_leases; i++) {
-        int result = tally_read_lease(tally, &tally->leases[i]);
+        int result = tally_read_lease(tally, &tally->leases[i], false);
 
         if (result < 0)
             return result;
     }
     return sheet_sum(&tally->sheet);
+}
+
+int tally_drain(struct tally *tally)
+{
+    int result = 0;
+
+    for (size_t i = 0; i < tally->n_leases && result == 0; i++) {
+        result = tally_read_lease(tally, &tally->leases[i], true);
+        track_forget(&tally->leases[i].track);
+    }
+    return result;
+}
+
+int tally_start(struct tally *tally)
+{
+    int result = 0;
+
+    for (size_t i = 0; i < tally->n_leases && result == 0; i++)
+        if (!tally->leases[i].track.ended)
+            result = complain_if_failed(pmuc_start(tally->leases[i].track.handle));
+    return result;
 }
 
 int tally_stop(struct tally *tally)

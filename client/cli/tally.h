@@ -44,6 +44,15 @@ int tally_attach(struct tally *tally, struct pmuc_conn *conn, const char *name, 
 /* Fills `sheet` with what happened since the last read, or since the start. */
 int tally_read(struct tally *tally);
 
+/*
+ * Takes the rows of removed cgroups off the broker's hands, and so off the user's quota, and keeps
+ * them for tally_read(). Only before the first of those.
+ */
+int tally_drain(struct tally *tally);
+
+/* Starts leases that were reserved stopped. */
+int tally_start(struct tally *tally);
+
 /* Pauses every lease that has not ended. */
 int tally_stop(struct tally *tally);
 

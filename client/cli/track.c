@@ -13,6 +13,12 @@ int track_read(struct track *track)
     return complain_if_failed(pmuc_read_all(track->handle, &track->latest));
 }
 
+void track_forget(struct track *track)
+{
+    pmuc_snapshot_free(track->latest);
+    track->latest = NULL;
+}
+
 int track_freeze(struct track *track)
 {
     int result = track_read(track);

@@ -18,6 +18,9 @@ struct track {
 /* Starts a new interval where the last one ended. The rows of that one lose their strings. */
 int track_read(struct track *track);
 
+/* Drops the last read, so that the next gives totals. */
+void track_forget(struct track *track);
+
 /* Reads now what the next track_read() is to give, for a lease that cannot be stopped. */
 int track_freeze(struct track *track);
 

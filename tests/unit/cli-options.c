@@ -104,6 +104,11 @@ Test(cli_options, each_mistake_is_named, .init = cr_redirect_stderr)
         {"-e ", "empty"},
         {"--strict=1", "takes no value"},
         {"-Z", "'-Z'"},
+        {"-M ipc", "--metrics is a flag of perf's"},
+        {"--filter=x", "--filter is a flag of perf's"},
+        {"-r 2", "give one"},
+        {"-A --per-core", "only one"},
+        {"--interval-count 2", "add -I"},
         {"--bogus", "'--bogus'"},
     };
     char line[256];

@@ -6,6 +6,7 @@
 /* NOLINTBEGIN(bugprone-suspicious-include) */
 #include "client/cli/metric.c"
 #include "client/cli/report.c"
+#include "client/cli/series.c"
 #include "client/cli/text.c"
 /* NOLINTEND(bugprone-suspicious-include) */
 
@@ -19,11 +20,11 @@ static FILE *output_open(void)
 
 static const char *printed(struct report report, const struct pmuc_count *rows, size_t n_rows)
 {
-    struct report_table table = {rows, n_rows, 2500000000, 1000000000};
+    struct report_table table = {rows, n_rows, 2500000000, 1000000000, NULL};
 
     report.out = output_open();
     report.broker = &broker;
-    report_head(&report, "'job'");
+    report_head(&report, "'job'", 1);
     report_rows(&report, &table);
     report_foot(&report, &table, NULL);
     fclose(report.out);
@@ -162,4 +163,24 @@ Test(cli_output, a_cgroup_follows_its_event_and_has_metrics_of_its_own)
     cr_assert(strstr(output, "cycles                           a/b\n"), "%s", output);
     cr_assert(strstr(output, "insn per cycle  (removed)\n"), "%s", output);
     cr_assert(strstr(printed((struct report){.cgroups = true}, rows, 0), "No cgroup matched"));
+}
+
+Test(cli_output, a_mean_is_no_better_than_its_worst_run)
+{
+    struct pmuc_count runs[2][2] = {
+        {row_of("a", PMUC_EXACT, 90, 1000000), row_of("b", PMUC_EXACT, 8, 1000000)},
+        {row_of("a", PMUC_SCALED, 110, 500000), row_of("b", PMUC_NOT_COUNTED, 0, 0)}};
+    struct series series = {0};
+
+    runs[0][0].error = 0;
+    runs[0][1].event = runs[1][1].event = 1;
+    cr_assert_eq(series_add(&series, runs[0], 2, 1), 0);
+    cr_assert_eq(series_add(&series, runs[1], 2, 1), 0);
+    series_average(&series);
+    cr_assert_eq(series.rows[0].value, 100);
+    cr_assert_eq(series.rows[0].status, PMUC_SCALED);
+    cr_assert_float_eq(series.rows[0].error, 6.25, 1e-6);
+    cr_assert_float_eq(scatter_percent(&series.scatters[0]), 10, 1e-6);
+    cr_assert_eq(series.rows[1].status, PMUC_PARTIAL);
+    series_clear(&series);
 }

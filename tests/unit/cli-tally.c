@@ -128,6 +128,26 @@ Test(cli_tally, a_patterns_rows_are_told_apart_by_their_cgroups_ids)
     cr_assert_eq(subject.sheet.rows[1].value, 3);
 }
 
+Test(cli_tally, a_drain_keeps_removed_cgroups_and_leaves_the_totals_whole)
+{
+    fake_reply(RECORDS(HANDLE(1), COUNT(.name = "a", .cgroup = "*")));
+    cr_assert_eq(tally_reserve(&subject, fake.conn, &PMUC_REQUEST(.events = "a"),
+                               &(struct tally_targets){0}),
+                 0);
+    subject.follows_pattern = true;
+
+    fake_reply(
+        RECORDS(COUNT(.value = 7, .raw = 7, .cgroup = "x", .cgroup_id = 5, .flags = PMUC_ROW_FINAL),
+                IN("y", 3, 10)));
+    cr_assert_eq(tally_drain(&subject), 0);
+    fake_reply(RECORDS(IN("y", 3, 25)));
+    cr_assert_eq(tally_read(&subject), 0);
+    cr_assert_eq(subject.sheet.n_rows, 2);
+    cr_assert_str_eq(subject.sheet.rows[0].cgroup, "x");
+    cr_assert_eq(subject.sheet.rows[0].value, 7);
+    cr_assert_eq(subject.sheet.rows[1].value, 25);
+}
+
 static void reply_with_events(size_t count)
 {
     static const struct record events[] = {ENCODING("a", 0, 0, 0), ENCODING("b", 1, 1, 0),

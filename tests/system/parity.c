@@ -1,0 +1,216 @@
+/* SPDX-License-Identifier: MIT */
+/* Stock `perf stat` and `pmuctl stat`, with the same flags on the same work. */
+#include <ctype.h>
+
+#include "tests/support/harness.h"
+
+#define EVENTS "-e task-clock,page-faults"
+
+struct pair {
+    const char *perf, *ours;
+};
+
+static struct pair pair_run(const char *arguments)
+{
+    const char *perf = process_run(0, text("env LC_ALL=C perf stat %s", arguments)).err;
+
+    return (struct pair){perf, process_run(0, text("pmuctl stat %s", arguments)).err};
+}
+
+/* The text with each number as "#", and without the prefixes of rates or the keys that we add. */
+static const char *shape_of(const char *output)
+{
+    char *shape = text("%s", output);
+    char *end = shape;
+
+    while (*output) {
+        if (strncmp(output, ", \"status\"", strlen(", \"status\"")) == 0)
+            output = strchr(output, '}');
+        if (isdigit((unsigned char)*output)) {
+            output += strspn(output, "0123456789.");
+            *end++ = '#';
+        } else if (strchr("KMG", *output) && output[1] == '/') {
+            output++;
+        } else {
+            *end++ = *output++;
+        }
+    }
+    *end = '\0';
+    return shape;
+}
+
+static void assert_same_shape(struct pair pair)
+{
+    cr_assert_str_not_empty(pair.perf);
+    cr_assert_str_eq(shape_of(pair.ours), shape_of(pair.perf), "perf:\n%s\nours:\n%s", pair.perf,
+                     pair.ours);
+}
+
+static void assert_same_layouts(const char *arguments)
+{
+    assert_same_shape(pair_run(text("-x, %s", arguments)));
+    assert_same_shape(pair_run(text("-j %s", arguments)));
+}
+
+static void parity_begin(void)
+{
+    need_perf();
+    need_cpu_scope();
+    broker_start();
+}
+
+SYSTEM_TEST(parity, layouts_for_a_command)
+{
+    parity_begin();
+    assert_same_layouts(EVENTS " true");
+    assert_same_layouts(EVENTS " -r 2 true");
+    assert_same_layouts(EVENTS " -I 600000 true");
+}
+
+SYSTEM_TEST(parity, layouts_for_cpus)
+{
+    static const char *const flags[] = {"-a", "-C 0 -A", "-a --per-core -r 2", "-a --per-die",
+                                        "-a --per-socket -I 600000"};
+
+    parity_begin();
+    for (size_t i = 0; i < sizeof flags / sizeof *flags; i++)
+        assert_same_layouts(text("-e cpu-clock %s true", flags[i]));
+
+    struct pair pair = pair_run("-x, -e cpu-clock -a --per-socket true");
+    for (unsigned field = 0; field < 2; field++)
+        cr_assert_str_eq(report_field(pair.ours, 0, field), report_field(pair.perf, 0, field));
+}
+
+SYSTEM_TEST(parity, faults_agree_with_and_without_children)
+{
+    static const char *const flags[] = {"", "-i", "-r 3"};
+
+    parity_begin();
+    for (size_t i = 0; i < sizeof flags / sizeof *flags; i++) {
+        struct pair pair =
+            pair_run(text("-x, -e page-faults %s sh -c 'env true; env true; :'", flags[i]));
+
+        assert_near(strtod(pair.ours, NULL), strtod(pair.perf, NULL), 0.25);
+    }
+}
+
+SYSTEM_TEST(parity, detail_adds_the_same_events)
+{
+    parity_begin();
+
+    struct pair pair = pair_run("-x, -e page-faults -ddd true");
+    for (unsigned line = 0; line < 13; line++)
+        cr_assert_str_eq(report_field(pair.ours, line, 2), report_field(pair.perf, line, 2));
+}
+
+SYSTEM_TEST(parity, a_signal_ends_repeats_and_prints_the_whole_runs)
+{
+    need_counting();
+    broker_start();
+    text_to_file(
+        "work", "echo >>runs; [ $(wc -l <runs) -lt 3 ] || { kill -TERM $PPID; exec sleep 100; }\n");
+    assert_contains(process_run(143, "pmuctl stat -r 0 -e task-clock sh work").err, "(2 runs)");
+}
+
+SYSTEM_TEST(parity, interval_count_ends_a_delayed_run)
+{
+    need_counting();
+    broker_start();
+    report_rows(
+        process_run(
+            0, text("pmuctl stat -j -e task-clock -D 1 -I 10 --interval-count 2 --log-fd 1 -p %d",
+                    puppet_start().pid))
+            .out,
+        2);
+}
+
+SYSTEM_TEST(parity, default_set_is_perfs_less_what_it_adds_for_some_cpus)
+{
+    parity_begin();
+
+    struct pair pair = pair_run("-x, true");
+    for (unsigned line = 0; line < 4; line++) {
+        cr_assert_str_eq(report_field(pair.ours, line, 2), report_field(pair.perf, line, 2));
+        assert_contains(report_field(pair.ours, line, 6), line ? "/sec" : "CPUs utilized");
+    }
+    for (unsigned line = 4; line < 8; line++)
+        assert_contains(pair.perf, report_field(pair.ours, line, 2));
+}
+
+/* Each tool watches the same stretch of the target's life, so the counts are equal. */
+static struct pair pair_watch(const char *flags, struct tenant tenant)
+{
+    struct lodger perf = lodger_start(text("env LC_ALL=C perf stat -x, -e " FAULTS " %s", flags));
+    struct lodger ours = lodger_start(text("pmuctl stat -x, -e " FAULTS " %s", flags));
+
+    tenant_do(tenant, .faults = 100);
+
+    const char *printed = lodger_finish(perf, 0).err;
+    return (struct pair){printed, lodger_finish(ours, 0).err};
+}
+
+SYSTEM_TEST(parity, processes_threads_and_cgroups_count_the_same)
+{
+    need_cgroups();
+    parity_begin();
+
+    const char *cgroup = cgroup_make("a");
+    struct tenant tenant = tenant_start("a");
+    const char *const targets[] = {text("-p %d", tenant.pid), text("-t %d", tenant.pid),
+                                   text("-a -G %s", cgroup)};
+
+    for (size_t i = 0; i < sizeof targets / sizeof *targets; i++) {
+        struct pair pair = pair_watch(targets[i], tenant);
+
+        assert_same_shape(pair);
+        cr_assert_str_eq(report_field(pair.ours, 0, 0), "100");
+        cr_assert_str_eq(report_field(pair.perf, 0, 0), "100");
+    }
+}
+
+SYSTEM_TEST(parity, files_are_stamped_and_appended_to)
+{
+    static const char *const tools[] = {"perf", "pmuctl"};
+
+    parity_begin();
+    for (size_t i = 0; i < 2; i++) {
+        text_to_file("rows", "stale\n");
+        process_run(0, text("%s stat -x, -o rows -e page-faults true", tools[i]));
+        process_run(0, text("%s stat -x, -o rows --append -e task-clock true", tools[i]));
+
+        const char *rows = text_of_file("rows");
+        cr_assert_eq(strncmp(rows, "# started on ", strlen("# started on ")), 0, "%s", rows);
+        assert_contains(rows, ",page-faults,");
+        assert_contains(rows + 1, "\n# started on ");
+        assert_contains(rows, ",task-clock,");
+    }
+}
+
+SYSTEM_TEST(parity, timeout_ends_the_command)
+{
+    const char *arguments = "stat -x, -e page-faults --timeout 100 sleep 1000";
+
+    parity_begin();
+
+    /* perf also says that the command was terminated, and hides its status. */
+    const char *perf = process_finish(process_start(text("perf %s", arguments))).err;
+    assert_contains(shape_of(perf), shape_of(process_run(143, text("pmuctl %s", arguments)).err));
+}
+
+SYSTEM_TEST(parity, numbers_ignore_a_locale_with_decimal_commas)
+{
+    const char *french = "env LOCPATH=. LC_ALL= LC_NUMERIC=commas";
+
+    need_counting();
+    text_to_file(
+        "source",
+        "LC_NUMERIC\ndecimal_point \",\"\nthousands_sep \".\"\ngrouping 3\nEND LC_NUMERIC\n");
+    process_finish(process_start("localedef -c -i ./source ./commas"));
+    if (strcmp(process_finish(process_start(text("%s printf %%.1f 1", french))).out, "1,0") != 0)
+        harness_skip("needs localedef and its character maps");
+    broker_start();
+
+    const char *row = process_run(0, text("%s pmuctl stat -x, -e task-clock true", french)).err;
+    cr_assert_str_eq(shape_of(row), "#,msec,task-clock,#,#,#,CPUs utilized\n");
+    report_rows(process_run(0, text("%s pmuctl stat -j -e task-clock true", french)).err, 1);
+}
