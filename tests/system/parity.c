@@ -64,13 +64,12 @@ SYSTEM_TEST(parity, layouts_for_a_command)
     parity_begin();
     assert_same_layouts(EVENTS " true");
     assert_same_layouts(EVENTS " -r 2 true");
-    assert_same_layouts(EVENTS " -I 600000 true");
 }
 
 SYSTEM_TEST(parity, layouts_for_cpus)
 {
     static const char *const flags[] = {"-a", "-C 0 -A", "-a --per-core -r 2", "-a --per-die",
-                                        "-a --per-socket -I 600000"};
+                                        "-a --per-socket"};
 
     parity_begin();
     for (size_t i = 0; i < sizeof flags / sizeof *flags; i++)
@@ -79,6 +78,29 @@ SYSTEM_TEST(parity, layouts_for_cpus)
     struct pair pair = pair_run("-x, -e cpu-clock -a --per-socket true");
     for (unsigned field = 0; field < 2; field++)
         cr_assert_str_eq(report_field(pair.ours, 0, field), report_field(pair.perf, 0, field));
+}
+
+/* With no command, since perf prints no interval for one that exits early enough. */
+SYSTEM_TEST(parity, layouts_for_intervals)
+{
+    parity_begin();
+    assert_same_layouts("-e cpu-clock -C 0 -I 10 --interval-count 2");
+    assert_same_layouts("-e cpu-clock -a -A -I 10 --interval-count 1");
+    assert_same_layouts("-e cpu-clock -a --per-core -I 10 --interval-count 1");
+}
+
+SYSTEM_TEST(parity, ctrl_c_prints_the_unfinished_interval)
+{
+    need_counting();
+    broker_start();
+
+    struct process stat = process_start(
+        text("pmuctl stat -x, -o rows -I 1h -e task-clock -p %d", puppet_start().pid));
+
+    WAIT_UNTIL(access("rows", F_OK) == 0 && *text_of_file("rows"), "stat did not start");
+    kill(stat.pid, SIGINT);
+    cr_assert_eq(process_finish(stat).status, 0);
+    assert_contains(text_of_file("rows"), ",task-clock,");
 }
 
 SYSTEM_TEST(parity, faults_agree_with_and_without_children)
