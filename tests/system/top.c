@@ -6,7 +6,8 @@
 
 #define TMUX "tmux -u -f /dev/null -S tmux.socket"
 
-#define AWAIT_SCREEN(words) WAIT_UNTIL(strstr(screen(), words), "no '%s' in:\n%.900s", words, screen())
+#define AWAIT_SCREEN(words)                                                                        \
+    WAIT_UNTIL(strstr(screen(), words), "no '%s' in:\n%.900s", words, screen())
 #define AWAIT_GONE(words) WAIT_UNTIL(!strstr(screen(), words), "'%s' in:\n%.900s", words, screen())
 
 static const char *tmux(const char *command)

@@ -64,7 +64,7 @@ static struct trial trial_run_directly(void)
 static struct trial trial_run_by_broker(struct selftest *test, struct pmuc_conn *conn)
 {
     struct pmuc_lease *lease = NULL;
-    struct pmuc_count count;
+    struct pmuc_count count = {0};
     /* Being preemptible, it takes nothing from preemptible leases of its own priority. */
     int result = pmuc_reserve(conn,
                               &PMUC_REQUEST(.events = "instructions:u", .mode = PMUC_PINNED,
