@@ -93,7 +93,7 @@ static void counters_write(struct page *page, const struct roster *roster, bool 
 
         column_widen(&columns[0], strlen(row->pool.name), column_stretch(page, 14));
         column_widen(&columns[1], strlen(row->cpus), column_stretch(page, 16));
-        column_widen(&columns[2], row->pool.counters + 1, BAR_MAX + 1);
+        column_widen(&columns[2], row->pool.counters + 1, MIN(column_stretch(page, 12), BAR_MAX));
     }
     page_add_headings(page, columns, sizeof columns / sizeof *columns);
     if (!roster->n_rows)
