@@ -15,6 +15,7 @@
 #include "daemon/pmu/sim/live.h"
 #include "daemon/privilege.h"
 #include "daemon/server/listener.h"
+#include "daemon/server/manager.h"
 #include "daemon/server/peer.h"
 
 enum {
@@ -54,6 +55,7 @@ struct daemon {
     struct cpuset host_cpus; /* where a simulated broker follows its real clients */
     struct broker *broker;
     struct server *server;
+    struct manager *manager;
     struct event *signals[3];
 };
 
@@ -116,7 +118,7 @@ static int options_load_config(const struct options *options, struct config **co
                        fault);
 }
 
-static int daemon_reload(struct server *server, struct fault *fault)
+static int daemon_reconfigure(struct server *server, struct fault *fault)
 {
     struct daemon *daemon = server->context;
     struct config *config;
@@ -141,6 +143,16 @@ static int daemon_reload(struct server *server, struct fault *fault)
     daemon->config = config;
     log_info("the configuration has been reloaded");
     return 0;
+}
+
+static int daemon_reload(struct server *server, struct fault *fault)
+{
+    const struct daemon *daemon = server->context;
+
+    manager_tell_reloading(daemon->manager);
+    const int error = daemon_reconfigure(server, fault);
+    manager_tell(daemon->manager, "READY=1");
+    return error;
 }
 
 static void daemon_on_signal(evutil_socket_t number, short what, void *argument)
@@ -276,21 +288,27 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
     }
     error = listener_new(&daemon->server->listener, daemon->server, options->socket, fault);
     if (!error)
+        error = manager_new(&daemon->manager, daemon->server->base, fault);
+    if (!error)
         error = daemon_raise_fence(daemon, fault);
     if (!error)
         error = privilege_drop(&daemon->config->settings,
                                listener_own_directory(daemon->server->listener), fault);
     if (error)
         return error;
-    log_info("version %s is listening on %s", PMUBROKER_VERSION, options->socket);
+    log_info("version %s is listening on %s", PMUBROKER_VERSION,
+             listener_path(daemon->server->listener));
     server_begin_turn(daemon->server);
     server_reconfigure(daemon->server, &daemon->config->settings);
     server_end_turn(daemon->server);
+    manager_tell(daemon->manager, "READY=1");
     return 0;
 }
 
 static void daemon_stop(struct daemon *daemon)
 {
+    manager_tell(daemon->manager, "STOPPING=1");
+    manager_free(daemon->manager);
     for (size_t s = 0; s < COUNT_OF(daemon->signals); s++)
         if (daemon->signals[s])
             event_free(daemon->signals[s]);

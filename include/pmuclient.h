@@ -271,7 +271,9 @@ struct pmuc_count {
 
 /*
  * Fills the first `n` rows (or all, if there are fewer) with fresh totals. After the lease has
- * ended these are its final counts. -EINVAL: the lease has a cgroup pattern.
+ * ended these are its final counts, which a broker that stops sends ahead, as PMUC_PARTIAL. If it
+ * dies instead, the rows are filled with those last read, as PMUC_PARTIAL, and the call gives
+ * -ECONNRESET. -EINVAL: the lease has a cgroup pattern.
  */
 #define pmuc_read(lease, counts, n) pmuc_read_sized(lease, counts, n, sizeof *(counts))
 PMUC_API int pmuc_read_sized(struct pmuc_lease *lease, struct pmuc_count *counts, size_t n,
@@ -384,8 +386,9 @@ PMUC_API int pmuc_next_record_sized(struct pmuc_lease *lease, struct pmuc_record
 /* ---- Notices ---- */
 
 enum pmuc_notice_type {
-    PMUC_ENDED,     /* the target is gone or the time is up; the final counts can be read */
-    PMUC_REVOKED,   /* ended by an admin or by policy; the final counts can be read */
+    PMUC_ENDED,   /* the target is gone or the time is up; the final counts can be read */
+    PMUC_REVOKED, /* ended by an admin, by policy or by the broker's stopping; the final counts can
+                     be read */
     PMUC_PREEMPTED, /* another lease has taken the counters on `cpus` */
     PMUC_LOST, /* something outside the broker has taken counters or a minimum share, or a CPU went
                   offline */

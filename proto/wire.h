@@ -47,6 +47,8 @@ enum wire_type {
     WIRE_REPLY = 0x100, /* carries the request's id */
     WIRE_NOTICE,        /* notice; id 0; may come between a reply's packets */
     WIRE_STRANGER,      /* error: the answer to a process that does not own the connection */
+    WIRE_FINAL, /* a lease's handle, then its counts as for WIRE_READ; id 0; the broker is stopping
+                 */
 };
 
 enum wire_flag {

@@ -115,6 +115,30 @@ static void notices_deliver(struct pmuc_conn *conn, struct wire_reader *reader)
         calls_abandon(conn, -EPROTO, garbled);
 }
 
+/* Whatever goes wrong here only leaves the lease as it would be after a crash. */
+static void final_deliver(struct pmuc_conn *conn, const struct wire_header *header,
+                          struct wire_reader *reader)
+{
+    struct pmuc_lease *lease = NULL;
+    struct record record;
+    int result;
+
+    while ((result = wire_next(reader, &record)) > 0) {
+        if (record.kind == RECORD_HANDLE)
+            conn->finishing = record.handle.id;
+        if (!lease || lease->id != conn->finishing)
+            for (lease = conn->leases; lease && lease->id != conn->finishing;)
+                lease = lease->next;
+        if (lease && !lease->has_final && record.kind == RECORD_COUNT &&
+            store_add(&lease->final, &record) < 0)
+            break;
+    }
+    if (result != 0)
+        conn->finishing = 0;
+    else if (lease && !(header->flags & WIRE_MORE))
+        lease->has_final = true;
+}
+
 /* The broker's last word before it hangs up, or a packet of another version. */
 static void farewell_deliver(struct pmuc_conn *conn, const struct wire_header *header,
                              struct wire_reader *reader)
@@ -149,6 +173,8 @@ static void packet_deliver(struct pmuc_conn *conn, size_t length)
         reply_deliver(conn, &header, &reader);
     else if (header.type == WIRE_NOTICE)
         notices_deliver(conn, &reader);
+    else if (header.type == WIRE_FINAL)
+        final_deliver(conn, &header, &reader);
 }
 
 static bool packet_receive(struct pmuc_conn *conn, int flags)

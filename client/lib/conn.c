@@ -60,6 +60,8 @@ void conn_forget_lease(struct pmuc_conn *conn, struct pmuc_lease *lease)
     lease_unmap_page(lease);
     direct_free(lease->direct, conn_is_mine(conn));
     store_clear(&lease->grant);
+    store_clear(&lease->final);
+    free(lease->last);
     free(lease->batch.bytes);
     free(lease);
 }

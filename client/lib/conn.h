@@ -24,6 +24,9 @@ struct pmuc_lease {
     uint64_t id;
     struct store grant; /* a count for each row, with its strings */
     struct batch batch;
+    struct pmuc_count *last; /* the rows as last read, for when the broker has gone */
+    struct store final;      /* the counts that a stopping broker sent */
+    bool has_final;          /* all of them */
     const struct page *page;
     struct direct *direct;
     const char *why_indirect;
@@ -43,6 +46,7 @@ struct pmuc_conn {
     /* Singly linked, so that a fork in the middle of a change still finds a whole list. */
     struct pmuc_lease *leases;
     struct inbox inbox;
+    uint64_t finishing; /* the lease whose final counts are coming in */
     bool broken;
     char why_broken[ERROR_MAX];
     uint8_t packet[WIRE_PACKET_MAX];

@@ -70,10 +70,17 @@ static int lease_obtain(struct pmuc_conn *conn, struct call *call, struct pmuc_l
     }
     lease->conn = conn;
     lease->id = handle->handle.id;
+    lease->last = calloc(pmuc_lease_rows(lease) + 1, sizeof *lease->last);
+    for (size_t r = 0; lease->last && r < pmuc_lease_rows(lease); r++)
+        lease->last[r] = store_get(&lease->grant, RECORD_COUNT, r)->count;
     conn_lock(conn);
     lease->next = conn->leases;
     conn->leases = lease;
     conn_unlock(conn);
+    if (!lease->last) {
+        pmuc_release(lease);
+        return error_set(-ENOMEM, "out of memory for a lease");
+    }
     *out = lease;
     return 0;
 }

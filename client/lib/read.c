@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /* Reading a lease: the reply has the figures, and the grant has what describes each row. */
 #include <errno.h>
+#include <stdlib.h>
 
 #include "client/lib/direct.h"
 #include "client/lib/sized.h"
 #include "client/lib/snapshot.h"
+#include "proto/count.h"
 
 /* A pattern's grant has the rows of one cgroup, with the pattern for its name. */
 static bool grant_has_pattern(const struct store *grant)
@@ -42,7 +44,7 @@ static int grant_check_rows(const struct store *grant, size_t sent)
 
 struct reading {
     struct call call; /* first, so that the visitor can find the rest */
-    const struct pmuc_lease *lease;
+    struct pmuc_lease *lease;
     char *rows;
     size_t row_size;
     size_t wanted;
@@ -52,17 +54,67 @@ struct reading {
 static void reading_visit(struct call *call, const struct record *record)
 {
     struct reading *reading = (struct reading *)call;
+    const struct store *grant = &reading->lease->grant;
 
     if (record->kind != RECORD_COUNT)
         return;
 
     size_t index = reading->seen++;
-    if (index >= pmuc_lease_rows(reading->lease) || index >= reading->wanted)
+    if (index >= store_count(grant, RECORD_COUNT))
         return;
 
-    struct pmuc_count row = grant_describe(&reading->lease->grant, index, record->count);
+    struct pmuc_count row = grant_describe(grant, index, record->count);
     row.cgroup = ""; /* the reply's points into the packet */
-    sized_copy(reading->rows + index * reading->row_size, reading->row_size, &row, sizeof row);
+    reading->lease->last[index] = row;
+    if (index < reading->wanted)
+        sized_copy(reading->rows + index * reading->row_size, reading->row_size, &row, sizeof row);
+}
+
+/* The target goes on uncounted, so no later interval may be an exact 0. */
+static void row_widen_gap(struct pmuc_count *row)
+{
+    row->gaps++;
+    count_judge(row);
+}
+
+static int reading_recall(struct reading *reading)
+{
+    struct pmuc_lease *lease = reading->lease;
+    const size_t n = store_count(&lease->grant, RECORD_COUNT);
+
+    conn_lock(lease->conn);
+    const bool is_final = lease->has_final && store_count(&lease->final, RECORD_COUNT) == n;
+    for (size_t r = 0; r < n; r++) {
+        struct record *kept = is_final
+                                  ? &lease->final.shelves[RECORD_COUNT].items[r]->record
+                                  : &(struct record){.kind = RECORD_COUNT, .count = lease->last[r]};
+
+        if (!is_final || kept->count.gaps)
+            row_widen_gap(&kept->count);
+        reading->seen = r;
+        reading_visit(&reading->call, kept);
+    }
+    conn_unlock(lease->conn);
+    return is_final ? 0 : -ECONNRESET;
+}
+
+/* For a lease whose broker has stopped. */
+static int lease_copy_final(struct pmuc_lease *lease, struct pmuc_snapshot **snapshot)
+{
+    const struct record *record;
+    int result = 0;
+
+    conn_lock(lease->conn);
+    *snapshot = lease->has_final ? calloc(1, sizeof **snapshot) : NULL;
+    if (!*snapshot)
+        result = -ECONNRESET;
+    for (size_t r = 0; result == 0 && (record = store_get(&lease->final, RECORD_COUNT, r)); r++)
+        result = store_add(&(*snapshot)->store, record);
+    lease->has_final &= result != 0; /* they come once, so that a reader cannot go on for ever */
+    conn_unlock(lease->conn);
+    if (result < 0)
+        pmuc_snapshot_free(*snapshot);
+    return result < 0 ? -ECONNRESET : 0;
 }
 
 int pmuc_read_sized(struct pmuc_lease *lease, struct pmuc_count *counts, size_t n, size_t size)
@@ -85,6 +137,8 @@ int pmuc_read_sized(struct pmuc_lease *lease, struct pmuc_count *counts, size_t 
     };
     int result = call_run(lease->conn, &reading.call);
 
+    if (result == -ECONNRESET)
+        return reading_recall(&reading);
     return result < 0 ? result : grant_check_rows(&lease->grant, reading.seen);
 }
 
@@ -101,6 +155,8 @@ int pmuc_read_all(struct pmuc_lease *lease, struct pmuc_snapshot **snapshot)
     struct record handle = {.kind = RECORD_HANDLE, .handle.id = lease->id};
     struct pmuc_snapshot *rows;
     int result = snapshot_fetch(lease->conn, WIRE_READ, &handle, &rows);
+    if (result == -ECONNRESET)
+        result = lease_copy_final(lease, &rows);
     if (result < 0)
         return result;
 

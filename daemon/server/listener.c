@@ -11,6 +11,7 @@
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
+#include "daemon/server/manager.h"
 #include "daemon/server/peer.h"
 
 enum {
@@ -118,10 +119,8 @@ static int listener_remove_stale(const struct listener *listener, struct fault *
 
 static int listener_bind(struct listener *listener, struct fault *fault)
 {
-    const int on = 1;
-
     listener->fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-    if (listener->fd < 0 || setsockopt(listener->fd, SOL_SOCKET, SO_PASSCRED, &on, sizeof on) < 0)
+    if (listener->fd < 0)
         return fault_set(fault, -EIO, "cannot make a socket: %m");
 
     /* Anyone may connect: policy decides what they may do. */
@@ -129,16 +128,44 @@ static int listener_bind(struct listener *listener, struct fault *fault)
     listener->is_bound = bind(listener->fd, (const struct sockaddr *)&listener->address,
                               sizeof listener->address) == 0;
     umask(mask);
-    if (!listener->is_bound || listen(listener->fd, SOMAXCONN) < 0)
-        return fault_set(fault, -EIO, "cannot listen on %s: %m", listener->address.sun_path);
+    return listener->is_bound
+               ? 0
+               : fault_set(fault, -EIO, "cannot listen on %s: %m", listener->address.sun_path);
+}
 
+static int listener_start(struct listener *listener, struct fault *fault)
+{
     struct event_base *base = listener->server->base;
+    const int on = 1;
+
+    if (setsockopt(listener->fd, SOL_SOCKET, SO_PASSCRED, &on, sizeof on) < 0 ||
+        (listener->is_bound && listen(listener->fd, SOMAXCONN) < 0))
+        return fault_set(fault, -EIO, "cannot listen on %s: %m", listener->address.sun_path);
     listener->readable =
         event_new(base, listener->fd, EV_READ | EV_PERSIST, listener_on_readable, listener);
     listener->retry = evtimer_new(base, listener_on_retry, listener);
     return listener->readable && listener->retry && event_add(listener->readable, NULL) == 0
                ? 0
                : fault_no_memory(fault);
+}
+
+/* A socket that was passed in is its manager's, and stays when the broker stops. */
+static int listener_find_socket(struct listener *listener, struct fault *fault)
+{
+    int error = manager_take_socket(fault);
+
+    if (error >= 0) {
+        listener->fd = error;
+        listener->address = (struct sockaddr_un){0};
+        getsockname(listener->fd, (struct sockaddr *)&listener->address,
+                    &(socklen_t){sizeof listener->address - 1});
+        return 0;
+    }
+    if (error == -ENOENT)
+        error = listener_lock(listener, fault);
+    if (!error)
+        error = listener_remove_stale(listener, fault);
+    return error ? error : listener_bind(listener, fault);
 }
 
 int listener_new(struct listener **listener, struct server *server, const char *path,
@@ -154,16 +181,19 @@ int listener_new(struct listener **listener, struct server *server, const char *
         (struct listener){.server = server, .address.sun_family = AF_UNIX, .fd = -1, .lock_fd = -1};
     snprintf(made->address.sun_path, sizeof made->address.sun_path, "%s", path);
 
-    int error = listener_lock(made, fault);
+    int error = listener_find_socket(made, fault);
     if (!error)
-        error = listener_remove_stale(made, fault);
-    if (!error)
-        error = listener_bind(made, fault);
+        error = listener_start(made, fault);
     if (error)
         listener_free(made);
     else
         *listener = made;
     return error;
+}
+
+const char *listener_path(const struct listener *listener)
+{
+    return listener->address.sun_path;
 }
 
 const char *listener_own_directory(const struct listener *listener)

@@ -4,9 +4,12 @@
 
 #include "daemon/server/server.h"
 
-/* Takes over a stale socket. -EADDRINUSE if a broker is listening there. */
+/* Uses the socket that a service manager has passed in. Otherwise makes one at `path`, taking over
+ * a stale one; -EADDRINUSE if a broker is listening there. */
 int listener_new(struct listener **listener, struct server *server, const char *path,
                  struct fault *fault);
+
+const char *listener_path(const struct listener *listener);
 
 /* The socket's directory if it had to be made, else NULL. */
 const char *listener_own_directory(const struct listener *listener);

@@ -2,11 +2,17 @@
 #include "daemon/server/reply.h"
 
 #include "daemon/lease/lease.h"
+#include "daemon/lease/ward.h"
+
+static void reply_begin_as(struct reply *reply, struct peer *peer, enum wire_type type, uint32_t id)
+{
+    *reply = (struct reply){.peer = peer, .type = type, .id = id};
+    wire_begin(&reply->writer, peer->server->out, sizeof peer->server->out, type, id);
+}
 
 void reply_begin(struct reply *reply, struct peer *peer, uint32_t id)
 {
-    *reply = (struct reply){.peer = peer, .id = id};
-    wire_begin(&reply->writer, peer->server->out, sizeof peer->server->out, WIRE_REPLY, id);
+    reply_begin_as(reply, peer, WIRE_REPLY, id);
 }
 
 void reply_end(struct reply *reply)
@@ -20,10 +26,46 @@ void reply_add(struct reply *reply, const struct record *record)
         return;
     wire_mark_more(&reply->writer);
     reply_end(reply);
-    reply_begin(reply, reply->peer, reply->id);
+    reply_begin_as(reply, reply->peer, reply->type, reply->id);
     /* The limits on requests keep every record smaller than a packet. */
     if (wire_put(&reply->writer, record) < 0)
         peer_doom(reply->peer);
+}
+
+static void reply_add_figures(struct reply *reply, const struct pmuc_count *rows, size_t n)
+{
+    for (size_t r = 0; rows && r < n; r++) {
+        struct record record = {.kind = RECORD_COUNT, .count = rows[r]};
+
+        record.count.name = record.count.unit = record.count.note = NULL;
+        reply_add(reply, &record);
+    }
+}
+
+void reply_add_rows(struct reply *reply, const struct lease *lease)
+{
+    if (!lease_has_pattern(lease)) {
+        reply_add_figures(reply, lease->rows, lease->n_rows);
+        return;
+    }
+    list_each(ward, &lease->wards, const struct ward, link)
+        reply_add_figures(reply, ward->rows, lease->n_rows);
+}
+
+void reply_farewell(struct peer *peer)
+{
+    list_each_safe(lease, &peer->client.leases, struct lease, client_link) {
+        const bool was_granted = lease->state >= LEASE_ACTIVE;
+        struct reply reply;
+
+        lease_end(lease, RECLAIM_REVOKED, "the broker is stopping; connect again once it is back");
+        if (!was_granted)
+            continue;
+        reply_begin_as(&reply, peer, WIRE_FINAL, 0);
+        reply_add(&reply, &(struct record){.kind = RECORD_HANDLE, .handle.id = lease->id});
+        reply_add_rows(&reply, lease);
+        reply_end(&reply);
+    }
 }
 
 /* Has a buffer of its own, so it can go out in the middle of a reply. */

@@ -8,12 +8,19 @@
 struct reply {
     struct peer *peer;
     struct wire_writer writer;
+    enum wire_type type;
     uint32_t id;
 };
 
 void reply_begin(struct reply *reply, struct peer *peer, uint32_t id);
 void reply_add(struct reply *reply, const struct record *record);
 void reply_end(struct reply *reply);
+
+/* A lease's rows, as they are, without the strings that its grant gave. */
+void reply_add_rows(struct reply *reply, const struct lease *lease);
+
+/* The broker is stopping: ends the peer's leases, and sends their last counts if it can. */
+void reply_farewell(struct peer *peer);
 
 /* `type` is WIRE_REPLY or WIRE_STRANGER; `error` is a negative errno. */
 void reply_error(struct peer *peer, enum wire_type type, uint32_t id, int error,

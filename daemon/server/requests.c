@@ -152,28 +152,12 @@ static int handle_reset(struct call *call)
     return 0;
 }
 
-static void call_add_rows(struct call *call, const struct pmuc_count *rows)
-{
-    for (size_t r = 0; rows && r < call->lease->n_rows; r++) {
-        struct record record = {.kind = RECORD_COUNT, .count = rows[r]};
-
-        record.count.name = record.count.unit = record.count.note = NULL;
-        reply_add(&call->reply, &record);
-    }
-}
-
 static int handle_read(struct call *call)
 {
-    struct lease *lease = call->lease;
-
-    lease_read(lease);
-    if (!lease_has_pattern(lease)) {
-        call_add_rows(call, lease->rows);
-        return 0;
-    }
-    list_each(ward, &lease->wards, const struct ward, link)
-        call_add_rows(call, ward->rows);
-    lease_forget_removed_wards(lease);
+    lease_read(call->lease);
+    reply_add_rows(&call->reply, call->lease);
+    if (lease_has_pattern(call->lease))
+        lease_forget_removed_wards(call->lease);
     return 0;
 }
 

@@ -9,6 +9,7 @@
 #include "daemon/server/identity.h"
 #include "daemon/server/listener.h"
 #include "daemon/server/peer.h"
+#include "daemon/server/reply.h"
 
 /*
  * A socket's end of file is no sign of an owner's death, since any fork defers it. A pidfd is
@@ -143,8 +144,10 @@ void server_free(struct server *server)
     if (!server)
         return;
     listener_free(server->listener);
-    list_each_safe(peer, &server->peers, struct peer, link)
+    list_each_safe(peer, &server->peers, struct peer, link) {
+        reply_farewell(peer);
         peer_doom(peer);
+    }
     list_each_safe(peer, &server->doomed, struct peer, link)
         peer_free(peer);
 

@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* The broker's death and return. */
 #include <poll.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
 
 #include "tests/support/harness.h"
 
@@ -79,4 +82,114 @@ SYSTEM_TEST(restart, second_broker_on_a_live_socket_refuses_to_start)
     assert_contains(second.err, broker_socket());
     cr_assert_eq(client_leases(earlier), 0);
     cr_assert_eq(client_leases(client_connect()), 0);
+}
+
+SYSTEM_TEST(restart, stopping_broker_tells_its_clients_and_leaves_their_counts)
+{
+    need_watchpoints();
+    broker_start();
+
+    struct pmuc_conn *conn = client_connect();
+    struct puppet job = puppet_start(), done = puppet_start();
+    struct pmuc_lease *lease = client_reserve(conn, .events = watchpoints(0, 1), .pid = job.pid);
+    struct pmuc_lease *ended = client_reserve(conn, .events = watchpoints(0, 1), .pid = done.pid);
+    struct pmuc_snapshot *rows;
+    struct pmuc_notice notice;
+    struct pmuc_count row;
+
+    puppet_do(job, "hit 0 40");
+    puppet_do(done, "hit 0 3");
+    process_kill(done.pid);
+    client_await(ended, conn, PMUC_ENDED);
+    broker_stop();
+    client_await(lease, conn, PMUC_REVOKED);
+    assert_returns(pmuc_next_notice(conn, &notice), -ECONNRESET);
+
+    const struct pmuc_count last = client_read(lease, 0);
+    cr_assert_eq(last.value, 40);
+    assert_status(last, PMUC_PARTIAL);
+    assert_status(client_read_since(lease, 0, &last), PMUC_PARTIAL);
+    assert_exact(ended, 0, 3);
+    assert_ok(pmuc_read_all(lease, &rows));
+    cr_assert(pmuc_snapshot_count(rows, 0, &row) == 1 && row.value == 40);
+    pmuc_snapshot_free(rows);
+
+    broker_start();
+    assert_ok(client_ask(client_connect(), .events = watchpoints(0, 4), .mode = PMUC_PINNED,
+                         .pid = job.pid));
+}
+
+SYSTEM_TEST(restart, clients_of_a_killed_broker_keep_what_they_last_read)
+{
+    need_watchpoints();
+    broker_start();
+
+    struct puppet job = puppet_start();
+    struct pmuc_lease *lease =
+        client_reserve(client_connect(), .events = watchpoints(0, 1), .pid = job.pid);
+    struct pmuc_count count;
+
+    puppet_do(job, "hit 0 40");
+    assert_exact(lease, 0, 40);
+    broker_kill();
+    assert_returns(pmuc_read(lease, &count, 1), -ECONNRESET);
+    cr_assert_eq(count.value, 40);
+    assert_status(count, PMUC_PARTIAL);
+}
+
+static int socket_bound(int type, const char *path)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    const int fd = socket(AF_UNIX, type, 0);
+
+    snprintf(address.sun_path, sizeof address.sun_path, "%s", path);
+    cr_assert(bind(fd, (struct sockaddr *)&address, sizeof address) == 0 && chmod(path, 0666) == 0);
+    return fd;
+}
+
+/* As systemd would. */
+static struct process broker_activate(int listener)
+{
+    text_to_file("broker.conf", "");
+    return process_start(
+        text("sh -c 'LISTEN_PID=$$ LISTEN_FDS=1 NOTIFY_SOCKET=$PWD/notify WATCHDOG_USEC=20000 "
+             "exec pmubrokerd --config broker.conf --socket unused' 3<&%d",
+             listener));
+}
+
+static void manager_await(int fd, const char *state)
+{
+    char heard[256] = "";
+
+    while (strncmp(heard, state, strlen(state)) != 0)
+        cr_assert_gt(recv(fd, memset(heard, 0, sizeof heard), sizeof heard - 1, 0), 0);
+}
+
+SYSTEM_TEST(restart, service_manager_keeps_the_socket_and_hears_each_state)
+{
+    const int listener = dup2(socket_bound(SOCK_SEQPACKET, broker_socket()), 9);
+    const int manager = socket_bound(SOCK_DGRAM | SOCK_CLOEXEC, "notify");
+
+    assert_ok(listen(listener, 8));
+    for (int round = 0; round < 2; round++) {
+        struct process early = process_start("pmuctl status");
+        struct process broker = broker_activate(listener);
+
+        manager_await(manager, "READY=1");
+        cr_assert_eq(process_finish(early).status, 0);
+        manager_await(manager, "WATCHDOG=1");
+        kill(broker.pid, SIGHUP);
+        manager_await(manager, "RELOADING=1\nMONOTONIC_USEC=");
+        manager_await(manager, "READY=1");
+        kill(broker.pid, SIGTERM);
+        manager_await(manager, "STOPPING=1");
+        cr_assert_eq(process_finish(broker).status, 0);
+        assert_ok(access(broker_socket(), F_OK));
+    }
+    cr_assert_neq(access("unused", F_OK), 0);
+
+    const struct outcome refused =
+        process_finish(broker_activate(dup2(socket_bound(SOCK_STREAM, "stream"), 9)));
+    cr_assert_eq(refused.status, 1);
+    assert_contains(refused.err, "ListenSequentialPacket");
 }

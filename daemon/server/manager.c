@@ -1,0 +1,129 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/server/manager.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+
+#include "daemon/base/cleanup.h"
+#include "daemon/base/time.h"
+#include "daemon/pmu/linux/perf.h"
+
+enum {
+    FIRST_PASSED_FD = 3,
+};
+
+struct manager {
+    int fd;
+    struct sockaddr_un address;
+    socklen_t address_length;
+    struct event *watchdog;
+};
+
+static uint64_t variable_number(const char *name)
+{
+    const char *text = getenv(name);
+
+    return text ? strtoull(text, NULL, 10) : 0;
+}
+
+static int socket_option(int fd, int option)
+{
+    int value = 0;
+    socklen_t length = sizeof value;
+
+    return getsockopt(fd, SOL_SOCKET, option, &value, &length) == 0 ? value : -1;
+}
+
+int manager_take_socket(struct fault *fault)
+{
+    const int fd = FIRST_PASSED_FD;
+
+    if (variable_number("LISTEN_PID") != (uint64_t)getpid() || !variable_number("LISTEN_FDS"))
+        return -ENOENT;
+    if (variable_number("LISTEN_FDS") != 1 || socket_option(fd, SO_DOMAIN) != AF_UNIX ||
+        socket_option(fd, SO_TYPE) != SOCK_SEQPACKET || socket_option(fd, SO_ACCEPTCONN) != 1 ||
+        fcntl(fd, F_SETFL, O_NONBLOCK) < 0 || fcntl(fd, F_SETFD, FD_CLOEXEC) < 0)
+        return fault_set(fault, -EINVAL,
+                         "the service manager must pass exactly one listening socket; give the "
+                         "socket unit one ListenSequentialPacket= with a path, and Accept=no");
+    return fd;
+}
+
+void manager_tell(const struct manager *manager, const char *state)
+{
+    if (manager)
+        sendto(manager->fd, state, strlen(state), MSG_NOSIGNAL | MSG_DONTWAIT,
+               (const struct sockaddr *)&manager->address, manager->address_length);
+}
+
+void manager_tell_reloading(const struct manager *manager)
+{
+    char state[64];
+
+    snprintf(state, sizeof state, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64,
+             clock_read(CLOCK_MONOTONIC) / MICROSECOND);
+    manager_tell(manager, state);
+}
+
+static void manager_on_watchdog(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd;
+    (void)what;
+    manager_tell(argument, "WATCHDOG=1");
+}
+
+static bool manager_start_watchdog(struct manager *manager, struct event_base *base)
+{
+    const uint64_t every = variable_number("WATCHDOG_USEC") / 2;
+    const uint64_t watched = variable_number("WATCHDOG_PID");
+
+    if (!every || (watched && watched != (uint64_t)getpid()))
+        return true;
+    manager->watchdog = event_new(base, -1, EV_PERSIST, manager_on_watchdog, manager);
+    return manager->watchdog &&
+           event_add(manager->watchdog, &(struct timeval){(time_t)(every / 1000000),
+                                                          (suseconds_t)(every % 1000000)}) == 0;
+}
+
+int manager_new(struct manager **manager, struct event_base *base, struct fault *fault)
+{
+    const char *path = getenv("NOTIFY_SOCKET");
+
+    *manager = NULL;
+    if (!path)
+        return 0;
+    const size_t length = strlen(path);
+    if ((*path != '/' && *path != '@') || length >= sizeof(*manager)->address.sun_path)
+        return fault_set(fault, -EINVAL, "$NOTIFY_SOCKET is not the path of a socket; unset it");
+    struct manager *made = malloc(sizeof *made);
+    if (!made)
+        return fault_no_memory(fault);
+    *made = (struct manager){
+        .fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0),
+        .address.sun_family = AF_UNIX,
+        .address_length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + length),
+    };
+    memcpy(made->address.sun_path, path, length);
+    if (*path == '@')
+        made->address.sun_path[0] = '\0';
+    if (made->fd < 0 || !manager_start_watchdog(made, base)) {
+        manager_free(made);
+        return fault_set(fault, -ENOMEM,
+                         "cannot reach the service manager: out of memory or descriptors");
+    }
+    *manager = made;
+    return 0;
+}
+
+void manager_free(struct manager *manager)
+{
+    if (!manager)
+        return;
+    if (manager->watchdog)
+        event_free(manager->watchdog);
+    close_fd(&manager->fd);
+    free(manager);
+}
