@@ -1,6 +1,9 @@
 # SPDX-License-Identifier: MIT
 VERSION := 0.1.0
+# The soname changes when the ABI breaks; the next number, when a release adds to it.
 SOVERSION := 1
+SONAME := libpmuclient.so.$(SOVERSION)
+SOFILE := $(SONAME).0.0
 
 O ?= build
 PREFIX ?= /usr/local
@@ -10,7 +13,12 @@ LIBDIR ?= $(PREFIX)/lib
 INCLUDEDIR ?= $(PREFIX)/include
 DATADIR ?= $(PREFIX)/share
 SYSCONFDIR ?= $(if $(filter /usr /usr/local,$(PREFIX)),/etc,$(PREFIX)/etc)
-PKG_CONFIG ?= pkg-config
+MANDIR ?= $(DATADIR)/man
+DOCDIR ?= $(DATADIR)/doc/pmubroker
+COMPLETIONDIR ?= $(DATADIR)/bash-completion/completions
+PKGCONFIGDIR ?= $(LIBDIR)/pkgconfig
+UNITDIR ?= $(PREFIX)/lib/systemd/system
+SYSUSERSDIR ?= $(PREFIX)/lib/sysusers.d
 CFLAGS ?= -O2 -g
 
 # CI builds with WERROR=1; SANITIZE=address,undefined instruments everything.
@@ -20,7 +28,7 @@ SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -
 BASE_CPPFLAGS := -I. -Iinclude -D_GNU_SOURCE -DPMUBROKER_VERSION='"$(VERSION)"' \
 	-DPMUBROKER_SYSCONFDIR='"$(SYSCONFDIR)"'
 COMPILE = $(CC) -std=gnu11 -fPIC -fvisibility=hidden -MMD -MP $(BASE_CPPFLAGS) $(CPPFLAGS) \
-	$(SANITIZER) $(CFLAGS)
+	$(SANITIZER) $(CFLAGS) $(NO_LTO)
 LINK = $(CC) $(SANITIZER) $(CFLAGS) $(LDFLAGS)
 
 # BPF=0 builds without clang and libbpf: cgroups are then counted by the kernel's events alone, and
@@ -51,7 +59,7 @@ NOT_IN_DAEMON := daemon/main.c $(if $(HAS_BPF),daemon/pmu/bpf/absent.c,\
 DAEMON_OBJS := $(call objects,$(filter-out $(NOT_IN_DAEMON),$(call sources,daemon))) $(PROTO_OBJS)
 BPF_OBJS := $(if $(HAS_BPF),$(call objects,$(wildcard daemon/pmu/bpf/*.bpf.c)))
 
-.PHONY: all install clean FORCE
+.PHONY: all install uninstall clean FORCE
 all: $(O)/pmubrokerd $(O)/pmuctl $(O)/libpmuclient.so $(O)/libpmuclient.a
 
 $(O)/obj/%.o: %.c
@@ -68,18 +76,25 @@ $(BPF_OBJS:.bpf.o=.o): %.o: %.bpf.o
 $(BPF_OBJS:.bpf.o=.o): BASE_CPPFLAGS += -DBPF_OBJECT='"$(@:.o=.bpf.o)"'
 
 # Everything of the daemon's but main(), for the tests to link as well.
-$(O)/obj/daemon.a: $(DAEMON_OBJS)
-	rm -f $@ && $(AR) qcs $@ $^
+$(O)/obj/daemon.a: $(DAEMON_OBJS) $(O)/obj/settings/BPF
+	rm -f $@ && $(AR) qcs $@ $(DAEMON_OBJS)
 
-# The daemon has SYSCONFDIR compiled in, and `make install PREFIX=...` may change it.
-$(O)/obj/sysconfdir: FORCE
+# settings/NAME changes when the variable NAME does, as in `make; make install PREFIX=...`.
+$(addprefix $(O)/obj/settings/,BPF SYSCONFDIR VERSION): FORCE
 	@mkdir -p $(@D)
-	@echo '$(SYSCONFDIR)' | cmp -s - $@ || echo '$(SYSCONFDIR)' >$@
-$(O)/obj/daemon/main.o: $(O)/obj/sysconfdir
+	@echo '$($(@F))' | cmp -s - $@ || echo '$($(@F))' >$@
+$(O)/obj/daemon/main.o: $(O)/obj/settings/SYSCONFDIR
+$(call objects,$(shell grep -rl --include='*.c' PMUBROKER_VERSION client daemon)): \
+	$(O)/obj/settings/VERSION
 
 # The assembler includes these, so the compiler's dependency lists miss them.
 MACHINES := $(wildcard etc/machines/*.ini)
 $(O)/obj/daemon/pmu/sim/builtin.o: $(MACHINES)
+
+# Link-time optimisation does not see what the assembler defines, and objcopy cannot hide the
+# symbols of its bytecode. Criterion finds its tests by section.
+$(BPF_OBJS:.bpf.o=.o) $(O)/obj/daemon/pmu/sim/builtin.o $(LIB_OBJS): NO_LTO := -fno-lto
+$(O)/obj/tests/%.o: NO_LTO := -fno-lto
 
 $(O)/pmubrokerd: $(O)/obj/daemon/main.o $(O)/obj/daemon.a
 	$(LINK) -o $@ $^ $(DAEMON_LIBS)
@@ -94,26 +109,76 @@ $(O)/libpmuclient.a: $(LIB_OBJS)
 	$(OBJCOPY) --localize-hidden $(O)/obj/pmuclient.o
 	rm -f $@ && $(AR) qcs $@ $(O)/obj/pmuclient.o
 
-$(O)/libpmuclient.so.$(SOVERSION): $(LIB_OBJS) client/lib/libpmuclient.map
-	$(LINK) -shared -Wl,-soname,$(@F) -Wl,--version-script=client/lib/libpmuclient.map \
-		-o $@ $(LIB_OBJS)
+$(O)/$(SOFILE): $(LIB_OBJS) client/lib/libpmuclient.map
+	$(LINK) -shared -Wl,-soname,$(SONAME) -Wl,--version-script=client/lib/libpmuclient.map \
+		-Wl,--no-undefined-version -o $@ $(LIB_OBJS)
 
-$(O)/libpmuclient.so: $(O)/libpmuclient.so.$(SOVERSION)
+$(O)/$(SONAME): $(O)/$(SOFILE)
 	ln -sf $(<F) $@
 
+$(O)/libpmuclient.so: $(O)/$(SONAME)
+	ln -sf $(<F) $@
+
+# ---- Installation ----
+
+CONFIG = $(DESTDIR)$(SYSCONFDIR)/pmubroker/pmubroker.conf
+FILL = sed $(foreach name,VERSION PREFIX BINDIR SBINDIR LIBDIR INCLUDEDIR DATADIR DOCDIR SYSCONFDIR,\
+	-e 's|@$(name)@|$($(name))|g')
+# The other names that a man page's NAME section gives it.
+man_aliases = $(filter-out $(basename $(notdir $(1))),$(shell awk -f packaging/man-names.awk $(1)))
+man_dir = $(MANDIR)/man$(subst .,,$(suffix $(1)))
+
+# All that is installed but the configuration. $(1) is "install" or "uninstall", and each defines
+#   copy DIRECTORY, MODE, FILES    fill PATH, TEMPLATE    link PATH, TARGET
+define manifest
+$(call $(1)_copy,$(SBINDIR),755,$(O)/pmubrokerd)
+$(call $(1)_copy,$(BINDIR),755,$(O)/pmuctl)
+$(call $(1)_copy,$(LIBDIR),755,$(O)/$(SOFILE))
+$(call $(1)_link,$(LIBDIR)/$(SONAME),$(SOFILE))
+$(call $(1)_link,$(LIBDIR)/libpmuclient.so,$(SONAME))
+$(call $(1)_copy,$(LIBDIR),644,$(O)/libpmuclient.a)
+$(call $(1)_copy,$(INCLUDEDIR),644,include/pmuclient.h)
+$(call $(1)_fill,$(PKGCONFIGDIR)/pmuclient.pc,client/lib/pmuclient.pc.in)
+$(call $(1)_copy,$(DATADIR)/pmubroker/machines,644,$(MACHINES))
+$(call $(1)_copy,$(DATADIR)/pmubroker/prometheus,644,$(wildcard etc/prometheus/*.yml))
+$(call $(1)_copy,$(DOCDIR),644,README.md)
+$(call $(1)_copy,$(DOCDIR)/docs,644,$(wildcard docs/*.md))
+$(call $(1)_copy,$(DOCDIR)/examples,644,\
+	$(filter-out client/examples/demo%,$(wildcard client/examples/*.c)))
+$(foreach unit,$(wildcard etc/systemd/*),
+$(call $(1)_fill,$(UNITDIR)/$(notdir $(unit:.in=)),$(unit)))
+$(foreach users,$(wildcard etc/sysusers.d/*.conf),
+$(call $(1)_copy,$(SYSUSERSDIR),644,$(users)))
+$(foreach script,$(wildcard etc/completion/*.bash),
+$(call $(1)_fill,$(COMPLETIONDIR)/$(notdir $(script:.bash=)),$(script)))
+$(foreach page,$(wildcard docs/man/*.[1358]),
+$(call $(1)_fill,$(call man_dir,$(page))/$(notdir $(page)),$(page))
+$(foreach alias,$(call man_aliases,$(page)),
+$(call $(1)_link,$(call man_dir,$(page))/$(alias)$(suffix $(page)),$(notdir $(page)))))
+endef
+
+install_copy = install -Dm$(2) -t '$(DESTDIR)$(1)' $(3)
+install_fill = install -Dm644 $(2) '$(DESTDIR)$(1)' && $(FILL) $(2) >'$(DESTDIR)$(1)'
+install_link = ln -sf $(2) '$(DESTDIR)$(1)'
 install: all
-	install -Dm755 $(O)/pmubrokerd $(DESTDIR)$(SBINDIR)/pmubrokerd
-	install -Dm755 $(O)/pmuctl $(DESTDIR)$(BINDIR)/pmuctl
-	test -e $(DESTDIR)$(SYSCONFDIR)/pmubroker/pmubroker.conf || \
-		install -Dm644 etc/pmubroker.conf $(DESTDIR)$(SYSCONFDIR)/pmubroker/pmubroker.conf
-	install -Dm644 -t $(DESTDIR)$(DATADIR)/pmubroker/machines $(MACHINES)
-	install -Dm644 -t $(DESTDIR)$(DATADIR)/pmubroker/prometheus etc/prometheus/*.yml
-	install -Dm644 include/pmuclient.h $(DESTDIR)$(INCLUDEDIR)/pmuclient.h
-	install -Dm644 -t $(DESTDIR)$(LIBDIR) $(O)/libpmuclient.a $(O)/libpmuclient.so.$(SOVERSION)
-	ln -sf libpmuclient.so.$(SOVERSION) $(DESTDIR)$(LIBDIR)/libpmuclient.so
+	$(call manifest,install)
+	install -dm755 '$(dir $(CONFIG))' '$(dir $(CONFIG))conf.d'
+	test -e '$(CONFIG)' || install -m644 etc/pmubroker.conf '$(CONFIG)'
+
+uninstall_copy = rm -f $(foreach name,$(notdir $(3)),'$(DESTDIR)$(1)/$(name)')
+uninstall_fill = rm -f '$(DESTDIR)$(1)'
+uninstall_link = $(uninstall_fill)
+uninstall:
+	$(call manifest,uninstall)
+	@if cmp -s etc/pmubroker.conf '$(CONFIG)'; then rm '$(CONFIG)'; \
+	elif test -e '$(CONFIG)'; then echo 'Keeping $(CONFIG), which was edited.'; fi
+	@for own in '$(dir $(CONFIG))' '$(DESTDIR)$(DATADIR)/pmubroker' '$(DESTDIR)$(DOCDIR)'; do \
+		test ! -d "$$own" || find "$$own" -type d -empty -delete; \
+	done
 
 clean:
 	rm -rf $(O)
 
 -include tests/tests.mk
+-include packaging/packaging.mk
 -include $(shell find $(O)/obj -name '*.d' 2>/dev/null)
