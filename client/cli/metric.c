@@ -13,18 +13,19 @@ static const struct ratio {
     const char *per;
     double factor;
     const char *unit;
+    int decimals;
 } ratios[] = {
-    {CYCLES, CLOCKS, 1, "GHz"},
-    {"instructions", CYCLES, 1, "insn per cycle"},
-    {"branch-misses", "branches branch-instructions", 100, "of all branches"},
-    {"cache-misses", "cache-references", 100, "of all cache refs"},
-    {"L1-dcache-load-misses", "L1-dcache-loads", 100, "of all L1-dcache accesses"},
-    {"L1-icache-load-misses", "L1-icache-loads", 100, "of all L1-icache accesses"},
-    {"LLC-load-misses", "LLC-loads", 100, "of all LL-cache accesses"},
-    {"dTLB-load-misses", "dTLB-loads", 100, "of all dTLB cache accesses"},
-    {"iTLB-load-misses", "iTLB-loads", 100, "of all iTLB cache accesses"},
-    {"stalled-cycles-frontend idle-cycles-frontend", CYCLES, 100, "frontend cycles idle"},
-    {"stalled-cycles-backend idle-cycles-backend", CYCLES, 100, "backend cycles idle"},
+    {CYCLES, CLOCKS, 1, "GHz", 3},
+    {"instructions", CYCLES, 1, "insn per cycle", 2},
+    {"branch-misses", "branches branch-instructions", 100, "of all branches", 2},
+    {"cache-misses", "cache-references", 100, "of all cache refs", 3},
+    {"L1-dcache-load-misses", "L1-dcache-loads", 100, "of all L1-dcache accesses", 2},
+    {"L1-icache-load-misses", "L1-icache-loads", 100, "of all L1-icache accesses", 2},
+    {"LLC-load-misses", "LLC-loads", 100, "of all LL-cache accesses", 2},
+    {"dTLB-load-misses", "dTLB-loads", 100, "of all dTLB cache accesses", 2},
+    {"iTLB-load-misses", "iTLB-loads", 100, "of all iTLB cache accesses", 2},
+    {"stalled-cycles-frontend idle-cycles-frontend", CYCLES, 100, "frontend cycles idle", 2},
+    {"stalled-cycles-backend idle-cycles-backend", CYCLES, 100, "backend cycles idle", 2},
 };
 
 static const char *row_modifiers(const struct pmuc_count *row)
@@ -72,25 +73,25 @@ static struct metric metric_rate(double per_second)
 
     for (; per_second >= 1000 && i + 1 < sizeof units / sizeof *units; i++)
         per_second /= 1000;
-    return (struct metric){per_second, units[i]};
+    return (struct metric){per_second, units[i], 3};
 }
 
 struct metric metric_derive(const struct pmuc_count *row, const struct pmuc_count *rows,
                             size_t n_rows, uint64_t elapsed_ns)
 {
-    const struct metric none = {0, ""};
+    const struct metric none = {0, "", 0};
     double value = (double)row->value;
 
     if (!row_is_whole(row) || elapsed_ns == 0)
         return none;
     if (row_is(row, CLOCKS))
-        return (struct metric){value / (double)elapsed_ns, "CPUs utilized"};
+        return (struct metric){value / (double)elapsed_ns, "CPUs utilized", 3};
     for (const struct ratio *ratio = ratios; ratio < ratios + sizeof ratios / sizeof *ratios;
          ratio++) {
         double base = row_is(row, ratio->event) ? rows_find(row, rows, n_rows, ratio->per) : 0;
 
         if (base > 0)
-            return (struct metric){ratio->factor * value / base, ratio->unit};
+            return (struct metric){ratio->factor * value / base, ratio->unit, ratio->decimals};
     }
 
     double clock_ns = *row->unit ? 0 : rows_find(row, rows, n_rows, CLOCKS);

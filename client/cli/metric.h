@@ -7,6 +7,7 @@
 struct metric {
     double value;
     const char *unit; /* "" if there is none */
+    int decimals;     /* as many as perf prints, except in JSON */
 };
 
 /* `rows` holds `row`, and covers `elapsed_ns`. Only exact and scaled counts are used. */

@@ -124,7 +124,7 @@ static void line_print_csv(const struct line *line, const struct report *report,
     fprintf(out, "%s%" PRIu64 "%s%.2f%s", separator, row->running_ns, separator, line->percent,
             separator);
     if (*line->metric.unit)
-        fprintf(out, "%.3f", line->metric.value);
+        fprintf(out, "%.*f", line->metric.decimals, line->metric.value);
     fprintf(out, "%s%s\n", separator, line->metric.unit);
 }
 
@@ -203,7 +203,7 @@ static void line_print_human(const struct line *line, const struct report *repor
         text_print(out, row->cgroup, goes_on ? CGROUP_WIDTH : 0);
     }
     if (*metric_unit)
-        fprintf(out, " # %8.3f%s %s", line->metric.value,
+        fprintf(out, " # %8.*f%s %s", line->metric.decimals, line->metric.value,
                 strncmp(metric_unit, "of ", 3) == 0 || strstr(metric_unit, " idle") ? "%" : "",
                 metric_unit);
     if (line->spread > 0)

@@ -84,8 +84,49 @@ Test(cli_output, csv_leads_with_the_time_and_cpu_and_ends_with_the_metric)
         printed(report, rows, 4),
         "     2.500000000;CPU3;500.00;msec;task-clock;1;100.00;0.500;CPUs utilized\n"
         "     2.500000000;CPU3;1000000000;;cycles:u;1;100.00;2.000;GHz\n"
-        "     2.500000000;CPU3;1500000000;;instructions:u;1;100.00;1.500;insn per cycle\n"
+        "     2.500000000;CPU3;1500000000;;instructions:u;1;100.00;1.50;insn per cycle\n"
         "     2.500000000;CPU3;1000;;instructions:k;1;100.00;2.000;K/sec\n");
+}
+
+Test(cli_output, miss_rates_are_percentages_with_perfs_decimals)
+{
+    static const char *const cases[][3] = {
+        {"branches", "branch-misses", "33.33,of all branches"},
+        {"branch-instructions:u", "branch-misses:u", "33.33,of all branches"},
+        {"cache-references", "cache-misses", "33.333,of all cache refs"},
+        {"L1-dcache-loads", "L1-dcache-load-misses", "33.33,of all L1-dcache accesses"},
+        {"L1-icache-loads", "L1-icache-load-misses", "33.33,of all L1-icache accesses"},
+        {"LLC-loads", "LLC-load-misses", "33.33,of all LL-cache accesses"},
+        {"dTLB-loads", "dTLB-load-misses", "33.33,of all dTLB cache accesses"},
+        {"iTLB-loads", "iTLB-load-misses", "33.33,of all iTLB cache accesses"},
+        {"cycles", "stalled-cycles-frontend", "33.33,frontend cycles idle"},
+        {"cycles", "stalled-cycles-backend", "33.33,backend cycles idle"},
+        {"branches:k", "branch-misses:u", ","},
+        {"LLC-loads", "dTLB-load-misses", ","},
+    };
+
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        const struct pmuc_count rows[] = {row_of(cases[i][0], PMUC_EXACT, 300, 7),
+                                          row_of(cases[i][1], PMUC_EXACT, 100, 7)};
+        char expected[256];
+
+        snprintf(expected, sizeof expected, "300,,%s,7,100.00,,\n100,,%s,7,100.00,%s\n",
+                 cases[i][0], cases[i][1], cases[i][2]);
+        cr_assert_str_eq(printed(csv, rows, 2), expected);
+    }
+}
+
+Test(cli_output, a_miss_rate_needs_a_whole_base_above_zero)
+{
+    struct pmuc_count rows[] = {row_of("branches", PMUC_SCALED, 400, 7),
+                                row_of("branch-misses", PMUC_EXACT, 100, 7)};
+
+    cr_assert(strstr(printed((struct report){0}, rows, 2), " 25.00% of all branches\n"), "%s",
+              output);
+    rows[0].status = PMUC_PARTIAL;
+    cr_assert_null(strstr(printed(csv, rows, 2), "of all"));
+    rows[0] = row_of("branches", PMUC_EXACT, 0, 7);
+    cr_assert_null(strstr(printed(csv, rows, 2), "of all"));
 }
 
 Test(cli_output, json_gives_the_error_in_the_values_unit)
@@ -155,7 +196,7 @@ Test(cli_output, a_cgroup_follows_its_event_and_has_metrics_of_its_own)
         printed((struct report){.format = REPORT_CSV, .separator = ",", .cgroups = true}, rows, 3),
         "100,,cycles,,7,100.00,,\n"
         "10,,cycles,a/b,7,100.00,,\n"
-        "20,,instructions,a/b,7,100.00,2.000,insn per cycle\n");
+        "20,,instructions,a/b,7,100.00,2.00,insn per cycle\n");
     printed((struct report){.format = REPORT_JSON, .cgroups = true}, rows, 3);
     cr_assert(strstr(output, "\"event\" : \"cycles\", \"cgroup\" : \"\", \"event-runtime\""));
     cr_assert(strstr(output, "\"raw\" : 10, \"removed\" : true}"));
