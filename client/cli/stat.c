@@ -106,9 +106,12 @@ static int run_take_notices(struct run *run)
 
 static int run_read(struct run *run)
 {
-    uint64_t end_ns = (run->stop_ns ? run->stop_ns : signals_now_ns()) - run->start_ns;
     const struct sheet *sheet = &run->job.tally.sheet;
+    uint64_t asked_ns = signals_now_ns();
     int result = tally_read(&run->job.tally);
+    /* CPUs go on counting until the broker reads them. */
+    uint64_t read_ns = stat_options_count_cpus(run->options) ? signals_now_ns() : asked_ns;
+    uint64_t end_ns = (run->stop_ns ? run->stop_ns : read_ns) - run->start_ns;
 
     if (result == 0 && run->report.places) {
         result = places_sum(&run->places, sheet->rows, sheet->n_rows);
@@ -227,6 +230,10 @@ static int run_once(struct run *run)
     run->intervals = 0;
     run->stop_ns = 0;
     run->start_ns = signals_now_ns();
+    /* After the clock, so that no CPU is counted for longer than the time elapsed. */
+    if (stat_options_count_cpus(run->options) && !run->options->delay_ns &&
+        tally_start(&run->job.tally) < 0)
+        return -EIO;
     if (run->options->aim.command && child_release(&run->job.child) < 0) {
         run->status = child_await(&run->job.child);
         return -ENOEXEC;

@@ -227,12 +227,20 @@ void stat_options_clear(struct stat_options *options)
     free(options->events);
 }
 
+bool stat_options_count_cpus(const struct stat_options *options)
+{
+    const struct aim *aim = &options->aim;
+
+    return aim->command && !options->attach && !aim_is_command(aim) && aim->n_pids == 0 &&
+           !aim_has_cgroups(aim);
+}
+
 struct pmuc_request stat_options_request(const struct stat_options *options)
 {
     struct pmuc_request request = aim_request(&options->aim);
 
     request.events = options->events;
-    if (options->delay_ns)
+    if (options->delay_ns || stat_options_count_cpus(options))
         request.flags = (request.flags & ~(uint32_t)PMUC_ON_EXEC) | PMUC_STOPPED;
     if (options->per_cpu)
         request.flags |= PMUC_PER_CPU;

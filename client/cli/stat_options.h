@@ -35,5 +35,9 @@ struct stat_options {
 int stat_options_parse(struct stat_options *options, const char *socket, int argc, char **argv);
 void stat_options_clear(struct stat_options *options);
 
+/* Whether only whole CPUs are counted, while a command runs. The leases are then reserved stopped.
+ */
+bool stat_options_count_cpus(const struct stat_options *options);
+
 /* The request for each target, less its pid or cgroup. */
 struct pmuc_request stat_options_request(const struct stat_options *options);

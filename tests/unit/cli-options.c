@@ -45,7 +45,7 @@ Test(cli_options, targets_are_chosen_as_in_perf)
 {
     cr_assert_eq(parse("-C 1 -A -- true"), 1);
     cr_assert_eq(asked.scope, PMUC_SYSTEM);
-    cr_assert_eq(asked.flags, PMUC_PER_CPU);
+    cr_assert_eq(asked.flags, PMUC_PER_CPU | PMUC_STOPPED);
     cr_assert_str_eq(asked.cpus, "1");
     cr_assert_eq(parse("-j"), 1);
     cr_assert_eq(asked.scope, PMUC_SYSTEM);
@@ -74,7 +74,7 @@ Test(cli_options, lease_flags_reach_the_request)
     cr_assert_eq(parsed.timeout_ns, 120000000000);
 
     cr_assert_eq(parse("-a --wait true"), 1);
-    cr_assert_eq(asked.flags, PMUC_WAIT);
+    cr_assert_eq(asked.flags, PMUC_WAIT | PMUC_STOPPED);
     cr_assert_eq(asked.wait_ns, 0);
     cr_assert_eq(parse("-a --wait=0"), 1);
     cr_assert_eq(asked.flags, 0);
