@@ -1,10 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 /* Stock `perf stat` and `pmuctl stat`, with the same flags on the same work. */
 #include <ctype.h>
+#include <sched.h>
 
 #include "tests/support/harness.h"
 
 #define EVENTS "-e task-clock,page-faults"
+
+static const char *const tools[] = {"env LC_ALL=C perf", "pmuctl"};
 
 struct pair {
     const char *perf, *ours;
@@ -17,7 +20,7 @@ static struct pair pair_run(const char *arguments)
     return (struct pair){perf, process_run(0, text("pmuctl stat %s", arguments)).err};
 }
 
-/* The text with each number as "#", and without the prefixes of rates or the keys that we add. */
+/* The text with 12.34 as "#.##", and without the prefixes of rates or the keys that we add. */
 static const char *shape_of(const char *output)
 {
     char *shape = text("%s", output);
@@ -27,8 +30,11 @@ static const char *shape_of(const char *output)
         if (strncmp(output, ", \"status\"", strlen(", \"status\"")) == 0)
             output = strchr(output, '}');
         if (isdigit((unsigned char)*output)) {
-            output += strspn(output, "0123456789.");
+            output += strspn(output, "0123456789");
             *end++ = '#';
+            if (*output == '.')
+                for (*end++ = *output++; isdigit((unsigned char)*output); output++)
+                    *end++ = '#';
         } else if (strchr("KMG", *output) && output[1] == '/') {
             output++;
         } else {
@@ -192,8 +198,6 @@ SYSTEM_TEST(parity, processes_threads_and_cgroups_count_the_same)
 
 SYSTEM_TEST(parity, files_are_stamped_and_appended_to)
 {
-    static const char *const tools[] = {"perf", "pmuctl"};
-
     parity_begin();
     for (size_t i = 0; i < 2; i++) {
         text_to_file("rows", "stale\n");
@@ -219,6 +223,170 @@ SYSTEM_TEST(parity, timeout_ends_the_command)
     assert_contains(shape_of(perf), shape_of(process_run(143, text("pmuctl %s", arguments)).err));
 }
 
+/*
+ * The tests below watch a word that only their own workload writes, so that even a count of the
+ * whole machine is known in advance, whatever else runs.
+ */
+enum {
+    QUIET_SLOT = 47,
+    FIRST_HITS = 100, /* on the first CPU that the test may use */
+    LAST_HITS = 30,   /* on the last one, which may be the same */
+    HITS = FIRST_HITS + LAST_HITS,
+};
+
+struct cpu_range {
+    int first, last;
+};
+
+/* Writes the script "work", which makes the hits. */
+static struct cpu_range work_begin(void)
+{
+    struct cpu_range cpus = {-1, -1};
+    cpu_set_t allowed;
+
+    need_watchpoints();
+    parity_begin();
+    cr_assert_eq(sched_getaffinity(0, sizeof allowed, &allowed), 0);
+    for (int cpu = 0; cpu < CPU_SETSIZE; cpu++)
+        if (CPU_ISSET((size_t)cpu, &allowed))
+            cpus = (struct cpu_range){cpus.first < 0 ? cpu : cpus.first, cpu};
+    text_to_file("orders", text("cpu %d\nhit %d %d\ncpu %d\nhit %d %d\n", cpus.first, QUIET_SLOT,
+                                FIRST_HITS, cpus.last, QUIET_SLOT, LAST_HITS));
+    text_to_file("work", "puppet <orders\n");
+    return cpus;
+}
+
+static const char *hits_event(void)
+{
+    return text("-e %s:u", watchpoints(QUIET_SLOT, 1));
+}
+
+/* Over the finished lines that have that event. */
+static long hits_sum(const char *output, unsigned field)
+{
+    char *rest = text("%s", output);
+    long sum = 0;
+
+    for (const char *line = strsep(&rest, "\n"); rest; line = strsep(&rest, "\n"))
+        if (strstr(line, ",mem:"))
+            sum += strtol(report_field(line, 0, field), NULL, 10);
+    return sum;
+}
+
+#define assert_hits(output, field, hits)                                                           \
+    cr_assert_eq(hits_sum(output, field), hits, "expected %d in:\n%s", hits, output)
+
+SYSTEM_TEST(parity, cpus_cores_and_sockets_count_the_same)
+{
+    const struct cpu_range cpus = work_begin();
+    const struct {
+        const char *flags;
+        unsigned field; /* of the count */
+        int hits;
+    } cases[] = {
+        {"-a", 0, HITS},
+        {"-a -r 2", 0, HITS},
+        {text("-C %d", cpus.first), 0, cpus.first == cpus.last ? HITS : FIRST_HITS},
+        {"-a -A", 1, HITS},
+        {"-a --per-core", 2, HITS},
+        {"-a --per-socket", 2, HITS},
+    };
+
+    for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
+        struct pair pair = pair_run(text("-x, %s %s sh work", hits_event(), cases[i].flags));
+        unsigned line = 0;
+
+        assert_same_shape(pair);
+        assert_hits(pair.ours, cases[i].field, cases[i].hits);
+        for (const char *end = pair.perf; (end = strchr(end, '\n')); end++, line++)
+            for (unsigned field = 0; field <= cases[i].field; field++)
+                cr_assert_str_eq(report_field(pair.ours, line, field),
+                                 report_field(pair.perf, line, field), "perf:\n%s\nours:\n%s",
+                                 pair.perf, pair.ours);
+    }
+}
+
+SYSTEM_TEST(parity, json_and_detail_count_the_same)
+{
+    work_begin();
+
+    struct pair pair = pair_run(text("-j %s sh work", hits_event()));
+    const char *const outputs[] = {pair.perf, pair.ours};
+
+    for (size_t i = 0; i < 2; i++)
+        cr_assert_eq(report_number(json_array_get(report_rows(outputs[i], 1), 0), "counter-value"),
+                     HITS, "%s", outputs[i]);
+
+    pair = pair_run(text("-x, -d %s sh work", hits_event()));
+    assert_hits(pair.perf, 0, HITS);
+    assert_hits(pair.ours, 0, HITS);
+    for (unsigned line = 1; line < 5; line++)
+        cr_assert_eq(!strcmp(report_field(pair.ours, line, 0), "<not supported>"),
+                     !strcmp(report_field(pair.perf, line, 0), "<not supported>"),
+                     "perf:\n%s\nours:\n%s", pair.perf, pair.ours);
+}
+
+SYSTEM_TEST(parity, intervals_add_up_to_the_same)
+{
+    work_begin();
+    for (size_t i = 0; i < 2; i++) {
+        struct lodger stat = lodger_start(text("%s stat -x, -a -I 20 %s", tools[i], hits_event()));
+
+        /* Each round is printed before the next begins, so they fall in different intervals. */
+        for (long round = 1; round <= 2; round++) {
+            process_run(0, "sh work");
+            WAIT_UNTIL(hits_sum(text_of_file(stat.process.err_path), 1) >= round * HITS,
+                       "%s did not print round %ld", tools[i], round);
+        }
+
+        const char *rows = lodger_finish(stat, 0).err;
+        assert_hits(rows, 1, HITS + HITS);
+    }
+}
+
+SYSTEM_TEST(parity, files_hold_the_same_counts)
+{
+    work_begin();
+    for (size_t i = 0; i < 2; i++) {
+        process_run(0, text("%s stat -x, -o rows %s sh work", tools[i], hits_event()));
+        assert_hits(text_of_file("rows"), 0, HITS);
+        process_run(0, text("%s stat -x, -o rows --append %s sh work", tools[i], hits_event()));
+        assert_hits(text_of_file("rows"), 0, HITS + HITS);
+    }
+}
+
+SYSTEM_TEST(parity, timeout_keeps_what_was_counted)
+{
+    work_begin();
+    /* With no child, which the timeout would leave behind; the FIFO keeps it waiting for more. */
+    gate_make("fifo");
+    text_to_file("work", "exec 3<>fifo; cat orders >&3; exec puppet <&3\n");
+    for (size_t i = 0; i < 2; i++) {
+        long hits = 0;
+
+        /* A busy machine may not get through the work in time, and is then given longer. */
+        for (unsigned ms = 100; hits < HITS && ms < 30000; ms *= 2) {
+            const char *command =
+                text("%s stat -x, --timeout %u %s sh work", tools[i], ms, hits_event());
+
+            hits = hits_sum(process_finish(process_start(command)).err, 0);
+        }
+        cr_assert_eq(hits, HITS, "%s counted %ld", tools[i], hits);
+    }
+}
+
+SYSTEM_TEST(parity, a_short_command_uses_no_more_cpus_than_there_are)
+{
+    need_cpu_scope();
+    broker_start();
+
+    const char *row = process_run(0, "pmuctl stat -x, -a -e cpu-clock true").err;
+    double utilized = strtod(report_field(row, 0, 5), NULL);
+
+    /* The kernel's clock for events is not slewed, as that of the elapsed time is. */
+    cr_assert(utilized > 0 && utilized <= 1.001 * (double)sysconf(_SC_NPROCESSORS_ONLN), "%s", row);
+}
+
 SYSTEM_TEST(parity, numbers_ignore_a_locale_with_decimal_commas)
 {
     const char *french = "env LOCPATH=. LC_ALL= LC_NUMERIC=commas";
@@ -233,6 +401,6 @@ SYSTEM_TEST(parity, numbers_ignore_a_locale_with_decimal_commas)
     broker_start();
 
     const char *row = process_run(0, text("%s pmuctl stat -x, -e task-clock true", french)).err;
-    cr_assert_str_eq(shape_of(row), "#,msec,task-clock,#,#,#,CPUs utilized\n");
+    cr_assert_str_eq(shape_of(row), "#.##,msec,task-clock,#,#.##,#.###,CPUs utilized\n");
     report_rows(process_run(0, text("%s pmuctl stat -j -e task-clock true", french)).err, 1);
 }
