@@ -1,0 +1,1 @@
+pmuctl.bash
