@@ -141,6 +141,8 @@ $(call $(1)_copy,$(INCLUDEDIR),644,include/pmuclient.h)
 $(call $(1)_fill,$(PKGCONFIGDIR)/pmuclient.pc,client/lib/pmuclient.pc.in)
 $(call $(1)_copy,$(DATADIR)/pmubroker/machines,644,$(MACHINES))
 $(call $(1)_copy,$(DATADIR)/pmubroker/prometheus,644,$(wildcard etc/prometheus/*.yml))
+$(call $(1)_copy,$(DATADIR)/pmubroker/recipes,644,$(wildcard etc/recipes/*.conf))
+$(call $(1)_copy,$(DATADIR)/pmubroker/recipes,755,$(wildcard etc/recipes/*log))
 $(call $(1)_copy,$(DOCDIR),644,README.md)
 $(call $(1)_copy,$(DOCDIR)/docs,644,$(wildcard docs/*.md))
 $(call $(1)_copy,$(DOCDIR)/examples,644,\

@@ -100,6 +100,10 @@ system-suite: $(O)/tests/prometheus
 $(O)/tests/prometheus: $(PROMETHEUS_FILES)
 	@rm -rf $@ && mkdir -p $@ && cp $^ $@
 
+system-suite: $(O)/tests/recipes
+$(O)/tests/recipes: $(wildcard etc/recipes/*)
+	@rm -rf $@ && mkdir -p $@ && cp $^ $@
+
 guest-suite: system-suite $(O)/tests/conformance-linux $(O)/tests/actor
 
 # Criterion ignores the exit status of a test that has passed, so a leak has to abort.
@@ -181,7 +185,7 @@ bench-accuracy: all $(BENCH)/simulated $(BENCH)/measure $(BENCH)/watched
 
 # ---- Lint ----
 
-LINT_DIRS := $(wildcard .ci client daemon include packaging proto tests)
+LINT_DIRS := $(wildcard .ci client daemon etc include packaging proto tests)
 C_FILES := $(sort $(shell find $(LINT_DIRS) -name '*.[ch]' -o -name '*.cc'))
 SCRIPTS = $(shell find $(LINT_DIRS) -type f -exec \
 	awk '/^.!.*[\/ ](ba)?sh$$/ { print FILENAME } { nextfile }' {} +)
@@ -192,13 +196,17 @@ format:
 
 lint: | $(AFTER_DEPS)
 	@$(MAKE) --no-print-directory --keep-going --output-sync \
-		$(if $(findstring -j,$(MAKEFLAGS)),,-j$$(nproc)) lint-format lint-shell lint-tidy
+		$(if $(findstring -j,$(MAKEFLAGS)),,-j$$(nproc)) lint-format lint-shell lint-links lint-tidy
 
 lint-format:
 	@$(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
 
 lint-shell:
 	shellcheck $(SCRIPTS)
+
+.PHONY: lint-links
+lint-links:
+	@tests/links README.md docs/*.md
 
 lint-tidy: $(TIDY_STAMPS)
 
@@ -222,6 +230,14 @@ $(BENCH)/cgroups: $(call objects,tests/bench/cgroups.c) $(O)/libpmuclient.a
 
 bench-cgroups: all $(BENCH)/cgroups
 	@$(BENCH)/cgroups $(O)/pmubrokerd
+
+.PHONY: bench-problems
+$(BENCH)/troubled: $(call objects,tests/bench/troubled.c) $(O)/libpmuclient.a
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^
+
+bench-problems: all $(BENCH)/troubled
+	@tests/bench/problems $(O)
 
 .PHONY: bench-overhead
 bench-overhead: all $(O)/tests/programs/hitter

@@ -1,0 +1,152 @@
+/* SPDX-License-Identifier: MIT */
+/* The recipes of docs/admin.md, from the files in etc/recipes, at perf_event_paranoid 3. */
+#include <libgen.h>
+#include <limits.h>
+#include <sys/stat.h>
+
+#include "tests/support/harness.h"
+
+#define MEMBER "confine -u 1002 -g 900"
+#define NON_MEMBER "confine -u 1000"
+#define EXPORTER "confine -u 902"
+#define COUNT_A_LOOP "pmuctl stat --pinned -j -e instructions -- loop 2000000"
+
+#define SLICE "/sys/fs/cgroup/system.slice"
+#define JOB SLICE "/slurmstepd.scope/job_7"
+#define CONTAINER SLICE "/docker-c0ffee.scope"
+
+static const char *recipe(const char *name)
+{
+    char self[PATH_MAX];
+
+    cr_assert(realpath("/proc/self/exe", self));
+    return text("%s/recipes/%s", dirname(self), name);
+}
+
+static void recipe_start(const char *name)
+{
+    need_guest();
+    broker_start_with(text_of_file(recipe(name)), "");
+}
+
+static const char *inside(const char *cgroup, const char *command)
+{
+    return text("sh -c 'echo $$ >%s/cgroup.procs && exec \"$@\"' - %s", cgroup, command);
+}
+
+static void assert_counts_the_loop(const char *command)
+{
+    const json_t *row = json_array_get(report_rows(process_run(0, command).err, 1), 0);
+
+    cr_assert_str_eq(report_string(row, "status"), "exact");
+    assert_near(report_number(row, "raw"), 2000000, 0.1);
+}
+
+/* A tool that pins its own counters on a task, as KVM does for a guest, has them throughout. */
+static void assert_outsider_counts(unsigned others)
+{
+    const char *row = process_run(0, text("perf stat -x, -e '{instructions:u,%s}:D' loop 2000000",
+                                          fillers(16, others)))
+                          .err;
+
+    assert_near(strtod(report_field(row, 0, 0), NULL), 2000000, 0.1);
+    cr_assert_str_eq(report_field(row, 0, 4), "100.00");
+}
+
+static void slurm_run(const char *script, unsigned job, const char *constraints)
+{
+    cr_assert_str_empty(process_run(0, text("env SLURM_JOB_ID=%u SLURM_JOB_CONSTRAINTS=%s %s", job,
+                                            constraints, recipe(script)))
+                            .err);
+}
+
+SYSTEM_TEST(recipes, hpc_node)
+{
+    recipe_start("hpc.conf");
+
+    struct pmuc_conn *admin = client_connect();
+
+    process_run(0, "mkdir -p " JOB);
+    process_run(125, NON_MEMBER " " COUNT_A_LOOP);
+    assert_counts_the_loop(inside(JOB, NON_MEMBER " " COUNT_A_LOOP));
+    process_run(0, "rmdir " JOB " " SLICE "/slurmstepd.scope " SLICE);
+
+    slurm_run("hpc-prolog", 7, "");
+    assert_state(admin, "node", "active");
+
+    slurm_run("hpc-prolog", 8, "hwperf");
+    assert_state(admin, "node", "preempted");
+    assert_outsider_counts(5);
+
+    slurm_run("hpc-epilog", 7, "");
+    assert_state(admin, "slurm-8", "active");
+    slurm_run("hpc-epilog", 8, "hwperf");
+    assert_state(admin, "slurm-8", "absent");
+    client_await_state(admin, "node", "active");
+    assert_contains(process_run(0, NON_MEMBER " pmuctl stat --attach node -j -- true").err,
+                    "\"exact\"");
+}
+
+/* Root in new pid and mount namespaces, with perf_event_open forbidden and the socket mounted. */
+static const char *contained(const char *command)
+{
+    return inside(CONTAINER, text("unshare -m sh -c 'mount --bind . mounted && PMUBROKER_SOCKET="
+                                  "mounted/socket exec confine -P -s %s'",
+                                  command));
+}
+
+SYSTEM_TEST(recipes, container_host)
+{
+    recipe_start("containers.conf");
+    process_run(0, "mkdir -p mounted " CONTAINER);
+
+    assert_counts_the_loop(contained(COUNT_A_LOOP));
+    assert_contains(process_run(125, contained("pmuctl stat -a -e cycles -- true")).err,
+                    "permission denied");
+    assert_contains(process_run(125, contained("pmuctl hold -n 1 -- true")).err,
+                    "permission denied");
+    assert_contains(process_run(125, contained("pmuctl stat --attach containers -- true")).err,
+                    "permission denied");
+    assert_contains(process_run(125, contained("pmuctl stat --pinned -e instructions,"
+                                               "instructions:u,instructions:H -- true"))
+                        .err,
+                    "max_pinned");
+
+    const char *series = strstr(process_run(0, EXPORTER " pmuctl export --once").out,
+                                "\npmubroker_events_total{lease=\"containers\"");
+
+    cr_assert(series);
+    assert_contains(series, "cgroup=\"/system.slice/docker-c0ffee.scope\"");
+    cr_assert_gt(strtod(strchr(series, '}') + 1, NULL), 2000000);
+    process_run(0, "rmdir " CONTAINER " " SLICE);
+}
+
+SYSTEM_TEST(recipes, kvm_host)
+{
+    recipe_start("kvm.conf");
+
+    struct pmuc_conn *admin = client_connect();
+
+    /* Of 6 counters, the standing lease has one; its cycles have their own. */
+    struct pmuc_lease *agent =
+        client_reserve(admin, .events = fillers(0, 3), .mode = PMUC_PINNED, .scope = PMUC_SYSTEM);
+
+    assert_returns(
+        client_ask(admin, .events = fillers(3, 1), .mode = PMUC_PINNED, .scope = PMUC_SYSTEM),
+        -EBUSY);
+    assert_outsider_counts(1);
+    assert_status(client_read(agent, 0), PMUC_EXACT);
+    assert_state(admin, "host", "active");
+}
+
+SYSTEM_TEST(recipes, laptop)
+{
+    recipe_start("laptop.conf");
+    cr_assert_eq(chmod(".", 0777), 0);
+
+    process_run(255, MEMBER " perf stat -e instructions:u true");
+    assert_counts_the_loop(MEMBER " " COUNT_A_LOOP);
+    process_run(0, MEMBER " pmuctl record -g -- loop 4000000");
+    assert_contains(process_run(0, MEMBER " perf script -F comm -G").out, "loop");
+    process_run(125, NON_MEMBER " " COUNT_A_LOOP);
+}
