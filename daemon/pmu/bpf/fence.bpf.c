@@ -1,4 +1,4 @@
-/* SPDX-License-Identifier: MIT */
+/* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
  * The fence's half in the kernel: an LSM hook that sees each new event, and may refuse it.
  *
