@@ -33,7 +33,14 @@ static int hold_take_notices(struct hold *hold)
         /* An end is news only to a tool that is still relying on the hold. */
         if (notice.type != PMUC_ENDED || (tool_runs && hold->options->lease.time_limit_ns))
             complain("hold %" PRIu64 ": %s", notice.lease, notice.message);
+        /* A broker that is stopping revokes first. A round trip waits for it to hang up. */
+        if (notice.type == PMUC_REVOKED)
+            pmuc_read(hold->lease, NULL, 0);
     }
+    if (result == -ECONNRESET)
+        return complain_and(result, "hold %" PRIu64 " has gone with the broker%s; check pmubrokerd and hold again",
+                            pmuc_lease_id(hold->lease),
+                            hold->child.pid ? ", and the command runs on without it" : "");
     return complain_if_failed(result);
 }
 

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "client/cli/job.h"
 
+#include <errno.h>
+
 #include "client/cli/complain.h"
 #include "client/cli/signals.h"
 
@@ -32,7 +34,10 @@ int job_next_notice(struct job *job, struct pmuc_notice *notice)
 
     if (result > 0 && (notice->type == PMUC_ENDED || notice->type == PMUC_REVOKED))
         tally_note_end(&job->tally, notice->lease);
-    return result;
+    /* It would stay readable. */
+    if (result == -ECONNRESET)
+        job->notice_fd = -1;
+    return tally_check(&job->tally, result);
 }
 
 bool job_is_over(const struct job *job, bool was_stopped)

@@ -21,7 +21,7 @@ int job_prepare(struct job *job);
 /* Gets `request` on each of the targets. */
 int job_reserve(struct job *job, const struct pmuc_request *request);
 
-/* As pmuc_next_notice(), noting the end of a lease. */
+/* As pmuc_next_notice(), noting the end of a lease, and through tally_check(). */
 int job_next_notice(struct job *job, struct pmuc_notice *notice);
 
 /* `was_stopped`: the caller has stopped the leases, so that only a command is waited for. */

@@ -193,7 +193,7 @@ static int recording_drain_lease(struct recording *recording, const struct tally
     struct pmuc_record record;
 
     for (int taken = 0; taken < RECORDS_IN_A_TURN; taken++) {
-        const int result = complain_if_failed(pmuc_next_record(lease->track.handle, &record));
+        const int result = tally_check(&recording->job.tally, pmuc_next_record(lease->track.handle, &record));
 
         if (result <= 0)
             return result;
@@ -235,7 +235,7 @@ static int recording_take_notices(struct recording *recording, bool *has_records
             complain("lease %" PRIu64 "%s%s: %s", notice.lease, *notice.cpus ? " on CPU " : "",
                      notice.cpus, notice.message);
     }
-    return complain_if_failed(result);
+    return result;
 }
 
 static int recording_watch(struct recording *recording)
@@ -308,10 +308,10 @@ static int recording_finish(struct recording *recording)
     while (result > 0);
     if (result < 0 || perf_file_close(&recording->file) < 0)
         return EXIT_TROUBLE;
-    /* The read may have brought news of a loss; should the broker be gone now, the file stands. */
+    /* The read may have brought news of a loss. */
     recording_take_notices(recording, &has_records);
     recording_summarize(recording);
-    return child_await(&job->child);
+    return job->tally.is_cut_off ? EXIT_TROUBLE : child_await(&job->child);
 }
 
 static int recording_run(struct recording *recording)

@@ -101,7 +101,7 @@ static int run_take_notices(struct run *run)
 
     while ((result = job_next_notice(&run->job, &notice)) > 0)
         report_notice(&run->report, &notice);
-    return complain_if_failed(result);
+    return result;
 }
 
 static int run_read(struct run *run)
@@ -219,11 +219,14 @@ static int run_announce(struct run *run)
     return run_flush(run);
 }
 
+static bool run_was_cut_short(const struct run *run)
+{
+    return signals_caught() || run->job.tally.is_cut_off;
+}
+
 /* From the grant to the last read. -ENOEXEC if the command could not be run. */
 static int run_once(struct run *run)
 {
-    struct pmuc_notice notice;
-
     if (run->options->sync)
         sync();
     run->table = (struct report_table){0};
@@ -242,19 +245,20 @@ static int run_once(struct run *run)
      */
     if ((run->options->delay_ns && run_delay(run) < 0) || run_watch(run) < 0 || run_read(run) < 0)
         return -EIO;
-    /* The read may have brought news of a loss; should the broker be gone now, the counts stand. */
-    while (pmuc_next_notice(run->job.broker.conn, &notice) > 0)
-        report_notice(&run->report, &notice);
+    /* The read may have brought news of a loss. */
+    run_take_notices(run);
 
     int status = child_await(&run->job.child);
     if (status != 0)
         run->status = status;
+    if (run->job.tally.is_cut_off)
+        run->status = EXIT_TROUBLE;
     if (run->report.intervals) {
         report_rows(&run->report, &run->table);
         return run_flush(run);
     }
-    /* A run that a signal cut short would drag the mean down, so it counts only if it is alone. */
-    if (!run->report.repeats || (signals_caught() && run->series.elapsed_ns.count > 0))
+    /* A run that was cut short would drag the mean down, so it counts only if it is alone. */
+    if (!run->report.repeats || (run_was_cut_short(run) && run->series.elapsed_ns.count > 0))
         return 0;
     return series_add(&run->series, run->table.rows, run->table.n_rows, run->table.end_ns);
 }
@@ -310,7 +314,7 @@ static int run_count(struct run *run)
 
         if (result < 0)
             return result == -ENOEXEC ? run->status : EXIT_TROUBLE;
-        if (runs == run->options->repeat || signals_caught())
+        if (runs == run->options->repeat || run_was_cut_short(run))
             break;
         result = run_renew(run, &on_pipe);
         if (signals_caught())

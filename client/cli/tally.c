@@ -97,7 +97,7 @@ static int tally_read_lease(struct tally *tally, struct tally_lease *lease, bool
 {
     struct pmuc_count row;
     size_t rank = 0;
-    int result = track_read(&lease->track);
+    int result = tally_check(tally, track_read(&lease->track));
 
     if (result < 0)
         return result;
@@ -153,7 +153,7 @@ int tally_start(struct tally *tally)
 
     for (size_t i = 0; i < tally->n_leases && result == 0; i++)
         if (!tally->leases[i].track.ended)
-            result = complain_if_failed(pmuc_start(tally->leases[i].track.handle));
+            result = tally_check(tally, pmuc_start(tally->leases[i].track.handle));
     return result;
 }
 
@@ -162,11 +162,24 @@ int tally_stop(struct tally *tally)
     int result = 0;
 
     if (tally->standing)
-        return track_freeze(&tally->leases[0].track);
+        return tally_check(tally, track_freeze(&tally->leases[0].track));
     for (size_t i = 0; i < tally->n_leases && result == 0; i++)
         if (!tally->leases[i].track.ended)
-            result = complain_if_failed(pmuc_stop(tally->leases[i].track.handle));
+            result = tally_check(tally, pmuc_stop(tally->leases[i].track.handle));
     return result;
+}
+
+int tally_check(struct tally *tally, int result)
+{
+    if (result != -ECONNRESET)
+        return complain_if_failed(result);
+    if (!tally->is_cut_off)
+        complain("the broker has gone (it stopped, died or dropped this connection), so nothing "
+                 "more is counted; check pmubrokerd and run this again");
+    tally->is_cut_off = true;
+    for (size_t i = 0; i < tally->n_leases; i++)
+        tally->leases[i].track.ended = true;
+    return 0;
 }
 
 void tally_note_end(struct tally *tally, uint64_t lease)

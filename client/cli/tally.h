@@ -30,6 +30,7 @@ struct tally {
     const char *standing; /* the name of the one lease, if it is a standing one */
     bool per_cpu;
     bool follows_pattern;
+    bool is_cut_off; /* the broker has gone; reads go on, with partial rows */
 
     struct sheet sheet; /* after tally_read(): sums over the targets, in the user's order */
 };
@@ -55,6 +56,12 @@ int tally_start(struct tally *tally);
 
 /* Pauses every lease that has not ended. */
 int tally_stop(struct tally *tally);
+
+/*
+ * Takes the result of a call to the library, and reports a failure. If the broker has gone, it says
+ * so once, ends every lease and gives 0, so that the run goes on to print what it has.
+ */
+int tally_check(struct tally *tally, int result);
 
 void tally_note_end(struct tally *tally, uint64_t lease);
 

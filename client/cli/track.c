@@ -1,16 +1,33 @@
 /* SPDX-License-Identifier: MIT */
 #include "client/cli/track.h"
 
+#include <errno.h>
+#include <stdlib.h>
+
 #include "client/cli/complain.h"
+
+/* A lease that follows a pattern has none: which cgroups it had is not known. */
+static void track_recall(struct track *track)
+{
+    const size_t n = pmuc_lease_rows(track->handle);
+
+    track->recalled = complain_if_null(calloc(n + 1, sizeof *track->recalled));
+    track->n_recalled = pmuc_read(track->handle, track->recalled, n) == -EINVAL ? 0 : n;
+}
 
 int track_read(struct track *track)
 {
     track->cursor = 0;
-    if (track->frozen)
+    if (track->frozen || track->is_cut_off)
         return 0;
     pmuc_snapshot_free(track->previous);
     track->previous = track->latest;
-    return complain_if_failed(pmuc_read_all(track->handle, &track->latest));
+
+    const int result = pmuc_read_all(track->handle, &track->latest);
+    track->is_cut_off = result == -ECONNRESET;
+    if (track->is_cut_off && !track->previous)
+        track_recall(track);
+    return result;
 }
 
 void track_forget(struct track *track)
@@ -46,10 +63,30 @@ static bool track_find_earlier(struct track *track, size_t index, const struct p
     return false;
 }
 
+/* Nothing is known of the interval, so it is one gap. */
+static int track_row_cut_off(const struct track *track, size_t index, struct pmuc_count *row)
+{
+    struct pmuc_count earlier;
+
+    if (index < track->n_recalled) {
+        *row = track->recalled[index];
+        return 1;
+    }
+    if (!track->previous || pmuc_snapshot_count(track->previous, index, &earlier) != 1)
+        return 0;
+
+    struct pmuc_count later = earlier;
+    later.gaps++;
+    const int result = complain_if_failed(pmuc_interval(&earlier, &later, row));
+    return result < 0 ? result : 1;
+}
+
 int track_row(struct track *track, size_t index, struct pmuc_count *row)
 {
     struct pmuc_count earlier;
 
+    if (track->is_cut_off)
+        return track_row_cut_off(track, index, row);
     if (pmuc_snapshot_count(track->latest, index, row) != 1)
         return 0;
     /* A first read stands as the broker judged it. */
@@ -67,5 +104,6 @@ void track_release(struct track *track)
     pmuc_release(track->handle);
     pmuc_snapshot_free(track->previous);
     pmuc_snapshot_free(track->latest);
+    free(track->recalled);
     *track = (struct track){0};
 }

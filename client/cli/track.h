@@ -13,9 +13,16 @@ struct track {
     size_t cursor; /* in `previous` */
     bool frozen;   /* `latest` is the last word */
     bool ended;
+    /* Once the broker has gone, and left no final counts: */
+    bool is_cut_off;
+    struct pmuc_count *recalled; /* the library's rows, if there is no `previous` */
+    size_t n_recalled;
 };
 
-/* Starts a new interval where the last one ended. The rows of that one lose their strings. */
+/*
+ * Starts a new interval where the last one ended. The rows of that one lose their strings.
+ * Fails as the library does. After -ECONNRESET there are still rows, all partial.
+ */
 int track_read(struct track *track);
 
 /* Drops the last read, so that the next gives totals. */

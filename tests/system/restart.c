@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <sys/un.h>
 
+#include "tests/support/exporter.h"
 #include "tests/support/harness.h"
 
 SYSTEM_TEST(restart, killed_broker_leaves_every_counter_free)
@@ -44,22 +45,106 @@ SYSTEM_TEST(restart, clients_of_a_killed_broker_get_an_error)
     assert_returns(pmuc_connect(NULL, &conn), -ECONNREFUSED);
 }
 
-SYSTEM_TEST(restart, stat_exits_125_when_the_broker_dies_under_it)
+/* It must say that the broker has gone while the command is still running, and only once. */
+static struct outcome lodger_outlive_broker(struct lodger lodger, void (*end_broker)(void),
+                                            const char *news)
+{
+    end_broker();
+    WAIT_UNTIL(strstr(text_of_file(lodger.process.err_path), news), "it never said '%s'", news);
+    cr_assert_eq(write(lodger.gate, "finished\n", 9), 9);
+
+    const struct outcome outcome = lodger_finish(lodger, 125);
+
+    assert_contains(outcome.out, "finished");
+    assert_lacks(strstr(outcome.err, news) + 1, news);
+    return outcome;
+}
+
+static const json_t *stat_outlive_broker(const char *flags, void (*end_broker)(void))
+{
+    const struct lodger stat = lodger_start(text("pmuctl stat -j -o rows %s", flags));
+
+    lodger_outlive_broker(stat, end_broker, "the broker has gone");
+
+    const json_t *row = json_array_get(report_rows(text_of_file("rows"), 1), 0);
+
+    cr_assert_str_eq(report_string(row, "status"), "partial");
+    return row;
+}
+
+SYSTEM_TEST(restart, stat_prints_the_counts_up_to_a_stop)
+{
+    static const char *const flags[] = {"", "-I 100000", "-r 3"};
+
+    need_counting();
+    for (size_t i = 0; i < sizeof flags / sizeof *flags; i++) {
+        broker_start();
+
+        const json_t *row = stat_outlive_broker(text("-e page-faults %s", flags[i]), broker_stop);
+
+        cr_assert_gt(report_number(row, "counter-value"), 0, "with '%s'", flags[i]);
+    }
+}
+
+SYSTEM_TEST(restart, stat_marks_what_a_killed_broker_never_gave)
 {
     need_counting();
     broker_start();
+    cr_assert_eq(report_number(stat_outlive_broker("-e page-faults", broker_kill), "raw"), 0);
+}
 
-    struct process stat = process_start("pmuctl stat -e task-clock -- sh -c "
-                                        "': >started; until [ -e over ]; do sleep 0.01; done'");
+SYSTEM_TEST(restart, stat_on_a_standing_lease_is_told)
+{
+    node_start(NODE_CONFIG);
 
-    WAIT_UNTIL(access("started", F_OK) == 0, "the command never started");
-    broker_kill();
-    process_run(0, "touch over");
+    const struct lodger stat = lodger_start("pmuctl stat -j -o rows --attach node");
 
-    struct outcome outcome = process_finish(stat);
+    lodger_outlive_broker(stat, broker_stop, "the broker has gone");
 
-    cr_assert_eq(outcome.status, 125, "%d: %s", outcome.status, outcome.err);
-    assert_contains(outcome.err, "broker");
+    const json_t *row = json_array_get(report_rows(text_of_file("rows"), 2), 1);
+
+    cr_assert_str_eq(report_string(row, "event"), "instructions");
+    cr_assert_str_eq(report_string(row, "status"), "partial");
+}
+
+SYSTEM_TEST(restart, stat_and_hold_without_a_command_end_with_the_broker)
+{
+    broker_start_with("", "--simulate intel-server");
+
+    const struct puppet job = puppet_start();
+    const struct process stat = process_start(text("pmuctl stat -e cycles -p %d", job.pid));
+    const struct process hold = process_start(text("pmuctl hold -n 1 -p %d", job.pid));
+    struct pmuc_conn *conn = client_connect();
+
+    WAIT_UNTIL(client_leases(conn) == 2, "they never got their leases");
+    broker_stop();
+
+    const struct outcome counted = process_finish(stat), held = process_finish(hold);
+
+    cr_assert_eq(counted.status, 125, "%s", counted.err);
+    assert_contains(counted.err, "partial");
+    cr_assert_eq(held.status, 125, "%s", held.err);
+    assert_contains(held.err, "has gone with the broker");
+}
+
+SYSTEM_TEST(restart, hold_tells_a_command_that_it_has_gone)
+{
+    broker_start_with("", "--simulate intel-server");
+    lodger_outlive_broker(lodger_start("pmuctl hold -n 1"), broker_kill, "runs on without it");
+}
+
+SYSTEM_TEST(restart, record_leaves_a_readable_file)
+{
+    need_counting();
+    need_perf();
+    broker_start_for_sampling("");
+
+    const struct lodger record = lodger_start("pmuctl record -e page-faults -c 1");
+
+    WAIT_UNTIL(strstr(process_run(0, "sh -c 'perf script -F comm; true'").out, "cat"),
+               "no sample reached the file");
+    assert_contains(lodger_outlive_broker(record, broker_kill, "the broker has gone").err, "partial");
+    assert_contains(process_run(0, "perf script -F comm").out, "cat");
 }
 
 SYSTEM_TEST(restart, new_broker_starts_over_a_stale_socket)
