@@ -99,12 +99,25 @@ static int become_user(const struct settings *settings, const char *directory, s
     return 0;
 }
 
+/* Such as under the shipped unit, whose User= has chosen already. */
+static void warn_of_other_user(const struct settings *settings)
+{
+    const struct passwd *user = settings->user ? getpwnam(settings->user) : NULL;
+
+    if (settings->user && (!user || user->pw_uid != geteuid()))
+        log_warning("'user = %.100s' has no effect, since the broker was started as uid %u and not "
+                    "as root; under systemd, set User= instead",
+                    settings->user, geteuid());
+}
+
 int privilege_drop(const struct settings *settings, const char *directory, struct fault *fault)
 {
     const uint64_t permitted = capabilities_permitted();
     int death_signal = 0;
 
     prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    if (geteuid() != 0)
+        warn_of_other_user(settings);
     if (!permitted)
         return 0;
     prctl(PR_GET_PDEATHSIG, &death_signal);
