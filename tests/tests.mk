@@ -132,6 +132,14 @@ check-property: $(O)/tests/unit
 check-system: system-suite
 	$(O)/tests/system $(SYSTEM_FLAGS)
 
+.PHONY: check-systemd check-service-files
+check-systemd:
+	tests/service/run
+
+check: check-service-files
+check-service-files: all
+	@tests/service/analyze $(O)
+
 check-guest:
 	tests/guest/suite $(SYSTEM_FLAGS)
 

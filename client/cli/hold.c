@@ -38,9 +38,10 @@ static int hold_take_notices(struct hold *hold)
             pmuc_read(hold->lease, NULL, 0);
     }
     if (result == -ECONNRESET)
-        return complain_and(result, "hold %" PRIu64 " has gone with the broker%s; check pmubrokerd and hold again",
-                            pmuc_lease_id(hold->lease),
-                            hold->child.pid ? ", and the command runs on without it" : "");
+        return complain_and(
+            result, "hold %" PRIu64 " has gone with the broker%s; check pmubrokerd and hold again",
+            pmuc_lease_id(hold->lease),
+            hold->child.pid ? ", and the command runs on without it" : "");
     return complain_if_failed(result);
 }
 

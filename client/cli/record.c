@@ -193,7 +193,8 @@ static int recording_drain_lease(struct recording *recording, const struct tally
     struct pmuc_record record;
 
     for (int taken = 0; taken < RECORDS_IN_A_TURN; taken++) {
-        const int result = tally_check(&recording->job.tally, pmuc_next_record(lease->track.handle, &record));
+        const int result =
+            tally_check(&recording->job.tally, pmuc_next_record(lease->track.handle, &record));
 
         if (result <= 0)
             return result;

@@ -143,7 +143,8 @@ SYSTEM_TEST(restart, record_leaves_a_readable_file)
 
     WAIT_UNTIL(strstr(process_run(0, "sh -c 'perf script -F comm; true'").out, "cat"),
                "no sample reached the file");
-    assert_contains(lodger_outlive_broker(record, broker_kill, "the broker has gone").err, "partial");
+    assert_contains(lodger_outlive_broker(record, broker_kill, "the broker has gone").err,
+                    "partial");
     assert_contains(process_run(0, "perf script -F comm").out, "cat");
 }
 
