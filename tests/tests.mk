@@ -114,13 +114,32 @@ RUN_UNIT = $(O)/tests/unit $(TESTFLAGS)
 # Counters belong to the whole machine, so system tests run one at a time.
 SYSTEM_FLAGS = --jobs 1 --verbose $(TESTFLAGS)
 
+define RUN_COMPAT
+tests/compat/man-pages $(O)
+tests/compat/completion $(O)
+CC='$(CC)' tests/compat/abi check $(O)
+endef
+
 check: $(O)/tests/unit system-suite $(O)/tests/conformance-sim
 	$(RUN_UNIT)
+	$(RUN_COMPAT)
 	$(O)/tests/conformance-sim $(TESTFLAGS)
 	$(O)/tests/system $(SYSTEM_FLAGS)
 
 check-unit: $(O)/tests/unit
 	$(RUN_UNIT)
+
+.PHONY: check-compat abi-baseline lint-man
+check-compat: $(O)/tests/unit system-suite
+	$(RUN_COMPAT)
+	$(O)/tests/unit --filter 'compat/*'
+	$(O)/tests/system --jobs 1 --filter 'compat/*'
+
+abi-baseline: $(O)/libpmuclient.so
+	CC='$(CC)' tests/compat/abi record $(O)
+
+# The assembler includes it.
+$(O)/obj/tests/support/recording.o: tests/compat/v1.conversation
 
 check-conformance: $(O)/tests/conformance-sim
 	$< $(TESTFLAGS)
@@ -210,7 +229,7 @@ lint-format:
 	@$(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
 
 lint-shell:
-	shellcheck $(SCRIPTS)
+	shellcheck $(SCRIPTS) etc/completion/pmuctl.bash
 
 .PHONY: lint-links
 lint-links:

@@ -14,6 +14,11 @@ static const struct section *const sections[] = {
     &rule_section,   &aliases_section, &lease_section,
 };
 
+const struct section *section_at(size_t index)
+{
+    return index < COUNT_OF(sections) ? sections[index] : NULL;
+}
+
 static const struct key *section_find_key(const struct section *section, const char *name)
 {
     for (size_t k = 0; k < section->n_keys; k++)

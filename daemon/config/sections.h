@@ -12,6 +12,9 @@ enum {
 extern const struct section broker_section, pool_section, defaults_section, rule_section,
     aliases_section, lease_section;
 
+/* Each of those in turn, then NULL. */
+const struct section *section_at(size_t index);
+
 void rule_clear(struct rule *rule);
 void event_alias_clear(struct event_alias *alias);
 void standing_clear(struct standing *standing);
