@@ -13,3 +13,12 @@ deb rpm: dist
 check-packages: NOCHECK := 1
 check-packages: deb rpm
 	@packaging/check $(O)
+
+# pmuctl and the tests link the archive, so nothing else would miss a call that the map leaves out.
+.PHONY: check-exports
+check: check-exports
+check-exports:
+	@for call in $$(sed -n 's/^PMUC_API [^(]*\(pmuc_[a-z0-9_]*\)(.*/\1/p' include/pmuclient.h); do \
+		grep -q " $$call;" client/lib/libpmuclient.map || \
+			{ echo "$$call is not exported; add it to client/lib/libpmuclient.map"; exit 1; }; \
+	done

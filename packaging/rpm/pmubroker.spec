@@ -17,7 +17,6 @@ Summary:        Daemon that leases the CPU's performance counters
 # The second part is the BPF programs.
 License:        MIT AND (MIT OR GPL-2.0-only)
 Group:          System/Monitoring
-Packager:       Pmubroker maintainers <maintainers@users.noreply.pmubroker.example>
 Source0:        %{name}-%{version}.tar.gz
 ExclusiveArch:  x86_64 aarch64
 
