@@ -281,3 +281,12 @@ bench-record: all $(BENCH)/loaded
 .PHONY: bench-footprint
 bench-footprint:
 	tests/bench/footprint
+
+# BENCHMARKS names some of stat, reads, reserve, slowdown, crowd, arbiter and churn.
+.PHONY: bench
+$(BENCH)/speed: $(call objects,$(wildcard tests/bench/speed/*.c)) $(O)/obj/daemon.a $(O)/libpmuclient.a
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ -lpapi -lm
+
+bench: all $(BENCH)/speed
+	@$(BENCH)/speed $(O) $(BENCHMARKS)

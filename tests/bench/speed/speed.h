@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: MIT */
+/* What the benchmarks of `make bench` share. Any failure ends the program. */
+#pragma once
+
+#include <err.h>
+#include <pmuclient.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define EVENTS "task-clock,page-faults"
+
+uint64_t now_ns(void);
+void check(int result);
+
+/* Sorts `times`. */
+double quantile(double *times, size_t n, double fraction);
+
+/* Runs two steps by turns, `batch` at a time, and gives each one's median nanoseconds. */
+void race(void (*ours)(void), void (*theirs)(void), unsigned rounds, unsigned batch, double ns[2]);
+
+/* A line of the table. A figure above `most` is a miss. */
+void report(const char *work, const char *beside, const double ns[2], double most);
+void report_amount(const char *what, double amount, const char *unit, double most);
+
+struct broker_process {
+    pid_t pid;
+    char socket[128];
+};
+
+/* A program of the build's. Valid until the next call. */
+char *built(const char *name);
+
+struct broker_process broker_process_start(void);
+void broker_process_stop(const struct broker_process *broker);
+struct pmuc_conn *broker_process_connect(const struct broker_process *broker);
+
+/* A child that dies with us; 0 in the child. */
+pid_t child_fork(void);
+void child_stop(pid_t child);
+
+/* Waits for it, with its output discarded. */
+void command_run(char *const *words);
+
+void bench_stat(void);
+void bench_slowdown(void);
+void bench_reads(void);
+void bench_reserve(void);
+void bench_crowd(void);
+void bench_churn(void);
+void bench_arbiter(void);
