@@ -292,7 +292,7 @@ PMUC_API int pmuc_peek_sized(struct pmuc_lease *lease, struct pmuc_count *counts
 
 enum pmuc_read_path {
     PMUC_BY_BROKER,      /* a round trip */
-    PMUC_BY_SYSTEM_CALL, /* one for each event that has no readable register */
+    PMUC_BY_SYSTEM_CALL, /* one for all its events */
     PMUC_BY_REGISTER,    /* no system call, on the lease's own thread */
 };
 

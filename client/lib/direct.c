@@ -57,6 +57,8 @@ static const char *encodings_find_obstacle(const struct pmuc_snapshot *encodings
     for (size_t i = 0; (encoding = encoding_at(encodings, i)); i++) {
         if (encoding->event != i)
             return "an event needs more than one PMU, as on a hybrid CPU";
+        if (i == OWN_GROUP_MAX)
+            return "there are more than 32 events";
         if (!*encoding->pmu)
             return "this machine has no PMU for one of the events";
         if (strcmp(encoding->kind, "core") == 0)
@@ -79,12 +81,13 @@ static bool encoding_can_be_narrowed(const struct pmuc_encoding *encoding)
 static int direct_add_row(struct direct *direct, const struct pmuc_encoding *encoding)
 {
     struct direct_row *row = &direct->rows[direct->n_rows];
-    int result = own_event_open(&row->event, encoding, false);
+    const struct own_event *leader = direct->n_rows ? &direct->rows->event : NULL;
+    int result = own_event_open(&row->event, encoding, false, leader);
     const bool narrows = result == -EACCES && encoding_can_be_narrowed(encoding);
     char *name;
 
     if (narrows)
-        result = own_event_open(&row->event, encoding, true);
+        result = own_event_open(&row->event, encoding, true, leader);
     if (result < 0)
         return result;
     if (asprintf(&name, "%s%s", encoding->name, narrows ? ":u" : "") < 0) {
@@ -109,7 +112,8 @@ void direct_free(struct direct *direct, bool is_ours)
 {
     if (!direct)
         return;
-    for (size_t r = 0; r < direct->n_rows; r++) {
+    /* The leader last: without it the others would run by themselves. */
+    for (size_t r = direct->n_rows; r-- > 0;) {
         own_event_close(&direct->rows[r].event, is_ours);
         free((char *)direct->rows[r].count.name);
     }
@@ -120,17 +124,19 @@ void direct_free(struct direct *direct, bool is_ours)
 /* A pin that has failed stays off until it is enabled again, so no loss can pass unseen. */
 static void direct_update(struct direct *direct)
 {
-    const bool is_here = pthread_equal(direct->thread, pthread_self());
+    struct own_reading readings[OWN_GROUP_MAX];
+    bool is_read = pthread_equal(direct->thread, pthread_self());
 
+    for (size_t r = 0; is_read && r < direct->n_rows; r++)
+        is_read = own_event_read_register(&direct->rows[r].event, &readings[r]);
+    is_read = is_read || own_group_read(&direct->rows->event, readings, direct->n_rows);
     for (struct direct_row *row = direct->rows; row < direct->rows + direct->n_rows; row++) {
-        struct own_reading now;
-
-        if (!(is_here && own_event_read_register(&row->event, &now)) &&
-            !own_event_read(&row->event, &now)) {
+        if (!is_read) {
             row->count.gaps += direct->counting;
             row->count.status = row->count.gaps ? PMUC_PARTIAL : PMUC_EXACT;
             continue;
         }
+        struct own_reading now = readings[row - direct->rows];
         /* The page's time and the system call's can differ a little. */
         if (now.time < row->last.time)
             now.time = row->last.time;
@@ -162,6 +168,7 @@ static int lease_open_direct(struct pmuc_lease *lease, struct pmuc_snapshot *enc
         direct_free(direct, true);
         return result;
     }
+    own_group_start(&direct->rows->event);
     direct_update(direct);
     direct->counting = counting;
     lease->direct = direct;

@@ -34,8 +34,9 @@ static const uint64_t register_request = 2; /* the format term `rdpmc`, in confi
         break;
 #define TEN(tens)                                                                                  \
     CASE(tens##0)                                                                                  \
-    CASE(tens##1) CASE(tens##2) CASE(tens##3) CASE(tens##4) CASE(tens##5) CASE(tens##6)            \
-        CASE(tens##7) CASE(tens##8) CASE(tens##9)
+    CASE(tens##1)                                                                                  \
+    CASE(tens##2) CASE(tens##3) CASE(tens##4) CASE(tens##5) CASE(tens##6) CASE(tens##7)            \
+        CASE(tens##8) CASE(tens##9)
 
 static uint64_t register_read(uint32_t index)
 {
@@ -43,8 +44,7 @@ static uint64_t register_read(uint32_t index)
 
     switch (index) {
         TEN()
-        TEN(1) TEN(2) CASE(30) case 31 : __asm__ volatile("mrs %0, pmccntr_el0"
-                                                          : "=r"(value));
+        TEN(1) TEN(2) CASE(30) case 31 : __asm__ volatile("mrs %0, pmccntr_el0" : "=r"(value));
         break;
     default:
         __asm__ volatile("mrs %0, s3_3_c9_c4_0" : "=r"(value)); /* PMICNTR_EL0 */
@@ -64,7 +64,8 @@ static uint64_t ticks_read(void)
 #error "counters are read directly on x86-64 and arm64"
 #endif
 
-int own_event_open(struct own_event *event, const struct pmuc_encoding *encoding, bool user_only)
+int own_event_open(struct own_event *event, const struct pmuc_encoding *encoding, bool user_only,
+                   const struct own_event *leader)
 {
     const bool has_register = encoding->type != PERF_TYPE_SOFTWARE;
     const struct perf_event_attr attr = {
@@ -73,15 +74,16 @@ int own_event_open(struct own_event *event, const struct pmuc_encoding *encoding
         .config = encoding->config,
         .config1 = encoding->config1 | (has_register ? register_request : 0),
         .config2 = encoding->config2,
-        .pinned = 1,
+        .pinned = !leader,
+        .disabled = !leader,
         .exclude_user = !!encoding->exclude_user,
         .exclude_kernel = user_only || encoding->exclude_kernel,
         .exclude_hv = user_only || encoding->exclude_hv,
-        .read_format = PERF_FORMAT_TOTAL_TIME_RUNNING,
+        .read_format = PERF_FORMAT_GROUP | PERF_FORMAT_TOTAL_TIME_RUNNING,
     };
 
-    *event = (struct own_event){
-        .fd = (int)syscall(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC)};
+    *event = (struct own_event){.fd = (int)syscall(SYS_perf_event_open, &attr, 0, -1,
+                                                   leader ? leader->fd : -1, PERF_FLAG_FD_CLOEXEC)};
     if (event->fd < 0)
         return -errno;
     struct perf_event_mmap_page *page =
@@ -139,10 +141,20 @@ bool own_event_read_register(const struct own_event *event, struct own_reading *
     return true;
 }
 
-bool own_event_read(const struct own_event *event, struct own_reading *reading)
+void own_group_start(const struct own_event *leader)
 {
-    if (read(event->fd, reading, sizeof *reading) == sizeof *reading)
-        return true;
-    ioctl(event->fd, PERF_EVENT_IOC_ENABLE, 0);
-    return false;
+    ioctl(leader->fd, PERF_EVENT_IOC_ENABLE, 0);
+}
+
+bool own_group_read(const struct own_event *leader, struct own_reading *readings, size_t n)
+{
+    uint64_t words[2 + OWN_GROUP_MAX]; /* how many, the time, and the values */
+
+    if (read(leader->fd, words, sizeof words) != (ssize_t)((2 + n) * sizeof *words)) {
+        own_group_start(leader);
+        return false;
+    }
+    for (size_t e = 0; e < n; e++)
+        readings[e] = (struct own_reading){.value = words[2 + e], .time = words[1]};
+    return true;
 }

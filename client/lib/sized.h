@@ -10,6 +10,12 @@ static inline void sized_copy(void *to, size_t to_size, const void *from, size_t
 {
     size_t common = to_size < from_size ? to_size : from_size;
 
+    /* The usual case, in which the compiler knows the size. */
+    if (to_size == from_size) {
+        memcpy(to, from, from_size);
+        return;
+    }
+
     memcpy(to, from, common);
     memset((char *)to + common, 0, to_size - common);
 }

@@ -148,6 +148,9 @@ void lease_review(struct lease *lease);
 int lease_describe(struct lease *lease, const struct pmuc_request *request, int fd,
                    struct fault *fault);
 
+/* Its target is its owner, so there is no other end to watch for. */
+bool lease_ends_with_target(const struct lease *lease);
+
 bool lease_needs_roster(const struct lease *lease);
 
 /* Names no task, and asks for one that its owner could trace. */

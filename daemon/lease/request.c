@@ -126,13 +126,27 @@ bool lease_needs_roster(const struct lease *lease)
            (lease_uses_debug_registers(lease) || lease->request.branch_filter);
 }
 
+bool lease_ends_with_target(const struct lease *lease)
+{
+    const struct pmuc_request *request = &lease->request;
+
+    return request->scope == PMUC_PROCESS && !request->pid && request->lifetime == PMUC_OWNER;
+}
+
+static bool lease_may_use_pool(const struct lease *lease)
+{
+    for (size_t e = 0; e < lease->events.n_events; e++)
+        if (broker_pool_for(lease->broker, lease->events.events[e].parts))
+            return true;
+    return lease->request.mode == PMUC_HOLD;
+}
+
 static int lease_find_target(struct lease *lease, int pidfd, struct fault *fault)
 {
     const struct pmuc_request *request = &lease->request;
     const struct identity *owner = &lease->owner;
     struct tasks *tasks = lease->broker->tasks;
     const bool is_thread = request->scope == PMUC_THREAD;
-    const bool is_owner = !is_thread && !request->pid;
 
     if (request->pid && pidfd < 0 && !owner->shares_pids)
         return fault_set(fault, -EINVAL,
@@ -145,7 +159,9 @@ static int lease_find_target(struct lease *lease, int pidfd, struct fault *fault
         .viewer = owner->pid,
         .inherit = is_thread ? request->flags & PMUC_INHERIT : !(request->flags & PMUC_NO_INHERIT),
         .on_exec = request->flags & PMUC_ON_EXEC,
-        .watch_end = !is_owner || request->lifetime == PMUC_FAMILY,
+        .watch_end = !lease_ends_with_target(lease),
+        .is_owner = lease_ends_with_target(lease),
+        .may_nest = lease_may_use_pool(lease),
         .roster = lease_needs_roster(lease),
         .checked = !(owner->rights & RIGHT_ANY_TASK),
         .uid = owner->uid,

@@ -23,6 +23,8 @@ struct target_spec {
     bool inherit;
     bool on_exec;
     bool watch_end; /* false if the lease cannot outlive the process anyway */
+    bool is_owner;  /* that, and `pid` is a process whose leases end before its pid can be reused */
+    bool may_nest;  /* it needs `ancestors` */
     bool roster;    /* tasks() must go on working after follow() */
     bool checked;   /* the tasks must be ones that `uid` and `gid` could trace */
     uid_t uid;
@@ -36,7 +38,8 @@ struct target {
     pid_t task; /* 0 for the whole process */
     bool inherit;
     uint64_t opened;
-    struct ancestor *ancestors; /* the process itself, then its parent, and so on */
+    struct ancestor
+        *ancestors; /* the process itself, then its parent, and so on as far as matters */
     size_t n_ancestors;
     void *context; /* the caller's */
 };
@@ -117,4 +120,5 @@ struct tasks_ops {
 struct tasks {
     const struct tasks_ops *ops;
     int fd; /* readable when next_gone() should be called; -1 if the caller knows by itself */
+    bool sees_execs; /* escapes() is up to date even if next_gone() has not been called */
 };

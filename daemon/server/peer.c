@@ -15,8 +15,8 @@
 
 enum {
     OUTBOX_MAX = 64 << 20, /* even for root */
-    PEER_DESCRIPTORS = 2,
-    PASSED_MAX = 253, /* descriptors that one packet can carry */
+    PEER_DESCRIPTORS = 3, /* its socket, its pidfd and, for leases on itself, its /proc directory */
+    PASSED_MAX = 253,     /* descriptors that one packet can carry */
 };
 
 struct letter {
@@ -201,16 +201,18 @@ static void peer_serve_packet(struct peer *peer)
     const pid_t sender = length < 0 ? 0 : message_take_extras(&message, &fd);
     if (length < 0 || (length == 0 && !sender))
         peer_doom(peer);
-    server_begin_turn(server);
+    const struct packet packet = {
+        .bytes = server->in,
+        .length = (size_t)length,
+        .sender = sender,
+        .fd = fd,
+        .too_long = message.msg_flags & MSG_TRUNC,
+        .fd_lost = fd < 0 && (message.msg_flags & MSG_CTRUNC),
+    };
+    if (peer->doomed || !requests_is_quick(peer, &packet))
+        server_begin_turn(server);
     if (!peer->doomed)
-        requests_dispatch(peer, &(struct packet){
-                                    .bytes = server->in,
-                                    .length = (size_t)length,
-                                    .sender = sender,
-                                    .fd = fd,
-                                    .too_long = message.msg_flags & MSG_TRUNC,
-                                    .fd_lost = fd < 0 && (message.msg_flags & MSG_CTRUNC),
-                                });
+        requests_dispatch(peer, &packet);
     broker_settle(server->broker);
 }
 

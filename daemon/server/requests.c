@@ -358,6 +358,22 @@ static int call_run(struct call *call, const struct packet *packet, const struct
     return result;
 }
 
+bool requests_is_quick(const struct peer *peer, const struct packet *packet)
+{
+    struct broker *broker = peer->server->broker;
+    struct wire_header header;
+    struct wire_reader reader;
+    struct record record;
+
+    if (wire_open(&reader, packet->bytes, packet->length, &header) < 0 ||
+        header.type != WIRE_READ || wire_next(&reader, &record) != 1 ||
+        record.kind != RECORD_HANDLE)
+        return false;
+    const struct lease *lease = broker_find_lease(broker, record.handle.id);
+    return lease && !lease->grove && list_is_empty(&lease->timer_link) &&
+           (!lease->target || broker->tasks->sees_execs);
+}
+
 void requests_dispatch(struct peer *peer, const struct packet *packet)
 {
     struct call call = {.peer = peer, .broker = peer->server->broker, .fd = packet->fd};

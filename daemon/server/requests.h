@@ -14,3 +14,6 @@ struct packet {
 };
 
 void requests_dispatch(struct peer *peer, const struct packet *packet);
+
+/* True of a read whose answer does not depend on who has died since the last turn. */
+bool requests_is_quick(const struct peer *peer, const struct packet *packet);

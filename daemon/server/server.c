@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <sys/epoll.h>
+#include <sys/timerfd.h>
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"
@@ -44,22 +45,21 @@ void server_reconfigure(struct server *server, const struct settings *settings)
         peer_assign_rights(peer);
 }
 
+/* Slices last milliseconds. libevent's own precise timers cost a system call in every turn. */
 static void server_set_timer(struct server *server)
 {
     const uint64_t deadline = broker_deadline(server->broker);
+    struct itimerspec timer = {0};
 
     if (deadline == server->timer_deadline)
         return;
     server->timer_deadline = deadline;
-    if (deadline == NEVER) {
-        event_del(server->timer);
-        return;
-    }
-    const uint64_t wait = time_since(pmu_now(server->broker->pmu), deadline) / MICROSECOND + 1;
-    const uint64_t capped = wait < UINT64_C(86400000000) ? wait : UINT64_C(86400000000);
+    if (deadline != NEVER) {
+        const uint64_t wait = time_since(pmu_now(server->broker->pmu), deadline) + 1;
 
-    event_add(server->timer, &(struct timeval){.tv_sec = (time_t)(capped / 1000000),
-                                               .tv_usec = (suseconds_t)(capped % 1000000)});
+        timer.it_value = (struct timespec){(time_t)(wait / SECOND), (long)(wait % SECOND)};
+    }
+    timerfd_settime(server->timer_fd, 0, &timer, NULL);
 }
 
 void server_end_turn(struct server *server)
@@ -78,13 +78,14 @@ void server_end_turn(struct server *server)
 static void server_on_wake(evutil_socket_t fd, short what, void *argument)
 {
     struct server *server = argument;
+    const bool is_timer = fd == server->timer_fd;
 
-    (void)fd;
-    if (what & EV_TIMEOUT)
-        server->timer_deadline = 0;
-    if ((what & EV_READ) || !broker_has_only_slices_due(server->broker))
+    (void)what;
+    if (is_timer)
+        server->timer_deadline = 0; /* setting it again is what clears it */
+    if (!is_timer || !broker_has_only_slices_due(server->broker))
         server_collect_peers(server);
-    broker_advance(server->broker, what & EV_READ);
+    broker_advance(server->broker, !is_timer);
     server_end_turn(server);
 }
 
@@ -102,9 +103,8 @@ static struct event_base *base_new(void)
 
     if (!config)
         return NULL;
-    /* Slices last milliseconds, and the default clock moves only at each tick. */
-    event_config_set_flag(config, EVENT_BASE_FLAG_PRECISE_TIMER | EVENT_BASE_FLAG_NO_CACHE_TIME |
-                                      EVENT_BASE_FLAG_NOLOCK | EVENT_BASE_FLAG_IGNORE_ENV);
+    event_config_set_flag(config, EVENT_BASE_FLAG_NO_CACHE_TIME | EVENT_BASE_FLAG_NOLOCK |
+                                      EVENT_BASE_FLAG_IGNORE_ENV);
     struct event_base *base = event_base_new_with_config(config);
     event_config_free(config);
     return base;
@@ -123,8 +123,9 @@ int server_new(struct server **server, struct broker *broker, struct fault *faul
     list_init(&made->doomed);
     made->deaths_fd = epoll_create1(EPOLL_CLOEXEC);
     made->base = base_new();
-    made->timer = made->base ? evtimer_new(made->base, server_on_wake, made) : NULL;
-    if (made->deaths_fd < 0 || !made->timer ||
+    made->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    if (made->deaths_fd < 0 || made->timer_fd < 0 || !made->base ||
+        server_watch(made, made->timer_fd, &made->timer) ||
         server_watch(made, made->deaths_fd, &made->deaths_event) ||
         server_watch(made, broker->pmu->fd, &made->pmu_event) ||
         server_watch(made, broker->tasks->fd, &made->tasks_event) ||
@@ -160,5 +161,6 @@ void server_free(struct server *server)
     if (server->base)
         event_base_free(server->base);
     close_fd(&server->deaths_fd);
+    close_fd(&server->timer_fd);
     free(server);
 }

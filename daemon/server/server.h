@@ -21,6 +21,7 @@ struct server {
 
     struct event *timer, *pmu_event, *tasks_event, *cgroups_event, *meter_event, *samplers_event,
         *deaths_event;
+    int timer_fd;
     uint64_t timer_deadline;
     struct listener *listener;
 

@@ -290,7 +290,7 @@ void site_pass_time(struct site *site, uint64_t nanoseconds)
         sim_advance(site->sim, time_since(pmu_now(pmu), until));
         if (broker_deadline(site->broker) > pmu_now(pmu))
             continue;
-        event_get_callback(site->server->timer)(-1, EV_TIMEOUT, site->server);
+        event_get_callback(site->server->timer)(site->server->timer_fd, EV_READ, site->server);
         REQUIRE(broker_deadline(site->broker) > pmu_now(pmu));
     }
     site_settle(site);

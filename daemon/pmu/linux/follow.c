@@ -74,6 +74,7 @@ static int target_watch_execs(struct linux_tasks *tasks, struct linux_target *se
         const int error = lineage_new(&tasks->lineage, tasks->cpus, NULL, tasks->tasks.fd);
 
         tasks->lineage_cpus = *tasks->cpus;
+        tasks->tasks.sees_execs = tasks->lineage;
         tasks->lineage_is_forbidden = error == -EACCES;
         if (error == -EMFILE || error == -ENOMEM)
             return error;
@@ -135,6 +136,7 @@ void target_unfollow(struct tasks *tasks, struct target *target)
     family_leave(&self->family);
     if (all->lineage && lineage_is_unused(all->lineage))
         lineage_free(TAKE(all->lineage));
+    tasks->sees_execs = all->lineage;
 }
 
 uint64_t target_escapes(struct tasks *tasks, struct target *target)

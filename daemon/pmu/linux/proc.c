@@ -203,37 +203,42 @@ int proc_user_namespace(int dir, uint64_t *users)
     return error;
 }
 
+/* Without libc's streams, which would double the system calls of a short list. */
 int proc_list_threads(int dir, struct pid_list *list)
 {
-    const int fd = proc_openat(dir, "task", O_DIRECTORY);
+    AUTO(close_fd) int fd = proc_openat(dir, "task", O_DIRECTORY);
+    _Alignas(struct dirent64) char entries[8192];
+    ssize_t length = 0;
 
-    if (fd < 0)
-        return fd;
-    AUTO(close_dir) DIR *threads = fdopendir(fd);
-    if (!threads) {
-        close(fd);
-        return -ENOMEM;
+    while (fd >= 0 && (length = getdents64(fd, entries, sizeof entries)) > 0) {
+        for (ssize_t at = 0; at < length;) {
+            const struct dirent64 *entry = (const struct dirent64 *)(entries + at);
+
+            if (entry->d_name[0] != '.' &&
+                pid_list_add(list, (pid_t)strtol(entry->d_name, NULL, 10)))
+                return -ENOMEM;
+            at += entry->d_reclen;
+        }
     }
-    for (const struct dirent *entry; (entry = readdir(threads));)
-        if (entry->d_name[0] != '.' && pid_list_add(list, (pid_t)strtol(entry->d_name, NULL, 10)))
-            return -ENOMEM;
-    return 0;
+    return fd < 0 ? fd : 0;
 }
 
 int proc_list_children(int dir, pid_t thread, struct pid_list *list)
 {
-    AUTO(close_file) FILE *file = NULL;
-    AUTO(free_memory) char *word = NULL;
-    size_t capacity = 0;
-    char path[48];
+    char path[48], text[4096];
+    pid_t child = 0;
 
     snprintf(path, sizeof path, "task/%d/children", thread);
-    const int error = proc_fopen(dir, path, &file);
-    if (error)
-        return error == -ESRCH ? 0 : error;
-    while (getdelim(&word, &capacity, ' ', file) > 0)
-        if (pid_list_add(list, (pid_t)strtol(word, NULL, 10)) < 0)
-            return -ENOMEM;
+    AUTO(close_fd) int fd = proc_openat(dir, path, 0);
+    if (fd < 0)
+        return fd == -ESRCH ? 0 : fd;
+    for (ssize_t length; (length = read(fd, text, sizeof text)) > 0;) {
+        for (const char *c = text; c < text + length; c++) {
+            if (*c == ' ' && pid_list_add(list, child) < 0)
+                return -ENOMEM;
+            child = *c == ' ' ? 0 : 10 * child + *c - '0';
+        }
+    }
     return 0;
 }
 

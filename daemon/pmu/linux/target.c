@@ -23,6 +23,40 @@ static int target_fail(int error, struct fault *fault)
     return fault_set(fault, error, "the broker cannot inspect the target: %s", strerror(-error));
 }
 
+/* Its leases end before any request can follow its death, so a residence is never a dead pid's. */
+static int target_find_owner(struct linux_tasks *tasks, struct linux_target *self)
+{
+    struct table_entry *entry = table_find(&tasks->residences, (uint64_t)self->spec.pid);
+    struct residence *residence = entry ? CONTAINER_OF(entry, struct residence, entry) : NULL;
+
+    if (!residence) {
+        AUTO(close_fd) int dir = proc_open(self->spec.pid);
+
+        residence = dir < 0 ? NULL : malloc(sizeof *residence);
+        if (!residence)
+            return dir < 0 ? dir : -ENOMEM;
+        *residence = (struct residence){.dir = take_fd(&dir)};
+        table_add(&tasks->residences, &residence->entry, (uint64_t)self->spec.pid);
+    }
+    residence->references++;
+    self->residence = residence;
+    self->dir = residence->dir;
+    self->target.pid = self->spec.pid;
+    return 0;
+}
+
+static void target_leave_residence(struct linux_tasks *tasks, struct linux_target *self)
+{
+    struct residence *residence = TAKE(self->residence);
+
+    self->dir = -1;
+    if (--residence->references)
+        return;
+    table_remove(&tasks->residences, &residence->entry);
+    close(residence->dir);
+    free(residence);
+}
+
 static int target_find_process(struct linux_target *self)
 {
     const struct target_spec *spec = &self->spec;
@@ -87,9 +121,15 @@ static int target_find_thread(struct linux_target *self)
     return error ? error : -ESRCH;
 }
 
-static int target_find_ancestors(struct linux_target *self)
+/* A lease reaches only those born after it, so the chain can end at one older than every lease. */
+static int target_find_ancestors(struct linux_tasks *tasks, struct linux_target *self)
 {
     struct target *target = &self->target;
+
+    list_append(&tasks->nesting, &self->nesting_link);
+
+    const uint64_t oldest =
+        CONTAINER_OF(tasks->nesting.next, struct linux_target, nesting_link)->target.opened;
     struct proc_stat stat;
     int error = proc_read_stat(self->dir, &stat);
 
@@ -98,7 +138,7 @@ static int target_find_ancestors(struct linux_target *self)
             return -ENOMEM;
         target->ancestors[target->n_ancestors++] = (struct ancestor){pid, stat.born};
         pid = stat.parent;
-        if (pid <= 0)
+        if (pid <= 0 || stat.born < oldest)
             break;
         AUTO(close_fd) int dir = proc_open(pid);
         error = dir < 0 ? dir : proc_read_stat(dir, &stat);
@@ -152,7 +192,7 @@ static int target_check(const struct linux_target *self, struct fault *fault)
 {
     int result = -ESRCH;
 
-    if (pidfd_has_exited(self->pidfd))
+    if (!self->residence && pidfd_has_exited(self->pidfd))
         return target_fail(-ESRCH, fault);
     for (size_t t = 0; self->spec.checked && t < self->tasks.n; t++) {
         AUTO(close_fd) int dir = proc_open_thread(self->dir, self->tasks.pids[t]);
@@ -261,6 +301,9 @@ static void target_close(struct tasks *tasks, struct target *target)
         epoll_ctl(tasks->fd, EPOLL_CTL_DEL, self->pidfd, NULL);
     pid_list_clear(&self->tasks);
     pid_list_clear(&self->children);
+    if (self->residence)
+        target_leave_residence(linux_tasks_of(tasks), self);
+    list_remove(&self->nesting_link);
     close_fd(&self->pidfd);
     close_fd(&self->dir);
     free(target->ancestors);
@@ -282,12 +325,14 @@ static int target_open(struct tasks *tasks, const struct target_spec *spec, stru
     };
     list_init(&self->gone_link);
     list_init(&self->rostered_link);
+    list_init(&self->nesting_link);
 
-    int error = target_find_process(self);
+    int error =
+        spec->is_owner ? target_find_owner(linux_tasks_of(tasks), self) : target_find_process(self);
     if (!error && spec->task)
         error = target_find_thread(self);
-    if (!error)
-        error = target_find_ancestors(self);
+    if (!error && spec->may_nest)
+        error = target_find_ancestors(linux_tasks_of(tasks), self);
     if (!error && spec->watch_end)
         error = target_await_process(linux_tasks_of(tasks), self);
     if (!error && spec->checked)
@@ -335,6 +380,7 @@ int linux_tasks_new(struct tasks **tasks, const struct cpuset *cpus, struct faul
     };
     list_init(&self->gone);
     list_init(&self->rostered);
+    list_init(&self->nesting);
     *tasks = &self->tasks;
     return 0;
 }

@@ -2,6 +2,7 @@
 /* A target on Linux: target.c finds and checks it, follow.c watches it. */
 #pragma once
 
+#include "daemon/base/table.h"
 #include "daemon/pmu/linux/lineage.h"
 #include "daemon/pmu/tasks.h"
 
@@ -15,10 +16,19 @@ struct watch {
     int fd;
 };
 
+/* A process's /proc directory, shared by the targets that cannot outlive it. */
+struct residence {
+    struct table_entry entry;
+    unsigned references;
+    int dir;
+};
+
 struct linux_target {
     struct target target;
     struct target_spec spec;
-    int pidfd, dir;
+    int pidfd, dir; /* with a residence, it has no pidfd and borrows the directory */
+    struct residence *residence;
+    struct list nesting_link;
 
     /* As of the last list(). */
     struct pid_list tasks, children;
@@ -48,6 +58,8 @@ struct linux_tasks {
     struct cpuset lineage_cpus;
     bool lineage_is_forbidden;
     struct list gone;
+    struct table residences;
+    struct list nesting; /* the targets that others may be inside of, by age */
 };
 
 static inline struct linux_tasks *linux_tasks_of(struct tasks *tasks)

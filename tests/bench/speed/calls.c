@@ -57,6 +57,7 @@ static void bare_serve(int fd, pid_t client)
                 .size = sizeof attr,
                 .type = PERF_TYPE_SOFTWARE,
                 .config = configs[e],
+                .inherit = 1,
                 .read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING,
             };
 
@@ -107,8 +108,8 @@ static void bare_reserve(void)
 static void lease_take(uint32_t flags, uint64_t refresh_ns)
 {
     check(pmuc_reserve(conn,
-                       &PMUC_REQUEST(.events = EVENTS, .mode = PMUC_PINNED, .scope = PMUC_THREAD,
-                                     .flags = flags, .refresh_ns = refresh_ns),
+                       &PMUC_REQUEST(.events = EVENTS, .mode = PMUC_PINNED, .flags = flags,
+                                     .refresh_ns = refresh_ns),
                        &lease));
 }
 
@@ -155,6 +156,10 @@ void bench_reserve(void)
     conn = broker_process_connect(&broker);
     race(lease_reserve, bare_reserve, 300, 10, ns);
     report("reserve and release", "2 round trips, open and close", ns, 2);
+    /* The first lease on a task also starts the watch for setuid execs. */
+    check(pmuc_reserve(conn, &PMUC_REQUEST(.events = "dummy"), &lease));
+    race(lease_reserve, bare_reserve, 300, 10, ns);
+    report("the same, beside another lease", "2 round trips, open and close", ns, 2);
     child_stop(bare);
     pmuc_disconnect(conn);
     broker_process_stop(&broker);
