@@ -20,7 +20,7 @@ static bool stage_admits_alone(const struct stage *stage, const struct scene *sc
                                const struct bid *bid)
 {
     for (size_t c = 0; bid->mode == BID_FLEXIBLE && c < bid->n_claims; c++)
-        if (!load_fits_with(&stage->zones[scene->zone].fixed, &bid->claims[c].load,
+        if (!load_fits_with(&stage->zoning.zones[scene->zone].fixed, &bid->claims[c].load,
                             stage->market->gauge))
             return false;
     return !bid_is_firm(bid) || stage_scene_admits(stage, scene, bid);
@@ -36,31 +36,28 @@ static void verdict_add_shortage(struct verdict *verdict, const struct stage *st
 
     verdict->free = verdict->admitted ? free : MIN(verdict->free, free);
     verdict->admitted = false;
-    cpuset_unite(&verdict->short_cpus, &stage->zones[scene->zone].cpus);
-    for (size_t b = 0; b < market->n_bids; b++)
-        if (stage_is_placed(stage, market->bids[b], scene->zone) &&
-            stage_scene_has_bid(stage, scene, market->bids[b]))
-            market->bids[b]->blamed = true;
+    cpuset_unite(&verdict->short_cpus, &stage->zoning.zones[scene->zone].cpus);
+    for (size_t b = 0, n = stage_cast(stage, scene); b < n; b++)
+        if (stage_is_placed(stage, stage->cast[b], scene->zone))
+            market->bids[stage->cast[b]->index]->blamed = true;
 }
 
 /* Against the machine and its configuration alone. Outsiders come and go, so they are left out. */
-static int admit_alone(const struct market *market, const struct bid *bid, struct verdict *verdict)
+static void admit_alone(struct stage *stage, const struct bid *bid, struct verdict *verdict)
 {
-    AUTO(stage_clear) struct stage stage = {0};
+    const struct market *market = stage->market;
 
-    if (stage_build(&stage, market) < 0)
-        return -ENOMEM;
-    for (size_t b = 0; b < market->n_bids; b++)
-        if (!market->bids[b]->lease && market->bids[b]->mode == BID_HOLD)
-            stage_place(&stage, market->bids[b]);
-    for (size_t s = 0; s < stage.n_scenes; s++) {
-        const struct scene *scene = &stage.scenes[s];
+    for (size_t b = 0; b < market->n_bids && !market->bids[b]->lease; b++)
+        if (market->bids[b]->mode == BID_HOLD)
+            stage_place(stage, market->bids[b]);
+    for (size_t s = 0; s < stage->n_scenes; s++) {
+        const struct scene *scene = &stage->scenes[s];
 
-        if (stage_scene_has_bid(&stage, scene, bid) && !stage_admits_alone(&stage, scene, bid))
-            verdict_add_shortage(verdict, &stage, scene, bid);
+        if (stage_scene_has_bid(stage, scene, bid) && !stage_admits_alone(stage, scene, bid))
+            verdict_add_shortage(verdict, stage, scene, bid);
     }
     verdict->hopeless = !verdict->admitted;
-    return 0;
+    stage_unplace(stage);
 }
 
 int admit_bid(const struct market *market, const struct bid *bid, struct verdict *verdict)
@@ -70,12 +67,13 @@ int admit_bid(const struct market *market, const struct bid *bid, struct verdict
     *verdict = (struct verdict){.admitted = true, .spare = UINT_MAX};
     for (size_t b = 0; b < market->n_bids; b++)
         market->bids[b]->blamed = false;
-    if (admit_alone(market, bid, verdict) < 0)
+    if (stage_build(&stage, market) < 0)
         return -ENOMEM;
+    admit_alone(&stage, bid, verdict);
     if (verdict->hopeless || !bid_is_firm(bid))
         return 0;
 
-    if (stage_build(&stage, market) < 0 || stage_place_granted(&stage, bid) < 0)
+    if (stage_place_granted(&stage, bid) < 0)
         return -ENOMEM;
     /* Room that the queue is waiting for is not free, or small requests would starve a large one.
      */
@@ -116,13 +114,13 @@ bool admit_all_granted(const struct market *market)
     return true;
 }
 
-static bool zone_saw_key(const struct stage *stage, const struct zone *zone, size_t end_bid,
-                         size_t end_claim, uint64_t key)
+/* Only CPU-wide bids have keys, and they come first in a zone as in a cast. */
+static bool zone_saw_key(const struct zone *zone, size_t end_bid, size_t end_claim, uint64_t key)
 {
     for (size_t b = 0; key && b <= end_bid; b++) {
-        const struct bid *bid = stage->market->bids[b];
+        const struct bid *bid = zone->bids[b];
 
-        if (bid->mode != BID_FLEXIBLE || bid->standing != BID_GRANTED || !zone_has_bid(zone, bid))
+        if (bid->mode != BID_FLEXIBLE || bid->standing != BID_GRANTED)
             continue;
         for (size_t c = 0; c < (b == end_bid ? end_claim : bid->n_claims); c++)
             if (bid->claims[c].key == key)
@@ -135,17 +133,17 @@ static bool zone_saw_key(const struct stage *stage, const struct zone *zone, siz
  */
 static unsigned stage_flexible_size(const struct stage *stage, const struct scene *scene)
 {
-    const struct zone *zone = &stage->zones[scene->zone];
+    const struct zone *zone = &stage->zoning.zones[scene->zone];
     unsigned size = 0;
 
-    for (size_t b = 0; b < stage->market->n_bids; b++) {
-        const struct bid *bid = stage->market->bids[b];
+    for (size_t b = 0, n_cast = stage_cast(stage, scene); b < n_cast; b++) {
+        const struct bid *bid = stage->cast[b];
 
         if (bid->mode != BID_FLEXIBLE || bid->standing != BID_GRANTED ||
-            bid_is_cpu_wide(bid) != scene_is_bare(scene) || !stage_scene_has_bid(stage, scene, bid))
+            bid_is_cpu_wide(bid) != scene_is_bare(scene))
             continue;
         for (size_t c = 0; c < bid->n_claims; c++)
-            if (!zone_saw_key(stage, zone, b, c, bid->claims[c].key))
+            if (!zone_saw_key(zone, b, c, bid->claims[c].key))
                 size += load_size(&bid->claims[c].load);
     }
     return size;
@@ -159,11 +157,10 @@ static unsigned stage_flexible_filters(const struct stage *stage, const struct s
     for (uint16_t last = 0; stage->has_flexible_filters; n++) {
         uint16_t next = FILTER_CLASH;
 
-        for (size_t b = 0; b < stage->market->n_bids; b++) {
-            const struct bid *bid = stage->market->bids[b];
+        for (size_t b = 0, n_cast = stage_cast(stage, scene); b < n_cast; b++) {
+            const struct bid *bid = stage->cast[b];
 
-            if (bid->mode != BID_FLEXIBLE || bid->standing != BID_GRANTED ||
-                !stage_scene_has_bid(stage, scene, bid))
+            if (bid->mode != BID_FLEXIBLE || bid->standing != BID_GRANTED)
                 continue;
             for (size_t c = 0; c < bid->n_claims; c++)
                 if (bid->claims[c].load.filter > last)
@@ -218,10 +215,10 @@ int admit_survey(const struct market *market, struct usage **usages, size_t *n)
     AUTO(stage_clear) struct stage stage = {0};
 
     if (stage_build(&stage, market) < 0 || stage_place_granted(&stage, NULL) < 0 ||
-        !ARRAY_NEW(*usages, stage.n_zones))
+        !ARRAY_NEW(*usages, stage.zoning.n_zones))
         return -ENOMEM;
-    for (size_t z = 0; z < stage.n_zones; z++)
-        (*usages)[z] = stage_usage(&stage, &stage.zones[z]);
-    *n = stage.n_zones;
+    for (size_t z = 0; z < stage.zoning.n_zones; z++)
+        (*usages)[z] = stage_usage(&stage, &stage.zoning.zones[z]);
+    *n = stage.zoning.n_zones;
     return 0;
 }

@@ -16,15 +16,11 @@ struct load arena_firm_load(const struct arena *arena, bool for_task)
     return load;
 }
 
-static bool stage_scene_has_flexible_filter(const struct stage *stage, const struct scene *scene)
+static bool bid_has_filter(const struct bid *bid)
 {
-    for (size_t b = 0; b < stage->market->n_bids; b++) {
-        const struct bid *bid = stage->market->bids[b];
-
-        for (size_t c = 0; bid_takes_turns(bid) && c < bid->n_claims; c++)
-            if (bid->claims[c].load.filter && stage_scene_has_bid(stage, scene, bid))
-                return true;
-    }
+    for (size_t c = 0; c < bid->n_claims; c++)
+        if (bid->claims[c].load.filter)
+            return true;
     return false;
 }
 
@@ -32,37 +28,25 @@ static void plan_make_arena(struct plan *plan, size_t s)
 {
     const struct stage *stage = &plan->stage;
     const struct scene *scene = &stage->scenes[s];
-    const struct zone *zone = &stage->zones[scene->zone];
     struct arena *arena = &plan->arenas[s];
 
-    arena->firm = zone->fixed;
+    arena->firm = stage->zoning.zones[scene->zone].fixed;
     stage_add_nested(stage, scene, BID_HOLD, &arena->firm);
     stage_add_nested(stage, scene, BID_PINNED, &arena->task_pins);
     arena->heeds_pins = stage->market->by_open;
-    for (size_t b = 0;
-         stage->has_guarantees && load_size(&arena->task_pins) && b < stage->market->n_bids; b++) {
-        const struct bid *bid = stage->market->bids[b];
 
-        arena->heeds_pins |=
-            bid_takes_turns(bid) && bid->min_share && stage_scene_has_bid(stage, scene, bid);
-    }
-    arena->matters = scene_is_bare(scene) || arena->heeds_pins ||
-                     (stage->has_flexible_filters && load_size(&arena->task_pins) &&
-                      stage_scene_has_flexible_filter(stage, scene));
-    arena->held = !scene_is_bare(scene) && plan->arenas[zone->first_scene].held;
-    for (size_t b = 0; scene_is_bare(scene) && b < stage->market->n_bids; b++) {
-        const struct bid *bid = stage->market->bids[b];
+    const bool has_pins = load_size(&arena->task_pins);
+    for (size_t b = 0, n = stage_cast(stage, scene); b < n; b++) {
+        const struct bid *bid = stage->cast[b];
 
-        if (bid->mode == BID_HOLD && bid_is_cpu_wide(bid) &&
-            stage_is_placed(stage, bid, scene->zone))
-            arena->held = true;
-    }
-    scene_each(bid, scene) {
-        if (bid->standing != BID_GRANTED || bid->mode == BID_PINNED || !zone_has_bid(zone, bid))
+        if (bid->standing != BID_GRANTED || bid->mode == BID_PINNED)
             continue;
-        arena->matters = true;
+        arena->heeds_pins |= has_pins && bid_takes_turns(bid) && bid->min_share;
+        arena->matters |=
+            !bid_is_cpu_wide(bid) || (has_pins && bid_takes_turns(bid) && bid_has_filter(bid));
         arena->held |= bid->mode == BID_HOLD;
     }
+    arena->matters |= scene_is_bare(scene) || arena->heeds_pins;
 }
 
 static void plan_find_pins(const struct plan *plan)
@@ -73,7 +57,7 @@ static void plan_find_pins(const struct plan *plan)
     for (size_t s = 0; s < stage->n_scenes; s++) {
         if (!load_size(&plan->arenas[s].task_pins))
             continue;
-        cpuset_unite(&pinned, &stage->zones[stage->scenes[s].zone].cpus);
+        cpuset_unite(&pinned, &stage->zoning.zones[stage->scenes[s].zone].cpus);
         scene_each(bid, &stage->scenes[s])
             stage->market->bids[bid->index]->meets_pins = true;
     }
@@ -89,59 +73,72 @@ static void plan_find_pins(const struct plan *plan)
  * the kernel leaves them off there, and they go on counting elsewhere. A hold has no such defence,
  * and nor has the branch recorder.
  */
-static int plan_find_scenes(struct plan *plan, struct unit *unit)
+static int plan_try_scene(struct plan *plan, struct unit *unit, size_t s)
 {
     const struct stage *stage = &plan->stage;
-    const struct bid *bid = unit->bid;
-    const struct zone *zone = &stage->zones[unit->zone];
-    const size_t first = bid->on_task ? 0 : zone->first_scene;
-    const size_t end = bid->on_task ? stage->n_scenes : first + zone->n_scenes;
 
-    for (size_t s = first; s < end; s++) {
-        const struct arena *arena = &plan->arenas[s];
+    if (unit->last_scene == s + 1)
+        return 0;
+    unit->last_scene = s + 1;
 
-        if (!arena->matters || !stage_scene_has_bid(stage, &stage->scenes[s], bid))
-            continue;
-        const struct load firm = arena_firm_load(arena, unit_heeds_pins(unit));
-        if (!load_fits_with(&firm, &unit->claim->load, stage->market->gauge)) {
-            struct load holds = {0};
+    const struct load firm = arena_firm_load(&plan->arenas[s], unit_heeds_pins(unit));
+    if (!load_fits_with(&firm, &unit->claim->load, stage->market->gauge)) {
+        struct load holds = {0};
 
-            stage_add_nested(stage, &stage->scenes[s], BID_HOLD, &holds);
-            if (!bid->on_task || stage->market->by_open || load_size(&holds) ||
-                unit->claim->load.filter)
-                unit->starved = true;
-            continue;
-        }
-        if (!ARRAY_GROW(unit->scenes, unit->n_scenes))
-            return -ENOMEM;
-        unit->scenes[unit->n_scenes++] = s;
+        stage_add_nested(stage, &stage->scenes[s], BID_HOLD, &holds);
+        unit->starved |= !unit->bid->on_task || stage->market->by_open || load_size(&holds) ||
+                         unit->claim->load.filter;
+        return 0;
     }
-    if (unit->starved || unit->n_scenes == 0) {
-        unit->starved = true;
-        unit->n_scenes = 0;
+    if (!ARRAY_GROW(unit->scenes, unit->n_scenes))
+        return -ENOMEM;
+    unit->scenes[unit->n_scenes++] = s;
+    return 0;
+}
+
+static int plan_find_scenes(struct plan *plan)
+{
+    const struct stage *stage = &plan->stage;
+
+    for (size_t s = 0; plan->n_units && s < stage->n_scenes; s++) {
+        const size_t n = plan->arenas[s].matters ? stage_cast(stage, &stage->scenes[s]) : 0;
+
+        for (size_t b = 0; b < n; b++) {
+            const struct bid *bid = stage->cast[b];
+
+            for (size_t c = 0; bid_takes_turns(bid) && c < bid->n_claims; c++) {
+                const size_t u = plan_zone_slots(plan, bid, stage->scenes[s].zone)[c];
+
+                if (u != UNIT_ALWAYS && plan_try_scene(plan, &plan->units[u], s) < 0)
+                    return -ENOMEM;
+            }
+        }
+    }
+    for (size_t u = 0; u < plan->n_units; u++) {
+        struct unit *unit = &plan->units[u];
+
+        unit->starved |= unit->n_scenes == 0;
+        if (unit->starved)
+            unit->n_scenes = 0;
     }
     return 0;
 }
 
-static int plan_assign_unit(struct plan *plan, struct bid *bid, size_t c, size_t z, size_t first)
+/* An equal claim's unit if there is one from `first` on, else a new one. */
+static size_t plan_find_unit(struct plan *plan, struct bid *bid, struct claim *claim, size_t first)
 {
-    struct claim *claim = &bid->claims[c];
     size_t u = claim->key ? first : plan->n_units;
 
     while (u < plan->n_units && plan->units[u].claim->key != claim->key)
         u++;
-    *plan_slot(plan, bid, c, z) = u;
     if (u < plan->n_units) {
         plan->units[u].shared |= plan->units[u].bid != bid;
         plan->units[u].guarantee = fmax(plan->units[u].guarantee, bid->min_share / 100.0);
-        return 0;
+        return u;
     }
-    if (!ARRAY_GROW(plan->units, plan->n_units))
-        return -ENOMEM;
     plan->units[plan->n_units++] = (struct unit){
         .bid = bid,
         .claim = claim,
-        .zone = z,
         .rival = u,
         .share = 1,
         .guarantee = bid->min_share / 100.0,
@@ -149,51 +146,51 @@ static int plan_assign_unit(struct plan *plan, struct bid *bid, size_t c, size_t
         .owed = claim->owed,
         .on = claim->was_on,
     };
-    return plan_find_scenes(plan, &plan->units[u]);
+    return u;
 }
 
-static int plan_assign_zone(struct plan *plan, size_t z)
+static void plan_assign_units(struct plan *plan)
 {
-    const struct stage *stage = &plan->stage;
-    const struct zone *zone = &stage->zones[z];
-    const size_t first = plan->n_units;
+    const struct market *market = plan->stage.market;
+    const struct zoning *zoning = &plan->stage.zoning;
 
-    for (size_t b = 0; b < stage->market->n_bids; b++) {
-        struct bid *bid = stage->market->bids[b];
+    for (size_t z = 0; z < zoning->n_zones; z++) {
+        const struct zone *zone = &zoning->zones[z];
 
-        for (size_t c = 0; c < bid->n_claims; c++) {
-            size_t *slot = plan_slot(plan, bid, c, z);
+        for (size_t b = 0, first = plan->n_units; b < zone->n_bids; b++) {
+            struct bid *bid = market->bids[zone->bids[b]->index];
 
-            if (bid->on_task && z > 0)
-                *slot = *plan_slot(plan, bid, c, 0);
-            else if (!bid_takes_turns(bid))
-                *slot = stage_is_placed(stage, bid, z) ? UNIT_ALWAYS : UNIT_NEVER;
-            else if (!bid->on_task && !zone_has_bid(zone, bid))
-                *slot = UNIT_NEVER;
-            else if (zone_has_key(zone, bid->claims[c].key))
-                *slot = UNIT_ALWAYS;
-            else if (plan_assign_unit(plan, bid, c, z, first) < 0)
-                return -ENOMEM;
+            for (size_t c = 0; !bid->on_task && bid_takes_turns(bid) && c < bid->n_claims; c++)
+                plan_zone_slots(plan, bid, z)[c] =
+                    zone_has_key(zone, bid->claims[c].key)
+                        ? UNIT_ALWAYS
+                        : plan_find_unit(plan, bid, &bid->claims[c], first);
         }
     }
-    return 0;
+    for (size_t b = 0; b < market->n_bids; b++) {
+        struct bid *bid = market->bids[b];
+
+        for (size_t c = 0; bid->on_task && bid_takes_turns(bid) && c < bid->n_claims; c++)
+            plan_slots(plan, bid, 0)[c] = plan_find_unit(plan, bid, &bid->claims[c], 0);
+    }
 }
 
 static void plan_report(const struct plan *plan, struct bid *bid)
 {
+    const struct zoning *zoning = &plan->stage.zoning;
+
     for (size_t c = 0; c < bid->n_claims; c++)
         bid->claims[c].share = bid->standing == BID_GRANTED;
-    for (size_t z = 0; bid->standing == BID_GRANTED && z < plan->stage.n_zones; z++) {
-        const struct zone *zone = &plan->stage.zones[z];
+    for (size_t seat = zoning_first_seat(zoning, bid);
+         bid->standing == BID_GRANTED && seat < zoning_end_seat(zoning, bid); seat++) {
+        const struct zone *zone = &zoning->zones[zoning->seat_zones[seat]];
 
-        if (!zone_has_bid(zone, bid))
-            continue;
-        if (bid->mode != BID_FLEXIBLE && !stage_is_placed(&plan->stage, bid, z))
+        if (bid->mode != BID_FLEXIBLE && !plan->stage.placed[seat])
             cpuset_unite(&bid->preempted, &zone->cpus);
         for (size_t c = 0; bid->mode == BID_FLEXIBLE && c < bid->n_claims; c++) {
-            const size_t u = *plan_slot(plan, bid, c, z);
+            const size_t u = plan_slots(plan, bid, seat)[c];
 
-            if (u >= plan->n_units)
+            if (u == UNIT_ALWAYS)
                 continue;
             const struct unit *unit = &plan->units[u];
             bid->claims[c].share = fmin(bid->claims[c].share, unit->starved ? 0 : unit->share);
@@ -207,33 +204,33 @@ static void plan_report(const struct plan *plan, struct bid *bid)
 static int plan_make(struct plan *plan, const struct market *market)
 {
     struct stage *stage = &plan->stage;
-    size_t n_claims = 0;
+    size_t n_claims = 0, n_slots = 0;
 
     if (stage_build(stage, market) < 0 || stage_place_granted(stage, NULL) < 0 ||
-        !ARRAY_NEW(plan->first_claim, market->n_bids) || !ARRAY_NEW(plan->arenas, stage->n_scenes))
+        !ARRAY_NEW(plan->first_slot, market->n_bids) || !ARRAY_NEW(plan->arenas, stage->n_scenes))
         return -ENOMEM;
     for (size_t b = 0; b < market->n_bids; b++) {
         struct bid *bid = market->bids[b];
+        const size_t n_seats =
+            zoning_end_seat(&stage->zoning, bid) - zoning_first_seat(&stage->zoning, bid);
 
-        plan->first_claim[b] = n_claims;
-        n_claims += bid->n_claims;
+        plan->first_slot[b] = n_slots;
+        if (bid_takes_turns(bid)) {
+            n_claims += bid->n_claims;
+            n_slots += bid->n_claims * (bid->on_task ? 1 : n_seats);
+        }
         bid->preempted = bid->starved = (struct cpuset){0};
         bid->contended = bid->meets_pins = false;
         bid->room = market->gauge->counters;
     }
-    if (!ARRAY_NEW(plan->unit_of, n_claims * stage->n_zones))
+    if (!ARRAY_NEW(plan->unit_of, n_slots) || !ARRAY_NEW(plan->units, n_slots))
         return -ENOMEM;
     for (size_t s = 0; s < stage->n_scenes; s++)
         plan_make_arena(plan, s);
     plan_find_pins(plan);
-    for (size_t z = 0; z < stage->n_zones; z++) {
-        cpuset_each(cpu, &stage->zones[z].cpus)
-            plan->zone_of[cpu] = (uint16_t)z;
-        if (plan_assign_zone(plan, z) < 0)
-            return -ENOMEM;
-    }
-    if (!ARRAY_NEW(plan->order, plan->n_units) || !ARRAY_NEW(plan->top_credit, plan->n_units) ||
-        plan_share(plan, n_claims) < 0)
+    plan_assign_units(plan);
+    if (plan_find_scenes(plan) < 0 || !ARRAY_NEW(plan->order, plan->n_units) ||
+        !ARRAY_NEW(plan->top_credit, plan->n_units) || plan_share(plan, n_claims) < 0)
         return -ENOMEM;
     plan_find_rotation(plan);
     for (size_t b = 0; b < market->n_bids; b++)
@@ -274,7 +271,7 @@ void plan_free(struct plan *plan)
     free(plan->arenas);
     free(plan->units);
     free(plan->order);
-    free(plan->first_claim);
+    free(plan->first_slot);
     free(plan->unit_of);
     free(plan->top_credit);
     free(plan);
@@ -282,10 +279,14 @@ void plan_free(struct plan *plan)
 
 bool plan_runs(const struct plan *plan, const struct bid *bid, size_t claim, int cpu)
 {
-    const size_t zone = plan->zone_of[bid->on_task ? cpuset_next(&bid->cpus, -1) : cpu];
+    const struct zoning *zoning = &plan->stage.zoning;
+    const size_t seat = bid->on_task ? zoning_first_seat(zoning, bid)
+                                     : zoning_find_seat(zoning, bid, zoning->zone_of[cpu]);
 
-    if (bid->mode != BID_FLEXIBLE)
-        return stage_is_placed(&plan->stage, bid, zone);
-    const size_t u = *plan_slot(plan, bid, claim, zone);
-    return u < plan->n_units ? plan->units[u].on : u == UNIT_ALWAYS;
+    if (seat >= zoning_end_seat(zoning, bid))
+        return false;
+    if (!bid_takes_turns(bid))
+        return plan->stage.placed[seat];
+    const size_t u = plan_slots(plan, bid, seat)[claim];
+    return u == UNIT_ALWAYS || plan->units[u].on;
 }

@@ -9,8 +9,8 @@
 struct unit {
     struct bid *bid; /* the oldest that wants it */
     struct claim *claim;
-    size_t zone;
-    size_t *scenes; /* those it must fit in */
+    size_t last_scene; /* that it was tried in, plus 1 */
+    size_t *scenes;    /* those it must fit in */
     size_t n_scenes;
     size_t rival;     /* union-find: units that compete, however indirectly, have one root */
     bool has_company; /* of a root: several leases compete */
@@ -39,9 +39,8 @@ struct arena {
     bool task_on;
 };
 
-/* Entries of `unit_of` that are not units. */
-#define UNIT_NEVER SIZE_MAX
-#define UNIT_ALWAYS (SIZE_MAX - 1)
+/* In `unit_of`: it rides on a pin. */
+#define UNIT_ALWAYS SIZE_MAX
 
 struct plan {
     struct stage stage;
@@ -49,20 +48,27 @@ struct plan {
     struct unit *units;
     struct unit **order;
     size_t n_units;
-    size_t *first_claim; /* by bid */
-    size_t *unit_of;     /* by claim, then zone */
-    double *top_credit;  /* scratch, by root unit */
+    size_t *first_slot; /* by bid that takes turns */
+    size_t *unit_of;    /* by slot */
+    double *top_credit; /* scratch, by root unit */
     double slice;
-    uint16_t zone_of[CPUSET_MAX];
 };
 
 /* What is in the way of a unit in an arena before any flexible event runs. */
 struct load arena_firm_load(const struct arena *arena, bool for_task);
 
-static inline size_t *plan_slot(const struct plan *plan, const struct bid *bid, size_t claim,
-                                size_t zone)
+/* A bid that takes turns has a slot for each claim: in each of its seats, unless it is a task's. */
+static inline size_t *plan_slots(const struct plan *plan, const struct bid *bid, size_t seat)
 {
-    return &plan->unit_of[(plan->first_claim[bid->index] + claim) * plan->stage.n_zones + zone];
+    const size_t row = bid->on_task ? 0 : seat - zoning_first_seat(&plan->stage.zoning, bid);
+
+    return &plan->unit_of[plan->first_slot[bid->index] + row * bid->n_claims];
+}
+
+/* The bid must be in that zone. */
+static inline size_t *plan_zone_slots(const struct plan *plan, const struct bid *bid, size_t zone)
+{
+    return plan_slots(plan, bid, zoning_find_seat(&plan->stage.zoning, bid, zone));
 }
 
 /*

@@ -59,15 +59,13 @@ static void field_gather(struct field *field, const struct plan *plan, size_t s)
     const struct scene *scene = &stage->scenes[s];
 
     field->n_wishes = field->n_groups = 0;
-    for (size_t b = 0; b < stage->market->n_bids; b++) {
-        const struct bid *bid = stage->market->bids[b];
+    for (size_t b = 0, n = stage_cast(stage, scene); b < n; b++) {
+        const struct bid *bid = stage->cast[b];
 
-        if (!bid_takes_turns(bid) || !stage_scene_has_bid(stage, scene, bid))
-            continue;
-        for (size_t c = 0; c < bid->n_claims; c++) {
-            const size_t u = *plan_slot(plan, bid, c, scene->zone);
+        for (size_t c = 0; bid_takes_turns(bid) && c < bid->n_claims; c++) {
+            const size_t u = plan_zone_slots(plan, bid, scene->zone)[c];
 
-            if (u >= plan->n_units || !unit_has_scene(&plan->units[u], s))
+            if (u == UNIT_ALWAYS || !unit_has_scene(&plan->units[u], s))
                 continue;
             if (field->group_of[u] >= field->n_groups || field->units[field->group_of[u]] != u) {
                 field->group_of[u] = field->n_groups;

@@ -17,129 +17,109 @@ bool bid_precedes(const struct bid *a, const struct bid *b)
     return a->priority != b->priority ? a->priority > b->priority : a->lease < b->lease;
 }
 
-bool zone_has_bid(const struct zone *zone, const struct bid *bid)
-{
-    return cpuset_has(&bid->cpus, zone->first_cpu);
-}
-
-bool zone_has_key(const struct zone *zone, uint64_t key)
-{
-    for (size_t i = 0; key && i < zone->n_keys; i++)
-        if (zone->keys[i] == key)
-            return true;
-    return false;
-}
-
-static int stage_add_zone(struct stage *stage, const struct cpuset *cpus)
-{
-    if (!ARRAY_GROW(stage->zones, stage->n_zones))
-        return -ENOMEM;
-    stage->zones[stage->n_zones++] = (struct zone){.cpus = *cpus};
-    return 0;
-}
-
-static int stage_split_zones(struct stage *stage, const struct cpuset *cpus)
-{
-    for (size_t z = 0, n = stage->n_zones; z < n; z++) {
-        struct cpuset outside = stage->zones[z].cpus;
-
-        if (!cpuset_overlaps(&outside, cpus))
-            continue;
-        cpuset_subtract(&outside, cpus);
-        if (cpuset_is_empty(&outside))
-            continue;
-        cpuset_intersect(&stage->zones[z].cpus, cpus);
-        if (stage_add_zone(stage, &outside) < 0)
-            return -ENOMEM;
-    }
-    return 0;
-}
-
 static int stage_add_scene(struct stage *stage, struct scene scene)
 {
     if (!ARRAY_GROW(stage->scenes, stage->n_scenes))
         return -ENOMEM;
     stage->scenes[stage->n_scenes++] = scene;
-    stage->zones[scene.zone].n_scenes++;
+    stage->zoning.zones[scene.zone].n_scenes++;
     return 0;
 }
 
 /* Any task can be in any cgroup, so each of the one meets each of the other. */
 static int stage_add_scenes(struct stage *stage, size_t z)
 {
-    const struct market *market = stage->market;
-    struct zone *zone = &stage->zones[z];
+    struct zone *zone = &stage->zoning.zones[z];
     int error;
 
-    zone->first_cpu = cpuset_next(&zone->cpus, -1);
     zone->first_scene = stage->n_scenes;
     error = stage_add_scene(stage, (struct scene){.zone = z});
-    for (size_t b = 0; !error && b < market->n_bids; b++)
-        if (market->bids[b]->on_task && zone_has_bid(zone, market->bids[b]))
-            error = stage_add_scene(stage, (struct scene){z, {[CHAIN_TASKS] = market->bids[b]}});
+    for (size_t b = zone->n_wide; !error && b < zone->n_bids; b++)
+        if (zone->bids[b]->on_task)
+            error = stage_add_scene(stage, (struct scene){z, {[CHAIN_TASKS] = zone->bids[b]}});
 
     const size_t end = stage->n_scenes;
-    for (size_t b = 0; b < market->n_bids; b++) {
-        if (!market->bids[b]->in_cgroup || !zone_has_bid(zone, market->bids[b]))
-            continue;
-        for (size_t s = zone->first_scene; !error && s < end; s++) {
+    for (size_t b = zone->n_wide; b < zone->n_bids; b++) {
+        for (size_t s = zone->first_scene; !error && zone->bids[b]->in_cgroup && s < end; s++) {
             struct scene scene = stage->scenes[s];
 
-            scene.tips[CHAIN_CGROUPS] = market->bids[b];
+            scene.tips[CHAIN_CGROUPS] = zone->bids[b];
             error = stage_add_scene(stage, scene);
         }
     }
     return error;
 }
 
+static size_t zone_most_keys(const struct zone *zone)
+{
+    size_t n = 0;
+
+    for (size_t b = 0; b < zone->n_wide; b++)
+        n += zone->bids[b]->mode == BID_PINNED ? zone->bids[b]->n_claims : 0;
+    return n;
+}
+
 int stage_build(struct stage *stage, const struct market *market)
 {
+    struct zoning *zoning = &stage->zoning;
     size_t n_keys = 0, n_guarantees = 0;
-    int error;
 
     *stage = (struct stage){.market = market};
-    error = stage_add_zone(stage, &market->cpus);
-    for (size_t b = 0; !error && b < market->n_bids; b++) {
-        struct bid *bid = market->bids[b];
+    int error = zoning_build(zoning, market);
+    for (size_t b = 0; b < market->n_bids; b++) {
+        const struct bid *bid = market->bids[b];
 
-        bid->index = b;
-        if (bid->mode == BID_PINNED && bid_is_cpu_wide(bid))
-            n_keys += bid->n_claims;
         if (bid->mode == BID_FLEXIBLE && bid->min_share)
             n_guarantees += bid->n_claims;
         for (size_t c = 0; bid->mode == BID_FLEXIBLE && c < bid->n_claims; c++)
             stage->has_flexible_filters |= bid->claims[c].load.filter != 0;
-        if (b == 0 || !cpuset_equal(&bid->cpus, &market->bids[b - 1]->cpus))
-            error = stage_split_zones(stage, &bid->cpus);
     }
-    for (size_t z = 0; !error && z < stage->n_zones; z++)
+    for (size_t z = 0; !error && z < zoning->n_zones; z++) {
         error = stage_add_scenes(stage, z);
-    if (error || !ARRAY_NEW(stage->placed, market->n_bids * stage->n_zones) ||
-        !ARRAY_NEW(stage->keys, n_keys * stage->n_zones) ||
-        !ARRAY_NEW(stage->guarantees, n_guarantees)) {
+        n_keys += zone_most_keys(&zoning->zones[z]);
+    }
+    if (error || !ARRAY_NEW(stage->placed, zoning->first_seat[market->n_bids]) ||
+        !ARRAY_NEW(stage->keys, n_keys) || !ARRAY_NEW(stage->guarantees, n_guarantees) ||
+        !ARRAY_NEW(stage->cast, market->n_bids)) {
         stage_clear(stage);
         return -ENOMEM;
     }
-    for (size_t z = 0; z < stage->n_zones; z++)
-        stage->zones[z].keys = stage->keys + z * n_keys;
+    for (size_t z = 0, used = 0; z < zoning->n_zones; z++) {
+        zoning->zones[z].keys = stage->keys + used;
+        used += zone_most_keys(&zoning->zones[z]);
+    }
     stage->has_guarantees = n_guarantees > 0;
     return 0;
 }
 
 void stage_clear(struct stage *stage)
 {
-    free(stage->zones);
+    zoning_clear(&stage->zoning);
     free(stage->scenes);
     free(stage->placed);
     free(stage->keys);
     free(stage->guarantees);
+    free(stage->cast);
     *stage = (struct stage){0};
+}
+
+size_t stage_cast(const struct stage *stage, const struct scene *scene)
+{
+    const struct zone *zone = &stage->zoning.zones[scene->zone];
+    size_t n = 0;
+
+    for (; n < zone->n_wide; n++)
+        stage->cast[n] = zone->bids[n];
+    scene_each(bid, scene)
+        if (zone_has_bid(zone, bid))
+            stage->cast[n++] = bid;
+    return n;
 }
 
 bool stage_scene_has_bid(const struct stage *stage, const struct scene *scene,
                          const struct bid *bid)
 {
-    if (!zone_has_bid(&stage->zones[scene->zone], bid))
+    if (!zone_has_bid(&stage->zoning.zones[scene->zone], bid))
         return false;
     return bid_is_cpu_wide(bid) ||
            bid_descends_from(scene->tips[bid->on_task ? CHAIN_TASKS : CHAIN_CGROUPS], bid);
@@ -147,7 +127,9 @@ bool stage_scene_has_bid(const struct stage *stage, const struct scene *scene,
 
 bool stage_is_placed(const struct stage *stage, const struct bid *bid, size_t zone)
 {
-    return stage->placed[bid->index * stage->n_zones + zone];
+    const size_t seat = zoning_find_seat(&stage->zoning, bid, zone);
+
+    return seat != SEAT_NONE && stage->placed[seat];
 }
 
 static bool bid_has_key_before(const struct bid *bid, size_t end, uint64_t key)
@@ -170,7 +152,7 @@ void stage_add_nested(const struct stage *stage, const struct scene *scene, enum
 struct load stage_firm_load(const struct stage *stage, const struct scene *scene,
                             const struct bid *extra)
 {
-    const struct zone *zone = &stage->zones[scene->zone];
+    const struct zone *zone = &stage->zoning.zones[scene->zone];
     struct load load = zone->fixed;
 
     stage_add_nested(stage, scene, BID_PINNED, &load);
@@ -191,17 +173,16 @@ static size_t stage_gather_guarantees(const struct stage *stage, const struct sc
     const size_t n_extra_pins = extra->mode == BID_PINNED ? extra->n_claims : 0;
     size_t n = 0;
 
-    for (size_t b = 0; b < stage->market->n_bids; b++) {
-        const struct bid *bid = stage->market->bids[b];
+    for (size_t b = 0, n_cast = stage_cast(stage, scene); b < n_cast; b++) {
+        const struct bid *bid = stage->cast[b];
 
         if (bid->mode != BID_FLEXIBLE || !bid->min_share ||
-            (bid != extra && !stage_is_placed(stage, bid, scene->zone)) ||
-            !stage_scene_has_bid(stage, scene, bid))
+            (bid != extra && !stage_is_placed(stage, bid, scene->zone)))
             continue;
         for (size_t c = 0; c < bid->n_claims; c++) {
             const struct claim *claim = &bid->claims[c];
 
-            if (!zone_has_key(&stage->zones[scene->zone], claim->key) &&
+            if (!zone_has_key(&stage->zoning.zones[scene->zone], claim->key) &&
                 !bid_has_key_before(extra, n_extra_pins, claim->key))
                 n = guarantees_add(stage->guarantees, n, claim, bid->min_share);
         }
@@ -226,7 +207,7 @@ bool stage_scene_admits(const struct stage *stage, const struct scene *scene, co
 
 static bool stage_zone_admits(const struct stage *stage, size_t z, const struct bid *bid)
 {
-    const struct zone *zone = &stage->zones[z];
+    const struct zone *zone = &stage->zoning.zones[z];
 
     for (size_t s = zone->first_scene; s < zone->first_scene + zone->n_scenes; s++)
         if (stage_scene_has_bid(stage, &stage->scenes[s], bid) &&
@@ -235,13 +216,11 @@ static bool stage_zone_admits(const struct stage *stage, size_t z, const struct 
     return true;
 }
 
-static void stage_place_in(struct stage *stage, const struct bid *bid, size_t z)
+static void stage_place_in(struct stage *stage, const struct bid *bid, size_t seat)
 {
-    struct zone *zone = &stage->zones[z];
+    struct zone *zone = &stage->zoning.zones[stage->zoning.seat_zones[seat]];
 
-    if (!zone_has_bid(zone, bid))
-        return;
-    stage->placed[bid->index * stage->n_zones + z] = true;
+    stage->placed[seat] = true;
     for (size_t c = 0; bid_is_cpu_wide(bid) && bid->mode != BID_FLEXIBLE && c < bid->n_claims;
          c++) {
         const struct claim *claim = &bid->claims[c];
@@ -254,21 +233,38 @@ static void stage_place_in(struct stage *stage, const struct bid *bid, size_t z)
     }
 }
 
+void stage_unplace(struct stage *stage)
+{
+    const struct zoning *zoning = &stage->zoning;
+
+    for (size_t seat = 0; seat < zoning->first_seat[stage->market->n_bids]; seat++)
+        stage->placed[seat] = false;
+    for (size_t z = 0; z < zoning->n_zones; z++) {
+        zoning->zones[z].fixed = (struct load){0};
+        zoning->zones[z].n_keys = 0;
+    }
+}
+
 void stage_place(struct stage *stage, const struct bid *bid)
 {
-    for (size_t z = 0; z < stage->n_zones; z++)
-        stage_place_in(stage, bid, z);
+    const struct zoning *zoning = &stage->zoning;
+
+    for (size_t seat = zoning_first_seat(zoning, bid); seat < zoning_end_seat(zoning, bid); seat++)
+        stage_place_in(stage, bid, seat);
 }
 
 static void stage_place_if_room(struct stage *stage, const struct bid *bid)
 {
-    for (size_t z = 0; z < stage->n_zones; z++) {
-        const bool admitted = stage_zone_admits(stage, z, bid);
+    const struct zoning *zoning = &stage->zoning;
+
+    for (size_t seat = zoning_first_seat(zoning, bid); seat < zoning_end_seat(zoning, bid);
+         seat++) {
+        const bool admitted = stage_zone_admits(stage, zoning->seat_zones[seat], bid);
 
         if (bid->on_task && !admitted)
             return;
         if (!bid->on_task && admitted)
-            stage_place_in(stage, bid, z);
+            stage_place_in(stage, bid, seat);
     }
     if (bid->on_task)
         stage_place(stage, bid);

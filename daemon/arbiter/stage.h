@@ -2,14 +2,13 @@
 /*
  * Who can meet whom.
  *
- * CPUs with the same bids form a zone, so the work grows with the variety of CPU lists and not with
- * the number of CPUs. A scene is what can be on one CPU of a zone at one instant: its CPU-wide
+ * A scene is what can be on one CPU of a zone at one instant: its CPU-wide
  * bids, one chain of nested cgroup bids and one of nested task bids. A promise holds if it holds in
  * every scene.
  */
 #pragma once
 
-#include "daemon/arbiter/bid.h"
+#include "daemon/arbiter/zone.h"
 
 enum chain {
     CHAIN_TASKS,
@@ -40,26 +39,17 @@ static inline const struct bid *scene_next(const struct scene *scene, const stru
     for (const struct bid *item = NULL; (item = scene_next(scene, item));)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-struct zone {
-    struct cpuset cpus;
-    int first_cpu;
-    size_t first_scene, n_scenes; /* the first is bare */
-    struct load fixed;            /* the CPU-wide pins and holds that have been placed */
-    uint64_t *keys;               /* of those pins */
-    size_t n_keys;
-};
-
 struct stage {
     const struct market *market;
-    struct zone *zones;
-    size_t n_zones;
+    struct zoning zoning;
     struct scene *scenes;
     size_t n_scenes;
-    bool *placed; /* by bid, then zone */
+    bool *placed; /* by seat */
     uint64_t *keys;
     bool has_guarantees;
     bool has_flexible_filters;
     struct guarantee *guarantees; /* scratch */
+    const struct bid **cast;      /* likewise */
 };
 
 int stage_build(struct stage *stage, const struct market *market);
@@ -71,8 +61,9 @@ bool bid_is_firm(const struct bid *bid);
 /* Higher priority, then age. */
 bool bid_precedes(const struct bid *a, const struct bid *b);
 
-bool zone_has_bid(const struct zone *zone, const struct bid *bid);
-bool zone_has_key(const struct zone *zone, uint64_t key);
+/* Lists the bids of a scene in `cast`, the CPU-wide ones first, and returns how many there are. */
+size_t stage_cast(const struct stage *stage, const struct scene *scene);
+
 bool stage_scene_has_bid(const struct stage *stage, const struct scene *scene,
                          const struct bid *bid);
 bool stage_is_placed(const struct stage *stage, const struct bid *bid, size_t zone);
@@ -88,6 +79,9 @@ struct load stage_firm_load(const struct stage *stage, const struct scene *scene
 /* Whether every promise in the scene could still be kept with `bid` in it. */
 bool stage_scene_admits(const struct stage *stage, const struct scene *scene,
                         const struct bid *bid);
+
+/* Takes back every placing. */
+void stage_unplace(struct stage *stage);
 
 /* Places a bid on all its CPUs, room or not. */
 void stage_place(struct stage *stage, const struct bid *bid);

@@ -33,32 +33,43 @@ static double resident_mib(pid_t pid)
 }
 
 /* A process with leases on itself: one of them on a pool, so that the arbiter has work too. */
-static pid_t client_start(const struct broker_process *broker)
+static void client_run(const struct broker_process *broker, int ready)
+{
+    struct pmuc_conn *conn = broker_process_connect(broker);
+    struct pmuc_lease *lease;
+
+    for (int l = 0; l < LEASES_EACH; l++)
+        check(pmuc_reserve(
+            conn, &PMUC_REQUEST(.events = l ? "page-faults" : "mem:0x10000:w", .mode = PMUC_PINNED),
+            &lease));
+    if (write(ready, "", 1) == 1 && close(ready) == 0)
+        pause();
+    _exit(0);
+}
+
+/* They have a parent of their own, since a lease on ours would have to list them all. */
+static pid_t clients_start(const struct broker_process *broker, int n)
 {
     int ready[2];
-    char byte = 0;
+    char byte;
 
     if (pipe(ready) < 0)
         err(2, "pipe");
-    const pid_t client = child_fork();
-    if (!client) {
-        struct pmuc_conn *conn = broker_process_connect(broker);
-        struct pmuc_lease *lease;
-
-        for (int l = 0; l < LEASES_EACH; l++)
-            check(pmuc_reserve(
-                conn,
-                &PMUC_REQUEST(.events = l ? "page-faults" : "mem:0x10000:w", .mode = PMUC_PINNED),
-                &lease));
-        if (write(ready[1], &byte, 1) == 1)
-            pause();
+    const pid_t parent = child_fork();
+    if (!parent) {
+        while (n--)
+            if (!child_fork())
+                client_run(broker, ready[1]);
+        close(ready[1]);
+        pause();
         _exit(0);
     }
     close(ready[1]);
-    if (read(ready[0], &byte, 1) != 1)
-        errx(2, "a client has failed");
+    while (n--)
+        if (read(ready[0], &byte, 1) != 1)
+            errx(2, "a client has failed");
     close(ready[0]);
-    return client;
+    return parent;
 }
 
 static void side_request(int side)
@@ -104,12 +115,11 @@ static void sides_stop(const struct broker_process brokers[2])
 void bench_crowd(void)
 {
     const struct broker_process brokers[] = {broker_process_start(), broker_process_start()};
-    static pid_t clients[CLIENTS + 1];
+
     double ns[2];
 
     report_amount("resident, idle", resident_mib(brokers[0].pid), "MiB", 8);
-    for (int c = 0; c <= CLIENTS; c++)
-        clients[c] = client_start(&brokers[c == CLIENTS]);
+    const pid_t clients[] = {clients_start(&brokers[0], CLIENTS), clients_start(&brokers[1], 1)};
     sides_connect(brokers);
     race(crowded_request, quiet_request, 200, 20, ns);
     report("a read, among 10,000 leases", "among 10", ns, 2);
@@ -121,8 +131,8 @@ void bench_crowd(void)
     report("the same, in a pool that has 1,000", "in one that has 1", ns, 2);
     report_amount("resident, with 10,000 leases", resident_mib(brokers[0].pid), "MiB", 64);
     sides_stop(brokers);
-    for (int c = 0; c <= CLIENTS; c++)
-        child_stop(clients[c]);
+    child_stop(clients[0]);
+    child_stop(clients[1]);
 }
 
 static void churn(const struct broker_process *broker)
