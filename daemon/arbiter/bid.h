@@ -67,8 +67,9 @@ struct bid {
     bool frozen;        /* leave its claims as they are in the next slice */
 
     /* From the plan. */
-    struct cpuset preempted;
-    struct cpuset starved;
+    struct cpuset
+        denied;      /* where it is preempted or, if it is flexible, where a claim is starved */
+    bool is_denied;  /* anywhere */
     bool contended;  /* not all of it runs all the time */
     bool rotates;    /* contended, but all of it stays enabled, for the kernel to rotate */
     bool meets_pins; /* a task's pin can displace it */

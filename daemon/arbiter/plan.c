@@ -175,6 +175,12 @@ static void plan_assign_units(struct plan *plan)
     }
 }
 
+static void bid_deny(struct bid *bid, const struct zone *zone)
+{
+    cpuset_unite(&bid->denied, &zone->cpus);
+    bid->is_denied = true;
+}
+
 static void plan_report(const struct plan *plan, struct bid *bid)
 {
     const struct zoning *zoning = &plan->stage.zoning;
@@ -186,7 +192,7 @@ static void plan_report(const struct plan *plan, struct bid *bid)
         const struct zone *zone = &zoning->zones[zoning->seat_zones[seat]];
 
         if (bid->mode != BID_FLEXIBLE && !plan->stage.placed[seat])
-            cpuset_unite(&bid->preempted, &zone->cpus);
+            bid_deny(bid, zone);
         for (size_t c = 0; bid->mode == BID_FLEXIBLE && c < bid->n_claims; c++) {
             const size_t u = plan_slots(plan, bid, seat)[c];
 
@@ -196,7 +202,7 @@ static void plan_report(const struct plan *plan, struct bid *bid)
             bid->claims[c].share = fmin(bid->claims[c].share, unit->starved ? 0 : unit->share);
             bid->rotates &= !unit->shared;
             if (unit->starved)
-                cpuset_unite(&bid->starved, &zone->cpus);
+                bid_deny(bid, zone);
         }
     }
 }
@@ -219,8 +225,9 @@ static int plan_make(struct plan *plan, const struct market *market)
             n_claims += bid->n_claims;
             n_slots += bid->n_claims * (bid->on_task ? 1 : n_seats);
         }
-        bid->preempted = bid->starved = (struct cpuset){0};
-        bid->contended = bid->meets_pins = false;
+        if (bid->is_denied)
+            bid->denied = (struct cpuset){0};
+        bid->is_denied = bid->contended = bid->meets_pins = false;
         bid->room = market->gauge->counters;
     }
     if (!ARRAY_NEW(plan->unit_of, n_slots) || !ARRAY_NEW(plan->units, n_slots))

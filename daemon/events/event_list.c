@@ -120,7 +120,7 @@ static int parser_make_room(struct parser *parser)
     if (list->n_events < parser->capacity)
         return 0;
 
-    const size_t capacity = parser->capacity ? 2 * parser->capacity : 8;
+    const size_t capacity = parser->capacity ? 2 * parser->capacity : 1;
     struct event *events = reallocarray(list->events, capacity, sizeof *events);
     if (!events)
         return fault_no_memory(parser->fault);

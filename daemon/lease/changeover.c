@@ -98,7 +98,7 @@ static void stake_move_in(struct stake *stake, int cpu)
     struct broker *broker = stake->lease->broker;
     struct place *place = stake_find_place(stake, cpu);
     const bool starts =
-        !stake->pool || (stake->bid.mode == BID_PINNED && !cpuset_has(&stake->bid.preempted, cpu));
+        !stake->pool || (stake->bid.mode == BID_PINNED && !cpuset_has(&stake->bid.denied, cpu));
 
     if (!place || !cpuset_has(&broker->online_cpus, cpu))
         return;

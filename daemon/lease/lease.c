@@ -395,16 +395,27 @@ void lease_reset(struct lease *lease)
 static void stake_find_trouble(const struct stake *stake, enum pmuc_notice_type type,
                                struct cpuset *cpus)
 {
-    if (type == PMUC_PREEMPTED)
-        cpuset_unite(cpus, &stake->bid.preempted);
-    if (type == PMUC_STARVED)
-        cpuset_unite(cpus, &stake->bid.starved);
+    if (type == (stake->bid.mode == BID_FLEXIBLE ? PMUC_STARVED : PMUC_PREEMPTED))
+        cpuset_unite(cpus, &stake->bid.denied);
     for (size_t p = 0; type == PMUC_LOST && p < stake->n_places; p++) {
         if (stake->places[p].losing && stake->places[p].cpu >= 0)
             cpuset_add(cpus, stake->places[p].cpu);
         else if (stake->places[p].losing)
             cpuset_unite(cpus, &stake->bid.cpus);
     }
+}
+
+/* Every lease of a pool is reviewed after each plan, and nearly all are well. */
+static bool lease_is_well(const struct lease *lease)
+{
+    for (size_t s = 0; s < lease->n_stakes; s++)
+        if (lease->stakes[s]->troubled || lease->stakes[s]->bid.is_denied)
+            return false;
+    for (size_t s = 0; s < lease->n_stakes; s++)
+        for (size_t p = 0; p < lease->stakes[s]->n_places; p++)
+            if (lease->stakes[s]->places[p].losing)
+                return false;
+    return lease->trouble == PMUC_RESUMED && !lease->n_unserved && !lease->missed_a_cgroup;
 }
 
 void lease_review(struct lease *lease)
@@ -421,11 +432,12 @@ void lease_review(struct lease *lease)
         [PMUC_RESUMED] = "the lease has its counters again",
     };
     enum pmuc_notice_type type = PMUC_PREEMPTED;
-    struct cpuset cpus = {0};
     const bool lacks_cgroups = lease->n_unserved || lease->missed_a_cgroup;
 
-    if (lease->state != LEASE_ACTIVE)
+    if (lease->state != LEASE_ACTIVE || lease_is_well(lease))
         return;
+
+    struct cpuset cpus = {0};
     for (; type != PMUC_RESUMED; type++) {
         for (size_t s = 0; s < lease->n_stakes; s++) {
             lease->stakes[s]->troubled = false;

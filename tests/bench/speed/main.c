@@ -14,11 +14,13 @@
 static const char *build;
 static bool missed;
 
+clockid_t race_clock = CLOCK_MONOTONIC;
+
 uint64_t now_ns(void)
 {
     struct timespec now;
 
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(race_clock, &now);
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 

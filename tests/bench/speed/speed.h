@@ -8,10 +8,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 #include <unistd.h>
 
 #define EVENTS "task-clock,page-faults"
 
+extern clockid_t race_clock;
 uint64_t now_ns(void);
 void check(int result);
 
