@@ -162,6 +162,21 @@ check-service-files: all
 check-guest:
 	tests/guest/suite $(SYSTEM_FLAGS)
 
+# ---- The soak ----
+
+.PHONY: soak soak-guest soak-suite
+$(O)/tests/soak: $(call objects,$(wildcard tests/soak/*.c tests/support/*.c)) $(O)/libpmuclient.a
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ -lcriterion -ljansson -lm -pthread
+
+soak-suite: all $(O)/tests/soak $(WORKLOADS)
+
+soak: soak-suite
+	$(O)/tests/soak --verbose
+
+soak-guest:
+	tests/soak/guest
+
 # ---- Fuzzing ----
 
 .PHONY: fuzz check-fuzz fuzzers
