@@ -4,6 +4,7 @@
 #include <fcntl.h>
 #include <getopt.h>
 #include <signal.h>
+#include <sys/prctl.h>
 #include <sys/resource.h>
 
 #include "daemon/base/cleanup.h"
@@ -339,6 +340,7 @@ int main(int argc, char **argv)
 
     if (status >= 0)
         return status;
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* or a small heap grows two megabytes at a time */
     if (daemon.options.private_fd < 0)
         log_set_level(LOG_LEVEL_INFO);
     int error = options_load_config(&daemon.options, &daemon.config, &fault);
