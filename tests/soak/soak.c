@@ -12,6 +12,7 @@ enum {
     SEATS = 8,
     ROUNDS_PER_LAP = 100,
     HITS = 10,
+    WITNESS_SLOT = SLOTS - 1, /* which no other test watches */
     CHILD_CGROUPS = 4,
     MEMORY_SLACK_KB = 1024,
 };
@@ -125,20 +126,22 @@ Test(soak, witness_stays_exact_and_the_broker_flat, .init = harness_begin, .fini
 
     struct pmuc_conn *conn = client_connect();
     const struct puppet witness = puppet_start();
-    struct pmuc_lease *pin =
-        client_reserve(conn,
-                       .events = machine_is_guest() ? text("%s,instructions:u", watchpoints(0, 1))
-                                                    : watchpoints(0, 1),
-                       .mode = PMUC_PINNED, .pid = witness.pid);
+    struct pmuc_lease *pin = client_reserve(
+        conn,
+        .events = machine_is_guest() ? text("%s,instructions:u", watchpoints(WITNESS_SLOT, 1))
+                                     : watchpoints(WITNESS_SLOT, 1),
+        .mode = PMUC_PINNED, .pid = witness.pid);
     unsigned long hits = 0, elapsed = 0;
     int descriptors = 0;
     long settled_kb = 0, kb = 0;
+
+    const char *order = text("hit %d %d", WITNESS_SLOT, HITS);
 
     ground.witness = witness.pid;
     while (elapsed < length) {
         for (int round = 0; round < ROUNDS_PER_LAP; round++) {
             round_play(conn);
-            puppet_do(witness, "hit 0 10");
+            puppet_do(witness, order);
             assert_exact(pin, 0, hits += HITS);
             assert_status(client_read(pin, pmuc_lease_rows(pin) - 1), PMUC_EXACT);
         }
