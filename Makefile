@@ -181,6 +181,6 @@ uninstall:
 clean:
 	rm -rf $(O)
 
--include tests/tests.mk
+-include tests/tests.mk tests/lint.mk tests/bench/bench.mk
 -include packaging/packaging.mk
 -include $(shell find $(O)/obj -name '*.d' 2>/dev/null)

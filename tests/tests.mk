@@ -1,8 +1,6 @@
 # SPDX-License-Identifier: MIT
-# Tests, lint and the demo; docs/development.md describes the targets.
+# Tests, the demo and the examples; docs/development.md describes the targets.
 
-CLANG_FORMAT ?= clang-format
-CLANG_TIDY ?= clang-tidy
 # Criterion's options, such as TESTFLAGS="--filter 'fork_leak/*'".
 TESTFLAGS ?=
 
@@ -16,11 +14,9 @@ DEMO_OBJS := $(call objects,$(wildcard client/examples/demo*.c))
 EXAMPLES := $(patsubst client/%.c,$(O)/%,$(filter-out client/examples/demo%,$(wildcard client/examples/*.c)))
 WORKLOADS := $(patsubst %.c,$(O)/%,$(wildcard tests/programs/*.c))
 
-.PHONY: deps demo check check-unit check-property check-system check-guest system-suite format lint \
-	check-conformance guest-suite lint-format lint-shell lint-tidy
-
 # ---- Dependencies ----
 
+.PHONY: deps
 deps:
 	@packaging/install-deps build $(if $(filter lint% format,$(MAKECMDGOALS)),lint) \
 		$(if $(filter %fuzz fuzzers,$(MAKECMDGOALS)),fuzz)
@@ -33,6 +29,7 @@ $(LIB_OBJS) $(CLI_OBJS) $(DAEMON_OBJS) $(O)/obj/daemon/main.o $(UNIT_OBJS) $(SYS
 
 # ---- The demo ----
 
+.PHONY: demo
 $(O)/demo: $(DEMO_OBJS) $(O)/libpmuclient.a
 	$(LINK) -o $@ $^ -lm -pthread
 
@@ -54,8 +51,9 @@ $(O)/examples/cplusplus: tests/programs/cplusplus.cc include/pmuclient.h $(O)/li
 	$(CXX) -std=c++20 -Iinclude -Wall -Wpedantic -Wshadow $(if $(WERROR),-Werror) -c -o $@.o $<
 	$(LINK) -o $@ $@.o $(O)/libpmuclient.a
 
-# ---- Tests ----
+# ---- Building the tests ----
 
+.PHONY: system-suite guest-suite
 $(O)/obj/tests/%.o: tests/%.c
 	@mkdir -p $(@D)
 	$(COMPILE) $(TEST_CFLAGS) $(TEST_WARNINGS) -c -o $@ $<
@@ -66,6 +64,9 @@ HEAP_CALLS := malloc calloc realloc reallocarray strdup strndup asprintf __aspri
 $(O)/tests/unit: $(UNIT_OBJS) $(O)/obj/daemon.a $(O)/libpmuclient.a
 	@mkdir -p $(@D)
 	$(LINK) $(HEAP_CALLS:%=-Wl,--wrap=%) -o $@ $^ -lcriterion $(DAEMON_LIBS)
+
+# The assembler includes it.
+$(O)/obj/tests/support/recording.o: tests/compat/v1.conversation
 
 $(O)/tests/system: $(SYSTEM_OBJS) $(O)/libpmuclient.a
 	@mkdir -p $(@D)
@@ -93,18 +94,21 @@ $(O)/tests/programs/%: tests/programs/%.c $(wildcard tests/programs/*.h)
 	@mkdir -p $(@D)
 	$(CC) -std=gnu11 -O2 $(BASE_CPPFLAGS) $(TEST_WARNINGS) $(WORKLOAD_FLAGS) -o $@ $<
 
-system-suite: all $(O)/tests/system $(O)/demo $(WORKLOADS) $(EXAMPLES)
-
-PROMETHEUS_FILES := $(wildcard etc/prometheus/*.yml tests/system/*.yml)
-system-suite: $(O)/tests/prometheus
-$(O)/tests/prometheus: $(PROMETHEUS_FILES)
-	@rm -rf $@ && mkdir -p $@ && cp $^ $@
-
-system-suite: $(O)/tests/recipes
+# Shipped files that the system tests read, copied so that the guest has them too.
+$(O)/tests/prometheus: $(wildcard etc/prometheus/*.yml tests/system/*.yml)
 $(O)/tests/recipes: $(wildcard etc/recipes/*)
+$(O)/tests/prometheus $(O)/tests/recipes:
 	@rm -rf $@ && mkdir -p $@ && cp $^ $@
+
+system-suite: all $(O)/tests/system $(O)/demo $(WORKLOADS) $(EXAMPLES) $(O)/tests/prometheus \
+	$(O)/tests/recipes
 
 guest-suite: system-suite $(O)/tests/conformance-linux $(O)/tests/actor
+
+# ---- Running the tests ----
+
+.PHONY: check check-unit check-property check-conformance check-system check-guest check-compat \
+	abi-baseline check-service-files check-systemd
 
 # Criterion ignores the exit status of a test that has passed, so a leak has to abort.
 export ASAN_OPTIONS ?= abort_on_error=1
@@ -120,7 +124,7 @@ tests/compat/completion $(O)
 CC='$(CC)' tests/compat/abi check $(O)
 endef
 
-check: $(O)/tests/unit system-suite $(O)/tests/conformance-sim
+check: $(O)/tests/unit system-suite $(O)/tests/conformance-sim check-service-files
 	$(RUN_UNIT)
 	$(RUN_COMPAT)
 	$(O)/tests/conformance-sim $(TESTFLAGS)
@@ -129,7 +133,19 @@ check: $(O)/tests/unit system-suite $(O)/tests/conformance-sim
 check-unit: $(O)/tests/unit
 	$(RUN_UNIT)
 
-.PHONY: check-compat abi-baseline lint-man
+# The property test, at length.
+check-property: $(O)/tests/unit
+	PROPERTY_STEPS=$${PROPERTY_STEPS:-1000000} $(O)/tests/unit --filter 'property/*'
+
+check-conformance: $(O)/tests/conformance-sim
+	$< $(TESTFLAGS)
+
+check-system: system-suite
+	$(O)/tests/system $(SYSTEM_FLAGS)
+
+check-guest:
+	tests/guest/suite $(SYSTEM_FLAGS)
+
 check-compat: $(O)/tests/unit system-suite
 	$(RUN_COMPAT)
 	$(O)/tests/unit --filter 'compat/*'
@@ -138,29 +154,11 @@ check-compat: $(O)/tests/unit system-suite
 abi-baseline: $(O)/libpmuclient.so
 	CC='$(CC)' tests/compat/abi record $(O)
 
-# The assembler includes it.
-$(O)/obj/tests/support/recording.o: tests/compat/v1.conversation
-
-check-conformance: $(O)/tests/conformance-sim
-	$< $(TESTFLAGS)
-
-# The property test, at length.
-check-property: $(O)/tests/unit
-	PROPERTY_STEPS=$${PROPERTY_STEPS:-1000000} $(O)/tests/unit --filter 'property/*'
-
-check-system: system-suite
-	$(O)/tests/system $(SYSTEM_FLAGS)
-
-.PHONY: check-systemd check-service-files
-check-systemd:
-	tests/service/run
-
-check: check-service-files
 check-service-files: all
 	@tests/service/analyze $(O)
 
-check-guest:
-	tests/guest/suite $(SYSTEM_FLAGS)
+check-systemd:
+	tests/service/run
 
 # ---- The soak ----
 
@@ -201,107 +199,3 @@ fuzz: fuzzers
 
 check-fuzz: fuzzers
 	@tests/fuzz/run $(O)/fuzz seeded $(FUZZERS)
-
-# ---- Benchmarks; the top of tests/bench/accuracy lists the settings ----
-
-.PHONY: bench-accuracy
-BENCH := $(O)/tests/bench
-BENCH_PATTERN := tests/bench/pattern.c
-
-$(BENCH)/simulated: $(call objects,tests/bench/simulated.c $(BENCH_PATTERN)) $(O)/obj/daemon.a
-	@mkdir -p $(@D)
-	$(LINK) -o $@ $^ $(DAEMON_LIBS)
-
-$(BENCH)/measure: $(call objects,tests/bench/measure.c $(BENCH_PATTERN)) $(O)/libpmuclient.a
-	@mkdir -p $(@D)
-	$(LINK) -o $@ $^ -lm
-
-# Static, so that little runs before the first phase.
-$(BENCH)/phased $(BENCH)/watched: $(BENCH)/%: tests/bench/%.c $(BENCH_PATTERN) \
-		$(wildcard tests/bench/*.h) tests/programs/workload.h tests/unit/dice.h
-	@mkdir -p $(@D)
-	$(CC) -std=gnu11 -O2 $(BASE_CPPFLAGS) $(TEST_WARNINGS) -static -o $@ $(filter %.c,$^) -lm
-
-bench-accuracy: all $(BENCH)/simulated $(BENCH)/measure $(BENCH)/watched
-	@tests/bench/accuracy $(O)
-
-# ---- Lint ----
-
-LINT_DIRS := $(wildcard .ci client daemon etc include packaging proto tests)
-C_FILES := $(sort $(shell find $(LINT_DIRS) -name '*.[ch]' -o -name '*.cc'))
-SCRIPTS = $(shell find $(LINT_DIRS) -type f -exec \
-	awk '/^.!.*[\/ ](ba)?sh$$/ { print FILENAME } { nextfile }' {} +)
-TIDY_STAMPS := $(patsubst %.c,$(O)/tidy/%.ok,$(filter %.c,$(C_FILES)))
-
-format:
-	$(CLANG_FORMAT) -i $(C_FILES)
-
-lint: | $(AFTER_DEPS)
-	@$(MAKE) --no-print-directory --keep-going --output-sync \
-		$(if $(findstring -j,$(MAKEFLAGS)),,-j$$(nproc)) lint-format lint-shell lint-links lint-tidy
-
-lint-format:
-	@$(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
-
-lint-shell:
-	shellcheck $(SCRIPTS) etc/completion/pmuctl.bash
-
-.PHONY: lint-links
-lint-links:
-	@tests/links README.md docs/*.md
-
-lint-tidy: $(TIDY_STAMPS)
-
-# How many states of each function the analyser explores; its own default takes five times as long.
-TIDY_NODES ?= 15000
-TIDY_DEPTH = -Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES)
-TIDY_FLAGS = $(BASE_CPPFLAGS) $(CPPFLAGS) -DBPF_OBJECT='""'
-$(O)/tidy/%.bpf.ok: TIDY_FLAGS = -target bpf $(BPF_CPPFLAGS)
-
-# clang-tidy counts the warnings that it hid in system headers; its log matters only on failure.
-$(O)/tidy/%.ok: %.c $(filter %.h,$(C_FILES)) .clang-tidy $(wildcard tests/.clang-tidy) | $(AFTER_DEPS)
-	@mkdir -p $(@D)
-	@$(CLANG_TIDY) --quiet $< -- -std=gnu11 $(TIDY_FLAGS) $(TIDY_DEPTH) >$@.log 2>&1 || \
-		{ cat $@.log; exit 1; }
-	@mv $@.log $@
-
-.PHONY: bench-cgroups
-$(BENCH)/cgroups: $(call objects,tests/bench/cgroups.c) $(O)/libpmuclient.a
-	@mkdir -p $(@D)
-	$(LINK) -o $@ $^ -lm
-
-bench-cgroups: all $(BENCH)/cgroups
-	@$(BENCH)/cgroups $(O)/pmubrokerd
-
-.PHONY: bench-problems
-$(BENCH)/troubled: $(call objects,tests/bench/troubled.c) $(O)/libpmuclient.a
-	@mkdir -p $(@D)
-	$(LINK) -o $@ $^
-
-bench-problems: all $(BENCH)/troubled
-	@tests/bench/problems $(O)
-
-.PHONY: bench-overhead
-bench-overhead: all $(O)/tests/programs/hitter
-	tests/bench/overhead $(O)
-
-.PHONY: bench-record
-$(BENCH)/loaded: tests/bench/loaded.c
-	@mkdir -p $(@D)
-	$(CC) -std=gnu11 -O2 $(BASE_CPPFLAGS) $(TEST_WARNINGS) -o $@ $<
-
-bench-record: all $(BENCH)/loaded
-	@tests/bench/record $(O)
-
-.PHONY: bench-footprint
-bench-footprint:
-	tests/bench/footprint
-
-# BENCHMARKS names some of stat, reads, reserve, slowdown, crowd, arbiter and churn.
-.PHONY: bench
-$(BENCH)/speed: $(call objects,$(wildcard tests/bench/speed/*.c)) $(O)/obj/daemon.a $(O)/libpmuclient.a
-	@mkdir -p $(@D)
-	$(LINK) -o $@ $^ -lpapi -lm
-
-bench: all $(BENCH)/speed
-	@$(BENCH)/speed $(O) $(BENCHMARKS)

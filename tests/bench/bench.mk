@@ -1,0 +1,65 @@
+# SPDX-License-Identifier: MIT
+# The benchmarks; docs/development.md describes the targets.
+
+.PHONY: bench bench-accuracy bench-cgroups bench-problems bench-overhead bench-record bench-footprint
+BENCH := $(O)/tests/bench
+
+# ---- Speed ----
+
+$(BENCH)/speed: $(call objects,$(wildcard tests/bench/speed/*.c)) $(O)/obj/daemon.a $(O)/libpmuclient.a
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ -lpapi -lm
+
+# BENCHMARKS names some of stat, reads, reserve, slowdown, crowd, arbiter and churn.
+bench: all $(BENCH)/speed
+	@$(BENCH)/speed $(O) $(BENCHMARKS)
+
+# ---- Accuracy; the top of tests/bench/accuracy lists the settings ----
+
+BENCH_PATTERN := tests/bench/pattern.c
+
+$(BENCH)/simulated: $(call objects,tests/bench/simulated.c $(BENCH_PATTERN)) $(O)/obj/daemon.a
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ $(DAEMON_LIBS)
+
+$(BENCH)/measure: $(call objects,tests/bench/measure.c $(BENCH_PATTERN)) $(O)/libpmuclient.a
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ -lm
+
+# Static, so that little runs before the first phase.
+$(BENCH)/phased $(BENCH)/watched: $(BENCH)/%: tests/bench/%.c $(BENCH_PATTERN) \
+		$(wildcard tests/bench/*.h) tests/programs/workload.h tests/unit/dice.h
+	@mkdir -p $(@D)
+	$(CC) -std=gnu11 -O2 $(BASE_CPPFLAGS) $(TEST_WARNINGS) -static -o $@ $(filter %.c,$^) -lm
+
+bench-accuracy: all $(BENCH)/simulated $(BENCH)/measure $(BENCH)/watched
+	@tests/bench/accuracy $(O)
+
+# ---- Single questions ----
+
+$(BENCH)/cgroups: $(call objects,tests/bench/cgroups.c) $(O)/libpmuclient.a
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^ -lm
+
+bench-cgroups: all $(BENCH)/cgroups
+	@$(BENCH)/cgroups $(O)/pmubrokerd
+
+$(BENCH)/troubled: $(call objects,tests/bench/troubled.c) $(O)/libpmuclient.a
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^
+
+bench-problems: all $(BENCH)/troubled
+	@tests/bench/problems $(O)
+
+bench-overhead: all $(O)/tests/programs/hitter
+	tests/bench/overhead $(O)
+
+$(BENCH)/loaded: tests/bench/loaded.c
+	@mkdir -p $(@D)
+	$(CC) -std=gnu11 -O2 $(BASE_CPPFLAGS) $(TEST_WARNINGS) -o $@ $<
+
+bench-record: all $(BENCH)/loaded
+	@tests/bench/record $(O)
+
+bench-footprint:
+	tests/bench/footprint
