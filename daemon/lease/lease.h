@@ -2,8 +2,9 @@
 /*
  * A lease, from its request to its end.
  *
- * request.c checks a request and builds the stakes, grant.c admits and opens them, refusal.c says
- * why not, rows.c gives the results, and lease.c has the rest of its life. ward.h has its cgroups.
+ * request.c checks a request, stakes.c builds the stakes and quota.c charges for them. grant.c
+ * admits and opens them, and refusal.c says why not. rows.c gives the results, notice.c tells of
+ * trouble, and lease.c has the rest of its life. ward.h has its cgroups.
  */
 #pragma once
 
@@ -107,8 +108,7 @@ static inline bool lease_has_pattern(const struct lease *lease)
 
 /* lease.c */
 
-/* The answer comes through the client's callback, now or later. `fd`, the target's, is borrowed, or
- * -1. */
+/* The client's callback answers, now or later. `fd`, the target's, is borrowed, or -1. */
 void lease_request(struct broker *broker, struct client *client, const struct pmuc_request *request,
                    int fd, uint32_t tag);
 
@@ -136,6 +136,8 @@ void lease_expire(struct lease *lease);
 
 void lease_set_counting(struct lease *lease, bool counting);
 void lease_reset(struct lease *lease);
+
+/* notice.c */
 
 /* `cpus` may be NULL. */
 void lease_notify(const struct lease *lease, enum pmuc_notice_type type, const struct cpuset *cpus,
