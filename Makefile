@@ -83,7 +83,7 @@ $(O)/obj/daemon.a: $(DAEMON_OBJS) $(O)/obj/settings/BPF
 $(addprefix $(O)/obj/settings/,BPF SYSCONFDIR VERSION): FORCE
 	@mkdir -p $(@D)
 	@echo '$($(@F))' | cmp -s - $@ || echo '$($(@F))' >$@
-$(O)/obj/daemon/main.o: $(O)/obj/settings/SYSCONFDIR
+$(O)/obj/daemon/options.o: $(O)/obj/settings/SYSCONFDIR
 $(call objects,$(shell grep -rl --include='*.c' PMUBROKER_VERSION client daemon)): \
 	$(O)/obj/settings/VERSION
 

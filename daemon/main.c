@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* pmubrokerd: the command line, and putting the parts together. */
+/* pmubrokerd: putting the parts together. */
 #include <errno.h>
-#include <fcntl.h>
-#include <getopt.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -10,6 +8,7 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
 #include "daemon/config/config.h"
+#include "daemon/options.h"
 #include "daemon/pmu/bpf/bpf.h"
 #include "daemon/pmu/linux/linux.h"
 #include "daemon/pmu/linux/perf.h"
@@ -18,30 +17,6 @@
 #include "daemon/server/listener.h"
 #include "daemon/server/manager.h"
 #include "daemon/server/peer.h"
-
-enum {
-    EXIT_USAGE = 2,
-};
-
-static const char usage[] =
-    "Usage: pmubrokerd [OPTION]...\n"
-    "Grant leases on this machine's performance counters. Stays in the foreground.\n"
-    "\n"
-    "  --config FILE    read FILE, not " CONFIG_DEFAULT_PATH "\n"
-    "  --socket PATH    listen on PATH, not " PMUC_DEFAULT_SOCKET "\n"
-    "  --check-config   check the configuration and exit\n"
-    "  --simulate NAME  serve a simulated machine: a file, or one of amd-zen,\n"
-    "                   arm-server, cpus-256, hybrid and intel-server\n"
-    "  --private FD     serve only the connected socket FD, with no configuration\n"
-    "  --help, --version\n";
-
-struct options {
-    const char *config;
-    const char *socket;
-    const char *machine; /* NULL for the real one */
-    bool check_config;
-    int private_fd;
-};
 
 struct daemon {
     struct options options;
@@ -59,65 +34,6 @@ struct daemon {
     struct manager *manager;
     struct event *signals[3];
 };
-
-/* -1 to go on, else the exit status. */
-static int options_parse(struct options *options, int argc, char **argv)
-{
-    static const struct option known[] = {
-        {"config", required_argument, NULL, 'c'},  {"socket", required_argument, NULL, 's'},
-        {"check-config", no_argument, NULL, 'k'},  {"simulate", required_argument, NULL, 'm'},
-        {"private", required_argument, NULL, 'p'}, {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},       {0},
-    };
-    char *end;
-
-    *options = (struct options){.socket = PMUC_DEFAULT_SOCKET, .private_fd = -1};
-    for (int option; (option = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
-        switch (option) {
-        case 'c':
-            options->config = optarg;
-            break;
-        case 's':
-            options->socket = optarg;
-            break;
-        case 'k':
-            options->check_config = true;
-            break;
-        case 'm':
-            options->machine = optarg;
-            break;
-        case 'p':
-            options->private_fd = (int)strtol(optarg, &end, 10);
-            if (end != optarg && !*end && fcntl(options->private_fd, F_GETFD) >= 0)
-                break;
-            fprintf(stderr, "pmubrokerd: '%s' is not an open descriptor\n", optarg);
-            return EXIT_USAGE;
-        case 'h':
-            fputs(usage, stdout);
-            return EXIT_SUCCESS;
-        case 'V':
-            puts("pmubrokerd " PMUBROKER_VERSION);
-            return EXIT_SUCCESS;
-        default:
-            fputs("Try 'pmubrokerd --help'.\n", stderr);
-            return EXIT_USAGE;
-        }
-    }
-    if (optind == argc)
-        return -1;
-    fprintf(stderr, "pmubrokerd: unexpected argument '%s'; try 'pmubrokerd --help'\n",
-            argv[optind]);
-    return EXIT_USAGE;
-}
-
-static int options_load_config(const struct options *options, struct config **config,
-                               struct fault *fault)
-{
-    const char *fallback = options->private_fd < 0 ? CONFIG_DEFAULT_PATH : NULL;
-
-    return config_load(config, options->config ? options->config : fallback, !options->config,
-                       fault);
-}
 
 static int daemon_reconfigure(struct server *server, struct fault *fault)
 {
@@ -221,21 +137,25 @@ static int daemon_open_machine(struct daemon *daemon, struct fault *fault)
     return error ? error : linux_pmu_new(&daemon->pmu, fault);
 }
 
-/* What only the real kernel has, and either machine's samplers. */
-static int daemon_add_kernel_parts(struct daemon *daemon, struct fault *fault)
+/* Gives the broker the parts that differ between the real machine and a simulated one. */
+static int daemon_add_machine_parts(struct daemon *daemon, struct fault *fault)
 {
-    int error = daemon->options.machine ? 0 : linux_cgroups_new(&daemon->cgroups, fault);
+    struct broker *broker = daemon->broker;
 
-    if (!error && !daemon->options.machine)
-        error = bpf_meter_new(&daemon->meter, &daemon->pmu->possible_cpus, fault);
-    if (!error && !daemon->options.machine) {
-        error = linux_samplers_new(&daemon->samplers, fault);
-        daemon->broker->samplers = daemon->samplers;
+    if (daemon->options.machine) {
+        broker->samplers = live_samplers(daemon->pmu);
+        broker->tracers = live_tracers(daemon->pmu);
+        return 0;
     }
-    daemon->broker->cgroups = daemon->cgroups;
-    daemon->broker->meter = daemon->meter;
-    if (daemon->options.machine)
-        daemon->broker->samplers = live_samplers(daemon->pmu);
+    int error = linux_cgroups_new(&daemon->cgroups, fault);
+    if (!error)
+        error = bpf_meter_new(&daemon->meter, &daemon->pmu->possible_cpus, fault);
+    if (!error)
+        error = linux_samplers_new(&daemon->samplers, fault);
+    broker->cgroups = daemon->cgroups;
+    broker->meter = daemon->meter;
+    broker->samplers = daemon->samplers;
+    broker->tracers = linux_tracers();
     return error;
 }
 
@@ -268,8 +188,7 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
     if (error)
         return error;
     daemon->broker->tasks = daemon->tasks;
-    daemon->broker->tracers = options->machine ? live_tracers(daemon->pmu) : linux_tracers();
-    error = daemon_add_kernel_parts(daemon, fault);
+    error = daemon_add_machine_parts(daemon, fault);
     if (!error)
         error = server_new(&daemon->server, daemon->broker, fault);
     if (error)

@@ -1,0 +1,80 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/options.h"
+
+#include <fcntl.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+enum {
+    EXIT_USAGE = 2,
+};
+
+static const char usage[] =
+    "Usage: pmubrokerd [OPTION]...\n"
+    "Grant leases on this machine's performance counters. Stays in the foreground.\n"
+    "\n"
+    "  --config FILE    read FILE, not " CONFIG_DEFAULT_PATH "\n"
+    "  --socket PATH    listen on PATH, not " PMUC_DEFAULT_SOCKET "\n"
+    "  --check-config   check the configuration and exit\n"
+    "  --simulate NAME  serve a simulated machine: a file, or one of amd-zen,\n"
+    "                   arm-server, cpus-256, hybrid and intel-server\n"
+    "  --private FD     serve only the connected socket FD, with no configuration\n"
+    "  --help, --version\n";
+
+int options_parse(struct options *options, int argc, char **argv)
+{
+    static const struct option known[] = {
+        {"config", required_argument, NULL, 'c'},  {"socket", required_argument, NULL, 's'},
+        {"check-config", no_argument, NULL, 'k'},  {"simulate", required_argument, NULL, 'm'},
+        {"private", required_argument, NULL, 'p'}, {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},       {0},
+    };
+    char *end;
+
+    *options = (struct options){.socket = PMUC_DEFAULT_SOCKET, .private_fd = -1};
+    for (int option; (option = getopt_long(argc, argv, "h", known, NULL)) != -1;) {
+        switch (option) {
+        case 'c':
+            options->config = optarg;
+            break;
+        case 's':
+            options->socket = optarg;
+            break;
+        case 'k':
+            options->check_config = true;
+            break;
+        case 'm':
+            options->machine = optarg;
+            break;
+        case 'p':
+            options->private_fd = (int)strtol(optarg, &end, 10);
+            if (end != optarg && !*end && fcntl(options->private_fd, F_GETFD) >= 0)
+                break;
+            fprintf(stderr, "pmubrokerd: '%s' is not an open descriptor\n", optarg);
+            return EXIT_USAGE;
+        case 'h':
+            fputs(usage, stdout);
+            return EXIT_SUCCESS;
+        case 'V':
+            puts("pmubrokerd " PMUBROKER_VERSION);
+            return EXIT_SUCCESS;
+        default:
+            fputs("Try 'pmubrokerd --help'.\n", stderr);
+            return EXIT_USAGE;
+        }
+    }
+    if (optind == argc)
+        return -1;
+    fprintf(stderr, "pmubrokerd: unexpected argument '%s'; try 'pmubrokerd --help'\n",
+            argv[optind]);
+    return EXIT_USAGE;
+}
+
+int options_load_config(const struct options *options, struct config **config, struct fault *fault)
+{
+    const char *fallback = options->private_fd < 0 ? CONFIG_DEFAULT_PATH : NULL;
+
+    return config_load(config, options->config ? options->config : fallback, !options->config,
+                       fault);
+}

@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: MIT */
+/* pmubrokerd's command line. */
+#pragma once
+
+#include "daemon/config/config.h"
+
+struct options {
+    const char *config;
+    const char *socket;
+    const char *machine; /* NULL for the real one */
+    bool check_config;
+    int private_fd;
+};
+
+/* -1 to go on, else the exit status. */
+int options_parse(struct options *options, int argc, char **argv);
+
+/* Reads the file that was named or else, unless the broker is private, the default one. */
+int options_load_config(const struct options *options, struct config **config, struct fault *fault);
