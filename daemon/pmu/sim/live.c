@@ -13,29 +13,13 @@
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
-#include "daemon/base/table.h"
-#include "daemon/base/time.h"
-#include "daemon/pmu/sim/state.h"
-
-#define TURN (20 * MILLISECOND)
+#include "daemon/pmu/sim/live_private.h"
 
 struct stand_in {
     struct table_entry entry; /* by the real thread's id */
     struct list link;
     pid_t pid;
     bool must_exec;
-};
-
-struct live {
-    struct pmu pmu;
-    struct samplers samplers; /* its descriptor ticks each turn while any sampler is open */
-    struct sim *sim;
-    pid_t *background; /* for each CPU */
-    struct table by_thread;
-    struct list stand_ins;
-    size_t turn;
-    bool must_seat;
-    bool is_draining; /* those that are ready */
 };
 
 static uint64_t clock_now(clockid_t clock)
@@ -97,8 +81,7 @@ static void live_seat_all(struct live *self)
     self->must_seat = false;
 }
 
-/* Brings the machine up to the present, and gives its backend. */
-static struct pmu *live_catch_up(struct pmu *pmu)
+struct pmu *live_catch_up(struct pmu *pmu)
 {
     struct live *self = live_of(pmu);
     struct sim *sim = self->sim;
@@ -291,79 +274,6 @@ static const struct pmu_ops live_ops = {
     .now = live_now,
     .cpu_time = live_cpu_time,
     .free = live_free,
-};
-
-static struct live *live_of_samplers(struct samplers *samplers)
-{
-    return CONTAINER_OF(samplers, struct live, samplers);
-}
-
-static void live_set_ticking(const struct live *self)
-{
-    const struct timespec turn = {.tv_nsec = list_is_empty(&self->sim->open_samplers) ? 0 : TURN};
-
-    timerfd_settime(self->samplers.fd, 0, &(struct itimerspec){turn, turn}, NULL);
-}
-
-static int live_open_sampler(struct samplers *samplers, const struct sampler_spec *spec,
-                             struct sampler **sampler, struct fault *fault)
-{
-    struct live *self = live_of_samplers(samplers);
-    const int error = sim_samplers_ops.open(&self->sim->samplers, spec, sampler, fault);
-
-    if (!error)
-        (*sampler)->samplers = samplers;
-    live_set_ticking(self);
-    return error;
-}
-
-static void live_close_sampler(struct sampler *sampler)
-{
-    const struct live *self = live_of_samplers(sampler->samplers);
-
-    sim_samplers_ops.close(sampler);
-    live_set_ticking(self);
-}
-
-static void live_forget(struct sampler *sampler, int handle)
-{
-    sim_samplers_ops.forget(sampler, handle);
-}
-
-static void live_drain(struct sampler *sampler, capture_handler *handler)
-{
-    struct live *self = live_of_samplers(sampler->samplers);
-
-    if (!self->is_draining)
-        live_catch_up(&self->pmu);
-    sim_samplers_ops.drain(sampler, handler);
-}
-
-static struct sampler *live_next_ready(struct samplers *samplers)
-{
-    struct live *self = live_of_samplers(samplers);
-    uint64_t ticks;
-
-    if (read(samplers->fd, &ticks, sizeof ticks) > 0)
-        live_catch_up(&self->pmu);
-    /* A drain would move time on, and could keep the others ready for ever. */
-    struct sampler *sampler = sim_samplers_ops.next_ready(&self->sim->samplers);
-    self->is_draining = sampler;
-    return sampler;
-}
-
-static void live_free_samplers(struct samplers *samplers)
-{
-    (void)samplers;
-}
-
-static const struct samplers_ops live_samplers_ops = {
-    .open = live_open_sampler,
-    .close = live_close_sampler,
-    .forget = live_forget,
-    .drain = live_drain,
-    .next_ready = live_next_ready,
-    .free = live_free_samplers,
 };
 
 struct samplers *live_samplers(struct pmu *pmu)
