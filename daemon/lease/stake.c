@@ -3,7 +3,6 @@
 
 #include <errno.h>
 
-#include "daemon/arbiter/pack.h"
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/lease/broker.h"
@@ -73,7 +72,7 @@ void stake_set_cgroup(struct stake *stake, const struct cgroup *cgroup)
     nest_add(&stake->pool->stakes, stake);
 }
 
-static struct kgroup_spec stake_spec(const struct stake *stake, int cpu)
+struct kgroup_spec stake_spec(const struct stake *stake, int cpu)
 {
     const struct lease *lease = stake->lease;
     struct allowance *descriptors = &lease->ledger->allowances[LIMIT_DESCRIPTORS];
@@ -234,52 +233,13 @@ struct place *stake_find_place(const struct stake *stake, int cpu)
     return low < stake->n_places && stake->places[low].cpu == cpu ? &stake->places[low] : NULL;
 }
 
-/* Numbers each strand's pack for `room` counters; with a room of 0, each is by itself. */
-static size_t *stake_plan_packs(const struct stake *stake, unsigned room)
-{
-    AUTO(free_memory) struct load *loads = NULL;
-    size_t *pack_of;
-
-    if (!ARRAY_NEW(loads, stake->n_strands) || !ARRAY_NEW(pack_of, stake->n_strands))
-        return NULL;
-    for (size_t s = 0; s < stake->n_strands; s++) {
-        const struct strand *strand = &stake->strands[s];
-
-        loads[s] = stake->bid.claims[s].load;
-        pack_of[s] = s;
-        if (strand->bound || strand->n_events != load_size(&loads[s]))
-            room = 0;
-    }
-    if (room)
-        pack_groups(loads, stake->n_strands, room, &stake->pool->kinds.gauge, pack_of);
-    return pack_of;
-}
-
-static int place_form_groups(const struct stake *stake, const struct place *place,
-                             const size_t *pack_of)
-{
-    const struct kgroup_spec spec = stake_spec(stake, place->cpu);
-    struct member *members[PMU_GROUP_MAX];
-
-    for (size_t s = 0, n = 0; s < stake->n_strands; s++) {
-        members[n++] = place->taps[s].member;
-        if (s + 1 < stake->n_strands && pack_of[s + 1] == pack_of[s])
-            continue;
-        const struct kgroup *old = members[0]->group;
-        if ((n > 1 || !old || old->n_members > 1) && kgroup_form(&spec, members, n) < 0)
-            return -ENOMEM;
-        n = 0;
-    }
-    return 0;
-}
-
 /*
  * A flexible clock cannot fail, but it takes a turn in the kernel's rotation and may not get to
  * run. So it is pinned where the kernel will rotate, and where only its running time tells how long
  * the target was on these CPUs. It then fails with any older pin of the task's, unseen in a child;
  * a pinned lease, which must not call such a count exact, has a flexible guard as well.
  */
-static int stake_add_clocks(struct stake *stake)
+int stake_add_clocks(struct stake *stake)
 {
     const bool is_core = stake->pool->kind == POOL_CORE;
     const bool filtered = stake->lease->by_cpu || stake->pool->is_hybrid;
@@ -298,57 +258,6 @@ static int stake_add_clocks(struct stake *stake)
             return -ENOMEM;
     }
     return 0;
-}
-
-static bool stake_wants_packs(const struct stake *stake)
-{
-    /* The kernel throttles a whole group for the sake of one sampled event. */
-    return stake->pool && stake->pool->kind == POOL_CORE && stake->bid.contended &&
-           !stake->lease->sampler;
-}
-
-int stake_form_groups(struct stake *stake)
-{
-    AUTO(free_memory)
-    size_t *pack_of = stake_plan_packs(stake, stake_wants_packs(stake) ? stake->bid.room : 0);
-
-    if (!pack_of)
-        return -ENOMEM;
-    for (size_t s = 0; s < stake->n_strands; s++)
-        for (size_t other = 0; other < stake->n_strands; other++)
-            if (other != s && pack_of[other] == pack_of[s])
-                load_add(&stake->bid.claims[s].pack, &stake->bid.claims[other].load);
-    for (size_t p = 0; p < stake->n_places; p++)
-        if (place_form_groups(stake, &stake->places[p], pack_of) < 0)
-            return -ENOMEM;
-    return stake->pool && stake->n_places ? stake_add_clocks(stake) : 0;
-}
-
-static bool place_is_unshared(const struct stake *stake, const struct place *place)
-{
-    for (size_t s = 0; s < stake->n_strands; s++)
-        if (place->taps[s].member->references > 1)
-            return false;
-    return true;
-}
-
-/* A pack runs whole or not at all, so one pinned task event would keep all of it off. */
-void stake_regroup(struct stake *stake)
-{
-    const bool packs =
-        stake_wants_packs(stake) && stake->bid.rotates && !stake->pool->has_task_pins;
-
-    for (size_t p = 0; !stake->bid.on_task && p < stake->n_places; p++) {
-        struct place *place = &stake->places[p];
-        const unsigned room = packs && place_is_unshared(stake, place) ? stake->bid.room : 0;
-
-        if (room == place->packed_for)
-            continue;
-        AUTO(free_memory) size_t *pack_of = stake_plan_packs(stake, room);
-        /* After a failure the layout is neither the old nor the new, so it will be tried again. */
-        place->packed_for =
-            pack_of && place_form_groups(stake, place, pack_of) == 0 ? room : UINT16_MAX;
-    }
 }
 
 int stake_open_events(struct stake *stake, const pid_t *tasks, size_t n)

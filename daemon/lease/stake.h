@@ -5,7 +5,8 @@
  * A strand is one of the lease's groups as that pool counts it. A place is one CPU, or the target
  * wherever it runs. Where the two cross, a tap draws on a member and keeps the lease's tallies.
  *
- * stake.c builds and opens a stake, switch.c turns it on and off, and account.c reads it.
+ * stake.c builds and opens a stake, packing.c forms its kernel groups, switch.c turns it on and
+ * off, and account.c reads it.
  */
 #pragma once
 
@@ -111,11 +112,11 @@ void place_release(struct stake *stake, struct place *place);
 /* Makes its places and members. A CPU-wide stake is then opened by the next switch. */
 int stake_prepare(struct stake *stake);
 
-/* Puts a task stake's members into kernel groups, once the plan has said how much room it has. */
-int stake_form_groups(struct stake *stake);
+/* How its kernel groups on `cpu` are opened. */
+struct kgroup_spec stake_spec(const struct stake *stake, int cpu);
 
-/* Packs or unpacks a CPU-wide stake's groups to suit the plan. */
-void stake_regroup(struct stake *stake);
+/* Gives each place of a task stake in a pool its clock. */
+int stake_add_clocks(struct stake *stake);
 
 /* Opens a task stake's events or its clocks, and closes both again. */
 int stake_open_events(struct stake *stake, const pid_t *tasks, size_t n);
@@ -127,6 +128,14 @@ void stake_withdraw(struct stake *stake);
 void stake_free(struct stake *stake);
 
 struct place *stake_find_place(const struct stake *stake, int cpu);
+
+/* packing.c */
+
+/* Puts a task stake's members into kernel groups, once the plan has said how much room it has. */
+int stake_form_groups(struct stake *stake);
+
+/* Packs or unpacks a CPU-wide stake's groups to suit the plan. */
+void stake_regroup(struct stake *stake);
 
 /* switch.c: a switch takes these steps, each for all the pool's stakes before the next. */
 void stake_forget_wishes(struct stake *stake);
