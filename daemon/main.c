@@ -5,6 +5,7 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
+#include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
 #include "daemon/config/config.h"
@@ -168,7 +169,19 @@ static int daemon_raise_fence(struct daemon *daemon, struct fault *fault)
         return fault_set(fault, -EINVAL,
                          "a simulated machine has no counters to own; remove 'ownership = enforce' "
                          "from the configuration");
-    const int error = bpf_fence_new(&daemon->fence, daemon->catalog, fault);
+    AUTO(free_memory) uint32_t *types = NULL;
+    size_t n = 0;
+
+    if (!ARRAY_NEW(types, catalog_size(daemon->catalog)))
+        return fault_no_memory(fault);
+    for (size_t s = 0; s < catalog_size(daemon->catalog); s++) {
+        const struct source *source = catalog_at(daemon->catalog, s);
+
+        if (source->kind == SOURCE_CORE || source->kind == SOURCE_UNCORE ||
+            source->kind == SOURCE_TRACE)
+            types[n++] = source->type;
+    }
+    const int error = bpf_fence_new(&daemon->fence, types, n, fault);
     daemon->broker->fence = daemon->fence;
     return error;
 }

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 # The formatter and the linters; docs/development.md describes the targets.
 
-.PHONY: format lint lint-format lint-shell lint-links lint-tidy
+.PHONY: format lint lint-format lint-shell lint-links lint-layers lint-man lint-tidy
 CLANG_FORMAT ?= clang-format
 CLANG_TIDY ?= clang-tidy
 
@@ -16,7 +16,8 @@ format:
 
 lint: | $(AFTER_DEPS)
 	@$(MAKE) --no-print-directory --keep-going --output-sync \
-		$(if $(findstring -j,$(MAKEFLAGS)),,-j$$(nproc)) lint-format lint-shell lint-links lint-tidy
+		$(if $(findstring -j,$(MAKEFLAGS)),,-j$$(nproc)) \
+		lint-format lint-shell lint-links lint-layers lint-man lint-tidy
 
 lint-format:
 	@$(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
@@ -26,6 +27,12 @@ lint-shell:
 
 lint-links:
 	@tests/links README.md docs/*.md
+
+lint-layers:
+	@tests/layers
+
+lint-man:
+	mandoc -Tlint -Wwarning docs/man/*.[1358]
 
 lint-tidy: $(TIDY_STAMPS)
 

@@ -13,10 +13,11 @@ int bpf_meter_new(struct meter **meter, const struct cpuset *possible_cpus, stru
     return 0;
 }
 
-int bpf_fence_new(struct fence **fence, const struct catalog *catalog, struct fault *fault)
+int bpf_fence_new(struct fence **fence, const uint32_t *types, size_t n, struct fault *fault)
 {
     (void)fence;
-    (void)catalog;
+    (void)types;
+    (void)n;
     return fault_set(fault, -EOPNOTSUPP,
                      "'ownership = enforce' needs BPF, and this broker was built without it; use a "
                      "build with BPF=1, or remove the setting");

@@ -185,18 +185,13 @@ static int fence_set_role(struct bpf_fence *self, enum role role, struct fault *
                  : 0;
 }
 
-static int fence_list_scarce(struct bpf_fence *self, const struct catalog *catalog,
+static int fence_list_scarce(struct bpf_fence *self, const uint32_t *types, size_t n,
                              struct fault *fault)
 {
     int error = 0;
 
-    for (size_t s = 0; s < catalog_size(catalog) && !error; s++) {
-        const struct source *source = catalog_at(catalog, s);
-
-        if (source->kind == SOURCE_CORE || source->kind == SOURCE_UNCORE ||
-            source->kind == SOURCE_TRACE)
-            error = fence_add_entry(self, &(struct entry){ENTRY_SCARCE, source->type});
-    }
+    for (size_t t = 0; t < n && !error; t++)
+        error = fence_add_entry(self, &(struct entry){ENTRY_SCARCE, types[t]});
     return error ? fault_set(fault, error, "the kernel does not take the list of PMUs (%s)",
                              strerror(-error))
                  : 0;
@@ -242,7 +237,7 @@ static int fence_prove(struct bpf_fence *self, struct fault *fault)
     return 0;
 }
 
-static int fence_raise(struct bpf_fence *self, const struct catalog *catalog, struct fault *fault)
+static int fence_raise(struct bpf_fence *self, const uint32_t *types, size_t n, struct fault *fault)
 {
     int error = loader_open(&self->object, &fence_image, fault);
 
@@ -252,7 +247,7 @@ static int fence_raise(struct bpf_fence *self, const struct catalog *catalog, st
         return error;
     self->entries = bpf_object__find_map_fd_by_name(self->object, "entries");
     self->badges = bpf_object__find_map_fd_by_name(self->object, "badges");
-    error = fence_list_scarce(self, catalog, fault);
+    error = fence_list_scarce(self, types, n, fault);
     if (!error)
         error = fence_set_role(self, ROLE_ON_TRIAL, fault);
     if (!error)
@@ -260,22 +255,18 @@ static int fence_raise(struct bpf_fence *self, const struct catalog *catalog, st
     return error ? error : fence_prove(self, fault);
 }
 
-int bpf_fence_new(struct fence **fence, const struct catalog *catalog, struct fault *fault)
+int bpf_fence_new(struct fence **fence, const uint32_t *types, size_t n, struct fault *fault)
 {
     static const struct fence_ops ops = {fence_admit, fence_expel, fence_free};
+    struct bpf_fence *self = calloc(1, sizeof(*self));
     struct fault cause;
 
-    if (!catalog_sysfs(catalog))
-        return fault_set(fault, -EINVAL,
-                         "'ownership = enforce' would fence the real machine, not the simulated "
-                         "one; remove the setting, or --simulate");
-    struct bpf_fence *self = calloc(1, sizeof(*self));
     if (!self)
         return fault_no_memory(fault);
     self->base.ops = &ops;
     list_init(&self->admissions);
 
-    const int error = fence_raise(self, catalog, &cause);
+    const int error = fence_raise(self, types, n, &cause);
     if (error) {
         fence_free(&self->base);
         return fault_set(fault, error,
