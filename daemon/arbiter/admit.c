@@ -75,8 +75,7 @@ int admit_bid(const struct market *market, const struct bid *bid, struct verdict
 
     if (stage_place_granted(&stage, bid) < 0)
         return -ENOMEM;
-    /* Room that the queue is waiting for is not free, or small requests would starve a large one.
-     */
+    /* Room that the queue waits for is not free, or small requests would starve a large one. */
     for (size_t b = 0; b < market->n_bids; b++) {
         const struct bid *other = market->bids[b];
 
@@ -129,8 +128,7 @@ static bool zone_saw_key(const struct zone *zone, size_t end_bid, size_t end_cla
     return zone_has_key(zone, key);
 }
 
-/* The flexible events of a scene's task and cgroup bids or, if it has none, of its CPU-wide bids.
- */
+/* The flexible events of a scene's task and cgroup bids or, with none, of its CPU-wide bids. */
 static unsigned stage_flexible_size(const struct stage *stage, const struct scene *scene)
 {
     const struct zone *zone = &stage->zoning.zones[scene->zone];

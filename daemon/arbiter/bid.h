@@ -67,8 +67,9 @@ struct bid {
     bool frozen;        /* leave its claims as they are in the next slice */
 
     /* From the plan. */
-    struct cpuset
-        denied;      /* where it is preempted or, if it is flexible, where a claim is starved */
+
+    /* Where it is preempted or, if it is flexible, where a claim is starved. */
+    struct cpuset denied;
     bool is_denied;  /* anywhere */
     bool contended;  /* not all of it runs all the time */
     bool rotates;    /* contended, but all of it stays enabled, for the kernel to rotate */

@@ -29,8 +29,8 @@ struct unit {
 /* A scene as flexible events find it. */
 struct arena {
     struct load firm; /* CPU-wide pins, and every hold */
-    struct load
-        task_pins;   /* and cgroups': the kernel displaces flexible events for these by itself */
+    /* With cgroups' pins: the kernel displaces flexible events for these by itself. */
+    struct load task_pins;
     bool heeds_pins; /* unless counters are taken at open, or it might displace a minimum share */
     bool held;       /* a hold or outside pressure: the kernel must not fill every counter */
     bool matters;    /* false if it adds nothing to the zone's first scene */

@@ -13,8 +13,7 @@ enum log_level {
 /* Lines above `level` are dropped. Until this is called, all but errors are. */
 void log_set_level(enum log_level level);
 
-/* Escapes all but printable ASCII. Each level is rate-limited by itself, and says what it dropped.
- */
+/* Escapes all but printable ASCII. Each level has its own rate limit, and says what it dropped. */
 void log_line(enum log_level level, const char *format, ...) PRINTF_LIKE(2, 3);
 
 #define log_error(...) log_line(LOG_LEVEL_ERROR, __VA_ARGS__)

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* An intrusive hash table from 64-bit keys to entries; a key may have several. Adding cannot fail.
- */
+/* An intrusive hash table with 64-bit keys; a key may have several entries. Adding cannot fail. */
 #pragma once
 
 #include <stddef.h>

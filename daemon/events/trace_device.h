@@ -22,7 +22,6 @@ const struct trace_device *trace_device_find(const char *name);
 /* Whether nobody else can trace with `other` while `source` is in use. */
 bool trace_source_excludes(const struct source *source, const struct source *other);
 
-/* Clears the bits of `terms`, a list that ends with NULL. Returns the first that was set, or NULL.
- */
+/* Clears the bits of `terms`, a NULL-terminated list. Returns the first that was set, or NULL. */
 const char *trace_source_strip(const struct source *source, const char *const *terms,
                                struct encoding *encoding);

@@ -158,8 +158,7 @@ void stake_suspect(const struct stake *stake, const struct place *place)
         cpuset_unite(&stake->pool->suspect, &stake->bid.cpus);
 }
 
-/* The plan keeps a minimum share to within a few slices, so a larger debt is an outsider's doing.
- */
+/* The plan keeps a minimum share to within a few slices, so a larger debt is an outsider's. */
 static void tap_audit_share(const struct stake *stake, struct tap *tap, const struct window *window)
 {
     const double due = stake->bid.min_share / 100.0 * (double)(window->running + window->missed);
@@ -326,8 +325,7 @@ void stake_sample(struct stake *stake, uint64_t epoch)
         stake_account(stake, epoch);
         return;
     }
-    /* All is enabled, so the events keep time themselves; the clock catches up at the next account.
-     */
+    /* All is enabled, so the events keep their own time; the next account reads the clock. */
     for (size_t s = 0; s < stake->n_strands; s++) {
         struct tap *tap = &place->taps[s];
         bool ran = false;

@@ -38,7 +38,6 @@ struct member {
     struct member_event {
         struct encoding encoding;
         uint32_t tag; /* for its samples */
-
         uint64_t total;
     } events[];
 };
@@ -46,8 +45,8 @@ struct member {
 struct kgroup_spec {
     struct pmu *pmu;
     struct tasks *tasks;
-    struct allowance
-        *descriptors;      /* a user's own gives -EDQUOT when it is spent, any other -EMFILE */
+    /* A user's own gives -EDQUOT when it is spent, any other -EMFILE. */
+    struct allowance *descriptors;
     struct target *target; /* NULL for a group on a CPU */
     struct cgroups *cgroups;
     struct sampler *sampler;

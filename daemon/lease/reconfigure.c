@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* New settings: leases that are still allowed go on undisturbed, and the others are told why not.
- */
+/* New settings: leases that are still allowed go on undisturbed, and the others are told why. */
 #include <errno.h>
 
 #include "daemon/lease/broker.h"

@@ -140,8 +140,7 @@ static void row_publish(struct pmuc_count *row, const struct draft *draft, uint6
     uint64_t value = count->value;
     double doubt = count_doubt(count);
 
-    /* A CPU on which the counter never ran is taken to be like the others, give or take all of it.
-     */
+    /* A CPU where the counter never ran is taken to be like the rest, give or take all of it. */
     if (draft->unseen && count->running_ns) {
         const double fill = (double)value * (double)draft->unseen /
                             (double)(count->enabled_ns - count->lost_ns - draft->unseen);

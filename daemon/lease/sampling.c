@@ -231,8 +231,7 @@ void lease_close_sampler(struct lease *lease)
     screen_free(TAKE(lease->screen));
 }
 
-/* A period can come round at any rate. The slack is for a frequency, which the kernel overshoots.
- */
+/* A period can come round at any rate. The slack is for the kernel overshooting a frequency. */
 static bool lease_is_over_rate(struct lease *lease, uint64_t time)
 {
     const uint64_t limit = lease_rate_limit(lease);

@@ -47,9 +47,9 @@ struct rule {
 
 /* A lease that the broker keeps by itself. */
 struct standing {
-    char *origin;                /* "FILE:LINE", for messages */
-    struct pmuc_request request; /* on CPUs, or on a cgroup pattern; `label` is its name, and no
-                                    string but `cgroup` is NULL */
+    char *origin; /* "FILE:LINE", for messages */
+    /* On CPUs or a cgroup pattern. `label` is its name, and no string but `cgroup` is NULL. */
+    struct pmuc_request request;
 };
 
 enum cgroup_method {

@@ -265,8 +265,7 @@ static void lease_take_in(struct lease *lease, struct cgroup *cgroup)
     lease_review(lease);
 }
 
-/* Nobody in particular reads a standing lease, so nobody could be said to have had the last rows.
- */
+/* A standing lease has no one reader, so nobody could be said to have had the last rows. */
 static void ward_see_off(struct ward *ward)
 {
     struct lease *lease = ward->lease;

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The backend's cgroups: finding those that a lease names, and following them as they come and go.
- */
+/* The backend's cgroups: finds those that a lease names, and follows them as they come and go. */
 #pragma once
 
 #include <stdbool.h>
@@ -89,8 +88,7 @@ struct cgroups_ops {
     int (*borrow)(struct cgroups *cgroups, const struct cgroup *cgroup);
     void (*give_back)(struct cgroups *cgroups, int handle);
 
-    /* For screening samples. Where the cgroup `id` is: an enum cgroup_place, or a negative errno.
-     */
+    /* For screening samples. Where cgroup `id` is: an enum cgroup_place, or a negative errno. */
     int (*place)(struct cgroups *cgroups, const struct cgroup *cgroup, uint64_t id);
 
     /* Some of the tasks in it and below it; returns their number. */

@@ -63,8 +63,7 @@ struct samplers_ops {
      */
     void (*drain)(struct sampler *sampler, capture_handler *handler);
 
-    /* For a handler to look ahead: whether `process` may have run exec after `time`. May be NULL.
-     */
+    /* Lets a handler look ahead: whether `process` may have run exec after `time`. May be NULL. */
     bool (*may_have_execed)(struct sampler *sampler, pid_t process, uint64_t time);
 
     /* The next sampler whose rings need draining, each once; else NULL. */

@@ -38,8 +38,8 @@ struct target {
     pid_t task; /* 0 for the whole process */
     bool inherit;
     uint64_t opened;
-    struct ancestor
-        *ancestors; /* the process itself, then its parent, and so on as far as matters */
+    /* The process itself, then its parent, and so on as far as matters. */
+    struct ancestor *ancestors;
     size_t n_ancestors;
     void *context; /* the caller's */
 };

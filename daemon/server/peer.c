@@ -168,8 +168,7 @@ static pid_t message_take_extras(struct msghdr *message, int *fd)
             int passed;
 
             memcpy(&passed, CMSG_DATA(extra) + at, sizeof passed);
-            /* Closing a socket that lingers could hold up the loop for as long as its sender likes.
-             */
+            /* Closing a lingering socket could stall the loop for as long as its sender likes. */
             setsockopt(passed, SOL_SOCKET, SO_LINGER, &(struct linger){0}, sizeof(struct linger));
             if (*fd < 0)
                 *fd = passed;

@@ -320,8 +320,7 @@ static int call_decode(struct call *call, struct wire_reader *reader, const stru
     return fault_set(&call->fault, -EBADMSG, "protocol error: a malformed request");
 }
 
-/* The peer's own lease or, only to be read, a standing one. The right to that is checked each time.
- */
+/* The peer's own lease or, only to be read, a standing one, whose rules are checked each time. */
 static int call_find_lease(struct call *call, bool only_reads)
 {
     struct lease *lease = broker_find_lease(call->broker, call->record.handle.id);

@@ -168,8 +168,7 @@ static enum verdict_on_record screen_judge_task(struct screen *screen, struct pm
     const bool is_fork = record->type == PMUC_RECORD_FORK;
     enum verdict_on_record verdict = RECORD_PASSES;
 
-    /* The idle task, one outside the broker's own namespace, or the last moments of a reaped one.
-     */
+    /* The idle task, one outside the broker's namespace, or the last moments of a reaped one. */
     if ((is_fork ? record->parent_tid : record->tid) <= 0)
         return spec->target || spec->tracer ? RECORD_IS_FOREIGN : RECORD_PASSES;
     struct subject *author = screen_meet_author(screen, record);

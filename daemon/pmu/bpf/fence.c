@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The fence's half in the daemon: attaches fence.bpf.c, and keeps its maps in step with the holds.
- */
+/* The daemon's half of the fence: attaches fence.bpf.c, and keeps its maps in step with holds. */
 #include <bpf/bpf.h>
 #include <errno.h>
 #include <string.h>

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What /proc says about processes. A `dir` is a descriptor of /proc/PID, which outlasts pid reuse.
- */
+/* What /proc says of processes. A `dir` is a descriptor of /proc/PID, which outlasts pid reuse. */
 #pragma once
 
 #include <stdbool.h>

@@ -31,8 +31,7 @@ size_t ring_fill(const struct ring *ring);
 
 void ring_begin(struct ring *ring);
 
-/* Gives back all before `tail`. Returns the most that the ring can have held since the last time.
- */
+/* Gives back all before `tail`. Returns the most that the ring can have held since last time. */
 size_t ring_end(struct ring *ring);
 
 /* Offsets are from the start of the record at `tail`. */

@@ -278,8 +278,7 @@ static int target_settled(struct tasks *tasks, struct target *target, struct fau
     (void)tasks;
     if (self->attached)
         return target_roster_settled(self, fault);
-    /* After the opens: a setuid exec before this fails the check, and one after drops the events.
-     */
+    /* After the opens: an earlier setuid exec fails this check; a later one drops the events. */
     int error = target_check(self, fault);
     if (error)
         return error;

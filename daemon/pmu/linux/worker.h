@@ -13,8 +13,7 @@
 
 struct worker;
 
-/* The thread starts with the first job. `wake_fd` is an eventfd, signalled for worker_dispatch().
- */
+/* The thread starts with the first job. The eventfd `wake_fd` asks for worker_dispatch(). */
 int worker_new(struct worker **worker, int wake_fd);
 
 /* Waits for the queued closes. Accepts NULL. */

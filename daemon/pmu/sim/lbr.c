@@ -7,8 +7,7 @@
 #include "daemon/base/time.h"
 #include "daemon/pmu/sim/state.h"
 
-/* Far slower than real code, so that whatever is left in a recorder stays long enough to be seen.
- */
+/* Far slower than real code, so that what is left in a recorder stays long enough to be seen. */
 #define BRANCH_GAP (20 * MICROSECOND)
 
 #define USER_TEXT UINT64_C(0x100000000000)

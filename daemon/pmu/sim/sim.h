@@ -53,8 +53,7 @@ struct sim_phase {
 
 int sim_set_workload(struct sim *sim, pid_t task, const struct sim_phase *phases, size_t n);
 
-/* What a perfect counter would have seen so far: in one thread (also after its exit), or on a CPU.
- */
+/* What a perfect counter would have seen so far: in a thread (also after its exit) or on a CPU. */
 uint64_t sim_task_truth(const struct sim *sim, pid_t task, const struct encoding *event);
 uint64_t sim_cpu_truth(const struct sim *sim, int cpu, const struct encoding *event);
 
