@@ -5,7 +5,6 @@
 
 #include "daemon/arbiter/plan_private.h"
 #include "daemon/base/array.h"
-#include "daemon/base/cleanup.h"
 
 struct load arena_firm_load(const struct arena *arena, bool for_task)
 {

@@ -2,6 +2,8 @@
 /* The sentence that goes with a negative errno, written once where the cause is known. */
 #pragma once
 
+#include <errno.h>
+
 #define PRINTF_LIKE(text, first) __attribute__((format(printf, text, first)))
 
 struct fault {

@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/config/config.h"
 
-#include <errno.h>
-
 #include "daemon/base/cleanup.h"
 #include "daemon/config/files.h"
 #include "daemon/config/loading.h"

@@ -5,7 +5,6 @@
 #include <strings.h>
 
 #include "daemon/base/array.h"
-#include "daemon/base/cleanup.h"
 #include "daemon/config/sections.h"
 #include "daemon/config/value.h"
 

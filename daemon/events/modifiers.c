@@ -22,7 +22,8 @@ static const struct {
     {'R', "retirement latency needs perf's own sampler; remove it"},
 };
 
-bool modifiers_match(const char *text, size_t length)
+/* Whether the `length` bytes at `text` are one or more letters that we accept. */
+static bool modifiers_match(const char *text, size_t length)
 {
     return length > 0 && strspn(text, accepted) >= length;
 }

@@ -4,9 +4,6 @@
 
 #include "daemon/events/event_list.h"
 
-/* Whether the `length` bytes at `text` are one or more letters that we accept. */
-bool modifiers_match(const char *text, size_t length);
-
 /* The length of `text` without the ":letters" that end it. */
 size_t modifiers_start(const char *text);
 

@@ -125,6 +125,17 @@ static struct window tap_measure(const struct stake *stake, const struct place *
     return strand_window(stake, (size_t)(tap - place->taps), member, running, missing, steady);
 }
 
+/* Has the pool look for outsiders where a place is. */
+static void stake_suspect(const struct stake *stake, const struct place *place)
+{
+    if (!stake->pool)
+        return;
+    if (place->cpu >= 0)
+        cpuset_add(&stake->pool->suspect, place->cpu);
+    else
+        cpuset_unite(&stake->pool->suspect, &stake->bid.cpus);
+}
+
 /* Flexible events that the plan has room for, yet that do not run, point to an outsider. */
 static void tap_look_for_outsider(struct stake *stake, const struct place *place, struct tap *tap,
                                   const struct window *window)
@@ -146,16 +157,6 @@ static void tap_look_for_outsider(struct stake *stake, const struct place *place
     }
     if (tap->idle > patience || (!stake->bid.rotates && window->running < enabled - enabled / 8))
         stake_suspect(stake, place);
-}
-
-void stake_suspect(const struct stake *stake, const struct place *place)
-{
-    if (!stake->pool)
-        return;
-    if (place->cpu >= 0)
-        cpuset_add(&stake->pool->suspect, place->cpu);
-    else
-        cpuset_unite(&stake->pool->suspect, &stake->bid.cpus);
 }
 
 /* The plan keeps a minimum share to within a few slices, so a larger debt is an outsider's. */

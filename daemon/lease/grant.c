@@ -2,7 +2,6 @@
 /* Admitting a lease and opening it: all of it, or none. */
 #include <errno.h>
 
-#include "daemon/base/cleanup.h"
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
 #include "daemon/lease/method.h"

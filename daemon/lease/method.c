@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/lease/method.h"
 
-#include <errno.h>
-
 #include "daemon/arbiter/stage.h"
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"

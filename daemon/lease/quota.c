@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <sys/param.h>
 
-#include "daemon/base/time.h"
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
 #include "daemon/lease/portion.h"

@@ -8,8 +8,6 @@
  */
 #include "daemon/lease/recorder.h"
 
-#include <errno.h>
-
 #include "daemon/base/cleanup.h"
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"

@@ -4,7 +4,6 @@
 #include <sys/param.h>
 
 #include "daemon/base/array.h"
-#include "daemon/base/cleanup.h"
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
 #include "daemon/lease/portion.h"

@@ -182,6 +182,3 @@ struct window strand_window(const struct stake *stake, size_t strand, const stru
 
 /* Takes a fresh baseline for one place. */
 void place_rebase(struct stake *stake, struct place *place, uint64_t epoch);
-
-/* Has the pool look for outsiders where a place is. */
-void stake_suspect(const struct stake *stake, const struct place *place);

@@ -2,10 +2,10 @@
 #include "daemon/stream/queue.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/param.h>
 
-#include "daemon/base/cleanup.h"
 #include "proto/stream.h"
 
 int queue_init(struct queue *queue, size_t capacity)

@@ -15,7 +15,6 @@
 
 enum {
     PF_EXITING = 0x4,
-    PF_FORKNOEXEC = 0x40,
 };
 
 int pid_list_add(struct pid_list *list, pid_t pid)
@@ -124,7 +123,6 @@ int proc_read_stat(int dir, struct proc_stat *stat)
         fields[field] = strtoull(next, &next, 10);
     stat->parent = (pid_t)fields[PARENT];
     stat->exiting = fields[FLAGS] & PF_EXITING;
-    stat->has_execed = !(fields[FLAGS] & PF_FORKNOEXEC);
     stat->threads = fields[THREADS];
     stat->born = (fields[START] + 1) * (SECOND / (uint64_t)sysconf(_SC_CLK_TCK));
     return 0;

@@ -15,7 +15,6 @@ struct proc_stat {
     char command[64];
     pid_t parent;
     bool exiting;
-    bool has_execed;
     unsigned long threads;
     uint64_t born; /* nanoseconds since boot, rounded up */
 };

@@ -3,7 +3,6 @@
  * samplers_ops on the simulated machine. Unlike counts, samples are made as time passes: for each
  * stretch in which nothing is rescheduled, spread evenly over it.
  */
-#include <errno.h>
 #include <sys/param.h>
 
 #include "daemon/base/array.h"

@@ -9,7 +9,6 @@
 #include <sys/param.h>
 
 #include "daemon/base/array.h"
-#include "daemon/base/cleanup.h"
 #include "daemon/events/trace_device.h"
 #include "daemon/pmu/sim/state.h"
 
