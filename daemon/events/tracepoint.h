@@ -11,8 +11,10 @@ size_t tracepoint_match(const char *text);
 int tracepoint_resolve(struct event *event, const char *name, const struct catalog *catalog,
                        struct fault *fault);
 
-/* Appends the nearest names to a sentence. Apart, as it reads directories, and most misses are
- * libpfm4's names. */
+/*
+ * Appends the nearest names to a sentence. Apart, as it reads directories, and most misses are
+ * libpfm4's names.
+ */
 void tracepoint_suggest(const char *name, const struct catalog *catalog, struct fault *fault);
 
 /* The length of the SYSTEM:NAME with a wildcard in it that `text` starts with, or 0. */

@@ -165,8 +165,10 @@ int lease_charge_target(struct lease *lease, size_t n_tasks, struct fault *fault
 
     const size_t traces = lease_traces(lease) ? MAX(n_tasks, 1) * cpuset_count(&lease->cpus) : 0;
 
-    /* A pidfd and its directory, and an anchor on each task. An owner's connection pays for its
-     * own. */
+    /*
+     * A pidfd and its directory, and an anchor on each task. An owner's connection pays for its
+     * own.
+     */
     const size_t watches = lease_ends_with_target(lease) ? 0 : 2 + n_tasks;
 
     return lease_set_charge(lease, LIMIT_DESCRIPTORS,

@@ -19,8 +19,10 @@ enum right {
     RIGHTS_ALL = (1 << 11) - 1,
 };
 
-/* Each is for all of a user's connections together, except the lease time, the sample rate and the
- * priority. */
+/*
+ * Each is for all of a user's connections together, except the lease time, the sample rate and the
+ * priority.
+ */
 enum limit {
     LIMIT_PINNED, /* counters in pins, holds and minimum shares, granted or queued */
     LIMIT_LEASES,

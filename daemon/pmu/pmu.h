@@ -94,8 +94,10 @@ struct pmu_ops {
     void (*online_cpus)(struct pmu *pmu, struct cpuset *cpus);
     int (*current_cpu)(struct pmu *pmu);
 
-    /* Moves the caller to a CPU, where no other task then runs for a while; -1 lets it go again.
-     * Only a backend with cgroups needs it. */
+    /*
+     * Moves the caller to a CPU, where no other task then runs for a while; -1 lets it go again.
+     * Only a backend with cgroups needs it.
+     */
     void (*visit)(struct pmu *pmu, int cpu);
 
     bool (*watchdog_is_on)(struct pmu *pmu);

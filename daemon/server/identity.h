@@ -17,6 +17,8 @@ int identity_complete(struct identity *identity, int socket_fd, int sent_pidfd, 
 /* Finds what can be known of it by its number alone, which is enough to choose a quota. */
 void identity_guess(struct identity *identity);
 
-/* Looks whether the machine forbids unprivileged counting. With `afresh`, also looks the group up
- * again. */
+/*
+ * Looks whether the machine forbids unprivileged counting. With `afresh`, also looks the group up
+ * again.
+ */
 void gate_update(struct gate *gate, bool afresh);

@@ -4,8 +4,10 @@
 
 #include "daemon/server/server.h"
 
-/* Uses the socket that a service manager has passed in. Otherwise makes one at `path`, taking over
- * a stale one; -EADDRINUSE if a broker is listening there. */
+/*
+ * Uses the socket that a service manager has passed in. Otherwise makes one at `path`, taking over
+ * a stale one; -EADDRINUSE if a broker is listening there.
+ */
 int listener_new(struct listener **listener, struct server *server, const char *path,
                  struct fault *fault);
 
