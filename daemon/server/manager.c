@@ -8,8 +8,8 @@
 #include <sys/un.h>
 
 #include "daemon/base/cleanup.h"
+#include "daemon/base/clock.h"
 #include "daemon/base/time.h"
-#include "daemon/pmu/linux/perf.h"
 
 enum {
     FIRST_PASSED_FD = 3,

@@ -8,6 +8,7 @@
 #include <sys/ioctl.h>
 
 #include "daemon/base/cleanup.h"
+#include "daemon/base/clock.h"
 #include "daemon/base/list.h"
 #include "daemon/base/time.h"
 #include "daemon/pmu/linux/linux.h"

@@ -2,6 +2,7 @@
 /* Merges a sampler's rings by time. No record costs an allocation or a system call. */
 #include <sys/param.h>
 
+#include "daemon/base/clock.h"
 #include "daemon/pmu/linux/capture.h"
 #include "daemon/pmu/linux/perf.h"
 #include "daemon/pmu/linux/sampler.h"

@@ -8,6 +8,7 @@
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
+#include "daemon/base/clock.h"
 #include "daemon/base/table.h"
 #include "daemon/pmu/linux/perf.h"
 #include "daemon/pmu/linux/ring.h"

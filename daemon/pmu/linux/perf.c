@@ -3,9 +3,9 @@
 
 #include <errno.h>
 #include <sys/syscall.h>
+#include <time.h>
 
 #include "daemon/base/cleanup.h"
-#include "daemon/base/time.h"
 
 enum {
     TRIAL_PERIOD = 1 << 30, /* a sampler sets the real one */
@@ -92,14 +92,6 @@ int perf_read(int fd, struct pmu_reading *reading)
     for (size_t e = 0; e < reading->n; e++)
         reading->values[e] = words[3 + stride * e];
     return 0;
-}
-
-uint64_t clock_read(clockid_t clock)
-{
-    struct timespec now;
-
-    clock_gettime(clock, &now);
-    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
 }
 
 int cpus_read(const char *name, struct cpuset *cpus)

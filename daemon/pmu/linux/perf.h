@@ -3,7 +3,6 @@
 #pragma once
 
 #include <linux/perf_event.h>
-#include <time.h>
 
 #include "daemon/pmu/pmu.h"
 
@@ -17,8 +16,6 @@ struct perf_event_attr perf_attr(const struct encoding *encoding, unsigned flags
 struct perf_event_attr perf_dummy_attr(unsigned flags);
 
 int perf_read(int fd, struct pmu_reading *reading);
-
-uint64_t clock_read(clockid_t clock);
 
 /* Reads a CPU list from /sys/devices/system/cpu/, such as "online". */
 int cpus_read(const char *name, struct cpuset *cpus);

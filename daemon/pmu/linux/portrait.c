@@ -8,6 +8,7 @@
 #include <errno.h>
 
 #include "daemon/base/cleanup.h"
+#include "daemon/base/clock.h"
 #include "daemon/base/time.h"
 #include "daemon/pmu/linux/perf.h"
 #include "daemon/pmu/linux/target.h"

@@ -9,10 +9,10 @@
 #include <errno.h>
 #include <sys/eventfd.h>
 #include <sys/timerfd.h>
-#include <time.h>
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
+#include "daemon/base/clock.h"
 #include "daemon/pmu/sim/live_private.h"
 
 struct stand_in {
@@ -21,14 +21,6 @@ struct stand_in {
     pid_t pid;
     bool must_exec;
 };
-
-static uint64_t clock_now(clockid_t clock)
-{
-    struct timespec now;
-
-    clock_gettime(clock, &now);
-    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
-}
 
 static struct live *live_of(struct pmu *pmu)
 {
@@ -85,7 +77,7 @@ struct pmu *live_catch_up(struct pmu *pmu)
 {
     struct live *self = live_of(pmu);
     struct sim *sim = self->sim;
-    const uint64_t now = clock_now(CLOCK_MONOTONIC);
+    const uint64_t now = clock_read(CLOCK_MONOTONIC);
 
     if (self->must_seat)
         live_seat_all(self);
@@ -236,13 +228,13 @@ static bool live_watchdog_is_on(struct pmu *pmu)
 static uint64_t live_now(struct pmu *pmu)
 {
     (void)pmu;
-    return clock_now(CLOCK_MONOTONIC);
+    return clock_read(CLOCK_MONOTONIC);
 }
 
 static uint64_t live_cpu_time(struct pmu *pmu)
 {
     (void)pmu;
-    return clock_now(CLOCK_THREAD_CPUTIME_ID);
+    return clock_read(CLOCK_THREAD_CPUTIME_ID);
 }
 
 static void live_free(struct pmu *pmu)
