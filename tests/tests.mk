@@ -160,6 +160,22 @@ check-service-files: all
 check-systemd:
 	tests/service/run
 
+# ---- Coverage ----
+
+.PHONY: coverage
+COVERAGE := $(O)/coverage
+coverage:
+	@$(MAKE) --no-print-directory O=$(COVERAGE) \
+		CFLAGS='-O0 -fprofile-arcs -ftest-coverage -fprofile-update=prefer-atomic' \
+		TEST_CFLAGS='-fno-profile-arcs -fno-test-coverage' \
+		$(COVERAGE)/tests/unit $(COVERAGE)/tests/conformance-sim system-suite
+	@tests/coverage reset $(COVERAGE)
+	@status=0; \
+	$(COVERAGE)/tests/unit $(TESTFLAGS) || status=1; \
+	$(COVERAGE)/tests/conformance-sim $(TESTFLAGS) || status=1; \
+	$(COVERAGE)/tests/system $(SYSTEM_FLAGS) || status=1; \
+	tests/coverage report $(COVERAGE) && exit $$status
+
 # ---- The soak ----
 
 .PHONY: soak soak-guest soak-suite
