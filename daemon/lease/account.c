@@ -155,7 +155,7 @@ static void tap_look_for_outsider(struct stake *stake, const struct place *place
         stake->crowded = true;
         tap->idle = 0;
     }
-    if (tap->idle > patience || (!stake->bid.rotates && window->running < enabled - enabled / 8))
+    if (tap->idle > patience || (!stake->rotated && window->running < enabled - enabled / 8))
         stake_suspect(stake, place);
 }
 
@@ -315,6 +315,7 @@ void stake_account(struct stake *stake, uint64_t epoch)
     if (stake->lease->is_metered && (stake->bid.contended || stake->switching))
         portions_account(stake->lease, epoch);
     stake->met_pins = stake->bid.meets_pins;
+    stake->rotated = stake->bid.rotates;
     stake_check_exec(stake);
 }
 

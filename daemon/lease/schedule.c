@@ -166,8 +166,10 @@ int pool_replan(struct pool *pool)
         return -ENOMEM;
     }
     pool->plan_is_stale = false;
-    list_each(stake, &pool->stakes, struct stake, link)
+    list_each(stake, &pool->stakes, struct stake, link) {
         stake->met_pins |= stake->bid.meets_pins;
+        stake->rotated |= stake->bid.rotates;
+    }
     pool_switch(pool, true);
     cpuset_each(cpu, &pool->vacated)
         pool_reshuffle(pool, cpu);

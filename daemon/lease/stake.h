@@ -84,6 +84,7 @@ struct stake {
     bool switching;
     bool is_unwiped; /* see recorder.h */
     bool met_pins;   /* since its last account, a task's pin could have displaced it */
+    bool rotated;    /* since its last account, a plan has left it to the kernel to rotate */
 
     bool troubled;  /* something has changed that its lease may have to be told */
     bool crowded;   /* it was enabled and got no counter, though the plan had room */

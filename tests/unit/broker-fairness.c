@@ -245,3 +245,24 @@ Test(fairness, leases_that_fit_wake_the_broker_at_most_once_a_second)
     rig_run(10 * SECOND);
     cr_assert_leq(rig.wakes, 10);
 }
+
+/* A probe for outsiders displaces flexible events, so the kernel's rotation must not cause one. */
+Test(fairness, lease_that_stops_rotating_starts_no_search_for_outsiders)
+{
+    start();
+
+    struct lease *greedy = monitor(rig_user(1), .events = rig_events(0, 14));
+
+    rig_run(100 * MILLISECOND);
+
+    struct lease *modest = monitor(rig_user(2), .events = rig_events(24, 3));
+
+    rig_run(100 * MILLISECOND);
+    rig_release(greedy);
+
+    const unsigned opened = sim_usage(rig.sim, "cpu", 0).opened;
+
+    rig_run(3 * SECOND);
+    cr_assert_eq(sim_usage(rig.sim, "cpu", 0).opened, opened);
+    assert_coverage(modest, 1);
+}
