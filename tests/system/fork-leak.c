@@ -7,6 +7,7 @@
 #include <sys/syscall.h>
 
 #include "tests/support/harness.h"
+#include "tests/support/raw.h"
 
 /* A client that has a lease, and a fork of it that keeps the socket and all else that it had. */
 struct leaker {
@@ -208,4 +209,22 @@ SYSTEM_TEST(fork_leak, no_descriptor_survives_exec)
     client_reserve(conn, .events = "task-clock");
     cr_assert_geq(pmuc_fd(conn), 0);
     cr_assert_str_eq(process_run(0, "ls /proc/self/fd").out, before);
+}
+
+/* The library refuses a fork's calls itself, so only the bare wire shows that the broker does. */
+SYSTEM_TEST(fork_leak, broker_refuses_a_fork_that_writes_to_the_inherited_socket)
+{
+    broker_start();
+
+    const int fd = raw_connect_and_greet();
+
+    cr_assert_geq(fd, 0);
+
+    const pid_t child = process_fork();
+
+    if (child == 0)
+        _exit(-raw_call(fd, raw_bare(WIRE_STATUS)));
+    cr_assert_eq(process_reap(child), EPERM);
+    assert_ok(raw_call(fd, raw_bare(WIRE_STATUS)));
+    close(fd);
 }

@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* When a lease ends, and what is left of it. */
+#include <sys/wait.h>
+
 #include "tests/support/harness.h"
+#include "tests/support/raw.h"
 
 static int ask_for_every_register(struct pmuc_conn *conn, pid_t pid)
 {
@@ -171,4 +174,25 @@ SYSTEM_TEST(lifetime, time_limit_ends_an_owner_lease)
 SYSTEM_TEST(lifetime, time_limit_ends_a_family_lease)
 {
     time_limit_check(PMUC_FAMILY);
+}
+
+/* A broker that is behind finds the request ready before the exit, and must still see the exit. */
+SYSTEM_TEST(lifetime, targets_exit_is_seen_before_a_request_is_served)
+{
+    need_counting();
+    broker_start();
+
+    struct puppet job = puppet_start();
+    struct pmuc_lease *lease = client_reserve(client_connect(), .events = "cs", .pid = job.pid);
+    const int fd = raw_connect_and_greet();
+
+    cr_assert_geq(fd, 0);
+    process_await_sleep(broker_pid());
+    kill(broker_pid(), SIGSTOP);
+    cr_assert_eq(waitpid(broker_pid(), NULL, WUNTRACED), broker_pid());
+    assert_ok(raw_send(fd, raw_with_handle(WIRE_REVOKE, pmuc_lease_id(lease)), -1, 0));
+    puppet_finish(job);
+    kill(broker_pid(), SIGCONT);
+    assert_returns(raw_receive(fd), -ENOENT);
+    close(fd);
 }
