@@ -31,7 +31,7 @@ struct encoding {
     uint16_t exclude; /* enum exclusion */
     uint8_t bp_type;  /* HW_BREAKPOINT_R, _W or _X */
     uint8_t precise;
-    uint32_t role;     /* enum encoding_role; like `branches`, set by the lease and not by the name */
+    uint32_t role;     /* enum encoding_role; like `branches`, the lease sets it, not the name */
     uint32_t branches; /* the branch filter, with its levels */
 };
 

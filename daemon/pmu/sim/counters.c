@@ -157,7 +157,8 @@ static int sim_probe_here(struct sim *sim, const struct encoding *events, size_t
     int ran = 0;
 
     while (opened < n && opened < PMU_GROUP_MAX) {
-        const struct pmu_open open = {.encoding = &events[opened], .cpu = cpu, .leader = -1, .flags = PMU_PINNED};
+        const struct pmu_open open = {
+            .encoding = &events[opened], .cpu = cpu, .leader = -1, .flags = PMU_PINNED};
         const int handle = sim_open(sim, &open, task);
 
         if (handle < 0) {
