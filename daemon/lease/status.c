@@ -156,6 +156,15 @@ static enum condition lease_condition(const struct lease *lease)
     return lease->counting ? CONDITION_ACTIVE : CONDITION_STOPPED;
 }
 
+/* It has events, and this machine can count none of them. */
+static bool lease_is_unsupported(const struct lease *lease)
+{
+    for (size_t e = 0; e < lease->events.n_events; e++)
+        if (!lease->notes[e])
+            return false;
+    return lease->events.n_events > 0;
+}
+
 static void lease_report(const struct lease *lease, struct status_sink *sink)
 {
     const struct pmuc_request *request = &lease->request;
@@ -184,7 +193,7 @@ static void lease_report(const struct lease *lease, struct status_sink *sink)
         .priority = request->priority,
         .weight = request->weight,
         .min_share = request->min_share,
-        .share = lease->state == LEASE_ACTIVE,
+        .share = lease->state == LEASE_ACTIVE && !lease_is_unsupported(lease),
         .branch_filter = request->branch_filter,
         .samples = lease->samples_taken,
         .samples_lost = lease->samples_lost,

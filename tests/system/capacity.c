@@ -182,4 +182,9 @@ SYSTEM_TEST(capacity, machine_without_a_pmu_says_so_and_counts_the_rest)
     assert_contains(client_read(lease, 1).note, "no hardware PMU");
     assert_contains(process_run(125, "pmuctl hold -n 1 -- true").err, "PMU");
     cr_assert_null(strstr(process_run(0, "pmuctl status --json").out, "\"core\""));
+
+    /* Only a lease that can count nothing has no share. */
+    assert_contains(process_run(0, "pmuctl status --json").out, "\"share\": 1.0000");
+    assert_contains(process_run(0, "pmuctl stat -e cycles -- pmuctl status --json").out,
+                    "\"share\": 0.0000");
 }
