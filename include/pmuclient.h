@@ -16,6 +16,7 @@
  * Errors     A call that can fail returns a negative errno, and pmuc_last_error() has the
  *            sentence. Success is 0 unless the call says otherwise. Once the broker has gone,
  *            every call that needs it fails with -ECONNRESET; none hangs or raises SIGPIPE.
+ *            While it lives, a call waits for its answer; pmuc_connect_timeout() sets a limit.
  * Ownership  Handles come from the library and go back to it. A string in a struct that the
  *            library fills belongs to the handle that it came from.
  * Threads    Threads may share a connection and its leases; their calls take turns, though a
@@ -24,7 +25,8 @@
  *            -EPERM, except that pmuc_release() and pmuc_disconnect() free the child's copy and
  *            leave the parent's leases alone. No descriptor survives exec.
  * Growth     Structs only grow at the end. Those that you fill start with their size; for those
- *            that the library fills, a macro passes the size. Enums may gain values.
+ *            that the library fills, a macro passes the size. Enums, flags and the lists of words
+ *            in strings may gain values, so allow for ones that you do not know.
  *
  * The library prints nothing, starts no thread or process and installs no signal handler.
  */
@@ -59,7 +61,14 @@ PMUC_API const char *pmuc_last_error(void);
  */
 PMUC_API int pmuc_connect(const char *path, struct pmuc_conn **conn);
 
-/* The same over a connected SOCK_SEQPACKET socket, which the call owns even if it fails. */
+/*
+ * The same, but this call and every later one on the connection fail with -ETIMEDOUT once the
+ * broker has been silent for `timeout_ns`; 0 is no limit. That ends the connection, as if the
+ * broker had died. The time that a request spends queued is limited by its `wait_ns` alone.
+ */
+PMUC_API int pmuc_connect_timeout(const char *path, uint64_t timeout_ns, struct pmuc_conn **conn);
+
+/* Like pmuc_connect(), over a connected SOCK_SEQPACKET socket. It owns `fd` even if it fails. */
 PMUC_API int pmuc_connect_fd(int fd, struct pmuc_conn **conn);
 
 /* Ends the connection's owner-lifetime leases and frees all its lease handles. Accepts NULL. */
@@ -74,8 +83,8 @@ struct pmuc_broker_info {
     const char *version;
     const char *machine; /* the simulated machine's name, else "" */
     uint32_t flags;      /* enum pmuc_broker_flag */
-    uint32_t
-        max_sample_rate; /* what policy lets a lease take in a second on a CPU; 0 is no limit */
+    /* The samples that policy lets a lease take in a second on one CPU; 0 is no limit. */
+    uint32_t max_sample_rate;
 };
 
 /* Describes the broker at the other end, without a round trip. */
@@ -99,10 +108,9 @@ enum pmuc_scope {
 };
 
 enum pmuc_lifetime {
-    PMUC_OWNER,  /* until the connecting process exits or disconnects */
-    PMUC_FAMILY, /* until the target's last descendant exits or its cgroup is removed, whatever the
-                    owner does */
-    PMUC_STANDING, /* kept by the broker, from its configuration; seen in status, never requested */
+    PMUC_OWNER,    /* until the connecting process exits or disconnects */
+    PMUC_FAMILY,   /* until the target's last descendant or its cgroup is gone, owner or not */
+    PMUC_STANDING, /* from the broker's configuration; seen in status, never requested */
 };
 
 enum pmuc_request_flag {
@@ -142,7 +150,10 @@ enum pmuc_branch_filter {
 
 #define PMUC_HOLD_ALL UINT32_MAX
 
-/* All zero but `size` and `events`: flexible, the calling process, counting from the grant. */
+/*
+ * Make it with PMUC_REQUEST(), which sets `size` and zeroes what you do not name. With only
+ * `events`: flexible, the calling process, owner lifetime, counting from the grant.
+ */
 struct pmuc_request {
     size_t size;
     const char *events; /* perf's event list syntax, or libpfm4's names */
@@ -164,11 +175,11 @@ struct pmuc_request {
     uint32_t min_share;        /* flexible: percent of the time guaranteed to each event */
     const char *hold_pmu;      /* hold: the PMU's name; NULL is the core PMU */
     uint32_t hold_counters;    /* hold: how many, or PMUC_HOLD_ALL; a trace PMU takes 0 too */
-    uint32_t sample_frequency; /* takes about so many samples a second of each event, or */
-    uint64_t sample_period;    /* one in so many events; get them with pmuc_next_record() */
+    uint32_t sample_frequency; /* samples a second of each event, for pmuc_next_record() */
+    uint64_t sample_period;    /* instead of a frequency: one sample in so many events */
     uint32_t sample_fields;    /* enum pmuc_sample_field */
     uint32_t branch_filter;    /* enum pmuc_branch_filter; 0 records no branches */
-    uint64_t buffer_size; /* bytes of records that the broker keeps for the reader; 0 is 8 MiB */
+    uint64_t buffer_size;      /* bytes of unread records that the broker keeps; 0 is 8 MiB */
     /*
      * PMUC_CGROUP: a directory of a cgroup2 mount, or a path in the hierarchy such as "/a/b" or
      * "a/b". With a pattern, NULL is the top of the hierarchy as the caller sees it.
@@ -193,11 +204,19 @@ struct pmuc_request {
 
 /*
  * Asks for a lease, which is granted whole or not at all.
- * -EBUSY: no room. -EACCES: not allowed. -EDQUOT: past one of this user's quotas. -EMFILE: the
- * broker is out of descriptors. -EINVAL: a bad request or event list. -ENOENT: no event or cgroup
- * has that name. -ESRCH: no such target. -EINTR: a signal handler ran while the request was queued,
- * and it has been withdrawn. An event that this machine lacks fails nothing: its row reads
- * PMUC_NOT_SUPPORTED.
+ * An event that this machine lacks fails nothing: its row reads PMUC_NOT_SUPPORTED.
+ *
+ *   -EBUSY       no room, or none within `wait_ns`
+ *   -EACCES      not allowed
+ *   -EDQUOT      past one of this user's quotas
+ *   -EMFILE      the broker is out of descriptors
+ *   -EINVAL      a bad request or event list
+ *   -ENOENT      no event or cgroup has that name
+ *   -ESRCH       no such target
+ *   -EOPNOTSUPP  this machine or this broker cannot serve such a request
+ *   -E2BIG       it sets a field that is newer than this library
+ *   -EINTR       a signal handler ran while it was queued, and it has been withdrawn
+ *   -ECANCELED   it was revoked while it was queued
  */
 PMUC_API int pmuc_reserve(struct pmuc_conn *conn, const struct pmuc_request *request,
                           struct pmuc_lease **lease);
@@ -222,8 +241,7 @@ PMUC_API int pmuc_release(struct pmuc_lease *lease);
 /* The lease's number in the broker's status. */
 PMUC_API uint64_t pmuc_lease_id(const struct pmuc_lease *lease);
 
-/* How many rows there are, or each cgroup of a pattern has: one for each event, or event and CPU.
- */
+/* One for each event, or event and CPU. With a cgroup pattern, each cgroup has so many. */
 PMUC_API size_t pmuc_lease_rows(const struct pmuc_lease *lease);
 
 /* Resume, pause and zero the totals. A stopped lease keeps its counters. */
@@ -245,7 +263,7 @@ enum pmuc_row_flag {
     PMUC_ROW_FINAL = 1 << 0, /* its cgroup has been removed */
 };
 
-/* One row. Every figure is cumulative since the grant or the last reset, and never falls. */
+/* One row. Its figures run from the grant or the last reset, and none but `error` ever falls. */
 struct pmuc_count {
     const char *name;
     const char *unit; /* of value x scale; "" for a plain count */
@@ -257,9 +275,8 @@ struct pmuc_count {
     uint64_t running_ns; /* the part of that in which the counter ran */
     uint64_t lost_ns;    /* the part of it that is neither counted nor estimated */
     uint64_t gaps;       /* losses of unknown length, such as a setuid exec */
-    double
-        variance; /* of `value`, as far as it is settled; `error` also has what is still in doubt */
-    double error; /* half the width of the 95% interval around `value`; may shrink */
+    double variance;     /* of `value`, as far as it is settled */
+    double error;        /* half the width of the 95% interval around `value`, unsettled part too */
     enum pmuc_status status;
     int32_t cpu;        /* -1 unless the lease is PMUC_PER_CPU */
     uint32_t event;     /* the event's place in the list, from 0 */
@@ -333,8 +350,7 @@ enum pmuc_record_type {
     PMUC_RECORD_FORK,      /* parent_pid, parent_tid */
     PMUC_RECORD_EXIT,      /* parent_pid, parent_tid */
     PMUC_RECORD_LOST,      /* lost: how many records are missing here; it has no task */
-    PMUC_RECORD_THROTTLED, /* the kernel paused `event` until its next tick, for sampling too fast
-                            */
+    PMUC_RECORD_THROTTLED, /* the kernel paused `event` for a tick: it sampled too fast */
     PMUC_RECORD_TRACE,     /* data, and its offset in the lease's one stream */
 };
 
@@ -386,15 +402,13 @@ PMUC_API int pmuc_next_record_sized(struct pmuc_lease *lease, struct pmuc_record
 /* ---- Notices ---- */
 
 enum pmuc_notice_type {
-    PMUC_ENDED,   /* the target is gone or the time is up; the final counts can be read */
-    PMUC_REVOKED, /* ended by an admin, by policy or by the broker's stopping; the final counts can
-                     be read */
+    PMUC_ENDED,     /* the target is gone or the time is up; the final counts can be read */
+    PMUC_REVOKED,   /* ended by an admin, by policy or by the broker's stopping; likewise */
     PMUC_PREEMPTED, /* another lease has taken the counters on `cpus` */
-    PMUC_LOST, /* something outside the broker has taken counters or a minimum share, or a CPU went
-                  offline */
-    PMUC_STARVED, /* a flexible group does not fit in what pinned leases leave */
-    PMUC_RESUMED, /* the trouble last reported is over */
-    PMUC_RECORDS, /* records are piling up; said once, until some have been read */
+    PMUC_LOST,      /* an outsider has taken counters or a minimum share, or a CPU went offline */
+    PMUC_STARVED,   /* a flexible group does not fit in what pinned leases leave */
+    PMUC_RESUMED,   /* the trouble last reported is over */
+    PMUC_RECORDS,   /* records are piling up; said once, until some have been read */
 };
 
 struct pmuc_notice {
@@ -404,10 +418,13 @@ struct pmuc_notice {
     const char *message; /* a sentence for the user */
 };
 
-/* A descriptor that polls readable while pmuc_next_notice() has something to say. Keep it open. */
+/* A descriptor that polls readable while pmuc_next_notice() has news. Do not close it. */
 PMUC_API int pmuc_fd(struct pmuc_conn *conn);
 
-/* Never blocks: 1 with a notice, whose strings last until the next call, or 0 with none. */
+/*
+ * Does not wait for a notice: 1 with one, whose strings last until the next call, or 0 with none.
+ * -ECONNRESET: the broker has gone, and its last notice has been read.
+ */
 #define pmuc_next_notice(conn, notice) pmuc_next_notice_sized(conn, notice, sizeof *(notice))
 PMUC_API int pmuc_next_notice_sized(struct pmuc_conn *conn, struct pmuc_notice *notice,
                                     size_t size);
@@ -426,8 +443,8 @@ struct pmuc_encoding {
     uint32_t pinned; /* 1 if its group has the :D modifier */
     uint32_t exclude_user, exclude_kernel, exclude_hv;
     uint32_t precise;
-    const char *kind; /* of its PMU: "core", "uncore", "debug", "software", "tracepoint", "trace" or
-                         "other" */
+    /* Of its PMU: "core", "uncore", "debug", "software", "tracepoint", "trace" or "other". */
+    const char *kind;
     const char *unit; /* as in struct pmuc_count */
     double scale;
     uint32_t exclude_idle, exclude_host, exclude_guest;
@@ -449,8 +466,8 @@ enum pmuc_countable {
 
 struct pmuc_event_info {
     const char *name; /* fit for a request */
-    const char
-        *kind; /* "hardware", "software", "cache", "pmu", "alias", "tracepoint" or "libpfm" */
+    /* "hardware", "software", "cache", "pmu", "alias", "tracepoint" or "libpfm". */
+    const char *kind;
     const char *description;
     enum pmuc_countable countable; /* by this machine; policy may still refuse it */
 };
@@ -505,7 +522,7 @@ struct pmuc_lease_info {
     uint32_t weight;
     uint32_t min_share;
     uint32_t counters;  /* how many it asks for, on one CPU */
-    double share;       /* the least fraction of time that one of its groups is due */
+    double share;       /* the least fraction of time that a group is due; 0 if none counts */
     const char *cgroup; /* its path in the hierarchy, as the broker sees it; else "" */
     const char *cgroup_pattern;
     const char *cgroup_method; /* "bpf": a share of CPU-wide counters; "kernel": cgroup events */
@@ -568,10 +585,13 @@ PMUC_API void pmuc_snapshot_free(struct pmuc_snapshot *snapshot);
 
 /* ---- Administration ---- */
 
-/* Ends a lease, which keeps its counts as PMUC_PARTIAL. Another user's needs admin rights. */
+/*
+ * Ends a lease, which keeps its counts as PMUC_PARTIAL, or refuses a queued request. Another user's
+ * needs admin rights. -ENOENT: there is none with that id.
+ */
 PMUC_API int pmuc_revoke(struct pmuc_conn *conn, uint64_t id);
 
-/* Has the broker read its configuration again. Needs admin rights. */
+/* Has the broker read its configuration again; after an error the old one stays. For admins. */
 PMUC_API int pmuc_reload(struct pmuc_conn *conn);
 
 #ifdef __cplusplus

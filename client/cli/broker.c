@@ -14,8 +14,10 @@
 #include <unistd.h>
 
 #include "client/cli/complain.h"
+#include "client/cli/flags.h"
 
 #define DAEMON_NAME "pmubrokerd"
+#define BRIEF_TIMEOUT_NS (30 * NS_PER_SECOND)
 
 static int broker_greeted(struct broker *broker, int result)
 {
@@ -26,6 +28,12 @@ int broker_open(struct broker *broker, const char *socket)
 {
     *broker = (struct broker){0};
     return broker_greeted(broker, pmuc_connect(socket, &broker->conn));
+}
+
+int broker_open_briefly(struct broker *broker, const char *socket)
+{
+    *broker = (struct broker){0};
+    return broker_greeted(broker, pmuc_connect_timeout(socket, BRIEF_TIMEOUT_NS, &broker->conn));
 }
 
 static bool broker_is_expected(const char *socket)

@@ -13,7 +13,10 @@ struct broker {
 /* `socket` may be NULL. Call broker_close() whatever the result. */
 int broker_open(struct broker *broker, const char *socket);
 
-/* The same, but starts a private broker if no socket is named and none is installed. */
+/* For a command that holds no lease, and so loses nothing by giving up on a silent broker. */
+int broker_open_briefly(struct broker *broker, const char *socket);
+
+/* Like broker_open(), but starts a private broker if no socket is named and none is installed. */
 int broker_open_or_start(struct broker *broker, const char *socket);
 
 void broker_close(struct broker *broker);

@@ -23,7 +23,7 @@ int reload_main(const char *socket, int argc, char **argv)
                             argv[first]);
 
     struct broker broker = {0};
-    int result = broker_open(&broker, socket);
+    int result = broker_open_briefly(&broker, socket);
     if (result >= 0)
         result = complain_if_failed(pmuc_reload(broker.conn));
     broker_close(&broker);

@@ -30,7 +30,7 @@ int revoke_main(const char *socket, int argc, char **argv)
                             argv[first]);
 
     struct broker broker = {0};
-    int result = broker_open(&broker, socket);
+    int result = broker_open_briefly(&broker, socket);
     if (result >= 0)
         result = complain_if_failed(pmuc_revoke(broker.conn, id));
     broker_close(&broker);

@@ -242,7 +242,7 @@ int status_main(const char *socket, int argc, char **argv)
 
     struct pmuc_snapshot *status = NULL;
     struct broker broker;
-    int result = broker_open(&broker, socket);
+    int result = broker_open_briefly(&broker, socket);
     if (result == 0)
         result = complain_if_failed(pmuc_get_status(broker.conn, &status));
     if (result == 0 && json)

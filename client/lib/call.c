@@ -15,6 +15,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "client/lib/patience.h"
+
 enum {
     ERRNO_MAX = 4095
 };
@@ -22,6 +24,9 @@ enum {
 static const char gone[] =
     "the broker has gone (it stopped, died or dropped this connection), "
     "and this connection's leases with it; check pmubrokerd and connect again";
+static const char overdue[] =
+    "the broker did not answer in time, so the connection was closed; see "
+    "its log, and restart it if it is stuck";
 static const char garbled[] = "the broker sent a packet that this library cannot read; check that "
                               "pmubrokerd and libpmuclient come from the same release";
 
@@ -244,11 +249,13 @@ static int call_send(struct pmuc_conn *conn, struct call *call)
                          WIRE_PACKET_MAX);
 
     int result = packet_send(conn, &writer, call->fd ? *call->fd : -1);
-    if (result < 0 && result != -EPIPE && result != -ECONNRESET)
+    if (result < 0 && result != -EPIPE && result != -ECONNRESET && result != -EAGAIN)
         return error_from_errno("send to the broker");
     call->next = conn->calls;
     conn->calls = call;
-    if (result < 0) {
+    if (result == -EAGAIN) {
+        calls_abandon(conn, -ETIMEDOUT, overdue);
+    } else if (result < 0) {
         /* The broker may have said why before it went. */
         while (call_receive_ready(conn))
             continue;
@@ -257,10 +264,32 @@ static int call_send(struct pmuc_conn *conn, struct call *call)
     return 0;
 }
 
+/* The reply could still come, and be a grant that nobody would release; so it hangs up. */
+static void packet_receive_in_time(struct pmuc_conn *conn)
+{
+    const struct patience patience = patience_start(conn->timeout_ns);
+
+    while (!conn->broken) {
+        /* The time first: this process may be stopped between the two, and the broker blameless. */
+        const struct timespec left = patience_left(&patience);
+
+        if (call_receive_ready(conn))
+            return;
+        if (left.tv_sec || left.tv_nsec)
+            ppoll(&(struct pollfd){.fd = conn->fd, .events = POLLIN}, 1, &left, NULL);
+        else
+            calls_abandon(conn, -ETIMEDOUT, overdue);
+    }
+}
+
 static void call_await(struct pmuc_conn *conn, const struct call *call)
 {
-    while (!call->answered)
-        packet_receive(conn, 0);
+    while (!call->answered) {
+        if (conn->timeout_ns)
+            packet_receive_in_time(conn);
+        else
+            packet_receive(conn, 0);
+    }
 }
 
 static void call_tell(struct pmuc_conn *conn, enum wire_type type, uint64_t id)

@@ -11,6 +11,7 @@
 
 #include "client/lib/call.h"
 #include "client/lib/direct.h"
+#include "client/lib/patience.h"
 #include "client/lib/peek.h"
 #include "client/lib/sized.h"
 #include "client/lib/target.h"
@@ -115,7 +116,7 @@ static int conn_greet(struct pmuc_conn *conn)
     return result;
 }
 
-int pmuc_connect_fd(int fd, struct pmuc_conn **conn)
+static int conn_open(int fd, uint64_t timeout_ns, struct pmuc_conn **conn)
 {
     int result = conn ? socket_prepare(fd) : error_null("the place for the connection");
     struct pmuc_conn *made = result == 0 ? conn_new(fd) : NULL;
@@ -126,12 +127,18 @@ int pmuc_connect_fd(int fd, struct pmuc_conn **conn)
         close(fd);
         return result < 0 ? result : error_set(-ENOMEM, "out of memory for a connection");
     }
+    made->timeout_ns = timeout_ns;
     result = conn_greet(made);
     if (result < 0)
         pmuc_disconnect(made);
     else
         *conn = made;
     return result;
+}
+
+int pmuc_connect_fd(int fd, struct pmuc_conn **conn)
+{
+    return conn_open(fd, 0, conn);
 }
 
 static int connect_explain(int code, const char *path)
@@ -153,6 +160,11 @@ static int connect_explain(int code, const char *path)
                          "permission denied on the broker's socket %s; ask an admin for access to "
                          "the socket and its directory",
                          path);
+    case ETIMEDOUT:
+        return error_set(-code,
+                         "the broker at %s did not answer in time, and takes no more connections; "
+                         "see its log, and restart it if it is stuck",
+                         path);
     case EPROTOTYPE:
         return error_set(-code, "%s is some other program's socket; check the path", path);
     default:
@@ -161,7 +173,33 @@ static int connect_explain(int code, const char *path)
     }
 }
 
-int pmuc_connect(const char *path, struct pmuc_conn **conn)
+/* connect() blocks while the listener's backlog is full, for as long as a send may. */
+static int socket_connect(int fd, const struct sockaddr_un *address, uint64_t timeout_ns)
+{
+    const struct patience patience = patience_start(timeout_ns);
+
+    for (;;) {
+        const struct timespec left = patience_left(&patience);
+        const struct timeval limit = {left.tv_sec, left.tv_nsec / 1000};
+
+        if (timeout_ns) {
+            /* A limit of 0 would mean none. */
+            const bool is_spent = !limit.tv_sec && !limit.tv_usec;
+
+            if (setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO,
+                           is_spent ? &(struct timeval){.tv_usec = 1} : &limit, sizeof limit) < 0)
+                return -errno;
+        }
+        if (connect(fd, (const struct sockaddr *)address, sizeof *address) == 0)
+            return 0;
+        if (errno != EINTR && errno != EAGAIN)
+            return -errno;
+        if (timeout_ns && !left.tv_sec && !left.tv_nsec)
+            return -ETIMEDOUT;
+    }
+}
+
+int pmuc_connect_timeout(const char *path, uint64_t timeout_ns, struct pmuc_conn **conn)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
 
@@ -185,15 +223,18 @@ int pmuc_connect(const char *path, struct pmuc_conn **conn)
     int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
     if (fd < 0)
         return error_from_errno("make a socket");
-    while (connect(fd, (const struct sockaddr *)&address, sizeof address) < 0) {
-        int code = errno;
 
-        if (code != EINTR) {
-            close(fd);
-            return connect_explain(code, path);
-        }
+    int result = socket_connect(fd, &address, timeout_ns);
+    if (result < 0) {
+        close(fd);
+        return connect_explain(-result, path);
     }
-    return pmuc_connect_fd(fd, conn);
+    return conn_open(fd, timeout_ns, conn);
+}
+
+int pmuc_connect(const char *path, struct pmuc_conn **conn)
+{
+    return pmuc_connect_timeout(path, 0, conn);
 }
 
 void pmuc_disconnect(struct pmuc_conn *conn)

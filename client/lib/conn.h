@@ -35,6 +35,7 @@ struct pmuc_lease {
 struct pmuc_conn {
     int fd;
     pid_t owner;
+    uint64_t timeout_ns;   /* how long a call bears silence; 0 is for ever */
     bool *unforked;        /* true, in a page that the kernel zeroes in a child */
     bool is_wiped_on_fork; /* if it really does */
     struct store hello;

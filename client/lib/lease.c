@@ -10,6 +10,11 @@
 #include "client/lib/sized.h"
 #include "client/lib/target.h"
 
+/* request_import() would take a program's uninitialised padding for a field that it has set. */
+_Static_assert(
+    sizeof(struct pmuc_request) == offsetof(struct pmuc_request, refresh_ns) + sizeof(uint64_t),
+    "name the request's last field here, and leave no padding before or after a new one");
+
 static int request_check_cgroup(const struct pmuc_request *request)
 {
     if (request->scope != PMUC_CGROUP && (request->cgroup || request->cgroup_pattern))

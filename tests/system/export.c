@@ -94,7 +94,7 @@ SYSTEM_TEST(export, outlives_the_broker_and_follows_a_reload)
     kill(broker_pid(), SIGHUP);
     WAIT_UNTIL(strstr(exporter_scrape(exporter), "event=\"branches\""), "the reload is not seen");
     assert_lacks(exporter_scrape(exporter), "lease=\"node\"");
-    assert_contains(exporter_stop(exporter), "cannot reach the broker");
+    assert_contains(exporter_stop(exporter), "no broker");
 }
 
 SYSTEM_TEST(export, a_stuck_broker_is_down)

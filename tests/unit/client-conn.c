@@ -12,6 +12,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "client/lib/conn.h"
 #include "client/lib/inbox.h"
 #include "tests/unit/client-fake.h"
 
@@ -43,6 +44,44 @@ Test(client_connect, a_missing_a_dead_and_a_forbidden_broker_read_differently)
     cr_assert_eq(seteuid(uid), 0);
     unlink(path);
     rmdir(directory);
+}
+
+Test(client_connect, a_silent_broker_times_out_whether_or_not_its_backlog_is_full)
+{
+    char directory[] = "/tmp/pmuc-XXXXXX";
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    const char *path = address.sun_path;
+    struct pmuc_conn *conn;
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+
+    cr_assert_not_null(mkdtemp(directory));
+    snprintf(address.sun_path, sizeof address.sun_path, "%s/socket", directory);
+    cr_assert_eq(bind(fd, (struct sockaddr *)&address, sizeof address), 0);
+    /* Linux queues one connection more than the backlog. */
+    cr_assert_eq(listen(fd, 0), 0);
+    assert_failure(pmuc_connect_timeout(path, 1000000, &conn), ETIMEDOUT, "connection was closed");
+    cr_assert_null(conn);
+    assert_failure(pmuc_connect_timeout(path, 1000000, &conn), ETIMEDOUT, "no more connections");
+    assert_failure(pmuc_connect_timeout(path, 1, &conn), ETIMEDOUT, "no more connections");
+    close(fd);
+    unlink(path);
+    rmdir(directory);
+}
+
+Test(client_conn, a_call_that_times_out_ends_the_connection)
+{
+    char byte;
+
+    fake.conn->timeout_ns = UINT64_MAX;
+    fake_reply(NO_RECORDS);
+    cr_assert_eq(pmuc_reload(fake.conn), 0);
+
+    fake.conn->timeout_ns = 1000000;
+    assert_failure(pmuc_revoke(fake.conn, 1), ETIMEDOUT, "did not answer in time");
+    assert_failure(pmuc_reload(fake.conn), ECONNRESET, "did not answer in time");
+    while (recv(fake.fd, &byte, 1, MSG_DONTWAIT) > 0)
+        continue;
+    cr_assert_eq(recv(fake.fd, &byte, 1, MSG_DONTWAIT), 0, "the broker must see the end");
 }
 
 Test(client_connect, unusable_paths_and_descriptors_are_refused)

@@ -2,15 +2,14 @@
 #include "client/cli/doctor/contact.h"
 
 #include <errno.h>
-#include <signal.h>
-#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/socket.h>
 #include <sys/un.h>
-#include <sys/wait.h>
 #include <unistd.h>
+
+#include "client/cli/flags.h"
 
 enum {
     PATIENCE_SECONDS = 5
@@ -35,30 +34,6 @@ static pid_t listener_find(const char *path)
     return peer.pid;
 }
 
-/* The library waits for as long as the broker lives, so a child that can be killed goes first. */
-static bool broker_hangs(const char *path)
-{
-    int status = 0;
-
-    signal(SIGCHLD, SIG_DFL);
-
-    const pid_t child = fork();
-    if (child == 0) {
-        struct pmuc_conn *conn;
-        sigset_t none;
-
-        sigemptyset(&none);
-        sigprocmask(SIG_SETMASK, &none, NULL);
-        signal(SIGALRM, SIG_DFL);
-        alarm(PATIENCE_SECONDS);
-        if (pmuc_connect(path, &conn) == 0)
-            pmuc_disconnect(conn);
-        _exit(0);
-    }
-    return child > 0 && waitpid(child, &status, 0) == child && WIFSIGNALED(status) &&
-           WTERMSIG(status) == SIGALRM;
-}
-
 void contact_make(struct contact *contact, const char *socket)
 {
     const char *named = getenv("PMUBROKER_SOCKET");
@@ -67,18 +42,16 @@ void contact_make(struct contact *contact, const char *socket)
     if (socket)
         contact->path = socket;
     contact->pid = listener_find(contact->path);
-    if (broker_hangs(contact->path)) {
-        contact->error = -ETIMEDOUT;
-        snprintf(contact->trouble, sizeof contact->trouble,
-                 "the broker at %s has not answered in %d s", contact->path, PATIENCE_SECONDS);
-        return;
-    }
-    contact->error = pmuc_connect(contact->path, &contact->conn);
+    contact->error =
+        pmuc_connect_timeout(contact->path, PATIENCE_SECONDS * NS_PER_SECOND, &contact->conn);
     if (contact->error == 0)
         contact->error = pmuc_get_broker(contact->conn, &contact->info);
     if (contact->error == 0)
         contact->error = pmuc_get_status(contact->conn, &contact->status);
-    if (contact->error < 0)
+    if (contact->error == -ETIMEDOUT)
+        snprintf(contact->trouble, sizeof contact->trouble,
+                 "the broker at %s has not answered in %d s", contact->path, PATIENCE_SECONDS);
+    else if (contact->error < 0)
         snprintf(contact->trouble, sizeof contact->trouble, "%s", pmuc_last_error());
 }
 

@@ -124,7 +124,7 @@ int export_main(const char *socket, int argc, char **argv)
         {"interval", "TIME", "how often to write the file; 15 s by default",
          .time_ns = &exporter.interval_ns, .unit_ns = NS_PER_SECOND},
         {"once", NULL, "print the metrics, or write the file, and exit", .on = &exporter.once},
-        {"timeout", "TIME", "take the broker to be down after this long; 5 s by default",
+        {"timeout", "TIME", "give up on a broker that is silent this long; 5 s by default",
          .time_ns = &exporter.scraper.timeout_ns, .unit_ns = NS_PER_SECOND},
         SOCKET_FLAG(&exporter.scraper.socket),
         {0},

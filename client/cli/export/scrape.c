@@ -9,7 +9,6 @@
 
 #include "client/cli/complain.h"
 #include "client/cli/export/rows.h"
-#include "client/cli/export/visit.h"
 
 #define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
@@ -145,19 +144,23 @@ static void scraper_tell(struct scraper *scraper, const char *trouble)
 char *scraper_scrape(struct scraper *scraper)
 {
     struct exposition exposition = {0};
-    struct visit visit;
-    int result = visit_begin(&visit, scraper->socket, scraper->timeout_ns);
+    struct pmuc_conn *conn;
+    char trouble[sizeof scraper->last_said] = "";
+    int result = pmuc_connect_timeout(scraper->socket, scraper->timeout_ns, &conn);
 
     if (result == 0)
-        result = visit_check(&visit, broker_expose(visit.conn, &exposition));
-    visit_end(&visit);
+        result = broker_expose(conn, &exposition);
+    pmuc_disconnect(conn);
+    if (result < 0)
+        snprintf(trouble, sizeof trouble, "%s%s", pmuc_last_error(),
+                 result == -ETIMEDOUT ? ", or raise --timeout" : "");
     if (result == 0)
-        snprintf(visit.trouble, sizeof visit.trouble,
+        snprintf(trouble, sizeof trouble,
                  "there is no standing lease that uid %u may read, so no event is exported. In the "
                  "broker's configuration add a [lease NAME] with 'events = ...', and a [rule "
                  "exporter] with 'users = %u' and 'read_standing = NAME'; then run 'pmuctl reload'",
                  geteuid(), geteuid());
-    scraper_tell(scraper, visit.trouble);
+    scraper_tell(scraper, trouble);
     scraper->is_up = result >= 0;
     if (!scraper->is_up)
         exposition_clear(&exposition);
