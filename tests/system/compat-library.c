@@ -139,7 +139,7 @@ static void status_replay(struct pmuc_conn *conn)
     struct pmuc_total total;
 
     assert_ok(pmuc_get_status(conn, &snapshot));
-    assert_returns(pmuc_snapshot_pool(snapshot, 1, &pool), 1);
+    assert_returns(pmuc_snapshot_pool(snapshot, 0, &pool), 1);
     cr_expect(pool.capacity == 2 && pool.pinned == 2 && pool.free == 0);
     assert_returns(pmuc_snapshot_lease(snapshot, 1, &lease), 1);
     cr_expect(lease.mode == PMUC_PINNED && lease.scope == PMUC_SYSTEM && lease.priority == -2);
