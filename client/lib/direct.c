@@ -37,8 +37,8 @@ static const char *request_find_flaw(const struct pmuc_request *request)
     if (request->scope > PMUC_THREAD ||
         (request->pid && request->pid != (pid_t)syscall(SYS_gettid)))
         return "counts only the calling thread";
-    if (request->mode == PMUC_HOLD || request->lifetime != PMUC_OWNER || request->weight ||
-        request->min_share)
+    if (request->mode > PMUC_PINNED || request->lifetime != PMUC_OWNER || request->weight ||
+        request->min_share || request->hold_pmu || request->hold_counters)
         return "is always pinned, and ends with its owner";
     if ((request->flags & ~(uint32_t)(PMUC_DIRECT | PMUC_STOPPED | PMUC_WAIT)) || request->cpus ||
         request->time_limit_ns || request->refresh_ns || request->sample_period ||

@@ -112,6 +112,12 @@ Test(client_lease, bad_requests_never_reach_the_broker)
     assert_failure(pmuc_reserve(conn, &(struct pmuc_request){0}, &lease), EINVAL, "PMUC_REQUEST");
     assert_failure(pmuc_reserve(conn, &PMUC_REQUEST(.pid = -1), &lease), EINVAL, "not a pid");
     assert_failure(pmuc_reserve(conn, &PMUC_REQUEST(.cpus = ""), &lease), EINVAL, "empty");
+    assert_failure(
+        pmuc_reserve(conn, &PMUC_REQUEST(.flags = PMUC_DIRECT, .mode = PMUC_HOLD + 1), &lease),
+        EINVAL, "always pinned");
+    assert_failure(
+        pmuc_reserve(conn, &PMUC_REQUEST(.flags = PMUC_DIRECT, .hold_counters = 1), &lease), EINVAL,
+        "always pinned");
     assert_failure(pmuc_reserve(conn, &PMUC_REQUEST(.events = events), &lease), EMSGSIZE,
                    "shorten");
     assert_failure(pmuc_reserve(conn, &PMUC_REQUEST(.pid = INT_MAX), &lease), ESRCH, "no process");
