@@ -333,7 +333,8 @@ PMUC_API int pmuc_interval_sized(const struct pmuc_count *earlier, const struct 
 
 /*
  * Adds `part` to `sum`, as when totalling CPUs, and works out the status and error of the sum.
- * A counted row plus one that is not counted, or not supported, is PMUC_PARTIAL.
+ * A counted row plus one that is not counted, or not supported, is PMUC_PARTIAL. The sum keeps its
+ * own name, unit and scale, so start it as a copy of the first row.
  */
 #define pmuc_add(sum, part) pmuc_add_sized(sum, part, sizeof *(sum))
 PMUC_API int pmuc_add_sized(struct pmuc_count *sum, const struct pmuc_count *part, size_t size);

@@ -21,34 +21,33 @@ enum {
     WIRE_PACKET_MAX = 65536,
 };
 
-/* Each request's comment: its records -> the reply's records. Any reply may be one `error`. */
+/*
+ * Each request's comment: its records -> the reply's records. Any reply may be one `error`. A grant
+ * is a handle, then a count for each row, with its strings. docs/protocol.md has the rest.
+ */
 enum wire_type {
     WIRE_HELLO = 1, /* nothing, with the sender's pidfd if it can make one -> broker */
-    WIRE_RESERVE, /* request, with a pidfd of the target's process if pid is not 0, or the cgroup's
-                     directory -> handle, then a count for each row, with its strings; for a
-                     pattern, the rows of one cgroup */
-    WIRE_ADOPT,   /* handle -> as WIRE_RESERVE */
-    WIRE_RELEASE, /* handle -> nothing */
-    WIRE_START,   /* handle -> nothing */
-    WIRE_STOP,    /* handle -> nothing */
-    WIRE_RESET,   /* handle -> nothing */
-    WIRE_READ,    /* handle -> a count for each row, without its name, unit and note */
-    WIRE_CANCEL,  /* handle, holding the id of a WIRE_RESERVE request -> nothing; if that request
-                     is still unanswered, it first fails with ECANCELED */
-    WIRE_ENCODE,  /* request, of which only `events` matters -> an encoding for each event */
-    WIRE_STATUS,  /* nothing -> pools, then leases, then totals */
-    WIRE_REVOKE,  /* handle -> nothing */
-    WIRE_RELOAD,  /* nothing -> nothing */
-    WIRE_ATTACH,  /* request, whose `label` names a standing lease -> as WIRE_RESERVE */
-    WIRE_FETCH, /* handle -> streams, with some of the records that are waiting; none if none is */
-    WIRE_SHARE, /* handle, with a memfd to be the lease's page -> nothing */
-    WIRE_LIST,  /* request, whose `events` is the filter -> events */
+    WIRE_RESERVE,   /* request, with its target's pidfd or its cgroup's directory -> a grant */
+    WIRE_ADOPT,     /* handle -> a grant */
+    WIRE_RELEASE,   /* handle -> nothing */
+    WIRE_START,     /* handle -> nothing */
+    WIRE_STOP,      /* handle -> nothing */
+    WIRE_RESET,     /* handle -> nothing */
+    WIRE_READ,      /* handle -> a count for each row, without its name, unit and note */
+    WIRE_CANCEL,    /* handle, with the id of a WIRE_RESERVE to fail if it is queued -> nothing */
+    WIRE_ENCODE,    /* request, of which only `events` matters -> an encoding for each event */
+    WIRE_STATUS,    /* nothing -> pools, then leases, then totals */
+    WIRE_REVOKE,    /* handle -> nothing */
+    WIRE_RELOAD,    /* nothing -> nothing */
+    WIRE_ATTACH,    /* request, whose `label` names a standing lease -> a grant */
+    WIRE_FETCH,     /* handle -> streams, with some of the records that are waiting, if any */
+    WIRE_SHARE,     /* handle, with a memfd to be the lease's page -> nothing */
+    WIRE_LIST,      /* request, whose `events` is the filter -> events */
 
     WIRE_REPLY = 0x100, /* carries the request's id */
     WIRE_NOTICE,        /* notice; id 0; may come between a reply's packets */
     WIRE_STRANGER,      /* error: the answer to a process that does not own the connection */
-    WIRE_FINAL, /* a lease's handle, then its counts as for WIRE_READ; id 0; the broker is stopping
-                 */
+    WIRE_FINAL,         /* handle, then counts as for WIRE_READ; id 0; the broker is stopping */
 };
 
 enum wire_flag {

@@ -13,6 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "client/cli/array.h"
 #include "client/cli/complain.h"
 #include "client/cli/flags.h"
 
@@ -54,7 +55,7 @@ static const char *daemon_find(char *path, size_t size)
         return DAEMON_NAME;
 
     const char *directory = dirname(self);
-    for (size_t i = 0; i < sizeof places / sizeof *places; i++) {
+    for (size_t i = 0; i < COUNT_OF(places); i++) {
         int length = snprintf(path, size, "%s/%s/" DAEMON_NAME, directory, places[i]);
 
         if ((size_t)length < size && access(path, X_OK) == 0)
@@ -101,7 +102,8 @@ int broker_open_or_start(struct broker *broker, const char *socket)
     *broker = (struct broker){0};
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return complain_and(-EIO, "cannot make a socket for a private broker: %s", strerror(errno));
-    /* The broker checks who sent each packet, and the first is sent before it could ask for that.
+    /*
+     * The broker checks who sent each packet, and the first is sent before it could ask for that.
      */
     setsockopt(ends[1], SOL_SOCKET, SO_PASSCRED, &on, sizeof on);
 

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "client/cli/array.h"
 #include "client/cli/broker.h"
 #include "client/cli/commands.h"
 #include "client/cli/complain.h"
@@ -51,7 +52,7 @@ static void encodings_print(const struct pmuc_snapshot *encodings)
 {
     static const char *const headings[] = {"EVENT",  "GROUP",   "PMU",     "TYPE",
                                            "CONFIG", "CONFIG1", "CONFIG2", "MODIFIERS"};
-    struct grid grid = {.columns = sizeof headings / sizeof *headings};
+    struct grid grid = {.columns = COUNT_OF(headings)};
     struct pmuc_encoding e;
 
     for (size_t i = 0; i < grid.columns; i++)

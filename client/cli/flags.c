@@ -9,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cli/array.h"
 #include "client/cli/complain.h"
 
 enum {
@@ -105,7 +106,7 @@ static uint64_t unit_find(const char *suffix)
         {"h", 3600 * NS_PER_SECOND},
     };
 
-    for (size_t i = 0; i < sizeof units / sizeof *units; i++)
+    for (size_t i = 0; i < COUNT_OF(units); i++)
         if (strcmp(suffix, units[i].suffix) == 0)
             return units[i].ns;
     return 0;

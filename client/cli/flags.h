@@ -62,6 +62,7 @@ enum {
  */
 int flags_parse(const struct syntax *syntax, int argc, char **argv);
 
-/* The same for at most one word, with flags on either side of it. `word` is NULL if there is none.
+/*
+ * The same for at most one word, with flags on either side of it. `word` is NULL if there is none.
  */
 int flags_parse_around(const struct syntax *syntax, int argc, char **argv, const char **word);

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/cli/array.h"
 #include "client/cli/commands.h"
 #include "client/cli/complain.h"
 #include "client/cli/flags.h"
@@ -30,7 +31,7 @@ static const struct command {
 };
 
 enum {
-    COMMAND_COUNT = sizeof commands / sizeof *commands
+    COMMAND_COUNT = COUNT_OF(commands)
 };
 
 static void commands_print_help(void)

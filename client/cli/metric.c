@@ -4,6 +4,8 @@
 #include <stdbool.h>
 #include <string.h>
 
+#include "client/cli/array.h"
+
 /* Names that mean the same event are separated by spaces. */
 #define CLOCKS "task-clock cpu-clock"
 #define CYCLES "cycles cpu-cycles"
@@ -71,7 +73,7 @@ static struct metric metric_rate(double per_second)
     static const char *const units[] = {"/sec", "K/sec", "M/sec", "G/sec"};
     size_t i = 0;
 
-    for (; per_second >= 1000 && i + 1 < sizeof units / sizeof *units; i++)
+    for (; per_second >= 1000 && i + 1 < COUNT_OF(units); i++)
         per_second /= 1000;
     return (struct metric){per_second, units[i], 3};
 }
@@ -86,8 +88,7 @@ struct metric metric_derive(const struct pmuc_count *row, const struct pmuc_coun
         return none;
     if (row_is(row, CLOCKS))
         return (struct metric){value / (double)elapsed_ns, "CPUs utilized", 3};
-    for (const struct ratio *ratio = ratios; ratio < ratios + sizeof ratios / sizeof *ratios;
-         ratio++) {
+    for (const struct ratio *ratio = ratios; ratio < ratios + COUNT_OF(ratios); ratio++) {
         double base = row_is(row, ratio->event) ? rows_find(row, rows, n_rows, ratio->per) : 0;
 
         if (base > 0)

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "client/cli/array.h"
 #include "client/cli/commands.h"
 #include "client/cli/complain.h"
 
@@ -75,7 +76,7 @@ static uint32_t branch_kind_find(const char *name)
         {"stack", PMUC_BRANCH_CALL_STACK},
     };
 
-    for (size_t i = 0; i < sizeof kinds / sizeof *kinds; i++)
+    for (size_t i = 0; i < COUNT_OF(kinds); i++)
         if (strcasecmp(name, kinds[i].name) == 0)
             return kinds[i].bit;
     return 0;
@@ -108,7 +109,7 @@ static int record_refuse_trace(const char *events)
 {
     static const char *const tracers[] = {"cs_etm", "intel_pt", "intel_bts", "arm_spe"};
 
-    for (size_t i = 0; events && i < sizeof tracers / sizeof *tracers; i++) {
+    for (size_t i = 0; events && i < COUNT_OF(tracers); i++) {
         const char *name = strstr(events, tracers[i]);
         const size_t length = name ? strcspn(name, "/,:") : 0;
 

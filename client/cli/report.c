@@ -8,6 +8,7 @@
 #include <string.h>
 #include <time.h>
 
+#include "client/cli/array.h"
 #include "client/cli/flags.h"
 #include "client/cli/metric.h"
 #include "client/cli/text.h"
@@ -376,7 +377,7 @@ void report_notice(const struct report *report, const struct pmuc_notice *notice
     if (report->format != REPORT_HUMAN || notice->type == PMUC_ENDED)
         return;
     fprintf(out, "# lease %" PRIu64, notice->lease);
-    if ((size_t)notice->type < sizeof names / sizeof *names)
+    if ((size_t)notice->type < COUNT_OF(names))
         fprintf(out, " %s", names[notice->type]);
     if (*notice->cpus) {
         fputs(" on CPU ", out);

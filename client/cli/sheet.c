@@ -4,6 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cli/array.h"
 #include "client/cli/complain.h"
 
 #define ORDER(a, b) (((a) > (b)) - ((a) < (b)))
@@ -28,7 +29,7 @@ void row_free(struct pmuc_count *row)
 {
     const char *const strings[] = {row->name, row->unit, row->note, row->cgroup};
 
-    for (size_t i = 0; i < sizeof strings / sizeof *strings; i++) {
+    for (size_t i = 0; i < COUNT_OF(strings); i++) {
         char *owned;
 
         /* The public struct has them const. */

@@ -25,7 +25,8 @@ struct sheet {
     size_t n_rows;
 };
 
-/* A row with a `cgroup_id` goes with the rest of its cgroup, and cgroups go by `rank`, then name.
+/*
+ * A row with a `cgroup_id` goes with the rest of its cgroup, and cgroups go by `rank`, then name.
  */
 void sheet_add(struct sheet *sheet, const struct pmuc_count *row, size_t rank);
 

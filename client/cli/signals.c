@@ -7,6 +7,7 @@
 #include <stdbool.h>
 #include <time.h>
 
+#include "client/cli/array.h"
 #include "client/cli/flags.h"
 
 static volatile sig_atomic_t caught;
@@ -38,7 +39,7 @@ void signals_catch(pid_t command)
 
     command_pid = command;
     sigemptyset(&handled);
-    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++) {
+    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
         struct sigaction before;
 
         /* nohup is obeyed; but a script's background job has SIGINT ignored, and is sent it. */

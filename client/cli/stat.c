@@ -241,7 +241,8 @@ static int run_once(struct run *run)
         run->status = child_await(&run->job.child);
         return -ENOEXEC;
     }
-    /* The read comes before the command is reaped, so that its pid still names it for the broker.
+    /*
+     * The read comes before the command is reaped, so that its pid still names it for the broker.
      */
     if ((run->options->delay_ns && run_delay(run) < 0) || run_watch(run) < 0 || run_read(run) < 0)
         return -EIO;

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cli/array.h"
 #include "client/cli/commands.h"
 #include "client/cli/complain.h"
 
@@ -175,8 +176,7 @@ static char *options_list_events(const struct stat_options *options)
     else
         fprintf(text, "%s-clock," DEFAULT_EVENTS,
                 options->aim.scope == PMUC_SYSTEM ? "cpu" : "task");
-    for (size_t i = 0; i < options->detail && i < sizeof detailed_events / sizeof *detailed_events;
-         i++)
+    for (size_t i = 0; i < options->detail && i < COUNT_OF(detailed_events); i++)
         fprintf(text, ",%s", detailed_events[i]);
     fclose(text);
     return complain_if_null(events);

@@ -35,7 +35,8 @@ struct stat_options {
 int stat_options_parse(struct stat_options *options, const char *socket, int argc, char **argv);
 void stat_options_clear(struct stat_options *options);
 
-/* Whether only whole CPUs are counted, while a command runs. The leases are then reserved stopped.
+/*
+ * Whether only whole CPUs are counted, while a command runs. The leases are then reserved stopped.
  */
 bool stat_options_count_cpus(const struct stat_options *options);
 

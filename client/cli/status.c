@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "client/cli/array.h"
 #include "client/cli/broker.h"
 #include "client/cli/commands.h"
 #include "client/cli/complain.h"
@@ -11,8 +12,6 @@
 #include "client/cli/grid.h"
 #include "client/cli/roster.h"
 #include "client/cli/text.h"
-
-#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
 static void json_add_text(const char *key, const char *value)
 {

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* A perf event of the calling thread's own, in a pinned group; read from its register where the
- * kernel allows. */
+/*
+ * A perf event of the calling thread's own, in a pinned group; read from its register where the
+ * kernel allows.
+ */
 #pragma once
 
 #include <linux/perf_event.h>
@@ -22,8 +24,10 @@ struct own_reading {
     uint64_t time; /* for which it has been counting */
 };
 
-/* Joins `leader`, or is a stopped leader if that is NULL. `user_only` overrides the encoding's
- * levels. Gives the errno of perf_event_open. */
+/*
+ * Joins `leader`, or is a stopped leader if that is NULL. `user_only` overrides the encoding's
+ * levels. Gives the errno of perf_event_open.
+ */
 int own_event_open(struct own_event *event, const struct pmuc_encoding *encoding, bool user_only,
                    const struct own_event *leader);
 
@@ -35,6 +39,8 @@ void own_event_close(struct own_event *event, bool is_ours);
 /* Only on the event's thread. False if the register cannot be read just now. */
 bool own_event_read_register(const struct own_event *event, struct own_reading *reading);
 
-/* All `n` events, by one system call. False if they have lost their counters; they are then started
- * again. */
+/*
+ * All `n` events, by one system call. False if they have lost their counters; they are then started
+ * again.
+ */
 bool own_group_read(const struct own_event *leader, struct own_reading *readings, size_t n);

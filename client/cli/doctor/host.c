@@ -11,6 +11,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+
+#include "client/cli/array.h"
 #endif
 
 char *host_read(const char *path, char *buffer, size_t size)
@@ -50,7 +52,7 @@ static void host_find_hypervisor(struct host *host)
             snprintf(host->hypervisor, sizeof host->hypervisor, words[0] ? "KVM" : "unnamed");
     }
 #endif
-    for (size_t i = 0; i < sizeof clues / sizeof *clues && !*host->hypervisor; i++)
+    for (size_t i = 0; i < COUNT_OF(clues) && !*host->hypervisor; i++)
         if (strstr(host_read(clues[i].path, text, sizeof text), clues[i].sign))
             snprintf(host->hypervisor, sizeof host->hypervisor, "%s", clues[i].name);
 }

@@ -25,7 +25,8 @@ static char *process_read(pid_t pid, const char *file, char *buffer, size_t size
     return host_read(path, buffer, size);
 }
 
-/* `key` starts with a newline, which the kernel escapes in a command's name. -1 if it is missing.
+/*
+ * `key` starts with a newline, which the kernel escapes in a command's name. -1 if it is missing.
  */
 static long process_status(pid_t pid, const char *key)
 {

@@ -11,6 +11,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "client/cli/array.h"
 #include "client/cli/complain.h"
 #include "client/cli/flags.h"
 
@@ -31,7 +32,7 @@ static struct unit unit_find_base(const char *name)
         {"KiB", {"bytes", 0x1p10}}, {"MiB", {"bytes", 0x1p20}}, {"MB", {"bytes", 1e6}},
     };
 
-    for (size_t u = 0; u < sizeof units / sizeof *units; u++)
+    for (size_t u = 0; u < COUNT_OF(units); u++)
         if (strcasecmp(name, units[u].name) == 0)
             return units[u].base;
     return (struct unit){name, 1};

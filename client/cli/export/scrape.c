@@ -7,10 +7,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/cli/array.h"
 #include "client/cli/complain.h"
 #include "client/cli/export/rows.h"
-
-#define COUNT_OF(array) (sizeof(array) / sizeof *(array))
 
 /* Owns `labels`. */
 static void exposition_put(struct exposition *exposition, enum family family, char *labels,
@@ -56,7 +55,8 @@ static void pool_expose_cpu(const struct pmuc_pool_info *pool, unsigned long cpu
     free(labels);
 }
 
-/* The status groups CPUs by their present state; as a label, that would not name a lasting series.
+/*
+ * The status groups CPUs by their present state; as a label, that would not name a lasting series.
  */
 static void pool_expose(const struct pmuc_pool_info *pool, struct exposition *exposition)
 {

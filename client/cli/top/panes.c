@@ -8,6 +8,7 @@
 #include <string.h>
 #include <sys/param.h>
 
+#include "client/cli/array.h"
 #include "client/cli/flags.h"
 
 enum {
@@ -95,7 +96,7 @@ static void counters_write(struct page *page, const struct roster *roster, bool 
         column_widen(&columns[1], strlen(row->cpus), column_stretch(page, 16));
         column_widen(&columns[2], row->pool.counters + 1, MIN(column_stretch(page, 12), BAR_MAX));
     }
-    page_add_headings(page, columns, sizeof columns / sizeof *columns);
+    page_add_headings(page, columns, COUNT_OF(columns));
     if (!roster->n_rows)
         page_add_paragraph(page, LINE_PLAIN, 0, "No hardware counters; see 'pmuctl doctor'.");
     for (size_t i = 0; i < roster->n_rows; i++) {
@@ -131,7 +132,7 @@ static const char *user_name(uid_t uid)
         uid_t uid;
         char name[33];
     } known[251];
-    const size_t slot = uid % (sizeof known / sizeof *known);
+    const size_t slot = uid % COUNT_OF(known);
 
     if (known[slot].uid != uid || !*known[slot].name) {
         const struct passwd *user = getpwuid(uid);
@@ -198,7 +199,7 @@ static void leases_write(struct page *page, const struct pmuc_lease_info *leases
         column_widen(&columns[4], strlen(lease->state), 9);
         column_widen(&columns[7], strlen(lease->cpus), column_stretch(page, 8));
     }
-    page_add_headings(page, columns, sizeof columns / sizeof *columns);
+    page_add_headings(page, columns, COUNT_OF(columns));
     for (const struct pmuc_lease_info *lease = leases; lease < leases + count; lease++) {
         const bool is_well =
             is_queue || strcmp(lease->state, "active") == 0 || strcmp(lease->state, "stopped") == 0;

@@ -8,6 +8,7 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
+#include "client/cli/array.h"
 #include "client/cli/commands.h"
 #include "client/cli/complain.h"
 #include "client/cli/flags.h"
@@ -28,7 +29,7 @@ static int signals_open(void)
     sigset_t set;
 
     sigemptyset(&set);
-    for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
+    for (size_t i = 0; i < COUNT_OF(numbers); i++)
         sigaddset(&set, numbers[i]);
     sigprocmask(SIG_BLOCK, &set, NULL);
 
@@ -65,7 +66,7 @@ static int top_run(struct scene *scene, int signal_fd, int feed_fd, uint64_t int
             {STDIN_FILENO, POLLIN, 0}, {signal_fd, POLLIN, 0}, {feed_fd, POLLIN, 0}};
         struct signalfd_siginfo caught;
 
-        poll(fds, sizeof fds / sizeof *fds, TICK_MS);
+        poll(fds, COUNT_OF(fds), TICK_MS);
         while (read(signal_fd, &caught, sizeof caught) == sizeof caught)
             if (caught.ssi_signo != SIGWINCH)
                 return EXIT_SIGNALLED + (int)caught.ssi_signo;
