@@ -124,7 +124,7 @@ int pmuc_reserve(struct pmuc_conn *conn, const struct pmuc_request *request,
     int result = conn_check(conn);
     if (result == 0)
         result = request_import(request, &own);
-    if (result < 0)
+    if (result != 0)
         return result;
     if (own.flags & PMUC_DIRECT)
         return direct_reserve(conn, &own, lease_reserve, lease);
