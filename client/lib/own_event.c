@@ -32,25 +32,26 @@ static const uint64_t register_request = 2; /* the format term `rdpmc`, in confi
     case number:                                                                                   \
         __asm__ volatile("mrs %0, pmevcntr" #number "_el0" : "=r"(value));                         \
         break;
-#define TEN(tens)                                                                                  \
-    CASE(tens##0)                                                                                  \
-    CASE(tens##1)                                                                                  \
-    CASE(tens##2) CASE(tens##3) CASE(tens##4) CASE(tens##5) CASE(tens##6) CASE(tens##7)            \
-        CASE(tens##8) CASE(tens##9)
+/* clang-format off */
+#define TEN(tens)                                                         \
+    CASE(tens##0) CASE(tens##1) CASE(tens##2) CASE(tens##3) CASE(tens##4) \
+    CASE(tens##5) CASE(tens##6) CASE(tens##7) CASE(tens##8) CASE(tens##9)
 
 static uint64_t register_read(uint32_t index)
 {
     uint64_t value;
 
     switch (index) {
-        TEN()
-        TEN(1) TEN(2) CASE(30) case 31 : __asm__ volatile("mrs %0, pmccntr_el0" : "=r"(value));
+    TEN() TEN(1) TEN(2) CASE(30)
+    case 31:
+        __asm__ volatile("mrs %0, pmccntr_el0" : "=r"(value));
         break;
     default:
         __asm__ volatile("mrs %0, s3_3_c9_c4_0" : "=r"(value)); /* PMICNTR_EL0 */
     }
     return value;
 }
+/* clang-format on */
 
 static uint64_t ticks_read(void)
 {
