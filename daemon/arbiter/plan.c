@@ -128,7 +128,7 @@ static size_t plan_find_unit(struct plan *plan, struct bid *bid, struct claim *c
 {
     size_t u = claim->key ? first : plan->n_units;
 
-    while (u < plan->n_units && plan->units[u].claim->key != claim->key)
+    while (u < plan->n_units && plan->units[u].key != claim->key)
         u++;
     if (u < plan->n_units) {
         plan->units[u].shared |= plan->units[u].bid != bid;
@@ -138,6 +138,7 @@ static size_t plan_find_unit(struct plan *plan, struct bid *bid, struct claim *c
     plan->units[plan->n_units++] = (struct unit){
         .bid = bid,
         .claim = claim,
+        .key = claim->key,
         .rival = u,
         .share = 1,
         .guarantee = bid->min_share / 100.0,

@@ -9,6 +9,7 @@
 struct unit {
     struct bid *bid; /* the oldest that wants it */
     struct claim *claim;
+    uint64_t key;
     size_t last_scene; /* that it was tried in, plus 1 */
     size_t *scenes;    /* those it must fit in */
     size_t n_scenes;

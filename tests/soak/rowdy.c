@@ -47,7 +47,8 @@ static struct pmuc_request request_roll(const struct playground *ground, struct 
 {
     struct pmuc_request request =
         PMUC_REQUEST(.mode = dice_roll(dice, MODES), .priority = (int32_t)dice_roll(dice, 3),
-                     .wait_ns = 5 * MILLISECOND, .flags = dice_one_in(dice, 4) ? PMUC_WAIT : 0);
+                     .wait_ns = 5 * (uint64_t)MILLISECOND,
+                     .flags = dice_one_in(dice, 4) ? PMUC_WAIT : 0);
 
     request_aim(&request, ground, dice);
     if (dice_one_in(dice, 4)) {
@@ -70,7 +71,8 @@ static struct pmuc_request request_roll(const struct playground *ground, struct 
         request.events = "cpu-clock";
         request.sample_frequency = 500;
     }
-    request.refresh_ns = !request.cgroup_pattern && dice_one_in(dice, 6) ? 5 * MILLISECOND : 0;
+    request.refresh_ns =
+        !request.cgroup_pattern && dice_one_in(dice, 6) ? 5 * (uint64_t)MILLISECOND : 0;
     return request;
 }
 

@@ -22,6 +22,7 @@ static bool broker_answers(void)
 
 void broker_start_under(const char *wrapper, const char *config, const char *arguments)
 {
+    machine_skip_if_redundant();
     cr_assert_eq(broker.pid, 0, "a broker is running already");
     text_to_file("broker.conf", config);
     broker = process_start(text("%s pmubrokerd --socket %s --config broker.conf %s", wrapper,

@@ -23,6 +23,14 @@ static bool clock_opens(pid_t pid, int cpu)
     return fd >= 0 && close(fd) == 0;
 }
 
+static bool host_may_lack_it;
+
+void machine_skip_if_redundant(void)
+{
+    if (getenv("PMUBROKER_TEST_ONLY_HERE") && !host_may_lack_it)
+        harness_skip("the host can run this one, and GUEST_QUICK leaves it to the host");
+}
+
 void machine_need(bool met, const char *reason)
 {
     if (met)
@@ -88,6 +96,8 @@ void need_core_pmu(void)
 {
     uint64_t count = 0;
 
+    host_may_lack_it = true;
+
     need_counting();
 
     int fd = event_open(
@@ -141,6 +151,7 @@ void need_perf(void)
 
 void need_guest(void)
 {
+    host_may_lack_it = true;
     if (!machine_is_guest())
         harness_skip("needs the guest's machine; `make check-guest` runs this test");
 }

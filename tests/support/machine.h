@@ -23,6 +23,9 @@ void machine_need(bool met, const char *reason);
 void need_guest(void);    /* its 6 plain counters, or the freedom to take a CPU offline */
 void need_two_cpus(void); /* CPUs 0 and 1; for the suite two_cpus, which has a guest of its own */
 
+/* In a quick run of the guest, skips a test that has asked for neither it nor a core PMU. */
+void machine_skip_if_redundant(void);
+
 /* Guest only. */
 void machine_set_online(int cpu, bool online);
 

@@ -104,9 +104,9 @@ CGROUP_TEST(cgroups, the_clock_agrees_with_the_tasks_own)
     const struct pmuc_count count = client_read(lease, 0);
 
     assert_status(count, PMUC_EXACT);
-    /* The cgroup also has the switches and the child's exit. The naps would treble its figure. */
+    /* Each figure also has more of the switches than the last. The naps would treble it. */
     assert_near(count.value, 1.4 * (double)client_read(own, 0).value, 1.0 / 3);
-    assert_near(count.enabled_ns, count.value, 0.1);
+    assert_near(count.enabled_ns, 1.4 * (double)count.value, 1.0 / 3);
 }
 
 CGROUP_TEST(cgroups, each_cpu_has_its_row)

@@ -11,7 +11,9 @@ SYSTEM_TEST(examples, region_counts_its_work)
     const long pages = (1 << 20) / sysconf(_SC_PAGESIZE);
     const long faults = strtol(output + strlen("page-faults:u "), NULL, 10);
 
-    cr_assert(faults >= pages - 1 && faults < pages + 16, "%s", output);
+    /* AddressSanitizer touches a shadow page for each eight. */
+    cr_assert(faults >= pages - 1 && faults < pages + 16 + (machine_is_sanitized() ? pages / 8 : 0),
+              "%s", output);
     assert_contains(output, " exact\n");
     assert_contains(process_run(1, "region page-fault").err, "page-faults");
 }
