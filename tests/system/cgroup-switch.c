@@ -185,6 +185,30 @@ SYSTEM_TEST(cgroup_switch, siblings_whose_events_do_not_fit_together_reuse_count
     }
 }
 
+SYSTEM_TEST(cgroup_switch, a_pin_does_not_move_for_a_flexible_lease)
+{
+    cgroups_start("bpf");
+
+    struct pmuc_lease *a = pin("a", fillers(0, 4));
+
+    client_reserve(client_connect(), ON("b"), .events = fillers(4, 4));
+    assert_method(a, "bpf");
+}
+
+SYSTEM_TEST(cgroup_switch, a_pin_does_not_move_while_its_cgroup_contains_the_broker)
+{
+    cgroups_start("bpf");
+    cgroup_move("a", broker_pid());
+
+    struct pmuc_lease *a = pin("a", fillers(0, 4));
+
+    assert_returns(
+        client_ask(client_connect(), ON("b"), .events = fillers(4, 4), .mode = PMUC_PINNED),
+        -EBUSY);
+    assert_method(a, "bpf");
+    assert_status(client_read(a, 0), PMUC_EXACT);
+}
+
 CGROUP_TEST(cgroup_switch, nested_pins_add_up)
 {
     cgroups_start(method);
