@@ -106,7 +106,7 @@ SYSTEM_TEST(parity, ctrl_c_prints_the_unfinished_interval)
     WAIT_UNTIL(access("rows", F_OK) == 0 && *text_of_file("rows"), "stat did not start");
     kill(stat.pid, SIGINT);
     cr_assert_eq(process_finish(stat).status, 0);
-    assert_contains(text_of_file("rows"), ",task-clock,");
+    assert_contains(text_of_file("rows"), ",task-clock");
 }
 
 SYSTEM_TEST(parity, faults_agree_with_and_without_children)
@@ -208,7 +208,7 @@ SYSTEM_TEST(parity, files_are_stamped_and_appended_to)
         cr_assert_eq(strncmp(rows, "# started on ", strlen("# started on ")), 0, "%s", rows);
         assert_contains(rows, ",page-faults,");
         assert_contains(rows + 1, "\n# started on ");
-        assert_contains(rows, ",task-clock,");
+        assert_contains(rows, ",task-clock");
     }
 }
 

@@ -11,9 +11,9 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#endif
 
 #include "client/cli/array.h"
-#endif
 
 char *host_read(const char *path, char *buffer, size_t size)
 {
