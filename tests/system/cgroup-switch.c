@@ -98,7 +98,7 @@ static double match_measure(struct pmuc_lease *wide, const char *what)
 
     const double lost_ns = (double)cycles.enabled_ns - (double)cycles.raw;
 
-    cr_log_warn("CPU-wide pin, %s: %s; missed %.0f of %" PRIu64 " cycles (%.3f%%), %.0f a turn; "
+    cr_log_info("CPU-wide pin, %s: %s; missed %.0f of %" PRIu64 " cycles (%.3f%%), %.0f a turn; "
                 "%" PRIu64 " ns not running; %" PRIu64 " user instructions",
                 what, pmuc_status_name(cycles.status), lost_ns, cycles.enabled_ns,
                 100 * lost_ns / (double)cycles.enabled_ns, lost_ns / (2 * ROUNDS),
@@ -121,7 +121,7 @@ CGROUP_TEST(cgroup_switch, a_cpu_wide_pin_and_two_cgroups_are_all_counted)
     assert_method(a, method);
     assert_counted(a, ROUNDS * A_TURN);
     assert_counted(b, ROUNDS * B_TURN);
-    cr_log_warn("by %s the cgroups read %" PRIu64 " and %" PRIu64 ", for loops of %d and %d",
+    cr_log_info("by %s the cgroups read %" PRIu64 " and %" PRIu64 ", for loops of %d and %d",
                 method, client_read(a, 0).value, client_read(b, 0).value, ROUNDS * A_TURN,
                 ROUNDS * B_TURN);
     if (strcmp(method, "bpf") == 0)
