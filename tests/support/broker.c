@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include <dirent.h>
+#include <limits.h>
 #include <sys/wait.h>
 
 #include "tests/support/harness.h"
@@ -121,4 +122,15 @@ unsigned long broker_cpu_ms(void)
 
     cr_assert_eq(clock_getcpuclockid(broker.pid, &clock), 0);
     return clock_ms(clock);
+}
+
+void broker_put_on_public_path(void)
+{
+    char here[PATH_MAX];
+
+    if (access("public", F_OK) == 0)
+        return;
+    process_run(0, "sh -c 'mkdir public && cp \"$(command -v pmubrokerd)\" public/'");
+    cr_assert(getcwd(here, sizeof here));
+    setenv("PATH", text("%s/public:%s", here, getenv("PATH")), 1);
 }

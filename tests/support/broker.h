@@ -19,6 +19,9 @@ void broker_stop(void);
 /* SIGKILL; returns once it has been reaped. */
 void broker_kill(void);
 
+/* For another user's private broker: the build may be in a directory that only we can enter. */
+void broker_put_on_public_path(void);
+
 /* 0 if none runs. */
 pid_t broker_pid(void);
 

@@ -19,6 +19,7 @@ static uint64_t kernel_demands(void)
     const char *probe =
         text("confine -u %d -c %d pmuctl stat --strict -e task-clock -- true", ALICE, CAP_PERFMON);
 
+    broker_put_on_public_path();
     return process_finish(process_start(text("env -u PMUBROKER_SOCKET %s", probe))).status == 0
                ? 0
                : BIT(CAP_SYS_ADMIN);

@@ -263,6 +263,8 @@ SYSTEM_TEST(record, an_ordinary_user_gets_a_private_broker_and_a_default_event)
         harness_skip("this kernel lets no ordinary user sample");
     unsetenv("PMUBROKER_SOCKET");
     cr_assert_eq(chmod(".", 0777), 0);
+    broker_put_on_public_path();
+    process_run(0, "sh -c 'cp \"$(command -v uneven)\" public/'");
     if (!getuid())
         need_users();
 
