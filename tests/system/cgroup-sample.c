@@ -213,6 +213,7 @@ SYSTEM_TEST(cgroup_sample, its_owner_gets_nothing_of_a_setuid_program_or_another
     if (statvfs(".", &filesystem) < 0 || (filesystem.f_flag & ST_NOSUID))
         harness_skip("the scratch directory is mounted nosuid");
     process_run(0, "cp \"$(which loop)\" secret");
+    process_run(0, "cp secret loop");
     cr_assert(chown("secret", 65534, 65534) == 0 && chmod("secret", 04755) == 0);
     cgroup_make("in");
     cr_assert_eq(chown(cgroup_directory("in"), ALICE, ALICE), 0);
@@ -220,8 +221,8 @@ SYSTEM_TEST(cgroup_sample, its_owner_gets_nothing_of_a_setuid_program_or_another
     gate_make("start");
 
     const struct tenant stranger = tenant_start("in");
-    const struct process shell = process_start(
-        text("%s sh -c 'read x <start; ./secret 2; loop 2; read x <start; true'", as_user(ALICE)));
+    const struct process shell = process_start(text(
+        "%s sh -c 'read x <start; ./secret 2; ./loop 2; read x <start; true'", as_user(ALICE)));
     const int gate = gate_await("start");
     cgroup_move("in", shell.pid);
 
