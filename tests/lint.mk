@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 # The formatter and the linters; docs/development.md describes the targets.
 
-.PHONY: format lint lint-format lint-shell lint-links lint-layers lint-man lint-tidy
+.PHONY: format lint lint-format lint-shell lint-links lint-layers lint-deadlines lint-man lint-tidy
 CLANG_FORMAT ?= clang-format
 CLANG_TIDY ?= clang-tidy
 
@@ -17,7 +17,7 @@ format:
 lint: | $(AFTER_DEPS)
 	@$(MAKE) --no-print-directory --keep-going --output-sync \
 		$(if $(findstring -j,$(MAKEFLAGS)),,-j$$(nproc)) \
-		lint-format lint-shell lint-links lint-layers lint-man lint-tidy
+		lint-format lint-shell lint-links lint-layers lint-deadlines lint-man lint-tidy
 
 lint-format:
 	@$(CLANG_FORMAT) --dry-run --Werror $(C_FILES)
@@ -30,6 +30,10 @@ lint-links:
 
 lint-layers:
 	@tests/layers
+
+lint-deadlines:
+	@! grep -rnE --include='*.[ch]' '\.timeout *=' tests || \
+		{ echo "Criterion's time limit leaks in its runner: use tests/support/deadline.h" >&2; exit 1; }
 
 lint-man:
 	mandoc -Tlint -Wwarning docs/man/*.[1358]

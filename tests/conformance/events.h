@@ -6,8 +6,15 @@
 #include <errno.h>
 
 #include "tests/conformance/rig.h"
+#include "tests/support/deadline.h"
 
-#define CONFORMS(suite, name) Test(suite, name, .init = rig_begin, .fini = rig_end, .timeout = 120)
+static inline void conformance_begin(void)
+{
+    deadline_start();
+    rig_begin();
+}
+
+#define CONFORMS(suite, name) Test(suite, name, .init = conformance_begin, .fini = rig_end)
 
 enum {
     COUNTERS = 6,

@@ -23,6 +23,7 @@
 #include "tests/support/broker.h"
 #include "tests/support/cgroup.h"
 #include "tests/support/client.h"
+#include "tests/support/deadline.h"
 #include "tests/support/gate.h"
 #include "tests/support/machine.h"
 #include "tests/support/process.h"
@@ -34,8 +35,9 @@
 /* After the body, a broker that still runs must stop cleanly: so leaks in it fail the test. */
 #define SYSTEM_TEST(suite, name)                                                                   \
     static void suite##_##name##_body(void);                                                       \
-    Test(suite, name, .init = harness_begin, .fini = harness_end, .timeout = 180)                  \
+    Test(suite, name, .init = harness_begin, .fini = harness_end)                                  \
     {                                                                                              \
+        deadline_start();                                                                          \
         suite##_##name##_body();                                                                   \
         harness_pass();                                                                            \
     }                                                                                              \

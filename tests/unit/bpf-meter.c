@@ -23,6 +23,7 @@
 #include "daemon/pmu/bpf/bpf.h"
 #include "daemon/pmu/linux/linux.h"
 #include "daemon/pmu/linux/perf.h"
+#include "tests/support/deadline.h"
 
 static struct scratch {
     struct cgroup cgroup;
@@ -189,7 +190,7 @@ static void begin_unless_dear(void)
     begin();
 }
 
-TestSuite(bpf_meter, .fini = end, .timeout = 60);
+TestSuite(bpf_meter, .init = deadline_start, .fini = end);
 
 static void spinner_main(struct spinner *self)
 {

@@ -5,6 +5,8 @@
 #include <signal.h>
 #include <sys/resource.h>
 
+#include "tests/support/deadline.h"
+
 /* NOLINTBEGIN(bugprone-suspicious-include) */
 #include "client/cli/blob.c"
 #include "client/cli/perf_file.c"
@@ -45,7 +47,7 @@ static void assert_perf_says(const char *arguments, const char *const *phrases)
         cr_assert(strstr(output, *phrases), "no '%s' in: %s", *phrases, output);
 }
 
-Test(cli_perf_file, perf_reads_branches_losses_and_throttles, .timeout = 120)
+Test(cli_perf_file, perf_reads_branches_losses_and_throttles, .init = deadline_start)
 {
     static const struct pmuc_branch branches[] = {{0x1110, 0x2220, 1 | 9 << 4},
                                                   {0x3330, 0x4440, 2}};

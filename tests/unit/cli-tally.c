@@ -37,7 +37,7 @@ static void tally_finish(void)
     fake_close();
 }
 
-TestSuite(cli_tally, .init = fake_connect, .fini = tally_finish, .timeout = 60);
+TestSuite(cli_tally, .init = fake_connect, .fini = tally_finish);
 
 Test(cli_tally, only_a_possible_modifier_costs_a_round_trip)
 {

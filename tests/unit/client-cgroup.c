@@ -10,7 +10,7 @@
 
 #define CGROUP(...) (&PMUC_REQUEST(.events = "a", .scope = PMUC_CGROUP, __VA_ARGS__))
 
-TestSuite(client_cgroup, .init = fake_connect, .fini = fake_close, .timeout = 60);
+TestSuite(client_cgroup, .init = fake_connect, .fini = fake_close);
 
 static void mount_need(const char *type, char point[PATH_MAX])
 {

@@ -14,10 +14,11 @@
 
 #include "client/lib/conn.h"
 #include "client/lib/inbox.h"
+#include "tests/support/deadline.h"
 #include "tests/unit/client-fake.h"
 
-TestSuite(client_connect, .timeout = 60);
-TestSuite(client_conn, .init = fake_connect, .fini = fake_close, .timeout = 60);
+TestSuite(client_connect, .init = deadline_start);
+TestSuite(client_conn, .init = fake_connect, .fini = fake_close);
 
 Test(client_connect, a_missing_a_dead_and_a_forbidden_broker_read_differently)
 {

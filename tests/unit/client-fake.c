@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "tests/unit/client-fake.h"
+#include "tests/support/deadline.h"
 
 #include <poll.h>
 #include <stdio.h>
@@ -24,6 +25,7 @@ void fake_connect(void)
 {
     int fd = fake_listen();
 
+    deadline_start();
     fake_reply(RECORDS({RECORD_BROKER, .broker = {"9.9", "toy", PMUC_BROKER_SIMULATED}}));
     cr_assert_eq(pmuc_connect_fd(fd, &fake.conn), 0, "%s", pmuc_last_error());
     fake_receive(WIRE_HELLO);

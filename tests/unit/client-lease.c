@@ -11,7 +11,7 @@
 
 #include "tests/unit/client-fake.h"
 
-TestSuite(client_lease, .init = fake_connect, .fini = fake_close, .timeout = 60);
+TestSuite(client_lease, .init = fake_connect, .fini = fake_close);
 
 Test(client_lease, a_read_joins_fresh_figures_to_the_granted_rows)
 {

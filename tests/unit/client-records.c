@@ -7,7 +7,7 @@
 #include "proto/stream.h"
 #include "tests/unit/client-fake.h"
 
-TestSuite(client_records, .init = fake_connect, .fini = fake_close, .timeout = 60);
+TestSuite(client_records, .init = fake_connect, .fini = fake_close);
 
 static uint8_t packed[2 * STREAM_RECORD_MAX];
 
