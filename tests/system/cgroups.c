@@ -88,8 +88,22 @@ CGROUP_TEST(cgroups, a_task_that_never_sleeps_is_counted_and_can_be_moved)
     process_kill(task.pid);
 }
 
+static bool is_within_a_tenth(uint64_t value, uint64_t expected)
+{
+    return 10 * value >= 9 * expected && 10 * value <= 11 * expected;
+}
+
+/*
+ * The three clocks start and stop at different points of a switch, so a hypervisor's stall can fall
+ * to one of them and spoil a round. A fault spoils them all: counting the naps would treble one.
+ */
 CGROUP_TEST(cgroups, the_clock_agrees_with_the_tasks_own)
 {
+    enum {
+        ROUNDS = 9
+    };
+    unsigned agreed = 0;
+
     cgroup_start_broker(method, "");
 
     struct pmuc_lease *lease = lease_new("a", "task-clock", method);
@@ -98,15 +112,22 @@ CGROUP_TEST(cgroups, the_clock_agrees_with_the_tasks_own)
         client_reserve(client_connect(), .events = "task-clock", .pid = job.pid);
 
     cgroup_move("a", job.pid);
-    puppet_do(job, "child-burn 50");
-    puppet_do(job, "nap 100");
+    for (unsigned round = 0; round < ROUNDS && agreed <= ROUNDS / 2; round++) {
+        const struct pmuc_count before = client_read(lease, 0), own_before = client_read(own, 0);
 
-    const struct pmuc_count count = client_read(lease, 0);
+        puppet_do(job, "child-burn 20");
+        puppet_do(job, "nap 40");
 
-    assert_status(count, PMUC_EXACT);
-    /* Each figure also has more of the switches than the last. The naps would treble it. */
-    assert_near(count.value, 1.4 * (double)client_read(own, 0).value, 1.0 / 3);
-    assert_near(count.enabled_ns, 1.4 * (double)count.value, 1.0 / 3);
+        const struct pmuc_count count = client_read_since(lease, 0, &before);
+        const uint64_t expected = client_read_since(own, 0, &own_before).value;
+
+        assert_status(count, PMUC_EXACT);
+        cr_log_info("%" PRIu64 " ns in %" PRIu64 " enabled; the task's own has %" PRIu64,
+                    count.value, count.enabled_ns, expected);
+        agreed += is_within_a_tenth(count.value, expected) &&
+                  is_within_a_tenth(count.enabled_ns, count.value);
+    }
+    cr_assert_gt(agreed, ROUNDS / 2, "the clocks agreed in only %u rounds", agreed);
 }
 
 CGROUP_TEST(cgroups, each_cpu_has_its_row)
