@@ -223,6 +223,16 @@ int flags_parse(const struct syntax *syntax, int argc, char **argv)
     return optind;
 }
 
+int flags_parse_alone(const struct syntax *syntax, int argc, char **argv)
+{
+    const int first = flags_parse(syntax, argc, argv);
+
+    if (first > 0 && first < argc)
+        return complain_and(-EINVAL, "'%s' takes no argument, but was given '%s'; see '%s --help'",
+                            syntax->command, argv[first], syntax->command);
+    return first;
+}
+
 int flags_parse_around(const struct syntax *syntax, int argc, char **argv, const char **word)
 {
     const int first = flags_parse(syntax, argc, argv);

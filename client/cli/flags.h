@@ -62,6 +62,9 @@ enum {
  */
 int flags_parse(const struct syntax *syntax, int argc, char **argv);
 
+/* The same for a command that takes no other word. */
+int flags_parse_alone(const struct syntax *syntax, int argc, char **argv);
+
 /*
  * The same for at most one word, with flags on either side of it. `word` is NULL if there is none.
  */

@@ -14,13 +14,10 @@ int reload_main(const char *socket, int argc, char **argv)
         "pmuctl reload",
         "[FLAGS]\n\nHas the broker read its configuration again. Needs admin rights.",
         (const struct flag *const[]){flags, NULL}};
-    int first = flags_parse(&syntax, argc, argv);
+    const int parsed = flags_parse_alone(&syntax, argc, argv);
 
-    if (first <= 0)
-        return first == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_TROUBLE;
-    if (first < argc)
-        return complain_and(EXIT_TROUBLE, "reload takes no argument, but was given '%s'",
-                            argv[first]);
+    if (parsed <= 0)
+        return parsed == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_TROUBLE;
 
     struct broker broker = {0};
     int result = broker_open_briefly(&broker, socket);

@@ -231,13 +231,10 @@ int status_main(const char *socket, int argc, char **argv)
         "admin.",
         (const struct flag *const[]){flags, NULL},
     };
-    int first = flags_parse(&syntax, argc, argv);
+    const int parsed = flags_parse_alone(&syntax, argc, argv);
 
-    if (first <= 0)
-        return first == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_TROUBLE;
-    if (first < argc)
-        return complain_and(EXIT_TROUBLE, "status does not take '%s'; see 'pmuctl status --help'",
-                            argv[first]);
+    if (parsed <= 0)
+        return parsed == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_TROUBLE;
 
     struct pmuc_snapshot *status = NULL;
     struct broker broker;

@@ -211,6 +211,7 @@ SYSTEM_TEST(hold, bad_usage_names_the_cause)
         {"revoke", "one lease id"},
         {"revoke 1x", "'1x' is not a lease id"},
         {"reload now", "takes no argument"},
+        {"status all", "'pmuctl status' takes no argument, but was given 'all'"},
     };
 
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++)

@@ -139,13 +139,10 @@ int doctor_main(const char *socket, int argc, char **argv)
         "or implausible.",
         (const struct flag *const[]){flags, NULL},
     };
-    int first = flags_parse(&syntax, argc, argv);
+    const int parsed = flags_parse_alone(&syntax, argc, argv);
 
-    if (first <= 0)
-        return first == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_TROUBLE;
-    if (first < argc)
-        return complain_and(EXIT_TROUBLE, "doctor does not take '%s'; see 'pmuctl doctor --help'",
-                            argv[first]);
+    if (parsed <= 0)
+        return parsed == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_TROUBLE;
 
     struct evidence evidence;
     struct findings findings;

@@ -135,13 +135,10 @@ int export_main(const char *socket, int argc, char **argv)
         "of\nthe pools, and the broker's totals. It needs no privilege.",
         (const struct flag *const[]){flags, NULL},
     };
-    const int first = flags_parse(&syntax, argc, argv);
+    const int parsed = flags_parse_alone(&syntax, argc, argv);
 
-    if (first <= 0)
-        return first == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_TROUBLE;
-    if (first < argc)
-        return complain_and(EXIT_TROUBLE, "export does not take '%s'; see 'pmuctl export --help'",
-                            argv[first]);
+    if (parsed <= 0)
+        return parsed == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_TROUBLE;
     if (exporter.once && (exporter.listen || exporter.interval_ns))
         return complain_and(EXIT_TROUBLE,
                             "--once exits at once; leave out --listen and --interval");

@@ -94,13 +94,10 @@ int top_main(const char *socket, int argc, char **argv)
         "screen.",
         (const struct flag *const[]){flags, NULL},
     };
-    int first = flags_parse(&syntax, argc, argv);
+    const int parsed = flags_parse_alone(&syntax, argc, argv);
 
-    if (first <= 0)
-        return first == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_TROUBLE;
-    if (first < argc)
-        return complain_and(EXIT_TROUBLE, "top does not take '%s'; see 'pmuctl top --help'",
-                            argv[first]);
+    if (parsed <= 0)
+        return parsed == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_TROUBLE;
     if (interval_ns < INTERVAL_MIN_NS)
         return complain_and(EXIT_TROUBLE, "--interval must be 10ms or more");
     if (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO))
