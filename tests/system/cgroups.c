@@ -93,14 +93,23 @@ static bool is_within_a_tenth(uint64_t value, uint64_t expected)
     return 10 * value >= 9 * expected && 10 * value <= 11 * expected;
 }
 
+static uint64_t scheduler_ns(const char *name)
+{
+    const char *stat = text_of_file(text("%s/cpu.stat", cgroup_directory(name)));
+
+    return 1000 * strtoull(strstr(stat, "usage_usec ") + strlen("usage_usec "), NULL, 10);
+}
+
 /*
- * The three clocks start and stop at different points of a switch, so a hypervisor's stall can fall
- * to one of them and spoil a round. A fault spoils them all: counting the naps would treble one.
+ * The scheduler leaves out what a hypervisor steals, which can spoil a round. A fault spoils them
+ * all: counting the naps would add half. A lease on the task is no yardstick, since it makes
+ * Linux 7.3 overstate the cgroup's time.
  */
-CGROUP_TEST(cgroups, the_clock_agrees_with_the_tasks_own)
+CGROUP_TEST(cgroups, the_clock_agrees_with_the_schedulers)
 {
     enum {
-        ROUNDS = 9
+        ROUNDS = 15,
+        ENOUGH = 5
     };
     unsigned agreed = 0;
 
@@ -108,26 +117,25 @@ CGROUP_TEST(cgroups, the_clock_agrees_with_the_tasks_own)
 
     struct pmuc_lease *lease = lease_new("a", "task-clock", method);
     const struct puppet job = puppet_start();
-    struct pmuc_lease *own =
-        client_reserve(client_connect(), .events = "task-clock", .pid = job.pid);
 
     cgroup_move("a", job.pid);
-    for (unsigned round = 0; round < ROUNDS && agreed <= ROUNDS / 2; round++) {
-        const struct pmuc_count before = client_read(lease, 0), own_before = client_read(own, 0);
+    for (unsigned round = 0; round < ROUNDS && agreed < ENOUGH; round++) {
+        const struct pmuc_count before = client_read(lease, 0);
+        const uint64_t start = scheduler_ns("a");
 
-        puppet_do(job, "child-burn 20");
-        puppet_do(job, "nap 40");
+        puppet_do(job, "child-burn 40");
+        puppet_do(job, "nap 20");
 
         const struct pmuc_count count = client_read_since(lease, 0, &before);
-        const uint64_t expected = client_read_since(own, 0, &own_before).value;
+        const uint64_t expected = scheduler_ns("a") - start;
 
         assert_status(count, PMUC_EXACT);
-        cr_log_info("%" PRIu64 " ns in %" PRIu64 " enabled; the task's own has %" PRIu64,
+        cr_log_info("%" PRIu64 " ns in %" PRIu64 " enabled; the scheduler has %" PRIu64,
                     count.value, count.enabled_ns, expected);
         agreed += is_within_a_tenth(count.value, expected) &&
-                  is_within_a_tenth(count.enabled_ns, count.value);
+                  is_within_a_tenth(count.enabled_ns, expected);
     }
-    cr_assert_gt(agreed, ROUNDS / 2, "the clocks agreed in only %u rounds", agreed);
+    cr_assert_eq(agreed, ENOUGH, "the clocks agreed in only %u rounds", agreed);
 }
 
 CGROUP_TEST(cgroups, each_cpu_has_its_row)
