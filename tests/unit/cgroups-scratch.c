@@ -8,6 +8,7 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/pmu/linux/hierarchy.h"
 #include "daemon/pmu/linux/linux.h"
+#include "tests/unit/teardown.h"
 
 struct cgroups *cgroups;
 struct fault scratch_fault;
@@ -43,13 +44,14 @@ void scratch_end(void)
 {
     if (top < 0)
         return;
-    cr_expect(seteuid(0) == 0 && fchdir(top) == 0);
-    cr_expect_eq(nftw(scratch_path + 1, remove_directory, 8, FTW_DEPTH | FTW_PHYS), 0);
+    teardown_require(seteuid(0) == 0 && fchdir(top) == 0, "cannot go back to the top: %m");
+    teardown_require(nftw(scratch_path + 1, remove_directory, 8, FTW_DEPTH | FTW_PHYS) == 0,
+                     "cannot remove %s: %m", scratch_path);
     close_fd(&top);
     for (size_t i = 0; i < COUNT_OF(groves); i++)
         if (groves[i])
             scratch_close(groves[i]);
-    cr_expect_eq(scratch_watches(), 0);
+    teardown_require(scratch_watches() == 0, "inotify watches were left");
     cgroups->ops->free(cgroups);
 }
 

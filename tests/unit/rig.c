@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "daemon/lease/status.h"
+#include "tests/unit/teardown.h"
 
 struct rig rig;
 
@@ -50,8 +51,8 @@ void rig_stop(void)
     const struct sim_stats stats = sim_stats(rig.sim);
     sim_free(rig.sim);
     rig = (struct rig){0};
-    cr_assert_eq(stats.handles, 0, "%zu events were left open", stats.handles);
-    cr_assert_eq(stats.targets, 0, "%zu targets were left open", stats.targets);
+    teardown_require(stats.handles == 0, "%zu events were left open", stats.handles);
+    teardown_require(stats.targets == 0, "%zu targets were left open", stats.targets);
 }
 
 static void user_answer(struct client *client, uint32_t tag, struct lease *lease, int error,
