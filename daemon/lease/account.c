@@ -200,8 +200,8 @@ static bool tap_account(struct stake *stake, const struct place *place, struct t
 }
 
 /*
- * A pinned clock can fail like any pin. That shows as falling behind the guard or, where there is
- * none, behind a flexible event, which cannot fail. `witness` is how long the longest of those was
+ * A pinned clock can fail like any pin. That shows as falling behind the guard or, while that is
+ * off, behind a flexible event, which cannot fail. `witness` is how long the longest of those was
  * enabled between two reads that both followed the clock's.
  */
 static void place_check_clock(struct stake *stake, struct place *place, uint64_t witness)
@@ -218,7 +218,8 @@ static void place_check_clock(struct stake *stake, struct place *place, uint64_t
         failed |= lead_spend(&place->guard_lead, clock->enabled - since,
                              stake->guard->enabled - place->guard_seen) > 0;
         place->guard_seen = stake->guard->enabled;
-    } else if (witness > clock->enabled - since) {
+    }
+    if (!(stake->guard && stake->guard->on) && witness > clock->enabled - since) {
         kgroup_read(clock->group, 0);
         failed |= witness > clock->enabled - since;
     }
@@ -308,7 +309,8 @@ void stake_account(struct stake *stake, uint64_t epoch)
 {
     if (!stake->is_open)
         return;
-    if (stake->guard)
+    /* A switch is spared this read: the guard's totals will tell the next account as much. */
+    if (stake->guard && stake->guard->on && !stake->switching)
         kgroup_read(stake->guard->group, 0);
     for (size_t p = 0; p < stake->n_places; p++)
         place_account(stake, &stake->places[p], epoch);

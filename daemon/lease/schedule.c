@@ -24,7 +24,7 @@ static bool stake_is_changing(const struct stake *stake)
         for (size_t s = 0; s < stake->n_strands; s++)
             if (stake->places[p].taps[s].member->wanted != stake->places[p].taps[s].member->on)
                 return true;
-    return false;
+    return stake->is_open && stake->guard && stake->guard->wanted != stake->guard->on;
 }
 
 enum step {

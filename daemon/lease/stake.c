@@ -236,27 +236,27 @@ struct place *stake_find_place(const struct stake *stake, int cpu)
 /*
  * A flexible clock cannot fail, but it takes a turn in the kernel's rotation and may not get to
  * run. So it is pinned where the kernel will rotate, and where only its running time tells how long
- * the target was on these CPUs. It then fails with any older pin of the task's, unseen in a child;
- * a pinned lease, which must not call such a count exact, has a flexible guard as well.
+ * the target was on these CPUs. It then fails with any older pin of the task's, unseen in a child,
+ * which would look idle; so it has a flexible guard.
  */
 int stake_add_clocks(struct stake *stake)
 {
-    const bool is_core = stake->pool->kind == POOL_CORE;
-    const bool filtered = stake->lease->by_cpu || stake->pool->is_hybrid;
+    const bool pinned = stake->pool->kind == POOL_CORE &&
+                        (stake->lease->by_cpu || stake->pool->is_hybrid || stake->bid.contended);
 
     for (size_t p = 0; p < stake->n_places; p++) {
         struct place *place = &stake->places[p];
 
-        place->clock =
-            stake_new_clock(stake, place->cpu, is_core && (filtered || stake->bid.contended));
+        place->clock = stake_new_clock(stake, place->cpu, pinned);
         if (!place->clock)
             return -ENOMEM;
     }
-    if (is_core && filtered && stake->bid.mode == BID_PINNED) {
-        stake->guard = stake_new_clock(stake, -1, false);
-        if (!stake->guard)
-            return -ENOMEM;
-    }
+    if (!pinned)
+        return 0;
+    stake->guard = stake_new_clock(stake, -1, false);
+    if (!stake->guard)
+        return -ENOMEM;
+    stake->guard->wanted = stake_needs_guard(stake);
     return 0;
 }
 

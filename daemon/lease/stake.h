@@ -144,6 +144,9 @@ void stake_make_wishes(struct stake *stake);
 void stake_lower(struct stake *stake, uint64_t epoch);
 void stake_raise(struct stake *stake);
 
+/* Whether, as its wishes stand, its guard should be on. */
+bool stake_needs_guard(const struct stake *stake);
+
 /* Opens the clocks of a cgroup's place, unless they are open. */
 void place_start_clocks(const struct place *place);
 

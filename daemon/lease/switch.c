@@ -24,7 +24,7 @@ void stake_check_exec(struct stake *stake)
                 kgroup_note_exec(stake->places[p].taps[s].member->group);
     }
     if (stake->guard)
-        stake->guard->group->spec.on_exec = false;
+        kgroup_note_exec(stake->guard->group);
 }
 
 void stake_forget_wishes(struct stake *stake)
@@ -36,6 +36,20 @@ void stake_forget_wishes(struct stake *stake)
             member->wanted = member->wanted_pinned = false;
         }
     }
+}
+
+/*
+ * A flexible event that stays enabled watches the clock as well as the guard does, and the guard
+ * would then take a turn from it if the kernel were to rotate them.
+ */
+bool stake_needs_guard(const struct stake *stake)
+{
+    if (stake->bid.mode == BID_PINNED || (stake->bid.contended && !stake->bid.rotates))
+        return true;
+    for (size_t s = 0; s < stake->n_strands; s++)
+        if (stake->places[0].taps[s].member->wanted)
+            return false;
+    return true;
 }
 
 void stake_make_wishes(struct stake *stake)
@@ -52,6 +66,8 @@ void stake_make_wishes(struct stake *stake)
             member->wanted_pinned |= stake->bid.mode == BID_PINNED;
         }
     }
+    if (stake->guard)
+        stake->guard->wanted = stake_needs_guard(stake);
 }
 
 void stake_note_vacancy(const struct stake *stake, const struct member *member)
@@ -97,6 +113,8 @@ void stake_lower(struct stake *stake, uint64_t epoch)
                 member_match_pinning(member, stake);
         }
     }
+    if (stake->is_open && stake->guard)
+        kgroup_lower(stake->guard->group, epoch);
 }
 
 /* The time that it has yet to account for was lost to the CPU's absence, and is no new trouble. */
@@ -129,11 +147,22 @@ void place_bury(const struct stake *stake, struct place *place)
         place->sentinel_deaths = place->sentinel->deaths;
 }
 
+/* The clocks have just been read. What they gained while it was off must not hide a later loss. */
+static void stake_raise_guard(const struct stake *stake)
+{
+    if (!stake->is_open || !stake->guard || stake->guard->on || !stake->guard->wanted)
+        return;
+    for (size_t p = 0; p < stake->n_places; p++)
+        stake->places[p].guard_lead = 0;
+    kgroup_raise(stake->guard->group);
+}
+
 void stake_raise(struct stake *stake)
 {
     const struct broker *broker = stake->lease->broker;
     bool crowded = false;
 
+    stake_raise_guard(stake);
     if (stake->is_open && stake_filter(stake))
         stake_wipe_and_raise(stake);
 

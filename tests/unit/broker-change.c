@@ -147,3 +147,25 @@ Test(change, new_pin_tells_the_flexible_group_that_it_starves)
     rig_leave(other);
     cr_assert_eq(monitor->notice, PMUC_RESUMED);
 }
+
+/* The pin fails in the child alone, and takes the younger lease's clock with it. */
+Test(change, starved_lease_does_not_take_a_dead_clock_for_an_idle_target)
+{
+    rig_start("amd-zen");
+
+    const pid_t job = rig_job(-1);
+    rig_reserve(rig_user(1), .events = rig_events(0, 6), .mode = PMUC_PINNED, .pid = job);
+
+    struct lease *starved =
+        rig_reserve(rig_user(1), .events = rig_events(6, 1), .pid = job, .cpus = "0,1");
+    const pid_t child = sim_fork(rig.sim, job, 1);
+
+    rig_run(MILLISECOND);
+    cr_assert_eq(rig_read(starved, 0).status, PMUC_EXACT, "an idle target is an exact 0");
+
+    const int outsider = rig_intrude(0);
+    sim_run(rig.sim, child, 0);
+    rig_run(5 * MILLISECOND);
+    cr_assert_eq(rig_read(starved, 0).status, PMUC_PARTIAL);
+    rig_withdraw(outsider);
+}
