@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/arbiter/load.h"
 
+#include <string.h>
+
 void load_add_plain(struct load *load, unsigned n)
 {
     load->plain =
@@ -30,6 +32,11 @@ void load_add(struct load *load, const struct load *other)
 unsigned load_size(const struct load *load)
 {
     return (unsigned)load->plain + load->n_kinds;
+}
+
+bool load_equal(const struct load *a, const struct load *b)
+{
+    return memcmp(a, b, sizeof *a) == 0;
 }
 
 bool load_fits(const struct load *load, struct gauge *gauge)

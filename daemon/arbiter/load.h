@@ -48,6 +48,7 @@ void load_add_plain(struct load *load, unsigned n);
 void load_add_kind(struct load *load, uint16_t kind);
 void load_add(struct load *load, const struct load *other);
 unsigned load_size(const struct load *load);
+bool load_equal(const struct load *a, const struct load *b);
 
 bool load_fits(const struct load *load, struct gauge *gauge);
 bool load_fits_with(const struct load *load, const struct load *other, struct gauge *gauge);

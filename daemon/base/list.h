@@ -31,6 +31,17 @@ static inline void list_append(struct list *list, struct list *link)
     list->previous = link;
 }
 
+/* Makes one ring of two that have no head. */
+static inline void list_join(struct list *ring, struct list *other)
+{
+    struct list *last = ring->previous, *other_last = other->previous;
+
+    last->next = other;
+    other->previous = last;
+    other_last->next = ring;
+    ring->previous = other_last;
+}
+
 /* Harmless on a link that is in no list. */
 static inline void list_remove(struct list *link)
 {

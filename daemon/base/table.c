@@ -59,10 +59,14 @@ void table_remove(struct table *table, struct table_entry *entry)
     while (*link != entry)
         link = &(*link)->next;
     *link = entry->next;
-    if (--table->n_entries == 0) {
-        free(table->buckets);
-        *table = (struct table){0};
-    }
+    if (--table->n_entries == 0)
+        table_clear(table);
+}
+
+void table_clear(struct table *table)
+{
+    free(table->buckets);
+    *table = (struct table){0};
 }
 
 static struct table_entry *chain_find(struct table_entry *entry, uint64_t key)

@@ -21,6 +21,9 @@ struct table {
 void table_add(struct table *table, struct table_entry *entry, uint64_t key);
 void table_remove(struct table *table, struct table_entry *entry);
 
+/* Forgets every entry. */
+void table_clear(struct table *table);
+
 struct table_entry *table_find(struct table *table, uint64_t key);
 struct table_entry *table_find_next(const struct table_entry *entry);
 

@@ -319,6 +319,8 @@ void stake_account(struct stake *stake, uint64_t epoch)
     stake->met_pins = stake->bid.meets_pins;
     stake->rotated = stake->bid.rotates;
     stake_check_exec(stake);
+    if (stake->fold.is_folded && (stake->troubled || stake->crowded))
+        stake_unfold(stake);
 }
 
 void stake_sample(struct stake *stake, uint64_t epoch)

@@ -274,7 +274,7 @@ static bool broker_needs_housekeeping(const struct broker *broker)
 {
     for (size_t p = 0; p < broker->n_pools; p++) {
         /* Nothing can take a debug register from whoever has it. */
-        list_each(stake, &broker->pools[p]->stakes, const struct stake, link)
+        list_each(stake, &broker->pools[p]->in_play, const struct stake, fold.link)
             if (stake->pool->kind != POOL_DEBUG || stake->bid.standing == BID_QUEUED ||
                 stake->bid.contended || stake->lease->trouble != PMUC_RESUMED ||
                 stake_is_stalled(stake))

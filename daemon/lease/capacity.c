@@ -85,7 +85,7 @@ static int pool_probe(const struct pool *pool, size_t n, const struct encoding *
     const int ran = probe_fillers(pool->broker->pmu, &pool->kinds.filler, n, last, cpu);
     bool may_have_displaced = false;
 
-    list_each(stake, &pool->stakes, const struct stake, link)
+    list_each(stake, &pool->in_play, const struct stake, fold.link)
         may_have_displaced |=
             stake->is_open && !stake->bid.on_task && stake->bid.mode == BID_FLEXIBLE;
     if (may_have_displaced)
@@ -174,7 +174,7 @@ static struct load pool_running_pins(struct pool *pool, int cpu)
     const uint64_t epoch = ++pool->broker->epoch;
     struct load load = {0};
 
-    list_each(stake, &pool->stakes, struct stake, link) {
+    list_each(stake, &pool->in_play, struct stake, fold.link) {
         const bool is_here =
             bid_is_cpu_wide(&stake->bid) || (stake->cgroup && stake->cgroup->has_broker);
         const struct place *place = is_here ? stake_find_place(stake, cpu) : NULL;

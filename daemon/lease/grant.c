@@ -47,7 +47,10 @@ static int stake_admit(const struct stake *stake, bool *may_wait, struct fault *
             break;
     }
     *may_wait = !verdict.admitted && !verdict.hopeless;
-    return verdict.admitted ? 0 : stake_explain_refusal(stake, &verdict, fault);
+    if (verdict.admitted)
+        return 0;
+    pool_spread_blame(stake->pool);
+    return stake_explain_refusal(stake, &verdict, fault);
 }
 
 static int lease_open_on(struct lease *lease, const pid_t *list, size_t n)

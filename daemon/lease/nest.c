@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/lease/nest.h"
 
+#include <sys/param.h>
+
 #include "daemon/lease/lease.h"
+#include "daemon/lease/pool.h"
 #include "daemon/lease/stake.h"
 
 /* Among leases on one process, the lower rank covers the higher. */
@@ -41,30 +44,88 @@ static bool stake_encloses(const struct stake *outer, const struct stake *inner)
            (outer->cgroup->depth < inner->cgroup->depth || outer->bid.lease < inner->bid.lease);
 }
 
-/* Of two stakes that enclose the same third. */
-static bool stake_is_deeper(const struct stake *stake, const struct bid *other)
+static struct stake *stake_parent(const struct stake *stake)
 {
-    return !other || stake_encloses(CONTAINER_OF(other, const struct stake, bid), stake);
+    return stake->bid.parent ? CONTAINER_OF(stake->bid.parent, struct stake, bid) : NULL;
 }
 
-void nest_add(struct list *stakes, struct stake *stake)
+static void stake_set_parent(struct stake *stake, struct stake *parent)
 {
-    if (bid_is_cpu_wide(&stake->bid))
+    if (stake->bid.parent)
+        stake_parent(stake)->n_children--;
+    stake->bid.parent = parent ? &parent->bid : NULL;
+    if (!parent)
         return;
-    list_each(other, stakes, struct stake, link)
-        if (stake_encloses(other, stake) && stake_is_deeper(other, stake->bid.parent))
-            stake->bid.parent = &other->bid;
-    list_each(other, stakes, struct stake, link) {
-        if (!stake_encloses(stake, other) || !stake_is_deeper(stake, other->bid.parent) ||
-            bid_descends_from(&stake->bid, &other->bid))
-            continue;
-        other->bid.parent = &stake->bid;
-    }
+    parent->n_children++;
+    stake_unfold(parent);
+    stake_unfold(stake);
 }
 
-void nest_remove(struct list *stakes, const struct stake *stake)
+/* Puts `inner` directly inside `outer`, if it is inside it and nothing nearer is known. */
+static void stake_try_parent(struct stake *inner, struct stake *outer)
 {
-    list_each(other, stakes, struct stake, link)
+    if (stake_encloses(outer, inner) &&
+        (!inner->bid.parent || stake_encloses(stake_parent(inner), outer)) &&
+        !bid_descends_from(&outer->bid, &inner->bid))
+        stake_set_parent(inner, outer);
+}
+
+static struct stake *stake_of(struct table_entry *by_pid)
+{
+    return by_pid ? CONTAINER_OF(by_pid, struct stake, by_pid) : NULL;
+}
+
+static struct stake *stake_previous(const struct stake *stake)
+{
+    return list_item(&stake->pool->stakes, stake->link.previous, struct stake, link);
+}
+
+/* It can be inside only its ancestors' stakes, and around only its own process's and a newborn's.
+ */
+static void nest_add_task(struct stake *stake)
+{
+    const struct target *target = stake->lease->target;
+    struct table *by_pid = &stake->pool->by_pid;
+
+    for (size_t a = 0; a < target->n_ancestors; a++) {
+        stake->latest_birth = MAX(stake->latest_birth, target->ancestors[a].born);
+        for (struct stake *other = stake_of(table_find(by_pid, (uint64_t)target->ancestors[a].pid));
+             other; other = stake_of(table_find_next(&other->by_pid)))
+            stake_try_parent(stake, other);
+    }
+    for (struct stake *other = stake_of(table_find(by_pid, (uint64_t)target->pid)); other;
+         other = stake_of(table_find_next(&other->by_pid)))
+        stake_try_parent(other, stake);
+    for (struct stake *other = stake_previous(stake);
+         other && other->latest_birth >= target->opened; other = stake_previous(other))
+        stake_try_parent(other, stake);
+    table_add(by_pid, &stake->by_pid, (uint64_t)target->pid);
+}
+
+void nest_add(struct stake *stake)
+{
+    const struct stake *previous = stake_previous(stake);
+
+    stake->latest_birth = MAX(stake->latest_birth, previous ? previous->latest_birth : 0);
+    if (stake->bid.on_task)
+        nest_add_task(stake);
+    if (!stake->bid.in_cgroup)
+        return;
+    list_each(other, &stake->pool->in_play, struct stake, fold.link)
+        stake_try_parent(stake, other);
+    list_each(other, &stake->pool->in_play, struct stake, fold.link)
+        stake_try_parent(other, stake);
+}
+
+void nest_remove(struct stake *stake)
+{
+    list_each(other, &stake->pool->in_play, struct stake, fold.link) {
+        if (!stake->n_children)
+            break;
         if (other->bid.parent == &stake->bid)
-            other->bid.parent = stake->bid.parent;
+            stake_set_parent(other, stake_parent(stake));
+    }
+    stake_set_parent(stake, NULL);
+    if (stake->bid.on_task)
+        table_remove(&stake->pool->by_pid, &stake->by_pid);
 }

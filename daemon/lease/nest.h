@@ -8,10 +8,8 @@
  */
 #pragma once
 
-#include "daemon/base/list.h"
-
 struct stake;
 
-/* Keep `bid.parent` right for every stake in `stakes`, which holds the new one and not the old. */
-void nest_add(struct list *stakes, struct stake *stake);
-void nest_remove(struct list *stakes, const struct stake *stake);
+/* Keep `bid.parent` right for every stake of the pool, which holds this one during both calls. */
+void nest_add(struct stake *stake);
+void nest_remove(struct stake *stake);

@@ -33,7 +33,7 @@ void pace_survey(struct pool *pool)
     pace->n_stakes = pace->newest = 0;
     pace->switches = false;
     pace->tasks_only = true;
-    list_each(stake, &pool->stakes, const struct stake, link) {
+    list_each(stake, &pool->in_play, const struct stake, fold.link) {
         if (!stake->bid.contended)
             continue;
         pace->n_stakes++;
@@ -69,11 +69,11 @@ void pace_freeze(struct pool *pool, uint64_t now)
     const double part = pace->n_stakes ? pool_budget(pool) / (double)pace->n_stakes : 0;
     double cheapest = INFINITY;
 
-    list_each(stake, &pool->stakes, const struct stake, link)
+    list_each(stake, &pool->in_play, const struct stake, fold.link)
         if (stake->bid.contended && stake->cost > 0)
             cheapest = fmin(cheapest, stake->cost);
     pace->cheap_part = 1;
-    list_each(stake, &pool->stakes, struct stake, link) {
+    list_each(stake, &pool->in_play, struct stake, fold.link) {
         const bool is_dear = part > 0 && stake->bid.contended &&
                              stake->cost > dear_ratio * cheapest &&
                              stake->cost > part * pace->shortest;
@@ -122,7 +122,7 @@ void pace_charge(struct pool *pool, uint64_t cpu_time, uint64_t wall_time, uint6
     const double busy = wall_time > cpu_time ? (double)cpu_time / (double)wall_time : 1;
     double common = (double)cpu_time;
 
-    list_each(stake, &pool->stakes, struct stake, link) {
+    list_each(stake, &pool->in_play, struct stake, fold.link) {
         if (!stake->spent)
             continue;
         stake->cost = average_in(stake->cost, busy * (double)stake->spent, 0.25);

@@ -26,6 +26,7 @@ int pool_new(struct pool **pool, struct broker *broker, const struct source *sou
     made->kind = kind;
     snprintf(made->name, sizeof made->name, "%s", name);
     list_init(&made->stakes);
+    list_init(&made->in_play);
     kinds_init(&made->kinds, broker->pmu);
     made->market = (struct market){.gauge = &made->kinds.gauge, .by_open = kind == POOL_DEBUG};
     made->market_is_stale = true;
@@ -71,14 +72,16 @@ void pool_add_stake(struct pool *pool, struct stake *stake)
 {
     pool_invalidate(pool);
     list_append(&pool->stakes, &stake->link);
-    nest_add(&pool->stakes, stake);
+    fold_enter(stake);
+    nest_add(stake);
 }
 
 void pool_remove_stake(struct pool *pool, struct stake *stake)
 {
     pool_invalidate(pool);
+    nest_remove(stake);
+    fold_leave(stake);
     list_remove(&stake->link);
-    nest_remove(&pool->stakes, stake);
 }
 
 static int pool_add_absentee(struct pool *pool, enum bid_mode mode, const struct cpuset *cpus,
@@ -155,7 +158,7 @@ const struct market *pool_market(struct pool *pool)
 
     if (!pool->market_is_stale)
         return market;
-    list_each(stake, &pool->stakes, struct stake, link)
+    list_each(stake, &pool->in_play, struct stake, fold.link)
         n_stakes++;
     if (pool_add_absentees(pool) < 0 || !ARRAY_NEW(market->bids, pool->n_absentees + n_stakes)) {
         pool_drop_market(pool);
@@ -166,7 +169,7 @@ const struct market *pool_market(struct pool *pool)
         market->bids[market->n_bids++] = &pool->absentees[a].bid;
     }
     pool->has_task_pins = false;
-    list_each(stake, &pool->stakes, struct stake, link) {
+    list_each(stake, &pool->in_play, struct stake, fold.link) {
         market->bids[market->n_bids++] = &stake->bid;
         pool->has_task_pins |= !bid_is_cpu_wide(&stake->bid) && stake->bid.mode == BID_PINNED &&
                                stake->bid.standing == BID_GRANTED;

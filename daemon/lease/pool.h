@@ -9,6 +9,7 @@
 
 #include "daemon/arbiter/bid.h"
 #include "daemon/base/list.h"
+#include "daemon/base/table.h"
 #include "daemon/events/catalog.h"
 #include "daemon/lease/kinds.h"
 #include "daemon/lease/pace.h"
@@ -34,8 +35,10 @@ struct pool {
     const struct source *source;
     char name[80];
     enum pool_kind kind;
-    bool is_hybrid;     /* a task may run on CPUs that lack it */
-    struct list stakes; /* by age */
+    bool is_hybrid;      /* a task may run on CPUs that lack it */
+    struct list stakes;  /* by age */
+    struct list in_play; /* those of them that are not folded; see fold.h */
+    struct table by_pid; /* those on tasks */
 
     /* Capacity. */
     bool measured;

@@ -112,7 +112,7 @@ static int stake_check_complexity(const struct stake *stake, struct fault *fault
     uint64_t seen[KINDS_MAX / 64 + 1] = {0};
     unsigned relatives = 0, constrained = 0, cgroups = 0;
 
-    list_each(other, &stake->pool->stakes, const struct stake, link) {
+    list_each(other, &stake->pool->in_play, const struct stake, fold.link) {
         if (other->lease->ledger != stake->lease->ledger)
             continue;
         cgroups += other->bid.in_cgroup || other->ward;

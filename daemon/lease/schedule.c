@@ -45,7 +45,7 @@ static bool groups_trade_places(const struct kgroup *falling, const struct kgrou
 
 static struct kgroup *pool_find_successor(const struct pool *pool, const struct kgroup *falling)
 {
-    list_each(stake, &pool->stakes, const struct stake, link) {
+    list_each(stake, &pool->in_play, const struct stake, fold.link) {
         const struct place *place =
             stake->switching ? stake_find_place(stake, falling->spec.cpu) : NULL;
 
@@ -99,13 +99,13 @@ static void stake_take_step(struct stake *stake, enum step step, uint64_t epoch)
 
 static void pool_make_wishes(struct pool *pool)
 {
-    list_each(stake, &pool->stakes, struct stake, link)
+    list_each(stake, &pool->in_play, struct stake, fold.link)
         stake_forget_wishes(stake);
-    list_each(stake, &pool->stakes, struct stake, link)
+    list_each(stake, &pool->in_play, struct stake, fold.link)
         stake_make_wishes(stake);
 }
 
-/* After a new plan every stake is looked at; after a slice, only those that change or rotate. */
+/* After a new plan all in play are looked at; after a slice, only those that change or rotate. */
 static void pool_switch(struct pool *pool, bool new_plan)
 {
     const uint64_t epoch = ++pool->broker->epoch;
@@ -113,17 +113,17 @@ static void pool_switch(struct pool *pool, bool new_plan)
 
     if (!only_reads)
         pool_make_wishes(pool);
-    list_each(stake, &pool->stakes, struct stake, link) {
+    list_each(stake, &pool->in_play, struct stake, fold.link) {
         if (new_plan)
             stake_regroup(stake);
     }
-    list_each(stake, &pool->stakes, struct stake, link) {
+    list_each(stake, &pool->in_play, struct stake, fold.link) {
         stake->switching = !only_reads && stake_is_changing(stake);
         stake->spent = 0;
     }
     for (enum step step = pool->market.by_open && !new_plan ? STEP_HAND_OVER : STEP_LOWER;
          step <= STEP_RAISE_OTHERS; step++) {
-        list_each(stake, &pool->stakes, struct stake, link) {
+        list_each(stake, &pool->in_play, struct stake, fold.link) {
             const bool is_sampled = !new_plan && stake->bid.rotates && !stake->bid.frozen;
 
             if (stake->switching || (step == STEP_ACCOUNT ? is_sampled : new_plan))
@@ -137,7 +137,7 @@ static void pool_review(struct pool *pool, bool all)
 {
     const struct lease *reviewed = NULL; /* a pattern has a stake for each cgroup */
 
-    list_each(stake, &pool->stakes, struct stake, link) {
+    list_each(stake, &pool->in_play, struct stake, fold.link) {
         stake->switching = false;
         if (stake->crowded) {
             stake->crowded = false;
@@ -157,16 +157,21 @@ int pool_replan(struct pool *pool)
 
     if (!pool->plan_is_stale)
         return 0;
-    list_each(stake, &pool->stakes, struct stake, link)
+    list_each(stake, &pool->in_play, struct stake, fold.link)
         stake_check_exec(stake);
-    pace_freeze(pool, now);
-    const struct market *market = pool_market(pool);
-    if (!market || plan_new(&pool->plan, market, pace_nominal_slice(&pool->pace)) < 0) {
-        pool->next_slice_at = now + 100 * MILLISECOND;
-        return -ENOMEM;
-    }
+
+    pool_fold(pool);
+    pool->charged_at = now;
+    do {
+        pace_freeze(pool, now);
+        const struct market *market = pool_market(pool);
+        if (!market || plan_new(&pool->plan, market, pace_nominal_slice(&pool->pace)) < 0) {
+            pool->next_slice_at = now + 100 * MILLISECOND;
+            return -ENOMEM;
+        }
+    } while (pool_unfold_disturbed(pool));
     pool->plan_is_stale = false;
-    list_each(stake, &pool->stakes, struct stake, link) {
+    list_each(stake, &pool->in_play, struct stake, fold.link) {
         stake->met_pins |= stake->bid.meets_pins;
         stake->rotated |= stake->bid.rotates;
     }
@@ -174,7 +179,6 @@ int pool_replan(struct pool *pool)
     cpuset_each(cpu, &pool->vacated)
         pool_reshuffle(pool, cpu);
     pool->vacated = (struct cpuset){0};
-    pool->charged_at = now;
     pace_survey(pool);
     /* A stream of requests must not put off the slice's end for ever. */
     const uint64_t end = pace_next_end(pool, pmu_now(pool->broker->pmu));
@@ -193,7 +197,7 @@ uint64_t pool_next_slice(struct pool *pool, uint64_t cpu_time)
         pool_replan(pool);
         return pmu->ops->cpu_time(pmu);
     }
-    list_each(stake, &pool->stakes, struct stake, link)
+    list_each(stake, &pool->in_play, struct stake, fold.link)
         stake_check_exec(stake);
     pace_freeze(pool, now);
     if (pool->pace.switches) {

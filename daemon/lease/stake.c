@@ -63,13 +63,12 @@ int stake_enter(struct stake *stake)
 void stake_set_cgroup(struct stake *stake, const struct cgroup *cgroup)
 {
     pool_invalidate(stake->pool);
-    nest_remove(&stake->pool->stakes, stake);
-    stake->bid.parent = NULL;
+    nest_remove(stake);
     stake->cgroup = cgroup;
     stake->bid.in_cgroup = cgroup;
     for (size_t s = 0; s < stake->n_strands; s++)
         stake->bid.claims[s].key = cgroup ? 0 : stake->strands[s].twin->key;
-    nest_add(&stake->pool->stakes, stake);
+    nest_add(stake);
 }
 
 struct kgroup_spec stake_spec(const struct stake *stake, int cpu)
@@ -302,8 +301,10 @@ void stake_close(struct stake *stake)
 
 void stake_withdraw(struct stake *stake)
 {
-    if (stake->pool)
+    if (!list_is_empty(&stake->link)) {
         pool_invalidate(stake->pool);
+        stake_unfold(stake);
+    }
     for (size_t p = 0; p < stake->n_places; p++)
         place_release(stake, &stake->places[p]);
     member_free(TAKE(stake->guard));

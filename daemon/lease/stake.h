@@ -13,6 +13,7 @@
 #include "daemon/arbiter/bid.h"
 #include "daemon/arbiter/tally.h"
 #include "daemon/base/list.h"
+#include "daemon/lease/fold.h"
 #include "daemon/lease/kgroup.h"
 
 /* In a strand's `events`: the sideband of a sampling lease, which has no row. */
@@ -71,6 +72,12 @@ struct stake {
     struct list ward_link;
     const struct cgroup *cgroup; /* while its bid is `in_cgroup` */
     struct twin *sentinel;
+    struct fold fold;
+
+    /* nest.c's. */
+    struct table_entry by_pid;
+    size_t n_children;
+    uint64_t latest_birth; /* of any process named by this stake or an older one of the pool */
 
     struct strand *strands;
     size_t n_strands;

@@ -57,13 +57,14 @@ static void machine_keeps_its_promises(const char *machine, const char *const *e
         seen.exact += world.seen.exact;
         seen.scaled += world.seen.scaled;
         seen.partial += world.seen.partial;
+        seen.folded += world.seen.folded;
         if (seed >= first + 2)
             continue;
         world_live(&again, machine, events, seed);
         cr_assert_eq(again.digest, world.digest, "seed %lu gave two outcomes", (unsigned long)seed);
     }
     cr_assert(n == 1 || (seen.grants && seen.refusals && seen.queued && seen.preemptions &&
-                         seen.exact && seen.scaled && seen.partial),
+                         seen.exact && seen.scaled && seen.partial && seen.folded),
               "the steps never reached some outcome");
 }
 

@@ -185,9 +185,14 @@ static void world_check_room(const struct world *world, const struct pool *pool,
 
 void world_check_machine(struct world *world)
 {
+    const bool had_clash = world->has_clash; /* its pin may have failed as this step ended it */
+
     world_note_answers(world);
-    if (!world->has_faults && !world_has_unknown_descendant(world)) {
-        world_require(world, sim_stats(rig.sim).pin_failures == world->pin_failures,
+    world->has_clash = world_has_unknown_descendant(world);
+    for (size_t p = 0; p < rig.broker->n_pools; p++)
+        world_check_folds(world, rig.broker->pools[p]);
+    if (!world->has_faults && !world->has_clash) {
+        world_require(world, had_clash || sim_stats(rig.sim).pin_failures == world->pin_failures,
                       "a pin found no counter");
         for (size_t p = 0; p < rig.broker->n_pools; p++)
             for (int c = 0; c < WORLD_CPUS; c++)

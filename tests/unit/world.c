@@ -159,6 +159,10 @@ static void step_request(struct world *world)
 
     if (tenant->lease || tenant->waiting)
         return;
+    const bool is_stock = world->is_crowd && !dice_one_in(&world->dice, 4);
+    if (is_stock)
+        request = PMUC_REQUEST(.mode = request.mode, .scope = PMUC_PROCESS,
+                               .hold_counters = request.mode == PMUC_HOLD);
     if (!target)
         request.scope = PMUC_SYSTEM, request.flags &= ~(uint32_t)PMUC_NO_INHERIT;
     if (request.scope != PMUC_SYSTEM)
@@ -166,9 +170,9 @@ static void step_request(struct world *world)
     if (request.mode != PMUC_HOLD) {
         world_choose_events(world, 1 + dice_roll(&world->dice, request.mode ? 4 : WORLD_EVENTS - 1),
                             events, sizeof events);
-        request.events = events;
+        request.events = is_stock ? "cycles,r110,mem:0x1000:w" : events;
     }
-    if (dice_one_in(&world->dice, 3)) {
+    if (!is_stock && dice_one_in(&world->dice, 3)) {
         snprintf(cpus, sizeof cpus, "%d,%d", world->cpus[dice_roll(&world->dice, WORLD_CPUS)],
                  world->cpus[dice_roll(&world->dice, WORLD_CPUS)]);
         request.cpus = cpus;
@@ -256,13 +260,14 @@ static void step_fault(struct world *world)
 void world_start(struct world *world, const char *machine, const char *const *events, uint64_t seed)
 {
     *world = (struct world){.dice = {seed}, .events = events, .has_faults = seed % 2, .seed = seed};
+    world->is_crowd = seed % 8 >= 6;
     rig_start(machine);
 
     const int n_cpus = (int)cpuset_count(&rig.pmu->possible_cpus);
     for (int c = 0; c < WORLD_CPUS; c++)
         world->cpus[c] = c < WORLD_CPUS / 2 ? c : n_cpus - WORLD_CPUS + c;
     for (unsigned t = 0; t < WORLD_TENANTS; t++)
-        world->tenants[t].user = rig_user(1000 + t % 4);
+        world->tenants[t].user = rig_user(1000 + (world->is_crowd ? t == 0 : t % 4));
     /* Call costs lengthen the slices, as on a real machine. */
     sim_set_call_cost(rig.sim, 2 * MICROSECOND);
 }

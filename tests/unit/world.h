@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A random world for the property test: tasks, leases and faults on a simulated machine, with the
- * truth kept beside them. world.c takes the steps, and world-check.c judges the broker.
+ * truth kept beside them. world.c takes the steps, and world-check.c and world-folds.c judge the
+ * broker.
  */
 #pragma once
 
@@ -39,6 +40,7 @@ struct world {
     struct dice dice;
     const char *const *events;
     bool has_faults;
+    bool is_crowd; /* most requests are one user's, and alike */
     uint64_t seed, step;
 
     struct world_task tasks[WORLD_TASKS];
@@ -48,10 +50,11 @@ struct world {
     int cpus[WORLD_CPUS];
     bool offline;
 
+    bool has_clash; /* two leases cover an orphan, and the broker cannot know */
     uint64_t pin_failures;
     uint64_t digest; /* of every decision and count */
     struct world_tally {
-        unsigned grants, refusals, queued, preemptions, exact, scaled, partial;
+        unsigned grants, refusals, queued, preemptions, exact, scaled, partial, folded;
     } seen;
 };
 
@@ -72,5 +75,6 @@ void world_step(struct world *world);
 void world_pass_time(struct world *world, uint64_t nanoseconds);
 void world_check_rows(struct world *world, struct tenant *tenant);
 void world_check_machine(struct world *world);
+void world_check_folds(struct world *world, struct pool *pool);
 void world_digest(struct world *world, uint64_t value);
 void world_describe(const struct world *world);
