@@ -201,8 +201,8 @@ static bool tap_account(struct stake *stake, const struct place *place, struct t
 
 /*
  * A pinned clock can fail like any pin. That shows as falling behind the guard or, while that is
- * off, behind a flexible event, which cannot fail. `witness` is how long the longest of those was
- * enabled between two reads that both followed the clock's.
+ * off, behind a flexible event, which cannot fail. `witness` is how long the longest of those has
+ * been enabled since a read that followed the clock's.
  */
 static void place_check_clock(struct stake *stake, struct place *place, uint64_t witness)
 {
@@ -277,8 +277,7 @@ static void place_account(struct stake *stake, struct place *place, uint64_t epo
         struct tap *tap = &place->taps[s];
 
         kgroup_read(tap->member->group, epoch);
-        if (!stake->switching && !place->switched && tap->member->breaks == tap->breaks &&
-            !tap->pending && !tap->stale)
+        if (!place->switched && tap->was_wanted && !tap->pending && !tap->stale)
             witness = MAX(witness, tap->member->enabled - tap->enabled);
         broken |= tap->member->breaks != tap->breaks;
         /* The meter cannot tell a dead event from one that has nothing to count. */
@@ -341,7 +340,15 @@ void stake_sample(struct stake *stake, uint64_t epoch)
             !tap->member->group->unreadable)
             tap_account(stake, place, tap, tap->clock, &ran);
     }
-    place->switched = true;
+}
+
+void stake_brief_witnesses(struct stake *stake)
+{
+    if (!stake->is_open || !stake->guard || stake->guard->on)
+        return;
+    stake_account(stake, ++stake->lease->broker->epoch);
+    for (size_t p = 0; p < stake->n_places; p++)
+        stake->places[p].switched = false;
 }
 
 void place_rebase(struct stake *stake, struct place *place, uint64_t epoch)

@@ -33,6 +33,7 @@ enum step {
     STEP_ACCOUNT,
     STEP_RAISE_PINS, /* before the flexible, which would only be pushed off again */
     STEP_RAISE_OTHERS,
+    STEP_BRIEF,
 };
 
 static bool groups_trade_places(const struct kgroup *falling, const struct kgroup *rising)
@@ -92,6 +93,8 @@ static void stake_take_step(struct stake *stake, enum step step, uint64_t epoch)
         stake_lower(stake, epoch);
     else if (step == STEP_ACCOUNT && stake->lease->state == LEASE_ACTIVE)
         (stake->switching ? stake_account : stake_sample)(stake, epoch);
+    else if (step == STEP_BRIEF && stake->lease->state == LEASE_ACTIVE && stake->switching)
+        stake_brief_witnesses(stake);
     else if (step == (stake->bid.mode == BID_PINNED ? STEP_RAISE_PINS : STEP_RAISE_OTHERS))
         stake_raise(stake);
     stake->spent += pmu_now(pmu) - start;
@@ -122,7 +125,7 @@ static void pool_switch(struct pool *pool, bool new_plan)
         stake->spent = 0;
     }
     for (enum step step = pool->market.by_open && !new_plan ? STEP_HAND_OVER : STEP_LOWER;
-         step <= STEP_RAISE_OTHERS; step++) {
+         step <= STEP_BRIEF; step++) {
         list_each(stake, &pool->in_play, struct stake, fold.link) {
             const bool is_sampled = !new_plan && stake->bid.rotates && !stake->bid.frozen;
 

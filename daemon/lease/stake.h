@@ -180,6 +180,10 @@ void stake_account(struct stake *stake, uint64_t epoch);
 /* A cheaper account, for a stake that the kernel is rotating. */
 void stake_sample(struct stake *stake, uint64_t epoch);
 
+/* After a switch that leaves its guard off: gives its events the baseline to watch the clock from.
+ */
+void stake_brief_witnesses(struct stake *stake);
+
 /* Drops what was counted since the last account, and takes an exact baseline. */
 void stake_rebase(struct stake *stake);
 

@@ -169,3 +169,28 @@ Test(change, starved_lease_does_not_take_a_dead_clock_for_an_idle_target)
     cr_assert_eq(rig_read(starved, 0).status, PMUC_PARTIAL);
     rig_withdraw(outsider);
 }
+
+/* Its guard is off from then on, so its own events have to show that its clock has stopped. */
+Test(change, dead_clock_is_seen_by_the_first_read_after_a_switch)
+{
+    rig_start("amd-zen");
+
+    const pid_t job = rig_job(-1);
+    struct user *hog = rig_user(1);
+
+    rig_reserve(rig_user(1), .events = rig_events(0, 5), .mode = PMUC_PINNED, .pid = job);
+    rig_reserve(hog, .events = rig_events(5, 1), .mode = PMUC_PINNED, .pid = job);
+
+    struct lease *lease =
+        rig_reserve(rig_user(1), .events = rig_events(6, 1), .pid = job, .cpus = "0,1");
+    const pid_t child = sim_fork(rig.sim, job, 1);
+
+    rig_leave(hog);
+
+    const int outsiders[] = {rig_intrude(0), rig_intrude(0)};
+    sim_run(rig.sim, child, 0);
+    rig_run(5 * MILLISECOND);
+    cr_assert_eq(rig_read(lease, 0).status, PMUC_PARTIAL);
+    rig_withdraw(outsiders[0]);
+    rig_withdraw(outsiders[1]);
+}
