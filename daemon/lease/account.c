@@ -200,9 +200,9 @@ static bool tap_account(struct stake *stake, const struct place *place, struct t
 }
 
 /*
- * A pinned clock can fail like any pin. That shows as falling behind the guard or, while that is
- * off, behind a flexible event, which cannot fail. `witness` is how long the longest of those has
- * been enabled since a read that followed the clock's.
+ * A pinned clock can fail like any pin. In a task's child that shows only as falling behind the
+ * guard or, while that is off, behind a flexible event, which cannot fail. `witness` is how long
+ * the longest of those has been enabled since a read that followed the clock's.
  */
 static void place_check_clock(struct stake *stake, struct place *place, uint64_t witness)
 {
@@ -219,7 +219,7 @@ static void place_check_clock(struct stake *stake, struct place *place, uint64_t
                              stake->guard->enabled - place->guard_seen) > 0;
         place->guard_seen = stake->guard->enabled;
     }
-    if (!(stake->guard && stake->guard->on) && witness > clock->enabled - since) {
+    if (stake->guard && !stake->guard->on && witness > clock->enabled - since) {
         kgroup_read(clock->group, 0);
         failed |= witness > clock->enabled - since;
     }
@@ -278,7 +278,8 @@ static void place_account(struct stake *stake, struct place *place, uint64_t epo
 
         kgroup_read(tap->member->group, epoch);
         if (!place->switched && tap->was_wanted && !tap->pending && !tap->stale)
-            witness = MAX(witness, tap->member->enabled - tap->enabled);
+            witness = MAX(witness, tap->member->enabled - tap->witnessed);
+        tap->witnessed = tap->member->enabled;
         broken |= tap->member->breaks != tap->breaks;
         /* The meter cannot tell a dead event from one that has nothing to count. */
         stake->lease->gaps += stake->strands[s].wiring && stake->lease->counting &&
@@ -364,6 +365,7 @@ void place_rebase(struct stake *stake, struct place *place, uint64_t epoch)
 
         kgroup_read(tap->member->group, epoch);
         tap_take_baseline(tap, 0);
+        tap->witnessed = tap->enabled;
         tap->stale = tap->member->group->unreadable;
         tap->was_wanted = tap->member->wanted;
     }
@@ -383,7 +385,11 @@ void stake_rebase(struct stake *stake)
 
         place->guard_lead = 0;
         place->guard_seen = stake->guard->enabled;
-        place->clock_seen = place->clock ? place->clock->enabled : 0;
+        if (!stake->guard->on)
+            continue;
+        /* The guard is held to the clock's later read, which the events' baselines precede. */
+        place->clock_seen = place->clock->enabled;
+        place->switched = true;
     }
 }
 

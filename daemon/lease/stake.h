@@ -37,9 +37,10 @@ struct tap {
 
     /* The member and the clock at the last look. */
     uint64_t enabled, running, breaks, deaths, clock;
-    uint64_t lead;    /* how far the member is ahead of the clock, from the order of reads */
-    uint64_t pending; /* time since the member could last be read */
-    bool stale;       /* the baseline could not be taken */
+    uint64_t witnessed; /* `enabled` when the clock was last checked; a sample leaves it */
+    uint64_t lead;      /* how far the member is ahead of the clock, from the order of reads */
+    uint64_t pending;   /* time since the member could last be read */
+    bool stale;         /* the baseline could not be taken */
     bool was_wanted;
     double owed; /* running time that it is behind its minimum share */
     bool is_short;
@@ -180,8 +181,7 @@ void stake_account(struct stake *stake, uint64_t epoch);
 /* A cheaper account, for a stake that the kernel is rotating. */
 void stake_sample(struct stake *stake, uint64_t epoch);
 
-/* After a switch that leaves its guard off: gives its events the baseline to watch the clock from.
- */
+/* After a switch that leaves its guard off: has its events watch the clock from now on. */
 void stake_brief_witnesses(struct stake *stake);
 
 /* Drops what was counted since the last account, and takes an exact baseline. */

@@ -147,14 +147,20 @@ void place_bury(const struct stake *stake, struct place *place)
         place->sentinel_deaths = place->sentinel->deaths;
 }
 
-/* The clocks have just been read. What they gained while it was off must not hide a later loss. */
+/*
+ * The clocks have just been read. What they gained while it was off must not hide a later loss, nor
+ * must what it gained pass for one: a child that was being forked can have missed its stop.
+ */
 static void stake_raise_guard(const struct stake *stake)
 {
     if (!stake->is_open || !stake->guard || stake->guard->on || !stake->guard->wanted)
         return;
-    for (size_t p = 0; p < stake->n_places; p++)
-        stake->places[p].guard_lead = 0;
     kgroup_raise(stake->guard->group);
+    kgroup_read(stake->guard->group, 0);
+    for (size_t p = 0; p < stake->n_places; p++) {
+        stake->places[p].guard_lead = 0;
+        stake->places[p].guard_seen = stake->guard->enabled;
+    }
 }
 
 void stake_raise(struct stake *stake)

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Random grants, exits, forks, preemptions and faults on every simulated machine. Even seeds have
- * no faults, and there a pin must never lose time. PROPERTY_STEPS sets the steps for each machine,
- * and PROPERTY_SEED runs one seed.
+ * no faults, and there a pin must never lose time; in a third of those, the broker's calls take
+ * time. PROPERTY_STEPS sets the steps for each machine, and PROPERTY_SEED runs one seed.
  */
 #include <stdlib.h>
 

@@ -41,6 +41,32 @@ void rig_reconfigure(void)
     broker_settle(rig.broker);
 }
 
+static void rig_delay(void)
+{
+    sim_advance(rig.sim, MICROSECOND / 2 + dice_roll(&rig.delays, MICROSECOND));
+}
+
+static int slow_enable(struct pmu *pmu, int handle, bool on)
+{
+    rig_delay();
+    return rig.prompt_ops->enable(pmu, handle, on);
+}
+
+static int slow_read(struct pmu *pmu, int handle, struct pmu_reading *reading)
+{
+    rig_delay();
+    return rig.prompt_ops->read(pmu, handle, reading);
+}
+
+void rig_slow_calls(void)
+{
+    rig.prompt_ops = rig.pmu->ops;
+    rig.slow_ops = *rig.pmu->ops;
+    rig.slow_ops.enable = slow_enable;
+    rig.slow_ops.read = slow_read;
+    rig.pmu->ops = &rig.slow_ops;
+}
+
 void rig_stop(void)
 {
     if (!rig.sim)
@@ -139,8 +165,10 @@ void rig_run(uint64_t nanoseconds)
 
     for (uint64_t deadline; (deadline = broker_deadline(rig.broker)) <= end; rig.wakes++) {
         sim_advance(rig.sim, time_since(pmu_now(rig.pmu), deadline));
+
+        const uint64_t woken_at = pmu_now(rig.pmu);
         broker_advance(rig.broker, false);
-        if (broker_deadline(rig.broker) <= pmu_now(rig.pmu))
+        if (broker_deadline(rig.broker) <= woken_at)
             cr_assert_fail("the broker would spin");
     }
     sim_advance(rig.sim, time_since(pmu_now(rig.pmu), end));

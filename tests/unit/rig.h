@@ -10,6 +10,7 @@
 #include "daemon/lease/lease.h"
 #include "daemon/pmu/sim/sim.h"
 #include "daemon/pmu/sim/tracer.h"
+#include "tests/unit/dice.h"
 
 struct user {
     struct client client;
@@ -34,11 +35,19 @@ extern struct rig {
     struct user *users[256];
     size_t n_users;
     unsigned wakes;
+
+    /* For rig_slow_calls(). */
+    const struct pmu_ops *prompt_ops;
+    struct pmu_ops slow_ops;
+    struct dice delays;
 } rig;
 
 /* `machine` is a name, or the text of a machine file. */
 void rig_start(const char *machine);
 void rig_reconfigure(void);
+
+/* From now on tasks run for about 1 µs during each read and enable, as on a real machine. */
+void rig_slow_calls(void);
 
 /* Fails the test if anything is left open. */
 void rig_stop(void);

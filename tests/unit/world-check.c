@@ -121,6 +121,8 @@ void world_check_rows(struct world *world, struct tenant *tenant)
     const struct lease *lease = tenant->lease;
     const bool protected =
         lease->request.mode == PMUC_PINNED && !tenant->may_lose && !world->has_faults;
+    const bool is_undisturbed =
+        !tenant->may_lose && !world->has_faults && !sim_stats(rig.sim).pin_failures;
 
     if (lease->n_rows)
         rig_read(tenant->lease, 0);
@@ -136,6 +138,12 @@ void world_check_rows(struct world *world, struct tenant *tenant)
         world->seen.partial += row->status == PMUC_PARTIAL;
         world_require(world, !protected || row->status == PMUC_EXACT,
                       "pinned lease %lu lost time on %s", (unsigned long)lease->id, row->name);
+        world_require(world, !row->gaps || !is_undisturbed, "lease %lu: %s has a gap with no cause",
+                      (unsigned long)lease->id, row->name);
+        world_require(world, row->value >= tenant->last_value[e], "%s fell", row->name);
+        tenant->last_value[e] = row->value;
+        if (world->is_slow)
+            continue;
         world_require(world, row->status != PMUC_EXACT || row->value == tenant->truth[e],
                       "lease %lu: %s is an exact %lu, but the truth is %lu",
                       (unsigned long)lease->id, row->name, (unsigned long)row->value,
@@ -143,8 +151,6 @@ void world_check_rows(struct world *world, struct tenant *tenant)
         world_require(world, row->raw <= tenant->truth[e], "lease %lu: %s saw %lu of %lu",
                       (unsigned long)lease->id, row->name, (unsigned long)row->raw,
                       (unsigned long)tenant->truth[e]);
-        world_require(world, row->value >= tenant->last_value[e], "%s fell", row->name);
-        tenant->last_value[e] = row->value;
     }
 }
 

@@ -261,7 +261,10 @@ void world_start(struct world *world, const char *machine, const char *const *ev
 {
     *world = (struct world){.dice = {seed}, .events = events, .has_faults = seed % 2, .seed = seed};
     world->is_crowd = seed % 8 >= 6;
+    world->is_slow = seed % 6 == 4;
     rig_start(machine);
+    if (world->is_slow)
+        rig_slow_calls();
 
     const int n_cpus = (int)cpuset_count(&rig.pmu->possible_cpus);
     for (int c = 0; c < WORLD_CPUS; c++)

@@ -41,6 +41,7 @@ struct world {
     const char *const *events;
     bool has_faults;
     bool is_crowd; /* most requests are one user's, and alike */
+    bool is_slow;  /* tasks run on during the broker's calls, so the truth is not known */
     uint64_t seed, step;
 
     struct world_task tasks[WORLD_TASKS];
