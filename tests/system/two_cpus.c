@@ -216,3 +216,26 @@ CGROUP_TEST(two_cpus, cgroup_lease_resumes_on_a_cpu_that_comes_back)
     cr_assert_gt(client_read_since(lease, 1, &instructions).value, 40);
     assert_status(client_read_since(lease, 1, &instructions), PMUC_EXACT);
 }
+
+/* Naming CPUs gives it pinned clocks, and its own events have to vouch for those. */
+SYSTEM_TEST(two_cpus, flexible_lease_is_exact_on_a_task_that_runs_during_its_reads)
+{
+    need_guest();
+
+    struct pmuc_conn *conn = stage_set("");
+    const struct puppet job = puppet_start();
+    static const char order[] = "loop 100000000000\n";
+
+    cr_assert_eq(puppet_do(job, "cpu 1"), 0);
+    process_run(0, text("taskset -p 1 %d", broker_pid()));
+    cr_assert_eq(write(job.fd, order, strlen(order)), (ssize_t)strlen(order));
+
+    struct pmuc_lease *lease =
+        client_reserve(conn, .events = "instructions:u", .pid = job.pid, .cpus = "1");
+
+    for (int round = 0; round < 20; round++) {
+        WAIT_UNTIL(client_read(lease, 0).raw > 0, "the job does not run");
+        assert_status(client_read(lease, 0), PMUC_EXACT);
+        assert_ok(pmuc_reset(lease));
+    }
+}
