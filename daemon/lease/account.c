@@ -372,21 +372,27 @@ void place_rebase(struct stake *stake, struct place *place, uint64_t epoch)
     place_rebase_clock(stake, place);
 }
 
+void stake_rebase_guard(const struct stake *stake)
+{
+    kgroup_read(stake->guard->group, 0);
+    for (size_t p = 0; p < stake->n_places; p++) {
+        stake->places[p].guard_lead = 0;
+        stake->places[p].guard_seen = stake->guard->enabled;
+    }
+}
+
 void stake_rebase(struct stake *stake)
 {
     const uint64_t epoch = ++stake->lease->broker->epoch;
 
     for (size_t p = 0; p < stake->n_places; p++)
         place_rebase(stake, &stake->places[p], epoch);
-    if (stake->guard)
-        kgroup_read(stake->guard->group, 0);
-    for (size_t p = 0; stake->guard && p < stake->n_places; p++) {
+    if (!stake->guard)
+        return;
+    stake_rebase_guard(stake);
+    for (size_t p = 0; stake->guard->on && p < stake->n_places; p++) {
         struct place *place = &stake->places[p];
 
-        place->guard_lead = 0;
-        place->guard_seen = stake->guard->enabled;
-        if (!stake->guard->on)
-            continue;
         /* The guard is held to the clock's later read, which the events' baselines precede. */
         place->clock_seen = place->clock->enabled;
         place->switched = true;

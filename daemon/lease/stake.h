@@ -187,6 +187,9 @@ void stake_brief_witnesses(struct stake *stake);
 /* Drops what was counted since the last account, and takes an exact baseline. */
 void stake_rebase(struct stake *stake);
 
+/* Takes a baseline for its guard alone. Its clocks must just have been read. */
+void stake_rebase_guard(const struct stake *stake);
+
 /* Takes time that is still unaccounted for as lost. */
 void stake_write_off(struct stake *stake);
 void stake_zero(struct stake *stake);

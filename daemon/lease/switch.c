@@ -156,11 +156,7 @@ static void stake_raise_guard(const struct stake *stake)
     if (!stake->is_open || !stake->guard || stake->guard->on || !stake->guard->wanted)
         return;
     kgroup_raise(stake->guard->group);
-    kgroup_read(stake->guard->group, 0);
-    for (size_t p = 0; p < stake->n_places; p++) {
-        stake->places[p].guard_lead = 0;
-        stake->places[p].guard_seen = stake->guard->enabled;
-    }
+    stake_rebase_guard(stake);
 }
 
 void stake_raise(struct stake *stake)
