@@ -44,11 +44,16 @@ struct puppet puppet_start(void)
     return puppet_start_under("");
 }
 
-long puppet_do(struct puppet puppet, const char *order)
+void puppet_tell(struct puppet puppet, const char *order)
 {
     const char *line = text("%s\n", order);
 
     cr_assert_gt(send(puppet.fd, line, strlen(line), MSG_NOSIGNAL), 0, "the puppet has gone");
+}
+
+long puppet_do(struct puppet puppet, const char *order)
+{
+    puppet_tell(puppet, order);
     return puppet_answer(puppet, order);
 }
 

@@ -17,6 +17,9 @@ struct puppet puppet_start_under(const char *wrapper);
 /* Gives an order, waits until it has been carried out, and returns the answer. */
 long puppet_do(struct puppet puppet, const char *order);
 
+/* Gives an order and does not wait. It must be the puppet's last. */
+void puppet_tell(struct puppet puppet, const char *order);
+
 /* Has it exit, and reaps it. */
 void puppet_finish(struct puppet puppet);
 

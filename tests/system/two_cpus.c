@@ -224,11 +224,10 @@ SYSTEM_TEST(two_cpus, flexible_lease_is_exact_on_a_task_that_runs_during_its_rea
 
     struct pmuc_conn *conn = stage_set("");
     const struct puppet job = puppet_start();
-    static const char order[] = "loop 100000000000\n";
 
     cr_assert_eq(puppet_do(job, "cpu 1"), 0);
     process_run(0, text("taskset -p 1 %d", broker_pid()));
-    cr_assert_eq(write(job.fd, order, strlen(order)), (ssize_t)strlen(order));
+    puppet_tell(job, "loop 100000000000");
 
     struct pmuc_lease *lease =
         client_reserve(conn, .events = "instructions:u", .pid = job.pid, .cpus = "1");

@@ -147,5 +147,3 @@ Test(change, new_pin_tells_the_flexible_group_that_it_starves)
     rig_leave(other);
     cr_assert_eq(monitor->notice, PMUC_RESUMED);
 }
-
-/* The pin fails in the child alone, and takes the younger lease's clock with it. */

@@ -6,6 +6,7 @@
 
 TestSuite(clocks, .fini = rig_stop);
 
+/* The pin fails in the child alone, and takes the younger lease's clock with it. */
 Test(clocks, starved_lease_does_not_take_a_dead_clock_for_an_idle_target)
 {
     rig_start("amd-zen");

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Random grants, exits, forks, preemptions and faults on every simulated machine. Even seeds have
- * no faults, and there a pin must never lose time; in a third of those, the broker's calls take
- * time. PROPERTY_STEPS sets the steps for each machine, and PROPERTY_SEED runs one seed.
+ * no faults, and there a pin must never lose time; a third of those are run again with calls that
+ * take time. PROPERTY_STEPS sets the steps for each machine, and PROPERTY_SEED runs one seed.
  */
 #include <stdlib.h>
 
@@ -24,10 +24,8 @@ static unsigned long setting(const char *name, unsigned long otherwise)
     return text ? strtoul(text, NULL, 0) : otherwise;
 }
 
-static void world_live(struct world *world, const char *machine, const char *const *events,
-                       uint64_t seed)
+static void world_live(struct world *world)
 {
-    world_start(world, machine, events, seed);
     while (world->step < STEPS_PER_SEED)
         world_step(world);
     while (world->n_outsiders)
@@ -49,7 +47,8 @@ static void machine_keeps_its_promises(const char *machine, const char *const *e
     struct world world, again;
 
     for (uint64_t seed = first; seed < first + n; seed++) {
-        world_live(&world, machine, events, seed);
+        world_start(&world, machine, events, seed);
+        world_live(&world);
         seen.grants += world.seen.grants;
         seen.refusals += world.seen.refusals;
         seen.queued += world.seen.queued;
@@ -58,9 +57,15 @@ static void machine_keeps_its_promises(const char *machine, const char *const *e
         seen.scaled += world.seen.scaled;
         seen.partial += world.seen.partial;
         seen.folded += world.seen.folded;
+        if (seed % 6 == 4) {
+            world_start(&again, machine, events, seed);
+            world_slow_down(&again);
+            world_live(&again);
+        }
         if (seed >= first + 2)
             continue;
-        world_live(&again, machine, events, seed);
+        world_start(&again, machine, events, seed);
+        world_live(&again);
         cr_assert_eq(again.digest, world.digest, "seed %lu gave two outcomes", (unsigned long)seed);
     }
     cr_assert(n == 1 || (seen.grants && seen.refusals && seen.queued && seen.preemptions &&

@@ -261,10 +261,7 @@ void world_start(struct world *world, const char *machine, const char *const *ev
 {
     *world = (struct world){.dice = {seed}, .events = events, .has_faults = seed % 2, .seed = seed};
     world->is_crowd = seed % 8 >= 6;
-    world->is_slow = seed % 6 == 4;
     rig_start(machine);
-    if (world->is_slow)
-        rig_slow_calls();
 
     const int n_cpus = (int)cpuset_count(&rig.pmu->possible_cpus);
     for (int c = 0; c < WORLD_CPUS; c++)
@@ -273,6 +270,12 @@ void world_start(struct world *world, const char *machine, const char *const *ev
         world->tenants[t].user = rig_user(1000 + (world->is_crowd ? t == 0 : t % 4));
     /* Call costs lengthen the slices, as on a real machine. */
     sim_set_call_cost(rig.sim, 2 * MICROSECOND);
+}
+
+void world_slow_down(struct world *world)
+{
+    world->is_slow = true;
+    rig_slow_calls();
 }
 
 void world_step(struct world *world)

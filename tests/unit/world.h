@@ -70,6 +70,7 @@ struct world {
 /* `events` ends with NULL. */
 void world_start(struct world *world, const char *machine, const char *const *events,
                  uint64_t seed);
+void world_slow_down(struct world *world);
 void world_step(struct world *world);
 
 /* Lets time pass, and adds what happened to each tenant's truth. */
