@@ -9,7 +9,8 @@ LINT_DIRS := $(wildcard .ci client daemon etc include packaging proto tests)
 C_FILES := $(sort $(shell find $(LINT_DIRS) -name '*.[ch]' -o -name '*.cc'))
 SCRIPTS = $(shell find $(LINT_DIRS) -type f -exec \
 	awk '/^.!.*[\/ ](ba)?sh$$/ { print FILENAME } { nextfile }' {} +)
-TIDY_STAMPS := $(patsubst %.c,$(O)/tidy/%.ok,$(filter %.c,$(C_FILES)))
+# The guest's PMU model compiles only inside QEMU's tree.
+TIDY_STAMPS := $(patsubst %.c,$(O)/tidy/%.ok,$(filter-out tests/guest/%,$(filter %.c,$(C_FILES))))
 
 format:
 	$(CLANG_FORMAT) -i $(C_FILES)
