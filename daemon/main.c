@@ -9,6 +9,8 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
 #include "daemon/config/config.h"
+#include "daemon/lease/drivers.h"
+#include "daemon/lease/standing.h"
 #include "daemon/options.h"
 #include "daemon/pmu/bpf/bpf.h"
 #include "daemon/pmu/linux/linux.h"
@@ -45,10 +47,12 @@ static int daemon_reconfigure(struct server *server, struct fault *fault)
     if (!error) {
         const struct settings *old = &daemon->config->settings;
 
+        broker_follow_drivers(daemon->broker);
         error = config_check_events(config, daemon->catalog, fault);
         if (error) {
             catalog_set_aliases(daemon->catalog, old->aliases, old->n_aliases);
             config_free(config);
+            standing_follow_drivers(daemon->broker);
         }
     }
     if (error) {
@@ -178,7 +182,7 @@ static int daemon_raise_fence(struct daemon *daemon, struct fault *fault)
         const struct source *source = catalog_at(daemon->catalog, s);
 
         if (source->kind == SOURCE_CORE || source->kind == SOURCE_UNCORE ||
-            source->kind == SOURCE_TRACE)
+            source->kind == SOURCE_TRACE || source->kind == SOURCE_IBS)
             types[n++] = source->type;
     }
     const int error = bpf_fence_new(&daemon->fence, types, n, fault);
@@ -207,6 +211,8 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
     if (error)
         return error;
     daemon->server->is_private = options->private_fd >= 0;
+    /* A private broker has only its user's own rights, and the kernel checks those. */
+    daemon->config->settings.kernel_breakpoints |= daemon->server->is_private;
     daemon->server->reload = daemon_reload;
     daemon->server->context = daemon;
     error = daemon_catch_signals(daemon, fault);
@@ -232,6 +238,8 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
     log_info("version %s is listening on %s", PMUBROKER_VERSION,
              listener_path(daemon->server->listener));
     server_begin_turn(daemon->server);
+    /* A driver may have been loaded just before the broker began to listen for that. */
+    broker_follow_drivers(daemon->broker);
     server_reconfigure(daemon->server, &daemon->config->settings);
     server_end_turn(daemon->server);
     manager_tell(daemon->manager, "READY=1");

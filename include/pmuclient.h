@@ -156,7 +156,7 @@ enum pmuc_branch_filter {
  */
 struct pmuc_request {
     size_t size;
-    const char *events; /* perf's event list syntax, or libpfm4's names */
+    const char *events; /* perf's event list syntax, or libpfm4's names; a hold may have them too */
     enum pmuc_mode mode;
     enum pmuc_scope scope;
     enum pmuc_lifetime lifetime;
@@ -267,7 +267,7 @@ enum pmuc_row_flag {
 struct pmuc_count {
     const char *name;
     const char *unit; /* of value x scale; "" for a plain count */
-    const char *note; /* why the row is PMUC_NOT_SUPPORTED, else "" */
+    const char *note; /* why the event cannot be counted, at all or on some core type; else "" */
     double scale;
     uint64_t value;      /* the count, or the estimate of it */
     uint64_t raw;        /* what the counter saw */
@@ -444,7 +444,7 @@ struct pmuc_encoding {
     uint32_t pinned; /* 1 if its group has the :D modifier */
     uint32_t exclude_user, exclude_kernel, exclude_hv;
     uint32_t precise;
-    /* Of its PMU: "core", "uncore", "debug", "software", "tracepoint", "trace" or "other". */
+    /* Its PMU's: "core", "uncore", "debug", "software", "tracepoint", "trace", "ibs" or "other". */
     const char *kind;
     const char *unit; /* as in struct pmuc_count */
     double scale;
@@ -492,9 +492,9 @@ PMUC_API int pmuc_snapshot_event_sized(const struct pmuc_snapshot *snapshot, siz
 /* One kind of counter, on a set of CPUs that are all in the same state. Figures are per CPU. */
 struct pmuc_pool_info {
     const char *name;
-    const char *kind; /* "core", "uncore", "debug", "branch" or "trace" */
+    const char *kind; /* "core", "uncore", "debug", "branch", "trace" or "ibs" */
     const char *cpus;
-    const char *note;  /* why capacity is below `counters`, else "" */
+    const char *note;  /* why capacity is below `counters`, or who has a fixed one; else "" */
     uint32_t counters; /* general-purpose counters that the kernel knows */
     uint32_t outside;  /* of those, taken by something outside the broker */
     uint32_t capacity; /* of those, the broker's to grant */

@@ -15,6 +15,8 @@ static int options_read_flags(struct hold_options *o, int argc, char **argv)
     const struct flag flags[] = {
         {"counters", "N|all", "how many counters to keep empty; not needed for a trace PMU",
          .letter = 'n', .text = &o->count},
+        {"event", "EVENTS", "instead of -n: keep just the counters that these events need",
+         .letter = 'e', .list = &o->events},
         {"pmu", "NAME", "a pool from 'pmuctl status', if not the core PMU", .text = &o->pmu},
         {"all-cpus", NULL, "for everything, on every CPU", .letter = 'a', .on = &o->all_cpus},
         {"cpu", "CPUS", "on these CPUs, such as 0,4-7", .letter = 'C', .list = &o->cpus},
@@ -27,7 +29,7 @@ static int options_read_flags(struct hold_options *o, int argc, char **argv)
     };
     const struct syntax syntax = {
         "pmuctl hold",
-        "-n N|all [FLAGS] [--] [COMMAND [ARGS]]\n\n"
+        "-n N|all | -e EVENTS [FLAGS] [--] [COMMAND [ARGS]]\n\n"
         "Keeps counters empty for a tool that opens its own: for COMMAND, which starts once\n"
         "they are, or for the target that -a, -C, -p or -G names. Exits with COMMAND's status,\n"
         "or with 125 if the hold is refused or the broker fails.",
@@ -42,11 +44,15 @@ static int options_read_count(struct hold_options *options)
     const char *count = options->count;
     char *end;
 
+    if (options->events && (count || options->pmu))
+        return complain_and(-EINVAL, "-e says which counters to hold; leave out -n and --pmu");
     /* The broker knows which pools are trace PMUs, of which there is only one to hold. */
-    if (!count && options->pmu)
+    if (!count && (options->pmu || options->events))
         return 0;
     if (!count)
-        return complain_and(-EINVAL, "say how many counters to hold, with -n N or -n all");
+        return complain_and(
+            -EINVAL,
+            "say how many counters to hold, with -n N or -n all, or for which events, with -e");
     if (strcmp(count, "all") == 0) {
         options->counters = PMUC_HOLD_ALL;
         return 0;
@@ -102,6 +108,7 @@ int hold_options_parse(struct hold_options *options, const char *socket, int arg
 void hold_options_clear(struct hold_options *options)
 {
     free(options->cpus);
+    free(options->events);
 }
 
 struct pmuc_request hold_options_request(const struct hold_options *options, pid_t command)
@@ -112,6 +119,7 @@ struct pmuc_request hold_options_request(const struct hold_options *options, pid
     request.scope = options->scope;
     request.cpus = options->cpus;
     request.cgroup = options->cgroup;
+    request.events = options->events;
     request.hold_pmu = options->pmu;
     request.hold_counters = options->counters;
     request.pid = options_target_command(options) ? command : (pid_t)options->pid;

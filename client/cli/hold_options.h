@@ -9,7 +9,7 @@ struct hold_options {
     const char *count;
     const char *pmu;
     const char *cgroup;
-    char *cpus;
+    char *cpus, *events;
     int64_t pid;
     bool all_cpus;
     bool detach;

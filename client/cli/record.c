@@ -136,6 +136,8 @@ static int recording_reserve(struct recording *recording)
     for (size_t i = 0; i < sheet->n_rows; i++)
         if (sheet->rows[i].status == PMUC_NOT_SUPPORTED)
             complain("%s cannot be sampled: %s", sheet->rows[i].name, sheet->rows[i].note);
+        else if (*sheet->rows[i].note)
+            complain("%s is not sampled everywhere: %s", sheet->rows[i].name, sheet->rows[i].note);
     return supported > 0 ? 0 : -EOPNOTSUPP;
 }
 

@@ -292,10 +292,14 @@ void report_head(const struct report *report, const char *subject, uint64_t runs
     fputc('\n', out);
 }
 
+static bool row_shows_note(const struct pmuc_count *row)
+{
+    return *row->note && (row->status == PMUC_NOT_SUPPORTED || row->status == PMUC_PARTIAL);
+}
+
 static bool rows_share_note(const struct pmuc_count *a, const struct pmuc_count *b)
 {
-    return a->status == PMUC_NOT_SUPPORTED && b->status == PMUC_NOT_SUPPORTED &&
-           strcmp(a->note, b->note) == 0;
+    return row_shows_note(a) && row_shows_note(b) && strcmp(a->note, b->note) == 0;
 }
 
 /* Each reason once, after the events that it explains. */
@@ -306,7 +310,7 @@ static void report_notes(const struct report *report, const struct report_table 
     for (const struct pmuc_count *row = table->rows; row < end; row++) {
         const struct pmuc_count *other = table->rows;
 
-        if (row->status != PMUC_NOT_SUPPORTED || !*row->note)
+        if (!row_shows_note(row))
             continue;
         while (!rows_share_note(other, row))
             other++;

@@ -48,9 +48,9 @@ static const char *request_find_flaw(const struct pmuc_request *request)
     return NULL;
 }
 
-/* NULL if the thread could count them all itself, on so many `counters`. */
+/* NULL if the thread could count them all itself, and then whether it `needs_counters`. */
 static const char *encodings_find_obstacle(const struct pmuc_snapshot *encodings,
-                                           uint32_t *counters)
+                                           bool *needs_counters)
 {
     const struct pmuc_encoding *encoding;
 
@@ -62,7 +62,7 @@ static const char *encodings_find_obstacle(const struct pmuc_snapshot *encodings
         if (!*encoding->pmu)
             return "this machine has no PMU for one of the events";
         if (strcmp(encoding->kind, "core") == 0)
-            ++*counters;
+            *needs_counters = true;
         else if (encoding->type != PERF_TYPE_SOFTWARE)
             return "only core and software events can be read directly";
     }
@@ -180,7 +180,7 @@ static const char *open_explain(int result)
     if (result == -EACCES || result == -EPERM || result == -ENOSYS)
         return "the kernel does not let this process open events of its own "
                "(kernel.perf_event_paranoid, or a sandbox)";
-    return "the kernel would not open one of the events for this process";
+    return "the kernel would not open the events for this process as one group, in this order";
 }
 
 int direct_reserve(struct pmuc_conn *conn, const struct pmuc_request *request,
@@ -205,15 +205,16 @@ int direct_reserve(struct pmuc_conn *conn, const struct pmuc_request *request,
         return result;
 
     struct pmuc_request hold = pin;
+    bool needs_counters = false;
     const char *obstacle = broker.flags & PMUC_BROKER_SIMULATED
                                ? "the broker's machine is simulated"
-                               : encodings_find_obstacle(encodings, &hold.hold_counters);
+                               : encodings_find_obstacle(encodings, &needs_counters);
     /* Software events need no room, but the lease still shows who is counting. */
-    hold.mode = hold.hold_counters ? PMUC_HOLD : PMUC_PINNED;
-    hold.events = hold.hold_counters ? NULL : "dummy";
-    /* A pin may yet be had: it needs no right to hold, and can use fixed counters. */
+    hold.mode = needs_counters ? PMUC_HOLD : PMUC_PINNED;
+    hold.events = needs_counters ? request->events : "dummy";
+    /* A pin may yet be had, since it needs no right to hold. */
     if (!obstacle && (result = reserve(conn, &hold, lease)) < 0)
-        obstacle = "the broker would not hold a general counter for each event";
+        obstacle = "the broker would not hold counters for these events";
     if (obstacle) {
         pmuc_snapshot_free(encodings);
     } else if ((result = lease_open_direct(*lease, encodings, !(pin.flags & PMUC_STOPPED))) < 0) {
@@ -277,9 +278,13 @@ enum pmuc_read_path pmuc_get_read_path(const struct pmuc_lease *lease, const cha
 
         if (!page)
             reason = "a software event has no register, nor has one whose page cannot be mapped";
-        else if (!page->cap_user_rdpmc || !page->index)
+        else if (own_index_is_metrics(page->index))
+            reason = "the register of a top-down metric holds a fraction, and no count";
+        else if (!page->cap_user_rdpmc)
             reason = "the kernel does not allow reading the registers (`rdpmc` in the PMU's sysfs "
                      "directory on x86; kernel.perf_user_access on arm64)";
+        else if (!page->index && !*reason)
+            reason = "the events have no counters just now";
     }
     if (why)
         *why = reason;

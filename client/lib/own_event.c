@@ -80,6 +80,9 @@ int own_event_open(struct own_event *event, const struct pmuc_encoding *encoding
         .exclude_user = !!encoding->exclude_user,
         .exclude_kernel = user_only || encoding->exclude_kernel,
         .exclude_hv = user_only || encoding->exclude_hv,
+        .exclude_idle = !!encoding->exclude_idle,
+        .exclude_host = !!encoding->exclude_host,
+        .exclude_guest = !!encoding->exclude_guest,
         .read_format = PERF_FORMAT_GROUP | PERF_FORMAT_TOTAL_TIME_RUNNING,
     };
 
@@ -130,7 +133,7 @@ bool own_event_read_register(const struct own_event *event, struct own_reading *
         lock = page->lock;
         atomic_signal_fence(memory_order_seq_cst);
         const uint32_t index = page->index;
-        if (!page->cap_user_rdpmc || !index)
+        if (!page->cap_user_rdpmc || !index || own_index_is_metrics(index))
             return false;
         const unsigned unused_bits = 64U - page->pmc_width;
         const int64_t count = (int64_t)(register_read(index - 1) << unused_bits) >> unused_bits;

@@ -36,6 +36,12 @@ void own_group_start(const struct own_event *leader);
 /* In a forked child only the descriptor is there, and the event is still the parent's. */
 void own_event_close(struct own_event *event, bool is_ours);
 
+/* Whether a page's index names Intel's PERF_METRICS, whose events only the kernel can read. */
+static inline bool own_index_is_metrics(uint32_t index)
+{
+    return index && (index - 1) >> 29 & 1;
+}
+
 /* Only on the event's thread. False if the register cannot be read just now. */
 bool own_event_read_register(const struct own_event *event, struct own_reading *reading);
 

@@ -11,7 +11,7 @@
 
 static unsigned market_free(const struct market *market, const struct load *firm)
 {
-    const unsigned spare = load_spare(firm, market->gauge);
+    const unsigned spare = load_spare(firm, market->model);
 
     return spare > market->floor ? spare - market->floor : 0;
 }
@@ -21,7 +21,7 @@ static bool stage_admits_alone(const struct stage *stage, const struct scene *sc
 {
     for (size_t c = 0; bid->mode == BID_FLEXIBLE && c < bid->n_claims; c++)
         if (!load_fits_with(&stage->zoning.zones[scene->zone].fixed, &bid->claims[c].load,
-                            stage->market->gauge))
+                            stage->market->model))
             return false;
     return !bid_is_firm(bid) || stage_scene_admits(stage, scene, bid);
 }
@@ -32,14 +32,38 @@ static void verdict_add_shortage(struct verdict *verdict, const struct stage *st
     const struct market *market = stage->market;
     const struct load firm = stage_firm_load(stage, scene, NULL);
     const unsigned free =
-        bid->mode == BID_FLEXIBLE ? load_spare(&firm, market->gauge) : market_free(market, &firm);
+        bid->mode == BID_FLEXIBLE ? load_spare(&firm, market->model) : market_free(market, &firm);
 
-    verdict->free = verdict->admitted ? free : MIN(verdict->free, free);
+    if (verdict->admitted || free < verdict->free) {
+        verdict->free = free;
+        verdict->wanted = stage_firm_load(stage, scene, bid);
+        if (bid->mode != BID_FLEXIBLE)
+            load_add_events(&verdict->wanted, UNCONSTRAINED, market->floor);
+    }
     verdict->admitted = false;
     cpuset_unite(&verdict->short_cpus, &stage->zoning.zones[scene->zone].cpus);
     for (size_t b = 0, n = stage_cast(stage, scene); b < n; b++)
         if (stage_is_placed(stage, stage->cast[b], scene->zone))
             market->bids[stage->cast[b]->index]->blamed = true;
+}
+
+/* `spare` already stands for the scenes whose events could use any general counter. */
+static void verdict_add_room(struct verdict *verdict, const struct stage *stage,
+                             const struct scene *scene, const struct bid *bid)
+{
+    const struct load firm = stage_firm_load(stage, scene, bid);
+    struct load nested = {0};
+
+    verdict->spare = MIN(verdict->spare, load_spare(&firm, stage->market->model));
+    stage_add_nested(stage, scene, BID_PINNED, &nested);
+    stage_add_nested(stage, scene, BID_HOLD, &nested);
+    if (!load_is_constrained(&nested) || verdict->n_nested > VERDICT_NESTED_MAX)
+        return;
+    for (size_t n = 0; n < verdict->n_nested; n++)
+        if (load_equal(&verdict->nested[n], &nested))
+            return;
+    if (verdict->n_nested++ < VERDICT_NESTED_MAX)
+        verdict->nested[verdict->n_nested - 1] = nested;
 }
 
 /* Against the machine and its configuration alone. Outsiders come and go, so they are left out. */
@@ -88,14 +112,10 @@ int admit_bid(const struct market *market, const struct bid *bid, struct verdict
 
         if (!stage_scene_has_bid(&stage, scene, bid))
             continue;
-        if (stage_scene_admits(&stage, scene, bid)) {
-            const struct load firm = stage_firm_load(&stage, scene, bid);
-            const unsigned spare = load_spare(&firm, market->gauge);
-
-            verdict->spare = MIN(verdict->spare, spare);
-        } else {
+        if (stage_scene_admits(&stage, scene, bid))
+            verdict_add_room(verdict, &stage, scene, bid);
+        else
             verdict_add_shortage(verdict, &stage, scene, bid);
-        }
     }
     return 0;
 }
@@ -175,7 +195,7 @@ static struct usage stage_usage(const struct stage *stage, const struct zone *zo
 {
     const struct market *market = stage->market;
     const struct scene *scenes = &stage->scenes[zone->first_scene];
-    struct usage usage = {.cpus = zone->cpus, .free = market->gauge->counters};
+    struct usage usage = {.cpus = zone->cpus, .free = market->model->counters};
     struct load taken = {0}, unleased = {0};
 
     for (size_t b = 0; b < market->n_bids && !market->bids[b]->lease; b++) {
@@ -187,13 +207,14 @@ static struct usage stage_usage(const struct stage *stage, const struct zone *zo
         if (bid->mode == BID_TAKEN)
             load_add(&taken, &bid->claims[0].load);
     }
-    const unsigned capacity = load_spare(&unleased, market->gauge);
+    const unsigned capacity = load_spare(&unleased, market->model);
 
-    usage.taken = market->gauge->counters - load_spare(&taken, market->gauge);
-    usage.kept = market->gauge->counters - usage.taken - capacity;
+    usage.outsiders = taken.taken;
+    usage.taken = market->model->counters - load_spare(&taken, market->model);
+    usage.kept = market->model->counters - usage.taken - capacity;
     for (size_t s = 0; s < zone->n_scenes; s++) {
         const struct load firm = stage_firm_load(stage, &scenes[s], NULL);
-        const unsigned pinned = capacity - load_spare(&firm, market->gauge);
+        const unsigned pinned = capacity - load_spare(&firm, market->model);
         const unsigned flexible = s ? stage_flexible_size(stage, &scenes[s]) : 0;
         const unsigned free = market_free(market, &firm);
         const unsigned filters = stage_flexible_filters(stage, &scenes[s]);

@@ -4,12 +4,24 @@
 
 #include "daemon/arbiter/bid.h"
 
+enum {
+    VERDICT_NESTED_MAX = 4,
+};
+
 struct verdict {
     bool admitted;
+
+    /* Of a refusal. */
     bool hopeless;            /* it would not fit even if every lease ended */
     struct cpuset short_cpus; /* where it does not fit */
-    unsigned free;            /* plain counters to be had on the worst of those */
-    unsigned spare;           /* admitted: the fewest plain counters left where it is */
+    unsigned free;            /* general counters to be had on the worst of those */
+    struct load wanted;       /* every pin, hold and outsider there, with the bid's own */
+
+    /* Of an admission. */
+    unsigned spare; /* the fewest general counters left where it is */
+    /* The different loads of task and cgroup pins and holds that it can meet. */
+    struct load nested[VERDICT_NESTED_MAX];
+    size_t n_nested; /* VERDICT_NESTED_MAX + 1 if there are more */
 };
 
 /* `bid` is one of the market's queued bids. A refusal marks the bids in its way as blamed. */
@@ -21,7 +33,8 @@ bool admit_all_granted(const struct market *market);
 /* What a zone of CPUs has to spare, for the status. */
 struct usage {
     struct cpuset cpus;
-    unsigned taken;    /* by outsiders */
+    struct taken outsiders;
+    unsigned taken;    /* general counters, by outsiders */
     unsigned kept;     /* empty, by the configuration */
     unsigned pinned;   /* by leases, in the fullest scene */
     unsigned flexible; /* wanted, in the fullest scene */

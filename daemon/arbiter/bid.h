@@ -70,11 +70,12 @@ struct bid {
 
     /* Where it is preempted or, if it is flexible, where a claim is starved. */
     struct cpuset denied;
-    bool is_denied;  /* anywhere */
-    bool contended;  /* not all of it runs all the time */
-    bool rotates;    /* contended, but all of it stays enabled, for the kernel to rotate */
-    bool meets_pins; /* a task's pin can displace it */
-    unsigned room;   /* plain counters for flexible events where it has the fewest */
+    bool is_denied;   /* anywhere */
+    bool contended;   /* not all of it runs all the time */
+    bool rotates;     /* contended, but all of it stays enabled, for the kernel to rotate */
+    bool meets_pins;  /* a task's pin can displace it */
+    unsigned room;    /* general counters for flexible events where it has the fewest */
+    struct load firm; /* what occupies the other counters there */
 
     bool blamed; /* from a refusal: it is in the way */
 
@@ -95,11 +96,11 @@ static inline bool bid_descends_from(const struct bid *bid, const struct bid *an
 }
 
 struct market {
-    struct gauge *gauge;
+    const struct counter_model *model;
     struct cpuset cpus;
     bool by_open;      /* counters are taken at open, so nothing displaces a flexible event */
     bool slices_all;   /* leave nothing to the kernel's rotation, which is slower than ours */
-    unsigned floor;    /* plain counters that pins and holds may not take */
+    unsigned floor;    /* general counters that pins and holds may not take */
     struct bid **bids; /* those of no lease first, then by age */
     size_t n_bids;
 };

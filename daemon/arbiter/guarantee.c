@@ -27,20 +27,21 @@ size_t guarantees_add(struct guarantee *list, size_t n, const struct claim *clai
  * its branch filter already come before all others, since there the recorder costs nothing.
  */
 static bool timetable_book(struct load slots[SLOTS], const struct guarantee *guarantee,
-                           struct gauge *gauge)
+                           const struct counter_model *model)
 {
     const struct load *load = &guarantee->claim->load;
     bool tried[SLOTS] = {false};
+    const unsigned most = model->counters + CONSTRAINTS_MAX; /* a constraint may add a fixed one */
     unsigned wanted = guarantee->percent;
 
     for (int shares = load->filter != 0; shares >= 0; shares--) {
-        for (unsigned size = 0; wanted && size <= gauge->counters + LOAD_KINDS_MAX; size++) {
+        for (unsigned size = 0; wanted && size <= most; size++) {
             for (unsigned s = 0; wanted && s < SLOTS; s++) {
                 if (tried[s] || load_size(&slots[s]) != size ||
                     (shares && slots[s].filter != load->filter))
                     continue;
                 tried[s] = true;
-                if (load_fits_with(&slots[s], load, gauge)) {
+                if (load_fits_with(&slots[s], load, model)) {
                     load_add(&slots[s], load);
                     wanted--;
                 }
@@ -51,14 +52,14 @@ static bool timetable_book(struct load slots[SLOTS], const struct guarantee *gua
 }
 
 bool guarantees_fit(const struct guarantee *list, size_t n, const struct load *firm,
-                    struct gauge *gauge)
+                    const struct counter_model *model)
 {
     struct load slots[SLOTS];
 
     for (unsigned s = 0; n && s < SLOTS; s++)
         slots[s] = *firm;
     for (size_t i = 0; i < n; i++)
-        if (!timetable_book(slots, &list[i], gauge))
+        if (!timetable_book(slots, &list[i], model))
             return false;
     return true;
 }

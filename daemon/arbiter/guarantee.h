@@ -15,4 +15,4 @@ size_t guarantees_add(struct guarantee *list, size_t n, const struct claim *clai
 
 /* Says yes only after laying out a timetable that keeps them all beside `firm`. */
 bool guarantees_fit(const struct guarantee *list, size_t n, const struct load *firm,
-                    struct gauge *gauge);
+                    const struct counter_model *model);

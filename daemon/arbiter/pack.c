@@ -1,46 +1,87 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/arbiter/pack.h"
 
-static size_t pack_to_size(const struct load *groups, size_t n, unsigned size, struct gauge *gauge,
-                           size_t *pack_of)
+#include <errno.h>
+
+#include "daemon/base/array.h"
+#include "daemon/base/cleanup.h"
+
+/* Packs must keep this much of the running time that the groups would have by themselves. */
+static const double coverage_kept = 0.98;
+
+struct rotation {
+    double events; /* how many run, on average */
+    double gap;    /* how many turns a group waits, on average */
+};
+
+/* In each turn the kernel schedules groups in order until one does not fit. */
+static struct rotation rotation_predict(const struct load *groups, size_t n,
+                                        const struct load *firm, const struct counter_model *model)
 {
-    struct load pack = {0};
+    size_t events = 0, waiting = n * n;
+
+    for (size_t first = 0; first < n; first++) {
+        struct load running = *firm;
+
+        for (size_t i = 0; i < n; i++) {
+            const struct load *group = &groups[(first + i) % n];
+
+            load_add(&running, group);
+            if (!load_fits(&running, model))
+                break;
+            events += load_size(group);
+            waiting--;
+        }
+    }
+    return (struct rotation){(double)events / (double)n, (double)waiting / (double)n};
+}
+
+/* Each pack fits beside `firm` and leaves `unused` general counters. */
+static size_t pack_beside(const struct load *groups, size_t n, struct load firm, unsigned unused,
+                          const struct counter_model *model, struct load *packs, size_t *pack_of)
+{
+    struct load full = firm;
     size_t n_packs = 0;
 
+    load_add_events(&firm, UNCONSTRAINED, unused);
     for (size_t i = 0; i < n; i++) {
-        if (n_packs == 0 || !load_fits_with(&pack, &groups[i], gauge)) {
-            pack = (struct load){.plain = (uint16_t)(gauge->counters - size)};
-            n_packs++;
+        if (n_packs == 0 || !load_fits_with(&full, &groups[i], model)) {
+            full = firm;
+            packs[n_packs++] = (struct load){0};
         }
-        load_add(&pack, &groups[i]);
+        load_add(&full, &groups[i]);
+        load_add(&packs[n_packs - 1], &groups[i]);
         pack_of[i] = n_packs - 1;
     }
     return n_packs;
 }
 
-size_t pack_groups(const struct load *groups, size_t n, unsigned room, struct gauge *gauge,
-                   size_t *pack_of)
+int pack_groups(const struct load *groups, size_t n, const struct load *firm,
+                const struct counter_model *model, size_t *pack_of)
 {
-    size_t best_gap = n > room ? n - room : 0;
-    unsigned best_size = 0, cost = 0;
+    const struct rotation unpacked = rotation_predict(groups, n, firm, model);
+    const unsigned room = load_spare(firm, model);
+    AUTO(free_memory) struct load *packs = NULL;
+    double best_gap = unpacked.gap;
+    unsigned best_size = 0;
 
-    for (size_t i = 0; i < n; i++)
-        cost += load_cost(&groups[i], gauge);
-    /* Packs must tile the room, and be four-fifths full, or counters would sit idle. */
+    if (!ARRAY_NEW(packs, n))
+        return -ENOMEM;
+    /* Packs of a size that does not divide the room would leave counters idle. */
     for (unsigned size = 2; size <= room; size++) {
         if (room % size)
             continue;
-        const size_t n_packs = pack_to_size(groups, n, size, gauge, pack_of);
-        const size_t gap = n_packs > room / size ? n_packs - room / size : 0;
+        const size_t n_packs = pack_beside(groups, n, *firm, room - size, model, packs, pack_of);
+        const struct rotation packed = rotation_predict(packs, n_packs, firm, model);
 
-        if (gap < best_gap && 5 * (size_t)cost >= 4 * n_packs * size) {
-            best_gap = gap;
+        if (packed.gap < best_gap && packed.events >= coverage_kept * unpacked.events) {
+            best_gap = packed.gap;
             best_size = size;
         }
     }
     if (best_size)
-        return pack_to_size(groups, n, best_size, gauge, pack_of);
+        return (int)pack_beside(groups, n, *firm, room - best_size, model, packs, pack_of);
     for (size_t i = 0; i < n; i++)
         pack_of[i] = i;
-    return n;
+    return (int)n;
 }

@@ -10,11 +10,9 @@
 
 #include "daemon/arbiter/load.h"
 
-#include <stddef.h>
-
 /*
- * Numbers the packs for `n` groups that have `room` plain counters to rotate on. Each pack is a run
- * of adjacent groups. Returns how many there are.
+ * Numbers the packs for `n` groups that rotate on the counters which `firm` leaves. Each pack is a
+ * run of adjacent groups. Returns how many packs there are, or -ENOMEM.
  */
-size_t pack_groups(const struct load *groups, size_t n, unsigned room, struct gauge *gauge,
-                   size_t *pack_of);
+int pack_groups(const struct load *groups, size_t n, const struct load *firm,
+                const struct counter_model *model, size_t *pack_of);

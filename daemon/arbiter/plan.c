@@ -81,7 +81,7 @@ static int plan_try_scene(struct plan *plan, struct unit *unit, size_t s)
     unit->last_scene = s + 1;
 
     const struct load firm = arena_firm_load(&plan->arenas[s], unit_heeds_pins(unit));
-    if (!load_fits_with(&firm, &unit->claim->load, stage->market->gauge)) {
+    if (!load_fits_with(&firm, &unit->claim->load, stage->market->model)) {
         struct load holds = {0};
 
         stage_add_nested(stage, &stage->scenes[s], BID_HOLD, &holds);
@@ -228,7 +228,8 @@ static int plan_make(struct plan *plan, const struct market *market)
         if (bid->is_denied)
             bid->denied = (struct cpuset){0};
         bid->is_denied = bid->contended = bid->meets_pins = false;
-        bid->room = market->gauge->counters;
+        bid->room = market->model->counters;
+        bid->firm = (struct load){0};
     }
     if (!ARRAY_NEW(plan->unit_of, n_slots) || !ARRAY_NEW(plan->units, n_slots))
         return -ENOMEM;

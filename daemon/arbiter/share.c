@@ -11,13 +11,13 @@ enum {
     HALVINGS = 32,
 };
 
-/* Switching costs a little time, so a minimum share is planned with a margin. */
-static const double guarantee_margin = 1.03;
-
 /* One lease's place in the contest. A user's entrants are adjacent. */
 struct entrant {
     const struct bid *bid;
-    double demand; /* counters */
+    const struct wish *wishes;
+    size_t n_wishes;
+    unsigned cost; /* counters, if all its groups run */
+    double demand; /* counters, if each runs up to its limit */
     double least;  /* counters, by its minimum share */
     double given;  /* counters */
 };
@@ -30,7 +30,7 @@ static int compare_wishes(const void *left, const void *right)
         return ORDER_OF(a->bid->user, b->bid->user);
     if (a->bid->lease != b->bid->lease)
         return ORDER_OF(a->bid->lease, b->bid->lease);
-    return ORDER_OF(a->group, b->group);
+    return a->limit != b->limit ? ORDER_OF(a->limit, b->limit) : ORDER_OF(a->group, b->group);
 }
 
 static double entrants_fill(struct entrant *entrants, size_t n, double level)
@@ -73,6 +73,31 @@ static void user_divide(struct entrant *entrants, size_t n, double due)
     }
 }
 
+/* A lease may name one shared group twice, and pays for it once. */
+static bool entrant_repeats(const struct entrant *entrant, size_t w)
+{
+    return w > 0 && entrant->wishes[w].group == entrant->wishes[w - 1].group;
+}
+
+/* What the groups with low limits cannot use goes to the others, which come after them. */
+static void entrant_divide(const struct entrant *entrant, const struct contest *contest)
+{
+    double left = entrant->given;
+    unsigned cost = entrant->cost;
+
+    for (size_t w = 0; w < entrant->n_wishes; w++) {
+        const struct wish *wish = &entrant->wishes[w];
+
+        if (entrant_repeats(entrant, w))
+            continue;
+        const double even = left / cost, share = even < wish->limit ? even : wish->limit;
+        if (share > contest->share[wish->group])
+            contest->share[wish->group] = share;
+        left -= share * contest->cost[wish->group];
+        cost -= contest->cost[wish->group];
+    }
+}
+
 /* Gives each user `level` counters for each unit of weight, and returns what that costs. */
 static double contest_fill(const struct contest *contest, struct entrant *entrants, size_t n,
                            double level)
@@ -86,15 +111,8 @@ static double contest_fill(const struct contest *contest, struct entrant *entran
     }
     for (size_t g = 0; g < contest->n_groups; g++)
         contest->share[g] = 0;
-    for (size_t w = 0, e = 0; w < contest->n_wishes; w++) {
-        const size_t g = contest->wishes[w].group;
-
-        if (contest->wishes[w].bid != entrants[e].bid)
-            e++;
-        const double share = contest->cost[g] ? entrants[e].given / entrants[e].demand : 1;
-        if (share > contest->share[g])
-            contest->share[g] = share;
-    }
+    for (size_t e = 0; e < n; e++)
+        entrant_divide(&entrants[e], contest);
     for (size_t g = 0; g < contest->n_groups; g++)
         total += contest->share[g] * contest->cost[g];
     return total;
@@ -111,17 +129,17 @@ int contest_settle(const struct contest *contest)
         return -ENOMEM;
     qsort(contest->wishes, contest->n_wishes, sizeof *wishes, compare_wishes);
     for (size_t w = 0; w < contest->n_wishes; w++) {
-        const bool same_bid = w > 0 && wishes[w].bid == wishes[w - 1].bid;
+        if (w == 0 || wishes[w].bid != wishes[w - 1].bid)
+            entrants[n++] = (struct entrant){.bid = wishes[w].bid, .wishes = &wishes[w]};
 
-        if (!same_bid)
-            entrants[n++].bid = wishes[w].bid;
-        if (!same_bid || wishes[w].group != wishes[w - 1].group)
-            entrants[n - 1].demand += contest->cost[wishes[w].group];
-    }
-    for (size_t e = 0; e < n; e++) {
-        entrants[e].least =
-            entrants[e].demand * fmin(1, entrants[e].bid->min_share / 100.0 * guarantee_margin);
-        high += entrants[e].demand;
+        struct entrant *entrant = &entrants[n - 1];
+        const unsigned cost =
+            entrant_repeats(entrant, entrant->n_wishes++) ? 0 : contest->cost[wishes[w].group];
+        entrant->cost += cost;
+        entrant->demand += cost * wishes[w].limit;
+        entrant->least +=
+            cost * fmin(wishes[w].limit, entrant->bid->min_share / 100.0 * MIN_SHARE_MARGIN);
+        high += cost;
     }
     if (contest_fill(contest, entrants, n, high) <= contest->room)
         return 0;

@@ -3,6 +3,7 @@
 #include <math.h>
 
 #include "daemon/arbiter/plan_private.h"
+#include "daemon/arbiter/share.h"
 #include "daemon/base/array.h"
 
 /* In slices: how long a unit's luck, good or bad, is remembered. */
@@ -26,7 +27,8 @@ void plan_charge(struct plan *plan, uint64_t elapsed)
             continue;
         }
         unit->credit += time - (unit->on ? time / unit->share : 0);
-        unit->owed = fmax(unit->owed + time * (unit->guarantee - unit->on), -bound);
+        unit->owed = fmax(
+            unit->owed + time * (fmin(unit->guarantee * MIN_SHARE_MARGIN, 1) - unit->on), -bound);
         plan->top_credit[unit->rival] =
             fmax(plan->top_credit[unit->rival], unit->credit - plan->slice / unit->share);
     }
@@ -67,7 +69,7 @@ static bool plan_unit_fits(const struct plan *plan, const struct unit *unit)
         struct load load = arena_firm_load(arena, unit_heeds_pins(unit) || arena->task_on);
 
         load_add(&load, &arena->on);
-        if (!load_fits_with(&load, &unit->claim->load, plan->stage.market->gauge))
+        if (!load_fits_with(&load, &unit->claim->load, plan->stage.market->model))
             return false;
     }
     return true;

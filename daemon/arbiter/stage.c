@@ -197,12 +197,12 @@ bool stage_scene_admits(const struct stage *stage, const struct scene *scene, co
     struct load with_floor = firm;
 
     if (bid->mode != BID_FLEXIBLE)
-        load_add_plain(&with_floor, market->floor);
-    if (!load_fits(&with_floor, market->gauge))
+        load_add_events(&with_floor, UNCONSTRAINED, market->floor);
+    if (!load_fits(&with_floor, market->model))
         return false;
     return !stage->has_guarantees ||
            guarantees_fit(stage->guarantees, stage_gather_guarantees(stage, scene, bid), &firm,
-                          market->gauge);
+                          market->model);
 }
 
 static bool stage_zone_admits(const struct stage *stage, size_t z, const struct bid *bid)

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* What only the machine can tell: whether the events and PMUs in a configuration exist. */
+/*
+ * What only the machine can tell: whether the events and PMUs in a configuration exist. Here
+ * -EAGAIN means a PMU that is absent, which is no error: udev may not have loaded its driver yet.
+ */
 #include <errno.h>
 #include <string.h>
 
@@ -30,7 +33,8 @@ static int alias_check(const struct event_alias *alias, const struct catalog *ca
     if (text_is_list(alias->text))
         return fault_set(fault, -EINVAL, "the alias '%s' must be one event, not a list or a group",
                          alias->name);
-    return event_list_parse(&list, alias->name, catalog, fault);
+    const int error = event_list_parse(&list, alias->name, catalog, fault);
+    return list.awaits_pmu ? -EAGAIN : error;
 }
 
 static int pmu_check(const char *name, const struct catalog *catalog, struct fault *fault)
@@ -42,7 +46,7 @@ static int pmu_check(const char *name, const struct catalog *catalog, struct fau
     if (!*name || catalog_find(catalog, name))
         return 0;
     unknown_explain_pmu(name, catalog, fault);
-    return -ENOENT;
+    return unknown_pmu_may_appear(name, catalog) ? -EAGAIN : -ENOENT;
 }
 
 static int standing_check(const struct pmuc_request *request, const struct catalog *catalog,
@@ -53,6 +57,8 @@ static int standing_check(const struct pmuc_request *request, const struct catal
     if (request->mode == PMUC_HOLD)
         return pmu_check(request->hold_pmu, catalog, fault);
     const int error = event_list_parse(&list, request->events, catalog, fault);
+    if (list.awaits_pmu)
+        return -EAGAIN;
     for (size_t i = 0; !error && i < list.n_events; i++)
         if (list.events[i].pinned && request->mode != PMUC_PINNED)
             return fault_set(fault, -EINVAL, "'%s' is pinned by :D, which needs mode = pinned",
@@ -69,14 +75,20 @@ int config_check_events(const struct config *config, struct catalog *catalog, st
     for (size_t i = 0; i < settings->n_aliases; i++) {
         const int error = alias_check(&settings->aliases[i], catalog, &cause);
 
-        if (error)
+        if (error == -EAGAIN)
+            log_warning("%s: %s; the alias works once that PMU has a driver",
+                        settings->aliases[i].origin, cause.text);
+        else if (error)
             return fault_set(fault, error, "%s: %s", settings->aliases[i].origin, cause.text);
     }
     for (size_t i = 0; i < settings->n_standing; i++) {
         const struct standing *standing = &settings->standing[i];
         const int error = standing_check(&standing->request, catalog, &cause);
 
-        if (error)
+        if (error == -EAGAIN)
+            log_warning("%s: [lease %s] waits until its PMU has a driver: %s", standing->origin,
+                        standing->request.label, cause.text);
+        else if (error)
             return fault_set(fault, error, "%s: [lease %s]: %s", standing->origin,
                              standing->request.label, cause.text);
     }

@@ -9,11 +9,14 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/events/source.h"
 #include "daemon/events/sysfs.h"
+#include "daemon/events/topology.h"
 
 struct catalog {
     struct source **sources; /* starts with `builtins` */
     size_t n_sources;
+    size_t n_gone; /* after the others in `sources` */
     char *sysfs;
+    struct topology *topology; /* read when it is first needed */
     const struct event_alias *aliases;
     size_t n_aliases;
 };
@@ -49,10 +52,11 @@ void catalog_free(struct catalog *catalog)
 {
     if (!catalog)
         return;
-    for (size_t i = 0; i < catalog->n_sources; i++)
+    for (size_t i = 0; i < catalog->n_sources + catalog->n_gone; i++)
         source_free(catalog->sources[i]);
     free(catalog->sources);
     free(catalog->sysfs);
+    free(catalog->topology);
     free(catalog);
 }
 
@@ -105,13 +109,14 @@ void catalog_refresh(struct catalog *catalog)
 {
     AUTO(close_fd) int devices = catalog->sysfs ? sysfs_open_devices(catalog->sysfs) : -1;
 
+    free(TAKE(catalog->topology));
     for (size_t i = 0; devices >= 0 && i < catalog->n_sources; i++) {
         struct source *source = catalog->sources[i];
         struct cpuset cpus;
 
         if (source->has_cpus && sysfs_read_cpus(devices, source->name, source->kind, &cpus) == 0)
             source->cpus = cpus;
-        sysfs_read_rotation(devices, source);
+        sysfs_read_settings(catalog->sysfs, devices, source);
     }
 }
 
@@ -124,19 +129,92 @@ static size_t catalog_index(const struct catalog *catalog, const char *name)
     return i;
 }
 
-static bool catalog_append(struct catalog *catalog, const char *name)
+static void catalog_append(struct catalog *catalog, struct source *source)
 {
-    struct source **sources =
-        reallocarray(catalog->sources, catalog->n_sources + 1, sizeof(struct source *));
+    struct source **end = &catalog->sources[catalog->n_sources++];
 
-    if (!sources)
-        return false;
-    catalog->sources = sources;
-    sources[catalog->n_sources] = source_new(name);
-    if (!sources[catalog->n_sources])
-        return false;
-    catalog->n_sources++;
-    return true;
+    if (catalog->n_gone)
+        end[catalog->n_gone] = *end;
+    *end = source;
+}
+
+static bool catalog_make_room(struct catalog *catalog)
+{
+    struct source **sources = reallocarray(
+        catalog->sources, catalog->n_sources + catalog->n_gone + 1, sizeof(struct source *));
+
+    if (sources)
+        catalog->sources = sources;
+    return sources;
+}
+
+/* Takes a PMU that is listed out of `sources`, and leaves the last place there unused. */
+static struct source *catalog_take(struct catalog *catalog, size_t index)
+{
+    struct source *source = catalog->sources[index];
+
+    memmove(&catalog->sources[index], &catalog->sources[index + 1],
+            (--catalog->n_sources + catalog->n_gone - index) * sizeof(struct source *));
+    return source;
+}
+
+void catalog_remove_source(struct catalog *catalog, const char *name)
+{
+    struct source *source = catalog_take(catalog, catalog_index(catalog, name));
+
+    source->is_gone = true;
+    catalog->sources[catalog->n_sources + catalog->n_gone++] = source;
+}
+
+/* Types are given out at registration, so a driver that is loaded again makes a new PMU. */
+int catalog_rescan(struct catalog *catalog)
+{
+    struct catalog *now;
+    struct fault unused;
+    int err = catalog->sysfs ? catalog_load(&now, catalog->sysfs, &unused) : 0;
+
+    if (err || !catalog->sysfs)
+        return err;
+    for (size_t i = catalog->n_sources; i-- > COUNT_OF(builtins);) {
+        struct source *old = catalog->sources[i];
+        const size_t index = catalog_index(now, old->name);
+        struct source *same = index < now->n_sources ? now->sources[index] : NULL;
+
+        if (!same || same->type != old->type || same->kind != old->kind) {
+            catalog_remove_source(catalog, old->name);
+            continue;
+        }
+        struct source_names *names = old->names;
+        old->names = same->names;
+        same->names = names;
+        source_free(catalog_take(now, index));
+    }
+    while (!err && now->n_sources > COUNT_OF(builtins)) {
+        if (catalog_make_room(catalog))
+            catalog_append(catalog, catalog_take(now, COUNT_OF(builtins)));
+        else
+            err = -ENOMEM;
+    }
+    catalog_free(now);
+    catalog_refresh(catalog);
+    return err;
+}
+
+int catalog_find_reader(struct catalog *catalog, const struct source *source, int cpu)
+{
+    int reader = -1;
+
+    if (cpuset_has(&source->cpus, cpu))
+        return cpu;
+    /* A made-up machine lists the first CPU of each package. */
+    if (!catalog->sysfs) {
+        cpuset_each(first, &source->cpus)
+            reader = first < cpu ? first : reader;
+        return reader;
+    }
+    if (!catalog->topology)
+        catalog->topology = topology_load(catalog->sysfs);
+    return catalog->topology ? topology_find_reader(catalog->topology, &source->cpus, cpu) : -1;
 }
 
 int catalog_add_source(struct catalog *catalog, const char *name, uint32_t type,
@@ -147,8 +225,11 @@ int catalog_add_source(struct catalog *catalog, const char *name, uint32_t type,
     if (!*name || strlen(name) >= sizeof(*source)->name)
         return -EINVAL;
     if (index >= catalog->n_sources) {
-        if (!catalog_append(catalog, name))
+        struct source *made = catalog_make_room(catalog) ? source_new(name) : NULL;
+
+        if (!made)
             return -ENOMEM;
+        catalog_append(catalog, made);
     } else if (index >= COUNT_OF(builtins) || kind != builtins[index].kind) {
         return -EEXIST;
     }
@@ -228,6 +309,7 @@ const char *source_kind_name(enum source_kind kind)
         [SOURCE_SOFTWARE] = "software",
         [SOURCE_TRACEPOINT] = "tracepoint",
         [SOURCE_TRACE] = "trace",
+        [SOURCE_IBS] = "ibs",
         [SOURCE_PROBE] = "other",
         [SOURCE_OTHER] = "other",
     };

@@ -16,6 +16,7 @@ enum source_kind {
     SOURCE_TRACEPOINT,
     SOURCE_PROBE, /* kprobe and uprobe, whose config is a pointer: never resolved */
     SOURCE_TRACE, /* writes to an AUX buffer; see trace_device.h */
+    SOURCE_IBS,   /* AMD's instruction-based sampling: one event on a CPU, and only sampled */
     SOURCE_OTHER, /* msr and the like */
 };
 
@@ -33,6 +34,11 @@ struct source {
     struct cpuset cpus; /* `cpus` or `cpumask` */
     uint64_t rotation;  /* nanoseconds between the kernel's turns, when groups do not all fit */
     struct source_names *names;
+    bool is_gone; /* its driver has left, and the catalog lists it no longer */
+
+    /* Of a core PMU. */
+    bool excludes_guests; /* KVM hands it to guests whole, but not while an event counts them */
+    bool has_smt_erratum; /* the kernel can leave each sibling thread half of its counters */
 };
 
 struct catalog;
@@ -53,6 +59,15 @@ void catalog_free(struct catalog *catalog);
 
 /* Reads every PMU's CPU list and rotation again. Does nothing for a made-up machine. */
 void catalog_refresh(struct catalog *catalog);
+
+/* The same, after reading which PMUs there are now, and their terms and events. */
+int catalog_rescan(struct catalog *catalog);
+
+/* Takes a PMU off the list. Its struct stays, marked `is_gone`. */
+void catalog_remove_source(struct catalog *catalog, const char *name);
+
+/* The CPU in an uncore PMU's `cpus` whose counters also count for `cpu`; -1 if there is none. */
+int catalog_find_reader(struct catalog *catalog, const struct source *source, int cpu);
 
 /* `cpus` may be NULL. */
 int catalog_add_source(struct catalog *catalog, const char *name, uint32_t type,

@@ -6,10 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-/* A hardware or cache event names its PMU in the upper half of its config. */
-enum {
-    PMU_TYPE_SHIFT = 32
-};
+#include "daemon/events/core_type.h"
 
 void event_clear(struct event *event)
 {
@@ -34,21 +31,15 @@ int event_add_part(struct event *event, const struct source *source, struct enco
     if (!parts)
         return fault_no_memory(fault);
     event->parts = parts;
-    parts[event->n_parts++] = (struct event_part){encoding, source};
+    parts[event->n_parts++] = (struct event_part){.encoding = encoding, .source = source};
     return 0;
 }
 
 int event_add_core_part(struct event *event, const struct catalog *catalog,
                         const struct source *core, struct encoding encoding, struct fault *fault)
 {
-    /* Left unbound, the kernel gives every part to the same core type. */
-    if (core && catalog_count_kind(catalog, SOURCE_CORE) > 1) {
-        if (encoding.type == PERF_TYPE_RAW)
-            encoding.type = core->type;
-        else
-            encoding.config |= (uint64_t)core->type << PMU_TYPE_SHIFT;
-    }
-    return event_add_part(event, core, encoding, fault);
+    return event_add_part(event, core, core ? core_type_bind(catalog, core, encoding) : encoding,
+                          fault);
 }
 
 int event_add_generic(struct event *event, const struct catalog *catalog, struct encoding encoding,

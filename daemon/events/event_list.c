@@ -198,29 +198,25 @@ static bool on_cores(const struct event *event)
     return event->parts[0].source && event->parts[0].source->kind == SOURCE_CORE;
 }
 
-static bool same_sources(const struct event *a, const struct event *b)
+static bool share_a_source(const struct event *a, const struct event *b)
 {
-    for (size_t i = 0; i < a->n_parts && i < b->n_parts; i++)
-        if (a->parts[i].source != b->parts[i].source)
-            return false;
-    return a->n_parts == b->n_parts;
+    for (size_t i = 0; i < a->n_parts; i++)
+        for (size_t j = 0; j < b->n_parts; j++)
+            if (a->parts[i].source == b->parts[j].source)
+                return true;
+    return false;
 }
 
+/* On each core type, a group has those of its events that the type can count. */
 static int group_check_cores(const struct event *events, size_t n_events, struct fault *fault)
 {
-    const struct event *first = NULL;
-
-    for (size_t i = 0; i < n_events; i++) {
-        if (!on_cores(&events[i]))
-            continue;
-        if (!first)
-            first = &events[i];
-        if (!same_sources(first, &events[i]))
-            return fault_set(fault, -EINVAL,
-                             "'%.*s' and '%.*s' count on different core types, so they cannot run "
-                             "together; make a group for each core type",
-                             QUOTED_MAX, first->text, QUOTED_MAX, events[i].text);
-    }
+    for (const struct event *event = events; event < events + n_events; event++)
+        for (const struct event *earlier = events; on_cores(event) && earlier < event; earlier++)
+            if (on_cores(earlier) && !share_a_source(earlier, event))
+                return fault_set(fault, -EINVAL,
+                                 "'%.*s' and '%.*s' count on different core types, so they cannot "
+                                 "run together; make a group for each core type",
+                                 QUOTED_MAX, earlier->text, QUOTED_MAX, event->text);
     return 0;
 }
 
@@ -288,6 +284,13 @@ static int parse_list(struct parser *parser)
     return *parser->at ? parser_fail(parser, -EINVAL, "expected ',' between events") : 0;
 }
 
+static void event_exclude_guests(const struct event *event)
+{
+    for (struct event_part *part = event->parts; part < event->parts + event->n_parts; part++)
+        if (part->source && part->source->excludes_guests)
+            part->encoding.exclude |= EXCLUDE_GUEST;
+}
+
 int event_list_parse(struct event_list *list, const char *text, const struct catalog *catalog,
                      struct fault *fault)
 {
@@ -299,7 +302,10 @@ int event_list_parse(struct event_list *list, const char *text, const struct cat
     tracepoints_clear(&parser.tracepoints);
     if (err)
         event_list_clear(list);
-    return err;
+    list->awaits_pmu = err == -ENXIO;
+    for (size_t i = 0; i < list->n_events; i++)
+        event_exclude_guests(&list->events[i]);
+    return list->awaits_pmu ? -ENOENT : err;
 }
 
 void event_list_clear(struct event_list *list)

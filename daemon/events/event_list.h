@@ -23,6 +23,10 @@ enum {
 struct event_part {
     struct encoding encoding;
     const struct source *source; /* NULL: this machine has no PMU for it */
+
+    /* What a lease has found out. */
+    bool is_counted;
+    bool needs_no_guests; /* the driver took it only with EXCLUDE_GUEST added */
 };
 
 struct event {
@@ -34,6 +38,7 @@ struct event {
     bool pinned;     /* :D on any event of its group */
     bool has_levels; /* the text chose privilege levels (u, k or h) */
     bool raw;        /* given by number (rNNN or terms) rather than by name */
+    bool names_pmu;  /* otherwise a core event is meant for every core type */
     size_t n_parts;  /* at least 1; more for each core type or uncore box, to be summed */
     struct event_part *parts;
     size_t bare_length; /* of `text` without its modifiers */
@@ -44,9 +49,10 @@ struct event_list {
     struct event *events;
     size_t n_events;
     unsigned n_groups;
+    bool awaits_pmu; /* after a failure: the name may be of a PMU whose driver is not loaded yet */
 };
 
-/* No exclude bit is set unless the text asks. On failure `list` is empty. */
+/* No exclude bit is set unless the text or the PMU asks. On failure `list` is empty. */
 int event_list_parse(struct event_list *list, const char *text, const struct catalog *catalog,
                      struct fault *fault);
 void event_list_clear(struct event_list *list);

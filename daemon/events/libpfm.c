@@ -198,13 +198,16 @@ static int add_boxes(struct event *event, const struct catalog *catalog, const s
     return err;
 }
 
+/* Intel's architectural events have one code on every core type. */
 static int add_parts(struct event *event, const struct catalog *catalog, struct encoding encoding,
-                     struct fault *fault)
+                     bool is_architectural, struct fault *fault)
 {
     if (encoding.type == PERF_TYPE_HARDWARE || encoding.type == PERF_TYPE_HW_CACHE ||
         encoding.type == PERF_TYPE_SOFTWARE ||
-        (encoding.type == PERF_TYPE_RAW && catalog_count_kind(catalog, SOURCE_CORE) <= 1))
+        (encoding.type == PERF_TYPE_RAW &&
+         (is_architectural || catalog_count_kind(catalog, SOURCE_CORE) <= 1)))
         return event_add_generic(event, catalog, encoding, fault);
+    event->names_pmu = strstr(event->text, "::");
     for (size_t i = 0; i < catalog_size(catalog); i++)
         if (catalog_at(catalog, i)->type == encoding.type)
             return add_boxes(event, catalog, catalog_at(catalog, i), encoding, fault);
@@ -257,7 +260,8 @@ int libpfm_resolve(struct event *event, const char *text, const struct catalog *
     event->raw = info.pmu == PFM_PMU_PERF_EVENT_RAW;
     /* On this machine, another model's code would count something else. */
     return foreign ? event_add_part(event, NULL, encoding, fault)
-                   : add_parts(event, catalog, encoding, fault);
+                   : add_parts(event, catalog, encoding,
+                               info.pmu == PFM_PMU_INTEL_X86_ARCH || event->raw, fault);
 }
 
 void libpfm_suggest(struct suggestions *suggestions, const struct catalog *catalog)

@@ -228,6 +228,7 @@ int pmu_event_resolve(struct event *event, const char *pmu, const struct term_li
     const struct source *exact = catalog_find(catalog, pmu);
     const bool cores = strcasecmp(pmu, "cpu") == 0;
 
+    event->names_pmu = !cores;
     if (exact || (cores && !catalog_find_kind(catalog, SOURCE_CORE)))
         return add_part(event, exact, terms, catalog, fault);
     for (size_t i = 0; i < catalog_size(catalog); i++) {

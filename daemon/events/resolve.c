@@ -86,6 +86,7 @@ static int resolve_alias(struct event *event, const struct event_alias *alias,
     event->pinned = meant.pinned;
     event->has_levels = meant.has_levels;
     event->raw = meant.raw;
+    event->names_pmu = meant.names_pmu;
     return 0;
 }
 
@@ -165,7 +166,7 @@ static int resolve_name(struct event *event, const char *text, const struct look
     if (catalog_find_alias(lookup->catalog, prefix_of(&prefix, text, bare)))
         return fault_set(fault, -EINVAL, "the aliases form a loop; end it with a real event");
     unknown_explain_event(prefix.text, lookup->catalog, fault);
-    return -ENOENT;
+    return unknown_may_appear(prefix.text) ? -ENXIO : -ENOENT;
 }
 
 /* As in "cycles/name=busy/", where an event stands in the place of the PMU. */
@@ -173,10 +174,13 @@ static int resolve_with_options(struct event *event, const char *name,
                                 const struct term_list *terms, const struct lookup *lookup,
                                 struct fault *fault)
 {
-    int err = resolve_name(event, name, lookup, fault);
+    event->names_pmu = false;
 
-    if (err == -ENOENT && !strchr(name, ':'))
+    int err = resolve_name(event, name, lookup, fault);
+    if ((err == -ENOENT || err == -ENXIO) && !strchr(name, ':')) {
         unknown_explain_pmu(name, lookup->catalog, fault);
+        return unknown_pmu_may_appear(name, lookup->catalog) ? -ENXIO : -ENOENT;
+    }
     if (!err && name[event->bare_length])
         err = fault_set(fault, -EINVAL, "modifiers go after the closing '/'");
     for (size_t i = 0; !err && i < terms->n_terms; i++) {

@@ -6,6 +6,7 @@
 
 /*
  * Fills in an event that has only its `text`, of 1 to EVENT_NAME_MAX bytes. The sentence of a
- * failure leaves it to the caller to say which event is meant.
+ * failure leaves it to the caller to say which event is meant. -ENXIO: the name is unknown,
+ * but may come with a PMU's driver.
  */
 int event_resolve(struct event *event, const struct catalog *catalog, struct fault *fault);

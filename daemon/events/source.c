@@ -133,7 +133,7 @@ int source_add_event(struct source *source, const char *name, const char *terms,
         return -ENOMEM;
     names->aliases = aliases;
 
-    struct alias alias = {strdup(name), strdup(terms), strdup(unit ? unit : ""), scale};
+    struct alias alias = {strdup(name), strdup(terms), strdup(unit ? unit : ""), scale, false};
     if (!alias.name || !alias.terms || !alias.unit) {
         alias_clear(&alias);
         return -ENOMEM;
@@ -159,6 +159,34 @@ const struct alias *source_find_alias(const struct source *source, const char *n
         if (strcasecmp(source->names->aliases[i].name, name) == 0)
             return &source->names->aliases[i];
     return NULL;
+}
+
+struct encoding source_encode_alias(const struct source *source, const struct alias *alias)
+{
+    struct encoding encoding = {.type = source->type};
+    struct term_list list;
+    struct fault ignored;
+
+    term_list_parse(&list, alias->terms, strlen(alias->terms), &ignored);
+    for (const struct term *term = list.terms; term < list.terms + list.n_terms; term++) {
+        const struct field *field = source_find_field(source, term->key);
+        uint64_t value = 1;
+
+        if (field && (!term->value || number_parse(term->value, 10, &value) == 0))
+            field_store(field, value, &encoding);
+    }
+    return encoding;
+}
+
+bool source_event_is_snapshot(const struct source *source, const struct encoding *encoding)
+{
+    for (size_t i = 0; i < source->names->n_aliases; i++) {
+        const struct alias *alias = &source->names->aliases[i];
+
+        if (alias->is_snapshot && source_encode_alias(source, alias).config == encoding->config)
+            return true;
+    }
+    return false;
 }
 
 size_t source_family_length(const struct source *source)

@@ -16,6 +16,7 @@ struct alias {
     char *terms;
     char *unit;
     double scale;
+    bool is_snapshot; /* a read gives a level, such as a temperature, and not a running count */
 };
 
 struct source_names {
@@ -31,6 +32,11 @@ void source_free(struct source *source);
 /* `source` may be NULL. Every PMU has the fields config, config1 and config2. */
 const struct field *source_find_field(const struct source *source, const char *name);
 const struct alias *source_find_alias(const struct source *source, const char *name);
+
+/* Leaves 0 in a term whose value the user has to give. */
+struct encoding source_encode_alias(const struct source *source, const struct alias *alias);
+
+bool source_event_is_snapshot(const struct source *source, const struct encoding *encoding);
 
 /* The length of its name without a box number: of "uncore_imc" for "uncore_imc_3". */
 size_t source_family_length(const struct source *source);

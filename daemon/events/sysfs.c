@@ -10,6 +10,7 @@
 #include "daemon/base/time.h"
 #include "daemon/events/event_list.h"
 #include "daemon/events/number.h"
+#include "daemon/events/source.h"
 #include "daemon/events/trace_device.h"
 
 typedef int entry_reader(struct source *source, int dir, const char *name);
@@ -61,11 +62,30 @@ int sysfs_read_cpus(int devices, const char *name, enum source_kind kind, struct
     return err ? err : cpuset_parse(cpus, list.text);
 }
 
-void sysfs_read_rotation(int devices, struct source *source)
+static bool sysfs_says(const char *sysfs, const char *file, const char *expected)
+{
+    char path[PATH_MAX], text[32];
+
+    snprintf(path, sizeof path, "%s/%s", sysfs, file);
+    return sysfs_read(AT_FDCWD, path, text, sizeof text) == 0 && strcmp(text, expected) == 0;
+}
+
+/* Intel's errata BJ122, BV98 and HSD29, which the kernel works round only while SMT is on. */
+static bool sysfs_has_smt_erratum(const char *sysfs)
+{
+    static const char *const models[] = {"sandybridge", "ivybridge", "haswell"};
+
+    for (size_t m = 0; m < COUNT_OF(models); m++)
+        if (sysfs_says(sysfs, "bus/event_source/devices/cpu/caps/pmu_name", models[m]))
+            return sysfs_says(sysfs, "devices/system/cpu/smt/active", "1");
+    return false;
+}
+
+void sysfs_read_settings(const char *sysfs, int devices, struct source *source)
 {
     char text[32];
 
-    if (source->kind != SOURCE_CORE && source->kind != SOURCE_UNCORE)
+    if (source->kind != SOURCE_CORE && source->kind != SOURCE_UNCORE && source->kind != SOURCE_IBS)
         return;
     if (read_suffixed(devices, source->name, "/perf_event_mux_interval_ms", text, sizeof text) ==
         0) {
@@ -74,6 +94,12 @@ void sysfs_read_rotation(int devices, struct source *source)
         if (milliseconds > 0 && milliseconds <= INT32_MAX)
             source->rotation = milliseconds * MILLISECOND;
     }
+    if (source->kind != SOURCE_CORE)
+        return;
+    source->has_smt_erratum = sysfs_has_smt_erratum(sysfs);
+    source->excludes_guests =
+        sysfs_says(sysfs, "module/kvm_intel/parameters/enable_mediated_pmu", "Y") ||
+        sysfs_says(sysfs, "module/kvm_amd/parameters/enable_mediated_pmu", "Y");
 }
 
 static int read_term(struct source *source, int dir, const char *name)
@@ -113,7 +139,11 @@ static int read_event(struct source *source, int dir, const char *name)
     if (err && err != -ENOENT)
         return err;
     err = sysfs_read(dir, name, terms, sizeof terms);
-    return err ? err : source_add_event(source, name, terms, scale, unit);
+    if (!err)
+        err = source_add_event(source, name, terms, scale, unit);
+    if (!err && read_suffixed(dir, name, ".snapshot", factor, sizeof factor) == 0)
+        source->names->aliases[source->names->n_aliases - 1].is_snapshot = true;
+    return err;
 }
 
 static int read_entries(struct source *source, int pmu, const char *path, entry_reader *reader)
@@ -147,6 +177,7 @@ static enum source_kind classify(int pmu, const char *name)
         {"cpu", SOURCE_CORE},          {"breakpoint", SOURCE_BREAKPOINT},
         {"software", SOURCE_SOFTWARE}, {"tracepoint", SOURCE_TRACEPOINT},
         {"kprobe", SOURCE_PROBE},      {"uprobe", SOURCE_PROBE},
+        {"ibs_op", SOURCE_IBS},        {"ibs_fetch", SOURCE_IBS},
     };
 
     for (size_t i = 0; i < COUNT_OF(known); i++)
@@ -182,7 +213,7 @@ int sysfs_add_source(struct catalog *catalog, int devices, const char *name)
     err = catalog_add_source(catalog, name, (uint32_t)type, kind, err ? NULL : &cpus, &source);
     if (err)
         return err;
-    sysfs_read_rotation(devices, source);
+    sysfs_read_settings(catalog_sysfs(catalog), devices, source);
     err = read_entries(source, pmu, "format", read_term);
     return err ? err : read_entries(source, pmu, "events", read_event);
 }

@@ -16,5 +16,5 @@ int sysfs_open_devices(const char *sysfs);
 int sysfs_add_source(struct catalog *catalog, int devices, const char *name);
 int sysfs_read_cpus(int devices, const char *name, enum source_kind kind, struct cpuset *cpus);
 
-/* Leaves `rotation` as it is if the PMU does not say. */
-void sysfs_read_rotation(int devices, struct source *source);
+/* Reads the PMU's rotation, and what a core PMU takes from the rest of `sysfs`. */
+void sysfs_read_settings(const char *sysfs, int devices, struct source *source);

@@ -77,3 +77,11 @@ const char *trace_source_strip(const struct source *source, const char *const *t
     }
     return first;
 }
+
+bool trace_source_checks_opener(const struct source *source, struct encoding encoding)
+{
+    const struct trace_device *device = trace_device_find(source->name);
+
+    return (device->shows_kernel && (encoding.exclude & EXCLUDE_KERNEL)) ||
+           trace_source_strip(source, TERMS("pa_enable", "pct_enable"), &encoding);
+}

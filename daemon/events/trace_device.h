@@ -25,3 +25,6 @@ bool trace_source_excludes(const struct source *source, const struct source *oth
 /* Clears the bits of `terms`, a NULL-terminated list. Returns the first that was set, or NULL. */
 const char *trace_source_strip(const struct source *source, const char *const *terms,
                                struct encoding *encoding);
+
+/* Whether the driver wants the right to count in kernel mode of whoever opens or inherits it. */
+bool trace_source_checks_opener(const struct source *source, struct encoding encoding);

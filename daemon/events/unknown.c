@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/events/unknown.h"
 
+#include <fnmatch.h>
 #include <string.h>
 #include <strings.h>
 
@@ -111,6 +112,18 @@ void unknown_explain_event(const char *name, const struct catalog *catalog, stru
                                      : "; software events such as task-clock work");
 }
 
+/* The events of the RAPL, C-state and uncore drivers, which distributions build as modules. */
+bool unknown_may_appear(const char *name)
+{
+    static const char *const patterns[] = {
+        "energy-*", "c[0-9]*-residency", "cas_count_*", "clockticks", "data_*", "unc_*"};
+
+    for (size_t i = 0; i < COUNT_OF(patterns); i++)
+        if (fnmatch(patterns[i], name, FNM_CASEFOLD) == 0)
+            return true;
+    return false;
+}
+
 void unknown_explain_pmu(const char *name, const struct catalog *catalog, struct fault *fault)
 {
     struct suggestions suggestions = {.typed = name};
@@ -131,4 +144,14 @@ void unknown_explain_pmu(const char *name, const struct catalog *catalog, struct
         fault_append(fault, "%s%.*s", previous ? ", " : "; it has ", (int)length, source->name);
         previous = source;
     }
+}
+
+bool unknown_pmu_may_appear(const char *name, const struct catalog *catalog)
+{
+    struct suggestions built_in = {.typed = name};
+
+    for (size_t i = 0; i < catalog_size(catalog); i++)
+        if (catalog_at(catalog, i)->kind != SOURCE_UNCORE)
+            suggestions_offer(&built_in, catalog_at(catalog, i)->name);
+    return built_in.n_names == 0;
 }

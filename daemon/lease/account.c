@@ -106,6 +106,9 @@ static struct window tap_measure(const struct stake *stake, const struct place *
     const bool died = member->deaths != tap->deaths || member->group->dead;
     uint64_t missing = covered - running;
 
+    /* On a task the placeholder runs on every core type, but the clock only on this one. */
+    if (stake->bid.on_task && stake->strands[tap - place->taps].is_placeholder)
+        return (struct window){.running = elapsed};
     /*
      * A cgroup's pin cannot fail unseen. Its times can disagree: before Linux 6.2 each context
      * moves the cgroup's clock on as it switches.
@@ -184,6 +187,8 @@ static bool tap_account(struct stake *stake, const struct place *place, struct t
     if (member->group->unreadable) {
         /* What it counted before it failed is still in there, to be had when it recovers. */
         tap->pending = MAX(elapsed, 1);
+        stake->crowded |= stake->pool && stake->pool->kind == POOL_UNCORE &&
+                          stake->bid.mode == BID_FLEXIBLE && !stake->pool->doubts_plan;
         return true;
     }
     const struct window window =
@@ -277,7 +282,8 @@ static void place_account(struct stake *stake, struct place *place, uint64_t epo
         struct tap *tap = &place->taps[s];
 
         kgroup_read(tap->member->group, epoch);
-        if (!place->switched && tap->was_wanted && !tap->pending && !tap->stale)
+        if (!place->switched && tap->was_wanted && !tap->pending && !tap->stale &&
+            !stake->strands[s].is_placeholder)
             witness = MAX(witness, tap->member->enabled - tap->witnessed);
         tap->witnessed = tap->member->enabled;
         broken |= tap->member->breaks != tap->breaks;

@@ -5,8 +5,9 @@
 #include <linux/hw_breakpoint.h>
 #include <sys/param.h>
 
-#include "daemon/base/array.h"
+#include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"
+#include "daemon/lease/drivers.h"
 #include "daemon/lease/lease.h"
 #include "daemon/lease/refresh.h"
 #include "daemon/lease/sampling.h"
@@ -17,22 +18,12 @@
 
 #define HOUSEKEEPING_EVERY (1050 * MILLISECOND)
 
+/* A driver announces its PMU before it has put the PMU's events in sysfs. */
+#define RESCAN_AFTER (100 * MILLISECOND)
+
 enum {
     WAKES_PER_MEASURE = 16,
 };
-
-/* Pools only ever gain CPUs, since leases may be waiting for an offline one to return. */
-static void pool_update_cpus(struct pool *pool)
-{
-    const struct broker *broker = pool->broker;
-    struct cpuset cpus = pool->kind == POOL_UNCORE || pool->is_hybrid ? pool->source->cpus
-                                                                      : broker->pmu->possible_cpus;
-
-    pool_invalidate(pool);
-    cpuset_unite(&pool->market.cpus, &cpus);
-    cpuset_intersect(&cpus, &broker->usable_cpus);
-    pool->kinds.cpu = cpuset_next(&cpus, -1);
-}
 
 void broker_update_cpus(struct broker *broker)
 {
@@ -44,59 +35,6 @@ void broker_update_cpus(struct broker *broker)
         pool_update_cpus(broker->pools[p]);
 }
 
-static struct pool *broker_add_pool(struct broker *broker, const struct source *source,
-                                    enum pool_kind kind, const char *name)
-{
-    if (!ARRAY_GROW(broker->pools, broker->n_pools) ||
-        pool_new(&broker->pools[broker->n_pools], broker, source, kind, name) < 0)
-        return NULL;
-    return broker->pools[broker->n_pools++];
-}
-
-static int broker_add_pools(struct broker *broker)
-{
-    static const enum source_kind sources[] = {
-        [POOL_CORE] = SOURCE_CORE,
-        [POOL_UNCORE] = SOURCE_UNCORE,
-        [POOL_DEBUG] = SOURCE_BREAKPOINT,
-        [POOL_TRACE] = SOURCE_TRACE,
-    };
-
-    for (enum pool_kind kind = POOL_CORE; kind <= POOL_TRACE; kind++) {
-        for (size_t s = 0; s < catalog_size(broker->catalog); s++) {
-            const struct source *source = catalog_at(broker->catalog, s);
-
-            if (source->kind != sources[kind])
-                continue;
-            struct pool *pool = broker_add_pool(broker, source, kind, source->name);
-            if (!pool)
-                return -ENOMEM;
-            if (kind == POOL_DEBUG)
-                broker->watch_pool = pool;
-        }
-        for (size_t p = 0; kind == POOL_CORE && p < broker->n_pools; p++)
-            broker->pools[p]->is_hybrid = broker->n_pools > 1 && broker->pools[p]->source->has_cpus;
-    }
-    return 0;
-}
-
-int broker_sort_debug_registers(struct broker *broker)
-{
-    const struct pool *watch = broker->watch_pool;
-
-    if (broker->debug_split_known || !watch || watch->kinds.cpu < 0)
-        return 0;
-    if (debug_registers_are_split(broker->pmu, watch->kinds.cpu)) {
-        broker->execute_pool =
-            broker_add_pool(broker, watch->source, POOL_DEBUG, "breakpoint_exec");
-        if (!broker->execute_pool)
-            return -ENOMEM;
-        pool_update_cpus(broker->execute_pool);
-    }
-    broker->debug_split_known = true;
-    return 0;
-}
-
 /* Asks without opening anything, since the first task event is slow. */
 static bool pmu_counts_kernel(struct pmu *pmu)
 {
@@ -105,7 +43,7 @@ static bool pmu_counts_kernel(struct pmu *pmu)
 
     event.exclude = 0;
     event.config = PERF_COUNT_SW_MAX + 1000; /* checked for rights first, then found not to exist */
-    pmu->ops->validate(pmu, &event, 1, -1, &refusal);
+    pmu->ops->validate(pmu, &event, 1, (struct pmu_site){.cpu = -1}, &refusal);
     return refusal != -EACCES && refusal != -EPERM;
 }
 
@@ -124,6 +62,7 @@ int broker_new(struct broker **broker, struct pmu *pmu, struct tasks *tasks,
         .counts_kernel = pmu_counts_kernel(pmu),
         .housekeeping_at = NEVER,
         .flush_at = NEVER,
+        .rescan_at = NEVER,
     };
     ledgers_init(&made->ledgers);
     standing_init(made);
@@ -283,10 +222,8 @@ static bool broker_needs_housekeeping(const struct broker *broker)
     return false;
 }
 
-void broker_settle(struct broker *broker)
+static void broker_replan(struct broker *broker)
 {
-    if (!broker->unsettled)
-        return;
     /* Carrying out a plan can turn up an outsider or an offline CPU, and so call for another. */
     for (int round = 0; round < 3 && broker->unsettled; round++) {
         if (broker->cpus_are_stale)
@@ -303,6 +240,14 @@ void broker_settle(struct broker *broker)
         broker->housekeeping_at = pmu_now(broker->pmu) + HOUSEKEEPING_EVERY;
 }
 
+void broker_settle(struct broker *broker)
+{
+    if (broker->unsettled)
+        broker_replan(broker);
+    for (size_t p = 0; p < broker->n_pools; p++)
+        constraints_rest(&broker->pools[p]->constraints);
+}
+
 uint64_t broker_deadline(const struct broker *broker)
 {
     const struct lease *lease = list_first(&broker->timers, const struct lease, timer_link);
@@ -312,7 +257,7 @@ uint64_t broker_deadline(const struct broker *broker)
 
     for (size_t p = 0; p < broker->n_pools; p++)
         deadline = MIN(deadline, broker->pools[p]->next_slice_at);
-    deadline = MIN(deadline, broker->flush_at);
+    deadline = MIN(deadline, MIN(broker->flush_at, broker->rescan_at));
     return MIN(deadline, broker_next_refresh(broker));
 }
 
@@ -359,12 +304,21 @@ void broker_advance(struct broker *broker, bool poll_backend)
             broker_drain_samplers(broker);
         if (poll_backend && broker->meter)
             broker->meter->ops->dispatch(broker->meter);
-        if (poll_backend && pmu->ops->dispatch(pmu))
+        const unsigned changes = poll_backend ? pmu->ops->dispatch(pmu) : 0;
+        if (changes & PMU_CPUS_CHANGED)
             broker->cpus_are_stale = broker->unsettled = true;
+        if (changes & PMU_DRIVERS_CHANGED)
+            broker->rescan_at = MIN(broker->rescan_at, pmu_now(pmu) + RESCAN_AFTER);
         broker_settle(broker);
     }
     const uint64_t now = pmu_now(pmu);
     broker_end_slices(broker, broker->idle_since, now);
+    if (broker->rescan_at <= now) {
+        broker->rescan_at = NEVER;
+        broker_collect(broker);
+        broker_follow_drivers(broker);
+        standing_follow_drivers(broker);
+    }
     if (broker->flush_at <= now) {
         broker->idle_since = 0;
         broker_flush_traces(broker);

@@ -63,6 +63,7 @@ struct broker {
     uint64_t epoch; /* one round of reads, in which a shared group is read once */
     uint64_t housekeeping_at;
     uint64_t flush_at;   /* of the trace leases */
+    uint64_t rescan_at;  /* when the PMUs are to be read again */
     uint64_t idle_since; /* CPU time at the last slice's end, if nothing has been done since */
     uint64_t wake_cost;
     unsigned quiet_wakes;
@@ -100,9 +101,6 @@ struct lease *broker_find_lease(struct broker *broker, uint64_t id);
 
 /* NULL for an event that needs no pool. */
 struct pool *broker_pool_for(const struct broker *broker, const struct event_part *part);
-
-/* Finds out, once, whether the debug registers are one pool or two. */
-int broker_sort_debug_registers(struct broker *broker);
 
 unsigned broker_sliced_pools(const struct broker *broker);
 

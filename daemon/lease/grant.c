@@ -16,40 +16,56 @@ enum {
     TRIES_FOR_THREADS = 64,
 };
 
-/* Outsiders may have left since they were last counted, or come. */
-static bool stake_finds_change(const struct stake *stake, const struct verdict *verdict)
+/* Outsiders may have left since they were last counted. */
+static bool stake_finds_room(const struct stake *stake, const struct verdict *verdict)
 {
     struct cpuset cpus;
 
-    if (verdict->admitted)
-        return !pool_check_live(stake->pool, stake, verdict->spare) &&
-               pool_remeasure(stake->pool, &stake->bid.cpus);
     pool_outside_cpus(stake->pool, &cpus);
     cpuset_intersect(&cpus, &verdict->short_cpus);
     if (stake->pool->kind == POOL_DEBUG && verdict->hopeless)
-        cpuset_add(&cpus, stake->pool->kinds.cpu);
+        cpuset_add(&cpus, stake->pool->constraints.site.cpu);
     return !cpuset_is_empty(&cpus) && pool_remeasure(stake->pool, &cpus);
+}
+
+static int stake_blame_outsider(const struct stake *stake, const struct cpuset *cpus,
+                                bool *may_wait, struct fault *fault)
+{
+    struct cpuset_text text;
+
+    *may_wait = true;
+    return fault_set(fault, -EBUSY,
+                     "not enough %s counters on CPU %.200s: something outside the broker holds "
+                     "some, or the events need the same counter or filter as another; ask for "
+                     "fewer, or make the lease flexible",
+                     stake->pool->name, cpuset_format(cpus, &text));
 }
 
 static int stake_admit(const struct stake *stake, bool *may_wait, struct fault *fault)
 {
+    struct pool *pool = stake->pool;
+    enum pin_trial trial = TRIAL_PASSED;
     struct verdict verdict;
+    struct cpuset tried;
 
-    if (!stake->pool)
+    if (!pool)
         return 0;
-    pool_check_watchdog(stake->pool);
+    pool_check_watchdog(pool);
     for (int round = 0; round < 3; round++) {
-        const struct market *market = pool_market(stake->pool);
+        const struct market *market = pool_market(pool);
 
         if (!market || admit_bid(market, &stake->bid, &verdict) < 0)
             return fault_no_memory(fault);
-        if (round == 2 || !stake_finds_change(stake, &verdict))
+        trial = verdict.admitted ? pool_try_pin(pool, stake, &verdict, &tried) : TRIAL_PASSED;
+        if (round == 2 ||
+            !(verdict.admitted ? trial != TRIAL_PASSED && pool_remeasure(pool, &stake->bid.cpus)
+                               : stake_finds_room(stake, &verdict)))
             break;
     }
     *may_wait = !verdict.admitted && !verdict.hopeless;
     if (verdict.admitted)
-        return 0;
-    pool_spread_blame(stake->pool);
+        return trial == TRIAL_FAILED ? stake_blame_outsider(stake, &tried, may_wait, fault) : 0;
+    pool_spread_blame(pool);
     return stake_explain_refusal(stake, &verdict, fault);
 }
 
@@ -229,23 +245,22 @@ static void lease_withdraw(struct lease *lease, size_t first)
     }
 }
 
+/* Returns -ERESTART if flexible groups, pinned in the kernel until now, may have been in the way.
+ */
 static int lease_refuse_for_outsider(struct lease *lease, size_t first, const struct stake *stake,
                                      const struct cpuset *lost, bool *may_wait, struct fault *fault)
 {
-    struct cpuset_text text;
-
     lease_withdraw(lease, first);
+    if (stake->pool->kind == POOL_UNCORE && !stake->pool->doubts_plan) {
+        stake->pool->doubts_plan = true;
+        return -ERESTART;
+    }
     if (pool_remeasure(stake->pool, lost) && stake_admit(stake, may_wait, fault) < 0)
         return -EBUSY;
-    *may_wait = true;
-    return fault_set(
-        fault, -EBUSY,
-        "not enough %s counters on CPU %.200s: something outside the broker holds some; "
-        "ask for fewer, or make the lease flexible",
-        stake->pool->name, cpuset_format(lost, &text));
+    return stake_blame_outsider(stake, lost, may_wait, fault);
 }
 
-int lease_grant_from(struct lease *lease, size_t first, bool *may_wait, struct fault *fault)
+static int lease_grant_once(struct lease *lease, size_t first, bool *may_wait, struct fault *fault)
 {
     int error = 0;
 
@@ -273,6 +288,16 @@ int lease_grant_from(struct lease *lease, size_t first, bool *may_wait, struct f
     }
     if (error)
         lease_withdraw(lease, first);
+    return error;
+}
+
+int lease_grant_from(struct lease *lease, size_t first, bool *may_wait, struct fault *fault)
+{
+    int error;
+
+    do
+        error = lease_grant_once(lease, first, may_wait, fault);
+    while (error == -ERESTART);
     return error;
 }
 

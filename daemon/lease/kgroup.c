@@ -28,6 +28,9 @@ static void kgroup_lay_out(struct kgroup *group)
         group->members[m]->offset = group->width;
         group->width += group->members[m]->n_events;
     }
+    /* A group cannot be read while an exiting child takes its copy apart; a lone event can. */
+    group->width += group->width == 1 && group->spec.target && group->spec.target->inherit &&
+                    group->spec.pmu->reads_race_with_exit;
 }
 
 static void member_leave_group(struct member *member)

@@ -62,7 +62,7 @@ struct kgroup {
     struct kgroup_spec spec;
     struct member **members;
     size_t n_members;
-    size_t width; /* events, with the dummy */
+    size_t width; /* events, with any dummy before or after the members' */
     bool has_dummy;
 
     bool is_open, leader_on;

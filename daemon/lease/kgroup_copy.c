@@ -6,12 +6,14 @@
 #include "daemon/base/time.h"
 #include "daemon/lease/kgroup_private.h"
 
-/* NULL for the dummy. */
+/* NULL for a dummy. */
 static const struct member *kgroup_member_at(const struct kgroup *group, size_t index)
 {
     for (size_t m = group->n_members; m-- > 0;)
         if (index >= group->members[m]->offset)
-            return group->members[m];
+            return index - group->members[m]->offset < group->members[m]->n_events
+                       ? group->members[m]
+                       : NULL;
     return NULL;
 }
 
@@ -77,6 +79,14 @@ static int copy_open_on(const struct kgroup *group, struct copy *copy, pid_t tas
         copy_close(group, copy, 0);
         return -ENOMEM;
     }
+    /*
+     * A leader starts once its group is whole. A slots event that starts alone is an ordinary
+     * counter, and the kernel later mistakes its preload for a count of top-down slots.
+     */
+    const bool starts_late =
+        group->width > 1 && !((kgroup_flags_at(group, 0) | leader_flags) & PMU_DISABLED);
+    if (starts_late)
+        leader_flags |= PMU_DISABLED;
     for (size_t e = 0; e < group->width; e++) {
         const struct member_event event = kgroup_event_at(group, e);
         const int handle =
@@ -96,7 +106,10 @@ static int copy_open_on(const struct kgroup *group, struct copy *copy, pid_t tas
         }
         copy->events[e].handle = handle;
     }
-    return 0;
+    const int error = starts_late ? pmu->ops->enable(pmu, copy->events[0].handle, true) : 0;
+    if (error)
+        copy_close(group, copy, group->width);
+    return error;
 }
 
 int copy_open(const struct kgroup *group, struct copy *copy, pid_t task, unsigned leader_flags)
@@ -113,6 +126,21 @@ int copy_open(const struct kgroup *group, struct copy *copy, pid_t task, unsigne
     return error;
 }
 
+/* Going offline breaks up a CPU's groups, but each event keeps its count. */
+static int copy_read_siblings(const struct kgroup *group, const struct copy *copy,
+                              struct pmu_reading *reading)
+{
+    struct pmu *pmu = group->spec.pmu;
+    struct pmu_reading sibling;
+
+    for (size_t e = 1; e < group->width; e++) {
+        if (pmu->ops->read(pmu, copy->events[e].handle, &sibling) < 0 || sibling.n != 1)
+            return -ENODEV;
+        reading->values[e] = sibling.values[0];
+    }
+    return 0;
+}
+
 int copy_read(const struct kgroup *group, struct copy *copy, bool credit)
 {
     struct pmu *pmu = group->spec.pmu;
@@ -121,8 +149,9 @@ int copy_read(const struct kgroup *group, struct copy *copy, bool credit)
 
     if (error)
         return error;
-    if (reading.n != group->width)
-        return -ENODEV; /* going offline breaks up a CPU's groups */
+    if (reading.n != group->width &&
+        (group->spec.target || copy_read_siblings(group, copy, &reading) < 0))
+        return -ENODEV;
     for (size_t m = 0; credit && m < group->n_members; m++) {
         struct member *member = group->members[m];
         bool backwards = false;
@@ -145,5 +174,5 @@ int copy_read(const struct kgroup *group, struct copy *copy, bool credit)
     copy->running = reading.running;
     for (size_t e = 0; e < group->width; e++)
         copy->events[e].value = reading.values[e];
-    return 0;
+    return reading.n == group->width ? 0 : -ENODEV;
 }

@@ -245,10 +245,14 @@ void lease_request(struct broker *broker, struct client *client, const struct pm
     list_init(&lease->refresh_link);
 
     const int error = lease_describe(lease, request, fd, &fault);
-    if (error)
+    if (error) {
         lease_refuse(lease, error, &fault);
-    else if (!lease_warm_up(lease))
+    } else if (lease->awaits_pmu) {
+        lease->state = LEASE_QUEUED;
+        log_info("the standing lease '%s' waits for a driver: %s", request->label, fault.text);
+    } else if (!lease_warm_up(lease)) {
         lease_proceed(lease);
+    }
 }
 
 static void broker_forget_ended_orphans(struct broker *broker, uid_t uid)

@@ -20,6 +20,7 @@
 
 struct broker;
 struct page;
+struct pool;
 struct screen;
 struct stake;
 struct trace;
@@ -52,9 +53,10 @@ struct lease {
 
     struct pmuc_request request; /* owns its strings */
     struct event_list events;
-    char **notes; /* by event: why it is not supported, or NULL */
+    char **notes; /* by event: why it cannot be counted, on some core types or at all; or NULL */
     struct cpuset cpus;
-    bool by_cpu; /* a target's events are opened on each CPU */
+    bool awaits_pmu; /* a standing lease whose PMU has no driver yet; it has no events */
+    bool by_cpu;     /* a target's events are opened on each CPU */
     struct target *target;
     struct stake **stakes;
     size_t n_stakes;
@@ -150,6 +152,10 @@ void lease_review(struct lease *lease);
 int lease_describe(struct lease *lease, const struct pmuc_request *request, int fd,
                    struct fault *fault);
 
+/* Whether it names a PMU that a driver may yet bring. Then `fault` says which. */
+bool request_awaits_pmu(const struct pmuc_request *request, const struct catalog *catalog,
+                        struct fault *fault);
+
 /* Its target is its owner, so there is no other end to watch for. */
 bool lease_ends_with_target(const struct lease *lease);
 
@@ -180,11 +186,27 @@ uint64_t lease_time_limit(const struct lease *lease);
 /* stakes.c */
 bool lease_uses_debug_registers(const struct lease *lease);
 
+/* The CPUs on which it opens events in a pool; `pool` may be NULL. */
+struct cpuset lease_cpus_in(const struct lease *lease, const struct pool *pool);
+
+/* Finds or adds that stake. NULL when out of memory. */
+struct stake *lease_stake_in(struct lease *lease, struct ward *ward, struct pool *pool);
+
+bool event_is_counted(const struct event *event);
+
+/* Whether the event is meant for the core PMU `core`, which cannot count it. */
+bool event_is_missing_on(const struct event *event, const struct source *core);
+
 /* Adds a stake for each pool: for one ward, or for the lease as a whole if that is NULL. */
 int lease_build_stakes(struct lease *lease, struct ward *ward, struct fault *fault);
 
 /* One ward's, or all if that is NULL. */
 void lease_free_stakes(struct lease *lease, const struct ward *ward);
+
+/* holds.c */
+int lease_gather_holds(struct lease *lease, struct ward *ward, struct fault *fault);
+int lease_gather_trace(struct lease *lease, struct ward *ward, struct pool *pool,
+                       struct fault *fault);
 
 /* grant.c: on failure the stakes are queued as before. `may_wait`: room could yet be found. */
 int lease_grant(struct lease *lease, bool *may_wait, struct fault *fault);
@@ -208,7 +230,9 @@ void lease_zero_rows(struct lease *lease);
 
 /* Which of an event's rows a CPU belongs in, searching on from `column`. */
 size_t lease_column(const struct lease *lease, size_t column, int cpu);
-void draft_add(struct draft *draft, const struct pmuc_count *part);
+
+/* With `is_lost`, the part is that of a placeholder, and all its time is a gap. */
+void draft_add(struct draft *draft, const struct pmuc_count *part, bool is_lost);
 
 /* Brings one ward's rows up to date. */
 void ward_read(struct ward *ward);

@@ -13,7 +13,6 @@
 
 enum {
     QUEUED_MAX = 64, /* a user's requests in the queue, each of which is retried at every change */
-    CONSTRAINED_MAX = 256, /* distinct events on one pool that not every counter can count */
     DEBTORS = 64,
     NESTED_MAX = 128,     /* leases on one pool that count the same task */
     CGROUP_BIDS_MAX = 64, /* a user's cgroups that have events of their own on one pool */

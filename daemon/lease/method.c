@@ -66,8 +66,9 @@ int lease_choose_method(struct lease *lease, struct fault *fault)
 
     if (error)
         return error;
-    lease->is_metered = meter && lease_may_use_meter(lease) &&
-                        meter->ops->prepare(meter, &unused) == 0 && lease_take_slots(lease, meter);
+    lease->is_metered =
+        meter && lease_may_use_meter(lease) && meter->ops->prepare(meter, &unused) == 0 &&
+        meter->n_watched + lease->n_wards <= meter->capacity && lease_take_slots(lease, meter);
     if (lease->is_metered)
         return 0;
     lease_free_stakes(lease, NULL);
@@ -187,7 +188,7 @@ static bool move_gather(struct move *move, const struct stake *stake)
         crowd_add(&others, other);
     }
     return all.n_keys > own && all.n_keys > others.n_keys &&
-           !load_fits(&all.load, &stake->pool->kinds.gauge);
+           !load_fits(&all.load, &stake->pool->constraints.model);
 }
 
 /* For the arbiter only: nothing changes in the kernel. */

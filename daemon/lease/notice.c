@@ -35,6 +35,26 @@ static void stake_find_trouble(const struct stake *stake, enum pmuc_notice_type 
     }
 }
 
+/* Whether one of its groups could run if only the NMI watchdog were off. */
+static bool lease_is_starved_by_watchdog(const struct lease *lease)
+{
+    for (size_t s = 0; s < lease->n_stakes; s++) {
+        const struct stake *stake = lease->stakes[s];
+        const int cpu = cpuset_next(&stake->bid.denied, -1);
+        const int watchdog =
+            cpu < 0 ? -1 : pool_find_watchdog(stake->pool, &stake->pool->outside[cpu]);
+        struct load load = {0};
+
+        if (watchdog < 0)
+            continue;
+        load.taken.events[watchdog] = 1;
+        for (size_t c = 0; c < stake->bid.n_claims; c++)
+            if (!load_fits_with(&load, &stake->bid.claims[c].load, &stake->pool->constraints.model))
+                return true;
+    }
+    return false;
+}
+
 /* Every lease of a pool is reviewed after each plan, and nearly all are well. */
 static bool lease_is_well(const struct lease *lease)
 {
@@ -89,6 +109,9 @@ void lease_review(struct lease *lease)
                               ? "a new cgroup is not being counted, for want of counters or quota; "
                                 "see the broker's log"
                               : messages[type];
+    if (type == PMUC_STARVED && lease_is_starved_by_watchdog(lease))
+        message = "a group needs a counter that the NMI watchdog holds (" WATCHDOG_ADVICE
+                  "); split the group";
     log_info("lease %" PRIu64 ": %s", lease->id, message);
     lease_notify(lease, type, &cpus, message);
 }

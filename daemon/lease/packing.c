@@ -9,25 +9,51 @@
 #include "daemon/lease/pool.h"
 #include "daemon/lease/stake.h"
 
-/* Numbers each strand's pack for `room` counters; with a room of 0, each is by itself. */
-static size_t *stake_plan_packs(const struct stake *stake, unsigned room)
+/* Arm's and x86's drivers check a group again at each fork, and a failure there fails the fork. */
+static bool stake_packs_are_valid(const struct stake *stake, const size_t *pack_of)
+{
+    struct trial trial = {.n = 0};
+    int refusal;
+
+    for (size_t s = 0, first = 0; s < stake->n_strands; s++) {
+        for (size_t e = 0; e < stake->strands[s].n_events; e++)
+            trial_add(&trial, &stake->strands[s].encodings[e], 1);
+        if (s + 1 < stake->n_strands && pack_of[s + 1] == pack_of[s])
+            continue;
+        if (s > first &&
+            constraints_validate(&stake->pool->constraints, &trial, &refusal) < trial.n)
+            return false;
+        first = s + 1;
+        trial.n = 0;
+    }
+    return true;
+}
+
+/* Numbers each strand's pack; unless it `packs`, each is by itself. */
+static size_t *stake_plan_packs(const struct stake *stake, bool packs)
 {
     AUTO(free_memory) struct load *loads = NULL;
-    size_t *pack_of;
+    AUTO(free_memory) size_t *pack_of = NULL;
+    size_t n = 0;
 
     if (!ARRAY_NEW(loads, stake->n_strands) || !ARRAY_NEW(pack_of, stake->n_strands))
         return NULL;
     for (size_t s = 0; s < stake->n_strands; s++) {
-        const struct strand *strand = &stake->strands[s];
-
-        loads[s] = stake->bid.claims[s].load;
         pack_of[s] = s;
-        if (strand->bound || strand->n_events != load_size(&loads[s]))
-            room = 0;
+        if (stake->strands[s].is_placeholder)
+            continue;
+        loads[n++] = stake->bid.claims[s].load;
+        /* A top-down group needs its own leader, and software events would make a pack too wide. */
+        packs &= stake->strands[s].n_events == load_size(&loads[s]);
     }
-    if (room)
-        pack_groups(loads, stake->n_strands, room, &stake->pool->kinds.gauge, pack_of);
-    return pack_of;
+    if (!packs || !n)
+        return TAKE(pack_of);
+    if (pack_groups(loads, n, &stake->bid.firm, &stake->pool->constraints.model, pack_of) < 0)
+        return NULL;
+    if (!stake_packs_are_valid(stake, pack_of))
+        for (size_t s = 0; s < n; s++)
+            pack_of[s] = s;
+    return TAKE(pack_of);
 }
 
 static int place_form_groups(const struct stake *stake, const struct place *place,
@@ -58,7 +84,7 @@ static bool stake_wants_packs(const struct stake *stake)
 int stake_form_groups(struct stake *stake)
 {
     AUTO(free_memory)
-    size_t *pack_of = stake_plan_packs(stake, stake_wants_packs(stake) ? stake->bid.room : 0);
+    size_t *pack_of = stake_plan_packs(stake, stake_wants_packs(stake));
 
     if (!pack_of)
         return -ENOMEM;
@@ -85,16 +111,19 @@ void stake_regroup(struct stake *stake)
 {
     const bool packs =
         stake_wants_packs(stake) && stake->bid.rotates && !stake->pool->has_task_pins;
+    const uint64_t layout = packs ? table_key(&stake->bid.firm, sizeof stake->bid.firm) | 1 : 0;
+    AUTO(free_memory) size_t *packed = NULL, *unpacked = NULL;
 
     for (size_t p = 0; !stake->bid.on_task && p < stake->n_places; p++) {
         struct place *place = &stake->places[p];
-        const unsigned room = packs && place_is_unshared(stake, place) ? stake->bid.room : 0;
+        const uint64_t wanted = layout && place_is_unshared(stake, place) ? layout : 0;
+        size_t **pack_of = wanted ? &packed : &unpacked;
 
-        if (room == place->packed_for)
+        if (wanted == place->packed_for)
             continue;
-        AUTO(free_memory) size_t *pack_of = stake_plan_packs(stake, room);
+        if (!*pack_of)
+            *pack_of = stake_plan_packs(stake, wanted);
         /* After a failure the layout is neither the old nor the new, so it will be tried again. */
-        place->packed_for =
-            pack_of && place_form_groups(stake, place, pack_of) == 0 ? room : UINT16_MAX;
+        place->packed_for = *pack_of && place_form_groups(stake, place, *pack_of) == 0 ? wanted : 2;
     }
 }

@@ -2,6 +2,7 @@
 #include "daemon/lease/policy.h"
 
 #include <errno.h>
+#include <unistd.h>
 
 #include "daemon/lease/broker.h"
 #include "daemon/lease/stake.h"
@@ -57,11 +58,27 @@ static bool encoding_is_scheduling(const struct encoding *encoding)
             encoding->config == PERF_COUNT_SW_CPU_MIGRATIONS);
 }
 
+bool part_counts_any_thread(const struct event_part *part)
+{
+    const uint32_t type = part->encoding.type;
+
+    return (!part->source || part->source->kind == SOURCE_CORE) && type != PERF_TYPE_HARDWARE &&
+           type != PERF_TYPE_HW_CACHE && (part->encoding.config & X86_ANY_THREAD);
+}
+
+/* User addresses end a page below the power of two that is above the broker's stack. */
+bool encoding_watches_kernel(const struct encoding *encoding)
+{
+    const uint64_t stack = (uintptr_t)__builtin_frame_address(0);
+
+    return encoding->type == PERF_TYPE_BREAKPOINT && !(encoding->exclude & EXCLUDE_KERNEL) &&
+           encoding->config1 > (UINT64_MAX >> __builtin_clzll(stack)) - (uint64_t)getpagesize();
+}
+
 static int part_check(const struct identity *identity, const struct event *event,
                       const struct event_part *part, struct fault *fault)
 {
     const enum source_kind kind = part->source ? part->source->kind : SOURCE_CORE;
-    const uint32_t type = part->encoding.type;
 
     if (kind == SOURCE_TRACE)
         return 0; /* its terms come from an allow-list */
@@ -74,7 +91,7 @@ static int part_check(const struct identity *identity, const struct event *event
     if (kind == SOURCE_OTHER)
         return policy_require(identity, RIGHT_KERNEL, "count in kernel mode, as with ", event->name,
                               fault);
-    if (kind == SOURCE_CORE && type == PERF_TYPE_RAW && (part->encoding.config & X86_ANY_THREAD))
+    if (part_counts_any_thread(part))
         return policy_require(identity, RIGHT_SYSTEM, "count the sibling thread, as with ",
                               event->name, fault);
     return event->raw
@@ -114,6 +131,13 @@ static int event_check(const struct lease *lease, const struct event *event, str
     if (!lease_may_count_kernel(lease, event))
         return policy_require(&lease->owner, RIGHT_KERNEL, "count in kernel mode, as with ",
                               event->name, fault);
+    if (encoding_watches_kernel(&event->parts->encoding) &&
+        !lease->broker->settings->kernel_breakpoints)
+        return fault_set(
+            fault, -EACCES,
+            "permission denied: %.200s is on a kernel address, where a breakpoint can "
+            "hang the machine; that needs kernel_breakpoints = yes in the configuration",
+            event->name);
     return lease->broker->counts_kernel ? 0 : fault_explain_open(-EACCES, fault);
 }
 
@@ -124,7 +148,7 @@ int policy_recheck(const struct lease *lease, struct fault *fault)
     for (size_t e = 0; !error && e < lease->events.n_events; e++)
         error = event_check(lease, &lease->events.events[e], fault);
     for (size_t s = 0; !error && lease->request.mode == PMUC_HOLD && s < lease->n_stakes; s++)
-        if (lease->stakes[s]->pool->kind == POOL_UNCORE)
+        if (lease->stakes[s]->pool && lease->stakes[s]->pool->kind == POOL_UNCORE)
             error = policy_require(&lease->owner, RIGHT_UNCORE, "hold uncore counters", "", fault);
     return error;
 }
@@ -134,7 +158,12 @@ int policy_check_events(struct lease *lease, struct fault *fault)
     for (size_t e = 0; e < lease->events.n_events; e++) {
         struct event *event = &lease->events.events[e];
 
-        if (event->pinned && lease->request.mode != PMUC_PINNED)
+        /* A hold counts nothing, and an event's levels do not change which counters it needs. */
+        for (size_t p = 0;
+             lease->request.mode == PMUC_HOLD && event_has_levels(event) && p < event->n_parts; p++)
+            event->parts[p].encoding.exclude = EXCLUDE_KERNEL | EXCLUDE_HV | EXCLUDE_GUEST;
+        event->has_levels |= lease->request.mode == PMUC_HOLD;
+        if (event->pinned && lease->request.mode == PMUC_FLEXIBLE)
             return fault_set(fault, -EINVAL,
                              "%s asks to be pinned, but the lease is flexible; put it in a pinned "
                              "lease of its own",

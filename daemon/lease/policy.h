@@ -16,3 +16,7 @@ int policy_check_events(struct lease *lease, struct fault *fault);
 
 /* For a lease that has been granted, under new rights. */
 int policy_recheck(const struct lease *lease, struct fault *fault);
+
+/* Whether it counts the sibling hyperthread too, whoever runs there. */
+bool part_counts_any_thread(const struct event_part *part);
+bool encoding_watches_kernel(const struct encoding *encoding);

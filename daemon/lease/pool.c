@@ -16,8 +16,11 @@ int pool_new(struct pool **pool, struct broker *broker, const struct source *sou
              enum pool_kind kind, const char *name)
 {
     struct pool *made = calloc(1, sizeof *made);
+    int n_cpus = 0;
 
-    if (!made || !ARRAY_NEW(made->outside, CPUSET_MAX)) {
+    cpuset_each(cpu, &broker->pmu->possible_cpus)
+        n_cpus = cpu + 1;
+    if (!made || !ARRAY_NEW(made->outside, (size_t)n_cpus)) {
         free(made);
         return -ENOMEM;
     }
@@ -27,8 +30,9 @@ int pool_new(struct pool **pool, struct broker *broker, const struct source *sou
     snprintf(made->name, sizeof made->name, "%s", name);
     list_init(&made->stakes);
     list_init(&made->in_play);
-    kinds_init(&made->kinds, broker->pmu);
-    made->market = (struct market){.gauge = &made->kinds.gauge, .by_open = kind == POOL_DEBUG};
+    constraints_init(&made->constraints, broker->pmu, kind == POOL_UNCORE);
+    made->market =
+        (struct market){.model = &made->constraints.model, .by_open = kind == POOL_DEBUG};
     made->market_is_stale = true;
     made->next_slice_at = NEVER;
     made->pace.random = table_key(name, strlen(name));
@@ -48,7 +52,7 @@ void pool_free(struct pool *pool)
 {
     plan_free(pool->plan);
     pool_drop_market(pool);
-    kinds_clear(&pool->kinds);
+    constraints_clear(&pool->constraints);
     free(pool->outside);
     free(pool);
 }
@@ -68,6 +72,20 @@ void pool_invalidate(struct pool *pool)
     pool->broker->unsettled = true;
 }
 
+/* Pools only ever gain CPUs, since leases may be waiting for an offline one to return. */
+void pool_update_cpus(struct pool *pool)
+{
+    const struct broker *broker = pool->broker;
+    struct cpuset cpus = broker->pmu->possible_cpus;
+
+    if (pool->kind == POOL_UNCORE || pool->is_hybrid)
+        cpuset_intersect(&cpus, &pool->source->cpus);
+    pool_invalidate(pool);
+    cpuset_unite(&pool->market.cpus, &cpus);
+    cpuset_intersect(&cpus, &broker->usable_cpus);
+    pool->constraints.site.cpu = cpuset_next(&cpus, -1);
+}
+
 void pool_add_stake(struct pool *pool, struct stake *stake)
 {
     pool_invalidate(pool);
@@ -82,12 +100,13 @@ void pool_remove_stake(struct pool *pool, struct stake *stake)
     nest_remove(stake);
     fold_leave(stake);
     list_remove(&stake->link);
+    pool->doubts_plan &= !list_is_empty(&pool->stakes);
 }
 
 static int pool_add_absentee(struct pool *pool, enum bid_mode mode, const struct cpuset *cpus,
                              const struct load *load)
 {
-    if (cpuset_is_empty(cpus) || !load_size(load))
+    if (cpuset_is_empty(cpus) || load_equal(load, &(struct load){0}))
         return 0;
     if (!ARRAY_GROW(pool->absentees, pool->n_absentees))
         return -ENOMEM;
@@ -98,42 +117,49 @@ static int pool_add_absentee(struct pool *pool, enum bid_mode mode, const struct
     return 0;
 }
 
+/* One absentee stands for all the CPUs on which outsiders have the same. */
 static int pool_add_outsiders(struct pool *pool)
 {
-    const struct load one = {.plain = 1};
-    int error = pool_add_absentee(pool, BID_TAKEN, &pool->cycles_taken, &pool->cycles_load);
+    struct cpuset left;
+    int error = 0;
 
-    for (unsigned level = 1; !error; level++) {
+    pool_outside_cpus(pool, &left);
+    for (int first; !error && (first = cpuset_next(&left, -1)) >= 0;) {
         struct cpuset cpus = {0};
 
-        cpuset_each(cpu, &pool->market.cpus)
-            if (pool->outside[cpu] >= level)
+        cpuset_each(cpu, &left)
+            if (memcmp(&pool->outside[cpu], &pool->outside[first], sizeof *pool->outside) == 0)
                 cpuset_add(&cpus, cpu);
-        if (cpuset_is_empty(&cpus))
-            break;
-        error = pool_add_absentee(pool, BID_TAKEN, &cpus, &one);
+        cpuset_subtract(&left, &cpus);
+        error = pool_add_absentee(pool, BID_TAKEN, &cpus,
+                                  &(struct load){.taken = pool->outside[first]});
     }
     return error;
 }
 
+/* Leaves all but `usable` general counters unused. */
+static int pool_limit_counters(struct pool *pool, unsigned usable)
+{
+    const unsigned counters = pool->constraints.model.counters;
+    const struct load unused = {.taken.events[UNCONSTRAINED] =
+                                    (uint8_t)(counters > usable ? counters - usable : 0)};
+
+    return pool_add_absentee(pool, BID_HOLD, &pool->market.cpus, &unused);
+}
+
 static int pool_apply_settings(struct pool *pool, const struct pool_settings *settings)
 {
-    const unsigned counters = pool->kinds.gauge.counters;
     int error = 0;
 
     if (settings->flexible_reserve)
         pool->market.floor = settings->flexible_reserve;
     if (settings->counters && !pool->overridden) {
-        const struct load unused = {
-            .plain = (uint16_t)(counters > settings->counters ? counters - settings->counters : 0)};
-
         pool->overridden = true;
-        error = pool_add_absentee(pool, BID_HOLD, &pool->market.cpus, &unused);
+        error = pool_limit_counters(pool, settings->counters);
     }
     for (size_t h = 0; !error && h < settings->n_headroom; h++)
-        error =
-            pool_add_absentee(pool, BID_HOLD, &settings->headroom[h].cpus,
-                              &(struct load){.plain = (uint16_t)settings->headroom[h].counters});
+        error = pool_add_absentee(pool, BID_HOLD, &settings->headroom[h].cpus,
+                                  &(struct load){.held = (uint16_t)settings->headroom[h].counters});
     return error;
 }
 
@@ -148,7 +174,12 @@ static int pool_add_absentees(struct pool *pool)
             pool_apply_settings(pool, &settings->pools[p]) < 0)
             return -ENOMEM;
     }
-    return pool->overridden ? 0 : pool_add_outsiders(pool);
+    if (pool->overridden)
+        return 0;
+    if (pool->source->has_smt_erratum &&
+        pool_limit_counters(pool, pool->constraints.model.counters / 2) < 0)
+        return -ENOMEM;
+    return pool_add_outsiders(pool);
 }
 
 const struct market *pool_market(struct pool *pool)

@@ -2,26 +2,33 @@
 /*
  * One scarce thing on each of some CPUs: a core PMU, an uncore box, the debug registers.
  *
- * pool.c keeps the bids, capacity.c measures what there is, and schedule.c carries out the
- * arbiter's plan.
+ * pool.c keeps the bids, capacity.c counts the counters, outsiders.c finds those that others have
+ * pinned, and schedule.c carries out the arbiter's plan.
  */
 #pragma once
 
-#include "daemon/arbiter/bid.h"
+#include "daemon/arbiter/admit.h"
 #include "daemon/base/list.h"
 #include "daemon/base/table.h"
 #include "daemon/events/catalog.h"
-#include "daemon/lease/kinds.h"
+#include "daemon/lease/constraints.h"
 #include "daemon/lease/pace.h"
+
+#define WATCHDOG_ADVICE "sysctl kernel.nmi_watchdog=0 turns it off"
 
 struct broker;
 struct stake;
+
+enum {
+    POOL_COUNTERS_MAX = PMU_GROUP_MAX / 2, /* a PMU that takes this many events is free-running */
+};
 
 enum pool_kind {
     POOL_CORE,
     POOL_UNCORE,
     POOL_DEBUG,
     POOL_TRACE, /* one owner at a time, on the whole machine */
+    POOL_IBS,
 };
 
 /* Counters that no lease has, but none can use: an outsider's, or kept by the configuration. */
@@ -42,11 +49,12 @@ struct pool {
 
     /* Capacity. */
     bool measured;
-    struct kinds kinds;
-    uint8_t *outside;           /* by CPU: plain counters that outsiders have pinned */
-    struct cpuset cycles_taken; /* where one has the fixed cycle counter */
-    struct encoding cycles;
-    struct load cycles_load; /* empty if cycles have no counter of their own */
+    struct constraints constraints;
+    struct taken *outside; /* by CPU: what outsiders have pinned */
+    unsigned cycles_constraint;
+    bool runs_fillers;   /* it is safe to run their made-up codes */
+    bool resets_at_open; /* its driver zeroes every counter whenever an event is opened */
+    bool has_warned_of_cpuset;
     bool overridden;
     bool watchdog;
     bool recorder_is_known, has_recorder;
@@ -62,6 +70,7 @@ struct pool {
     /* The schedule. */
     struct plan *plan;
     bool plan_is_stale;
+    bool doubts_plan;      /* a pin has failed though the plan had room for it */
     bool has_task_pins;    /* or cgroup pins */
     struct cpuset vacated; /* where CPU-wide events have left their counters since the last plan */
     uint64_t charged_at, next_slice_at;
@@ -75,6 +84,9 @@ void pool_free(struct pool *pool);
 
 /* Every core PMU also answers to "core". */
 bool pool_is_called(const struct pool *pool, const char *name);
+
+/* Takes in CPUs that have come online. */
+void pool_update_cpus(struct pool *pool);
 
 void pool_add_stake(struct pool *pool, struct stake *stake);
 void pool_remove_stake(struct pool *pool, struct stake *stake);
@@ -90,14 +102,34 @@ const struct market *pool_market(struct pool *pool);
 /* Finds out how many counters there are, the first time that it matters. */
 int pool_measure(struct pool *pool, struct fault *fault);
 
+/* How many fillers run at once, or a negative errno. */
+int pool_count_running(struct pool *pool);
+
+/* Whether the debug registers for execution are a pool of their own, as on arm64. */
+bool debug_registers_are_split(struct pmu *pmu, int cpu);
+
+/* outsiders.c */
+
+void pool_find_first_outsiders(struct pool *pool);
+
+/* Learns the events that have fixed counters, so that outsiders are looked for there too. */
+void pool_learn_fixed_counters(struct pool *pool);
+
 /* Looks again at what outsiders have on some CPUs. Returns true if that changed. */
 bool pool_remeasure(struct pool *pool, const struct cpuset *cpus);
 
 /* The CPUs on which outsiders are known to have something. */
 void pool_outside_cpus(const struct pool *pool, struct cpuset *cpus);
 
-/* Whether there is room, right now, for all that is pinned where `stake` will be. */
-bool pool_check_live(struct pool *pool, const struct stake *stake, unsigned spare);
+enum pin_trial {
+    TRIAL_PASSED,
+    TRIAL_DOUBTFUL, /* outsiders may have more than is known */
+    TRIAL_FAILED,   /* the pins' own events did not all run */
+};
+
+/* Tries whether an admitted pin or hold has its counters right now. Gives the CPUs where not. */
+enum pin_trial pool_try_pin(struct pool *pool, const struct stake *stake,
+                            const struct verdict *verdict, struct cpuset *where);
 
 /* Has the kernel give out a CPU's counters afresh. */
 void pool_reshuffle(const struct pool *pool, int cpu);
@@ -105,8 +137,8 @@ void pool_reshuffle(const struct pool *pool, int cpu);
 /* Follows the NMI watchdog's switch. */
 void pool_check_watchdog(struct pool *pool);
 
-/* Whether the debug registers for execution are a pool of their own, as on arm64. */
-bool debug_registers_are_split(struct pmu *pmu, int cpu);
+/* The constraint of the watchdog's event among a CPU's outsiders; -1 if it is not among them. */
+int pool_find_watchdog(const struct pool *pool, const struct taken *taken);
 
 /* schedule.c */
 

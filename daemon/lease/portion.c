@@ -223,9 +223,12 @@ void ward_draft_portions(const struct ward *ward)
         const size_t event = feed.stake->strands[feed.strand].events[feed.event];
         struct pmuc_count part = {0};
 
+        if (event == EVENT_UNLISTED)
+            continue;
         column = lease_column(lease, feed.first_place ? column : 0,
                               feed.stake->places[feed.first_place].cpu);
         tally_report(&feed.portion->tally, &part);
-        draft_add(&lease->drafts[event * per_event + column], &part);
+        draft_add(&lease->drafts[event * per_event + column], &part,
+                  feed.stake->strands[feed.strand].is_placeholder);
     }
 }

@@ -95,22 +95,10 @@ int lease_charge_memory(struct lease *lease, struct fault *fault)
     return lease_set_charge(lease, LIMIT_MEMORY, lease_memory(lease), fault);
 }
 
-static unsigned kinds_count_new(const struct load *load, uint64_t *seen)
-{
-    unsigned n = 0;
-
-    for (const uint16_t *kind = load->kinds; kind < load->kinds + load->n_kinds; kind++) {
-        n += !(seen[*kind / 64] >> *kind % 64 & 1);
-        seen[*kind / 64] |= UINT64_C(1) << *kind % 64;
-    }
-    return n;
-}
-
 /* All of these make every plan slower, and everyone waits for a plan. */
 static int stake_check_complexity(const struct stake *stake, struct fault *fault)
 {
-    uint64_t seen[KINDS_MAX / 64 + 1] = {0};
-    unsigned relatives = 0, constrained = 0, cgroups = 0;
+    unsigned relatives = 0, cgroups = 0;
 
     list_each(other, &stake->pool->in_play, const struct stake, fold.link) {
         if (other->lease->ledger != stake->lease->ledger)
@@ -118,8 +106,6 @@ static int stake_check_complexity(const struct stake *stake, struct fault *fault
         cgroups += other->bid.in_cgroup || other->ward;
         relatives += bid_descends_from(&stake->bid, &other->bid) ||
                      bid_descends_from(&other->bid, &stake->bid);
-        for (size_t c = 0; c < other->bid.n_claims; c++)
-            constrained += kinds_count_new(&other->bid.claims[c].load, seen);
     }
     if (cgroups > CGROUP_BIDS_MAX)
         return fault_set(fault, -EDQUOT,
@@ -131,11 +117,6 @@ static int stake_check_complexity(const struct stake *stake, struct fault *fault
                          "over quota: %d leases of yours already count this task; put the events "
                          "in fewer leases",
                          NESTED_MAX);
-    if (constrained > CONSTRAINED_MAX)
-        return fault_set(fault, -EDQUOT,
-                         "over quota: a user may have %d events on %s that need particular "
-                         "counters; ask for fewer",
-                         CONSTRAINED_MAX, stake->pool->name);
     return 0;
 }
 

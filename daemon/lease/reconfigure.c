@@ -88,7 +88,6 @@ static void lease_follow_settings(struct lease *lease)
 void broker_reconfigure(struct broker *broker, const struct settings *settings)
 {
     broker->settings = settings;
-    catalog_refresh(broker->catalog);
     catalog_set_aliases(broker->catalog, settings->aliases, settings->n_aliases);
     broker_update_cpus(broker);
 

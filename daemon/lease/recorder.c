@@ -14,15 +14,14 @@
 
 bool pool_has_recorder(struct pool *pool)
 {
-    struct pmu *pmu = pool->broker->pmu;
-    struct encoding event = pool->kinds.filler;
+    struct trial trial = {{pool->constraints.filler}, 1};
     int refusal = 0;
 
     if (pool->kind != POOL_CORE || !pool->measured || pool->recorder_is_known)
         return pool->has_recorder;
-    event.role = ROLE_SAMPLED;
-    event.branches = PMUC_BRANCH_ANY | PMUC_BRANCH_USER;
-    pool->has_recorder = pmu->ops->validate(pmu, &event, 1, pool->kinds.cpu, &refusal) == 1;
+    trial.events->role = ROLE_SAMPLED;
+    trial.events->branches = PMUC_BRANCH_ANY | PMUC_BRANCH_USER;
+    pool->has_recorder = constraints_validate(&pool->constraints, &trial, &refusal) == 1;
     pool->recorder_is_known = pool->has_recorder || errno_is_unsupported(refusal);
     return pool->has_recorder;
 }

@@ -24,6 +24,9 @@ static void fault_name_holder(struct fault *fault, const struct stake *holder)
         fault_append(fault, "is queued for %u", counters);
     else if (holder->bid.mode == BID_FLEXIBLE)
         fault_append(fault, "is guaranteed %u%% of %u", holder->bid.min_share, counters);
+    else if (holder->bid.claims->load.holds_fixed &&
+             holder->pool->constraints.model.n_constraints > 1)
+        fault_append(fault, "holds %u and the fixed ones", counters);
     else
         fault_append(fault, "holds %u", counters);
 }
@@ -50,23 +53,74 @@ static void fault_name_holders(struct fault *fault, const struct stake *stake)
                      others == 1 ? "lease holds" : "leases hold", others_counters);
 }
 
-static void fault_name_absentees(struct fault *fault, const struct pool *pool, int cpu)
+/* Whether the watchdog is in the way: what is wanted would fit without it, or it has a general
+ * counter. */
+static bool verdict_blames_watchdog(const struct verdict *verdict, const struct pool *pool,
+                                    bool *is_only_cause)
 {
-    unsigned kept = 0;
+    const struct counter_model *model = &pool->constraints.model;
+    const int watchdog =
+        pool_find_watchdog(pool, &pool->outside[cpuset_next(&verdict->short_cpus, -1)]);
+    struct load without = verdict->wanted;
 
-    for (size_t a = 0; a < pool->n_absentees; a++)
-        if (pool->absentees[a].bid.mode == BID_HOLD &&
-            cpuset_has(&pool->absentees[a].bid.cpus, cpu))
-            kept += pool->absentees[a].claim.load.plain;
-    if (pool->outside[cpu] && !pool->overridden)
-        fault_append(fault, "; %s holds %u",
-                     pool->watchdog ? "the NMI watchdog or something else outside the broker"
-                                    : "something outside the broker",
-                     pool->outside[cpu]);
-    if (kept)
-        fault_append(fault, "; the configuration keeps %u free", kept);
+    *is_only_cause = false;
+    if (watchdog < 0 || pool->overridden || !without.taken.events[watchdog])
+        return false;
+    without.taken.events[watchdog]--;
+    *is_only_cause = load_fits(&without, model) && !load_fits(&verdict->wanted, model);
+    return *is_only_cause || watchdog == UNCONSTRAINED;
+}
+
+static void fault_name_outsiders(struct fault *fault, const struct pool *pool, int cpu,
+                                 bool blames_watchdog)
+{
+    struct taken taken = pool->outside[cpu];
+    const int watchdog = pool_find_watchdog(pool, &taken);
+    unsigned counters = 0, registers = 0;
+
+    if (blames_watchdog)
+        fault_append(fault, "; the NMI watchdog holds %s (" WATCHDOG_ADVICE ")",
+                     watchdog > 0 ? "a fixed counter that these events could use" : "1");
+    if (watchdog >= 0)
+        taken.events[watchdog]--;
+    for (unsigned c = 0; c < CONSTRAINTS_MAX; c++)
+        counters += taken.events[c];
+    for (unsigned r = 0; r < REGISTER_SETS_MAX; r++)
+        registers += taken.registers[r];
+    if (counters)
+        fault_append(fault, "; something outside the broker holds %u", counters);
+    if (registers)
+        fault_append(fault, ", and %u of the extra registers", registers);
+}
+
+static void fault_name_settings(struct fault *fault, const struct pool *pool, int cpu)
+{
+    const bool is_halved = pool->source->has_smt_erratum && !pool->overridden;
+    unsigned headroom = 0, unused = 0;
+
+    for (const struct absentee *absentee = pool->absentees;
+         absentee < pool->absentees + pool->n_absentees; absentee++) {
+        if (absentee->bid.mode == BID_HOLD && cpuset_has(&absentee->bid.cpus, cpu)) {
+            headroom += absentee->claim.load.held;
+            unused += absentee->claim.load.taken.events[UNCONSTRAINED];
+        }
+    }
+    if (is_halved)
+        fault_append(fault, "; an erratum of this CPU takes %u while SMT is on", unused);
+    if (headroom || (unused && !is_halved))
+        fault_append(fault, "; the configuration keeps %u free%s",
+                     headroom + (is_halved ? 0 : unused),
+                     headroom && pool->constraints.model.n_constraints > 1 ? " for any event" : "");
     if (pool->market.floor)
         fault_append(fault, "; the configuration keeps %u for flexible leases", pool->market.floor);
+}
+
+static bool pool_has_blamed(const struct pool *pool)
+{
+    list_each(holder, &pool->stakes, const struct stake, link)
+        if (holder->bid.blamed)
+            return true;
+    return false;
 }
 
 static unsigned stake_largest_group(const struct stake *stake)
@@ -143,6 +197,8 @@ int stake_explain_refusal(const struct stake *stake, const struct verdict *verdi
         is_flexible && (!stake->bid.min_share || stake_largest_group(stake) > verdict->free);
     const unsigned wanted = is_group ? stake_largest_group(stake) : stake_counters(stake);
     struct cpuset cpus = verdict->short_cpus;
+    bool only_watchdog;
+    const bool blames_watchdog = verdict_blames_watchdog(verdict, pool, &only_watchdog);
     struct cpuset_text text;
 
     if (pool->kind == POOL_TRACE && !verdict->hopeless)
@@ -165,17 +221,21 @@ int stake_explain_refusal(const struct stake *stake, const struct verdict *verdi
     else
         fault_append(fault, "%u wanted", wanted);
     fault_append(fault, ", %u %s of %u", verdict->free, verdict->hopeless ? "to be had" : "free",
-                 pool->kinds.gauge.counters);
+                 pool->constraints.model.counters);
     if (wanted <= verdict->free && (!is_flexible || is_group))
         fault_append(fault, ", but not the ones that these events can use, or not all the time");
     fault_name_holders(fault, stake);
-    fault_name_absentees(fault, pool, cpuset_next(&cpus, -1));
+    if (!pool->overridden)
+        fault_name_outsiders(fault, pool, cpuset_next(&verdict->short_cpus, -1), blames_watchdog);
+    fault_name_settings(fault, pool, cpuset_next(&cpus, -1));
     if (is_group)
         fault_append(fault, "; split the group");
     else if (is_flexible)
         fault_append(fault, "; ask for a smaller minimum share");
     else
-        fault_append(fault, "; ask for fewer%s%s", verdict->hopeless ? "" : ", wait for room",
-                     stake->bid.mode == BID_PINNED ? ", or make the lease flexible" : "");
+        fault_append(
+            fault, "; ask for fewer%s%s",
+            verdict->hopeless || (only_watchdog && !pool_has_blamed(pool)) ? "" : ", wait for room",
+            stake->bid.mode == BID_PINNED ? ", or make the lease flexible" : "");
     return -EBUSY;
 }

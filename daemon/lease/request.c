@@ -3,10 +3,14 @@
 #include <errno.h>
 
 #include "daemon/base/array.h"
+#include "daemon/base/cleanup.h"
 #include "daemon/events/trace_device.h"
+#include "daemon/events/unknown.h"
 #include "daemon/lease/broker.h"
+#include "daemon/lease/inheritance.h"
 #include "daemon/lease/lease.h"
 #include "daemon/lease/policy.h"
+#include "daemon/lease/recorder.h"
 #include "daemon/lease/refresh.h"
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/tracing.h"
@@ -40,11 +44,12 @@ static const char *request_find_flaw(const struct pmuc_request *request, bool is
         (unsigned)request->lifetime > (is_brokers ? PMUC_STANDING : PMUC_FAMILY) ||
         (request->flags & ~(uint32_t)KNOWN_FLAGS))
         return "it has a mode, scope, lifetime or flag that this broker does not know";
-    if (request->mode == PMUC_HOLD && has_events)
-        return "a hold takes a number of counters, not events";
-    if (request->mode == PMUC_HOLD && !request->hold_counters &&
+    if (request->mode == PMUC_HOLD && has_events &&
+        (request->hold_counters || *or_empty(request->hold_pmu)))
+        return "a hold takes either events, or a PMU and a number of counters";
+    if (request->mode == PMUC_HOLD && !has_events && !request->hold_counters &&
         !trace_device_find(or_empty(request->hold_pmu)))
-        return "a hold needs a number of counters";
+        return "a hold needs a number of counters, or events";
     if (request->mode != PMUC_HOLD && !has_events)
         return "it names no event";
     if (request->mode != PMUC_HOLD && (request->hold_counters || *or_empty(request->hold_pmu)))
@@ -204,6 +209,21 @@ int lease_recheck_target(const struct lease *lease, struct fault *fault)
     return error;
 }
 
+bool request_awaits_pmu(const struct pmuc_request *request, const struct catalog *catalog,
+                        struct fault *fault)
+{
+    static const char *const pools[] = {"", "core", "breakpoint_exec", RECORDER_NAME};
+    AUTO(event_list_clear) struct event_list list = {0};
+
+    if (*request->events)
+        return event_list_parse(&list, request->events, catalog, fault) < 0 && list.awaits_pmu;
+    for (size_t p = 0; p < COUNT_OF(pools); p++)
+        if (strcmp(request->hold_pmu, pools[p]) == 0)
+            return false;
+    unknown_explain_pmu(request->hold_pmu, catalog, fault);
+    return !catalog_find(catalog, request->hold_pmu);
+}
+
 int lease_describe(struct lease *lease, const struct pmuc_request *request, int fd,
                    struct fault *fault)
 {
@@ -231,7 +251,11 @@ int lease_describe(struct lease *lease, const struct pmuc_request *request, int 
             lease->owner.uid, (double)lease_time_limit(lease) / 1e9, limit_key(LIMIT_LEASE_TIME));
     if (!error)
         error = lease_set_charge(lease, LIMIT_LEASES, 1, fault);
-    if (!error && own->mode != PMUC_HOLD)
+    lease->awaits_pmu = !error && own->lifetime == PMUC_STANDING &&
+                        request_awaits_pmu(own, lease->broker->catalog, fault);
+    if (lease->awaits_pmu)
+        return 0;
+    if (!error && *own->events)
         error = event_list_parse(&lease->events, own->events, lease->broker->catalog, fault);
     if (!error && !ARRAY_NEW(lease->notes, lease->events.n_events))
         error = fault_no_memory(fault);
@@ -249,6 +273,8 @@ int lease_describe(struct lease *lease, const struct pmuc_request *request, int 
         error = lease_charge_target(lease, 0, fault);
     if (!error && request_has_task(own))
         error = lease_find_target(lease, fd, fault);
+    if (!error)
+        error = lease_check_inheritance(lease, fault);
     if (!error && own->scope == PMUC_CGROUP)
         error = lease_open_grove(lease, fd, fault);
     return error;

@@ -36,9 +36,22 @@ static void row_zero(struct pmuc_count *row)
     };
 }
 
+/* `cpu` is -1 for anywhere. */
+static bool lease_counts_on(const struct lease *lease, const struct event *event, int cpu)
+{
+    for (size_t p = 0; p < lease->broker->n_pools; p++) {
+        const struct pool *pool = lease->broker->pools[p];
+
+        if (pool->is_hybrid && cpuset_has(&pool->market.cpus, cpu) &&
+            event_is_missing_on(event, pool->source))
+            return false;
+    }
+    return event_is_counted(event) || lease_traces(lease);
+}
+
 int lease_make_rows(struct lease *lease)
 {
-    const size_t per_event = lease_rows_per_event(lease);
+    const size_t per_event = lease->request.mode == PMUC_HOLD ? 0 : lease_rows_per_event(lease);
 
     if (!ARRAY_NEW(lease->rows, lease->events.n_events * per_event) ||
         !ARRAY_NEW(lease->drafts, lease->events.n_events * per_event))
@@ -55,7 +68,7 @@ int lease_make_rows(struct lease *lease)
                 .unit = event->unit,
                 .note = lease->notes[e] ? lease->notes[e] : "",
                 .scale = event->scale,
-                .status = lease->notes[e] ? PMUC_NOT_SUPPORTED : PMUC_EXACT,
+                .status = lease_counts_on(lease, event, cpu) ? PMUC_EXACT : PMUC_NOT_SUPPORTED,
                 .cpu = cpu,
                 .event = (uint32_t)e,
                 .group = event->group,
@@ -97,11 +110,29 @@ size_t lease_column(const struct lease *lease, size_t column, int cpu)
     return column;
 }
 
-void draft_add(struct draft *draft, const struct pmuc_count *part)
+void draft_add(struct draft *draft, const struct pmuc_count *part, bool is_lost)
 {
+    const struct pmuc_count gap = {.enabled_ns = part->enabled_ns, .lost_ns = part->enabled_ns};
+
+    if (is_lost)
+        part = &gap;
     if (!part->running_ns)
         draft->unseen += part->enabled_ns - part->lost_ns;
     count_add(&draft->count, part);
+}
+
+/* An uncore PMU's reader need not be one of the lease's CPUs. Its row is then one that it serves.
+ */
+static int stake_row_cpu(const struct stake *stake, int reader)
+{
+    const struct lease *lease = stake->lease;
+
+    if (!stake->pool || stake->pool->kind != POOL_UNCORE || cpuset_has(&lease->cpus, reader))
+        return reader;
+    cpuset_each(cpu, &lease->cpus)
+        if (catalog_find_reader(lease->broker->catalog, stake->pool->source, cpu) == reader)
+            return cpu;
+    return reader;
 }
 
 static void stake_draft_rows(const struct stake *stake, size_t per_event)
@@ -110,14 +141,15 @@ static void stake_draft_rows(const struct stake *stake, size_t per_event)
 
     for (size_t p = 0, column = 0; p < stake->n_places; p++) {
         const struct place *place = &stake->places[p];
+        const int cpu = per_event > 1 ? stake_row_cpu(stake, place->cpu) : place->cpu;
 
-        column = lease_column(lease, column, place->cpu);
+        column = lease_column(lease, lease->rows[column].cpu > cpu ? 0 : column, cpu);
         for (size_t s = 0; s < stake->n_strands; s++) {
             struct tap *tap = &place->taps[s];
 
-            for (size_t e = 0;
-                 e < stake->strands[s].n_events && stake->strands[s].events[e] != EVENT_UNLISTED;
-                 e++) {
+            for (size_t e = 0; e < stake->strands[s].n_events; e++) {
+                if (stake->strands[s].events[e] == EVENT_UNLISTED)
+                    continue;
                 struct draft *draft =
                     &lease->drafts[stake->strands[s].events[e] * per_event + column];
                 struct pmuc_count part = {0};
@@ -127,7 +159,7 @@ static void stake_draft_rows(const struct stake *stake, size_t per_event)
                     part.lost_ns += tap->pending;
                     part.enabled_ns += tap->pending;
                 }
-                draft_add(draft, &part);
+                draft_add(draft, &part, stake->strands[s].is_placeholder);
             }
         }
     }

@@ -68,6 +68,29 @@ static uint32_t encoding_branch_filter(const struct encoding *encoding, uint32_t
            (encoding->exclude & EXCLUDE_KERNEL ? 0 : PMUC_BRANCH_KERNEL);
 }
 
+/* AMD's driver hands precise cycles and micro-ops to IBS, where they need no core counter. */
+static void part_follow_to_ibs(struct event_part *part, const struct catalog *catalog)
+{
+    enum {
+        AMD_CYCLES = 0x76,
+        AMD_MICRO_OPS = 0xc1,
+        IBS_COUNTS_OPS = 1 << 19
+    };
+    const struct source *ibs = catalog_find(catalog, "ibs_op");
+    struct encoding *encoding = &part->encoding;
+    const bool is_raw = encoding->type == PERF_TYPE_RAW;
+    const bool is_cycles = is_raw ? encoding->config == AMD_CYCLES
+                                  : encoding->type == PERF_TYPE_HARDWARE &&
+                                        encoding->config == PERF_COUNT_HW_CPU_CYCLES;
+
+    if (!ibs || !encoding->precise || !(is_cycles || (is_raw && encoding->config == AMD_MICRO_OPS)))
+        return;
+    part->source = ibs;
+    encoding->type = ibs->type;
+    encoding->config = is_cycles ? 0 : IBS_COUNTS_OPS;
+    encoding->precise = 0;
+}
+
 int lease_describe_sampling(struct lease *lease, struct fault *fault)
 {
     struct pmuc_request *request = &lease->request;
@@ -82,6 +105,12 @@ int lease_describe_sampling(struct lease *lease, struct fault *fault)
 
         for (struct event_part *part = event->parts; part < event->parts + event->n_parts; part++) {
             part->encoding.role = ROLE_SAMPLED;
+            part_follow_to_ibs(part, lease->broker->catalog);
+            if (part->source && part->source->kind == SOURCE_IBS && request->sample_period % 16)
+                return fault_set(fault, -EINVAL,
+                                 "%.200s is sampled by IBS, which needs a period that is a "
+                                 "multiple of 16",
+                                 event->name);
             if (part->source && part->source->kind != SOURCE_CORE)
                 continue;
             part->encoding.branches =

@@ -144,9 +144,11 @@ static void pool_review(struct pool *pool, bool all)
         stake->switching = false;
         if (stake->crowded) {
             stake->crowded = false;
+            pool->doubts_plan |= pool->kind == POOL_UNCORE;
             pool_invalidate(pool);
             if (!pool_remeasure(pool, &stake->bid.cpus) && stake->bid.mode == BID_FLEXIBLE)
-                stake->bid.pressure = MIN(stake->bid.pressure + 1, pool->kinds.gauge.counters);
+                stake->bid.pressure =
+                    MIN(stake->bid.pressure + 1, pool->constraints.model.counters);
         }
         if ((all && stake->lease != reviewed) || stake->troubled)
             lease_review(stake->lease);

@@ -22,19 +22,65 @@ struct strand *stake_add_strand(struct stake *stake)
     return &stake->strands[stake->n_strands++];
 }
 
-int strand_add_event(struct strand *strand, const struct encoding *encoding, size_t event)
+int stake_add_event(struct stake *stake, size_t strand, const struct encoding *encoding,
+                    size_t event, const struct load *load)
 {
-    if (!ARRAY_GROW(strand->encodings, strand->n_events) ||
-        !ARRAY_GROW(strand->events, strand->n_events))
+    struct strand *to = &stake->strands[strand];
+
+    if (!ARRAY_GROW(to->encodings, to->n_events) || !ARRAY_GROW(to->events, to->n_events))
         return -ENOMEM;
-    strand->encodings[strand->n_events] = *encoding;
-    strand->events[strand->n_events++] = event;
+    to->on_counter |= (uint64_t)(load_size(load) > 0) << to->n_events;
+    to->encodings[to->n_events] = *encoding;
+    to->events[to->n_events++] = event;
+    load_add(&stake->bid.claims[strand].load, load);
     return 0;
+}
+
+int stake_merge_strands(struct stake *stake, size_t to, size_t from)
+{
+    struct strand *source = &stake->strands[from];
+    struct claim *claims = stake->bid.claims;
+    const size_t offset = stake->strands[to].n_events;
+
+    for (size_t e = 0; e < source->n_events; e++)
+        if (stake_add_event(stake, to, &source->encodings[e], source->events[e],
+                            &(struct load){0}) < 0)
+            return -ENOMEM;
+    stake->strands[to].on_counter |= source->on_counter << offset;
+    stake->strands[to].metrics |= source->metrics << offset;
+    load_add(&claims[to].load, &claims[from].load);
+    free(source->encodings);
+    free(source->events);
+    stake->bid.n_claims = --stake->n_strands;
+    memmove(source, source + 1, (stake->n_strands - from) * sizeof *source);
+    memmove(&claims[from], &claims[from + 1], (stake->n_strands - from) * sizeof *claims);
+    return 0;
+}
+
+static uint64_t bits_swap_with_first(uint64_t bits, size_t other)
+{
+    const uint64_t differ = (bits ^ bits >> other) & 1;
+
+    return bits ^ (differ | differ << other);
+}
+
+void strand_move_to_front(struct strand *strand, size_t event)
+{
+    const struct encoding encoding = strand->encodings[event];
+    const size_t listed = strand->events[event];
+
+    strand->encodings[event] = strand->encodings[0];
+    strand->events[event] = strand->events[0];
+    strand->encodings[0] = encoding;
+    strand->events[0] = listed;
+    strand->on_counter = bits_swap_with_first(strand->on_counter, event);
+    strand->metrics = bits_swap_with_first(strand->metrics, event);
 }
 
 static bool stake_can_share(const struct stake *stake)
 {
-    return !stake->bid.on_task && !stake->ward && !request_samples(&stake->lease->request);
+    return !stake->bid.on_task && !stake->ward && stake->bid.mode != BID_HOLD &&
+           !request_samples(&stake->lease->request);
 }
 
 int stake_enter(struct stake *stake)
@@ -101,7 +147,7 @@ struct kgroup_spec stake_spec(const struct stake *stake, int cpu)
  */
 static struct member *stake_new_clock(const struct stake *stake, int cpu, bool pinned)
 {
-    const struct encoding events[] = {encoding_dummy, stake->pool->kinds.filler};
+    const struct encoding events[] = {encoding_dummy, stake->pool->constraints.filler};
     struct member *clock = member_new(events, stake->pool->kind == POOL_CORE ? 2 : 1);
     struct kgroup_spec spec = stake_spec(stake, cpu);
 
@@ -199,7 +245,7 @@ int stake_prepare(struct stake *stake)
     const bool anywhere = stake->bid.on_task && !lease->by_cpu;
     struct cpuset cpus = stake->bid.cpus;
 
-    if (!stake->n_strands)
+    if (!stake->n_strands || stake->bid.mode == BID_HOLD)
         return 0;
     stake->awaits_exec = stake->bid.on_task && (lease->request.flags & PMUC_ON_EXEC);
     if (!ARRAY_NEW(stake->places, anywhere ? 1 : cpuset_count(&cpus)))
@@ -322,8 +368,6 @@ void stake_free(struct stake *stake)
     if (!list_is_empty(&stake->link))
         pool_remove_stake(stake->pool, stake);
     for (size_t s = 0; s < stake->n_strands; s++) {
-        if (stake->pool)
-            kinds_release(&stake->pool->kinds, &stake->bid.claims[s].load);
         wiring_release(stake->strands[s].wiring);
         twins_release(&stake->lease->broker->twins, stake->strands[s].twin);
         free(stake->strands[s].encodings);

@@ -16,14 +16,20 @@
 #include "daemon/lease/fold.h"
 #include "daemon/lease/kgroup.h"
 
-/* In a strand's `events`: the sideband of a sampling lease, which has no row. */
+/* In a strand's `events`: one with no row, such as a sampling lease's sideband. */
 #define EVENT_UNLISTED SIZE_MAX
 
 struct strand {
     size_t n_events;
     struct encoding *encodings;
-    size_t *events;        /* their places in the lease's list */
-    bool bound;            /* its first event must lead the kernel group */
+    size_t *events;      /* their places in the lease's list */
+    uint64_t on_counter; /* a bit for each event that takes a counter */
+    uint64_t metrics;    /* a bit for each top-down metric; see topdown.h */
+    /*
+     * Stands for an event that this core type cannot count. It measures how long the target ran
+     * here, which is a gap in the event's row. Such strands come last.
+     */
+    bool is_placeholder;
     struct twin *twin;     /* CPU-wide: stands for every equal strand */
     struct wiring *wiring; /* if its lease is metered */
 };
@@ -56,7 +62,7 @@ struct place {
     uint64_t sentinel_deaths;
     bool is_unmetered;   /* its lease is leaving the meter, and has done so here */
     struct tap *taps;    /* by strand */
-    unsigned packed_for; /* CPU-wide: the room that its groups are packed for, or 0 */
+    uint64_t packed_for; /* CPU-wide: a hash of the load that its packs fit beside, or 0 */
     bool losing;
     bool offline; /* its events went with their CPU, and are not yet open again */
     /* For checking a pinned clock. */
@@ -106,7 +112,14 @@ struct stake {
 
 /* Adds an empty strand. NULL when out of memory. */
 struct strand *stake_add_strand(struct stake *stake);
-int strand_add_event(struct strand *strand, const struct encoding *encoding, size_t event);
+
+/* `load` is what the event needs of the pool. */
+int stake_add_event(struct stake *stake, size_t strand, const struct encoding *encoding,
+                    size_t event, const struct load *load);
+
+/* Appends the events of strand `from` to the earlier strand `to`, and removes `from`. */
+int stake_merge_strands(struct stake *stake, size_t to, size_t from);
+void strand_move_to_front(struct strand *strand, size_t event);
 
 /* Once its strands are complete: finds their twins and enters the pool, as queued. */
 int stake_enter(struct stake *stake);

@@ -5,13 +5,13 @@
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
-#include "daemon/events/trace_device.h"
+#include "daemon/events/source.h"
 #include "daemon/lease/broker.h"
+#include "daemon/lease/drivers.h"
 #include "daemon/lease/lease.h"
-#include "daemon/lease/policy.h"
-#include "daemon/lease/recorder.h"
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/stake.h"
+#include "daemon/lease/topdown.h"
 #include "daemon/lease/tracing.h"
 #include "daemon/lease/ward.h"
 
@@ -21,24 +21,32 @@ static const enum bid_mode bid_modes[] = {
     [PMUC_HOLD] = BID_HOLD,
 };
 
-/* An uncore PMU counts for a package, so it is opened on its own CPUs whatever the scope. */
-static struct cpuset lease_cpus_in(const struct lease *lease, const struct pool *pool)
+/* An uncore PMU counts for a package or a cache, so it is opened on the CPU that reads that. */
+struct cpuset lease_cpus_in(const struct lease *lease, const struct pool *pool)
 {
     struct cpuset cpus = lease->cpus;
 
     if (pool && pool->kind == POOL_TRACE)
         return pool->market.cpus;
-
     if (pool)
         cpuset_intersect(&cpus,
                          pool->kind == POOL_UNCORE ? &pool->source->cpus : &pool->market.cpus);
-    if (pool && pool->kind == POOL_UNCORE)
-        cpuset_intersect(&cpus, &lease->broker->usable_cpus);
+    if (!pool || pool->kind != POOL_UNCORE)
+        return cpus;
+    if (!cpuset_equal(&cpus, &pool->source->cpus)) {
+        cpuset_each(cpu, &lease->cpus) {
+            const int reader = catalog_find_reader(lease->broker->catalog, pool->source, cpu);
+
+            if (reader >= 0)
+                cpuset_add(&cpus, reader);
+        }
+    }
+    cpuset_intersect(&cpus, &lease->broker->usable_cpus);
     return cpus;
 }
 
 /* A ward's stakes are made together, so they are the lease's last. */
-static struct stake *lease_stake_in(struct lease *lease, struct ward *ward, struct pool *pool)
+struct stake *lease_stake_in(struct lease *lease, struct ward *ward, struct pool *pool)
 {
     const struct pmuc_request *request = &lease->request;
 
@@ -79,18 +87,21 @@ struct gathering {
     struct fault *fault;
 };
 
-/* The group's strand in a stake; the last one, if the group has begun it. */
-static int gathering_add(const struct gathering *group, struct pool *pool, size_t event,
-                         const struct encoding *encoding, struct stake **stake)
+/* Adds an event to the group's strand in a stake, which is the last one if the group has begun it.
+ */
+static struct strand *gathering_add(const struct gathering *group, struct pool *pool, size_t event,
+                                    const struct encoding *encoding, const struct load *load)
 {
-    *stake = lease_stake_in(group->lease, group->ward, pool);
-    if (!*stake)
-        return -ENOMEM;
-    struct strand *strand =
-        (*stake)->n_strands ? &(*stake)->strands[(*stake)->n_strands - 1] : NULL;
+    struct stake *stake = lease_stake_in(group->lease, group->ward, pool);
+
+    if (!stake)
+        return NULL;
+    struct strand *strand = stake->n_strands ? &stake->strands[stake->n_strands - 1] : NULL;
     if (!strand || strand->events[0] < group->first)
-        strand = stake_add_strand(*stake);
-    return strand ? strand_add_event(strand, encoding, event) : -ENOMEM;
+        strand = stake_add_strand(stake);
+    return strand && stake_add_event(stake, stake->n_strands - 1, encoding, event, load) == 0
+               ? strand
+               : NULL;
 }
 
 static const char *pool_why_unusable(const struct lease *lease, const struct pool *pool,
@@ -107,37 +118,67 @@ static const char *pool_why_unusable(const struct lease *lease, const struct poo
     if (part->encoding.role &&
         (part->source->kind == SOURCE_UNCORE || part->source->kind == SOURCE_OTHER))
         return "its PMU only counts, and takes no samples";
+    if (!part->encoding.role && part->source->kind == SOURCE_IBS &&
+        lease->request.mode != PMUC_HOLD)
+        return "IBS only takes samples; use pmuctl record";
+    if (source_event_is_snapshot(part->source, &part->encoding))
+        return "it is a level, such as a temperature, and not a count; read it with perf stat";
+    if (part->source->excludes_guests && (part->encoding.exclude & EXCLUDE_HOST))
+        return "KVM gives this PMU to its guests whole, so the host cannot count them";
     if (pool && pool->kind == POOL_UNCORE && lease->grove)
         return "an uncore PMU cannot tell one cgroup from another";
     if (pool && cpuset_is_empty(&cpus))
         return "its PMU counts on none of the lease's CPUs";
-    if (pool && !pool->kinds.gauge.counters)
+    if (pool && !pool->constraints.model.counters)
         return "its PMU has no counters on this machine";
     return NULL;
 }
 
-/* Asks the kernel about one event. Only a PMU's events have a kind. */
-static int gathering_examine(const struct gathering *group, struct pool *pool,
-                             const struct event_part *part, uint16_t *kind, bool *bound)
+/* Asks the kernel about one event, and gives what it needs of its pool. */
+static int lease_examine_part(const struct lease *lease, struct pool *pool, struct event_part *part,
+                              struct load *load)
 {
-    const struct broker *broker = group->lease->broker;
-    const struct event *leader = &group->lease->events.events[group->first];
-    int refusal = 0;
+    const struct broker *broker = lease->broker;
+    const struct pmu_site site = {
+        .cpu = cpuset_next(&broker->usable_cpus, -1),
+        .cpu_wide = !lease->target && part->source->kind != SOURCE_BREAKPOINT,
+    };
+    int error = 0;
 
-    if (pool && pool->kind != POOL_DEBUG) {
-        const struct encoding *lead = NULL;
-
-        for (size_t p = 0; p < leader->n_parts; p++)
-            if (leader->parts[p].source == part->source && &leader->parts[p] != part)
-                lead = &leader->parts[p].encoding;
-        return kinds_take(&pool->kinds, &part->encoding, lead, kind, bound);
+    if (pool && (pool->kind == POOL_CORE || pool->kind == POOL_UNCORE)) {
+        error = constraints_learn(&pool->constraints, &part->encoding, load);
+        /* The driver of Apple's cores takes no event that would count guests. */
+        if (error == -EOPNOTSUPP && pool->kind == POOL_CORE &&
+            !(part->encoding.exclude & (EXCLUDE_HOST | EXCLUDE_GUEST))) {
+            part->encoding.exclude |= EXCLUDE_GUEST;
+            part->needs_no_guests = true;
+            error = constraints_learn(&pool->constraints, &part->encoding, load);
+        }
+        if (error != -EINVAL)
+            return error;
+        *load = (struct load){0};
+        return topdown_check_metric(pool, &part->encoding);
     }
+    *load = (struct load){.events[UNCONSTRAINED] = pool != NULL};
     if ((part->source->kind == SOURCE_SOFTWARE && part->encoding.config <= PERF_COUNT_SW_DUMMY) ||
         part->source->kind == SOURCE_TRACEPOINT ||
-        broker->pmu->ops->validate(broker->pmu, &part->encoding, 1,
-                                   cpuset_next(&broker->usable_cpus, -1), &refusal))
+        (part->source->kind == SOURCE_IBS && lease->request.mode == PMUC_HOLD) ||
+        broker->pmu->ops->validate(broker->pmu, &part->encoding, 1, site, &error))
         return 0;
-    return refusal == -ENOSPC ? 0 : refusal;
+    return error == -ENOSPC ? 0 : error;
+}
+
+static const char *part_why_refused(const struct event_part *part)
+{
+    if (part->source->kind == SOURCE_BREAKPOINT)
+        return "the kernel cannot watch that address with that length and access; align the "
+               "address to the length";
+    if (part->encoding.branches)
+        return "this machine has no branch recorder, or not for this event and filter";
+    if (part->source->kind == SOURCE_IBS)
+        return "IBS samples user and kernel mode together, and before Linux 6.2 only on whole "
+               "CPUs; leave out the modifiers u and k, or use -a";
+    return "the kernel cannot count it on this machine, or not with these modifiers";
 }
 
 /*
@@ -158,46 +199,42 @@ static struct pool *gathering_host(const struct gathering *group)
     return NULL;
 }
 
-/* 1 if the part was placed, 0 with `note` set if it cannot be counted. */
-static int gathering_place(const struct gathering *group, size_t e, const struct event_part *part,
+/* Sets either the part's `is_counted` or `note`, unless it fails. */
+static int gathering_place(const struct gathering *group, size_t e, struct event_part *part,
                            const char **note)
 {
     struct lease *lease = group->lease;
     struct pool *pool = broker_pool_for(lease->broker, part);
-    uint16_t kind = KIND_PLAIN;
-    struct stake *stake;
-    bool bound = false;
+    struct load load;
     int error = pool ? pool_measure(pool, group->fault) : 0;
 
     if (error)
         return error;
+    part->is_counted = false;
     *note = pool_why_unusable(lease, pool, part);
     if (*note)
         return 0;
-    error = gathering_examine(group, pool, part, &kind, &bound);
+    if (pool && pool->resets_at_open && !list_is_empty(&pool->stakes))
+        return fault_set(group->fault, -EBUSY,
+                         "%s has one lease at a time, since its driver zeroes every counter when "
+                         "an event is opened; ask again when that lease has ended",
+                         pool->name);
+    error = lease_examine_part(lease, pool, part, &load);
     if (errno_is_unsupported(error)) {
-        *note = pool && pool->kind == POOL_DEBUG
-                    ? "the kernel cannot watch that address with that length and access; align "
-                      "the address to the length"
-                : part->encoding.branches
-                    ? "this machine has no branch recorder, or not for this event and filter"
-                    : "the kernel cannot count it on this machine, or not with these modifiers";
+        *note = part_why_refused(part);
         return 0;
     }
     if (error)
         return fault_explain_open(error, group->fault);
+    load.filter = pool ? (uint16_t)part->encoding.branches : 0;
 
-    struct load load = {.filter = pool ? (uint16_t)part->encoding.branches : 0};
-    if (pool)
-        load_add_kind(&load, kind);
-    if (gathering_add(group, pool ? pool : gathering_host(group), e, &part->encoding, &stake) < 0) {
-        if (pool)
-            kinds_release(&pool->kinds, &load);
+    struct strand *strand =
+        gathering_add(group, pool ? pool : gathering_host(group), e, &part->encoding, &load);
+    if (!strand)
         return fault_no_memory(group->fault);
-    }
-    load_add(&stake->bid.claims[stake->n_strands - 1].load, &load);
-    stake->strands[stake->n_strands - 1].bound |= bound;
-    return 1;
+    strand->metrics |= (uint64_t)(pool && !load_size(&load)) << (strand->n_events - 1);
+    part->is_counted = true;
+    return 0;
 }
 
 static bool events_share_a_pool(const struct broker *broker, const struct event *a,
@@ -210,6 +247,24 @@ static bool events_share_a_pool(const struct broker *broker, const struct event 
     return false;
 }
 
+bool event_is_counted(const struct event *event)
+{
+    for (size_t p = 0; p < event->n_parts; p++)
+        if (event->parts[p].is_counted)
+            return true;
+    return false;
+}
+
+bool event_is_missing_on(const struct event *event, const struct source *core)
+{
+    if (event->names_pmu || !event_is_counted(event) || event->parts->source->kind != SOURCE_CORE)
+        return false;
+    for (size_t p = 0; p < event->n_parts; p++)
+        if (event->parts[p].source == core && event->parts[p].is_counted)
+            return false;
+    return true;
+}
+
 static int gathering_run(const struct gathering *group)
 {
     struct lease *lease = group->lease;
@@ -218,7 +273,6 @@ static int gathering_run(const struct gathering *group)
     for (size_t e = group->first; e < group->end; e++) {
         const struct event *event = &lease->events.events[e];
         const char *note = NULL;
-        bool placed = false;
 
         if (broker_pool_for(lease->broker, event->parts)) {
             if (pooled && !events_share_a_pool(lease->broker, pooled, event))
@@ -229,22 +283,56 @@ static int gathering_run(const struct gathering *group)
             pooled = event;
         }
         for (size_t p = 0; p < event->n_parts; p++) {
-            const int result = gathering_place(group, e, &event->parts[p], &note);
+            const int error = gathering_place(group, e, &event->parts[p], &note);
 
-            if (result < 0)
-                return result;
-            placed |= result;
+            if (error)
+                return error;
         }
-        if (!placed && !lease->notes[e] && !(lease->notes[e] = strdup(note ? note : "")))
+        if (event_is_counted(event) || lease->notes[e])
+            continue;
+        if (lease->request.mode == PMUC_HOLD)
+            return fault_set(group->fault, -EOPNOTSUPP, "no counter can be held for %.200s: %s",
+                             event->name, note);
+        if (!(lease->notes[e] = strdup(note ? note : "")))
             return fault_no_memory(group->fault);
+    }
+    return 0;
+}
+
+/* Config1 keeps it apart from the dummies that CPU-wide leases share for other ends. */
+static int lease_add_placeholders(struct lease *lease, struct ward *ward, struct pool *pool,
+                                  struct fault *fault)
+{
+    const struct cpuset cpus = lease_cpus_in(lease, pool);
+    struct encoding placeholder = encoding_dummy;
+    struct cpuset_text text;
+    struct fault note;
+
+    placeholder.config1 = 1;
+    for (size_t e = 0; e < lease->events.n_events && !cpuset_is_empty(&cpus); e++) {
+        const struct gathering group = {.lease = lease, .ward = ward, .first = SIZE_MAX};
+
+        if (!event_is_missing_on(&lease->events.events[e], pool->source))
+            continue;
+        const int error = pool_measure(pool, fault);
+        if (error)
+            return error;
+        struct strand *strand = gathering_add(&group, pool, e, &placeholder, &(struct load){0});
+        fault_write(&note, "%s cannot count it, so the row lacks any time on %s %.200s", pool->name,
+                    cpuset_count(&cpus) > 1 ? "CPUs" : "CPU", cpuset_format(&cpus, &text));
+        if (!strand || (!lease->notes[e] && !(lease->notes[e] = strdup(note.text))))
+            return fault_no_memory(fault);
+        strand->is_placeholder = true;
     }
     return 0;
 }
 
 static int lease_gather_events(struct lease *lease, struct ward *ward, struct fault *fault)
 {
+    const struct broker *broker = lease->broker;
     const struct event_list *list = &lease->events;
     struct gathering group = {.lease = lease, .ward = ward, .fault = fault};
+    const size_t first_stake = lease->n_stakes;
     int error = 0;
 
     for (; !error && group.first < list->n_events; group.first = group.end) {
@@ -253,104 +341,20 @@ static int lease_gather_events(struct lease *lease, struct ward *ward, struct fa
             group.end++;
         error = gathering_run(&group);
     }
+    for (size_t s = first_stake; !error && s < lease->n_stakes; s++)
+        error = stake_group_topdown(lease->stakes[s], fault);
+    for (size_t p = 0; !error && lease->request.mode != PMUC_HOLD && p < broker->n_pools; p++) {
+        if (broker->pools[p]->is_hybrid)
+            error = lease_add_placeholders(lease, ward, broker->pools[p], fault);
+    }
     if (error || !request_samples(&lease->request))
         return error;
 
     struct encoding sideband = encoding_dummy;
-    struct stake *stake;
     sideband.role = ROLE_SIDEBAND;
-    return gathering_add(&group, NULL, EVENT_UNLISTED, &sideband, &stake) < 0
-               ? fault_no_memory(fault)
-               : 0;
-}
-
-/* "All" is what the machine can give wherever the hold is, not what happens to be free. */
-static int pool_whole_capacity(struct pool *pool, const struct cpuset *cpus)
-{
-    AUTO(free_memory) struct usage *usages = NULL;
-    const struct market *market = pool_market(pool);
-    unsigned least = pool->kinds.gauge.counters;
-    size_t n;
-
-    if (!market || admit_survey(market, &usages, &n) < 0)
-        return -ENOMEM;
-    for (size_t u = 0; u < n; u++) {
-        const unsigned absent = usages[u].taken + usages[u].kept + market->floor;
-        const unsigned capacity =
-            absent < market->gauge->counters ? market->gauge->counters - absent : 0;
-
-        if (cpuset_overlaps(&usages[u].cpus, cpus) && capacity < least)
-            least = capacity;
-    }
-    return least ? (int)least : 1;
-}
-
-static int lease_hold_in(struct lease *lease, struct ward *ward, struct pool *pool,
-                         struct fault *fault)
-{
-    const uint32_t wanted = lease->request.hold_counters ? lease->request.hold_counters : 1;
-    const int error = pool_measure(pool, fault);
-
-    if (error)
-        return error;
-    struct stake *stake = lease_stake_in(lease, ward, pool);
-    if (!stake || !ARRAY_NEW(stake->bid.claims, 1))
-        return fault_no_memory(fault);
-    stake->bid.n_claims = 1;
-    const int all = wanted == PMUC_HOLD_ALL ? pool_whole_capacity(pool, &stake->bid.cpus) : 0;
-    if (all < 0)
-        return fault_no_memory(fault);
-    load_add_plain(&stake->bid.claims->load, all ? (unsigned)all : wanted);
-    if (strcmp(lease->request.hold_pmu, RECORDER_NAME) == 0)
-        stake->bid.claims->load.filter = FILTER_HELD;
-    return 0;
-}
-
-/* Takes in the pools that the kernel would not let anyone else use meanwhile. */
-static int lease_gather_trace(struct lease *lease, struct ward *ward, struct pool *pool,
-                              struct fault *fault)
-{
-    const struct broker *broker = lease->broker;
-    int error = lease_hold_in(lease, ward, pool, fault);
-
-    for (size_t p = 0; !error && p < broker->n_pools; p++)
-        if (broker->pools[p] != pool &&
-            trace_source_excludes(pool->source, broker->pools[p]->source))
-            error = lease_hold_in(lease, ward, broker->pools[p], fault);
-    return error;
-}
-
-static int lease_gather_holds(struct lease *lease, struct ward *ward, struct fault *fault)
-{
-    const struct broker *broker = lease->broker;
-    const char *name = lease->request.hold_pmu;
-    const bool wants_recorder = strcmp(name, RECORDER_NAME) == 0;
-    int error = 0;
-
-    for (size_t p = 0; !error && p < broker->n_pools; p++) {
-        struct pool *pool = broker->pools[p];
-        const struct cpuset cpus = lease_cpus_in(lease, pool);
-
-        if (wants_recorder && pool->kind == POOL_CORE)
-            error = pool_measure(pool, fault);
-        if (!error &&
-            ((!*name && pool->kind == POOL_CORE) || pool_is_called(pool, name) ||
-             (wants_recorder && pool_has_recorder(pool))) &&
-            !cpuset_is_empty(&cpus))
-            error = (pool->kind == POOL_TRACE ? lease_gather_trace : lease_hold_in)(lease, ward,
-                                                                                    pool, fault);
-    }
-    if (error || lease->n_stakes)
-        return error ? error : policy_recheck(lease, fault);
-    if (wants_recorder)
-        fault_write(fault, "these CPUs have no branch recorder; the pools are");
-    else if (*name)
-        fault_write(fault, "there is no pool called '%.64s' on these CPUs; the pools are", name);
-    else
-        fault_write(fault, "this machine has no core PMU to hold; name one of its pools:");
-    for (size_t p = 0; p < broker->n_pools; p++)
-        fault_append(fault, "%s %s", p ? "," : "", broker->pools[p]->name);
-    return -EINVAL;
+    return gathering_add(&group, NULL, EVENT_UNLISTED, &sideband, &(struct load){0})
+               ? 0
+               : fault_no_memory(fault);
 }
 
 bool lease_uses_debug_registers(const struct lease *lease)
@@ -368,7 +372,7 @@ int lease_build_stakes(struct lease *lease, struct ward *ward, struct fault *fau
     if (lease_uses_debug_registers(lease) && broker_sort_debug_registers(lease->broker) < 0)
         return fault_no_memory(fault);
     int error =
-        lease->request.mode == PMUC_HOLD ? lease_gather_holds(lease, ward, fault)
+        !lease->events.n_events ? lease_gather_holds(lease, ward, fault)
         : lease_traces(lease)
             ? lease_gather_trace(lease, ward,
                                  broker_pool_for(lease->broker, lease->events.events->parts), fault)

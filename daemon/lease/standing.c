@@ -62,6 +62,8 @@ static bool lease_events_still_resolve(const struct lease *lease)
     struct event_list list = {0};
     struct fault fault;
 
+    if (lease->awaits_pmu)
+        return request_awaits_pmu(&lease->request, lease->broker->catalog, &fault);
     if (!lease->events.n_events)
         return true;
     bool same =
@@ -69,11 +71,13 @@ static bool lease_events_still_resolve(const struct lease *lease)
         list.n_events == lease->events.n_events;
     for (size_t e = 0; same && e < list.n_events; e++) {
         struct encoding now = list.events[e].parts[0].encoding;
+        const struct encoding *then = &lease->events.events[e].parts[0].encoding;
 
-        if (!lease->broker->counts_kernel)
-            now.exclude = lease->events.events[e].parts[0].encoding.exclude;
-        same = list.events[e].n_parts == lease->events.events[e].n_parts &&
-               encoding_equal(&now, &lease->events.events[e].parts[0].encoding);
+        /* The broker itself may have left out kernel mode, or guests. */
+        now.exclude = lease->broker->counts_kernel ? now.exclude : then->exclude;
+        now.exclude |= lease->events.events[e].parts[0].needs_no_guests ? EXCLUDE_GUEST : 0;
+        same =
+            list.events[e].n_parts == lease->events.events[e].n_parts && encoding_equal(&now, then);
     }
     event_list_clear(&list);
     return same;
@@ -112,6 +116,14 @@ void standing_follow_settings(struct broker *broker)
     standing_start_missing(broker);
 }
 
+void standing_follow_drivers(struct broker *broker)
+{
+    list_each_safe(lease, &broker->keeper.leases, struct lease, client_link)
+        if (lease->state != LEASE_ENDED && !lease_events_still_resolve(lease))
+            lease_release(lease, RECLAIM_RELEASED, "its PMUs have changed");
+    standing_start_missing(broker);
+}
+
 void standing_start_missing(struct broker *broker)
 {
     const struct settings *settings = broker->settings;
@@ -140,7 +152,7 @@ int standing_find(struct broker *broker, const struct identity *reader, const ch
         return fault_set(fault, -ENOENT,
                          "the standing lease '%.100s' was revoked; a reload restores it", name);
     if ((*lease)->state < LEASE_ACTIVE)
-        return fault_set(fault, -EBUSY, "the standing lease '%.100s' is still waiting for room",
-                         name);
+        return fault_set(fault, -EBUSY, "the standing lease '%.100s' is still waiting for %s", name,
+                         (*lease)->awaits_pmu ? "its PMU's driver" : "room");
     return 0;
 }

@@ -13,6 +13,9 @@ void standing_follow_settings(struct broker *broker);
 /* Asks again for those that were refused, as for a CPU that was offline. */
 void standing_start_missing(struct broker *broker);
 
+/* Starts afresh those whose events a new PMU has changed, or that were waiting for one. */
+void standing_follow_drivers(struct broker *broker);
+
 /* The one of that name, if `reader` may read it. */
 int standing_find(struct broker *broker, const struct identity *reader, const char *name,
                   struct lease **lease, struct fault *fault);

@@ -6,6 +6,7 @@
 
 #include "daemon/base/cleanup.h"
 #include "daemon/lease/broker.h"
+#include "daemon/lease/drivers.h"
 #include "daemon/lease/recorder.h"
 #include "daemon/lease/stake.h"
 #include "daemon/lease/ward.h"
@@ -50,23 +51,41 @@ unsigned stake_counters(const struct stake *stake)
 
 static const char *pool_note(const struct pool *pool, const struct usage *usage)
 {
+    const int watchdog = pool_find_watchdog(pool, &usage->outsiders);
+    unsigned outsiders = 0;
+
+    for (unsigned c = 0; c < CONSTRAINTS_MAX; c++)
+        outsiders += usage->outsiders.events[c];
+    for (unsigned r = 0; r < REGISTER_SETS_MAX; r++)
+        outsiders += usage->outsiders.registers[r];
     if (pool->overridden)
         return "set by the configuration";
-    if (usage->taken == pool->kinds.gauge.counters && usage->taken)
+    if (usage->taken == pool->constraints.model.counters && usage->taken)
         return "busy: every counter is pinned by something outside the broker";
-    if (usage->taken && pool->watchdog)
-        return usage->taken == 1
-                   ? "the NMI watchdog holds one"
-                   : "the NMI watchdog and something else outside the broker hold some";
+    if (watchdog >= 0 && outsiders > 1)
+        return "the NMI watchdog and something else outside the broker hold some";
+    if (usage->taken && watchdog >= 0)
+        return "the NMI watchdog holds one";
     if (usage->taken)
         return "some are pinned by something outside the broker, or do not work";
+    if (pool->source->has_smt_erratum)
+        return watchdog < 0 ? "an erratum halves them while SMT is on"
+                            : "an erratum halves them while SMT is on, and the NMI watchdog holds "
+                              "a fixed counter";
+    if (outsiders && watchdog < 0)
+        return "something outside the broker holds a fixed counter";
+    if (outsiders)
+        return usage->kept ? "the configuration keeps headroom, and the NMI watchdog holds a fixed "
+                             "counter"
+                           : "the NMI watchdog holds a fixed counter";
     return usage->kept ? "the configuration keeps headroom" : "";
 }
 
 static bool usages_match(const struct usage *a, const struct usage *b)
 {
     return a->taken == b->taken && a->kept == b->kept && a->pinned == b->pinned &&
-           a->flexible == b->flexible && a->free == b->free;
+           a->flexible == b->flexible && a->free == b->free &&
+           memcmp(&a->outsiders, &b->outsiders, sizeof a->outsiders) == 0;
 }
 
 /* To a client the recorder is a pool with one place, which a filter takes. */
@@ -105,7 +124,8 @@ static int pool_report(struct pool *pool, struct status_sink *sink)
     static const char *const kinds[] = {[POOL_CORE] = "core",
                                         [POOL_UNCORE] = "uncore",
                                         [POOL_DEBUG] = "debug",
-                                        [POOL_TRACE] = "trace"};
+                                        [POOL_TRACE] = "trace",
+                                        [POOL_IBS] = "ibs"};
     AUTO(free_memory) struct usage *usages = NULL;
     const struct market *market = pool_market(pool);
     struct cpuset left = pool->broker->usable_cpus;
@@ -130,9 +150,9 @@ static int pool_report(struct pool *pool, struct status_sink *sink)
                              .kind = kinds[pool->kind],
                              .cpus = cpuset_format(&usage->cpus, &text),
                              .note = pool_note(pool, usage),
-                             .counters = market->gauge->counters,
+                             .counters = market->model->counters,
                              .outside = usage->taken,
-                             .capacity = market->gauge->counters - usage->taken - usage->kept,
+                             .capacity = market->model->counters - usage->taken - usage->kept,
                              .pinned = usage->pinned,
                              .flexible = usage->flexible,
                              .free = usage->free,
@@ -160,7 +180,7 @@ static enum condition lease_condition(const struct lease *lease)
 static bool lease_is_unsupported(const struct lease *lease)
 {
     for (size_t e = 0; e < lease->events.n_events; e++)
-        if (!lease->notes[e])
+        if (event_is_counted(&lease->events.events[e]) || !lease->notes[e])
             return false;
     return lease->events.n_events > 0;
 }
@@ -235,9 +255,10 @@ static void pool_freshen(struct pool *pool)
     pool_check_watchdog(pool);
     if (!list_is_empty(&pool->stakes))
         return;
+    pool_learn_fixed_counters(pool);
     pool_outside_cpus(pool, &cpus);
-    if (cpuset_is_empty(&cpus) && pool->kinds.cpu >= 0)
-        cpuset_add(&cpus, pool->kinds.cpu);
+    if (cpuset_is_empty(&cpus) && pool->constraints.site.cpu >= 0)
+        cpuset_add(&cpus, pool->constraints.site.cpu);
     if (pool_remeasure(pool, &cpus))
         pool_remeasure(pool, &pool->market.cpus);
 }

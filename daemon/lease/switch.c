@@ -47,9 +47,20 @@ bool stake_needs_guard(const struct stake *stake)
     if (stake->bid.mode == BID_PINNED || (stake->bid.contended && !stake->bid.rotates))
         return true;
     for (size_t s = 0; s < stake->n_strands; s++)
-        if (stake->places[0].taps[s].member->wanted)
+        if (stake->places[0].taps[s].member->wanted && !stake->strands[s].is_placeholder)
             return false;
     return true;
+}
+
+/*
+ * From Linux 6.2, a switch to a task that has any pin restarts the CPU's flexible groups on every
+ * PMU. An uncore counter would miss what the other CPUs do meanwhile, so it is pinned while all
+ * fit.
+ */
+static bool stake_wants_pinning(const struct stake *stake)
+{
+    return stake->bid.mode == BID_PINNED || (stake->pool && stake->pool->kind == POOL_UNCORE &&
+                                             !stake->bid.contended && !stake->pool->doubts_plan);
 }
 
 void stake_make_wishes(struct stake *stake)
@@ -63,7 +74,7 @@ void stake_make_wishes(struct stake *stake)
             if (stake->pool && !plan_runs(stake->pool->plan, &stake->bid, s, place->cpu))
                 continue;
             member->wanted = true;
-            member->wanted_pinned |= stake->bid.mode == BID_PINNED;
+            member->wanted_pinned |= stake_wants_pinning(stake);
         }
     }
     if (stake->guard)
@@ -76,7 +87,7 @@ void stake_note_vacancy(const struct stake *stake, const struct member *member)
         return;
     bool matters = member->group->spec.pinned;
     for (size_t c = 0; !matters && c < stake->bid.n_claims; c++)
-        matters = stake->bid.claims[c].load.n_kinds > 0;
+        matters = load_is_constrained(&stake->bid.claims[c].load);
     if (matters)
         cpuset_add(&stake->pool->vacated, member->group->spec.cpu);
 }
@@ -92,9 +103,9 @@ static void member_match_pinning(const struct member *member, const struct stake
     if (!stake->pool || group->spec.target || group->spec.by_open)
         return;
     if (member->wanted_pinned && !group->spec.pinned) {
-        kgroup_repin(group, true, true);
+        kgroup_repin(group, true, !stake->pool->resets_at_open);
     } else if (!member->wanted_pinned && group->spec.pinned && stake->bid.mode == BID_FLEXIBLE &&
-               (stake->bid.contended || stake->pool->has_task_pins)) {
+               (stake->bid.contended || stake->pool->has_task_pins || stake->pool->doubts_plan)) {
         stake_note_vacancy(stake, member);
         kgroup_repin(group, false, false);
     }

@@ -30,6 +30,8 @@ static const char *lease_find_trace_flaw(const struct lease *lease)
 {
     const struct pmuc_request *request = &lease->request;
 
+    if (request->mode == PMUC_HOLD)
+        return "is held by its name as a PMU, and not as an event";
     if (lease->events.n_events > 1)
         return "must be a lease's only event; put the others in a lease of their own";
     if (lease->events.events->n_parts > 1)

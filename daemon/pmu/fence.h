@@ -21,6 +21,9 @@ struct pass {
 struct fence;
 
 struct fence_ops {
+    /* Starts or stops refusing the events of one PMU. */
+    int (*cover)(struct fence *fence, uint32_t type, bool on);
+
     int (*admit)(struct fence *fence, const struct pass *pass, struct fault *fault);
 
     /* Harmless for a lease that was never admitted. */

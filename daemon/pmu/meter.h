@@ -63,5 +63,6 @@ struct meter_ops {
 struct meter {
     const struct meter_ops *ops;
     int fd;
-    _Atomic bool is_cold; /* prepare() would be slow */
+    size_t capacity, n_watched; /* cgroups; the first is known after prepare() */
+    _Atomic bool is_cold;       /* prepare() would be slow */
 };

@@ -25,11 +25,22 @@ enum pmu_flag {
     PMU_CGROUP = 1 << 4,  /* `task` is a cgroup's handle */
 };
 
+/* Where the broker tries events out. */
+struct pmu_site {
+    int cpu;
+    bool cpu_wide; /* otherwise on its own thread, which needs no privilege and touches no CPU */
+};
+
+enum pmu_change {
+    PMU_CPUS_CHANGED = 1 << 0,    /* a CPU may have come or gone */
+    PMU_DRIVERS_CHANGED = 1 << 1, /* a PMU's driver or KVM may have been loaded or removed */
+};
+
 struct sampler;
 
 struct pmu_open {
     const struct encoding *encoding;
-    pid_t task; /* a thread, or -1 for whatever runs on `cpu` */
+    pid_t task; /* a thread, 0 for the broker's own, or -1 for whatever runs on `cpu` */
     int cpu;    /* -1 for wherever `task` runs */
     int leader; /* a handle, or -1 */
     unsigned flags;
@@ -71,25 +82,26 @@ struct pmu_ops {
     int (*read)(struct pmu *pmu, int handle, struct pmu_reading *reading);
 
     /*
-     * Asks whether the events could be a group on an empty PMU on `cpu`, without running them.
+     * Asks whether the events could be a group on an empty PMU, without running them.
      * Returns how many were accepted; if not all, `refusal` is the next one's negative errno.
      */
-    size_t (*validate)(struct pmu *pmu, const struct encoding *events, size_t n, int cpu,
-                       int *refusal);
+    size_t (*validate)(struct pmu *pmu, const struct encoding *events, size_t n,
+                       struct pmu_site site, int *refusal);
 
     /*
-     * Pins the events one by one, for an instant, on a task of the broker's own on `cpu`, where
-     * they rank below every CPU-wide pin and meet no other task's. Returns how many ran before the
-     * first that did not, or a negative errno if the question could not be put.
+     * Pins the events one by one, for an instant. On the broker's thread they rank below every
+     * CPU-wide pin and meet no other task's. Returns how many ran before the first that did not, or
+     * a negative errno if the question could not be put: -EXDEV if the CPU is outside the broker's
+     * cpuset.
      */
-    int (*probe)(struct pmu *pmu, const struct encoding *events, size_t n, int cpu);
+    int (*probe)(struct pmu *pmu, const struct encoding *events, size_t n, struct pmu_site site);
 
     /* False if there is nothing slow to do. Otherwise `done` is called later, from dispatch. */
     bool (*warm_up)(struct pmu *pmu, struct pmu_warmup *warmup);
     void (*cancel_warm_up)(struct pmu *pmu, struct pmu_warmup *warmup);
 
-    /* Finishes warm-ups. Returns true if CPUs may have come or gone. */
-    bool (*dispatch)(struct pmu *pmu);
+    /* Finishes warm-ups. Returns enum pmu_change. */
+    unsigned (*dispatch)(struct pmu *pmu);
 
     void (*online_cpus)(struct pmu *pmu, struct cpuset *cpus);
     int (*current_cpu)(struct pmu *pmu);
@@ -101,6 +113,7 @@ struct pmu_ops {
     void (*visit)(struct pmu *pmu, int cpu);
 
     bool (*watchdog_is_on)(struct pmu *pmu);
+    int (*paranoid)(struct pmu *pmu); /* kernel.perf_event_paranoid */
 
     uint64_t (*now)(struct pmu *pmu);
     uint64_t (*cpu_time)(struct pmu *pmu); /* what the event loop's thread has used */
@@ -113,6 +126,8 @@ struct pmu {
     const char *machine; /* a simulated machine's name, else NULL */
     int fd;              /* readable when dispatch has work; -1 if it never has */
     struct cpuset possible_cpus;
+    /* A read of an inherited event that is in no group can count an exiting child twice. */
+    bool reads_race_with_exit;
 };
 
 static inline uint64_t pmu_now(struct pmu *pmu)

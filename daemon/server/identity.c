@@ -9,6 +9,7 @@
 #include <time.h>
 
 #include "daemon/base/cleanup.h"
+#include "daemon/pmu/linux/perf.h"
 #include "daemon/pmu/linux/proc.h"
 
 #ifndef SO_PEERPIDFD
@@ -41,10 +42,7 @@ int identity_read(struct identity *identity, int socket_fd)
 
 void gate_update(struct gate *gate, bool afresh)
 {
-    char level[16];
-
-    if (proc_read_text(AT_FDCWD, "/proc/sys/kernel/perf_event_paranoid", level, sizeof level) == 0)
-        gate->is_closed = strtol(level, NULL, 10) >= 3;
+    gate->is_closed = perf_paranoid() >= 3;
     /* A lookup may go over the network, so a missing group is looked for only now and then. */
     const time_t now = time(NULL);
     if (!afresh && (!gate->is_closed || gate->has_group || now == gate->looked_at))

@@ -119,7 +119,7 @@ size_t validate_copies(struct encoding encoding, size_t n, int *refusal)
 
     for (size_t e = 0; e < n; e++)
         events[e] = encoding;
-    return rig.pmu->ops->validate(rig.pmu, events, n, 0, refusal);
+    return rig.pmu->ops->validate(rig.pmu, events, n, (struct pmu_site){0}, refusal);
 }
 
 int probe_copies(struct encoding encoding, size_t n)
@@ -128,5 +128,5 @@ int probe_copies(struct encoding encoding, size_t n)
 
     for (size_t e = 0; e < n; e++)
         events[e] = encoding;
-    return rig.pmu->ops->probe(rig.pmu, events, n, 0);
+    return rig.pmu->ops->probe(rig.pmu, events, n, (struct pmu_site){0});
 }

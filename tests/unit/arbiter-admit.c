@@ -8,14 +8,14 @@
 enum {
     COUNTERS = 4,
     CPUS = 3,
-    KINDS = 5,
+    KINDS = 7,
     BIDS = 7,
     CLAIMS = 2,
     KEYS = 4,
 };
 
 /* Bit 4 is a fixed counter. */
-static const unsigned masks[KINDS] = {0x0f, 0x04, 0x03, 0x1f, 0x10};
+static const unsigned masks[KINDS] = {0x0f, 0x04, 0x03, 0x1f, 0x10, 0x06, 0x13};
 
 static bool assignable(const uint16_t *kinds, size_t n, unsigned taken)
 {
@@ -23,15 +23,6 @@ static bool assignable(const uint16_t *kinds, size_t n, unsigned taken)
         if ((masks[*kinds] & counter & ~taken) && assignable(kinds + 1, n - 1, taken | counter))
             return true;
     return n == 0;
-}
-
-static bool gauge_matches(struct gauge *gauge, const struct load *load)
-{
-    uint16_t kinds[LOAD_KINDS_MAX + COUNTERS] = {0};
-
-    (void)gauge;
-    memcpy(kinds, load->kinds, load->n_kinds * sizeof *kinds);
-    return assignable(kinds, load_size(load), 0);
 }
 
 struct world {
@@ -106,16 +97,23 @@ static struct bid *world_add_bid(struct world *world, struct dice *dice, const u
 
         world->kinds[b][c] = key ? key_kinds[key] : (uint16_t)dice_roll(dice, KINDS);
         bid->claims[c] = (struct claim){.key = key};
-        load_add_kind(&bid->claims[c].load, world->kinds[b][c]);
+        load_add_events(&bid->claims[c].load, world->kinds[b][c], 1);
     }
     return bid;
 }
 
 Test(admit, agrees_with_brute_force)
 {
-    struct gauge gauge = {COUNTERS, gauge_matches};
+    struct counter_model model;
     unsigned admitted = 0, refused = 0;
 
+    counter_model_init(&model, COUNTERS);
+    for (int k = 0; k < KINDS; k++) {
+        const uint64_t fixed = (uint64_t)(masks[k] >> COUNTERS) << FIRST_FIXED_COUNTER;
+
+        cr_assert_eq(
+            counter_model_add(&model, (struct constraint){(masks[k] & 0xf) | fixed, false}), k);
+    }
     for (uint64_t seed = 0; seed < 3000; seed++) {
         struct dice dice = {seed};
         struct world world = {0};
@@ -127,7 +125,7 @@ Test(admit, agrees_with_brute_force)
         for (int tries = 0; tries < 12 && world.n < BIDS; tries++) {
             struct bid *bid = world_add_bid(&world, &dice, key_kinds);
             const struct market market = {
-                .gauge = &gauge, .cpus.words[0] = (1 << CPUS) - 1, .bids = bids, .n_bids = world.n};
+                .model = &model, .cpus.words[0] = (1 << CPUS) - 1, .bids = bids, .n_bids = world.n};
             const struct cpuset expected = brute_force_short_cpus(&world);
             struct verdict verdict;
 

@@ -107,15 +107,13 @@ Test(capacity, offcore_registers_are_shared_only_by_equal_values)
     rig_granted(user, pin_cpus(user, .events = "cpu/offcore-response-0,offcore_rsp=1/u"));
 }
 
-Test(capacity, topdown_counts_only_under_its_leader_and_takes_no_general_counter)
+Test(capacity, topdown_takes_no_general_counter)
 {
     rig_start("intel-server");
     rig_job(0);
 
     struct user *user = rig_user(0);
-    struct lease *alone = rig_granted(user, pin_cpus(user, .events = "cpu/topdown-retiring/"));
 
-    cr_assert_eq(rig_read(alone, 0).status, PMUC_NOT_SUPPORTED);
     rig_granted(user, pin_cpus(user, .events = rig_events(0, 8)));
     assert_exact_rows(rig_granted(
         user,

@@ -38,7 +38,7 @@ struct witness {
     uint64_t origin;
 };
 
-struct trial {
+struct attempt {
     const struct scenario *scenario;
     char name[96];
     pid_t bystander, job, thread;
@@ -55,7 +55,7 @@ struct trial {
             cr_assert_fail("%s: " format, (trial)->name, ##__VA_ARGS__);                           \
     } while (0)
 
-static uint64_t trial_truth(const struct trial *trial, const struct lease *lease)
+static uint64_t trial_truth(const struct attempt *trial, const struct lease *lease)
 {
     const struct event *event = lease->events.events;
     const struct pmuc_request *request = &lease->request;
@@ -79,7 +79,7 @@ static uint64_t trial_truth(const struct trial *trial, const struct lease *lease
     return total;
 }
 
-static struct pmuc_request trial_aim(const struct trial *trial, struct pmuc_request request)
+static struct pmuc_request trial_aim(const struct attempt *trial, struct pmuc_request request)
 {
     request.size = sizeof request;
     if (request.scope != PMUC_SYSTEM && !request.pid)
@@ -89,7 +89,7 @@ static struct pmuc_request trial_aim(const struct trial *trial, struct pmuc_requ
     return request;
 }
 
-static struct witness *trial_add_witness(struct trial *trial, const char *name,
+static struct witness *trial_add_witness(struct attempt *trial, const char *name,
                                          struct pmuc_request request)
 {
     struct witness *witness = &trial->witnesses[trial->n_witnesses++];
@@ -101,7 +101,7 @@ static struct witness *trial_add_witness(struct trial *trial, const char *name,
     return witness;
 }
 
-static void trial_start(struct trial *trial)
+static void trial_start(struct attempt *trial)
 {
     const struct scenario *scenario = trial->scenario;
 
@@ -135,7 +135,7 @@ struct outcome {
     uint64_t truth;
 };
 
-static struct outcome trial_grant_and_release(struct trial *trial)
+static struct outcome trial_grant_and_release(struct attempt *trial)
 {
     const struct pmuc_request request = trial_aim(trial, trial->scenario->request);
     struct outcome outcome = {0};
@@ -165,7 +165,7 @@ static struct outcome trial_grant_and_release(struct trial *trial)
     return outcome;
 }
 
-static void trial_check_outcome(const struct trial *trial, const struct outcome *outcome)
+static void trial_check_outcome(const struct attempt *trial, const struct outcome *outcome)
 {
     const struct user *user = trial->user;
 
@@ -178,7 +178,7 @@ static void trial_check_outcome(const struct trial *trial, const struct outcome 
                  "an exact %lu, for a true %lu", outcome->count.value, outcome->truth);
 }
 
-static void trial_check_witness(const struct trial *trial, const struct witness *witness)
+static void trial_check_witness(const struct attempt *trial, const struct witness *witness)
 {
     struct lease *lease = witness->lease;
     const struct pmuc_count before = rig_read(lease, 0);
@@ -203,7 +203,7 @@ struct remains {
     size_t descriptors; /* charged to all users */
 };
 
-static void trial_check_remains(const struct trial *trial, struct remains *remains, bool is_first)
+static void trial_check_remains(const struct attempt *trial, struct remains *remains, bool is_first)
 {
     const struct sim_stats stats = sim_stats(rig.sim);
     const size_t descriptors = rig.broker->ledgers.descriptors.used;
@@ -226,7 +226,7 @@ static void trial_check_remains(const struct trial *trial, struct remains *remai
 static bool scenario_try(const struct scenario *scenario, const struct failure *failure, unsigned n,
                          struct remains *remains)
 {
-    struct trial trial = {.scenario = scenario};
+    struct attempt trial = {.scenario = scenario};
     const long blocks = heap_blocks();
 
     snprintf(trial.name, sizeof trial.name, "%s %u", failure ? failure->name : "no failure", n);

@@ -55,23 +55,6 @@ Test(quota, lease_cut_short_by_policy_is_partial_from_then_on)
     cr_assert_gt(second.gaps, first.gaps);
 }
 
-Test(quota, events_that_need_particular_counters_are_limited)
-{
-    static char events[16384];
-    size_t used = 0;
-
-    rig_start("arm-server");
-    for (int i = 0; i < CONSTRAINED_MAX; i++)
-        used += (size_t)sprintf(events + used, "%sarmv8_pmuv3/event=%d,long=1/", i ? "," : "",
-                                0x100 + i);
-
-    struct user *user = limited_user(LIMITS, 0);
-    rig_reserve(user, .events = events);
-    rig_reserve(user, .events = "armv8_pmuv3/event=0x100,long=1/,r110");
-    cr_assert_null(rig_ask(user, .events = "armv8_pmuv3/event=0x99,long=1/"));
-    assert_mentions(user->fault.text, "need particular counters");
-}
-
 Test(quota, loop_time_is_remembered_across_connections)
 {
     const struct identity identity = {.uid = 1000, .is_limited = true};

@@ -104,4 +104,11 @@ Test(config_events, failures_name_their_line)
     cr_expect_str_empty(check("[lease a]\nevents = x:D\nmode = pinned\n[aliases]\nx = r1\n"
                               "[lease b]\nmode = hold\ncounters = 1\npmu = core"));
     cr_expect_str_empty(check("[lease a]\nmode = hold\ncounters = 1\npmu = breakpoint_exec"));
+    expect_failure("[lease a]\nevents = cpus/r1/", "text:2: ", "mean 'cpu'");
+}
+
+Test(config_events, a_pmu_whose_driver_is_not_loaded_is_no_error)
+{
+    cr_expect_str_empty(check("[lease a]\nmode = hold\ncounters = 1\npmu = uncore_cha_0"));
+    cr_expect_str_empty(check("[lease a]\nevents = cstate_core/c6-residency/"));
 }

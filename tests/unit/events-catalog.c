@@ -4,6 +4,7 @@
 #include <errno.h>
 
 #include "daemon/base/cleanup.h"
+#include "daemon/events/source.h"
 #include "tests/unit/events-machine.h"
 
 #define DEVICES "bus/event_source/devices/"
@@ -164,9 +165,64 @@ Test(event_catalog, each_core_type_gets_a_part)
 Test(event_catalog, a_group_keeps_to_one_core_type)
 {
     mock_boot("adl");
-    mock_parse("{cycles,cs,instructions},{cpu_core/cycles/,slots}");
+    mock_parse("{cycles,cs,instructions},{cpu_core/cycles/,slots},{cs,cycles,slots}");
     mock_refuses("{cpu_core/cycles/,cpu_atom/instructions/}", -EINVAL, "different core types");
-    mock_refuses("{cs,cycles,slots}", -EINVAL, "'cycles' and 'slots'");
+    mock_refuses("{cs,cpu_atom/cycles/,slots}", -EINVAL, "'cpu_atom/cycles/' and 'slots'");
+}
+
+Test(event_catalog, generic_names_use_the_codes_of_arm_core_types)
+{
+    mock_boot("biglittle");
+    mock_expect("cycles", "8:0x11:0x0:uk 9:0x11:0x0:uk");
+}
+
+Test(event_catalog, a_snapshot_event_is_known_by_its_code)
+{
+    mock_boot("vm");
+    mock_write("bus/event_source/devices/msr/events/cpu_thermal_margin", "event=0x07");
+    mock_write("bus/event_source/devices/msr/events/cpu_thermal_margin.snapshot", "1");
+    mock_reload();
+
+    const struct event *events = mock_parse("cpu_thermal_margin,msr/event=7/,msr/tsc/");
+    for (int e = 0; e < 3; e++)
+        cr_expect_eq(source_event_is_snapshot(events[e].parts->source, &events[e].parts->encoding),
+                     e < 2);
+}
+
+Test(event_catalog, a_rescan_follows_drivers_and_kvm)
+{
+    mock_boot("zen");
+    const struct source *core = catalog_find(mock.catalog, "cpu");
+    const struct source *old = catalog_find(mock.catalog, "amd_l3");
+
+    cr_assert_eq(mock_try("energy-pkg"), -ENOENT);
+    cr_assert(mock.list.awaits_pmu);
+    cr_assert_eq(mock_try("cylces"), -ENOENT);
+    cr_assert_not(mock.list.awaits_pmu);
+    mock_write("bus/event_source/devices/power/type", "111");
+    mock_write("bus/event_source/devices/power/cpumask", "0");
+    mock_write("bus/event_source/devices/power/events/energy-pkg", "config=2");
+    mock_write("bus/event_source/devices/amd_l3/type", "112");
+    mock_write("module/kvm_amd/parameters/enable_mediated_pmu", "Y");
+    cr_assert_eq(catalog_rescan(mock.catalog), 0);
+    cr_assert(old->is_gone && catalog_find(mock.catalog, "cpu") == core);
+    cr_assert_eq(mock_parse("energy-pkg")->parts->encoding.type, 111);
+    cr_assert_eq(mock_parse("amd_l3/event=1/")->parts->encoding.type, 112);
+    cr_assert_eq(mock_parse("cycles")->parts->encoding.exclude, EXCLUDE_GUEST);
+}
+
+Test(event_catalog, an_uncore_pmu_is_read_on_the_nearest_cpu_of_its_mask)
+{
+    mock_boot("zen");
+    mock_write("devices/system/cpu/online", "0-3");
+    mock_write("devices/system/cpu/cpu0/topology/package_cpus_list", "0-3");
+    mock_write("devices/system/cpu/cpu0/cache/index3/shared_cpu_list", "0,2");
+    mock_write("devices/system/cpu/cpu1/cache/index3/shared_cpu_list", "1,3");
+    cr_expect_eq(catalog_find_reader(mock.catalog, catalog_find(mock.catalog, "amd_l3"), 3), 0);
+    mock_write("bus/event_source/devices/amd_l3/cpumask", "0-1");
+    mock_reload();
+    cr_expect_eq(catalog_find_reader(mock.catalog, catalog_find(mock.catalog, "amd_l3"), 2), 0);
+    cr_expect_eq(catalog_find_reader(mock.catalog, catalog_find(mock.catalog, "amd_l3"), 3), 1);
 }
 
 Test(event_catalog, probes_are_refused_in_every_spelling)

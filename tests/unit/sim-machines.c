@@ -47,12 +47,24 @@ static size_t encode(const char *names, size_t copies, struct encoding *events)
     return n;
 }
 
+static struct pmu_site site_for(const struct encoding *event, int cpu)
+{
+    struct pmu_site site = {.cpu = cpu};
+
+    for (size_t s = 0; s < catalog_size(sim_catalog(sim)); s++) {
+        const struct source *source = catalog_at(sim_catalog(sim), s);
+
+        site.cpu_wide |= source->type == event->type && source->kind == SOURCE_UNCORE;
+    }
+    return site;
+}
+
 static size_t accepted(const char *names, size_t copies, int cpu)
 {
     struct encoding events[PMU_GROUP_MAX];
     const size_t n = encode(names, copies, events);
 
-    return sim_pmu(sim)->ops->validate(sim_pmu(sim), events, n, cpu, &refusal);
+    return sim_pmu(sim)->ops->validate(sim_pmu(sim), events, n, site_for(events, cpu), &refusal);
 }
 
 static int running(const char *names, size_t copies, int cpu)
@@ -60,7 +72,7 @@ static int running(const char *names, size_t copies, int cpu)
     struct encoding events[PMU_GROUP_MAX];
     const size_t n = encode(names, copies, events);
 
-    return sim_pmu(sim)->ops->probe(sim_pmu(sim), events, n, cpu);
+    return sim_pmu(sim)->ops->probe(sim_pmu(sim), events, n, site_for(events, cpu));
 }
 
 Test(sim_machines, intel_has_fixed_and_constrained_counters)

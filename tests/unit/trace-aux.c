@@ -79,8 +79,12 @@ Test(trace_aux, every_kind_of_loss_shows)
     page.aux_head += 16; /* its record was dropped */
     kernel_write(PERF_RECORD_LOST, 0, 0);
     kernel_write(PERF_RECORD_AUX, 8, 0);
-    cr_assert(take(false).is_truncated);
-    cr_assert(take(false).has_holes);
+    const struct trace_chunk loss = take(false);
+    cr_assert(loss.is_truncated && loss.has_holes);
+    take(false);
+    page.aux_head += 16; /* padding, which the driver skips without a record */
+    kernel_write(PERF_RECORD_AUX, 8, 0);
+    cr_assert_not(take(false).has_holes);
     cr_assert_eq(page.aux_tail, page.aux_head);
 
     for (int r = 0; r < 10; r++)

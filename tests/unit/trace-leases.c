@@ -129,9 +129,11 @@ Test(trace, pt_and_bts_exclude_each_other)
     struct user *user = rig_user(1000);
     struct lease *hold = rig_reserve(user, .mode = PMUC_HOLD, .hold_pmu = "intel_pt");
 
-    assert_refusal(user, -EBUSY, "intel_bts has one owner", .events = "intel_bts//u");
+    assert_refusal(user, -EBUSY, "intel_bts has one owner", .events = "intel_bts//u",
+                   .flags = PMUC_NO_INHERIT);
     rig_release(hold);
-    rig_reserve(user, .events = "intel_bts//u");
+    assert_refusal(user, -EOPNOTSUPP, "would fail the fork", .events = "intel_bts//u");
+    rig_reserve(user, .events = "intel_bts//u", .flags = PMUC_NO_INHERIT);
     assert_refusal(user, -EBUSY, "intel_pt has one owner", .events = "intel_pt//u");
 }
 
@@ -158,7 +160,9 @@ Test(trace, what_cannot_be_scrubbed_needs_its_right)
     const struct lease *lease = rig_reserve(user, .events = "intel_pt/tsc=1/");
     cr_assert(lease->events.events->parts->encoding.exclude & EXCLUDE_KERNEL);
     identity->rights = RIGHTS_ALL;
-    rig_reserve(user, .events = "arm_spe_0/pa_enable=1/", .cpus = "1");
+    assert_refusal(user, -EOPNOTSUPP, "would fail the fork", .events = "arm_spe_0/pa_enable=1/",
+                   .cpus = "1");
+    rig_reserve(user, .events = "arm_spe_0/pa_enable=1/", .cpus = "1", .flags = PMUC_NO_INHERIT);
     assert_refusal(user, -EACCES, "does not know", .events = "cs_etm/config=0x8000/u");
 }
 

@@ -66,7 +66,10 @@ static uint64_t world_truth(const struct world *world, unsigned t, const struct 
         const struct source *source = part->source;
         struct cpuset cpus = lease->cpus;
 
-        if (source && source->has_cpus && (source->kind == SOURCE_UNCORE || event->n_parts > 1))
+        /* A package counts once, if the lease has any of its CPUs. Its first CPU stands for it. */
+        if (source && source->kind == SOURCE_UNCORE)
+            cpus.words[0] = (cpus.words[0] & 0x0f ? 0x01 : 0) | (cpus.words[0] & 0xf0 ? 0x10 : 0);
+        else if (source && source->has_cpus && event->n_parts > 1)
             cpuset_intersect(&cpus, &source->cpus);
         if (lease->request.scope == PMUC_SYSTEM || (source && source->kind == SOURCE_UNCORE)) {
             cpuset_each(cpu, &cpus)

@@ -184,13 +184,24 @@ static int fence_set_role(struct bpf_fence *self, enum role role, struct fault *
                  : 0;
 }
 
+static int fence_cover(struct fence *fence, uint32_t type, bool on)
+{
+    struct bpf_fence *self = CONTAINER_OF(fence, struct bpf_fence, base);
+    const struct entry entry = {ENTRY_SCARCE, type};
+
+    if (on)
+        return fence_add_entry(self, &entry);
+    fence_drop_entry(self, &entry);
+    return 0;
+}
+
 static int fence_list_scarce(struct bpf_fence *self, const uint32_t *types, size_t n,
                              struct fault *fault)
 {
     int error = 0;
 
     for (size_t t = 0; t < n && !error; t++)
-        error = fence_add_entry(self, &(struct entry){ENTRY_SCARCE, types[t]});
+        error = fence_cover(&self->base, types[t], true);
     return error ? fault_set(fault, error, "the kernel does not take the list of PMUs (%s)",
                              strerror(-error))
                  : 0;
@@ -256,7 +267,7 @@ static int fence_raise(struct bpf_fence *self, const uint32_t *types, size_t n, 
 
 int bpf_fence_new(struct fence **fence, const uint32_t *types, size_t n, struct fault *fault)
 {
-    static const struct fence_ops ops = {fence_admit, fence_expel, fence_free};
+    static const struct fence_ops ops = {fence_cover, fence_admit, fence_expel, fence_free};
     struct bpf_fence *self = calloc(1, sizeof(*self));
     struct fault cause;
 

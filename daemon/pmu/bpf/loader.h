@@ -6,6 +6,10 @@
 
 #include "daemon/base/fault.h"
 
+#if !defined(LIBBPF_MAJOR_VERSION) || LIBBPF_MAJOR_VERSION < 1
+#error "this needs libbpf 1.0 or later; `make BPF=0` builds without it"
+#endif
+
 struct loader_image {
     const char *name;
     const char *start, *end;

@@ -12,7 +12,6 @@
 #include <sys/epoll.h>
 #include <sys/mman.h>
 #include <sys/timerfd.h>
-#include <sys/utsname.h>
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"
@@ -52,12 +51,16 @@ static struct bpf_program *bpf_meter_program(const struct bpf_meter *self, const
     return bpf_object__find_program_by_name(self->object, name);
 }
 
-/* An older kernel taints itself with a warning if a tracing program's table is not preallocated. */
+/*
+ * An older kernel taints itself with a warning if a tracing program's table is not preallocated.
+ * The allocator that ended this came with the user ring buffer, in Linux 6.1 and in its backports.
+ */
 static bool kernel_wants_preallocation(void)
 {
-    struct utsname system;
+    AUTO(close_fd)
+    int fd = bpf_map_create(BPF_MAP_TYPE_USER_RINGBUF, NULL, 0, 0, (uint32_t)getpagesize(), NULL);
 
-    return uname(&system) < 0 || strverscmp(system.release, "6.1") < 0;
+    return fd < 0;
 }
 
 /* A call without arguments is refused either way; only a helper that exists has them checked. */
@@ -84,6 +87,7 @@ static void bpf_meter_size_maps(struct bpf_meter *self)
         capacity = PREALLOCATED_BYTES / (cpuset_count(&self->possible) * sizeof *self->readings);
         bpf_map__set_map_flags(totals, 0);
     }
+    self->meter.capacity = capacity;
     bpf_map__set_max_entries(totals, (uint32_t)capacity);
     bpf_map__set_max_entries(bpf_meter_map(self, "meter_cpus"), self->n_cpus);
     bpf_map__set_max_entries(bpf_meter_map(self, "meter_events"), self->n_cpus * METER_SLOTS);

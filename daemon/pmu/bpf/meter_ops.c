@@ -83,6 +83,7 @@ static int bpf_meter_watch(struct meter *meter, const struct cgroup *cgroup)
         bpf_map_delete_elem(self->totals_fd, &cgroup->id);
         return error;
     }
+    meter->n_watched++;
     self->watched_at[cgroup->depth]++;
     self->orders->levels |= UINT64_C(1) << cgroup->depth;
     watched->references = 1;
@@ -93,6 +94,7 @@ static int bpf_meter_watch(struct meter *meter, const struct cgroup *cgroup)
 
 static void bpf_meter_forget(struct bpf_meter *self, struct watched *watched)
 {
+    self->meter.n_watched--;
     list_remove(&watched->link);
     table_remove(&self->watched, &watched->entry);
     free(watched);

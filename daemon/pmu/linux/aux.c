@@ -84,13 +84,14 @@ bool aux_peek(struct aux *aux, struct trace_chunk *chunk)
     const size_t start = record.offset % aux->size;
     const size_t first = MIN(size, aux->size - start);
 
+    /* A jump in the offset is no loss: SPE, TRBE and BTS skip padding without a record. */
     aux->chunk_end = record.offset + record.size;
     *chunk = (struct trace_chunk){
         .time = record.time,
         .pid = record.pid,
         .tid = record.tid,
         .spans = {{aux->bytes + start, first}, {aux->bytes, size - first}},
-        .has_holes = (record.flags & AUX_HOLES) || record.offset != aux->ring.page->aux_tail,
+        .has_holes = record.flags & AUX_HOLES,
         .is_truncated = record.flags & PERF_AUX_FLAG_TRUNCATED,
         .is_raw = (record.flags & AUX_FORMAT_MASK) == AUX_FORMAT_CORESIGHT_RAW,
     };

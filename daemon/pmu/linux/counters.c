@@ -96,49 +96,41 @@ static void close_all(const int *fds, size_t n)
  * x86 leaves disabled siblings out of its check, and Arm every disabled event that exec would not
  * enable. So the leader is disabled until an exec that never comes, and the siblings are enabled.
  */
-static size_t linux_validate(struct pmu *pmu, const struct encoding *events, size_t n, int cpu,
-                             int *refusal)
+static size_t linux_validate(struct pmu *pmu, const struct encoding *events, size_t n,
+                             struct pmu_site site, int *refusal)
 {
+    const unsigned leader_flags = PMU_DISABLED | PMU_ON_EXEC;
     int fds[PMU_GROUP_MAX];
     size_t accepted = 0;
 
     (void)pmu;
     *refusal = -E2BIG;
-    /* Most PMUs take a task event, which needs no privilege and touches no CPU. */
-    for (pid_t task = 0; accepted < n && accepted < PMU_GROUP_MAX;) {
+    while (accepted < n && accepted < PMU_GROUP_MAX) {
         const struct perf_event_attr attr =
-            perf_attr(&events[accepted], accepted ? 0 : PMU_DISABLED | PMU_ON_EXEC);
-        const int fd = perf_open(&attr, task, cpu, accepted ? fds[0] : -1);
+            perf_attr(&events[accepted], accepted ? 0 : leader_flags);
+        const int fd = perf_open(&attr, site.cpu_wide ? -1 : 0, site.cpu, accepted ? fds[0] : -1);
 
-        if (fd >= 0) {
-            fds[accepted++] = fd;
-        } else if (fd == -EINVAL && !accepted && task == 0 && events->type >= PERF_TYPE_MAX) {
-            *refusal = fd;
-            task = -1;
-        } else {
+        if (fd < 0) {
             *refusal = fd;
             break;
         }
+        fds[accepted++] = fd;
     }
     close_all(fds, accepted);
     return accepted;
 }
 
-static int probe_here(const struct encoding *events, size_t n, int cpu)
+static int probe_here(const struct encoding *events, size_t n, struct pmu_site site)
 {
     int fds[PMU_GROUP_MAX];
     size_t opened = 0;
     int ran = 0;
 
-    for (pid_t task = 0; opened < n && opened < PMU_GROUP_MAX;) {
+    while (opened < n && opened < PMU_GROUP_MAX) {
         const struct perf_event_attr attr = perf_attr(&events[opened], PMU_PINNED);
-        const int fd = perf_open(&attr, task, cpu, -1);
+        const int fd = perf_open(&attr, site.cpu_wide ? -1 : 0, site.cpu, -1);
         struct pmu_reading reading;
 
-        if (fd == -EINVAL && !opened && task == 0 && events->type >= PERF_TYPE_MAX) {
-            task = -1; /* an uncore PMU */
-            continue;
-        }
         if (fd < 0) {
             ran = fd == -ENOSPC ? ran : fd;
             break;
@@ -173,14 +165,15 @@ static void linux_visit(struct pmu *pmu, int cpu)
     linux_move(linux_of(pmu), cpu);
 }
 
-static int linux_probe(struct pmu *pmu, const struct encoding *events, size_t n, int cpu)
+static int linux_probe(struct pmu *pmu, const struct encoding *events, size_t n,
+                       struct pmu_site site)
 {
-    if (events->type == PERF_TYPE_BREAKPOINT)
-        return probe_here(events, n, cpu); /* taken at open, wherever the task is */
-    const int error = linux_move(linux_of(pmu), cpu);
-    if (error)
-        return error;
-    const int ran = probe_here(events, n, cpu);
+    /* A debug register is taken at open, wherever the thread is. */
+    if (site.cpu_wide || events->type == PERF_TYPE_BREAKPOINT)
+        return probe_here(events, n, site);
+    if (linux_move(linux_of(pmu), site.cpu) < 0)
+        return -EXDEV;
+    const int ran = probe_here(events, n, site);
     linux_visit(pmu, -1);
     return ran;
 }
@@ -200,7 +193,7 @@ static void linux_cancel_warm_up(struct pmu *pmu, struct pmu_warmup *warmup)
     worker_cancel(linux_of(pmu)->worker, warmup);
 }
 
-static bool linux_dispatch(struct pmu *pmu)
+static unsigned linux_dispatch(struct pmu *pmu)
 {
     struct linux_pmu *self = linux_of(pmu);
     eventfd_t count;
@@ -209,7 +202,7 @@ static bool linux_dispatch(struct pmu *pmu)
         self->warm_until = linux_now(pmu) + WARM_FOR;
         worker_dispatch(self->worker);
     }
-    return self->uevent_fd >= 0 && uevent_drain(self->uevent_fd);
+    return self->uevent_fd >= 0 ? uevent_drain(self->uevent_fd) : 0;
 }
 
 static void linux_online_cpus(struct pmu *pmu, struct cpuset *cpus)
@@ -234,6 +227,12 @@ static bool linux_watchdog_is_on(struct pmu *pmu)
     char value;
 
     return fd >= 0 && pread(fd, &value, 1, 0) == 1 && value == '1';
+}
+
+static int linux_paranoid(struct pmu *pmu)
+{
+    (void)pmu;
+    return perf_paranoid();
 }
 
 static void linux_free(struct pmu *pmu)
@@ -262,10 +261,24 @@ static const struct pmu_ops linux_ops = {
     .current_cpu = linux_current_cpu,
     .visit = linux_visit,
     .watchdog_is_on = linux_watchdog_is_on,
+    .paranoid = linux_paranoid,
     .now = linux_now,
     .cpu_time = linux_cpu_time,
     .free = linux_free,
 };
+
+/*
+ * Linux 5.13 mended the race in the series that added remove_on_exec. The kernel checks an attr's
+ * bits before anything else, so this event is never opened.
+ */
+static bool kernel_lacks_remove_on_exec(void)
+{
+    struct perf_event_attr attr = perf_dummy_attr(PMU_DISABLED);
+
+    attr.config = UINT32_MAX;
+    attr.remove_on_exec = 1;
+    return perf_open(&attr, 0, -1, -1) == -EINVAL;
+}
 
 static int linux_start(struct linux_pmu *self, struct fault *fault)
 {
@@ -290,6 +303,7 @@ static int linux_start(struct linux_pmu *self, struct fault *fault)
     self->uevent_fd = uevent_open();
     if (self->uevent_fd >= 0)
         epoll_ctl(self->pmu.fd, EPOLL_CTL_ADD, self->uevent_fd, &readable);
+    self->pmu.reads_race_with_exit = kernel_lacks_remove_on_exec();
     self->watchdog_fd = open("/proc/sys/kernel/nmi_watchdog", O_RDONLY | O_CLOEXEC);
     return worker_new(&self->worker, self->wake_fd) < 0 ? fault_no_memory(fault) : 0;
 }

@@ -2,10 +2,13 @@
 #include "daemon/pmu/linux/perf.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
 #include <sys/syscall.h>
 #include <time.h>
 
 #include "daemon/base/cleanup.h"
+#include "daemon/pmu/linux/proc.h"
 
 enum {
     TRIAL_PERIOD = 1 << 30, /* a sampler sets the real one */
@@ -92,6 +95,15 @@ int perf_read(int fd, struct pmu_reading *reading)
     for (size_t e = 0; e < reading->n; e++)
         reading->values[e] = words[3 + stride * e];
     return 0;
+}
+
+int perf_paranoid(void)
+{
+    char level[16];
+
+    return proc_read_text(AT_FDCWD, "/proc/sys/kernel/perf_event_paranoid", level, sizeof level) < 0
+               ? INT_MAX
+               : (int)strtol(level, NULL, 10);
 }
 
 int cpus_read(const char *name, struct cpuset *cpus)

@@ -19,3 +19,6 @@ int perf_read(int fd, struct pmu_reading *reading);
 
 /* Reads a CPU list from /sys/devices/system/cpu/, such as "online". */
 int cpus_read(const char *name, struct cpuset *cpus);
+
+/* kernel.perf_event_paranoid; the strictest level if it cannot be read. */
+int perf_paranoid(void);

@@ -1,11 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* The kernel's word that a CPU has gone offline or come online. */
+/* The kernel's word that a CPU, a PMU or KVM has come or gone. */
 #pragma once
 
-#include <stdbool.h>
-
-/* A socket that becomes readable for those two events alone, or a negative errno. */
+/* A socket that becomes readable for those and few other uevents, or a negative errno. */
 int uevent_open(void);
 
-/* True if there was anything to read. */
-bool uevent_drain(int fd);
+/* Returns enum pmu_change. */
+unsigned uevent_drain(int fd);

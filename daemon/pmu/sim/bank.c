@@ -105,22 +105,30 @@ static bool bank_rematch(struct bank *bank)
     return true;
 }
 
-static bool bank_has_value(const struct bank *bank, size_t n, uint64_t value)
+static bool needs_use_same_registers(const struct need *a, const struct need *b)
+{
+    return a->uses_register && b->uses_register && a->own_register == b->own_register;
+}
+
+/* Whether one of the bank's first `n` events has put the value of `need` in a register. */
+static bool bank_has_value(const struct bank *bank, size_t n, const struct need *need)
 {
     for (size_t e = 0; e < n; e++)
-        if (bank->needs[e]->uses_register && bank->needs[e]->register_value == value)
+        if (needs_use_same_registers(bank->needs[e], need) &&
+            bank->needs[e]->register_value == need->register_value)
             return true;
     return false;
 }
 
-static bool bank_has_register_for(const struct bank *bank, uint64_t value)
+static bool bank_has_register_for(const struct bank *bank, const struct need *need)
 {
     unsigned taken = 0;
 
     for (size_t e = 0; e < bank->n; e++)
-        taken += bank->needs[e]->uses_register &&
-                 !bank_has_value(bank, e, bank->needs[e]->register_value);
-    return taken < bank->unit->registers || bank_has_value(bank, bank->n, value);
+        taken += needs_use_same_registers(bank->needs[e], need) &&
+                 !bank_has_value(bank, e, bank->needs[e]);
+    return taken < (need->own_register ? 1 : bank->unit->registers) ||
+           bank_has_value(bank, bank->n, need);
 }
 
 /* Intel's filter is one more shared register. */
@@ -138,7 +146,7 @@ bool bank_add(struct bank *bank, const struct need *need)
         return true;
     if (bank_has_other_filter(bank, need->branches))
         return false;
-    if (need->uses_register && !bank_has_register_for(bank, need->register_value))
+    if (need->uses_register && !bank_has_register_for(bank, need))
         return false;
     const uint64_t held = need_first_fit(need, ~(bank->used | bank->broken));
 

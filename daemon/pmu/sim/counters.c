@@ -57,7 +57,7 @@ static void sim_close(struct sim *sim, int handle)
 static int counters_open(struct pmu *pmu, const struct pmu_open *open)
 {
     struct sim *sim = sim_of(pmu);
-    struct sim_task *task = sim_find_task(sim, open->task);
+    struct sim_task *task = open->task ? sim_find_task(sim, open->task) : &sim->prober;
     const int error = sim_begin_call(sim);
 
     sim->stats.calls++;
@@ -107,19 +107,8 @@ static void sim_close_all(struct sim *sim, const int *handles, size_t n)
         sim_close(sim, handles[--n]);
 }
 
-/* The broker's own thread, unless the PMU takes only CPU-wide events. */
-static struct sim_task *sim_asker(struct sim *sim, const struct encoding *event, int cpu)
-{
-    struct need need;
-
-    return need_find(&need, &sim->machine, event, cpu) == 0 && need.unit &&
-                   need.unit->source->kind == SOURCE_UNCORE
-               ? NULL
-               : &sim->prober;
-}
-
-static size_t counters_validate(struct pmu *pmu, const struct encoding *events, size_t n, int cpu,
-                                int *refusal)
+static size_t counters_validate(struct pmu *pmu, const struct encoding *events, size_t n,
+                                struct pmu_site site, int *refusal)
 {
     struct sim *sim = sim_of(pmu);
     int handles[PMU_GROUP_MAX];
@@ -129,15 +118,14 @@ static size_t counters_validate(struct pmu *pmu, const struct encoding *events, 
     if (*refusal || !n)
         return 0;
     *refusal = -E2BIG;
-    for (struct sim_task *task = sim_asker(sim, events, cpu);
-         accepted < n && accepted < PMU_GROUP_MAX;) {
+    while (accepted < n && accepted < PMU_GROUP_MAX) {
         const struct pmu_open open = {
             .encoding = &events[accepted],
-            .cpu = cpu,
+            .cpu = site.cpu,
             .leader = accepted ? handles[0] : -1,
             .flags = accepted ? 0 : PMU_DISABLED | PMU_ON_EXEC,
         };
-        const int handle = sim_open(sim, &open, task);
+        const int handle = sim_open(sim, &open, site.cpu_wide ? NULL : &sim->prober);
 
         if (handle < 0) {
             *refusal = handle;
@@ -149,17 +137,17 @@ static size_t counters_validate(struct pmu *pmu, const struct encoding *events, 
     return accepted;
 }
 
-static int sim_probe_here(struct sim *sim, const struct encoding *events, size_t n, int cpu)
+static int sim_probe_here(struct sim *sim, const struct encoding *events, size_t n,
+                          struct pmu_site site)
 {
-    struct sim_task *task = sim_asker(sim, events, cpu);
     int handles[PMU_GROUP_MAX];
     size_t opened = 0;
     int ran = 0;
 
     while (opened < n && opened < PMU_GROUP_MAX) {
         const struct pmu_open open = {
-            .encoding = &events[opened], .cpu = cpu, .leader = -1, .flags = PMU_PINNED};
-        const int handle = sim_open(sim, &open, task);
+            .encoding = &events[opened], .cpu = site.cpu, .leader = -1, .flags = PMU_PINNED};
+        const int handle = sim_open(sim, &open, site.cpu_wide ? NULL : &sim->prober);
 
         if (handle < 0) {
             ran = handle == -ENOSPC ? ran : handle;
@@ -175,7 +163,8 @@ static int sim_probe_here(struct sim *sim, const struct encoding *events, size_t
 }
 
 /* As on Linux, the flexible groups that it displaces stay off until the next rotation. */
-static int counters_probe(struct pmu *pmu, const struct encoding *events, size_t n, int cpu)
+static int counters_probe(struct pmu *pmu, const struct encoding *events, size_t n,
+                          struct pmu_site site)
 {
     struct sim *sim = sim_of(pmu);
     const uint64_t pin_failures = sim->stats.pin_failures;
@@ -183,17 +172,17 @@ static int counters_probe(struct pmu *pmu, const struct encoding *events, size_t
 
     if (error || !n)
         return error;
-    if (events->type == PERF_TYPE_BREAKPOINT)
-        return sim_probe_here(sim, events, n, cpu);
-    if (!cpuset_has(&sim->online, cpu))
-        return -EINVAL;
+    const bool moves = !site.cpu_wide && events->type != PERF_TYPE_BREAKPOINT;
+    if (moves && !cpuset_has(&sim->online, site.cpu))
+        return -EXDEV;
 
-    struct seat *seat = &sim->seats[cpu];
-    struct sim_task *displaced = seat->task;
-    seat_switch(seat, &sim->prober);
-    const int ran = sim_probe_here(sim, events, n, cpu);
+    struct sim_task *displaced = moves ? sim->seats[site.cpu].task : NULL;
+    if (moves)
+        seat_switch(&sim->seats[site.cpu], &sim->prober);
+    const int ran = sim_probe_here(sim, events, n, site);
     sim->stats.pin_failures = pin_failures;
-    seat_switch(seat, displaced);
+    if (moves)
+        seat_switch(&sim->seats[site.cpu], displaced);
     return ran;
 }
 
@@ -210,12 +199,12 @@ static void counters_cancel_warm_up(struct pmu *pmu, struct pmu_warmup *warmup)
     (void)warmup;
 }
 
-static bool counters_dispatch(struct pmu *pmu)
+static unsigned counters_dispatch(struct pmu *pmu)
 {
-    const bool changed = sim_of(pmu)->cpus_changed;
+    const unsigned changes = sim_of(pmu)->changes;
 
-    sim_of(pmu)->cpus_changed = false;
-    return changed;
+    sim_of(pmu)->changes = 0;
+    return changes;
 }
 
 static void counters_online_cpus(struct pmu *pmu, struct cpuset *cpus)
@@ -231,6 +220,12 @@ static int counters_current_cpu(struct pmu *pmu)
 static bool counters_watchdog_is_on(struct pmu *pmu)
 {
     return sim_of(pmu)->watchdog;
+}
+
+static int counters_paranoid(struct pmu *pmu)
+{
+    (void)pmu;
+    return 2;
 }
 
 static uint64_t counters_now(struct pmu *pmu)
@@ -261,6 +256,7 @@ const struct pmu_ops sim_pmu_ops = {
     .online_cpus = counters_online_cpus,
     .current_cpu = counters_current_cpu,
     .watchdog_is_on = counters_watchdog_is_on,
+    .paranoid = counters_paranoid,
     .now = counters_now,
     .cpu_time = counters_cpu_time,
     .free = counters_free,

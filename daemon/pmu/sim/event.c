@@ -79,6 +79,8 @@ static bool group_would_fit(struct sim_event *leader, const struct sim_event *ne
     const enum validation validation = newcomer->home->validation;
     struct bank bank = {.unit = newcomer->home};
 
+    if (validation == VALIDATE_SINGLE)
+        return !leader->home;
     for (struct sim_event *event = leader; event; event = group_next(event))
         if (event_is_validated(event, validation, event != leader) &&
             !bank_add(&bank, &event->need))
@@ -256,9 +258,13 @@ static int group_inherit(struct sim *sim, struct context *child, struct sim_even
 
         if (!copy)
             return -ENOMEM;
-        if (slot_take(sim, copy) < 0) {
+        /* The driver checks the copy as it would a new event, before it gets its state. */
+        const int error = new_leader && copy->home && !group_would_fit(new_leader, copy)
+                              ? -EINVAL
+                              : slot_take(sim, copy);
+        if (error) {
             free(copy);
-            return -ENOSPC;
+            return error;
         }
         copy->state = event->state >= EVENT_INACTIVE ? EVENT_INACTIVE : EVENT_OFF;
         copy->original = original;

@@ -127,7 +127,7 @@ static int live_open(struct pmu *pmu, const struct pmu_open *open)
     struct pmu *inner = live_catch_up(pmu);
     struct pmu_open translated = *open;
 
-    if (open->task >= 0) {
+    if (open->task > 0) {
         struct stand_in *stand_in;
         const int error = live_find_stand_in(live_of(pmu), open->task, &stand_in);
 
@@ -158,13 +158,13 @@ static void live_run_execs(struct live *self)
     }
 }
 
-static bool live_dispatch(struct pmu *pmu)
+static unsigned live_dispatch(struct pmu *pmu)
 {
     struct live *self = live_of(pmu);
     eventfd_t count;
 
     if (eventfd_read(pmu->fd, &count) < 0)
-        return false;
+        return 0;
     live_catch_up(pmu);
     live_run_execs(self);
     list_each_safe(stand_in, &self->stand_ins, struct stand_in, link) {
@@ -173,7 +173,7 @@ static bool live_dispatch(struct pmu *pmu)
         if (list_is_empty(&context->pinned) && list_is_empty(&context->flexible))
             live_dismiss(self, stand_in);
     }
-    return false;
+    return 0;
 }
 
 static int live_enable(struct pmu *pmu, int handle, bool on)
@@ -189,15 +189,16 @@ static int live_read(struct pmu *pmu, int handle, struct pmu_reading *reading)
     return sim_pmu_ops.read(inner, handle, reading);
 }
 
-static size_t live_validate(struct pmu *pmu, const struct encoding *events, size_t n, int cpu,
-                            int *refusal)
+static size_t live_validate(struct pmu *pmu, const struct encoding *events, size_t n,
+                            struct pmu_site site, int *refusal)
 {
-    return sim_pmu_ops.validate(live_catch_up(pmu), events, n, cpu, refusal);
+    return sim_pmu_ops.validate(live_catch_up(pmu), events, n, site, refusal);
 }
 
-static int live_probe(struct pmu *pmu, const struct encoding *events, size_t n, int cpu)
+static int live_probe(struct pmu *pmu, const struct encoding *events, size_t n,
+                      struct pmu_site site)
 {
-    return sim_pmu_ops.probe(live_catch_up(pmu), events, n, cpu);
+    return sim_pmu_ops.probe(live_catch_up(pmu), events, n, site);
 }
 
 static bool live_warm_up(struct pmu *pmu, struct pmu_warmup *warmup)
@@ -223,6 +224,11 @@ static int live_current_cpu(struct pmu *pmu)
 static bool live_watchdog_is_on(struct pmu *pmu)
 {
     return sim_pmu_ops.watchdog_is_on(&live_of(pmu)->sim->pmu);
+}
+
+static int live_paranoid(struct pmu *pmu)
+{
+    return sim_pmu_ops.paranoid(&live_of(pmu)->sim->pmu);
 }
 
 static uint64_t live_now(struct pmu *pmu)
@@ -263,6 +269,7 @@ static const struct pmu_ops live_ops = {
     .online_cpus = live_online_cpus,
     .current_cpu = live_current_cpu,
     .watchdog_is_on = live_watchdog_is_on,
+    .paranoid = live_paranoid,
     .now = live_now,
     .cpu_time = live_cpu_time,
     .free = live_free,

@@ -153,6 +153,8 @@ static int reader_set_unit(struct reader *reader, struct unit *unit, const char 
         return reader_switch(reader, value, "matching|first-fit", &unit->first_fit);
     if (strcmp(key, "accepts") == 0)
         return reader_switch(reader, value, "any|named", &unit->named_only);
+    if (strcmp(key, "guests") == 0)
+        return reader_switch(reader, value, "counted|refused", &unit->refuses_guests);
     if (strcmp(key, "branches") == 0) {
         const int choice = reader_choice(reader, value, "none|intel|amd|arm");
 
@@ -161,7 +163,7 @@ static int reader_set_unit(struct reader *reader, struct unit *unit, const char 
         return choice < 0 ? choice : 0;
     }
     if (strcmp(key, "validation") == 0) {
-        const int choice = reader_choice(reader, value, "x86|arm|none");
+        const int choice = reader_choice(reader, value, "x86|arm|none|single");
 
         if (choice >= 0)
             unit->validation = (enum validation)choice;
@@ -184,9 +186,10 @@ static int reader_find_unit(struct reader *reader, const char *name, struct unit
     const int error =
         catalog_add_source(machine->catalog, name,
                            is_cpu ? PERF_TYPE_RAW : FIRST_DYNAMIC_TYPE + (uint32_t)machine->n_units,
-                           is_cpu                    ? SOURCE_CORE
-                           : trace_device_find(name) ? SOURCE_TRACE
-                                                     : SOURCE_OTHER,
+                           is_cpu                          ? SOURCE_CORE
+                           : trace_device_find(name)       ? SOURCE_TRACE
+                           : strncmp(name, "ibs_", 4) == 0 ? SOURCE_IBS
+                                                           : SOURCE_OTHER,
                            NULL, &source);
     if (error == -ENOMEM || !ARRAY_GROW(machine->units, machine->n_units))
         return fault_no_memory(&reader->cause);

@@ -14,14 +14,15 @@ enum {
 /* An event that the file names. */
 struct rule {
     char name[64];
-    uint64_t config;
+    uint64_t config, config1;
     bool is_generic;
     struct encoding generic;
     uint64_t general; /* the general counters that it may use; all bits if the file is silent */
     uint64_t fixed;
     bool pair;
-    bool uses_register; /* its config1 goes into one of the PMU's extra registers */
-    bool has_leader;    /* it takes no counter, and counts only under `leader` */
+    bool uses_register;    /* its config1 goes into one of the PMU's extra registers */
+    unsigned own_register; /* unless 0, the number of the only one that it can use */
+    bool has_leader;       /* it takes no counter, and counts only under `leader` */
     uint64_t leader;
     uint64_t rate; /* 0: made up from the encoding */
 };
@@ -31,6 +32,7 @@ enum validation {
     VALIDATE_X86, /* the leader, the newcomer and enabled siblings */
     VALIDATE_ARM, /* those that are enabled, or will be by an exec */
     VALIDATE_NONE,
+    VALIDATE_SINGLE, /* takes one event in a group */
 };
 
 /* What the driver does with events that want different branches. */
@@ -51,6 +53,7 @@ struct unit {
     unsigned registers;
     bool first_fit;
     bool named_only;
+    bool refuses_guests; /* takes only events that exclude them */
     enum validation validation;
     enum recorder recorder;
     uint64_t select;  /* the bits of config that choose a rule */

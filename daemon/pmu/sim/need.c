@@ -93,6 +93,8 @@ static int need_find_hardware(struct need *need, const struct unit *unit,
         return -ENOENT;
     if ((!rule && unit->named_only) || (encoding->exclude && unit->source->kind != SOURCE_CORE))
         return -EINVAL;
+    if (unit->refuses_guests && !(encoding->exclude & EXCLUDE_GUEST))
+        return -EOPNOTSUPP;
     need->unit = unit;
     need->rule = rule;
     need->counters = general;
@@ -102,7 +104,10 @@ static int need_find_hardware(struct need *need, const struct unit *unit,
             rule->has_leader ? 0 : (rule->general & general) | rule->fixed << FIRST_FIXED;
         need->pair |= rule->pair;
         need->uses_register = rule->uses_register;
-        need->register_value = rule->uses_register ? encoding->config1 : 0;
+        need->own_register = rule->own_register;
+        if (rule->uses_register)
+            need->register_value =
+                encoding_is_generic(encoding) ? rule->config1 : encoding->config1;
         if (unit->counters && !need->counters && !rule->has_leader)
             return -EINVAL;
     }
@@ -112,6 +117,30 @@ static int need_find_hardware(struct need *need, const struct unit *unit,
                                                      need->register_value, 400),
                     encoding->exclude);
     return 0;
+}
+
+/* Each IBS PMU has one place on a CPU. It is kept as a fixed counter that no other event can use.
+ */
+static int need_find_ibs(struct need *need, const struct machine *machine, const struct unit *unit,
+                         const struct encoding *encoding)
+{
+    if (encoding->role != ROLE_SAMPLED || encoding->exclude)
+        return -EINVAL;
+    need->unit = unit;
+    need->counters = UINT64_C(1) << (63 - (unit - machine->units) % 16);
+    need->rate = 3000;
+    return 0;
+}
+
+/* AMD's driver hands precise cycles to IBS, and refuses other precise events. */
+static int need_forward_to_ibs(struct need *need, const struct machine *machine,
+                               const struct source *ibs, const struct encoding *encoding)
+{
+    if (encoding->type != PERF_TYPE_HARDWARE || encoding->config != PERF_COUNT_HW_CPU_CYCLES)
+        return -EOPNOTSUPP;
+    return need_find_ibs(need, machine,
+                         machine_find_unit(machine, &(struct encoding){.type = ibs->type}, -1),
+                         encoding);
 }
 
 int need_find(struct need *need, const struct machine *machine, const struct encoding *encoding,
@@ -129,7 +158,14 @@ int need_find(struct need *need, const struct machine *machine, const struct enc
     const struct unit *unit = machine_find_unit(machine, encoding, cpu);
     if (!unit || (unit->source->kind == SOURCE_CORE && cpu >= 0 && !cpuset_has(&unit->cpus, cpu)))
         return -ENOENT;
-    return need_find_hardware(need, unit, encoding);
+    if (unit->source->kind == SOURCE_IBS)
+        return need_find_ibs(need, machine, unit, encoding);
+
+    const struct source *ibs = encoding->precise && encoding->role == ROLE_SAMPLED
+                                   ? catalog_find(machine->catalog, "ibs_op")
+                                   : NULL;
+    return ibs ? need_forward_to_ibs(need, machine, ibs, encoding)
+               : need_find_hardware(need, unit, encoding);
 }
 
 const struct unit *need_home(const struct need *need)

@@ -15,8 +15,9 @@ struct need {
     const struct rule *rule; /* NULL if the file does not name it */
     uint64_t counters;       /* any one of these will do; 0 if it takes none */
     uint64_t register_value;
-    uint64_t rate; /* events in each microsecond of work */
-    bool pair;     /* on general counters it takes an even one and the next */
+    unsigned own_register; /* as in struct rule */
+    uint64_t rate;         /* events in each microsecond of work */
+    bool pair;             /* on general counters it takes an even one and the next */
     bool uses_register;
     bool is_clock; /* counts nanoseconds instead */
     bool is_breakpoint;

@@ -47,6 +47,7 @@ static int draft_encode(struct draft *draft, const char *terms, struct fault *fa
         field_store(field, value, &encoding);
     }
     draft->rule.config = encoding.config;
+    draft->rule.config1 = encoding.config1;
     return 0;
 }
 
@@ -101,8 +102,11 @@ static int draft_set(struct draft *draft, char *key, struct fault *fault)
         draft->measure = value;
     } else if (strcmp(key, "pair") == 0 && !*value) {
         rule->pair = true;
-    } else if (strcmp(key, "register") == 0 && !*value) {
+    } else if (strcmp(key, "register") == 0) {
         rule->uses_register = true;
+        if (*value && (value[1] || *value < '1' || *value > '9'))
+            return fault_set(fault, -EINVAL, "'%s' is not a register's number from 1 to 9", value);
+        rule->own_register = *value ? (unsigned)(*value - '0') : 0;
     } else {
         return fault_set(fault, -EINVAL,
                          "'%s' is not one of counters=, fixed=, leader=, generic=, rate=, scale=, "

@@ -105,7 +105,8 @@ bool group_is_here(const struct sim_event *leader)
     const struct seat *seat = leader->context ? leader->context->seat : NULL;
 
     return seat && (!leader->context->task || leader->cpu < 0 || leader->cpu == seat->cpu) &&
-           (!leader->home || leader->home == seat->bank.unit);
+           (!leader->home || leader->home == seat->bank.unit ||
+            leader->home->source->kind == SOURCE_IBS);
 }
 
 static struct context *seat_context(struct seat *seat, enum rank rank)

@@ -197,13 +197,18 @@ void sim_set_online(struct sim *sim, int cpu, bool online)
     struct seat *seat = &sim->seats[cpu];
 
     (online ? cpuset_add : cpuset_remove)(&sim->online, cpu);
-    sim->cpus_changed = true;
+    sim->changes |= PMU_CPUS_CHANGED;
     seat_switch(seat, NULL);
     seat_update_watchdog(seat);
     if (!online)
         context_go_offline(&seat->context);
     for (size_t s = (size_t)sim->machine.n_cpus; s < sim->n_seats; s++)
         seat_follow_hotplug(&sim->seats[s]);
+}
+
+void sim_announce_drivers(struct sim *sim)
+{
+    sim->changes |= PMU_DRIVERS_CHANGED;
 }
 
 void sim_break_counters(struct sim *sim, unsigned n)

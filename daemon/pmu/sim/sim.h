@@ -59,9 +59,12 @@ uint64_t sim_cpu_truth(const struct sim *sim, int cpu, const struct encoding *ev
 
 /* ---- Faults. An outsider simply opens events through sim_pmu() itself. ---- */
 
-/* Whoever was running there goes to sleep. dispatch() then returns true once. */
+/* Whoever was running there goes to sleep. dispatch() then tells of it once. */
 void sim_set_online(struct sim *sim, int cpu, bool online);
 void sim_set_watchdog(struct sim *sim, bool on);
+
+/* Has dispatch() tell that a driver may have changed. The caller has changed the catalog. */
+void sim_announce_drivers(struct sim *sim);
 
 /* Makes `n` counters of every core PMU pass validation but never count, as an erratum would. */
 void sim_break_counters(struct sim *sim, unsigned n);

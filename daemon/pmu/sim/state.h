@@ -130,7 +130,7 @@ struct sim {
     size_t n_seats;
     struct list rotating;
     struct cpuset online;
-    bool cpus_changed;
+    unsigned changes; /* enum pmu_change */
     bool watchdog;
     unsigned lost_debug_registers;
 

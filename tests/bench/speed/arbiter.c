@@ -12,7 +12,7 @@ enum {
     CLAIMS = 4,
 };
 
-static struct gauge gauge = {.counters = 6};
+static struct counter_model model;
 
 static struct node {
     struct market market;
@@ -40,7 +40,7 @@ static struct bid *node_add_bid(struct node *node, enum bid_mode mode, int first
         cpuset_add(&bid->cpus, cpu);
     for (size_t c = 0; c < n_claims; c++)
         bid->claims[c] = (struct claim){
-            .load.plain = 1, .pack.plain = 1, .key = bid->on_task ? 0 : b * CLAIMS + c + 1};
+            .load.events = {1}, .pack.events = {1}, .key = bid->on_task ? 0 : b * CLAIMS + c + 1};
     return bid;
 }
 
@@ -48,7 +48,8 @@ static void node_build(struct node *node, int n_cpus)
 {
     const size_t n = 2 * (size_t)n_cpus / CPUS_PER_JOB + 3;
 
-    node->market = (struct market){.gauge = &gauge, .bids = calloc(n, sizeof(struct bid *))};
+    counter_model_init(&model, 6);
+    node->market = (struct market){.model = &model, .bids = calloc(n, sizeof(struct bid *))};
     node->bids = calloc(n, sizeof *node->bids);
     node->claims = calloc(n * CLAIMS, sizeof *node->claims);
     if (!node->market.bids || !node->bids || !node->claims)
