@@ -75,12 +75,12 @@ $(O)/tests/system: $(SYSTEM_OBJS) $(O)/libpmuclient.a
 # One set of tests, linked with a rig for the simulator or for the guest's kernel.
 $(O)/tests/conformance-sim $(O)/tests/conformance-linux: $(O)/tests/conformance-%: \
 		$(O)/obj/tests/conformance/rig-%.o \
-		$(filter-out %/actor.o %/rig-sim.o %/rig-linux.o,$(CONFORMANCE_OBJS)) $(O)/obj/daemon.a
+		$(filter-out %/actor.o %/agreement.o %/rig-sim.o %/rig-linux.o,$(CONFORMANCE_OBJS)) $(O)/obj/daemon.a
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $(filter %.o,$^) $(filter %.a,$^) -lcriterion $(DAEMON_LIBS)
 
-# The meter's tests need a real kernel, so the guest runs them too.
-$(O)/tests/conformance-linux: $(O)/obj/tests/unit/bpf-meter.o
+# These need a real kernel.
+$(O)/tests/conformance-linux: $(O)/obj/tests/unit/bpf-meter.o $(O)/obj/tests/conformance/agreement.o
 
 $(O)/tests/actor: $(O)/obj/tests/conformance/actor.o
 	@mkdir -p $(@D)
@@ -97,13 +97,14 @@ $(O)/tests/programs/%: tests/programs/%.c $(wildcard tests/programs/*.h)
 # Shipped files that the system tests read, copied so that the guest has them too.
 $(O)/tests/prometheus: $(wildcard etc/prometheus/*.yml tests/system/*.yml)
 $(O)/tests/recipes: $(wildcard etc/recipes/*)
-$(O)/tests/prometheus $(O)/tests/recipes:
+$(O)/tests/machines: $(wildcard tests/guest/machines/*)
+$(O)/tests/prometheus $(O)/tests/recipes $(O)/tests/machines:
 	@rm -rf $@ && mkdir -p $@ && cp $^ $@
 
 system-suite: all $(O)/tests/system $(O)/demo $(WORKLOADS) $(EXAMPLES) $(O)/tests/prometheus \
 	$(O)/tests/recipes
 
-guest-suite: system-suite $(O)/tests/conformance-linux $(O)/tests/actor
+guest-suite: system-suite $(O)/tests/conformance-linux $(O)/tests/actor $(O)/tests/machines
 
 # ---- Running the tests ----
 

@@ -212,6 +212,10 @@ int stake_explain_refusal(const struct stake *stake, const struct verdict *verdi
     const struct stake *holder = stake_find_other_filter(stake, wanted <= verdict->free);
     if (holder)
         return stake_explain_recorder(stake, holder, &cpus, fault);
+    const bool is_blind_hold = stake->lease->request.mode == PMUC_HOLD &&
+                               !stake->lease->events.n_events && wanted <= verdict->free &&
+                               pool->constraints.model.n_constraints > 1;
+
     fault_write(fault, "not enough %s counters on %s %.200s: ", pool->name,
                 cpuset_count(&cpus) > 1 ? "CPUs" : "CPU", cpuset_format(&cpus, &text));
     if (is_group)
@@ -222,13 +226,19 @@ int stake_explain_refusal(const struct stake *stake, const struct verdict *verdi
         fault_append(fault, "%u wanted", wanted);
     fault_append(fault, ", %u %s of %u", verdict->free, verdict->hopeless ? "to be had" : "free",
                  pool->constraints.model.counters);
-    if (wanted <= verdict->free && (!is_flexible || is_group))
+    if (is_blind_hold)
+        fault_append(fault,
+                     ", but a hold for any events also needs each fixed counter, and as many of "
+                     "the constrained counters and extra registers");
+    else if (wanted <= verdict->free && (!is_flexible || is_group))
         fault_append(fault, ", but not the ones that these events can use, or not all the time");
     fault_name_holders(fault, stake);
     if (!pool->overridden)
         fault_name_outsiders(fault, pool, cpuset_next(&verdict->short_cpus, -1), blames_watchdog);
     fault_name_settings(fault, pool, cpuset_next(&cpus, -1));
-    if (is_group)
+    if (is_blind_hold)
+        fault_append(fault, "; name the tool's events (pmuctl hold -e), or wait for room");
+    else if (is_group)
         fault_append(fault, "; split the group");
     else if (is_flexible)
         fault_append(fault, "; ask for a smaller minimum share");

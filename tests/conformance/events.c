@@ -4,16 +4,28 @@
 #include <linux/hw_breakpoint.h>
 
 enum {
-    INST_RETIRED = 0x08,
+    ARM_INSTRUCTIONS = 0x08,
+    X86_INSTRUCTIONS = 0x400c0, /* the edge bit keeps it off the fixed counter */
     USER_ONLY = EXCLUDE_KERNEL | EXCLUDE_HV,
 };
 
+void skip_test(const char *reason)
+{
+    rig_end();
+    cr_skip_test("%s", reason);
+}
+
+void need_arm(void)
+{
+    if (!rig.is_arm)
+        skip_test("needs Arm's driver");
+}
+
 struct encoding plain(void)
 {
-    const struct source *core = catalog_find_kind(rig.catalog, SOURCE_CORE);
-
-    cr_assert(core, "this machine has no core PMU");
-    return (struct encoding){.type = core->type, .config = INST_RETIRED, .exclude = USER_ONLY};
+    return (struct encoding){.type = rig.core->type,
+                             .config = rig.is_arm ? ARM_INSTRUCTIONS : X86_INSTRUCTIONS,
+                             .exclude = USER_ONLY};
 }
 
 struct encoding chained(void)

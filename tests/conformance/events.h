@@ -16,11 +16,18 @@ static inline void conformance_begin(void)
 
 #define CONFORMS(suite, name) Test(suite, name, .init = conformance_begin, .fini = rig_end)
 
+#define COUNTERS (rig.counters)
+
 enum {
-    COUNTERS = 6,
     WATCHPOINTS = 4,
     CPU_WIDE = -1, /* as a task: whatever runs on CPU 0 */
 };
+
+/* Use this, not cr_skip_test(), after which Criterion does not clean up. */
+void skip_test(const char *reason);
+
+/* For what only Arm's driver does. agreement.c compares the x86 drivers with the simulator. */
+void need_arm(void);
 
 /* User-mode instructions, on one counter or on a chained pair. */
 struct encoding plain(void);

@@ -54,7 +54,7 @@ CONFORMS(family, a_pin_lost_in_a_child_goes_unseen)
     const pid_t parent = rig_fork(0);
     const int pin = open_alone(plain(), parent, PMU_PINNED | PMU_INHERIT);
     const int clock = open_alone(encoding_dummy, parent, PMU_INHERIT);
-    int hog[COUNTERS];
+    int hog[PMU_GROUP_MAX];
 
     open_sibling(plain(), parent, clock, PMU_DISABLED | PMU_INHERIT);
     /* With an event of its own, the parent never swaps contexts with its child. */

@@ -13,11 +13,13 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/pmu/linux/linux.h"
 #include "tests/conformance/actor.h"
-#include "tests/conformance/rig.h"
+#include "tests/conformance/events.h"
 
 enum {
     OTHER_USER = 1000,
 };
+
+#define WATCHDOG "/proc/sys/kernel/nmi_watchdog"
 
 struct rig rig;
 static struct cpuset online;
@@ -38,6 +40,30 @@ static void stay_on_cpu_0(void)
     cr_assert_eq(sched_setaffinity(0, sizeof only, &only), 0);
 }
 
+static void write_setting(const char *path, const char *value)
+{
+    AUTO(close_fd) int fd = open(path, O_WRONLY | O_CLOEXEC);
+
+    cr_assert_eq(write(fd, value, strlen(value)), strlen(value), "cannot write %s", path);
+}
+
+static void find_core(void)
+{
+    for (size_t s = 0; !rig.core; s++) {
+        const struct source *source = catalog_at(rig.catalog, s);
+
+        if (source->kind == SOURCE_CORE && (!source->has_cpus || cpuset_has(&source->cpus, 0)))
+            rig.core = source;
+    }
+    rig.is_arm = strncmp(rig.core->name, "cpu", 3) != 0;
+    if (!rig.is_arm)
+        write_setting(WATCHDOG, "0");
+
+    const int counters = probe_copies(plain(), PMU_GROUP_MAX);
+    cr_assert_geq(counters, 4);
+    rig.counters = (size_t)counters;
+}
+
 void rig_begin(void)
 {
     char self[PATH_MAX] = "";
@@ -51,6 +77,7 @@ void rig_begin(void)
     cr_assert_eq(linux_pmu_new(&rig.pmu, &fault), 0, "%s", fault.text);
     rig.pmu->ops->online_cpus(rig.pmu, &online);
     cr_assert_eq(linux_tasks_new(&rig.tasks, &online, &fault), 0, "%s", fault.text);
+    find_core();
     for (int a = 0; a < ACTORS_MAX; a++) {
         int pair[2];
 
@@ -64,6 +91,8 @@ void rig_begin(void)
 /* The actors leave when their sockets close. */
 void rig_end(void)
 {
+    if (rig.core && !rig.is_arm)
+        write_setting(WATCHDOG, "1");
     if (rig.tasks)
         rig.tasks->ops->free(rig.tasks);
     if (rig.pmu)
@@ -149,6 +178,5 @@ void rig_set_online(int cpu, bool on)
     char path[64];
 
     snprintf(path, sizeof path, "/sys/devices/system/cpu/cpu%d/online", cpu);
-    AUTO(close_fd) int fd = open(path, O_WRONLY | O_CLOEXEC);
-    cr_assert_eq(write(fd, on ? "1" : "0", 1), 1, "cannot write %s", path);
+    write_setting(path, on ? "1" : "0");
 }

@@ -13,7 +13,9 @@ void rig_begin(void)
     struct fault fault;
 
     cr_assert_eq(sim_new(&sim, "arm-server", &fault), 0, "%s", fault.text);
-    rig = (struct rig){sim_pmu(sim), sim_tasks(sim), sim_catalog(sim)};
+    rig =
+        (struct rig){sim_pmu(sim), sim_tasks(sim), sim_catalog(sim), .is_arm = true, .counters = 6};
+    rig.core = catalog_find_kind(rig.catalog, SOURCE_CORE);
 }
 
 void rig_end(void)

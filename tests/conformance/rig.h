@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * What the conformance tests need of a machine beyond its backend. rig-sim.c and rig-linux.c each
- * supply an Arm PMU with 6 counters, a cycle counter, 4 watchpoints and no watchdog.
+ * What the conformance tests need of a machine beyond its backend. rig-sim.c supplies an Arm PMU,
+ * and rig-linux.c the guest's. Each has 4 watchpoints, and no watchdog.
  */
 #pragma once
 
@@ -15,6 +15,9 @@ struct rig {
     struct pmu *pmu;
     struct tasks *tasks;
     struct catalog *catalog;
+    const struct source *core; /* CPU 0's */
+    bool is_arm;
+    size_t counters; /* general ones */
 };
 
 extern struct rig rig;

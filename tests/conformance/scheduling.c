@@ -5,7 +5,7 @@
 CONFORMS(scheduling, a_pin_without_room_is_lost_until_enabled)
 {
     const pid_t task = rig_fork(0);
-    int hog[COUNTERS];
+    int hog[PMU_GROUP_MAX];
 
     open_group(COUNTERS, CPU_WIDE, PMU_PINNED, hog);
     const int late = open_alone(plain(), CPU_WIDE, PMU_PINNED);
@@ -34,7 +34,7 @@ CONFORMS(scheduling, age_goes_by_open_not_by_enable)
 
 CONFORMS(scheduling, a_lost_pin_takes_younger_ones_with_it)
 {
-    const int first = open_group(4, CPU_WIDE, PMU_PINNED | PMU_DISABLED, NULL);
+    const int first = open_group(COUNTERS - 2, CPU_WIDE, PMU_PINNED | PMU_DISABLED, NULL);
     const int second = open_group(3, CPU_WIDE, PMU_PINNED, NULL);
     const int would_fit = open_alone(plain(), CPU_WIDE, PMU_PINNED);
     const int clock = open_alone(encoding_dummy, CPU_WIDE, PMU_PINNED);
@@ -88,8 +88,8 @@ CONFORMS(scheduling, cpu_flexible_starves_task_flexible)
 CONFORMS(scheduling, rotation_moves_one_group_and_a_large_one_blocks_the_rest)
 {
     const pid_t task = rig_fork(0);
-    const int groups[] = {open_group(4, task, 0, NULL), open_group(4, task, 0, NULL),
-                          open_group(2, task, 0, NULL)};
+    const int groups[] = {open_group(COUNTERS - 1, task, 0, NULL),
+                          open_group(COUNTERS - 1, task, 0, NULL), open_group(1, task, 0, NULL)};
     /* The orders are ABc, BcA and cAB: c is shut out in the first, though it would fit. */
     const double shares[] = {2.0 / 3, 1.0 / 3, 2.0 / 3};
 
@@ -171,6 +171,7 @@ CONFORMS(scheduling, chained_events_need_an_aligned_pair)
 {
     int refusal;
 
+    need_arm();
     cr_assert_eq(validate_copies(chained(), 8, &refusal), COUNTERS / 2);
     open_alone(plain(), CPU_WIDE, PMU_PINNED);
     cr_assert_eq(probe_copies(chained(), 8), 2);
@@ -178,8 +179,9 @@ CONFORMS(scheduling, chained_events_need_an_aligned_pair)
 
 CONFORMS(scheduling, first_fit_leaves_holes_that_no_pair_can_use)
 {
-    int handles[COUNTERS];
+    int handles[PMU_GROUP_MAX];
 
+    need_arm();
     for (size_t e = 0; e < COUNTERS; e++)
         handles[e] = open_alone(plain(), CPU_WIDE, PMU_PINNED);
     close_group(&handles[1], 2);

@@ -5,7 +5,9 @@
 static void need_cpu_1(void)
 {
     if (!cpuset_has(&rig.pmu->possible_cpus, 1))
-        cr_skip_test("needs CPU 1; `make check-guest` runs this test in a second guest");
+        skip_test("needs CPU 1; `make check-guest` runs this test in a second guest");
+    if (rig.core->has_cpus && !cpuset_has(&rig.core->cpus, 1))
+        skip_test("needs CPU 1 to be of CPU 0's type");
 }
 
 CONFORMS(two_cpus, a_task_event_on_another_cpu_is_enabled_but_never_runs)

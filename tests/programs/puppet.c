@@ -46,6 +46,13 @@ static long verb_cpu(void)
     return sched_setaffinity(0, sizeof set, &set);
 }
 
+static long verb_doze(void)
+{
+    while (usleep((useconds_t)a) == 0)
+        continue;
+    return -1;
+}
+
 static long verb_nap(void)
 {
     while (a--)
@@ -164,6 +171,7 @@ static const struct verb {
     {"loop", verb_loop},               /* executes A instructions */
     {"getppid", verb_getppid},         /* makes that system call A times */
     {"cpu", verb_cpu},                 /* moves to CPU A */
+    {"doze", verb_doze},               /* wakes every A microseconds, for ever */
     {"nap", verb_nap},                 /* leaves the CPU A times */
     {"dumpable", verb_dumpable},       /* sets that flag to A */
     {"child-hit", verb_child_hit},     /* "hit" in a child, which is reaped */

@@ -202,6 +202,7 @@ struct pmuc_lease_info cgroup_lease_info(uint64_t id)
                                     .cgroup_pattern = text("%s", info.cgroup_pattern),
                                     .cgroup_method = text("%s", info.cgroup_method),
                                     .cgroups = info.cgroups,
+                                    .share = info.share,
                                     .samples_lost = info.samples_lost,
                                     .samples_withheld = info.samples_withheld};
     pmuc_snapshot_free(status);

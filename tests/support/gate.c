@@ -47,5 +47,7 @@ struct lodger outsider_start(unsigned counters)
 
     for (unsigned i = 0; i < counters; i++)
         command = text("%s -e %sD", command, fillers(50 + i, 1));
+    if (counters == COUNTERS && machine_has_instruction_counter())
+        command = text("%s -e instructions:D", command);
     return lodger_start(command);
 }

@@ -22,7 +22,7 @@ struct lodger lodger_start(const char *wrapper);
 /* The wrapper must then exit with `status`. */
 struct outcome lodger_finish(struct lodger lodger, int status);
 
-/* A plain perf that pins so many core counters on every CPU, behind the broker's back. */
+/* A plain perf that pins so many counters on every CPU. COUNTERS leaves `instructions` none. */
 struct lodger outsider_start(unsigned counters);
 
 #endif

@@ -105,6 +105,7 @@ void harness_end(void)
     }
     client_disconnect_all();
     cgroup_remove_all();
+    machine_restore();
     report_free_all();
     nftw(scratch, scratch_remove, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
     while (kept) {

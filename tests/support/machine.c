@@ -23,11 +23,19 @@ static bool clock_opens(pid_t pid, int cpu)
     return fd >= 0 && close(fd) == 0;
 }
 
+#define WATCHDOG "/proc/sys/kernel/nmi_watchdog"
+
 static bool host_may_lack_it;
+static const char *watchdog_before;
+
+bool machine_is_quick(void)
+{
+    return getenv("PMUBROKER_TEST_ONLY_HERE") != NULL;
+}
 
 void machine_skip_if_redundant(void)
 {
-    if (getenv("PMUBROKER_TEST_ONLY_HERE") && !host_may_lack_it)
+    if (machine_is_quick() && !host_may_lack_it)
         harness_skip("the host can run this one, and GUEST_QUICK leaves it to the host");
 }
 
@@ -54,6 +62,55 @@ bool machine_is_sanitized(void)
 #else
     return false;
 #endif
+}
+
+/* The guest's only E-core is CPU 1. */
+static uint32_t core_type(int cpu)
+{
+    const char *atom = "/sys/bus/event_source/devices/cpu_atom/type";
+
+    return cpu == 1 && access(atom, F_OK) == 0 ? (uint32_t)strtoul(text_of_file(atom), NULL, 10)
+                                               : PERF_TYPE_RAW;
+}
+
+/* How many copies of a raw event get a counter, when each is pinned on a CPU. */
+static unsigned pins_that_run(uint64_t config, int cpu)
+{
+    const struct perf_event_attr attr = {.type = core_type(cpu), .config = config, .pinned = 1};
+    int fds[SLOTS];
+    unsigned opened = 0, running = 0;
+    uint64_t count;
+
+    while (opened == running && opened < SLOTS && (fds[opened] = event_open(attr, -1, cpu)) >= 0)
+        running += read(fds[opened++], &count, sizeof count) == sizeof count;
+    while (opened > 0)
+        close(fds[--opened]);
+    return running;
+}
+
+unsigned machine_counters_on(int cpu)
+{
+    return pins_that_run(0x1c4, cpu);
+}
+
+static unsigned free_counters;
+static bool has_instruction_counter;
+
+static void machine_count_counters(void)
+{
+    free_counters = machine_counters_on(0);
+    has_instruction_counter = pins_that_run(0xc0, 0) > free_counters;
+}
+
+unsigned machine_counters(void)
+{
+    cr_assert_gt(free_counters, 0, "the test has not called need_guest()");
+    return free_counters;
+}
+
+bool machine_has_instruction_counter(void)
+{
+    return has_instruction_counter;
 }
 
 unsigned machine_free_watchpoints(pid_t pid)
@@ -99,6 +156,8 @@ void need_core_pmu(void)
     host_may_lack_it = true;
 
     need_counting();
+    if (machine_is_guest())
+        need_guest();
 
     int fd = event_open(
         (struct perf_event_attr){.type = PERF_TYPE_HARDWARE, .config = PERF_COUNT_HW_INSTRUCTIONS},
@@ -154,6 +213,24 @@ void need_guest(void)
     host_may_lack_it = true;
     if (!machine_is_guest())
         harness_skip("needs the guest's machine; `make check-guest` runs this test");
+    if (!free_counters)
+        machine_count_counters();
+}
+
+void machine_set_watchdog(bool on)
+{
+    cr_assert(machine_is_guest(), "only the guest's watchdog may be switched");
+    if (!watchdog_before)
+        watchdog_before = text_of_file(WATCHDOG);
+    text_to_file(WATCHDOG, on ? "1" : "0");
+    machine_count_counters();
+}
+
+void machine_restore(void)
+{
+    if (watchdog_before)
+        text_to_file(WATCHDOG, watchdog_before);
+    watchdog_before = NULL;
 }
 
 void machine_set_online(int cpu, bool online)
@@ -171,8 +248,9 @@ void need_two_cpus(void)
     cpu_set_t allowed;
 
     /* A test that failed may have left one offline. */
-    for (int cpu = 0; cpu < 2 && machine_is_guest() && sysconf(_SC_NPROCESSORS_CONF) > 1; cpu++)
-        machine_set_online(cpu, true);
+    for (int cpu = 0; cpu < 2 && machine_is_guest(); cpu++)
+        if (access(text("/sys/devices/system/cpu/cpu%d/online", cpu), F_OK) == 0)
+            machine_set_online(cpu, true);
     cr_assert_eq(sched_getaffinity(0, sizeof allowed, &allowed), 0);
     if (!CPU_ISSET(0, &allowed) || !CPU_ISSET(1, &allowed))
         harness_skip("needs CPUs 0 and 1; `make check-guest` runs this test in a second guest");

@@ -20,14 +20,34 @@ void need_perf(void);
 void machine_need(bool met, const char *reason);
 
 /* These skip wherever they are not met. */
-void need_guest(void);    /* its 6 plain counters, or the freedom to take a CPU offline */
+void need_guest(void);    /* exact counts, an idle PMU, or the freedom to change the machine */
 void need_two_cpus(void); /* CPUs 0 and 1; for the suite two_cpus, which has a guest of its own */
 
 /* In a quick run of the guest, skips a test that has asked for neither it nor a core PMU. */
 void machine_skip_if_redundant(void);
+bool machine_is_quick(void);
 
-/* Guest only. */
+/* Guest only. The harness calls machine_restore(), which puts the watchdog back. */
 void machine_set_online(int cpu, bool online);
+void machine_set_watchdog(bool on);
+void machine_restore(void);
+
+/* After need_guest(): the general counters of CPU 0 that the watchdog leaves, at least 4. */
+#define COUNTERS machine_counters()
+unsigned machine_counters(void);
+
+/* The general counters that a pin could have on a CPU now. */
+unsigned machine_counters_on(int cpu);
+
+/* Whether `instructions` has a fixed counter besides those. */
+bool machine_has_instruction_counter(void);
+
+/* In the guest, instructions on a general counter. The edge bit keeps x86 off the fixed one. */
+#ifdef __x86_64__
+#define GENERAL_INSTRUCTIONS "r400c0:u"
+#else
+#define GENERAL_INSTRUCTIONS "instructions:u"
+#endif
 
 /* Counts are exact there, and time is slow: loops can be shorter. */
 bool machine_is_guest(void);

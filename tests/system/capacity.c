@@ -13,21 +13,21 @@ SYSTEM_TEST(capacity, refusal_names_the_holder_and_disturbs_nothing)
     broker_start();
 
     struct pmuc_conn *conn = client_connect();
-    struct pmuc_lease *agent = client_reserve(client_connect(), CPU_PIN(fillers(0, 4)));
+    struct pmuc_lease *agent = client_reserve(client_connect(), CPU_PIN(fillers(0, COUNTERS - 2)));
     int descriptors = broker_descriptors("perf_event");
 
-    assert_returns(client_ask(conn, CPU_PIN(fillers(4, 3))), -EBUSY);
-    assert_contains(pmuc_last_error(), "on CPU 0: 3 wanted, 2 free of 6");
+    assert_returns(client_ask(conn, CPU_PIN(fillers(10, 3))), -EBUSY);
+    assert_contains(pmuc_last_error(), "on CPU 0: 3 wanted, 2 free of");
     assert_contains(pmuc_last_error(), text("(pid %d, ", getpid()));
-    assert_contains(pmuc_last_error(), "holds 4");
+    assert_contains(pmuc_last_error(), text("holds %u", COUNTERS - 2));
     /* A worker may still be closing the event that it warmed the kernel up with. */
     WAIT_UNTIL(broker_descriptors("perf_event") <= descriptors,
                "the refused request left events open");
 
     /* A full core PMU is no bar to other pools, or to events that need none. */
-    client_reserve(conn, CPU_PIN(fillers(4, 2)));
+    client_reserve(conn, CPU_PIN(fillers(10, 2)));
     assert_ok(client_ask(conn, CPU_PIN(text("cpu-clock,%s", watchpoints(0, 4)))));
-    assert_status(client_read(agent, 3), PMUC_EXACT);
+    assert_status(client_read(agent, COUNTERS - 3), PMUC_EXACT);
 }
 
 SYSTEM_TEST(capacity, status_says_who_has_the_counters)
@@ -85,7 +85,7 @@ SYSTEM_TEST(capacity, group_that_pins_crowd_out_is_told_while_single_events_take
     struct pmuc_conn *conn = client_connect();
     struct pmuc_lease *group =
         client_reserve(conn, .events = text("{%s}", fillers(10, 2)), .scope = PMUC_SYSTEM);
-    struct pmuc_lease *pin = client_reserve(conn, CPU_PIN(fillers(0, 5)));
+    struct pmuc_lease *pin = client_reserve(conn, CPU_PIN(fillers(0, COUNTERS - 1)));
 
     client_await(group, conn, PMUC_STARVED);
 
@@ -113,11 +113,11 @@ SYSTEM_TEST(capacity, flexible_reserve_is_kept_from_pins_and_holds)
 
     struct pmuc_conn *conn = client_connect();
 
-    assert_returns(client_ask(conn, CPU_PIN(fillers(0, 5))), -EBUSY);
+    assert_returns(client_ask(conn, CPU_PIN(fillers(0, COUNTERS - 1))), -EBUSY);
     assert_contains(pmuc_last_error(), "keeps 2 for flexible leases");
-    assert_returns(client_ask(conn, .mode = PMUC_HOLD, .hold_counters = 5), -EBUSY);
+    assert_returns(client_ask(conn, .mode = PMUC_HOLD, .hold_counters = COUNTERS - 1), -EBUSY);
     assert_ok(client_ask(conn, .mode = PMUC_HOLD, .hold_counters = PMUC_HOLD_ALL));
-    client_reserve(conn, CPU_PIN(fillers(0, 4)));
+    client_reserve(conn, CPU_PIN(fillers(0, COUNTERS - 2)));
 
     struct pmuc_lease *group =
         client_reserve(conn, .events = text("{%s}", fillers(10, 2)), .scope = PMUC_SYSTEM);
@@ -130,7 +130,7 @@ SYSTEM_TEST(capacity, headroom_stays_empty_under_flexible_load)
 {
     need_guest();
     broker_start_with("[pool core]\nheadroom = 2\n", "");
-    client_reserve(client_connect(), .events = fillers(0, 8), .scope = PMUC_SYSTEM);
+    client_reserve(client_connect(), .events = fillers(0, COUNTERS + 2), .scope = PMUC_SYSTEM);
 
     struct outcome perf =
         process_run(0, text("perf stat -x, -e %s -- loop 20000000", fillers(40, 2)));

@@ -133,10 +133,10 @@ CGROUP_TEST(cgroup_switch, a_cgroups_pin_beats_flexible_leases_that_want_every_c
     cgroups_start(method);
 
     struct pmuc_lease *early =
-        client_reserve(client_connect(), .scope = PMUC_SYSTEM, .events = fillers(0, 6));
+        client_reserve(client_connect(), .scope = PMUC_SYSTEM, .events = fillers(0, COUNTERS));
     struct pmuc_lease *a = pin("a", INSTRUCTIONS), *b = pin("b", INSTRUCTIONS);
-    struct pmuc_lease *late =
-        client_reserve(client_connect(), .scope = PMUC_SYSTEM, .events = fillers(6, 6));
+    struct pmuc_lease *late = client_reserve(client_connect(), .scope = PMUC_SYSTEM,
+                                             .events = fillers(COUNTERS, COUNTERS));
 
     match_play(match_prepare());
     assert_method(a, method);
@@ -150,11 +150,11 @@ CGROUP_TEST(cgroup_switch, sliced_leases_estimate_well)
 {
     cgroups_start(method);
 
-    const char *events = text(INSTRUCTIONS ",%s", fillers(0, 3));
+    const char *events = text(GENERAL_INSTRUCTIONS ",%s", fillers(0, 3));
     struct pmuc_lease *a = client_reserve(client_connect(), ON("a"), .events = events);
     struct pmuc_lease *b = client_reserve(client_connect(), ON("b"), .events = events);
 
-    client_reserve(client_connect(), .scope = PMUC_SYSTEM, .events = fillers(3, 6));
+    client_reserve(client_connect(), .scope = PMUC_SYSTEM, .events = fillers(3, COUNTERS));
     match_play(match_prepare());
     match_play(match_prepare());
     assert_method(a, method);
@@ -167,18 +167,18 @@ SYSTEM_TEST(cgroup_switch, siblings_whose_events_do_not_fit_together_reuse_count
 {
     cgroups_start("bpf");
 
-    struct pmuc_lease *a = pin("a", text(INSTRUCTIONS ",%s", fillers(0, 3)));
+    struct pmuc_lease *a = pin("a", text(GENERAL_INSTRUCTIONS ",%s", fillers(0, COUNTERS - 2)));
 
     assert_method(a, "bpf");
     match_play(match_prepare());
 
-    struct pmuc_lease *b = pin("b", fillers(3, 4));
+    struct pmuc_lease *b = pin("b", fillers(10, COUNTERS - 1));
 
     assert_method(a, "kernel");
     assert_method(b, "kernel");
     match_play(match_prepare());
     assert_counted(a, 2 * ROUNDS * A_TURN);
-    for (size_t row = 0; row < 4; row++) {
+    for (size_t row = 0; row < COUNTERS - 1; row++) {
         assert_status(client_read(a, row), PMUC_EXACT);
         assert_status(client_read(b, row), PMUC_EXACT);
         cr_assert_gt(client_read(b, row).running_ns, 0);
@@ -189,9 +189,9 @@ SYSTEM_TEST(cgroup_switch, a_pin_does_not_move_for_a_flexible_lease)
 {
     cgroups_start("bpf");
 
-    struct pmuc_lease *a = pin("a", fillers(0, 4));
+    struct pmuc_lease *a = pin("a", fillers(0, COUNTERS - 1));
 
-    client_reserve(client_connect(), ON("b"), .events = fillers(4, 4));
+    client_reserve(client_connect(), ON("b"), .events = fillers(10, COUNTERS - 1));
     assert_method(a, "bpf");
 }
 
@@ -200,11 +200,11 @@ SYSTEM_TEST(cgroup_switch, a_pin_does_not_move_while_its_cgroup_contains_the_bro
     cgroups_start("bpf");
     cgroup_move("a", broker_pid());
 
-    struct pmuc_lease *a = pin("a", fillers(0, 4));
+    struct pmuc_lease *a = pin("a", fillers(0, COUNTERS - 1));
 
-    assert_returns(
-        client_ask(client_connect(), ON("b"), .events = fillers(4, 4), .mode = PMUC_PINNED),
-        -EBUSY);
+    assert_returns(client_ask(client_connect(), ON("b"), .events = fillers(10, COUNTERS - 1),
+                              .mode = PMUC_PINNED),
+                   -EBUSY);
     assert_method(a, "bpf");
     assert_status(client_read(a, 0), PMUC_EXACT);
 }
@@ -214,17 +214,18 @@ CGROUP_TEST(cgroup_switch, nested_pins_add_up)
     cgroups_start(method);
 
     struct pmuc_conn *conn = client_connect();
-    struct pmuc_lease *outer = pin("", fillers(0, 4));
+    struct pmuc_lease *outer = pin("", fillers(0, COUNTERS - 2));
 
-    assert_returns(client_ask(conn, ON("a"), .events = fillers(4, 3), .mode = PMUC_PINNED), -EBUSY);
+    assert_returns(client_ask(conn, ON("a"), .events = fillers(10, 3), .mode = PMUC_PINNED),
+                   -EBUSY);
 
-    struct pmuc_lease *inner = pin("a", text(INSTRUCTIONS ",%s", fillers(4, 1)));
+    struct pmuc_lease *inner = pin("a", text(GENERAL_INSTRUCTIONS ",%s", fillers(10, 1)));
 
     assert_returns(
-        client_ask(conn, .scope = PMUC_SYSTEM, .events = fillers(8, 1), .mode = PMUC_PINNED),
+        client_ask(conn, .scope = PMUC_SYSTEM, .events = fillers(11, 1), .mode = PMUC_PINNED),
         -EBUSY);
     match_play(match_prepare());
     assert_method(inner, method);
     assert_counted(inner, ROUNDS * A_TURN);
-    assert_status(client_read(outer, 3), PMUC_EXACT);
+    assert_status(client_read(outer, COUNTERS - 3), PMUC_EXACT);
 }

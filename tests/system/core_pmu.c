@@ -96,7 +96,9 @@ SYSTEM_TEST(core_pmu, cpu_wide_pin_that_would_push_out_a_task_pin_is_refused)
     struct pmuc_pool_info pool = client_pool(rival, "core");
 
     if (machine_is_guest())
-        cr_assert(pool.capacity == 6 && pool.free == 5, "%u of %u", pool.free, pool.capacity);
+        cr_assert(pool.capacity == COUNTERS &&
+                      pool.free == COUNTERS - !machine_has_instruction_counter(),
+                  "%u of %u", pool.free, pool.capacity);
     puppet_do(job, text("loop %d", LOOP / 2));
     assert_returns(client_ask(rival, .events = fillers(30, pool.free + 1), .mode = PMUC_PINNED,
                               .scope = PMUC_SYSTEM),

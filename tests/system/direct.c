@@ -4,7 +4,19 @@
 
 #include "tests/support/harness.h"
 
-#define USER_ACCESS "/proc/sys/kernel/perf_user_access"
+/* The switch that lets a thread read its counters' registers. */
+#ifdef __x86_64__
+#define USER_ACCESS "rdpmc"
+#define USER_ACCESS_FILE "/sys/bus/event_source/devices/cpu*/rdpmc"
+#else
+#define USER_ACCESS "perf_user_access"
+#define USER_ACCESS_FILE "/proc/sys/kernel/perf_user_access"
+#endif
+
+static void user_access_set(bool on)
+{
+    process_run(0, text("sh -c 'echo %d | tee " USER_ACCESS_FILE "'", on));
+}
 
 static struct pmuc_lease *direct_new(struct pmuc_conn *conn, const char *events,
                                      enum pmuc_read_path path, const char *reason)
@@ -47,13 +59,13 @@ static uint64_t loop_least(struct pmuc_lease *lease, unsigned long instructions)
 SYSTEM_TEST(direct, read_is_exact_and_takes_no_system_call_while_others_rotate)
 {
     need_guest();
-    text_to_file(USER_ACCESS, "1");
+    user_access_set(true);
     broker_start();
 
     struct pmuc_conn *conn = client_connect();
     struct pmuc_lease *rivals[] = {
-        client_reserve(conn, .events = fillers(0, 6), .scope = PMUC_SYSTEM),
-        client_reserve(conn, .events = fillers(6, 6), .scope = PMUC_SYSTEM),
+        client_reserve(conn, .events = fillers(0, COUNTERS), .scope = PMUC_SYSTEM),
+        client_reserve(conn, .events = fillers(COUNTERS, COUNTERS), .scope = PMUC_SYSTEM),
     };
     struct pmuc_lease *lease = direct_new(conn, "instructions:u", PMUC_BY_REGISTER, "");
     const uint64_t overhead = loop_least(lease, 2) - 2;
@@ -75,56 +87,57 @@ SYSTEM_TEST(direct, read_is_exact_and_takes_no_system_call_while_others_rotate)
     /* The reads of `calls` make a few of their own. */
     cr_assert_lt(marks[2].value - marks[1].value, 20);
     cr_assert_gt(marks[2].value, marks[1].value);
-    text_to_file(USER_ACCESS, "0");
 }
 
 SYSTEM_TEST(direct, without_access_to_registers_it_reads_by_system_call)
 {
     need_guest();
-    text_to_file(USER_ACCESS, "0");
+    user_access_set(false);
     broker_start();
 
     struct pmuc_lease *lease =
-        direct_new(client_connect(), "instructions:u", PMUC_BY_SYSTEM_CALL, "perf_user_access");
+        direct_new(client_connect(), "instructions:u", PMUC_BY_SYSTEM_CALL, USER_ACCESS);
 
     cr_assert_eq(loop_least(lease, 100002) - loop_least(lease, 2), 100000);
+    user_access_set(true);
 }
 
 SYSTEM_TEST(direct, counters_are_free_at_release_though_a_fork_has_the_descriptors)
 {
     need_guest();
+    user_access_set(true);
     broker_start();
 
     struct pmuc_conn *conn = client_connect();
-    struct pmuc_lease *lease = direct_new(conn, fillers(0, 6), PMUC_BY_SYSTEM_CALL, "");
+    struct pmuc_lease *lease = direct_new(conn, fillers(0, COUNTERS), PMUC_BY_REGISTER, "");
     const pid_t child = process_fork();
 
     if (!child)
         pause();
-    assert_returns(client_ask(conn, .events = "r08", .mode = PMUC_PINNED, .scope = PMUC_SYSTEM),
-                   -EBUSY);
+    assert_returns(
+        client_ask(conn, .events = fillers(20, 1), .mode = PMUC_PINNED, .scope = PMUC_SYSTEM),
+        -EBUSY);
     assert_ok(pmuc_release(lease));
-    lease = client_reserve(conn, .events = fillers(6, 6), .mode = PMUC_PINNED);
+    lease = client_reserve(conn, .events = fillers(COUNTERS, COUNTERS), .mode = PMUC_PINNED);
     loop_run(1000);
-    assert_status(client_read(lease, 5), PMUC_EXACT);
+    assert_status(client_read(lease, COUNTERS - 1), PMUC_EXACT);
     process_kill(child);
 }
 
 SYSTEM_TEST(direct, outsider_that_takes_its_counter_makes_it_partial)
 {
     need_guest();
-    text_to_file(USER_ACCESS, "1");
+    user_access_set(true);
     broker_start();
 
     struct pmuc_lease *lease = direct_new(client_connect(), "instructions:u", PMUC_BY_REGISTER, "");
 
-    struct lodger outsider = outsider_start(6);
+    struct lodger outsider = outsider_start(COUNTERS);
 
     assert_status(client_read(lease, 0), PMUC_PARTIAL);
     lodger_finish(outsider, 0);
     client_read(lease, 0);
     cr_assert_eq(loop_least(lease, 100002) - loop_least(lease, 2), 100000);
-    text_to_file(USER_ACCESS, "0");
 }
 
 static int count_where_opens_are_forbidden(void)

@@ -107,7 +107,7 @@ SYSTEM_TEST(doctor, a_healthy_pmu_is_working_or_busy_by_either_route)
     assert_contains(process_run(0, "pmuctl doctor").out, "working: a loop of 4000000");
     assert_verdict(doctor_run(as_user(ALICE)), "working", "broker");
 
-    struct lodger perf = outsider_start(6);
+    struct lodger perf = outsider_start(COUNTERS);
     const json_t *report = doctor_run("");
 
     assert_verdict(report, "busy", "direct");

@@ -27,7 +27,7 @@ static int count_modestly(void)
     double worst = 1;
 
     if (pmuc_connect(NULL, &conn) ||
-        pmuc_reserve(conn, &PMUC_REQUEST(.events = "instructions,r301,r302"), &lease))
+        pmuc_reserve(conn, &PMUC_REQUEST(.events = "instructions,r40c4,r41c4"), &lease))
         return 0;
     spin(600);
     if (pmuc_read(lease, counts, 3))
@@ -81,7 +81,7 @@ SYSTEM_TEST(fairness, weights_of_1_2_and_4)
                                1 << i, coverage(leases[i], row));
 }
 
-SYSTEM_TEST(fairness, command_of_20_ms_sees_all_of_12_events)
+SYSTEM_TEST(fairness, command_of_20_ms_sees_twice_as_many_events_as_counters)
 {
     need_core_pmu();
     if (!machine_is_guest())
@@ -89,10 +89,10 @@ SYSTEM_TEST(fairness, command_of_20_ms_sees_all_of_12_events)
     broker_start();
 
     const struct outcome stat =
-        process_run(0, text("pmuctl stat -j -e %s -- loop 2500000", fillers(0, 12)));
-    const json_t *rows = report_rows(stat.err, 12);
+        process_run(0, text("pmuctl stat -j -e %s -- loop 2500000", fillers(0, 2 * COUNTERS)));
+    const json_t *rows = report_rows(stat.err, 2 * COUNTERS);
 
-    for (size_t row = 0; row < 12; row++)
+    for (size_t row = 0; row < 2 * COUNTERS; row++)
         cr_assert_str_eq(report_string(json_array_get(rows, row), "status"), "scaled", "%s",
                          stat.err);
 }

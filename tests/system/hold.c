@@ -4,14 +4,17 @@
 
 #define HOLD "pmuctl hold --pmu breakpoint --label hold "
 
-static const char *perf_with_four_events(void)
+#define HELD (COUNTERS - 2)
+
+static const char *perf_within_hold(void)
 {
-    return text("perf stat -x, -e instructions:u,%s -- loop 50000000", fillers(40, 3));
+    return text("perf stat -x, -e " GENERAL_INSTRUCTIONS ",%s -- loop 50000000",
+                fillers(40, HELD - 1));
 }
 
 static void assert_perf_ran_throughout(const char *output)
 {
-    for (unsigned line = 0; line < 4; line++)
+    for (unsigned line = 0; line < HELD; line++)
         cr_assert_str_eq(report_field(output, line, 4), "100.00", "%s", output);
     assert_near(strtod(report_field(output, 0, 0), NULL), 50000000, 0.01);
 }
@@ -26,13 +29,13 @@ SYSTEM_TEST(hold, plain_perf_runs_throughout_while_monitors_count_on_the_rest)
     for (unsigned i = 0; i < 2; i++)
         monitors[i] =
             client_reserve(client_connect(), .events = fillers(4 * i, 4), .scope = PMUC_SYSTEM);
-    cr_assert_str_neq(report_field(process_run(0, perf_with_four_events()).err, 0, 4), "100.00");
+    cr_assert_str_neq(report_field(process_run(0, perf_within_hold()).err, 0, 4), "100.00");
 
     gate_make("before");
     gate_make("after");
 
     struct process hold = process_start(
-        text("pmuctl hold -n 4 -- sh -c 'cat before; %s; cat after'", perf_with_four_events()));
+        text("pmuctl hold -n %u -- sh -c 'cat before; %s; cat after'", HELD, perf_within_hold()));
     int gate = gate_await("before");
 
     for (unsigned i = 0; i < 2; i++)
@@ -57,12 +60,12 @@ SYSTEM_TEST(hold, preemptible_monitor_yields_to_a_detached_hold_and_resumes)
 
     struct pmuc_conn *conn = client_connect();
     struct pmuc_lease *monitor =
-        client_reserve(conn, .events = text("instructions:u,%s", fillers(0, 3)),
+        client_reserve(conn, .events = text(GENERAL_INSTRUCTIONS ",%s", fillers(0, 3)),
                        .scope = PMUC_SYSTEM, .mode = PMUC_PINNED, .flags = PMUC_PREEMPTIBLE);
-    struct process job = process_start(text("sh -c 'cat prolog; %s'", perf_with_four_events()));
+    struct process job = process_start(text("sh -c 'cat prolog; %s'", perf_within_hold()));
     int gate = gate_await("prolog");
 
-    process_run(0, text("pmuctl hold -n 4 -p %d --detach", job.pid));
+    process_run(0, text("pmuctl hold -n %u -p %d --detach", HELD, job.pid));
     client_await(monitor, conn, PMUC_PREEMPTED);
     assert_perf_ran_throughout(lodger_finish((struct lodger){job, gate}, 0).err);
     client_await(monitor, conn, PMUC_RESUMED);

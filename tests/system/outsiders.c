@@ -15,7 +15,7 @@ static const json_t *count_beside_outsider(const char *flags, const char *script
     struct process stat =
         process_start(text("pmuctl stat -j %s -e instructions:u -- sh -c '%s'", flags, script));
     int gate = gate_await("before");
-    struct lodger outsider = outsider_start(6);
+    struct lodger outsider = outsider_start(COUNTERS);
 
     close(gate);
     gate = gate_await("after");
@@ -57,7 +57,7 @@ SYSTEM_TEST(outsiders, lost_pin_is_reported_and_taken_back)
     puppet_do(job, work);
     assert_status(client_read(pin, 0), PMUC_EXACT);
 
-    struct lodger outsider = outsider_start(6);
+    struct lodger outsider = outsider_start(COUNTERS);
 
     puppet_do(job, work);
     client_await(pin, conn, PMUC_LOST);
@@ -83,26 +83,29 @@ static void refuse_until_outsider_leaves(enum pmuc_scope scope)
 
     struct pmuc_conn *conn = client_connect();
 
-    cr_assert_eq(client_pool(conn, "core").capacity, 6);
+    cr_assert_eq(client_pool(conn, "core").capacity, COUNTERS);
 
-    struct lodger outsider = outsider_start(4);
+    const unsigned watchdog = client_pool(conn, "core").outside;
+
+    struct lodger outsider = outsider_start(COUNTERS - 2);
 
     assert_returns(client_ask(conn, .events = fillers(0, 3), .mode = PMUC_PINNED, .scope = scope),
                    -EBUSY);
-    assert_contains(pmuc_last_error(), "outside the broker holds 4");
+    assert_contains(pmuc_last_error(), text("outside the broker holds %u", COUNTERS - 2));
     assert_ok(client_ask(conn, .events = fillers(0, 2), .mode = PMUC_PINNED, .scope = scope));
 
     struct pmuc_pool_info pool = client_pool(conn, "core");
 
-    cr_assert(pool.outside == 4 && pool.capacity == 2, "%u and %u", pool.outside, pool.capacity);
+    cr_assert(pool.outside == watchdog + COUNTERS - 2 && pool.capacity == 2, "%u and %u",
+              pool.outside, pool.capacity);
     assert_contains(pool.note, "outside the broker");
     lodger_finish(outsider, 0);
 
     struct pmuc_lease *pin =
-        client_reserve(conn, .events = fillers(0, 6), .mode = PMUC_PINNED, .scope = scope);
+        client_reserve(conn, .events = fillers(0, COUNTERS), .mode = PMUC_PINNED, .scope = scope);
 
     loop_run(LOOP);
-    assert_status(client_read(pin, 5), PMUC_EXACT);
+    assert_status(client_read(pin, COUNTERS - 1), PMUC_EXACT);
 }
 
 SYSTEM_TEST(outsiders, task_pin_is_refused_until_the_outsider_leaves)
@@ -120,7 +123,7 @@ SYSTEM_TEST(outsiders, queued_pin_is_granted_when_the_outsider_leaves)
     need_guest();
     broker_start();
 
-    struct lodger outsider = outsider_start(6);
+    struct lodger outsider = outsider_start(COUNTERS);
     struct process stat =
         process_start("pmuctl stat --pinned --strict --wait --label pin -e instructions:u -- tiny");
 

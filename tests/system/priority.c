@@ -56,17 +56,18 @@ SYSTEM_TEST(preemption, task_pin_on_the_core_pmu_yields_and_resumes)
     need_guest();
     stage_set();
 
-    struct pmuc_lease *meek = client_reserve(conn, .events = "instructions:u", .mode = PMUC_PINNED,
-                                             .pid = job.pid, .flags = PMUC_PREEMPTIBLE);
+    struct pmuc_lease *meek =
+        client_reserve(conn, .events = GENERAL_INSTRUCTIONS, .mode = PMUC_PINNED, .pid = job.pid,
+                       .flags = PMUC_PREEMPTIBLE);
 
     puppet_do(job, "loop 10000000");
 
     struct pmuc_lease *bold =
-        client_reserve(conn, .events = fillers(0, 6), .mode = PMUC_PINNED, .pid = job.pid);
+        client_reserve(conn, .events = fillers(0, COUNTERS), .mode = PMUC_PINNED, .pid = job.pid);
 
     client_await(meek, conn, PMUC_PREEMPTED);
     puppet_do(job, "loop 10000000");
-    assert_status(client_read(bold, 5), PMUC_EXACT);
+    assert_status(client_read(bold, COUNTERS - 1), PMUC_EXACT);
     assert_ok(pmuc_release(bold));
     client_await(meek, conn, PMUC_RESUMED);
     puppet_do(job, "loop 10000000");

@@ -76,7 +76,7 @@ SYSTEM_TEST(recipes, hpc_node)
 
     slurm_run("hpc-prolog", 8, "hwperf");
     assert_state(admin, "node", "preempted");
-    assert_outsider_counts(5);
+    assert_outsider_counts(COUNTERS - 1);
 
     slurm_run("hpc-epilog", 7, "");
     assert_state(admin, "slurm-8", "active");
@@ -127,12 +127,16 @@ SYSTEM_TEST(recipes, kvm_host)
 
     struct pmuc_conn *admin = client_connect();
 
-    /* Of 6 counters, the standing lease has one; its cycles have their own. */
-    struct pmuc_lease *agent =
-        client_reserve(admin, .events = fillers(0, 3), .mode = PMUC_PINNED, .scope = PMUC_SYSTEM);
+    const struct pmuc_pool_info pool = client_pool(admin, "core");
+
+    cr_assert(pool.capacity == COUNTERS - 2 && pool.pinned > 0, "%u of %u", pool.pinned,
+              pool.capacity);
+
+    struct pmuc_lease *agent = client_reserve(admin, .events = fillers(0, pool.free),
+                                              .mode = PMUC_PINNED, .scope = PMUC_SYSTEM);
 
     assert_returns(
-        client_ask(admin, .events = fillers(3, 1), .mode = PMUC_PINNED, .scope = PMUC_SYSTEM),
+        client_ask(admin, .events = fillers(10, 1), .mode = PMUC_PINNED, .scope = PMUC_SYSTEM),
         -EBUSY);
     assert_outsider_counts(1);
     assert_status(client_read(agent, 0), PMUC_EXACT);

@@ -342,17 +342,17 @@ SYSTEM_TEST(sampling, core_counters_are_admitted_and_shared_as_for_counting)
     need_guest();
 
     struct pmuc_conn *conn = start();
-    struct pmuc_lease *pins =
-        client_reserve(conn, .events = fillers(0, 6), .scope = PMUC_SYSTEM, .mode = PMUC_PINNED);
+    struct pmuc_lease *pins = client_reserve(conn, .events = fillers(0, COUNTERS),
+                                             .scope = PMUC_SYSTEM, .mode = PMUC_PINNED);
     struct haul haul = {0};
 
-    assert_refused(client_ask(conn, .events = "instructions:u", .scope = PMUC_SYSTEM,
+    assert_refused(client_ask(conn, .events = GENERAL_INSTRUCTIONS, .scope = PMUC_SYSTEM,
                               .sample_period = 200000, .mode = PMUC_PINNED),
                    -EBUSY, "counters");
     assert_ok(pmuc_release(pins));
-    client_reserve(conn, .events = fillers(0, 12), .scope = PMUC_SYSTEM, .weight = 4);
+    client_reserve(conn, .events = fillers(0, 2 * COUNTERS), .scope = PMUC_SYSTEM, .weight = 4);
 
-    struct pmuc_lease *lease = client_reserve(conn, .events = "instructions:u",
+    struct pmuc_lease *lease = client_reserve(conn, .events = GENERAL_INSTRUCTIONS,
                                               .scope = PMUC_SYSTEM, .sample_period = 200000);
     while (haul_samples_of(&haul, getpid()) < 20 || client_read(lease, 0).status != PMUC_SCALED) {
         loop_run(2000000);

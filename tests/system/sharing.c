@@ -72,13 +72,14 @@ SYSTEM_TEST(sharing, flexible_lease_joins_pinned_watchpoints)
 }
 
 /* The group fills the PMU, so there is no room for a second copy. */
-static void share_core(enum pmuc_mode first_mode, enum pmuc_mode second_mode, unsigned n_fillers)
+static void share_core(enum pmuc_mode first_mode, enum pmuc_mode second_mode, bool is_full)
 {
     need_guest();
     broker_start();
 
     struct pmuc_request request =
-        PMUC_REQUEST(.events = text("{instructions:u,%s}", fillers(0, n_fillers)),
+        PMUC_REQUEST(.events = text("{" GENERAL_INSTRUCTIONS ",%s}",
+                                    fillers(0, is_full ? COUNTERS - 1 : 1)),
                      .scope = PMUC_SYSTEM, .mode = first_mode);
     struct pmuc_lease *first = client_reserve_request(client_connect(), &request);
 
@@ -98,22 +99,22 @@ static void share_core(enum pmuc_mode first_mode, enum pmuc_mode second_mode, un
 
 SYSTEM_TEST(sharing, pin_joins_a_flexible_group)
 {
-    share_core(PMUC_FLEXIBLE, PMUC_PINNED, 1);
+    share_core(PMUC_FLEXIBLE, PMUC_PINNED, false);
 }
 
 SYSTEM_TEST(sharing, pin_joins_a_flexible_group_that_fills_the_pmu)
 {
-    share_core(PMUC_FLEXIBLE, PMUC_PINNED, 5);
+    share_core(PMUC_FLEXIBLE, PMUC_PINNED, true);
 }
 
 SYSTEM_TEST(sharing, flexible_lease_joins_a_pinned_group_that_fills_the_pmu)
 {
-    share_core(PMUC_PINNED, PMUC_FLEXIBLE, 5);
+    share_core(PMUC_PINNED, PMUC_FLEXIBLE, true);
 }
 
-static const char *all_six(void)
+static const char *every_counter(void)
 {
-    return text("instructions:u,%s", fillers(0, 5));
+    return text(GENERAL_INSTRUCTIONS ",%s", fillers(0, COUNTERS - 1));
 }
 
 enum {
@@ -152,7 +153,7 @@ SYSTEM_TEST(sharing, processes_of_sixty_four_users_each_pin_every_counter)
     broker_start_with("[defaults]\nallow = own-tasks, raw\n", "");
     cr_assert(pipe(ready) == 0 && pipe(go) == 0);
 
-    const char *events = all_six();
+    const char *events = every_counter();
 
     for (size_t i = 0; i < CROWD; i++) {
         crowd[i] = process_fork();
@@ -180,7 +181,8 @@ SYSTEM_TEST(sharing, nested_pin_gets_only_what_its_ancestor_leaves)
     broker_start();
 
     struct pmuc_conn *conn = client_connect();
-    struct pmuc_lease *outer = client_reserve(conn, .events = fillers(10, 4), .mode = PMUC_PINNED);
+    struct pmuc_lease *outer =
+        client_reserve(conn, .events = fillers(10, COUNTERS - 2), .mode = PMUC_PINNED);
     struct puppet job = puppet_start();
 
     assert_returns(client_ask(conn, .events = fillers(0, 3), .mode = PMUC_PINNED, .pid = job.pid),
@@ -191,7 +193,7 @@ SYSTEM_TEST(sharing, nested_pin_gets_only_what_its_ancestor_leaves)
         client_reserve(conn, .events = fillers(0, 2), .mode = PMUC_PINNED, .pid = job.pid);
 
     puppet_do(job, text("loop %d", LOOP));
-    assert_status(client_read(outer, 3), PMUC_EXACT);
+    assert_status(client_read(outer, COUNTERS - 3), PMUC_EXACT);
     assert_status(client_read(inner, 1), PMUC_EXACT);
 }
 
@@ -202,14 +204,14 @@ SYSTEM_TEST(sharing, older_pin_wins_over_one_on_its_double_forked_orphan)
 
     struct pmuc_conn *conn = client_connect();
     struct puppet job = puppet_start();
-    struct pmuc_lease *older = client_reserve(conn, .events = all_six(), .mode = PMUC_PINNED,
+    struct pmuc_lease *older = client_reserve(conn, .events = every_counter(), .mode = PMUC_PINNED,
                                               .pid = job.pid, .lifetime = PMUC_FAMILY);
     pid_t orphan = (pid_t)puppet_do(job, "daemon");
 
     cr_assert_eq(process_reap(job.pid), 0);
 
     struct pmuc_lease *newer =
-        client_reserve(conn, .events = "instructions:u", .mode = PMUC_PINNED, .pid = orphan);
+        client_reserve(conn, .events = GENERAL_INSTRUCTIONS, .mode = PMUC_PINNED, .pid = orphan);
 
     puppet_do(job, text("loop %d", LOOP));
     assert_status(client_read(older, 0), PMUC_EXACT);
@@ -225,9 +227,9 @@ SYSTEM_TEST(sharing, sleeping_task_that_pins_every_counter_does_not_blind_a_moni
     struct pmuc_conn *conn = client_connect();
     struct puppet job = puppet_start();
     struct pmuc_lease *pin =
-        client_reserve(conn, .events = all_six(), .mode = PMUC_PINNED, .pid = job.pid);
+        client_reserve(conn, .events = every_counter(), .mode = PMUC_PINNED, .pid = job.pid);
     struct pmuc_lease *monitor =
-        client_reserve(conn, .events = "instructions:u", .scope = PMUC_SYSTEM);
+        client_reserve(conn, .events = GENERAL_INSTRUCTIONS, .scope = PMUC_SYSTEM);
 
     loop_run(LOOP);
 

@@ -69,11 +69,11 @@ SYSTEM_TEST(two_cpus, headroom_applies_only_to_its_cpus)
 {
     need_guest();
 
-    struct pmuc_conn *conn = stage_set("[pool core]\nheadroom = 2 on 1\n");
+    struct pmuc_conn *conn = stage_set("[pool core]\nheadroom = 2 on 0\n");
 
-    assert_ok(client_ask(conn, PIN_ON(fillers(0, 6), "0")));
-    assert_ok(client_ask(conn, PIN_ON(fillers(0, 4), "1")));
-    assert_returns(client_ask(conn, PIN_ON(fillers(0, 5), "1")), -EBUSY);
+    assert_ok(client_ask(conn, PIN_ON(fillers(0, machine_counters_on(1)), "1")));
+    assert_ok(client_ask(conn, PIN_ON(fillers(0, COUNTERS - 2), "0")));
+    assert_returns(client_ask(conn, PIN_ON(fillers(0, COUNTERS - 1), "0")), -EBUSY);
     assert_contains(pmuc_last_error(), "the configuration keeps 2 free");
 }
 
@@ -171,6 +171,8 @@ SYSTEM_TEST(two_cpus, broker_starts_with_a_hole_in_the_online_list)
 {
     need_guest();
     need_two_cpus();
+    if (access("/sys/devices/system/cpu/cpu0/online", F_OK) < 0)
+        harness_skip("this kernel never takes CPU 0 offline");
     machine_set_online(0, false);
     broker_start();
 
@@ -184,7 +186,7 @@ SYSTEM_TEST(two_cpus, broker_starts_with_a_hole_in_the_online_list)
     assert_returns(client_ask(conn, PIN_ON("instructions", "0")), -EINVAL);
     assert_contains(pmuc_last_error(), "offline");
     machine_set_online(0, true);
-    WAIT_UNTIL(client_ask(conn, PIN_ON(fillers(0, 6), "0")) == 0, "%s", pmuc_last_error());
+    WAIT_UNTIL(client_ask(conn, PIN_ON(fillers(0, COUNTERS), "0")) == 0, "%s", pmuc_last_error());
 }
 
 CGROUP_TEST(two_cpus, cgroup_lease_resumes_on_a_cpu_that_comes_back)

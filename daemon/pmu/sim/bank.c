@@ -105,30 +105,32 @@ static bool bank_rematch(struct bank *bank)
     return true;
 }
 
-static bool needs_use_same_registers(const struct need *a, const struct need *b)
+/* Whether register `index` of the need's set is empty, or has its value already. */
+static bool bank_register_suits(const struct bank *bank, const struct need *need, unsigned index)
 {
-    return a->uses_register && b->uses_register && a->own_register == b->own_register;
+    for (size_t e = 0; e < bank->n; e++) {
+        const struct need *other = bank->needs[e];
+
+        if (other->uses_register && other->own_register == need->own_register &&
+            other->register_index == index && other->register_value != need->register_value)
+            return false;
+    }
+    return true;
 }
 
-/* Whether one of the bank's first `n` events has put the value of `need` in a register. */
-static bool bank_has_value(const struct bank *bank, size_t n, const struct need *need)
+static bool bank_find_register(const struct bank *bank, struct need *need)
 {
-    for (size_t e = 0; e < n; e++)
-        if (needs_use_same_registers(bank->needs[e], need) &&
-            bank->needs[e]->register_value == need->register_value)
+    const unsigned registers = need->own_register ? 1 : bank->unit->registers;
+
+    for (unsigned tries = 0; need->uses_register && tries < registers; tries++) {
+        const unsigned index = (need->register_index + tries) % registers;
+
+        if (bank_register_suits(bank, need, index)) {
+            need->register_index = index;
             return true;
-    return false;
-}
-
-static bool bank_has_register_for(const struct bank *bank, const struct need *need)
-{
-    unsigned taken = 0;
-
-    for (size_t e = 0; e < bank->n; e++)
-        taken += needs_use_same_registers(bank->needs[e], need) &&
-                 !bank_has_value(bank, e, bank->needs[e]);
-    return taken < (need->own_register ? 1 : bank->unit->registers) ||
-           bank_has_value(bank, bank->n, need);
+        }
+    }
+    return !need->uses_register;
 }
 
 /* Intel's filter is one more shared register. */
@@ -140,13 +142,13 @@ static bool bank_has_other_filter(const struct bank *bank, uint32_t filter)
     return false;
 }
 
-bool bank_add(struct bank *bank, const struct need *need)
+bool bank_add(struct bank *bank, struct need *need)
 {
     if (!need->counters)
         return true;
     if (bank_has_other_filter(bank, need->branches))
         return false;
-    if (need->uses_register && !bank_has_register_for(bank, need))
+    if (!bank_find_register(bank, need))
         return false;
     const uint64_t held = need_first_fit(need, ~(bank->used | bank->broken));
 

@@ -18,8 +18,8 @@ struct bank {
     uint64_t held[BANK_MAX];
 };
 
-/* Keeps the pointer. False, with nothing changed, if there is no room. */
-bool bank_add(struct bank *bank, const struct need *need);
+/* Keeps the pointer. False, with the bank unchanged, if there is no room. */
+bool bank_add(struct bank *bank, struct need *need);
 
 /* Harmless if it is not there. */
 void bank_remove(struct bank *bank, const struct need *need);

@@ -78,14 +78,18 @@ static bool group_would_fit(struct sim_event *leader, const struct sim_event *ne
 {
     const enum validation validation = newcomer->home->validation;
     struct bank bank = {.unit = newcomer->home};
+    struct need copies[BANK_MAX];
 
     if (validation == VALIDATE_SINGLE)
         return !leader->home;
-    for (struct sim_event *event = leader; event; event = group_next(event))
+    for (struct sim_event *event = leader; event; event = group_next(event)) {
+        copies[bank.n] = event->need;
         if (event_is_validated(event, validation, event != leader) &&
-            !bank_add(&bank, &event->need))
+            !bank_add(&bank, &copies[bank.n]))
             return false;
-    return !event_is_validated(newcomer, validation, false) || bank_add(&bank, &newcomer->need);
+    }
+    copies[bank.n] = newcomer->need;
+    return !event_is_validated(newcomer, validation, false) || bank_add(&bank, &copies[bank.n]);
 }
 
 static int group_check(struct sim_event *leader, const struct sim_event *event)

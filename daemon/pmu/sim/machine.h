@@ -8,6 +8,7 @@ enum {
     UNITS_MAX = 64,
     CORE_TYPES_MAX = 4,
     FIRST_FIXED = 32, /* in a mask of counters, the fixed ones start at this bit */
+    FIRST_METRIC = 48,
     RATE_MAX = 1000000,
 };
 

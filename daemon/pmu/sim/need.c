@@ -100,15 +100,16 @@ static int need_find_hardware(struct need *need, const struct unit *unit,
     need->counters = general;
     need->pair = encoding->config1 & unit->chain;
     if (rule) {
-        need->counters =
-            rule->has_leader ? 0 : (rule->general & general) | rule->fixed << FIRST_FIXED;
+        /* Each of the 8 top-down metrics has one place, like a fixed counter. */
+        need->counters = rule->has_leader ? UINT64_C(1) << (FIRST_METRIC + (rule->config >> 8 & 7))
+                                          : (rule->general & general) | rule->fixed << FIRST_FIXED;
         need->pair |= rule->pair;
         need->uses_register = rule->uses_register;
         need->own_register = rule->own_register;
         if (rule->uses_register)
             need->register_value =
                 encoding_is_generic(encoding) ? rule->config1 : encoding->config1;
-        if (unit->counters && !need->counters && !rule->has_leader)
+        if (unit->counters && !need->counters)
             return -EINVAL;
     }
     need->rate =
@@ -127,7 +128,7 @@ static int need_find_ibs(struct need *need, const struct machine *machine, const
     if (encoding->role != ROLE_SAMPLED || encoding->exclude)
         return -EINVAL;
     need->unit = unit;
-    need->counters = UINT64_C(1) << (63 - (unit - machine->units) % 16);
+    need->counters = UINT64_C(1) << (63 - (unit - machine->units) % 8);
     need->rate = 3000;
     return 0;
 }

@@ -16,8 +16,10 @@ struct need {
     uint64_t counters;       /* any one of these will do; 0 if it takes none */
     uint64_t register_value;
     unsigned own_register; /* as in struct rule */
-    uint64_t rate;         /* events in each microsecond of work */
-    bool pair;             /* on general counters it takes an even one and the next */
+    /* An event keeps to the register that it last had, even if the other one has its value. */
+    unsigned register_index;
+    uint64_t rate; /* events in each microsecond of work */
+    bool pair;     /* on general counters it takes an even one and the next */
     bool uses_register;
     bool is_clock; /* counts nanoseconds instead */
     bool is_breakpoint;
