@@ -143,7 +143,7 @@ $(call $(1)_copy,$(DATADIR)/pmubroker/machines,644,$(MACHINES))
 $(call $(1)_copy,$(DATADIR)/pmubroker/prometheus,644,$(wildcard etc/prometheus/*.yml))
 $(call $(1)_copy,$(DATADIR)/pmubroker/recipes,644,$(wildcard etc/recipes/*.conf))
 $(call $(1)_copy,$(DATADIR)/pmubroker/recipes,755,$(wildcard etc/recipes/*log))
-$(call $(1)_copy,$(DOCDIR),644,README.md)
+$(call $(1)_copy,$(DOCDIR),644,README.md CHANGELOG.md)
 $(call $(1)_copy,$(DOCDIR)/docs,644,$(wildcard docs/*.md))
 $(call $(1)_copy,$(DOCDIR)/examples,644,\
 	$(filter-out client/examples/demo%,$(wildcard client/examples/*.c)))

@@ -109,7 +109,7 @@ guest-suite: system-suite $(O)/tests/conformance-linux $(O)/tests/actor $(O)/tes
 # ---- Running the tests ----
 
 .PHONY: check check-unit check-property check-conformance check-system check-guest check-compat \
-	abi-baseline check-service-files check-systemd
+	check-guest-x86 check-guest-all abi-baseline check-service-files check-systemd
 
 # Criterion ignores the exit status of a test that has passed, so a leak has to abort.
 export ASAN_OPTIONS ?= abort_on_error=1
@@ -146,6 +146,15 @@ check-system: system-suite
 
 check-guest:
 	tests/guest/suite $(SYSTEM_FLAGS)
+
+# What only x86 can show, on one Intel, the hybrid and one AMD personality.
+check-guest-x86:
+	@status=0; for model in icelake alderlake zen3; do echo "==== $$model"; \
+		GUEST_MODEL=$$model tests/guest/suite --filter '@(x86_*|branch_stack)/*' $(SYSTEM_FLAGS) || \
+		status=1; done; exit $$status
+
+check-guest-all:
+	tests/guest/all $(SYSTEM_FLAGS)
 
 check-compat: $(O)/tests/unit system-suite
 	$(RUN_COMPAT)

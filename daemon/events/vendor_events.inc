@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Rows of struct vendor_event, by name. The names and codes are AMD's and Intel's, as
- * `PERF_CPUID=MODEL perf list --details` shows them in perf 6.1. There is a row wherever libpfm4
+ * `PERF_CPUID=MODEL perf list --details` shows them in perf 6.1, except that it cuts config1 to
+ * 32 bits: `perf stat -vv` has the whole value. There is a row wherever libpfm4
  * 4.13, forced to that model, refuses the name or gives another code.
  */
 {"all_data_cache_accesses", ZEN3, 0x729, 0, NULL},
