@@ -284,7 +284,8 @@ enum pmuc_read_path pmuc_get_read_path(const struct pmuc_lease *lease, const cha
             reason = "the kernel does not allow reading the registers (`rdpmc` in the PMU's sysfs "
                      "directory on x86; kernel.perf_user_access on arm64)";
         else if (!page->index && !*reason)
-            reason = "the events have no counters just now";
+            reason =
+                "the events have no counters just now, or kernel.perf_user_access is 0 on arm64";
     }
     if (why)
         *why = reason;

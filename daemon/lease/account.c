@@ -13,6 +13,7 @@
 #include <math.h>
 #include <sys/param.h>
 
+#include "daemon/arbiter/admit.h"
 #include "daemon/base/time.h"
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
@@ -252,11 +253,16 @@ static bool stake_has_room_again(const struct stake *stake)
 {
     struct cpuset cpus;
 
-    if (!stake->pool || !stake->bid.on_task)
+    if (!stake->pool || !stake->bid.on_task ||
+        cpuset_overlaps(&stake->pool->suspect, &stake->bid.cpus))
         return false;
     pool_outside_cpus(stake->pool, &cpus);
-    cpuset_unite(&cpus, &stake->pool->suspect);
-    return !cpuset_overlaps(&cpus, &stake->bid.cpus);
+    if (!cpuset_overlaps(&cpus, &stake->bid.cpus))
+        return true;
+
+    /* The NMI watchdog is an outsider that stays. */
+    const struct market *market = pool_market(stake->pool);
+    return market && admit_all_granted(market);
 }
 
 static void place_check_sentinel(const struct stake *stake, struct place *place, uint64_t epoch)

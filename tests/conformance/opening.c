@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* What an open, a validation or a probe answers. */
+#include "daemon/events/source.h"
 #include "tests/conformance/events.h"
 
 CONFORMS(opening, errors_name_their_cause)
@@ -8,8 +9,9 @@ CONFORMS(opening, errors_name_their_cause)
     const int leader = open_alone(plain(), task, 0);
     const int sibling = open_sibling(plain(), task, leader, 0);
 
-    const struct encoding uncountable = {
-        .config = rig.is_arm ? PERF_COUNT_HW_REF_CPU_CYCLES : PERF_COUNT_HW_STALLED_CYCLES_BACKEND};
+    const struct encoding uncountable = {.config = source_find_alias(rig.core, "ref-cycles")
+                                                       ? PERF_COUNT_HW_STALLED_CYCLES_BACKEND
+                                                       : PERF_COUNT_HW_REF_CPU_CYCLES};
 
     rig_exit(dead);
     cr_expect_eq(try_open((struct encoding){.type = 999}, task, -1, -1, 0), -ENOENT);

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The guest's kernel. It takes CPUs offline and makes a setuid program, so it runs nowhere else. */
+/*
+ * The guest's kernel. It takes CPUs offline, makes a setuid program and leaves the NMI watchdog
+ * off, so it runs nowhere else, and after the system tests.
+ */
 #include <criterion/criterion.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -91,8 +94,6 @@ void rig_begin(void)
 /* The actors leave when their sockets close. */
 void rig_end(void)
 {
-    if (rig.core && !rig.is_arm)
-        write_setting(WATCHDOG, "1");
     if (rig.tasks)
         rig.tasks->ops->free(rig.tasks);
     if (rig.pmu)

@@ -23,6 +23,7 @@ static bool clock_opens(pid_t pid, int cpu)
     return fd >= 0 && close(fd) == 0;
 }
 
+#define E_CORE_TYPE "/sys/bus/event_source/devices/cpu_atom/type"
 #define WATCHDOG "/proc/sys/kernel/nmi_watchdog"
 
 static bool host_may_lack_it;
@@ -53,6 +54,11 @@ bool machine_is_guest(void)
     return getenv("PMUBROKER_TEST_GUEST") != NULL;
 }
 
+bool machine_is_hybrid(void)
+{
+    return access(E_CORE_TYPE, F_OK) == 0;
+}
+
 bool machine_is_sanitized(void)
 {
 #if defined(__SANITIZE_ADDRESS__)
@@ -67,10 +73,8 @@ bool machine_is_sanitized(void)
 /* The guest's only E-core is CPU 1. */
 static uint32_t core_type(int cpu)
 {
-    const char *atom = "/sys/bus/event_source/devices/cpu_atom/type";
-
-    return cpu == 1 && access(atom, F_OK) == 0 ? (uint32_t)strtoul(text_of_file(atom), NULL, 10)
-                                               : PERF_TYPE_RAW;
+    return cpu == 1 && machine_is_hybrid() ? (uint32_t)strtoul(text_of_file(E_CORE_TYPE), NULL, 10)
+                                           : PERF_TYPE_RAW;
 }
 
 /* How many copies of a raw event get a counter, when each is pinned on a CPU. */

@@ -52,6 +52,9 @@ bool machine_has_instruction_counter(void);
 /* Counts are exact there, and time is slow: loops can be shorter. */
 bool machine_is_guest(void);
 
+/* Whether it has Intel's two core types. */
+bool machine_is_hybrid(void);
+
 /* Whether this build has AddressSanitizer, which slows fork and holds freed memory back. */
 bool machine_is_sanitized(void);
 

@@ -150,11 +150,11 @@ CGROUP_TEST(cgroup_switch, sliced_leases_estimate_well)
 {
     cgroups_start(method);
 
-    const char *events = text(GENERAL_INSTRUCTIONS ",%s", fillers(0, 3));
+    const char *events = text(GENERAL_INSTRUCTIONS ",%s", fillers(0, COUNTERS - 3));
     struct pmuc_lease *a = client_reserve(client_connect(), ON("a"), .events = events);
     struct pmuc_lease *b = client_reserve(client_connect(), ON("b"), .events = events);
 
-    client_reserve(client_connect(), .scope = PMUC_SYSTEM, .events = fillers(3, COUNTERS));
+    client_reserve(client_connect(), .scope = PMUC_SYSTEM, .events = fillers(10, COUNTERS));
     match_play(match_prepare());
     match_play(match_prepare());
     assert_method(a, method);

@@ -13,6 +13,13 @@
 #define USER_ACCESS_FILE "/proc/sys/kernel/perf_user_access"
 #endif
 
+static void need_direct_reads(void)
+{
+    need_guest();
+    if (machine_is_hybrid())
+        harness_skip("on a hybrid CPU the broker counts for a direct lease");
+}
+
 static void user_access_set(bool on)
 {
     process_run(0, text("sh -c 'echo %d | tee " USER_ACCESS_FILE "'", on));
@@ -58,7 +65,7 @@ static uint64_t loop_least(struct pmuc_lease *lease, unsigned long instructions)
 
 SYSTEM_TEST(direct, read_is_exact_and_takes_no_system_call_while_others_rotate)
 {
-    need_guest();
+    need_direct_reads();
     user_access_set(true);
     broker_start();
 
@@ -91,7 +98,7 @@ SYSTEM_TEST(direct, read_is_exact_and_takes_no_system_call_while_others_rotate)
 
 SYSTEM_TEST(direct, without_access_to_registers_it_reads_by_system_call)
 {
-    need_guest();
+    need_direct_reads();
     user_access_set(false);
     broker_start();
 
@@ -104,7 +111,7 @@ SYSTEM_TEST(direct, without_access_to_registers_it_reads_by_system_call)
 
 SYSTEM_TEST(direct, counters_are_free_at_release_though_a_fork_has_the_descriptors)
 {
-    need_guest();
+    need_direct_reads();
     user_access_set(true);
     broker_start();
 
@@ -126,7 +133,7 @@ SYSTEM_TEST(direct, counters_are_free_at_release_though_a_fork_has_the_descripto
 
 SYSTEM_TEST(direct, outsider_that_takes_its_counter_makes_it_partial)
 {
-    need_guest();
+    need_direct_reads();
     user_access_set(true);
     broker_start();
 
@@ -162,7 +169,7 @@ static int count_where_opens_are_forbidden(void)
 
 SYSTEM_TEST(direct, where_the_kernel_forbids_the_open_it_says_so_and_the_broker_counts)
 {
-    need_guest();
+    need_direct_reads();
     broker_start();
     cr_assert_eq(process_call_as(CAROL, count_where_opens_are_forbidden), 0);
 }

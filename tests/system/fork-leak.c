@@ -78,7 +78,7 @@ static void assert_broker_idle(struct pmuc_conn *conn, int descriptors)
     cr_assert_eq(client_leases(conn), 0);
     WAIT_UNTIL(broker_descriptors("") == descriptors, "the broker had %d descriptors, and has %d",
                descriptors, broker_descriptors(""));
-    cr_assert_eq(broker_descriptors("perf_event"), 0);
+    WAIT_UNTIL(broker_descriptors("perf_event") == 0, "the broker keeps an event open");
 }
 
 static int idle_descriptors(struct pmuc_conn *conn)

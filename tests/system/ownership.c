@@ -16,10 +16,11 @@ static void need_throwaway_kernel(bool able_to_fence)
     struct utsname kernel;
 
     need_guest();
-    cr_assert_str_eq(text_of_file("/sys/firmware/devicetree/base/compatible"), "linux,dummy-virt");
+    assert_contains(text_of_file("/proc/cmdline"), "PMUBROKER_TEST_GUEST=");
     assert_contains(text_of_file("/init"), "@@GUEST-EXIT");
     cr_assert_eq(uname(&kernel), 0);
-    if ((strverscmp(kernel.release, "6.4") >= 0) != able_to_fence)
+    if ((strcmp(kernel.machine, "x86_64") == 0 || strverscmp(kernel.release, "6.4") >= 0) !=
+        able_to_fence)
         harness_skip("needs the other of the guest's two kernels");
 }
 

@@ -39,6 +39,8 @@ SYSTEM_TEST(parity_core, instructions_ipc_and_ghz_agree)
 {
     need_guest();
     need_perf();
+    if (machine_is_hybrid())
+        harness_skip("perf prints a row for each core type");
     broker_start();
 
     const char *perf = loop_count("perf");

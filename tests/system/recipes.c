@@ -127,6 +127,8 @@ SYSTEM_TEST(recipes, kvm_host)
 
     struct pmuc_conn *admin = client_connect();
 
+    client_await_state(admin, "host", "active");
+
     const struct pmuc_pool_info pool = client_pool(admin, "core");
 
     cr_assert(pool.capacity == COUNTERS - 2 && pool.pinned > 0, "%u of %u", pool.pinned,

@@ -127,7 +127,7 @@ static int crowd_member_run(const char *events, int ready, int go)
 {
     struct pmuc_conn *conn;
     struct pmuc_lease *lease;
-    struct pmuc_count counts[6];
+    struct pmuc_count counts[32];
     char byte;
 
     if (pmuc_connect(NULL, &conn) < 0 ||
@@ -135,9 +135,9 @@ static int crowd_member_run(const char *events, int ready, int go)
         write(ready, "", 1) != 1 || close(ready) < 0 || read(go, &byte, 1) != 0)
         return 1;
     loop_run(CROWD_LOOP);
-    if (pmuc_read(lease, counts, 6) < 0)
+    if (pmuc_read(lease, counts, pmuc_lease_rows(lease)) < 0)
         return 2;
-    for (size_t row = 0; row < 6; row++)
+    for (size_t row = 0; row < pmuc_lease_rows(lease); row++)
         if (counts[row].status != PMUC_EXACT)
             return 3;
     return counts[0].value >= CROWD_LOOP && counts[0].value < CROWD_LOOP + CROWD_LOOP / 50 ? 0 : 4;
