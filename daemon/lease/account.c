@@ -208,14 +208,15 @@ static bool tap_account(struct stake *stake, const struct place *place, struct t
 /*
  * A pinned clock can fail like any pin. In a task's child that shows only as falling behind the
  * guard or, while that is off, behind a flexible event, which cannot fail. `witness` is how long
- * the longest of those has been enabled since a read that followed the clock's.
+ * the longest of those has been enabled since a read that followed the clock's. Returns whether
+ * the clock has failed.
  */
-static void place_check_clock(struct stake *stake, struct place *place, uint64_t witness)
+static bool place_check_clock(struct stake *stake, struct place *place, uint64_t witness)
 {
     struct member *clock = place->clock;
 
     if (!clock || !clock->group->spec.pinned)
-        return;
+        return false;
     const uint64_t since = place->clock_seen;
     bool failed = clock->breaks != place->clock_breaks;
 
@@ -234,6 +235,7 @@ static void place_check_clock(struct stake *stake, struct place *place, uint64_t
         stake->lease->gaps += stake->lease->counting;
         kgroup_revive(clock->group);
     }
+    return failed;
 }
 
 static void place_rebase_clock(const struct stake *stake, struct place *place)
@@ -305,7 +307,7 @@ static void place_account(struct stake *stake, struct place *place, uint64_t epo
         if (stake->bid.on_task)
             kgroup_revive(tap->member->group);
     }
-    place_check_clock(stake, place, witness);
+    losing |= place_check_clock(stake, place, witness);
     place->switched = stake->switching;
     if (losing && !place->offline)
         stake_suspect(stake, place);

@@ -85,7 +85,7 @@ void constraints_clear(struct constraints *self)
 
 static void constraints_wake(struct constraints *self)
 {
-    if (self->spare_handle < 0 && self->filler.type == PERF_TYPE_RAW)
+    if (self->spare_handle < 0 && self->is_core)
         self->spare_handle = self->pmu->ops->open(self->pmu, &(struct pmu_open){
                                                                  .encoding = &self->filler,
                                                                  .cpu = self->site.cpu,

@@ -31,7 +31,8 @@ struct constraints {
     struct pmu *pmu;
     struct pmu_site site;   /* an online CPU that has this PMU */
     struct encoding filler; /* an unconstrained event, with a made-up code */
-    bool validates_groups;  /* otherwise every event is taken to be unconstrained */
+    bool is_core;
+    bool validates_groups; /* otherwise every event is taken to be unconstrained */
 
     struct known_event examples[CONSTRAINTS_MAX]; /* an event with each constraint */
     /* Events with different values: one more than the set has registers. */

@@ -31,6 +31,7 @@ int pool_new(struct pool **pool, struct broker *broker, const struct source *sou
     list_init(&made->stakes);
     list_init(&made->in_play);
     constraints_init(&made->constraints, broker->pmu, kind == POOL_UNCORE);
+    made->constraints.is_core = kind == POOL_CORE;
     made->market =
         (struct market){.model = &made->constraints.model, .by_open = kind == POOL_DEBUG};
     made->market_is_stale = true;

@@ -76,7 +76,11 @@ SYSTEM_TEST(ownership, a_kernel_that_cannot_enforce_it_stops_the_start)
 
 static void check_only_the_core_pmu_is_refused_by_any_name(void)
 {
-    const char *path = process_run(0, "sh -c 'echo -n /sys/bus/event_source/devices/armv8*'").out;
+    const char *path =
+        process_run(
+            0,
+            "sh -c 'ls -d /sys/bus/event_source/devices/[ac][rp][mu]* | tail -1 | xargs echo -n'")
+            .out;
     const uint32_t core = (uint32_t)strtoul(text_of_file(text("%s/type", path)), NULL, 10);
 
     cr_assert_eq(try_instructions(0, -1), -EPERM);
@@ -237,7 +241,8 @@ SYSTEM_TEST(ownership, a_broker_in_a_pid_namespace_knows_itself_and_its_holds)
     text_to_file("inside", text("pmubrokerd --socket %s --config broker.conf &\n"
                                 "until pmuctl status; do kill -0 $! || exit 2; usleep 1000; done\n"
                                 "pmuctl stat -e instructions:u -- true || exit 3\n" PERF
-                                " -- true && exit 4\n" HOLD " -- " PERF " -- true\n",
+                                " -- true && exit 4\n" HOLD " -- " PERF " -- true || exit 5\n"
+                                "kill $!; wait\n",
                                 broker_socket()));
     process_run(0, "unshare -p -f --mount-proc sh inside");
 }

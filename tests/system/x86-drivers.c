@@ -22,18 +22,19 @@ SYSTEM_TEST(x86_drivers, broker_in_a_cpuset_has_the_uncore_of_other_cpus)
         "sh -c 'cd " CGROUP2
         " && echo +cpuset >cgroup.subtree_control && mkdir -p away && echo 1 >away/cpuset.cpus'");
     broker_start_under("sh -c 'echo $$ >" CGROUP2 "/away/cgroup.procs && exec \"$@\"' -", "", "");
+    cr_assert_geq(client_pool(client_connect(), "uncore").capacity, 4);
     cr_assert_gt(x86_exact(x86_stat("--pinned -a -e " L3 " known 10", 1), 0), 0);
     broker_stop();
     process_run(0, "rmdir " CGROUP2 "/away");
 }
 
-/* Counts the calls of a kernel function while a command runs. */
+/* Counts the calls of a kernel function while a command runs. A flexible probe could miss some. */
 static double calls_of(const char *function, const char *command)
 {
     text_to_file(TRACING "/kprobe_events", text("p:test/call %s\n", function));
 
     const struct outcome perf = process_finish(
-        process_start(text("perf stat -x, -a -e test:call -o calls -- %s", command)));
+        process_start(text("perf stat -x, -a -e test:call:D -o calls -- %s", command)));
 
     text_to_file(TRACING "/kprobe_events", "");
     cr_assert_eq(perf.status, 0, "%s", perf.err);

@@ -42,7 +42,10 @@ SYSTEM_TEST(x86_holds, direct_lease_keeps_a_fixed_counter_and_an_offcore_registe
 
 SYSTEM_TEST(x86_holds, direct_lease_keeps_pairs_of_counters)
 {
-    assert_rivals(stage_set(X86_AMD, ""), "r103:u,r203:u", "r403,r803");
+    struct pmuc_conn *conn = stage_set(X86_AMD, "");
+
+    machine_set_watchdog(false);
+    assert_rivals(conn, "r103:u,r203:u", "r403,r803");
 }
 
 /* perf 6.1 wants each PMU of a hybrid named. */

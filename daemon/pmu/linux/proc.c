@@ -188,7 +188,8 @@ int proc_user_namespace(int dir, uint64_t *users)
     *users = 0;
     if (stat("/proc/self/ns/user", &ours) < 0)
         return errno == ENOENT ? 0 : -errno; /* a kernel without them */
-    if (fstatat(dir, "ns/user", &theirs, 0) == 0) {
+    /* Without the right to follow the link, Linux 5.10 describes the link itself. */
+    if (fstatat(dir, "ns/user", &theirs, 0) == 0 && theirs.st_dev == ours.st_dev) {
         *users = theirs.st_ino == ours.st_ino ? 0 : theirs.st_ino;
         return 0;
     }
