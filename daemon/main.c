@@ -152,6 +152,9 @@ static int daemon_add_machine_parts(struct daemon *daemon, struct fault *fault)
         broker->tracers = live_tracers(daemon->pmu);
         return 0;
     }
+    /* Linux 5.10 charges BPF maps to this limit, which only root can raise. */
+    setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY});
+
     int error = linux_cgroups_new(&daemon->cgroups, fault);
     if (!error)
         error = bpf_meter_new(&daemon->meter, &daemon->pmu->possible_cpus, fault);

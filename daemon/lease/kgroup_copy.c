@@ -126,7 +126,10 @@ int copy_open(const struct kgroup *group, struct copy *copy, pid_t task, unsigne
     return error;
 }
 
-/* Going offline breaks up a CPU's groups, but each event keeps its count. */
+/*
+ * Going offline breaks up a CPU's groups, but each event keeps its count. Linux 5.10 then answers
+ * a sibling's read with its leader's figures, and the sibling's count cannot be had.
+ */
 static int copy_read_siblings(const struct kgroup *group, const struct copy *copy,
                               struct pmu_reading *reading)
 {
@@ -134,7 +137,9 @@ static int copy_read_siblings(const struct kgroup *group, const struct copy *cop
     struct pmu_reading sibling;
 
     for (size_t e = 1; e < group->width; e++) {
-        if (pmu->ops->read(pmu, copy->events[e].handle, &sibling) < 0 || sibling.n != 1)
+        if (pmu->ops->read(pmu, copy->events[e].handle, &sibling) < 0 || sibling.n != 1 ||
+            (sibling.values[0] && sibling.values[0] == reading->values[0] &&
+             sibling.running == reading->running))
             return -ENODEV;
         reading->values[e] = sibling.values[0];
     }

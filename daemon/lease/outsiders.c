@@ -218,6 +218,9 @@ static int pool_find_outsiders(struct pool *pool, int cpu, struct taken *taken)
     for (unsigned r = 0; !error && r < model->n_register_sets; r++)
         if (interests.registers[r])
             error = pool_find_on_registers(pool, cpu, r, &load);
+    /* A probe meets the half that the SMT erratum takes, which the market leaves out already. */
+    if (pool->source->has_smt_erratum && load.taken.events[UNCONSTRAINED] >= model->counters / 2)
+        load.taken.events[UNCONSTRAINED] -= (uint8_t)(model->counters / 2);
     *taken = load.taken;
     return error;
 }

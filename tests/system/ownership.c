@@ -19,7 +19,7 @@ static void need_throwaway_kernel(bool able_to_fence)
     assert_contains(text_of_file("/proc/cmdline"), "PMUBROKER_TEST_GUEST=");
     assert_contains(text_of_file("/init"), "@@GUEST-EXIT");
     cr_assert_eq(uname(&kernel), 0);
-    if ((strcmp(kernel.machine, "x86_64") == 0 || strverscmp(kernel.release, "6.4") >= 0) !=
+    if ((strverscmp(kernel.release, strcmp(kernel.machine, "x86_64") ? "6.4" : "5.11") >= 0) !=
         able_to_fence)
         harness_skip("needs the other of the guest's two kernels");
 }

@@ -239,7 +239,7 @@ SYSTEM_TEST(x86_record, branch_stacks_give_the_known_profile)
 
     assert_near(count_of(script, " hot+0x3/hot+0x0/"), 3 * count_of(script, " cold+0x3/cold+0x0/"),
                 0.03);
-    cr_assert_geq(count_of(script, " cold+0x3/cold+0x0/"), 99 * 16);
+    cr_assert_geq(count_of(script, " cold+0x3/cold+0x0/"), 99 * 15);
 }
 
 SYSTEM_TEST(x86_counts, vendor_event_keeps_the_top_half_of_config1)

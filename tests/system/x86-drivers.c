@@ -169,6 +169,12 @@ SYSTEM_TEST(x86_drivers, group_keeps_what_it_counted_before_its_cpu_went_offline
     machine_set_online(1, false);
     client_await(lease, conn, PMUC_LOST);
     machine_set_online(1, true);
+    assert_status(client_read(lease, 1), PMUC_PARTIAL);
+    /* Linux 5.10 has no sibling's count to give, and the leader's must not pass for it. */
+    if (strncmp(text_of_file("/proc/sys/kernel/osrelease"), "5.10.", 5) == 0) {
+        cr_assert_eq(client_read(lease, 1).value, 0);
+        return;
+    }
     assert_near(client_read(lease, 0).value, 10000000, 0.01);
     assert_near(client_read(lease, 1).value, 80000000, 0.01);
 }
