@@ -98,8 +98,9 @@ static void fault_name_settings(struct fault *fault, const struct pool *pool, in
     const bool is_halved = pool->source->has_smt_erratum && !pool->overridden;
     unsigned headroom = 0, unused = 0;
 
-    for (const struct absentee *absentee = pool->absentees;
-         absentee < pool->absentees + pool->n_absentees; absentee++) {
+    for (size_t i = 0; i < pool->n_absentees; i++) {
+        const struct absentee *absentee = &pool->absentees[i];
+
         if (absentee->bid.mode == BID_HOLD && cpuset_has(&absentee->bid.cpus, cpu)) {
             headroom += absentee->claim.load.held;
             unused += absentee->claim.load.taken.events[UNCONSTRAINED];
