@@ -66,7 +66,7 @@ static int stake_lead_with_slots(struct stake *stake, size_t s, struct fault *fa
 {
     struct strand *strand = &stake->strands[s];
     const struct encoding metric = strand->encodings[__builtin_ctzll(strand->metrics)];
-    struct encoding slots;
+    struct encoding slots = {0};
 
     topdown_find_leader(stake->pool, &metric, &slots);
     const uint64_t events = strand_topdown_events(strand, &slots);

@@ -22,7 +22,7 @@ struct method {
     double budget;
 };
 
-struct trial {
+struct experiment {
     const struct pattern *pattern;
     struct sim *sim;
     struct pmu *pmu;
@@ -59,7 +59,7 @@ static struct method method_parse(const char *name)
     return method;
 }
 
-static void trial_prepare(struct trial *trial, unsigned call_us)
+static void trial_prepare(struct experiment *trial, unsigned call_us)
 {
     static struct sim_phase phases[PATTERN_PHASES_MAX];
     const struct pattern *pattern = trial->pattern;
@@ -76,7 +76,7 @@ static void trial_prepare(struct trial *trial, unsigned call_us)
         errx(1, "cannot start the simulated job");
 }
 
-static void trial_run_kernel(struct trial *trial, unsigned group_size)
+static void trial_run_kernel(struct experiment *trial, unsigned group_size)
 {
     const unsigned position = trial->pattern->draw % PATTERN_EVENTS;
     struct pmu *pmu = trial->pmu;
@@ -121,8 +121,8 @@ static void tenant_notify(struct client *client, const struct pmuc_notice *notic
     (void)notice;
 }
 
-static void tenant_reserve(struct tenant *tenant, const struct trial *trial, struct broker *broker,
-                           const char *events)
+static void tenant_reserve(struct tenant *tenant, const struct experiment *trial,
+                           struct broker *broker, const char *events)
 {
     *tenant = (struct tenant){
         .client = {.identity = {.pid = sim_fork(trial->sim, 0, 0),
@@ -141,7 +141,7 @@ static void tenant_reserve(struct tenant *tenant, const struct trial *trial, str
         errx(1, "the request for %s got no answer", events);
 }
 
-static void trial_run_broker(struct trial *trial, const struct method *method)
+static void trial_run_broker(struct experiment *trial, const struct method *method)
 {
     const struct pattern *pattern = trial->pattern;
     struct settings settings = SETTINGS_DEFAULT;
@@ -192,7 +192,7 @@ int main(int argc, char **argv)
         pattern_make(&pattern, seed);
         for (int m = 4; m < argc; m++) {
             const struct method method = method_parse(argv[m]);
-            struct trial trial = {.pattern = &pattern};
+            struct experiment trial = {.pattern = &pattern};
 
             trial_prepare(&trial, call_us);
             if (method.group_size)

@@ -44,7 +44,7 @@ static size_t n_choices;
 
 static size_t pick(size_t n)
 {
-    return (size_t)nrand48(seed) % n;
+    return (size_t)nrand48(seed) * n >> 31;
 }
 
 /* The kernel's turns come by the clock, which the two sides do not share. */
@@ -220,7 +220,7 @@ static void on_each_core_type(void (*compare)(int cpu))
             continue;
         choices_load(core);
         rotation_set(core, PAUSE_SECONDS * 1000UL);
-        for (unsigned short round = 0; round < ROUNDS; round++) {
+        for (unsigned round = 0; round < ROUNDS; round++) {
             seed[0] = seed[1] = seed[2] = round;
             snprintf(story, sizeof story, "%s, round %u: ", core->name, round);
             compare(cpu);

@@ -90,9 +90,9 @@ SYSTEM_TEST(fairness, command_of_20_ms_sees_twice_as_many_events_as_counters)
 
     const struct outcome stat =
         process_run(0, text("pmuctl stat -j -e %s -- loop 2500000", fillers(0, 2 * COUNTERS)));
-    const json_t *rows = report_rows(stat.err, 2 * COUNTERS);
+    const json_t *rows = report_rows(stat.err, 2UL * COUNTERS);
 
-    for (size_t row = 0; row < 2 * COUNTERS; row++)
+    for (size_t row = 0; row < 2UL * COUNTERS; row++)
         cr_assert_str_eq(report_string(json_array_get(rows, row), "status"), "scaled", "%s",
                          stat.err);
 }

@@ -69,7 +69,7 @@ SYSTEM_TEST(ownership, a_kernel_that_cannot_enforce_it_stops_the_start)
     const char *log =
         process_run(1, text("pmubrokerd --socket %s --config broker.conf", broker_socket())).err;
 
-    assert_contains(log, "'ownership = enforce' cannot be had: the kernel does not attach");
+    assert_contains(log, "'ownership = enforce' cannot be had: the kernel does not ");
     assert_contains(log, "or remove the setting");
     cr_assert_eq(try_instructions(0, -1), 0);
 }

@@ -113,7 +113,7 @@ SYSTEM_TEST(x86_random, granted_pin_is_exact_and_refused_one_does_not_fit)
     const struct puppet job = puppet_start();
     unsigned granted = 0;
 
-    for (unsigned short number = 0; number < LISTS; number++) {
+    for (unsigned number = 0; number < LISTS; number++) {
         const struct list list = list_pick(number, COUNTERS + 3);
         struct pmuc_lease *lease;
         /* An E-core would have a verdict of its own. */

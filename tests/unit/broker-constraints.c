@@ -328,7 +328,7 @@ Test(constraints, topdown_events_are_grouped_however_they_are_written)
     for (size_t s = 0; s < COUNT_OF(spellings); s++) {
         struct lease *lease =
             rig_reserve(rig_user(0), .events = spellings[s], .mode = PMUC_PINNED, .pid = job);
-        uint64_t before[4];
+        uint64_t before[4] = {0};
 
         for (size_t e = 0; e < lease->n_rows; e++)
             before[e] = sim_task_truth(rig.sim, job, &lease->events.events[e].parts->encoding);

@@ -62,6 +62,7 @@ static struct pmu_site site_for(const struct encoding *event, int cpu)
 static size_t accepted(const char *names, size_t copies, int cpu)
 {
     struct encoding events[PMU_GROUP_MAX];
+    events[0] = (struct encoding){0};
     const size_t n = encode(names, copies, events);
 
     return sim_pmu(sim)->ops->validate(sim_pmu(sim), events, n, site_for(events, cpu), &refusal);
@@ -70,6 +71,7 @@ static size_t accepted(const char *names, size_t copies, int cpu)
 static int running(const char *names, size_t copies, int cpu)
 {
     struct encoding events[PMU_GROUP_MAX];
+    events[0] = (struct encoding){0};
     const size_t n = encode(names, copies, events);
 
     return sim_pmu(sim)->ops->probe(sim_pmu(sim), events, n, site_for(events, cpu));
