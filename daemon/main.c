@@ -36,19 +36,27 @@ struct daemon {
     struct server *server;
     struct manager *manager;
     struct event *signals[3];
+
+    /* A reload reads the files away from the event loop, since their names are looked up. */
+    struct errand reading;
+    struct config *new_config;
+    int reading_error;
+    struct fault reading_fault;
 };
 
-static int daemon_reconfigure(struct server *server, struct fault *fault)
+static int daemon_reconfigure(struct daemon *daemon, struct fault *fault)
 {
-    struct daemon *daemon = server->context;
-    struct config *config;
-    int error = options_load_config(&daemon->options, &config, fault);
+    struct server *server = daemon->server;
+    struct config *config = daemon->new_config;
+    int error = daemon->reading_error;
 
     if (!error) {
         const struct settings *old = &daemon->config->settings;
 
         broker_follow_drivers(daemon->broker);
-        error = config_check_events(config, daemon->catalog, fault);
+        error = config_check_reloadable(config, daemon->config, fault);
+        if (!error)
+            error = config_check_events(config, daemon->catalog, fault);
         if (error) {
             catalog_set_aliases(daemon->catalog, old->aliases, old->n_aliases);
             config_free(config);
@@ -67,20 +75,35 @@ static int daemon_reconfigure(struct server *server, struct fault *fault)
     return 0;
 }
 
-static int daemon_reload(struct server *server, struct fault *fault)
+static void daemon_read_config(struct errand *errand)
 {
-    const struct daemon *daemon = server->context;
+    struct daemon *daemon = CONTAINER_OF(errand, struct daemon, reading);
+
+    daemon->reading_error =
+        options_load_config(&daemon->options, &daemon->new_config, &daemon->reading_fault);
+}
+
+static void daemon_end_reload(struct errand *errand)
+{
+    struct daemon *daemon = CONTAINER_OF(errand, struct daemon, reading);
+    const int error = daemon_reconfigure(daemon, &daemon->reading_fault);
+
+    manager_tell(daemon->manager, "READY=1");
+    server_end_reload(daemon->server, error, &daemon->reading_fault);
+}
+
+static void daemon_reload(struct server *server)
+{
+    struct daemon *daemon = server->context;
 
     manager_tell_reloading(daemon->manager);
-    const int error = daemon_reconfigure(server, fault);
-    manager_tell(daemon->manager, "READY=1");
-    return error;
+    daemon->reading = (struct errand){.run = daemon_read_config, .done = daemon_end_reload};
+    errand_start(&daemon->reading, server);
 }
 
 static void daemon_on_signal(evutil_socket_t number, short what, void *argument)
 {
     struct server *server = argument;
-    struct fault fault;
 
     (void)what;
     if (number != SIGHUP) {
@@ -88,7 +111,7 @@ static void daemon_on_signal(evutil_socket_t number, short what, void *argument)
         return;
     }
     server_begin_turn(server);
-    daemon_reload(server, &fault);
+    server_start_reload(server);
     server_end_turn(server);
 }
 
@@ -252,10 +275,10 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
 static void daemon_stop(struct daemon *daemon)
 {
     manager_tell(daemon->manager, "STOPPING=1");
-    manager_free(daemon->manager);
     for (size_t s = 0; s < COUNT_OF(daemon->signals); s++)
         if (daemon->signals[s])
             event_free(daemon->signals[s]);
+    manager_free(TAKE(daemon->manager));
     server_free(daemon->server);
     broker_free(daemon->broker);
     if (daemon->tasks)

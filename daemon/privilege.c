@@ -62,7 +62,8 @@ static uint64_t capabilities_needed(const struct settings *settings, uint64_t pe
 
     if (!settings->no_tracepoints)
         needed |= CAPABILITY(CAP_DAC_READ_SEARCH);
-    if (bpf_is_built && (settings->cgroup_method != CGROUPS_KERNEL || settings->enforces_ownership))
+    /* Even with cgroup_method = kernel, which a reload can change. */
+    if (bpf_is_built)
         needed |= CAPABILITY(CAP_BPF);
     capabilities_set(permitted, permitted & needed);
     if (settings->kernel_breakpoints || perf_is_forbidden() ||

@@ -188,7 +188,8 @@ struct pmuc_request {
     /*
      * Instead of that cgroup, follows those below it that match, as they come and go, with rows for
      * each: paths separated by commas, with the wildcards of fnmatch(3), none of which matches a
-     * slash. "/" is that cgroup itself. Read such a lease with pmuc_read_all().
+     * slash, and ** for any number of levels. "/" is that cgroup itself. Read such a lease with
+     * pmuc_read_all().
      */
     const char *cgroup_pattern;
     uint64_t refresh_ns; /* keeps a page for pmuc_peek() this fresh; 0 is none, else 1 ms or more */
@@ -261,7 +262,37 @@ enum pmuc_status {
 
 enum pmuc_row_flag {
     PMUC_ROW_FINAL = 1 << 0, /* its cgroup has been removed */
+    /* Not counted here: an uncore PMU counts on one CPU of each package, whose row has it all. */
+    PMUC_ROW_ELSEWHERE = 1 << 1,
 };
+
+/* Why a row is partial or not counted. pmuc_gap_text() describes each. */
+enum pmuc_gap {
+    PMUC_GAP_SETUID = 1 << 0,
+    PMUC_GAP_UNTRACKED = 1 << 1,
+    PMUC_GAP_ATTACH = 1 << 2,
+    PMUC_GAP_CPU_OFFLINE = 1 << 3,
+    PMUC_GAP_CPU_ONLINE = 1 << 4,
+    PMUC_GAP_CGROUP_LATE = 1 << 5,
+    PMUC_GAP_CGROUP_MISSED = 1 << 6,
+    PMUC_GAP_PRIVATE_TASK = 1 << 7,
+    PMUC_GAP_SWITCH = 1 << 8,
+    PMUC_GAP_OUTSIDER = 1 << 9,
+    PMUC_GAP_PREEMPTED = 1 << 10,
+    PMUC_GAP_TASK_PIN = 1 << 11,
+    PMUC_GAP_NO_ROOM = 1 << 12,
+    PMUC_GAP_STALL = 1 << 13,
+    PMUC_GAP_CORE_TYPE = 1 << 14,
+    PMUC_GAP_THROTTLED = 1 << 15,
+    PMUC_GAP_TRACE = 1 << 16,
+    PMUC_GAP_REVOKED = 1 << 17,
+    PMUC_GAP_BROKER_GONE = 1 << 18,
+    PMUC_GAP_PART = 1 << 19,
+};
+
+/* The `cgroup_id` of a pattern's rows that stand for no one cgroup; see pmuc_read_all(). */
+#define PMUC_CGROUPS_MISSED UINT64_MAX
+#define PMUC_CGROUPS_REMOVED (UINT64_MAX - 1)
 
 /* One row. Its figures run from the grant or the last reset, and none but `error` ever falls. */
 struct pmuc_count {
@@ -284,6 +315,7 @@ struct pmuc_count {
     uint32_t flags;     /* enum pmuc_row_flag */
     const char *cgroup; /* of a pattern: its path below the request's `cgroup`; else "" */
     uint64_t cgroup_id; /* the kernel's, which tells a cgroup from a later one of the same name */
+    uint64_t reasons;   /* enum pmuc_gap; 0 if the row is exact or scaled */
 };
 
 /*
@@ -318,8 +350,9 @@ PMUC_API enum pmuc_read_path pmuc_get_read_path(const struct pmuc_lease *lease, 
 
 /*
  * Reads every row of any lease but a direct one; get them with pmuc_snapshot_count(). A pattern's
- * rows come cgroup by cgroup, oldest first. A removed cgroup's come once more, as PMUC_ROW_FINAL,
- * except in a standing lease.
+ * rows come cgroup by cgroup, oldest first. A removed cgroup's come once more, as PMUC_ROW_FINAL. A
+ * connection's first read of a standing lease has those of the last two minutes, and their sum for
+ * all before. A cgroup that could not be counted shows as the partial row "(not counted)".
  */
 PMUC_API int pmuc_read_all(struct pmuc_lease *lease, struct pmuc_snapshot **snapshot);
 
@@ -341,6 +374,10 @@ PMUC_API int pmuc_add_sized(struct pmuc_count *sum, const struct pmuc_count *par
 
 /* "exact", "scaled", "not-counted", "partial" or "not-supported". */
 PMUC_API const char *pmuc_status_name(enum pmuc_status status);
+
+/* For one bit of `reasons`: a word such as "setuid", and a sentence. */
+PMUC_API const char *pmuc_gap_name(enum pmuc_gap gap);
+PMUC_API const char *pmuc_gap_text(enum pmuc_gap gap);
 
 /* ---- Samples and trace ---- */
 
@@ -545,6 +582,7 @@ struct pmuc_lease_info {
  *                  "revoked" or "policy"
  *   "preemptions", "losses", "starvations"    how often a lease has come to be in that state
  *   "leases"       now, by mode and state
+ *   "longest_turn" of the event loop so far, in nanoseconds
  *   "start_time"   the broker's, in seconds since 1970
  */
 struct pmuc_total {

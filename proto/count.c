@@ -32,6 +32,12 @@ static enum pmuc_status count_status(const struct pmuc_count *count)
 {
     if (count->status == PMUC_NOT_SUPPORTED)
         return PMUC_NOT_SUPPORTED;
+    if (count->flags & PMUC_ROW_ELSEWHERE)
+        return PMUC_NOT_COUNTED;
+    /* A flexible event that has never had a counter has lost no part of a count. */
+    if (count->lost_ns && !count->running_ns && !count->gaps && count->reasons &&
+        !(count->reasons & ~(uint64_t)(PMUC_GAP_NO_ROOM | PMUC_GAP_TASK_PIN)))
+        return PMUC_NOT_COUNTED;
     if (count->lost_ns || count->gaps)
         return PMUC_PARTIAL;
     if (count->running_ns >= count->enabled_ns)
@@ -54,6 +60,8 @@ void count_set_error(struct pmuc_count *count, double doubt)
 void count_judge(struct pmuc_count *count)
 {
     count->status = count_status(count);
+    if (!count->lost_ns && !count->gaps)
+        count->reasons = 0;
     if (count->status == PMUC_EXACT)
         count->error = 0;
     else
@@ -70,6 +78,7 @@ void count_add(struct pmuc_count *sum, const struct pmuc_count *part)
     sum->running_ns = saturating_add(sum->running_ns, part->running_ns);
     sum->lost_ns = saturating_add(sum->lost_ns, part->lost_ns);
     sum->gaps = saturating_add(sum->gaps, part->gaps);
+    sum->reasons |= part->reasons;
     sum->variance += part->variance;
     count_set_error(sum, doubt);
     count_judge(sum);

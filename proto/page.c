@@ -26,7 +26,7 @@ void page_write(struct page *page, uint64_t generation, const struct pmuc_count 
             .variance = rows[r].variance,
             .error = rows[r].error,
             .status = rows[r].status,
-            .flags = rows[r].flags,
+            .flags = rows[r].flags | (uint32_t)rows[r].reasons << PAGE_REASONS_SHIFT,
         };
     atomic_store_explicit(&page->generation, generation, memory_order_release);
 }

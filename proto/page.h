@@ -12,10 +12,15 @@
 
 #include "pmuclient.h"
 
+enum {
+    PAGE_REASONS_SHIFT = 8,
+};
+
 struct page_row {
     uint64_t value, raw, enabled_ns, running_ns, lost_ns, gaps;
     double variance, error;
-    uint32_t status, flags;
+    uint32_t status;
+    uint32_t flags; /* the row's, and its reasons from PAGE_REASONS_SHIFT up */
 };
 
 struct page_copy {
@@ -71,5 +76,6 @@ static inline void page_row_read(const struct page_row *row, struct pmuc_count *
     count->variance = row->variance;
     count->error = row->error;
     count->status = row->status;
-    count->flags = row->flags;
+    count->flags = row->flags & ((1U << PAGE_REASONS_SHIFT) - 1);
+    count->reasons = row->flags >> PAGE_REASONS_SHIFT;
 }

@@ -79,6 +79,7 @@ static const struct field count_fields[] = {
     MAY(17, count.flags),
     MAY(18, count.cgroup),
     MAY(19, count.cgroup_id),
+    MAY(20, count.reasons),
 };
 
 static const struct field notice_fields[] = {

@@ -47,7 +47,8 @@ enum wire_type {
     WIRE_REPLY = 0x100, /* carries the request's id */
     WIRE_NOTICE,        /* notice; id 0; may come between a reply's packets */
     WIRE_STRANGER,      /* error: the answer to a process that does not own the connection */
-    WIRE_FINAL,         /* handle, then counts as for WIRE_READ; id 0; the broker is stopping */
+    WIRE_FINAL,         /* handle, then streams, then counts; id 0; the broker is stopping */
+    WIRE_REST, /* nothing, with a file of the last packets, each after its 32-bit length; id 0 */
 };
 
 enum wire_flag {

@@ -188,14 +188,18 @@ coverage:
 
 # ---- The soak ----
 
-.PHONY: soak soak-guest soak-suite
+.PHONY: soak soak-guest soak-scenarios soak-suite
 $(O)/tests/soak: $(call objects,$(wildcard tests/soak/*.c tests/support/*.c)) $(O)/libpmuclient.a
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ -lcriterion -ljansson -lm -pthread
 
 soak-suite: all $(O)/tests/soak $(WORKLOADS)
 
-soak: soak-suite
+# The random scenarios, at length.
+soak-scenarios: system-suite
+	SCENARIOS=$${SCENARIOS:-10000} $(O)/tests/system --verbose --filter 'scenarios/*'
+
+soak: soak-suite soak-scenarios
 	$(O)/tests/soak --verbose
 
 soak-guest:

@@ -44,6 +44,8 @@ static const char *aim_find_clash(const struct aim *aim)
         return "a cgroup's tasks are counted together, so cgroups cannot be combined with -p or -t";
     if (aim->cgroups.count && aim->events && aim->cgroups.items[0].offset == 0)
         return "-G applies to the events before it; put it after -e";
+    if (aim_has_cgroups(aim) && aim->no_inherit)
+        return "a cgroup's count takes in every task that enters it; leave out -i";
     if (aim->processes && aim->threads)
         return "-p and -t cannot be combined; give one of them";
     if (aim->all_cpus && aim->scope != PMUC_SYSTEM)

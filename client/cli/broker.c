@@ -40,9 +40,8 @@ int broker_open_briefly(struct broker *broker, const char *socket)
 static bool broker_is_expected(const char *socket)
 {
     const char *named = getenv("PMUBROKER_SOCKET");
-    char path[] = PMUC_DEFAULT_SOCKET;
 
-    return socket || (named && *named) || access(dirname(path), F_OK) == 0 || errno != ENOENT;
+    return socket || (named && *named) || access(PMUC_DEFAULT_SOCKET, F_OK) == 0 || errno != ENOENT;
 }
 
 /* Prefers the daemon that was built or installed with this program; else its bare name. */
@@ -86,7 +85,7 @@ static int daemon_spawn(int fd, pid_t *pid)
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     if (code != 0)
-        complain("no broker is installed, and a private one cannot start: %s: %s; put " DAEMON_NAME
+        complain("no broker is running, and a private one cannot start: %s: %s; put " DAEMON_NAME
                  " beside pmuctl or on PATH, or name a running broker with --socket",
                  program, strerror(code));
     return -code;

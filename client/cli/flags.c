@@ -23,6 +23,7 @@ struct parser {
     const struct flag *flags[FLAGS_MAX];
     struct option longs[FLAGS_MAX + 1];
     char shorts[2 * FLAGS_MAX + 3];
+    bool given[FLAGS_MAX];
     size_t count;
 };
 
@@ -217,6 +218,12 @@ int flags_parse(const struct syntax *syntax, int argc, char **argv)
             parser_print_help(&parser, syntax);
             return FLAGS_HELPED;
         }
+        size_t index = 0;
+        while (parser.flags[index] != flag)
+            index++;
+        if (flag->once && parser.given[index])
+            return complain_and(-EINVAL, "%s can be given only once", flag_title(flag));
+        parser.given[index] = true;
         if (flag_set(flag, optarg) < 0)
             return -EINVAL;
     }

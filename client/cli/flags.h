@@ -42,6 +42,7 @@ struct flag {
 
     int64_t min, max; /* of a number */
     uint64_t unit_ns; /* of a time given without one */
+    bool once;        /* a second use would lose what the first one named */
     bool optional;    /* a time that may be 0 or left out */
     char letter;
 };

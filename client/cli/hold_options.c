@@ -14,15 +14,16 @@ static int options_read_flags(struct hold_options *o, int argc, char **argv)
 {
     const struct flag flags[] = {
         {"counters", "N|all", "how many counters to keep empty; not needed for a trace PMU",
-         .letter = 'n', .text = &o->count},
+         .letter = 'n', .text = &o->count, .once = true},
         {"event", "EVENTS", "instead of -n: keep just the counters that these events need",
          .letter = 'e', .list = &o->events},
-        {"pmu", "NAME", "a pool from 'pmuctl status', if not the core PMU", .text = &o->pmu},
+        {"pmu", "NAME", "a pool from 'pmuctl status', if not the core PMU", .text = &o->pmu,
+         .once = true},
         {"all-cpus", NULL, "for everything, on every CPU", .letter = 'a', .on = &o->all_cpus},
         {"cpu", "CPUS", "on these CPUs, such as 0,4-7", .letter = 'C', .list = &o->cpus},
-        {"pid", "PID", "for this process", .letter = 'p', .number = &o->pid, .min = 1,
+        {"pid", "PID", "for this process", .letter = 'p', .number = &o->pid, .once = true, .min = 1,
          .max = INT_MAX},
-        {"cgroup", "NAME", "for this cgroup", .letter = 'G', .text = &o->cgroup},
+        {"cgroup", "NAME", "for this cgroup", .letter = 'G', .text = &o->cgroup, .once = true},
         {"detach", NULL, "print the lease's id and return", .on = &o->detach},
         SOCKET_FLAG(&o->socket),
         {0},
@@ -73,6 +74,8 @@ static bool options_target_command(const struct hold_options *options)
 
 static const char *options_find_clash(const struct hold_options *options)
 {
+    if (options->lease.pinned)
+        return "a hold always has its counters; leave out --pinned";
     if (options->cgroup && options->pid)
         return "-G and -p cannot be combined; give one of them";
     if (options->all_cpus && options->pid)

@@ -33,7 +33,7 @@ int job_next_notice(struct job *job, struct pmuc_notice *notice)
     const int result = pmuc_next_notice(job->broker.conn, notice);
 
     if (result > 0 && (notice->type == PMUC_ENDED || notice->type == PMUC_REVOKED))
-        tally_note_end(&job->tally, notice->lease);
+        tally_note_end(&job->tally, notice->lease, notice->type == PMUC_REVOKED);
     /* It would stay readable. */
     if (result == -ECONNRESET)
         job->notice_fd = -1;

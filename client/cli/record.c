@@ -124,7 +124,7 @@ static int recording_reserve(struct recording *recording)
 
     recording->request = record_options_request(recording->options);
 
-    int supported = recording_reserve_events(recording, events ? events : "cycles");
+    int supported = recording_reserve_events(recording, events ? events : "cycles/name=cycles/P");
     if (supported == 0 && !events && !recording->request.branch_filter) {
         if (!recording->options->quiet)
             complain("this machine cannot sample cycles; sampling cpu-clock instead");
@@ -271,7 +271,11 @@ static void recording_summarize(const struct recording *recording)
     const struct sheet *sheet = &recording->job.tally.sheet;
     const uint32_t broker = recording->job.broker.info.flags;
 
-    if (recording->options->quiet && !recording->lost)
+    bool has_gaps = recording->lost;
+
+    for (size_t r = 0; r < sheet->n_rows; r++)
+        has_gaps |= sheet->rows[r].status == PMUC_PARTIAL;
+    if (recording->options->quiet && !has_gaps)
         return;
     complain("wrote %.3f MB to %s (%" PRIu64 " samples, %" PRIu64 " lost)%s%s",
              (double)(file->head_size + file->data_size + file->tail_size) / (1 << 20),
@@ -295,6 +299,8 @@ static void recording_summarize(const struct recording *recording)
         else
             complain("%s has gaps of unknown length (%s)", row->name,
                      pmuc_status_name(row->status));
+        for (uint64_t left = row->reasons; left; left &= left - 1)
+            complain("%s: %s", row->name, pmuc_gap_text((enum pmuc_gap)(left & -left)));
     }
 }
 
@@ -314,7 +320,8 @@ static int recording_finish(struct recording *recording)
     /* The read may have brought news of a loss. */
     recording_take_notices(recording, &has_records);
     recording_summarize(recording);
-    return job->tally.is_cut_off ? EXIT_TROUBLE : child_await(&job->child);
+    return job->tally.is_cut_off || job->tally.was_revoked ? EXIT_TROUBLE
+                                                           : child_await(&job->child);
 }
 
 static int recording_run(struct recording *recording)

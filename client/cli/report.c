@@ -71,6 +71,14 @@ static void seconds_print(FILE *out, int width, uint64_t ns)
     fprintf(out, "%*" PRIu64 ".%09" PRIu64, width, ns / NS_PER_SECOND, ns % NS_PER_SECOND);
 }
 
+/* The names of a row's reasons, between pluses, which no separator of fields is. */
+static void reasons_print(FILE *out, const struct pmuc_count *row)
+{
+    for (uint64_t left = row->reasons; left; left &= left - 1)
+        fprintf(out, "%s%s", left == row->reasons ? "" : "+",
+                pmuc_gap_name((enum pmuc_gap)(left & -left)));
+}
+
 static const char *const place_names[] = {
     [PLACE_CORE] = "core", [PLACE_DIE] = "die", [PLACE_SOCKET] = "socket"};
 
@@ -126,7 +134,10 @@ static void line_print_csv(const struct line *line, const struct report *report,
             separator);
     if (*line->metric.unit)
         fprintf(out, "%.*f", line->metric.decimals, line->metric.value);
-    fprintf(out, "%s%s\n", separator, line->metric.unit);
+    /* A row with a gap has no metric, and its reasons take the place of that unit. */
+    fprintf(out, "%s%s", separator, line->metric.unit);
+    reasons_print(out, row);
+    fputc('\n', out);
 }
 
 static void line_print_json(const struct line *line, const struct report *report, uint64_t time_ns)
@@ -160,6 +171,11 @@ static void line_print_json(const struct line *line, const struct report *report
             line->metric.unit);
     fprintf(out, ", \"status\" : \"%s\", \"raw\" : %" PRIu64, pmuc_status_name(row->status),
             row->raw);
+    if (row->reasons) {
+        fputs(", \"reason\" : \"", out);
+        reasons_print(out, row);
+        fputc('"', out);
+    }
     /* JSON has no infinity. */
     if (row->status == PMUC_SCALED)
         fprintf(out, ", \"error\" : %f", fmin(line->error, DBL_MAX));
@@ -212,6 +228,11 @@ static void line_print_human(const struct line *line, const struct report *repor
     if (shows_status)
         fprintf(out, "  (%s, counted %.2f%% of the time)", pmuc_status_name(row->status),
                 line->percent);
+    if (row->reasons) {
+        fputs("  [", out);
+        reasons_print(out, row);
+        fputc(']', out);
+    }
     if (removed)
         fputs("  (removed)", out);
     fputc('\n', out);
@@ -368,6 +389,16 @@ void report_foot(const struct report *report, const struct report_table *table,
         }
     }
     report_notes(report, table);
+
+    uint64_t reasons = 0;
+    for (size_t i = 0; i < table->n_rows; i++)
+        reasons |= table->rows[i].reasons;
+    for (; reasons; reasons &= reasons - 1) {
+        const enum pmuc_gap gap = (enum pmuc_gap)(reasons & -reasons);
+
+        fprintf(out, "%s[%s]: %s\n", report->intervals ? "# " : " ", pmuc_gap_name(gap),
+                pmuc_gap_text(gap));
+    }
 }
 
 void report_notice(const struct report *report, const struct pmuc_notice *notice)

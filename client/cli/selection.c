@@ -152,7 +152,9 @@ size_t selection_rank(const struct selection *selection, const char *cgroup)
 {
     size_t rank = 0;
 
-    while (rank < selection->n_globs && fnmatch(selection->globs[rank], cgroup, FNM_PATHNAME) != 0)
+    while (rank < selection->n_globs &&
+           fnmatch(selection->globs[rank], cgroup,
+                   strstr(selection->globs[rank], "**") ? 0 : FNM_PATHNAME) != 0)
         rank++;
     return rank;
 }

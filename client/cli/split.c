@@ -8,20 +8,6 @@
 
 #include "client/cli/complain.h"
 
-/* The grammar is the broker's. This only saves a round trip, so a false yes does no harm. */
-static bool events_may_pin(const char *events)
-{
-    for (const char *d = strchr(events, 'D'); d; d = strchr(d + 1, 'D')) {
-        const char *start = d;
-
-        while (start > events && strchr("ukhpPGHSDIWXebrwx", start[-1]))
-            start--;
-        if (start > events && strchr(":/} \t", start[-1]))
-            return true;
-    }
-    return false;
-}
-
 static struct split_part *split_add(struct split *split, const char *cgroup, bool pinned)
 {
     split->parts =
@@ -105,7 +91,7 @@ int split_events(struct split *split, struct pmuc_conn *conn, const struct pmuc_
     int result = 0;
 
     *split = (struct split){0};
-    if (pairing->n_events > 0 || (!all_pinned && events_may_pin(request->events)))
+    if (pairing->n_events > 0 || !all_pinned)
         result = complain_if_failed(pmuc_encode(conn, request->events, &encodings));
     if (encodings)
         result = split_gather(split, encodings, pairing, all_pinned, true);

@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "client/cli/commands.h"
@@ -13,8 +14,8 @@
 #include "client/cli/signals.h"
 #include "client/cli/stat_options.h"
 
-/* How often the rows of removed cgroups are fetched when no interval does it. */
-#define DRAIN_NS NS_PER_SECOND
+/* The longest time between reads, and so the most that a crash of the broker can take. */
+#define DRAIN_NS (900 * NS_PER_MS)
 
 struct run {
     const struct stat_options *options;
@@ -25,6 +26,7 @@ struct run {
     struct report_table table; /* the last read */
     uint64_t start_ns;
     uint64_t stop_ns;  /* when --timeout struck, else 0 */
+    bool is_delayed;   /* -D has not passed */
     int64_t intervals; /* printed in this run */
     int status;        /* of the last command that failed */
     char *why_inexact; /* for --strict: the first row that was not exact */
@@ -113,20 +115,29 @@ static int run_read(struct run *run)
     uint64_t read_ns = stat_options_count_cpus(run->options) ? signals_now_ns() : asked_ns;
     uint64_t end_ns = (run->stop_ns ? run->stop_ns : read_ns) - run->start_ns;
 
+    /* A rate is of the time in which the leases counted. */
+    const uint64_t ended_ns = run->job.tally.ended_ns;
+    const uint64_t counted_ns =
+        ended_ns > run->start_ns ? MIN(ended_ns - run->start_ns, end_ns) : end_ns;
+
+    for (size_t i = 0; result == 0 && run->is_delayed && i < sheet->n_rows; i++)
+        if (sheet->rows[i].status == PMUC_EXACT)
+            sheet->rows[i].status = PMUC_NOT_COUNTED;
     if (result == 0 && run->report.places) {
         result = places_sum(&run->places, sheet->rows, sheet->n_rows);
         sheet = &run->places.sheet;
     }
     if (result < 0)
         return result;
-    run->table = (struct report_table){.rows = sheet->rows,
-                                       .n_rows = run->options->null ? 0 : sheet->n_rows,
-                                       .end_ns = end_ns,
-                                       .length_ns = end_ns - run->table.end_ns};
+    run->table =
+        (struct report_table){.rows = sheet->rows,
+                              .n_rows = run->options->null ? 0 : sheet->n_rows,
+                              .end_ns = end_ns,
+                              .length_ns = counted_ns - MIN(counted_ns, run->table.end_ns)};
     for (size_t i = 0; i < run->table.n_rows && !run->why_inexact; i++) {
         const struct pmuc_count *row = &run->table.rows[i];
 
-        if (row->status != PMUC_EXACT &&
+        if (row->status != PMUC_EXACT && !(row->flags & PMUC_ROW_ELSEWHERE) &&
             asprintf(&run->why_inexact, "%s%s%s is %s", row->name, *row->cgroup ? " in " : "",
                      row->cgroup, pmuc_status_name(row->status)) < 0)
             return complain_and(-ENOMEM, "out of memory");
@@ -154,18 +165,11 @@ static int run_time_out(struct run *run)
     return result;
 }
 
-/* Until the next interval or drain; 0 if there are neither. */
-static uint64_t run_period(const struct run *run)
-{
-    if (run->options->interval_ns)
-        return run->options->interval_ns;
-    return run->options->aim.each_cgroup ? DRAIN_NS : 0;
-}
-
 static int run_watch(struct run *run)
 {
     const struct stat_options *options = run->options;
-    uint64_t period = run_period(run);
+    const uint64_t period = options->interval_ns;
+    uint64_t drain = run->start_ns + DRAIN_NS;
     uint64_t tick = period ? run->start_ns + period : NO_DEADLINE;
     uint64_t timeout = options->timeout_ns ? run->start_ns + options->timeout_ns : NO_DEADLINE;
     int result;
@@ -181,9 +185,13 @@ static int run_watch(struct run *run)
             /* Ticks that were missed are skipped, and the rest keep their places. */
             tick += ((now - tick) / period + 1) * period;
             run->intervals++;
-            result = options->interval_ns ? run_print_interval(run) : tally_drain(&run->job.tally);
+            drain = now + DRAIN_NS;
+            result = run_print_interval(run);
+        } else if (now >= drain) {
+            drain = now + DRAIN_NS;
+            result = tally_drain(&run->job.tally);
         } else {
-            signals_sleep(run->job.notice_fd, tick < timeout ? tick : timeout);
+            signals_sleep(run->job.notice_fd, MIN(MIN(tick, timeout), drain));
         }
         if (result < 0)
             break;
@@ -199,7 +207,8 @@ static int run_delay(struct run *run)
 
     while ((result = run_take_notices(run)) == 0 && !job_is_over(&run->job, false)) {
         if (signals_now_ns() >= deadline) {
-            run->start_ns = signals_now_ns();
+            run->start_ns = run->job.tally.since_ns = signals_now_ns();
+            run->is_delayed = false;
             return tally_start(&run->job.tally);
         }
         signals_sleep(run->job.notice_fd, deadline);
@@ -221,7 +230,7 @@ static int run_announce(struct run *run)
 
 static bool run_was_cut_short(const struct run *run)
 {
-    return signals_caught() || run->job.tally.is_cut_off;
+    return signals_caught() || run->job.tally.is_cut_off || run->job.tally.was_revoked;
 }
 
 /* From the grant to the last read. -ENOEXEC if the command could not be run. */
@@ -232,7 +241,8 @@ static int run_once(struct run *run)
     run->table = (struct report_table){0};
     run->intervals = 0;
     run->stop_ns = 0;
-    run->start_ns = signals_now_ns();
+    run->is_delayed = run->options->delay_ns;
+    run->start_ns = run->job.tally.since_ns = signals_now_ns();
     /* After the clock, so that no CPU is counted for longer than the time elapsed. */
     if (stat_options_count_cpus(run->options) && !run->options->delay_ns &&
         tally_start(&run->job.tally) < 0)
@@ -252,7 +262,7 @@ static int run_once(struct run *run)
     int status = child_await(&run->job.child);
     if (status != 0)
         run->status = status;
-    if (run->job.tally.is_cut_off)
+    if (run->job.tally.is_cut_off || run->job.tally.was_revoked)
         run->status = EXIT_TROUBLE;
     if (run->report.intervals) {
         report_rows(&run->report, &run->table);

@@ -66,7 +66,8 @@ static int options_read_flags(struct stat_options *o, int argc, char **argv)
          .marks = &o->aim.cgroups},
         {"for-each-cgroup", "LIST", "count every event in each of these cgroups",
          .list = &o->aim.each_cgroup},
-        {"attach", "NAME", "read this standing lease instead of taking one", .text = &o->attach},
+        {"attach", "NAME", "read this standing lease instead of taking one", .text = &o->attach,
+         .once = true},
         {"no-aggr", NULL, "print a row for each CPU", .letter = 'A',
          .on = &o->per_place[PLACE_CPU]},
         {"per-core", NULL, "print a row for each core", .on = &o->per_place[PLACE_CORE]},
@@ -204,6 +205,9 @@ int stat_options_parse(struct stat_options *options, const char *socket, int arg
     int first = options_read_flags(options, argc, argv);
     if (first <= 0)
         return first;
+    /* As in perf. */
+    if (options->output && strcmp(options->output, "-") == 0)
+        options->output = NULL;
     if (options->separator && strcmp(options->separator, "\\t") == 0)
         options->separator = "\t";
 

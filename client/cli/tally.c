@@ -92,12 +92,25 @@ int tally_attach(struct tally *tally, struct pmuc_conn *conn, const char *name, 
     return tally_read(tally);
 }
 
+/* The target has gone on uncounted, and is taken to have been as busy as before. */
+static void row_add_time_after(struct pmuc_count *row, uint64_t since_ns, uint64_t revoked_ns)
+{
+    if (revoked_ns <= since_ns || (row->flags & PMUC_ROW_FINAL))
+        return;
+
+    const uint64_t after =
+        (uint64_t)((double)row->enabled_ns * (double)(signals_now_ns() - revoked_ns) /
+                   (double)(revoked_ns - since_ns));
+    row->enabled_ns += after;
+    row->lost_ns += after;
+}
+
 /* The interval is taken before the sum, so that one target's hole is not hidden by another. */
 static int tally_read_lease(struct tally *tally, struct tally_lease *lease, bool draining)
 {
     struct pmuc_count row;
     size_t rank = 0;
-    int result = tally_check(tally, track_read(&lease->track));
+    int result = tally_check(tally, (draining ? track_preview : track_read)(&lease->track));
 
     if (result < 0)
         return result;
@@ -107,6 +120,7 @@ static int tally_read_lease(struct tally *tally, struct tally_lease *lease, bool
                                 "the standing lease '%s' has no row for each CPU; leave out -A, or "
                                 "ask an admin to set its per_cpu",
                                 tally->standing);
+        row_add_time_after(&row, tally->since_ns, lease->track.revoked_ns);
         if (!tally->per_cpu)
             row.cpu = -1;
         if (lease->part)
@@ -133,6 +147,7 @@ int tally_read(struct tally *tally)
         if (result < 0)
             return result;
     }
+    tally->since_ns = signals_now_ns();
     return sheet_sum(&tally->sheet);
 }
 
@@ -140,10 +155,9 @@ int tally_drain(struct tally *tally)
 {
     int result = 0;
 
-    for (size_t i = 0; i < tally->n_leases && result == 0; i++) {
-        result = tally_read_lease(tally, &tally->leases[i], true);
-        track_forget(&tally->leases[i].track);
-    }
+    for (size_t i = 0; i < tally->n_leases && result == 0; i++)
+        if (!tally->leases[i].track.ended)
+            result = tally_read_lease(tally, &tally->leases[i], true);
     return result;
 }
 
@@ -178,15 +192,24 @@ int tally_check(struct tally *tally, int result)
                  "more is counted; check pmubrokerd and run this again");
     tally->is_cut_off = true;
     for (size_t i = 0; i < tally->n_leases; i++)
-        tally->leases[i].track.ended = true;
+        tally_note_end(tally, pmuc_lease_id(tally->leases[i].track.handle),
+                       !tally->leases[i].track.ended);
     return 0;
 }
 
-void tally_note_end(struct tally *tally, uint64_t lease)
+void tally_note_end(struct tally *tally, uint64_t lease, bool was_revoked)
 {
-    for (size_t i = 0; i < tally->n_leases; i++)
-        if (pmuc_lease_id(tally->leases[i].track.handle) == lease)
-            tally->leases[i].track.ended = true;
+    for (size_t i = 0; i < tally->n_leases; i++) {
+        struct track *track = &tally->leases[i].track;
+
+        if (pmuc_lease_id(track->handle) != lease || track->ended)
+            continue;
+        track->ended = true;
+        track->revoked_ns = was_revoked ? signals_now_ns() : 0;
+        tally->was_revoked |= was_revoked;
+    }
+    if (!tally->ended_ns && tally_has_ended(tally))
+        tally->ended_ns = signals_now_ns();
 }
 
 bool tally_has_ended(const struct tally *tally)

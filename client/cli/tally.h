@@ -30,7 +30,10 @@ struct tally {
     const char *standing; /* the name of the one lease, if it is a standing one */
     bool per_cpu;
     bool follows_pattern;
-    bool is_cut_off; /* the broker has gone; reads go on, with partial rows */
+    bool was_revoked;
+    uint64_t since_ns; /* the start of the interval */
+    uint64_t ended_ns; /* when the last lease ended; else 0 */
+    bool is_cut_off;   /* the broker has gone; reads go on, with partial rows */
 
     struct sheet sheet; /* after tally_read(): sums over the targets, in the user's order */
 };
@@ -46,8 +49,8 @@ int tally_attach(struct tally *tally, struct pmuc_conn *conn, const char *name, 
 int tally_read(struct tally *tally);
 
 /*
- * Takes the rows of removed cgroups off the broker's hands, and so off the user's quota, and keeps
- * them for tally_read(). Only before the first of those.
+ * Reads the leases, so that a crash of the broker loses only what comes later. Keeps the rows of
+ * removed cgroups for tally_read(), which takes them off the user's quota.
  */
 int tally_drain(struct tally *tally);
 
@@ -63,7 +66,7 @@ int tally_stop(struct tally *tally);
  */
 int tally_check(struct tally *tally, int result);
 
-void tally_note_end(struct tally *tally, uint64_t lease);
+void tally_note_end(struct tally *tally, uint64_t lease, bool was_revoked);
 
 /* Whether every lease has ended, or every one on a cgroup, if there are any of those. */
 bool tally_has_ended(const struct tally *tally);

@@ -15,25 +15,39 @@ static void track_recall(struct track *track)
     track->n_recalled = pmuc_read(track->handle, track->recalled, n) == -EINVAL ? 0 : n;
 }
 
-int track_read(struct track *track)
+int track_preview(struct track *track)
 {
-    track->cursor = 0;
-    if (track->frozen || track->is_cut_off)
-        return 0;
-    pmuc_snapshot_free(track->previous);
-    track->previous = track->latest;
+    struct pmuc_snapshot *fresh;
 
-    const int result = pmuc_read_all(track->handle, &track->latest);
+    track->cursor = 0;
+    if (track->frozen)
+        return 0;
+    if (!track->is_preview && track->latest) {
+        pmuc_snapshot_free(track->previous);
+        track->previous = track->latest;
+        track->latest = NULL;
+    }
+    track->is_preview = true;
+    if (track->is_cut_off)
+        return 0;
+
+    const int result = pmuc_read_all(track->handle, &fresh);
+    if (result == 0) {
+        pmuc_snapshot_free(track->latest);
+        track->latest = fresh;
+    }
     track->is_cut_off = result == -ECONNRESET;
-    if (track->is_cut_off && !track->previous)
+    if (track->is_cut_off && !track->previous && !track->latest)
         track_recall(track);
     return result;
 }
 
-void track_forget(struct track *track)
+int track_read(struct track *track)
 {
-    pmuc_snapshot_free(track->latest);
-    track->latest = NULL;
+    const int result = track_preview(track);
+
+    track->is_preview = false;
+    return result;
 }
 
 int track_freeze(struct track *track)
@@ -63,8 +77,8 @@ static bool track_find_earlier(struct track *track, size_t index, const struct p
     return false;
 }
 
-/* Nothing is known of the interval, so it is one gap. */
-static int track_row_cut_off(const struct track *track, size_t index, struct pmuc_count *row)
+/* Nothing is known of the time since the last preview, so it is one gap. */
+static int track_row_cut_off(struct track *track, size_t index, struct pmuc_count *row)
 {
     struct pmuc_count earlier;
 
@@ -72,11 +86,22 @@ static int track_row_cut_off(const struct track *track, size_t index, struct pmu
         *row = track->recalled[index];
         return 1;
     }
-    if (!track->previous || pmuc_snapshot_count(track->previous, index, &earlier) != 1)
-        return 0;
 
-    struct pmuc_count later = earlier;
-    later.gaps++;
+    const struct pmuc_snapshot *last = track->latest ? track->latest : track->previous;
+    struct pmuc_count later;
+
+    if (!last || pmuc_snapshot_count(last, index, &later) != 1)
+        return 0;
+    /* A removed cgroup's rows were whole, and have been taken already. */
+    if (later.flags & PMUC_ROW_FINAL) {
+        earlier = later;
+    } else {
+        if (!track_find_earlier(track, index, &later, &earlier))
+            earlier = (struct pmuc_count){0};
+        later.gaps++;
+        later.reasons |= PMUC_GAP_BROKER_GONE;
+    }
+
     const int result = complain_if_failed(pmuc_interval(&earlier, &later, row));
     return result < 0 ? result : 1;
 }

@@ -13,6 +13,8 @@ struct track {
     size_t cursor; /* in `previous` */
     bool frozen;   /* `latest` is the last word */
     bool ended;
+    bool is_preview;     /* `latest` has started no interval */
+    uint64_t revoked_ns; /* when it stopped counting before its time; else 0 */
     /* Once the broker has gone, and left no final counts: */
     bool is_cut_off;
     struct pmuc_count *recalled; /* the library's rows, if there is no `previous` */
@@ -25,8 +27,8 @@ struct track {
  */
 int track_read(struct track *track);
 
-/* Drops the last read, so that the next gives totals. */
-void track_forget(struct track *track);
+/* The same, but the interval goes on. If the broker then dies, these rows are what is left. */
+int track_preview(struct track *track);
 
 /* Reads now what the next track_read() is to give, for a lease that cannot be stopped. */
 int track_freeze(struct track *track);

@@ -6,6 +6,7 @@
  */
 #include "client/lib/call.h"
 
+#include <endian.h>
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
@@ -137,6 +138,9 @@ static void final_deliver(struct pmuc_conn *conn, const struct wire_header *head
         if (lease && !lease->has_final && record.kind == RECORD_COUNT &&
             store_add(&lease->final, &record) < 0)
             break;
+        if (lease && record.kind == RECORD_STREAM &&
+            !batch_append(&lease->final_records, record.stream))
+            break;
     }
     if (result != 0)
         conn->finishing = 0;
@@ -182,9 +186,34 @@ static void packet_deliver(struct pmuc_conn *conn, size_t length)
         final_deliver(conn, &header, &reader);
 }
 
+/* Delivers the packets that a stopping broker had no room for in the socket. */
+static void file_deliver(struct pmuc_conn *conn, int fd)
+{
+    uint32_t length;
+
+    for (off_t at = 0; !conn->broken && pread(fd, &length, sizeof length, at) == sizeof length;
+         at += length) {
+        length = le32toh(length);
+        at += (off_t)sizeof length;
+        if (length > sizeof conn->packet || pread(fd, conn->packet, length, at) != length)
+            break;
+        packet_deliver(conn, length);
+    }
+    close(fd);
+}
+
 static bool packet_receive(struct pmuc_conn *conn, int flags)
 {
+    union {
+        struct cmsghdr header;
+        char space[CMSG_SPACE(sizeof(int))];
+    } control = {.space = {0}};
+    struct msghdr message = {.msg_iov = &(struct iovec){conn->packet, sizeof conn->packet},
+                             .msg_iovlen = 1,
+                             .msg_control = &control,
+                             .msg_controllen = sizeof control};
     ssize_t length;
+    int file;
 
     if (conn->broken)
         return false;
@@ -193,10 +222,14 @@ static bool packet_receive(struct pmuc_conn *conn, int flags)
      * the packet in which it says why.
      */
     do
-        length = recv(conn->fd, conn->packet, sizeof conn->packet, flags | MSG_TRUNC);
+        length = recvmsg(conn->fd, &message, flags | MSG_TRUNC | MSG_CMSG_CLOEXEC);
     while (length < 0 && (errno == EINTR || errno == ECONNRESET));
 
-    if (length > 0)
+    memcpy(&file, CMSG_DATA(&control.header), sizeof file);
+    if (length > 0 && control.header.cmsg_type == SCM_RIGHTS &&
+        control.header.cmsg_len == CMSG_LEN(sizeof file))
+        file_deliver(conn, file);
+    else if (length > 0)
         packet_deliver(conn, (size_t)length);
     else if (length == 0 || errno != EAGAIN)
         calls_abandon(conn, -ECONNRESET, gone);

@@ -64,6 +64,7 @@ void conn_forget_lease(struct pmuc_conn *conn, struct pmuc_lease *lease)
     store_clear(&lease->final);
     free(lease->last);
     free(lease->batch.bytes);
+    free(lease->final_records.bytes);
     free(lease);
 }
 

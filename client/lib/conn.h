@@ -18,15 +18,19 @@ struct batch {
     size_t capacity, length, taken;
 };
 
+/* False when out of memory. */
+bool batch_append(struct batch *batch, struct bytes bytes);
+
 struct pmuc_lease {
     struct pmuc_lease *next;
     struct pmuc_conn *conn;
     uint64_t id;
     struct store grant; /* a count for each row, with its strings */
     struct batch batch;
-    struct pmuc_count *last; /* the rows as last read, for when the broker has gone */
-    struct store final;      /* the counts that a stopping broker sent */
-    bool has_final;          /* all of them */
+    struct pmuc_count *last;    /* the rows as last read, for when the broker has gone */
+    struct store final;         /* the counts that a stopping broker sent */
+    struct batch final_records; /* and the records */
+    bool has_final;             /* all of them */
     const struct page *page;
     struct direct *direct;
     const char *why_indirect;

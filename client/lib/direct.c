@@ -133,6 +133,7 @@ static void direct_update(struct direct *direct)
     for (struct direct_row *row = direct->rows; row < direct->rows + direct->n_rows; row++) {
         if (!is_read) {
             row->count.gaps += direct->counting;
+            row->count.reasons = row->count.gaps ? PMUC_GAP_OUTSIDER : 0;
             row->count.status = row->count.gaps ? PMUC_PARTIAL : PMUC_EXACT;
             continue;
         }
@@ -262,7 +263,8 @@ int direct_control(struct pmuc_lease *lease, enum wire_type order)
     for (size_t r = 0; order == WIRE_RESET && r < direct->n_rows; r++) {
         struct pmuc_count *count = &direct->rows[r].count;
 
-        count->value = count->raw = count->enabled_ns = count->running_ns = count->gaps = 0;
+        count->value = count->raw = count->enabled_ns = count->running_ns = count->gaps =
+            count->reasons = 0;
         count->status = PMUC_EXACT;
     }
     return 0;

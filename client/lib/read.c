@@ -71,8 +71,9 @@ static void reading_visit(struct call *call, const struct record *record)
 }
 
 /* The target goes on uncounted, so no later interval may be an exact 0. */
-static void row_widen_gap(struct pmuc_count *row)
+static void row_widen_gap(struct pmuc_count *row, enum pmuc_gap reason)
 {
+    row->reasons |= reason;
     row->gaps++;
     count_judge(row);
 }
@@ -90,7 +91,7 @@ static int reading_recall(struct reading *reading)
                                   : &(struct record){.kind = RECORD_COUNT, .count = lease->last[r]};
 
         if (!is_final || kept->count.gaps)
-            row_widen_gap(&kept->count);
+            row_widen_gap(&kept->count, is_final ? PMUC_GAP_REVOKED : PMUC_GAP_BROKER_GONE);
         reading->seen = r;
         reading_visit(&reading->call, kept);
     }

@@ -30,6 +30,29 @@ static bool batch_make_room(struct batch *batch, size_t size)
     return true;
 }
 
+bool batch_append(struct batch *batch, struct bytes bytes)
+{
+    if (!batch_make_room(batch, bytes.size))
+        return false;
+    memcpy(batch->bytes + batch->length, bytes.start, bytes.size);
+    batch->length += bytes.size;
+    return true;
+}
+
+/* A broker that stopped has sent ahead all that it had. False if that is nothing. */
+static bool lease_take_final_records(struct pmuc_lease *lease)
+{
+    conn_lock(lease->conn);
+    const struct batch records = lease->final_records;
+    lease->final_records = (struct batch){0};
+    conn_unlock(lease->conn);
+    if (!records.bytes)
+        return false;
+    free(lease->batch.bytes);
+    lease->batch = records;
+    return true;
+}
+
 /* The copy is what aligns them, and what lets the packet go to another thread's call. */
 static void fetch_visit(struct call *call, const struct record *record)
 {
@@ -38,11 +61,7 @@ static void fetch_visit(struct call *call, const struct record *record)
 
     if (record->kind != RECORD_STREAM || !record->stream.size || fetch->ran_out)
         return;
-    fetch->ran_out = !batch_make_room(batch, record->stream.size);
-    if (fetch->ran_out)
-        return;
-    memcpy(batch->bytes + batch->length, record->stream.start, record->stream.size);
-    batch->length += record->stream.size;
+    fetch->ran_out = !batch_append(batch, record->stream);
 }
 
 static int lease_fetch(struct pmuc_lease *lease)
@@ -59,6 +78,8 @@ static int lease_fetch(struct pmuc_lease *lease)
         return error_set(-ENOMEM, "out of memory for the lease's records");
 
     const int result = call_run(lease->conn, &fetch.call);
+    if (result == -ECONNRESET && lease_take_final_records(lease))
+        return 0;
     if (result == 0 && fetch.ran_out)
         return error_set(-ENOMEM, "some of the lease's records were lost for lack of memory");
     return result;

@@ -47,6 +47,7 @@ int pmuc_interval_sized(const struct pmuc_count *earlier, const struct pmuc_coun
     row.enabled_ns -= base.enabled_ns;
     row.running_ns = growth(base.running_ns, row.running_ns);
     row.lost_ns = growth(base.lost_ns, row.lost_ns);
+    row.reasons = row.reasons & ~base.reasons ? row.reasons & ~base.reasons : row.reasons;
     row.gaps = growth(base.gaps, row.gaps);
     row.variance = row.variance > base.variance ? row.variance - base.variance : 0;
     count_set_error(&row, doubt);
@@ -74,6 +75,14 @@ int pmuc_add_sized(struct pmuc_count *sum, const struct pmuc_count *part, size_t
     if (result < 0)
         return result;
 
+    if ((total.flags | row.flags) & PMUC_ROW_ELSEWHERE) {
+        if (!(row.flags & PMUC_ROW_ELSEWHERE))
+            total.flags &= ~(uint32_t)PMUC_ROW_ELSEWHERE;
+        if (total.status == PMUC_NOT_COUNTED && !total.enabled_ns)
+            total.status = PMUC_EXACT;
+        if (row.flags & PMUC_ROW_ELSEWHERE)
+            row.status = PMUC_EXACT;
+    }
     bool hole = row_has_hole(&total) || row_has_hole(&row);
     bool unsupported = total.status == PMUC_NOT_SUPPORTED || row.status == PMUC_NOT_SUPPORTED;
 
@@ -84,6 +93,8 @@ int pmuc_add_sized(struct pmuc_count *sum, const struct pmuc_count *part, size_t
         total.status = total.running_ns || total.raw ? PMUC_PARTIAL : PMUC_NOT_SUPPORTED;
     else if (hole && total.status != PMUC_NOT_COUNTED)
         total.status = PMUC_PARTIAL;
+    if (total.status == PMUC_PARTIAL && !total.reasons)
+        total.reasons = PMUC_GAP_PART;
     memcpy(sum, &total, size < sizeof total ? size : sizeof total);
     return 0;
 }

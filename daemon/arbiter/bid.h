@@ -59,7 +59,7 @@ struct bid {
     int32_t priority;
     bool preemptible;
 
-    uid_t user;
+    uint64_t user; /* whose share it is part of */
     uint32_t user_weight;
     uint32_t weight;
     uint32_t min_share; /* percent */

@@ -306,7 +306,9 @@ static bool plan_pack_fills_room(const struct plan *plan, const struct unit *uni
 
 /*
  * The kernel rotates finely and for free, but gives every group the same turn. That is fair to a
- * lease that is alone, and to leases on one task whose full packs are all due the same.
+ * lease that is alone, and to leases on one task whose full packs are all due the same. Beside a
+ * task's pin the broker slices, since time lost to the pin could not be told from the kernel's
+ * turns.
  */
 void plan_find_rotation(struct plan *plan)
 {
@@ -314,8 +316,8 @@ void plan_find_rotation(struct plan *plan)
     bool settled = false;
 
     for (size_t b = 0; b < market->n_bids; b++)
-        market->bids[b]->rotates =
-            market->bids[b]->contended && !market->by_open && !market->slices_all;
+        market->bids[b]->rotates = market->bids[b]->contended && !market->by_open &&
+                                   !market->slices_all && !market->bids[b]->meets_pins;
     for (size_t u = 0; u < plan->n_units; u++) {
         const struct unit *unit = &plan->units[u];
 

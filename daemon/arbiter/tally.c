@@ -96,6 +96,7 @@ void tally_add(struct tally *tally, const struct window *window)
 
     stretch_add(&tally->total, window);
     tally->lost = saturating_add(tally->lost, window->lost);
+    tally->reasons |= window->lost ? window->reasons : 0;
     if (!window->running && !window->missed)
         return;
     if (window->blind)
@@ -162,6 +163,7 @@ void tally_report(struct tally *tally, struct pmuc_count *count)
         saturating_add(saturating_add(total->count, tally->filled), tally_open_fill(tally));
     count->running_ns = total->running;
     count->lost_ns = tally->lost;
+    count->reasons = tally->reasons;
     count->enabled_ns = saturating_add(saturating_add(total->running, total->missed), tally->lost);
     count->variance = tally->variance;
     count->error = COUNT_Z * sqrt(tally->variance + doubt);

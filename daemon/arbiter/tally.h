@@ -18,10 +18,11 @@
 struct window {
     uint64_t count;
     uint64_t running;
-    uint64_t missed; /* to be estimated */
-    uint64_t lost;   /* not to be estimated */
-    uint64_t cycle;  /* if the kernel rotated it, how long one turn of all the groups takes */
-    bool blind;      /* what was missed may be unlike anything that was seen */
+    uint64_t missed;  /* to be estimated */
+    uint64_t lost;    /* not to be estimated */
+    uint32_t reasons; /* for `lost`: enum pmuc_gap */
+    uint64_t cycle;   /* if the kernel rotated it, how long one turn of all the groups takes */
+    bool blind;       /* what was missed may be unlike anything that was seen */
 };
 
 struct stretch {
@@ -32,6 +33,7 @@ struct stretch {
 struct tally {
     struct stretch total;
     uint64_t lost;
+    uint32_t reasons;
     uint64_t filled; /* the estimate for all missed time but that of `gap` and `slice` */
 
     uint64_t gap;         /* missed since the last slice */

@@ -60,6 +60,12 @@ static int standing_check(const struct pmuc_request *request, const struct catal
     if (list.awaits_pmu)
         return -EAGAIN;
     for (size_t i = 0; !error && i < list.n_events; i++)
+        if (list.events[i].parts->source && list.events[i].parts->source->kind == SOURCE_TRACE)
+            return fault_set(fault, -EINVAL,
+                             "'%s' gives a trace, which nobody could fetch from a standing lease; "
+                             "to keep the PMU, use mode = hold",
+                             list.events[i].name);
+    for (size_t i = 0; !error && i < list.n_events; i++)
         if (list.events[i].pinned && request->mode != PMUC_PINNED)
             return fault_set(fault, -EINVAL, "'%s' is pinned by :D, which needs mode = pinned",
                              list.events[i].name);
@@ -81,6 +87,9 @@ int config_check_events(const struct config *config, struct catalog *catalog, st
         else if (error)
             return fault_set(fault, error, "%s: %s", settings->aliases[i].origin, cause.text);
     }
+    for (size_t i = 0; i < settings->n_pools; i++)
+        if (pmu_check(settings->pools[i].name, catalog, &cause))
+            log_warning("[pool %s] has no effect for now: %s", settings->pools[i].name, cause.text);
     for (size_t i = 0; i < settings->n_standing; i++) {
         const struct standing *standing = &settings->standing[i];
         const int error = standing_check(&standing->request, catalog, &cause);
@@ -97,4 +106,20 @@ int config_check_events(const struct config *config, struct catalog *catalog, st
         if (pmu_check(settings->pools[i].name, catalog, &cause) < 0)
             log_warning("[pool %s] has no effect: %s", settings->pools[i].name, cause.text);
     return 0;
+}
+
+int config_check_reloadable(const struct config *config, const struct config *running,
+                            struct fault *fault)
+{
+    const struct settings *new = &config->settings, *old = &running->settings;
+    const char *key = strcmp(new->user ? new->user : "", old->user ? old->user : "") != 0 ? "user"
+                      : new->no_tracepoints != old->no_tracepoints         ? "tracepoints"
+                      : new->kernel_breakpoints != old->kernel_breakpoints ? "kernel_breakpoints"
+                      : new->enforces_ownership != old->enforces_ownership ? "ownership"
+                                                                           : NULL;
+
+    return key ? fault_set(
+                     fault, -EINVAL,
+                     "'%s' takes effect only at the start; restart the broker, or put it back", key)
+               : 0;
 }

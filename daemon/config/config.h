@@ -31,3 +31,7 @@ int config_check_events(const struct config *config, struct catalog *catalog, st
 
 /* Accepts NULL. */
 void config_free(struct config *config);
+
+/* Refuses a change to a key that takes effect only at the start. */
+int config_check_reloadable(const struct config *config, const struct config *running,
+                            struct fault *fault);

@@ -34,12 +34,15 @@ struct event {
     char *text; /* parses to this same event by itself */
     char *unit; /* "" for a plain count; "msec", with a scale of 1e-6, for the two clocks */
     double scale;
-    unsigned group;  /* from 0; a group's events are adjacent, and a lone event is a group */
-    bool pinned;     /* :D on any event of its group */
-    bool has_levels; /* the text chose privilege levels (u, k or h) */
-    bool raw;        /* given by number (rNNN or terms) rather than by name */
-    bool names_pmu;  /* otherwise a core event is meant for every core type */
-    size_t n_parts;  /* at least 1; more for each core type or uncore box, to be summed */
+    unsigned group;       /* from 0; a group's events are adjacent, and a lone event is a group */
+    bool pinned;          /* :D on any event of its group */
+    bool has_levels;      /* the text chose privilege levels (u, k or h) */
+    bool raw;             /* given by number (rNNN or terms) rather than by name */
+    bool wants_precision; /* :P */
+    bool samples_group;   /* :S */
+    bool per_core;        /* the term percore */
+    bool names_pmu;       /* otherwise a core event is meant for every core type */
+    size_t n_parts;       /* at least 1; more for each core type or uncore box, to be summed */
     struct event_part *parts;
     size_t bare_length; /* of `text` without its modifiers */
     bool renamed;       /* by name= */

@@ -96,6 +96,8 @@ int modifiers_apply(struct event *event, const char *letters, struct fault *faul
         event->parts[i].encoding.precise = (uint8_t)precise;
     }
     event->has_levels |= levels != 0;
+    event->wants_precision |= strchr(letters, 'P') != NULL;
+    event->samples_group |= strchr(letters, 'S') != NULL;
     event->pinned |= strchr(letters, 'D') != NULL;
     return 0;
 }

@@ -40,8 +40,10 @@ int pmu_event_apply_option(struct event *event, const struct term *term, struct 
         return event_rename(event, term->value, fault);
     }
     /* It only tells perf how to print. */
-    if (strcasecmp(term->key, "percore") == 0)
+    if (strcasecmp(term->key, "percore") == 0) {
+        event->per_core = true;
         return 0;
+    }
     for (size_t i = 0; i < COUNT_OF(sampling); i++)
         if (strcasecmp(term->key, sampling[i]) == 0)
             return fault_set(fault, -EINVAL,

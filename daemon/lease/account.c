@@ -16,6 +16,7 @@
 #include "daemon/arbiter/admit.h"
 #include "daemon/base/time.h"
 #include "daemon/lease/broker.h"
+#include "daemon/lease/gaps.h"
 #include "daemon/lease/lease.h"
 #include "daemon/lease/portion.h"
 #include "daemon/lease/stake.h"
@@ -81,19 +82,39 @@ static void tap_add(const struct stake *stake, struct tap *tap, struct window wi
     }
 }
 
-struct window strand_window(const struct stake *stake, size_t strand, const struct member *member,
-                            uint64_t running, uint64_t missing, bool steady)
+static uint32_t stake_why_lost(const struct stake *stake)
 {
+    return !stake->pool                                ? PMUC_GAP_CPU_OFFLINE
+           : stake->was_denied || stake->bid.is_denied ? PMUC_GAP_PREEMPTED
+                                                       : PMUC_GAP_OUTSIDER;
+}
+
+/* Only the turns that the broker or the kernel gives out are a fair sample of the target's time. */
+struct window strand_window(const struct stake *stake, size_t strand, const struct member *member,
+                            uint64_t running, struct shortfall shortfall)
+{
+    struct window window = {
+        .running = running, .lost = shortfall.missing, .reasons = stake_why_lost(stake)};
+
     if (stake->bid.mode == BID_PINNED || !stake->pool)
-        return (struct window){.running = running, .lost = missing};
-    return (struct window){
-        .running = running,
-        .missed = missing,
-        .cycle = stake_cycle(stake, member),
-        /* Time that a pin takes is no fair sample: it is just when that pin's task runs. */
-        .blind = (stake->met_pins && steady && !stake->bid.rotates) ||
-                 stake->bid.claims[strand].share == 0,
-    };
+        return window;
+
+    const uint64_t stalls = pool_stalled_time(stake->pool);
+    const uint64_t stalled =
+        MIN(time_since(*shortfall.stalls_seen, stalls), shortfall.missing - shortfall.displaced);
+    const uint64_t pinned = stake->met_pins && !stake->rotated ? shortfall.displaced : 0;
+
+    *shortfall.stalls_seen = stalls;
+    window.reasons = PMUC_GAP_NO_ROOM;
+    if (stake->strands[strand].was_starved && !running)
+        return window;
+    window.lost = stalled + pinned;
+    window.reasons = (stalled ? PMUC_GAP_STALL : 0U) | (pinned ? PMUC_GAP_TASK_PIN : 0U);
+    window.missed = shortfall.missing - window.lost;
+    window.cycle = stake_cycle(stake, member);
+    /* An outsider's turns may be fair, or all the time that it pinned a counter. */
+    window.blind = !stake->rotated && shortfall.displaced - pinned > window.missed / 2;
+    return window;
 }
 
 static struct window tap_measure(const struct stake *stake, const struct place *place,
@@ -125,8 +146,17 @@ static struct window tap_measure(const struct stake *stake, const struct place *
     if (died && !missing && member->deaths != tap->deaths)
         missing = 1;
     if (died)
-        return (struct window){.running = running, .lost = missing};
-    return strand_window(stake, (size_t)(tap - place->taps), member, running, missing, steady);
+        return (struct window){.running = running,
+                               .lost = missing,
+                               .reasons = member->group->dead || place->offline
+                                              ? PMUC_GAP_CPU_OFFLINE
+                                              : PMUC_GAP_OUTSIDER};
+
+    /* An event that is bound to CPUs has no time of its own for being enabled there. */
+    const uint64_t displaced =
+        place_is_filtered(stake, place) && steady ? missing : covered - running;
+    return strand_window(stake, (size_t)(tap - place->taps), member, running,
+                         (struct shortfall){missing, displaced, &tap->stalls_seen});
 }
 
 /* Has the pool look for outsiders where a place is. */
@@ -193,7 +223,8 @@ static bool tap_account(struct stake *stake, const struct place *place, struct t
         return true;
     }
     const struct window window =
-        tap->stale ? (struct window){.lost = MAX(elapsed, member->running - tap->running)}
+        tap->stale ? (struct window){.lost = MAX(elapsed, member->running - tap->running),
+                                     .reasons = stake_why_lost(stake)}
                    : tap_measure(stake, place, tap, elapsed);
 
     tap_look_for_outsider(stake, place, tap, &window);
@@ -202,7 +233,9 @@ static bool tap_account(struct stake *stake, const struct place *place, struct t
     tap_add(stake, tap, window);
     *ran |= window.running > 0;
     tap_take_baseline(tap, clock);
-    return tap->is_short || member->group->dead || (window.lost && meant_on);
+    return tap->is_short || member->group->dead ||
+           (window.lost && meant_on &&
+            !(window.reasons & (PMUC_GAP_STALL | PMUC_GAP_TASK_PIN | PMUC_GAP_NO_ROOM)));
 }
 
 /*
@@ -232,7 +265,7 @@ static bool place_check_clock(struct stake *stake, struct place *place, uint64_t
     }
     place->clock_breaks = clock->breaks;
     if (failed) {
-        stake->lease->gaps += stake->lease->counting;
+        gaps_add(&stake->lease->gaps, stake->lease, PMUC_GAP_OUTSIDER);
         kgroup_revive(clock->group);
     }
     return failed;
@@ -296,8 +329,8 @@ static void place_account(struct stake *stake, struct place *place, uint64_t epo
         tap->witnessed = tap->member->enabled;
         broken |= tap->member->breaks != tap->breaks;
         /* The meter cannot tell a dead event from one that has nothing to count. */
-        stake->lease->gaps += stake->strands[s].wiring && stake->lease->counting &&
-                              tap->member->deaths != tap->deaths;
+        if (stake->strands[s].wiring && tap->member->deaths != tap->deaths)
+            gaps_add(&stake->lease->gaps, stake->lease, PMUC_GAP_CPU_OFFLINE);
         place->offline |= tap->member->group->dead;
         if (tap->member->group->dead && cpuset_has(&stake->lease->broker->online_cpus, place->cpu))
             stake->lease->broker->cpus_are_stale = stake->lease->broker->unsettled = true;
@@ -332,6 +365,9 @@ void stake_account(struct stake *stake, uint64_t epoch)
         portions_account(stake->lease, epoch);
     stake->met_pins = stake->bid.meets_pins;
     stake->rotated = stake->bid.rotates;
+    stake->was_denied = stake->bid.is_denied;
+    for (size_t s = 0; s < stake->n_strands; s++)
+        stake->strands[s].was_starved = stake->bid.claims[s].share == 0;
     stake_check_exec(stake);
     if (stake->fold.is_folded && (stake->troubled || stake->crowded))
         stake_unfold(stake);
@@ -380,6 +416,7 @@ void place_rebase(struct stake *stake, struct place *place, uint64_t epoch)
         kgroup_read(tap->member->group, epoch);
         tap_take_baseline(tap, 0);
         tap->witnessed = tap->enabled;
+        tap->stalls_seen = stake->pool ? pool_stalled_time(stake->pool) : 0;
         tap->stale = tap->member->group->unreadable;
         tap->was_wanted = tap->member->wanted;
     }
@@ -399,6 +436,8 @@ void stake_rebase(struct stake *stake)
 {
     const uint64_t epoch = ++stake->lease->broker->epoch;
 
+    for (size_t s = 0; stake->pool && s < stake->n_strands; s++)
+        stake->strands[s].was_starved = stake->bid.claims[s].share == 0;
     for (size_t p = 0; p < stake->n_places; p++)
         place_rebase(stake, &stake->places[p], epoch);
     if (!stake->guard)
@@ -422,7 +461,8 @@ void stake_write_off(struct stake *stake)
             if (!tap->pending)
                 continue;
             tap->stale = true;
-            tap_add(stake, tap, (struct window){.lost = tap->pending});
+            tap_add(stake, tap,
+                    (struct window){.lost = tap->pending, .reasons = stake_why_lost(stake)});
             tap->clock += tap->pending;
             tap->pending = 0;
         }

@@ -7,7 +7,9 @@
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"
+#include "daemon/lease/departures.h"
 #include "daemon/lease/drivers.h"
+#include "daemon/lease/hotplug.h"
 #include "daemon/lease/lease.h"
 #include "daemon/lease/refresh.h"
 #include "daemon/lease/sampling.h"
@@ -69,6 +71,7 @@ int broker_new(struct broker **broker, struct pmu *pmu, struct tasks *tasks,
     list_init(&made->leases);
     list_init(&made->orphans);
     list_init(&made->queue);
+    list_init(&made->attaching);
     list_init(&made->timers);
     list_init(&made->refreshes);
     if (broker_add_pools(made) < 0) {
@@ -90,6 +93,12 @@ void broker_free(struct broker *broker)
         pool_free(broker->pools[p]);
     free(broker->pools);
     free(broker);
+}
+
+void broker_forget_reader(struct broker *broker, const struct client *client)
+{
+    list_each(lease, &broker->keeper.leases, struct lease, client_link)
+        lease_forget_reader(lease, client);
 }
 
 void client_abandon_leases(struct client *client)
@@ -175,30 +184,6 @@ void broker_collect(struct broker *broker)
         lease_expire(lease);
 }
 
-/* The kernel drops a CPU's events when it goes offline, and does not bring them back. */
-static void broker_follow_hotplug(struct broker *broker)
-{
-    const uint64_t epoch = ++broker->epoch;
-
-    catalog_refresh(broker->catalog);
-    broker_update_cpus(broker);
-    list_each(lease, &broker->leases, struct lease, link) {
-        for (size_t s = 0; lease->state == LEASE_ACTIVE && s < lease->n_stakes; s++) {
-            struct stake *stake = lease->stakes[s];
-
-            if (stake->bid.on_task)
-                continue;
-            stake_account(stake, epoch);
-            stake_drop_offline(stake);
-            if (!stake->pool)
-                stake_raise(stake);
-        }
-        lease_review(lease);
-    }
-    broker->cpus_are_stale = false;
-    standing_start_missing(broker);
-}
-
 static void broker_serve_queue(struct broker *broker)
 {
     list_each_safe(lease, &broker->queue, struct lease, queue_link)
@@ -258,7 +243,7 @@ uint64_t broker_deadline(const struct broker *broker)
     for (size_t p = 0; p < broker->n_pools; p++)
         deadline = MIN(deadline, broker->pools[p]->next_slice_at);
     deadline = MIN(deadline, MIN(broker->flush_at, broker->rescan_at));
-    return MIN(deadline, broker_next_refresh(broker));
+    return MIN(deadline, MIN(broker_next_refresh(broker), broker_next_attach(broker)));
 }
 
 /* Going to sleep and waking again is part of what a slice costs. */
@@ -291,7 +276,7 @@ bool broker_has_only_slices_due(const struct broker *broker)
     const uint64_t now = pmu_now(broker->pmu);
 
     return !broker->unsettled && !broker->cgroups_are_behind && broker->housekeeping_at > now &&
-           (!lease || lease->deadline > now);
+           broker_next_attach(broker) > now && (!lease || lease->deadline > now);
 }
 
 void broker_advance(struct broker *broker, bool poll_backend)
@@ -313,6 +298,10 @@ void broker_advance(struct broker *broker, bool poll_backend)
     }
     const uint64_t now = pmu_now(pmu);
     broker_end_slices(broker, broker->idle_since, now);
+    if (broker_next_attach(broker) <= now) {
+        broker->idle_since = 0;
+        broker_go_on_attaching(broker);
+    }
     if (broker->rescan_at <= now) {
         broker->rescan_at = NEVER;
         broker_collect(broker);

@@ -39,7 +39,8 @@ struct broker {
     bool counts_kernel;   /* the kernel lets us count in kernel mode */
 
     struct cpuset online_cpus;
-    struct cpuset usable_cpus; /* online, and not excluded */
+    struct cpuset usable_cpus;  /* online, and not excluded */
+    struct cpuset arrived_cpus; /* have come online since the leases last followed */
     bool cpus_are_stale;
 
     struct pool **pools;
@@ -53,6 +54,7 @@ struct broker {
     uint64_t last_id;
     struct list orphans;   /* family leases without an owner */
     struct list queue;     /* by precedence */
+    struct list attaching; /* by turn */
     struct list timers;    /* by deadline */
     struct list refreshes; /* leases with a page, by when it is due */
     size_t n_unserved;     /* wards that are waiting for room */
@@ -96,6 +98,7 @@ uint64_t broker_deadline(const struct broker *broker);
 
 /* The client has gone. */
 void client_abandon_leases(struct client *client);
+void broker_forget_reader(struct broker *broker, const struct client *client);
 
 struct lease *broker_find_lease(struct broker *broker, uint64_t id);
 

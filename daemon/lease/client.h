@@ -20,15 +20,19 @@ struct membership {
     gid_t groups[];
 };
 
+#define ACCOUNT_OF_CONTAINER (UINT64_C(1) << 62)
+
 struct identity {
     uid_t uid;
     gid_t gid;
     pid_t pid;
     char command[64];
     uint64_t capabilities;
-    uint64_t users;                /* its user namespace; 0 is the broker's */
-    bool shares_pids;              /* it is in the broker's pid namespace */
-    bool is_root;                  /* uid 0, in both of the broker's namespaces */
+    uint64_t users;   /* its user namespace; 0 is the broker's */
+    bool shares_pids; /* it is in the broker's pid namespace */
+    bool is_root;     /* uid 0, in both of the broker's namespaces */
+    /* Whose quotas and share it draws on, unless that is its uid's; see identity_account(). */
+    uint64_t account;
     struct membership *membership; /* NULL if its rights are fixed */
 
     /* From the rules. */
@@ -39,6 +43,12 @@ struct identity {
     bool is_limited;
     int64_t limits[LIMITS];
 };
+
+/* A uid or, with ACCOUNT_OF_CONTAINER, a number for a container that root started. */
+static inline uint64_t identity_account(const struct identity *identity)
+{
+    return identity->account ? identity->account : identity->uid;
+}
 
 /* Neither callback may call back into the broker. */
 struct client {

@@ -9,7 +9,7 @@
 static uint64_t stake_shape(const struct stake *stake)
 {
     const struct bid *bid = &stake->bid;
-    uint64_t key = table_key(&bid->cpus, sizeof bid->cpus) + bid->mode + 4 * (uint64_t)bid->user;
+    uint64_t key = table_key(&bid->cpus, sizeof bid->cpus) + bid->mode + 4 * bid->user;
 
     for (size_t c = 0; c < bid->n_claims; c++)
         key = 31 * key + table_key(&bid->claims[c].load, sizeof bid->claims[c].load);

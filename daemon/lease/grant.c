@@ -2,19 +2,16 @@
 /* Admitting a lease and opening it: all of it, or none. */
 #include <errno.h>
 
+#include "daemon/lease/attach.h"
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
 #include "daemon/lease/method.h"
+#include "daemon/lease/reserve.h"
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/stake.h"
 #include "daemon/lease/tracing.h"
 #include "daemon/lease/ward.h"
 #include "daemon/stream/screen.h"
-
-enum {
-    TRIES_FOR_CHILDREN = 4,
-    TRIES_FOR_THREADS = 64,
-};
 
 /* Outsiders may have left since they were last counted. */
 static bool stake_finds_room(const struct stake *stake, const struct verdict *verdict)
@@ -51,6 +48,8 @@ static int stake_admit(const struct stake *stake, bool *may_wait, struct fault *
     if (!pool)
         return 0;
     pool_check_watchdog(pool);
+    if (stake_protect_pins(stake, may_wait, fault) < 0)
+        return -EBUSY;
     for (int round = 0; round < 3; round++) {
         const struct market *market = pool_market(pool);
 
@@ -64,29 +63,13 @@ static int stake_admit(const struct stake *stake, bool *may_wait, struct fault *
     }
     *may_wait = !verdict.admitted && !verdict.hopeless;
     if (verdict.admitted)
-        return trial == TRIAL_FAILED ? stake_blame_outsider(stake, &tried, may_wait, fault) : 0;
+        return trial == TRIAL_FAILED ? stake_blame_outsider(stake, &tried, may_wait, fault)
+                                     : stake_spare_standing_leases(stake, may_wait, fault);
     pool_spread_blame(pool);
     return stake_explain_refusal(stake, &verdict, fault);
 }
 
-static int lease_open_on(struct lease *lease, const pid_t *list, size_t n)
-{
-    int error = lease->screen ? screen_admit(lease->screen, list, n) : 0;
-
-    if (!error)
-        error = lease_open_trace(lease, list, n);
-    /* Clocks last: a child that is born meanwhile and has a clock then has all the events too. */
-    for (size_t s = 0; !error && s < lease->n_stakes; s++)
-        if (lease->stakes[s]->bid.on_task)
-            error = stake_open_events(lease->stakes[s], list, n);
-    for (size_t s = 0; !error && s < lease->n_stakes; s++)
-        if (lease->stakes[s]->bid.on_task)
-            error = stake_open_clocks(lease->stakes[s], list, n);
-    return error;
-}
-
-static int lease_explain_open(const struct lease *lease, int error, bool *may_wait,
-                              struct fault *fault)
+int lease_explain_open(const struct lease *lease, int error, bool *may_wait, struct fault *fault)
 {
     size_t needed = 0;
 
@@ -114,78 +97,6 @@ static int lease_explain_open(const struct lease *lease, int error, bool *may_wa
         fault_append(fault, "; all leases together may have %zu",
                      lease->broker->ledgers.descriptors.limit);
     return error;
-}
-
-/* Returns enum newcomers. */
-static int lease_attach_once(struct lease *lease, bool *may_wait, struct fault *fault)
-{
-    struct tasks *tasks = lease->broker->tasks;
-    const pid_t *list;
-    size_t n;
-    int error = tasks->ops->list(tasks, lease->target, &list, &n);
-
-    if (error)
-        return fault_explain_open(error, fault);
-    error = lease_charge_target(lease, n, fault);
-    if (error)
-        return error;
-    error = tasks->ops->follow(tasks, lease->target, fault);
-    if (error)
-        return error == -EACCES || error == -EMFILE
-                   ? lease_explain_open(lease, error, may_wait, fault)
-                   : error;
-    error = lease_open_on(lease, list, n);
-    /* A fork in the middle of a group leaves it unreadable, or makes the kernel refuse the rest. */
-    if (error == -ECHILD || error == -EINVAL || error == -EAGAIN)
-        return tasks->ops->settled(tasks, lease->target, fault) == NEW_NOTHING && error == -EINVAL
-                   ? lease_explain_open(lease, error, may_wait, fault)
-                   : fault_set(fault, -EAGAIN,
-                               "the target starts tasks faster than they can be attached to; try "
-                               "again, or count it from its start");
-    return error ? lease_explain_open(lease, error, may_wait, fault)
-                 : tasks->ops->settled(tasks, lease->target, fault);
-}
-
-/*
- * A thread that is born during the attach is missed if its creator was not attached yet, and there
- * is no telling which it was; so start again until none is. A child that is born then is older than
- * the grant and so no part of the lease, but it is better not to have it in some rows only.
- */
-static int lease_attach(struct lease *lease, bool *may_wait, struct fault *fault)
-{
-    for (size_t s = 0; s < lease->n_stakes; s++) {
-        struct stake *stake = lease->stakes[s];
-
-        if (stake->bid.on_task && stake_form_groups(stake) < 0)
-            return fault_no_memory(fault);
-        /* In packs, it may be fit to rotate together with its rivals. */
-        if (stake->bid.on_task && stake->bid.contended && !stake->bid.rotates &&
-            stake->pool->kind == POOL_CORE) {
-            pool_invalidate(stake->pool);
-            if (pool_replan(stake->pool) < 0)
-                return fault_no_memory(fault);
-        }
-    }
-    for (int tries = 1;; tries++) {
-        const int result = lease_attach_once(lease, may_wait, fault);
-        const bool is_last = tries == TRIES_FOR_THREADS;
-
-        if (result < 0 && (result != -EAGAIN || is_last))
-            return result;
-        if (result == NEW_NOTHING || (result == NEW_CHILD && tries >= TRIES_FOR_CHILDREN) ||
-            is_last) {
-            lease->missed_a_thread = result == NEW_THREAD;
-            break;
-        }
-        for (size_t s = 0; s < lease->n_stakes; s++)
-            if (lease->stakes[s]->bid.on_task)
-                stake_close(lease->stakes[s]);
-        lease_close_trace(lease);
-        lease->broker->tasks->ops->unfollow(lease->broker->tasks, lease->target);
-    }
-    for (size_t s = 0; s < lease->n_stakes; s++)
-        lease->stakes[s]->is_open = lease->stakes[s]->n_places > 0;
-    return 0;
 }
 
 /* The last word on a CPU-wide stake is the kernel's: did it open, and do its pins run? */
@@ -260,6 +171,26 @@ static int lease_refuse_for_outsider(struct lease *lease, size_t first, const st
     return stake_blame_outsider(stake, lost, may_wait, fault);
 }
 
+/* `error` is that of opening the stakes from `first` on. */
+static int lease_confirm(struct lease *lease, size_t first, int error, bool *may_wait,
+                         struct fault *fault)
+{
+    for (size_t s = first; !error && s < lease->n_stakes; s++) {
+        struct stake *stake = lease->stakes[s];
+        struct cpuset lost = {0};
+
+        stake_rebase(stake);
+        error = stake_verify(stake, &lost);
+        if (error)
+            error = lease_explain_open(lease, error, may_wait, fault);
+        else if (!cpuset_is_empty(&lost) && stake->pool)
+            return lease_refuse_for_outsider(lease, first, stake, &lost, may_wait, fault);
+    }
+    if (error && error != -EINPROGRESS)
+        lease_withdraw(lease, first);
+    return error;
+}
+
 static int lease_grant_once(struct lease *lease, size_t first, bool *may_wait, struct fault *fault)
 {
     int error = 0;
@@ -272,23 +203,10 @@ static int lease_grant_once(struct lease *lease, size_t first, bool *may_wait, s
     if (!error && lease_make_room(lease, first) < 0)
         error = fault_no_memory(fault);
     if (!error && lease->target)
-        error = lease_attach(lease, may_wait, fault);
+        error = lease_start_attach(lease, may_wait, fault);
     else if (!error && (error = lease_open_trace(lease, &(pid_t){-1}, 1)))
         error = lease_explain_open(lease, error, may_wait, fault);
-    for (size_t s = first; !error && s < lease->n_stakes; s++) {
-        struct stake *stake = lease->stakes[s];
-        struct cpuset lost = {0};
-
-        stake_rebase(stake);
-        error = stake_verify(stake, &lost);
-        if (error)
-            error = lease_explain_open(lease, error, may_wait, fault);
-        else if (!cpuset_is_empty(&lost) && stake->pool)
-            return lease_refuse_for_outsider(lease, first, stake, &lost, may_wait, fault);
-    }
-    if (error)
-        lease_withdraw(lease, first);
-    return error;
+    return lease_confirm(lease, first, error, may_wait, fault);
 }
 
 int lease_grant_from(struct lease *lease, size_t first, bool *may_wait, struct fault *fault)
@@ -318,17 +236,33 @@ static int lease_pass_fence(const struct lease *lease, struct fault *fault)
     return fence && lease->request.mode == PMUC_HOLD ? fence->ops->admit(fence, &pass, fault) : 0;
 }
 
-int lease_grant(struct lease *lease, bool *may_wait, struct fault *fault)
+/* No failure here can wait, so the lease is then about to be freed. */
+static int lease_start(struct lease *lease, struct fault *fault)
 {
-    lease_reconsider_method(lease);
-    int error = lease_grant_from(lease, 0, may_wait, fault);
-    if (error)
-        return error;
-    /* Neither of these failures can wait, so the lease is about to be freed. */
-    error = lease_start_wards(lease, fault);
+    int error = lease_start_wards(lease, fault);
+
     if (!error)
         error = lease_pass_fence(lease, fault);
+    lease_audit(lease); /* of the time before the grant, which is no part of the lease */
     lease->counting = !error && !(lease->request.flags & PMUC_STOPPED);
     lease_set_tracing(lease, lease->counting);
     return error;
+}
+
+int lease_grant(struct lease *lease, bool *may_wait, struct fault *fault)
+{
+    lease_reconsider_method(lease);
+
+    const int error = lease_grant_from(lease, 0, may_wait, fault);
+    return error ? error : lease_start(lease, fault);
+}
+
+int lease_go_on_granting(struct lease *lease, bool *may_wait, struct fault *fault)
+{
+    const int error =
+        lease_confirm(lease, 0, lease_go_on_attaching(lease, may_wait, fault), may_wait, fault);
+
+    if (error == -ERESTART)
+        return lease_grant(lease, may_wait, fault);
+    return error ? error : lease_start(lease, fault);
 }

@@ -100,6 +100,9 @@ bool kgroup_is_wanted(const struct kgroup *group)
 
 static int kgroup_add_copy(struct kgroup *group, pid_t task)
 {
+    if (!ARRAY_GROW(group->copies, group->n_copies))
+        return -ENOMEM;
+
     struct copy *copy = &group->copies[group->n_copies];
     int error = copy_open(group, copy, task, 0);
 
@@ -124,13 +127,14 @@ int kgroup_open(struct kgroup *group, const pid_t *tasks, size_t n)
         tasks = &any_task;
         n = 1;
     }
-    group->error = ARRAY_NEW(group->copies, n) ? 0 : -ENOMEM;
+    group->error = 0;
     for (size_t t = 0; !group->error && t < n; t++)
         group->error = kgroup_add_copy(group, tasks[t]);
-    if (group->error) {
+    /* The caller tries that thread again after a fork has come between two opens. */
+    if (group->error && !(group->is_open && (group->error == -ECHILD || group->error == -EINVAL)))
         kgroup_close(group);
+    if (group->error || group->is_open)
         return group->error;
-    }
     group->is_open = true;
     group->dead = false;
     group->leader_on = kgroup_is_wanted(group);
@@ -153,6 +157,17 @@ void kgroup_close(struct kgroup *group)
     group->epoch = 0;
     for (size_t m = 0; m < group->n_members; m++)
         member_set_on(group->members[m], false);
+}
+
+void kgroup_close_on(struct kgroup *group, pid_t task)
+{
+    for (size_t c = group->n_copies; c-- > 0;) {
+        if (group->copies[c].task != task)
+            continue;
+        copy_close(group, &group->copies[c], group->width);
+        group->copies[c] = group->copies[--group->n_copies];
+        return;
+    }
 }
 
 static void kgroup_note_break(const struct kgroup *group, bool death)

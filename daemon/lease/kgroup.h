@@ -86,11 +86,12 @@ void member_free(struct member *member);
 /* Moves the members into a new, closed group. */
 int kgroup_form(const struct kgroup_spec *spec, struct member *const *members, size_t n);
 
-/* Opens it on these tasks (or on its CPU), with the wanted members on. */
+/* Opens it on its CPU or on more tasks, with the wanted members on. A failure closes all of it. */
 int kgroup_open(struct kgroup *group, const pid_t *tasks, size_t n);
 
 /* Drops whatever has been counted since the last read. */
 void kgroup_close(struct kgroup *group);
+void kgroup_close_on(struct kgroup *group, pid_t task);
 
 /* Closes it because its CPU has gone offline. */
 void kgroup_bury(struct kgroup *group);

@@ -68,7 +68,7 @@ static int copy_open_on(const struct kgroup *group, struct copy *copy, pid_t tas
 {
     struct pmu *pmu = group->spec.pmu;
 
-    *copy = (struct copy){0};
+    *copy = (struct copy){.task = task};
     const struct allowance *spent = allowance_take(group->spec.descriptors, group->width);
     if (spent)
         return spent == group->spec.descriptors &&

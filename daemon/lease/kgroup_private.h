@@ -6,6 +6,7 @@
 
 /* The group on one thread, with the last figures read from it. */
 struct copy {
+    pid_t task;
     uint64_t enabled, running;
     struct copy_event {
         int handle;

@@ -65,8 +65,10 @@ static void lease_reclaim(struct lease *lease)
     if (lease->target)
         broker->tasks->ops->close(broker->tasks, TAKE(lease->target));
     lease_dequeue(lease);
+    list_remove(&lease->attach_link);
     list_remove(&lease->timer_link);
-    lease_set_charge(lease, LIMIT_PINNED, 0, NULL);
+    lease->ledger->shared_descriptors -= lease->shared_descriptors;
+    lease->shared_descriptors = 0;
     lease_set_charge(lease, LIMIT_DESCRIPTORS, 0, NULL);
     broker->unsettled |= broker->n_unserved > 0;
     lease->state = LEASE_ENDED;
@@ -95,6 +97,7 @@ static void lease_free(struct lease *lease)
     free((char *)lease->request.cgroup_pattern);
     free(lease->rows);
     free(lease->drafts);
+    free(lease->readers);
     queue_clear(&lease->queue);
     free(lease);
 }
@@ -144,12 +147,22 @@ static void lease_announce_grant(struct lease *lease)
     lease_review(lease);
 }
 
-void lease_try(struct lease *lease)
+/* Takes one step towards the grant, and answers unless the lease must wait or take more. */
+static void lease_step(struct lease *lease,
+                       int (*step)(struct lease *lease, bool *may_wait, struct fault *fault))
 {
     struct fault fault;
     bool may_wait = false;
-    int error = lease_grant(lease, &may_wait, &fault);
+    int error = step(lease, &may_wait, &fault);
 
+    list_remove(&lease->attach_link);
+    lease->state = error == -EINPROGRESS ? LEASE_ATTACHING : LEASE_QUEUED;
+    if (error == -EINPROGRESS) {
+        lease_dequeue(lease);
+        list_remove(&lease->timer_link);
+        list_append(&lease->broker->attaching, &lease->attach_link);
+        return;
+    }
     if (!error) {
         lease_announce_grant(lease);
         return;
@@ -166,6 +179,25 @@ void lease_try(struct lease *lease)
         lease_enqueue(lease);
     else
         lease_refuse(lease, error, &fault);
+}
+
+void lease_try(struct lease *lease)
+{
+    lease_step(lease, lease_grant);
+}
+
+uint64_t broker_next_attach(const struct broker *broker)
+{
+    const struct lease *lease = list_first(&broker->attaching, const struct lease, attach_link);
+
+    return lease ? lease->attach_at : NEVER;
+}
+
+void broker_go_on_attaching(struct broker *broker)
+{
+    if (broker_next_attach(broker) <= pmu_now(broker->pmu))
+        lease_step(CONTAINER_OF(broker->attaching.next, struct lease, attach_link),
+                   lease_go_on_granting);
 }
 
 static void lease_proceed(struct lease *lease)
@@ -240,11 +272,16 @@ void lease_request(struct broker *broker, struct client *client, const struct pm
     list_append(&broker->leases, &lease->link);
     list_append(&client->leases, &lease->client_link);
     list_init(&lease->queue_link);
+    list_init(&lease->attach_link);
     list_init(&lease->timer_link);
     list_init(&lease->wards);
+    list_init(&lease->departed);
     list_init(&lease->refresh_link);
 
     const int error = lease_describe(lease, request, fd, &fault);
+    /* Nobody is waiting for a standing lease's answer, so the log must say which it was. */
+    if (error && client == &broker->keeper && !lease->request.label)
+        log_error("the standing lease '%s' cannot be had: %s", request->label, fault.text);
     if (error) {
         lease_refuse(lease, error, &fault);
     } else if (lease->awaits_pmu) {
@@ -286,7 +323,7 @@ void lease_end(struct lease *lease, enum reclaim cause, const char *reason)
         return;
     }
     lease->was_revoked = cause == RECLAIM_REVOKED || cause == RECLAIM_POLICY;
-    lease->gaps += lease->was_revoked;
+    gaps_add(&lease->gaps, lease, lease->was_revoked ? PMUC_GAP_REVOKED : 0);
     lease_set_tracing(lease, false);
     lease_read(lease);
     lease_reclaim(lease);
@@ -357,7 +394,7 @@ void lease_set_counting(struct lease *lease, bool counting)
     lease_set_tracing(lease, counting);
     if (counting) {
         lease_drain(lease);
-        lease_note_escapes(lease);
+        lease_audit(lease);
         for (size_t s = 0; s < lease->n_stakes; s++)
             stake_rebase(lease->stakes[s]);
         portions_rebase(lease);

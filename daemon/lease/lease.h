@@ -11,6 +11,7 @@
 #include "daemon/arbiter/admit.h"
 #include "daemon/base/table.h"
 #include "daemon/events/event_list.h"
+#include "daemon/lease/gaps.h"
 #include "daemon/lease/ledger.h"
 #include "daemon/lease/totals.h"
 #include "daemon/pmu/cgroups.h"
@@ -29,6 +30,7 @@ struct ward;
 enum lease_state {
     LEASE_WARMING, /* its slow calls are with the worker */
     LEASE_QUEUED,
+    LEASE_ATTACHING, /* it has room, and is open on some of its target's threads */
     LEASE_ACTIVE,
     LEASE_ENDED, /* only its final rows are left */
 };
@@ -40,6 +42,7 @@ struct lease {
     struct list link;        /* in the broker's leases, by age */
     struct list client_link; /* in its client's, or else the broker's orphans */
     struct list queue_link;
+    struct list attach_link;
     struct list timer_link;
     uint64_t deadline;
 
@@ -48,6 +51,7 @@ struct lease {
     struct identity owner;
     struct ledger *ledger;
     size_t charges[LIMITS];
+    size_t shared_descriptors; /* its part of the ledger's */
     uint32_t tag;
     uint64_t born;
 
@@ -58,6 +62,8 @@ struct lease {
     bool awaits_pmu; /* a standing lease whose PMU has no driver yet; it has no events */
     bool by_cpu;     /* a target's events are opened on each CPU */
     struct target *target;
+    size_t n_threads; /* that it has been opened on */
+    uint64_t attach_at;
     struct stake **stakes;
     size_t n_stakes;
     struct pmu_warmup warmup;
@@ -66,7 +72,20 @@ struct lease {
     struct list wards;   /* by age */
     size_t n_wards, n_unserved;
     bool is_metered;
-    bool missed_a_cgroup;
+    bool missed_a_cgroup; /* that may still be running */
+    struct table wards_by_id;
+    uint64_t lost_news; /* the meter's count, when last looked at */
+
+    /* See departures.h. */
+    struct list departed; /* wards, by age */
+    uint64_t departures, misses;
+    struct standing_reader {
+        const struct client *client;
+        uint64_t departures;
+    } * readers;
+    size_t n_readers;
+
+    unsigned meter_services; /* a bit for each enum meter_service that it has subscribed to */
     uint64_t metered_epoch;
 
     struct sampler *sampler; /* while it takes samples */
@@ -90,9 +109,9 @@ struct lease {
 
     bool counting;
     bool was_revoked;
-    bool missed_a_thread; /* perhaps, while attaching */
-    uint64_t gaps, escapes_seen;
-    struct pmuc_count *rows; /* as last published; of a pattern, only a template for its wards' */
+    struct gaps gaps;
+    uint64_t unseen_switches; /* the meter's count, at the last audit */
+    struct pmuc_count *rows;  /* as last published; of a pattern, only a template for its wards' */
     struct draft {
         struct pmuc_count count;
         uint64_t unseen; /* time on CPUs where the counter never ran */
@@ -108,6 +127,13 @@ static inline bool lease_has_pattern(const struct lease *lease)
     return *lease->request.cgroup_pattern;
 }
 
+/* Whether it must learn nothing of the tasks in its cgroups that its owner could not trace. */
+static inline bool lease_is_screened(const struct lease *lease)
+{
+    return lease->request.scope == PMUC_CGROUP && lease->request.mode != PMUC_HOLD &&
+           !(lease->owner.rights & (RIGHT_ANY_TASK | RIGHT_ANY_CGROUP | RIGHT_SYSTEM));
+}
+
 /* lease.c */
 
 /* The client's callback answers, now or later. `fd`, the target's, is borrowed, or -1. */
@@ -116,6 +142,10 @@ void lease_request(struct broker *broker, struct client *client, const struct pm
 
 /* Tries to grant a lease that is waiting, and answers unless it goes on waiting. */
 void lease_try(struct lease *lease);
+
+/* Takes the next step for the attach that has waited longest, if one is due. */
+void broker_go_on_attaching(struct broker *broker);
+uint64_t broker_next_attach(const struct broker *broker);
 
 /* Refuses a lease that has not been granted, and frees it. */
 void lease_refuse(struct lease *lease, int error, const struct fault *fault);
@@ -175,6 +205,9 @@ int lease_set_charge(struct lease *lease, enum limit limit, size_t n, struct fau
 /* Whether its stakes from `first` on would make planning too slow. */
 int lease_check_complexity(const struct lease *lease, size_t first, struct fault *fault);
 
+/* Whether its owner's firm leases, up to this one, stay within max_pinned. */
+int lease_check_pinned(const struct lease *lease, struct fault *fault);
+
 /* That, its pinned counters and its memory; and for following a target of so many tasks. */
 int lease_charge_stakes(struct lease *lease, size_t first, struct fault *fault);
 int lease_charge_memory(struct lease *lease, struct fault *fault);
@@ -211,6 +244,12 @@ int lease_gather_trace(struct lease *lease, struct ward *ward, struct pool *pool
 /* grant.c: on failure the stakes are queued as before. `may_wait`: room could yet be found. */
 int lease_grant(struct lease *lease, bool *may_wait, struct fault *fault);
 
+/* After either has given -EINPROGRESS. */
+int lease_go_on_granting(struct lease *lease, bool *may_wait, struct fault *fault);
+
+/* The sentence for an errno from opening its events. Returns the errno for the client. */
+int lease_explain_open(const struct lease *lease, int error, bool *may_wait, struct fault *fault);
+
 /* The same for the stakes from `first` on, which an active lease has just gained. */
 int lease_grant_from(struct lease *lease, size_t first, bool *may_wait, struct fault *fault);
 
@@ -224,8 +263,6 @@ int lease_make_rows(struct lease *lease);
 
 /* Reads the counters, and brings `rows` up to date. */
 void lease_read(struct lease *lease);
-/* Takes it as a gap, while it is counting, if part of its target has gone uncounted. */
-void lease_note_escapes(struct lease *lease);
 void lease_zero_rows(struct lease *lease);
 
 /* Which of an event's rows a CPU belongs in, searching on from `column`. */

@@ -47,7 +47,7 @@ void ledgers_limit_descriptors(struct ledgers *ledgers, size_t limit, size_t n_c
 
 struct ledger *ledgers_take(struct ledgers *ledgers, const struct identity *identity)
 {
-    const uint64_t key = (uint64_t)identity->uid << 1 | identity->is_limited;
+    const uint64_t key = identity_account(identity) << 1 | identity->is_limited;
     struct table_entry *entry = table_find(&ledgers->by_user, key);
     struct ledger *ledger =
         entry ? CONTAINER_OF(entry, struct ledger, entry) : calloc(1, sizeof *ledger);
@@ -55,7 +55,7 @@ struct ledger *ledgers_take(struct ledgers *ledgers, const struct identity *iden
     if (!ledger)
         return NULL;
     if (ledger->references++ == 0) {
-        const struct debtor *debtor = &ledgers->debtors[identity->uid % DEBTORS];
+        const struct debtor *debtor = &ledgers->debtors[(key >> 1) % DEBTORS];
 
         table_add(&ledgers->by_user, &ledger->entry, key);
         ledger->busy_until = debtor->key == key ? debtor->busy_until : 0;
@@ -85,6 +85,20 @@ void ledger_follow(struct ledger *ledger, const struct identity *identity)
     for (enum limit limit = 0; limit < LIMITS; limit++)
         ledger->allowances[limit].limit =
             identity->is_limited ? (size_t)identity->limits[limit] : SIZE_MAX;
+
+    /* With a quarter in shared groups besides, one user still leaves an eighth to the rest. */
+    struct allowance *descriptors = &ledger->allowances[LIMIT_DESCRIPTORS];
+    if (identity->is_limited)
+        descriptors->limit = MIN(descriptors->limit, descriptors->parent->limit / 8 * 5);
+    ledger->uid = identity->account & ACCOUNT_OF_CONTAINER ? identity->uid
+                                                           : (uid_t)identity_account(identity);
+}
+
+size_t ledger_shared_limit(const struct ledger *ledger)
+{
+    const struct allowance *parent = ledger->allowances[LIMIT_DESCRIPTORS].parent;
+
+    return parent->parent ? parent->limit / 4 : SIZE_MAX;
 }
 
 int ledger_charge(struct ledger *ledger, enum limit limit, size_t n, struct fault *fault)
@@ -96,8 +110,8 @@ int ledger_charge(struct ledger *ledger, enum limit limit, size_t n, struct faul
         fault_write(fault,
                     "over quota: uid %u may have %zu %s (%s), has %zu and needs %zu more; release "
                     "some, or ask the admin to raise it",
-                    (unsigned)(ledger->entry.key >> 1), own->limit, limit_words[limit].unit,
-                    limit_words[limit].key, own->used, n);
+                    ledger->uid, own->limit, limit_words[limit].unit, limit_words[limit].key,
+                    own->used, n);
     else if (short_one && fault)
         fault_write(fault,
                     "the broker has run out of file descriptors; try later, or raise its limit");

@@ -33,7 +33,10 @@ struct ledger {
     struct table_entry entry;
     unsigned references;
     struct allowance allowances[LIMITS]; /* those that are amounts */
+    uid_t uid;
+    size_t shared_descriptors; /* of the CPU-wide groups that its leases draw on */
     unsigned queued;
+    unsigned disposals;        /* closes of descriptors that it has passed, under way */
     uint64_t busy_until;       /* when the loop time that it has used will have been paid for */
     uint64_t refreshing_until; /* likewise, for its pages */
 };
@@ -51,6 +54,9 @@ void ledgers_release(struct ledgers *ledgers, struct ledger *ledger);
 
 /* Its limits become those of this identity. */
 void ledger_follow(struct ledger *ledger, const struct identity *identity);
+
+/* The most that it may have in `shared_descriptors`. */
+size_t ledger_shared_limit(const struct ledger *ledger);
 
 /* -EDQUOT, or -EMFILE if it is the broker that is short. `fault` may be NULL. */
 int ledger_charge(struct ledger *ledger, enum limit limit, size_t n, struct fault *fault);

@@ -1,6 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/lease/method.h"
 
+#include <errno.h>
+#include <inttypes.h>
+
 #include "daemon/arbiter/stage.h"
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
@@ -23,19 +26,13 @@ struct meter *lease_meter(const struct lease *lease)
                : NULL;
 }
 
-/*
- * A metered pin takes its counters even while its cgroup sleeps, and slots are few. So whoever may
- * count only their own cgroups has neither such pins, nor more than a part of the slots.
- */
+/* Slots are few, so whoever may count only their own cgroups has no more than a part of them. */
 static bool lease_may_use_meter(const struct lease *lease)
 {
     size_t n_events = lease->events.n_events;
 
     if (lease->owner.rights & (RIGHT_SYSTEM | RIGHT_ANY_CGROUP))
         return true;
-    for (size_t s = 0; s < lease->n_stakes; s++)
-        if (lease->stakes[s]->pool && bid_is_firm(&lease->stakes[s]->bid))
-            return false;
     list_each(other, &lease->broker->leases, const struct lease, link)
         if (other->is_metered && other->ledger == lease->ledger)
             n_events += other->events.n_events;
@@ -71,6 +68,16 @@ int lease_choose_method(struct lease *lease, struct fault *fault)
         meter->n_watched + lease->n_wards <= meter->capacity && lease_take_slots(lease, meter);
     if (lease->is_metered)
         return 0;
+    /* The kernel's cgroup events count every task. Samples are screened one by one. */
+    if (lease_is_screened(lease) &&
+        (!request_samples(&lease->request) || lease_uses_debug_registers(lease)))
+        return fault_set(fault, -EACCES,
+                         "permission denied: %s, and only BPF can leave out the tasks in a cgroup "
+                         "that uid %u may not count, such as setuid programs; count the processes, "
+                         "or ask for the right 'any-cgroup'",
+                         lease_uses_debug_registers(lease) ? "BPF cannot count breakpoints"
+                                                           : "this lease cannot be counted by BPF",
+                         lease->owner.uid);
     lease_free_stakes(lease, NULL);
     list_each(ward, &lease->wards, struct ward, link) {
         const size_t first = lease->n_stakes;
@@ -84,12 +91,15 @@ int lease_choose_method(struct lease *lease, struct fault *fault)
     return 0;
 }
 
-/* Its one ward, if it is a lease that could move. */
+/* Its one ward, if it could move. Only root's may cost CPU-wide pins their time; see below. */
 static struct ward *lease_movable_ward(const struct lease *lease)
 {
     struct ward *ward = list_first(&lease->wards, struct ward, link);
 
-    return lease->is_metered && !lease_has_pattern(lease) && ward && ward->cgroup ? ward : NULL;
+    return lease->is_metered && !lease_has_pattern(lease) && !lease->owner.is_limited && ward &&
+                   ward->cgroup
+               ? ward
+               : NULL;
 }
 
 /* The leases that are to move; the first is the newcomer. */
@@ -250,4 +260,43 @@ void lease_reconsider_method(struct lease *lease)
     if (leases_leave_meter(move.leases, move.n_leases) < 0)
         for (size_t l = 0; l < move.n_leases; l++)
             lease_budget_in(move.leases[l], NULL);
+}
+
+/* Whether the stake's events make the kernel stop the PMU at each switch between cgroups. */
+static bool stake_disturbs_pins(const struct stake *stake)
+{
+    return stake->ward && stake->bid.mode != BID_HOLD && stake->lease->owner.is_limited;
+}
+
+static bool stake_minds_disturbance(const struct stake *stake)
+{
+    if (stake->bid.mode != BID_PINNED || stake->lease->request.scope != PMUC_SYSTEM)
+        return false;
+    for (size_t s = 0; s < stake->n_strands; s++)
+        for (size_t e = 0; e < stake->strands[s].n_events; e++)
+            if (!(stake->strands[s].encodings[e].exclude & EXCLUDE_KERNEL))
+                return true;
+    return false;
+}
+
+int stake_protect_pins(const struct stake *stake, bool *may_wait, struct fault *fault)
+{
+    const bool disturbs = stake_disturbs_pins(stake), minds = stake_minds_disturbance(stake);
+
+    if (stake->pool->kind != POOL_CORE || (!disturbs && !minds) ||
+        stake->lease->broker->settings->cgroup_method != CGROUPS_AUTO)
+        return 0;
+    list_each(other, &stake->pool->stakes, const struct stake, link) {
+        if (other->bid.standing != BID_GRANTED ||
+            !cpuset_overlaps(&other->bid.cpus, &stake->bid.cpus) ||
+            !(disturbs ? stake_minds_disturbance : stake_disturbs_pins)(other))
+            continue;
+        *may_wait = true;
+        return fault_set(fault, -EBUSY,
+                         "the kernel's cgroup events would take kernel-mode time from a CPU-wide "
+                         "pin at each switch, and lease %" PRIu64 " has %s; wait for it, or %s",
+                         other->lease->id, disturbs ? "such a pin" : "such events",
+                         disturbs ? "count the processes" : "count user mode only");
+    }
+    return 0;
 }

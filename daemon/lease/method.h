@@ -9,6 +9,8 @@
  */
 #pragma once
 
+#include <stdbool.h>
+
 #include "daemon/lease/lease.h"
 
 /* The meter that the lease would use if it loads, or NULL. */
@@ -19,3 +21,7 @@ int lease_choose_method(struct lease *lease, struct fault *fault);
 
 /* Before each try at a grant. */
 void lease_reconsider_method(struct lease *lease);
+
+/* Refuses a user's kernel cgroup events beside a CPU-wide pin of kernel mode, or the reverse. */
+struct stake;
+int stake_protect_pins(const struct stake *stake, bool *may_wait, struct fault *fault);

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include "daemon/lease/broker.h"
+#include "daemon/lease/sampling.h"
 #include "daemon/lease/stake.h"
 
 /* Intel's AnyThread bit counts the sibling hyperthread, whoever runs there. */
@@ -163,6 +164,16 @@ int policy_check_events(struct lease *lease, struct fault *fault)
              lease->request.mode == PMUC_HOLD && event_has_levels(event) && p < event->n_parts; p++)
             event->parts[p].encoding.exclude = EXCLUDE_KERNEL | EXCLUDE_HV | EXCLUDE_GUEST;
         event->has_levels |= lease->request.mode == PMUC_HOLD;
+        if (event->per_core && (lease->request.flags & PMUC_PER_CPU))
+            return fault_set(
+                fault, -EOPNOTSUPP,
+                "%s asks for a row for each core; leave out percore, and use --per-core",
+                event->name);
+        if (event->samples_group && request_samples(&lease->request))
+            return fault_set(fault, -EOPNOTSUPP,
+                             "%s asks for its group's counts in each sample, which the broker "
+                             "cannot give; leave out :S, or run perf under pmuctl hold",
+                             event->name);
         if (event->pinned && lease->request.mode == PMUC_FLEXIBLE)
             return fault_set(fault, -EINVAL,
                              "%s asks to be pinned, but the lease is flexible; put it in a pinned "

@@ -170,6 +170,10 @@ static int pool_add_absentees(struct pool *pool)
 
     pool->overridden = false;
     pool->market.floor = 0;
+    if (pool_add_absentee(pool, BID_HOLD, &pool->spared.cpus,
+                          &(struct load){.events[UNCONSTRAINED] = (uint8_t)pool->spared.counters}) <
+        0)
+        return -ENOMEM;
     for (size_t p = 0; p < settings->n_pools; p++) {
         if (pool_is_called(pool, settings->pools[p].name) &&
             pool_apply_settings(pool, &settings->pools[p]) < 0)

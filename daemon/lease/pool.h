@@ -13,6 +13,7 @@
 #include "daemon/events/catalog.h"
 #include "daemon/lease/constraints.h"
 #include "daemon/lease/pace.h"
+#include "daemon/lease/settings.h"
 
 #define WATCHDOG_ADVICE "sysctl kernel.nmi_watchdog=0 turns it off"
 
@@ -63,6 +64,7 @@ struct pool {
 
     /* The arbiter's view, rebuilt when the bids change. */
     struct market market;
+    struct headroom spared; /* for standing leases, during one admission; see reserve.h */
     struct absentee *absentees;
     size_t n_absentees;
     bool market_is_stale;
@@ -74,6 +76,7 @@ struct pool {
     bool has_task_pins;    /* or cgroup pins */
     struct cpuset vacated; /* where CPU-wide events have left their counters since the last plan */
     uint64_t charged_at, next_slice_at;
+    uint64_t stalled_time; /* by which earlier slices overran */
     struct pace pace;
 };
 
@@ -147,6 +150,9 @@ int pool_replan(struct pool *pool);
 
 /* Ends a slice, which is charged all CPU time since `cpu_time`. Returns the CPU time now. */
 uint64_t pool_next_slice(struct pool *pool, uint64_t cpu_time);
+
+/* A running total of the time by which slices have overrun, where that was no mere jitter. */
+uint64_t pool_stalled_time(const struct pool *pool);
 
 /* Once a second while it has leases: looks for losses, and for the end of them. */
 void pool_keep_house(struct pool *pool);

@@ -62,7 +62,7 @@ static struct portion feed_sum(const struct feed *feed, const struct meter_readi
 }
 
 /* A reading may be ahead of its own time; what is left over then waits for the next. */
-static void feed_account(const struct feed *feed, const struct portion *now)
+static void feed_account(const struct feed *feed, const struct portion *now, bool is_private)
 {
     const struct stake *stake = feed->stake;
     struct portion *portion = feed->portion;
@@ -71,10 +71,16 @@ static void feed_account(const struct feed *feed, const struct portion *now)
 
     if (!elapsed)
         return;
-    struct window window = strand_window(stake, feed->strand,
-                                         stake->places[feed->first_place].taps[feed->strand].member,
-                                         elapsed - missing, missing, !stake->bid.contended);
+    /* The meter does not tell an event that is off from one that is displaced. */
+    const struct member *member = stake->places[feed->first_place].taps[feed->strand].member;
+    const bool may_be_displaced = !stake->bid.contended || (stake->met_pins && member->on);
+    struct window window = strand_window(
+        stake, feed->strand, member, elapsed - missing,
+        (struct shortfall){missing, may_be_displaced ? missing : 0, &portion->stalls_seen});
+
     window.count = window.running ? time_since(portion->count, now->count) : 0;
+    if (is_private)
+        window = (struct window){.lost = elapsed, .reasons = PMUC_GAP_PRIVATE_TASK};
     if (stake->lease->counting)
         tally_add(&portion->tally, &window);
     portion->time = now->time;
@@ -82,17 +88,36 @@ static void feed_account(const struct feed *feed, const struct portion *now)
     portion->count = now->count;
 }
 
-static void ward_take(const struct ward *ward, const struct meter_reading *readings, bool credit)
+/* A number that changes whenever a task that the lease's owner could not trace has run there. */
+static uint64_t ward_strangers(const struct ward *ward, const struct meter_reading *readings)
 {
+    const uint32_t owner = METER_OWNER(ward->lease->owner.uid);
+    uint64_t sum = 0;
+
+    if (!(ward->lease->meter_services >> METER_OWNERS & 1))
+        return 0;
+    cpuset_each(cpu, &ward->lease->cpus)
+        sum += readings[cpu].owner == owner && ward->lease->owner.uid
+                   ? readings[cpu].owner_changes - 1
+                   : readings[cpu].owner_changes + readings[cpu].time;
+    return sum;
+}
+
+static void ward_take(struct ward *ward, const struct meter_reading *readings, bool credit)
+{
+    const uint64_t before = ward->strangers;
+
+    ward->strangers = ward_strangers(ward, readings);
     for (struct feed feed = {0}; feed_next(&feed, ward);) {
         const struct portion now = feed_sum(&feed, readings);
 
         if (credit) {
-            feed_account(&feed, &now);
+            feed_account(&feed, &now, ward->strangers != before);
         } else {
             feed.portion->time = now.time;
             feed.portion->missed = now.missed;
             feed.portion->count = now.count;
+            feed.portion->stalls_seen = feed.stake->pool ? pool_stalled_time(feed.stake->pool) : 0;
         }
     }
 }
@@ -106,7 +131,7 @@ static const struct meter_reading *ward_look(struct ward *ward, bool credit)
     if (readings)
         ward_take(ward, readings, credit);
     else
-        ward->gaps += ward->is_watched;
+        gaps_add(&ward->gaps, ward->lease, ward->is_watched ? PMUC_GAP_CGROUP_MISSED : 0);
     return readings;
 }
 
@@ -139,6 +164,13 @@ int ward_add_portions(struct ward *ward)
         ward_look(ward, false);
     }
     return 0;
+}
+
+void ward_count_from_birth(struct ward *ward)
+{
+    ward->strangers = 0;
+    for (struct feed feed = {0}; ward->is_watched && feed_next(&feed, ward);)
+        feed.portion->time = feed.portion->missed = feed.portion->count = 0;
 }
 
 void ward_stop_portions(struct ward *ward)
@@ -210,7 +242,8 @@ void ward_check_unmetered(struct ward *ward, int cpu)
 
     meter->ops->flush(meter, cpu, 0, 0);
     const struct meter_reading *readings = meter->ops->read(meter, ward->cgroup);
-    ward->gaps += ward->lease->counting && (!readings || readings[cpu].time != ward->unmetered_at);
+    if (!readings || readings[cpu].time != ward->unmetered_at)
+        gaps_add(&ward->gaps, ward->lease, PMUC_GAP_CGROUP_LATE);
 }
 
 void ward_draft_portions(const struct ward *ward)

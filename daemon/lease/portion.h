@@ -14,11 +14,15 @@ struct ward;
 
 struct portion {
     uint64_t time, missed, count; /* the meter's totals that have been accounted for */
+    uint64_t stalls_seen;
     struct tally tally;
 };
 
 /* Has the meter watch its cgroup, from now. */
 int ward_add_portions(struct ward *ward);
+
+/* Takes in what the meter counted before that, since the cgroup was made. */
+void ward_count_from_birth(struct ward *ward);
 
 /* The meter lets go of its cgroup; the tallies stay. */
 void ward_stop_portions(struct ward *ward);

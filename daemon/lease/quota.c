@@ -38,26 +38,91 @@ int lease_set_charge(struct lease *lease, enum limit limit, size_t n, struct fau
     return error;
 }
 
-/* A task is on one kind of core at a time. */
-static size_t lease_pinned_counters(const struct lease *lease)
+/* In hundredths of a counter. Later leases are left out, so that the newest go when a quota
+ * shrinks. */
+static size_t stake_firm_counters(const struct stake *stake, const struct lease *newest)
 {
-    const size_t percent = lease->request.mode == PMUC_FLEXIBLE ? lease->request.min_share : 100;
+    const struct lease *lease = stake->lease;
+
+    if (lease->ledger != newest->ledger ||
+        (newest->state == LEASE_ACTIVE && lease->id > newest->id && !lease_has_pattern(newest)))
+        return 0;
+    return (size_t)stake_counters(stake) *
+           (stake->bid.mode == BID_FLEXIBLE ? stake->bid.min_share : 100);
+}
+
+/* What a user can have on one CPU at one time: CPU-wide, in nested cgroups, and on nested tasks. */
+static size_t pool_firm_peak(const struct pool *pool, const struct lease *newest)
+{
+    size_t cpu_wide = 0, chains[2] = {0};
+
+    list_each(stake, &pool->stakes, const struct stake, link) {
+        size_t sum = 0;
+
+        if (!stake_firm_counters(stake, newest))
+            continue;
+        if (!bid_is_cpu_wide(&stake->bid)) {
+            for (const struct bid *bid = &stake->bid; bid; bid = bid->parent)
+                sum += stake_firm_counters(CONTAINER_OF(bid, const struct stake, bid), newest);
+            chains[stake->bid.on_task] = MAX(chains[stake->bid.on_task], sum);
+            continue;
+        }
+        list_each(other, &pool->stakes, const struct stake, link)
+            if (bid_is_cpu_wide(&other->bid) && cpuset_overlaps(&other->bid.cpus, &stake->bid.cpus))
+                sum += stake_firm_counters(other, newest);
+        cpu_wide = MAX(cpu_wide, sum);
+    }
+    return cpu_wide + chains[0] + chains[1];
+}
+
+int lease_check_pinned(const struct lease *lease, struct fault *fault)
+{
+    const struct broker *broker = lease->broker;
+    const size_t limit = lease->ledger->allowances[LIMIT_PINNED].limit;
     size_t core = 0, others = 0;
 
-    for (size_t s = 0; s < lease->n_stakes; s++) {
-        const struct stake *stake = lease->stakes[s];
-        size_t counters = stake->pool ? stake_counters(stake) : 0;
-
-        /* A pattern's nested cgroups add up. */
-        for (const struct bid *outer = stake->bid.parent; outer; outer = outer->parent)
-            counters += outer->lease == lease->id ? stake_counters(stake) : 0;
-
-        if (stake->pool && stake->pool->kind == POOL_CORE)
-            core = MAX(core, counters);
+    if (limit >= (size_t)UNLIMITED ||
+        (lease->request.mode == PMUC_FLEXIBLE && !lease->request.min_share))
+        return 0;
+    /* A CPU has one kind of core PMU. */
+    for (size_t p = 0; p < broker->n_pools; p++) {
+        if (broker->pools[p]->kind == POOL_CORE)
+            core = MAX(core, pool_firm_peak(broker->pools[p], lease));
         else
-            others += counters;
+            others += pool_firm_peak(broker->pools[p], lease);
     }
-    return ((core + others) * percent + 99) / 100;
+    const size_t peak = (core + others + 99) / 100;
+    if (peak > limit && fault)
+        fault_write(fault,
+                    "over quota: uid %u may have %zu pinned counters on a CPU (%s), and this would "
+                    "make %zu; release some, or ask the admin to raise it",
+                    lease->ledger->uid, limit, limit_key(LIMIT_PINNED), peak);
+    return peak > limit ? -EDQUOT : 0;
+}
+
+/* A shared group is charged to everyone, since it may outlive the lease that opened it. */
+static int lease_charge_shared(struct lease *lease, struct fault *fault)
+{
+    struct ledger *ledger = lease->ledger;
+    size_t n = 0;
+
+    for (size_t s = 0; s < lease->n_stakes; s++)
+        for (size_t t = 0; t < lease->stakes[s]->n_strands; t++)
+            if (lease->stakes[s]->bid.claims[t].key)
+                n += lease->stakes[s]->strands[t].n_events *
+                     cpuset_count(&lease->stakes[s]->bid.cpus);
+    if (n > lease->shared_descriptors &&
+        ledger->shared_descriptors - lease->shared_descriptors + n > ledger_shared_limit(ledger)) {
+        if (fault)
+            fault_write(fault,
+                        "over quota: one user's CPU-wide events may take %zu of the broker's "
+                        "descriptors; ask for fewer events or CPUs",
+                        ledger_shared_limit(ledger));
+        return -EDQUOT;
+    }
+    ledger->shared_descriptors += n - lease->shared_descriptors;
+    lease->shared_descriptors = n;
+    return 0;
 }
 
 static size_t lease_memory(const struct lease *lease)
@@ -133,14 +198,19 @@ int lease_charge_stakes(struct lease *lease, size_t first, struct fault *fault)
     int error = lease_check_complexity(lease, first, fault);
 
     if (!error)
-        error = lease_set_charge(lease, LIMIT_PINNED, lease_pinned_counters(lease), fault);
+        error = first < lease->n_stakes ? lease_check_pinned(lease, fault) : 0;
+    if (!error)
+        error = lease_charge_shared(lease, fault);
     return error ? error : lease_charge_memory(lease, fault);
 }
 
 int lease_charge_target(struct lease *lease, size_t n_tasks, struct fault *fault)
 {
+    /* A broker that cannot watch whole CPUs takes records from each thread, on each CPU. */
     const size_t roster_cpus =
-        lease_needs_roster(lease) ? cpuset_count(&lease->broker->online_cpus) : 0;
+        lease->broker->tasks->sees_execs
+            ? 0
+            : cpuset_count(&lease->broker->online_cpus) * lease_needs_roster(lease);
 
     const size_t rings = request_samples(&lease->request) ? 2 * cpuset_count(&lease->cpus) : 0;
 

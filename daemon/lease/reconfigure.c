@@ -23,8 +23,7 @@ static size_t ledger_live_charges(const struct broker *broker, const struct ledg
 
 static int lease_check_quotas(const struct lease *lease, struct fault *fault)
 {
-    static const enum limit amounts[] = {LIMIT_PINNED, LIMIT_LEASES, LIMIT_DESCRIPTORS,
-                                         LIMIT_MEMORY};
+    static const enum limit amounts[] = {LIMIT_LEASES, LIMIT_DESCRIPTORS, LIMIT_MEMORY};
 
     for (size_t i = 0; i < sizeof amounts / sizeof *amounts; i++) {
         const struct allowance *allowance = &lease->ledger->allowances[amounts[i]];
@@ -40,7 +39,7 @@ static int lease_check_quotas(const struct lease *lease, struct fault *fault)
             return fault_set(fault, -EDQUOT, "uid %u is over the new %s of %zu", lease->owner.uid,
                              limit_key(amounts[i]), allowance->limit);
     }
-    return 0;
+    return lease_check_pinned(lease, fault);
 }
 
 static int lease_check_still_allowed(struct lease *lease, unsigned old_rights, struct fault *fault)
@@ -72,7 +71,8 @@ static void lease_follow_settings(struct lease *lease)
     const unsigned old_rights = lease->owner.rights;
     struct fault cause, reason;
 
-    rules_assign(broker->settings, &broker->gate, &lease->owner);
+    rules_assign(broker->settings, &broker->gate, cpuset_count(&broker->online_cpus),
+                 &lease->owner);
     ledger_follow(lease->ledger, &lease->owner);
     if (lease_check_still_allowed(lease, old_rights, &cause) < 0) {
         fault_write(&reason, "the new configuration ends the lease: %s", cause.text);

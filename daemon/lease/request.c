@@ -15,12 +15,12 @@
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/tracing.h"
 #include "daemon/lease/ward.h"
+#include "daemon/pmu/cgroups.h"
 
 enum {
     WEIGHT_MAX = 10000,
     LABEL_MAX = 256,
     EVENTS_TEXT_MAX = 32768,
-    PATTERN_TEXT_MAX = 16384,
     KNOWN_FLAGS = PMUC_STOPPED | PMUC_ON_EXEC | PMUC_NO_INHERIT | PMUC_INHERIT | PMUC_PER_CPU |
                   PMUC_PREEMPTIBLE | PMUC_WAIT,
 };

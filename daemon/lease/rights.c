@@ -5,7 +5,7 @@ const char *right_name(enum right right)
 {
     static const char *const names[] = {
         "own-tasks", "any-task", "system",   "kernel", "tracepoints", "raw",
-        "uncore",    "hold",     "sampling", "admin",  "any-cgroup",
+        "uncore",    "hold",     "sampling", "admin",  "any-cgroup",  "displace",
     };
 
     return names[__builtin_ctz(right)];

@@ -16,7 +16,8 @@ enum right {
     RIGHT_SAMPLING = 1 << 8,
     RIGHT_ADMIN = 1 << 9,
     RIGHT_ANY_CGROUP = 1 << 10,
-    RIGHTS_ALL = (1 << 11) - 1,
+    RIGHT_DISPLACE = 1 << 11,
+    RIGHTS_ALL = (1 << 12) - 1,
 };
 
 /*
@@ -24,7 +25,7 @@ enum right {
  * priority.
  */
 enum limit {
-    LIMIT_PINNED, /* counters in pins, holds and minimum shares, granted or queued */
+    LIMIT_PINNED, /* counters in pins, holds and minimum shares, on one CPU at one time */
     LIMIT_LEASES,
     LIMIT_CONNECTIONS,
     LIMIT_LEASE_TIME, /* nanoseconds */

@@ -34,6 +34,7 @@ static void row_zero(struct pmuc_count *row)
         .cgroup = row->cgroup,
         .cgroup_id = row->cgroup_id,
     };
+    count_judge(row);
 }
 
 /* `cpu` is -1 for anywhere. */
@@ -47,6 +48,35 @@ static bool lease_counts_on(const struct lease *lease, const struct event *event
             return false;
     }
     return event_is_counted(event) || lease_traces(lease);
+}
+
+/* An uncore PMU's reader need not be one of the lease's CPUs. Its row is then one that it serves.
+ */
+static int stake_row_cpu(const struct stake *stake, int reader)
+{
+    const struct lease *lease = stake->lease;
+
+    if (!stake->pool || stake->pool->kind != POOL_UNCORE || cpuset_has(&lease->cpus, reader))
+        return reader;
+    cpuset_each(cpu, &lease->cpus)
+        if (catalog_find_reader(lease->broker->catalog, stake->pool->source, cpu) == reader)
+            return cpu;
+    return reader;
+}
+
+/* Whether the event is an uncore PMU's, and the CPU's row is not where any of its boxes count. */
+static bool lease_counts_elsewhere(const struct lease *lease, size_t e, int cpu)
+{
+    const struct event *event = &lease->events.events[e];
+    const bool is_uncore = event_is_counted(event) && event->parts->source->kind == SOURCE_UNCORE;
+
+    for (size_t s = 0; is_uncore && s < lease->n_stakes; s++)
+        for (size_t p = 0; lease->stakes[s]->pool && p < event->n_parts; p++)
+            if (lease->stakes[s]->pool->source == event->parts[p].source)
+                cpuset_each(reader, &lease->stakes[s]->bid.cpus)
+                    if (stake_row_cpu(lease->stakes[s], reader) == cpu)
+                        return false;
+    return is_uncore;
 }
 
 int lease_make_rows(struct lease *lease)
@@ -72,31 +102,26 @@ int lease_make_rows(struct lease *lease)
                 .cpu = cpu,
                 .event = (uint32_t)e,
                 .group = event->group,
+                .flags = cpu >= 0 && lease_counts_elsewhere(lease, e, cpu) ? PMUC_ROW_ELSEWHERE : 0,
                 .cgroup = lease->request.cgroup_pattern,
             };
+            count_judge(&lease->rows[lease->n_rows - 1]);
         }
     }
     return 0;
 }
 
-void lease_note_escapes(struct lease *lease)
-{
-    struct tasks *tasks = lease->broker->tasks;
-    const uint64_t escapes = lease->target ? tasks->ops->escapes(tasks, lease->target) : 0;
-
-    lease->gaps += lease->counting && (escapes != lease->escapes_seen || lease->missed_a_thread);
-    lease->escapes_seen = escapes;
-}
-
 void lease_zero_rows(struct lease *lease)
 {
-    lease_note_escapes(lease);
+    lease_audit(lease);
     lease_drain_trace(lease);
-    lease->gaps = lease->bytes_traced = 0;
+    lease->gaps = (struct gaps){0};
+    lease->bytes_traced = 0;
     for (size_t r = 0; r < lease->n_rows; r++)
         row_zero(&lease->rows[r]);
     list_each(ward, &lease->wards, struct ward, link) {
-        ward->gaps = ward->gaps_before = 0;
+        ward->gaps = (struct gaps){0};
+        ward->gaps_before = 0;
         for (size_t r = 0; ward->rows && r < lease->n_rows; r++)
             row_zero(&ward->rows[r]);
     }
@@ -112,27 +137,14 @@ size_t lease_column(const struct lease *lease, size_t column, int cpu)
 
 void draft_add(struct draft *draft, const struct pmuc_count *part, bool is_lost)
 {
-    const struct pmuc_count gap = {.enabled_ns = part->enabled_ns, .lost_ns = part->enabled_ns};
+    const struct pmuc_count gap = {
+        .enabled_ns = part->enabled_ns, .lost_ns = part->enabled_ns, .reasons = PMUC_GAP_CORE_TYPE};
 
     if (is_lost)
         part = &gap;
     if (!part->running_ns)
         draft->unseen += part->enabled_ns - part->lost_ns;
     count_add(&draft->count, part);
-}
-
-/* An uncore PMU's reader need not be one of the lease's CPUs. Its row is then one that it serves.
- */
-static int stake_row_cpu(const struct stake *stake, int reader)
-{
-    const struct lease *lease = stake->lease;
-
-    if (!stake->pool || stake->pool->kind != POOL_UNCORE || cpuset_has(&lease->cpus, reader))
-        return reader;
-    cpuset_each(cpu, &lease->cpus)
-        if (catalog_find_reader(lease->broker->catalog, stake->pool->source, cpu) == reader)
-            return cpu;
-    return reader;
 }
 
 static void stake_draft_rows(const struct stake *stake, size_t per_event)
@@ -156,6 +168,7 @@ static void stake_draft_rows(const struct stake *stake, size_t per_event)
 
                 tally_report(&tap->events[e].tally, &part);
                 if (lease->counting) {
+                    part.reasons |= tap->pending ? PMUC_GAP_OUTSIDER : 0;
                     part.lost_ns += tap->pending;
                     part.enabled_ns += tap->pending;
                 }
@@ -165,7 +178,7 @@ static void stake_draft_rows(const struct stake *stake, size_t per_event)
     }
 }
 
-static void row_publish(struct pmuc_count *row, const struct draft *draft, uint64_t gaps)
+static void row_publish(struct pmuc_count *row, const struct draft *draft, struct gaps gaps)
 {
     const struct pmuc_count *count = &draft->count;
     uint64_t value = count->value;
@@ -191,11 +204,12 @@ static void row_publish(struct pmuc_count *row, const struct draft *draft, uint6
     row->running_ns = count->running_ns;
     row->lost_ns = MAX(row->lost_ns, count->lost_ns);
     row->enabled_ns = MAX(row->enabled_ns, count->enabled_ns);
-    row->gaps = gaps;
+    row->gaps = gaps.count;
+    row->reasons |= count->reasons | (gaps.count ? gaps.reasons : 0);
     count_judge(row);
 }
 
-static void lease_publish(const struct lease *lease, struct pmuc_count *rows, uint64_t gaps)
+static void lease_publish(const struct lease *lease, struct pmuc_count *rows, struct gaps gaps)
 {
     for (size_t r = 0; r < lease->n_rows; r++)
         if (rows[r].status != PMUC_NOT_SUPPORTED)
@@ -210,11 +224,14 @@ static void ward_publish(struct ward *ward)
 
     if (!ward->cgroup || !ward->rows)
         return;
-    ward->gaps += ward->is_unserved && lease->counting;
+    gaps_add(&ward->gaps, lease, ward->is_unserved ? PMUC_GAP_CGROUP_MISSED : 0);
     list_each(stake, &ward->stakes, const struct stake, ward_link)
         stake_draft_rows(stake, per_event);
     ward_draft_portions(ward);
-    lease_publish(lease, ward->rows, lease->gaps - ward->gaps_before + ward->gaps);
+    lease_publish(lease, ward->rows,
+                  (struct gaps){lease->gaps.count - ward->gaps_before + ward->gaps.count,
+                                (lease->gaps.count > ward->gaps_before ? lease->gaps.reasons : 0) |
+                                    ward->gaps.reasons});
 }
 
 void ward_read(struct ward *ward)
@@ -225,6 +242,7 @@ void ward_read(struct ward *ward)
         stake_account(stake, epoch);
     lease_drain(ward->lease);
     ward_account_portions(ward);
+    lease_audit(ward->lease);
     ward_publish(ward);
 }
 
@@ -233,6 +251,7 @@ static void lease_widen_gaps(const struct lease *lease, struct pmuc_count *rows)
 {
     for (size_t r = 0; r < lease->n_rows && !(rows->flags & PMUC_ROW_FINAL); r++) {
         rows[r].gaps++;
+        rows[r].reasons |= PMUC_GAP_REVOKED;
         count_judge(&rows[r]);
     }
 }
@@ -255,14 +274,16 @@ void lease_read(struct lease *lease)
         troubled |= lease->stakes[s]->troubled;
     }
     lease_drain(lease);
-    lease_note_escapes(lease);
     if (lease->grove) {
         portions_account(lease, epoch);
+        lease_audit(lease);
+        lease_note_misses(lease);
         list_each(ward, &lease->wards, struct ward, link)
             ward_publish(ward);
     } else {
         const size_t per_event = lease_rows_per_event(lease);
 
+        lease_audit(lease);
         for (size_t s = 0; s < lease->n_stakes; s++)
             stake_draft_rows(lease->stakes[s], per_event);
         if (lease_traces(lease))

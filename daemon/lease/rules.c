@@ -63,7 +63,7 @@ static void rule_apply(const struct rule *rule, struct identity *identity)
             identity->limits[limit] = rule->limits[limit];
 }
 
-void rules_assign(const struct settings *settings, const struct gate *gate,
+void rules_assign(const struct settings *settings, const struct gate *gate, size_t n_cpus,
                   struct identity *identity)
 {
     const bool passes =
@@ -74,10 +74,20 @@ void rules_assign(const struct settings *settings, const struct gate *gate,
     identity->rights = passes ? BUILT_IN_RIGHTS : 0;
     identity->gated = passes ? 0 : BUILT_IN_RIGHTS;
     memcpy(identity->limits, built_in_limits, sizeof identity->limits);
+    unsigned sets = settings->defaults.sets;
+
     rule_apply(&settings->defaults, identity);
-    for (size_t r = 0; r < settings->n_rules; r++)
-        if (rule_matches(&settings->rules[r], identity))
+    for (size_t r = 0; r < settings->n_rules; r++) {
+        if (rule_matches(&settings->rules[r], identity)) {
             rule_apply(&settings->rules[r], identity);
+            sets |= settings->rules[r].sets;
+        }
+    }
+    /* Samples need a ring and events on each CPU. These suffice for 64 ranks, or 256 threads. */
+    if ((identity->rights & RIGHT_SAMPLING) && !(sets & 1U << LIMIT_DESCRIPTORS))
+        identity->limits[LIMIT_DESCRIPTORS] += 1536 * (int64_t)n_cpus;
+    if ((identity->rights & RIGHT_SAMPLING) && !(sets & 1U << LIMIT_MEMORY))
+        identity->limits[LIMIT_MEMORY] = (1280 + 5 * (int64_t)n_cpus) << 20;
 
     const int64_t priority = identity->is_root ? INT32_MAX : identity->limits[LIMIT_PRIORITY];
     identity->max_priority = priority < INT32_MAX ? (int32_t)priority : INT32_MAX;

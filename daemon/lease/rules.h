@@ -12,11 +12,10 @@ struct gate {
     bool is_closed;
     bool has_group;
     gid_t group;
-    time_t looked_at;
 };
 
 /* Fills in an identity's rights and limits. */
-void rules_assign(const struct settings *settings, const struct gate *gate,
+void rules_assign(const struct settings *settings, const struct gate *gate, size_t n_cpus,
                   struct identity *identity);
 
 bool rules_allow_reading(const struct settings *settings, const struct identity *identity,

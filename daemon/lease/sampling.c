@@ -291,7 +291,7 @@ static void lease_take_capture(struct sampler *sampler, struct capture *capture)
     }
     is_sample = record->type == PMUC_RECORD_SAMPLE;
     /* A throttled event stops counting too, though its clocks go on. */
-    lease->gaps += record->type == PMUC_RECORD_THROTTLED && lease->counting;
+    gaps_add(&lease->gaps, lease, record->type == PMUC_RECORD_THROTTLED ? PMUC_GAP_THROTTLED : 0);
 
     uint64_t lost = record->type == PMUC_RECORD_LOST ? record->lost : 0;
     if (!lost && ((is_sample && lease_is_over_rate(lease, record->time)) ||

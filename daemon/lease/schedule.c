@@ -14,6 +14,8 @@
 #include "daemon/lease/lease.h"
 #include "daemon/lease/stake.h"
 
+#define JITTER_MAX (50 * MILLISECOND)
+
 enum {
     BACKOFF_MAX = 16,
 };
@@ -156,6 +158,15 @@ static void pool_review(struct pool *pool, bool all)
     }
 }
 
+uint64_t pool_stalled_time(const struct pool *pool)
+{
+    const uint64_t late = pool->next_slice_at == NEVER
+                              ? 0
+                              : time_since(pool->next_slice_at, pmu_now(pool->broker->pmu));
+
+    return pool->stalled_time + ((double)late > MAX(JITTER_MAX, pool->pace.slice) ? late : 0);
+}
+
 int pool_replan(struct pool *pool)
 {
     const uint64_t now = pmu_now(pool->broker->pmu);
@@ -185,6 +196,8 @@ int pool_replan(struct pool *pool)
         pool_reshuffle(pool, cpu);
     pool->vacated = (struct cpuset){0};
     pace_survey(pool);
+    if (pool->next_slice_at <= now)
+        pool->stalled_time = pool_stalled_time(pool);
     /* A stream of requests must not put off the slice's end for ever. */
     const uint64_t end = pace_next_end(pool, pmu_now(pool->broker->pmu));
     pool->next_slice_at =
@@ -214,6 +227,7 @@ uint64_t pool_next_slice(struct pool *pool, uint64_t cpu_time)
 
     const uint64_t after = pmu->ops->cpu_time(pmu), end = pmu_now(pmu);
     pace_charge(pool, after - cpu_time, end - now, end);
+    pool->stalled_time = pool_stalled_time(pool);
     pool->next_slice_at = pace_next_end(pool, end);
     if (pace_reconsider(pool))
         pool_invalidate(pool);

@@ -263,6 +263,30 @@ int stake_prepare(struct stake *stake)
     return 0;
 }
 
+int stake_add_cpu(struct stake *stake, int cpu)
+{
+    struct place place = {.cpu = cpu};
+    size_t at = stake->n_places;
+
+    if (stake->is_open) {
+        struct place *places = reallocarray(stake->places, at + 1, sizeof *places);
+
+        stake->places = places ? places : stake->places;
+        if (!places || place_prepare(stake, &place) < 0) {
+            place_release(stake, &place);
+            return -ENOMEM;
+        }
+        for (stake->n_places++; at > 0 && places[at - 1].cpu > cpu; at--)
+            places[at] = places[at - 1];
+        places[at] = place;
+        place_rebase(stake, &places[at], ++stake->lease->broker->epoch);
+    }
+    if (stake->pool)
+        pool_invalidate(stake->pool);
+    cpuset_add(&stake->bid.cpus, cpu);
+    return 0;
+}
+
 struct place *stake_find_place(const struct stake *stake, int cpu)
 {
     size_t low = 0, high = stake->n_places;
@@ -312,7 +336,9 @@ int stake_open_events(struct stake *stake, const pid_t *tasks, size_t n)
             const struct member *member = stake->places[p].taps[s].member;
             struct kgroup *group = member->group;
 
-            if (group->is_open || (group->spec.by_open && !member->wanted))
+            /* One that could not be opened on an earlier thread waits for the next switch. */
+            if (member != group->members[0] || (group->spec.by_open && !group->is_open &&
+                                                (!member->wanted || group->error == -ENOSPC)))
                 continue;
             const int error = kgroup_open(group, tasks, n);
             /* A debugger may have some registers; a flexible lease makes do with the rest. */
@@ -333,16 +359,16 @@ int stake_open_clocks(struct stake *stake, const pid_t *tasks, size_t n)
     return error || !stake->guard ? error : kgroup_open(stake->guard->group, tasks, n);
 }
 
-void stake_close(struct stake *stake)
+void stake_close_on(const struct stake *stake, pid_t task)
 {
     for (size_t p = 0; p < stake->n_places; p++) {
         for (size_t s = 0; s < stake->n_strands; s++)
-            kgroup_close(stake->places[p].taps[s].member->group);
+            kgroup_close_on(stake->places[p].taps[s].member->group, task);
         if (stake->places[p].clock)
-            kgroup_close(stake->places[p].clock->group);
+            kgroup_close_on(stake->places[p].clock->group, task);
     }
     if (stake->guard)
-        kgroup_close(stake->guard->group);
+        kgroup_close_on(stake->guard->group, task);
 }
 
 void stake_withdraw(struct stake *stake)

@@ -30,6 +30,7 @@ struct strand {
      * here, which is a gap in the event's row. Such strands come last.
      */
     bool is_placeholder;
+    bool was_starved;      /* at its last account */
     struct twin *twin;     /* CPU-wide: stands for every equal strand */
     struct wiring *wiring; /* if its lease is metered */
 };
@@ -48,7 +49,8 @@ struct tap {
     uint64_t pending;   /* time since the member could last be read */
     bool stale;         /* the baseline could not be taken */
     bool was_wanted;
-    double owed; /* running time that it is behind its minimum share */
+    uint64_t stalls_seen; /* pool_stalled_time() */
+    double owed;          /* running time that it is behind its minimum share */
     bool is_short;
     uint64_t idle; /* how long it has been enabled without running */
 };
@@ -98,6 +100,7 @@ struct stake {
     bool switching;
     bool is_unwiped; /* see recorder.h */
     bool met_pins;   /* since its last account, a task's pin could have displaced it */
+    bool was_denied; /* at its last account */
     bool rotated;    /* since its last account, a plan has left it to the kernel to rotate */
 
     bool troubled;  /* something has changed that its lease may have to be told */
@@ -131,6 +134,9 @@ void stake_set_cgroup(struct stake *stake, const struct cgroup *cgroup);
 int place_prepare(struct stake *stake, struct place *place);
 void place_release(struct stake *stake, struct place *place);
 
+/* Extends a CPU-wide stake to a CPU that has come online. The next switch opens it there. */
+int stake_add_cpu(struct stake *stake, int cpu);
+
 /* Makes its places and members. A CPU-wide stake is then opened by the next switch. */
 int stake_prepare(struct stake *stake);
 
@@ -140,10 +146,10 @@ struct kgroup_spec stake_spec(const struct stake *stake, int cpu);
 /* Gives each place of a task stake in a pool its clock. */
 int stake_add_clocks(struct stake *stake);
 
-/* Opens a task stake's events or its clocks, and closes both again. */
+/* Opens a task stake's events or its clocks on more tasks, and closes both again on one. */
 int stake_open_events(struct stake *stake, const pid_t *tasks, size_t n);
 int stake_open_clocks(struct stake *stake, const pid_t *tasks, size_t n);
-void stake_close(struct stake *stake);
+void stake_close_on(const struct stake *stake, pid_t task);
 
 /* Undoes everything from stake_prepare() on. */
 void stake_withdraw(struct stake *stake);
@@ -207,9 +213,16 @@ void stake_rebase_guard(const struct stake *stake);
 void stake_write_off(struct stake *stake);
 void stake_zero(struct stake *stake);
 
-/* How to take a stretch in which a strand, fed by `member`, was `missing` for some of the time. */
+/* Time that a strand has missed since it was last looked at. */
+struct shortfall {
+    uint64_t missing;
+    uint64_t displaced;    /* the part of it in which the event was enabled */
+    uint64_t *stalls_seen; /* the caller's note of pool_stalled_time() */
+};
+
+/* Sorts missing time into what can be estimated and what is lost. `member` feeds the strand. */
 struct window strand_window(const struct stake *stake, size_t strand, const struct member *member,
-                            uint64_t running, uint64_t missing, bool steady);
+                            uint64_t running, struct shortfall shortfall);
 
 /* Takes a fresh baseline for one place. */
 void place_rebase(struct stake *stake, struct place *place, uint64_t epoch);

@@ -66,7 +66,7 @@ struct stake *lease_stake_in(struct lease *lease, struct ward *ward, struct pool
             lease->target && (!pool || (pool->kind != POOL_UNCORE && pool->kind != POOL_TRACE)),
         .priority = request->priority,
         .preemptible = request->flags & PMUC_PREEMPTIBLE,
-        .user = lease->owner.uid,
+        .user = identity_account(&lease->owner),
         .user_weight = lease->owner.weight,
         .weight = request->weight,
         .min_share = request->min_share,
@@ -219,7 +219,15 @@ static int gathering_place(const struct gathering *group, size_t e, struct event
                          "%s has one lease at a time, since its driver zeroes every counter when "
                          "an event is opened; ask again when that lease has ended",
                          pool->name);
-    error = lease_examine_part(lease, pool, part, &load);
+    /* AMD's driver would hand a precise event to IBS, which cannot leave out kernel mode. */
+    const bool seeks_precision = lease->events.events[e].wants_precision && part->encoding.role &&
+                                 pool && pool->kind == POOL_CORE &&
+                                 !catalog_find(lease->broker->catalog, "ibs_op");
+    if (seeks_precision)
+        part->encoding.precise = 3;
+    while (errno_is_unsupported(error = lease_examine_part(lease, pool, part, &load)) &&
+           seeks_precision && part->encoding.precise)
+        part->encoding.precise--;
     if (errno_is_unsupported(error)) {
         *note = part_why_refused(part);
         return 0;

@@ -124,6 +124,18 @@ void standing_follow_drivers(struct broker *broker)
     standing_start_missing(broker);
 }
 
+void standing_follow_cpus(struct broker *broker)
+{
+    list_each_safe(lease, &broker->keeper.leases, struct lease, client_link) {
+        struct cpuset new_cpus = broker->usable_cpus;
+
+        cpuset_subtract(&new_cpus, &lease->cpus);
+        if (lease->state != LEASE_ENDED && (lease->request.flags & PMUC_PER_CPU) &&
+            !*lease->request.cpus && !cpuset_is_empty(&new_cpus))
+            lease_release(lease, RECLAIM_RELEASED, "a CPU has come online");
+    }
+}
+
 void standing_start_missing(struct broker *broker)
 {
     const struct settings *settings = broker->settings;

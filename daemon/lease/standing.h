@@ -19,3 +19,6 @@ void standing_follow_drivers(struct broker *broker);
 /* The one of that name, if `reader` may read it. */
 int standing_find(struct broker *broker, const struct identity *reader, const char *name,
                   struct lease **lease, struct fault *fault);
+
+/* Starts afresh those with a row for each CPU, if a CPU that has none has come online. */
+void standing_follow_cpus(struct broker *broker);

@@ -217,7 +217,7 @@ static void lease_report(const struct lease *lease, struct status_sink *sink)
         .branch_filter = request->branch_filter,
         .samples = lease->samples_taken,
         .samples_lost = lease->samples_lost,
-        .samples_withheld = lease->samples_withheld,
+        .samples_withheld = lease_is_screened(lease) ? 0 : lease->samples_withheld,
     };
 
     if (lease->target)

@@ -202,7 +202,8 @@ static void lease_take_yield(struct lease *lease)
     const struct trace_yield yield = trace_take_yield(lease->trace);
 
     lease->bytes_traced += yield.bytes;
-    lease->gaps += yield.losses;
+    lease->gaps.count += yield.losses;
+    lease->gaps.reasons |= yield.losses ? PMUC_GAP_TRACE : 0;
 }
 
 void lease_set_tracing(struct lease *lease, bool on)

@@ -9,9 +9,11 @@
 #include "daemon/base/log.h"
 #include "daemon/base/time.h"
 #include "daemon/lease/broker.h"
+#include "daemon/lease/departures.h"
 #include "daemon/lease/portion.h"
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/status.h"
+#include "daemon/pmu/meter.h"
 
 enum {
     /* For a user who has quotas. */
@@ -23,23 +25,41 @@ enum {
 };
 
 /* In a storm of mkdirs, requests are served between one such stretch and the next. */
-#define FOLLOWING_MAX (20 * MILLISECOND)
+#define FOLLOWING_MAX (5 * MILLISECOND)
 
-static struct ward *ward_new(struct lease *lease, struct cgroup *cgroup)
+struct ward *ward_new(struct lease *lease, uint64_t id, const char *name)
 {
-    const size_t name_size = strlen(cgroup->name) + 1;
+    const size_t name_size = strlen(name) + 1;
     struct ward *ward = malloc(sizeof *ward + name_size);
 
     if (!ward)
         return NULL;
-    *ward = (struct ward){
-        .lease = lease, .cgroup = cgroup, .id = cgroup->id, .gaps_before = lease->gaps};
-    memcpy(ward->name, cgroup->name, name_size);
+    *ward = (struct ward){.lease = lease, .id = id, .gaps_before = lease->gaps.count};
+    memcpy(ward->name, name, name_size);
     list_init(&ward->stakes);
+    list_init(&ward->departed_link);
     list_append(&lease->wards, &ward->link);
+    table_add(&lease->wards_by_id, &ward->entry, id);
     lease->n_wards++;
-    cgroup->context = ward;
     return ward;
+}
+
+static struct ward *lease_add_ward(struct lease *lease, struct cgroup *cgroup)
+{
+    struct ward *ward = ward_new(lease, cgroup->id, cgroup->name);
+
+    if (ward) {
+        ward->cgroup = cgroup;
+        cgroup->context = ward;
+    }
+    return ward;
+}
+
+struct ward *lease_find_ward(struct lease *lease, uint64_t id)
+{
+    struct table_entry *entry = table_find(&lease->wards_by_id, id);
+
+    return entry ? CONTAINER_OF(entry, struct ward, entry) : NULL;
 }
 
 static void ward_set_unserved(struct ward *ward, bool is_unserved)
@@ -63,12 +83,15 @@ static void ward_retire(struct ward *ward)
     ward->lease->broker->unsettled |= ward->lease->broker->n_unserved > 0;
     if (ward->cgroup)
         TAKE(ward->cgroup)->context = NULL;
+    free(TAKE(ward->newborn));
 }
 
-static void ward_free(struct ward *ward)
+void ward_free(struct ward *ward)
 {
     ward_retire(ward);
     list_remove(&ward->link);
+    list_remove(&ward->departed_link);
+    table_remove(&ward->lease->wards_by_id, &ward->entry);
     ward->lease->n_wards--;
     if (ward->rows != ward->lease->rows)
         free(ward->rows);
@@ -139,8 +162,12 @@ int lease_open_grove(struct lease *lease, int fd, struct fault *fault)
         return error;
     lease->grove->context = lease;
     for (size_t c = 0, n = cgroups->ops->list(cgroups, lease->grove, &list); c < n; c++)
-        if (!ward_new(lease, list[c]))
+        if (!lease_add_ward(lease, list[c]))
             return fault_no_memory(fault);
+    if (spec.may_be_absent && !lease->grove->sees_root && !lease->n_wards)
+        return fault_set(fault, -ENOENT,
+                         "no cgroup matches, and the broker is in a cgroup namespace, where it "
+                         "cannot see the host's; start it in the host's (--cgroupns=host)");
     return lease_check_wards(lease, fault);
 }
 
@@ -150,13 +177,15 @@ int lease_recheck_grove(const struct lease *lease, struct fault *fault)
     const struct grove_spec spec = lease_grove_spec(lease, -1);
     const struct ward *ward = list_first(&lease->wards, const struct ward, link);
 
-    if (!lease_has_pattern(lease) && cgroups->ops->allows(cgroups, ward->cgroup, &spec))
+    /* A lease that began unscreened cannot go on under the screen. */
+    if (!lease_has_pattern(lease) && !lease_is_screened(lease) && ward->cgroup &&
+        cgroups->ops->allows(cgroups, ward->cgroup, &spec))
         return 0;
     return fault_set(fault, -EACCES, "uid %u no longer has the right 'any-cgroup'",
                      lease->owner.uid);
 }
 
-static int ward_make_rows(struct ward *ward)
+int ward_make_rows(struct ward *ward)
 {
     const struct lease *lease = ward->lease;
 
@@ -181,8 +210,24 @@ static int ward_meter(struct ward *ward, struct fault *fault)
                  : 0;
 }
 
+/* `change` is 1 or -1. */
+static void lease_subscribe(const struct lease *lease, int change)
+{
+    struct meter *meter = lease->broker->meter;
+
+    for (enum meter_service service = METER_OWNERS; service <= METER_BIRTHS; service++)
+        if (lease->meter_services >> service & 1)
+            meter->ops->subscribe(meter, service, change);
+}
+
 int lease_start_wards(struct lease *lease, struct fault *fault)
 {
+    if (lease->is_metered) {
+        lease->meter_services = (unsigned)lease_is_screened(lease) << METER_OWNERS |
+                                (unsigned)lease_has_pattern(lease) << METER_BIRTHS;
+        lease_subscribe(lease, 1);
+        lease->lost_news = lease->broker->meter->ops->lost_news(lease->broker->meter);
+    }
     list_each(ward, &lease->wards, struct ward, link) {
         if (ward_make_rows(ward) < 0)
             return fault_no_memory(fault);
@@ -208,8 +253,10 @@ static int ward_serve(struct ward *ward, struct fault *fault)
         error = lease_charge_stakes(lease, first, fault);
     if (!error && lease->state == LEASE_ACTIVE)
         error = lease_grant_from(lease, first, &may_wait, fault);
-    if (error)
+    if (error) {
         lease_free_stakes(lease, ward);
+        lease_charge_stakes(lease, lease->n_stakes, NULL);
+    }
     return error;
 }
 
@@ -227,7 +274,7 @@ void lease_serve_wards(struct lease *lease)
             failures++;
             continue;
         }
-        ward->gaps += lease->counting;
+        gaps_add(&ward->gaps, lease, PMUC_GAP_CGROUP_LATE);
         ward_set_unserved(ward, false);
     }
     lease_review(lease);
@@ -239,13 +286,15 @@ static void lease_log_miss(const struct lease *lease, const char *name, const ch
                 why);
 }
 
-static void lease_take_in(struct lease *lease, struct cgroup *cgroup)
+/* NULL if the lease has no ward for it. */
+static struct ward *lease_take_in(struct lease *lease, struct cgroup *cgroup)
 {
-    struct ward *ward = ward_new(lease, cgroup);
+    struct ward *ward = lease_add_ward(lease, cgroup);
     struct fault fault;
 
     if (ward && lease->state == LEASE_WARMING)
-        return;
+        return ward;
+
     int error = ward ? lease_check_wards(lease, &fault) : fault_no_memory(&fault);
     if (!error)
         error = lease_charge_memory(lease, &fault);
@@ -253,35 +302,118 @@ static void lease_take_in(struct lease *lease, struct cgroup *cgroup)
         error = fault_no_memory(&fault);
     if (error) {
         if (ward)
-            ward_free(ward);
+            ward_free(TAKE(ward));
         lease->missed_a_cgroup = true;
     } else {
         error = ward_serve(ward, &fault);
         ward_set_unserved(ward, error);
     }
-    if (!error)
-        return;
-    lease_log_miss(lease, cgroup->name, fault.text);
-    lease_review(lease);
+    if (error) {
+        lease_log_miss(lease, cgroup->name, fault.text);
+        lease_review(lease);
+    }
+    return ward;
 }
 
-/* A standing lease has no one reader, so nobody could be said to have had the last rows. */
+static bool lease_hears_of_births(const struct lease *lease)
+{
+    return lease->meter_services >> METER_BIRTHS & 1;
+}
+
+/* The meter has counted it from the start, even if it has been removed since. */
+static void lease_take_in_newborn(struct lease *lease, const struct meter_birth *birth)
+{
+    struct cgroups *cgroups = lease->broker->cgroups;
+    const char *name = cgroups->ops->name(cgroups, lease->grove, birth->cgroup.name);
+
+    if (!name || lease_find_ward(lease, birth->cgroup.id))
+        return;
+
+    struct cgroup *cgroup = malloc(sizeof *cgroup);
+    if (cgroup)
+        *cgroup =
+            (struct cgroup){.id = birth->cgroup.id, .depth = birth->cgroup.depth, .name = name};
+
+    struct ward *ward = cgroup ? lease_take_in(lease, cgroup) : NULL;
+    if (!ward) {
+        lease->missed_a_cgroup = true;
+        free(cgroup);
+        return;
+    }
+    ward->newborn = cgroup;
+    cgroup->name = ward->name;
+    if (birth->is_watched)
+        ward_count_from_birth(ward);
+    else
+        gaps_add(&ward->gaps, lease, PMUC_GAP_CGROUP_LATE);
+}
+
+static void broker_take_births(struct broker *broker)
+{
+    for (const struct meter_birth *birth;
+         broker->meter && (birth = broker->meter->ops->next_birth(broker->meter));)
+        list_each(lease, &broker->leases, struct lease, link)
+            if (lease_hears_of_births(lease))
+                lease_take_in_newborn(lease, birth);
+}
+
+static void lease_meet(struct lease *lease, struct cgroup *cgroup)
+{
+    struct cgroups *cgroups = lease->broker->cgroups;
+
+    broker_take_births(lease->broker);
+
+    struct ward *ward = lease_find_ward(lease, cgroup->id);
+    if (ward && ward->newborn) {
+        free(TAKE(ward->newborn));
+        ward->cgroup = cgroup;
+        cgroup->context = ward;
+    } else if (!ward && (ward = lease_take_in(lease, cgroup)) &&
+               !cgroups->ops->is_unused(cgroups, cgroup)) {
+        gaps_add(&ward->gaps, lease, PMUC_GAP_CGROUP_LATE);
+    }
+}
+
 static void ward_see_off(struct ward *ward)
 {
     struct lease *lease = ward->lease;
 
-    if (lease->state == LEASE_ACTIVE && lease->request.lifetime != PMUC_STANDING) {
+    if (lease->state == LEASE_ACTIVE) {
         ward_read(ward);
         ward_retire(ward);
-        for (size_t r = 0; r < lease->n_rows; r++)
-            ward->rows[r].flags |= PMUC_ROW_FINAL;
+        ward_depart(ward);
     } else {
         ward_free(ward);
     }
     if (lease->state != LEASE_WARMING)
-        lease_charge_memory(lease, NULL);
+        lease_charge_stakes(lease, lease->n_stakes, NULL);
     if (lease->trouble != PMUC_RESUMED)
         lease_review(lease);
+}
+
+/* Only once no change is waiting: a cgroup that has not come by then never will. */
+static void broker_take_removals(struct broker *broker)
+{
+    broker_take_births(broker);
+    for (uint64_t id; broker->meter && (id = broker->meter->ops->next_removal(broker->meter));) {
+        list_each(lease, &broker->leases, struct lease, link) {
+            struct ward *ward = lease_find_ward(lease, id);
+
+            if (ward && ward->newborn)
+                ward_see_off(ward);
+        }
+    }
+}
+
+void lease_note_misses(struct lease *lease)
+{
+    struct meter *meter = lease->broker->meter;
+    const uint64_t before = lease->lost_news;
+
+    if (lease_hears_of_births(lease))
+        lease->lost_news = meter->ops->lost_news(meter);
+    if (lease->missed_a_cgroup || lease->lost_news != before)
+        lease_add_missed_row(lease);
 }
 
 static void lease_lose_grove(struct lease *lease)
@@ -310,7 +442,7 @@ void broker_follow_cgroups(struct broker *broker)
 
         switch (change.kind) {
         case CGROUP_CAME:
-            lease_take_in(lease, change.cgroup);
+            lease_meet(lease, change.cgroup);
             break;
         case CGROUP_WENT:
             if (change.cgroup->context)
@@ -321,27 +453,27 @@ void broker_follow_cgroups(struct broker *broker)
             lease_log_miss(lease, "?", "it cannot watch that many directories");
             lease_review(lease);
             break;
+        case GROVE_MISSED:
+            if (lease->state == LEASE_ACTIVE && lease_has_pattern(lease) &&
+                !lease_hears_of_births(lease))
+                lease_add_missed_row(lease);
+            break;
         case GROVE_WENT:
+            broker_take_births(broker);
             lease_lose_grove(lease);
             break;
         }
     }
-}
-
-void lease_forget_removed_wards(struct lease *lease)
-{
-    if (lease->state != LEASE_ACTIVE)
-        return;
-    list_each_safe(ward, &lease->wards, struct ward, link)
-        if (!ward->cgroup)
-            ward_free(ward);
-    lease_charge_memory(lease, NULL);
+    if (!broker->cgroups_are_behind)
+        broker_take_removals(broker);
 }
 
 void lease_close_grove(struct lease *lease)
 {
     list_each(ward, &lease->wards, struct ward, link)
         ward_retire(ward);
+    lease_subscribe(lease, -1);
+    lease->meter_services = 0;
     lease->is_metered = false;
     if (lease->grove)
         lease->broker->cgroups->ops->close(lease->broker->cgroups, TAKE(lease->grove));

@@ -7,6 +7,8 @@
  */
 #pragma once
 
+#include "daemon/base/table.h"
+#include "daemon/lease/gaps.h"
 #include "daemon/lease/lease.h"
 
 struct ward {
@@ -14,6 +16,8 @@ struct ward {
     struct list link;
     struct cgroup *cgroup; /* NULL once it has been removed, or the lease has ended */
     uint64_t id;
+    struct table_entry entry;
+    struct cgroup *newborn; /* `cgroup`, while only the meter has told of it */
 
     struct list stakes;
     struct portion *portions;
@@ -22,8 +26,11 @@ struct ward {
     bool is_unserved; /* it came after the grant, and there is no room for it yet */
 
     struct pmuc_count *rows; /* the lease's own, unless that has a pattern */
-    uint64_t gaps;
-    uint64_t gaps_before; /* the lease's, from before it came */
+    struct gaps gaps;
+    uint64_t strangers; /* if screened: changes whenever a task that is not its owner's has run */
+    struct list departed_link;
+    uint64_t departure, departed_at; /* 0 until its rows are final; see departures.h */
+    uint64_t gaps_before;            /* the lease's, from before it came */
     char name[];
 };
 
@@ -36,11 +43,17 @@ int lease_recheck_grove(const struct lease *lease, struct fault *fault);
 /* At the grant. */
 int lease_start_wards(struct lease *lease, struct fault *fault);
 
+/* Before a read: adds a row for any cgroup that the lease has had to pass over. */
+void lease_note_misses(struct lease *lease);
+
 /* Tries again to find room for those that have none. */
 void lease_serve_wards(struct lease *lease);
 
-/* Once their final rows have been read. */
-void lease_forget_removed_wards(struct lease *lease);
+/* A ward with no cgroup. NULL when out of memory. */
+struct ward *ward_new(struct lease *lease, uint64_t id, const char *name);
+int ward_make_rows(struct ward *ward);
+void ward_free(struct ward *ward);
+struct ward *lease_find_ward(struct lease *lease, uint64_t id);
 
 /* After its stakes have gone; the wards keep their rows until they are freed. */
 void lease_close_grove(struct lease *lease);

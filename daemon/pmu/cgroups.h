@@ -10,6 +10,7 @@
 #include "daemon/base/fault.h"
 
 enum {
+    PATTERN_TEXT_MAX = 16384,
     CGROUP_DEPTH_MAX = 32, /* below the root; a deeper cgroup cannot be named, but is counted */
 };
 
@@ -52,6 +53,7 @@ struct grove_change {
         CGROUP_CAME,
         CGROUP_WENT,    /* `cgroup` is valid until the next call */
         GROVE_OVERFLOW, /* a new cgroup may have been missed, for want of watches or memory */
+        GROVE_MISSED,   /* one may have come and gone before it was seen */
         GROVE_WENT,     /* the base has been removed; every CGROUP_WENT has come before */
     } kind;
     struct grove *grove;
@@ -83,6 +85,15 @@ struct cgroups_ops {
     /* Whether `spec`'s user could be given this cgroup now. */
     bool (*allows)(struct cgroups *cgroups, const struct cgroup *cgroup,
                    const struct grove_spec *spec);
+
+    /* The name that a new cgroup at `path` has in the grove, as the end of `path`; else NULL. */
+    const char *(*name)(struct cgroups *cgroups, struct grove *grove, const char *path);
+
+    /* Whether no task has ever run in it. */
+    bool (*is_unused)(struct cgroups *cgroups, const struct cgroup *cgroup);
+
+    /* The user who owns the outermost delegated cgroup on a path, or has a slice there; else 0. */
+    uid_t (*tenant)(struct cgroups *cgroups, const char *path);
 
     /* A handle for pmu_open.cgroup, to be given back at once. -ENOENT: it has been removed. */
     int (*borrow)(struct cgroups *cgroups, const struct cgroup *cgroup);

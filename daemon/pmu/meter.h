@@ -14,11 +14,24 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "daemon/base/cpuset.h"
 #include "daemon/base/fault.h"
 #include "daemon/pmu/cgroups.h"
 #include "daemon/pmu/meter_reading.h"
 
 struct meter;
+
+/* A cgroup that has been made while some lease follows new ones. */
+struct meter_birth {
+    struct cgroup cgroup; /* its id and depth; the name is its path in the hierarchy */
+    bool is_watched;      /* and has been from the start */
+};
+
+/* What leases need of the meter beyond counts. Each costs a little at every switch or mkdir. */
+enum meter_service {
+    METER_OWNERS,
+    METER_BIRTHS,
+};
 
 struct meter_ops {
     /* 0 if it can be used. Quick once a warm-up that asks for the meter has been done. */
@@ -52,6 +65,24 @@ struct meter_ops {
      * may be taken in the middle of an update, which the next reading completes.
      */
     const struct meter_reading *(*read)(struct meter *meter, const struct cgroup *cgroup);
+
+    /* `change` is 1 or -1. */
+    void (*subscribe)(struct meter *meter, enum meter_service service, int change);
+
+    /* NULL if there is none. Valid until the next call, which ends the meter's own watch on it. */
+    const struct meter_birth *(*next_birth)(struct meter *meter);
+
+    /* The id of a cgroup whose birth has been given and that has been removed; else 0. */
+    uint64_t (*next_removal)(struct meter *meter);
+
+    /* A running total of the births and removals that could not be told of. */
+    uint64_t (*lost_news)(struct meter *meter);
+
+    /* A running total of the times that these CPUs were found with a task that nobody saw come. */
+    uint64_t (*unseen_switches)(struct meter *meter, const struct cpuset *cpus);
+
+    /* After a CPU has come online. */
+    void (*follow_cpus)(struct meter *meter);
 
     /* When `fd` is readable. */
     void (*dispatch)(struct meter *meter);

@@ -4,6 +4,9 @@
 
 #include <linux/types.h>
 
+/* Stands for the one user who could trace a task. Tasks that only root can trace have uid 0. */
+#define METER_OWNER(uid) ((uid) + 1U)
+
 enum {
     METER_SLOTS = 32,
 };
@@ -15,4 +18,7 @@ struct meter_reading {
         __u64 count;
         __u64 missed;
     } slots[METER_SLOTS];
+    /* These come last, so that a reading with a task's counts also has the note of its owner. */
+    __u32 owner;         /* of the last task that ran: see METER_OWNER() */
+    __u32 owner_changes; /* kept only while some watch is screened */
 };

@@ -104,6 +104,9 @@ struct pmu_ops {
     unsigned (*dispatch)(struct pmu *pmu);
 
     void (*online_cpus)(struct pmu *pmu, struct cpuset *cpus);
+
+    /* Adds the CPUs that have come online since the last call, though they may have left again. */
+    void (*take_arrivals)(struct pmu *pmu, struct cpuset *cpus);
     int (*current_cpu)(struct pmu *pmu);
 
     /*

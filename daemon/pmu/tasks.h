@@ -78,6 +78,14 @@ struct portrait {
     } access;
 };
 
+/* What the caller of attach() is to do next. */
+enum attach_step {
+    ATTACH_DONE,
+    ATTACH_OPEN,  /* open all the events on `task` */
+    ATTACH_CLOSE, /* close them there: a task that it started may have only some */
+    ATTACH_WAIT,  /* ask again in a moment */
+};
+
 struct tasks;
 
 struct tasks_ops {
@@ -86,23 +94,22 @@ struct tasks_ops {
                 struct fault *fault);
     void (*close)(struct tasks *tasks, struct target *target);
 
-    /*
-     * There is no atomic way to attach to a process. Open events on every task from list(), call
-     * follow() the first time round, then ask settled(). If not, close them all and go again.
+    /* Starts watching for the target's forks and its end, afresh if called again after unfollow().
      */
+    int (*follow)(struct tasks *tasks, struct target *target, struct fault *fault);
+    void (*unfollow)(struct tasks *tasks, struct target *target);
+
+    /* After follow(), until ATTACH_DONE: an enum attach_step, or an error as for open(). */
+    int (*attach)(struct tasks *tasks, struct target *target, pid_t *task, struct fault *fault);
 
     /* The target's threads; with a roster, once followed, every living task that it covers. */
     int (*list)(struct tasks *tasks, struct target *target, const pid_t **list, size_t *n);
 
-    /* Starts watching the tasks last listed, afresh if called again after unfollow(). */
-    int (*follow)(struct tasks *tasks, struct target *target, struct fault *fault);
-    void (*unfollow)(struct tasks *tasks, struct target *target);
-
     /* enum newcomers since list(), or an error as for open(). After an error, read nothing. */
     int (*settled)(struct tasks *tasks, struct target *target, struct fault *fault);
 
-    /* Grows whenever part of the target has gone uncounted, as after a setuid exec. */
-    uint64_t (*escapes)(struct tasks *tasks, struct target *target);
+    /* Why part of the target may have gone uncounted since the last call, as enum pmuc_gap. */
+    uint32_t (*doubts)(struct tasks *tasks, struct target *target);
 
     /*
      * The next followed target whose last task has gone, each once; else NULL. A target is
@@ -120,5 +127,6 @@ struct tasks_ops {
 struct tasks {
     const struct tasks_ops *ops;
     int fd; /* readable when next_gone() should be called; -1 if the caller knows by itself */
-    bool sees_execs; /* escapes() is up to date even if next_gone() has not been called */
+    bool cpus_arrived; /* set by the caller when a CPU has come online */
+    bool sees_execs;   /* doubts() is up to date even if next_gone() has not been called */
 };

@@ -9,7 +9,8 @@
 #include <time.h>
 
 #include "daemon/base/cleanup.h"
-#include "daemon/pmu/linux/perf.h"
+#include "daemon/base/table.h"
+#include "daemon/lease/status.h"
 #include "daemon/pmu/linux/proc.h"
 
 #ifndef SO_PEERPIDFD
@@ -40,17 +41,47 @@ int identity_read(struct identity *identity, int socket_fd)
                : 0;
 }
 
-void gate_update(struct gate *gate, bool afresh)
+void gate_find_group(struct gate *gate)
 {
-    gate->is_closed = perf_paranoid() >= 3;
-    /* A lookup may go over the network, so a missing group is looked for only now and then. */
-    const time_t now = time(NULL);
-    if (!afresh && (!gate->is_closed || gate->has_group || now == gate->looked_at))
-        return;
-    const struct group *group = gate->is_closed ? getgrnam(GATE_GROUP) : NULL;
+    const struct group *group = getgrnam(GATE_GROUP);
+
     gate->has_group = group;
     gate->group = group ? group->gr_gid : 0;
-    gate->looked_at = gate->is_closed ? now : 0;
+}
+
+/* A user can map only their own id by itself; root's containers get ranges. 0 if there is none. */
+static uid_t process_find_mapper(int dir, uid_t uid)
+{
+    char map[1024] = "", *next = map;
+
+    if (proc_read_text(dir, "uid_map", map, sizeof map) < 0 || !*map)
+        return uid;
+    for (unsigned long fields[3]; strchr(next, '\n'); next = strchr(next, '\n') + 1) {
+        for (size_t f = 0; f < 3; f++)
+            fields[f] = strtoul(next, &next, 10);
+        if (fields[2] == 1)
+            return (uid_t)fields[1];
+        if (!strchr(next, '\n'))
+            break;
+    }
+    return 0;
+}
+
+void identity_find_account(struct identity *identity, struct cgroups *cgroups)
+{
+    const char *cgroup = identity_cgroup(identity);
+
+    identity->account = 0;
+    if (!identity_is_contained(identity))
+        return;
+
+    AUTO(close_fd) int dir = identity->users ? proc_open(identity->pid) : -1;
+    uid_t starter = identity->users ? process_find_mapper(dir, identity->uid) : 0;
+    if (!starter && cgroups)
+        starter = cgroups->ops->tenant(cgroups, cgroup);
+    identity->account = starter || strlen(cgroup) <= 1
+                            ? starter
+                            : ACCOUNT_OF_CONTAINER | table_key(cgroup, strlen(cgroup)) >> 2;
 }
 
 static int membership_read_cgroup(struct membership *membership, int dir)

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/lease/broker.h"
+#include "daemon/pmu/cgroups.h"
 
 /* The ids and groups of the process that connected, as the kernel recorded them. */
 int identity_read(struct identity *identity, int socket_fd);
@@ -17,8 +18,8 @@ int identity_complete(struct identity *identity, int socket_fd, int sent_pidfd, 
 /* Finds what can be known of it by its number alone, which is enough to choose a quota. */
 void identity_guess(struct identity *identity);
 
-/*
- * Looks whether the machine forbids unprivileged counting. With `afresh`, also looks the group up
- * again.
- */
-void gate_update(struct gate *gate, bool afresh);
+/* Asks the name service, which may be slow. */
+void gate_find_group(struct gate *gate);
+
+/* A container that root started has an account of its own; one that a user started has theirs. */
+void identity_find_account(struct identity *identity, struct cgroups *cgroups);

@@ -1,14 +1,19 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/server/peer.h"
 
+#include <endian.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/uio.h>
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
 #include "daemon/base/time.h"
+#include "daemon/server/disposal.h"
 #include "daemon/server/identity.h"
 #include "daemon/server/reply.h"
 #include "daemon/server/requests.h"
@@ -72,12 +77,15 @@ void peer_assign_rights(struct peer *peer)
 
     /* A private broker has its client's own rights, so the kernel's checks are the right ones. */
     peer->client.identity.is_root |= peer->server->is_private;
-    rules_assign(broker->settings, &broker->gate, &peer->client.identity);
+    rules_assign(broker->settings, &broker->gate, cpuset_count(&broker->online_cpus),
+                 &peer->client.identity);
 }
 
 void peer_free(struct peer *peer)
 {
     client_abandon_leases(&peer->client);
+    if (peer->has_attached)
+        broker_forget_reader(peer->server->broker, &peer->client);
     list_remove(&peer->link);
     list_each_safe(letter, &peer->outbox, struct letter, link)
         free(letter);
@@ -87,9 +95,15 @@ void peer_free(struct peer *peer)
         event_free(peer->writable);
     if (peer->rested)
         event_free(peer->rested);
+    /* Packets that were never read can hold descriptors too. */
+    int unread = 0;
+    shutdown(peer->fd, SHUT_RDWR);
+    if (ioctl(peer->fd, FIONREAD, &unread) == 0 && unread)
+        peer_dispose(peer, &peer->fd, 1);
+    else
+        close_fd(&peer->fd);
     peer_close_account(peer);
     membership_release(peer->client.identity.membership);
-    close_fd(&peer->fd);
     close_fd(&peer->pidfd);
     free(peer);
 }
@@ -111,9 +125,10 @@ void peer_send(struct peer *peer, const uint8_t *packet, size_t length)
         return;
     const size_t size = sizeof(struct letter) + length;
     struct letter *letter =
-        peer->ledger && peer->outbox_bytes + size <= OUTBOX_MAX ? malloc(size) : NULL;
+        peer->ledger && (peer->is_parting || peer->outbox_bytes + size <= OUTBOX_MAX) ? malloc(size)
+                                                                                      : NULL;
     if (!letter || event_add(peer->writable, NULL) < 0 ||
-        ledger_charge(peer->ledger, LIMIT_MEMORY, size, NULL) < 0) {
+        ledger_charge(peer->ledger, LIMIT_MEMORY, peer->is_parting ? 0 : size, NULL) < 0) {
         log_warning("dropped pid %d, which does not read its replies", peer->client.identity.pid);
         free(letter);
         peer_doom(peer);
@@ -122,9 +137,44 @@ void peer_send(struct peer *peer, const uint8_t *packet, size_t length)
     letter->length = length;
     memcpy(letter->packet, packet, length);
     list_append(&peer->outbox, &letter->link);
-    peer->outbox_bytes += size;
+    peer->outbox_bytes += peer->is_parting ? 0 : size;
     /* It gets no more answers until it has read these. */
     event_del(peer->readable);
+}
+
+void peer_send_rest(struct peer *peer)
+{
+    if (peer->doomed || list_is_empty(&peer->outbox))
+        return;
+
+    AUTO(close_fd) int file = memfd_create("pmubroker", MFD_CLOEXEC);
+    union {
+        struct cmsghdr header;
+        char bytes[CMSG_SPACE(sizeof file)];
+    } extra = {.header = {.cmsg_len = CMSG_LEN(sizeof file),
+                          .cmsg_level = SOL_SOCKET,
+                          .cmsg_type = SCM_RIGHTS}};
+    uint8_t packet[WIRE_HEADER_SIZE];
+    struct wire_writer writer;
+
+    list_each(letter, &peer->outbox, struct letter, link) {
+        uint32_t length = htole32((uint32_t)letter->length);
+
+        if (writev(file,
+                   (struct iovec[]){{&length, sizeof length}, {letter->packet, letter->length}},
+                   2) < 0)
+            return;
+    }
+    wire_begin(&writer, packet, sizeof packet, WIRE_REST, 0);
+    memcpy(CMSG_DATA(&extra.header), &file, sizeof file);
+    /* The socket is full. The kernel doubles this, up to twice its default. */
+    setsockopt(peer->fd, SOL_SOCKET, SO_SNDBUF, &(int){1 << 24}, sizeof(int));
+    sendmsg(peer->fd,
+            &(struct msghdr){.msg_iov = &(struct iovec){packet, writer.length},
+                             .msg_iovlen = 1,
+                             .msg_control = &extra,
+                             .msg_controllen = sizeof extra},
+            MSG_NOSIGNAL | MSG_DONTWAIT);
 }
 
 static void peer_on_writable(evutil_socket_t fd, short what, void *argument)
@@ -149,8 +199,8 @@ static void peer_on_writable(evutil_socket_t fd, short what, void *argument)
     server_end_turn(peer->server);
 }
 
-/* Keeps the first descriptor that came with a packet, and returns the sender's pid. */
-static pid_t message_take_extras(struct msghdr *message, int *fd)
+/* Gives the descriptors that came with a packet, and returns the sender's pid. */
+static pid_t message_take_extras(struct msghdr *message, int *fds, size_t *n)
 {
     pid_t sender = 0;
 
@@ -164,17 +214,8 @@ static pid_t message_take_extras(struct msghdr *message, int *fd)
         }
         if (extra->cmsg_level != SOL_SOCKET || extra->cmsg_type != SCM_RIGHTS)
             continue;
-        for (size_t at = 0; CMSG_LEN(at + sizeof(int)) <= extra->cmsg_len; at += sizeof(int)) {
-            int passed;
-
-            memcpy(&passed, CMSG_DATA(extra) + at, sizeof passed);
-            /* Closing a lingering socket could stall the loop for as long as its sender likes. */
-            setsockopt(passed, SOL_SOCKET, SO_LINGER, &(struct linger){0}, sizeof(struct linger));
-            if (*fd < 0)
-                *fd = passed;
-            else
-                close(passed);
-        }
+        *n = (extra->cmsg_len - CMSG_LEN(0)) / sizeof *fds;
+        memcpy(fds, CMSG_DATA(extra), *n * sizeof *fds);
     }
     return sender;
 }
@@ -193,25 +234,27 @@ static void peer_serve_packet(struct peer *peer)
         .msg_controllen = sizeof extras.bytes,
     };
     const ssize_t length = recvmsg(peer->fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-    AUTO(close_fd) int fd = -1;
+    int fds[sizeof extras / sizeof(int)];
+    size_t n_fds = 0;
 
     if (length < 0 && (errno == EAGAIN || errno == EINTR))
         return;
-    const pid_t sender = length < 0 ? 0 : message_take_extras(&message, &fd);
+    const pid_t sender = length < 0 ? 0 : message_take_extras(&message, fds, &n_fds);
     if (length < 0 || (length == 0 && !sender))
         peer_doom(peer);
     const struct packet packet = {
         .bytes = server->in,
         .length = (size_t)length,
         .sender = sender,
-        .fd = fd,
+        .fd = n_fds ? fds[0] : -1,
         .too_long = message.msg_flags & MSG_TRUNC,
-        .fd_lost = fd < 0 && (message.msg_flags & MSG_CTRUNC),
+        .fd_lost = !n_fds && (message.msg_flags & MSG_CTRUNC),
     };
     if (peer->doomed || !requests_is_quick(peer, &packet))
         server_begin_turn(server);
     if (!peer->doomed)
         requests_dispatch(peer, &packet);
+    peer_dispose(peer, fds, n_fds);
     broker_settle(server->broker);
 }
 
@@ -231,7 +274,14 @@ static void peer_on_readable(evutil_socket_t fd, short what, void *argument)
     struct peer *peer = argument;
     struct pmu *pmu = peer->server->broker->pmu;
     const uint64_t start = pmu_now(pmu);
-    const uint64_t delay = peer->client.identity.is_limited ? ledger_delay(peer->ledger, start) : 0;
+    const bool is_limited = peer->client.identity.is_limited;
+    /* Its rights may depend on the group that is being looked for. */
+    const bool must_wait =
+        peer_awaits_disposal(peer) ||
+        (peer->server->is_searching && peer->client.identity.gated && is_limited);
+    const uint64_t delay = must_wait    ? MILLISECOND
+                           : is_limited ? ledger_delay(peer->ledger, start)
+                                        : 0;
 
     (void)fd;
     (void)what;
@@ -241,6 +291,7 @@ static void peer_on_readable(evutil_socket_t fd, short what, void *argument)
         event_del(peer->readable);
         return;
     }
+    peer->server->turn_started = start;
     peer_serve_packet(peer);
     if (peer->ledger) {
         const uint64_t end = pmu_now(pmu);
@@ -260,20 +311,17 @@ int peer_identify(struct peer *peer, int pidfd, struct fault *fault)
     if (epoll_ctl(peer->server->deaths_fd, EPOLL_CTL_ADD, peer->pidfd, &exited) < 0)
         return fault_no_memory(fault);
     /* What it was charged to at first was a guess. */
+    identity_find_account(&peer->client.identity, peer->server->broker->cgroups);
     peer_assign_rights(peer);
     peer_close_account(peer);
     return peer_open_account(peer, fault);
 }
 
-/* Closing a socket with a request unread would wipe out the error that is on its way. */
 static void peer_turn_away(struct peer *peer, int error, const struct fault *fault)
 {
     log_warning("turned away pid %d (uid %u): %s", peer->client.identity.pid,
                 peer->client.identity.uid, fault->text);
     reply_error(peer, WIRE_REPLY, 0, error, fault);
-    shutdown(peer->fd, SHUT_RD);
-    for (int packets = 0; packets < 4 && recv(peer->fd, &(char){0}, 1, MSG_DONTWAIT) > 0;)
-        packets++;
     peer_doom(peer);
     peer_free(peer);
 }
@@ -310,9 +358,9 @@ void peer_start(struct server *server, int fd)
         event_add(peer->readable, NULL) < 0)
         error = fault_no_memory(&fault);
     if (!error) {
-        if (!server->broker->pmu->machine && !server->is_private)
-            gate_update(&server->broker->gate, false);
+        server_update_gate(server);
         identity_guess(&peer->client.identity);
+        identity_find_account(&peer->client.identity, server->broker->cgroups);
         peer_assign_rights(peer);
         error = peer_open_account(peer, &fault);
     }

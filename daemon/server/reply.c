@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/server/reply.h"
 
+#include "daemon/lease/departures.h"
 #include "daemon/lease/lease.h"
 #include "daemon/lease/ward.h"
 
@@ -48,12 +49,26 @@ void reply_add_rows(struct reply *reply, const struct lease *lease)
         reply_add_figures(reply, lease->rows, lease->n_rows);
         return;
     }
+    const uint64_t had = lease_departures_read(lease, &reply->peer->client);
+
     list_each(ward, &lease->wards, const struct ward, link)
-        reply_add_figures(reply, ward->rows, lease->n_rows);
+        if (!ward->departure || ward->departure > had)
+            reply_add_figures(reply, ward->rows, lease->n_rows);
+}
+
+bool reply_add_records(struct reply *reply, struct lease *lease)
+{
+    uint8_t bytes[WIRE_PACKET_MAX - 64];
+    const size_t size = lease->queue.bytes ? queue_take(&lease->queue, bytes, sizeof bytes) : 0;
+
+    if (size)
+        reply_add(reply, &(struct record){.kind = RECORD_STREAM, .stream = {bytes, size}});
+    return size;
 }
 
 void reply_farewell(struct peer *peer)
 {
+    peer->is_parting = true;
     list_each_safe(lease, &peer->client.leases, struct lease, client_link) {
         const bool was_granted = lease->state >= LEASE_ACTIVE;
         struct reply reply;
@@ -63,9 +78,12 @@ void reply_farewell(struct peer *peer)
             continue;
         reply_begin_as(&reply, peer, WIRE_FINAL, 0);
         reply_add(&reply, &(struct record){.kind = RECORD_HANDLE, .handle.id = lease->id});
+        while (reply_add_records(&reply, lease))
+            continue;
         reply_add_rows(&reply, lease);
         reply_end(&reply);
     }
+    peer_send_rest(peer);
 }
 
 /* Has a buffer of its own, so it can go out in the middle of a reply. */

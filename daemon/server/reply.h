@@ -30,3 +30,6 @@ void reply_error(struct peer *peer, enum wire_type type, uint32_t id, int error,
 void reply_answer(struct client *client, uint32_t tag, struct lease *lease, int error,
                   const struct fault *fault);
 void reply_notify(struct client *client, const struct pmuc_notice *notice);
+
+/* Takes a packet's worth of records from the lease's queue. False if there were none. */
+bool reply_add_records(struct reply *reply, struct lease *lease);

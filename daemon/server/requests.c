@@ -6,6 +6,7 @@
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
+#include "daemon/lease/departures.h"
 #include "daemon/lease/policy.h"
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/standing.h"
@@ -156,8 +157,7 @@ static int handle_read(struct call *call)
 {
     lease_read(call->lease);
     reply_add_rows(&call->reply, call->lease);
-    if (lease_has_pattern(call->lease))
-        lease_forget_removed_wards(call->lease);
+    lease_note_read(call->lease, &call->peer->client);
     return 0;
 }
 
@@ -165,22 +165,16 @@ static int handle_read(struct call *call)
 static int handle_fetch(struct call *call)
 {
     struct lease *lease = call->lease;
-    uint8_t bytes[WIRE_PACKET_MAX - 64];
 
     if (!lease->queue.bytes)
         return fault_set(&call->fault, -EINVAL,
                          "the lease only counts; ask for one with a sample period or frequency");
     lease->told_of_records = true; /* by this reply */
-    if (lease->queue.length < sizeof bytes)
+    if (lease->queue.length < WIRE_PACKET_MAX)
         lease_drain(lease);
     lease->told_of_records = false;
-    for (int packets = 0; packets < 2; packets++) {
-        const size_t size = queue_take(&lease->queue, bytes, sizeof bytes);
-
-        if (size)
-            reply_add(&call->reply,
-                      &(struct record){.kind = RECORD_STREAM, .stream = {bytes, size}});
-    }
+    if (reply_add_records(&call->reply, lease))
+        reply_add_records(&call->reply, lease);
     return 0;
 }
 
@@ -245,6 +239,9 @@ static int handle_status(struct call *call)
         sink_total(&sink.sink,
                    &(struct pmuc_total){.name = "start_time",
                                         .value = (uint64_t)call->peer->server->start_time});
+    if (!error)
+        sink_total(&sink.sink, &(struct pmuc_total){.name = "longest_turn",
+                                                    .value = call->peer->server->longest_turn});
     return error;
 }
 
@@ -274,7 +271,13 @@ static int handle_reload(struct call *call)
     struct server *server = call->peer->server;
     const int error = call_require_admin(call, "reload the configuration");
 
-    return error || !server->reload ? error : server->reload(server, &call->fault);
+    if (error || !server->reload)
+        return error;
+    if (call->peer->reload_id)
+        return fault_set(&call->fault, -EBUSY, "this connection is waiting for a reload already");
+    call->peer->reload_id = call->id;
+    server_start_reload(server);
+    return ANSWERED;
 }
 
 static const struct handler {

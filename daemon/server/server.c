@@ -3,10 +3,13 @@
 
 #include <errno.h>
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/param.h>
 #include <sys/timerfd.h>
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"
+#include "daemon/pmu/linux/perf.h"
 #include "daemon/server/identity.h"
 #include "daemon/server/listener.h"
 #include "daemon/server/peer.h"
@@ -29,17 +32,87 @@ static void server_collect_peers(struct server *server)
         client_abandon_leases(&peer->client);
 }
 
+void server_time_turn(struct server *server)
+{
+    if (!server->turn_started)
+        server->turn_started = pmu_now(server->broker->pmu);
+}
+
 void server_begin_turn(struct server *server)
 {
+    server_time_turn(server);
     server_collect_peers(server);
     broker_collect(server->broker);
     broker_settle(server->broker);
 }
 
+static void search_run(struct errand *errand)
+{
+    gate_find_group(&errand->server->found);
+}
+
+static void search_done(struct errand *errand)
+{
+    struct server *server = errand->server;
+
+    server->is_searching = false;
+    server->searched_at = time(NULL);
+    server->broker->gate.has_group = server->found.has_group;
+    server->broker->gate.group = server->found.group;
+    list_each(peer, &server->peers, struct peer, link)
+        peer_assign_rights(peer);
+}
+
+void server_update_gate(struct server *server)
+{
+    struct gate *gate = &server->broker->gate;
+
+    if (server->broker->pmu->machine || server->is_private)
+        return;
+    gate->is_closed = perf_paranoid() >= 3;
+    if (!gate->is_closed || server->is_searching ||
+        (server->searched_at && (gate->has_group || server->searched_at == time(NULL))))
+        return;
+    server->is_searching = true;
+    server->search = (struct errand){.run = search_run, .done = search_done};
+    errand_start(&server->search, server);
+}
+
+void server_start_reload(struct server *server)
+{
+    server->must_reload_again = server->is_reloading;
+    if (server->is_reloading)
+        return;
+    server->is_reloading = true;
+    list_each(peer, &server->peers, struct peer, link)
+        peer->is_being_reloaded_for = peer->reload_id;
+    server->reload(server);
+}
+
+void server_end_reload(struct server *server, int error, const struct fault *fault)
+{
+    list_each_safe(peer, &server->peers, struct peer, link) {
+        const uint32_t id = peer->is_being_reloaded_for ? peer->reload_id : 0;
+        struct reply reply;
+
+        if (!id)
+            continue;
+        peer->reload_id = peer->is_being_reloaded_for = false;
+        reply_begin(&reply, peer, id);
+        if (error)
+            reply_error(peer, WIRE_REPLY, id, error, fault);
+        else
+            reply_end(&reply);
+    }
+    server->is_reloading = false;
+    if (server->must_reload_again)
+        server_start_reload(server);
+}
+
 void server_reconfigure(struct server *server, const struct settings *settings)
 {
-    if (!server->broker->pmu->machine && !server->is_private)
-        gate_update(&server->broker->gate, true);
+    server->searched_at = 0;
+    server_update_gate(server);
     broker_reconfigure(server->broker, settings);
     list_each(peer, &server->peers, struct peer, link)
         peer_assign_rights(peer);
@@ -71,6 +144,10 @@ void server_end_turn(struct server *server)
         broker_settle(server->broker);
     } while (!list_is_empty(&server->doomed));
     server_set_timer(server);
+    if (server->turn_started)
+        server->longest_turn =
+            MAX(server->longest_turn, pmu_now(server->broker->pmu) - server->turn_started);
+    server->turn_started = 0;
     if (server->is_private && list_is_empty(&server->peers))
         event_base_loopbreak(server->base);
 }
@@ -81,6 +158,11 @@ static void server_on_wake(evutil_socket_t fd, short what, void *argument)
     const bool is_timer = fd == server->timer_fd;
 
     (void)what;
+    server_time_turn(server);
+    if (fd == server->errands_fd) {
+        server_begin_turn(server);
+        errands_collect(server, false);
+    }
     if (is_timer)
         server->timer_deadline = 0; /* setting it again is what clears it */
     if (!is_timer || !broker_has_only_slices_due(server->broker))
@@ -122,10 +204,13 @@ int server_new(struct server **server, struct broker *broker, struct fault *faul
     list_init(&made->peers);
     list_init(&made->doomed);
     made->deaths_fd = epoll_create1(EPOLL_CLOEXEC);
+    list_init(&made->errands);
+    made->errands_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     made->base = base_new();
     made->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-    if (made->deaths_fd < 0 || made->timer_fd < 0 || !made->base ||
+    if (made->deaths_fd < 0 || made->timer_fd < 0 || made->errands_fd < 0 || !made->base ||
         server_watch(made, made->timer_fd, &made->timer) ||
+        server_watch(made, made->errands_fd, &made->errands_event) ||
         server_watch(made, made->deaths_fd, &made->deaths_event) ||
         server_watch(made, broker->pmu->fd, &made->pmu_event) ||
         server_watch(made, broker->tasks->fd, &made->tasks_event) ||
@@ -145,21 +230,25 @@ void server_free(struct server *server)
     if (!server)
         return;
     listener_free(server->listener);
+    server->must_reload_again = false;
+    errands_collect(server, true);
     list_each_safe(peer, &server->peers, struct peer, link) {
         reply_farewell(peer);
         peer_doom(peer);
     }
     list_each_safe(peer, &server->doomed, struct peer, link)
         peer_free(peer);
+    errands_collect(server, true);
 
     struct event *const events[] = {
-        server->timer,         server->pmu_event,   server->tasks_event,   server->deaths_event,
-        server->cgroups_event, server->meter_event, server->samplers_event};
+        server->timer,         server->pmu_event,   server->tasks_event,    server->deaths_event,
+        server->cgroups_event, server->meter_event, server->samplers_event, server->errands_event};
     for (size_t e = 0; e < COUNT_OF(events); e++)
         if (events[e])
             event_free(events[e]);
     if (server->base)
         event_base_free(server->base);
+    close_fd(&server->errands_fd);
     close_fd(&server->deaths_fd);
     close_fd(&server->timer_fd);
     free(server);

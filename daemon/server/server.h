@@ -7,6 +7,7 @@
 #include <event2/event.h>
 
 #include "daemon/lease/broker.h"
+#include "daemon/server/errand.h"
 #include "proto/wire.h"
 
 struct server {
@@ -15,15 +16,25 @@ struct server {
     time_t start_time;
     bool is_private; /* serves one connection, and stops with it */
 
-    /* Reads the configuration again. */
-    int (*reload)(struct server *server, struct fault *fault);
+    /* Starts to read the configuration again, and calls server_end_reload() when that is done. */
+    void (*reload)(struct server *server);
+    bool is_reloading, must_reload_again;
     void *context;
 
     struct event *timer, *pmu_event, *tasks_event, *cgroups_event, *meter_event, *samplers_event,
-        *deaths_event;
+        *deaths_event, *errands_event;
     int timer_fd;
     uint64_t timer_deadline;
+    uint64_t turn_started, longest_turn;
     struct listener *listener;
+    struct list errands;
+    int errands_fd;
+
+    /* The search for the gate's group, which is made again while there is none. */
+    struct errand search;
+    struct gate found;
+    bool is_searching;
+    time_t searched_at;
 
     /* Every peer's pidfd and socket: ready when a peer has exited or hung up. */
     int deaths_fd;
@@ -38,9 +49,18 @@ int server_new(struct server **server, struct broker *broker, struct fault *faul
 /* Disconnects everyone. Accepts NULL. */
 void server_free(struct server *server);
 
+/* Has the configuration read once more from now, and the peers that wait for that answered. */
+void server_start_reload(struct server *server);
+void server_end_reload(struct server *server, int error, const struct fault *fault);
+
+/* Follows kernel.perf_event_paranoid, and looks for the gate's group if it is needed and missing.
+ */
+void server_update_gate(struct server *server);
+
 /* Within a turn: gives the broker and every peer new settings. */
 void server_reconfigure(struct server *server, const struct settings *settings);
 
 /* Every turn of the loop that touches the broker starts and ends with these. */
+void server_time_turn(struct server *server); /* for a turn too quick to need the next */
 void server_begin_turn(struct server *server);
 void server_end_turn(struct server *server);

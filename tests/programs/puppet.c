@@ -92,6 +92,17 @@ static long verb_child_burn(void)
     return child_run(burn);
 }
 
+static long setuid_loop(void)
+{
+    execl("./setuid-loop", "setuid-loop", "2", (char *)NULL);
+    _exit(1);
+}
+
+static long verb_setuid_loop(void)
+{
+    return child_run(setuid_loop);
+}
+
 static void *crew_run(void *unused)
 {
     int seen = crew_round;
@@ -176,6 +187,7 @@ static const struct verb {
     {"dumpable", verb_dumpable},       /* sets that flag to A */
     {"child-hit", verb_child_hit},     /* "hit" in a child, which is reaped */
     {"child-burn", verb_child_burn},   /* a child uses A ms of CPU time, and is reaped */
+    {"setuid-loop", verb_setuid_loop}, /* a child runs that program, and is reaped */
     {"thread", verb_thread},           /* starts a busy thread; answers with its id */
     {"threads-hit", verb_threads_hit}, /* "hit" in each of those threads */
     {"fade", verb_fade},     /* starts A threads, which exit one by one after the answer */

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
 
 #include "tests/support/harness.h"
 
@@ -63,4 +65,17 @@ void puppet_finish(struct puppet puppet)
     shutdown(puppet.fd, SHUT_WR);
     cr_assert_eq(process_reap(puppet.pid), 0);
     close(puppet.fd);
+}
+
+void setuid_loop_make(void)
+{
+    struct statvfs filesystem;
+
+    need_root();
+    need_counting();
+    cr_assert_eq(statvfs(".", &filesystem), 0);
+    if (filesystem.f_flag & ST_NOSUID)
+        harness_skip("the scratch directory is mounted nosuid");
+    process_run(0, "cp \"$(which loop)\" setuid-loop");
+    cr_assert(chown("setuid-loop", 65534, 65534) == 0 && chmod("setuid-loop", 04755) == 0);
 }

@@ -23,4 +23,7 @@ void puppet_tell(struct puppet puppet, const char *order);
 /* Has it exit, and reaps it. */
 void puppet_finish(struct puppet puppet);
 
+/* Makes "./setuid-loop", whose exec loses its events even for root; or skips. */
+void setuid_loop_make(void);
+
 #endif

@@ -3,6 +3,7 @@
 #include <limits.h>
 #include <sched.h>
 #include <semaphore.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 
 #include "tests/support/harness.h"
@@ -34,6 +35,10 @@ static void tenant_run(struct tenant_desk *desk, bool spins)
 
         long procs = syscall(SYS_openat, AT_FDCWD, desk->procs, O_WRONLY);
 
+        if (desk->order.becomes) {
+            syscall(SYS_setuid, desk->order.becomes);
+            syscall(SYS_prctl, PR_SET_DUMPABLE, 1);
+        }
         page_fault(page, desk->order.faults);
         syscall(SYS_write, procs, "0", 1);
         syscall(SYS_close, procs);

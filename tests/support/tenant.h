@@ -14,6 +14,7 @@ struct tenant_order {
     const char *move_to; /* the cgroup that it moves itself to, or NULL */
     unsigned faults_after;
     bool exits;
+    uid_t becomes; /* a user, or 0 */
 };
 
 struct tenant {

@@ -243,5 +243,5 @@ SYSTEM_TEST(cgroup_sample, its_owner_gets_nothing_of_a_setuid_program_or_another
     assert_lacks(haul.names, "/secret");
     assert_contains(haul.names, "/loop");
     cr_assert(haul_samples_of(&haul, plain) && !haul_samples_of(&haul, stranger.pid));
-    cr_assert_gt(cgroup_lease_info(pmuc_lease_id(lease)).samples_withheld, 10);
+    cr_assert_eq(cgroup_lease_info(pmuc_lease_id(lease)).samples_withheld, 0, "it tells of them");
 }

@@ -142,8 +142,9 @@ CGROUP_TEST(cgroup_switch, a_cgroups_pin_beats_flexible_leases_that_want_every_c
     assert_method(a, method);
     assert_counted(a, ROUNDS * A_TURN);
     assert_counted(b, ROUNDS * B_TURN);
-    assert_status(client_read(early, 0), PMUC_SCALED);
-    assert_status(client_read(late, 0), PMUC_SCALED);
+    assert_status(client_read(early, 0),
+                  strcmp(method, "kernel") == 0 ? PMUC_PARTIAL : PMUC_SCALED);
+    assert_status(client_read(late, 0), strcmp(method, "kernel") == 0 ? PMUC_PARTIAL : PMUC_SCALED);
 }
 
 CGROUP_TEST(cgroup_switch, sliced_leases_estimate_well)

@@ -238,6 +238,13 @@ CGROUP_TEST(cgroups, a_user_needs_to_own_it_or_have_a_rule)
     cr_assert_eq(chown(cgroup_directory("a/cgroup.procs"), ALICE, ALICE), 0);
 
     struct pmuc_conn *alice = client_connect_as(ALICE);
+
+    if (strcmp(method, "kernel") == 0) {
+        assert_refused(client_ask(alice, ON(path), .events = FAULTS), -EACCES, "setuid programs");
+        client_reserve(client_connect_as(CAROL), ON(path), .events = FAULTS);
+        return;
+    }
+
     struct pmuc_lease *owners = client_reserve(alice, ON(path), .events = FAULTS);
     struct pmuc_lease *monitors =
         client_reserve(client_connect_as(CAROL), ON(path), .events = FAULTS);
@@ -252,9 +259,21 @@ CGROUP_TEST(cgroups, a_user_needs_to_own_it_or_have_a_rule)
 
     cr_assert_eq(cgroup_lease_info(pmuc_lease_id(pattern)).cgroups, 1, "only hers may match");
     assert_method(owners, method);
-    tenant_visit("a", 6);
+
+    const struct tenant hers = tenant_start("b");
+
+    tenant_do(hers, .becomes = ALICE);
+    process_await_sleep(hers.pid);
+    cgroup_move("a", hers.pid);
+    tenant_do(hers, .faults = 6, .exits = true);
     assert_exact(owners, 0, 6);
-    assert_exact(monitors, 0, 6);
+    tenant_visit("a", 100);
+    assert_exact(monitors, 0, 106);
+
+    const struct pmuc_count count = client_read(owners, 0);
+
+    cr_assert_eq(count.raw, 6, "root's task in her cgroup is not hers to count");
+    assert_status(count, PMUC_PARTIAL);
 }
 
 SYSTEM_TEST(cgroups, each_takes_debug_registers_of_its_own)

@@ -107,7 +107,8 @@ SYSTEM_TEST(cgroups_pattern, bpf_needs_no_more_counters_for_more_cgroups_and_non
     assert_method(lease, "bpf");
     cr_assert_gt(broker_descriptors("bpf_link"), 0);
     /* The broker may still be closing the events with which it measured the PMU. */
-    WAIT_UNTIL(broker_descriptors("perf_event") == 4 * sysconf(_SC_NPROCESSORS_ONLN),
+    WAIT_UNTIL(broker_descriptors("perf_event") ==
+                   (4 + 1 /* context-switches */) * sysconf(_SC_NPROCESSORS_ONLN),
                "it has %d events open", broker_descriptors("perf_event"));
 
     assert_ok(pmuc_release(lease));
@@ -154,7 +155,7 @@ static void cgroups_churn(struct pmuc_lease *lease, unsigned count)
     }
 }
 
-CGROUP_TEST(cgroups_pattern, a_thousand_under_a_standing_lease_leave_nothing_behind)
+CGROUP_TEST(cgroups_pattern, a_thousand_under_a_standing_lease_leave_only_their_final_counts)
 {
     struct pmuc_lease *lease;
 
@@ -181,9 +182,10 @@ CGROUP_TEST(cgroups_pattern, a_thousand_under_a_standing_lease_leave_nothing_beh
                broker_descriptors(""), descriptors);
     cr_assert_gt(watches, 0);
     cr_assert_eq(broker_watches(), watches);
+    /* The final counts of each stay for two minutes. */
     if (!machine_is_sanitized())
-        cr_assert_leq(broker_memory_kb(), memory_kb + 64, "%ld kB, from %ld", broker_memory_kb(),
-                      memory_kb);
+        cr_assert_leq(broker_memory_kb(), memory_kb + 64 + 1000 * 3 / 5, "%ld kB, from %ld",
+                      broker_memory_kb(), memory_kb);
     tenant_visit("job-that-stays", 9);
     cr_assert_str_eq(rows_read(lease), text("%s=9 ", cgroup_path("job-that-stays")));
 }

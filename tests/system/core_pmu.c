@@ -35,13 +35,14 @@ static void monitors_start(struct pmuc_lease *monitors[MONITORS])
                                      .events = fillers(i * MONITOR_EVENTS, MONITOR_EVENTS));
 }
 
-static void assert_multiplexed(struct pmuc_lease *lease)
+static void assert_multiplexed(struct pmuc_lease *lease, enum pmuc_status status)
 {
     for (size_t row = 0; row < pmuc_lease_rows(lease); row++) {
         struct pmuc_count count = client_read(lease, row);
 
-        cr_assert_eq(count.status, PMUC_SCALED, "%s is %s", count.name,
-                     pmuc_status_name(count.status));
+        cr_assert(count.status == status || (count.status == PMUC_SCALED && !count.lost_ns),
+                  "%s is %s", count.name, pmuc_status_name(count.status));
+        cr_assert_eq(count.reasons, count.status == PMUC_PARTIAL ? PMUC_GAP_TASK_PIN : 0);
         cr_assert(count.running_ns > 0 && count.running_ns < count.enabled_ns);
     }
 }
@@ -67,7 +68,8 @@ static void compare_under_load(const char *command)
     monitors_start(monitors);
     assert_near(count_pinned("", command), reference, TOLERANCE);
     for (unsigned i = 0; i < MONITORS; i++)
-        assert_multiplexed(monitors[i]);
+        assert_multiplexed(monitors[i],
+                           PMUC_PARTIAL); /* unless it missed none of the pinned task */
 }
 
 SYSTEM_TEST(core_pmu, pin_matches_perf_beside_24_flexible_events)
@@ -152,7 +154,7 @@ SYSTEM_TEST(core_pmu, flexible_task_is_counted_beside_a_cpu_wide_monitor)
     cr_assert_gt(report_number(row, "raw"), 0, "%s", stat.err);
     cr_assert_gt(report_number(row, "pcnt-running"), 25, "%s", stat.err);
     assert_near(report_number(row, "counter-value"), loop_length(), 0.1);
-    assert_multiplexed(monitor);
+    assert_multiplexed(monitor, PMUC_SCALED);
 }
 
 SYSTEM_TEST(core_pmu, flexible_lease_that_fits_is_exact)

@@ -1,23 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Targets that get away from their lease, or were never the client's. */
-#include <sys/stat.h>
-#include <sys/statvfs.h>
-
 #include "tests/support/harness.h"
-
-/* Root's exec of a program that is setuid to another user loses its events like any other. */
-static void make_setuid_loop(void)
-{
-    struct statvfs filesystem;
-
-    need_root();
-    need_counting();
-    cr_assert_eq(statvfs(".", &filesystem), 0);
-    if (filesystem.f_flag & ST_NOSUID)
-        harness_skip("the scratch directory is mounted nosuid");
-    process_run(0, "cp \"$(which loop)\" setuid-loop");
-    cr_assert(chown("setuid-loop", 65534, 65534) == 0 && chmod("setuid-loop", 04755) == 0);
-}
 
 static const char *status_of(const char *command)
 {
@@ -28,7 +11,7 @@ static const char *status_of(const char *command)
 
 SYSTEM_TEST(escapes, setuid_exec_anywhere_in_the_family_is_partial)
 {
-    make_setuid_loop();
+    setuid_loop_make();
     broker_start();
     cr_assert_str_eq(status_of("sh -c 'loop 2; loop 2'"), "exact");
     cr_assert_str_eq(status_of("./setuid-loop 2"), "partial");
@@ -39,7 +22,7 @@ SYSTEM_TEST(escapes, setuid_exec_anywhere_in_the_family_is_partial)
 /* More forks and exits than a ring holds, with nothing but the ring to wake the broker. */
 SYSTEM_TEST(escapes, setuid_exec_after_many_forks_is_partial)
 {
-    make_setuid_loop();
+    setuid_loop_make();
     if (machine_is_guest())
         harness_skip("so many forks take too long in the guest");
     broker_start();
@@ -59,7 +42,7 @@ SYSTEM_TEST(escapes, setuid_exec_after_many_forks_is_partial)
 
 SYSTEM_TEST(escapes, every_interval_is_partial_while_an_escaped_task_lives)
 {
-    make_setuid_loop();
+    setuid_loop_make();
     broker_start();
 
     struct pmuc_lease *lease = client_reserve(client_connect(), .events = "task-clock");

@@ -89,12 +89,12 @@ SYSTEM_TEST(privilege, the_config_names_the_user_and_decides_two_capabilities)
     assert_keeps(ALWAYS | BIT(CAP_DAC_READ_SEARCH) | bpf_if_built() | BIT(CAP_SYS_ADMIN));
 }
 
-SYSTEM_TEST(privilege, bpf_goes_when_the_kernel_counts_cgroups)
+SYSTEM_TEST(privilege, bpf_stays_for_a_reload_of_the_cgroup_method)
 {
     const uint64_t demanded = probe_kernel();
 
     broker_start_with("[broker]\ncgroup_method = kernel\n", "");
-    assert_keeps(ALWAYS | BIT(CAP_DAC_READ_SEARCH) | demanded);
+    assert_keeps(ALWAYS | BIT(CAP_DAC_READ_SEARCH) | bpf_if_built() | demanded);
 }
 
 SYSTEM_TEST(privilege, every_thread_has_given_up_as_much)

@@ -197,7 +197,7 @@ SYSTEM_TEST(sharing, nested_pin_gets_only_what_its_ancestor_leaves)
     assert_status(client_read(inner, 1), PMUC_EXACT);
 }
 
-SYSTEM_TEST(sharing, older_pin_wins_over_one_on_its_double_forked_orphan)
+SYSTEM_TEST(sharing, pin_on_a_double_forked_orphan_gets_only_what_its_ancestor_leaves)
 {
     need_guest();
     broker_start();
@@ -209,14 +209,12 @@ SYSTEM_TEST(sharing, older_pin_wins_over_one_on_its_double_forked_orphan)
     pid_t orphan = (pid_t)puppet_do(job, "daemon");
 
     cr_assert_eq(process_reap(job.pid), 0);
-
-    struct pmuc_lease *newer =
-        client_reserve(conn, .events = GENERAL_INSTRUCTIONS, .mode = PMUC_PINNED, .pid = orphan);
-
+    assert_refused(
+        client_ask(conn, .events = GENERAL_INSTRUCTIONS, .mode = PMUC_PINNED, .pid = orphan),
+        -EBUSY, "0 free");
     puppet_do(job, text("loop %d", LOOP));
     assert_status(client_read(older, 0), PMUC_EXACT);
     assert_near(client_read(older, 0).value, LOOP, 0.01);
-    assert_status(client_read(newer, 0), PMUC_PARTIAL);
 }
 
 SYSTEM_TEST(sharing, sleeping_task_that_pins_every_counter_does_not_blind_a_monitor)

@@ -52,7 +52,7 @@ static void audit_record(struct audit *audit, const struct pmuc_record *record)
     }
 }
 
-static struct audit lease_audit(struct lease *lease)
+static struct audit branches_audit(struct lease *lease)
 {
     static _Alignas(8) uint8_t bytes[STREAM_RECORD_MAX];
     struct audit audit = {.filter = lease->request.branch_filter};
@@ -74,7 +74,7 @@ static struct audit lease_audit(struct lease *lease)
 /* It has its share of a second's samples, and in them only what it asked for, of the right task. */
 static struct audit assert_served(struct lease *lease, double share)
 {
-    const struct audit audit = lease_audit(lease);
+    const struct audit audit = branches_audit(lease);
     const char *machine = rig.pmu->machine;
 
     cr_assert_float_eq((double)audit.samples / FREQUENCY, share, share > 0 ? 0.03 : 0,
@@ -114,7 +114,7 @@ Test(branch_stack, equal_filters_share_the_recorder)
         run_two_jobs();
         assert_served(pinned, 1);
         assert_served(flexible, 1);
-        cr_assert_eq(lease_audit(second).samples, FREQUENCY);
+        cr_assert_eq(branches_audit(second).samples, FREQUENCY);
         cr_assert_eq(rig_read(flexible, 0).status, PMUC_EXACT);
     }
 }
@@ -165,8 +165,8 @@ Test(branch_stack, a_turn_that_cannot_be_wiped_does_not_begin)
     rig_run(20 * MILLISECOND);
     sim_limit_handles(rig.sim, sim_stats(rig.sim).handles);
     rig_run(20 * MILLISECOND);
-    lease_audit(any);
-    lease_audit(jumps);
+    branches_audit(any);
+    branches_audit(jumps);
     run_two_jobs();
     assert_served(any, 0);
     assert_served(jumps, 0);

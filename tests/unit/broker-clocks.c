@@ -53,7 +53,7 @@ Test(clocks, dead_clock_is_seen_by_the_first_read_after_a_switch)
     rig_withdraw(outsiders[1]);
 }
 
-/* The kernel rotates the lease, so it is only sampled; and the child is gone by the next read. */
+/* The child whose clock died is gone by the next read. */
 Test(clocks, dead_clock_is_seen_across_samples)
 {
     int outsiders[5];
@@ -70,7 +70,6 @@ Test(clocks, dead_clock_is_seen_across_samples)
     const pid_t child = sim_fork(rig.sim, job, 1);
 
     rig_run(100 * MILLISECOND);
-    cr_assert(lease->stakes[0]->bid.rotates);
     for (size_t i = 0; i < 5; i++)
         outsiders[i] = rig_intrude(0);
     sim_run(rig.sim, child, 0);

@@ -100,7 +100,7 @@ Test(cgroup_pattern, limits)
     expect_limit("a", 255, "", "255 bytes");
     expect_limit("a,", PATTERN_PATHS_MAX - 1, "a", "1024 paths");
     expect_limit("?", PATTERN_WILD_MAX - 2, ",b/a*", "1024 bytes");
-    expect_limit("/", PATTERN_TEXT_MAX, "", "32768 bytes");
+    expect_limit("/", PATTERN_TEXT_MAX, "", "16384 bytes");
 }
 
 Test(cgroup_pattern, leaks_nothing_without_memory)

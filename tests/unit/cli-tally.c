@@ -39,15 +39,6 @@ static void tally_finish(void)
 
 TestSuite(cli_tally, .init = fake_connect, .fini = tally_finish);
 
-Test(cli_tally, only_a_possible_modifier_costs_a_round_trip)
-{
-    cr_assert(events_may_pin("cycles:D"));
-    cr_assert(events_may_pin("a,{b,c}:uD"));
-    cr_assert(events_may_pin("cpu/event=1/D"));
-    cr_assert(events_may_pin("mem:0x10/8:w:D"));
-    cr_assert_not(events_may_pin("L1D:REPLACEMENT,r1D,DTLB_LOAD"));
-}
-
 Test(cli_tally, pinned_groups_get_a_lease_of_their_own_and_keep_their_places)
 {
     struct pmuc_request request =
@@ -84,6 +75,7 @@ Test(cli_tally, targets_are_summed_interval_by_interval)
 {
     const pid_t pids[] = {getpid(), 0};
 
+    fake_reply(RECORDS(ENCODING("a", 0, 0, 0)));
     fake_reply(RECORDS(HANDLE(1), COUNT(.name = "a")));
     fake_reply(RECORDS(HANDLE(2), COUNT(.name = "a")));
     cr_assert_eq(tally_reserve(&subject, fake.conn, &PMUC_REQUEST(.events = "a"),
@@ -102,9 +94,9 @@ Test(cli_tally, targets_are_summed_interval_by_interval)
     cr_assert_eq(subject.sheet.rows[0].value, 4);
     cr_assert_eq(subject.sheet.rows[0].status, PMUC_PARTIAL, "the second target ran uncounted");
 
-    tally_note_end(&subject, 2);
+    tally_note_end(&subject, 2, false);
     cr_assert_not(tally_has_ended(&subject));
-    tally_note_end(&subject, 1);
+    tally_note_end(&subject, 1, false);
     cr_assert(tally_has_ended(&subject));
 }
 
@@ -130,6 +122,7 @@ Test(cli_tally, a_patterns_rows_are_told_apart_by_their_cgroups_ids)
 
 Test(cli_tally, a_drain_keeps_removed_cgroups_and_leaves_the_totals_whole)
 {
+    fake_reply(RECORDS(ENCODING("a", 0, 0, 0)));
     fake_reply(RECORDS(HANDLE(1), COUNT(.name = "a", .cgroup = "*")));
     cr_assert_eq(tally_reserve(&subject, fake.conn, &PMUC_REQUEST(.events = "a"),
                                &(struct tally_targets){0}),

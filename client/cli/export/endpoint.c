@@ -23,6 +23,7 @@ enum {
 struct endpoint {
     struct evhttp *http;
     struct scraper *scraper;
+    const struct audience *audience;
     struct bufferevent *callers[CALLERS_MAX]; /* oldest first */
     size_t n_callers;
 };
@@ -89,8 +90,17 @@ static void request_answer(struct evhttp_request *request, int code, const char 
 static void endpoint_on_metrics(struct evhttp_request *request, void *context)
 {
     const struct endpoint *endpoint = context;
-    char *text = scraper_scrape(endpoint->scraper);
+    struct bufferevent *caller =
+        evhttp_connection_get_bufferevent(evhttp_request_get_connection(request));
 
+    if (!audience_has_caller(endpoint->audience, bufferevent_getfd(caller))) {
+        request_answer(request, 403, "Forbidden", "text/plain; charset=utf-8",
+                       "These metrics hold other users' counts. An admin can let you in with "
+                       "pmuctl export --allow USER.\n");
+        return;
+    }
+
+    char *text = scraper_scrape(endpoint->scraper);
     request_answer(request, HTTP_OK, "OK", "text/plain; version=0.0.4; charset=utf-8", text);
     free(text);
 }
@@ -102,13 +112,15 @@ static void endpoint_on_other(struct evhttp_request *request, void *context)
                    "This is pmuctl export. The metrics are at /metrics.\n");
 }
 
-struct endpoint *endpoint_new(struct event_base *base, struct scraper *scraper)
+struct endpoint *endpoint_new(struct event_base *base, struct scraper *scraper,
+                              const struct audience *audience)
 {
     struct endpoint *endpoint = complain_if_null(calloc(1, sizeof *endpoint));
     struct evhttp *http = complain_if_null(evhttp_new(base));
 
     endpoint->http = http;
     endpoint->scraper = scraper;
+    endpoint->audience = audience;
     evhttp_set_allowed_methods(http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
     evhttp_set_max_headers_size(http, REQUEST_MAX);
     evhttp_set_max_body_size(http, 0);

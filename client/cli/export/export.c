@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "client/cli/commands.h"
 #include "client/cli/complain.h"
@@ -20,6 +21,8 @@ struct exporter {
     uint64_t interval_ns;
     bool once;
     struct scraper scraper;
+    char *allowed;
+    struct audience audience;
 };
 
 static int exporter_write_textfile(struct exporter *exporter)
@@ -85,7 +88,7 @@ static int exporter_serve(struct exporter *exporter)
     const uint64_t us = (exporter->interval_ns ? exporter->interval_ns : DEFAULT_INTERVAL) / 1000;
     const struct timeval interval = {(time_t)(us / 1000000), (suseconds_t)(us % 1000000)};
     struct event_base *base = complain_if_null(event_base_new());
-    struct endpoint *endpoint = endpoint_new(base, &exporter->scraper);
+    struct endpoint *endpoint = endpoint_new(base, &exporter->scraper, &exporter->audience);
     struct event *interrupt = complain_if_null(evsignal_new(base, SIGINT, base_on_signal, base));
     struct event *terminate = complain_if_null(evsignal_new(base, SIGTERM, base_on_signal, base));
     struct event *timer =
@@ -113,14 +116,31 @@ static int exporter_serve(struct exporter *exporter)
     return error ? EXIT_TROUBLE : EXIT_SUCCESS;
 }
 
+static int exporter_run(struct exporter *exporter)
+{
+    if (exporter->once && (exporter->listen || exporter->interval_ns || exporter->allowed))
+        return complain_and(EXIT_TROUBLE,
+                            "--once exits at once; leave out --listen, --allow and --interval");
+    if (exporter->interval_ns && !exporter->textfile)
+        return complain_and(EXIT_TROUBLE,
+                            "--interval needs --textfile; over HTTP, each scrape reads afresh");
+    if (exporter->interval_ns && exporter->interval_ns < 10 * NS_PER_MS)
+        return complain_and(EXIT_TROUBLE, "--interval must be 10ms or more");
+    if (exporter->textfile && strcmp(exporter->textfile, "-") == 0)
+        return complain_and(EXIT_TROUBLE,
+                            "--textfile takes a file's name; --once alone prints the metrics");
+    return exporter->once ? exporter_run_once(exporter) : exporter_serve(exporter);
+}
+
 int export_main(const char *socket, int argc, char **argv)
 {
     struct exporter exporter = {.scraper = {.socket = socket, .timeout_ns = DEFAULT_TIMEOUT}};
     const struct flag flags[] = {
         {"listen", "ADDRESS:PORT", "serve /metrics here, instead of " PORT_DEFAULT,
-         .text = &exporter.listen},
+         .text = &exporter.listen, .once = true},
+        {"allow", "USERS", "serve these local users too, or all", .list = &exporter.allowed},
         {"textfile", "PATH", "keep this file up to date, for node_exporter",
-         .text = &exporter.textfile},
+         .text = &exporter.textfile, .once = true},
         {"interval", "TIME", "how often to write the file; 15 s by default",
          .time_ns = &exporter.interval_ns, .unit_ns = NS_PER_SECOND},
         {"once", NULL, "print the metrics, or write the file, and exit", .on = &exporter.once},
@@ -137,15 +157,11 @@ int export_main(const char *socket, int argc, char **argv)
     };
     const int parsed = flags_parse_alone(&syntax, argc, argv);
 
-    if (parsed <= 0)
-        return parsed == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_TROUBLE;
-    if (exporter.once && (exporter.listen || exporter.interval_ns))
-        return complain_and(EXIT_TROUBLE,
-                            "--once exits at once; leave out --listen and --interval");
-    if (exporter.interval_ns && !exporter.textfile)
-        return complain_and(EXIT_TROUBLE,
-                            "--interval needs --textfile; over HTTP, each scrape reads afresh");
-    if (exporter.interval_ns && exporter.interval_ns < 10 * NS_PER_MS)
-        return complain_and(EXIT_TROUBLE, "--interval must be 10ms or more");
-    return exporter.once ? exporter_run_once(&exporter) : exporter_serve(&exporter);
+    int status = parsed == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_TROUBLE;
+
+    if (parsed > 0 && audience_init(&exporter.audience, exporter.allowed) == 0)
+        status = exporter_run(&exporter);
+    audience_clear(&exporter.audience);
+    free(exporter.allowed);
+    return status;
 }

@@ -26,6 +26,7 @@ static const struct {
     [FAMILY_UP] = GAUGE("up", "Whether the broker answered."),
     [FAMILY_BUILD] = GAUGE("build_info", "The broker's version, and its machine if simulated."),
     [FAMILY_START_TIME] = GAUGE("start_time_seconds", "When the broker started, since 1970."),
+    [FAMILY_LONGEST_TURN] = GAUGE("longest_turn_seconds", "The longest turn of the event loop."),
     [FAMILY_GRANTS] = COUNTER("grants", "Leases granted."),
     [FAMILY_REFUSALS] = COUNTER("refusals", "Requests for a lease that were not granted."),
     [FAMILY_RECLAIMS] = COUNTER("reclaims", "Leases that have ended."),
@@ -47,6 +48,8 @@ static const struct {
         GAUGE("standing_state", "1, with the standing lease's present state."),
     [FAMILY_STANDING_SHARE] =
         GAUGE("standing_share_ratio", "The least share of time that one of its groups is due."),
+    [FAMILY_LEASE_EVENTS] =
+        COUNTER("standing_events", "The sum of all rows, removed cgroups' too."),
     [FAMILY_EVENTS] = COUNTER("events", "The event's count or its estimate, in the label's unit."),
     [FAMILY_OBSERVED] = COUNTER("event_observed", "What the counter saw, in the same unit."),
     [FAMILY_ENABLED] = COUNTER("event_enabled_seconds", "How long the target ran."),
@@ -57,6 +60,7 @@ static const struct {
     [FAMILY_VARIANCE] = COUNTER("event_variance", "The estimate's variance, in its unit squared."),
     [FAMILY_ERROR] = GAUGE("event_error", "Half the width of the estimate's 95% interval."),
     [FAMILY_STATUS] = GAUGE("event_status", "1, with the status of the count since the grant."),
+    [FAMILY_REASON] = GAUGE("event_gap_reason", "1, with a reason for which the count has a gap."),
 };
 
 void passage_open(struct passage *passage)

@@ -108,8 +108,17 @@ static void row_expose(const struct pmuc_count *row, const char *lease, const ch
                           {"cgroup", path}, {"cgroup_id", id});
 
     /* A zero would say that the event never happens. */
-    if (row->status != PMUC_NOT_SUPPORTED)
+    if (row->status != PMUC_NOT_SUPPORTED && !(row->flags & PMUC_ROW_ELSEWHERE))
         row_expose_figures(row, row->scale * unit.factor, labels, exposition);
+    for (uint64_t left = row->reasons; left; left &= left - 1) {
+        passage_open(&with_status);
+        fprintf(with_status.file, "%s,reason=\"%s\"", labels,
+                pmuc_gap_name((enum pmuc_gap)(left & -left)));
+
+        char *with_reason = passage_close(&with_status);
+        exposition_add_count(exposition, FAMILY_REASON, with_reason, 1);
+        free(with_reason);
+    }
     passage_open(&with_status);
     fprintf(with_status.file, "%s,status=\"%s\"", labels, pmuc_status_name(row->status));
     free(labels);
@@ -119,13 +128,41 @@ static void row_expose(const struct pmuc_count *row, const char *lease, const ch
     free(path);
 }
 
+static void event_expose_sum(const struct pmuc_snapshot *rows, uint32_t event, const char *lease,
+                             const char *name, struct exposition *exposition)
+{
+    struct pmuc_count row, sum = {0};
+
+    for (size_t r = 0; pmuc_snapshot_count(rows, r, &row) > 0; r++) {
+        if (row.event != event || row.status == PMUC_NOT_SUPPORTED)
+            continue;
+        row.value += sum.value;
+        sum = row;
+    }
+    if (!sum.unit)
+        return;
+
+    const struct unit unit = unit_find_base(sum.unit);
+    char *labels = LABELS({"lease", lease}, {"event", name}, {"unit", unit.name});
+    exposition_add_real(exposition, FAMILY_LEASE_EVENTS, labels,
+                        (double)sum.value * sum.scale * unit.factor);
+    free(labels);
+}
+
 void rows_expose(const struct pmuc_snapshot *rows, const char *lease, struct exposition *exposition)
 {
     struct event_names events = {0};
     struct pmuc_count row;
 
-    for (size_t r = 0; pmuc_snapshot_count(rows, r, &row) > 0; r++)
-        row_expose(&row, lease, event_names_get(&events, &row), exposition);
+    for (size_t r = 0; pmuc_snapshot_count(rows, r, &row) > 0; r++) {
+        const char *event = event_names_get(&events, &row);
+
+        /* As a series, that row would seem to count again what each removed cgroup had. */
+        if (row.cgroup_id != PMUC_CGROUPS_REMOVED)
+            row_expose(&row, lease, event, exposition);
+    }
+    for (uint32_t e = 0; e < events.count; e++)
+        event_expose_sum(rows, e, lease, events.names[e], exposition);
     for (size_t e = 0; e < events.count; e++)
         free(events.names[e]);
     free(events.names);

@@ -10,6 +10,7 @@
 #include "client/cli/array.h"
 #include "client/cli/complain.h"
 #include "client/cli/export/rows.h"
+#include "client/cli/flags.h"
 
 /* Owns `labels`. */
 static void exposition_put(struct exposition *exposition, enum family family, char *labels,
@@ -31,6 +32,9 @@ static void total_expose(const struct pmuc_total *total, struct exposition *expo
         {"leases", "mode", FAMILY_LEASES},      {"start_time", "kind", FAMILY_START_TIME},
     };
 
+    if (strcmp(total->name, "longest_turn") == 0)
+        exposition_add_real(exposition, FAMILY_LONGEST_TURN, "",
+                            (double)total->value / (double)NS_PER_SECOND);
     for (size_t k = 0; k < COUNT_OF(known); k++)
         if (strcmp(total->name, known[k].name) == 0)
             exposition_put(exposition, known[k].family,

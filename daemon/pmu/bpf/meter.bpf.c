@@ -11,6 +11,10 @@
  * notes the time there and wakes the broker. No counter was read at that time, so the counts on
  * either side of it are estimates, and are marked by missed time.
  *
+ * Some kernels skip the sched_switch tracepoint. The context-switches software event comes just
+ * after it, and makes the handover if that has not been done. If the task that leaves a CPU is not
+ * the one that was last seen to come, the interval is credited to nobody, and the broker is told.
+ *
  * Functions that are not static are verified once, rather than in each turn of the caller's loop.
  */
 #include <linux/bpf.h>
@@ -53,8 +57,58 @@ struct css_set {
     struct cgroup *dfl_cgrp;
 } KERNEL_TYPE;
 
+typedef struct {
+    __u32 val;
+} kuid_t;
+
+struct user_namespace {
+    struct user_namespace *parent;
+    int level;
+    kuid_t owner;
+} KERNEL_TYPE;
+
+struct cred {
+    kuid_t uid, suid, euid;
+    struct user_namespace *user_ns;
+} KERNEL_TYPE;
+
+/* Whether a task is dumpable has had three homes. */
+struct mm_struct {
+    unsigned long flags;
+} KERNEL_TYPE;
+
+struct mm_struct___bitmap {
+    struct {
+        unsigned long
+            __mm_flags[1]; /* NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+    } KERNEL_TYPE flags;
+} KERNEL_TYPE;
+
+struct task_exec_state {
+    enum task_dumpable {
+        TASK_DUMPABLE_OWNER = 1
+    } dumpable;
+} KERNEL_TYPE;
+
+struct rq {
+    struct task_struct *curr;
+    __u64 nr_switches;
+} KERNEL_TYPE;
+
+struct cfs_rq {
+    struct rq *rq;
+} KERNEL_TYPE;
+
+struct sched_entity {
+    struct cfs_rq *cfs_rq; /* with CONFIG_FAIR_GROUP_SCHED */
+} KERNEL_TYPE;
+
 struct task_struct {
     int pid, tgid;
+    struct sched_entity se;
+    struct mm_struct *mm;
+    struct task_exec_state *exec_state;
+    const struct cred *real_cred;
     struct css_set *cgroups;
 } KERNEL_TYPE;
 
@@ -98,6 +152,11 @@ struct {
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
 } meter_alarms SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_RINGBUF);
+    __uint(max_entries, 1 << 20);
+} meter_news SEC(".maps");
 
 const volatile struct meter_facts facts;
 volatile struct meter_orders orders;
@@ -303,8 +362,14 @@ __noinline int level_hand_over(__u32 cpu, __u64 level)
 
     if (level <= handover->depth) {
         new = level == handover->depth ? state->cgroup : ancestor_id(handover->address, level);
-        if (!bpf_map_lookup_elem(&meter_totals, &new))
+
+        struct meter_reading *total = bpf_map_lookup_elem(&meter_totals, &new);
+        if (!total) {
             new = 0;
+        } else if (total->owner != state->owner) {
+            total->owner = state->owner;
+            total->owner_changes++;
+        }
     }
     if (!old && !new)
         return 0;
@@ -335,12 +400,46 @@ __noinline int cpu_hand_over(__u32 cpu)
     if (!state)
         return 0;
 
-    const __u64 levels = orders.levels | state->levels;
+    const __u64 levels = orders.levels | orders.new_levels | state->levels;
 
     if (levels & 1)
         level_hand_over(cpu, 0);
     (void)EACH_OF_32(level_visit, 0, cpu, levels >> 1);
     return 0;
+}
+
+/* An exiting task has let go of its memory, and nothing of it is secret. */
+static __always_inline bool task_is_dumpable(const struct task_struct *task)
+{
+    const struct mm_struct *mm = BPF_CORE_READ(task, mm);
+    const struct mm_struct___bitmap *newer = (const struct mm_struct___bitmap *)mm;
+
+    if (!mm)
+        return true;
+    if (bpf_core_field_exists(task->exec_state))
+        return BPF_CORE_READ(task, exec_state, dumpable) == TASK_DUMPABLE_OWNER;
+    if (bpf_core_field_exists(mm->flags))
+        return (BPF_CORE_READ(mm, flags) & 3) == 1;
+    return bpf_core_field_exists(newer->flags.__mm_flags) &&
+           (BPF_CORE_READ(newer, flags.__mm_flags[0]) & 3) == 1;
+}
+
+/* The kernel's rule for tracing. A user has all the tasks of a user namespace that they made. */
+__noinline int task_find_owner(__u64 address)
+{
+    const struct task_struct *task = (const struct task_struct *)address;
+    const struct cred *cred = BPF_CORE_READ(task, real_cred);
+    const struct user_namespace *users = BPF_CORE_READ(cred, user_ns);
+    const __u32 uid = BPF_CORE_READ(cred, uid.val);
+
+    if (!task_is_dumpable(task))
+        return METER_OWNER(0);
+    if (BPF_CORE_READ(users, level) == 2)
+        users = BPF_CORE_READ(users, parent);
+    if (BPF_CORE_READ(users, level) == 1 && BPF_CORE_READ(users, owner.val))
+        return (int)METER_OWNER(BPF_CORE_READ(users, owner.val));
+    return (int)METER_OWNER(
+        uid == BPF_CORE_READ(cred, euid.val) && uid == BPF_CORE_READ(cred, suid.val) ? uid : 0);
 }
 
 /* Hands this CPU over to the cgroup of its running task, and changes the slots that are on. */
@@ -366,6 +465,12 @@ __noinline int cpu_settle(__u32 on, __u32 off)
         state->handover.doubts_all = state->move.repeated;
         state->move.at = 0;
     }
+    if (state->address != (__u64)task) {
+        state->unseen_switches++;
+        state->based = 0;
+    }
+    state->address = (__u64)task;
+    state->owner = orders.screens ? (__u32)task_find_owner((__u64)task) : 0;
     state->task = bpf_get_current_pid_tgid();
     state->cgroup = BPF_CORE_READ(cgroup, kn, id);
     state->handover.address = (__u64)cgroup;
@@ -410,30 +515,140 @@ static __always_inline __u64 task_ids(const struct task_struct *task)
     return (__u64)task->tgid << 32 | (__u32)task->pid;
 }
 
+static __always_inline int cpu_switch_to(struct meter_cpu *state, __u64 task, __u64 cgroup,
+                                         __u64 id, __u64 depth)
+{
+    const __u32 owner = orders.screens ? (__u32)task_find_owner(task) : 0;
+
+    state->address = task;
+    if (id == state->cgroup && owner == state->owner)
+        return 0;
+    state->cgroup = id;
+    state->owner = owner;
+    state->handover.address = cgroup;
+    state->handover.depth = depth;
+    state->handover.measured = false;
+    return cpu_hand_over(bpf_get_smp_processor_id());
+}
+
 /* An exiting task keeps its cgroup until after its last switch. */
 SEC("tp_btf/sched_switch")
 int meter_switch(const __u64 *arguments)
 {
     const struct task_struct *next = (const struct task_struct *)arguments[2];
-    const __u32 cpu = bpf_get_smp_processor_id();
-    struct meter_cpu *state = cpu_state(cpu);
+    struct meter_cpu *state = cpu_state(bpf_get_smp_processor_id());
 
     if (!state)
+        return 0;
+    if (state->move.at || state->address != bpf_get_current_task())
+        cpu_settle(0, 0);
+
+    const struct cgroup *cgroup = next->cgroups->dfl_cgrp;
+    state->task = task_ids(next);
+    state->address = (__u64)next;
+    barrier_compiler();
+    /* Read back from the map, the pointer is a plain number. */
+    return cpu_switch_to(state, state->address, (__u64)cgroup, cgroup->kn->id,
+                         (__u64)cgroup->level);
+}
+
+/* Runs in the task that leaves. The run queue names the next one already. */
+SEC("perf_event")
+int meter_switch_out(void)
+{
+    const struct task_struct *task = (const struct task_struct *)bpf_get_current_task();
+    struct meter_cpu *state = cpu_state(bpf_get_smp_processor_id());
+
+    if (!state || state->address != (__u64)task || !bpf_core_field_exists(task->se.cfs_rq))
         return 0;
     if (state->move.at)
         cpu_settle(0, 0);
 
-    const struct cgroup *cgroup = next->cgroups->dfl_cgrp;
+    const struct task_struct *next = BPF_CORE_READ(task, se.cfs_rq, rq, curr);
+    const struct cgroup *cgroup = BPF_CORE_READ(next, cgroups, dfl_cgrp);
+    if (!cgroup)
+        return 0;
+    state->task = (__u64)BPF_CORE_READ(next, tgid) << 32 | (__u32)BPF_CORE_READ(next, pid);
+    cpu_switch_to(state, (__u64)next, (__u64)cgroup, BPF_CORE_READ(cgroup, kn, id),
+                  (__u64)BPF_CORE_READ(cgroup, level));
+    return 0;
+}
+
+/* Runs in the task that arrives. Some kernels run no program while certain tasks have the CPU. */
+SEC("raw_tp")
+int meter_switch_in(void)
+{
+    const struct task_struct *task = (const struct task_struct *)bpf_get_current_task();
+    struct meter_cpu *state = cpu_state(bpf_get_smp_processor_id());
+
+    if (!state || !bpf_core_field_exists(task->se.cfs_rq))
+        return 0;
+
+    const __u64 before = state->switches;
+
+    state->switches = BPF_CORE_READ(task, se.cfs_rq, rq, nr_switches);
+    if (state->address == (__u64)task)
+        return 0;
+    /* Two switches are one to such a task and one from it. With more, the counts go to nobody. */
+    if (state->switches - before > 2)
+        state->based = 0;
+    state->address = (__u64)task;
+    return cpu_settle(0, 0);
+}
+
+/* An exec can change who may trace the task. */
+SEC("tp_btf/sched_process_exec")
+int meter_exec(void)
+{
+    return orders.screens ? cpu_settle(0, 0) : 0;
+}
+
+/* Runs before any task can enter the cgroup. The broker drops those that no lease wants. */
+SEC("tp_btf/cgroup_mkdir")
+int meter_mkdir(const __u64 *arguments)
+{
+    const struct cgroup *cgroup = (const struct cgroup *)arguments[0];
+    const __u32 depth = (__u32)cgroup->level;
     const __u64 id = cgroup->kn->id;
 
-    state->task = task_ids(next);
-    if (id == state->cgroup)
+    if (!orders.follows || cgroup->root->hierarchy_id != 0 || depth >= METER_LEVELS)
         return 0;
-    state->cgroup = id;
-    state->handover.address = (__u64)cgroup;
-    state->handover.depth = (__u64)cgroup->level;
-    state->handover.measured = false;
-    return cpu_hand_over(cpu);
+
+    struct meter_news *news = bpf_ringbuf_reserve(&meter_news, sizeof *news, 0);
+    if (!news) {
+        orders.lost_news++;
+        return 0;
+    }
+    orders.new_levels |= 1ULL << depth;
+    news->id = id;
+    news->depth = depth;
+    news->is_removed = false;
+    news->is_watched =
+        !bpf_map_update_elem(&meter_totals, &id, (const void *)&facts.zero, BPF_NOEXIST);
+    bpf_probe_read_kernel_str(news->path, sizeof news->path, (const char *)arguments[1]);
+    bpf_ringbuf_submit(news, 0);
+    return 0;
+}
+
+SEC("tp_btf/cgroup_rmdir")
+int meter_rmdir(const __u64 *arguments)
+{
+    const struct cgroup *cgroup = (const struct cgroup *)arguments[0];
+    const __u64 id = cgroup->kn->id;
+
+    if (!orders.follows || cgroup->root->hierarchy_id != 0)
+        return 0;
+
+    struct meter_news *news =
+        bpf_ringbuf_reserve(&meter_news, __builtin_offsetof(struct meter_news, path), 0);
+    if (!news) {
+        orders.lost_news++;
+        return 0;
+    }
+    news->id = id;
+    news->is_removed = true;
+    bpf_ringbuf_submit(news, 0);
+    return 0;
 }
 
 /* Runs in the mover, when the move is done. */

@@ -13,10 +13,12 @@
 #include <sys/mman.h>
 #include <sys/timerfd.h>
 
+#include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"
 #include "daemon/pmu/bpf/loader.h"
 #include "daemon/pmu/bpf/meter_private.h"
+#include "daemon/pmu/linux/perf.h"
 
 LOADER_EMBED(meter_image);
 
@@ -29,7 +31,9 @@ enum {
     PREALLOCATED_BYTES = 16 << 20,
 };
 
-static const char *const hook_names[N_HOOKS] = {"meter_switch", "meter_attach", "meter_moved"};
+static const char *const hook_names[N_HOOKS] = {"meter_switch",   "meter_attach", "meter_exec",
+                                                "meter_mkdir",    "meter_rmdir",  "meter_moved",
+                                                "meter_switch_in"};
 
 /* libbpf fixes the types. NOLINTNEXTLINE(readability-non-const-parameter) */
 static int alarm_answer(void *context, void *cpu, size_t size)
@@ -38,6 +42,14 @@ static int alarm_answer(void *context, void *cpu, size_t size)
 
     (void)size;
     meter->ops->flush(meter, *(const int *)cpu, 0, 0);
+    return 0;
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter) */
+static int news_take(void *context, void *news, size_t size)
+{
+    (void)size;
+    bpf_meter_take_news(context, news);
     return 0;
 }
 
@@ -79,7 +91,8 @@ static bool kernel_has_timed_read(void)
 
 static void bpf_meter_size_maps(struct bpf_meter *self)
 {
-    const struct meter_facts facts = {self->n_cpus, kernel_has_timed_read()};
+    const struct meter_facts facts = {.n_cpus = self->n_cpus,
+                                      .has_timed_read = kernel_has_timed_read()};
     struct bpf_map *totals = bpf_meter_map(self, "meter_totals");
     size_t capacity = WATCHED_MAX;
 
@@ -105,6 +118,7 @@ static void *map_share(const struct bpf_map *map, size_t size)
 static int bpf_meter_connect(struct bpf_meter *self, struct fault *fault)
 {
     const int alarms_fd = bpf_map__fd(bpf_meter_map(self, "meter_alarms"));
+    const int news_fd = bpf_map__fd(bpf_meter_map(self, "meter_news"));
     struct epoll_event readable = {.events = EPOLLIN};
 
     self->events_fd = bpf_map__fd(bpf_meter_map(self, "meter_events"));
@@ -115,6 +129,9 @@ static int bpf_meter_connect(struct bpf_meter *self, struct fault *fault)
     self->alarms = ring_buffer__new(alarms_fd, alarm_answer, &self->meter, NULL);
     self->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
     if (!self->orders || !self->cpus || !self->alarms ||
+        !ARRAY_NEW(self->switch_links, self->n_cpus) ||
+        ring_buffer__add(self->alarms, news_fd, news_take, self) < 0 ||
+        epoll_ctl(self->meter.fd, EPOLL_CTL_ADD, news_fd, &readable) < 0 ||
         epoll_ctl(self->meter.fd, EPOLL_CTL_ADD, self->timer_fd, &readable) < 0 ||
         epoll_ctl(self->meter.fd, EPOLL_CTL_ADD, alarms_fd, &readable) < 0)
         return fault_set(fault, -ENOMEM, "cannot connect to the broker's BPF program (%m)");
@@ -125,17 +142,54 @@ static void bpf_meter_detach(struct bpf_meter *self)
 {
     for (unsigned hook = 0; hook < N_HOOKS; hook++)
         bpf_link__destroy(TAKE(self->links[hook]));
+    for (unsigned cpu = 0; self->switch_links && cpu < self->n_cpus; cpu++)
+        bpf_link__destroy(TAKE(self->switch_links[cpu]));
+}
+
+/* An event ends when its CPU goes offline. A CPU without one has its skipped switches noticed. */
+static void bpf_meter_attach_to_switches(struct bpf_meter *self)
+{
+    const struct bpf_program *program = bpf_meter_program(self, "meter_switch_out");
+    const struct perf_event_attr attr = {.size = sizeof attr,
+                                         .type = PERF_TYPE_SOFTWARE,
+                                         .config = PERF_COUNT_SW_CONTEXT_SWITCHES,
+                                         .sample_period = 1,
+                                         .pinned = 1};
+
+    cpuset_each(cpu, &self->possible) {
+        AUTO(close_fd) int fd = perf_open(&attr, -1, cpu, -1);
+        struct bpf_link *link = fd < 0 ? NULL : bpf_program__attach_perf_event(program, fd);
+
+        if (link)
+            take_fd(&fd);
+        bpf_link__destroy(self->switch_links[cpu]);
+        self->switch_links[cpu] = link;
+    }
+}
+
+void bpf_meter_follow_cpus(struct meter *meter)
+{
+    struct bpf_meter *self = bpf_meter_of(meter);
+
+    if (!self->is_loaded || meter->is_cold)
+        return;
+    pthread_mutex_lock(&self->lock);
+    bpf_meter_attach_to_switches(self);
+    pthread_mutex_unlock(&self->lock);
 }
 
 /* Since Linux 6.5; on x86 before that; on arm64. Without any, a move is settled a little late. */
-static struct bpf_link *program_attach_to_interrupts(const struct bpf_program *program)
+static const char *const interrupts[] = {"csd_function_entry", "call_function_single_entry",
+                                         "ipi_entry"};
+static const char *const arrivals[] = {"sched_exit_tp"}; /* since Linux 6.15 */
+
+static struct bpf_link *program_attach_to_first(const struct bpf_program *program,
+                                                const char *const *tracepoints, size_t n)
 {
-    static const char *const tracepoints[] = {"csd_function_entry", "call_function_single_entry",
-                                              "ipi_entry"};
     const libbpf_print_fn_t print = libbpf_set_print(NULL);
     struct bpf_link *link = NULL;
 
-    for (size_t t = 0; !link && t < COUNT_OF(tracepoints); t++)
+    for (size_t t = 0; !link && t < n; t++)
         link = bpf_program__attach_raw_tracepoint(program, tracepoints[t]);
     libbpf_set_print(print);
     return link;
@@ -152,14 +206,18 @@ static int bpf_meter_attach(struct bpf_meter *self)
             return error;
         }
     }
-    self->links[HOOK_MOVED] =
-        program_attach_to_interrupts(bpf_meter_program(self, hook_names[HOOK_MOVED]));
+    self->links[HOOK_MOVED] = program_attach_to_first(
+        bpf_meter_program(self, hook_names[HOOK_MOVED]), interrupts, COUNT_OF(interrupts));
+    self->links[HOOK_SWITCH_IN] = program_attach_to_first(
+        bpf_meter_program(self, hook_names[HOOK_SWITCH_IN]), arrivals, COUNT_OF(arrivals));
+    bpf_meter_attach_to_switches(self);
     return 0;
 }
 
 void bpf_meter_unload(struct bpf_meter *self)
 {
     bpf_meter_detach(self);
+    free(TAKE(self->switch_links));
     close_fd(&self->timer_fd);
     ring_buffer__free(TAKE(self->alarms));
     if (self->orders)
@@ -226,7 +284,7 @@ int bpf_meter_prepare(struct meter *meter, struct fault *fault)
 /* While a slot is in use, cgroups may come and go faster than attaching could follow. */
 void bpf_meter_detach_if_unused(struct bpf_meter *self)
 {
-    if (self->watched.n_entries || self->orders->used)
+    if (self->watched.n_entries || self->orders->used || self->orders->follows)
         return;
     pthread_mutex_lock(&self->lock);
     bpf_meter_detach(self);

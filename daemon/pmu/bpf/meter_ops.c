@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* meter_ops on the maps of meter.bpf.c. */
 #include <bpf/bpf.h>
+#include <bpf/libbpf.h>
 #include <errno.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -19,6 +20,12 @@ struct watched {
     struct list link;
     struct table_entry entry;
     size_t references;
+};
+
+struct tiding {
+    struct list link;
+    struct meter_birth birth;
+    char path[];
 };
 
 static bool bpf_meter_has_cpu(const struct bpf_meter *self, int cpu)
@@ -62,34 +69,41 @@ static struct watched *bpf_meter_find(struct bpf_meter *self, const struct cgrou
     return entry ? CONTAINER_OF(entry, struct watched, entry) : NULL;
 }
 
-static int bpf_meter_watch(struct meter *meter, const struct cgroup *cgroup)
+/* For a cgroup that has its entry in the kernel's table. */
+static int bpf_meter_remember(struct bpf_meter *self, const struct cgroup *cgroup)
 {
-    struct bpf_meter *self = bpf_meter_of(meter);
-    struct watched *known = bpf_meter_find(self, cgroup);
+    struct watched *watched = calloc(1, sizeof *watched);
 
-    if (known) {
-        known->references++;
-        return 0;
-    }
-    if (!self->is_loaded)
-        return -EOPNOTSUPP;
-
-    AUTO(free_memory) struct watched *watched = calloc(1, sizeof *watched);
-    int error = watched ? bpf_meter_insert(self, cgroup->id) : -ENOMEM;
-
-    if (!error && meter->is_cold)
-        error = bpf_meter_prepare(meter, &(struct fault){0});
-    if (error) {
+    if (!watched) {
         bpf_map_delete_elem(self->totals_fd, &cgroup->id);
-        return error;
+        return -ENOMEM;
     }
-    meter->n_watched++;
+    self->meter.n_watched++;
     self->watched_at[cgroup->depth]++;
     self->orders->levels |= UINT64_C(1) << cgroup->depth;
     watched->references = 1;
     list_append(&self->all_watched, &watched->link);
-    table_add(&self->watched, &TAKE(watched)->entry, cgroup->id);
+    table_add(&self->watched, &watched->entry, cgroup->id);
     return 0;
+}
+
+static int bpf_meter_watch(struct meter *meter, const struct cgroup *cgroup)
+{
+    struct bpf_meter *self = bpf_meter_of(meter);
+
+    if (!self->is_loaded)
+        return -EOPNOTSUPP;
+    ring_buffer__consume(self->alarms); /* the kernel may have begun to watch it */
+
+    struct watched *known = bpf_meter_find(self, cgroup);
+    if (known) {
+        known->references++;
+        return 0;
+    }
+    int error = meter->is_cold ? bpf_meter_prepare(meter, &(struct fault){0}) : 0;
+    if (!error)
+        error = bpf_meter_insert(self, cgroup->id);
+    return error ? error : bpf_meter_remember(self, cgroup);
 }
 
 static void bpf_meter_forget(struct bpf_meter *self, struct watched *watched)
@@ -112,6 +126,81 @@ static void bpf_meter_unwatch(struct meter *meter, const struct cgroup *cgroup)
     if (!--self->watched_at[cgroup->depth])
         self->orders->levels &= ~(UINT64_C(1) << cgroup->depth);
     bpf_meter_detach_if_unused(self);
+}
+
+void bpf_meter_take_news(struct bpf_meter *self, const struct meter_news *news)
+{
+    const size_t length = news->is_removed ? 0 : strnlen(news->path, METER_PATH_MAX - 1);
+    struct tiding *tiding = calloc(1, sizeof *tiding + length + 1);
+    const struct cgroup cgroup = {.id = news->id, .depth = news->is_removed ? 0 : news->depth};
+    const bool is_watched = !news->is_removed && news->is_watched;
+
+    if (!tiding) {
+        self->orders->lost_news++;
+        if (is_watched)
+            bpf_map_delete_elem(self->totals_fd, &cgroup.id);
+        return;
+    }
+    tiding->birth =
+        (struct meter_birth){cgroup, is_watched && bpf_meter_remember(self, &cgroup) == 0};
+    tiding->birth.cgroup.name = memcpy(tiding->path, news->path, length);
+    list_append(news->is_removed ? &self->removals : &self->births, &tiding->link);
+}
+
+static const struct meter_birth *bpf_meter_next_birth(struct meter *meter)
+{
+    struct bpf_meter *self = bpf_meter_of(meter);
+
+    if (!self->is_loaded)
+        return NULL;
+    if (self->given && self->given->birth.is_watched)
+        bpf_meter_unwatch(meter, &self->given->birth.cgroup);
+    free(self->given);
+    if (list_is_empty(&self->births))
+        ring_buffer__consume(self->alarms);
+    self->given = list_first(&self->births, struct tiding, link);
+    if (!self->given)
+        return NULL;
+    list_remove(&self->given->link);
+    return &self->given->birth;
+}
+
+static uint64_t bpf_meter_next_removal(struct meter *meter)
+{
+    struct bpf_meter *self = bpf_meter_of(meter);
+    AUTO(free_memory)
+    struct tiding *tiding =
+        list_is_empty(&self->births) ? list_first(&self->removals, struct tiding, link) : NULL;
+
+    if (!tiding)
+        return 0;
+    list_remove(&tiding->link);
+    return tiding->birth.cgroup.id;
+}
+
+static uint64_t bpf_meter_lost_news(struct meter *meter)
+{
+    return bpf_meter_of(meter)->orders->lost_news;
+}
+
+static void bpf_meter_subscribe(struct meter *meter, enum meter_service service, int change)
+{
+    struct bpf_meter *self = bpf_meter_of(meter);
+
+    *(service == METER_OWNERS ? &self->orders->screens : &self->orders->follows) +=
+        (uint32_t)change;
+    if (!self->orders->follows)
+        self->orders->new_levels = 0;
+    bpf_meter_detach_if_unused(self);
+}
+
+static uint64_t bpf_meter_unseen_switches(struct meter *meter, const struct cpuset *cpus)
+{
+    uint64_t sum = 0;
+
+    cpuset_each(cpu, cpus)
+        sum += bpf_meter_of(meter)->cpus[cpu].unseen_switches;
+    return sum;
 }
 
 static int bpf_meter_take_slot(struct meter *meter, bool timed)
@@ -183,6 +272,11 @@ static void bpf_meter_free(struct meter *meter)
 
     list_each_safe(watched, &self->all_watched, struct watched, link)
         bpf_meter_forget(self, watched);
+    list_each_safe(tiding, &self->births, struct tiding, link)
+        free(tiding);
+    list_each_safe(tiding, &self->removals, struct tiding, link)
+        free(tiding);
+    free(self->given);
     bpf_meter_unload(self);
     close_fd(&meter->fd);
     free(self->readings);
@@ -199,6 +293,12 @@ static const struct meter_ops bpf_meter_ops = {
     .unplug = bpf_meter_unplug,
     .flush = bpf_meter_flush,
     .read = bpf_meter_read,
+    .subscribe = bpf_meter_subscribe,
+    .next_birth = bpf_meter_next_birth,
+    .next_removal = bpf_meter_next_removal,
+    .lost_news = bpf_meter_lost_news,
+    .unseen_switches = bpf_meter_unseen_switches,
+    .follow_cpus = bpf_meter_follow_cpus,
     .dispatch = bpf_meter_dispatch,
     .free = bpf_meter_free,
 };
@@ -216,6 +316,8 @@ int bpf_meter_new(struct meter **meter, const struct cpuset *possible_cpus, stru
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .timer_fd = -1,
     };
+    list_init(&self->births);
+    list_init(&self->removals);
     list_init(&self->all_watched);
     cpuset_each(cpu, possible_cpus)
         self->n_cpus = (unsigned)cpu + 1;

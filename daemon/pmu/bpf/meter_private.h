@@ -12,7 +12,11 @@
 enum hook {
     HOOK_SWITCH,
     HOOK_ATTACH,
-    HOOK_MOVED, /* optional, and so the last */
+    HOOK_EXEC,
+    HOOK_MKDIR,
+    HOOK_RMDIR,
+    HOOK_MOVED, /* this and the next are optional */
+    HOOK_SWITCH_IN,
     N_HOOKS,
 };
 
@@ -34,7 +38,10 @@ struct bpf_meter {
     struct meter_cpu *cpus;
 
     struct bpf_link *links[N_HOOKS];
+    struct bpf_link **switch_links; /* by CPU: on its context-switches event */
     int timer_fd; /* for programs that were attached ahead of a lease that never came */
+    struct list births, removals; /* not yet given */
+    struct tiding *given;
     struct list all_watched;
     struct table watched;
     size_t watched_at[METER_LEVELS];
@@ -44,6 +51,11 @@ static inline struct bpf_meter *bpf_meter_of(struct meter *meter)
 {
     return CONTAINER_OF(meter, struct bpf_meter, meter);
 }
+
+void bpf_meter_follow_cpus(struct meter *meter);
+
+/* Takes a struct meter_news from the ring. */
+void bpf_meter_take_news(struct bpf_meter *self, const struct meter_news *news);
 
 int bpf_meter_prepare(struct meter *meter, struct fault *fault);
 void bpf_meter_dispatch(struct meter *meter);

@@ -5,28 +5,46 @@
 #include "daemon/pmu/meter_reading.h"
 
 enum {
-    METER_LEVELS = 33, /* depths at which a cgroup can be watched; the root's is 0 */
+    METER_PATH_MAX = 1024, /* as the kernel's tracepoints have it */
+    METER_LEVELS = 33,     /* depths at which a cgroup can be watched; the root's is 0 */
 };
 
 /* Fixed before loading. */
 struct meter_facts {
     __u32 n_cpus;
     __u32 has_timed_read; /* the kernel offers bpf_perf_event_read_value() */
+    struct meter_reading zero;
 };
 
-/* Only the broker writes this. */
+/* What the kernel tells of a cgroup that has been made or removed. */
+struct meter_news {
+    __u64 id;
+    __u32 depth;
+    __u8 is_removed, is_watched;
+    char path[METER_PATH_MAX]; /* absent from a removal */
+};
+
 struct meter_orders {
     __u64 levels; /* at which some cgroup is watched */
     __u32 used, timed;
+    __u32 screens, follows; /* how many leases need tasks' owners, and new cgroups */
+
+    /* Only mkdir and rmdir write these, under the kernel's lock on the hierarchy. */
+    __u64 new_levels; /* at which a new cgroup has been watched */
+    __u64 lost_news;
 };
 
 struct meter_cpu {
-    __u64 task;   /* that is running: its process id above its thread id */
-    __u64 cgroup; /* of that task, when it was last looked at */
-    __u64 levels; /* at which `watched` is not 0 */
-    __u32 on;     /* written only during a flush, or by the broker between two */
-    __u32 based;  /* slots whose last read succeeded */
-    __u64 since;  /* the time of those reads */
+    __u64 task;    /* that is running: its process id above its thread id */
+    __u64 address; /* of that task */
+    __u64 unseen_switches;
+    __u64 switches; /* the run queue's count, when a task last arrived */
+    __u32 owner;    /* of that task, if some watch is screened */
+    __u64 cgroup;   /* of that task, when it was last looked at */
+    __u64 levels;   /* at which `watched` is not 0 */
+    __u32 on;       /* written only during a flush, or by the broker between two */
+    __u32 based;    /* slots whose last read succeeded */
+    __u64 since;    /* the time of those reads */
 
     /* Written by another CPU, which has moved the running task to another cgroup. */
     struct meter_move {

@@ -235,6 +235,62 @@ static bool cgroups_allows(struct cgroups *cgroups, const struct cgroup *cgroup,
     return node_is_allowed(node_of(cgroup), &self_of(cgroups)->forest, spec);
 }
 
+static const char *cgroups_name(struct cgroups *cgroups, struct grove *grove, const char *path)
+{
+    const struct tree *tree = CONTAINER_OF(grove, struct tree, grove);
+    struct pattern_match match;
+    struct cgroup_path names;
+    struct cgroup traced;
+    bool is_owned = false;
+
+    if (!cgroup_path_contains(grove->path, path) ||
+        (tree->spec.confined_to && !cgroup_path_contains(tree->spec.confined_to, path)))
+        return NULL;
+
+    const char *name = path + strlen(grove->path);
+    name += *name == '/';
+    snprintf(names.text, sizeof names.text, "%s", name);
+    pattern_match_base(&tree->pattern, &match);
+    for (char *rest = names.text; rest;) {
+        const struct pattern_match parent = match;
+
+        if (!pattern_match_child(&tree->pattern, &parent, strsep(&rest, "/"), &match))
+            return NULL;
+    }
+    /* It may have gone already, and then those above it tell whose it was. */
+    if (match.is_whole && tree->spec.checked)
+        hierarchy_trace(&self_of(cgroups)->forest.hierarchy, path, &traced, tree->spec.uid,
+                        &is_owned);
+    return match.is_whole && (is_owned || !tree->spec.checked) ? name : NULL;
+}
+
+static bool cgroups_is_unused(struct cgroups *cgroups, const struct cgroup *cgroup)
+{
+    (void)cgroups;
+    return node_is_unused(node_of(cgroup));
+}
+
+static uid_t cgroups_tenant(struct cgroups *cgroups, const char *path)
+{
+    static const char slice[] = "/user.slice/user-";
+    struct hierarchy *hierarchy = &self_of(cgroups)->forest.hierarchy;
+    struct cgroup_path prefix;
+    struct stat status;
+
+    if (strncmp(path, slice, strlen(slice)) == 0)
+        return (uid_t)strtoul(path + strlen(slice), NULL, 10);
+    if (hierarchy_find(hierarchy, &(struct fault){0}) < 0 ||
+        !cgroup_path_contains(hierarchy->top, path))
+        return 0;
+    for (size_t length = strlen(hierarchy->top); path[length];) {
+        length += 1 + strcspn(path + length + 1, "/");
+        snprintf(prefix.text, sizeof prefix.text, "%.*s", (int)length, path);
+        if (hierarchy_stat(hierarchy, prefix.text, &status) == 0 && status.st_uid)
+            return status.st_uid;
+    }
+    return 0;
+}
+
 static int cgroups_borrow(struct cgroups *cgroups, const struct cgroup *cgroup)
 {
     return hierarchy_open(&self_of(cgroups)->forest.hierarchy, node_of(cgroup)->path, cgroup->id);
@@ -276,6 +332,9 @@ static const struct cgroups_ops ops = {
     .list = cgroups_list,
     .next_change = cgroups_next_change,
     .allows = cgroups_allows,
+    .name = cgroups_name,
+    .is_unused = cgroups_is_unused,
+    .tenant = cgroups_tenant,
     .borrow = cgroups_borrow,
     .give_back = cgroups_give_back,
     .place = cgroups_place,

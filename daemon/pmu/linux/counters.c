@@ -25,6 +25,8 @@ struct linux_pmu {
     struct pmu pmu;
     struct worker *worker;
     int wake_fd, uevent_fd, watchdog_fd;
+    unsigned changes; /* enum pmu_change */
+    struct cpuset arrivals;
     uint64_t warm_until;
     struct cpuset online;                     /* as last read */
     cpu_set_t home[CPUSET_MAX / CPU_SETSIZE]; /* where it may run when it is not away */
@@ -202,7 +204,21 @@ static unsigned linux_dispatch(struct pmu *pmu)
         self->warm_until = linux_now(pmu) + WARM_FOR;
         worker_dispatch(self->worker);
     }
-    return self->uevent_fd >= 0 ? uevent_drain(self->uevent_fd) : 0;
+
+    const unsigned changes = self->changes | uevent_drain(self->uevent_fd, &self->arrivals);
+    self->changes = 0;
+    return changes;
+}
+
+static void linux_take_arrivals(struct pmu *pmu, struct cpuset *cpus)
+{
+    struct linux_pmu *self = linux_of(pmu);
+
+    self->changes |= uevent_drain(self->uevent_fd, &self->arrivals);
+    if (self->changes)
+        eventfd_write(self->wake_fd, 1); /* for dispatch() to pass them on */
+    cpuset_unite(cpus, &self->arrivals);
+    self->arrivals = (struct cpuset){0};
 }
 
 static void linux_online_cpus(struct pmu *pmu, struct cpuset *cpus)
@@ -258,6 +274,7 @@ static const struct pmu_ops linux_ops = {
     .cancel_warm_up = linux_cancel_warm_up,
     .dispatch = linux_dispatch,
     .online_cpus = linux_online_cpus,
+    .take_arrivals = linux_take_arrivals,
     .current_cpu = linux_current_cpu,
     .visit = linux_visit,
     .watchdog_is_on = linux_watchdog_is_on,

@@ -15,8 +15,10 @@
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
+#include "daemon/pmu/linux/attach.h"
 #include "daemon/pmu/linux/perf.h"
 #include "daemon/pmu/linux/target.h"
+#include "pmuclient.h"
 
 static int watch_start(const struct linux_tasks *tasks, struct watch *watch)
 {
@@ -33,11 +35,17 @@ static int target_add_anchor(const struct linux_tasks *tasks, struct linux_targe
 
     if (fd < 0)
         return fd == -ESRCH ? 0 : fd;
-    struct watch *anchor = &self->anchors[self->n_anchors++];
+    struct watch *anchor =
+        ARRAY_GROW(self->anchors, self->n_anchors) ? malloc(sizeof *anchor) : NULL;
+    if (!anchor) {
+        close(fd);
+        return -ENOMEM;
+    }
+    self->anchors[self->n_anchors++] = anchor;
     *anchor = (struct watch){.kind = WATCH_ANCHOR, .target = self, .fd = fd};
     self->n_live_anchors++;
     if (self->anchor_page) {
-        if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, self->anchors[0].fd) < 0)
+        if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, self->anchors[0]->fd) < 0)
             return -errno;
     } else {
         void *page = mmap(NULL, (size_t)sysconf(_SC_PAGESIZE), PROT_READ, MAP_SHARED, fd, 0);
@@ -46,7 +54,7 @@ static int target_add_anchor(const struct linux_tasks *tasks, struct linux_targe
             return -errno;
         self->anchor_page = page;
     }
-    return watch_start(tasks, anchor);
+    return 0;
 }
 
 int target_await_process(const struct linux_tasks *tasks, struct linux_target *self)
@@ -55,59 +63,8 @@ int target_await_process(const struct linux_tasks *tasks, struct linux_target *s
     return watch_start(tasks, &self->process);
 }
 
-static int target_watch_end(const struct linux_tasks *tasks, struct linux_target *self)
+static int follow_fail(int error, struct fault *fault)
 {
-    int error = ARRAY_NEW(self->anchors, self->tasks.n) ? 0 : -ENOMEM;
-
-    for (size_t t = 0; !error && t < self->tasks.n; t++)
-        error = target_add_anchor(tasks, self, self->tasks.pids[t]);
-    /* A simulated broker may have no right to perf_event at all; a real one fails elsewhere. */
-    if (!self->n_anchors && (error == -EACCES || error == -EPERM || error == -ENOSYS))
-        return 0;
-    return !error && !self->n_anchors ? -ESRCH : error;
-}
-
-/* Best effort: without it, only the first process's setuid exec can be noticed. */
-static int target_watch_execs(struct linux_tasks *tasks, struct linux_target *self)
-{
-    if (!tasks->lineage && !tasks->lineage_is_forbidden) {
-        const int error = lineage_new(&tasks->lineage, tasks->cpus, NULL, tasks->tasks.fd);
-
-        tasks->lineage_cpus = *tasks->cpus;
-        tasks->tasks.sees_execs = tasks->lineage;
-        tasks->lineage_is_forbidden = error == -EACCES;
-        if (error == -EMFILE || error == -ENOMEM)
-            return error;
-    }
-    return tasks->lineage ? family_join(&self->family, tasks->lineage, self->target.pid,
-                                        &self->tasks, self->target.inherit)
-                          : 0;
-}
-
-static int target_start_roster(struct linux_tasks *tasks, struct linux_target *self)
-{
-    struct cpuset cpus;
-    int error = cpus_read("online", &cpus);
-
-    if (!error)
-        error = lineage_new(&self->own_lineage, &cpus, &self->tasks, tasks->tasks.fd);
-    if (!error)
-        list_append(&tasks->rostered, &self->rostered_link);
-    return error ? error
-                 : family_join(&self->roster, self->own_lineage, self->target.pid, &self->tasks,
-                               self->target.inherit);
-}
-
-int target_follow(struct tasks *tasks, struct target *target, struct fault *fault)
-{
-    struct linux_tasks *all = linux_tasks_of(tasks);
-    struct linux_target *self = linux_target_of(target);
-    int error = self->spec.watch_end ? target_watch_end(all, self) : 0;
-
-    if (!error && (self->spec.watch_end || target->inherit))
-        error = target_watch_execs(all, self);
-    if (!error && self->spec.roster)
-        error = target_start_roster(all, self);
     if (error == -EPERM)
         return fault_set(fault, -ENOMEM,
                          "the broker cannot lock the memory to follow the target; give it "
@@ -117,6 +74,67 @@ int target_follow(struct tasks *tasks, struct target *target, struct fault *faul
                  : 0;
 }
 
+int target_follow_thread(struct linux_tasks *tasks, struct linux_target *self, pid_t task,
+                         struct fault *fault)
+{
+    int error = 0;
+
+    if (!self->family.lineage)
+        return 0;
+    lineage_drain(self->family.lineage); /* the thread's earlier children are not the target's */
+    if (self->spec.watch_end)
+        error = target_add_anchor(tasks, self, task);
+    return follow_fail(error ? error : family_add(&self->family, self->target.pid, task), fault);
+}
+
+/* Not earlier, since the first threads may all exit while later ones are being attached to. */
+int target_watch_anchors(struct linux_tasks *tasks, struct linux_target *self, struct fault *fault)
+{
+    int error = 0;
+
+    if (self->spec.watch_end && self->family.lineage && !self->n_anchors)
+        return target_fail(-ESRCH, fault);
+    for (size_t a = 0; !error && a < self->n_anchors; a++)
+        error = watch_start(tasks, self->anchors[a]);
+    return follow_fail(error, fault);
+}
+
+/* Records from whole CPUs are of use only if they come from every CPU. */
+static int tasks_watch_cpus(struct linux_tasks *tasks, const struct cpuset *online)
+{
+    if (tasks->lineage_is_forbidden || !cpuset_equal(online, tasks->cpus))
+        return 0;
+    const int error = lineage_new(&tasks->lineage, online, true, tasks->tasks.fd);
+
+    tasks->lineage_cpus = *online;
+    tasks->tasks.cpus_arrived = false;
+    tasks->tasks.sees_execs = tasks->lineage;
+    tasks->lineage_is_forbidden = error == -EACCES || error == -EPERM || error == -ENOSYS;
+    return tasks->lineage_is_forbidden ? 0 : error;
+}
+
+int target_follow(struct tasks *tasks, struct target *target, struct fault *fault)
+{
+    struct linux_tasks *all = linux_tasks_of(tasks);
+    struct linux_target *self = linux_target_of(target);
+    struct cpuset online;
+    int error = all->lineage ? 0 : cpus_read("online", &online);
+
+    if (!error && !all->lineage)
+        error = tasks_watch_cpus(all, &online);
+    if (!error && !all->lineage)
+        error = lineage_new(&self->own_lineage, &online, false, tasks->fd);
+    /* A simulated broker may have no right to perf_event at all; a real one fails at its opens. */
+    if (error == -EACCES || error == -ENOSYS)
+        return 0;
+    if (self->own_lineage)
+        list_append(&all->loners, &self->own_link);
+    if (!error)
+        error = family_join(&self->family, all->lineage ? all->lineage : self->own_lineage,
+                            target->inherit);
+    return follow_fail(error, fault);
+}
+
 void target_unfollow(struct tasks *tasks, struct target *target)
 {
     struct linux_tasks *all = linux_tasks_of(tasks);
@@ -124,28 +142,45 @@ void target_unfollow(struct tasks *tasks, struct target *target)
 
     if (self->anchor_page)
         munmap(TAKE(self->anchor_page), (size_t)sysconf(_SC_PAGESIZE));
-    while (self->n_anchors)
-        close(self->anchors[--self->n_anchors].fd);
+    target_end_attach(self);
+    while (self->n_anchors) {
+        close(self->anchors[--self->n_anchors]->fd);
+        free(self->anchors[self->n_anchors]);
+    }
     free(TAKE(self->anchors));
     self->n_live_anchors = 0;
     list_remove(&self->gone_link);
 
-    family_leave(&self->roster);
-    list_remove(&self->rostered_link);
-    lineage_free(TAKE(self->own_lineage));
     family_leave(&self->family);
+    list_remove(&self->own_link);
+    lineage_free(TAKE(self->own_lineage));
+    self->lasting_doubts = 0;
     if (all->lineage && lineage_is_unused(all->lineage))
         lineage_free(TAKE(all->lineage));
     tasks->sees_execs = all->lineage;
 }
 
-uint64_t target_escapes(struct tasks *tasks, struct target *target)
+/* A CPU that has come online has run tasks before it had a ring. */
+static void tasks_follow_cpus(struct linux_tasks *all)
+{
+    if (all->tasks.cpus_arrived)
+        list_each(target, &all->loners, struct linux_target, own_link)
+            target->lasting_doubts |= PMUC_GAP_UNTRACKED;
+    if (all->lineage && (all->tasks.cpus_arrived || !cpuset_equal(&all->lineage_cpus, all->cpus))) {
+        all->lineage_cpus = *all->cpus;
+        lineage_move(all->lineage, all->cpus);
+        if (all->tasks.cpus_arrived)
+            lineage_note_hole(all->lineage);
+    }
+    all->tasks.cpus_arrived = false;
+}
+
+uint32_t target_doubts(struct tasks *tasks, struct target *target)
 {
     struct linux_target *self = linux_target_of(target);
 
-    (void)tasks;
-    self->escapes += self->escaped;
-    return self->escapes + family_escapes(&self->family) + family_escapes(&self->roster);
+    tasks_follow_cpus(linux_tasks_of(tasks));
+    return self->lasting_doubts | (self->family.lineage ? family_doubts(&self->family) : 0);
 }
 
 /* The anchors also hang up when a setuid exec drops them, and then the task lives on. */
@@ -153,15 +188,10 @@ static void target_lose_anchors(struct linux_target *self)
 {
     const pid_t task = self->target.task ? self->target.task : self->target.pid;
     AUTO(close_fd) int dir = proc_open_thread(self->dir, task);
-    struct proc_status status;
     struct proc_stat stat;
-    const bool exists = dir >= 0 && !proc_read_stat(dir, &stat) && !proc_read_status(dir, &status);
 
-    self->thread_exited = self->target.task && (!exists || stat.exiting);
-    /* A zombie still shows its ids. */
-    if (exists && (!self->family.lineage || !stat.exiting))
-        self->escaped |=
-            !stat.exiting || status.uids[0] != status.uids[2] || status.gids[0] != status.gids[2];
+    self->thread_exited =
+        self->target.task && (dir < 0 || proc_read_stat(dir, &stat) || stat.exiting);
 }
 
 static void watch_fire(struct linux_tasks *tasks, const struct watch *watch)
@@ -172,7 +202,7 @@ static void watch_fire(struct linux_tasks *tasks, const struct watch *watch)
         self->process_exited = true;
     else if (--self->n_live_anchors == 0)
         target_lose_anchors(self);
-    if (!self->n_live_anchors && (self->process_exited || self->thread_exited) &&
+    if ((!self->n_live_anchors || self->attach) && (self->process_exited || self->thread_exited) &&
         list_is_empty(&self->gone_link))
         list_append(&tasks->gone, &self->gone_link);
 }
@@ -182,13 +212,9 @@ struct target *tasks_next_gone(struct tasks *tasks)
     struct linux_tasks *all = linux_tasks_of(tasks);
     struct epoll_event events[64];
 
-    if (all->lineage && !cpuset_equal(&all->lineage_cpus, all->cpus)) {
-        all->lineage_cpus = *all->cpus;
-        lineage_move(all->lineage, all->cpus);
-    }
-
+    tasks_follow_cpus(all);
     lineage_tend(all->lineage);
-    list_each(target, &all->rostered, struct linux_target, rostered_link)
+    list_each(target, &all->loners, struct linux_target, own_link)
         lineage_tend(target->own_lineage);
 
     for (int n = COUNT_OF(events); n == COUNT_OF(events) && list_is_empty(&all->gone);) {

@@ -2,345 +2,353 @@
 #include "daemon/pmu/linux/lineage.h"
 
 #include <errno.h>
-#include <sys/epoll.h>
-#include <sys/ioctl.h>
-#include <sys/param.h>
+#include <signal.h>
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/base/clock.h"
+#include "daemon/base/list.h"
 #include "daemon/base/table.h"
-#include "daemon/pmu/linux/perf.h"
-#include "daemon/pmu/linux/ring.h"
+#include "daemon/base/time.h"
+#include "daemon/pmu/linux/task_records.h"
+#include "pmuclient.h"
+
+/* A look in /proc that comes later than this after an exit record proves nothing. */
+#define PROMPT (50 * MILLISECOND)
+#define CLOCK_TICK (10 * MILLISECOND) /* of a start time in /proc */
 
 enum {
-    RING_BYTES = 65536,
-    GRAVES = 256,
+    SWEEP_MIN = 256,
 };
 
-/* A fork or an exit. */
-struct happening {
-    uint64_t time;
-    uint32_t type;
-    pid_t process, task, parent_task;
+/* A task's mark of one family. It outlasts the family, so that leaving need not visit each task. */
+struct badge {
+    struct family *family;
+    size_t references;
 };
 
 struct kin {
-    struct table_entry entry; /* by task */
-    struct list link;
-    struct family *family;
+    struct table_entry by_task;
+    struct table_entry by_process; /* unless it is a process's first thread */
+    struct list link;              /* among the living, or the exited */
     pid_t process;
-    bool escaped;
-};
-
-/* A process whose first thread lately had an exit record: for its end, or for a setuid exec. */
-struct grave {
-    struct family *family;
-    pid_t process;
-    bool checked;
+    unsigned exits; /* records so far; only a first thread is kept after one */
+    uint64_t exited_at;
+    bool was_looked_for, seems_gone;
+    struct membership {
+        struct badge *badge;
+        bool has_escaped;
+    } * families;
+    size_t n_families;
 };
 
 struct lineage {
-    bool whole_cpus;
-    size_t ring_bytes;
-    struct ring *rings;
-    size_t n_rings;
-    int *fds;
-    size_t n_fds;
-
-    struct table kin;
-    size_t n_families;
-    struct family *only_family; /* unless it watches whole CPUs */
-    struct grave graves[GRAVES];
-    size_t next_grave;
-    size_t unchecked_graves;
+    struct task_records records;
     int epoll_fd;
+    struct table by_task, by_process;
+    struct list living, exited;
+    size_t n_exited, sweep_at;
+    size_t n_families;
+    uint64_t holes;  /* times that records were missed */
+    uint64_t strays; /* setuid execs since the first hole, by tasks of any family or none */
 };
 
-static struct kin *kin_of(struct table_entry *entry)
+static pid_t kin_task(const struct kin *kin)
 {
-    return entry ? CONTAINER_OF(entry, struct kin, entry) : NULL;
+    return (pid_t)kin->by_task.key;
 }
 
-static struct kin *family_find(const struct family *family, pid_t task)
+static struct kin *lineage_find(struct lineage *lineage, pid_t task)
 {
-    struct kin *kin = kin_of(table_find(&family->lineage->kin, (uint64_t)task));
+    struct table_entry *entry = table_find(&lineage->by_task, (uint64_t)task);
 
-    while (kin && kin->family != family)
-        kin = kin_of(table_find_next(&kin->entry));
+    return entry ? CONTAINER_OF(entry, struct kin, by_task) : NULL;
+}
+
+static struct kin *lineage_find_later_thread(struct lineage *lineage, pid_t process)
+{
+    struct table_entry *entry = table_find(&lineage->by_process, (uint64_t)process);
+
+    return entry ? CONTAINER_OF(entry, struct kin, by_process) : NULL;
+}
+
+static struct kin *kin_new(struct lineage *lineage, pid_t process, pid_t task)
+{
+    struct kin *kin = calloc(1, sizeof *kin);
+
+    lineage->holes += !kin;
+    if (!kin)
+        return NULL;
+    kin->process = process;
+    list_append(&lineage->living, &kin->link);
+    table_add(&lineage->by_task, &kin->by_task, (uint64_t)task);
+    if (task != process)
+        table_add(&lineage->by_process, &kin->by_process, (uint64_t)process);
     return kin;
 }
 
-static int family_add(struct family *family, pid_t process, pid_t task, bool escaped)
+static bool kin_enrol(struct kin *kin, struct membership membership)
 {
-    if (family_find(family, task))
-        return 0;
-    struct kin *kin = malloc(sizeof *kin);
-    if (!kin)
-        return -ENOMEM;
-    *kin = (struct kin){.family = family, .process = process, .escaped = escaped};
-    family->at_large += escaped;
-    list_append(&family->members, &kin->link);
-    table_add(&family->lineage->kin, &kin->entry, (uint64_t)task);
-    return 0;
+    if (!ARRAY_GROW(kin->families, kin->n_families))
+        return false;
+    kin->families[kin->n_families++] = membership;
+    membership.badge->references++;
+    membership.badge->family->at_large += membership.has_escaped;
+    return true;
 }
 
-static void kin_free(struct kin *kin)
+static void badge_release(struct badge *badge)
 {
-    kin->family->at_large -= kin->escaped;
-    kin->family->escapes += kin->escaped;
-    table_remove(&kin->family->lineage->kin, &kin->entry);
+    if (!--badge->references)
+        free(badge);
+}
+
+/* Takes it out of one family, or all if that is NULL, and out of those that have ended. */
+static void kin_withdraw(struct kin *kin, const struct family *from)
+{
+    size_t kept = 0;
+
+    for (size_t f = 0; f < kin->n_families; f++) {
+        const struct membership membership = kin->families[f];
+        struct family *family = membership.badge->family;
+
+        if (family && from && family != from) {
+            kin->families[kept++] = membership;
+            continue;
+        }
+        if (family && membership.has_escaped) {
+            family->at_large--;
+            family->has_escaped = true;
+        }
+        badge_release(membership.badge);
+    }
+    kin->n_families = kept;
+}
+
+static void kin_free(struct lineage *lineage, struct kin *kin)
+{
+    if (!kin)
+        return;
+    kin_withdraw(kin, NULL);
+    lineage->n_exited -= kin->exits > 0;
+    table_remove(&lineage->by_task, &kin->by_task);
+    if (kin_task(kin) != kin->process)
+        table_remove(&lineage->by_process, &kin->by_process);
     list_remove(&kin->link);
+    free(kin->families);
     free(kin);
 }
 
-/*
- * A pid shows life after its exit record. Either another thread has run exec and taken the pid
- * over, or the "exit" was the kernel dropping the events at a setuid exec.
- */
-static void grave_open(struct grave *grave)
+static void kin_revive(struct lineage *lineage, struct kin *kin, bool has_escaped)
 {
-    struct family *family = TAKE(grave->family);
-    bool escaped = true;
+    lineage->n_exited -= kin->exits > 0;
+    lineage->strays += has_escaped && lineage->holes;
+    kin->exits = 0;
+    list_remove(&kin->link);
+    list_append(&lineage->living, &kin->link);
+    for (size_t f = 0; has_escaped && f < kin->n_families; f++) {
+        struct membership *membership = &kin->families[f];
 
-    list_each_safe(kin, &family->members, struct kin, link) {
-        if (kin->process == grave->process) {
-            escaped = false;
-            kin_free(kin);
-        }
-    }
-    family->escapes += escaped;
-    if (family_add(family, grave->process, grave->process, escaped) < 0)
-        family->escapes++;
-}
-
-static void lineage_note_life(struct lineage *lineage, const struct happening *happening)
-{
-    const bool is_fork = happening->type == PERF_RECORD_FORK;
-
-    for (struct grave *grave = lineage->graves; grave < lineage->graves + GRAVES; grave++) {
-        if (grave->family && is_fork && grave->process == happening->task)
-            grave->family = NULL; /* the pid has a new owner */
-        if (grave->family && grave->process == (is_fork ? happening->parent_task : happening->task))
-            grave_open(grave);
+        if (membership->badge->family)
+            membership->badge->family->at_large += !membership->has_escaped;
+        membership->has_escaped = true;
     }
 }
 
-/* A setuid program may run for days and never fork, so do not wait for its next record. */
-static void lineage_check_graves(struct lineage *lineage)
+static void lineage_note_fork(struct lineage *lineage, const struct task_record *fork)
 {
-    for (size_t g = 0; lineage->unchecked_graves && g < GRAVES; g++) {
-        struct grave *grave = &lineage->graves[g];
-        struct proc_stat stat;
+    struct kin *parent = lineage_find(lineage, fork->parent_task);
+    struct kin *child = lineage_find(lineage, fork->task);
 
-        if (!grave->family || grave->checked)
+    if (parent && parent->exits)
+        kin_revive(lineage, parent, true);
+    /* An attach can add a thread before the record of its birth has been read. */
+    if (child && !child->exits && child->process == fork->process && fork->task != fork->process)
+        return;
+    kin_free(lineage, TAKE(child));
+    for (size_t f = 0; parent && f < parent->n_families; f++) {
+        struct family *family = parent->families[f].badge->family;
+
+        if (!family || !family->inherit)
             continue;
-        grave->checked = true;
-        AUTO(close_fd) int dir = proc_open(grave->process);
-        if (dir >= 0 && proc_read_stat(dir, &stat) == 0 && !stat.exiting)
-            grave_open(grave);
-    }
-    lineage->unchecked_graves = 0;
-}
-
-static void lineage_note_fork(struct lineage *lineage, const struct happening *fork)
-{
-    const uint64_t parent_key = (uint64_t)fork->parent_task;
-
-    for (struct kin *parent = kin_of(table_find(&lineage->kin, parent_key)); parent;) {
-        struct family *family = parent->family;
-
-        if (!family->inherit || family_find(family, fork->task)) {
-            parent = kin_of(table_find_next(&parent->entry));
-            continue;
-        }
+        child = child ? child : kin_new(lineage, fork->process, fork->task);
+        lineage->holes += !child || !kin_enrol(child, parent->families[f]);
         family->births++;
-        if (family_add(family, fork->process, fork->task, parent->escaped) < 0) {
-            family->escapes += !lineage->whole_cpus;
-            return;
-        }
-        /* Adding can rebuild the table, so start again from the top. */
-        parent = kin_of(table_find(&lineage->kin, parent_key));
+        if (family->on_fork)
+            family->on_fork(family, fork->parent_task, fork->task, fork->time);
     }
 }
 
-static void lineage_note_exit(struct lineage *lineage, const struct happening *exit)
+static void lineage_note_exit(struct lineage *lineage, const struct task_record *exit)
 {
-    for (struct kin *kin; (kin = kin_of(table_find(&lineage->kin, (uint64_t)exit->task)));) {
-        if (exit->task == exit->process && !kin->escaped) {
-            lineage->graves[lineage->next_grave++ % GRAVES] =
-                (struct grave){.family = kin->family, .process = kin->process};
-            lineage->unchecked_graves++;
+    struct kin *kin = lineage_find(lineage, exit->task);
+
+    if (exit->task != exit->process) {
+        kin_free(lineage, kin);
+        return;
+    }
+    /* After a hole, any task may be a member whose birth was missed. */
+    if (!kin && (lineage->holes || lineage_find_later_thread(lineage, exit->process)))
+        kin = kin_new(lineage, exit->process, exit->task);
+    if (!kin)
+        return;
+    if (kin->exits && lineage->records.whole_cpus)
+        kin_revive(lineage, kin, true);
+    for (size_t f = 0; f < kin->n_families; f++) {
+        struct family *family = kin->families[f].badge->family;
+
+        if (family && kin->families[f].has_escaped) {
+            kin->families[f].has_escaped = false;
+            family->at_large--;
+            family->has_escaped = true;
         }
-        kin_free(kin);
+    }
+    lineage->n_exited += kin->exits++ == 0;
+    kin->exited_at = exit->time;
+    kin->was_looked_for = kin->seems_gone = false;
+    list_remove(&kin->link);
+    list_append(&lineage->exited, &kin->link);
+}
+
+/* A later thread that runs exec takes over the pid, after the first thread's own exit record. */
+static void lineage_note_exec(struct lineage *lineage, pid_t process)
+{
+    struct kin *first = lineage_find(lineage, process);
+    struct kin *successor = lineage_find_later_thread(lineage, process);
+
+    if (!first || !first->exits)
+        return;
+    if (successor) {
+        kin_withdraw(first, NULL);
+        for (size_t f = 0; f < successor->n_families; f++)
+            if (successor->families[f].badge->family)
+                lineage->holes += !kin_enrol(first, successor->families[f]);
+        kin_free(lineage, successor);
+    }
+    kin_revive(lineage, first, first->exits > (successor ? 1U : 0U));
+}
+
+/* A setuid program may run for days and cause no record. A zombie still shows its ids. */
+static bool kin_has_lived_on(const struct kin *kin, bool asks_zombies, bool *exists)
+{
+    const uint64_t age = clock_read(CLOCK_MONOTONIC) - kin->exited_at;
+    AUTO(close_fd) int dir = proc_open(kin->process);
+    struct proc_status status;
+    struct proc_stat stat;
+
+    *exists = dir >= 0 && !proc_read_stat(dir, &stat) &&
+              stat.born <= clock_read(CLOCK_BOOTTIME) - age + CLOCK_TICK;
+    return *exists && (!stat.exiting ||
+                       (asks_zombies && !proc_read_status(dir, &status) &&
+                        (status.uids[0] != status.uids[2] || status.gids[0] != status.gids[2])));
+}
+
+static void lineage_look_in_proc(struct lineage *lineage, struct kin *kin)
+{
+    const bool is_only_evidence = !lineage->records.whole_cpus;
+    bool exists;
+
+    kin->was_looked_for = !is_only_evidence;
+    if (kin_has_lived_on(kin, is_only_evidence, &exists)) {
+        lineage_note_exec(lineage, kin->process);
+    } else if (is_only_evidence && !lineage_find_later_thread(lineage, kin->process)) {
+        lineage->holes += !exists && clock_read(CLOCK_MONOTONIC) - kin->exited_at > PROMPT;
+        kin_free(lineage, kin);
     }
 }
 
-struct history {
-    struct happening *happenings;
-    size_t n;
-    bool has_holes;
-};
-
-static void history_read(struct history *history, struct ring *ring, uint64_t until)
+/* A process that had gone before these records were read can have none still to come. */
+static void lineage_sweep(struct lineage *lineage)
 {
-    ring_begin(ring);
-    while (ring->tail < ring->head) {
-        struct {
-            struct perf_event_header header;
-            uint32_t process, parent_process, task, parent_task;
-            uint64_t time;
-        } record;
-
-        ring_copy(ring, 0, &record, sizeof record);
-        const bool is_loss = record.header.type == PERF_RECORD_LOST;
-        if (!is_loss && record.time > until)
-            break;
-        ring->tail += record.header.size;
-        if (!is_loss && ARRAY_GROW(history->happenings, history->n))
-            history->happenings[history->n++] =
-                (struct happening){record.time, record.header.type, (pid_t)record.process,
-                                   (pid_t)record.task, (pid_t)record.parent_task};
+    if (lineage->n_exited < lineage->sweep_at)
+        return;
+    list_each_safe(kin, &lineage->exited, struct kin, link) {
+        if (kin->seems_gone)
+            kin_free(lineage, kin);
         else
-            history->has_holes = true;
+            kin->seems_gone = kill(kin->process, 0) < 0 && errno == ESRCH;
     }
-    /* The kernel reports a loss only with the next record that fits. */
-    history->has_holes |= ring_end(ring) > ring->size - 128;
+    lineage->sweep_at = lineage->n_exited + SWEEP_MIN;
 }
 
-static int compare_times(const void *a, const void *b)
+static void lineage_read_records(struct lineage *lineage)
 {
-    return ORDER_OF(((const struct happening *)a)->time, ((const struct happening *)b)->time);
+    AUTO(free_memory) struct task_record *records = NULL;
+    size_t n;
+
+    lineage->holes += !task_records_read(&lineage->records, &records, &n);
+    for (const struct task_record *record = records; n && record < records + n; record++) {
+        if (record->type == PERF_RECORD_FORK)
+            lineage_note_fork(lineage, record);
+        else if (record->type == PERF_RECORD_EXIT)
+            lineage_note_exit(lineage, record);
+        else
+            lineage_note_exec(lineage, record->process);
+    }
 }
 
 void lineage_drain(struct lineage *lineage)
 {
-    /* Whatever led to a record from before now is in some ring by now. */
-    const uint64_t now = clock_read(CLOCK_MONOTONIC);
-    struct history history = {0};
-
-    for (size_t r = 0; r < lineage->n_rings; r++)
-        history_read(&history, &lineage->rings[r], now);
-    if (history.n)
-        qsort(history.happenings, history.n, sizeof *history.happenings, compare_times);
-    for (size_t i = 0; i < history.n; i++) {
-        const struct happening *happening = &history.happenings[i];
-
-        /* After a missed fork, a reused pid would look like an escape. */
-        if (!history.has_holes)
-            lineage_note_life(lineage, happening);
-        if (happening->type == PERF_RECORD_FORK)
-            lineage_note_fork(lineage, happening);
-        else if (happening->type == PERF_RECORD_EXIT)
-            lineage_note_exit(lineage, happening);
-    }
-    free(history.happenings);
-    if (history.has_holes)
-        memset(lineage->graves, 0, sizeof lineage->graves);
-    if (history.has_holes && lineage->only_family)
-        lineage->only_family->escapes++;
-    lineage_check_graves(lineage);
+    lineage_read_records(lineage);
+    list_each_safe(kin, &lineage->exited, struct kin, link)
+        if (!kin->was_looked_for)
+            lineage_look_in_proc(lineage, kin);
+    if (!lineage->records.whole_cpus)
+        return;
+    /* A setuid program that ended just before the look has left its second exit record. */
+    lineage_read_records(lineage);
+    lineage_sweep(lineage);
 }
 
 void lineage_tend(struct lineage *lineage)
 {
-    for (size_t r = 0; lineage && r < lineage->n_rings; r++)
-        if (ring_fill(&lineage->rings[r]) > lineage->ring_bytes / 8)
-            lineage_drain(lineage);
+    if (lineage && task_records_are_due(&lineage->records))
+        lineage_drain(lineage);
 }
 
-static int lineage_open(struct lineage *lineage, pid_t task, int cpu, bool records)
+int lineage_new(struct lineage **lineage, const struct cpuset *cpus, bool whole_cpus, int epoll_fd)
 {
-    struct perf_event_attr attr = perf_dummy_attr(records && task > 0 ? PMU_INHERIT : 0);
+    AUTO(free_memory) struct lineage *made = calloc(1, sizeof *made);
+    const int error =
+        made ? task_records_open(&made->records, cpus, whole_cpus, epoll_fd) : -ENOMEM;
 
-    attr.task = records;
-    attr.watermark = 1;
-    attr.wakeup_watermark = (uint32_t)lineage->ring_bytes / 4;
-    /* Pinned, it stays out of the queue that the kernel rotates. */
-    attr.pinned = task < 0;
-    if (!ARRAY_GROW(lineage->fds, lineage->n_fds))
-        return -ENOMEM;
-    const int fd = perf_open(&attr, task, cpu, -1);
-    if (fd >= 0)
-        lineage->fds[lineage->n_fds++] = fd;
-    return fd;
-}
-
-static int lineage_watch_cpu(struct lineage *lineage, int cpu, const struct pid_list *tasks)
-{
-    struct epoll_event readable = {.events = EPOLLIN};
-    /* A ring that belonged to one of the tasks would poll as hung up once that task had gone. */
-    const int owner = lineage_open(lineage, tasks ? 0 : -1, cpu, !tasks);
-
-    if (owner < 0)
-        return owner == -ENODEV ? 0 : owner;
-    const int error = ring_map(&lineage->rings[lineage->n_rings], owner, lineage->ring_bytes);
     if (error)
         return error;
-    lineage->n_rings++;
-    for (size_t t = 0; tasks && t < tasks->n; t++) {
-        const int fd = lineage_open(lineage, tasks->pids[t], cpu, true);
-
-        if (fd < 0 && fd != -ESRCH)
-            return fd;
-        if (fd >= 0 && ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, owner) < 0)
-            return -errno;
-    }
-    return epoll_ctl(lineage->epoll_fd, EPOLL_CTL_ADD, owner, &readable) < 0 ? -errno : 0;
-}
-
-static int lineage_watch(struct lineage *lineage, const struct cpuset *cpus,
-                         const struct pid_list *tasks)
-{
-    int error = ARRAY_NEW(lineage->rings, cpuset_count(cpus)) ? 0 : -ENOMEM;
-
-    cpuset_each(cpu, cpus)
-        if (!error)
-            error = lineage_watch_cpu(lineage, cpu, tasks);
-    return error;
-}
-
-static void lineage_unwatch(struct lineage *lineage)
-{
-    while (lineage->n_rings)
-        ring_unmap(&lineage->rings[--lineage->n_rings]);
-    while (lineage->n_fds)
-        close(lineage->fds[--lineage->n_fds]);
-    free(TAKE(lineage->rings));
-    free(TAKE(lineage->fds));
-}
-
-int lineage_new(struct lineage **lineage, const struct cpuset *cpus, const struct pid_list *tasks,
-                int epoll_fd)
-{
-    struct lineage *made = calloc(1, sizeof *made);
-
-    if (!made)
-        return -ENOMEM;
-    made->whole_cpus = !tasks;
-    made->ring_bytes = MAX((size_t)sysconf(_SC_PAGESIZE), RING_BYTES);
     made->epoll_fd = epoll_fd;
+    list_init(&made->living);
+    list_init(&made->exited);
+    *lineage = TAKE(made);
+    return 0;
+}
 
-    const int error = lineage_watch(made, cpus, tasks);
-    if (error)
-        lineage_free(made);
-    else
-        *lineage = made;
-    return error;
+void lineage_note_hole(struct lineage *lineage)
+{
+    lineage->holes++;
 }
 
 void lineage_move(struct lineage *lineage, const struct cpuset *cpus)
 {
+    struct task_records fresh;
+
+    /* Both sets of rings have what happens meanwhile, and a repeated record does no harm. */
+    if (task_records_open(&fresh, cpus, true, lineage->epoll_fd) < 0) {
+        lineage->holes++;
+        return;
+    }
     lineage_drain(lineage);
-    lineage_unwatch(lineage);
-    memset(lineage->graves, 0, sizeof lineage->graves);
-    lineage_watch(lineage, cpus, NULL);
+    task_records_close(&lineage->records);
+    lineage->records = fresh;
 }
 
 void lineage_free(struct lineage *lineage)
 {
-    if (lineage)
-        lineage_unwatch(lineage);
+    if (!lineage)
+        return;
+    list_each_safe(kin, &lineage->living, struct kin, link)
+        kin_free(lineage, kin);
+    list_each_safe(kin, &lineage->exited, struct kin, link)
+        kin_free(lineage, kin);
+    task_records_close(&lineage->records);
     free(lineage);
 }
 
@@ -349,58 +357,87 @@ bool lineage_is_unused(const struct lineage *lineage)
     return lineage->n_families == 0;
 }
 
-int family_join(struct family *family, struct lineage *lineage, pid_t process,
-                const struct pid_list *threads, bool inherit)
+struct family *lineage_family_of(struct lineage *lineage, pid_t task, size_t index)
 {
-    *family = (struct family){.lineage = lineage, .inherit = inherit};
-    list_init(&family->members);
+    struct kin *kin = lineage_find(lineage, task);
+
+    if (kin && index == 0)
+        kin_withdraw(kin, &(struct family){0});
+    return kin && index < kin->n_families ? kin->families[index].badge->family : NULL;
+}
+
+int family_join(struct family *family, struct lineage *lineage, bool inherit)
+{
+    struct badge *badge = malloc(sizeof *badge);
+
+    if (!badge)
+        return -ENOMEM;
+    lineage_drain(lineage); /* earlier children are not the family's */
+    *badge = (struct badge){family, 1};
+    *family = (struct family){.lineage = lineage,
+                              .badge = badge,
+                              .inherit = inherit,
+                              .holes_at_start = lineage->holes,
+                              .holes_seen = lineage->holes,
+                              .strays_seen = lineage->strays};
     lineage->n_families++;
-    if (lineage->whole_cpus)
-        lineage_drain(lineage); /* earlier children are not the family's */
-    else
-        lineage->only_family = family;
-    for (size_t t = 0; t < threads->n; t++)
-        if (family_add(family, process, threads->pids[t], false) < 0)
-            return -ENOMEM;
     return 0;
 }
 
 void family_leave(struct family *family)
 {
-    struct lineage *lineage = family->lineage;
-
-    if (!lineage)
+    if (!family->lineage)
         return;
-    list_each_safe(kin, &family->members, struct kin, link)
-        kin_free(kin);
-    for (size_t g = 0; g < GRAVES; g++)
-        if (lineage->graves[g].family == family)
-            lineage->graves[g] = (struct grave){0};
-    lineage->only_family = NULL;
-    lineage->n_families--;
-    family->lineage = NULL;
+    family->badge->family = NULL;
+    badge_release(family->badge);
+    TAKE(family->lineage)->n_families--;
 }
 
-int family_list(const struct family *family, struct pid_list *list)
+int family_add(struct family *family, pid_t process, pid_t task)
 {
-    list_each(kin, &family->members, const struct kin, link)
-        if (!kin->escaped && pid_list_add(list, (pid_t)kin->entry.key) < 0)
-            return -ENOMEM;
-    return 0;
+    struct lineage *lineage = family->lineage;
+    struct kin *kin = lineage_find(lineage, task);
+
+    if (!kin && !(kin = kin_new(lineage, process, task)))
+        return -ENOMEM;
+    kin_withdraw(kin, family);
+    if (!kin_enrol(kin, (struct membership){.badge = family->badge}))
+        return -ENOMEM;
+    return task_records_add(&lineage->records, task);
 }
 
 void family_drop(struct family *family, pid_t task)
 {
-    struct kin *kin = family_find(family, task);
+    struct kin *kin = lineage_find(family->lineage, task);
 
     if (kin)
-        kin_free(kin);
+        kin_withdraw(kin, family);
 }
 
-uint64_t family_escapes(struct family *family)
+int family_list(const struct family *family, struct pid_list *list)
 {
-    if (family->lineage)
-        lineage_drain(family->lineage);
-    family->escapes += family->at_large > 0;
-    return family->escapes;
+    list_each(kin, &family->lineage->living, const struct kin, link)
+        for (size_t f = 0; f < kin->n_families; f++)
+            if (kin->families[f].badge == family->badge && !kin->families[f].has_escaped &&
+                pid_list_add(list, kin_task(kin)) < 0)
+                return -ENOMEM;
+    return 0;
+}
+
+uint32_t family_doubts(struct family *family)
+{
+    const struct lineage *lineage = family->lineage;
+
+    lineage_drain(family->lineage);
+
+    const bool may_have_strangers = family->inherit && lineage->holes != family->holes_at_start;
+    const bool is_untracked = lineage->holes != family->holes_seen ||
+                              (may_have_strangers && lineage->strays != family->strays_seen);
+
+    const bool has_escaped = family->has_escaped || family->at_large;
+
+    family->has_escaped = false;
+    family->holes_seen = lineage->holes;
+    family->strays_seen = lineage->strays;
+    return (has_escaped ? PMUC_GAP_SETUID : 0U) | (is_untracked ? PMUC_GAP_UNTRACKED : 0U);
 }

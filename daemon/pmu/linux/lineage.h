@@ -1,58 +1,75 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Who descends from whom, from the kernel's records of forks and exits.
+ * Who descends from whom, from the kernel's records of forks, execs and exits.
  *
- * It serves two needs. Debug registers change hands by being closed and opened again, which takes
- * a roster of the living tasks to open them on. And the kernel drops a task's events at a setuid
- * exec without a word: the only sign is an exit record for a task that lives on.
+ * Debug registers change hands by being closed and opened again, which takes a list of the living
+ * tasks. An attach must know which new threads have inherited the events. And the kernel drops a
+ * task's events at a setuid exec without a word: the only sign is an exit record for a task that
+ * lives on.
  *
- * A lineage watches either whole CPUs, for any number of families, or the tasks of one family,
- * which needs no privilege but misses a setuid program that exits quickly.
+ * A lineage that watches whole CPUs serves any number of families, and sees the task's forks and
+ * true exit after such a record. One that watches the tasks of one family needs no privilege, but
+ * has to look in
+ * /proc after each exit, before a setuid program has had time to end.
  */
 #pragma once
 
+#include <stdbool.h>
+
 #include "daemon/base/cpuset.h"
-#include "daemon/base/list.h"
 #include "daemon/pmu/linux/proc.h"
 
 struct lineage;
+struct badge;
 
+/* The tasks that descend from one target. */
 struct family {
     struct lineage *lineage; /* NULL until it joins one */
-    struct list members;
+    struct badge *badge;
     bool inherit;
+    /* Called for each fork of a member, unless it is NULL. */
+    void (*on_fork)(struct family *family, pid_t parent, pid_t child, uint64_t time);
     uint64_t births;
-    uint64_t escapes;
-    size_t at_large; /* living tasks that have escaped */
+    uint64_t holes_at_start, holes_seen, strays_seen; /* of the lineage's counts */
+    size_t at_large;                                  /* living tasks that have lost the events */
+    bool has_escaped;                                 /* since family_doubts() */
 };
 
-/* Watches `tasks`, or whole CPUs if that is NULL. `epoll_fd` wakes when it is time to tend it. */
-int lineage_new(struct lineage **lineage, const struct cpuset *cpus, const struct pid_list *tasks,
-                int epoll_fd);
+/* `epoll_fd` wakes when it is time to tend it. */
+int lineage_new(struct lineage **lineage, const struct cpuset *cpus, bool whole_cpus, int epoll_fd);
 
 /* No family may be left in it. Accepts NULL. */
 void lineage_free(struct lineage *lineage);
 
-/* One that watches whole CPUs now watches these, as far as it can. */
+/* One that watches whole CPUs now watches these. */
 void lineage_move(struct lineage *lineage, const struct cpuset *cpus);
+
+/* Records may have been missed. */
+void lineage_note_hole(struct lineage *lineage);
 
 /* Brings every family up to date. */
 void lineage_drain(struct lineage *lineage);
 
-/* The same, but only if a ring is filling up. Accepts NULL. */
+/* The same, but only if it is due. Accepts NULL. */
 void lineage_tend(struct lineage *lineage);
 
 bool lineage_is_unused(const struct lineage *lineage);
 
-/* Starts a family from threads of `process`. */
-int family_join(struct family *family, struct lineage *lineage, pid_t process,
-                const struct pid_list *threads, bool inherit);
+/* The family at `index` among those that have the task; NULL past the last. */
+struct family *lineage_family_of(struct lineage *lineage, pid_t task, size_t index);
+
+/* A family starts empty. */
+int family_join(struct family *family, struct lineage *lineage, bool inherit);
 void family_leave(struct family *family);
 
-/* Grows at every call for which some task has been uncounted since the last. */
-uint64_t family_escapes(struct family *family);
-
-int family_list(const struct family *family, struct pid_list *list);
+/* Adds a thread, with whatever it starts from now on. */
+int family_add(struct family *family, pid_t process, pid_t task);
 
 /* Forgets a task that is no longer the family's to count. */
 void family_drop(struct family *family, pid_t task);
+
+/* Why a member may have gone uncounted since the last call, as enum pmuc_gap. */
+uint32_t family_doubts(struct family *family);
+
+/* Adds its living tasks that have the events. */
+int family_list(const struct family *family, struct pid_list *list);

@@ -55,13 +55,18 @@ static int path_add_part(struct pattern_path *path, const char *text, size_t len
                          "a path in the cgroup pattern is more than %d levels deep; name a cgroup "
                          "higher up, which counts those below it",
                          CGROUP_DEPTH_MAX);
+    const bool is_recursive = length == 2 && strncmp(text, "**", 2) == 0;
+
+    if (!is_recursive && memmem(text, length, "**", 2) && !memchr(text, '\\', length))
+        return fault_set(fault, -EINVAL,
+                         "in a cgroup pattern ** must stand alone between slashes, as in a/**/b*");
     if (!ARRAY_GROW(path->parts, path->n_parts))
         return fault_no_memory(fault);
 
     char *spelling = part_spell(text, length, is_wild);
     if (!spelling)
         return fault_no_memory(fault);
-    path->parts[path->n_parts++] = (struct pattern_part){spelling, is_wild};
+    path->parts[path->n_parts++] = (struct pattern_part){spelling, is_wild, is_recursive};
     path->is_wild |= is_wild;
     if (!is_wild && strlen(spelling) > NAME_MAX)
         return fault_set(fault, -E2BIG, "the cgroup name '%.40s...' is longer than %d bytes",
@@ -110,7 +115,8 @@ static int pattern_add_paths(struct pattern *pattern, const char *text, struct f
             return fault_no_memory(fault);
 
         struct pattern_path *path = &pattern->paths[pattern->n_paths++];
-        *path = (struct pattern_path){0};
+        *path = (struct pattern_path){
+            .first = path == pattern->paths ? 0 : path[-1].first + path[-1].n_parts};
         const int error = path_parse(path, &text, &wild_bytes, fault);
         if (error)
             return error;
@@ -149,13 +155,15 @@ int pattern_check(const char *text, struct fault *fault)
     return pattern_parse(&pattern, text, fault);
 }
 
-static void match_add(struct pattern_match *match, const struct pattern *pattern, size_t path)
+/* The directory has matched the parts of `path` before `part`. */
+static void match_add(struct pattern_match *match, const struct pattern_path *path, unsigned part)
 {
-    if (pattern->paths[path].n_parts == match->level) {
-        match->is_whole = true;
-    } else {
+    match->is_whole |= part == path->n_parts;
+    for (; part < path->n_parts; part++) {
         match->goes_on = true;
-        match->unfinished[path / 64] |= UINT64_C(1) << path % 64;
+        match->next[(path->first + part) / 64] |= UINT64_C(1) << (path->first + part) % 64;
+        if (!path->parts[part].is_recursive)
+            break;
     }
 }
 
@@ -163,20 +171,25 @@ void pattern_match_base(const struct pattern *pattern, struct pattern_match *mat
 {
     *match = (struct pattern_match){0};
     for (size_t i = 0; i < pattern->n_paths; i++)
-        match_add(match, pattern, i);
+        match_add(match, &pattern->paths[i], 0);
 }
 
 bool pattern_match_child(const struct pattern *pattern, const struct pattern_match *parent,
                          const char *name, struct pattern_match *match)
 {
-    *match = (struct pattern_match){.level = parent->level + 1};
-    for (size_t i = 0; i < pattern->n_paths; i++) {
-        if (!(parent->unfinished[i / 64] >> i % 64 & 1))
-            continue;
+    *match = (struct pattern_match){0};
+    for (const struct pattern_path *path = pattern->paths; path < pattern->paths + pattern->n_paths;
+         path++) {
+        for (unsigned p = 0; p < path->n_parts; p++) {
+            const struct pattern_part *part = &path->parts[p];
 
-        const struct pattern_part *part = &pattern->paths[i].parts[parent->level];
-        if ((part->is_wild ? fnmatch(part->text, name, 0) : strcmp(part->text, name)) == 0)
-            match_add(match, pattern, i);
+            if (!(parent->next[(path->first + p) / 64] >> (path->first + p) % 64 & 1))
+                continue;
+            if (part->is_recursive)
+                match_add(match, path, p);
+            if ((part->is_wild ? fnmatch(part->text, name, 0) : strcmp(part->text, name)) == 0)
+                match_add(match, path, p + 1);
+        }
     }
     return match->is_whole || match->goes_on;
 }

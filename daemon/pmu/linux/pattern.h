@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A cgroup pattern: paths divided by commas, whose components are fnmatch(3) patterns. A backslash
- * escapes one of , * ? [ ] \ and is otherwise itself, as in systemd's "a\x2db.slice".
+ * escapes one of , * ? [ ] \ and is otherwise itself, as in systemd's "a\x2db.slice". The component
+ * ** stands for any number of levels, and at the end of a path for one or more.
  */
 #pragma once
 
@@ -10,21 +11,24 @@
 #include <stdint.h>
 
 #include "daemon/base/fault.h"
+#include "daemon/pmu/cgroups.h"
 
 enum {
-    PATTERN_TEXT_MAX = 32768,
     PATTERN_PATHS_MAX = 1024,
-    PATTERN_WILD_MAX = 1024, /* bytes in all components with wildcards: bounds a match's cost */
+    PATTERN_PARTS_MAX = 8192, /* components in all paths: the most that the longest text can have */
+    PATTERN_WILD_MAX = 1024,  /* bytes in all components with wildcards: bounds a match's cost */
 };
 
 struct pattern_part {
     char *text; /* for fnmatch if it is wild, else the name itself */
     bool is_wild;
+    bool is_recursive;
 };
 
 struct pattern_path {
     struct pattern_part *parts;
     unsigned n_parts; /* 0 for the base */
+    unsigned first;   /* how many parts the earlier paths have */
     bool is_wild;
 };
 
@@ -35,10 +39,9 @@ struct pattern {
 
 /* How a directory at or below the base stands to a pattern. */
 struct pattern_match {
-    bool is_whole;                               /* a path names it */
-    bool goes_on;                                /* a path may name something below it */
-    unsigned level;                              /* below the base */
-    uint64_t unfinished[PATTERN_PATHS_MAX / 64]; /* a bit for each path that goes on */
+    bool is_whole;                         /* a path names it */
+    bool goes_on;                          /* a path may name something below it */
+    uint64_t next[PATTERN_PARTS_MAX / 64]; /* a bit for each part that a child may match */
 };
 
 /* "" is the base alone. -EINVAL, -E2BIG or -ENOMEM leave the pattern empty. */

@@ -118,6 +118,7 @@ int proc_read_stat(int dir, struct proc_stat *stat)
     if (!command || !next || strlen(next) < sizeof ") S")
         return -ESRCH;
     snprintf(stat->command, sizeof stat->command, "%.*s", (int)(next - command - 1), command + 1);
+    stat->state = next[2];
     next += strlen(") S");
     for (int field = PARENT; field <= START; field++)
         fields[field] = strtoull(next, &next, 10);

@@ -14,6 +14,7 @@ enum {
 struct proc_stat {
     char command[64];
     pid_t parent;
+    char state;
     bool exiting;
     unsigned long threads;
     uint64_t born; /* nanoseconds since boot, rounded up */

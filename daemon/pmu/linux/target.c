@@ -8,14 +8,16 @@
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/base/clock.h"
+#include "daemon/pmu/linux/attach.h"
 #include "daemon/pmu/linux/linux.h"
 #include "daemon/pmu/linux/perf.h"
+#include "pmuclient.h"
 
 enum {
     ANCESTORS_MAX = 256,
 };
 
-static int target_fail(int error, struct fault *fault)
+int target_fail(int error, struct fault *fault)
 {
     if (error == -ESRCH)
         return fault_set(fault, error, "the target does not exist, or has already exited");
@@ -147,6 +149,40 @@ static int target_find_ancestors(struct linux_tasks *tasks, struct linux_target 
     return error == -ESRCH && target->n_ancestors ? 0 : error;
 }
 
+static bool target_has_ancestor(const struct target *target, struct ancestor ancestor)
+{
+    for (size_t a = 0; a < target->n_ancestors; a++)
+        if (target->ancestors[a].pid == ancestor.pid && target->ancestors[a].born == ancestor.born)
+            return true;
+    return false;
+}
+
+/* An orphan's parents no longer lead to the targets whose events it has inherited. */
+static int target_add_lost_ancestors(struct linux_tasks *tasks, struct linux_target *self)
+{
+    struct target *target = &self->target;
+    const struct family *family;
+
+    if (tasks->lineage)
+        lineage_drain(tasks->lineage);
+    for (size_t f = 0;
+         tasks->lineage &&
+         (family = lineage_family_of(tasks->lineage, target->task ? target->task : target->pid, f));
+         f++) {
+        const struct target *outer =
+            &CONTAINER_OF(family, const struct linux_target, family)->target;
+
+        if (!outer->n_ancestors || target_has_ancestor(target, outer->ancestors[0]))
+            continue;
+        for (int link = 0; link < 2; link++) {
+            if (!ARRAY_GROW(target->ancestors, target->n_ancestors))
+                return -ENOMEM;
+            target->ancestors[target->n_ancestors++] = (link ? outer : target)->ancestors[0];
+        }
+    }
+    return 0;
+}
+
 /* A user namespace that a user made is theirs, but from inside one nothing outside is. */
 static int target_check_privilege(const struct target_spec *spec, int dir,
                                   const struct proc_status *status, struct fault *fault)
@@ -188,14 +224,14 @@ int task_check_access(const struct target_spec *spec, int dir, struct fault *fau
                      "prctl), so only root may count it");
 }
 
-/* Checks the threads last listed. Those that have gone are no longer anyone's secret. */
-static int target_check(const struct linux_target *self, struct fault *fault)
+/* Checks the threads last listed, or one. Those that have gone are no longer anyone's secret. */
+static int target_check(const struct linux_target *self, bool all, struct fault *fault)
 {
     int result = -ESRCH;
 
     if (!self->residence && pidfd_has_exited(self->pidfd))
         return target_fail(-ESRCH, fault);
-    for (size_t t = 0; self->spec.checked && t < self->tasks.n; t++) {
+    for (size_t t = 0; self->spec.checked && (all || result) && t < self->tasks.n; t++) {
         AUTO(close_fd) int dir = proc_open_thread(self->dir, self->tasks.pids[t]);
         const int error = task_check_access(&self->spec, dir, fault);
 
@@ -219,6 +255,11 @@ static int target_scan(const struct linux_target *self, struct pid_list *tasks,
     return error;
 }
 
+static bool target_has_roster(const struct linux_target *self)
+{
+    return self->spec.roster && self->family.lineage;
+}
+
 static int target_list(struct tasks *tasks, struct target *target, const pid_t **list, size_t *n)
 {
     struct linux_target *self = linux_target_of(target);
@@ -227,11 +268,10 @@ static int target_list(struct tasks *tasks, struct target *target, const pid_t *
     (void)tasks;
     pid_list_clear(&self->tasks);
     pid_list_clear(&self->children);
-    self->attached = self->own_lineage != NULL;
-    if (self->attached) {
-        lineage_drain(self->own_lineage);
-        self->births = self->roster.births;
-        error = family_list(&self->roster, &self->tasks);
+    if (target_has_roster(self)) {
+        lineage_drain(self->family.lineage);
+        self->births = self->family.births;
+        error = family_list(&self->family, &self->tasks);
     } else {
         error = target_scan(self, &self->tasks, &self->children);
     }
@@ -258,8 +298,8 @@ static int target_roster_settled(struct linux_target *self, struct fault *fault)
         const int error = task_check_access(&self->spec, dir, fault);
 
         if (error == -EACCES) {
-            family_drop(&self->roster, self->tasks.pids[t]);
-            self->escaped = true;
+            family_drop(&self->family, self->tasks.pids[t]);
+            self->lasting_doubts |= PMUC_GAP_SETUID;
             settled = false;
         } else if (error && error != -ESRCH) {
             return error;
@@ -267,8 +307,8 @@ static int target_roster_settled(struct linux_target *self, struct fault *fault)
     }
     if (!settled)
         return -EAGAIN;
-    lineage_drain(self->own_lineage);
-    return self->roster.births == self->births ? NEW_NOTHING : NEW_CHILD;
+    lineage_drain(self->family.lineage);
+    return self->family.births == self->births ? NEW_NOTHING : NEW_CHILD;
 }
 
 static int target_settled(struct tasks *tasks, struct target *target, struct fault *fault)
@@ -277,10 +317,10 @@ static int target_settled(struct tasks *tasks, struct target *target, struct fau
     AUTO(pid_list_clear) struct pid_list threads = {0}, children = {0};
 
     (void)tasks;
-    if (self->attached)
+    if (target_has_roster(self))
         return target_roster_settled(self, fault);
     /* After the opens: an earlier setuid exec fails this check; a later one drops the events. */
-    int error = target_check(self, fault);
+    int error = target_check(self, true, fault);
     if (error)
         return error;
     error = target_scan(self, &threads, &children);
@@ -324,7 +364,7 @@ static int target_open(struct tasks *tasks, const struct target_spec *spec, stru
         .dir = -1,
     };
     list_init(&self->gone_link);
-    list_init(&self->rostered_link);
+    list_init(&self->own_link);
     list_init(&self->nesting_link);
 
     int error =
@@ -333,11 +373,16 @@ static int target_open(struct tasks *tasks, const struct target_spec *spec, stru
         error = target_find_thread(self);
     if (!error && spec->may_nest)
         error = target_find_ancestors(linux_tasks_of(tasks), self);
+    if (!error && spec->may_nest)
+        error = target_add_lost_ancestors(linux_tasks_of(tasks), self);
     if (!error && spec->watch_end)
         error = target_await_process(linux_tasks_of(tasks), self);
     if (!error && spec->checked)
-        error = target_scan(self, &self->tasks, &self->children);
-    error = error ? target_fail(error, fault) : target_check(self, fault);
+        error = spec->task ? pid_list_add(&self->tasks, self->target.task)
+                           : proc_list_threads(self->dir, &self->tasks);
+    /* An attach checks each thread in its turn. */
+    error = error ? target_fail(error, fault)
+                  : target_check(self, !spec->watch_end && !spec->is_owner, fault);
     if (error)
         target_close(tasks, &self->target);
     else
@@ -358,7 +403,8 @@ static const struct tasks_ops linux_tasks_ops = {
     .follow = target_follow,
     .unfollow = target_unfollow,
     .settled = target_settled,
-    .escapes = target_escapes,
+    .attach = target_attach,
+    .doubts = target_doubts,
     .next_gone = tasks_next_gone,
     .portray = tasks_portray,
     .find_vantage = tasks_find_vantage,
@@ -379,7 +425,7 @@ int linux_tasks_new(struct tasks **tasks, const struct cpuset *cpus, struct faul
         .cpus = cpus,
     };
     list_init(&self->gone);
-    list_init(&self->rostered);
+    list_init(&self->loners);
     list_init(&self->nesting);
     *tasks = &self->tasks;
     return 0;

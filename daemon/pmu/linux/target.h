@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* A target on Linux: target.c finds and checks it, follow.c watches it. */
+/* A target on Linux: target.c finds and checks it, attach.c visits its threads, follow.c watches
+ * it. */
 #pragma once
 
+#include "daemon/base/list.h"
 #include "daemon/base/table.h"
 #include "daemon/pmu/linux/lineage.h"
 #include "daemon/pmu/tasks.h"
@@ -33,28 +35,28 @@ struct linux_target {
     /* As of the last list(). */
     struct pid_list tasks, children;
     uint64_t births;
-    bool attached; /* the first attach is over */
+
+    struct attach *attach; /* while it is being attached to */
+    bool needs_fork_checks;
 
     struct watch process;
-    struct watch *anchors;
+    struct watch **anchors;
     size_t n_anchors, n_live_anchors;
     void *anchor_page;
     bool process_exited, thread_exited;
     struct list gone_link;
 
-    struct lineage *own_lineage;
-    struct list rostered_link;
-    struct family roster; /* in `own_lineage` */
-    struct family family; /* in the lineage of whole CPUs */
-    bool escaped;         /* and nothing will tell when that is over */
-    uint64_t escapes;
+    struct family family;
+    struct lineage *own_lineage; /* where the broker cannot watch every CPU */
+    struct list own_link;
+    uint32_t lasting_doubts; /* enum pmuc_gap: nothing will tell when these are over */
 };
 
 struct linux_tasks {
     struct tasks tasks;
     const struct cpuset *cpus;
     struct lineage *lineage; /* of whole CPUs, while any target needs it */
-    struct list rostered;    /* the targets with a lineage of their own */
+    struct list loners;      /* the targets with a lineage of their own */
     struct cpuset lineage_cpus;
     bool lineage_is_forbidden;
     struct list gone;
@@ -76,7 +78,15 @@ static inline struct linux_target *linux_target_of(struct target *target)
 int target_await_process(const struct linux_tasks *tasks, struct linux_target *self);
 int target_follow(struct tasks *tasks, struct target *target, struct fault *fault);
 void target_unfollow(struct tasks *tasks, struct target *target);
-uint64_t target_escapes(struct tasks *tasks, struct target *target);
+uint32_t target_doubts(struct tasks *tasks, struct target *target);
+
+/* During an attach: before the events of a thread, and after those of the last. */
+int target_follow_thread(struct linux_tasks *tasks, struct linux_target *self, pid_t task,
+                         struct fault *fault);
+int target_watch_anchors(struct linux_tasks *tasks, struct linux_target *self, struct fault *fault);
+
+/* Gives an errno its sentence. */
+int target_fail(int error, struct fault *fault);
 struct target *tasks_next_gone(struct tasks *tasks);
 
 /* -EACCES unless the user of `spec` could trace the task at `dir`. */

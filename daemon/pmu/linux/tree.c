@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 
 #include "daemon/base/cleanup.h"
+#include "daemon/pmu/linux/proc.h"
 
 static void notice_init(struct notice *notice, struct grove_change change)
 {
@@ -110,7 +111,7 @@ static struct node *node_new(struct tree *tree, struct node *parent, const char 
     return node;
 }
 
-/* A member whose coming has not been reported yet leaves in silence. */
+/* A member whose coming has not been reported yet leaves as a miss. */
 static void node_remove_leaf(struct node *node)
 {
     struct tree *tree = node->tree;
@@ -123,6 +124,8 @@ static void node_remove_leaf(struct node *node)
         node->notice.change.kind = CGROUP_WENT;
         tree_post(tree, &node->notice);
     } else {
+        if (node->is_member)
+            tree_post(tree, &tree->missed);
         list_remove(&node->notice.link);
         free(node);
     }
@@ -166,6 +169,18 @@ static int node_open(const struct node *node)
     return hierarchy_open(&node->tree->forest->hierarchy, node->path, node->cgroup.id);
 }
 
+/* In this order: a task that has left by the first read has its time in the second. */
+bool node_is_unused(const struct node *node)
+{
+    AUTO(close_fd) int dir = node_open(node);
+    char text[32];
+
+    return dir >= 0 && proc_read_text(dir, "cgroup.events", text, sizeof text) == 0 &&
+           strncmp(text, "populated 0\n", strlen("populated 0\n")) == 0 &&
+           proc_read_text(dir, "cpu.stat", text, sizeof text) == 0 &&
+           strncmp(text, "usage_usec 0\n", strlen("usage_usec 0\n")) == 0;
+}
+
 /* A child that the pattern has a use for. */
 struct candidate {
     const char *name;
@@ -191,6 +206,7 @@ static void node_check_child(struct node *node, int dir, const struct candidate 
 {
     struct tree *tree = node->tree;
     struct node *child = tree_find(tree, candidate->path.text);
+    const bool was_known = child;
     struct stat status = {0};
     int error = dir < 0 ? dir : fstatat(dir, candidate->name, &status, 0) < 0 ? -errno : 0;
 
@@ -198,6 +214,9 @@ static void node_check_child(struct node *node, int dir, const struct candidate 
         error = -ENOENT;
     if (child && (error ? error == -ENOENT || was_removed : status.st_ino != child->cgroup.id))
         node_remove(TAKE(child));
+    if (error == -ENOENT && was_removed && !was_known &&
+        (!tree->spec.checked || node_is_allowed(node, tree->forest, &tree->spec)))
+        tree_post(tree, &tree->missed);
     if (!error && !child) {
         struct cgroup cgroup = node->cgroup;
 
@@ -214,12 +233,17 @@ static void node_check_child(struct node *node, int dir, const struct candidate 
 
 static int node_read_children(struct node *node)
 {
+    const bool is_new = node->tree->is_planted && !node->watcher.watch;
     AUTO(close_fd) int fd = node_open(node);
     const int error = fd < 0 ? fd : tree_watch(node->tree, &node->watcher, fd);
     struct candidate candidate;
 
     if (error)
         return error;
+    /* Cgroups can have come and gone in a new directory before it was watched. */
+    if (is_new && !node->is_member && !node_is_unused(node) &&
+        node_is_allowed(node, node->tree->forest, &node->tree->spec))
+        tree_post(node->tree, &node->tree->missed);
     list_each(child, &node->children, struct node, sibling)
         node_mark_unread(child);
     list_each_safe(child, &node->children, struct node, sibling) {
@@ -293,6 +317,7 @@ void tree_rescan(struct tree *tree)
 {
     if (!tree->base)
         return;
+    tree_post(tree, &tree->missed);
     node_mark_unread(tree->base);
     tree_check_base(tree, false);
 }
@@ -326,6 +351,7 @@ int tree_plant(struct tree *tree, struct forest *forest, const struct grove_spec
     tree->above.notify = tree_on_event_above;
     list_init(&tree->unread);
     notice_init(&tree->overflow, (struct grove_change){GROVE_OVERFLOW, &tree->grove, NULL});
+    notice_init(&tree->missed, (struct grove_change){GROVE_MISSED, &tree->grove, NULL});
     notice_init(&tree->went, (struct grove_change){GROVE_WENT, &tree->grove, NULL});
     tree->spec = *spec;
     tree->spec.fd = -1;
@@ -348,6 +374,7 @@ int tree_plant(struct tree *tree, struct forest *forest, const struct grove_spec
         return error;
     tree_check_base(tree, false);
     tree_settle(tree);
+    tree->is_planted = true;
     return tree->base ? 0 : -ENOENT;
 }
 

@@ -55,7 +55,8 @@ struct tree {
     size_t n_watches;
 
     int trouble; /* why a cgroup may have been missed; one that is not -EACCES outranks it */
-    struct notice overflow, went;
+    struct notice overflow, missed, went;
+    bool is_planted;
 
     struct list link; /* these are the owner's */
     struct cgroup **listed;
@@ -79,6 +80,9 @@ void tree_rescan(struct tree *tree);
 void tree_settle(struct tree *tree);
 
 struct node *tree_find(struct tree *tree, const char *path);
+
+/* Whether no task has ever run in it. */
+bool node_is_unused(const struct node *node);
 
 /* Asks the kernel who owns it now. */
 bool node_is_allowed(const struct node *node, const struct forest *forest,

@@ -4,9 +4,11 @@
 #include <errno.h>
 #include <linux/filter.h>
 #include <linux/netlink.h>
+#include <stdlib.h>
 #include <sys/socket.h>
 
 #include "daemon/base/cleanup.h"
+#include "daemon/pmu/linux/perf.h"
 #include "daemon/pmu/pmu.h"
 
 #define WORD(a, b, c, d) ((a) << 24 | (b) << 16 | (c) << 8 | (d))
@@ -48,10 +50,14 @@ int uevent_open(void)
     return take_fd(&fd);
 }
 
-static unsigned uevent_classify(const char *text, size_t length)
+static unsigned uevent_classify(const char *text, size_t length, struct cpuset *arrivals)
 {
     static const char pmu[] = "SUBSYSTEM=event_source";
 
+    static const char online[] = "online@/devices/system/cpu/cpu";
+
+    if (strncmp(text, online, strlen(online)) == 0)
+        cpuset_add(arrivals, (int)(strtoul(text + strlen(online), NULL, 10) % CPUSET_MAX));
     if (text[0] == 'o')
         return PMU_CPUS_CHANGED;
     return memmem(text, length, pmu, sizeof pmu) || strstr(text, "@/module/kvm_")
@@ -59,7 +65,7 @@ static unsigned uevent_classify(const char *text, size_t length)
                : 0;
 }
 
-unsigned uevent_drain(int fd)
+unsigned uevent_drain(int fd, struct cpuset *arrivals)
 {
     char text[UEVENT_MAX + 1];
     unsigned changes = 0;
@@ -67,10 +73,11 @@ unsigned uevent_drain(int fd)
     for (ssize_t length; (length = recv(fd, text, UEVENT_MAX, 0)) >= 0 || errno == ENOBUFS;) {
         if (length < 0) {
             changes = PMU_CPUS_CHANGED | PMU_DRIVERS_CHANGED;
+            cpus_read("possible", arrivals);
             continue;
         }
         text[length] = '\0';
-        changes |= uevent_classify(text, (size_t)length);
+        changes |= uevent_classify(text, (size_t)length, arrivals);
     }
     return changes;
 }

@@ -2,8 +2,10 @@
 /* The kernel's word that a CPU, a PMU or KVM has come or gone. */
 #pragma once
 
+#include "daemon/base/cpuset.h"
+
 /* A socket that becomes readable for those and few other uevents, or a negative errno. */
 int uevent_open(void);
 
 /* Returns enum pmu_change. */
-unsigned uevent_drain(int fd);
+unsigned uevent_drain(int fd, struct cpuset *arrivals);

@@ -199,6 +199,12 @@ static void counters_cancel_warm_up(struct pmu *pmu, struct pmu_warmup *warmup)
     (void)warmup;
 }
 
+static void counters_take_arrivals(struct pmu *pmu, struct cpuset *cpus)
+{
+    cpuset_unite(cpus, &sim_of(pmu)->arrivals);
+    sim_of(pmu)->arrivals = (struct cpuset){0};
+}
+
 static unsigned counters_dispatch(struct pmu *pmu)
 {
     const unsigned changes = sim_of(pmu)->changes;
@@ -252,6 +258,7 @@ const struct pmu_ops sim_pmu_ops = {
     .probe = counters_probe,
     .warm_up = counters_warm_up,
     .cancel_warm_up = counters_cancel_warm_up,
+    .take_arrivals = counters_take_arrivals,
     .dispatch = counters_dispatch,
     .online_cpus = counters_online_cpus,
     .current_cpu = counters_current_cpu,

@@ -158,6 +158,13 @@ static void live_run_execs(struct live *self)
     }
 }
 
+/* Its CPUs never change. */
+static void live_take_arrivals(struct pmu *pmu, struct cpuset *cpus)
+{
+    (void)pmu;
+    (void)cpus;
+}
+
 static unsigned live_dispatch(struct pmu *pmu)
 {
     struct live *self = live_of(pmu);
@@ -267,6 +274,7 @@ static const struct pmu_ops live_ops = {
     .cancel_warm_up = live_cancel_warm_up,
     .dispatch = live_dispatch,
     .online_cpus = live_online_cpus,
+    .take_arrivals = live_take_arrivals,
     .current_cpu = live_current_cpu,
     .watchdog_is_on = live_watchdog_is_on,
     .paranoid = live_paranoid,

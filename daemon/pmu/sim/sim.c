@@ -198,6 +198,8 @@ void sim_set_online(struct sim *sim, int cpu, bool online)
 
     (online ? cpuset_add : cpuset_remove)(&sim->online, cpu);
     sim->changes |= PMU_CPUS_CHANGED;
+    if (online)
+        cpuset_add(&sim->arrivals, cpu);
     seat_switch(seat, NULL);
     seat_update_watchdog(seat);
     if (!online)

@@ -131,6 +131,7 @@ struct sim {
     struct list rotating;
     struct cpuset online;
     unsigned changes; /* enum pmu_change */
+    struct cpuset arrivals;
     bool watchdog;
     unsigned lost_debug_registers;
 

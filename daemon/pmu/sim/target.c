@@ -5,6 +5,7 @@
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/pmu/sim/state.h"
+#include "pmuclient.h"
 
 struct sim_target {
     struct target target;
@@ -19,7 +20,8 @@ struct sim_target {
     pid_t *listed;
     size_t n_listed;
     uint64_t listed_at;
-    uint64_t escapes;
+    size_t n_attached;
+    bool has_escaped;
 };
 
 struct mark {
@@ -83,7 +85,7 @@ void marks_drop(struct sim *sim, struct sim_task *task, bool escaping)
         struct sim_target *self = mark->target;
 
         mark_free(mark);
-        self->escapes += escaping;
+        self->has_escaped |= escaping;
         self->awaits_process |= escaping && task->pid == self->target.task;
         target_check_end(sim, self);
     }
@@ -233,8 +235,13 @@ static int target_follow(struct tasks *tasks, struct target *target, struct faul
 {
     struct sim *sim = sim_of(tasks);
     struct sim_target *self = sim_target_of(target);
-    int error = sim_begin_call(sim);
+    const pid_t *list;
+    size_t n;
+    int error = target_list(tasks, target, &list, &n);
 
+    if (error)
+        return target_fail(error, fault);
+    self->n_attached = 0;
     for (size_t t = 0; !error && t < self->n_listed; t++) {
         struct sim_task *task = sim_find_task(sim, self->listed[t]);
 
@@ -273,10 +280,28 @@ static int target_settled(struct tasks *tasks, struct target *target, struct fau
     return NEW_NOTHING;
 }
 
-static uint64_t target_escapes(struct tasks *tasks, struct target *target)
+static uint32_t target_doubts(struct tasks *tasks, struct target *target)
 {
+    struct sim_target *self = sim_target_of(target);
+    const bool has_escaped = self->has_escaped;
+
     (void)tasks;
-    return sim_target_of(target)->escapes;
+    self->has_escaped = false;
+    return has_escaped ? PMUC_GAP_SETUID : 0;
+}
+
+/* Nothing happens between calls, so the threads that follow() found are all that there are. */
+static int target_attach(struct tasks *tasks, struct target *target, pid_t *task,
+                         struct fault *fault)
+{
+    struct sim_target *self = sim_target_of(target);
+
+    if (self->n_attached < self->n_listed) {
+        *task = self->listed[self->n_attached++];
+        return ATTACH_OPEN;
+    }
+    const int result = target_settled(tasks, target, fault);
+    return result < 0 ? result : ATTACH_DONE;
 }
 
 static struct target *tasks_next_gone(struct tasks *tasks)
@@ -301,7 +326,8 @@ const struct tasks_ops sim_tasks_ops = {
     .follow = target_follow,
     .unfollow = target_unfollow,
     .settled = target_settled,
-    .escapes = target_escapes,
+    .attach = target_attach,
+    .doubts = target_doubts,
     .next_gone = tasks_next_gone,
     .free = tasks_free,
 };

@@ -1,0 +1,146 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/lease/attach.h"
+
+#include <errno.h>
+
+#include "daemon/base/time.h"
+#include "daemon/lease/broker.h"
+#include "daemon/lease/lease.h"
+#include "daemon/lease/stake.h"
+#include "daemon/lease/tracing.h"
+#include "daemon/stream/screen.h"
+
+#define STEP_TAKES (2 * MILLISECOND)
+#define LOOK_AGAIN_AFTER (300 * MICROSECOND)
+
+enum {
+    TRIES_MAX = 16,
+};
+
+static void lease_close_thread(const struct lease *lease, pid_t task)
+{
+    for (size_t s = 0; s < lease->n_stakes; s++)
+        if (lease->stakes[s]->bid.on_task)
+            stake_close_on(lease->stakes[s], task);
+}
+
+static int lease_open_thread(struct lease *lease, pid_t task)
+{
+    int error = lease->screen ? screen_admit(lease->screen, &task, 1) : 0;
+
+    for (int tries = 1; !error; tries++) {
+        /* Clocks last: a child that has a clock then has all the events too. */
+        for (size_t s = 0; !error && s < lease->n_stakes; s++)
+            if (lease->stakes[s]->bid.on_task)
+                error = stake_open_events(lease->stakes[s], &task, 1);
+        for (size_t s = 0; !error && s < lease->n_stakes; s++)
+            if (lease->stakes[s]->bid.on_task)
+                error = stake_open_clocks(lease->stakes[s], &task, 1);
+        /* A fork in the middle of a group leaves it unreadable, or makes the kernel refuse the
+         * rest. */
+        if ((error != -ECHILD && error != -EINVAL) || tries == TRIES_MAX)
+            break;
+        lease_close_thread(lease, task);
+        error = 0;
+    }
+    return error;
+}
+
+/* A trace has one buffer for all threads, and is opened on them together. */
+static int lease_trace_threads(struct lease *lease, bool *may_wait, struct fault *fault)
+{
+    struct tasks *tasks = lease->broker->tasks;
+
+    for (int tries = 0; tries < TRIES_MAX; tries++) {
+        const pid_t *list;
+        size_t n;
+        int result = tasks->ops->list(tasks, lease->target, &list, &n);
+
+        if (result)
+            return fault_explain_open(result, fault);
+        result = lease_open_trace(lease, list, n);
+        if (result)
+            return lease_explain_open(lease, result, may_wait, fault);
+        result = tasks->ops->settled(tasks, lease->target, fault);
+        if (result != NEW_THREAD)
+            return result < 0 ? result : 0;
+        lease_close_trace(lease);
+    }
+    return -ECHILD;
+}
+
+static int lease_attach_threads(struct lease *lease, bool *may_wait, struct fault *fault)
+{
+    struct tasks *tasks = lease->broker->tasks;
+    struct pmu *pmu = lease->broker->pmu;
+    const uint64_t end = pmu_now(pmu) + STEP_TAKES;
+
+    /* The clock is looked at only between threads, so that none stays half open. */
+    for (unsigned steps = 0; steps < 2 || pmu_now(pmu) < end; steps++) {
+        pid_t task;
+        const int step = tasks->ops->attach(tasks, lease->target, &task, fault);
+        int error = 0;
+
+        if (step == -EACCES && !lease->n_threads)
+            return lease_explain_open(lease, step, may_wait, fault);
+        if (step <= ATTACH_DONE)
+            return step == -EMFILE ? lease_explain_open(lease, step, may_wait, fault) : step;
+        if (step == ATTACH_WAIT) {
+            lease->attach_at = pmu_now(pmu) + LOOK_AGAIN_AFTER;
+            return -EINPROGRESS;
+        }
+        if (step == ATTACH_CLOSE) {
+            lease_close_thread(lease, task);
+            continue;
+        }
+        if ((error = lease_charge_target(lease, ++lease->n_threads, fault)))
+            return error;
+        if ((error = lease_open_thread(lease, task)))
+            return error == -ECHILD ? error : lease_explain_open(lease, error, may_wait, fault);
+    }
+    lease->attach_at = pmu_now(pmu);
+    return -EINPROGRESS;
+}
+
+int lease_go_on_attaching(struct lease *lease, bool *may_wait, struct fault *fault)
+{
+    int error = lease_attach_threads(lease, may_wait, fault);
+
+    if (!error && lease_traces(lease))
+        error = lease_trace_threads(lease, may_wait, fault);
+    return error != -ECHILD ? error
+                            : fault_set(fault, -EAGAIN,
+                                        "the target starts tasks faster than they can be attached "
+                                        "to; try again, or count it from its start");
+}
+
+int lease_start_attach(struct lease *lease, bool *may_wait, struct fault *fault)
+{
+    struct tasks *tasks = lease->broker->tasks;
+
+    for (size_t s = 0; s < lease->n_stakes; s++) {
+        struct stake *stake = lease->stakes[s];
+
+        if (stake->bid.on_task && stake_form_groups(stake) < 0)
+            return fault_no_memory(fault);
+        /* In packs, it may be fit to rotate together with its rivals. */
+        if (stake->bid.on_task && stake->bid.contended && !stake->bid.rotates &&
+            stake->pool->kind == POOL_CORE) {
+            pool_invalidate(stake->pool);
+            if (pool_replan(stake->pool) < 0)
+                return fault_no_memory(fault);
+        }
+    }
+    lease->n_threads = 0;
+
+    int error = tasks->ops->follow(tasks, lease->target, fault);
+    if (error)
+        return error == -EACCES || error == -EMFILE
+                   ? lease_explain_open(lease, error, may_wait, fault)
+                   : error;
+    error = lease_go_on_attaching(lease, may_wait, fault);
+    /* From now on a switch acts on the threads that have been attached. */
+    for (size_t s = 0; (!error || error == -EINPROGRESS) && s < lease->n_stakes; s++)
+        lease->stakes[s]->is_open = lease->stakes[s]->n_places > 0;
+    return error;
+}

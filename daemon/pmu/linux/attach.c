@@ -1,0 +1,279 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/pmu/linux/attach.h"
+
+#include <errno.h>
+#include <string.h>
+
+#include "daemon/base/cleanup.h"
+#include "daemon/base/clock.h"
+#include "daemon/base/time.h"
+#include "daemon/pmu/linux/target.h"
+#include "pmuclient.h"
+
+/* A thread that has had this much CPU time with no record of a fork is not in one. */
+#define CLONE_TAKES (500 * MICROSECOND)
+#define PATIENCE (2 * SECOND)
+
+enum {
+    TRIES_MAX = 32, /* for one thread */
+    ROUNDS_MAX = 256,
+};
+
+struct thread {
+    struct table_entry entry;
+    struct list link;      /* among all, in `threads` */
+    struct list queue;     /* in `to_open`, `to_close` or `to_watch` */
+    struct thread *origin; /* the thread that its events come from; NULL if it has none */
+    uint64_t opened_at;
+    uint64_t safe_at; /* it was in no fork then; NEVER until that has been seen */
+    uint64_t cpu_time;
+    unsigned tries;
+    bool is_followed;
+};
+
+struct attach {
+    struct table by_task;
+    struct list threads, to_open, to_close, to_watch;
+    struct thread *opening;
+    unsigned rounds;
+    uint64_t deadline;
+    bool has_opened, is_unsure;
+};
+
+static pid_t thread_id(const struct thread *thread)
+{
+    return (pid_t)thread->entry.key;
+}
+
+static struct thread *attach_find(struct attach *attach, pid_t task)
+{
+    struct table_entry *entry = table_find(&attach->by_task, (uint64_t)task);
+
+    return entry ? CONTAINER_OF(entry, struct thread, entry) : NULL;
+}
+
+static struct thread *attach_meet(struct attach *attach, pid_t task)
+{
+    struct thread *thread = attach_find(attach, task);
+
+    if (thread || !(thread = calloc(1, sizeof *thread)))
+        return thread;
+    table_add(&attach->by_task, &thread->entry, (uint64_t)task);
+    list_append(&attach->threads, &thread->link);
+    list_init(&thread->queue);
+    return thread;
+}
+
+static void thread_move(struct thread *thread, struct list *to)
+{
+    list_remove(&thread->queue);
+    if (to)
+        list_append(to, &thread->queue);
+}
+
+static void target_note_fork(struct family *family, pid_t parent, pid_t child, uint64_t time)
+{
+    struct attach *attach = CONTAINER_OF(family, struct linux_target, family)->attach;
+    const struct thread *creator = attach_find(attach, parent);
+    struct thread *born = attach_meet(attach, child);
+    struct thread *origin = creator ? creator->origin : NULL;
+
+    attach->is_unsure |= !born;
+    if (!born)
+        return;
+    born->is_followed = true;
+    if (!origin || time < origin->opened_at)
+        return;
+    born->origin = origin;
+    if (creator == origin && time <= origin->safe_at)
+        thread_move(origin, &attach->to_close);
+}
+
+/* Gives 0 if the kernel keeps no such figure. */
+static uint64_t thread_cpu_time(int dir)
+{
+    char text[96];
+
+    return proc_read_text(dir, "schedstat", text, sizeof text) < 0 ? 0 : strtoull(text, NULL, 10);
+}
+
+/* A fork never sleeps interruptibly, so only a thread in the state R or D can be in one. */
+static void thread_look(struct thread *thread, const struct linux_target *self, int dir)
+{
+    struct proc_stat stat;
+    const bool is_busy = self->needs_fork_checks && dir >= 0 && proc_read_stat(dir, &stat) == 0 &&
+                         strchr("RD", stat.state);
+    const uint64_t cpu_time = is_busy ? thread_cpu_time(dir) : 0;
+
+    if (is_busy && !thread->cpu_time)
+        thread->cpu_time = cpu_time + 1;
+    if (is_busy && cpu_time < thread->cpu_time + CLONE_TAKES) {
+        thread_move(thread, &self->attach->to_watch);
+        return;
+    }
+    thread->safe_at = self->needs_fork_checks ? clock_read(CLOCK_MONOTONIC) : 0;
+    thread_move(thread, NULL);
+}
+
+/* After the opens: an earlier setuid exec fails the check, and a later one drops the events. */
+static int target_end_thread(const struct linux_target *self, struct thread *thread,
+                             struct fault *fault)
+{
+    AUTO(close_fd)
+    int dir = self->spec.checked || self->needs_fork_checks
+                  ? proc_open_thread(self->dir, thread_id(thread))
+                  : -1;
+    const int error = self->spec.checked ? task_check_access(&self->spec, dir, fault) : 0;
+
+    self->attach->has_opened |= !error;
+    thread_look(thread, self, dir);
+    return error == -ESRCH ? 0 : error;
+}
+
+static int target_begin_thread(struct linux_tasks *all, struct linux_target *self,
+                               struct thread *thread, struct fault *fault)
+{
+    const int error =
+        thread->is_followed ? 0 : target_follow_thread(all, self, thread_id(thread), fault);
+
+    thread_move(thread, NULL);
+    thread->is_followed = true;
+    thread->origin = self->attach->opening = thread;
+    thread->opened_at = clock_read(CLOCK_MONOTONIC);
+    thread->safe_at = NEVER;
+    thread->cpu_time = 0;
+    return error ? error : ATTACH_OPEN;
+}
+
+static int attach_close_thread(struct attach *attach, struct thread *origin)
+{
+    list_each(thread, &attach->threads, struct thread, link)
+        if (thread->origin == origin)
+            thread->origin = NULL;
+    thread_move(origin, &attach->to_open);
+    return ATTACH_CLOSE;
+}
+
+/* The records are read after the list, so every listed thread's birth is among them. */
+static int target_find_missed(struct linux_target *self)
+{
+    struct attach *attach = self->attach;
+    AUTO(pid_list_clear) struct pid_list listed = {0};
+    const int error = self->target.task ? pid_list_add(&listed, self->target.task)
+                                        : proc_list_threads(self->dir, &listed);
+
+    if (self->family.lineage)
+        lineage_drain(self->family.lineage);
+    for (size_t t = 0; !error && t < listed.n; t++) {
+        struct thread *thread = attach_meet(attach, listed.pids[t]);
+
+        if (!thread)
+            return -ENOMEM;
+        if (!thread->origin)
+            thread_move(thread, &attach->to_open);
+    }
+    return error;
+}
+
+static int target_start_attach(struct linux_target *self)
+{
+    struct attach *attach = self->attach = calloc(1, sizeof *attach);
+
+    if (!attach)
+        return -ENOMEM;
+    list_init(&attach->threads);
+    list_init(&attach->to_open);
+    list_init(&attach->to_close);
+    list_init(&attach->to_watch);
+    self->family.on_fork = target_note_fork;
+
+    const int error = target_find_missed(self);
+    /* The events of an exec start only then, and a lone owner is waiting for its answer. */
+    self->needs_fork_checks = self->target.inherit && !self->spec.on_exec &&
+                              !(self->spec.is_owner && attach->by_task.n_entries == 1);
+    return error;
+}
+
+void target_end_attach(struct linux_target *self)
+{
+    struct attach *attach = TAKE(self->attach);
+
+    self->family.on_fork = NULL;
+    if (!attach)
+        return;
+    list_each_safe(thread, &attach->threads, struct thread, link) {
+        table_remove(&attach->by_task, &thread->entry);
+        free(thread);
+    }
+    free(attach);
+}
+
+/* Returns true while some thread may still be in a fork. */
+static bool target_watch_threads(const struct linux_target *self)
+{
+    struct attach *attach = self->attach;
+    const uint64_t now = clock_read(CLOCK_MONOTONIC);
+
+    /* Only those at the front, so that one call stays short. */
+    for (int looks = 0; looks < 64 && !list_is_empty(&attach->to_watch); looks++) {
+        struct thread *thread = CONTAINER_OF(attach->to_watch.next, struct thread, queue);
+        AUTO(close_fd) int dir = proc_open_thread(self->dir, thread_id(thread));
+
+        thread_look(thread, self, dir);
+        if (attach->to_watch.next == &thread->queue)
+            break;
+    }
+    attach->deadline = attach->deadline ? attach->deadline : now + PATIENCE;
+    return !list_is_empty(&attach->to_watch) && now < attach->deadline;
+}
+
+static int target_next_step(struct linux_tasks *all, struct linux_target *self, pid_t *task,
+                            struct fault *fault)
+{
+    struct attach *attach = self->attach;
+
+    for (struct thread *thread; (thread = list_first(&attach->to_close, struct thread, queue));) {
+        *task = thread_id(thread);
+        if (++thread->tries < TRIES_MAX)
+            return attach_close_thread(attach, thread);
+        attach->is_unsure = true;
+        thread->safe_at = 0;
+        thread_move(thread, NULL);
+    }
+    struct thread *thread = list_first(&attach->to_open, struct thread, queue);
+    if (!thread)
+        return ATTACH_DONE;
+    *task = thread_id(thread);
+    return target_begin_thread(all, self, thread, fault);
+}
+
+int target_attach(struct tasks *tasks, struct target *target, pid_t *task, struct fault *fault)
+{
+    struct linux_tasks *all = linux_tasks_of(tasks);
+    struct linux_target *self = linux_target_of(target);
+    int result = self->attach ? 0 : target_start_attach(self);
+    struct attach *attach = self->attach;
+
+    if (result)
+        return target_fail(result, fault);
+    if (attach->opening && (result = target_end_thread(self, TAKE(attach->opening), fault)))
+        return result;
+    if ((result = target_next_step(all, self, task, fault)) != ATTACH_DONE)
+        return result;
+
+    const bool must_wait = target_watch_threads(self);
+    if (must_wait && self->family.lineage)
+        lineage_drain(self->family.lineage);
+    if (!must_wait && target->inherit && (result = target_find_missed(self)))
+        return target_fail(result, fault);
+    if (!must_wait && ++attach->rounds > ROUNDS_MAX)
+        attach->is_unsure = true;
+    else if ((result = target_next_step(all, self, task, fault)) != ATTACH_DONE || must_wait)
+        return result == ATTACH_DONE ? ATTACH_WAIT : result;
+    if (!attach->has_opened || (!self->residence && pidfd_has_exited(self->pidfd)))
+        return target_fail(-ESRCH, fault);
+    if (attach->is_unsure || !list_is_empty(&attach->to_watch))
+        self->lasting_doubts |= PMUC_GAP_ATTACH;
+    target_end_attach(self);
+    return target_watch_anchors(all, self, fault);
+}
