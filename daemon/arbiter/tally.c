@@ -9,6 +9,8 @@
 /* The kernel's slices are taken together for at most this long, in case its coverage drifts. */
 #define POOLED_FOR (2 * SECOND)
 
+#define TRAP_TAKES (10 * MICROSECOND) /* at most, as in a virtual machine */
+
 /* Fitted along with those in spread.c. */
 static const double few_weight = 6, prior_weight = 4, pooled_prior_weight = 20, tail_weight = 0.05;
 
@@ -138,6 +140,14 @@ static double tally_doubt(const struct tally *tally, double variance)
     return doubt;
 }
 
+/* Unwatched, the target takes no traps and so runs faster: by up to an event each nanosecond. */
+static double rate_without_traps(double rate)
+{
+    const double trapped = rate * (double)TRAP_TAKES;
+
+    return trapped < 1 ? fmin(1, rate / (1 - trapped)) : fmax(1, rate);
+}
+
 void tally_report(struct tally *tally, struct pmuc_count *count)
 {
     const struct stretch *total = &tally->total;
@@ -153,9 +163,11 @@ void tally_report(struct tally *tally, struct pmuc_count *count)
         /* Rare events come one by one, and seeing none is no proof that there were none. */
         const double counting = ((double)total->count + 1) * odds * (1 + odds);
         const double blind = rate * (double)tally->blind / 2;
+        const double haste =
+            tally->traps ? (rate_without_traps(rate) - rate) * (double)total->missed / COUNT_Z : 0;
 
-        tally->variance =
-            fmax(tally->variance, spread_settle(&tally->spread) + counting + blind * blind);
+        tally->variance = fmax(tally->variance, spread_settle(&tally->spread) + counting +
+                                                    blind * blind + haste * haste);
         doubt = tally_doubt(tally, tally->spread.settled);
     }
     count->raw = total->count;

@@ -45,6 +45,7 @@ struct tally {
     struct spread spread;
     uint64_t blind;
     double variance;
+    bool traps; /* each event that is seen stops the target for a while, as a watchpoint's does */
 };
 
 void tally_add(struct tally *tally, const struct window *window);

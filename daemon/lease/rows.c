@@ -166,6 +166,7 @@ static void stake_draft_rows(const struct stake *stake, size_t per_event)
                     &lease->drafts[stake->strands[s].events[e] * per_event + column];
                 struct pmuc_count part = {0};
 
+                tap->events[e].tally.traps = stake->pool && stake->pool->kind == POOL_DEBUG;
                 tally_report(&tap->events[e].tally, &part);
                 if (lease->counting) {
                     part.reasons |= tap->pending ? PMUC_GAP_OUTSIDER : 0;

@@ -44,6 +44,12 @@ static void scenario_judge(const struct scenario *scenario, const struct pmuc_co
     if (is_open_pin && row->status != PMUC_EXACT)
         cr_log_info("scenario %u: a pin is %s, for reasons %#" PRIx64, scenario->number,
                     pmuc_status_name(row->status), row->reasons);
+    if (row->status == PMUC_SCALED &&
+        fabs((double)row->value - (double)scenario->truth) > row->error)
+        cr_log_info("scenario %u: %" PRIu64 " +- %.0f for %" PRIu64 ", seen for %" PRIu64
+                    " of %" PRIu64 " us",
+                    scenario->number, row->value, row->error, scenario->truth,
+                    row->running_ns / 1000, row->enabled_ns / 1000);
     score.rows++;
     score.partial += row->status == PMUC_PARTIAL;
     score.pins += is_open_pin;
