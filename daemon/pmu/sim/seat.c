@@ -86,18 +86,23 @@ void group_stop(struct sim_event *leader)
 /* All of its enabled members, or none. */
 static bool group_start(struct sim_event *leader, struct seat *seat)
 {
+    bool fits = true;
+
     group_sync(leader);
     for (struct sim_event *event = leader; event; event = group_next(event)) {
         if (event->state != EVENT_INACTIVE)
             continue;
+        /* Every member chooses its offcore register, even in a group that does not fit. */
         if (!bank_add(&seat->bank, &event->need)) {
-            group_stop(leader);
-            return false;
+            fits = false;
+            continue;
         }
         event->state = EVENT_ACTIVE;
         lbr_add(seat, event);
     }
-    return true;
+    if (!fits)
+        group_stop(leader);
+    return fits;
 }
 
 bool group_is_here(const struct sim_event *leader)
