@@ -38,7 +38,10 @@ static void remarks_log(void)
 
 int loader_open(struct bpf_object **object, const struct loader_image *image, struct fault *fault)
 {
-    const struct bpf_object_open_opts options = {.sz = sizeof(options), .object_name = image->name};
+    /* With no path, libbpf seeks a type that the kernel lacks in modules, by CAP_SYS_ADMIN. */
+    const struct bpf_object_open_opts options = {.sz = sizeof(options),
+                                                 .object_name = image->name,
+                                                 .btf_custom_path = "/sys/kernel/btf/vmlinux"};
 
     libbpf_set_print(remarks_add);
     n_remarks = 0;

@@ -559,10 +559,9 @@ int meter_switch_out(void)
     const struct task_struct *task = (const struct task_struct *)bpf_get_current_task();
     struct meter_cpu *state = cpu_state(bpf_get_smp_processor_id());
 
-    if (!state || state->address != (__u64)task || !bpf_core_field_exists(task->se.cfs_rq))
+    if (!state || state->address != (__u64)task || state->move.at ||
+        !bpf_core_field_exists(task->se.cfs_rq))
         return 0;
-    if (state->move.at)
-        cpu_settle(0, 0);
 
     const struct task_struct *next = BPF_CORE_READ(task, se.cfs_rq, rq, curr);
     const struct cgroup *cgroup = BPF_CORE_READ(next, cgroups, dfl_cgrp);
@@ -572,35 +571,6 @@ int meter_switch_out(void)
     cpu_switch_to(state, (__u64)next, (__u64)cgroup, BPF_CORE_READ(cgroup, kn, id),
                   (__u64)BPF_CORE_READ(cgroup, level));
     return 0;
-}
-
-/* Runs in the task that arrives. Some kernels run no program while certain tasks have the CPU. */
-SEC("raw_tp")
-int meter_switch_in(void)
-{
-    const struct task_struct *task = (const struct task_struct *)bpf_get_current_task();
-    struct meter_cpu *state = cpu_state(bpf_get_smp_processor_id());
-
-    if (!state || !bpf_core_field_exists(task->se.cfs_rq))
-        return 0;
-
-    const __u64 before = state->switches;
-
-    state->switches = BPF_CORE_READ(task, se.cfs_rq, rq, nr_switches);
-    if (state->address == (__u64)task)
-        return 0;
-    /* Two switches are one to such a task and one from it. With more, the counts go to nobody. */
-    if (state->switches - before > 2)
-        state->based = 0;
-    state->address = (__u64)task;
-    return cpu_settle(0, 0);
-}
-
-/* An exec can change who may trace the task. */
-SEC("tp_btf/sched_process_exec")
-int meter_exec(void)
-{
-    return orders.screens ? cpu_settle(0, 0) : 0;
 }
 
 /* Runs before any task can enter the cgroup. The broker drops those that no lease wants. */
@@ -668,13 +638,42 @@ int meter_attach(const __u64 *arguments)
     return 0;
 }
 
-/* During a move, perf interrupts the CPU that runs the task. This runs at any such interrupt. */
-SEC("raw_tp")
-int meter_moved(void)
+/* Some kernels run no program while certain tasks have the CPU. True if one has just left it. */
+static __always_inline bool cpu_note_arrival(struct meter_cpu *state,
+                                             const struct task_struct *task)
 {
-    const struct meter_cpu *state = cpu_state(bpf_get_smp_processor_id());
+    if (!orders.sees_arrivals || !bpf_core_field_exists(task->se.cfs_rq))
+        return false;
 
-    return state && state->cgroup != bpf_get_current_cgroup_id() ? cpu_settle(0, 0) : 0;
+    const __u64 before = state->switches;
+
+    state->switches = BPF_CORE_READ(task, se.cfs_rq, rq, nr_switches);
+    if (state->address == (__u64)task)
+        return false;
+    /* Two switches are one to such a task and one from it. With more, the counts go to nobody. */
+    if (state->switches - before > 2)
+        state->based = 0;
+    state->address = (__u64)task;
+    return true;
+}
+
+/*
+ * Runs in a task that has just got the CPU; after an exec, which can change who may trace the task;
+ * and at an interrupt from another CPU, which perf sends when it moves the task to another cgroup.
+ */
+SEC("raw_tp")
+int meter_look(void)
+{
+    const __u64 task = bpf_get_current_task();
+    struct meter_cpu *state = cpu_state(bpf_get_smp_processor_id());
+
+    if (!state || state->handover.busy)
+        return 0;
+    return cpu_note_arrival(state, (const struct task_struct *)task) ||
+                   state->cgroup != bpf_get_current_cgroup_id() ||
+                   (orders.screens && state->owner != (__u32)task_find_owner(task))
+               ? cpu_settle(0, 0)
+               : 0;
 }
 
 /* Never attached: the broker runs it on a CPU. */

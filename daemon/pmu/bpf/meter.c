@@ -31,9 +31,8 @@ enum {
     PREALLOCATED_BYTES = 16 << 20,
 };
 
-static const char *const hook_names[N_HOOKS] = {"meter_switch",   "meter_attach", "meter_exec",
-                                                "meter_mkdir",    "meter_rmdir",  "meter_moved",
-                                                "meter_switch_in"};
+static const char *const hook_names[HOOK_EXEC] = {"meter_switch", "meter_attach", "meter_mkdir",
+                                                  "meter_rmdir"};
 
 /* libbpf fixes the types. NOLINTNEXTLINE(readability-non-const-parameter) */
 static int alarm_answer(void *context, void *cpu, size_t size)
@@ -197,8 +196,12 @@ static struct bpf_link *program_attach_to_first(const struct bpf_program *progra
 
 static int bpf_meter_attach(struct bpf_meter *self)
 {
-    for (unsigned hook = 0; hook < HOOK_MOVED; hook++) {
-        self->links[hook] = bpf_program__attach(bpf_meter_program(self, hook_names[hook]));
+    const struct bpf_program *look = bpf_meter_program(self, "meter_look");
+
+    for (unsigned hook = 0; hook <= HOOK_EXEC; hook++) {
+        self->links[hook] = hook == HOOK_EXEC
+                                ? bpf_program__attach_raw_tracepoint(look, "sched_process_exec")
+                                : bpf_program__attach(bpf_meter_program(self, hook_names[hook]));
         if (!self->links[hook]) {
             const int error = -errno;
 
@@ -206,10 +209,9 @@ static int bpf_meter_attach(struct bpf_meter *self)
             return error;
         }
     }
-    self->links[HOOK_MOVED] = program_attach_to_first(
-        bpf_meter_program(self, hook_names[HOOK_MOVED]), interrupts, COUNT_OF(interrupts));
-    self->links[HOOK_SWITCH_IN] = program_attach_to_first(
-        bpf_meter_program(self, hook_names[HOOK_SWITCH_IN]), arrivals, COUNT_OF(arrivals));
+    self->links[HOOK_MOVED] = program_attach_to_first(look, interrupts, COUNT_OF(interrupts));
+    self->links[HOOK_SWITCH_IN] = program_attach_to_first(look, arrivals, COUNT_OF(arrivals));
+    self->orders->sees_arrivals = self->links[HOOK_SWITCH_IN] != NULL;
     bpf_meter_attach_to_switches(self);
     return 0;
 }

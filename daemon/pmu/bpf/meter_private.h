@@ -12,10 +12,10 @@
 enum hook {
     HOOK_SWITCH,
     HOOK_ATTACH,
-    HOOK_EXEC,
     HOOK_MKDIR,
     HOOK_RMDIR,
-    HOOK_MOVED, /* this and the next are optional */
+    HOOK_EXEC, /* this and the rest share one program, since each takes long to verify */
+    HOOK_MOVED,
     HOOK_SWITCH_IN,
     N_HOOKS,
 };

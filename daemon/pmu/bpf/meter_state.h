@@ -28,6 +28,7 @@ struct meter_orders {
     __u64 levels; /* at which some cgroup is watched */
     __u32 used, timed;
     __u32 screens, follows; /* how many leases need tasks' owners, and new cgroups */
+    __u64 sees_arrivals;    /* whether a hook runs in each task that gets the CPU */
 
     /* Only mkdir and rmdir write these, under the kernel's lock on the hierarchy. */
     __u64 new_levels; /* at which a new cgroup has been watched */
