@@ -187,5 +187,6 @@ CGROUP_TEST(cgroups_pattern, a_thousand_under_a_standing_lease_leave_only_their_
         cr_assert_leq(broker_memory_kb(), memory_kb + 64 + 1000 * 3 / 5, "%ld kB, from %ld",
                       broker_memory_kb(), memory_kb);
     tenant_visit("job-that-stays", 9);
+    assert_contains(rows_read(lease), text("%s=0! ", cgroup_path("job0")));
     cr_assert_str_eq(rows_read(lease), text("%s=9 ", cgroup_path("job-that-stays")));
 }

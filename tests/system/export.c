@@ -78,6 +78,30 @@ SYSTEM_TEST(export, an_ordinary_user_gets_what_a_rule_allows)
     cr_assert_eq(metrics_value(bob.out, "pmubroker_leases{mode=\"flexible\",state=\"active\"}"), 2);
 }
 
+static int scraped_port;
+
+static int scrape_as_caller(void)
+{
+    return strstr(exporter_ask((struct exporter){.port = scraped_port},
+                               "GET /metrics HTTP/1.0\r\n\r\n"),
+                  "pmubroker_up")
+               ? 0
+               : -EACCES;
+}
+
+SYSTEM_TEST(export, serves_only_the_local_users_that_it_is_told_to)
+{
+    need_users();
+    node_start(NODE_CONFIG);
+
+    const struct exporter exporter = exporter_start(LISTEN " --allow 1000");
+
+    scraped_port = exporter.port;
+    cr_assert_eq(process_call_as(ALICE, scrape_as_caller), 0);
+    cr_assert_eq(process_call_as(BOB, scrape_as_caller), -EACCES);
+    exporter_stop(exporter);
+}
+
 SYSTEM_TEST(export, outlives_the_broker_and_follows_a_reload)
 {
     const struct exporter exporter = exporter_start(LISTEN);

@@ -99,6 +99,21 @@ SYSTEM_TEST(locked_down, everyone_may_count_where_the_kernel_would_let_them)
     cr_assert_eq(stat.status, 0, "%s", stat.err);
 }
 
+/* At this level the broker gives up CAP_SYS_ADMIN. */
+SYSTEM_TEST(locked_down, bpf_loads_where_the_kernel_is_not_locked_down)
+{
+    need_guest();
+    need_cgroups();
+    text_to_file(PARANOID, "2");
+    broker_start();
+    text_to_file(PARANOID, "3");
+
+    struct pmuc_lease *lease = client_reserve(client_connect(), .scope = PMUC_CGROUP,
+                                              .cgroup = cgroup_make("a"), .events = FAULTS);
+
+    assert_method(lease, "bpf");
+}
+
 SYSTEM_TEST(locked_down, setuid_exec_is_partial_and_is_not_counted_again)
 {
     broker_start_locked_down("");

@@ -185,6 +185,7 @@ static void scenarios_run(void)
                                     .seed = {1, (uint16_t)mixed, (uint16_t)(mixed >> 16)}};
         const unsigned kind = roll(&scenario, 5);
 
+        deadline_start();
         scenario.mode = roll(&scenario, 2) ? PMUC_PINNED : PMUC_FLEXIBLE;
         if (kind < 3)
             scenario_watch(&scenario, conn, kind ? PMUC_PROCESS : PMUC_SYSTEM);

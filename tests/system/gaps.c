@@ -1,0 +1,173 @@
+/* SPDX-License-Identifier: MIT */
+/* What the broker did not see shows in every output, and what it can see is not lost. */
+#include <signal.h>
+
+#include "tests/support/harness.h"
+
+static const json_t *only_row(const char *output)
+{
+    return json_array_get(report_rows(output, 1), 0);
+}
+
+static const char *stat_of_setuid(const char *flags)
+{
+    return text("pmuctl stat -e page-faults %s -- ./setuid-loop 2", flags);
+}
+
+SYSTEM_TEST(gaps, the_reason_is_in_every_format_and_fails_strict)
+{
+    setuid_loop_make();
+    broker_start();
+
+    assert_contains(process_run(0, stat_of_setuid("")).err, "runs a setuid program");
+    assert_contains(process_run(0, stat_of_setuid("-x,")).err, ",setuid");
+    cr_assert_str_eq(report_string(only_row(process_run(0, stat_of_setuid("-j")).err), "reason"),
+                     "setuid");
+    process_run(125, stat_of_setuid("--strict"));
+}
+
+SYSTEM_TEST(gaps, a_setuid_child_is_seen_among_800_others)
+{
+    setuid_loop_make();
+    broker_start();
+
+    const struct puppet job = puppet_start();
+    struct pmuc_lease *lease = client_reserve(client_connect(), .events = FAULTS, .pid = job.pid);
+
+    for (unsigned child = 0; child < 800; child++)
+        puppet_do(job, child == 100 ? "setuid-loop" : "child-hit 0 0");
+    cr_assert(client_read(lease, 0).reasons & PMUC_GAP_SETUID);
+}
+
+SYSTEM_TEST(gaps, a_delay_that_outlasts_the_command_counts_nothing)
+{
+    need_counting();
+    broker_start();
+    cr_assert_str_eq(
+        report_string(only_row(process_run(0, "pmuctl stat -j -D 60000 -e faults -- true").err),
+                      "status"),
+        "not-counted");
+}
+
+SYSTEM_TEST(gaps, a_revoke_fails_stat_and_lowers_its_coverage)
+{
+    need_cpu_scope();
+    broker_start();
+
+    const struct outcome stat = process_run(
+        125, "pmuctl stat -j -a -e faults -o rows -- sh -c 'pmuctl revoke 1; sleep 0.5'");
+    const json_t *row = only_row(text_of_file("rows"));
+
+    cr_assert_str_eq(report_string(row, "reason"), "revoked", "%s", stat.err);
+    cr_assert_lt(report_number(row, "pcnt-running"), 95);
+}
+
+SYSTEM_TEST(gaps, what_would_be_ignored_is_refused)
+{
+    need_counting();
+    broker_start_for_sampling("");
+    assert_contains(process_run(125, "pmuctl record -e cpu-clock:S -- true").err, "leave out :S");
+    assert_contains(process_run(125, "pmuctl hold --pmu cpu --pmu breakpoint -n 1 -- true").err,
+                    "--pmu");
+    assert_contains(process_run(0, "pmuctl stat -o - -e faults -- true").err, "faults");
+    cr_assert_neq(access("-", F_OK), 0);
+}
+
+SYSTEM_TEST(gaps, an_alias_may_pin)
+{
+    need_counting();
+    broker_start_with("[aliases]\nfoo = faults:D\n", "");
+    report_rows(process_run(0, "pmuctl stat --strict -j -e foo,task-clock -- true").err, 2);
+}
+
+SYSTEM_TEST(gaps, two_stars_reach_every_level_and_a_stopped_broker_misses_no_cgroup)
+{
+    struct pmuc_snapshot *rows;
+    struct pmuc_count row;
+
+    cgroup_start_broker("bpf", "");
+
+    struct pmuc_lease *lease =
+        client_reserve(client_connect(), .scope = PMUC_CGROUP, .cgroup = cgroup_path(""),
+                       .cgroup_pattern = "**/pod", .events = FAULTS);
+
+    kill(broker_pid(), SIGSTOP);
+    cgroup_make("a");
+    cgroup_make("a/b");
+    cgroup_make("a/b/pod");
+    tenant_visit("a/b/pod", 1010);
+    cgroup_remove("a/b/pod");
+    kill(broker_pid(), SIGCONT);
+    assert_ok(pmuc_read_all(lease, &rows));
+    cr_assert_eq(pmuc_snapshot_count(rows, 0, &row), 1);
+    cr_assert_str_eq(row.cgroup, "a/b/pod");
+    cr_assert_eq(row.value, 1010);
+    assert_status(row, PMUC_EXACT);
+    cr_assert_eq(pmuc_snapshot_count(rows, 1, &row), 0);
+    pmuc_snapshot_free(rows);
+}
+
+SYSTEM_TEST(gaps, the_exporter_keeps_a_removed_cgroups_count)
+{
+    need_cgroups();
+    cgroup_start_broker(
+        "bpf", text("[lease jobs]\nevents = " FAULTS "\ncgroups = %s\n", cgroup_path("job*")));
+    client_await_state(client_connect(), "jobs", "active");
+    cgroup_make("job1");
+    tenant_visit("job1", 77);
+    cgroup_remove("job1");
+    for (int scrape = 0; scrape < 2; scrape++) {
+        const char *series =
+            process_run(0, "sh -c 'pmuctl export --once | grep \"^pmubroker_.*events_total\"'").out;
+
+        assert_contains(series, "job1");
+        assert_contains(series, "event=\"" FAULTS "\"} 77\n");
+    }
+}
+
+SYSTEM_TEST(gaps, a_users_hold_leaves_a_standing_lease_its_share_unless_a_rule_allows)
+{
+    need_users();
+    broker_start_with("[lease node]\nevents = cycles,branches,branch-misses\n"
+                      "[rule bob]\nusers = 1001\nallow = displace\n",
+                      "--simulate amd-zen");
+    client_await_state(client_connect(), "node", "active");
+    assert_contains(process_run(125, text("%s pmuctl hold -n all -- true", as_user(ALICE))).err,
+                    "displace");
+    process_run(0, text("%s pmuctl hold -n 1 -- true", as_user(ALICE)));
+    process_run(0, text("%s pmuctl hold -n all -- true", as_user(BOB)));
+}
+
+SYSTEM_TEST(gaps, a_reload_refuses_a_key_that_applies_at_the_start_only)
+{
+    need_root();
+    broker_start();
+    text_to_file("broker.conf", "[broker]\ntracepoints = no\n");
+    assert_contains(process_run(125, "pmuctl reload").err, "only at the start");
+}
+
+SYSTEM_TEST(two_cpus, a_lease_follows_a_cpu_that_comes_online)
+{
+    need_two_cpus();
+    need_guest();
+    need_watchpoints();
+    machine_set_online(1, false);
+    broker_start();
+
+    struct pmuc_lease *lease = client_reserve(client_connect(), .scope = PMUC_SYSTEM,
+                                              .mode = PMUC_PINNED, .events = watchpoints(0, 1));
+    const struct puppet job = puppet_start();
+
+    machine_set_online(1, true);
+
+    const struct pmuc_count before = client_read(lease, 0);
+
+    cr_assert_eq(before.reasons, PMUC_GAP_CPU_ONLINE);
+    cr_assert_eq(puppet_do(job, "cpu 1"), 0);
+    puppet_do(job, "hit 0 1000");
+
+    const struct pmuc_count since = client_read_since(lease, 0, &before);
+
+    cr_assert_eq(since.value, 1000);
+    assert_status(since, PMUC_EXACT);
+}
