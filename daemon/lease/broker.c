@@ -153,7 +153,8 @@ int fault_explain_open(int error, struct fault *fault)
     case -EDQUOT:
         return fault_set(fault, error,
                          "over quota: this would take more of the broker's descriptors than "
-                         "max_descriptors allows one user; ask for fewer events or CPUs");
+                         "one user may have, by max_descriptors or as 5/8 of its RLIMIT_NOFILE; "
+                         "ask for fewer events or CPUs");
     case -ENOMEM:
         return fault_no_memory(fault);
     case -ESRCH:

@@ -2,6 +2,7 @@
 # The benchmarks; docs/development.md describes the targets.
 
 .PHONY: bench bench-accuracy bench-cgroups bench-problems bench-overhead bench-record bench-footprint
+.PHONY: bench-attach
 BENCH := $(O)/tests/bench
 
 # ---- Speed ----
@@ -54,12 +55,15 @@ bench-problems: all $(BENCH)/troubled
 bench-overhead: all $(O)/tests/programs/hitter
 	tests/bench/overhead $(O)
 
-$(BENCH)/loaded: tests/bench/loaded.c
+$(BENCH)/loaded $(BENCH)/server: $(BENCH)/%: tests/bench/%.c
 	@mkdir -p $(@D)
-	$(CC) -std=gnu11 -O2 $(BASE_CPPFLAGS) $(TEST_WARNINGS) -o $@ $<
+	$(CC) -std=gnu11 -O2 $(BASE_CPPFLAGS) $(TEST_WARNINGS) -o $@ $< -pthread
 
 bench-record: all $(BENCH)/loaded
 	@tests/bench/record $(O)
+
+bench-attach: all $(BENCH)/server
+	@tests/bench/attach $(O)
 
 bench-footprint:
 	tests/bench/footprint

@@ -146,6 +146,34 @@ SYSTEM_TEST(gaps, a_reload_refuses_a_key_that_applies_at_the_start_only)
     assert_contains(process_run(125, "pmuctl reload").err, "only at the start");
 }
 
+SYSTEM_TEST(gaps, stat_keeps_what_was_counted_a_second_before_a_crash)
+{
+    need_counting();
+    broker_start();
+
+    const struct outcome stat =
+        process_run(125, text("pmuctl stat -j -e " FAULTS " -o rows -- sh -c 'sleep 2; kill -9 %d'",
+                              broker_pid()));
+    const json_t *row = only_row(text_of_file("rows"));
+
+    broker_kill();
+    cr_assert_str_eq(report_string(row, "reason"), "broker-gone", "%s", stat.err);
+    cr_assert_gt(report_number(row, "raw"), 20);
+}
+
+SYSTEM_TEST(gaps, the_built_in_limits_let_64_ranks_record)
+{
+    need_users();
+    broker_start_with("[defaults]\nallow = sampling\n", "--simulate intel-server");
+
+    struct pmuc_conn *conn = client_connect_as(ALICE);
+
+    for (int rank = 0; rank < 64; rank++)
+        client_reserve(conn, .events = "cycles:u", .sample_frequency = 1000,
+                       .pid = puppet_start_under(as_user(ALICE)).pid);
+    cr_assert_eq(client_leases(conn), 64);
+}
+
 SYSTEM_TEST(two_cpus, a_lease_follows_a_cpu_that_comes_online)
 {
     need_two_cpus();

@@ -2,6 +2,7 @@
 /* Quotas and standing leases where time and CPUs have to be under the test's control. */
 #include <stdio.h>
 
+#include "daemon/lease/rules.h"
 #include "daemon/lease/standing.h"
 #include "tests/unit/rig.h"
 
@@ -101,4 +102,34 @@ Test(quota, standing_lease_waits_for_its_cpu_and_cannot_be_attached_once_revoked
     cr_assert_eq(standing_find(rig.broker, &root, "node", &lease, &fault), -ENOENT);
     rig_reconfigure();
     cr_assert_eq(standing_find(rig.broker, &root, "node", &lease, &fault), 0);
+}
+
+Test(quota, max_pinned_is_not_a_sum_over_processes)
+{
+    rig_start("amd-zen");
+
+    struct user *user = limited_user(LIMIT_PINNED, 2);
+
+    for (int rank = 0; rank < 8; rank++)
+        rig_reserve(user, .events = rig_events(0, 2), .mode = PMUC_PINNED, .pid = rig_job(-1));
+    cr_assert_null(
+        rig_ask(user, .events = rig_events(0, 3), .mode = PMUC_PINNED, .pid = rig_job(-1)));
+    cr_assert_eq(user->error, -EDQUOT);
+}
+
+Test(quota, the_built_in_limits_let_64_ranks_record_on_256_cpus)
+{
+    rig_start("cpus-256");
+
+    struct user *user = rig_user(1000);
+    const struct settings settings = {.defaults.allow = RIGHT_OWN_TASKS | RIGHT_SAMPLING};
+    struct identity *identity = &user->client.identity;
+
+    identity->is_root = false;
+    identity->membership = &(struct membership){0};
+    rules_assign(&settings, &(struct gate){0}, 256, identity);
+    identity->membership = NULL;
+    cr_assert(identity->is_limited);
+    for (int rank = 0; rank < 64; rank++)
+        rig_reserve(user, .events = "cycles:u", .sample_frequency = 1000, .pid = rig_job(-1));
 }
