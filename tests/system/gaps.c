@@ -26,6 +26,22 @@ SYSTEM_TEST(gaps, the_reason_is_in_every_format_and_fails_strict)
     process_run(125, stat_of_setuid("--strict"));
 }
 
+SYSTEM_TEST(gaps, a_private_broker_sees_a_brief_setuid_child)
+{
+    need_users();
+    setuid_loop_make();
+    broker_put_on_public_path();
+    process_run(0, "cp \"$(which loop)\" loop");
+
+    const char *stat = text("env -u PMUBROKER_SOCKET %s pmuctl stat -j -e " FAULTS, as_user(ALICE));
+    const json_t *plain = only_row(process_run(0, text("%s -- sh -c './loop 2; true'", stat)).err);
+    const json_t *setuid =
+        only_row(process_run(0, text("%s -- sh -c './setuid-loop 2; true'", stat)).err);
+
+    cr_assert_str_eq(report_string(plain, "status"), "exact");
+    cr_assert_str_eq(report_string(setuid, "reason"), "setuid");
+}
+
 SYSTEM_TEST(gaps, a_setuid_child_is_seen_among_800_others)
 {
     setuid_loop_make();

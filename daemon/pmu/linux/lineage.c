@@ -13,8 +13,6 @@
 #include "daemon/pmu/linux/task_records.h"
 #include "pmuclient.h"
 
-/* A look in /proc that comes later than this after an exit record proves nothing. */
-#define PROMPT (50 * MILLISECOND)
 #define CLOCK_TICK (10 * MILLISECOND) /* of a start time in /proc */
 
 enum {
@@ -34,6 +32,7 @@ struct kin {
     pid_t process;
     unsigned exits; /* records so far; only a first thread is kept after one */
     uint64_t exited_at;
+    bool lacks_code; /* it has begun an exec, and mapped nothing since */
     bool was_looked_for, seems_gone;
     struct membership {
         struct badge *badge;
@@ -192,7 +191,7 @@ static void lineage_note_exit(struct lineage *lineage, const struct task_record 
         kin = kin_new(lineage, exit->process, exit->task);
     if (!kin)
         return;
-    if (kin->exits && lineage->records.whole_cpus)
+    if (lineage->records.whole_cpus ? kin->exits > 0 : kin->lacks_code)
         kin_revive(lineage, kin, true);
     for (size_t f = 0; f < kin->n_families; f++) {
         struct family *family = kin->families[f].badge->family;
@@ -228,33 +227,27 @@ static void lineage_note_exec(struct lineage *lineage, pid_t process)
     kin_revive(lineage, first, first->exits > (successor ? 1U : 0U));
 }
 
-/* A setuid program may run for days and cause no record. A zombie still shows its ids. */
-static bool kin_has_lived_on(const struct kin *kin, bool asks_zombies, bool *exists)
+/* A setuid program may run for days and cause no record. */
+static void lineage_look_in_proc(struct lineage *lineage, struct kin *kin)
 {
     const uint64_t age = clock_read(CLOCK_MONOTONIC) - kin->exited_at;
     AUTO(close_fd) int dir = proc_open(kin->process);
-    struct proc_status status;
     struct proc_stat stat;
 
-    *exists = dir >= 0 && !proc_read_stat(dir, &stat) &&
-              stat.born <= clock_read(CLOCK_BOOTTIME) - age + CLOCK_TICK;
-    return *exists && (!stat.exiting ||
-                       (asks_zombies && !proc_read_status(dir, &status) &&
-                        (status.uids[0] != status.uids[2] || status.gids[0] != status.gids[2])));
+    kin->was_looked_for = true;
+    if (dir >= 0 && !proc_read_stat(dir, &stat) && !stat.exiting &&
+        stat.born <= clock_read(CLOCK_BOOTTIME) - age + CLOCK_TICK)
+        lineage_note_exec(lineage, kin->process);
 }
 
-static void lineage_look_in_proc(struct lineage *lineage, struct kin *kin)
+static void lineage_note_code(struct lineage *lineage, const struct task_record *record)
 {
-    const bool is_only_evidence = !lineage->records.whole_cpus;
-    bool exists;
+    if (record->type == PERF_RECORD_COMM)
+        lineage_note_exec(lineage, record->process);
 
-    kin->was_looked_for = !is_only_evidence;
-    if (kin_has_lived_on(kin, is_only_evidence, &exists)) {
-        lineage_note_exec(lineage, kin->process);
-    } else if (is_only_evidence && !lineage_find_later_thread(lineage, kin->process)) {
-        lineage->holes += !exists && clock_read(CLOCK_MONOTONIC) - kin->exited_at > PROMPT;
-        kin_free(lineage, kin);
-    }
+    struct kin *kin = lineage_find(lineage, record->task);
+    if (kin)
+        kin->lacks_code = record->type == PERF_RECORD_COMM;
 }
 
 /* A process that had gone before these records were read can have none still to come. */
@@ -283,7 +276,7 @@ static void lineage_read_records(struct lineage *lineage)
         else if (record->type == PERF_RECORD_EXIT)
             lineage_note_exit(lineage, record);
         else
-            lineage_note_exec(lineage, record->process);
+            lineage_note_code(lineage, record);
     }
 }
 
@@ -293,8 +286,6 @@ void lineage_drain(struct lineage *lineage)
     list_each_safe(kin, &lineage->exited, struct kin, link)
         if (!kin->was_looked_for)
             lineage_look_in_proc(lineage, kin);
-    if (!lineage->records.whole_cpus)
-        return;
     /* A setuid program that ended just before the look has left its second exit record. */
     lineage_read_records(lineage);
     lineage_sweep(lineage);

@@ -8,9 +8,8 @@
  * lives on.
  *
  * A lineage that watches whole CPUs serves any number of families, and sees the task's forks and
- * true exit after such a record. One that watches the tasks of one family needs no privilege, but
- * has to look in
- * /proc after each exit, before a setuid program has had time to end.
+ * true exit after such a record. One that watches the tasks of one family needs no privilege. It
+ * knows a setuid exec by an exit record that comes before the new program's first mapping.
  */
 #pragma once
 

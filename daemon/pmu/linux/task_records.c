@@ -23,7 +23,8 @@ static int event_open(pid_t task, int cpu, bool records, uint32_t watermark)
     struct perf_event_attr attr = perf_dummy_attr(task > 0 ? PMU_INHERIT : 0);
 
     attr.task = records;
-    attr.comm = attr.comm_exec = task < 0;
+    attr.comm = attr.comm_exec = records;
+    attr.mmap = task > 0;
     attr.sample_id_all = 1;
     attr.sample_type = PERF_SAMPLE_TIME;
     attr.watermark = 1;
@@ -37,7 +38,7 @@ static int event_open(pid_t task, int cpu, bool records, uint32_t watermark)
 static int task_records_add_ring(struct task_records *self, int cpu, size_t size, int epoll_fd)
 {
     const int fd = self->whole_cpus ? event_open(-1, cpu, true, (uint32_t)size / 8)
-                                    : event_open(0, cpu, false, 1);
+                                    : event_open(0, cpu, false, (uint32_t)size / 8);
 
     if (fd < 0)
         return fd == -ENODEV ? 0 : fd;
@@ -100,7 +101,7 @@ bool task_records_are_due(const struct task_records *self)
 {
     for (const struct task_ring *at = self->rings;
          self->n_rings && at < self->rings + self->n_rings; at++)
-        if (ring_fill(&at->ring) > (self->whole_cpus ? at->ring.size / 16 : 0))
+        if (ring_fill(&at->ring) > at->ring.size / 16)
             return true;
     return false;
 }
@@ -122,8 +123,9 @@ static bool ring_read_records(struct ring *ring, uint64_t until, struct task_rec
             continue;
         ring_copy(ring, sizeof header, ids, sizeof ids);
         if (header.type != PERF_RECORD_LOST && ARRAY_GROW(*records, *n))
-            (*records)[(*n)++] =
-                (struct task_record){time, header.type, ids[0], ids[is_name ? 1 : 2], ids[3]};
+            (*records)[(*n)++] = (struct task_record){
+                time, header.type, ids[0], ids[is_name || header.type == PERF_RECORD_MMAP ? 1 : 2],
+                ids[3]};
         else
             is_whole = false;
     }

@@ -10,7 +10,7 @@
 
 struct task_record {
     uint64_t time;
-    uint32_t type; /* PERF_RECORD_FORK, PERF_RECORD_EXIT, or PERF_RECORD_COMM for an exec */
+    uint32_t type; /* PERF_RECORD_FORK, _EXIT, _COMM for an exec, or _MMAP unless whole_cpus */
     pid_t process, task, parent_task;
 };
 
