@@ -177,6 +177,26 @@ SYSTEM_TEST(gaps, stat_keeps_what_was_counted_a_second_before_a_crash)
     cr_assert_gt(report_number(row, "raw"), 20);
 }
 
+SYSTEM_TEST(gaps, a_clean_stop_delivers_every_sample)
+{
+    struct pmuc_record record;
+    unsigned samples = 0;
+
+    need_watchpoints();
+    broker_start_for_sampling("");
+
+    const struct puppet job = puppet_start();
+    struct pmuc_lease *lease =
+        client_reserve(client_connect(), .events = watchpoints(0, 1), .mode = PMUC_PINNED,
+                       .pid = job.pid, .sample_period = 1);
+
+    puppet_do(job, "hit 0 500");
+    broker_stop();
+    while (pmuc_next_record(lease, &record) == 1)
+        samples += record.type == PMUC_RECORD_SAMPLE;
+    cr_assert_eq(samples, 500);
+}
+
 SYSTEM_TEST(gaps, the_built_in_limits_let_64_ranks_record)
 {
     need_users();
