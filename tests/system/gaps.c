@@ -154,6 +154,18 @@ SYSTEM_TEST(gaps, a_users_hold_leaves_a_standing_lease_its_share_unless_a_rule_a
     process_run(0, text("%s pmuctl hold -n all -- true", as_user(BOB)));
 }
 
+SYSTEM_TEST(gaps, the_check_refuses_a_pattern_that_the_broker_would)
+{
+    const char *config = "[lease jobs]\nevents = faults\n";
+
+    for (int line = 0; line < 170; line++)
+        config = text("%scgroups = /%0100d\n", config, line);
+    text_to_file("long.conf", config);
+    assert_contains(
+        process_finish(process_start("pmubrokerd --check-config --config long.conf")).err,
+        "16384 bytes");
+}
+
 SYSTEM_TEST(gaps, a_reload_refuses_a_key_that_applies_at_the_start_only)
 {
     need_root();

@@ -106,11 +106,11 @@ SYSTEM_TEST(locked_down, bpf_loads_where_the_kernel_is_not_locked_down)
     need_cgroups();
     text_to_file(PARANOID, "2");
     broker_start();
-    text_to_file(PARANOID, "3");
 
     struct pmuc_lease *lease = client_reserve(client_connect(), .scope = PMUC_CGROUP,
                                               .cgroup = cgroup_make("a"), .events = FAULTS);
 
+    text_to_file(PARANOID, "3");
     assert_method(lease, "bpf");
 }
 
