@@ -187,7 +187,7 @@ static void world_check_room(const struct world *world, const struct pool *pool,
 {
     if (!sim_usage(rig.sim, pool->source->name, cpu).waiting || pool_leaves_it_to_the_kernel(pool))
         return;
-    pool_reshuffle(pool, cpu); /* it may only be that nothing has made the kernel look */
+    sim_rotate(rig.sim, cpu); /* the kernel refills a counter only then, and moves no pin */
     world_require(world, !sim_usage(rig.sim, pool->source->name, cpu).waiting,
                   "more is enabled than fits");
 }

@@ -259,6 +259,13 @@ static void seat_rotate(struct seat *seat)
         list_remove(&seat->rotating_link);
 }
 
+void sim_rotate(struct sim *sim, int cpu)
+{
+    list_each_safe(seat, &sim->rotating, struct seat, rotating_link)
+        if (seat->cpu == cpu)
+            seat_rotate(seat);
+}
+
 void sim_advance(struct sim *sim, uint64_t nanoseconds)
 {
     const uint64_t end = time_after(sim->now, nanoseconds);

@@ -26,6 +26,9 @@ struct catalog *sim_catalog(struct sim *sim);
 
 void sim_advance(struct sim *sim, uint64_t nanoseconds);
 
+/* The kernel's rotation timer fires early on a CPU, if it was running. */
+void sim_rotate(struct sim *sim, int cpu);
+
 /* What each backend call adds to cpu_time(). It is 0 until set, and never moves now(). */
 void sim_set_call_cost(struct sim *sim, uint64_t nanoseconds);
 
