@@ -210,5 +210,6 @@ SYSTEM_TEST(scenarios, no_wrong_count_is_exact)
 SYSTEM_TEST(two_cpus, no_wrong_count_is_exact_in_scenarios_with_hotplug)
 {
     need_two_cpus();
+    need_guest();
     scenarios_run();
 }
