@@ -29,6 +29,8 @@ SYSTEM_TEST(gaps, the_reason_is_in_every_format_and_fails_strict)
 SYSTEM_TEST(gaps, a_private_broker_sees_a_brief_setuid_child)
 {
     need_users();
+    if (strtol(text_of_file("/proc/sys/kernel/perf_event_paranoid"), NULL, 10) > 2)
+        harness_skip("the kernel lets no ordinary user count");
     setuid_loop_make();
     broker_put_on_public_path();
     process_run(0, "cp \"$(which loop)\" loop");
