@@ -99,11 +99,10 @@ static int site_open_target(struct tasks *tasks, const struct target_spec *spec,
     return sim_ops->open(tasks, &simulated, target, fault);
 }
 
-static int site_reload(struct server *server, struct fault *fault)
+static void site_reload(struct server *server)
 {
-    (void)fault;
     server_reconfigure(server, &editions[++current->reloads % COUNT_OF(editions)]);
-    return 0;
+    server_end_reload(server, 0, &(struct fault){""});
 }
 
 static uint64_t open_descriptors(void)
@@ -213,7 +212,8 @@ static void site_settle(struct site *site)
         /* The timer runs on the host's clock, so it is fired by hand instead. */
         event_del(site->server->timer);
         REQUIRE(event_base_loop(site->server->base, EVLOOP_ONCE | EVLOOP_NONBLOCK) >= 0);
-        busy = false;
+        busy = !list_is_empty(&site->server->errands);
+        errands_collect(site->server, true);
         for (size_t c = 0; c < SITE_CALLERS; c++) {
             while (caller_listen(&site->callers[c], uids[c]))
                 busy = true;
