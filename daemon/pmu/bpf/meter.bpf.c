@@ -11,9 +11,10 @@
  * notes the time there and wakes the broker. No counter was read at that time, so the counts on
  * either side of it are estimates, and are marked by missed time.
  *
- * Some kernels skip the sched_switch tracepoint. The context-switches software event comes just
- * after it, and makes the handover if that has not been done. If the task that leaves a CPU is not
- * the one that was last seen to come, the interval is credited to nobody, and the broker is told.
+ * Some kernels skip the sched_switch tracepoint. The sched_exit_tp tracepoint, or without it the
+ * context-switches event, comes just after it, and makes the handover if that has not been done. If
+ * the task that leaves a CPU is not the one that was last seen to come, the interval is credited to
+ * nobody, and the broker is told.
  *
  * Functions that are not static are verified once, rather than in each turn of the caller's loop.
  */

@@ -155,6 +155,8 @@ static void bpf_meter_attach_to_switches(struct bpf_meter *self)
                                          .sample_period = 1,
                                          .pinned = 1};
 
+    if (self->orders->sees_arrivals)
+        return;
     cpuset_each(cpu, &self->possible) {
         AUTO(close_fd) int fd = perf_open(&attr, -1, cpu, -1);
         struct bpf_link *link = fd < 0 ? NULL : bpf_program__attach_perf_event(program, fd);
