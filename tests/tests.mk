@@ -199,8 +199,9 @@ soak-suite: all $(O)/tests/soak $(WORKLOADS)
 soak-scenarios: system-suite
 	SCENARIOS=$${SCENARIOS:-10000} $(O)/tests/system --verbose --filter 'scenarios/*'
 
-soak: soak-suite soak-scenarios
+soak: soak-suite
 	$(O)/tests/soak --verbose
+	@$(MAKE) --no-print-directory soak-scenarios
 
 soak-guest:
 	tests/soak/guest
