@@ -240,7 +240,8 @@ SYSTEM_TEST(two_cpus, a_lease_follows_a_cpu_that_comes_online)
 
     const struct pmuc_count before = client_read(lease, 0);
 
-    cr_assert_eq(before.reasons, PMUC_GAP_CPU_ONLINE);
+    assert_status(before, PMUC_PARTIAL);
+    cr_assert(before.reasons & PMUC_GAP_CPU_ONLINE, "the reasons are %#" PRIx64, before.reasons);
     cr_assert_eq(puppet_do(job, "cpu 1"), 0);
     puppet_do(job, "hit 0 1000");
 
