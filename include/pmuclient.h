@@ -264,6 +264,8 @@ enum pmuc_row_flag {
     PMUC_ROW_FINAL = 1 << 0, /* its cgroup has been removed */
     /* Not counted here: an uncore PMU counts on one CPU of each package, whose row has it all. */
     PMUC_ROW_ELSEWHERE = 1 << 1,
+    /* Times only: the count would include tasks of the sampled cgroup that are not the user's. */
+    PMUC_ROW_WITHHELD = 1 << 2,
 };
 
 /* Why a row is partial or not counted. pmuc_gap_text() describes each. */

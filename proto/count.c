@@ -32,7 +32,7 @@ static enum pmuc_status count_status(const struct pmuc_count *count)
 {
     if (count->status == PMUC_NOT_SUPPORTED)
         return PMUC_NOT_SUPPORTED;
-    if (count->flags & PMUC_ROW_ELSEWHERE)
+    if (count->flags & (PMUC_ROW_ELSEWHERE | PMUC_ROW_WITHHELD))
         return PMUC_NOT_COUNTED;
     /* A flexible event that has never had a counter has lost no part of a count. */
     if (count->lost_ns && !count->running_ns && !count->gaps && count->reasons &&

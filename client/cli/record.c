@@ -274,7 +274,7 @@ static void recording_summarize(const struct recording *recording)
     bool has_gaps = recording->lost;
 
     for (size_t r = 0; r < sheet->n_rows; r++)
-        has_gaps |= sheet->rows[r].status == PMUC_PARTIAL;
+        has_gaps |= sheet->rows[r].reasons != 0;
     if (recording->options->quiet && !has_gaps)
         return;
     complain("wrote %.3f MB to %s (%" PRIu64 " samples, %" PRIu64 " lost)%s%s",
@@ -290,7 +290,8 @@ static void recording_summarize(const struct recording *recording)
         complain("the kernel paused sampling %" PRIu64 " times for being too fast",
                  recording->throttles);
     for (const struct pmuc_count *row = sheet->rows; row < sheet->rows + sheet->n_rows; row++) {
-        if (row->status == PMUC_EXACT || row->status == PMUC_NOT_SUPPORTED)
+        if (row->status == PMUC_NOT_SUPPORTED ||
+            (row->running_ns >= row->enabled_ns && !row->reasons))
             continue;
         if (row->running_ns < row->enabled_ns)
             complain("%s was sampled for %.2f%% of the time (%s)", row->name,

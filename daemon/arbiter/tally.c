@@ -11,6 +11,10 @@
 
 #define TRAP_TAKES (10 * MICROSECOND) /* at most, as in a virtual machine */
 
+enum {
+    TURNS_WITH_HITS_MIN = 4, /* fewer do not show that a watchpoint's hits are spread over time */
+};
+
 /* Fitted along with those in spread.c. */
 static const double few_weight = 6, prior_weight = 4, pooled_prior_weight = 20, tail_weight = 0.05;
 
@@ -83,6 +87,7 @@ static void tally_sample(struct tally *tally, const struct window *window)
     stretch_add(sample, window);
     if (!stretch_gives_a_rate(sample, 0) || sample->running + sample->missed < window->cycle)
         return;
+    tally->samples_with_events += sample->count > 0;
     spread_add(&tally->spread, &(struct spread_sample){
                                    .count = (double)sample->count,
                                    .running = (double)sample->running,
@@ -98,6 +103,7 @@ void tally_add(struct tally *tally, const struct window *window)
 
     stretch_add(&tally->total, window);
     tally->lost = saturating_add(tally->lost, window->lost);
+    tally->traps = window->traps;
     tally->reasons |= window->lost ? window->reasons : 0;
     if (!window->running && !window->missed)
         return;
@@ -137,6 +143,10 @@ static double tally_doubt(const struct tally *tally, double variance)
     /* Nothing has followed the last gap yet. */
     if (tally->spread.n_samples)
         doubt += tail_weight * tally->spread.squares / tally->spread.running * tail * tail;
+
+    /* An unwatched burst takes no traps, so one gap can hide it whole: a hit in each nanosecond. */
+    if (tally->traps && tally->samples_with_events < TURNS_WITH_HITS_MIN)
+        doubt += gap * gap / (COUNT_Z * COUNT_Z);
     return doubt;
 }
 

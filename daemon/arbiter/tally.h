@@ -23,6 +23,7 @@ struct window {
     uint32_t reasons; /* for `lost`: enum pmuc_gap */
     uint64_t cycle;   /* if the kernel rotated it, how long one turn of all the groups takes */
     bool blind;       /* what was missed may be unlike anything that was seen */
+    bool traps; /* each event that is seen stops the target for a while, as a watchpoint's does */
 };
 
 struct stretch {
@@ -43,9 +44,10 @@ struct tally {
 
     struct stretch sample; /* what `spread` has not been given yet */
     struct spread spread;
+    uint64_t samples_with_events;
     uint64_t blind;
     double variance;
-    bool traps; /* each event that is seen stops the target for a while, as a watchpoint's does */
+    bool traps;
 };
 
 void tally_add(struct tally *tally, const struct window *window);

@@ -76,6 +76,7 @@ static void tap_take_baseline(struct tap *tap, uint64_t clock)
 
 static void tap_add(const struct stake *stake, struct tap *tap, struct window window)
 {
+    window.traps = stake->pool && stake->pool->kind == POOL_DEBUG;
     for (size_t e = 0; stake->lease->counting && e < tap->member->n_events; e++) {
         window.count = tap->stale ? 0 : tap->member->events[e].total - tap->events[e].baseline;
         tally_add(&tap->events[e].tally, &window);
@@ -84,9 +85,9 @@ static void tap_add(const struct stake *stake, struct tap *tap, struct window wi
 
 static uint32_t stake_why_lost(const struct stake *stake)
 {
-    return !stake->pool                                ? PMUC_GAP_CPU_OFFLINE
-           : stake->was_denied || stake->bid.is_denied ? PMUC_GAP_PREEMPTED
-                                                       : PMUC_GAP_OUTSIDER;
+    if (!stake->pool)
+        return stake->lease->is_metered ? PMUC_GAP_SWITCH : PMUC_GAP_CPU_OFFLINE;
+    return stake->was_denied || stake->bid.is_denied ? PMUC_GAP_PREEMPTED : PMUC_GAP_OUTSIDER;
 }
 
 /* Only the turns that the broker or the kernel gives out are a fair sample of the target's time. */
@@ -155,8 +156,12 @@ static struct window tap_measure(const struct stake *stake, const struct place *
     /* An event that is bound to CPUs has no time of its own for being enabled there. */
     const uint64_t displaced =
         place_is_filtered(stake, place) && steady ? missing : covered - running;
-    return strand_window(stake, (size_t)(tap - place->taps), member, running,
-                         (struct shortfall){missing, displaced, &tap->stalls_seen});
+    struct window window = strand_window(stake, (size_t)(tap - place->taps), member, running,
+                                         (struct shortfall){missing, displaced, &tap->stalls_seen});
+
+    if (place->is_new && window.reasons == PMUC_GAP_OUTSIDER)
+        window.reasons = PMUC_GAP_CPU_ONLINE;
+    return window;
 }
 
 /* Has the pool look for outsiders where a place is. */
@@ -342,6 +347,7 @@ static void place_account(struct stake *stake, struct place *place, uint64_t epo
     }
     losing |= place_check_clock(stake, place, witness);
     place->switched = stake->switching;
+    place->is_new &= !ran;
     if (losing && !place->offline)
         stake_suspect(stake, place);
     if (place->clock && stake->bid.mode == BID_PINNED && (losing || broken))

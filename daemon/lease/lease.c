@@ -242,7 +242,8 @@ static bool lease_warm_up(struct lease *lease)
         encodings[e] =
             lease_traces(lease) ? encoding_dummy : lease->events.events[e].parts[0].encoding;
     lease->warmup =
-        (struct pmu_warmup){encodings, lease->events.n_events, lease_warmed_up, lease_meter(lease)};
+        (struct pmu_warmup){encodings, lease->events.n_events, lease_warmed_up,
+                            lease_meter(lease) ? lease_meter(lease) : lease_meter_for_moves(lease)};
     return pmu->ops->warm_up(pmu, &lease->warmup);
 }
 

@@ -90,7 +90,8 @@ struct lease {
 
     struct sampler *sampler; /* while it takes samples */
     struct screen *screen;
-    struct queue queue; /* has no bytes if the lease only counts */
+    struct queue queue;  /* has no bytes if the lease only counts */
+    uint64_t moves_seen; /* of tasks between cgroups, by the meter */
     bool told_of_records;
     struct {
         uint64_t window, left;

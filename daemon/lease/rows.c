@@ -102,7 +102,9 @@ int lease_make_rows(struct lease *lease)
                 .cpu = cpu,
                 .event = (uint32_t)e,
                 .group = event->group,
-                .flags = cpu >= 0 && lease_counts_elsewhere(lease, e, cpu) ? PMUC_ROW_ELSEWHERE : 0,
+                .flags =
+                    (cpu >= 0 && lease_counts_elsewhere(lease, e, cpu) ? PMUC_ROW_ELSEWHERE : 0U) |
+                    (lease_is_screened(lease) && !lease->is_metered ? PMUC_ROW_WITHHELD : 0U),
                 .cgroup = lease->request.cgroup_pattern,
             };
             count_judge(&lease->rows[lease->n_rows - 1]);
@@ -166,7 +168,6 @@ static void stake_draft_rows(const struct stake *stake, size_t per_event)
                     &lease->drafts[stake->strands[s].events[e] * per_event + column];
                 struct pmuc_count part = {0};
 
-                tap->events[e].tally.traps = stake->pool && stake->pool->kind == POOL_DEBUG;
                 tally_report(&tap->events[e].tally, &part);
                 if (lease->counting) {
                     part.reasons |= tap->pending ? PMUC_GAP_OUTSIDER : 0;
@@ -203,6 +204,10 @@ static void row_publish(struct pmuc_count *row, const struct draft *draft, struc
     count_set_error(row, doubt);
     row->raw = count->raw;
     row->running_ns = count->running_ns;
+    if (row->flags & PMUC_ROW_WITHHELD) {
+        row->value = row->raw = 0;
+        row->variance = row->error = 0;
+    }
     row->lost_ns = MAX(row->lost_ns, count->lost_ns);
     row->enabled_ns = MAX(row->enabled_ns, count->enabled_ns);
     row->gaps = gaps.count;

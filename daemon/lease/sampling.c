@@ -171,6 +171,17 @@ int lease_check_sampling(const struct lease *lease, struct fault *fault)
     return error;
 }
 
+static bool lease_samples_only_traceable_tasks(const struct lease *lease)
+{
+    return lease->grove && request_samples(&lease->request) &&
+           !(lease->owner.rights & (RIGHT_ANY_TASK | RIGHT_ANY_CGROUP));
+}
+
+struct meter *lease_meter_for_moves(const struct lease *lease)
+{
+    return lease_samples_only_traceable_tasks(lease) ? lease->broker->meter : NULL;
+}
+
 size_t lease_queue_size(const struct lease *lease)
 {
     return lease->request.buffer_size ? lease->request.buffer_size : QUEUE_DEFAULT;
@@ -211,17 +222,16 @@ static int lease_make_screen(struct lease *lease)
     const struct ward *ward = list_first(&lease->wards, const struct ward, link);
     const struct target_spec tracer = lease_tracer(lease);
 
-    return screen_new(
-        &lease->screen,
-        &(struct screen_spec){
-            .target = lease->target,
-            .cgroup = ward ? ward->cgroup : NULL,
-            .tasks = lease->broker->tasks,
-            .cgroups = lease->broker->cgroups,
-            .may_see_kernel = owner->rights & RIGHT_KERNEL,
-            .viewer = owner->shares_pids ? 0 : owner->pid,
-            .tracer = owner->rights & (RIGHT_ANY_TASK | RIGHT_ANY_CGROUP) ? NULL : &tracer,
-        });
+    return screen_new(&lease->screen,
+                      &(struct screen_spec){
+                          .target = lease->target,
+                          .cgroup = ward ? ward->cgroup : NULL,
+                          .tasks = lease->broker->tasks,
+                          .cgroups = lease->broker->cgroups,
+                          .may_see_kernel = owner->rights & RIGHT_KERNEL,
+                          .viewer = owner->shares_pids ? 0 : owner->pid,
+                          .tracer = lease_samples_only_traceable_tasks(lease) ? &tracer : NULL,
+                      });
 }
 
 int lease_open_sampler(struct lease *lease, struct fault *fault)
@@ -241,8 +251,7 @@ int lease_open_sampler(struct lease *lease, struct fault *fault)
         .fields = request->sample_fields,
         .kernel_chains = lease->owner.rights & RIGHT_KERNEL,
         .needs_cgroup = lease->grove,
-        .is_prompt = !lease->owner.shares_pids ||
-                     (lease->grove && !(lease->owner.rights & (RIGHT_ANY_TASK | RIGHT_ANY_CGROUP))),
+        .is_prompt = !lease->owner.shares_pids || lease_samples_only_traceable_tasks(lease),
         .ring_size = lease_ring_size(lease),
     };
     int error = lease_charge_target(lease, 0, fault);
@@ -277,6 +286,23 @@ static bool lease_is_over_rate(struct lease *lease, uint64_t time)
     return false;
 }
 
+static bool lease_counts_moves(const struct lease *lease)
+{
+    return lease->meter_services >> METER_MOVES & 1;
+}
+
+/* A task that has just moved into the cgroup may have run a setuid program outside it. */
+static void lease_note_moves(struct lease *lease)
+{
+    struct meter *meter = lease->broker->meter;
+    const uint64_t before = lease->moves_seen;
+
+    if (lease_counts_moves(lease))
+        lease->moves_seen = meter->ops->moves(meter);
+    if (lease->moves_seen != before)
+        screen_note_hole(lease->screen);
+}
+
 static void lease_take_capture(struct sampler *sampler, struct capture *capture)
 {
     struct lease *lease = sampler->context;
@@ -285,6 +311,7 @@ static void lease_take_capture(struct sampler *sampler, struct capture *capture)
 
     if (is_sample && !lease->counting)
         return;
+    lease_note_moves(lease);
     if (!screen_pass(lease->screen, capture)) {
         lease->samples_withheld += is_sample;
         return;
@@ -307,8 +334,9 @@ void lease_drain(struct lease *lease)
 {
     lease_drain_trace(lease);
     if (lease->sampler) {
-        if (lease_has_unsampled_cpus(lease))
-            screen_miss_cpus(lease->screen);
+        if (lease_has_unsampled_cpus(lease) ||
+            (lease_samples_only_traceable_tasks(lease) && !lease_counts_moves(lease)))
+            screen_miss_execs(lease->screen);
         screen_begin(lease->screen, lease->sampler);
         lease->broker->samplers->ops->drain(lease->sampler, lease_take_capture);
     }

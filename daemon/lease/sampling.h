@@ -21,6 +21,10 @@ int lease_describe_sampling(struct lease *lease, struct fault *fault);
 /* Whether its owner may sample so. */
 int lease_check_sampling(const struct lease *lease, struct fault *fault);
 
+/* The meter, if the lease must know when a task may have run a setuid program outside its cgroup.
+ */
+struct meter *lease_meter_for_moves(const struct lease *lease);
+
 size_t lease_queue_size(const struct lease *lease);
 
 /* What its queue and its rings will take. */

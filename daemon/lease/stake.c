@@ -265,7 +265,7 @@ int stake_prepare(struct stake *stake)
 
 int stake_add_cpu(struct stake *stake, int cpu)
 {
-    struct place place = {.cpu = cpu};
+    struct place place = {.cpu = cpu, .is_new = true};
     size_t at = stake->n_places;
 
     if (stake->is_open) {

@@ -66,6 +66,7 @@ struct place {
     struct tap *taps;    /* by strand */
     uint64_t packed_for; /* CPU-wide: a hash of the load that its packs fit beside, or 0 */
     bool losing;
+    bool is_new;  /* its CPU has come online, and its events have not yet run there */
     bool offline; /* its events went with their CPU, and are not yet open again */
     /* For checking a pinned clock. */
     uint64_t guard_lead, guard_seen, clock_seen, clock_breaks;

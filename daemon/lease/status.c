@@ -225,7 +225,9 @@ static void lease_report(const struct lease *lease, struct status_sink *sink)
     if (lease->grove) {
         info.cgroup = lease->grove->path;
         info.cgroup_pattern = request->cgroup_pattern;
-        info.cgroup_method = request->mode == PMUC_HOLD ? "" : lease->is_metered ? "bpf" : "kernel";
+        info.cgroup_method = request->mode == PMUC_HOLD || lease->state == LEASE_WARMING ? ""
+                             : lease->is_metered                                         ? "bpf"
+                                                                                         : "kernel";
         list_each(ward, &lease->wards, const struct ward, link)
             info.cgroups += ward->cgroup && !ward->is_unserved;
     }

@@ -137,6 +137,7 @@ static void place_note_return(const struct stake *stake, struct place *place)
     for (size_t s = 0; s < stake->n_strands; s++)
         place->taps[s].was_wanted = false;
     place->offline = place->losing = false;
+    place->is_new = true;
 }
 
 void place_start_clocks(const struct place *place)

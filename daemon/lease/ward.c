@@ -215,13 +215,20 @@ static void lease_subscribe(const struct lease *lease, int change)
 {
     struct meter *meter = lease->broker->meter;
 
-    for (enum meter_service service = METER_OWNERS; service <= METER_BIRTHS; service++)
+    for (enum meter_service service = METER_OWNERS; service < METER_SERVICES; service++)
         if (lease->meter_services >> service & 1)
             meter->ops->subscribe(meter, service, change);
 }
 
 int lease_start_wards(struct lease *lease, struct fault *fault)
 {
+    struct meter *meter = lease_meter_for_moves(lease);
+
+    if (meter && meter->ops->prepare(meter, fault) == 0) {
+        lease->meter_services = 1U << METER_MOVES;
+        lease_subscribe(lease, 1);
+        lease->moves_seen = meter->ops->moves(meter);
+    }
     if (lease->is_metered) {
         lease->meter_services = (unsigned)lease_is_screened(lease) << METER_OWNERS |
                                 (unsigned)lease_has_pattern(lease) << METER_BIRTHS;

@@ -27,12 +27,6 @@ struct meter_birth {
     bool is_watched;      /* and has been from the start */
 };
 
-/* What leases need of the meter beyond counts. Each costs a little at every switch or mkdir. */
-enum meter_service {
-    METER_OWNERS,
-    METER_BIRTHS,
-};
-
 struct meter_ops {
     /* 0 if it can be used. Quick once a warm-up that asks for the meter has been done. */
     int (*prepare)(struct meter *meter, struct fault *fault);
@@ -77,6 +71,9 @@ struct meter_ops {
 
     /* A running total of the births and removals that could not be told of. */
     uint64_t (*lost_news)(struct meter *meter);
+
+    /* A running total of the moves of tasks between cgroups, while METER_MOVES has a subscriber. */
+    uint64_t (*moves)(struct meter *meter);
 
     /* A running total of the times that these CPUs were found with a task that nobody saw come. */
     uint64_t (*unseen_switches)(struct meter *meter, const struct cpuset *cpus);

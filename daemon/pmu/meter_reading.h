@@ -11,6 +11,14 @@ enum {
     METER_SLOTS = 32,
 };
 
+/* What leases need of the meter beyond counts. Each costs a little at every switch or mkdir. */
+enum meter_service {
+    METER_OWNERS,
+    METER_BIRTHS,
+    METER_MOVES,
+    METER_SERVICES,
+};
+
 /* Times are nanoseconds. `time` is written last and read first, so a loss never lags behind it. */
 struct meter_reading {
     __u64 time;

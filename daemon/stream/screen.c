@@ -96,9 +96,9 @@ int screen_admit(struct screen *screen, const pid_t *tasks, size_t n)
     return 0;
 }
 
-void screen_miss_cpus(struct screen *screen)
+void screen_miss_execs(struct screen *screen)
 {
-    screen->misses_cpus = screen->misses_forks = true;
+    screen->misses_execs = screen->misses_forks = true;
 }
 
 void screen_begin(struct screen *screen, struct sampler *sampler)
@@ -177,10 +177,10 @@ static enum verdict_on_record screen_judge_task(struct screen *screen, struct pm
     if (spec->target)
         verdict = screen_judge_kinship(screen, author, record);
     if (spec->tracer) {
-        /* It may have run a setuid program elsewhere, so only a look since this record will do. */
-        if (screen->misses_cpus && author->looked_in != screen->drain &&
-            author->access == RECORD_PASSES) {
-            author->access = RECORD_IS_IN_DOUBT;
+        /* A living task is looked at in each drain. One that has gone keeps its last verdict,
+         * unless it may have run a setuid program where no record tells of it. */
+        if (author->looked_in != screen->drain && author->access == RECORD_PASSES) {
+            author->access = screen->misses_execs ? RECORD_IS_IN_DOUBT : RECORD_PASSES;
             author->look_at = 0;
         }
         screen_look_at(screen, author, record->time);

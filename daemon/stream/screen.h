@@ -35,7 +35,10 @@ void screen_free(struct screen *screen);
 int screen_admit(struct screen *screen, const pid_t *tasks, size_t n);
 
 /* From now on its tasks can fork and exec on CPUs that give no records. */
-void screen_miss_cpus(struct screen *screen);
+void screen_miss_execs(struct screen *screen);
+
+/* Forks, execs or exits have gone unrecorded. */
+void screen_note_hole(struct screen *screen);
 
 /* A drain of `sampler` is about to start. */
 void screen_begin(struct screen *screen, struct sampler *sampler);

@@ -44,7 +44,7 @@ struct screen {
     uint64_t drain;
     unsigned task_looks_left, cgroup_looks_left; /* in this drain */
     bool misses_forks;                           /* a member may be unknown */
-    bool misses_cpus;
+    bool misses_execs;
 
     struct table by_task, by_process;
     struct list living, exited;   /* the longest unseen first */
@@ -61,9 +61,6 @@ void screen_look_at(struct screen *screen, struct subject *subject, uint64_t tim
 struct subject *screen_note_fork(struct screen *screen, const struct pmuc_record *fork,
                                  const struct subject *parent);
 void screen_note_exit(struct screen *screen, struct subject *subject, uint64_t time);
-
-/* Forks, execs or exits have gone unrecorded. */
-void screen_note_hole(struct screen *screen);
 
 void screen_forget_tasks(struct screen *screen);
 

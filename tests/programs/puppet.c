@@ -3,8 +3,10 @@
  * A target that works only when told to. It reads "VERB [A [B]]" lines, answers each with a number
  * once the work is done, and exits at the end of its input. The verbs are in the table below.
  */
+#include <linux/sched.h>
 #include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdatomic.h>
 #include <string.h>
 #include <sys/prctl.h>
@@ -161,6 +163,67 @@ static long verb_fade(void)
     return rc;
 }
 
+static void *idler_run(void *unused)
+{
+    pause();
+    return unused;
+}
+
+static long verb_idlers(void)
+{
+    pthread_t thread;
+
+    while (a--)
+        if (pthread_create(&thread, NULL, idler_run, NULL) != 0)
+            return -1;
+    return 0;
+}
+
+static atomic_int is_serving;
+
+static void *request_run(void *unused)
+{
+    child_run(verb_hit);
+    return unused;
+}
+
+static void *server_run(void *unused)
+{
+    for (pthread_t thread; is_serving && pthread_create(&thread, NULL, request_run, NULL) == 0;) {
+        pthread_join(thread, NULL);
+        usleep(1000);
+    }
+    return unused;
+}
+
+static long verb_serve(void)
+{
+    static pthread_t server;
+
+    is_serving = !is_serving;
+    return is_serving ? pthread_create(&server, NULL, server_run, NULL)
+                      : pthread_join(server, NULL);
+}
+
+static long verb_same_pid(void)
+{
+    pid_t pid = 0;
+
+    for (unsigned long child = 0; child < b; child++) {
+        struct clone_args arguments = {
+            .exit_signal = SIGCHLD, .set_tid = pid ? (uintptr_t)&pid : 0, .set_tid_size = pid != 0};
+
+        pid = (pid_t)syscall(SYS_clone3, &arguments, sizeof arguments);
+        if (pid == 0) {
+            slot_hit(a, 1);
+            _exit(0);
+        }
+        if (pid < 0 || waitpid(pid, NULL, 0) != pid)
+            return -1;
+    }
+    return 0;
+}
+
 static long verb_daemon(void)
 {
     pid_t pid = fork();
@@ -190,8 +253,11 @@ static const struct verb {
     {"setuid-loop", verb_setuid_loop}, /* a child runs that program, and is reaped */
     {"thread", verb_thread},           /* starts a busy thread; answers with its id */
     {"threads-hit", verb_threads_hit}, /* "hit" in each of those threads */
-    {"fade", verb_fade},     /* starts A threads, which exit one by one after the answer */
-    {"daemon", verb_daemon}, /* forks twice; the grandchild answers with its pid */
+    {"fade", verb_fade},         /* starts A threads, which exit one by one after the answer */
+    {"idlers", verb_idlers},     /* starts A threads, which sleep for ever */
+    {"serve", verb_serve},       /* starts or stops a thread and a child in each millisecond */
+    {"same-pid", verb_same_pid}, /* B children with one pid, in turn, each write slot A once */
+    {"daemon", verb_daemon},     /* forks twice; the grandchild answers with its pid */
 };
 
 static long line_run(char *line)

@@ -2,6 +2,7 @@
 #include <linux/hw_breakpoint.h>
 #include <linux/perf_event.h>
 #include <sched.h>
+#include <sys/mount.h>
 #include <sys/syscall.h>
 
 #include "tests/support/harness.h"
@@ -204,6 +205,13 @@ void need_tracepoints(void)
     machine_need(
         access("/sys/kernel/tracing/events/syscalls", R_OK) == 0,
         "no tracefs with system call events is mounted; `make check-guest` runs this test");
+}
+
+void need_mount_namespace(void)
+{
+    machine_need(unshare(CLONE_NEWNS) == 0 &&
+                     mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) == 0,
+                 "needs the right to make a mount namespace");
 }
 
 void need_perf(void)

@@ -15,6 +15,7 @@ void need_tracepoints(void);
 void need_root(void);
 void need_users(void); /* root, and a way to give other users the built-in rights */
 void need_perf(void);
+void need_mount_namespace(void); /* which the test and its later children then have to themselves */
 
 /* The same for any other condition. */
 void machine_need(bool met, const char *reason);

@@ -244,4 +244,44 @@ SYSTEM_TEST(cgroup_sample, its_owner_gets_nothing_of_a_setuid_program_or_another
     assert_contains(haul.names, "/loop");
     cr_assert(haul_samples_of(&haul, plain) && !haul_samples_of(&haul, stranger.pid));
     cr_assert_eq(cgroup_lease_info(pmuc_lease_id(lease)).samples_withheld, 0, "it tells of them");
+
+    const struct pmuc_count row = client_read(lease, 0);
+
+    assert_status(row, PMUC_NOT_COUNTED);
+    cr_assert(!row.value && !row.raw && row.flags == PMUC_ROW_WITHHELD);
+}
+
+SYSTEM_TEST(cgroup_sample, its_owner_gets_nothing_of_a_task_that_changed_hands_outside_it)
+{
+    struct haul haul = {0};
+
+    need_cgroups();
+    need_users();
+    cgroup_make("in");
+    cgroup_make("out");
+    cr_assert_eq(chown(cgroup_directory("in"), ALICE, ALICE), 0);
+    broker_start_with("[rule alice]\nusers = 1000\nallow = sampling\n", "");
+
+    const struct puppet job = puppet_start_under(as_user(ALICE));
+
+    cgroup_move("in", job.pid);
+
+    struct pmuc_lease *lease =
+        client_reserve(client_connect_as(ALICE), EVERY_FAULT, IN_CGROUP("in"));
+
+    puppet_do(job, "child-hit 0 1");
+    haul_gather(&haul, lease);
+
+    const uint64_t before = haul.samples;
+
+    cr_assert_gt(before, 0);
+    kill(broker_pid(), SIGSTOP);
+    cgroup_move("out", job.pid);
+    puppet_do(job, "dumpable 0");
+    cgroup_move("in", job.pid);
+    puppet_do(job, "child-hit 0 1");
+    puppet_finish(job);
+    kill(broker_pid(), SIGCONT);
+    haul_gather(&haul, lease);
+    cr_assert(haul.samples == before && haul.lost);
 }

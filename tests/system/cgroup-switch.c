@@ -230,3 +230,21 @@ CGROUP_TEST(cgroup_switch, nested_pins_add_up)
     assert_counted(inner, ROUNDS * A_TURN);
     assert_status(client_read(outer, COUNTERS - 3), PMUC_EXACT);
 }
+
+SYSTEM_TEST(cgroup_switch, a_users_cgroup_pin_takes_no_time_from_a_cpu_wide_pin)
+{
+    need_users();
+    cgroups_start("bpf");
+    cr_assert_eq(chown(cgroup_directory("a"), ALICE, ALICE), 0);
+
+    struct pmuc_lease *hers = client_reserve(client_connect_as(ALICE), ON("a"),
+                                             .events = INSTRUCTIONS, .mode = PMUC_PINNED);
+
+    assert_method(hers, "bpf");
+
+    /* Root's lease on a sibling would fit only if both moved to the kernel's cgroup events. */
+    assert_returns(
+        client_ask(client_connect(), ON("b"), .events = fillers(0, COUNTERS), .mode = PMUC_PINNED),
+        machine_has_instruction_counter() ? 0 : -EBUSY);
+    assert_method(hers, "bpf");
+}

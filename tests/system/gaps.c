@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /* What the broker did not see shows in every output, and what it can see is not lost. */
 #include <signal.h>
+#include <sys/mount.h>
+#include <sys/stat.h>
 
 #include "tests/support/harness.h"
 
@@ -55,6 +57,67 @@ SYSTEM_TEST(gaps, a_setuid_child_is_seen_among_800_others)
     for (unsigned child = 0; child < 800; child++)
         puppet_do(job, child == 100 ? "setuid-loop" : "child-hit 0 0");
     cr_assert(client_read(lease, 0).reasons & PMUC_GAP_SETUID);
+}
+
+SYSTEM_TEST(gaps, a_reused_pid_is_no_setuid_program)
+{
+    need_root();
+    need_watchpoints();
+    broker_start();
+
+    const struct puppet job = puppet_start();
+    struct pmuc_lease *lease = client_reserve(client_connect(), .events = watchpoints(0, 1),
+                                              .mode = PMUC_PINNED, .pid = job.pid);
+
+    cr_assert_eq(puppet_do(job, "same-pid 0 300"), 0);
+    assert_exact(lease, 0, 300);
+}
+
+SYSTEM_TEST(gaps, a_cpu_outside_an_uncore_pmus_mask_is_not_counted)
+{
+    need_root();
+    broker_start_with("", "--simulate intel-server");
+
+    const json_t *rows = report_rows(
+        process_run(0, "pmuctl stat -j -A -C 0,1 -e uncore_imc_0/event=4/ -- true").err, 2);
+
+    cr_assert_str_eq(report_string(json_array_get(rows, 0), "status"), "exact");
+    cr_assert_str_eq(report_string(json_array_get(rows, 1), "status"), "not-counted");
+}
+
+SYSTEM_TEST(gaps, a_broker_in_a_cgroup_namespace_refuses_a_pattern_that_it_cannot_see)
+{
+    need_mount_namespace();
+    need_cgroups();
+    cgroup_make("inside");
+    text_to_file("enter", text("echo 0 >%s/cgroup.procs && exec unshare -Cm sh -c "
+                               "'umount -R /sys/fs/cgroup; mount -t cgroup2 none /sys/fs/cgroup && "
+                               "exec \"$@\"' sh \"$@\"\n",
+                               cgroup_directory("inside")));
+    broker_start_under("sh enter", "[lease pods]\nevents = faults\ncgroups = kubepods/**\n", "");
+    assert_state(client_connect(), "pods", "absent");
+    assert_contains(broker_log(), "--cgroupns=host");
+}
+
+SYSTEM_TEST(gaps, a_stopped_daemons_directory_does_not_keep_out_a_private_broker)
+{
+    need_counting();
+    need_mount_namespace();
+    cr_assert(mount("none", "/run", "tmpfs", 0, NULL) == 0 && mkdir("/run/pmubroker", 0755) == 0);
+
+    const struct outcome stat =
+        process_run(0, "env -u PMUBROKER_SOCKET pmuctl stat -j -e " FAULTS " -- true");
+
+    cr_assert_str_eq(report_string(only_row(stat.err), "status"), "exact");
+}
+
+SYSTEM_TEST(gaps, a_standing_trace_lease_is_refused)
+{
+    text_to_file("trace.conf", "[lease t]\nevents = intel_pt//u\n");
+    assert_contains(process_finish(process_start("pmubrokerd --check-config --config trace.conf "
+                                                 "--simulate intel-server"))
+                        .err,
+                    "trace.conf:2");
 }
 
 SYSTEM_TEST(gaps, a_delay_that_outlasts_the_command_counts_nothing)
@@ -241,7 +304,7 @@ SYSTEM_TEST(two_cpus, a_lease_follows_a_cpu_that_comes_online)
     const struct pmuc_count before = client_read(lease, 0);
 
     assert_status(before, PMUC_PARTIAL);
-    cr_assert(before.reasons & PMUC_GAP_CPU_ONLINE, "the reasons are %#" PRIx64, before.reasons);
+    cr_assert_eq(before.reasons, PMUC_GAP_CPU_ONLINE, "they are %#" PRIx64, before.reasons);
     cr_assert_eq(puppet_do(job, "cpu 1"), 0);
     puppet_do(job, "hit 0 1000");
 

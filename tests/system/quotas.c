@@ -168,3 +168,69 @@ SYSTEM_TEST(quotas, memory)
     unit = "K";
     cr_assert_geq(1024 * edge_of("max_memory", 1L << 14), (long)(40 * sizeof(struct pmuc_count)));
 }
+
+static const char *in_container(const char *cgroup, const char *confinement)
+{
+    text_to_file(cgroup,
+                 text("echo 0 >%s/cgroup.procs && exec \"$@\"\n", cgroup_directory(cgroup)));
+    return text("sh %s %s pmuctl stat -e cs", cgroup, confinement);
+}
+
+SYSTEM_TEST(quotas, each_container_that_root_started_has_its_own)
+{
+    const char *confinement = text("confine -P %s", as_user(ALICE));
+
+    alice_with("max_leases = 1");
+    need_cgroups();
+    cgroup_make("one");
+    cgroup_make("two");
+
+    const struct lodger lodger = lodger_start(in_container("one", confinement));
+
+    assert_contains(process_run(125, text("%s -- true", in_container("one", confinement))).err,
+                    "max_leases");
+    process_run(0, text("%s -- true", in_container("two", confinement)));
+    close(lodger.gate);
+}
+
+SYSTEM_TEST(quotas, containers_that_a_user_started_divide_that_users)
+{
+    struct pmuc_conn *alice = alice_with("max_leases = 1");
+
+    need_cgroups();
+    cgroup_make("hers");
+
+    const char *stat =
+        text("%s -- true", in_container("hers", text("%s confine -U", as_user(ALICE))));
+
+    if (process_finish(process_start(text("%s confine -U true", as_user(ALICE)))).status)
+        harness_skip("needs user namespaces for ordinary users");
+    process_run(0, stat);
+    client_reserve(alice, CLOCK);
+    assert_contains(process_run(125, stat).err, "max_leases");
+}
+
+SYSTEM_TEST(quotas, a_pattern_is_no_longer_charged_for_the_pins_of_a_removed_cgroup)
+{
+    need_watchpoints();
+    need_cgroups();
+    cgroup_make("a");
+
+    struct pmuc_conn *alice = alice_with("allow = any-cgroup\nmax_pinned = 2");
+
+    client_reserve(alice, .events = watchpoints(0, 2), .mode = PMUC_PINNED, .scope = PMUC_CGROUP,
+                   .cgroup = cgroup_path(""), .cgroup_pattern = "*");
+    assert_refused(client_ask(alice, PIN(2, 1)), -EDQUOT, "max_pinned");
+    cgroup_remove("a");
+    assert_ok(client_ask(alice, PIN(2, 2)));
+}
+
+SYSTEM_TEST(quotas, the_built_in_ones_let_a_user_record_256_threads)
+{
+    alice_with("allow = sampling");
+    cr_assert_eq(puppet_do(job, "idlers 255"), 0);
+    assert_contains(process_run(0, text("%s pmuctl record -e cpu-clock -o /dev/null -p %d -- true",
+                                        as_user(ALICE), job.pid))
+                        .err,
+                    " 0 lost");
+}

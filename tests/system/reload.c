@@ -166,3 +166,22 @@ SYSTEM_TEST(reload, reaches_a_lease_whose_owner_has_gone_and_one_that_is_queued)
     cr_assert_str_empty(refused.out);
     assert_contains(refused.err, "may not hold");
 }
+
+SYSTEM_TEST(reload, a_right_goes_just_as_the_leases_cgroup_does)
+{
+    need_users();
+    need_cgroups();
+    cgroup_make("a");
+    broker_start_with("[rule alice]\nusers = 1000\nallow = any-cgroup\n", "");
+
+    struct pmuc_conn *alice = client_connect_as(ALICE);
+
+    client_reserve(alice, .events = FAULTS, .scope = PMUC_CGROUP, .cgroup = cgroup_path("a"));
+    text_to_file("broker.conf", "");
+    kill(broker_pid(), SIGSTOP);
+    cgroup_remove("a");
+    kill(broker_pid(), SIGHUP);
+    kill(broker_pid(), SIGCONT);
+    process_run(0, "pmuctl reload");
+    cr_assert_eq(client_leases(client_connect()), 0);
+}

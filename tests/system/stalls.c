@@ -1,8 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /* One client cannot keep the broker from the rest. A stall here lasts past the test's deadline. */
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <signal.h>
+#include <sys/mount.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 
 #include "tests/support/harness.h"
 #include "tests/support/raw.h"
@@ -59,4 +62,76 @@ SYSTEM_TEST(stalls, one_user_leaves_descriptors_for_another)
         refusal = pmuc_reserve(alice, &request, &lease);
     assert_refused(refusal, -EDQUOT, "descriptors");
     client_reserve(client_connect_as(BOB), .events = "faults:u", .pid = his.pid);
+}
+
+SYSTEM_TEST(stalls, a_name_lookup_that_hangs_in_a_reload)
+{
+    need_mount_namespace();
+    broker_start();
+    text_to_file("broker.conf", "[rule late]\ngroups = late\nallow = kernel\n");
+    cr_assert(mkfifo("group", 0644) == 0 && mount("group", "/etc/group", NULL, MS_BIND, NULL) == 0);
+    kill(broker_pid(), SIGHUP);
+    for (int client = 0; client < 3; client++)
+        cr_assert_eq(client_leases(client_connect()), 0);
+
+    /* This open returns only once the lookup has opened the other end. */
+    const int group = open("group", O_WRONLY | O_CLOEXEC);
+
+    cr_assert(group >= 0 && umount2("/etc/group", MNT_DETACH) == 0);
+    close(group);
+}
+
+SYSTEM_TEST(stalls, forks_of_a_task_with_a_thousand_leases)
+{
+    need_counting();
+    broker_start();
+
+    struct pmuc_conn *conn = client_connect();
+    const struct puppet job = puppet_start();
+    struct pmuc_lease *lease = NULL;
+
+    for (int n = 0; n < 1000; n++)
+        lease = client_reserve(conn, .events = FAULTS, .pid = job.pid);
+    for (int n = 0; n < 100; n++)
+        cr_assert_eq(puppet_do(job, "child-hit 0 1"), 0);
+
+    const struct pmuc_count faults = client_read(lease, 0);
+
+    assert_status(faults, PMUC_EXACT);
+    cr_assert_geq(faults.value, 100);
+}
+
+SYSTEM_TEST(stalls, an_attach_to_a_server_that_starts_threads_and_children)
+{
+    const char *copies = FAULTS "," FAULTS "," FAULTS "," FAULTS;
+    unsigned exact = 0;
+
+    need_counting();
+    broker_start();
+
+    struct pmuc_conn *conn = client_connect();
+    const struct puppet server = puppet_start();
+
+    cr_assert_eq(puppet_do(server, "idlers 200"), 0);
+    for (int attach = 0; attach < 10; attach++) {
+        struct pmuc_count rows[4];
+
+        cr_assert_eq(puppet_do(server, "serve 0 1"), 0);
+
+        struct pmuc_lease *lease =
+            client_reserve(conn, .events = copies, .pid = server.pid, .flags = PMUC_STOPPED);
+
+        cr_assert_eq(puppet_do(server, "serve"), 0);
+        assert_ok(pmuc_start(lease));
+        cr_assert_eq(puppet_do(server, "serve 0 1"), 0);
+        cr_assert_eq(puppet_do(server, "nap 10"), 0);
+        cr_assert_eq(puppet_do(server, "serve"), 0);
+        process_await_sleep(server.pid);
+        cr_assert_geq(pmuc_read(lease, rows, 4), 0);
+        exact += rows[0].status == PMUC_EXACT;
+        for (int r = 1; r < 4 && rows[0].status == PMUC_EXACT; r++)
+            cr_assert_eq(rows[r].value, rows[0].value);
+        assert_ok(pmuc_release(lease));
+    }
+    cr_assert_geq(exact, 5);
 }

@@ -105,3 +105,20 @@ Test(tally, interval_widens_with_the_swing_of_the_rate)
     cr_assert_gt(relative_error(after_slices(20, 0, 2000000)),
                  2 * relative_error(after_slices(20, 1000000, 1000000)));
 }
+
+Test(tally, a_watchpoint_that_saw_no_hits_may_have_missed_a_burst)
+{
+    struct tally tally = {0};
+    struct pmuc_count count = {0};
+
+    tally_add(&tally, &(struct window){.running = 2 * MILLISECOND, .traps = true});
+    tally_add(&tally, &(struct window){.missed = 2 * MILLISECOND, .traps = true});
+    tally_report(&tally, &count);
+    cr_assert_geq(count.error, 2 * MILLISECOND);
+    for (int turn = 0; turn < 100; turn++) {
+        tally_add(&tally, &(struct window){.count = 10, .running = 2 * MILLISECOND, .traps = true});
+        tally_add(&tally, &(struct window){.missed = 2 * MILLISECOND, .traps = true});
+    }
+    tally_report(&tally, &count);
+    cr_assert_lt(count.error, 200);
+}

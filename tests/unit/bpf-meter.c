@@ -306,6 +306,40 @@ Test(bpf_meter, siblings_are_told_apart_and_ancestors_add_up)
     cr_assert_eq(gain_of(idle).time, 0);
 }
 
+/* Puts /dev/null in the place of the link to that tracepoint. */
+static void unhook(const char *tracepoint)
+{
+    AUTO(close_fd) int null = open("/dev/null", O_RDONLY | O_CLOEXEC);
+    unsigned found = 0;
+
+    for (int fd = 0; fd < 256; fd++) {
+        char path[64], info[1024] = "";
+
+        snprintf(path, sizeof path, "/proc/self/fdinfo/%d", fd);
+        AUTO(close_fd) int file = open(path, O_RDONLY | O_CLOEXEC);
+        if (read(file, info, sizeof info - 1) > 0 && strstr(info, tracepoint))
+            found += dup2(null, fd) == fd;
+    }
+    cr_assert_eq(found, 1);
+}
+
+Test(bpf_meter, counts_stay_exact_where_sched_switch_is_skipped)
+{
+    begin_unless_dear();
+
+    struct scratch *a = scratch_new(top), *b = scratch_new(top);
+    struct spinner *in_a = spinner_new(a), *in_b = spinner_new(b);
+
+    watch(a), watch(b);
+    unhook("sched_switch");
+    for (int round = 0; round < 10; round++) {
+        spinner_fault(in_a, 10);
+        spinner_fault(in_b, 20);
+    }
+    cr_assert_eq(gain_of(a).slots[UNTIMED].count, 100);
+    cr_assert_eq(gain_of(b).slots[UNTIMED].count, 200);
+}
+
 Test(bpf_meter, a_running_task_counts_from_the_watch_to_its_exit)
 {
     begin();

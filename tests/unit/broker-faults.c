@@ -172,6 +172,8 @@ static void trial_check_outcome(const struct attempt *trial, const struct outcom
     trial_assert(trial, user->answers == 1, "%u answers", user->answers);
     trial_assert(trial, outcome->granted || (user->error < 0 && strchr(user->fault.text, ' ')),
                  "refused with %d and '%s'", user->error, user->fault.text);
+    trial_assert(trial, user->error != -EBUSY || !strstr(user->fault.text, "to be had"),
+                 "a failed call was taken for a lack of counters: %s", user->fault.text);
     trial_assert(trial, list_is_empty(&user->client.leases), "a lease is left");
     trial_assert(trial,
                  outcome->count.status != PMUC_EXACT || outcome->count.value == outcome->truth,
@@ -306,6 +308,7 @@ SWEEP(hold_thread, .request = {HOLD, THREAD})
 
 SWEEP(per_cpu, .request = {.events = THREE, PIN, .cpus = "2-3", .flags = PMUC_PER_CPU, THREAD})
 SWEEP(names, .request = {.events = "{cycles,cpu/event=0xc4,name=b/}:u,cs,L1-icache-loads", SYSTEM})
+SWEEP(constrained, .request = {.events = "LLC-loads,LLC-stores", PIN, SYSTEM, .cpus = "7"})
 SWEEP(software, .request = {.events = "task-clock,faults", PIN})
 
 SWEEP(shares_a_pin, .request = {.events = "r110", PIN, SYSTEM})

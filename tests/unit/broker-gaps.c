@@ -43,3 +43,24 @@ Test(gaps, slices_that_the_broker_slept_through_are_partial)
         reasons |= rig_read(leases[0], row).reasons | rig_read(leases[1], row).reasons;
     cr_assert_eq(reasons, PMUC_GAP_STALL);
 }
+
+/* The second pin of cycles takes a general counter, and the kernel would leave it there. */
+Test(gaps, a_fixed_counter_that_a_pin_has_left_is_used_again)
+{
+    rig_start("arm-server");
+
+    struct user *user = rig_user(1);
+    const unsigned counters = rig_pool("core", 0).counters;
+    struct lease *first = rig_reserve(user, .events = "cycles:u", .mode = PMUC_PINNED,
+                                      .scope = PMUC_SYSTEM, .cpus = "0");
+
+    rig_reserve(user, .events = "cycles:k", .mode = PMUC_PINNED, .scope = PMUC_SYSTEM, .cpus = "0");
+    rig_release(first);
+
+    struct lease *all =
+        rig_reserve(user, .events = rig_events(0, counters), .scope = PMUC_SYSTEM, .cpus = "0");
+
+    rig_run(100 * MILLISECOND);
+    for (size_t row = 0; row < counters; row++)
+        cr_assert_eq(rig_read(all, row).status, PMUC_EXACT);
+}

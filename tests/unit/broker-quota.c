@@ -117,7 +117,7 @@ Test(quota, max_pinned_is_not_a_sum_over_processes)
     cr_assert_eq(user->error, -EDQUOT);
 }
 
-Test(quota, the_built_in_limits_let_64_ranks_record_on_256_cpus)
+static struct user *sampler_on_256_cpus(void)
 {
     rig_start("cpus-256");
 
@@ -130,6 +130,26 @@ Test(quota, the_built_in_limits_let_64_ranks_record_on_256_cpus)
     rules_assign(&settings, &(struct gate){0}, 256, identity);
     identity->membership = NULL;
     cr_assert(identity->is_limited);
+    return user;
+}
+
+Test(quota, the_built_in_limits_let_64_ranks_record_on_256_cpus)
+{
+    struct user *user = sampler_on_256_cpus();
+
     for (int rank = 0; rank < 64; rank++)
         rig_reserve(user, .events = "cycles:u", .sample_frequency = 1000, .pid = rig_job(-1));
+}
+
+Test(quota, the_built_in_limits_let_256_threads_be_recorded_on_256_cpus)
+{
+    struct user *user = sampler_on_256_cpus();
+    const pid_t job = rig_job(-1);
+
+    for (int thread = 1; thread < 256; thread++)
+        sim_start_thread(rig.sim, job);
+    rig_ask(user, .events = "cycles:u", .sample_frequency = 1000, .pid = job);
+    while (user->error == -EINPROGRESS)
+        rig_run(MILLISECOND);
+    cr_assert_eq(user->error, 0, "%s", user->fault.text);
 }

@@ -164,9 +164,8 @@ Test(screen, a_look_vouches_for_nothing_before_an_exec_and_is_repeated)
     exec_is_pending = true;
     cr_assert_eq(IN_USER(1), LOST);
     exec_is_pending = false;
-    cr_assert(EXECS(1) == PASSED && IN_USER(1) == PASSED && looks == 2);
+    cr_assert(EXECS(1) == PASSED && IN_USER(1) == PASSED);
     living[1].access = ACCESS_DENIED;
-    now += SECOND;
     cr_assert_eq(IN_USER(1), WITHHELD);
 }
 
@@ -174,7 +173,7 @@ Test(screen, where_an_exec_can_go_unrecorded_a_look_holds_for_one_drain)
 {
     living[1] = living[2] = (struct portrait){.process = 1, .access = ACCESS_GRANTED};
     START(.cgroup = &ours, .tracer = &tracer);
-    screen_miss_cpus(screen);
+    screen_miss_execs(screen);
     cr_assert(IN_USER(1) == PASSED && IN_USER(1) == PASSED && IN_USER(2) == PASSED);
     living[1].access = ACCESS_DENIED;
     living[2].process = 0;

@@ -381,7 +381,7 @@ __noinline int cpu_settle(__u32 on, __u32 off)
         state->based = 0;
     }
     state->address = (__u64)task;
-    state->owner = orders.screens ? (__u32)task_find_owner((__u64)task) : 0;
+    state->owner = orders.subscribers[METER_OWNERS] ? (__u32)task_find_owner((__u64)task) : 0;
     state->task = bpf_get_current_pid_tgid();
     state->cgroup = BPF_CORE_READ(cgroup, kn, id);
     state->handover.address = (__u64)cgroup;
@@ -429,7 +429,7 @@ static __always_inline __u64 task_ids(const struct task_struct *task)
 static __always_inline int cpu_switch_to(struct meter_cpu *state, __u64 task, __u64 cgroup,
                                          __u64 id, __u64 depth)
 {
-    const __u32 owner = orders.screens ? (__u32)task_find_owner(task) : 0;
+    const __u32 owner = orders.subscribers[METER_OWNERS] ? (__u32)task_find_owner(task) : 0;
 
     state->address = task;
     if (id == state->cgroup && owner == state->owner)
@@ -492,7 +492,8 @@ int meter_mkdir(const __u64 *arguments)
     const __u32 depth = (__u32)cgroup->level;
     const __u64 id = cgroup->kn->id;
 
-    if (!orders.follows || cgroup->root->hierarchy_id != 0 || depth >= METER_LEVELS)
+    if (!orders.subscribers[METER_BIRTHS] || cgroup->root->hierarchy_id != 0 ||
+        depth >= METER_LEVELS)
         return 0;
 
     struct meter_news *news = bpf_ringbuf_reserve(&meter_news, sizeof *news, 0);
@@ -517,7 +518,7 @@ int meter_rmdir(const __u64 *arguments)
     const struct cgroup *cgroup = (const struct cgroup *)arguments[0];
     const __u64 id = cgroup->kn->id;
 
-    if (!orders.follows || cgroup->root->hierarchy_id != 0)
+    if (!orders.subscribers[METER_BIRTHS] || cgroup->root->hierarchy_id != 0)
         return 0;
 
     struct meter_news *news =
@@ -543,29 +544,25 @@ int meter_attach(const __u64 *arguments)
 
     if (destination->root->hierarchy_id != 0)
         return 0; /* of cgroup v1 */
+    orders.moves++;
     cpu_settle(0, 0);
     for (__u32 cpu = 0; cpu < facts.n_cpus; cpu++)
         cpu_note_move(cpu, task, mask, id);
     return 0;
 }
 
-/* Some kernels run no program while certain tasks have the CPU. True if one has just left it. */
-static __always_inline bool cpu_note_arrival(struct meter_cpu *state,
-                                             const struct task_struct *task)
+/* How many switches the CPU has made since the last call; 0 if arrivals are not hooked. */
+static __always_inline __u64 cpu_count_switches(struct meter_cpu *state)
 {
-    if (!orders.sees_arrivals || !bpf_core_field_exists(task->se.cfs_rq))
-        return false;
-
+    const struct task_struct *task = NULL;
     const __u64 before = state->switches;
 
-    state->switches = BPF_CORE_READ(task, se.cfs_rq, rq, nr_switches);
-    if (state->address == (__u64)task)
-        return false;
-    /* Two switches are one to such a task and one from it. With more, the counts go to nobody. */
-    if (state->switches - before > 2)
-        state->based = 0;
-    state->address = (__u64)task;
-    return true;
+    if (!orders.sees_arrivals || !bpf_core_field_exists(task->se.cfs_rq) ||
+        !bpf_core_enum_value_exists(enum bpf_func_id, BPF_FUNC_get_current_task_btf))
+        return 0;
+    task = bpf_get_current_task_btf();
+    state->switches = task->se.cfs_rq->rq->nr_switches;
+    return state->switches - before;
 }
 
 /*
@@ -580,9 +577,20 @@ int meter_look(void)
 
     if (!state || state->handover.busy)
         return 0;
-    return cpu_note_arrival(state, (const struct task_struct *)task) ||
-                   state->cgroup != bpf_get_current_cgroup_id() ||
-                   (orders.screens && state->owner != (__u32)task_find_owner(task))
+
+    const __u64 switches = cpu_count_switches(state);
+
+    if (switches && state->address == task)
+        return 0;
+    /* Some kernels run no program in certain tasks, and one of those has just left the CPU. */
+    if (switches)
+        state->address = task;
+    /* More than two switches went through several such tasks, whose counts cannot be told apart. */
+    if (switches > 2)
+        state->based = 0;
+    return switches || state->cgroup != bpf_get_current_cgroup_id() ||
+                   (orders.subscribers[METER_OWNERS] &&
+                    state->owner != (__u32)task_find_owner(task))
                ? cpu_settle(0, 0)
                : 0;
 }

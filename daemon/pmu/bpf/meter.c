@@ -288,7 +288,8 @@ int bpf_meter_prepare(struct meter *meter, struct fault *fault)
 /* While a slot is in use, cgroups may come and go faster than attaching could follow. */
 void bpf_meter_detach_if_unused(struct bpf_meter *self)
 {
-    if (self->watched.n_entries || self->orders->used || self->orders->follows)
+    if (self->watched.n_entries || self->orders->used || self->orders->subscribers[METER_BIRTHS] ||
+        self->orders->subscribers[METER_MOVES])
         return;
     pthread_mutex_lock(&self->lock);
     bpf_meter_detach(self);

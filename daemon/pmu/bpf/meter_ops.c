@@ -183,13 +183,17 @@ static uint64_t bpf_meter_lost_news(struct meter *meter)
     return bpf_meter_of(meter)->orders->lost_news;
 }
 
+static uint64_t bpf_meter_moves(struct meter *meter)
+{
+    return bpf_meter_of(meter)->orders->moves;
+}
+
 static void bpf_meter_subscribe(struct meter *meter, enum meter_service service, int change)
 {
     struct bpf_meter *self = bpf_meter_of(meter);
 
-    *(service == METER_OWNERS ? &self->orders->screens : &self->orders->follows) +=
-        (uint32_t)change;
-    if (!self->orders->follows)
+    self->orders->subscribers[service] += (uint32_t)change;
+    if (!self->orders->subscribers[METER_BIRTHS])
         self->orders->new_levels = 0;
     bpf_meter_detach_if_unused(self);
 }
@@ -297,6 +301,7 @@ static const struct meter_ops bpf_meter_ops = {
     .next_birth = bpf_meter_next_birth,
     .next_removal = bpf_meter_next_removal,
     .lost_news = bpf_meter_lost_news,
+    .moves = bpf_meter_moves,
     .unseen_switches = bpf_meter_unseen_switches,
     .follow_cpus = bpf_meter_follow_cpus,
     .dispatch = bpf_meter_dispatch,

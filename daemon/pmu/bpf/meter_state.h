@@ -27,12 +27,13 @@ struct meter_news {
 struct meter_orders {
     __u64 levels; /* at which some cgroup is watched */
     __u32 used, timed;
-    __u32 screens, follows; /* how many leases need tasks' owners, and new cgroups */
-    __u64 sees_arrivals;    /* whether a hook runs in each task that gets the CPU */
+    __u32 subscribers[METER_SERVICES];
+    __u64 sees_arrivals; /* whether a hook runs in each task that gets the CPU */
 
-    /* Only mkdir and rmdir write these, under the kernel's lock on the hierarchy. */
+    /* Only mkdir, rmdir and a move write these, under the kernel's lock on the hierarchy. */
     __u64 new_levels; /* at which a new cgroup has been watched */
     __u64 lost_news;
+    __u64 moves;
 };
 
 struct meter_cpu {

@@ -111,7 +111,7 @@ static void drain_own_up(struct drain *drain, struct channel *channel, uint64_t 
 
     if (lost > channel->lost_told)
         drain_report_loss(drain, channel, time, lost - channel->lost_told);
-    channel->lost_told = lost;
+    channel->lost_told = MAX(channel->lost_told, lost);
 }
 
 static void drain_take(struct drain *drain, struct channel *channel)
@@ -149,11 +149,13 @@ static void drain_finish_channel(struct drain *drain, struct channel *channel, u
         list_each(outlet, &channel->outlets, struct outlet, link)
             outlet_read_losses(outlet);
     drain_own_up(drain, channel, time);
-    if (!was_full || !channel->is_sideband)
-        return;
-    drain->sampler->blind_until = clock_read(CLOCK_MONOTONIC);
-    if (!drain->sampler->counts_losses && channel->lost_told == told)
-        drain_report_loss(drain, channel, time, 0);
+    if (was_full && channel->is_sideband)
+        drain->sampler->blind_until = clock_read(CLOCK_MONOTONIC);
+    /* Before Linux 6.0 the number comes only with the next record, and there may be none. */
+    if (was_full && !drain->sampler->counts_losses && channel->lost_told == told) {
+        drain_report_loss(drain, channel, time, 1);
+        channel->lost_told++;
+    }
 }
 
 static bool ring_may_hold_exec(struct ring ring, pid_t process, uint64_t time)

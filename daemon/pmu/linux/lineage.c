@@ -282,12 +282,17 @@ static void lineage_read_records(struct lineage *lineage)
 
 void lineage_drain(struct lineage *lineage)
 {
+    bool has_looked = false;
+
     lineage_read_records(lineage);
-    list_each_safe(kin, &lineage->exited, struct kin, link)
+    list_each_safe(kin, &lineage->exited, struct kin, link) {
+        has_looked |= !kin->was_looked_for;
         if (!kin->was_looked_for)
             lineage_look_in_proc(lineage, kin);
+    }
     /* A setuid program that ended just before the look has left its second exit record. */
-    lineage_read_records(lineage);
+    if (has_looked)
+        lineage_read_records(lineage);
     lineage_sweep(lineage);
 }
 
@@ -321,12 +326,13 @@ void lineage_move(struct lineage *lineage, const struct cpuset *cpus)
 {
     struct task_records fresh;
 
-    /* Both sets of rings have what happens meanwhile, and a repeated record does no harm. */
     if (task_records_open(&fresh, cpus, true, lineage->epoll_fd) < 0) {
         lineage->holes++;
         return;
     }
     lineage_drain(lineage);
+    /* Both sets of rings have the latest records, and a repeated exit would pass for setuid. */
+    fresh.starts_after = lineage->records.read_until;
     task_records_close(&lineage->records);
     lineage->records = fresh;
 }

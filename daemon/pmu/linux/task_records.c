@@ -18,12 +18,12 @@ enum {
     RINGS_WANTED = 16 << 20, /* on all CPUs together */
 };
 
-static int event_open(pid_t task, int cpu, bool records, uint32_t watermark)
+/* The event on task 0, the broker itself, only owns a ring and writes no records. */
+static int event_open(pid_t task, int cpu, uint32_t watermark)
 {
     struct perf_event_attr attr = perf_dummy_attr(task > 0 ? PMU_INHERIT : 0);
 
-    attr.task = records;
-    attr.comm = attr.comm_exec = records;
+    attr.task = attr.comm = attr.comm_exec = task != 0;
     attr.mmap = task > 0;
     attr.sample_id_all = 1;
     attr.sample_type = PERF_SAMPLE_TIME;
@@ -37,8 +37,7 @@ static int event_open(pid_t task, int cpu, bool records, uint32_t watermark)
 /* A ring that belonged to one of the tasks would poll as hung up once that task had gone. */
 static int task_records_add_ring(struct task_records *self, int cpu, size_t size, int epoll_fd)
 {
-    const int fd = self->whole_cpus ? event_open(-1, cpu, true, (uint32_t)size / 8)
-                                    : event_open(0, cpu, false, (uint32_t)size / 8);
+    const int fd = event_open(self->whole_cpus ? -1 : 0, cpu, (uint32_t)size / 8);
 
     if (fd < 0)
         return fd == -ENODEV ? 0 : fd;
@@ -87,7 +86,7 @@ int task_records_add(struct task_records *self, pid_t task)
     for (size_t r = 0; !self->whole_cpus && r < self->n_rings; r++) {
         if (!ARRAY_GROW(self->fds, self->n_fds))
             return -ENOMEM;
-        const int fd = event_open(task, self->rings[r].cpu, true, 1);
+        const int fd = event_open(task, self->rings[r].cpu, 1);
         if (fd < 0)
             return fd == -ESRCH ? 0 : fd;
         self->fds[self->n_fds++] = fd;
@@ -106,8 +105,8 @@ bool task_records_are_due(const struct task_records *self)
     return false;
 }
 
-static bool ring_read_records(struct ring *ring, uint64_t until, struct task_record **records,
-                              size_t *n)
+static bool ring_read_records(struct ring *ring, uint64_t after, uint64_t until,
+                              struct task_record **records, size_t *n)
 {
     bool is_whole = true;
 
@@ -119,7 +118,7 @@ static bool ring_read_records(struct ring *ring, uint64_t until, struct task_rec
 
         if (header.type != PERF_RECORD_LOST && time > until)
             break;
-        if (is_name && !(header.misc & PERF_RECORD_MISC_COMM_EXEC))
+        if ((is_name && !(header.misc & PERF_RECORD_MISC_COMM_EXEC)) || time <= after)
             continue;
         ring_copy(ring, sizeof header, ids, sizeof ids);
         if (header.type != PERF_RECORD_LOST && ARRAY_GROW(*records, *n))
@@ -144,10 +143,11 @@ bool task_records_read(struct task_records *self, struct task_record **records, 
     const uint64_t now = clock_read(CLOCK_MONOTONIC);
     bool is_whole = true;
 
+    self->read_until = now;
     *records = NULL;
     *n = 0;
     for (size_t r = 0; r < self->n_rings; r++)
-        is_whole &= ring_read_records(&self->rings[r].ring, now, records, n);
+        is_whole &= ring_read_records(&self->rings[r].ring, self->starts_after, now, records, n);
     if (*n)
         qsort(*records, *n, sizeof **records, compare_times);
     return is_whole;

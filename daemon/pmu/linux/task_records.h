@@ -16,6 +16,8 @@ struct task_record {
 
 /* All zero is closed. */
 struct task_records {
+    uint64_t starts_after; /* earlier records are skipped */
+    uint64_t read_until;   /* the last read took the records up to this time */
     bool whole_cpus; /* otherwise only the tasks that have been added, and their descendants */
     struct task_ring {
         struct ring ring;
