@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* pmubrokerd: putting the parts together. */
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
+#include <sys/param.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
@@ -146,6 +148,12 @@ static size_t raise_descriptor_limit(void)
     return setrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : old;
 }
 
+/* Once there are threads, each growth of the descriptor table waits for an RCU grace period. */
+static void descriptor_table_grow(size_t limit)
+{
+    close(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, (int)MIN(limit, 65536U) - 1));
+}
+
 static int daemon_simulate(struct daemon *daemon, struct fault *fault)
 {
     const int error = cpus_read("online", &daemon->host_cpus);
@@ -223,7 +231,11 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
     if (broker_new(&daemon->broker, daemon->pmu, NULL, daemon->catalog, &daemon->config->settings) <
         0)
         return fault_no_memory(fault);
-    ledgers_limit_descriptors(&daemon->broker->ledgers, raise_descriptor_limit(),
+
+    const size_t descriptors = raise_descriptor_limit();
+    if (options->private_fd < 0)
+        descriptor_table_grow(descriptors);
+    ledgers_limit_descriptors(&daemon->broker->ledgers, descriptors,
                               cpuset_count(&daemon->broker->online_cpus));
     int error = linux_tasks_new(
         &daemon->tasks, options->machine ? &daemon->host_cpus : &daemon->broker->usable_cpus,

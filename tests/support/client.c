@@ -83,9 +83,10 @@ void client_assert_status(struct pmuc_count count, enum pmuc_status status, cons
 {
     cr_assert(count.status == status,
               "%s:%d: %s is %s, not %s (value %" PRIu64 ", ran %" PRIu64 " and lost %" PRIu64
-              " of %" PRIu64 " ns, %" PRIu64 " gaps)",
+              " of %" PRIu64 " ns, %" PRIu64 " gaps, reasons %#" PRIx64 ")",
               file, line, count.name, pmuc_status_name(count.status), pmuc_status_name(status),
-              count.value, count.running_ns, count.lost_ns, count.enabled_ns, count.gaps);
+              count.value, count.running_ns, count.lost_ns, count.enabled_ns, count.gaps,
+              count.reasons);
 }
 
 const char *client_await(struct pmuc_lease *lease, struct pmuc_conn *conn,

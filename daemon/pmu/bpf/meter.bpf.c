@@ -599,6 +599,14 @@ int meter_look(void)
 SEC("raw_tp")
 int meter_flush(const __u64 *arguments)
 {
+    const __u64 task = bpf_get_current_task();
+    struct meter_cpu *state = cpu_state(bpf_get_smp_processor_id());
+
+    /* The flush has interrupted a task that runs no program, or one whose arrival hook is next. */
+    if (state && orders.sees_arrivals && state->address != task && !state->handover.busy) {
+        state->address = task;
+        state->based = 0;
+    }
     return cpu_settle((__u32)arguments[0], (__u32)arguments[1]);
 }
 

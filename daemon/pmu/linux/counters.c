@@ -21,6 +21,12 @@
 /* The kernel keeps its hooks for task events for a second after the last one is closed. */
 #define WARM_FOR (800 * MILLISECOND)
 
+#define CLOSES_APART (100 * MICROSECOND) /* at most, within one run of closes */
+
+enum {
+    CLOSES_MAX = 512,
+};
+
 struct linux_pmu {
     struct pmu pmu;
     struct worker *worker;
@@ -28,6 +34,8 @@ struct linux_pmu {
     unsigned changes; /* enum pmu_change */
     struct cpuset arrivals;
     uint64_t warm_until;
+    uint64_t last_close;
+    unsigned closes;                          /* in the present run */
     struct cpuset online;                     /* as last read */
     cpu_set_t home[CPUSET_MAX / CPU_SETSIZE]; /* where it may run when it is not away */
     bool is_away;
@@ -60,12 +68,19 @@ static int linux_open(struct pmu *pmu, const struct pmu_open *open)
     return fd;
 }
 
+/* A software event holds no counter, so a long run of closes can be left to the worker. */
 static void linux_close(struct pmu *pmu, int handle, uint32_t type)
 {
-    if (type == PERF_TYPE_TRACEPOINT)
-        worker_close(linux_of(pmu)->worker, handle);
+    struct linux_pmu *self = linux_of(pmu);
+    const uint64_t now = linux_now(pmu);
+
+    if (now - self->last_close > CLOSES_APART)
+        self->closes = 0;
+    if (type == PERF_TYPE_TRACEPOINT || (type == PERF_TYPE_SOFTWARE && ++self->closes > CLOSES_MAX))
+        worker_close(self->worker, handle);
     else
         close(handle);
+    self->last_close = linux_now(pmu);
 }
 
 static int linux_enable(struct pmu *pmu, int handle, bool on)
