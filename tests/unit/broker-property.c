@@ -3,7 +3,9 @@
  * Random grants, exits, forks, preemptions and faults on every simulated machine. Even seeds have
  * no faults, and there a pin must never lose time; a third of those are run again with calls that
  * take time. PROPERTY_STEPS sets the steps for each machine, and PROPERTY_SEED runs one seed.
+ * PROPERTY_DIGESTS=1 prints a hash of each seed's decisions and counts, to compare two builds.
  */
+#include <stdio.h>
 #include <stdlib.h>
 
 #include "tests/unit/world.h"
@@ -49,6 +51,8 @@ static void machine_keeps_its_promises(const char *machine, const char *const *e
     for (uint64_t seed = first; seed < first + n; seed++) {
         world_start(&world, machine, events, seed);
         world_live(&world);
+        if (getenv("PROPERTY_DIGESTS"))
+            printf("%s %lu %016lx\n", machine, (unsigned long)seed, (unsigned long)world.digest);
         seen.grants += world.seen.grants;
         seen.refusals += world.seen.refusals;
         seen.queued += world.seen.queued;
