@@ -39,15 +39,15 @@ HAS_BPF := $(filter-out 0,$(BPF))
 # The kernel's headers give only its stable ABI; what else a program needs, it declares itself.
 BPF_CPPFLAGS := -I. -idirafter /usr/include/$(shell uname -m)-linux-gnu
 
-DAEMON_LIBS := -levent_core -lpfm -linih $(if $(HAS_BPF),-lbpf) -lm -pthread
-# Only `pmuctl export` uses libevent, so where there is an archive the other commands are spared
-# loading it. EVHTTP_LIBS='-levent_extra -levent_core' links it shared.
-EVHTTP_LIBS ?= $(or $(filter /%,$(foreach part,extra core,\
-	$(shell $(LINK) -print-file-name=libevent_$(part).a))),-levent_extra -levent_core)
-# The same goes for `pmuctl top` and ncurses.
-CURSES_LIBS ?= $(or $(filter /%,$(foreach part,ncursesw tinfo,\
-	$(shell $(LINK) -print-file-name=lib$(part).a))),-lncursesw -ltinfo)
-CLI_LIBS = $(EVHTTP_LIBS) $(CURSES_LIBS) -lm -pthread
+DAEMON_LIBS := -levent_core -lpfm -linih -lcap $(if $(HAS_BPF),-lbpf) -lm -pthread
+# Most commands of pmuctl need none of these libraries, and start sooner if they are linked
+# statically. Setting a variable, as in EVHTTP_LIBS='-levent_extra -levent_core', links them shared.
+static_or_shared = $(or $(filter /%,$(foreach name,$(1),\
+	$(shell $(LINK) -print-file-name=lib$(name).a))),$(1:%=-l%))
+EVHTTP_LIBS ?= $(call static_or_shared,event_extra event_core)
+CURSES_LIBS ?= $(call static_or_shared,ncursesw tinfo)
+JSON_LIBS ?= $(call static_or_shared,jansson)
+CLI_LIBS = $(EVHTTP_LIBS) $(CURSES_LIBS) $(JSON_LIBS) -lm -pthread
 
 sources = $(sort $(shell find $(1) -name '*.c' ! -name '*.bpf.c'))
 objects = $(patsubst %.c,$(O)/obj/%.o,$(1))
@@ -89,11 +89,11 @@ $(call objects,$(shell grep -rl --include='*.c' PMUBROKER_VERSION client daemon)
 
 # The assembler includes these, so the compiler's dependency lists miss them.
 MACHINES := $(wildcard etc/machines/*.ini)
-$(O)/obj/daemon/pmu/sim/builtin.o: $(MACHINES)
+$(O)/obj/daemon/sim/builtin.o: $(MACHINES)
 
 # Link-time optimisation does not see what the assembler defines, and objcopy cannot hide the
 # symbols of its bytecode. Criterion finds its tests by section.
-$(BPF_OBJS:.bpf.o=.o) $(O)/obj/daemon/pmu/sim/builtin.o $(LIB_OBJS): NO_LTO := -fno-lto
+$(BPF_OBJS:.bpf.o=.o) $(O)/obj/daemon/sim/builtin.o $(LIB_OBJS): NO_LTO := -fno-lto
 $(O)/obj/tests/%.o: NO_LTO := -fno-lto
 
 $(O)/pmubrokerd: $(O)/obj/daemon/main.o $(O)/obj/daemon.a

@@ -17,11 +17,11 @@
 #include "daemon/pmu/bpf/bpf.h"
 #include "daemon/pmu/linux/linux.h"
 #include "daemon/pmu/linux/perf.h"
-#include "daemon/pmu/sim/live.h"
 #include "daemon/privilege.h"
 #include "daemon/server/listener.h"
 #include "daemon/server/manager.h"
 #include "daemon/server/peer.h"
+#include "daemon/sim/live.h"
 
 struct daemon {
     struct options options;
@@ -31,8 +31,8 @@ struct daemon {
     struct tasks *tasks;
     struct cgroups *cgroups;
     struct samplers *samplers;
-    struct meter *meter;
-    struct fence *fence;
+    struct bpf_counter *bpf_counter;
+    struct lsm *lsm;
     struct cpuset host_cpus; /* where a simulated broker follows its real clients */
     struct broker *broker;
     struct server *server;
@@ -43,10 +43,10 @@ struct daemon {
     struct errand reading;
     struct config *new_config;
     int reading_error;
-    struct fault reading_fault;
+    struct errmsg reading_errmsg;
 };
 
-static int daemon_reconfigure(struct daemon *daemon, struct fault *fault)
+static int daemon_reconfigure(struct daemon *daemon, struct errmsg *errmsg)
 {
     struct server *server = daemon->server;
     struct config *config = daemon->new_config;
@@ -56,9 +56,9 @@ static int daemon_reconfigure(struct daemon *daemon, struct fault *fault)
         const struct settings *old = &daemon->config->settings;
 
         broker_follow_drivers(daemon->broker);
-        error = config_check_reloadable(config, daemon->config, fault);
+        error = config_check_reloadable(config, daemon->config, errmsg);
         if (!error)
-            error = config_check_events(config, daemon->catalog, fault);
+            error = config_check_events(config, daemon->catalog, errmsg);
         if (error) {
             catalog_set_aliases(daemon->catalog, old->aliases, old->n_aliases);
             config_free(config);
@@ -66,8 +66,8 @@ static int daemon_reconfigure(struct daemon *daemon, struct fault *fault)
         }
     }
     if (error) {
-        fault_append(fault, "; the running configuration stays in force");
-        log_error("%s", fault->text);
+        errmsg_append(errmsg, "; the running configuration stays in force");
+        log_error("%s", errmsg->text);
         return error;
     }
     server_reconfigure(server, &config->settings);
@@ -82,16 +82,16 @@ static void daemon_read_config(struct errand *errand)
     struct daemon *daemon = CONTAINER_OF(errand, struct daemon, reading);
 
     daemon->reading_error =
-        options_load_config(&daemon->options, &daemon->new_config, &daemon->reading_fault);
+        options_load_config(&daemon->options, &daemon->new_config, &daemon->reading_errmsg);
 }
 
 static void daemon_end_reload(struct errand *errand)
 {
     struct daemon *daemon = CONTAINER_OF(errand, struct daemon, reading);
-    const int error = daemon_reconfigure(daemon, &daemon->reading_fault);
+    const int error = daemon_reconfigure(daemon, &daemon->reading_errmsg);
 
     manager_tell(daemon->manager, "READY=1");
-    server_end_reload(daemon->server, error, &daemon->reading_fault);
+    server_end_reload(daemon->server, error, &daemon->reading_errmsg);
 }
 
 static void daemon_reload(struct server *server)
@@ -117,7 +117,7 @@ static void daemon_on_signal(evutil_socket_t number, short what, void *argument)
     server_end_turn(server);
 }
 
-static int daemon_catch_signals(struct daemon *daemon, struct fault *fault)
+static int daemon_catch_signals(struct daemon *daemon, struct errmsg *errmsg)
 {
     static const int numbers[COUNT_OF(daemon->signals)] = {SIGTERM, SIGINT, SIGHUP};
 
@@ -131,7 +131,7 @@ static int daemon_catch_signals(struct daemon *daemon, struct fault *fault)
         daemon->signals[s] =
             evsignal_new(daemon->server->base, numbers[s], daemon_on_signal, daemon->server);
         if (!daemon->signals[s] || event_add(daemon->signals[s], NULL) < 0)
-            return fault_no_memory(fault);
+            return errmsg_no_memory(errmsg);
     }
     return 0;
 }
@@ -154,27 +154,28 @@ static void descriptor_table_grow(size_t limit)
     close(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, (int)MIN(limit, 65536U) - 1));
 }
 
-static int daemon_simulate(struct daemon *daemon, struct fault *fault)
+static int daemon_simulate(struct daemon *daemon, struct errmsg *errmsg)
 {
     const int error = cpus_read("online", &daemon->host_cpus);
 
     if (error)
-        return fault_set(fault, error, "cannot read /sys/devices/system/cpu: %s; is /sys mounted?",
-                         strerror(-error));
-    return live_pmu_new(&daemon->pmu, &daemon->catalog, daemon->options.machine, fault);
+        return errmsg_set(errmsg, error,
+                          "cannot read /sys/devices/system/cpu: %s; is /sys mounted?",
+                          strerror(-error));
+    return live_pmu_new(&daemon->pmu, &daemon->catalog, daemon->options.machine, errmsg);
 }
 
-static int daemon_open_machine(struct daemon *daemon, struct fault *fault)
+static int daemon_open_machine(struct daemon *daemon, struct errmsg *errmsg)
 {
     if (daemon->options.machine)
-        return daemon_simulate(daemon, fault);
-    const int error = catalog_load(&daemon->catalog, "/sys", fault);
+        return daemon_simulate(daemon, errmsg);
+    const int error = catalog_load(&daemon->catalog, "/sys", errmsg);
 
-    return error ? error : linux_pmu_new(&daemon->pmu, fault);
+    return error ? error : linux_pmu_new(&daemon->pmu, errmsg);
 }
 
 /* Gives the broker the parts that differ between the real machine and a simulated one. */
-static int daemon_add_machine_parts(struct daemon *daemon, struct fault *fault)
+static int daemon_add_machine_parts(struct daemon *daemon, struct errmsg *errmsg)
 {
     struct broker *broker = daemon->broker;
 
@@ -186,32 +187,33 @@ static int daemon_add_machine_parts(struct daemon *daemon, struct fault *fault)
     /* Linux 5.10 charges BPF maps to this limit, which only root can raise. */
     setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY});
 
-    int error = linux_cgroups_new(&daemon->cgroups, fault);
+    int error = linux_cgroups_new(&daemon->cgroups, errmsg);
     if (!error)
-        error = bpf_meter_new(&daemon->meter, &daemon->pmu->possible_cpus, fault);
+        error = bpf_counter_new(&daemon->bpf_counter, &daemon->pmu->possible_cpus, errmsg);
     if (!error)
-        error = linux_samplers_new(&daemon->samplers, fault);
+        error = linux_samplers_new(&daemon->samplers, errmsg);
     broker->cgroups = daemon->cgroups;
-    broker->meter = daemon->meter;
+    broker->bpf_counter = daemon->bpf_counter;
     broker->samplers = daemon->samplers;
     broker->tracers = linux_tracers();
     return error;
 }
 
 /* Only once it has the socket: a second broker's fence would shut out the first. */
-static int daemon_raise_fence(struct daemon *daemon, struct fault *fault)
+static int daemon_load_lsm(struct daemon *daemon, struct errmsg *errmsg)
 {
     if (!daemon->config->settings.enforces_ownership)
         return 0;
     if (daemon->options.machine)
-        return fault_set(fault, -EINVAL,
-                         "a simulated machine has no counters to own; remove 'ownership = enforce' "
-                         "from the configuration");
+        return errmsg_set(
+            errmsg, -EINVAL,
+            "a simulated machine has no counters to own; remove 'ownership = enforce' "
+            "from the configuration");
     AUTO(free_memory) uint32_t *types = NULL;
     size_t n = 0;
 
     if (!ARRAY_NEW(types, catalog_size(daemon->catalog)))
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     for (size_t s = 0; s < catalog_size(daemon->catalog); s++) {
         const struct source *source = catalog_at(daemon->catalog, s);
 
@@ -219,18 +221,18 @@ static int daemon_raise_fence(struct daemon *daemon, struct fault *fault)
             source->kind == SOURCE_TRACE || source->kind == SOURCE_IBS)
             types[n++] = source->type;
     }
-    const int error = bpf_fence_new(&daemon->fence, types, n, fault);
-    daemon->broker->fence = daemon->fence;
+    const int error = bpf_lsm_new(&daemon->lsm, types, n, errmsg);
+    daemon->broker->lsm = daemon->lsm;
     return error;
 }
 
-static int daemon_start(struct daemon *daemon, struct fault *fault)
+static int daemon_start(struct daemon *daemon, struct errmsg *errmsg)
 {
     const struct options *options = &daemon->options;
 
     if (broker_new(&daemon->broker, daemon->pmu, NULL, daemon->catalog, &daemon->config->settings) <
         0)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
 
     const size_t descriptors = raise_descriptor_limit();
     if (options->private_fd < 0)
@@ -239,13 +241,13 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
                               cpuset_count(&daemon->broker->online_cpus));
     int error = linux_tasks_new(
         &daemon->tasks, options->machine ? &daemon->host_cpus : &daemon->broker->usable_cpus,
-        fault);
+        errmsg);
     if (error)
         return error;
     daemon->broker->tasks = daemon->tasks;
-    error = daemon_add_machine_parts(daemon, fault);
+    error = daemon_add_machine_parts(daemon, errmsg);
     if (!error)
-        error = server_new(&daemon->server, daemon->broker, fault);
+        error = server_new(&daemon->server, daemon->broker, errmsg);
     if (error)
         return error;
     daemon->server->is_private = options->private_fd >= 0;
@@ -253,24 +255,24 @@ static int daemon_start(struct daemon *daemon, struct fault *fault)
     daemon->config->settings.kernel_breakpoints |= daemon->server->is_private;
     daemon->server->reload = daemon_reload;
     daemon->server->context = daemon;
-    error = daemon_catch_signals(daemon, fault);
+    error = daemon_catch_signals(daemon, errmsg);
     if (error)
         return error;
 
     if (daemon->server->is_private) {
         peer_start(daemon->server, options->private_fd);
         return list_is_empty(&daemon->server->peers)
-                   ? fault_set(fault, -ENOTSOCK, "--private needs a connected socket")
+                   ? errmsg_set(errmsg, -ENOTSOCK, "--private needs a connected socket")
                    : 0;
     }
-    error = listener_new(&daemon->server->listener, daemon->server, options->socket, fault);
+    error = listener_new(&daemon->server->listener, daemon->server, options->socket, errmsg);
     if (!error)
-        error = manager_new(&daemon->manager, daemon->server->base, fault);
+        error = manager_new(&daemon->manager, daemon->server->base, errmsg);
     if (!error)
-        error = daemon_raise_fence(daemon, fault);
+        error = daemon_load_lsm(daemon, errmsg);
     if (!error)
         error = privilege_drop(&daemon->config->settings,
-                               listener_own_directory(daemon->server->listener), fault);
+                               listener_own_directory(daemon->server->listener), errmsg);
     if (error)
         return error;
     log_info("version %s is listening on %s", PMUBROKER_VERSION,
@@ -299,12 +301,13 @@ static void daemon_stop(struct daemon *daemon)
         daemon->cgroups->ops->free(daemon->cgroups);
     if (daemon->samplers)
         daemon->samplers->ops->free(daemon->samplers);
-    if (daemon->fence)
-        daemon->fence->ops->free(daemon->fence);
+    if (daemon->lsm)
+        daemon->lsm->ops->free(daemon->lsm);
     if (daemon->pmu)
         daemon->pmu->ops->free(daemon->pmu);
-    if (daemon->meter)
-        daemon->meter->ops->free(daemon->meter); /* once the worker, which loads it, has stopped */
+    if (daemon->bpf_counter)
+        daemon->bpf_counter->ops->free(
+            daemon->bpf_counter); /* once the worker, which loads it, has stopped */
     if (!daemon->options.machine)
         catalog_free(daemon->catalog);
     config_free(daemon->config);
@@ -313,7 +316,7 @@ static void daemon_stop(struct daemon *daemon)
 int main(int argc, char **argv)
 {
     AUTO(daemon_stop) struct daemon daemon = {0};
-    struct fault fault;
+    struct errmsg errmsg;
     const int status = options_parse(&daemon.options, argc, argv);
 
     if (status >= 0)
@@ -321,17 +324,17 @@ int main(int argc, char **argv)
     prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* or a small heap grows two megabytes at a time */
     if (daemon.options.private_fd < 0)
         log_set_level(LOG_LEVEL_INFO);
-    int error = options_load_config(&daemon.options, &daemon.config, &fault);
+    int error = options_load_config(&daemon.options, &daemon.config, &errmsg);
     if (!error)
-        error = daemon_open_machine(&daemon, &fault);
+        error = daemon_open_machine(&daemon, &errmsg);
     if (!error)
-        error = config_check_events(daemon.config, daemon.catalog, &fault);
+        error = config_check_events(daemon.config, daemon.catalog, &errmsg);
     if (!error && !daemon.options.check_config) {
-        error = daemon_start(&daemon, &fault);
+        error = daemon_start(&daemon, &errmsg);
         if (!error && event_base_dispatch(daemon.server->base) < 0)
-            error = fault_set(&fault, -EIO, "the event loop failed: %m");
+            error = errmsg_set(&errmsg, -EIO, "the event loop failed: %m");
     }
     if (error)
-        log_error("%s", fault.text);
+        log_error("%s", errmsg.text);
     return error ? EXIT_FAILURE : EXIT_SUCCESS;
 }

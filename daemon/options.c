@@ -71,10 +71,11 @@ int options_parse(struct options *options, int argc, char **argv)
     return EXIT_USAGE;
 }
 
-int options_load_config(const struct options *options, struct config **config, struct fault *fault)
+int options_load_config(const struct options *options, struct config **config,
+                        struct errmsg *errmsg)
 {
     const char *fallback = options->private_fd < 0 ? CONFIG_DEFAULT_PATH : NULL;
 
     return config_load(config, options->config ? options->config : fallback, !options->config,
-                       fault);
+                       errmsg);
 }

@@ -75,16 +75,17 @@ static uint64_t capabilities_needed(const struct settings *settings, uint64_t pe
     return needed & permitted;
 }
 
-static int become_user(const struct settings *settings, const char *directory, struct fault *fault)
+static int become_user(const struct settings *settings, const char *directory,
+                       struct errmsg *errmsg)
 {
     const char *name = settings->user ? settings->user : DEFAULT_USER;
     const struct passwd *user = getpwnam(name);
 
     if (!user && settings->user)
-        return fault_set(fault, -EINVAL,
-                         "there is no user '%.100s' to run as; create it, or change "
-                         "'user' in the configuration",
-                         name);
+        return errmsg_set(errmsg, -EINVAL,
+                          "there is no user '%.100s' to run as; create it, or change "
+                          "'user' in the configuration",
+                          name);
     if (!user) {
         log_warning("there is no user '" DEFAULT_USER "', so the broker stays uid 0, with few "
                     "capabilities; create it with: useradd --system " DEFAULT_USER);
@@ -95,7 +96,7 @@ static int become_user(const struct settings *settings, const char *directory, s
         prctl(PR_SET_KEEPCAPS, 1) < 0 || setgroups(0, NULL) < 0 ||
         setresgid(user->pw_gid, user->pw_gid, user->pw_gid) < 0 ||
         setresuid(user->pw_uid, user->pw_uid, user->pw_uid) < 0)
-        return fault_set(fault, -EPERM, "cannot become the user '%.100s': %m", name);
+        return errmsg_set(errmsg, -EPERM, "cannot become the user '%.100s': %m", name);
     prctl(PR_SET_KEEPCAPS, 0);
     return 0;
 }
@@ -111,7 +112,7 @@ static void warn_of_other_user(const struct settings *settings)
                     settings->user, geteuid());
 }
 
-int privilege_drop(const struct settings *settings, const char *directory, struct fault *fault)
+int privilege_drop(const struct settings *settings, const char *directory, struct errmsg *errmsg)
 {
     const uint64_t permitted = capabilities_permitted();
     int death_signal = 0;
@@ -122,7 +123,7 @@ int privilege_drop(const struct settings *settings, const char *directory, struc
     if (!permitted)
         return 0;
     prctl(PR_GET_PDEATHSIG, &death_signal);
-    int error = geteuid() == 0 ? become_user(settings, directory, fault) : 0;
+    int error = geteuid() == 0 ? become_user(settings, directory, errmsg) : 0;
     if (error)
         return error;
 
@@ -133,7 +134,7 @@ int privilege_drop(const struct settings *settings, const char *directory, struc
             prctl(PR_CAPBSET_DROP, number, 0, 0, 0);
     error = capabilities_set(needed, needed);
     if (error)
-        return fault_set(fault, error, "cannot drop capabilities: %s", strerror(-error));
+        return errmsg_set(errmsg, error, "cannot drop capabilities: %s", strerror(-error));
 
     /*
      * A change of ids clears both of these. Before Linux 5.14 a process that is not dumpable cannot

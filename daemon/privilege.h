@@ -2,7 +2,7 @@
 /* Giving up everything that the broker does not need. */
 #pragma once
 
-#include "daemon/base/fault.h"
+#include "daemon/base/errmsg.h"
 #include "daemon/lease/settings.h"
 
 #define DEFAULT_USER "pmubroker"
@@ -12,4 +12,4 @@
  * these settings call for. Must come before any second thread. `directory`, unless it is NULL, is
  * given to that user.
  */
-int privilege_drop(const struct settings *settings, const char *directory, struct fault *fault);
+int privilege_drop(const struct settings *settings, const char *directory, struct errmsg *errmsg);

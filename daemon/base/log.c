@@ -14,32 +14,32 @@ enum {
     TEXT_MAX = 1000, /* escaped, a line still goes into a pipe in one write */
 };
 
-struct allowance {
+struct budget {
     time_t refilled;
     long spent;
     unsigned long dropped;
 };
 
 static enum log_level log_level = LOG_LEVEL_ERROR;
-static struct allowance allowances[LOG_LEVEL_INFO + 1];
+static struct budget budgets[LOG_LEVEL_INFO + 1];
 
 void log_set_level(enum log_level level)
 {
     log_level = level;
 }
 
-static bool allowance_spend(struct allowance *allowance)
+static bool budget_spend(struct budget *budget)
 {
     struct timespec now;
 
     clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    allowance->spent -= (now.tv_sec - allowance->refilled) * LINES_PER_SECOND;
-    allowance->refilled = now.tv_sec;
-    if (allowance->spent < 0)
-        allowance->spent = 0;
-    if (allowance->spent >= BURST)
+    budget->spent -= (now.tv_sec - budget->refilled) * LINES_PER_SECOND;
+    budget->refilled = now.tv_sec;
+    if (budget->spent < 0)
+        budget->spent = 0;
+    if (budget->spent >= BURST)
         return false;
-    allowance->spent++;
+    budget->spent++;
     return true;
 }
 
@@ -62,24 +62,24 @@ static bool log_write(const char *text)
 
 void log_line(enum log_level level, const char *format, ...)
 {
-    struct allowance *allowance = &allowances[level];
+    struct budget *budget = &budgets[level];
     char text[TEXT_MAX];
     va_list args;
 
     if (level > log_level)
         return;
-    if (!allowance_spend(allowance)) {
-        allowance->dropped++;
+    if (!budget_spend(budget)) {
+        budget->dropped++;
         return;
     }
-    if (allowance->dropped) {
-        snprintf(text, sizeof text, "%lu lines were dropped from this log", allowance->dropped);
+    if (budget->dropped) {
+        snprintf(text, sizeof text, "%lu lines were dropped from this log", budget->dropped);
         if (log_write(text))
-            allowance->dropped = 0;
+            budget->dropped = 0;
     }
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
     if (!log_write(text))
-        allowance->dropped++;
+        budget->dropped++;
 }

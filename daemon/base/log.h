@@ -2,7 +2,7 @@
 /* The daemon's log: lines on stderr, safe against client text and against floods. */
 #pragma once
 
-#include "daemon/base/fault.h"
+#include "daemon/base/errmsg.h"
 
 enum log_level {
     LOG_LEVEL_ERROR,

@@ -26,18 +26,18 @@ static bool text_is_list(const char *text)
 
 /* By its name, as a client will: within itself, an alias does not apply. */
 static int alias_check(const struct event_alias *alias, const struct catalog *catalog,
-                       struct fault *fault)
+                       struct errmsg *errmsg)
 {
     AUTO(event_list_clear) struct event_list list = {0};
 
     if (text_is_list(alias->text))
-        return fault_set(fault, -EINVAL, "the alias '%s' must be one event, not a list or a group",
-                         alias->name);
-    const int error = event_list_parse(&list, alias->name, catalog, fault);
+        return errmsg_set(errmsg, -EINVAL,
+                          "the alias '%s' must be one event, not a list or a group", alias->name);
+    const int error = event_list_parse(&list, alias->name, catalog, errmsg);
     return list.awaits_pmu ? -EAGAIN : error;
 }
 
-static int pmu_check(const char *name, const struct catalog *catalog, struct fault *fault)
+static int pmu_check(const char *name, const struct catalog *catalog, struct errmsg *errmsg)
 {
     /* These name pools, but no PMU. */
     if (strcmp(name, "core") == 0 || strcmp(name, "breakpoint_exec") == 0 ||
@@ -45,37 +45,37 @@ static int pmu_check(const char *name, const struct catalog *catalog, struct fau
         return 0;
     if (!*name || catalog_find(catalog, name))
         return 0;
-    unknown_explain_pmu(name, catalog, fault);
+    unknown_explain_pmu(name, catalog, errmsg);
     return unknown_pmu_may_appear(name, catalog) ? -EAGAIN : -ENOENT;
 }
 
 static int standing_check(const struct pmuc_request *request, const struct catalog *catalog,
-                          struct fault *fault)
+                          struct errmsg *errmsg)
 {
     AUTO(event_list_clear) struct event_list list = {0};
 
     if (request->mode == PMUC_HOLD)
-        return pmu_check(request->hold_pmu, catalog, fault);
-    const int error = event_list_parse(&list, request->events, catalog, fault);
+        return pmu_check(request->hold_pmu, catalog, errmsg);
+    const int error = event_list_parse(&list, request->events, catalog, errmsg);
     if (list.awaits_pmu)
         return -EAGAIN;
     for (size_t i = 0; !error && i < list.n_events; i++)
         if (list.events[i].parts->source && list.events[i].parts->source->kind == SOURCE_TRACE)
-            return fault_set(fault, -EINVAL,
-                             "'%s' gives a trace, which nobody could fetch from a standing lease; "
-                             "to keep the PMU, use mode = hold",
-                             list.events[i].name);
+            return errmsg_set(errmsg, -EINVAL,
+                              "'%s' gives a trace, which nobody could fetch from a standing lease; "
+                              "to keep the PMU, use mode = hold",
+                              list.events[i].name);
     for (size_t i = 0; !error && i < list.n_events; i++)
         if (list.events[i].pinned && request->mode != PMUC_PINNED)
-            return fault_set(fault, -EINVAL, "'%s' is pinned by :D, which needs mode = pinned",
-                             list.events[i].name);
+            return errmsg_set(errmsg, -EINVAL, "'%s' is pinned by :D, which needs mode = pinned",
+                              list.events[i].name);
     return error;
 }
 
-int config_check_events(const struct config *config, struct catalog *catalog, struct fault *fault)
+int config_check_events(const struct config *config, struct catalog *catalog, struct errmsg *errmsg)
 {
     const struct settings *settings = &config->settings;
-    struct fault cause;
+    struct errmsg cause;
 
     catalog_set_aliases(catalog, settings->aliases, settings->n_aliases);
     for (size_t i = 0; i < settings->n_aliases; i++) {
@@ -85,7 +85,7 @@ int config_check_events(const struct config *config, struct catalog *catalog, st
             log_warning("%s: %s; the alias works once that PMU has a driver",
                         settings->aliases[i].origin, cause.text);
         else if (error)
-            return fault_set(fault, error, "%s: %s", settings->aliases[i].origin, cause.text);
+            return errmsg_set(errmsg, error, "%s: %s", settings->aliases[i].origin, cause.text);
     }
     for (size_t i = 0; i < settings->n_pools; i++)
         if (pmu_check(settings->pools[i].name, catalog, &cause))
@@ -98,8 +98,8 @@ int config_check_events(const struct config *config, struct catalog *catalog, st
             log_warning("%s: [lease %s] waits until its PMU has a driver: %s", standing->origin,
                         standing->request.label, cause.text);
         else if (error)
-            return fault_set(fault, error, "%s: [lease %s]: %s", standing->origin,
-                             standing->request.label, cause.text);
+            return errmsg_set(errmsg, error, "%s: [lease %s]: %s", standing->origin,
+                              standing->request.label, cause.text);
     }
     /* Only a warning, since one file may serve machines with different PMUs. */
     for (size_t i = 0; i < settings->n_pools; i++)
@@ -109,7 +109,7 @@ int config_check_events(const struct config *config, struct catalog *catalog, st
 }
 
 int config_check_reloadable(const struct config *config, const struct config *running,
-                            struct fault *fault)
+                            struct errmsg *errmsg)
 {
     const struct settings *new = &config->settings, *old = &running->settings;
     const char *key = strcmp(new->user ? new->user : "", old->user ? old->user : "") != 0 ? "user"
@@ -118,8 +118,8 @@ int config_check_reloadable(const struct config *config, const struct config *ru
                       : new->enforces_ownership != old->enforces_ownership ? "ownership"
                                                                            : NULL;
 
-    return key ? fault_set(
-                     fault, -EINVAL,
+    return key ? errmsg_set(
+                     errmsg, -EINVAL,
                      "'%s' takes effect only at the start; restart the broker, or put it back", key)
                : 0;
 }

@@ -16,10 +16,10 @@ static struct config *config_new(void)
 }
 
 static int config_finish(struct config **config, struct config *made, int error,
-                         struct fault *fault)
+                         struct errmsg *errmsg)
 {
     if (!error)
-        error = standing_check_cpus(&made->settings, fault);
+        error = standing_check_cpus(&made->settings, errmsg);
     if (error)
         config_free(made);
     else
@@ -27,31 +27,32 @@ static int config_finish(struct config **config, struct config *made, int error,
     return error;
 }
 
-int config_load(struct config **config, const char *path, bool optional, struct fault *fault)
+int config_load(struct config **config, const char *path, bool optional, struct errmsg *errmsg)
 {
     AUTO(file_list_clear) struct file_list files = {0};
     struct config *made = config_new();
 
     if (!made)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     AUTO(loading_clear)
-    struct loading loading = {.settings = &made->settings, .looks_up_names = true, .fault = fault};
-    int error = path ? file_list_read(&files, path, optional, fault) : 0;
+    struct loading loading = {
+        .settings = &made->settings, .looks_up_names = true, .errmsg = errmsg};
+    int error = path ? file_list_read(&files, path, optional, errmsg) : 0;
 
     for (size_t i = 0; !error && i < files.n; i++)
         error = loading_read(&loading, &files.files[i]);
-    return config_finish(config, made, error, fault);
+    return config_finish(config, made, error, errmsg);
 }
 
-int config_load_text(struct config **config, const char *text, size_t length, struct fault *fault)
+int config_load_text(struct config **config, const char *text, size_t length, struct errmsg *errmsg)
 {
     const struct config_file file = {.path = "text", .text = text, .length = length};
     struct config *made = config_new();
 
     if (!made)
-        return fault_no_memory(fault);
-    AUTO(loading_clear) struct loading loading = {.settings = &made->settings, .fault = fault};
-    return config_finish(config, made, loading_read(&loading, &file), fault);
+        return errmsg_no_memory(errmsg);
+    AUTO(loading_clear) struct loading loading = {.settings = &made->settings, .errmsg = errmsg};
+    return config_finish(config, made, loading_read(&loading, &file), errmsg);
 }
 
 void config_free(struct config *config)

@@ -18,53 +18,54 @@ static bool path_is_absent(const char *path)
     return lstat(path, &status) < 0 && errno == ENOENT;
 }
 
-static int path_blame(const char *path, int code, struct fault *fault)
+static int path_blame(const char *path, int code, struct errmsg *errmsg)
 {
     if (code == ENOENT && !path_is_absent(path))
-        return fault_set(fault, -ENOENT, "cannot read %s: it is a link to nothing", path);
-    return fault_set(fault, code > 0 ? -code : -EIO, "cannot read %s: %s", path, strerror(code));
+        return errmsg_set(errmsg, -ENOENT, "cannot read %s: it is a link to nothing", path);
+    return errmsg_set(errmsg, code > 0 ? -code : -EIO, "cannot read %s: %s", path, strerror(code));
 }
 
 /* A pipe would stall the broker, and be empty at the next reload. /dev/null is an empty file. */
-static int path_check_kind(const char *path, struct fault *fault)
+static int path_check_kind(const char *path, struct errmsg *errmsg)
 {
     struct stat status;
 
     if (stat(path, &status) < 0)
-        return path_blame(path, errno, fault);
+        return path_blame(path, errno, errmsg);
     if (S_ISREG(status.st_mode) || (S_ISCHR(status.st_mode) && status.st_rdev == makedev(1, 3)))
         return 0;
-    return fault_set(fault, -EINVAL, "cannot read %s: it is %s, not a regular file", path,
-                     S_ISDIR(status.st_mode)    ? "a directory"
-                     : S_ISFIFO(status.st_mode) ? "a pipe"
-                                                : "a device or a socket");
+    return errmsg_set(errmsg, -EINVAL, "cannot read %s: it is %s, not a regular file", path,
+                      S_ISDIR(status.st_mode)    ? "a directory"
+                      : S_ISFIFO(status.st_mode) ? "a pipe"
+                                                 : "a device or a socket");
 }
 
-static int file_list_add(struct file_list *list, const char *path, struct fault *fault)
+static int file_list_add(struct file_list *list, const char *path, struct errmsg *errmsg)
 {
-    const int error = path_check_kind(path, fault);
+    const int error = path_check_kind(path, errmsg);
     size_t length = 0;
 
     if (error)
         return error;
     AUTO(close_fd) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
     if (fd < 0)
-        return path_blame(path, errno, fault);
+        return path_blame(path, errno, errmsg);
     AUTO(free_memory) char *buffer = malloc(CONFIG_FILE_MAX + 1);
     if (!buffer)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     for (ssize_t got; (got = read(fd, buffer + length, CONFIG_FILE_MAX + 1 - length)) != 0;) {
         if (got < 0)
-            return path_blame(path, errno, fault);
+            return path_blame(path, errno, errmsg);
         length += (size_t)got;
         if (length > CONFIG_FILE_MAX)
-            return fault_set(fault, -EFBIG, "%s is larger than 1 MiB; split it into conf.d", path);
+            return errmsg_set(errmsg, -EFBIG, "%s is larger than 1 MiB; split it into conf.d",
+                              path);
     }
 
     AUTO(free_memory) char *name = strdup(path);
     AUTO(free_memory) char *text = malloc(length + 1);
     if (!name || !text || !ARRAY_GROW(list->files, list->n))
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     memcpy(text, buffer, length);
     list->files[list->n].path = TAKE(name);
     list->files[list->n].text = TAKE(text);
@@ -86,20 +87,20 @@ static int entry_compare(const struct dirent **a, const struct dirent **b)
 }
 
 static int file_list_add_directory(struct file_list *list, const char *directory,
-                                   struct fault *fault)
+                                   struct errmsg *errmsg)
 {
     struct dirent **entries;
     const int n = scandir(directory, &entries, entry_is_config, entry_compare);
     int error = 0;
 
     if (n < 0)
-        return path_blame(directory, errno, fault);
+        return path_blame(directory, errno, errmsg);
     for (int i = 0; i < n; i++) {
         char path[PATH_MAX + NAME_MAX + 2];
 
         snprintf(path, sizeof path, "%s/%s", directory, entries[i]->d_name);
         if (!error)
-            error = file_list_add(list, path, fault);
+            error = file_list_add(list, path, errmsg);
         free(entries[i]);
     }
     free(entries);
@@ -116,27 +117,27 @@ static bool owner_is_stranger(uid_t owner, const char *parent, const char *path)
     return stat(parent, &status) < 0 || (status.st_mode & S_IWOTH);
 }
 
-int file_list_read(struct file_list *list, const char *path, bool optional, struct fault *fault)
+int file_list_read(struct file_list *list, const char *path, bool optional, struct errmsg *errmsg)
 {
     const char *slash = strrchr(path, '/');
     const int prefix = slash ? (int)(slash + 1 - path) : 0;
-    const int error = optional && path_is_absent(path) ? 0 : file_list_add(list, path, fault);
+    const int error = optional && path_is_absent(path) ? 0 : file_list_add(list, path, errmsg);
     char parent[PATH_MAX], directory[PATH_MAX];
     struct stat status;
 
     if (error)
         return error;
     if (snprintf(directory, sizeof directory, "%.*sconf.d", prefix, path) >= PATH_MAX)
-        return path_blame(path, ENAMETOOLONG, fault);
+        return path_blame(path, ENAMETOOLONG, errmsg);
     snprintf(parent, sizeof parent, "%.*s.", prefix, path);
     if (lstat(directory, &status) < 0)
-        return errno == ENOENT ? 0 : path_blame(directory, errno, fault);
+        return errno == ENOENT ? 0 : path_blame(directory, errno, errmsg);
     if (owner_is_stranger(status.st_uid, parent, path))
-        return fault_set(fault, -EACCES,
-                         "%s belongs to uid %u, in a directory that anyone can write to; keep the "
-                         "configuration in a directory of its own",
-                         directory, status.st_uid);
-    return file_list_add_directory(list, directory, fault);
+        return errmsg_set(errmsg, -EACCES,
+                          "%s belongs to uid %u, in a directory that anyone can write to; keep the "
+                          "configuration in a directory of its own",
+                          directory, status.st_uid);
+    return file_list_add_directory(list, directory, errmsg);
 }
 
 void file_list_clear(struct file_list *list)

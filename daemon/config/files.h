@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "daemon/base/fault.h"
+#include "daemon/base/errmsg.h"
 
 enum {
     CONFIG_FILE_MAX = 1 << 20 /* bytes */
@@ -23,5 +23,5 @@ struct file_list {
 };
 
 /* Appends `path`, then the visible files named *.conf in conf.d beside it, in byte order. */
-int file_list_read(struct file_list *list, const char *path, bool optional, struct fault *fault);
+int file_list_read(struct file_list *list, const char *path, bool optional, struct errmsg *errmsg);
 void file_list_clear(struct file_list *list);

@@ -33,44 +33,45 @@ static bool file_is_wide(const struct config_file *file)
 }
 
 /* Copies the next line, which LF, CRLF or CR ends. */
-static int lines_fetch(struct lines *lines, struct fault *fault)
+static int lines_fetch(struct lines *lines, struct errmsg *errmsg)
 {
     const char *start = lines->file->text + lines->offset;
     const size_t left = lines->file->length - lines->offset;
     size_t length = 0;
 
     if (lines->number++ == 0 && file_is_wide(lines->file))
-        return fault_set(fault, -EINVAL, "the file is in UTF-16 or UTF-32; save it as UTF-8");
+        return errmsg_set(errmsg, -EINVAL, "the file is in UTF-16 or UTF-32; save it as UTF-8");
     while (length < left && start[length] != '\n' && start[length] != '\r')
         length++;
     if (memchr(start, '\0', length))
-        return fault_set(fault, -EINVAL,
-                         "there is a NUL byte: the file is damaged, or is not text in UTF-8");
+        return errmsg_set(errmsg, -EINVAL,
+                          "there is a NUL byte: the file is damaged, or is not text in UTF-8");
     const bool is_crlf = length + 1 < left && start[length] == '\r' && start[length + 1] == '\n';
     lines->offset += length + (is_crlf ? 2 : 1);
     free(lines->buffer);
     lines->buffer = strndup(start, length);
-    return lines->buffer ? 0 : fault_no_memory(fault);
+    return lines->buffer ? 0 : errmsg_no_memory(errmsg);
 }
 
-static int byte_check(const char *at, bool quoted, struct fault *fault)
+static int byte_check(const char *at, bool quoted, struct errmsg *errmsg)
 {
     const unsigned char byte = (unsigned char)*at;
 
     if (byte < ' ' || byte == 0x7f)
-        return fault_set(fault, -EINVAL, "there is a control character (0x%02x); remove it", byte);
+        return errmsg_set(errmsg, -EINVAL, "there is a control character (0x%02x); remove it",
+                          byte);
     if (byte < 0x80 || quoted)
         return 0;
     if (starts_with(at, "\xe2\x80") && at[2] && strchr("\x98\x99\x9c\x9d\x9e", at[2]))
-        return fault_set(fault, -EINVAL, "there is a typographic quote; write \" or '");
-    return fault_set(fault, -EINVAL,
-                     "there is a character that is not ASCII (byte 0x%02x), perhaps a dash or an "
-                     "invisible one; retype it, or put a name that needs it in quotes",
-                     byte);
+        return errmsg_set(errmsg, -EINVAL, "there is a typographic quote; write \" or '");
+    return errmsg_set(errmsg, -EINVAL,
+                      "there is a character that is not ASCII (byte 0x%02x), perhaps a dash or an "
+                      "invisible one; retype it, or put a name that needs it in quotes",
+                      byte);
 }
 
 /* Drops the comment, and makes every blank a space. Quotes open only where a word starts. */
-static int line_clean(char *line, struct fault *fault)
+static int line_clean(char *line, struct errmsg *errmsg)
 {
     const char *at = line;
     char *out = line;
@@ -86,7 +87,7 @@ static int line_clean(char *line, struct fault *fault)
         }
         if (!quote && strchr("#;", *at) && strchr(" ]\"'", previous))
             break;
-        const int error = byte_check(at, quote, fault);
+        const int error = byte_check(at, quote, errmsg);
         if (error)
             return error;
         if (*at == quote)
@@ -96,18 +97,19 @@ static int line_clean(char *line, struct fault *fault)
         *out = *at;
     }
     *out = '\0';
-    return quote ? fault_set(fault, -EINVAL, "a quote (%c) is not closed on this line", quote) : 0;
+    return quote ? errmsg_set(errmsg, -EINVAL, "a quote (%c) is not closed on this line", quote)
+                 : 0;
 }
 
-static int lines_take_header(struct lines *lines, char *line, struct fault *fault)
+static int lines_take_header(struct lines *lines, char *line, struct errmsg *errmsg)
 {
     char *end = strchr(line, ']');
 
     if (!end)
-        return fault_set(fault, -EINVAL, "the section's header lacks its ']'");
+        return errmsg_set(errmsg, -EINVAL, "the section's header lacks its ']'");
     if (end[1])
-        return fault_set(fault, -EINVAL, "'%.60s' follows the header; give it a line of its own",
-                         value_trim(end + 1));
+        return errmsg_set(errmsg, -EINVAL, "'%.60s' follows the header; give it a line of its own",
+                          value_trim(end + 1));
     *end = '\0';
     lines->value = value_trim(line + 1);
     return LINE_HEADER;
@@ -122,7 +124,7 @@ static int lines_on_key(void *argument, const char *section, const char *key, co
     return key && *key && snprintf(lines->key, sizeof lines->key, "%s", key) <= CONFIG_NAME_MAX;
 }
 
-static int lines_take_assignment(struct lines *lines, char *line, struct fault *fault)
+static int lines_take_assignment(struct lines *lines, char *line, struct errmsg *errmsg)
 {
     char *separator = line + strcspn(line, "=:");
     char head[CONFIG_NAME_MAX + 2];
@@ -130,42 +132,42 @@ static int lines_take_assignment(struct lines *lines, char *line, struct fault *
 
     /* "key: value" is an assignment, but "cycles:u" is the rest of the line above. */
     if (!*separator || (*separator == ':' && separator[1] != ' '))
-        return fault_set(fault, -EINVAL,
-                         "'%.60s' is neither [section] nor key = value; a comment starts with #, "
-                         "and a list goes on by repeating its key",
-                         line);
+        return errmsg_set(errmsg, -EINVAL,
+                          "'%.60s' is neither [section] nor key = value; a comment starts with #, "
+                          "and a list goes on by repeating its key",
+                          line);
     if (line[strlen(line) - 1] == '\\')
-        return fault_set(fault, -EINVAL,
-                         "a '\\' does not join lines; a list goes on by repeating its key");
+        return errmsg_set(errmsg, -EINVAL,
+                          "a '\\' does not join lines; a list goes on by repeating its key");
     while (length > 0 && line[length - 1] == ' ')
         length--;
     if (length > CONFIG_NAME_MAX)
-        return fault_set(fault, -EINVAL, "a key is at most %d bytes long", CONFIG_NAME_MAX);
+        return errmsg_set(errmsg, -EINVAL, "a key is at most %d bytes long", CONFIG_NAME_MAX);
     snprintf(head, sizeof head, "%.*s=", (int)length, line);
     lines->key[0] = '\0';
 
     const int result = ini_parse_string(head, lines_on_key, lines);
     if (result < 0)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     if (result > 0 || strlen(lines->key) != length)
-        return fault_set(fault, -EINVAL, "expected a key before the '%c'", *separator);
+        return errmsg_set(errmsg, -EINVAL, "expected a key before the '%c'", *separator);
     lines->value = value_trim(separator + 1);
     return LINE_ASSIGNMENT;
 }
 
-int lines_next(struct lines *lines, struct fault *fault)
+int lines_next(struct lines *lines, struct errmsg *errmsg)
 {
     while (lines->offset < lines->file->length) {
-        int error = lines_fetch(lines, fault);
+        int error = lines_fetch(lines, errmsg);
 
         if (!error)
-            error = line_clean(lines->buffer, fault);
+            error = line_clean(lines->buffer, errmsg);
         if (error)
             return error;
         char *line = value_trim(lines->buffer);
         if (*line)
-            return *line == '[' ? lines_take_header(lines, line, fault)
-                                : lines_take_assignment(lines, line, fault);
+            return *line == '[' ? lines_take_header(lines, line, errmsg)
+                                : lines_take_assignment(lines, line, errmsg);
     }
     return LINE_END;
 }

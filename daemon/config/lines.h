@@ -26,5 +26,5 @@ struct lines {
 };
 
 /* An enum line_kind, or a negative errno with a sentence about line `number`. */
-int lines_next(struct lines *lines, struct fault *fault);
+int lines_next(struct lines *lines, struct errmsg *errmsg);
 void lines_clear(struct lines *lines);

@@ -28,32 +28,33 @@ static const struct key *section_find_key(const struct section *section, const c
 }
 
 /* Says where a key belongs, if some section has it. */
-static bool key_explain_place(const char *name, struct fault *fault)
+static bool key_explain_place(const char *name, struct errmsg *errmsg)
 {
     bool found = false;
 
     for (size_t s = 0; s < COUNT_OF(sections); s++) {
         if (section_find_key(sections[s], name)) {
-            fault_append(fault, "%s[%s%s]", found ? " or " : "; it belongs in ", sections[s]->name,
-                         sections[s]->is_named ? " NAME" : "");
+            errmsg_append(errmsg, "%s[%s%s]", found ? " or " : "; it belongs in ",
+                          sections[s]->name, sections[s]->is_named ? " NAME" : "");
             found = true;
         }
     }
     return found;
 }
 
-static int section_refuse_key(const struct section *section, const char *name, struct fault *fault)
+static int section_refuse_key(const struct section *section, const char *name,
+                              struct errmsg *errmsg)
 {
     const char *names[SECTION_KEYS_MAX];
     char what[64];
 
     snprintf(what, sizeof what, "a key of [%s%s]", section->name, section->is_named ? " NAME" : "");
-    fault_write(fault, "'%s' is not %s", name, what);
-    if (key_explain_place(name, fault))
+    errmsg_write(errmsg, "'%s' is not %s", name, what);
+    if (key_explain_place(name, errmsg))
         return -EINVAL;
     for (size_t k = 0; k < section->n_keys; k++)
         names[k] = section->keys[k].name;
-    return value_choose(name, names, section->n_keys, what, fault);
+    return value_choose(name, names, section->n_keys, what, errmsg);
 }
 
 static int loading_close(struct loading *loading)
@@ -77,19 +78,19 @@ static int loading_enter(struct loading *loading, const struct section *section,
         if (visit->section != section || !value_is(visit->name, name))
             continue;
         if (section->is_unique)
-            return fault_set(loading->fault, -EINVAL,
-                             "[%s %s] is already at %s:%u; merge the two, or rename one",
-                             section->name, visit->name, visit->file->path, visit->line);
+            return errmsg_set(loading->errmsg, -EINVAL,
+                              "[%s %s] is already at %s:%u; merge the two, or rename one",
+                              section->name, visit->name, visit->file->path, visit->line);
         if (visit->file == loading->file) {
             loading->visit = visit;
             return 0;
         }
     }
     if (loading->n_visits == CONFIG_ITEMS_MAX)
-        return fault_set(loading->fault, -E2BIG, "there are more than %d sections; merge some",
-                         CONFIG_ITEMS_MAX);
+        return errmsg_set(loading->errmsg, -E2BIG, "there are more than %d sections; merge some",
+                          CONFIG_ITEMS_MAX);
     if (!ARRAY_GROW(loading->visits, loading->n_visits))
-        return fault_no_memory(loading->fault);
+        return errmsg_no_memory(loading->errmsg);
     loading->visit = &loading->visits[loading->n_visits++];
     *loading->visit =
         (struct visit){.section = section, .file = loading->file, .line = loading->line};
@@ -107,26 +108,26 @@ static int loading_open(struct loading *loading, char *header)
     name = value_unquote(value_trim(name));
     for (size_t s = 0; s < COUNT_OF(sections); s++)
         kinds[s] = sections[s]->name;
-    const int kind = value_choose(header, kinds, COUNT_OF(kinds), "a section", loading->fault);
+    const int kind = value_choose(header, kinds, COUNT_OF(kinds), "a section", loading->errmsg);
     if (kind < 0)
         return kind;
 
     const struct section *section = sections[kind];
     if (section->is_named != (*name != '\0'))
-        return fault_set(loading->fault, -EINVAL, "this section %s name; write [%s%s]",
-                         section->is_named ? "needs a" : "takes no", section->name,
-                         section->is_named ? " NAME" : "");
-    const int error = *name ? value_check_name(name, loading->fault) : 0;
+        return errmsg_set(loading->errmsg, -EINVAL, "this section %s name; write [%s%s]",
+                          section->is_named ? "needs a" : "takes no", section->name,
+                          section->is_named ? " NAME" : "");
+    const int error = *name ? value_check_name(name, loading->errmsg) : 0;
     return error ? error : loading_enter(loading, section, name);
 }
 
 static int loading_assign(struct loading *loading, const char *name, char *value)
 {
-    struct fault *fault = loading->fault;
+    struct errmsg *errmsg = loading->errmsg;
 
     if (!loading->visit) {
-        fault_write(fault, "'%s' comes before any [section]", name);
-        key_explain_place(name, fault);
+        errmsg_write(errmsg, "'%s' comes before any [section]", name);
+        key_explain_place(name, errmsg);
         return -EINVAL;
     }
     const struct section *section = loading->visit->section;
@@ -134,26 +135,26 @@ static int loading_assign(struct loading *loading, const char *name, char *value
         return section->set_any(loading, name, value_unquote(value));
     const struct key *key = section_find_key(section, name);
     if (!key)
-        return section_refuse_key(section, name, fault);
+        return section_refuse_key(section, name, errmsg);
 
     unsigned *first = &loading->visit->key_lines[key - section->keys];
     if (*first && !(key->flags & KEY_REPEATS))
-        return fault_set(fault, -EINVAL, "%s is already set on line %u; remove one", key->name,
-                         *first);
+        return errmsg_set(errmsg, -EINVAL, "%s is already set on line %u; remove one", key->name,
+                          *first);
     if (!*first)
         *first = loading->line;
     if (!(key->flags & KEY_ITEMS))
         value = value_unquote(value);
     if (!*value && !(key->flags & KEY_MAY_BE_EMPTY))
-        return fault_set(fault, -EINVAL, "%s has no value; give one, or remove the line",
-                         key->name);
+        return errmsg_set(errmsg, -EINVAL, "%s has no value; give one, or remove the line",
+                          key->name);
 
     loading->key = key;
     const int error = key->set(loading, value);
     if (error) {
-        const struct fault cause = *fault;
+        const struct errmsg cause = *errmsg;
 
-        fault_write(fault, "%s: %s", key->name, cause.text);
+        errmsg_write(errmsg, "%s: %s", key->name, cause.text);
     }
     return error;
 }
@@ -163,7 +164,7 @@ static int loading_read_lines(struct loading *loading)
     AUTO(lines_clear) struct lines lines = {.file = loading->file};
 
     for (;;) {
-        const int kind = lines_next(&lines, loading->fault);
+        const int kind = lines_next(&lines, loading->errmsg);
         int error = kind == LINE_HEADER || kind == LINE_END ? loading_close(loading) : 0;
 
         if (error || kind == LINE_END)
@@ -185,9 +186,9 @@ int loading_read(struct loading *loading, const struct config_file *file)
 
     const int error = loading_read_lines(loading);
     if (error) {
-        const struct fault cause = *loading->fault;
+        const struct errmsg cause = *loading->errmsg;
 
-        fault_write(loading->fault, "%s:%u: %s", file->path, loading->line, cause.text);
+        errmsg_write(loading->errmsg, "%s:%u: %s", file->path, loading->line, cause.text);
     }
     return error;
 }

@@ -60,7 +60,7 @@ struct visit {
 struct loading {
     struct settings *settings;
     bool looks_up_names;
-    struct fault *fault;
+    struct errmsg *errmsg;
 
     const struct config_file *file;
     unsigned line; /* the one that a failure is blamed on */

@@ -10,7 +10,7 @@
 
 static int set_exclude_cpus(struct loading *loading, char *value)
 {
-    return value_cpus(value, &loading->settings->excluded_cpus, loading->fault);
+    return value_cpus(value, &loading->settings->excluded_cpus, loading->errmsg);
 }
 
 static int set_slice_budget(struct loading *loading, char *value)
@@ -21,13 +21,13 @@ static int set_slice_budget(struct loading *loading, char *value)
         value[strspn(value, "0123456789.")] ? -EINVAL : number_parse_scale(value, &percent);
 
     if (error == -ENOMEM)
-        return fault_no_memory(loading->fault);
+        return errmsg_no_memory(loading->errmsg);
     if (error || percent < 0.01 || percent > 25)
-        return fault_set(loading->fault, -EINVAL, "'%.80s' is not a percentage from 0.01 to 25",
-                         value);
+        return errmsg_set(loading->errmsg, -EINVAL, "'%.80s' is not a percentage from 0.01 to 25",
+                          value);
     if (!has_sign && percent < 1)
-        return fault_set(loading->fault, -EINVAL,
-                         "'%.80s' could be a fraction or a percentage; write it with a %%", value);
+        return errmsg_set(loading->errmsg, -EINVAL,
+                          "'%.80s' could be a fraction or a percentage; write it with a %%", value);
     loading->settings->slice_budget = percent / 100;
     return 0;
 }
@@ -35,16 +35,16 @@ static int set_slice_budget(struct loading *loading, char *value)
 static int set_user(struct loading *loading, char *value)
 {
     if (strpbrk(value, " ,:#;\"'"))
-        return fault_set(loading->fault, -EINVAL, "'%.80s' is not the name of one user", value);
+        return errmsg_set(loading->errmsg, -EINVAL, "'%.80s' is not the name of one user", value);
     free(loading->settings->user);
     loading->settings->user = strdup(value);
-    return loading->settings->user ? 0 : fault_no_memory(loading->fault);
+    return loading->settings->user ? 0 : errmsg_no_memory(loading->errmsg);
 }
 
 static int set_tracepoints(struct loading *loading, char *value)
 {
     bool on = true;
-    const int error = value_switch(value, &on, loading->fault);
+    const int error = value_switch(value, &on, loading->errmsg);
 
     loading->settings->no_tracepoints = !on;
     return error;
@@ -52,14 +52,14 @@ static int set_tracepoints(struct loading *loading, char *value)
 
 static int set_kernel_breakpoints(struct loading *loading, char *value)
 {
-    return value_switch(value, &loading->settings->kernel_breakpoints, loading->fault);
+    return value_switch(value, &loading->settings->kernel_breakpoints, loading->errmsg);
 }
 
 static int set_ownership(struct loading *loading, char *value)
 {
     static const char *const words[] = {[false] = "cooperate", [true] = "enforce"};
     const int chosen =
-        value_choose(value, words, COUNT_OF(words), "a kind of ownership", loading->fault);
+        value_choose(value, words, COUNT_OF(words), "a kind of ownership", loading->errmsg);
 
     if (chosen < 0)
         return chosen;
@@ -70,7 +70,7 @@ static int set_ownership(struct loading *loading, char *value)
 static int set_cgroup_method(struct loading *loading, char *value)
 {
     static const char *const words[] = {[CGROUPS_AUTO] = "auto", [CGROUPS_KERNEL] = "kernel"};
-    const int chosen = value_choose(value, words, COUNT_OF(words), "a method", loading->fault);
+    const int chosen = value_choose(value, words, COUNT_OF(words), "a method", loading->errmsg);
 
     if (chosen < 0)
         return chosen;

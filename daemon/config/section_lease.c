@@ -32,11 +32,11 @@ static struct pmuc_request *loading_request(const struct loading *loading)
     return &loading_standing(loading)->request;
 }
 
-static int text_replace(const char **text, const char *value, struct fault *fault)
+static int text_replace(const char **text, const char *value, struct errmsg *errmsg)
 {
     free((char *)*text);
     *text = strdup(value);
-    return *text ? 0 : fault_no_memory(fault);
+    return *text ? 0 : errmsg_no_memory(errmsg);
 }
 
 static int set_events(struct loading *loading, char *value)
@@ -47,34 +47,34 @@ static int set_events(struct loading *loading, char *value)
     char *joined;
 
     if (used + needs_comma + strlen(value) > EVENTS_TEXT_MAX)
-        return fault_set(loading->fault, -E2BIG,
-                         "the list is longer than %d bytes; split the lease", EVENTS_TEXT_MAX);
+        return errmsg_set(loading->errmsg, -E2BIG,
+                          "the list is longer than %d bytes; split the lease", EVENTS_TEXT_MAX);
     if (asprintf(&joined, "%s%s%s", request->events, needs_comma ? "," : "", value) < 0)
-        return fault_no_memory(loading->fault);
+        return errmsg_no_memory(loading->errmsg);
     free((char *)request->events);
     request->events = joined;
     return 0;
 }
 
-static int request_add_cgroup(struct pmuc_request *request, const char *path, struct fault *fault)
+static int request_add_cgroup(struct pmuc_request *request, const char *path, struct errmsg *errmsg)
 {
     static const char mount[] = "/sys/fs/cgroup";
     const char *before = request->cgroup_pattern;
     char *joined;
 
     if (strncmp(path, mount, strlen(mount)) == 0)
-        return fault_set(fault, -EINVAL,
-                         "'%.80s' is not a path from the root cgroup, such as /system.slice/*; "
-                         "leave out %s",
-                         path, mount);
+        return errmsg_set(errmsg, -EINVAL,
+                          "'%.80s' is not a path from the root cgroup, such as /system.slice/*; "
+                          "leave out %s",
+                          path, mount);
     if (strstr(path, " /"))
-        return fault_set(fault, -EINVAL, "put a comma between the paths in '%.80s'", path);
+        return errmsg_set(errmsg, -EINVAL, "put a comma between the paths in '%.80s'", path);
     if (asprintf(&joined, "%s%s%s", before, *before ? "," : "", path) < 0)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     free((char *)before);
     request->cgroup_pattern = joined;
     request->scope = PMUC_CGROUP;
-    return strlen(joined) > PATTERN_TEXT_MAX ? pattern_check(joined, fault) : 0;
+    return strlen(joined) > PATTERN_TEXT_MAX ? pattern_check(joined, errmsg) : 0;
 }
 
 /* An escaped comma divides items too, and joining them puts it back. */
@@ -85,18 +85,18 @@ static int set_cgroups(struct loading *loading, char *value)
     int found;
 
     items.rest = value;
-    while ((found = items_next(&items, &path, loading->fault)) > 0) {
-        const int error = request_add_cgroup(loading_request(loading), path, loading->fault);
+    while ((found = items_next(&items, &path, loading->errmsg)) > 0) {
+        const int error = request_add_cgroup(loading_request(loading), path, loading->errmsg);
 
         if (error)
             return error;
     }
-    return found ? found : pattern_check(loading_request(loading)->cgroup_pattern, loading->fault);
+    return found ? found : pattern_check(loading_request(loading)->cgroup_pattern, loading->errmsg);
 }
 
 static int set_mode(struct loading *loading, char *value)
 {
-    const int mode = value_choose(value, modes, COUNT_OF(modes), "a mode", loading->fault);
+    const int mode = value_choose(value, modes, COUNT_OF(modes), "a mode", loading->errmsg);
 
     if (mode < 0)
         return mode;
@@ -109,17 +109,17 @@ static int set_cpus(struct loading *loading, char *value)
 {
     struct cpuset_text text;
     struct cpuset cpus;
-    const int error = value_cpus(value, &cpus, loading->fault);
+    const int error = value_cpus(value, &cpus, loading->errmsg);
 
     return error ? error
                  : text_replace(&loading_request(loading)->cpus, cpuset_format(&cpus, &text),
-                                loading->fault);
+                                loading->errmsg);
 }
 
 static int loading_set_flag(struct loading *loading, const char *value, enum pmuc_request_flag flag)
 {
     bool on = false;
-    const int error = value_switch(value, &on, loading->fault);
+    const int error = value_switch(value, &on, loading->errmsg);
 
     if (on)
         loading_request(loading)->flags |= flag;
@@ -139,7 +139,7 @@ static int set_preemptible(struct loading *loading, char *value)
 static int set_priority(struct loading *loading, char *value)
 {
     int64_t number;
-    const int error = value_integer(value, INT32_MIN, INT32_MAX, &number, loading->fault);
+    const int error = value_integer(value, INT32_MIN, INT32_MAX, &number, loading->errmsg);
 
     if (!error)
         loading_request(loading)->priority = (int32_t)number;
@@ -147,10 +147,10 @@ static int set_priority(struct loading *loading, char *value)
 }
 
 static int count_parse(const char *text, int64_t min, int64_t max, uint32_t *count,
-                       struct fault *fault)
+                       struct errmsg *errmsg)
 {
     int64_t number;
-    const int error = value_integer(text, min, max, &number, fault);
+    const int error = value_integer(text, min, max, &number, errmsg);
 
     if (!error)
         *count = (uint32_t)number;
@@ -160,13 +160,13 @@ static int count_parse(const char *text, int64_t min, int64_t max, uint32_t *cou
 static int set_weight(struct loading *loading, char *value)
 {
     return count_parse(value, 1, CONFIG_WEIGHT_MAX, &loading_request(loading)->weight,
-                       loading->fault);
+                       loading->errmsg);
 }
 
 static int set_min_share(struct loading *loading, char *value)
 {
     value_cut_percent(value);
-    return count_parse(value, 0, 100, &loading_request(loading)->min_share, loading->fault);
+    return count_parse(value, 0, 100, &loading_request(loading)->min_share, loading->errmsg);
 }
 
 static int set_counters(struct loading *loading, char *value)
@@ -175,19 +175,19 @@ static int set_counters(struct loading *loading, char *value)
 
     *counters = PMUC_HOLD_ALL;
     if (value_is(value, "all") ||
-        count_parse(value, 1, CONFIG_COUNTERS_MAX, counters, loading->fault) == 0)
+        count_parse(value, 1, CONFIG_COUNTERS_MAX, counters, loading->errmsg) == 0)
         return 0;
-    fault_append(loading->fault, ", or 'all'");
+    errmsg_append(loading->errmsg, ", or 'all'");
     return -EINVAL;
 }
 
 static int set_pmu(struct loading *loading, char *value)
 {
-    const int error = value_check_name(value, loading->fault);
+    const int error = value_check_name(value, loading->errmsg);
 
     return error ? error
                  : text_replace(&loading_request(loading)->hold_pmu,
-                                value_is(value, "core") ? "core" : value, loading->fault);
+                                value_is(value, "core") ? "core" : value, loading->errmsg);
 }
 
 static int standing_open(struct loading *loading)
@@ -195,7 +195,7 @@ static int standing_open(struct loading *loading)
     struct settings *settings = loading->settings;
 
     if (!ARRAY_GROW(settings->standing, settings->n_standing))
-        return fault_no_memory(loading->fault);
+        return errmsg_no_memory(loading->errmsg);
     loading->visit->index = settings->n_standing++;
 
     struct standing *standing = loading_standing(loading);
@@ -207,7 +207,7 @@ static int standing_open(struct loading *loading)
     return request->events && request->cpus && request->hold_pmu && request->cgroup_pattern &&
                    request->label
                ? 0
-               : fault_no_memory(loading->fault);
+               : errmsg_no_memory(loading->errmsg);
 }
 
 static int standing_check_mode(struct loading *loading)
@@ -232,9 +232,9 @@ static int standing_check_mode(struct loading *loading)
     for (size_t i = 0; i < COUNT_OF(needs); i++) {
         if (needs[i].is_given && !(needs[i].modes & (1U << request->mode))) {
             loading->line = loading_key_line(loading, needs[i].key);
-            return fault_set(loading->fault, -EINVAL,
-                             "%s needs mode = %s, and the mode of [lease %s] is %s", needs[i].key,
-                             needs[i].wanted, request->label, modes[request->mode]);
+            return errmsg_set(loading->errmsg, -EINVAL,
+                              "%s needs mode = %s, and the mode of [lease %s] is %s", needs[i].key,
+                              needs[i].wanted, request->label, modes[request->mode]);
         }
     }
     return 0;
@@ -249,16 +249,16 @@ static int standing_close(struct loading *loading)
     if (error)
         return error;
     if (!loading_key_line(loading, is_hold ? "counters" : "events"))
-        return fault_set(loading->fault, -EINVAL, "[lease %s] needs %s", standing->request.label,
-                         is_hold ? "counters = N, or all" : "events");
+        return errmsg_set(loading->errmsg, -EINVAL, "[lease %s] needs %s", standing->request.label,
+                          is_hold ? "counters = N, or all" : "events");
 
     /* The line that the machine may yet find fault with. */
     const unsigned line = loading_key_line(loading, is_hold ? "pmu" : "events");
     standing->origin = loading_origin(loading, line ? line : loading->visit->line);
-    return standing->origin ? 0 : fault_no_memory(loading->fault);
+    return standing->origin ? 0 : errmsg_no_memory(loading->errmsg);
 }
 
-int standing_check_cpus(const struct settings *settings, struct fault *fault)
+int standing_check_cpus(const struct settings *settings, struct errmsg *errmsg)
 {
     for (size_t i = 0; i < settings->n_standing; i++) {
         const struct standing *standing = &settings->standing[i];
@@ -268,11 +268,11 @@ int standing_check_cpus(const struct settings *settings, struct fault *fault)
         cpuset_parse(&cpus, standing->request.cpus);
         cpuset_intersect(&cpus, &settings->excluded_cpus);
         if (!cpuset_is_empty(&cpus))
-            return fault_set(fault, -EINVAL,
-                             "%s: [lease %s] has CPUs that are in exclude_cpus (%.200s); take them "
-                             "out of one list",
-                             standing->origin, standing->request.label,
-                             cpuset_format(&cpus, &text));
+            return errmsg_set(
+                errmsg, -EINVAL,
+                "%s: [lease %s] has CPUs that are in exclude_cpus (%.200s); take them "
+                "out of one list",
+                standing->origin, standing->request.label, cpuset_format(&cpus, &text));
     }
     return 0;
 }

@@ -13,10 +13,10 @@ static struct pool_settings *loading_pool(const struct loading *loading)
     return &loading->settings->pools[loading->visit->index];
 }
 
-static int counters_parse(const char *text, unsigned *counters, struct fault *fault)
+static int counters_parse(const char *text, unsigned *counters, struct errmsg *errmsg)
 {
     int64_t number;
-    const int error = value_integer(text, 0, CONFIG_COUNTERS_MAX, &number, fault);
+    const int error = value_integer(text, 0, CONFIG_COUNTERS_MAX, &number, errmsg);
 
     if (!error)
         *counters = (unsigned)number;
@@ -25,12 +25,12 @@ static int counters_parse(const char *text, unsigned *counters, struct fault *fa
 
 static int set_counters(struct loading *loading, char *value)
 {
-    return counters_parse(value, &loading_pool(loading)->counters, loading->fault);
+    return counters_parse(value, &loading_pool(loading)->counters, loading->errmsg);
 }
 
 static int set_flexible_reserve(struct loading *loading, char *value)
 {
-    return counters_parse(value, &loading_pool(loading)->flexible_reserve, loading->fault);
+    return counters_parse(value, &loading_pool(loading)->flexible_reserve, loading->errmsg);
 }
 
 static int set_headroom(struct loading *loading, char *value)
@@ -45,17 +45,17 @@ static int set_headroom(struct loading *loading, char *value)
         const char *rest = value_trim(blank);
 
         if (!strchr("oO", rest[0]) || !rest[1] || !strchr("nN", rest[1]) || rest[2] != ' ')
-            return fault_set(loading->fault, -EINVAL, "'%.80s' is not like '2' or '2 on 8-31'",
-                             value);
+            return errmsg_set(loading->errmsg, -EINVAL, "'%.80s' is not like '2' or '2 on 8-31'",
+                              value);
         *blank = '\0';
-        error = value_cpus(rest + 3, &headroom.cpus, loading->fault);
+        error = value_cpus(rest + 3, &headroom.cpus, loading->errmsg);
     }
     if (!error)
-        error = counters_parse(value, &headroom.counters, loading->fault);
+        error = counters_parse(value, &headroom.counters, loading->errmsg);
     if (error)
         return error;
     if (!ARRAY_GROW(pool->headroom, pool->n_headroom))
-        return fault_no_memory(loading->fault);
+        return errmsg_no_memory(loading->errmsg);
     pool->headroom[pool->n_headroom++] = headroom;
     return 0;
 }
@@ -71,7 +71,7 @@ static int pool_open(struct loading *loading)
     if (visit->index < settings->n_pools)
         return 0;
     if (!ARRAY_GROW(settings->pools, settings->n_pools))
-        return fault_no_memory(loading->fault);
+        return errmsg_no_memory(loading->errmsg);
 
     struct pool_settings *pool = &settings->pools[settings->n_pools++];
     *pool = (struct pool_settings){0};

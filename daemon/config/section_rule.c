@@ -33,7 +33,7 @@ static int loading_add_items(struct loading *loading, char *value, item_adder *a
     int result;
 
     items.rest = value;
-    while ((result = items_next(&items, &item, loading->fault)) > 0) {
+    while ((result = items_next(&items, &item, loading->errmsg)) > 0) {
         const int error = add(loading, item);
 
         if (error)
@@ -51,13 +51,13 @@ static int loading_add_words(struct loading *loading, char *value, item_adder *a
 }
 
 static int word_list_add(struct word_list *list, const char *word, size_t length,
-                         struct fault *fault)
+                         struct errmsg *errmsg)
 {
     if (!ARRAY_GROW(list->words, list->n))
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     list->words[list->n] = strndup(word, length);
     if (!list->words[list->n])
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     list->n++;
     return 0;
 }
@@ -79,14 +79,14 @@ static int loading_add_account(struct loading *loading, struct id_list *list,
     int error;
 
     if (strchr("@%!-", *name) || strpbrk(name, "*?=:"))
-        return fault_set(loading->fault, -EINVAL,
-                         "'%.80s' is not a %s's name or number; groups go in 'groups' with no "
-                         "prefix, and [defaults] is for everyone",
-                         name, noun);
+        return errmsg_set(loading->errmsg, -EINVAL,
+                          "'%.80s' is not a %s's name or number; groups go in 'groups' with no "
+                          "prefix, and [defaults] is for everyone",
+                          name, noun);
     if (!name[strspn(name, "0123456789-")]) {
         int64_t number;
 
-        error = value_integer(name, 0, UINT32_MAX - 1, &number, loading->fault);
+        error = value_integer(name, 0, UINT32_MAX - 1, &number, loading->errmsg);
         if (error)
             return error;
         id = (id_t)number;
@@ -98,11 +98,11 @@ static int loading_add_account(struct loading *loading, struct id_list *list,
         return 0;
     } else if (error) {
         /* Going on would lift whatever the rule denies. */
-        return fault_set(loading->fault, error, "cannot look up the %s '%.80s': %s", noun, name,
-                         strerror(-error));
+        return errmsg_set(loading->errmsg, error, "cannot look up the %s '%.80s': %s", noun, name,
+                          strerror(-error));
     }
     if (!ARRAY_GROW(list->ids, list->n))
-        return fault_no_memory(loading->fault);
+        return errmsg_no_memory(loading->errmsg);
     list->ids[list->n++] = id;
     return 0;
 }
@@ -123,16 +123,16 @@ static int add_cgroup(struct loading *loading, const char *pattern)
     size_t length = strlen(pattern);
 
     if (*pattern != '/' || strncmp(pattern, mount, strlen(mount)) == 0)
-        return fault_set(loading->fault, -EINVAL,
-                         "'%.80s' is not a path from the root cgroup, such as /system.slice/*; "
-                         "start with /, and leave out %s",
-                         pattern, mount);
+        return errmsg_set(loading->errmsg, -EINVAL,
+                          "'%.80s' is not a path from the root cgroup, such as /system.slice/*; "
+                          "start with /, and leave out %s",
+                          pattern, mount);
     if (strstr(pattern, " /"))
-        return fault_set(loading->fault, -EINVAL, "put a comma between the paths in '%.80s'",
-                         pattern);
+        return errmsg_set(loading->errmsg, -EINVAL, "put a comma between the paths in '%.80s'",
+                          pattern);
     while (length > 1 && pattern[length - 1] == '/')
         length--;
-    return word_list_add(&loading_rule(loading)->cgroups, pattern, length, loading->fault);
+    return word_list_add(&loading_rule(loading)->cgroups, pattern, length, loading->errmsg);
 }
 
 static int set_users(struct loading *loading, char *value)
@@ -168,7 +168,7 @@ static int loading_add_right(struct loading *loading, struct verdict *verdict, c
 
     for (unsigned bit = 0; bit < N_RIGHTS; bit++)
         words[bit] = right_name((enum right)(1U << bit));
-    const int chosen = value_choose(word, words, COUNT_OF(words), "a right", loading->fault);
+    const int chosen = value_choose(word, words, COUNT_OF(words), "a right", loading->errmsg);
     if (chosen < 0)
         return chosen;
     if (chosen == N_RIGHTS)
@@ -176,8 +176,8 @@ static int loading_add_right(struct loading *loading, struct verdict *verdict, c
     else
         verdict->named |= 1U << chosen;
     if ((allowed->named & denied->named) || (allowed->all && denied->all))
-        return fault_set(loading->fault, -EINVAL,
-                         "this section both allows and denies '%s'; remove one", words[chosen]);
+        return errmsg_set(loading->errmsg, -EINVAL,
+                          "this section both allows and denies '%s'; remove one", words[chosen]);
 
     const unsigned allow = verdict_rights(allowed, denied), deny = verdict_rights(denied, allowed);
     rule->allow = (rule->allow & ~deny) | allow;
@@ -198,7 +198,7 @@ static int add_denied(struct loading *loading, const char *word)
 static int add_readable(struct loading *loading, const char *pattern)
 {
     return word_list_add(&loading_rule(loading)->readable, pattern, strlen(pattern),
-                         loading->fault);
+                         loading->errmsg);
 }
 
 static int set_allow(struct loading *loading, char *value)
@@ -218,7 +218,7 @@ static int set_read_standing(struct loading *loading, char *value)
 
 /* ---- Limits ---- */
 
-static int quota_parse(enum limit limit, const char *text, int64_t *amount, struct fault *fault)
+static int quota_parse(enum limit limit, const char *text, int64_t *amount, struct errmsg *errmsg)
 {
     struct suggestions suggestions = {.typed = text};
     int error;
@@ -227,18 +227,18 @@ static int quota_parse(enum limit limit, const char *text, int64_t *amount, stru
     if (value_is(text, "unlimited"))
         return 0;
     if (limit == LIMIT_LEASE_TIME)
-        error = value_duration(text, amount, fault);
+        error = value_duration(text, amount, errmsg);
     else if (limit == LIMIT_MEMORY)
-        error = value_size(text, amount, fault);
+        error = value_size(text, amount, errmsg);
     else
-        error = value_integer(text, 0, INT32_MAX, amount, fault);
+        error = value_integer(text, 0, INT32_MAX, amount, errmsg);
     if (!error && limit == LIMIT_LEASE_TIME && *amount == 0)
-        error = fault_set(fault, -EINVAL, "a lease needs some time");
+        error = errmsg_set(errmsg, -EINVAL, "a lease needs some time");
     if (!error)
         return 0;
     suggestions_offer(&suggestions, "unlimited");
-    if (!suggestions_append(&suggestions, fault))
-        fault_append(fault, "; for no limit, write 'unlimited'");
+    if (!suggestions_append(&suggestions, errmsg))
+        errmsg_append(errmsg, "; for no limit, write 'unlimited'");
     return error;
 }
 
@@ -250,10 +250,10 @@ static int set_limit(struct loading *loading, char *value)
 
     rule->sets |= 1U << limit;
     if (limit == LIMIT_PRIORITY)
-        return value_integer(value, INT32_MIN, INT32_MAX, amount, loading->fault);
+        return value_integer(value, INT32_MIN, INT32_MAX, amount, loading->errmsg);
     if (limit == LIMIT_WEIGHT)
-        return value_integer(value, 1, CONFIG_WEIGHT_MAX, amount, loading->fault);
-    return quota_parse(limit, value, amount, loading->fault);
+        return value_integer(value, 1, CONFIG_WEIGHT_MAX, amount, loading->errmsg);
+    return quota_parse(limit, value, amount, loading->errmsg);
 }
 
 /* ---- The sections ---- */
@@ -263,7 +263,7 @@ static int rule_open(struct loading *loading)
     struct settings *settings = loading->settings;
 
     if (!ARRAY_GROW(settings->rules, settings->n_rules))
-        return fault_no_memory(loading->fault);
+        return errmsg_no_memory(loading->errmsg);
     loading->visit->index = settings->n_rules++;
     *loading_rule(loading) = (struct rule){0};
     return 0;
@@ -275,9 +275,9 @@ static int rule_close(struct loading *loading)
 
     if (rule->has_users || rule->has_groups || rule->cgroups.n)
         return 0;
-    return fault_set(loading->fault, -EINVAL,
-                     "[rule %s] needs users, groups or cgroups; for everyone, use [defaults]",
-                     loading->visit->name);
+    return errmsg_set(loading->errmsg, -EINVAL,
+                      "[rule %s] needs users, groups or cgroups; for everyone, use [defaults]",
+                      loading->visit->name);
 }
 
 void rule_clear(struct rule *rule)

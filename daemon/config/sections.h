@@ -20,4 +20,4 @@ void event_alias_clear(struct event_alias *alias);
 void standing_clear(struct standing *standing);
 
 /* For when every file has been read, since any of them may exclude CPUs. */
-int standing_check_cpus(const struct settings *settings, struct fault *fault);
+int standing_check_cpus(const struct settings *settings, struct errmsg *errmsg);

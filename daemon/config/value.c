@@ -53,7 +53,7 @@ bool value_is(const char *text, const char *word)
 }
 
 int value_choose(const char *text, const char *const *words, size_t n, const char *what,
-                 struct fault *fault)
+                 struct errmsg *errmsg)
 {
     struct suggestions suggestions = {.typed = text};
 
@@ -62,26 +62,26 @@ int value_choose(const char *text, const char *const *words, size_t n, const cha
             return (int)i;
     for (size_t i = 0; i < n; i++)
         suggestions_offer(&suggestions, words[i]);
-    fault_write(fault, "'%.80s' is not %s", text, what);
-    if (!suggestions_append(&suggestions, fault))
+    errmsg_write(errmsg, "'%.80s' is not %s", text, what);
+    if (!suggestions_append(&suggestions, errmsg))
         for (size_t i = 0; i < n; i++)
-            fault_append(fault, "%s%s", i ? ", " : "; choose from ", words[i]);
+            errmsg_append(errmsg, "%s%s", i ? ", " : "; choose from ", words[i]);
     return -EINVAL;
 }
 
-int value_check_name(const char *text, struct fault *fault)
+int value_check_name(const char *text, struct errmsg *errmsg)
 {
     if (strlen(text) > CONFIG_NAME_MAX)
-        return fault_set(fault, -EINVAL, "a name is at most %d bytes long", CONFIG_NAME_MAX);
+        return errmsg_set(errmsg, -EINVAL, "a name is at most %d bytes long", CONFIG_NAME_MAX);
     if (!strspn(text, LETTERS DIGITS) || text[strspn(text, LETTERS DIGITS "-_.")])
-        return fault_set(fault, -EINVAL,
-                         "'%s' cannot be a name; use letters and digits, with -, _ or . after "
-                         "the first",
-                         text);
+        return errmsg_set(errmsg, -EINVAL,
+                          "'%s' cannot be a name; use letters and digits, with -, _ or . after "
+                          "the first",
+                          text);
     return 0;
 }
 
-int value_switch(const char *text, bool *on, struct fault *fault)
+int value_switch(const char *text, bool *on, struct errmsg *errmsg)
 {
     static const char *const words[] = {"no", "yes", "false", "true", "off", "on", "0", "1"};
 
@@ -91,7 +91,7 @@ int value_switch(const char *text, bool *on, struct fault *fault)
             return 0;
         }
     }
-    return fault_set(fault, -EINVAL, "'%.80s' is neither yes nor no", text);
+    return errmsg_set(errmsg, -EINVAL, "'%.80s' is neither yes nor no", text);
 }
 
 /* Decimal only. Moves `*text` past the digits; a number that is too large reads as INT64_MAX. */
@@ -105,7 +105,8 @@ static bool digits_scan(const char **text, int64_t *number)
     return error != -EINVAL && *text == end;
 }
 
-int value_integer(const char *text, int64_t min, int64_t max, int64_t *number, struct fault *fault)
+int value_integer(const char *text, int64_t min, int64_t max, int64_t *number,
+                  struct errmsg *errmsg)
 {
     const char *at = text + (*text == '-' || *text == '+');
     const bool has_digits = digits_scan(&at, number);
@@ -113,35 +114,35 @@ int value_integer(const char *text, int64_t min, int64_t max, int64_t *number, s
     if (*text == '-')
         *number = -*number;
     if (!has_digits || *at || *number < min || *number > max)
-        return fault_set(fault, -EINVAL,
-                         "'%.80s' is not a whole number from %" PRId64 " to %" PRId64, text, min,
-                         max);
+        return errmsg_set(errmsg, -EINVAL,
+                          "'%.80s' is not a whole number from %" PRId64 " to %" PRId64, text, min,
+                          max);
     return 0;
 }
 
 static int value_measure(const char *text, const struct unit *units, size_t n_units,
-                         const char *examples, int64_t *amount, struct fault *fault)
+                         const char *examples, int64_t *amount, struct errmsg *errmsg)
 {
     const char *at = text;
     const bool has_digits = digits_scan(&at, amount);
 
     at += strspn(at, " ");
     if (has_digits && !*at)
-        return fault_set(fault, -EINVAL, "'%.80s' needs a unit, as in %s", text, examples);
+        return errmsg_set(errmsg, -EINVAL, "'%.80s' needs a unit, as in %s", text, examples);
     for (size_t u = 0; has_digits && u < n_units; u++) {
         for (size_t i = 0; i < COUNT_OF(units[u].names); i++) {
             if (!units[u].names[i] || !value_is(at, units[u].names[i]))
                 continue;
             if (__builtin_mul_overflow(*amount, units[u].factor, amount))
-                return fault_set(fault, -EINVAL, "'%.80s' is too large", text);
+                return errmsg_set(errmsg, -EINVAL, "'%.80s' is too large", text);
             return 0;
         }
     }
-    return fault_set(fault, -EINVAL, "'%.80s' is not a whole number and a unit, as in %s", text,
-                     examples);
+    return errmsg_set(errmsg, -EINVAL, "'%.80s' is not a whole number and a unit, as in %s", text,
+                      examples);
 }
 
-int value_duration(const char *text, int64_t *nanoseconds, struct fault *fault)
+int value_duration(const char *text, int64_t *nanoseconds, struct errmsg *errmsg)
 {
     static const struct unit units[] = {
         {{"ms"}, MILLISECOND},  {{"s", "sec"}, SECOND},  {{"m", "min"}, 60 * SECOND},
@@ -149,10 +150,10 @@ int value_duration(const char *text, int64_t *nanoseconds, struct fault *fault)
     };
 
     return value_measure(text, units, COUNT_OF(units), "500ms, 90s, 15m, 2h or 1d", nanoseconds,
-                         fault);
+                         errmsg);
 }
 
-int value_size(const char *text, int64_t *bytes, struct fault *fault)
+int value_size(const char *text, int64_t *bytes, struct errmsg *errmsg)
 {
     static const struct unit units[] = {
         {{"K", "KB", "KiB"}, 1 << 10},
@@ -160,17 +161,17 @@ int value_size(const char *text, int64_t *bytes, struct fault *fault)
         {{"G", "GB", "GiB"}, 1 << 30},
     };
 
-    return value_measure(text, units, COUNT_OF(units), "512K, 64M or 1G", bytes, fault);
+    return value_measure(text, units, COUNT_OF(units), "512K, 64M or 1G", bytes, errmsg);
 }
 
-int value_cpus(const char *text, struct cpuset *cpus, struct fault *fault)
+int value_cpus(const char *text, struct cpuset *cpus, struct errmsg *errmsg)
 {
     const int error = cpuset_parse(cpus, text);
 
     if (error == -ERANGE)
-        return fault_set(fault, -EINVAL, "'%.80s' goes past the last possible CPU, %d", text,
-                         CPUSET_MAX - 1);
-    return error ? fault_set(fault, -EINVAL, "'%.80s' is not a list of CPUs such as 0,4-7", text)
+        return errmsg_set(errmsg, -EINVAL, "'%.80s' goes past the last possible CPU, %d", text,
+                          CPUSET_MAX - 1);
+    return error ? errmsg_set(errmsg, -EINVAL, "'%.80s' is not a list of CPUs such as 0,4-7", text)
                  : 0;
 }
 
@@ -185,13 +186,13 @@ bool value_cut_percent(char *text)
     return true;
 }
 
-int items_next(struct items *items, char **item, struct fault *fault)
+int items_next(struct items *items, char **item, struct errmsg *errmsg)
 {
     for (;;) {
         char *start = items->rest + strspn(items->rest, ", ");
 
         if (!*start)
-            return items->any ? 0 : fault_set(fault, -EINVAL, "the list is empty");
+            return items->any ? 0 : errmsg_set(errmsg, -EINVAL, "the list is empty");
         if (!items->quote && strchr("\"'", *start)) {
             items->quote = *start;
             items->rest = start + 1;
@@ -204,13 +205,13 @@ int items_next(struct items *items, char **item, struct fault *fault)
         items->rest = end + (last != '\0');
         *end = '\0';
         if (!items->quote && strpbrk(start, "#;\"'"))
-            return fault_set(fault, -EINVAL,
-                             "'%.80s' holds a #, a ; or a quote; divide a list with commas, and "
-                             "put a blank before a comment",
-                             start);
+            return errmsg_set(errmsg, -EINVAL,
+                              "'%.80s' holds a #, a ; or a quote; divide a list with commas, and "
+                              "put a blank before a comment",
+                              start);
         if (last && last == items->quote && !strchr(", ", *items->rest))
-            return fault_set(fault, -EINVAL, "'%.80s' follows a closing quote; put a comma between",
-                             items->rest);
+            return errmsg_set(errmsg, -EINVAL,
+                              "'%.80s' follows a closing quote; put a comma between", items->rest);
         if (last == items->quote)
             items->quote = '\0';
         *item = value_trim(start);

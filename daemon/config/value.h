@@ -7,7 +7,7 @@
 #include <stdint.h>
 
 #include "daemon/base/cpuset.h"
-#include "daemon/base/fault.h"
+#include "daemon/base/errmsg.h"
 
 /* These two cut `text` in place. */
 char *value_trim(char *text);
@@ -18,16 +18,17 @@ bool value_is(const char *text, const char *word);
 
 /* The index of `text` in `words`; else -EINVAL, and a sentence that it is not `what`. */
 int value_choose(const char *text, const char *const *words, size_t n, const char *what,
-                 struct fault *fault);
+                 struct errmsg *errmsg);
 
 /* Whether it is fit to name a section or an alias. */
-int value_check_name(const char *text, struct fault *fault);
+int value_check_name(const char *text, struct errmsg *errmsg);
 
-int value_switch(const char *text, bool *on, struct fault *fault);
-int value_integer(const char *text, int64_t min, int64_t max, int64_t *number, struct fault *fault);
-int value_duration(const char *text, int64_t *nanoseconds, struct fault *fault);
-int value_size(const char *text, int64_t *bytes, struct fault *fault);
-int value_cpus(const char *text, struct cpuset *cpus, struct fault *fault);
+int value_switch(const char *text, bool *on, struct errmsg *errmsg);
+int value_integer(const char *text, int64_t min, int64_t max, int64_t *number,
+                  struct errmsg *errmsg);
+int value_duration(const char *text, int64_t *nanoseconds, struct errmsg *errmsg);
+int value_size(const char *text, int64_t *bytes, struct errmsg *errmsg);
+int value_cpus(const char *text, struct cpuset *cpus, struct errmsg *errmsg);
 
 /* Cuts a final "%" off `text`, and tells whether there was one. */
 bool value_cut_percent(char *text);
@@ -40,4 +41,4 @@ struct items {
 };
 
 /* 1 with an item that is cut out in place, 0 at the end, or -EINVAL, as for an empty list. */
-int items_next(struct items *items, char **item, struct fault *fault);
+int items_next(struct items *items, char **item, struct errmsg *errmsg);

@@ -7,4 +7,4 @@
 bool breakpoint_match(const char *text);
 
 /* Resolves `event->text` up to its modifiers. */
-int breakpoint_resolve(struct event *event, const struct catalog *catalog, struct fault *fault);
+int breakpoint_resolve(struct event *event, const struct catalog *catalog, struct errmsg *errmsg);

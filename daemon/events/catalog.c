@@ -89,18 +89,18 @@ static int catalog_scan(struct catalog *catalog)
     return result;
 }
 
-int catalog_load(struct catalog **catalog, const char *sysfs, struct fault *fault)
+int catalog_load(struct catalog **catalog, const char *sysfs, struct errmsg *errmsg)
 {
     if (catalog_new(catalog))
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     (*catalog)->sysfs = strdup(sysfs);
 
     const int err = (*catalog)->sysfs ? catalog_scan(*catalog) : -ENOMEM;
     if (!err)
         return 0;
     catalog_free(TAKE(*catalog));
-    return fault_set(
-        fault, err, "cannot read the PMUs in %s/bus/event_source/devices: %s%s", sysfs,
+    return errmsg_set(
+        errmsg, err, "cannot read the PMUs in %s/bus/event_source/devices: %s%s", sysfs,
         strerror(-err),
         err == -ENOENT ? "; mount sysfs, and use a kernel built with CONFIG_PERF_EVENTS" : "");
 }
@@ -170,7 +170,7 @@ void catalog_remove_source(struct catalog *catalog, const char *name)
 int catalog_rescan(struct catalog *catalog)
 {
     struct catalog *now;
-    struct fault unused;
+    struct errmsg unused;
     int err = catalog->sysfs ? catalog_load(&now, catalog->sysfs, &unused) : 0;
 
     if (err || !catalog->sysfs)

@@ -6,7 +6,7 @@
 #include <stdint.h>
 
 #include "daemon/base/cpuset.h"
-#include "daemon/base/fault.h"
+#include "daemon/base/errmsg.h"
 
 enum source_kind {
     SOURCE_CORE,       /* "cpu", or any PMU with a `cpus` file; a hybrid has several */
@@ -54,7 +54,7 @@ struct event_alias {
 int catalog_new(struct catalog **catalog);
 
 /* Reads the PMUs under `sysfs` (as "/sys"). Tracepoints are looked up there when asked for. */
-int catalog_load(struct catalog **catalog, const char *sysfs, struct fault *fault);
+int catalog_load(struct catalog **catalog, const char *sysfs, struct errmsg *errmsg);
 void catalog_free(struct catalog *catalog);
 
 /* Reads every PMU's CPU list and rotation again. Does nothing for a made-up machine. */

@@ -18,62 +18,63 @@ void event_clear(struct event *event)
 }
 
 int event_add_part(struct event *event, const struct source *source, struct encoding encoding,
-                   struct fault *fault)
+                   struct errmsg *errmsg)
 {
     /* The one gate for every spelling: the kernel would follow the config into our memory. */
     if (source && source->kind == SOURCE_PROBE)
-        return fault_set(fault, -EINVAL,
-                         "the %s PMU is not offered; define the probe with 'perf probe' and name "
-                         "its tracepoint",
-                         source->name);
+        return errmsg_set(errmsg, -EINVAL,
+                          "the %s PMU is not offered; define the probe with 'perf probe' and name "
+                          "its tracepoint",
+                          source->name);
 
     struct event_part *parts = reallocarray(event->parts, event->n_parts + 1, sizeof *parts);
     if (!parts)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     event->parts = parts;
     parts[event->n_parts++] = (struct event_part){.encoding = encoding, .source = source};
     return 0;
 }
 
 int event_add_core_part(struct event *event, const struct catalog *catalog,
-                        const struct source *core, struct encoding encoding, struct fault *fault)
+                        const struct source *core, struct encoding encoding, struct errmsg *errmsg)
 {
     return event_add_part(event, core, core ? core_type_bind(catalog, core, encoding) : encoding,
-                          fault);
+                          errmsg);
 }
 
 int event_add_generic(struct event *event, const struct catalog *catalog, struct encoding encoding,
-                      struct fault *fault)
+                      struct errmsg *errmsg)
 {
     int err = 0;
 
     if (encoding.type == PERF_TYPE_SOFTWARE)
-        return event_add_part(event, catalog_find_kind(catalog, SOURCE_SOFTWARE), encoding, fault);
+        return event_add_part(event, catalog_find_kind(catalog, SOURCE_SOFTWARE), encoding, errmsg);
     if (!catalog_find_kind(catalog, SOURCE_CORE))
-        return event_add_part(event, NULL, encoding, fault);
+        return event_add_part(event, NULL, encoding, errmsg);
     for (size_t i = 0; !err && i < catalog_size(catalog); i++)
         if (catalog_at(catalog, i)->kind == SOURCE_CORE)
-            err = event_add_core_part(event, catalog, catalog_at(catalog, i), encoding, fault);
+            err = event_add_core_part(event, catalog, catalog_at(catalog, i), encoding, errmsg);
     return err;
 }
 
-int event_set_unit(struct event *event, const char *unit, double scale, struct fault *fault)
+int event_set_unit(struct event *event, const char *unit, double scale, struct errmsg *errmsg)
 {
     if (event->unit) {
         if (strcmp(event->unit, unit) == 0 && event->scale == scale)
             return 0;
-        return fault_set(fault, -EINVAL,
-                         "its PMUs differ in unit or scale and cannot be summed; name one of them");
+        return errmsg_set(
+            errmsg, -EINVAL,
+            "its PMUs differ in unit or scale and cannot be summed; name one of them");
     }
     event->unit = strdup(unit);
     event->scale = scale;
-    return event->unit ? 0 : fault_no_memory(fault);
+    return event->unit ? 0 : errmsg_no_memory(errmsg);
 }
 
-int event_rename(struct event *event, const char *name, struct fault *fault)
+int event_rename(struct event *event, const char *name, struct errmsg *errmsg)
 {
     free(event->name);
     event->name = strdup(name);
     event->renamed = true;
-    return event->name ? 0 : fault_no_memory(fault);
+    return event->name ? 0 : errmsg_no_memory(errmsg);
 }

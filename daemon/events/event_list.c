@@ -28,7 +28,7 @@ struct parser {
     struct event_list *list;
     size_t capacity;
     const struct catalog *catalog;
-    struct fault *fault;
+    struct errmsg *errmsg;
     bool in_group;
     unsigned n_patterns;
     struct tracepoints tracepoints; /* read at the first pattern, and only then */
@@ -36,18 +36,18 @@ struct parser {
 
 static int parser_fail(const struct parser *parser, int code, const char *problem)
 {
-    return fault_set(parser->fault, code, "bad event list at character %zu: %s",
-                     (size_t)(parser->at - parser->text) + 1, problem);
+    return errmsg_set(parser->errmsg, code, "bad event list at character %zu: %s",
+                      (size_t)(parser->at - parser->text) + 1, problem);
 }
 
 /* Puts the event's text before the sentence about it. */
 static int parser_blame(const struct parser *parser, int code, const char *text)
 {
-    const struct fault cause = *parser->fault;
+    const struct errmsg cause = *parser->errmsg;
 
     if (code != -ENOMEM)
-        fault_write(parser->fault, "event '%.*s%s': %s", QUOTED_MAX, text,
-                    strlen(text) > QUOTED_MAX ? "..." : "", cause.text);
+        errmsg_write(parser->errmsg, "event '%.*s%s': %s", QUOTED_MAX, text,
+                     strlen(text) > QUOTED_MAX ? "..." : "", cause.text);
     return code;
 }
 
@@ -64,9 +64,9 @@ static bool parser_take(struct parser *parser, char wanted)
 static int parser_check_word(struct parser *parser, size_t length)
 {
     if (length > EVENT_NAME_MAX) {
-        struct fault cause;
+        struct errmsg cause;
 
-        fault_write(&cause, "an event is at most %d bytes long", EVENT_NAME_MAX);
+        errmsg_write(&cause, "an event is at most %d bytes long", EVENT_NAME_MAX);
         return parser_fail(parser, -E2BIG, cause.text);
     }
     for (size_t i = 0; i < length; i++) {
@@ -111,19 +111,19 @@ static int parser_make_room(struct parser *parser)
     struct event_list *list = parser->list;
 
     if (list->n_events == EVENT_LIST_MAX)
-        return fault_set(parser->fault, -E2BIG, "a list has at most %d events; split it",
-                         EVENT_LIST_MAX);
+        return errmsg_set(parser->errmsg, -E2BIG, "a list has at most %d events; split it",
+                          EVENT_LIST_MAX);
     if (parser->in_group && list->n_events >= EVENT_GROUP_MAX &&
         list->events[list->n_events - EVENT_GROUP_MAX].group == list->n_groups)
-        return fault_set(parser->fault, -E2BIG, "a group has at most %d events; split it",
-                         EVENT_GROUP_MAX);
+        return errmsg_set(parser->errmsg, -E2BIG, "a group has at most %d events; split it",
+                          EVENT_GROUP_MAX);
     if (list->n_events < parser->capacity)
         return 0;
 
     const size_t capacity = parser->capacity ? 2 * parser->capacity : 1;
     struct event *events = reallocarray(list->events, capacity, sizeof *events);
     if (!events)
-        return fault_no_memory(parser->fault);
+        return errmsg_no_memory(parser->errmsg);
     list->events = events;
     parser->capacity = capacity;
     return 0;
@@ -139,9 +139,9 @@ static int parser_add(struct parser *parser, const char *text)
     struct event *event = &parser->list->events[parser->list->n_events++];
     *event = (struct event){.text = strdup(text), .group = parser->list->n_groups};
     if (!event->text)
-        return fault_no_memory(parser->fault);
+        return errmsg_no_memory(parser->errmsg);
     parser->list->n_groups += !parser->in_group;
-    err = event_resolve(event, parser->catalog, parser->fault);
+    err = event_resolve(event, parser->catalog, parser->errmsg);
     return err ? parser_blame(parser, err, text) : 0;
 }
 
@@ -153,10 +153,10 @@ static int parser_expand(struct parser *parser, const char *text, size_t length)
     int err = 0;
 
     if (++parser->n_patterns > EVENT_PATTERNS_MAX)
-        return fault_set(parser->fault, -E2BIG, "a list has at most %d patterns; split it",
-                         EVENT_PATTERNS_MAX);
+        return errmsg_set(parser->errmsg, -E2BIG, "a list has at most %d patterns; split it",
+                          EVENT_PATTERNS_MAX);
     if (parser->n_patterns == 1)
-        err = tracepoints_load(&parser->tracepoints, parser->catalog, parser->fault);
+        err = tracepoints_load(&parser->tracepoints, parser->catalog, parser->errmsg);
     if (err)
         return parser_blame(parser, err, text);
     snprintf(pattern, sizeof pattern, "%.*s", (int)length, text);
@@ -167,13 +167,13 @@ static int parser_expand(struct parser *parser, const char *text, size_t length)
         if (fnmatch(pattern, name, FNM_CASEFOLD) != 0)
             continue;
         if (snprintf(match, sizeof match, "%s%s", name, text + length) >= (int)sizeof match)
-            return fault_set(parser->fault, -E2BIG, "an event is at most %d bytes long",
-                             EVENT_NAME_MAX);
+            return errmsg_set(parser->errmsg, -E2BIG, "an event is at most %d bytes long",
+                              EVENT_NAME_MAX);
         err = parser_add(parser, match);
     }
     if (err || parser->list->n_events > n_before)
         return err;
-    fault_write(parser->fault, "no tracepoint matches; see 'pmuctl list tracepoint'");
+    errmsg_write(parser->errmsg, "no tracepoint matches; see 'pmuctl list tracepoint'");
     return parser_blame(parser, -ENOENT, text);
 }
 
@@ -208,15 +208,15 @@ static bool share_a_source(const struct event *a, const struct event *b)
 }
 
 /* On each core type, a group has those of its events that the type can count. */
-static int group_check_cores(const struct event *events, size_t n_events, struct fault *fault)
+static int group_check_cores(const struct event *events, size_t n_events, struct errmsg *errmsg)
 {
     for (const struct event *event = events; event < events + n_events; event++)
         for (const struct event *earlier = events; on_cores(event) && earlier < event; earlier++)
             if (on_cores(earlier) && !share_a_source(earlier, event))
-                return fault_set(fault, -EINVAL,
-                                 "'%.*s' and '%.*s' count on different core types, so they cannot "
-                                 "run together; make a group for each core type",
-                                 QUOTED_MAX, earlier->text, QUOTED_MAX, event->text);
+                return errmsg_set(errmsg, -EINVAL,
+                                  "'%.*s' and '%.*s' count on different core types, so they cannot "
+                                  "run together; make a group for each core type",
+                                  QUOTED_MAX, earlier->text, QUOTED_MAX, event->text);
     return 0;
 }
 
@@ -224,7 +224,7 @@ static int parse_group_modifiers(struct parser *parser, struct event *events, si
 {
     const size_t length = *parser->at == ':' ? strcspn(parser->at, word_ends) : 0;
     char letters[EVENT_NAME_MAX + 1] = "";
-    struct fault cause;
+    struct errmsg cause;
     bool pinned = false;
     int err = parser_check_word(parser, length);
 
@@ -239,9 +239,9 @@ static int parse_group_modifiers(struct parser *parser, struct event *events, si
     for (size_t i = 0; i < n_events; i++)
         pinned |= events[i].pinned;
     for (size_t i = 0; i < n_events; i++) {
-        err = modifiers_add(&events[i], letters, !events[i].renamed, parser->fault);
+        err = modifiers_add(&events[i], letters, !events[i].renamed, parser->errmsg);
         if (!err && pinned)
-            err = modifiers_add(&events[i], "D", false, parser->fault);
+            err = modifiers_add(&events[i], "D", false, parser->errmsg);
         if (err)
             return parser_blame(parser, err, events[i].text);
     }
@@ -268,7 +268,7 @@ static int parse_group(struct parser *parser)
 
     err = parse_group_modifiers(parser, &list->events[first], list->n_events - first);
     return err ? err
-               : group_check_cores(&list->events[first], list->n_events - first, parser->fault);
+               : group_check_cores(&list->events[first], list->n_events - first, parser->errmsg);
 }
 
 static int parse_list(struct parser *parser)
@@ -292,10 +292,10 @@ static void event_exclude_guests(const struct event *event)
 }
 
 int event_list_parse(struct event_list *list, const char *text, const struct catalog *catalog,
-                     struct fault *fault)
+                     struct errmsg *errmsg)
 {
     struct parser parser = {
-        .text = text, .at = text, .list = list, .catalog = catalog, .fault = fault};
+        .text = text, .at = text, .list = list, .catalog = catalog, .errmsg = errmsg};
 
     *list = (struct event_list){0};
     const int err = parse_list(&parser);

@@ -6,7 +6,7 @@
 #include <stddef.h>
 
 #include "daemon/base/encoding.h"
-#include "daemon/base/fault.h"
+#include "daemon/base/errmsg.h"
 #include "daemon/events/catalog.h"
 
 enum {
@@ -57,7 +57,7 @@ struct event_list {
 
 /* No exclude bit is set unless the text or the PMU asks. On failure `list` is empty. */
 int event_list_parse(struct event_list *list, const char *text, const struct catalog *catalog,
-                     struct fault *fault);
+                     struct errmsg *errmsg);
 void event_list_clear(struct event_list *list);
 
 /*

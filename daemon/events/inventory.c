@@ -42,7 +42,7 @@ static enum pmuc_countable alias_countable(const struct event_alias *alias,
                                            const struct catalog *catalog)
 {
     AUTO(event_list_clear) struct event_list list = {0};
-    struct fault ignored;
+    struct errmsg ignored;
 
     if (event_list_parse(&list, alias->name, catalog, &ignored) || !list.events->parts->source)
         return PMUC_COUNTABLE_NO;
@@ -51,17 +51,17 @@ static enum pmuc_countable alias_countable(const struct event_alias *alias,
 }
 
 static int list_tracepoints(struct listing *listing, const struct catalog *catalog,
-                            struct fault *fault)
+                            struct errmsg *errmsg)
 {
     AUTO(tracepoints_clear) struct tracepoints all = {0};
-    const int err = tracepoints_load(&all, catalog, fault);
+    const int err = tracepoints_load(&all, catalog, errmsg);
 
     for (size_t i = 0; i < all.count; i++)
         listing_offer(listing, NAME_TRACEPOINT, all.names[i], "", PMUC_COUNTABLE_YES);
     return listing->kinds == 1U << NAME_TRACEPOINT ? err : 0;
 }
 
-int inventory_list(struct listing *listing, const struct catalog *catalog, struct fault *fault)
+int inventory_list(struct listing *listing, const struct catalog *catalog, struct errmsg *errmsg)
 {
     generic_list(listing, catalog);
     list_sources(listing, catalog);
@@ -75,5 +75,5 @@ int inventory_list(struct listing *listing, const struct catalog *catalog, struc
         libpfm_list(listing, catalog);
         vendor_list(listing, catalog);
     }
-    return listing_wants(listing, NAME_TRACEPOINT) ? list_tracepoints(listing, catalog, fault) : 0;
+    return listing_wants(listing, NAME_TRACEPOINT) ? list_tracepoints(listing, catalog, errmsg) : 0;
 }

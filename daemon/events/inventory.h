@@ -6,4 +6,4 @@
 #include "daemon/events/listing.h"
 
 /* Offers them kind by kind. An unreadable tracefs is an error only if nothing else is wanted. */
-int inventory_list(struct listing *listing, const struct catalog *catalog, struct fault *fault);
+int inventory_list(struct listing *listing, const struct catalog *catalog, struct errmsg *errmsg);

@@ -155,26 +155,26 @@ static int encode(const char *name, struct perf_event_attr *attr)
     return PFM_SUCCESS;
 }
 
-static int explain_refusal(const pfm_event_info_t *info, int code, struct fault *fault)
+static int explain_refusal(const pfm_event_info_t *info, int code, struct errmsg *errmsg)
 {
     const char *separator = "; its unit masks are ";
 
     if (code == PFM_ERR_NOMEM)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     if (code == PFM_ERR_NOTFOUND || code == PFM_ERR_NOTSUPP)
-        return fault_set(fault, -ENODEV, "libpfm4 knows %s, but this machine has no PMU for it",
-                         info->name);
-    fault_write(fault, "libpfm4 refuses this form of %s: %s", info->name, pfm_strerror(code));
+        return errmsg_set(errmsg, -ENODEV, "libpfm4 knows %s, but this machine has no PMU for it",
+                          info->name);
+    errmsg_write(errmsg, "libpfm4 refuses this form of %s: %s", info->name, pfm_strerror(code));
     for (int i = 0; i < info->nattrs; i++) {
         const char *mask = mask_at(info, i);
 
         if (!mask)
             continue;
-        if (strlen(fault->text) > sizeof fault->text / 2) {
-            fault_append(fault, " and more");
+        if (strlen(errmsg->text) > sizeof errmsg->text / 2) {
+            errmsg_append(errmsg, " and more");
             break;
         }
-        fault_append(fault, "%s%s", separator, mask);
+        errmsg_append(errmsg, "%s%s", separator, mask);
         separator = ", ";
     }
     return -EINVAL;
@@ -182,47 +182,47 @@ static int explain_refusal(const pfm_event_info_t *info, int code, struct fault 
 
 /* Without a prefix that picks a box, an uncore event is the sum of them all, as in perf. */
 static int add_boxes(struct event *event, const struct catalog *catalog, const struct source *box,
-                     struct encoding encoding, struct fault *fault)
+                     struct encoding encoding, struct errmsg *errmsg)
 {
     int err = 0;
 
     if (box->kind != SOURCE_UNCORE || strstr(event->text, "::"))
-        return event_add_part(event, box, encoding, fault);
+        return event_add_part(event, box, encoding, errmsg);
     for (size_t i = 0; !err && i < catalog_size(catalog); i++) {
         const struct source *source = catalog_at(catalog, i);
 
         encoding.type = source->type;
         if (source_same_family(source, box))
-            err = event_add_part(event, source, encoding, fault);
+            err = event_add_part(event, source, encoding, errmsg);
     }
     return err;
 }
 
 /* Intel's architectural events have one code on every core type. */
 static int add_parts(struct event *event, const struct catalog *catalog, struct encoding encoding,
-                     bool is_architectural, struct fault *fault)
+                     bool is_architectural, struct errmsg *errmsg)
 {
     if (encoding.type == PERF_TYPE_HARDWARE || encoding.type == PERF_TYPE_HW_CACHE ||
         encoding.type == PERF_TYPE_SOFTWARE ||
         (encoding.type == PERF_TYPE_RAW &&
          (is_architectural || catalog_count_kind(catalog, SOURCE_CORE) <= 1)))
-        return event_add_generic(event, catalog, encoding, fault);
+        return event_add_generic(event, catalog, encoding, errmsg);
     event->names_pmu = strstr(event->text, "::");
     for (size_t i = 0; i < catalog_size(catalog); i++)
         if (catalog_at(catalog, i)->type == encoding.type)
-            return add_boxes(event, catalog, catalog_at(catalog, i), encoding, fault);
+            return add_boxes(event, catalog, catalog_at(catalog, i), encoding, errmsg);
     /* One model's code means something else on the other core type. */
     if (encoding.type == PERF_TYPE_RAW)
-        return fault_set(fault, -EINVAL,
-                         "libpfm4 does not say which core type this is for; write %s/r%llx/, or "
-                         "the same with another core PMU",
-                         catalog_find_kind(catalog, SOURCE_CORE)->name,
-                         (unsigned long long)encoding.config);
-    return event_add_part(event, NULL, encoding, fault);
+        return errmsg_set(errmsg, -EINVAL,
+                          "libpfm4 does not say which core type this is for; write %s/r%llx/, or "
+                          "the same with another core PMU",
+                          catalog_find_kind(catalog, SOURCE_CORE)->name,
+                          (unsigned long long)encoding.config);
+    return event_add_part(event, NULL, encoding, errmsg);
 }
 
 int libpfm_resolve(struct event *event, const char *text, const struct catalog *catalog,
-                   struct fault *fault)
+                   struct errmsg *errmsg)
 {
     struct perf_event_attr attr;
     pfm_event_info_t info;
@@ -246,7 +246,7 @@ int libpfm_resolve(struct event *event, const char *text, const struct catalog *
         /* Intel's CPU_CLK_UNHALTED.THREAD and the like: libpfm4 has only the twin with _P. */
         snprintf(name, sizeof name, "%.*s_P", (int)length, text);
         if (code != PFM_ERR_ATTR || encode(name, &attr) != PFM_SUCCESS)
-            return explain_refusal(&info, code, fault);
+            return explain_refusal(&info, code, errmsg);
     }
 
     const struct encoding encoding = {
@@ -259,9 +259,9 @@ int libpfm_resolve(struct event *event, const char *text, const struct catalog *
     event->bare_length = length;
     event->raw = info.pmu == PFM_PMU_PERF_EVENT_RAW;
     /* On this machine, another model's code would count something else. */
-    return foreign ? event_add_part(event, NULL, encoding, fault)
+    return foreign ? event_add_part(event, NULL, encoding, errmsg)
                    : add_parts(event, catalog, encoding,
-                               info.pmu == PFM_PMU_INTEL_X86_ARCH || event->raw, fault);
+                               info.pmu == PFM_PMU_INTEL_X86_ARCH || event->raw, errmsg);
 }
 
 void libpfm_suggest(struct suggestions *suggestions, const struct catalog *catalog)

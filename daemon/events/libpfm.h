@@ -11,7 +11,7 @@
  * -ENOENT, with no sentence: libpfm4 has no such event for this machine.
  */
 int libpfm_resolve(struct event *event, const char *text, const struct catalog *catalog,
-                   struct fault *fault);
+                   struct errmsg *errmsg);
 void libpfm_suggest(struct suggestions *suggestions, const struct catalog *catalog);
 void libpfm_list(struct listing *listing, const struct catalog *catalog);
 

@@ -21,10 +21,10 @@ static const struct {
     [NAME_TRACEPOINT] = {"tracepoint", "tracepoint"},
 };
 
-int listing_set_filter(struct listing *listing, const char *filter, struct fault *fault)
+int listing_set_filter(struct listing *listing, const char *filter, struct errmsg *errmsg)
 {
     if (strlen(filter) > EVENT_NAME_MAX)
-        return fault_set(fault, -E2BIG, "a pattern is at most %d bytes long", EVENT_NAME_MAX);
+        return errmsg_set(errmsg, -E2BIG, "a pattern is at most %d bytes long", EVENT_NAME_MAX);
     listing->kinds = (1U << NAME_KINDS) - 1;
     listing->pattern = filter;
     for (unsigned kind = 0; kind < NAME_KINDS; kind++) {

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "daemon/base/fault.h"
+#include "daemon/base/errmsg.h"
 #include "pmuclient.h"
 
 enum name_kind {
@@ -25,7 +25,7 @@ struct listing {
 };
 
 /* `filter` is a kind's name, a shell pattern or a piece of a name. */
-int listing_set_filter(struct listing *listing, const char *filter, struct fault *fault);
+int listing_set_filter(struct listing *listing, const char *filter, struct errmsg *errmsg);
 bool listing_wants(const struct listing *listing, enum name_kind kind);
 
 /* Passes the name on if the filter lets it. */

@@ -41,21 +41,22 @@ size_t modifiers_start(const char *text)
     }
 }
 
-int modifiers_check(const char *letters, struct fault *fault)
+int modifiers_check(const char *letters, struct errmsg *errmsg)
 {
     if (strchr(letters, '='))
-        return fault_set(fault, -EINVAL, "modifiers are letters such as u or k, and take no value");
+        return errmsg_set(errmsg, -EINVAL,
+                          "modifiers are letters such as u or k, and take no value");
     for (const char *at = letters; *at; at++) {
         if (*at == ':' && (at[1] == ':' || !at[1]))
-            return fault_set(fault, -EINVAL, "a modifier such as u or k must follow ':'");
+            return errmsg_set(errmsg, -EINVAL, "a modifier such as u or k must follow ':'");
         if (*at == ':' || strchr(accepted, *at))
             continue;
         for (size_t i = 0; i < COUNT_OF(refused); i++)
             if (refused[i].letter == *at)
-                return fault_set(fault, -EINVAL, "modifier '%c' is not offered: %s", *at,
-                                 refused[i].reason);
-        return fault_set(
-            fault, -EINVAL,
+                return errmsg_set(errmsg, -EINVAL, "modifier '%c' is not offered: %s", *at,
+                                  refused[i].reason);
+        return errmsg_set(
+            errmsg, -EINVAL,
             "'%c' is not a modifier; they are u, k, h, I, G, H, p, P, D, S, W, b and X", *at);
     }
     return 0;
@@ -72,24 +73,25 @@ static unsigned choose(unsigned exclude, unsigned family, unsigned chosen, bool 
     return (chosen && first ? exclude | family : exclude) & ~chosen;
 }
 
-int modifiers_apply(struct event *event, const char *letters, struct fault *fault)
+int modifiers_apply(struct event *event, const char *letters, struct errmsg *errmsg)
 {
     const unsigned levels = bit_if(letters, 'u', EXCLUDE_USER) |
                             bit_if(letters, 'k', EXCLUDE_KERNEL) | bit_if(letters, 'h', EXCLUDE_HV);
     const unsigned sides = bit_if(letters, 'H', EXCLUDE_HOST) | bit_if(letters, 'G', EXCLUDE_GUEST);
     unsigned precise = event->parts[0].encoding.precise;
     unsigned exclude = event->parts[0].encoding.exclude | bit_if(letters, 'I', EXCLUDE_IDLE);
-    const int err = modifiers_check(letters, fault);
+    const int err = modifiers_check(letters, errmsg);
 
     if (err)
         return err;
     for (const char *at = letters; *at; at++)
         precise += *at == 'p';
     if (precise > PRECISE_MAX)
-        return fault_set(fault, -EINVAL, "the highest precision is ppp");
+        return errmsg_set(errmsg, -EINVAL, "the highest precision is ppp");
     exclude = choose(exclude, LEVELS, levels, !event->has_levels);
     if ((exclude & LEVELS) == LEVELS)
-        return fault_set(fault, -EINVAL, "it excludes every level; name those to count, as in :u");
+        return errmsg_set(errmsg, -EINVAL,
+                          "it excludes every level; name those to count, as in :u");
     exclude = choose(exclude, SIDES, sides, !(exclude & SIDES));
     for (size_t i = 0; i < event->n_parts; i++) {
         event->parts[i].encoding.exclude = (uint16_t)exclude;
@@ -110,7 +112,7 @@ static char *append_letters(const char *text, bool colon, const char *letters)
                                                                                         : joined;
 }
 
-int modifiers_add(struct event *event, const char *letters, bool shown, struct fault *fault)
+int modifiers_add(struct event *event, const char *letters, bool shown, struct errmsg *errmsg)
 {
     const char *present = event->text + event->bare_length;
     const bool after_slash = event->text[event->bare_length - 1] == '/';
@@ -128,11 +130,11 @@ int modifiers_add(struct event *event, const char *letters, bool shown, struct f
     AUTO(free_memory) char *text = append_letters(event->text, text_colon, added);
     AUTO(free_memory) char *name = append_letters(event->name, name_colon, shown ? added : "");
     if (!text || !name)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     if (strlen(text) > EVENT_NAME_MAX)
-        return fault_set(fault, -E2BIG, "with its modifiers it is longer than %d bytes",
-                         EVENT_NAME_MAX);
-    const int err = modifiers_apply(event, added, fault);
+        return errmsg_set(errmsg, -E2BIG, "with its modifiers it is longer than %d bytes",
+                          EVENT_NAME_MAX);
+    const int err = modifiers_apply(event, added, errmsg);
     if (err)
         return err;
     free(event->text);
@@ -144,7 +146,7 @@ int modifiers_add(struct event *event, const char *letters, bool shown, struct f
 
 int event_narrow_to_user(struct event *event)
 {
-    struct fault ignored;
+    struct errmsg ignored;
 
     if (!event->has_levels)
         return modifiers_add(event, "u", true, &ignored);

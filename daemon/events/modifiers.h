@@ -8,8 +8,8 @@
 size_t modifiers_start(const char *text);
 
 /* Checks the letters, which colons may separate, and applies them to every part. */
-int modifiers_apply(struct event *event, const char *letters, struct fault *fault);
+int modifiers_apply(struct event *event, const char *letters, struct errmsg *errmsg);
 
 /* Also writes those that are new into the event's text and, if `shown`, its name. */
-int modifiers_add(struct event *event, const char *letters, bool shown, struct fault *fault);
-int modifiers_check(const char *letters, struct fault *fault);
+int modifiers_add(struct event *event, const char *letters, bool shown, struct errmsg *errmsg);
+int modifiers_check(const char *letters, struct errmsg *errmsg);

@@ -26,7 +26,7 @@ struct draft {
     struct encoding encoding;
 };
 
-int pmu_event_apply_option(struct event *event, const struct term *term, struct fault *fault)
+int pmu_event_apply_option(struct event *event, const struct term *term, struct errmsg *errmsg)
 {
     static const char *const sampling[] = {
         "period",    "freq",       "time",         "call-graph",      "stack-size",
@@ -36,8 +36,8 @@ int pmu_event_apply_option(struct event *event, const struct term *term, struct 
 
     if (strcasecmp(term->key, "name") == 0) {
         if (!term->value)
-            return fault_set(fault, -EINVAL, "term 'name' needs a value, as in name=misses");
-        return event_rename(event, term->value, fault);
+            return errmsg_set(errmsg, -EINVAL, "term 'name' needs a value, as in name=misses");
+        return event_rename(event, term->value, errmsg);
     }
     /* It only tells perf how to print. */
     if (strcasecmp(term->key, "percore") == 0) {
@@ -46,76 +46,76 @@ int pmu_event_apply_option(struct event *event, const struct term *term, struct 
     }
     for (size_t i = 0; i < COUNT_OF(sampling); i++)
         if (strcasecmp(term->key, sampling[i]) == 0)
-            return fault_set(fault, -EINVAL,
-                             "term '%s' says how to record, not what to count; remove it",
-                             term->key);
+            return errmsg_set(errmsg, -EINVAL,
+                              "term '%s' says how to record, not what to count; remove it",
+                              term->key);
     return -ENOENT;
 }
 
 static int draft_explain_term(const struct draft *draft, const struct term *term,
-                              struct fault *fault)
+                              struct errmsg *errmsg)
 {
     struct suggestions suggestions = {.typed = term->key};
 
     if (!draft->source)
-        return fault_set(fault, -ENODEV,
-                         EVENT_NO_CORE_PMU ", so nothing defines the term '%s'; software events "
-                                           "such as task-clock work",
-                         term->key);
+        return errmsg_set(errmsg, -ENODEV,
+                          EVENT_NO_CORE_PMU ", so nothing defines the term '%s'; software events "
+                                            "such as task-clock work",
+                          term->key);
 
     const struct source_names *names = draft->source->names;
     for (size_t i = 0; i < names->n_fields; i++)
         suggestions_offer(&suggestions, names->fields[i].name);
     for (size_t i = 0; !term->value && i < names->n_aliases; i++)
         suggestions_offer(&suggestions, names->aliases[i].name);
-    fault_write(fault, "PMU %s has no %s '%s'", draft->source->name,
-                term->value ? "term" : "event or term", term->key);
-    if (!suggestions_append(&suggestions, fault)) {
-        fault_append(fault, "; its terms are ");
+    errmsg_write(errmsg, "PMU %s has no %s '%s'", draft->source->name,
+                 term->value ? "term" : "event or term", term->key);
+    if (!suggestions_append(&suggestions, errmsg)) {
+        errmsg_append(errmsg, "; its terms are ");
         for (size_t i = 0; i < names->n_fields; i++)
-            fault_append(fault, "%s, ", names->fields[i].name);
-        fault_append(fault, "config, config1, config2 and name");
+            errmsg_append(errmsg, "%s, ", names->fields[i].name);
+        errmsg_append(errmsg, "config, config1, config2 and name");
     }
     return -EINVAL;
 }
 
-static int draft_store(struct draft *draft, const struct term *term, struct fault *fault)
+static int draft_store(struct draft *draft, const struct term *term, struct errmsg *errmsg)
 {
     const struct field *field = source_find_field(draft->source, term->key);
     uint64_t value = 1;
 
     if (!field)
-        return draft_explain_term(draft, term, fault);
+        return draft_explain_term(draft, term, errmsg);
     const int err = term->value ? number_parse(term->value, 10, &value) : 0;
     if (err == -EINVAL)
-        return fault_set(fault, err, "term '%s' takes a decimal or 0x number, not '%s'", term->key,
-                         term->value);
+        return errmsg_set(errmsg, err, "term '%s' takes a decimal or 0x number, not '%s'",
+                          term->key, term->value);
     if (err || value > field_max(field))
-        return fault_set(fault, -ERANGE, "%s is too big for term '%s'; its maximum is 0x%" PRIx64,
-                         term->value, term->key, field_max(field));
+        return errmsg_set(errmsg, -ERANGE, "%s is too big for term '%s'; its maximum is 0x%" PRIx64,
+                          term->value, term->key, field_max(field));
     field_store(field, value, &draft->encoding);
     return 0;
 }
 
-static int draft_store_alias(struct draft *draft, struct fault *fault)
+static int draft_store_alias(struct draft *draft, struct errmsg *errmsg)
 {
     struct term_list own;
-    int err = term_list_parse(&own, draft->alias->terms, strlen(draft->alias->terms), fault);
+    int err = term_list_parse(&own, draft->alias->terms, strlen(draft->alias->terms), errmsg);
 
     for (size_t i = 0; !err && i < own.n_terms; i++) {
         const struct term *term = &own.terms[i];
 
         if (!term->value || strcmp(term->value, "?") != 0)
-            err = draft_store(draft, term, fault);
+            err = draft_store(draft, term, errmsg);
         else if (!term_list_find(draft->terms, term->key))
-            err = fault_set(fault, -EINVAL, "term '%s' needs a value; write %s/%s,%s=N/", term->key,
-                            draft->source->name, draft->alias->name, term->key);
+            err = errmsg_set(errmsg, -EINVAL, "term '%s' needs a value; write %s/%s,%s=N/",
+                             term->key, draft->source->name, draft->alias->name, term->key);
     }
     return err;
 }
 
 /* Finds the term that names an event: one of the PMU's own, or on a core PMU a generic one. */
-static int draft_choose(struct draft *draft, struct fault *fault)
+static int draft_choose(struct draft *draft, struct errmsg *errmsg)
 {
     const bool core = !draft->source || draft->source->kind == SOURCE_CORE;
 
@@ -131,64 +131,64 @@ static int draft_choose(struct draft *draft, struct fault *fault)
         if (!alias && !(core && generic_find(name, &generic) && generic.type != PERF_TYPE_SOFTWARE))
             continue;
         if (draft->chosen)
-            return fault_set(fault, -EINVAL, "'%s' is a second event; give each its own slashes",
-                             name);
+            return errmsg_set(errmsg, -EINVAL, "'%s' is a second event; give each its own slashes",
+                              name);
         draft->chosen = term;
         draft->alias = alias;
         draft->generic = !alias;
         if (!alias)
             draft->encoding = generic;
     }
-    return draft->alias ? draft_store_alias(draft, fault) : 0;
+    return draft->alias ? draft_store_alias(draft, errmsg) : 0;
 }
 
-static int draft_apply(struct draft *draft, const struct term *term, struct fault *fault)
+static int draft_apply(struct draft *draft, const struct term *term, struct errmsg *errmsg)
 {
     const bool is_field = source_find_field(draft->source, term->key) != NULL;
     uint64_t code;
 
     if (!is_field) {
-        const int err = pmu_event_apply_option(draft->event, term, fault);
+        const int err = pmu_event_apply_option(draft->event, term, errmsg);
 
         if (err != -ENOENT)
             return err;
     }
     if (draft->generic)
-        return fault_set(fault, -EINVAL,
-                         "a generic event takes no term '%s'; give the event's own code instead",
-                         term->key);
+        return errmsg_set(errmsg, -EINVAL,
+                          "a generic event takes no term '%s'; give the event's own code instead",
+                          term->key);
     draft->event->raw = true;
     if (!is_field && !term->value && strchr("rR", term->key[0]) &&
         number_parse(term->key + 1, 16, &code) == 0) {
         draft->encoding.config |= code;
         return 0;
     }
-    return draft_store(draft, term, fault);
+    return draft_store(draft, term, errmsg);
 }
 
 static int add_part(struct event *event, const struct source *source, const struct term_list *terms,
-                    const struct catalog *catalog, struct fault *fault)
+                    const struct catalog *catalog, struct errmsg *errmsg)
 {
     struct draft draft = {.event = event, .source = source, .terms = terms};
 
     draft.encoding.type = source ? source->type : PERF_TYPE_RAW;
     if (source && source->kind == SOURCE_PROBE)
-        return event_add_part(event, source, draft.encoding, fault);
+        return event_add_part(event, source, draft.encoding, errmsg);
     if (source && source->kind == SOURCE_BREAKPOINT)
-        return fault_set(fault, -EINVAL, "write a breakpoint as mem:ADDR[/LEN][:rwx]");
+        return errmsg_set(errmsg, -EINVAL, "write a breakpoint as mem:ADDR[/LEN][:rwx]");
 
-    int err = draft_choose(&draft, fault);
+    int err = draft_choose(&draft, errmsg);
     for (size_t i = 0; !err && i < terms->n_terms; i++)
         if (&terms->terms[i] != draft.chosen)
-            err = draft_apply(&draft, &terms->terms[i], fault);
+            err = draft_apply(&draft, &terms->terms[i], errmsg);
     if (!err && draft.alias)
-        err = event_set_unit(event, draft.alias->unit, draft.alias->scale, fault);
+        err = event_set_unit(event, draft.alias->unit, draft.alias->scale, errmsg);
     if (err)
         return err;
     event->raw |= !draft.chosen;
     if (draft.generic)
-        return event_add_core_part(event, catalog, source, draft.encoding, fault);
-    return event_add_part(event, source, draft.encoding, fault);
+        return event_add_core_part(event, catalog, source, draft.encoding, errmsg);
+    return event_add_part(event, source, draft.encoding, errmsg);
 }
 
 /* As in perf, the pattern may leave out "uncore_". */
@@ -203,7 +203,7 @@ static bool source_matches(const struct source *source, const char *pattern)
 
 static int add_matching_parts(struct event *event, const char *pattern,
                               const struct term_list *terms, const struct catalog *catalog,
-                              struct fault *fault)
+                              struct errmsg *errmsg)
 {
     for (size_t i = 0; i < catalog_size(catalog); i++) {
         const struct source *source = catalog_at(catalog, i);
@@ -213,11 +213,11 @@ static int add_matching_parts(struct event *event, const char *pattern,
             continue;
         if (!source_same_family(first, source) &&
             (first->kind != SOURCE_CORE || source->kind != SOURCE_CORE))
-            return fault_set(fault, -EINVAL,
-                             "it matches unlike PMUs, %s and %s, whose sum would mean nothing; "
-                             "narrow the pattern",
-                             first->name, source->name);
-        const int err = add_part(event, source, terms, catalog, fault);
+            return errmsg_set(errmsg, -EINVAL,
+                              "it matches unlike PMUs, %s and %s, whose sum would mean nothing; "
+                              "narrow the pattern",
+                              first->name, source->name);
+        const int err = add_part(event, source, terms, catalog, errmsg);
         if (err)
             return err;
     }
@@ -225,29 +225,29 @@ static int add_matching_parts(struct event *event, const char *pattern,
 }
 
 int pmu_event_resolve(struct event *event, const char *pmu, const struct term_list *terms,
-                      const struct catalog *catalog, struct fault *fault)
+                      const struct catalog *catalog, struct errmsg *errmsg)
 {
     const struct source *exact = catalog_find(catalog, pmu);
     const bool cores = strcasecmp(pmu, "cpu") == 0;
 
     event->names_pmu = !cores;
     if (exact || (cores && !catalog_find_kind(catalog, SOURCE_CORE)))
-        return add_part(event, exact, terms, catalog, fault);
+        return add_part(event, exact, terms, catalog, errmsg);
     for (size_t i = 0; i < catalog_size(catalog); i++) {
         const struct source *source = catalog_at(catalog, i);
 
         if (cores ? source->kind == SOURCE_CORE : source_in_family(source, pmu)) {
-            const int err = add_part(event, source, terms, catalog, fault);
+            const int err = add_part(event, source, terms, catalog, errmsg);
 
             if (err)
                 return err;
         }
     }
-    return event->n_parts ? 0 : add_matching_parts(event, pmu, terms, catalog, fault);
+    return event->n_parts ? 0 : add_matching_parts(event, pmu, terms, catalog, errmsg);
 }
 
 int pmu_event_resolve_alias(struct event *event, const char *name, const struct catalog *catalog,
-                            struct fault *fault)
+                            struct errmsg *errmsg)
 {
     const struct term_list terms = {.terms = {{.key = name}}, .n_terms = 1};
     bool on_core = false;
@@ -262,9 +262,10 @@ int pmu_event_resolve_alias(struct event *event, const char *name, const struct 
             continue;
         /* The sum of unlike things, such as core and package residency, would mean nothing. */
         if (!on_core && event->n_parts && !source_same_family(event->parts[0].source, source))
-            return fault_set(fault, -EINVAL, "unlike PMUs have this event; write %s/%s/ or %s/%s/",
-                             event->parts[0].source->name, name, source->name, name);
-        const int err = add_part(event, source, &terms, catalog, fault);
+            return errmsg_set(errmsg, -EINVAL,
+                              "unlike PMUs have this event; write %s/%s/ or %s/%s/",
+                              event->parts[0].source->name, name, source->name, name);
+        const int err = add_part(event, source, &terms, catalog, errmsg);
         if (err)
             return err;
     }

@@ -55,28 +55,28 @@ static bool lookup_is_within(const struct lookup *lookup, const struct event_ali
 }
 
 /* NOLINTBEGIN(misc-no-recursion): ALIAS_DEPTH_MAX bounds it. */
-static int resolve_text(struct event *event, const struct lookup *lookup, struct fault *fault);
+static int resolve_text(struct event *event, const struct lookup *lookup, struct errmsg *errmsg);
 
 /* The event keeps its own text and name, and takes all that policy and the kernel look at. */
 static int resolve_alias(struct event *event, const struct event_alias *alias,
-                         const struct lookup *lookup, struct fault *fault)
+                         const struct lookup *lookup, struct errmsg *errmsg)
 {
     struct lookup inner = *lookup;
-    struct fault cause;
+    struct errmsg cause;
 
     if (inner.depth == ALIAS_DEPTH_MAX)
-        return fault_set(fault, -EINVAL, "aliases nest at most %d deep", ALIAS_DEPTH_MAX);
+        return errmsg_set(errmsg, -EINVAL, "aliases nest at most %d deep", ALIAS_DEPTH_MAX);
     if (!*alias->text || strlen(alias->text) > EVENT_NAME_MAX)
-        return fault_set(fault, -EINVAL, "an alias stands for 1 to %d bytes", EVENT_NAME_MAX);
+        return errmsg_set(errmsg, -EINVAL, "an alias stands for 1 to %d bytes", EVENT_NAME_MAX);
     inner.open[inner.depth++] = alias;
 
     AUTO(event_clear) struct event meant = {.text = strdup(alias->text)};
     const int err = meant.text ? resolve_text(&meant, &inner, &cause) : -ENOMEM;
     if (err == -ENOMEM)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     if (err)
-        return fault_set(fault, err == -ENOENT ? -EINVAL : err, "'%s' stands for '%.96s': %s",
-                         alias->name, alias->text, cause.text);
+        return errmsg_set(errmsg, err == -ENOENT ? -EINVAL : err, "'%s' stands for '%.96s': %s",
+                          alias->name, alias->text, cause.text);
     free(event->parts);
     free(event->unit);
     event->parts = TAKE(meant.parts);
@@ -92,33 +92,33 @@ static int resolve_alias(struct event *event, const struct event_alias *alias,
 
 /* -ENOENT, with no sentence, if the word is none of ours. */
 static int resolve_word(struct event *event, const char *word, const struct lookup *lookup,
-                        struct fault *fault)
+                        struct errmsg *errmsg)
 {
     struct encoding encoding = {.type = PERF_TYPE_RAW};
     const struct event_alias *alias = catalog_find_alias(lookup->catalog, word);
 
     event->bare_length = strlen(word);
     if (alias && !lookup_is_within(lookup, alias))
-        return resolve_alias(event, alias, lookup, fault);
+        return resolve_alias(event, alias, lookup, errmsg);
     if (generic_find(word, &encoding))
-        return event_add_generic(event, lookup->catalog, encoding, fault);
+        return event_add_generic(event, lookup->catalog, encoding, errmsg);
 
     /* Before raw codes, as "read" is both. */
-    int err = pmu_event_resolve_alias(event, word, lookup->catalog, fault);
+    int err = pmu_event_resolve_alias(event, word, lookup->catalog, errmsg);
     if (err != -ENOENT || tolower((unsigned char)word[0]) != 'r')
         return err;
     err = number_parse(word + 1, 16, &encoding.config);
     if (err == -ERANGE)
-        return fault_set(fault, err, "a raw code has at most 16 hex digits");
+        return errmsg_set(errmsg, err, "a raw code has at most 16 hex digits");
     if (err)
         return -ENOENT;
     event->raw = true;
-    return event_add_generic(event, lookup->catalog, encoding, fault);
+    return event_add_generic(event, lookup->catalog, encoding, errmsg);
 }
 
 /* A name with no terms. -ENOENT comes with a sentence. */
 static int resolve_name(struct event *event, const char *text, const struct lookup *lookup,
-                        struct fault *fault)
+                        struct errmsg *errmsg)
 {
     const size_t first_word = strcspn(text, ":");
     const size_t bare = modifiers_start(text);
@@ -127,29 +127,29 @@ static int resolve_name(struct event *event, const char *text, const struct look
     int err = -ENOENT;
 
     if (bare == first_word)
-        err = resolve_word(event, prefix_of(&prefix, text, bare), lookup, fault);
+        err = resolve_word(event, prefix_of(&prefix, text, bare), lookup, errmsg);
     if (err != -ENOENT)
         return err;
 
-    struct fault tracefs_fault;
+    struct errmsg tracefs_errmsg;
     int tracefs_err = -ENOENT;
     if (tracepoint) {
         event->bare_length = tracepoint;
         tracefs_err = tracepoint_resolve(event, prefix_of(&prefix, text, tracepoint),
-                                         lookup->catalog, &tracefs_fault);
+                                         lookup->catalog, &tracefs_errmsg);
         if (!tracefs_err)
             return 0;
     }
-    err = vendor_resolve(event, prefix_of(&prefix, text, bare), lookup->catalog, fault);
+    err = vendor_resolve(event, prefix_of(&prefix, text, bare), lookup->catalog, errmsg);
     if (err == -ENOENT)
-        err = libpfm_resolve(event, text, lookup->catalog, fault);
+        err = libpfm_resolve(event, text, lookup->catalog, errmsg);
     if (!err || err == -ENOMEM)
         return err;
 
     /* If the first word is ours, what follows it is a bad modifier, for the caller to report. */
     if (bare != first_word) {
         const int word_err =
-            resolve_word(event, prefix_of(&prefix, text, first_word), lookup, fault);
+            resolve_word(event, prefix_of(&prefix, text, first_word), lookup, errmsg);
 
         if (word_err != -ENOENT)
             return word_err;
@@ -158,57 +158,57 @@ static int resolve_name(struct event *event, const char *text, const struct look
         return err;
     /* In capitals it was more likely meant as EVENT:UMASK. */
     if (tracepoint && bare != first_word && !isupper((unsigned char)text[0])) {
-        *fault = tracefs_fault;
+        *errmsg = tracefs_errmsg;
         if (tracefs_err == -ENOENT)
-            tracepoint_suggest(prefix_of(&prefix, text, tracepoint), lookup->catalog, fault);
+            tracepoint_suggest(prefix_of(&prefix, text, tracepoint), lookup->catalog, errmsg);
         return tracefs_err;
     }
     if (catalog_find_alias(lookup->catalog, prefix_of(&prefix, text, bare)))
-        return fault_set(fault, -EINVAL, "the aliases form a loop; end it with a real event");
-    unknown_explain_event(prefix.text, lookup->catalog, fault);
+        return errmsg_set(errmsg, -EINVAL, "the aliases form a loop; end it with a real event");
+    unknown_explain_event(prefix.text, lookup->catalog, errmsg);
     return unknown_may_appear(prefix.text) ? -ENXIO : -ENOENT;
 }
 
 /* As in "cycles/name=busy/", where an event stands in the place of the PMU. */
 static int resolve_with_options(struct event *event, const char *name,
                                 const struct term_list *terms, const struct lookup *lookup,
-                                struct fault *fault)
+                                struct errmsg *errmsg)
 {
     event->names_pmu = false;
 
-    int err = resolve_name(event, name, lookup, fault);
+    int err = resolve_name(event, name, lookup, errmsg);
     if ((err == -ENOENT || err == -ENXIO) && !strchr(name, ':')) {
-        unknown_explain_pmu(name, lookup->catalog, fault);
+        unknown_explain_pmu(name, lookup->catalog, errmsg);
         return unknown_pmu_may_appear(name, lookup->catalog) ? -ENXIO : -ENOENT;
     }
     if (!err && name[event->bare_length])
-        err = fault_set(fault, -EINVAL, "modifiers go after the closing '/'");
+        err = errmsg_set(errmsg, -EINVAL, "modifiers go after the closing '/'");
     for (size_t i = 0; !err && i < terms->n_terms; i++) {
-        err = pmu_event_apply_option(event, &terms->terms[i], fault);
+        err = pmu_event_apply_option(event, &terms->terms[i], errmsg);
         if (err == -ENOENT)
-            err = fault_set(fault, -EINVAL,
-                            "'%s' is an event, and takes no term '%s'; write PMU/TERM=VALUE/", name,
-                            terms->terms[i].key);
+            err = errmsg_set(errmsg, -EINVAL,
+                             "'%s' is an event, and takes no term '%s'; write PMU/TERM=VALUE/",
+                             name, terms->terms[i].key);
     }
     return err;
 }
 
 static int resolve_slashes(struct event *event, const char *slash, const struct lookup *lookup,
-                           struct fault *fault)
+                           struct errmsg *errmsg)
 {
     const char *end = term_list_end(slash + 1);
     struct term_list terms;
     struct prefix head;
 
     if (!end || slash == event->text)
-        return fault_set(fault, -EINVAL, "write PMU/TERM=VALUE/, with a PMU and both slashes");
-    int err = term_list_parse(&terms, slash + 1, (size_t)(end - slash - 1), fault);
+        return errmsg_set(errmsg, -EINVAL, "write PMU/TERM=VALUE/, with a PMU and both slashes");
+    int err = term_list_parse(&terms, slash + 1, (size_t)(end - slash - 1), errmsg);
     if (err)
         return err;
     prefix_of(&head, event->text, (size_t)(slash - event->text));
-    err = pmu_event_resolve(event, head.text, &terms, lookup->catalog, fault);
+    err = pmu_event_resolve(event, head.text, &terms, lookup->catalog, errmsg);
     if (err == -ENOENT)
-        err = resolve_with_options(event, head.text, &terms, lookup, fault);
+        err = resolve_with_options(event, head.text, &terms, lookup, errmsg);
     event->bare_length = (size_t)(end + 1 - event->text);
     return err;
 }
@@ -219,36 +219,36 @@ static bool is_clock(const struct encoding *encoding)
                                                     encoding->config == PERF_COUNT_SW_TASK_CLOCK);
 }
 
-static int resolve_text(struct event *event, const struct lookup *lookup, struct fault *fault)
+static int resolve_text(struct event *event, const struct lookup *lookup, struct errmsg *errmsg)
 {
     const char *slash = strchr(event->text, '/');
     int err;
 
     if (event->text[strlen(event->text) - 1] == ':')
-        return modifiers_check(":", fault);
+        return modifiers_check(":", errmsg);
     if (breakpoint_match(event->text))
-        err = breakpoint_resolve(event, lookup->catalog, fault);
+        err = breakpoint_resolve(event, lookup->catalog, errmsg);
     else if (slash)
-        err = resolve_slashes(event, slash, lookup, fault);
+        err = resolve_slashes(event, slash, lookup, errmsg);
     else
-        err = resolve_name(event, event->text, lookup, fault);
+        err = resolve_name(event, event->text, lookup, errmsg);
     if (!err)
-        err = modifiers_apply(event, event->text + event->bare_length, fault);
+        err = modifiers_apply(event, event->text + event->bare_length, errmsg);
     if (err)
         return err;
 
     if (!event->name)
         event->name = strdup(event->text);
     if (!event->name)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     if (event->unit)
         return 0;
-    return is_clock(&event->parts[0].encoding) ? event_set_unit(event, "msec", 1e-6, fault)
-                                               : event_set_unit(event, "", 1, fault);
+    return is_clock(&event->parts[0].encoding) ? event_set_unit(event, "msec", 1e-6, errmsg)
+                                               : event_set_unit(event, "", 1, errmsg);
 }
 /* NOLINTEND(misc-no-recursion) */
 
-int event_resolve(struct event *event, const struct catalog *catalog, struct fault *fault)
+int event_resolve(struct event *event, const struct catalog *catalog, struct errmsg *errmsg)
 {
-    return resolve_text(event, &(struct lookup){.catalog = catalog}, fault);
+    return resolve_text(event, &(struct lookup){.catalog = catalog}, errmsg);
 }

@@ -9,4 +9,4 @@
  * failure leaves it to the caller to say which event is meant. -ENXIO: the name is unknown,
  * but may come with a PMU's driver.
  */
-int event_resolve(struct event *event, const struct catalog *catalog, struct fault *fault);
+int event_resolve(struct event *event, const struct catalog *catalog, struct errmsg *errmsg);

@@ -106,7 +106,7 @@ int source_add_term(struct source *source, const char *name, const char *bits)
 static bool terms_are_numeric(const char *terms)
 {
     struct term_list list;
-    struct fault ignored;
+    struct errmsg ignored;
     uint64_t number;
 
     if (term_list_parse(&list, terms, strlen(terms), &ignored))
@@ -165,7 +165,7 @@ struct encoding source_encode_alias(const struct source *source, const struct al
 {
     struct encoding encoding = {.type = source->type};
     struct term_list list;
-    struct fault ignored;
+    struct errmsg ignored;
 
     term_list_parse(&list, alias->terms, strlen(alias->terms), &ignored);
     for (const struct term *term = list.terms; term < list.terms + list.n_terms; term++) {

@@ -66,14 +66,14 @@ void suggestions_offer(struct suggestions *suggestions, const char *name)
     memcpy(suggestions->names[suggestions->n_names++], name, n_name + 1);
 }
 
-bool suggestions_append(const struct suggestions *suggestions, struct fault *fault)
+bool suggestions_append(const struct suggestions *suggestions, struct errmsg *errmsg)
 {
     for (size_t i = 0; i < suggestions->n_names; i++) {
         const bool last = i + 1 == suggestions->n_names;
         const char *separator = last ? " or " : ", ";
 
-        fault_append(fault, "%s'%s'%s", i ? separator : "; did you mean ", suggestions->names[i],
-                     last ? "?" : "");
+        errmsg_append(errmsg, "%s'%s'%s", i ? separator : "; did you mean ", suggestions->names[i],
+                      last ? "?" : "");
     }
     return suggestions->n_names > 0;
 }

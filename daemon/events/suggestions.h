@@ -5,7 +5,7 @@
 #include <stdbool.h>
 #include <stddef.h>
 
-#include "daemon/base/fault.h"
+#include "daemon/base/errmsg.h"
 
 enum {
     SUGGESTIONS_MAX = 3,
@@ -23,4 +23,4 @@ struct suggestions {
 void suggestions_offer(struct suggestions *suggestions, const char *name);
 
 /* Appends "; did you mean ...?", or returns false if no name was near. */
-bool suggestions_append(const struct suggestions *suggestions, struct fault *fault);
+bool suggestions_append(const struct suggestions *suggestions, struct errmsg *errmsg);

@@ -32,14 +32,15 @@ static char *trim(char *text)
     return text;
 }
 
-static int term_parse(struct term *term, char *text, struct fault *fault)
+static int term_parse(struct term *term, char *text, struct errmsg *errmsg)
 {
     char *value = text;
 
     term->key = trim(strsep(&value, "="));
     term->value = NULL;
     if (!*term->key)
-        return fault_set(fault, -EINVAL, "a term is missing; write TERM=VALUE between the commas");
+        return errmsg_set(errmsg, -EINVAL,
+                          "a term is missing; write TERM=VALUE between the commas");
     if (!value)
         return 0;
     value = trim(value);
@@ -47,22 +48,22 @@ static int term_parse(struct term *term, char *text, struct fault *fault)
         char *quote = strchr(value + 1, *value);
 
         if (!quote || quote[1])
-            return fault_set(fault, -EINVAL, "the quotes must enclose the whole value of '%s'",
-                             term->key);
+            return errmsg_set(errmsg, -EINVAL, "the quotes must enclose the whole value of '%s'",
+                              term->key);
         *quote = '\0';
         value++;
     }
     if (!*value)
-        return fault_set(fault, -EINVAL, "term '%s' needs a value after '='", term->key);
+        return errmsg_set(errmsg, -EINVAL, "term '%s' needs a value after '='", term->key);
     term->value = value;
     return 0;
 }
 
-int term_list_parse(struct term_list *list, const char *text, size_t length, struct fault *fault)
+int term_list_parse(struct term_list *list, const char *text, size_t length, struct errmsg *errmsg)
 {
     list->n_terms = 0;
     if (length > EVENT_NAME_MAX)
-        return fault_set(fault, -E2BIG, "the terms are longer than %d bytes", EVENT_NAME_MAX);
+        return errmsg_set(errmsg, -E2BIG, "the terms are longer than %d bytes", EVENT_NAME_MAX);
     memcpy(list->storage, text, length);
     list->storage[length] = '\0';
 
@@ -72,17 +73,17 @@ int term_list_parse(struct term_list *list, const char *text, size_t length, str
         struct term term;
 
         if (!end)
-            return fault_set(fault, -EINVAL, "a quote is not closed");
+            return errmsg_set(errmsg, -EINVAL, "a quote is not closed");
         if (list->n_terms == TERM_LIST_MAX)
-            return fault_set(fault, -E2BIG, "an event takes at most %d terms", TERM_LIST_MAX);
+            return errmsg_set(errmsg, -E2BIG, "an event takes at most %d terms", TERM_LIST_MAX);
         const size_t used = (size_t)(end - at);
         more = *end != '\0';
         at[used] = '\0';
-        const int err = term_parse(&term, at, fault);
+        const int err = term_parse(&term, at, errmsg);
         if (err)
             return err;
         if (term_list_find(list, term.key))
-            return fault_set(fault, -EINVAL, "term '%s' is given twice; keep one", term.key);
+            return errmsg_set(errmsg, -EINVAL, "term '%s' is given twice; keep one", term.key);
         list->terms[list->n_terms++] = term;
         at += used + 1;
     }

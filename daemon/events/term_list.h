@@ -4,7 +4,7 @@
 
 #include <stddef.h>
 
-#include "daemon/base/fault.h"
+#include "daemon/base/errmsg.h"
 #include "daemon/events/event_list.h"
 
 enum {
@@ -22,7 +22,7 @@ struct term_list {
     char storage[EVENT_NAME_MAX + 1];
 };
 
-int term_list_parse(struct term_list *list, const char *text, size_t length, struct fault *fault);
+int term_list_parse(struct term_list *list, const char *text, size_t length, struct errmsg *errmsg);
 const struct term *term_list_find(const struct term_list *list, const char *key);
 
 /* The slash that closes the terms which start at `text`, or NULL. */

@@ -42,13 +42,13 @@ size_t tracepoint_match_pattern(const char *text)
 }
 
 /* An unmounted tracefs is an empty directory, so look for events/ in it. */
-static int tracefs_open(const char *sysfs, struct fault *fault)
+static int tracefs_open(const char *sysfs, struct errmsg *errmsg)
 {
     static const char *const mounts[] = {"kernel/tracing", "kernel/debug/tracing"};
     char path[PATH_MAX];
 
     if (!sysfs)
-        return fault_set(fault, -ENOENT, "a simulated machine has no tracepoints");
+        return errmsg_set(errmsg, -ENOENT, "a simulated machine has no tracepoints");
     for (size_t i = 0; i < COUNT_OF(mounts); i++) {
         snprintf(path, sizeof path, "%s/%s/events", sysfs, mounts[i]);
         const int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
@@ -57,14 +57,14 @@ static int tracefs_open(const char *sysfs, struct fault *fault)
         if (fd >= 0)
             return fd;
         if (err != ENOENT)
-            return fault_set(fault, -err,
-                             "the broker cannot read tracefs at %s/%s: %s; tracepoints need a "
-                             "broker with access to it, such as one run by root",
-                             sysfs, mounts[i], strerror(err));
+            return errmsg_set(errmsg, -err,
+                              "the broker cannot read tracefs at %s/%s: %s; tracepoints need a "
+                              "broker with access to it, such as one run by root",
+                              sysfs, mounts[i], strerror(err));
     }
-    return fault_set(fault, -ENOENT,
-                     "tracefs is not mounted; for tracepoints, run 'mount -t tracefs nodev %s/%s'",
-                     sysfs, mounts[0]);
+    return errmsg_set(errmsg, -ENOENT,
+                      "tracefs is not mounted; for tracepoints, run 'mount -t tracefs nodev %s/%s'",
+                      sysfs, mounts[0]);
 }
 
 static DIR *directory_open(int events, const char *path)
@@ -103,9 +103,9 @@ static bool suggest_entries(struct suggestions *suggestions, int events, const c
     return true;
 }
 
-void tracepoint_suggest(const char *name, const struct catalog *catalog, struct fault *fault)
+void tracepoint_suggest(const char *name, const struct catalog *catalog, struct errmsg *errmsg)
 {
-    struct fault ignored;
+    struct errmsg ignored;
     AUTO(close_fd) int events = tracefs_open(catalog_sysfs(catalog), &ignored);
     const int n_system = (int)strcspn(name, ":");
     struct suggestions suggestions = {.typed = name};
@@ -119,14 +119,14 @@ void tracepoint_suggest(const char *name, const struct catalog *catalog, struct 
     if (!suggest_entries(&suggestions, events, system, before, ""))
         suggest_entries(&suggestions, events, ".", "", name + n_system);
 
-    if (!suggestions_append(&suggestions, fault))
-        fault_append(fault, "; see 'pmuctl list tracepoint'");
+    if (!suggestions_append(&suggestions, errmsg))
+        errmsg_append(errmsg, "; see 'pmuctl list tracepoint'");
 }
 
 int tracepoint_resolve(struct event *event, const char *name, const struct catalog *catalog,
-                       struct fault *fault)
+                       struct errmsg *errmsg)
 {
-    AUTO(close_fd) int events = tracefs_open(catalog_sysfs(catalog), fault);
+    AUTO(close_fd) int events = tracefs_open(catalog_sysfs(catalog), errmsg);
     struct encoding encoding = {.type = PERF_TYPE_TRACEPOINT};
     const int n_system = (int)strcspn(name, ":");
     char path[EVENT_NAME_MAX + 8];
@@ -142,13 +142,13 @@ int tracepoint_resolve(struct event *event, const char *name, const struct catal
         err = sysfs_read(events, path, id, sizeof id);
     }
     if (err == -ENOENT || err == -ENOTDIR || err == -ENAMETOOLONG)
-        return fault_set(fault, -ENOENT, "no event or tracepoint has this name");
+        return errmsg_set(errmsg, -ENOENT, "no event or tracepoint has this name");
     if (!err)
         err = number_parse(id, 10, &encoding.config);
     if (err)
-        return fault_set(fault, err, "the broker cannot read events/%s in tracefs: %s", path,
-                         strerror(-err));
-    return event_add_part(event, catalog_find_kind(catalog, SOURCE_TRACEPOINT), encoding, fault);
+        return errmsg_set(errmsg, err, "the broker cannot read events/%s in tracefs: %s", path,
+                          strerror(-err));
+    return event_add_part(event, catalog_find_kind(catalog, SOURCE_TRACEPOINT), encoding, errmsg);
 }
 
 static int tracepoints_add_system(struct tracepoints *all, int events, const char *system)
@@ -174,9 +174,9 @@ static int compare_names(const void *a, const void *b)
     return strcmp(*(char *const *)a, *(char *const *)b);
 }
 
-int tracepoints_load(struct tracepoints *all, const struct catalog *catalog, struct fault *fault)
+int tracepoints_load(struct tracepoints *all, const struct catalog *catalog, struct errmsg *errmsg)
 {
-    AUTO(close_fd) int events = tracefs_open(catalog_sysfs(catalog), fault);
+    AUTO(close_fd) int events = tracefs_open(catalog_sysfs(catalog), errmsg);
 
     if (events < 0)
         return events;
@@ -187,7 +187,7 @@ int tracepoints_load(struct tracepoints *all, const struct catalog *catalog, str
         err = tracepoints_add_system(all, events, system);
     if (err) {
         tracepoints_clear(all);
-        return fault_set(fault, err, "the broker cannot list tracefs: %s", strerror(-err));
+        return errmsg_set(errmsg, err, "the broker cannot list tracefs: %s", strerror(-err));
     }
     if (all->count)
         qsort(all->names, all->count, sizeof *all->names, compare_names);

@@ -9,13 +9,13 @@ size_t tracepoint_match(const char *text);
 
 /* `name` must match whole. */
 int tracepoint_resolve(struct event *event, const char *name, const struct catalog *catalog,
-                       struct fault *fault);
+                       struct errmsg *errmsg);
 
 /*
  * Appends the nearest names to a sentence. Apart, as it reads directories, and most misses are
  * libpfm4's names.
  */
-void tracepoint_suggest(const char *name, const struct catalog *catalog, struct fault *fault);
+void tracepoint_suggest(const char *name, const struct catalog *catalog, struct errmsg *errmsg);
 
 /* The length of the SYSTEM:NAME with a wildcard in it that `text` starts with, or 0. */
 size_t tracepoint_match_pattern(const char *text);
@@ -27,5 +27,5 @@ struct tracepoints {
 };
 
 /* Leaves `all` empty on failure. */
-int tracepoints_load(struct tracepoints *all, const struct catalog *catalog, struct fault *fault);
+int tracepoints_load(struct tracepoints *all, const struct catalog *catalog, struct errmsg *errmsg);
 void tracepoints_clear(struct tracepoints *all);

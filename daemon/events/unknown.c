@@ -71,21 +71,22 @@ static const struct {
     {"system_time", "perf itself, not of a counter", "task-clock"},
 };
 
-void unknown_explain_event(const char *name, const struct catalog *catalog, struct fault *fault)
+void unknown_explain_event(const char *name, const struct catalog *catalog, struct errmsg *errmsg)
 {
     char stem[EVENT_NAME_MAX + 1];
     struct suggestions suggestions = {.typed = stem};
 
     for (size_t i = 0; i < COUNT_OF(foreign); i++) {
         if (strncasecmp(name, foreign[i].prefix, strlen(foreign[i].prefix)) == 0) {
-            fault_write(fault, "this is a name of %s; the nearest event is %s", foreign[i].tool,
-                        foreign[i].nearest);
+            errmsg_write(errmsg, "this is a name of %s; the nearest event is %s", foreign[i].tool,
+                         foreign[i].nearest);
             return;
         }
     }
     if (strpbrk(name, "*?")) {
-        fault_write(fault, "wildcards stand for tracepoints, as in sched:*, or for PMUs; to search "
-                           "the other names, use 'pmuctl list PATTERN'");
+        errmsg_write(errmsg,
+                     "wildcards stand for tracepoints, as in sched:*, or for PMUs; to search "
+                     "the other names, use 'pmuctl list PATTERN'");
         return;
     }
 
@@ -106,10 +107,11 @@ void unknown_explain_event(const char *name, const struct catalog *catalog, stru
     vendor_suggest(&suggestions, catalog);
 
     const bool has_core = catalog_find_kind(catalog, SOURCE_CORE) != NULL;
-    fault_write(fault, "no event has this name%s", has_core ? "" : ", and " EVENT_NO_CORE_PMU);
-    if (!suggestions_append(&suggestions, fault))
-        fault_append(fault, has_core ? "; if the CPU has it, give its code as rNNN or PMU/event=N/"
-                                     : "; software events such as task-clock work");
+    errmsg_write(errmsg, "no event has this name%s", has_core ? "" : ", and " EVENT_NO_CORE_PMU);
+    if (!suggestions_append(&suggestions, errmsg))
+        errmsg_append(errmsg, has_core
+                                  ? "; if the CPU has it, give its code as rNNN or PMU/event=N/"
+                                  : "; software events such as task-clock work");
 }
 
 /* The events of the RAPL, C-state and uncore drivers, which distributions build as modules. */
@@ -124,7 +126,7 @@ bool unknown_may_appear(const char *name)
     return false;
 }
 
-void unknown_explain_pmu(const char *name, const struct catalog *catalog, struct fault *fault)
+void unknown_explain_pmu(const char *name, const struct catalog *catalog, struct errmsg *errmsg)
 {
     struct suggestions suggestions = {.typed = name};
     const struct source *previous = NULL;
@@ -132,8 +134,8 @@ void unknown_explain_pmu(const char *name, const struct catalog *catalog, struct
     for (size_t i = 0; i < catalog_size(catalog); i++)
         if (catalog_at(catalog, i)->kind != SOURCE_PROBE)
             suggestions_offer(&suggestions, catalog_at(catalog, i)->name);
-    fault_write(fault, "this machine has no PMU '%s'", name);
-    if (suggestions_append(&suggestions, fault))
+    errmsg_write(errmsg, "this machine has no PMU '%s'", name);
+    if (suggestions_append(&suggestions, errmsg))
         return;
     for (size_t i = 0; i < catalog_size(catalog); i++) {
         const struct source *source = catalog_at(catalog, i);
@@ -141,7 +143,7 @@ void unknown_explain_pmu(const char *name, const struct catalog *catalog, struct
 
         if (source->kind == SOURCE_PROBE || (previous && source_same_family(previous, source)))
             continue;
-        fault_append(fault, "%s%.*s", previous ? ", " : "; it has ", (int)length, source->name);
+        errmsg_append(errmsg, "%s%.*s", previous ? ", " : "; it has ", (int)length, source->name);
         previous = source;
     }
 }

@@ -71,7 +71,7 @@ static const struct source *vendor_event_source(const struct vendor_event *known
 }
 
 int vendor_resolve(struct event *event, const char *name, const struct catalog *catalog,
-                   struct fault *fault)
+                   struct errmsg *errmsg)
 {
     for (const struct vendor_event *known = events; known < events + COUNT_OF(events); known++) {
         if (strcasecmp(known->name, name) != 0 || !(known->models & model_find(catalog)))
@@ -84,7 +84,7 @@ int vendor_resolve(struct event *event, const char *name, const struct catalog *
                                           .config1 = known->config1};
 
         event->bare_length = strlen(name);
-        return event_add_part(event, source, encoding, fault);
+        return event_add_part(event, source, encoding, errmsg);
     }
     return -ENOENT;
 }

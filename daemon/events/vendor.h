@@ -8,6 +8,6 @@
 
 /* `name` has no modifiers. -ENOENT, with no sentence: this model has no such event here. */
 int vendor_resolve(struct event *event, const char *name, const struct catalog *catalog,
-                   struct fault *fault);
+                   struct errmsg *errmsg);
 void vendor_suggest(struct suggestions *suggestions, const struct catalog *catalog);
 void vendor_list(struct listing *listing, const struct catalog *catalog);

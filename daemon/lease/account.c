@@ -86,7 +86,7 @@ static void tap_add(const struct stake *stake, struct tap *tap, struct window wi
 static uint32_t stake_why_lost(const struct stake *stake)
 {
     if (!stake->pool)
-        return stake->lease->is_metered ? PMUC_GAP_SWITCH : PMUC_GAP_CPU_OFFLINE;
+        return stake->lease->uses_bpf ? PMUC_GAP_SWITCH : PMUC_GAP_CPU_OFFLINE;
     return stake->was_denied || stake->bid.is_denied ? PMUC_GAP_PREEMPTED : PMUC_GAP_OUTSIDER;
 }
 
@@ -367,7 +367,7 @@ void stake_account(struct stake *stake, uint64_t epoch)
         kgroup_read(stake->guard->group, 0);
     for (size_t p = 0; p < stake->n_places; p++)
         place_account(stake, &stake->places[p], epoch);
-    if (stake->lease->is_metered && (stake->bid.contended || stake->switching))
+    if (stake->lease->uses_bpf && (stake->bid.contended || stake->switching))
         portions_account(stake->lease, epoch);
     stake->met_pins = stake->bid.meets_pins;
     stake->rotated = stake->bid.rotates;

@@ -8,7 +8,7 @@
 #include "daemon/lease/lease.h"
 #include "daemon/lease/stake.h"
 #include "daemon/lease/tracing.h"
-#include "daemon/stream/screen.h"
+#include "daemon/stream/sample_filter.h"
 
 #define STEP_TAKES (2 * MILLISECOND)
 #define LOOK_AGAIN_AFTER (300 * MICROSECOND)
@@ -26,7 +26,7 @@ static void lease_close_thread(const struct lease *lease, pid_t task)
 
 static int lease_open_thread(struct lease *lease, pid_t task)
 {
-    int error = lease->screen ? screen_admit(lease->screen, &task, 1) : 0;
+    int error = lease->sample_filter ? sample_filter_add_tasks(lease->sample_filter, &task, 1) : 0;
 
     for (int tries = 1; !error; tries++) {
         /* Clocks last: a child that has a clock then has all the events too. */
@@ -47,7 +47,7 @@ static int lease_open_thread(struct lease *lease, pid_t task)
 }
 
 /* A trace has one buffer for all threads, and is opened on them together. */
-static int lease_trace_threads(struct lease *lease, bool *may_wait, struct fault *fault)
+static int lease_trace_threads(struct lease *lease, bool *may_wait, struct errmsg *errmsg)
 {
     struct tasks *tasks = lease->broker->tasks;
 
@@ -57,11 +57,11 @@ static int lease_trace_threads(struct lease *lease, bool *may_wait, struct fault
         int result = tasks->ops->list(tasks, lease->target, &list, &n);
 
         if (result)
-            return fault_explain_open(result, fault);
+            return errmsg_explain_open(result, errmsg);
         result = lease_open_trace(lease, list, n);
         if (result)
-            return lease_explain_open(lease, result, may_wait, fault);
-        result = tasks->ops->settled(tasks, lease->target, fault);
+            return lease_explain_open(lease, result, may_wait, errmsg);
+        result = tasks->ops->settled(tasks, lease->target, errmsg);
         if (result != NEW_THREAD)
             return result < 0 ? result : 0;
         lease_close_trace(lease);
@@ -69,7 +69,7 @@ static int lease_trace_threads(struct lease *lease, bool *may_wait, struct fault
     return -ECHILD;
 }
 
-static int lease_attach_threads(struct lease *lease, bool *may_wait, struct fault *fault)
+static int lease_attach_threads(struct lease *lease, bool *may_wait, struct errmsg *errmsg)
 {
     struct tasks *tasks = lease->broker->tasks;
     struct pmu *pmu = lease->broker->pmu;
@@ -78,13 +78,13 @@ static int lease_attach_threads(struct lease *lease, bool *may_wait, struct faul
     /* The clock is looked at only between threads, so that none stays half open. */
     for (unsigned steps = 0; steps < 2 || pmu_now(pmu) < end; steps++) {
         pid_t task;
-        const int step = tasks->ops->attach(tasks, lease->target, &task, fault);
+        const int step = tasks->ops->attach(tasks, lease->target, &task, errmsg);
         int error = 0;
 
         if (step == -EACCES && !lease->n_threads)
-            return lease_explain_open(lease, step, may_wait, fault);
+            return lease_explain_open(lease, step, may_wait, errmsg);
         if (step <= ATTACH_DONE)
-            return step == -EMFILE ? lease_explain_open(lease, step, may_wait, fault) : step;
+            return step == -EMFILE ? lease_explain_open(lease, step, may_wait, errmsg) : step;
         if (step == ATTACH_WAIT) {
             lease->attach_at = pmu_now(pmu) + LOOK_AGAIN_AFTER;
             return -EINPROGRESS;
@@ -93,28 +93,28 @@ static int lease_attach_threads(struct lease *lease, bool *may_wait, struct faul
             lease_close_thread(lease, task);
             continue;
         }
-        if ((error = lease_charge_target(lease, ++lease->n_threads, fault)))
+        if ((error = lease_charge_target(lease, ++lease->n_threads, errmsg)))
             return error;
         if ((error = lease_open_thread(lease, task)))
-            return error == -ECHILD ? error : lease_explain_open(lease, error, may_wait, fault);
+            return error == -ECHILD ? error : lease_explain_open(lease, error, may_wait, errmsg);
     }
     lease->attach_at = pmu_now(pmu);
     return -EINPROGRESS;
 }
 
-int lease_go_on_attaching(struct lease *lease, bool *may_wait, struct fault *fault)
+int lease_go_on_attaching(struct lease *lease, bool *may_wait, struct errmsg *errmsg)
 {
-    int error = lease_attach_threads(lease, may_wait, fault);
+    int error = lease_attach_threads(lease, may_wait, errmsg);
 
     if (!error && lease_traces(lease))
-        error = lease_trace_threads(lease, may_wait, fault);
+        error = lease_trace_threads(lease, may_wait, errmsg);
     return error != -ECHILD ? error
-                            : fault_set(fault, -EAGAIN,
-                                        "the target starts tasks faster than they can be attached "
-                                        "to; try again, or count it from its start");
+                            : errmsg_set(errmsg, -EAGAIN,
+                                         "the target starts tasks faster than they can be attached "
+                                         "to; try again, or count it from its start");
 }
 
-int lease_start_attach(struct lease *lease, bool *may_wait, struct fault *fault)
+int lease_start_attach(struct lease *lease, bool *may_wait, struct errmsg *errmsg)
 {
     struct tasks *tasks = lease->broker->tasks;
 
@@ -122,23 +122,23 @@ int lease_start_attach(struct lease *lease, bool *may_wait, struct fault *fault)
         struct stake *stake = lease->stakes[s];
 
         if (stake->bid.on_task && stake_form_groups(stake) < 0)
-            return fault_no_memory(fault);
+            return errmsg_no_memory(errmsg);
         /* In packs, it may be fit to rotate together with its rivals. */
         if (stake->bid.on_task && stake->bid.contended && !stake->bid.rotates &&
             stake->pool->kind == POOL_CORE) {
             pool_invalidate(stake->pool);
             if (pool_replan(stake->pool) < 0)
-                return fault_no_memory(fault);
+                return errmsg_no_memory(errmsg);
         }
     }
     lease->n_threads = 0;
 
-    int error = tasks->ops->follow(tasks, lease->target, fault);
+    int error = tasks->ops->follow(tasks, lease->target, errmsg);
     if (error)
         return error == -EACCES || error == -EMFILE
-                   ? lease_explain_open(lease, error, may_wait, fault)
+                   ? lease_explain_open(lease, error, may_wait, errmsg)
                    : error;
-    error = lease_go_on_attaching(lease, may_wait, fault);
+    error = lease_go_on_attaching(lease, may_wait, errmsg);
     /* From now on a switch acts on the threads that have been attached. */
     for (size_t s = 0; (!error || error == -EINPROGRESS) && s < lease->n_stakes; s++)
         lease->stakes[s]->is_open = lease->stakes[s]->n_places > 0;

@@ -135,35 +135,35 @@ unsigned broker_sliced_pools(const struct broker *broker)
     return n;
 }
 
-int fault_explain_open(int error, struct fault *fault)
+int errmsg_explain_open(int error, struct errmsg *errmsg)
 {
     switch (error) {
     case -EACCES:
     case -EPERM:
-        return fault_set(
-            fault, -EACCES,
+        return errmsg_set(
+            errmsg, -EACCES,
             "the kernel does not let this broker count that; (re)start pmubrokerd as root, "
             "or lower kernel.perf_event_paranoid (2 allows one's own processes in user "
             "mode, 1 kernel mode too, 0 whole CPUs)");
     case -EMFILE:
     case -ENFILE:
-        return fault_set(fault, -EMFILE,
-                         "the broker has run out of file descriptors; raise its limit, or ask for "
-                         "fewer events or CPUs");
+        return errmsg_set(errmsg, -EMFILE,
+                          "the broker has run out of file descriptors; raise its limit, or ask for "
+                          "fewer events or CPUs");
     case -EDQUOT:
-        return fault_set(fault, error,
-                         "over quota: this would take more of the broker's descriptors than "
-                         "one user may have, by max_descriptors or as 5/8 of its RLIMIT_NOFILE; "
-                         "ask for fewer events or CPUs");
+        return errmsg_set(errmsg, error,
+                          "over quota: this would take more of the broker's descriptors than "
+                          "one user may have, by max_descriptors or as 5/8 of its RLIMIT_NOFILE; "
+                          "ask for fewer events or CPUs");
     case -ENOMEM:
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     case -ESRCH:
-        return fault_set(fault, error, "the target does not exist, or has already exited");
+        return errmsg_set(errmsg, error, "the target does not exist, or has already exited");
     case -ENOSYS:
-        return fault_set(fault, error, "this kernel, or this sandbox, has no perf_event_open");
+        return errmsg_set(errmsg, error, "this kernel, or this sandbox, has no perf_event_open");
     default:
-        return fault_set(fault, error, "the kernel refused to open the events: %s",
-                         strerror(-error));
+        return errmsg_set(errmsg, error, "the kernel refused to open the events: %s",
+                          strerror(-error));
     }
 }
 
@@ -172,12 +172,12 @@ void broker_collect(struct broker *broker)
     broker->idle_since = 0;
     for (const struct target *target; (target = broker->tasks->ops->next_gone(broker->tasks));) {
         struct lease *lease = target->context;
-        struct fault fault;
+        struct errmsg errmsg;
 
         if (lease->state == LEASE_ACTIVE)
             lease_end(lease, RECLAIM_TARGET_GONE, "its target has exited");
         else
-            lease_refuse(lease, fault_explain_open(-ESRCH, &fault), &fault);
+            lease_refuse(lease, errmsg_explain_open(-ESRCH, &errmsg), &errmsg);
     }
     broker_follow_cgroups(broker);
     for (struct lease *lease; (lease = list_first(&broker->timers, struct lease, timer_link)) &&
@@ -288,8 +288,8 @@ void broker_advance(struct broker *broker, bool poll_backend)
         broker_collect(broker);
         if (poll_backend)
             broker_drain_samplers(broker);
-        if (poll_backend && broker->meter)
-            broker->meter->ops->dispatch(broker->meter);
+        if (poll_backend && broker->bpf_counter)
+            broker->bpf_counter->ops->dispatch(broker->bpf_counter);
         const unsigned changes = poll_backend ? pmu->ops->dispatch(pmu) : 0;
         if (changes & PMU_CPUS_CHANGED)
             broker->cpus_are_stale = broker->unsettled = true;

@@ -17,17 +17,17 @@
 #include "daemon/lease/rules.h"
 #include "daemon/lease/totals.h"
 #include "daemon/lease/twin.h"
+#include "daemon/pmu/bpf_counter.h"
 #include "daemon/pmu/cgroups.h"
-#include "daemon/pmu/fence.h"
-#include "daemon/pmu/meter.h"
+#include "daemon/pmu/lsm.h"
 
 struct broker {
     struct pmu *pmu;
     struct tasks *tasks;
     /* Set by whoever makes the broker, where the backend has them; else NULL. */
     struct cgroups *cgroups;
-    struct meter *meter;
-    struct fence *fence;
+    struct bpf_counter *bpf_counter;
+    struct lsm *lsm;
     struct samplers *samplers;
     struct tracers *tracers;
 
@@ -108,4 +108,4 @@ struct pool *broker_pool_for(const struct broker *broker, const struct event_par
 unsigned broker_sliced_pools(const struct broker *broker);
 
 /* The sentence for an errno from the kernel. Returns the errno for the client. */
-int fault_explain_open(int error, struct fault *fault);
+int errmsg_explain_open(int error, struct errmsg *errmsg);

@@ -119,13 +119,13 @@ static int pool_count_counters(struct pool *pool)
     return pool_count_running(pool);
 }
 
-int pool_measure(struct pool *pool, struct fault *fault)
+int pool_measure(struct pool *pool, struct errmsg *errmsg)
 {
     if (pool->measured || pool->constraints.site.cpu < 0)
         return 0;
     const int counters = pool_count_counters(pool);
     if (counters < 0)
-        return fault_explain_open(counters, fault);
+        return errmsg_explain_open(counters, errmsg);
     pool_invalidate(pool);
     counter_model_init(&pool->constraints.model, (unsigned)counters);
     pool->runs_fillers |= pool->kind == POOL_CORE;

@@ -38,7 +38,7 @@ static int lease_make_successors(const struct lease *lease)
             return -ENOMEM;
         for (size_t p = 0; p < stake->n_places; p++) {
             stake->successors[p] =
-                (struct place){.cpu = stake->places[p].cpu, .is_unmetered = true};
+                (struct place){.cpu = stake->places[p].cpu, .has_left_bpf = true};
             int error = place_prepare(stake, &stake->successors[p]);
             if (!error)
                 error = place_open_disabled(stake, &stake->successors[p]);
@@ -113,7 +113,7 @@ static void leases_change_cpu(struct lease *const *leases, size_t n, int cpu)
 {
     for (size_t l = 0; l < n; l++)
         if (leases[l]->state == LEASE_ACTIVE)
-            ward_unmeter_cpu(lease_ward(leases[l]), cpu);
+            ward_leave_bpf_on_cpu(lease_ward(leases[l]), cpu);
     for (size_t l = 0; l < n; l++)
         for (size_t s = 0; s < leases[l]->n_stakes; s++)
             stake_vacate(leases[l]->stakes[s], cpu);
@@ -121,7 +121,7 @@ static void leases_change_cpu(struct lease *const *leases, size_t n, int cpu)
         for (size_t s = 0; s < leases[l]->n_stakes; s++)
             stake_move_in(leases[l]->stakes[s], cpu);
         if (leases[l]->state == LEASE_ACTIVE && cpuset_has(&leases[l]->cpus, cpu))
-            ward_check_unmetered(lease_ward(leases[l]), cpu);
+            ward_check_after_leaving_bpf(lease_ward(leases[l]), cpu);
     }
 }
 
@@ -138,10 +138,10 @@ static void lease_finish_move(struct lease *lease)
             wiring_release(TAKE(stake->strands[t].wiring));
     }
     ward_stop_portions(ward);
-    lease->is_metered = false;
+    lease->uses_bpf = false;
 }
 
-int leases_leave_meter(struct lease *const *leases, size_t n)
+int leases_leave_bpf(struct lease *const *leases, size_t n)
 {
     struct pmu *pmu = leases[0]->broker->pmu;
     struct cpuset cpus = {0};

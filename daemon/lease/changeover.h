@@ -10,4 +10,4 @@
 #include "daemon/lease/lease.h"
 
 /* Their bids must be `in_cgroup` already. On failure nothing has changed. */
-int leases_leave_meter(struct lease *const *leases, size_t n);
+int leases_leave_bpf(struct lease *const *leases, size_t n);

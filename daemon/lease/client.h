@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "daemon/base/fault.h"
+#include "daemon/base/errmsg.h"
 #include "daemon/base/list.h"
 #include "daemon/lease/rights.h"
 #include "pmuclient.h"
@@ -57,6 +57,6 @@ struct client {
 
     /* The outcome of the request that carried `tag`: a lease, or an errno and its sentence. */
     void (*answer)(struct client *client, uint32_t tag, struct lease *lease, int error,
-                   const struct fault *fault);
+                   const struct errmsg *errmsg);
     void (*notify)(struct client *client, const struct pmuc_notice *notice);
 };

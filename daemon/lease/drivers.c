@@ -22,10 +22,10 @@ static struct pool *broker_add_pool(struct broker *broker, const struct source *
     return pools[broker->n_pools++];
 }
 
-static void broker_fence_pool(const struct broker *broker, const struct pool *pool, bool on)
+static void broker_protect_pool(const struct broker *broker, const struct pool *pool, bool on)
 {
     const int error =
-        broker->fence ? broker->fence->ops->cover(broker->fence, pool->source->type, on) : 0;
+        broker->lsm ? broker->lsm->ops->protect(broker->lsm, pool->source->type, on) : 0;
 
     if (error)
         log_error("ownership of %s cannot be enforced: %s", pool->name, strerror(-error));
@@ -53,7 +53,7 @@ int broker_add_pools(struct broker *broker)
                 broker->watch_pool = pool;
             pool->is_hybrid = kind == POOL_CORE && source->has_cpus &&
                               catalog_count_kind(broker->catalog, SOURCE_CORE) > 1;
-            broker_fence_pool(broker, pool, true);
+            broker_protect_pool(broker, pool, true);
         }
     }
     return 0;
@@ -124,7 +124,7 @@ void broker_follow_drivers(struct broker *broker)
         struct pool *pool = broker->pools[p];
 
         if (pool->source->is_gone) {
-            broker_fence_pool(broker, pool, false);
+            broker_protect_pool(broker, pool, false);
             pool_free(pool);
         } else {
             broker->pools[kept++] = pool;

@@ -4,7 +4,7 @@
 #include "daemon/lease/broker.h"
 #include "daemon/lease/hotplug.h"
 #include "daemon/lease/lease.h"
-#include "daemon/pmu/meter.h"
+#include "daemon/pmu/bpf_counter.h"
 
 void gaps_add(struct gaps *gaps, const struct lease *lease, uint32_t reasons)
 {
@@ -19,7 +19,7 @@ static uint32_t lease_doubt_tasks(const struct lease *lease)
 {
     struct tasks *tasks = lease->broker->tasks;
 
-    return lease->target ? tasks->ops->doubts(tasks, lease->target) : 0;
+    return lease->target ? tasks->ops->take_gaps(tasks, lease->target) : 0;
 }
 
 /* A lease that names no CPUs must have had events on each CPU for as long as that was online. */
@@ -31,11 +31,11 @@ static uint32_t lease_doubt_cpus(const struct lease *lease)
 /* The meter must have known at every moment which task had each CPU. */
 static uint32_t lease_doubt_switches(struct lease *lease)
 {
-    struct meter *meter = lease->broker->meter;
+    struct bpf_counter *bpf_counter = lease->broker->bpf_counter;
     const uint64_t before = lease->unseen_switches;
 
-    if (lease->is_metered)
-        lease->unseen_switches = meter->ops->unseen_switches(meter, &lease->cpus);
+    if (lease->uses_bpf)
+        lease->unseen_switches = bpf_counter->ops->unseen_switches(bpf_counter, &lease->cpus);
     return lease->unseen_switches != before ? PMUC_GAP_SWITCH : 0;
 }
 

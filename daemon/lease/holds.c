@@ -34,20 +34,20 @@ static int pool_whole_capacity(struct pool *pool, const struct cpuset *cpus)
 }
 
 static int lease_hold_in(struct lease *lease, struct ward *ward, struct pool *pool,
-                         struct fault *fault)
+                         struct errmsg *errmsg)
 {
     const uint32_t wanted = lease->request.hold_counters ? lease->request.hold_counters : 1;
-    const int error = pool_measure(pool, fault);
+    const int error = pool_measure(pool, errmsg);
 
     if (error)
         return error;
     struct stake *stake = lease_stake_in(lease, ward, pool);
     if (!stake || !ARRAY_NEW(stake->bid.claims, 1))
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     stake->bid.n_claims = 1;
     const int all = wanted == PMUC_HOLD_ALL ? pool_whole_capacity(pool, &stake->bid.cpus) : 0;
     if (all < 0)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     stake->bid.claims->load = (struct load){
         .held = (uint16_t)(all ? (unsigned)all : MIN(wanted, UINT16_MAX)),
         .holds_fixed = all,
@@ -58,19 +58,19 @@ static int lease_hold_in(struct lease *lease, struct ward *ward, struct pool *po
 
 /* Takes in the pools that the kernel would not let anyone else use meanwhile. */
 int lease_gather_trace(struct lease *lease, struct ward *ward, struct pool *pool,
-                       struct fault *fault)
+                       struct errmsg *errmsg)
 {
     const struct broker *broker = lease->broker;
-    int error = lease_hold_in(lease, ward, pool, fault);
+    int error = lease_hold_in(lease, ward, pool, errmsg);
 
     for (size_t p = 0; !error && p < broker->n_pools; p++)
         if (broker->pools[p] != pool &&
             trace_source_excludes(pool->source, broker->pools[p]->source))
-            error = lease_hold_in(lease, ward, broker->pools[p], fault);
+            error = lease_hold_in(lease, ward, broker->pools[p], errmsg);
     return error;
 }
 
-int lease_gather_holds(struct lease *lease, struct ward *ward, struct fault *fault)
+int lease_gather_holds(struct lease *lease, struct ward *ward, struct errmsg *errmsg)
 {
     const struct broker *broker = lease->broker;
     const char *name = lease->request.hold_pmu;
@@ -82,23 +82,23 @@ int lease_gather_holds(struct lease *lease, struct ward *ward, struct fault *fau
         const bool is_named = (!*name && pool->kind == POOL_CORE) || pool_is_called(pool, name);
 
         if (wants_recorder && pool->kind == POOL_CORE)
-            error = pool_measure(pool, fault);
+            error = pool_measure(pool, errmsg);
         if (error || !(is_named || (wants_recorder && pool_has_recorder(pool))))
             continue;
         const struct cpuset cpus = lease_cpus_in(lease, pool);
         if (!cpuset_is_empty(&cpus))
             error = (pool->kind == POOL_TRACE ? lease_gather_trace : lease_hold_in)(lease, ward,
-                                                                                    pool, fault);
+                                                                                    pool, errmsg);
     }
     if (error || lease->n_stakes)
-        return error ? error : policy_recheck(lease, fault);
+        return error ? error : policy_recheck(lease, errmsg);
     if (wants_recorder)
-        fault_write(fault, "these CPUs have no branch recorder; the pools are");
+        errmsg_write(errmsg, "these CPUs have no branch recorder; the pools are");
     else if (*name)
-        fault_write(fault, "there is no pool called '%.64s' on these CPUs; the pools are", name);
+        errmsg_write(errmsg, "there is no pool called '%.64s' on these CPUs; the pools are", name);
     else
-        fault_write(fault, "this machine has no core PMU to hold; name one of its pools:");
+        errmsg_write(errmsg, "this machine has no core PMU to hold; name one of its pools:");
     for (size_t p = 0; p < broker->n_pools; p++)
-        fault_append(fault, "%s %s", p ? "," : "", broker->pools[p]->name);
+        errmsg_append(errmsg, "%s %s", p ? "," : "", broker->pools[p]->name);
     return -EINVAL;
 }

@@ -6,7 +6,7 @@
 #include "daemon/lease/portion.h"
 #include "daemon/lease/stake.h"
 #include "daemon/lease/standing.h"
-#include "daemon/pmu/meter.h"
+#include "daemon/pmu/bpf_counter.h"
 
 /* Gives those of `cpus` that the lease should have, and has not. */
 static struct cpuset lease_missing_among(const struct lease *lease, struct cpuset cpus)
@@ -85,8 +85,8 @@ void broker_follow_hotplug(struct broker *broker)
     broker_update_cpus(broker);
     broker->pmu->ops->take_arrivals(broker->pmu, &broker->arrived_cpus);
     broker->tasks->cpus_arrived |= !cpuset_is_empty(&broker->arrived_cpus);
-    if (broker->meter)
-        broker->meter->ops->follow_cpus(broker->meter);
+    if (broker->bpf_counter)
+        broker->bpf_counter->ops->follow_cpus(broker->bpf_counter);
     standing_follow_cpus(broker);
     list_each(lease, &broker->leases, struct lease, link) {
         const struct cpuset missing = lease_missing_among(lease, broker->usable_cpus);

@@ -25,7 +25,7 @@ static int part_paranoid_limit(const struct event_part *part)
     return AT_ANY_LEVEL;
 }
 
-int lease_check_inheritance(const struct lease *lease, struct fault *fault)
+int lease_check_inheritance(const struct lease *lease, struct errmsg *errmsg)
 {
     struct pmu *pmu = lease->broker->pmu;
 
@@ -37,14 +37,14 @@ int lease_check_inheritance(const struct lease *lease, struct fault *fault)
 
         if (limit == AT_ANY_LEVEL || (limit != AT_NO_LEVEL && pmu->ops->paranoid(pmu) <= limit))
             continue;
-        fault_write(
-            fault,
+        errmsg_write(
+            errmsg,
             "%.200s cannot be inherited: the kernel checks the target's own privilege for it "
             "at each fork, and would fail the fork; count without inheritance "
             "(--no-inherit), or on whole CPUs",
             event->name);
         if (limit != AT_NO_LEVEL)
-            fault_append(fault, ", or set kernel.perf_event_paranoid to %d", limit);
+            errmsg_append(errmsg, ", or set kernel.perf_event_paranoid to %d", limit);
         return -EOPNOTSUPP;
     }
     return 0;

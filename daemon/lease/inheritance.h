@@ -10,4 +10,4 @@
 
 #include "daemon/lease/lease.h"
 
-int lease_check_inheritance(const struct lease *lease, struct fault *fault);
+int lease_check_inheritance(const struct lease *lease, struct errmsg *errmsg);

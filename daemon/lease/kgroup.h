@@ -9,7 +9,7 @@
  */
 #pragma once
 
-#include "daemon/base/allowance.h"
+#include "daemon/base/budget.h"
 #include "daemon/base/table.h"
 #include "daemon/pmu/cgroups.h"
 #include "daemon/pmu/pmu.h"
@@ -46,7 +46,7 @@ struct kgroup_spec {
     struct pmu *pmu;
     struct tasks *tasks;
     /* A user's own gives -EDQUOT when it is spent, any other -EMFILE. */
-    struct allowance *descriptors;
+    struct budget *descriptors;
     struct target *target; /* NULL for a group on a CPU */
     struct cgroups *cgroups;
     struct sampler *sampler;

@@ -40,7 +40,7 @@ void copy_close(const struct kgroup *group, struct copy *copy, size_t n_open)
                         kgroup_event_at(group, n_open).encoding.type);
     }
     free(copy->events);
-    allowance_give_back(group->spec.descriptors, group->width);
+    budget_give_back(group->spec.descriptors, group->width);
 }
 
 static unsigned kgroup_flags_at(const struct kgroup *group, size_t index)
@@ -69,7 +69,7 @@ static int copy_open_on(const struct kgroup *group, struct copy *copy, pid_t tas
     struct pmu *pmu = group->spec.pmu;
 
     *copy = (struct copy){.task = task};
-    const struct allowance *spent = allowance_take(group->spec.descriptors, group->width);
+    const struct budget *spent = budget_take(group->spec.descriptors, group->width);
     if (spent)
         return spent == group->spec.descriptors &&
                        (group->spec.target || group->spec.cgroup || group->spec.sampler)

@@ -32,7 +32,7 @@ static void kgroup_reopen(struct kgroup *group)
     struct target *target = group->spec.target;
     const pid_t *list = NULL;
     size_t n = 0;
-    struct fault ignored;
+    struct errmsg ignored;
 
     kgroup_close(group);
     if (!target) {

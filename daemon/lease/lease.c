@@ -56,12 +56,12 @@ static void lease_reclaim(struct lease *lease)
     if (lease->state == LEASE_WARMING && lease->warmup.done)
         broker->pmu->ops->cancel_warm_up(broker->pmu, &lease->warmup);
     free((struct encoding *)TAKE(lease->warmup.encodings));
-    if (broker->fence && lease->request.mode == PMUC_HOLD)
-        broker->fence->ops->expel(broker->fence, lease->id);
+    if (broker->lsm && lease->request.mode == PMUC_HOLD)
+        broker->lsm->ops->remove(broker->lsm, lease->id);
     lease_close_trace(lease);
     lease_free_stakes(lease, NULL);
     lease_close_sampler(lease);
-    lease_close_grove(lease);
+    lease_close_cgroup_set(lease);
     if (lease->target)
         broker->tasks->ops->close(broker->tasks, TAKE(lease->target));
     lease_dequeue(lease);
@@ -102,19 +102,19 @@ static void lease_free(struct lease *lease)
     free(lease);
 }
 
-void lease_refuse(struct lease *lease, int error, const struct fault *fault)
+void lease_refuse(struct lease *lease, int error, const struct errmsg *errmsg)
 {
     struct client *client = lease->client;
     const uint32_t tag = lease->tag;
 
     log_info("refused pid %d (%s, uid %u): %s", lease->owner.pid, lease->owner.command,
-             lease->owner.uid, fault->text);
+             lease->owner.uid, errmsg->text);
     /* Nobody is waiting for a standing lease's answer, so the log must say which it was. */
     if (lease->request.lifetime == PMUC_STANDING && lease->request.label)
-        log_error("the standing lease '%s' cannot be had: %s", lease->request.label, fault->text);
+        log_error("the standing lease '%s' cannot be had: %s", lease->request.label, errmsg->text);
     totals_add_refusal(&lease->broker->totals, error);
     lease_free(lease);
-    client->answer(client, tag, NULL, error, fault);
+    client->answer(client, tag, NULL, error, errmsg);
 }
 
 static void lease_enqueue(struct lease *lease)
@@ -149,11 +149,11 @@ static void lease_announce_grant(struct lease *lease)
 
 /* Takes one step towards the grant, and answers unless the lease must wait or take more. */
 static void lease_step(struct lease *lease,
-                       int (*step)(struct lease *lease, bool *may_wait, struct fault *fault))
+                       int (*step)(struct lease *lease, bool *may_wait, struct errmsg *errmsg))
 {
-    struct fault fault;
+    struct errmsg errmsg;
     bool may_wait = false;
-    int error = step(lease, &may_wait, &fault);
+    int error = step(lease, &may_wait, &errmsg);
 
     list_remove(&lease->attach_link);
     lease->state = error == -EINPROGRESS ? LEASE_ATTACHING : LEASE_QUEUED;
@@ -172,13 +172,13 @@ static void lease_step(struct lease *lease,
         return;
     if (may_wait && lease->owner.is_limited && lease->ledger->queued >= QUEUED_MAX) {
         may_wait = false;
-        error = fault_set(&fault, -EDQUOT, "over quota: %d requests of yours are waiting already",
-                          QUEUED_MAX);
+        error = errmsg_set(&errmsg, -EDQUOT, "over quota: %d requests of yours are waiting already",
+                           QUEUED_MAX);
     }
     if (may_wait)
         lease_enqueue(lease);
     else
-        lease_refuse(lease, error, &fault);
+        lease_refuse(lease, error, &errmsg);
 }
 
 void lease_try(struct lease *lease)
@@ -202,18 +202,18 @@ void broker_go_on_attaching(struct broker *broker)
 
 static void lease_proceed(struct lease *lease)
 {
-    struct fault fault;
+    struct errmsg errmsg;
 
     lease->state = LEASE_QUEUED;
     free((struct encoding *)TAKE(lease->warmup.encodings));
-    int error =
-        lease->grove ? lease_choose_method(lease, &fault) : lease_build_stakes(lease, NULL, &fault);
+    int error = lease->cgroup_set ? lease_choose_method(lease, &errmsg)
+                                  : lease_build_stakes(lease, NULL, &errmsg);
     if (!error)
-        error = lease_charge_stakes(lease, 0, &fault);
+        error = lease_charge_stakes(lease, 0, &errmsg);
     if (!error && lease_make_rows(lease) < 0)
-        error = fault_no_memory(&fault);
+        error = errmsg_no_memory(&errmsg);
     if (error)
-        lease_refuse(lease, error, &fault);
+        lease_refuse(lease, error, &errmsg);
     else
         lease_try(lease);
 }
@@ -241,9 +241,9 @@ static bool lease_warm_up(struct lease *lease)
     for (size_t e = 0; e < lease->events.n_events; e++)
         encodings[e] =
             lease_traces(lease) ? encoding_dummy : lease->events.events[e].parts[0].encoding;
-    lease->warmup =
-        (struct pmu_warmup){encodings, lease->events.n_events, lease_warmed_up,
-                            lease_meter(lease) ? lease_meter(lease) : lease_meter_for_moves(lease)};
+    lease->warmup = (struct pmu_warmup){
+        encodings, lease->events.n_events, lease_warmed_up,
+        lease_bpf_counter(lease) ? lease_bpf_counter(lease) : lease_bpf_counter_for_moves(lease)};
     return pmu->ops->warm_up(pmu, &lease->warmup);
 }
 
@@ -252,12 +252,12 @@ void lease_request(struct broker *broker, struct client *client, const struct pm
 {
     struct ledger *ledger = ledgers_take(&broker->ledgers, &client->identity);
     struct lease *lease = ledger ? calloc(1, sizeof *lease) : NULL;
-    struct fault fault;
+    struct errmsg errmsg;
 
     if (!lease) {
         ledgers_release(&broker->ledgers, ledger);
         totals_add_refusal(&broker->totals, -ENOMEM);
-        client->answer(client, tag, NULL, fault_no_memory(&fault), &fault);
+        client->answer(client, tag, NULL, errmsg_no_memory(&errmsg), &errmsg);
         return;
     }
     lease->broker = broker;
@@ -279,15 +279,15 @@ void lease_request(struct broker *broker, struct client *client, const struct pm
     list_init(&lease->departed);
     list_init(&lease->refresh_link);
 
-    const int error = lease_describe(lease, request, fd, &fault);
+    const int error = lease_describe(lease, request, fd, &errmsg);
     /* Nobody is waiting for a standing lease's answer, so the log must say which it was. */
     if (error && client == &broker->keeper && !lease->request.label)
-        log_error("the standing lease '%s' cannot be had: %s", request->label, fault.text);
+        log_error("the standing lease '%s' cannot be had: %s", request->label, errmsg.text);
     if (error) {
-        lease_refuse(lease, error, &fault);
+        lease_refuse(lease, error, &errmsg);
     } else if (lease->awaits_pmu) {
         lease->state = LEASE_QUEUED;
-        log_info("the standing lease '%s' waits for a driver: %s", request->label, fault.text);
+        log_info("the standing lease '%s' waits for a driver: %s", request->label, errmsg.text);
     } else if (!lease_warm_up(lease)) {
         lease_proceed(lease);
     }
@@ -318,9 +318,9 @@ void lease_end(struct lease *lease, enum reclaim cause, const char *reason)
     if (lease->state == LEASE_ENDED)
         return;
     if (lease->state != LEASE_ACTIVE) {
-        struct fault fault;
+        struct errmsg errmsg;
 
-        lease_refuse(lease, fault_set(&fault, -ECANCELED, "%s", reason), &fault);
+        lease_refuse(lease, errmsg_set(&errmsg, -ECANCELED, "%s", reason), &errmsg);
         return;
     }
     lease->was_revoked = cause == RECLAIM_REVOKED || cause == RECLAIM_POLICY;

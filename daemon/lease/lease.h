@@ -22,7 +22,7 @@
 struct broker;
 struct page;
 struct pool;
-struct screen;
+struct sample_filter;
 struct stake;
 struct trace;
 struct ward;
@@ -68,13 +68,13 @@ struct lease {
     size_t n_stakes;
     struct pmu_warmup warmup;
 
-    struct grove *grove; /* NULL unless it is on cgroups */
-    struct list wards;   /* by age */
+    struct cgroup_set *cgroup_set; /* NULL unless it is on cgroups */
+    struct list wards;             /* by age */
     size_t n_wards, n_unserved;
-    bool is_metered;
+    bool uses_bpf;
     bool missed_a_cgroup; /* that may still be running */
     struct table wards_by_id;
-    uint64_t lost_news; /* the meter's count, when last looked at */
+    uint64_t lost_notifications; /* the meter's count, when last looked at */
 
     /* See departures.h. */
     struct list departed; /* wards, by age */
@@ -85,11 +85,11 @@ struct lease {
     } * readers;
     size_t n_readers;
 
-    unsigned meter_services; /* a bit for each enum meter_service that it has subscribed to */
-    uint64_t metered_epoch;
+    unsigned bpf_features; /* a bit for each enum bpf_feature that it has subscribed to */
+    uint64_t bpf_epoch;
 
     struct sampler *sampler; /* while it takes samples */
-    struct screen *screen;
+    struct sample_filter *sample_filter;
     struct queue queue;  /* has no bytes if the lease only counts */
     uint64_t moves_seen; /* of tasks between cgroups, by the meter */
     bool told_of_records;
@@ -129,7 +129,7 @@ static inline bool lease_has_pattern(const struct lease *lease)
 }
 
 /* Whether it must learn nothing of the tasks in its cgroups that its owner could not trace. */
-static inline bool lease_is_screened(const struct lease *lease)
+static inline bool lease_sees_own_tasks_only(const struct lease *lease)
 {
     return lease->request.scope == PMUC_CGROUP && lease->request.mode != PMUC_HOLD &&
            !(lease->owner.rights & (RIGHT_ANY_TASK | RIGHT_ANY_CGROUP | RIGHT_SYSTEM));
@@ -149,7 +149,7 @@ void broker_go_on_attaching(struct broker *broker);
 uint64_t broker_next_attach(const struct broker *broker);
 
 /* Refuses a lease that has not been granted, and frees it. */
-void lease_refuse(struct lease *lease, int error, const struct fault *fault);
+void lease_refuse(struct lease *lease, int error, const struct errmsg *errmsg);
 
 /* Takes back its counters and keeps its final rows, then tells its client why. May free it. */
 void lease_end(struct lease *lease, enum reclaim cause, const char *reason);
@@ -181,38 +181,38 @@ void lease_review(struct lease *lease);
 
 /* request.c */
 int lease_describe(struct lease *lease, const struct pmuc_request *request, int fd,
-                   struct fault *fault);
+                   struct errmsg *errmsg);
 
-/* Whether it names a PMU that a driver may yet bring. Then `fault` says which. */
+/* Whether it names a PMU that a driver may yet bring. Then `errmsg` says which. */
 bool request_awaits_pmu(const struct pmuc_request *request, const struct catalog *catalog,
-                        struct fault *fault);
+                        struct errmsg *errmsg);
 
 /* Its target is its owner, so there is no other end to watch for. */
 bool lease_ends_with_target(const struct lease *lease);
 
-bool lease_needs_roster(const struct lease *lease);
+bool lease_needs_live_tasks(const struct lease *lease);
 
 /* Names no task, and asks for one that its owner could trace. */
 struct target_spec lease_tracer(const struct lease *lease);
 
 /* Whether its owner could ask for its target now, with no right to other people's. */
-int lease_recheck_target(const struct lease *lease, struct fault *fault);
+int lease_recheck_target(const struct lease *lease, struct errmsg *errmsg);
 
 /* quota.c */
 
 /* Sets how much of something it is charged. Lowering cannot fail. */
-int lease_set_charge(struct lease *lease, enum limit limit, size_t n, struct fault *fault);
+int lease_set_charge(struct lease *lease, enum limit limit, size_t n, struct errmsg *errmsg);
 
 /* Whether its stakes from `first` on would make planning too slow. */
-int lease_check_complexity(const struct lease *lease, size_t first, struct fault *fault);
+int lease_check_complexity(const struct lease *lease, size_t first, struct errmsg *errmsg);
 
 /* Whether its owner's firm leases, up to this one, stay within max_pinned. */
-int lease_check_pinned(const struct lease *lease, struct fault *fault);
+int lease_check_pinned(const struct lease *lease, struct errmsg *errmsg);
 
 /* That, its pinned counters and its memory; and for following a target of so many tasks. */
-int lease_charge_stakes(struct lease *lease, size_t first, struct fault *fault);
-int lease_charge_memory(struct lease *lease, struct fault *fault);
-int lease_charge_target(struct lease *lease, size_t n_tasks, struct fault *fault);
+int lease_charge_stakes(struct lease *lease, size_t first, struct errmsg *errmsg);
+int lease_charge_memory(struct lease *lease, struct errmsg *errmsg);
+int lease_charge_target(struct lease *lease, size_t n_tasks, struct errmsg *errmsg);
 
 /* What it asked for, or what its owner may have; 0 is none. */
 uint64_t lease_time_limit(const struct lease *lease);
@@ -232,31 +232,31 @@ bool event_is_counted(const struct event *event);
 bool event_is_missing_on(const struct event *event, const struct source *core);
 
 /* Adds a stake for each pool: for one ward, or for the lease as a whole if that is NULL. */
-int lease_build_stakes(struct lease *lease, struct ward *ward, struct fault *fault);
+int lease_build_stakes(struct lease *lease, struct ward *ward, struct errmsg *errmsg);
 
 /* One ward's, or all if that is NULL. */
 void lease_free_stakes(struct lease *lease, const struct ward *ward);
 
 /* holds.c */
-int lease_gather_holds(struct lease *lease, struct ward *ward, struct fault *fault);
+int lease_gather_holds(struct lease *lease, struct ward *ward, struct errmsg *errmsg);
 int lease_gather_trace(struct lease *lease, struct ward *ward, struct pool *pool,
-                       struct fault *fault);
+                       struct errmsg *errmsg);
 
 /* grant.c: on failure the stakes are queued as before. `may_wait`: room could yet be found. */
-int lease_grant(struct lease *lease, bool *may_wait, struct fault *fault);
+int lease_grant(struct lease *lease, bool *may_wait, struct errmsg *errmsg);
 
 /* After either has given -EINPROGRESS. */
-int lease_go_on_granting(struct lease *lease, bool *may_wait, struct fault *fault);
+int lease_go_on_granting(struct lease *lease, bool *may_wait, struct errmsg *errmsg);
 
 /* The sentence for an errno from opening its events. Returns the errno for the client. */
-int lease_explain_open(const struct lease *lease, int error, bool *may_wait, struct fault *fault);
+int lease_explain_open(const struct lease *lease, int error, bool *may_wait, struct errmsg *errmsg);
 
 /* The same for the stakes from `first` on, which an active lease has just gained. */
-int lease_grant_from(struct lease *lease, size_t first, bool *may_wait, struct fault *fault);
+int lease_grant_from(struct lease *lease, size_t first, bool *may_wait, struct errmsg *errmsg);
 
 /* refusal.c */
 int stake_explain_refusal(const struct stake *stake, const struct verdict *verdict,
-                          struct fault *fault);
+                          struct errmsg *errmsg);
 
 /* rows.c */
 size_t lease_rows_per_event(const struct lease *lease);

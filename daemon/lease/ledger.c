@@ -59,7 +59,7 @@ struct ledger *ledgers_take(struct ledgers *ledgers, const struct identity *iden
 
         table_add(&ledgers->by_user, &ledger->entry, key);
         ledger->busy_until = debtor->key == key ? debtor->busy_until : 0;
-        ledger->allowances[LIMIT_DESCRIPTORS].parent =
+        ledger->budgets[LIMIT_DESCRIPTORS].parent =
             identity->is_limited ? &ledgers->commons : &ledgers->descriptors;
     }
     ledger_follow(ledger, identity);
@@ -71,7 +71,7 @@ void ledgers_release(struct ledgers *ledgers, struct ledger *ledger)
     if (!ledger || --ledger->references)
         return;
     for (enum limit limit = 0; limit < LIMITS; limit++)
-        assert(ledger->allowances[limit].used == 0);
+        assert(ledger->budgets[limit].used == 0);
     assert(ledger->queued == 0);
     struct debtor *debtor = &ledgers->debtors[(ledger->entry.key >> 1) % DEBTORS];
     if (ledger->busy_until > debtor->busy_until)
@@ -83,11 +83,11 @@ void ledgers_release(struct ledgers *ledgers, struct ledger *ledger)
 void ledger_follow(struct ledger *ledger, const struct identity *identity)
 {
     for (enum limit limit = 0; limit < LIMITS; limit++)
-        ledger->allowances[limit].limit =
+        ledger->budgets[limit].limit =
             identity->is_limited ? (size_t)identity->limits[limit] : SIZE_MAX;
 
     /* With a quarter in shared groups besides, one user still leaves an eighth to the rest. */
-    struct allowance *descriptors = &ledger->allowances[LIMIT_DESCRIPTORS];
+    struct budget *descriptors = &ledger->budgets[LIMIT_DESCRIPTORS];
     if (identity->is_limited)
         descriptors->limit = MIN(descriptors->limit, descriptors->parent->limit / 8 * 5);
     ledger->uid = identity->account & ACCOUNT_OF_CONTAINER ? identity->uid
@@ -96,31 +96,31 @@ void ledger_follow(struct ledger *ledger, const struct identity *identity)
 
 size_t ledger_shared_limit(const struct ledger *ledger)
 {
-    const struct allowance *parent = ledger->allowances[LIMIT_DESCRIPTORS].parent;
+    const struct budget *parent = ledger->budgets[LIMIT_DESCRIPTORS].parent;
 
     return parent->parent ? parent->limit / 4 : SIZE_MAX;
 }
 
-int ledger_charge(struct ledger *ledger, enum limit limit, size_t n, struct fault *fault)
+int ledger_charge(struct ledger *ledger, enum limit limit, size_t n, struct errmsg *errmsg)
 {
-    struct allowance *own = &ledger->allowances[limit];
-    const struct allowance *short_one = n ? allowance_take(own, n) : NULL;
+    struct budget *own = &ledger->budgets[limit];
+    const struct budget *short_one = n ? budget_take(own, n) : NULL;
 
-    if (short_one == own && fault)
-        fault_write(fault,
-                    "over quota: uid %u may have %zu %s (%s), has %zu and needs %zu more; release "
-                    "some, or ask the admin to raise it",
-                    ledger->uid, own->limit, limit_words[limit].unit, limit_words[limit].key,
-                    own->used, n);
-    else if (short_one && fault)
-        fault_write(fault,
-                    "the broker has run out of file descriptors; try later, or raise its limit");
+    if (short_one == own && errmsg)
+        errmsg_write(errmsg,
+                     "over quota: uid %u may have %zu %s (%s), has %zu and needs %zu more; release "
+                     "some, or ask the admin to raise it",
+                     ledger->uid, own->limit, limit_words[limit].unit, limit_words[limit].key,
+                     own->used, n);
+    else if (short_one && errmsg)
+        errmsg_write(errmsg,
+                     "the broker has run out of file descriptors; try later, or raise its limit");
     return !short_one ? 0 : short_one == own ? -EDQUOT : -EMFILE;
 }
 
 void ledger_refund(struct ledger *ledger, enum limit limit, size_t n)
 {
-    allowance_give_back(&ledger->allowances[limit], n);
+    budget_give_back(&ledger->budgets[limit], n);
 }
 
 void ledger_spend_time(struct ledger *ledger, uint64_t time, uint64_t now)

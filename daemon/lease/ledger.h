@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "daemon/base/allowance.h"
+#include "daemon/base/budget.h"
 #include "daemon/base/table.h"
 #include "daemon/lease/client.h"
 
@@ -20,8 +20,8 @@ enum {
 
 struct ledgers {
     struct table by_user;
-    struct allowance descriptors; /* all that leases and connections may have */
-    struct allowance commons;     /* the part of those that is not kept for root */
+    struct budget descriptors; /* all that leases and connections may have */
+    struct budget commons;     /* the part of those that is not kept for root */
 
     /* The loop time of ledgers that have closed, so that connecting again does not wipe it out. */
     struct debtor {
@@ -32,7 +32,7 @@ struct ledgers {
 struct ledger {
     struct table_entry entry;
     unsigned references;
-    struct allowance allowances[LIMITS]; /* those that are amounts */
+    struct budget budgets[LIMITS]; /* those that are amounts */
     uid_t uid;
     size_t shared_descriptors; /* of the CPU-wide groups that its leases draw on */
     unsigned queued;
@@ -58,8 +58,8 @@ void ledger_follow(struct ledger *ledger, const struct identity *identity);
 /* The most that it may have in `shared_descriptors`. */
 size_t ledger_shared_limit(const struct ledger *ledger);
 
-/* -EDQUOT, or -EMFILE if it is the broker that is short. `fault` may be NULL. */
-int ledger_charge(struct ledger *ledger, enum limit limit, size_t n, struct fault *fault);
+/* -EDQUOT, or -EMFILE if it is the broker that is short. `errmsg` may be NULL. */
+int ledger_charge(struct ledger *ledger, enum limit limit, size_t n, struct errmsg *errmsg);
 void ledger_refund(struct ledger *ledger, enum limit limit, size_t n);
 
 /* The key in the configuration, such as "max_leases". */

@@ -15,38 +15,38 @@
 #include "daemon/lease/wiring.h"
 
 /* The meter would keep a debug register for a while after its lease had ended. */
-struct meter *lease_meter(const struct lease *lease)
+struct bpf_counter *lease_bpf_counter(const struct lease *lease)
 {
     const struct broker *broker = lease->broker;
 
-    return lease->grove && lease->grove->sees_root && lease->request.mode != PMUC_HOLD &&
+    return lease->cgroup_set && lease->cgroup_set->sees_root && lease->request.mode != PMUC_HOLD &&
                    broker->settings->cgroup_method == CGROUPS_AUTO &&
                    !request_samples(&lease->request) && !lease_uses_debug_registers(lease)
-               ? broker->meter
+               ? broker->bpf_counter
                : NULL;
 }
 
 /* Slots are few, so whoever may count only their own cgroups has no more than a part of them. */
-static bool lease_may_use_meter(const struct lease *lease)
+static bool lease_may_use_bpf_counter(const struct lease *lease)
 {
     size_t n_events = lease->events.n_events;
 
     if (lease->owner.rights & (RIGHT_SYSTEM | RIGHT_ANY_CGROUP))
         return true;
     list_each(other, &lease->broker->leases, const struct lease, link)
-        if (other->is_metered && other->ledger == lease->ledger)
+        if (other->uses_bpf && other->ledger == lease->ledger)
             n_events += other->events.n_events;
-    return n_events <= METER_SLOTS / 2;
+    return n_events <= BPF_COUNTER_SLOTS / 2;
 }
 
-static bool lease_take_slots(const struct lease *lease, struct meter *meter)
+static bool lease_take_slots(const struct lease *lease, struct bpf_counter *bpf_counter)
 {
     for (size_t s = 0; s < lease->n_stakes; s++) {
         const struct stake *stake = lease->stakes[s];
 
         for (struct strand *strand = stake->strands; strand < stake->strands + stake->n_strands;
              strand++) {
-            strand->wiring = wiring_take(meter, strand->twin, stake->pool);
+            strand->wiring = wiring_take(bpf_counter, strand->twin, stake->pool);
             if (!strand->wiring)
                 return false;
         }
@@ -54,37 +54,39 @@ static bool lease_take_slots(const struct lease *lease, struct meter *meter)
     return true;
 }
 
-int lease_choose_method(struct lease *lease, struct fault *fault)
+int lease_choose_method(struct lease *lease, struct errmsg *errmsg)
 {
-    struct meter *meter = lease_meter(lease);
-    struct fault unused;
+    struct bpf_counter *bpf_counter = lease_bpf_counter(lease);
+    struct errmsg unused;
     /* Also finds the events that cannot be counted, though no cgroup may match yet. */
-    int error = lease_build_stakes(lease, NULL, fault);
+    int error = lease_build_stakes(lease, NULL, errmsg);
 
     if (error)
         return error;
-    lease->is_metered =
-        meter && lease_may_use_meter(lease) && meter->ops->prepare(meter, &unused) == 0 &&
-        meter->n_watched + lease->n_wards <= meter->capacity && lease_take_slots(lease, meter);
-    if (lease->is_metered)
+    lease->uses_bpf = bpf_counter && lease_may_use_bpf_counter(lease) &&
+                      bpf_counter->ops->prepare(bpf_counter, &unused) == 0 &&
+                      bpf_counter->n_watched + lease->n_wards <= bpf_counter->capacity &&
+                      lease_take_slots(lease, bpf_counter);
+    if (lease->uses_bpf)
         return 0;
     /* The kernel's cgroup events count every task. Samples are screened one by one. */
-    if (lease_is_screened(lease) &&
+    if (lease_sees_own_tasks_only(lease) &&
         (!request_samples(&lease->request) || lease_uses_debug_registers(lease)))
-        return fault_set(fault, -EACCES,
-                         "permission denied: %s, and only BPF can leave out the tasks in a cgroup "
-                         "that uid %u may not count, such as setuid programs; count the processes, "
-                         "or ask for the right 'any-cgroup'",
-                         lease_uses_debug_registers(lease) ? "BPF cannot count breakpoints"
-                                                           : "this lease cannot be counted by BPF",
-                         lease->owner.uid);
+        return errmsg_set(
+            errmsg, -EACCES,
+            "permission denied: %s, and only BPF can leave out the tasks in a cgroup "
+            "that uid %u may not count, such as setuid programs; count the processes, "
+            "or ask for the right 'any-cgroup'",
+            lease_uses_debug_registers(lease) ? "BPF cannot count breakpoints"
+                                              : "this lease cannot be counted by BPF",
+            lease->owner.uid);
     lease_free_stakes(lease, NULL);
     list_each(ward, &lease->wards, struct ward, link) {
         const size_t first = lease->n_stakes;
 
-        error = lease_build_stakes(lease, ward, fault);
+        error = lease_build_stakes(lease, ward, errmsg);
         if (!error)
-            error = lease_check_complexity(lease, first, fault);
+            error = lease_check_complexity(lease, first, errmsg);
         if (error)
             return error;
     }
@@ -96,7 +98,7 @@ static struct ward *lease_movable_ward(const struct lease *lease)
 {
     struct ward *ward = list_first(&lease->wards, struct ward, link);
 
-    return lease->is_metered && !lease_has_pattern(lease) && !lease->owner.is_limited && ward &&
+    return lease->uses_bpf && !lease_has_pattern(lease) && !lease->owner.is_limited && ward &&
                    ward->cgroup
                ? ward
                : NULL;
@@ -165,7 +167,7 @@ static bool stakes_are_rivals(const struct stake *newcomer, const struct stake *
 /* Distinct CPU-wide groups, added up. */
 struct crowd {
     struct load load;
-    uint64_t keys[METER_SLOTS]; /* each has a slot */
+    uint64_t keys[BPF_COUNTER_SLOTS]; /* each has a slot */
     size_t n_keys;
 };
 
@@ -228,7 +230,7 @@ static bool lease_would_fit(const struct lease *lease, bool others_changed)
 /* Budgets its first `n` leases within their cgroups, and undoes that if it does not help. */
 static bool move_try(struct move *move, size_t n)
 {
-    struct fault unused;
+    struct errmsg unused;
     for (size_t l = 0; l < n; l++)
         lease_budget_in(move->leases[l], lease_movable_ward(move->leases[l])->cgroup);
     if (lease_check_complexity(move->leases[0], 0, &unused) == 0 &&
@@ -257,7 +259,7 @@ void lease_reconsider_method(struct lease *lease)
     if (!(!is_crowded && move_try(&move, 1)) &&
         !(move.n_leases > 1 && move_try(&move, move.n_leases)))
         return;
-    if (leases_leave_meter(move.leases, move.n_leases) < 0)
+    if (leases_leave_bpf(move.leases, move.n_leases) < 0)
         for (size_t l = 0; l < move.n_leases; l++)
             lease_budget_in(move.leases[l], NULL);
 }
@@ -279,7 +281,7 @@ static bool stake_minds_disturbance(const struct stake *stake)
     return false;
 }
 
-int stake_protect_pins(const struct stake *stake, bool *may_wait, struct fault *fault)
+int stake_protect_pins(const struct stake *stake, bool *may_wait, struct errmsg *errmsg)
 {
     const bool disturbs = stake_disturbs_pins(stake), minds = stake_minds_disturbance(stake);
 
@@ -292,11 +294,11 @@ int stake_protect_pins(const struct stake *stake, bool *may_wait, struct fault *
             !(disturbs ? stake_minds_disturbance : stake_disturbs_pins)(other))
             continue;
         *may_wait = true;
-        return fault_set(fault, -EBUSY,
-                         "the kernel's cgroup events would take kernel-mode time from a CPU-wide "
-                         "pin at each switch, and lease %" PRIu64 " has %s; wait for it, or %s",
-                         other->lease->id, disturbs ? "such a pin" : "such events",
-                         disturbs ? "count the processes" : "count user mode only");
+        return errmsg_set(errmsg, -EBUSY,
+                          "the kernel's cgroup events would take kernel-mode time from a CPU-wide "
+                          "pin at each switch, and lease %" PRIu64 " has %s; wait for it, or %s",
+                          other->lease->id, disturbs ? "such a pin" : "such events",
+                          disturbs ? "count the processes" : "count user mode only");
     }
     return 0;
 }

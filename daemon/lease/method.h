@@ -14,14 +14,14 @@
 #include "daemon/lease/lease.h"
 
 /* The meter that the lease would use if it loads, or NULL. */
-struct meter *lease_meter(const struct lease *lease);
+struct bpf_counter *lease_bpf_counter(const struct lease *lease);
 
 /* Builds a cgroup lease's stakes, for one method or the other. */
-int lease_choose_method(struct lease *lease, struct fault *fault);
+int lease_choose_method(struct lease *lease, struct errmsg *errmsg);
 
 /* Before each try at a grant. */
 void lease_reconsider_method(struct lease *lease);
 
 /* Refuses a user's kernel cgroup events beside a CPU-wide pin of kernel mode, or the reverse. */
 struct stake;
-int stake_protect_pins(const struct stake *stake, bool *may_wait, struct fault *fault);
+int stake_protect_pins(const struct stake *stake, bool *may_wait, struct errmsg *errmsg);

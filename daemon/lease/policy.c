@@ -12,42 +12,42 @@
 #define X86_ANY_THREAD (UINT64_C(1) << 21)
 
 int policy_require(const struct identity *identity, enum right right, const char *what,
-                   const char *subject, struct fault *fault)
+                   const char *subject, struct errmsg *errmsg)
 {
     if (identity->rights & right)
         return 0;
-    fault_write(fault, "permission denied: uid %u may not %s%s; ", identity->uid, what, subject);
+    errmsg_write(errmsg, "permission denied: uid %u may not %s%s; ", identity->uid, what, subject);
     if (identity->gated & right)
-        fault_append(fault,
-                     "this machine forbids unprivileged counting (kernel.perf_event_paranoid "
-                     "is 3 or more), so join the group '" GATE_GROUP "'");
+        errmsg_append(errmsg,
+                      "this machine forbids unprivileged counting (kernel.perf_event_paranoid "
+                      "is 3 or more), so join the group '" GATE_GROUP "'");
     else
-        fault_append(fault, "that needs root, or a rule that allows '%s'", right_name(right));
+        errmsg_append(errmsg, "that needs root, or a rule that allows '%s'", right_name(right));
     return -EACCES;
 }
 
 static int policy_check_scope(const struct identity *identity, enum pmuc_scope scope,
-                              struct fault *fault)
+                              struct errmsg *errmsg)
 {
     const enum right any = scope == PMUC_CGROUP ? RIGHT_ANY_CGROUP : RIGHT_ANY_TASK;
 
     if (scope == PMUC_SYSTEM)
-        return policy_require(identity, RIGHT_SYSTEM, "count whole CPUs", "", fault);
+        return policy_require(identity, RIGHT_SYSTEM, "count whole CPUs", "", errmsg);
     return policy_require(identity, identity->rights & any ? any : RIGHT_OWN_TASKS,
-                          scope == PMUC_CGROUP ? "count cgroups" : "count processes", "", fault);
+                          scope == PMUC_CGROUP ? "count cgroups" : "count processes", "", errmsg);
 }
 
 int policy_check_request(const struct identity *identity, const struct pmuc_request *request,
-                         struct fault *fault)
+                         struct errmsg *errmsg)
 {
-    int error = policy_check_scope(identity, request->scope, fault);
+    int error = policy_check_scope(identity, request->scope, errmsg);
 
     if (!error && request->mode == PMUC_HOLD)
-        error = policy_require(identity, RIGHT_HOLD, "hold counters", "", fault);
+        error = policy_require(identity, RIGHT_HOLD, "hold counters", "", errmsg);
     if (!error && request->priority > identity->max_priority)
-        error = fault_set(fault, -EACCES,
-                          "permission denied: uid %u may use priorities up to %d (max_priority)",
-                          identity->uid, identity->max_priority);
+        error = errmsg_set(errmsg, -EACCES,
+                           "permission denied: uid %u may use priorities up to %d (max_priority)",
+                           identity->uid, identity->max_priority);
     return error;
 }
 
@@ -77,7 +77,7 @@ bool encoding_watches_kernel(const struct encoding *encoding)
 }
 
 static int part_check(const struct identity *identity, const struct event *event,
-                      const struct event_part *part, struct fault *fault)
+                      const struct event_part *part, struct errmsg *errmsg)
 {
     const enum source_kind kind = part->source ? part->source->kind : SOURCE_CORE;
 
@@ -85,18 +85,18 @@ static int part_check(const struct identity *identity, const struct event *event
         return 0; /* its terms come from an allow-list */
     if (kind == SOURCE_TRACEPOINT)
         return policy_require(identity, RIGHT_TRACEPOINTS, "count the tracepoint ", event->name,
-                              fault);
+                              errmsg);
     if (kind == SOURCE_UNCORE)
         return policy_require(identity, RIGHT_UNCORE, "count the uncore event ", event->name,
-                              fault);
+                              errmsg);
     if (kind == SOURCE_OTHER)
         return policy_require(identity, RIGHT_KERNEL, "count in kernel mode, as with ", event->name,
-                              fault);
+                              errmsg);
     if (part_counts_any_thread(part))
         return policy_require(identity, RIGHT_SYSTEM, "count the sibling thread, as with ",
-                              event->name, fault);
+                              event->name, errmsg);
     return event->raw
-               ? policy_require(identity, RIGHT_RAW, "count the raw event ", event->name, fault)
+               ? policy_require(identity, RIGHT_RAW, "count the raw event ", event->name, errmsg)
                : 0;
 }
 
@@ -121,40 +121,40 @@ static bool lease_may_count_kernel(const struct lease *lease, const struct event
            (lease->request.scope != PMUC_SYSTEM && encoding_is_scheduling(encoding));
 }
 
-static int event_check(const struct lease *lease, const struct event *event, struct fault *fault)
+static int event_check(const struct lease *lease, const struct event *event, struct errmsg *errmsg)
 {
     int error = 0;
 
     for (size_t p = 0; !error && p < event->n_parts; p++)
-        error = part_check(&lease->owner, event, &event->parts[p], fault);
+        error = part_check(&lease->owner, event, &event->parts[p], errmsg);
     if (error || !event_has_levels(event) || event_is_user_only(event))
         return error;
     if (!lease_may_count_kernel(lease, event))
         return policy_require(&lease->owner, RIGHT_KERNEL, "count in kernel mode, as with ",
-                              event->name, fault);
+                              event->name, errmsg);
     if (encoding_watches_kernel(&event->parts->encoding) &&
         !lease->broker->settings->kernel_breakpoints)
-        return fault_set(
-            fault, -EACCES,
+        return errmsg_set(
+            errmsg, -EACCES,
             "permission denied: %.200s is on a kernel address, where a breakpoint can "
             "hang the machine; that needs kernel_breakpoints = yes in the configuration",
             event->name);
-    return lease->broker->counts_kernel ? 0 : fault_explain_open(-EACCES, fault);
+    return lease->broker->counts_kernel ? 0 : errmsg_explain_open(-EACCES, errmsg);
 }
 
-int policy_recheck(const struct lease *lease, struct fault *fault)
+int policy_recheck(const struct lease *lease, struct errmsg *errmsg)
 {
     int error = 0;
 
     for (size_t e = 0; !error && e < lease->events.n_events; e++)
-        error = event_check(lease, &lease->events.events[e], fault);
+        error = event_check(lease, &lease->events.events[e], errmsg);
     for (size_t s = 0; !error && lease->request.mode == PMUC_HOLD && s < lease->n_stakes; s++)
         if (lease->stakes[s]->pool && lease->stakes[s]->pool->kind == POOL_UNCORE)
-            error = policy_require(&lease->owner, RIGHT_UNCORE, "hold uncore counters", "", fault);
+            error = policy_require(&lease->owner, RIGHT_UNCORE, "hold uncore counters", "", errmsg);
     return error;
 }
 
-int policy_check_events(struct lease *lease, struct fault *fault)
+int policy_check_events(struct lease *lease, struct errmsg *errmsg)
 {
     for (size_t e = 0; e < lease->events.n_events; e++) {
         struct event *event = &lease->events.events[e];
@@ -165,24 +165,24 @@ int policy_check_events(struct lease *lease, struct fault *fault)
             event->parts[p].encoding.exclude = EXCLUDE_KERNEL | EXCLUDE_HV | EXCLUDE_GUEST;
         event->has_levels |= lease->request.mode == PMUC_HOLD;
         if (event->per_core && (lease->request.flags & PMUC_PER_CPU))
-            return fault_set(
-                fault, -EOPNOTSUPP,
+            return errmsg_set(
+                errmsg, -EOPNOTSUPP,
                 "%s asks for a row for each core; leave out percore, and use --per-core",
                 event->name);
         if (event->samples_group && request_samples(&lease->request))
-            return fault_set(fault, -EOPNOTSUPP,
-                             "%s asks for its group's counts in each sample, which the broker "
-                             "cannot give; leave out :S, or run perf under pmuctl hold",
-                             event->name);
+            return errmsg_set(errmsg, -EOPNOTSUPP,
+                              "%s asks for its group's counts in each sample, which the broker "
+                              "cannot give; leave out :S, or run perf under pmuctl hold",
+                              event->name);
         if (event->pinned && lease->request.mode == PMUC_FLEXIBLE)
-            return fault_set(fault, -EINVAL,
-                             "%s asks to be pinned, but the lease is flexible; put it in a pinned "
-                             "lease of its own",
-                             event->name);
+            return errmsg_set(errmsg, -EINVAL,
+                              "%s asks to be pinned, but the lease is flexible; put it in a pinned "
+                              "lease of its own",
+                              event->name);
         if (event_has_levels(event) && !event->has_levels &&
             !(lease_may_count_kernel(lease, event) && lease->broker->counts_kernel) &&
             event_narrow_to_user(event) == -ENOMEM)
-            return fault_no_memory(fault);
+            return errmsg_no_memory(errmsg);
     }
-    return policy_recheck(lease, fault);
+    return policy_recheck(lease, errmsg);
 }

@@ -103,7 +103,7 @@ const struct market *pool_market(struct pool *pool);
 /* capacity.c */
 
 /* Finds out how many counters there are, the first time that it matters. */
-int pool_measure(struct pool *pool, struct fault *fault);
+int pool_measure(struct pool *pool, struct errmsg *errmsg);
 
 /* How many fillers run at once, or a negative errno. */
 int pool_count_running(struct pool *pool);

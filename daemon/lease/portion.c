@@ -43,16 +43,16 @@ static bool feed_next(struct feed *feed, const struct ward *ward)
     return false;
 }
 
-static struct portion feed_sum(const struct feed *feed, const struct meter_reading *readings)
+static struct portion feed_sum(const struct feed *feed, const struct bpf_counter_reading *readings)
 {
     const struct wiring *wiring = feed->stake->strands[feed->strand].wiring;
     struct portion sum = {0};
 
     for (size_t p = feed->first_place; p < feed->end_place; p++) {
         const struct place *place = &feed->stake->places[p];
-        const struct meter_reading *reading = &readings[place->cpu];
+        const struct bpf_counter_reading *reading = &readings[place->cpu];
 
-        if (place->is_unmetered)
+        if (place->has_left_bpf)
             continue;
         sum.time += reading->time;
         sum.missed += reading->slots[wiring->slots[0]].missed;
@@ -89,12 +89,12 @@ static void feed_account(const struct feed *feed, const struct portion *now, boo
 }
 
 /* A number that changes whenever a task that the lease's owner could not trace has run there. */
-static uint64_t ward_strangers(const struct ward *ward, const struct meter_reading *readings)
+static uint64_t ward_strangers(const struct ward *ward, const struct bpf_counter_reading *readings)
 {
-    const uint32_t owner = METER_OWNER(ward->lease->owner.uid);
+    const uint32_t owner = BPF_TASK_OWNER(ward->lease->owner.uid);
     uint64_t sum = 0;
 
-    if (!(ward->lease->meter_services >> METER_OWNERS & 1))
+    if (!(ward->lease->bpf_features >> BPF_FEATURE_OWNERS & 1))
         return 0;
     cpuset_each(cpu, &ward->lease->cpus)
         sum += readings[cpu].owner == owner && ward->lease->owner.uid
@@ -103,7 +103,7 @@ static uint64_t ward_strangers(const struct ward *ward, const struct meter_readi
     return sum;
 }
 
-static void ward_take(struct ward *ward, const struct meter_reading *readings, bool credit)
+static void ward_take(struct ward *ward, const struct bpf_counter_reading *readings, bool credit)
 {
     const uint64_t before = ward->strangers;
 
@@ -122,11 +122,11 @@ static void ward_take(struct ward *ward, const struct meter_reading *readings, b
     }
 }
 
-static const struct meter_reading *ward_look(struct ward *ward, bool credit)
+static const struct bpf_counter_reading *ward_look(struct ward *ward, bool credit)
 {
-    struct meter *meter = ward->lease->broker->meter;
-    const struct meter_reading *readings =
-        ward->is_watched ? meter->ops->read(meter, ward->cgroup) : NULL;
+    struct bpf_counter *bpf_counter = ward->lease->broker->bpf_counter;
+    const struct bpf_counter_reading *readings =
+        ward->is_watched ? bpf_counter->ops->read(bpf_counter, ward->cgroup) : NULL;
 
     if (readings)
         ward_take(ward, readings, credit);
@@ -138,23 +138,23 @@ static const struct meter_reading *ward_look(struct ward *ward, bool credit)
 /* A task that never leaves its CPU is credited only by this. */
 static void lease_flush(const struct lease *lease)
 {
-    struct meter *meter = lease->broker->meter;
+    struct bpf_counter *bpf_counter = lease->broker->bpf_counter;
 
     cpuset_each(cpu, &lease->cpus)
         if (cpuset_has(&lease->broker->online_cpus, cpu))
-            meter->ops->flush(meter, cpu, 0, 0);
+            bpf_counter->ops->flush(bpf_counter, cpu, 0, 0);
 }
 
 int ward_add_portions(struct ward *ward)
 {
-    struct meter *meter = ward->lease->broker->meter;
+    struct bpf_counter *bpf_counter = ward->lease->broker->bpf_counter;
     size_t n = 0;
 
     for (struct feed feed = {0}; !ward->portions && feed_next(&feed, ward);)
         n++;
     if (!ward->portions && !ARRAY_NEW(ward->portions, n))
         return -ENOMEM;
-    const int error = meter->ops->watch(meter, ward->cgroup);
+    const int error = bpf_counter->ops->watch(bpf_counter, ward->cgroup);
     if (error)
         return error;
     ward->is_watched = true;
@@ -166,7 +166,7 @@ int ward_add_portions(struct ward *ward)
     return 0;
 }
 
-void ward_count_from_birth(struct ward *ward)
+void ward_count_from_creation(struct ward *ward)
 {
     ward->strangers = 0;
     for (struct feed feed = {0}; ward->is_watched && feed_next(&feed, ward);)
@@ -175,10 +175,10 @@ void ward_count_from_birth(struct ward *ward)
 
 void ward_stop_portions(struct ward *ward)
 {
-    struct meter *meter = ward->lease->broker->meter;
+    struct bpf_counter *bpf_counter = ward->lease->broker->bpf_counter;
 
     if (ward->is_watched)
-        meter->ops->unwatch(meter, ward->cgroup);
+        bpf_counter->ops->unwatch(bpf_counter, ward->cgroup);
     ward->is_watched = false;
 }
 
@@ -192,7 +192,7 @@ void ward_account_portions(struct ward *ward)
 
 static void portions_look(struct lease *lease, bool credit)
 {
-    if (!lease->is_metered)
+    if (!lease->uses_bpf)
         return;
     lease_flush(lease);
     list_each(ward, &lease->wards, struct ward, link)
@@ -201,9 +201,9 @@ static void portions_look(struct lease *lease, bool credit)
 
 void portions_account(struct lease *lease, uint64_t epoch)
 {
-    if (lease->metered_epoch != epoch)
+    if (lease->bpf_epoch != epoch)
         portions_look(lease, true);
-    lease->metered_epoch = epoch;
+    lease->bpf_epoch = epoch;
 }
 
 void portions_rebase(struct lease *lease)
@@ -218,31 +218,31 @@ void portions_zero(struct lease *lease)
             feed.portion->tally = (struct tally){0};
 }
 
-void ward_unmeter_cpu(struct ward *ward, int cpu)
+void ward_leave_bpf_on_cpu(struct ward *ward, int cpu)
 {
     const struct lease *lease = ward->lease;
 
-    lease->broker->meter->ops->flush(lease->broker->meter, cpu, 0, 0);
-    const struct meter_reading *readings = ward_look(ward, true);
+    lease->broker->bpf_counter->ops->flush(lease->broker->bpf_counter, cpu, 0, 0);
+    const struct bpf_counter_reading *readings = ward_look(ward, true);
     for (size_t s = 0; s < lease->n_stakes; s++) {
         struct place *place = stake_find_place(lease->stakes[s], cpu);
 
         if (place)
-            place->is_unmetered = true;
+            place->has_left_bpf = true;
     }
     if (!readings)
         return;
-    ward->unmetered_at = readings[cpu].time;
+    ward->time_at_leaving_bpf = readings[cpu].time;
     ward_take(ward, readings, false);
 }
 
-void ward_check_unmetered(struct ward *ward, int cpu)
+void ward_check_after_leaving_bpf(struct ward *ward, int cpu)
 {
-    struct meter *meter = ward->lease->broker->meter;
+    struct bpf_counter *bpf_counter = ward->lease->broker->bpf_counter;
 
-    meter->ops->flush(meter, cpu, 0, 0);
-    const struct meter_reading *readings = meter->ops->read(meter, ward->cgroup);
-    if (!readings || readings[cpu].time != ward->unmetered_at)
+    bpf_counter->ops->flush(bpf_counter, cpu, 0, 0);
+    const struct bpf_counter_reading *readings = bpf_counter->ops->read(bpf_counter, ward->cgroup);
+    if (!readings || readings[cpu].time != ward->time_at_leaving_bpf)
         gaps_add(&ward->gaps, ward->lease, PMUC_GAP_CGROUP_LATE);
 }
 

@@ -22,7 +22,7 @@ struct portion {
 int ward_add_portions(struct ward *ward);
 
 /* Takes in what the meter counted before that, since the cgroup was made. */
-void ward_count_from_birth(struct ward *ward);
+void ward_count_from_creation(struct ward *ward);
 
 /* The meter lets go of its cgroup; the tallies stay. */
 void ward_stop_portions(struct ward *ward);
@@ -34,10 +34,10 @@ void portions_rebase(struct lease *lease);
 void portions_zero(struct lease *lease);
 
 /* Settles the account, and leaves a CPU out of it from then on. */
-void ward_unmeter_cpu(struct ward *ward, int cpu);
+void ward_leave_bpf_on_cpu(struct ward *ward, int cpu);
 
 /* Takes it as a gap if the cgroup has run on that CPU since. */
-void ward_check_unmetered(struct ward *ward, int cpu);
+void ward_check_after_leaving_bpf(struct ward *ward, int cpu);
 
 /* Adds its tallies to the lease's drafts. */
 void ward_draft_portions(const struct ward *ward);

@@ -24,15 +24,15 @@ static bool lease_evict_orphan(const struct lease *lease)
     return false;
 }
 
-int lease_set_charge(struct lease *lease, enum limit limit, size_t n, struct fault *fault)
+int lease_set_charge(struct lease *lease, enum limit limit, size_t n, struct errmsg *errmsg)
 {
     const size_t old = lease->charges[limit];
 
     if (n < old)
         ledger_refund(lease->ledger, limit, old - n);
-    int error = n > old ? ledger_charge(lease->ledger, limit, n - old, fault) : 0;
+    int error = n > old ? ledger_charge(lease->ledger, limit, n - old, errmsg) : 0;
     while (error && (limit == LIMIT_LEASES || limit == LIMIT_MEMORY) && lease_evict_orphan(lease))
-        error = ledger_charge(lease->ledger, limit, n - old, fault);
+        error = ledger_charge(lease->ledger, limit, n - old, errmsg);
     if (!error)
         lease->charges[limit] = n;
     return error;
@@ -75,10 +75,10 @@ static size_t pool_firm_peak(const struct pool *pool, const struct lease *newest
     return cpu_wide + chains[0] + chains[1];
 }
 
-int lease_check_pinned(const struct lease *lease, struct fault *fault)
+int lease_check_pinned(const struct lease *lease, struct errmsg *errmsg)
 {
     const struct broker *broker = lease->broker;
-    const size_t limit = lease->ledger->allowances[LIMIT_PINNED].limit;
+    const size_t limit = lease->ledger->budgets[LIMIT_PINNED].limit;
     size_t core = 0, others = 0;
 
     if (limit >= (size_t)UNLIMITED ||
@@ -92,16 +92,17 @@ int lease_check_pinned(const struct lease *lease, struct fault *fault)
             others += pool_firm_peak(broker->pools[p], lease);
     }
     const size_t peak = (core + others + 99) / 100;
-    if (peak > limit && fault)
-        fault_write(fault,
-                    "over quota: uid %u may have %zu pinned counters on a CPU (%s), and this would "
-                    "make %zu; release some, or ask the admin to raise it",
-                    lease->ledger->uid, limit, limit_key(LIMIT_PINNED), peak);
+    if (peak > limit && errmsg)
+        errmsg_write(
+            errmsg,
+            "over quota: uid %u may have %zu pinned counters on a CPU (%s), and this would "
+            "make %zu; release some, or ask the admin to raise it",
+            lease->ledger->uid, limit, limit_key(LIMIT_PINNED), peak);
     return peak > limit ? -EDQUOT : 0;
 }
 
 /* A shared group is charged to everyone, since it may outlive the lease that opened it. */
-static int lease_charge_shared(struct lease *lease, struct fault *fault)
+static int lease_charge_shared(struct lease *lease, struct errmsg *errmsg)
 {
     struct ledger *ledger = lease->ledger;
     size_t n = 0;
@@ -113,11 +114,11 @@ static int lease_charge_shared(struct lease *lease, struct fault *fault)
                      cpuset_count(&lease->stakes[s]->bid.cpus);
     if (n > lease->shared_descriptors &&
         ledger->shared_descriptors - lease->shared_descriptors + n > ledger_shared_limit(ledger)) {
-        if (fault)
-            fault_write(fault,
-                        "over quota: one user's CPU-wide events may take %zu of the broker's "
-                        "descriptors; ask for fewer events or CPUs",
-                        ledger_shared_limit(ledger));
+        if (errmsg)
+            errmsg_write(errmsg,
+                         "over quota: one user's CPU-wide events may take %zu of the broker's "
+                         "descriptors; ask for fewer events or CPUs",
+                         ledger_shared_limit(ledger));
         return -EDQUOT;
     }
     ledger->shared_descriptors += n - lease->shared_descriptors;
@@ -135,11 +136,11 @@ static size_t lease_memory(const struct lease *lease)
              lease_rows_per_event(lease) * (sizeof(struct pmuc_count) + sizeof(struct draft))) +
         lease->n_wards *
             (sizeof(struct ward) + sizeof(struct cgroup) +
-             (lease->is_metered
-                  ? sizeof(struct meter_reading) * cpuset_count(&lease->broker->pmu->possible_cpus)
-                  : 0) +
+             (lease->uses_bpf ? sizeof(struct bpf_counter_reading) *
+                                    cpuset_count(&lease->broker->pmu->possible_cpus)
+                              : 0) +
              lease->events.n_events * lease_rows_per_event(lease) *
-                 (sizeof(struct pmuc_count) + (lease->is_metered ? sizeof(struct portion) : 0)));
+                 (sizeof(struct pmuc_count) + (lease->uses_bpf ? sizeof(struct portion) : 0)));
 
     for (size_t s = 0; s < lease->n_stakes; s++) {
         const struct stake *stake = lease->stakes[s];
@@ -155,13 +156,13 @@ static size_t lease_memory(const struct lease *lease)
     return bytes;
 }
 
-int lease_charge_memory(struct lease *lease, struct fault *fault)
+int lease_charge_memory(struct lease *lease, struct errmsg *errmsg)
 {
-    return lease_set_charge(lease, LIMIT_MEMORY, lease_memory(lease), fault);
+    return lease_set_charge(lease, LIMIT_MEMORY, lease_memory(lease), errmsg);
 }
 
 /* All of these make every plan slower, and everyone waits for a plan. */
-static int stake_check_complexity(const struct stake *stake, struct fault *fault)
+static int stake_check_complexity(const struct stake *stake, struct errmsg *errmsg)
 {
     unsigned relatives = 0, cgroups = 0;
 
@@ -173,44 +174,45 @@ static int stake_check_complexity(const struct stake *stake, struct fault *fault
                      bid_descends_from(&other->bid, &stake->bid);
     }
     if (cgroups > CGROUP_BIDS_MAX)
-        return fault_set(fault, -EDQUOT,
-                         "over quota: the kernel's events count at most %d cgroups for one user on "
-                         "%s; ask for fewer",
-                         CGROUP_BIDS_MAX, stake->pool->name);
+        return errmsg_set(
+            errmsg, -EDQUOT,
+            "over quota: the kernel's events count at most %d cgroups for one user on "
+            "%s; ask for fewer",
+            CGROUP_BIDS_MAX, stake->pool->name);
     if (relatives > NESTED_MAX)
-        return fault_set(fault, -EDQUOT,
-                         "over quota: %d leases of yours already count this task; put the events "
-                         "in fewer leases",
-                         NESTED_MAX);
+        return errmsg_set(errmsg, -EDQUOT,
+                          "over quota: %d leases of yours already count this task; put the events "
+                          "in fewer leases",
+                          NESTED_MAX);
     return 0;
 }
 
-int lease_check_complexity(const struct lease *lease, size_t first, struct fault *fault)
+int lease_check_complexity(const struct lease *lease, size_t first, struct errmsg *errmsg)
 {
     for (size_t s = first; lease->owner.is_limited && s < lease->n_stakes; s++)
-        if (lease->stakes[s]->pool && stake_check_complexity(lease->stakes[s], fault) < 0)
+        if (lease->stakes[s]->pool && stake_check_complexity(lease->stakes[s], errmsg) < 0)
             return -EDQUOT;
     return 0;
 }
 
-int lease_charge_stakes(struct lease *lease, size_t first, struct fault *fault)
+int lease_charge_stakes(struct lease *lease, size_t first, struct errmsg *errmsg)
 {
-    int error = lease_check_complexity(lease, first, fault);
+    int error = lease_check_complexity(lease, first, errmsg);
 
     if (!error)
-        error = first < lease->n_stakes ? lease_check_pinned(lease, fault) : 0;
+        error = first < lease->n_stakes ? lease_check_pinned(lease, errmsg) : 0;
     if (!error)
-        error = lease_charge_shared(lease, fault);
-    return error ? error : lease_charge_memory(lease, fault);
+        error = lease_charge_shared(lease, errmsg);
+    return error ? error : lease_charge_memory(lease, errmsg);
 }
 
-int lease_charge_target(struct lease *lease, size_t n_tasks, struct fault *fault)
+int lease_charge_target(struct lease *lease, size_t n_tasks, struct errmsg *errmsg)
 {
     /* A broker that cannot watch whole CPUs takes records from each thread, on each CPU. */
-    const size_t roster_cpus =
+    const size_t live_tasks_cpus =
         lease->broker->tasks->sees_execs
             ? 0
-            : cpuset_count(&lease->broker->online_cpus) * lease_needs_roster(lease);
+            : cpuset_count(&lease->broker->online_cpus) * lease_needs_live_tasks(lease);
 
     const size_t rings = request_samples(&lease->request) ? 2 * cpuset_count(&lease->cpus) : 0;
 
@@ -222,9 +224,9 @@ int lease_charge_target(struct lease *lease, size_t n_tasks, struct fault *fault
      */
     const size_t watches = lease_ends_with_target(lease) ? 0 : 2 + n_tasks;
 
-    return lease_set_charge(lease, LIMIT_DESCRIPTORS,
-                            rings + traces + watches + (n_tasks ? (n_tasks + 1) * roster_cpus : 0),
-                            fault);
+    return lease_set_charge(
+        lease, LIMIT_DESCRIPTORS,
+        rings + traces + watches + (n_tasks ? (n_tasks + 1) * live_tasks_cpus : 0), errmsg);
 }
 
 uint64_t lease_time_limit(const struct lease *lease)

@@ -21,61 +21,61 @@ static size_t ledger_live_charges(const struct broker *broker, const struct ledg
     return used;
 }
 
-static int lease_check_quotas(const struct lease *lease, struct fault *fault)
+static int lease_check_quotas(const struct lease *lease, struct errmsg *errmsg)
 {
     static const enum limit amounts[] = {LIMIT_LEASES, LIMIT_DESCRIPTORS, LIMIT_MEMORY};
 
     for (size_t i = 0; i < sizeof amounts / sizeof *amounts; i++) {
-        const struct allowance *allowance = &lease->ledger->allowances[amounts[i]];
+        const struct budget *budget = &lease->ledger->budgets[amounts[i]];
 
-        if (allowance->used <= allowance->limit)
+        if (budget->used <= budget->limit)
             continue;
         /* Ending a lease does not refund these, which it keeps until it is released. */
         const size_t used = amounts[i] == LIMIT_LEASES || amounts[i] == LIMIT_MEMORY
                                 ? ledger_live_charges(lease->broker, lease->ledger, amounts[i])
-                                : allowance->used;
-        if (used > allowance->limit &&
-            (lease->charges[amounts[i]] || amounts[i] == LIMIT_DESCRIPTORS))
-            return fault_set(fault, -EDQUOT, "uid %u is over the new %s of %zu", lease->owner.uid,
-                             limit_key(amounts[i]), allowance->limit);
+                                : budget->used;
+        if (used > budget->limit && (lease->charges[amounts[i]] || amounts[i] == LIMIT_DESCRIPTORS))
+            return errmsg_set(errmsg, -EDQUOT, "uid %u is over the new %s of %zu", lease->owner.uid,
+                              limit_key(amounts[i]), budget->limit);
     }
-    return lease_check_pinned(lease, fault);
+    return lease_check_pinned(lease, errmsg);
 }
 
-static int lease_check_still_allowed(struct lease *lease, unsigned old_rights, struct fault *fault)
+static int lease_check_still_allowed(struct lease *lease, unsigned old_rights,
+                                     struct errmsg *errmsg)
 {
     if (cpuset_overlaps(&lease->cpus, &lease->broker->settings->excluded_cpus))
-        return fault_set(fault, -EACCES, "it uses CPUs that are now excluded");
-    int error = policy_check_request(&lease->owner, &lease->request, fault);
+        return errmsg_set(errmsg, -EACCES, "it uses CPUs that are now excluded");
+    int error = policy_check_request(&lease->owner, &lease->request, errmsg);
     if (!error)
-        error = policy_recheck(lease, fault);
+        error = policy_recheck(lease, errmsg);
     if (!error)
-        error = lease_check_sampling(lease, fault);
+        error = lease_check_sampling(lease, errmsg);
     if (!error)
-        error = lease_check_trace(lease, fault);
+        error = lease_check_trace(lease, errmsg);
     if (!error && lease->sampler &&
         (old_rights & ~lease->owner.rights & (RIGHT_KERNEL | RIGHT_ANY_TASK | RIGHT_ANY_CGROUP)))
         error =
-            fault_set(fault, -EACCES, "its samples were screened for rights that uid %u has lost",
-                      lease->owner.uid);
+            errmsg_set(errmsg, -EACCES, "its samples were screened for rights that uid %u has lost",
+                       lease->owner.uid);
     if (!error && lease->target && (old_rights & ~lease->owner.rights & RIGHT_ANY_TASK))
-        error = lease_recheck_target(lease, fault);
-    if (!error && lease->grove && (old_rights & ~lease->owner.rights & RIGHT_ANY_CGROUP))
-        error = lease_recheck_grove(lease, fault);
-    return error ? error : lease_check_quotas(lease, fault);
+        error = lease_recheck_target(lease, errmsg);
+    if (!error && lease->cgroup_set && (old_rights & ~lease->owner.rights & RIGHT_ANY_CGROUP))
+        error = lease_recheck_cgroup_set(lease, errmsg);
+    return error ? error : lease_check_quotas(lease, errmsg);
 }
 
 static void lease_follow_settings(struct lease *lease)
 {
     const struct broker *broker = lease->broker;
     const unsigned old_rights = lease->owner.rights;
-    struct fault cause, reason;
+    struct errmsg cause, reason;
 
     rules_assign(broker->settings, &broker->gate, cpuset_count(&broker->online_cpus),
                  &lease->owner);
     ledger_follow(lease->ledger, &lease->owner);
     if (lease_check_still_allowed(lease, old_rights, &cause) < 0) {
-        fault_write(&reason, "the new configuration ends the lease: %s", cause.text);
+        errmsg_write(&reason, "the new configuration ends the lease: %s", cause.text);
         lease_end(lease, RECLAIM_POLICY, reason.text);
         return;
     }

@@ -35,7 +35,7 @@ uint16_t stake_filter(const struct stake *stake)
     return filter;
 }
 
-void fault_append_filter(struct fault *fault, uint16_t filter)
+void errmsg_append_filter(struct errmsg *errmsg, uint16_t filter)
 {
     static const struct {
         uint16_t bit;
@@ -56,7 +56,7 @@ void fault_append_filter(struct fault *fault, uint16_t filter)
 
     for (size_t w = 0; w < COUNT_OF(words); w++) {
         if (filter & words[w].bit) {
-            fault_append(fault, "%s%s", separator, words[w].name);
+            errmsg_append(errmsg, "%s%s", separator, words[w].name);
             separator = ",";
         }
     }

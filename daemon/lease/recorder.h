@@ -16,7 +16,7 @@ bool pool_has_recorder(struct pool *pool);
 uint16_t stake_filter(const struct stake *stake);
 
 /* Appends a filter as `pmuctl record -j` spells it. */
-void fault_append_filter(struct fault *fault, uint16_t filter);
+void errmsg_append_filter(struct errmsg *errmsg, uint16_t filter);
 
 /*
  * Raises a stake that records branches, with no entry left over from before its turn. What cannot

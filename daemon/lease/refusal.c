@@ -13,25 +13,25 @@ enum {
     HOLDERS_NAMED = 4,
 };
 
-static void fault_name_holder(struct fault *fault, const struct stake *holder)
+static void errmsg_name_holder(struct errmsg *errmsg, const struct stake *holder)
 {
     const struct lease *lease = holder->lease;
     const unsigned counters = stake_counters(holder);
 
-    fault_append(fault, "; lease %" PRIu64 " (pid %d, %s, uid %u) ", lease->id, lease->owner.pid,
-                 lease->owner.command, lease->owner.uid);
+    errmsg_append(errmsg, "; lease %" PRIu64 " (pid %d, %s, uid %u) ", lease->id, lease->owner.pid,
+                  lease->owner.command, lease->owner.uid);
     if (holder->bid.standing == BID_QUEUED)
-        fault_append(fault, "is queued for %u", counters);
+        errmsg_append(errmsg, "is queued for %u", counters);
     else if (holder->bid.mode == BID_FLEXIBLE)
-        fault_append(fault, "is guaranteed %u%% of %u", holder->bid.min_share, counters);
+        errmsg_append(errmsg, "is guaranteed %u%% of %u", holder->bid.min_share, counters);
     else if (holder->bid.claims->load.holds_fixed &&
              holder->pool->constraints.model.n_constraints > 1)
-        fault_append(fault, "holds %u and the fixed ones", counters);
+        errmsg_append(errmsg, "holds %u and the fixed ones", counters);
     else
-        fault_append(fault, "holds %u", counters);
+        errmsg_append(errmsg, "holds %u", counters);
 }
 
-static void fault_name_holders(struct fault *fault, const struct stake *stake)
+static void errmsg_name_holders(struct errmsg *errmsg, const struct stake *stake)
 {
     const struct identity *asker = &stake->lease->owner;
     unsigned named = 0, others = 0, others_counters = 0;
@@ -40,7 +40,7 @@ static void fault_name_holders(struct fault *fault, const struct stake *stake)
         if (!holder->bid.blamed)
             continue;
         if (named < HOLDERS_NAMED && identity_may_see(asker, holder->lease)) {
-            fault_name_holder(fault, holder);
+            errmsg_name_holder(errmsg, holder);
             named++;
         } else {
             others++;
@@ -48,9 +48,9 @@ static void fault_name_holders(struct fault *fault, const struct stake *stake)
         }
     }
     if (others)
-        fault_append(fault, "; %u %s %s %u", others,
-                     named == HOLDERS_NAMED ? "more" : "other users'",
-                     others == 1 ? "lease holds" : "leases hold", others_counters);
+        errmsg_append(errmsg, "; %u %s %s %u", others,
+                      named == HOLDERS_NAMED ? "more" : "other users'",
+                      others == 1 ? "lease holds" : "leases hold", others_counters);
 }
 
 /* Whether the watchdog is in the way: what is wanted would fit without it, or it has a general
@@ -71,16 +71,16 @@ static bool verdict_blames_watchdog(const struct verdict *verdict, const struct 
     return *is_only_cause || watchdog == UNCONSTRAINED;
 }
 
-static void fault_name_outsiders(struct fault *fault, const struct pool *pool, int cpu,
-                                 bool blames_watchdog)
+static void errmsg_name_outsiders(struct errmsg *errmsg, const struct pool *pool, int cpu,
+                                  bool blames_watchdog)
 {
     struct taken taken = pool->outside[cpu];
     const int watchdog = pool_find_watchdog(pool, &taken);
     unsigned counters = 0, registers = 0;
 
     if (blames_watchdog)
-        fault_append(fault, "; the NMI watchdog holds %s (" WATCHDOG_ADVICE ")",
-                     watchdog > 0 ? "a fixed counter that these events could use" : "1");
+        errmsg_append(errmsg, "; the NMI watchdog holds %s (" WATCHDOG_ADVICE ")",
+                      watchdog > 0 ? "a fixed counter that these events could use" : "1");
     if (watchdog >= 0)
         taken.events[watchdog]--;
     for (unsigned c = 0; c < CONSTRAINTS_MAX; c++)
@@ -88,12 +88,12 @@ static void fault_name_outsiders(struct fault *fault, const struct pool *pool, i
     for (unsigned r = 0; r < REGISTER_SETS_MAX; r++)
         registers += taken.registers[r];
     if (counters)
-        fault_append(fault, "; something outside the broker holds %u", counters);
+        errmsg_append(errmsg, "; something outside the broker holds %u", counters);
     if (registers)
-        fault_append(fault, ", and %u of the extra registers", registers);
+        errmsg_append(errmsg, ", and %u of the extra registers", registers);
 }
 
-static void fault_name_settings(struct fault *fault, const struct pool *pool, int cpu)
+static void errmsg_name_settings(struct errmsg *errmsg, const struct pool *pool, int cpu)
 {
     const bool is_halved = pool->source->has_smt_erratum && !pool->overridden;
     unsigned headroom = 0, unused = 0;
@@ -107,13 +107,14 @@ static void fault_name_settings(struct fault *fault, const struct pool *pool, in
         }
     }
     if (is_halved)
-        fault_append(fault, "; an erratum of this CPU takes %u while SMT is on", unused);
+        errmsg_append(errmsg, "; an erratum of this CPU takes %u while SMT is on", unused);
     if (headroom || (unused && !is_halved))
-        fault_append(fault, "; the configuration keeps %u free%s",
-                     headroom + (is_halved ? 0 : unused),
-                     headroom && pool->constraints.model.n_constraints > 1 ? " for any event" : "");
+        errmsg_append(
+            errmsg, "; the configuration keeps %u free%s", headroom + (is_halved ? 0 : unused),
+            headroom && pool->constraints.model.n_constraints > 1 ? " for any event" : "");
     if (pool->market.floor)
-        fault_append(fault, "; the configuration keeps %u for flexible leases", pool->market.floor);
+        errmsg_append(errmsg, "; the configuration keeps %u for flexible leases",
+                      pool->market.floor);
 }
 
 static bool pool_has_blamed(const struct pool *pool)
@@ -148,49 +149,49 @@ static const struct stake *stake_find_other_filter(const struct stake *stake, bo
 }
 
 static int stake_explain_recorder(const struct stake *stake, const struct stake *holder,
-                                  const struct cpuset *cpus, struct fault *fault)
+                                  const struct cpuset *cpus, struct errmsg *errmsg)
 {
     const struct lease *lease = holder->lease;
     const bool may_see = identity_may_see(&stake->lease->owner, lease);
     const bool has_filter = stake_filter(holder) < FILTER_HELD;
     struct cpuset_text text;
 
-    fault_write(fault, "the branch recorder on %s %.200s takes one filter at a time; ",
-                cpuset_count(cpus) > 1 ? "CPUs" : "CPU", cpuset_format(cpus, &text));
+    errmsg_write(errmsg, "the branch recorder on %s %.200s takes one filter at a time; ",
+                 cpuset_count(cpus) > 1 ? "CPUs" : "CPU", cpuset_format(cpus, &text));
     if (may_see)
-        fault_append(fault, "lease %" PRIu64 " (pid %d, %s, uid %u) ", lease->id, lease->owner.pid,
-                     lease->owner.command, lease->owner.uid);
+        errmsg_append(errmsg, "lease %" PRIu64 " (pid %d, %s, uid %u) ", lease->id,
+                      lease->owner.pid, lease->owner.command, lease->owner.uid);
     else
-        fault_append(fault, "another user's lease ");
+        errmsg_append(errmsg, "another user's lease ");
     if (holder->bid.standing == BID_QUEUED)
-        fault_append(fault, "is queued for it");
+        errmsg_append(errmsg, "is queued for it");
     else if (holder->bid.mode == BID_FLEXIBLE)
-        fault_append(fault, "is guaranteed %u%% of it", holder->bid.min_share);
+        errmsg_append(errmsg, "is guaranteed %u%% of it", holder->bid.min_share);
     else
-        fault_append(fault, "holds it");
+        errmsg_append(errmsg, "holds it");
     if (has_filter) {
-        fault_append(fault, " with %s", may_see ? "the filter " : "a different filter");
-        fault_append_filter(fault, may_see ? stake_filter(holder) : 0);
+        errmsg_append(errmsg, " with %s", may_see ? "the filter " : "a different filter");
+        errmsg_append_filter(errmsg, may_see ? stake_filter(holder) : 0);
     }
-    fault_append(fault, "; %swait for it",
-                 has_filter && stake->bid.mode != BID_HOLD ? "use the same filter, or " : "");
+    errmsg_append(errmsg, "; %swait for it",
+                  has_filter && stake->bid.mode != BID_HOLD ? "use the same filter, or " : "");
     if (stake->bid.mode == BID_FLEXIBLE)
-        fault_append(fault, ", or ask for a smaller minimum share");
+        errmsg_append(errmsg, ", or ask for a smaller minimum share");
     else if (stake->bid.mode == BID_PINNED && !(stake_filter(stake) & PMUC_BRANCH_CALL_STACK))
-        fault_append(fault, ", or make the lease flexible");
+        errmsg_append(errmsg, ", or make the lease flexible");
     return -EBUSY;
 }
 
-static int stake_explain_trace_refusal(const struct stake *stake, struct fault *fault)
+static int stake_explain_trace_refusal(const struct stake *stake, struct errmsg *errmsg)
 {
-    fault_write(fault, "%s has one owner at a time, on all CPUs", stake->pool->name);
-    fault_name_holders(fault, stake);
-    fault_append(fault, "; wait for it");
+    errmsg_write(errmsg, "%s has one owner at a time, on all CPUs", stake->pool->name);
+    errmsg_name_holders(errmsg, stake);
+    errmsg_append(errmsg, "; wait for it");
     return -EBUSY;
 }
 
 int stake_explain_refusal(const struct stake *stake, const struct verdict *verdict,
-                          struct fault *fault)
+                          struct errmsg *errmsg)
 {
     const struct pool *pool = stake->pool;
     const bool is_flexible = stake->bid.mode == BID_FLEXIBLE;
@@ -203,49 +204,49 @@ int stake_explain_refusal(const struct stake *stake, const struct verdict *verdi
     struct cpuset_text text;
 
     if (pool->kind == POOL_TRACE && !verdict->hopeless)
-        return stake_explain_trace_refusal(stake, fault);
+        return stake_explain_trace_refusal(stake, errmsg);
     if (cpuset_overlaps(&cpus, &pool->broker->online_cpus))
         cpuset_intersect(&cpus, &pool->broker->online_cpus);
     if (verdict->hopeless && stake_filter(stake) == FILTER_CLASH)
-        return fault_set(fault, -EBUSY,
-                         "the branch recorder takes one filter at a time, and these events count "
-                         "at different levels; give the filter its own (u, k or both)");
+        return errmsg_set(errmsg, -EBUSY,
+                          "the branch recorder takes one filter at a time, and these events count "
+                          "at different levels; give the filter its own (u, k or both)");
     const struct stake *holder = stake_find_other_filter(stake, wanted <= verdict->free);
     if (holder)
-        return stake_explain_recorder(stake, holder, &cpus, fault);
+        return stake_explain_recorder(stake, holder, &cpus, errmsg);
     const bool is_blind_hold = stake->lease->request.mode == PMUC_HOLD &&
                                !stake->lease->events.n_events && wanted <= verdict->free &&
                                pool->constraints.model.n_constraints > 1;
 
-    fault_write(fault, "not enough %s counters on %s %.200s: ", pool->name,
-                cpuset_count(&cpus) > 1 ? "CPUs" : "CPU", cpuset_format(&cpus, &text));
+    errmsg_write(errmsg, "not enough %s counters on %s %.200s: ", pool->name,
+                 cpuset_count(&cpus) > 1 ? "CPUs" : "CPU", cpuset_format(&cpus, &text));
     if (is_group)
-        fault_append(fault, "a group of %u wanted", wanted);
+        errmsg_append(errmsg, "a group of %u wanted", wanted);
     else if (is_flexible)
-        fault_append(fault, "%u%% of %u wanted", stake->bid.min_share, wanted);
+        errmsg_append(errmsg, "%u%% of %u wanted", stake->bid.min_share, wanted);
     else
-        fault_append(fault, "%u wanted", wanted);
-    fault_append(fault, ", %u %s of %u", verdict->free, verdict->hopeless ? "to be had" : "free",
-                 pool->constraints.model.counters);
+        errmsg_append(errmsg, "%u wanted", wanted);
+    errmsg_append(errmsg, ", %u %s of %u", verdict->free, verdict->hopeless ? "to be had" : "free",
+                  pool->constraints.model.counters);
     if (is_blind_hold)
-        fault_append(fault,
-                     ", but a hold for any events also needs each fixed counter, and as many of "
-                     "the constrained counters and extra registers");
+        errmsg_append(errmsg,
+                      ", but a hold for any events also needs each fixed counter, and as many of "
+                      "the constrained counters and extra registers");
     else if (wanted <= verdict->free && (!is_flexible || is_group))
-        fault_append(fault, ", but not the ones that these events can use, or not all the time");
-    fault_name_holders(fault, stake);
+        errmsg_append(errmsg, ", but not the ones that these events can use, or not all the time");
+    errmsg_name_holders(errmsg, stake);
     if (!pool->overridden)
-        fault_name_outsiders(fault, pool, cpuset_next(&verdict->short_cpus, -1), blames_watchdog);
-    fault_name_settings(fault, pool, cpuset_next(&cpus, -1));
+        errmsg_name_outsiders(errmsg, pool, cpuset_next(&verdict->short_cpus, -1), blames_watchdog);
+    errmsg_name_settings(errmsg, pool, cpuset_next(&cpus, -1));
     if (is_blind_hold)
-        fault_append(fault, "; name the tool's events (pmuctl hold -e), or wait for room");
+        errmsg_append(errmsg, "; name the tool's events (pmuctl hold -e), or wait for room");
     else if (is_group)
-        fault_append(fault, "; split the group");
+        errmsg_append(errmsg, "; split the group");
     else if (is_flexible)
-        fault_append(fault, "; ask for a smaller minimum share");
+        errmsg_append(errmsg, "; ask for a smaller minimum share");
     else
-        fault_append(
-            fault, "; ask for fewer%s%s",
+        errmsg_append(
+            errmsg, "; ask for fewer%s%s",
             verdict->hopeless || (only_watchdog && !pool_has_blamed(pool)) ? "" : ", wait for room",
             stake->bid.mode == BID_PINNED ? ", or make the lease flexible" : "");
     return -EBUSY;

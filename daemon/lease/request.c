@@ -93,7 +93,7 @@ static const char *request_find_flaw(const struct pmuc_request *request, bool is
     return flaw ? flaw : request_find_sampling_flaw(request);
 }
 
-static int lease_choose_cpus(struct lease *lease, const char *list, struct fault *fault)
+static int lease_choose_cpus(struct lease *lease, const char *list, struct errmsg *errmsg)
 {
     const struct broker *broker = lease->broker;
     const bool has_task = request_has_task(&lease->request);
@@ -101,19 +101,20 @@ static int lease_choose_cpus(struct lease *lease, const char *list, struct fault
 
     lease->cpus = broker->usable_cpus;
     if (*list && (cpuset_parse(&lease->cpus, list) < 0 || cpuset_is_empty(&lease->cpus)))
-        return fault_set(fault, -EINVAL, "'%.100s' is not a list of CPUs such as 0,4-7", list);
+        return errmsg_set(errmsg, -EINVAL, "'%.100s' is not a list of CPUs such as 0,4-7", list);
 
     struct cpuset bad = lease->cpus;
     cpuset_subtract(&bad, &broker->usable_cpus);
     if (cpuset_overlaps(&bad, &broker->settings->excluded_cpus))
-        return fault_set(fault, -EACCES,
-                         "the broker is configured never to touch some of CPUs %.200s; choose from "
-                         "%.200s",
-                         cpuset_format(&bad, &text), cpuset_format(&broker->usable_cpus, &usable));
+        return errmsg_set(
+            errmsg, -EACCES,
+            "the broker is configured never to touch some of CPUs %.200s; choose from "
+            "%.200s",
+            cpuset_format(&bad, &text), cpuset_format(&broker->usable_cpus, &usable));
     if (!cpuset_is_empty(&bad) || cpuset_is_empty(&lease->cpus))
-        return fault_set(fault, -EINVAL,
-                         "CPU %.200s is offline or does not exist; choose from %.200s",
-                         cpuset_format(&bad, &text), cpuset_format(&broker->usable_cpus, &usable));
+        return errmsg_set(errmsg, -EINVAL,
+                          "CPU %.200s is offline or does not exist; choose from %.200s",
+                          cpuset_format(&bad, &text), cpuset_format(&broker->usable_cpus, &usable));
 
     /* An inherited event can have a ring only if it is bound to a CPU. */
     lease->by_cpu = has_task && (*list || request_samples(&lease->request) || lease_traces(lease) ||
@@ -125,7 +126,7 @@ static int lease_choose_cpus(struct lease *lease, const char *list, struct fault
 }
 
 /* Debug registers and the recorder's wipers are opened at each turn, on the tasks then alive. */
-bool lease_needs_roster(const struct lease *lease)
+bool lease_needs_live_tasks(const struct lease *lease)
 {
     return (lease->request.mode == PMUC_FLEXIBLE || (lease->request.flags & PMUC_PREEMPTIBLE)) &&
            (lease_uses_debug_registers(lease) || lease->request.branch_filter);
@@ -146,7 +147,7 @@ static bool lease_may_use_pool(const struct lease *lease)
     return lease->request.mode == PMUC_HOLD;
 }
 
-static int lease_find_target(struct lease *lease, int pidfd, struct fault *fault)
+static int lease_find_target(struct lease *lease, int pidfd, struct errmsg *errmsg)
 {
     const struct pmuc_request *request = &lease->request;
     const struct identity *owner = &lease->owner;
@@ -154,9 +155,10 @@ static int lease_find_target(struct lease *lease, int pidfd, struct fault *fault
     const bool is_thread = request->scope == PMUC_THREAD;
 
     if (request->pid && pidfd < 0 && !owner->shares_pids)
-        return fault_set(fault, -EINVAL,
-                         "a client in another pid namespace must send a pidfd of its target; allow "
-                         "it the pidfd_open system call");
+        return errmsg_set(
+            errmsg, -EINVAL,
+            "a client in another pid namespace must send a pidfd of its target; allow "
+            "it the pidfd_open system call");
     const struct target_spec spec = {
         .pidfd = request->pid ? pidfd : -1,
         .pid = request->pid ? request->pid : owner->pid,
@@ -167,14 +169,14 @@ static int lease_find_target(struct lease *lease, int pidfd, struct fault *fault
         .watch_end = !lease_ends_with_target(lease),
         .is_owner = lease_ends_with_target(lease),
         .may_nest = lease_may_use_pool(lease),
-        .roster = lease_needs_roster(lease),
+        .live_tasks = lease_needs_live_tasks(lease),
         .checked = !(owner->rights & RIGHT_ANY_TASK),
         .uid = owner->uid,
         .gid = owner->gid,
         .capabilities = owner->capabilities,
         .users = owner->users,
     };
-    const int error = tasks->ops->open(tasks, &spec, &lease->target, fault);
+    const int error = tasks->ops->open(tasks, &spec, &lease->target, errmsg);
 
     if (!error)
         lease->target->context = lease;
@@ -195,14 +197,14 @@ struct target_spec lease_tracer(const struct lease *lease)
     };
 }
 
-int lease_recheck_target(const struct lease *lease, struct fault *fault)
+int lease_recheck_target(const struct lease *lease, struct errmsg *errmsg)
 {
     struct tasks *tasks = lease->broker->tasks;
     struct target_spec spec = lease_tracer(lease);
     struct target *target;
 
     spec.pid = lease->target->pid;
-    const int error = tasks->ops->open(tasks, &spec, &target, fault);
+    const int error = tasks->ops->open(tasks, &spec, &target, errmsg);
 
     if (!error)
         tasks->ops->close(tasks, target);
@@ -210,28 +212,28 @@ int lease_recheck_target(const struct lease *lease, struct fault *fault)
 }
 
 bool request_awaits_pmu(const struct pmuc_request *request, const struct catalog *catalog,
-                        struct fault *fault)
+                        struct errmsg *errmsg)
 {
     static const char *const pools[] = {"", "core", "breakpoint_exec", RECORDER_NAME};
     AUTO(event_list_clear) struct event_list list = {0};
 
     if (*request->events)
-        return event_list_parse(&list, request->events, catalog, fault) < 0 && list.awaits_pmu;
+        return event_list_parse(&list, request->events, catalog, errmsg) < 0 && list.awaits_pmu;
     for (size_t p = 0; p < COUNT_OF(pools); p++)
         if (strcmp(request->hold_pmu, pools[p]) == 0)
             return false;
-    unknown_explain_pmu(request->hold_pmu, catalog, fault);
+    unknown_explain_pmu(request->hold_pmu, catalog, errmsg);
     return !catalog_find(catalog, request->hold_pmu);
 }
 
 int lease_describe(struct lease *lease, const struct pmuc_request *request, int fd,
-                   struct fault *fault)
+                   struct errmsg *errmsg)
 {
     const char *flaw = request_find_flaw(request, lease->client == &lease->broker->keeper);
     struct pmuc_request *own = &lease->request;
 
     if (flaw)
-        return fault_set(fault, -EINVAL, "bad request: %s", flaw);
+        return errmsg_set(errmsg, -EINVAL, "bad request: %s", flaw);
     *own = *request;
     own->cpus = strdup(or_empty(request->cpus));
     own->events = strdup(or_empty(request->events));
@@ -240,42 +242,42 @@ int lease_describe(struct lease *lease, const struct pmuc_request *request, int 
     own->cgroup = NULL;
     own->cgroup_pattern = strdup(or_empty(request->cgroup_pattern));
     if (!own->cpus || !own->events || !own->label || !own->hold_pmu || !own->cgroup_pattern)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     if (own->mode == PMUC_FLEXIBLE && !own->weight)
         own->weight = 1;
 
-    int error = policy_check_request(&lease->owner, own, fault);
+    int error = policy_check_request(&lease->owner, own, errmsg);
     if (!error && own->time_limit_ns > lease_time_limit(lease))
-        error = fault_set(
-            fault, -EDQUOT, "over quota: uid %u may have a lease for %.3f s (%s); ask for less",
+        error = errmsg_set(
+            errmsg, -EDQUOT, "over quota: uid %u may have a lease for %.3f s (%s); ask for less",
             lease->owner.uid, (double)lease_time_limit(lease) / 1e9, limit_key(LIMIT_LEASE_TIME));
     if (!error)
-        error = lease_set_charge(lease, LIMIT_LEASES, 1, fault);
+        error = lease_set_charge(lease, LIMIT_LEASES, 1, errmsg);
     lease->awaits_pmu = !error && own->lifetime == PMUC_STANDING &&
-                        request_awaits_pmu(own, lease->broker->catalog, fault);
+                        request_awaits_pmu(own, lease->broker->catalog, errmsg);
     if (lease->awaits_pmu)
         return 0;
     if (!error && *own->events)
-        error = event_list_parse(&lease->events, own->events, lease->broker->catalog, fault);
+        error = event_list_parse(&lease->events, own->events, lease->broker->catalog, errmsg);
     if (!error && !ARRAY_NEW(lease->notes, lease->events.n_events))
-        error = fault_no_memory(fault);
+        error = errmsg_no_memory(errmsg);
     if (!error)
-        error = lease_describe_trace(lease, fault);
+        error = lease_describe_trace(lease, errmsg);
     if (!error)
-        error = policy_check_events(lease, fault);
+        error = policy_check_events(lease, errmsg);
     if (!error)
-        error = lease_describe_sampling(lease, fault);
+        error = lease_describe_sampling(lease, errmsg);
     if (!error)
-        error = lease_choose_cpus(lease, own->cpus, fault);
+        error = lease_choose_cpus(lease, own->cpus, errmsg);
     if (!error)
-        error = lease_check_trace(lease, fault);
+        error = lease_check_trace(lease, errmsg);
     if (!error && (request_has_task(own) || lease_traces(lease)))
-        error = lease_charge_target(lease, 0, fault);
+        error = lease_charge_target(lease, 0, errmsg);
     if (!error && request_has_task(own))
-        error = lease_find_target(lease, fd, fault);
+        error = lease_find_target(lease, fd, errmsg);
     if (!error)
-        error = lease_check_inheritance(lease, fault);
+        error = lease_check_inheritance(lease, errmsg);
     if (!error && own->scope == PMUC_CGROUP)
-        error = lease_open_grove(lease, fd, fault);
+        error = lease_open_cgroup_set(lease, fd, errmsg);
     return error;
 }

@@ -16,10 +16,10 @@ static bool stake_sets_counters_aside(const struct stake *stake)
     const struct bid *bid = &stake->bid;
 
     return bid->mode == BID_HOLD || bid->min_share ||
-           (bid->mode == BID_PINNED && (stake->lease->is_metered || stake->pool->market.by_open));
+           (bid->mode == BID_PINNED && (stake->lease->uses_bpf || stake->pool->market.by_open));
 }
 
-int stake_spare_standing_leases(const struct stake *stake, bool *may_wait, struct fault *fault)
+int stake_spare_standing_leases(const struct stake *stake, bool *may_wait, struct errmsg *errmsg)
 {
     struct pool *pool = stake->pool;
     struct cpuset cpus = {0};
@@ -50,10 +50,11 @@ int stake_spare_standing_leases(const struct stake *stake, bool *may_wait, struc
     pool_invalidate(pool);
     pool->spared.counters = 0;
     if (error || verdict.admitted)
-        return error ? fault_no_memory(fault) : 0;
+        return error ? errmsg_no_memory(errmsg) : 0;
     *may_wait = !verdict.hopeless;
-    return fault_set(fault, -EBUSY,
-                     "not enough %s counters: the standing leases are due %u, which leaves %u; ask "
-                     "for fewer, or for a rule that allows 'displace'",
-                     pool->name, wanted, verdict.free);
+    return errmsg_set(
+        errmsg, -EBUSY,
+        "not enough %s counters: the standing leases are due %u, which leaves %u; ask "
+        "for fewer, or for a rule that allows 'displace'",
+        pool->name, wanted, verdict.free);
 }

@@ -104,7 +104,7 @@ int lease_make_rows(struct lease *lease)
                 .group = event->group,
                 .flags =
                     (cpu >= 0 && lease_counts_elsewhere(lease, e, cpu) ? PMUC_ROW_ELSEWHERE : 0U) |
-                    (lease_is_screened(lease) && !lease->is_metered ? PMUC_ROW_WITHHELD : 0U),
+                    (lease_sees_own_tasks_only(lease) && !lease->uses_bpf ? PMUC_ROW_WITHHELD : 0U),
                 .cgroup = lease->request.cgroup_pattern,
             };
             count_judge(&lease->rows[lease->n_rows - 1]);
@@ -280,7 +280,7 @@ void lease_read(struct lease *lease)
         troubled |= lease->stakes[s]->troubled;
     }
     lease_drain(lease);
-    if (lease->grove) {
+    if (lease->cgroup_set) {
         portions_account(lease, epoch);
         lease_audit(lease);
         lease_note_misses(lease);

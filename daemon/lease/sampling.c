@@ -11,7 +11,7 @@
 #include "daemon/lease/policy.h"
 #include "daemon/lease/tracing.h"
 #include "daemon/lease/ward.h"
-#include "daemon/stream/screen.h"
+#include "daemon/stream/sample_filter.h"
 
 enum {
     QUEUE_MIN = 64 << 10,
@@ -91,7 +91,7 @@ static void part_follow_to_ibs(struct event_part *part, const struct catalog *ca
     encoding->precise = 0;
 }
 
-int lease_describe_sampling(struct lease *lease, struct fault *fault)
+int lease_describe_sampling(struct lease *lease, struct errmsg *errmsg)
 {
     struct pmuc_request *request = &lease->request;
     bool has_core = false;
@@ -99,7 +99,7 @@ int lease_describe_sampling(struct lease *lease, struct fault *fault)
     if (!request_samples(request))
         return 0;
     if (!lease->broker->samplers)
-        return fault_set(fault, -EOPNOTSUPP, "this broker's machine takes no samples");
+        return errmsg_set(errmsg, -EOPNOTSUPP, "this broker's machine takes no samples");
     for (size_t e = 0; e < lease->events.n_events; e++) {
         const struct event *event = &lease->events.events[e];
 
@@ -107,10 +107,10 @@ int lease_describe_sampling(struct lease *lease, struct fault *fault)
             part->encoding.role = ROLE_SAMPLED;
             part_follow_to_ibs(part, lease->broker->catalog);
             if (part->source && part->source->kind == SOURCE_IBS && request->sample_period % 16)
-                return fault_set(fault, -EINVAL,
-                                 "%.200s is sampled by IBS, which needs a period that is a "
-                                 "multiple of 16",
-                                 event->name);
+                return errmsg_set(errmsg, -EINVAL,
+                                  "%.200s is sampled by IBS, which needs a period that is a "
+                                  "multiple of 16",
+                                  event->name);
             if (part->source && part->source->kind != SOURCE_CORE)
                 continue;
             part->encoding.branches =
@@ -119,15 +119,16 @@ int lease_describe_sampling(struct lease *lease, struct fault *fault)
         }
     }
     if (request->branch_filter && !has_core)
-        return fault_set(fault, -EINVAL,
-                         "branches are recorded by the core PMU; sample one of its events, such as "
-                         "cycles");
+        return errmsg_set(
+            errmsg, -EINVAL,
+            "branches are recorded by the core PMU; sample one of its events, such as "
+            "cycles");
     /* Slicing would corrupt the stack. */
     if (request->branch_filter & PMUC_BRANCH_CALL_STACK) {
         request->mode = PMUC_PINNED;
         request->weight = request->min_share = 0;
     }
-    return lease_check_sampling(lease, fault);
+    return lease_check_sampling(lease, errmsg);
 }
 
 static uint64_t lease_rate_limit(const struct lease *lease)
@@ -152,34 +153,36 @@ static uint64_t lease_known_rate(const struct lease *lease)
     return rate;
 }
 
-int lease_check_sampling(const struct lease *lease, struct fault *fault)
+int lease_check_sampling(const struct lease *lease, struct errmsg *errmsg)
 {
     if (!request_samples(&lease->request))
         return 0;
-    int error = policy_require(&lease->owner, RIGHT_SAMPLING, "take samples", "", fault);
+    int error = policy_require(&lease->owner, RIGHT_SAMPLING, "take samples", "", errmsg);
     /* Unlike a CPU's count, its samples show every task's addresses and mappings. */
     if (!error && lease->request.scope == PMUC_SYSTEM)
-        error = policy_require(&lease->owner, RIGHT_ANY_TASK, "sample everyone's tasks", "", fault);
+        error =
+            policy_require(&lease->owner, RIGHT_ANY_TASK, "sample everyone's tasks", "", errmsg);
     if (!error && (lease->request.branch_filter & PMUC_BRANCH_KERNEL))
-        error = policy_require(&lease->owner, RIGHT_KERNEL, "see the kernel's branches", "", fault);
+        error =
+            policy_require(&lease->owner, RIGHT_KERNEL, "see the kernel's branches", "", errmsg);
     if (!error && lease_known_rate(lease) > lease_rate_limit(lease))
-        error = fault_set(fault, -EDQUOT,
-                          "over quota: this is %" PRIu64 " samples a second on a CPU, and uid %u "
-                          "may take %" PRIu64 " (%s); sample less often",
-                          lease_known_rate(lease), lease->owner.uid, lease_rate_limit(lease),
-                          limit_key(LIMIT_SAMPLE_RATE));
+        error = errmsg_set(errmsg, -EDQUOT,
+                           "over quota: this is %" PRIu64 " samples a second on a CPU, and uid %u "
+                           "may take %" PRIu64 " (%s); sample less often",
+                           lease_known_rate(lease), lease->owner.uid, lease_rate_limit(lease),
+                           limit_key(LIMIT_SAMPLE_RATE));
     return error;
 }
 
 static bool lease_samples_only_traceable_tasks(const struct lease *lease)
 {
-    return lease->grove && request_samples(&lease->request) &&
+    return lease->cgroup_set && request_samples(&lease->request) &&
            !(lease->owner.rights & (RIGHT_ANY_TASK | RIGHT_ANY_CGROUP));
 }
 
-struct meter *lease_meter_for_moves(const struct lease *lease)
+struct bpf_counter *lease_bpf_counter_for_moves(const struct lease *lease)
 {
-    return lease_samples_only_traceable_tasks(lease) ? lease->broker->meter : NULL;
+    return lease_samples_only_traceable_tasks(lease) ? lease->broker->bpf_counter : NULL;
 }
 
 size_t lease_queue_size(const struct lease *lease)
@@ -203,7 +206,7 @@ size_t lease_sampling_memory(const struct lease *lease)
     const size_t rings = lease_ring_size(lease) * cpuset_count(&lease->cpus);
 
     return request_samples(&lease->request)
-               ? lease_queue_size(lease) + rings + rings / SIDEBAND_SHARE + screen_memory()
+               ? lease_queue_size(lease) + rings + rings / SIDEBAND_SHARE + sample_filter_memory()
                : 0;
 }
 
@@ -216,25 +219,26 @@ static bool lease_has_unsampled_cpus(const struct lease *lease)
     return !cpuset_is_empty(&unsampled);
 }
 
-static int lease_make_screen(struct lease *lease)
+static int lease_make_sample_filter(struct lease *lease)
 {
     const struct identity *owner = &lease->owner;
     const struct ward *ward = list_first(&lease->wards, const struct ward, link);
     const struct target_spec tracer = lease_tracer(lease);
 
-    return screen_new(&lease->screen,
-                      &(struct screen_spec){
-                          .target = lease->target,
-                          .cgroup = ward ? ward->cgroup : NULL,
-                          .tasks = lease->broker->tasks,
-                          .cgroups = lease->broker->cgroups,
-                          .may_see_kernel = owner->rights & RIGHT_KERNEL,
-                          .viewer = owner->shares_pids ? 0 : owner->pid,
-                          .tracer = lease_samples_only_traceable_tasks(lease) ? &tracer : NULL,
-                      });
+    return sample_filter_new(
+        &lease->sample_filter,
+        &(struct sample_filter_spec){
+            .target = lease->target,
+            .cgroup = ward ? ward->cgroup : NULL,
+            .tasks = lease->broker->tasks,
+            .cgroups = lease->broker->cgroups,
+            .may_see_kernel = owner->rights & RIGHT_KERNEL,
+            .viewer = owner->shares_pids ? 0 : owner->pid,
+            .tracer = lease_samples_only_traceable_tasks(lease) ? &tracer : NULL,
+        });
 }
 
-int lease_open_sampler(struct lease *lease, struct fault *fault)
+int lease_open_sampler(struct lease *lease, struct errmsg *errmsg)
 {
     struct samplers *samplers = lease->broker->samplers;
     const struct pmuc_request *request = &lease->request;
@@ -242,21 +246,21 @@ int lease_open_sampler(struct lease *lease, struct fault *fault)
     if (!request_samples(request))
         return 0;
     if ((!lease->queue.bytes && queue_init(&lease->queue, lease_queue_size(lease)) < 0) ||
-        lease_make_screen(lease) < 0)
-        return fault_no_memory(fault);
+        lease_make_sample_filter(lease) < 0)
+        return errmsg_no_memory(errmsg);
     const struct sampler_spec spec = {
         .cpus = lease->cpus,
         .period = request->sample_period,
         .frequency = request->sample_frequency,
         .fields = request->sample_fields,
         .kernel_chains = lease->owner.rights & RIGHT_KERNEL,
-        .needs_cgroup = lease->grove,
+        .needs_cgroup = lease->cgroup_set,
         .is_prompt = !lease->owner.shares_pids || lease_samples_only_traceable_tasks(lease),
         .ring_size = lease_ring_size(lease),
     };
-    int error = lease_charge_target(lease, 0, fault);
+    int error = lease_charge_target(lease, 0, errmsg);
     if (!error)
-        error = samplers->ops->open(samplers, &spec, &lease->sampler, fault);
+        error = samplers->ops->open(samplers, &spec, &lease->sampler, errmsg);
     if (!error)
         lease->sampler->context = lease;
     return error;
@@ -266,7 +270,7 @@ void lease_close_sampler(struct lease *lease)
 {
     if (lease->sampler)
         lease->broker->samplers->ops->close(TAKE(lease->sampler));
-    screen_free(TAKE(lease->screen));
+    sample_filter_free(TAKE(lease->sample_filter));
 }
 
 /* A period can come round at any rate. The slack is for the kernel overshooting a frequency. */
@@ -288,31 +292,31 @@ static bool lease_is_over_rate(struct lease *lease, uint64_t time)
 
 static bool lease_counts_moves(const struct lease *lease)
 {
-    return lease->meter_services >> METER_MOVES & 1;
+    return lease->bpf_features >> BPF_FEATURE_MOVES & 1;
 }
 
 /* A task that has just moved into the cgroup may have run a setuid program outside it. */
 static void lease_note_moves(struct lease *lease)
 {
-    struct meter *meter = lease->broker->meter;
+    struct bpf_counter *bpf_counter = lease->broker->bpf_counter;
     const uint64_t before = lease->moves_seen;
 
     if (lease_counts_moves(lease))
-        lease->moves_seen = meter->ops->moves(meter);
+        lease->moves_seen = bpf_counter->ops->moves(bpf_counter);
     if (lease->moves_seen != before)
-        screen_note_hole(lease->screen);
+        sample_filter_note_loss(lease->sample_filter);
 }
 
-static void lease_take_capture(struct sampler *sampler, struct capture *capture)
+static void lease_take_raw_record(struct sampler *sampler, struct raw_record *raw_record)
 {
     struct lease *lease = sampler->context;
-    const struct pmuc_record *record = &capture->record;
+    const struct pmuc_record *record = &raw_record->record;
     bool is_sample = record->type == PMUC_RECORD_SAMPLE;
 
     if (is_sample && !lease->counting)
         return;
     lease_note_moves(lease);
-    if (!screen_pass(lease->screen, capture)) {
+    if (!sample_filter_accepts(lease->sample_filter, raw_record)) {
         lease->samples_withheld += is_sample;
         return;
     }
@@ -336,9 +340,9 @@ void lease_drain(struct lease *lease)
     if (lease->sampler) {
         if (lease_has_unsampled_cpus(lease) ||
             (lease_samples_only_traceable_tasks(lease) && !lease_counts_moves(lease)))
-            screen_miss_execs(lease->screen);
-        screen_begin(lease->screen, lease->sampler);
-        lease->broker->samplers->ops->drain(lease->sampler, lease_take_capture);
+            sample_filter_miss_execs(lease->sample_filter);
+        sample_filter_begin(lease->sample_filter, lease->sampler);
+        lease->broker->samplers->ops->drain(lease->sampler, lease_take_raw_record);
     }
     /* Frequent reads keep the rings below their watermarks, so those cannot be waited for. */
     lease_announce_records(lease);

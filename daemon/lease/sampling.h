@@ -16,14 +16,14 @@ static inline bool request_samples(const struct pmuc_request *request)
 const char *request_find_sampling_flaw(const struct pmuc_request *request);
 
 /* Gives its events their role. */
-int lease_describe_sampling(struct lease *lease, struct fault *fault);
+int lease_describe_sampling(struct lease *lease, struct errmsg *errmsg);
 
 /* Whether its owner may sample so. */
-int lease_check_sampling(const struct lease *lease, struct fault *fault);
+int lease_check_sampling(const struct lease *lease, struct errmsg *errmsg);
 
 /* The meter, if the lease must know when a task may have run a setuid program outside its cgroup.
  */
-struct meter *lease_meter_for_moves(const struct lease *lease);
+struct bpf_counter *lease_bpf_counter_for_moves(const struct lease *lease);
 
 size_t lease_queue_size(const struct lease *lease);
 
@@ -31,7 +31,7 @@ size_t lease_queue_size(const struct lease *lease);
 size_t lease_sampling_memory(const struct lease *lease);
 
 /* Before its events are opened, and after they are closed. Nothing for a lease that only counts. */
-int lease_open_sampler(struct lease *lease, struct fault *fault);
+int lease_open_sampler(struct lease *lease, struct errmsg *errmsg);
 void lease_close_sampler(struct lease *lease);
 
 /* Brings its queue up to date, and announces it. */

@@ -120,7 +120,7 @@ void stake_set_cgroup(struct stake *stake, const struct cgroup *cgroup)
 struct kgroup_spec stake_spec(const struct stake *stake, int cpu)
 {
     const struct lease *lease = stake->lease;
-    struct allowance *descriptors = &lease->ledger->allowances[LIMIT_DESCRIPTORS];
+    struct budget *descriptors = &lease->ledger->budgets[LIMIT_DESCRIPTORS];
 
     return (struct kgroup_spec){
         .pmu = lease->broker->pmu,

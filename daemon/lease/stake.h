@@ -62,7 +62,7 @@ struct place {
     bool in_cgroup;          /* they count only the stake's ward */
     struct member *sentinel; /* then: a CPU-wide clock, which stops if the CPU goes offline */
     uint64_t sentinel_deaths;
-    bool is_unmetered;   /* its lease is leaving the meter, and has done so here */
+    bool has_left_bpf;   /* its lease is leaving the meter, and has done so here */
     struct tap *taps;    /* by strand */
     uint64_t packed_for; /* CPU-wide: a hash of the load that its packs fit beside, or 0 */
     bool losing;

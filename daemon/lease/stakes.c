@@ -84,7 +84,7 @@ struct gathering {
     struct lease *lease;
     struct ward *ward;
     size_t first, end;
-    struct fault *fault;
+    struct errmsg *errmsg;
 };
 
 /* Adds an event to the group's strand in a stake, which is the last one if the group has begun it.
@@ -125,7 +125,7 @@ static const char *pool_why_unusable(const struct lease *lease, const struct poo
         return "it is a level, such as a temperature, and not a count; read it with perf stat";
     if (part->source->excludes_guests && (part->encoding.exclude & EXCLUDE_HOST))
         return "KVM gives this PMU to its guests whole, so the host cannot count them";
-    if (pool && pool->kind == POOL_UNCORE && lease->grove)
+    if (pool && pool->kind == POOL_UNCORE && lease->cgroup_set)
         return "an uncore PMU cannot tell one cgroup from another";
     if (pool && cpuset_is_empty(&cpus))
         return "its PMU counts on none of the lease's CPUs";
@@ -206,7 +206,7 @@ static int gathering_place(const struct gathering *group, size_t e, struct event
     struct lease *lease = group->lease;
     struct pool *pool = broker_pool_for(lease->broker, part);
     struct load load;
-    int error = pool ? pool_measure(pool, group->fault) : 0;
+    int error = pool ? pool_measure(pool, group->errmsg) : 0;
 
     if (error)
         return error;
@@ -215,10 +215,10 @@ static int gathering_place(const struct gathering *group, size_t e, struct event
     if (*note)
         return 0;
     if (pool && pool->resets_at_open && !list_is_empty(&pool->stakes))
-        return fault_set(group->fault, -EBUSY,
-                         "%s has one lease at a time, since its driver zeroes every counter when "
-                         "an event is opened; ask again when that lease has ended",
-                         pool->name);
+        return errmsg_set(group->errmsg, -EBUSY,
+                          "%s has one lease at a time, since its driver zeroes every counter when "
+                          "an event is opened; ask again when that lease has ended",
+                          pool->name);
     /* AMD's driver would hand a precise event to IBS, which cannot leave out kernel mode. */
     const bool seeks_precision = lease->events.events[e].wants_precision && part->encoding.role &&
                                  pool && pool->kind == POOL_CORE &&
@@ -233,13 +233,13 @@ static int gathering_place(const struct gathering *group, size_t e, struct event
         return 0;
     }
     if (error)
-        return fault_explain_open(error, group->fault);
+        return errmsg_explain_open(error, group->errmsg);
     load.filter = pool ? (uint16_t)part->encoding.branches : 0;
 
     struct strand *strand =
         gathering_add(group, pool ? pool : gathering_host(group), e, &part->encoding, &load);
     if (!strand)
-        return fault_no_memory(group->fault);
+        return errmsg_no_memory(group->errmsg);
     strand->metrics |= (uint64_t)(pool && !load_size(&load)) << (strand->n_events - 1);
     part->is_counted = true;
     return 0;
@@ -284,10 +284,10 @@ static int gathering_run(const struct gathering *group)
 
         if (broker_pool_for(lease->broker, event->parts)) {
             if (pooled && !events_share_a_pool(lease->broker, pooled, event))
-                return fault_set(group->fault, -EINVAL,
-                                 "%s and %s use different PMUs, so they cannot be one group; take "
-                                 "one out of the braces",
-                                 pooled->name, event->name);
+                return errmsg_set(group->errmsg, -EINVAL,
+                                  "%s and %s use different PMUs, so they cannot be one group; take "
+                                  "one out of the braces",
+                                  pooled->name, event->name);
             pooled = event;
         }
         for (size_t p = 0; p < event->n_parts; p++) {
@@ -299,22 +299,22 @@ static int gathering_run(const struct gathering *group)
         if (event_is_counted(event) || lease->notes[e])
             continue;
         if (lease->request.mode == PMUC_HOLD)
-            return fault_set(group->fault, -EOPNOTSUPP, "no counter can be held for %.200s: %s",
-                             event->name, note);
+            return errmsg_set(group->errmsg, -EOPNOTSUPP, "no counter can be held for %.200s: %s",
+                              event->name, note);
         if (!(lease->notes[e] = strdup(note ? note : "")))
-            return fault_no_memory(group->fault);
+            return errmsg_no_memory(group->errmsg);
     }
     return 0;
 }
 
 /* Config1 keeps it apart from the dummies that CPU-wide leases share for other ends. */
 static int lease_add_placeholders(struct lease *lease, struct ward *ward, struct pool *pool,
-                                  struct fault *fault)
+                                  struct errmsg *errmsg)
 {
     const struct cpuset cpus = lease_cpus_in(lease, pool);
     struct encoding placeholder = encoding_dummy;
     struct cpuset_text text;
-    struct fault note;
+    struct errmsg note;
 
     placeholder.config1 = 1;
     for (size_t e = 0; e < lease->events.n_events && !cpuset_is_empty(&cpus); e++) {
@@ -322,24 +322,25 @@ static int lease_add_placeholders(struct lease *lease, struct ward *ward, struct
 
         if (!event_is_missing_on(&lease->events.events[e], pool->source))
             continue;
-        const int error = pool_measure(pool, fault);
+        const int error = pool_measure(pool, errmsg);
         if (error)
             return error;
         struct strand *strand = gathering_add(&group, pool, e, &placeholder, &(struct load){0});
-        fault_write(&note, "%s cannot count it, so the row lacks any time on %s %.200s", pool->name,
-                    cpuset_count(&cpus) > 1 ? "CPUs" : "CPU", cpuset_format(&cpus, &text));
+        errmsg_write(&note, "%s cannot count it, so the row lacks any time on %s %.200s",
+                     pool->name, cpuset_count(&cpus) > 1 ? "CPUs" : "CPU",
+                     cpuset_format(&cpus, &text));
         if (!strand || (!lease->notes[e] && !(lease->notes[e] = strdup(note.text))))
-            return fault_no_memory(fault);
+            return errmsg_no_memory(errmsg);
         strand->is_placeholder = true;
     }
     return 0;
 }
 
-static int lease_gather_events(struct lease *lease, struct ward *ward, struct fault *fault)
+static int lease_gather_events(struct lease *lease, struct ward *ward, struct errmsg *errmsg)
 {
     const struct broker *broker = lease->broker;
     const struct event_list *list = &lease->events;
-    struct gathering group = {.lease = lease, .ward = ward, .fault = fault};
+    struct gathering group = {.lease = lease, .ward = ward, .errmsg = errmsg};
     const size_t first_stake = lease->n_stakes;
     int error = 0;
 
@@ -350,10 +351,10 @@ static int lease_gather_events(struct lease *lease, struct ward *ward, struct fa
         error = gathering_run(&group);
     }
     for (size_t s = first_stake; !error && s < lease->n_stakes; s++)
-        error = stake_group_topdown(lease->stakes[s], fault);
+        error = stake_group_topdown(lease->stakes[s], errmsg);
     for (size_t p = 0; !error && lease->request.mode != PMUC_HOLD && p < broker->n_pools; p++) {
         if (broker->pools[p]->is_hybrid)
-            error = lease_add_placeholders(lease, ward, broker->pools[p], fault);
+            error = lease_add_placeholders(lease, ward, broker->pools[p], errmsg);
     }
     if (error || !request_samples(&lease->request))
         return error;
@@ -362,7 +363,7 @@ static int lease_gather_events(struct lease *lease, struct ward *ward, struct fa
     sideband.role = ROLE_SIDEBAND;
     return gathering_add(&group, NULL, EVENT_UNLISTED, &sideband, &(struct load){0})
                ? 0
-               : fault_no_memory(fault);
+               : errmsg_no_memory(errmsg);
 }
 
 bool lease_uses_debug_registers(const struct lease *lease)
@@ -373,22 +374,22 @@ bool lease_uses_debug_registers(const struct lease *lease)
     return strncmp(lease->request.hold_pmu, "breakpoint", strlen("breakpoint")) == 0;
 }
 
-int lease_build_stakes(struct lease *lease, struct ward *ward, struct fault *fault)
+int lease_build_stakes(struct lease *lease, struct ward *ward, struct errmsg *errmsg)
 {
     const size_t first = lease->n_stakes;
 
     if (lease_uses_debug_registers(lease) && broker_sort_debug_registers(lease->broker) < 0)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     int error =
-        !lease->events.n_events ? lease_gather_holds(lease, ward, fault)
+        !lease->events.n_events ? lease_gather_holds(lease, ward, errmsg)
         : lease_traces(lease)
-            ? lease_gather_trace(lease, ward,
-                                 broker_pool_for(lease->broker, lease->events.events->parts), fault)
-            : lease_gather_events(lease, ward, fault);
+            ? lease_gather_trace(
+                  lease, ward, broker_pool_for(lease->broker, lease->events.events->parts), errmsg)
+            : lease_gather_events(lease, ward, errmsg);
 
     for (size_t s = first; !error && s < lease->n_stakes; s++)
         if (stake_enter(lease->stakes[s]) < 0)
-            error = fault_no_memory(fault);
+            error = errmsg_no_memory(errmsg);
     return error;
 }
 

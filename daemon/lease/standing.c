@@ -8,13 +8,13 @@
 
 /* Its answers and its troubles are in the log and the status already. */
 static void keeper_answer(struct client *keeper, uint32_t tag, struct lease *lease, int error,
-                          const struct fault *fault)
+                          const struct errmsg *errmsg)
 {
     (void)keeper;
     (void)tag;
     (void)lease;
     (void)error;
-    (void)fault;
+    (void)errmsg;
 }
 
 static void keeper_notify(struct client *keeper, const struct pmuc_notice *notice)
@@ -60,14 +60,14 @@ static struct pmuc_request standing_request(const struct standing *standing)
 static bool lease_events_still_resolve(const struct lease *lease)
 {
     struct event_list list = {0};
-    struct fault fault;
+    struct errmsg errmsg;
 
     if (lease->awaits_pmu)
-        return request_awaits_pmu(&lease->request, lease->broker->catalog, &fault);
+        return request_awaits_pmu(&lease->request, lease->broker->catalog, &errmsg);
     if (!lease->events.n_events)
         return true;
     bool same =
-        event_list_parse(&list, lease->request.events, lease->broker->catalog, &fault) == 0 &&
+        event_list_parse(&list, lease->request.events, lease->broker->catalog, &errmsg) == 0 &&
         list.n_events == lease->events.n_events;
     for (size_t e = 0; same && e < list.n_events; e++) {
         struct encoding now = list.events[e].parts[0].encoding;
@@ -148,23 +148,24 @@ void standing_start_missing(struct broker *broker)
 }
 
 int standing_find(struct broker *broker, const struct identity *reader, const char *name,
-                  struct lease **lease, struct fault *fault)
+                  struct lease **lease, struct errmsg *errmsg)
 {
     if (!rules_allow_reading(broker->settings, reader, name))
-        return fault_set(fault, -EACCES,
-                         "permission denied: uid %u may not read the standing lease '%.100s'; that "
-                         "needs root, or a rule with read_standing",
-                         reader->uid, name);
+        return errmsg_set(
+            errmsg, -EACCES,
+            "permission denied: uid %u may not read the standing lease '%.100s'; that "
+            "needs root, or a rule with read_standing",
+            reader->uid, name);
     *lease = keeper_find(broker, name);
     if (!*lease)
-        return fault_set(
-            fault, -ENOENT,
+        return errmsg_set(
+            errmsg, -ENOENT,
             "there is no standing lease '%.100s'; see the broker's configuration and log", name);
     if ((*lease)->state == LEASE_ENDED)
-        return fault_set(fault, -ENOENT,
-                         "the standing lease '%.100s' was revoked; a reload restores it", name);
+        return errmsg_set(errmsg, -ENOENT,
+                          "the standing lease '%.100s' was revoked; a reload restores it", name);
     if ((*lease)->state < LEASE_ACTIVE)
-        return fault_set(fault, -EBUSY, "the standing lease '%.100s' is still waiting for %s", name,
-                         (*lease)->awaits_pmu ? "its PMU's driver" : "room");
+        return errmsg_set(errmsg, -EBUSY, "the standing lease '%.100s' is still waiting for %s",
+                          name, (*lease)->awaits_pmu ? "its PMU's driver" : "room");
     return 0;
 }

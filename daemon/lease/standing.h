@@ -18,7 +18,7 @@ void standing_follow_drivers(struct broker *broker);
 
 /* The one of that name, if `reader` may read it. */
 int standing_find(struct broker *broker, const struct identity *reader, const char *name,
-                  struct lease **lease, struct fault *fault);
+                  struct lease **lease, struct errmsg *errmsg);
 
 /* Starts afresh those with a row for each CPU, if a CPU that has none has come online. */
 void standing_follow_cpus(struct broker *broker);

@@ -190,7 +190,7 @@ static void lease_report(const struct lease *lease, struct status_sink *sink)
     const struct pmuc_request *request = &lease->request;
     struct cpuset cpus = lease->cpus;
     struct cpuset_text text;
-    struct fault pools = {{0}};
+    struct errmsg pools = {{0}};
     bool uses_recorder = false;
 
     if (lease->target && !lease->by_cpu)
@@ -217,16 +217,16 @@ static void lease_report(const struct lease *lease, struct status_sink *sink)
         .branch_filter = request->branch_filter,
         .samples = lease->samples_taken,
         .samples_lost = lease->samples_lost,
-        .samples_withheld = lease_is_screened(lease) ? 0 : lease->samples_withheld,
+        .samples_withheld = lease_sees_own_tasks_only(lease) ? 0 : lease->samples_withheld,
     };
 
     if (lease->target)
         info.target = lease->target->task ? lease->target->task : lease->target->pid;
-    if (lease->grove) {
-        info.cgroup = lease->grove->path;
+    if (lease->cgroup_set) {
+        info.cgroup = lease->cgroup_set->path;
         info.cgroup_pattern = request->cgroup_pattern;
         info.cgroup_method = request->mode == PMUC_HOLD || lease->state == LEASE_WARMING ? ""
-                             : lease->is_metered                                         ? "bpf"
+                             : lease->uses_bpf                                           ? "bpf"
                                                                                          : "kernel";
         list_each(ward, &lease->wards, const struct ward, link)
             info.cgroups += ward->cgroup && !ward->is_unserved;
@@ -237,7 +237,7 @@ static void lease_report(const struct lease *lease, struct status_sink *sink)
         if (!stake->pool)
             continue;
         if (stake->ward == lease->stakes[0]->ward)
-            fault_append(&pools, "%s%s", *pools.text ? "," : "", stake->pool->name);
+            errmsg_append(&pools, "%s%s", *pools.text ? "," : "", stake->pool->name);
         uses_recorder |= stake_filter(stake) != 0;
         if (stake_counters(stake) > info.counters)
             info.counters = stake_counters(stake);
@@ -245,7 +245,7 @@ static void lease_report(const struct lease *lease, struct status_sink *sink)
             info.share = fmin(info.share, stake->bid.claims[c].share);
     }
     if (uses_recorder)
-        fault_append(&pools, "," RECORDER_NAME);
+        errmsg_append(&pools, "," RECORDER_NAME);
     sink->lease(sink, &info);
 }
 
@@ -276,20 +276,20 @@ static void broker_report_totals(const struct broker *broker, struct status_sink
 }
 
 int broker_report(struct broker *broker, const struct identity *viewer, struct status_sink *sink,
-                  struct fault *fault)
+                  struct errmsg *errmsg)
 {
     if (broker_sort_debug_registers(broker) < 0)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     for (size_t p = 0; p < broker->n_pools; p++) {
         struct pool *pool = broker->pools[p];
-        struct fault unmeasurable;
+        struct errmsg unmeasurable;
 
         /* A private broker has no right to most uncore PMUs; they are simply not its pools. */
         if (pool_measure(pool, &unmeasurable) < 0 || !pool->measured)
             continue;
         pool_freshen(pool);
         if (pool_report(pool, sink) < 0)
-            return fault_no_memory(fault);
+            return errmsg_no_memory(errmsg);
     }
     list_each(lease, &broker->leases, const struct lease, link)
         if (lease->state != LEASE_ENDED &&

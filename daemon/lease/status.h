@@ -11,7 +11,7 @@ struct status_sink {
 };
 
 int broker_report(struct broker *broker, const struct identity *viewer, struct status_sink *sink,
-                  struct fault *fault);
+                  struct errmsg *errmsg);
 
 bool identity_may_see(const struct identity *viewer, const struct lease *lease);
 

@@ -62,7 +62,7 @@ static bool strands_can_merge(const struct strand *strand, const struct strand *
     return true;
 }
 
-static int stake_lead_with_slots(struct stake *stake, size_t s, struct fault *fault)
+static int stake_lead_with_slots(struct stake *stake, size_t s, struct errmsg *errmsg)
 {
     struct strand *strand = &stake->strands[s];
     const struct encoding metric = strand->encodings[__builtin_ctzll(strand->metrics)];
@@ -72,10 +72,10 @@ static int stake_lead_with_slots(struct stake *stake, size_t s, struct fault *fa
     const uint64_t events = strand_topdown_events(strand, &slots);
     for (size_t e = 0; e < strand->n_events; e++)
         if ((events >> e & 1) && strand->encodings[e].exclude != metric.exclude)
-            return fault_set(fault, -EINVAL,
-                             "%s would count in the modes of its group's slots event, which are "
-                             "not its own; give the top-down events of a group the same modifiers",
-                             stake->lease->events.events[strand->events[e]].name);
+            return errmsg_set(errmsg, -EINVAL,
+                              "%s would count in the modes of its group's slots event, which are "
+                              "not its own; give the top-down events of a group the same modifiers",
+                              stake->lease->events.events[strand->events[e]].name);
     if (events != strand->metrics) {
         strand_move_to_front(strand, (size_t)__builtin_ctzll(events & ~strand->metrics));
         return 0;
@@ -84,14 +84,14 @@ static int stake_lead_with_slots(struct stake *stake, size_t s, struct fault *fa
     struct load load;
     const int error = constraints_learn(&stake->pool->constraints, &slots, &load);
     if (error)
-        return fault_explain_open(error, fault);
+        return errmsg_explain_open(error, errmsg);
     if (stake_add_event(stake, s, &slots, EVENT_UNLISTED, &load) < 0)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     strand_move_to_front(strand, strand->n_events - 1);
     return 0;
 }
 
-int stake_group_topdown(struct stake *stake, struct fault *fault)
+int stake_group_topdown(struct stake *stake, struct errmsg *errmsg)
 {
     struct encoding slots;
     int error = 0;
@@ -103,10 +103,10 @@ int stake_group_topdown(struct stake *stake, struct fault *fault)
             if (!strands_can_merge(&stake->strands[s], &stake->strands[other], &slots))
                 other++;
             else if (stake_merge_strands(stake, s, other) < 0)
-                return fault_no_memory(fault);
+                return errmsg_no_memory(errmsg);
         }
         if (stake->strands[s].metrics)
-            error = stake_lead_with_slots(stake, s, fault);
+            error = stake_lead_with_slots(stake, s, errmsg);
     }
     return error;
 }

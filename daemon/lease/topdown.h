@@ -16,4 +16,4 @@ bool topdown_find_leader(const struct pool *pool, const struct encoding *event,
 int topdown_check_metric(struct pool *pool, const struct encoding *event);
 
 /* Merges a stake's top-down groups where it can, and has `slots` lead each that has a metric. */
-int stake_group_topdown(struct stake *stake, struct fault *fault);
+int stake_group_topdown(struct stake *stake, struct errmsg *errmsg);

@@ -49,7 +49,7 @@ static const char *lease_find_trace_flaw(const struct lease *lease)
     return NULL;
 }
 
-static int lease_check_trace_cpus(const struct lease *lease, struct fault *fault)
+static int lease_check_trace_cpus(const struct lease *lease, struct errmsg *errmsg)
 {
     const struct source *source = lease->trace_source;
     struct cpuset beyond = lease->cpus;
@@ -58,11 +58,11 @@ static int lease_check_trace_cpus(const struct lease *lease, struct fault *fault
     cpuset_subtract(&beyond, &source->cpus);
     if (!source->has_cpus || cpuset_is_empty(&beyond))
         return 0;
-    return fault_set(fault, -EINVAL, "%s traces only CPUs %.200s; limit the lease to those",
-                     source->name, cpuset_format(&source->cpus, &text));
+    return errmsg_set(errmsg, -EINVAL, "%s traces only CPUs %.200s; limit the lease to those",
+                      source->name, cpuset_format(&source->cpus, &text));
 }
 
-int lease_describe_trace(struct lease *lease, struct fault *fault)
+int lease_describe_trace(struct lease *lease, struct errmsg *errmsg)
 {
     for (size_t e = 0; e < lease->events.n_events; e++) {
         const struct source *source = lease->events.events[e].parts->source;
@@ -74,19 +74,19 @@ int lease_describe_trace(struct lease *lease, struct fault *fault)
         return 0;
     const char *flaw = lease_find_trace_flaw(lease);
     if (flaw)
-        return fault_set(fault, -EINVAL, "bad request: %s %s", lease_device(lease)->name, flaw);
+        return errmsg_set(errmsg, -EINVAL, "bad request: %s %s", lease_device(lease)->name, flaw);
     if (!lease->broker->tracers)
-        return fault_set(fault, -EOPNOTSUPP, "this broker's machine gives no trace");
+        return errmsg_set(errmsg, -EOPNOTSUPP, "this broker's machine gives no trace");
 
     /* It could be shared out only by closing it, so it is never flexible. */
     lease->request.mode = PMUC_PINNED;
     lease->request.weight = lease->request.min_share = 0;
     free(lease->events.events->unit);
     lease->events.events->unit = strdup("bytes");
-    return lease->events.events->unit ? 0 : fault_no_memory(fault);
+    return lease->events.events->unit ? 0 : errmsg_no_memory(errmsg);
 }
 
-static int lease_check_trace_terms(const struct lease *lease, struct fault *fault)
+static int lease_check_trace_terms(const struct lease *lease, struct errmsg *errmsg)
 {
     const struct source *source = lease->trace_source;
     struct encoding rest = lease->events.events->parts->encoding;
@@ -94,15 +94,15 @@ static int lease_check_trace_terms(const struct lease *lease, struct fault *faul
 
     trace_source_strip(source, lease_device(lease)->plain_terms, &rest);
     if (rest.config || rest.config1 || rest.config2)
-        return fault_set(fault, -EACCES,
-                         "permission denied: %.200s sets bits of which the broker does not know "
-                         "what they reveal; run perf record under 'pmuctl hold --pmu %s'",
-                         lease->events.events->name, source->name);
-    return term ? policy_require(&lease->owner, RIGHT_KERNEL, "trace with the term ", term, fault)
+        return errmsg_set(errmsg, -EACCES,
+                          "permission denied: %.200s sets bits of which the broker does not know "
+                          "what they reveal; run perf record under 'pmuctl hold --pmu %s'",
+                          lease->events.events->name, source->name);
+    return term ? policy_require(&lease->owner, RIGHT_KERNEL, "trace with the term ", term, errmsg)
                 : 0;
 }
 
-int lease_check_trace(const struct lease *lease, struct fault *fault)
+int lease_check_trace(const struct lease *lease, struct errmsg *errmsg)
 {
     const struct identity *owner = &lease->owner;
 
@@ -110,17 +110,17 @@ int lease_check_trace(const struct lease *lease, struct fault *fault)
         return 0;
     const struct trace_device *device = lease_device(lease);
     const char *name = lease->trace_source->name;
-    int error = policy_require(owner, RIGHT_SAMPLING, "trace with ", name, fault);
+    int error = policy_require(owner, RIGHT_SAMPLING, "trace with ", name, errmsg);
 
     if (!error && lease->request.scope == PMUC_SYSTEM)
-        error = policy_require(owner, RIGHT_ANY_TASK, "trace everyone's tasks with ", name, fault);
+        error = policy_require(owner, RIGHT_ANY_TASK, "trace everyone's tasks with ", name, errmsg);
     if (!error && device->shows_kernel)
-        error = policy_require(owner, RIGHT_KERNEL, "see the kernel addresses from ", name, fault);
+        error = policy_require(owner, RIGHT_KERNEL, "see the kernel addresses from ", name, errmsg);
     if (!error && device->shows_pids && !owner->shares_pids)
-        error = policy_require(owner, RIGHT_KERNEL, "see the host's pids from ", name, fault);
+        error = policy_require(owner, RIGHT_KERNEL, "see the host's pids from ", name, errmsg);
     if (!error)
-        error = lease_check_trace_terms(lease, fault);
-    return error ? error : lease_check_trace_cpus(lease, fault);
+        error = lease_check_trace_terms(lease, errmsg);
+    return error ? error : lease_check_trace_cpus(lease, errmsg);
 }
 
 static size_t lease_buffer_size(const struct lease *lease)
@@ -176,25 +176,26 @@ void lease_close_trace(struct lease *lease)
     trace_close(TAKE(lease->trace));
 }
 
-int lease_explain_trace(const struct lease *lease, int error, struct fault *fault)
+int lease_explain_trace(const struct lease *lease, int error, struct errmsg *errmsg)
 {
     const char *name = lease->trace_source->name;
 
     if (error == -EBUSY)
-        return fault_set(fault, error,
-                         "%s is in use by something outside the broker, or by a branch recorder "
-                         "that cannot run beside it; stop that, or wait for it",
-                         name);
+        return errmsg_set(errmsg, error,
+                          "%s is in use by something outside the broker, or by a branch recorder "
+                          "that cannot run beside it; stop that, or wait for it",
+                          name);
     if (error == -ENOBUFS)
-        return fault_set(
-            fault, -ENOMEM,
+        return errmsg_set(
+            errmsg, -ENOMEM,
             "the kernel gives %s no buffer: a CPU has no path to a sink, or the broker "
             "may lock too little memory; choose other CPUs, or raise its memlock limit",
             name);
     if (errno_is_unsupported(error))
-        return fault_set(fault, -EOPNOTSUPP, "%s cannot trace as %.200s asks; leave out some terms",
-                         name, lease->events.events->name);
-    return fault_explain_open(error, fault);
+        return errmsg_set(errmsg, -EOPNOTSUPP,
+                          "%s cannot trace as %.200s asks; leave out some terms", name,
+                          lease->events.events->name);
+    return errmsg_explain_open(error, errmsg);
 }
 
 static void lease_take_yield(struct lease *lease)

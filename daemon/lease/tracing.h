@@ -16,10 +16,10 @@ static inline bool lease_traces(const struct lease *lease)
 }
 
 /* Finds out from its events whether it is a trace lease, and if so whether it makes sense. */
-int lease_describe_trace(struct lease *lease, struct fault *fault);
+int lease_describe_trace(struct lease *lease, struct errmsg *errmsg);
 
 /* Whether its owner may see all that the trace will show, kernel mode aside. */
-int lease_check_trace(const struct lease *lease, struct fault *fault);
+int lease_check_trace(const struct lease *lease, struct errmsg *errmsg);
 
 /* What its queue and its buffers will take. */
 size_t lease_trace_memory(const struct lease *lease);
@@ -29,7 +29,7 @@ int lease_open_trace(struct lease *lease, const pid_t *tasks, size_t n);
 void lease_close_trace(struct lease *lease);
 
 /* The sentence for an errno from lease_open_trace(). Returns the errno for the client. */
-int lease_explain_trace(const struct lease *lease, int error, struct fault *fault);
+int lease_explain_trace(const struct lease *lease, int error, struct errmsg *errmsg);
 
 void lease_set_tracing(struct lease *lease, bool on);
 

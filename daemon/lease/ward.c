@@ -13,7 +13,7 @@
 #include "daemon/lease/portion.h"
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/status.h"
-#include "daemon/pmu/meter.h"
+#include "daemon/pmu/bpf_counter.h"
 
 enum {
     /* For a user who has quotas. */
@@ -99,11 +99,11 @@ void ward_free(struct ward *ward)
 }
 
 /* Root in a container has the uid of the host's cgroups, and must not pass for their owner. */
-static struct grove_spec lease_grove_spec(const struct lease *lease, int fd)
+static struct cgroup_set_spec lease_cgroup_set_spec(const struct lease *lease, int fd)
 {
     const struct identity *owner = &lease->owner;
 
-    return (struct grove_spec){
+    return (struct cgroup_set_spec){
         .fd = fd,
         .pattern = lease->request.cgroup_pattern,
         .may_be_absent = lease->request.lifetime == PMUC_STANDING,
@@ -114,75 +114,75 @@ static struct grove_spec lease_grove_spec(const struct lease *lease, int fd)
     };
 }
 
-static int lease_check_patterns(const struct lease *lease, struct fault *fault)
+static int lease_check_patterns(const struct lease *lease, struct errmsg *errmsg)
 {
     unsigned n = 0;
 
     list_each(other, &lease->broker->leases, const struct lease, link)
-        n += other->grove && other->ledger == lease->ledger && lease_has_pattern(other);
+        n += other->cgroup_set && other->ledger == lease->ledger && lease_has_pattern(other);
     return n < PATTERNS_MAX ? 0
-                            : fault_set(fault, -EDQUOT,
-                                        "over quota: %d leases of yours follow cgroup patterns "
-                                        "already; put the paths in fewer",
-                                        PATTERNS_MAX);
+                            : errmsg_set(errmsg, -EDQUOT,
+                                         "over quota: %d leases of yours follow cgroup patterns "
+                                         "already; put the paths in fewer",
+                                         PATTERNS_MAX);
 }
 
-static int lease_check_wards(const struct lease *lease, struct fault *fault)
+static int lease_check_wards(const struct lease *lease, struct errmsg *errmsg)
 {
     return lease->n_wards <= WARDS_MAX || (lease->owner.rights & RIGHT_ANY_CGROUP)
                ? 0
-               : fault_set(fault, -EDQUOT,
-                           "over quota: a pattern may match %d cgroups without the right "
-                           "'any-cgroup'; narrow it",
-                           WARDS_MAX);
+               : errmsg_set(errmsg, -EDQUOT,
+                            "over quota: a pattern may match %d cgroups without the right "
+                            "'any-cgroup'; narrow it",
+                            WARDS_MAX);
 }
 
-int lease_open_grove(struct lease *lease, int fd, struct fault *fault)
+int lease_open_cgroup_set(struct lease *lease, int fd, struct errmsg *errmsg)
 {
     struct cgroups *cgroups = lease->broker->cgroups;
-    const struct grove_spec spec = lease_grove_spec(lease, fd);
+    const struct cgroup_set_spec spec = lease_cgroup_set_spec(lease, fd);
     struct cgroup *const *list;
 
     if (!cgroups)
-        return fault_set(fault, -EOPNOTSUPP,
-                         "a simulated machine has no cgroups; count processes or whole CPUs");
+        return errmsg_set(errmsg, -EOPNOTSUPP,
+                          "a simulated machine has no cgroups; count processes or whole CPUs");
     if (fd < 0 && lease->request.lifetime != PMUC_STANDING)
-        return fault_set(fault, -EINVAL,
-                         "bad request: the cgroup scope needs a descriptor of the cgroup");
+        return errmsg_set(errmsg, -EINVAL,
+                          "bad request: the cgroup scope needs a descriptor of the cgroup");
     /* Such a client's place is its only credential, and the top of the hierarchy is nobody's. */
     if (spec.checked && spec.confined_to && spec.uid == 0 && strlen(spec.confined_to) <= 1)
-        return fault_set(fault, -EACCES,
-                         "permission denied: this container has no cgroup of its own; that needs "
-                         "a rule that allows 'any-cgroup'");
+        return errmsg_set(errmsg, -EACCES,
+                          "permission denied: this container has no cgroup of its own; that needs "
+                          "a rule that allows 'any-cgroup'");
     if (lease->owner.is_limited && lease_has_pattern(lease) &&
-        lease_check_patterns(lease, fault) < 0)
+        lease_check_patterns(lease, errmsg) < 0)
         return -EDQUOT;
-    const int error = cgroups->ops->open(cgroups, &spec, &lease->grove, fault);
+    const int error = cgroups->ops->open(cgroups, &spec, &lease->cgroup_set, errmsg);
     if (error)
         return error;
-    lease->grove->context = lease;
-    for (size_t c = 0, n = cgroups->ops->list(cgroups, lease->grove, &list); c < n; c++)
+    lease->cgroup_set->context = lease;
+    for (size_t c = 0, n = cgroups->ops->list(cgroups, lease->cgroup_set, &list); c < n; c++)
         if (!lease_add_ward(lease, list[c]))
-            return fault_no_memory(fault);
-    if (spec.may_be_absent && !lease->grove->sees_root && !lease->n_wards)
-        return fault_set(fault, -ENOENT,
-                         "no cgroup matches, and the broker is in a cgroup namespace, where it "
-                         "cannot see the host's; start it in the host's (--cgroupns=host)");
-    return lease_check_wards(lease, fault);
+            return errmsg_no_memory(errmsg);
+    if (spec.may_be_absent && !lease->cgroup_set->sees_root && !lease->n_wards)
+        return errmsg_set(errmsg, -ENOENT,
+                          "no cgroup matches, and the broker is in a cgroup namespace, where it "
+                          "cannot see the host's; start it in the host's (--cgroupns=host)");
+    return lease_check_wards(lease, errmsg);
 }
 
-int lease_recheck_grove(const struct lease *lease, struct fault *fault)
+int lease_recheck_cgroup_set(const struct lease *lease, struct errmsg *errmsg)
 {
     struct cgroups *cgroups = lease->broker->cgroups;
-    const struct grove_spec spec = lease_grove_spec(lease, -1);
+    const struct cgroup_set_spec spec = lease_cgroup_set_spec(lease, -1);
     const struct ward *ward = list_first(&lease->wards, const struct ward, link);
 
     /* A lease that began unscreened cannot go on under the screen. */
-    if (!lease_has_pattern(lease) && !lease_is_screened(lease) && ward->cgroup &&
+    if (!lease_has_pattern(lease) && !lease_sees_own_tasks_only(lease) && ward->cgroup &&
         cgroups->ops->allows(cgroups, ward->cgroup, &spec))
         return 0;
-    return fault_set(fault, -EACCES, "uid %u no longer has the right 'any-cgroup'",
-                     lease->owner.uid);
+    return errmsg_set(errmsg, -EACCES, "uid %u no longer has the right 'any-cgroup'",
+                      lease->owner.uid);
 }
 
 int ward_make_rows(struct ward *ward)
@@ -201,44 +201,45 @@ int ward_make_rows(struct ward *ward)
     return 0;
 }
 
-static int ward_meter(struct ward *ward, struct fault *fault)
+static int ward_bpf_counter(struct ward *ward, struct errmsg *errmsg)
 {
     const int error = ward_add_portions(ward);
 
-    return error ? fault_set(fault, error, "cannot have BPF count the cgroup '%.200s': %s",
-                             ward->name, strerror(-error))
+    return error ? errmsg_set(errmsg, error, "cannot have BPF count the cgroup '%.200s': %s",
+                              ward->name, strerror(-error))
                  : 0;
 }
 
 /* `change` is 1 or -1. */
 static void lease_subscribe(const struct lease *lease, int change)
 {
-    struct meter *meter = lease->broker->meter;
+    struct bpf_counter *bpf_counter = lease->broker->bpf_counter;
 
-    for (enum meter_service service = METER_OWNERS; service < METER_SERVICES; service++)
-        if (lease->meter_services >> service & 1)
-            meter->ops->subscribe(meter, service, change);
+    for (enum bpf_feature service = BPF_FEATURE_OWNERS; service < BPF_FEATURES; service++)
+        if (lease->bpf_features >> service & 1)
+            bpf_counter->ops->subscribe(bpf_counter, service, change);
 }
 
-int lease_start_wards(struct lease *lease, struct fault *fault)
+int lease_start_wards(struct lease *lease, struct errmsg *errmsg)
 {
-    struct meter *meter = lease_meter_for_moves(lease);
+    struct bpf_counter *bpf_counter = lease_bpf_counter_for_moves(lease);
 
-    if (meter && meter->ops->prepare(meter, fault) == 0) {
-        lease->meter_services = 1U << METER_MOVES;
+    if (bpf_counter && bpf_counter->ops->prepare(bpf_counter, errmsg) == 0) {
+        lease->bpf_features = 1U << BPF_FEATURE_MOVES;
         lease_subscribe(lease, 1);
-        lease->moves_seen = meter->ops->moves(meter);
+        lease->moves_seen = bpf_counter->ops->moves(bpf_counter);
     }
-    if (lease->is_metered) {
-        lease->meter_services = (unsigned)lease_is_screened(lease) << METER_OWNERS |
-                                (unsigned)lease_has_pattern(lease) << METER_BIRTHS;
+    if (lease->uses_bpf) {
+        lease->bpf_features = (unsigned)lease_sees_own_tasks_only(lease) << BPF_FEATURE_OWNERS |
+                              (unsigned)lease_has_pattern(lease) << BPF_FEATURE_NEW_CGROUPS;
         lease_subscribe(lease, 1);
-        lease->lost_news = lease->broker->meter->ops->lost_news(lease->broker->meter);
+        lease->lost_notifications =
+            lease->broker->bpf_counter->ops->lost_notifications(lease->broker->bpf_counter);
     }
     list_each(ward, &lease->wards, struct ward, link) {
         if (ward_make_rows(ward) < 0)
-            return fault_no_memory(fault);
-        const int error = lease->is_metered ? ward_meter(ward, fault) : 0;
+            return errmsg_no_memory(errmsg);
+        const int error = lease->uses_bpf ? ward_bpf_counter(ward, errmsg) : 0;
         if (error)
             return error;
     }
@@ -247,19 +248,19 @@ int lease_start_wards(struct lease *lease, struct fault *fault)
 }
 
 /* For a ward that has come after the lease's stakes were built. */
-static int ward_serve(struct ward *ward, struct fault *fault)
+static int ward_serve(struct ward *ward, struct errmsg *errmsg)
 {
     struct lease *lease = ward->lease;
     const size_t first = lease->n_stakes;
     bool may_wait;
 
-    if (lease->is_metered)
-        return lease->state == LEASE_ACTIVE ? ward_meter(ward, fault) : 0;
-    int error = lease_build_stakes(lease, ward, fault);
+    if (lease->uses_bpf)
+        return lease->state == LEASE_ACTIVE ? ward_bpf_counter(ward, errmsg) : 0;
+    int error = lease_build_stakes(lease, ward, errmsg);
     if (!error)
-        error = lease_charge_stakes(lease, first, fault);
+        error = lease_charge_stakes(lease, first, errmsg);
     if (!error && lease->state == LEASE_ACTIVE)
-        error = lease_grant_from(lease, first, &may_wait, fault);
+        error = lease_grant_from(lease, first, &may_wait, errmsg);
     if (error) {
         lease_free_stakes(lease, ward);
         lease_charge_stakes(lease, lease->n_stakes, NULL);
@@ -269,7 +270,7 @@ static int ward_serve(struct ward *ward, struct fault *fault)
 
 void lease_serve_wards(struct lease *lease)
 {
-    struct fault fault;
+    struct errmsg errmsg;
     unsigned failures = 0;
 
     if (!lease->n_unserved)
@@ -277,7 +278,7 @@ void lease_serve_wards(struct lease *lease)
     list_each(ward, &lease->wards, struct ward, link) {
         if (!ward->is_unserved || failures == FAILURES_PER_RETRY)
             continue;
-        if (ward_serve(ward, &fault) < 0) {
+        if (ward_serve(ward, &errmsg) < 0) {
             failures++;
             continue;
         }
@@ -297,41 +298,41 @@ static void lease_log_miss(const struct lease *lease, const char *name, const ch
 static struct ward *lease_take_in(struct lease *lease, struct cgroup *cgroup)
 {
     struct ward *ward = lease_add_ward(lease, cgroup);
-    struct fault fault;
+    struct errmsg errmsg;
 
     if (ward && lease->state == LEASE_WARMING)
         return ward;
 
-    int error = ward ? lease_check_wards(lease, &fault) : fault_no_memory(&fault);
+    int error = ward ? lease_check_wards(lease, &errmsg) : errmsg_no_memory(&errmsg);
     if (!error)
-        error = lease_charge_memory(lease, &fault);
+        error = lease_charge_memory(lease, &errmsg);
     if (!error && lease->state == LEASE_ACTIVE && ward_make_rows(ward) < 0)
-        error = fault_no_memory(&fault);
+        error = errmsg_no_memory(&errmsg);
     if (error) {
         if (ward)
             ward_free(TAKE(ward));
         lease->missed_a_cgroup = true;
     } else {
-        error = ward_serve(ward, &fault);
+        error = ward_serve(ward, &errmsg);
         ward_set_unserved(ward, error);
     }
     if (error) {
-        lease_log_miss(lease, cgroup->name, fault.text);
+        lease_log_miss(lease, cgroup->name, errmsg.text);
         lease_review(lease);
     }
     return ward;
 }
 
-static bool lease_hears_of_births(const struct lease *lease)
+static bool lease_hears_of_new_cgroups(const struct lease *lease)
 {
-    return lease->meter_services >> METER_BIRTHS & 1;
+    return lease->bpf_features >> BPF_FEATURE_NEW_CGROUPS & 1;
 }
 
 /* The meter has counted it from the start, even if it has been removed since. */
-static void lease_take_in_newborn(struct lease *lease, const struct meter_birth *birth)
+static void lease_take_in_newborn(struct lease *lease, const struct bpf_new_cgroup *birth)
 {
     struct cgroups *cgroups = lease->broker->cgroups;
-    const char *name = cgroups->ops->name(cgroups, lease->grove, birth->cgroup.name);
+    const char *name = cgroups->ops->name(cgroups, lease->cgroup_set, birth->cgroup.name);
 
     if (!name || lease_find_ward(lease, birth->cgroup.id))
         return;
@@ -350,17 +351,18 @@ static void lease_take_in_newborn(struct lease *lease, const struct meter_birth 
     ward->newborn = cgroup;
     cgroup->name = ward->name;
     if (birth->is_watched)
-        ward_count_from_birth(ward);
+        ward_count_from_creation(ward);
     else
         gaps_add(&ward->gaps, lease, PMUC_GAP_CGROUP_LATE);
 }
 
-static void broker_take_births(struct broker *broker)
+static void broker_take_new_cgroups(struct broker *broker)
 {
-    for (const struct meter_birth *birth;
-         broker->meter && (birth = broker->meter->ops->next_birth(broker->meter));)
+    for (const struct bpf_new_cgroup *birth;
+         broker->bpf_counter &&
+         (birth = broker->bpf_counter->ops->next_created(broker->bpf_counter));)
         list_each(lease, &broker->leases, struct lease, link)
-            if (lease_hears_of_births(lease))
+            if (lease_hears_of_new_cgroups(lease))
                 lease_take_in_newborn(lease, birth);
 }
 
@@ -368,7 +370,7 @@ static void lease_meet(struct lease *lease, struct cgroup *cgroup)
 {
     struct cgroups *cgroups = lease->broker->cgroups;
 
-    broker_take_births(lease->broker);
+    broker_take_new_cgroups(lease->broker);
 
     struct ward *ward = lease_find_ward(lease, cgroup->id);
     if (ward && ward->newborn) {
@@ -401,8 +403,9 @@ static void ward_see_off(struct ward *ward)
 /* Only once no change is waiting: a cgroup that has not come by then never will. */
 static void broker_take_removals(struct broker *broker)
 {
-    broker_take_births(broker);
-    for (uint64_t id; broker->meter && (id = broker->meter->ops->next_removal(broker->meter));) {
+    broker_take_new_cgroups(broker);
+    for (uint64_t id; broker->bpf_counter &&
+                      (id = broker->bpf_counter->ops->next_removed(broker->bpf_counter));) {
         list_each(lease, &broker->leases, struct lease, link) {
             struct ward *ward = lease_find_ward(lease, id);
 
@@ -414,23 +417,23 @@ static void broker_take_removals(struct broker *broker)
 
 void lease_note_misses(struct lease *lease)
 {
-    struct meter *meter = lease->broker->meter;
-    const uint64_t before = lease->lost_news;
+    struct bpf_counter *bpf_counter = lease->broker->bpf_counter;
+    const uint64_t before = lease->lost_notifications;
 
-    if (lease_hears_of_births(lease))
-        lease->lost_news = meter->ops->lost_news(meter);
-    if (lease->missed_a_cgroup || lease->lost_news != before)
+    if (lease_hears_of_new_cgroups(lease))
+        lease->lost_notifications = bpf_counter->ops->lost_notifications(bpf_counter);
+    if (lease->missed_a_cgroup || lease->lost_notifications != before)
         lease_add_missed_row(lease);
 }
 
-static void lease_lose_grove(struct lease *lease)
+static void lease_lose_cgroup_set(struct lease *lease)
 {
-    struct fault fault;
+    struct errmsg errmsg;
 
     if (lease->state == LEASE_ACTIVE)
         lease_end(lease, RECLAIM_TARGET_GONE, "its cgroup has been removed");
     else
-        lease_refuse(lease, fault_set(&fault, -ENOENT, "the cgroup has been removed"), &fault);
+        lease_refuse(lease, errmsg_set(&errmsg, -ENOENT, "the cgroup has been removed"), &errmsg);
 }
 
 void broker_follow_cgroups(struct broker *broker)
@@ -439,35 +442,35 @@ void broker_follow_cgroups(struct broker *broker)
     uint64_t end = 0;
 
     broker->cgroups_are_behind = false;
-    for (struct grove_change change;
+    for (struct cgroup_change change;
          cgroups && !broker->cgroups_are_behind && cgroups->ops->next_change(cgroups, &change);) {
-        struct lease *lease = change.grove->context;
+        struct lease *lease = change.cgroup_set->context;
         const uint64_t now = pmu_now(broker->pmu);
 
         end = end ? end : now + FOLLOWING_MAX;
         broker->cgroups_are_behind = now > end;
 
         switch (change.kind) {
-        case CGROUP_CAME:
+        case CGROUP_ADDED:
             lease_meet(lease, change.cgroup);
             break;
-        case CGROUP_WENT:
+        case CGROUP_REMOVED:
             if (change.cgroup->context)
                 ward_see_off(change.cgroup->context);
             break;
-        case GROVE_OVERFLOW:
+        case CGROUP_SET_OVERFLOW:
             lease->missed_a_cgroup = true;
             lease_log_miss(lease, "?", "it cannot watch that many directories");
             lease_review(lease);
             break;
-        case GROVE_MISSED:
+        case CGROUP_SET_MISSED:
             if (lease->state == LEASE_ACTIVE && lease_has_pattern(lease) &&
-                !lease_hears_of_births(lease))
+                !lease_hears_of_new_cgroups(lease))
                 lease_add_missed_row(lease);
             break;
-        case GROVE_WENT:
-            broker_take_births(broker);
-            lease_lose_grove(lease);
+        case CGROUP_SET_REMOVED:
+            broker_take_new_cgroups(broker);
+            lease_lose_cgroup_set(lease);
             break;
         }
     }
@@ -475,15 +478,15 @@ void broker_follow_cgroups(struct broker *broker)
         broker_take_removals(broker);
 }
 
-void lease_close_grove(struct lease *lease)
+void lease_close_cgroup_set(struct lease *lease)
 {
     list_each(ward, &lease->wards, struct ward, link)
         ward_retire(ward);
     lease_subscribe(lease, -1);
-    lease->meter_services = 0;
-    lease->is_metered = false;
-    if (lease->grove)
-        lease->broker->cgroups->ops->close(lease->broker->cgroups, TAKE(lease->grove));
+    lease->bpf_features = 0;
+    lease->uses_bpf = false;
+    if (lease->cgroup_set)
+        lease->broker->cgroups->ops->close(lease->broker->cgroups, TAKE(lease->cgroup_set));
 }
 
 void lease_free_wards(struct lease *lease)

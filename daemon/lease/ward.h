@@ -21,7 +21,7 @@ struct ward {
 
     struct list stakes;
     struct portion *portions;
-    uint64_t unmetered_at; /* its time on the CPU that was last taken off the meter */
+    uint64_t time_at_leaving_bpf; /* its time on the CPU that was last taken off the meter */
     bool is_watched;
     bool is_unserved; /* it came after the grant, and there is no room for it yet */
 
@@ -35,13 +35,13 @@ struct ward {
 };
 
 /* Finds the lease's cgroups, and gives each a ward. `fd` is the base's directory, or -1. */
-int lease_open_grove(struct lease *lease, int fd, struct fault *fault);
+int lease_open_cgroup_set(struct lease *lease, int fd, struct errmsg *errmsg);
 
 /* Whether its owner could ask for it now, with no right to other people's cgroups. */
-int lease_recheck_grove(const struct lease *lease, struct fault *fault);
+int lease_recheck_cgroup_set(const struct lease *lease, struct errmsg *errmsg);
 
 /* At the grant. */
-int lease_start_wards(struct lease *lease, struct fault *fault);
+int lease_start_wards(struct lease *lease, struct errmsg *errmsg);
 
 /* Before a read: adds a row for any cgroup that the lease has had to pass over. */
 void lease_note_misses(struct lease *lease);
@@ -56,7 +56,7 @@ void ward_free(struct ward *ward);
 struct ward *lease_find_ward(struct lease *lease, uint64_t id);
 
 /* After its stakes have gone; the wards keep their rows until they are freed. */
-void lease_close_grove(struct lease *lease);
+void lease_close_cgroup_set(struct lease *lease);
 void lease_free_wards(struct lease *lease);
 
 /* Takes in the cgroups that have come and gone. */

@@ -5,7 +5,7 @@
 
 #include "daemon/lease/kgroup_private.h"
 
-struct wiring *wiring_take(struct meter *meter, struct twin *twin, bool is_scarce)
+struct wiring *wiring_take(struct bpf_counter *bpf_counter, struct twin *twin, bool is_scarce)
 {
     if (twin->wiring) {
         twin->wiring->references++;
@@ -14,9 +14,10 @@ struct wiring *wiring_take(struct meter *meter, struct twin *twin, bool is_scarc
     struct wiring *wiring = malloc(sizeof *wiring + twin->n_events);
     if (!wiring)
         return NULL;
-    *wiring = (struct wiring){.meter = meter, .twin = twin, .references = 1};
+    *wiring = (struct wiring){.bpf_counter = bpf_counter, .twin = twin, .references = 1};
     while (wiring->n_slots < twin->n_events) {
-        const int slot = meter->ops->take_slot(meter, is_scarce && wiring->n_slots == 0);
+        const int slot =
+            bpf_counter->ops->take_slot(bpf_counter, is_scarce && wiring->n_slots == 0);
 
         if (slot < 0) {
             wiring_release(wiring);
@@ -34,7 +35,8 @@ void wiring_release(struct wiring *wiring)
     if (!wiring || --wiring->references)
         return;
     while (wiring->n_slots)
-        wiring->meter->ops->release_slot(wiring->meter, wiring->slots[--wiring->n_slots]);
+        wiring->bpf_counter->ops->release_slot(wiring->bpf_counter,
+                                               wiring->slots[--wiring->n_slots]);
     wiring->twin->wiring = NULL;
     free(wiring);
 }
@@ -48,16 +50,17 @@ void member_go_live(struct member *member)
         return;
     /* A slot that could not be plugged shows as missed time. */
     for (size_t e = 0; !member->is_plugged && e < wiring->n_slots; e++)
-        wiring->meter->ops->plug(wiring->meter, wiring->slots[e], group->spec.cpu,
-                                 group->copies->events[member->offset + e].handle);
+        wiring->bpf_counter->ops->attach(wiring->bpf_counter, wiring->slots[e], group->spec.cpu,
+                                         group->copies->events[member->offset + e].handle);
     member->is_plugged = member->is_live = group->was_plugged = true;
-    wiring->meter->ops->flush(wiring->meter, group->spec.cpu, wiring->mask, 0);
+    wiring->bpf_counter->ops->flush(wiring->bpf_counter, group->spec.cpu, wiring->mask, 0);
 }
 
 static void member_mute_on(struct member *member, int cpu)
 {
     if (member->is_live)
-        member->wiring->meter->ops->flush(member->wiring->meter, cpu, 0, member->wiring->mask);
+        member->wiring->bpf_counter->ops->flush(member->wiring->bpf_counter, cpu, 0,
+                                                member->wiring->mask);
     member->is_live = false;
 }
 
@@ -72,7 +75,7 @@ static void member_unplug(struct member *member, int cpu)
 
     member_mute_on(member, cpu);
     for (size_t e = 0; member->is_plugged && e < wiring->n_slots; e++)
-        wiring->meter->ops->unplug(wiring->meter, wiring->slots[e], cpu);
+        wiring->bpf_counter->ops->detach(wiring->bpf_counter, wiring->slots[e], cpu);
     member->is_plugged = false;
 }
 

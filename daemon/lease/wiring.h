@@ -10,10 +10,10 @@
 #pragma once
 
 #include "daemon/lease/twin.h"
-#include "daemon/pmu/meter.h"
+#include "daemon/pmu/bpf_counter.h"
 
 struct wiring {
-    struct meter *meter;
+    struct bpf_counter *bpf_counter;
     struct twin *twin;
     unsigned references;
     uint32_t mask;
@@ -22,7 +22,7 @@ struct wiring {
 };
 
 /* `is_scarce`: its events need counters, and so may not be running. NULL when slots run out. */
-struct wiring *wiring_take(struct meter *meter, struct twin *twin, bool is_scarce);
+struct wiring *wiring_take(struct bpf_counter *bpf_counter, struct twin *twin, bool is_scarce);
 
 /* Accepts NULL. */
 void wiring_release(struct wiring *wiring);

@@ -56,14 +56,14 @@ struct pmu_reading {
     uint64_t values[PMU_GROUP_MAX];
 };
 
-struct meter;
+struct bpf_counter;
 
 /* Slow work that must precede some opens, done away from the event loop. */
 struct pmu_warmup {
     const struct encoding *encodings;
     size_t n;
     void (*done)(struct pmu_warmup *warmup); /* the opens are quick while this runs */
-    struct meter *meter;                     /* to be made ready too, unless it is NULL */
+    struct bpf_counter *bpf_counter;         /* to be made ready too, unless it is NULL */
 };
 
 struct pmu;

@@ -9,12 +9,12 @@
 #include <stdbool.h>
 
 #include "daemon/base/cpuset.h"
-#include "daemon/base/fault.h"
+#include "daemon/base/errmsg.h"
 #include "pmuclient.h"
 
 enum {
-    CAPTURE_CHAIN_MAX = 256,
-    CAPTURE_BRANCHES_MAX = 64,
+    RAW_RECORD_CHAIN_MAX = 256,
+    RAW_RECORD_BRANCHES_MAX = 64,
     SIDEBAND_SHARE = 4, /* sideband may have a ring of its own, smaller by this factor */
 };
 
@@ -30,12 +30,12 @@ struct sampler_spec {
 };
 
 /* A record as the kernel gave it, with the broker's pids. Its arrays are the ones here. */
-struct capture {
+struct raw_record {
     struct pmuc_record record;
     uint64_t cgroup;        /* a sample's, if the spec asks: the id of its task's cgroup */
     bool lost_only_samples; /* of a loss: no fork, exit, command or mapping was among them */
-    uint64_t callchain[CAPTURE_CHAIN_MAX];
-    struct pmuc_branch branches[CAPTURE_BRANCHES_MAX];
+    uint64_t callchain[RAW_RECORD_CHAIN_MAX];
+    struct pmuc_branch branches[RAW_RECORD_BRANCHES_MAX];
 };
 
 struct sampler {
@@ -44,12 +44,12 @@ struct sampler {
 };
 
 /* May change the capture. */
-typedef void capture_handler(struct sampler *sampler, struct capture *capture);
+typedef void raw_record_handler(struct sampler *sampler, struct raw_record *raw_record);
 
 struct samplers_ops {
     /* Any error comes with its sentence. */
     int (*open)(struct samplers *samplers, const struct sampler_spec *spec,
-                struct sampler **sampler, struct fault *fault);
+                struct sampler **sampler, struct errmsg *errmsg);
 
     /* After its events. */
     void (*close)(struct sampler *sampler);
@@ -61,7 +61,7 @@ struct samplers_ops {
      * Hands over all that was written before the call, in order of time across the CPUs, so that a
      * task's fork comes before its samples. What the kernel dropped comes as PMUC_RECORD_LOST.
      */
-    void (*drain)(struct sampler *sampler, capture_handler *handler);
+    void (*drain)(struct sampler *sampler, raw_record_handler *handler);
 
     /* Lets a handler look ahead: whether `process` may have run exec after `time`. May be NULL. */
     bool (*may_have_execed)(struct sampler *sampler, pid_t process, uint64_t time);

@@ -145,12 +145,12 @@ void identity_guess(struct identity *identity)
 }
 
 int identity_complete(struct identity *identity, int socket_fd, int sent_pidfd, int *pidfd,
-                      struct fault *fault)
+                      struct errmsg *errmsg)
 {
     if (identity->pid <= 0)
-        return fault_set(fault, -EACCES,
-                         "the broker cannot see this process: run it in the same pid namespace as "
-                         "its clients, or an outer one");
+        return errmsg_set(errmsg, -EACCES,
+                          "the broker cannot see this process: run it in the same pid namespace as "
+                          "its clients, or an outer one");
     AUTO(close_fd) int own = peer_pidfd(identity->pid, socket_fd, sent_pidfd);
     int error = own < 0 ? own : identity_read_process(identity);
 
@@ -158,8 +158,8 @@ int identity_complete(struct identity *identity, int socket_fd, int sent_pidfd, 
     if (!error && pidfd_has_exited(own))
         error = -ESRCH;
     if (error)
-        return fault_set(fault, error, "the broker cannot identify this process: %s",
-                         strerror(-error));
+        return errmsg_set(errmsg, error, "the broker cannot identify this process: %s",
+                          strerror(-error));
     *pidfd = take_fd(&own);
     return 0;
 }

@@ -13,7 +13,7 @@ int identity_read(struct identity *identity, int socket_fd);
  * one that it offered, borrowed, or -1.
  */
 int identity_complete(struct identity *identity, int socket_fd, int sent_pidfd, int *pidfd,
-                      struct fault *fault);
+                      struct errmsg *errmsg);
 
 /* Finds what can be known of it by its number alone, which is enough to choose a quota. */
 void identity_guess(struct identity *identity);

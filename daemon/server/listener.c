@@ -62,15 +62,16 @@ static void listener_on_readable(evutil_socket_t fd, short what, void *argument)
     }
 }
 
-static int listener_in_use(const struct listener *listener, struct fault *fault)
+static int listener_in_use(const struct listener *listener, struct errmsg *errmsg)
 {
-    return fault_set(fault, -EADDRINUSE,
-                     "another broker is already running on %s; stop it, or choose another --socket",
-                     listener->address.sun_path);
+    return errmsg_set(
+        errmsg, -EADDRINUSE,
+        "another broker is already running on %s; stop it, or choose another --socket",
+        listener->address.sun_path);
 }
 
 /* Two brokers that start at once would each take the other's socket for a stale one. */
-static int listener_lock(struct listener *listener, struct fault *fault)
+static int listener_lock(struct listener *listener, struct errmsg *errmsg)
 {
     struct stat held, named;
 
@@ -85,10 +86,10 @@ static int listener_lock(struct listener *listener, struct fault *fault)
         int fd = open(listener->lock_path, O_RDONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0600);
 
         if (fd < 0)
-            return fault_set(fault, -EACCES, "cannot create %s: %m; choose another --socket",
-                             listener->lock_path);
+            return errmsg_set(errmsg, -EACCES, "cannot create %s: %m; choose another --socket",
+                              listener->lock_path);
         if (flock(fd, LOCK_EX | LOCK_NB) < 0)
-            return listener_in_use(listener, fault);
+            return listener_in_use(listener, errmsg);
         /* A broker that was just stopping may have removed the file that we locked. */
         if (fstat(fd, &held) == 0 && stat(listener->lock_path, &named) == 0 &&
             held.st_ino == named.st_ino) {
@@ -98,7 +99,7 @@ static int listener_lock(struct listener *listener, struct fault *fault)
     }
 }
 
-static int listener_remove_stale(const struct listener *listener, struct fault *fault)
+static int listener_remove_stale(const struct listener *listener, struct errmsg *errmsg)
 {
     const char *path = listener->address.sun_path;
     struct stat status;
@@ -106,22 +107,22 @@ static int listener_remove_stale(const struct listener *listener, struct fault *
     if (lstat(path, &status) < 0)
         return 0;
     if (!S_ISSOCK(status.st_mode))
-        return fault_set(fault, -EEXIST, "%s exists and is not a socket; choose another --socket",
-                         path);
+        return errmsg_set(errmsg, -EEXIST, "%s exists and is not a socket; choose another --socket",
+                          path);
     AUTO(close_fd) int probe = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (connect(probe, (const struct sockaddr *)&listener->address, sizeof listener->address) ==
             0 ||
         errno != ECONNREFUSED)
-        return listener_in_use(listener, fault);
+        return listener_in_use(listener, errmsg);
     unlink(path);
     return 0;
 }
 
-static int listener_bind(struct listener *listener, struct fault *fault)
+static int listener_bind(struct listener *listener, struct errmsg *errmsg)
 {
     listener->fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
     if (listener->fd < 0)
-        return fault_set(fault, -EIO, "cannot make a socket: %m");
+        return errmsg_set(errmsg, -EIO, "cannot make a socket: %m");
 
     /* Anyone may connect: policy decides what they may do. */
     const mode_t mask = umask(0111);
@@ -130,29 +131,29 @@ static int listener_bind(struct listener *listener, struct fault *fault)
     umask(mask);
     return listener->is_bound
                ? 0
-               : fault_set(fault, -EIO, "cannot listen on %s: %m", listener->address.sun_path);
+               : errmsg_set(errmsg, -EIO, "cannot listen on %s: %m", listener->address.sun_path);
 }
 
-static int listener_start(struct listener *listener, struct fault *fault)
+static int listener_start(struct listener *listener, struct errmsg *errmsg)
 {
     struct event_base *base = listener->server->base;
     const int on = 1;
 
     if (setsockopt(listener->fd, SOL_SOCKET, SO_PASSCRED, &on, sizeof on) < 0 ||
         (listener->is_bound && listen(listener->fd, SOMAXCONN) < 0))
-        return fault_set(fault, -EIO, "cannot listen on %s: %m", listener->address.sun_path);
+        return errmsg_set(errmsg, -EIO, "cannot listen on %s: %m", listener->address.sun_path);
     listener->readable =
         event_new(base, listener->fd, EV_READ | EV_PERSIST, listener_on_readable, listener);
     listener->retry = evtimer_new(base, listener_on_retry, listener);
     return listener->readable && listener->retry && event_add(listener->readable, NULL) == 0
                ? 0
-               : fault_no_memory(fault);
+               : errmsg_no_memory(errmsg);
 }
 
 /* A socket that was passed in is its manager's, and stays when the broker stops. */
-static int listener_find_socket(struct listener *listener, struct fault *fault)
+static int listener_find_socket(struct listener *listener, struct errmsg *errmsg)
 {
-    int error = manager_take_socket(fault);
+    int error = manager_take_socket(errmsg);
 
     if (error >= 0) {
         listener->fd = error;
@@ -162,28 +163,28 @@ static int listener_find_socket(struct listener *listener, struct fault *fault)
         return 0;
     }
     if (error == -ENOENT)
-        error = listener_lock(listener, fault);
+        error = listener_lock(listener, errmsg);
     if (!error)
-        error = listener_remove_stale(listener, fault);
-    return error ? error : listener_bind(listener, fault);
+        error = listener_remove_stale(listener, errmsg);
+    return error ? error : listener_bind(listener, errmsg);
 }
 
 int listener_new(struct listener **listener, struct server *server, const char *path,
-                 struct fault *fault)
+                 struct errmsg *errmsg)
 {
     if (!*path || strlen(path) >= sizeof((*listener)->address.sun_path))
-        return fault_set(fault, -ENAMETOOLONG, "a socket's path must have 1 to %zu bytes",
-                         sizeof((*listener)->address.sun_path) - 1);
+        return errmsg_set(errmsg, -ENAMETOOLONG, "a socket's path must have 1 to %zu bytes",
+                          sizeof((*listener)->address.sun_path) - 1);
     struct listener *made = malloc(sizeof *made);
     if (!made)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     *made =
         (struct listener){.server = server, .address.sun_family = AF_UNIX, .fd = -1, .lock_fd = -1};
     snprintf(made->address.sun_path, sizeof made->address.sun_path, "%s", path);
 
-    int error = listener_find_socket(made, fault);
+    int error = listener_find_socket(made, errmsg);
     if (!error)
-        error = listener_start(made, fault);
+        error = listener_start(made, errmsg);
     if (error)
         listener_free(made);
     else

@@ -9,7 +9,7 @@
  * a stale one; -EADDRINUSE if a broker is listening there.
  */
 int listener_new(struct listener **listener, struct server *server, const char *path,
-                 struct fault *fault);
+                 struct errmsg *errmsg);
 
 const char *listener_path(const struct listener *listener);
 

@@ -37,7 +37,7 @@ static int socket_option(int fd, int option)
     return getsockopt(fd, SOL_SOCKET, option, &value, &length) == 0 ? value : -1;
 }
 
-int manager_take_socket(struct fault *fault)
+int manager_take_socket(struct errmsg *errmsg)
 {
     const int fd = FIRST_PASSED_FD;
 
@@ -46,9 +46,9 @@ int manager_take_socket(struct fault *fault)
     if (variable_number("LISTEN_FDS") != 1 || socket_option(fd, SO_DOMAIN) != AF_UNIX ||
         socket_option(fd, SO_TYPE) != SOCK_SEQPACKET || socket_option(fd, SO_ACCEPTCONN) != 1 ||
         fcntl(fd, F_SETFL, O_NONBLOCK) < 0 || fcntl(fd, F_SETFD, FD_CLOEXEC) < 0)
-        return fault_set(fault, -EINVAL,
-                         "the service manager must pass exactly one listening socket; give the "
-                         "socket unit one ListenSequentialPacket= with a path, and Accept=no");
+        return errmsg_set(errmsg, -EINVAL,
+                          "the service manager must pass exactly one listening socket; give the "
+                          "socket unit one ListenSequentialPacket= with a path, and Accept=no");
     return fd;
 }
 
@@ -88,7 +88,7 @@ static bool manager_start_watchdog(struct manager *manager, struct event_base *b
                                                           (suseconds_t)(every % 1000000)}) == 0;
 }
 
-int manager_new(struct manager **manager, struct event_base *base, struct fault *fault)
+int manager_new(struct manager **manager, struct event_base *base, struct errmsg *errmsg)
 {
     const char *path = getenv("NOTIFY_SOCKET");
 
@@ -97,10 +97,10 @@ int manager_new(struct manager **manager, struct event_base *base, struct fault 
         return 0;
     const size_t length = strlen(path);
     if ((*path != '/' && *path != '@') || length >= sizeof(*manager)->address.sun_path)
-        return fault_set(fault, -EINVAL, "$NOTIFY_SOCKET is not the path of a socket; unset it");
+        return errmsg_set(errmsg, -EINVAL, "$NOTIFY_SOCKET is not the path of a socket; unset it");
     struct manager *made = malloc(sizeof *made);
     if (!made)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     *made = (struct manager){
         .fd = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0),
         .address.sun_family = AF_UNIX,
@@ -111,8 +111,8 @@ int manager_new(struct manager **manager, struct event_base *base, struct fault 
         made->address.sun_path[0] = '\0';
     if (made->fd < 0 || !manager_start_watchdog(made, base)) {
         manager_free(made);
-        return fault_set(fault, -ENOMEM,
-                         "cannot reach the service manager: out of memory or descriptors");
+        return errmsg_set(errmsg, -ENOMEM,
+                          "cannot reach the service manager: out of memory or descriptors");
     }
     *manager = made;
     return 0;

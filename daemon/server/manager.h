@@ -7,10 +7,10 @@
 struct manager;
 
 /* The listening socket that was passed in; else -ENOENT, or another error with its sentence. */
-int manager_take_socket(struct fault *fault);
+int manager_take_socket(struct errmsg *errmsg);
 
 /* NULL in `manager` if none is listening. Keeps its watchdog fed from the event loop. */
-int manager_new(struct manager **manager, struct event_base *base, struct fault *fault);
+int manager_new(struct manager **manager, struct event_base *base, struct errmsg *errmsg);
 
 /* These accept NULL. `state` is as for sd_notify(3). */
 void manager_tell(const struct manager *manager, const char *state);

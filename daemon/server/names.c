@@ -39,10 +39,10 @@ static struct pmuc_encoding part_describe(const struct event_part *part, const s
 }
 
 int names_encode(struct reply *reply, const struct catalog *catalog, const char *events,
-                 struct fault *fault)
+                 struct errmsg *errmsg)
 {
     AUTO(event_list_clear) struct event_list list = {0};
-    const int error = event_list_parse(&list, events, catalog, fault);
+    const int error = event_list_parse(&list, events, catalog, errmsg);
 
     for (size_t e = 0; e < list.n_events; e++) {
         const struct event *event = &list.events[e];
@@ -67,16 +67,16 @@ static void reply_listing_add(struct listing *listing, const struct pmuc_event_i
 }
 
 int names_list(struct reply *reply, const struct catalog *catalog, const char *filter,
-               struct fault *fault)
+               struct errmsg *errmsg)
 {
     struct reply_listing sink = {{.add = reply_listing_add}, reply};
-    int error = listing_set_filter(&sink.listing, filter, fault);
+    int error = listing_set_filter(&sink.listing, filter, errmsg);
 
     if (error)
         return error;
     error = policy_require(&reply->peer->client.identity, RIGHT_TRACEPOINTS, "list tracepoints", "",
-                           fault);
+                           errmsg);
     if (error)
         sink.listing.kinds &= ~(1U << NAME_TRACEPOINT);
-    return sink.listing.kinds ? inventory_list(&sink.listing, catalog, fault) : error;
+    return sink.listing.kinds ? inventory_list(&sink.listing, catalog, errmsg) : error;
 }

@@ -7,6 +7,6 @@
 
 /* Each adds its records to a reply that has been begun, or fails having added none. */
 int names_encode(struct reply *reply, const struct catalog *catalog, const char *events,
-                 struct fault *fault);
+                 struct errmsg *errmsg);
 int names_list(struct reply *reply, const struct catalog *catalog, const char *filter,
-               struct fault *fault);
+               struct errmsg *errmsg);

@@ -53,20 +53,20 @@ static void peer_close_account(struct peer *peer)
 }
 
 /* Root is charged no descriptors, so that it can connect when the rest are spent. */
-static int peer_open_account(struct peer *peer, struct fault *fault)
+static int peer_open_account(struct peer *peer, struct errmsg *errmsg)
 {
     struct ledgers *ledgers = &peer->server->broker->ledgers;
     struct ledger *ledger = ledgers_take(ledgers, &peer->client.identity);
     const size_t descriptors = peer->client.identity.is_limited ? PEER_DESCRIPTORS : 0;
     int error =
-        ledger ? ledger_charge(ledger, LIMIT_CONNECTIONS, 1, fault) : fault_no_memory(fault);
+        ledger ? ledger_charge(ledger, LIMIT_CONNECTIONS, 1, errmsg) : errmsg_no_memory(errmsg);
 
     if (error) {
         ledgers_release(ledgers, ledger);
         return error;
     }
     peer->ledger = ledger;
-    error = ledger_charge(ledger, LIMIT_DESCRIPTORS, descriptors, fault);
+    error = ledger_charge(ledger, LIMIT_DESCRIPTORS, descriptors, errmsg);
     peer->descriptors = error ? 0 : descriptors;
     return error;
 }
@@ -301,27 +301,27 @@ static void peer_on_readable(evutil_socket_t fd, short what, void *argument)
     server_end_turn(peer->server);
 }
 
-int peer_identify(struct peer *peer, int pidfd, struct fault *fault)
+int peer_identify(struct peer *peer, int pidfd, struct errmsg *errmsg)
 {
     struct epoll_event exited = {.events = EPOLLIN, .data.ptr = peer};
-    int error = identity_complete(&peer->client.identity, peer->fd, pidfd, &peer->pidfd, fault);
+    int error = identity_complete(&peer->client.identity, peer->fd, pidfd, &peer->pidfd, errmsg);
 
     if (error)
         return error;
     if (epoll_ctl(peer->server->deaths_fd, EPOLL_CTL_ADD, peer->pidfd, &exited) < 0)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     /* What it was charged to at first was a guess. */
     identity_find_account(&peer->client.identity, peer->server->broker->cgroups);
     peer_assign_rights(peer);
     peer_close_account(peer);
-    return peer_open_account(peer, fault);
+    return peer_open_account(peer, errmsg);
 }
 
-static void peer_turn_away(struct peer *peer, int error, const struct fault *fault)
+static void peer_turn_away(struct peer *peer, int error, const struct errmsg *errmsg)
 {
     log_warning("turned away pid %d (uid %u): %s", peer->client.identity.pid,
-                peer->client.identity.uid, fault->text);
-    reply_error(peer, WIRE_REPLY, 0, error, fault);
+                peer->client.identity.uid, errmsg->text);
+    reply_error(peer, WIRE_REPLY, 0, error, errmsg);
     peer_doom(peer);
     peer_free(peer);
 }
@@ -330,7 +330,7 @@ void peer_start(struct server *server, int fd)
 {
     struct peer *peer = malloc(sizeof *peer);
     struct epoll_event hung_up = {.data.ptr = peer};
-    struct fault fault;
+    struct errmsg errmsg;
     const int on = 1;
 
     if (!peer) {
@@ -356,14 +356,14 @@ void peer_start(struct server *server, int fd)
         setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &on, sizeof on) < 0 ||
         epoll_ctl(server->deaths_fd, EPOLL_CTL_ADD, fd, &hung_up) < 0 ||
         event_add(peer->readable, NULL) < 0)
-        error = fault_no_memory(&fault);
+        error = errmsg_no_memory(&errmsg);
     if (!error) {
         server_update_gate(server);
         identity_guess(&peer->client.identity);
         identity_find_account(&peer->client.identity, server->broker->cgroups);
         peer_assign_rights(peer);
-        error = peer_open_account(peer, &fault);
+        error = peer_open_account(peer, &errmsg);
     }
     if (error)
-        peer_turn_away(peer, error, &fault);
+        peer_turn_away(peer, error, &errmsg);
 }

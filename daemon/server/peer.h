@@ -26,7 +26,7 @@ struct peer {
 void peer_start(struct server *server, int fd);
 
 /* Learns who the peer is, from its greeting. `pidfd` is borrowed, or -1. */
-int peer_identify(struct peer *peer, int pidfd, struct fault *fault);
+int peer_identify(struct peer *peer, int pidfd, struct errmsg *errmsg);
 
 /* Works out its rights again, after a reload. */
 void peer_assign_rights(struct peer *peer);

@@ -90,7 +90,7 @@ void reply_farewell(struct peer *peer)
 static void peer_send_record(struct peer *peer, enum wire_type type, uint32_t id,
                              const struct record *record)
 {
-    uint8_t packet[sizeof(struct cpuset_text) + sizeof(struct fault) + 256];
+    uint8_t packet[sizeof(struct cpuset_text) + sizeof(struct errmsg) + 256];
     struct wire_writer writer;
 
     wire_begin(&writer, packet, sizeof packet, type, id);
@@ -99,21 +99,21 @@ static void peer_send_record(struct peer *peer, enum wire_type type, uint32_t id
 }
 
 void reply_error(struct peer *peer, enum wire_type type, uint32_t id, int error,
-                 const struct fault *fault)
+                 const struct errmsg *errmsg)
 {
     peer_send_record(
         peer, type, id,
-        &(struct record){.kind = RECORD_ERROR, .error = {(uint32_t)-error, fault->text}});
+        &(struct record){.kind = RECORD_ERROR, .error = {(uint32_t)-error, errmsg->text}});
 }
 
 void reply_answer(struct client *client, uint32_t tag, struct lease *lease, int error,
-                  const struct fault *fault)
+                  const struct errmsg *errmsg)
 {
     struct peer *peer = CONTAINER_OF(client, struct peer, client);
     struct reply reply;
 
     if (error) {
-        reply_error(peer, WIRE_REPLY, tag, error, fault);
+        reply_error(peer, WIRE_REPLY, tag, error, errmsg);
         return;
     }
     reply_begin(&reply, peer, tag);

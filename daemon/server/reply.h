@@ -24,11 +24,11 @@ void reply_farewell(struct peer *peer);
 
 /* `type` is WIRE_REPLY or WIRE_STRANGER; `error` is a negative errno. */
 void reply_error(struct peer *peer, enum wire_type type, uint32_t id, int error,
-                 const struct fault *fault);
+                 const struct errmsg *errmsg);
 
 /* For struct client. */
 void reply_answer(struct client *client, uint32_t tag, struct lease *lease, int error,
-                  const struct fault *fault);
+                  const struct errmsg *errmsg);
 void reply_notify(struct client *client, const struct pmuc_notice *notice);
 
 /* Takes a packet's worth of records from the lease's queue. False if there were none. */

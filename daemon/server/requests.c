@@ -24,7 +24,7 @@ struct call {
     int fd;
     struct lease *lease; /* the peer's own, if the request names one */
     struct reply reply;
-    struct fault fault;
+    struct errmsg errmsg;
 };
 
 /* What a handler returns when the reply is someone else's to send. */
@@ -32,11 +32,11 @@ enum {
     ANSWERED = 1,
 };
 
-static void peer_reject(struct peer *peer, int error, const struct fault *fault)
+static void peer_reject(struct peer *peer, int error, const struct errmsg *errmsg)
 {
     log_warning("dropped pid %d (uid %u): %s", peer->client.identity.pid, peer->client.identity.uid,
-                fault->text);
-    reply_error(peer, WIRE_REPLY, 0, error, fault);
+                errmsg->text);
+    reply_error(peer, WIRE_REPLY, 0, error, errmsg);
     peer_doom(peer);
 }
 
@@ -52,10 +52,10 @@ static int handle_hello(struct call *call)
     const char *machine = call->broker->pmu->machine;
 
     if (!call->peer->greeted) {
-        const int error = peer_identify(call->peer, call->fd, &call->fault);
+        const int error = peer_identify(call->peer, call->fd, &call->errmsg);
 
         if (error) {
-            peer_reject(call->peer, error, &call->fault);
+            peer_reject(call->peer, error, &call->errmsg);
             return ANSWERED;
         }
     }
@@ -80,9 +80,9 @@ static int handle_reserve(struct call *call)
 
 static int call_no_such_lease(struct call *call)
 {
-    return fault_set(&call->fault, -ENOENT,
-                     "there is no lease %" PRIu64 " of yours; see pmuctl status",
-                     call->record.handle.id);
+    return errmsg_set(&call->errmsg, -ENOENT,
+                      "there is no lease %" PRIu64 " of yours; see pmuctl status",
+                      call->record.handle.id);
 }
 
 static int handle_adopt(struct call *call)
@@ -95,13 +95,13 @@ static int handle_adopt(struct call *call)
         return call_no_such_lease(call);
     /* The same user may have fewer rights here, in another cgroup or group. */
     if (lease->owner.rights & ~client->identity.rights)
-        return fault_set(&call->fault, -EACCES,
-                         "permission denied: lease %" PRIu64
-                         " was granted under rights that this client lacks",
-                         lease->id);
+        return errmsg_set(&call->errmsg, -EACCES,
+                          "permission denied: lease %" PRIu64
+                          " was granted under rights that this client lacks",
+                          lease->id);
     if (lease->client)
-        return fault_set(&call->fault, -EBUSY, "lease %" PRIu64 " still has its owner, pid %d",
-                         lease->id, lease->owner.pid);
+        return errmsg_set(&call->errmsg, -EBUSY, "lease %" PRIu64 " still has its owner, pid %d",
+                          lease->id, lease->owner.pid);
     reply_answer(client, call->id, lease, 0, NULL);
     lease_adopt(lease, client);
     return ANSWERED;
@@ -112,7 +112,7 @@ static int handle_attach(struct call *call)
     struct client *client = &call->peer->client;
     struct lease *lease;
     const int error = standing_find(call->broker, &client->identity, call->record.request.label,
-                                    &lease, &call->fault);
+                                    &lease, &call->errmsg);
 
     if (error)
         return error;
@@ -167,8 +167,8 @@ static int handle_fetch(struct call *call)
     struct lease *lease = call->lease;
 
     if (!lease->queue.bytes)
-        return fault_set(&call->fault, -EINVAL,
-                         "the lease only counts; ask for one with a sample period or frequency");
+        return errmsg_set(&call->errmsg, -EINVAL,
+                          "the lease only counts; ask for one with a sample period or frequency");
     lease->told_of_records = true; /* by this reply */
     if (lease->queue.length < WIRE_PACKET_MAX)
         lease_drain(lease);
@@ -180,7 +180,7 @@ static int handle_fetch(struct call *call)
 
 static int handle_share(struct call *call)
 {
-    return lease_share_page(call->lease, call->fd, &call->fault);
+    return lease_share_page(call->lease, call->fd, &call->errmsg);
 }
 
 static int handle_cancel(struct call *call)
@@ -197,13 +197,13 @@ static int handle_cancel(struct call *call)
 static int handle_encode(struct call *call)
 {
     return names_encode(&call->reply, call->broker->catalog, call->record.request.events,
-                        &call->fault);
+                        &call->errmsg);
 }
 
 static int handle_list(struct call *call)
 {
     return names_list(&call->reply, call->broker->catalog, call->record.request.events,
-                      &call->fault);
+                      &call->errmsg);
 }
 
 struct reply_sink {
@@ -233,7 +233,7 @@ static int handle_status(struct call *call)
 {
     struct reply_sink sink = {{sink_pool, sink_lease, sink_total}, &call->reply};
     const int error =
-        broker_report(call->broker, &call->peer->client.identity, &sink.sink, &call->fault);
+        broker_report(call->broker, &call->peer->client.identity, &sink.sink, &call->errmsg);
 
     if (!error)
         sink_total(&sink.sink,
@@ -247,7 +247,7 @@ static int handle_status(struct call *call)
 
 static int call_require_admin(struct call *call, const char *what)
 {
-    return policy_require(&call->peer->client.identity, RIGHT_ADMIN, what, "", &call->fault);
+    return policy_require(&call->peer->client.identity, RIGHT_ADMIN, what, "", &call->errmsg);
 }
 
 static int handle_revoke(struct call *call)
@@ -257,8 +257,9 @@ static int handle_revoke(struct call *call)
     char reason[64];
 
     if (!lease || lease->state == LEASE_ENDED)
-        return fault_set(&call->fault, -ENOENT, "there is no lease %" PRIu64 "; see pmuctl status",
-                         call->record.handle.id);
+        return errmsg_set(&call->errmsg, -ENOENT,
+                          "there is no lease %" PRIu64 "; see pmuctl status",
+                          call->record.handle.id);
     if (!identity_may_see(identity, lease))
         return call_require_admin(call, "revoke another user's lease");
     snprintf(reason, sizeof reason, "the lease was revoked by uid %u", identity->uid);
@@ -274,7 +275,7 @@ static int handle_reload(struct call *call)
     if (error || !server->reload)
         return error;
     if (call->peer->reload_id)
-        return fault_set(&call->fault, -EBUSY, "this connection is waiting for a reload already");
+        return errmsg_set(&call->errmsg, -EBUSY, "this connection is waiting for a reload already");
     call->peer->reload_id = call->id;
     server_start_reload(server);
     return ANSWERED;
@@ -316,11 +317,11 @@ static int call_decode(struct call *call, struct wire_reader *reader, const stru
             return 0;
     }
     if (result == -EOPNOTSUPP)
-        return fault_set(
-            &call->fault, result,
+        return errmsg_set(
+            &call->errmsg, result,
             "the request needs a feature that this broker (version %s) lacks; upgrade it",
             PMUBROKER_VERSION);
-    return fault_set(&call->fault, -EBADMSG, "protocol error: a malformed request");
+    return errmsg_set(&call->errmsg, -EBADMSG, "protocol error: a malformed request");
 }
 
 /* The peer's own lease or, only to be read, a standing one, whose rules are checked each time. */
@@ -332,12 +333,12 @@ static int call_find_lease(struct call *call, bool only_reads)
         const struct identity *reader = &call->peer->client.identity;
 
         if (!rules_allow_reading(call->broker->settings, reader, lease->request.label))
-            return fault_set(&call->fault, -EACCES,
-                             "permission denied: uid %u may not read that standing lease",
-                             reader->uid);
+            return errmsg_set(&call->errmsg, -EACCES,
+                              "permission denied: uid %u may not read that standing lease",
+                              reader->uid);
         if (!only_reads)
-            return fault_set(&call->fault, -EACCES,
-                             "permission denied: a standing lease can only be read");
+            return errmsg_set(&call->errmsg, -EACCES,
+                              "permission denied: a standing lease can only be read");
     } else if (!lease || lease->client != &call->peer->client) {
         return call_no_such_lease(call);
     }
@@ -348,7 +349,7 @@ static int call_find_lease(struct call *call, bool only_reads)
 static int call_run(struct call *call, const struct packet *packet, const struct handler *handler)
 {
     if (packet->fd_lost)
-        return fault_explain_open(-EMFILE, &call->fault);
+        return errmsg_explain_open(-EMFILE, &call->errmsg);
     const int error =
         handler->names_own_lease ? call_find_lease(call, handler->handle == handle_read) : 0;
     if (error)
@@ -372,7 +373,7 @@ bool requests_is_quick(const struct peer *peer, const struct packet *packet)
         record.kind != RECORD_HANDLE)
         return false;
     const struct lease *lease = broker_find_lease(broker, record.handle.id);
-    return lease && !lease->grove && list_is_empty(&lease->timer_link) &&
+    return lease && !lease->cgroup_set && list_is_empty(&lease->timer_link) &&
            (!lease->target || broker->tasks->sees_execs);
 }
 
@@ -386,37 +387,37 @@ void requests_dispatch(struct peer *peer, const struct packet *packet)
     call.id = header.id;
     /* Whatever a fork sends, even garbage, must not cost the owner its connection. */
     if (packet->sender != peer->client.identity.pid) {
-        error = fault_set(&call.fault, -EPERM,
-                          "this connection belongs to another process; a child must make its own");
+        error = errmsg_set(&call.errmsg, -EPERM,
+                           "this connection belongs to another process; a child must make its own");
         if (list_is_empty(&peer->outbox))
-            reply_error(peer, WIRE_STRANGER, header.id, error, &call.fault);
+            reply_error(peer, WIRE_STRANGER, header.id, error, &call.errmsg);
         return;
     }
     if (error == -EPROTONOSUPPORT)
-        fault_write(&call.fault, "the client speaks version %u of the protocol and the broker %d",
-                    header.version, WIRE_VERSION);
+        errmsg_write(&call.errmsg, "the client speaks version %u of the protocol and the broker %d",
+                     header.version, WIRE_VERSION);
     else if (error || packet->too_long || !header.id)
-        error = fault_set(&call.fault, -EBADMSG,
-                          "protocol error: a packet is too short, too long or has no id");
+        error = errmsg_set(&call.errmsg, -EBADMSG,
+                           "protocol error: a packet is too short, too long or has no id");
     else if (!peer->greeted && header.type != WIRE_HELLO)
-        error = fault_set(&call.fault, -EBADMSG, "protocol error: a request before the greeting");
+        error = errmsg_set(&call.errmsg, -EBADMSG, "protocol error: a request before the greeting");
     if (error) {
-        peer_reject(peer, error, &call.fault);
+        peer_reject(peer, error, &call.errmsg);
         return;
     }
 
     if (header.type >= COUNT_OF(handlers) || !handlers[header.type].handle)
-        error = fault_set(&call.fault, -EOPNOTSUPP,
-                          "this broker (version %s) does not know request %u; upgrade it",
-                          PMUBROKER_VERSION, header.type);
+        error = errmsg_set(&call.errmsg, -EOPNOTSUPP,
+                           "this broker (version %s) does not know request %u; upgrade it",
+                           PMUBROKER_VERSION, header.type);
     else
         error = call_decode(&call, &reader, &handlers[header.type]);
     if (error == -EBADMSG) {
-        peer_reject(peer, error, &call.fault);
+        peer_reject(peer, error, &call.errmsg);
         return;
     }
     if (!error)
         error = call_run(&call, packet, &handlers[header.type]);
     if (error < 0)
-        reply_error(peer, WIRE_REPLY, call.id, error, &call.fault);
+        reply_error(peer, WIRE_REPLY, call.id, error, &call.errmsg);
 }

@@ -89,7 +89,7 @@ void server_start_reload(struct server *server)
     server->reload(server);
 }
 
-void server_end_reload(struct server *server, int error, const struct fault *fault)
+void server_end_reload(struct server *server, int error, const struct errmsg *errmsg)
 {
     list_each_safe(peer, &server->peers, struct peer, link) {
         const uint32_t id = peer->is_being_reloaded_for ? peer->reload_id : 0;
@@ -100,7 +100,7 @@ void server_end_reload(struct server *server, int error, const struct fault *fau
         peer->reload_id = peer->is_being_reloaded_for = false;
         reply_begin(&reply, peer, id);
         if (error)
-            reply_error(peer, WIRE_REPLY, id, error, fault);
+            reply_error(peer, WIRE_REPLY, id, error, errmsg);
         else
             reply_end(&reply);
     }
@@ -192,12 +192,12 @@ static struct event_base *base_new(void)
     return base;
 }
 
-int server_new(struct server **server, struct broker *broker, struct fault *fault)
+int server_new(struct server **server, struct broker *broker, struct errmsg *errmsg)
 {
     struct server *made = calloc(1, sizeof *made);
 
     if (!made)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     made->broker = broker;
     made->start_time = time(NULL);
     made->timer_deadline = NEVER;
@@ -215,11 +215,12 @@ int server_new(struct server **server, struct broker *broker, struct fault *faul
         server_watch(made, broker->pmu->fd, &made->pmu_event) ||
         server_watch(made, broker->tasks->fd, &made->tasks_event) ||
         server_watch(made, broker->cgroups ? broker->cgroups->fd : -1, &made->cgroups_event) ||
-        server_watch(made, broker->meter ? broker->meter->fd : -1, &made->meter_event) ||
+        server_watch(made, broker->bpf_counter ? broker->bpf_counter->fd : -1,
+                     &made->bpf_counter_event) ||
         server_watch(made, broker->samplers ? broker->samplers->fd : -1, &made->samplers_event)) {
         server_free(made);
-        return fault_set(fault, -ENOMEM,
-                         "cannot start the event loop: out of memory or descriptors");
+        return errmsg_set(errmsg, -ENOMEM,
+                          "cannot start the event loop: out of memory or descriptors");
     }
     *server = made;
     return 0;
@@ -240,9 +241,10 @@ void server_free(struct server *server)
         peer_free(peer);
     errands_collect(server, true);
 
-    struct event *const events[] = {
-        server->timer,         server->pmu_event,   server->tasks_event,    server->deaths_event,
-        server->cgroups_event, server->meter_event, server->samplers_event, server->errands_event};
+    struct event *const events[] = {server->timer,          server->pmu_event,
+                                    server->tasks_event,    server->deaths_event,
+                                    server->cgroups_event,  server->bpf_counter_event,
+                                    server->samplers_event, server->errands_event};
     for (size_t e = 0; e < COUNT_OF(events); e++)
         if (events[e])
             event_free(events[e]);

@@ -21,8 +21,8 @@ struct server {
     bool is_reloading, must_reload_again;
     void *context;
 
-    struct event *timer, *pmu_event, *tasks_event, *cgroups_event, *meter_event, *samplers_event,
-        *deaths_event, *errands_event;
+    struct event *timer, *pmu_event, *tasks_event, *cgroups_event, *bpf_counter_event,
+        *samplers_event, *deaths_event, *errands_event;
     int timer_fd;
     uint64_t timer_deadline;
     uint64_t turn_started, longest_turn;
@@ -44,14 +44,14 @@ struct server {
     uint8_t in[WIRE_PACKET_MAX], out[WIRE_PACKET_MAX];
 };
 
-int server_new(struct server **server, struct broker *broker, struct fault *fault);
+int server_new(struct server **server, struct broker *broker, struct errmsg *errmsg);
 
 /* Disconnects everyone. Accepts NULL. */
 void server_free(struct server *server);
 
 /* Has the configuration read once more from now, and the peers that wait for that answered. */
 void server_start_reload(struct server *server);
-void server_end_reload(struct server *server, int error, const struct fault *fault);
+void server_end_reload(struct server *server, int error, const struct errmsg *errmsg);
 
 /* Follows kernel.perf_event_paranoid, and looks for the gate's group if it is needed and missing.
  */

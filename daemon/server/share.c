@@ -26,20 +26,20 @@ static bool fd_has_fixed_size(int fd, size_t size)
            system.f_type == TMPFS_MAGIC && fstat(fd, &file) == 0 && (size_t)file.st_size >= size;
 }
 
-int lease_share_page(struct lease *lease, int fd, struct fault *fault)
+int lease_share_page(struct lease *lease, int fd, struct errmsg *errmsg)
 {
     const size_t size = page_size(lease->n_rows);
 
     if (!lease->request.refresh_ns)
-        return fault_set(fault, -EINVAL, "the lease was asked for with no refresh interval");
+        return errmsg_set(errmsg, -EINVAL, "the lease was asked for with no refresh interval");
     if (!fd_has_fixed_size(fd, size))
-        return fault_set(
-            fault, -EINVAL,
+        return errmsg_set(
+            errmsg, -EINVAL,
             "a page must be a memfd of %zu bytes, sealed against shrinking and growing", size);
     struct page *page = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
     if (page == MAP_FAILED)
-        return fault_set(fault, errno == ENOMEM ? -ENOMEM : -EINVAL,
-                         "the broker cannot map the page: %m");
+        return errmsg_set(errmsg, errno == ENOMEM ? -ENOMEM : -EINVAL,
+                          "the broker cannot map the page: %m");
     lease_start_refreshing(lease, page);
     return 0;
 }

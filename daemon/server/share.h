@@ -5,4 +5,4 @@
 #include "daemon/lease/lease.h"
 
 /* Maps the memfd `fd`, which is borrowed, and which the client has sealed against resizing. */
-int lease_share_page(struct lease *lease, int fd, struct fault *fault);
+int lease_share_page(struct lease *lease, int fd, struct errmsg *errmsg);

@@ -4,7 +4,7 @@
 
 #include "daemon/base/list.h"
 #include "daemon/base/table.h"
-#include "daemon/stream/screen.h"
+#include "daemon/stream/sample_filter.h"
 
 enum verdict_on_record {
     RECORD_PASSES,
@@ -28,7 +28,7 @@ struct subject {
 
 struct known_cgroup {
     uint64_t id;
-    enum cgroup_place place;
+    enum cgroup_location place;
 };
 
 enum {
@@ -36,10 +36,10 @@ enum {
     SUBJECTS_MAX = 32768,
 };
 
-struct screen {
-    struct screen_spec spec;
+struct sample_filter {
+    struct sample_filter_spec spec;
     struct target_spec tracer;
-    struct vantage vantage;
+    struct pidns pidns;
     struct sampler *sampler;
     uint64_t drain;
     unsigned task_looks_left, cgroup_looks_left; /* in this drain */
@@ -52,17 +52,21 @@ struct screen {
 };
 
 /* These make a subject if there is none. NULL when out of memory. */
-struct subject *screen_meet(struct screen *screen, pid_t process, pid_t task);
-struct subject *screen_meet_author(struct screen *screen, const struct pmuc_record *record);
+struct subject *sample_filter_meet(struct sample_filter *sample_filter, pid_t process, pid_t task);
+struct subject *sample_filter_meet_author(struct sample_filter *sample_filter,
+                                          const struct pmuc_record *record);
 
 /* Asks the backend about it, if its record at `time` calls for that. */
-void screen_look_at(struct screen *screen, struct subject *subject, uint64_t time);
+void sample_filter_look_at(struct sample_filter *sample_filter, struct subject *subject,
+                           uint64_t time);
 
-struct subject *screen_note_fork(struct screen *screen, const struct pmuc_record *fork,
-                                 const struct subject *parent);
-void screen_note_exit(struct screen *screen, struct subject *subject, uint64_t time);
+struct subject *sample_filter_note_fork(struct sample_filter *sample_filter,
+                                        const struct pmuc_record *fork,
+                                        const struct subject *parent);
+void sample_filter_note_exit(struct sample_filter *sample_filter, struct subject *subject,
+                             uint64_t time);
 
-void screen_forget_tasks(struct screen *screen);
+void sample_filter_forget_tasks(struct sample_filter *sample_filter);
 
 /* Takes every address of the kernel's, or of a guest's, out of a sample. */
-void capture_scrub(struct capture *capture);
+void raw_record_scrub(struct raw_record *raw_record);

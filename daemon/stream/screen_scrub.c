@@ -14,9 +14,9 @@ static bool address_is_kernel(uint64_t address)
     return address >> 63;
 }
 
-static void capture_scrub_chain(struct capture *capture, bool in_user)
+static void raw_record_scrub_chain(struct raw_record *raw_record, bool in_user)
 {
-    struct pmuc_record *record = &capture->record;
+    struct pmuc_record *record = &raw_record->record;
     uint32_t kept = 0;
 
     for (uint32_t f = 0; f < record->n_callchain; f++) {
@@ -26,34 +26,34 @@ static void capture_scrub_chain(struct capture *capture, bool in_user)
         if (is_mark)
             in_user = frame == (uint64_t)PERF_CONTEXT_USER;
         if (in_user && (is_mark || !address_is_kernel(frame)))
-            capture->callchain[kept++] = frame;
+            raw_record->callchain[kept++] = frame;
     }
-    record->callchain = capture->callchain;
+    record->callchain = raw_record->callchain;
     record->n_callchain = kept;
 }
 
-static void capture_scrub_branches(struct capture *capture)
+static void raw_record_scrub_branches(struct raw_record *raw_record)
 {
-    struct pmuc_record *record = &capture->record;
+    struct pmuc_record *record = &raw_record->record;
     uint32_t kept = 0;
 
     for (uint32_t b = 0; !(record->flags & PMUC_IN_GUEST) && b < record->n_branches; b++)
         if (!address_is_kernel(record->branches[b].from) &&
             !address_is_kernel(record->branches[b].to))
-            capture->branches[kept++] = record->branches[b];
-    record->branches = capture->branches;
+            raw_record->branches[kept++] = record->branches[b];
+    record->branches = raw_record->branches;
     record->n_branches = kept;
 }
 
-void capture_scrub(struct capture *capture)
+void raw_record_scrub(struct raw_record *raw_record)
 {
-    struct pmuc_record *record = &capture->record;
+    struct pmuc_record *record = &raw_record->record;
     const bool in_user = !(record->flags & (PMUC_IN_KERNEL | PMUC_IN_GUEST));
 
     if (!in_user || address_is_kernel(record->ip))
         record->ip = 0;
     if ((record->flags & PMUC_IN_GUEST) || address_is_kernel(record->address))
         record->address = 0;
-    capture_scrub_chain(capture, in_user);
-    capture_scrub_branches(capture);
+    raw_record_scrub_chain(raw_record, in_user);
+    raw_record_scrub_branches(raw_record);
 }

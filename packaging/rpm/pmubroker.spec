@@ -8,7 +8,7 @@
 %global manual_dir %{_datadir}/doc/%{name}
 %global settings %{shrink:O=build PREFIX=%{_prefix} BINDIR=%{_bindir} SBINDIR=%{_sbindir}
     LIBDIR=%{_libdir} SYSCONFDIR=%{_sysconfdir} MANDIR=%{_mandir}
-    EVHTTP_LIBS='-levent_extra -levent_core' CURSES_LIBS='-lncursesw -ltinfo'}
+    EVHTTP_LIBS='-levent_extra -levent_core' CURSES_LIBS='-lncursesw -ltinfo' JSON_LIBS=-ljansson}
 
 Name:           pmubroker
 Version:        0.1.0
@@ -20,10 +20,13 @@ Group:          System/Monitoring
 Source0:        %{name}-%{version}.tar.gz
 ExclusiveArch:  x86_64 aarch64
 
+BuildRequires:  bpftool
 BuildRequires:  clang
 BuildRequires:  gcc
 BuildRequires:  inih-devel
+BuildRequires:  jansson-devel
 BuildRequires:  libbpf-devel
+BuildRequires:  libcap-devel
 BuildRequires:  libevent-devel
 BuildRequires:  libpfm-devel
 BuildRequires:  make

@@ -11,7 +11,7 @@
 #include "daemon/base/time.h"
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
-#include "daemon/pmu/sim/sim.h"
+#include "daemon/sim/sim.h"
 #include "tests/bench/pattern.h"
 
 static const struct encoding signal_event = {.type = PERF_TYPE_RAW, .config = SIGNAL_CODE};
@@ -63,10 +63,10 @@ static void trial_prepare(struct experiment *trial, unsigned call_us)
 {
     static struct sim_phase phases[PATTERN_PHASES_MAX];
     const struct pattern *pattern = trial->pattern;
-    struct fault fault;
+    struct errmsg errmsg;
 
-    if (sim_new(&trial->sim, "arm-server", &fault) < 0)
-        errx(1, "%s", fault.text);
+    if (sim_new(&trial->sim, "arm-server", &errmsg) < 0)
+        errx(1, "%s", errmsg.text);
     trial->pmu = sim_pmu(trial->sim);
     sim_set_call_cost(trial->sim, call_us * MICROSECOND);
     for (size_t p = 0; p < pattern->n_phases; p++)
@@ -107,11 +107,11 @@ static void trial_run_kernel(struct experiment *trial, unsigned group_size)
 }
 
 static void tenant_answer(struct client *client, uint32_t tag, struct lease *lease, int error,
-                          const struct fault *fault)
+                          const struct errmsg *errmsg)
 {
     (void)tag;
     if (error)
-        errx(1, "refused: %s", fault->text);
+        errx(1, "refused: %s", errmsg->text);
     CONTAINER_OF(client, struct tenant, client)->lease = lease;
 }
 

@@ -7,7 +7,7 @@
 #include "daemon/base/time.h"
 #include "daemon/events/event_list.h"
 #include "daemon/events/source.h"
-#include "daemon/pmu/sim/sim.h"
+#include "daemon/sim/sim.h"
 #include "tests/conformance/events.h"
 
 enum {
@@ -202,13 +202,13 @@ static void on_each_core_type(void (*compare)(int cpu))
 {
     const char *model = getenv("PMUBROKER_TEST_GUEST");
     char path[PATH_MAX];
-    struct fault fault;
+    struct errmsg errmsg;
 
     if (rig.is_arm)
         skip_test("needs an x86 guest");
     snprintf(path, sizeof path, "tests/machines/%.*s.ini", (int)strcspn(model, "0123456789"),
              model);
-    cr_assert_eq(sim_new(&sim, path, &fault), 0, "%s", fault.text);
+    cr_assert_eq(sim_new(&sim, path, &errmsg), 0, "%s", errmsg.text);
     pmus[KERNEL] = rig.pmu;
     pmus[SIMULATOR] = sim_pmu(sim);
     sim_set_watchdog(sim, false);

@@ -6,14 +6,14 @@ static struct target *follow(pid_t pid)
 {
     const struct target_spec spec = {.pidfd = -1, .pid = pid, .inherit = true, .watch_end = true};
     struct target *target;
-    struct fault fault;
+    struct errmsg errmsg;
     pid_t thread;
     int step;
 
-    cr_assert_eq(rig.tasks->ops->open(rig.tasks, &spec, &target, &fault), 0, "%s", fault.text);
-    cr_assert_eq(rig.tasks->ops->follow(rig.tasks, target, &fault), 0, "%s", fault.text);
-    while ((step = rig.tasks->ops->attach(rig.tasks, target, &thread, &fault)) != ATTACH_DONE)
-        cr_assert_gt(step, 0, "%s", fault.text);
+    cr_assert_eq(rig.tasks->ops->open(rig.tasks, &spec, &target, &errmsg), 0, "%s", errmsg.text);
+    cr_assert_eq(rig.tasks->ops->follow(rig.tasks, target, &errmsg), 0, "%s", errmsg.text);
+    while ((step = rig.tasks->ops->attach(rig.tasks, target, &thread, &errmsg)) != ATTACH_DONE)
+        cr_assert_gt(step, 0, "%s", errmsg.text);
     return target;
 }
 
@@ -124,13 +124,13 @@ CONFORMS(family, a_setuid_exec_detaches_and_shows_as_an_escape)
 
     rig_exec(task, false);
     cr_assert(counts_during(event, task));
-    cr_assert_eq(rig.tasks->ops->doubts(rig.tasks, target), 0);
+    cr_assert_eq(rig.tasks->ops->take_gaps(rig.tasks, target), 0);
     rig_exec(task, true);
     cr_assert_not(counts_during(event, task));
     cr_assert_not(counts_during(event, rig_fork(task)));
     cr_assert(counts_during(cpu_wide, task));
     cr_assert_null(rig.tasks->ops->next_gone(rig.tasks));
-    cr_assert_gt(rig.tasks->ops->doubts(rig.tasks, target), 0);
+    cr_assert_gt(rig.tasks->ops->take_gaps(rig.tasks, target), 0);
     rig_exit(task);
     cr_assert_eq(rig.tasks->ops->next_gone(rig.tasks), target);
     rig.tasks->ops->close(rig.tasks, target);

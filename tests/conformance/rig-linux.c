@@ -70,16 +70,16 @@ static void find_core(void)
 void rig_begin(void)
 {
     char self[PATH_MAX] = "";
-    struct fault fault;
+    struct errmsg errmsg;
 
     cr_assert(getenv("PMUBROKER_TEST_GUEST"), "this suite is for `make check-guest`");
     cr_assert_gt(readlink("/proc/self/exe", self, sizeof self - 1), 0);
     snprintf(program, sizeof program, "%.*sactor", (int)(basename(self) - self), self);
     stay_on_cpu_0();
-    cr_assert_eq(catalog_load(&rig.catalog, "/sys", &fault), 0, "%s", fault.text);
-    cr_assert_eq(linux_pmu_new(&rig.pmu, &fault), 0, "%s", fault.text);
+    cr_assert_eq(catalog_load(&rig.catalog, "/sys", &errmsg), 0, "%s", errmsg.text);
+    cr_assert_eq(linux_pmu_new(&rig.pmu, &errmsg), 0, "%s", errmsg.text);
     rig.pmu->ops->online_cpus(rig.pmu, &online);
-    cr_assert_eq(linux_tasks_new(&rig.tasks, &online, &fault), 0, "%s", fault.text);
+    cr_assert_eq(linux_tasks_new(&rig.tasks, &online, &errmsg), 0, "%s", errmsg.text);
     find_core();
     for (int a = 0; a < ACTORS_MAX; a++) {
         int pair[2];

@@ -2,7 +2,7 @@
 #include <criterion/criterion.h>
 
 #include "daemon/base/time.h"
-#include "daemon/pmu/sim/sim.h"
+#include "daemon/sim/sim.h"
 #include "tests/conformance/rig.h"
 
 struct rig rig;
@@ -10,9 +10,9 @@ static struct sim *sim;
 
 void rig_begin(void)
 {
-    struct fault fault;
+    struct errmsg errmsg;
 
-    cr_assert_eq(sim_new(&sim, "arm-server", &fault), 0, "%s", fault.text);
+    cr_assert_eq(sim_new(&sim, "arm-server", &errmsg), 0, "%s", errmsg.text);
     rig =
         (struct rig){sim_pmu(sim), sim_tasks(sim), sim_catalog(sim), .is_arm = true, .counters = 6};
     rig.core = catalog_find_kind(rig.catalog, SOURCE_CORE);

@@ -6,31 +6,31 @@
 #include "daemon/config/config.h"
 
 #include "daemon/lease/broker.h"
-#include "daemon/pmu/sim/sim.h"
+#include "daemon/sim/sim.h"
 #include "tests/fuzz/fuzz.h"
 
-static void fault_require_line(const struct fault *fault, const uint8_t *data, size_t size)
+static void errmsg_require_line(const struct errmsg *errmsg, const uint8_t *data, size_t size)
 {
     unsigned long lines = 1;
     char *rest;
 
     for (size_t at = 0; at < size; at++)
         lines += data[at] == '\n' || data[at] == '\r';
-    REQUIRE(strncmp(fault->text, "text:", 5) == 0);
-    const unsigned long line = strtoul(fault->text + 5, &rest, 10);
+    REQUIRE(strncmp(errmsg->text, "text:", 5) == 0);
+    const unsigned long line = strtoul(errmsg->text + 5, &rest, 10);
     REQUIRE(line >= 1 && line <= lines && strchr(rest, ' '));
 }
 
 static void config_apply(const struct config *config)
 {
     const struct settings defaults = SETTINGS_DEFAULT;
-    struct fault fault = {""};
+    struct errmsg errmsg = {""};
     struct broker *broker;
     struct sim *sim;
 
-    REQUIRE(sim_new(&sim, "arm-server", &fault) == 0);
-    if (config_check_events(config, sim_catalog(sim), &fault) < 0) {
-        REQUIRE(*fault.text);
+    REQUIRE(sim_new(&sim, "arm-server", &errmsg) == 0);
+    if (config_check_events(config, sim_catalog(sim), &errmsg) < 0) {
+        REQUIRE(*errmsg.text);
     } else {
         REQUIRE(broker_new(&broker, sim_pmu(sim), sim_tasks(sim), sim_catalog(sim),
                            &config->settings) == 0);
@@ -48,11 +48,11 @@ static void config_apply(const struct config *config)
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    struct fault fault = {""};
+    struct errmsg errmsg = {""};
     struct config *config;
 
-    if (config_load_text(&config, (const char *)data, size, &fault) < 0) {
-        fault_require_line(&fault, data, size);
+    if (config_load_text(&config, (const char *)data, size, &errmsg) < 0) {
+        errmsg_require_line(&errmsg, data, size);
         return 0;
     }
     const struct settings *settings = &config->settings;

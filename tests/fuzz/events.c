@@ -5,7 +5,7 @@
  */
 #include "daemon/base/cleanup.h"
 #include "daemon/events/event_list.h"
-#include "daemon/pmu/sim/sim.h"
+#include "daemon/sim/sim.h"
 #include "tests/fuzz/fuzz.h"
 
 static const char *const machines[] = {"intel-server", "hybrid", "arm-server"};
@@ -14,14 +14,14 @@ static struct catalog *loaded;
 
 static void machines_start(void)
 {
-    struct fault fault;
+    struct errmsg errmsg;
 
     /* The same names on every host. */
     setenv("LIBPFM_FORCE_PMU", "skx", 1);
     for (size_t m = 0; m < COUNT_OF(machines); m++)
-        REQUIRE(sim_new(&sims[m], machines[m], &fault) == 0);
-    if (catalog_load(&loaded, "tests/fuzz/sysfs", &fault) < 0) {
-        fprintf(stderr, "%s; run this from the top of the source tree\n", fault.text);
+        REQUIRE(sim_new(&sims[m], machines[m], &errmsg) == 0);
+    if (catalog_load(&loaded, "tests/fuzz/sysfs", &errmsg) < 0) {
+        fprintf(stderr, "%s; run this from the top of the source tree\n", errmsg.text);
         exit(EXIT_FAILURE);
     }
 }
@@ -29,10 +29,10 @@ static void machines_start(void)
 static void event_round_trip(const struct event *event, const struct catalog *catalog)
 {
     AUTO(event_list_clear) struct event_list again = {0};
-    struct fault fault;
+    struct errmsg errmsg;
 
     REQUIRE(event->name && *event->name && event->unit && event->n_parts > 0);
-    REQUIRE(event_list_parse(&again, event->text, catalog, &fault) == 0);
+    REQUIRE(event_list_parse(&again, event->text, catalog, &errmsg) == 0);
     REQUIRE(again.n_events == 1 && again.events->n_parts == event->n_parts);
     for (size_t p = 0; p < event->n_parts; p++) {
         const struct event_part *part = &event->parts[p];
@@ -47,11 +47,11 @@ static void event_round_trip(const struct event *event, const struct catalog *ca
 static void catalog_try(const struct catalog *catalog, const char *text)
 {
     AUTO(event_list_clear) struct event_list list = {0};
-    struct fault fault = {""};
-    const int error = event_list_parse(&list, text, catalog, &fault);
+    struct errmsg errmsg = {""};
+    const int error = event_list_parse(&list, text, catalog, &errmsg);
 
     if (error) {
-        REQUIRE(error < 0 && error != -ENOMEM && *fault.text && list.n_events == 0);
+        REQUIRE(error < 0 && error != -ENOMEM && *errmsg.text && list.n_events == 0);
         return;
     }
     REQUIRE(list.n_events > 0 && list.n_events <= EVENT_LIST_MAX);

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "daemon/base/fault.h"
+#include "daemon/base/errmsg.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 

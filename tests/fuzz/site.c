@@ -89,20 +89,20 @@ int __wrap_getsockopt(int fd, int level, int name, void *value, socklen_t *lengt
 
 /* Likewise "the calling process" becomes a simulated one of that user's. */
 static int site_open_target(struct tasks *tasks, const struct target_spec *spec,
-                            struct target **target, struct fault *fault)
+                            struct target **target, struct errmsg *errmsg)
 {
     struct target_spec simulated = *spec;
 
     for (size_t c = 0; c < SITE_CALLERS; c++)
         if (spec->pid == spec->viewer && spec->uid == uids[c])
             simulated.pid = current->callers[c].pid;
-    return sim_ops->open(tasks, &simulated, target, fault);
+    return sim_ops->open(tasks, &simulated, target, errmsg);
 }
 
 static void site_reload(struct server *server)
 {
     server_reconfigure(server, &editions[++current->reloads % COUNT_OF(editions)]);
-    server_end_reload(server, 0, &(struct fault){""});
+    server_end_reload(server, 0, &(struct errmsg){""});
 }
 
 static uint64_t open_descriptors(void)
@@ -117,11 +117,11 @@ static uint64_t open_descriptors(void)
 void site_start(struct site *site, const char *machine)
 {
     static struct tasks_ops ops;
-    struct fault fault;
+    struct errmsg errmsg;
 
     *site = (struct site){.descriptors = open_descriptors()};
     current = site;
-    REQUIRE(sim_new(&site->sim, machine, &fault) == 0);
+    REQUIRE(sim_new(&site->sim, machine, &errmsg) == 0);
     struct tasks *tasks = sim_tasks(site->sim);
     sim_ops = tasks->ops;
     ops = *sim_ops;
@@ -129,7 +129,7 @@ void site_start(struct site *site, const char *machine)
     tasks->ops = &ops;
     REQUIRE(broker_new(&site->broker, sim_pmu(site->sim), tasks, sim_catalog(site->sim),
                        editions) == 0);
-    REQUIRE(server_new(&site->server, site->broker, &fault) == 0);
+    REQUIRE(server_new(&site->server, site->broker, &errmsg) == 0);
     site->server->reload = site_reload;
     for (size_t c = 0; c < SITE_CALLERS; c++) {
         site->callers[c] = (struct caller){.fd = -1, .pid = sim_fork(site->sim, 0, uids[c])};

@@ -2,8 +2,8 @@
 /* The real server on a simulated machine, with its users at the far ends of socket pairs. */
 #pragma once
 
-#include "daemon/pmu/sim/sim.h"
 #include "daemon/server/server.h"
+#include "daemon/sim/sim.h"
 
 enum {
     SITE_CALLERS = 6,

@@ -2,7 +2,7 @@
 /* Trace leases through the socket: on the simulator, and on a trace PMU where there is one. */
 #include <sched.h>
 
-#include "daemon/pmu/sim/tracer.h"
+#include "daemon/sim/tracer.h"
 #include "tests/support/harness.h"
 
 struct haul {

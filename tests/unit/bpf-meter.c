@@ -42,7 +42,7 @@ static struct spinner {
 static size_t n_spinners;
 
 static struct pmu *pmu;
-static struct meter *meter;
+static struct bpf_counter *bpf_counter;
 static int cpu; /* the spinners'; the test has another if there is one */
 
 enum {
@@ -70,10 +70,10 @@ static void end(void)
         rmdir(scratches[--n_scratches].path);
     if (pmu)
         pmu->ops->free(pmu);
-    if (meter)
-        meter->ops->free(meter);
+    if (bpf_counter)
+        bpf_counter->ops->free(bpf_counter);
     pmu = NULL;
-    meter = NULL;
+    bpf_counter = NULL;
 }
 
 /* Criterion does not clean up after a test that skips. */
@@ -135,13 +135,13 @@ static void find_top(void)
 
 static void begin_cold(void)
 {
-    struct fault fault;
+    struct errmsg errmsg;
     cpu_set_t allowed;
     int first = -1;
 
-    cr_assert_eq(linux_pmu_new(&pmu, &fault), 0, "%s", fault.text);
-    cr_assert_eq(bpf_meter_new(&meter, &pmu->possible_cpus, &fault), 0, "%s", fault.text);
-    if (!meter)
+    cr_assert_eq(linux_pmu_new(&pmu, &errmsg), 0, "%s", errmsg.text);
+    cr_assert_eq(bpf_counter_new(&bpf_counter, &pmu->possible_cpus, &errmsg), 0, "%s", errmsg.text);
+    if (!bpf_counter)
         skip("built without BPF");
     cr_assert_eq(sched_getaffinity(0, sizeof allowed, &allowed), 0);
     for (int c = 0; c < CPU_SETSIZE; c++) {
@@ -157,26 +157,26 @@ static void begin(void)
 {
     static const struct encoding faults = {
         .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_PAGE_FAULTS, .exclude = EXCLUDE_KERNEL};
-    struct fault fault;
+    struct errmsg errmsg;
 
     begin_cold();
     find_top();
     log_set_level(LOG_LEVEL_INFO); /* for the verifier's verdict */
 
-    const int error = meter->ops->prepare(meter, &fault);
+    const int error = bpf_counter->ops->prepare(bpf_counter, &errmsg);
 
     if (error == -EPERM || (error && access("/sys/kernel/btf/vmlinux", R_OK) < 0))
-        cannot_run(fault.text);
-    cr_assert_eq(error, 0, "%s", fault.text);
+        cannot_run(errmsg.text);
+    cr_assert_eq(error, 0, "%s", errmsg.text);
     for (int slot = UNTIMED; slot <= TIMED; slot++) {
         handles[slot] = pmu->ops->open(
             pmu, &(struct pmu_open){
                      .encoding = &faults, .task = -1, .cpu = cpu, .leader = -1, .flags = 0});
         cr_assert_geq(handles[slot], 0);
-        cr_assert_eq(meter->ops->take_slot(meter, slot == TIMED), slot);
-        cr_assert_eq(meter->ops->plug(meter, slot, cpu, handles[slot]), 0);
+        cr_assert_eq(bpf_counter->ops->take_slot(bpf_counter, slot == TIMED), slot);
+        cr_assert_eq(bpf_counter->ops->attach(bpf_counter, slot, cpu, handles[slot]), 0);
     }
-    meter->ops->flush(meter, cpu, BOTH, 0);
+    bpf_counter->ops->flush(bpf_counter, cpu, BOTH, 0);
     spinners = mmap(NULL, 4096, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
     cr_assert_neq(spinners, MAP_FAILED);
 }
@@ -244,23 +244,24 @@ static struct spinner *spinner_new(const struct scratch *home)
     return self;
 }
 
-static struct meter_reading baselines[COUNT_OF(scratches)];
+static struct bpf_counter_reading baselines[COUNT_OF(scratches)];
 
 /* What the cgroup has gained since the last call. */
-static struct meter_reading gain_of(const struct scratch *scratch)
+static struct bpf_counter_reading gain_of(const struct scratch *scratch)
 {
-    struct meter_reading *baseline = &baselines[scratch - scratches];
+    struct bpf_counter_reading *baseline = &baselines[scratch - scratches];
 
-    meter->ops->flush(meter, cpu, 0, 0);
+    bpf_counter->ops->flush(bpf_counter, cpu, 0, 0);
 
-    const struct meter_reading *readings = meter->ops->read(meter, &scratch->cgroup);
+    const struct bpf_counter_reading *readings =
+        bpf_counter->ops->read(bpf_counter, &scratch->cgroup);
 
     cr_assert(readings);
 
-    struct meter_reading gain = readings[cpu];
+    struct bpf_counter_reading gain = readings[cpu];
 
     gain.time -= baseline->time;
-    for (int slot = 0; slot < METER_SLOTS; slot++) {
+    for (int slot = 0; slot < BPF_COUNTER_SLOTS; slot++) {
         gain.slots[slot].count -= baseline->slots[slot].count;
         gain.slots[slot].missed -= baseline->slots[slot].missed;
     }
@@ -270,14 +271,14 @@ static struct meter_reading gain_of(const struct scratch *scratch)
 
 static struct scratch *watch(struct scratch *scratch)
 {
-    cr_assert_eq(meter->ops->watch(meter, &scratch->cgroup), 0);
+    cr_assert_eq(bpf_counter->ops->watch(bpf_counter, &scratch->cgroup), 0);
     gain_of(scratch);
     return scratch;
 }
 
 #define assert_gained(scratch, faults)                                                             \
     do {                                                                                           \
-        const struct meter_reading gain = gain_of(scratch);                                        \
+        const struct bpf_counter_reading gain = gain_of(scratch);                                  \
                                                                                                    \
         for (int slot = UNTIMED; slot <= TIMED; slot++) {                                          \
             cr_assert_eq(gain.slots[slot].count, faults, "%llu", gain.slots[slot].count);          \
@@ -351,11 +352,11 @@ Test(bpf_meter, a_running_task_counts_from_the_watch_to_its_exit)
         watch(top);
         spinner_fault(spinner, 7);
         assert_gained(top, 7);
-        meter->ops->unwatch(meter, &top->cgroup);
-        cr_assert_null(meter->ops->read(meter, &top->cgroup));
+        bpf_counter->ops->unwatch(bpf_counter, &top->cgroup);
+        cr_assert_null(bpf_counter->ops->read(bpf_counter, &top->cgroup));
     }
     watch(top), watch(top);
-    meter->ops->unwatch(meter, &top->cgroup);
+    bpf_counter->ops->unwatch(bpf_counter, &top->cgroup);
     spinner_order(spinner, 9, SYS_exit, 0);
     cr_assert_eq(waitpid(spinner->pid, NULL, 0), spinner->pid);
     spinner->pid = 0;
@@ -402,7 +403,7 @@ Test(bpf_meter, a_task_that_another_moves_is_exact_or_says_so)
 
     struct scratch *from = scratch_new(top), *to = scratch_new(top);
     struct spinner *spinner = spinner_new(from);
-    struct pollfd alarm = {.fd = meter->fd, .events = POLLIN};
+    struct pollfd alarm = {.fd = bpf_counter->fd, .events = POLLIN};
 
     watch(top), watch(from), watch(to);
     spinner_fault(spinner, 13);
@@ -412,10 +413,10 @@ Test(bpf_meter, a_task_that_another_moves_is_exact_or_says_so)
     const bool alarmed = poll(&alarm, 1, 0) == 1;
 
     while (poll(&alarm, 1, 0) == 1) /* any move on the machine may raise one */
-        meter->ops->dispatch(meter);
+        bpf_counter->ops->dispatch(bpf_counter);
     assert_gained(top, 30);
 
-    const struct meter_reading left = gain_of(from), entered = gain_of(to);
+    const struct bpf_counter_reading left = gain_of(from), entered = gain_of(to);
 
     for (int slot = UNTIMED; slot <= TIMED; slot++) {
         const bool exact = left.slots[slot].count == 13 && entered.slots[slot].count == 17 &&
@@ -430,7 +431,7 @@ Test(bpf_meter, a_task_that_another_moves_is_exact_or_says_so)
 }
 
 /* Stopped, it gains nothing between a flush and the reading. */
-static struct meter_reading gain_in_a_burst(struct spinner *spinner, unsigned faults)
+static struct bpf_counter_reading gain_in_a_burst(struct spinner *spinner, unsigned faults)
 {
     cr_assert_eq(kill(spinner->pid, SIGCONT), 0);
     spinner_fault(spinner, faults);
@@ -441,7 +442,7 @@ static struct meter_reading gain_in_a_burst(struct spinner *spinner, unsigned fa
     return gain_of(top);
 }
 
-static void assert_all_missed(struct meter_reading gain, int slot)
+static void assert_all_missed(struct bpf_counter_reading gain, int slot)
 {
     cr_assert_gt(gain.time, 0);
     cr_assert_eq(gain.slots[slot].missed, gain.time);
@@ -456,23 +457,23 @@ Test(bpf_meter, a_slot_that_is_not_counting_misses_all_the_time)
 
     watch(top);
     gain_in_a_burst(spinner, 0);
-    meter->ops->flush(meter, cpu, 0, 1 << UNTIMED);
+    bpf_counter->ops->flush(bpf_counter, cpu, 0, 1 << UNTIMED);
     cr_assert_eq(pmu->ops->enable(pmu, handles[TIMED], false), 0);
 
-    const struct meter_reading off = gain_in_a_burst(spinner, 10);
+    const struct bpf_counter_reading off = gain_in_a_burst(spinner, 10);
 
     assert_all_missed(off, UNTIMED);
     assert_all_missed(off, TIMED);
 
     cr_assert_eq(pmu->ops->enable(pmu, handles[TIMED], true), 0);
-    meter->ops->flush(meter, cpu, BOTH, 0);
+    bpf_counter->ops->flush(bpf_counter, cpu, BOTH, 0);
     cr_assert_eq(kill(spinner->pid, SIGCONT), 0);
     spinner_fault(spinner, 3);
     assert_gained(top, 3);
 
     gain_in_a_burst(spinner, 0);
-    meter->ops->unplug(meter, UNTIMED, cpu);
-    meter->ops->flush(meter, cpu, BOTH, 0); /* so that its reads fail */
+    bpf_counter->ops->detach(bpf_counter, UNTIMED, cpu);
+    bpf_counter->ops->flush(bpf_counter, cpu, BOTH, 0); /* so that its reads fail */
     assert_all_missed(gain_in_a_burst(spinner, 10), UNTIMED);
 }
 
@@ -495,23 +496,24 @@ Test(bpf_meter, a_counter_misses_time_only_when_it_is_off_the_pmu)
         skip("needs the guest's 6 counters");
     begin();
 
-    const int flexible = meter->ops->take_slot(meter, true);
-    const int pinned = meter->ops->take_slot(meter, true);
+    const int flexible = bpf_counter->ops->take_slot(bpf_counter, true);
+    const int pinned = bpf_counter->ops->take_slot(bpf_counter, true);
     struct spinner *spinner = spinner_new(top);
 
-    cr_assert_eq(meter->ops->plug(meter, flexible, cpu, open_instructions(0)), 0);
-    meter->ops->flush(meter, cpu, 1 << flexible, 0);
+    cr_assert_eq(bpf_counter->ops->attach(bpf_counter, flexible, cpu, open_instructions(0)), 0);
+    bpf_counter->ops->flush(bpf_counter, cpu, 1 << flexible, 0);
     watch(top);
 
-    struct meter_reading gain = gain_in_a_burst(spinner, 10);
+    struct bpf_counter_reading gain = gain_in_a_burst(spinner, 10);
 
     cr_assert_gt(gain.slots[flexible].count, 0);
     cr_assert_eq(gain.slots[flexible].missed, 0);
 
     for (int rival = 0; rival < 6; rival++)
         open_instructions(PMU_PINNED);
-    cr_assert_eq(meter->ops->plug(meter, pinned, cpu, open_instructions(PMU_PINNED)), 0);
-    meter->ops->flush(meter, cpu, 1 << pinned, 0);
+    cr_assert_eq(bpf_counter->ops->attach(bpf_counter, pinned, cpu, open_instructions(PMU_PINNED)),
+                 0);
+    bpf_counter->ops->flush(bpf_counter, cpu, 1 << pinned, 0);
     gain = gain_in_a_burst(spinner, 10);
     assert_all_missed(gain, pinned);
     cr_assert_eq(gain.slots[flexible].count, 0);
@@ -522,21 +524,21 @@ Test(bpf_meter, a_counter_misses_time_only_when_it_is_off_the_pmu)
 Test(bpf_meter, slots_run_out_and_come_back)
 {
     begin_unless_dear();
-    for (int slot = TIMED + 1; slot < METER_SLOTS; slot++)
-        cr_assert_eq(meter->ops->take_slot(meter, false), slot);
-    cr_assert_eq(meter->ops->take_slot(meter, false), -ENOSPC);
-    meter->ops->release_slot(meter, TIMED);
-    cr_assert_eq(meter->ops->take_slot(meter, true), TIMED);
+    for (int slot = TIMED + 1; slot < BPF_COUNTER_SLOTS; slot++)
+        cr_assert_eq(bpf_counter->ops->take_slot(bpf_counter, false), slot);
+    cr_assert_eq(bpf_counter->ops->take_slot(bpf_counter, false), -ENOSPC);
+    bpf_counter->ops->release_slot(bpf_counter, TIMED);
+    cr_assert_eq(bpf_counter->ops->take_slot(bpf_counter, true), TIMED);
 
     struct spinner *spinner = spinner_new(top);
 
     watch(top);
 
-    const struct meter_reading gain = gain_in_a_burst(spinner, 4);
+    const struct bpf_counter_reading gain = gain_in_a_burst(spinner, 4);
 
     cr_assert_eq(gain.slots[UNTIMED].count, 4);
     assert_all_missed(gain, TIMED);
-    assert_all_missed(gain, METER_SLOTS - 1);
+    assert_all_missed(gain, BPF_COUNTER_SLOTS - 1);
 }
 
 static bool is_attached(void)
@@ -555,24 +557,24 @@ static bool is_attached(void)
 
 Test(bpf_meter, nothing_stays_attached_without_a_use)
 {
-    struct fault fault;
+    struct errmsg errmsg;
 
     begin_unless_dear();
     watch(top);
-    meter->ops->unwatch(meter, &top->cgroup);
-    meter->ops->release_slot(meter, UNTIMED);
+    bpf_counter->ops->unwatch(bpf_counter, &top->cgroup);
+    bpf_counter->ops->release_slot(bpf_counter, UNTIMED);
     cr_assert(is_attached());
-    meter->ops->release_slot(meter, TIMED);
+    bpf_counter->ops->release_slot(bpf_counter, TIMED);
     cr_assert_not(is_attached());
 
-    cr_assert_eq(meter->ops->prepare(meter, &fault), 0, "%s", fault.text);
+    cr_assert_eq(bpf_counter->ops->prepare(bpf_counter, &errmsg), 0, "%s", errmsg.text);
     while (is_attached()) {
-        cr_assert_eq(poll(&(struct pollfd){.fd = meter->fd, .events = POLLIN}, 1, 30000), 1);
-        meter->ops->dispatch(meter);
+        cr_assert_eq(poll(&(struct pollfd){.fd = bpf_counter->fd, .events = POLLIN}, 1, 30000), 1);
+        bpf_counter->ops->dispatch(bpf_counter);
     }
 
-    cr_assert_eq(meter->ops->take_slot(meter, false), UNTIMED);
-    meter->ops->flush(meter, cpu, 1 << UNTIMED, 0);
+    cr_assert_eq(bpf_counter->ops->take_slot(bpf_counter, false), UNTIMED);
+    bpf_counter->ops->flush(bpf_counter, cpu, 1 << UNTIMED, 0);
 
     struct spinner *spinner = spinner_new(top);
 
@@ -586,24 +588,24 @@ static bool warmed;
 
 static void note_warmed(struct pmu_warmup *warmup)
 {
-    warmed = !warmup->meter->is_cold;
+    warmed = !warmup->bpf_counter->is_cold;
 }
 
 Test(bpf_meter, a_warm_up_loads_it_and_a_failure_is_remembered)
 {
-    struct fault fault;
+    struct errmsg errmsg;
 
     begin_cold();
     if (geteuid() == 0 && seteuid(65534) < 0)
         skip("root cannot become another user here");
 
-    struct pmu_warmup warmup = {.done = note_warmed, .meter = meter};
+    struct pmu_warmup warmup = {.done = note_warmed, .bpf_counter = bpf_counter};
 
     cr_assert(pmu->ops->warm_up(pmu, &warmup));
     while (!warmed && poll(&(struct pollfd){.fd = pmu->fd, .events = POLLIN}, 1, -1) == 1)
         pmu->ops->dispatch(pmu);
     cr_assert_eq(seteuid(getuid()), 0);
-    cr_assert_lt(meter->ops->prepare(meter, &fault), 0);
-    cr_assert(strstr(fault.text, "CAP_BPF"), "%s", fault.text);
-    cr_assert_eq(meter->ops->watch(meter, &(struct cgroup){.id = 1}), -EOPNOTSUPP);
+    cr_assert_lt(bpf_counter->ops->prepare(bpf_counter, &errmsg), 0);
+    cr_assert(strstr(errmsg.text, "CAP_BPF"), "%s", errmsg.text);
+    cr_assert_eq(bpf_counter->ops->watch(bpf_counter, &(struct cgroup){.id = 1}), -EOPNOTSUPP);
 }

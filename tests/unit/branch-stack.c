@@ -184,7 +184,7 @@ Test(branch_stack, minimum_shares_are_kept_or_refused)
         struct lease *other = rig_reserve(rig_user(3), BRANCHES(JUMPS), ON_CPU_0, .min_share = 20);
 
         cr_assert_null(rig_ask(late, BRANCHES(ANY), ON_CPU_0, .min_share = 11));
-        assert_mentions(late->fault.text, "is guaranteed 70% of it");
+        assert_mentions(late->errmsg.text, "is guaranteed 70% of it");
         cr_assert_null(rig_ask(late, BRANCHES(ANY), ON_CPU_0, .mode = PMUC_PINNED));
         run_two_jobs();
         cr_assert_geq(rig_coverage(first, 0), 0.7);
@@ -202,12 +202,12 @@ Test(branch_stack, a_second_pinned_filter_is_refused)
 
         cr_assert_null(rig_ask(user, BRANCHES(ANY), .pid = rig_job(1), .mode = PMUC_PINNED));
         cr_assert_eq(user->error, -EBUSY);
-        assert_mentions(user->fault.text, "the branch recorder on CPU 0 ");
-        assert_mentions(user->fault.text, "uid 1) holds it with the filter any_call,u;");
-        assert_mentions(user->fault.text, "make the lease flexible");
+        assert_mentions(user->errmsg.text, "the branch recorder on CPU 0 ");
+        assert_mentions(user->errmsg.text, "uid 1) holds it with the filter any_call,u;");
+        assert_mentions(user->errmsg.text, "make the lease flexible");
         stranger->client.identity.rights &= ~(unsigned)RIGHT_ADMIN;
         cr_assert_null(rig_ask(stranger, BRANCHES(ANY), ON_CPU_0, .mode = PMUC_PINNED));
-        assert_mentions(stranger->fault.text,
+        assert_mentions(stranger->errmsg.text,
                         "another user's lease holds it with a different filter;");
         cr_assert_eq(rig_pool("branch", 0).free, 0);
         cr_assert_eq(rig_pool("branch", 1).free, 1);
@@ -274,7 +274,7 @@ Test(branch_stack, one_lease_cannot_pin_two_filters)
 
     cr_assert_null(rig_ask(user, .events = "cycles:u,instructions:k", .sample_frequency = FREQUENCY,
                            .branch_filter = PMUC_BRANCH_ANY, .mode = PMUC_PINNED));
-    assert_mentions(user->fault.text, "count at different levels");
+    assert_mentions(user->errmsg.text, "count at different levels");
 }
 
 Test(branch_stack, a_flexible_filter_makes_way_for_a_tasks_pin_and_is_told)
@@ -343,7 +343,7 @@ Test(branch_stack, a_hold_keeps_every_filter_off)
 
         cr_assert_null(rig_request(user, &hold));
         cr_assert_null(rig_ask(user, BRANCHES(ANY), .mode = PMUC_PINNED));
-        assert_mentions(user->fault.text, "holds it; wait for it");
+        assert_mentions(user->errmsg.text, "holds it; wait for it");
         run_two_jobs();
         assert_served(flexible, 0);
         rig_release(held);
@@ -358,7 +358,7 @@ Test(branch_stack, a_machine_without_a_recorder_says_so)
     struct user *user = rig_user(1);
 
     cr_assert_null(rig_ask(user, .mode = PMUC_HOLD, .hold_pmu = "branch", .hold_counters = 1));
-    assert_mentions(user->fault.text, "no branch recorder");
+    assert_mentions(user->errmsg.text, "no branch recorder");
 }
 
 Test(branch_stack, kernel_addresses_need_the_right_to_them)
@@ -391,10 +391,10 @@ static void outsider_start(struct outsider *outsider, uint32_t filter, pid_t tas
     const struct sampler_spec spec = {.frequency = FREQUENCY, .ring_size = 1 << 22};
     const struct encoding event = {
         .type = PERF_TYPE_RAW, .config = 0x10, .role = ROLE_SAMPLED, .branches = filter};
-    struct fault fault;
+    struct errmsg errmsg;
 
     *outsider = (struct outsider){.audit.filter = filter};
-    cr_assert_eq(samplers->ops->open(samplers, &spec, &outsider->sampler, &fault), 0);
+    cr_assert_eq(samplers->ops->open(samplers, &spec, &outsider->sampler, &errmsg), 0);
     outsider->sampler->context = outsider;
     outsider->handle =
         rig.pmu->ops->open(rig.pmu, &(struct pmu_open){.encoding = &event,
@@ -405,11 +405,11 @@ static void outsider_start(struct outsider *outsider, uint32_t filter, pid_t tas
     cr_assert_geq(outsider->handle, 0);
 }
 
-static void outsider_take(struct sampler *sampler, struct capture *capture)
+static void outsider_take(struct sampler *sampler, struct raw_record *raw_record)
 {
     struct outsider *outsider = sampler->context;
 
-    audit_record(&outsider->audit, &capture->record);
+    audit_record(&outsider->audit, &raw_record->record);
 }
 
 static struct audit outsider_stop(struct outsider *outsider)

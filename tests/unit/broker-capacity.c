@@ -29,8 +29,9 @@ Test(capacity, full_core_pmu_refuses_whole_and_leaves_the_other_pools_open)
 
     cr_assert_null(pin_cpus(late, .events = rig_events(4, 3)));
     cr_assert_eq(late->error, -EBUSY);
-    assert_mentions(late->fault.text, "cpu counters on CPU 0: 3 wanted, 2 free of 6; lease 1 (pid");
-    assert_mentions(late->fault.text, "holds 4");
+    assert_mentions(late->errmsg.text,
+                    "cpu counters on CPU 0: 3 wanted, 2 free of 6; lease 1 (pid");
+    assert_mentions(late->errmsg.text, "holds 4");
     cr_assert_eq(sim_stats(rig.sim).handles, handles);
 
     rig_granted(late, pin_cpus(late, .events = rig_events(4, 2)));
@@ -49,7 +50,7 @@ Test(capacity, watchdog_takes_a_counter_and_gives_it_back)
 
     struct user *user = rig_user(0);
     cr_assert_null(pin_cpus(user, .events = rig_events(0, 6)));
-    assert_mentions(user->fault.text, "NMI watchdog");
+    assert_mentions(user->errmsg.text, "NMI watchdog");
 
     sim_set_watchdog(rig.sim, false);
     rig_granted(user, pin_cpus(user, .events = rig_events(0, 6)));
@@ -77,7 +78,7 @@ Test(capacity, two_events_that_need_one_counter_do_not_both_fit)
     struct lease *first = rig_granted(user, pin_cpus(user, .events = "cpu/l1d-pending/"));
 
     cr_assert_null(pin_cpus(user, .events = "cpu/stalls-l1d-pending/"));
-    assert_mentions(user->fault.text, "1 wanted, 7 free of 8, but not the ones");
+    assert_mentions(user->errmsg.text, "1 wanted, 7 free of 8, but not the ones");
     assert_exact_rows(first);
 }
 
@@ -172,7 +173,7 @@ Test(capacity, cpu_wide_pin_does_not_push_out_a_task_pin_beside_an_outsider)
     const int outsider = rig_intrude(5);
 
     cr_assert_null(pin_cpus(user, .events = rig_events(3, 3)));
-    assert_mentions(user->fault.text, "on CPU 5:");
+    assert_mentions(user->errmsg.text, "on CPU 5:");
     assert_exact_rows(job);
     rig_withdraw(outsider);
 }
@@ -208,7 +209,7 @@ Test(capacity, hybrid_pin_must_fit_every_core_type_that_it_may_run_on)
     const pid_t job = rig_job(0);
 
     cr_assert_null(rig_ask(user, .events = rig_events(0, 7), .mode = PMUC_PINNED, .pid = job));
-    assert_mentions(user->fault.text, "cpu_little counters on CPUs 4-7");
+    assert_mentions(user->errmsg.text, "cpu_little counters on CPUs 4-7");
     assert_exact_rows(rig_reserve(user, .events = rig_events(0, 7), .mode = PMUC_PINNED, .pid = job,
                                   .cpus = "0-3"));
 }
@@ -253,7 +254,7 @@ Test(capacity, uncore_boxes_are_pools_of_their_own)
     rig_reserve(user, .mode = PMUC_HOLD, .scope = PMUC_SYSTEM, .hold_pmu = "uncore_imc_0",
                 .hold_counters = 4);
     cr_assert_null(pin_cpus(user, .events = "imc/cas_count_read/"));
-    assert_mentions(user->fault.text, "uncore_imc_0 counters on CPUs 0,4");
+    assert_mentions(user->errmsg.text, "uncore_imc_0 counters on CPUs 0,4");
     rig_granted(user, pin_cpus(user, .events = "uncore_imc_1/cas_count_read/"));
 }
 

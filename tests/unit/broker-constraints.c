@@ -26,9 +26,10 @@ static const char tangled[] =
 static struct encoding encode(const char *name)
 {
     AUTO(event_list_clear) struct event_list list = {0};
-    struct fault fault;
+    struct errmsg errmsg;
 
-    cr_assert_eq(event_list_parse(&list, name, sim_catalog(rig.sim), &fault), 0, "%s", fault.text);
+    cr_assert_eq(event_list_parse(&list, name, sim_catalog(rig.sim), &errmsg), 0, "%s",
+                 errmsg.text);
     return list.events->parts->encoding;
 }
 
@@ -60,11 +61,11 @@ static struct encoding draw_event(struct dice *dice)
 static void compare_model_with_driver(const char *machine, uint64_t seed, unsigned outcomes[2])
 {
     struct dice dice = {seed};
-    struct fault fault;
+    struct errmsg errmsg;
 
     rig_start(machine);
     struct constraints *constraints = &rig.broker->pools[0]->constraints;
-    cr_assert_eq(pool_measure(rig.broker->pools[0], &fault), 0);
+    cr_assert_eq(pool_measure(rig.broker->pools[0], &errmsg), 0);
     for (int round = 0; round < 100; round++) {
         struct trial trial = {.n = 1 + dice_roll(&dice, 10)};
         struct load all = {0}, one;
@@ -128,7 +129,7 @@ Test(constraints, a_hold_on_all_has_the_fixed_counters_too)
     rig_release(hold);
     rig_granted(user, hold_cpus(user, .hold_counters = PMUC_HOLD_ALL));
     cr_assert_null(pin_cpus(user, .events = "instructions"));
-    assert_mentions(user->fault.text, "holds 8 and the fixed ones");
+    assert_mentions(user->errmsg.text, "holds 8 and the fixed ones");
 }
 
 Test(constraints, a_hold_for_events_keeps_only_what_they_need)
@@ -143,7 +144,7 @@ Test(constraints, a_hold_for_events_keeps_only_what_they_need)
     rig_granted(user, pin_cpus(user, .events = "ref-cycles,topdown-retiring"));
     cr_assert_null(hold_cpus(user, .events = "ref-cycles"));
     cr_assert_null(hold_cpus(user, .events = "bus-cycles"));
-    assert_mentions(user->fault.text, "no counter can be held for bus-cycles");
+    assert_mentions(user->errmsg.text, "no counter can be held for bus-cycles");
 }
 
 Test(constraints, headroom_is_for_any_event)
@@ -158,7 +159,7 @@ Test(constraints, headroom_is_for_any_event)
 
     struct user *user = rig_user(0);
     cr_assert_null(pin_cpus(user, .events = "cpu/l1-hit/,cpu/l2-hit/,cpu/l1-hit/u"));
-    assert_mentions(user->fault.text, "keeps 2 free for any event");
+    assert_mentions(user->errmsg.text, "keeps 2 free for any event");
     rig_granted(user, pin_cpus(user, .events = "cpu/l1-hit/,cpu/l2-hit/,cycles,instructions"));
     rig_stop();
 }
@@ -194,7 +195,7 @@ Test(constraints, an_outsider_is_found_on_the_counters_and_registers_that_it_has
             handles[n] = intrude_with(cases[c].theirs[n]);
         cr_assert_null(rig_ask(user, .events = cases[c].refused, .mode = PMUC_PINNED, .pid = job),
                        "case %zu", c);
-        assert_mentions(user->fault.text, "outside the broker");
+        assert_mentions(user->errmsg.text, "outside the broker");
 
         struct lease *pin =
             rig_reserve(user, .events = cases[c].granted, .mode = PMUC_PINNED, .pid = job);
@@ -231,10 +232,10 @@ Test(constraints, the_watchdog_is_named_only_when_it_is_in_the_way)
 
     assert_mentions(rig_pool("cpu", 0).note, "NMI watchdog holds a fixed counter");
     cr_assert_null(pin_cpus(user, .events = "cycles,r110,r210,r310,r410"));
-    assert_mentions(user->fault.text, "kernel.nmi_watchdog=0");
-    cr_assert_null(strstr(user->fault.text, "wait"), "%s", user->fault.text);
+    assert_mentions(user->errmsg.text, "kernel.nmi_watchdog=0");
+    cr_assert_null(strstr(user->errmsg.text, "wait"), "%s", user->errmsg.text);
     cr_assert_null(pin_cpus(user, .events = rig_events(0, 5)));
-    cr_assert_null(strstr(user->fault.text, "watchdog"), "%s", user->fault.text);
+    cr_assert_null(strstr(user->errmsg.text, "watchdog"), "%s", user->errmsg.text);
 }
 
 static void assert_share(struct lease *lease, size_t row, double share)
@@ -344,7 +345,7 @@ Test(constraints, topdown_events_are_grouped_however_they_are_written)
 
     struct user *user = rig_user(0);
     cr_assert_null(rig_ask(user, .events = "{slots,topdown-retiring:u}", .pid = job));
-    assert_mentions(user->fault.text, "the same modifiers");
+    assert_mentions(user->errmsg.text, "the same modifiers");
 }
 
 Test(constraints, time_on_a_core_type_that_lacks_the_event_is_a_gap)

@@ -33,9 +33,9 @@ Test(drivers, precise_cycles_on_amd_take_ibs_and_no_core_counter)
     cr_assert_gt(precise->samples_taken, 0);
     cr_assert_eq(rig_pool("ibs_op", 0).free, 0);
     cr_assert_null(pin_cpus(user, .events = "ibs_op//", .sample_period = 1600000));
-    assert_mentions(user->fault.text, "ibs_op counters");
+    assert_mentions(user->errmsg.text, "ibs_op counters");
     cr_assert_null(pin_cpus(user, .events = "ibs_fetch//", .sample_period = 1000001));
-    assert_mentions(user->fault.text, "multiple of 16");
+    assert_mentions(user->errmsg.text, "multiple of 16");
     rig_reserve(user, .mode = PMUC_HOLD, .hold_pmu = "ibs_fetch", .hold_counters = 1);
     assert_mentions(rig_read(rig_reserve(user, .events = "ibs_op//"), 0).note,
                     "only takes samples");
@@ -95,7 +95,7 @@ Test(drivers, a_driver_that_resets_at_open_is_left_alone_while_it_counts)
     const unsigned opened = sim_usage(rig.sim, "ali_drw_21000", 0).opened;
 
     cr_assert_null(pin_cpus(user, .events = "ali_drw/event=3/"));
-    assert_mentions(user->fault.text, "one lease at a time");
+    assert_mentions(user->errmsg.text, "one lease at a time");
     rig_run(3 * SECOND);
     assert_exact_rows(first);
     cr_assert_eq(sim_usage(rig.sim, "ali_drw_21000", 0).opened, opened);
@@ -112,7 +112,7 @@ Test(drivers, a_mesh_has_the_counters_of_several_crosspoints)
                                                    "arm_cmn/event=3/,arm_cmn/event=4/"));
 
     cr_assert_null(pin_cpus(user, .events = "arm_cmn/event=5/"));
-    assert_mentions(user->fault.text, "need the same counter or filter");
+    assert_mentions(user->errmsg.text, "need the same counter or filter");
     assert_exact_rows(rig_granted(user, pin_cpus(user, .events = "arm_cmn/event=5,node=1/")));
     assert_exact_rows(near);
 }

@@ -124,7 +124,7 @@ Test(fairness, minimum_share_is_kept_and_admitted_like_a_pin)
         monitor(rig_user(uid), .events = rig_events(6 * uid, 6));
     cr_assert_null(
         rig_ask(user, .events = rig_events(50, 6), .min_share = 51, .scope = PMUC_SYSTEM));
-    assert_mentions(user->fault.text, "is guaranteed 50% of 6");
+    assert_mentions(user->errmsg.text, "is guaranteed 50% of 6");
     cr_assert_null(
         rig_ask(user, .events = rig_events(50, 4), .mode = PMUC_PINNED, .pid = rig_job(1)));
     rig_release(monitor(user, .events = rig_events(50, 6), .min_share = 50));

@@ -170,10 +170,10 @@ static void trial_check_outcome(const struct attempt *trial, const struct outcom
     const struct user *user = trial->user;
 
     trial_assert(trial, user->answers == 1, "%u answers", user->answers);
-    trial_assert(trial, outcome->granted || (user->error < 0 && strchr(user->fault.text, ' ')),
-                 "refused with %d and '%s'", user->error, user->fault.text);
-    trial_assert(trial, user->error != -EBUSY || !strstr(user->fault.text, "to be had"),
-                 "a failed call was taken for a lack of counters: %s", user->fault.text);
+    trial_assert(trial, outcome->granted || (user->error < 0 && strchr(user->errmsg.text, ' ')),
+                 "refused with %d and '%s'", user->error, user->errmsg.text);
+    trial_assert(trial, user->error != -EBUSY || !strstr(user->errmsg.text, "to be had"),
+                 "a failed call was taken for a lack of counters: %s", user->errmsg.text);
     trial_assert(trial, list_is_empty(&user->client.leases), "a lease is left");
     trial_assert(trial,
                  outcome->count.status != PMUC_EXACT || outcome->count.value == outcome->truth,
@@ -220,8 +220,8 @@ static void trial_check_remains(const struct attempt *trial, struct remains *rem
     trial_assert(trial, trial->ledger->references == 1 && !trial->ledger->queued,
                  "the ledger still counts a lease");
     for (enum limit limit = 0; limit < LIMITS; limit++)
-        trial_assert(trial, !trial->ledger->allowances[limit].used, "%zu of %s is still charged",
-                     trial->ledger->allowances[limit].used, limit_key(limit));
+        trial_assert(trial, !trial->ledger->budgets[limit].used, "%zu of %s is still charged",
+                     trial->ledger->budgets[limit].used, limit_key(limit));
 }
 
 /* False once `n` is past the last call or allocation. With no `failure`, it fills `remains`. */
@@ -252,7 +252,7 @@ static bool scenario_try(const struct scenario *scenario, const struct failure *
             trial_check_witness(&trial, &trial.witnesses[w]);
 
     outcome = trial_grant_and_release(&trial);
-    trial_assert(&trial, outcome.granted, "asked again: %s", trial.user->fault.text);
+    trial_assert(&trial, outcome.granted, "asked again: %s", trial.user->errmsg.text);
     trial_check_outcome(&trial, &outcome);
     if (scenario->request.mode == PMUC_PINNED)
         trial_assert(&trial, outcome.count.status == PMUC_EXACT, "asked again: status %d",

@@ -56,7 +56,7 @@ Test(folds, a_refusal_counts_every_holder)
     stranger->client.identity.is_root = false;
     cr_assert_null(
         rig_ask(stranger, .events = rig_events(4, 3), .mode = PMUC_PINNED, .scope = PMUC_SYSTEM));
-    assert_mentions(stranger->fault.text, "50 other users' leases hold 200");
+    assert_mentions(stranger->errmsg.text, "50 other users' leases hold 200");
 }
 
 Test(folds, a_lease_inside_a_folded_one_is_budgeted_with_it)

@@ -86,22 +86,22 @@ Test(quota, standing_lease_waits_for_its_cpu_and_cannot_be_attached_once_revoked
     };
     const struct identity root = {.rights = RIGHTS_ALL};
     struct lease *lease;
-    struct fault fault;
+    struct errmsg errmsg;
 
     rig_start("amd-zen");
     sim_set_online(rig.sim, 3, false);
     rig.settings.standing = &node;
     rig.settings.n_standing = 1;
     rig_reconfigure();
-    cr_assert_eq(standing_find(rig.broker, &root, "node", &lease, &fault), -ENOENT);
+    cr_assert_eq(standing_find(rig.broker, &root, "node", &lease, &errmsg), -ENOENT);
     sim_set_online(rig.sim, 3, true);
     rig_poll();
-    cr_assert_eq(standing_find(rig.broker, &root, "node", &lease, &fault), 0);
+    cr_assert_eq(standing_find(rig.broker, &root, "node", &lease, &errmsg), 0);
 
     lease_end(lease, RECLAIM_REVOKED, "revoked");
-    cr_assert_eq(standing_find(rig.broker, &root, "node", &lease, &fault), -ENOENT);
+    cr_assert_eq(standing_find(rig.broker, &root, "node", &lease, &errmsg), -ENOENT);
     rig_reconfigure();
-    cr_assert_eq(standing_find(rig.broker, &root, "node", &lease, &fault), 0);
+    cr_assert_eq(standing_find(rig.broker, &root, "node", &lease, &errmsg), 0);
 }
 
 Test(quota, max_pinned_is_not_a_sum_over_processes)
@@ -151,5 +151,5 @@ Test(quota, the_built_in_limits_let_256_threads_be_recorded_on_256_cpus)
     rig_ask(user, .events = "cycles:u", .sample_frequency = 1000, .pid = job);
     while (user->error == -EINPROGRESS)
         rig_run(MILLISECOND);
-    cr_assert_eq(user->error, 0, "%s", user->fault.text);
+    cr_assert_eq(user->error, 0, "%s", user->errmsg.text);
 }

@@ -16,7 +16,7 @@ enum {
     BOB = 1001,
 };
 
-#define GROVE_TEST(name)                                                                           \
+#define CGROUP_SET_TEST(name)                                                                      \
     static void name##_body(void);                                                                 \
     Test(groves, name, .fini = scratch_end)                                                        \
     {                                                                                              \
@@ -45,20 +45,20 @@ static bool is_readable(void)
     return poll(&(struct pollfd){.fd = cgroups->fd, .events = POLLIN}, 1, 0) == 1;
 }
 
-GROVE_TEST(one_cgroup_from_birth_to_removal)
+CGROUP_SET_TEST(one_cgroup_from_birth_to_removal)
 {
     scratch_make("a");
-    struct grove *grove = scratch_open("a", SPEC(""));
-    const struct cgroup *cgroup = scratch_member(grove, 0);
+    struct cgroup_set *cgroup_set = scratch_open("a", SPEC(""));
+    const struct cgroup *cgroup = scratch_member(cgroup_set, 0);
     const uint64_t lineage[] = {id_of(".."), id_of("."), id_of("a")};
     struct cgroup_path path;
     struct stat status;
 
     cgroup_path_join(&path, scratch_path, "a");
-    expect_text(grove->path, path.text);
-    expect_list(grove, "/ ");
+    expect_text(cgroup_set->path, path.text);
+    expect_list(cgroup_set, "/ ");
     cr_expect(cgroup->depth == 2 && cgroup->id == lineage[2] && !cgroup->has_broker);
-    cr_expect_arr_eq(cgroup->lineage, lineage, sizeof lineage);
+    cr_expect_arr_eq(cgroup->ancestors, lineage, sizeof lineage);
 
     const int handle = cgroups->ops->borrow(cgroups, cgroup);
     cr_expect(fstat(handle, &status) == 0 && status.st_ino == cgroup->id);
@@ -74,30 +74,30 @@ GROVE_TEST(one_cgroup_from_birth_to_removal)
     cr_expect(is_readable());
     expect_changes("-/ end ");
     scratch_remove("a");
-    scratch_close(grove);
+    scratch_close(cgroup_set);
     cr_expect(!is_readable());
 }
 
-GROVE_TEST(the_root_needs_no_descriptor)
+CGROUP_SET_TEST(the_root_needs_no_descriptor)
 {
-    struct grove *grove = scratch_open(NULL, SPEC("/", .fd = -1));
-    const struct cgroup *root = scratch_member(grove, 0);
+    struct cgroup_set *cgroup_set = scratch_open(NULL, SPEC("/", .fd = -1));
+    const struct cgroup *root = scratch_member(cgroup_set, 0);
 
-    expect_text(grove->path, "/");
+    expect_text(cgroup_set->path, "/");
     cr_expect(root->depth == 0 && root->id == id_of("..") && root->has_broker);
     cr_expect_eq(scratch_watches(), 0);
-    grove = scratch_open(NULL, SPEC(scratch_path, .fd = -1));
-    expect_text(scratch_member(grove, 0)->name, scratch_path + 1);
+    cgroup_set = scratch_open(NULL, SPEC(scratch_path, .fd = -1));
+    expect_text(scratch_member(cgroup_set, 0)->name, scratch_path + 1);
 }
 
-GROVE_TEST(a_pattern_follows_cgroups)
+CGROUP_SET_TEST(a_pattern_follows_cgroups)
 {
     scratch_make("top top/b top/b/x1 top/a top/a/x2 top/a/y");
-    struct grove *grove = scratch_open("top", SPEC("*/x*,a/x2,/,b"));
+    struct cgroup_set *cgroup_set = scratch_open("top", SPEC("*/x*,a/x2,/,b"));
 
-    expect_list(grove, "/ a/x2 b b/x1 ");
-    cr_expect(cgroup_contains(scratch_member(grove, 2), scratch_member(grove, 3)));
-    cr_expect(!cgroup_contains(scratch_member(grove, 2), scratch_member(grove, 1)));
+    expect_list(cgroup_set, "/ a/x2 b b/x1 ");
+    cr_expect(cgroup_contains(scratch_member(cgroup_set, 2), scratch_member(cgroup_set, 3)));
+    cr_expect(!cgroup_contains(scratch_member(cgroup_set, 2), scratch_member(cgroup_set, 1)));
     expect_changes("");
     scratch_make("top/c top/c/x3 top/c/x3/x4 top/c/y");
     expect_changes("+c/x3 ");
@@ -108,22 +108,22 @@ GROVE_TEST(a_pattern_follows_cgroups)
     expect_changes("-c/x3 -a/x2 -b/x1 -b -/ end ");
 }
 
-GROVE_TEST(groves_share_watches)
+CGROUP_SET_TEST(groves_share_watches)
 {
-    struct grove *first = scratch_open(".", SPEC("*"));
-    struct grove_change change;
+    struct cgroup_set *first = scratch_open(".", SPEC("*"));
+    struct cgroup_change change;
 
     scratch_open(".", SPEC("a*"));
     cr_expect_eq(scratch_watches(), 2);
     scratch_make("a b c");
-    cr_assert(cgroups->ops->next_change(cgroups, &change) && change.grove == first);
+    cr_assert(cgroups->ops->next_change(cgroups, &change) && change.cgroup_set == first);
     scratch_close(first);
     expect_changes("+a ");
     scratch_remove("a");
     expect_changes("-a ");
 }
 
-GROVE_TEST(a_name_must_exist_unless_it_may_be_absent)
+CGROUP_SET_TEST(a_name_must_exist_unless_it_may_be_absent)
 {
     expect_refused(".", SPEC("*,a/b"), -ENOENT, "/a/b'");
     expect_refused(".", SPEC("cgroup.procs"), -ENOENT, "there is no cgroup");
@@ -133,7 +133,7 @@ GROVE_TEST(a_name_must_exist_unless_it_may_be_absent)
     expect_changes("+a/b ");
 }
 
-GROVE_TEST(only_the_owner_is_given_a_cgroup)
+CGROUP_SET_TEST(only_the_owner_is_given_a_cgroup)
 {
     scratch_make("hers hers/x his his/x his/y");
     give("hers", ALICE);
@@ -142,9 +142,9 @@ GROVE_TEST(only_the_owner_is_given_a_cgroup)
     expect_refused(".", ALICES("hers,his/x"), -EACCES, "'any-cgroup'");
     scratch_close(scratch_open("hers/x", ALICES("")));
 
-    struct grove *grove = scratch_open(".", ALICES("*/x,*/y"));
-    const struct cgroup *hers = scratch_member(grove, 0);
-    expect_list(grove, "hers/x ");
+    struct cgroup_set *cgroup_set = scratch_open(".", ALICES("*/x,*/y"));
+    const struct cgroup *hers = scratch_member(cgroup_set, 0);
+    expect_list(cgroup_set, "hers/x ");
     cr_expect(cgroups->ops->allows(cgroups, hers, &ALICES("")));
     cr_expect(!cgroups->ops->allows(cgroups, hers, &SPEC("", .checked = true, .uid = BOB)));
     give("his/y", ALICE);
@@ -157,7 +157,7 @@ GROVE_TEST(only_the_owner_is_given_a_cgroup)
     cr_expect(!cgroups->ops->allows(cgroups, hers, &ALICES("")));
 }
 
-GROVE_TEST(a_confined_client_stays_in_its_subtree)
+CGROUP_SET_TEST(a_confined_client_stays_in_its_subtree)
 {
     struct cgroup_path own;
 
@@ -168,7 +168,7 @@ GROVE_TEST(a_confined_client_stays_in_its_subtree)
     expect_list(scratch_open(".", SPEC("*,*/*", .confined_to = own.text)), "a a/x ");
 }
 
-GROVE_TEST(other_descriptors_are_refused)
+CGROUP_SET_TEST(other_descriptors_are_refused)
 {
     expect_refused("cgroup.procs", SPEC(""), -EINVAL, "not a cgroup v2 directory");
     expect_refused("/proc", SPEC(""), -EINVAL, "not a cgroup v2 directory");
@@ -181,7 +181,7 @@ GROVE_TEST(other_descriptors_are_refused)
 }
 
 /* As in a container: the descriptor's own name says nothing of where the cgroup is. */
-GROVE_TEST(a_descriptor_of_another_mount_is_found_by_id)
+CGROUP_SET_TEST(a_descriptor_of_another_mount_is_found_by_id)
 {
     struct cgroup_path path;
 
@@ -196,7 +196,7 @@ GROVE_TEST(a_descriptor_of_another_mount_is_found_by_id)
     expect_text(scratch_open(NULL, SPEC("", .fd = fd))->path, path.text);
 }
 
-GROVE_TEST(an_unreadable_cgroup_fails_no_wildcard)
+CGROUP_SET_TEST(an_unreadable_cgroup_fails_no_wildcard)
 {
     scratch_make("a a/x b b/x");
     cr_assert(chmod("a", 0700) == 0 && seteuid(BOB) == 0);
@@ -207,7 +207,7 @@ GROVE_TEST(an_unreadable_cgroup_fails_no_wildcard)
     expect_changes("+a/x ");
 }
 
-GROVE_TEST(depth_is_limited)
+CGROUP_SET_TEST(depth_is_limited)
 {
     struct cgroup_path path = {"."};
 
@@ -222,9 +222,9 @@ GROVE_TEST(depth_is_limited)
     expect_refused(".", SPEC("d"), -E2BIG, "32 levels");
 }
 
-GROVE_TEST(watches_are_limited)
+CGROUP_SET_TEST(watches_are_limited)
 {
-    struct grove_spec spec = SPEC("*/*");
+    struct cgroup_set_spec spec = SPEC("*/*");
 
     scratch_make("a");
     spec.max_watches = 2;
@@ -235,7 +235,7 @@ GROVE_TEST(watches_are_limited)
     expect_changes("overflow +a/x ");
 }
 
-GROVE_TEST(a_removal_is_seen_without_descriptors)
+CGROUP_SET_TEST(a_removal_is_seen_without_descriptors)
 {
     struct rlimit limit;
 
@@ -249,7 +249,7 @@ GROVE_TEST(a_removal_is_seen_without_descriptors)
     expect_text(changes, "-a overflow ");
 }
 
-GROVE_TEST(lost_events_are_made_up_for)
+CGROUP_SET_TEST(lost_events_are_made_up_for)
 {
     AUTO(close_file) FILE *file = fopen("/proc/sys/fs/inotify/max_queued_events", "re");
     char text[32];
@@ -272,7 +272,7 @@ GROVE_TEST(lost_events_are_made_up_for)
     cr_expect(strstr(changes, "-a/old +a/new ") && strstr(changes, "-/ end "), "%s", changes);
 }
 
-GROVE_TEST(a_thousand_cgroups_leave_nothing_behind)
+CGROUP_SET_TEST(a_thousand_cgroups_leave_nothing_behind)
 {
     scratch_open(".", SPEC("*,*/*"));
     const unsigned descriptors = scratch_descriptors(), watches = scratch_watches();
@@ -299,9 +299,9 @@ GROVE_TEST(a_thousand_cgroups_leave_nothing_behind)
     }
 }
 
-GROVE_TEST(opening_leaks_nothing_without_memory)
+CGROUP_SET_TEST(opening_leaks_nothing_without_memory)
 {
-    struct grove *grove;
+    struct cgroup_set *cgroup_set;
     bool failed = true;
 
     scratch_make("a a/x b");
@@ -310,11 +310,11 @@ GROVE_TEST(opening_leaks_nothing_without_memory)
     const long blocks = heap_blocks();
     for (unsigned n = 0; failed; n++) {
         heap_fail_after(n, false);
-        const int error = scratch_try(".", SPEC("b,*/*", .confined_to = "/"), &grove);
+        const int error = scratch_try(".", SPEC("b,*/*", .confined_to = "/"), &cgroup_set);
         failed = heap_stop_failing();
-        cr_assert_eq(error, failed ? -ENOMEM : 0, "%u: %s", n, scratch_fault.text);
+        cr_assert_eq(error, failed ? -ENOMEM : 0, "%u: %s", n, scratch_errmsg.text);
         if (!error)
-            scratch_close(grove);
+            scratch_close(cgroup_set);
         cr_assert_eq(heap_blocks(), blocks);
         cr_assert_eq(scratch_watches(), 0);
     }

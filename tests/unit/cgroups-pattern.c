@@ -12,9 +12,9 @@ static struct pattern_match match_of(const char *text, const char *path)
     AUTO(pattern_clear) struct pattern pattern = {0};
     AUTO(free_memory) char *names = strdup(path);
     struct pattern_match match;
-    struct fault fault;
+    struct errmsg errmsg;
 
-    cr_assert_eq(pattern_parse(&pattern, text, &fault), 0, "%s", fault.text);
+    cr_assert_eq(pattern_parse(&pattern, text, &errmsg), 0, "%s", errmsg.text);
     pattern_match_base(&pattern, &match);
     for (char *rest, *name = strtok_r(names, "/", &rest); name; name = strtok_r(NULL, "/", &rest)) {
         const struct pattern_match parent = match;
@@ -65,10 +65,10 @@ Test(cgroup_pattern, matches)
 
 static void expect_refused(const char *text, int error, const char *words)
 {
-    struct fault fault = {""};
+    struct errmsg errmsg = {""};
 
-    cr_expect_eq(pattern_check(text, &fault), error, "%.80s", text);
-    cr_expect(strstr(fault.text, words), "%s", fault.text);
+    cr_expect_eq(pattern_check(text, &errmsg), error, "%.80s", text);
+    cr_expect(strstr(errmsg.text, words), "%s", errmsg.text);
 }
 
 Test(cgroup_pattern, bad_syntax)
@@ -84,13 +84,13 @@ Test(cgroup_pattern, bad_syntax)
 static void expect_limit(const char *unit, size_t n, const char *last, const char *words)
 {
     static char text[PATTERN_TEXT_MAX + 16];
-    struct fault fault;
+    struct errmsg errmsg;
     char *end = text;
 
     for (size_t i = 0; i <= n; i++)
         end = stpcpy(end, unit);
     stpcpy(end, last);
-    cr_expect_eq(pattern_check(text + strlen(unit), &fault), 0, "%s", fault.text);
+    cr_expect_eq(pattern_check(text + strlen(unit), &errmsg), 0, "%s", errmsg.text);
     expect_refused(text, -E2BIG, words);
 }
 
@@ -106,12 +106,12 @@ Test(cgroup_pattern, limits)
 Test(cgroup_pattern, leaks_nothing_without_memory)
 {
     const long blocks = heap_blocks();
-    struct fault fault;
+    struct errmsg errmsg;
     bool failed = true;
 
     for (unsigned n = 0; failed; n++) {
         heap_fail_after(n, false);
-        const int error = pattern_check("a/b/c*,/,d", &fault);
+        const int error = pattern_check("a/b/c*,/,d", &errmsg);
         failed = heap_stop_failing();
         cr_assert_eq(error, failed ? -ENOMEM : 0);
         cr_assert_eq(heap_blocks(), blocks);

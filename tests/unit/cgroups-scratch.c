@@ -11,11 +11,11 @@
 #include "tests/unit/teardown.h"
 
 struct cgroups *cgroups;
-struct fault scratch_fault;
+struct errmsg scratch_errmsg;
 char scratch_path[64];
 
 static int top = -1;
-static struct grove *groves[8];
+static struct cgroup_set *groves[8];
 static char result[16384];
 
 void scratch_begin(void)
@@ -23,14 +23,14 @@ void scratch_begin(void)
     AUTO(hierarchy_clear) struct hierarchy hierarchy = {.fd = -1};
 
     snprintf(scratch_path, sizeof scratch_path, "/pmubroker-unit-%d", getpid());
-    if (geteuid() == 0 && hierarchy_find(&hierarchy, &scratch_fault) == 0 &&
+    if (geteuid() == 0 && hierarchy_find(&hierarchy, &scratch_errmsg) == 0 &&
         strcmp(hierarchy.top, "/") == 0 && mkdirat(hierarchy.fd, scratch_path + 1, 0755) == 0)
         top = take_fd(&hierarchy.fd);
     hierarchy_clear(&hierarchy);
     if (top < 0)
         cr_skip_test("needs root and a writable cgroup2 mount");
     cr_assert(fchdir(top) == 0 && chdir(scratch_path + 1) == 0);
-    cr_assert_eq(linux_cgroups_new(&cgroups, &scratch_fault), 0);
+    cr_assert_eq(linux_cgroups_new(&cgroups, &scratch_errmsg), 0);
 }
 
 static int remove_directory(const char *path, const struct stat *status, int kind, struct FTW *at)
@@ -74,7 +74,7 @@ void scratch_remove(const char *paths)
     scratch_apply(paths, false);
 }
 
-int scratch_try(const char *base, struct grove_spec spec, struct grove **grove)
+int scratch_try(const char *base, struct cgroup_set_spec spec, struct cgroup_set **cgroup_set)
 {
     AUTO(close_fd) int fd = base ? open(base, O_PATH) : -1;
     size_t slot = 0;
@@ -83,34 +83,34 @@ int scratch_try(const char *base, struct grove_spec spec, struct grove **grove)
         slot++;
     if (base)
         spec.fd = fd;
-    scratch_fault.text[0] = '\0';
+    scratch_errmsg.text[0] = '\0';
 
-    const int error = cgroups->ops->open(cgroups, &spec, &groves[slot], &scratch_fault);
-    *grove = groves[slot];
+    const int error = cgroups->ops->open(cgroups, &spec, &groves[slot], &scratch_errmsg);
+    *cgroup_set = groves[slot];
     return error;
 }
 
-struct grove *scratch_open(const char *base, struct grove_spec spec)
+struct cgroup_set *scratch_open(const char *base, struct cgroup_set_spec spec)
 {
-    struct grove *grove;
+    struct cgroup_set *cgroup_set;
 
-    cr_assert_eq(scratch_try(base, spec, &grove), 0, "%s", scratch_fault.text);
-    return grove;
+    cr_assert_eq(scratch_try(base, spec, &cgroup_set), 0, "%s", scratch_errmsg.text);
+    return cgroup_set;
 }
 
-void scratch_close(struct grove *grove)
+void scratch_close(struct cgroup_set *cgroup_set)
 {
     for (size_t i = 0; i < COUNT_OF(groves); i++)
-        if (groves[i] == grove)
+        if (groves[i] == cgroup_set)
             groves[i] = NULL;
-    cgroups->ops->close(cgroups, grove);
+    cgroups->ops->close(cgroups, cgroup_set);
 }
 
-struct cgroup *scratch_member(struct grove *grove, size_t index)
+struct cgroup *scratch_member(struct cgroup_set *cgroup_set, size_t index)
 {
     struct cgroup *const *list;
 
-    cr_assert_gt(cgroups->ops->list(cgroups, grove, &list), index);
+    cr_assert_gt(cgroups->ops->list(cgroups, cgroup_set, &list), index);
     return list[index];
 }
 
@@ -121,10 +121,10 @@ static void result_add(const char *sign, const char *word)
     snprintf(result + used, sizeof result - used, "%s%s ", sign, word);
 }
 
-const char *scratch_list(struct grove *grove)
+const char *scratch_list(struct cgroup_set *cgroup_set)
 {
     struct cgroup *const *list;
-    const size_t n = cgroups->ops->list(cgroups, grove, &list);
+    const size_t n = cgroups->ops->list(cgroups, cgroup_set, &list);
 
     result[0] = '\0';
     for (size_t i = 0; i < n; i++)
@@ -134,13 +134,13 @@ const char *scratch_list(struct grove *grove)
 
 const char *scratch_changes(void)
 {
-    static const char *const signs[] = {[CGROUP_CAME] = "+",
-                                        [CGROUP_WENT] = "-",
-                                        [GROVE_OVERFLOW] = "overflow",
-                                        [GROVE_WENT] = "end"};
+    static const char *const signs[] = {[CGROUP_ADDED] = "+",
+                                        [CGROUP_REMOVED] = "-",
+                                        [CGROUP_SET_OVERFLOW] = "overflow",
+                                        [CGROUP_SET_REMOVED] = "end"};
 
     result[0] = '\0';
-    for (struct grove_change change; cgroups->ops->next_change(cgroups, &change);)
+    for (struct cgroup_change change; cgroups->ops->next_change(cgroups, &change);)
         result_add(signs[change.kind], change.cgroup ? change.cgroup->name : "");
     return result;
 }

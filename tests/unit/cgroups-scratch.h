@@ -7,8 +7,8 @@
 #include "daemon/pmu/cgroups.h"
 
 extern struct cgroups *cgroups;
-extern struct fault scratch_fault; /* of the last scratch_try() */
-extern char scratch_path[64];      /* in the hierarchy */
+extern struct errmsg scratch_errmsg; /* of the last scratch_try() */
+extern char scratch_path[64];        /* in the hierarchy */
 
 /* Skips the test unless it is root and can make a cgroup, which becomes its working directory. */
 void scratch_begin(void);
@@ -18,17 +18,18 @@ void scratch_end(void);
 void scratch_make(const char *paths);
 void scratch_remove(const char *paths);
 
-#define SPEC(text, ...) ((struct grove_spec){.pattern = (text), .max_watches = 100, __VA_ARGS__})
+#define SPEC(text, ...)                                                                            \
+    ((struct cgroup_set_spec){.pattern = (text), .max_watches = 100, __VA_ARGS__})
 
 /* These put a descriptor of `base` in the spec, unless it is NULL. scratch_end() closes groves. */
-int scratch_try(const char *base, struct grove_spec spec, struct grove **grove);
-struct grove *scratch_open(const char *base, struct grove_spec spec);
-void scratch_close(struct grove *grove);
+int scratch_try(const char *base, struct cgroup_set_spec spec, struct cgroup_set **cgroup_set);
+struct cgroup_set *scratch_open(const char *base, struct cgroup_set_spec spec);
+void scratch_close(struct cgroup_set *cgroup_set);
 
-struct cgroup *scratch_member(struct grove *grove, size_t index);
+struct cgroup *scratch_member(struct cgroup_set *cgroup_set, size_t index);
 
 /* Names, each followed by a blank. Valid until the next call. */
-const char *scratch_list(struct grove *grove);
+const char *scratch_list(struct cgroup_set *cgroup_set);
 
 /* The same for all changes: "+came -went overflow end ". */
 const char *scratch_changes(void);
@@ -37,7 +38,7 @@ const char *scratch_changes(void);
 unsigned scratch_descriptors(void);
 unsigned scratch_watches(void);
 
-#define expect_list(grove, wanted) expect_text(scratch_list(grove), wanted)
+#define expect_list(cgroup_set, wanted) expect_text(scratch_list(cgroup_set), wanted)
 #define expect_changes(wanted) expect_text(scratch_changes(), wanted)
 #define expect_text(text, wanted)                                                                  \
     do {                                                                                           \
@@ -47,7 +48,7 @@ unsigned scratch_watches(void);
 
 #define expect_refused(base, spec, error, words)                                                   \
     do {                                                                                           \
-        struct grove *refused;                                                                     \
-        cr_expect_eq(scratch_try(base, spec, &refused), error, "%s", scratch_fault.text);          \
-        cr_expect(strstr(scratch_fault.text, words), "%s", scratch_fault.text);                    \
+        struct cgroup_set *refused;                                                                \
+        cr_expect_eq(scratch_try(base, spec, &refused), error, "%s", scratch_errmsg.text);         \
+        cr_expect(strstr(scratch_errmsg.text, words), "%s", scratch_errmsg.text);                  \
     } while (0)

@@ -22,11 +22,11 @@ static void halt(void)
 /* "" if the machine accepts it. */
 static const char *check(const char *text)
 {
-    static struct fault fault;
+    static struct errmsg errmsg;
 
     config_free(TAKE(config));
-    cr_assert_eq(config_load_text(&config, text, strlen(text), &fault), 0, "%s", fault.text);
-    return config_check_events(config, mock.catalog, &fault) ? fault.text : "";
+    cr_assert_eq(config_load_text(&config, text, strlen(text), &errmsg), 0, "%s", errmsg.text);
+    return config_check_events(config, mock.catalog, &errmsg) ? errmsg.text : "";
 }
 
 static void expect_failure(const char *text, const char *place, const char *phrase)
@@ -55,9 +55,9 @@ Test(config_events, an_alias_is_a_name)
     cr_expect_str_eq(mock_parse("busy")->unit, "msec");
     cr_expect_eq(mock_parse("busy")->scale, 1e-6);
     cr_expect_lt(mock_try("lsd:z"), 0);
-    cr_expect_not_null(strstr(mock.fault.text, "'z' is not a modifier"), "%s", mock.fault.text);
+    cr_expect_not_null(strstr(mock.errmsg.text, "'z' is not a modifier"), "%s", mock.errmsg.text);
     cr_expect_lt(mock_try("wacth"), 0);
-    cr_expect_not_null(strstr(mock.fault.text, "did you mean 'watch'"), "%s", mock.fault.text);
+    cr_expect_not_null(strstr(mock.errmsg.text, "did you mean 'watch'"), "%s", mock.errmsg.text);
 }
 
 Test(config_events, policy_sees_through_an_alias)

@@ -44,10 +44,10 @@ static void put(const char *path, const char *text)
 
 static const char *load(const char *path, bool optional)
 {
-    static struct fault fault;
+    static struct errmsg errmsg;
     struct config *config;
 
-    return config_load(&config, path, optional, &fault) ? fault.text : probe_take(config);
+    return config_load(&config, path, optional, &errmsg) ? errmsg.text : probe_take(config);
 }
 
 TestSuite(config_files, .init = enter, .fini = leave);

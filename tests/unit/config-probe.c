@@ -111,10 +111,10 @@ const char *probe_take(struct config *config)
 
 const char *probe_bytes(const char *text, size_t length)
 {
-    static struct fault fault;
+    static struct errmsg errmsg;
     struct config *config;
 
-    return config_load_text(&config, text, length, &fault) ? fault.text : probe_take(config);
+    return config_load_text(&config, text, length, &errmsg) ? errmsg.text : probe_take(config);
 }
 
 const char *probe_text(const char *text)

@@ -37,14 +37,14 @@ Test(event_catalog, a_trace_pmu_with_a_cpumask_is_not_uncore)
 {
     struct catalog *catalog;
     struct cpuset_text text;
-    struct fault fault;
+    struct errmsg errmsg;
 
     mock_boot("vm");
     mock_write(DEVICES "arm_spe_0/type", "40");
     mock_write(DEVICES "arm_spe_0/cpumask", "0-3");
     mock_write(DEVICES "intel_pt/type", "41");
     mock_write(DEVICES "intel_ptx/type", "42");
-    cr_assert_eq(catalog_load(&catalog, catalog_sysfs(mock.catalog), &fault), 0);
+    cr_assert_eq(catalog_load(&catalog, catalog_sysfs(mock.catalog), &errmsg), 0);
     cr_expect_eq(catalog_find(catalog, "arm_spe_0")->kind, SOURCE_TRACE);
     cr_expect_str_eq(cpuset_format(&catalog_find(catalog, "arm_spe_0")->cpus, &text), "0-3");
     cr_expect_eq(catalog_find(catalog, "intel_pt")->kind, SOURCE_TRACE);
@@ -54,9 +54,9 @@ Test(event_catalog, a_trace_pmu_with_a_cpumask_is_not_uncore)
 
 Test(event_catalog, a_missing_sysfs_is_explained)
 {
-    cr_expect_eq(catalog_load(&mock.catalog, "/proc/self/none", &mock.fault), -ENOENT);
+    cr_expect_eq(catalog_load(&mock.catalog, "/proc/self/none", &mock.errmsg), -ENOENT);
     cr_expect_null(mock.catalog);
-    cr_expect(strstr(mock.fault.text, "mount sysfs"));
+    cr_expect(strstr(mock.errmsg.text, "mount sysfs"));
 }
 
 Test(event_catalog, a_bad_file_costs_only_itself)

@@ -167,7 +167,7 @@ Test(event_list, jumbled_lists)
         }
         if (mock_try(text) == 0)
             n_parsed += mock_parse(text) != NULL;
-        else if (!mock.fault.text[0] || mock.list.events)
+        else if (!mock.errmsg.text[0] || mock.list.events)
             cr_assert_fail("%s", text);
     }
     cr_expect_gt(n_parsed, 100);

@@ -89,7 +89,7 @@ void mock_reload(void)
 {
     event_list_clear(&mock.list);
     catalog_free(TAKE(mock.catalog));
-    cr_assert_eq(catalog_load(&mock.catalog, mock.root, &mock.fault), 0, "%s", mock.fault.text);
+    cr_assert_eq(catalog_load(&mock.catalog, mock.root, &mock.errmsg), 0, "%s", mock.errmsg.text);
 }
 
 void mock_boot(const char *name)
@@ -123,16 +123,16 @@ void mock_destroy(void)
 int mock_try(const char *text)
 {
     event_list_clear(&mock.list);
-    mock.fault.text[0] = '\0';
-    return event_list_parse(&mock.list, text, mock.catalog, &mock.fault);
+    mock.errmsg.text[0] = '\0';
+    return event_list_parse(&mock.list, text, mock.catalog, &mock.errmsg);
 }
 
 static bool parses_to_itself(const struct event *event)
 {
     struct event_list again;
-    struct fault fault;
+    struct errmsg errmsg;
 
-    if (event_list_parse(&again, event->text, mock.catalog, &fault))
+    if (event_list_parse(&again, event->text, mock.catalog, &errmsg))
         return false;
     const struct event *twin = again.events;
     bool same = again.n_events == 1 && twin->n_parts == event->n_parts &&
@@ -146,7 +146,7 @@ static bool parses_to_itself(const struct event *event)
 
 const struct event *mock_parse(const char *text)
 {
-    cr_assert_eq(mock_try(text), 0, "%s: %s", text, mock.fault.text);
+    cr_assert_eq(mock_try(text), 0, "%s: %s", text, mock.errmsg.text);
     for (size_t i = 0; i < mock.list.n_events; i++)
         if (!parses_to_itself(&mock.list.events[i]))
             cr_assert_fail("%s gave the text %s", text, mock.list.events[i].text);
@@ -155,17 +155,17 @@ const struct event *mock_parse(const char *text)
 
 const char *mock_describe(void)
 {
-    static struct fault out;
+    static struct errmsg out;
 
     out.text[0] = '\0';
     for (size_t i = 0; i < mock.list.n_events; i++) {
         for (size_t j = 0; j < mock.list.events[i].n_parts; j++) {
             const struct encoding *part = &mock.list.events[i].parts[j].encoding;
 
-            fault_append(&out, "%s%u:0x%" PRIx64 ":0x%" PRIx64 ":%s%s", i + j ? " " : "",
-                         part->type, part->config, part->config1,
-                         part->exclude & EXCLUDE_USER ? "" : "u",
-                         part->exclude & EXCLUDE_KERNEL ? "" : "k");
+            errmsg_append(&out, "%s%u:0x%" PRIx64 ":0x%" PRIx64 ":%s%s", i + j ? " " : "",
+                          part->type, part->config, part->config1,
+                          part->exclude & EXCLUDE_USER ? "" : "u",
+                          part->exclude & EXCLUDE_KERNEL ? "" : "k");
         }
     }
     return out.text;
@@ -182,7 +182,7 @@ void mock_refuses(const char *text, int code, const char *phrase)
 {
     const int err = mock_try(text);
 
-    cr_expect(err == code && strstr(mock.fault.text, phrase), "%.80s: %d, %s", text, err,
-              mock.fault.text);
+    cr_expect(err == code && strstr(mock.errmsg.text, phrase), "%.80s: %d, %s", text, err,
+              mock.errmsg.text);
     cr_expect(mock.list.n_events == 0 && !mock.list.events);
 }

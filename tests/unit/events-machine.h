@@ -8,7 +8,7 @@ struct mock_machine {
     char root[64];
     struct catalog *catalog;
     struct event_list list; /* of the latest parse */
-    struct fault fault;
+    struct errmsg errmsg;
 };
 
 extern struct mock_machine mock;

@@ -190,7 +190,7 @@ Test(event_names, an_unreadable_tracefs_is_named)
     const int err = mock_try("sched:sched_switch");
     cr_assert_eq(root ? seteuid(0) : chmod(path, 0700), 0);
     cr_expect_eq(err, -EACCES);
-    cr_expect(strstr(mock.fault.text, "cannot read tracefs"), "%s", mock.fault.text);
+    cr_expect(strstr(mock.errmsg.text, "cannot read tracefs"), "%s", mock.errmsg.text);
 }
 
 Test(event_names, unknown_names_get_suggestions)

@@ -34,7 +34,7 @@ Test(event_patterns, each_tracepoint_is_an_event)
 
 Test(event_patterns, expansion_is_bounded)
 {
-    struct fault list = {"cs"};
+    struct errmsg list = {"cs"};
 
     boot_with_tracepoints();
     for (int i = 0; i < EVENT_GROUP_MAX; i++) {
@@ -46,13 +46,13 @@ Test(event_patterns, expansion_is_bounded)
     mock_parse("cs,{many:*}");
     mock_refuses("{cs,many:*}", -E2BIG, "a group has at most 32");
     for (int i = 0; i < EVENT_PATTERNS_MAX; i++)
-        fault_append(&list, ",irq:*");
+        errmsg_append(&list, ",irq:*");
     cr_expect_eq(mock_try(list.text), 0);
-    fault_append(&list, ",irq:*");
+    errmsg_append(&list, ",irq:*");
     mock_refuses(list.text, -E2BIG, "at most 32 patterns");
-    fault_write(&list, "cs");
+    errmsg_write(&list, "cs");
     for (int i = 0; i < EVENT_PATTERNS_MAX; i++)
-        fault_append(&list, ",many:*");
+        errmsg_append(&list, ",many:*");
     mock_refuses(list.text, -E2BIG, "at most 1024 events");
 }
 

@@ -14,7 +14,7 @@ void rig_start(const char *machine)
 {
     char path[] = "/tmp/pmubroker-machine.XXXXXX";
     const bool is_text = strchr(machine, '\n');
-    struct fault fault;
+    struct errmsg errmsg;
 
     rig = (struct rig){.settings = SETTINGS_DEFAULT};
     if (is_text) {
@@ -23,10 +23,10 @@ void rig_start(const char *machine)
         cr_assert(fd >= 0 && write(fd, machine, strlen(machine)) == (ssize_t)strlen(machine));
         close(fd);
     }
-    const int error = sim_new(&rig.sim, is_text ? path : machine, &fault);
+    const int error = sim_new(&rig.sim, is_text ? path : machine, &errmsg);
     if (is_text)
         unlink(path);
-    cr_assert_eq(error, 0, "%s", fault.text);
+    cr_assert_eq(error, 0, "%s", errmsg.text);
     rig.pmu = sim_pmu(rig.sim);
     cr_assert_eq(
         broker_new(&rig.broker, rig.pmu, sim_tasks(rig.sim), sim_catalog(rig.sim), &rig.settings),
@@ -82,7 +82,7 @@ void rig_stop(void)
 }
 
 static void user_answer(struct client *client, uint32_t tag, struct lease *lease, int error,
-                        const struct fault *fault)
+                        const struct errmsg *errmsg)
 {
     struct user *user = CONTAINER_OF(client, struct user, client);
 
@@ -90,7 +90,7 @@ static void user_answer(struct client *client, uint32_t tag, struct lease *lease
     user->answers++;
     user->lease = lease;
     user->error = error;
-    user->fault = error ? *fault : (struct fault){""};
+    user->errmsg = error ? *errmsg : (struct errmsg){""};
 }
 
 static void user_notify(struct client *client, const struct pmuc_notice *notice)
@@ -144,7 +144,7 @@ struct lease *rig_request(struct user *user, const struct pmuc_request *request)
 
 struct lease *rig_granted(const struct user *user, struct lease *lease)
 {
-    cr_assert(lease, "refused (%d): %s", user->error, user->fault.text);
+    cr_assert(lease, "refused (%d): %s", user->error, user->errmsg.text);
     return lease;
 }
 
@@ -229,10 +229,10 @@ static void search_lease(struct status_sink *sink, const struct pmuc_lease_info 
 struct pmuc_pool_info rig_pool(const char *name, int cpu)
 {
     struct pool_search search = {.sink = {search_pool, search_lease}, .name = name, .cpu = cpu};
-    struct fault fault;
+    struct errmsg errmsg;
 
     cr_assert_eq(
-        broker_report(rig.broker, &(struct identity){.rights = RIGHTS_ALL}, &search.sink, &fault),
+        broker_report(rig.broker, &(struct identity){.rights = RIGHTS_ALL}, &search.sink, &errmsg),
         0);
     broker_settle(rig.broker);
     cr_assert(search.found.name, "no pool %s on CPU %d", name, cpu);

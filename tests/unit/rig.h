@@ -8,8 +8,8 @@
 #include "daemon/base/time.h"
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
-#include "daemon/pmu/sim/sim.h"
-#include "daemon/pmu/sim/tracer.h"
+#include "daemon/sim/sim.h"
+#include "daemon/sim/tracer.h"
 #include "tests/unit/dice.h"
 
 struct user {
@@ -19,7 +19,7 @@ struct user {
     unsigned answers;
     struct lease *lease;
     int error;
-    struct fault fault;
+    struct errmsg errmsg;
 
     /* The last notice. */
     unsigned notices;

@@ -150,7 +150,7 @@ Test(shared_sink, a_second_client_is_refused_or_waits_and_gets_nothing_of_the_fi
 
     cr_assert_null(rig_ask(bob, .events = "cs_etm//u", .pid = bobs, .cpus = "1", .priority = 9));
     cr_assert_eq(bob->error, -EBUSY);
-    assert_mentions(bob->fault.text, "cs_etm has one owner at a time, on all CPUs; lease 1 ");
+    assert_mentions(bob->errmsg.text, "cs_etm has one owner at a time, on all CPUs; lease 1 ");
     cr_assert_null(rig_ask(bob, .mode = PMUC_HOLD, .hold_pmu = "cs_etm", .pid = bobs));
     cr_assert_eq(bob->error, -EBUSY);
     cr_assert_null(rig_ask(bob, .events = "cs_etm//u", .pid = bobs, .flags = PMUC_WAIT));
@@ -196,7 +196,7 @@ Test(shared_sink, an_outsider_is_a_clear_refusal_and_can_be_waited_for)
     tracer_follow(outsider, -1, 1);
     cr_assert_null(rig_ask(user, .events = "cs_etm//u"));
     cr_assert_eq(user->error, -EBUSY);
-    assert_mentions(user->fault.text, "cs_etm is in use by something outside the broker");
+    assert_mentions(user->errmsg.text, "cs_etm is in use by something outside the broker");
     cr_assert_null(rig_ask(user, .events = "cs_etm//u", .flags = PMUC_WAIT));
     outsider->ops->end(outsider);
     rig_run(2 * SECOND);

@@ -5,7 +5,7 @@
 #include <linux/hw_breakpoint.h>
 
 #include "daemon/base/time.h"
-#include "daemon/pmu/sim/sim.h"
+#include "daemon/sim/sim.h"
 
 static const struct encoding instructions = {.config = PERF_COUNT_HW_INSTRUCTIONS};
 static const struct encoding branches = {.config = PERF_COUNT_HW_BRANCH_INSTRUCTIONS};
@@ -22,9 +22,9 @@ TestSuite(sim_counting, .fini = finish);
 
 static void start(const char *machine)
 {
-    struct fault fault;
+    struct errmsg errmsg;
 
-    cr_assert_eq(sim_new(&sim, machine, &fault), 0, "%s", fault.text);
+    cr_assert_eq(sim_new(&sim, machine, &errmsg), 0, "%s", errmsg.text);
     pmu = sim_pmu(sim);
     task = sim_fork(sim, 0, 1000);
 }
@@ -175,31 +175,31 @@ Test(sim_counting, faults_come_when_asked)
 Test(sim_counting, targets_check_access_and_notice_newcomers)
 {
     struct target *target;
-    struct fault fault;
+    struct errmsg errmsg;
     const pid_t *list;
     size_t n;
 
     start("amd-zen");
     struct tasks *tasks = sim_tasks(sim);
     struct target_spec spec = {
-        .pidfd = -1, .pid = task, .inherit = true, .roster = true, .checked = true};
-    cr_assert_eq(tasks->ops->open(tasks, &spec, &target, &fault), -EACCES);
+        .pidfd = -1, .pid = task, .inherit = true, .live_tasks = true, .checked = true};
+    cr_assert_eq(tasks->ops->open(tasks, &spec, &target, &errmsg), -EACCES);
     spec.uid = spec.gid = 1000;
-    cr_assert_eq(tasks->ops->open(tasks, &spec, &target, &fault), 0);
+    cr_assert_eq(tasks->ops->open(tasks, &spec, &target, &errmsg), 0);
     cr_assert_eq(target->n_ancestors, 2);
     cr_assert_lt(target->ancestors[0].born, target->opened);
 
     tasks->ops->list(tasks, target, &list, &n);
     const pid_t thread = sim_start_thread(sim, task);
-    cr_assert_eq(tasks->ops->settled(tasks, target, &fault), NEW_THREAD);
+    cr_assert_eq(tasks->ops->settled(tasks, target, &errmsg), NEW_THREAD);
     tasks->ops->list(tasks, target, &list, &n);
-    cr_assert_eq(tasks->ops->follow(tasks, target, &fault), 0);
+    cr_assert_eq(tasks->ops->follow(tasks, target, &errmsg), 0);
     const pid_t child = sim_fork(sim, thread, 1000);
-    cr_assert_eq(tasks->ops->settled(tasks, target, &fault), NEW_CHILD);
+    cr_assert_eq(tasks->ops->settled(tasks, target, &errmsg), NEW_CHILD);
 
     sim_exit(sim, task);
     sim_exit(sim, thread);
     cr_assert_eq(tasks->ops->list(tasks, target, &list, &n), 0);
     cr_assert(n == 1 && list[0] == child);
-    cr_assert_eq(tasks->ops->open(tasks, &spec, &target, &fault), -ESRCH);
+    cr_assert_eq(tasks->ops->open(tasks, &spec, &target, &errmsg), -ESRCH);
 }

@@ -6,10 +6,10 @@
 
 #include "daemon/base/cleanup.h"
 #include "daemon/events/event_list.h"
-#include "daemon/pmu/sim/bank.h"
+#include "daemon/sim/bank.h"
 
 static struct sim *sim;
-static struct fault fault;
+static struct errmsg errmsg;
 static int refusal;
 
 static void finish(void)
@@ -21,7 +21,7 @@ TestSuite(sim_machines, .fini = finish);
 
 static void start(const char *machine)
 {
-    cr_assert_eq(sim_new(&sim, machine, &fault), 0, "%s", fault.text);
+    cr_assert_eq(sim_new(&sim, machine, &errmsg), 0, "%s", errmsg.text);
 }
 
 static int start_from_text(const char *text)
@@ -31,7 +31,7 @@ static int start_from_text(const char *text)
 
     cr_assert_eq(write(fd, text, strlen(text)), (ssize_t)strlen(text));
     snprintf(path, sizeof path, "/proc/self/fd/%d", fd);
-    return sim_new(&sim, path, &fault);
+    return sim_new(&sim, path, &errmsg);
 }
 
 /* Each event's first part, with the last event `copies` times. */
@@ -40,7 +40,7 @@ static size_t encode(const char *names, size_t copies, struct encoding *events)
     struct event_list list;
     size_t n = 0;
 
-    cr_assert_eq(event_list_parse(&list, names, sim_catalog(sim), &fault), 0, "%s", fault.text);
+    cr_assert_eq(event_list_parse(&list, names, sim_catalog(sim), &errmsg), 0, "%s", errmsg.text);
     for (; n < list.n_events + copies - 1; n++)
         events[n] = list.events[n < list.n_events ? n : list.n_events - 1].parts[0].encoding;
     event_list_clear(&list);
@@ -148,7 +148,7 @@ Test(sim_machines, hybrid_pmus_refuse_each_others_cpus)
 
 Test(sim_machines, a_file_can_have_no_pmu_and_thousands_of_cpus)
 {
-    cr_assert_eq(start_from_text("[machine]\ncpus = 2560\n"), 0, "%s", fault.text);
+    cr_assert_eq(start_from_text("[machine]\ncpus = 2560\n"), 0, "%s", errmsg.text);
     cr_expect_eq(cpuset_count(&sim_pmu(sim)->possible_cpus), 2560);
     cr_expect_eq(accepted("cycles", 1, 2559), 0);
     cr_expect_eq(refusal, -ENOENT);
@@ -186,12 +186,12 @@ Test(sim_machines, a_bad_file_gets_its_line_and_cause)
 
     for (size_t c = 0; c < COUNT_OF(cases); c++) {
         cr_assert_eq(start_from_text(cases[c][0]), -EINVAL, "%s", cases[c][0]);
-        cr_expect(strstr(fault.text, "/proc/self/fd/") && strstr(fault.text, cases[c][1]),
-                  "expected \"%s\" in: %s", cases[c][1], fault.text);
+        cr_expect(strstr(errmsg.text, "/proc/self/fd/") && strstr(errmsg.text, cases[c][1]),
+                  "expected \"%s\" in: %s", cases[c][1], errmsg.text);
     }
-    cr_assert_eq(sim_new(&sim, "/", &fault), -EIO);
-    cr_assert_eq(sim_new(&sim, "no-such-machine", &fault), -ENOENT);
-    cr_assert(strstr(fault.text, "intel-server"), "%s", fault.text);
+    cr_assert_eq(sim_new(&sim, "/", &errmsg), -EIO);
+    cr_assert_eq(sim_new(&sim, "no-such-machine", &errmsg), -ENOENT);
+    cr_assert(strstr(errmsg.text, "intel-server"), "%s", errmsg.text);
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion) */

@@ -5,7 +5,7 @@
 #include <linux/perf_event.h>
 
 #include "daemon/base/time.h"
-#include "daemon/stream/screen.h"
+#include "daemon/stream/sample_filter.h"
 
 #define KERNEL UINT64_C(0xffff800010000000)
 
@@ -22,18 +22,19 @@ enum {
     REMOVED,
 };
 
-static struct portrait living[32]; /* by task; all zero for one that has gone */
+static struct task_info living[32]; /* by task; all zero for one that has gone */
 static unsigned looks;
 static bool exec_is_pending;
-static struct screen *screen;
-static struct capture capture;
+static struct sample_filter *sample_filter;
+static struct raw_record raw_record;
 static uint64_t now;
 
-static int fake_portray(struct tasks *tasks, const struct sitting *sitting, struct portrait *out)
+static int fake_portray(struct tasks *tasks, const struct task_query *task_query,
+                        struct task_info *out)
 {
     (void)tasks;
     looks++;
-    *out = living[sitting->task];
+    *out = living[task_query->task];
     return out->process ? 0 : -ESRCH;
 }
 
@@ -41,7 +42,7 @@ static int fake_place(struct cgroups *cgroups, const struct cgroup *cgroup, uint
 {
     (void)cgroups, (void)cgroup;
     looks++;
-    return id == BELOW ? PLACE_INSIDE : id == BESIDE ? PLACE_OUTSIDE : PLACE_GONE;
+    return id == BELOW ? LOCATION_INSIDE : id == BESIDE ? LOCATION_OUTSIDE : LOCATION_GONE;
 }
 
 static bool fake_may_have_execed(struct sampler *sampler, pid_t process, uint64_t time)
@@ -50,8 +51,8 @@ static bool fake_may_have_execed(struct sampler *sampler, pid_t process, uint64_
     return exec_is_pending;
 }
 
-static struct tasks tasks = {.ops = &(struct tasks_ops){.portray = fake_portray}};
-static struct cgroups cgroups = {.ops = &(struct cgroups_ops){.place = fake_place}};
+static struct tasks tasks = {.ops = &(struct tasks_ops){.query = fake_portray}};
+static struct cgroups cgroups = {.ops = &(struct cgroups_ops){.locate = fake_place}};
 static struct sampler sampler = {
     .samplers =
         &(struct samplers){.ops = &(struct samplers_ops){.may_have_execed = fake_may_have_execed}}};
@@ -61,29 +62,32 @@ static const struct target_spec tracer;
 
 static void finish(void)
 {
-    screen_free(screen);
+    sample_filter_free(sample_filter);
 }
 
-TestSuite(screen, .fini = finish);
+TestSuite(sample_filter, .fini = finish);
 
-#define START(...) start((struct screen_spec){.tasks = &tasks, .cgroups = &cgroups, __VA_ARGS__})
-static void start(struct screen_spec spec)
+#define START(...)                                                                                 \
+    start((struct sample_filter_spec){.tasks = &tasks, .cgroups = &cgroups, __VA_ARGS__})
+static void start(struct sample_filter_spec spec)
 {
-    cr_assert_eq(screen_new(&screen, &spec), 0);
+    cr_assert_eq(sample_filter_new(&sample_filter, &spec), 0);
     if (spec.target)
-        cr_assert_eq(screen_admit(screen, spec.target->task ? &thread.task : &family.pid, 1), 0);
+        cr_assert_eq(sample_filter_add_tasks(sample_filter,
+                                             spec.target->task ? &thread.task : &family.pid, 1),
+                     0);
 }
 
 /* Each record has a drain to itself. */
 static enum outcome show(uint64_t cgroup, struct pmuc_record record)
 {
-    capture.record = record;
-    capture.record.time = ++now;
-    capture.cgroup = cgroup;
-    screen_begin(screen, &sampler);
-    if (!screen_pass(screen, &capture))
+    raw_record.record = record;
+    raw_record.record.time = ++now;
+    raw_record.cgroup = cgroup;
+    sample_filter_begin(sample_filter, &sampler);
+    if (!sample_filter_accepts(sample_filter, &raw_record))
         return WITHHELD;
-    return capture.record.type == record.type ? PASSED : LOST;
+    return raw_record.record.type == record.type ? PASSED : LOST;
 }
 
 #define SHOW(...) show(OURS, (struct pmuc_record){__VA_ARGS__})
@@ -99,7 +103,7 @@ static enum outcome show(uint64_t cgroup, struct pmuc_record record)
 #define FORKS(parent, child) CLONES(parent, child, child)
 #define SIDEBAND_IS_LOST() SHOW(.type = PMUC_RECORD_LOST, .lost = 1)
 
-Test(screen, a_task_is_in_its_family_from_its_fork_to_the_end_of_its_exit)
+Test(sample_filter, a_task_is_in_its_family_from_its_fork_to_the_end_of_its_exit)
 {
     START(.target = &family);
     cr_assert(IN_USER(1) == PASSED && IN_USER(2) == WITHHELD && IN_KERNEL(0) == WITHHELD);
@@ -112,7 +116,7 @@ Test(screen, a_task_is_in_its_family_from_its_fork_to_the_end_of_its_exit)
     cr_assert(IN_KERNEL(1) == WITHHELD && !looks);
 }
 
-Test(screen, a_thread_that_runs_exec_takes_over_the_first_ones_id)
+Test(sample_filter, a_thread_that_runs_exec_takes_over_the_first_ones_id)
 {
     START(.target = &thread);
     cr_assert(IN_USER(1) == WITHHELD && SHOW(.pid = 1, .tid = 2) == PASSED);
@@ -120,18 +124,18 @@ Test(screen, a_thread_that_runs_exec_takes_over_the_first_ones_id)
     cr_assert(FORKS(1, 3) == WITHHELD && IN_USER(3) == WITHHELD);
 }
 
-Test(screen, after_lost_forks_a_stranger_in_the_kernel_is_a_loss)
+Test(sample_filter, after_lost_forks_a_stranger_in_the_kernel_is_a_loss)
 {
     START(.target = &family);
-    capture.lost_only_samples = true;
+    raw_record.lost_only_samples = true;
     cr_assert(SIDEBAND_IS_LOST() == PASSED && IN_KERNEL(2) == WITHHELD);
-    capture.lost_only_samples = false;
+    raw_record.lost_only_samples = false;
     cr_assert(SIDEBAND_IS_LOST() == PASSED && IN_KERNEL(2) == LOST);
-    cr_assert(capture.record.lost == 1 && !capture.record.pid);
+    cr_assert(raw_record.record.lost == 1 && !raw_record.record.pid);
     cr_assert(MAPS(2) == PASSED && IN_KERNEL(2) == PASSED);
 }
 
-Test(screen, a_cgroup_has_its_descendants_and_each_is_looked_up_once)
+Test(sample_filter, a_cgroup_has_its_descendants_and_each_is_looked_up_once)
 {
     const struct pmuc_record user = {.tid = 1}, kernel = {.tid = 1, .flags = PMUC_IN_KERNEL};
 
@@ -144,9 +148,9 @@ Test(screen, a_cgroup_has_its_descendants_and_each_is_looked_up_once)
     cr_assert_eq(looks, 3);
 }
 
-Test(screen, a_setuid_exec_bars_a_task_and_its_children_even_once_they_have_gone)
+Test(sample_filter, a_setuid_exec_bars_a_task_and_its_children_even_once_they_have_gone)
 {
-    living[1] = (struct portrait){.process = 1, .access = ACCESS_GRANTED};
+    living[1] = (struct task_info){.process = 1, .access = ACCESS_GRANTED};
     START(.cgroup = &ours, .tracer = &tracer);
     cr_assert(FORKS(1, 2) == PASSED && EXECS(2) == PASSED && MAPS(2) == PASSED);
     cr_assert(EXECS(2) == PASSED && EXITS(2) == PASSED && MAPS(2) == WITHHELD);
@@ -157,9 +161,9 @@ Test(screen, a_setuid_exec_bars_a_task_and_its_children_even_once_they_have_gone
     cr_assert(SIDEBAND_IS_LOST() == PASSED && IN_USER(1) == LOST);
 }
 
-Test(screen, a_look_vouches_for_nothing_before_an_exec_and_is_repeated)
+Test(sample_filter, a_look_vouches_for_nothing_before_an_exec_and_is_repeated)
 {
-    living[1] = (struct portrait){.process = 1, .access = ACCESS_GRANTED};
+    living[1] = (struct task_info){.process = 1, .access = ACCESS_GRANTED};
     START(.cgroup = &ours, .tracer = &tracer);
     exec_is_pending = true;
     cr_assert_eq(IN_USER(1), LOST);
@@ -169,30 +173,31 @@ Test(screen, a_look_vouches_for_nothing_before_an_exec_and_is_repeated)
     cr_assert_eq(IN_USER(1), WITHHELD);
 }
 
-Test(screen, where_an_exec_can_go_unrecorded_a_look_holds_for_one_drain)
+Test(sample_filter, where_an_exec_can_go_unrecorded_a_look_holds_for_one_drain)
 {
-    living[1] = living[2] = (struct portrait){.process = 1, .access = ACCESS_GRANTED};
+    living[1] = living[2] = (struct task_info){.process = 1, .access = ACCESS_GRANTED};
     START(.cgroup = &ours, .tracer = &tracer);
-    screen_miss_execs(screen);
+    sample_filter_miss_execs(sample_filter);
     cr_assert(IN_USER(1) == PASSED && IN_USER(1) == PASSED && IN_USER(2) == PASSED);
     living[1].access = ACCESS_DENIED;
     living[2].process = 0;
     cr_assert(MAPS(1) == WITHHELD && IN_USER(2) == LOST);
 }
 
-Test(screen, tasks_have_the_viewers_numbers)
+Test(sample_filter, tasks_have_the_viewers_numbers)
 {
-    living[1] = (struct portrait){.process = 1, .seen_task = 11, .seen_process = 11};
-    living[2] = (struct portrait){.process = 1, .seen_task = 12, .seen_process = 11};
-    living[3] = (struct portrait){.process = 3};
+    living[1] = (struct task_info){.process = 1, .seen_task = 11, .seen_process = 11};
+    living[2] = (struct task_info){.process = 1, .seen_task = 12, .seen_process = 11};
+    living[3] = (struct task_info){.process = 3};
     START(.viewer = 1);
-    cr_assert(CLONES(1, 1, 2) == PASSED && capture.record.pid == 11 && capture.record.tid == 12);
-    cr_assert(capture.record.parent_pid == 11 && capture.record.parent_tid == 11);
-    cr_assert(IN_USER(3) == PASSED && capture.record.pid == 0 && capture.record.tid == 0);
-    cr_assert(IN_USER(4) == PASSED && capture.record.pid == -1 && capture.record.tid == -1);
+    cr_assert(CLONES(1, 1, 2) == PASSED && raw_record.record.pid == 11 &&
+              raw_record.record.tid == 12);
+    cr_assert(raw_record.record.parent_pid == 11 && raw_record.record.parent_tid == 11);
+    cr_assert(IN_USER(3) == PASSED && raw_record.record.pid == 0 && raw_record.record.tid == 0);
+    cr_assert(IN_USER(4) == PASSED && raw_record.record.pid == -1 && raw_record.record.tid == -1);
     living[1].process = 0;
-    cr_assert(EXITS(1) == PASSED && capture.record.pid == 11);
-    cr_assert(FORKS(3, 1) == PASSED && capture.record.pid == -1);
+    cr_assert(EXITS(1) == PASSED && raw_record.record.pid == 11);
+    cr_assert(FORKS(3, 1) == PASSED && raw_record.record.pid == -1);
 }
 
 static const struct pmuc_record *show_addresses(uint32_t flags, uint64_t ip, uint64_t address)
@@ -204,10 +209,10 @@ static const struct pmuc_record *show_addresses(uint32_t flags, uint64_t ip, uin
     cr_assert_eq(SHOW(.flags = flags, .ip = ip, .address = address, .callchain = chain,
                       .n_callchain = 8, .branches = branches, .n_branches = 3),
                  PASSED);
-    return &capture.record;
+    return &raw_record.record;
 }
 
-Test(screen, no_address_of_the_kernel_or_a_guest_is_left)
+Test(sample_filter, no_address_of_the_kernel_or_a_guest_is_left)
 {
     const uint64_t chain[] = {PERF_CONTEXT_USER, 2, 3};
 
@@ -223,7 +228,7 @@ Test(screen, no_address_of_the_kernel_or_a_guest_is_left)
     cr_assert(!got->ip && !got->address && !got->n_branches);
 }
 
-Test(screen, the_right_to_the_kernel_leaves_a_sample_whole)
+Test(sample_filter, the_right_to_the_kernel_leaves_a_sample_whole)
 {
     START(.may_see_kernel = true);
 

@@ -9,8 +9,8 @@ TestSuite(trace, .fini = rig_stop);
 #define assert_refusal(user, code, words, ...)                                                     \
     do {                                                                                           \
         cr_assert_null(rig_ask(user, __VA_ARGS__));                                                \
-        cr_assert_eq((user)->error, code, "%s", (user)->fault.text);                               \
-        assert_mentions((user)->fault.text, words);                                                \
+        cr_assert_eq((user)->error, code, "%s", (user)->errmsg.text);                              \
+        assert_mentions((user)->errmsg.text, words);                                               \
     } while (0)
 
 Test(trace, the_buffers_of_all_cpus_come_in_order_with_their_cpu)
@@ -205,7 +205,7 @@ Test(trace, a_failure_at_any_step_leaves_nothing_open)
         sim_fail_after(rig.sim, calls, ENOMEM);
         struct lease *lease = rig_ask(user, .events = "intel_pt//u");
         has_failed = sim_stop_failing(rig.sim);
-        cr_assert(has_failed || lease, "%s", user->fault.text);
+        cr_assert(has_failed || lease, "%s", user->errmsg.text);
         if (lease)
             rig_release(lease);
         cr_assert_eq(sim_stats(rig.sim).handles, 0);

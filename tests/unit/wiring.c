@@ -15,29 +15,29 @@ static void close_later(struct pmu *pmu, int handle, uint32_t type)
     lingering = handle;
 }
 
-static int meter_plug(struct meter *meter, unsigned slot, int cpu, int handle)
+static int bpf_counter_plug(struct bpf_counter *bpf_counter, unsigned slot, int cpu, int handle)
 {
-    (void)meter, (void)slot, (void)cpu, (void)handle;
+    (void)bpf_counter, (void)slot, (void)cpu, (void)handle;
     return 0;
 }
 
-static void meter_unplug(struct meter *meter, unsigned slot, int cpu)
+static void bpf_counter_unplug(struct bpf_counter *bpf_counter, unsigned slot, int cpu)
 {
-    (void)meter, (void)slot, (void)cpu;
+    (void)bpf_counter, (void)slot, (void)cpu;
 }
 
-static void meter_flush(struct meter *meter, int cpu, uint32_t on, uint32_t off)
+static void bpf_counter_flush(struct bpf_counter *bpf_counter, int cpu, uint32_t on, uint32_t off)
 {
-    (void)meter, (void)cpu, (void)on, (void)off;
+    (void)bpf_counter, (void)cpu, (void)on, (void)off;
 }
 
 Test(wiring, plugged_event_frees_its_counter_though_the_kernel_keeps_it)
 {
     rig_start("amd-zen");
 
-    const struct meter_ops meter_ops = {
-        .plug = meter_plug, .unplug = meter_unplug, .flush = meter_flush};
-    struct meter meter = {.ops = &meter_ops};
+    const struct bpf_counter_ops bpf_counter_ops = {
+        .attach = bpf_counter_plug, .detach = bpf_counter_unplug, .flush = bpf_counter_flush};
+    struct bpf_counter bpf_counter = {.ops = &bpf_counter_ops};
     struct wiring *wiring = calloc(1, sizeof *wiring + 1);
     const struct encoding event = {.type = PERF_TYPE_RAW, .config = 0xc5};
     const struct kgroup_spec spec = {
@@ -45,7 +45,7 @@ Test(wiring, plugged_event_frees_its_counter_though_the_kernel_keeps_it)
     struct member *member = member_new(&event, 1);
 
     cr_assert(wiring && member);
-    wiring->meter = &meter;
+    wiring->bpf_counter = &bpf_counter;
     wiring->n_slots = wiring->mask = 1;
     member->wanted = true;
     cr_assert_eq(kgroup_form(&spec, &member, 1), 0);

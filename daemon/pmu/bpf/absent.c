@@ -5,20 +5,22 @@
 
 const bool bpf_is_built = false;
 
-int bpf_meter_new(struct meter **meter, const struct cpuset *possible_cpus, struct fault *fault)
+int bpf_counter_new(struct bpf_counter **bpf_counter, const struct cpuset *possible_cpus,
+                    struct errmsg *errmsg)
 {
     (void)possible_cpus;
-    (void)fault;
-    *meter = NULL;
+    (void)errmsg;
+    *bpf_counter = NULL;
     return 0;
 }
 
-int bpf_fence_new(struct fence **fence, const uint32_t *types, size_t n, struct fault *fault)
+int bpf_lsm_new(struct lsm **lsm, const uint32_t *types, size_t n, struct errmsg *errmsg)
 {
-    (void)fence;
+    (void)lsm;
     (void)types;
     (void)n;
-    return fault_set(fault, -EOPNOTSUPP,
-                     "'ownership = enforce' needs BPF, and this broker was built without it; use a "
-                     "build with BPF=1, or remove the setting");
+    return errmsg_set(
+        errmsg, -EOPNOTSUPP,
+        "'ownership = enforce' needs BPF, and this broker was built without it; use a "
+        "build with BPF=1, or remove the setting");
 }

@@ -3,16 +3,17 @@
 #pragma once
 
 #include "daemon/base/cpuset.h"
-#include "daemon/pmu/fence.h"
-#include "daemon/pmu/meter.h"
+#include "daemon/pmu/bpf_counter.h"
+#include "daemon/pmu/lsm.h"
 
 extern const bool bpf_is_built;
 
-/* Loads nothing yet. NULL in `meter` if this build has none. */
-int bpf_meter_new(struct meter **meter, const struct cpuset *possible_cpus, struct fault *fault);
+/* Loads nothing yet. NULL in `bpf_counter` if this build has none. */
+int bpf_counter_new(struct bpf_counter **bpf_counter, const struct cpuset *possible_cpus,
+                    struct errmsg *errmsg);
 
 /*
  * Puts the fence up around the PMUs of these `n` types, and proves that it works. It stands until
  * it is freed or the broker dies.
  */
-int bpf_fence_new(struct fence **fence, const uint32_t *types, size_t n, struct fault *fault);
+int bpf_lsm_new(struct lsm **lsm, const uint32_t *types, size_t n, struct errmsg *errmsg);

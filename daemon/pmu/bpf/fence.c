@@ -26,7 +26,7 @@ struct admission {
 };
 
 struct bpf_fence {
-    struct fence base;
+    struct lsm base;
     struct bpf_object *object;
     struct bpf_link *links[COUNT_OF(programs)];
     int entries, badges; /* the object's descriptors */
@@ -105,16 +105,16 @@ static int admission_add_process(struct admission *admission, struct bpf_fence *
 }
 
 static int admission_fill(struct admission *admission, struct bpf_fence *self,
-                          const struct pass *pass)
+                          const struct lsm_exemption *exemption)
 {
-    int error = admission_add_process(admission, self, ENTRY_OWNER, pass->owner);
+    int error = admission_add_process(admission, self, ENTRY_OWNER, exemption->owner);
 
     if (!error)
-        error = admission_add_process(admission, self, ENTRY_TARGET, pass->target);
-    if (!error && pass->cgroup)
-        error = admission_add(admission, self, ENTRY_CGROUP, pass->cgroup);
-    if (pass->cpus)
-        cpuset_each(cpu, pass->cpus)
+        error = admission_add_process(admission, self, ENTRY_TARGET, exemption->target);
+    if (!error && exemption->cgroup)
+        error = admission_add(admission, self, ENTRY_CGROUP, exemption->cgroup);
+    if (exemption->cpus)
+        cpuset_each(cpu, exemption->cpus)
             if (!error)
                 error = admission_add(admission, self, ENTRY_CPU, (uint64_t)cpu);
     return error;
@@ -129,40 +129,41 @@ static void admission_free(struct admission *admission, struct bpf_fence *self)
     free(admission);
 }
 
-static int fence_admit(struct fence *fence, const struct pass *pass, struct fault *fault)
+static int fence_admit(struct lsm *lsm, const struct lsm_exemption *exemption,
+                       struct errmsg *errmsg)
 {
-    struct bpf_fence *self = CONTAINER_OF(fence, struct bpf_fence, base);
+    struct bpf_fence *self = CONTAINER_OF(lsm, struct bpf_fence, base);
     struct admission *admission = calloc(1, sizeof(*admission));
 
     if (!admission)
-        return fault_no_memory(fault);
-    admission->lease = pass->lease;
+        return errmsg_no_memory(errmsg);
+    admission->lease = exemption->lease;
     list_append(&self->admissions, &admission->link);
 
-    const int error = admission_fill(admission, self, pass);
+    const int error = admission_fill(admission, self, exemption);
     if (!error)
         return 0;
     admission_free(admission, self);
     if (error == -E2BIG)
-        return fault_set(fault, -ENOSPC,
-                         "the kernel's list of holds is full; try again when one has ended");
-    return fault_set(fault, error,
-                     "cannot tell the kernel to let this hold's tool open events: %s; try again",
-                     strerror(-error));
+        return errmsg_set(errmsg, -ENOSPC,
+                          "the kernel's list of holds is full; try again when one has ended");
+    return errmsg_set(errmsg, error,
+                      "cannot tell the kernel to let this hold's tool open events: %s; try again",
+                      strerror(-error));
 }
 
-static void fence_expel(struct fence *fence, uint64_t lease)
+static void fence_expel(struct lsm *lsm, uint64_t lease)
 {
-    struct bpf_fence *self = CONTAINER_OF(fence, struct bpf_fence, base);
+    struct bpf_fence *self = CONTAINER_OF(lsm, struct bpf_fence, base);
 
     list_each_safe(admission, &self->admissions, struct admission, link)
         if (admission->lease == lease)
             admission_free(admission, self);
 }
 
-static void fence_free(struct fence *fence)
+static void fence_free(struct lsm *lsm)
 {
-    struct bpf_fence *self = CONTAINER_OF(fence, struct bpf_fence, base);
+    struct bpf_fence *self = CONTAINER_OF(lsm, struct bpf_fence, base);
 
     for (size_t p = 0; p < COUNT_OF(programs); p++)
         bpf_link__destroy(self->links[p]);
@@ -172,21 +173,22 @@ static void fence_free(struct fence *fence)
     free(self);
 }
 
-static int fence_set_role(struct bpf_fence *self, enum role role, struct fault *fault)
+static int fence_set_role(struct bpf_fence *self, enum role role, struct errmsg *errmsg)
 {
     AUTO(close_fd) int pidfd = pidfd_of(getpid());
     const struct badge badge = {.role = role};
     const int error =
         pidfd < 0 ? pidfd : bpf_map_update_elem(self->badges, &pidfd, &badge, BPF_ANY);
 
-    return error ? fault_set(fault, error, "the broker cannot make itself known to the kernel (%s)",
-                             strerror(-error))
-                 : 0;
+    return error
+               ? errmsg_set(errmsg, error, "the broker cannot make itself known to the kernel (%s)",
+                            strerror(-error))
+               : 0;
 }
 
-static int fence_cover(struct fence *fence, uint32_t type, bool on)
+static int fence_cover(struct lsm *lsm, uint32_t type, bool on)
 {
-    struct bpf_fence *self = CONTAINER_OF(fence, struct bpf_fence, base);
+    struct bpf_fence *self = CONTAINER_OF(lsm, struct bpf_fence, base);
     const struct entry entry = {ENTRY_SCARCE, type};
 
     if (on)
@@ -196,25 +198,25 @@ static int fence_cover(struct fence *fence, uint32_t type, bool on)
 }
 
 static int fence_list_scarce(struct bpf_fence *self, const uint32_t *types, size_t n,
-                             struct fault *fault)
+                             struct errmsg *errmsg)
 {
     int error = 0;
 
     for (size_t t = 0; t < n && !error; t++)
         error = fence_cover(&self->base, types[t], true);
-    return error ? fault_set(fault, error, "the kernel does not take the list of PMUs (%s)",
-                             strerror(-error))
+    return error ? errmsg_set(errmsg, error, "the kernel does not take the list of PMUs (%s)",
+                              strerror(-error))
                  : 0;
 }
 
-static int fence_attach(struct bpf_fence *self, struct fault *fault)
+static int fence_attach(struct bpf_fence *self, struct errmsg *errmsg)
 {
     for (size_t p = 0; p < COUNT_OF(programs); p++) {
         self->links[p] =
             bpf_program__attach(bpf_object__find_program_by_name(self->object, programs[p]));
         if (!self->links[p])
-            return fault_set(fault, -EOPNOTSUPP,
-                             "the kernel does not attach BPF programs to LSM hooks (%m)");
+            return errmsg_set(errmsg, -EOPNOTSUPP,
+                              "the kernel does not attach BPF programs to LSM hooks (%m)");
     }
     return 0;
 }
@@ -230,61 +232,62 @@ static int try_event(bool backward)
 }
 
 /* Without "bpf" among the active LSMs a program attaches, and is never called. */
-static int fence_prove(struct bpf_fence *self, struct fault *fault)
+static int fence_prove(struct bpf_fence *self, struct errmsg *errmsg)
 {
     const int forward = try_event(false), backward = try_event(true);
-    int error = fence_set_role(self, ROLE_BROKER, fault);
+    int error = fence_set_role(self, ROLE_BROKER, errmsg);
 
     if (error)
         return error;
     error = try_event(false);
     if (error)
-        return fault_set(fault, error, "the broker itself cannot open events (%s)",
-                         strerror(-error));
+        return errmsg_set(errmsg, error, "the broker itself cannot open events (%s)",
+                          strerror(-error));
     if (forward != -EPERM || backward != -EPERM)
-        return fault_set(fault, -EOPNOTSUPP,
-                         "the kernel attached the BPF program, but does not obey it");
+        return errmsg_set(errmsg, -EOPNOTSUPP,
+                          "the kernel attached the BPF program, but does not obey it");
     return 0;
 }
 
-static int fence_raise(struct bpf_fence *self, const uint32_t *types, size_t n, struct fault *fault)
+static int fence_raise(struct bpf_fence *self, const uint32_t *types, size_t n,
+                       struct errmsg *errmsg)
 {
-    int error = loader_open(&self->object, &fence_image, fault);
+    int error = loader_open(&self->object, &fence_image, errmsg);
 
     if (!error)
-        error = loader_load(self->object, fault);
+        error = loader_load(self->object, errmsg);
     if (error)
         return error;
     self->entries = bpf_object__find_map_fd_by_name(self->object, "entries");
     self->badges = bpf_object__find_map_fd_by_name(self->object, "badges");
-    error = fence_list_scarce(self, types, n, fault);
+    error = fence_list_scarce(self, types, n, errmsg);
     if (!error)
-        error = fence_set_role(self, ROLE_ON_TRIAL, fault);
+        error = fence_set_role(self, ROLE_ON_TRIAL, errmsg);
     if (!error)
-        error = fence_attach(self, fault);
-    return error ? error : fence_prove(self, fault);
+        error = fence_attach(self, errmsg);
+    return error ? error : fence_prove(self, errmsg);
 }
 
-int bpf_fence_new(struct fence **fence, const uint32_t *types, size_t n, struct fault *fault)
+int bpf_lsm_new(struct lsm **lsm, const uint32_t *types, size_t n, struct errmsg *errmsg)
 {
-    static const struct fence_ops ops = {fence_cover, fence_admit, fence_expel, fence_free};
+    static const struct lsm_ops ops = {fence_cover, fence_admit, fence_expel, fence_free};
     struct bpf_fence *self = calloc(1, sizeof(*self));
-    struct fault cause;
+    struct errmsg cause;
 
     if (!self)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     self->base.ops = &ops;
     list_init(&self->admissions);
 
     const int error = fence_raise(self, types, n, &cause);
     if (error) {
         fence_free(&self->base);
-        return fault_set(fault, error,
-                         "'ownership = enforce' cannot be had: %s; start the broker as root, on a "
-                         "kernel with BTF and CONFIG_BPF_LSM (on arm64, Linux 6.4 or later) that "
-                         "has 'bpf' in its lsm= list, or remove the setting",
-                         cause.text);
+        return errmsg_set(errmsg, error,
+                          "'ownership = enforce' cannot be had: %s; start the broker as root, on a "
+                          "kernel with BTF and CONFIG_BPF_LSM (on arm64, Linux 6.4 or later) that "
+                          "has 'bpf' in its lsm= list, or remove the setting",
+                          cause.text);
     }
-    *fence = &self->base;
+    *lsm = &self->base;
     return 0;
 }

@@ -36,7 +36,7 @@ static void remarks_log(void)
         log_info("%s", remarks[r % MAX_REMARKS]);
 }
 
-int loader_open(struct bpf_object **object, const struct loader_image *image, struct fault *fault)
+int loader_open(struct bpf_object **object, const struct loader_image *image, struct errmsg *errmsg)
 {
     /* With no path, libbpf seeks a type that the kernel lacks in modules, by CAP_SYS_ADMIN. */
     const struct bpf_object_open_opts options = {.sz = sizeof(options),
@@ -51,11 +51,11 @@ int loader_open(struct bpf_object **object, const struct loader_image *image, st
 
     const int error = errno ? -errno : -EINVAL;
     remarks_log();
-    return fault_set(fault, error, "libbpf cannot read the broker's BPF program (%s)",
-                     strerror(-error));
+    return errmsg_set(errmsg, error, "libbpf cannot read the broker's BPF program (%s)",
+                      strerror(-error));
 }
 
-int loader_load(struct bpf_object *object, struct fault *fault)
+int loader_load(struct bpf_object *object, struct errmsg *errmsg)
 {
     char cause[128];
 
@@ -65,7 +65,8 @@ int loader_load(struct bpf_object *object, struct fault *fault)
         return 0;
     remarks_log();
     libbpf_strerror(error, cause, sizeof(cause));
-    return fault_set(fault, error, "the kernel does not load the broker's BPF program (%s)", cause);
+    return errmsg_set(errmsg, error, "the kernel does not load the broker's BPF program (%s)",
+                      cause);
 }
 
 void loader_close(struct bpf_object **object)

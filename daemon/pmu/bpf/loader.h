@@ -4,7 +4,7 @@
 
 #include <bpf/libbpf.h>
 
-#include "daemon/base/fault.h"
+#include "daemon/base/errmsg.h"
 
 #if !defined(LIBBPF_MAJOR_VERSION) || LIBBPF_MAJOR_VERSION < 1
 #error "this needs libbpf 1.0 or later; `make BPF=0` builds without it"
@@ -28,13 +28,14 @@ struct loader_image {
     static const struct loader_image symbol = {#symbol, symbol##_start, symbol##_end}
 
 /* Asks nothing of the kernel yet, so maps can still be sized. From here on libbpf is silent. */
-int loader_open(struct bpf_object **object, const struct loader_image *image, struct fault *fault);
+int loader_open(struct bpf_object **object, const struct loader_image *image,
+                struct errmsg *errmsg);
 
 /*
  * Makes the maps and has the programs verified; attaches nothing. On failure libbpf's last words
- * are logged, and `fault` has the cause alone, for the caller to add the way out.
+ * are logged, and `errmsg` has the cause alone, for the caller to add the way out.
  */
-int loader_load(struct bpf_object *object, struct fault *fault);
+int loader_load(struct bpf_object *object, struct errmsg *errmsg);
 
 /* For AUTO(). */
 void loader_close(struct bpf_object **object);

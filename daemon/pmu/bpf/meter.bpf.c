@@ -30,7 +30,7 @@
 
 #define barrier_compiler() __asm__ volatile("" ::: "memory")
 
-_Static_assert(METER_SLOTS == 32 && METER_LEVELS == 1 + 32, "the loops are written out");
+_Static_assert(BPF_COUNTER_SLOTS == 32 && METER_LEVELS == 1 + 32, "the loops are written out");
 
 enum {
     SHARE_BITS = 16,
@@ -48,7 +48,7 @@ struct {
 
 struct {
     __uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
-    __uint(key_size, sizeof(__u32)); /* cpu * METER_SLOTS + slot */
+    __uint(key_size, sizeof(__u32)); /* cpu * BPF_COUNTER_SLOTS + slot */
     __uint(value_size, sizeof(int));
 } meter_events SEC(".maps");
 
@@ -56,7 +56,7 @@ struct {
     __uint(type, BPF_MAP_TYPE_PERCPU_HASH);
     __uint(map_flags, BPF_F_NO_PREALLOC);
     __uint(key_size, sizeof(__u64));
-    __uint(value_size, sizeof(struct meter_reading));
+    __uint(value_size, sizeof(struct bpf_counter_reading));
 } meter_totals SEC(".maps");
 
 /* The numbers of CPUs that need a flush. */
@@ -125,7 +125,7 @@ static __always_inline bool slot_read(struct meter_cpu_slot *slot, __u32 index, 
         if (count >= (__u64)-ERRNO_MAX)
             return false;
         if (based)
-            slot->gain = (struct meter_slot_reading){.count = count - slot->count};
+            slot->gain = (struct bpf_slot_reading){.count = count - slot->count};
         slot->count = count;
         return true;
     }
@@ -157,10 +157,10 @@ static __always_inline bool slot_measure(__u64 number, struct meter_cpu *state, 
     const __u32 bit = 1U << number;
     const bool based = state->on & state->based & bit;
 
-    slot->gain = (struct meter_slot_reading){.missed = state->handover.interval};
+    slot->gain = (struct bpf_slot_reading){.missed = state->handover.interval};
     state->based &= ~bit;
     if (((state->on | state->handover.on) & bit) &&
-        slot_read(slot, cpu * METER_SLOTS + (__u32)number, orders.timed & bit, based,
+        slot_read(slot, cpu * BPF_COUNTER_SLOTS + (__u32)number, orders.timed & bit, based,
                   state->handover.interval))
         state->based |= bit;
     return true;
@@ -171,7 +171,7 @@ __noinline int batch_measure(__u64 batch, __u32 cpu, __u32 used)
 {
     struct meter_cpu *state = cpu_state(cpu);
 
-    return state && batch < METER_SLOTS / 4 &&
+    return state && batch < BPF_COUNTER_SLOTS / 4 &&
            EACH_OF_4(slot_measure, batch * 4, state, cpu, used) && used >> batch * 4 >> 4;
 }
 
@@ -192,14 +192,14 @@ __noinline int cpu_measure(__u32 cpu)
     return 0;
 }
 
-static __always_inline bool slot_credit(__u32 slot, struct meter_reading *total,
+static __always_inline bool slot_credit(__u32 slot, struct bpf_counter_reading *total,
                                         const struct meter_cpu *state, __u32 used, __u64 time,
                                         __u64 share)
 {
     if (!(used >> slot))
         return false;
 
-    const struct meter_slot_reading gain = state->slots[slot].gain;
+    const struct bpf_slot_reading gain = state->slots[slot].gain;
 
     total->slots[slot].count += part_of(gain.count, share);
     total->slots[slot].missed += time - part_of(state->handover.interval - gain.missed, share);
@@ -210,7 +210,7 @@ static __always_inline bool slot_credit(__u32 slot, struct meter_reading *total,
 __noinline int cgroup_credit(__u32 cpu, __u64 id, __u64 time, __u64 share)
 {
     const struct meter_cpu *state = cpu_state(cpu);
-    struct meter_reading *total = bpf_map_lookup_elem(&meter_totals, &id);
+    struct bpf_counter_reading *total = bpf_map_lookup_elem(&meter_totals, &id);
 
     if (!state || !total)
         return 0;
@@ -274,7 +274,7 @@ __noinline int level_hand_over(__u32 cpu, __u64 level)
     if (level <= handover->depth) {
         new = level == handover->depth ? state->cgroup : ancestor_id(handover->address, level);
 
-        struct meter_reading *total = bpf_map_lookup_elem(&meter_totals, &new);
+        struct bpf_counter_reading *total = bpf_map_lookup_elem(&meter_totals, &new);
         if (!total) {
             new = 0;
         } else if (total->owner != state->owner) {
@@ -344,12 +344,12 @@ __noinline int task_find_owner(__u64 address)
     const __u32 uid = BPF_CORE_READ(cred, uid.val);
 
     if (!task_is_dumpable(task))
-        return METER_OWNER(0);
+        return BPF_TASK_OWNER(0);
     if (BPF_CORE_READ(users, level) == 2)
         users = BPF_CORE_READ(users, parent);
     if (BPF_CORE_READ(users, level) == 1 && BPF_CORE_READ(users, owner.val))
-        return (int)METER_OWNER(BPF_CORE_READ(users, owner.val));
-    return (int)METER_OWNER(
+        return (int)BPF_TASK_OWNER(BPF_CORE_READ(users, owner.val));
+    return (int)BPF_TASK_OWNER(
         uid == BPF_CORE_READ(cred, euid.val) && uid == BPF_CORE_READ(cred, suid.val) ? uid : 0);
 }
 
@@ -381,7 +381,7 @@ __noinline int cpu_settle(__u32 on, __u32 off)
         state->based = 0;
     }
     state->address = (__u64)task;
-    state->owner = orders.subscribers[METER_OWNERS] ? (__u32)task_find_owner((__u64)task) : 0;
+    state->owner = orders.subscribers[BPF_FEATURE_OWNERS] ? (__u32)task_find_owner((__u64)task) : 0;
     state->task = bpf_get_current_pid_tgid();
     state->cgroup = BPF_CORE_READ(cgroup, kn, id);
     state->handover.address = (__u64)cgroup;
@@ -429,7 +429,7 @@ static __always_inline __u64 task_ids(const struct task_struct *task)
 static __always_inline int cpu_switch_to(struct meter_cpu *state, __u64 task, __u64 cgroup,
                                          __u64 id, __u64 depth)
 {
-    const __u32 owner = orders.subscribers[METER_OWNERS] ? (__u32)task_find_owner(task) : 0;
+    const __u32 owner = orders.subscribers[BPF_FEATURE_OWNERS] ? (__u32)task_find_owner(task) : 0;
 
     state->address = task;
     if (id == state->cgroup && owner == state->owner)
@@ -492,13 +492,13 @@ int meter_mkdir(const __u64 *arguments)
     const __u32 depth = (__u32)cgroup->level;
     const __u64 id = cgroup->kn->id;
 
-    if (!orders.subscribers[METER_BIRTHS] || cgroup->root->hierarchy_id != 0 ||
+    if (!orders.subscribers[BPF_FEATURE_NEW_CGROUPS] || cgroup->root->hierarchy_id != 0 ||
         depth >= METER_LEVELS)
         return 0;
 
     struct meter_news *news = bpf_ringbuf_reserve(&meter_news, sizeof *news, 0);
     if (!news) {
-        orders.lost_news++;
+        orders.lost_notifications++;
         return 0;
     }
     orders.new_levels |= 1ULL << depth;
@@ -518,13 +518,13 @@ int meter_rmdir(const __u64 *arguments)
     const struct cgroup *cgroup = (const struct cgroup *)arguments[0];
     const __u64 id = cgroup->kn->id;
 
-    if (!orders.subscribers[METER_BIRTHS] || cgroup->root->hierarchy_id != 0)
+    if (!orders.subscribers[BPF_FEATURE_NEW_CGROUPS] || cgroup->root->hierarchy_id != 0)
         return 0;
 
     struct meter_news *news =
         bpf_ringbuf_reserve(&meter_news, __builtin_offsetof(struct meter_news, path), 0);
     if (!news) {
-        orders.lost_news++;
+        orders.lost_notifications++;
         return 0;
     }
     news->id = id;
@@ -589,7 +589,7 @@ int meter_look(void)
     if (switches > 2)
         state->based = 0;
     return switches || state->cgroup != bpf_get_current_cgroup_id() ||
-                   (orders.subscribers[METER_OWNERS] &&
+                   (orders.subscribers[BPF_FEATURE_OWNERS] &&
                     state->owner != (__u32)task_find_owner(task))
                ? cpu_settle(0, 0)
                : 0;

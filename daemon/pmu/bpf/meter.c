@@ -37,10 +37,10 @@ static const char *const hook_names[HOOK_EXEC] = {"meter_switch", "meter_attach"
 /* libbpf fixes the types. NOLINTNEXTLINE(readability-non-const-parameter) */
 static int alarm_answer(void *context, void *cpu, size_t size)
 {
-    struct meter *meter = context;
+    struct bpf_counter *bpf_counter = context;
 
     (void)size;
-    meter->ops->flush(meter, *(const int *)cpu, 0, 0);
+    bpf_counter->ops->flush(bpf_counter, *(const int *)cpu, 0, 0);
     return 0;
 }
 
@@ -99,10 +99,10 @@ static void bpf_meter_size_maps(struct bpf_meter *self)
         capacity = PREALLOCATED_BYTES / (cpuset_count(&self->possible) * sizeof *self->readings);
         bpf_map__set_map_flags(totals, 0);
     }
-    self->meter.capacity = capacity;
+    self->bpf_counter.capacity = capacity;
     bpf_map__set_max_entries(totals, (uint32_t)capacity);
     bpf_map__set_max_entries(bpf_meter_map(self, "meter_cpus"), self->n_cpus);
-    bpf_map__set_max_entries(bpf_meter_map(self, "meter_events"), self->n_cpus * METER_SLOTS);
+    bpf_map__set_max_entries(bpf_meter_map(self, "meter_events"), self->n_cpus * BPF_COUNTER_SLOTS);
     bpf_map__set_max_entries(bpf_meter_map(self, "meter_alarms"), (uint32_t)getpagesize());
     bpf_map__set_initial_value(bpf_meter_map(self, ".rodata"), &facts, sizeof facts);
 }
@@ -114,7 +114,7 @@ static void *map_share(const struct bpf_map *map, size_t size)
     return memory == MAP_FAILED ? NULL : memory;
 }
 
-static int bpf_meter_connect(struct bpf_meter *self, struct fault *fault)
+static int bpf_meter_connect(struct bpf_meter *self, struct errmsg *errmsg)
 {
     const int alarms_fd = bpf_map__fd(bpf_meter_map(self, "meter_alarms"));
     const int news_fd = bpf_map__fd(bpf_meter_map(self, "meter_news"));
@@ -125,15 +125,15 @@ static int bpf_meter_connect(struct bpf_meter *self, struct fault *fault)
     self->flush_fd = bpf_program__fd(bpf_meter_program(self, "meter_flush"));
     self->orders = map_share(bpf_meter_map(self, ".bss"), sizeof *self->orders);
     self->cpus = map_share(bpf_meter_map(self, "meter_cpus"), self->n_cpus * sizeof *self->cpus);
-    self->alarms = ring_buffer__new(alarms_fd, alarm_answer, &self->meter, NULL);
+    self->alarms = ring_buffer__new(alarms_fd, alarm_answer, &self->bpf_counter, NULL);
     self->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
     if (!self->orders || !self->cpus || !self->alarms ||
         !ARRAY_NEW(self->switch_links, self->n_cpus) ||
         ring_buffer__add(self->alarms, news_fd, news_take, self) < 0 ||
-        epoll_ctl(self->meter.fd, EPOLL_CTL_ADD, news_fd, &readable) < 0 ||
-        epoll_ctl(self->meter.fd, EPOLL_CTL_ADD, self->timer_fd, &readable) < 0 ||
-        epoll_ctl(self->meter.fd, EPOLL_CTL_ADD, alarms_fd, &readable) < 0)
-        return fault_set(fault, -ENOMEM, "cannot connect to the broker's BPF program (%m)");
+        epoll_ctl(self->bpf_counter.fd, EPOLL_CTL_ADD, news_fd, &readable) < 0 ||
+        epoll_ctl(self->bpf_counter.fd, EPOLL_CTL_ADD, self->timer_fd, &readable) < 0 ||
+        epoll_ctl(self->bpf_counter.fd, EPOLL_CTL_ADD, alarms_fd, &readable) < 0)
+        return errmsg_set(errmsg, -ENOMEM, "cannot connect to the broker's BPF program (%m)");
     return 0;
 }
 
@@ -168,11 +168,11 @@ static void bpf_meter_attach_to_switches(struct bpf_meter *self)
     }
 }
 
-void bpf_meter_follow_cpus(struct meter *meter)
+void bpf_meter_follow_cpus(struct bpf_counter *bpf_counter)
 {
-    struct bpf_meter *self = bpf_meter_of(meter);
+    struct bpf_meter *self = bpf_meter_of(bpf_counter);
 
-    if (!self->is_loaded || meter->is_cold)
+    if (!self->is_loaded || bpf_counter->is_cold)
         return;
     pthread_mutex_lock(&self->lock);
     bpf_meter_attach_to_switches(self);
@@ -231,16 +231,16 @@ void bpf_meter_unload(struct bpf_meter *self)
     loader_close(&self->object);
 }
 
-static int bpf_meter_load(struct bpf_meter *self, struct fault *fault)
+static int bpf_meter_load(struct bpf_meter *self, struct errmsg *errmsg)
 {
-    int error = loader_open(&self->object, &meter_image, fault);
+    int error = loader_open(&self->object, &meter_image, errmsg);
 
     if (error)
         return error;
     bpf_meter_size_maps(self);
-    error = loader_load(self->object, fault);
+    error = loader_load(self->object, errmsg);
     if (!error)
-        error = bpf_meter_connect(self, fault);
+        error = bpf_meter_connect(self, errmsg);
     if (error)
         bpf_meter_unload(self);
     return error;
@@ -248,9 +248,9 @@ static int bpf_meter_load(struct bpf_meter *self, struct fault *fault)
 
 static void bpf_meter_load_once(struct bpf_meter *self)
 {
-    self->error = bpf_meter_load(self, &self->fault);
+    self->error = bpf_meter_load(self, &self->errmsg);
     if (self->error)
-        fault_append(&self->fault, "; it needs CAP_BPF, and a kernel with BTF");
+        errmsg_append(&self->errmsg, "; it needs CAP_BPF, and a kernel with BTF");
     malloc_trim(0); /* libbpf has read megabytes of the kernel's types */
     self->is_loaded = !self->error;
 }
@@ -261,9 +261,9 @@ void bpf_meter_set_timer(struct bpf_meter *self, long delay)
     timerfd_settime(self->timer_fd, 0, &(struct itimerspec){.it_value.tv_nsec = delay}, NULL);
 }
 
-int bpf_meter_prepare(struct meter *meter, struct fault *fault)
+int bpf_meter_prepare(struct bpf_counter *bpf_counter, struct errmsg *errmsg)
 {
-    struct bpf_meter *self = bpf_meter_of(meter);
+    struct bpf_meter *self = bpf_meter_of(bpf_counter);
 
     pthread_mutex_lock(&self->lock);
     if (!self->is_loaded && !self->error)
@@ -272,15 +272,15 @@ int bpf_meter_prepare(struct meter *meter, struct fault *fault)
     int error = self->error;
 
     if (error) {
-        *fault = self->fault;
-    } else if (meter->is_cold) {
+        *errmsg = self->errmsg;
+    } else if (bpf_counter->is_cold) {
         error = bpf_meter_attach(self);
         if (error)
-            fault_write(fault, "the kernel does not attach the broker's BPF program (%s)",
-                        strerror(-error));
+            errmsg_write(errmsg, "the kernel does not attach the broker's BPF program (%s)",
+                         strerror(-error));
         bpf_meter_set_timer(self, UNUSED_FOR);
     }
-    meter->is_cold = error && !self->error; /* attaching may work another time */
+    bpf_counter->is_cold = error && !self->error; /* attaching may work another time */
     pthread_mutex_unlock(&self->lock);
     return error;
 }
@@ -288,18 +288,19 @@ int bpf_meter_prepare(struct meter *meter, struct fault *fault)
 /* While a slot is in use, cgroups may come and go faster than attaching could follow. */
 void bpf_meter_detach_if_unused(struct bpf_meter *self)
 {
-    if (self->watched.n_entries || self->orders->used || self->orders->subscribers[METER_BIRTHS] ||
-        self->orders->subscribers[METER_MOVES])
+    if (self->watched.n_entries || self->orders->used ||
+        self->orders->subscribers[BPF_FEATURE_NEW_CGROUPS] ||
+        self->orders->subscribers[BPF_FEATURE_MOVES])
         return;
     pthread_mutex_lock(&self->lock);
     bpf_meter_detach(self);
-    self->meter.is_cold = true;
+    self->bpf_counter.is_cold = true;
     pthread_mutex_unlock(&self->lock);
 }
 
-void bpf_meter_dispatch(struct meter *meter)
+void bpf_meter_dispatch(struct bpf_counter *bpf_counter)
 {
-    struct bpf_meter *self = bpf_meter_of(meter);
+    struct bpf_meter *self = bpf_meter_of(bpf_counter);
     uint64_t ticks;
 
     if (!self->is_loaded)

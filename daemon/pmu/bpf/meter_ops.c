@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* meter_ops on the maps of meter.bpf.c. */
+/* bpf_counter_ops on the maps of meter.bpf.c. */
 #include <bpf/bpf.h>
 #include <bpf/libbpf.h>
 #include <errno.h>
@@ -24,7 +24,7 @@ struct watched {
 
 struct tiding {
     struct list link;
-    struct meter_birth birth;
+    struct bpf_new_cgroup birth;
     char path[];
 };
 
@@ -33,9 +33,9 @@ static bool bpf_meter_has_cpu(const struct bpf_meter *self, int cpu)
     return self->is_loaded && cpu >= 0 && (unsigned)cpu < self->n_cpus;
 }
 
-static void bpf_meter_flush(struct meter *meter, int cpu, uint32_t on, uint32_t off)
+static void bpf_meter_flush(struct bpf_counter *bpf_counter, int cpu, uint32_t on, uint32_t off)
 {
-    struct bpf_meter *self = bpf_meter_of(meter);
+    struct bpf_meter *self = bpf_meter_of(bpf_counter);
     const uint64_t arguments[] = {on, off};
     struct bpf_test_run_opts run = {
         .sz = sizeof run,
@@ -78,7 +78,7 @@ static int bpf_meter_remember(struct bpf_meter *self, const struct cgroup *cgrou
         bpf_map_delete_elem(self->totals_fd, &cgroup->id);
         return -ENOMEM;
     }
-    self->meter.n_watched++;
+    self->bpf_counter.n_watched++;
     self->watched_at[cgroup->depth]++;
     self->orders->levels |= UINT64_C(1) << cgroup->depth;
     watched->references = 1;
@@ -87,9 +87,9 @@ static int bpf_meter_remember(struct bpf_meter *self, const struct cgroup *cgrou
     return 0;
 }
 
-static int bpf_meter_watch(struct meter *meter, const struct cgroup *cgroup)
+static int bpf_meter_watch(struct bpf_counter *bpf_counter, const struct cgroup *cgroup)
 {
-    struct bpf_meter *self = bpf_meter_of(meter);
+    struct bpf_meter *self = bpf_meter_of(bpf_counter);
 
     if (!self->is_loaded)
         return -EOPNOTSUPP;
@@ -100,7 +100,7 @@ static int bpf_meter_watch(struct meter *meter, const struct cgroup *cgroup)
         known->references++;
         return 0;
     }
-    int error = meter->is_cold ? bpf_meter_prepare(meter, &(struct fault){0}) : 0;
+    int error = bpf_counter->is_cold ? bpf_meter_prepare(bpf_counter, &(struct errmsg){0}) : 0;
     if (!error)
         error = bpf_meter_insert(self, cgroup->id);
     return error ? error : bpf_meter_remember(self, cgroup);
@@ -108,15 +108,15 @@ static int bpf_meter_watch(struct meter *meter, const struct cgroup *cgroup)
 
 static void bpf_meter_forget(struct bpf_meter *self, struct watched *watched)
 {
-    self->meter.n_watched--;
+    self->bpf_counter.n_watched--;
     list_remove(&watched->link);
     table_remove(&self->watched, &watched->entry);
     free(watched);
 }
 
-static void bpf_meter_unwatch(struct meter *meter, const struct cgroup *cgroup)
+static void bpf_meter_unwatch(struct bpf_counter *bpf_counter, const struct cgroup *cgroup)
 {
-    struct bpf_meter *self = bpf_meter_of(meter);
+    struct bpf_meter *self = bpf_meter_of(bpf_counter);
     struct watched *watched = bpf_meter_find(self, cgroup);
 
     if (!watched || --watched->references)
@@ -136,25 +136,25 @@ void bpf_meter_take_news(struct bpf_meter *self, const struct meter_news *news)
     const bool is_watched = !news->is_removed && news->is_watched;
 
     if (!tiding) {
-        self->orders->lost_news++;
+        self->orders->lost_notifications++;
         if (is_watched)
             bpf_map_delete_elem(self->totals_fd, &cgroup.id);
         return;
     }
     tiding->birth =
-        (struct meter_birth){cgroup, is_watched && bpf_meter_remember(self, &cgroup) == 0};
+        (struct bpf_new_cgroup){cgroup, is_watched && bpf_meter_remember(self, &cgroup) == 0};
     tiding->birth.cgroup.name = memcpy(tiding->path, news->path, length);
     list_append(news->is_removed ? &self->removals : &self->births, &tiding->link);
 }
 
-static const struct meter_birth *bpf_meter_next_birth(struct meter *meter)
+static const struct bpf_new_cgroup *bpf_meter_next_birth(struct bpf_counter *bpf_counter)
 {
-    struct bpf_meter *self = bpf_meter_of(meter);
+    struct bpf_meter *self = bpf_meter_of(bpf_counter);
 
     if (!self->is_loaded)
         return NULL;
     if (self->given && self->given->birth.is_watched)
-        bpf_meter_unwatch(meter, &self->given->birth.cgroup);
+        bpf_meter_unwatch(bpf_counter, &self->given->birth.cgroup);
     free(self->given);
     if (list_is_empty(&self->births))
         ring_buffer__consume(self->alarms);
@@ -165,9 +165,9 @@ static const struct meter_birth *bpf_meter_next_birth(struct meter *meter)
     return &self->given->birth;
 }
 
-static uint64_t bpf_meter_next_removal(struct meter *meter)
+static uint64_t bpf_meter_next_removal(struct bpf_counter *bpf_counter)
 {
-    struct bpf_meter *self = bpf_meter_of(meter);
+    struct bpf_meter *self = bpf_meter_of(bpf_counter);
     AUTO(free_memory)
     struct tiding *tiding =
         list_is_empty(&self->births) ? list_first(&self->removals, struct tiding, link) : NULL;
@@ -178,38 +178,40 @@ static uint64_t bpf_meter_next_removal(struct meter *meter)
     return tiding->birth.cgroup.id;
 }
 
-static uint64_t bpf_meter_lost_news(struct meter *meter)
+static uint64_t bpf_meter_lost_news(struct bpf_counter *bpf_counter)
 {
-    return bpf_meter_of(meter)->orders->lost_news;
+    return bpf_meter_of(bpf_counter)->orders->lost_notifications;
 }
 
-static uint64_t bpf_meter_moves(struct meter *meter)
+static uint64_t bpf_meter_moves(struct bpf_counter *bpf_counter)
 {
-    return bpf_meter_of(meter)->orders->moves;
+    return bpf_meter_of(bpf_counter)->orders->moves;
 }
 
-static void bpf_meter_subscribe(struct meter *meter, enum meter_service service, int change)
+static void bpf_meter_subscribe(struct bpf_counter *bpf_counter, enum bpf_feature service,
+                                int change)
 {
-    struct bpf_meter *self = bpf_meter_of(meter);
+    struct bpf_meter *self = bpf_meter_of(bpf_counter);
 
     self->orders->subscribers[service] += (uint32_t)change;
-    if (!self->orders->subscribers[METER_BIRTHS])
+    if (!self->orders->subscribers[BPF_FEATURE_NEW_CGROUPS])
         self->orders->new_levels = 0;
     bpf_meter_detach_if_unused(self);
 }
 
-static uint64_t bpf_meter_unseen_switches(struct meter *meter, const struct cpuset *cpus)
+static uint64_t bpf_meter_unseen_switches(struct bpf_counter *bpf_counter,
+                                          const struct cpuset *cpus)
 {
     uint64_t sum = 0;
 
     cpuset_each(cpu, cpus)
-        sum += bpf_meter_of(meter)->cpus[cpu].unseen_switches;
+        sum += bpf_meter_of(bpf_counter)->cpus[cpu].unseen_switches;
     return sum;
 }
 
-static int bpf_meter_take_slot(struct meter *meter, bool timed)
+static int bpf_meter_take_slot(struct bpf_counter *bpf_counter, bool timed)
 {
-    struct bpf_meter *self = bpf_meter_of(meter);
+    struct bpf_meter *self = bpf_meter_of(bpf_counter);
 
     if (!self->is_loaded || self->orders->used == UINT32_MAX)
         return -ENOSPC;
@@ -223,9 +225,9 @@ static int bpf_meter_take_slot(struct meter *meter, bool timed)
     return slot;
 }
 
-static void bpf_meter_release_slot(struct meter *meter, unsigned slot)
+static void bpf_meter_release_slot(struct bpf_counter *bpf_counter, unsigned slot)
 {
-    struct bpf_meter *self = bpf_meter_of(meter);
+    struct bpf_meter *self = bpf_meter_of(bpf_counter);
 
     self->orders->used &= ~(1U << slot);
     for (unsigned cpu = 0; cpu < self->n_cpus; cpu++)
@@ -233,20 +235,20 @@ static void bpf_meter_release_slot(struct meter *meter, unsigned slot)
     bpf_meter_detach_if_unused(self);
 }
 
-static int bpf_meter_plug(struct meter *meter, unsigned slot, int cpu, int handle)
+static int bpf_meter_plug(struct bpf_counter *bpf_counter, unsigned slot, int cpu, int handle)
 {
-    struct bpf_meter *self = bpf_meter_of(meter);
-    const uint32_t index = (uint32_t)cpu * METER_SLOTS + slot;
+    struct bpf_meter *self = bpf_meter_of(bpf_counter);
+    const uint32_t index = (uint32_t)cpu * BPF_COUNTER_SLOTS + slot;
 
     if (!bpf_meter_has_cpu(self, cpu))
         return -EINVAL;
     return bpf_map_update_elem(self->events_fd, &index, &handle, BPF_ANY);
 }
 
-static void bpf_meter_unplug(struct meter *meter, unsigned slot, int cpu)
+static void bpf_meter_unplug(struct bpf_counter *bpf_counter, unsigned slot, int cpu)
 {
-    struct bpf_meter *self = bpf_meter_of(meter);
-    const uint32_t index = (uint32_t)cpu * METER_SLOTS + slot;
+    struct bpf_meter *self = bpf_meter_of(bpf_counter);
+    const uint32_t index = (uint32_t)cpu * BPF_COUNTER_SLOTS + slot;
 
     if (bpf_meter_has_cpu(self, cpu)) {
         self->cpus[cpu].on &= ~(1U << slot);
@@ -254,9 +256,10 @@ static void bpf_meter_unplug(struct meter *meter, unsigned slot, int cpu)
     }
 }
 
-static const struct meter_reading *bpf_meter_read(struct meter *meter, const struct cgroup *cgroup)
+static const struct bpf_counter_reading *bpf_meter_read(struct bpf_counter *bpf_counter,
+                                                        const struct cgroup *cgroup)
 {
-    struct bpf_meter *self = bpf_meter_of(meter);
+    struct bpf_meter *self = bpf_meter_of(bpf_counter);
     unsigned rank = cpuset_count(&self->possible);
 
     if (!self->is_loaded || bpf_map_lookup_elem(self->totals_fd, &cgroup->id, self->readings) < 0)
@@ -266,13 +269,13 @@ static const struct meter_reading *bpf_meter_read(struct meter *meter, const str
     for (unsigned end = self->n_cpus; end > rank; end--)
         self->readings[end - 1] = cpuset_has(&self->possible, (int)end - 1)
                                       ? self->readings[--rank]
-                                      : (struct meter_reading){0};
+                                      : (struct bpf_counter_reading){0};
     return self->readings;
 }
 
-static void bpf_meter_free(struct meter *meter)
+static void bpf_meter_free(struct bpf_counter *bpf_counter)
 {
-    struct bpf_meter *self = bpf_meter_of(meter);
+    struct bpf_meter *self = bpf_meter_of(bpf_counter);
 
     list_each_safe(watched, &self->all_watched, struct watched, link)
         bpf_meter_forget(self, watched);
@@ -282,25 +285,25 @@ static void bpf_meter_free(struct meter *meter)
         free(tiding);
     free(self->given);
     bpf_meter_unload(self);
-    close_fd(&meter->fd);
+    close_fd(&bpf_counter->fd);
     free(self->readings);
     free(self);
 }
 
-static const struct meter_ops bpf_meter_ops = {
+static const struct bpf_counter_ops bpf_meter_ops = {
     .prepare = bpf_meter_prepare,
     .watch = bpf_meter_watch,
     .unwatch = bpf_meter_unwatch,
     .take_slot = bpf_meter_take_slot,
     .release_slot = bpf_meter_release_slot,
-    .plug = bpf_meter_plug,
-    .unplug = bpf_meter_unplug,
+    .attach = bpf_meter_plug,
+    .detach = bpf_meter_unplug,
     .flush = bpf_meter_flush,
     .read = bpf_meter_read,
     .subscribe = bpf_meter_subscribe,
-    .next_birth = bpf_meter_next_birth,
-    .next_removal = bpf_meter_next_removal,
-    .lost_news = bpf_meter_lost_news,
+    .next_created = bpf_meter_next_birth,
+    .next_removed = bpf_meter_next_removal,
+    .lost_notifications = bpf_meter_lost_news,
     .moves = bpf_meter_moves,
     .unseen_switches = bpf_meter_unseen_switches,
     .follow_cpus = bpf_meter_follow_cpus,
@@ -308,15 +311,16 @@ static const struct meter_ops bpf_meter_ops = {
     .free = bpf_meter_free,
 };
 
-int bpf_meter_new(struct meter **meter, const struct cpuset *possible_cpus, struct fault *fault)
+int bpf_counter_new(struct bpf_counter **bpf_counter, const struct cpuset *possible_cpus,
+                    struct errmsg *errmsg)
 {
     struct bpf_meter *self = malloc(sizeof *self);
     int error = 0;
 
     if (!self)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     *self = (struct bpf_meter){
-        .meter = {.ops = &bpf_meter_ops, .fd = epoll_create1(EPOLL_CLOEXEC), .is_cold = true},
+        .bpf_counter = {.ops = &bpf_meter_ops, .fd = epoll_create1(EPOLL_CLOEXEC), .is_cold = true},
         .possible = *possible_cpus,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .timer_fd = -1,
@@ -326,13 +330,13 @@ int bpf_meter_new(struct meter **meter, const struct cpuset *possible_cpus, stru
     list_init(&self->all_watched);
     cpuset_each(cpu, possible_cpus)
         self->n_cpus = (unsigned)cpu + 1;
-    if (self->meter.fd < 0)
-        error = fault_set(fault, -EMFILE, "cannot make the broker's descriptors: %m");
+    if (self->bpf_counter.fd < 0)
+        error = errmsg_set(errmsg, -EMFILE, "cannot make the broker's descriptors: %m");
     else if (!ARRAY_NEW(self->readings, self->n_cpus))
-        error = fault_no_memory(fault);
+        error = errmsg_no_memory(errmsg);
     if (error)
-        bpf_meter_free(&self->meter);
+        bpf_meter_free(&self->bpf_counter);
     else
-        *meter = &self->meter;
+        *bpf_counter = &self->bpf_counter;
     return error;
 }

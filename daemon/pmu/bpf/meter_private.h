@@ -21,15 +21,15 @@ enum hook {
 };
 
 struct bpf_meter {
-    struct meter meter;
+    struct bpf_counter bpf_counter;
     struct cpuset possible;
     unsigned n_cpus; /* one more than the highest number */
-    struct meter_reading *readings;
+    struct bpf_counter_reading *readings;
 
     pthread_mutex_t lock; /* over loading, and `links` */
     _Atomic bool is_loaded;
     int error; /* why it never will be */
-    struct fault fault;
+    struct errmsg errmsg;
 
     struct bpf_object *object;
     struct ring_buffer *alarms;
@@ -47,18 +47,18 @@ struct bpf_meter {
     size_t watched_at[METER_LEVELS];
 };
 
-static inline struct bpf_meter *bpf_meter_of(struct meter *meter)
+static inline struct bpf_meter *bpf_meter_of(struct bpf_counter *bpf_counter)
 {
-    return CONTAINER_OF(meter, struct bpf_meter, meter);
+    return CONTAINER_OF(bpf_counter, struct bpf_meter, bpf_counter);
 }
 
-void bpf_meter_follow_cpus(struct meter *meter);
+void bpf_meter_follow_cpus(struct bpf_counter *bpf_counter);
 
 /* Takes a struct meter_news from the ring. */
 void bpf_meter_take_news(struct bpf_meter *self, const struct meter_news *news);
 
-int bpf_meter_prepare(struct meter *meter, struct fault *fault);
-void bpf_meter_dispatch(struct meter *meter);
+int bpf_meter_prepare(struct bpf_counter *bpf_counter, struct errmsg *errmsg);
+void bpf_meter_dispatch(struct bpf_counter *bpf_counter);
 void bpf_meter_set_timer(struct bpf_meter *self, long delay);
 void bpf_meter_detach_if_unused(struct bpf_meter *self);
 void bpf_meter_unload(struct bpf_meter *self);

@@ -2,7 +2,7 @@
 /* The memory that meter.c shares with its BPF programs. Sets of slots and levels are bit masks. */
 #pragma once
 
-#include "daemon/pmu/meter_reading.h"
+#include "daemon/pmu/bpf_counter_reading.h"
 
 enum {
     METER_PATH_MAX = 1024, /* as the kernel's tracepoints have it */
@@ -13,7 +13,7 @@ enum {
 struct meter_facts {
     __u32 n_cpus;
     __u32 has_timed_read; /* the kernel offers bpf_perf_event_read_value() */
-    struct meter_reading zero;
+    struct bpf_counter_reading zero;
 };
 
 /* What the kernel tells of a cgroup that has been made or removed. */
@@ -27,12 +27,12 @@ struct meter_news {
 struct meter_orders {
     __u64 levels; /* at which some cgroup is watched */
     __u32 used, timed;
-    __u32 subscribers[METER_SERVICES];
+    __u32 subscribers[BPF_FEATURES];
     __u64 sees_arrivals; /* whether a hook runs in each task that gets the CPU */
 
     /* Only mkdir, rmdir and a move write these, under the kernel's lock on the hierarchy. */
     __u64 new_levels; /* at which a new cgroup has been watched */
-    __u64 lost_news;
+    __u64 lost_notifications;
     __u64 moves;
 };
 
@@ -66,7 +66,7 @@ struct meter_cpu {
 
     __u64 watched[METER_LEVELS]; /* the ids of `cgroup` and its ancestors, where they are watched */
     struct meter_cpu_slot {
-        __u64 count, enabled, running;  /* as last read */
-        struct meter_slot_reading gain; /* in the interval that the read ended */
-    } slots[METER_SLOTS];
+        __u64 count, enabled, running; /* as last read */
+        struct bpf_slot_reading gain;  /* in the interval that the read ended */
+    } slots[BPF_COUNTER_SLOTS];
 } __attribute__((aligned(128)));

@@ -117,13 +117,13 @@ static void thread_look(struct thread *thread, const struct linux_target *self, 
 
 /* After the opens: an earlier setuid exec fails the check, and a later one drops the events. */
 static int target_end_thread(const struct linux_target *self, struct thread *thread,
-                             struct fault *fault)
+                             struct errmsg *errmsg)
 {
     AUTO(close_fd)
     int dir = self->spec.checked || self->needs_fork_checks
                   ? proc_open_thread(self->dir, thread_id(thread))
                   : -1;
-    const int error = self->spec.checked ? task_check_access(&self->spec, dir, fault) : 0;
+    const int error = self->spec.checked ? task_check_access(&self->spec, dir, errmsg) : 0;
 
     self->attach->has_opened |= !error;
     thread_look(thread, self, dir);
@@ -131,10 +131,10 @@ static int target_end_thread(const struct linux_target *self, struct thread *thr
 }
 
 static int target_begin_thread(struct linux_tasks *all, struct linux_target *self,
-                               struct thread *thread, struct fault *fault)
+                               struct thread *thread, struct errmsg *errmsg)
 {
     const int error =
-        thread->is_followed ? 0 : target_follow_thread(all, self, thread_id(thread), fault);
+        thread->is_followed ? 0 : target_follow_thread(all, self, thread_id(thread), errmsg);
 
     thread_move(thread, NULL);
     thread->is_followed = true;
@@ -228,7 +228,7 @@ static bool target_watch_threads(const struct linux_target *self)
 }
 
 static int target_next_step(struct linux_tasks *all, struct linux_target *self, pid_t *task,
-                            struct fault *fault)
+                            struct errmsg *errmsg)
 {
     struct attach *attach = self->attach;
 
@@ -244,10 +244,10 @@ static int target_next_step(struct linux_tasks *all, struct linux_target *self, 
     if (!thread)
         return ATTACH_DONE;
     *task = thread_id(thread);
-    return target_begin_thread(all, self, thread, fault);
+    return target_begin_thread(all, self, thread, errmsg);
 }
 
-int target_attach(struct tasks *tasks, struct target *target, pid_t *task, struct fault *fault)
+int target_attach(struct tasks *tasks, struct target *target, pid_t *task, struct errmsg *errmsg)
 {
     struct linux_tasks *all = linux_tasks_of(tasks);
     struct linux_target *self = linux_target_of(target);
@@ -255,25 +255,25 @@ int target_attach(struct tasks *tasks, struct target *target, pid_t *task, struc
     struct attach *attach = self->attach;
 
     if (result)
-        return target_fail(result, fault);
-    if (attach->opening && (result = target_end_thread(self, TAKE(attach->opening), fault)))
+        return target_fail(result, errmsg);
+    if (attach->opening && (result = target_end_thread(self, TAKE(attach->opening), errmsg)))
         return result;
-    if ((result = target_next_step(all, self, task, fault)) != ATTACH_DONE)
+    if ((result = target_next_step(all, self, task, errmsg)) != ATTACH_DONE)
         return result;
 
     const bool must_wait = target_watch_threads(self);
     if (must_wait && self->family.lineage)
         lineage_drain(self->family.lineage);
     if (!must_wait && target->inherit && (result = target_find_missed(self)))
-        return target_fail(result, fault);
+        return target_fail(result, errmsg);
     if (!must_wait && ++attach->rounds > ROUNDS_MAX)
         attach->is_unsure = true;
-    else if ((result = target_next_step(all, self, task, fault)) != ATTACH_DONE || must_wait)
+    else if ((result = target_next_step(all, self, task, errmsg)) != ATTACH_DONE || must_wait)
         return result == ATTACH_DONE ? ATTACH_WAIT : result;
     if (!attach->has_opened || (!self->residence && pidfd_has_exited(self->pidfd)))
-        return target_fail(-ESRCH, fault);
+        return target_fail(-ESRCH, errmsg);
     if (attach->is_unsure || !list_is_empty(&attach->to_watch))
         self->lasting_doubts |= PMUC_GAP_ATTACH;
     target_end_attach(self);
-    return target_watch_anchors(all, self, fault);
+    return target_watch_anchors(all, self, errmsg);
 }

@@ -14,7 +14,7 @@
 
 struct linux_target;
 
-int target_attach(struct tasks *tasks, struct target *target, pid_t *task, struct fault *fault);
+int target_attach(struct tasks *tasks, struct target *target, pid_t *task, struct errmsg *errmsg);
 
 /* Frees what an attach has kept. */
 void target_end_attach(struct linux_target *self);

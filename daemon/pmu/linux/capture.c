@@ -15,7 +15,8 @@ struct cursor {
     size_t at;
 };
 
-void capture_describe(struct perf_event_attr *attr, const struct sampler_spec *spec, bool sideband)
+void raw_record_describe(struct perf_event_attr *attr, const struct sampler_spec *spec,
+                         bool sideband)
 {
     attr->sample_id_all = 1;
     attr->sample_type |= PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_TID | PERF_SAMPLE_TIME;
@@ -33,7 +34,7 @@ void capture_describe(struct perf_event_attr *attr, const struct sampler_spec *s
                          (spec->needs_cgroup ? PERF_SAMPLE_CGROUP : 0);
 }
 
-uint64_t capture_time(const struct ring *ring)
+uint64_t raw_record_time(const struct ring *ring)
 {
     const struct perf_event_header header = ring_header(ring);
 
@@ -41,7 +42,7 @@ uint64_t capture_time(const struct ring *ring)
                      header.type == PERF_RECORD_SAMPLE ? SAMPLE_TIME_AT : header.size - 2U * WORD);
 }
 
-uint64_t capture_event_id(const struct ring *ring)
+uint64_t raw_record_event_id(const struct ring *ring)
 {
     const struct perf_event_header header = ring_header(ring);
 
@@ -64,7 +65,7 @@ static void cursor_pair(struct cursor *cursor, int32_t *first, int32_t *second)
     *second = halves[1];
 }
 
-bool capture_is_exec(const struct ring *ring, pid_t process)
+bool raw_record_is_exec(const struct ring *ring, pid_t process)
 {
     const struct perf_event_header header = ring_header(ring);
     struct cursor cursor = {ring, WORD};
@@ -111,10 +112,10 @@ static uint32_t sample_flags(unsigned misc)
     }
 }
 
-static void capture_read_sample(struct capture *capture, struct cursor *cursor,
-                                const struct sampler_spec *spec, bool has_branches)
+static void raw_record_read_sample(struct raw_record *raw_record, struct cursor *cursor,
+                                   const struct sampler_spec *spec, bool has_branches)
 {
-    struct pmuc_record *record = &capture->record;
+    struct pmuc_record *record = &raw_record->record;
 
     record->type = PMUC_RECORD_SAMPLE;
     cursor->at += WORD; /* the id */
@@ -125,12 +126,14 @@ static void capture_read_sample(struct capture *capture, struct cursor *cursor,
         record->address = cursor_word(cursor);
     record->period = spec->frequency ? cursor_word(cursor) : spec->period;
     if (spec->fields & PMUC_SAMPLE_CALLCHAIN)
-        record->n_callchain = cursor_array(cursor, capture->callchain, WORD, CAPTURE_CHAIN_MAX);
+        record->n_callchain =
+            cursor_array(cursor, raw_record->callchain, WORD, RAW_RECORD_CHAIN_MAX);
     if (has_branches)
-        record->n_branches = cursor_array(cursor, capture->branches,
-                                          sizeof(struct perf_branch_entry), CAPTURE_BRANCHES_MAX);
+        record->n_branches =
+            cursor_array(cursor, raw_record->branches, sizeof(struct perf_branch_entry),
+                         RAW_RECORD_BRANCHES_MAX);
     if (spec->needs_cgroup)
-        capture->cgroup = cursor_word(cursor);
+        raw_record->cgroup = cursor_word(cursor);
 }
 
 static void record_read_mapping(struct pmuc_record *record, struct cursor *cursor,
@@ -150,19 +153,20 @@ static void record_read_mapping(struct pmuc_record *record, struct cursor *curso
     record->name = cursor_name(cursor, name);
 }
 
-bool capture_read(struct capture *capture, const struct ring *ring, const struct sampler_spec *spec,
-                  bool has_branches, char name[PATH_MAX])
+bool raw_record_read(struct raw_record *raw_record, const struct ring *ring,
+                     const struct sampler_spec *spec, bool has_branches, char name[PATH_MAX])
 {
     const struct perf_event_header header = ring_header(ring);
-    struct pmuc_record *record = &capture->record;
+    struct pmuc_record *record = &raw_record->record;
     struct cursor cursor = {ring, WORD};
 
-    *record = (struct pmuc_record){.callchain = capture->callchain, .branches = capture->branches};
-    capture->cgroup = 0;
+    *record =
+        (struct pmuc_record){.callchain = raw_record->callchain, .branches = raw_record->branches};
+    raw_record->cgroup = 0;
     switch (header.type) {
     case PERF_RECORD_SAMPLE:
         record->flags = sample_flags(header.misc);
-        capture_read_sample(capture, &cursor, spec, has_branches);
+        raw_record_read_sample(raw_record, &cursor, spec, has_branches);
         return true;
     case PERF_RECORD_MMAP2:
         record_read_mapping(record, &cursor, name);

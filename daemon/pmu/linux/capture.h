@@ -8,16 +8,17 @@
 #include "daemon/pmu/sampler.h"
 
 /* Adds the period and the fields of `spec` to an event from perf_attr(). */
-void capture_describe(struct perf_event_attr *attr, const struct sampler_spec *spec, bool sideband);
+void raw_record_describe(struct perf_event_attr *attr, const struct sampler_spec *spec,
+                         bool sideband);
 
 /* These read the record at the tail of `ring`. */
-uint64_t capture_time(const struct ring *ring);
-uint64_t capture_event_id(const struct ring *ring);
-bool capture_is_exec(const struct ring *ring, pid_t process);
+uint64_t raw_record_time(const struct ring *ring);
+uint64_t raw_record_event_id(const struct ring *ring);
+bool raw_record_is_exec(const struct ring *ring, pid_t process);
 
 /*
  * Fills in all but the time, the CPU and the event; a name goes into `name`. False for a record
  * that has no counterpart.
  */
-bool capture_read(struct capture *capture, const struct ring *ring, const struct sampler_spec *spec,
-                  bool has_branches, char name[PATH_MAX]);
+bool raw_record_read(struct raw_record *raw_record, const struct ring *ring,
+                     const struct sampler_spec *spec, bool has_branches, char name[PATH_MAX]);

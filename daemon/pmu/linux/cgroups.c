@@ -18,7 +18,7 @@ struct linux_cgroups {
     struct cgroups cgroups;
     struct forest forest;
     struct list trees;
-    struct node *departed; /* of the last CGROUP_WENT */
+    struct node *departed; /* of the last CGROUP_REMOVED */
 };
 
 static struct linux_cgroups *self_of(struct cgroups *cgroups)
@@ -31,74 +31,77 @@ static const struct node *node_of(const struct cgroup *cgroup)
     return CONTAINER_OF(cgroup, const struct node, cgroup);
 }
 
-static int explain(int error, const char *path, const struct grove_spec *spec, struct fault *fault)
+static int explain(int error, const char *path, const struct cgroup_set_spec *spec,
+                   struct errmsg *errmsg)
 {
     switch (error) {
     case -ENOMEM:
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     case -ENOENT:
-        return fault_set(fault, error, "there is no cgroup '%.400s'", path);
+        return errmsg_set(errmsg, error, "there is no cgroup '%.400s'", path);
     case -E2BIG:
-        return fault_set(fault, error,
-                         "the cgroup '%.400s' is more than %d levels deep; name one higher up, "
-                         "which counts those below it",
-                         path, CGROUP_DEPTH_MAX);
+        return errmsg_set(errmsg, error,
+                          "the cgroup '%.400s' is more than %d levels deep; name one higher up, "
+                          "which counts those below it",
+                          path, CGROUP_DEPTH_MAX);
     case -EDQUOT:
-        return fault_set(fault, error,
-                         "following those cgroups takes more than %zu watched directories; give a "
-                         "narrower pattern",
-                         spec->max_watches);
+        return errmsg_set(errmsg, error,
+                          "following those cgroups takes more than %zu watched directories; give a "
+                          "narrower pattern",
+                          spec->max_watches);
     case -ENOSPC:
-        return fault_set(fault, error,
-                         "the broker cannot watch more cgroups; raise fs.inotify.max_user_watches");
+        return errmsg_set(
+            errmsg, error,
+            "the broker cannot watch more cgroups; raise fs.inotify.max_user_watches");
     case -EMFILE:
-        return fault_set(fault, error,
-                         "the broker cannot watch cgroups; raise its limit on open files, or "
-                         "fs.inotify.max_user_instances");
+        return errmsg_set(errmsg, error,
+                          "the broker cannot watch cgroups; raise its limit on open files, or "
+                          "fs.inotify.max_user_instances");
     case -EACCES:
-        return fault_set(fault, error,
-                         "the broker may not read the directories that lead to the cgroup "
-                         "'%.400s'; give them mode 755",
-                         path);
+        return errmsg_set(errmsg, error,
+                          "the broker may not read the directories that lead to the cgroup "
+                          "'%.400s'; give them mode 755",
+                          path);
     default:
-        return fault_set(fault, error, "cannot follow the cgroup '%.400s': %s", path,
-                         strerror(-error));
+        return errmsg_set(errmsg, error, "cannot follow the cgroup '%.400s': %s", path,
+                          strerror(-error));
     }
 }
 
 /* A path without wildcards is asked for by name, so it is not passed over in silence. */
 static int tree_check_named(struct tree *tree, const struct pattern_path *named,
-                            struct fault *fault)
+                            struct errmsg *errmsg)
 {
-    const struct grove_spec *spec = &tree->spec;
+    const struct cgroup_set_spec *spec = &tree->spec;
     struct cgroup_path path;
     struct cgroup cgroup;
     bool is_owned;
 
-    snprintf(path.text, sizeof path.text, "%s", tree->grove.path);
+    snprintf(path.text, sizeof path.text, "%s", tree->cgroup_set.path);
     for (unsigned i = 0; i < named->n_parts; i++)
         if (!cgroup_path_join(&path, path.text, named->parts[i].text))
-            return explain(-ENAMETOOLONG, path.text, spec, fault);
+            return explain(-ENAMETOOLONG, path.text, spec, errmsg);
 
     const struct node *node = tree_find(tree, path.text);
     if (node && node->is_member)
         return 0;
     if (spec->confined_to && !cgroup_path_contains(spec->confined_to, path.text))
-        return fault_set(fault, -EACCES,
-                         "the cgroup '%.400s' is outside your own, '%.400s'; counting it needs the "
-                         "right 'any-cgroup'",
-                         path.text, spec->confined_to);
+        return errmsg_set(
+            errmsg, -EACCES,
+            "the cgroup '%.400s' is outside your own, '%.400s'; counting it needs the "
+            "right 'any-cgroup'",
+            path.text, spec->confined_to);
     if (node)
-        return fault_set(fault, -EACCES,
-                         "uid %u owns neither the cgroup '%.400s' nor one above it; counting it "
-                         "needs the right 'any-cgroup'",
-                         spec->uid, path.text);
+        return errmsg_set(errmsg, -EACCES,
+                          "uid %u owns neither the cgroup '%.400s' nor one above it; counting it "
+                          "needs the right 'any-cgroup'",
+                          spec->uid, path.text);
 
     /* If it is there after all, it is behind a directory that cannot be listed, or is just made. */
     int error = hierarchy_trace(&tree->forest->hierarchy, path.text, &cgroup, spec->uid, &is_owned);
     if (!error)
         error = tree->trouble ? tree->trouble : -ENOENT;
-    return error == -ENOENT && spec->may_be_absent ? 0 : explain(error, path.text, spec, fault);
+    return error == -ENOENT && spec->may_be_absent ? 0 : explain(error, path.text, spec, errmsg);
 }
 
 static int cgroup_compare(const void *a, const void *b)
@@ -109,12 +112,12 @@ static int cgroup_compare(const void *a, const void *b)
 }
 
 /* The first members are listed instead of being reported. */
-static int tree_list_members(struct tree *tree, struct fault *fault)
+static int tree_list_members(struct tree *tree, struct errmsg *errmsg)
 {
     if (!ARRAY_NEW(tree->listed, tree->nodes.n_entries))
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     list_each_safe(notice, &tree->forest->notices, struct notice, link) {
-        if (notice->change.grove == &tree->grove && notice->change.kind == CGROUP_CAME) {
+        if (notice->change.cgroup_set == &tree->cgroup_set && notice->change.kind == CGROUP_ADDED) {
             tree->listed[tree->n_listed++] = notice->change.cgroup;
             list_remove(&notice->link);
         }
@@ -123,14 +126,14 @@ static int tree_list_members(struct tree *tree, struct fault *fault)
     return 0;
 }
 
-static int tree_check(struct tree *tree, struct fault *fault)
+static int tree_check(struct tree *tree, struct errmsg *errmsg)
 {
     /* Anyone can make a cgroup of theirs unreadable, and that must not fail another's wildcard. */
     if (tree->trouble && tree->trouble != -EACCES)
-        return explain(tree->trouble, tree->grove.path, &tree->spec, fault);
+        return explain(tree->trouble, tree->cgroup_set.path, &tree->spec, errmsg);
     for (size_t i = 0; i < tree->pattern.n_paths; i++) {
         const struct pattern_path *path = &tree->pattern.paths[i];
-        const int error = path->is_wild ? 0 : tree_check_named(tree, path, fault);
+        const int error = path->is_wild ? 0 : tree_check_named(tree, path, errmsg);
 
         if (error)
             return error;
@@ -138,9 +141,9 @@ static int tree_check(struct tree *tree, struct fault *fault)
     return 0;
 }
 
-static void cgroups_close(struct cgroups *cgroups, struct grove *grove)
+static void cgroups_close(struct cgroups *cgroups, struct cgroup_set *cgroup_set)
 {
-    struct tree *tree = CONTAINER_OF(grove, struct tree, grove);
+    struct tree *tree = CONTAINER_OF(cgroup_set, struct tree, cgroup_set);
 
     (void)cgroups;
     list_remove(&tree->link);
@@ -149,8 +152,8 @@ static void cgroups_close(struct cgroups *cgroups, struct grove *grove)
     free(tree);
 }
 
-static int cgroups_open(struct cgroups *cgroups, const struct grove_spec *spec,
-                        struct grove **grove, struct fault *fault)
+static int cgroups_open(struct cgroups *cgroups, const struct cgroup_set_spec *spec,
+                        struct cgroup_set **cgroup_set, struct errmsg *errmsg)
 {
     struct linux_cgroups *self = self_of(cgroups);
     struct hierarchy *hierarchy = &self->forest.hierarchy;
@@ -158,36 +161,36 @@ static int cgroups_open(struct cgroups *cgroups, const struct grove_spec *spec,
     struct cgroup_path located;
     uint64_t id = 0;
 
-    int error = pattern_parse(&pattern, spec->pattern, fault);
+    int error = pattern_parse(&pattern, spec->pattern, errmsg);
     if (!error)
-        error = hierarchy_find(hierarchy, fault);
+        error = hierarchy_find(hierarchy, errmsg);
     if (!error && spec->fd >= 0)
-        error = hierarchy_locate(hierarchy, spec->fd, &located, &id, fault);
+        error = hierarchy_locate(hierarchy, spec->fd, &located, &id, errmsg);
     if (error)
         return error;
 
     const char *path = spec->fd >= 0 ? located.text : hierarchy->top;
     struct tree *tree = calloc(1, sizeof *tree);
     if (!tree)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     tree->pattern = pattern;
     pattern = (struct pattern){0};
     list_append(&self->trees, &tree->link);
     error = tree_plant(tree, &self->forest, spec, path, id);
-    error = error ? explain(error, path, spec, fault) : tree_check(tree, fault);
+    error = error ? explain(error, path, spec, errmsg) : tree_check(tree, errmsg);
     if (!error)
-        error = tree_list_members(tree, fault);
+        error = tree_list_members(tree, errmsg);
     if (error)
-        cgroups_close(cgroups, &tree->grove);
+        cgroups_close(cgroups, &tree->cgroup_set);
     else
-        *grove = &tree->grove;
+        *cgroup_set = &tree->cgroup_set;
     return error;
 }
 
-static size_t cgroups_list(struct cgroups *cgroups, struct grove *grove,
+static size_t cgroups_list(struct cgroups *cgroups, struct cgroup_set *cgroup_set,
                            struct cgroup *const **list)
 {
-    const struct tree *tree = CONTAINER_OF(grove, struct tree, grove);
+    const struct tree *tree = CONTAINER_OF(cgroup_set, struct tree, cgroup_set);
 
     (void)cgroups;
     *list = tree->listed;
@@ -210,7 +213,7 @@ static void cgroups_catch_up(struct linux_cgroups *self)
     }
 }
 
-static bool cgroups_next_change(struct cgroups *cgroups, struct grove_change *change)
+static bool cgroups_next_change(struct cgroups *cgroups, struct cgroup_change *change)
 {
     struct linux_cgroups *self = self_of(cgroups);
     struct forest *forest = &self->forest;
@@ -224,30 +227,31 @@ static bool cgroups_next_change(struct cgroups *cgroups, struct grove_change *ch
         return false;
     list_remove(&notice->link);
     *change = notice->change;
-    if (change->kind == CGROUP_WENT)
+    if (change->kind == CGROUP_REMOVED)
         self->departed = CONTAINER_OF(notice, struct node, notice);
     return true;
 }
 
 static bool cgroups_allows(struct cgroups *cgroups, const struct cgroup *cgroup,
-                           const struct grove_spec *spec)
+                           const struct cgroup_set_spec *spec)
 {
     return node_is_allowed(node_of(cgroup), &self_of(cgroups)->forest, spec);
 }
 
-static const char *cgroups_name(struct cgroups *cgroups, struct grove *grove, const char *path)
+static const char *cgroups_name(struct cgroups *cgroups, struct cgroup_set *cgroup_set,
+                                const char *path)
 {
-    const struct tree *tree = CONTAINER_OF(grove, struct tree, grove);
+    const struct tree *tree = CONTAINER_OF(cgroup_set, struct tree, cgroup_set);
     struct pattern_match match;
     struct cgroup_path names;
     struct cgroup traced;
     bool is_owned = false;
 
-    if (!cgroup_path_contains(grove->path, path) ||
+    if (!cgroup_path_contains(cgroup_set->path, path) ||
         (tree->spec.confined_to && !cgroup_path_contains(tree->spec.confined_to, path)))
         return NULL;
 
-    const char *name = path + strlen(grove->path);
+    const char *name = path + strlen(cgroup_set->path);
     name += *name == '/';
     snprintf(names.text, sizeof names.text, "%s", name);
     pattern_match_base(&tree->pattern, &match);
@@ -279,7 +283,7 @@ static uid_t cgroups_tenant(struct cgroups *cgroups, const char *path)
 
     if (strncmp(path, slice, strlen(slice)) == 0)
         return (uid_t)strtoul(path + strlen(slice), NULL, 10);
-    if (hierarchy_find(hierarchy, &(struct fault){0}) < 0 ||
+    if (hierarchy_find(hierarchy, &(struct errmsg){0}) < 0 ||
         !cgroup_path_contains(hierarchy->top, path))
         return 0;
     for (size_t length = strlen(hierarchy->top); path[length];) {
@@ -337,21 +341,21 @@ static const struct cgroups_ops ops = {
     .tenant = cgroups_tenant,
     .borrow = cgroups_borrow,
     .give_back = cgroups_give_back,
-    .place = cgroups_place,
-    .residents = cgroups_residents,
+    .locate = cgroups_place,
+    .threads = cgroups_residents,
     .free = cgroups_free,
 };
 
-int linux_cgroups_new(struct cgroups **cgroups, struct fault *fault)
+int linux_cgroups_new(struct cgroups **cgroups, struct errmsg *errmsg)
 {
     AUTO(free_memory) struct linux_cgroups *self = calloc(1, sizeof *self);
 
     if (!self)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
 
     const int error = watches_init(&self->forest.watches);
     if (error)
-        return fault_set(fault, error, "cannot prepare to watch cgroups: %s", strerror(-error));
+        return errmsg_set(errmsg, error, "cannot prepare to watch cgroups: %s", strerror(-error));
     self->forest.hierarchy.fd = -1;
     list_init(&self->forest.notices);
     list_init(&self->trees);

@@ -11,12 +11,12 @@
 #include "daemon/base/clock.h"
 #include "daemon/base/list.h"
 #include "daemon/base/time.h"
+#include "daemon/pmu/bpf_counter.h"
 #include "daemon/pmu/linux/linux.h"
 #include "daemon/pmu/linux/perf.h"
 #include "daemon/pmu/linux/sampler.h"
 #include "daemon/pmu/linux/uevent.h"
 #include "daemon/pmu/linux/worker.h"
-#include "daemon/pmu/meter.h"
 
 /* The kernel keeps its hooks for task events for a second after the last one is closed. */
 #define WARM_FOR (800 * MILLISECOND)
@@ -198,7 +198,8 @@ static int linux_probe(struct pmu *pmu, const struct encoding *events, size_t n,
 static bool linux_warm_up(struct pmu *pmu, struct pmu_warmup *warmup)
 {
     struct linux_pmu *self = linux_of(pmu);
-    bool slow = linux_now(pmu) >= self->warm_until || (warmup->meter && warmup->meter->is_cold);
+    bool slow =
+        linux_now(pmu) >= self->warm_until || (warmup->bpf_counter && warmup->bpf_counter->is_cold);
 
     for (size_t i = 0; i < warmup->n; i++)
         slow |= warmup->encodings[i].type == PERF_TYPE_TRACEPOINT;
@@ -312,7 +313,7 @@ static bool kernel_lacks_remove_on_exec(void)
     return perf_open(&attr, 0, -1, -1) == -EINVAL;
 }
 
-static int linux_start(struct linux_pmu *self, struct fault *fault)
+static int linux_start(struct linux_pmu *self, struct errmsg *errmsg)
 {
     struct epoll_event readable = {.events = EPOLLIN};
     int error = cpus_read("possible", &self->pmu.possible_cpus);
@@ -320,16 +321,17 @@ static int linux_start(struct linux_pmu *self, struct fault *fault)
     if (!error)
         error = cpus_read("online", &self->online);
     if (error == -ERANGE)
-        return fault_set(fault, error, "this machine numbers its CPUs past the limit of %d",
-                         CPUSET_MAX);
+        return errmsg_set(errmsg, error, "this machine numbers its CPUs past the limit of %d",
+                          CPUSET_MAX);
     if (error)
-        return fault_set(fault, error, "cannot read /sys/devices/system/cpu: %s; is /sys mounted?",
-                         strerror(-error));
+        return errmsg_set(errmsg, error,
+                          "cannot read /sys/devices/system/cpu: %s; is /sys mounted?",
+                          strerror(-error));
     self->pmu.fd = epoll_create1(EPOLL_CLOEXEC);
     self->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
     if (self->pmu.fd < 0 || self->wake_fd < 0 ||
         epoll_ctl(self->pmu.fd, EPOLL_CTL_ADD, self->wake_fd, &readable) < 0)
-        return fault_set(fault, -EMFILE, "cannot make the broker's descriptors: %m");
+        return errmsg_set(errmsg, -EMFILE, "cannot make the broker's descriptors: %m");
 
     /* Without uevents, as in a container, hotplug is noticed at the next read instead. */
     self->uevent_fd = uevent_open();
@@ -337,22 +339,22 @@ static int linux_start(struct linux_pmu *self, struct fault *fault)
         epoll_ctl(self->pmu.fd, EPOLL_CTL_ADD, self->uevent_fd, &readable);
     self->pmu.reads_race_with_exit = kernel_lacks_remove_on_exec();
     self->watchdog_fd = open("/proc/sys/kernel/nmi_watchdog", O_RDONLY | O_CLOEXEC);
-    return worker_new(&self->worker, self->wake_fd) < 0 ? fault_no_memory(fault) : 0;
+    return worker_new(&self->worker, self->wake_fd) < 0 ? errmsg_no_memory(errmsg) : 0;
 }
 
-int linux_pmu_new(struct pmu **pmu, struct fault *fault)
+int linux_pmu_new(struct pmu **pmu, struct errmsg *errmsg)
 {
     struct linux_pmu *self = malloc(sizeof *self);
 
     if (!self)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     *self = (struct linux_pmu){
         .pmu = {.ops = &linux_ops, .fd = -1},
         .wake_fd = -1,
         .uevent_fd = -1,
         .watchdog_fd = -1,
     };
-    const int error = linux_start(self, fault);
+    const int error = linux_start(self, errmsg);
     if (error)
         linux_free(&self->pmu);
     else

@@ -15,11 +15,11 @@ enum {
 
 struct drain {
     struct linux_sampler *sampler;
-    capture_handler *handler;
+    raw_record_handler *handler;
     uint64_t until;  /* whatever led to a record from before this is in some ring */
     uint64_t latest; /* no record that was found can truly be later */
     size_t n_heaped;
-    struct capture capture;
+    struct raw_record raw_record;
     char name[PATH_MAX];
 };
 
@@ -28,7 +28,7 @@ static bool drain_peek(const struct drain *drain, struct channel *channel)
 {
     if (channel->ring.tail == channel->ring.head)
         return false;
-    channel->next_time = capture_time(&channel->ring);
+    channel->next_time = raw_record_time(&channel->ring);
     /* It is on another clock; see channel_find_outlet(). To wait for it would block the ring. */
     if (channel->next_time > drain->latest)
         channel->next_time = drain->until;
@@ -69,7 +69,7 @@ static const struct outlet *channel_find_outlet(const struct channel *channel,
                                                 const struct linux_sampler *self)
 {
     struct table_entry *entry = table_find(&linux_samplers_of(self->sampler.samplers)->by_id,
-                                           capture_event_id(&channel->ring));
+                                           raw_record_event_id(&channel->ring));
     const struct outlet *named = entry ? CONTAINER_OF(entry, struct outlet, by_id) : NULL;
     const struct list *lists[] = {&channel->outlets, &self->retired};
     const struct outlet *found = NULL;
@@ -92,16 +92,16 @@ static const struct outlet *channel_find_outlet(const struct channel *channel,
 
 static void drain_hand_over(struct drain *drain, const struct channel *channel, uint64_t time)
 {
-    drain->capture.record.time = time;
-    drain->capture.record.cpu = channel->cpu;
-    drain->capture.lost_only_samples = !channel->is_sideband;
-    drain->handler(&drain->sampler->sampler, &drain->capture);
+    drain->raw_record.record.time = time;
+    drain->raw_record.record.cpu = channel->cpu;
+    drain->raw_record.lost_only_samples = !channel->is_sideband;
+    drain->handler(&drain->sampler->sampler, &drain->raw_record);
 }
 
 static void drain_report_loss(struct drain *drain, const struct channel *channel, uint64_t time,
                               uint64_t lost)
 {
-    drain->capture.record = (struct pmuc_record){.type = PMUC_RECORD_LOST, .lost = lost};
+    drain->raw_record.record = (struct pmuc_record){.type = PMUC_RECORD_LOST, .lost = lost};
     drain_hand_over(drain, channel, time);
 }
 
@@ -119,15 +119,15 @@ static void drain_take(struct drain *drain, struct channel *channel)
     const uint32_t type = ring_header(&channel->ring).type;
     const bool names_event = type == PERF_RECORD_SAMPLE || type == PERF_RECORD_THROTTLE;
     const struct outlet *outlet = names_event ? channel_find_outlet(channel, drain->sampler) : NULL;
-    struct pmuc_record *record = &drain->capture.record;
+    struct pmuc_record *record = &drain->raw_record.record;
 
     if (names_event && !outlet) {
         if (type == PERF_RECORD_SAMPLE)
             drain_report_loss(drain, channel, channel->next_time, 1);
         return;
     }
-    if (!capture_read(&drain->capture, &channel->ring, &drain->sampler->spec,
-                      outlet && outlet->encoding.branches, drain->name))
+    if (!raw_record_read(&drain->raw_record, &channel->ring, &drain->sampler->spec,
+                         outlet && outlet->encoding.branches, drain->name))
         return;
     if (type == PERF_RECORD_LOST) {
         channel->lost_by_records += record->lost;
@@ -161,7 +161,7 @@ static void drain_finish_channel(struct drain *drain, struct channel *channel, u
 static bool ring_may_hold_exec(struct ring ring, pid_t process, uint64_t time)
 {
     for (ring_begin(&ring); ring.tail < ring.head; ring.tail += ring_header(&ring).size)
-        if (capture_is_exec(&ring, process) && capture_time(&ring) > time)
+        if (raw_record_is_exec(&ring, process) && raw_record_time(&ring) > time)
             return true;
     return ring.head - ring.page->data_tail + SIDEBAND_ROOM > ring.size;
 }
@@ -177,7 +177,7 @@ bool sampler_may_have_execed(struct sampler *sampler, pid_t process, uint64_t ti
     return time < self->blind_until;
 }
 
-void sampler_drain(struct sampler *sampler, capture_handler *handler)
+void sampler_drain(struct sampler *sampler, raw_record_handler *handler)
 {
     struct linux_sampler *self = linux_sampler_of(sampler);
     struct drain drain;

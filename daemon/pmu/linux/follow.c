@@ -63,19 +63,19 @@ int target_await_process(const struct linux_tasks *tasks, struct linux_target *s
     return watch_start(tasks, &self->process);
 }
 
-static int follow_fail(int error, struct fault *fault)
+static int follow_fail(int error, struct errmsg *errmsg)
 {
     if (error == -EPERM)
-        return fault_set(fault, -ENOMEM,
-                         "the broker cannot lock the memory to follow the target; give it "
-                         "CAP_IPC_LOCK, or raise kernel.perf_event_mlock_kb");
-    return error ? fault_set(fault, error, "the broker cannot follow the target: %s",
-                             strerror(-error))
+        return errmsg_set(errmsg, -ENOMEM,
+                          "the broker cannot lock the memory to follow the target; give it "
+                          "CAP_IPC_LOCK, or raise kernel.perf_event_mlock_kb");
+    return error ? errmsg_set(errmsg, error, "the broker cannot follow the target: %s",
+                              strerror(-error))
                  : 0;
 }
 
 int target_follow_thread(struct linux_tasks *tasks, struct linux_target *self, pid_t task,
-                         struct fault *fault)
+                         struct errmsg *errmsg)
 {
     int error = 0;
 
@@ -84,19 +84,20 @@ int target_follow_thread(struct linux_tasks *tasks, struct linux_target *self, p
     lineage_drain(self->family.lineage); /* the thread's earlier children are not the target's */
     if (self->spec.watch_end)
         error = target_add_anchor(tasks, self, task);
-    return follow_fail(error ? error : family_add(&self->family, self->target.pid, task), fault);
+    return follow_fail(error ? error : family_add(&self->family, self->target.pid, task), errmsg);
 }
 
 /* Not earlier, since the first threads may all exit while later ones are being attached to. */
-int target_watch_anchors(struct linux_tasks *tasks, struct linux_target *self, struct fault *fault)
+int target_watch_anchors(struct linux_tasks *tasks, struct linux_target *self,
+                         struct errmsg *errmsg)
 {
     int error = 0;
 
     if (self->spec.watch_end && self->family.lineage && !self->n_anchors)
-        return target_fail(-ESRCH, fault);
+        return target_fail(-ESRCH, errmsg);
     for (size_t a = 0; !error && a < self->n_anchors; a++)
         error = watch_start(tasks, self->anchors[a]);
-    return follow_fail(error, fault);
+    return follow_fail(error, errmsg);
 }
 
 /* Records from whole CPUs are of use only if they come from every CPU. */
@@ -113,7 +114,7 @@ static int tasks_watch_cpus(struct linux_tasks *tasks, const struct cpuset *onli
     return tasks->lineage_is_forbidden ? 0 : error;
 }
 
-int target_follow(struct tasks *tasks, struct target *target, struct fault *fault)
+int target_follow(struct tasks *tasks, struct target *target, struct errmsg *errmsg)
 {
     struct linux_tasks *all = linux_tasks_of(tasks);
     struct linux_target *self = linux_target_of(target);
@@ -132,7 +133,7 @@ int target_follow(struct tasks *tasks, struct target *target, struct fault *faul
     if (!error)
         error = family_join(&self->family, all->lineage ? all->lineage : self->own_lineage,
                             target->inherit);
-    return follow_fail(error, fault);
+    return follow_fail(error, errmsg);
 }
 
 void target_unfollow(struct tasks *tasks, struct target *target)

@@ -76,7 +76,7 @@ static void hierarchy_consider(struct hierarchy *hierarchy, const char *top, con
     *hierarchy = (struct hierarchy){.fd = take_fd(&fd), .device = status.st_dev, .top = copy};
 }
 
-int hierarchy_find(struct hierarchy *hierarchy, struct fault *fault)
+int hierarchy_find(struct hierarchy *hierarchy, struct errmsg *errmsg)
 {
     AUTO(free_memory) char *line = NULL;
     size_t size = 0;
@@ -87,7 +87,7 @@ int hierarchy_find(struct hierarchy *hierarchy, struct fault *fault)
     AUTO(close_file) FILE *mounts = fopen("/proc/self/mountinfo", "re");
     if (!mounts) {
         const int error = -errno;
-        return fault_set(fault, error, "cannot look for cgroups in /proc/self/mountinfo: %m");
+        return errmsg_set(errmsg, error, "cannot look for cgroups in /proc/self/mountinfo: %m");
     }
     while (getline(&line, &size, mounts) > 0) {
         char *rest = line, *fields[5];
@@ -100,9 +100,10 @@ int hierarchy_find(struct hierarchy *hierarchy, struct fault *fault)
             hierarchy_consider(hierarchy, field_unescape(fields[3]), field_unescape(fields[4]));
     }
     if (hierarchy->fd < 0)
-        return fault_set(fault, -EOPNOTSUPP,
-                         "the broker can open no cgroup v2 mount of its own cgroup namespace; make "
-                         "one with: mount -t cgroup2 none DIRECTORY");
+        return errmsg_set(
+            errmsg, -EOPNOTSUPP,
+            "the broker can open no cgroup v2 mount of its own cgroup namespace; make "
+            "one with: mount -t cgroup2 none DIRECTORY");
     return 0;
 }
 
@@ -153,7 +154,7 @@ int hierarchy_trace(const struct hierarchy *hierarchy, const char *path, struct 
         if (error)
             return error;
         cgroup->depth = depth;
-        cgroup->id = cgroup->lineage[depth] = status.st_ino;
+        cgroup->id = cgroup->ancestors[depth] = status.st_ino;
         *is_owned |= status.st_uid == uid;
         if (!path[length])
             return 0;
@@ -307,21 +308,23 @@ int hierarchy_place(const struct hierarchy *hierarchy, const char *outer, uint64
     struct cgroup_path path;
 
     if (hierarchy_has(hierarchy, hierarchy->top, id))
-        return cgroup_path_contains(outer, hierarchy->top) ? PLACE_INSIDE : PLACE_OUTSIDE;
+        return cgroup_path_contains(outer, hierarchy->top) ? LOCATION_INSIDE : LOCATION_OUTSIDE;
     int error = locate_by_handle(hierarchy, id, &path);
     if (error == -EAGAIN) {
         error = locate_below(hierarchy, outer, id, &path);
         if (error != -ENOENT)
-            return error == -E2BIG ? PLACE_GONE : error ? error : PLACE_INSIDE;
+            return error == -E2BIG ? LOCATION_GONE : error ? error : LOCATION_INSIDE;
         error = locate_below(hierarchy, hierarchy->top, id, &path);
     }
     if (error == -ENOENT || error == -E2BIG)
-        return error == -ENOENT ? PLACE_GONE : PLACE_OUTSIDE;
-    return error ? error : cgroup_path_contains(outer, path.text) ? PLACE_INSIDE : PLACE_OUTSIDE;
+        return error == -ENOENT ? LOCATION_GONE : LOCATION_OUTSIDE;
+    return error                                    ? error
+           : cgroup_path_contains(outer, path.text) ? LOCATION_INSIDE
+                                                    : LOCATION_OUTSIDE;
 }
 
 int hierarchy_locate(const struct hierarchy *hierarchy, int fd, struct cgroup_path *path,
-                     uint64_t *id, struct fault *fault)
+                     uint64_t *id, struct errmsg *errmsg)
 {
     struct statx status;
 
@@ -332,9 +335,10 @@ int hierarchy_locate(const struct hierarchy *hierarchy, int fd, struct cgroup_pa
     if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO, &status) < 0 ||
         makedev(status.stx_dev_major, status.stx_dev_minor) != hierarchy->device ||
         !S_ISDIR(status.stx_mode))
-        return fault_set(fault, -EINVAL,
-                         "that is not a cgroup v2 directory; 'findmnt -t cgroup2' shows where they "
-                         "are");
+        return errmsg_set(
+            errmsg, -EINVAL,
+            "that is not a cgroup v2 directory; 'findmnt -t cgroup2' shows where they "
+            "are");
     *id = status.stx_ino;
     snprintf(path->text, sizeof path->text, "%s", hierarchy->top);
     if (hierarchy_has(hierarchy, path->text, *id) || locate_by_name(hierarchy, fd, *id, path))
@@ -342,12 +346,13 @@ int hierarchy_locate(const struct hierarchy *hierarchy, int fd, struct cgroup_pa
 
     const int error = locate_by_id(hierarchy, *id, path);
     if (error == -ENOENT)
-        return fault_set(fault, error,
-                         "the cgroup has been removed, or is out of the broker's sight");
+        return errmsg_set(errmsg, error,
+                          "the cgroup has been removed, or is out of the broker's sight");
     if (error == -E2BIG)
-        return fault_set(fault, error,
-                         "the cgroup is not among the first %d that the broker searched; with "
-                         "'tracepoints = yes' it keeps the capability to find it directly",
-                         SEARCH_MAX);
-    return error ? fault_set(fault, error, "cannot look for the cgroup: %s", strerror(-error)) : 0;
+        return errmsg_set(errmsg, error,
+                          "the cgroup is not among the first %d that the broker searched; with "
+                          "'tracepoints = yes' it keeps the capability to find it directly",
+                          SEARCH_MAX);
+    return error ? errmsg_set(errmsg, error, "cannot look for the cgroup: %s", strerror(-error))
+                 : 0;
 }

@@ -28,14 +28,15 @@ bool cgroup_path_join(struct cgroup_path *path, const char *parent, const char *
 bool cgroup_path_contains(const char *outer, const char *inner);
 
 /* Finds the mount, unless that has been done. */
-int hierarchy_find(struct hierarchy *hierarchy, struct fault *fault);
+int hierarchy_find(struct hierarchy *hierarchy, struct errmsg *errmsg);
 void hierarchy_clear(struct hierarchy *hierarchy);
 
 /* The path and id of the cgroup behind a client's descriptor. */
 int hierarchy_locate(const struct hierarchy *hierarchy, int fd, struct cgroup_path *path,
-                     uint64_t *id, struct fault *fault);
+                     uint64_t *id, struct errmsg *errmsg);
 
-/* Where the cgroup `id` is, from the one at `outer`: an enum cgroup_place, or a negative errno. */
+/* Where the cgroup `id` is, from the one at `outer`: an enum cgroup_location, or a negative errno.
+ */
 int hierarchy_place(const struct hierarchy *hierarchy, const char *outer, uint64_t id);
 
 /* -ENOENT: there is no cgroup at `path`. */

@@ -45,38 +45,38 @@ static char *part_spell(const char *text, size_t length, bool is_wild)
 }
 
 static int path_add_part(struct pattern_path *path, const char *text, size_t length, bool is_wild,
-                         struct fault *fault)
+                         struct errmsg *errmsg)
 {
     if (length == 2 && strncmp(text, "..", 2) == 0)
-        return fault_set(fault, -EINVAL,
-                         "a cgroup pattern cannot have '..'; give the path from the top down");
+        return errmsg_set(errmsg, -EINVAL,
+                          "a cgroup pattern cannot have '..'; give the path from the top down");
     if (path->n_parts == CGROUP_DEPTH_MAX)
-        return fault_set(fault, -E2BIG,
-                         "a path in the cgroup pattern is more than %d levels deep; name a cgroup "
-                         "higher up, which counts those below it",
-                         CGROUP_DEPTH_MAX);
+        return errmsg_set(errmsg, -E2BIG,
+                          "a path in the cgroup pattern is more than %d levels deep; name a cgroup "
+                          "higher up, which counts those below it",
+                          CGROUP_DEPTH_MAX);
     const bool is_recursive = length == 2 && strncmp(text, "**", 2) == 0;
 
     if (!is_recursive && memmem(text, length, "**", 2) && !memchr(text, '\\', length))
-        return fault_set(fault, -EINVAL,
-                         "in a cgroup pattern ** must stand alone between slashes, as in a/**/b*");
+        return errmsg_set(errmsg, -EINVAL,
+                          "in a cgroup pattern ** must stand alone between slashes, as in a/**/b*");
     if (!ARRAY_GROW(path->parts, path->n_parts))
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
 
     char *spelling = part_spell(text, length, is_wild);
     if (!spelling)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     path->parts[path->n_parts++] = (struct pattern_part){spelling, is_wild, is_recursive};
     path->is_wild |= is_wild;
     if (!is_wild && strlen(spelling) > NAME_MAX)
-        return fault_set(fault, -E2BIG, "the cgroup name '%.40s...' is longer than %d bytes",
-                         spelling, NAME_MAX);
+        return errmsg_set(errmsg, -E2BIG, "the cgroup name '%.40s...' is longer than %d bytes",
+                          spelling, NAME_MAX);
     return 0;
 }
 
 /* Leaves `*text` at the comma or the end. */
 static int path_parse(struct pattern_path *path, const char **text, size_t *wild_bytes,
-                      struct fault *fault)
+                      struct errmsg *errmsg)
 {
     while (**text && **text != ',') {
         bool is_wild;
@@ -88,50 +88,51 @@ static int path_parse(struct pattern_path *path, const char **text, size_t *wild
             continue;
         *wild_bytes += is_wild ? length : 0;
         if (*wild_bytes > PATTERN_WILD_MAX)
-            return fault_set(fault, -E2BIG,
-                             "the names with wildcards in the cgroup pattern come to more than %d "
-                             "bytes; use fewer, or split the lease",
-                             PATTERN_WILD_MAX);
-        const int error = path_add_part(path, start, length, is_wild, fault);
+            return errmsg_set(errmsg, -E2BIG,
+                              "the names with wildcards in the cgroup pattern come to more than %d "
+                              "bytes; use fewer, or split the lease",
+                              PATTERN_WILD_MAX);
+        const int error = path_add_part(path, start, length, is_wild, errmsg);
         if (error)
             return error;
     }
     return 0;
 }
 
-static int pattern_add_paths(struct pattern *pattern, const char *text, struct fault *fault)
+static int pattern_add_paths(struct pattern *pattern, const char *text, struct errmsg *errmsg)
 {
     size_t wild_bytes = 0;
 
     do {
         if (!*text || *text == ',')
-            return fault_set(fault, -EINVAL,
-                             "the cgroup pattern has an empty path; remove the extra comma");
+            return errmsg_set(errmsg, -EINVAL,
+                              "the cgroup pattern has an empty path; remove the extra comma");
         if (pattern->n_paths == PATTERN_PATHS_MAX)
-            return fault_set(fault, -E2BIG,
-                             "the cgroup pattern has more than %d paths; use wildcards",
-                             PATTERN_PATHS_MAX);
+            return errmsg_set(errmsg, -E2BIG,
+                              "the cgroup pattern has more than %d paths; use wildcards",
+                              PATTERN_PATHS_MAX);
         if (!ARRAY_GROW(pattern->paths, pattern->n_paths))
-            return fault_no_memory(fault);
+            return errmsg_no_memory(errmsg);
 
         struct pattern_path *path = &pattern->paths[pattern->n_paths++];
         *path = (struct pattern_path){
             .first = path == pattern->paths ? 0 : path[-1].first + path[-1].n_parts};
-        const int error = path_parse(path, &text, &wild_bytes, fault);
+        const int error = path_parse(path, &text, &wild_bytes, errmsg);
         if (error)
             return error;
     } while (*text++);
     return 0;
 }
 
-int pattern_parse(struct pattern *pattern, const char *text, struct fault *fault)
+int pattern_parse(struct pattern *pattern, const char *text, struct errmsg *errmsg)
 {
     *pattern = (struct pattern){0};
     if (strlen(text) > PATTERN_TEXT_MAX)
-        return fault_set(fault, -E2BIG, "the cgroup pattern is longer than %d bytes; use wildcards",
-                         PATTERN_TEXT_MAX);
+        return errmsg_set(errmsg, -E2BIG,
+                          "the cgroup pattern is longer than %d bytes; use wildcards",
+                          PATTERN_TEXT_MAX);
 
-    const int error = pattern_add_paths(pattern, *text ? text : "/", fault);
+    const int error = pattern_add_paths(pattern, *text ? text : "/", errmsg);
     if (error)
         pattern_clear(pattern);
     return error;
@@ -148,11 +149,11 @@ void pattern_clear(struct pattern *pattern)
     *pattern = (struct pattern){0};
 }
 
-int pattern_check(const char *text, struct fault *fault)
+int pattern_check(const char *text, struct errmsg *errmsg)
 {
     AUTO(pattern_clear) struct pattern pattern = {0};
 
-    return pattern_parse(&pattern, text, fault);
+    return pattern_parse(&pattern, text, errmsg);
 }
 
 /* The directory has matched the parts of `path` before `part`. */

@@ -10,7 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "daemon/base/fault.h"
+#include "daemon/base/errmsg.h"
 #include "daemon/pmu/cgroups.h"
 
 enum {
@@ -45,11 +45,11 @@ struct pattern_match {
 };
 
 /* "" is the base alone. -EINVAL, -E2BIG or -ENOMEM leave the pattern empty. */
-int pattern_parse(struct pattern *pattern, const char *text, struct fault *fault);
+int pattern_parse(struct pattern *pattern, const char *text, struct errmsg *errmsg);
 void pattern_clear(struct pattern *pattern);
 
 /* Whether pattern_parse() would accept it. */
-int pattern_check(const char *text, struct fault *fault);
+int pattern_check(const char *text, struct errmsg *errmsg);
 
 void pattern_match_base(const struct pattern *pattern, struct pattern_match *match);
 

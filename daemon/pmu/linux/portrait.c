@@ -18,9 +18,9 @@ enum {
 };
 
 /* Its oldest ancestor that has a number at `level`, and the mount that is its root. */
-static int vantage_read(struct vantage *vantage, pid_t pid, size_t level)
+static int pidns_read(struct pidns *pidns, pid_t pid, size_t level)
 {
-    *vantage = (struct vantage){.level = level};
+    *pidns = (struct pidns){.level = level};
     for (int generation = 0; pid > 0 && generation < GENERATIONS_MAX; generation++) {
         AUTO(close_fd) int dir = proc_open(pid);
         struct proc_status status;
@@ -32,37 +32,37 @@ static int vantage_read(struct vantage *vantage, pid_t pid, size_t level)
         if (status.n_levels <= level)
             break;
         if (!generation && proc_read_text(dir, "mountinfo", mounts, sizeof mounts) == 0)
-            vantage->mount = strtoull(mounts, NULL, 10) + 1;
-        vantage->founder = status.process;
-        vantage->founder_is_init = status.process_ids[level] == 1;
+            pidns->mount = strtoull(mounts, NULL, 10) + 1;
+        pidns->founder = status.process;
+        pidns->founder_is_init = status.process_ids[level] == 1;
         pid = stat.parent;
     }
     return 0;
 }
 
-void tasks_find_vantage(struct tasks *tasks, pid_t viewer, struct vantage *vantage)
+void tasks_find_pidns(struct tasks *tasks, pid_t viewer, struct pidns *pidns)
 {
     AUTO(close_fd) int dir = proc_open(viewer);
     struct proc_status status;
 
     (void)tasks;
     if (dir < 0 || proc_read_status(dir, &status) < 0 ||
-        vantage_read(vantage, viewer, status.n_levels - 1) < 0)
-        *vantage = (struct vantage){0};
+        pidns_read(pidns, viewer, status.n_levels - 1) < 0)
+        *pidns = (struct pidns){0};
 }
 
-static void portrait_number(struct portrait *portrait, const struct sitting *sitting,
-                            const struct proc_status *status)
+static void task_info_number(struct task_info *task_info, const struct task_query *task_query,
+                             const struct proc_status *status)
 {
-    const struct vantage *viewer = sitting->vantage;
-    struct vantage own;
+    const struct pidns *viewer = task_query->pidns;
+    struct pidns own;
 
-    portrait->seen_task = portrait->seen_process = -1;
+    task_info->seen_task = task_info->seen_process = -1;
     if (!viewer || !viewer->founder)
         return;
     bool is_outside = status->n_levels <= viewer->level;
-    if (!is_outside && !sitting->is_in_sight && viewer->level) {
-        if (vantage_read(&own, sitting->task, viewer->level) < 0)
+    if (!is_outside && !task_query->is_in_sight && viewer->level) {
+        if (pidns_read(&own, task_query->task, viewer->level) < 0)
             return;
         is_outside =
             own.founder != viewer->founder && own.founder_is_init && viewer->founder_is_init;
@@ -71,8 +71,8 @@ static void portrait_number(struct portrait *portrait, const struct sitting *sit
             (!own.mount || own.mount != viewer->mount))
             return;
     }
-    portrait->seen_task = is_outside ? 0 : status->pids[viewer->level];
-    portrait->seen_process = is_outside ? 0 : status->process_ids[viewer->level];
+    task_info->seen_task = is_outside ? 0 : status->pids[viewer->level];
+    task_info->seen_process = is_outside ? 0 : status->process_ids[viewer->level];
 }
 
 /* Whether it is a later owner of the id. Birth is known to a tick, and on another clock. */
@@ -84,27 +84,28 @@ static bool task_is_younger(const struct proc_stat *stat, uint64_t time)
     return stat->born - tick > time_after(time, time_since(awake, clock_read(CLOCK_BOOTTIME)));
 }
 
-int tasks_portray(struct tasks *tasks, const struct sitting *sitting, struct portrait *portrait)
+int tasks_portray(struct tasks *tasks, const struct task_query *task_query,
+                  struct task_info *task_info)
 {
-    AUTO(close_fd) int dir = proc_open(sitting->task);
+    AUTO(close_fd) int dir = proc_open(task_query->task);
     struct proc_status status;
     struct proc_stat stat;
-    struct fault fault;
+    struct errmsg errmsg;
     int error = dir < 0 ? dir : proc_read_stat(dir, &stat);
 
     (void)tasks;
     if (!error)
-        error = task_is_younger(&stat, sitting->time) ? -ESRCH : proc_read_status(dir, &status);
+        error = task_is_younger(&stat, task_query->time) ? -ESRCH : proc_read_status(dir, &status);
     /* A task that is being reaped has lost its numbers. */
     if (error || !status.process || !status.pids[0])
         return error ? error : -ESRCH;
-    *portrait = (struct portrait){.process = status.process};
-    portrait_number(portrait, sitting, &status);
-    if (sitting->tracer) {
-        error = task_check_access(sitting->tracer, dir, &fault);
-        portrait->access = !error             ? ACCESS_GRANTED
-                           : error == -EACCES ? ACCESS_DENIED
-                                              : ACCESS_UNKNOWN;
+    *task_info = (struct task_info){.process = status.process};
+    task_info_number(task_info, task_query, &status);
+    if (task_query->tracer) {
+        error = task_check_access(task_query->tracer, dir, &errmsg);
+        task_info->access = !error             ? ACCESS_GRANTED
+                            : error == -EACCES ? ACCESS_DENIED
+                                               : ACCESS_UNKNOWN;
     }
     return 0;
 }

@@ -43,7 +43,7 @@ static int outlet_open(struct outlet *outlet, const struct pmu_open *open)
     const struct linux_sampler *self = outlet->sampler;
     struct perf_event_attr attr = perf_attr(open->encoding, open->flags | PMU_DISABLED);
 
-    capture_describe(&attr, &self->spec, outlet->channel->is_sideband);
+    raw_record_describe(&attr, &self->spec, outlet->channel->is_sideband);
     if (!outlet->leads)
         attr.read_format = 0;
     if (self->counts_losses)
@@ -215,35 +215,36 @@ static void sampler_close(struct sampler *sampler)
     free(self);
 }
 
-static int sampler_explain(int error, struct fault *fault)
+static int sampler_explain(int error, struct errmsg *errmsg)
 {
     if (error == -EPERM)
-        return fault_set(fault, -ENOMEM,
-                         "the broker cannot lock the memory for samples; give it CAP_IPC_LOCK, or "
-                         "raise kernel.perf_event_mlock_kb or its RLIMIT_MEMLOCK");
+        return errmsg_set(errmsg, -ENOMEM,
+                          "the broker cannot lock the memory for samples; give it CAP_IPC_LOCK, or "
+                          "raise kernel.perf_event_mlock_kb or its RLIMIT_MEMLOCK");
     if (error == -EACCES)
-        return fault_set(fault, error,
-                         "the kernel does not let the broker sample; give it CAP_PERFMON, or lower "
-                         "kernel.perf_event_paranoid");
-    return fault_set(fault, error, "the broker cannot make rings for samples: %s",
-                     strerror(-error));
+        return errmsg_set(
+            errmsg, error,
+            "the kernel does not let the broker sample; give it CAP_PERFMON, or lower "
+            "kernel.perf_event_paranoid");
+    return errmsg_set(errmsg, error, "the broker cannot make rings for samples: %s",
+                      strerror(-error));
 }
 
 static int sampler_open(struct samplers *samplers, const struct sampler_spec *spec,
-                        struct sampler **sampler, struct fault *fault)
+                        struct sampler **sampler, struct errmsg *errmsg)
 {
     const unsigned long limit = kernel_max_frequency();
     const size_t n = 2 * (size_t)cpuset_count(&spec->cpus);
 
     if (spec->frequency > limit)
-        return fault_set(
-            fault, -EINVAL,
+        return errmsg_set(
+            errmsg, -EINVAL,
             "the kernel takes at most %lu samples a second, not %u; sample less often, "
             "or raise kernel.perf_event_max_sample_rate",
             limit, spec->frequency);
     struct linux_sampler *self = malloc(sizeof *self);
     if (!self)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     *self = (struct linux_sampler){.sampler.samplers = samplers, .spec = *spec};
     self->counts_losses = true;
     list_init(&self->retired);
@@ -257,7 +258,7 @@ static int sampler_open(struct samplers *samplers, const struct sampler_spec *sp
         error = sampler_open_channels(self, size);
     if (error) {
         sampler_close(&self->sampler);
-        return sampler_explain(error, fault);
+        return sampler_explain(error, errmsg);
     }
     *sampler = &self->sampler;
     return 0;
@@ -304,15 +305,15 @@ static const struct samplers_ops linux_samplers_ops = {
     .free = samplers_free,
 };
 
-int linux_samplers_new(struct samplers **samplers, struct fault *fault)
+int linux_samplers_new(struct samplers **samplers, struct errmsg *errmsg)
 {
     AUTO(close_fd) int fd = epoll_create1(EPOLL_CLOEXEC);
 
     if (fd < 0)
-        return fault_set(fault, -EMFILE, "cannot make the broker's descriptors: %m");
+        return errmsg_set(errmsg, -EMFILE, "cannot make the broker's descriptors: %m");
     struct linux_samplers *self = malloc(sizeof *self);
     if (!self)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     *self = (struct linux_samplers){.samplers = {.ops = &linux_samplers_ops, .fd = take_fd(&fd)}};
     list_init(&self->all);
     list_init(&self->ready);

@@ -77,5 +77,5 @@ int sampler_open_event(const struct pmu_open *open);
 void outlet_read_losses(struct outlet *outlet);
 
 void sampler_free_retired(struct linux_sampler *self);
-void sampler_drain(struct sampler *sampler, capture_handler *handler);
+void sampler_drain(struct sampler *sampler, raw_record_handler *handler);
 bool sampler_may_have_execed(struct sampler *sampler, pid_t process, uint64_t time);

@@ -17,13 +17,13 @@ enum {
     ANCESTORS_MAX = 256,
 };
 
-int target_fail(int error, struct fault *fault)
+int target_fail(int error, struct errmsg *errmsg)
 {
     if (error == -ESRCH)
-        return fault_set(fault, error, "the target does not exist, or has already exited");
+        return errmsg_set(errmsg, error, "the target does not exist, or has already exited");
     if (error == -EBADF)
-        return fault_set(fault, -EINVAL, "the descriptor sent with the request is not a pidfd");
-    return fault_set(fault, error, "the broker cannot inspect the target: %s", strerror(-error));
+        return errmsg_set(errmsg, -EINVAL, "the descriptor sent with the request is not a pidfd");
+    return errmsg_set(errmsg, error, "the broker cannot inspect the target: %s", strerror(-error));
 }
 
 /* Its leases end before any request can follow its death, so a residence is never a dead pid's. */
@@ -185,61 +185,62 @@ static int target_add_lost_ancestors(struct linux_tasks *tasks, struct linux_tar
 
 /* A user namespace that a user made is theirs, but from inside one nothing outside is. */
 static int target_check_privilege(const struct target_spec *spec, int dir,
-                                  const struct proc_status *status, struct fault *fault)
+                                  const struct proc_status *status, struct errmsg *errmsg)
 {
     uint64_t users;
     const int error = proc_user_namespace(dir, &users);
 
     if (error)
-        return target_fail(error, fault);
+        return target_fail(error, errmsg);
     if (users == spec->users ? !(status->capabilities & ~spec->capabilities) : !spec->users)
         return 0;
-    return fault_set(fault, -EACCES,
-                     "permission denied: the target has capabilities that the client lacks, or is "
-                     "outside the client's user namespace");
+    return errmsg_set(errmsg, -EACCES,
+                      "permission denied: the target has capabilities that the client lacks, or is "
+                      "outside the client's user namespace");
 }
 
 /* The kernel's rule for tracing a task, which it skips for a privileged opener such as us. */
-int task_check_access(const struct target_spec *spec, int dir, struct fault *fault)
+int task_check_access(const struct target_spec *spec, int dir, struct errmsg *errmsg)
 {
     struct proc_status status;
     struct proc_stat stat;
     const int error = dir < 0 ? dir : proc_read_status(dir, &status);
 
     if (error)
-        return target_fail(error, fault);
+        return target_fail(error, errmsg);
     for (int i = 0; i < 3; i++)
         if (status.uids[i] != spec->uid || status.gids[i] != spec->gid)
-            return fault_set(fault, -EACCES,
-                             "permission denied: the target runs under another user or group, and "
-                             "uid %u may count only its own processes",
-                             spec->uid);
+            return errmsg_set(errmsg, -EACCES,
+                              "permission denied: the target runs under another user or group, and "
+                              "uid %u may count only its own processes",
+                              spec->uid);
     if (status.dumpable)
-        return target_check_privilege(spec, dir, &status, fault);
+        return target_check_privilege(spec, dir, &status, errmsg);
     /* A task that has let go of its memory looks the same, but it is as good as gone. */
     if (proc_read_stat(dir, &stat) < 0 || stat.exiting)
-        return target_fail(-ESRCH, fault);
-    return fault_set(fault, -EACCES,
-                     "permission denied: the target is not dumpable (it changed its ids, or called "
-                     "prctl), so only root may count it");
+        return target_fail(-ESRCH, errmsg);
+    return errmsg_set(
+        errmsg, -EACCES,
+        "permission denied: the target is not dumpable (it changed its ids, or called "
+        "prctl), so only root may count it");
 }
 
 /* Checks the threads last listed, or one. Those that have gone are no longer anyone's secret. */
-static int target_check(const struct linux_target *self, bool all, struct fault *fault)
+static int target_check(const struct linux_target *self, bool all, struct errmsg *errmsg)
 {
     int result = -ESRCH;
 
     if (!self->residence && pidfd_has_exited(self->pidfd))
-        return target_fail(-ESRCH, fault);
+        return target_fail(-ESRCH, errmsg);
     for (size_t t = 0; self->spec.checked && (all || result) && t < self->tasks.n; t++) {
         AUTO(close_fd) int dir = proc_open_thread(self->dir, self->tasks.pids[t]);
-        const int error = task_check_access(&self->spec, dir, fault);
+        const int error = task_check_access(&self->spec, dir, errmsg);
 
         if (error && error != -ESRCH)
             return error;
         result = error ? result : 0;
     }
-    return self->spec.checked && result ? target_fail(result, fault) : 0;
+    return self->spec.checked && result ? target_fail(result, errmsg) : 0;
 }
 
 static int target_scan(const struct linux_target *self, struct pid_list *tasks,
@@ -255,9 +256,9 @@ static int target_scan(const struct linux_target *self, struct pid_list *tasks,
     return error;
 }
 
-static bool target_has_roster(const struct linux_target *self)
+static bool target_has_live_tasks(const struct linux_target *self)
 {
-    return self->spec.roster && self->family.lineage;
+    return self->spec.live_tasks && self->family.lineage;
 }
 
 static int target_list(struct tasks *tasks, struct target *target, const pid_t **list, size_t *n)
@@ -268,7 +269,7 @@ static int target_list(struct tasks *tasks, struct target *target, const pid_t *
     (void)tasks;
     pid_list_clear(&self->tasks);
     pid_list_clear(&self->children);
-    if (target_has_roster(self)) {
+    if (target_has_live_tasks(self)) {
         lineage_drain(self->family.lineage);
         self->births = self->family.births;
         error = family_list(&self->family, &self->tasks);
@@ -289,13 +290,13 @@ static bool pid_list_covers(const struct pid_list *sorted, const struct pid_list
 }
 
 /* A task on the roster may since have run a setuid program, or died and passed on its pid. */
-static int target_roster_settled(struct linux_target *self, struct fault *fault)
+static int target_live_tasks_settled(struct linux_target *self, struct errmsg *errmsg)
 {
     bool settled = true;
 
     for (size_t t = 0; self->spec.checked && t < self->tasks.n; t++) {
         AUTO(close_fd) int dir = proc_open(self->tasks.pids[t]);
-        const int error = task_check_access(&self->spec, dir, fault);
+        const int error = task_check_access(&self->spec, dir, errmsg);
 
         if (error == -EACCES) {
             family_drop(&self->family, self->tasks.pids[t]);
@@ -311,21 +312,21 @@ static int target_roster_settled(struct linux_target *self, struct fault *fault)
     return self->family.births == self->births ? NEW_NOTHING : NEW_CHILD;
 }
 
-static int target_settled(struct tasks *tasks, struct target *target, struct fault *fault)
+static int target_settled(struct tasks *tasks, struct target *target, struct errmsg *errmsg)
 {
     struct linux_target *self = linux_target_of(target);
     AUTO(pid_list_clear) struct pid_list threads = {0}, children = {0};
 
     (void)tasks;
-    if (target_has_roster(self))
-        return target_roster_settled(self, fault);
+    if (target_has_live_tasks(self))
+        return target_live_tasks_settled(self, errmsg);
     /* After the opens: an earlier setuid exec fails this check; a later one drops the events. */
-    int error = target_check(self, true, fault);
+    int error = target_check(self, true, errmsg);
     if (error)
         return error;
     error = target_scan(self, &threads, &children);
     if (error)
-        return target_fail(error, fault);
+        return target_fail(error, errmsg);
     if (!pid_list_covers(&self->tasks, &threads))
         return NEW_THREAD;
     return pid_list_covers(&self->children, &children) ? NEW_NOTHING : NEW_CHILD;
@@ -351,12 +352,12 @@ static void target_close(struct tasks *tasks, struct target *target)
 }
 
 static int target_open(struct tasks *tasks, const struct target_spec *spec, struct target **target,
-                       struct fault *fault)
+                       struct errmsg *errmsg)
 {
     struct linux_target *self = malloc(sizeof *self);
 
     if (!self)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     *self = (struct linux_target){
         .target = {.inherit = spec->inherit, .opened = clock_read(CLOCK_BOOTTIME)},
         .spec = *spec,
@@ -381,8 +382,8 @@ static int target_open(struct tasks *tasks, const struct target_spec *spec, stru
         error = spec->task ? pid_list_add(&self->tasks, self->target.task)
                            : proc_list_threads(self->dir, &self->tasks);
     /* An attach checks each thread in its turn. */
-    error = error ? target_fail(error, fault)
-                  : target_check(self, !spec->watch_end && !spec->is_owner, fault);
+    error = error ? target_fail(error, errmsg)
+                  : target_check(self, !spec->watch_end && !spec->is_owner, errmsg);
     if (error)
         target_close(tasks, &self->target);
     else
@@ -404,22 +405,22 @@ static const struct tasks_ops linux_tasks_ops = {
     .unfollow = target_unfollow,
     .settled = target_settled,
     .attach = target_attach,
-    .doubts = target_doubts,
+    .take_gaps = target_doubts,
     .next_gone = tasks_next_gone,
-    .portray = tasks_portray,
-    .find_vantage = tasks_find_vantage,
+    .query = tasks_portray,
+    .find_pidns = tasks_find_pidns,
     .free = tasks_free,
 };
 
-int linux_tasks_new(struct tasks **tasks, const struct cpuset *cpus, struct fault *fault)
+int linux_tasks_new(struct tasks **tasks, const struct cpuset *cpus, struct errmsg *errmsg)
 {
     AUTO(close_fd) int fd = epoll_create1(EPOLL_CLOEXEC);
 
     if (fd < 0)
-        return fault_set(fault, -EMFILE, "cannot make the broker's descriptors: %m");
+        return errmsg_set(errmsg, -EMFILE, "cannot make the broker's descriptors: %m");
     struct linux_tasks *self = malloc(sizeof *self);
     if (!self)
-        return fault_no_memory(fault);
+        return errmsg_no_memory(errmsg);
     *self = (struct linux_tasks){
         .tasks = {.ops = &linux_tasks_ops, .fd = take_fd(&fd)},
         .cpus = cpus,

@@ -76,20 +76,22 @@ static inline struct linux_target *linux_target_of(struct target *target)
 
 /* From the start, so that a request in the queue does not outlive its target. */
 int target_await_process(const struct linux_tasks *tasks, struct linux_target *self);
-int target_follow(struct tasks *tasks, struct target *target, struct fault *fault);
+int target_follow(struct tasks *tasks, struct target *target, struct errmsg *errmsg);
 void target_unfollow(struct tasks *tasks, struct target *target);
 uint32_t target_doubts(struct tasks *tasks, struct target *target);
 
 /* During an attach: before the events of a thread, and after those of the last. */
 int target_follow_thread(struct linux_tasks *tasks, struct linux_target *self, pid_t task,
-                         struct fault *fault);
-int target_watch_anchors(struct linux_tasks *tasks, struct linux_target *self, struct fault *fault);
+                         struct errmsg *errmsg);
+int target_watch_anchors(struct linux_tasks *tasks, struct linux_target *self,
+                         struct errmsg *errmsg);
 
 /* Gives an errno its sentence. */
-int target_fail(int error, struct fault *fault);
+int target_fail(int error, struct errmsg *errmsg);
 struct target *tasks_next_gone(struct tasks *tasks);
 
 /* -EACCES unless the user of `spec` could trace the task at `dir`. */
-int task_check_access(const struct target_spec *spec, int dir, struct fault *fault);
-int tasks_portray(struct tasks *tasks, const struct sitting *sitting, struct portrait *portrait);
-void tasks_find_vantage(struct tasks *tasks, pid_t viewer, struct vantage *vantage);
+int task_check_access(const struct target_spec *spec, int dir, struct errmsg *errmsg);
+int tasks_portray(struct tasks *tasks, const struct task_query *task_query,
+                  struct task_info *task_info);
+void tasks_find_pidns(struct tasks *tasks, pid_t viewer, struct pidns *pidns);

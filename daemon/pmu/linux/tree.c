@@ -9,7 +9,7 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/pmu/linux/proc.h"
 
-static void notice_init(struct notice *notice, struct grove_change change)
+static void notice_init(struct notice *notice, struct cgroup_change change)
 {
     list_init(&notice->link);
     notice->change = change;
@@ -62,7 +62,7 @@ struct node *tree_find(struct tree *tree, const char *path)
 }
 
 bool node_is_allowed(const struct node *node, const struct forest *forest,
-                     const struct grove_spec *spec)
+                     const struct cgroup_set_spec *spec)
 {
     struct cgroup found;
     bool is_owned;
@@ -97,13 +97,14 @@ static struct node *node_new(struct tree *tree, struct node *parent, const char 
                           .watcher.notify = node_on_event};
     memcpy(node->path, path, length + 1);
 
-    const char *below = parent ? node->path + strlen(tree->grove.path) : NULL;
+    const char *below = parent ? node->path + strlen(tree->cgroup_set.path) : NULL;
     node->cgroup.name = below ? below + (*below == '/') : "/";
     node->cgroup.has_broker = cgroup_path_contains(path, tree->broker_path);
     list_init(&node->children);
     list_init(&node->sibling);
     list_init(&node->unread);
-    notice_init(&node->notice, (struct grove_change){CGROUP_CAME, &tree->grove, &node->cgroup});
+    notice_init(&node->notice,
+                (struct cgroup_change){CGROUP_ADDED, &tree->cgroup_set, &node->cgroup});
     if (parent)
         list_append(&parent->children, &node->sibling);
     table_add(&tree->nodes, &node->entry, table_key(path, length));
@@ -121,7 +122,7 @@ static void node_remove_leaf(struct node *node)
     list_remove(&node->sibling);
     list_remove(&node->unread);
     if (node->is_member && list_is_empty(&node->notice.link)) {
-        node->notice.change.kind = CGROUP_WENT;
+        node->notice.change.kind = CGROUP_REMOVED;
         tree_post(tree, &node->notice);
     } else {
         if (node->is_member)
@@ -149,7 +150,7 @@ static void node_remove(struct node *top)
 /* A new owner may bring in all that is below; a new mode may let the broker read it. */
 static void node_update(struct node *node, const struct stat *status)
 {
-    const struct grove_spec *spec = &node->tree->spec;
+    const struct cgroup_set_spec *spec = &node->tree->spec;
 
     if ((spec->checked && status->st_uid == spec->uid && node->owner != spec->uid) ||
         (node->match.goes_on && !node->watcher.watch))
@@ -221,7 +222,7 @@ static void node_check_child(struct node *node, int dir, const struct candidate 
         struct cgroup cgroup = node->cgroup;
 
         cgroup.context = NULL;
-        cgroup.id = cgroup.lineage[++cgroup.depth] = status.st_ino;
+        cgroup.id = cgroup.ancestors[++cgroup.depth] = status.st_ino;
         child = node_new(tree, node, candidate->path.text, &cgroup, &candidate->match);
         error = child ? 0 : -ENOMEM;
     }
@@ -335,11 +336,11 @@ static int tree_watch_above(struct tree *tree)
 
     AUTO(close_fd)
     int dir = hierarchy_open(&tree->forest->hierarchy, path.text,
-                             base->cgroup.lineage[base->cgroup.depth - 1]);
+                             base->cgroup.ancestors[base->cgroup.depth - 1]);
     return dir < 0 ? dir : tree_watch(tree, &tree->above, dir);
 }
 
-int tree_plant(struct tree *tree, struct forest *forest, const struct grove_spec *spec,
+int tree_plant(struct tree *tree, struct forest *forest, const struct cgroup_set_spec *spec,
                const char *path, uint64_t id)
 {
     struct cgroup_path broker_path;
@@ -350,23 +351,25 @@ int tree_plant(struct tree *tree, struct forest *forest, const struct grove_spec
     tree->forest = forest;
     tree->above.notify = tree_on_event_above;
     list_init(&tree->unread);
-    notice_init(&tree->overflow, (struct grove_change){GROVE_OVERFLOW, &tree->grove, NULL});
-    notice_init(&tree->missed, (struct grove_change){GROVE_MISSED, &tree->grove, NULL});
-    notice_init(&tree->went, (struct grove_change){GROVE_WENT, &tree->grove, NULL});
+    notice_init(&tree->overflow,
+                (struct cgroup_change){CGROUP_SET_OVERFLOW, &tree->cgroup_set, NULL});
+    notice_init(&tree->missed, (struct cgroup_change){CGROUP_SET_MISSED, &tree->cgroup_set, NULL});
+    notice_init(&tree->went, (struct cgroup_change){CGROUP_SET_REMOVED, &tree->cgroup_set, NULL});
     tree->spec = *spec;
     tree->spec.fd = -1;
     tree->spec.pattern = NULL;
     tree->spec.confined_to = spec->confined_to ? strdup(spec->confined_to) : NULL;
     hierarchy_own_path(&broker_path);
     tree->broker_path = strdup(broker_path.text);
-    tree->grove.path = strdup(path);
-    if (!tree->broker_path || !tree->grove.path || (spec->confined_to && !tree->spec.confined_to))
+    tree->cgroup_set.path = strdup(path);
+    if (!tree->broker_path || !tree->cgroup_set.path ||
+        (spec->confined_to && !tree->spec.confined_to))
         return -ENOMEM;
 
     int error = hierarchy_trace(&forest->hierarchy, path, &cgroup, spec->uid, &is_owned);
     if (error || (id && cgroup.id != id))
         return error ? error : -ENOENT;
-    tree->grove.sees_root = cgroup.lineage[0] == 1; /* the kernel's first id */
+    tree->cgroup_set.sees_root = cgroup.ancestors[0] == 1; /* the kernel's first id */
     pattern_match_base(&tree->pattern, &match);
     tree->base = node_new(tree, NULL, path, &cgroup, &match);
     error = tree->base ? tree_watch_above(tree) : -ENOMEM;
@@ -384,14 +387,14 @@ void tree_clear(struct tree *tree)
         node_remove(TAKE(tree->base));
     tree_unwatch(tree, &tree->above);
     list_each_safe(notice, &tree->forest->notices, struct notice, link) {
-        if (notice->change.grove != &tree->grove)
+        if (notice->change.cgroup_set != &tree->cgroup_set)
             continue;
         list_remove(&notice->link);
-        if (notice->change.kind == CGROUP_WENT)
+        if (notice->change.kind == CGROUP_REMOVED)
             free(CONTAINER_OF(notice, struct node, notice));
     }
     pattern_clear(&tree->pattern);
     free((char *)tree->spec.confined_to);
-    free((char *)tree->grove.path);
+    free((char *)tree->cgroup_set.path);
     free(tree->broker_path);
 }

@@ -23,7 +23,7 @@ struct forest {
 /* A change that is still to be reported. */
 struct notice {
     struct list link;
-    struct grove_change change;
+    struct cgroup_change change;
 };
 
 struct node {
@@ -35,16 +35,16 @@ struct node {
     struct list unread;       /* in the tree's `unread` */
     struct pattern_match match;
     struct watcher watcher;
-    struct notice notice; /* one of CGROUP_WENT owns the node */
+    struct notice notice; /* one of CGROUP_REMOVED owns the node */
     uid_t owner;
     bool is_member; /* one of the grove's cgroups */
     char path[];
 };
 
 struct tree {
-    struct grove grove;
+    struct cgroup_set cgroup_set;
     struct forest *forest;
-    struct grove_spec spec; /* with no descriptor or pattern, and its own `confined_to` */
+    struct cgroup_set_spec spec; /* with no descriptor or pattern, and its own `confined_to` */
     struct pattern pattern;
     char *broker_path;
 
@@ -67,7 +67,7 @@ struct tree {
  * Grows a tree from the cgroup at `path`, which must be `id` unless that is 0, and leaves a notice
  * for each member. `tree` is zero but for its pattern, and needs tree_clear() even on failure.
  */
-int tree_plant(struct tree *tree, struct forest *forest, const struct grove_spec *spec,
+int tree_plant(struct tree *tree, struct forest *forest, const struct cgroup_set_spec *spec,
                const char *path, uint64_t id);
 
 /* Also drops its notices. */
@@ -86,4 +86,4 @@ bool node_is_unused(const struct node *node);
 
 /* Asks the kernel who owns it now. */
 bool node_is_allowed(const struct node *node, const struct forest *forest,
-                     const struct grove_spec *spec);
+                     const struct cgroup_set_spec *spec);

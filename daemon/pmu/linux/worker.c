@@ -9,8 +9,8 @@
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/base/list.h"
+#include "daemon/pmu/bpf_counter.h"
 #include "daemon/pmu/linux/perf.h"
-#include "daemon/pmu/meter.h"
 
 enum {
     BACKLOG_MAX = 4096, /* descriptors awaiting their close, above which warm-ups wait for them */
@@ -19,7 +19,7 @@ enum {
 struct job {
     struct list link;
     struct pmu_warmup *warmup; /* NULL once cancelled */
-    struct meter *meter;
+    struct bpf_counter *bpf_counter;
     size_t n;
     struct keeper {
         struct perf_event_attr attr;
@@ -53,11 +53,11 @@ static void worker_run_job(struct worker *worker, struct job *job)
 {
     list_remove(&job->link);
     worker->current = job;
-    if (job->meter) {
-        struct fault fault; /* the meter keeps it for the next to ask */
+    if (job->bpf_counter) {
+        struct errmsg errmsg; /* the meter keeps it for the next to ask */
 
         pthread_mutex_unlock(&worker->lock);
-        job->meter->ops->prepare(job->meter, &fault);
+        job->bpf_counter->ops->prepare(job->bpf_counter, &errmsg);
         pthread_mutex_lock(&worker->lock);
     }
     for (size_t i = 0; i < job->n && job->warmup; i++) {
@@ -168,7 +168,7 @@ bool worker_warm_up(struct worker *worker, struct pmu_warmup *warmup)
         return false;
     }
     job->warmup = warmup;
-    job->meter = warmup->meter;
+    job->bpf_counter = warmup->bpf_counter;
     job->keepers[job->n++] = (struct keeper){perf_dummy_attr(PMU_DISABLED), -1};
     for (size_t i = 0; i < warmup->n; i++)
         if (warmup->encodings[i].type == PERF_TYPE_TRACEPOINT)

@@ -1,0 +1,334 @@
+/* SPDX-License-Identifier: MIT */
+/* tasks_ops on simulated tasks. A followed target marks its tasks, and forks copy the marks. */
+#include <errno.h>
+
+#include "daemon/base/array.h"
+#include "daemon/base/cleanup.h"
+#include "daemon/sim/state.h"
+#include "pmuclient.h"
+
+struct sim_target {
+    struct target target;
+    struct target_spec spec;
+    struct sim_task *process;
+    struct list link;
+    struct list marks;
+    struct list end_link; /* among the process's waiters, or the gone */
+    bool followed;
+    bool awaits_process;
+    bool listed_live_tasks;
+    pid_t *listed;
+    size_t n_listed;
+    uint64_t listed_at;
+    size_t n_attached;
+    bool has_escaped;
+};
+
+struct mark {
+    struct sim_target *target;
+    struct sim_task *task;
+    struct list target_link, task_link;
+};
+
+static struct sim *sim_of(struct tasks *tasks)
+{
+    return CONTAINER_OF(tasks, struct sim, tasks);
+}
+
+static struct sim_target *sim_target_of(struct target *target)
+{
+    return CONTAINER_OF(target, struct sim_target, target);
+}
+
+static int mark_add(struct sim_target *target, struct sim_task *task)
+{
+    struct mark *mark = malloc(sizeof *mark);
+
+    if (!mark)
+        return -ENOMEM;
+    *mark = (struct mark){.target = target, .task = task};
+    list_append(&target->marks, &mark->target_link);
+    list_append(&task->marks, &mark->task_link);
+    return 0;
+}
+
+static void mark_free(struct mark *mark)
+{
+    list_remove(&mark->target_link);
+    list_remove(&mark->task_link);
+    free(mark);
+}
+
+/* Call it when the last mark may have gone. */
+static void target_check_end(struct sim *sim, struct sim_target *self)
+{
+    if (!self->spec.watch_end || !list_is_empty(&self->marks))
+        return;
+    list_remove(&self->end_link);
+    list_append(self->awaits_process && !list_is_empty(&self->process->threads)
+                    ? &self->process->waiters
+                    : &sim->gone,
+                &self->end_link);
+}
+
+int marks_inherit(struct sim_task *child, const struct sim_task *parent)
+{
+    list_each(mark, &parent->marks, struct mark, task_link)
+        if (mark->target->target.inherit && mark_add(mark->target, child) < 0)
+            return -ENOMEM;
+    return 0;
+}
+
+void marks_drop(struct sim *sim, struct sim_task *task, bool escaping)
+{
+    list_each_safe(mark, &task->marks, struct mark, task_link) {
+        struct sim_target *self = mark->target;
+
+        mark_free(mark);
+        self->has_escaped |= escaping;
+        self->awaits_process |= escaping && task->pid == self->target.task;
+        target_check_end(sim, self);
+    }
+}
+
+void waiters_wake(struct sim *sim, struct sim_task *process)
+{
+    list_each_safe(self, &process->waiters, struct sim_target, end_link)
+        target_check_end(sim, self);
+}
+
+static int target_fail(int error, struct errmsg *errmsg)
+{
+    if (error == -ESRCH)
+        return errmsg_set(errmsg, error, "the target does not exist, or has already exited");
+    return errmsg_set(errmsg, error, "the broker cannot inspect the target: %s", strerror(-error));
+}
+
+static int process_check(const struct sim_task *process, const struct target_spec *spec,
+                         struct errmsg *errmsg)
+{
+    if (!process || list_is_empty(&process->threads))
+        return target_fail(-ESRCH, errmsg);
+    if (spec->checked &&
+        (process->uid != spec->uid || process->uid != spec->gid || process->setuid))
+        return errmsg_set(errmsg, -EACCES,
+                          "permission denied: the target runs under another user or group, and "
+                          "uid %u may count only its own processes",
+                          spec->uid);
+    return 0;
+}
+
+static void target_unfollow(struct tasks *tasks, struct target *target)
+{
+    struct sim_target *self = sim_target_of(target);
+
+    (void)tasks;
+    list_each_safe(mark, &self->marks, struct mark, target_link)
+        mark_free(mark);
+    list_remove(&self->end_link);
+    self->followed = false;
+}
+
+static void target_close(struct tasks *tasks, struct target *target)
+{
+    struct sim_target *self = sim_target_of(target);
+
+    target_unfollow(tasks, target);
+    list_remove(&self->link);
+    sim_of(tasks)->stats.targets--;
+    free(target->ancestors);
+    free(self->listed);
+    free(self);
+}
+
+void targets_close(struct sim *sim)
+{
+    list_each_safe(self, &sim->targets, struct sim_target, link)
+        target_close(&sim->tasks, &self->target);
+}
+
+static int sim_find_process(const struct sim *sim, const struct target_spec *spec,
+                            struct sim_task **process, struct errmsg *errmsg)
+{
+    const struct sim_task *named =
+        spec->pid > 0 && (size_t)spec->pid <= sim->n_pids ? sim->by_pid[spec->pid - 1] : NULL;
+    const struct sim_task *thread = sim_find_task(sim, spec->task);
+
+    if (spec->pidfd >= 0)
+        return errmsg_set(errmsg, -EINVAL, "a simulated process has no pidfd; name it by its pid");
+    /* A process keeps its pid after its first thread has gone. */
+    if (!named || (!named->alive && named->process != named) ||
+        (spec->task && (!thread || thread->process != named->process)))
+        return target_fail(-ESRCH, errmsg);
+    *process = named->process;
+    return process_check(*process, spec, errmsg);
+}
+
+static int target_open(struct tasks *tasks, const struct target_spec *spec, struct target **target,
+                       struct errmsg *errmsg)
+{
+    struct sim *sim = sim_of(tasks);
+    struct sim_task *process;
+    int error = sim_begin_call(sim);
+
+    if (error)
+        return target_fail(error, errmsg);
+    error = sim_find_process(sim, spec, &process, errmsg);
+    if (error)
+        return error;
+    struct sim_target *self = malloc(sizeof *self);
+    if (!self)
+        return errmsg_no_memory(errmsg);
+    *self = (struct sim_target){
+        .target = {process->pid, spec->task, spec->inherit, .opened = sim_stamp(sim)},
+        .spec = *spec,
+        .process = process,
+    };
+    list_init(&self->marks);
+    list_init(&self->end_link);
+    list_append(&sim->targets, &self->link);
+    sim->stats.targets++;
+    for (struct target *made = &self->target; process; process = process->parent) {
+        if (!ARRAY_GROW(made->ancestors, made->n_ancestors)) {
+            target_close(tasks, made);
+            return errmsg_no_memory(errmsg);
+        }
+        made->ancestors[made->n_ancestors++] = (struct ancestor){process->pid, process->born};
+    }
+    *target = &self->target;
+    return 0;
+}
+
+static int target_note(struct sim_target *self, pid_t task)
+{
+    if (!ARRAY_GROW(self->listed, self->n_listed))
+        return -ENOMEM;
+    self->listed[self->n_listed++] = task;
+    return 0;
+}
+
+static int target_list(struct tasks *tasks, struct target *target, const pid_t **list, size_t *n)
+{
+    struct sim_target *self = sim_target_of(target);
+    int error = sim_begin_call(sim_of(tasks));
+
+    free(TAKE(self->listed));
+    self->n_listed = 0;
+    self->listed_at = sim_stamp(sim_of(tasks));
+    self->listed_live_tasks = self->followed && self->spec.live_tasks;
+    if (self->listed_live_tasks) {
+        list_each(mark, &self->marks, struct mark, target_link)
+            error = error ? error : target_note(self, mark->task->pid);
+    } else if (!error && list_is_empty(&self->process->threads)) {
+        error = -ESRCH;
+    } else {
+        list_each(thread, &self->process->threads, struct sim_task, thread_link)
+            if (!error && (!target->task || target->task == thread->pid))
+                error = target_note(self, thread->pid);
+    }
+    *list = self->listed;
+    *n = self->n_listed;
+    return error;
+}
+
+static int target_follow(struct tasks *tasks, struct target *target, struct errmsg *errmsg)
+{
+    struct sim *sim = sim_of(tasks);
+    struct sim_target *self = sim_target_of(target);
+    const pid_t *list;
+    size_t n;
+    int error = target_list(tasks, target, &list, &n);
+
+    if (error)
+        return target_fail(error, errmsg);
+    self->n_attached = 0;
+    for (size_t t = 0; !error && t < self->n_listed; t++) {
+        struct sim_task *task = sim_find_task(sim, self->listed[t]);
+
+        error = task ? mark_add(self, task) : 0;
+    }
+    if (error)
+        return errmsg_set(errmsg, error, "the broker cannot follow the target: %s",
+                          strerror(-error));
+    self->followed = true;
+    self->awaits_process = !target->task || list_is_empty(&self->marks);
+    target_check_end(sim, self);
+    return 0;
+}
+
+static int target_settled(struct tasks *tasks, struct target *target, struct errmsg *errmsg)
+{
+    struct sim_target *self = sim_target_of(target);
+    int error = sim_begin_call(sim_of(tasks));
+
+    if (error)
+        return target_fail(error, errmsg);
+    if (self->listed_live_tasks) {
+        list_each(mark, &self->marks, struct mark, target_link)
+            if (mark->task->born > self->listed_at)
+                return NEW_CHILD;
+        return NEW_NOTHING;
+    }
+    error = process_check(self->process, &self->spec, errmsg);
+    if (error)
+        return error;
+    list_each(thread, &self->process->threads, struct sim_task, thread_link)
+        if (!target->task && thread->born > self->listed_at)
+            return NEW_THREAD;
+    list_each(child, &self->process->children, struct sim_task, child_link)
+        if (target->inherit && child->born > self->listed_at)
+            return NEW_CHILD;
+    return NEW_NOTHING;
+}
+
+static uint32_t target_doubts(struct tasks *tasks, struct target *target)
+{
+    struct sim_target *self = sim_target_of(target);
+    const bool has_escaped = self->has_escaped;
+
+    (void)tasks;
+    self->has_escaped = false;
+    return has_escaped ? PMUC_GAP_SETUID : 0;
+}
+
+/* Nothing happens between calls, so the threads that follow() found are all that there are. */
+static int target_attach(struct tasks *tasks, struct target *target, pid_t *task,
+                         struct errmsg *errmsg)
+{
+    struct sim_target *self = sim_target_of(target);
+
+    if (self->n_attached < self->n_listed) {
+        *task = self->listed[self->n_attached++];
+        return ATTACH_OPEN;
+    }
+    const int result = target_settled(tasks, target, errmsg);
+    return result < 0 ? result : ATTACH_DONE;
+}
+
+static struct target *tasks_next_gone(struct tasks *tasks)
+{
+    struct sim_target *gone = list_first(&sim_of(tasks)->gone, struct sim_target, end_link);
+
+    if (!gone)
+        return NULL;
+    list_remove(&gone->end_link);
+    return &gone->target;
+}
+
+static void tasks_free(struct tasks *tasks)
+{
+    (void)tasks;
+}
+
+const struct tasks_ops sim_tasks_ops = {
+    .open = target_open,
+    .close = target_close,
+    .list = target_list,
+    .follow = target_follow,
+    .unfollow = target_unfollow,
+    .settled = target_settled,
+    .attach = target_attach,
+    .take_gaps = target_doubts,
+    .next_gone = tasks_next_gone,
+    .free = tasks_free,
+};
