@@ -144,7 +144,8 @@ $(call $(1)_copy,$(DATADIR)/pmubroker/prometheus,644,$(wildcard etc/prometheus/*
 $(call $(1)_copy,$(DATADIR)/pmubroker/recipes,644,$(wildcard etc/recipes/*.conf))
 $(call $(1)_copy,$(DATADIR)/pmubroker/recipes,755,$(wildcard etc/recipes/*log))
 $(call $(1)_copy,$(DOCDIR),644,README.md CHANGELOG.md)
-$(call $(1)_copy,$(DOCDIR)/docs,644,$(wildcard docs/*.md))
+$(foreach folder,docs docs/guides docs/reference docs/internals,
+$(call $(1)_copy,$(DOCDIR)/$(folder),644,$(wildcard $(folder)/*.md)))
 $(call $(1)_copy,$(DOCDIR)/examples,644,\
 	$(filter-out client/examples/demo%,$(wildcard client/examples/*.c)))
 $(foreach unit,$(wildcard etc/systemd/*),

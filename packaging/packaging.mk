@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: MIT
-# The source archive and the packages; docs/packaging.md describes the targets.
+# The source archive and the packages; docs/internals/packaging.md describes the targets.
 
 .PHONY: dist deb rpm check-packages
 ARCHIVE := $(O)/pmubroker-$(VERSION).tar.gz

@@ -27,7 +27,7 @@ lint-shell:
 	shellcheck $(SCRIPTS) etc/completion/pmuctl.bash
 
 lint-links:
-	@tests/links README.md CHANGELOG.md docs/*.md
+	@tests/links README.md CHANGELOG.md docs/*.md docs/*/*.md
 
 lint-layers:
 	@tests/layers

@@ -5,7 +5,7 @@
  * Two kinds of workload bracket the rest. If the rate holds for longer than a sample, all error
  * comes from the steps, each of which falls somewhere in one gap. If it changes faster, every gap
  * is a fresh draw. Which one this is shows in whether neighbouring samples are alike.
- * docs/accuracy.md has the formulas.
+ * docs/internals/accuracy.md has the formulas.
  */
 #pragma once
 

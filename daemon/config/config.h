@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The configuration files. docs/configuration.md describes them. */
+/* The configuration files. pmubroker.conf(5) describes them. */
 #pragma once
 
 #include <stdbool.h>

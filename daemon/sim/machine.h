@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A machine's description, as read from its file. docs/simulator.md has the format. */
+/* A machine's description, as read from its file. docs/reference/simulator.md has the format. */
 #pragma once
 
 #include "daemon/sim/sim.h"

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* The x86 guest's personalities, and the true counts that docs/guests.md gives for them. */
+/* The x86 guest's personalities, and the true counts that docs/internals/guests.md gives for them.
+ */
 #ifndef TESTS_SUPPORT_X86_H
 #define TESTS_SUPPORT_X86_H
 

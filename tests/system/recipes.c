@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The recipes of docs/admin.md, from the files in etc/recipes, at perf_event_paranoid 3. */
+/* The recipes of docs/guides/admin.md, from the files in etc/recipes, at perf_event_paranoid 3. */
 #include <libgen.h>
 #include <limits.h>
 #include <sys/stat.h>

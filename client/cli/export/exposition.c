@@ -19,7 +19,7 @@
         PREFIX name, "gauge", help                                                                 \
     }
 
-/* A name is for ever: people's queries depend on it. docs/monitoring.md lists them. */
+/* A name is for ever: people's queries depend on it. docs/reference/metrics.md lists them. */
 static const struct {
     const char *name, *type, *help;
 } families[FAMILIES] = {

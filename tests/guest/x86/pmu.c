@@ -3,7 +3,8 @@
  *
  * Performance counters for QEMU's x86 TCG, enough for Linux's own Intel and AMD drivers.
  * The vCPU's vendor, family and model choose the personality. Needs -icount: every event is a
- * fixed multiple of the instructions that this vCPU retired. docs/guests.md has the multiples.
+ * fixed multiple of the instructions that this vCPU retired. docs/internals/guests.md has the
+ * multiples.
  */
 #include "qemu/osdep.h" /* QEMU requires it first */
 
