@@ -10,6 +10,7 @@
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
+#include "daemon/config/check.h"
 #include "daemon/config/config.h"
 #include "daemon/lease/drivers.h"
 #include "daemon/lease/standing.h"
@@ -25,7 +26,7 @@
 
 struct daemon {
     struct options options;
-    struct config *config;
+    struct settings *config;
     struct catalog *catalog;
     struct pmu *pmu;
     struct tasks *tasks;
@@ -41,7 +42,7 @@ struct daemon {
 
     /* A reload reads the files away from the event loop, since their names are looked up. */
     struct errand reading;
-    struct config *new_config;
+    struct settings *new_config;
     int reading_error;
     struct errmsg reading_errmsg;
 };
@@ -49,11 +50,11 @@ struct daemon {
 static int daemon_reconfigure(struct daemon *daemon, struct errmsg *errmsg)
 {
     struct server *server = daemon->server;
-    struct config *config = daemon->new_config;
+    struct settings *config = daemon->new_config;
     int error = daemon->reading_error;
 
     if (!error) {
-        const struct settings *old = &daemon->config->settings;
+        const struct settings *old = daemon->config;
 
         broker_follow_drivers(daemon->broker);
         error = config_check_reloadable(config, daemon->config, errmsg);
@@ -70,7 +71,7 @@ static int daemon_reconfigure(struct daemon *daemon, struct errmsg *errmsg)
         log_error("%s", errmsg->text);
         return error;
     }
-    server_reconfigure(server, &config->settings);
+    server_reconfigure(server, config);
     config_free(daemon->config);
     daemon->config = config;
     log_info("the configuration has been reloaded");
@@ -202,7 +203,7 @@ static int daemon_add_machine_parts(struct daemon *daemon, struct errmsg *errmsg
 /* Only once it has the socket: a second broker's fence would shut out the first. */
 static int daemon_load_lsm(struct daemon *daemon, struct errmsg *errmsg)
 {
-    if (!daemon->config->settings.enforces_ownership)
+    if (!daemon->config->enforces_ownership)
         return 0;
     if (daemon->options.machine)
         return errmsg_set(
@@ -230,8 +231,7 @@ static int daemon_start(struct daemon *daemon, struct errmsg *errmsg)
 {
     const struct options *options = &daemon->options;
 
-    if (broker_new(&daemon->broker, daemon->pmu, NULL, daemon->catalog, &daemon->config->settings) <
-        0)
+    if (broker_new(&daemon->broker, daemon->pmu, NULL, daemon->catalog, daemon->config) < 0)
         return errmsg_no_memory(errmsg);
 
     const size_t descriptors = raise_descriptor_limit();
@@ -252,7 +252,7 @@ static int daemon_start(struct daemon *daemon, struct errmsg *errmsg)
         return error;
     daemon->server->is_private = options->private_fd >= 0;
     /* A private broker has only its user's own rights, and the kernel checks those. */
-    daemon->config->settings.kernel_breakpoints |= daemon->server->is_private;
+    daemon->config->kernel_breakpoints |= daemon->server->is_private;
     daemon->server->reload = daemon_reload;
     daemon->server->context = daemon;
     error = daemon_catch_signals(daemon, errmsg);
@@ -271,8 +271,8 @@ static int daemon_start(struct daemon *daemon, struct errmsg *errmsg)
     if (!error)
         error = daemon_load_lsm(daemon, errmsg);
     if (!error)
-        error = privilege_drop(&daemon->config->settings,
-                               listener_own_directory(daemon->server->listener), errmsg);
+        error = privilege_drop(daemon->config, listener_own_directory(daemon->server->listener),
+                               errmsg);
     if (error)
         return error;
     log_info("version %s is listening on %s", PMUBROKER_VERSION,
@@ -280,7 +280,7 @@ static int daemon_start(struct daemon *daemon, struct errmsg *errmsg)
     server_begin_turn(daemon->server);
     /* A driver may have been loaded just before the broker began to listen for that. */
     broker_follow_drivers(daemon->broker);
-    server_reconfigure(daemon->server, &daemon->config->settings);
+    server_reconfigure(daemon->server, daemon->config);
     server_end_turn(daemon->server);
     manager_tell(daemon->manager, "READY=1");
     return 0;

@@ -71,7 +71,7 @@ int options_parse(struct options *options, int argc, char **argv)
     return EXIT_USAGE;
 }
 
-int options_load_config(const struct options *options, struct config **config,
+int options_load_config(const struct options *options, struct settings **config,
                         struct errmsg *errmsg)
 {
     const char *fallback = options->private_fd < 0 ? CONFIG_DEFAULT_PATH : NULL;

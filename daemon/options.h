@@ -16,5 +16,5 @@ struct options {
 int options_parse(struct options *options, int argc, char **argv);
 
 /* Reads the file that was named or else, unless the broker is private, the default one. */
-int options_load_config(const struct options *options, struct config **config,
+int options_load_config(const struct options *options, struct settings **config,
                         struct errmsg *errmsg);

@@ -1,14 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * What only the machine can tell: whether the events and PMUs in a configuration exist. Here
- * -EAGAIN means a PMU that is absent, which is no error: udev may not have loaded its driver yet.
- */
+/* In this file -EAGAIN means an absent PMU. That is no error: udev may yet load its driver. */
+#include "daemon/config/check.h"
+
 #include <errno.h>
 #include <string.h>
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
-#include "daemon/config/config.h"
 #include "daemon/events/event_list.h"
 #include "daemon/events/term_list.h"
 #include "daemon/events/unknown.h"
@@ -72,9 +70,9 @@ static int standing_check(const struct pmuc_request *request, const struct catal
     return error;
 }
 
-int config_check_events(const struct config *config, struct catalog *catalog, struct errmsg *errmsg)
+int config_check_events(const struct settings *settings, struct catalog *catalog,
+                        struct errmsg *errmsg)
 {
-    const struct settings *settings = &config->settings;
     struct errmsg cause;
 
     catalog_set_aliases(catalog, settings->aliases, settings->n_aliases);
@@ -108,10 +106,9 @@ int config_check_events(const struct config *config, struct catalog *catalog, st
     return 0;
 }
 
-int config_check_reloadable(const struct config *config, const struct config *running,
+int config_check_reloadable(const struct settings *new, const struct settings *old,
                             struct errmsg *errmsg)
 {
-    const struct settings *new = &config->settings, *old = &running->settings;
     const char *key = strcmp(new->user ? new->user : "", old->user ? old->user : "") != 0 ? "user"
                       : new->no_tracepoints != old->no_tracepoints         ? "tracepoints"
                       : new->kernel_breakpoints != old->kernel_breakpoints ? "kernel_breakpoints"

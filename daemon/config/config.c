@@ -6,61 +6,59 @@
 #include "daemon/config/loading.h"
 #include "daemon/config/sections.h"
 
-static struct config *config_new(void)
+static struct settings *settings_new(void)
 {
-    struct config *config = malloc(sizeof *config);
+    struct settings *settings = malloc(sizeof *settings);
 
-    if (config)
-        config->settings = SETTINGS_DEFAULT;
-    return config;
+    if (settings)
+        *settings = SETTINGS_DEFAULT;
+    return settings;
 }
 
-static int config_finish(struct config **config, struct config *made, int error,
+static int config_finish(struct settings **settings, struct settings *made, int error,
                          struct errmsg *errmsg)
 {
     if (!error)
-        error = standing_check_cpus(&made->settings, errmsg);
+        error = standing_check_cpus(made, errmsg);
     if (error)
         config_free(made);
     else
-        *config = made;
+        *settings = made;
     return error;
 }
 
-int config_load(struct config **config, const char *path, bool optional, struct errmsg *errmsg)
+int config_load(struct settings **settings, const char *path, bool optional, struct errmsg *errmsg)
 {
     AUTO(file_list_clear) struct file_list files = {0};
-    struct config *made = config_new();
+    struct settings *made = settings_new();
 
     if (!made)
         return errmsg_no_memory(errmsg);
     AUTO(loading_clear)
-    struct loading loading = {
-        .settings = &made->settings, .looks_up_names = true, .errmsg = errmsg};
+    struct loading loading = {.settings = made, .looks_up_names = true, .errmsg = errmsg};
     int error = path ? file_list_read(&files, path, optional, errmsg) : 0;
 
     for (size_t i = 0; !error && i < files.n; i++)
         error = loading_read(&loading, &files.files[i]);
-    return config_finish(config, made, error, errmsg);
+    return config_finish(settings, made, error, errmsg);
 }
 
-int config_load_text(struct config **config, const char *text, size_t length, struct errmsg *errmsg)
+int config_load_text(struct settings **settings, const char *text, size_t length,
+                     struct errmsg *errmsg)
 {
     const struct config_file file = {.path = "text", .text = text, .length = length};
-    struct config *made = config_new();
+    struct settings *made = settings_new();
 
     if (!made)
         return errmsg_no_memory(errmsg);
-    AUTO(loading_clear) struct loading loading = {.settings = &made->settings, .errmsg = errmsg};
-    return config_finish(config, made, loading_read(&loading, &file), errmsg);
+    AUTO(loading_clear) struct loading loading = {.settings = made, .errmsg = errmsg};
+    return config_finish(settings, made, loading_read(&loading, &file), errmsg);
 }
 
-void config_free(struct config *config)
+void config_free(struct settings *settings)
 {
-    if (!config)
+    if (!settings)
         return;
-    struct settings *settings = &config->settings;
-
     for (size_t i = 0; i < settings->n_pools; i++)
         free(settings->pools[i].headroom);
     rule_clear(&settings->defaults);
@@ -75,5 +73,5 @@ void config_free(struct config *config)
     free(settings->aliases);
     free(settings->standing);
     free(settings->user);
-    free(config);
+    free(settings);
 }

@@ -3,8 +3,7 @@
  * The input is a configuration file. A refusal must name the file and one of its lines; what is
  * accepted must do for a broker on a simulated machine, both as a reload and at the start.
  */
-#include "daemon/config/config.h"
-
+#include "daemon/config/check.h"
 #include "daemon/lease/broker.h"
 #include "daemon/sim/sim.h"
 #include "tests/fuzz/fuzz.h"
@@ -21,7 +20,7 @@ static void errmsg_require_line(const struct errmsg *errmsg, const uint8_t *data
     REQUIRE(line >= 1 && line <= lines && strchr(rest, ' '));
 }
 
-static void config_apply(const struct config *config)
+static void config_apply(const struct settings *settings)
 {
     const struct settings defaults = SETTINGS_DEFAULT;
     struct errmsg errmsg = {""};
@@ -29,13 +28,12 @@ static void config_apply(const struct config *config)
     struct sim *sim;
 
     REQUIRE(sim_new(&sim, "arm-server", &errmsg) == 0);
-    if (config_check_events(config, sim_catalog(sim), &errmsg) < 0) {
+    if (config_check_events(settings, sim_catalog(sim), &errmsg) < 0) {
         REQUIRE(*errmsg.text);
     } else {
-        REQUIRE(broker_new(&broker, sim_pmu(sim), sim_tasks(sim), sim_catalog(sim),
-                           &config->settings) == 0);
+        REQUIRE(broker_new(&broker, sim_pmu(sim), sim_tasks(sim), sim_catalog(sim), settings) == 0);
         for (int reloads = 0; reloads < 2; reloads++) {
-            broker_reconfigure(broker, &config->settings);
+            broker_reconfigure(broker, settings);
             broker_settle(broker);
         }
         broker_reconfigure(broker, &defaults);
@@ -49,19 +47,17 @@ static void config_apply(const struct config *config)
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     struct errmsg errmsg = {""};
-    struct config *config;
+    struct settings *settings;
 
-    if (config_load_text(&config, (const char *)data, size, &errmsg) < 0) {
+    if (config_load_text(&settings, (const char *)data, size, &errmsg) < 0) {
         errmsg_require_line(&errmsg, data, size);
         return 0;
     }
-    const struct settings *settings = &config->settings;
-
     REQUIRE(settings->slice_budget > 0 && settings->slice_budget <= 1);
     REQUIRE(!(settings->defaults.allow & settings->defaults.deny));
     for (size_t r = 0; r < settings->n_rules; r++)
         REQUIRE(!(settings->rules[r].allow & settings->rules[r].deny));
-    config_apply(config);
-    config_free(config);
+    config_apply(settings);
+    config_free(settings);
     return 0;
 }

@@ -3,10 +3,10 @@
 #include <criterion/criterion.h>
 
 #include "daemon/base/cleanup.h"
-#include "daemon/config/config.h"
+#include "daemon/config/check.h"
 #include "tests/unit/events-machine.h"
 
-static struct config *config;
+static struct settings *settings;
 
 static void boot(void)
 {
@@ -16,7 +16,7 @@ static void boot(void)
 static void halt(void)
 {
     mock_destroy();
-    config_free(TAKE(config));
+    config_free(TAKE(settings));
 }
 
 /* "" if the machine accepts it. */
@@ -24,9 +24,9 @@ static const char *check(const char *text)
 {
     static struct errmsg errmsg;
 
-    config_free(TAKE(config));
-    cr_assert_eq(config_load_text(&config, text, strlen(text), &errmsg), 0, "%s", errmsg.text);
-    return config_check_events(config, mock.catalog, &errmsg) ? errmsg.text : "";
+    config_free(TAKE(settings));
+    cr_assert_eq(config_load_text(&settings, text, strlen(text), &errmsg), 0, "%s", errmsg.text);
+    return config_check_events(settings, mock.catalog, &errmsg) ? errmsg.text : "";
 }
 
 static void expect_failure(const char *text, const char *place, const char *phrase)

@@ -45,9 +45,9 @@ static void put(const char *path, const char *text)
 static const char *load(const char *path, bool optional)
 {
     static struct errmsg errmsg;
-    struct config *config;
+    struct settings *settings;
 
-    return config_load(&config, path, optional, &errmsg) ? errmsg.text : probe_take(config);
+    return config_load(&settings, path, optional, &errmsg) ? errmsg.text : probe_take(settings);
 }
 
 TestSuite(config_files, .init = enter, .fini = leave);

@@ -96,25 +96,25 @@ void settings_print(const struct settings *settings, FILE *out)
         standing_print(&settings->standing[i].request, out);
 }
 
-const char *probe_take(struct config *config)
+const char *probe_take(struct settings *settings)
 {
     result[0] = '\0';
     FILE *out = fmemopen(result, sizeof result, "w");
 
     if (!out)
         abort();
-    settings_print(&config->settings, out);
+    settings_print(settings, out);
     fclose(out);
-    config_free(config);
+    config_free(settings);
     return result;
 }
 
 const char *probe_bytes(const char *text, size_t length)
 {
     static struct errmsg errmsg;
-    struct config *config;
+    struct settings *settings;
 
-    return config_load_text(&config, text, length, &errmsg) ? errmsg.text : probe_take(config);
+    return config_load_text(&settings, text, length, &errmsg) ? errmsg.text : probe_take(settings);
 }
 
 const char *probe_text(const char *text)

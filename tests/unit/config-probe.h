@@ -9,8 +9,8 @@
 /* A line for each thing that differs from the defaults, without origins. */
 void settings_print(const struct settings *settings, FILE *out);
 
-/* What settings_print() gives for `config`, which this frees. Valid until the next call. */
-const char *probe_take(struct config *config);
+/* What settings_print() gives for `settings`, which this frees. Valid until the next call. */
+const char *probe_take(struct settings *settings);
 
 /* The same for a text, or else the sentence of its refusal. */
 const char *probe_bytes(const char *text, size_t length);
