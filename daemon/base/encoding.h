@@ -14,6 +14,7 @@ enum exclusion {
     EXCLUDE_IDLE = 1 << 3,
     EXCLUDE_HOST = 1 << 4,
     EXCLUDE_GUEST = 1 << 5,
+    EXCLUDE_LEVELS = EXCLUDE_USER | EXCLUDE_KERNEL | EXCLUDE_HV,
 };
 
 enum encoding_role {

@@ -6,7 +6,6 @@
 #include <linux/perf_event.h>
 #include <string.h>
 
-#include "daemon/events/event.h"
 #include "daemon/events/number.h"
 
 static const char prefix[] = "mem:";

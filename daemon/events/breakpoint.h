@@ -2,7 +2,7 @@
 /* Events of the form mem:ADDR[/LEN][:rwx]. */
 #pragma once
 
-#include "daemon/events/event_list.h"
+#include "daemon/events/event.h"
 
 bool breakpoint_match(const char *text);
 

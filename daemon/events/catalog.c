@@ -7,7 +7,6 @@
 #include <strings.h>
 
 #include "daemon/base/cleanup.h"
-#include "daemon/events/source.h"
 #include "daemon/events/sysfs.h"
 #include "daemon/events/topology.h"
 
@@ -65,6 +64,26 @@ static int is_visible(const struct dirent *entry)
     return entry->d_name[0] != '.';
 }
 
+static int catalog_read_source(struct catalog *catalog, int devices, const char *name)
+{
+    enum source_kind kind;
+    struct source *source;
+    struct cpuset cpus;
+    uint32_t type;
+    int err = sysfs_read_type(devices, name, &type, &kind);
+
+    if (err)
+        return err;
+    err = sysfs_read_cpus(devices, name, kind, &cpus);
+    if (err && err != -ENOENT)
+        return err;
+    err = catalog_add_source(catalog, name, type, kind, err ? NULL : &cpus, &source);
+    if (err)
+        return err;
+    sysfs_read_settings(catalog->sysfs, devices, source);
+    return sysfs_read_names(devices, source);
+}
+
 static int catalog_scan(struct catalog *catalog)
 {
     AUTO(close_fd) int devices = sysfs_open_devices(catalog->sysfs);
@@ -78,7 +97,7 @@ static int catalog_scan(struct catalog *catalog)
     if (n_entries < 0)
         return -errno;
     for (int i = 0; i < n_entries; i++) {
-        const int err = sysfs_add_source(catalog, devices, entries[i]->d_name);
+        const int err = catalog_read_source(catalog, devices, entries[i]->d_name);
 
         /* A PMU that is malformed, or went away with its module, costs only its own events. */
         if (err == -ENOMEM || err == -EMFILE || err == -ENFILE)
@@ -298,21 +317,4 @@ const struct source *catalog_find_kind(const struct catalog *catalog, enum sourc
 const char *catalog_sysfs(const struct catalog *catalog)
 {
     return catalog->sysfs;
-}
-
-const char *source_kind_name(enum source_kind kind)
-{
-    static const char *const names[] = {
-        [SOURCE_CORE] = "core",
-        [SOURCE_UNCORE] = "uncore",
-        [SOURCE_BREAKPOINT] = "debug",
-        [SOURCE_SOFTWARE] = "software",
-        [SOURCE_TRACEPOINT] = "tracepoint",
-        [SOURCE_TRACE] = "trace",
-        [SOURCE_IBS] = "ibs",
-        [SOURCE_PROBE] = "other",
-        [SOURCE_OTHER] = "other",
-    };
-
-    return names[kind];
 }

@@ -3,7 +3,6 @@
 
 #include "daemon/base/cleanup.h"
 #include "daemon/events/generic.h"
-#include "daemon/events/source.h"
 
 enum {
     PMU_TYPE_SHIFT = 32, /* a hardware or cache event names its PMU above this bit of its config */

@@ -2,7 +2,6 @@
 /* Giving a generic or raw event to one of a machine's core types. */
 #pragma once
 
-#include "daemon/base/encoding.h"
 #include "daemon/events/catalog.h"
 
 /* The encoding that counts on `core` alone. With one core type, that is `encoding` itself. */

@@ -9,7 +9,6 @@
 
 #include "daemon/base/cleanup.h"
 #include "daemon/events/breakpoint.h"
-#include "daemon/events/event.h"
 #include "daemon/events/modifiers.h"
 #include "daemon/events/resolve.h"
 #include "daemon/events/term_list.h"
@@ -314,4 +313,14 @@ void event_list_clear(struct event_list *list)
         event_clear(&list->events[i]);
     free(list->events);
     *list = (struct event_list){0};
+}
+
+int event_narrow_to_user(struct event *event)
+{
+    const unsigned counted = EXCLUDE_LEVELS & ~(unsigned)event->parts[0].encoding.exclude;
+    struct errmsg ignored;
+
+    if (!event->has_levels)
+        return modifiers_add(event, "u", true, &ignored);
+    return counted == EXCLUDE_USER ? 0 : -EINVAL;
 }

@@ -5,7 +5,6 @@
 #include <strings.h>
 
 #include "daemon/base/cleanup.h"
-#include "daemon/events/source.h"
 
 enum {
     SPELLINGS_MAX = 5,

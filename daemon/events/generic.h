@@ -2,9 +2,6 @@
 /* The hardware, cache and software events that the kernel names alike on every machine. */
 #pragma once
 
-#include <stdbool.h>
-
-#include "daemon/base/encoding.h"
 #include "daemon/events/catalog.h"
 #include "daemon/events/listing.h"
 #include "daemon/events/suggestions.h"

@@ -5,7 +5,6 @@
 #include "daemon/events/event_list.h"
 #include "daemon/events/generic.h"
 #include "daemon/events/libpfm.h"
-#include "daemon/events/source.h"
 #include "daemon/events/tracepoint.h"
 #include "daemon/events/vendor.h"
 

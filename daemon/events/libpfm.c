@@ -10,9 +10,7 @@
 #include <strings.h>
 
 #include "daemon/base/cleanup.h"
-#include "daemon/events/event.h"
 #include "daemon/events/modifiers.h"
-#include "daemon/events/source.h"
 
 static bool usable;
 

@@ -2,7 +2,7 @@
 /* libpfm4's names. The library is started by the first call that needs it. */
 #pragma once
 
-#include "daemon/events/event_list.h"
+#include "daemon/events/event.h"
 #include "daemon/events/listing.h"
 #include "daemon/events/suggestions.h"
 

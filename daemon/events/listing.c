@@ -6,7 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "daemon/events/event_list.h"
+#include "daemon/events/syntax.h"
 
 static const struct {
     const char *name;

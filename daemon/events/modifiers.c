@@ -8,8 +8,7 @@
 
 enum {
     PRECISE_MAX = 3,
-    LEVELS = EXCLUDE_USER | EXCLUDE_KERNEL | EXCLUDE_HV,
-    SIDES = EXCLUDE_HOST | EXCLUDE_GUEST,
+    HOST_AND_GUEST = EXCLUDE_HOST | EXCLUDE_GUEST,
 };
 
 static const char accepted[] = "ukhIGHpPDSWbX";
@@ -88,11 +87,11 @@ int modifiers_apply(struct event *event, const char *letters, struct errmsg *err
         precise += *at == 'p';
     if (precise > PRECISE_MAX)
         return errmsg_set(errmsg, -EINVAL, "the highest precision is ppp");
-    exclude = choose(exclude, LEVELS, levels, !event->has_levels);
-    if ((exclude & LEVELS) == LEVELS)
+    exclude = choose(exclude, EXCLUDE_LEVELS, levels, !event->has_levels);
+    if ((exclude & EXCLUDE_LEVELS) == EXCLUDE_LEVELS)
         return errmsg_set(errmsg, -EINVAL,
                           "it excludes every level; name those to count, as in :u");
-    exclude = choose(exclude, SIDES, sides, !(exclude & SIDES));
+    exclude = choose(exclude, HOST_AND_GUEST, sides, !(exclude & HOST_AND_GUEST));
     for (size_t i = 0; i < event->n_parts; i++) {
         event->parts[i].encoding.exclude = (uint16_t)exclude;
         event->parts[i].encoding.precise = (uint8_t)precise;
@@ -142,13 +141,4 @@ int modifiers_add(struct event *event, const char *letters, bool shown, struct e
     event->text = TAKE(text);
     event->name = TAKE(name);
     return 0;
-}
-
-int event_narrow_to_user(struct event *event)
-{
-    struct errmsg ignored;
-
-    if (!event->has_levels)
-        return modifiers_add(event, "u", true, &ignored);
-    return (event->parts[0].encoding.exclude & LEVELS) == (LEVELS & ~EXCLUDE_USER) ? 0 : -EINVAL;
 }

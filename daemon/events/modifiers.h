@@ -2,7 +2,7 @@
 /* The letters after an event or a group, as in "cycles:uk". */
 #pragma once
 
-#include "daemon/events/event_list.h"
+#include "daemon/events/event.h"
 
 /* The length of `text` without the ":letters" that end it. */
 size_t modifiers_start(const char *text);

@@ -9,10 +9,8 @@
 #include <strings.h>
 
 #include "daemon/base/cleanup.h"
-#include "daemon/events/event.h"
 #include "daemon/events/generic.h"
 #include "daemon/events/number.h"
-#include "daemon/events/source.h"
 #include "daemon/events/suggestions.h"
 
 /* One part in the making. */
@@ -81,7 +79,7 @@ static int draft_explain_term(const struct draft *draft, const struct term *term
 
 static int draft_store(struct draft *draft, const struct term *term, struct errmsg *errmsg)
 {
-    const struct field *field = source_find_field(draft->source, term->key);
+    const struct format_field *field = source_find_field(draft->source, term->key);
     uint64_t value = 1;
 
     if (!field)

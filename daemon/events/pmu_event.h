@@ -2,7 +2,7 @@
 /* Events that sysfs defines: PMU/TERMS/, and a PMU's event by its bare name. */
 #pragma once
 
-#include "daemon/events/event_list.h"
+#include "daemon/events/event.h"
 #include "daemon/events/term_list.h"
 
 /* Adds a part for each PMU that `pmu` stands for. -ENOENT, with no sentence, if there is none. */

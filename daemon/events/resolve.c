@@ -13,7 +13,6 @@
 
 #include "daemon/base/cleanup.h"
 #include "daemon/events/breakpoint.h"
-#include "daemon/events/event.h"
 #include "daemon/events/generic.h"
 #include "daemon/events/libpfm.h"
 #include "daemon/events/modifiers.h"

@@ -2,7 +2,7 @@
 /* Decides which kind of name one event's text is, and resolves it. */
 #pragma once
 
-#include "daemon/events/event_list.h"
+#include "daemon/events/event.h"
 
 /*
  * Fills in an event that has only its `text`, of 1 to EVENT_NAME_MAX bytes. The sentence of a

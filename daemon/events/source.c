@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/events/source.h"
-#include "daemon/base/time.h"
 
 #include <errno.h>
 #include <math.h>
@@ -8,10 +7,11 @@
 #include <strings.h>
 
 #include "daemon/base/cleanup.h"
+#include "daemon/base/time.h"
 #include "daemon/events/number.h"
 #include "daemon/events/term_list.h"
 
-static const struct field whole_words[] = {
+static const struct format_field whole_words[] = {
     {"config", 0, UINT64_MAX},
     {"config1", 1, UINT64_MAX},
     {"config2", 2, UINT64_MAX},
@@ -52,7 +52,7 @@ void source_free(struct source *source)
     free(source);
 }
 
-static int field_parse_mask(struct field *field, const char *text)
+static int field_parse_mask(struct format_field *field, const char *text)
 {
     for (;; text++) {
         uint64_t first;
@@ -73,7 +73,7 @@ static int field_parse_mask(struct field *field, const char *text)
     }
 }
 
-static int field_parse(struct field *field, const char *bits)
+static int field_parse(struct format_field *field, const char *bits)
 {
     for (size_t i = 0; i < COUNT_OF(whole_words); i++) {
         const size_t length = strlen(whole_words[i].name);
@@ -89,13 +89,13 @@ static int field_parse(struct field *field, const char *bits)
 int source_add_term(struct source *source, const char *name, const char *bits)
 {
     struct source_names *names = source->names;
-    struct field field = {0};
+    struct format_field field = {0};
 
     if (!*name || strlen(name) >= sizeof field.name || field_parse(&field, bits))
         return -EINVAL;
     snprintf(field.name, sizeof field.name, "%s", name);
 
-    struct field *fields = reallocarray(names->fields, names->n_fields + 1, sizeof *fields);
+    struct format_field *fields = reallocarray(names->fields, names->n_fields + 1, sizeof *fields);
     if (!fields)
         return -ENOMEM;
     names->fields = fields;
@@ -142,7 +142,7 @@ int source_add_event(struct source *source, const char *name, const char *terms,
     return 0;
 }
 
-const struct field *source_find_field(const struct source *source, const char *name)
+const struct format_field *source_find_field(const struct source *source, const char *name)
 {
     for (size_t i = 0; source && i < source->names->n_fields; i++)
         if (strcasecmp(source->names->fields[i].name, name) == 0)
@@ -169,7 +169,7 @@ struct encoding source_encode_alias(const struct source *source, const struct al
 
     term_list_parse(&list, alias->terms, strlen(alias->terms), &ignored);
     for (const struct term *term = list.terms; term < list.terms + list.n_terms; term++) {
-        const struct field *field = source_find_field(source, term->key);
+        const struct format_field *field = source_find_field(source, term->key);
         uint64_t value = 1;
 
         if (field && (!term->value || number_parse(term->value, 10, &value) == 0))
@@ -224,12 +224,12 @@ bool source_in_family(const struct source *source, const char *family)
            (length + skipped == own && strncasecmp(source->name + skipped, family, length) == 0);
 }
 
-uint64_t field_max(const struct field *field)
+uint64_t field_max(const struct format_field *field)
 {
     return UINT64_MAX >> (64 - __builtin_popcountll(field->mask));
 }
 
-void field_store(const struct field *field, uint64_t value, struct encoding *encoding)
+void field_store(const struct format_field *field, uint64_t value, struct encoding *encoding)
 {
     uint64_t *const words[] = {&encoding->config, &encoding->config1, &encoding->config2};
     uint64_t *word = words[field->word];
@@ -238,4 +238,21 @@ void field_store(const struct field *field, uint64_t value, struct encoding *enc
     for (uint64_t rest = field->mask; rest && value; rest &= rest - 1, value >>= 1)
         if (value & 1)
             *word |= rest & -rest;
+}
+
+const char *source_kind_name(enum source_kind kind)
+{
+    static const char *const names[] = {
+        [SOURCE_CORE] = "core",
+        [SOURCE_UNCORE] = "uncore",
+        [SOURCE_BREAKPOINT] = "debug",
+        [SOURCE_SOFTWARE] = "software",
+        [SOURCE_TRACEPOINT] = "tracepoint",
+        [SOURCE_TRACE] = "trace",
+        [SOURCE_IBS] = "ibs",
+        [SOURCE_PROBE] = "other",
+        [SOURCE_OTHER] = "other",
+    };
+
+    return names[kind];
 }

@@ -8,9 +8,8 @@
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"
-#include "daemon/events/event_list.h"
 #include "daemon/events/number.h"
-#include "daemon/events/source.h"
+#include "daemon/events/syntax.h"
 #include "daemon/events/trace_device.h"
 
 typedef int entry_reader(struct source *source, int dir, const char *name);
@@ -32,6 +31,16 @@ int sysfs_read(int dir, const char *path, char *text, size_t size)
         length--;
     text[length] = '\0';
     return 0;
+}
+
+DIR *sysfs_open_directory(int parent, const char *path)
+{
+    AUTO(close_fd) int fd = openat(parent, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+
+    if (dir)
+        take_fd(&fd);
+    return dir;
 }
 
 int sysfs_open_devices(const char *sysfs)
@@ -146,29 +155,35 @@ static int read_event(struct source *source, int dir, const char *name)
     return err;
 }
 
-static int read_entries(struct source *source, int pmu, const char *path, entry_reader *reader)
+static int read_entries(struct source *source, int devices, const char *subdirectory,
+                        entry_reader *reader)
 {
-    AUTO(close_fd) int fd = openat(pmu, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    char path[sizeof source->name + 16];
 
-    if (fd < 0)
-        return errno == ENOENT ? 0 : -errno;
-    AUTO(close_dir) DIR *dir = fdopendir(fd);
+    snprintf(path, sizeof path, "%s/%s", source->name, subdirectory);
+    AUTO(close_dir) DIR *dir = sysfs_open_directory(devices, path);
     if (!dir)
-        return -errno;
-    const int listed = take_fd(&fd);
-
+        return errno == ENOENT ? 0 : -errno;
     for (const struct dirent *entry = readdir(dir); entry; entry = readdir(dir)) {
         if (entry->d_name[0] == '.')
             continue;
         /* One entry that we cannot use, such as a config3 field, must not hide the rest. */
-        const int err = reader(source, listed, entry->d_name);
+        const int err = reader(source, dirfd(dir), entry->d_name);
         if (err == -ENOMEM || err == -EMFILE || err == -ENFILE)
             return err;
     }
     return 0;
 }
 
-static enum source_kind classify(int pmu, const char *name)
+static bool pmu_has_file(int devices, const char *name, const char *file)
+{
+    char path[NAME_MAX + 16];
+
+    snprintf(path, sizeof path, "%s/%s", name, file);
+    return faccessat(devices, path, F_OK, 0) == 0;
+}
+
+static enum source_kind classify(int devices, const char *name)
 {
     static const struct {
         const char *name;
@@ -185,35 +200,29 @@ static enum source_kind classify(int pmu, const char *name)
             return known[i].kind;
     if (trace_device_find(name))
         return SOURCE_TRACE;
-    if (faccessat(pmu, "cpus", F_OK, 0) == 0)
+    if (pmu_has_file(devices, name, "cpus"))
         return SOURCE_CORE;
-    return faccessat(pmu, "cpumask", F_OK, 0) == 0 ? SOURCE_UNCORE : SOURCE_OTHER;
+    return pmu_has_file(devices, name, "cpumask") ? SOURCE_UNCORE : SOURCE_OTHER;
 }
 
-int sysfs_add_source(struct catalog *catalog, int devices, const char *name)
+int sysfs_read_type(int devices, const char *name, uint32_t *type, enum source_kind *kind)
 {
-    AUTO(close_fd) int pmu = openat(devices, name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    struct source *source;
-    struct cpuset cpus;
     char text[32];
-    uint64_t type;
+    uint64_t number;
+    const int err = read_suffixed(devices, name, "/type", text, sizeof text);
 
-    if (pmu < 0)
-        return -errno;
-    int err = sysfs_read(pmu, "type", text, sizeof text);
     if (err)
         return err;
-    if (number_parse(text, 10, &type) || type > UINT32_MAX)
+    if (number_parse(text, 10, &number) || number > UINT32_MAX)
         return -EINVAL;
+    *type = (uint32_t)number;
+    *kind = classify(devices, name);
+    return 0;
+}
 
-    const enum source_kind kind = classify(pmu, name);
-    err = sysfs_read_cpus(devices, name, kind, &cpus);
-    if (err && err != -ENOENT)
-        return err;
-    err = catalog_add_source(catalog, name, (uint32_t)type, kind, err ? NULL : &cpus, &source);
-    if (err)
-        return err;
-    sysfs_read_settings(catalog_sysfs(catalog), devices, source);
-    err = read_entries(source, pmu, "format", read_term);
-    return err ? err : read_entries(source, pmu, "events", read_event);
+int sysfs_read_names(int devices, struct source *source)
+{
+    const int err = read_entries(source, devices, "format", read_term);
+
+    return err ? err : read_entries(source, devices, "events", read_event);
 }

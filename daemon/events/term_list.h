@@ -2,10 +2,11 @@
 /* The "event=0x3c,edge,name='a,b'" between a PMU's slashes, or in a sysfs event file. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 #include "daemon/base/errmsg.h"
-#include "daemon/events/event_list.h"
+#include "daemon/events/syntax.h"
 
 enum {
     TERM_LIST_MAX = 32

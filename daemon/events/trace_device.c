@@ -2,7 +2,6 @@
 #include "daemon/events/trace_device.h"
 
 #include "daemon/base/cleanup.h"
-#include "daemon/events/source.h"
 
 #define TERMS(...) ((const char *const[]){__VA_ARGS__ __VA_OPT__(, ) NULL})
 
@@ -68,7 +67,7 @@ const char *trace_source_strip(const struct source *source, const char *const *t
     const char *first = NULL;
 
     for (; *terms; terms++) {
-        const struct field *field = source_find_field(source, *terms);
+        const struct format_field *field = source_find_field(source, *terms);
 
         if (!field || !(*words[field->word] & field->mask))
             continue;

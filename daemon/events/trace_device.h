@@ -2,8 +2,7 @@
 /* All that the broker knows about particular trace PMUs. Sysfs does not tell them from others. */
 #pragma once
 
-#include "daemon/base/encoding.h"
-#include "daemon/events/catalog.h"
+#include "daemon/events/source.h"
 
 struct trace_device {
     const char *name;  /* as in sysfs, where "_N" may follow */

@@ -10,7 +10,6 @@
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
-#include "daemon/events/event.h"
 #include "daemon/events/number.h"
 #include "daemon/events/suggestions.h"
 #include "daemon/events/sysfs.h"
@@ -67,16 +66,6 @@ static int tracefs_open(const char *sysfs, struct errmsg *errmsg)
                       sysfs, mounts[0]);
 }
 
-static DIR *directory_open(int events, const char *path)
-{
-    AUTO(close_fd) int fd = openat(events, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *dir = fd < 0 ? NULL : fdopendir(fd);
-
-    if (dir)
-        take_fd(&fd);
-    return dir;
-}
-
 /* The name of the next system or tracepoint, past files such as "enable"; NULL at the end. */
 static const char *directory_next(DIR *dir)
 {
@@ -90,7 +79,7 @@ static const char *directory_next(DIR *dir)
 static bool suggest_entries(struct suggestions *suggestions, int events, const char *path,
                             const char *before, const char *after)
 {
-    AUTO(close_dir) DIR *dir = directory_open(events, path);
+    AUTO(close_dir) DIR *dir = sysfs_open_directory(events, path);
 
     if (!dir)
         return false;
@@ -157,7 +146,7 @@ static int tracepoints_add_system(struct tracepoints *all, int events, const cha
     if (strcmp(system, "ftrace") == 0)
         return 0;
 
-    AUTO(close_dir) DIR *dir = directory_open(events, system);
+    AUTO(close_dir) DIR *dir = sysfs_open_directory(events, system);
     if (!dir)
         return errno == ENOENT || errno == ENOTDIR ? 0 : -errno;
     for (const char *entry = directory_next(dir); entry; entry = directory_next(dir)) {
@@ -181,7 +170,7 @@ int tracepoints_load(struct tracepoints *all, const struct catalog *catalog, str
     if (events < 0)
         return events;
 
-    AUTO(close_dir) DIR *dir = directory_open(events, ".");
+    AUTO(close_dir) DIR *dir = sysfs_open_directory(events, ".");
     int err = dir ? 0 : -errno;
     for (const char *system; dir && !err && (system = directory_next(dir));)
         err = tracepoints_add_system(all, events, system);

@@ -2,7 +2,7 @@
 /* Events of the form SYSTEM:NAME, looked up in tracefs. */
 #pragma once
 
-#include "daemon/events/event_list.h"
+#include "daemon/events/event.h"
 
 /* The length of the SYSTEM:NAME that `text` starts with, or 0. */
 size_t tracepoint_match(const char *text);

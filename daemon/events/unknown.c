@@ -9,7 +9,6 @@
 #include "daemon/events/event.h"
 #include "daemon/events/generic.h"
 #include "daemon/events/libpfm.h"
-#include "daemon/events/source.h"
 #include "daemon/events/suggestions.h"
 #include "daemon/events/vendor.h"
 

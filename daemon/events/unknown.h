@@ -2,7 +2,6 @@
 /* What to tell someone whose name for an event or a PMU matched nothing. */
 #pragma once
 
-#include "daemon/base/errmsg.h"
 #include "daemon/events/catalog.h"
 
 void unknown_explain_event(const char *name, const struct catalog *catalog, struct errmsg *errmsg);

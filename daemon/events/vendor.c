@@ -6,7 +6,6 @@
 #include <strings.h>
 
 #include "daemon/base/cleanup.h"
-#include "daemon/events/event.h"
 #include "daemon/events/libpfm.h"
 
 enum model {

@@ -2,7 +2,7 @@
 /* The names of perf's vendor tables that libpfm4 lacks, or takes to mean something else. */
 #pragma once
 
-#include "daemon/events/event_list.h"
+#include "daemon/events/event.h"
 #include "daemon/events/listing.h"
 #include "daemon/events/suggestions.h"
 

@@ -37,7 +37,7 @@ static int draft_encode(struct draft *draft, const char *terms, struct errmsg *e
         return errmsg_no_memory(errmsg);
     for (char *term; (term = strsep(&rest, ","));) {
         const char *text = word_split(term);
-        const struct field *field = source_find_field(draft->unit->source, term);
+        const struct format_field *field = source_find_field(draft->unit->source, term);
         uint64_t value = 1;
 
         if (!field)

@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: MIT */
+/* The limits and the wildcards of the event list syntax. */
+#pragma once
+
+enum {
+    EVENT_LIST_MAX = 1024,   /* events in a list */
+    EVENT_GROUP_MAX = 32,    /* events in a {} group */
+    EVENT_NAME_MAX = 512,    /* bytes in one event's text */
+    EVENT_PATTERNS_MAX = 32, /* tracepoint patterns in a list */
+};
+
+/* What makes a name a shell pattern. */
+#define EVENT_WILDCARDS "*?["
