@@ -6,6 +6,7 @@
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
+#include "daemon/config/reader.h"
 #include "daemon/config/sections.h"
 #include "daemon/config/value.h"
 
@@ -60,14 +61,17 @@ static int section_refuse_key(const struct section *section, const char *name,
 static int loading_close(struct loading *loading)
 {
     const struct visit *visit = loading->visit;
-    int error = 0;
+    const unsigned line = loading->line;
 
     if (visit && visit->section->close) {
         loading->line = visit->line;
-        error = visit->section->close(loading);
+        const int error = visit->section->close(loading);
+        if (error)
+            return error;
     }
+    loading->line = line;
     loading->visit = NULL;
-    return error;
+    return 0;
 }
 
 static int loading_enter(struct loading *loading, const struct section *section, const char *name)
@@ -98,11 +102,15 @@ static int loading_enter(struct loading *loading, const struct section *section,
     return section->open ? section->open(loading) : 0;
 }
 
-static int loading_open(struct loading *loading, char *header)
+static int loading_open(void *argument, char *header)
 {
+    struct loading *loading = argument;
     const char *kinds[COUNT_OF(sections)];
     char *name = header + strcspn(header, " :");
+    int error = loading_close(loading);
 
+    if (error)
+        return error;
     if (*name)
         *name++ = '\0';
     name = value_unquote(value_trim(name));
@@ -117,12 +125,13 @@ static int loading_open(struct loading *loading, char *header)
         return errmsg_set(loading->errmsg, -EINVAL, "this section %s name; write [%s%s]",
                           section->is_named ? "needs a" : "takes no", section->name,
                           section->is_named ? " NAME" : "");
-    const int error = *name ? value_check_name(name, loading->errmsg) : 0;
+    error = *name ? value_check_name(name, loading->errmsg) : 0;
     return error ? error : loading_enter(loading, section, name);
 }
 
-static int loading_assign(struct loading *loading, const char *name, char *value)
+static int loading_assign(void *argument, const char *name, char *value)
 {
+    struct loading *loading = argument;
     struct errmsg *errmsg = loading->errmsg;
 
     if (!loading->visit) {
@@ -159,32 +168,16 @@ static int loading_assign(struct loading *loading, const char *name, char *value
     return error;
 }
 
-static int loading_read_lines(struct loading *loading)
-{
-    AUTO(lines_clear) struct lines lines = {.file = loading->file};
-
-    for (;;) {
-        const int kind = lines_next(&lines, loading->errmsg);
-        int error = kind == LINE_HEADER || kind == LINE_END ? loading_close(loading) : 0;
-
-        if (error || kind == LINE_END)
-            return error;
-        loading->line = lines.number;
-        if (kind < 0)
-            return kind;
-        error = kind == LINE_HEADER ? loading_open(loading, lines.value)
-                                    : loading_assign(loading, lines.key, lines.value);
-        if (error)
-            return error;
-    }
-}
-
 int loading_read(struct loading *loading, const struct config_file *file)
 {
+    const struct reader_callbacks callbacks = {loading_open, loading_assign, loading};
+
     loading->file = file;
     loading->n_earlier_aliases = loading->settings->n_aliases;
 
-    const int error = loading_read_lines(loading);
+    int error = reader_parse(file, &callbacks, &loading->line, loading->errmsg);
+    if (!error)
+        error = loading_close(loading);
     if (error) {
         const struct errmsg cause = *loading->errmsg;
 

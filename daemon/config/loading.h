@@ -2,7 +2,8 @@
 /* Applies files to the settings, by the tables that describe each kind of section. */
 #pragma once
 
-#include "daemon/config/lines.h"
+#include "daemon/config/files.h"
+#include "daemon/config/value.h"
 #include "daemon/lease/settings.h"
 
 enum {

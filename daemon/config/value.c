@@ -7,7 +7,6 @@
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"
-#include "daemon/config/lines.h"
 #include "daemon/events/number.h"
 #include "daemon/events/suggestions.h"
 

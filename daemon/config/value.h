@@ -9,6 +9,10 @@
 #include "daemon/base/cpuset.h"
 #include "daemon/base/errmsg.h"
 
+enum {
+    CONFIG_NAME_MAX = 63 /* bytes in a key, or in a section's name */
+};
+
 /* These two cut `text` in place. */
 char *value_trim(char *text);
 char *value_unquote(char *text);

@@ -52,6 +52,27 @@ Test(config_syntax, no_line_is_too_long)
     }
 }
 
+/* inih's buffer ends near 200 bytes. */
+Test(config_syntax, a_long_line_is_never_cut)
+{
+    char text[512], wanted[512];
+
+    for (int width = 180; width < 220; width++) {
+        snprintf(text, sizeof text, "[aliases]\na = r%0*d\nb = cs", width, 1);
+        snprintf(wanted, sizeof wanted, "alias a <r%0*d>\nalias b <cs>\n", width, 1);
+        expect_reads(text, wanted);
+        snprintf(text, sizeof text, "[broker]\nuser%*s = y\n", width, "x");
+        expect_refused(text, "2: ");
+    }
+}
+
+Test(config_syntax, the_first_error_is_reported)
+{
+    expect_refused("[broker]\nnonsense\nuser =\n[x]", "2: 'nonsense' is neither");
+    expect_refused("[broker]\nuser =\nnonsense\n[x]", "2: user has no value");
+    expect_refused("[rule a]\nnonsense\n[broker]", "2: 'nonsense' is neither");
+}
+
 #define SIXTY "012345678901234567890123456789012345678901234567890123456789"
 
 Test(config_syntax, a_long_name_is_whole_or_refused)
@@ -88,14 +109,15 @@ Test(config_syntax, quotes_keep_comment_signs)
 
 Test(config_syntax, bytes_that_are_not_text)
 {
-    expect_bytes_refused("\xff\xfe[\0b\0", "text:1: the file is in UTF-16");
-    expect_bytes_refused("\xfe\xff\0[\0b", "text:1: the file is in UTF-16");
-    expect_bytes_refused("[\0b\0r\0", "text:1: the file is in UTF-16");
-    expect_bytes_refused("\0[\0b\0r", "text:1: the file is in UTF-16");
+    expect_bytes_refused("\xff\xfe[\0b\0", "text:1: there is a NUL byte");
+    expect_bytes_refused("\xfe\xff\0[\0b", "text:1: there is a NUL byte");
+    expect_bytes_refused("[\0b\0r\0", "text:1: there is a NUL byte");
+    expect_bytes_refused("\0[\0b\0r", "text:1: there is a NUL byte");
     expect_bytes_refused("[rule a]\nusers = 1\0, 2\n", "text:2: there is a NUL byte");
     expect_bytes_refused("\0\0\0\0\0\0", "text:1: there is a NUL byte");
     expect_refused("[broker]\nuser = \x1b[m", "2: there is a control character (0x1b)");
-    expect_refused("[broker]\nuser = \xe2\x80\x9cx\xe2\x80\x9d", "2: there is a typographic quote");
+    expect_refused("[broker]\nuser = \xe2\x80\x9cx\xe2\x80\x9d",
+                   "2: there is a character that is not");
     expect_refused("[rule a]\nusers = x\xe2\x80\x8b", "2: there is a character that is not ASCII");
 }
 
