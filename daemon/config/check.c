@@ -85,6 +85,7 @@ int config_check_events(const struct settings *settings, struct catalog *catalog
         else if (error)
             return errmsg_set(errmsg, error, "%s: %s", settings->aliases[i].origin, cause.text);
     }
+    /* An absent PMU is only a warning, since one file may serve machines with different PMUs. */
     for (size_t i = 0; i < settings->n_pools; i++)
         if (pmu_check(settings->pools[i].name, catalog, &cause))
             log_warning("[pool %s] has no effect for now: %s", settings->pools[i].name, cause.text);
@@ -99,10 +100,6 @@ int config_check_events(const struct settings *settings, struct catalog *catalog
             return errmsg_set(errmsg, error, "%s: [lease %s]: %s", standing->origin,
                               standing->request.label, cause.text);
     }
-    /* Only a warning, since one file may serve machines with different PMUs. */
-    for (size_t i = 0; i < settings->n_pools; i++)
-        if (pmu_check(settings->pools[i].name, catalog, &cause) < 0)
-            log_warning("[pool %s] has no effect: %s", settings->pools[i].name, cause.text);
     return 0;
 }
 

@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* Aliases, and the check of a configuration against a machine. */
 #include <criterion/criterion.h>
+#include <criterion/redirect.h>
 
 #include "daemon/base/cleanup.h"
+#include "daemon/base/log.h"
 #include "daemon/config/check.h"
 #include "tests/unit/events-machine.h"
 
@@ -111,4 +113,17 @@ Test(config_events, a_pmu_whose_driver_is_not_loaded_is_no_error)
 {
     cr_expect_str_empty(check("[lease a]\nmode = hold\ncounters = 1\npmu = uncore_cha_0"));
     cr_expect_str_empty(check("[lease a]\nevents = cstate_core/c6-residency/"));
+}
+
+Test(config_events, a_pool_that_the_machine_lacks_is_logged_once)
+{
+    char line[512] = "";
+
+    cr_redirect_stderr();
+    log_set_level(LOG_LEVEL_WARNING);
+    cr_expect_str_empty(check("[pool absent]"));
+    fclose(stderr);
+    cr_assert_not_null(fgets(line, sizeof line, cr_get_redirected_stderr()));
+    cr_expect_not_null(strstr(line, "[pool absent] has no effect"), "%s", line);
+    cr_expect_null(fgets(line, sizeof line, cr_get_redirected_stderr()), "%s", line);
 }
