@@ -52,8 +52,8 @@ CLI_LIBS = $(EVHTTP_LIBS) $(CURSES_LIBS) $(JSON_LIBS) -lm -pthread
 sources = $(sort $(shell find $(1) -name '*.c' ! -name '*.bpf.c'))
 objects = $(patsubst %.c,$(O)/obj/%.o,$(1))
 PROTO_OBJS := $(call objects,$(call sources,proto))
-LIB_OBJS := $(call objects,$(call sources,client/lib)) $(PROTO_OBJS)
-CLI_OBJS := $(call objects,$(call sources,client/cli))
+LIB_OBJS := $(call objects,$(call sources,client/lib)) $(filter-out %/cpuset.o,$(PROTO_OBJS))
+CLI_OBJS := $(call objects,$(call sources,client/cli) proto/cpuset.c)
 NOT_IN_DAEMON := daemon/main.c $(if $(HAS_BPF),daemon/pmu/bpf/absent.c,\
 	$(filter-out %/absent.c,$(wildcard daemon/pmu/bpf/*.c)))
 DAEMON_OBJS := $(call objects,$(filter-out $(NOT_IN_DAEMON),$(call sources,daemon))) $(PROTO_OBJS)

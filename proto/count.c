@@ -23,11 +23,6 @@ static double square_root(double x)
     return root;
 }
 
-static uint64_t saturating_add(uint64_t a, uint64_t b)
-{
-    return a > UINT64_MAX - b ? UINT64_MAX : a + b;
-}
-
 static enum pmuc_status count_status(const struct pmuc_count *count)
 {
     if (count->status == PMUC_NOT_SUPPORTED)
@@ -45,7 +40,7 @@ static enum pmuc_status count_status(const struct pmuc_count *count)
     return count->running_ns ? PMUC_SCALED : PMUC_NOT_COUNTED;
 }
 
-double count_doubt(const struct pmuc_count *count)
+double count_unsettled_variance(const struct pmuc_count *count)
 {
     const double doubt = count->error * count->error / (COUNT_Z * COUNT_Z) - count->variance;
 
@@ -57,7 +52,7 @@ void count_set_error(struct pmuc_count *count, double doubt)
     count->error = COUNT_Z * square_root(count->variance + doubt);
 }
 
-void count_judge(struct pmuc_count *count)
+void count_update_status(struct pmuc_count *count)
 {
     count->status = count_status(count);
     if (!count->lost_ns && !count->gaps)
@@ -65,12 +60,12 @@ void count_judge(struct pmuc_count *count)
     if (count->status == PMUC_EXACT)
         count->error = 0;
     else
-        count_set_error(count, count_doubt(count));
+        count_set_error(count, count_unsettled_variance(count));
 }
 
 void count_add(struct pmuc_count *sum, const struct pmuc_count *part)
 {
-    const double doubt = count_doubt(sum) + count_doubt(part);
+    const double doubt = count_unsettled_variance(sum) + count_unsettled_variance(part);
 
     sum->value = saturating_add(sum->value, part->value);
     sum->raw = saturating_add(sum->raw, part->raw);
@@ -81,5 +76,5 @@ void count_add(struct pmuc_count *sum, const struct pmuc_count *part)
     sum->reasons |= part->reasons;
     sum->variance += part->variance;
     count_set_error(sum, doubt);
-    count_judge(sum);
+    count_update_status(sum);
 }

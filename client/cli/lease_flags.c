@@ -1,15 +1,17 @@
 /* SPDX-License-Identifier: MIT */
 #include "client/cli/lease_flags.h"
 
+#include "proto/request.h"
+
 void lease_flags_init(struct lease_flags *flags)
 {
     *flags = (struct lease_flags){
         .table = {
             {"pinned", NULL, "have the counters all the time, or be refused", .on = &flags->pinned},
             {"share-weight", "N", "flexible: this lease's weight among yours",
-             .number = &flags->weight, .min = 1, .max = 10000},
+             .number = &flags->weight, .min = 1, .max = REQUEST_WEIGHT_MAX},
             {"min-share", "PCT", "flexible: be refused unless each event gets this",
-             .number = &flags->min_share, .max = 100},
+             .number = &flags->min_share, .max = REQUEST_MIN_SHARE_MAX},
             {"preemptible", NULL, "pinned: yield to other requests, then resume",
              .on = &flags->preemptible},
             {"priority", "N", "the order for queueing and preemption", .number = &flags->priority,

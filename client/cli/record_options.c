@@ -9,6 +9,7 @@
 #include "client/cli/array.h"
 #include "client/cli/commands.h"
 #include "client/cli/complain.h"
+#include "proto/request.h"
 
 static int record_read_flags(struct record_options *o, int argc, char **argv)
 {
@@ -39,7 +40,8 @@ static int record_read_flags(struct record_options *o, int argc, char **argv)
         {"data", NULL, "record data addresses", .letter = 'd', .on = &o->addresses},
         {"output", "FILE", "write to FILE instead of perf.data", .letter = 'o', .text = &o->output},
         {"buffer-size", "KIB", "have the broker keep this much for each lease",
-         .number = &o->buffer_kib, .min = 64, .max = 1 << 20},
+         .number = &o->buffer_kib, .min = REQUEST_BUFFER_MIN >> 10,
+         .max = REQUEST_BUFFER_MAX >> 10},
         {"quiet", NULL, "print no summary unless records were lost", .letter = 'q',
          .on = &o->quiet},
         SOCKET_FLAG(&aim->socket),
@@ -61,25 +63,9 @@ static int record_read_flags(struct record_options *o, int argc, char **argv)
 /* 0 for an unknown name. */
 static uint32_t branch_kind_find(const char *name)
 {
-    static const struct {
-        const char *name;
-        uint32_t bit;
-    } kinds[] = {
-        {"u", PMUC_BRANCH_USER},
-        {"k", PMUC_BRANCH_KERNEL},
-        {"any", PMUC_BRANCH_ANY},
-        {"any_call", PMUC_BRANCH_ANY_CALL},
-        {"any_ret", PMUC_BRANCH_ANY_RETURN},
-        {"ind_call", PMUC_BRANCH_INDIRECT_CALL},
-        {"ind_jmp", PMUC_BRANCH_INDIRECT_JUMP},
-        {"call", PMUC_BRANCH_CALL},
-        {"cond", PMUC_BRANCH_CONDITIONAL},
-        {"stack", PMUC_BRANCH_CALL_STACK},
-    };
-
-    for (size_t i = 0; i < COUNT_OF(kinds); i++)
-        if (strcasecmp(name, kinds[i].name) == 0)
-            return kinds[i].bit;
+    for (size_t i = 0; i < COUNT_OF(branch_filter_names); i++)
+        if (strcasecmp(name, branch_filter_names[i].name) == 0)
+            return branch_filter_names[i].bit;
     return 0;
 }
 

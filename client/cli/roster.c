@@ -2,67 +2,16 @@
 #include "client/cli/roster.h"
 
 #include <inttypes.h>
-#include <sched.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "client/cli/complain.h"
+#include "proto/cpuset.h"
 
 #define NAME_OF(names, value)                                                                      \
     ((size_t)(value) < sizeof(names) / sizeof *(names) ? (names)[value] : "unknown")
-
-enum {
-    CPU_LIMIT = 8192 /* the kernel's */
-};
-
-struct cpus {
-    cpu_set_t bits[CPU_LIMIT / CPU_SETSIZE];
-};
-
-static bool cpus_has(const struct cpus *cpus, size_t cpu)
-{
-    return CPU_ISSET_S(cpu, sizeof *cpus, cpus->bits);
-}
-
-static struct cpus cpus_parse(const char *list)
-{
-    struct cpus cpus = {0};
-
-    for (char *end;; list = end + 1) {
-        size_t first = strtoul(list, &end, 10);
-
-        if (end == list)
-            return cpus;
-        size_t last = *end == '-' ? strtoul(end + 1, &end, 10) : first;
-        for (size_t cpu = first; cpu <= last && cpu < CPU_LIMIT; cpu++)
-            CPU_SET_S(cpu, sizeof cpus, cpus.bits);
-        if (*end != ',')
-            return cpus;
-    }
-}
-
-static char *cpus_format(const struct cpus *cpus)
-{
-    char *list = NULL;
-    size_t size;
-    FILE *out = complain_if_null(open_memstream(&list, &size));
-
-    for (size_t cpu = 0; cpu < CPU_LIMIT; cpu++) {
-        size_t first = cpu;
-
-        if (!cpus_has(cpus, cpu))
-            continue;
-        while (cpus_has(cpus, cpu + 1))
-            cpu++;
-        fprintf(out, "%s%zu", ftell(out) ? "," : "", first);
-        if (cpu > first)
-            fprintf(out, "-%zu", cpu);
-    }
-    fclose(out);
-    return complain_if_null(list);
-}
 
 static bool lease_is_queued(const struct pmuc_lease_info *lease)
 {
@@ -92,39 +41,41 @@ static bool lease_uses(const struct pmuc_lease_info *lease, const char *pool)
     return false;
 }
 
-/* The CPUs of `pool` on which the lease is one of its holders. */
-static struct cpus lease_reach(const struct pmuc_lease_info *lease,
-                               const struct pmuc_pool_info *pool)
+/* Returns the CPUs of `pool` on which the lease has counters. */
+static struct cpuset lease_cpus_in(const struct pmuc_lease_info *lease,
+                                   const struct pmuc_pool_info *pool)
 {
-    if (!lease_uses(lease, pool->name) || !(pool->pinned || pool->flexible))
-        return (struct cpus){0};
-    return cpus_parse(lease->cpus);
+    struct cpuset cpus = {0};
+
+    if (lease_uses(lease, pool->name) && (pool->pinned || pool->flexible))
+        cpuset_parse(&cpus, lease->cpus);
+    return cpus;
 }
 
 /* Takes out of `left` the CPUs whose holders are those of `cpu`, and makes a row of them. */
 static void roster_add_row(struct roster *roster, const struct pmuc_pool_info *pool,
-                           const struct cpus *reaches, size_t cpu, struct cpus *left)
+                           const struct cpuset *lease_cpus, int cpu, struct cpuset *left)
 {
-    struct cpus alike = *left, common;
+    struct cpuset alike = *left;
+    struct cpuset_text text;
     char *holders = NULL;
     size_t size;
     FILE *out = complain_if_null(open_memstream(&holders, &size));
 
     for (size_t i = 0; i < roster->n_granted; i++) {
-        CPU_AND_S(sizeof common, common.bits, alike.bits, reaches[i].bits);
-        if (cpus_has(&reaches[i], cpu)) {
-            alike = common;
+        if (cpuset_has(&lease_cpus[i], cpu)) {
+            cpuset_intersect(&alike, &lease_cpus[i]);
             fprintf(out, "%s%" PRIu64, ftell(out) ? "," : "", roster->leases[i].id);
         } else {
-            CPU_XOR_S(sizeof alike, alike.bits, alike.bits, common.bits);
+            cpuset_subtract(&alike, &lease_cpus[i]);
         }
     }
     fclose(out);
-    CPU_XOR_S(sizeof *left, left->bits, left->bits, alike.bits);
+    cpuset_subtract(left, &alike);
     roster->rows =
         complain_if_null(reallocarray(roster->rows, roster->n_rows + 1, sizeof *roster->rows));
-    roster->rows[roster->n_rows++] =
-        (struct roster_row){*pool, cpus_format(&alike), complain_if_null(holders)};
+    roster->rows[roster->n_rows++] = (struct roster_row){
+        *pool, complain_if_null(strdup(cpuset_format(&alike, &text))), complain_if_null(holders)};
 }
 
 /* The broker lists a pool's states together, but in no order of CPUs. */
@@ -160,17 +111,17 @@ void roster_make(struct roster *roster, const struct pmuc_snapshot *status)
     if (roster->n_leases)
         qsort(roster->leases, roster->n_leases, sizeof lease, lease_compare);
 
-    struct cpus *reaches = complain_if_null(calloc(roster->n_granted + 1, sizeof *reaches));
+    struct cpuset *lease_cpus = complain_if_null(calloc(roster->n_granted + 1, sizeof *lease_cpus));
     for (size_t p = 0; pmuc_snapshot_pool(status, p, &pool) > 0; p++) {
-        struct cpus left = cpus_parse(pool.cpus);
+        struct cpuset left;
 
+        cpuset_parse(&left, pool.cpus);
         for (size_t i = 0; i < roster->n_granted; i++)
-            reaches[i] = lease_reach(&roster->leases[i], &pool);
-        for (size_t cpu = 0; cpu < CPU_LIMIT; cpu++)
-            if (cpus_has(&left, cpu))
-                roster_add_row(roster, &pool, reaches, cpu, &left);
+            lease_cpus[i] = lease_cpus_in(&roster->leases[i], &pool);
+        cpuset_each(cpu, &left)
+            roster_add_row(roster, &pool, lease_cpus, cpu, &left);
     }
-    free(reaches);
+    free(lease_cpus);
     roster_sort_rows(roster);
 }
 
@@ -183,14 +134,6 @@ void roster_clear(struct roster *roster)
     free(roster->rows);
     free(roster->leases);
     *roster = (struct roster){0};
-}
-
-const char *roster_mode(const struct pmuc_lease_info *lease)
-{
-    static const char *const modes[] = {
-        [PMUC_FLEXIBLE] = "flexible", [PMUC_PINNED] = "pinned", [PMUC_HOLD] = "hold"};
-
-    return NAME_OF(modes, lease->mode);
 }
 
 const char *roster_scope(const struct pmuc_lease_info *lease)

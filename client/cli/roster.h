@@ -3,6 +3,7 @@
 #pragma once
 
 #include "pmuclient.h"
+#include "proto/request.h"
 
 /* CPUs on which a pool has the same figures and the same holders. */
 struct roster_row {
@@ -22,7 +23,6 @@ struct roster {
 void roster_make(struct roster *roster, const struct pmuc_snapshot *status);
 void roster_clear(struct roster *roster);
 
-const char *roster_mode(const struct pmuc_lease_info *lease);
 const char *roster_scope(const struct pmuc_lease_info *lease);
 const char *roster_lifetime(const struct pmuc_lease_info *lease);
 

@@ -52,7 +52,7 @@ static void lease_print_json(const struct pmuc_lease_info *lease)
     json_add_number("pid", lease->pid);
     json_add_text("command", lease->command);
     json_add_text("label", lease->label);
-    json_add_text("mode", roster_mode(lease));
+    json_add_text("mode", mode_name(lease->mode));
     json_add_text("state", lease->state);
     json_add_text("events", lease->events);
     json_add_text("scope", roster_scope(lease));
@@ -184,7 +184,7 @@ static void leases_print(const struct roster *roster)
             grid_add(&grid, "%d", lease->pid);
             grid_add(&grid, "%s", lease->command);
         }
-        grid_add(&grid, "%s", roster_mode(lease));
+        grid_add(&grid, "%s", mode_name(lease->mode));
         grid_add(&grid, "%s", lease->state);
         grid_add(&grid, "%s", target);
         grid_add(&grid, "%s", lease->cpus);

@@ -75,7 +75,7 @@ static void row_widen_gap(struct pmuc_count *row, enum pmuc_gap reason)
 {
     row->reasons |= reason;
     row->gaps++;
-    count_judge(row);
+    count_update_status(row);
 }
 
 static int reading_recall(struct reading *reading)

@@ -40,7 +40,7 @@ int pmuc_interval_sized(const struct pmuc_count *earlier, const struct pmuc_coun
                                   "row, in order, with no reset between them");
 
     /* What was in doubt at either end is in doubt for the time between. */
-    const double doubt = count_doubt(&base) + count_doubt(&row);
+    const double doubt = count_unsettled_variance(&base) + count_unsettled_variance(&row);
 
     row.value = growth(base.value, row.value);
     row.raw -= base.raw;
@@ -51,7 +51,7 @@ int pmuc_interval_sized(const struct pmuc_count *earlier, const struct pmuc_coun
     row.gaps = growth(base.gaps, row.gaps);
     row.variance = row.variance > base.variance ? row.variance - base.variance : 0;
     count_set_error(&row, doubt);
-    count_judge(&row);
+    count_update_status(&row);
     /* The total's growth may include a late estimate for time before this interval. */
     if (row.status == PMUC_EXACT || row.value < row.raw)
         row.value = row.raw;

@@ -10,7 +10,7 @@
 #include <sys/types.h>
 
 #include "daemon/arbiter/load.h"
-#include "daemon/base/cpuset.h"
+#include "proto/cpuset.h"
 
 enum bid_mode {
     BID_FLEXIBLE,

@@ -18,11 +18,6 @@ enum {
 /* Fitted along with those in spread.c. */
 static const double few_weight = 6, prior_weight = 4, pooled_prior_weight = 20, tail_weight = 0.05;
 
-static uint64_t saturating_add(uint64_t a, uint64_t b)
-{
-    return b > UINT64_MAX - a ? UINT64_MAX : a + b;
-}
-
 /* What `time` would have counted at a stretch's rate. The product passes 64 bits within seconds. */
 static uint64_t stretch_scale(const struct stretch *stretch, uint64_t time)
 {

@@ -8,18 +8,13 @@
 #include "daemon/config/sections.h"
 #include "daemon/config/value.h"
 #include "daemon/pmu/linux/pattern.h"
+#include "proto/request.h"
 
 enum {
     EVENTS_TEXT_MAX = 32768, /* as for a client's request */
     FLEXIBLE = 1 << PMUC_FLEXIBLE,
     PINNED = 1 << PMUC_PINNED,
     HOLD = 1 << PMUC_HOLD,
-};
-
-static const char *const modes[] = {
-    [PMUC_FLEXIBLE] = "flexible",
-    [PMUC_PINNED] = "pinned",
-    [PMUC_HOLD] = "hold",
 };
 
 static struct standing *loading_standing(const struct loading *loading)
@@ -96,7 +91,8 @@ static int set_cgroups(struct loading *loading, char *value)
 
 static int set_mode(struct loading *loading, char *value)
 {
-    const int mode = value_choose(value, modes, COUNT_OF(modes), "a mode", loading->errmsg);
+    const int mode =
+        value_choose(value, mode_names, COUNT_OF(mode_names), "a mode", loading->errmsg);
 
     if (mode < 0)
         return mode;
@@ -159,7 +155,7 @@ static int count_parse(const char *text, int64_t min, int64_t max, uint32_t *cou
 
 static int set_weight(struct loading *loading, char *value)
 {
-    return count_parse(value, 1, CONFIG_WEIGHT_MAX, &loading_request(loading)->weight,
+    return count_parse(value, 1, REQUEST_WEIGHT_MAX, &loading_request(loading)->weight,
                        loading->errmsg);
 }
 
@@ -234,7 +230,7 @@ static int standing_check_mode(struct loading *loading)
             loading->line = loading_key_line(loading, needs[i].key);
             return errmsg_set(loading->errmsg, -EINVAL,
                               "%s needs mode = %s, and the mode of [lease %s] is %s", needs[i].key,
-                              needs[i].wanted, request->label, modes[request->mode]);
+                              needs[i].wanted, request->label, mode_name(request->mode));
         }
     }
     return 0;

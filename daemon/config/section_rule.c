@@ -10,6 +10,7 @@
 #include "daemon/config/sections.h"
 #include "daemon/config/value.h"
 #include "daemon/events/suggestions.h"
+#include "proto/request.h"
 
 enum {
     N_RIGHTS = __builtin_popcount(RIGHTS_ALL),
@@ -252,7 +253,7 @@ static int set_limit(struct loading *loading, char *value)
     if (limit == LIMIT_PRIORITY)
         return value_integer(value, INT32_MIN, INT32_MAX, amount, loading->errmsg);
     if (limit == LIMIT_WEIGHT)
-        return value_integer(value, 1, CONFIG_WEIGHT_MAX, amount, loading->errmsg);
+        return value_integer(value, 1, REQUEST_WEIGHT_MAX, amount, loading->errmsg);
     return quota_parse(limit, value, amount, loading->errmsg);
 }
 

@@ -6,7 +6,6 @@
 
 enum {
     CONFIG_COUNTERS_MAX = 64,
-    CONFIG_WEIGHT_MAX = 10000,
 };
 
 extern const struct section broker_section, pool_section, defaults_section, rule_section,

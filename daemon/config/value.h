@@ -6,8 +6,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "daemon/base/cpuset.h"
 #include "daemon/base/errmsg.h"
+#include "proto/cpuset.h"
 
 enum {
     CONFIG_NAME_MAX = 63 /* bytes in a key, or in a section's name */

@@ -2,8 +2,8 @@
 /* What one PMU calls its bit fields (sysfs format/) and its events (sysfs events/). */
 #pragma once
 
-#include "daemon/base/cpuset.h"
 #include "daemon/base/encoding.h"
+#include "proto/cpuset.h"
 
 struct format_field {
     char name[64];

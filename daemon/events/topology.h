@@ -2,7 +2,7 @@
 /* Which CPUs share a core, a cache, a die or a package, and so an uncore PMU's counters. */
 #pragma once
 
-#include "daemon/base/cpuset.h"
+#include "proto/cpuset.h"
 
 struct topology;
 

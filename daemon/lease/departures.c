@@ -94,7 +94,7 @@ void lease_add_missed_row(struct lease *lease)
     for (size_t r = 0; r < lease->n_rows; r++) {
         ward->rows[r].gaps = lease->misses;
         ward->rows[r].reasons = PMUC_GAP_CGROUP_MISSED;
-        count_judge(&ward->rows[r]);
+        count_update_status(&ward->rows[r]);
     }
     /* Readers expect rows to keep their order, and new ones to come last. */
     list_remove(&ward->link);

@@ -11,6 +11,7 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/lease/broker.h"
 #include "daemon/lease/lease.h"
+#include "proto/request.h"
 
 bool pool_has_recorder(struct pool *pool)
 {
@@ -37,26 +38,11 @@ uint16_t stake_filter(const struct stake *stake)
 
 void errmsg_append_filter(struct errmsg *errmsg, uint16_t filter)
 {
-    static const struct {
-        uint16_t bit;
-        const char *name;
-    } words[] = {
-        {PMUC_BRANCH_ANY, "any"},
-        {PMUC_BRANCH_ANY_CALL, "any_call"},
-        {PMUC_BRANCH_ANY_RETURN, "any_ret"},
-        {PMUC_BRANCH_INDIRECT_CALL, "ind_call"},
-        {PMUC_BRANCH_CONDITIONAL, "cond"},
-        {PMUC_BRANCH_CALL_STACK, "stack"},
-        {PMUC_BRANCH_INDIRECT_JUMP, "ind_jmp"},
-        {PMUC_BRANCH_CALL, "call"},
-        {PMUC_BRANCH_USER, "u"},
-        {PMUC_BRANCH_KERNEL, "k"},
-    };
     const char *separator = "";
 
-    for (size_t w = 0; w < COUNT_OF(words); w++) {
-        if (filter & words[w].bit) {
-            errmsg_append(errmsg, "%s%s", separator, words[w].name);
+    for (size_t w = 0; w < COUNT_OF(branch_filter_names); w++) {
+        if (filter & branch_filter_names[w].bit) {
+            errmsg_append(errmsg, "%s%s", separator, branch_filter_names[w].name);
             separator = ",";
         }
     }

@@ -16,9 +16,9 @@
 #include "daemon/lease/tracing.h"
 #include "daemon/lease/ward.h"
 #include "daemon/pmu/cgroups.h"
+#include "proto/request.h"
 
 enum {
-    WEIGHT_MAX = 10000,
     LABEL_MAX = 256,
     EVENTS_TEXT_MAX = 32768,
     KNOWN_FLAGS = PMUC_STOPPED | PMUC_ON_EXEC | PMUC_NO_INHERIT | PMUC_INHERIT | PMUC_PER_CPU |
@@ -61,9 +61,9 @@ static const char *request_find_flaw(const struct pmuc_request *request, bool is
     if (request->scope == PMUC_SYSTEM && request->lifetime == PMUC_FAMILY &&
         request->mode != PMUC_HOLD && !request->time_limit_ns)
         return "the system scope has no family to end with; give it a time limit";
-    if (request->weight > WEIGHT_MAX)
+    if (request->weight > REQUEST_WEIGHT_MAX)
         return "a weight goes from 1 to 10000";
-    if (request->min_share > 100)
+    if (request->min_share > REQUEST_MIN_SHARE_MAX)
         return "a minimum share goes from 0 to 100 percent";
     if (request->pid < 0 || (!has_task && request->pid))
         return has_task                        ? "a pid cannot be negative"

@@ -34,7 +34,7 @@ static void row_zero(struct pmuc_count *row)
         .cgroup = row->cgroup,
         .cgroup_id = row->cgroup_id,
     };
-    count_judge(row);
+    count_update_status(row);
 }
 
 /* `cpu` is -1 for anywhere. */
@@ -107,7 +107,7 @@ int lease_make_rows(struct lease *lease)
                     (lease_sees_own_tasks_only(lease) && !lease->uses_bpf ? PMUC_ROW_WITHHELD : 0U),
                 .cgroup = lease->request.cgroup_pattern,
             };
-            count_judge(&lease->rows[lease->n_rows - 1]);
+            count_update_status(&lease->rows[lease->n_rows - 1]);
         }
     }
     return 0;
@@ -184,7 +184,7 @@ static void row_publish(struct pmuc_count *row, const struct draft *draft, struc
 {
     const struct pmuc_count *count = &draft->count;
     uint64_t value = count->value;
-    double doubt = count_doubt(count);
+    double doubt = count_unsettled_variance(count);
 
     /* A CPU where the counter never ran is taken to be like the rest, give or take all of it. */
     if (draft->unseen && count->running_ns) {
@@ -212,7 +212,7 @@ static void row_publish(struct pmuc_count *row, const struct draft *draft, struc
     row->enabled_ns = MAX(row->enabled_ns, count->enabled_ns);
     row->gaps = gaps.count;
     row->reasons |= count->reasons | (gaps.count ? gaps.reasons : 0);
-    count_judge(row);
+    count_update_status(row);
 }
 
 static void lease_publish(const struct lease *lease, struct pmuc_count *rows, struct gaps gaps)
@@ -258,7 +258,7 @@ static void lease_widen_gaps(const struct lease *lease, struct pmuc_count *rows)
     for (size_t r = 0; r < lease->n_rows && !(rows->flags & PMUC_ROW_FINAL); r++) {
         rows[r].gaps++;
         rows[r].reasons |= PMUC_GAP_REVOKED;
-        count_judge(&rows[r]);
+        count_update_status(&rows[r]);
     }
 }
 

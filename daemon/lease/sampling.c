@@ -12,11 +12,10 @@
 #include "daemon/lease/tracing.h"
 #include "daemon/lease/ward.h"
 #include "daemon/stream/sample_filter.h"
+#include "proto/request.h"
 
 enum {
-    QUEUE_MIN = 64 << 10,
     QUEUE_DEFAULT = 8 << 20,
-    QUEUE_MAX = 1 << 30,
     RING_MIN = 64 << 10,
     RING_MAX = 512 << 10,
     RINGS_WANTED = 16 << 20, /* on all CPUs together */
@@ -33,7 +32,7 @@ enum {
 const char *request_find_sampling_flaw(const struct pmuc_request *request)
 {
     if (request->buffer_size &&
-        (request->buffer_size < QUEUE_MIN || request->buffer_size > QUEUE_MAX))
+        (request->buffer_size < REQUEST_BUFFER_MIN || request->buffer_size > REQUEST_BUFFER_MAX))
         return "a buffer goes from 64 KiB to 1 GiB";
     if (!request_samples(request))
         return request->sample_fields || request->branch_filter

@@ -5,10 +5,10 @@
 #include <stddef.h>
 #include <sys/types.h>
 
-#include "daemon/base/cpuset.h"
 #include "daemon/events/catalog.h"
 #include "daemon/lease/rights.h"
 #include "pmuclient.h"
+#include "proto/cpuset.h"
 
 struct headroom {
     struct cpuset cpus;

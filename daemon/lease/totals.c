@@ -6,14 +6,6 @@
 
 #include "daemon/lease/status.h"
 
-const char *mode_name(enum pmuc_mode mode)
-{
-    static const char *const names[MODES] = {
-        [PMUC_FLEXIBLE] = "flexible", [PMUC_PINNED] = "pinned", [PMUC_HOLD] = "hold"};
-
-    return names[mode];
-}
-
 const char *condition_name(enum condition condition)
 {
     static const char *const names[CONDITIONS] = {

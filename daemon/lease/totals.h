@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "pmuclient.h"
+#include "proto/request.h"
 
 struct status_sink;
 
@@ -55,7 +56,6 @@ struct headcount {
     uint64_t leases[MODES][CONDITIONS];
 };
 
-const char *mode_name(enum pmuc_mode mode);
 const char *condition_name(enum condition condition);
 
 /* `error` is the negative errno that the client gets. */

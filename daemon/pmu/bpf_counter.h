@@ -14,10 +14,10 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "daemon/base/cpuset.h"
 #include "daemon/base/errmsg.h"
 #include "daemon/pmu/bpf_counter_reading.h"
 #include "daemon/pmu/cgroups.h"
+#include "proto/cpuset.h"
 
 struct bpf_counter;
 

@@ -5,8 +5,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "daemon/base/cpuset.h"
 #include "daemon/base/errmsg.h"
+#include "proto/cpuset.h"
 
 /* Whom a hold lets through. A field that does not apply is 0. */
 struct lsm_exemption {

@@ -10,8 +10,8 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-#include "daemon/base/cpuset.h"
 #include "daemon/base/encoding.h"
+#include "proto/cpuset.h"
 
 enum {
     PMU_GROUP_MAX = 64, /* events in a kernel group, or in one probe */

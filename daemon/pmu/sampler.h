@@ -8,9 +8,9 @@
 
 #include <stdbool.h>
 
-#include "daemon/base/cpuset.h"
 #include "daemon/base/errmsg.h"
 #include "pmuclient.h"
+#include "proto/cpuset.h"
 
 enum {
     RAW_RECORD_CHAIN_MAX = 256,

@@ -10,10 +10,7 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/base/clock.h"
 #include "daemon/base/time.h"
-
-enum {
-    FIRST_PASSED_FD = 3,
-};
+#include "proto/listen_fds.h"
 
 struct manager {
     int fd;
@@ -29,23 +26,15 @@ static uint64_t variable_number(const char *name)
     return text ? strtoull(text, NULL, 10) : 0;
 }
 
-static int socket_option(int fd, int option)
-{
-    int value = 0;
-    socklen_t length = sizeof value;
-
-    return getsockopt(fd, SOL_SOCKET, option, &value, &length) == 0 ? value : -1;
-}
-
 int manager_take_socket(struct errmsg *errmsg)
 {
-    const int fd = FIRST_PASSED_FD;
+    const int fd = LISTEN_FDS_START;
+    const long count = listen_fds_count();
 
-    if (variable_number("LISTEN_PID") != (uint64_t)getpid() || !variable_number("LISTEN_FDS"))
+    if (count <= 0)
         return -ENOENT;
-    if (variable_number("LISTEN_FDS") != 1 || socket_option(fd, SO_DOMAIN) != AF_UNIX ||
-        socket_option(fd, SO_TYPE) != SOCK_SEQPACKET || socket_option(fd, SO_ACCEPTCONN) != 1 ||
-        fcntl(fd, F_SETFL, O_NONBLOCK) < 0 || fcntl(fd, F_SETFD, FD_CLOEXEC) < 0)
+    if (count != 1 || socket_option(fd, SO_DOMAIN) != AF_UNIX ||
+        !listen_fd_prepare(fd, SOCK_SEQPACKET) || fcntl(fd, F_SETFD, FD_CLOEXEC) < 0)
         return errmsg_set(errmsg, -EINVAL,
                           "the service manager must pass exactly one listening socket; give the "
                           "socket unit one ListenSequentialPacket= with a path, and Accept=no");

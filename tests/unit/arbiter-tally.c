@@ -11,7 +11,7 @@ static struct pmuc_count report(struct tally *tally)
     struct pmuc_count count = {0};
 
     tally_report(tally, &count);
-    count_judge(&count);
+    count_update_status(&count);
     return count;
 }
 

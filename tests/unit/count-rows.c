@@ -9,7 +9,7 @@
 
 static struct pmuc_count judged(struct pmuc_count row)
 {
-    count_judge(&row);
+    count_update_status(&row);
     return row;
 }
 

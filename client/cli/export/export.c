@@ -12,6 +12,7 @@
 #include "client/cli/export/port.h"
 #include "client/cli/export/textfile.h"
 #include "client/cli/flags.h"
+#include "proto/listen_fds.h"
 
 #define DEFAULT_INTERVAL (15 * NS_PER_SECOND)
 #define DEFAULT_TIMEOUT (5 * NS_PER_SECOND)
@@ -68,7 +69,7 @@ static int exporter_open_ports(const struct exporter *exporter, int *first)
 {
     const int passed = port_count_passed();
 
-    *first = PORT_FIRST_PASSED;
+    *first = LISTEN_FDS_START;
     if (passed > 0 && exporter->listen)
         return complain_and(-EINVAL, "systemd has passed a socket; leave out --listen");
     if (passed != 0 || (exporter->textfile && !exporter->listen))

@@ -2,7 +2,6 @@
 #include "client/cli/export/port.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <netdb.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -12,22 +11,13 @@
 #include <unistd.h>
 
 #include "client/cli/complain.h"
+#include "proto/listen_fds.h"
 
 enum {
     BACKLOG = 128,
     PORT_MAX = 65535,
     PASSED_MAX = 64,
 };
-
-/* -1 unless it is all digits, and at most `max`. */
-static long number_parse(const char *text, long max)
-{
-    if (!text || !*text || text[strspn(text, "0123456789")])
-        return -1;
-
-    const long number = strtol(text, NULL, 10);
-    return number <= max ? number : -1;
-}
 
 /* Names are not looked up: which interface is exposed should not be up to a name server. */
 static struct addrinfo *address_parse(const char *address)
@@ -40,7 +30,7 @@ static struct addrinfo *address_parse(const char *address)
     struct addrinfo *found;
     char host[128];
 
-    if (length >= sizeof host || number_parse(port, PORT_MAX) < 0)
+    if (length >= sizeof host || decimal_parse(port) < 0 || decimal_parse(port) > PORT_MAX)
         return NULL;
     snprintf(host, sizeof host, "%.*s", (int)length - 2 * has_brackets, address + has_brackets);
     if (!has_brackets && strchr(host, ':'))
@@ -74,30 +64,19 @@ int port_open(const char *address)
                         address, strerror(error));
 }
 
-static int socket_option(int fd, int name)
-{
-    int value;
-
-    return getsockopt(fd, SOL_SOCKET, name, &value, &(socklen_t){sizeof value}) < 0 ? -1 : value;
-}
-
 int port_count_passed(void)
 {
-    /* The variables may have been meant for an ancestor. */
-    if (number_parse(getenv("LISTEN_PID"), getpid()) != getpid())
-        return 0;
+    const long count = listen_fds_count();
 
-    const int count = (int)number_parse(getenv("LISTEN_FDS"), PASSED_MAX);
-    if (count < 0)
+    if (count < 0 || count > PASSED_MAX)
         return complain_and(-EINVAL, "LISTEN_FDS must be a number up to %d", PASSED_MAX);
-    for (int fd = PORT_FIRST_PASSED; fd < PORT_FIRST_PASSED + count; fd++)
-        if (socket_option(fd, SO_TYPE) != SOCK_STREAM || socket_option(fd, SO_ACCEPTCONN) != 1 ||
-            fcntl(fd, F_SETFL, O_NONBLOCK) < 0)
+    for (int fd = LISTEN_FDS_START; fd < LISTEN_FDS_START + count; fd++)
+        if (!listen_fd_prepare(fd, SOCK_STREAM))
             return complain_and(-ENOTSOCK,
                                 "descriptor %d of LISTEN_FDS is not a listening stream socket; the "
                                 "socket unit needs ListenStream= and Accept=no",
                                 fd);
-    return count;
+    return (int)count;
 }
 
 void port_announce(int fd)

@@ -11,6 +11,8 @@
 #include "client/cli/complain.h"
 #include "client/cli/export/rows.h"
 #include "client/cli/flags.h"
+#include "proto/cpuset.h"
+#include "proto/request.h"
 
 /* Owns `labels`. */
 static void exposition_put(struct exposition *exposition, enum family family, char *labels,
@@ -42,12 +44,12 @@ static void total_expose(const struct pmuc_total *total, struct exposition *expo
                            total->value);
 }
 
-static void pool_expose_cpu(const struct pmuc_pool_info *pool, unsigned long cpu,
+static void pool_expose_cpu(const struct pmuc_pool_info *pool, int cpu,
                             struct exposition *exposition)
 {
     char number[24];
 
-    snprintf(number, sizeof number, "%lu", cpu);
+    snprintf(number, sizeof number, "%d", cpu);
 
     char *labels = LABELS({"pool", pool->name}, {"kind", pool->kind}, {"cpu", number});
     exposition_add_count(exposition, FAMILY_POOL_SIZE, labels, pool->counters);
@@ -64,31 +66,23 @@ static void pool_expose_cpu(const struct pmuc_pool_info *pool, unsigned long cpu
  */
 static void pool_expose(const struct pmuc_pool_info *pool, struct exposition *exposition)
 {
-    char *end;
+    struct cpuset cpus;
 
-    for (const char *range = pool->cpus; *range; range = end + (*end == ',')) {
-        const unsigned long first = strtoul(range, &end, 10);
-        const unsigned long last = *end == '-' ? strtoul(end + 1, &end, 10) : first;
-
-        if (end == range)
-            return;
-        for (unsigned long cpu = first; cpu <= last; cpu++)
-            pool_expose_cpu(pool, cpu, exposition);
-    }
+    cpuset_parse(&cpus, pool->cpus);
+    cpuset_each(cpu, &cpus)
+        pool_expose_cpu(pool, cpu, exposition);
 }
 
 static int standing_expose(const struct pmuc_lease_info *info, struct pmuc_conn *conn,
                            struct exposition *exposition)
 {
-    static const char *const modes[] = {
-        [PMUC_FLEXIBLE] = "flexible", [PMUC_PINNED] = "pinned", [PMUC_HOLD] = "hold"};
-    const char *mode = (size_t)info->mode < COUNT_OF(modes) ? modes[info->mode] : "unknown";
     char *labels = LABELS({"lease", info->label});
     struct pmuc_snapshot *rows = NULL;
     struct pmuc_lease *lease;
 
-    exposition_put(exposition, FAMILY_STANDING_STATE,
-                   LABELS({"lease", info->label}, {"mode", mode}, {"state", info->state}), 1);
+    exposition_put(
+        exposition, FAMILY_STANDING_STATE,
+        LABELS({"lease", info->label}, {"mode", mode_name(info->mode)}, {"state", info->state}), 1);
     exposition_add_real(exposition, FAMILY_STANDING_SHARE, labels, info->share);
     free(labels);
     if (info->mode == PMUC_HOLD)

@@ -208,7 +208,7 @@ static void leases_write(struct page *page, const struct pmuc_lease_info *leases
         page_add_cell(page, columns[0].width, "%" PRIu64, lease->id);
         page_add_cell(page, columns[1].width, "%s", user_name(lease->uid));
         page_add_cell(page, columns[2].width, "%s", *lease->label ? lease->label : lease->command);
-        page_add_cell(page, columns[3].width, "%s", roster_mode(lease));
+        page_add_cell(page, columns[3].width, "%s", mode_name(lease->mode));
         if (is_queue) {
             page_add_cell(page, columns[4].width, "%8" PRId32, lease->priority);
             page_add_cell(page, columns[5].width, "%5" PRIu32, lease->counters);

@@ -2,9 +2,9 @@
 /* The backend's parts that are BPF programs. In a build without BPF, absent.c answers for them. */
 #pragma once
 
-#include "daemon/base/cpuset.h"
 #include "daemon/pmu/bpf_counter.h"
 #include "daemon/pmu/lsm.h"
+#include "proto/cpuset.h"
 
 extern const bool bpf_is_built;
 

@@ -15,8 +15,8 @@
 
 #include <stdbool.h>
 
-#include "daemon/base/cpuset.h"
 #include "daemon/pmu/linux/proc.h"
+#include "proto/cpuset.h"
 
 struct lineage;
 struct badge;

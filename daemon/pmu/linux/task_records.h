@@ -5,8 +5,8 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-#include "daemon/base/cpuset.h"
 #include "daemon/pmu/linux/ring.h"
+#include "proto/cpuset.h"
 
 struct task_record {
     uint64_t time;

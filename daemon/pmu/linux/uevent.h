@@ -2,7 +2,7 @@
 /* The kernel's word that a CPU, a PMU or KVM has come or gone. */
 #pragma once
 
-#include "daemon/base/cpuset.h"
+#include "proto/cpuset.h"
 
 /* A socket that becomes readable for those and few other uevents, or a negative errno. */
 int uevent_open(void);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "daemon/base/cpuset.h"
+#include "proto/cpuset.h"
 
 #include <ctype.h>
 #include <errno.h>
