@@ -99,7 +99,11 @@ $(O)/obj/tests/%.o: NO_LTO := -fno-lto
 $(O)/pmubrokerd: $(O)/obj/daemon/main.o $(O)/obj/daemon.a
 	$(LINK) -o $@ $^ $(DAEMON_LIBS)
 
-$(O)/pmuctl: $(CLI_OBJS) $(O)/libpmuclient.a
+# Everything of pmuctl's but main(), for the tests to link as well.
+$(O)/obj/cli.a: $(filter-out %/main.o,$(CLI_OBJS))
+	rm -f $@ && $(AR) qcs $@ $^
+
+$(O)/pmuctl: $(O)/obj/client/cli/main.o $(O)/obj/cli.a $(O)/libpmuclient.a
 	$(LINK) -o $@ $^ $(CLI_LIBS)
 
 # One object whose only global symbols are the API, so that none can clash with a user's.

@@ -42,14 +42,14 @@ static enum pmuc_status count_status(const struct pmuc_count *count)
 
 double count_unsettled_variance(const struct pmuc_count *count)
 {
-    const double doubt = count->error * count->error / (COUNT_Z * COUNT_Z) - count->variance;
+    const double unsettled = count->error * count->error / (COUNT_Z * COUNT_Z) - count->variance;
 
-    return count->error > 0 && doubt > 0 ? doubt : 0;
+    return count->error > 0 && unsettled > 0 ? unsettled : 0;
 }
 
-void count_set_error(struct pmuc_count *count, double doubt)
+void count_set_error(struct pmuc_count *count, double unsettled)
 {
-    count->error = COUNT_Z * square_root(count->variance + doubt);
+    count->error = COUNT_Z * square_root(count->variance + unsettled);
 }
 
 void count_update_status(struct pmuc_count *count)
@@ -65,7 +65,7 @@ void count_update_status(struct pmuc_count *count)
 
 void count_add(struct pmuc_count *sum, const struct pmuc_count *part)
 {
-    const double doubt = count_unsettled_variance(sum) + count_unsettled_variance(part);
+    const double unsettled = count_unsettled_variance(sum) + count_unsettled_variance(part);
 
     sum->value = saturating_add(sum->value, part->value);
     sum->raw = saturating_add(sum->raw, part->raw);
@@ -75,6 +75,6 @@ void count_add(struct pmuc_count *sum, const struct pmuc_count *part)
     sum->gaps = saturating_add(sum->gaps, part->gaps);
     sum->reasons |= part->reasons;
     sum->variance += part->variance;
-    count_set_error(sum, doubt);
+    count_set_error(sum, unsettled);
     count_update_status(sum);
 }

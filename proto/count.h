@@ -27,4 +27,4 @@ void count_add(struct pmuc_count *sum, const struct pmuc_count *part);
 double count_unsettled_variance(const struct pmuc_count *count);
 
 /* Sets `error` from `variance` and that much doubt. */
-void count_set_error(struct pmuc_count *count, double doubt);
+void count_set_error(struct pmuc_count *count, double unsettled);

@@ -120,18 +120,18 @@ static bool attribute_put(struct wire_writer *writer, const struct field *field,
 int wire_put(struct wire_writer *writer, const struct record *record)
 {
     const struct schema *schema = schema_find(record->kind);
-    struct wire_writer draft = *writer;
+    struct wire_writer attempt = *writer;
 
     assert(schema);
     unsigned key = record->kind | (schema->must_understand ? KEY_MUST_UNDERSTAND : 0U);
-    uint8_t *body = item_append(&draft, key, 0);
+    uint8_t *body = item_append(&attempt, key, 0);
     if (!body)
         return -EMSGSIZE;
     for (size_t i = 0; i < schema->count; i++)
-        if (!attribute_put(&draft, &schema->fields[i], record))
+        if (!attribute_put(&attempt, &schema->fields[i], record))
             return -EMSGSIZE;
-    store_le(body - 2, draft.length - writer->length - ITEM_HEAD_SIZE, 2);
-    *writer = draft;
+    store_le(body - 2, attempt.length - writer->length - ITEM_HEAD_SIZE, 2);
+    *writer = attempt;
     return 0;
 }
 

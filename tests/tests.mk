@@ -61,7 +61,7 @@ $(O)/obj/tests/%.o: tests/%.c
 # tests/unit/heap.c stands in front of these, to count them and make them fail.
 HEAP_CALLS := malloc calloc realloc reallocarray strdup strndup asprintf __asprintf_chk free
 
-$(O)/tests/unit: $(UNIT_OBJS) $(O)/obj/daemon.a $(O)/libpmuclient.a
+$(O)/tests/unit: $(UNIT_OBJS) $(O)/obj/daemon.a $(O)/obj/cli.a $(O)/libpmuclient.a
 	@mkdir -p $(@D)
 	$(LINK) $(HEAP_CALLS:%=-Wl,--wrap=%) -o $@ $^ -lcriterion $(DAEMON_LIBS)
 

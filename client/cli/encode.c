@@ -3,13 +3,13 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
-#include "client/cli/array.h"
-#include "client/cli/broker.h"
 #include "client/cli/commands.h"
-#include "client/cli/complain.h"
-#include "client/cli/flags.h"
-#include "client/cli/grid.h"
-#include "client/cli/text.h"
+#include "client/cli/common/alloc.h"
+#include "client/cli/common/broker.h"
+#include "client/cli/common/flags.h"
+#include "client/cli/common/grid.h"
+#include "client/cli/common/print_error.h"
+#include "client/cli/common/text.h"
 
 static int64_t encoding_type(const struct pmuc_encoding *encoding)
 {
@@ -89,18 +89,18 @@ int encode_main(const char *socket, int argc, char **argv)
     const int parsed = flags_parse_around(&syntax, argc, argv, &events);
 
     if (parsed <= 0)
-        return parsed == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_TROUBLE;
+        return parsed == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_ERROR;
     if (!events)
-        return complain_and(EXIT_TROUBLE, "encode needs a list of events, such as cycles:u,cs");
+        return fail_with(EXIT_ERROR, "encode needs a list of events, such as cycles:u,cs");
 
     struct pmuc_snapshot *encodings = NULL;
     struct broker broker = {0};
     int result = broker_open_or_start(&broker, socket);
     if (result == 0)
-        result = complain_if_failed(pmuc_encode(broker.conn, events, &encodings));
+        result = print_if_failed(pmuc_encode(broker.conn, events, &encodings));
     if (result == 0)
         (json ? encodings_print_json : encodings_print)(encodings);
     pmuc_snapshot_free(encodings);
     broker_close(&broker);
-    return result < 0 ? EXIT_TROUBLE : EXIT_SUCCESS;
+    return result < 0 ? EXIT_ERROR : EXIT_SUCCESS;
 }

@@ -2,11 +2,11 @@
 /* pmuctl list: the names of events. */
 #include <stdlib.h>
 
-#include "client/cli/broker.h"
 #include "client/cli/commands.h"
-#include "client/cli/complain.h"
-#include "client/cli/flags.h"
-#include "client/cli/text.h"
+#include "client/cli/common/broker.h"
+#include "client/cli/common/flags.h"
+#include "client/cli/common/print_error.h"
+#include "client/cli/common/text.h"
 
 enum {
     NAME_WIDTH = 40, /* a few names are far longer, and should not widen every line */
@@ -56,7 +56,7 @@ static void events_print(const struct pmuc_snapshot *events)
         putchar('\n');
     }
     if (i == 0)
-        complain("no event matches; 'pmuctl list' shows them all");
+        print_error("no event matches; 'pmuctl list' shows them all");
 }
 
 int list_main(const char *socket, int argc, char **argv)
@@ -76,16 +76,16 @@ int list_main(const char *socket, int argc, char **argv)
     const int parsed = flags_parse_around(&syntax, argc, argv, &filter);
 
     if (parsed <= 0)
-        return parsed == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_TROUBLE;
+        return parsed == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_ERROR;
 
     struct pmuc_snapshot *events = NULL;
     struct broker broker = {0};
     int result = broker_open_or_start(&broker, socket);
     if (result == 0)
-        result = complain_if_failed(pmuc_list_events(broker.conn, filter, &events));
+        result = print_if_failed(pmuc_list_events(broker.conn, filter, &events));
     if (result == 0)
         (json ? events_print_json : events_print)(events);
     pmuc_snapshot_free(events);
     broker_close(&broker);
-    return result < 0 ? EXIT_TROUBLE : EXIT_SUCCESS;
+    return result < 0 ? EXIT_ERROR : EXIT_SUCCESS;
 }

@@ -6,10 +6,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/cli/array.h"
 #include "client/cli/commands.h"
-#include "client/cli/complain.h"
-#include "client/cli/flags.h"
+#include "client/cli/common/alloc.h"
+#include "client/cli/common/flags.h"
+#include "client/cli/common/print_error.h"
 #include "pmuclient.h"
 
 static const struct command {
@@ -57,7 +57,7 @@ static int commands_dispatch(int argc, char **argv)
     int first = flags_parse(&syntax, argc, argv);
 
     if (first < 0)
-        return EXIT_TROUBLE;
+        return EXIT_ERROR;
     if (first == FLAGS_HELPED) {
         commands_print_help();
         return EXIT_SUCCESS;
@@ -67,11 +67,11 @@ static int commands_dispatch(int argc, char **argv)
         return EXIT_SUCCESS;
     }
     if (first >= argc)
-        return complain_and(EXIT_TROUBLE, "no command given; see 'pmuctl --help'");
+        return fail_with(EXIT_ERROR, "no command given; see 'pmuctl --help'");
     for (size_t i = 0; i < COMMAND_COUNT; i++)
         if (strcmp(argv[first], commands[i].name) == 0)
             return commands[i].run(socket, argc - first, argv + first);
-    return complain_and(EXIT_TROUBLE, "unknown command '%s'; see 'pmuctl --help'", argv[first]);
+    return fail_with(EXIT_ERROR, "unknown command '%s'; see 'pmuctl --help'", argv[first]);
 }
 
 /* Were one left closed, the broker's socket would take its number, and be sent our output. */
@@ -79,7 +79,7 @@ static void stdio_prepare(void)
 {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDONLY | O_CLOEXEC) < 0)
-            exit(EXIT_TROUBLE);
+            exit(EXIT_ERROR);
     /* Whole lines, so that the command's own output does not land in the middle of one. */
     setvbuf(stderr, NULL, _IOLBF, 0);
 }
@@ -90,6 +90,6 @@ int main(int argc, char **argv)
 
     int status = commands_dispatch(argc, argv);
     if (fflush(stdout) != 0 || ferror(stdout))
-        return complain_and(EXIT_TROUBLE, "cannot write the output: %s", strerror(errno));
+        return fail_with(EXIT_ERROR, "cannot write the output: %s", strerror(errno));
     return status;
 }

@@ -4,10 +4,10 @@
 #include <errno.h>
 #include <stdlib.h>
 
-#include "client/cli/broker.h"
 #include "client/cli/commands.h"
-#include "client/cli/complain.h"
-#include "client/cli/flags.h"
+#include "client/cli/common/broker.h"
+#include "client/cli/common/flags.h"
+#include "client/cli/common/print_error.h"
 
 int revoke_main(const char *socket, int argc, char **argv)
 {
@@ -19,20 +19,19 @@ int revoke_main(const char *socket, int argc, char **argv)
     char *end;
 
     if (first <= 0)
-        return first == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_TROUBLE;
+        return first == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_ERROR;
     if (argc - first != 1)
-        return complain_and(EXIT_TROUBLE, "revoke takes one lease id; see 'pmuctl status'");
+        return fail_with(EXIT_ERROR, "revoke takes one lease id; see 'pmuctl status'");
 
     errno = 0;
     uint64_t id = strtoull(argv[first], &end, 10);
     if (!isdigit((unsigned char)*argv[first]) || *end || errno)
-        return complain_and(EXIT_TROUBLE, "'%s' is not a lease id; see 'pmuctl status'",
-                            argv[first]);
+        return fail_with(EXIT_ERROR, "'%s' is not a lease id; see 'pmuctl status'", argv[first]);
 
     struct broker broker = {0};
-    int result = broker_open_briefly(&broker, socket);
+    int result = broker_open_with_timeout(&broker, socket);
     if (result >= 0)
-        result = complain_if_failed(pmuc_revoke(broker.conn, id));
+        result = print_if_failed(pmuc_revoke(broker.conn, id));
     broker_close(&broker);
-    return result < 0 ? EXIT_TROUBLE : EXIT_SUCCESS;
+    return result < 0 ? EXIT_ERROR : EXIT_SUCCESS;
 }

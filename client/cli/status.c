@@ -4,14 +4,14 @@
 #include <math.h>
 #include <stdlib.h>
 
-#include "client/cli/array.h"
-#include "client/cli/broker.h"
 #include "client/cli/commands.h"
-#include "client/cli/complain.h"
-#include "client/cli/flags.h"
-#include "client/cli/grid.h"
-#include "client/cli/roster.h"
-#include "client/cli/text.h"
+#include "client/cli/common/alloc.h"
+#include "client/cli/common/broker.h"
+#include "client/cli/common/flags.h"
+#include "client/cli/common/grid.h"
+#include "client/cli/common/print_error.h"
+#include "client/cli/common/status_view.h"
+#include "client/cli/common/text.h"
 
 static void json_add_text(const char *key, const char *value)
 {
@@ -55,7 +55,7 @@ static void lease_print_json(const struct pmuc_lease_info *lease)
     json_add_text("mode", mode_name(lease->mode));
     json_add_text("state", lease->state);
     json_add_text("events", lease->events);
-    json_add_text("scope", roster_scope(lease));
+    json_add_text("scope", status_view_scope(lease));
     json_add_number("target", lease->target);
     if (lease->scope == PMUC_CGROUP) {
         json_add_text("cgroup", lease->cgroup);
@@ -66,7 +66,7 @@ static void lease_print_json(const struct pmuc_lease_info *lease)
     json_add_text("cpus", lease->cpus);
     json_add_text("pools", lease->pools);
     json_add_number("counters", lease->counters);
-    json_add_text("lifetime", roster_lifetime(lease));
+    json_add_text("lifetime", status_view_lifetime(lease));
     json_add_flag("preemptible", lease->flags & PMUC_PREEMPTIBLE);
     json_add_number("priority", lease->priority);
     json_add_number("weight", lease->weight);
@@ -129,20 +129,20 @@ static struct grid grid_with_headings(const char *const *headings, size_t count)
     return grid;
 }
 
-static void pools_print(const struct roster *roster)
+static void pools_print(const struct status_view *view)
 {
     static const char *const headings[] = {"POOL",    "KIND",     "CPUS",   "COUNTERS",
                                            "OUTSIDE", "CAPACITY", "PINNED", "FLEXIBLE",
                                            "FREE",    "HOLDERS",  "NOTE"};
 
-    if (!roster->n_rows) {
+    if (!view->n_rows) {
         puts("No pools: the broker found no hardware counters.");
         return;
     }
 
     struct grid grid = grid_with_headings(headings, COUNT_OF(headings));
-    for (size_t i = 0; i < roster->n_rows; i++) {
-        const struct roster_row *row = &roster->rows[i];
+    for (size_t i = 0; i < view->n_rows; i++) {
+        const struct status_view_row *row = &view->rows[i];
         const struct pmuc_pool_info *pool = &row->pool;
         const uint32_t figures[] = {pool->counters, pool->outside,  pool->capacity,
                                     pool->pinned,   pool->flexible, pool->free};
@@ -158,22 +158,22 @@ static void pools_print(const struct roster *roster)
     grid_flush(&grid, stdout);
 }
 
-static void leases_print(const struct roster *roster)
+static void leases_print(const struct status_view *view)
 {
     static const char *const headings[] = {"LEASE",  "UID",    "PID",  "COMMAND", "MODE",
                                            "STATE",  "TARGET", "CPUS", "NEEDS",   "PRIORITY",
                                            "WEIGHT", "SHARE",  "AGE",  "LABEL",   "EVENTS"};
 
-    if (!roster->n_leases) {
+    if (!view->n_leases) {
         puts("No leases to show.");
         return;
     }
 
     struct grid grid = grid_with_headings(headings, COUNT_OF(headings));
-    for (size_t i = 0; i < roster->n_leases; i++) {
-        const struct pmuc_lease_info *lease = &roster->leases[i];
+    for (size_t i = 0; i < view->n_leases; i++) {
+        const struct pmuc_lease_info *lease = &view->leases[i];
         uint64_t seconds = lease->age_ns / NS_PER_SECOND;
-        char *target = roster_target(lease);
+        char *target = status_view_target(lease);
 
         grid_add(&grid, "%" PRIu64, lease->id);
         grid_add(&grid, "%u", lease->uid);
@@ -203,18 +203,18 @@ static void leases_print(const struct roster *roster)
 
 static void status_print(const struct pmuc_broker_info *broker, const struct pmuc_snapshot *status)
 {
-    struct roster roster;
+    struct status_view view;
 
     if (broker->flags & PMUC_BROKER_SIMULATED) {
         printf("This broker's machine is simulated: ");
         text_print(stdout, broker->machine, 0);
         printf("\n\n");
     }
-    roster_make(&roster, status);
-    pools_print(&roster);
+    status_view_make(&view, status);
+    pools_print(&view);
     putchar('\n');
-    leases_print(&roster);
-    roster_clear(&roster);
+    leases_print(&view);
+    status_view_clear(&view);
 }
 
 int status_main(const char *socket, int argc, char **argv)
@@ -234,18 +234,18 @@ int status_main(const char *socket, int argc, char **argv)
     const int parsed = flags_parse_alone(&syntax, argc, argv);
 
     if (parsed <= 0)
-        return parsed == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_TROUBLE;
+        return parsed == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_ERROR;
 
     struct pmuc_snapshot *status = NULL;
     struct broker broker;
-    int result = broker_open_briefly(&broker, socket);
+    int result = broker_open_with_timeout(&broker, socket);
     if (result == 0)
-        result = complain_if_failed(pmuc_get_status(broker.conn, &status));
+        result = print_if_failed(pmuc_get_status(broker.conn, &status));
     if (result == 0 && json)
         status_print_json(&broker.info, status);
     else if (result == 0)
         status_print(&broker.info, status);
     pmuc_snapshot_free(status);
     broker_close(&broker);
-    return result < 0 ? EXIT_TROUBLE : EXIT_SUCCESS;
+    return result < 0 ? EXIT_ERROR : EXIT_SUCCESS;
 }

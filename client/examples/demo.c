@@ -13,7 +13,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "client/examples/demo_stage.h"
+#include "client/examples/demo_setup.h"
 
 enum {
     FLEXIBLE_CLIENTS = 3,
@@ -29,10 +29,10 @@ struct demo {
 
 static struct pmuc_conn *client_connect(void)
 {
-    struct pmuc_conn *conn = stage_connect();
+    struct pmuc_conn *conn = setup_connect();
 
     if (!conn)
-        stage_fail("%s", pmuc_last_error());
+        demo_fail("%s", pmuc_last_error());
     return conn;
 }
 
@@ -70,7 +70,7 @@ static unsigned demo_measure(const struct demo *demo)
         if (!counts)
             return 0;
     }
-    stage_fail("the broker pinned more events than any machine has counters");
+    demo_fail("the broker pinned more events than any machine has counters");
 }
 
 /* Prints a lease's rows, each of which must have `status` and be within `tolerance` of `truth`. */
@@ -80,7 +80,7 @@ static void lease_show(struct pmuc_lease *lease, const char *client, uint64_t tr
     struct pmuc_count rows[MAX_EVENTS];
 
     if (pmuc_read(lease, rows, MAX_EVENTS) < 0)
-        stage_fail("%s", pmuc_last_error());
+        demo_fail("%s", pmuc_last_error());
     for (size_t i = 0; i < pmuc_lease_rows(lease); i++) {
         const struct pmuc_count *row = &rows[i];
         double off = ((double)row->value - (double)truth) / (double)truth;
@@ -92,12 +92,12 @@ static void lease_show(struct pmuc_lease *lease, const char *client, uint64_t tr
             printf(" +-%.1f%%", 100 * row->error / (double)row->value);
         putchar('\n');
         if (row->status != status || fabs(off) > tolerance)
-            stage_fail("that row should be %s, and within %g%% of the truth",
-                       pmuc_status_name(status), 100 * tolerance);
+            demo_fail("that row should be %s, and within %g%% of the truth",
+                      pmuc_status_name(status), 100 * tolerance);
     }
 }
 
-static struct pmuc_lease *scene_sharing(const struct demo *demo)
+static struct pmuc_lease *show_sharing(const struct demo *demo)
 {
     /* Each flexible client alone would fill what the pin leaves. */
     const unsigned each = demo->counters - 1;
@@ -107,11 +107,11 @@ static struct pmuc_lease *scene_sharing(const struct demo *demo)
     printf("\n1. One client pins a counter. %d more want %u events from the other %u.\n\n",
            FLEXIBLE_CLIENTS, FLEXIBLE_CLIENTS * each, each);
     if (demo_reserve(demo, demo->conn, PMUC_PINNED, 0, 1, &pinned) < 0)
-        stage_fail("%s", pmuc_last_error());
+        demo_fail("%s", pmuc_last_error());
     for (unsigned i = 0; i < FLEXIBLE_CLIENTS; i++) {
         conns[i] = client_connect();
         if (demo_reserve(demo, conns[i], PMUC_FLEXIBLE, 1 + i * each, each, &flexible[i]) < 0)
-            stage_fail("%s", pmuc_last_error());
+            demo_fail("%s", pmuc_last_error());
     }
     fflush(stdout);
 
@@ -139,12 +139,12 @@ static void demo_expect_refusal(const struct demo *demo, unsigned count)
     int rc = demo_reserve(demo, conn, PMUC_PINNED, 0, count, &lease);
 
     if (rc != -EBUSY)
-        stage_fail("expected a refusal: %s", rc < 0 ? pmuc_last_error() : "it was granted");
+        demo_fail("expected a refusal: %s", rc < 0 ? pmuc_last_error() : "it was granted");
     printf("   refused: %s\n", pmuc_last_error());
     pmuc_disconnect(conn);
 }
 
-static void scene_refusal(const struct demo *demo)
+static void show_refusal(const struct demo *demo)
 {
     printf("\n2. Another client asks to pin all %u, which would push the first one out.\n\n",
            demo->counters);
@@ -154,7 +154,7 @@ static void scene_refusal(const struct demo *demo)
 /* Pins everything and forks. Reports the fork's pid; both then wait for the demo to end. */
 static int hog_run(const struct demo *demo, int report, int lifeline)
 {
-    struct pmuc_conn *conn = stage_connect();
+    struct pmuc_conn *conn = setup_connect();
     struct pmuc_lease *lease;
     char byte;
 
@@ -170,7 +170,7 @@ static int hog_run(const struct demo *demo, int report, int lifeline)
     return read(lifeline, &byte, 1) != 0;
 }
 
-static void scene_reclaim(const struct demo *demo)
+static void show_reclaim(const struct demo *demo)
 {
     struct pmuc_lease *lease;
     int report[2], lifeline[2];
@@ -180,9 +180,9 @@ static void scene_reclaim(const struct demo *demo)
            demo->counters);
     /* The orphan becomes ours, so that waitpid() can vouch that it lives. */
     if (pipe(report) < 0 || pipe(lifeline) < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
-        stage_fail("cannot set the scene: %s", strerror(errno));
+        demo_fail("cannot set the scene: %s", strerror(errno));
 
-    pid_t hog = stage_fork();
+    pid_t hog = setup_fork();
 
     if (hog == 0) {
         close(lifeline[1]);
@@ -190,16 +190,16 @@ static void scene_reclaim(const struct demo *demo)
     }
     close(report[1]);
     if (read(report[0], &child, sizeof child) != sizeof child)
-        stage_fail("the client did not get its lease");
+        demo_fail("the client did not get its lease");
     printf("   While pid %d lives, a request for one counter is\n", hog);
     demo_expect_refusal(demo, 1);
 
     kill(hog, SIGKILL);
     waitpid(hog, NULL, 0);
     if (demo_reserve(demo, demo->conn, PMUC_PINNED, 0, demo->counters, &lease) < 0)
-        stage_fail("the counters did not come back: %s", pmuc_last_error());
+        demo_fail("the counters did not come back: %s", pmuc_last_error());
     if (waitpid(child, NULL, WNOHANG) != 0)
-        stage_fail("the fork should still be alive");
+        demo_fail("the fork should still be alive");
     printf("\n   The moment it is reaped, with its fork (pid %d) alive, a request for all %u is\n"
            "   granted: lease %" PRIu64 "\n",
            child, demo->counters, pmuc_lease_id(lease));
@@ -213,8 +213,8 @@ int main(int argc, char **argv)
         fprintf(stderr, "usage: %s PMUBROKERD\n", argv[0]);
         return 2;
     }
-    stage_check_permission(argv[0], argv[1]);
-    stage_start_broker(argv[1]);
+    setup_check_permission(argv[0], argv[1]);
+    setup_start_broker(argv[1]);
 
     struct demo demo = {.job = job_start(), .core = true};
 
@@ -225,18 +225,18 @@ int main(int argc, char **argv)
         demo.counters = demo_measure(&demo);
     }
     if (demo.counters < 2)
-        stage_fail("this machine has neither core counters nor debug registers to spare; "
-                   "`make check-guest` runs the demo on an emulated PMU");
+        demo_fail("this machine has neither core counters nor debug registers to spare; "
+                  "`make check-guest` runs the demo on an emulated PMU");
     printf(demo.core ? "Counting on the core PMU: %u counters, and a job with a known loop.\n"
                      : "Counting on the %u debug registers, for want of a core PMU: each can count "
                        "a job's\nwrites to one address.\n",
            demo.counters);
 
-    struct pmuc_lease *pinned = scene_sharing(&demo);
+    struct pmuc_lease *pinned = show_sharing(&demo);
 
-    scene_refusal(&demo);
+    show_refusal(&demo);
     pmuc_release(pinned);
-    scene_reclaim(&demo);
+    show_reclaim(&demo);
     pmuc_disconnect(demo.conn);
     return 0;
 }

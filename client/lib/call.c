@@ -70,7 +70,7 @@ static int refusal_result(const struct record_error *error)
     return error->code > 0 && error->code <= ERRNO_MAX ? -(int)error->code : -EPROTO;
 }
 
-static const char *refusal_sentence(const struct record_error *error)
+static const char *refusal_message(const struct record_error *error)
 {
     return *error->message ? error->message : "the broker refused, and gave no reason";
 }
@@ -88,7 +88,7 @@ static void reply_deliver(struct pmuc_conn *conn, const struct wire_header *head
         return;
     while ((result = wire_next(reader, &record)) > 0) {
         if (record.kind == RECORD_ERROR)
-            call_fail(call, refusal_result(&record.error), refusal_sentence(&record.error));
+            call_fail(call, refusal_result(&record.error), refusal_message(&record.error));
         else if (call->visit)
             call->visit(call, &record);
         else if (call->store && store_add(call->store, &record) < 0)
@@ -111,7 +111,7 @@ static void notices_deliver(struct pmuc_conn *conn, struct wire_reader *reader)
     int result;
 
     while ((result = wire_next(reader, &record)) > 0) {
-        if (record.kind == RECORD_NOTICE && inbox_add(&conn->inbox, &record) < 0) {
+        if (record.kind == RECORD_NOTICE && notice_queue_add(&conn->notices, &record) < 0) {
             calls_abandon(conn, -ENOMEM,
                           "the connection was closed for lack of memory for a notice");
             return;
@@ -149,14 +149,14 @@ static void final_deliver(struct pmuc_conn *conn, const struct wire_header *head
 }
 
 /* The broker's last word before it hangs up, or a packet of another version. */
-static void farewell_deliver(struct pmuc_conn *conn, const struct wire_header *header,
-                             struct wire_reader *reader)
+static void fatal_error_deliver(struct pmuc_conn *conn, const struct wire_header *header,
+                                struct wire_reader *reader)
 {
     struct record record;
     char why[160];
 
     if (wire_next(reader, &record) > 0 && record.kind == RECORD_ERROR) {
-        calls_abandon(conn, refusal_result(&record.error), refusal_sentence(&record.error));
+        calls_abandon(conn, refusal_result(&record.error), refusal_message(&record.error));
     } else if (header->version != WIRE_VERSION) {
         (void)snprintf(why, sizeof why,
                        "the broker speaks protocol version %u and this library version %d; upgrade "
@@ -177,7 +177,7 @@ static void packet_deliver(struct pmuc_conn *conn, size_t length)
         wire_open(&reader, conn->packet, length, &header) == -EBADMSG)
         calls_abandon(conn, -EPROTO, garbled);
     else if (header.version != WIRE_VERSION || (header.type == WIRE_REPLY && header.id == 0))
-        farewell_deliver(conn, &header, &reader);
+        fatal_error_deliver(conn, &header, &reader);
     else if (header.type == WIRE_REPLY)
         reply_deliver(conn, &header, &reader);
     else if (header.type == WIRE_NOTICE)
@@ -325,7 +325,7 @@ static void call_await(struct pmuc_conn *conn, const struct call *call)
     }
 }
 
-static void call_tell(struct pmuc_conn *conn, enum wire_type type, uint64_t id)
+static void call_with_handle_locked(struct pmuc_conn *conn, enum wire_type type, uint64_t id)
 {
     char why[ERROR_MAX];
     struct record handle = {.kind = RECORD_HANDLE, .handle.id = id};
@@ -340,12 +340,12 @@ static void call_tell(struct pmuc_conn *conn, enum wire_type type, uint64_t id)
 
 static void call_withdraw(struct pmuc_conn *conn, struct call *call)
 {
-    call_tell(conn, WIRE_CANCEL, call->id);
+    call_with_handle_locked(conn, WIRE_CANCEL, call->id);
     call_await(conn, call);
 
     const struct record *granted = store_get(call->store, RECORD_HANDLE, 0);
     if (call->result == 0 && granted)
-        call_tell(conn, WIRE_RELEASE, granted->handle.id);
+        call_with_handle_locked(conn, WIRE_RELEASE, granted->handle.id);
     if (!conn->broken) {
         call->result = 0;
         call_fail(call, -EINTR, "a signal came while the request was queued, so it was withdrawn");

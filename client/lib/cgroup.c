@@ -93,7 +93,7 @@ static int mount_find(struct mount *best)
 }
 
 /* /proc/PID/cgroup names a cgroup from the top of the hierarchy, though only a part be mounted. */
-static const char *mount_relate(const struct mount *mount, const char *name)
+static const char *mount_relative_path(const struct mount *mount, const char *name)
 {
     const char *root = mount->root + strspn(mount->root, "/");
     size_t length = strlen(root);
@@ -146,7 +146,7 @@ int cgroup_open(const char *name)
     int result = mount_find(&mount);
     if (result < 0)
         return result;
-    if (asprintf(&path, "%s/%s", mount.point, mount_relate(&mount, name)) < 0) {
+    if (asprintf(&path, "%s/%s", mount.point, mount_relative_path(&mount, name)) < 0) {
         result = error_set(-ENOMEM, "out of memory for a cgroup's path");
     } else {
         result = directory_open(path, name);

@@ -99,7 +99,7 @@ static struct pmuc_conn *conn_new(int fd)
     conn->fd = fd;
     conn->owner = getpid();
     pthread_mutex_init(&conn->lock, NULL);
-    inbox_init(&conn->inbox);
+    notice_queue_init(&conn->notices);
     return conn;
 }
 
@@ -250,7 +250,7 @@ void pmuc_disconnect(struct pmuc_conn *conn)
         pthread_mutex_destroy(&conn->lock);
     }
     close(conn->fd);
-    inbox_destroy(&conn->inbox);
+    notice_queue_destroy(&conn->notices);
     store_clear(&conn->hello);
     munmap(conn->unforked, sizeof(bool));
     free(conn);

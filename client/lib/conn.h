@@ -5,7 +5,7 @@
 #include <pthread.h>
 
 #include "client/lib/error.h"
-#include "client/lib/inbox.h"
+#include "client/lib/notice_queue.h"
 #include "proto/wire.h"
 
 struct call;
@@ -50,7 +50,7 @@ struct pmuc_conn {
     struct call *calls; /* sent and unanswered */
     /* Singly linked, so that a fork in the middle of a change still finds a whole list. */
     struct pmuc_lease *leases;
-    struct inbox inbox;
+    struct notice_queue notices;
     uint64_t finishing; /* the lease whose final counts are coming in */
     bool broken;
     char why_broken[ERROR_MAX];

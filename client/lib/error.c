@@ -7,11 +7,11 @@
 
 #include "pmuclient.h"
 
-static _Thread_local char sentence[ERROR_MAX];
+static _Thread_local char last_error[ERROR_MAX];
 
 const char *pmuc_last_error(void)
 {
-    return sentence[0] ? sentence : "no error";
+    return last_error[0] ? last_error : "no error";
 }
 
 void error_describe(const char *format, ...)
@@ -19,7 +19,7 @@ void error_describe(const char *format, ...)
     va_list arguments;
 
     va_start(arguments, format);
-    (void)vsnprintf(sentence, sizeof sentence, format, arguments);
+    (void)vsnprintf(last_error, sizeof last_error, format, arguments);
     va_end(arguments);
 }
 

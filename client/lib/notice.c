@@ -11,7 +11,7 @@ int pmuc_fd(struct pmuc_conn *conn)
     if (result < 0)
         return result;
     conn_lock(conn);
-    result = inbox_fd(&conn->inbox, conn->fd);
+    result = notice_queue_fd(&conn->notices, conn->fd);
     conn_unlock(conn);
     return result;
 }
@@ -23,10 +23,10 @@ int pmuc_next_notice_sized(struct pmuc_conn *conn, struct pmuc_notice *notice, s
     if (result < 0)
         return result;
     conn_lock(conn);
-    while (conn->inbox.count == 0 && call_receive_ready(conn))
+    while (conn->notices.count == 0 && call_receive_ready(conn))
         continue;
 
-    const struct pmuc_notice *next = inbox_take(&conn->inbox);
+    const struct pmuc_notice *next = notice_queue_take(&conn->notices);
     if (next) {
         sized_copy(notice, size, next, sizeof *next);
         result = 1;

@@ -71,7 +71,7 @@ int pmuc_peek_sized(struct pmuc_lease *lease, struct pmuc_count *counts, size_t 
     if (!conn_is_unforked(lease->conn))
         return conn_check(lease->conn);
 
-    const struct shelf *grant = &lease->grant.shelves[RECORD_COUNT];
+    const struct record_list *grant = &lease->grant.lists[RECORD_COUNT];
     uint64_t generation, time;
     do {
         generation = page_begin_read(lease->page);

@@ -78,7 +78,7 @@ static void row_widen_gap(struct pmuc_count *row, enum pmuc_gap reason)
     count_update_status(row);
 }
 
-static int reading_recall(struct reading *reading)
+static int reading_use_cached(struct reading *reading)
 {
     struct pmuc_lease *lease = reading->lease;
     const size_t n = store_count(&lease->grant, RECORD_COUNT);
@@ -87,7 +87,7 @@ static int reading_recall(struct reading *reading)
     const bool is_final = lease->has_final && store_count(&lease->final, RECORD_COUNT) == n;
     for (size_t r = 0; r < n; r++) {
         struct record *kept = is_final
-                                  ? &lease->final.shelves[RECORD_COUNT].items[r]->record
+                                  ? &lease->final.lists[RECORD_COUNT].items[r]->record
                                   : &(struct record){.kind = RECORD_COUNT, .count = lease->last[r]};
 
         if (!is_final || kept->count.gaps)
@@ -139,7 +139,7 @@ int pmuc_read_sized(struct pmuc_lease *lease, struct pmuc_count *counts, size_t 
     int result = call_run(lease->conn, &reading.call);
 
     if (result == -ECONNRESET)
-        return reading_recall(&reading);
+        return reading_use_cached(&reading);
     return result < 0 ? result : grant_check_rows(&lease->grant, reading.seen);
 }
 

@@ -19,7 +19,7 @@ static int row_import(struct pmuc_count *ours, const struct pmuc_count *theirs, 
     return 0;
 }
 
-static uint64_t growth(uint64_t from, uint64_t to)
+static uint64_t increase(uint64_t from, uint64_t to)
 {
     return to > from ? to - from : 0;
 }
@@ -40,17 +40,17 @@ int pmuc_interval_sized(const struct pmuc_count *earlier, const struct pmuc_coun
                                   "row, in order, with no reset between them");
 
     /* What was in doubt at either end is in doubt for the time between. */
-    const double doubt = count_unsettled_variance(&base) + count_unsettled_variance(&row);
+    const double unsettled = count_unsettled_variance(&base) + count_unsettled_variance(&row);
 
-    row.value = growth(base.value, row.value);
+    row.value = increase(base.value, row.value);
     row.raw -= base.raw;
     row.enabled_ns -= base.enabled_ns;
-    row.running_ns = growth(base.running_ns, row.running_ns);
-    row.lost_ns = growth(base.lost_ns, row.lost_ns);
+    row.running_ns = increase(base.running_ns, row.running_ns);
+    row.lost_ns = increase(base.lost_ns, row.lost_ns);
     row.reasons = row.reasons & ~base.reasons ? row.reasons & ~base.reasons : row.reasons;
-    row.gaps = growth(base.gaps, row.gaps);
+    row.gaps = increase(base.gaps, row.gaps);
     row.variance = row.variance > base.variance ? row.variance - base.variance : 0;
-    count_set_error(&row, doubt);
+    count_set_error(&row, unsettled);
     count_update_status(&row);
     /* The total's growth may include a late estimate for time before this interval. */
     if (row.status == PMUC_EXACT || row.value < row.raw)

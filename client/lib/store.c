@@ -34,44 +34,44 @@ struct stored *stored_new(const struct record *record)
 
 int store_add(struct store *store, const struct record *record)
 {
-    struct shelf *shelf = &store->shelves[record->kind];
+    struct record_list *list = &store->lists[record->kind];
 
-    if (shelf->count == shelf->capacity) {
-        size_t capacity = shelf->capacity ? 2 * shelf->capacity : 4;
-        struct stored **items = reallocarray(shelf->items, capacity, sizeof(struct stored *));
+    if (list->count == list->capacity) {
+        size_t capacity = list->capacity ? 2 * list->capacity : 4;
+        struct stored **items = reallocarray(list->items, capacity, sizeof(struct stored *));
 
         if (!items)
             return -ENOMEM;
-        shelf->items = items;
-        shelf->capacity = capacity;
+        list->items = items;
+        list->capacity = capacity;
     }
-    shelf->items[shelf->count] = stored_new(record);
-    if (!shelf->items[shelf->count])
+    list->items[list->count] = stored_new(record);
+    if (!list->items[list->count])
         return -ENOMEM;
-    shelf->count++;
+    list->count++;
     return 0;
 }
 
 size_t store_count(const struct store *store, enum record_kind kind)
 {
-    return store->shelves[kind].count;
+    return store->lists[kind].count;
 }
 
 const struct record *store_get(const struct store *store, enum record_kind kind, size_t index)
 {
-    const struct shelf *shelf = &store->shelves[kind];
+    const struct record_list *list = &store->lists[kind];
 
-    return index < shelf->count ? &shelf->items[index]->record : NULL;
+    return index < list->count ? &list->items[index]->record : NULL;
 }
 
 void store_clear(struct store *store)
 {
     for (size_t kind = 0; kind < SCHEMA_KINDS; kind++) {
-        struct shelf *shelf = &store->shelves[kind];
+        struct record_list *list = &store->lists[kind];
 
-        for (size_t i = 0; i < shelf->count; i++)
-            free(shelf->items[i]);
-        free(shelf->items);
-        *shelf = (struct shelf){0};
+        for (size_t i = 0; i < list->count; i++)
+            free(list->items[i]);
+        free(list->items);
+        *list = (struct record_list){0};
     }
 }

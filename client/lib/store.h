@@ -13,7 +13,7 @@ struct stored {
 /* A copy that owns its strings, to be given to free(); NULL without memory. */
 struct stored *stored_new(const struct record *record);
 
-struct shelf {
+struct record_list {
     struct stored **items;
     size_t count;
     size_t capacity;
@@ -21,7 +21,7 @@ struct shelf {
 
 /* The records of one reply, by kind and in order. All zero is empty. */
 struct store {
-    struct shelf shelves[SCHEMA_KINDS];
+    struct record_list lists[SCHEMA_KINDS];
 };
 
 /* 0 or -ENOMEM. */

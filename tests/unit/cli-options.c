@@ -1,14 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #include <criterion/criterion.h>
 #include <criterion/redirect.h>
+#include <errno.h>
 
-/* NOLINTBEGIN(bugprone-suspicious-include) */
-#include "client/cli/aim.c"
-#include "client/cli/complain.c"
-#include "client/cli/flags.c"
-#include "client/cli/lease_flags.c"
-#include "client/cli/stat_options.c"
-/* NOLINTEND(bugprone-suspicious-include) */
+#include "client/cli/stat/options.h"
 
 static struct stat_options parsed;
 static struct pmuc_request asked;
@@ -35,7 +30,7 @@ Test(cli_options, a_command_keeps_its_own_flags)
 {
     cr_assert_eq(parse("-e cs -e {a,b} ls -a --pinned"), 1);
     cr_assert_str_eq(asked.events, "cs,{a,b}");
-    cr_assert_str_eq(parsed.subject, "'ls -a --pinned'");
+    cr_assert_str_eq(parsed.title, "'ls -a --pinned'");
     cr_assert_eq(asked.mode, PMUC_FLEXIBLE);
     cr_assert_eq(asked.scope, PMUC_PROCESS);
     cr_assert_eq(asked.flags, PMUC_ON_EXEC);
@@ -54,7 +49,7 @@ Test(cli_options, targets_are_chosen_as_in_perf)
     cr_assert_eq(asked.flags, PMUC_INHERIT);
     cr_assert_eq(parse("-i -p 5,6 -p 5 true"), 1);
     cr_assert_eq(asked.flags, PMUC_NO_INHERIT);
-    cr_assert_eq(parsed.aim.n_pids, 2, "a pid given twice must not count twice");
+    cr_assert_eq(parsed.target.n_pids, 2, "a pid given twice must not count twice");
 }
 
 Test(cli_options, lease_flags_reach_the_request)
@@ -127,12 +122,12 @@ Test(cli_options, cgroups_imply_all_cpus_and_remember_the_events_before_them)
     cr_assert_eq(parse("-e cs -G a -e faults -G , --family true"), 1);
     cr_assert_eq(asked.scope, PMUC_SYSTEM);
     cr_assert_eq(asked.flags, 0);
-    cr_assert_eq(parsed.aim.cgroups.count, 2);
-    cr_assert_eq(parsed.aim.cgroups.items[0].offset, strlen("cs"));
-    cr_assert_eq(parsed.aim.cgroups.items[1].offset, strlen("cs,faults"));
+    cr_assert_eq(parsed.target.cgroups.count, 2);
+    cr_assert_eq(parsed.target.cgroups.items[0].offset, strlen("cs"));
+    cr_assert_eq(parsed.target.cgroups.items[1].offset, strlen("cs,faults"));
     cr_assert_eq(parse("--for-each-cgroup a --for-each-cgroup b true"), 1);
     cr_assert_eq(asked.scope, PMUC_SYSTEM);
-    cr_assert_str_eq(parsed.aim.each_cgroup, "a,b");
+    cr_assert_str_eq(parsed.target.each_cgroup, "a,b");
 
     cr_assert_eq(parse("-G a -e cs"), -EINVAL);
     cr_assert_eq(parse("-e cs -G a -p 1"), -EINVAL);

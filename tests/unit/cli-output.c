@@ -2,13 +2,9 @@
 #include <criterion/criterion.h>
 #include <stdlib.h>
 
-/* pmuctl's objects are not linked into the unit tests, so each cli-*.c brings in what it tests. */
-/* NOLINTBEGIN(bugprone-suspicious-include) */
-#include "client/cli/metric.c"
-#include "client/cli/report.c"
-#include "client/cli/series.c"
-#include "client/cli/text.c"
-/* NOLINTEND(bugprone-suspicious-include) */
+#include "client/cli/common/text.h"
+#include "client/cli/stat/metric.h"
+#include "client/cli/stat/report.h"
 
 static char output[4096];
 static struct pmuc_broker_info broker = {.machine = ""};
@@ -211,17 +207,17 @@ Test(cli_output, a_mean_is_no_better_than_its_worst_run)
     struct pmuc_count runs[2][2] = {
         {row_of("a", PMUC_EXACT, 90, 1000000), row_of("b", PMUC_EXACT, 8, 1000000)},
         {row_of("a", PMUC_SCALED, 110, 500000), row_of("b", PMUC_NOT_COUNTED, 0, 0)}};
-    struct series series = {0};
+    struct repeat_stats repeat_stats = {0};
 
     runs[0][0].error = 0;
     runs[0][1].event = runs[1][1].event = 1;
-    cr_assert_eq(series_add(&series, runs[0], 2, 1), 0);
-    cr_assert_eq(series_add(&series, runs[1], 2, 1), 0);
-    series_average(&series);
-    cr_assert_eq(series.rows[0].value, 100);
-    cr_assert_eq(series.rows[0].status, PMUC_SCALED);
-    cr_assert_float_eq(series.rows[0].error, 6.25, 1e-6);
-    cr_assert_float_eq(scatter_percent(&series.scatters[0]), 10, 1e-6);
-    cr_assert_eq(series.rows[1].status, PMUC_PARTIAL);
-    series_clear(&series);
+    cr_assert_eq(repeat_stats_add(&repeat_stats, runs[0], 2, 1), 0);
+    cr_assert_eq(repeat_stats_add(&repeat_stats, runs[1], 2, 1), 0);
+    repeat_stats_average(&repeat_stats);
+    cr_assert_eq(repeat_stats.rows[0].value, 100);
+    cr_assert_eq(repeat_stats.rows[0].status, PMUC_SCALED);
+    cr_assert_float_eq(repeat_stats.rows[0].error, 6.25, 1e-6);
+    cr_assert_float_eq(running_mean_percent(&repeat_stats.values[0]), 10, 1e-6);
+    cr_assert_eq(repeat_stats.rows[1].status, PMUC_PARTIAL);
+    repeat_stats_clear(&repeat_stats);
 }

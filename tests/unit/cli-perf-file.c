@@ -2,16 +2,15 @@
 /* Files of made-up records, of the kinds that this machine's hardware may not give. */
 #include <criterion/criterion.h>
 #include <criterion/redirect.h>
+#include <errno.h>
+#include <linux/perf_event.h>
 #include <signal.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
+#include "client/cli/record/perf_file.h"
 #include "tests/support/deadline.h"
-
-/* NOLINTBEGIN(bugprone-suspicious-include) */
-#include "client/cli/blob.c"
-#include "client/cli/perf_file.c"
-#include "client/cli/perf_format.c"
-/* NOLINTEND(bugprone-suspicious-include) */
 
 static struct perf_file recorded;
 static char recorded_path[64];
@@ -99,7 +98,7 @@ Test(cli_perf_file, wherever_the_room_ends_whole_records_and_the_names_are_kept,
 
         const uint64_t kept = room / sample_size * sample_size;
         const uint64_t data_end = word_at(fd, 40) + word_at(fd, 48);
-        const uint64_t table_end = data_end + 8 * (uint64_t)SECTION_SIZE;
+        const uint64_t table_end = data_end + sizeof(uint64_t[8][2]); /* 8 offsets and sizes */
         cr_assert_eq(result, room == 3 * sample_size ? 0 : -EFBIG);
         cr_assert_eq(word_at(fd, 48), sizeof(struct perf_event_header) + kept);
         cr_assert_eq(word_at(fd, data_end), table_end);

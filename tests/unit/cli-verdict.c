@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include <criterion/criterion.h>
+#include <errno.h>
 
-/* NOLINTBEGIN(bugprone-suspicious-include) */
-#include "client/cli/doctor/verdict.c"
-/* NOLINTEND(bugprone-suspicious-include) */
+#include "client/cli/doctor/verdict.h"
 
 #define assert_verdict(name, ...)                                                                  \
     cr_assert_str_eq(verdict_name(verdict_of(&(struct trial){__VA_ARGS__})), name)

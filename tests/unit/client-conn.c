@@ -13,7 +13,7 @@
 #include <unistd.h>
 
 #include "client/lib/conn.h"
-#include "client/lib/inbox.h"
+#include "client/lib/notice_queue.h"
 #include "tests/support/deadline.h"
 #include "tests/unit/client-fake.h"
 
@@ -259,17 +259,17 @@ Test(client_conn, a_notice_that_came_during_a_call_keeps_the_descriptor_readable
     cr_assert_eq(pmuc_next_notice(fake.conn, &notice), 1);
 }
 
-Test(client_conn, a_full_inbox_drops_the_oldest_notice_that_is_not_an_end)
+Test(client_conn, a_full_queue_drops_the_oldest_notice_that_is_not_an_end)
 {
     struct pmuc_notice notice;
 
-    for (uint64_t i = 0; i <= INBOX_MAX; i++) {
+    for (uint64_t i = 0; i <= NOTICE_QUEUE_MAX; i++) {
         fake_notify(i, i == 0 ? PMUC_ENDED : PMUC_STARVED);
         fake_reply(NO_RECORDS);
         cr_assert_eq(pmuc_reload(fake.conn), 0);
         fake_receive(WIRE_RELOAD);
     }
-    for (uint64_t i = 0; i < INBOX_MAX; i++) {
+    for (uint64_t i = 0; i < NOTICE_QUEUE_MAX; i++) {
         cr_assert_eq(pmuc_next_notice(fake.conn, &notice), 1);
         cr_assert_eq(notice.lease, i == 0 ? 0 : i + 1);
     }

@@ -5,10 +5,10 @@
 #include <string.h>
 
 #include "client/cli/commands.h"
-#include "client/cli/complain.h"
+#include "client/cli/common/flags.h"
+#include "client/cli/common/print_error.h"
+#include "client/cli/common/text.h"
 #include "client/cli/doctor/findings.h"
-#include "client/cli/flags.h"
-#include "client/cli/text.h"
 
 enum {
     MARGIN = 20,
@@ -26,7 +26,7 @@ static const struct {
 /* Goes on from `margin`, and comes back to it on each new line. */
 static void paragraph_print(const char *text, size_t margin)
 {
-    char *copy = complain_if_null(strdup(text)), *rest = copy;
+    char *copy = exit_if_null(strdup(text)), *rest = copy;
     size_t column = margin;
 
     for (const char *word; (word = strsep(&rest, " "));) {
@@ -65,15 +65,15 @@ static const char *json_flag(bool value)
     return value ? "true" : "false";
 }
 
-static void evidence_print_json(const struct evidence *evidence)
+static void observations_print_json(const struct observations *observations)
 {
-    const struct selftest *test = &evidence->test;
-    const struct host *host = &evidence->host;
+    const struct selftest *test = &observations->test;
+    const struct host *host = &observations->host;
 
     printf("\"pmu\": \"%s\", \"route\": \"%s\", \"expected\": %" PRIu64 ", \"counted\": %" PRIu64
            ",\n \"broker\": %s, \"paranoid\": ",
            verdict_name(test->verdict), test->route, test->trial.expected, test->trial.counted,
-           json_flag(evidence->broker.error == 0));
+           json_flag(observations->broker.error == 0));
     if (host->has_paranoid)
         printf("%d", host->paranoid);
     else
@@ -81,23 +81,24 @@ static void evidence_print_json(const struct evidence *evidence)
     printf(", \"in_pmu_group\": %s, \"watchdog\": %s, \"cgroup2\": %s, \"hypervisor\": ",
            json_flag(host->in_pmu_group), json_flag(host->watchdog), json_flag(host->cgroup2));
     text_print_json(stdout, host->hypervisor);
-    printf(",\n \"unseen\": %zu, \"processes\": [", evidence->openers.n_unseen);
-    for (size_t i = 0; i < evidence->openers.count; i++) {
-        const struct opener *opener = &evidence->openers.items[i];
+    printf(",\n \"unseen\": %zu, \"processes\": [", observations->perf_users.n_unseen);
+    for (size_t i = 0; i < observations->perf_users.count; i++) {
+        const struct perf_user *user = &observations->perf_users.items[i];
 
         printf("%s\n  {\"pid\": %d, \"uid\": %u, \"events\": %u, \"hold\": %" PRIu64
                ", \"command\": ",
-               i ? "," : "", opener->pid, opener->uid, opener->events, opener->hold);
-        text_print_json(stdout, opener->command);
+               i ? "," : "", user->pid, user->uid, user->events, user->hold);
+        text_print_json(stdout, user->command);
         putchar('}');
     }
     putchar(']');
 }
 
-static void doctor_print_json(const struct evidence *evidence, const struct findings *findings)
+static void doctor_print_json(const struct observations *observations,
+                              const struct findings *findings)
 {
     putchar('{');
-    evidence_print_json(evidence);
+    observations_print_json(observations);
     printf(",\n \"findings\": [");
     for (size_t i = 0; i < findings->count; i++) {
         const struct finding *finding = &findings->items[i];
@@ -112,16 +113,16 @@ static void doctor_print_json(const struct evidence *evidence, const struct find
     printf("]}\n");
 }
 
-static void evidence_gather(struct evidence *evidence, const char *socket)
+static void observations_gather(struct observations *observations, const char *socket)
 {
-    struct contact *broker = &evidence->broker;
+    struct broker_probe *broker = &observations->broker;
 
-    contact_make(broker, socket);
-    host_inspect(&evidence->host);
+    broker_probe_run(broker, socket);
+    host_inspect(&observations->host);
 
     const bool is_real = broker->error == 0 && !(broker->info.flags & PMUC_BROKER_SIMULATED);
-    selftest_run(&evidence->test, is_real ? broker->conn : NULL);
-    openers_find(&evidence->openers, broker);
+    selftest_run(&observations->test, is_real ? broker->conn : NULL);
+    perf_users_find(&observations->perf_users, broker);
 }
 
 int doctor_main(const char *socket, int argc, char **argv)
@@ -142,20 +143,20 @@ int doctor_main(const char *socket, int argc, char **argv)
     const int parsed = flags_parse_alone(&syntax, argc, argv);
 
     if (parsed <= 0)
-        return parsed == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_TROUBLE;
+        return parsed == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_ERROR;
 
-    struct evidence evidence;
+    struct observations observations;
     struct findings findings;
-    evidence_gather(&evidence, socket);
-    findings_draw(&findings, &evidence);
+    observations_gather(&observations, socket);
+    findings_derive(&findings, &observations);
     if (json)
-        doctor_print_json(&evidence, &findings);
+        doctor_print_json(&observations, &findings);
     else
         findings_print(&findings);
 
     const int status = levels[findings.worst].exit_status;
     findings_clear(&findings);
-    openers_clear(&evidence.openers);
-    contact_clear(&evidence.broker);
+    perf_users_clear(&observations.perf_users);
+    broker_probe_clear(&observations.broker);
     return status;
 }

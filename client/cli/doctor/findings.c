@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/cli/complain.h"
+#include "client/cli/common/print_error.h"
 
 /* Gives the finding, for its advice to be set. */
 __attribute__((format(printf, 4, 5))) static struct finding *findings_add(struct findings *findings,
@@ -26,10 +26,9 @@ __attribute__((format(printf, 4, 5))) static struct finding *findings_add(struct
     va_end(arguments);
     if (level > findings->worst)
         findings->worst = level;
-    findings->items = complain_if_null(
-        reallocarray(findings->items, findings->count + 1, sizeof *findings->items));
-    findings->items[findings->count] =
-        (struct finding){topic, level, complain_if_null(summary), ""};
+    findings->items =
+        exit_if_null(reallocarray(findings->items, findings->count + 1, sizeof *findings->items));
+    findings->items[findings->count] = (struct finding){topic, level, exit_if_null(summary), ""};
     return &findings->items[findings->count++];
 }
 
@@ -79,7 +78,7 @@ static void findings_add_pmu(struct findings *findings, const struct selftest *t
     }
 }
 
-static const char *contact_advice(const struct contact *broker)
+static const char *broker_probe_advice(const struct broker_probe *broker)
 {
     switch (-broker->error) {
     case ENOENT:
@@ -94,13 +93,13 @@ static const char *contact_advice(const struct contact *broker)
     }
 }
 
-static void findings_add_broker(struct findings *findings, const struct contact *broker)
+static void findings_add_broker(struct findings *findings, const struct broker_probe *broker)
 {
     struct pmuc_pool_info pool;
 
     if (broker->error < 0) {
-        findings_add(findings, "broker", LEVEL_WARNING, "%s", broker->trouble)->advice =
-            contact_advice(broker);
+        findings_add(findings, "broker", LEVEL_WARNING, "%s", broker->errmsg)->advice =
+            broker_probe_advice(broker);
         return;
     }
     if (broker->info.flags & PMUC_BROKER_SIMULATED) {
@@ -173,46 +172,47 @@ static void findings_add_host(struct findings *findings, const struct host *host
             "To count cgroups, mount it: mount -t cgroup2 none DIRECTORY";
 }
 
-static void findings_add_openers(struct findings *findings, const struct openers *openers)
+static void findings_add_perf_users(struct findings *findings, const struct perf_users *perf_users)
 {
-    if (openers->error < 0) {
+    if (perf_users->error < 0) {
         findings_add(findings, "process", LEVEL_NOTE, "/proc cannot be listed: %s",
-                     strerror(-openers->error))
+                     strerror(-perf_users->error))
             ->advice = "Mount /proc to see who has perf events open.";
         return;
     }
-    for (size_t i = 0; i < openers->count; i++) {
-        const struct opener *opener = &openers->items[i];
+    for (size_t i = 0; i < perf_users->count; i++) {
+        const struct perf_user *user = &perf_users->items[i];
         char standing[48] = "outside the broker";
 
-        if (opener->hold)
-            snprintf(standing, sizeof standing, "under hold %" PRIu64, opener->hold);
+        if (user->hold)
+            snprintf(standing, sizeof standing, "under hold %" PRIu64, user->hold);
 
         struct finding *finding = findings_add(
-            findings, "process", opener->hold ? LEVEL_OK : LEVEL_WARNING,
-            "%s (pid %d, uid %u) has %u perf event%s open, %s", opener->command, opener->pid,
-            opener->uid, opener->events, opener->events == 1 ? "" : "s", standing);
-        if (!opener->hold)
+            findings, "process", user->hold ? LEVEL_OK : LEVEL_WARNING,
+            "%s (pid %d, uid %u) has %u perf event%s open, %s", user->command, user->pid, user->uid,
+            user->events, user->events == 1 ? "" : "s", standing);
+        if (!user->hold)
             finding->advice = "If they are hardware events, run it under 'pmuctl hold -n N --', "
                               "or count with 'pmuctl stat'.";
     }
-    if (!openers->count)
+    if (!perf_users->count)
         findings_add(findings, "process", LEVEL_OK,
                      "none that you can see has perf events open outside the broker");
-    if (openers->n_unseen)
+    if (perf_users->n_unseen)
         findings_add(findings, "process", LEVEL_NOTE,
-                     "%zu could not be inspected, and may have perf events open", openers->n_unseen)
+                     "%zu could not be inspected, and may have perf events open",
+                     perf_users->n_unseen)
             ->advice = geteuid() ? "Run doctor as root to see them all."
                                  : "Run doctor with CAP_SYS_PTRACE, outside any container.";
 }
 
-void findings_draw(struct findings *findings, const struct evidence *evidence)
+void findings_derive(struct findings *findings, const struct observations *observations)
 {
     *findings = (struct findings){0};
-    findings_add_pmu(findings, &evidence->test, *evidence->host.hypervisor);
-    findings_add_broker(findings, &evidence->broker);
-    findings_add_host(findings, &evidence->host);
-    findings_add_openers(findings, &evidence->openers);
+    findings_add_pmu(findings, &observations->test, *observations->host.hypervisor);
+    findings_add_broker(findings, &observations->broker);
+    findings_add_host(findings, &observations->host);
+    findings_add_perf_users(findings, &observations->perf_users);
 }
 
 void findings_clear(struct findings *findings)

@@ -3,14 +3,14 @@
 #pragma once
 
 #include "client/cli/doctor/host.h"
-#include "client/cli/doctor/openers.h"
+#include "client/cli/doctor/perf_users.h"
 #include "client/cli/doctor/selftest.h"
 
-struct evidence {
-    struct contact broker;
+struct observations {
+    struct broker_probe broker;
     struct host host;
     struct selftest test;
-    struct openers openers;
+    struct perf_users perf_users;
 };
 
 enum level {
@@ -33,5 +33,5 @@ struct findings {
     enum level worst;
 };
 
-void findings_draw(struct findings *findings, const struct evidence *evidence);
+void findings_derive(struct findings *findings, const struct observations *observations);
 void findings_clear(struct findings *findings);

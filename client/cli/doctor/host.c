@@ -13,7 +13,7 @@
 #include <cpuid.h>
 #endif
 
-#include "client/cli/array.h"
+#include "client/cli/common/alloc.h"
 
 char *host_read(const char *path, char *buffer, size_t size)
 {
@@ -30,7 +30,7 @@ static void host_find_hypervisor(struct host *host)
 {
     static const struct {
         const char *path, *sign, *name;
-    } clues[] = {
+    } signatures[] = {
         {"/sys/hypervisor/type", "xen", "Xen"},
         {"/sys/firmware/devicetree/base/compatible", "linux,dummy-virt", "QEMU or KVM"},
         {"/sys/class/dmi/id/sys_vendor", "QEMU", "QEMU"},
@@ -52,9 +52,9 @@ static void host_find_hypervisor(struct host *host)
             snprintf(host->hypervisor, sizeof host->hypervisor, words[0] ? "KVM" : "unnamed");
     }
 #endif
-    for (size_t i = 0; i < COUNT_OF(clues) && !*host->hypervisor; i++)
-        if (strstr(host_read(clues[i].path, text, sizeof text), clues[i].sign))
-            snprintf(host->hypervisor, sizeof host->hypervisor, "%s", clues[i].name);
+    for (size_t i = 0; i < COUNT_OF(signatures) && !*host->hypervisor; i++)
+        if (strstr(host_read(signatures[i].path, text, sizeof text), signatures[i].sign))
+            snprintf(host->hypervisor, sizeof host->hypervisor, "%s", signatures[i].name);
 }
 
 static bool cgroup2_is_mounted(void)

@@ -87,7 +87,7 @@ static struct trial trial_run_by_broker(struct selftest *test, struct pmuc_conn 
 }
 
 /* Keeps the trial that proves the most, and says whether another could prove more. */
-static bool selftest_weigh(struct selftest *test, struct trial trial)
+static bool selftest_add_trial(struct selftest *test, struct trial trial)
 {
     const enum verdict verdict = verdict_of(&trial);
 
@@ -119,14 +119,14 @@ static void selftest_run_directly(struct selftest *test)
     bool goes_on = true;
 
     for (int i = 0; i < TRIALS_MIN && goes_on; i++)
-        goes_on = selftest_weigh(test, trial_run_directly());
+        goes_on = selftest_add_trial(test, trial_run_directly());
     if (!goes_on || sched_getaffinity(0, sizeof allowed, &allowed) < 0)
         return;
     for (size_t cpu = 0; cpu < CPU_SETSIZE && goes_on; cpu++) {
         CPU_ZERO(&one);
         CPU_SET(cpu, &one);
         if (CPU_ISSET(cpu, &allowed) && sched_setaffinity(0, sizeof one, &one) == 0)
-            goes_on = selftest_weigh(test, trial_run_directly());
+            goes_on = selftest_add_trial(test, trial_run_directly());
     }
     sched_setaffinity(0, sizeof allowed, &allowed);
 }
@@ -155,7 +155,7 @@ void selftest_run(struct selftest *test, struct pmuc_conn *conn)
     test->direct_error = test->trial.error;
     test->route = "broker";
     for (int i = 0; conn && i < TRIALS_MIN; i++)
-        if (!selftest_weigh(test, trial_run_by_broker(test, conn)))
+        if (!selftest_add_trial(test, trial_run_by_broker(test, conn)))
             break;
     if (test->verdict != VERDICT_UNKNOWN)
         return;

@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/complain.h"
+#include "client/cli/common/print_error.h"
 
 enum {
     CALLERS_MAX = 64,
@@ -23,7 +23,7 @@ enum {
 struct endpoint {
     struct evhttp *http;
     struct scraper *scraper;
-    const struct audience *audience;
+    const struct allow_list *allow_list;
     struct bufferevent *callers[CALLERS_MAX]; /* oldest first */
     size_t n_callers;
 };
@@ -63,7 +63,7 @@ static struct bufferevent *endpoint_on_caller(struct event_base *base, void *con
 {
     struct endpoint *endpoint = context;
     struct bufferevent *caller =
-        complain_if_null(bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE));
+        exit_if_null(bufferevent_socket_new(base, -1, BEV_OPT_CLOSE_ON_FREE));
 
     endpoint_forget_gone(endpoint);
     if (endpoint->n_callers == CALLERS_MAX)
@@ -93,7 +93,7 @@ static void endpoint_on_metrics(struct evhttp_request *request, void *context)
     struct bufferevent *caller =
         evhttp_connection_get_bufferevent(evhttp_request_get_connection(request));
 
-    if (!audience_has_caller(endpoint->audience, bufferevent_getfd(caller))) {
+    if (!allow_list_has_caller(endpoint->allow_list, bufferevent_getfd(caller))) {
         request_answer(request, 403, "Forbidden", "text/plain; charset=utf-8",
                        "These metrics hold other users' counts. An admin can let you in with "
                        "pmuctl export --allow USER.\n");
@@ -113,27 +113,27 @@ static void endpoint_on_other(struct evhttp_request *request, void *context)
 }
 
 struct endpoint *endpoint_new(struct event_base *base, struct scraper *scraper,
-                              const struct audience *audience)
+                              const struct allow_list *allow_list)
 {
-    struct endpoint *endpoint = complain_if_null(calloc(1, sizeof *endpoint));
-    struct evhttp *http = complain_if_null(evhttp_new(base));
+    struct endpoint *endpoint = exit_if_null(calloc(1, sizeof *endpoint));
+    struct evhttp *http = exit_if_null(evhttp_new(base));
 
     endpoint->http = http;
     endpoint->scraper = scraper;
-    endpoint->audience = audience;
+    endpoint->allow_list = allow_list;
     evhttp_set_allowed_methods(http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
     evhttp_set_max_headers_size(http, REQUEST_MAX);
     evhttp_set_max_body_size(http, 0);
     evhttp_set_timeout(http, IDLE_SECONDS);
     evhttp_set_bevcb(http, endpoint_on_caller, endpoint);
     evhttp_set_gencb(http, endpoint_on_other, NULL);
-    complain_if_null(evhttp_set_cb(http, "/metrics", endpoint_on_metrics, endpoint) ? NULL : http);
+    exit_if_null(evhttp_set_cb(http, "/metrics", endpoint_on_metrics, endpoint) ? NULL : http);
     return endpoint;
 }
 
 void endpoint_take_port(struct endpoint *endpoint, int fd)
 {
-    complain_if_null(evhttp_accept_socket_with_handle(endpoint->http, fd));
+    exit_if_null(evhttp_accept_socket_with_handle(endpoint->http, fd));
 }
 
 void endpoint_free(struct endpoint *endpoint)

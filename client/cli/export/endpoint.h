@@ -4,14 +4,14 @@
 
 #include <event2/event.h>
 
-#include "client/cli/export/caller.h"
+#include "client/cli/export/allow_list.h"
 #include "client/cli/export/scrape.h"
 
 struct endpoint;
 
 /* It borrows all three. */
 struct endpoint *endpoint_new(struct event_base *base, struct scraper *scraper,
-                              const struct audience *audience);
+                              const struct allow_list *allow_list);
 
 /* Serves a listening socket, which it then owns. */
 void endpoint_take_port(struct endpoint *endpoint, int fd);

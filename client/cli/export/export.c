@@ -7,11 +7,11 @@
 #include <string.h>
 
 #include "client/cli/commands.h"
-#include "client/cli/complain.h"
+#include "client/cli/common/flags.h"
+#include "client/cli/common/print_error.h"
 #include "client/cli/export/endpoint.h"
 #include "client/cli/export/port.h"
 #include "client/cli/export/textfile.h"
-#include "client/cli/flags.h"
 #include "proto/listen_fds.h"
 
 #define DEFAULT_INTERVAL (15 * NS_PER_SECOND)
@@ -23,7 +23,7 @@ struct exporter {
     bool once;
     struct scraper scraper;
     char *allowed;
-    struct audience audience;
+    struct allow_list allow_list;
 };
 
 static int exporter_write_textfile(struct exporter *exporter)
@@ -39,14 +39,14 @@ static int exporter_run_once(struct exporter *exporter)
 {
     if (exporter->textfile) {
         if (exporter_write_textfile(exporter) < 0)
-            return EXIT_TROUBLE;
+            return EXIT_ERROR;
     } else {
         char *text = scraper_scrape(&exporter->scraper);
 
         fputs(text, stdout);
         free(text);
     }
-    return exporter->scraper.is_up ? EXIT_SUCCESS : EXIT_TROUBLE;
+    return exporter->scraper.is_up ? EXIT_SUCCESS : EXIT_ERROR;
 }
 
 /* A full disk may pass, so a failure here is only reported. */
@@ -71,7 +71,7 @@ static int exporter_open_ports(const struct exporter *exporter, int *first)
 
     *first = LISTEN_FDS_START;
     if (passed > 0 && exporter->listen)
-        return complain_and(-EINVAL, "systemd has passed a socket; leave out --listen");
+        return fail_with(-EINVAL, "systemd has passed a socket; leave out --listen");
     if (passed != 0 || (exporter->textfile && !exporter->listen))
         return passed;
     *first = port_open(exporter->listen ? exporter->listen : PORT_DEFAULT);
@@ -84,16 +84,16 @@ static int exporter_serve(struct exporter *exporter)
     const int n_ports = exporter_open_ports(exporter, &first);
 
     if (n_ports < 0)
-        return EXIT_TROUBLE;
+        return EXIT_ERROR;
 
     const uint64_t us = (exporter->interval_ns ? exporter->interval_ns : DEFAULT_INTERVAL) / 1000;
     const struct timeval interval = {(time_t)(us / 1000000), (suseconds_t)(us % 1000000)};
-    struct event_base *base = complain_if_null(event_base_new());
-    struct endpoint *endpoint = endpoint_new(base, &exporter->scraper, &exporter->audience);
-    struct event *interrupt = complain_if_null(evsignal_new(base, SIGINT, base_on_signal, base));
-    struct event *terminate = complain_if_null(evsignal_new(base, SIGTERM, base_on_signal, base));
+    struct event_base *base = exit_if_null(event_base_new());
+    struct endpoint *endpoint = endpoint_new(base, &exporter->scraper, &exporter->allow_list);
+    struct event *interrupt = exit_if_null(evsignal_new(base, SIGINT, base_on_signal, base));
+    struct event *terminate = exit_if_null(evsignal_new(base, SIGTERM, base_on_signal, base));
     struct event *timer =
-        complain_if_null(event_new(base, -1, EV_PERSIST, exporter_on_interval, exporter));
+        exit_if_null(event_new(base, -1, EV_PERSIST, exporter_on_interval, exporter));
     int error = 0;
 
     signal(SIGPIPE, SIG_IGN);
@@ -101,35 +101,35 @@ static int exporter_serve(struct exporter *exporter)
         endpoint_take_port(endpoint, fd);
     if (event_add(interrupt, NULL) < 0 || event_add(terminate, NULL) < 0 ||
         (exporter->textfile && event_add(timer, &interval) < 0))
-        error = complain_and(-ENOMEM, "cannot start the event loop");
+        error = fail_with(-ENOMEM, "cannot start the event loop");
     /* Even with no file, so that whoever starts it hears at once of what is missing. */
     if (!error)
         error = exporter_write_textfile(exporter);
     for (int fd = first; !error && fd < first + n_ports; fd++)
         port_announce(fd);
     if (!error && event_base_dispatch(base) < 0)
-        error = complain_and(-EIO, "the event loop failed");
+        error = fail_with(-EIO, "the event loop failed");
     event_free(timer);
     event_free(terminate);
     event_free(interrupt);
     endpoint_free(endpoint);
     event_base_free(base);
-    return error ? EXIT_TROUBLE : EXIT_SUCCESS;
+    return error ? EXIT_ERROR : EXIT_SUCCESS;
 }
 
 static int exporter_run(struct exporter *exporter)
 {
     if (exporter->once && (exporter->listen || exporter->interval_ns || exporter->allowed))
-        return complain_and(EXIT_TROUBLE,
-                            "--once exits at once; leave out --listen, --allow and --interval");
+        return fail_with(EXIT_ERROR,
+                         "--once exits at once; leave out --listen, --allow and --interval");
     if (exporter->interval_ns && !exporter->textfile)
-        return complain_and(EXIT_TROUBLE,
-                            "--interval needs --textfile; over HTTP, each scrape reads afresh");
+        return fail_with(EXIT_ERROR,
+                         "--interval needs --textfile; over HTTP, each scrape reads afresh");
     if (exporter->interval_ns && exporter->interval_ns < 10 * NS_PER_MS)
-        return complain_and(EXIT_TROUBLE, "--interval must be 10ms or more");
+        return fail_with(EXIT_ERROR, "--interval must be 10ms or more");
     if (exporter->textfile && strcmp(exporter->textfile, "-") == 0)
-        return complain_and(EXIT_TROUBLE,
-                            "--textfile takes a file's name; --once alone prints the metrics");
+        return fail_with(EXIT_ERROR,
+                         "--textfile takes a file's name; --once alone prints the metrics");
     return exporter->once ? exporter_run_once(exporter) : exporter_serve(exporter);
 }
 
@@ -158,11 +158,11 @@ int export_main(const char *socket, int argc, char **argv)
     };
     const int parsed = flags_parse_alone(&syntax, argc, argv);
 
-    int status = parsed == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_TROUBLE;
+    int status = parsed == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_ERROR;
 
-    if (parsed > 0 && audience_init(&exporter.audience, exporter.allowed) == 0)
+    if (parsed > 0 && allow_list_init(&exporter.allow_list, exporter.allowed) == 0)
         status = exporter_run(&exporter);
-    audience_clear(&exporter.audience);
+    allow_list_clear(&exporter.allow_list);
     free(exporter.allowed);
     return status;
 }

@@ -6,8 +6,8 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
-#include "client/cli/complain.h"
-#include "client/cli/text.h"
+#include "client/cli/common/print_error.h"
+#include "client/cli/common/text.h"
 
 #define PREFIX "pmubroker_"
 #define COUNTER(name, help)                                                                        \
@@ -63,35 +63,35 @@ static const struct {
     [FAMILY_REASON] = GAUGE("event_gap_reason", "1, with a reason for which the count has a gap."),
 };
 
-void passage_open(struct passage *passage)
+void memstream_open(struct memstream *memstream)
 {
-    passage->file = complain_if_null(open_memstream(&passage->text, &passage->size));
+    memstream->file = exit_if_null(open_memstream(&memstream->text, &memstream->size));
 }
 
-char *passage_close(struct passage *passage)
+char *memstream_close(struct memstream *memstream)
 {
-    const bool is_cut = ferror(passage->file);
-    const bool is_closed = fclose(passage->file) == 0;
+    const bool is_cut = ferror(memstream->file);
+    const bool is_closed = fclose(memstream->file) == 0;
 
-    passage->file = NULL;
-    return complain_if_null(is_closed && !is_cut ? passage->text : NULL);
+    memstream->file = NULL;
+    return exit_if_null(is_closed && !is_cut ? memstream->text : NULL);
 }
 
 char *label_clean(const char *value)
 {
-    struct passage clean;
+    struct memstream clean;
 
-    passage_open(&clean);
+    memstream_open(&clean);
     text_print(clean.file, value, 0);
-    return passage_close(&clean);
+    return memstream_close(&clean);
 }
 
 char *labels_render(const struct label *labels)
 {
-    struct passage out;
+    struct memstream out;
     const char *separator = "";
 
-    passage_open(&out);
+    memstream_open(&out);
     for (const struct label *label = labels; label->name; label++) {
         if (!*label->value)
             continue;
@@ -107,24 +107,24 @@ char *labels_render(const struct label *labels)
         free(clean);
         separator = ",";
     }
-    return passage_close(&out);
+    return memstream_close(&out);
 }
 
 static void exposition_add(struct exposition *exposition, enum family family, const char *labels,
                            const char *value)
 {
-    struct passage *passage = &exposition->families[family];
+    struct memstream *memstream = &exposition->families[family];
     const char *name = families[family].name;
 
-    if (!passage->file) {
-        passage_open(passage);
-        fprintf(passage->file, "# HELP %s %s\n# TYPE %s %s\n", name, families[family].help, name,
+    if (!memstream->file) {
+        memstream_open(memstream);
+        fprintf(memstream->file, "# HELP %s %s\n# TYPE %s %s\n", name, families[family].help, name,
                 families[family].type);
     }
     if (*labels)
-        fprintf(passage->file, "%s{%s} %s\n", name, labels, value);
+        fprintf(memstream->file, "%s{%s} %s\n", name, labels, value);
     else
-        fprintf(passage->file, "%s %s\n", name, value);
+        fprintf(memstream->file, "%s %s\n", name, value);
 }
 
 void exposition_add_count(struct exposition *exposition, enum family family, const char *labels,
@@ -155,7 +155,7 @@ static void exposition_drain(struct exposition *exposition, FILE *out)
     for (size_t f = 0; f < FAMILIES; f++) {
         if (!exposition->families[f].file)
             continue;
-        char *text = passage_close(&exposition->families[f]);
+        char *text = memstream_close(&exposition->families[f]);
 
         if (out)
             fputs(text, out);
@@ -171,9 +171,9 @@ void exposition_clear(struct exposition *exposition)
 
 char *exposition_finish(struct exposition *exposition)
 {
-    struct passage whole;
+    struct memstream whole;
 
-    passage_open(&whole);
+    memstream_open(&whole);
     exposition_drain(exposition, whole.file);
-    return passage_close(&whole);
+    return memstream_close(&whole);
 }

@@ -41,20 +41,20 @@ enum family {
 };
 
 /* Text on the heap. It must not move while `file` is open. */
-struct passage {
+struct memstream {
     FILE *file;
     char *text;
     size_t size;
 };
 
-void passage_open(struct passage *passage);
+void memstream_open(struct memstream *memstream);
 
 /* Ends the writing. The caller frees the text. */
-char *passage_close(struct passage *passage);
+char *memstream_close(struct memstream *memstream);
 
 /* The format wants each family's samples together, whatever the order in which they are found. */
 struct exposition {
-    struct passage families[FAMILIES];
+    struct memstream families[FAMILIES];
 };
 
 /* A label whose value is "" is left out, which to Prometheus is the same. */

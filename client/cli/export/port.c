@@ -10,7 +10,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "client/cli/complain.h"
+#include "client/cli/common/print_error.h"
 #include "proto/listen_fds.h"
 
 enum {
@@ -45,10 +45,10 @@ int port_open(const char *address)
     struct addrinfo *where = address_parse(address);
 
     if (!where)
-        return complain_and(-EINVAL,
-                            "--listen takes a numeric address and a port, such as " PORT_DEFAULT
-                            " or [::1]:9786, not '%s'",
-                            address);
+        return fail_with(-EINVAL,
+                         "--listen takes a numeric address and a port, such as " PORT_DEFAULT
+                         " or [::1]:9786, not '%s'",
+                         address);
 
     const int fd = socket(where->ai_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), on = 1;
     const bool failed = fd < 0 || setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) < 0 ||
@@ -60,8 +60,8 @@ int port_open(const char *address)
         return fd;
     if (fd >= 0)
         close(fd);
-    return complain_and(-error, "cannot listen on %s: %s; choose another address with --listen",
-                        address, strerror(error));
+    return fail_with(-error, "cannot listen on %s: %s; choose another address with --listen",
+                     address, strerror(error));
 }
 
 int port_count_passed(void)
@@ -69,13 +69,13 @@ int port_count_passed(void)
     const long count = listen_fds_count();
 
     if (count < 0 || count > PASSED_MAX)
-        return complain_and(-EINVAL, "LISTEN_FDS must be a number up to %d", PASSED_MAX);
+        return fail_with(-EINVAL, "LISTEN_FDS must be a number up to %d", PASSED_MAX);
     for (int fd = LISTEN_FDS_START; fd < LISTEN_FDS_START + count; fd++)
         if (!listen_fd_prepare(fd, SOCK_STREAM))
-            return complain_and(-ENOTSOCK,
-                                "descriptor %d of LISTEN_FDS is not a listening stream socket; the "
-                                "socket unit needs ListenStream= and Accept=no",
-                                fd);
+            return fail_with(-ENOTSOCK,
+                             "descriptor %d of LISTEN_FDS is not a listening stream socket; the "
+                             "socket unit needs ListenStream= and Accept=no",
+                             fd);
     return (int)count;
 }
 
@@ -88,9 +88,9 @@ void port_announce(int fd)
     if (getsockname(fd, (struct sockaddr *)&address, &size) < 0 || address.ss_family == AF_UNIX ||
         getnameinfo((struct sockaddr *)&address, size, host, sizeof host, port, sizeof port,
                     NI_NUMERICHOST | NI_NUMERICSERV) != 0)
-        complain("serving /metrics on descriptor %d", fd);
+        print_error("serving /metrics on descriptor %d", fd);
     else if (address.ss_family == AF_INET6)
-        complain("serving http://[%s]:%s/metrics", host, port);
+        print_error("serving http://[%s]:%s/metrics", host, port);
     else
-        complain("serving http://%s:%s/metrics", host, port);
+        print_error("serving http://%s:%s/metrics", host, port);
 }

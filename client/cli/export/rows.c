@@ -11,9 +11,9 @@
 #include <string.h>
 #include <strings.h>
 
-#include "client/cli/array.h"
-#include "client/cli/complain.h"
-#include "client/cli/flags.h"
+#include "client/cli/common/alloc.h"
+#include "client/cli/common/flags.h"
+#include "client/cli/common/print_error.h"
 
 struct unit {
     const char *name;
@@ -57,7 +57,7 @@ static const char *event_names_get(struct event_names *events, const struct pmuc
 {
     while (events->count <= row->event) {
         events->names =
-            complain_if_null(reallocarray(events->names, events->count + 1, sizeof(char *)));
+            exit_if_null(reallocarray(events->names, events->count + 1, sizeof(char *)));
         events->names[events->count++] = NULL;
     }
     if (events->names[row->event])
@@ -66,7 +66,7 @@ static const char *event_names_get(struct event_names *events, const struct pmuc
     char *name = label_clean(row->name);
     const size_t length = strlen(name), room = sizeof "#4294967295";
 
-    name = complain_if_null(realloc(name, length + room));
+    name = exit_if_null(realloc(name, length + room));
     for (unsigned repeat = 2; event_names_have(events, name); repeat++)
         snprintf(name + length, room, "#%u", repeat);
     events->names[row->event] = name;
@@ -93,17 +93,17 @@ static void row_expose(const struct pmuc_count *row, const char *lease, const ch
 {
     const struct unit unit = unit_find_base(row->unit);
     char cpu[16] = "", id[24] = "";
-    struct passage cgroup, with_status;
+    struct memstream cgroup, with_status;
 
     if (row->cpu >= 0)
         snprintf(cpu, sizeof cpu, "%" PRId32, row->cpu);
-    passage_open(&cgroup);
+    memstream_open(&cgroup);
     if (row->cgroup_id) {
         snprintf(id, sizeof id, "%" PRIu64, row->cgroup_id);
         fprintf(cgroup.file, "/%s", row->cgroup + (*row->cgroup == '/'));
     }
 
-    char *path = passage_close(&cgroup);
+    char *path = memstream_close(&cgroup);
     char *labels = LABELS({"lease", lease}, {"event", event}, {"unit", unit.name}, {"cpu", cpu},
                           {"cgroup", path}, {"cgroup_id", id});
 
@@ -111,18 +111,18 @@ static void row_expose(const struct pmuc_count *row, const char *lease, const ch
     if (row->status != PMUC_NOT_SUPPORTED && !(row->flags & PMUC_ROW_ELSEWHERE))
         row_expose_figures(row, row->scale * unit.factor, labels, exposition);
     for (uint64_t left = row->reasons; left; left &= left - 1) {
-        passage_open(&with_status);
+        memstream_open(&with_status);
         fprintf(with_status.file, "%s,reason=\"%s\"", labels,
                 pmuc_gap_name((enum pmuc_gap)(left & -left)));
 
-        char *with_reason = passage_close(&with_status);
+        char *with_reason = memstream_close(&with_status);
         exposition_add_count(exposition, FAMILY_REASON, with_reason, 1);
         free(with_reason);
     }
-    passage_open(&with_status);
+    memstream_open(&with_status);
     fprintf(with_status.file, "%s,status=\"%s\"", labels, pmuc_status_name(row->status));
     free(labels);
-    labels = passage_close(&with_status);
+    labels = memstream_close(&with_status);
     exposition_add_count(exposition, FAMILY_STATUS, labels, 1);
     free(labels);
     free(path);

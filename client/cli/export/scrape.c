@@ -7,10 +7,10 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/cli/array.h"
-#include "client/cli/complain.h"
+#include "client/cli/common/alloc.h"
+#include "client/cli/common/flags.h"
+#include "client/cli/common/print_error.h"
 #include "client/cli/export/rows.h"
-#include "client/cli/flags.h"
 #include "proto/cpuset.h"
 #include "proto/request.h"
 
@@ -131,34 +131,34 @@ static int broker_expose(struct pmuc_conn *conn, struct exposition *exposition)
 }
 
 /* `trouble` is "" when all is well. */
-static void scraper_tell(struct scraper *scraper, const char *trouble)
+static void scraper_report(struct scraper *scraper, const char *errmsg)
 {
-    if (strcmp(trouble, scraper->last_said) == 0)
+    if (strcmp(errmsg, scraper->last_message) == 0)
         return;
-    complain("%s", *trouble ? trouble : "now exporting the broker's standing leases");
-    snprintf(scraper->last_said, sizeof scraper->last_said, "%s", trouble);
+    print_error("%s", *errmsg ? errmsg : "now exporting the broker's standing leases");
+    snprintf(scraper->last_message, sizeof scraper->last_message, "%s", errmsg);
 }
 
 char *scraper_scrape(struct scraper *scraper)
 {
     struct exposition exposition = {0};
     struct pmuc_conn *conn;
-    char trouble[sizeof scraper->last_said] = "";
+    char errmsg[sizeof scraper->last_message] = "";
     int result = pmuc_connect_timeout(scraper->socket, scraper->timeout_ns, &conn);
 
     if (result == 0)
         result = broker_expose(conn, &exposition);
     pmuc_disconnect(conn);
     if (result < 0)
-        snprintf(trouble, sizeof trouble, "%s%s", pmuc_last_error(),
+        snprintf(errmsg, sizeof errmsg, "%s%s", pmuc_last_error(),
                  result == -ETIMEDOUT ? ", or raise --timeout" : "");
     if (result == 0)
-        snprintf(trouble, sizeof trouble,
+        snprintf(errmsg, sizeof errmsg,
                  "there is no standing lease that uid %u may read, so no event is exported. In the "
                  "broker's configuration add a [lease NAME] with 'events = ...', and a [rule "
                  "exporter] with 'users = %u' and 'read_standing = NAME'; then run 'pmuctl reload'",
                  geteuid(), geteuid());
-    scraper_tell(scraper, trouble);
+    scraper_report(scraper, errmsg);
     scraper->is_up = result >= 0;
     if (!scraper->is_up)
         exposition_clear(&exposition);

@@ -8,8 +8,8 @@
 struct scraper {
     const char *socket; /* may be NULL */
     uint64_t timeout_ns;
-    bool is_up;          /* at the last scrape */
-    char last_said[512]; /* so that a lasting trouble is told once */
+    bool is_up;             /* at the last scrape */
+    char last_message[512]; /* so that a lasting trouble is told once */
 };
 
 /* The caller frees the text. With no broker it has only `pmubroker_up 0`. */

@@ -9,7 +9,7 @@
 #include <string.h>
 #include <wchar.h>
 
-#include "client/cli/complain.h"
+#include "client/cli/common/print_error.h"
 
 /* One character of the source, as it is shown. */
 struct glyph {
@@ -63,7 +63,7 @@ static void line_append(struct line *line, const char *text, size_t size)
         struct glyph glyph = glyph_at(text + at);
         size_t length = strlen(glyph.text);
 
-        line->text = complain_if_null(realloc(line->text, line->size + length + 1));
+        line->text = exit_if_null(realloc(line->text, line->size + length + 1));
         memcpy(line->text + line->size, glyph.text, length + 1);
         line->size += length;
         line->columns += glyph.columns;
@@ -79,10 +79,8 @@ static void line_pad(struct line *line, int columns)
 
 struct line *page_begin_line(struct page *page, enum line_style style)
 {
-    page->lines =
-        complain_if_null(reallocarray(page->lines, page->n_lines + 1, sizeof *page->lines));
-    page->lines[page->n_lines] =
-        (struct line){.text = complain_if_null(strdup("")), .style = style};
+    page->lines = exit_if_null(reallocarray(page->lines, page->n_lines + 1, sizeof *page->lines));
+    page->lines[page->n_lines] = (struct line){.text = exit_if_null(strdup("")), .style = style};
     return &page->lines[page->n_lines++];
 }
 
@@ -91,7 +89,7 @@ __attribute__((format(printf, 1, 0))) static char *text_format(const char *forma
 {
     char *text;
 
-    return complain_if_null(vasprintf(&text, format, arguments) < 0 ? NULL : text);
+    return exit_if_null(vasprintf(&text, format, arguments) < 0 ? NULL : text);
 }
 
 void page_add_cell(struct page *page, int width, const char *format, ...)

@@ -8,7 +8,7 @@ enum line_style {
     LINE_PLAIN,
     LINE_HEADING,
     LINE_DETAIL,
-    LINE_TROUBLE,
+    LINE_WARNING,
 };
 
 struct line {

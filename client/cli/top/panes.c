@@ -8,8 +8,8 @@
 #include <string.h>
 #include <sys/param.h>
 
-#include "client/cli/array.h"
-#include "client/cli/flags.h"
+#include "client/cli/common/alloc.h"
+#include "client/cli/common/flags.h"
 
 enum {
     INDENT = 4,
@@ -30,7 +30,7 @@ static void page_add_headings(struct page *page, const struct column *columns, s
 }
 
 /* Free text gets a part of what a wide terminal has to spare. */
-static int column_stretch(const struct page *page, int width)
+static int column_width_limit(const struct page *page, int width)
 {
     return width + MAX(page->width - STANDARD_WIDTH, 0) / 4;
 }
@@ -66,7 +66,7 @@ static void page_add_bar(struct page *page, int width, const struct pmuc_pool_in
 }
 
 /* Each as "id:name", for as long as they can be seen. */
-static void page_add_holders(struct page *page, const struct roster *roster, const char *ids)
+static void page_add_holders(struct page *page, const struct status_view *view, const char *ids)
 {
     char names[1024] = "";
     size_t used = 0, i = 0;
@@ -74,9 +74,9 @@ static void page_add_holders(struct page *page, const struct roster *roster, con
     for (char *end; *ids && used < sizeof names; ids = end + (*end == ',')) {
         const uint64_t id = strtoull(ids, &end, 10);
 
-        while (roster->leases[i].id != id)
+        while (view->leases[i].id != id)
             i++;
-        const struct pmuc_lease_info *lease = &roster->leases[i];
+        const struct pmuc_lease_info *lease = &view->leases[i];
         used +=
             (size_t)snprintf(names + used, sizeof names - used, "%s%" PRIu64 ":%.16s",
                              used ? " " : "", id, *lease->label ? lease->label : lease->command);
@@ -84,23 +84,24 @@ static void page_add_holders(struct page *page, const struct roster *roster, con
     page_add_cell(page, CELL_REST, "%s", names);
 }
 
-static void counters_write(struct page *page, const struct roster *roster, bool details)
+static void counters_write(struct page *page, const struct status_view *view, bool details)
 {
     struct column columns[] = {{"POOL", 4}, {"CPUS", 4}, {"COUNTERS", 8},       {"PIN", 3},
                                {"FLEX", 4}, {"FREE", 4}, {"HOLDERS", CELL_REST}};
 
-    for (size_t i = 0; i < roster->n_rows; i++) {
-        const struct roster_row *row = &roster->rows[i];
+    for (size_t i = 0; i < view->n_rows; i++) {
+        const struct status_view_row *row = &view->rows[i];
 
-        column_widen(&columns[0], strlen(row->pool.name), column_stretch(page, 14));
-        column_widen(&columns[1], strlen(row->cpus), column_stretch(page, 16));
-        column_widen(&columns[2], row->pool.counters + 1, MIN(column_stretch(page, 12), BAR_MAX));
+        column_widen(&columns[0], strlen(row->pool.name), column_width_limit(page, 14));
+        column_widen(&columns[1], strlen(row->cpus), column_width_limit(page, 16));
+        column_widen(&columns[2], row->pool.counters + 1,
+                     MIN(column_width_limit(page, 12), BAR_MAX));
     }
     page_add_headings(page, columns, COUNT_OF(columns));
-    if (!roster->n_rows)
+    if (!view->n_rows)
         page_add_paragraph(page, LINE_PLAIN, 0, "No hardware counters; see 'pmuctl doctor'.");
-    for (size_t i = 0; i < roster->n_rows; i++) {
-        const struct roster_row *row = &roster->rows[i];
+    for (size_t i = 0; i < view->n_rows; i++) {
+        const struct status_view_row *row = &view->rows[i];
         const struct pmuc_pool_info *pool = &row->pool;
 
         page_begin_line(page, LINE_PLAIN);
@@ -111,7 +112,7 @@ static void counters_write(struct page *page, const struct roster *roster, bool 
         page_add_cell(page, columns[4].width, "%4" PRIu32, pool->flexible);
         page_add_cell(page, columns[5].width, "%4" PRIu32, pool->free);
         if (*row->holders)
-            page_add_holders(page, roster, row->holders);
+            page_add_holders(page, view, row->holders);
         else if (pool->pinned || pool->flexible)
             page_add_cell(page, CELL_REST, "(other users)");
         else if (*pool->note)
@@ -163,7 +164,7 @@ static void page_add_age(struct page *page, int width, uint64_t age_ns)
 
 static void page_add_lease_details(struct page *page, const struct pmuc_lease_info *lease)
 {
-    char *target = roster_target(lease);
+    char *target = status_view_target(lease);
     char owner[96] = "standing";
 
     if (lease->lifetime != PMUC_STANDING)
@@ -195,16 +196,16 @@ static void leases_write(struct page *page, const struct pmuc_lease_info *leases
         column_widen(&columns[0], (size_t)snprintf(NULL, 0, "%" PRIu64, lease->id), 20);
         column_widen(&columns[1], strlen(user_name(lease->uid)), 8);
         column_widen(&columns[2], strlen(*lease->label ? lease->label : lease->command),
-                     column_stretch(page, 14));
+                     column_width_limit(page, 14));
         column_widen(&columns[4], strlen(lease->state), 9);
-        column_widen(&columns[7], strlen(lease->cpus), column_stretch(page, 8));
+        column_widen(&columns[7], strlen(lease->cpus), column_width_limit(page, 8));
     }
     page_add_headings(page, columns, COUNT_OF(columns));
     for (const struct pmuc_lease_info *lease = leases; lease < leases + count; lease++) {
-        const bool is_well =
+        const bool is_healthy =
             is_queue || strcmp(lease->state, "active") == 0 || strcmp(lease->state, "stopped") == 0;
 
-        page_begin_line(page, is_well ? LINE_PLAIN : LINE_TROUBLE);
+        page_begin_line(page, is_healthy ? LINE_PLAIN : LINE_WARNING);
         page_add_cell(page, columns[0].width, "%" PRIu64, lease->id);
         page_add_cell(page, columns[1].width, "%s", user_name(lease->uid));
         page_add_cell(page, columns[2].width, "%s", *lease->label ? lease->label : lease->command);
@@ -224,16 +225,16 @@ static void leases_write(struct page *page, const struct pmuc_lease_info *leases
     }
 }
 
-void panes_write(struct page pages[PANE_COUNT], const struct roster *roster, bool details)
+void panes_write(struct page pages[PANE_COUNT], const struct status_view *view, bool details)
 {
-    counters_write(&pages[PANE_COUNTERS], roster, details);
-    if (roster->n_granted) {
-        leases_write(&pages[PANE_LEASES], roster->leases, roster->n_granted, false, details);
+    counters_write(&pages[PANE_COUNTERS], view, details);
+    if (view->n_granted) {
+        leases_write(&pages[PANE_LEASES], view->leases, view->n_granted, false, details);
     } else {
         page_add_headings(&pages[PANE_LEASES], &(struct column){"LEASE", CELL_REST}, 1);
         page_add_paragraph(&pages[PANE_LEASES], LINE_PLAIN, 0, "No leases to show.");
     }
-    if (roster->n_leases > roster->n_granted)
-        leases_write(&pages[PANE_QUEUE], roster->leases + roster->n_granted,
-                     roster->n_leases - roster->n_granted, true, details);
+    if (view->n_leases > view->n_granted)
+        leases_write(&pages[PANE_QUEUE], view->leases + view->n_granted,
+                     view->n_leases - view->n_granted, true, details);
 }

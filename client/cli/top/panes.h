@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "client/cli/roster.h"
+#include "client/cli/common/status_view.h"
 #include "client/cli/top/page.h"
 
 enum pane {
@@ -25,4 +25,4 @@ enum mark {
 };
 
 /* Fills empty pages. The queue's stays empty if nothing waits. */
-void panes_write(struct page pages[PANE_COUNT], const struct roster *roster, bool details);
+void panes_write(struct page pages[PANE_COUNT], const struct status_view *view, bool details);

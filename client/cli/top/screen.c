@@ -12,7 +12,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "client/cli/complain.h"
+#include "client/cli/common/print_error.h"
 
 enum {
     KEY_CONTROL_L = 12,
@@ -30,10 +30,10 @@ int screen_open(void)
     terminal = newterm(NULL, stdout, stdin);
     if (!terminal || !tigetstr("cup")) {
         screen_close();
-        return complain_and(-EINVAL,
-                            "top cannot draw on a terminal of the type '%s'; set TERM, or use "
-                            "'pmuctl status'",
-                            type ? type : "");
+        return fail_with(-EINVAL,
+                         "top cannot draw on a terminal of the type '%s'; set TERM, or use "
+                         "'pmuctl status'",
+                         type ? type : "");
     }
     cbreak();
     noecho();
@@ -78,7 +78,7 @@ static short mark_colour(char mark)
 static void line_draw(const struct line *line, int y)
 {
     mvaddstr(y, 0, line->text);
-    if (line->style == LINE_TROUBLE)
+    if (line->style == LINE_WARNING)
         mvchgat(y, 0, -1, A_BOLD, COLOR_RED, NULL);
     else if (line->style == LINE_DETAIL)
         mvchgat(y, 0, -1, A_DIM, 0, NULL);
@@ -120,24 +120,25 @@ static void screen_draw_pane(struct screen *screen, enum pane pane, const struct
     const long shown = screen->heights[pane] - 1, total = (long)page->n_lines - 1;
     const long first = MAX(MIN(screen->first_lines[pane], total - shown), 0);
     const bool has_focus = pane == screen->focus;
-    char place[80];
+    char position[80];
 
     screen->first_lines[pane] = first;
     mvaddstr(y, 0, page->lines[0].text);
-    int length = snprintf(place, sizeof place, has_focus ? " [%ld-%ld/%ld]" : " %ld-%ld/%ld ",
+    int length = snprintf(position, sizeof position, has_focus ? " [%ld-%ld/%ld]" : " %ld-%ld/%ld ",
                           first + 1, first + shown, total);
     if (shown > 0 && shown < total && length <= COLS / 2)
-        mvaddstr(y, COLS - length, place);
+        mvaddstr(y, COLS - length, position);
     mvchgat(y, 0, -1, has_focus ? A_REVERSE : A_BOLD | A_UNDERLINE, 0, NULL);
     for (int i = 1; i <= shown; i++)
         line_draw(&page->lines[first + i], y + i);
 }
 
-static void screen_draw_panes(struct screen *screen, const struct roster *roster, int y, int rows)
+static void screen_draw_panes(struct screen *screen, const struct status_view *view, int y,
+                              int rows)
 {
     struct page pages[PANE_COUNT] = {{.width = COLS}, {.width = COLS}, {.width = COLS}};
 
-    panes_write(pages, roster, screen->details);
+    panes_write(pages, view, screen->details);
     if (!pages[screen->focus].n_lines)
         screen->focus = PANE_COUNTERS;
 
@@ -151,24 +152,24 @@ static void screen_draw_panes(struct screen *screen, const struct roster *roster
     }
 }
 
-static void scene_write_head(const struct scene *scene, struct page *page)
+static void top_state_write_head(const struct top_state *state, struct page *page)
 {
-    const struct roster *roster = &scene->roster;
-    const struct feed_news *news = &scene->news;
+    const struct status_view *view = &state->view;
+    const struct poll_result *latest = &state->latest;
 
-    page_begin_line(page, news->status && !scene->silent_seconds ? LINE_HEADING : LINE_TROUBLE);
-    if (scene->silent_seconds) {
+    page_begin_line(page, latest->status && !state->silent_seconds ? LINE_HEADING : LINE_WARNING);
+    if (state->silent_seconds) {
         page_add_cell(page, CELL_REST, "pmuctl top: the broker has not answered for %" PRIu64 " s",
-                      scene->silent_seconds);
-    } else if (news->status) {
-        page_add_cell(page, CELL_REST, "pmuctl top: %zu granted, %zu queued%s%s", roster->n_granted,
-                      roster->n_leases - roster->n_granted,
-                      *news->machine ? "; simulated machine " : "", news->machine);
-    } else if (*news->trouble) {
+                      state->silent_seconds);
+    } else if (latest->status) {
+        page_add_cell(page, CELL_REST, "pmuctl top: %zu granted, %zu queued%s%s", view->n_granted,
+                      view->n_leases - view->n_granted,
+                      *latest->machine ? "; simulated machine " : "", latest->machine);
+    } else if (*latest->errmsg) {
         page_add_cell(page, CELL_REST, "pmuctl top: %s; waiting for it",
-                      scene->had_broker ? "the broker has gone" : "cannot reach the broker");
+                      state->had_broker ? "the broker has gone" : "cannot reach the broker");
         page_begin_line(page, LINE_PLAIN);
-        page_add_paragraph(page, LINE_PLAIN, 0, "%s", news->trouble);
+        page_add_paragraph(page, LINE_PLAIN, 0, "%s", latest->errmsg);
     }
 }
 
@@ -184,15 +185,15 @@ static void screen_follow_size(void)
     }
 }
 
-void screen_draw(struct screen *screen, const struct scene *scene)
+void screen_draw(struct screen *screen, const struct top_state *state)
 {
     screen_follow_size();
     erase();
 
     struct page page = {.width = COLS};
-    scene_write_head(scene, &page);
+    top_state_write_head(state, &page);
     page_draw(&page, 0);
-    if (scene->news.status && LINES >= HEIGHT_FOR_LEGEND) {
+    if (state->latest.status && LINES >= HEIGHT_FOR_LEGEND) {
         page_begin_line(&page, LINE_DETAIL);
         page_add_cell(
             &page, CELL_REST,
@@ -206,8 +207,8 @@ void screen_draw(struct screen *screen, const struct scene *scene)
 
     const int foot = LINES - (int)page.n_lines;
     page_draw(&page, foot);
-    if (scene->news.status)
-        screen_draw_panes(screen, &scene->roster, 1, foot - 1);
+    if (state->latest.status)
+        screen_draw_panes(screen, &state->view, 1, foot - 1);
     refresh();
 }
 

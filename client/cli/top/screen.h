@@ -2,8 +2,8 @@
 /* top's terminal: the panes laid out and scrolled, and the keys. */
 #pragma once
 
-#include "client/cli/top/feed.h"
 #include "client/cli/top/panes.h"
+#include "client/cli/top/poller.h"
 
 /* All zero is how it starts. */
 struct screen {
@@ -14,9 +14,9 @@ struct screen {
 };
 
 /* What there is to show. */
-struct scene {
-    struct feed_news news;
-    struct roster roster;
+struct top_state {
+    struct poll_result latest;
+    struct status_view view;
     bool had_broker;
     uint64_t silent_seconds; /* since the last news, once the next is overdue; else 0 */
 };
@@ -25,7 +25,7 @@ struct scene {
 int screen_open(void);
 void screen_close(void);
 
-void screen_draw(struct screen *screen, const struct scene *scene);
+void screen_draw(struct screen *screen, const struct top_state *state);
 
 /* Acts on the keys that have been pressed. False if one says to quit. */
 bool screen_read_keys(struct screen *screen);

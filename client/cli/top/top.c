@@ -8,15 +8,15 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "client/cli/array.h"
 #include "client/cli/commands.h"
-#include "client/cli/complain.h"
-#include "client/cli/flags.h"
-#include "client/cli/signals.h"
+#include "client/cli/common/alloc.h"
+#include "client/cli/common/flags.h"
+#include "client/cli/common/print_error.h"
+#include "client/cli/common/signals.h"
 #include "client/cli/top/screen.h"
 
 #define INTERVAL_MIN_NS (10 * NS_PER_MS)
-#define PATIENCE_NS (2 * NS_PER_SECOND)
+#define OVERDUE_NS (2 * NS_PER_SECOND)
 
 enum {
     TICK_MS = 1000,
@@ -34,36 +34,36 @@ static int signals_open(void)
     sigprocmask(SIG_BLOCK, &set, NULL);
 
     int fd = signalfd(-1, &set, SFD_CLOEXEC | SFD_NONBLOCK);
-    return fd >= 0 ? fd : complain_and(-EIO, "cannot watch for signals: %s", strerror(errno));
+    return fd >= 0 ? fd : fail_with(-EIO, "cannot watch for signals: %s", strerror(errno));
 }
 
-static void scene_update(struct scene *scene, uint64_t *heard_ns, uint64_t interval_ns)
+static void top_state_update(struct top_state *state, uint64_t *heard_ns, uint64_t interval_ns)
 {
     const uint64_t now = signals_now_ns();
 
-    if (feed_take(&scene->news)) {
+    if (poller_take(&state->latest)) {
         *heard_ns = now;
-        roster_clear(&scene->roster);
-        if (scene->news.status) {
-            roster_make(&scene->roster, scene->news.status);
-            scene->had_broker = true;
+        status_view_clear(&state->view);
+        if (state->latest.status) {
+            status_view_make(&state->view, state->latest.status);
+            state->had_broker = true;
         }
     }
 
     const uint64_t silence = now - *heard_ns;
-    const bool is_overdue = silence > interval_ns && silence - interval_ns > PATIENCE_NS;
-    scene->silent_seconds = is_overdue ? silence / NS_PER_SECOND : 0;
+    const bool is_overdue = silence > interval_ns && silence - interval_ns > OVERDUE_NS;
+    state->silent_seconds = is_overdue ? silence / NS_PER_SECOND : 0;
 }
 
 /* Gives the exit status. */
-static int top_run(struct scene *scene, int signal_fd, int feed_fd, uint64_t interval_ns)
+static int top_run(struct top_state *state, int signal_fd, int poller_fd, uint64_t interval_ns)
 {
     struct screen screen = {0};
     uint64_t heard_ns = signals_now_ns();
 
     for (;;) {
         struct pollfd fds[] = {
-            {STDIN_FILENO, POLLIN, 0}, {signal_fd, POLLIN, 0}, {feed_fd, POLLIN, 0}};
+            {STDIN_FILENO, POLLIN, 0}, {signal_fd, POLLIN, 0}, {poller_fd, POLLIN, 0}};
         struct signalfd_siginfo caught;
 
         poll(fds, COUNT_OF(fds), TICK_MS);
@@ -74,8 +74,8 @@ static int top_run(struct scene *scene, int signal_fd, int feed_fd, uint64_t int
             return EXIT_SIGNALLED + SIGHUP;
         if (!screen_read_keys(&screen))
             return EXIT_SUCCESS;
-        scene_update(scene, &heard_ns, interval_ns);
-        screen_draw(&screen, scene);
+        top_state_update(state, &heard_ns, interval_ns);
+        screen_draw(&screen, state);
     }
 }
 
@@ -97,25 +97,25 @@ int top_main(const char *socket, int argc, char **argv)
     const int parsed = flags_parse_alone(&syntax, argc, argv);
 
     if (parsed <= 0)
-        return parsed == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_TROUBLE;
+        return parsed == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_ERROR;
     if (interval_ns < INTERVAL_MIN_NS)
-        return complain_and(EXIT_TROUBLE, "--interval must be 10ms or more");
+        return fail_with(EXIT_ERROR, "--interval must be 10ms or more");
     if (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO))
-        return complain_and(EXIT_TROUBLE, "top needs a terminal; 'pmuctl status' prints the same "
-                                          "facts for a pipe or a file");
+        return fail_with(EXIT_ERROR, "top needs a terminal; 'pmuctl status' prints the same "
+                                     "facts for a pipe or a file");
 
     const int signal_fd = signals_open();
     if (signal_fd < 0)
-        return EXIT_TROUBLE;
-    const int feed_fd = feed_start(socket, interval_ns);
-    if (feed_fd < 0 || screen_open() < 0)
-        return EXIT_TROUBLE;
+        return EXIT_ERROR;
+    const int poller_fd = poller_start(socket, interval_ns);
+    if (poller_fd < 0 || screen_open() < 0)
+        return EXIT_ERROR;
 
-    struct scene scene = {0};
-    const int status = top_run(&scene, signal_fd, feed_fd, interval_ns);
+    struct top_state state = {0};
+    const int status = top_run(&state, signal_fd, poller_fd, interval_ns);
     screen_close();
-    roster_clear(&scene.roster);
-    pmuc_snapshot_free(scene.news.status);
+    status_view_clear(&state.view);
+    pmuc_snapshot_free(state.latest.status);
     close(signal_fd);
     return status;
 }

@@ -1,0 +1,87 @@
+/* SPDX-License-Identifier: MIT */
+#include "client/cli/common/signals.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <time.h>
+
+#include "client/cli/common/alloc.h"
+#include "client/cli/common/flags.h"
+
+static volatile sig_atomic_t caught;
+static volatile sig_atomic_t woken;
+static volatile sig_atomic_t command_pid;
+static sigset_t handled;
+
+static void signal_note(int number, siginfo_t *info, void *context)
+{
+    int saved = errno;
+    /* The keyboard's signals go to the whole process group; a hangup may reach us alone. */
+    bool from_keyboard = info->si_code == SI_KERNEL && number != SIGHUP;
+
+    (void)context;
+    woken = true;
+    if (number != SIGCHLD) {
+        caught = number;
+        if (command_pid > 0 && !from_keyboard)
+            kill(command_pid, number);
+    }
+    errno = saved;
+}
+
+void signals_catch(pid_t command)
+{
+    static const int numbers[] = {SIGINT, SIGTERM, SIGHUP, SIGQUIT, SIGCHLD};
+    const struct sigaction action = {.sa_sigaction = signal_note,
+                                     .sa_flags = SA_SIGINFO | SA_RESTART | SA_NOCLDSTOP};
+
+    command_pid = command;
+    sigemptyset(&handled);
+    for (size_t i = 0; i < COUNT_OF(numbers); i++) {
+        struct sigaction before;
+
+        /* nohup is obeyed; but a script's background job has SIGINT ignored, and is sent it. */
+        sigaction(numbers[i], NULL, &before);
+        if (numbers[i] == SIGHUP && before.sa_handler == SIG_IGN)
+            continue;
+        sigaction(numbers[i], &action, NULL);
+        sigaddset(&handled, numbers[i]);
+    }
+    sigprocmask(SIG_UNBLOCK, &handled, NULL);
+    signal(SIGPIPE, SIG_IGN);
+}
+
+void signals_forget_command(void)
+{
+    command_pid = 0;
+}
+
+int signals_caught(void)
+{
+    return caught;
+}
+
+uint64_t signals_now_ns(void)
+{
+    struct timespec now;
+
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
+}
+
+void signals_sleep(int fd, uint64_t deadline_ns)
+{
+    uint64_t now = signals_now_ns();
+    uint64_t left = deadline_ns > now ? deadline_ns - now : 0;
+    struct timespec timeout = {(time_t)(left / NS_PER_SECOND), (long)(left % NS_PER_SECOND)};
+    struct pollfd readable = {.fd = fd, .events = POLLIN};
+    sigset_t mask;
+
+    sigprocmask(SIG_BLOCK, &handled, &mask);
+    if (!woken)
+        ppoll(&readable, 1, deadline_ns == NO_DEADLINE ? NULL : &timeout, &mask);
+    woken = false;
+    sigprocmask(SIG_SETMASK, &mask, NULL);
+}

@@ -1,0 +1,23 @@
+/* SPDX-License-Identifier: MIT */
+/* The processes, other than the broker, that have perf events open. From /proc. */
+#pragma once
+
+#include "client/cli/doctor/broker_probe.h"
+
+struct perf_user {
+    pid_t pid;
+    uid_t uid;
+    char command[64];
+    unsigned events;
+    uint64_t hold; /* the lease that it is under, or 0 */
+};
+
+struct perf_users {
+    struct perf_user *items;
+    size_t count;
+    size_t n_unseen; /* processes whose descriptors are closed to the caller */
+    int error;       /* a negative errno, if /proc could not be listed */
+};
+
+void perf_users_find(struct perf_users *perf_users, const struct broker_probe *broker);
+void perf_users_clear(struct perf_users *perf_users);

@@ -1,0 +1,153 @@
+/* SPDX-License-Identifier: MIT */
+#include "client/cli/export/allow_list.h"
+
+#include <errno.h>
+#include <linux/inet_diag.h>
+#include <linux/netlink.h>
+#include <linux/sock_diag.h>
+#include <netinet/in.h>
+#include <pwd.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "client/cli/common/alloc.h"
+#include "client/cli/common/print_error.h"
+
+union address {
+    struct sockaddr any;
+    struct sockaddr_in v4;
+    struct sockaddr_in6 v6;
+};
+
+static void allow_list_add(struct allow_list *allow_list, uid_t uid)
+{
+    allow_list->uids =
+        exit_if_null(reallocarray(allow_list->uids, allow_list->n_uids + 1, sizeof uid));
+    allow_list->uids[allow_list->n_uids++] = uid;
+}
+
+int allow_list_init(struct allow_list *allow_list, char *names)
+{
+    *allow_list = (struct allow_list){0};
+    allow_list_add(allow_list, 0);
+    allow_list_add(allow_list, geteuid());
+    for (const char *name; (name = strsep(&names, ","));) {
+        const struct passwd *user = getpwnam(name);
+
+        if (strcmp(name, "all") == 0)
+            allow_list->is_everyone = true;
+        else if (user || (*name && !name[strspn(name, "0123456789")]))
+            allow_list_add(allow_list, user ? user->pw_uid : (uid_t)strtoul(name, NULL, 10));
+        else
+            return fail_with(-EINVAL, "--allow takes users or 'all', and there is no user '%s'",
+                             name);
+    }
+    return 0;
+}
+
+void allow_list_clear(struct allow_list *allow_list)
+{
+    free(allow_list->uids);
+}
+
+/* Looked up at each scrape, since Prometheus may be installed after the exporter has started. */
+static bool uid_is_a_scraper(uid_t uid)
+{
+    static const char *const names[] = {"prometheus", "vmagent",        "_victoria-metrics",
+                                        "alloy",      "grafana-agent",  "telegraf",
+                                        "otelcol",    "otelcol-contrib"};
+
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        const struct passwd *user = getpwnam(names[i]);
+
+        if (user && user->pw_uid == uid)
+            return true;
+    }
+    return false;
+}
+
+static void address_store(const union address *address, uint32_t words[4], uint16_t *port)
+{
+    if (address->any.sa_family == AF_INET)
+        words[0] = address->v4.sin_addr.s_addr;
+    else
+        memcpy(words, &address->v6.sin6_addr, sizeof address->v6.sin6_addr);
+    *port = address->v4.sin_port;
+}
+
+/* Asks the kernel for the socket at the other end. -ENOENT: this machine has none. */
+static int connection_find_owner(const union address *ours, const union address *theirs, uid_t *uid)
+{
+    struct {
+        struct nlmsghdr header;
+        struct inet_diag_req_v2 body;
+    } question = {
+        {.nlmsg_len = sizeof question,
+         .nlmsg_type = SOCK_DIAG_BY_FAMILY,
+         .nlmsg_flags = NLM_F_REQUEST},
+        {.sdiag_family = (uint8_t)ours->any.sa_family,
+         .sdiag_protocol = IPPROTO_TCP,
+         .idiag_states = UINT32_MAX,
+         .id.idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}},
+    };
+    struct {
+        struct nlmsghdr header;
+        union {
+            struct inet_diag_msg found;
+            struct nlmsgerr failure;
+        };
+    } answer;
+    const int fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
+
+    if (fd < 0)
+        return -EIO;
+    address_store(theirs, question.body.id.idiag_src, &question.body.id.idiag_sport);
+    address_store(ours, question.body.id.idiag_dst, &question.body.id.idiag_dport);
+
+    const bool was_answered =
+        send(fd, &question, sizeof question, 0) > 0 && recv(fd, &answer, sizeof answer, 0) > 0;
+    close(fd);
+    if (!was_answered || answer.header.nlmsg_type == NLMSG_ERROR)
+        return was_answered ? answer.failure.error : -EIO;
+    /* With no such connection the kernel gives a listener on that port, if there is one. */
+    if (!answer.found.id.idiag_dport)
+        return -ENOENT;
+    *uid = answer.found.idiag_uid;
+    return answer.found.idiag_inode ? 0 : -ENOTCONN; /* a closed socket seems to be root's */
+}
+
+static bool address_is_loopback(const union address *address)
+{
+    const struct in6_addr *v6 = &address->v6.sin6_addr;
+
+    if (address->any.sa_family == AF_INET)
+        return ntohl(address->v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
+    return IN6_IS_ADDR_LOOPBACK(v6) ||
+           (IN6_IS_ADDR_V4MAPPED(v6) && v6->s6_addr[12] == IN_LOOPBACKNET);
+}
+
+bool allow_list_has_caller(const struct allow_list *allow_list, int fd)
+{
+    union address ours = {0}, theirs = {0};
+    struct ucred caller = {0};
+
+    if (allow_list->is_everyone)
+        return true;
+    if (getsockname(fd, &ours.any, &(socklen_t){sizeof ours}) < 0 ||
+        getpeername(fd, &theirs.any, &(socklen_t){sizeof theirs}) < 0)
+        return false;
+
+    const int error =
+        ours.any.sa_family == AF_UNIX
+            ? getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &caller, &(socklen_t){sizeof caller})
+            : connection_find_owner(&ours, &theirs, &caller.uid);
+    if (error)
+        return error == -ENOENT && !address_is_loopback(&theirs);
+    for (size_t i = 0; i < allow_list->n_uids; i++)
+        if (allow_list->uids[i] == caller.uid)
+            return true;
+    return uid_is_a_scraper(caller.uid);
+}

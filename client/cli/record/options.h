@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: MIT */
+/* record's command line. */
+#pragma once
+
+#include "client/cli/run/target_options.h"
+
+struct record_options {
+    struct target_options target;
+    const char *output;
+    const char *call_graph;
+    char *branch_names;
+    int64_t frequency;
+    int64_t period;
+    int64_t buffer_kib;
+    bool call_chains;
+    bool any_branch;
+    bool addresses;
+    bool quiet;
+
+    uint32_t branch_filter; /* worked out from the above */
+};
+
+/* 1 to go on, FLAGS_HELPED, or -EINVAL. Call record_options_clear() whatever the result. */
+int record_options_parse(struct record_options *options, const char *socket, int argc, char **argv);
+void record_options_clear(struct record_options *options);
+
+/* As aim_request(). It has no period or frequency unless one is given. */
+struct pmuc_request record_options_request(const struct record_options *options);

@@ -1,0 +1,60 @@
+/* SPDX-License-Identifier: MIT */
+#include "client/cli/run/job.h"
+
+#include <errno.h>
+
+#include "client/cli/common/print_error.h"
+#include "client/cli/common/signals.h"
+
+int job_prepare(struct job *job)
+{
+    job->notice_fd = print_if_failed(pmuc_fd(job->broker.conn));
+    if (job->notice_fd < 0)
+        return job->notice_fd;
+
+    const int result = job->target->command ? child_fork(&job->child, job->target->command) : 0;
+    if (result == 0)
+        signals_catch(job->child.pid);
+    return result;
+}
+
+int job_reserve(struct job *job, const struct pmuc_request *request)
+{
+    const struct target_options *target = job->target;
+    struct lease_set_targets targets = {target->pids, target->n_pids, target->cgroups,
+                                        target->each_cgroup};
+
+    if (target_is_command(target))
+        targets = (struct lease_set_targets){.pids = &job->child.pid, .n_pids = 1};
+    return lease_set_reserve(&job->leases, job->broker.conn, request, &targets);
+}
+
+int job_next_notice(struct job *job, struct pmuc_notice *notice)
+{
+    const int result = pmuc_next_notice(job->broker.conn, notice);
+
+    if (result > 0 && (notice->type == PMUC_ENDED || notice->type == PMUC_REVOKED))
+        lease_set_note_end(&job->leases, notice->lease, notice->type == PMUC_REVOKED);
+    /* It would stay readable. */
+    if (result == -ECONNRESET)
+        job->notice_fd = -1;
+    return lease_set_check(&job->leases, result);
+}
+
+bool job_is_over(const struct job *job, bool was_stopped)
+{
+    if (job->target->command) {
+        if (!child_has_exited(&job->child))
+            return false;
+        if (!job->target->lease.family)
+            return true;
+    }
+    return was_stopped || signals_caught() || lease_set_has_ended(&job->leases);
+}
+
+void job_clear(struct job *job)
+{
+    lease_set_release(&job->leases);
+    broker_close(&job->broker);
+    child_await(&job->child);
+}

@@ -1,0 +1,135 @@
+/* SPDX-License-Identifier: MIT */
+#include "client/cli/run/lease_reader.h"
+
+#include <errno.h>
+#include <stdlib.h>
+
+#include "client/cli/common/print_error.h"
+
+/* A lease that follows a pattern has none: which cgroups it had is not known. */
+static void lease_reader_load_cached(struct lease_reader *reader)
+{
+    const size_t n = pmuc_lease_rows(reader->handle);
+
+    reader->cached = exit_if_null(calloc(n + 1, sizeof *reader->cached));
+    reader->n_cached = pmuc_read(reader->handle, reader->cached, n) == -EINVAL ? 0 : n;
+}
+
+int lease_reader_checkpoint(struct lease_reader *reader)
+{
+    struct pmuc_snapshot *fresh;
+
+    reader->cursor = 0;
+    if (reader->frozen)
+        return 0;
+    if (!reader->is_checkpoint && reader->latest) {
+        pmuc_snapshot_free(reader->previous);
+        reader->previous = reader->latest;
+        reader->latest = NULL;
+    }
+    reader->is_checkpoint = true;
+    if (reader->broker_is_gone)
+        return 0;
+
+    const int result = pmuc_read_all(reader->handle, &fresh);
+    if (result == 0) {
+        pmuc_snapshot_free(reader->latest);
+        reader->latest = fresh;
+    }
+    reader->broker_is_gone = result == -ECONNRESET;
+    if (reader->broker_is_gone && !reader->previous && !reader->latest)
+        lease_reader_load_cached(reader);
+    return result;
+}
+
+int lease_reader_read(struct lease_reader *reader)
+{
+    const int result = lease_reader_checkpoint(reader);
+
+    reader->is_checkpoint = false;
+    return result;
+}
+
+int lease_reader_freeze(struct lease_reader *reader)
+{
+    int result = lease_reader_read(reader);
+
+    reader->frozen = true;
+    return result;
+}
+
+/* Cgroups keep their order from read to read, so the search goes on from the last one found. */
+static bool lease_reader_find_earlier(struct lease_reader *reader, size_t index,
+                                      const struct pmuc_count *row, struct pmuc_count *earlier)
+{
+    size_t stride = pmuc_lease_rows(reader->handle);
+
+    if (!reader->previous)
+        return false;
+    for (size_t first = reader->cursor;
+         pmuc_snapshot_count(reader->previous, first + index % stride, earlier) == 1;
+         first += stride) {
+        if (earlier->cgroup_id == row->cgroup_id) {
+            reader->cursor = first;
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Nothing is known of the time since the last preview, so it is one gap. */
+static int lease_reader_row_without_broker(struct lease_reader *reader, size_t index,
+                                           struct pmuc_count *row)
+{
+    struct pmuc_count earlier;
+
+    if (index < reader->n_cached) {
+        *row = reader->cached[index];
+        return 1;
+    }
+
+    const struct pmuc_snapshot *last = reader->latest ? reader->latest : reader->previous;
+    struct pmuc_count later;
+
+    if (!last || pmuc_snapshot_count(last, index, &later) != 1)
+        return 0;
+    /* A removed cgroup's rows were whole, and have been taken already. */
+    if (later.flags & PMUC_ROW_FINAL) {
+        earlier = later;
+    } else {
+        if (!lease_reader_find_earlier(reader, index, &later, &earlier))
+            earlier = (struct pmuc_count){0};
+        later.gaps++;
+        later.reasons |= PMUC_GAP_BROKER_GONE;
+    }
+
+    const int result = print_if_failed(pmuc_interval(&earlier, &later, row));
+    return result < 0 ? result : 1;
+}
+
+int lease_reader_row(struct lease_reader *reader, size_t index, struct pmuc_count *row)
+{
+    struct pmuc_count earlier;
+
+    if (reader->broker_is_gone)
+        return lease_reader_row_without_broker(reader, index, row);
+    if (pmuc_snapshot_count(reader->latest, index, row) != 1)
+        return 0;
+    /* A first read stands as the broker judged it. */
+    if (!lease_reader_find_earlier(reader, index, row, &earlier))
+        return 1;
+
+    const struct pmuc_count later = *row;
+    int result = print_if_failed(pmuc_interval(&earlier, &later, row));
+    return result < 0 ? result : 1;
+}
+
+void lease_reader_release(struct lease_reader *reader)
+{
+    /* It fails only if the broker has gone, and then so has the lease. */
+    pmuc_release(reader->handle);
+    pmuc_snapshot_free(reader->previous);
+    pmuc_snapshot_free(reader->latest);
+    free(reader->cached);
+    *reader = (struct lease_reader){0};
+}

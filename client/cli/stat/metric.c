@@ -1,0 +1,100 @@
+/* SPDX-License-Identifier: MIT */
+#include "client/cli/stat/metric.h"
+
+#include <stdbool.h>
+#include <string.h>
+
+#include "client/cli/common/alloc.h"
+
+/* Names that mean the same event are separated by spaces. */
+#define CLOCKS "task-clock cpu-clock"
+#define CYCLES "cycles cpu-cycles"
+
+static const struct ratio {
+    const char *event;
+    const char *per;
+    double factor;
+    const char *unit;
+    int decimals;
+} ratios[] = {
+    {CYCLES, CLOCKS, 1, "GHz", 3},
+    {"instructions", CYCLES, 1, "insn per cycle", 2},
+    {"branch-misses", "branches branch-instructions", 100, "of all branches", 2},
+    {"cache-misses", "cache-references", 100, "of all cache refs", 3},
+    {"L1-dcache-load-misses", "L1-dcache-loads", 100, "of all L1-dcache accesses", 2},
+    {"L1-icache-load-misses", "L1-icache-loads", 100, "of all L1-icache accesses", 2},
+    {"LLC-load-misses", "LLC-loads", 100, "of all LL-cache accesses", 2},
+    {"dTLB-load-misses", "dTLB-loads", 100, "of all dTLB cache accesses", 2},
+    {"iTLB-load-misses", "iTLB-loads", 100, "of all iTLB cache accesses", 2},
+    {"stalled-cycles-frontend idle-cycles-frontend", CYCLES, 100, "frontend cycles idle", 2},
+    {"stalled-cycles-backend idle-cycles-backend", CYCLES, 100, "backend cycles idle", 2},
+};
+
+static const char *row_modifiers(const struct pmuc_count *row)
+{
+    return strchrnul(row->name, ':');
+}
+
+static bool row_is(const struct pmuc_count *row, const char *names)
+{
+    size_t length = (size_t)(row_modifiers(row) - row->name);
+
+    while (*names) {
+        size_t name_length = strcspn(names, " ");
+
+        if (name_length == length && strncasecmp(names, row->name, length) == 0)
+            return true;
+        names += name_length + (names[name_length] == ' ');
+    }
+    return false;
+}
+
+static bool row_is_whole(const struct pmuc_count *row)
+{
+    return row->status == PMUC_EXACT || row->status == PMUC_SCALED;
+}
+
+/* The count of a named event with the row's CPU, cgroup and, unless it is a clock, modifiers. */
+static double rows_find(const struct pmuc_count *row, const struct pmuc_count *rows, size_t n_rows,
+                        const char *names)
+{
+    bool clock = strcmp(names, CLOCKS) == 0;
+
+    for (const struct pmuc_count *other = rows; other < rows + n_rows; other++)
+        if (other->cpu == row->cpu && strcmp(other->cgroup, row->cgroup) == 0 &&
+            row_is_whole(other) && row_is(other, names) &&
+            (clock || strcmp(row_modifiers(other), row_modifiers(row)) == 0))
+            return (double)other->value;
+    return 0;
+}
+
+static struct metric metric_rate(double per_second)
+{
+    static const char *const units[] = {"/sec", "K/sec", "M/sec", "G/sec"};
+    size_t i = 0;
+
+    for (; per_second >= 1000 && i + 1 < COUNT_OF(units); i++)
+        per_second /= 1000;
+    return (struct metric){per_second, units[i], 3};
+}
+
+struct metric metric_derive(const struct pmuc_count *row, const struct pmuc_count *rows,
+                            size_t n_rows, uint64_t elapsed_ns)
+{
+    const struct metric none = {0, "", 0};
+    double value = (double)row->value;
+
+    if (!row_is_whole(row) || elapsed_ns == 0)
+        return none;
+    if (row_is(row, CLOCKS))
+        return (struct metric){value / (double)elapsed_ns, "CPUs utilized", 3};
+    for (const struct ratio *ratio = ratios; ratio < ratios + COUNT_OF(ratios); ratio++) {
+        double base = row_is(row, ratio->event) ? rows_find(row, rows, n_rows, ratio->per) : 0;
+
+        if (base > 0)
+            return (struct metric){ratio->factor * value / base, ratio->unit, ratio->decimals};
+    }
+
+    double clock_ns = *row->unit ? 0 : rows_find(row, rows, n_rows, CLOCKS);
+    return clock_ns > 0 ? metric_rate(1e9 * value / clock_ns) : none;
+}

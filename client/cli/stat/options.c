@@ -1,0 +1,255 @@
+/* SPDX-License-Identifier: MIT */
+#include "client/cli/stat/options.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "client/cli/commands.h"
+#include "client/cli/common/alloc.h"
+#include "client/cli/common/print_error.h"
+
+/* perf stat's default events; it has cpu-clock first when it counts CPUs. */
+#define DEFAULT_EVENTS                                                                             \
+    "context-switches,cpu-migrations,page-faults,cycles,instructions,branches,branch-misses"
+
+/* What -d, -dd and -ddd add. */
+static const char *const detailed_events[] = {
+    "L1-dcache-loads,L1-dcache-load-misses,LLC-loads,LLC-load-misses",
+    "L1-icache-loads,L1-icache-load-misses,dTLB-loads,dTLB-load-misses,iTLB-loads,iTLB-load-misses",
+    "L1-dcache-prefetches,L1-dcache-prefetch-misses",
+};
+
+#define USE_PERF "run perf itself, under 'pmuctl hold -n all -- perf stat ...'"
+
+static const struct flag unsupported_flags[] = {
+    {"group", .letter = 'g', .unsupported = "put the events in braces"},
+    {"all-user", .unsupported = "add :u to the events"},
+    {"all-kernel", .unsupported = "add :k to the events"},
+    {"no-scale", .unsupported = "use --pinned, or read the key \"raw\" of -j"},
+    {"cputype", .unsupported = "name the PMU, as in cpu_core/cycles/"},
+    {"metrics", .letter = 'M', .unsupported = USE_PERF},
+    {"transaction", .letter = 'T', .unsupported = USE_PERF},
+    {"control", .unsupported = USE_PERF},
+    {"filter", .unsupported = USE_PERF},
+    {"interval-clear", .unsupported = USE_PERF},
+    {"iostat", .unsupported = USE_PERF},
+    {"metric-no-group", .unsupported = USE_PERF},
+    {"metric-no-merge", .unsupported = USE_PERF},
+    {"metric-only", .unsupported = USE_PERF},
+    {"no-csv-summary", .unsupported = USE_PERF},
+    {"no-merge", .unsupported = USE_PERF},
+    {"per-node", .unsupported = USE_PERF},
+    {"per-thread", .unsupported = USE_PERF},
+    {"percore-show-thread", .unsupported = USE_PERF},
+    {"post", .unsupported = USE_PERF},
+    {"pre", .unsupported = USE_PERF},
+    {"smi-cost", .unsupported = USE_PERF},
+    {"summary", .unsupported = USE_PERF},
+    {"table", .unsupported = USE_PERF},
+    {"td-level", .unsupported = USE_PERF},
+    {"topdown", .unsupported = USE_PERF},
+    {0},
+};
+
+static int options_read_flags(struct stat_options *o, int argc, char **argv)
+{
+    const struct flag flags[] = {
+        {"event", "EVENTS", "what to count, in perf's syntax; may be repeated", .letter = 'e',
+         .list = &o->target.events},
+        {"all-cpus", NULL, "count everything, on every CPU", .letter = 'a',
+         .on = &o->target.all_cpus},
+        {"cpu", "CPUS", "count on these CPUs, such as 0,4-7", .letter = 'C',
+         .list = &o->target.cpus},
+        {"pid", "PIDS", "count these processes", .letter = 'p', .list = &o->target.processes},
+        {"tid", "TIDS", "count these threads", .letter = 't', .list = &o->target.threads},
+        {"cgroup", "NAMES", "count the events before this in these cgroups", .letter = 'G',
+         .uses = &o->target.cgroups},
+        {"for-each-cgroup", "LIST", "count every event in each of these cgroups",
+         .list = &o->target.each_cgroup},
+        {"attach", "NAME", "read this standing lease instead of taking one", .text = &o->attach,
+         .once = true},
+        {"no-aggr", NULL, "print a row for each CPU", .letter = 'A',
+         .on = &o->aggr_flags[AGGR_CPU]},
+        {"per-core", NULL, "print a row for each core", .on = &o->aggr_flags[AGGR_CORE]},
+        {"per-die", NULL, "print a row for each die", .on = &o->aggr_flags[AGGR_DIE]},
+        {"per-socket", NULL, "print a row for each socket", .on = &o->aggr_flags[AGGR_SOCKET]},
+        {"detailed", NULL, "add cache events; up to three times", .letter = 'd',
+         .times = &o->detail},
+        {"repeat", "N", "print the mean of N runs; 0 is until Ctrl-C", .letter = 'r',
+         .number = &o->repeat, .max = INT32_MAX},
+        {"delay", "MS", "start counting after this", .letter = 'D', .time_ns = &o->delay_ns,
+         .unit_ns = NS_PER_MS},
+        {"null", NULL, "print only the times", .letter = 'n', .on = &o->null},
+        {"sync", NULL, "call sync() before each run", .letter = 'S', .on = &o->sync},
+        {"interval-count", "N", "stop after N intervals", .number = &o->interval_count,
+         .max = INT32_MAX},
+        {"no-inherit", NULL, "leave out new threads and children", .letter = 'i',
+         .on = &o->target.no_inherit},
+        {"interval-print", "MS", "print the counts of each interval", .letter = 'I',
+         .time_ns = &o->interval_ns, .unit_ns = NS_PER_MS},
+        {"timeout", "MS", "stop counting, and end the command, after this",
+         .time_ns = &o->timeout_ns, .unit_ns = NS_PER_MS},
+        {"field-separator", "SEP", "print perf's CSV fields", .letter = 'x', .text = &o->separator},
+        {"json-output", NULL, "print a JSON object for each row", .letter = 'j', .on = &o->json},
+        {"output", "FILE", "print to FILE instead of stderr", .letter = 'o', .text = &o->output},
+        {"append", NULL, "add to the end of that file", .on = &o->append},
+        {"log-fd", "FD", "print to this descriptor instead of stderr", .number = &o->log_fd,
+         .max = INT32_MAX},
+        {"quiet", NULL, "print no counts", .letter = 'q', .on = &o->quiet},
+        {"verbose", NULL, "no effect", .letter = 'v', .on = &o->ignored},
+        {"big-num", NULL, "no effect: digits are never grouped", .letter = 'B', .on = &o->ignored},
+        {"no-big-num", NULL, "no effect", .on = &o->ignored},
+        {"scale", NULL, "no effect: estimates are always scaled", .on = &o->ignored},
+        {"hybrid-merge", NULL, "no effect: core types are always summed", .on = &o->ignored},
+        {"strict", NULL, "exit 125 unless every row is exact", .on = &o->strict},
+        SOCKET_FLAG(&o->target.socket),
+        {0},
+    };
+    const struct syntax syntax = {
+        "pmuctl stat",
+        "[FLAGS] [--] [COMMAND [ARGS]]\n\n"
+        "Counts events for COMMAND, or for the target that -a, -C, -p, -t or -G names. Without\n"
+        "COMMAND it runs until Ctrl-C, or until the target is gone. Exits with COMMAND's status,\n"
+        "or with 125 if the lease is refused or the broker fails.",
+        (const struct flag *const[]){flags, o->target.lease.table, unsupported_flags, NULL},
+    };
+
+    return flags_parse(&syntax, argc, argv);
+}
+
+static const char *options_find_conflict(const struct stat_options *options)
+{
+    if (options->attach &&
+        (options->target.events || options->target.all_cpus || options->target.cpus ||
+         options->target.processes || options->target.threads || options->target.no_inherit ||
+         options->detail || options->delay_ns || target_has_cgroups(&options->target) ||
+         lease_flags_given(&options->target.lease)))
+        return "--attach reads a lease that the broker's configuration describes, so it cannot be "
+               "combined with -e, -a, -C, -p, -t, -i, -d, -D, cgroups or a lease flag";
+    if (options->separator && options->json)
+        return "-x and -j cannot be combined; give one of them";
+    if (options->output && options->log_fd >= 0)
+        return "-o and --log-fd cannot be combined; give one of them";
+    if (options->interval_count && !options->interval_ns)
+        return "--interval-count needs intervals; add -I MS";
+    if (options->null && (options->target.events || options->detail))
+        return "-n prints no counts, so it cannot be combined with -e or -d";
+    if (options->append && !options->output && options->log_fd < 0)
+        return "--append needs a file; add -o FILE";
+    return NULL;
+}
+
+static char *options_make_title(const struct stat_options *options)
+{
+    char *title = NULL;
+    size_t size;
+    FILE *text = exit_if_null(open_memstream(&title, &size));
+
+    if (options->attach) {
+        fprintf(text, "standing lease '%s", options->attach);
+    } else if (options->target.processes) {
+        fprintf(text, "process id '%s", options->target.processes);
+    } else if (options->target.threads) {
+        fprintf(text, "thread id '%s", options->target.threads);
+    } else if (target_is_command(&options->target)) {
+        for (char **word = options->target.command; *word; word++)
+            fprintf(text, "%c%s", word == options->target.command ? '\'' : ' ', *word);
+    } else if (options->target.cpus) {
+        fprintf(text, "'CPU(s) %s", options->target.cpus);
+    } else {
+        fputs("'system wide", text);
+    }
+    fputc('\'', text);
+    fclose(text);
+    return exit_if_null(title);
+}
+
+static char *options_list_events(const struct stat_options *options)
+{
+    char *events = NULL;
+    size_t size;
+    FILE *text = exit_if_null(open_memstream(&events, &size));
+
+    if (options->target.events)
+        fputs(options->target.events, text);
+    else if (options->null) /* a lease needs an event */
+        fputs("task-clock", text);
+    else
+        fprintf(text, "%s-clock," DEFAULT_EVENTS,
+                options->target.scope == PMUC_SYSTEM ? "cpu" : "task");
+    for (size_t i = 0; i < options->detail && i < COUNT_OF(detailed_events); i++)
+        fprintf(text, ",%s", detailed_events[i]);
+    fclose(text);
+    return exit_if_null(events);
+}
+
+static int options_resolve_aggr(struct stat_options *options)
+{
+    for (enum aggr_mode mode = AGGR_CPU; mode <= AGGR_SOCKET; mode++) {
+        if (!options->aggr_flags[mode])
+            continue;
+        if (options->per_cpu)
+            return fail_with(-EINVAL,
+                             "give only one of -A, --per-core, --per-die and --per-socket");
+        options->per_cpu = true;
+        options->aggr = mode;
+    }
+    return 0;
+}
+
+int stat_options_parse(struct stat_options *options, const char *socket, int argc, char **argv)
+{
+    *options = (struct stat_options){.repeat = 1, .log_fd = -1};
+    target_options_init(&options->target, socket);
+
+    int first = options_read_flags(options, argc, argv);
+    if (first <= 0)
+        return first;
+    /* As in perf. */
+    if (options->output && strcmp(options->output, "-") == 0)
+        options->output = NULL;
+    if (options->separator && strcmp(options->separator, "\\t") == 0)
+        options->separator = "\t";
+
+    const char *conflict = options_find_conflict(options);
+    if (conflict)
+        return fail_with(-EINVAL, "%s", conflict);
+    options->target.all_cpus |= options->attach != NULL;
+    if (target_options_resolve(&options->target, argv + first) < 0 ||
+        options_resolve_aggr(options) < 0)
+        return -EINVAL;
+    if (options->repeat != 1 && !options->target.command)
+        return fail_with(-EINVAL, "-r repeats a command; give one");
+    options->events = options_list_events(options);
+    options->title = options_make_title(options);
+    return 1;
+}
+
+void stat_options_clear(struct stat_options *options)
+{
+    target_options_clear(&options->target);
+    free(options->title);
+    free(options->events);
+}
+
+bool stat_options_count_cpus(const struct stat_options *options)
+{
+    const struct target_options *target = &options->target;
+
+    return target->command && !options->attach && !target_is_command(target) &&
+           target->n_pids == 0 && !target_has_cgroups(target);
+}
+
+struct pmuc_request stat_options_request(const struct stat_options *options)
+{
+    struct pmuc_request request = target_options_request(&options->target);
+
+    request.events = options->events;
+    if (options->delay_ns || stat_options_count_cpus(options))
+        request.flags = (request.flags & ~(uint32_t)PMUC_ON_EXEC) | PMUC_STOPPED;
+    if (options->per_cpu)
+        request.flags |= PMUC_PER_CPU;
+    return request;
+}

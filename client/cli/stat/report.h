@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: MIT */
+/* stat's output: for people, and in the layouts of perf stat's -x and -j. */
+#pragma once
+
+#include <stdbool.h>
+#include <stdio.h>
+#include <sys/resource.h>
+
+#include "client/cli/stat/repeat_stats.h"
+#include "client/cli/stat/topology.h"
+
+enum report_format {
+    REPORT_HUMAN,
+    REPORT_CSV,
+    REPORT_JSON,
+};
+
+struct report {
+    FILE *out;
+    enum report_format format;
+    const char *separator; /* REPORT_CSV */
+    bool intervals;        /* each row starts with the time */
+    bool per_cpu;
+    const struct topology *topology; /* if a row's `cpu` is one of these, else NULL */
+    bool repeats;                    /* each row has its spread over the runs */
+    bool cgroups;                    /* each row names its cgroup */
+    const struct pmuc_broker_info *broker;
+};
+
+/* The rows of one interval, or of the whole run. */
+struct report_table {
+    const struct pmuc_count *rows;
+    size_t n_rows;
+    uint64_t end_ns; /* since the start */
+    uint64_t length_ns;
+    const struct repeat_stats *repeat_stats; /* if the rows are its means, else NULL */
+};
+
+/* The first line of an output file. */
+void report_stamp(const struct report *report);
+
+/* What goes above the rows. `subject` is what was counted. */
+void report_head(const struct report *report, const char *title, uint64_t runs);
+void report_rows(const struct report *report, const struct report_table *table);
+
+/* What goes below the last rows. `usage` is the command's, or NULL. */
+void report_foot(const struct report *report, const struct report_table *table,
+                 const struct rusage *usage);
+
+void report_notice(const struct report *report, const struct pmuc_notice *notice);
