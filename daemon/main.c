@@ -22,7 +22,7 @@
 #include "daemon/server/listener.h"
 #include "daemon/server/manager.h"
 #include "daemon/server/peer.h"
-#include "daemon/sim/live.h"
+#include "daemon/sim/realtime.h"
 
 struct daemon {
     struct options options;
@@ -163,7 +163,7 @@ static int daemon_simulate(struct daemon *daemon, struct errmsg *errmsg)
         return errmsg_set(errmsg, error,
                           "cannot read /sys/devices/system/cpu: %s; is /sys mounted?",
                           strerror(-error));
-    return live_pmu_new(&daemon->pmu, &daemon->catalog, daemon->options.machine, errmsg);
+    return realtime_pmu_new(&daemon->pmu, &daemon->catalog, daemon->options.machine, errmsg);
 }
 
 static int daemon_open_machine(struct daemon *daemon, struct errmsg *errmsg)
@@ -181,8 +181,8 @@ static int daemon_add_machine_parts(struct daemon *daemon, struct errmsg *errmsg
     struct broker *broker = daemon->broker;
 
     if (daemon->options.machine) {
-        broker->samplers = live_samplers(daemon->pmu);
-        broker->tracers = live_tracers(daemon->pmu);
+        broker->samplers = realtime_samplers(daemon->pmu);
+        broker->tracers = realtime_tracers(daemon->pmu);
         return 0;
     }
     /* Linux 5.10 charges BPF maps to this limit, which only root can raise. */

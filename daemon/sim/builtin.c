@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* The files of etc/machines, compiled in so that their names work with nothing installed. */
+#include "daemon/sim/builtin.h"
+
 #include <string.h>
 
 #include "daemon/base/cleanup.h"
-#include "daemon/sim/machine.h"
 
 #define EMBED(symbol, name)                                                                        \
     __asm__(".pushsection .rodata\n"                                                               \

@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* pmu_ops on the simulated machine. validate and probe open real events, as they do on Linux. */
+#include "daemon/sim/counters.h"
+
 #include <assert.h>
 #include <errno.h>
 
 #include "daemon/base/array.h"
-#include "daemon/sim/state.h"
+#include "daemon/sim/context_switch.h"
+#include "daemon/sim/event.h"
 
 static struct sim *sim_of(struct pmu *pmu)
 {
@@ -30,7 +32,7 @@ static int sim_open(struct sim *sim, const struct pmu_open *open, struct sim_tas
         sim->handles[sim->n_handles] = (struct handle){.next_free = -1};
         sim->first_free = (int)sim->n_handles++;
     }
-    const int error = event_open(sim, open, task, leader, &event);
+    const int error = sim_event_open(sim, open, task, leader, &event);
     if (error)
         return error;
 
@@ -39,7 +41,7 @@ static int sim_open(struct sim *sim, const struct pmu_open *open, struct sim_tas
     sim->handles[handle].event = event;
     sim->stats.handles++;
     if (open->cpu >= 0)
-        sim->seats[open->cpu].opened++;
+        sim->scheds[open->cpu].opened++;
     return handle;
 }
 
@@ -47,8 +49,8 @@ static void sim_close(struct sim *sim, int handle)
 {
     struct sim_event *event = sim_event_at(sim, handle);
 
-    assert(event); /* on Linux this would have closed somebody else's descriptor */
-    event_close(sim, event);
+    assert(event); /* On Linux, a double close could hit an unrelated descriptor. */
+    sim_event_close(sim, event);
     sim->handles[handle] = (struct handle){.next_free = sim->first_free};
     sim->first_free = handle;
     sim->stats.handles--;
@@ -57,7 +59,7 @@ static void sim_close(struct sim *sim, int handle)
 static int counters_open(struct pmu *pmu, const struct pmu_open *open)
 {
     struct sim *sim = sim_of(pmu);
-    struct sim_task *task = open->task ? sim_find_task(sim, open->task) : &sim->prober;
+    struct sim_task *task = open->task ? sim_find_task(sim, open->task) : &sim->broker_task;
     const int error = sim_begin_call(sim);
 
     sim->stats.calls++;
@@ -85,7 +87,7 @@ static int counters_enable(struct pmu *pmu, int handle, bool on)
     sim->cpu_time += sim->call_cost;
     if (!event)
         return -EBADF;
-    event_enable(event, on);
+    sim_event_enable(sim, event, on);
     return 0;
 }
 
@@ -98,7 +100,7 @@ static int counters_read(struct pmu *pmu, int handle, struct pmu_reading *readin
     sim->stats.calls++;
     if (error)
         return error;
-    return event ? event_read(event->leader, reading) : -EBADF;
+    return event ? sim_event_read(sim, event->leader, reading) : -EBADF;
 }
 
 static void sim_close_all(struct sim *sim, const int *handles, size_t n)
@@ -125,7 +127,7 @@ static size_t counters_validate(struct pmu *pmu, const struct encoding *events, 
             .leader = accepted ? handles[0] : -1,
             .flags = accepted ? 0 : PMU_DISABLED | PMU_ON_EXEC,
         };
-        const int handle = sim_open(sim, &open, site.cpu_wide ? NULL : &sim->prober);
+        const int handle = sim_open(sim, &open, site.cpu_wide ? NULL : &sim->broker_task);
 
         if (handle < 0) {
             *refusal = handle;
@@ -147,7 +149,7 @@ static int sim_probe_here(struct sim *sim, const struct encoding *events, size_t
     while (opened < n && opened < PMU_GROUP_MAX) {
         const struct pmu_open open = {
             .encoding = &events[opened], .cpu = site.cpu, .leader = -1, .flags = PMU_PINNED};
-        const int handle = sim_open(sim, &open, site.cpu_wide ? NULL : &sim->prober);
+        const int handle = sim_open(sim, &open, site.cpu_wide ? NULL : &sim->broker_task);
 
         if (handle < 0) {
             ran = handle == -ENOSPC ? ran : handle;
@@ -162,7 +164,7 @@ static int sim_probe_here(struct sim *sim, const struct encoding *events, size_t
     return ran;
 }
 
-/* As on Linux, the flexible groups that it displaces stay off until the next rotation. */
+/* As on Linux, flexible groups that a probe displaces stay off the PMU until the next rotation. */
 static int counters_probe(struct pmu *pmu, const struct encoding *events, size_t n,
                           struct pmu_site site)
 {
@@ -176,13 +178,13 @@ static int counters_probe(struct pmu *pmu, const struct encoding *events, size_t
     if (moves && !cpuset_has(&sim->online, site.cpu))
         return -EXDEV;
 
-    struct sim_task *displaced = moves ? sim->seats[site.cpu].task : NULL;
+    struct sim_task *displaced = moves ? sim->scheds[site.cpu].task : NULL;
     if (moves)
-        seat_switch(&sim->seats[site.cpu], &sim->prober);
+        sim_context_switch(sim, &sim->scheds[site.cpu], &sim->broker_task);
     const int ran = sim_probe_here(sim, events, n, site);
     sim->stats.pin_failures = pin_failures;
     if (moves)
-        seat_switch(&sim->seats[site.cpu], displaced);
+        sim_context_switch(sim, &sim->scheds[site.cpu], displaced);
     return ran;
 }
 

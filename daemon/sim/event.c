@@ -1,26 +1,28 @@
 /* SPDX-License-Identifier: MIT */
-/* An event's life: opening, grouping, enabling, reading, inheritance and the ways it ends. */
+#include "daemon/sim/event.h"
+
 #include <errno.h>
 #include <stdlib.h>
 
-#include "daemon/sim/state.h"
+#include "daemon/sim/bp_slots.h"
+#include "daemon/sim/sched.h"
 
-static struct sim_event *event_new(const struct need *need, int cpu, unsigned flags,
-                                   struct context *context)
+static struct sim_event *event_new(const struct event_constraint *constraint, int cpu,
+                                   unsigned flags, struct context *context)
 {
     struct sim_event *event = malloc(sizeof *event);
 
     if (!event)
         return NULL;
     *event = (struct sim_event){
-        .need = *need,
+        .constraint = *constraint,
         .cpu = cpu,
         .flags = flags,
         .state = flags & PMU_DISABLED ? EVENT_OFF : EVENT_INACTIVE,
         .context = context,
         .leader = event,
         .n_members = 1,
-        .home = need_home(need),
+        .hw_pmu = event_constraint_hw_pmu(constraint),
     };
     list_init(&event->link);
     list_init(&event->siblings);
@@ -30,10 +32,10 @@ static struct sim_event *event_new(const struct need *need, int cpu, unsigned fl
     return event;
 }
 
-/* Makes a stopped group the youngest in `context`. */
-static void group_place(struct sim_event *leader, struct context *context)
+/* Appends a stopped group to `context`, where it is scheduled after the existing groups. */
+static void group_place(const struct sim *sim, struct sim_event *leader, struct context *context)
 {
-    const struct odometer now = context_odometer(context);
+    const struct progress now = sim_context_progress(sim, context);
 
     list_remove(&leader->link);
     list_append(leader->flags & PMU_PINNED ? &context->pinned : &context->flexible, &leader->link);
@@ -43,15 +45,15 @@ static void group_place(struct sim_event *leader, struct context *context)
     }
 }
 
-static void group_add(struct sim_event *leader, struct sim_event *event)
+static void group_add(const struct sim *sim, struct sim_event *leader, struct sim_event *event)
 {
     /* The first hardware member moves a software group to its PMU. */
-    if (event->home && !leader->home) {
-        group_stop(leader);
-        leader->home = event->home;
-        group_place(leader, event->context);
+    if (event->hw_pmu && !leader->hw_pmu) {
+        sim_group_stop(sim, leader);
+        leader->hw_pmu = event->hw_pmu;
+        group_place(sim, leader, event->context);
     }
-    group_sync(leader);
+    sim_group_update(sim, leader);
     event->leader = leader;
     event->context = leader->context;
     event->seen = leader->seen;
@@ -61,7 +63,7 @@ static void group_add(struct sim_event *leader, struct sim_event *event)
 
 static bool event_needs_leader(const struct sim_event *event)
 {
-    return event->need.rule && event->need.rule->has_leader;
+    return event->constraint.named && event->constraint.named->has_leader;
 }
 
 static bool event_is_validated(const struct sim_event *event, enum validation validation,
@@ -73,29 +75,31 @@ static bool event_is_validated(const struct sim_event *event, enum validation va
     return validation == VALIDATE_X86 && (!is_old_sibling || event->state > EVENT_OFF);
 }
 
-/* The driver tries the group on an empty PMU, whatever else is running. */
+/* The driver validates a group against an empty PMU, and ignores what is running. */
 static bool group_would_fit(struct sim_event *leader, const struct sim_event *newcomer)
 {
-    const enum validation validation = newcomer->home->validation;
-    struct bank bank = {.unit = newcomer->home};
-    struct need copies[BANK_MAX];
+    const enum validation validation = newcomer->hw_pmu->validation;
+    struct hw_events hw_events = {.pmu = newcomer->hw_pmu};
+    struct event_constraint copies[HW_EVENTS_MAX];
 
     if (validation == VALIDATE_SINGLE)
-        return !leader->home;
+        return !leader->hw_pmu;
     for (struct sim_event *event = leader; event; event = group_next(event)) {
-        copies[bank.n] = event->need;
+        copies[hw_events.n] = event->constraint;
         if (event_is_validated(event, validation, event != leader) &&
-            !bank_add(&bank, &copies[bank.n]))
+            !hw_events_add(&hw_events, &copies[hw_events.n]))
             return false;
     }
-    copies[bank.n] = newcomer->need;
-    return !event_is_validated(newcomer, validation, false) || bank_add(&bank, &copies[bank.n]);
+    copies[hw_events.n] = newcomer->constraint;
+    return !event_is_validated(newcomer, validation, false) ||
+           hw_events_add(&hw_events, &copies[hw_events.n]);
 }
 
 static int group_check(struct sim_event *leader, const struct sim_event *event)
 {
     if (event_needs_leader(event) &&
-        (!leader || !leader->need.rule || leader->need.rule->config != event->need.rule->leader))
+        (!leader || !leader->constraint.named ||
+         leader->constraint.named->config != event->constraint.named->leader))
         return -EINVAL;
     if (!leader)
         return 0;
@@ -103,169 +107,173 @@ static int group_check(struct sim_event *leader, const struct sim_event *event)
         leader->context->task != event->context->task || leader->cpu != event->cpu ||
         (leader->flags ^ event->flags) & PMU_INHERIT)
         return -EINVAL;
-    if (event->home &&
-        ((leader->home && leader->home != event->home) || !group_would_fit(leader, event)))
+    if (event->hw_pmu &&
+        ((leader->hw_pmu && leader->hw_pmu != event->hw_pmu) || !group_would_fit(leader, event)))
         return -EINVAL;
     return leader->n_members < PMU_GROUP_MAX ? 0 : -E2BIG;
 }
 
-int event_open(struct sim *sim, const struct pmu_open *open, struct sim_task *task,
-               struct sim_event *leader, struct sim_event **event)
+int sim_event_open(struct sim *sim, const struct pmu_open *open, struct sim_task *task,
+                   struct sim_event *leader, struct sim_event **event)
 {
-    struct need need;
+    struct event_constraint constraint;
 
     if (open->cpu < (task ? -1 : 0) || open->cpu >= sim->machine.n_cpus)
         return -EINVAL;
-    int error = need_find(&need, &sim->machine, open->encoding, open->cpu);
+    int error = event_constraint_find(&constraint, &sim->machine, open->encoding, open->cpu);
     if (!error)
-        error = lbr_check(need.unit, need.branches);
+        error = lbr_check(constraint.pmu, constraint.branches);
     if (error)
         return error;
-    if (task && need.unit && need.unit->source->kind == SOURCE_UNCORE)
+    if (task && constraint.pmu && constraint.pmu->source->kind == SOURCE_UNCORE)
         return -EINVAL;
     if (!task && !cpuset_has(&sim->online, open->cpu))
         return -ENODEV;
 
-    struct context *context = task ? &task->context : &sim_seat(sim, need.unit, open->cpu)->context;
-    struct sim_event *made = event_new(&need, open->cpu, open->flags, context);
+    struct context *context =
+        task ? &task->context : &sim_find_sched(sim, constraint.pmu, open->cpu)->context;
+    struct sim_event *made = event_new(&constraint, open->cpu, open->flags, context);
     if (!made)
         return -ENOMEM;
     made->sampler = open->sampler;
     made->tag = open->tag;
     error = group_check(leader, made);
     if (!error)
-        error = slot_take(sim, made);
+        error = bp_slot_reserve(sim, made);
     if (error) {
         free(made);
         return error;
     }
-    const bool moves = leader && made->home && !leader->home;
+    const bool moves = leader && made->hw_pmu && !leader->hw_pmu;
     if (leader)
-        group_add(leader, made);
+        group_add(sim, leader, made);
     else
-        group_place(made, context);
+        group_place(sim, made, context);
     if (moves || made->state == EVENT_INACTIVE)
-        group_announce(made->leader);
+        sim_group_resched(sim, made->leader);
     *event = made;
     return 0;
 }
 
-/* A leader's siblings become groups of their own, and wait for the next reschedule. */
-static void event_leave_group(struct sim_event *event)
+/* If `event` is a leader, each sibling becomes a group of its own and waits to be rescheduled. */
+static void event_leave_group(const struct sim *sim, struct sim_event *event)
 {
     struct sim_event *leader = event->leader;
 
-    group_sync(leader);
-    event_stop(event);
+    sim_group_update(sim, leader);
+    sim_event_stop(event);
     list_remove(&event->link);
     leader->n_members--;
     event->leader = event;
     event->n_members = 1;
     list_each_safe(sibling, &event->siblings, struct sim_event, link) {
-        event_stop(sibling);
+        sim_event_stop(sibling);
         list_remove(&sibling->link);
         sibling->leader = sibling;
-        sibling->home = event->home;
+        sibling->hw_pmu = event->hw_pmu;
         if (event_needs_leader(sibling))
             sibling->state = EVENT_ERROR;
         if (sibling->context)
-            group_place(sibling, sibling->context);
+            group_place(sim, sibling, sibling->context);
     }
 }
 
 static void event_destroy(struct sim *sim, struct sim_event *event)
 {
-    event_leave_group(event);
+    event_leave_group(sim, event);
     list_remove(&event->copy_link);
-    slot_release(sim, event);
+    bp_slot_release(sim, event);
     free(event);
 }
 
-void event_close(struct sim *sim, struct sim_event *event)
+void sim_event_close(struct sim *sim, struct sim_event *event)
 {
     list_each_safe(copy, &event->copies, struct sim_event, copy_link)
         event_destroy(sim, copy);
     event_destroy(sim, event);
 }
 
-static void event_turn_on(struct sim_event *event)
+static void event_turn_on(struct sim *sim, struct sim_event *event)
 {
     struct sim_event *leader = event->leader;
 
     if ((event->state != EVENT_OFF && event->state != EVENT_ERROR) ||
         (event == leader && event_needs_leader(event)))
         return;
-    group_sync(leader);
+    sim_group_update(sim, leader);
     event->state = event->context ? EVENT_INACTIVE : EVENT_OFF;
     if (event == leader || leader->state == EVENT_ACTIVE)
-        group_announce(leader);
+        sim_group_resched(sim, leader);
 }
 
-static void event_turn_off(struct sim_event *event)
+static void event_turn_off(struct sim *sim, struct sim_event *event)
 {
     if (event->state <= EVENT_OFF)
         return;
     if (event == event->leader) {
-        group_stop(event);
+        sim_group_stop(sim, event);
     } else {
-        group_sync(event->leader);
-        event_stop(event);
+        sim_group_update(sim, event->leader);
+        sim_event_stop(event);
     }
     event->state = EVENT_OFF;
 }
 
-void event_enable(struct sim_event *event, bool on)
+void sim_event_enable(struct sim *sim, struct sim_event *event, bool on)
 {
-    void (*const turn)(struct sim_event *) = on ? event_turn_on : event_turn_off;
+    void (*const turn)(struct sim *, struct sim_event *) = on ? event_turn_on : event_turn_off;
 
-    turn(event);
+    turn(sim, event);
     list_each(copy, &event->copies, struct sim_event, copy_link)
-        turn(copy);
+        turn(sim, copy);
 }
 
-static void reading_add(struct pmu_reading *reading, struct sim_event *leader)
+static void reading_add(const struct sim *sim, struct pmu_reading *reading,
+                        struct sim_event *leader)
 {
     size_t n = 0;
 
-    group_sync(leader);
-    reading->enabled += leader->own.enabled + leader->of_dead_copies.enabled;
-    reading->running += leader->own.running + leader->of_dead_copies.running;
+    sim_group_update(sim, leader);
+    reading->enabled += leader->own.enabled + leader->of_exited_copies.enabled;
+    reading->running += leader->own.running + leader->of_exited_copies.running;
     for (struct sim_event *event = leader; event; event = group_next(event))
-        reading->values[n++] += event->own.count + event->of_dead_copies.count;
+        reading->values[n++] += event->own.count + event->of_exited_copies.count;
 }
 
-int event_read(struct sim_event *leader, struct pmu_reading *reading)
+int sim_event_read(const struct sim *sim, struct sim_event *leader, struct pmu_reading *reading)
 {
-    /* Only the original's state is looked at: a copy's error goes unseen. */
+    /* The kernel checks only the original's state, so an inherited copy's error goes unreported. */
     if (leader->state == EVENT_ERROR)
         return -ENODATA;
     reading->enabled = reading->running = 0;
     reading->n = leader->n_members;
     memset(reading->values, 0, reading->n * sizeof *reading->values);
-    reading_add(reading, leader);
+    reading_add(sim, reading, leader);
     list_each(copy, &leader->copies, struct sim_event, copy_link) {
         if (copy->n_members != leader->n_members)
             return -ECHILD;
-        reading_add(reading, copy);
+        reading_add(sim, reading, copy);
     }
     return 0;
 }
 
-/* The flags come from the original, but the state from the copy of the task that forks. */
+/*
+ * An inherited copy takes its flags from the original, but its state from the forking task's event.
+ */
 static int group_inherit(struct sim *sim, struct context *child, struct sim_event *leader)
 {
     struct sim_event *new_leader = NULL;
 
     for (struct sim_event *event = leader; event; event = group_next(event)) {
         struct sim_event *original = event->original ? event->original : event;
-        struct sim_event *copy = event_new(&event->need, event->cpu, original->flags, child);
+        struct sim_event *copy = event_new(&event->constraint, event->cpu, original->flags, child);
 
         if (!copy)
             return -ENOMEM;
-        /* The driver checks the copy as it would a new event, before it gets its state. */
-        const int error = new_leader && copy->home && !group_would_fit(new_leader, copy)
+        /* The driver validates the copy like a new event, before the copy inherits its state. */
+        const int error = new_leader && copy->hw_pmu && !group_would_fit(new_leader, copy)
                               ? -EINVAL
-                              : slot_take(sim, copy);
+                              : bp_slot_reserve(sim, copy);
         if (error) {
             free(copy);
             return error;
@@ -274,16 +282,16 @@ static int group_inherit(struct sim *sim, struct context *child, struct sim_even
         copy->original = original;
         list_append(&original->copies, &copy->copy_link);
         if (new_leader) {
-            group_add(new_leader, copy);
+            group_add(sim, new_leader, copy);
         } else {
             new_leader = copy;
-            group_place(copy, child);
+            group_place(sim, copy, child);
         }
     }
     return 0;
 }
 
-int context_inherit(struct sim *sim, struct context *child, struct context *parent)
+int sim_context_inherit(struct sim *sim, struct context *child, struct context *parent)
 {
     struct list *const lists[] = {&parent->pinned, &parent->flexible};
     int error = 0;
@@ -295,12 +303,12 @@ int context_inherit(struct sim *sim, struct context *child, struct context *pare
     return error;
 }
 
-/* The flag is spent even on an event that it does not enable. */
-static bool group_exec(struct sim_event *leader)
+/* An exec clears enable_on_exec even on an event that was enabled already. */
+static bool group_exec(const struct sim *sim, struct sim_event *leader)
 {
     bool enabled = false;
 
-    group_sync(leader);
+    sim_group_update(sim, leader);
     for (struct sim_event *event = leader; event; event = group_next(event)) {
         if (event->flags & PMU_ON_EXEC && event->state < EVENT_INACTIVE) {
             event->state = EVENT_INACTIVE;
@@ -311,22 +319,20 @@ static bool group_exec(struct sim_event *leader)
     return enabled;
 }
 
-void context_exec(struct context *context)
+bool sim_context_exec(const struct sim *sim, struct context *context)
 {
     struct list *const lists[] = {&context->pinned, &context->flexible};
-    struct seat *seat = context->seat;
     bool enabled = false;
 
     for (size_t l = 0; l < 2; l++)
         list_each(leader, lists[l], struct sim_event, link)
-            enabled |= group_exec(leader);
-    if (enabled && seat)
-        seat_switch(seat, context->task);
+            enabled |= group_exec(sim, leader);
+    return enabled;
 }
 
 static void copy_exit(struct sim *sim, struct sim_event *copy)
 {
-    struct totals *total = &copy->original->of_dead_copies;
+    struct totals *total = &copy->original->of_exited_copies;
 
     total->count += copy->own.count;
     total->enabled += copy->own.enabled;
@@ -334,10 +340,10 @@ static void copy_exit(struct sim *sim, struct sim_event *copy)
     event_destroy(sim, copy);
 }
 
-/* Copies hand their totals to the original and go. Originals stay readable, as a group. */
+/* Inherited copies add their totals to the original and are freed. An original stays readable. */
 static void group_exit(struct sim *sim, struct sim_event *leader)
 {
-    group_stop(leader);
+    sim_group_stop(sim, leader);
     list_remove(&leader->link);
     for (struct sim_event *event = leader; event; event = group_next(event)) {
         event->state = EVENT_EXITED;
@@ -350,7 +356,7 @@ static void group_exit(struct sim *sim, struct sim_event *leader)
     copy_exit(sim, leader);
 }
 
-void context_exit(struct sim *sim, struct context *context)
+void sim_context_exit(struct sim *sim, struct context *context)
 {
     struct list *const lists[] = {&context->pinned, &context->flexible};
 
@@ -359,18 +365,18 @@ void context_exit(struct sim *sim, struct context *context)
             group_exit(sim, leader);
 }
 
-void context_go_offline(struct context *context)
+void sim_context_go_offline(const struct sim *sim, struct context *context)
 {
     struct list *const lists[] = {&context->pinned, &context->flexible};
 
     for (size_t l = 0; l < 2; l++) {
         list_each_safe(leader, lists[l], struct sim_event, link) {
-            group_stop(leader);
+            sim_group_stop(sim, leader);
             for (struct sim_event *event = leader; event; event = group_next(event)) {
                 event->state = event->state > EVENT_OFF ? EVENT_OFF : event->state;
                 event->context = NULL;
             }
-            event_leave_group(leader);
+            event_leave_group(sim, leader);
         }
     }
 }

@@ -3,121 +3,41 @@
 
 #include <errno.h>
 
-#include "daemon/base/cleanup.h"
-#include "daemon/base/time.h"
-#include "daemon/sim/state.h"
-
-/* Far slower than real code, so that what is left in a recorder stays long enough to be seen. */
-#define BRANCH_GAP (20 * MICROSECOND)
-
-#define USER_TEXT UINT64_C(0x100000000000)
-#define KERNEL_TEXT UINT64_C(0xffff800000000000)
-
-enum {
-    THREAD_SHIFT = 20,
-    THREAD_MASK = (1 << 22) - 1,
-    SITE_SHIFT = 8,
-
-    CALL = PMUC_BRANCH_ANY_CALL | PMUC_BRANCH_CALL,
-    INDIRECT_CALL = PMUC_BRANCH_ANY_CALL | PMUC_BRANCH_INDIRECT_CALL,
-    LEVELS = PMUC_BRANCH_USER | PMUC_BRANCH_KERNEL,
-};
-
-/* Every task goes round this loop. */
-static const struct site {
-    uint32_t kinds; /* with the level of its destination */
-    unsigned depth; /* of the frame that a call makes or a return ends */
-    bool from_kernel;
-} sites[] = {
-    {.kinds = PMUC_BRANCH_USER | CALL, .depth = 1},
-    {.kinds = PMUC_BRANCH_USER | PMUC_BRANCH_CONDITIONAL},
-    {.kinds = PMUC_BRANCH_USER | INDIRECT_CALL, .depth = 2},
-    {.kinds = PMUC_BRANCH_USER | PMUC_BRANCH_INDIRECT_JUMP},
-    {.kinds = PMUC_BRANCH_USER | CALL, .depth = 3},
-    {.kinds = PMUC_BRANCH_KERNEL | PMUC_BRANCH_CONDITIONAL, .from_kernel = true},
-    /* The way back from an interrupt passes a user filter, with its kernel address. */
-    {.kinds = PMUC_BRANCH_USER | PMUC_BRANCH_ANY_RETURN, .from_kernel = true},
-    {.kinds = PMUC_BRANCH_USER | PMUC_BRANCH_ANY_RETURN, .depth = 3},
-    {.kinds = PMUC_BRANCH_USER | PMUC_BRANCH_CONDITIONAL},
-    {.kinds = PMUC_BRANCH_USER | PMUC_BRANCH_ANY_RETURN, .depth = 2},
-    {.kinds = PMUC_BRANCH_USER | PMUC_BRANCH_ANY_RETURN, .depth = 1},
-};
-
-static uint64_t site_address(size_t site, pid_t tid, bool in_kernel)
+int lbr_check(const struct pmu_model *pmu, uint32_t filter)
 {
-    return (in_kernel ? KERNEL_TEXT : USER_TEXT) | (uint64_t)tid << THREAD_SHIFT |
-           site << SITE_SHIFT;
-}
-
-static const struct site *site_at(uint64_t address)
-{
-    return &sites[(address % (1 << THREAD_SHIFT) >> SITE_SHIFT) % COUNT_OF(sites)];
-}
-
-static bool site_passes(const struct site *site, uint32_t filter)
-{
-    if (!(site->kinds & filter & LEVELS))
-        return false;
-    if (filter & PMUC_BRANCH_CALL_STACK)
-        return site->depth && (site->kinds & PMUC_BRANCH_ANY_CALL);
-    return (filter & PMUC_BRANCH_ANY) || (site->kinds & filter & ~(uint32_t)LEVELS);
-}
-
-uint64_t code_address(pid_t tid, uint64_t ran, bool in_kernel)
-{
-    return site_address(ran / BRANCH_GAP % COUNT_OF(sites), tid, in_kernel);
-}
-
-pid_t sim_address_thread(uint64_t address)
-{
-    return (pid_t)(address >> THREAD_SHIFT & THREAD_MASK);
-}
-
-unsigned sim_address_depth(uint64_t address)
-{
-    return site_at(address)->depth;
-}
-
-bool sim_address_passes(uint64_t address, uint32_t filter)
-{
-    return site_passes(site_at(address), filter);
-}
-
-int lbr_check(const struct unit *unit, uint32_t filter)
-{
-    if (filter && (!unit || unit->recorder == RECORDER_NONE))
+    if (filter && (!pmu || pmu->recorder == RECORDER_NONE))
         return -EOPNOTSUPP;
-    return (filter & PMUC_BRANCH_CALL_STACK) && unit->recorder != RECORDER_INTEL ? -EOPNOTSUPP : 0;
+    return (filter & PMUC_BRANCH_CALL_STACK) && pmu->recorder != RECORDER_INTEL ? -EOPNOTSUPP : 0;
 }
 
-/* Arm's driver starts afresh, with every running event's filter, whenever it enables the PMU. */
-static void lbr_merge_filters(struct seat *seat)
+/* Whenever Arm's driver enables the PMU, it clears the recorder and merges all running filters. */
+static void lbr_merge_filters(struct lbr *lbr, const struct hw_events *hw_events)
 {
-    seat->lbr.stack.n = 0;
-    seat->lbr.filter = 0;
-    for (size_t e = 0; e < seat->bank.n; e++)
-        seat->lbr.filter |= seat->bank.needs[e]->branches;
+    lbr->stack.n = 0;
+    lbr->filter = 0;
+    for (size_t e = 0; e < hw_events->n; e++)
+        lbr->filter |= hw_events->constraints[e]->branches;
 }
 
-/* On x86 only an event that has never run wipes the recorder, and only if it is the first. */
-void lbr_add(struct seat *seat, const struct sim_event *event)
+/* The x86 drivers clear the recorder only for a first user that has never run before. */
+void lbr_add(struct lbr *lbr, const struct hw_events *hw_events, uint32_t filter, bool has_run)
 {
-    if (!event->need.branches)
+    if (!filter)
         return;
-    if (!seat->lbr.users++ && !event->own.running)
-        seat->lbr.stack.n = 0;
-    seat->lbr.filter = event->need.branches;
-    if (seat->bank.unit->recorder == RECORDER_ARM)
-        lbr_merge_filters(seat);
+    if (!lbr->users++ && !has_run)
+        lbr->stack.n = 0;
+    lbr->filter = filter;
+    if (hw_events->pmu->recorder == RECORDER_ARM)
+        lbr_merge_filters(lbr, hw_events);
 }
 
-void lbr_remove(struct seat *seat, const struct sim_event *event)
+void lbr_remove(struct lbr *lbr, const struct hw_events *hw_events, uint32_t filter)
 {
-    if (!event->need.branches)
+    if (!filter)
         return;
-    seat->lbr.users--;
-    if (seat->bank.unit->recorder == RECORDER_ARM)
-        lbr_merge_filters(seat);
+    lbr->users--;
+    if (hw_events->pmu->recorder == RECORDER_ARM)
+        lbr_merge_filters(lbr, hw_events);
 }
 
 static bool lbr_keeps_calls(const struct lbr *lbr)
@@ -125,55 +45,55 @@ static bool lbr_keeps_calls(const struct lbr *lbr)
     return lbr->users && (lbr->filter & PMUC_BRANCH_CALL_STACK);
 }
 
-void lbr_switch_out(struct seat *seat)
+void lbr_switch_out(const struct lbr *lbr, struct lbr_stack *calls)
 {
-    seat->task->calls = lbr_keeps_calls(&seat->lbr) ? seat->lbr.stack : (struct lbr_stack){0};
+    *calls = lbr_keeps_calls(lbr) ? lbr->stack : (struct lbr_stack){0};
 }
 
-/* With no user the driver is not called, so the last task's branches stay. */
-void lbr_switch_in(struct seat *seat)
+/*
+ * The kernel calls the driver only while the recorder has a user. Otherwise the previous task's
+ * branches stay in the recorder.
+ */
+void lbr_switch_in(struct lbr *lbr, const struct lbr_stack *calls)
 {
-    if (lbr_keeps_calls(&seat->lbr))
-        seat->lbr.stack = seat->task->calls;
-    else if (seat->lbr.users)
-        seat->lbr.stack.n = 0;
+    if (lbr_keeps_calls(lbr))
+        lbr->stack = *calls;
+    else if (lbr->users)
+        lbr->stack.n = 0;
 }
 
 static void lbr_take_branch(struct lbr *lbr, pid_t tid, size_t index)
 {
-    const struct site *site = &sites[index];
+    const struct pmuc_branch branch = sim_code_branch(tid, index);
     struct lbr_stack *stack = &lbr->stack;
 
-    if (site_passes(site, lbr->filter)) {
+    if (sim_address_passes(branch.to, lbr->filter)) {
         memmove(stack->entries + 1, stack->entries, (SIM_BRANCHES - 1) * sizeof *stack->entries);
-        stack->entries[0] = (struct pmuc_branch){
-            .from = site_address(index, tid, site->from_kernel),
-            .to = site_address(index, tid, site->kinds & PMUC_BRANCH_KERNEL) + 1,
-        };
+        stack->entries[0] = branch;
         stack->n += stack->n < SIM_BRANCHES;
-    } else if (lbr_keeps_calls(lbr) && site->depth && stack->n) {
+    } else if (lbr_keeps_calls(lbr) && sim_address_depth(branch.to) && stack->n) {
         memmove(stack->entries, stack->entries + 1, --stack->n * sizeof *stack->entries);
     }
 }
 
 void lbr_run(struct lbr *lbr, pid_t tid, uint64_t from, uint64_t to)
 {
-    const uint64_t loop = COUNT_OF(sites), end = to / BRANCH_GAP;
-    uint64_t next = from / BRANCH_GAP;
+    const uint64_t loop = SIM_LOOP_BRANCHES, end = to / SIM_BRANCH_INTERVAL;
+    uint64_t next = from / SIM_BRANCH_INTERVAL;
 
-    /* More rounds of the loop than this leave the same behind. */
+    /* Skip whole rounds of the loop whose branches would be overwritten anyway. */
     if ((end - next) / loop > SIM_BRANCHES)
         next += ((end - next) / loop - SIM_BRANCHES) * loop;
     for (; lbr->users && next < end; next++)
         lbr_take_branch(lbr, tid, next % loop);
 }
 
-struct lbr_stack lbr_read(const struct lbr *lbr, const struct unit *unit, uint32_t filter)
+struct lbr_stack lbr_read(const struct lbr *lbr, const struct pmu_model *pmu, uint32_t filter)
 {
     struct lbr_stack read = {0};
 
     for (unsigned e = 0; filter && e < lbr->stack.n; e++)
-        if (unit->recorder != RECORDER_ARM || sim_address_passes(lbr->stack.entries[e].to, filter))
+        if (pmu->recorder != RECORDER_ARM || sim_address_passes(lbr->stack.entries[e].to, filter))
             read.entries[read.n++] = lbr->stack.entries[e];
     return read;
 }

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* A CPU's branch recorder, as its driver runs it, and the made-up code that every task executes. */
+/* A CPU's branch recorder (LBR on x86, BRBE on Arm), with the behaviour of each vendor's driver. */
 #pragma once
 
-#include "daemon/sim/need.h"
-#include "pmuclient.h"
+#include "daemon/sim/code.h"
+#include "daemon/sim/hw_events.h"
 
 struct lbr_stack {
     unsigned n;
@@ -11,30 +11,28 @@ struct lbr_stack {
 };
 
 struct lbr {
-    unsigned users;
-    uint32_t filter; /* what the hardware is set to */
+    unsigned users;  /* running events that have a branch filter */
+    uint32_t filter; /* the filter that is programmed into the hardware */
     struct lbr_stack stack;
 };
 
-struct seat;
-struct sim_event;
+/* Returns perf_event_open's negative errno for a filter, or 0. A software event has no `pmu`. */
+int lbr_check(const struct pmu_model *pmu, uint32_t filter);
 
-/* The errno of perf_event_open for a filter on a PMU, which is NULL for a software event. */
-int lbr_check(const struct unit *unit, uint32_t filter);
+/*
+ * Call these just after an event with `filter` has been added to `hw_events`, or removed from it.
+ */
+void lbr_add(struct lbr *lbr, const struct hw_events *hw_events, uint32_t filter, bool has_run);
+void lbr_remove(struct lbr *lbr, const struct hw_events *hw_events, uint32_t filter);
 
-/* An event has just been given its counter, or has just lost it. */
-void lbr_add(struct seat *seat, const struct sim_event *event);
-void lbr_remove(struct seat *seat, const struct sim_event *event);
+/* Saves a task's call stack in `calls`. Call it before the task's events leave the PMU. */
+void lbr_switch_out(const struct lbr *lbr, struct lbr_stack *calls);
 
-/* The seat's task is about to leave, or has arrived and had its events scheduled. */
-void lbr_switch_out(struct seat *seat);
-void lbr_switch_in(struct seat *seat);
+/* Restores the call stack or clears the recorder. Call it after the task's events have started. */
+void lbr_switch_in(struct lbr *lbr, const struct lbr_stack *calls);
 
-/* Records what thread `tid` does between two points of its running time. */
+/* Records the branches that thread `tid` takes between two points of its running time. */
 void lbr_run(struct lbr *lbr, pid_t tid, uint64_t from, uint64_t to);
 
-/* What the driver puts in a sample of an event with `filter`. */
-struct lbr_stack lbr_read(const struct lbr *lbr, const struct unit *unit, uint32_t filter);
-
-/* Where thread `tid` is, after running for so long. */
-uint64_t code_address(pid_t tid, uint64_t ran, bool in_kernel);
+/* Returns the branches that the driver puts in a sample of an event with `filter`. */
+struct lbr_stack lbr_read(const struct lbr *lbr, const struct pmu_model *pmu, uint32_t filter);

@@ -9,6 +9,7 @@
 #include "daemon/base/time.h"
 #include "daemon/events/number.h"
 #include "daemon/events/trace_device.h"
+#include "daemon/sim/builtin.h"
 
 enum {
     FIRST_DYNAMIC_TYPE = 10,
@@ -43,7 +44,7 @@ static int reader_mask(struct reader *reader, const char *text, uint64_t *mask)
                : 0;
 }
 
-/* The place of `text` among `choices`, which are written "a|b|c". */
+/* Returns the index of `text` in `choices`, which has the form "a|b|c". */
 static int reader_choice(struct reader *reader, const char *text, const char *choices)
 {
     int index = 0;
@@ -107,114 +108,114 @@ static int reader_set_machine(struct reader *reader, const char *key, const char
     return errmsg_set(&reader->cause, -EINVAL, "[machine] has no key '%s'", key);
 }
 
-static int reader_set_cpus(struct reader *reader, struct unit *unit, const char *value,
+static int reader_set_cpus(struct reader *reader, struct pmu_model *pmu, const char *value,
                            enum source_kind kind)
 {
-    if (cpuset_parse(&unit->cpus, value) < 0 || cpuset_is_empty(&unit->cpus))
+    if (cpuset_parse(&pmu->cpus, value) < 0 || cpuset_is_empty(&pmu->cpus))
         return errmsg_set(&reader->cause, -EINVAL, "'%s' is not a list of CPUs such as 0,4-7",
                           value);
-    if (unit->source->kind != SOURCE_TRACE)
-        unit->source->kind = kind;
-    unit->source->has_cpus = true;
-    unit->source->cpus = unit->cpus;
+    if (pmu->source->kind != SOURCE_TRACE)
+        pmu->source->kind = kind;
+    pmu->source->has_cpus = true;
+    pmu->source->cpus = pmu->cpus;
     return 0;
 }
 
-static int reader_set_unit(struct reader *reader, struct unit *unit, const char *key,
-                           const char *value)
+static int reader_set_pmu(struct reader *reader, struct pmu_model *pmu, const char *key,
+                          const char *value)
 {
     if (strncmp(key, "event.", 6) == 0)
-        return unit_add_rule(unit, key + 6, value, &reader->cause);
+        return pmu_model_add_event(pmu, key + 6, value, &reader->cause);
     if (strncmp(key, "format.", 7) == 0)
-        return source_add_term(unit->source, key + 7, value) < 0
+        return source_add_term(pmu->source, key + 7, value) < 0
                    ? errmsg_set(&reader->cause, -EINVAL, "'%s' is not like config:0-7,32-35", value)
                    : 0;
     if (strcmp(key, "type") == 0)
-        return reader_number(reader, value, PERF_TYPE_RAW, INT32_MAX, &unit->source->type);
+        return reader_number(reader, value, PERF_TYPE_RAW, INT32_MAX, &pmu->source->type);
     if (strcmp(key, "cpus") == 0)
-        return reader_set_cpus(reader, unit, value, SOURCE_CORE);
+        return reader_set_cpus(reader, pmu, value, SOURCE_CORE);
     if (strcmp(key, "cpumask") == 0)
-        return reader_set_cpus(reader, unit, value, SOURCE_UNCORE);
+        return reader_set_cpus(reader, pmu, value, SOURCE_UNCORE);
     if (strcmp(key, "counters") == 0)
-        return reader_number(reader, value, 0, COUNTERS_MAX, &unit->counters);
+        return reader_number(reader, value, 0, COUNTERS_MAX, &pmu->counters);
     if (strcmp(key, "fixed") == 0)
-        return reader_number(reader, value, 0, COUNTERS_MAX, &unit->fixed);
+        return reader_number(reader, value, 0, COUNTERS_MAX, &pmu->fixed);
     if (strcmp(key, "registers") == 0)
-        return reader_number(reader, value, 0, COUNTERS_MAX, &unit->registers);
-    if (strcmp(key, "sink") == 0 && unit->source->kind == SOURCE_TRACE)
-        return reader_switch(reader, value, "per-cpu|shared", &unit->shares_sink);
-    if (strcmp(key, "packet_ns") == 0 && unit->source->kind == SOURCE_TRACE)
-        return reader_number(reader, value, 100, SECOND, &unit->packet_ns);
+        return reader_number(reader, value, 0, COUNTERS_MAX, &pmu->registers);
+    if (strcmp(key, "sink") == 0 && pmu->source->kind == SOURCE_TRACE)
+        return reader_switch(reader, value, "per-cpu|shared", &pmu->shares_sink);
+    if (strcmp(key, "packet_ns") == 0 && pmu->source->kind == SOURCE_TRACE)
+        return reader_number(reader, value, 100, SECOND, &pmu->packet_ns);
     if (strcmp(key, "select") == 0)
-        return reader_mask(reader, value, &unit->select);
+        return reader_mask(reader, value, &pmu->select);
     if (strcmp(key, "chain") == 0)
-        return reader_mask(reader, value, &unit->chain);
+        return reader_mask(reader, value, &pmu->chain);
     if (strcmp(key, "allocation") == 0)
-        return reader_switch(reader, value, "matching|first-fit", &unit->first_fit);
+        return reader_switch(reader, value, "matching|first-fit", &pmu->first_fit);
     if (strcmp(key, "accepts") == 0)
-        return reader_switch(reader, value, "any|named", &unit->named_only);
+        return reader_switch(reader, value, "any|named", &pmu->named_only);
     if (strcmp(key, "guests") == 0)
-        return reader_switch(reader, value, "counted|refused", &unit->refuses_guests);
+        return reader_switch(reader, value, "counted|refused", &pmu->refuses_guests);
     if (strcmp(key, "branches") == 0) {
         const int choice = reader_choice(reader, value, "none|intel|amd|arm");
 
         if (choice >= 0)
-            unit->recorder = (enum recorder)choice;
+            pmu->recorder = (enum recorder)choice;
         return choice < 0 ? choice : 0;
     }
     if (strcmp(key, "validation") == 0) {
         const int choice = reader_choice(reader, value, "x86|arm|none|single");
 
         if (choice >= 0)
-            unit->validation = (enum validation)choice;
+            pmu->validation = (enum validation)choice;
         return choice < 0 ? choice : 0;
     }
     return errmsg_set(&reader->cause, -EINVAL, "[pmu] has no key '%s'", key);
 }
 
-static int reader_find_unit(struct reader *reader, const char *name, struct unit **unit)
+static int reader_find_pmu(struct reader *reader, const char *name, struct pmu_model **pmu)
 {
     struct machine *machine = reader->machine;
     const bool is_cpu = strcmp(name, "cpu") == 0;
     struct source *source;
 
-    *unit = machine->n_units ? &machine->units[machine->n_units - 1] : NULL;
-    if (*unit && strcmp((*unit)->source->name, name) == 0)
+    *pmu = machine->n_pmus ? &machine->pmus[machine->n_pmus - 1] : NULL;
+    if (*pmu && strcmp((*pmu)->source->name, name) == 0)
         return 0;
-    if (machine->n_units == UNITS_MAX)
-        return errmsg_set(&reader->cause, -EINVAL, "a machine has at most %d PMUs", UNITS_MAX);
+    if (machine->n_pmus == PMUS_MAX)
+        return errmsg_set(&reader->cause, -EINVAL, "a machine has at most %d PMUs", PMUS_MAX);
     const int error =
         catalog_add_source(machine->catalog, name,
-                           is_cpu ? PERF_TYPE_RAW : FIRST_DYNAMIC_TYPE + (uint32_t)machine->n_units,
+                           is_cpu ? PERF_TYPE_RAW : FIRST_DYNAMIC_TYPE + (uint32_t)machine->n_pmus,
                            is_cpu                          ? SOURCE_CORE
                            : trace_device_find(name)       ? SOURCE_TRACE
                            : strncmp(name, "ibs_", 4) == 0 ? SOURCE_IBS
                                                            : SOURCE_OTHER,
                            NULL, &source);
-    if (error == -ENOMEM || !ARRAY_GROW(machine->units, machine->n_units))
+    if (error == -ENOMEM || !ARRAY_GROW(machine->pmus, machine->n_pmus))
         return errmsg_no_memory(&reader->cause);
     if (error)
         return errmsg_set(&reader->cause, -EINVAL, "the PMU name '%s' is empty or already taken",
                           name);
-    *unit = &machine->units[machine->n_units++];
-    **unit = (struct unit){.source = source,
-                           .select = UINT64_MAX,
-                           .packet_ns = 10 * MICROSECOND,
-                           .line = reader->line};
+    *pmu = &machine->pmus[machine->n_pmus++];
+    **pmu = (struct pmu_model){.source = source,
+                               .select = UINT64_MAX,
+                               .packet_ns = 10 * MICROSECOND,
+                               .line = reader->line};
     return 0;
 }
 
 static int reader_set(struct reader *reader, const char *section, const char *key,
                       const char *value)
 {
-    struct unit *unit;
+    struct pmu_model *pmu;
 
     if (strcmp(section, "machine") == 0)
         return reader_set_machine(reader, key, value);
     if (strncmp(section, "pmu ", 4) != 0)
         return errmsg_set(&reader->cause, -EINVAL, "'%s' is not in [machine] or [pmu NAME]", key);
-    const int error = reader_find_unit(reader, section + 4, &unit);
-    return error ? error : reader_set_unit(reader, unit, key, value);
+    const int error = reader_find_pmu(reader, section + 4, &pmu);
+    return error ? error : reader_set_pmu(reader, pmu, key, value);
 }
 
 static int reader_on_key(void *argument, const char *section, const char *key, const char *value)
@@ -225,7 +226,10 @@ static int reader_on_key(void *argument, const char *section, const char *key, c
     return !reader->error;
 }
 
-/* inih tells a handler no line number, and would take the rest of a long line for a new one. */
+/*
+ * Reads a line for inih. inih gives its handler no line number, and would parse the rest of an
+ * overlong line as a new line.
+ */
 static char *reader_next_line(char *line, int size, void *argument)
 {
     struct reader *reader = argument;
@@ -240,30 +244,30 @@ static char *reader_next_line(char *line, int size, void *argument)
     return NULL;
 }
 
-/* What is wrong with a unit, given those before it; NULL if nothing. */
-static const char *unit_flaw(const struct unit *unit, const struct machine *machine)
+/* Checks a PMU by itself and against the PMUs before it. Returns NULL if nothing is wrong. */
+static const char *pmu_find_problem(const struct pmu_model *pmu, const struct machine *machine)
 {
-    const struct source *source = unit->source;
+    const struct source *source = pmu->source;
 
-    if (cpuset_next(&unit->cpus, machine->n_cpus - 1) >= 0)
+    if (cpuset_next(&pmu->cpus, machine->n_cpus - 1) >= 0)
         return "lists a CPU that the machine does not have";
     if (source->type == PERF_TYPE_BREAKPOINT)
         return "has the type of the breakpoint PMU";
-    if (source->kind == SOURCE_CORE && !unit->counters)
+    if (source->kind == SOURCE_CORE && !pmu->counters)
         return "is a core PMU, and needs 'counters'";
-    if (source->kind == SOURCE_CORE && unit->core_type == CORE_TYPES_MAX)
+    if (source->kind == SOURCE_CORE && pmu->core_type == CORE_TYPES_MAX)
         return "is a fifth core PMU, which is one too many";
-    if (source->kind != SOURCE_CORE && unit->recorder != RECORDER_NONE)
+    if (source->kind != SOURCE_CORE && pmu->recorder != RECORDER_NONE)
         return "has 'branches', which only a core PMU records";
-    if (source->kind == SOURCE_OTHER && unit->counters)
+    if (source->kind == SOURCE_OTHER && pmu->counters)
         return "has counters, and needs 'cpus' or 'cpumask' to say where";
-    if (source->kind == SOURCE_UNCORE && !cpuset_has(&unit->cpus, 0))
+    if (source->kind == SOURCE_UNCORE && !cpuset_has(&pmu->cpus, 0))
         return "needs CPU 0 in 'cpumask', which lists each package's first CPU";
-    for (const struct unit *other = machine->units; other < unit; other++) {
+    for (const struct pmu_model *other = machine->pmus; other < pmu; other++) {
         if (other->source->type == source->type)
             return "has the type of an earlier PMU";
         if (source->kind == SOURCE_CORE && other->source->kind == SOURCE_CORE &&
-            cpuset_overlaps(&unit->cpus, &other->cpus))
+            cpuset_overlaps(&pmu->cpus, &other->cpus))
             return "shares a CPU with an earlier core PMU";
     }
     return NULL;
@@ -276,17 +280,17 @@ static int reader_finish(struct reader *reader)
 
     if (!machine->n_cpus)
         return errmsg_set(&reader->cause, -EINVAL, "the file ends with no 'cpus' in [machine]");
-    for (size_t u = 0; u < machine->n_units; u++) {
-        struct unit *unit = &machine->units[u];
+    for (size_t u = 0; u < machine->n_pmus; u++) {
+        struct pmu_model *pmu = &machine->pmus[u];
 
-        for (int cpu = 0; !unit->source->has_cpus && cpu < machine->n_cpus; cpu++)
-            cpuset_add(&unit->cpus, cpu);
-        if (unit->source->kind == SOURCE_CORE)
-            unit->core_type = core_types++;
-        const char *flaw = unit_flaw(unit, machine);
-        if (flaw) {
-            reader->line = unit->line;
-            return errmsg_set(&reader->cause, -EINVAL, "[pmu %s] %s", unit->source->name, flaw);
+        for (int cpu = 0; !pmu->source->has_cpus && cpu < machine->n_cpus; cpu++)
+            cpuset_add(&pmu->cpus, cpu);
+        if (pmu->source->kind == SOURCE_CORE)
+            pmu->core_type = core_types++;
+        const char *problem = pmu_find_problem(pmu, machine);
+        if (problem) {
+            reader->line = pmu->line;
+            return errmsg_set(&reader->cause, -EINVAL, "[pmu %s] %s", pmu->source->name, problem);
         }
     }
     return 0;
@@ -321,20 +325,20 @@ int machine_load(struct machine *machine, const char *name, struct errmsg *errms
 
 void machine_clear(struct machine *machine)
 {
-    for (size_t u = 0; u < machine->n_units; u++)
-        free(machine->units[u].rules);
-    free(machine->units);
+    for (size_t u = 0; u < machine->n_pmus; u++)
+        free(machine->pmus[u].events);
+    free(machine->pmus);
     free(machine->workload);
     catalog_free(machine->catalog);
 }
 
-const struct unit *machine_core(const struct machine *machine, int cpu)
+const struct pmu_model *machine_core(const struct machine *machine, int cpu)
 {
-    for (size_t u = 0; u < machine->n_units; u++) {
-        const struct unit *unit = &machine->units[u];
+    for (size_t u = 0; u < machine->n_pmus; u++) {
+        const struct pmu_model *pmu = &machine->pmus[u];
 
-        if (unit->source->kind == SOURCE_CORE && (cpu < 0 || cpuset_has(&unit->cpus, cpu)))
-            return unit;
+        if (pmu->source->kind == SOURCE_CORE && (cpu < 0 || cpuset_has(&pmu->cpus, cpu)))
+            return pmu;
     }
     return NULL;
 }

@@ -1,19 +1,16 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * samplers_ops on the simulated machine. Unlike counts, samples are made as time passes: for each
- * stretch in which nothing is rescheduled, spread evenly over it.
- */
+#include "daemon/sim/samples.h"
+
 #include <sys/param.h>
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"
-#include "daemon/sim/state.h"
 
 enum {
-    RECORD_SIZE = 64, /* in a ring, without its branches */
-    KERNEL_EVERY = 8,
-    SKID_EVERY = 64, /* an interrupt lands in the kernel though the event excludes it */
+    RECORD_SIZE = 64, /* bytes that a record takes in a ring, without its branches */
+    KERNEL_EVERY = 8, /* one sample in this many is taken in the kernel */
+    SKID_EVERY = 64,  /* one sample in this many skids into the kernel despite exclude_kernel */
 };
 
 struct entry {
@@ -30,7 +27,7 @@ struct sim_sampler {
     struct ring {
         size_t used;
         uint64_t lost;
-    } * rings; /* by CPU */
+    } * rings; /* indexed by CPU */
     struct entry *entries;
     size_t n_entries;
     uint64_t n_samples;
@@ -47,12 +44,12 @@ static struct sim_sampler *sampler_of(struct sampler *sampler)
     return CONTAINER_OF(sampler, struct sim_sampler, sampler);
 }
 
-/* A copy writes where its original does. NULL unless it has this role and somewhere to write. */
+/* Returns the sampler of an event with this `role`, or NULL. A copy uses its original's sampler. */
 static struct sim_sampler *event_sampler(const struct sim_event *event, enum encoding_role role)
 {
     struct sampler *sampler = (event->original ? event->original : event)->sampler;
 
-    return sampler && event->need.role == role ? sampler_of(sampler) : NULL;
+    return sampler && event->constraint.role == role ? sampler_of(sampler) : NULL;
 }
 
 static bool sampler_write(struct sim_sampler *self, const struct entry *entry)
@@ -72,93 +69,99 @@ static bool sampler_write(struct sim_sampler *self, const struct entry *entry)
     return true;
 }
 
-/* What a seat's task does from now on. */
-struct stretch {
-    struct seat *seat;
-    uint64_t ran; /* its running time at the start */
+/* A span of time in which one task runs on a CPU and no event is rescheduled. */
+struct span {
+    struct sched *sched;
+    uint64_t start;
+    uint64_t ran; /* the task's running time at `start` */
     uint64_t length, work;
 };
 
-static bool event_write_sample(const struct sim_event *event, const struct stretch *stretch,
+static bool event_write_sample(const struct sim_event *event, const struct span *span,
                                uint64_t offset, uint64_t period)
 {
     struct sim_sampler *self = event_sampler(event, ROLE_SAMPLED);
-    const struct seat *seat = stretch->seat;
-    const pid_t tid = seat->task->shown_as;
+    const struct sched *sched = span->sched;
+    const pid_t tid = sched->task->record_tid;
     const bool in_kernel =
-        (event->need.exclude & EXCLUDE_USER) ||
-        ++self->n_samples % (event->need.exclude & EXCLUDE_KERNEL ? SKID_EVERY : KERNEL_EVERY) == 0;
-    struct lbr lbr = seat->lbr;
+        (event->constraint.exclude & EXCLUDE_USER) ||
+        ++self->n_samples %
+                (event->constraint.exclude & EXCLUDE_KERNEL ? SKID_EVERY : KERNEL_EVERY) ==
+            0;
+    struct lbr lbr = sched->lbr;
 
-    lbr_run(&lbr, tid, stretch->ran, stretch->ran + offset);
+    lbr_run(&lbr, tid, span->ran, span->ran + offset);
     const struct entry entry = {
         .record = {.type = PMUC_RECORD_SAMPLE,
                    .flags = in_kernel ? PMUC_IN_KERNEL : 0,
-                   .time = seat->sim->now + offset,
-                   .pid = seat->task->process_shown_as,
+                   .time = span->start + offset,
+                   .pid = sched->task->record_pid,
                    .tid = tid,
-                   .cpu = seat->cpu,
+                   .cpu = sched->cpu,
                    .event = (event->original ? event->original : event)->tag,
-                   .ip = code_address(tid, stretch->ran + offset, in_kernel),
+                   .ip = sim_code_address(tid, span->ran + offset, in_kernel),
                    .period = period},
-        .stack = lbr_read(&lbr, event->need.unit, event->need.branches),
+        .stack = lbr_read(&lbr, event->constraint.pmu, event->constraint.branches),
     };
     return sampler_write(self, &entry);
 }
 
-/* A frequency is kept exactly, with the period that gives it over this stretch. */
-static void event_take_samples(struct sim_event *event, const struct stretch *stretch)
+/*
+ * In frequency mode the rate is exact, and the period is the one that gives that rate in this span.
+ */
+static void event_take_samples(struct sim_event *event, const struct span *span)
 {
     struct sim_sampler *self = event_sampler(event, ROLE_SAMPLED);
     const uint64_t events =
-        event->need.is_clock ? stretch->length : stretch->work * event->need.rate;
+        event->constraint.is_clock ? span->length : span->work * event->constraint.rate;
 
     if (!self || event->state != EVENT_ACTIVE || !events)
         return;
     const uint32_t frequency = self->spec.frequency;
-    const uint64_t amount = frequency ? stretch->length : events;
+    const uint64_t amount = frequency ? span->length : events;
     const uint64_t step = frequency ? MAX(1, SECOND / frequency) : self->spec.period;
     const uint64_t period =
         frequency ? MAX(1, (uint64_t)((double)events * (double)step / (double)amount)) : step;
 
     for (uint64_t at = step - event->since_sample; at <= amount; at += step) {
-        const double offset = (double)stretch->length * (double)at / (double)amount;
+        const double offset = (double)span->length * (double)at / (double)amount;
 
-        if (!event_write_sample(event, stretch, (uint64_t)offset, period)) {
-            self->rings[stretch->seat->cpu].lost += (amount - at) / step;
+        if (!event_write_sample(event, span, (uint64_t)offset, period)) {
+            self->rings[span->sched->cpu].lost += (amount - at) / step;
             break;
         }
     }
     event->since_sample = (event->since_sample + amount) % step;
 }
 
-static void context_take_samples(struct context *context, const struct stretch *stretch)
+static void context_take_samples(struct context *context, const struct span *span)
 {
     struct list *const lists[] = {&context->pinned, &context->flexible};
 
     for (size_t l = 0; l < COUNT_OF(lists); l++)
         list_each(leader, lists[l], struct sim_event, link)
             for (struct sim_event *event = leader; event; event = group_next(event))
-                event_take_samples(event, stretch);
+                event_take_samples(event, span);
 }
 
-void samples_take(struct sim *sim, uint64_t length)
+void sim_samples_take(struct sim *sim, uint64_t length)
 {
     for (int cpu = 0; !list_is_empty(&sim->open_samplers) && cpu < sim->machine.n_cpus; cpu++) {
-        struct seat *seat = &sim->seats[cpu];
+        struct sched *sched = &sim->scheds[cpu];
 
-        if (!seat->task)
+        if (!sched->task)
             continue;
-        const struct odometer start = context_odometer(&seat->task->context);
-        const struct stretch stretch = {
-            .seat = seat,
+        const struct progress start = sim_context_progress(sim, &sched->task->context);
+        const struct span span = {
+            .sched = sched,
+            .start = sim->now,
             .ran = start.time,
             .length = length,
-            .work = workload_work(&seat->task->workload, start.time + length) - start.work,
+            .work = workload_work(&sched->task->workload, start.time + length) - start.work,
         };
-        context_take_samples(&seat->context, &stretch);
-        context_take_samples(&seat->task->context, &stretch);
-        lbr_run(&seat->lbr, seat->task->shown_as, start.time, start.time + length);
+        context_take_samples(&sched->context, &span);
+        context_take_samples(&sched->task->context, &span);
+        lbr_run(&sched->lbr, sched->task->record_tid, start.time, start.time + length);
     }
 }
 
@@ -177,24 +180,25 @@ static void context_report(const struct context *context, const struct entry *en
     }
 }
 
-void samples_report_task(struct sim *sim, enum pmuc_record_type type, const struct sim_task *task,
-                         const struct sim_task *parent)
+void sim_samples_report_task(struct sim *sim, enum pmuc_record_type type,
+                             const struct sim_task *task, const struct sim_task *parent)
 {
     const struct sim_task *actor = type == PMUC_RECORD_FORK ? parent : task;
-    const int cpu = actor->context.seat ? actor->context.seat->cpu : cpuset_next(&sim->online, -1);
+    const int cpu =
+        actor->context.sched ? actor->context.sched->cpu : cpuset_next(&sim->online, -1);
 
     if (list_is_empty(&sim->open_samplers) || cpu < 0)
         return;
     const struct entry entry = {.record = {
                                     .type = type,
                                     .time = sim->now,
-                                    .pid = task->process_shown_as,
-                                    .tid = task->shown_as,
+                                    .pid = task->record_pid,
+                                    .tid = task->record_tid,
                                     .cpu = cpu,
-                                    .parent_pid = parent->process_shown_as,
-                                    .parent_tid = parent->shown_as,
+                                    .parent_pid = parent->record_pid,
+                                    .parent_tid = parent->record_tid,
                                 }};
-    context_report(&sim->seats[cpu].context, &entry);
+    context_report(&sim->scheds[cpu].context, &entry);
     context_report(&actor->context, &entry);
 }
 
@@ -240,8 +244,8 @@ static int compare_entries(const void *left, const void *right)
                                             : ORDER_OF(a->serial, b->serial);
 }
 
-static void sampler_hand_over(struct sim_sampler *self, const struct entry *entry,
-                              raw_record_handler *handler)
+static void sampler_deliver(struct sim_sampler *self, const struct entry *entry,
+                            raw_record_handler *handler)
 {
     struct raw_record raw_record = {.record = entry->record};
     struct pmuc_record *record = &raw_record.record;
@@ -267,7 +271,7 @@ static void samplers_drain(struct sampler *sampler, raw_record_handler *handler)
     if (self->n_entries)
         qsort(self->entries, self->n_entries, sizeof *self->entries, compare_entries);
     for (size_t e = 0; e < self->n_entries; e++)
-        sampler_hand_over(self, &self->entries[e], handler);
+        sampler_deliver(self, &self->entries[e], handler);
     for (int cpu = 0; cpu < sim->machine.n_cpus; cpu++) {
         const struct entry loss = {.record = {.type = PMUC_RECORD_LOST,
                                               .time = sim->now,
@@ -275,7 +279,7 @@ static void samplers_drain(struct sampler *sampler, raw_record_handler *handler)
                                               .lost = self->rings[cpu].lost}};
 
         if (loss.record.lost)
-            sampler_hand_over(self, &loss, handler);
+            sampler_deliver(self, &loss, handler);
         self->rings[cpu] = (struct ring){0};
     }
     free(TAKE(self->entries));
@@ -307,8 +311,3 @@ const struct samplers_ops sim_samplers_ops = {
     .next_ready = samplers_next_ready,
     .free = samplers_free,
 };
-
-struct samplers *sim_samplers(struct sim *sim)
-{
-    return &sim->samplers;
-}

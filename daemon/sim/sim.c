@@ -1,48 +1,54 @@
 /* SPDX-License-Identifier: MIT */
-/* The simulated machine as a whole: building it, its faults, and looking inside. */
+#include "daemon/sim/sim.h"
+
 #include <errno.h>
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"
-#include "daemon/sim/state.h"
+#include "daemon/sim/context_switch.h"
+#include "daemon/sim/counters.h"
+#include "daemon/sim/event.h"
+#include "daemon/sim/samples.h"
+#include "daemon/sim/sched.h"
+#include "daemon/sim/target.h"
+#include "daemon/sim/tracer.h"
 
-static void sim_add_seat(struct sim *sim, const struct unit *unit, int cpu, int last_cpu)
+static void sim_add_sched(struct sim *sim, const struct pmu_model *pmu, int cpu, int last_cpu)
 {
-    struct seat *seat = &sim->seats[sim->n_seats++];
+    struct sched *sched = &sim->scheds[sim->n_scheds++];
 
-    seat->sim = sim;
-    seat->cpu = cpu;
-    seat->last_cpu = last_cpu;
-    seat->is_uncore = unit && unit->source->kind == SOURCE_UNCORE;
-    seat->bank.unit = unit;
-    context_init(&seat->context, NULL, seat);
-    list_init(&seat->rotating_link);
+    sched->cpu = cpu;
+    sched->last_cpu = last_cpu;
+    sched->is_uncore = pmu && pmu->source->kind == SOURCE_UNCORE;
+    sched->hw_events.pmu = pmu;
+    sim_context_init(&sched->context, NULL, sched);
+    list_init(&sched->rotating_link);
 }
 
-static int sim_build_seats(struct sim *sim)
+static int sim_build_scheds(struct sim *sim)
 {
     const struct machine *machine = &sim->machine;
     size_t n = (size_t)machine->n_cpus;
 
-    for (size_t u = 0; u < machine->n_units; u++)
-        if (machine->units[u].source->kind == SOURCE_UNCORE)
-            n += cpuset_count(&machine->units[u].cpus);
-    if (!ARRAY_NEW(sim->seats, n))
+    for (size_t u = 0; u < machine->n_pmus; u++)
+        if (machine->pmus[u].source->kind == SOURCE_UNCORE)
+            n += cpuset_count(&machine->pmus[u].cpus);
+    if (!ARRAY_NEW(sim->scheds, n))
         return -ENOMEM;
     for (int cpu = 0; cpu < machine->n_cpus; cpu++) {
-        sim_add_seat(sim, machine_core(machine, cpu), cpu, cpu);
+        sim_add_sched(sim, machine_core(machine, cpu), cpu, cpu);
         cpuset_add(&sim->online, cpu);
     }
-    for (size_t u = 0; u < machine->n_units; u++) {
-        const struct unit *unit = &machine->units[u];
+    for (size_t u = 0; u < machine->n_pmus; u++) {
+        const struct pmu_model *pmu = &machine->pmus[u];
 
-        if (unit->source->kind != SOURCE_UNCORE)
+        if (pmu->source->kind != SOURCE_UNCORE)
             continue;
-        cpuset_each(cpu, &unit->cpus) {
-            const int next = cpuset_next(&unit->cpus, cpu);
+        cpuset_each(cpu, &pmu->cpus) {
+            const int next = cpuset_next(&pmu->cpus, cpu);
 
-            sim_add_seat(sim, unit, cpu, (next < 0 ? machine->n_cpus : next) - 1);
+            sim_add_sched(sim, pmu, cpu, (next < 0 ? machine->n_cpus : next) - 1);
         }
     }
     sim->pmu.possible_cpus = sim->online;
@@ -59,20 +65,20 @@ int sim_new(struct sim **sim, const char *machine, struct errmsg *errmsg)
         .pmu = {.ops = &sim_pmu_ops, .machine = made->machine.name, .fd = -1},
         .tasks = {.ops = &sim_tasks_ops, .fd = -1},
         .samplers = {.ops = &sim_samplers_ops, .fd = -1},
-        .now = SECOND, /* no real clock reads 0 */
+        .now = SECOND, /* a real monotonic clock never reads 0 */
         .handle_limit = SIZE_MAX,
         .first_free = -1,
     };
     list_init(&made->rotating);
-    list_init(&made->debugged);
+    list_init(&made->breakpoint_tasks);
     list_init(&made->targets);
     list_init(&made->gone);
     list_init(&made->open_samplers);
-    task_init(&made->prober, 0);
+    sim_task_init(&made->broker_task, 0);
     sim_tracers_init(made);
 
     int error = machine_load(&made->machine, machine, errmsg);
-    if (!error && (sim_build_seats(made) < 0 || sim_fork(made, 0, 0) < 0))
+    if (!error && (sim_build_scheds(made) < 0 || sim_fork(made, 0, 0) < 0))
         error = errmsg_no_memory(errmsg);
     if (error) {
         sim_free(made);
@@ -87,10 +93,10 @@ void sim_free(struct sim *sim)
 {
     if (!sim)
         return;
-    targets_close(sim);
+    sim_targets_close(sim);
     for (size_t h = 0; h < sim->n_handles; h++)
         if (sim->handles[h].event)
-            event_close(sim, sim->handles[h].event);
+            sim_event_close(sim, sim->handles[h].event);
     sim_set_watchdog(sim, false);
     for (size_t p = 0; p < sim->n_pids; p++) {
         if (sim->by_pid[p])
@@ -99,7 +105,7 @@ void sim_free(struct sim *sim)
     }
     free(sim->by_pid);
     free(sim->handles);
-    free(sim->seats);
+    free(sim->scheds);
     machine_clear(&sim->machine);
     free(sim);
 }
@@ -114,24 +120,14 @@ struct tasks *sim_tasks(struct sim *sim)
     return &sim->tasks;
 }
 
+struct samplers *sim_samplers(struct sim *sim)
+{
+    return &sim->samplers;
+}
+
 struct catalog *sim_catalog(struct sim *sim)
 {
     return sim->machine.catalog;
-}
-
-uint64_t sim_stamp(struct sim *sim)
-{
-    sim->last_stamp = sim->now > sim->last_stamp ? sim->now : sim->last_stamp + 1;
-    return sim->last_stamp;
-}
-
-struct seat *sim_seat(const struct sim *sim, const struct unit *unit, int cpu)
-{
-    if (unit && unit->source->kind == SOURCE_UNCORE)
-        for (size_t s = (size_t)sim->machine.n_cpus; s < sim->n_seats; s++)
-            if (sim->seats[s].bank.unit == unit && cpu <= sim->seats[s].last_cpu)
-                return &sim->seats[s];
-    return &sim->seats[cpu];
 }
 
 void sim_set_call_cost(struct sim *sim, uint64_t nanoseconds)
@@ -139,73 +135,76 @@ void sim_set_call_cost(struct sim *sim, uint64_t nanoseconds)
     sim->call_cost = nanoseconds;
 }
 
-/* The watchdog is a pinned cycles event like any other, and takes its turn by age. */
-static void seat_update_watchdog(struct seat *seat)
+/* The NMI watchdog is an ordinary pinned cycles event, so older pinned events come before it. */
+static void sched_update_watchdog(struct sim *sim, struct sched *sched)
 {
-    struct sim *sim = seat->sim;
-    const bool wanted = sim->watchdog && seat->bank.unit && cpuset_has(&sim->online, seat->cpu);
+    const bool wanted =
+        sim->watchdog && sched->hw_events.pmu && cpuset_has(&sim->online, sched->cpu);
 
-    if (seat->watchdog && !wanted) {
-        event_close(sim, TAKE(seat->watchdog));
-    } else if (!seat->watchdog && wanted) {
+    if (sched->watchdog && !wanted) {
+        sim_event_close(sim, TAKE(sched->watchdog));
+    } else if (!sched->watchdog && wanted) {
         const struct encoding cycles = {
             .type = PERF_TYPE_HARDWARE,
-            .config = PERF_COUNT_HW_CPU_CYCLES | (uint64_t)seat->bank.unit->source->type << 32,
+            .config = PERF_COUNT_HW_CPU_CYCLES | (uint64_t)sched->hw_events.pmu->source->type << 32,
         };
 
         /* A PMU that cannot count cycles has no watchdog. */
-        event_open(sim,
-                   &(struct pmu_open){.encoding = &cycles,
-                                      .task = -1,
-                                      .cpu = seat->cpu,
-                                      .leader = -1,
-                                      .flags = PMU_PINNED},
-                   NULL, NULL, &seat->watchdog);
+        sim_event_open(sim,
+                       &(struct pmu_open){.encoding = &cycles,
+                                          .task = -1,
+                                          .cpu = sched->cpu,
+                                          .leader = -1,
+                                          .flags = PMU_PINNED},
+                       NULL, NULL, &sched->watchdog);
     }
 }
 
 void sim_set_watchdog(struct sim *sim, bool on)
 {
     sim->watchdog = on;
-    for (size_t s = 0; s < sim->n_seats && !sim->seats[s].is_uncore; s++)
-        seat_update_watchdog(&sim->seats[s]);
+    for (size_t s = 0; s < sim->n_scheds && !sim->scheds[s].is_uncore; s++)
+        sched_update_watchdog(sim, &sim->scheds[s]);
 }
 
-/* An uncore PMU's events move to another CPU of the package, and stay there. */
-static void seat_follow_hotplug(struct seat *seat)
+/*
+ * When the CPU in an uncore PMU's cpumask goes offline, the PMU's events move to another CPU of the
+ * package. They do not move back.
+ */
+static void sched_follow_hotplug(struct sim *sim, struct sched *sched)
 {
-    const struct cpuset *online = &seat->sim->online;
-    struct cpuset *cpumask = &seat->bank.unit->source->cpus;
-    const int reader = cpuset_next(cpumask, seat->cpu - 1);
-    const int heir = cpuset_next(online, seat->cpu - 1);
+    const struct cpuset *online = &sim->online;
+    struct cpuset *cpumask = &sched->hw_events.pmu->source->cpus;
+    const int reader = cpuset_next(cpumask, sched->cpu - 1);
+    const int successor = cpuset_next(online, sched->cpu - 1);
 
-    if (reader >= 0 && reader <= seat->last_cpu) {
+    if (reader >= 0 && reader <= sched->last_cpu) {
         if (cpuset_has(online, reader))
             return;
         cpuset_remove(cpumask, reader);
     }
-    if (heir >= 0 && heir <= seat->last_cpu)
-        cpuset_add(cpumask, heir);
+    if (successor >= 0 && successor <= sched->last_cpu)
+        cpuset_add(cpumask, successor);
     else
-        context_go_offline(&seat->context);
+        sim_context_go_offline(sim, &sched->context);
 }
 
 void sim_set_online(struct sim *sim, int cpu, bool online)
 {
     if (!cpuset_has(&sim->pmu.possible_cpus, cpu) || cpuset_has(&sim->online, cpu) == online)
         return;
-    struct seat *seat = &sim->seats[cpu];
+    struct sched *sched = &sim->scheds[cpu];
 
     (online ? cpuset_add : cpuset_remove)(&sim->online, cpu);
     sim->changes |= PMU_CPUS_CHANGED;
     if (online)
         cpuset_add(&sim->arrivals, cpu);
-    seat_switch(seat, NULL);
-    seat_update_watchdog(seat);
+    sim_context_switch(sim, sched, NULL);
+    sched_update_watchdog(sim, sched);
     if (!online)
-        context_go_offline(&seat->context);
-    for (size_t s = (size_t)sim->machine.n_cpus; s < sim->n_seats; s++)
-        seat_follow_hotplug(&sim->seats[s]);
+        sim_context_go_offline(sim, &sched->context);
+    for (size_t s = (size_t)sim->machine.n_cpus; s < sim->n_scheds; s++)
+        sched_follow_hotplug(sim, &sim->scheds[s]);
 }
 
 void sim_announce_drivers(struct sim *sim)
@@ -216,12 +215,12 @@ void sim_announce_drivers(struct sim *sim)
 void sim_break_counters(struct sim *sim, unsigned n)
 {
     for (int cpu = 0; cpu < sim->machine.n_cpus; cpu++) {
-        struct seat *seat = &sim->seats[cpu];
-        const unsigned counters = seat->bank.unit ? seat->bank.unit->counters : 0;
-        const unsigned sound = counters > n ? counters - n : 0;
+        struct sched *sched = &sim->scheds[cpu];
+        const unsigned counters = sched->hw_events.pmu ? sched->hw_events.pmu->counters : 0;
+        const unsigned working = counters > n ? counters - n : 0;
 
-        seat->bank.broken = (UINT64_C(1) << counters) - (UINT64_C(1) << sound);
-        seat_reschedule(seat);
+        sched->hw_events.broken = (UINT64_C(1) << counters) - (UINT64_C(1) << working);
+        sched_reschedule(sim, sched);
     }
 }
 
@@ -234,11 +233,12 @@ void sim_corrupt(struct sim *sim, int cpu)
 {
     if (!cpuset_has(&sim->online, cpu))
         return;
-    const struct bank *bank = &sim->seats[cpu].bank;
+    const struct hw_events *hw_events = &sim->scheds[cpu].hw_events;
 
-    /* Further than any run could count, so that the next reading shows it. */
-    for (size_t e = 0; e < bank->n; e++)
-        CONTAINER_OF(bank->needs[e], struct sim_event, need)->own.count -= UINT64_C(1) << 47;
+    /* Subtract more than any test could count, so that the next reading is lower than the last. */
+    for (size_t e = 0; e < hw_events->n; e++)
+        CONTAINER_OF(hw_events->constraints[e], struct sim_event, constraint)->own.count -=
+            UINT64_C(1) << 47;
 }
 
 void sim_fail_after(struct sim *sim, unsigned calls, int error)
@@ -256,15 +256,6 @@ bool sim_stop_failing(struct sim *sim)
     return has_failed;
 }
 
-int sim_begin_call(struct sim *sim)
-{
-    sim->cpu_time += sim->call_cost;
-    if (!sim->failure || sim->has_failed || sim->calls_to_failure-- > 0)
-        return 0;
-    sim->has_failed = true;
-    return sim->failure;
-}
-
 void sim_limit_handles(struct sim *sim, size_t limit)
 {
     sim->handle_limit = limit;
@@ -275,15 +266,16 @@ struct sim_stats sim_stats(const struct sim *sim)
     return sim->stats;
 }
 
-/* With no `unit`, it counts breakpoints. */
-static void usage_add(struct sim_usage *usage, const struct list *groups, const struct unit *unit)
+/* Counts the events of `pmu` in `groups`, or the breakpoints if `pmu` is NULL. */
+static void usage_add(struct sim_usage *usage, const struct list *groups,
+                      const struct pmu_model *pmu)
 {
     list_each(leader, groups, struct sim_event, link) {
-        if (leader->state == EVENT_OFF || !group_is_here(leader))
+        if (leader->state == EVENT_OFF || !sim_group_can_run(leader))
             continue;
         for (struct sim_event *event = leader; event; event = group_next(event)) {
-            if (unit ? event->need.unit != unit || !event->need.counters
-                     : !event->need.is_breakpoint)
+            if (pmu ? event->constraint.pmu != pmu || !event->constraint.counters
+                    : !event->constraint.is_breakpoint)
                 continue;
             usage->running += event->state == EVENT_ACTIVE;
             usage->waiting += event->state == EVENT_INACTIVE || event->state == EVENT_ERROR;
@@ -291,26 +283,26 @@ static void usage_add(struct sim_usage *usage, const struct list *groups, const 
     }
 }
 
-struct sim_usage sim_usage(const struct sim *sim, const char *pmu, int cpu)
+struct sim_usage sim_usage(const struct sim *sim, const char *pmu_name, int cpu)
 {
-    const struct unit *unit = NULL;
+    const struct pmu_model *pmu = NULL;
 
     if (!cpuset_has(&sim->pmu.possible_cpus, cpu))
         return (struct sim_usage){0};
-    struct sim_usage usage = {.opened = sim->seats[cpu].opened};
+    struct sim_usage usage = {.opened = sim->scheds[cpu].opened};
 
-    for (size_t u = 0; !unit && u < sim->machine.n_units; u++)
-        if (strcmp(sim->machine.units[u].source->name, pmu) == 0)
-            unit = &sim->machine.units[u];
-    if (!unit && strcmp(pmu, "breakpoint") != 0)
+    for (size_t u = 0; !pmu && u < sim->machine.n_pmus; u++)
+        if (strcmp(sim->machine.pmus[u].source->name, pmu_name) == 0)
+            pmu = &sim->machine.pmus[u];
+    if (!pmu && strcmp(pmu_name, "breakpoint") != 0)
         return usage;
 
-    const struct seat *seat = sim_seat(sim, unit, cpu);
-    usage_add(&usage, &seat->context.pinned, unit);
-    usage_add(&usage, &seat->context.flexible, unit);
-    if (seat->task) {
-        usage_add(&usage, &seat->task->context.pinned, unit);
-        usage_add(&usage, &seat->task->context.flexible, unit);
+    const struct sched *sched = sim_find_sched(sim, pmu, cpu);
+    usage_add(&usage, &sched->context.pinned, pmu);
+    usage_add(&usage, &sched->context.flexible, pmu);
+    if (sched->task) {
+        usage_add(&usage, &sched->task->context.pinned, pmu);
+        usage_add(&usage, &sched->task->context.flexible, pmu);
     }
     return usage;
 }

@@ -1,48 +1,54 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The simulator's insides.
+ * The simulator's data structures, which are private to this directory.
  *
- * Nothing is updated as time passes. Each context has an odometer that can be worked out for any
- * instant, and an event takes the difference whenever its state changes or it is read. So only
- * rotation costs anything, and only where groups are waiting.
+ * Counts are not updated as time passes. A context's progress can be computed for any instant, and
+ * an event adds the difference whenever it changes state or is read. Advancing the clock is
+ * therefore free, except on CPUs that rotate events, sample or trace.
  */
 #pragma once
 
 #include "daemon/base/list.h"
-#include "daemon/sim/bank.h"
+#include "daemon/pmu/pmu.h"
+#include "daemon/pmu/sampler.h"
+#include "daemon/pmu/tasks.h"
+#include "daemon/pmu/tracer.h"
 #include "daemon/sim/lbr.h"
-#include "daemon/sim/tracer.h"
+#include "daemon/sim/stats.h"
 #include "daemon/sim/workload.h"
 
-struct odometer {
-    uint64_t time; /* a task's running time, or a seat's wall time */
-    uint64_t work;
+/* Running totals from which all times and counts are derived. */
+struct progress {
+    uint64_t time; /* a task's running time, or a CPU's wall time */
+    uint64_t work; /* see workload_work() */
 };
 
-/* The groups of one task or of one seat, oldest first. */
+/*
+ * The event groups of one task or of one CPU, oldest first, like the kernel's perf_event_context.
+ */
 struct context {
     struct list pinned, flexible;
-    struct sim_task *task; /* NULL for a seat's */
-    struct seat *seat;     /* NULL while its task sleeps */
-    bool must_rotate;
+    struct sim_task *task; /* NULL in a CPU's context */
+    struct sched *sched;   /* where the events run now; NULL while the task sleeps */
+    bool must_rotate;      /* a flexible group did not fit */
 };
 
-/* A place where events run: a CPU, or an uncore PMU in one package. */
-struct seat {
-    struct sim *sim;
-    int cpu, last_cpu; /* the range that it serves */
+/* The event scheduler of one CPU, or of one uncore PMU in one package. */
+struct sched {
+    int cpu, last_cpu; /* the package's range of CPUs for an uncore PMU; otherwise equal */
     bool is_uncore;
     struct context context;
-    struct sim_task *task;
-    uint64_t work; /* up to the task's arrival */
+    struct sim_task *task; /* the running task; NULL while the CPU is idle */
+    uint64_t work;         /* done on this CPU before `task` was switched in */
     struct list rotating_link;
-    unsigned debug_slots[DEBUG_BANKS];
-    unsigned opened;
+    unsigned debug_slots[SLOT_TYPES]; /* debug registers that CPU-wide events have reserved */
+    unsigned opened;                  /* for sim_usage() */
     struct sim_event *watchdog;
-    struct bank bank;
+    struct hw_events hw_events;
     struct lbr lbr;
 };
 
+/* The order is that of the kernel's enum perf_event_state, and the code compares states. */
 enum event_state {
     EVENT_EXITED,
     EVENT_ERROR,
@@ -56,32 +62,33 @@ struct totals {
 };
 
 struct sim_event {
-    struct need need;
+    struct event_constraint constraint;
     int cpu;
     unsigned flags;
     enum event_state state;
-    struct context *context; /* NULL once its task or its CPU has gone */
-    struct odometer seen;
-    struct totals own, of_dead_copies;
+    struct context *context; /* NULL once the task has exited or the CPU has gone offline */
+    struct progress seen;    /* the context's progress when `own` was last updated */
+    struct totals own, of_exited_copies;
 
-    struct sim_event *leader; /* itself, if it is one */
-    struct list link;         /* in the context if a leader, else in the leader's `siblings` */
+    struct sim_event *leader; /* a leader points to itself */
+    struct list link;         /* in the context for a leader, else in the leader's `siblings` */
     struct list siblings;
     size_t n_members;
-    const struct unit *home; /* a leader's: the PMU of its hardware members, enabled or not */
+    /* In a leader: the PMU of the group's hardware members, even disabled ones; else NULL. */
+    const struct pmu_model *hw_pmu;
 
-    struct sim_event *original; /* of an inherited copy */
+    struct sim_event *original; /* in an inherited copy: the event that was opened */
     struct list copies, copy_link;
 
-    struct sampler *sampler; /* an original's */
+    struct sampler *sampler; /* NULL in an inherited copy, which uses the original's */
     uint32_t tag;
-    uint64_t since_sample;
+    uint64_t since_sample; /* events since the last sample, or nanoseconds in frequency mode */
 
-    bool has_slot;
-    struct list slot_link; /* in its task's `breakpoints` */
+    bool has_slot;         /* the event has reserved a debug register */
+    struct list slot_link; /* in the task's `breakpoints` */
 };
 
-/* Steps from the leader through its siblings, to NULL. */
+/* Returns the member of a group after `member`, or NULL after the last. The leader is the first. */
 static inline struct sim_event *group_next(const struct sim_event *member)
 {
     const struct list *siblings = &member->leader->siblings;
@@ -90,29 +97,35 @@ static inline struct sim_event *group_next(const struct sim_event *member)
     return list_item(siblings, next, struct sim_event, link);
 }
 
-/* A thread. The first of a process also stands for the process, even after its own exit. */
+/* A thread. A process's first thread also holds the process's state, even after it has exited. */
 struct sim_task {
     pid_t pid;
     bool alive;
     struct context context;
     struct workload workload;
-    struct odometer done; /* up to `arrived` */
-    uint64_t arrived;
-    uint64_t work_by_type[CORE_TYPES_MAX];
-    struct list breakpoints, debugged_link;
-    struct list marks;
+    struct progress done; /* up to `switched_in_at` */
+    uint64_t switched_in_at;
+    uint64_t work_by_type[CORE_TYPES_MAX]; /* `done.work`, split by the core PMU that saw it */
+    struct list breakpoints, breakpoint_tasks_link;
+    struct list target_tasks; /* one entry for each followed target that covers this thread */
     struct sim_task *process;
     struct list thread_link;
-    pid_t shown_as, process_shown_as; /* in records */
-    struct lbr_stack calls;           /* saved while it sleeps */
+    pid_t record_tid, record_pid; /* the ids that samples and fork and exit records carry */
+    struct lbr_stack calls;       /* the LBR call stack, saved while the thread sleeps */
 
-    /* The process's. */
+    /* These fields are used only in a process's first thread. */
     uid_t uid;
     bool setuid;
     uint64_t born;
     struct sim_task *parent;
     struct list threads, children, child_link;
-    struct list waiters; /* targets that await its end */
+    struct list waiters; /* targets that end when this process does */
+};
+
+struct sim_tracers {
+    struct tracers base;
+    struct pmu *pmu; /* opens the tracers' events: the simulator's own, or realtime.c's wrapper */
+    struct list sessions;
 };
 
 struct sim {
@@ -126,21 +139,23 @@ struct sim {
     uint64_t last_stamp;
     uint64_t call_cost, cpu_time;
 
-    struct seat *seats; /* the CPUs, then the uncore's */
-    size_t n_seats;
-    struct list rotating;
+    struct sched *scheds; /* indexed by CPU, and followed by those of the uncore PMUs */
+    size_t n_scheds;
+    struct list rotating; /* schedulers whose rotation timer is running */
     struct cpuset online;
-    unsigned changes; /* enum pmu_change */
-    struct cpuset arrivals;
+    unsigned changes;       /* the enum pmu_change flags for the next dispatch() */
+    struct cpuset arrivals; /* CPUs that have come online and have not been reported */
     bool watchdog;
     unsigned lost_debug_registers;
 
-    struct sim_task **by_pid;
+    struct sim_task **by_pid; /* indexed by pid - 1 */
     size_t n_pids;
-    struct sim_task prober; /* the broker's own thread */
-    struct list debugged;   /* tasks that have breakpoints */
-    struct list targets, gone;
+    struct sim_task broker_task;  /* the broker's own thread, which runs only to probe a CPU */
+    struct list breakpoint_tasks; /* tasks that have reserved a debug register */
+    struct list targets;
+    struct list gone; /* targets that next_gone() is yet to return */
 
+    /* The simulator's table of file descriptors. */
     struct handle {
         struct sim_event *event;
         int next_free;
@@ -148,92 +163,33 @@ struct sim {
     size_t n_handles, handle_limit;
     int first_free;
 
+    /* The state of sim_fail_after(). */
     unsigned calls_to_failure;
     int failure;
     bool has_failed;
+
     struct sim_stats stats;
 };
 
-/* ---- sim.c ---- */
-
-/* Charges for a call that can fail, and gives the injected error if its turn has come. */
+/*
+ * Starts a backend call that can fail. Charges its CPU time, and returns the injected error or 0.
+ */
 int sim_begin_call(struct sim *sim);
 
-/* Like now, but never the same twice, so that births and opens have an order. */
+/* Returns the time, made unique, so that forks and opens in the same instant have an order. */
 uint64_t sim_stamp(struct sim *sim);
 
-/* Where a PMU's CPU-wide events for `cpu` run. `unit` may be NULL. */
-struct seat *sim_seat(const struct sim *sim, const struct unit *unit, int cpu);
+/* Returns the scheduler of a PMU's CPU-wide events on `cpu`. `pmu` is NULL for software events. */
+struct sched *sim_find_sched(const struct sim *sim, const struct pmu_model *pmu, int cpu);
 
-/* ---- seat.c: the kernel's scheduling of groups ---- */
+/* Returns the thread `pid` even if it has exited, or NULL if it is unknown. */
+struct sim_task *sim_task_at(const struct sim *sim, pid_t pid);
 
-void context_init(struct context *context, struct sim_task *task, struct seat *seat);
-struct odometer context_odometer(const struct context *context);
-
-/* Brings a group's tallies up to date. Call it before any change of state. */
-void group_sync(struct sim_event *leader);
-void group_stop(struct sim_event *leader);
-void event_stop(struct sim_event *event);
-
-/* Whether a group's CPU and core type let it run where its context is now. */
-bool group_is_here(const struct sim_event *leader);
-
-/* Reschedules what the kernel does when this group, or a member of it, has been enabled. */
-void group_announce(struct sim_event *leader);
-void seat_reschedule(struct seat *seat);
-
-/* `task` is asleep, or NULL. */
-void seat_switch(struct seat *seat, struct sim_task *task);
-
-/* ---- event.c ---- */
-
-/* `task` and `leader` may be NULL; those of `open` are ignored. */
-int event_open(struct sim *sim, const struct pmu_open *open, struct sim_task *task,
-               struct sim_event *leader, struct sim_event **event);
-void event_close(struct sim *sim, struct sim_event *event);
-void event_enable(struct sim_event *event, bool on);
-int event_read(struct sim_event *leader, struct pmu_reading *reading);
-
-int context_inherit(struct sim *sim, struct context *child, struct context *parent);
-void context_exec(struct context *context);
-void context_exit(struct sim *sim, struct context *context);
-void context_go_offline(struct context *context);
-
-/* ---- samples.c ---- */
-
-extern const struct samplers_ops sim_samplers_ops;
-
-/* Call it before `now` moves on by `length`. */
-void samples_take(struct sim *sim, uint64_t length);
-
-/* A fork or an exit. */
-void samples_report_task(struct sim *sim, enum pmuc_record_type type, const struct sim_task *task,
-                         const struct sim_task *parent);
-
-/* ---- slots.c: the debug registers ---- */
-
-int slot_take(struct sim *sim, struct sim_event *event);
-void slot_release(struct sim *sim, struct sim_event *event);
-
-/* ---- task.c ---- */
-
-void task_init(struct sim_task *task, pid_t pid);
-
-/* NULL unless it is alive. */
+/* Returns the thread `pid` if it is alive, or NULL. */
 struct sim_task *sim_find_task(const struct sim *sim, pid_t pid);
 
-/* Frees the record of a process that has exited, and that no target refers to. */
-void sim_forget(struct sim *sim, pid_t pid);
+void sim_context_init(struct context *context, struct sim_task *task, struct sched *sched);
+void sim_task_init(struct sim_task *task, pid_t pid);
 
-/* ---- target.c ---- */
-
-extern const struct tasks_ops sim_tasks_ops;
-
-int marks_inherit(struct sim_task *child, const struct sim_task *parent);
-void marks_drop(struct sim *sim, struct sim_task *task, bool escaping);
-void waiters_wake(struct sim *sim, struct sim_task *process);
-void targets_close(struct sim *sim);
-
-/* ---- counters.c ---- */
-
-extern const struct pmu_ops sim_pmu_ops;
+struct progress sim_task_progress(const struct sim *sim, const struct sim_task *task);
+struct progress sim_context_progress(const struct sim *sim, const struct context *context);

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* tasks_ops on simulated tasks. A followed target marks its tasks, and forks copy the marks. */
+#include "daemon/sim/target.h"
+
 #include <errno.h>
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
-#include "daemon/sim/state.h"
 #include "pmuclient.h"
 
 struct sim_target {
@@ -12,8 +12,8 @@ struct sim_target {
     struct target_spec spec;
     struct sim_task *process;
     struct list link;
-    struct list marks;
-    struct list end_link; /* among the process's waiters, or the gone */
+    struct list target_tasks;
+    struct list end_link; /* in the process's `waiters`, or in the simulator's `gone` */
     bool followed;
     bool awaits_process;
     bool listed_live_tasks;
@@ -21,10 +21,11 @@ struct sim_target {
     size_t n_listed;
     uint64_t listed_at;
     size_t n_attached;
-    bool has_escaped;
+    bool was_detached;
 };
 
-struct mark {
+/* Records that a followed target covers a task. */
+struct target_task {
     struct sim_target *target;
     struct sim_task *task;
     struct list target_link, task_link;
@@ -40,29 +41,29 @@ static struct sim_target *sim_target_of(struct target *target)
     return CONTAINER_OF(target, struct sim_target, target);
 }
 
-static int mark_add(struct sim_target *target, struct sim_task *task)
+static int target_task_add(struct sim_target *target, struct sim_task *task)
 {
-    struct mark *mark = malloc(sizeof *mark);
+    struct target_task *target_task = malloc(sizeof *target_task);
 
-    if (!mark)
+    if (!target_task)
         return -ENOMEM;
-    *mark = (struct mark){.target = target, .task = task};
-    list_append(&target->marks, &mark->target_link);
-    list_append(&task->marks, &mark->task_link);
+    *target_task = (struct target_task){.target = target, .task = task};
+    list_append(&target->target_tasks, &target_task->target_link);
+    list_append(&task->target_tasks, &target_task->task_link);
     return 0;
 }
 
-static void mark_free(struct mark *mark)
+static void target_task_free(struct target_task *target_task)
 {
-    list_remove(&mark->target_link);
-    list_remove(&mark->task_link);
-    free(mark);
+    list_remove(&target_task->target_link);
+    list_remove(&target_task->task_link);
+    free(target_task);
 }
 
-/* Call it when the last mark may have gone. */
+/* Ends a target that covers no task any more, or makes it wait for its process to exit. */
 static void target_check_end(struct sim *sim, struct sim_target *self)
 {
-    if (!self->spec.watch_end || !list_is_empty(&self->marks))
+    if (!self->spec.watch_end || !list_is_empty(&self->target_tasks))
         return;
     list_remove(&self->end_link);
     list_append(self->awaits_process && !list_is_empty(&self->process->threads)
@@ -71,27 +72,27 @@ static void target_check_end(struct sim *sim, struct sim_target *self)
                 &self->end_link);
 }
 
-int marks_inherit(struct sim_task *child, const struct sim_task *parent)
+int sim_targets_inherit(struct sim_task *child, const struct sim_task *parent)
 {
-    list_each(mark, &parent->marks, struct mark, task_link)
-        if (mark->target->target.inherit && mark_add(mark->target, child) < 0)
+    list_each(target_task, &parent->target_tasks, struct target_task, task_link)
+        if (target_task->target->target.inherit && target_task_add(target_task->target, child) < 0)
             return -ENOMEM;
     return 0;
 }
 
-void marks_drop(struct sim *sim, struct sim_task *task, bool escaping)
+void sim_targets_drop_task(struct sim *sim, struct sim_task *task, bool is_detaching)
 {
-    list_each_safe(mark, &task->marks, struct mark, task_link) {
-        struct sim_target *self = mark->target;
+    list_each_safe(target_task, &task->target_tasks, struct target_task, task_link) {
+        struct sim_target *self = target_task->target;
 
-        mark_free(mark);
-        self->has_escaped |= escaping;
-        self->awaits_process |= escaping && task->pid == self->target.task;
+        target_task_free(target_task);
+        self->was_detached |= is_detaching;
+        self->awaits_process |= is_detaching && task->pid == self->target.task;
         target_check_end(sim, self);
     }
 }
 
-void waiters_wake(struct sim *sim, struct sim_task *process)
+void sim_targets_notify_exit(struct sim *sim, struct sim_task *process)
 {
     list_each_safe(self, &process->waiters, struct sim_target, end_link)
         target_check_end(sim, self);
@@ -123,8 +124,8 @@ static void target_unfollow(struct tasks *tasks, struct target *target)
     struct sim_target *self = sim_target_of(target);
 
     (void)tasks;
-    list_each_safe(mark, &self->marks, struct mark, target_link)
-        mark_free(mark);
+    list_each_safe(target_task, &self->target_tasks, struct target_task, target_link)
+        target_task_free(target_task);
     list_remove(&self->end_link);
     self->followed = false;
 }
@@ -141,7 +142,7 @@ static void target_close(struct tasks *tasks, struct target *target)
     free(self);
 }
 
-void targets_close(struct sim *sim)
+void sim_targets_close(struct sim *sim)
 {
     list_each_safe(self, &sim->targets, struct sim_target, link)
         target_close(&sim->tasks, &self->target);
@@ -156,7 +157,7 @@ static int sim_find_process(const struct sim *sim, const struct target_spec *spe
 
     if (spec->pidfd >= 0)
         return errmsg_set(errmsg, -EINVAL, "a simulated process has no pidfd; name it by its pid");
-    /* A process keeps its pid after its first thread has gone. */
+    /* A process can still be named by its pid after its first thread has exited. */
     if (!named || (!named->alive && named->process != named) ||
         (spec->task && (!thread || thread->process != named->process)))
         return target_fail(-ESRCH, errmsg);
@@ -184,7 +185,7 @@ static int target_open(struct tasks *tasks, const struct target_spec *spec, stru
         .spec = *spec,
         .process = process,
     };
-    list_init(&self->marks);
+    list_init(&self->target_tasks);
     list_init(&self->end_link);
     list_append(&sim->targets, &self->link);
     sim->stats.targets++;
@@ -199,7 +200,7 @@ static int target_open(struct tasks *tasks, const struct target_spec *spec, stru
     return 0;
 }
 
-static int target_note(struct sim_target *self, pid_t task)
+static int target_append_to_list(struct sim_target *self, pid_t task)
 {
     if (!ARRAY_GROW(self->listed, self->n_listed))
         return -ENOMEM;
@@ -217,14 +218,14 @@ static int target_list(struct tasks *tasks, struct target *target, const pid_t *
     self->listed_at = sim_stamp(sim_of(tasks));
     self->listed_live_tasks = self->followed && self->spec.live_tasks;
     if (self->listed_live_tasks) {
-        list_each(mark, &self->marks, struct mark, target_link)
-            error = error ? error : target_note(self, mark->task->pid);
+        list_each(target_task, &self->target_tasks, struct target_task, target_link)
+            error = error ? error : target_append_to_list(self, target_task->task->pid);
     } else if (!error && list_is_empty(&self->process->threads)) {
         error = -ESRCH;
     } else {
         list_each(thread, &self->process->threads, struct sim_task, thread_link)
             if (!error && (!target->task || target->task == thread->pid))
-                error = target_note(self, thread->pid);
+                error = target_append_to_list(self, thread->pid);
     }
     *list = self->listed;
     *n = self->n_listed;
@@ -245,13 +246,13 @@ static int target_follow(struct tasks *tasks, struct target *target, struct errm
     for (size_t t = 0; !error && t < self->n_listed; t++) {
         struct sim_task *task = sim_find_task(sim, self->listed[t]);
 
-        error = task ? mark_add(self, task) : 0;
+        error = task ? target_task_add(self, task) : 0;
     }
     if (error)
         return errmsg_set(errmsg, error, "the broker cannot follow the target: %s",
                           strerror(-error));
     self->followed = true;
-    self->awaits_process = !target->task || list_is_empty(&self->marks);
+    self->awaits_process = !target->task || list_is_empty(&self->target_tasks);
     target_check_end(sim, self);
     return 0;
 }
@@ -264,8 +265,8 @@ static int target_settled(struct tasks *tasks, struct target *target, struct err
     if (error)
         return target_fail(error, errmsg);
     if (self->listed_live_tasks) {
-        list_each(mark, &self->marks, struct mark, target_link)
-            if (mark->task->born > self->listed_at)
+        list_each(target_task, &self->target_tasks, struct target_task, target_link)
+            if (target_task->task->born > self->listed_at)
                 return NEW_CHILD;
         return NEW_NOTHING;
     }
@@ -281,17 +282,17 @@ static int target_settled(struct tasks *tasks, struct target *target, struct err
     return NEW_NOTHING;
 }
 
-static uint32_t target_doubts(struct tasks *tasks, struct target *target)
+static uint32_t target_take_gaps(struct tasks *tasks, struct target *target)
 {
     struct sim_target *self = sim_target_of(target);
-    const bool has_escaped = self->has_escaped;
+    const bool was_detached = self->was_detached;
 
     (void)tasks;
-    self->has_escaped = false;
-    return has_escaped ? PMUC_GAP_SETUID : 0;
+    self->was_detached = false;
+    return was_detached ? PMUC_GAP_SETUID : 0;
 }
 
-/* Nothing happens between calls, so the threads that follow() found are all that there are. */
+/* No thread can start during an attach, so the list that follow() made is complete. */
 static int target_attach(struct tasks *tasks, struct target *target, pid_t *task,
                          struct errmsg *errmsg)
 {
@@ -328,7 +329,7 @@ const struct tasks_ops sim_tasks_ops = {
     .unfollow = target_unfollow,
     .settled = target_settled,
     .attach = target_attach,
-    .take_gaps = target_doubts,
+    .take_gaps = target_take_gaps,
     .next_gone = tasks_next_gone,
     .free = tasks_free,
 };

@@ -1,41 +1,18 @@
 /* SPDX-License-Identifier: MIT */
-/* Simulated threads and processes. Pids are never used twice. */
+#include "daemon/sim/task.h"
+
 #include <errno.h>
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
-#include "daemon/sim/state.h"
+#include "daemon/sim/context_switch.h"
+#include "daemon/sim/event.h"
+#include "daemon/sim/samples.h"
+#include "daemon/sim/target.h"
 
 enum {
     INIT_PID = 1,
 };
-
-void task_init(struct sim_task *task, pid_t pid)
-{
-    *task = (struct sim_task){.pid = pid, .alive = true, .process = task};
-    task->shown_as = task->process_shown_as = pid;
-    context_init(&task->context, task, NULL);
-    list_init(&task->breakpoints);
-    list_init(&task->debugged_link);
-    list_init(&task->marks);
-    list_init(&task->thread_link);
-    list_init(&task->threads);
-    list_init(&task->children);
-    list_init(&task->child_link);
-    list_init(&task->waiters);
-}
-
-static struct sim_task *sim_task_at(const struct sim *sim, pid_t pid)
-{
-    return pid > 0 && (size_t)pid <= sim->n_pids ? sim->by_pid[pid - 1] : NULL;
-}
-
-struct sim_task *sim_find_task(const struct sim *sim, pid_t pid)
-{
-    struct sim_task *task = sim_task_at(sim, pid);
-
-    return task && task->alive ? task : NULL;
-}
 
 /* `creator` is NULL only for init. */
 static int sim_clone(struct sim *sim, struct sim_task *creator, struct sim_task **task)
@@ -46,14 +23,14 @@ static int sim_clone(struct sim *sim, struct sim_task *creator, struct sim_task 
         free(made);
         return -ENOMEM;
     }
-    task_init(made, (pid_t)sim->n_pids + 1);
+    sim_task_init(made, (pid_t)sim->n_pids + 1);
     made->born = sim_stamp(sim);
-    int error = creator ? context_inherit(sim, &made->context, &creator->context) : 0;
+    int error = creator ? sim_context_inherit(sim, &made->context, &creator->context) : 0;
     if (!error && creator)
-        error = marks_inherit(made, creator);
+        error = sim_targets_inherit(made, creator);
     if (error) {
-        context_exit(sim, &made->context);
-        marks_drop(sim, made, false);
+        sim_context_exit(sim, &made->context);
+        sim_targets_drop_task(sim, made, false);
         free(made);
         return error;
     }
@@ -77,7 +54,7 @@ pid_t sim_fork(struct sim *sim, pid_t parent, uid_t uid)
         child->parent = creator->process;
         child->setuid = creator->process->setuid;
         list_append(&child->parent->children, &child->child_link);
-        samples_report_task(sim, PMUC_RECORD_FORK, child, creator);
+        sim_samples_report_task(sim, PMUC_RECORD_FORK, child, creator);
     }
     return child->pid;
 }
@@ -93,8 +70,8 @@ pid_t sim_start_thread(struct sim *sim, pid_t creator)
         return error;
     thread->process = task->process;
     list_append(&task->process->threads, &thread->thread_link);
-    thread->process_shown_as = task->process_shown_as;
-    samples_report_task(sim, PMUC_RECORD_FORK, thread, task);
+    thread->record_pid = task->record_pid;
+    sim_samples_report_task(sim, PMUC_RECORD_FORK, thread, task);
     return thread->pid;
 }
 
@@ -106,10 +83,10 @@ void sim_exec(struct sim *sim, pid_t task, bool setuid)
         return;
     self->process->setuid = setuid;
     if (setuid) {
-        context_exit(sim, &self->context);
-        marks_drop(sim, self, true);
-    } else {
-        context_exec(&self->context);
+        sim_context_exit(sim, &self->context);
+        sim_targets_drop_task(sim, self, true);
+    } else if (sim_context_exec(sim, &self->context) && self->context.sched) {
+        sim_context_switch(sim, self->context.sched, self);
     }
 }
 
@@ -119,14 +96,14 @@ void sim_exit(struct sim *sim, pid_t task)
 
     if (!self || self == init)
         return;
-    samples_report_task(sim, PMUC_RECORD_EXIT, self,
-                        self->process->parent ? self->process->parent : init);
+    sim_samples_report_task(sim, PMUC_RECORD_EXIT, self,
+                            self->process->parent ? self->process->parent : init);
     sim_run(sim, task, -1);
     self->alive = false;
-    context_exit(sim, &self->context);
+    sim_context_exit(sim, &self->context);
     workload_clear(&self->workload);
     list_remove(&self->thread_link);
-    marks_drop(sim, self, false);
+    sim_targets_drop_task(sim, self, false);
 
     struct sim_task *process = self->process;
     if (!list_is_empty(&process->threads))
@@ -137,7 +114,7 @@ void sim_exit(struct sim *sim, pid_t task)
         list_append(&init->children, &child->child_link);
         child->parent = init;
     }
-    waiters_wake(sim, process);
+    sim_targets_notify_exit(sim, process);
 }
 
 void sim_forget(struct sim *sim, pid_t pid)
@@ -148,49 +125,53 @@ void sim_forget(struct sim *sim, pid_t pid)
 void sim_run(struct sim *sim, pid_t task, int cpu)
 {
     struct sim_task *self = sim_find_task(sim, task);
-    struct seat *seat = cpuset_has(&sim->online, cpu) ? &sim->seats[cpu] : NULL;
+    struct sched *sched = cpuset_has(&sim->online, cpu) ? &sim->scheds[cpu] : NULL;
 
-    if (!self || self->context.seat == seat)
+    if (!self || self->context.sched == sched)
         return;
-    if (self->context.seat)
-        seat_switch(self->context.seat, NULL);
-    if (seat)
-        seat_switch(seat, self);
+    if (self->context.sched)
+        sim_context_switch(sim, self->context.sched, NULL);
+    if (sched)
+        sim_context_switch(sim, sched, self);
 }
 
 int sim_set_workload(struct sim *sim, pid_t task, const struct sim_phase *phases, size_t n)
 {
     struct sim_task *self = sim_find_task(sim, task);
 
-    return self ? workload_set(&self->workload, context_odometer(&self->context).time, phases, n)
+    return self ? workload_set(&self->workload, sim_context_progress(sim, &self->context).time,
+                               phases, n)
                 : -ESRCH;
 }
 
 uint64_t sim_task_truth(const struct sim *sim, pid_t task, const struct encoding *event)
 {
     const struct sim_task *self = sim_task_at(sim, task);
-    struct need need;
+    struct event_constraint constraint;
 
-    if (!self || need_find(&need, &sim->machine, event, -1) < 0)
+    if (!self || event_constraint_find(&constraint, &sim->machine, event, -1) < 0)
         return 0;
-    const struct odometer now = context_odometer(&self->context);
-    const struct unit *home = need_home(&need);
-    const struct seat *seat = self->context.seat;
+    const struct progress now = sim_context_progress(sim, &self->context);
+    const struct pmu_model *hw_pmu = event_constraint_hw_pmu(&constraint);
+    const struct sched *sched = self->context.sched;
 
-    if (!home)
-        return need.is_clock ? now.time : now.work * need.rate;
-    if (home->source->kind != SOURCE_CORE)
+    if (!hw_pmu)
+        return constraint.is_clock ? now.time : now.work * constraint.rate;
+    if (hw_pmu->source->kind != SOURCE_CORE)
         return 0;
-    return need.rate * (self->work_by_type[home->core_type] +
-                        (seat && seat->bank.unit == home ? now.work - self->done.work : 0));
+    return constraint.rate *
+           (self->work_by_type[hw_pmu->core_type] +
+            (sched && sched->hw_events.pmu == hw_pmu ? now.work - self->done.work : 0));
 }
 
 uint64_t sim_cpu_truth(const struct sim *sim, int cpu, const struct encoding *event)
 {
-    struct need need;
+    struct event_constraint constraint;
 
-    if (cpu < 0 || cpu >= sim->machine.n_cpus || need_find(&need, &sim->machine, event, cpu) < 0)
+    if (cpu < 0 || cpu >= sim->machine.n_cpus ||
+        event_constraint_find(&constraint, &sim->machine, event, cpu) < 0)
         return 0;
-    const struct odometer now = context_odometer(&sim_seat(sim, need.unit, cpu)->context);
-    return need.is_clock ? now.time : now.work * need.rate;
+    const struct progress now =
+        sim_context_progress(sim, &sim_find_sched(sim, constraint.pmu, cpu)->context);
+    return constraint.is_clock ? now.time : now.work * constraint.rate;
 }

@@ -1,28 +1,21 @@
 /* SPDX-License-Identifier: MIT */
-/* The simulator's trace PMUs. */
+/* Implements tracers_ops, for simulated trace PMUs such as intel_pt and cs_etm. */
 #pragma once
 
-#include "daemon/base/list.h"
 #include "daemon/pmu/tracer.h"
 
 struct sim;
 
-/* The trace is a run of these, so a test can tell whose it is, and what is missing. */
+/* A simulated trace is a run of these packets, so a test can tell whose it is and what is lost. */
 struct sim_packet {
     uint32_t task;
-    uint32_t sequence; /* its task's running time, in the PMU's `packet_ns` */
-};
-
-struct sim_tracers {
-    struct tracers base;
-    struct pmu *front; /* through which it opens events: the sim's, or a live machine's */
-    struct list sessions;
+    uint32_t sequence; /* the task's running time, in units of the PMU's `packet_ns` */
 };
 
 void sim_tracers_init(struct sim *sim);
 
-/* They belong to the sim. An outsider simply begins a tracer of its own. */
+/* The simulator owns the result. A test acts as an outsider by beginning a tracer of its own. */
 struct tracers *sim_tracers(struct sim *sim);
 
-/* Starts and stops tracing where events have come or gone, then traces the time that is to pass. */
+/* Starts or stops each CPU's trace to match its running events, then traces `nanoseconds` ahead. */
 void sim_trace(struct sim *sim, uint64_t nanoseconds);

@@ -6,7 +6,8 @@
 
 #include "daemon/base/cleanup.h"
 #include "daemon/events/event_list.h"
-#include "daemon/sim/bank.h"
+#include "daemon/sim/hw_events.h"
+#include "daemon/sim/sim.h"
 
 static struct sim *sim;
 static struct errmsg errmsg;
@@ -99,7 +100,7 @@ Test(sim_machines, intel_shares_offcore_registers_by_value)
     cr_expect_eq(accepted(OFFCORE(1) "," OFFCORE(2) "," OFFCORE(3), 1, 0), 2);
 }
 
-Test(sim_machines, topdown_needs_its_leader_and_no_counter)
+Test(sim_machines, topdown_constraints_its_leader_and_no_counter)
 {
     start("intel-server");
     cr_expect_eq(accepted("topdown-retiring", 1, 0), 0);
@@ -195,13 +196,14 @@ Test(sim_machines, a_bad_file_gets_its_line_and_cause)
 }
 
 /* NOLINTNEXTLINE(misc-no-recursion) */
-static bool fits_by_brute_force(const struct need *needs, size_t n, uint64_t vacant)
+static bool fits_by_brute_force(const struct event_constraint *constraints, size_t n,
+                                uint64_t vacant)
 {
-    for (unsigned counter = 0; n && counter < 6; counter += needs->pair ? 2 : 1) {
-        const uint64_t taken = (needs->pair ? UINT64_C(3) : 1) << counter;
+    for (unsigned counter = 0; n && counter < 6; counter += constraints->pair ? 2 : 1) {
+        const uint64_t taken = (constraints->pair ? UINT64_C(3) : 1) << counter;
 
-        if ((taken & needs->counters & vacant) == taken &&
-            fits_by_brute_force(needs + 1, n - 1, vacant & ~taken))
+        if ((taken & constraints->counters & vacant) == taken &&
+            fits_by_brute_force(constraints + 1, n - 1, vacant & ~taken))
             return true;
     }
     return !n;
@@ -209,21 +211,21 @@ static bool fits_by_brute_force(const struct need *needs, size_t n, uint64_t vac
 
 Test(sim_machines, matching_agrees_with_brute_force)
 {
-    const struct unit unit = {.counters = 6};
+    const struct pmu_model pmu = {.counters = 6};
     unsigned seed = 1;
 
     for (int round = 0; round < 5000; round++) {
-        struct bank bank = {.unit = &unit};
-        struct need needs[7];
+        struct hw_events hw_events = {.pmu = &pmu};
+        struct event_constraint constraints[7];
 
         for (int tries = 0; tries < 10; tries++) {
             const bool pair = rand_r(&seed) % 5 == 0;
             const int mask = rand_r(&seed), other = rand_r(&seed);
 
-            needs[bank.n] =
-                (struct need){.pair = pair, .counters = pair ? 63 : 1 + (mask & other & 63) % 63};
-            const bool fits = fits_by_brute_force(needs, bank.n + 1, 63);
-            if (bank_add(&bank, &needs[bank.n]) != fits)
+            constraints[hw_events.n] = (struct event_constraint){
+                .pair = pair, .counters = pair ? 63 : 1 + (mask & other & 63) % 63};
+            const bool fits = fits_by_brute_force(constraints, hw_events.n + 1, 63);
+            if (hw_events_add(&hw_events, &constraints[hw_events.n]) != fits)
                 cr_assert_fail("round %d, try %d", round, tries);
         }
     }

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* An event's line in a machine file: its terms, then properties separated by spaces. */
+/* Parses an event's line in a machine file: its terms, then properties separated by spaces. */
+#include "daemon/sim/pmu_model.h"
+
 #include <errno.h>
 
 #include "daemon/base/array.h"
@@ -7,16 +9,15 @@
 #include "daemon/events/generic.h"
 #include "daemon/events/number.h"
 #include "daemon/events/source.h"
-#include "daemon/sim/machine.h"
 
-struct draft {
-    const struct unit *unit;
-    struct rule rule;
+struct event_parser {
+    const struct pmu_model *pmu;
+    struct named_event named;
     double scale;
-    const char *measure;
+    const char *unit_name;
 };
 
-/* Cuts "key=value" in two, and gives the value. */
+/* Cuts "key=value" at the equals sign, and returns the value, or "" if there is none. */
 static const char *word_split(char *word)
 {
     char *equals = strchr(word, '=');
@@ -27,7 +28,7 @@ static const char *word_split(char *word)
     return equals + 1;
 }
 
-static int draft_encode(struct draft *draft, const char *terms, struct errmsg *errmsg)
+static int parser_encode(struct event_parser *parser, const char *terms, struct errmsg *errmsg)
 {
     AUTO(free_memory) char *copy = strdup(terms);
     struct encoding encoding = {0};
@@ -37,7 +38,7 @@ static int draft_encode(struct draft *draft, const char *terms, struct errmsg *e
         return errmsg_no_memory(errmsg);
     for (char *term; (term = strsep(&rest, ","));) {
         const char *text = word_split(term);
-        const struct format_field *field = source_find_field(draft->unit->source, term);
+        const struct format_field *field = source_find_field(parser->pmu->source, term);
         uint64_t value = 1;
 
         if (!field)
@@ -46,8 +47,8 @@ static int draft_encode(struct draft *draft, const char *terms, struct errmsg *e
             return errmsg_set(errmsg, -EINVAL, "'%s' is not a number that fits in %s", text, term);
         field_store(field, value, &encoding);
     }
-    draft->rule.config = encoding.config;
-    draft->rule.config1 = encoding.config1;
+    parser->named.config = encoding.config;
+    parser->named.config1 = encoding.config1;
     return 0;
 }
 
@@ -65,49 +66,49 @@ static int mask_parse(uint64_t *mask, const char *text, unsigned limit, struct e
     return 0;
 }
 
-static int draft_set_leader(struct draft *draft, const char *name, struct errmsg *errmsg)
+static int parser_set_leader(struct event_parser *parser, const char *name, struct errmsg *errmsg)
 {
-    for (size_t r = 0; r < draft->unit->n_rules; r++) {
-        if (strcmp(draft->unit->rules[r].name, name) == 0) {
-            draft->rule.has_leader = true;
-            draft->rule.leader = draft->unit->rules[r].config;
+    for (size_t r = 0; r < parser->pmu->n_events; r++) {
+        if (strcmp(parser->pmu->events[r].name, name) == 0) {
+            parser->named.has_leader = true;
+            parser->named.leader = parser->pmu->events[r].config;
             return 0;
         }
     }
     return errmsg_set(errmsg, -EINVAL, "no event.%s comes before this event", name);
 }
 
-static int draft_set(struct draft *draft, char *key, struct errmsg *errmsg)
+static int parser_set(struct event_parser *parser, char *key, struct errmsg *errmsg)
 {
     const char *value = word_split(key);
-    struct rule *rule = &draft->rule;
+    struct named_event *named = &parser->named;
 
     if (strcmp(key, "counters") == 0)
-        return mask_parse(&rule->general, value, draft->unit->counters, errmsg);
+        return mask_parse(&named->general, value, parser->pmu->counters, errmsg);
     if (strcmp(key, "fixed") == 0)
-        return mask_parse(&rule->fixed, value, draft->unit->fixed, errmsg);
+        return mask_parse(&named->fixed, value, parser->pmu->fixed, errmsg);
     if (strcmp(key, "leader") == 0)
-        return draft_set_leader(draft, value, errmsg);
+        return parser_set_leader(parser, value, errmsg);
     if (strcmp(key, "generic") == 0) {
-        rule->is_generic = true;
-        if (!generic_find(value, &rule->generic) || rule->generic.type == PERF_TYPE_SOFTWARE)
+        named->is_generic = true;
+        if (!generic_find(value, &named->generic) || named->generic.type == PERF_TYPE_SOFTWARE)
             return errmsg_set(errmsg, -EINVAL, "'%s' is not a generic hardware event", value);
     } else if (strcmp(key, "rate") == 0) {
-        if (number_parse(value, 10, &rule->rate) < 0 || !rule->rate || rule->rate > RATE_MAX)
+        if (number_parse(value, 10, &named->rate) < 0 || !named->rate || named->rate > RATE_MAX)
             return errmsg_set(errmsg, -EINVAL, "'%s' is not a rate from 1 to %d", value, RATE_MAX);
     } else if (strcmp(key, "scale") == 0) {
-        if (number_parse_scale(value, &draft->scale) < 0)
+        if (number_parse_scale(value, &parser->scale) < 0)
             return errmsg_set(errmsg, -EINVAL, "'%s' is not a positive scale", value);
     } else if (strcmp(key, "unit") == 0) {
-        draft->measure = value;
+        parser->unit_name = value;
     } else if (strcmp(key, "pair") == 0 && !*value) {
-        rule->pair = true;
+        named->pair = true;
     } else if (strcmp(key, "register") == 0) {
-        rule->uses_register = true;
+        named->uses_register = true;
         if (*value && (value[1] || *value < '1' || *value > '9'))
             return errmsg_set(errmsg, -EINVAL, "'%s' is not a register's number from 1 to 9",
                               value);
-        rule->own_register = *value ? (unsigned)(*value - '0') : 0;
+        named->own_register = *value ? (unsigned)(*value - '0') : 0;
     } else {
         return errmsg_set(errmsg, -EINVAL,
                           "'%s' is not one of counters=, fixed=, leader=, generic=, rate=, scale=, "
@@ -117,31 +118,32 @@ static int draft_set(struct draft *draft, char *key, struct errmsg *errmsg)
     return 0;
 }
 
-int unit_add_rule(struct unit *unit, const char *name, const char *text, struct errmsg *errmsg)
+int pmu_model_add_event(struct pmu_model *pmu, const char *name, const char *text,
+                        struct errmsg *errmsg)
 {
-    struct draft draft = {.unit = unit, .rule.general = UINT64_MAX, .scale = 1};
+    struct event_parser parser = {.pmu = pmu, .named.general = UINT64_MAX, .scale = 1};
     AUTO(free_memory) char *copy = strdup(text);
     char *rest = NULL;
 
-    if (!copy || !ARRAY_GROW(unit->rules, unit->n_rules))
+    if (!copy || !ARRAY_GROW(pmu->events, pmu->n_events))
         return errmsg_no_memory(errmsg);
     const char *terms = strtok_r(copy, " \t", &rest);
-    if (!terms || !*name || strlen(name) >= sizeof draft.rule.name)
+    if (!terms || !*name || strlen(name) >= sizeof parser.named.name)
         return errmsg_set(errmsg, -EINVAL, "expected a line like event.cycles = event=0x3c");
-    if (source_find_alias(unit->source, name))
+    if (source_find_alias(pmu->source, name))
         return errmsg_set(errmsg, -EINVAL, "this PMU already has an event '%s'", name);
-    snprintf(draft.rule.name, sizeof draft.rule.name, "%s", name);
+    snprintf(parser.named.name, sizeof parser.named.name, "%s", name);
 
-    int error = draft_encode(&draft, terms, errmsg);
+    int error = parser_encode(&parser, terms, errmsg);
     for (char *word; !error && (word = strtok_r(NULL, " \t", &rest));)
-        error = draft_set(&draft, word, errmsg);
+        error = parser_set(&parser, word, errmsg);
     if (error)
         return error;
-    if (draft.rule.pair && draft.rule.general != UINT64_MAX)
+    if (parser.named.pair && parser.named.general != UINT64_MAX)
         return errmsg_set(errmsg, -EINVAL, "a pair may use any counters; leave out counters=");
-    error = source_add_event(unit->source, name, terms, draft.scale, draft.measure);
+    error = source_add_event(pmu->source, name, terms, parser.scale, parser.unit_name);
     if (error)
         return errmsg_set(errmsg, error, "cannot add '%s': %s", terms, strerror(-error));
-    unit->rules[unit->n_rules++] = draft.rule;
+    pmu->events[pmu->n_events++] = parser.named;
     return 0;
 }

@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/sim/context_switch.h"
+
+#include "daemon/sim/sched.h"
+#include "daemon/sim/tracer.h"
+
+void sim_context_switch(struct sim *sim, struct sched *sched, struct sim_task *task)
+{
+    if (sched->task) {
+        sched_task_out(sim, sched);
+        sim_trace(sim, 0);
+    }
+    if (task)
+        sched_task_in(sim, sched, task);
+}
