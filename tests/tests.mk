@@ -80,7 +80,7 @@ $(O)/tests/conformance-sim $(O)/tests/conformance-linux: $(O)/tests/conformance-
 	$(LINK) -o $@ $(filter %.o,$^) $(filter %.a,$^) -lcriterion $(DAEMON_LIBS)
 
 # These need a real kernel.
-$(O)/tests/conformance-linux: $(O)/obj/tests/unit/bpf-meter.o $(O)/obj/tests/conformance/agreement.o
+$(O)/tests/conformance-linux: $(O)/obj/tests/unit/bpf-counter.o $(O)/obj/tests/conformance/agreement.o
 
 $(O)/tests/actor: $(O)/obj/tests/conformance/actor.o
 	@mkdir -p $(@D)

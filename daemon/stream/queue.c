@@ -35,7 +35,7 @@ static bool queue_append(struct queue *queue, const struct pmuc_record *record, 
     return true;
 }
 
-static bool queue_own_up(struct queue *queue, size_t limit)
+static bool queue_append_loss(struct queue *queue, size_t limit)
 {
     if (queue->loss.lost && queue_append(queue, &queue->loss, limit))
         queue->loss.lost = 0;
@@ -48,7 +48,7 @@ bool queue_put(struct queue *queue, const struct pmuc_record *record)
     const size_t limit =
         queue->capacity - (record->type == PMUC_RECORD_SAMPLE ? queue->capacity / 8 : 0);
 
-    return queue_own_up(queue, limit) && queue_append(queue, record, limit);
+    return queue_append_loss(queue, limit) && queue_append(queue, record, limit);
 }
 
 void queue_lose(struct queue *queue, const struct pmuc_record *record, uint64_t n)
@@ -77,7 +77,7 @@ size_t queue_take(struct queue *queue, uint8_t *out, size_t room)
         uint8_t head[STREAM_SIZE_WITHIN];
 
         if (!queue->length)
-            queue_own_up(queue, queue->capacity);
+            queue_append_loss(queue, queue->capacity);
         if (!queue->length)
             break;
         queue_copy_out(queue, head, sizeof head);

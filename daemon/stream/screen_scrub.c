@@ -2,7 +2,7 @@
 /* Excluding the kernel from an event is not enough: its interrupt can still arrive there. */
 #include <linux/perf_event.h>
 
-#include "daemon/stream/screen_private.h"
+#include "daemon/stream/known_tasks.h"
 
 static bool address_is_kernel(uint64_t address)
 {
@@ -14,9 +14,9 @@ static bool address_is_kernel(uint64_t address)
     return address >> 63;
 }
 
-static void raw_record_scrub_chain(struct raw_record *raw_record, bool in_user)
+static void raw_record_scrub_chain(struct raw_record *raw, bool in_user)
 {
-    struct pmuc_record *record = &raw_record->record;
+    struct pmuc_record *record = &raw->record;
     uint32_t kept = 0;
 
     for (uint32_t f = 0; f < record->n_callchain; f++) {
@@ -26,34 +26,34 @@ static void raw_record_scrub_chain(struct raw_record *raw_record, bool in_user)
         if (is_mark)
             in_user = frame == (uint64_t)PERF_CONTEXT_USER;
         if (in_user && (is_mark || !address_is_kernel(frame)))
-            raw_record->callchain[kept++] = frame;
+            raw->callchain[kept++] = frame;
     }
-    record->callchain = raw_record->callchain;
+    record->callchain = raw->callchain;
     record->n_callchain = kept;
 }
 
-static void raw_record_scrub_branches(struct raw_record *raw_record)
+static void raw_record_scrub_branches(struct raw_record *raw)
 {
-    struct pmuc_record *record = &raw_record->record;
+    struct pmuc_record *record = &raw->record;
     uint32_t kept = 0;
 
     for (uint32_t b = 0; !(record->flags & PMUC_IN_GUEST) && b < record->n_branches; b++)
         if (!address_is_kernel(record->branches[b].from) &&
             !address_is_kernel(record->branches[b].to))
-            raw_record->branches[kept++] = record->branches[b];
-    record->branches = raw_record->branches;
+            raw->branches[kept++] = record->branches[b];
+    record->branches = raw->branches;
     record->n_branches = kept;
 }
 
-void raw_record_scrub(struct raw_record *raw_record)
+void raw_record_scrub(struct raw_record *raw)
 {
-    struct pmuc_record *record = &raw_record->record;
+    struct pmuc_record *record = &raw->record;
     const bool in_user = !(record->flags & (PMUC_IN_KERNEL | PMUC_IN_GUEST));
 
     if (!in_user || address_is_kernel(record->ip))
         record->ip = 0;
     if ((record->flags & PMUC_IN_GUEST) || address_is_kernel(record->address))
         record->address = 0;
-    raw_record_scrub_chain(raw_record, in_user);
-    raw_record_scrub_branches(raw_record);
+    raw_record_scrub_chain(raw, in_user);
+    raw_record_scrub_branches(raw);
 }

@@ -9,7 +9,7 @@
 #include "proto/stream.h"
 
 /* One CPU's buffer. */
-struct lane {
+struct cpu_buffer {
     int cpu;
     struct trace_chunk chunk;
     bool has_chunk;
@@ -20,8 +20,8 @@ struct lane {
 struct trace {
     struct trace_spec spec;
     struct tracer *tracer;
-    struct lane *lanes;
-    size_t n_lanes;
+    struct cpu_buffer *buffers;
+    size_t n_buffers;
     bool is_on;
     bool awaits_exec;
     bool has_gap;
@@ -38,7 +38,7 @@ int trace_open(struct trace **trace, const struct trace_spec *spec, const pid_t 
     if (!made)
         return -ENOMEM;
     *made = (struct trace){.spec = *spec, .awaits_exec = spec->tracer.flags & PMU_ON_EXEC};
-    int error = ARRAY_NEW(made->lanes, cpuset_count(&spec->cpus))
+    int error = ARRAY_NEW(made->buffers, cpuset_count(&spec->cpus))
                     ? spec->tracers->ops->begin(spec->tracers, &spec->tracer, &made->tracer)
                     : -ENOMEM;
     for (size_t t = 0; !error && t < n; t++) {
@@ -52,7 +52,7 @@ int trace_open(struct trace **trace, const struct trace_spec *spec, const pid_t 
         return error;
     }
     cpuset_each(cpu, &spec->cpus)
-        made->lanes[made->n_lanes++].cpu = cpu;
+        made->buffers[made->n_buffers++].cpu = cpu;
     *trace = made;
     return 0;
 }
@@ -63,7 +63,7 @@ void trace_close(struct trace *trace)
         return;
     if (trace->tracer)
         trace->tracer->ops->end(trace->tracer);
-    free(trace->lanes);
+    free(trace->buffers);
     free(trace);
 }
 
@@ -73,95 +73,97 @@ void trace_note_loss(struct trace *trace)
     trace->yield.losses += trace->is_on;
 }
 
-static void lane_note_loss(struct lane *lane, struct trace *trace)
+static void buffer_note_loss(struct cpu_buffer *buffer, struct trace *trace)
 {
-    lane->has_gap |= trace->is_on && !trace->spec.may_share_sink;
+    buffer->has_gap |= trace->is_on && !trace->spec.may_share_sink;
     trace_note_loss(trace);
 }
 
-static void lane_queue_span(struct lane *lane, struct trace *trace, const struct trace_span *span)
+static void buffer_queue_span(struct cpu_buffer *buffer, struct trace *trace,
+                              const struct trace_span *span)
 {
-    const struct trace_chunk *chunk = &lane->chunk;
+    const struct trace_chunk *chunk = &buffer->chunk;
     const bool is_mixed = trace->spec.may_share_sink;
     struct pmuc_record record = {
         .type = PMUC_RECORD_TRACE,
         .time = chunk->time,
-        .cpu = is_mixed ? -1 : lane->cpu,
+        .cpu = is_mixed ? -1 : buffer->cpu,
         .pid = is_mixed || !trace->spec.names_tasks ? -1 : chunk->pid,
         .tid = is_mixed || !trace->spec.names_tasks ? -1 : chunk->tid,
     };
 
     for (size_t done = 0; done < span->size; done += record.data_size) {
         if (trace->was_paused)
-            lane_note_loss(lane, trace);
-        record.flags = (trace->has_gap || lane->has_gap ? PMUC_AFTER_GAP : 0) |
+            buffer_note_loss(buffer, trace);
+        record.flags = (trace->has_gap || buffer->has_gap ? PMUC_AFTER_GAP : 0) |
                        (chunk->is_raw ? PMUC_RAW_FORMAT : 0);
         record.offset = trace->offset;
         record.data = span->bytes + done;
         record.data_size = (uint32_t)MIN(span->size - done, STREAM_DATA_MAX);
         trace->offset += record.data_size;
-        trace->has_gap = trace->was_paused = lane->has_gap = false;
+        trace->has_gap = trace->was_paused = buffer->has_gap = false;
         if (queue_put(trace->spec.queue, &record)) {
             trace->yield.bytes += record.data_size;
         } else {
             queue_lose(trace->spec.queue, &record, 1);
-            lane_note_loss(lane, trace);
+            buffer_note_loss(buffer, trace);
         }
     }
 }
 
-static void lane_take_chunk(struct lane *lane, struct trace *trace)
+static void buffer_take_chunk(struct cpu_buffer *buffer, struct trace *trace)
 {
-    const struct trace_chunk *chunk = &lane->chunk;
+    const struct trace_chunk *chunk = &buffer->chunk;
 
     trace->spec.may_share_sink &= !chunk->is_raw;
     trace->was_paused |= trace->paused_at && chunk->time > trace->paused_at;
     /* A shared sink that wraps keeps its newest bytes; a CPU's own buffer keeps its oldest. */
     if (chunk->has_holes || (chunk->is_truncated && trace->spec.may_share_sink))
-        lane_note_loss(lane, trace);
+        buffer_note_loss(buffer, trace);
     for (size_t s = 0; trace->is_on && s < COUNT_OF(chunk->spans); s++)
-        lane_queue_span(lane, trace, &chunk->spans[s]);
+        buffer_queue_span(buffer, trace, &chunk->spans[s]);
     /* The target was running at the pause, and this may be the last of it. */
     if (trace->paused_at)
-        lane_note_loss(lane, trace);
-    if (trace->tracer->ops->release(trace->tracer, lane->cpu) || chunk->is_truncated) {
-        lane->is_stalled = true;
-        lane_note_loss(lane, trace);
+        buffer_note_loss(buffer, trace);
+    if (trace->tracer->ops->release(trace->tracer, buffer->cpu) || chunk->is_truncated) {
+        buffer->is_stalled = true;
+        buffer_note_loss(buffer, trace);
     }
 }
 
-static void lane_peek(struct lane *lane, struct tracer *tracer, uint64_t horizon)
+static void buffer_peek(struct cpu_buffer *buffer, struct tracer *tracer, uint64_t horizon)
 {
-    lane->has_chunk =
-        tracer->ops->peek(tracer, lane->cpu, &lane->chunk) && lane->chunk.time <= horizon;
+    buffer->has_chunk =
+        tracer->ops->peek(tracer, buffer->cpu, &buffer->chunk) && buffer->chunk.time <= horizon;
 }
 
 /* A chunk that ends after this has begun must wait: its elder may be on a CPU already looked at. */
 static void trace_merge(struct trace *trace)
 {
     const uint64_t horizon = pmu_now(trace->spec.pmu);
-    struct lane *const end = trace->lanes + trace->n_lanes;
+    struct cpu_buffer *const end = trace->buffers + trace->n_buffers;
 
-    for (struct lane *lane = trace->lanes; lane < end; lane++)
-        lane_peek(lane, trace->tracer, horizon);
+    for (struct cpu_buffer *buffer = trace->buffers; buffer < end; buffer++)
+        buffer_peek(buffer, trace->tracer, horizon);
     for (;;) {
-        struct lane *oldest = NULL;
+        struct cpu_buffer *oldest = NULL;
 
-        for (struct lane *lane = trace->lanes; lane < end; lane++)
-            if (lane->has_chunk && (!oldest || lane->chunk.time < oldest->chunk.time))
-                oldest = lane;
+        for (struct cpu_buffer *buffer = trace->buffers; buffer < end; buffer++)
+            if (buffer->has_chunk && (!oldest || buffer->chunk.time < oldest->chunk.time))
+                oldest = buffer;
         if (!oldest)
             return;
-        lane_take_chunk(oldest, trace);
-        lane_peek(oldest, trace->tracer, horizon);
+        buffer_take_chunk(oldest, trace);
+        buffer_peek(oldest, trace->tracer, horizon);
     }
 }
 
 static void trace_enable_all(struct trace *trace, bool on)
 {
-    for (struct lane *lane = trace->lanes; lane < trace->lanes + trace->n_lanes; lane++) {
-        lane->is_stalled = false;
-        trace->tracer->ops->enable(trace->tracer, lane->cpu, on);
+    for (struct cpu_buffer *buffer = trace->buffers; buffer < trace->buffers + trace->n_buffers;
+         buffer++) {
+        buffer->is_stalled = false;
+        trace->tracer->ops->enable(trace->tracer, buffer->cpu, on);
     }
 }
 
@@ -181,10 +183,11 @@ void trace_drain(struct trace *trace)
     if (!trace_has_started(trace))
         return;
     trace_merge(trace);
-    for (struct lane *lane = trace->lanes; lane < trace->lanes + trace->n_lanes; lane++) {
-        if (lane->is_stalled && trace->is_on)
-            trace->tracer->ops->enable(trace->tracer, lane->cpu, true);
-        lane->is_stalled = false;
+    for (struct cpu_buffer *buffer = trace->buffers; buffer < trace->buffers + trace->n_buffers;
+         buffer++) {
+        if (buffer->is_stalled && trace->is_on)
+            trace->tracer->ops->enable(trace->tracer, buffer->cpu, true);
+        buffer->is_stalled = false;
     }
 }
 

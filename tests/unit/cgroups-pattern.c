@@ -20,7 +20,7 @@ static struct pattern_match match_of(const char *text, const char *path)
         const struct pattern_match parent = match;
         const bool is_wanted = pattern_match_child(&pattern, &parent, name, &match);
 
-        cr_assert_eq(is_wanted, match.is_whole || match.goes_on);
+        cr_assert_eq(is_wanted, match.matches || match.may_match_below);
     }
     return match;
 }
@@ -29,7 +29,7 @@ Test(cgroup_pattern, matches)
 {
     static const struct {
         const char *pattern, *path;
-        bool is_whole, goes_on;
+        bool matches, may_match_below;
     } cases[] = {
         {"", "", true, false},
         {"/", "", true, false},
@@ -58,7 +58,8 @@ Test(cgroup_pattern, matches)
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         const struct pattern_match match = match_of(cases[i].pattern, cases[i].path);
 
-        cr_expect(match.is_whole == cases[i].is_whole && match.goes_on == cases[i].goes_on,
+        cr_expect(match.matches == cases[i].matches &&
+                      match.may_match_below == cases[i].may_match_below,
                   "'%s' against '%s'", cases[i].pattern, cases[i].path);
     }
 }

@@ -15,7 +15,7 @@ struct errmsg scratch_errmsg;
 char scratch_path[64];
 
 static int top = -1;
-static struct cgroup_set *groves[8];
+static struct cgroup_set *sets[8];
 static char result[16384];
 
 void scratch_begin(void)
@@ -48,9 +48,9 @@ void scratch_end(void)
     teardown_require(nftw(scratch_path + 1, remove_directory, 8, FTW_DEPTH | FTW_PHYS) == 0,
                      "cannot remove %s: %m", scratch_path);
     close_fd(&top);
-    for (size_t i = 0; i < COUNT_OF(groves); i++)
-        if (groves[i])
-            scratch_close(groves[i]);
+    for (size_t i = 0; i < COUNT_OF(sets); i++)
+        if (sets[i])
+            scratch_close(sets[i]);
     teardown_require(scratch_watches() == 0, "inotify watches were left");
     cgroups->ops->free(cgroups);
 }
@@ -79,14 +79,14 @@ int scratch_try(const char *base, struct cgroup_set_spec spec, struct cgroup_set
     AUTO(close_fd) int fd = base ? open(base, O_PATH) : -1;
     size_t slot = 0;
 
-    while (groves[slot])
+    while (sets[slot])
         slot++;
     if (base)
         spec.fd = fd;
     scratch_errmsg.text[0] = '\0';
 
-    const int error = cgroups->ops->open(cgroups, &spec, &groves[slot], &scratch_errmsg);
-    *cgroup_set = groves[slot];
+    const int error = cgroups->ops->open(cgroups, &spec, &sets[slot], &scratch_errmsg);
+    *cgroup_set = sets[slot];
     return error;
 }
 
@@ -100,9 +100,9 @@ struct cgroup_set *scratch_open(const char *base, struct cgroup_set_spec spec)
 
 void scratch_close(struct cgroup_set *cgroup_set)
 {
-    for (size_t i = 0; i < COUNT_OF(groves); i++)
-        if (groves[i] == cgroup_set)
-            groves[i] = NULL;
+    for (size_t i = 0; i < COUNT_OF(sets); i++)
+        if (sets[i] == cgroup_set)
+            sets[i] = NULL;
     cgroups->ops->close(cgroups, cgroup_set);
 }
 

@@ -57,7 +57,7 @@ Test(stream, what_is_too_large_or_malformed_is_refused)
     cr_assert_eq(stream_unpack(bytes, size, &record), -EBADMSG);
 }
 
-Test(record_queue, every_record_arrives_in_order_or_is_owned_up_to_in_its_place)
+Test(record_queue, every_record_arrives_in_order_or_is_reported_lost_in_its_place)
 {
     static const uint64_t chain[64];
     struct queue queue;

@@ -11,8 +11,8 @@
 #include "pmuclient.h"
 
 /* A thread that has had this much CPU time with no record of a fork is not in one. */
-#define CLONE_TAKES (500 * MICROSECOND)
-#define PATIENCE (2 * SECOND)
+#define FORK_CPU_TIME (500 * MICROSECOND)
+#define WAIT_MAX (2 * SECOND)
 
 enum {
     TRIES_MAX = 32, /* for one thread */
@@ -33,7 +33,7 @@ struct thread {
 
 struct attach {
     struct table by_task;
-    struct list threads, to_open, to_close, to_watch;
+    struct list threads, to_open, to_close, to_check;
     struct thread *opening;
     unsigned rounds;
     uint64_t deadline;
@@ -52,7 +52,7 @@ static struct thread *attach_find(struct attach *attach, pid_t task)
     return entry ? CONTAINER_OF(entry, struct thread, entry) : NULL;
 }
 
-static struct thread *attach_meet(struct attach *attach, pid_t task)
+static struct thread *attach_get(struct attach *attach, pid_t task)
 {
     struct thread *thread = attach_find(attach, task);
 
@@ -75,7 +75,7 @@ static void target_note_fork(struct family *family, pid_t parent, pid_t child, u
 {
     struct attach *attach = CONTAINER_OF(family, struct linux_target, family)->attach;
     const struct thread *creator = attach_find(attach, parent);
-    struct thread *born = attach_meet(attach, child);
+    struct thread *born = attach_get(attach, child);
     struct thread *origin = creator ? creator->origin : NULL;
 
     attach->is_unsure |= !born;
@@ -98,7 +98,7 @@ static uint64_t thread_cpu_time(int dir)
 }
 
 /* A fork never sleeps interruptibly, so only a thread in the state R or D can be in one. */
-static void thread_look(struct thread *thread, const struct linux_target *self, int dir)
+static void thread_check_fork(struct thread *thread, const struct linux_target *self, int dir)
 {
     struct proc_stat stat;
     const bool is_busy = self->needs_fork_checks && dir >= 0 && proc_read_stat(dir, &stat) == 0 &&
@@ -107,8 +107,8 @@ static void thread_look(struct thread *thread, const struct linux_target *self, 
 
     if (is_busy && !thread->cpu_time)
         thread->cpu_time = cpu_time + 1;
-    if (is_busy && cpu_time < thread->cpu_time + CLONE_TAKES) {
-        thread_move(thread, &self->attach->to_watch);
+    if (is_busy && cpu_time < thread->cpu_time + FORK_CPU_TIME) {
+        thread_move(thread, &self->attach->to_check);
         return;
     }
     thread->safe_at = self->needs_fork_checks ? clock_read(CLOCK_MONOTONIC) : 0;
@@ -126,7 +126,7 @@ static int target_end_thread(const struct linux_target *self, struct thread *thr
     const int error = self->spec.checked ? task_check_access(&self->spec, dir, errmsg) : 0;
 
     self->attach->has_opened |= !error;
-    thread_look(thread, self, dir);
+    thread_check_fork(thread, self, dir);
     return error == -ESRCH ? 0 : error;
 }
 
@@ -162,10 +162,10 @@ static int target_find_missed(struct linux_target *self)
     const int error = self->target.task ? pid_list_add(&listed, self->target.task)
                                         : proc_list_threads(self->dir, &listed);
 
-    if (self->family.lineage)
-        lineage_drain(self->family.lineage);
+    if (self->family.tracker)
+        tracker_drain(self->family.tracker);
     for (size_t t = 0; !error && t < listed.n; t++) {
-        struct thread *thread = attach_meet(attach, listed.pids[t]);
+        struct thread *thread = attach_get(attach, listed.pids[t]);
 
         if (!thread)
             return -ENOMEM;
@@ -184,7 +184,7 @@ static int target_start_attach(struct linux_target *self)
     list_init(&attach->threads);
     list_init(&attach->to_open);
     list_init(&attach->to_close);
-    list_init(&attach->to_watch);
+    list_init(&attach->to_check);
     self->family.on_fork = target_note_fork;
 
     const int error = target_find_missed(self);
@@ -209,22 +209,22 @@ void target_end_attach(struct linux_target *self)
 }
 
 /* Returns true while some thread may still be in a fork. */
-static bool target_watch_threads(const struct linux_target *self)
+static bool target_check_forks(const struct linux_target *self)
 {
     struct attach *attach = self->attach;
     const uint64_t now = clock_read(CLOCK_MONOTONIC);
 
     /* Only those at the front, so that one call stays short. */
-    for (int looks = 0; looks < 64 && !list_is_empty(&attach->to_watch); looks++) {
-        struct thread *thread = CONTAINER_OF(attach->to_watch.next, struct thread, queue);
+    for (int checks = 0; checks < 64 && !list_is_empty(&attach->to_check); checks++) {
+        struct thread *thread = CONTAINER_OF(attach->to_check.next, struct thread, queue);
         AUTO(close_fd) int dir = proc_open_thread(self->dir, thread_id(thread));
 
-        thread_look(thread, self, dir);
-        if (attach->to_watch.next == &thread->queue)
+        thread_check_fork(thread, self, dir);
+        if (attach->to_check.next == &thread->queue)
             break;
     }
-    attach->deadline = attach->deadline ? attach->deadline : now + PATIENCE;
-    return !list_is_empty(&attach->to_watch) && now < attach->deadline;
+    attach->deadline = attach->deadline ? attach->deadline : now + WAIT_MAX;
+    return !list_is_empty(&attach->to_check) && now < attach->deadline;
 }
 
 static int target_next_step(struct linux_tasks *all, struct linux_target *self, pid_t *task,
@@ -255,25 +255,25 @@ int target_attach(struct tasks *tasks, struct target *target, pid_t *task, struc
     struct attach *attach = self->attach;
 
     if (result)
-        return target_fail(result, errmsg);
+        return task_explain_error(result, errmsg);
     if (attach->opening && (result = target_end_thread(self, TAKE(attach->opening), errmsg)))
         return result;
     if ((result = target_next_step(all, self, task, errmsg)) != ATTACH_DONE)
         return result;
 
-    const bool must_wait = target_watch_threads(self);
-    if (must_wait && self->family.lineage)
-        lineage_drain(self->family.lineage);
+    const bool must_wait = target_check_forks(self);
+    if (must_wait && self->family.tracker)
+        tracker_drain(self->family.tracker);
     if (!must_wait && target->inherit && (result = target_find_missed(self)))
-        return target_fail(result, errmsg);
+        return task_explain_error(result, errmsg);
     if (!must_wait && ++attach->rounds > ROUNDS_MAX)
         attach->is_unsure = true;
     else if ((result = target_next_step(all, self, task, errmsg)) != ATTACH_DONE || must_wait)
         return result == ATTACH_DONE ? ATTACH_WAIT : result;
-    if (!attach->has_opened || (!self->residence && pidfd_has_exited(self->pidfd)))
-        return target_fail(-ESRCH, errmsg);
-    if (attach->is_unsure || !list_is_empty(&attach->to_watch))
-        self->lasting_doubts |= PMUC_GAP_ATTACH;
+    if (!attach->has_opened || (!self->proc_dir && pidfd_has_exited(self->pidfd)))
+        return task_explain_error(-ESRCH, errmsg);
+    if (attach->is_unsure || !list_is_empty(&attach->to_check))
+        self->lasting_gaps |= PMUC_GAP_ATTACH;
     target_end_attach(self);
-    return target_watch_anchors(all, self, errmsg);
+    return target_poll_exit_events(all, self, errmsg);
 }

@@ -6,9 +6,9 @@
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
+#include "daemon/pmu/linux/cgroup_tree.h"
 #include "daemon/pmu/linux/linux.h"
 #include "daemon/pmu/linux/residents.h"
-#include "daemon/pmu/linux/tree.h"
 
 enum {
     BATCHES_MAX = 256, /* in one call, so that a flood of events cannot hold the loop for ever */
@@ -16,9 +16,9 @@ enum {
 
 struct linux_cgroups {
     struct cgroups cgroups;
-    struct forest forest;
+    struct cgroup_watcher watcher;
     struct list trees;
-    struct node *departed; /* of the last CGROUP_REMOVED */
+    struct node *last_removed; /* of the last CGROUP_REMOVED */
 };
 
 static struct linux_cgroups *self_of(struct cgroups *cgroups)
@@ -98,9 +98,10 @@ static int tree_check_named(struct tree *tree, const struct pattern_path *named,
                           spec->uid, path.text);
 
     /* If it is there after all, it is behind a directory that cannot be listed, or is just made. */
-    int error = hierarchy_trace(&tree->forest->hierarchy, path.text, &cgroup, spec->uid, &is_owned);
+    int error =
+        hierarchy_resolve(&tree->watcher->hierarchy, path.text, &cgroup, spec->uid, &is_owned);
     if (!error)
-        error = tree->trouble ? tree->trouble : -ENOENT;
+        error = tree->error ? tree->error : -ENOENT;
     return error == -ENOENT && spec->may_be_absent ? 0 : explain(error, path.text, spec, errmsg);
 }
 
@@ -116,7 +117,7 @@ static int tree_list_members(struct tree *tree, struct errmsg *errmsg)
 {
     if (!ARRAY_NEW(tree->listed, tree->nodes.n_entries))
         return errmsg_no_memory(errmsg);
-    list_each_safe(notice, &tree->forest->notices, struct notice, link) {
+    list_each_safe(notice, &tree->watcher->notices, struct notice, link) {
         if (notice->change.cgroup_set == &tree->cgroup_set && notice->change.kind == CGROUP_ADDED) {
             tree->listed[tree->n_listed++] = notice->change.cgroup;
             list_remove(&notice->link);
@@ -129,8 +130,8 @@ static int tree_list_members(struct tree *tree, struct errmsg *errmsg)
 static int tree_check(struct tree *tree, struct errmsg *errmsg)
 {
     /* Anyone can make a cgroup of theirs unreadable, and that must not fail another's wildcard. */
-    if (tree->trouble && tree->trouble != -EACCES)
-        return explain(tree->trouble, tree->cgroup_set.path, &tree->spec, errmsg);
+    if (tree->error && tree->error != -EACCES)
+        return explain(tree->error, tree->cgroup_set.path, &tree->spec, errmsg);
     for (size_t i = 0; i < tree->pattern.n_paths; i++) {
         const struct pattern_path *path = &tree->pattern.paths[i];
         const int error = path->is_wild ? 0 : tree_check_named(tree, path, errmsg);
@@ -156,7 +157,7 @@ static int cgroups_open(struct cgroups *cgroups, const struct cgroup_set_spec *s
                         struct cgroup_set **cgroup_set, struct errmsg *errmsg)
 {
     struct linux_cgroups *self = self_of(cgroups);
-    struct hierarchy *hierarchy = &self->forest.hierarchy;
+    struct hierarchy *hierarchy = &self->watcher.hierarchy;
     AUTO(pattern_clear) struct pattern pattern = {0};
     struct cgroup_path located;
     uint64_t id = 0;
@@ -165,7 +166,7 @@ static int cgroups_open(struct cgroups *cgroups, const struct cgroup_set_spec *s
     if (!error)
         error = hierarchy_find(hierarchy, errmsg);
     if (!error && spec->fd >= 0)
-        error = hierarchy_locate(hierarchy, spec->fd, &located, &id, errmsg);
+        error = hierarchy_locate_fd(hierarchy, spec->fd, &located, &id, errmsg);
     if (error)
         return error;
 
@@ -176,7 +177,7 @@ static int cgroups_open(struct cgroups *cgroups, const struct cgroup_set_spec *s
     tree->pattern = pattern;
     pattern = (struct pattern){0};
     list_append(&self->trees, &tree->link);
-    error = tree_plant(tree, &self->forest, spec, path, id);
+    error = tree_init(tree, &self->watcher, spec, path, id);
     error = error ? explain(error, path, spec, errmsg) : tree_check(tree, errmsg);
     if (!error)
         error = tree_list_members(tree, errmsg);
@@ -202,40 +203,40 @@ static void cgroups_catch_up(struct linux_cgroups *self)
     bool lost = false;
     int batches = 0;
 
-    while (batches < BATCHES_MAX && watches_dispatch(&self->forest.watches, &lost))
+    while (batches < BATCHES_MAX && watches_dispatch(&self->watcher.watches, &lost))
         batches++;
     if (batches == 0)
         return;
     list_each(tree, &self->trees, struct tree, link) {
         if (lost)
             tree_rescan(tree);
-        tree_settle(tree);
+        tree_read_marked(tree);
     }
 }
 
 static bool cgroups_next_change(struct cgroups *cgroups, struct cgroup_change *change)
 {
     struct linux_cgroups *self = self_of(cgroups);
-    struct forest *forest = &self->forest;
+    struct cgroup_watcher *watcher = &self->watcher;
 
-    free(TAKE(self->departed));
-    if (list_is_empty(&forest->notices))
+    free(TAKE(self->last_removed));
+    if (list_is_empty(&watcher->notices))
         cgroups_catch_up(self);
 
-    struct notice *notice = list_first(&forest->notices, struct notice, link);
+    struct notice *notice = list_first(&watcher->notices, struct notice, link);
     if (!notice)
         return false;
     list_remove(&notice->link);
     *change = notice->change;
     if (change->kind == CGROUP_REMOVED)
-        self->departed = CONTAINER_OF(notice, struct node, notice);
+        self->last_removed = CONTAINER_OF(notice, struct node, notice);
     return true;
 }
 
 static bool cgroups_allows(struct cgroups *cgroups, const struct cgroup *cgroup,
                            const struct cgroup_set_spec *spec)
 {
-    return node_is_allowed(node_of(cgroup), &self_of(cgroups)->forest, spec);
+    return node_is_allowed(node_of(cgroup), &self_of(cgroups)->watcher, spec);
 }
 
 static const char *cgroups_name(struct cgroups *cgroups, struct cgroup_set *cgroup_set,
@@ -244,7 +245,7 @@ static const char *cgroups_name(struct cgroups *cgroups, struct cgroup_set *cgro
     const struct tree *tree = CONTAINER_OF(cgroup_set, struct tree, cgroup_set);
     struct pattern_match match;
     struct cgroup_path names;
-    struct cgroup traced;
+    struct cgroup resolved;
     bool is_owned = false;
 
     if (!cgroup_path_contains(cgroup_set->path, path) ||
@@ -262,10 +263,10 @@ static const char *cgroups_name(struct cgroups *cgroups, struct cgroup_set *cgro
             return NULL;
     }
     /* It may have gone already, and then those above it tell whose it was. */
-    if (match.is_whole && tree->spec.checked)
-        hierarchy_trace(&self_of(cgroups)->forest.hierarchy, path, &traced, tree->spec.uid,
-                        &is_owned);
-    return match.is_whole && (is_owned || !tree->spec.checked) ? name : NULL;
+    if (match.matches && tree->spec.checked)
+        hierarchy_resolve(&self_of(cgroups)->watcher.hierarchy, path, &resolved, tree->spec.uid,
+                          &is_owned);
+    return match.matches && (is_owned || !tree->spec.checked) ? name : NULL;
 }
 
 static bool cgroups_is_unused(struct cgroups *cgroups, const struct cgroup *cgroup)
@@ -277,7 +278,7 @@ static bool cgroups_is_unused(struct cgroups *cgroups, const struct cgroup *cgro
 static uid_t cgroups_tenant(struct cgroups *cgroups, const char *path)
 {
     static const char slice[] = "/user.slice/user-";
-    struct hierarchy *hierarchy = &self_of(cgroups)->forest.hierarchy;
+    struct hierarchy *hierarchy = &self_of(cgroups)->watcher.hierarchy;
     struct cgroup_path prefix;
     struct stat status;
 
@@ -297,7 +298,7 @@ static uid_t cgroups_tenant(struct cgroups *cgroups, const char *path)
 
 static int cgroups_borrow(struct cgroups *cgroups, const struct cgroup *cgroup)
 {
-    return hierarchy_open(&self_of(cgroups)->forest.hierarchy, node_of(cgroup)->path, cgroup->id);
+    return hierarchy_open(&self_of(cgroups)->watcher.hierarchy, node_of(cgroup)->path, cgroup->id);
 }
 
 static void cgroups_give_back(struct cgroups *cgroups, int handle)
@@ -306,17 +307,17 @@ static void cgroups_give_back(struct cgroups *cgroups, int handle)
     close_fd(&handle);
 }
 
-static int cgroups_place(struct cgroups *cgroups, const struct cgroup *cgroup, uint64_t id)
+static int cgroups_locate(struct cgroups *cgroups, const struct cgroup *cgroup, uint64_t id)
 {
-    return hierarchy_place(&self_of(cgroups)->forest.hierarchy, node_of(cgroup)->path, id);
+    return hierarchy_locate_id(&self_of(cgroups)->watcher.hierarchy, node_of(cgroup)->path, id);
 }
 
-static size_t cgroups_residents(struct cgroups *cgroups, const struct cgroup *cgroup, pid_t *tasks,
-                                size_t most)
+static size_t cgroups_threads(struct cgroups *cgroups, const struct cgroup *cgroup, pid_t *tasks,
+                              size_t most)
 {
     AUTO(close_fd) int directory = cgroups_borrow(cgroups, cgroup);
 
-    return directory < 0 ? 0 : residents_list(directory, tasks, most);
+    return directory < 0 ? 0 : cgroup_list_threads(directory, tasks, most);
 }
 
 static void cgroups_free(struct cgroups *cgroups)
@@ -324,9 +325,9 @@ static void cgroups_free(struct cgroups *cgroups)
     struct linux_cgroups *self = self_of(cgroups);
 
     assert(list_is_empty(&self->trees));
-    watches_clear(&self->forest.watches);
-    hierarchy_clear(&self->forest.hierarchy);
-    free(self->departed);
+    watches_clear(&self->watcher.watches);
+    hierarchy_clear(&self->watcher.hierarchy);
+    free(self->last_removed);
     free(self);
 }
 
@@ -341,8 +342,8 @@ static const struct cgroups_ops ops = {
     .tenant = cgroups_tenant,
     .borrow = cgroups_borrow,
     .give_back = cgroups_give_back,
-    .locate = cgroups_place,
-    .threads = cgroups_residents,
+    .locate = cgroups_locate,
+    .threads = cgroups_threads,
     .free = cgroups_free,
 };
 
@@ -353,13 +354,13 @@ int linux_cgroups_new(struct cgroups **cgroups, struct errmsg *errmsg)
     if (!self)
         return errmsg_no_memory(errmsg);
 
-    const int error = watches_init(&self->forest.watches);
+    const int error = watches_init(&self->watcher.watches);
     if (error)
         return errmsg_set(errmsg, error, "cannot prepare to watch cgroups: %s", strerror(-error));
-    self->forest.hierarchy.fd = -1;
-    list_init(&self->forest.notices);
+    self->watcher.hierarchy.fd = -1;
+    list_init(&self->watcher.notices);
     list_init(&self->trees);
-    self->cgroups = (struct cgroups){.ops = &ops, .fd = self->forest.watches.fd};
+    self->cgroups = (struct cgroups){.ops = &ops, .fd = self->watcher.watches.fd};
     *cgroups = &TAKE(self)->cgroups;
     return 0;
 }

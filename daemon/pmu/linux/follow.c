@@ -20,14 +20,15 @@
 #include "daemon/pmu/linux/target.h"
 #include "pmuclient.h"
 
-static int watch_start(const struct linux_tasks *tasks, struct watch *watch)
+static int watch_start(const struct linux_tasks *tasks, struct exit_watch *watch)
 {
     struct epoll_event once = {.events = EPOLLIN | EPOLLONESHOT, .data.ptr = watch};
 
     return epoll_ctl(tasks->tasks.fd, EPOLL_CTL_ADD, watch->fd, &once) < 0 ? -errno : 0;
 }
 
-static int target_add_anchor(const struct linux_tasks *tasks, struct linux_target *self, pid_t task)
+static int target_add_exit_event(const struct linux_tasks *tasks, struct linux_target *self,
+                                 pid_t task)
 {
     const struct perf_event_attr attr =
         perf_dummy_attr(PMU_DISABLED | (self->target.inherit ? PMU_INHERIT : 0));
@@ -35,35 +36,35 @@ static int target_add_anchor(const struct linux_tasks *tasks, struct linux_targe
 
     if (fd < 0)
         return fd == -ESRCH ? 0 : fd;
-    struct watch *anchor =
-        ARRAY_GROW(self->anchors, self->n_anchors) ? malloc(sizeof *anchor) : NULL;
-    if (!anchor) {
+    struct exit_watch *exit_event =
+        ARRAY_GROW(self->exit_events, self->n_exit_events) ? malloc(sizeof *exit_event) : NULL;
+    if (!exit_event) {
         close(fd);
         return -ENOMEM;
     }
-    self->anchors[self->n_anchors++] = anchor;
-    *anchor = (struct watch){.kind = WATCH_ANCHOR, .target = self, .fd = fd};
-    self->n_live_anchors++;
-    if (self->anchor_page) {
-        if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, self->anchors[0]->fd) < 0)
+    self->exit_events[self->n_exit_events++] = exit_event;
+    *exit_event = (struct exit_watch){.kind = WATCH_EXIT_EVENT, .target = self, .fd = fd};
+    self->n_live_exit_events++;
+    if (self->exit_event_page) {
+        if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, self->exit_events[0]->fd) < 0)
             return -errno;
     } else {
         void *page = mmap(NULL, (size_t)sysconf(_SC_PAGESIZE), PROT_READ, MAP_SHARED, fd, 0);
 
         if (page == MAP_FAILED)
             return -errno;
-        self->anchor_page = page;
+        self->exit_event_page = page;
     }
     return 0;
 }
 
-int target_await_process(const struct linux_tasks *tasks, struct linux_target *self)
+int target_poll_pidfd(const struct linux_tasks *tasks, struct linux_target *self)
 {
-    self->process = (struct watch){.kind = WATCH_PROCESS, .target = self, .fd = self->pidfd};
+    self->process = (struct exit_watch){.kind = WATCH_PIDFD, .target = self, .fd = self->pidfd};
     return watch_start(tasks, &self->process);
 }
 
-static int follow_fail(int error, struct errmsg *errmsg)
+static int follow_explain_error(int error, struct errmsg *errmsg)
 {
     if (error == -EPERM)
         return errmsg_set(errmsg, -ENOMEM,
@@ -79,39 +80,40 @@ int target_follow_thread(struct linux_tasks *tasks, struct linux_target *self, p
 {
     int error = 0;
 
-    if (!self->family.lineage)
+    if (!self->family.tracker)
         return 0;
-    lineage_drain(self->family.lineage); /* the thread's earlier children are not the target's */
+    tracker_drain(self->family.tracker); /* the thread's earlier children are not the target's */
     if (self->spec.watch_end)
-        error = target_add_anchor(tasks, self, task);
-    return follow_fail(error ? error : family_add(&self->family, self->target.pid, task), errmsg);
+        error = target_add_exit_event(tasks, self, task);
+    return follow_explain_error(error ? error : family_add(&self->family, self->target.pid, task),
+                                errmsg);
 }
 
 /* Not earlier, since the first threads may all exit while later ones are being attached to. */
-int target_watch_anchors(struct linux_tasks *tasks, struct linux_target *self,
-                         struct errmsg *errmsg)
+int target_poll_exit_events(struct linux_tasks *tasks, struct linux_target *self,
+                            struct errmsg *errmsg)
 {
     int error = 0;
 
-    if (self->spec.watch_end && self->family.lineage && !self->n_anchors)
-        return target_fail(-ESRCH, errmsg);
-    for (size_t a = 0; !error && a < self->n_anchors; a++)
-        error = watch_start(tasks, self->anchors[a]);
-    return follow_fail(error, errmsg);
+    if (self->spec.watch_end && self->family.tracker && !self->n_exit_events)
+        return task_explain_error(-ESRCH, errmsg);
+    for (size_t a = 0; !error && a < self->n_exit_events; a++)
+        error = watch_start(tasks, self->exit_events[a]);
+    return follow_explain_error(error, errmsg);
 }
 
 /* Records from whole CPUs are of use only if they come from every CPU. */
 static int tasks_watch_cpus(struct linux_tasks *tasks, const struct cpuset *online)
 {
-    if (tasks->lineage_is_forbidden || !cpuset_equal(online, tasks->cpus))
+    if (tasks->tracker_is_forbidden || !cpuset_equal(online, tasks->cpus))
         return 0;
-    const int error = lineage_new(&tasks->lineage, online, true, tasks->tasks.fd);
+    const int error = tracker_new(&tasks->tracker, online, true, tasks->tasks.fd);
 
-    tasks->lineage_cpus = *online;
+    tasks->tracker_cpus = *online;
     tasks->tasks.cpus_arrived = false;
-    tasks->tasks.sees_execs = tasks->lineage;
-    tasks->lineage_is_forbidden = error == -EACCES || error == -EPERM || error == -ENOSYS;
-    return tasks->lineage_is_forbidden ? 0 : error;
+    tasks->tasks.sees_execs = tasks->tracker;
+    tasks->tracker_is_forbidden = error == -EACCES || error == -EPERM || error == -ENOSYS;
+    return tasks->tracker_is_forbidden ? 0 : error;
 }
 
 int target_follow(struct tasks *tasks, struct target *target, struct errmsg *errmsg)
@@ -119,21 +121,21 @@ int target_follow(struct tasks *tasks, struct target *target, struct errmsg *err
     struct linux_tasks *all = linux_tasks_of(tasks);
     struct linux_target *self = linux_target_of(target);
     struct cpuset online;
-    int error = all->lineage ? 0 : cpus_read("online", &online);
+    int error = all->tracker ? 0 : cpus_read("online", &online);
 
-    if (!error && !all->lineage)
+    if (!error && !all->tracker)
         error = tasks_watch_cpus(all, &online);
-    if (!error && !all->lineage)
-        error = lineage_new(&self->own_lineage, &online, false, tasks->fd);
+    if (!error && !all->tracker)
+        error = tracker_new(&self->own_tracker, &online, false, tasks->fd);
     /* A simulated broker may have no right to perf_event at all; a real one fails at its opens. */
     if (error == -EACCES || error == -ENOSYS)
         return 0;
-    if (self->own_lineage)
-        list_append(&all->loners, &self->own_link);
+    if (self->own_tracker)
+        list_append(&all->self_tracked, &self->own_link);
     if (!error)
-        error = family_join(&self->family, all->lineage ? all->lineage : self->own_lineage,
+        error = family_join(&self->family, all->tracker ? all->tracker : self->own_tracker,
                             target->inherit);
-    return follow_fail(error, errmsg);
+    return follow_explain_error(error, errmsg);
 }
 
 void target_unfollow(struct tasks *tasks, struct target *target)
@@ -141,51 +143,51 @@ void target_unfollow(struct tasks *tasks, struct target *target)
     struct linux_tasks *all = linux_tasks_of(tasks);
     struct linux_target *self = linux_target_of(target);
 
-    if (self->anchor_page)
-        munmap(TAKE(self->anchor_page), (size_t)sysconf(_SC_PAGESIZE));
+    if (self->exit_event_page)
+        munmap(TAKE(self->exit_event_page), (size_t)sysconf(_SC_PAGESIZE));
     target_end_attach(self);
-    while (self->n_anchors) {
-        close(self->anchors[--self->n_anchors]->fd);
-        free(self->anchors[self->n_anchors]);
+    while (self->n_exit_events) {
+        close(self->exit_events[--self->n_exit_events]->fd);
+        free(self->exit_events[self->n_exit_events]);
     }
-    free(TAKE(self->anchors));
-    self->n_live_anchors = 0;
+    free(TAKE(self->exit_events));
+    self->n_live_exit_events = 0;
     list_remove(&self->gone_link);
 
     family_leave(&self->family);
     list_remove(&self->own_link);
-    lineage_free(TAKE(self->own_lineage));
-    self->lasting_doubts = 0;
-    if (all->lineage && lineage_is_unused(all->lineage))
-        lineage_free(TAKE(all->lineage));
-    tasks->sees_execs = all->lineage;
+    tracker_free(TAKE(self->own_tracker));
+    self->lasting_gaps = 0;
+    if (all->tracker && tracker_is_unused(all->tracker))
+        tracker_free(TAKE(all->tracker));
+    tasks->sees_execs = all->tracker;
 }
 
 /* A CPU that has come online has run tasks before it had a ring. */
 static void tasks_follow_cpus(struct linux_tasks *all)
 {
     if (all->tasks.cpus_arrived)
-        list_each(target, &all->loners, struct linux_target, own_link)
-            target->lasting_doubts |= PMUC_GAP_UNTRACKED;
-    if (all->lineage && (all->tasks.cpus_arrived || !cpuset_equal(&all->lineage_cpus, all->cpus))) {
-        all->lineage_cpus = *all->cpus;
-        lineage_move(all->lineage, all->cpus);
+        list_each(target, &all->self_tracked, struct linux_target, own_link)
+            target->lasting_gaps |= PMUC_GAP_UNTRACKED;
+    if (all->tracker && (all->tasks.cpus_arrived || !cpuset_equal(&all->tracker_cpus, all->cpus))) {
+        all->tracker_cpus = *all->cpus;
+        tracker_set_cpus(all->tracker, all->cpus);
         if (all->tasks.cpus_arrived)
-            lineage_note_hole(all->lineage);
+            tracker_note_loss(all->tracker);
     }
     all->tasks.cpus_arrived = false;
 }
 
-uint32_t target_doubts(struct tasks *tasks, struct target *target)
+uint32_t target_take_gaps(struct tasks *tasks, struct target *target)
 {
     struct linux_target *self = linux_target_of(target);
 
     tasks_follow_cpus(linux_tasks_of(tasks));
-    return self->lasting_doubts | (self->family.lineage ? family_doubts(&self->family) : 0);
+    return self->lasting_gaps | (self->family.tracker ? family_take_gaps(&self->family) : 0);
 }
 
 /* The anchors also hang up when a setuid exec drops them, and then the task lives on. */
-static void target_lose_anchors(struct linux_target *self)
+static void target_check_thread_exit(struct linux_target *self)
 {
     const pid_t task = self->target.task ? self->target.task : self->target.pid;
     AUTO(close_fd) int dir = proc_open_thread(self->dir, task);
@@ -195,16 +197,16 @@ static void target_lose_anchors(struct linux_target *self)
         self->target.task && (dir < 0 || proc_read_stat(dir, &stat) || stat.exiting);
 }
 
-static void watch_fire(struct linux_tasks *tasks, const struct watch *watch)
+static void watch_fire(struct linux_tasks *tasks, const struct exit_watch *watch)
 {
     struct linux_target *self = watch->target;
 
-    if (watch->kind == WATCH_PROCESS)
+    if (watch->kind == WATCH_PIDFD)
         self->process_exited = true;
-    else if (--self->n_live_anchors == 0)
-        target_lose_anchors(self);
-    if ((!self->n_live_anchors || self->attach) && (self->process_exited || self->thread_exited) &&
-        list_is_empty(&self->gone_link))
+    else if (--self->n_live_exit_events == 0)
+        target_check_thread_exit(self);
+    if ((!self->n_live_exit_events || self->attach) &&
+        (self->process_exited || self->thread_exited) && list_is_empty(&self->gone_link))
         list_append(&tasks->gone, &self->gone_link);
 }
 
@@ -214,9 +216,9 @@ struct target *tasks_next_gone(struct tasks *tasks)
     struct epoll_event events[64];
 
     tasks_follow_cpus(all);
-    lineage_tend(all->lineage);
-    list_each(target, &all->loners, struct linux_target, own_link)
-        lineage_tend(target->own_lineage);
+    tracker_drain_if_due(all->tracker);
+    list_each(target, &all->self_tracked, struct linux_target, own_link)
+        tracker_drain_if_due(target->own_tracker);
 
     for (int n = COUNT_OF(events); n == COUNT_OF(events) && list_is_empty(&all->gone);) {
         n = epoll_wait(tasks->fd, events, COUNT_OF(events), 0);

@@ -140,8 +140,8 @@ int hierarchy_open(const struct hierarchy *hierarchy, const char *path, uint64_t
     return status.st_dev == hierarchy->device && status.st_ino == id ? take_fd(&fd) : -ENOENT;
 }
 
-int hierarchy_trace(const struct hierarchy *hierarchy, const char *path, struct cgroup *cgroup,
-                    uid_t uid, bool *is_owned)
+int hierarchy_resolve(const struct hierarchy *hierarchy, const char *path, struct cgroup *cgroup,
+                      uid_t uid, bool *is_owned)
 {
     size_t length = strlen(hierarchy->top);
     struct cgroup_path prefix;
@@ -303,7 +303,7 @@ static int locate_by_id(const struct hierarchy *hierarchy, uint64_t id, struct c
     return error == -EAGAIN ? locate_below(hierarchy, hierarchy->top, id, path) : error;
 }
 
-int hierarchy_place(const struct hierarchy *hierarchy, const char *outer, uint64_t id)
+int hierarchy_locate_id(const struct hierarchy *hierarchy, const char *outer, uint64_t id)
 {
     struct cgroup_path path;
 
@@ -323,8 +323,8 @@ int hierarchy_place(const struct hierarchy *hierarchy, const char *outer, uint64
                                                     : LOCATION_OUTSIDE;
 }
 
-int hierarchy_locate(const struct hierarchy *hierarchy, int fd, struct cgroup_path *path,
-                     uint64_t *id, struct errmsg *errmsg)
+int hierarchy_locate_fd(const struct hierarchy *hierarchy, int fd, struct cgroup_path *path,
+                        uint64_t *id, struct errmsg *errmsg)
 {
     struct statx status;
 

@@ -32,12 +32,12 @@ int hierarchy_find(struct hierarchy *hierarchy, struct errmsg *errmsg);
 void hierarchy_clear(struct hierarchy *hierarchy);
 
 /* The path and id of the cgroup behind a client's descriptor. */
-int hierarchy_locate(const struct hierarchy *hierarchy, int fd, struct cgroup_path *path,
-                     uint64_t *id, struct errmsg *errmsg);
+int hierarchy_locate_fd(const struct hierarchy *hierarchy, int fd, struct cgroup_path *path,
+                        uint64_t *id, struct errmsg *errmsg);
 
 /* Where the cgroup `id` is, from the one at `outer`: an enum cgroup_location, or a negative errno.
  */
-int hierarchy_place(const struct hierarchy *hierarchy, const char *outer, uint64_t id);
+int hierarchy_locate_id(const struct hierarchy *hierarchy, const char *outer, uint64_t id);
 
 /* -ENOENT: there is no cgroup at `path`. */
 int hierarchy_stat(const struct hierarchy *hierarchy, const char *path, struct stat *status);
@@ -49,8 +49,8 @@ int hierarchy_open(const struct hierarchy *hierarchy, const char *path, uint64_t
  * Fills in the id, depth and lineage of the cgroup at `path`, and tells whether `uid` owns it or
  * one above it. -E2BIG: it is too deep.
  */
-int hierarchy_trace(const struct hierarchy *hierarchy, const char *path, struct cgroup *cgroup,
-                    uid_t uid, bool *is_owned);
+int hierarchy_resolve(const struct hierarchy *hierarchy, const char *path, struct cgroup *cgroup,
+                      uid_t uid, bool *is_owned);
 
 /* The broker's own cgroup, or "" if that is unknown. */
 void hierarchy_own_path(struct cgroup_path *path);

@@ -159,9 +159,9 @@ int pattern_check(const char *text, struct errmsg *errmsg)
 /* The directory has matched the parts of `path` before `part`. */
 static void match_add(struct pattern_match *match, const struct pattern_path *path, unsigned part)
 {
-    match->is_whole |= part == path->n_parts;
+    match->matches |= part == path->n_parts;
     for (; part < path->n_parts; part++) {
-        match->goes_on = true;
+        match->may_match_below = true;
         match->next[(path->first + part) / 64] |= UINT64_C(1) << (path->first + part) % 64;
         if (!path->parts[part].is_recursive)
             break;
@@ -192,5 +192,5 @@ bool pattern_match_child(const struct pattern *pattern, const struct pattern_mat
                 match_add(match, path, p + 1);
         }
     }
-    return match->is_whole || match->goes_on;
+    return match->matches || match->may_match_below;
 }

@@ -39,8 +39,8 @@ struct pattern {
 
 /* How a directory at or below the base stands to a pattern. */
 struct pattern_match {
-    bool is_whole;                         /* a path names it */
-    bool goes_on;                          /* a path may name something below it */
+    bool matches;                          /* a path names it */
+    bool may_match_below;                  /* a path may name something below it */
     uint64_t next[PATTERN_PARTS_MAX / 64]; /* a bit for each part that a child may match */
 };
 

@@ -11,14 +11,14 @@
 #include "daemon/pmu/linux/proc.h"
 
 enum {
-    TRIAL_PERIOD = 1 << 30, /* a sampler sets the real one */
+    PLACEHOLDER_PERIOD = 1 << 30, /* a sampler sets the real one */
 };
 
-static int perf_open_with(const struct perf_event_attr *attr, int subject, int cpu, int leader,
+static int perf_open_with(const struct perf_event_attr *attr, int target, int cpu, int leader,
                           unsigned long flags)
 {
     const long fd =
-        syscall(SYS_perf_event_open, attr, subject, cpu, leader, flags | PERF_FLAG_FD_CLOEXEC);
+        syscall(SYS_perf_event_open, attr, target, cpu, leader, flags | PERF_FLAG_FD_CLOEXEC);
 
     return fd < 0 ? -errno : (int)fd;
 }
@@ -47,7 +47,7 @@ struct perf_event_attr perf_attr(const struct encoding *encoding, unsigned flags
         .bp_type = encoding->bp_type,
         /* Precision is about where a sample lands; x86 refuses it on an event that only counts. */
         .precise_ip = is_sampled ? encoding->precise & 3U : 0,
-        .sample_period = is_sampled ? TRIAL_PERIOD : 0,
+        .sample_period = is_sampled ? PLACEHOLDER_PERIOD : 0,
         .sample_type = encoding->branches ? PERF_SAMPLE_BRANCH_STACK : 0,
         .branch_sample_type = encoding->branches,
         /* The events of a group, and those that share a ring, must agree on a clock. */

@@ -10,7 +10,7 @@ enum {
     VISITS_MAX = 1024,
 };
 
-static size_t residents_read(int directory, pid_t *tasks, size_t most)
+static size_t cgroup_read_threads(int directory, pid_t *tasks, size_t most)
 {
     AUTO(close_fd) int fd = openat(directory, "cgroup.threads", O_RDONLY | O_CLOEXEC);
     AUTO(close_file) FILE *file = fd < 0 ? NULL : fdopen(fd, "r");
@@ -26,7 +26,7 @@ static size_t residents_read(int directory, pid_t *tasks, size_t most)
     return n;
 }
 
-size_t residents_list(int directory, pid_t *tasks, size_t most)
+size_t cgroup_list_threads(int directory, pid_t *tasks, size_t most)
 {
     DIR *path[CGROUP_DEPTH_MAX];
     size_t depth = 0, n = 0;
@@ -36,7 +36,7 @@ size_t residents_list(int directory, pid_t *tasks, size_t most)
         const struct dirent *child = NULL;
 
         if (fd >= 0)
-            n += residents_read(fd, tasks + n, most - n);
+            n += cgroup_read_threads(fd, tasks + n, most - n);
         if (fd >= 0 && depth < COUNT_OF(path) && (path[depth] = fdopendir(fd))) {
             take_fd(&fd);
             depth++;

@@ -6,4 +6,4 @@
 #include <sys/types.h>
 
 /* Stores as many as a bounded search finds, and returns their number. */
-size_t residents_list(int directory, pid_t *tasks, size_t most);
+size_t cgroup_list_threads(int directory, pid_t *tasks, size_t most);

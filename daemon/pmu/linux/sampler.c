@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "daemon/pmu/linux/sampler.h"
+#include "daemon/pmu/linux/sampler_rings.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -9,15 +9,15 @@
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
-#include "daemon/pmu/linux/capture.h"
 #include "daemon/pmu/linux/linux.h"
 #include "daemon/pmu/linux/perf.h"
 #include "daemon/pmu/linux/proc.h"
+#include "daemon/pmu/linux/raw_record.h"
 
 enum {
     FORMAT_LOST = 1 << 4, /* PERF_FORMAT_LOST, from Linux 6.0 */
-    RING_LEAST = 16 << 10,
-    RETIRED_MAX = 256,
+    RING_MIN = 16 << 10,
+    CLOSED_MAX = 256,
     PROMPT_WATERMARK = 4096, /* a task that moves into the scope shows only by its samples */
 };
 
@@ -31,20 +31,20 @@ static unsigned long kernel_max_frequency(void)
                : strtoul(text, NULL, 10);
 }
 
-static int compare_channels(const void *a, const void *b)
+static int compare_rings(const void *a, const void *b)
 {
-    const struct channel *first = a, *second = b;
+    const struct cpu_ring *first = a, *second = b;
 
     return ORDER_OF(2 * first->cpu + first->is_sideband, 2 * second->cpu + second->is_sideband);
 }
 
-static int outlet_open(struct outlet *outlet, const struct pmu_open *open)
+static int ring_event_open(struct ring_event *event, const struct pmu_open *open)
 {
-    const struct linux_sampler *self = outlet->sampler;
+    const struct linux_sampler *self = event->sampler;
     struct perf_event_attr attr = perf_attr(open->encoding, open->flags | PMU_DISABLED);
 
-    raw_record_describe(&attr, &self->spec, outlet->channel->is_sideband);
-    if (!outlet->leads)
+    raw_record_set_attr(&attr, &self->spec, event->cpu_ring->is_sideband);
+    if (!event->is_leader)
         attr.read_format = 0;
     if (self->counts_losses)
         attr.read_format |= FORMAT_LOST;
@@ -61,59 +61,59 @@ int sampler_open_event(const struct pmu_open *open)
 {
     struct linux_sampler *self = linux_sampler_of(open->sampler);
     struct linux_samplers *all = linux_samplers_of(open->sampler->samplers);
-    const struct channel key = {.cpu = open->cpu,
-                                .is_sideband = open->encoding->role == ROLE_SIDEBAND};
-    struct channel *channel =
-        bsearch(&key, self->channels, self->n_channels, sizeof key, compare_channels);
+    const struct cpu_ring key = {.cpu = open->cpu,
+                                 .is_sideband = open->encoding->role == ROLE_SIDEBAND};
+    struct cpu_ring *cpu_ring =
+        bsearch(&key, self->rings, self->n_rings, sizeof key, compare_rings);
     uint64_t id;
 
-    if (!channel)
+    if (!cpu_ring)
         return -ENODEV;
-    AUTO(free_memory) struct outlet *outlet = malloc(sizeof *outlet);
-    if (!outlet)
+    AUTO(free_memory) struct ring_event *event = malloc(sizeof *event);
+    if (!event)
         return -ENOMEM;
-    *outlet = (struct outlet){
+    *event = (struct ring_event){
         .sampler = self,
-        .channel = channel,
+        .cpu_ring = cpu_ring,
         .encoding = *open->encoding,
         .tag = open->tag,
-        .leads = open->leader < 0,
+        .is_leader = open->leader < 0,
     };
     /* Until it has a ring, its records would vanish uncounted. */
-    AUTO(close_fd) int fd = outlet_open(outlet, open);
+    AUTO(close_fd) int fd = ring_event_open(event, open);
     if (fd < 0)
         return fd;
-    if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, channel->fd) < 0 ||
+    if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, cpu_ring->fd) < 0 ||
         ioctl(fd, PERF_EVENT_IOC_ID, &id) < 0 ||
         (!(open->flags & PMU_DISABLED) && ioctl(fd, PERF_EVENT_IOC_ENABLE, 0) < 0))
         return -errno;
-    table_add(&all->by_id, &outlet->by_id, id);
-    table_add(&all->by_handle, &outlet->by_handle, (uint64_t)fd);
-    list_append(&channel->outlets, &TAKE(outlet)->link);
+    table_add(&all->by_id, &event->by_id, id);
+    table_add(&all->by_handle, &event->by_handle, (uint64_t)fd);
+    list_append(&cpu_ring->events, &TAKE(event)->link);
     return take_fd(&fd);
 }
 
-void outlet_read_losses(struct outlet *outlet)
+void ring_event_read_losses(struct ring_event *event)
 {
     /* A leader gives its size and two times first. Then comes a count and a loss for each event. */
-    const size_t at = outlet->leads ? 4 : 1;
+    const size_t at = event->is_leader ? 4 : 1;
     uint64_t words[3 + 2 * PMU_GROUP_MAX];
 
-    if (!outlet->sampler->counts_losses ||
-        read((int)outlet->by_handle.key, words, sizeof words) <= (ssize_t)(at * sizeof *words))
+    if (!event->sampler->counts_losses ||
+        read((int)event->by_handle.key, words, sizeof words) <= (ssize_t)(at * sizeof *words))
         return;
-    outlet->channel->lost_by_events += words[at] - outlet->lost;
-    outlet->lost = words[at];
+    event->cpu_ring->lost_by_events += words[at] - event->lost;
+    event->lost = words[at];
 }
 
-static void outlet_retire(struct outlet *outlet)
+static void ring_event_mark_closed(struct ring_event *event)
 {
-    struct linux_sampler *self = outlet->sampler;
+    struct linux_sampler *self = event->sampler;
 
-    table_remove(&linux_samplers_of(self->sampler.samplers)->by_handle, &outlet->by_handle);
-    list_remove(&outlet->link);
-    list_append(&self->retired, &outlet->link);
-    self->n_retired++;
+    table_remove(&linux_samplers_of(self->sampler.samplers)->by_handle, &event->by_handle);
+    list_remove(&event->link);
+    list_append(&self->closed, &event->link);
+    self->n_closed++;
 }
 
 static void sampler_forget(struct sampler *sampler, int handle)
@@ -123,78 +123,80 @@ static void sampler_forget(struct sampler *sampler, int handle)
 
     if (!entry)
         return; /* a group's dummy, or a clock */
-    struct outlet *outlet = CONTAINER_OF(entry, struct outlet, by_handle);
-    const struct ring *ring = &outlet->channel->ring;
-    const bool may_have_lost = outlet->channel->lost_told || ring_fill(ring) > ring->size / 2;
+    struct ring_event *event = CONTAINER_OF(entry, struct ring_event, by_handle);
+    const struct ring *ring = &event->cpu_ring->ring;
+    const bool may_have_lost = event->cpu_ring->lost_reported || ring_fill(ring) > ring->size / 2;
 
     /* A tracepoint is closed later, and would go on writing. */
-    if (may_have_lost || outlet->encoding.type == PERF_TYPE_TRACEPOINT)
+    if (may_have_lost || event->encoding.type == PERF_TYPE_TRACEPOINT)
         ioctl(handle, PERF_EVENT_IOC_DISABLE, 0);
     if (may_have_lost)
-        outlet_read_losses(outlet);
-    outlet_retire(outlet);
+        ring_event_read_losses(event);
+    ring_event_mark_closed(event);
 }
 
-void sampler_free_retired(struct linux_sampler *self)
+void sampler_free_closed(struct linux_sampler *self)
 {
-    list_each_safe(outlet, &self->retired, struct outlet, link) {
-        table_remove(&linux_samplers_of(self->sampler.samplers)->by_id, &outlet->by_id);
-        free(outlet);
+    list_each_safe(event, &self->closed, struct ring_event, link) {
+        table_remove(&linux_samplers_of(self->sampler.samplers)->by_id, &event->by_id);
+        free(event);
     }
-    list_init(&self->retired);
-    self->n_retired = 0;
+    list_init(&self->closed);
+    self->n_closed = 0;
 }
 
-static int channel_open(struct channel *channel, struct linux_sampler *self, size_t size)
+static int cpu_ring_open(struct cpu_ring *cpu_ring, struct linux_sampler *self, size_t size)
 {
     struct perf_event_attr attr = perf_dummy_attr(PMU_DISABLED);
     struct epoll_event readable = {.events = EPOLLIN};
 
-    size = MAX(size, MAX(RING_LEAST, (size_t)sysconf(_SC_PAGESIZE)));
-    channel->watermark = !self->spec.is_prompt  ? size / 4
-                         : channel->is_sideband ? 1
-                                                : PROMPT_WATERMARK;
+    size = MAX(size, MAX(RING_MIN, (size_t)sysconf(_SC_PAGESIZE)));
+    cpu_ring->watermark = !self->spec.is_prompt   ? size / 4
+                          : cpu_ring->is_sideband ? 1
+                                                  : PROMPT_WATERMARK;
     attr.watermark = 1;
-    attr.wakeup_watermark = (uint32_t)channel->watermark;
+    attr.wakeup_watermark = (uint32_t)cpu_ring->watermark;
     attr.read_format = self->counts_losses ? FORMAT_LOST : 0;
-    channel->fd = perf_open(&attr, 0, channel->cpu, -1);
-    if (channel->fd == -EINVAL && self->counts_losses) {
+    cpu_ring->fd = perf_open(&attr, 0, cpu_ring->cpu, -1);
+    if (cpu_ring->fd == -EINVAL && self->counts_losses) {
         self->counts_losses = false;
         attr.read_format = 0;
-        channel->fd = perf_open(&attr, 0, channel->cpu, -1);
+        cpu_ring->fd = perf_open(&attr, 0, cpu_ring->cpu, -1);
     }
-    if (channel->fd < 0)
-        return channel->fd == -EPERM ? -EACCES : channel->fd;
-    const int error = ring_map(&channel->ring, channel->fd, size);
+    if (cpu_ring->fd < 0)
+        return cpu_ring->fd == -EPERM ? -EACCES : cpu_ring->fd;
+    const int error = ring_map(&cpu_ring->ring, cpu_ring->fd, size);
     if (error)
         return error;
-    return epoll_ctl(self->sampler.samplers->fd, EPOLL_CTL_ADD, channel->fd, &readable) < 0 ? -errno
-                                                                                            : 0;
+    return epoll_ctl(self->sampler.samplers->fd, EPOLL_CTL_ADD, cpu_ring->fd, &readable) < 0
+               ? -errno
+               : 0;
 }
 
-static void sampler_close_channels(struct linux_sampler *self)
+static void sampler_close_rings(struct linux_sampler *self)
 {
-    while (self->n_channels) {
-        struct channel *channel = &self->channels[--self->n_channels];
+    while (self->n_rings) {
+        struct cpu_ring *cpu_ring = &self->rings[--self->n_rings];
 
-        list_each_safe(outlet, &channel->outlets, struct outlet, link)
-            outlet_retire(outlet);
-        ring_unmap(&channel->ring);
-        close_fd(&channel->fd);
+        list_each_safe(event, &cpu_ring->events, struct ring_event, link)
+            ring_event_mark_closed(event);
+        ring_unmap(&cpu_ring->ring);
+        close_fd(&cpu_ring->fd);
     }
 }
 
-static int sampler_open_channels(struct linux_sampler *self, size_t size)
+static int sampler_open_rings(struct linux_sampler *self, size_t size)
 {
     cpuset_each(cpu, &self->spec.cpus) {
         for (int sideband = 0; sideband < 2; sideband++) {
-            struct channel *channel = &self->channels[self->n_channels++];
+            struct cpu_ring *cpu_ring = &self->rings[self->n_rings++];
 
-            *channel = (struct channel){.cpu = cpu, .is_sideband = sideband};
-            list_init(&channel->outlets);
-            const int error = channel_open(channel, self, sideband ? size / SIDEBAND_SHARE : size);
+            *cpu_ring = (struct cpu_ring){.cpu = cpu, .is_sideband = sideband};
+            list_init(&cpu_ring->events);
+            const int error =
+                cpu_ring_open(cpu_ring, self, sideband ? size / SIDEBAND_SHARE : size);
             if (error) {
-                sampler_close_channels(self);
+                sampler_close_rings(self);
                 return error;
             }
         }
@@ -206,11 +208,11 @@ static void sampler_close(struct sampler *sampler)
 {
     struct linux_sampler *self = linux_sampler_of(sampler);
 
-    sampler_close_channels(self);
-    sampler_free_retired(self);
+    sampler_close_rings(self);
+    sampler_free_closed(self);
     list_remove(&self->link);
     list_remove(&self->ready_link);
-    free(self->channels);
+    free(self->rings);
     free(self->heap);
     free(self);
 }
@@ -247,15 +249,15 @@ static int sampler_open(struct samplers *samplers, const struct sampler_spec *sp
         return errmsg_no_memory(errmsg);
     *self = (struct linux_sampler){.sampler.samplers = samplers, .spec = *spec};
     self->counts_losses = true;
-    list_init(&self->retired);
+    list_init(&self->closed);
     list_init(&self->ready_link);
     list_append(&linux_samplers_of(samplers)->all, &self->link);
 
-    int error = ARRAY_NEW(self->channels, n) && ARRAY_NEW(self->heap, n)
-                    ? sampler_open_channels(self, spec->ring_size)
+    int error = ARRAY_NEW(self->rings, n) && ARRAY_NEW(self->heap, n)
+                    ? sampler_open_rings(self, spec->ring_size)
                     : -ENOMEM;
-    for (size_t size = spec->ring_size / 2; error == -EPERM && size >= RING_LEAST; size /= 2)
-        error = sampler_open_channels(self, size);
+    for (size_t size = spec->ring_size / 2; error == -EPERM && size >= RING_MIN; size /= 2)
+        error = sampler_open_rings(self, size);
     if (error) {
         sampler_close(&self->sampler);
         return sampler_explain(error, errmsg);
@@ -267,10 +269,10 @@ static int sampler_open(struct samplers *samplers, const struct sampler_spec *sp
 /* The kernel wakes us after each watermark's worth, wherever the last drain happened to stop. */
 static bool sampler_is_ready(const struct linux_sampler *self)
 {
-    for (size_t c = 0; c < self->n_channels; c++)
-        if (ring_fill(&self->channels[c].ring) > self->channels[c].watermark / 2)
+    for (size_t c = 0; c < self->n_rings; c++)
+        if (ring_fill(&self->rings[c].ring) > self->rings[c].watermark / 2)
             return true;
-    return self->n_retired > RETIRED_MAX;
+    return self->n_closed > CLOSED_MAX;
 }
 
 static struct sampler *samplers_next_ready(struct samplers *samplers)

@@ -108,7 +108,7 @@ bool task_records_are_due(const struct task_records *self)
 static bool ring_read_records(struct ring *ring, uint64_t after, uint64_t until,
                               struct task_record **records, size_t *n)
 {
-    bool is_whole = true;
+    bool is_complete = true;
 
     for (ring_begin(ring); ring->tail < ring->head; ring->tail += ring_header(ring).size) {
         const struct perf_event_header header = ring_header(ring);
@@ -126,10 +126,10 @@ static bool ring_read_records(struct ring *ring, uint64_t after, uint64_t until,
                 time, header.type, ids[0], ids[is_name || header.type == PERF_RECORD_MMAP ? 1 : 2],
                 ids[3]};
         else
-            is_whole = false;
+            is_complete = false;
     }
     /* The kernel reports a loss only with the next record that fits. */
-    return ring_end(ring) <= ring->size - 128 && is_whole;
+    return ring_end(ring) <= ring->size - 128 && is_complete;
 }
 
 static int compare_times(const void *a, const void *b)
@@ -141,14 +141,14 @@ bool task_records_read(struct task_records *self, struct task_record **records, 
 {
     /* Whatever led to a record from before now is in some ring by now. */
     const uint64_t now = clock_read(CLOCK_MONOTONIC);
-    bool is_whole = true;
+    bool is_complete = true;
 
     self->read_until = now;
     *records = NULL;
     *n = 0;
     for (size_t r = 0; r < self->n_rings; r++)
-        is_whole &= ring_read_records(&self->rings[r].ring, self->starts_after, now, records, n);
+        is_complete &= ring_read_records(&self->rings[r].ring, self->starts_after, now, records, n);
     if (*n)
         qsort(*records, *n, sizeof **records, compare_times);
-    return is_whole;
+    return is_complete;
 }

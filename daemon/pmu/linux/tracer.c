@@ -19,7 +19,7 @@
 #include "daemon/pmu/linux/perf.h"
 
 /* One CPU's events. They all write to the first one's buffer. */
-struct outlet {
+struct cpu_events {
     struct aux aux;
     int *fds;
     size_t n_fds;
@@ -28,7 +28,7 @@ struct outlet {
 struct linux_tracer {
     struct tracer base;
     struct tracer_spec spec;
-    struct outlet outlets[CPUSET_MAX];
+    struct cpu_events cpus[CPUSET_MAX];
 
     pthread_t thread;
     sem_t asked, answered;
@@ -36,7 +36,7 @@ struct linux_tracer {
         pid_t task;
         int cpu; /* -1 asks the thread to end */
         int error;
-    } errand;
+    } request;
 };
 
 static struct linux_tracer *tracer_of(struct tracer *tracer)
@@ -44,7 +44,8 @@ static struct linux_tracer *tracer_of(struct tracer *tracer)
     return CONTAINER_OF(tracer, struct linux_tracer, base);
 }
 
-static int outlet_add(struct outlet *outlet, const struct tracer_spec *spec, pid_t task, int cpu)
+static int cpu_events_add(struct cpu_events *events, const struct tracer_spec *spec, pid_t task,
+                          int cpu)
 {
     struct perf_event_attr attr = perf_attr(&spec->encoding, spec->flags | PMU_DISABLED);
 
@@ -55,16 +56,16 @@ static int outlet_add(struct outlet *outlet, const struct tracer_spec *spec, pid
     attr.clockid = CLOCK_MONOTONIC;
     /* A CPU's own buffer is handed over at this mark, while the rest of it takes what follows. */
     attr.aux_watermark = (uint32_t)(spec->buffer_size / 8);
-    if (!ARRAY_GROW(outlet->fds, outlet->n_fds))
+    if (!ARRAY_GROW(events->fds, events->n_fds))
         return -ENOMEM;
     AUTO(close_fd) int fd = perf_open(&attr, task, cpu, -1);
     if (fd < 0)
         return fd;
-    if (outlet->n_fds && ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, outlet->fds[0]) < 0)
+    if (events->n_fds && ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, events->fds[0]) < 0)
         return -errno;
-    const int error = outlet->n_fds ? 0 : aux_map(&outlet->aux, fd, spec->buffer_size);
+    const int error = events->n_fds ? 0 : aux_map(&events->aux, fd, spec->buffer_size);
     if (!error)
-        outlet->fds[outlet->n_fds++] = take_fd(&fd);
+        events->fds[events->n_fds++] = take_fd(&fd);
     return error;
 }
 
@@ -78,9 +79,9 @@ static void *tracer_main(void *argument)
 {
     struct linux_tracer *self = argument;
 
-    for (semaphore_await(&self->asked); self->errand.cpu >= 0; semaphore_await(&self->asked)) {
-        self->errand.error = outlet_add(&self->outlets[self->errand.cpu], &self->spec,
-                                        self->errand.task, self->errand.cpu);
+    for (semaphore_await(&self->asked); self->request.cpu >= 0; semaphore_await(&self->asked)) {
+        self->request.error = cpu_events_add(&self->cpus[self->request.cpu], &self->spec,
+                                             self->request.task, self->request.cpu);
         sem_post(&self->answered);
     }
     return NULL;
@@ -122,13 +123,13 @@ static void tracer_end(struct tracer *tracer)
 {
     struct linux_tracer *self = tracer_of(tracer);
 
-    for (struct outlet *outlet = self->outlets; outlet < self->outlets + CPUSET_MAX; outlet++) {
-        aux_unmap(&outlet->aux);
-        while (outlet->n_fds)
-            close(outlet->fds[--outlet->n_fds]);
-        free(outlet->fds);
+    for (struct cpu_events *events = self->cpus; events < self->cpus + CPUSET_MAX; events++) {
+        aux_unmap(&events->aux);
+        while (events->n_fds)
+            close(events->fds[--events->n_fds]);
+        free(events->fds);
     }
-    self->errand.cpu = -1;
+    self->request.cpu = -1;
     sem_post(&self->asked);
     pthread_join(self->thread, NULL);
     tracer_free(self);
@@ -138,41 +139,41 @@ static int tracer_add(struct tracer *tracer, pid_t task, int cpu)
 {
     struct linux_tracer *self = tracer_of(tracer);
 
-    self->errand.task = task;
-    self->errand.cpu = cpu;
+    self->request.task = task;
+    self->request.cpu = cpu;
     sem_post(&self->asked);
     semaphore_await(&self->answered);
-    return self->errand.error;
+    return self->request.error;
 }
 
 static void tracer_enable(struct tracer *tracer, int cpu, bool on)
 {
-    const struct outlet *outlet = &tracer_of(tracer)->outlets[cpu];
+    const struct cpu_events *events = &tracer_of(tracer)->cpus[cpu];
 
-    for (size_t f = 0; f < outlet->n_fds; f++)
-        ioctl(outlet->fds[f], on ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
+    for (size_t f = 0; f < events->n_fds; f++)
+        ioctl(events->fds[f], on ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0);
 }
 
 static bool tracer_has_started(struct tracer *tracer)
 {
-    const struct outlet *outlets = tracer_of(tracer)->outlets;
+    const struct cpu_events *cpus = tracer_of(tracer)->cpus;
     struct pmu_reading reading;
 
-    for (const struct outlet *outlet = outlets; outlet < outlets + CPUSET_MAX; outlet++)
-        for (size_t f = 0; f < outlet->n_fds; f++)
-            if (perf_read(outlet->fds[f], &reading) == 0 && reading.enabled)
+    for (const struct cpu_events *events = cpus; events < cpus + CPUSET_MAX; events++)
+        for (size_t f = 0; f < events->n_fds; f++)
+            if (perf_read(events->fds[f], &reading) == 0 && reading.enabled)
                 return true;
     return false;
 }
 
 static bool tracer_peek(struct tracer *tracer, int cpu, struct trace_chunk *chunk)
 {
-    return aux_peek(&tracer_of(tracer)->outlets[cpu].aux, chunk);
+    return aux_peek(&tracer_of(tracer)->cpus[cpu].aux, chunk);
 }
 
 static bool tracer_release(struct tracer *tracer, int cpu)
 {
-    return aux_release(&tracer_of(tracer)->outlets[cpu].aux);
+    return aux_release(&tracer_of(tracer)->cpus[cpu].aux);
 }
 
 struct tracers *linux_tracers(void)

@@ -9,7 +9,7 @@
 
 struct watch {
     struct table_entry entry; /* by the kernel's number for it */
-    struct list watchers;
+    struct list users;
 };
 
 int watches_init(struct watches *watches)
@@ -42,12 +42,12 @@ static struct watch *watch_new(struct watches *watches, int number)
         inotify_rm_watch(watches->inotify, number);
         return NULL;
     }
-    list_init(&watch->watchers);
+    list_init(&watch->users);
     table_add(&watches->by_number, &watch->entry, (uint64_t)number);
     return TAKE(watch);
 }
 
-int watcher_start(struct watcher *watcher, struct watches *watches, int dir)
+int watch_start(struct watch_user *user, struct watches *watches, int dir)
 {
     char path[32];
 
@@ -61,21 +61,21 @@ int watcher_start(struct watcher *watcher, struct watches *watches, int dir)
         return -errno;
 
     struct watch *watch = watches_find(watches, number);
-    watcher->watch = watch ? watch : watch_new(watches, number);
-    if (!watcher->watch)
+    user->watch = watch ? watch : watch_new(watches, number);
+    if (!user->watch)
         return -ENOMEM;
-    list_append(&watcher->watch->watchers, &watcher->link);
+    list_append(&user->watch->users, &user->link);
     return 0;
 }
 
-void watcher_stop(struct watcher *watcher, struct watches *watches)
+void watch_stop(struct watch_user *user, struct watches *watches)
 {
-    struct watch *watch = TAKE(watcher->watch);
+    struct watch *watch = TAKE(user->watch);
 
     if (!watch)
         return;
-    list_remove(&watcher->link);
-    if (!list_is_empty(&watch->watchers))
+    list_remove(&user->link);
+    if (!list_is_empty(&watch->users))
         return;
 
     /* Not every kernel drops the watch on a removed cgroup by itself. */
@@ -101,8 +101,8 @@ bool watches_dispatch(struct watches *watches, bool *lost)
             *lost = true;
         if (!watch || !(event->mask & IN_ISDIR) || event->len == 0)
             continue;
-        list_each(watcher, &watch->watchers, struct watcher, link)
-            watcher->notify(watcher, event->name, event->mask & IN_DELETE);
+        list_each(user, &watch->users, struct watch_user, link)
+            user->notify(user, event->name, event->mask & IN_DELETE);
     }
     return length > 0;
 }

@@ -9,7 +9,7 @@
 
 struct watch;
 
-struct watcher {
+struct watch_user {
     struct watch *watch; /* NULL while it is not watching */
     struct list link;
 
@@ -17,7 +17,7 @@ struct watcher {
      * The subdirectory `name` has been made, changed or removed. This may start and stop the
      * watchers of other directories.
      */
-    void (*notify)(struct watcher *watcher, const char *name, bool was_removed);
+    void (*notify)(struct watch_user *user, const char *name, bool was_removed);
 };
 
 struct watches {
@@ -30,8 +30,8 @@ int watches_init(struct watches *watches);
 void watches_clear(struct watches *watches);
 
 /* -ENOSPC and -EMFILE are the kernel's limits on inotify. */
-int watcher_start(struct watcher *watcher, struct watches *watches, int dir);
-void watcher_stop(struct watcher *watcher, struct watches *watches);
+int watch_start(struct watch_user *user, struct watches *watches, int dir);
+void watch_stop(struct watch_user *user, struct watches *watches);
 
 /*
  * Passes on one batch of events; false if there was none. Sets `*lost` if the kernel has dropped

@@ -21,10 +21,10 @@ struct job {
     struct pmu_warmup *warmup; /* NULL once cancelled */
     struct bpf_counter *bpf_counter;
     size_t n;
-    struct keeper {
+    struct early_event {
         struct perf_event_attr attr;
         int fd;
-    } keepers[];
+    } events[];
 };
 
 struct worker {
@@ -62,7 +62,7 @@ static void worker_run_job(struct worker *worker, struct job *job)
     }
     for (size_t i = 0; i < job->n && job->warmup; i++) {
         pthread_mutex_unlock(&worker->lock);
-        job->keepers[i].fd = perf_open(&job->keepers[i].attr, 0, -1, -1);
+        job->events[i].fd = perf_open(&job->events[i].attr, 0, -1, -1);
         pthread_mutex_lock(&worker->lock);
     }
     worker->ready = true;
@@ -71,8 +71,8 @@ static void worker_run_job(struct worker *worker, struct job *job)
         pthread_cond_wait(&worker->changed, &worker->lock);
     worker->current = NULL;
     for (size_t i = 0; i < job->n; i++)
-        if (job->keepers[i].fd >= 0)
-            worker_queue_close(worker, job->keepers[i].fd);
+        if (job->events[i].fd >= 0)
+            worker_queue_close(worker, job->events[i].fd);
     free(job);
 }
 
@@ -161,7 +161,7 @@ void worker_close(struct worker *worker, int fd)
 
 bool worker_warm_up(struct worker *worker, struct pmu_warmup *warmup)
 {
-    struct job *job = calloc(1, sizeof *job + (warmup->n + 1) * sizeof *job->keepers);
+    struct job *job = calloc(1, sizeof *job + (warmup->n + 1) * sizeof *job->events);
 
     if (!job || !worker_start(worker)) {
         free(job);
@@ -169,11 +169,11 @@ bool worker_warm_up(struct worker *worker, struct pmu_warmup *warmup)
     }
     job->warmup = warmup;
     job->bpf_counter = warmup->bpf_counter;
-    job->keepers[job->n++] = (struct keeper){perf_dummy_attr(PMU_DISABLED), -1};
+    job->events[job->n++] = (struct early_event){perf_dummy_attr(PMU_DISABLED), -1};
     for (size_t i = 0; i < warmup->n; i++)
         if (warmup->encodings[i].type == PERF_TYPE_TRACEPOINT)
-            job->keepers[job->n++] =
-                (struct keeper){perf_attr(&warmup->encodings[i], PMU_DISABLED), -1};
+            job->events[job->n++] =
+                (struct early_event){perf_attr(&warmup->encodings[i], PMU_DISABLED), -1};
     pthread_mutex_lock(&worker->lock);
     list_append(&worker->jobs, &job->link);
     worker_unlock_and_signal(worker);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "daemon/pmu/linux/capture.h"
+#include "daemon/pmu/linux/raw_record.h"
 
 #include <sys/param.h>
 #include <sys/sysmacros.h>
@@ -15,7 +15,7 @@ struct cursor {
     size_t at;
 };
 
-void raw_record_describe(struct perf_event_attr *attr, const struct sampler_spec *spec,
+void raw_record_set_attr(struct perf_event_attr *attr, const struct sampler_spec *spec,
                          bool sideband)
 {
     attr->sample_id_all = 1;
@@ -112,10 +112,10 @@ static uint32_t sample_flags(unsigned misc)
     }
 }
 
-static void raw_record_read_sample(struct raw_record *raw_record, struct cursor *cursor,
+static void raw_record_read_sample(struct raw_record *raw, struct cursor *cursor,
                                    const struct sampler_spec *spec, bool has_branches)
 {
-    struct pmuc_record *record = &raw_record->record;
+    struct pmuc_record *record = &raw->record;
 
     record->type = PMUC_RECORD_SAMPLE;
     cursor->at += WORD; /* the id */
@@ -126,14 +126,12 @@ static void raw_record_read_sample(struct raw_record *raw_record, struct cursor 
         record->address = cursor_word(cursor);
     record->period = spec->frequency ? cursor_word(cursor) : spec->period;
     if (spec->fields & PMUC_SAMPLE_CALLCHAIN)
-        record->n_callchain =
-            cursor_array(cursor, raw_record->callchain, WORD, RAW_RECORD_CHAIN_MAX);
+        record->n_callchain = cursor_array(cursor, raw->callchain, WORD, RAW_RECORD_CHAIN_MAX);
     if (has_branches)
-        record->n_branches =
-            cursor_array(cursor, raw_record->branches, sizeof(struct perf_branch_entry),
-                         RAW_RECORD_BRANCHES_MAX);
+        record->n_branches = cursor_array(cursor, raw->branches, sizeof(struct perf_branch_entry),
+                                          RAW_RECORD_BRANCHES_MAX);
     if (spec->needs_cgroup)
-        raw_record->cgroup = cursor_word(cursor);
+        raw->cgroup = cursor_word(cursor);
 }
 
 static void record_read_mapping(struct pmuc_record *record, struct cursor *cursor,
@@ -153,20 +151,19 @@ static void record_read_mapping(struct pmuc_record *record, struct cursor *curso
     record->name = cursor_name(cursor, name);
 }
 
-bool raw_record_read(struct raw_record *raw_record, const struct ring *ring,
+bool raw_record_read(struct raw_record *raw, const struct ring *ring,
                      const struct sampler_spec *spec, bool has_branches, char name[PATH_MAX])
 {
     const struct perf_event_header header = ring_header(ring);
-    struct pmuc_record *record = &raw_record->record;
+    struct pmuc_record *record = &raw->record;
     struct cursor cursor = {ring, WORD};
 
-    *record =
-        (struct pmuc_record){.callchain = raw_record->callchain, .branches = raw_record->branches};
-    raw_record->cgroup = 0;
+    *record = (struct pmuc_record){.callchain = raw->callchain, .branches = raw->branches};
+    raw->cgroup = 0;
     switch (header.type) {
     case PERF_RECORD_SAMPLE:
         record->flags = sample_flags(header.misc);
-        raw_record_read_sample(raw_record, &cursor, spec, has_branches);
+        raw_record_read_sample(raw, &cursor, spec, has_branches);
         return true;
     case PERF_RECORD_MMAP2:
         record_read_mapping(record, &cursor, name);

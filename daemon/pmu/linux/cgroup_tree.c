@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "daemon/pmu/linux/tree.h"
+#include "daemon/pmu/linux/cgroup_tree.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -18,35 +18,35 @@ static void notice_init(struct notice *notice, struct cgroup_change change)
 static void tree_post(struct tree *tree, struct notice *notice)
 {
     if (list_is_empty(&notice->link))
-        list_append(&tree->forest->notices, &notice->link);
+        list_append(&tree->watcher->notices, &notice->link);
 }
 
 /* -ENOENT is no trouble: the event of that removal is on its way. */
-static void tree_note_trouble(struct tree *tree, int error)
+static void tree_note_error(struct tree *tree, int error)
 {
     if (!error || error == -ENOENT)
         return;
-    if (!tree->trouble || tree->trouble == -EACCES)
-        tree->trouble = error;
+    if (!tree->error || tree->error == -EACCES)
+        tree->error = error;
     tree_post(tree, &tree->overflow);
 }
 
-static int tree_watch(struct tree *tree, struct watcher *watcher, int dir)
+static int tree_watch(struct tree *tree, struct watch_user *user, int dir)
 {
-    if (watcher->watch)
+    if (user->watch)
         return 0;
     if (tree->n_watches >= tree->spec.max_watches)
         return -EDQUOT;
 
-    const int error = watcher_start(watcher, &tree->forest->watches, dir);
+    const int error = watch_start(user, &tree->watcher->watches, dir);
     tree->n_watches += !error;
     return error;
 }
 
-static void tree_unwatch(struct tree *tree, struct watcher *watcher)
+static void tree_unwatch(struct tree *tree, struct watch_user *user)
 {
-    tree->n_watches -= watcher->watch != NULL;
-    watcher_stop(watcher, &tree->forest->watches);
+    tree->n_watches -= user->watch != NULL;
+    watch_stop(user, &tree->watcher->watches);
 }
 
 struct node *tree_find(struct tree *tree, const char *path)
@@ -61,7 +61,7 @@ struct node *tree_find(struct tree *tree, const char *path)
     return NULL;
 }
 
-bool node_is_allowed(const struct node *node, const struct forest *forest,
+bool node_is_allowed(const struct node *node, const struct cgroup_watcher *watcher,
                      const struct cgroup_set_spec *spec)
 {
     struct cgroup found;
@@ -70,7 +70,7 @@ bool node_is_allowed(const struct node *node, const struct forest *forest,
     if (spec->confined_to && !cgroup_path_contains(spec->confined_to, node->path))
         return false;
     return !spec->checked ||
-           (hierarchy_trace(&forest->hierarchy, node->path, &found, spec->uid, &is_owned) == 0 &&
+           (hierarchy_resolve(&watcher->hierarchy, node->path, &found, spec->uid, &is_owned) == 0 &&
             found.id == node->cgroup.id && is_owned);
 }
 
@@ -80,7 +80,7 @@ static void node_mark_unread(struct node *node)
         list_append(&node->tree->unread, &node->unread);
 }
 
-static void node_on_event(struct watcher *watcher, const char *name, bool was_removed);
+static void node_on_event(struct watch_user *user, const char *name, bool was_removed);
 
 static struct node *node_new(struct tree *tree, struct node *parent, const char *path,
                              const struct cgroup *cgroup, const struct pattern_match *match)
@@ -94,7 +94,7 @@ static struct node *node_new(struct tree *tree, struct node *parent, const char 
                           .tree = tree,
                           .parent = parent,
                           .match = *match,
-                          .watcher.notify = node_on_event};
+                          .user.notify = node_on_event};
     memcpy(node->path, path, length + 1);
 
     const char *below = parent ? node->path + strlen(tree->cgroup_set.path) : NULL;
@@ -117,7 +117,7 @@ static void node_remove_leaf(struct node *node)
 {
     struct tree *tree = node->tree;
 
-    tree_unwatch(tree, &node->watcher);
+    tree_unwatch(tree, &node->user);
     table_remove(&tree->nodes, &node->entry);
     list_remove(&node->sibling);
     list_remove(&node->unread);
@@ -153,7 +153,7 @@ static void node_update(struct node *node, const struct stat *status)
     const struct cgroup_set_spec *spec = &node->tree->spec;
 
     if ((spec->checked && status->st_uid == spec->uid && node->owner != spec->uid) ||
-        (node->match.goes_on && !node->watcher.watch))
+        (node->match.may_match_below && !node->user.watch))
         node_mark_unread(node);
     node->owner = status->st_uid;
 }
@@ -167,7 +167,7 @@ static bool tree_may_enter(const struct tree *tree, const char *path)
 
 static int node_open(const struct node *node)
 {
-    return hierarchy_open(&node->tree->forest->hierarchy, node->path, node->cgroup.id);
+    return hierarchy_open(&node->tree->watcher->hierarchy, node->path, node->cgroup.id);
 }
 
 /* In this order: a task that has left by the first read has its time in the second. */
@@ -211,12 +211,12 @@ static void node_check_child(struct node *node, int dir, const struct candidate 
     struct stat status = {0};
     int error = dir < 0 ? dir : fstatat(dir, candidate->name, &status, 0) < 0 ? -errno : 0;
 
-    if (!error && (!S_ISDIR(status.st_mode) || status.st_dev != tree->forest->hierarchy.device))
+    if (!error && (!S_ISDIR(status.st_mode) || status.st_dev != tree->watcher->hierarchy.device))
         error = -ENOENT;
     if (child && (error ? error == -ENOENT || was_removed : status.st_ino != child->cgroup.id))
         node_remove(TAKE(child));
     if (error == -ENOENT && was_removed && !was_known &&
-        (!tree->spec.checked || node_is_allowed(node, tree->forest, &tree->spec)))
+        (!tree->spec.checked || node_is_allowed(node, tree->watcher, &tree->spec)))
         tree_post(tree, &tree->missed);
     if (!error && !child) {
         struct cgroup cgroup = node->cgroup;
@@ -227,23 +227,23 @@ static void node_check_child(struct node *node, int dir, const struct candidate 
         error = child ? 0 : -ENOMEM;
     }
     if (error)
-        tree_note_trouble(tree, error);
+        tree_note_error(tree, error);
     else
         node_update(child, &status);
 }
 
 static int node_read_children(struct node *node)
 {
-    const bool is_new = node->tree->is_planted && !node->watcher.watch;
+    const bool is_new = node->tree->is_initialized && !node->user.watch;
     AUTO(close_fd) int fd = node_open(node);
-    const int error = fd < 0 ? fd : tree_watch(node->tree, &node->watcher, fd);
+    const int error = fd < 0 ? fd : tree_watch(node->tree, &node->user, fd);
     struct candidate candidate;
 
     if (error)
         return error;
     /* Cgroups can have come and gone in a new directory before it was watched. */
     if (is_new && !node->is_member && !node_is_unused(node) &&
-        node_is_allowed(node, node->tree->forest, &node->tree->spec))
+        node_is_allowed(node, node->tree->watcher, &node->tree->spec))
         tree_post(node->tree, &node->tree->missed);
     list_each(child, &node->children, struct node, sibling)
         node_mark_unread(child);
@@ -265,23 +265,23 @@ static int node_read_children(struct node *node)
 }
 
 /* Parents come before their children. One directory is open at a time. */
-void tree_settle(struct tree *tree)
+void tree_read_marked(struct tree *tree)
 {
     for (struct node *node; (node = list_first(&tree->unread, struct node, unread));) {
         list_remove(&node->unread);
-        if (node->match.is_whole && !node->is_member &&
-            node_is_allowed(node, tree->forest, &tree->spec)) {
+        if (node->match.matches && !node->is_member &&
+            node_is_allowed(node, tree->watcher, &tree->spec)) {
             node->is_member = true;
             tree_post(tree, &node->notice);
         }
-        if (node->match.goes_on)
-            tree_note_trouble(tree, node_read_children(node));
+        if (node->match.may_match_below)
+            tree_note_error(tree, node_read_children(node));
     }
 }
 
-static void node_on_event(struct watcher *watcher, const char *name, bool was_removed)
+static void node_on_event(struct watch_user *user, const char *name, bool was_removed)
 {
-    struct node *node = CONTAINER_OF(watcher, struct node, watcher);
+    struct node *node = CONTAINER_OF(user, struct node, user);
     struct candidate candidate;
 
     if (!node_wants(node, name, &candidate))
@@ -295,20 +295,20 @@ static void node_on_event(struct watcher *watcher, const char *name, bool was_re
 static void tree_check_base(struct tree *tree, bool was_removed)
 {
     struct stat status;
-    const int error = hierarchy_stat(&tree->forest->hierarchy, tree->base->path, &status);
+    const int error = hierarchy_stat(&tree->watcher->hierarchy, tree->base->path, &status);
 
     if (error ? error == -ENOENT || was_removed : status.st_ino != tree->base->cgroup.id) {
         node_remove(TAKE(tree->base));
         list_remove(&tree->overflow.link);
-        tree_post(tree, &tree->went);
+        tree_post(tree, &tree->removed);
     } else if (!error) {
         node_update(tree->base, &status);
     }
 }
 
-static void tree_on_event_above(struct watcher *watcher, const char *name, bool was_removed)
+static void tree_on_event_above(struct watch_user *user, const char *name, bool was_removed)
 {
-    struct tree *tree = CONTAINER_OF(watcher, struct tree, above);
+    struct tree *tree = CONTAINER_OF(user, struct tree, above);
 
     if (tree->base && strcmp(name, strrchr(tree->base->path, '/') + 1) == 0)
         tree_check_base(tree, was_removed);
@@ -335,26 +335,27 @@ static int tree_watch_above(struct tree *tree)
     snprintf(path.text, sizeof path.text, "%.*s", length ? length : 1, base->path);
 
     AUTO(close_fd)
-    int dir = hierarchy_open(&tree->forest->hierarchy, path.text,
+    int dir = hierarchy_open(&tree->watcher->hierarchy, path.text,
                              base->cgroup.ancestors[base->cgroup.depth - 1]);
     return dir < 0 ? dir : tree_watch(tree, &tree->above, dir);
 }
 
-int tree_plant(struct tree *tree, struct forest *forest, const struct cgroup_set_spec *spec,
-               const char *path, uint64_t id)
+int tree_init(struct tree *tree, struct cgroup_watcher *watcher, const struct cgroup_set_spec *spec,
+              const char *path, uint64_t id)
 {
     struct cgroup_path broker_path;
     struct pattern_match match;
     struct cgroup cgroup = {0};
     bool is_owned;
 
-    tree->forest = forest;
+    tree->watcher = watcher;
     tree->above.notify = tree_on_event_above;
     list_init(&tree->unread);
     notice_init(&tree->overflow,
                 (struct cgroup_change){CGROUP_SET_OVERFLOW, &tree->cgroup_set, NULL});
     notice_init(&tree->missed, (struct cgroup_change){CGROUP_SET_MISSED, &tree->cgroup_set, NULL});
-    notice_init(&tree->went, (struct cgroup_change){CGROUP_SET_REMOVED, &tree->cgroup_set, NULL});
+    notice_init(&tree->removed,
+                (struct cgroup_change){CGROUP_SET_REMOVED, &tree->cgroup_set, NULL});
     tree->spec = *spec;
     tree->spec.fd = -1;
     tree->spec.pattern = NULL;
@@ -366,7 +367,7 @@ int tree_plant(struct tree *tree, struct forest *forest, const struct cgroup_set
         (spec->confined_to && !tree->spec.confined_to))
         return -ENOMEM;
 
-    int error = hierarchy_trace(&forest->hierarchy, path, &cgroup, spec->uid, &is_owned);
+    int error = hierarchy_resolve(&watcher->hierarchy, path, &cgroup, spec->uid, &is_owned);
     if (error || (id && cgroup.id != id))
         return error ? error : -ENOENT;
     tree->cgroup_set.sees_root = cgroup.ancestors[0] == 1; /* the kernel's first id */
@@ -376,8 +377,8 @@ int tree_plant(struct tree *tree, struct forest *forest, const struct cgroup_set
     if (error)
         return error;
     tree_check_base(tree, false);
-    tree_settle(tree);
-    tree->is_planted = true;
+    tree_read_marked(tree);
+    tree->is_initialized = true;
     return tree->base ? 0 : -ENOENT;
 }
 
@@ -386,7 +387,7 @@ void tree_clear(struct tree *tree)
     if (tree->base)
         node_remove(TAKE(tree->base));
     tree_unwatch(tree, &tree->above);
-    list_each_safe(notice, &tree->forest->notices, struct notice, link) {
+    list_each_safe(notice, &tree->watcher->notices, struct notice, link) {
         if (notice->change.cgroup_set != &tree->cgroup_set)
             continue;
         list_remove(&notice->link);

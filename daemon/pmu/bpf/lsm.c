@@ -8,33 +8,33 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/base/list.h"
 #include "daemon/pmu/bpf/bpf.h"
-#include "daemon/pmu/bpf/fence_maps.h"
-#include "daemon/pmu/bpf/loader.h"
+#include "daemon/pmu/bpf/libbpf_log.h"
+#include "daemon/pmu/bpf/lsm_maps.h"
 #include "daemon/pmu/linux/perf.h"
 #include "daemon/pmu/linux/proc.h"
 
-LOADER_EMBED(fence_image);
+LOADER_EMBED(lsm_image);
 
 static const char *const programs[] = {"fence_check", "fence_bequeath"};
 
 /* What one hold has added to the map `entries`. */
-struct admission {
+struct hold {
     struct list link;
     uint64_t lease;
     struct entry *entries;
     size_t n_entries;
 };
 
-struct bpf_fence {
+struct bpf_lsm {
     struct lsm base;
     struct bpf_object *object;
     struct bpf_link *links[COUNT_OF(programs)];
-    int entries, badges; /* the object's descriptors */
+    int entries, process_tags; /* the object's descriptors */
     uint64_t last_token;
-    struct list admissions;
+    struct list holds;
 };
 
-static int fence_add_entry(struct bpf_fence *self, const struct entry *entry)
+static int lsm_add_entry(struct bpf_lsm *self, const struct entry *entry)
 {
     uint64_t uses = 0;
     const int error = bpf_map_lookup_elem(self->entries, entry, &uses);
@@ -44,7 +44,7 @@ static int fence_add_entry(struct bpf_fence *self, const struct entry *entry)
                                      : bpf_map_update_elem(self->entries, entry, &uses, BPF_ANY);
 }
 
-static void fence_drop_entry(struct bpf_fence *self, const struct entry *entry)
+static void lsm_drop_entry(struct bpf_lsm *self, const struct entry *entry)
 {
     uint64_t uses = 0;
 
@@ -55,11 +55,11 @@ static void fence_drop_entry(struct bpf_fence *self, const struct entry *entry)
 }
 
 /* The token of the process that `task` is a thread of; it gets one now if it has none. */
-static int fence_token_of(struct bpf_fence *self, pid_t task, uint64_t *token)
+static int lsm_token_of(struct bpf_lsm *self, pid_t task, uint64_t *token)
 {
     AUTO(close_fd) int dir = proc_open(task);
     struct proc_status status;
-    struct badge badge = {0};
+    struct process_tag tag = {0};
     int error = dir < 0 ? dir : proc_read_status(dir, &status);
 
     if (error)
@@ -70,80 +70,77 @@ static int fence_token_of(struct bpf_fence *self, pid_t task, uint64_t *token)
     /* If the task is still there, the pid had not gone to another process. */
     error = proc_read_status(dir, &status);
     if (!error)
-        error = bpf_map_lookup_elem(self->badges, &pidfd, &badge);
-    if (error == -ENOENT || (!error && !badge.token)) {
-        badge.token = ++self->last_token;
-        error = bpf_map_update_elem(self->badges, &pidfd, &badge, BPF_ANY);
+        error = bpf_map_lookup_elem(self->process_tags, &pidfd, &tag);
+    if (error == -ENOENT || (!error && !tag.token)) {
+        tag.token = ++self->last_token;
+        error = bpf_map_update_elem(self->process_tags, &pidfd, &tag, BPF_ANY);
     }
-    *token = badge.token;
+    *token = tag.token;
     return error == -ENOENT ? -ESRCH : error;
 }
 
-static int admission_add(struct admission *admission, struct bpf_fence *self, enum entry_kind kind,
-                         uint64_t id)
+static int hold_add(struct hold *hold, struct bpf_lsm *self, enum entry_kind kind, uint64_t id)
 {
     const struct entry entry = {kind, id};
 
-    if (!ARRAY_GROW(admission->entries, admission->n_entries))
+    if (!ARRAY_GROW(hold->entries, hold->n_entries))
         return -ENOMEM;
-    const int error = fence_add_entry(self, &entry);
+    const int error = lsm_add_entry(self, &entry);
     if (!error)
-        admission->entries[admission->n_entries++] = entry;
+        hold->entries[hold->n_entries++] = entry;
     return error;
 }
 
 /* A process that has gone needs no pass. */
-static int admission_add_process(struct admission *admission, struct bpf_fence *self,
-                                 enum entry_kind kind, pid_t task)
+static int hold_add_process(struct hold *hold, struct bpf_lsm *self, enum entry_kind kind,
+                            pid_t task)
 {
     uint64_t token = 0;
-    const int error = task > 0 ? fence_token_of(self, task, &token) : -ESRCH;
+    const int error = task > 0 ? lsm_token_of(self, task, &token) : -ESRCH;
 
     if (error)
         return error == -ESRCH ? 0 : error;
-    return admission_add(admission, self, kind, token);
+    return hold_add(hold, self, kind, token);
 }
 
-static int admission_fill(struct admission *admission, struct bpf_fence *self,
-                          const struct lsm_exemption *exemption)
+static int hold_fill(struct hold *hold, struct bpf_lsm *self, const struct lsm_exemption *exemption)
 {
-    int error = admission_add_process(admission, self, ENTRY_OWNER, exemption->owner);
+    int error = hold_add_process(hold, self, ENTRY_OWNER, exemption->owner);
 
     if (!error)
-        error = admission_add_process(admission, self, ENTRY_TARGET, exemption->target);
+        error = hold_add_process(hold, self, ENTRY_TARGET, exemption->target);
     if (!error && exemption->cgroup)
-        error = admission_add(admission, self, ENTRY_CGROUP, exemption->cgroup);
+        error = hold_add(hold, self, ENTRY_CGROUP, exemption->cgroup);
     if (exemption->cpus)
         cpuset_each(cpu, exemption->cpus)
             if (!error)
-                error = admission_add(admission, self, ENTRY_CPU, (uint64_t)cpu);
+                error = hold_add(hold, self, ENTRY_CPU, (uint64_t)cpu);
     return error;
 }
 
-static void admission_free(struct admission *admission, struct bpf_fence *self)
+static void hold_free(struct hold *hold, struct bpf_lsm *self)
 {
-    for (size_t e = 0; e < admission->n_entries; e++)
-        fence_drop_entry(self, &admission->entries[e]);
-    list_remove(&admission->link);
-    free(admission->entries);
-    free(admission);
+    for (size_t e = 0; e < hold->n_entries; e++)
+        lsm_drop_entry(self, &hold->entries[e]);
+    list_remove(&hold->link);
+    free(hold->entries);
+    free(hold);
 }
 
-static int fence_admit(struct lsm *lsm, const struct lsm_exemption *exemption,
-                       struct errmsg *errmsg)
+static int lsm_allow(struct lsm *lsm, const struct lsm_exemption *exemption, struct errmsg *errmsg)
 {
-    struct bpf_fence *self = CONTAINER_OF(lsm, struct bpf_fence, base);
-    struct admission *admission = calloc(1, sizeof(*admission));
+    struct bpf_lsm *self = CONTAINER_OF(lsm, struct bpf_lsm, base);
+    struct hold *hold = calloc(1, sizeof(*hold));
 
-    if (!admission)
+    if (!hold)
         return errmsg_no_memory(errmsg);
-    admission->lease = exemption->lease;
-    list_append(&self->admissions, &admission->link);
+    hold->lease = exemption->lease;
+    list_append(&self->holds, &hold->link);
 
-    const int error = admission_fill(admission, self, exemption);
+    const int error = hold_fill(hold, self, exemption);
     if (!error)
         return 0;
-    admission_free(admission, self);
+    hold_free(hold, self);
     if (error == -E2BIG)
         return errmsg_set(errmsg, -ENOSPC,
                           "the kernel's list of holds is full; try again when one has ended");
@@ -152,33 +149,33 @@ static int fence_admit(struct lsm *lsm, const struct lsm_exemption *exemption,
                       strerror(-error));
 }
 
-static void fence_expel(struct lsm *lsm, uint64_t lease)
+static void lsm_remove(struct lsm *lsm, uint64_t lease)
 {
-    struct bpf_fence *self = CONTAINER_OF(lsm, struct bpf_fence, base);
+    struct bpf_lsm *self = CONTAINER_OF(lsm, struct bpf_lsm, base);
 
-    list_each_safe(admission, &self->admissions, struct admission, link)
-        if (admission->lease == lease)
-            admission_free(admission, self);
+    list_each_safe(hold, &self->holds, struct hold, link)
+        if (hold->lease == lease)
+            hold_free(hold, self);
 }
 
-static void fence_free(struct lsm *lsm)
+static void lsm_free(struct lsm *lsm)
 {
-    struct bpf_fence *self = CONTAINER_OF(lsm, struct bpf_fence, base);
+    struct bpf_lsm *self = CONTAINER_OF(lsm, struct bpf_lsm, base);
 
     for (size_t p = 0; p < COUNT_OF(programs); p++)
         bpf_link__destroy(self->links[p]);
-    list_each_safe(admission, &self->admissions, struct admission, link)
-        admission_free(admission, self);
+    list_each_safe(hold, &self->holds, struct hold, link)
+        hold_free(hold, self);
     loader_close(&self->object);
     free(self);
 }
 
-static int fence_set_role(struct bpf_fence *self, enum role role, struct errmsg *errmsg)
+static int lsm_set_role(struct bpf_lsm *self, enum role role, struct errmsg *errmsg)
 {
     AUTO(close_fd) int pidfd = pidfd_of(getpid());
-    const struct badge badge = {.role = role};
+    const struct process_tag tag = {.role = role};
     const int error =
-        pidfd < 0 ? pidfd : bpf_map_update_elem(self->badges, &pidfd, &badge, BPF_ANY);
+        pidfd < 0 ? pidfd : bpf_map_update_elem(self->process_tags, &pidfd, &tag, BPF_ANY);
 
     return error
                ? errmsg_set(errmsg, error, "the broker cannot make itself known to the kernel (%s)",
@@ -186,30 +183,30 @@ static int fence_set_role(struct bpf_fence *self, enum role role, struct errmsg 
                : 0;
 }
 
-static int fence_cover(struct lsm *lsm, uint32_t type, bool on)
+static int lsm_protect(struct lsm *lsm, uint32_t type, bool on)
 {
-    struct bpf_fence *self = CONTAINER_OF(lsm, struct bpf_fence, base);
-    const struct entry entry = {ENTRY_SCARCE, type};
+    struct bpf_lsm *self = CONTAINER_OF(lsm, struct bpf_lsm, base);
+    const struct entry entry = {ENTRY_PMU, type};
 
     if (on)
-        return fence_add_entry(self, &entry);
-    fence_drop_entry(self, &entry);
+        return lsm_add_entry(self, &entry);
+    lsm_drop_entry(self, &entry);
     return 0;
 }
 
-static int fence_list_scarce(struct bpf_fence *self, const uint32_t *types, size_t n,
-                             struct errmsg *errmsg)
+static int lsm_list_scarce(struct bpf_lsm *self, const uint32_t *types, size_t n,
+                           struct errmsg *errmsg)
 {
     int error = 0;
 
     for (size_t t = 0; t < n && !error; t++)
-        error = fence_cover(&self->base, types[t], true);
+        error = lsm_protect(&self->base, types[t], true);
     return error ? errmsg_set(errmsg, error, "the kernel does not take the list of PMUs (%s)",
                               strerror(-error))
                  : 0;
 }
 
-static int fence_attach(struct bpf_fence *self, struct errmsg *errmsg)
+static int lsm_attach(struct bpf_lsm *self, struct errmsg *errmsg)
 {
     for (size_t p = 0; p < COUNT_OF(programs); p++) {
         self->links[p] =
@@ -232,10 +229,10 @@ static int try_event(bool backward)
 }
 
 /* Without "bpf" among the active LSMs a program attaches, and is never called. */
-static int fence_prove(struct bpf_fence *self, struct errmsg *errmsg)
+static int lsm_self_test(struct bpf_lsm *self, struct errmsg *errmsg)
 {
     const int forward = try_event(false), backward = try_event(true);
-    int error = fence_set_role(self, ROLE_BROKER, errmsg);
+    int error = lsm_set_role(self, ROLE_BROKER, errmsg);
 
     if (error)
         return error;
@@ -249,39 +246,38 @@ static int fence_prove(struct bpf_fence *self, struct errmsg *errmsg)
     return 0;
 }
 
-static int fence_raise(struct bpf_fence *self, const uint32_t *types, size_t n,
-                       struct errmsg *errmsg)
+static int lsm_start(struct bpf_lsm *self, const uint32_t *types, size_t n, struct errmsg *errmsg)
 {
-    int error = loader_open(&self->object, &fence_image, errmsg);
+    int error = loader_open(&self->object, &lsm_image, errmsg);
 
     if (!error)
         error = loader_load(self->object, errmsg);
     if (error)
         return error;
     self->entries = bpf_object__find_map_fd_by_name(self->object, "entries");
-    self->badges = bpf_object__find_map_fd_by_name(self->object, "badges");
-    error = fence_list_scarce(self, types, n, errmsg);
+    self->process_tags = bpf_object__find_map_fd_by_name(self->object, "badges");
+    error = lsm_list_scarce(self, types, n, errmsg);
     if (!error)
-        error = fence_set_role(self, ROLE_ON_TRIAL, errmsg);
+        error = lsm_set_role(self, ROLE_SELF_TEST, errmsg);
     if (!error)
-        error = fence_attach(self, errmsg);
-    return error ? error : fence_prove(self, errmsg);
+        error = lsm_attach(self, errmsg);
+    return error ? error : lsm_self_test(self, errmsg);
 }
 
 int bpf_lsm_new(struct lsm **lsm, const uint32_t *types, size_t n, struct errmsg *errmsg)
 {
-    static const struct lsm_ops ops = {fence_cover, fence_admit, fence_expel, fence_free};
-    struct bpf_fence *self = calloc(1, sizeof(*self));
+    static const struct lsm_ops ops = {lsm_protect, lsm_allow, lsm_remove, lsm_free};
+    struct bpf_lsm *self = calloc(1, sizeof(*self));
     struct errmsg cause;
 
     if (!self)
         return errmsg_no_memory(errmsg);
     self->base.ops = &ops;
-    list_init(&self->admissions);
+    list_init(&self->holds);
 
-    const int error = fence_raise(self, types, n, &cause);
+    const int error = lsm_start(self, types, n, &cause);
     if (error) {
-        fence_free(&self->base);
+        lsm_free(&self->base);
         return errmsg_set(errmsg, error,
                           "'ownership = enforce' cannot be had: %s; start the broker as root, on a "
                           "kernel with BTF and CONFIG_BPF_LSM (on arm64, Linux 6.4 or later) that "

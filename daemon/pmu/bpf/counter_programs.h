@@ -7,7 +7,7 @@
 #include "daemon/base/list.h"
 #include "daemon/base/table.h"
 #include "daemon/pmu/bpf/bpf.h"
-#include "daemon/pmu/bpf/meter_state.h"
+#include "daemon/pmu/bpf/counter_maps.h"
 
 enum hook {
     HOOK_SWITCH,
@@ -20,8 +20,8 @@ enum hook {
     N_HOOKS,
 };
 
-struct bpf_meter {
-    struct bpf_counter bpf_counter;
+struct counter {
+    struct bpf_counter base;
     struct cpuset possible;
     unsigned n_cpus; /* one more than the highest number */
     struct bpf_counter_reading *readings;
@@ -32,33 +32,33 @@ struct bpf_meter {
     struct errmsg errmsg;
 
     struct bpf_object *object;
-    struct ring_buffer *alarms;
+    struct ring_buffer *ring_buffers;
     int events_fd, totals_fd, flush_fd;
-    struct meter_orders *orders;
-    struct meter_cpu *cpus;
+    struct counter_control *control;
+    struct counter_cpu *cpus;
 
     struct bpf_link *links[N_HOOKS];
     struct bpf_link **switch_links; /* by CPU: on its context-switches event */
     int timer_fd; /* for programs that were attached ahead of a lease that never came */
-    struct list births, removals; /* not yet given */
-    struct tiding *given;
+    struct list created, removed; /* not yet given */
+    struct queued_notice *last_created;
     struct list all_watched;
     struct table watched;
-    size_t watched_at[METER_LEVELS];
+    size_t watched_at[COUNTER_LEVELS];
 };
 
-static inline struct bpf_meter *bpf_meter_of(struct bpf_counter *bpf_counter)
+static inline struct counter *counter_of(struct bpf_counter *base)
 {
-    return CONTAINER_OF(bpf_counter, struct bpf_meter, bpf_counter);
+    return CONTAINER_OF(base, struct counter, base);
 }
 
-void bpf_meter_follow_cpus(struct bpf_counter *bpf_counter);
+void counter_follow_cpus(struct bpf_counter *base);
 
 /* Takes a struct meter_news from the ring. */
-void bpf_meter_take_news(struct bpf_meter *self, const struct meter_news *news);
+void counter_on_notice(struct counter *self, const struct cgroup_notice *notice);
 
-int bpf_meter_prepare(struct bpf_counter *bpf_counter, struct errmsg *errmsg);
-void bpf_meter_dispatch(struct bpf_counter *bpf_counter);
-void bpf_meter_set_timer(struct bpf_meter *self, long delay);
-void bpf_meter_detach_if_unused(struct bpf_meter *self);
-void bpf_meter_unload(struct bpf_meter *self);
+int counter_prepare(struct bpf_counter *base, struct errmsg *errmsg);
+void counter_dispatch(struct bpf_counter *base);
+void counter_set_timer(struct counter *self, long delay);
+void counter_detach_if_unused(struct counter *self);
+void counter_unload(struct counter *self);

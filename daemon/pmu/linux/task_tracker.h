@@ -18,47 +18,48 @@
 #include "daemon/pmu/linux/proc.h"
 #include "proto/cpuset.h"
 
-struct lineage;
-struct badge;
+struct task_tracker;
+struct family_ref;
 
 /* The tasks that descend from one target. */
 struct family {
-    struct lineage *lineage; /* NULL until it joins one */
-    struct badge *badge;
+    struct task_tracker *tracker; /* NULL until it joins one */
+    struct family_ref *ref;
     bool inherit;
     /* Called for each fork of a member, unless it is NULL. */
     void (*on_fork)(struct family *family, pid_t parent, pid_t child, uint64_t time);
-    uint64_t births;
-    uint64_t holes_at_start, holes_seen, strays_seen; /* of the lineage's counts */
-    size_t at_large;                                  /* living tasks that have lost the events */
-    bool has_escaped;                                 /* since family_doubts() */
+    uint64_t forks;
+    uint64_t losses_at_start, losses_seen, setuid_execs_seen; /* of the lineage's counts */
+    size_t n_detached; /* living tasks that have lost the events */
+    bool detached;     /* since family_doubts() */
 };
 
 /* `epoll_fd` wakes when it is time to tend it. */
-int lineage_new(struct lineage **lineage, const struct cpuset *cpus, bool whole_cpus, int epoll_fd);
+int tracker_new(struct task_tracker **tracker, const struct cpuset *cpus, bool whole_cpus,
+                int epoll_fd);
 
 /* No family may be left in it. Accepts NULL. */
-void lineage_free(struct lineage *lineage);
+void tracker_free(struct task_tracker *tracker);
 
 /* One that watches whole CPUs now watches these. */
-void lineage_move(struct lineage *lineage, const struct cpuset *cpus);
+void tracker_set_cpus(struct task_tracker *tracker, const struct cpuset *cpus);
 
 /* Records may have been missed. */
-void lineage_note_hole(struct lineage *lineage);
+void tracker_note_loss(struct task_tracker *tracker);
 
 /* Brings every family up to date. */
-void lineage_drain(struct lineage *lineage);
+void tracker_drain(struct task_tracker *tracker);
 
 /* The same, but only if it is due. Accepts NULL. */
-void lineage_tend(struct lineage *lineage);
+void tracker_drain_if_due(struct task_tracker *tracker);
 
-bool lineage_is_unused(const struct lineage *lineage);
+bool tracker_is_unused(const struct task_tracker *tracker);
 
 /* The family at `index` among those that have the task; NULL past the last. */
-struct family *lineage_family_of(struct lineage *lineage, pid_t task, size_t index);
+struct family *tracker_family_of(struct task_tracker *tracker, pid_t task, size_t index);
 
 /* A family starts empty. */
-int family_join(struct family *family, struct lineage *lineage, bool inherit);
+int family_join(struct family *family, struct task_tracker *tracker, bool inherit);
 void family_leave(struct family *family);
 
 /* Adds a thread, with whatever it starts from now on. */
@@ -68,7 +69,7 @@ int family_add(struct family *family, pid_t process, pid_t task);
 void family_drop(struct family *family, pid_t task);
 
 /* Why a member may have gone uncounted since the last call, as enum pmuc_gap. */
-uint32_t family_doubts(struct family *family);
+uint32_t family_take_gaps(struct family *family);
 
 /* Adds its living tasks that have the events. */
 int family_list(const struct family *family, struct pid_list *list);

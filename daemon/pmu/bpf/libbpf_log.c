@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "daemon/pmu/bpf/loader.h"
+#include "daemon/pmu/bpf/libbpf_log.h"
 
 #include <errno.h>
 #include <stdio.h>

@@ -23,25 +23,25 @@ enum {
 };
 
 static struct task_info living[32]; /* by task; all zero for one that has gone */
-static unsigned looks;
+static unsigned queries;
 static bool exec_is_pending;
 static struct sample_filter *sample_filter;
 static struct raw_record raw_record;
 static uint64_t now;
 
-static int fake_portray(struct tasks *tasks, const struct task_query *task_query,
-                        struct task_info *out)
+static int fake_query(struct tasks *tasks, const struct task_query *task_query,
+                      struct task_info *out)
 {
     (void)tasks;
-    looks++;
+    queries++;
     *out = living[task_query->task];
     return out->process ? 0 : -ESRCH;
 }
 
-static int fake_place(struct cgroups *cgroups, const struct cgroup *cgroup, uint64_t id)
+static int fake_locate(struct cgroups *cgroups, const struct cgroup *cgroup, uint64_t id)
 {
     (void)cgroups, (void)cgroup;
-    looks++;
+    queries++;
     return id == BELOW ? LOCATION_INSIDE : id == BESIDE ? LOCATION_OUTSIDE : LOCATION_GONE;
 }
 
@@ -51,8 +51,8 @@ static bool fake_may_have_execed(struct sampler *sampler, pid_t process, uint64_
     return exec_is_pending;
 }
 
-static struct tasks tasks = {.ops = &(struct tasks_ops){.query = fake_portray}};
-static struct cgroups cgroups = {.ops = &(struct cgroups_ops){.locate = fake_place}};
+static struct tasks tasks = {.ops = &(struct tasks_ops){.query = fake_query}};
+static struct cgroups cgroups = {.ops = &(struct cgroups_ops){.locate = fake_locate}};
 static struct sampler sampler = {
     .samplers =
         &(struct samplers){.ops = &(struct samplers_ops){.may_have_execed = fake_may_have_execed}}};
@@ -113,7 +113,7 @@ Test(sample_filter, a_task_is_in_its_family_from_its_fork_to_the_end_of_its_exit
     cr_assert(IN_USER(2) == WITHHELD && IN_KERNEL(2) == WITHHELD);
     cr_assert_eq(EXITS(1), PASSED);
     now += SECOND;
-    cr_assert(IN_KERNEL(1) == WITHHELD && !looks);
+    cr_assert(IN_KERNEL(1) == WITHHELD && !queries);
 }
 
 Test(sample_filter, a_thread_that_runs_exec_takes_over_the_first_ones_id)
@@ -124,7 +124,7 @@ Test(sample_filter, a_thread_that_runs_exec_takes_over_the_first_ones_id)
     cr_assert(FORKS(1, 3) == WITHHELD && IN_USER(3) == WITHHELD);
 }
 
-Test(sample_filter, after_lost_forks_a_stranger_in_the_kernel_is_a_loss)
+Test(sample_filter, after_lost_forks_an_unknown_task_in_the_kernel_is_a_loss)
 {
     START(.target = &family);
     raw_record.lost_only_samples = true;
@@ -145,7 +145,7 @@ Test(sample_filter, a_cgroup_has_its_descendants_and_each_is_looked_up_once)
         cr_assert(show(BESIDE, user) == WITHHELD && show(0, user) == WITHHELD);
         cr_assert(show(REMOVED, user) == PASSED && show(REMOVED, kernel) == LOST);
     }
-    cr_assert_eq(looks, 3);
+    cr_assert_eq(queries, 3);
 }
 
 Test(sample_filter, a_setuid_exec_bars_a_task_and_its_children_even_once_they_have_gone)
@@ -161,7 +161,7 @@ Test(sample_filter, a_setuid_exec_bars_a_task_and_its_children_even_once_they_ha
     cr_assert(SIDEBAND_IS_LOST() == PASSED && IN_USER(1) == LOST);
 }
 
-Test(sample_filter, a_look_vouches_for_nothing_before_an_exec_and_is_repeated)
+Test(sample_filter, a_query_proves_nothing_before_an_exec_and_is_repeated)
 {
     living[1] = (struct task_info){.process = 1, .access = ACCESS_GRANTED};
     START(.cgroup = &ours, .tracer = &tracer);
@@ -173,7 +173,7 @@ Test(sample_filter, a_look_vouches_for_nothing_before_an_exec_and_is_repeated)
     cr_assert_eq(IN_USER(1), WITHHELD);
 }
 
-Test(sample_filter, where_an_exec_can_go_unrecorded_a_look_holds_for_one_drain)
+Test(sample_filter, where_an_exec_can_go_unrecorded_a_query_holds_for_one_drain)
 {
     living[1] = living[2] = (struct task_info){.process = 1, .access = ACCESS_GRANTED};
     START(.cgroup = &ours, .tracer = &tracer);

@@ -51,18 +51,18 @@ void tasks_find_pidns(struct tasks *tasks, pid_t viewer, struct pidns *pidns)
         *pidns = (struct pidns){0};
 }
 
-static void task_info_number(struct task_info *task_info, const struct task_query *task_query,
-                             const struct proc_status *status)
+static void task_info_translate_ids(struct task_info *info, const struct task_query *query,
+                                    const struct proc_status *status)
 {
-    const struct pidns *viewer = task_query->pidns;
+    const struct pidns *viewer = query->pidns;
     struct pidns own;
 
-    task_info->seen_task = task_info->seen_process = -1;
+    info->seen_task = info->seen_process = -1;
     if (!viewer || !viewer->founder)
         return;
     bool is_outside = status->n_levels <= viewer->level;
-    if (!is_outside && !task_query->is_in_sight && viewer->level) {
-        if (pidns_read(&own, task_query->task, viewer->level) < 0)
+    if (!is_outside && !query->is_in_sight && viewer->level) {
+        if (pidns_read(&own, query->task, viewer->level) < 0)
             return;
         is_outside =
             own.founder != viewer->founder && own.founder_is_init && viewer->founder_is_init;
@@ -71,8 +71,8 @@ static void task_info_number(struct task_info *task_info, const struct task_quer
             (!own.mount || own.mount != viewer->mount))
             return;
     }
-    task_info->seen_task = is_outside ? 0 : status->pids[viewer->level];
-    task_info->seen_process = is_outside ? 0 : status->process_ids[viewer->level];
+    info->seen_task = is_outside ? 0 : status->pids[viewer->level];
+    info->seen_process = is_outside ? 0 : status->process_ids[viewer->level];
 }
 
 /* Whether it is a later owner of the id. Birth is known to a tick, and on another clock. */
@@ -84,10 +84,9 @@ static bool task_is_younger(const struct proc_stat *stat, uint64_t time)
     return stat->born - tick > time_after(time, time_since(awake, clock_read(CLOCK_BOOTTIME)));
 }
 
-int tasks_portray(struct tasks *tasks, const struct task_query *task_query,
-                  struct task_info *task_info)
+int tasks_query(struct tasks *tasks, const struct task_query *query, struct task_info *info)
 {
-    AUTO(close_fd) int dir = proc_open(task_query->task);
+    AUTO(close_fd) int dir = proc_open(query->task);
     struct proc_status status;
     struct proc_stat stat;
     struct errmsg errmsg;
@@ -95,17 +94,15 @@ int tasks_portray(struct tasks *tasks, const struct task_query *task_query,
 
     (void)tasks;
     if (!error)
-        error = task_is_younger(&stat, task_query->time) ? -ESRCH : proc_read_status(dir, &status);
+        error = task_is_younger(&stat, query->time) ? -ESRCH : proc_read_status(dir, &status);
     /* A task that is being reaped has lost its numbers. */
     if (error || !status.process || !status.pids[0])
         return error ? error : -ESRCH;
-    *task_info = (struct task_info){.process = status.process};
-    task_info_number(task_info, task_query, &status);
-    if (task_query->tracer) {
-        error = task_check_access(task_query->tracer, dir, &errmsg);
-        task_info->access = !error             ? ACCESS_GRANTED
-                            : error == -EACCES ? ACCESS_DENIED
-                                               : ACCESS_UNKNOWN;
+    *info = (struct task_info){.process = status.process};
+    task_info_translate_ids(info, query, &status);
+    if (query->tracer) {
+        error = task_check_access(query->tracer, dir, &errmsg);
+        info->access = !error ? ACCESS_GRANTED : error == -EACCES ? ACCESS_DENIED : ACCESS_UNKNOWN;
     }
     return 0;
 }

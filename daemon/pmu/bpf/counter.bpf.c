@@ -24,13 +24,13 @@
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
 
-#include "daemon/pmu/bpf/meter_kernel.h"
-#include "daemon/pmu/bpf/meter_state.h"
+#include "daemon/pmu/bpf/counter_maps.h"
+#include "daemon/pmu/bpf/kernel_types.h"
 #include "daemon/pmu/bpf/unroll.h"
 
 #define barrier_compiler() __asm__ volatile("" ::: "memory")
 
-_Static_assert(BPF_COUNTER_SLOTS == 32 && METER_LEVELS == 1 + 32, "the loops are written out");
+_Static_assert(BPF_COUNTER_SLOTS == 32 && COUNTER_LEVELS == 1 + 32, "the loops are written out");
 
 enum {
     SHARE_BITS = 16,
@@ -43,38 +43,38 @@ struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
     __uint(map_flags, BPF_F_MMAPABLE);
     __uint(key_size, sizeof(__u32));
-    __uint(value_size, sizeof(struct meter_cpu));
-} meter_cpus SEC(".maps");
+    __uint(value_size, sizeof(struct counter_cpu));
+} counter_cpus SEC(".maps");
 
 struct {
     __uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
     __uint(key_size, sizeof(__u32)); /* cpu * BPF_COUNTER_SLOTS + slot */
     __uint(value_size, sizeof(int));
-} meter_events SEC(".maps");
+} counter_events SEC(".maps");
 
 struct {
     __uint(type, BPF_MAP_TYPE_PERCPU_HASH);
     __uint(map_flags, BPF_F_NO_PREALLOC);
     __uint(key_size, sizeof(__u64));
     __uint(value_size, sizeof(struct bpf_counter_reading));
-} meter_totals SEC(".maps");
+} counter_totals SEC(".maps");
 
 /* The numbers of CPUs that need a flush. */
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
-} meter_alarms SEC(".maps");
+} flush_requests SEC(".maps");
 
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
     __uint(max_entries, 1 << 20);
-} meter_news SEC(".maps");
+} cgroup_notices SEC(".maps");
 
-const volatile struct meter_facts facts;
-volatile struct meter_orders orders;
+const volatile struct counter_constants constants;
+volatile struct counter_control control;
 
-static __always_inline struct meter_cpu *cpu_state(__u32 cpu)
+static __always_inline struct counter_cpu *cpu_state(__u32 cpu)
 {
-    return bpf_map_lookup_elem(&meter_cpus, &cpu);
+    return bpf_map_lookup_elem(&counter_cpus, &cpu);
 }
 
 static __always_inline __u64 smaller(__u64 a, __u64 b)
@@ -92,11 +92,11 @@ static __always_inline __u64 part_of(__u64 whole, __u64 share)
  * For a kernel without the helper, such as Debian's 6.12. An event's own record of its time off the
  * PMU is up to date only while it is on; at other times this fails, and so the interval is missed.
  */
-static __noinline long event_read_by_hand(__u32 index, struct bpf_perf_event_value *value)
+static __noinline long event_read_fallback(__u32 index, struct bpf_perf_event_value *value)
 {
     const struct bpf_array *array = NULL;
     const struct bpf_event_entry *entry = NULL;
-    const void *map = &meter_events;
+    const void *map = &counter_events;
     __u64 address = 0;
 
     bpf_probe_read_kernel(&address, sizeof address, &map); /* which makes it a plain number */
@@ -105,7 +105,7 @@ static __noinline long event_read_by_hand(__u32 index, struct bpf_perf_event_val
 
     const struct perf_event *event = BPF_CORE_READ(entry, event);
 
-    value->counter = bpf_perf_event_read(&meter_events, index);
+    value->counter = bpf_perf_event_read(&counter_events, index);
     value->enabled = bpf_ktime_get_ns();
     value->running = value->enabled - BPF_CORE_READ(event, total_time_enabled) +
                      BPF_CORE_READ(event, total_time_running);
@@ -114,31 +114,32 @@ static __noinline long event_read_by_hand(__u32 index, struct bpf_perf_event_val
 }
 
 /* Returns whether the slot could be read. Its gain is left alone unless it is known. */
-static __always_inline bool slot_read(struct meter_cpu_slot *slot, __u32 index, bool timed,
-                                      bool based, __u64 interval)
+static __always_inline bool slot_read(struct counter_cpu_slot *slot, __u32 index, bool timed,
+                                      bool has_baseline, __u64 interval)
 {
     struct bpf_perf_event_value value;
 
     if (!timed) {
-        const __u64 count = bpf_perf_event_read(&meter_events, index);
+        const __u64 count = bpf_perf_event_read(&counter_events, index);
 
         if (count >= (__u64)-ERRNO_MAX)
             return false;
-        if (based)
-            slot->gain = (struct bpf_slot_reading){.count = count - slot->count};
+        if (has_baseline)
+            slot->delta = (struct bpf_slot_reading){.count = count - slot->count};
         slot->count = count;
         return true;
     }
-    if (facts.has_timed_read ? bpf_perf_event_read_value(&meter_events, index, &value, sizeof value)
-                             : event_read_by_hand(index, &value))
+    if (constants.has_timed_read
+            ? bpf_perf_event_read_value(&counter_events, index, &value, sizeof value)
+            : event_read_fallback(index, &value))
         return false;
 
     const __s64 enabled = (__s64)(value.enabled - slot->enabled);
     const __s64 absent = enabled - (__s64)(value.running - slot->running);
 
-    if (based && enabled > 0) {
-        slot->gain.count = value.counter - slot->count;
-        slot->gain.missed = absent > 0 ? smaller(interval, (__u64)absent) : 0;
+    if (has_baseline && enabled > 0) {
+        slot->delta.count = value.counter - slot->count;
+        slot->delta.missed = absent > 0 ? smaller(interval, (__u64)absent) : 0;
     }
     slot->count = value.counter;
     slot->enabled = value.enabled;
@@ -147,29 +148,29 @@ static __always_inline bool slot_read(struct meter_cpu_slot *slot, __u32 index, 
 }
 
 /* False past the last slot in use. */
-static __always_inline bool slot_measure(__u64 number, struct meter_cpu *state, __u32 cpu,
+static __always_inline bool slot_measure(__u64 number, struct counter_cpu *state, __u32 cpu,
                                          __u32 used)
 {
     if (!(used >> number))
         return false;
 
-    struct meter_cpu_slot *slot = &state->slots[number];
+    struct counter_cpu_slot *slot = &state->slots[number];
     const __u32 bit = 1U << number;
-    const bool based = state->on & state->based & bit;
+    const bool has_baseline = state->on & state->has_baseline & bit;
 
-    slot->gain = (struct bpf_slot_reading){.missed = state->handover.interval};
-    state->based &= ~bit;
-    if (((state->on | state->handover.on) & bit) &&
-        slot_read(slot, cpu * BPF_COUNTER_SLOTS + (__u32)number, orders.timed & bit, based,
-                  state->handover.interval))
-        state->based |= bit;
+    slot->delta = (struct bpf_slot_reading){.missed = state->switching.interval};
+    state->has_baseline &= ~bit;
+    if (((state->on | state->switching.on) & bit) &&
+        slot_read(slot, cpu * BPF_COUNTER_SLOTS + (__u32)number, control.timed & bit, has_baseline,
+                  state->switching.interval))
+        state->has_baseline |= bit;
     return true;
 }
 
 /* A batch is long enough to save calls, and short enough to be verified quickly. */
 __noinline int batch_measure(__u64 batch, __u32 cpu, __u32 used)
 {
-    struct meter_cpu *state = cpu_state(cpu);
+    struct counter_cpu *state = cpu_state(cpu);
 
     return state && batch < BPF_COUNTER_SLOTS / 4 &&
            EACH_OF_4(slot_measure, batch * 4, state, cpu, used) && used >> batch * 4 >> 4;
@@ -178,44 +179,44 @@ __noinline int batch_measure(__u64 batch, __u32 cpu, __u32 used)
 /* Ends the interval. */
 __noinline int cpu_measure(__u32 cpu)
 {
-    struct meter_cpu *state = cpu_state(cpu);
+    struct counter_cpu *state = cpu_state(cpu);
     const __u64 now = bpf_ktime_get_ns();
-    const __u32 used = orders.used;
+    const __u32 used = control.used;
 
     if (!state)
         return 0;
-    state->handover.measured = true;
-    state->handover.used = used;
-    state->handover.interval = now > state->since ? now - state->since : 0;
-    state->since += state->handover.interval;
+    state->switching.measured = true;
+    state->switching.used = used;
+    state->switching.interval = now > state->since ? now - state->since : 0;
+    state->since += state->switching.interval;
     (void)EACH_OF_8(batch_measure, 0, cpu, used);
     return 0;
 }
 
 static __always_inline bool slot_credit(__u32 slot, struct bpf_counter_reading *total,
-                                        const struct meter_cpu *state, __u32 used, __u64 time,
+                                        const struct counter_cpu *state, __u32 used, __u64 time,
                                         __u64 share)
 {
     if (!(used >> slot))
         return false;
 
-    const struct bpf_slot_reading gain = state->slots[slot].gain;
+    const struct bpf_slot_reading delta = state->slots[slot].delta;
 
-    total->slots[slot].count += part_of(gain.count, share);
-    total->slots[slot].missed += time - part_of(state->handover.interval - gain.missed, share);
+    total->slots[slot].count += part_of(delta.count, share);
+    total->slots[slot].missed += time - part_of(state->switching.interval - delta.missed, share);
     return true;
 }
 
 /* Gives a cgroup `time`, in which `share` of the interval's gains were counted. */
 __noinline int cgroup_credit(__u32 cpu, __u64 id, __u64 time, __u64 share)
 {
-    const struct meter_cpu *state = cpu_state(cpu);
-    struct bpf_counter_reading *total = bpf_map_lookup_elem(&meter_totals, &id);
+    const struct counter_cpu *state = cpu_state(cpu);
+    struct bpf_counter_reading *total = bpf_map_lookup_elem(&counter_totals, &id);
 
     if (!state || !total)
         return 0;
 
-    const __u32 used = state->handover.used;
+    const __u32 used = state->switching.used;
 
     (void)EACH_OF_32(slot_credit, 0, total, state, used, time, share);
     barrier_compiler();
@@ -229,13 +230,13 @@ __noinline int cgroup_credit(__u32 cpu, __u64 id, __u64 time, __u64 share)
  */
 __noinline int cgroups_split(__u32 cpu, __u64 left, __u64 entered)
 {
-    const struct meter_cpu *state = cpu_state(cpu);
+    const struct counter_cpu *state = cpu_state(cpu);
 
-    if (!state || !state->handover.interval || state->since < state->handover.moved_at)
+    if (!state || !state->switching.interval || state->since < state->switching.moved_at)
         return 0;
 
-    const __u64 interval = state->handover.interval;
-    const __u64 after = smaller(state->since - state->handover.moved_at, interval);
+    const __u64 interval = state->switching.interval;
+    const __u64 after = smaller(state->since - state->switching.moved_at, interval);
     const __u64 before = interval - after;
     const __u64 trusted = before - smaller(before, after);
 
@@ -260,21 +261,21 @@ static __always_inline __u64 ancestor_id(__u64 address, __u64 level)
     return BPF_CORE_READ(ancestor, kn, id);
 }
 
-__noinline int level_hand_over(__u32 cpu, __u64 level)
+__noinline int level_switch(__u32 cpu, __u64 level)
 {
-    struct meter_cpu *state = cpu_state(cpu);
+    struct counter_cpu *state = cpu_state(cpu);
 
-    if (!state || level >= METER_LEVELS)
+    if (!state || level >= COUNTER_LEVELS)
         return 0;
 
-    const struct meter_handover *handover = &state->handover;
+    const struct cgroup_switch *switching = &state->switching;
     const __u64 old = state->watched[level];
     __u64 new = 0;
 
-    if (level <= handover->depth) {
-        new = level == handover->depth ? state->cgroup : ancestor_id(handover->address, level);
+    if (level <= switching->depth) {
+        new = level == switching->depth ? state->cgroup : ancestor_id(switching->address, level);
 
-        struct bpf_counter_reading *total = bpf_map_lookup_elem(&meter_totals, &new);
+        struct bpf_counter_reading *total = bpf_map_lookup_elem(&counter_totals, &new);
         if (!total) {
             new = 0;
         } else if (total->owner != state->owner) {
@@ -286,12 +287,12 @@ __noinline int level_hand_over(__u32 cpu, __u64 level)
         return 0;
     state->watched[level] = new;
     state->levels = (state->levels & ~(1ULL << level)) | (new ? 1ULL << level : 0);
-    if (!handover->measured)
+    if (!switching->measured)
         cpu_measure(cpu);
-    if (handover->moved_at && (old != new || handover->doubts_all))
+    if (switching->moved_at && (old != new || switching->split_all))
         cgroups_split(cpu, old, new);
     else if (old)
-        cgroup_credit(cpu, old, handover->interval, SHARE_WHOLE);
+        cgroup_credit(cpu, old, switching->interval, SHARE_WHOLE);
     return 0;
 }
 
@@ -299,22 +300,22 @@ __noinline int level_hand_over(__u32 cpu, __u64 level)
 static __always_inline bool level_visit(__u64 n, __u32 cpu, __u64 levels)
 {
     if (levels >> n & 1)
-        level_hand_over(cpu, n + 1);
+        level_switch(cpu, n + 1);
     return levels >> n > 1;
 }
 
 /* To the cgroup that `state` names already. */
-__noinline int cpu_hand_over(__u32 cpu)
+__noinline int cpu_switch_cgroup(__u32 cpu)
 {
-    const struct meter_cpu *state = cpu_state(cpu);
+    const struct counter_cpu *state = cpu_state(cpu);
 
     if (!state)
         return 0;
 
-    const __u64 levels = orders.levels | orders.new_levels | state->levels;
+    const __u64 levels = control.levels | control.new_levels | state->levels;
 
     if (levels & 1)
-        level_hand_over(cpu, 0);
+        level_switch(cpu, 0);
     (void)EACH_OF_32(level_visit, 0, cpu, levels >> 1);
     return 0;
 }
@@ -354,15 +355,15 @@ __noinline int task_find_owner(__u64 address)
 }
 
 /* Hands this CPU over to the cgroup of its running task, and changes the slots that are on. */
-__noinline int cpu_settle(__u32 on, __u32 off)
+__noinline int cpu_update(__u32 on, __u32 off)
 {
     const __u32 cpu = bpf_get_smp_processor_id();
-    struct meter_cpu *state = cpu_state(cpu);
+    struct counter_cpu *state = cpu_state(cpu);
 
     /* A flush of the broker's own CPU can be interrupted by a move, whose mover then tells us. */
-    if (!state || state->handover.busy)
+    if (!state || state->switching.busy)
         return 0;
-    state->handover.busy = true;
+    state->switching.busy = true;
     barrier_compiler();
 
     const struct task_struct *task = (const struct task_struct *)bpf_get_current_task();
@@ -372,36 +373,37 @@ __noinline int cpu_settle(__u32 on, __u32 off)
     /* The note may have come just after the task left, or after its move was noticed. */
     if (moved_at) {
         if (state->move.task == state->task && state->move.from == state->cgroup)
-            state->handover.moved_at = moved_at;
-        state->handover.doubts_all = state->move.repeated;
+            state->switching.moved_at = moved_at;
+        state->switching.split_all = state->move.repeated;
         state->move.at = 0;
     }
     if (state->address != (__u64)task) {
         state->unseen_switches++;
-        state->based = 0;
+        state->has_baseline = 0;
     }
     state->address = (__u64)task;
-    state->owner = orders.subscribers[BPF_FEATURE_OWNERS] ? (__u32)task_find_owner((__u64)task) : 0;
+    state->owner =
+        control.subscribers[BPF_FEATURE_OWNERS] ? (__u32)task_find_owner((__u64)task) : 0;
     state->task = bpf_get_current_pid_tgid();
     state->cgroup = BPF_CORE_READ(cgroup, kn, id);
-    state->handover.address = (__u64)cgroup;
-    state->handover.depth = (__u64)BPF_CORE_READ(cgroup, level);
-    state->handover.on = on;
+    state->switching.address = (__u64)cgroup;
+    state->switching.depth = (__u64)BPF_CORE_READ(cgroup, level);
+    state->switching.on = on;
     cpu_measure(cpu);
-    cpu_hand_over(cpu);
+    cpu_switch_cgroup(cpu);
     if (on | off)
         state->on = (state->on | on) & ~off;
-    state->handover.on = 0;
-    state->handover.moved_at = 0;
+    state->switching.on = 0;
+    state->switching.moved_at = 0;
     barrier_compiler();
-    state->handover.busy = false;
+    state->switching.busy = false;
     return 0;
 }
 
 /* Tells another CPU, if it is running a task that matches under `mask`, that the task has moved. */
 __noinline int cpu_note_move(__u32 cpu, __u64 task, __u64 mask, __u64 destination)
 {
-    struct meter_cpu *state = cpu_state(cpu);
+    struct counter_cpu *state = cpu_state(cpu);
 
     if (!state)
         return 0;
@@ -413,10 +415,10 @@ __noinline int cpu_note_move(__u32 cpu, __u64 task, __u64 mask, __u64 destinatio
     if (state->move.at) {
         state->move.repeated = true;
     } else if (from != destination) {
-        state->move = (struct meter_move){.task = running, .from = from};
+        state->move = (struct task_move){.task = running, .from = from};
         barrier_compiler();
         state->move.at = bpf_ktime_get_ns();
-        bpf_ringbuf_output(&meter_alarms, &cpu, sizeof cpu, 0);
+        bpf_ringbuf_output(&flush_requests, &cpu, sizeof cpu, 0);
     }
     return 0;
 }
@@ -426,33 +428,33 @@ static __always_inline __u64 task_ids(const struct task_struct *task)
     return (__u64)task->tgid << 32 | (__u32)task->pid;
 }
 
-static __always_inline int cpu_switch_to(struct meter_cpu *state, __u64 task, __u64 cgroup,
+static __always_inline int cpu_switch_to(struct counter_cpu *state, __u64 task, __u64 cgroup,
                                          __u64 id, __u64 depth)
 {
-    const __u32 owner = orders.subscribers[BPF_FEATURE_OWNERS] ? (__u32)task_find_owner(task) : 0;
+    const __u32 owner = control.subscribers[BPF_FEATURE_OWNERS] ? (__u32)task_find_owner(task) : 0;
 
     state->address = task;
     if (id == state->cgroup && owner == state->owner)
         return 0;
     state->cgroup = id;
     state->owner = owner;
-    state->handover.address = cgroup;
-    state->handover.depth = depth;
-    state->handover.measured = false;
-    return cpu_hand_over(bpf_get_smp_processor_id());
+    state->switching.address = cgroup;
+    state->switching.depth = depth;
+    state->switching.measured = false;
+    return cpu_switch_cgroup(bpf_get_smp_processor_id());
 }
 
 /* An exiting task keeps its cgroup until after its last switch. */
 SEC("tp_btf/sched_switch")
-int meter_switch(const __u64 *arguments)
+int counter_switch(const __u64 *arguments)
 {
     const struct task_struct *next = (const struct task_struct *)arguments[2];
-    struct meter_cpu *state = cpu_state(bpf_get_smp_processor_id());
+    struct counter_cpu *state = cpu_state(bpf_get_smp_processor_id());
 
     if (!state)
         return 0;
     if (state->move.at || state->address != bpf_get_current_task())
-        cpu_settle(0, 0);
+        cpu_update(0, 0);
 
     const struct cgroup *cgroup = next->cgroups->dfl_cgrp;
     state->task = task_ids(next);
@@ -465,10 +467,10 @@ int meter_switch(const __u64 *arguments)
 
 /* Runs in the task that leaves. The run queue names the next one already. */
 SEC("perf_event")
-int meter_switch_out(void)
+int counter_sw_out(void)
 {
     const struct task_struct *task = (const struct task_struct *)bpf_get_current_task();
-    struct meter_cpu *state = cpu_state(bpf_get_smp_processor_id());
+    struct counter_cpu *state = cpu_state(bpf_get_smp_processor_id());
 
     if (!state || state->address != (__u64)task || state->move.at ||
         !bpf_core_field_exists(task->se.cfs_rq))
@@ -486,56 +488,56 @@ int meter_switch_out(void)
 
 /* Runs before any task can enter the cgroup. The broker drops those that no lease wants. */
 SEC("tp_btf/cgroup_mkdir")
-int meter_mkdir(const __u64 *arguments)
+int counter_mkdir(const __u64 *arguments)
 {
     const struct cgroup *cgroup = (const struct cgroup *)arguments[0];
     const __u32 depth = (__u32)cgroup->level;
     const __u64 id = cgroup->kn->id;
 
-    if (!orders.subscribers[BPF_FEATURE_NEW_CGROUPS] || cgroup->root->hierarchy_id != 0 ||
-        depth >= METER_LEVELS)
+    if (!control.subscribers[BPF_FEATURE_NEW_CGROUPS] || cgroup->root->hierarchy_id != 0 ||
+        depth >= COUNTER_LEVELS)
         return 0;
 
-    struct meter_news *news = bpf_ringbuf_reserve(&meter_news, sizeof *news, 0);
-    if (!news) {
-        orders.lost_notifications++;
+    struct cgroup_notice *notice = bpf_ringbuf_reserve(&cgroup_notices, sizeof *notice, 0);
+    if (!notice) {
+        control.lost_notifications++;
         return 0;
     }
-    orders.new_levels |= 1ULL << depth;
-    news->id = id;
-    news->depth = depth;
-    news->is_removed = false;
-    news->is_watched =
-        !bpf_map_update_elem(&meter_totals, &id, (const void *)&facts.zero, BPF_NOEXIST);
-    bpf_probe_read_kernel_str(news->path, sizeof news->path, (const char *)arguments[1]);
-    bpf_ringbuf_submit(news, 0);
+    control.new_levels |= 1ULL << depth;
+    notice->id = id;
+    notice->depth = depth;
+    notice->is_removed = false;
+    notice->is_watched =
+        !bpf_map_update_elem(&counter_totals, &id, (const void *)&constants.zero, BPF_NOEXIST);
+    bpf_probe_read_kernel_str(notice->path, sizeof notice->path, (const char *)arguments[1]);
+    bpf_ringbuf_submit(notice, 0);
     return 0;
 }
 
 SEC("tp_btf/cgroup_rmdir")
-int meter_rmdir(const __u64 *arguments)
+int counter_rmdir(const __u64 *arguments)
 {
     const struct cgroup *cgroup = (const struct cgroup *)arguments[0];
     const __u64 id = cgroup->kn->id;
 
-    if (!orders.subscribers[BPF_FEATURE_NEW_CGROUPS] || cgroup->root->hierarchy_id != 0)
+    if (!control.subscribers[BPF_FEATURE_NEW_CGROUPS] || cgroup->root->hierarchy_id != 0)
         return 0;
 
-    struct meter_news *news =
-        bpf_ringbuf_reserve(&meter_news, __builtin_offsetof(struct meter_news, path), 0);
-    if (!news) {
-        orders.lost_notifications++;
+    struct cgroup_notice *notice =
+        bpf_ringbuf_reserve(&cgroup_notices, __builtin_offsetof(struct cgroup_notice, path), 0);
+    if (!notice) {
+        control.lost_notifications++;
         return 0;
     }
-    news->id = id;
-    news->is_removed = true;
-    bpf_ringbuf_submit(news, 0);
+    notice->id = id;
+    notice->is_removed = true;
+    bpf_ringbuf_submit(notice, 0);
     return 0;
 }
 
 /* Runs in the mover, when the move is done. */
 SEC("tp_btf/cgroup_attach_task")
-int meter_attach(const __u64 *arguments)
+int counter_move(const __u64 *arguments)
 {
     const struct cgroup *destination = (const struct cgroup *)arguments[0];
     const __u64 task = task_ids((const struct task_struct *)arguments[2]);
@@ -544,20 +546,20 @@ int meter_attach(const __u64 *arguments)
 
     if (destination->root->hierarchy_id != 0)
         return 0; /* of cgroup v1 */
-    orders.moves++;
-    cpu_settle(0, 0);
-    for (__u32 cpu = 0; cpu < facts.n_cpus; cpu++)
+    control.moves++;
+    cpu_update(0, 0);
+    for (__u32 cpu = 0; cpu < constants.n_cpus; cpu++)
         cpu_note_move(cpu, task, mask, id);
     return 0;
 }
 
 /* How many switches the CPU has made since the last call; 0 if arrivals are not hooked. */
-static __always_inline __u64 cpu_count_switches(struct meter_cpu *state)
+static __always_inline __u64 cpu_count_switches(struct counter_cpu *state)
 {
     const struct task_struct *task = NULL;
     const __u64 before = state->switches;
 
-    if (!orders.sees_arrivals || !bpf_core_field_exists(task->se.cfs_rq) ||
+    if (!control.has_switch_in || !bpf_core_field_exists(task->se.cfs_rq) ||
         !bpf_core_enum_value_exists(enum bpf_func_id, BPF_FUNC_get_current_task_btf))
         return 0;
     task = bpf_get_current_task_btf();
@@ -570,12 +572,12 @@ static __always_inline __u64 cpu_count_switches(struct meter_cpu *state)
  * and at an interrupt from another CPU, which perf sends when it moves the task to another cgroup.
  */
 SEC("raw_tp")
-int meter_look(void)
+int counter_recheck(void)
 {
     const __u64 task = bpf_get_current_task();
-    struct meter_cpu *state = cpu_state(bpf_get_smp_processor_id());
+    struct counter_cpu *state = cpu_state(bpf_get_smp_processor_id());
 
-    if (!state || state->handover.busy)
+    if (!state || state->switching.busy)
         return 0;
 
     const __u64 switches = cpu_count_switches(state);
@@ -587,27 +589,27 @@ int meter_look(void)
         state->address = task;
     /* More than two switches went through several such tasks, whose counts cannot be told apart. */
     if (switches > 2)
-        state->based = 0;
+        state->has_baseline = 0;
     return switches || state->cgroup != bpf_get_current_cgroup_id() ||
-                   (orders.subscribers[BPF_FEATURE_OWNERS] &&
+                   (control.subscribers[BPF_FEATURE_OWNERS] &&
                     state->owner != (__u32)task_find_owner(task))
-               ? cpu_settle(0, 0)
+               ? cpu_update(0, 0)
                : 0;
 }
 
 /* Never attached: the broker runs it on a CPU. */
 SEC("raw_tp")
-int meter_flush(const __u64 *arguments)
+int counter_flush(const __u64 *arguments)
 {
     const __u64 task = bpf_get_current_task();
-    struct meter_cpu *state = cpu_state(bpf_get_smp_processor_id());
+    struct counter_cpu *state = cpu_state(bpf_get_smp_processor_id());
 
     /* The flush has interrupted a task that runs no program, or one whose arrival hook is next. */
-    if (state && orders.sees_arrivals && state->address != task && !state->handover.busy) {
+    if (state && control.has_switch_in && state->address != task && !state->switching.busy) {
         state->address = task;
-        state->based = 0;
+        state->has_baseline = 0;
     }
-    return cpu_settle((__u32)arguments[0], (__u32)arguments[1]);
+    return cpu_update((__u32)arguments[0], (__u32)arguments[1]);
 }
 
-const char meter_license[] SEC("license") = "Dual MIT/GPL";
+const char license[] SEC("license") = "Dual MIT/GPL";

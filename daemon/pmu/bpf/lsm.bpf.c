@@ -14,15 +14,15 @@
 #include <bpf/bpf_core_read.h>
 #include <bpf/bpf_helpers.h>
 
-#include "daemon/pmu/bpf/fence_maps.h"
+#include "daemon/pmu/bpf/lsm_maps.h"
 
-char fence_license[] SEC("license") = "Dual MIT/GPL";
+char license[] SEC("license") = "Dual MIT/GPL";
 
 enum {
     PF_KTHREAD = 0x00200000,
     MAX_ANCESTORS = 256,
-    CLIMB_ON = 0,
-    CLIMB_STOP = 1,
+    LOOP_CONTINUE = 0,
+    LOOP_BREAK = 1,
 };
 
 /* libbpf finds each of these fields, by name, in the kernel that is running. */
@@ -91,7 +91,7 @@ struct perf_event {
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);
     __uint(map_flags, BPF_F_NO_PREALLOC);
-    __uint(max_entries, FENCE_MAX_ENTRIES);
+    __uint(max_entries, LSM_MAX_ENTRIES);
     __type(key, struct entry);
     __type(value, __u64);
 } entries SEC(".maps");
@@ -100,8 +100,8 @@ struct {
     __uint(type, BPF_MAP_TYPE_TASK_STORAGE);
     __uint(map_flags, BPF_F_NO_PREALLOC);
     __type(key, int);
-    __type(value, struct badge);
-} badges SEC(".maps");
+    __type(value, struct process_tag);
+} process_tags SEC(".maps");
 
 /*
  * perf_event_open() gives an event one of two overflow handlers, for a ring that is written
@@ -118,83 +118,83 @@ __noinline int entry_exists(__u64 kind, __u64 id)
     return bpf_map_lookup_elem(&entries, &entry) != NULL;
 }
 
-__noinline int token_passes(__u64 token, int owners_too)
+__noinline int token_is_exempt(__u64 token, int owners_too)
 {
     return token &&
            (entry_exists(ENTRY_TARGET, token) || (owners_too && entry_exists(ENTRY_OWNER, token)));
 }
 
-static __always_inline struct badge *task_badge(struct task_struct *task)
+static __always_inline struct process_tag *task_tag(struct task_struct *task)
 {
     struct task_struct *leader = task->group_leader;
 
-    return leader ? bpf_task_storage_get(&badges, leader, NULL, 0) : NULL;
+    return leader ? bpf_task_storage_get(&process_tags, leader, NULL, 0) : NULL;
 }
 
-static __always_inline bool badge_passes(const struct badge *badge, bool owners_too)
+static __always_inline bool tag_is_exempt(const struct process_tag *tag, bool owners_too)
 {
-    if (token_passes(badge->token, owners_too))
+    if (token_is_exempt(tag->token, owners_too))
         return true;
-    for (int i = 0; i < FENCE_MAX_INHERITED; i++)
-        if (token_passes(badge->inherited[i], owners_too))
+    for (int i = 0; i < LSM_MAX_INHERITED; i++)
+        if (token_is_exempt(tag->inherited[i], owners_too))
             return true;
     return false;
 }
 
 /* A climb through ancestors. The verifier would unroll a plain loop, which slows the start. */
-struct climb {
+struct walk {
     struct cgroup *cgroup;
     struct task_struct *task;
     bool owners_too;
     bool is_held;
 };
 
-static long climb_cgroups(__u32 depth, struct climb *climb)
+static long walk_cgroups(__u32 depth, struct walk *walk)
 {
-    const struct cgroup_subsys_state *parent = climb->cgroup->self.parent;
+    const struct cgroup_subsys_state *parent = walk->cgroup->self.parent;
 
     (void)depth;
-    climb->is_held = entry_exists(ENTRY_CGROUP, climb->cgroup->kn->id);
-    if (climb->is_held || !parent)
-        return CLIMB_STOP;
-    climb->cgroup = parent->cgroup;
-    return CLIMB_ON;
+    walk->is_held = entry_exists(ENTRY_CGROUP, walk->cgroup->kn->id);
+    if (walk->is_held || !parent)
+        return LOOP_BREAK;
+    walk->cgroup = parent->cgroup;
+    return LOOP_CONTINUE;
 }
 
 /* Finds those that were forked before the hold began, and so inherited nothing. */
-static long climb_tasks(__u32 depth, struct climb *climb)
+static long walk_tasks(__u32 depth, struct walk *walk)
 {
-    const struct badge *badge = task_badge(climb->task);
-    struct task_struct *parent = climb->task->real_parent;
+    const struct process_tag *tag = task_tag(walk->task);
+    struct task_struct *parent = walk->task->real_parent;
 
     (void)depth;
-    climb->is_held = badge && badge_passes(badge, climb->owners_too);
-    if (climb->is_held || !parent || parent->pid == 0)
-        return CLIMB_STOP;
-    climb->task = parent;
-    return CLIMB_ON;
+    walk->is_held = tag && tag_is_exempt(tag, walk->owners_too);
+    if (walk->is_held || !parent || parent->pid == 0)
+        return LOOP_BREAK;
+    walk->task = parent;
+    return LOOP_CONTINUE;
 }
 
 static __always_inline bool cgroup_is_held(struct cgroup *cgroup)
 {
-    struct climb climb = {.cgroup = cgroup};
+    struct walk walk = {.cgroup = cgroup};
 
     /* A version 1 hierarchy numbers its cgroups by itself. */
     if (cgroup && cgroup->root->hierarchy_id == 0)
-        bpf_loop(MAX_ANCESTORS, climb_cgroups, &climb, 0);
-    return climb.is_held;
+        bpf_loop(MAX_ANCESTORS, walk_cgroups, &walk, 0);
+    return walk.is_held;
 }
 
 static __always_inline bool task_is_held(struct task_struct *task, bool owners_too)
 {
     const struct css_set *cgroups = task->cgroups;
-    struct climb climb = {.task = task, .owners_too = owners_too};
+    struct walk walk = {.task = task, .owners_too = owners_too};
 
-    bpf_loop(MAX_ANCESTORS, climb_tasks, &climb, 0);
-    return climb.is_held || (cgroups && cgroup_is_held(cgroups->dfl_cgrp));
+    bpf_loop(MAX_ANCESTORS, walk_tasks, &walk, 0);
+    return walk.is_held || (cgroups && cgroup_is_held(cgroups->dfl_cgrp));
 }
 
-static __always_inline bool event_is_on_held(const struct perf_event *event)
+static __always_inline bool event_target_is_held(const struct perf_event *event)
 {
     struct task_struct *task = event->hw.target;
 
@@ -207,12 +207,12 @@ static __always_inline bool event_is_on_held(const struct perf_event *event)
 }
 
 /* Only a trace PMU has an AUX buffer. */
-static __always_inline bool event_is_scarce(const struct perf_event *event)
+static __always_inline bool event_is_protected(const struct perf_event *event)
 {
     const __u32 type = event->attr.type;
 
     return type == PERF_TYPE_HARDWARE || type == PERF_TYPE_HW_CACHE || type == PERF_TYPE_RAW ||
-           event->pmu->setup_aux || entry_exists(ENTRY_SCARCE, (__u64)event->pmu->type);
+           event->pmu->setup_aux || entry_exists(ENTRY_PMU, (__u64)event->pmu->type);
 }
 
 /* A hook's arguments come as an array of words. */
@@ -221,7 +221,7 @@ struct event_arguments {
 };
 
 SEC("lsm/perf_event_alloc")
-int fence_check(const struct event_arguments *arguments)
+int lsm_event_alloc(const struct event_arguments *arguments)
 {
     const struct perf_event *event = arguments->event;
     struct task_struct *opener = bpf_get_current_task_btf();
@@ -230,16 +230,16 @@ int fence_check(const struct event_arguments *arguments)
     if (event->parent || (opener->flags & PF_KTHREAD))
         return 0;
 
-    const struct badge *badge = task_badge(opener);
-    if (badge && badge->role == ROLE_ON_TRIAL && opener->pid == opener->tgid) {
+    const struct process_tag *tag = task_tag(opener);
+    if (tag && tag->role == ROLE_SELF_TEST && opener->pid == opener->tgid) {
         syscall_handlers[1] = syscall_handlers[0];
         syscall_handlers[0] = handler;
-    } else if ((badge && badge->role != ROLE_NONE) || !event_is_scarce(event)) {
+    } else if ((tag && tag->role != ROLE_NONE) || !event_is_protected(event)) {
         return 0;
     }
     if (handler != syscall_handlers[0] && handler != syscall_handlers[1])
         return 0;
-    return task_is_held(opener, true) || event_is_on_held(event) ? 0 : -EPERM;
+    return task_is_held(opener, true) || event_target_is_held(event) ? 0 : -EPERM;
 }
 
 struct fork_arguments {
@@ -249,23 +249,23 @@ struct fork_arguments {
 
 /* Hands tokens down, so that a descendant still passes once it has been orphaned. */
 SEC("lsm/task_alloc")
-int fence_bequeath(const struct fork_arguments *arguments)
+int lsm_task_alloc(const struct fork_arguments *arguments)
 {
     if (arguments->flags & CLONE_THREAD)
         return 0;
-    const struct badge *parent = task_badge(bpf_get_current_task_btf());
-    if (!parent || !badge_passes(parent, true))
+    const struct process_tag *parent = task_tag(bpf_get_current_task_btf());
+    if (!parent || !tag_is_exempt(parent, true))
         return 0;
-    struct badge *child =
-        bpf_task_storage_get(&badges, arguments->child, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
+    struct process_tag *child =
+        bpf_task_storage_get(&process_tags, arguments->child, NULL, BPF_LOCAL_STORAGE_GET_F_CREATE);
     if (!child)
         return 0;
 
     unsigned n = 0;
-    if (token_passes(parent->token, true))
+    if (token_is_exempt(parent->token, true))
         child->inherited[n++] = parent->token;
-    for (int i = 0; i < FENCE_MAX_INHERITED && n < FENCE_MAX_INHERITED; i++)
-        if (token_passes(parent->inherited[i], true))
+    for (int i = 0; i < LSM_MAX_INHERITED && n < LSM_MAX_INHERITED; i++)
+        if (token_is_exempt(parent->inherited[i], true))
             child->inherited[n++] = parent->inherited[i];
     return 0;
 }

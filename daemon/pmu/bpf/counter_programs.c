@@ -16,11 +16,11 @@
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"
-#include "daemon/pmu/bpf/loader.h"
-#include "daemon/pmu/bpf/meter_private.h"
+#include "daemon/pmu/bpf/counter_programs.h"
+#include "daemon/pmu/bpf/libbpf_log.h"
 #include "daemon/pmu/linux/perf.h"
 
-LOADER_EMBED(meter_image);
+LOADER_EMBED(counter_image);
 
 #define UNUSED_FOR (200 * MILLISECOND)
 
@@ -37,27 +37,27 @@ static const char *const hook_names[HOOK_EXEC] = {"meter_switch", "meter_attach"
 /* libbpf fixes the types. NOLINTNEXTLINE(readability-non-const-parameter) */
 static int alarm_answer(void *context, void *cpu, size_t size)
 {
-    struct bpf_counter *bpf_counter = context;
+    struct bpf_counter *base = context;
 
     (void)size;
-    bpf_counter->ops->flush(bpf_counter, *(const int *)cpu, 0, 0);
+    base->ops->flush(base, *(const int *)cpu, 0, 0);
     return 0;
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter) */
-static int news_take(void *context, void *news, size_t size)
+static int news_take(void *context, void *notice, size_t size)
 {
     (void)size;
-    bpf_meter_take_news(context, news);
+    counter_on_notice(context, notice);
     return 0;
 }
 
-static struct bpf_map *bpf_meter_map(const struct bpf_meter *self, const char *name)
+static struct bpf_map *counter_map(const struct counter *self, const char *name)
 {
     return bpf_object__find_map_by_name(self->object, name);
 }
 
-static struct bpf_program *bpf_meter_program(const struct bpf_meter *self, const char *name)
+static struct bpf_program *counter_program(const struct counter *self, const char *name)
 {
     return bpf_object__find_program_by_name(self->object, name);
 }
@@ -88,23 +88,23 @@ static bool kernel_has_timed_read(void)
     return fd == -EACCES;
 }
 
-static void bpf_meter_size_maps(struct bpf_meter *self)
+static void counter_size_maps(struct counter *self)
 {
-    const struct meter_facts facts = {.n_cpus = self->n_cpus,
-                                      .has_timed_read = kernel_has_timed_read()};
-    struct bpf_map *totals = bpf_meter_map(self, "meter_totals");
+    const struct counter_constants constants = {.n_cpus = self->n_cpus,
+                                                .has_timed_read = kernel_has_timed_read()};
+    struct bpf_map *totals = counter_map(self, "meter_totals");
     size_t capacity = WATCHED_MAX;
 
     if (kernel_wants_preallocation()) {
         capacity = PREALLOCATED_BYTES / (cpuset_count(&self->possible) * sizeof *self->readings);
         bpf_map__set_map_flags(totals, 0);
     }
-    self->bpf_counter.capacity = capacity;
+    self->base.capacity = capacity;
     bpf_map__set_max_entries(totals, (uint32_t)capacity);
-    bpf_map__set_max_entries(bpf_meter_map(self, "meter_cpus"), self->n_cpus);
-    bpf_map__set_max_entries(bpf_meter_map(self, "meter_events"), self->n_cpus * BPF_COUNTER_SLOTS);
-    bpf_map__set_max_entries(bpf_meter_map(self, "meter_alarms"), (uint32_t)getpagesize());
-    bpf_map__set_initial_value(bpf_meter_map(self, ".rodata"), &facts, sizeof facts);
+    bpf_map__set_max_entries(counter_map(self, "meter_cpus"), self->n_cpus);
+    bpf_map__set_max_entries(counter_map(self, "meter_events"), self->n_cpus * BPF_COUNTER_SLOTS);
+    bpf_map__set_max_entries(counter_map(self, "meter_alarms"), (uint32_t)getpagesize());
+    bpf_map__set_initial_value(counter_map(self, ".rodata"), &constants, sizeof constants);
 }
 
 static void *map_share(const struct bpf_map *map, size_t size)
@@ -114,30 +114,30 @@ static void *map_share(const struct bpf_map *map, size_t size)
     return memory == MAP_FAILED ? NULL : memory;
 }
 
-static int bpf_meter_connect(struct bpf_meter *self, struct errmsg *errmsg)
+static int counter_connect(struct counter *self, struct errmsg *errmsg)
 {
-    const int alarms_fd = bpf_map__fd(bpf_meter_map(self, "meter_alarms"));
-    const int news_fd = bpf_map__fd(bpf_meter_map(self, "meter_news"));
+    const int alarms_fd = bpf_map__fd(counter_map(self, "meter_alarms"));
+    const int news_fd = bpf_map__fd(counter_map(self, "meter_news"));
     struct epoll_event readable = {.events = EPOLLIN};
 
-    self->events_fd = bpf_map__fd(bpf_meter_map(self, "meter_events"));
-    self->totals_fd = bpf_map__fd(bpf_meter_map(self, "meter_totals"));
-    self->flush_fd = bpf_program__fd(bpf_meter_program(self, "meter_flush"));
-    self->orders = map_share(bpf_meter_map(self, ".bss"), sizeof *self->orders);
-    self->cpus = map_share(bpf_meter_map(self, "meter_cpus"), self->n_cpus * sizeof *self->cpus);
-    self->alarms = ring_buffer__new(alarms_fd, alarm_answer, &self->bpf_counter, NULL);
+    self->events_fd = bpf_map__fd(counter_map(self, "meter_events"));
+    self->totals_fd = bpf_map__fd(counter_map(self, "meter_totals"));
+    self->flush_fd = bpf_program__fd(counter_program(self, "meter_flush"));
+    self->control = map_share(counter_map(self, ".bss"), sizeof *self->control);
+    self->cpus = map_share(counter_map(self, "meter_cpus"), self->n_cpus * sizeof *self->cpus);
+    self->ring_buffers = ring_buffer__new(alarms_fd, alarm_answer, &self->base, NULL);
     self->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-    if (!self->orders || !self->cpus || !self->alarms ||
+    if (!self->control || !self->cpus || !self->ring_buffers ||
         !ARRAY_NEW(self->switch_links, self->n_cpus) ||
-        ring_buffer__add(self->alarms, news_fd, news_take, self) < 0 ||
-        epoll_ctl(self->bpf_counter.fd, EPOLL_CTL_ADD, news_fd, &readable) < 0 ||
-        epoll_ctl(self->bpf_counter.fd, EPOLL_CTL_ADD, self->timer_fd, &readable) < 0 ||
-        epoll_ctl(self->bpf_counter.fd, EPOLL_CTL_ADD, alarms_fd, &readable) < 0)
+        ring_buffer__add(self->ring_buffers, news_fd, news_take, self) < 0 ||
+        epoll_ctl(self->base.fd, EPOLL_CTL_ADD, news_fd, &readable) < 0 ||
+        epoll_ctl(self->base.fd, EPOLL_CTL_ADD, self->timer_fd, &readable) < 0 ||
+        epoll_ctl(self->base.fd, EPOLL_CTL_ADD, alarms_fd, &readable) < 0)
         return errmsg_set(errmsg, -ENOMEM, "cannot connect to the broker's BPF program (%m)");
     return 0;
 }
 
-static void bpf_meter_detach(struct bpf_meter *self)
+static void programs_detach(struct counter *self)
 {
     for (unsigned hook = 0; hook < N_HOOKS; hook++)
         bpf_link__destroy(TAKE(self->links[hook]));
@@ -146,16 +146,16 @@ static void bpf_meter_detach(struct bpf_meter *self)
 }
 
 /* An event ends when its CPU goes offline. A CPU without one has its skipped switches noticed. */
-static void bpf_meter_attach_to_switches(struct bpf_meter *self)
+static void counter_attach_to_switches(struct counter *self)
 {
-    const struct bpf_program *program = bpf_meter_program(self, "meter_switch_out");
+    const struct bpf_program *program = counter_program(self, "meter_switch_out");
     const struct perf_event_attr attr = {.size = sizeof attr,
                                          .type = PERF_TYPE_SOFTWARE,
                                          .config = PERF_COUNT_SW_CONTEXT_SWITCHES,
                                          .sample_period = 1,
                                          .pinned = 1};
 
-    if (self->orders->sees_arrivals)
+    if (self->control->has_switch_in)
         return;
     cpuset_each(cpu, &self->possible) {
         AUTO(close_fd) int fd = perf_open(&attr, -1, cpu, -1);
@@ -168,21 +168,21 @@ static void bpf_meter_attach_to_switches(struct bpf_meter *self)
     }
 }
 
-void bpf_meter_follow_cpus(struct bpf_counter *bpf_counter)
+void counter_follow_cpus(struct bpf_counter *base)
 {
-    struct bpf_meter *self = bpf_meter_of(bpf_counter);
+    struct counter *self = counter_of(base);
 
-    if (!self->is_loaded || bpf_counter->is_cold)
+    if (!self->is_loaded || base->is_cold)
         return;
     pthread_mutex_lock(&self->lock);
-    bpf_meter_attach_to_switches(self);
+    counter_attach_to_switches(self);
     pthread_mutex_unlock(&self->lock);
 }
 
 /* Since Linux 6.5; on x86 before that; on arm64. Without any, a move is settled a little late. */
 static const char *const interrupts[] = {"csd_function_entry", "call_function_single_entry",
                                          "ipi_entry"};
-static const char *const arrivals[] = {"sched_exit_tp"}; /* since Linux 6.15 */
+static const char *const switch_ins[] = {"sched_exit_tp"}; /* since Linux 6.15 */
 
 static struct bpf_link *program_attach_to_first(const struct bpf_program *program,
                                                 const char *const *tracepoints, size_t n)
@@ -196,59 +196,59 @@ static struct bpf_link *program_attach_to_first(const struct bpf_program *progra
     return link;
 }
 
-static int bpf_meter_attach(struct bpf_meter *self)
+static int programs_attach(struct counter *self)
 {
-    const struct bpf_program *look = bpf_meter_program(self, "meter_look");
+    const struct bpf_program *look = counter_program(self, "meter_look");
 
     for (unsigned hook = 0; hook <= HOOK_EXEC; hook++) {
         self->links[hook] = hook == HOOK_EXEC
                                 ? bpf_program__attach_raw_tracepoint(look, "sched_process_exec")
-                                : bpf_program__attach(bpf_meter_program(self, hook_names[hook]));
+                                : bpf_program__attach(counter_program(self, hook_names[hook]));
         if (!self->links[hook]) {
             const int error = -errno;
 
-            bpf_meter_detach(self);
+            programs_detach(self);
             return error;
         }
     }
     self->links[HOOK_MOVED] = program_attach_to_first(look, interrupts, COUNT_OF(interrupts));
-    self->links[HOOK_SWITCH_IN] = program_attach_to_first(look, arrivals, COUNT_OF(arrivals));
-    self->orders->sees_arrivals = self->links[HOOK_SWITCH_IN] != NULL;
-    bpf_meter_attach_to_switches(self);
+    self->links[HOOK_SWITCH_IN] = program_attach_to_first(look, switch_ins, COUNT_OF(switch_ins));
+    self->control->has_switch_in = self->links[HOOK_SWITCH_IN] != NULL;
+    counter_attach_to_switches(self);
     return 0;
 }
 
-void bpf_meter_unload(struct bpf_meter *self)
+void counter_unload(struct counter *self)
 {
-    bpf_meter_detach(self);
+    programs_detach(self);
     free(TAKE(self->switch_links));
     close_fd(&self->timer_fd);
-    ring_buffer__free(TAKE(self->alarms));
-    if (self->orders)
-        munmap(TAKE(self->orders), sizeof *self->orders);
+    ring_buffer__free(TAKE(self->ring_buffers));
+    if (self->control)
+        munmap(TAKE(self->control), sizeof *self->control);
     if (self->cpus)
         munmap(TAKE(self->cpus), self->n_cpus * sizeof *self->cpus);
     loader_close(&self->object);
 }
 
-static int bpf_meter_load(struct bpf_meter *self, struct errmsg *errmsg)
+static int counter_load(struct counter *self, struct errmsg *errmsg)
 {
-    int error = loader_open(&self->object, &meter_image, errmsg);
+    int error = loader_open(&self->object, &counter_image, errmsg);
 
     if (error)
         return error;
-    bpf_meter_size_maps(self);
+    counter_size_maps(self);
     error = loader_load(self->object, errmsg);
     if (!error)
-        error = bpf_meter_connect(self, errmsg);
+        error = counter_connect(self, errmsg);
     if (error)
-        bpf_meter_unload(self);
+        counter_unload(self);
     return error;
 }
 
-static void bpf_meter_load_once(struct bpf_meter *self)
+static void counter_load_once(struct counter *self)
 {
-    self->error = bpf_meter_load(self, &self->errmsg);
+    self->error = counter_load(self, &self->errmsg);
     if (self->error)
         errmsg_append(&self->errmsg, "; it needs CAP_BPF, and a kernel with BTF");
     malloc_trim(0); /* libbpf has read megabytes of the kernel's types */
@@ -256,56 +256,56 @@ static void bpf_meter_load_once(struct bpf_meter *self)
 }
 
 /* 0 stops the timer. */
-void bpf_meter_set_timer(struct bpf_meter *self, long delay)
+void counter_set_timer(struct counter *self, long delay)
 {
     timerfd_settime(self->timer_fd, 0, &(struct itimerspec){.it_value.tv_nsec = delay}, NULL);
 }
 
-int bpf_meter_prepare(struct bpf_counter *bpf_counter, struct errmsg *errmsg)
+int counter_prepare(struct bpf_counter *base, struct errmsg *errmsg)
 {
-    struct bpf_meter *self = bpf_meter_of(bpf_counter);
+    struct counter *self = counter_of(base);
 
     pthread_mutex_lock(&self->lock);
     if (!self->is_loaded && !self->error)
-        bpf_meter_load_once(self);
+        counter_load_once(self);
 
     int error = self->error;
 
     if (error) {
         *errmsg = self->errmsg;
-    } else if (bpf_counter->is_cold) {
-        error = bpf_meter_attach(self);
+    } else if (base->is_cold) {
+        error = programs_attach(self);
         if (error)
             errmsg_write(errmsg, "the kernel does not attach the broker's BPF program (%s)",
                          strerror(-error));
-        bpf_meter_set_timer(self, UNUSED_FOR);
+        counter_set_timer(self, UNUSED_FOR);
     }
-    bpf_counter->is_cold = error && !self->error; /* attaching may work another time */
+    base->is_cold = error && !self->error; /* attaching may work another time */
     pthread_mutex_unlock(&self->lock);
     return error;
 }
 
 /* While a slot is in use, cgroups may come and go faster than attaching could follow. */
-void bpf_meter_detach_if_unused(struct bpf_meter *self)
+void counter_detach_if_unused(struct counter *self)
 {
-    if (self->watched.n_entries || self->orders->used ||
-        self->orders->subscribers[BPF_FEATURE_NEW_CGROUPS] ||
-        self->orders->subscribers[BPF_FEATURE_MOVES])
+    if (self->watched.n_entries || self->control->used ||
+        self->control->subscribers[BPF_FEATURE_NEW_CGROUPS] ||
+        self->control->subscribers[BPF_FEATURE_MOVES])
         return;
     pthread_mutex_lock(&self->lock);
-    bpf_meter_detach(self);
-    self->bpf_counter.is_cold = true;
+    programs_detach(self);
+    self->base.is_cold = true;
     pthread_mutex_unlock(&self->lock);
 }
 
-void bpf_meter_dispatch(struct bpf_counter *bpf_counter)
+void counter_dispatch(struct bpf_counter *base)
 {
-    struct bpf_meter *self = bpf_meter_of(bpf_counter);
+    struct counter *self = counter_of(base);
     uint64_t ticks;
 
     if (!self->is_loaded)
         return;
-    ring_buffer__consume(self->alarms);
+    ring_buffer__consume(self->ring_buffers);
     if (read(self->timer_fd, &ticks, sizeof ticks) > 0)
-        bpf_meter_detach_if_unused(self);
+        counter_detach_if_unused(self);
 }

@@ -14,7 +14,7 @@
 #include "daemon/pmu/bpf_counter.h"
 #include "daemon/pmu/linux/linux.h"
 #include "daemon/pmu/linux/perf.h"
-#include "daemon/pmu/linux/sampler.h"
+#include "daemon/pmu/linux/sampler_rings.h"
 #include "daemon/pmu/linux/uevent.h"
 #include "daemon/pmu/linux/worker.h"
 
@@ -35,10 +35,10 @@ struct linux_pmu {
     struct cpuset arrivals;
     uint64_t warm_until;
     uint64_t last_close;
-    unsigned closes;                          /* in the present run */
-    struct cpuset online;                     /* as last read */
-    cpu_set_t home[CPUSET_MAX / CPU_SETSIZE]; /* where it may run when it is not away */
-    bool is_away;
+    unsigned closes;                              /* in the present run */
+    struct cpuset online;                         /* as last read */
+    cpu_set_t affinity[CPUSET_MAX / CPU_SETSIZE]; /* where it may run when it is not away */
+    bool is_pinned;
 };
 
 static struct linux_pmu *linux_of(struct pmu *pmu)
@@ -162,24 +162,24 @@ static int probe_here(const struct encoding *events, size_t n, struct pmu_site s
 }
 
 /* Visits follow one another, and the last is to -1. */
-static int linux_move(struct linux_pmu *self, int cpu)
+static int linux_pin_thread(struct linux_pmu *self, int cpu)
 {
-    cpu_set_t only[COUNT_OF(self->home)];
+    cpu_set_t only[COUNT_OF(self->affinity)];
 
-    if (!self->is_away && sched_getaffinity(0, sizeof self->home, self->home) < 0)
+    if (!self->is_pinned && sched_getaffinity(0, sizeof self->affinity, self->affinity) < 0)
         return -errno;
     CPU_ZERO_S(sizeof only, only);
     if (cpu >= 0)
         CPU_SET_S((size_t)cpu, sizeof only, only);
-    if (sched_setaffinity(0, sizeof only, cpu >= 0 ? only : self->home) < 0)
+    if (sched_setaffinity(0, sizeof only, cpu >= 0 ? only : self->affinity) < 0)
         return -errno;
-    self->is_away = cpu >= 0;
+    self->is_pinned = cpu >= 0;
     return 0;
 }
 
 static void linux_visit(struct pmu *pmu, int cpu)
 {
-    linux_move(linux_of(pmu), cpu);
+    linux_pin_thread(linux_of(pmu), cpu);
 }
 
 static int linux_probe(struct pmu *pmu, const struct encoding *events, size_t n,
@@ -188,7 +188,7 @@ static int linux_probe(struct pmu *pmu, const struct encoding *events, size_t n,
     /* A debug register is taken at open, wherever the thread is. */
     if (site.cpu_wide || events->type == PERF_TYPE_BREAKPOINT)
         return probe_here(events, n, site);
-    if (linux_move(linux_of(pmu), site.cpu) < 0)
+    if (linux_pin_thread(linux_of(pmu), site.cpu) < 0)
         return -EXDEV;
     const int ran = probe_here(events, n, site);
     linux_visit(pmu, -1);

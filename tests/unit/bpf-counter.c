@@ -35,7 +35,7 @@ static size_t n_scratches;
 /* A process that never sleeps. For each order it faults, and then makes one system call. */
 static struct spinner {
     pid_t pid;
-    _Atomic unsigned ordered, done;
+    _Atomic unsigned commands, done;
     unsigned faults;
     long call, argument;
 } * spinners;
@@ -96,7 +96,7 @@ static struct scratch *scratch_try(const char *parent, unsigned depth)
     char path[PATH_MAX];
     struct stat status;
 
-    snprintf(path, sizeof path, "%s/%sXXXXXX", parent, top ? "" : "pmubroker-meter-");
+    snprintf(path, sizeof path, "%s/%sXXXXXX", parent, top ? "" : "pmubroker-bpf-");
     if (!mkdtemp(path))
         return NULL;
     n_scratches++;
@@ -183,14 +183,14 @@ static void begin(void)
 
 /* Loading takes the guest seconds, so its usual run has only the tests that depend on the kernel.
  */
-static void begin_unless_dear(void)
+static void begin_unless_slow(void)
 {
     if (getenv("PMUBROKER_TEST_GUEST") && sysconf(_SC_NPROCESSORS_ONLN) == 1)
         skip("the guest runs this with GUEST_CPUS=2");
     begin();
 }
 
-TestSuite(bpf_meter, .init = deadline_start, .fini = end);
+TestSuite(bpf_counter, .init = deadline_start, .fini = end);
 
 static void spinner_main(struct spinner *self)
 {
@@ -199,7 +199,7 @@ static void spinner_main(struct spinner *self)
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     stay_on(cpu);
     for (;;) {
-        while (self->done == self->ordered)
+        while (self->done == self->commands)
             continue;
         for (unsigned n = 0; n < self->faults; n++) {
             *page = 1;
@@ -210,19 +210,19 @@ static void spinner_main(struct spinner *self)
     }
 }
 
-static void spinner_order(struct spinner *self, unsigned faults, long call, long argument)
+static void spinner_command(struct spinner *self, unsigned faults, long call, long argument)
 {
     self->faults = faults;
     self->call = call;
     self->argument = argument;
-    self->ordered++;
-    while (call != SYS_exit && self->done != self->ordered)
+    self->commands++;
+    while (call != SYS_exit && self->done != self->commands)
         usleep(100);
 }
 
 static void spinner_fault(struct spinner *self, unsigned faults)
 {
-    spinner_order(self, faults, SYS_getpid, 0);
+    spinner_command(self, faults, SYS_getpid, 0);
 }
 
 static void spinner_move(const struct spinner *self, const struct scratch *to)
@@ -247,7 +247,7 @@ static struct spinner *spinner_new(const struct scratch *home)
 static struct bpf_counter_reading baselines[COUNT_OF(scratches)];
 
 /* What the cgroup has gained since the last call. */
-static struct bpf_counter_reading gain_of(const struct scratch *scratch)
+static struct bpf_counter_reading delta_of(const struct scratch *scratch)
 {
     struct bpf_counter_reading *baseline = &baselines[scratch - scratches];
 
@@ -258,38 +258,38 @@ static struct bpf_counter_reading gain_of(const struct scratch *scratch)
 
     cr_assert(readings);
 
-    struct bpf_counter_reading gain = readings[cpu];
+    struct bpf_counter_reading delta = readings[cpu];
 
-    gain.time -= baseline->time;
+    delta.time -= baseline->time;
     for (int slot = 0; slot < BPF_COUNTER_SLOTS; slot++) {
-        gain.slots[slot].count -= baseline->slots[slot].count;
-        gain.slots[slot].missed -= baseline->slots[slot].missed;
+        delta.slots[slot].count -= baseline->slots[slot].count;
+        delta.slots[slot].missed -= baseline->slots[slot].missed;
     }
     *baseline = readings[cpu];
-    return gain;
+    return delta;
 }
 
 static struct scratch *watch(struct scratch *scratch)
 {
     cr_assert_eq(bpf_counter->ops->watch(bpf_counter, &scratch->cgroup), 0);
-    gain_of(scratch);
+    delta_of(scratch);
     return scratch;
 }
 
-#define assert_gained(scratch, faults)                                                             \
+#define assert_counted(scratch, faults)                                                            \
     do {                                                                                           \
-        const struct bpf_counter_reading gain = gain_of(scratch);                                  \
+        const struct bpf_counter_reading delta = delta_of(scratch);                                \
                                                                                                    \
         for (int slot = UNTIMED; slot <= TIMED; slot++) {                                          \
-            cr_assert_eq(gain.slots[slot].count, faults, "%llu", gain.slots[slot].count);          \
-            cr_assert_eq(gain.slots[slot].missed, 0, "%llu", gain.slots[slot].missed);             \
+            cr_assert_eq(delta.slots[slot].count, faults, "%llu", delta.slots[slot].count);        \
+            cr_assert_eq(delta.slots[slot].missed, 0, "%llu", delta.slots[slot].missed);           \
         }                                                                                          \
-        cr_assert(gain.time > 0 || (faults) == 0);                                                 \
+        cr_assert(delta.time > 0 || (faults) == 0);                                                \
     } while (0)
 
-Test(bpf_meter, siblings_are_told_apart_and_ancestors_add_up)
+Test(bpf_counter, siblings_are_told_apart_and_ancestors_add_up)
 {
-    begin_unless_dear();
+    begin_unless_slow();
 
     struct scratch *a = scratch_new(top), *b = scratch_new(top), *idle = scratch_new(top);
     struct spinner *in_a = spinner_new(a), *in_b = spinner_new(scratch_new(b));
@@ -301,10 +301,10 @@ Test(bpf_meter, siblings_are_told_apart_and_ancestors_add_up)
         spinner_fault(in_b, 20);
         spinner_fault(unwatched, 40);
     }
-    assert_gained(a, 30);
-    assert_gained(b, 60);
-    assert_gained(top, 210);
-    cr_assert_eq(gain_of(idle).time, 0);
+    assert_counted(a, 30);
+    assert_counted(b, 60);
+    assert_counted(top, 210);
+    cr_assert_eq(delta_of(idle).time, 0);
 }
 
 /* Puts /dev/null in the place of the link to that tracepoint. */
@@ -324,9 +324,9 @@ static void unhook(const char *tracepoint)
     cr_assert_eq(found, 1);
 }
 
-Test(bpf_meter, counts_stay_exact_where_sched_switch_is_skipped)
+Test(bpf_counter, counts_stay_exact_where_sched_switch_is_skipped)
 {
-    begin_unless_dear();
+    begin_unless_slow();
 
     struct scratch *a = scratch_new(top), *b = scratch_new(top);
     struct spinner *in_a = spinner_new(a), *in_b = spinner_new(b);
@@ -337,11 +337,11 @@ Test(bpf_meter, counts_stay_exact_where_sched_switch_is_skipped)
         spinner_fault(in_a, 10);
         spinner_fault(in_b, 20);
     }
-    cr_assert_eq(gain_of(a).slots[UNTIMED].count, 100);
-    cr_assert_eq(gain_of(b).slots[UNTIMED].count, 200);
+    cr_assert_eq(delta_of(a).slots[UNTIMED].count, 100);
+    cr_assert_eq(delta_of(b).slots[UNTIMED].count, 200);
 }
 
-Test(bpf_meter, a_running_task_counts_from_the_watch_to_its_exit)
+Test(bpf_counter, a_running_task_counts_from_the_watch_to_its_exit)
 {
     begin();
 
@@ -351,19 +351,19 @@ Test(bpf_meter, a_running_task_counts_from_the_watch_to_its_exit)
         spinner_fault(spinner, 50);
         watch(top);
         spinner_fault(spinner, 7);
-        assert_gained(top, 7);
+        assert_counted(top, 7);
         bpf_counter->ops->unwatch(bpf_counter, &top->cgroup);
         cr_assert_null(bpf_counter->ops->read(bpf_counter, &top->cgroup));
     }
     watch(top), watch(top);
     bpf_counter->ops->unwatch(bpf_counter, &top->cgroup);
-    spinner_order(spinner, 9, SYS_exit, 0);
+    spinner_command(spinner, 9, SYS_exit, 0);
     cr_assert_eq(waitpid(spinner->pid, NULL, 0), spinner->pid);
     spinner->pid = 0;
-    assert_gained(top, 9);
+    assert_counted(top, 9);
 }
 
-Test(bpf_meter, a_cgroup_too_deep_to_name_counts_in_its_ancestors)
+Test(bpf_counter, a_cgroup_too_deep_to_name_counts_in_its_ancestors)
 {
     begin();
 
@@ -377,11 +377,11 @@ Test(bpf_meter, a_cgroup_too_deep_to_name_counts_in_its_ancestors)
 
     watch(top);
     spinner_fault(spinner, 11);
-    assert_gained(deepest, 11);
-    assert_gained(top, 11);
+    assert_counted(deepest, 11);
+    assert_counted(top, 11);
 }
 
-Test(bpf_meter, a_task_that_moves_itself_is_exact)
+Test(bpf_counter, a_task_that_moves_itself_is_exact)
 {
     begin();
 
@@ -389,49 +389,50 @@ Test(bpf_meter, a_task_that_moves_itself_is_exact)
     struct spinner *spinner = spinner_new(from);
 
     watch(top), watch(from), watch(to);
-    spinner_order(spinner, 13, SYS_write, to->procs);
+    spinner_command(spinner, 13, SYS_write, to->procs);
     spinner_fault(spinner, 17);
-    assert_gained(from, 13);
-    assert_gained(to, 17);
-    assert_gained(top, 30);
+    assert_counted(from, 13);
+    assert_counted(to, 17);
+    assert_counted(top, 30);
 }
 
 /* On two CPUs, with no hook in perf's part of a move, this takes the way that is not exact. */
-Test(bpf_meter, a_task_that_another_moves_is_exact_or_says_so)
+Test(bpf_counter, a_task_that_another_moves_is_exact_or_says_so)
 {
-    begin_unless_dear();
+    begin_unless_slow();
 
     struct scratch *from = scratch_new(top), *to = scratch_new(top);
     struct spinner *spinner = spinner_new(from);
-    struct pollfd alarm = {.fd = bpf_counter->fd, .events = POLLIN};
+    struct pollfd flush_request = {.fd = bpf_counter->fd, .events = POLLIN};
 
     watch(top), watch(from), watch(to);
     spinner_fault(spinner, 13);
     spinner_move(spinner, to);
     spinner_fault(spinner, 17);
 
-    const bool alarmed = poll(&alarm, 1, 0) == 1;
+    const bool asked_for_flush = poll(&flush_request, 1, 0) == 1;
 
-    while (poll(&alarm, 1, 0) == 1) /* any move on the machine may raise one */
+    while (poll(&flush_request, 1, 0) == 1) /* any move on the machine may raise one */
         bpf_counter->ops->dispatch(bpf_counter);
-    assert_gained(top, 30);
+    assert_counted(top, 30);
 
-    const struct bpf_counter_reading left = gain_of(from), entered = gain_of(to);
+    const struct bpf_counter_reading left = delta_of(from), entered = delta_of(to);
 
     for (int slot = UNTIMED; slot <= TIMED; slot++) {
         const bool exact = left.slots[slot].count == 13 && entered.slots[slot].count == 17 &&
                            !left.slots[slot].missed && !entered.slots[slot].missed;
 
-        cr_assert(exact || (alarmed && left.slots[slot].missed && entered.slots[slot].missed));
+        cr_assert(exact ||
+                  (asked_for_flush && left.slots[slot].missed && entered.slots[slot].missed));
         cr_assert_leq(left.slots[slot].count + entered.slots[slot].count, 30);
     }
     spinner_fault(spinner, 5);
-    assert_gained(from, 0);
-    assert_gained(to, 5);
+    assert_counted(from, 0);
+    assert_counted(to, 5);
 }
 
 /* Stopped, it gains nothing between a flush and the reading. */
-static struct bpf_counter_reading gain_in_a_burst(struct spinner *spinner, unsigned faults)
+static struct bpf_counter_reading delta_in_a_burst(struct spinner *spinner, unsigned faults)
 {
     cr_assert_eq(kill(spinner->pid, SIGCONT), 0);
     spinner_fault(spinner, faults);
@@ -439,28 +440,28 @@ static struct bpf_counter_reading gain_in_a_burst(struct spinner *spinner, unsig
     cr_assert_eq(waitpid(spinner->pid, NULL, WUNTRACED), spinner->pid);
     for (int own = sched_getcpu(), step = 0; step < 2; step++)
         stay_on(step ? own : cpu); /* once we have run there, it has left */
-    return gain_of(top);
+    return delta_of(top);
 }
 
-static void assert_all_missed(struct bpf_counter_reading gain, int slot)
+static void assert_all_missed(struct bpf_counter_reading delta, int slot)
 {
-    cr_assert_gt(gain.time, 0);
-    cr_assert_eq(gain.slots[slot].missed, gain.time);
-    cr_assert_eq(gain.slots[slot].count, 0);
+    cr_assert_gt(delta.time, 0);
+    cr_assert_eq(delta.slots[slot].missed, delta.time);
+    cr_assert_eq(delta.slots[slot].count, 0);
 }
 
-Test(bpf_meter, a_slot_that_is_not_counting_misses_all_the_time)
+Test(bpf_counter, a_slot_that_is_not_counting_misses_all_the_time)
 {
-    begin_unless_dear();
+    begin_unless_slow();
 
     struct spinner *spinner = spinner_new(top);
 
     watch(top);
-    gain_in_a_burst(spinner, 0);
+    delta_in_a_burst(spinner, 0);
     bpf_counter->ops->flush(bpf_counter, cpu, 0, 1 << UNTIMED);
     cr_assert_eq(pmu->ops->enable(pmu, handles[TIMED], false), 0);
 
-    const struct bpf_counter_reading off = gain_in_a_burst(spinner, 10);
+    const struct bpf_counter_reading off = delta_in_a_burst(spinner, 10);
 
     assert_all_missed(off, UNTIMED);
     assert_all_missed(off, TIMED);
@@ -469,12 +470,12 @@ Test(bpf_meter, a_slot_that_is_not_counting_misses_all_the_time)
     bpf_counter->ops->flush(bpf_counter, cpu, BOTH, 0);
     cr_assert_eq(kill(spinner->pid, SIGCONT), 0);
     spinner_fault(spinner, 3);
-    assert_gained(top, 3);
+    assert_counted(top, 3);
 
-    gain_in_a_burst(spinner, 0);
+    delta_in_a_burst(spinner, 0);
     bpf_counter->ops->detach(bpf_counter, UNTIMED, cpu);
     bpf_counter->ops->flush(bpf_counter, cpu, BOTH, 0); /* so that its reads fail */
-    assert_all_missed(gain_in_a_burst(spinner, 10), UNTIMED);
+    assert_all_missed(delta_in_a_burst(spinner, 10), UNTIMED);
 }
 
 static int open_instructions(unsigned flags)
@@ -490,7 +491,7 @@ static int open_instructions(unsigned flags)
     return handle;
 }
 
-Test(bpf_meter, a_counter_misses_time_only_when_it_is_off_the_pmu)
+Test(bpf_counter, a_counter_misses_time_only_when_it_is_off_the_pmu)
 {
     if (!getenv("PMUBROKER_TEST_GUEST"))
         skip("needs the guest's 6 counters");
@@ -504,26 +505,26 @@ Test(bpf_meter, a_counter_misses_time_only_when_it_is_off_the_pmu)
     bpf_counter->ops->flush(bpf_counter, cpu, 1 << flexible, 0);
     watch(top);
 
-    struct bpf_counter_reading gain = gain_in_a_burst(spinner, 10);
+    struct bpf_counter_reading delta = delta_in_a_burst(spinner, 10);
 
-    cr_assert_gt(gain.slots[flexible].count, 0);
-    cr_assert_eq(gain.slots[flexible].missed, 0);
+    cr_assert_gt(delta.slots[flexible].count, 0);
+    cr_assert_eq(delta.slots[flexible].missed, 0);
 
     for (int rival = 0; rival < 6; rival++)
         open_instructions(PMU_PINNED);
     cr_assert_eq(bpf_counter->ops->attach(bpf_counter, pinned, cpu, open_instructions(PMU_PINNED)),
                  0);
     bpf_counter->ops->flush(bpf_counter, cpu, 1 << pinned, 0);
-    gain = gain_in_a_burst(spinner, 10);
-    assert_all_missed(gain, pinned);
-    cr_assert_eq(gain.slots[flexible].count, 0);
-    cr_assert_gt(gain.slots[flexible].missed, gain.time * 9 / 10); /* by two different clocks */
-    cr_assert_leq(gain.slots[flexible].missed, gain.time);
+    delta = delta_in_a_burst(spinner, 10);
+    assert_all_missed(delta, pinned);
+    cr_assert_eq(delta.slots[flexible].count, 0);
+    cr_assert_gt(delta.slots[flexible].missed, delta.time * 9 / 10); /* by two different clocks */
+    cr_assert_leq(delta.slots[flexible].missed, delta.time);
 }
 
-Test(bpf_meter, slots_run_out_and_come_back)
+Test(bpf_counter, slots_run_out_and_come_back)
 {
-    begin_unless_dear();
+    begin_unless_slow();
     for (int slot = TIMED + 1; slot < BPF_COUNTER_SLOTS; slot++)
         cr_assert_eq(bpf_counter->ops->take_slot(bpf_counter, false), slot);
     cr_assert_eq(bpf_counter->ops->take_slot(bpf_counter, false), -ENOSPC);
@@ -534,11 +535,11 @@ Test(bpf_meter, slots_run_out_and_come_back)
 
     watch(top);
 
-    const struct bpf_counter_reading gain = gain_in_a_burst(spinner, 4);
+    const struct bpf_counter_reading delta = delta_in_a_burst(spinner, 4);
 
-    cr_assert_eq(gain.slots[UNTIMED].count, 4);
-    assert_all_missed(gain, TIMED);
-    assert_all_missed(gain, BPF_COUNTER_SLOTS - 1);
+    cr_assert_eq(delta.slots[UNTIMED].count, 4);
+    assert_all_missed(delta, TIMED);
+    assert_all_missed(delta, BPF_COUNTER_SLOTS - 1);
 }
 
 static bool is_attached(void)
@@ -555,11 +556,11 @@ static bool is_attached(void)
     return found;
 }
 
-Test(bpf_meter, nothing_stays_attached_without_a_use)
+Test(bpf_counter, nothing_stays_attached_without_a_use)
 {
     struct errmsg errmsg;
 
-    begin_unless_dear();
+    begin_unless_slow();
     watch(top);
     bpf_counter->ops->unwatch(bpf_counter, &top->cgroup);
     bpf_counter->ops->release_slot(bpf_counter, UNTIMED);
@@ -581,7 +582,7 @@ Test(bpf_meter, nothing_stays_attached_without_a_use)
     watch(top);
     cr_assert(is_attached());
     spinner_fault(spinner, 6);
-    cr_assert_eq(gain_of(top).slots[UNTIMED].count, 6);
+    cr_assert_eq(delta_of(top).slots[UNTIMED].count, 6);
 }
 
 static bool warmed;
@@ -591,7 +592,7 @@ static void note_warmed(struct pmu_warmup *warmup)
     warmed = !warmup->bpf_counter->is_cold;
 }
 
-Test(bpf_meter, a_warm_up_loads_it_and_a_failure_is_remembered)
+Test(bpf_counter, a_warm_up_loads_it_and_a_failure_is_remembered)
 {
     struct errmsg errmsg;
 

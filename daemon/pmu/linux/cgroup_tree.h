@@ -14,7 +14,7 @@
 #include "daemon/pmu/linux/watches.h"
 
 /* What all trees share. */
-struct forest {
+struct cgroup_watcher {
     struct hierarchy hierarchy;
     struct watches watches;
     struct list notices; /* oldest first */
@@ -34,7 +34,7 @@ struct node {
     struct table_entry entry; /* in the tree's `nodes` */
     struct list unread;       /* in the tree's `unread` */
     struct pattern_match match;
-    struct watcher watcher;
+    struct watch_user user;
     struct notice notice; /* one of CGROUP_REMOVED owns the node */
     uid_t owner;
     bool is_member; /* one of the grove's cgroups */
@@ -43,20 +43,20 @@ struct node {
 
 struct tree {
     struct cgroup_set cgroup_set;
-    struct forest *forest;
+    struct cgroup_watcher *watcher;
     struct cgroup_set_spec spec; /* with no descriptor or pattern, and its own `confined_to` */
     struct pattern pattern;
     char *broker_path;
 
-    struct node *base;    /* NULL once it has been removed */
-    struct watcher above; /* on the base's parent */
-    struct table nodes;   /* by path */
-    struct list unread;   /* nodes to be compared with their directories */
+    struct node *base;       /* NULL once it has been removed */
+    struct watch_user above; /* on the base's parent */
+    struct table nodes;      /* by path */
+    struct list unread;      /* nodes to be compared with their directories */
     size_t n_watches;
 
-    int trouble; /* why a cgroup may have been missed; one that is not -EACCES outranks it */
-    struct notice overflow, missed, went;
-    bool is_planted;
+    int error; /* why a cgroup may have been missed; one that is not -EACCES outranks it */
+    struct notice overflow, missed, removed;
+    bool is_initialized;
 
     struct list link; /* these are the owner's */
     struct cgroup **listed;
@@ -67,8 +67,8 @@ struct tree {
  * Grows a tree from the cgroup at `path`, which must be `id` unless that is 0, and leaves a notice
  * for each member. `tree` is zero but for its pattern, and needs tree_clear() even on failure.
  */
-int tree_plant(struct tree *tree, struct forest *forest, const struct cgroup_set_spec *spec,
-               const char *path, uint64_t id);
+int tree_init(struct tree *tree, struct cgroup_watcher *watcher, const struct cgroup_set_spec *spec,
+              const char *path, uint64_t id);
 
 /* Also drops its notices. */
 void tree_clear(struct tree *tree);
@@ -77,7 +77,7 @@ void tree_clear(struct tree *tree);
 void tree_rescan(struct tree *tree);
 
 /* Reads the directories that events or a rescan have marked: each once, however many there were. */
-void tree_settle(struct tree *tree);
+void tree_read_marked(struct tree *tree);
 
 struct node *tree_find(struct tree *tree, const char *path);
 
@@ -85,5 +85,5 @@ struct node *tree_find(struct tree *tree, const char *path);
 bool node_is_unused(const struct node *node);
 
 /* Asks the kernel who owns it now. */
-bool node_is_allowed(const struct node *node, const struct forest *forest,
+bool node_is_allowed(const struct node *node, const struct cgroup_watcher *watcher,
                      const struct cgroup_set_spec *spec);

@@ -17,7 +17,7 @@ enum {
     ANCESTORS_MAX = 256,
 };
 
-int target_fail(int error, struct errmsg *errmsg)
+int task_explain_error(int error, struct errmsg *errmsg)
 {
     if (error == -ESRCH)
         return errmsg_set(errmsg, error, "the target does not exist, or has already exited");
@@ -27,37 +27,37 @@ int target_fail(int error, struct errmsg *errmsg)
 }
 
 /* Its leases end before any request can follow its death, so a residence is never a dead pid's. */
-static int target_find_owner(struct linux_tasks *tasks, struct linux_target *self)
+static int target_get_proc_dir(struct linux_tasks *tasks, struct linux_target *self)
 {
-    struct table_entry *entry = table_find(&tasks->residences, (uint64_t)self->spec.pid);
-    struct residence *residence = entry ? CONTAINER_OF(entry, struct residence, entry) : NULL;
+    struct table_entry *entry = table_find(&tasks->proc_dirs, (uint64_t)self->spec.pid);
+    struct proc_dir *proc_dir = entry ? CONTAINER_OF(entry, struct proc_dir, entry) : NULL;
 
-    if (!residence) {
+    if (!proc_dir) {
         AUTO(close_fd) int dir = proc_open(self->spec.pid);
 
-        residence = dir < 0 ? NULL : malloc(sizeof *residence);
-        if (!residence)
+        proc_dir = dir < 0 ? NULL : malloc(sizeof *proc_dir);
+        if (!proc_dir)
             return dir < 0 ? dir : -ENOMEM;
-        *residence = (struct residence){.dir = take_fd(&dir)};
-        table_add(&tasks->residences, &residence->entry, (uint64_t)self->spec.pid);
+        *proc_dir = (struct proc_dir){.dir = take_fd(&dir)};
+        table_add(&tasks->proc_dirs, &proc_dir->entry, (uint64_t)self->spec.pid);
     }
-    residence->references++;
-    self->residence = residence;
-    self->dir = residence->dir;
+    proc_dir->references++;
+    self->proc_dir = proc_dir;
+    self->dir = proc_dir->dir;
     self->target.pid = self->spec.pid;
     return 0;
 }
 
-static void target_leave_residence(struct linux_tasks *tasks, struct linux_target *self)
+static void target_release_proc_dir(struct linux_tasks *tasks, struct linux_target *self)
 {
-    struct residence *residence = TAKE(self->residence);
+    struct proc_dir *proc_dir = TAKE(self->proc_dir);
 
     self->dir = -1;
-    if (--residence->references)
+    if (--proc_dir->references)
         return;
-    table_remove(&tasks->residences, &residence->entry);
-    close(residence->dir);
-    free(residence);
+    table_remove(&tasks->proc_dirs, &proc_dir->entry);
+    close(proc_dir->dir);
+    free(proc_dir);
 }
 
 static int target_find_process(struct linux_target *self)
@@ -163,11 +163,11 @@ static int target_add_lost_ancestors(struct linux_tasks *tasks, struct linux_tar
     struct target *target = &self->target;
     const struct family *family;
 
-    if (tasks->lineage)
-        lineage_drain(tasks->lineage);
+    if (tasks->tracker)
+        tracker_drain(tasks->tracker);
     for (size_t f = 0;
-         tasks->lineage &&
-         (family = lineage_family_of(tasks->lineage, target->task ? target->task : target->pid, f));
+         tasks->tracker &&
+         (family = tracker_family_of(tasks->tracker, target->task ? target->task : target->pid, f));
          f++) {
         const struct target *outer =
             &CONTAINER_OF(family, const struct linux_target, family)->target;
@@ -191,7 +191,7 @@ static int target_check_privilege(const struct target_spec *spec, int dir,
     const int error = proc_user_namespace(dir, &users);
 
     if (error)
-        return target_fail(error, errmsg);
+        return task_explain_error(error, errmsg);
     if (users == spec->users ? !(status->capabilities & ~spec->capabilities) : !spec->users)
         return 0;
     return errmsg_set(errmsg, -EACCES,
@@ -207,7 +207,7 @@ int task_check_access(const struct target_spec *spec, int dir, struct errmsg *er
     const int error = dir < 0 ? dir : proc_read_status(dir, &status);
 
     if (error)
-        return target_fail(error, errmsg);
+        return task_explain_error(error, errmsg);
     for (int i = 0; i < 3; i++)
         if (status.uids[i] != spec->uid || status.gids[i] != spec->gid)
             return errmsg_set(errmsg, -EACCES,
@@ -218,7 +218,7 @@ int task_check_access(const struct target_spec *spec, int dir, struct errmsg *er
         return target_check_privilege(spec, dir, &status, errmsg);
     /* A task that has let go of its memory looks the same, but it is as good as gone. */
     if (proc_read_stat(dir, &stat) < 0 || stat.exiting)
-        return target_fail(-ESRCH, errmsg);
+        return task_explain_error(-ESRCH, errmsg);
     return errmsg_set(
         errmsg, -EACCES,
         "permission denied: the target is not dumpable (it changed its ids, or called "
@@ -230,8 +230,8 @@ static int target_check(const struct linux_target *self, bool all, struct errmsg
 {
     int result = -ESRCH;
 
-    if (!self->residence && pidfd_has_exited(self->pidfd))
-        return target_fail(-ESRCH, errmsg);
+    if (!self->proc_dir && pidfd_has_exited(self->pidfd))
+        return task_explain_error(-ESRCH, errmsg);
     for (size_t t = 0; self->spec.checked && (all || result) && t < self->tasks.n; t++) {
         AUTO(close_fd) int dir = proc_open_thread(self->dir, self->tasks.pids[t]);
         const int error = task_check_access(&self->spec, dir, errmsg);
@@ -240,7 +240,7 @@ static int target_check(const struct linux_target *self, bool all, struct errmsg
             return error;
         result = error ? result : 0;
     }
-    return self->spec.checked && result ? target_fail(result, errmsg) : 0;
+    return self->spec.checked && result ? task_explain_error(result, errmsg) : 0;
 }
 
 static int target_scan(const struct linux_target *self, struct pid_list *tasks,
@@ -258,7 +258,7 @@ static int target_scan(const struct linux_target *self, struct pid_list *tasks,
 
 static bool target_has_live_tasks(const struct linux_target *self)
 {
-    return self->spec.live_tasks && self->family.lineage;
+    return self->spec.live_tasks && self->family.tracker;
 }
 
 static int target_list(struct tasks *tasks, struct target *target, const pid_t **list, size_t *n)
@@ -270,8 +270,8 @@ static int target_list(struct tasks *tasks, struct target *target, const pid_t *
     pid_list_clear(&self->tasks);
     pid_list_clear(&self->children);
     if (target_has_live_tasks(self)) {
-        lineage_drain(self->family.lineage);
-        self->births = self->family.births;
+        tracker_drain(self->family.tracker);
+        self->forks = self->family.forks;
         error = family_list(&self->family, &self->tasks);
     } else {
         error = target_scan(self, &self->tasks, &self->children);
@@ -300,7 +300,7 @@ static int target_live_tasks_settled(struct linux_target *self, struct errmsg *e
 
         if (error == -EACCES) {
             family_drop(&self->family, self->tasks.pids[t]);
-            self->lasting_doubts |= PMUC_GAP_SETUID;
+            self->lasting_gaps |= PMUC_GAP_SETUID;
             settled = false;
         } else if (error && error != -ESRCH) {
             return error;
@@ -308,8 +308,8 @@ static int target_live_tasks_settled(struct linux_target *self, struct errmsg *e
     }
     if (!settled)
         return -EAGAIN;
-    lineage_drain(self->family.lineage);
-    return self->family.births == self->births ? NEW_NOTHING : NEW_CHILD;
+    tracker_drain(self->family.tracker);
+    return self->family.forks == self->forks ? NEW_NOTHING : NEW_CHILD;
 }
 
 static int target_settled(struct tasks *tasks, struct target *target, struct errmsg *errmsg)
@@ -326,7 +326,7 @@ static int target_settled(struct tasks *tasks, struct target *target, struct err
         return error;
     error = target_scan(self, &threads, &children);
     if (error)
-        return target_fail(error, errmsg);
+        return task_explain_error(error, errmsg);
     if (!pid_list_covers(&self->tasks, &threads))
         return NEW_THREAD;
     return pid_list_covers(&self->children, &children) ? NEW_NOTHING : NEW_CHILD;
@@ -342,8 +342,8 @@ static void target_close(struct tasks *tasks, struct target *target)
         epoll_ctl(tasks->fd, EPOLL_CTL_DEL, self->pidfd, NULL);
     pid_list_clear(&self->tasks);
     pid_list_clear(&self->children);
-    if (self->residence)
-        target_leave_residence(linux_tasks_of(tasks), self);
+    if (self->proc_dir)
+        target_release_proc_dir(linux_tasks_of(tasks), self);
     list_remove(&self->nesting_link);
     close_fd(&self->pidfd);
     close_fd(&self->dir);
@@ -368,8 +368,8 @@ static int target_open(struct tasks *tasks, const struct target_spec *spec, stru
     list_init(&self->own_link);
     list_init(&self->nesting_link);
 
-    int error =
-        spec->is_owner ? target_find_owner(linux_tasks_of(tasks), self) : target_find_process(self);
+    int error = spec->is_owner ? target_get_proc_dir(linux_tasks_of(tasks), self)
+                               : target_find_process(self);
     if (!error && spec->task)
         error = target_find_thread(self);
     if (!error && spec->may_nest)
@@ -377,12 +377,12 @@ static int target_open(struct tasks *tasks, const struct target_spec *spec, stru
     if (!error && spec->may_nest)
         error = target_add_lost_ancestors(linux_tasks_of(tasks), self);
     if (!error && spec->watch_end)
-        error = target_await_process(linux_tasks_of(tasks), self);
+        error = target_poll_pidfd(linux_tasks_of(tasks), self);
     if (!error && spec->checked)
         error = spec->task ? pid_list_add(&self->tasks, self->target.task)
                            : proc_list_threads(self->dir, &self->tasks);
     /* An attach checks each thread in its turn. */
-    error = error ? target_fail(error, errmsg)
+    error = error ? task_explain_error(error, errmsg)
                   : target_check(self, !spec->watch_end && !spec->is_owner, errmsg);
     if (error)
         target_close(tasks, &self->target);
@@ -405,9 +405,9 @@ static const struct tasks_ops linux_tasks_ops = {
     .unfollow = target_unfollow,
     .settled = target_settled,
     .attach = target_attach,
-    .take_gaps = target_doubts,
+    .take_gaps = target_take_gaps,
     .next_gone = tasks_next_gone,
-    .query = tasks_portray,
+    .query = tasks_query,
     .find_pidns = tasks_find_pidns,
     .free = tasks_free,
 };
@@ -426,7 +426,7 @@ int linux_tasks_new(struct tasks **tasks, const struct cpuset *cpus, struct errm
         .cpus = cpus,
     };
     list_init(&self->gone);
-    list_init(&self->loners);
+    list_init(&self->self_tracked);
     list_init(&self->nesting);
     *tasks = &self->tasks;
     return 0;

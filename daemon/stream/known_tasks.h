@@ -6,34 +6,34 @@
 #include "daemon/base/table.h"
 #include "daemon/stream/sample_filter.h"
 
-enum verdict_on_record {
+enum record_verdict {
     RECORD_PASSES,
     RECORD_IS_FOREIGN,
     RECORD_IS_IN_DOUBT, /* not delivered either, but it may be the lease's, so it counts as lost */
 };
 
 /* A task that a record has named. */
-struct subject {
+struct known_task {
     struct table_entry by_task, by_process;
     struct list link;
     pid_t task, process;
     pid_t seen_task, seen_process; /* as the viewer numbers them */
     bool is_member;                /* of the target */
-    enum verdict_on_record access; /* the tracer's */
+    enum record_verdict access;    /* the tracer's */
     bool has_exited;
     uint64_t exited_at;
-    uint64_t look_at;   /* its records from then on are worth a fresh look at it */
-    uint64_t looked_in; /* the drain of the last look */
+    uint64_t query_at;   /* its records from then on are worth a fresh look at it */
+    uint64_t queried_in; /* the drain of the last look */
 };
 
 struct known_cgroup {
     uint64_t id;
-    enum cgroup_location place;
+    enum cgroup_location location;
 };
 
 enum {
     KNOWN_CGROUPS = 1021,
-    SUBJECTS_MAX = 32768,
+    KNOWN_TASKS_MAX = 32768,
 };
 
 struct sample_filter {
@@ -42,8 +42,8 @@ struct sample_filter {
     struct pidns pidns;
     struct sampler *sampler;
     uint64_t drain;
-    unsigned task_looks_left, cgroup_looks_left; /* in this drain */
-    bool misses_forks;                           /* a member may be unknown */
+    unsigned task_queries_left, cgroup_queries_left; /* in this drain */
+    bool misses_forks;                               /* a member may be unknown */
     bool misses_execs;
 
     struct table by_task, by_process;
@@ -52,21 +52,19 @@ struct sample_filter {
 };
 
 /* These make a subject if there is none. NULL when out of memory. */
-struct subject *sample_filter_meet(struct sample_filter *sample_filter, pid_t process, pid_t task);
-struct subject *sample_filter_meet_author(struct sample_filter *sample_filter,
+struct known_task *known_tasks_get(struct sample_filter *filter, pid_t process, pid_t task);
+struct known_task *known_tasks_get_author(struct sample_filter *filter,
                                           const struct pmuc_record *record);
 
 /* Asks the backend about it, if its record at `time` calls for that. */
-void sample_filter_look_at(struct sample_filter *sample_filter, struct subject *subject,
-                           uint64_t time);
+void filter_query_task(struct sample_filter *filter, struct known_task *known, uint64_t time);
 
-struct subject *sample_filter_note_fork(struct sample_filter *sample_filter,
-                                        const struct pmuc_record *fork,
-                                        const struct subject *parent);
-void sample_filter_note_exit(struct sample_filter *sample_filter, struct subject *subject,
-                             uint64_t time);
+struct known_task *known_tasks_note_fork(struct sample_filter *filter,
+                                         const struct pmuc_record *fork,
+                                         const struct known_task *parent);
+void known_tasks_note_exit(struct sample_filter *filter, struct known_task *known, uint64_t time);
 
-void sample_filter_forget_tasks(struct sample_filter *sample_filter);
+void known_tasks_clear(struct sample_filter *filter);
 
 /* Takes every address of the kernel's, or of a guest's, out of a sample. */
-void raw_record_scrub(struct raw_record *raw_record);
+void raw_record_scrub(struct raw_record *raw);

@@ -18,7 +18,7 @@ enum {
 
 #define CGROUP_SET_TEST(name)                                                                      \
     static void name##_body(void);                                                                 \
-    Test(groves, name, .fini = scratch_end)                                                        \
+    Test(cgroup_sets, name, .fini = scratch_end)                                                   \
     {                                                                                              \
         scratch_begin();                                                                           \
         name##_body();                                                                             \
@@ -45,20 +45,20 @@ static bool is_readable(void)
     return poll(&(struct pollfd){.fd = cgroups->fd, .events = POLLIN}, 1, 0) == 1;
 }
 
-CGROUP_SET_TEST(one_cgroup_from_birth_to_removal)
+CGROUP_SET_TEST(one_cgroup_from_mkdir_to_rmdir)
 {
     scratch_make("a");
     struct cgroup_set *cgroup_set = scratch_open("a", SPEC(""));
     const struct cgroup *cgroup = scratch_member(cgroup_set, 0);
-    const uint64_t lineage[] = {id_of(".."), id_of("."), id_of("a")};
+    const uint64_t ancestors[] = {id_of(".."), id_of("."), id_of("a")};
     struct cgroup_path path;
     struct stat status;
 
     cgroup_path_join(&path, scratch_path, "a");
     expect_text(cgroup_set->path, path.text);
     expect_list(cgroup_set, "/ ");
-    cr_expect(cgroup->depth == 2 && cgroup->id == lineage[2] && !cgroup->has_broker);
-    cr_expect_arr_eq(cgroup->ancestors, lineage, sizeof lineage);
+    cr_expect(cgroup->depth == 2 && cgroup->id == ancestors[2] && !cgroup->has_broker);
+    cr_expect_arr_eq(cgroup->ancestors, ancestors, sizeof ancestors);
 
     const int handle = cgroups->ops->borrow(cgroups, cgroup);
     cr_expect(fstat(handle, &status) == 0 && status.st_ino == cgroup->id);
@@ -108,7 +108,7 @@ CGROUP_SET_TEST(a_pattern_follows_cgroups)
     expect_changes("-c/x3 -a/x2 -b/x1 -b -/ end ");
 }
 
-CGROUP_SET_TEST(groves_share_watches)
+CGROUP_SET_TEST(sets_share_watches)
 {
     struct cgroup_set *first = scratch_open(".", SPEC("*"));
     struct cgroup_change change;
@@ -249,7 +249,7 @@ CGROUP_SET_TEST(a_removal_is_seen_without_descriptors)
     expect_text(changes, "-a overflow ");
 }
 
-CGROUP_SET_TEST(lost_events_are_made_up_for)
+CGROUP_SET_TEST(lost_events_cause_a_rescan)
 {
     AUTO(close_file) FILE *file = fopen("/proc/sys/fs/inotify/max_queued_events", "re");
     char text[32];

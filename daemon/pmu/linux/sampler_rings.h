@@ -15,28 +15,28 @@
 #include "daemon/pmu/pmu.h"
 #include "daemon/pmu/sampler.h"
 
-struct channel {
+struct cpu_ring {
     struct ring ring;
     int fd, cpu;
     bool is_sideband;
     size_t watermark;
-    struct list outlets; /* the open ones */
-    uint64_t next_time;  /* of the record at its tail, during a drain */
+    struct list events; /* the open ones */
+    uint64_t next_time; /* of the record at its tail, during a drain */
 
     /* The kernel owns up to a loss with the next record that fits, which may never come. */
     uint64_t lost_by_records, lost_by_events;
-    uint64_t lost_told; /* the greater of the two, as of the last report */
+    uint64_t lost_reported; /* the greater of the two, as of the last report */
 };
 
 /* An event that writes to a channel. */
-struct outlet {
+struct ring_event {
     struct table_entry by_id, by_handle;
     struct list link;
     struct linux_sampler *sampler;
-    struct channel *channel;
+    struct cpu_ring *cpu_ring;
     struct encoding encoding;
     uint32_t tag;
-    bool leads;
+    bool is_leader;
     uint64_t lost; /* as last read */
 };
 
@@ -44,13 +44,13 @@ struct linux_sampler {
     struct sampler sampler;
     struct sampler_spec spec;
     struct list link, ready_link;
-    struct channel *channels; /* by CPU: its samples, then its sideband */
-    struct channel **heap;
-    size_t n_channels;
-    bool counts_losses;  /* the kernel has PERF_FORMAT_LOST */
-    struct list retired; /* closed outlets, whose records may still be in a ring */
-    size_t n_retired;
-    uint64_t blind_until; /* sideband from before this may have been lost */
+    struct cpu_ring *rings; /* by CPU: its samples, then its sideband */
+    struct cpu_ring **heap;
+    size_t n_rings;
+    bool counts_losses; /* the kernel has PERF_FORMAT_LOST */
+    struct list closed; /* closed outlets, whose records may still be in a ring */
+    size_t n_closed;
+    uint64_t sideband_lost_at; /* sideband from before this may have been lost */
 };
 
 struct linux_samplers {
@@ -74,8 +74,8 @@ static inline struct linux_samplers *linux_samplers_of(struct samplers *samplers
 int sampler_open_event(const struct pmu_open *open);
 
 /* Adds to its channel's `lost_by_events`. */
-void outlet_read_losses(struct outlet *outlet);
+void ring_event_read_losses(struct ring_event *event);
 
-void sampler_free_retired(struct linux_sampler *self);
+void sampler_free_closed(struct linux_sampler *self);
 void sampler_drain(struct sampler *sampler, raw_record_handler *handler);
 bool sampler_may_have_execed(struct sampler *sampler, pid_t process, uint64_t time);

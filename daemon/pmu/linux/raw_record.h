@@ -8,7 +8,7 @@
 #include "daemon/pmu/sampler.h"
 
 /* Adds the period and the fields of `spec` to an event from perf_attr(). */
-void raw_record_describe(struct perf_event_attr *attr, const struct sampler_spec *spec,
+void raw_record_set_attr(struct perf_event_attr *attr, const struct sampler_spec *spec,
                          bool sideband);
 
 /* These read the record at the tail of `ring`. */
@@ -20,5 +20,5 @@ bool raw_record_is_exec(const struct ring *ring, pid_t process);
  * Fills in all but the time, the CPU and the event; a name goes into `name`. False for a record
  * that has no counterpart.
  */
-bool raw_record_read(struct raw_record *raw_record, const struct ring *ring,
+bool raw_record_read(struct raw_record *raw, const struct ring *ring,
                      const struct sampler_spec *spec, bool has_branches, char name[PATH_MAX]);

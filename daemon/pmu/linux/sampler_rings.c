@@ -1,0 +1,212 @@
+/* SPDX-License-Identifier: MIT */
+/* Merges a sampler's rings by time. No record costs an allocation or a system call. */
+#include <sys/param.h>
+
+#include "daemon/base/clock.h"
+#include "daemon/pmu/linux/perf.h"
+#include "daemon/pmu/linux/raw_record.h"
+#include "daemon/pmu/linux/sampler_rings.h"
+
+enum {
+    /* With this much free, a ring has turned nothing away. */
+    SAMPLE_ROOM = 12 << 10,
+    SIDEBAND_ROOM = PATH_MAX + 256,
+};
+
+struct drain {
+    struct linux_sampler *sampler;
+    raw_record_handler *handler;
+    uint64_t until;  /* whatever led to a record from before this is in some ring */
+    uint64_t latest; /* no record that was found can truly be later */
+    size_t n_heaped;
+    struct raw_record raw;
+    char name[PATH_MAX];
+};
+
+/* Whether it has a record for this drain. */
+static bool drain_peek(const struct drain *drain, struct cpu_ring *cpu_ring)
+{
+    if (cpu_ring->ring.tail == cpu_ring->ring.head)
+        return false;
+    cpu_ring->next_time = raw_record_time(&cpu_ring->ring);
+    /* It is on another clock; see channel_find_outlet(). To wait for it would block the ring. */
+    if (cpu_ring->next_time > drain->latest)
+        cpu_ring->next_time = drain->until;
+    return cpu_ring->next_time <= drain->until;
+}
+
+static void drain_sift(struct drain *drain, size_t at)
+{
+    struct cpu_ring **heap = drain->sampler->heap;
+
+    for (size_t child; (child = 2 * at + 1) < drain->n_heaped; at = child) {
+        child += child + 1 < drain->n_heaped && heap[child + 1]->next_time < heap[child]->next_time;
+        if (heap[at]->next_time <= heap[child]->next_time)
+            return;
+        struct cpu_ring *later = heap[at];
+        heap[at] = heap[child];
+        heap[child] = later;
+    }
+}
+
+static bool ring_event_may_have_written(const struct ring_event *event,
+                                        const struct ring_event *named)
+{
+    const struct encoding *encoding = &event->encoding;
+
+    return named ? encoding->type == named->encoding.type &&
+                       encoding->config == named->encoding.config
+                 : encoding->type == PERF_TYPE_TRACEPOINT ||
+                       (encoding->type == PERF_TYPE_SOFTWARE &&
+                        encoding->config > PERF_COUNT_SW_TASK_CLOCK);
+}
+
+/*
+ * Since Linux 6.3, when one software event fires for several listeners, they can all get the id
+ * and the time that were prepared for the first: another lease's, or an outsider's. NULL if the
+ * true event cannot be told.
+ */
+static const struct ring_event *cpu_ring_find_event(const struct cpu_ring *cpu_ring,
+                                                    const struct linux_sampler *self)
+{
+    struct table_entry *entry = table_find(&linux_samplers_of(self->sampler.samplers)->by_id,
+                                           raw_record_event_id(&cpu_ring->ring));
+    const struct ring_event *named = entry ? CONTAINER_OF(entry, struct ring_event, by_id) : NULL;
+    const struct list *lists[] = {&cpu_ring->events, &self->closed};
+    const struct ring_event *found = NULL;
+
+    if (named && named->sampler == self)
+        return named;
+    for (size_t l = 0; l < 2; l++) {
+        list_each(event, lists[l], const struct ring_event, link) {
+            if (event->cpu_ring != cpu_ring || !ring_event_may_have_written(event, named))
+                continue;
+            if (named)
+                return event;
+            if (found && found->tag != event->tag)
+                return NULL;
+            found = event;
+        }
+    }
+    return found;
+}
+
+static void drain_deliver(struct drain *drain, const struct cpu_ring *cpu_ring, uint64_t time)
+{
+    drain->raw.record.time = time;
+    drain->raw.record.cpu = cpu_ring->cpu;
+    drain->raw.lost_only_samples = !cpu_ring->is_sideband;
+    drain->handler(&drain->sampler->sampler, &drain->raw);
+}
+
+static void drain_report_loss(struct drain *drain, const struct cpu_ring *cpu_ring, uint64_t time,
+                              uint64_t lost)
+{
+    drain->raw.record = (struct pmuc_record){.type = PMUC_RECORD_LOST, .lost = lost};
+    drain_deliver(drain, cpu_ring, time);
+}
+
+static void drain_report_new_losses(struct drain *drain, struct cpu_ring *cpu_ring, uint64_t time)
+{
+    const uint64_t lost = MAX(cpu_ring->lost_by_records, cpu_ring->lost_by_events);
+
+    if (lost > cpu_ring->lost_reported)
+        drain_report_loss(drain, cpu_ring, time, lost - cpu_ring->lost_reported);
+    cpu_ring->lost_reported = MAX(cpu_ring->lost_reported, lost);
+}
+
+static void drain_take(struct drain *drain, struct cpu_ring *cpu_ring)
+{
+    const uint32_t type = ring_header(&cpu_ring->ring).type;
+    const bool names_event = type == PERF_RECORD_SAMPLE || type == PERF_RECORD_THROTTLE;
+    const struct ring_event *event =
+        names_event ? cpu_ring_find_event(cpu_ring, drain->sampler) : NULL;
+    struct pmuc_record *record = &drain->raw.record;
+
+    if (names_event && !event) {
+        if (type == PERF_RECORD_SAMPLE)
+            drain_report_loss(drain, cpu_ring, cpu_ring->next_time, 1);
+        return;
+    }
+    if (!raw_record_read(&drain->raw, &cpu_ring->ring, &drain->sampler->spec,
+                         event && event->encoding.branches, drain->name))
+        return;
+    if (type == PERF_RECORD_LOST) {
+        cpu_ring->lost_by_records += record->lost;
+        drain_report_new_losses(drain, cpu_ring, cpu_ring->next_time);
+        return;
+    }
+    record->event = event ? event->tag : 0;
+    drain_deliver(drain, cpu_ring, cpu_ring->next_time);
+}
+
+/* A full ring's losses began after its last record, and the screen must hear of them from then. */
+static void drain_finish_ring(struct drain *drain, struct cpu_ring *cpu_ring, uint64_t time)
+{
+    const uint64_t reported = cpu_ring->lost_reported;
+    const size_t room = cpu_ring->is_sideband ? SIDEBAND_ROOM : SAMPLE_ROOM;
+    const bool was_full = ring_end(&cpu_ring->ring) + room > cpu_ring->ring.size;
+
+    if (was_full)
+        list_each(event, &cpu_ring->events, struct ring_event, link)
+            ring_event_read_losses(event);
+    drain_report_new_losses(drain, cpu_ring, time);
+    if (was_full && cpu_ring->is_sideband)
+        drain->sampler->sideband_lost_at = clock_read(CLOCK_MONOTONIC);
+    /* Before Linux 6.0 the number comes only with the next record, and there may be none. */
+    if (was_full && !drain->sampler->counts_losses && cpu_ring->lost_reported == reported) {
+        drain_report_loss(drain, cpu_ring, time, 1);
+        cpu_ring->lost_reported++;
+    }
+}
+
+static bool ring_may_hold_exec(struct ring ring, pid_t process, uint64_t time)
+{
+    for (ring_begin(&ring); ring.tail < ring.head; ring.tail += ring_header(&ring).size)
+        if (raw_record_is_exec(&ring, process) && raw_record_time(&ring) > time)
+            return true;
+    return ring.head - ring.page->data_tail + SIDEBAND_ROOM > ring.size;
+}
+
+bool sampler_may_have_execed(struct sampler *sampler, pid_t process, uint64_t time)
+{
+    const struct linux_sampler *self = linux_sampler_of(sampler);
+
+    for (size_t c = 0; c < self->n_rings; c++)
+        if (self->rings[c].is_sideband && ring_may_hold_exec(self->rings[c].ring, process, time))
+            return true;
+    return time < self->sideband_lost_at;
+}
+
+void sampler_drain(struct sampler *sampler, raw_record_handler *handler)
+{
+    struct linux_sampler *self = linux_sampler_of(sampler);
+    struct drain drain;
+
+    drain.sampler = self;
+    drain.handler = handler;
+    drain.n_heaped = 0;
+    drain.until = clock_read(CLOCK_MONOTONIC);
+    for (size_t c = 0; c < self->n_rings; c++)
+        ring_begin(&self->rings[c].ring);
+    drain.latest = clock_read(CLOCK_MONOTONIC);
+    for (size_t c = 0; c < self->n_rings; c++)
+        if (drain_peek(&drain, &self->rings[c]))
+            self->heap[drain.n_heaped++] = &self->rings[c];
+    for (size_t at = drain.n_heaped / 2; at-- > 0;)
+        drain_sift(&drain, at);
+
+    while (drain.n_heaped) {
+        struct cpu_ring *cpu_ring = self->heap[0];
+        const uint64_t time = cpu_ring->next_time;
+
+        drain_take(&drain, cpu_ring);
+        cpu_ring->ring.tail += ring_header(&cpu_ring->ring).size;
+        if (!drain_peek(&drain, cpu_ring)) {
+            drain_finish_ring(&drain, cpu_ring, time);
+            self->heap[0] = self->heap[--drain.n_heaped];
+        }
+        drain_sift(&drain, 0);
+    }
+    sampler_free_closed(self);
+}

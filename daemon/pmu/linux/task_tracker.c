@@ -1,0 +1,444 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/pmu/linux/task_tracker.h"
+
+#include <errno.h>
+#include <signal.h>
+
+#include "daemon/base/array.h"
+#include "daemon/base/cleanup.h"
+#include "daemon/base/clock.h"
+#include "daemon/base/list.h"
+#include "daemon/base/table.h"
+#include "daemon/base/time.h"
+#include "daemon/pmu/linux/task_records.h"
+#include "pmuclient.h"
+
+#define CLOCK_TICK (10 * MILLISECOND) /* of a start time in /proc */
+
+enum {
+    SWEEP_MIN = 256,
+};
+
+/* A task's mark of one family. It outlasts the family, so that leaving need not visit each task. */
+struct family_ref {
+    struct family *family;
+    size_t references;
+};
+
+struct tracked_task {
+    struct table_entry by_task;
+    struct table_entry by_process; /* unless it is a process's first thread */
+    struct list link;              /* among the living, or the exited */
+    pid_t process;
+    unsigned exits; /* records so far; only a first thread is kept after one */
+    uint64_t exited_at;
+    bool in_exec; /* it has begun an exec, and mapped nothing since */
+    bool checked_proc, seems_gone;
+    struct membership {
+        struct family_ref *ref;
+        bool detached;
+    } * families;
+    size_t n_families;
+};
+
+struct task_tracker {
+    struct task_records records;
+    int epoll_fd;
+    struct table by_task, by_process;
+    struct list living, exited;
+    size_t n_exited, sweep_at;
+    size_t n_families;
+    uint64_t losses;       /* times that records were missed */
+    uint64_t setuid_execs; /* setuid execs since the first hole, by tasks of any family or none */
+};
+
+static pid_t tracked_id(const struct tracked_task *tracked)
+{
+    return (pid_t)tracked->by_task.key;
+}
+
+static struct tracked_task *tracker_find(struct task_tracker *tracker, pid_t task)
+{
+    struct table_entry *entry = table_find(&tracker->by_task, (uint64_t)task);
+
+    return entry ? CONTAINER_OF(entry, struct tracked_task, by_task) : NULL;
+}
+
+static struct tracked_task *tracker_find_non_leader(struct task_tracker *tracker, pid_t process)
+{
+    struct table_entry *entry = table_find(&tracker->by_process, (uint64_t)process);
+
+    return entry ? CONTAINER_OF(entry, struct tracked_task, by_process) : NULL;
+}
+
+static struct tracked_task *tracked_new(struct task_tracker *tracker, pid_t process, pid_t task)
+{
+    struct tracked_task *tracked = calloc(1, sizeof *tracked);
+
+    tracker->losses += !tracked;
+    if (!tracked)
+        return NULL;
+    tracked->process = process;
+    list_append(&tracker->living, &tracked->link);
+    table_add(&tracker->by_task, &tracked->by_task, (uint64_t)task);
+    if (task != process)
+        table_add(&tracker->by_process, &tracked->by_process, (uint64_t)process);
+    return tracked;
+}
+
+static bool tracked_join(struct tracked_task *tracked, struct membership membership)
+{
+    if (!ARRAY_GROW(tracked->families, tracked->n_families))
+        return false;
+    tracked->families[tracked->n_families++] = membership;
+    membership.ref->references++;
+    membership.ref->family->n_detached += membership.detached;
+    return true;
+}
+
+static void family_ref_release(struct family_ref *ref)
+{
+    if (!--ref->references)
+        free(ref);
+}
+
+/* Takes it out of one family, or all if that is NULL, and out of those that have ended. */
+static void tracked_leave(struct tracked_task *tracked, const struct family *from)
+{
+    size_t kept = 0;
+
+    for (size_t f = 0; f < tracked->n_families; f++) {
+        const struct membership membership = tracked->families[f];
+        struct family *family = membership.ref->family;
+
+        if (family && from && family != from) {
+            tracked->families[kept++] = membership;
+            continue;
+        }
+        if (family && membership.detached) {
+            family->n_detached--;
+            family->detached = true;
+        }
+        family_ref_release(membership.ref);
+    }
+    tracked->n_families = kept;
+}
+
+static void tracked_free(struct task_tracker *tracker, struct tracked_task *tracked)
+{
+    if (!tracked)
+        return;
+    tracked_leave(tracked, NULL);
+    tracker->n_exited -= tracked->exits > 0;
+    table_remove(&tracker->by_task, &tracked->by_task);
+    if (tracked_id(tracked) != tracked->process)
+        table_remove(&tracker->by_process, &tracked->by_process);
+    list_remove(&tracked->link);
+    free(tracked->families);
+    free(tracked);
+}
+
+static void tracked_mark_alive(struct task_tracker *tracker, struct tracked_task *tracked,
+                               bool detached)
+{
+    tracker->n_exited -= tracked->exits > 0;
+    tracker->setuid_execs += detached && tracker->losses;
+    tracked->exits = 0;
+    list_remove(&tracked->link);
+    list_append(&tracker->living, &tracked->link);
+    for (size_t f = 0; detached && f < tracked->n_families; f++) {
+        struct membership *membership = &tracked->families[f];
+
+        if (membership->ref->family)
+            membership->ref->family->n_detached += !membership->detached;
+        membership->detached = true;
+    }
+}
+
+static void tracker_note_fork(struct task_tracker *tracker, const struct task_record *fork)
+{
+    struct tracked_task *parent = tracker_find(tracker, fork->parent_task);
+    struct tracked_task *child = tracker_find(tracker, fork->task);
+
+    if (parent && parent->exits)
+        tracked_mark_alive(tracker, parent, true);
+    /* An attach can add a thread before the record of its birth has been read. */
+    if (child && !child->exits && child->process == fork->process && fork->task != fork->process)
+        return;
+    tracked_free(tracker, TAKE(child));
+    for (size_t f = 0; parent && f < parent->n_families; f++) {
+        struct family *family = parent->families[f].ref->family;
+
+        if (!family || !family->inherit)
+            continue;
+        child = child ? child : tracked_new(tracker, fork->process, fork->task);
+        tracker->losses += !child || !tracked_join(child, parent->families[f]);
+        family->forks++;
+        if (family->on_fork)
+            family->on_fork(family, fork->parent_task, fork->task, fork->time);
+    }
+}
+
+static void tracker_note_exit(struct task_tracker *tracker, const struct task_record *exit)
+{
+    struct tracked_task *tracked = tracker_find(tracker, exit->task);
+
+    if (exit->task != exit->process) {
+        tracked_free(tracker, tracked);
+        return;
+    }
+    /* After a hole, any task may be a member whose birth was missed. */
+    if (!tracked && (tracker->losses || tracker_find_non_leader(tracker, exit->process)))
+        tracked = tracked_new(tracker, exit->process, exit->task);
+    if (!tracked)
+        return;
+    if (tracker->records.whole_cpus ? tracked->exits > 0 : tracked->in_exec)
+        tracked_mark_alive(tracker, tracked, true);
+    for (size_t f = 0; f < tracked->n_families; f++) {
+        struct family *family = tracked->families[f].ref->family;
+
+        if (family && tracked->families[f].detached) {
+            tracked->families[f].detached = false;
+            family->n_detached--;
+            family->detached = true;
+        }
+    }
+    tracker->n_exited += tracked->exits++ == 0;
+    tracked->exited_at = exit->time;
+    tracked->checked_proc = tracked->seems_gone = false;
+    list_remove(&tracked->link);
+    list_append(&tracker->exited, &tracked->link);
+}
+
+/* A later thread that runs exec takes over the pid, after the first thread's own exit record. */
+static void tracker_note_exec(struct task_tracker *tracker, pid_t process)
+{
+    struct tracked_task *leader = tracker_find(tracker, process);
+    struct tracked_task *successor = tracker_find_non_leader(tracker, process);
+
+    if (!leader || !leader->exits)
+        return;
+    if (successor) {
+        tracked_leave(leader, NULL);
+        for (size_t f = 0; f < successor->n_families; f++)
+            if (successor->families[f].ref->family)
+                tracker->losses += !tracked_join(leader, successor->families[f]);
+        tracked_free(tracker, successor);
+    }
+    tracked_mark_alive(tracker, leader, leader->exits > (successor ? 1U : 0U));
+}
+
+/* A setuid program may run for days and cause no record. */
+static void tracker_check_proc(struct task_tracker *tracker, struct tracked_task *tracked)
+{
+    const uint64_t age = clock_read(CLOCK_MONOTONIC) - tracked->exited_at;
+    AUTO(close_fd) int dir = proc_open(tracked->process);
+    struct proc_stat stat;
+
+    tracked->checked_proc = true;
+    if (dir >= 0 && !proc_read_stat(dir, &stat) && !stat.exiting &&
+        stat.born <= clock_read(CLOCK_BOOTTIME) - age + CLOCK_TICK)
+        tracker_note_exec(tracker, tracked->process);
+}
+
+static void tracker_note_comm_or_mmap(struct task_tracker *tracker,
+                                      const struct task_record *record)
+{
+    if (record->type == PERF_RECORD_COMM)
+        tracker_note_exec(tracker, record->process);
+
+    struct tracked_task *tracked = tracker_find(tracker, record->task);
+    if (tracked)
+        tracked->in_exec = record->type == PERF_RECORD_COMM;
+}
+
+/* A process that had gone before these records were read can have none still to come. */
+static void tracker_sweep(struct task_tracker *tracker)
+{
+    if (tracker->n_exited < tracker->sweep_at)
+        return;
+    list_each_safe(tracked, &tracker->exited, struct tracked_task, link) {
+        if (tracked->seems_gone)
+            tracked_free(tracker, tracked);
+        else
+            tracked->seems_gone = kill(tracked->process, 0) < 0 && errno == ESRCH;
+    }
+    tracker->sweep_at = tracker->n_exited + SWEEP_MIN;
+}
+
+static void tracker_read_records(struct task_tracker *tracker)
+{
+    AUTO(free_memory) struct task_record *records = NULL;
+    size_t n;
+
+    tracker->losses += !task_records_read(&tracker->records, &records, &n);
+    for (const struct task_record *record = records; n && record < records + n; record++) {
+        if (record->type == PERF_RECORD_FORK)
+            tracker_note_fork(tracker, record);
+        else if (record->type == PERF_RECORD_EXIT)
+            tracker_note_exit(tracker, record);
+        else
+            tracker_note_comm_or_mmap(tracker, record);
+    }
+}
+
+void tracker_drain(struct task_tracker *tracker)
+{
+    bool checked_proc = false;
+
+    tracker_read_records(tracker);
+    list_each_safe(tracked, &tracker->exited, struct tracked_task, link) {
+        checked_proc |= !tracked->checked_proc;
+        if (!tracked->checked_proc)
+            tracker_check_proc(tracker, tracked);
+    }
+    /* A setuid program that ended just before the look has left its second exit record. */
+    if (checked_proc)
+        tracker_read_records(tracker);
+    tracker_sweep(tracker);
+}
+
+void tracker_drain_if_due(struct task_tracker *tracker)
+{
+    if (tracker && task_records_are_due(&tracker->records))
+        tracker_drain(tracker);
+}
+
+int tracker_new(struct task_tracker **tracker, const struct cpuset *cpus, bool whole_cpus,
+                int epoll_fd)
+{
+    AUTO(free_memory) struct task_tracker *made = calloc(1, sizeof *made);
+    const int error =
+        made ? task_records_open(&made->records, cpus, whole_cpus, epoll_fd) : -ENOMEM;
+
+    if (error)
+        return error;
+    made->epoll_fd = epoll_fd;
+    list_init(&made->living);
+    list_init(&made->exited);
+    *tracker = TAKE(made);
+    return 0;
+}
+
+void tracker_note_loss(struct task_tracker *tracker)
+{
+    tracker->losses++;
+}
+
+void tracker_set_cpus(struct task_tracker *tracker, const struct cpuset *cpus)
+{
+    struct task_records fresh;
+
+    if (task_records_open(&fresh, cpus, true, tracker->epoll_fd) < 0) {
+        tracker->losses++;
+        return;
+    }
+    tracker_drain(tracker);
+    /* Both sets of rings have the latest records, and a repeated exit would pass for setuid. */
+    fresh.starts_after = tracker->records.read_until;
+    task_records_close(&tracker->records);
+    tracker->records = fresh;
+}
+
+void tracker_free(struct task_tracker *tracker)
+{
+    if (!tracker)
+        return;
+    list_each_safe(tracked, &tracker->living, struct tracked_task, link)
+        tracked_free(tracker, tracked);
+    list_each_safe(tracked, &tracker->exited, struct tracked_task, link)
+        tracked_free(tracker, tracked);
+    task_records_close(&tracker->records);
+    free(tracker);
+}
+
+bool tracker_is_unused(const struct task_tracker *tracker)
+{
+    return tracker->n_families == 0;
+}
+
+struct family *tracker_family_of(struct task_tracker *tracker, pid_t task, size_t index)
+{
+    struct tracked_task *tracked = tracker_find(tracker, task);
+
+    if (tracked && index == 0)
+        tracked_leave(tracked, &(struct family){0});
+    return tracked && index < tracked->n_families ? tracked->families[index].ref->family : NULL;
+}
+
+int family_join(struct family *family, struct task_tracker *tracker, bool inherit)
+{
+    struct family_ref *ref = malloc(sizeof *ref);
+
+    if (!ref)
+        return -ENOMEM;
+    tracker_drain(tracker); /* earlier children are not the family's */
+    *ref = (struct family_ref){family, 1};
+    *family = (struct family){.tracker = tracker,
+                              .ref = ref,
+                              .inherit = inherit,
+                              .losses_at_start = tracker->losses,
+                              .losses_seen = tracker->losses,
+                              .setuid_execs_seen = tracker->setuid_execs};
+    tracker->n_families++;
+    return 0;
+}
+
+void family_leave(struct family *family)
+{
+    if (!family->tracker)
+        return;
+    family->ref->family = NULL;
+    family_ref_release(family->ref);
+    TAKE(family->tracker)->n_families--;
+}
+
+int family_add(struct family *family, pid_t process, pid_t task)
+{
+    struct task_tracker *tracker = family->tracker;
+    struct tracked_task *tracked = tracker_find(tracker, task);
+
+    if (!tracked && !(tracked = tracked_new(tracker, process, task)))
+        return -ENOMEM;
+    tracked_leave(tracked, family);
+    if (!tracked_join(tracked, (struct membership){.ref = family->ref}))
+        return -ENOMEM;
+    return task_records_add(&tracker->records, task);
+}
+
+void family_drop(struct family *family, pid_t task)
+{
+    struct tracked_task *tracked = tracker_find(family->tracker, task);
+
+    if (tracked)
+        tracked_leave(tracked, family);
+}
+
+int family_list(const struct family *family, struct pid_list *list)
+{
+    list_each(tracked, &family->tracker->living, const struct tracked_task, link)
+        for (size_t f = 0; f < tracked->n_families; f++)
+            if (tracked->families[f].ref == family->ref && !tracked->families[f].detached &&
+                pid_list_add(list, tracked_id(tracked)) < 0)
+                return -ENOMEM;
+    return 0;
+}
+
+uint32_t family_take_gaps(struct family *family)
+{
+    const struct task_tracker *tracker = family->tracker;
+
+    tracker_drain(family->tracker);
+
+    const bool may_miss_members = family->inherit && tracker->losses != family->losses_at_start;
+    const bool is_untracked =
+        tracker->losses != family->losses_seen ||
+        (may_miss_members && tracker->setuid_execs != family->setuid_execs_seen);
+
+    const bool detached = family->detached || family->n_detached;
+
+    family->detached = false;
+    family->losses_seen = tracker->losses;
+    family->setuid_execs_seen = tracker->setuid_execs;
+    return (detached ? PMUC_GAP_SETUID : 0U) | (is_untracked ? PMUC_GAP_UNTRACKED : 0U);
+}
