@@ -31,10 +31,11 @@ COMPILE = $(CC) -std=gnu11 -fPIC -fvisibility=hidden -MMD -MP $(BASE_CPPFLAGS) $
 	$(SANITIZER) $(CFLAGS) $(NO_LTO)
 LINK = $(CC) $(SANITIZER) $(CFLAGS) $(LDFLAGS)
 
-# BPF=0 builds without clang and libbpf: cgroups are then counted by the kernel's events alone, and
-# ownership cannot be enforced.
+# BPF=0 builds without clang, bpftool and libbpf: cgroups are then counted by the kernel's events
+# alone, and ownership cannot be enforced.
 BPF ?= 1
 BPF_CC ?= clang
+BPFTOOL ?= $(shell PATH="$$PATH:/usr/sbin" && command -v bpftool || echo bpftool)
 HAS_BPF := $(filter-out 0,$(BPF))
 # The kernel's headers give only its stable ABI; what else a program needs, it declares itself.
 BPF_CPPFLAGS := -I. -idirafter /usr/include/$(shell uname -m)-linux-gnu
@@ -57,7 +58,10 @@ CLI_OBJS := $(call objects,$(call sources,client/cli) proto/cpuset.c)
 NOT_IN_DAEMON := daemon/main.c $(if $(HAS_BPF),daemon/pmu/bpf/absent.c,\
 	$(filter-out %/absent.c,$(wildcard daemon/pmu/bpf/*.c)))
 DAEMON_OBJS := $(call objects,$(filter-out $(NOT_IN_DAEMON),$(call sources,daemon))) $(PROTO_OBJS)
-BPF_OBJS := $(if $(HAS_BPF),$(call objects,$(wildcard daemon/pmu/bpf/*.bpf.c)))
+BPF_OBJS := $(call objects,$(wildcard daemon/pmu/bpf/*.bpf.c))
+BPF_SKELETONS := $(BPF_OBJS:.bpf.o=.skel.h)
+SKELETON_TARGETS := $(foreach name,counter counter_programs lsm,\
+	$(O)/obj/daemon/pmu/bpf/$(name).o $(O)/tidy/daemon/pmu/bpf/$(name).ok)
 
 .PHONY: all install uninstall clean FORCE
 all: $(O)/pmubrokerd $(O)/pmuctl $(O)/libpmuclient.so $(O)/libpmuclient.a
@@ -71,9 +75,12 @@ $(O)/obj/%.bpf.o: %.bpf.c
 	$(BPF_CC) -target bpf -std=gnu11 -O2 -g -fdebug-prefix-map=$(CURDIR)=. -MMD -MP $(BPF_CPPFLAGS) \
 		-Wall -Wextra $(if $(WERROR),-Werror) -c -o $@ $<
 
-# NAME.c embeds the object of NAME.bpf.c, whose path it is told.
-$(BPF_OBJS:.bpf.o=.o): %.o: %.bpf.o
-$(BPF_OBJS:.bpf.o=.o): BASE_CPPFLAGS += -DBPF_OBJECT='"$(@:.o=.bpf.o)"'
+$(BPF_SKELETONS): %.skel.h: %.bpf.o
+	$(BPFTOOL) gen skeleton $< >$@.tmp && mv $@.tmp $@
+
+# Skeletons do not pass $(WARNINGS), so they are system headers, which -MMD does not list.
+$(SKELETON_TARGETS): $(BPF_SKELETONS)
+$(SKELETON_TARGETS): BASE_CPPFLAGS += -isystem $(O)/obj/daemon/pmu/bpf
 
 # Everything of the daemon's but main(), for the tests to link as well.
 $(O)/obj/daemon.a: $(DAEMON_OBJS) $(O)/obj/settings/BPF
@@ -93,7 +100,7 @@ $(O)/obj/daemon/sim/builtin.o: $(MACHINES)
 
 # Link-time optimisation does not see what the assembler defines, and objcopy cannot hide the
 # symbols of its bytecode. Criterion finds its tests by section.
-$(BPF_OBJS:.bpf.o=.o) $(O)/obj/daemon/sim/builtin.o $(LIB_OBJS): NO_LTO := -fno-lto
+$(O)/obj/daemon/sim/builtin.o $(LIB_OBJS): NO_LTO := -fno-lto
 $(O)/obj/tests/%.o: NO_LTO := -fno-lto
 
 $(O)/pmubrokerd: $(O)/obj/daemon/main.o $(O)/obj/daemon.a

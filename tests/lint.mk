@@ -44,7 +44,7 @@ lint-tidy: $(TIDY_STAMPS)
 # How many states of each function the analyser explores; its own default takes five times as long.
 TIDY_NODES ?= 15000
 TIDY_DEPTH = -Xclang -analyzer-config -Xclang max-nodes=$(TIDY_NODES)
-TIDY_FLAGS = $(BASE_CPPFLAGS) $(CPPFLAGS) -DBPF_OBJECT='""'
+TIDY_FLAGS = $(BASE_CPPFLAGS) $(CPPFLAGS)
 $(O)/tidy/%.bpf.ok: TIDY_FLAGS = -target bpf $(BPF_CPPFLAGS)
 
 # clang-tidy counts the warnings that it hid in system headers; its log matters only on failure.

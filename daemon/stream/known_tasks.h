@@ -1,10 +1,19 @@
 /* SPDX-License-Identifier: MIT */
-/* The screen's parts: screen.c judges records, and screen_tasks.c knows the tasks behind them. */
+/*
+ * What the screen knows of tasks, from their records and from looking at them.
+ *
+ * An exit record is not always an end. When another thread runs exec, the first thread exits and
+ * the exec then comes under its id. And a setuid exec is an exec, an exit, and then more life.
+ */
 #pragma once
+
+#include <sys/types.h>
 
 #include "daemon/base/list.h"
 #include "daemon/base/table.h"
-#include "daemon/stream/sample_filter.h"
+#include "pmuclient.h"
+
+#define KNOWN_TASKS_MAX 32768
 
 enum record_verdict {
     RECORD_PASSES,
@@ -26,45 +35,23 @@ struct known_task {
     uint64_t queried_in; /* the drain of the last look */
 };
 
-struct known_cgroup {
-    uint64_t id;
-    enum cgroup_location location;
-};
-
-enum {
-    KNOWN_CGROUPS = 1021,
-    KNOWN_TASKS_MAX = 32768,
-};
-
-struct sample_filter {
-    struct sample_filter_spec spec;
-    struct target_spec tracer;
-    struct pidns pidns;
-    struct sampler *sampler;
-    uint64_t drain;
-    unsigned task_queries_left, cgroup_queries_left; /* in this drain */
-    bool misses_forks;                               /* a member may be unknown */
-    bool misses_execs;
-
+struct known_tasks {
     struct table by_task, by_process;
-    struct list living, exited;   /* the longest unseen first */
-    struct known_cgroup *cgroups; /* by id, modulo their number */
+    struct list living, exited; /* ordered by last record, oldest first */
+    bool misses_forks;          /* a member of the target may be unknown */
+    bool misses_execs;          /* a task may run exec without a record */
 };
 
-/* These make a subject if there is none. NULL when out of memory. */
-struct known_task *known_tasks_get(struct sample_filter *filter, pid_t process, pid_t task);
-struct known_task *known_tasks_get_author(struct sample_filter *filter,
+/* These find a task, by id or as a record's author, and add it if it is new. NULL: no memory. */
+struct known_task *known_tasks_get(struct known_tasks *tasks, pid_t process, pid_t task);
+struct known_task *known_tasks_get_author(struct known_tasks *tasks,
                                           const struct pmuc_record *record);
 
-/* Asks the backend about it, if its record at `time` calls for that. */
-void filter_query_task(struct sample_filter *filter, struct known_task *known, uint64_t time);
+void known_tasks_set_process(struct known_tasks *tasks, struct known_task *known, pid_t process);
 
-struct known_task *known_tasks_note_fork(struct sample_filter *filter,
-                                         const struct pmuc_record *fork,
-                                         const struct known_task *parent);
-void known_tasks_note_exit(struct sample_filter *filter, struct known_task *known, uint64_t time);
-
-void known_tasks_clear(struct sample_filter *filter);
-
-/* Takes every address of the kernel's, or of a guest's, out of a sample. */
-void raw_record_scrub(struct raw_record *raw);
+/* Returns the child, which joins its parent in the target only with `inherit`. NULL: no memory. */
+struct known_task *known_tasks_note_fork(struct known_tasks *tasks, const struct pmuc_record *fork,
+                                         const struct known_task *parent, bool inherit);
+void known_tasks_note_exit(struct known_tasks *tasks, struct known_task *known, uint64_t time);
+void known_tasks_note_loss(struct known_tasks *tasks);
+void known_tasks_clear(struct known_tasks *tasks);

@@ -4,19 +4,79 @@
  * it arrives, and the next cgroup's events are started while the last task still is. Both faults
  * give samples in kernel mode; other records come from their task's own system calls.
  */
-#include "daemon/stream/known_tasks.h"
+#include "daemon/stream/sample_filter.h"
 
-#include <errno.h>
+#include <linux/perf_event.h>
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"
+#include "daemon/stream/known_tasks.h"
+
+#define QUERY_INTERVAL SECOND /* no record tells of a prctl, or of an exit outside the scope */
 
 enum {
+    KNOWN_CGROUPS = 1021,
     /* Each takes system calls, so these bound a drain. */
     TASK_QUERIES_MAX = 1024,
     CGROUP_QUERIES_MAX = 64,
 };
+
+struct known_cgroup {
+    uint64_t id;
+    enum cgroup_location location;
+};
+
+struct sample_filter {
+    struct sample_filter_spec spec;
+    struct target_spec tracer;
+    struct pidns pidns;
+    struct sampler *sampler;
+    uint64_t drain;                                  /* the number of the current drain */
+    unsigned task_queries_left, cgroup_queries_left; /* in the current drain */
+    struct known_tasks tasks;
+    struct known_cgroup *cgroups; /* a cache, indexed by id modulo KNOWN_CGROUPS */
+};
+
+/* A look shows the task as it is now. Before a later exec it may have been root's. */
+static bool filter_query_holds_since(struct sample_filter *filter, pid_t process, uint64_t time)
+{
+    const struct samplers_ops *ops = filter->sampler ? filter->sampler->samplers->ops : NULL;
+
+    return !ops || !ops->may_have_execed || !ops->may_have_execed(filter->sampler, process, time);
+}
+
+static void filter_query_task(struct sample_filter *filter, struct known_task *known, uint64_t time)
+{
+    struct tasks *tasks = filter->spec.tasks;
+    const struct task_query query = {
+        .task = known->task,
+        .time = time,
+        .tracer = filter->spec.tracer,
+        .pidns = filter->spec.viewer ? &filter->pidns : NULL,
+        .is_in_sight = known->is_member,
+    };
+    struct task_info info;
+
+    if (time < known->query_at || known->queried_in == filter->drain ||
+        (!query.tracer && !query.pidns) || !filter->task_queries_left || !tasks->ops->query)
+        return;
+    filter->task_queries_left--;
+    known->queried_in = filter->drain;
+    if (tasks->ops->query(tasks, &query, &info) < 0)
+        return;
+    known_tasks_set_process(&filter->tasks, known, info.process);
+    known->seen_task = info.seen_task;
+    known->seen_process = info.seen_process;
+    if (info.access == ACCESS_DENIED)
+        known->access = RECORD_IS_FOREIGN;
+    if (info.access == ACCESS_GRANTED && known->access != RECORD_PASSES) {
+        if (!filter_query_holds_since(filter, known->process, time))
+            return;
+        known->access = RECORD_PASSES;
+    }
+    known->query_at = known->is_member ? NEVER : time_after(time, QUERY_INTERVAL);
+}
 
 static void filter_query_early(struct sample_filter *filter, struct known_task *known)
 {
@@ -35,7 +95,7 @@ static void filter_query_cgroup_threads(struct sample_filter *filter)
                                            : 0;
 
     for (size_t t = 0; t < n; t++) {
-        struct known_task *known = known_tasks_get(filter, tasks[t], tasks[t]);
+        struct known_task *known = known_tasks_get(&filter->tasks, tasks[t], tasks[t]);
 
         if (known)
             filter_query_early(filter, known);
@@ -56,8 +116,8 @@ int sample_filter_new(struct sample_filter **filter, const struct sample_filter_
         made->tracer = *spec->tracer;
         made->spec.tracer = &made->tracer;
     }
-    list_init(&made->living);
-    list_init(&made->exited);
+    list_init(&made->tasks.living);
+    list_init(&made->tasks.exited);
     if (spec->viewer && spec->tasks->ops->find_pidns)
         spec->tasks->ops->find_pidns(spec->tasks, spec->viewer, &made->pidns);
     sample_filter_begin(made, NULL);
@@ -77,7 +137,7 @@ void sample_filter_free(struct sample_filter *filter)
 {
     if (!filter)
         return;
-    known_tasks_clear(filter);
+    known_tasks_clear(&filter->tasks);
     free(filter->cgroups);
     free(filter);
 }
@@ -86,7 +146,8 @@ int sample_filter_add_tasks(struct sample_filter *filter, const pid_t *tasks, si
 {
     sample_filter_begin(filter, NULL);
     for (size_t t = 0; t < n; t++) {
-        struct known_task *known = known_tasks_get(filter, filter->spec.target->pid, tasks[t]);
+        struct known_task *known =
+            known_tasks_get(&filter->tasks, filter->spec.target->pid, tasks[t]);
 
         if (!known)
             return -ENOMEM;
@@ -98,7 +159,12 @@ int sample_filter_add_tasks(struct sample_filter *filter, const pid_t *tasks, si
 
 void sample_filter_miss_execs(struct sample_filter *filter)
 {
-    filter->misses_execs = filter->misses_forks = true;
+    filter->tasks.misses_execs = filter->tasks.misses_forks = true;
+}
+
+void sample_filter_note_loss(struct sample_filter *filter)
+{
+    known_tasks_note_loss(&filter->tasks);
 }
 
 void sample_filter_begin(struct sample_filter *filter, struct sampler *sampler)
@@ -140,7 +206,7 @@ static enum record_verdict filter_judge_membership(const struct sample_filter *f
 {
     if (author->is_member)
         return RECORD_PASSES;
-    if (!filter->misses_forks || !filter->spec.target->inherit)
+    if (!filter->tasks.misses_forks || !filter->spec.target->inherit)
         return RECORD_IS_FOREIGN;
     if (record->type == PMUC_RECORD_SAMPLE && (record->flags & PMUC_IN_KERNEL))
         return RECORD_IS_IN_DOUBT;
@@ -155,7 +221,7 @@ static void filter_translate_ids(struct sample_filter *filter, pid_t *process, p
         *process = *task;
         return;
     }
-    struct known_task *known = known_tasks_get(filter, *process, *task);
+    struct known_task *known = known_tasks_get(&filter->tasks, *process, *task);
 
     if (known)
         filter_query_task(filter, known, time);
@@ -173,7 +239,7 @@ static enum record_verdict filter_judge_task(struct sample_filter *filter,
     /* The idle task, one outside the broker's namespace, or the last moments of a reaped one. */
     if ((is_fork ? record->parent_tid : record->tid) <= 0)
         return spec->target || spec->tracer ? RECORD_IS_FOREIGN : RECORD_PASSES;
-    struct known_task *author = known_tasks_get_author(filter, record);
+    struct known_task *author = known_tasks_get_author(&filter->tasks, record);
     if (!author)
         return RECORD_IS_IN_DOUBT;
     if (spec->target)
@@ -182,20 +248,79 @@ static enum record_verdict filter_judge_task(struct sample_filter *filter,
         /* A living task is looked at in each drain. One that has gone keeps its last verdict,
          * unless it may have run a setuid program where no record tells of it. */
         if (author->queried_in != filter->drain && author->access == RECORD_PASSES) {
-            author->access = filter->misses_execs ? RECORD_IS_IN_DOUBT : RECORD_PASSES;
+            author->access = filter->tasks.misses_execs ? RECORD_IS_IN_DOUBT : RECORD_PASSES;
             author->query_at = 0;
         }
         filter_query_task(filter, author, record->time);
         verdict = author->access;
     }
     if (record->type == PMUC_RECORD_EXIT)
-        known_tasks_note_exit(filter, author, record->time);
+        known_tasks_note_exit(&filter->tasks, author, record->time);
     if (!is_fork)
         return verdict;
-    const struct known_task *child = known_tasks_note_fork(filter, record, author);
+    const bool inherit = spec->target && spec->target->inherit;
+    struct known_task *child = known_tasks_note_fork(&filter->tasks, record, author, inherit);
     if (!child)
         return RECORD_IS_IN_DOUBT;
+    if (!spec->viewer && child->access != RECORD_IS_IN_DOUBT)
+        child->query_at = time_after(record->time, QUERY_INTERVAL);
     return spec->target && !child->is_member ? RECORD_IS_FOREIGN : verdict;
+}
+
+static bool address_is_kernel(uint64_t address)
+{
+#ifdef __aarch64__
+    /* The top byte can be a tag or a signature; this bit chooses the page tables. */
+    if (address >> 55 & 1)
+        return true;
+#endif
+    return address >> 63;
+}
+
+static void raw_record_scrub_chain(struct raw_record *raw, bool in_user)
+{
+    struct pmuc_record *record = &raw->record;
+    uint32_t kept = 0;
+
+    for (uint32_t f = 0; f < record->n_callchain; f++) {
+        const uint64_t frame = record->callchain[f];
+        const bool is_mark = frame >= (uint64_t)PERF_CONTEXT_MAX;
+
+        if (is_mark)
+            in_user = frame == (uint64_t)PERF_CONTEXT_USER;
+        if (in_user && (is_mark || !address_is_kernel(frame)))
+            raw->callchain[kept++] = frame;
+    }
+    record->callchain = raw->callchain;
+    record->n_callchain = kept;
+}
+
+static void raw_record_scrub_branches(struct raw_record *raw)
+{
+    struct pmuc_record *record = &raw->record;
+    uint32_t kept = 0;
+
+    for (uint32_t b = 0; !(record->flags & PMUC_IN_GUEST) && b < record->n_branches; b++)
+        if (!address_is_kernel(record->branches[b].from) &&
+            !address_is_kernel(record->branches[b].to))
+            raw->branches[kept++] = record->branches[b];
+    record->branches = raw->branches;
+    record->n_branches = kept;
+}
+
+/* Removes kernel and guest addresses. exclude_kernel is not enough, because the interrupt can skid
+ * into the kernel. */
+static void raw_record_scrub(struct raw_record *raw)
+{
+    struct pmuc_record *record = &raw->record;
+    const bool in_user = !(record->flags & (PMUC_IN_KERNEL | PMUC_IN_GUEST));
+
+    if (!in_user || address_is_kernel(record->ip))
+        record->ip = 0;
+    if ((record->flags & PMUC_IN_GUEST) || address_is_kernel(record->address))
+        record->address = 0;
+    raw_record_scrub_chain(raw, in_user);
+    raw_record_scrub_branches(raw);
 }
 
 static enum record_verdict filter_judge(struct sample_filter *filter, struct raw_record *raw)

@@ -18,12 +18,6 @@
  *
  * Functions that are not static are verified once, rather than in each turn of the caller's loop.
  */
-#include <linux/bpf.h>
-#include <stdbool.h>
-
-#include <bpf/bpf_core_read.h>
-#include <bpf/bpf_helpers.h>
-
 #include "daemon/pmu/bpf/counter_maps.h"
 #include "daemon/pmu/bpf/kernel_types.h"
 #include "daemon/pmu/bpf/unroll.h"
@@ -245,22 +239,6 @@ __noinline int cgroups_split(__u32 cpu, __u64 left, __u64 entered)
     return 0;
 }
 
-static __always_inline __u64 ancestor_id(__u64 address, __u64 level)
-{
-    const struct cgroup *ancestor = NULL;
-    __u64 id = 0;
-
-    address += level * sizeof(__u64);
-    if (bpf_core_field_exists(ancestor->ancestor_ids)) {
-        address += bpf_core_field_offset(ancestor->ancestor_ids);
-        bpf_probe_read_kernel(&id, sizeof id, (const void *)address);
-        return id;
-    }
-    address += bpf_core_field_offset(ancestor->ancestors);
-    bpf_probe_read_kernel(&ancestor, sizeof(__u64), (const void *)address);
-    return BPF_CORE_READ(ancestor, kn, id);
-}
-
 __noinline int level_switch(__u32 cpu, __u64 level)
 {
     struct counter_cpu *state = cpu_state(cpu);
@@ -318,22 +296,6 @@ __noinline int cpu_switch_cgroup(__u32 cpu)
         level_switch(cpu, 0);
     (void)EACH_OF_32(level_visit, 0, cpu, levels >> 1);
     return 0;
-}
-
-/* An exiting task has let go of its memory, and nothing of it is secret. */
-static __always_inline bool task_is_dumpable(const struct task_struct *task)
-{
-    const struct mm_struct *mm = BPF_CORE_READ(task, mm);
-    const struct mm_struct___bitmap *newer = (const struct mm_struct___bitmap *)mm;
-
-    if (!mm)
-        return true;
-    if (bpf_core_field_exists(task->exec_state))
-        return BPF_CORE_READ(task, exec_state, dumpable) == TASK_DUMPABLE_OWNER;
-    if (bpf_core_field_exists(mm->flags))
-        return (BPF_CORE_READ(mm, flags) & 3) == 1;
-    return bpf_core_field_exists(newer->flags.__mm_flags) &&
-           (BPF_CORE_READ(newer, flags.__mm_flags[0]) & 3) == 1;
 }
 
 /* The kernel's rule for tracing. A user has all the tasks of a user namespace that they made. */
@@ -421,11 +383,6 @@ __noinline int cpu_note_move(__u32 cpu, __u64 task, __u64 mask, __u64 destinatio
         bpf_ringbuf_output(&flush_requests, &cpu, sizeof cpu, 0);
     }
     return 0;
-}
-
-static __always_inline __u64 task_ids(const struct task_struct *task)
-{
-    return (__u64)task->tgid << 32 | (__u32)task->pid;
 }
 
 static __always_inline int cpu_switch_to(struct counter_cpu *state, __u64 task, __u64 cgroup,
@@ -612,4 +569,4 @@ int counter_flush(const __u64 *arguments)
     return cpu_update((__u32)arguments[0], (__u32)arguments[1]);
 }
 
-const char license[] SEC("license") = "Dual MIT/GPL";
+const char LICENSE[] SEC("license") = "Dual MIT/GPL";

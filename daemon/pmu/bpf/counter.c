@@ -1,14 +1,29 @@
 /* SPDX-License-Identifier: MIT */
-/* bpf_counter_ops on the maps of meter.bpf.c. */
+/*
+ * Implements bpf_counter_ops on the maps of counter.bpf.c.
+ *
+ * Loading takes a tenth of a second. Attaching takes half that if any tracepoint has just lost its
+ * last user, as ours have after each lease. So prepare() does both, usually on the worker thread.
+ */
 #include <bpf/bpf.h>
-#include <bpf/libbpf.h>
-#include <errno.h>
+#include <malloc.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/mman.h>
+#include <sys/timerfd.h>
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
+#include "daemon/base/list.h"
+#include "daemon/base/table.h"
+#include "daemon/base/time.h"
+#include "daemon/pmu/bpf/bpf.h"
 #include "daemon/pmu/bpf/counter_programs.h"
+
+#define UNUSED_FOR (200 * MILLISECOND)
+
+const bool bpf_is_built = true;
 
 _Static_assert(COUNTER_LEVELS == CGROUP_DEPTH_MAX + 1, "every cgroup that has a name has a level");
 
@@ -28,9 +43,37 @@ struct queued_notice {
     char path[];
 };
 
+struct counter {
+    struct bpf_counter base;
+    struct counter_programs programs;
+    struct bpf_counter_reading *readings; /* a buffer for one value of counter_totals */
+
+    pthread_mutex_t lock; /* guards loading, attaching and detaching */
+    _Atomic bool is_loaded;
+    int error; /* why loading failed; it is not tried again */
+    struct errmsg errmsg;
+
+    struct ring_buffer *ring_buffers;
+    int events_fd, totals_fd, flush_fd;
+    struct counter_control *control;
+    struct counter_cpu *cpus;
+    int timer_fd; /* expires if the lease for which the programs were attached never comes */
+
+    struct list created, removed; /* notices that the caller has not taken yet */
+    struct queued_notice *last_created;
+    struct list all_watched;
+    struct table watched;
+    size_t watched_at[COUNTER_LEVELS];
+};
+
+static struct counter *counter_of(struct bpf_counter *base)
+{
+    return CONTAINER_OF(base, struct counter, base);
+}
+
 static bool counter_has_cpu(const struct counter *self, int cpu)
 {
-    return self->is_loaded && cpu >= 0 && (unsigned)cpu < self->n_cpus;
+    return self->is_loaded && cpu >= 0 && (unsigned)cpu < self->programs.n_cpus;
 }
 
 static void counter_flush(struct bpf_counter *base, int cpu, uint32_t on, uint32_t off)
@@ -52,7 +95,7 @@ static void counter_flush(struct bpf_counter *base, int cpu, uint32_t on, uint32
 /* The kernel takes a new entry from a small reserve, which it refills in the background. */
 static int counter_insert(struct counter *self, uint64_t id)
 {
-    memset(self->readings, 0, self->n_cpus * sizeof *self->readings);
+    memset(self->readings, 0, self->programs.n_cpus * sizeof *self->readings);
     for (int tries = 1;; tries++) {
         const int error = bpf_map_update_elem(self->totals_fd, &id, self->readings, BPF_ANY);
 
@@ -85,6 +128,152 @@ static int counter_add_watched(struct counter *self, const struct cgroup *cgroup
     list_append(&self->all_watched, &watched->link);
     table_add(&self->watched, &watched->entry, cgroup->id);
     return 0;
+}
+
+/* NOLINTNEXTLINE(readability-non-const-parameter) */
+static int counter_on_notice(void *context, void *data, size_t size)
+{
+    struct counter *self = context;
+    const struct cgroup_notice *notice = data;
+    const size_t length = notice->is_removed ? 0 : strnlen(notice->path, COUNTER_PATH_MAX - 1);
+    struct queued_notice *queued = calloc(1, sizeof *queued + length + 1);
+    const struct cgroup cgroup = {.id = notice->id,
+                                  .depth = notice->is_removed ? 0 : notice->depth};
+    const bool is_watched = !notice->is_removed && notice->is_watched;
+
+    (void)size;
+    if (!queued) {
+        self->control->lost_notifications++;
+        if (is_watched)
+            bpf_map_delete_elem(self->totals_fd, &cgroup.id);
+        return 0;
+    }
+    queued->created =
+        (struct bpf_new_cgroup){cgroup, is_watched && counter_add_watched(self, &cgroup) == 0};
+    queued->created.cgroup.name = memcpy(queued->path, notice->path, length);
+    list_append(notice->is_removed ? &self->removed : &self->created, &queued->link);
+    return 0;
+}
+
+/* libbpf fixes the types. NOLINTNEXTLINE(readability-non-const-parameter) */
+static int counter_on_flush_request(void *context, void *cpu, size_t size)
+{
+    (void)size;
+    counter_flush(context, *(const int *)cpu, 0, 0);
+    return 0;
+}
+
+static int counter_connect(struct counter *self, struct errmsg *errmsg)
+{
+    struct counter_bpf *bpf = self->programs.skeleton;
+    const int requests_fd = bpf_map__fd(bpf->maps.flush_requests);
+    const int notices_fd = bpf_map__fd(bpf->maps.cgroup_notices);
+    struct epoll_event readable = {.events = EPOLLIN};
+    void *cpus = mmap(NULL, self->programs.n_cpus * sizeof *self->cpus, PROT_READ | PROT_WRITE,
+                      MAP_SHARED, bpf_map__fd(bpf->maps.counter_cpus), 0);
+
+    self->events_fd = bpf_map__fd(bpf->maps.counter_events);
+    self->totals_fd = bpf_map__fd(bpf->maps.counter_totals);
+    self->flush_fd = bpf_program__fd(bpf->progs.counter_flush);
+    self->control = &bpf->bss->control;
+    self->cpus = cpus == MAP_FAILED ? NULL : cpus;
+    self->ring_buffers = ring_buffer__new(requests_fd, counter_on_flush_request, &self->base, NULL);
+    self->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
+    if (!self->cpus || !self->ring_buffers ||
+        ring_buffer__add(self->ring_buffers, notices_fd, counter_on_notice, self) < 0 ||
+        epoll_ctl(self->base.fd, EPOLL_CTL_ADD, notices_fd, &readable) < 0 ||
+        epoll_ctl(self->base.fd, EPOLL_CTL_ADD, self->timer_fd, &readable) < 0 ||
+        epoll_ctl(self->base.fd, EPOLL_CTL_ADD, requests_fd, &readable) < 0)
+        return errmsg_set(errmsg, -ENOMEM, "cannot connect to the broker's BPF program (%m)");
+    return 0;
+}
+
+static void counter_unload(struct counter *self)
+{
+    close_fd(&self->timer_fd);
+    ring_buffer__free(TAKE(self->ring_buffers));
+    if (self->cpus)
+        munmap(TAKE(self->cpus), self->programs.n_cpus * sizeof *self->cpus);
+    self->control = NULL;
+    programs_unload(&self->programs);
+}
+
+static void counter_load(struct counter *self)
+{
+    self->error = programs_load(&self->programs, &self->base.capacity, &self->errmsg);
+    if (!self->error)
+        self->error = counter_connect(self, &self->errmsg);
+    if (self->error) {
+        counter_unload(self);
+        errmsg_append(&self->errmsg, "; it needs CAP_BPF, and a kernel with BTF");
+    }
+    malloc_trim(0); /* libbpf has read megabytes of the kernel's types */
+    self->is_loaded = !self->error;
+}
+
+/* 0 stops the timer. */
+static void counter_set_timer(struct counter *self, long delay)
+{
+    timerfd_settime(self->timer_fd, 0, &(struct itimerspec){.it_value.tv_nsec = delay}, NULL);
+}
+
+static int counter_prepare(struct bpf_counter *base, struct errmsg *errmsg)
+{
+    struct counter *self = counter_of(base);
+
+    pthread_mutex_lock(&self->lock);
+    if (!self->is_loaded && !self->error)
+        counter_load(self);
+
+    int error = self->error;
+
+    if (error) {
+        *errmsg = self->errmsg;
+    } else if (base->is_cold) {
+        error = programs_attach(&self->programs);
+        if (error)
+            errmsg_write(errmsg, "the kernel does not attach the broker's BPF program (%s)",
+                         strerror(-error));
+        counter_set_timer(self, UNUSED_FOR);
+    }
+    base->is_cold = error && !self->error; /* attaching may work another time */
+    pthread_mutex_unlock(&self->lock);
+    return error;
+}
+
+/* While a slot is in use, cgroups may come and go faster than attaching could follow. */
+static void counter_detach_if_unused(struct counter *self)
+{
+    if (self->watched.n_entries || self->control->used ||
+        self->control->subscribers[BPF_FEATURE_NEW_CGROUPS] ||
+        self->control->subscribers[BPF_FEATURE_MOVES])
+        return;
+    pthread_mutex_lock(&self->lock);
+    programs_detach(&self->programs);
+    self->base.is_cold = true;
+    pthread_mutex_unlock(&self->lock);
+}
+
+static void counter_dispatch(struct bpf_counter *base)
+{
+    struct counter *self = counter_of(base);
+    uint64_t ticks;
+
+    if (!self->is_loaded)
+        return;
+    ring_buffer__consume(self->ring_buffers);
+    if (read(self->timer_fd, &ticks, sizeof ticks) > 0)
+        counter_detach_if_unused(self);
+}
+static void counter_follow_cpus(struct bpf_counter *base)
+{
+    struct counter *self = counter_of(base);
+
+    if (!self->is_loaded || base->is_cold)
+        return;
+    pthread_mutex_lock(&self->lock);
+    programs_attach_to_switches(&self->programs);
+    pthread_mutex_unlock(&self->lock);
 }
 
 static int counter_watch(struct bpf_counter *base, const struct cgroup *cgroup)
@@ -128,26 +317,6 @@ static void counter_unwatch(struct bpf_counter *base, const struct cgroup *cgrou
     counter_detach_if_unused(self);
 }
 
-void counter_on_notice(struct counter *self, const struct cgroup_notice *notice)
-{
-    const size_t length = notice->is_removed ? 0 : strnlen(notice->path, COUNTER_PATH_MAX - 1);
-    struct queued_notice *queued_notice = calloc(1, sizeof *queued_notice + length + 1);
-    const struct cgroup cgroup = {.id = notice->id,
-                                  .depth = notice->is_removed ? 0 : notice->depth};
-    const bool is_watched = !notice->is_removed && notice->is_watched;
-
-    if (!queued_notice) {
-        self->control->lost_notifications++;
-        if (is_watched)
-            bpf_map_delete_elem(self->totals_fd, &cgroup.id);
-        return;
-    }
-    queued_notice->created =
-        (struct bpf_new_cgroup){cgroup, is_watched && counter_add_watched(self, &cgroup) == 0};
-    queued_notice->created.cgroup.name = memcpy(queued_notice->path, notice->path, length);
-    list_append(notice->is_removed ? &self->removed : &self->created, &queued_notice->link);
-}
-
 static const struct bpf_new_cgroup *counter_next_created(struct bpf_counter *base)
 {
     struct counter *self = counter_of(base);
@@ -170,14 +339,14 @@ static uint64_t counter_next_removed(struct bpf_counter *base)
 {
     struct counter *self = counter_of(base);
     AUTO(free_memory)
-    struct queued_notice *queued_notice =
-        list_is_empty(&self->created) ? list_first(&self->removed, struct queued_notice, link)
-                                      : NULL;
+    struct queued_notice *queued = list_is_empty(&self->created)
+                                       ? list_first(&self->removed, struct queued_notice, link)
+                                       : NULL;
 
-    if (!queued_notice)
+    if (!queued)
         return 0;
-    list_remove(&queued_notice->link);
-    return queued_notice->created.cgroup.id;
+    list_remove(&queued->link);
+    return queued->created.cgroup.id;
 }
 
 static uint64_t counter_lost_notifications(struct bpf_counter *base)
@@ -230,7 +399,7 @@ static void counter_release_slot(struct bpf_counter *base, unsigned slot)
     struct counter *self = counter_of(base);
 
     self->control->used &= ~(1U << slot);
-    for (unsigned cpu = 0; cpu < self->n_cpus; cpu++)
+    for (unsigned cpu = 0; cpu < self->programs.n_cpus; cpu++)
         self->cpus[cpu].on &= ~(1U << slot);
     counter_detach_if_unused(self);
 }
@@ -260,14 +429,14 @@ static const struct bpf_counter_reading *counter_read(struct bpf_counter *base,
                                                       const struct cgroup *cgroup)
 {
     struct counter *self = counter_of(base);
-    unsigned rank = cpuset_count(&self->possible);
+    unsigned rank = cpuset_count(&self->programs.possible);
 
     if (!self->is_loaded || bpf_map_lookup_elem(self->totals_fd, &cgroup->id, self->readings) < 0)
         return NULL;
 
     /* The kernel leaves no gap for a CPU number that is not possible. */
-    for (unsigned end = self->n_cpus; end > rank; end--)
-        self->readings[end - 1] = cpuset_has(&self->possible, (int)end - 1)
+    for (unsigned end = self->programs.n_cpus; end > rank; end--)
+        self->readings[end - 1] = cpuset_has(&self->programs.possible, (int)end - 1)
                                       ? self->readings[--rank]
                                       : (struct bpf_counter_reading){0};
     return self->readings;
@@ -279,10 +448,10 @@ static void counter_free(struct bpf_counter *base)
 
     list_each_safe(watched, &self->all_watched, struct watched, link)
         counter_free_watched(self, watched);
-    list_each_safe(queued_notice, &self->created, struct queued_notice, link)
-        free(queued_notice);
-    list_each_safe(queued_notice, &self->removed, struct queued_notice, link)
-        free(queued_notice);
+    list_each_safe(queued, &self->created, struct queued_notice, link)
+        free(queued);
+    list_each_safe(queued, &self->removed, struct queued_notice, link)
+        free(queued);
     free(self->last_created);
     counter_unload(self);
     close_fd(&base->fd);
@@ -311,7 +480,7 @@ static const struct bpf_counter_ops counter_ops = {
     .free = counter_free,
 };
 
-int bpf_counter_new(struct bpf_counter **base, const struct cpuset *possible_cpus,
+int bpf_counter_new(struct bpf_counter **bpf_counter, const struct cpuset *possible_cpus,
                     struct errmsg *errmsg)
 {
     struct counter *self = malloc(sizeof *self);
@@ -321,7 +490,7 @@ int bpf_counter_new(struct bpf_counter **base, const struct cpuset *possible_cpu
         return errmsg_no_memory(errmsg);
     *self = (struct counter){
         .base = {.ops = &counter_ops, .fd = epoll_create1(EPOLL_CLOEXEC), .is_cold = true},
-        .possible = *possible_cpus,
+        .programs.possible = *possible_cpus,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .timer_fd = -1,
     };
@@ -329,14 +498,14 @@ int bpf_counter_new(struct bpf_counter **base, const struct cpuset *possible_cpu
     list_init(&self->removed);
     list_init(&self->all_watched);
     cpuset_each(cpu, possible_cpus)
-        self->n_cpus = (unsigned)cpu + 1;
+        self->programs.n_cpus = (unsigned)cpu + 1;
     if (self->base.fd < 0)
         error = errmsg_set(errmsg, -EMFILE, "cannot make the broker's descriptors: %m");
-    else if (!ARRAY_NEW(self->readings, self->n_cpus))
+    else if (!ARRAY_NEW(self->readings, self->programs.n_cpus))
         error = errmsg_no_memory(errmsg);
     if (error)
         counter_free(&self->base);
     else
-        *base = &self->base;
+        *bpf_counter = &self->base;
     return error;
 }

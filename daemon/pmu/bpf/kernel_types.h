@@ -2,7 +2,11 @@
 /* The fields of the kernel's types that the meter reads. libbpf finds their offsets at load. */
 #pragma once
 
-#include <linux/types.h>
+#include <linux/bpf.h>
+#include <stdbool.h>
+
+#include <bpf/bpf_core_read.h>
+#include <bpf/bpf_helpers.h>
 
 #define KERNEL_TYPE __attribute__((preserve_access_index))
 
@@ -14,7 +18,13 @@ struct cgroup_root {
     int hierarchy_id;
 } KERNEL_TYPE;
 
+struct cgroup_subsys_state {
+    struct cgroup *cgroup;
+    struct cgroup_subsys_state *parent;
+} KERNEL_TYPE;
+
 struct cgroup {
+    struct cgroup_subsys_state self;
     int level;
     struct kernfs_node *kn;
     struct cgroup_root *root;
@@ -48,8 +58,7 @@ struct mm_struct {
 
 struct mm_struct___bitmap {
     struct {
-        unsigned long
-            __mm_flags[1]; /* NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp) */
+        unsigned long __mm_flags[1];
     } KERNEL_TYPE flags;
 } KERNEL_TYPE;
 
@@ -73,7 +82,9 @@ struct sched_entity {
 } KERNEL_TYPE;
 
 struct task_struct {
+    unsigned flags;
     int pid, tgid;
+    struct task_struct *real_parent, *group_leader;
     struct sched_entity se;
     struct mm_struct *mm;
     struct task_exec_state *exec_state;
@@ -81,7 +92,32 @@ struct task_struct {
     struct css_set *cgroups;
 } KERNEL_TYPE;
 
+struct pmu {
+    int type;
+    void (*setup_aux)(void);
+} KERNEL_TYPE;
+
+struct hw_perf_event {
+    struct task_struct *target;
+} KERNEL_TYPE;
+
+struct perf_cgroup {
+    struct cgroup_subsys_state css;
+} KERNEL_TYPE;
+
+/* libbpf ignores a suffix that starts with three underscores. */
+struct perf_event_attr___head {
+    __u32 type;
+} KERNEL_TYPE;
+
 struct perf_event {
+    struct pmu *pmu;
+    struct perf_event_attr___head attr;
+    struct hw_perf_event hw;
+    struct perf_event *parent;
+    int cpu;
+    void (*overflow_handler)(void);
+    struct perf_cgroup *cgrp;
     enum perf_event_state {
         PERF_EVENT_STATE_ACTIVE = 1
     } state;
@@ -95,3 +131,40 @@ struct bpf_event_entry {
 struct bpf_array {
     void *ptrs[1];
 } KERNEL_TYPE;
+
+static __always_inline __u64 ancestor_id(__u64 address, __u64 level)
+{
+    const struct cgroup *ancestor = NULL;
+    __u64 id = 0;
+
+    address += level * sizeof(__u64);
+    if (bpf_core_field_exists(ancestor->ancestor_ids)) {
+        address += bpf_core_field_offset(ancestor->ancestor_ids);
+        bpf_probe_read_kernel(&id, sizeof id, (const void *)address);
+        return id;
+    }
+    address += bpf_core_field_offset(ancestor->ancestors);
+    bpf_probe_read_kernel(&ancestor, sizeof(__u64), (const void *)address);
+    return BPF_CORE_READ(ancestor, kn, id);
+}
+
+/* An exiting task has let go of its memory, and nothing of it is secret. */
+static __always_inline bool task_is_dumpable(const struct task_struct *task)
+{
+    const struct mm_struct *mm = BPF_CORE_READ(task, mm);
+    const struct mm_struct___bitmap *newer = (const struct mm_struct___bitmap *)mm;
+
+    if (!mm)
+        return true;
+    if (bpf_core_field_exists(task->exec_state))
+        return BPF_CORE_READ(task, exec_state, dumpable) == TASK_DUMPABLE_OWNER;
+    if (bpf_core_field_exists(mm->flags))
+        return (BPF_CORE_READ(mm, flags) & 3) == 1;
+    return bpf_core_field_exists(newer->flags.__mm_flags) &&
+           (BPF_CORE_READ(newer, flags.__mm_flags[0]) & 3) == 1;
+}
+
+static __always_inline __u64 task_ids(const struct task_struct *task)
+{
+    return (__u64)task->tgid << 32 | (__u32)task->pid;
+}

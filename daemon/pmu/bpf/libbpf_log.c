@@ -1,23 +1,20 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/pmu/bpf/libbpf_log.h"
 
-#include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "daemon/base/log.h"
 
+#define MAX_WARNINGS 9
+
 /* libbpf's last warnings. It has one printer for the process, and gives that no context. */
-static char remarks[8][256];
-static size_t n_remarks;
+static char warnings[MAX_WARNINGS][256];
+static size_t n_warnings;
 
-enum {
-    MAX_REMARKS = sizeof(remarks) / sizeof(*remarks),
-};
-
-static PRINTF_LIKE(2, 0) int remarks_add(enum libbpf_print_level level, const char *format,
-                                         va_list arguments)
+static PRINTF_LIKE(2, 0) int warnings_add(enum libbpf_print_level level, const char *format,
+                                          va_list arguments)
 {
     char *text, *rest;
 
@@ -25,52 +22,43 @@ static PRINTF_LIKE(2, 0) int remarks_add(enum libbpf_print_level level, const ch
         return 0;
     /* The verifier's log comes as one message, with the verdict at its end. */
     for (char *line = strtok_r(text, "\n", &rest); line; line = strtok_r(NULL, "\n", &rest))
-        snprintf(remarks[n_remarks++ % MAX_REMARKS], sizeof(*remarks), "%s", line);
+        snprintf(warnings[n_warnings++ % MAX_WARNINGS], sizeof(*warnings), "%s", line);
     free(text);
     return 0;
 }
 
-static void remarks_log(void)
+static void warnings_log(void)
 {
-    for (size_t r = n_remarks > MAX_REMARKS ? n_remarks - MAX_REMARKS : 0; r < n_remarks; r++)
-        log_info("%s", remarks[r % MAX_REMARKS]);
+    for (size_t r = n_warnings > MAX_WARNINGS ? n_warnings - MAX_WARNINGS : 0; r < n_warnings; r++)
+        log_info("%s", warnings[r % MAX_WARNINGS]);
 }
 
-int loader_open(struct bpf_object **object, const struct loader_image *image, struct errmsg *errmsg)
+const struct bpf_object_open_opts *libbpf_log_start(void)
 {
-    /* With no path, libbpf seeks a type that the kernel lacks in modules, by CAP_SYS_ADMIN. */
-    const struct bpf_object_open_opts options = {.sz = sizeof(options),
-                                                 .object_name = image->name,
-                                                 .btf_custom_path = "/sys/kernel/btf/vmlinux"};
+    /* Without a path, libbpf looks for missing types in modules, which needs CAP_SYS_ADMIN. */
+    static const struct bpf_object_open_opts options = {
+        .sz = sizeof options, .btf_custom_path = "/sys/kernel/btf/vmlinux"};
 
-    libbpf_set_print(remarks_add);
-    n_remarks = 0;
-    *object = bpf_object__open_mem(image->start, (size_t)(image->end - image->start), &options);
-    if (*object)
-        return 0;
+    libbpf_set_print(warnings_add);
+    n_warnings = 0;
+    return &options;
+}
 
+int libbpf_log_open_error(struct errmsg *errmsg)
+{
     const int error = errno ? -errno : -EINVAL;
-    remarks_log();
+
+    warnings_log();
     return errmsg_set(errmsg, error, "libbpf cannot read the broker's BPF program (%s)",
                       strerror(-error));
 }
 
-int loader_load(struct bpf_object *object, struct errmsg *errmsg)
+int libbpf_log_load_error(int error, struct errmsg *errmsg)
 {
     char cause[128];
 
-    n_remarks = 0;
-    const int error = bpf_object__load(object);
-    if (!error)
-        return 0;
-    remarks_log();
+    warnings_log();
     libbpf_strerror(error, cause, sizeof(cause));
     return errmsg_set(errmsg, error, "the kernel does not load the broker's BPF program (%s)",
                       cause);
-}
-
-void loader_close(struct bpf_object **object)
-{
-    bpf_object__close(*object);
-    *object = NULL;
 }

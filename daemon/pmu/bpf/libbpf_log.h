@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Gets a BPF object from the daemon's own image into the kernel. */
+/* Holds back libbpf's warnings, and logs the last few if a skeleton fails to open or to load. */
 #pragma once
 
 #include <bpf/libbpf.h>
@@ -10,32 +10,9 @@
 #error "this needs libbpf 1.0 or later; `make BPF=0` builds without it"
 #endif
 
-struct loader_image {
-    const char *name;
-    const char *start, *end;
-};
+/* Starts to collect warnings, and returns the options with which to open a skeleton. */
+const struct bpf_object_open_opts *libbpf_log_start(void);
 
-/* Defines `symbol`, a struct loader_image of the file that the Makefile names in BPF_OBJECT. */
-#define LOADER_EMBED(symbol)                                                                       \
-    __asm__(".pushsection .rodata\n"                                                               \
-            ".balign 8\n"                                                                          \
-            ".global " #symbol "_start, " #symbol "_end\n"                                         \
-            ".hidden " #symbol "_start, " #symbol "_end\n" #symbol "_start:\n"                     \
-            ".incbin \"" BPF_OBJECT "\"\n" #symbol "_end:\n"                                       \
-            ".popsection");                                                                        \
-    extern const char symbol##_start[] __attribute__((visibility("hidden")));                      \
-    extern const char symbol##_end[] __attribute__((visibility("hidden")));                        \
-    static const struct loader_image symbol = {#symbol, symbol##_start, symbol##_end}
-
-/* Asks nothing of the kernel yet, so maps can still be sized. From here on libbpf is silent. */
-int loader_open(struct bpf_object **object, const struct loader_image *image,
-                struct errmsg *errmsg);
-
-/*
- * Makes the maps and has the programs verified; attaches nothing. On failure libbpf's last words
- * are logged, and `errmsg` has the cause alone, for the caller to add the way out.
- */
-int loader_load(struct bpf_object *object, struct errmsg *errmsg);
-
-/* For AUTO(). */
-void loader_close(struct bpf_object **object);
+/* These log the warnings, write the cause into `errmsg`, and return a negative errno. */
+int libbpf_log_open_error(struct errmsg *errmsg);
+int libbpf_log_load_error(int error, struct errmsg *errmsg);

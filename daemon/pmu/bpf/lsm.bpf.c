@@ -5,18 +5,14 @@
  * No pid appears here. A process is known by a badge in its task storage, which the broker reaches
  * through a pidfd, so neither pid namespaces nor the reuse of pids matter.
  */
-#include <linux/bpf.h>
 #include <linux/errno.h>
 #include <linux/perf_event.h>
 #include <linux/sched.h>
-#include <stdbool.h>
 
-#include <bpf/bpf_core_read.h>
-#include <bpf/bpf_helpers.h>
-
+#include "daemon/pmu/bpf/kernel_types.h"
 #include "daemon/pmu/bpf/lsm_maps.h"
 
-char license[] SEC("license") = "Dual MIT/GPL";
+char LICENSE[] SEC("license") = "Dual MIT/GPL";
 
 enum {
     PF_KTHREAD = 0x00200000,
@@ -24,69 +20,6 @@ enum {
     LOOP_CONTINUE = 0,
     LOOP_BREAK = 1,
 };
-
-/* libbpf finds each of these fields, by name, in the kernel that is running. */
-#pragma clang attribute push(__attribute__((preserve_access_index)), apply_to = record)
-
-struct kernfs_node {
-    __u64 id;
-};
-
-struct cgroup_root {
-    int hierarchy_id;
-};
-
-struct cgroup_subsys_state {
-    struct cgroup *cgroup;
-    struct cgroup_subsys_state *parent;
-};
-
-struct cgroup {
-    struct cgroup_subsys_state self;
-    struct kernfs_node *kn;
-    struct cgroup_root *root;
-};
-
-struct css_set {
-    struct cgroup *dfl_cgrp;
-};
-
-struct task_struct {
-    unsigned flags;
-    int pid, tgid;
-    struct task_struct *real_parent, *group_leader;
-    struct css_set *cgroups;
-};
-
-struct pmu {
-    int type;
-    void (*setup_aux)(void);
-};
-
-struct hw_perf_event {
-    struct task_struct *target;
-};
-
-struct perf_cgroup {
-    struct cgroup_subsys_state css;
-};
-
-/* libbpf ignores a suffix that starts with three underscores. */
-struct perf_event_attr___head {
-    __u32 type;
-};
-
-struct perf_event {
-    struct pmu *pmu;
-    struct perf_event_attr___head attr;
-    struct hw_perf_event hw;
-    struct perf_event *parent;
-    int cpu;
-    void (*overflow_handler)(void);
-    struct perf_cgroup *cgrp;
-};
-
-#pragma clang attribute pop
 
 struct {
     __uint(type, BPF_MAP_TYPE_HASH);

@@ -13,9 +13,7 @@
 #include "daemon/pmu/linux/perf.h"
 #include "daemon/pmu/linux/proc.h"
 
-LOADER_EMBED(lsm_image);
-
-static const char *const programs[] = {"fence_check", "fence_bequeath"};
+#include <lsm.skel.h>
 
 /* What one hold has added to the map `entries`. */
 struct hold {
@@ -27,9 +25,8 @@ struct hold {
 
 struct bpf_lsm {
     struct lsm base;
-    struct bpf_object *object;
-    struct bpf_link *links[COUNT_OF(programs)];
-    int entries, process_tags; /* the object's descriptors */
+    struct lsm_bpf *skeleton;
+    int entries, process_tags; /* descriptors of the maps */
     uint64_t last_token;
     struct list holds;
 };
@@ -162,11 +159,11 @@ static void lsm_free(struct lsm *lsm)
 {
     struct bpf_lsm *self = CONTAINER_OF(lsm, struct bpf_lsm, base);
 
-    for (size_t p = 0; p < COUNT_OF(programs); p++)
-        bpf_link__destroy(self->links[p]);
+    if (self->skeleton)
+        lsm_bpf__detach(self->skeleton);
     list_each_safe(hold, &self->holds, struct hold, link)
         hold_free(hold, self);
-    loader_close(&self->object);
+    lsm_bpf__destroy(self->skeleton);
     free(self);
 }
 
@@ -191,30 +188,6 @@ static int lsm_protect(struct lsm *lsm, uint32_t type, bool on)
     if (on)
         return lsm_add_entry(self, &entry);
     lsm_drop_entry(self, &entry);
-    return 0;
-}
-
-static int lsm_list_scarce(struct bpf_lsm *self, const uint32_t *types, size_t n,
-                           struct errmsg *errmsg)
-{
-    int error = 0;
-
-    for (size_t t = 0; t < n && !error; t++)
-        error = lsm_protect(&self->base, types[t], true);
-    return error ? errmsg_set(errmsg, error, "the kernel does not take the list of PMUs (%s)",
-                              strerror(-error))
-                 : 0;
-}
-
-static int lsm_attach(struct bpf_lsm *self, struct errmsg *errmsg)
-{
-    for (size_t p = 0; p < COUNT_OF(programs); p++) {
-        self->links[p] =
-            bpf_program__attach(bpf_object__find_program_by_name(self->object, programs[p]));
-        if (!self->links[p])
-            return errmsg_set(errmsg, -EOPNOTSUPP,
-                              "the kernel does not attach BPF programs to LSM hooks (%m)");
-    }
     return 0;
 }
 
@@ -248,20 +221,28 @@ static int lsm_self_test(struct bpf_lsm *self, struct errmsg *errmsg)
 
 static int lsm_start(struct bpf_lsm *self, const uint32_t *types, size_t n, struct errmsg *errmsg)
 {
-    int error = loader_open(&self->object, &lsm_image, errmsg);
-
-    if (!error)
-        error = loader_load(self->object, errmsg);
+    self->skeleton = lsm_bpf__open_opts(libbpf_log_start());
+    if (!self->skeleton)
+        return libbpf_log_open_error(errmsg);
+    int error = lsm_bpf__load(self->skeleton);
+    if (error)
+        return libbpf_log_load_error(error, errmsg);
+    self->entries = bpf_map__fd(self->skeleton->maps.entries);
+    self->process_tags = bpf_map__fd(self->skeleton->maps.process_tags);
+    for (size_t t = 0; t < n && !error; t++)
+        error = lsm_protect(&self->base, types[t], true);
+    if (error)
+        return errmsg_set(errmsg, error, "the kernel does not take the list of PMUs (%s)",
+                          strerror(-error));
+    error = lsm_set_role(self, ROLE_SELF_TEST, errmsg);
     if (error)
         return error;
-    self->entries = bpf_object__find_map_fd_by_name(self->object, "entries");
-    self->process_tags = bpf_object__find_map_fd_by_name(self->object, "badges");
-    error = lsm_list_scarce(self, types, n, errmsg);
-    if (!error)
-        error = lsm_set_role(self, ROLE_SELF_TEST, errmsg);
-    if (!error)
-        error = lsm_attach(self, errmsg);
-    return error ? error : lsm_self_test(self, errmsg);
+    error = lsm_bpf__attach(self->skeleton);
+    if (error)
+        return errmsg_set(errmsg, -EOPNOTSUPP,
+                          "the kernel does not attach BPF programs to LSM hooks (%s)",
+                          strerror(-error));
+    return lsm_self_test(self, errmsg);
 }
 
 int bpf_lsm_new(struct lsm **lsm, const uint32_t *types, size_t n, struct errmsg *errmsg)

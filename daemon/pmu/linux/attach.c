@@ -7,7 +7,8 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/base/clock.h"
 #include "daemon/base/time.h"
-#include "daemon/pmu/linux/target.h"
+#include "daemon/pmu/linux/follow.h"
+#include "daemon/pmu/linux/task_info.h"
 #include "pmuclient.h"
 
 /* A thread that has had this much CPU time with no record of a fork is not in one. */
@@ -159,8 +160,7 @@ static int target_find_missed(struct linux_target *self)
 {
     struct attach *attach = self->attach;
     AUTO(pid_list_clear) struct pid_list listed = {0};
-    const int error = self->target.task ? pid_list_add(&listed, self->target.task)
-                                        : proc_list_threads(self->dir, &listed);
+    const int error = target_list_threads(self, &listed);
 
     if (self->family.tracker)
         tracker_drain(self->family.tracker);

@@ -10,9 +10,7 @@
  */
 #pragma once
 
-#include "daemon/pmu/tasks.h"
-
-struct linux_target;
+#include "daemon/pmu/linux/target.h"
 
 int target_attach(struct tasks *tasks, struct target *target, pid_t *task, struct errmsg *errmsg);
 

@@ -8,7 +8,6 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/pmu/linux/cgroup_tree.h"
 #include "daemon/pmu/linux/linux.h"
-#include "daemon/pmu/linux/residents.h"
 
 enum {
     BATCHES_MAX = 256, /* in one call, so that a flood of events cannot hold the loop for ever */

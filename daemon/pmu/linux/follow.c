@@ -1,23 +1,14 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Watching a target until its last task has gone.
- *
- * An anchor is a dummy event on one of the target's threads, inherited like the real ones. It polls
- * as hung up when that thread and all its descendants have exited, double-forked ones too, and
- * does so before waitpid can return. An event with no ring always polls as hung up, and only one
- * that is bound to a CPU can be both inherited and mapped; so anchors are bound to some CPU, and
- * share one empty ring.
- */
-#include <errno.h>
+#include "daemon/pmu/linux/follow.h"
+
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
-#include "daemon/pmu/linux/attach.h"
 #include "daemon/pmu/linux/perf.h"
-#include "daemon/pmu/linux/target.h"
+#include "daemon/pmu/linux/task_info.h"
 #include "pmuclient.h"
 
 static int watch_start(const struct linux_tasks *tasks, struct exit_watch *watch)
@@ -89,7 +80,6 @@ int target_follow_thread(struct linux_tasks *tasks, struct linux_target *self, p
                                 errmsg);
 }
 
-/* Not earlier, since the first threads may all exit while later ones are being attached to. */
 int target_poll_exit_events(struct linux_tasks *tasks, struct linux_target *self,
                             struct errmsg *errmsg)
 {
@@ -145,7 +135,6 @@ void target_unfollow(struct tasks *tasks, struct target *target)
 
     if (self->exit_event_page)
         munmap(TAKE(self->exit_event_page), (size_t)sysconf(_SC_PAGESIZE));
-    target_end_attach(self);
     while (self->n_exit_events) {
         close(self->exit_events[--self->n_exit_events]->fd);
         free(self->exit_events[self->n_exit_events]);

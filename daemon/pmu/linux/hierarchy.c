@@ -5,14 +5,15 @@
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <sys/sysmacros.h>
 #include <sys/vfs.h>
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
+#include "daemon/pmu/linux/proc.h"
 
 enum {
+    VISITS_MAX = 1024,    /* cgroups read to list threads */
     SEARCH_MAX = 16384,   /* cgroups looked at to find one by its id */
     FILEID_KERNFS = 0xfe, /* a file handle that is just the id */
 };
@@ -214,21 +215,6 @@ static bool locate_by_name(const struct hierarchy *hierarchy, int fd, uint64_t i
     return false;
 }
 
-/* Opens the cgroup in our own mount. Needs CAP_DAC_READ_SEARCH. */
-static int hierarchy_open_id(const struct hierarchy *hierarchy, uint64_t id)
-{
-    AUTO(free_memory) struct file_handle *handle = malloc(sizeof *handle + sizeof id);
-
-    if (!handle)
-        return -ENOMEM;
-    handle->handle_bytes = sizeof id;
-    handle->handle_type = FILEID_KERNFS;
-    memcpy(handle->f_handle, &id, sizeof id);
-
-    const int fd = open_by_handle_at(hierarchy->fd, handle, O_PATH | O_CLOEXEC);
-    return fd < 0 ? -errno : fd;
-}
-
 struct search {
     const struct hierarchy *hierarchy;
     uint64_t id;
@@ -285,22 +271,22 @@ static int locate_below(const struct hierarchy *hierarchy, const char *top, uint
     return error;
 }
 
-/* -EAGAIN: it has to be searched for. */
+/* Returns -EAGAIN if a search is needed, as it is without CAP_DAC_READ_SEARCH. */
 static int locate_by_handle(const struct hierarchy *hierarchy, uint64_t id,
                             struct cgroup_path *path)
 {
-    AUTO(close_fd) int own = hierarchy_open_id(hierarchy, id);
+    AUTO(free_memory) struct file_handle *handle = malloc(sizeof *handle + sizeof id);
 
-    if (own == -ESTALE)
-        return -ENOENT;
-    return own >= 0 && locate_by_name(hierarchy, own, id, path) ? 0 : -EAGAIN;
-}
+    if (!handle)
+        return -EAGAIN;
+    handle->handle_bytes = sizeof id;
+    handle->handle_type = FILEID_KERNFS;
+    memcpy(handle->f_handle, &id, sizeof id);
 
-static int locate_by_id(const struct hierarchy *hierarchy, uint64_t id, struct cgroup_path *path)
-{
-    const int error = locate_by_handle(hierarchy, id, path);
-
-    return error == -EAGAIN ? locate_below(hierarchy, hierarchy->top, id, path) : error;
+    AUTO(close_fd) int own = open_by_handle_at(hierarchy->fd, handle, O_PATH | O_CLOEXEC);
+    if (own < 0)
+        return errno == ESTALE ? -ENOENT : -EAGAIN;
+    return locate_by_name(hierarchy, own, id, path) ? 0 : -EAGAIN;
 }
 
 int hierarchy_locate_id(const struct hierarchy *hierarchy, const char *outer, uint64_t id)
@@ -344,7 +330,9 @@ int hierarchy_locate_fd(const struct hierarchy *hierarchy, int fd, struct cgroup
     if (hierarchy_has(hierarchy, path->text, *id) || locate_by_name(hierarchy, fd, *id, path))
         return 0;
 
-    const int error = locate_by_id(hierarchy, *id, path);
+    int error = locate_by_handle(hierarchy, *id, path);
+    if (error == -EAGAIN)
+        error = locate_below(hierarchy, hierarchy->top, *id, path);
     if (error == -ENOENT)
         return errmsg_set(errmsg, error,
                           "the cgroup has been removed, or is out of the broker's sight");
@@ -355,4 +343,47 @@ int hierarchy_locate_fd(const struct hierarchy *hierarchy, int fd, struct cgroup
                           SEARCH_MAX);
     return error ? errmsg_set(errmsg, error, "cannot look for the cgroup: %s", strerror(-error))
                  : 0;
+}
+
+static size_t cgroup_read_threads(int directory, pid_t *tasks, size_t most)
+{
+    AUTO(close_file) FILE *file = NULL;
+    char line[32];
+    size_t n = 0;
+
+    if (proc_fopen(directory, "cgroup.threads", &file) < 0)
+        return 0;
+    while (n < most && fgets(line, sizeof line, file)) {
+        tasks[n] = (pid_t)strtol(line, NULL, 10);
+        n += tasks[n] > 0;
+    }
+    return n;
+}
+
+size_t cgroup_list_threads(int directory, pid_t *tasks, size_t most)
+{
+    DIR *path[CGROUP_DEPTH_MAX];
+    size_t depth = 0, n = 0;
+    int fd = openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+
+    for (int visits = 0; visits < VISITS_MAX && n < most; visits++) {
+        const struct dirent *child = NULL;
+
+        if (fd >= 0)
+            n += cgroup_read_threads(fd, tasks + n, most - n);
+        if (fd >= 0 && depth < COUNT_OF(path) && (path[depth] = fdopendir(fd))) {
+            take_fd(&fd);
+            depth++;
+        }
+        close_fd(&fd);
+        while (depth && !(child = hierarchy_next_child(path[depth - 1])))
+            closedir(path[--depth]);
+        if (!child)
+            break;
+        fd = openat(dirfd(path[depth - 1]), child->d_name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    }
+    close_fd(&fd);
+    while (depth)
+        closedir(path[--depth]);
+    return n;
 }

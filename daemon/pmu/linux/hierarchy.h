@@ -57,3 +57,6 @@ void hierarchy_own_path(struct cgroup_path *path);
 
 /* The next cgroup in a directory, or NULL. */
 const struct dirent *hierarchy_next_child(DIR *dir);
+
+/* Lists the threads that a bounded search finds in a cgroup and below it. Returns their number. */
+size_t cgroup_list_threads(int directory, pid_t *tasks, size_t most);

@@ -14,24 +14,18 @@ enum {
     PLACEHOLDER_PERIOD = 1 << 30, /* a sampler sets the real one */
 };
 
-static int perf_open_with(const struct perf_event_attr *attr, int target, int cpu, int leader,
-                          unsigned long flags)
+int perf_open_as(const struct perf_event_attr *attr, const struct pmu_open *open)
 {
-    const long fd =
-        syscall(SYS_perf_event_open, attr, target, cpu, leader, flags | PERF_FLAG_FD_CLOEXEC);
+    const unsigned long flags = open->flags & PMU_CGROUP ? PERF_FLAG_PID_CGROUP : 0;
+    const long fd = syscall(SYS_perf_event_open, attr, open->task, open->cpu, open->leader,
+                            flags | PERF_FLAG_FD_CLOEXEC);
 
     return fd < 0 ? -errno : (int)fd;
 }
 
 int perf_open(const struct perf_event_attr *attr, pid_t task, int cpu, int leader)
 {
-    return perf_open_with(attr, task, cpu, leader, 0);
-}
-
-int perf_open_as(const struct perf_event_attr *attr, const struct pmu_open *open)
-{
-    return perf_open_with(attr, open->task, open->cpu, open->leader,
-                          open->flags & PMU_CGROUP ? PERF_FLAG_PID_CGROUP : 0);
+    return perf_open_as(attr, &(struct pmu_open){.task = task, .cpu = cpu, .leader = leader});
 }
 
 struct perf_event_attr perf_attr(const struct encoding *encoding, unsigned flags)

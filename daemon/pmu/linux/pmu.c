@@ -14,7 +14,7 @@
 #include "daemon/pmu/bpf_counter.h"
 #include "daemon/pmu/linux/linux.h"
 #include "daemon/pmu/linux/perf.h"
-#include "daemon/pmu/linux/sampler_rings.h"
+#include "daemon/pmu/linux/sampler.h"
 #include "daemon/pmu/linux/uevent.h"
 #include "daemon/pmu/linux/worker.h"
 

@@ -36,9 +36,13 @@ void pid_list_sort(struct pid_list *list)
         qsort(list->pids, list->n, sizeof *list->pids, compare_pids);
 }
 
-bool pid_list_has(const struct pid_list *sorted, pid_t pid)
+bool pid_list_covers(const struct pid_list *sorted, const struct pid_list *other)
 {
-    return sorted->n && bsearch(&pid, sorted->pids, sorted->n, sizeof pid, compare_pids);
+    for (size_t i = 0; i < other->n; i++)
+        if (!sorted->n ||
+            !bsearch(&other->pids[i], sorted->pids, sorted->n, sizeof(pid_t), compare_pids))
+            return false;
+    return true;
 }
 
 void pid_list_clear(struct pid_list *list)
@@ -72,7 +76,7 @@ int proc_open_thread(int dir, pid_t thread)
     return proc_openat(dir, path, O_DIRECTORY);
 }
 
-static int proc_fopen(int dir, const char *name, FILE **file)
+int proc_fopen(int dir, const char *name, FILE **file)
 {
     const int fd = proc_openat(dir, name, 0);
 
@@ -103,7 +107,6 @@ int proc_read_stat(int dir, struct proc_stat *stat)
     enum {
         PARENT = 4,
         FLAGS = 9,
-        THREADS = 20,
         START = 22,
     };
     unsigned long long fields[START + 1] = {0};
@@ -124,7 +127,6 @@ int proc_read_stat(int dir, struct proc_stat *stat)
         fields[field] = strtoull(next, &next, 10);
     stat->parent = (pid_t)fields[PARENT];
     stat->exiting = fields[FLAGS] & PF_EXITING;
-    stat->threads = fields[THREADS];
     stat->born = (fields[START] + 1) * (SECOND / (uint64_t)sysconf(_SC_CLK_TCK));
     return 0;
 }

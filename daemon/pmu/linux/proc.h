@@ -3,8 +3,8 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stddef.h>
 #include <stdint.h>
+#include <stdio.h>
 #include <sys/types.h>
 
 enum {
@@ -16,7 +16,6 @@ struct proc_stat {
     pid_t parent;
     char state;
     bool exiting;
-    unsigned long threads;
     uint64_t born; /* nanoseconds since boot, rounded up */
 };
 
@@ -39,7 +38,7 @@ struct pid_list {
 
 int pid_list_add(struct pid_list *list, pid_t pid);
 void pid_list_sort(struct pid_list *list);
-bool pid_list_has(const struct pid_list *sorted, pid_t pid);
+bool pid_list_covers(const struct pid_list *sorted, const struct pid_list *other);
 void pid_list_clear(struct pid_list *list);
 
 /* All of these give -ESRCH for a task that has gone. */
@@ -53,6 +52,7 @@ int proc_user_namespace(int dir, uint64_t *users);
 
 /* Reads the start of a file under `dir` as a string. */
 int proc_read_text(int dir, const char *name, char *text, size_t size);
+int proc_fopen(int dir, const char *name, FILE **file);
 
 /* These add to `list`. A kernel without CONFIG_PROC_CHILDREN shows no children. */
 int proc_list_threads(int dir, struct pid_list *list);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "daemon/pmu/linux/sampler_rings.h"
+#include "daemon/pmu/linux/sampler.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -13,6 +13,7 @@
 #include "daemon/pmu/linux/perf.h"
 #include "daemon/pmu/linux/proc.h"
 #include "daemon/pmu/linux/raw_record.h"
+#include "daemon/pmu/linux/sampler_rings.h"
 
 enum {
     FORMAT_LOST = 1 << 4, /* PERF_FORMAT_LOST, from Linux 6.0 */
@@ -93,19 +94,6 @@ int sampler_open_event(const struct pmu_open *open)
     return take_fd(&fd);
 }
 
-void ring_event_read_losses(struct ring_event *event)
-{
-    /* A leader gives its size and two times first. Then comes a count and a loss for each event. */
-    const size_t at = event->is_leader ? 4 : 1;
-    uint64_t words[3 + 2 * PMU_GROUP_MAX];
-
-    if (!event->sampler->counts_losses ||
-        read((int)event->by_handle.key, words, sizeof words) <= (ssize_t)(at * sizeof *words))
-        return;
-    event->cpu_ring->lost_by_events += words[at] - event->lost;
-    event->lost = words[at];
-}
-
 static void ring_event_mark_closed(struct ring_event *event)
 {
     struct linux_sampler *self = event->sampler;
@@ -133,16 +121,6 @@ static void sampler_forget(struct sampler *sampler, int handle)
     if (may_have_lost)
         ring_event_read_losses(event);
     ring_event_mark_closed(event);
-}
-
-void sampler_free_closed(struct linux_sampler *self)
-{
-    list_each_safe(event, &self->closed, struct ring_event, link) {
-        table_remove(&linux_samplers_of(self->sampler.samplers)->by_id, &event->by_id);
-        free(event);
-    }
-    list_init(&self->closed);
-    self->n_closed = 0;
 }
 
 static int cpu_ring_open(struct cpu_ring *cpu_ring, struct linux_sampler *self, size_t size)

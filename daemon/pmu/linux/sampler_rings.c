@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* Merges a sampler's rings by time. No record costs an allocation or a system call. */
+#include "daemon/pmu/linux/sampler_rings.h"
+
+#include <stdlib.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #include "daemon/base/clock.h"
-#include "daemon/pmu/linux/perf.h"
 #include "daemon/pmu/linux/raw_record.h"
-#include "daemon/pmu/linux/sampler_rings.h"
 
 enum {
     /* With this much free, a ring has turned nothing away. */
@@ -22,6 +23,19 @@ struct drain {
     struct raw_record raw;
     char name[PATH_MAX];
 };
+
+void ring_event_read_losses(struct ring_event *event)
+{
+    /* A leader gives its size and two times first. Then comes a count and a loss for each event. */
+    const size_t at = event->is_leader ? 4 : 1;
+    uint64_t words[3 + 2 * PMU_GROUP_MAX];
+
+    if (!event->sampler->counts_losses ||
+        read((int)event->by_handle.key, words, sizeof words) <= (ssize_t)(at * sizeof *words))
+        return;
+    event->cpu_ring->lost_by_events += words[at] - event->lost;
+    event->lost = words[at];
+}
 
 /* Whether it has a record for this drain. */
 static bool drain_peek(const struct drain *drain, struct cpu_ring *cpu_ring)
@@ -158,6 +172,16 @@ static void drain_finish_ring(struct drain *drain, struct cpu_ring *cpu_ring, ui
         drain_report_loss(drain, cpu_ring, time, 1);
         cpu_ring->lost_reported++;
     }
+}
+
+void sampler_free_closed(struct linux_sampler *self)
+{
+    list_each_safe(event, &self->closed, struct ring_event, link) {
+        table_remove(&linux_samplers_of(self->sampler.samplers)->by_id, &event->by_id);
+        free(event);
+    }
+    list_init(&self->closed);
+    self->n_closed = 0;
 }
 
 static bool ring_may_hold_exec(struct ring ring, pid_t process, uint64_t time)

@@ -70,9 +70,6 @@ static inline struct linux_samplers *linux_samplers_of(struct samplers *samplers
     return CONTAINER_OF(samplers, struct linux_samplers, samplers);
 }
 
-/* pmu_ops.open for an event with a sampler. */
-int sampler_open_event(const struct pmu_open *open);
-
 /* Adds to its channel's `lost_by_events`. */
 void ring_event_read_losses(struct ring_event *event);
 

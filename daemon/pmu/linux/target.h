@@ -74,24 +74,9 @@ static inline struct linux_target *linux_target_of(struct target *target)
     return CONTAINER_OF(target, struct linux_target, target);
 }
 
-/* From the start, so that a request in the queue does not outlive its target. */
-int target_poll_pidfd(const struct linux_tasks *tasks, struct linux_target *self);
-int target_follow(struct tasks *tasks, struct target *target, struct errmsg *errmsg);
-void target_unfollow(struct tasks *tasks, struct target *target);
-uint32_t target_take_gaps(struct tasks *tasks, struct target *target);
-
-/* During an attach: before the events of a thread, and after those of the last. */
-int target_follow_thread(struct linux_tasks *tasks, struct linux_target *self, pid_t task,
-                         struct errmsg *errmsg);
-int target_poll_exit_events(struct linux_tasks *tasks, struct linux_target *self,
-                            struct errmsg *errmsg);
-
-/* Gives an errno its sentence. */
-int task_explain_error(int error, struct errmsg *errmsg);
-struct target *tasks_next_gone(struct tasks *tasks);
-
-/* -EACCES unless the user of `spec` could trace the task at `dir`. */
-int task_check_access(const struct target_spec *spec, int dir, struct errmsg *errmsg);
-int tasks_query(struct tasks *tasks, const struct task_query *task_query,
-                struct task_info *task_info);
-void tasks_find_pidns(struct tasks *tasks, pid_t viewer, struct pidns *pidns);
+/* Adds the target's one thread to `list`, or all its threads if it is a process. */
+static inline int target_list_threads(const struct linux_target *self, struct pid_list *list)
+{
+    return self->target.task ? pid_list_add(list, self->target.task)
+                             : proc_list_threads(self->dir, list);
+}

@@ -1,21 +1,67 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Looking at a task that a record names.
- *
- * /proc gives a task's number at each depth of pid namespace, but tells which namespace that is
- * only to those who may trace it, as the broker may not. So namespaces are compared by descent.
- */
-#include <errno.h>
+#include "daemon/pmu/linux/task_info.h"
+
+#include <string.h>
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/clock.h"
 #include "daemon/base/time.h"
-#include "daemon/pmu/linux/perf.h"
-#include "daemon/pmu/linux/target.h"
+#include "daemon/pmu/linux/proc.h"
 
 enum {
     GENERATIONS_MAX = 64,
 };
+
+int task_explain_error(int error, struct errmsg *errmsg)
+{
+    if (error == -ESRCH)
+        return errmsg_set(errmsg, error, "the target does not exist, or has already exited");
+    if (error == -EBADF)
+        return errmsg_set(errmsg, -EINVAL, "the descriptor sent with the request is not a pidfd");
+    return errmsg_set(errmsg, error, "the broker cannot inspect the target: %s", strerror(-error));
+}
+
+/* A user namespace that a user made is theirs, but from inside one nothing outside is. */
+static int task_check_privilege(const struct target_spec *spec, int dir,
+                                const struct proc_status *status, struct errmsg *errmsg)
+{
+    uint64_t users;
+    const int error = proc_user_namespace(dir, &users);
+
+    if (error)
+        return task_explain_error(error, errmsg);
+    if (users == spec->users ? !(status->capabilities & ~spec->capabilities) : !spec->users)
+        return 0;
+    return errmsg_set(errmsg, -EACCES,
+                      "permission denied: the target has capabilities that the client lacks, or is "
+                      "outside the client's user namespace");
+}
+
+/* The kernel's rule for tracing a task, which it skips for a privileged opener such as us. */
+int task_check_access(const struct target_spec *spec, int dir, struct errmsg *errmsg)
+{
+    struct proc_status status;
+    struct proc_stat stat;
+    const int error = dir < 0 ? dir : proc_read_status(dir, &status);
+
+    if (error)
+        return task_explain_error(error, errmsg);
+    for (int i = 0; i < 3; i++)
+        if (status.uids[i] != spec->uid || status.gids[i] != spec->gid)
+            return errmsg_set(errmsg, -EACCES,
+                              "permission denied: the target runs under another user or group, and "
+                              "uid %u may count only its own processes",
+                              spec->uid);
+    if (status.dumpable)
+        return task_check_privilege(spec, dir, &status, errmsg);
+    /* A task that has let go of its memory looks the same, but it is as good as gone. */
+    if (proc_read_stat(dir, &stat) < 0 || stat.exiting)
+        return task_explain_error(-ESRCH, errmsg);
+    return errmsg_set(
+        errmsg, -EACCES,
+        "permission denied: the target is not dumpable (it changed its ids, or called "
+        "prctl), so only root may count it");
+}
 
 /* Its oldest ancestor that has a number at `level`, and the mount that is its root. */
 static int pidns_read(struct pidns *pidns, pid_t pid, size_t level)

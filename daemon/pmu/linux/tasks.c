@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "daemon/pmu/linux/target.h"
-
-#include <errno.h>
+/* Implements tasks_ops: finds a target, checks access to it, and lists its tasks. */
 #include <fcntl.h>
 #include <sys/epoll.h>
 
@@ -9,22 +7,14 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/base/clock.h"
 #include "daemon/pmu/linux/attach.h"
+#include "daemon/pmu/linux/follow.h"
 #include "daemon/pmu/linux/linux.h"
-#include "daemon/pmu/linux/perf.h"
+#include "daemon/pmu/linux/task_info.h"
 #include "pmuclient.h"
 
 enum {
     ANCESTORS_MAX = 256,
 };
-
-int task_explain_error(int error, struct errmsg *errmsg)
-{
-    if (error == -ESRCH)
-        return errmsg_set(errmsg, error, "the target does not exist, or has already exited");
-    if (error == -EBADF)
-        return errmsg_set(errmsg, -EINVAL, "the descriptor sent with the request is not a pidfd");
-    return errmsg_set(errmsg, error, "the broker cannot inspect the target: %s", strerror(-error));
-}
 
 /* Its leases end before any request can follow its death, so a residence is never a dead pid's. */
 static int target_get_proc_dir(struct linux_tasks *tasks, struct linux_target *self)
@@ -183,48 +173,6 @@ static int target_add_lost_ancestors(struct linux_tasks *tasks, struct linux_tar
     return 0;
 }
 
-/* A user namespace that a user made is theirs, but from inside one nothing outside is. */
-static int target_check_privilege(const struct target_spec *spec, int dir,
-                                  const struct proc_status *status, struct errmsg *errmsg)
-{
-    uint64_t users;
-    const int error = proc_user_namespace(dir, &users);
-
-    if (error)
-        return task_explain_error(error, errmsg);
-    if (users == spec->users ? !(status->capabilities & ~spec->capabilities) : !spec->users)
-        return 0;
-    return errmsg_set(errmsg, -EACCES,
-                      "permission denied: the target has capabilities that the client lacks, or is "
-                      "outside the client's user namespace");
-}
-
-/* The kernel's rule for tracing a task, which it skips for a privileged opener such as us. */
-int task_check_access(const struct target_spec *spec, int dir, struct errmsg *errmsg)
-{
-    struct proc_status status;
-    struct proc_stat stat;
-    const int error = dir < 0 ? dir : proc_read_status(dir, &status);
-
-    if (error)
-        return task_explain_error(error, errmsg);
-    for (int i = 0; i < 3; i++)
-        if (status.uids[i] != spec->uid || status.gids[i] != spec->gid)
-            return errmsg_set(errmsg, -EACCES,
-                              "permission denied: the target runs under another user or group, and "
-                              "uid %u may count only its own processes",
-                              spec->uid);
-    if (status.dumpable)
-        return target_check_privilege(spec, dir, &status, errmsg);
-    /* A task that has let go of its memory looks the same, but it is as good as gone. */
-    if (proc_read_stat(dir, &stat) < 0 || stat.exiting)
-        return task_explain_error(-ESRCH, errmsg);
-    return errmsg_set(
-        errmsg, -EACCES,
-        "permission denied: the target is not dumpable (it changed its ids, or called "
-        "prctl), so only root may count it");
-}
-
 /* Checks the threads last listed, or one. Those that have gone are no longer anyone's secret. */
 static int target_check(const struct linux_target *self, bool all, struct errmsg *errmsg)
 {
@@ -246,8 +194,7 @@ static int target_check(const struct linux_target *self, bool all, struct errmsg
 static int target_scan(const struct linux_target *self, struct pid_list *tasks,
                        struct pid_list *children)
 {
-    int error = self->target.task ? pid_list_add(tasks, self->target.task)
-                                  : proc_list_threads(self->dir, tasks);
+    int error = target_list_threads(self, tasks);
 
     for (size_t t = 0; !error && self->target.inherit && t < tasks->n; t++)
         error = proc_list_children(self->dir, tasks->pids[t], children);
@@ -279,14 +226,6 @@ static int target_list(struct tasks *tasks, struct target *target, const pid_t *
     *list = self->tasks.pids;
     *n = self->tasks.n;
     return error;
-}
-
-static bool pid_list_covers(const struct pid_list *sorted, const struct pid_list *other)
-{
-    for (size_t i = 0; i < other->n; i++)
-        if (!pid_list_has(sorted, other->pids[i]))
-            return false;
-    return true;
 }
 
 /* A task on the roster may since have run a setuid program, or died and passed on its pid. */
@@ -332,11 +271,17 @@ static int target_settled(struct tasks *tasks, struct target *target, struct err
     return pid_list_covers(&self->children, &children) ? NEW_NOTHING : NEW_CHILD;
 }
 
+static void target_stop(struct tasks *tasks, struct target *target)
+{
+    target_end_attach(linux_target_of(target));
+    target_unfollow(tasks, target);
+}
+
 static void target_close(struct tasks *tasks, struct target *target)
 {
     struct linux_target *self = linux_target_of(target);
 
-    target_unfollow(tasks, target);
+    target_stop(tasks, target);
     /* The pidfd may be a copy, and then closing it would leave it in the epoll set. */
     if (self->process.target)
         epoll_ctl(tasks->fd, EPOLL_CTL_DEL, self->pidfd, NULL);
@@ -354,6 +299,7 @@ static void target_close(struct tasks *tasks, struct target *target)
 static int target_open(struct tasks *tasks, const struct target_spec *spec, struct target **target,
                        struct errmsg *errmsg)
 {
+    struct linux_tasks *all = linux_tasks_of(tasks);
     struct linux_target *self = malloc(sizeof *self);
 
     if (!self)
@@ -368,19 +314,17 @@ static int target_open(struct tasks *tasks, const struct target_spec *spec, stru
     list_init(&self->own_link);
     list_init(&self->nesting_link);
 
-    int error = spec->is_owner ? target_get_proc_dir(linux_tasks_of(tasks), self)
-                               : target_find_process(self);
+    int error = spec->is_owner ? target_get_proc_dir(all, self) : target_find_process(self);
     if (!error && spec->task)
         error = target_find_thread(self);
     if (!error && spec->may_nest)
-        error = target_find_ancestors(linux_tasks_of(tasks), self);
+        error = target_find_ancestors(all, self);
     if (!error && spec->may_nest)
-        error = target_add_lost_ancestors(linux_tasks_of(tasks), self);
+        error = target_add_lost_ancestors(all, self);
     if (!error && spec->watch_end)
-        error = target_poll_pidfd(linux_tasks_of(tasks), self);
+        error = target_poll_pidfd(all, self);
     if (!error && spec->checked)
-        error = spec->task ? pid_list_add(&self->tasks, self->target.task)
-                           : proc_list_threads(self->dir, &self->tasks);
+        error = target_list_threads(self, &self->tasks);
     /* An attach checks each thread in its turn. */
     error = error ? task_explain_error(error, errmsg)
                   : target_check(self, !spec->watch_end && !spec->is_owner, errmsg);
@@ -402,7 +346,7 @@ static const struct tasks_ops linux_tasks_ops = {
     .close = target_close,
     .list = target_list,
     .follow = target_follow,
-    .unfollow = target_unfollow,
+    .unfollow = target_stop,
     .settled = target_settled,
     .attach = target_attach,
     .take_gaps = target_take_gaps,

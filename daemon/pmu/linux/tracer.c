@@ -52,8 +52,6 @@ static int cpu_events_add(struct cpu_events *events, const struct tracer_spec *s
     attr.sample_period = spec->period;
     attr.sample_type = AUX_SAMPLE_TYPE;
     attr.sample_id_all = 1;
-    attr.use_clockid = 1;
-    attr.clockid = CLOCK_MONOTONIC;
     /* A CPU's own buffer is handed over at this mark, while the rest of it takes what follows. */
     attr.aux_watermark = (uint32_t)(spec->buffer_size / 8);
     if (!ARRAY_GROW(events->fds, events->n_fds))
