@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The meter: credits what CPU-wide events count to the cgroups that were running.
+ * Per-cgroup counting with BPF, as in `perf stat --bpf-counters`.
  *
- * A slot stands for one event, which has a handle on each CPU. Whenever a CPU passes from one
- * cgroup to another, and at a flush, the meter adds the time since the last such moment to each
- * watched cgroup that was running, ancestors included. For each slot in use it adds what was
- * counted, and the part of that time in which the event was not counting. All totals only grow; a
- * reader keeps its own baselines.
+ * A slot stands for one CPU-wide event, which has a handle on each CPU. When a CPU switches
+ * cgroups, and at a flush, the BPF program updates each watched cgroup that was running, and its
+ * watched ancestors. It adds the time since the last update and, for each slot, the count and the
+ * time in which the event was not counting. Totals only grow, so each reader keeps its own
+ * baselines.
  */
 #pragma once
 
@@ -21,78 +21,72 @@
 
 struct bpf_counter;
 
-/* A cgroup that has been made while some lease follows new ones. */
+/* A cgroup that was created while BPF_FEATURE_NEW_CGROUPS had a subscriber. */
 struct bpf_new_cgroup {
-    struct cgroup cgroup; /* its id and depth; the name is its path in the hierarchy */
-    bool is_watched;      /* and has been from the start */
+    struct cgroup cgroup; /* has only the id, the depth, and the full path as its name */
+    bool is_watched;      /* the BPF program has counted it since its mkdir */
 };
 
 struct bpf_counter_ops {
-    /* 0 if it can be used. Quick once a warm-up that asks for the meter has been done. */
+    /* Loads and attaches the programs. This is slow unless a pmu_warmup has already done it. */
     int (*prepare)(struct bpf_counter *bpf_counter, struct errmsg *errmsg);
 
-    /* References are counted. The meter stops when no cgroup is watched and no slot is taken. */
+    /* Watches are reference-counted. The programs are detached when nothing uses them. */
     int (*watch)(struct bpf_counter *bpf_counter, const struct cgroup *cgroup);
     void (*unwatch)(struct bpf_counter *bpf_counter, const struct cgroup *cgroup);
 
-    /*
-     * Returns a free slot, which is off on every CPU, or -ENOSPC. An event that is not `timed` is
-     * taken to count whenever its slot is on, and is cheaper to read.
-     */
+    /* Returns a free slot, which is off on every CPU, or -ENOSPC. An event that is not `timed` is
+     * assumed to count whenever its slot is on, which makes it cheaper to read. */
     int (*take_slot)(struct bpf_counter *bpf_counter, bool timed);
     void (*release_slot)(struct bpf_counter *bpf_counter, unsigned slot);
 
-    /* Gives a slot, which is off there, its event on a CPU. */
+    /* Puts an event into a slot on one CPU. The slot must be off on that CPU. */
     int (*attach)(struct bpf_counter *bpf_counter, unsigned slot, int cpu, int handle);
 
-    /* The kernel lets go of the event only some time later, so disable it before closing it. */
+    /* The kernel drops its reference to the event later, so disable the event before closing it. */
     void (*detach)(struct bpf_counter *bpf_counter, unsigned slot, int cpu);
 
-    /*
-     * Brings a CPU's totals up to date. In the same instant the slots in `on` start to count and
-     * those in `off` stop; both are bit masks. Harmless on an offline CPU, where `off` still holds.
-     */
+    /* Brings a CPU's totals up to date. In the same instant, the slots in the mask `on` start to
+     * count and those in `off` stop. On an offline CPU, only `off` takes effect. */
     void (*flush)(struct bpf_counter *bpf_counter, int cpu, uint32_t on, uint32_t off);
 
-    /*
-     * A watched cgroup's totals, indexed by CPU number, until the next call; NULL on failure. They
-     * may be taken in the middle of an update, which the next reading completes.
-     */
+    /* Returns a watched cgroup's totals, indexed by CPU and valid until the next call, or NULL. A
+     * reading may catch an update half done; the next reading has the rest. */
     const struct bpf_counter_reading *(*read)(struct bpf_counter *bpf_counter,
                                               const struct cgroup *cgroup);
 
-    /* `change` is 1 or -1. */
+    /* Adds a subscriber to a feature if `change` is 1, and removes one if it is -1. */
     void (*subscribe)(struct bpf_counter *bpf_counter, enum bpf_feature service, int change);
 
-    /* NULL if there is none. Valid until the next call, which ends the meter's own watch on it. */
+    /* Returns the next new cgroup, or NULL. The next call frees it and ends its automatic watch. */
     const struct bpf_new_cgroup *(*next_created)(struct bpf_counter *bpf_counter);
 
-    /* The id of a cgroup whose birth has been given and that has been removed; else 0. */
+    /* Returns the id of the next removed cgroup, or 0 if next_created() has more or there is
+     * none. */
     uint64_t (*next_removed)(struct bpf_counter *bpf_counter);
 
-    /* A running total of the births and removals that could not be told of. */
+    /* Returns how many notifications of mkdir and rmdir have been dropped so far. */
     uint64_t (*lost_notifications)(struct bpf_counter *bpf_counter);
 
-    /* A running total of the moves of tasks between cgroups, while BPF_FEATURE_MOVES has a
-     * subscriber. */
+    /* Returns how often tasks have changed cgroup. The total needs BPF_FEATURE_MOVES. */
     uint64_t (*moves)(struct bpf_counter *bpf_counter);
 
-    /* A running total of the times that these CPUs were found with a task that nobody saw come. */
+    /* Returns how often the programs have found that they missed a context switch on these CPUs. */
     uint64_t (*unseen_switches)(struct bpf_counter *bpf_counter, const struct cpuset *cpus);
 
-    /* After a CPU has come online. */
+    /* Call this after a CPU has come online. */
     void (*follow_cpus)(struct bpf_counter *bpf_counter);
 
-    /* When `fd` is readable. */
+    /* Call this when `fd` is readable. */
     void (*dispatch)(struct bpf_counter *bpf_counter);
 
-    /* After the `pmu` whose warm-ups named it, since one may still be at work. */
+    /* Free the `pmu` first, because its worker thread may still be in prepare(). */
     void (*free)(struct bpf_counter *bpf_counter);
 };
 
 struct bpf_counter {
     const struct bpf_counter_ops *ops;
     int fd;
-    size_t capacity, n_watched; /* cgroups; the first is known after prepare() */
+    size_t capacity, n_watched; /* in cgroups; `capacity` is set by prepare() */
     _Atomic bool is_cold;       /* prepare() would be slow */
 };

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The backend's cgroups: finds those that a lease names, and follows them as they come and go. */
+/* The backend's cgroups: finds those that a lease names, and reports their creation and removal. */
 #pragma once
 
 #include <stdbool.h>
@@ -11,17 +11,17 @@
 
 enum {
     PATTERN_TEXT_MAX = 16384,
-    CGROUP_DEPTH_MAX = 32, /* below the root; a deeper cgroup cannot be named, but is counted */
+    CGROUP_DEPTH_MAX = 32, /* a deeper cgroup cannot be named, but counts in its ancestors */
 };
 
-/* One cgroup of the v2 hierarchy. It holds no descriptor. */
+/* One cgroup of the v2 hierarchy. The struct holds no descriptor. */
 struct cgroup {
-    uint64_t id;      /* the kernel's, which it never uses again */
-    const char *name; /* relative to its grove's base; "/" for the base itself */
+    uint64_t id;      /* the kernel never reuses an id */
+    const char *name; /* relative to the base of its cgroup_set; "/" for the base itself */
     unsigned depth;   /* 0 for the root */
-    uint64_t ancestors[CGROUP_DEPTH_MAX + 1]; /* ids by depth, down to its own */
-    bool has_broker;                          /* the broker itself runs in it, or below it */
-    void *context;                            /* the caller's */
+    uint64_t ancestors[CGROUP_DEPTH_MAX + 1]; /* ids by depth, ending with `id` */
+    bool has_broker;                          /* the broker runs in this cgroup or below it */
+    void *context;                            /* for the caller's use */
 };
 
 static inline bool cgroup_contains(const struct cgroup *outer, const struct cgroup *inner)
@@ -30,31 +30,31 @@ static inline bool cgroup_contains(const struct cgroup *outer, const struct cgro
 }
 
 struct cgroup_set_spec {
-    int fd;              /* of the base, borrowed, and from any mount; -1 for the root */
-    const char *pattern; /* as pmuc_request.cgroup_pattern; "" is the base alone */
+    int fd;              /* the base directory, borrowed, from any mount; -1 for the root */
+    const char *pattern; /* as pmuc_request.cgroup_pattern; "" names only the base */
     bool may_be_absent;  /* a name without wildcards need not exist yet */
-    size_t max_watches;  /* directories that may be watched for it */
+    size_t max_watches;  /* the most inotify watches that the set may use */
 
-    /* Only cgroups that `uid` owns, and those below them. Wildcards pass over the others. */
+    /* With `checked`, the set has only cgroups that `uid` owns and those below them. */
     bool checked;
     uid_t uid;
-    const char *confined_to; /* unless NULL: and only at or below this path in the hierarchy */
+    const char *confined_to; /* if not NULL, the set has only cgroups at or below this path */
 };
 
-/* The cgroups that one lease names. */
+/* The cgroups that one lease names: a pattern, matched below a base cgroup. */
 struct cgroup_set {
-    const char *path; /* of the base, in the hierarchy as the broker sees it */
-    bool sees_root; /* else depths start at the top of what it sees, and are no use to the meter */
-    void *context;  /* the caller's */
+    const char *path; /* the base's path, as the broker sees the hierarchy */
+    bool sees_root;   /* if false, depths are not the kernel's, so BPF counting cannot work */
+    void *context;    /* for the caller's use */
 };
 
 struct cgroup_change {
     enum {
         CGROUP_ADDED,
         CGROUP_REMOVED,      /* `cgroup` is valid until the next call */
-        CGROUP_SET_OVERFLOW, /* a new cgroup may have been missed, for want of watches or memory */
-        CGROUP_SET_MISSED,   /* one may have come and gone before it was seen */
-        CGROUP_SET_REMOVED,  /* the base has been removed; every CGROUP_REMOVED has come before */
+        CGROUP_SET_OVERFLOW, /* watches or memory ran out, so a new cgroup may be missing */
+        CGROUP_SET_MISSED,   /* a cgroup may have been created and removed unseen */
+        CGROUP_SET_REMOVED,  /* the base was removed; this follows every CGROUP_REMOVED */
     } kind;
     struct cgroup_set *cgroup_set;
     struct cgroup *cgroup;
@@ -63,47 +63,50 @@ struct cgroup_change {
 enum cgroup_location {
     LOCATION_INSIDE,
     LOCATION_OUTSIDE,
-    LOCATION_GONE, /* removed, so there is no telling */
+    LOCATION_GONE, /* the cgroup was removed, so its place is unknown */
 };
 
 struct cgroups;
 
 struct cgroups_ops {
-    /* Finds the cgroups, checks access and starts to watch. Any error comes with its sentence. */
+    /* Finds the cgroups, checks access, and starts to watch for changes. */
     int (*open)(struct cgroups *cgroups, const struct cgroup_set_spec *spec,
                 struct cgroup_set **cgroup_set, struct errmsg *errmsg);
 
-    /* Frees its cgroups, and drops the changes that are still to be reported. */
+    /* Frees the set's cgroups, and drops its unreported changes. */
     void (*close)(struct cgroups *cgroups, struct cgroup_set *cgroup_set);
 
-    /* Those that open() found, by name, until the next next_change(). */
+    /* Lists the cgroups that open() found, sorted by name. The list is valid until
+     * next_change(). */
     size_t (*list)(struct cgroups *cgroups, struct cgroup_set *cgroup_set,
                    struct cgroup *const **list);
 
-    /* False if there is none. A removal is reported no later than rmdir could return. */
+    /* Returns false if there is no change. A removal can be seen by the time that rmdir returns. */
     bool (*next_change)(struct cgroups *cgroups, struct cgroup_change *change);
 
-    /* Whether `spec`'s user could be given this cgroup now. */
+    /* Returns whether the user of `spec` may count this cgroup now. */
     bool (*allows)(struct cgroups *cgroups, const struct cgroup *cgroup,
                    const struct cgroup_set_spec *spec);
 
-    /* The name that a new cgroup at `path` has in the grove, as the end of `path`; else NULL. */
+    /* Returns the tail of `path` that names a new cgroup in the set, or NULL if it is no member. */
     const char *(*name)(struct cgroups *cgroups, struct cgroup_set *cgroup_set, const char *path);
 
-    /* Whether no task has ever run in it. */
+    /* Returns whether no task has ever run in the cgroup. */
     bool (*is_unused)(struct cgroups *cgroups, const struct cgroup *cgroup);
 
-    /* The user who owns the outermost delegated cgroup on a path, or has a slice there; else 0. */
+    /* Returns the user whose systemd slice or outermost delegated cgroup contains `path`, or 0. */
     uid_t (*tenant)(struct cgroups *cgroups, const char *path);
 
-    /* A handle for pmu_open.cgroup, to be given back at once. -ENOENT: it has been removed. */
+    /* Returns a handle for a PMU_CGROUP open, or -ENOENT if the cgroup is gone. Give it back
+     * soon. */
     int (*borrow)(struct cgroups *cgroups, const struct cgroup *cgroup);
     void (*give_back)(struct cgroups *cgroups, int handle);
 
-    /* For screening samples. Where cgroup `id` is: an enum cgroup_location, or a negative errno. */
+    /* Returns where cgroup `id` lies from `cgroup`, as enum cgroup_location, or a negative
+     * errno. */
     int (*locate)(struct cgroups *cgroups, const struct cgroup *cgroup, uint64_t id);
 
-    /* Some of the tasks in it and below it; returns their number. */
+    /* Lists up to `most` of the threads in the cgroup and below it, and returns their number. */
     size_t (*threads)(struct cgroups *cgroups, const struct cgroup *cgroup, pid_t *tasks,
                       size_t most);
 

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* The fence: has the kernel refuse hardware events to all but the broker and those under a hold. */
+/*
+ * A BPF LSM program that makes the kernel refuse hardware events to all but the broker and holds.
+ */
 #pragma once
 
 #include <stdint.h>
@@ -8,13 +10,13 @@
 #include "daemon/base/errmsg.h"
 #include "proto/cpuset.h"
 
-/* Whom a hold lets through. A field that does not apply is 0. */
+/* The processes and events that one hold exempts. A field that does not apply is 0. */
 struct lsm_exemption {
     uint64_t lease;
     pid_t owner;     /* the process that asked for the hold */
-    pid_t target;    /* the process that it is on */
-    uint64_t cgroup; /* the id of the cgroup that it is on */
-    /* Of a detached hold on CPUs, which has no process to stand for it: open to anyone. */
+    pid_t target;    /* the process that the hold is on */
+    uint64_t cgroup; /* the id of the cgroup that the hold is on */
+    /* A detached hold belongs to no process, so anyone may open CPU-wide events on its CPUs. */
     const struct cpuset *cpus;
 };
 
@@ -26,7 +28,7 @@ struct lsm_ops {
 
     int (*allow)(struct lsm *lsm, const struct lsm_exemption *exemption, struct errmsg *errmsg);
 
-    /* Harmless for a lease that was never admitted. */
+    /* Ends a lease's exemption, if the lease has one. */
     void (*remove)(struct lsm *lsm, uint64_t lease);
 
     void (*free)(struct lsm *lsm);

@@ -1,7 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The backend's counters: perf_event's own operations, with its rules and its quirks.
- * tasks.h is the other half of the backend.
+ * daemon/pmu is the backend: the interfaces through which the broker reaches the kernel. linux/ and
+ * bpf/ implement them with system calls, and daemon/sim with a model. A backend owns descriptors,
+ * rings and watches, and knows nothing of policy.
+ *
+ * This file has the operations on perf events, which keep perf_event's rules and quirks.
  */
 #pragma once
 
@@ -14,25 +17,25 @@
 #include "proto/cpuset.h"
 
 enum {
-    PMU_GROUP_MAX = 64, /* events in a kernel group, or in one probe */
+    PMU_GROUP_MAX = 64, /* the most events in a kernel group, or in one probe */
 };
 
 enum pmu_flag {
-    PMU_PINNED = 1 << 0, /* on a leader */
+    PMU_PINNED = 1 << 0, /* valid only on a group's leader */
     PMU_DISABLED = 1 << 1,
     PMU_INHERIT = 1 << 2,
     PMU_ON_EXEC = 1 << 3, /* enabled by the task's next exec */
     PMU_CGROUP = 1 << 4,  /* `task` is a cgroup's handle */
 };
 
-/* Where the broker tries events out. */
+/* Where validate() and probe() open their events. */
 struct pmu_site {
     int cpu;
-    bool cpu_wide; /* otherwise on its own thread, which needs no privilege and touches no CPU */
+    bool cpu_wide; /* if false, on the broker's own thread, which needs no privilege */
 };
 
 enum pmu_change {
-    PMU_CPUS_CHANGED = 1 << 0,    /* a CPU may have come or gone */
+    PMU_CPUS_CHANGED = 1 << 0,    /* a CPU may have gone online or offline */
     PMU_DRIVERS_CHANGED = 1 << 1, /* a PMU's driver or KVM may have been loaded or removed */
 };
 
@@ -42,13 +45,13 @@ struct pmu_open {
     const struct encoding *encoding;
     pid_t task; /* a thread, 0 for the broker's own, or -1 for whatever runs on `cpu` */
     int cpu;    /* -1 for wherever `task` runs */
-    int leader; /* a handle, or -1 */
+    int leader; /* the handle of the group's leader, or -1 */
     unsigned flags;
-    struct sampler *sampler; /* where its records go, if its role gives it any */
-    uint32_t tag;            /* the `event` of its samples */
+    struct sampler *sampler; /* receives the event's records, if its role produces any */
+    uint32_t tag;            /* becomes pmuc_record.event in the event's samples */
 };
 
-/* A whole group, with its inherited copies; the times are the leader's. */
+/* The counts of a whole group, including its inherited copies. The times are the leader's. */
 struct pmu_reading {
     uint64_t enabled;
     uint64_t running;
@@ -58,68 +61,63 @@ struct pmu_reading {
 
 struct bpf_counter;
 
-/* Slow work that must precede some opens, done away from the event loop. */
+/* Slow kernel work that a worker thread does first, so that the event loop's opens are quick. */
 struct pmu_warmup {
     const struct encoding *encodings;
     size_t n;
-    void (*done)(struct pmu_warmup *warmup); /* the opens are quick while this runs */
-    struct bpf_counter *bpf_counter;         /* to be made ready too, unless it is NULL */
+    void (*done)(struct pmu_warmup *warmup); /* the opens are quick during this call */
+    struct bpf_counter *bpf_counter;         /* if not NULL, the worker also prepares this */
 };
 
 struct pmu;
 
 struct pmu_ops {
-    /* Returns a handle, or the errno of perf_event_open. */
+    /* Returns a handle, or the negative errno of perf_event_open. */
     int (*open)(struct pmu *pmu, const struct pmu_open *open);
 
-    /* A counter is free when this returns. An event of `type` that needs none may go later. */
+    /* Frees the event's counter at once. If its `type` uses no counter, it may be closed later. */
     void (*close)(struct pmu *pmu, int handle, uint32_t type);
 
-    /* One event and its inherited copies. Enabling also revives a pin that lost its counter. */
+    /* Switches one event and its inherited copies. Enabling also ends a pinned error state. */
     int (*enable)(struct pmu *pmu, int handle, bool on);
 
-    /* Reads a leader. -ENODATA: it is pinned, and has lost its counter. */
+    /* Reads a group by its leader. Returns -ENODATA if the group is pinned and lost its
+     * counters. */
     int (*read)(struct pmu *pmu, int handle, struct pmu_reading *reading);
 
-    /*
-     * Asks whether the events could be a group on an empty PMU, without running them.
-     * Returns how many were accepted; if not all, `refusal` is the next one's negative errno.
-     */
+    /* Asks whether the events could be a group on an empty PMU, without running them. Returns how
+     * many were accepted. If one was refused, `refusal` is its negative errno. */
     size_t (*validate)(struct pmu *pmu, const struct encoding *events, size_t n,
                        struct pmu_site site, int *refusal);
 
-    /*
-     * Pins the events one by one, for an instant. On the broker's thread they rank below every
-     * CPU-wide pin and meet no other task's. Returns how many ran before the first that did not, or
-     * a negative errno if the question could not be put: -EXDEV if the CPU is outside the broker's
-     * cpuset.
-     */
+    /* Pins the events one by one, for an instant, and returns how many ran before the first that
+     * did not. On the broker's thread they rank below every CPU-wide pin and meet no other task's
+     * events. Returns a negative errno on failure: -EXDEV if the CPU is outside the broker's
+     * cpuset. */
     int (*probe)(struct pmu *pmu, const struct encoding *events, size_t n, struct pmu_site site);
 
-    /* False if there is nothing slow to do. Otherwise `done` is called later, from dispatch. */
+    /* Returns false if there is nothing slow to do. Otherwise dispatch() later calls `done`. */
     bool (*warm_up)(struct pmu *pmu, struct pmu_warmup *warmup);
     void (*cancel_warm_up)(struct pmu *pmu, struct pmu_warmup *warmup);
 
-    /* Finishes warm-ups. Returns enum pmu_change. */
+    /* Completes warm-ups, and returns a mask of enum pmu_change. */
     unsigned (*dispatch)(struct pmu *pmu);
 
     void (*online_cpus)(struct pmu *pmu, struct cpuset *cpus);
 
-    /* Adds the CPUs that have come online since the last call, though they may have left again. */
+    /* Adds to `cpus` those that came online since the last call, even if they are offline again. */
     void (*take_arrivals)(struct pmu *pmu, struct cpuset *cpus);
     int (*current_cpu)(struct pmu *pmu);
 
-    /*
-     * Moves the caller to a CPU, where no other task then runs for a while; -1 lets it go again.
-     * Only a backend with cgroups needs it.
-     */
+    /* Moves the calling thread to a CPU, which displaces the task there; -1 restores its affinity.
+     * Only a backend with cgroups needs this. */
     void (*visit)(struct pmu *pmu, int cpu);
 
     bool (*watchdog_is_on)(struct pmu *pmu);
     int (*paranoid)(struct pmu *pmu); /* kernel.perf_event_paranoid */
 
     uint64_t (*now)(struct pmu *pmu);
-    uint64_t (*cpu_time)(struct pmu *pmu); /* what the event loop's thread has used */
+    uint64_t (*cpu_time)(struct pmu *pmu); /* the CPU time of the event loop's thread */
 
     void (*free)(struct pmu *pmu);
 };
@@ -127,9 +125,10 @@ struct pmu_ops {
 struct pmu {
     const struct pmu_ops *ops;
     const char *machine; /* a simulated machine's name, else NULL */
-    int fd;              /* readable when dispatch has work; -1 if it never has */
+    int fd;              /* readable when dispatch() has work; -1 if it never has */
     struct cpuset possible_cpus;
-    /* A read of an inherited event that is in no group can count an exiting child twice. */
+    /* Before Linux 5.13, reading an inherited event in no group can count an exiting child
+     * twice. */
     bool reads_race_with_exit;
 };
 

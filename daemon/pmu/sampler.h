@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The backend's samples. A sampler is one lease's rings, one on each of its CPUs. Events that are
- * opened with it (pmu_open.sampler) write there: samples if their role is ROLE_SAMPLED, and forks,
- * exits, commands and executable mappings if it is ROLE_SIDEBAND.
+ * The backend's sampling. A sampler is one lease's perf rings on all its CPUs. An event that is
+ * opened with pmu_open.sampler writes to those rings. ROLE_SAMPLED writes samples, and
+ * ROLE_SIDEBAND writes forks, exits, commands and executable mappings.
  */
 #pragma once
 
@@ -15,58 +15,56 @@
 enum {
     RAW_RECORD_CHAIN_MAX = 256,
     RAW_RECORD_BRANCHES_MAX = 64,
-    SIDEBAND_SHARE = 4, /* sideband may have a ring of its own, smaller by this factor */
+    SIDEBAND_SHARE = 4, /* a separate sideband ring is smaller by this factor */
 };
 
 struct sampler_spec {
     struct cpuset cpus;
-    uint64_t period; /* one of these two is 0 */
+    uint64_t period; /* either `period` or `frequency` is 0 */
     uint32_t frequency;
     uint32_t fields;    /* enum pmuc_sample_field */
-    bool kernel_chains; /* else the kernel need not walk its own stack */
+    bool kernel_chains; /* call chains include kernel frames */
     bool needs_cgroup;
-    bool is_prompt;   /* a new task's records are wanted while it lives, not when a ring is full */
+    bool is_prompt;   /* wake up early, so that a new task can be inspected while it lives */
     size_t ring_size; /* bytes on each CPU; a power of two */
 };
 
-/* A record as the kernel gave it, with the broker's pids. Its arrays are the ones here. */
+/* A decoded record before filtering, with the broker's pids. `record` points into the arrays. */
 struct raw_record {
     struct pmuc_record record;
-    uint64_t cgroup;        /* a sample's, if the spec asks: the id of its task's cgroup */
-    bool lost_only_samples; /* of a loss: no fork, exit, command or mapping was among them */
+    uint64_t cgroup;        /* with `needs_cgroup`, the id of the sampled task's cgroup */
+    bool lost_only_samples; /* in a PMUC_RECORD_LOST: no sideband record was lost */
     uint64_t callchain[RAW_RECORD_CHAIN_MAX];
     struct pmuc_branch branches[RAW_RECORD_BRANCHES_MAX];
 };
 
 struct sampler {
     struct samplers *samplers;
-    void *context; /* the caller's */
+    void *context; /* for the caller's use */
 };
 
-/* May change the capture. */
+/* A handler may change the record. */
 typedef void raw_record_handler(struct sampler *sampler, struct raw_record *raw_record);
 
 struct samplers_ops {
-    /* Any error comes with its sentence. */
     int (*open)(struct samplers *samplers, const struct sampler_spec *spec,
                 struct sampler **sampler, struct errmsg *errmsg);
 
-    /* After its events. */
+    /* Close the sampler's events first. */
     void (*close)(struct sampler *sampler);
 
-    /* An event is about to be closed. What it has written can still be drained. */
+    /* Call this before closing an event. The records that it has written can still be drained. */
     void (*forget)(struct sampler *sampler, int handle);
 
-    /*
-     * Hands over all that was written before the call, in order of time across the CPUs, so that a
-     * task's fork comes before its samples. What the kernel dropped comes as PMUC_RECORD_LOST.
-     */
+    /* Delivers all records written before the call, merged by time across the CPUs, so that a
+     * task's fork precedes its samples. Records that the kernel dropped become a
+     * PMUC_RECORD_LOST. */
     void (*drain)(struct sampler *sampler, raw_record_handler *handler);
 
-    /* Lets a handler look ahead: whether `process` may have run exec after `time`. May be NULL. */
+    /* Tells a handler whether `process` may have run exec after `time`. This op may be NULL. */
     bool (*may_have_execed)(struct sampler *sampler, pid_t process, uint64_t time);
 
-    /* The next sampler whose rings need draining, each once; else NULL. */
+    /* Returns each sampler whose rings need draining once, and then NULL. */
     struct sampler *(*next_ready)(struct samplers *samplers);
 
     void (*free)(struct samplers *samplers);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The backend's processes: finding a lease's target, and following it to its end. */
+/* The backend's processes: finds a lease's target, and follows it until it has exited. */
 #pragma once
 
 #include <stdbool.h>
@@ -9,23 +9,23 @@
 
 #include "daemon/base/errmsg.h"
 
-/* Pids are the broker's. A pid and a start time name one process for good. */
+/* A pid in the broker's namespace and a start time, which together identify a process uniquely. */
 struct ancestor {
     pid_t pid;
     uint64_t born; /* in nanoseconds, rounded up, on the clock of `target.opened` */
 };
 
 struct target_spec {
-    int pidfd;  /* of the process, borrowed; or -1 */
+    int pidfd;  /* the process, as a borrowed descriptor; or -1 */
     pid_t pid;  /* without a pidfd: the process, or any of its threads */
     pid_t task; /* 0 for the whole process; else one thread, as `viewer` numbers it */
     pid_t viewer;
     bool inherit;
     bool on_exec;
-    bool watch_end; /* false if the lease cannot outlive the process anyway */
-    bool is_owner;  /* that, and `pid` is a process whose leases end before its pid can be reused */
-    bool may_nest;  /* it needs `ancestors` */
-    bool live_tasks; /* tasks() must go on working after follow() */
+    bool watch_end;  /* report the target's end; needless if the lease cannot outlive it */
+    bool is_owner;   /* `pid` owns the lease, so the lease ends before the pid can be reused */
+    bool may_nest;   /* fill in `target.ancestors` */
+    bool live_tasks; /* after follow(), list() must include the target's descendants */
     bool checked;    /* the tasks must be ones that `uid` and `gid` could trace */
     uid_t uid;
     gid_t gid;
@@ -38,20 +38,20 @@ struct target {
     pid_t task; /* 0 for the whole process */
     bool inherit;
     uint64_t opened;
-    /* The process itself, then its parent, and so on as far as matters. */
+    /* The process, then its parent, and so on up to one that is older than every open target. */
     struct ancestor *ancestors;
     size_t n_ancestors;
-    void *context; /* the caller's */
+    void *context; /* for the caller's use */
 };
 
-/* What appeared while events were being opened, and so may have inherited only some. */
+/* What the target started while its events were being opened. Such a task may lack some events. */
 enum newcomers {
     NEW_NOTHING,
     NEW_CHILD,
     NEW_THREAD,
 };
 
-/* A pid namespace, as the backend tells it from others. All zero if it could not. */
+/* Facts that tell one pid namespace from another. All are zero if they could not be read. */
 struct pidns {
     size_t level;
     pid_t founder;
@@ -59,18 +59,18 @@ struct pidns {
     uint64_t mount;
 };
 
-/* A question about the task that had an id at some time. */
+/* A question about the task that had the id `task` at `time`. */
 struct task_query {
     pid_t task;
-    uint64_t time;                    /* of a record; NEVER for now */
-    const struct target_spec *tracer; /* whose access to check, or NULL */
-    const struct pidns *pidns;        /* whose numbers to give, or NULL */
-    bool is_in_sight;                 /* it descends from a task that the viewer named */
+    uint64_t time;                    /* a record's time, or NEVER for now */
+    const struct target_spec *tracer; /* check whether this user may trace the task; or NULL */
+    const struct pidns *pidns;        /* translate the ids into this namespace; or NULL */
+    bool is_in_sight;                 /* the task descends from one that the client named */
 };
 
 struct task_info {
     pid_t process;
-    pid_t seen_task, seen_process; /* 0 outside the viewer's namespace, -1 if not known */
+    pid_t seen_task, seen_process; /* ids in the query's `pidns`: 0 if outside, -1 if unknown */
     enum {
         ACCESS_UNKNOWN,
         ACCESS_GRANTED,
@@ -82,42 +82,42 @@ struct task_info {
 enum attach_step {
     ATTACH_DONE,
     ATTACH_OPEN,  /* open all the events on `task` */
-    ATTACH_CLOSE, /* close them there: a task that it started may have only some */
-    ATTACH_WAIT,  /* ask again in a moment */
+    ATTACH_CLOSE, /* close the events on `task`: a new child may have inherited only some */
+    ATTACH_WAIT,  /* call attach() again in a moment */
 };
 
 struct tasks;
 
 struct tasks_ops {
-    /* Finds the target and checks access. -ESRCH or -EACCES, with the sentence. */
+    /* Finds the target and checks access. The usual errors are -ESRCH and -EACCES. */
     int (*open)(struct tasks *tasks, const struct target_spec *spec, struct target **target,
                 struct errmsg *errmsg);
     void (*close)(struct tasks *tasks, struct target *target);
 
-    /* Starts watching for the target's forks and its end, afresh if called again after unfollow().
-     */
+    /* Starts to watch the target's forks and exit. After unfollow(), it starts from scratch. */
     int (*follow)(struct tasks *tasks, struct target *target, struct errmsg *errmsg);
     void (*unfollow)(struct tasks *tasks, struct target *target);
 
-    /* After follow(), until ATTACH_DONE: an enum attach_step, or an error as for open(). */
+    /* Call this after follow() until it returns ATTACH_DONE. Returns enum attach_step or an
+     * error. */
     int (*attach)(struct tasks *tasks, struct target *target, pid_t *task, struct errmsg *errmsg);
 
-    /* The target's threads; with a roster, once followed, every living task that it covers. */
+    /* Lists the target's threads or, with `live_tasks` after follow(), all its living tasks. */
     int (*list)(struct tasks *tasks, struct target *target, const pid_t **list, size_t *n);
 
-    /* enum newcomers since list(), or an error as for open(). After an error, read nothing. */
+    /* Returns enum newcomers since list(). After an error, the new events must not be read. */
     int (*settled)(struct tasks *tasks, struct target *target, struct errmsg *errmsg);
 
-    /* Why part of the target may have gone uncounted since the last call, as enum pmuc_gap. */
+    /* Returns why part of the target may have gone uncounted since the last call (enum
+     * pmuc_gap). */
     uint32_t (*take_gaps)(struct tasks *tasks, struct target *target);
 
-    /*
-     * The next followed target whose last task has gone, each once; else NULL. A target is
-     * returned no later than its parent's waitpid could return.
-     */
+    /* Returns each followed target whose last task has exited once, and then NULL. A target is
+     * reported by the time that its parent's waitpid can return. */
     struct target *(*next_gone)(struct tasks *tasks);
 
-    /* For screening samples; NULL in a backend with no users or namespaces. -ESRCH: it has gone. */
+    /* These serve the sample filter, and may be NULL. query() returns -ESRCH if the task is
+     * gone. */
     int (*query)(struct tasks *tasks, const struct task_query *task_query,
                  struct task_info *task_info);
     void (*find_pidns)(struct tasks *tasks, pid_t viewer, struct pidns *pidns);

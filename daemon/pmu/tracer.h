@@ -1,17 +1,17 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The backend's trace: events of a trace PMU and their AUX buffers, with the kernel's rules.
+ * The backend's hardware trace: events of a trace PMU, and their AUX buffers.
  *
- * A tracer is what the kernel takes for one session: events that one thread has opened, and a
- * buffer on each CPU that has any. A sink that CPUs share serves one session at a time, and gives
- * all that it holds to whichever event stops last.
+ * A tracer is one session in the kernel's eyes: the events that one thread has opened, with a
+ * buffer on each of their CPUs. A sink that CPUs share serves one session at a time, and gives all
+ * its data to whichever event stops last.
  */
 #pragma once
 
 #include "daemon/pmu/pmu.h"
 
 enum {
-    TRACER_RING_SIZE = 128 << 10, /* on each CPU, for the records that describe its buffer */
+    TRACER_RING_SIZE = 128 << 10, /* bytes on each CPU for PERF_RECORD_AUX records */
 };
 
 struct tracer_spec {
@@ -21,17 +21,17 @@ struct tracer_spec {
     size_t buffer_size; /* a power of two */
 };
 
-/* What an event wrote between a start and a stop. */
+/* The trace data that an event wrote between one start and the next stop. */
 struct trace_chunk {
-    uint64_t time;  /* of its end */
-    pid_t pid, tid; /* who was running then, or -1 */
+    uint64_t time;  /* when the chunk ended */
+    pid_t pid, tid; /* the task that was running at `time`, or -1 */
     struct trace_span {
         const uint8_t *bytes;
         size_t size;
-    } spans[2];        /* the second is for what wraps round the buffer's end */
-    bool has_holes;    /* some is missing before it, or within */
-    bool is_truncated; /* some is missing, and the kernel has disabled the event */
-    bool is_raw;       /* from a CoreSight sink that one CPU has to itself */
+    } spans[2];        /* the second span is the part that wraps round the buffer's end */
+    bool has_holes;    /* data is missing before or within the chunk */
+    bool is_truncated; /* data is missing, and the kernel has disabled the event */
+    bool is_raw;       /* the data is unformatted, from a CoreSight sink of one CPU */
 };
 
 struct tracer {
@@ -43,22 +43,24 @@ struct tracers;
 struct tracers_ops {
     int (*begin)(struct tracers *tracers, const struct tracer_spec *spec, struct tracer **tracer);
 
-    /* Unmaps and closes everything; only then can the PMU be had by another. */
+    /* Unmaps and closes everything. Another session can use the PMU only after this. */
     void (*end)(struct tracer *tracer);
 
-    /* Adds a disabled event on a thread, or on all with -1. -EBUSY: somebody else has the PMU. */
+    /* Adds a disabled event on a thread, or CPU-wide with -1. -EBUSY: another session has the
+     * PMU. */
     int (*add)(struct tracer *tracer, pid_t task, int cpu);
 
-    /* Every event of one CPU, with its inherited copies. */
+    /* Enables or disables every event of one CPU, with its inherited copies. */
     void (*enable)(struct tracer *tracer, int cpu, bool on);
 
-    /* Whether any event has been enabled yet, as by an exec. */
+    /* Returns whether any event has been enabled yet, for example by an exec. */
     bool (*has_started)(struct tracer *tracer);
 
-    /* A CPU's oldest chunk, which lasts until release(); false if it has none. */
+    /* Gets a CPU's oldest chunk, which is valid until release(). Returns false if there is none. */
     bool (*peek)(struct tracer *tracer, int cpu, struct trace_chunk *chunk);
 
-    /* Frees that chunk's room. True if the buffer was full, which disables an event unannounced. */
+    /* Frees the oldest chunk. Returns true if the buffer was full, which silently disables
+     * events. */
     bool (*release)(struct tracer *tracer, int cpu);
 };
 

@@ -5,7 +5,7 @@
 
 #include "daemon/base/time.h"
 
-#define EXIT_LASTS SECOND /* an exiting task runs on in the kernel after its record */
+#define EXIT_LASTS SECOND /* an exiting task runs on in the kernel after its exit record */
 
 static struct known_task *known_tasks_find(struct known_tasks *tasks, pid_t task)
 {
@@ -84,7 +84,7 @@ static struct known_task *known_tasks_find_other_thread(struct known_tasks *task
     return entry ? CONTAINER_OF(entry, struct known_task, by_process) : NULL;
 }
 
-/* The thread that has no exit record is the one that ran it. */
+/* An exec ends all other threads. The thread without an exit record is the one that ran it. */
 static void known_tasks_note_exec(struct known_tasks *tasks, struct known_task *leader)
 {
     if (leader->has_exited) {

@@ -1,9 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * What the screen knows of tasks, from their records and from looking at them.
+ * What the sample filter knows about the tasks that records have named.
  *
- * An exit record is not always an end. When another thread runs exec, the first thread exits and
- * the exec then comes under its id. And a setuid exec is an exec, an exit, and then more life.
+ * An exit record is not always a task's end. When another thread runs exec, the leader exits, and
+ * the exec then comes under the leader's id. A setuid exec gives an exec record and an exit record,
+ * and the task lives on.
  */
 #pragma once
 
@@ -18,21 +19,20 @@
 enum record_verdict {
     RECORD_PASSES,
     RECORD_IS_FOREIGN,
-    RECORD_IS_IN_DOUBT, /* not delivered either, but it may be the lease's, so it counts as lost */
+    RECORD_IS_IN_DOUBT, /* withheld, but counted as lost because it may be the lease's */
 };
 
-/* A task that a record has named. */
 struct known_task {
     struct table_entry by_task, by_process;
     struct list link;
     pid_t task, process;
-    pid_t seen_task, seen_process; /* as the viewer numbers them */
-    bool is_member;                /* of the target */
-    enum record_verdict access;    /* the tracer's */
+    pid_t seen_task, seen_process; /* the ids in the client's pid namespace */
+    bool is_member;                /* the task belongs to the lease's target */
+    enum record_verdict access;    /* whether the lease's user may trace the task */
     bool has_exited;
     uint64_t exited_at;
-    uint64_t query_at;   /* its records from then on are worth a fresh look at it */
-    uint64_t queried_in; /* the drain of the last look */
+    uint64_t query_at;   /* a record from this time on causes a new query */
+    uint64_t queried_in; /* the drain in which the task was last queried */
 };
 
 struct known_tasks {

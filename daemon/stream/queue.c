@@ -42,7 +42,7 @@ static bool queue_append_loss(struct queue *queue, size_t limit)
     return !queue->loss.lost;
 }
 
-/* A lost mapping would cost every later sample its symbol. */
+/* Samples leave room for other records: a lost mapping would cost every later sample its symbol. */
 bool queue_put(struct queue *queue, const struct pmuc_record *record)
 {
     const size_t limit =
@@ -89,7 +89,7 @@ size_t queue_take(struct queue *queue, uint8_t *out, size_t room)
         queue->length -= size;
         taken += size;
     }
-    /* A reader that keeps up then touches only the first pages. */
+    /* Restarting at 0 means that a reader that keeps up touches only the first pages. */
     if (!queue->length)
         queue->start = 0;
     return taken;

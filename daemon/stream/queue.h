@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A lease's records, packed, until its client fetches them. It is bounded, so a slow reader loses
- * only its own newest records, and finds a PMUC_RECORD_LOST in their place.
+ * A lease's packed records, until its client fetches them. The queue is bounded, so a slow reader
+ * loses only its own newest records, and finds a PMUC_RECORD_LOST in their place.
  */
 #pragma once
 
@@ -13,18 +13,18 @@ struct queue {
     uint8_t *bytes;
     size_t capacity;
     size_t start, length;    /* a record may wrap round the end */
-    struct pmuc_record loss; /* not yet queued, if its `lost` is not 0 */
+    struct pmuc_record loss; /* a loss that has yet to be queued, if `loss.lost` is not 0 */
 };
 
 int queue_init(struct queue *queue, size_t capacity);
 
-/* Harmless on a zeroed one. */
+/* Accepts a zeroed queue. */
 void queue_clear(struct queue *queue);
 
-/* False if it did not fit; the caller then says what was lost. Samples leave room for the rest. */
+/* Returns false if the record did not fit. The caller then calls queue_lose(). */
 bool queue_put(struct queue *queue, const struct pmuc_record *record);
 
-/* `n` records were lost, at the time and on the CPU of `record`. */
+/* Notes that `n` records were lost, at the time and on the CPU of `record`. */
 void queue_lose(struct queue *queue, const struct pmuc_record *record, uint64_t n);
 
 /* Moves whole records out, and returns their size. `room` is at least STREAM_RECORD_MAX. */

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The kernel's own scoping is only nearly right. An interrupt names whichever task is current when
- * it arrives, and the next cgroup's events are started while the last task still is. Both faults
- * give samples in kernel mode; other records come from their task's own system calls.
+ * it arrives, and the next cgroup's events start while the previous task is still current. Both
+ * faults give only kernel-mode samples; other records come from their task's own system calls.
  */
 #include "daemon/stream/sample_filter.h"
 
@@ -13,11 +13,11 @@
 #include "daemon/base/time.h"
 #include "daemon/stream/known_tasks.h"
 
-#define QUERY_INTERVAL SECOND /* no record tells of a prctl, or of an exit outside the scope */
+#define QUERY_INTERVAL SECOND /* no record reports a prctl, or an exit outside the scope */
 
 enum {
     KNOWN_CGROUPS = 1021,
-    /* Each takes system calls, so these bound a drain. */
+    /* Each query takes system calls, so these limits bound the time of one drain. */
     TASK_QUERIES_MAX = 1024,
     CGROUP_QUERIES_MAX = 64,
 };
@@ -38,7 +38,7 @@ struct sample_filter {
     struct known_cgroup *cgroups; /* a cache, indexed by id modulo KNOWN_CGROUPS */
 };
 
-/* A look shows the task as it is now. Before a later exec it may have been root's. */
+/* A query shows the task as it is now. Before a later exec, the task may have been root's. */
 static bool filter_query_holds_since(struct sample_filter *filter, pid_t process, uint64_t time)
 {
     const struct samplers_ops *ops = filter->sampler ? filter->sampler->samplers->ops : NULL;
@@ -85,7 +85,7 @@ static void filter_query_early(struct sample_filter *filter, struct known_task *
         known->query_at = 0;
 }
 
-/* By the first drain they may have gone, and then nothing could be learnt of them. */
+/* Queries the cgroup's threads now, because they may have exited by the first drain. */
 static void filter_query_cgroup_threads(struct sample_filter *filter)
 {
     struct cgroups *cgroups = filter->spec.cgroups;
@@ -199,7 +199,8 @@ static enum record_verdict filter_judge_cgroup(struct sample_filter *filter,
     return known->location == LOCATION_INSIDE ? RECORD_PASSES : RECORD_IS_FOREIGN;
 }
 
-/* With its fork unrecorded, a task can still prove itself by a record that cannot have strayed. */
+/* If fork records were lost, any record but a kernel-mode sample proves that its task is a
+ * member. */
 static enum record_verdict filter_judge_membership(const struct sample_filter *filter,
                                                    struct known_task *author,
                                                    const struct pmuc_record *record)
@@ -236,7 +237,7 @@ static enum record_verdict filter_judge_task(struct sample_filter *filter,
     const bool is_fork = record->type == PMUC_RECORD_FORK;
     enum record_verdict verdict = RECORD_PASSES;
 
-    /* The idle task, one outside the broker's namespace, or the last moments of a reaped one. */
+    /* This is the idle task, a task outside the broker's pid namespace, or one already reaped. */
     if ((is_fork ? record->parent_tid : record->tid) <= 0)
         return spec->target || spec->tracer ? RECORD_IS_FOREIGN : RECORD_PASSES;
     struct known_task *author = known_tasks_get_author(&filter->tasks, record);
@@ -245,8 +246,8 @@ static enum record_verdict filter_judge_task(struct sample_filter *filter,
     if (spec->target)
         verdict = filter_judge_membership(filter, author, record);
     if (spec->tracer) {
-        /* A living task is looked at in each drain. One that has gone keeps its last verdict,
-         * unless it may have run a setuid program where no record tells of it. */
+        /* A living task is queried in each drain. An exited task keeps its last verdict, unless it
+         * may have run a setuid program without a record. */
         if (author->queried_in != filter->drain && author->access == RECORD_PASSES) {
             author->access = filter->tasks.misses_execs ? RECORD_IS_IN_DOUBT : RECORD_PASSES;
             author->query_at = 0;
@@ -270,7 +271,7 @@ static enum record_verdict filter_judge_task(struct sample_filter *filter,
 static bool address_is_kernel(uint64_t address)
 {
 #ifdef __aarch64__
-    /* The top byte can be a tag or a signature; this bit chooses the page tables. */
+    /* The top byte can be a tag or a pointer signature; bit 55 selects the kernel's page tables. */
     if (address >> 55 & 1)
         return true;
 #endif

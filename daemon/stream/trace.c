@@ -8,13 +8,12 @@
 #include "daemon/base/cleanup.h"
 #include "proto/stream.h"
 
-/* One CPU's buffer. */
 struct cpu_buffer {
     int cpu;
     struct trace_chunk chunk;
     bool has_chunk;
-    bool has_gap;    /* for a decoder that follows this CPU alone */
-    bool is_stalled; /* the kernel has disabled one of its events */
+    bool has_gap;    /* marks the gap for a decoder that follows only this CPU */
+    bool is_stalled; /* the kernel has disabled one of this CPU's events */
 };
 
 struct trace {
@@ -25,8 +24,8 @@ struct trace {
     bool is_on;
     bool awaits_exec;
     bool has_gap;
-    bool was_paused;    /* a gap, unless the target has been idle ever since */
-    uint64_t paused_at; /* during a flush: chunks that end later come after the pause; else 0 */
+    bool was_paused;    /* a flush paused the trace: a gap, unless no more data comes */
+    uint64_t paused_at; /* during a flush, when the events were disabled; else 0 */
     uint64_t offset;
     struct trace_yield yield;
 };
@@ -122,7 +121,7 @@ static void buffer_take_chunk(struct cpu_buffer *buffer, struct trace *trace)
         buffer_note_loss(buffer, trace);
     for (size_t s = 0; trace->is_on && s < COUNT_OF(chunk->spans); s++)
         buffer_queue_span(buffer, trace, &chunk->spans[s]);
-    /* The target was running at the pause, and this may be the last of it. */
+    /* The target was running at the pause, so mark a gap now in case no later chunk comes. */
     if (trace->paused_at)
         buffer_note_loss(buffer, trace);
     if (trace->tracer->ops->release(trace->tracer, buffer->cpu) || chunk->is_truncated) {
@@ -137,7 +136,8 @@ static void buffer_peek(struct cpu_buffer *buffer, struct tracer *tracer, uint64
         tracer->ops->peek(tracer, buffer->cpu, &buffer->chunk) && buffer->chunk.time <= horizon;
 }
 
-/* A chunk that ends after this has begun must wait: its elder may be on a CPU already looked at. */
+/* A chunk that ends after the merge began must wait: a CPU already checked may have an older
+ * one. */
 static void trace_merge(struct trace *trace)
 {
     const uint64_t horizon = pmu_now(trace->spec.pmu);
@@ -167,7 +167,7 @@ static void trace_enable_all(struct trace *trace, bool on)
     }
 }
 
-/* Enabling would start it before the exec, and the exec starts it even if it should be off. */
+/* Leave enable_on_exec events alone until the exec, which enables them even if the trace is off. */
 static bool trace_has_started(struct trace *trace)
 {
     if (trace->awaits_exec && trace->tracer->ops->has_started(trace->tracer)) {
@@ -191,7 +191,8 @@ void trace_drain(struct trace *trace)
     }
 }
 
-/* The target runs on while its events are off, so they are on again before anything is copied. */
+/* The target keeps running while its events are off, so they are enabled again before any
+ * copying. */
 void trace_flush(struct trace *trace)
 {
     trace_drain(trace);
@@ -208,7 +209,7 @@ void trace_flush(struct trace *trace)
     trace->paused_at = 0;
 }
 
-/* No later record will come to carry the mark. */
+/* Queues an empty record to mark a gap at the end, where no later record will carry the mark. */
 static void trace_mark_end(struct trace *trace)
 {
     const struct pmuc_record record = {

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * One lease's trace: the chunks of all its CPUs as one stream, in order of time, with every loss
- * marked. No CPU's buffer is special, since a shared sink empties into that of any of them.
+ * marked. All CPUs' buffers are read, because a shared sink can empty into any of them.
  */
 #pragma once
 
@@ -18,30 +18,32 @@ struct trace_spec {
     struct queue *queue;
 };
 
-/* What has happened since it was last asked for. */
+/* Totals since the last trace_take_yield(). */
 struct trace_yield {
-    uint64_t bytes; /* that went into the queue */
+    uint64_t bytes; /* bytes that went into the queue */
     uint64_t losses;
 };
 
 struct trace;
 
-/* It starts off. `tasks` are threads, or one -1 for whatever runs. The error is the kernel's. */
+/* Opens a trace, turned off. `tasks` are threads, or one -1 for CPU-wide. Errors are the
+ * kernel's. */
 int trace_open(struct trace **trace, const struct trace_spec *spec, const pid_t *tasks, size_t n);
 
-/* Drops what has not been drained. Accepts NULL. */
+/* Drops the data that has not been drained. Accepts NULL. */
 void trace_close(struct trace *trace);
 
-/* Turning it off also brings in all that the hardware still holds, and marks a loss at the end. */
+/* Turning the trace off also queues what the hardware still holds, and marks any loss at the
+ * end. */
 void trace_set_on(struct trace *trace, bool on);
 
-/* Queues what the kernel has handed over. */
+/* Queues the chunks that the kernel has completed. */
 void trace_drain(struct trace *trace);
 
-/* The same, for calling at intervals: it also empties a shared sink, before that wraps. */
+/* Drains, and also empties a shared sink. Call this at intervals, before the sink wraps. */
 void trace_flush(struct trace *trace);
 
-/* Part of the target is not being traced, for a reason that only the caller can see. */
+/* Marks a gap that only the caller knows of, such as a part of the target that is not traced. */
 void trace_note_loss(struct trace *trace);
 
 struct trace_yield trace_take_yield(struct trace *trace);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The BPF meter on the running kernel and on scratch cgroups; the guest runs these too. The event
- * is page faults in user mode, of which a spinner makes exactly as many as it is told.
+ * Tests BPF counting on the running kernel, with scratch cgroups. The guest runs these too. The
+ * event is user-mode page faults, of which a spinner process makes exactly as many as it is told.
  */
 #include <criterion/criterion.h>
 #include <errno.h>
@@ -32,7 +32,8 @@ static struct scratch {
 } scratches[CGROUP_DEPTH_MAX + 8], *top;
 static size_t n_scratches;
 
-/* A process that never sleeps. For each order it faults, and then makes one system call. */
+/* A process that never sleeps. For each command it takes `faults` faults, then makes one system
+ * call. */
 static struct spinner {
     pid_t pid;
     _Atomic unsigned commands, done;
@@ -43,7 +44,7 @@ static size_t n_spinners;
 
 static struct pmu *pmu;
 static struct bpf_counter *bpf_counter;
-static int cpu; /* the spinners'; the test has another if there is one */
+static int cpu; /* the spinners' CPU; the test itself runs on another, if there is one */
 
 enum {
     UNTIMED,
@@ -89,7 +90,7 @@ static void cannot_run(const char *why)
     skip(why);
 }
 
-/* NULL if the kernel refuses. */
+/* Makes a scratch cgroup, or returns NULL if the kernel refuses. */
 static struct scratch *scratch_try(const char *parent, unsigned depth)
 {
     struct scratch *self = &scratches[n_scratches];
@@ -117,7 +118,7 @@ static struct scratch *scratch_new(const struct scratch *parent)
     return self;
 }
 
-/* Depths are the whole hierarchy's, so it takes a mount of the true root, whose id is 1. */
+/* The BPF programs use absolute depths, so this needs a mount of the true root, whose id is 1. */
 static void find_top(void)
 {
     FILE *mounts = setmntent("/proc/self/mounts", "r");
@@ -161,7 +162,7 @@ static void begin(void)
 
     begin_cold();
     find_top();
-    log_set_level(LOG_LEVEL_INFO); /* for the verifier's verdict */
+    log_set_level(LOG_LEVEL_INFO); /* shows the verifier's log if loading fails */
 
     const int error = bpf_counter->ops->prepare(bpf_counter, &errmsg);
 
@@ -181,8 +182,7 @@ static void begin(void)
     cr_assert_neq(spinners, MAP_FAILED);
 }
 
-/* Loading takes the guest seconds, so its usual run has only the tests that depend on the kernel.
- */
+/* Loading takes seconds in the guest, so its usual run has only the kernel-dependent tests. */
 static void begin_unless_slow(void)
 {
     if (getenv("PMUBROKER_TEST_GUEST") && sysconf(_SC_NPROCESSORS_ONLN) == 1)
@@ -239,14 +239,14 @@ static struct spinner *spinner_new(const struct scratch *home)
         spinner_main(self);
     cr_assert_gt(pid, 0);
     self->pid = pid;
-    spinner_fault(self, 1); /* which maps all that it will ever touch */
+    spinner_fault(self, 1); /* this maps every page that the spinner will touch */
     spinner_move(self, home);
     return self;
 }
 
 static struct bpf_counter_reading baselines[COUNT_OF(scratches)];
 
-/* What the cgroup has gained since the last call. */
+/* Returns how much the cgroup's totals have grown since the last call. */
 static struct bpf_counter_reading delta_of(const struct scratch *scratch)
 {
     struct bpf_counter_reading *baseline = &baselines[scratch - scratches];
@@ -307,7 +307,7 @@ Test(bpf_counter, siblings_are_told_apart_and_ancestors_add_up)
     cr_assert_eq(delta_of(idle).time, 0);
 }
 
-/* Puts /dev/null in the place of the link to that tracepoint. */
+/* Detaches the program from a tracepoint, by replacing the link's descriptor with /dev/null. */
 static void unhook(const char *tracepoint)
 {
     AUTO(close_fd) int null = open("/dev/null", O_RDONLY | O_CLOEXEC);
@@ -396,7 +396,7 @@ Test(bpf_counter, a_task_that_moves_itself_is_exact)
     assert_counted(top, 30);
 }
 
-/* On two CPUs, with no hook in perf's part of a move, this takes the way that is not exact. */
+/* On two CPUs, if the kernel has no tracepoint for perf's IPI, this tests the inexact path. */
 Test(bpf_counter, a_task_that_another_moves_is_exact_or_says_so)
 {
     begin_unless_slow();
@@ -412,7 +412,7 @@ Test(bpf_counter, a_task_that_another_moves_is_exact_or_says_so)
 
     const bool asked_for_flush = poll(&flush_request, 1, 0) == 1;
 
-    while (poll(&flush_request, 1, 0) == 1) /* any move on the machine may raise one */
+    while (poll(&flush_request, 1, 0) == 1) /* any cgroup move on the machine may ask for a flush */
         bpf_counter->ops->dispatch(bpf_counter);
     assert_counted(top, 30);
 
@@ -431,7 +431,7 @@ Test(bpf_counter, a_task_that_another_moves_is_exact_or_says_so)
     assert_counted(to, 5);
 }
 
-/* Stopped, it gains nothing between a flush and the reading. */
+/* Stops the spinner after its faults, so that nothing is counted between the flush and the read. */
 static struct bpf_counter_reading delta_in_a_burst(struct spinner *spinner, unsigned faults)
 {
     cr_assert_eq(kill(spinner->pid, SIGCONT), 0);
@@ -439,7 +439,7 @@ static struct bpf_counter_reading delta_in_a_burst(struct spinner *spinner, unsi
     cr_assert_eq(kill(spinner->pid, SIGSTOP), 0);
     cr_assert_eq(waitpid(spinner->pid, NULL, WUNTRACED), spinner->pid);
     for (int own = sched_getcpu(), step = 0; step < 2; step++)
-        stay_on(step ? own : cpu); /* once we have run there, it has left */
+        stay_on(step ? own : cpu); /* once the test has run on its CPU, the spinner has left it */
     return delta_of(top);
 }
 
@@ -474,7 +474,8 @@ Test(bpf_counter, a_slot_that_is_not_counting_misses_all_the_time)
 
     delta_in_a_burst(spinner, 0);
     bpf_counter->ops->detach(bpf_counter, UNTIMED, cpu);
-    bpf_counter->ops->flush(bpf_counter, cpu, BOTH, 0); /* so that its reads fail */
+    /* The slot is on without an event, so its reads fail. */
+    bpf_counter->ops->flush(bpf_counter, cpu, BOTH, 0);
     assert_all_missed(delta_in_a_burst(spinner, 10), UNTIMED);
 }
 
@@ -518,7 +519,8 @@ Test(bpf_counter, a_counter_misses_time_only_when_it_is_off_the_pmu)
     delta = delta_in_a_burst(spinner, 10);
     assert_all_missed(delta, pinned);
     cr_assert_eq(delta.slots[flexible].count, 0);
-    cr_assert_gt(delta.slots[flexible].missed, delta.time * 9 / 10); /* by two different clocks */
+    /* The times come from two clocks. */
+    cr_assert_gt(delta.slots[flexible].missed, delta.time * 9 / 10);
     cr_assert_leq(delta.slots[flexible].missed, delta.time);
 }
 

@@ -81,7 +81,7 @@ Test(cgroup_pattern, bad_syntax)
     expect_refused("a,,b", -EINVAL, "empty path");
 }
 
-/* `n` of `unit` and then `last` are accepted, and one more `unit` is not. */
+/* Expects that `n` copies of `unit` followed by `last` are accepted, and `n` + 1 are not. */
 static void expect_limit(const char *unit, size_t n, const char *last, const char *words)
 {
     static char text[PATTERN_TEXT_MAX + 16];

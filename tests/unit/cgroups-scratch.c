@@ -145,7 +145,7 @@ const char *scratch_changes(void)
     return result;
 }
 
-/* Lines that begin with `start`, in the fdinfo of every descriptor. */
+/* Counts the lines that begin with `start` in the fdinfo of every descriptor. */
 static unsigned fdinfo_count(const char *start)
 {
     unsigned n = 0;

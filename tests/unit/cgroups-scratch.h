@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The real backend's cgroups, on a scratch cgroup. Paths are relative to that. */
+/* Runs the Linux backend's cgroups below a scratch cgroup. Paths are relative to that cgroup. */
 #pragma once
 
 #include <criterion/criterion.h>
@@ -7,34 +7,35 @@
 #include "daemon/pmu/cgroups.h"
 
 extern struct cgroups *cgroups;
-extern struct errmsg scratch_errmsg; /* of the last scratch_try() */
-extern char scratch_path[64];        /* in the hierarchy */
+extern struct errmsg scratch_errmsg; /* from the last scratch_try() */
+extern char scratch_path[64];        /* the scratch cgroup's path in the hierarchy */
 
-/* Skips the test unless it is root and can make a cgroup, which becomes its working directory. */
+/* Makes the scratch cgroup the working directory. Skips the test if it cannot be made. */
 void scratch_begin(void);
 void scratch_end(void);
 
-/* Each takes paths divided by blanks. */
+/* Each takes a space-separated list of paths. */
 void scratch_make(const char *paths);
 void scratch_remove(const char *paths);
 
 #define SPEC(text, ...)                                                                            \
     ((struct cgroup_set_spec){.pattern = (text), .max_watches = 100, __VA_ARGS__})
 
-/* These put a descriptor of `base` in the spec, unless it is NULL. scratch_end() closes groves. */
+/* These open a set below `base`, or below `spec.fd` if it is NULL. scratch_end() closes all
+ * sets. */
 int scratch_try(const char *base, struct cgroup_set_spec spec, struct cgroup_set **cgroup_set);
 struct cgroup_set *scratch_open(const char *base, struct cgroup_set_spec spec);
 void scratch_close(struct cgroup_set *cgroup_set);
 
 struct cgroup *scratch_member(struct cgroup_set *cgroup_set, size_t index);
 
-/* Names, each followed by a blank. Valid until the next call. */
+/* Returns the set's names, each followed by a space. The text is valid until the next call. */
 const char *scratch_list(struct cgroup_set *cgroup_set);
 
-/* The same for all changes: "+came -went overflow end ". */
+/* Returns the pending changes in the same way, as in "+created -removed overflow end ". */
 const char *scratch_changes(void);
 
-/* The whole process's. */
+/* These count the descriptors and the inotify watches of the whole process. */
 unsigned scratch_descriptors(void);
 unsigned scratch_watches(void);
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Groves, on the running kernel. */
+/* Tests cgroup sets on the running kernel. */
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -180,7 +180,7 @@ CGROUP_SET_TEST(other_descriptors_are_refused)
     expect_refused(NULL, SPEC("", .fd = fd), -ENOENT, "has been removed");
 }
 
-/* As in a container: the descriptor's own name says nothing of where the cgroup is. */
+/* As in a container, the descriptor's own path does not show where the cgroup is. */
 CGROUP_SET_TEST(a_descriptor_of_another_mount_is_found_by_id)
 {
     struct cgroup_path path;
@@ -192,7 +192,7 @@ CGROUP_SET_TEST(a_descriptor_of_another_mount_is_found_by_id)
     if (fd < 0)
         cr_skip_test("needs the right to mount");
     expect_text(scratch_open(NULL, SPEC("", .fd = fd))->path, path.text);
-    cr_assert_eq(seteuid(BOB), 0); /* and now without file handles */
+    cr_assert_eq(seteuid(BOB), 0); /* without root, open_by_handle_at fails */
     expect_text(scratch_open(NULL, SPEC("", .fd = fd))->path, path.text);
 }
 
@@ -261,7 +261,7 @@ CGROUP_SET_TEST(lost_events_cause_a_rescan)
     scratch_make("a a/old b");
     scratch_open(".", SPEC("*/*"));
     scratch_open("b", SPEC(""));
-    /* By turns, or the kernel would merge them. */
+    /* Alternate between two cgroups, because inotify merges identical events. */
     for (long i = 0; i <= queue; i++)
         if (chmod(i % 2 ? "a" : "b", 0755) < 0)
             cr_assert_fail("chmod: %m");
@@ -293,7 +293,7 @@ CGROUP_SET_TEST(a_thousand_cgroups_leave_nothing_behind)
         }
         cr_assert_eq(strlen(scratch_changes()), 50 * strlen("-0-00/x -0-00 "));
         cr_assert_eq(scratch_watches(), watches);
-        if (round == 0) /* the tables have grown */
+        if (round == 0) /* the hash tables have reached their size */
             blocks = heap_blocks();
         cr_assert_eq(heap_blocks(), blocks);
     }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The screen, with records made by hand and a backend that answers from tables. */
+/* Tests the sample filter, with constructed records and a backend that answers from tables. */
 #include <criterion/criterion.h>
 #include <errno.h>
 #include <linux/perf_event.h>
@@ -22,7 +22,7 @@ enum {
     REMOVED,
 };
 
-static struct task_info living[32]; /* by task; all zero for one that has gone */
+static struct task_info living[32]; /* indexed by task id; all zero for a task that has gone */
 static unsigned queries;
 static bool exec_is_pending;
 static struct sample_filter *sample_filter;
@@ -78,7 +78,7 @@ static void start(struct sample_filter_spec spec)
                      0);
 }
 
-/* Each record has a drain to itself. */
+/* Passes one record through the filter, in a drain of its own. */
 static enum outcome show(uint64_t cgroup, struct pmuc_record record)
 {
     raw_record.record = record;

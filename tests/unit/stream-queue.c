@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Records as bytes, and the queue that holds them. */
+/* Tests the packing of records, and the queue that holds them. */
 #include <criterion/criterion.h>
 #include <errno.h>
 #include <string.h>
@@ -63,7 +63,7 @@ Test(record_queue, every_record_arrives_in_order_or_is_reported_lost_in_its_plac
     struct queue queue;
     uint64_t sent = 0, expected = 0, losses = 0, wraps = 0;
 
-    cr_assert_eq(queue_init(&queue, 65536 + 4), 0); /* so that even a size can be split */
+    cr_assert_eq(queue_init(&queue, 65536 + 4), 0); /* so that a record's size field can wrap */
     for (unsigned round = 0; round < 300 || queue.length || queue.loss.lost; round++) {
         for (unsigned n = round < 300 ? round * 7 % 130 : 0; n > 0; n--) {
             const struct pmuc_record sample = {

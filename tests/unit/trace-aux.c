@@ -25,7 +25,7 @@ static void setup(void)
 
 TestSuite(trace_aux, .init = setup);
 
-/* Every record has the layout of PERF_RECORD_AUX: of pid 7 and tid 8, at time 99. */
+/* Writes a record of any type with PERF_RECORD_AUX's layout, for pid 7 and tid 8 at time 99. */
 static void kernel_write(uint32_t type, uint64_t size, uint64_t flags)
 {
     const struct perf_event_header header = {.type = type, .size = 48};
@@ -76,7 +76,7 @@ Test(trace_aux, every_kind_of_loss_shows)
     kernel_write(PERF_RECORD_AUX, 255, 0);
     take(true);
 
-    page.aux_head += 16; /* its record was dropped */
+    page.aux_head += 16; /* data whose record the kernel dropped */
     kernel_write(PERF_RECORD_LOST, 0, 0);
     kernel_write(PERF_RECORD_AUX, 8, 0);
     const struct trace_chunk loss = take(false);
@@ -92,7 +92,7 @@ Test(trace_aux, every_kind_of_loss_shows)
     take(true);
 }
 
-/* The one part of opening that any kernel can show: a software event has no AUX buffer. */
+/* Any kernel can run this test of opening, because a software event has no AUX buffer. */
 Test(trace_aux, an_event_without_a_buffer_is_refused_and_closed)
 {
     struct tracers *tracers = linux_tracers();

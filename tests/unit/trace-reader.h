@@ -15,18 +15,18 @@ struct reader {
         uint64_t packets, next;
     } tasks[32]; /* by pid */
     uint64_t packets, offset, time;
-    unsigned jumps; /* in a task's sequence */
+    unsigned jumps; /* breaks in a task's sequence numbers */
     unsigned marks; /* records with PMUC_AFTER_GAP */
-    unsigned lost;  /* by PMUC_RECORD_LOST */
+    unsigned lost;  /* the sum of the PMUC_RECORD_LOST records */
     unsigned cpus;  /* bit 0 for an unknown CPU, and bit N + 1 for CPU N */
     uint32_t flags;
 };
 
-/* Takes all that is queued. Fails the test if it is out of order, or a loss is not marked. */
+/* Reads all queued records. Fails the test if they are out of order, or a loss is not marked. */
 void reader_fetch(struct reader *reader, struct lease *lease);
 
-/* Packets of a task in the oldest chunk of a CPU, which is left there. */
+/* Counts a task's packets in a CPU's oldest chunk, without releasing the chunk. */
 uint64_t tracer_count_packets(struct tracer *tracer, int cpu, pid_t task);
 
-/* A tracer behind the broker's back. */
+/* Starts a tracer that the broker does not know of, as another program would. */
 struct tracer *tracer_intrude(const char *pmu);

@@ -1,22 +1,21 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * The kernel's side of the meter.
+ * The BPF programs that count by cgroup.
  *
- * Each CPU remembers which cgroup has it. A handover to another reads the slots, and credits what
- * they gained to the watched cgroups that had the CPU. It reads nothing unless one side is watched,
- * and looks only at those levels of the hierarchy where something is.
+ * Each CPU remembers its current cgroup. A switch to another cgroup reads the slots, and credits
+ * their deltas to the watched cgroups that were running. A switch reads nothing unless one side is
+ * watched, and visits only the levels of the hierarchy that have a watched cgroup.
  *
- * A move between cgroups takes effect, for us, at some instant of the write that asks for it. If
- * the task is running on another CPU, which has not noticed by the end of that write, the mover
- * notes the time there and wakes the broker. No counter was read at that time, so the counts on
- * either side of it are estimates, and are marked by missed time.
+ * A task's move between cgroups takes effect at some instant of the write that asks for it. If the
+ * task runs on another CPU that has not noticed by the end of that write, the writer leaves that
+ * CPU the time and wakes the broker. No counter was read at that time, so the counts on either side
+ * of it are estimates, and are marked with missed time.
  *
- * Some kernels skip the sched_switch tracepoint. The sched_exit_tp tracepoint, or without it the
- * context-switches event, comes just after it, and makes the handover if that has not been done. If
- * the task that leaves a CPU is not the one that was last seen to come, the interval is credited to
- * nobody, and the broker is told.
+ * Some kernels skip the sched_switch tracepoint. The sched_exit_tp tracepoint, or else the
+ * context-switches event, comes just after it and makes up for that. If the task that leaves a CPU
+ * is not the last one seen to arrive, no cgroup gets the counts, and `unseen_switches` grows.
  *
- * Functions that are not static are verified once, rather than in each turn of the caller's loop.
+ * Functions that are not static are verified once, rather than at each call.
  */
 #include "daemon/pmu/bpf/counter_maps.h"
 #include "daemon/pmu/bpf/kernel_types.h"
@@ -32,7 +31,7 @@ enum {
     ERRNO_MAX = 4095,
 };
 
-/* The broker sets the maps' sizes. */
+/* The daemon sets the missing sizes of these maps before it loads them. */
 struct {
     __uint(type, BPF_MAP_TYPE_ARRAY);
     __uint(map_flags, BPF_F_MMAPABLE);
@@ -53,7 +52,7 @@ struct {
     __uint(value_size, sizeof(struct bpf_counter_reading));
 } counter_totals SEC(".maps");
 
-/* The numbers of CPUs that need a flush. */
+/* Carries the numbers of the CPUs that the daemon should flush. */
 struct {
     __uint(type, BPF_MAP_TYPE_RINGBUF);
 } flush_requests SEC(".maps");
@@ -76,16 +75,15 @@ static __always_inline __u64 smaller(__u64 a, __u64 b)
     return a < b ? a : b;
 }
 
-/* Exact for the whole, whatever its size, and has no branch for the verifier to follow. */
+/* Scales by share / SHARE_WHOLE, without overflow and without a branch for the verifier. */
 static __always_inline __u64 part_of(__u64 whole, __u64 share)
 {
     return (whole >> SHARE_BITS) * share + ((whole & (SHARE_WHOLE - 1)) * share >> SHARE_BITS);
 }
 
-/*
- * For a kernel without the helper, such as Debian's 6.12. An event's own record of its time off the
- * PMU is up to date only while it is on; at other times this fails, and so the interval is missed.
- */
+/* Replaces bpf_perf_event_read_value() where the kernel lacks it, as Debian's 6.12 does. An event's
+ * times are current only while it is on the PMU. Otherwise this fails, and the interval is
+ * missed. */
 static __noinline long event_read_fallback(__u32 index, struct bpf_perf_event_value *value)
 {
     const struct bpf_array *array = NULL;
@@ -93,7 +91,7 @@ static __noinline long event_read_fallback(__u32 index, struct bpf_perf_event_va
     const void *map = &counter_events;
     __u64 address = 0;
 
-    bpf_probe_read_kernel(&address, sizeof address, &map); /* which makes it a plain number */
+    bpf_probe_read_kernel(&address, sizeof address, &map); /* turns the pointer into a scalar */
     address += bpf_core_field_offset(array->ptrs) + index * sizeof(__u64);
     bpf_probe_read_kernel(&entry, sizeof(__u64), (const void *)address);
 
@@ -107,7 +105,7 @@ static __noinline long event_read_fallback(__u32 index, struct bpf_perf_event_va
            BPF_CORE_READ(event, state) != PERF_EVENT_STATE_ACTIVE;
 }
 
-/* Returns whether the slot could be read. Its gain is left alone unless it is known. */
+/* Returns whether the slot could be read. Sets its delta only if the delta is known. */
 static __always_inline bool slot_read(struct counter_cpu_slot *slot, __u32 index, bool timed,
                                       bool has_baseline, __u64 interval)
 {
@@ -141,7 +139,7 @@ static __always_inline bool slot_read(struct counter_cpu_slot *slot, __u32 index
     return true;
 }
 
-/* False past the last slot in use. */
+/* Returns false past the last slot in use, which ends the caller's loop. */
 static __always_inline bool slot_measure(__u64 number, struct counter_cpu *state, __u32 cpu,
                                          __u32 used)
 {
@@ -161,7 +159,7 @@ static __always_inline bool slot_measure(__u64 number, struct counter_cpu *state
     return true;
 }
 
-/* A batch is long enough to save calls, and short enough to be verified quickly. */
+/* Four slots are enough to save calls, and few enough to be verified quickly. */
 __noinline int batch_measure(__u64 batch, __u32 cpu, __u32 used)
 {
     struct counter_cpu *state = cpu_state(cpu);
@@ -170,7 +168,7 @@ __noinline int batch_measure(__u64 batch, __u32 cpu, __u32 used)
            EACH_OF_4(slot_measure, batch * 4, state, cpu, used) && used >> batch * 4 >> 4;
 }
 
-/* Ends the interval. */
+/* Ends the CPU's current interval, and computes each slot's delta over it. */
 __noinline int cpu_measure(__u32 cpu)
 {
     struct counter_cpu *state = cpu_state(cpu);
@@ -201,7 +199,7 @@ static __always_inline bool slot_credit(__u32 slot, struct bpf_counter_reading *
     return true;
 }
 
-/* Gives a cgroup `time`, in which `share` of the interval's gains were counted. */
+/* Credits a cgroup with `time`, and with the fraction `share` of the interval's deltas. */
 __noinline int cgroup_credit(__u32 cpu, __u64 id, __u64 time, __u64 share)
 {
     const struct counter_cpu *state = cpu_state(cpu);
@@ -218,10 +216,9 @@ __noinline int cgroup_credit(__u32 cpu, __u64 id, __u64 time, __u64 share)
     return 0;
 }
 
-/*
- * The cgroup that the task entered has missed all its time. The one that it left has counts in
- * proportion to time, less a part as long as the doubt, which it has missed.
- */
+/* Divides an interval in which a task moved. The cgroup that it entered misses all its time. The
+ * cgroup that it left gets counts in proportion to time, but also misses a span as long as the time
+ * since the move. */
 __noinline int cgroups_split(__u32 cpu, __u64 left, __u64 entered)
 {
     const struct counter_cpu *state = cpu_state(cpu);
@@ -274,7 +271,7 @@ __noinline int level_switch(__u32 cpu, __u64 level)
     return 0;
 }
 
-/* `n` and `levels` count from the level below the root. */
+/* In `n` and `levels`, 0 is the level below the root. */
 static __always_inline bool level_visit(__u64 n, __u32 cpu, __u64 levels)
 {
     if (levels >> n & 1)
@@ -282,7 +279,7 @@ static __always_inline bool level_visit(__u64 n, __u32 cpu, __u64 levels)
     return levels >> n > 1;
 }
 
-/* To the cgroup that `state` names already. */
+/* Switches every level in use to the cgroup that the caller has stored in the CPU's state. */
 __noinline int cpu_switch_cgroup(__u32 cpu)
 {
     const struct counter_cpu *state = cpu_state(cpu);
@@ -298,7 +295,8 @@ __noinline int cpu_switch_cgroup(__u32 cpu)
     return 0;
 }
 
-/* The kernel's rule for tracing. A user has all the tasks of a user namespace that they made. */
+/* Finds who may trace a task, by the kernel's rule. A user namespace's maker may trace all in
+ * it. */
 __noinline int task_find_owner(__u64 address)
 {
     const struct task_struct *task = (const struct task_struct *)address;
@@ -316,13 +314,15 @@ __noinline int task_find_owner(__u64 address)
         uid == BPF_CORE_READ(cred, euid.val) && uid == BPF_CORE_READ(cred, suid.val) ? uid : 0);
 }
 
-/* Hands this CPU over to the cgroup of its running task, and changes the slots that are on. */
+/* Switches this CPU to its running task's cgroup, and turns the slots in `on` and `off` on and
+ * off. */
 __noinline int cpu_update(__u32 on, __u32 off)
 {
     const __u32 cpu = bpf_get_smp_processor_id();
     struct counter_cpu *state = cpu_state(cpu);
 
-    /* A flush of the broker's own CPU can be interrupted by a move, whose mover then tells us. */
+    /* A move can interrupt a flush of the broker's own CPU. cpu_note_move() then reports the
+     * move. */
     if (!state || state->switching.busy)
         return 0;
     state->switching.busy = true;
@@ -332,7 +332,7 @@ __noinline int cpu_update(__u32 on, __u32 off)
     const struct cgroup *cgroup = BPF_CORE_READ(task, cgroups, dfl_cgrp);
     const __u64 moved_at = state->move.at;
 
-    /* The note may have come just after the task left, or after its move was noticed. */
+    /* A noted move is stale if the task has left the CPU, or if the move was already noticed. */
     if (moved_at) {
         if (state->move.task == state->task && state->move.from == state->cgroup)
             state->switching.moved_at = moved_at;
@@ -417,12 +417,12 @@ int counter_switch(const __u64 *arguments)
     state->task = task_ids(next);
     state->address = (__u64)next;
     barrier_compiler();
-    /* Read back from the map, the pointer is a plain number. */
+    /* Reading the task's address back from the map turns the pointer into a scalar. */
     return cpu_switch_to(state, state->address, (__u64)cgroup, cgroup->kn->id,
                          (__u64)cgroup->level);
 }
 
-/* Runs in the task that leaves. The run queue names the next one already. */
+/* Runs in the task that is leaving the CPU, when the run queue already names the next task. */
 SEC("perf_event")
 int counter_sw_out(void)
 {
@@ -443,7 +443,7 @@ int counter_sw_out(void)
     return 0;
 }
 
-/* Runs before any task can enter the cgroup. The broker drops those that no lease wants. */
+/* Watches a new cgroup before a task can enter it. The daemon drops those that no lease wants. */
 SEC("tp_btf/cgroup_mkdir")
 int counter_mkdir(const __u64 *arguments)
 {
@@ -492,7 +492,7 @@ int counter_rmdir(const __u64 *arguments)
     return 0;
 }
 
-/* Runs in the mover, when the move is done. */
+/* Runs in the task that moved another task between cgroups, after the move. */
 SEC("tp_btf/cgroup_attach_task")
 int counter_move(const __u64 *arguments)
 {
@@ -502,7 +502,7 @@ int counter_move(const __u64 *arguments)
     const __u64 id = destination->kn->id;
 
     if (destination->root->hierarchy_id != 0)
-        return 0; /* of cgroup v1 */
+        return 0; /* the move was in a cgroup v1 hierarchy */
     control.moves++;
     cpu_update(0, 0);
     for (__u32 cpu = 0; cpu < constants.n_cpus; cpu++)
@@ -510,7 +510,7 @@ int counter_move(const __u64 *arguments)
     return 0;
 }
 
-/* How many switches the CPU has made since the last call; 0 if arrivals are not hooked. */
+/* Returns the CPU's context switches since the last call, or 0 without sched_exit_tp. */
 static __always_inline __u64 cpu_count_switches(struct counter_cpu *state)
 {
     const struct task_struct *task = NULL;
@@ -524,10 +524,8 @@ static __always_inline __u64 cpu_count_switches(struct counter_cpu *state)
     return state->switches - before;
 }
 
-/*
- * Runs in a task that has just got the CPU; after an exec, which can change who may trace the task;
- * and at an interrupt from another CPU, which perf sends when it moves the task to another cgroup.
- */
+/* Runs at three points: when a task has just got the CPU; after an exec, which can change who may
+ * trace the task; and at an IPI, which perf sends when it moves the task to another cgroup. */
 SEC("raw_tp")
 int counter_recheck(void)
 {
@@ -541,7 +539,7 @@ int counter_recheck(void)
 
     if (switches && state->address == task)
         return 0;
-    /* Some kernels run no program in certain tasks, and one of those has just left the CPU. */
+    /* Some kernels run no program in certain tasks, and such a task has just left the CPU. */
     if (switches)
         state->address = task;
     /* More than two switches went through several such tasks, whose counts cannot be told apart. */
@@ -554,14 +552,15 @@ int counter_recheck(void)
                : 0;
 }
 
-/* Never attached: the broker runs it on a CPU. */
+/* This program is never attached: the daemon runs it on a CPU with BPF_PROG_TEST_RUN. */
 SEC("raw_tp")
 int counter_flush(const __u64 *arguments)
 {
     const __u64 task = bpf_get_current_task();
     struct counter_cpu *state = cpu_state(bpf_get_smp_processor_id());
 
-    /* The flush has interrupted a task that runs no program, or one whose arrival hook is next. */
+    /* The flush has interrupted a task that runs no program, or one just before its
+     * sched_exit_tp. */
     if (state && control.has_switch_in && state->address != task && !state->switching.busy) {
         state->address = task;
         state->has_baseline = 0;

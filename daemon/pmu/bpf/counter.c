@@ -92,7 +92,7 @@ static void counter_flush(struct bpf_counter *base, int cpu, uint32_t on, uint32
         self->cpus[cpu].on &= ~off;
 }
 
-/* The kernel takes a new entry from a small reserve, which it refills in the background. */
+/* The kernel allocates map entries from a small reserve, which it refills in the background. */
 static int counter_insert(struct counter *self, uint64_t id)
 {
     memset(self->readings, 0, self->programs.n_cpus * sizeof *self->readings);
@@ -112,7 +112,7 @@ static struct watched *counter_find(struct counter *self, const struct cgroup *c
     return entry ? CONTAINER_OF(entry, struct watched, entry) : NULL;
 }
 
-/* For a cgroup that has its entry in the kernel's table. */
+/* Starts to track a cgroup that already has its entry in counter_totals. */
 static int counter_add_watched(struct counter *self, const struct cgroup *cgroup)
 {
     struct watched *watched = calloc(1, sizeof *watched);
@@ -211,7 +211,7 @@ static void counter_load(struct counter *self)
     self->is_loaded = !self->error;
 }
 
-/* 0 stops the timer. */
+/* A delay of 0 stops the timer. */
 static void counter_set_timer(struct counter *self, long delay)
 {
     timerfd_settime(self->timer_fd, 0, &(struct itimerspec){.it_value.tv_nsec = delay}, NULL);
@@ -236,12 +236,13 @@ static int counter_prepare(struct bpf_counter *base, struct errmsg *errmsg)
                          strerror(-error));
         counter_set_timer(self, UNUSED_FOR);
     }
-    base->is_cold = error && !self->error; /* attaching may work another time */
+    base->is_cold = error && !self->error; /* a failed attach can be tried again */
     pthread_mutex_unlock(&self->lock);
     return error;
 }
 
-/* While a slot is in use, cgroups may come and go faster than attaching could follow. */
+/* A slot in use keeps the programs attached: cgroups can come and go faster than attaching
+ * takes. */
 static void counter_detach_if_unused(struct counter *self)
 {
     if (self->watched.n_entries || self->control->used ||
@@ -282,7 +283,8 @@ static int counter_watch(struct bpf_counter *base, const struct cgroup *cgroup)
 
     if (!self->is_loaded)
         return -EOPNOTSUPP;
-    ring_buffer__consume(self->ring_buffers); /* the kernel may have begun to watch it */
+    /* counter_mkdir() may already be watching the cgroup. */
+    ring_buffer__consume(self->ring_buffers);
 
     struct watched *known = counter_find(self, cgroup);
     if (known) {
@@ -434,7 +436,7 @@ static const struct bpf_counter_reading *counter_read(struct bpf_counter *base,
     if (!self->is_loaded || bpf_map_lookup_elem(self->totals_fd, &cgroup->id, self->readings) < 0)
         return NULL;
 
-    /* The kernel leaves no gap for a CPU number that is not possible. */
+    /* The kernel packs the values of the possible CPUs, so spread them out by CPU number. */
     for (unsigned end = self->programs.n_cpus; end > rank; end--)
         self->readings[end - 1] = cpuset_has(&self->programs.possible, (int)end - 1)
                                       ? self->readings[--rank]

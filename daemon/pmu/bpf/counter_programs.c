@@ -13,10 +13,8 @@ enum {
     PREALLOCATED_BYTES = 16 << 20,
 };
 
-/*
- * An older kernel taints itself with a warning if a tracing program's table is not preallocated.
- * The allocator that ended this came with the user ring buffer, in Linux 6.1 and in its backports.
- */
+/* An older kernel warns, and taints itself, if a tracing program's hash map is not preallocated.
+ * The allocator that ended this came with the user ring buffer, in Linux 6.1 and its backports. */
 static bool kernel_wants_preallocation(void)
 {
     AUTO(close_fd)
@@ -25,7 +23,7 @@ static bool kernel_wants_preallocation(void)
     return fd < 0;
 }
 
-/* A call without arguments is refused either way; only a helper that exists has them checked. */
+/* The verifier rejects this call either way, but with -EACCES only if the helper exists. */
 static bool kernel_has_timed_read(void)
 {
     const struct bpf_insn call[] = {

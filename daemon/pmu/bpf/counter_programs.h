@@ -2,9 +2,9 @@
 /* Loads and attaches the programs of counter.bpf.c, for counter.c. */
 #pragma once
 
-#include "daemon/base/cpuset.h"
 #include "daemon/base/errmsg.h"
 #include "daemon/pmu/bpf/counter_maps.h"
+#include "proto/cpuset.h"
 
 #include <counter.skel.h>
 
@@ -23,5 +23,6 @@ void programs_unload(struct counter_programs *self);
 int programs_attach(struct counter_programs *self);
 void programs_detach(struct counter_programs *self);
 
-/* Hooks each CPU's context-switches event. That event ends when its CPU goes offline. */
+/* Hooks each CPU's context-switches event, which ends when its CPU goes offline. On a CPU without
+ * the event, a skipped sched_switch is detected but not made up for. */
 void programs_attach_to_switches(struct counter_programs *self);

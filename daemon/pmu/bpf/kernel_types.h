@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
-/* The fields of the kernel's types that the meter reads. libbpf finds their offsets at load. */
+/* The kernel's fields that the BPF programs read. libbpf finds their offsets at load (CO-RE). */
 #pragma once
 
 #include <linux/bpf.h>
@@ -29,7 +29,7 @@ struct cgroup {
     struct kernfs_node *kn;
     struct cgroup_root *root;
     __u64 ancestor_ids[1];       /* before Linux 6.1 */
-    struct cgroup *ancestors[1]; /* since */
+    struct cgroup *ancestors[1]; /* since Linux 6.1 */
 } KERNEL_TYPE;
 
 struct css_set {
@@ -51,7 +51,7 @@ struct cred {
     struct user_namespace *user_ns;
 } KERNEL_TYPE;
 
-/* Whether a task is dumpable has had three homes. */
+/* Kernels keep the dumpable flag in one of these three places. */
 struct mm_struct {
     unsigned long flags;
 } KERNEL_TYPE;
@@ -148,7 +148,7 @@ static __always_inline __u64 ancestor_id(__u64 address, __u64 level)
     return BPF_CORE_READ(ancestor, kn, id);
 }
 
-/* An exiting task has let go of its memory, and nothing of it is secret. */
+/* A task without an mm is exiting or is a kernel thread, and has no memory to protect. */
 static __always_inline bool task_is_dumpable(const struct task_struct *task)
 {
     const struct mm_struct *mm = BPF_CORE_READ(task, mm);

@@ -9,7 +9,7 @@
 
 #define MAX_WARNINGS 9
 
-/* libbpf's last warnings. It has one printer for the process, and gives that no context. */
+/* These are global because libbpf's print callback is, and takes no context. */
 static char warnings[MAX_WARNINGS][256];
 static size_t n_warnings;
 

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT OR GPL-2.0-only */
 /*
- * The fence's half in the kernel: an LSM hook that sees each new event, and may refuse it.
+ * The LSM hooks that enforce ownership: they see each new perf event, and may refuse it.
  *
- * No pid appears here. A process is known by a badge in its task storage, which the broker reaches
- * through a pidfd, so neither pid namespaces nor the reuse of pids matter.
+ * A process is identified by a tag in its task storage, which the daemon reaches through a pidfd.
+ * So neither pid namespaces nor pid reuse matter.
  */
 #include <linux/errno.h>
 #include <linux/perf_event.h>
@@ -36,14 +36,12 @@ struct {
     __type(value, struct process_tag);
 } process_tags SEC(".maps");
 
-/*
- * perf_event_open() gives an event one of two overflow handlers, for a ring that is written
- * forwards or backwards, and the kernel's users of counters bring their own. The two are learnt
- * from the broker's trial, as their addresses may be hidden even from root.
- */
+/* perf_event_open() gives an event one of two overflow handlers, for a forward or a backward ring,
+ * while in-kernel users bring their own. The broker's self-test reveals the two addresses, which
+ * the kernel may hide even from root. */
 __u64 syscall_handlers[2];
 
-/* Not static, so that the verifier goes through it once, and not at every call. */
+/* This is not static, so that the verifier checks it once and not at every call. */
 __noinline int entry_exists(__u64 kind, __u64 id)
 {
     const struct entry entry = {kind, id};
@@ -74,7 +72,7 @@ static __always_inline bool tag_is_exempt(const struct process_tag *tag, bool ow
     return false;
 }
 
-/* A climb through ancestors. The verifier would unroll a plain loop, which slows the start. */
+/* The state of a bpf_loop() over ancestors. A plain loop would take the verifier much longer. */
 struct walk {
     struct cgroup *cgroup;
     struct task_struct *task;
@@ -94,7 +92,7 @@ static long walk_cgroups(__u32 depth, struct walk *walk)
     return LOOP_CONTINUE;
 }
 
-/* Finds those that were forked before the hold began, and so inherited nothing. */
+/* This walk finds descendants that were forked before the hold began, and so inherited no token. */
 static long walk_tasks(__u32 depth, struct walk *walk)
 {
     const struct process_tag *tag = task_tag(walk->task);
@@ -112,7 +110,7 @@ static __always_inline bool cgroup_is_held(struct cgroup *cgroup)
 {
     struct walk walk = {.cgroup = cgroup};
 
-    /* A version 1 hierarchy numbers its cgroups by itself. */
+    /* Cgroup v1 hierarchies have ids of their own, which could equal a held cgroup's. */
     if (cgroup && cgroup->root->hierarchy_id == 0)
         bpf_loop(MAX_ANCESTORS, walk_cgroups, &walk, 0);
     return walk.is_held;
@@ -139,7 +137,7 @@ static __always_inline bool event_target_is_held(const struct perf_event *event)
     return entry_exists(ENTRY_CPU, (__u64)event->cpu);
 }
 
-/* Only a trace PMU has an AUX buffer. */
+/* Trace PMUs are protected too. They are the only PMUs with setup_aux. */
 static __always_inline bool event_is_protected(const struct perf_event *event)
 {
     const __u32 type = event->attr.type;
@@ -148,7 +146,7 @@ static __always_inline bool event_is_protected(const struct perf_event *event)
            event->pmu->setup_aux || entry_exists(ENTRY_PMU, (__u64)event->pmu->type);
 }
 
-/* A hook's arguments come as an array of words. */
+/* An LSM hook's arguments arrive as an array of 64-bit words. */
 struct event_arguments {
     const struct perf_event *event;
 };
@@ -180,7 +178,7 @@ struct fork_arguments {
     __u64 flags;
 };
 
-/* Hands tokens down, so that a descendant still passes once it has been orphaned. */
+/* Copies tokens to a new process, so that it stays exempt even after it is orphaned. */
 SEC("lsm/task_alloc")
 int lsm_task_alloc(const struct fork_arguments *arguments)
 {

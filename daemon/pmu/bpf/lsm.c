@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The daemon's half of the fence: attaches fence.bpf.c, and keeps its maps in step with holds. */
+/* Implements lsm_ops: attaches lsm.bpf.c, and keeps its maps in step with the holds. */
 #include <bpf/bpf.h>
 #include <errno.h>
 #include <string.h>
@@ -45,13 +45,13 @@ static void lsm_drop_entry(struct bpf_lsm *self, const struct entry *entry)
 {
     uint64_t uses = 0;
 
-    /* If the count cannot be lowered, shutting too many out is the lesser harm. */
+    /* If the count cannot be lowered, delete the entry: refusing too much is the safer failure. */
     if (bpf_map_lookup_elem(self->entries, entry, &uses) < 0 || --uses == 0 ||
         bpf_map_update_elem(self->entries, entry, &uses, BPF_EXIST) < 0)
         bpf_map_delete_elem(self->entries, entry);
 }
 
-/* The token of the process that `task` is a thread of; it gets one now if it has none. */
+/* Gets the token of the process that `task` belongs to, and assigns one if it has none. */
 static int lsm_token_of(struct bpf_lsm *self, pid_t task, uint64_t *token)
 {
     AUTO(close_fd) int dir = proc_open(task);
@@ -64,7 +64,7 @@ static int lsm_token_of(struct bpf_lsm *self, pid_t task, uint64_t *token)
     AUTO(close_fd) int pidfd = pidfd_of(status.process);
     if (pidfd < 0)
         return pidfd;
-    /* If the task is still there, the pid had not gone to another process. */
+    /* If the task still exists, its pid was not reused before pidfd_open. */
     error = proc_read_status(dir, &status);
     if (!error)
         error = bpf_map_lookup_elem(self->process_tags, &pidfd, &tag);
@@ -88,7 +88,7 @@ static int hold_add(struct hold *hold, struct bpf_lsm *self, enum entry_kind kin
     return error;
 }
 
-/* A process that has gone needs no pass. */
+/* A process that has exited needs no exemption, so -ESRCH is not an error. */
 static int hold_add_process(struct hold *hold, struct bpf_lsm *self, enum entry_kind kind,
                             pid_t task)
 {
@@ -201,7 +201,7 @@ static int try_event(bool backward)
     return fd < 0 ? fd : 0;
 }
 
-/* Without "bpf" among the active LSMs a program attaches, and is never called. */
+/* Unless "bpf" is among the active LSMs, a program attaches but is never called. */
 static int lsm_self_test(struct bpf_lsm *self, struct errmsg *errmsg)
 {
     const int forward = try_event(false), backward = try_event(true);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What fence.c and fence.bpf.c tell each other. */
+/* The keys and values of the maps that lsm.c shares with lsm.bpf.c. */
 #pragma once
 
 #include <linux/types.h>
@@ -10,14 +10,14 @@ enum {
 };
 
 enum entry_kind {
-    ENTRY_PMU,    /* the type of a PMU that is fenced */
+    ENTRY_PMU,    /* the type of a protected PMU */
     ENTRY_OWNER,  /* the token of a process that asked for a hold */
     ENTRY_TARGET, /* the token of a process that a hold is on */
     ENTRY_CGROUP, /* the id of a cgroup that a hold is on */
     ENTRY_CPU,    /* a CPU that a detached hold is on */
 };
 
-/* A key of the map `entries`, whose value counts the reasons for it to be there. */
+/* A key of the map `entries`. The value is a reference count. */
 struct entry {
     __u64 kind;
     __u64 id;
@@ -26,12 +26,12 @@ struct entry {
 enum role {
     ROLE_NONE,
     ROLE_BROKER,
-    ROLE_SELF_TEST, /* the broker as it starts: its main thread is to be refused any event */
+    ROLE_SELF_TEST, /* the starting broker, whose main thread must be refused every event */
 };
 
-/* Kept by the kernel with a process's first thread, and freed with it. A token of 0 is none. */
+/* The task storage of a thread-group leader. A token names a process in `entries`; 0 is none. */
 struct process_tag {
     __u64 role;
-    __u64 token;                        /* given by the broker, and never to another process */
-    __u64 inherited[LSM_MAX_INHERITED]; /* its nearest ancestors' that were in use at its fork */
+    __u64 token;                        /* assigned by the broker, and never reused */
+    __u64 inherited[LSM_MAX_INHERITED]; /* the exempt tokens of the nearest ancestors, at fork */
 };

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A loop for BPF programs that is no loop. Linux 6.1 refuses some of the ways in which clang lays
- * out a loop with branches, and clang may decline a pragma that asks it to unroll one.
+ * Unrolled loops for BPF programs. Linux 6.1 refuses some of the ways in which clang lays out a
+ * loop with branches, and clang may ignore `#pragma unroll`.
  */
 #pragma once
 
-/* Each calls `step` with `n`, `n` + 1 and so on, and the other arguments, while it returns true. */
+/* Each macro calls `step` with `n`, `n` + 1 and so on, until `step` returns false. */
 #define EACH_OF_2(step, n, ...) (step(n, __VA_ARGS__) && step((n) + 1, __VA_ARGS__))
 #define EACH_OF_4(step, n, ...)                                                                    \
     (EACH_OF_2(step, n, __VA_ARGS__) && EACH_OF_2(step, (n) + 2, __VA_ARGS__))

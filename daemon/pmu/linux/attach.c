@@ -11,22 +11,22 @@
 #include "daemon/pmu/linux/task_info.h"
 #include "pmuclient.h"
 
-/* A thread that has had this much CPU time with no record of a fork is not in one. */
+/* A thread that uses this much CPU time without a fork record is not inside a fork. */
 #define FORK_CPU_TIME (500 * MICROSECOND)
 #define WAIT_MAX (2 * SECOND)
 
 enum {
-    TRIES_MAX = 32, /* for one thread */
+    TRIES_MAX = 32, /* reopenings of one thread's events */
     ROUNDS_MAX = 256,
 };
 
 struct thread {
     struct table_entry entry;
-    struct list link;      /* among all, in `threads` */
-    struct list queue;     /* in `to_open`, `to_close` or `to_watch` */
-    struct thread *origin; /* the thread that its events come from; NULL if it has none */
+    struct list link;      /* in `threads` */
+    struct list queue;     /* in `to_open`, `to_close` or `to_check` */
+    struct thread *origin; /* the thread that the events were opened on; NULL if none */
     uint64_t opened_at;
-    uint64_t safe_at; /* it was in no fork then; NEVER until that has been seen */
+    uint64_t safe_at; /* when the thread was seen outside any fork; NEVER until then */
     uint64_t cpu_time;
     unsigned tries;
     bool is_followed;
@@ -90,7 +90,7 @@ static void target_note_fork(struct family *family, pid_t parent, pid_t child, u
         thread_move(origin, &attach->to_close);
 }
 
-/* Gives 0 if the kernel keeps no such figure. */
+/* Returns 0 if the kernel has no schedstat. */
 static uint64_t thread_cpu_time(int dir)
 {
     char text[96];
@@ -116,7 +116,8 @@ static void thread_check_fork(struct thread *thread, const struct linux_target *
     thread_move(thread, NULL);
 }
 
-/* After the opens: an earlier setuid exec fails the check, and a later one drops the events. */
+/* Runs after the opens: an earlier setuid exec fails the check, and a later one drops the
+ * events. */
 static int target_end_thread(const struct linux_target *self, struct thread *thread,
                              struct errmsg *errmsg)
 {
@@ -155,7 +156,7 @@ static int attach_close_thread(struct attach *attach, struct thread *origin)
     return ATTACH_CLOSE;
 }
 
-/* The records are read after the list, so every listed thread's birth is among them. */
+/* Queues threads without events. Records are read after the listing, so they have all its forks. */
 static int target_find_missed(struct linux_target *self)
 {
     struct attach *attach = self->attach;
@@ -188,7 +189,8 @@ static int target_start_attach(struct linux_target *self)
     self->family.on_fork = target_note_fork;
 
     const int error = target_find_missed(self);
-    /* The events of an exec start only then, and a lone owner is waiting for its answer. */
+    /* Events that wait for an exec need no check, nor does a one-thread owner awaiting its
+     * reply. */
     self->needs_fork_checks = self->target.inherit && !self->spec.on_exec &&
                               !(self->spec.is_owner && attach->by_task.n_entries == 1);
     return error;
@@ -214,7 +216,7 @@ static bool target_check_forks(const struct linux_target *self)
     struct attach *attach = self->attach;
     const uint64_t now = clock_read(CLOCK_MONOTONIC);
 
-    /* Only those at the front, so that one call stays short. */
+    /* Check only the front of the queue, so that one call stays short. */
     for (int checks = 0; checks < 64 && !list_is_empty(&attach->to_check); checks++) {
         struct thread *thread = CONTAINER_OF(attach->to_check.next, struct thread, queue);
         AUTO(close_fd) int dir = proc_open_thread(self->dir, thread_id(thread));

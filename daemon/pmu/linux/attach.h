@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Attaching to a running process, one thread at a time.
+ * Attaches to a running process, one thread at a time.
  *
- * The kernel has no atomic attach. A task that is born meanwhile inherits the events that its
- * creator had at one instant of the fork, and the record of that fork comes at its end. So a record
- * from before the creator's first open means none of the events, and one from after the creator was
- * seen outside any fork means all of them. After any other record the creator's events are closed,
- * which takes them from its descendants too, and opened again.
+ * The kernel has no atomic attach. A new task inherits the events that its parent had at one
+ * instant of the fork, and the fork's record is written at its end. So a record from before the
+ * parent's first open means that the child has none of the events. A record from after the parent
+ * was seen outside any fork means that it has them all. After any other record, the parent's events
+ * are closed, which removes them from its descendants too, and are opened again.
  */
 #pragma once
 
@@ -14,5 +14,5 @@
 
 int target_attach(struct tasks *tasks, struct target *target, pid_t *task, struct errmsg *errmsg);
 
-/* Frees what an attach has kept. */
+/* Frees the state of an attach, if there is one. */
 void target_end_attach(struct linux_target *self);

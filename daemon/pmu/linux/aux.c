@@ -7,13 +7,13 @@
 #include <unistd.h>
 
 enum {
-    AUX_FORMAT_MASK = 0xff00, /* older headers lack these two */
+    AUX_FORMAT_MASK = 0xff00, /* older kernel headers lack these two constants */
     AUX_FORMAT_CORESIGHT_RAW = 0x0100,
     AUX_HOLES = PERF_AUX_FLAG_OVERWRITE | PERF_AUX_FLAG_PARTIAL | PERF_AUX_FLAG_COLLISION,
     RING_SLACK = 128, /* with less room, the kernel may have dropped a record */
 };
 
-/* PERF_RECORD_AUX, with AUX_SAMPLE_TYPE. */
+/* The layout of PERF_RECORD_AUX with AUX_SAMPLE_TYPE. */
 struct aux_record {
     struct perf_event_header header;
     uint64_t offset, size, flags;
@@ -21,7 +21,7 @@ struct aux_record {
     uint64_t time;
 };
 
-/* Writable, or else the kernel would overwrite what has not been read. */
+/* The buffer is mapped writable, because otherwise the kernel overwrites unread data. */
 int aux_map(struct aux *aux, int fd, size_t size)
 {
     const off_t offset = sysconf(_SC_PAGESIZE) + TRACER_RING_SIZE;
@@ -48,7 +48,7 @@ void aux_unmap(struct aux *aux)
     *aux = (struct aux){0};
 }
 
-/* Passes over the others, such as the PERF_RECORD_ITRACE_START of each task. */
+/* Finds the next AUX or LOST record, and skips others such as PERF_RECORD_ITRACE_START. */
 static bool aux_find_record(struct aux *aux, struct aux_record *record)
 {
     struct ring *ring = &aux->ring;
@@ -58,7 +58,7 @@ static bool aux_find_record(struct aux *aux, struct aux_record *record)
             ring_copy(ring, 0, record, sizeof *record);
             return true;
         }
-        /* One of the lost records may have told of a truncation. */
+        /* One of the lost records may have reported a truncation. */
         if (ring_header(ring).type == PERF_RECORD_LOST) {
             *record = (struct aux_record){
                 .offset = ring->page->aux_tail,
@@ -98,7 +98,7 @@ bool aux_peek(struct aux *aux, struct trace_chunk *chunk)
     return true;
 }
 
-/* The heads are read after the room is freed, so that no moment of fullness goes unseen. */
+/* The heads are read after the space is freed, so that a briefly full buffer is still noticed. */
 bool aux_release(struct aux *aux)
 {
     struct perf_event_mmap_page *page = aux->ring.page;

@@ -21,7 +21,7 @@ static void tree_post(struct tree *tree, struct notice *notice)
         list_append(&tree->watcher->notices, &notice->link);
 }
 
-/* -ENOENT is no trouble: the event of that removal is on its way. */
+/* -ENOENT is ignored: the cgroup was removed, and inotify will report that. */
 static void tree_note_error(struct tree *tree, int error)
 {
     if (!error || error == -ENOENT)
@@ -112,7 +112,7 @@ static struct node *node_new(struct tree *tree, struct node *parent, const char 
     return node;
 }
 
-/* A member whose coming has not been reported yet leaves as a miss. */
+/* A member whose CGROUP_ADDED is still queued is reported as CGROUP_SET_MISSED instead. */
 static void node_remove_leaf(struct node *node)
 {
     struct tree *tree = node->tree;
@@ -132,7 +132,7 @@ static void node_remove_leaf(struct node *node)
     }
 }
 
-/* From the leaves up, as rmdir goes. */
+/* Removes a subtree from the leaves up, in the order that rmdir requires. */
 static void node_remove(struct node *top)
 {
     const struct node *end = top->parent;
@@ -147,7 +147,7 @@ static void node_remove(struct node *top)
     }
 }
 
-/* A new owner may bring in all that is below; a new mode may let the broker read it. */
+/* A chown may make the subtree allowed, and a chmod may make it readable, so read it again. */
 static void node_update(struct node *node, const struct stat *status)
 {
     const struct cgroup_set_spec *spec = &node->tree->spec;
@@ -170,7 +170,7 @@ static int node_open(const struct node *node)
     return hierarchy_open(&node->tree->watcher->hierarchy, node->path, node->cgroup.id);
 }
 
-/* In this order: a task that has left by the first read has its time in the second. */
+/* The order matters: a task that left before the first read has its CPU time in the second. */
 bool node_is_unused(const struct node *node)
 {
     AUTO(close_fd) int dir = node_open(node);
@@ -182,7 +182,7 @@ bool node_is_unused(const struct node *node)
            strncmp(text, "usage_usec 0\n", strlen("usage_usec 0\n")) == 0;
 }
 
-/* A child that the pattern has a use for. */
+/* A subdirectory that the pattern matches, or may match below. */
 struct candidate {
     const char *name;
     struct cgroup_path path;
@@ -198,10 +198,8 @@ static bool node_wants(const struct node *node, const char *name, struct candida
            tree_may_enter(node->tree, candidate->path.text);
 }
 
-/*
- * Brings one child up to date. `dir` is the node's directory, or why that cannot be opened; if the
- * child cannot be looked at, `was_removed` is believed.
- */
+/* Brings one child up to date. `dir` is the node's directory, or the errno from opening it. If the
+ * child cannot be inspected, `was_removed` decides. */
 static void node_check_child(struct node *node, int dir, const struct candidate *candidate,
                              bool was_removed)
 {
@@ -241,7 +239,7 @@ static int node_read_children(struct node *node)
 
     if (error)
         return error;
-    /* Cgroups can have come and gone in a new directory before it was watched. */
+    /* Cgroups may have been created and removed in a new directory before it was watched. */
     if (is_new && !node->is_member && !node_is_unused(node) &&
         node_is_allowed(node, node->tree->watcher, &node->tree->spec))
         tree_post(node->tree, &node->tree->missed);
@@ -264,7 +262,7 @@ static int node_read_children(struct node *node)
     return 0;
 }
 
-/* Parents come before their children. One directory is open at a time. */
+/* Parents are read before their children, and only one directory is open at a time. */
 void tree_read_marked(struct tree *tree)
 {
     for (struct node *node; (node = list_first(&tree->unread, struct node, unread));) {
@@ -323,7 +321,7 @@ void tree_rescan(struct tree *tree)
     tree_check_base(tree, false);
 }
 
-/* The top of the mount has no parent to watch. */
+/* Watches the base's parent for the base's removal. The top of the mount has no parent. */
 static int tree_watch_above(struct tree *tree)
 {
     const struct node *base = tree->base;
@@ -370,7 +368,7 @@ int tree_init(struct tree *tree, struct cgroup_watcher *watcher, const struct cg
     int error = hierarchy_resolve(&watcher->hierarchy, path, &cgroup, spec->uid, &is_owned);
     if (error || (id && cgroup.id != id))
         return error ? error : -ENOENT;
-    tree->cgroup_set.sees_root = cgroup.ancestors[0] == 1; /* the kernel's first id */
+    tree->cgroup_set.sees_root = cgroup.ancestors[0] == 1; /* the root cgroup's id is 1 */
     pattern_match_base(&tree->pattern, &match);
     tree->base = node_new(tree, NULL, path, &cgroup, &match);
     error = tree->base ? tree_watch_above(tree) : -ENOMEM;

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A grove, as a tree of the directories that its pattern names or leads through.
+ * A cgroup_set, kept as a tree of the directories that its pattern names or passes through.
  *
- * Each directory that the pattern goes on from is watched, and then read, so that nothing slips in
- * between. An event only says where to look: what is there now is compared with the tree by id, so
- * events that are stale or repeated do no harm. A removal is seen from the parent, since not every
- * kernel tells a cgroup's own watchers.
+ * Each directory below which the pattern may match is watched first and read second, so that no
+ * mkdir is missed. An inotify event only says where to look: the directory is compared with the
+ * tree by id, so stale and repeated events do no harm. A removal is seen from the parent, because
+ * not every kernel notifies the watches on the removed cgroup itself.
  */
 #pragma once
 
@@ -13,14 +13,14 @@
 #include "daemon/pmu/linux/pattern.h"
 #include "daemon/pmu/linux/watches.h"
 
-/* What all trees share. */
+/* The state that all trees share. */
 struct cgroup_watcher {
     struct hierarchy hierarchy;
     struct watches watches;
     struct list notices; /* oldest first */
 };
 
-/* A change that is still to be reported. */
+/* A change that next_change() has yet to report. */
 struct notice {
     struct list link;
     struct cgroup_change change;
@@ -35,55 +35,54 @@ struct node {
     struct list unread;       /* in the tree's `unread` */
     struct pattern_match match;
     struct watch_user user;
-    struct notice notice; /* one of CGROUP_REMOVED owns the node */
+    struct notice notice; /* once this is a CGROUP_REMOVED, freeing it frees the node */
     uid_t owner;
-    bool is_member; /* one of the grove's cgroups */
+    bool is_member; /* the cgroup is in the set, and not just on the way to one */
     char path[];
 };
 
 struct tree {
     struct cgroup_set cgroup_set;
     struct cgroup_watcher *watcher;
-    struct cgroup_set_spec spec; /* with no descriptor or pattern, and its own `confined_to` */
+    struct cgroup_set_spec spec; /* a copy, without `fd` and `pattern` */
     struct pattern pattern;
     char *broker_path;
 
-    struct node *base;       /* NULL once it has been removed */
-    struct watch_user above; /* on the base's parent */
+    struct node *base;       /* NULL once the base has been removed */
+    struct watch_user above; /* watches the base's parent */
     struct table nodes;      /* by path */
     struct list unread;      /* nodes to be compared with their directories */
     size_t n_watches;
 
-    int error; /* why a cgroup may have been missed; one that is not -EACCES outranks it */
+    int error; /* why a cgroup may have been missed; any other errno replaces -EACCES */
     struct notice overflow, missed, removed;
     bool is_initialized;
 
-    struct list link; /* these are the owner's */
+    struct list link; /* cgroups.c owns this field and those below */
     struct cgroup **listed;
     size_t n_listed;
 };
 
-/*
- * Grows a tree from the cgroup at `path`, which must be `id` unless that is 0, and leaves a notice
- * for each member. `tree` is zero but for its pattern, and needs tree_clear() even on failure.
- */
+/* Builds the tree below `path`, whose id must be `id` unless that is 0, and queues a notice for
+ * each member. `tree` must be zero except for its pattern, and needs tree_clear() even on
+ * failure. */
 int tree_init(struct tree *tree, struct cgroup_watcher *watcher, const struct cgroup_set_spec *spec,
               const char *path, uint64_t id);
 
-/* Also drops its notices. */
+/* Frees the nodes, and drops the tree's queued notices. */
 void tree_clear(struct tree *tree);
 
-/* For when events have been lost. */
+/* Marks the whole tree to be read again, after inotify has dropped events. */
 void tree_rescan(struct tree *tree);
 
-/* Reads the directories that events or a rescan have marked: each once, however many there were. */
+/* Reads each directory that events or a rescan have marked, once however often it was marked. */
 void tree_read_marked(struct tree *tree);
 
 struct node *tree_find(struct tree *tree, const char *path);
 
-/* Whether no task has ever run in it. */
+/* Returns whether no task has ever run in the cgroup. */
 bool node_is_unused(const struct node *node);
 
-/* Asks the kernel who owns it now. */
+/* Returns whether `spec` allows the cgroup, going by the directories' present owners. */
 bool node_is_allowed(const struct node *node, const struct cgroup_watcher *watcher,
                      const struct cgroup_set_spec *spec);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The running kernel's cgroups: opens groves, explains why one cannot be, and reports changes. */
+/* Implements cgroups_ops: opens cgroup sets, explains refusals, and reports changes. */
 #include <assert.h>
 #include <errno.h>
 #include <string.h>
@@ -10,14 +10,14 @@
 #include "daemon/pmu/linux/linux.h"
 
 enum {
-    BATCHES_MAX = 256, /* in one call, so that a flood of events cannot hold the loop for ever */
+    BATCHES_MAX = 256, /* inotify reads in one call, so that a flood cannot stall the event loop */
 };
 
 struct linux_cgroups {
     struct cgroups cgroups;
     struct cgroup_watcher watcher;
     struct list trees;
-    struct node *last_removed; /* of the last CGROUP_REMOVED */
+    struct node *last_removed; /* the node of the last CGROUP_REMOVED, freed at the next call */
 };
 
 static struct linux_cgroups *self_of(struct cgroups *cgroups)
@@ -67,7 +67,7 @@ static int explain(int error, const char *path, const struct cgroup_set_spec *sp
     }
 }
 
-/* A path without wildcards is asked for by name, so it is not passed over in silence. */
+/* A wildcard skips cgroups that are missing or forbidden, but a plain path gets an error. */
 static int tree_check_named(struct tree *tree, const struct pattern_path *named,
                             struct errmsg *errmsg)
 {
@@ -96,7 +96,7 @@ static int tree_check_named(struct tree *tree, const struct pattern_path *named,
                           "needs the right 'any-cgroup'",
                           spec->uid, path.text);
 
-    /* If it is there after all, it is behind a directory that cannot be listed, or is just made. */
+    /* If the cgroup exists after all, it is brand new, or below a directory that is unreadable. */
     int error =
         hierarchy_resolve(&tree->watcher->hierarchy, path.text, &cgroup, spec->uid, &is_owned);
     if (!error)
@@ -111,7 +111,7 @@ static int cgroup_compare(const void *a, const void *b)
     return strcmp(node_of(*first)->path, node_of(*second)->path);
 }
 
-/* The first members are listed instead of being reported. */
+/* The initial members are returned by list(), so their CGROUP_ADDED notices are dropped. */
 static int tree_list_members(struct tree *tree, struct errmsg *errmsg)
 {
     if (!ARRAY_NEW(tree->listed, tree->nodes.n_entries))
@@ -128,7 +128,7 @@ static int tree_list_members(struct tree *tree, struct errmsg *errmsg)
 
 static int tree_check(struct tree *tree, struct errmsg *errmsg)
 {
-    /* Anyone can make a cgroup of theirs unreadable, and that must not fail another's wildcard. */
+    /* Any user can make their cgroup unreadable, and that must not fail another user's wildcard. */
     if (tree->error && tree->error != -EACCES)
         return explain(tree->error, tree->cgroup_set.path, &tree->spec, errmsg);
     for (size_t i = 0; i < tree->pattern.n_paths; i++) {
@@ -261,7 +261,7 @@ static const char *cgroups_name(struct cgroups *cgroups, struct cgroup_set *cgro
         if (!pattern_match_child(&tree->pattern, &parent, strsep(&rest, "/"), &match))
             return NULL;
     }
-    /* It may have gone already, and then those above it tell whose it was. */
+    /* If the cgroup is already gone, the owners of its ancestors decide. */
     if (match.matches && tree->spec.checked)
         hierarchy_resolve(&self_of(cgroups)->watcher.hierarchy, path, &resolved, tree->spec.uid,
                           &is_owned);

@@ -92,7 +92,7 @@ int target_poll_exit_events(struct linux_tasks *tasks, struct linux_target *self
     return follow_explain_error(error, errmsg);
 }
 
-/* Records from whole CPUs are of use only if they come from every CPU. */
+/* A CPU-wide tracker is useful only if the broker may watch every online CPU. */
 static int tasks_watch_cpus(struct linux_tasks *tasks, const struct cpuset *online)
 {
     if (tasks->tracker_is_forbidden || !cpuset_equal(online, tasks->cpus))
@@ -152,7 +152,7 @@ void target_unfollow(struct tasks *tasks, struct target *target)
     tasks->sees_execs = all->tracker;
 }
 
-/* A CPU that has come online has run tasks before it had a ring. */
+/* A CPU that has just come online ran tasks before it had a ring, so records are missing. */
 static void tasks_follow_cpus(struct linux_tasks *all)
 {
     if (all->tasks.cpus_arrived)
@@ -175,7 +175,7 @@ uint32_t target_take_gaps(struct tasks *tasks, struct target *target)
     return self->lasting_gaps | (self->family.tracker ? family_take_gaps(&self->family) : 0);
 }
 
-/* The anchors also hang up when a setuid exec drops them, and then the task lives on. */
+/* Exit events also hang up when a setuid exec drops them, so ask /proc if the thread has exited. */
 static void target_check_thread_exit(struct linux_target *self)
 {
     const pid_t task = self->target.task ? self->target.task : self->target.pid;

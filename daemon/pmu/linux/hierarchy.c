@@ -14,8 +14,8 @@
 
 enum {
     VISITS_MAX = 1024,    /* cgroups read to list threads */
-    SEARCH_MAX = 16384,   /* cgroups looked at to find one by its id */
-    FILEID_KERNFS = 0xfe, /* a file handle that is just the id */
+    SEARCH_MAX = 16384,   /* cgroups visited to find one by its id */
+    FILEID_KERNFS = 0xfe, /* the type of a file handle that is just the cgroup's id */
 };
 
 bool cgroup_path_join(struct cgroup_path *path, const char *parent, const char *name)
@@ -37,7 +37,7 @@ bool cgroup_path_contains(const char *outer, const char *inner)
     return *outer && strncmp(outer, inner, length) == 0 && (!inner[length] || inner[length] == '/');
 }
 
-/* mountinfo writes a blank as \040. */
+/* mountinfo escapes characters in octal, such as a space as \040. */
 static char *field_unescape(char *field)
 {
     char *end = field;
@@ -54,13 +54,13 @@ static char *field_unescape(char *field)
     return field;
 }
 
-/* Takes a mount if it shows more than the best so far. */
+/* Switches to this mount if it shows more of the hierarchy than the best one so far. */
 static void hierarchy_consider(struct hierarchy *hierarchy, const char *top, const char *point)
 {
     struct statfs filesystem;
     struct stat status;
 
-    /* One from outside our cgroup namespace has paths that /proc would not agree with. */
+    /* A mount from outside our cgroup namespace has paths that disagree with /proc/PID/cgroup. */
     if (cgroup_path_contains("/..", top) ||
         (hierarchy->top && strlen(top) >= strlen(hierarchy->top)))
         return;
@@ -114,7 +114,7 @@ void hierarchy_clear(struct hierarchy *hierarchy)
     free(TAKE(hierarchy->top));
 }
 
-/* `path` is at or below the top. */
+/* `path` must be at or below the top of the mount. */
 static const char *hierarchy_relative(const struct hierarchy *hierarchy, const char *path)
 {
     path += strlen(hierarchy->top);
@@ -193,7 +193,7 @@ static bool hierarchy_has(const struct hierarchy *hierarchy, const char *path, u
     return hierarchy_stat(hierarchy, path, &status) == 0 && status.st_ino == id;
 }
 
-/* Wherever the descriptor's mount is, its name ends in our path if it shows as much as ours. */
+/* Tries each suffix of the descriptor's path, which works if its mount has the same top as ours. */
 static bool locate_by_name(const struct hierarchy *hierarchy, int fd, uint64_t id,
                            struct cgroup_path *path)
 {
@@ -229,7 +229,7 @@ static void search_clear(struct search *search)
     free(search->queue);
 }
 
-/* 0 with the path, or -ENOENT to go on. */
+/* Returns 0 and the path if a child of `parent` has the id, or -ENOENT to continue the search. */
 static int search_below(struct search *search, const char *parent, struct cgroup_path *path)
 {
     const int fd = openat(search->hierarchy->fd, hierarchy_relative(search->hierarchy, parent),
@@ -314,10 +314,8 @@ int hierarchy_locate_fd(const struct hierarchy *hierarchy, int fd, struct cgroup
 {
     struct statx status;
 
-    /*
-     * fstat and fstatfs would wait for a FUSE server, and this does not. All cgroup2 mounts share
-     * one superblock, so the device tells the filesystem.
-     */
+    /* Unlike fstat and fstatfs, this statx does not wait for a FUSE server. All cgroup2 mounts
+     * share one superblock, so the device number identifies the filesystem. */
     if (statx(fd, "", AT_EMPTY_PATH | AT_STATX_DONT_SYNC, STATX_TYPE | STATX_INO, &status) < 0 ||
         makedev(status.stx_dev_major, status.stx_dev_minor) != hierarchy->device ||
         !S_ISDIR(status.stx_mode))

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The backend for the running kernel. */
+/*
+ * The backend for the running kernel. pmu.c, sampler.c, tasks.c, cgroups.c and tracer.c each
+ * implement one interface of daemon/pmu, and own its descriptors. The other files serve those.
+ */
 #pragma once
 
 #include "daemon/pmu/cgroups.h"
@@ -11,11 +14,11 @@
 int linux_pmu_new(struct pmu **pmu, struct errmsg *errmsg);
 int linux_samplers_new(struct samplers **samplers, struct errmsg *errmsg);
 
-/* `cpus` are those on which it may watch for forks and execs; it keeps the pointer. */
+/* `cpus` are the CPUs on which forks and execs may be watched. The pointer is kept. */
 int linux_tasks_new(struct tasks **tasks, const struct cpuset *cpus, struct errmsg *errmsg);
 
-/* Looks for the hierarchy only when it is first needed. */
+/* The cgroup2 mount is not looked for until a lease needs it. */
 int linux_cgroups_new(struct cgroups **cgroups, struct errmsg *errmsg);
 
-/* They have no state, and need no freeing. */
+/* The result has no state, and needs no freeing. */
 struct tracers *linux_tracers(void);

@@ -15,7 +15,7 @@ static bool is_escape(const char *text)
     return text[0] == '\\' && text[1] && strchr(",*?[]\\", text[1]);
 }
 
-/* The length of the component that `text` starts with. */
+/* Returns the length of the component that `text` starts with. */
 static size_t part_measure(const char *text, bool *is_wild)
 {
     size_t n = 0;
@@ -74,7 +74,7 @@ static int path_add_part(struct pattern_path *path, const char *text, size_t len
     return 0;
 }
 
-/* Leaves `*text` at the comma or the end. */
+/* Parses one path, and leaves `*text` at the comma or the end. */
 static int path_parse(struct pattern_path *path, const char **text, size_t *wild_bytes,
                       struct errmsg *errmsg)
 {
@@ -156,7 +156,7 @@ int pattern_check(const char *text, struct errmsg *errmsg)
     return pattern_parse(&pattern, text, errmsg);
 }
 
-/* The directory has matched the parts of `path` before `part`. */
+/* Records that the directory has matched the parts of `path` before `part`. */
 static void match_add(struct pattern_match *match, const struct pattern_path *path, unsigned part)
 {
     match->matches |= part == path->n_parts;

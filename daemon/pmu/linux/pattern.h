@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A cgroup pattern: paths divided by commas, whose components are fnmatch(3) patterns. A backslash
- * escapes one of , * ? [ ] \ and is otherwise itself, as in systemd's "a\x2db.slice". The component
- * ** stands for any number of levels, and at the end of a path for one or more.
+ * A cgroup pattern is a comma-separated list of paths, whose components are fnmatch(3) patterns. A
+ * backslash escapes one of , * ? [ ] \ and is otherwise literal, as in systemd's "a\x2db.slice".
+ * The component ** matches any number of levels, and at the end of a path one or more.
  */
 #pragma once
 
@@ -15,12 +15,12 @@
 
 enum {
     PATTERN_PATHS_MAX = 1024,
-    PATTERN_PARTS_MAX = 8192, /* components in all paths: the most that the longest text can have */
-    PATTERN_WILD_MAX = 1024,  /* bytes in all components with wildcards: bounds a match's cost */
+    PATTERN_PARTS_MAX = 8192, /* the most components that the longest pattern can have */
+    PATTERN_WILD_MAX = 1024,  /* bytes in all wildcard components; bounds the cost of matching */
 };
 
 struct pattern_part {
-    char *text; /* for fnmatch if it is wild, else the name itself */
+    char *text; /* an fnmatch pattern if `is_wild`, else the literal name */
     bool is_wild;
     bool is_recursive;
 };
@@ -37,22 +37,22 @@ struct pattern {
     size_t n_paths;
 };
 
-/* How a directory at or below the base stands to a pattern. */
+/* The result of matching a pattern against one directory at or below the base. */
 struct pattern_match {
-    bool matches;                          /* a path names it */
-    bool may_match_below;                  /* a path may name something below it */
+    bool matches;                          /* a path of the pattern names this directory */
+    bool may_match_below;                  /* a path may name a cgroup below this directory */
     uint64_t next[PATTERN_PARTS_MAX / 64]; /* a bit for each part that a child may match */
 };
 
-/* "" is the base alone. -EINVAL, -E2BIG or -ENOMEM leave the pattern empty. */
+/* "" names only the base. After -EINVAL, -E2BIG or -ENOMEM, the pattern is empty. */
 int pattern_parse(struct pattern *pattern, const char *text, struct errmsg *errmsg);
 void pattern_clear(struct pattern *pattern);
 
-/* Whether pattern_parse() would accept it. */
+/* Returns what pattern_parse() would, without keeping the pattern. */
 int pattern_check(const char *text, struct errmsg *errmsg);
 
 void pattern_match_base(const struct pattern *pattern, struct pattern_match *match);
 
-/* False if neither the child `name` nor anything below it can match. */
+/* Returns false if neither the child `name` nor anything below it can match. */
 bool pattern_match_child(const struct pattern *pattern, const struct pattern_match *parent,
                          const char *name, struct pattern_match *match);

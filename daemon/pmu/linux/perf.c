@@ -11,7 +11,7 @@
 #include "daemon/pmu/linux/proc.h"
 
 enum {
-    PLACEHOLDER_PERIOD = 1 << 30, /* a sampler sets the real one */
+    PLACEHOLDER_PERIOD = 1 << 30, /* a sampler sets the real period */
 };
 
 int perf_open_as(const struct perf_event_attr *attr, const struct pmu_open *open)
@@ -39,7 +39,7 @@ struct perf_event_attr perf_attr(const struct encoding *encoding, unsigned flags
         .config1 = encoding->config1,
         .config2 = encoding->config2,
         .bp_type = encoding->bp_type,
-        /* Precision is about where a sample lands; x86 refuses it on an event that only counts. */
+        /* precise_ip matters only to samples, and x86 refuses it on an event that only counts. */
         .precise_ip = is_sampled ? encoding->precise & 3U : 0,
         .sample_period = is_sampled ? PLACEHOLDER_PERIOD : 0,
         .sample_type = encoding->branches ? PERF_SAMPLE_BRANCH_STACK : 0,
@@ -79,7 +79,7 @@ int perf_read(int fd, struct pmu_reading *reading)
     const size_t n_words = (size_t)length / sizeof *words;
     if (n_words < 3 || words[0] > PMU_GROUP_MAX)
         return -EIO;
-    /* In a sampler's group each count is followed by a number of lost records. */
+    /* A sampler's group may have PERF_FORMAT_LOST, which adds a word after each count. */
     const size_t stride = n_words == 3 + words[0] ? 1 : 2;
     if (n_words != 3 + stride * words[0])
         return -EIO;

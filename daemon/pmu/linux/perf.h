@@ -6,13 +6,13 @@
 
 #include "daemon/pmu/pmu.h"
 
-/* A descriptor, or a negative errno. */
+/* These return a descriptor, or a negative errno. */
 int perf_open(const struct perf_event_attr *attr, pid_t task, int cpu, int leader);
 int perf_open_as(const struct perf_event_attr *attr, const struct pmu_open *open);
 
 struct perf_event_attr perf_attr(const struct encoding *encoding, unsigned flags);
 
-/* An event that counts nothing, and that anyone who may count at all may open. */
+/* Describes an event that counts nothing, and that needs the least privilege to open. */
 struct perf_event_attr perf_dummy_attr(unsigned flags);
 
 int perf_read(int fd, struct pmu_reading *reading);
@@ -20,5 +20,5 @@ int perf_read(int fd, struct pmu_reading *reading);
 /* Reads a CPU list from /sys/devices/system/cpu/, such as "online". */
 int cpus_read(const char *name, struct cpuset *cpus);
 
-/* kernel.perf_event_paranoid; the strictest level if it cannot be read. */
+/* Returns kernel.perf_event_paranoid, or the strictest level if it cannot be read. */
 int perf_paranoid(void);

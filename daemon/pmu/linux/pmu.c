@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* pmu_ops on perf_event. */
+/* Implements pmu_ops with perf_event_open. */
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
@@ -21,7 +21,7 @@
 /* The kernel keeps its hooks for task events for a second after the last one is closed. */
 #define WARM_FOR (800 * MILLISECOND)
 
-#define CLOSES_APART (100 * MICROSECOND) /* at most, within one run of closes */
+#define CLOSES_APART (100 * MICROSECOND) /* the longest pause within one burst of closes */
 
 enum {
     CLOSES_MAX = 512,
@@ -35,9 +35,9 @@ struct linux_pmu {
     struct cpuset arrivals;
     uint64_t warm_until;
     uint64_t last_close;
-    unsigned closes;                              /* in the present run */
+    unsigned closes;                              /* in the current burst */
     struct cpuset online;                         /* as last read */
-    cpu_set_t affinity[CPUSET_MAX / CPU_SETSIZE]; /* where it may run when it is not away */
+    cpu_set_t affinity[CPUSET_MAX / CPU_SETSIZE]; /* the affinity to restore after pinning */
     bool is_pinned;
 };
 
@@ -68,7 +68,7 @@ static int linux_open(struct pmu *pmu, const struct pmu_open *open)
     return fd;
 }
 
-/* A software event holds no counter, so a long run of closes can be left to the worker. */
+/* The worker closes tracepoints and long bursts of software events: they hold no counter. */
 static void linux_close(struct pmu *pmu, int handle, uint32_t type)
 {
     struct linux_pmu *self = linux_of(pmu);
@@ -89,7 +89,7 @@ static int linux_enable(struct pmu *pmu, int handle, bool on)
     return ioctl(handle, on ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0) < 0 ? -errno : 0;
 }
 
-/* A group cannot be read while a fork is copying it or an exit is taking a copy apart. */
+/* Reading a group gives ECHILD while a fork is copying it, or an exit is taking a copy apart. */
 static int linux_read(struct pmu *pmu, int handle, struct pmu_reading *reading)
 {
     int error = perf_read(handle, reading);
@@ -109,10 +109,9 @@ static void close_all(const int *fds, size_t n)
         close(fds[--n]);
 }
 
-/*
- * x86 leaves disabled siblings out of its check, and Arm every disabled event that exec would not
- * enable. So the leader is disabled until an exec that never comes, and the siblings are enabled.
- */
+/* x86 leaves disabled siblings out of its check, and Arm leaves out every disabled event without
+ * enable_on_exec. So the leader waits for an exec that never comes, and the siblings are
+ * enabled. */
 static size_t linux_validate(struct pmu *pmu, const struct encoding *events, size_t n,
                              struct pmu_site site, int *refusal)
 {
@@ -161,7 +160,7 @@ static int probe_here(const struct encoding *events, size_t n, struct pmu_site s
     return ran;
 }
 
-/* Visits follow one another, and the last is to -1. */
+/* Pins the calling thread to a CPU. -1 restores the affinity from before the first pinning. */
 static int linux_pin_thread(struct linux_pmu *self, int cpu)
 {
     cpu_set_t only[COUNT_OF(self->affinity)];
@@ -185,7 +184,7 @@ static void linux_visit(struct pmu *pmu, int cpu)
 static int linux_probe(struct pmu *pmu, const struct encoding *events, size_t n,
                        struct pmu_site site)
 {
-    /* A debug register is taken at open, wherever the thread is. */
+    /* A debug register is reserved at open, whichever CPU the thread is on. */
     if (site.cpu_wide || events->type == PERF_TYPE_BREAKPOINT)
         return probe_here(events, n, site);
     if (linux_pin_thread(linux_of(pmu), site.cpu) < 0)
@@ -232,7 +231,7 @@ static void linux_take_arrivals(struct pmu *pmu, struct cpuset *cpus)
 
     self->changes |= uevent_drain(self->uevent_fd, &self->arrivals);
     if (self->changes)
-        eventfd_write(self->wake_fd, 1); /* for dispatch() to pass them on */
+        eventfd_write(self->wake_fd, 1); /* so that dispatch() reports the changes */
     cpuset_unite(cpus, &self->arrivals);
     self->arrivals = (struct cpuset){0};
 }
@@ -244,7 +243,7 @@ static void linux_online_cpus(struct pmu *pmu, struct cpuset *cpus)
     if (cpus_read("online", cpus) == 0)
         self->online = *cpus;
     else
-        *cpus = self->online; /* out of descriptors */
+        *cpus = self->online; /* the broker is out of descriptors */
 }
 
 static int linux_current_cpu(struct pmu *pmu)
@@ -300,10 +299,8 @@ static const struct pmu_ops linux_ops = {
     .free = linux_free,
 };
 
-/*
- * Linux 5.13 mended the race in the series that added remove_on_exec. The kernel checks an attr's
- * bits before anything else, so this event is never opened.
- */
+/* Linux 5.13 fixed the race between read and exit in the series that added remove_on_exec. The
+ * kernel checks an attr's bits first, and the config is invalid, so this event never opens. */
 static bool kernel_lacks_remove_on_exec(void)
 {
     struct perf_event_attr attr = perf_dummy_attr(PMU_DISABLED);

@@ -115,7 +115,7 @@ int proc_read_stat(int dir, struct proc_stat *stat)
 
     if (error)
         return error;
-    /* The command may itself hold spaces and brackets. */
+    /* The command name may itself contain spaces and parentheses. */
     const char *command = strchr(text, '(');
     char *next = strrchr(text, ')');
     if (!command || !next || strlen(next) < sizeof ") S")
@@ -173,7 +173,7 @@ int proc_read_status(int dir, struct proc_status *status)
                 status->pids[status->n_levels++] = (pid_t)strtol(rest, &rest, 10);
         } else if ((rest = after_prefix(line, "CapPrm:"))) {
             status->capabilities = strtoull(rest, NULL, 16);
-            /* The kernel gives a task's files to root once it is no longer dumpable. */
+            /* The kernel makes root the owner of a task's files when the task is not dumpable. */
             if (fstatat(dir, "status", &owner, 0) < 0)
                 break;
             status->dumpable = owner.st_uid == status->uids[1] && owner.st_gid == status->gids[1];
@@ -190,13 +190,13 @@ int proc_user_namespace(int dir, uint64_t *users)
 
     *users = 0;
     if (stat("/proc/self/ns/user", &ours) < 0)
-        return errno == ENOENT ? 0 : -errno; /* a kernel without them */
-    /* Without the right to follow the link, Linux 5.10 describes the link itself. */
+        return errno == ENOENT ? 0 : -errno; /* the kernel has no user namespaces */
+    /* If the broker may not follow the link, Linux 5.10 returns the status of the link itself. */
     if (fstatat(dir, "ns/user", &theirs, 0) == 0 && theirs.st_dev == ours.st_dev) {
         *users = theirs.st_ino == ours.st_ino ? 0 : theirs.st_ino;
         return 0;
     }
-    /* Without the right to look, the id map tells apart all but namespaces with equal maps. */
+    /* Otherwise compare the uid maps, which tells namespaces apart unless their maps are equal. */
     int error = proc_read_text(AT_FDCWD, "/proc/self/uid_map", our_map, sizeof our_map);
     if (!error)
         error = proc_read_text(dir, "uid_map", their_map, sizeof their_map);
@@ -205,7 +205,7 @@ int proc_user_namespace(int dir, uint64_t *users)
     return error;
 }
 
-/* Without libc's streams, which would double the system calls of a short list. */
+/* This avoids readdir(), which would double the system calls for a short list. */
 int proc_list_threads(int dir, struct pid_list *list)
 {
     AUTO(close_fd) int fd = proc_openat(dir, "task", O_DIRECTORY);
@@ -256,7 +256,7 @@ pid_t pidfd_pid(int pidfd)
     char path[48], text[256];
 
     snprintf(path, sizeof path, "/proc/self/fd/%d", pidfd);
-    /* Other files' fdinfo can be made to hold any text, so make sure of what this one is. */
+    /* Another file's fdinfo can be made to hold any text, so first check that this is a pidfd. */
     const ssize_t length = readlink(path, text, sizeof text - 1);
     text[length < 0 ? 0 : length] = '\0';
     if (strcmp(text, "anon_inode:[pidfd]") != 0 && !after_prefix(text, "pidfd:"))

@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* What /proc says of processes. A `dir` is a descriptor of /proc/PID, which outlasts pid reuse. */
+/*
+ * Reads /proc. A `dir` is a descriptor of /proc/PID, which never refers to a later user of the pid.
+ */
 #pragma once
 
 #include <stdbool.h>
@@ -24,13 +26,13 @@ struct proc_status {
     uid_t uids[3]; /* real, effective, saved */
     gid_t gids[3];
     bool dumpable;
-    uint64_t capabilities;      /* permitted */
-    pid_t pids[PID_LEVELS_MAX]; /* in each namespace, from the broker's inwards */
+    uint64_t capabilities;      /* the permitted set */
+    pid_t pids[PID_LEVELS_MAX]; /* the task's id in each namespace, from the broker's inwards */
     pid_t process_ids[PID_LEVELS_MAX];
     size_t n_levels;
 };
 
-/* A list that grows. All zero is empty. */
+/* A growing array of pids. A zeroed list is empty. */
 struct pid_list {
     pid_t *pids;
     size_t n;
@@ -41,13 +43,13 @@ void pid_list_sort(struct pid_list *list);
 bool pid_list_covers(const struct pid_list *sorted, const struct pid_list *other);
 void pid_list_clear(struct pid_list *list);
 
-/* All of these give -ESRCH for a task that has gone. */
+/* These return -ESRCH if the task has gone. */
 int proc_open(pid_t pid);
 int proc_open_thread(int dir, pid_t thread);
 int proc_read_stat(int dir, struct proc_stat *stat);
 int proc_read_status(int dir, struct proc_status *status);
 
-/* A number for its user namespace; 0 is the broker's own. */
+/* Gets a number that identifies the task's user namespace; 0 is the broker's own. */
 int proc_user_namespace(int dir, uint64_t *users);
 
 /* Reads the start of a file under `dir` as a string. */
@@ -60,6 +62,6 @@ int proc_list_children(int dir, pid_t thread, struct pid_list *list);
 
 int pidfd_of(pid_t pid);
 
-/* -EBADF: not a pidfd. -ESRCH: reaped, or outside the broker's pid namespace. */
+/* Returns -EBADF for another kind of file, and -ESRCH if the process is reaped or not visible. */
 pid_t pidfd_pid(int pidfd);
 bool pidfd_has_exited(int pidfd);

@@ -6,8 +6,8 @@
 
 enum {
     WORD = sizeof(uint64_t),
-    SAMPLE_TIME_AT = 4 * WORD, /* after the header, the id, the instruction and the task */
-    TRAILER_SIZE = 3 * WORD,   /* every other record ends with a task, a time and an id */
+    SAMPLE_TIME_AT = 4 * WORD, /* after the header, the id, the ip and the pid/tid */
+    TRAILER_SIZE = 3 * WORD,   /* the sample_id of other records: pid/tid, time and id */
 };
 
 struct cursor {
@@ -27,7 +27,7 @@ void raw_record_set_attr(struct perf_event_attr *attr, const struct sampler_spec
     attr->freq = spec->frequency != 0;
     attr->sample_period = attr->freq ? spec->frequency : spec->period;
     attr->exclude_callchain_kernel = !spec->kernel_chains;
-    /* Asked for its period, a software event with a fixed one samples every occurrence. */
+    /* With PERF_SAMPLE_PERIOD, a software event with a fixed period samples every occurrence. */
     attr->sample_type |= PERF_SAMPLE_IP | (attr->freq ? PERF_SAMPLE_PERIOD : 0) |
                          (spec->fields & PMUC_SAMPLE_ADDRESS ? PERF_SAMPLE_ADDR : 0) |
                          (spec->fields & PMUC_SAMPLE_CALLCHAIN ? PERF_SAMPLE_CALLCHAIN : 0) |
@@ -76,7 +76,7 @@ bool raw_record_is_exec(const struct ring *ring, pid_t process)
            pid == process;
 }
 
-/* A count and its items. Returns how many were kept. */
+/* Reads a length and that many items. Returns how many fitted in `out`. */
 static uint32_t cursor_array(struct cursor *cursor, void *out, size_t item_size, size_t most)
 {
     const size_t n = cursor_word(cursor);
@@ -118,10 +118,10 @@ static void raw_record_read_sample(struct raw_record *raw, struct cursor *cursor
     struct pmuc_record *record = &raw->record;
 
     record->type = PMUC_RECORD_SAMPLE;
-    cursor->at += WORD; /* the id */
+    cursor->at += WORD; /* skip the id */
     record->ip = cursor_word(cursor);
     cursor_pair(cursor, &record->pid, &record->tid);
-    cursor->at += WORD; /* the time */
+    cursor->at += WORD; /* skip the time */
     if (spec->fields & PMUC_SAMPLE_ADDRESS)
         record->address = cursor_word(cursor);
     record->period = spec->frequency ? cursor_word(cursor) : spec->period;
@@ -147,7 +147,7 @@ static void record_read_mapping(struct pmuc_record *record, struct cursor *curso
     cursor_pair(cursor, &high, &low);
     record->inode = cursor_word(cursor);
     record->device = makedev((unsigned)high, (unsigned)low);
-    cursor->at += 2UL * WORD; /* the inode's generation, and the protection */
+    cursor->at += 2UL * WORD; /* skip ino_generation, prot and flags */
     record->name = cursor_name(cursor, name);
 }
 
@@ -181,7 +181,7 @@ bool raw_record_read(struct raw_record *raw, const struct ring *ring,
         cursor_pair(&cursor, &record->tid, &record->parent_tid);
         return true;
     case PERF_RECORD_LOST:
-        cursor.at += WORD; /* the id */
+        cursor.at += WORD; /* skip the id */
         /* fall through */
     case PERF_RECORD_LOST_SAMPLES:
         record->type = PMUC_RECORD_LOST;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What a sampler asks the kernel to record, and how it reads that. These go together. */
+/* Chooses a sampler's sample_type and decodes its records. The two must agree on the layout. */
 #pragma once
 
 #include <limits.h>
@@ -16,9 +16,7 @@ uint64_t raw_record_time(const struct ring *ring);
 uint64_t raw_record_event_id(const struct ring *ring);
 bool raw_record_is_exec(const struct ring *ring, pid_t process);
 
-/*
- * Fills in all but the time, the CPU and the event; a name goes into `name`. False for a record
- * that has no counterpart.
- */
+/* Decodes all but the time, the CPU and the event, and stores any name in `name`. Returns false for
+ * a type of record that clients do not get. */
 bool raw_record_read(struct raw_record *raw, const struct ring *ring,
                      const struct sampler_spec *spec, bool has_branches, char name[PATH_MAX]);

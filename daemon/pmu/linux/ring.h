@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The reading end of a perf_event ring. Records are made of aligned 64-bit words, and a word never
- * wraps round the end, so they are read where they lie.
+ * The reading end of a perf ring buffer. Records consist of aligned 64-bit words, and a word never
+ * wraps round the end, so words are read in place.
  *
- * Polling a ring clears its readiness, and so does polling an epoll set that holds it. Whoever is
- * woken through such a set must look at the rings, and not ask the set which of them it was.
+ * Polling a ring clears its readiness, and so does polling an epoll set that holds it. Code that is
+ * woken through such a set must therefore look at the rings, and not ask the set which was ready.
  */
 #pragma once
 
@@ -14,24 +14,25 @@
 #include <string.h>
 
 struct ring {
-    struct perf_event_mmap_page *page; /* NULL until it is mapped */
+    struct perf_event_mmap_page *page; /* NULL until the ring is mapped */
     const uint64_t *words;
     size_t size;
     uint64_t tail, head; /* the next record, and the end of those that ring_begin() found */
 };
 
-/* `size` is a power of two, and at least a page. -EPERM: no more memory may be locked. */
+/* `size` is a power of two, and at least a page. Returns -EPERM at the limit on locked memory. */
 int ring_map(struct ring *ring, int fd, size_t size);
 
-/* Harmless on a zeroed one. */
+/* Accepts a zeroed ring. */
 void ring_unmap(struct ring *ring);
 
-/* Bytes that the kernel has written and cannot yet use again. */
+/* Returns the number of unread bytes. */
 size_t ring_fill(const struct ring *ring);
 
 void ring_begin(struct ring *ring);
 
-/* Gives back all before `tail`. Returns the most that the ring can have held since last time. */
+/* Frees the space before `tail`. Returns the most that the ring can have held since the last
+ * call. */
 size_t ring_end(struct ring *ring);
 
 /* Offsets are from the start of the record at `tail`. */

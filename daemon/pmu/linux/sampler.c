@@ -19,7 +19,7 @@ enum {
     FORMAT_LOST = 1 << 4, /* PERF_FORMAT_LOST, from Linux 6.0 */
     RING_MIN = 16 << 10,
     CLOSED_MAX = 256,
-    PROMPT_WATERMARK = 4096, /* a task that moves into the scope shows only by its samples */
+    PROMPT_WATERMARK = 4096, /* only samples reveal a task that moves into the cgroup */
 };
 
 static unsigned long kernel_max_frequency(void)
@@ -51,7 +51,8 @@ static int ring_event_open(struct ring_event *event, const struct pmu_open *open
         attr.read_format |= FORMAT_LOST;
     const int fd = perf_open_as(&attr, open);
 
-    /* The kernel lowers its limit when interrupts take long, and this may be a reopening. */
+    /* The kernel lowers its limit when interrupts take long, so a reopening may need a lower
+     * rate. */
     if (fd != -EINVAL || !attr.freq || kernel_max_frequency() >= attr.sample_freq)
         return fd;
     attr.sample_freq = kernel_max_frequency();
@@ -80,7 +81,7 @@ int sampler_open_event(const struct pmu_open *open)
         .tag = open->tag,
         .is_leader = open->leader < 0,
     };
-    /* Until it has a ring, its records would vanish uncounted. */
+    /* The event opens disabled, because without a ring its records would be lost uncounted. */
     AUTO(close_fd) int fd = ring_event_open(event, open);
     if (fd < 0)
         return fd;
@@ -110,12 +111,12 @@ static void sampler_forget(struct sampler *sampler, int handle)
         table_find(&linux_samplers_of(sampler->samplers)->by_handle, (uint64_t)handle);
 
     if (!entry)
-        return; /* a group's dummy, or a clock */
+        return; /* the event writes no records: it is a dummy leader or a clock */
     struct ring_event *event = CONTAINER_OF(entry, struct ring_event, by_handle);
     const struct ring *ring = &event->cpu_ring->ring;
     const bool may_have_lost = event->cpu_ring->lost_reported || ring_fill(ring) > ring->size / 2;
 
-    /* A tracepoint is closed later, and would go on writing. */
+    /* The worker closes a tracepoint later, and until then it would go on writing. */
     if (may_have_lost || event->encoding.type == PERF_TYPE_TRACEPOINT)
         ioctl(handle, PERF_EVENT_IOC_DISABLE, 0);
     if (may_have_lost)
@@ -244,7 +245,7 @@ static int sampler_open(struct samplers *samplers, const struct sampler_spec *sp
     return 0;
 }
 
-/* The kernel wakes us after each watermark's worth, wherever the last drain happened to stop. */
+/* The kernel wakes us per watermark written, not by the fill level, so half of one must suffice. */
 static bool sampler_is_ready(const struct linux_sampler *self)
 {
     for (size_t c = 0; c < self->n_rings; c++)

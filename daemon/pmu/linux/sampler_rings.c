@@ -9,7 +9,7 @@
 #include "daemon/pmu/linux/raw_record.h"
 
 enum {
-    /* With this much free, a ring has turned nothing away. */
+    /* A ring that always had this much room has dropped no record. */
     SAMPLE_ROOM = 12 << 10,
     SIDEBAND_ROOM = PATH_MAX + 256,
 };
@@ -17,8 +17,8 @@ enum {
 struct drain {
     struct linux_sampler *sampler;
     raw_record_handler *handler;
-    uint64_t until;  /* whatever led to a record from before this is in some ring */
-    uint64_t latest; /* no record that was found can truly be later */
+    uint64_t until;  /* the drain's start; all causes of an earlier record are in the rings */
+    uint64_t latest; /* the latest time that a record found in the rings can really have */
     size_t n_heaped;
     struct raw_record raw;
     char name[PATH_MAX];
@@ -26,7 +26,7 @@ struct drain {
 
 void ring_event_read_losses(struct ring_event *event)
 {
-    /* A leader gives its size and two times first. Then comes a count and a loss for each event. */
+    /* A leader's read starts with nr and two times. Each event then has a count and a loss. */
     const size_t at = event->is_leader ? 4 : 1;
     uint64_t words[3 + 2 * PMU_GROUP_MAX];
 
@@ -37,13 +37,14 @@ void ring_event_read_losses(struct ring_event *event)
     event->lost = words[at];
 }
 
-/* Whether it has a record for this drain. */
+/* Returns whether the ring has a record that belongs in this drain. */
 static bool drain_peek(const struct drain *drain, struct cpu_ring *cpu_ring)
 {
     if (cpu_ring->ring.tail == cpu_ring->ring.head)
         return false;
     cpu_ring->next_time = raw_record_time(&cpu_ring->ring);
-    /* It is on another clock; see channel_find_outlet(). To wait for it would block the ring. */
+    /* Such a time is on another clock (see cpu_ring_find_event()), and waiting would block the
+     * ring. */
     if (cpu_ring->next_time > drain->latest)
         cpu_ring->next_time = drain->until;
     return cpu_ring->next_time <= drain->until;
@@ -75,11 +76,9 @@ static bool ring_event_may_have_written(const struct ring_event *event,
                         encoding->config > PERF_COUNT_SW_TASK_CLOCK);
 }
 
-/*
- * Since Linux 6.3, when one software event fires for several listeners, they can all get the id
- * and the time that were prepared for the first: another lease's, or an outsider's. NULL if the
- * true event cannot be told.
- */
+/* Finds the event that wrote the next record, or NULL if that is ambiguous. Since Linux 6.3, when
+ * one software event fires for several listeners, all can get the id and the time that were
+ * prepared for the first. That listener may belong to another lease or to another program. */
 static const struct ring_event *cpu_ring_find_event(const struct cpu_ring *cpu_ring,
                                                     const struct linux_sampler *self)
 {
@@ -154,7 +153,7 @@ static void drain_take(struct drain *drain, struct cpu_ring *cpu_ring)
     drain_deliver(drain, cpu_ring, cpu_ring->next_time);
 }
 
-/* A full ring's losses began after its last record, and the screen must hear of them from then. */
+/* A full ring began to lose records after its last one, so the loss is reported at that time. */
 static void drain_finish_ring(struct drain *drain, struct cpu_ring *cpu_ring, uint64_t time)
 {
     const uint64_t reported = cpu_ring->lost_reported;
@@ -167,7 +166,8 @@ static void drain_finish_ring(struct drain *drain, struct cpu_ring *cpu_ring, ui
     drain_report_new_losses(drain, cpu_ring, time);
     if (was_full && cpu_ring->is_sideband)
         drain->sampler->sideband_lost_at = clock_read(CLOCK_MONOTONIC);
-    /* Before Linux 6.0 the number comes only with the next record, and there may be none. */
+    /* Before Linux 6.0, the size of a loss comes only with the next record, which may never
+     * come. */
     if (was_full && !drain->sampler->counts_losses && cpu_ring->lost_reported == reported) {
         drain_report_loss(drain, cpu_ring, time, 1);
         cpu_ring->lost_reported++;

@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A sampler on Linux: sampler.c keeps its rings and events, drain.c reads them.
+ * A sampler's rings, and the drain that merges their records by time. No record costs an allocation
+ * or a system call.
  *
- * Each CPU has two channels, so that a flood of samples cannot cost the records that say whose they
- * are, and so that those can wake the broker at once without every sample doing so. A channel's
- * ring belongs to a disabled dummy event on the broker's own thread: that needs no privilege, and
- * outlasts the target, hotplug, and the events that write to it.
+ * Each CPU has one ring for samples and one for sideband. So a flood of samples cannot displace the
+ * records that say whose they are, and sideband can wake the broker at once while samples do not. A
+ * ring belongs to a disabled dummy event on the broker's own thread. That event needs no privilege,
+ * and outlasts the target, hotplug, and the events that write to the ring.
  */
 #pragma once
 
@@ -20,15 +21,16 @@ struct cpu_ring {
     int fd, cpu;
     bool is_sideband;
     size_t watermark;
-    struct list events; /* the open ones */
-    uint64_t next_time; /* of the record at its tail, during a drain */
+    struct list events; /* the open events that write to the ring */
+    uint64_t next_time; /* during a drain, the time of the record at the tail */
 
-    /* The kernel owns up to a loss with the next record that fits, which may never come. */
+    /* PERF_RECORD_LOST needs a later record, which may never come, so events' totals are read
+     * too. */
     uint64_t lost_by_records, lost_by_events;
-    uint64_t lost_reported; /* the greater of the two, as of the last report */
+    uint64_t lost_reported; /* the greater of those two totals, as of the last report */
 };
 
-/* An event that writes to a channel. */
+/* An event whose output is redirected to a cpu_ring. */
 struct ring_event {
     struct table_entry by_id, by_handle;
     struct list link;
@@ -37,20 +39,20 @@ struct ring_event {
     struct encoding encoding;
     uint32_t tag;
     bool is_leader;
-    uint64_t lost; /* as last read */
+    uint64_t lost; /* the event's PERF_FORMAT_LOST total, as last read */
 };
 
 struct linux_sampler {
     struct sampler sampler;
     struct sampler_spec spec;
     struct list link, ready_link;
-    struct cpu_ring *rings; /* by CPU: its samples, then its sideband */
+    struct cpu_ring *rings; /* for each CPU, the sample ring and then the sideband ring */
     struct cpu_ring **heap;
     size_t n_rings;
     bool counts_losses; /* the kernel has PERF_FORMAT_LOST */
-    struct list closed; /* closed outlets, whose records may still be in a ring */
+    struct list closed; /* closed events, whose records may still be in a ring */
     size_t n_closed;
-    uint64_t sideband_lost_at; /* sideband from before this may have been lost */
+    uint64_t sideband_lost_at; /* sideband from before this time may have been lost */
 };
 
 struct linux_samplers {
@@ -70,7 +72,7 @@ static inline struct linux_samplers *linux_samplers_of(struct samplers *samplers
     return CONTAINER_OF(samplers, struct linux_samplers, samplers);
 }
 
-/* Adds to its channel's `lost_by_events`. */
+/* Adds the event's new losses to its ring's `lost_by_events`. */
 void ring_event_read_losses(struct ring_event *event);
 
 void sampler_free_closed(struct linux_sampler *self);

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A target on Linux: target.c finds and checks it, attach.c visits its threads, follow.c watches
- * it. */
+/* The state that tasks.c, attach.c and follow.c share for each target, and for all targets. */
 #pragma once
 
 #include "daemon/base/list.h"
@@ -8,7 +7,7 @@
 #include "daemon/pmu/linux/task_tracker.h"
 #include "daemon/pmu/tasks.h"
 
-/* What an entry in the epoll set stands for. A lineage's rings have none; see ring.h. */
+/* The data of a pidfd or an exit event in the epoll set. A tracker's rings have NULL instead. */
 struct exit_watch {
     enum {
         WATCH_PIDFD,
@@ -18,7 +17,7 @@ struct exit_watch {
     int fd;
 };
 
-/* A process's /proc directory, shared by the targets that cannot outlive it. */
+/* A cached /proc/PID of a lease's owner, shared by all targets that are that owner. */
 struct proc_dir {
     struct table_entry entry;
     unsigned references;
@@ -28,15 +27,15 @@ struct proc_dir {
 struct linux_target {
     struct target target;
     struct target_spec spec;
-    int pidfd, dir; /* with a residence, it has no pidfd and borrows the directory */
+    int pidfd, dir; /* with a `proc_dir`, `dir` is borrowed and there is no pidfd */
     struct proc_dir *proc_dir;
     struct list nesting_link;
 
-    /* As of the last list(). */
+    /* These are as of the last list(). */
     struct pid_list tasks, children;
     uint64_t forks;
 
-    struct attach *attach; /* while it is being attached to */
+    struct attach *attach; /* NULL unless an attach is in progress */
     bool needs_fork_checks;
 
     struct exit_watch process;
@@ -47,21 +46,21 @@ struct linux_target {
     struct list gone_link;
 
     struct family family;
-    struct task_tracker *own_tracker; /* where the broker cannot watch every CPU */
+    struct task_tracker *own_tracker; /* used if the broker cannot watch every CPU */
     struct list own_link;
-    uint32_t lasting_gaps; /* enum pmuc_gap: nothing will tell when these are over */
+    uint32_t lasting_gaps; /* enum pmuc_gap: gaps whose end cannot be detected */
 };
 
 struct linux_tasks {
     struct tasks tasks;
     const struct cpuset *cpus;
-    struct task_tracker *tracker; /* of whole CPUs, while any target needs it */
-    struct list self_tracked;     /* the targets with a lineage of their own */
+    struct task_tracker *tracker; /* the shared, CPU-wide tracker, while any target needs it */
+    struct list self_tracked;     /* the targets that have an `own_tracker` */
     struct cpuset tracker_cpus;
     bool tracker_is_forbidden;
     struct list gone;
     struct table proc_dirs;
-    struct list nesting; /* the targets that others may be inside of, by age */
+    struct list nesting; /* the targets with `may_nest`, oldest first */
 };
 
 static inline struct linux_tasks *linux_tasks_of(struct tasks *tasks)

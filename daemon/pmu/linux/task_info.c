@@ -21,7 +21,8 @@ int task_explain_error(int error, struct errmsg *errmsg)
     return errmsg_set(errmsg, error, "the broker cannot inspect the target: %s", strerror(-error));
 }
 
-/* A user namespace that a user made is theirs, but from inside one nothing outside is. */
+/* Within one user namespace, compare capabilities. Across two, the client must be in the broker's.
+ */
 static int task_check_privilege(const struct target_spec *spec, int dir,
                                 const struct proc_status *status, struct errmsg *errmsg)
 {
@@ -37,7 +38,7 @@ static int task_check_privilege(const struct target_spec *spec, int dir,
                       "outside the client's user namespace");
 }
 
-/* The kernel's rule for tracing a task, which it skips for a privileged opener such as us. */
+/* Applies the kernel's ptrace rule, which the kernel skips because the broker is privileged. */
 int task_check_access(const struct target_spec *spec, int dir, struct errmsg *errmsg)
 {
     struct proc_status status;
@@ -54,7 +55,7 @@ int task_check_access(const struct target_spec *spec, int dir, struct errmsg *er
                               spec->uid);
     if (status.dumpable)
         return task_check_privilege(spec, dir, &status, errmsg);
-    /* A task that has let go of its memory looks the same, but it is as good as gone. */
+    /* An exiting task that has released its mm also looks undumpable. */
     if (proc_read_stat(dir, &stat) < 0 || stat.exiting)
         return task_explain_error(-ESRCH, errmsg);
     return errmsg_set(
@@ -63,7 +64,8 @@ int task_check_access(const struct target_spec *spec, int dir, struct errmsg *er
         "prctl), so only root may count it");
 }
 
-/* Its oldest ancestor that has a number at `level`, and the mount that is its root. */
+/* Identifies a task's namespace by its oldest ancestor with an id at `level`, and its root
+ * mount. */
 static int pidns_read(struct pidns *pidns, pid_t pid, size_t level)
 {
     *pidns = (struct pidns){.level = level};
@@ -112,7 +114,7 @@ static void task_info_translate_ids(struct task_info *info, const struct task_qu
             return;
         is_outside =
             own.founder != viewer->founder && own.founder_is_init && viewer->founder_is_init;
-        /* One of the two entered its namespace from outside, as into a running container. */
+        /* The task or the viewer entered its namespace from outside, as with `docker exec`. */
         if (!is_outside && own.founder != viewer->founder &&
             (!own.mount || own.mount != viewer->mount))
             return;
@@ -121,7 +123,7 @@ static void task_info_translate_ids(struct task_info *info, const struct task_qu
     info->seen_process = is_outside ? 0 : status->process_ids[viewer->level];
 }
 
-/* Whether it is a later owner of the id. Birth is known to a tick, and on another clock. */
+/* Detects pid reuse since `time`. Start times are in whole ticks, and on CLOCK_BOOTTIME. */
 static bool task_is_younger(const struct proc_stat *stat, uint64_t time)
 {
     const uint64_t tick = SECOND / (uint64_t)sysconf(_SC_CLK_TCK);
@@ -141,7 +143,7 @@ int tasks_query(struct tasks *tasks, const struct task_query *query, struct task
     (void)tasks;
     if (!error)
         error = task_is_younger(&stat, query->time) ? -ESRCH : proc_read_status(dir, &status);
-    /* A task that is being reaped has lost its numbers. */
+    /* A task that is being reaped shows its ids as 0. */
     if (error || !status.process || !status.pids[0])
         return error ? error : -ESRCH;
     *info = (struct task_info){.process = status.process};

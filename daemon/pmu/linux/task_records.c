@@ -15,7 +15,7 @@
 enum {
     RING_MIN = 64 << 10,
     RING_MAX = 256 << 10,
-    RINGS_WANTED = 16 << 20, /* on all CPUs together */
+    RINGS_WANTED = 16 << 20, /* bytes on all CPUs together */
 };
 
 /* The event on task 0, the broker itself, only owns a ring and writes no records. */
@@ -29,12 +29,12 @@ static int event_open(pid_t task, int cpu, uint32_t watermark)
     attr.sample_type = PERF_SAMPLE_TIME;
     attr.watermark = 1;
     attr.wakeup_watermark = watermark;
-    /* Pinned, it stays out of the queue that the kernel rotates. */
+    /* Pinning keeps a CPU-wide dummy out of the list that the kernel rotates. */
     attr.pinned = task < 0;
     return perf_open(&attr, task, cpu, -1);
 }
 
-/* A ring that belonged to one of the tasks would poll as hung up once that task had gone. */
+/* The ring is not on a tracked task's event, which would poll as hung up after that task's exit. */
 static int task_records_add_ring(struct task_records *self, int cpu, size_t size, int epoll_fd)
 {
     const int fd = event_open(self->whole_cpus ? -1 : 0, cpu, (uint32_t)size / 8);
@@ -114,7 +114,7 @@ static bool ring_read_records(struct ring *ring, uint64_t after, uint64_t until,
         const struct perf_event_header header = ring_header(ring);
         const uint64_t time = ring_word(ring, header.size - sizeof time);
         const bool is_name = header.type == PERF_RECORD_COMM;
-        pid_t ids[4]; /* process and task; or process, parent, task and parent's task */
+        pid_t ids[4]; /* pid and tid; or, in a fork or an exit, pid, ppid, tid and ptid */
 
         if (header.type != PERF_RECORD_LOST && time > until)
             break;
@@ -128,7 +128,8 @@ static bool ring_read_records(struct ring *ring, uint64_t after, uint64_t until,
         else
             is_complete = false;
     }
-    /* The kernel reports a loss only with the next record that fits. */
+    /* The kernel reports a loss only with the next record that fits, so assume one if nearly
+     * full. */
     return ring_end(ring) <= ring->size - 128 && is_complete;
 }
 
@@ -139,7 +140,7 @@ static int compare_times(const void *a, const void *b)
 
 bool task_records_read(struct task_records *self, struct task_record **records, size_t *n)
 {
-    /* Whatever led to a record from before now is in some ring by now. */
+    /* If a record is older than `now`, the records that led to it are already in the rings. */
     const uint64_t now = clock_read(CLOCK_MONOTONIC);
     bool is_complete = true;
 

@@ -13,13 +13,13 @@
 #include "daemon/pmu/linux/task_records.h"
 #include "pmuclient.h"
 
-#define CLOCK_TICK (10 * MILLISECOND) /* of a start time in /proc */
+#define CLOCK_TICK (10 * MILLISECOND) /* the resolution of a start time in /proc */
 
 enum {
     SWEEP_MIN = 256,
 };
 
-/* A task's mark of one family. It outlasts the family, so that leaving need not visit each task. */
+/* Tasks point to a family through this, so that a family can end without visiting its tasks. */
 struct family_ref {
     struct family *family;
     size_t references;
@@ -27,12 +27,12 @@ struct family_ref {
 
 struct tracked_task {
     struct table_entry by_task;
-    struct table_entry by_process; /* unless it is a process's first thread */
-    struct list link;              /* among the living, or the exited */
+    struct table_entry by_process; /* unused for a thread-group leader */
+    struct list link;              /* in `living` or `exited` */
     pid_t process;
-    unsigned exits; /* records so far; only a first thread is kept after one */
+    unsigned exits; /* exit records so far; only a leader is kept after one */
     uint64_t exited_at;
-    bool in_exec; /* it has begun an exec, and mapped nothing since */
+    bool in_exec; /* the task has begun an exec, and has mapped nothing since */
     bool checked_proc, seems_gone;
     struct membership {
         struct family_ref *ref;
@@ -48,8 +48,8 @@ struct task_tracker {
     struct list living, exited;
     size_t n_exited, sweep_at;
     size_t n_families;
-    uint64_t losses;       /* times that records were missed */
-    uint64_t setuid_execs; /* setuid execs since the first hole, by tasks of any family or none */
+    uint64_t losses;       /* how often records were missed */
+    uint64_t setuid_execs; /* setuid execs by any task since the first loss */
 };
 
 static pid_t tracked_id(const struct tracked_task *tracked)
@@ -102,7 +102,8 @@ static void family_ref_release(struct family_ref *ref)
         free(ref);
 }
 
-/* Takes it out of one family, or all if that is NULL, and out of those that have ended. */
+/* Removes the task from the family `from`, or from all if NULL, and from families that have
+ * ended. */
 static void tracked_leave(struct tracked_task *tracked, const struct family *from)
 {
     size_t kept = 0;
@@ -162,7 +163,7 @@ static void tracker_note_fork(struct task_tracker *tracker, const struct task_re
 
     if (parent && parent->exits)
         tracked_mark_alive(tracker, parent, true);
-    /* An attach can add a thread before the record of its birth has been read. */
+    /* An attach can add a thread before its fork record has been read. */
     if (child && !child->exits && child->process == fork->process && fork->task != fork->process)
         return;
     tracked_free(tracker, TAKE(child));
@@ -187,7 +188,7 @@ static void tracker_note_exit(struct task_tracker *tracker, const struct task_re
         tracked_free(tracker, tracked);
         return;
     }
-    /* After a hole, any task may be a member whose birth was missed. */
+    /* After a loss, any task may be a member whose fork record was missed. */
     if (!tracked && (tracker->losses || tracker_find_non_leader(tracker, exit->process)))
         tracked = tracked_new(tracker, exit->process, exit->task);
     if (!tracked)
@@ -210,7 +211,7 @@ static void tracker_note_exit(struct task_tracker *tracker, const struct task_re
     list_append(&tracker->exited, &tracked->link);
 }
 
-/* A later thread that runs exec takes over the pid, after the first thread's own exit record. */
+/* When another thread runs exec, it takes over the leader's id after the leader's exit record. */
 static void tracker_note_exec(struct task_tracker *tracker, pid_t process)
 {
     struct tracked_task *leader = tracker_find(tracker, process);
@@ -228,7 +229,8 @@ static void tracker_note_exec(struct task_tracker *tracker, pid_t process)
     tracked_mark_alive(tracker, leader, leader->exits > (successor ? 1U : 0U));
 }
 
-/* A setuid program may run for days and cause no record. */
+/* Checks whether an exit record was really a setuid exec. Such a program may cause no record for
+ * days. */
 static void tracker_check_proc(struct task_tracker *tracker, struct tracked_task *tracked)
 {
     const uint64_t age = clock_read(CLOCK_MONOTONIC) - tracked->exited_at;
@@ -252,7 +254,7 @@ static void tracker_note_comm_or_mmap(struct task_tracker *tracker,
         tracked->in_exec = record->type == PERF_RECORD_COMM;
 }
 
-/* A process that had gone before these records were read can have none still to come. */
+/* Frees exited leaders in two passes: one that was gone at the last pass has no records to come. */
 static void tracker_sweep(struct task_tracker *tracker)
 {
     if (tracker->n_exited < tracker->sweep_at)
@@ -292,7 +294,7 @@ void tracker_drain(struct task_tracker *tracker)
         if (!tracked->checked_proc)
             tracker_check_proc(tracker, tracked);
     }
-    /* A setuid program that ended just before the look has left its second exit record. */
+    /* A setuid program that ended just before the check of /proc has left a second exit record. */
     if (checked_proc)
         tracker_read_records(tracker);
     tracker_sweep(tracker);
@@ -334,7 +336,7 @@ void tracker_set_cpus(struct task_tracker *tracker, const struct cpuset *cpus)
         return;
     }
     tracker_drain(tracker);
-    /* Both sets of rings have the latest records, and a repeated exit would pass for setuid. */
+    /* Both sets of rings have the latest records, and a repeated exit would look like setuid. */
     fresh.starts_after = tracker->records.read_until;
     task_records_close(&tracker->records);
     tracker->records = fresh;

@@ -16,7 +16,8 @@ enum {
     ANCESTORS_MAX = 256,
 };
 
-/* Its leases end before any request can follow its death, so a residence is never a dead pid's. */
+/* Caching /proc/PID is safe from pid reuse: an owner's leases are freed before the first request
+ * after its exit. */
 static int target_get_proc_dir(struct linux_tasks *tasks, struct linux_target *self)
 {
     struct table_entry *entry = table_find(&tasks->proc_dirs, (uint64_t)self->spec.pid);
@@ -81,7 +82,7 @@ static int target_find_process(struct linux_target *self)
     if (self->dir < 0 || self->pidfd < 0)
         return self->dir < 0 ? self->dir : self->pidfd;
     self->target.pid = status.process;
-    /* Still alive, so the directory is this process's and not a later one's with its pid. */
+    /* If the process is still alive, its pid was not reused before the directory was opened. */
     return pidfd_has_exited(self->pidfd) ? -ESRCH : 0;
 }
 
@@ -114,7 +115,8 @@ static int target_find_thread(struct linux_target *self)
     return error ? error : -ESRCH;
 }
 
-/* A lease reaches only those born after it, so the chain can end at one older than every lease. */
+/* Only tasks born after a lease inherit its events, so stop at an ancestor older than all
+ * leases. */
 static int target_find_ancestors(struct linux_tasks *tasks, struct linux_target *self)
 {
     struct target *target = &self->target;
@@ -147,7 +149,8 @@ static bool target_has_ancestor(const struct target *target, struct ancestor anc
     return false;
 }
 
-/* An orphan's parents no longer lead to the targets whose events it has inherited. */
+/* An orphan's parents no longer lead to the targets whose events it inherited, so ask the
+ * tracker. */
 static int target_add_lost_ancestors(struct linux_tasks *tasks, struct linux_target *self)
 {
     struct target *target = &self->target;
@@ -173,7 +176,8 @@ static int target_add_lost_ancestors(struct linux_tasks *tasks, struct linux_tar
     return 0;
 }
 
-/* Checks the threads last listed, or one. Those that have gone are no longer anyone's secret. */
+/* Checks access to all listed threads, or only to the first that lives. Exited threads are
+ * skipped. */
 static int target_check(const struct linux_target *self, bool all, struct errmsg *errmsg)
 {
     int result = -ESRCH;
@@ -228,7 +232,7 @@ static int target_list(struct tasks *tasks, struct target *target, const pid_t *
     return error;
 }
 
-/* A task on the roster may since have run a setuid program, or died and passed on its pid. */
+/* Since it was listed, a task may have run a setuid program, or died and had its pid reused. */
 static int target_live_tasks_settled(struct linux_target *self, struct errmsg *errmsg)
 {
     bool settled = true;
@@ -259,7 +263,8 @@ static int target_settled(struct tasks *tasks, struct target *target, struct err
     (void)tasks;
     if (target_has_live_tasks(self))
         return target_live_tasks_settled(self, errmsg);
-    /* After the opens: an earlier setuid exec fails this check; a later one drops the events. */
+    /* Check after the opens: an earlier setuid exec fails here, and a later one drops the
+     * events. */
     int error = target_check(self, true, errmsg);
     if (error)
         return error;
@@ -282,7 +287,7 @@ static void target_close(struct tasks *tasks, struct target *target)
     struct linux_target *self = linux_target_of(target);
 
     target_stop(tasks, target);
-    /* The pidfd may be a copy, and then closing it would leave it in the epoll set. */
+    /* The pidfd may be a duplicate, which close() alone would leave in the epoll set. */
     if (self->process.target)
         epoll_ctl(tasks->fd, EPOLL_CTL_DEL, self->pidfd, NULL);
     pid_list_clear(&self->tasks);
@@ -325,7 +330,7 @@ static int target_open(struct tasks *tasks, const struct target_spec *spec, stru
         error = target_poll_pidfd(all, self);
     if (!error && spec->checked)
         error = target_list_threads(self, &self->tasks);
-    /* An attach checks each thread in its turn. */
+    /* If an attach will follow, it checks every thread, so one is enough here. */
     error = error ? task_explain_error(error, errmsg)
                   : target_check(self, !spec->watch_end && !spec->is_owner, errmsg);
     if (error)

@@ -1,9 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * CoreSight takes all events that one thread has opened for one session, and gives them one sink
- * buffer. Were they all the event loop's, a lease could inherit the buffer of the one before, which
- * the kernel frees only some time after the close. So each tracer has a thread that opens and maps
- * for it, and that lives as long as it does, so that no other can get its id.
+ * Implements tracers_ops.
+ *
+ * CoreSight treats all events that one thread opened as one session, with one sink buffer. The
+ * kernel frees that buffer some time after the close, so a lease opened by the event loop could get
+ * the previous lease's data. So each tracer opens and maps on a thread of its own. The thread lives
+ * as long as the tracer, so that no other tracer can get its id.
  */
 #include <errno.h>
 #include <pthread.h>
@@ -18,7 +20,7 @@
 #include "daemon/pmu/linux/linux.h"
 #include "daemon/pmu/linux/perf.h"
 
-/* One CPU's events. They all write to the first one's buffer. */
+/* One CPU's events, which all write to the first event's buffer. */
 struct cpu_events {
     struct aux aux;
     int *fds;
@@ -52,7 +54,7 @@ static int cpu_events_add(struct cpu_events *events, const struct tracer_spec *s
     attr.sample_period = spec->period;
     attr.sample_type = AUX_SAMPLE_TYPE;
     attr.sample_id_all = 1;
-    /* A CPU's own buffer is handed over at this mark, while the rest of it takes what follows. */
+    /* A per-CPU buffer reports its data at this mark, and keeps recording into the rest. */
     attr.aux_watermark = (uint32_t)(spec->buffer_size / 8);
     if (!ARRAY_GROW(events->fds, events->n_fds))
         return -ENOMEM;
@@ -116,7 +118,7 @@ static int tracer_begin(struct tracers *tracers, const struct tracer_spec *spec,
     return 0;
 }
 
-/* A mapping keeps its event open. */
+/* A mapping keeps its event alive, so closing the descriptors is not enough. */
 static void tracer_end(struct tracer *tracer)
 {
     struct linux_tracer *self = tracer_of(tracer);

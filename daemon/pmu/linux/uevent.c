@@ -19,10 +19,8 @@ enum {
 
 int uevent_open(void)
 {
-    /*
-     * A uevent starts with ACTION@PATH. The filter keeps those that come all the time, of virtual
-     * devices and of /kernel/, from waking an idle broker.
-     */
+    /* A uevent starts with ACTION@PATH. The filter drops the frequent ones, of virtual devices and
+     * of /kernel/, so that they do not wake an idle broker. */
     struct sock_filter code[] = {
         BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
         BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, WORD('o', 'n', 'l', 'i'), 11, 0),

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* The kernel's word that a CPU, a PMU or KVM has come or gone. */
+/* Listens for the uevents that say that a CPU, a PMU or KVM was added or removed. */
 #pragma once
 
 #include "proto/cpuset.h"
 
-/* A socket that becomes readable for those and few other uevents, or a negative errno. */
+/* Returns a socket that receives those uevents and few others, or a negative errno. */
 int uevent_open(void);
 
-/* Returns enum pmu_change. */
+/* Returns a mask of enum pmu_change, and adds the CPUs that came online to `arrivals`. */
 unsigned uevent_drain(int fd, struct cpuset *arrivals);

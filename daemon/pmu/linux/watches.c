@@ -8,7 +8,7 @@
 #include "daemon/base/cleanup.h"
 
 struct watch {
-    struct table_entry entry; /* by the kernel's number for it */
+    struct table_entry entry; /* keyed by inotify's watch descriptor */
     struct list users;
 };
 
@@ -31,7 +31,7 @@ static struct watch *watches_find(struct watches *watches, int number)
     return entry ? CONTAINER_OF(entry, struct watch, entry) : NULL;
 }
 
-/* inotify is in the epoll set only while it has watches: the last one leaves events unread. */
+/* inotify is in the epoll set only while it has watches: removing the last leaves unread events. */
 static struct watch *watch_new(struct watches *watches, int number)
 {
     struct epoll_event event = {.events = EPOLLIN};
@@ -54,7 +54,7 @@ int watch_start(struct watch_user *user, struct watches *watches, int dir)
     if (watches->inotify < 0 && (watches->inotify = inotify_init1(IN_NONBLOCK | IN_CLOEXEC)) < 0)
         return -errno;
 
-    /* Its real path might by now lead to another directory. */
+    /* Go through the descriptor, because the real path may by now lead to another directory. */
     snprintf(path, sizeof path, "/proc/self/fd/%d", dir);
     const int number = inotify_add_watch(watches->inotify, path, IN_CREATE | IN_DELETE | IN_ATTRIB);
     if (number < 0)

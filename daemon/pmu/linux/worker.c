@@ -13,7 +13,7 @@
 #include "daemon/pmu/linux/perf.h"
 
 enum {
-    BACKLOG_MAX = 4096, /* descriptors awaiting their close, above which warm-ups wait for them */
+    BACKLOG_MAX = 4096, /* with this many closes queued, closes go before warm-ups */
 };
 
 struct job {
@@ -36,7 +36,7 @@ struct worker {
 
     struct list jobs;
     struct job *current;
-    bool ready; /* `current` awaits the event loop */
+    bool ready; /* `current` is done, and waits for worker_dispatch() */
     int *closing;
     size_t n_closing;
 };
@@ -54,7 +54,7 @@ static void worker_run_job(struct worker *worker, struct job *job)
     list_remove(&job->link);
     worker->current = job;
     if (job->bpf_counter) {
-        struct errmsg errmsg; /* the meter keeps it for the next to ask */
+        struct errmsg errmsg; /* the event loop's own prepare() reports any error */
 
         pthread_mutex_unlock(&worker->lock);
         job->bpf_counter->ops->prepare(job->bpf_counter, &errmsg);
