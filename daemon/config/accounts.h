@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Users and groups, by name. */
+/* Looks up users and groups by name, in a way that is safe on the reload thread. */
 #pragma once
 
 #include <sys/types.h>
@@ -9,5 +9,5 @@ enum account_kind {
     ACCOUNT_GROUP,
 };
 
-/* -ENOENT: there is none. Any other error: the database did not answer. */
+/* -ENOENT means that there is no such name. Any other error means that the lookup failed. */
 int accounts_find(enum account_kind kind, const char *name, id_t *id);

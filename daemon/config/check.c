@@ -2,7 +2,6 @@
 /* In this file -EAGAIN means an absent PMU. That is no error: udev may yet load its driver. */
 #include "daemon/config/check.h"
 
-#include <errno.h>
 #include <string.h>
 
 #include "daemon/base/cleanup.h"
@@ -11,7 +10,7 @@
 #include "daemon/events/term_list.h"
 #include "daemon/events/unknown.h"
 
-/* Whether a comma or a brace stands outside a PMU's slashes. */
+/* The text is a list or a group if it has a comma or a brace outside a PMU's slashes. */
 static bool text_is_list(const char *text)
 {
     const char *stop = text + strcspn(text, ",{}/");
@@ -22,7 +21,7 @@ static bool text_is_list(const char *text)
     return end && strpbrk(end, ",{}");
 }
 
-/* By its name, as a client will: within itself, an alias does not apply. */
+/* This resolves the name as a client would. The text alone would differ for "x = x:u". */
 static int alias_check(const struct event_alias *alias, const struct catalog *catalog,
                        struct errmsg *errmsg)
 {
@@ -37,7 +36,7 @@ static int alias_check(const struct event_alias *alias, const struct catalog *ca
 
 static int pmu_check(const char *name, const struct catalog *catalog, struct errmsg *errmsg)
 {
-    /* These name pools, but no PMU. */
+    /* These three are names of pools, though no PMU in sysfs has them. */
     if (strcmp(name, "core") == 0 || strcmp(name, "breakpoint_exec") == 0 ||
         strcmp(name, "branch") == 0)
         return 0;

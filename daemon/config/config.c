@@ -2,57 +2,58 @@
 #include "daemon/config/config.h"
 
 #include "daemon/base/cleanup.h"
-#include "daemon/config/files.h"
-#include "daemon/config/loading.h"
-#include "daemon/config/sections.h"
+#include "daemon/config/section_aliases.h"
+#include "daemon/config/section_broker.h"
+#include "daemon/config/section_lease.h"
+#include "daemon/config/section_pool.h"
+#include "daemon/config/section_rule.h"
 
-static struct settings *settings_new(void)
+static const struct section *const sections[SECTION_KINDS_MAX + 1] = {
+    &broker_section, &pool_section,    &defaults_section,
+    &rule_section,   &aliases_section, &lease_section,
+};
+
+const struct section *section_at(size_t index)
 {
-    struct settings *settings = malloc(sizeof *settings);
-
-    if (settings)
-        *settings = SETTINGS_DEFAULT;
-    return settings;
+    return sections[index];
 }
 
-static int config_finish(struct settings **settings, struct settings *made, int error,
-                         struct errmsg *errmsg)
+static int config_parse(struct settings **settings, const struct file_list *list,
+                        bool looks_up_names, struct errmsg *errmsg)
 {
+    struct settings *parsed = malloc(sizeof *parsed);
+    int error = 0;
+
+    if (!parsed)
+        return errmsg_no_memory(errmsg);
+    *parsed = SETTINGS_DEFAULT;
+
+    AUTO(parser_clear) struct parser parser = {sections, parsed, looks_up_names, .errmsg = errmsg};
+    for (size_t i = 0; !error && i < list->n; i++)
+        error = parser_read(&parser, &list->files[i]);
     if (!error)
-        error = standing_check_cpus(made, errmsg);
+        error = standing_check_cpus(parsed, errmsg);
     if (error)
-        config_free(made);
+        config_free(parsed);
     else
-        *settings = made;
+        *settings = parsed;
     return error;
 }
 
 int config_load(struct settings **settings, const char *path, bool optional, struct errmsg *errmsg)
 {
-    AUTO(file_list_clear) struct file_list files = {0};
-    struct settings *made = settings_new();
+    AUTO(file_list_clear) struct file_list list = {0};
+    const int error = path ? file_list_read(&list, path, optional, errmsg) : 0;
 
-    if (!made)
-        return errmsg_no_memory(errmsg);
-    AUTO(loading_clear)
-    struct loading loading = {.settings = made, .looks_up_names = true, .errmsg = errmsg};
-    int error = path ? file_list_read(&files, path, optional, errmsg) : 0;
-
-    for (size_t i = 0; !error && i < files.n; i++)
-        error = loading_read(&loading, &files.files[i]);
-    return config_finish(settings, made, error, errmsg);
+    return error ? error : config_parse(settings, &list, true, errmsg);
 }
 
 int config_load_text(struct settings **settings, const char *text, size_t length,
                      struct errmsg *errmsg)
 {
-    const struct config_file file = {.path = "text", .text = text, .length = length};
-    struct settings *made = settings_new();
+    struct config_file file = {.path = "text", .text = text, .length = length};
 
-    if (!made)
-        return errmsg_no_memory(errmsg);
-    AUTO(loading_clear) struct loading loading = {.settings = made, .errmsg = errmsg};
-    return config_finish(settings, made, loading_read(&loading, &file), errmsg);
+    return config_parse(settings, &(struct file_list){&file, 1}, false, errmsg);
 }
 
 void config_free(struct settings *settings)

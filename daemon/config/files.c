@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/config/files.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <string.h>
@@ -18,20 +17,20 @@ static bool path_is_absent(const char *path)
     return lstat(path, &status) < 0 && errno == ENOENT;
 }
 
-static int path_blame(const char *path, int code, struct errmsg *errmsg)
+static int path_error(const char *path, int code, struct errmsg *errmsg)
 {
     if (code == ENOENT && !path_is_absent(path))
         return errmsg_set(errmsg, -ENOENT, "cannot read %s: it is a link to nothing", path);
     return errmsg_set(errmsg, code > 0 ? -code : -EIO, "cannot read %s: %s", path, strerror(code));
 }
 
-/* A pipe would stall the broker, and be empty at the next reload. /dev/null is an empty file. */
+/* A pipe would block the read and be empty at the next reload. /dev/null counts as a file. */
 static int path_check_kind(const char *path, struct errmsg *errmsg)
 {
     struct stat status;
 
     if (stat(path, &status) < 0)
-        return path_blame(path, errno, errmsg);
+        return path_error(path, errno, errmsg);
     if (S_ISREG(status.st_mode) || (S_ISCHR(status.st_mode) && status.st_rdev == makedev(1, 3)))
         return 0;
     return errmsg_set(errmsg, -EINVAL, "cannot read %s: it is %s, not a regular file", path,
@@ -49,13 +48,13 @@ static int file_list_add(struct file_list *list, const char *path, struct errmsg
         return error;
     AUTO(close_fd) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK | O_NOCTTY);
     if (fd < 0)
-        return path_blame(path, errno, errmsg);
+        return path_error(path, errno, errmsg);
     AUTO(free_memory) char *buffer = malloc(CONFIG_FILE_MAX + 1);
     if (!buffer)
         return errmsg_no_memory(errmsg);
     for (ssize_t got; (got = read(fd, buffer + length, CONFIG_FILE_MAX + 1 - length)) != 0;) {
         if (got < 0)
-            return path_blame(path, errno, errmsg);
+            return path_error(path, errno, errmsg);
         length += (size_t)got;
         if (length > CONFIG_FILE_MAX)
             return errmsg_set(errmsg, -EFBIG, "%s is larger than 1 MiB; split it into conf.d",
@@ -67,9 +66,7 @@ static int file_list_add(struct file_list *list, const char *path, struct errmsg
     if (!name || !text || !ARRAY_GROW(list->files, list->n))
         return errmsg_no_memory(errmsg);
     memcpy(text, buffer, length);
-    list->files[list->n].path = TAKE(name);
-    list->files[list->n].text = TAKE(text);
-    list->files[list->n++].length = length;
+    list->files[list->n++] = (struct config_file){TAKE(name), TAKE(text), length};
     return 0;
 }
 
@@ -80,7 +77,7 @@ static int entry_is_config(const struct dirent *entry)
     return entry->d_name[0] != '.' && suffix && strcmp(suffix, ".conf") == 0;
 }
 
-/* alphasort() follows the locale. */
+/* Unlike alphasort(), this order does not depend on the locale. */
 static int entry_compare(const struct dirent **a, const struct dirent **b)
 {
     return strcmp((*a)->d_name, (*b)->d_name);
@@ -94,7 +91,7 @@ static int file_list_add_directory(struct file_list *list, const char *directory
     int error = 0;
 
     if (n < 0)
-        return path_blame(directory, errno, errmsg);
+        return path_error(directory, errno, errmsg);
     for (int i = 0; i < n; i++) {
         char path[PATH_MAX + NAME_MAX + 2];
 
@@ -107,8 +104,8 @@ static int file_list_add_directory(struct file_list *list, const char *directory
     return error;
 }
 
-/* With --config /tmp/try.conf, anyone could have made /tmp/conf.d. */
-static bool owner_is_stranger(uid_t owner, const char *parent, const char *path)
+/* With --config /tmp/try.conf, any user could have made /tmp/conf.d to add rules of their own. */
+static bool owner_is_untrusted(uid_t owner, const char *parent, const char *path)
 {
     struct stat status;
 
@@ -128,11 +125,11 @@ int file_list_read(struct file_list *list, const char *path, bool optional, stru
     if (error)
         return error;
     if (snprintf(directory, sizeof directory, "%.*sconf.d", prefix, path) >= PATH_MAX)
-        return path_blame(path, ENAMETOOLONG, errmsg);
+        return path_error(path, ENAMETOOLONG, errmsg);
     snprintf(parent, sizeof parent, "%.*s.", prefix, path);
     if (lstat(directory, &status) < 0)
-        return errno == ENOENT ? 0 : path_blame(directory, errno, errmsg);
-    if (owner_is_stranger(status.st_uid, parent, path))
+        return errno == ENOENT ? 0 : path_error(directory, errno, errmsg);
+    if (owner_is_untrusted(status.st_uid, parent, path))
         return errmsg_set(errmsg, -EACCES,
                           "%s belongs to uid %u, in a directory that anyone can write to; keep the "
                           "configuration in a directory of its own",

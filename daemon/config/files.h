@@ -13,7 +13,7 @@ enum {
 
 struct config_file {
     const char *path;
-    const char *text; /* not terminated */
+    const char *text; /* has no NUL at its end */
     size_t length;
 };
 

@@ -2,7 +2,7 @@
 /*
  * Stock inih silently cuts a line at 199 bytes, a section's name at 49 and a value at a quoted
  * " ;". It also ignores an empty section, and takes an indented line to continue the one above. So
- * the line reader strips indentation and comments, and takes headers and such values round inih.
+ * the line reader strips indentation and comments, and handles headers and such values itself.
  */
 #include "daemon/config/reader.h"
 
@@ -80,7 +80,7 @@ static int reader_on_header(const struct reader *reader, char *line)
     return reader->callbacks->on_header(reader->callbacks->argument, value_trim(line + 1));
 }
 
-/* Reads up to an LF, CRLF or CR. A line that is neither blank nor a header becomes `pending`. */
+/* Reads up to an LF, CRLF or CR. A line that is not blank or a header is left in `pending`. */
 static int reader_advance(struct reader *reader)
 {
     const char *start = reader->next, *stop = start;

@@ -1,19 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* [broker] */
-#include <errno.h>
+#include "daemon/config/section_broker.h"
+
 #include <string.h>
 
 #include "daemon/base/cleanup.h"
-#include "daemon/config/sections.h"
-#include "daemon/config/value.h"
 #include "daemon/events/number.h"
 
-static int set_exclude_cpus(struct loading *loading, char *value)
-{
-    return value_cpus(value, &loading->settings->excluded_cpus, loading->errmsg);
-}
-
-static int set_slice_budget(struct loading *loading, char *value)
+static int set_slice_budget(struct parser *parser, char *value)
 {
     const bool has_sign = value_cut_percent(value);
     double percent = 0;
@@ -21,72 +14,48 @@ static int set_slice_budget(struct loading *loading, char *value)
         value[strspn(value, "0123456789.")] ? -EINVAL : number_parse_scale(value, &percent);
 
     if (error == -ENOMEM)
-        return errmsg_no_memory(loading->errmsg);
+        return errmsg_no_memory(parser->errmsg);
     if (error || percent < 0.01 || percent > 25)
-        return errmsg_set(loading->errmsg, -EINVAL, "'%.80s' is not a percentage from 0.01 to 25",
+        return errmsg_set(parser->errmsg, -EINVAL, "'%.80s' is not a percentage from 0.01 to 25",
                           value);
     if (!has_sign && percent < 1)
-        return errmsg_set(loading->errmsg, -EINVAL,
+        return errmsg_set(parser->errmsg, -EINVAL,
                           "'%.80s' could be a fraction or a percentage; write it with a %%", value);
-    loading->settings->slice_budget = percent / 100;
+    parser->settings->slice_budget = percent / 100;
     return 0;
 }
 
-static int set_user(struct loading *loading, char *value)
+static int set_user(struct parser *parser, char *value)
 {
     if (strpbrk(value, " ,:#;\"'"))
-        return errmsg_set(loading->errmsg, -EINVAL, "'%.80s' is not the name of one user", value);
-    free(loading->settings->user);
-    loading->settings->user = strdup(value);
-    return loading->settings->user ? 0 : errmsg_no_memory(loading->errmsg);
+        return errmsg_set(parser->errmsg, -EINVAL, "'%.80s' is not the name of one user", value);
+    free(parser->settings->user);
+    parser->settings->user = strdup(value);
+    return parser->settings->user ? 0 : errmsg_no_memory(parser->errmsg);
 }
 
-static int set_tracepoints(struct loading *loading, char *value)
+static int broker_section_open(struct parser *parser)
 {
-    bool on = true;
-    const int error = value_switch(value, &on, loading->errmsg);
-
-    loading->settings->no_tracepoints = !on;
-    return error;
-}
-
-static int set_kernel_breakpoints(struct loading *loading, char *value)
-{
-    return value_switch(value, &loading->settings->kernel_breakpoints, loading->errmsg);
-}
-
-static int set_ownership(struct loading *loading, char *value)
-{
-    static const char *const words[] = {[false] = "cooperate", [true] = "enforce"};
-    const int chosen =
-        value_choose(value, words, COUNT_OF(words), "a kind of ownership", loading->errmsg);
-
-    if (chosen < 0)
-        return chosen;
-    loading->settings->enforces_ownership = chosen;
+    parser->object = parser->settings;
     return 0;
 }
 
-static int set_cgroup_method(struct loading *loading, char *value)
-{
-    static const char *const words[] = {[CGROUPS_AUTO] = "auto", [CGROUPS_KERNEL] = "kernel"};
-    const int chosen = value_choose(value, words, COUNT_OF(words), "a method", loading->errmsg);
+static const char *const methods[] = {[CGROUPS_AUTO] = "auto", [CGROUPS_KERNEL] = "kernel"};
+static const char *const ownerships[] = {[false] = "cooperate", [true] = "enforce"};
 
-    if (chosen < 0)
-        return chosen;
-    loading->settings->cgroup_method = (enum cgroup_method)chosen;
-    return 0;
-}
-
+/* A key that takes effect only at the start must also be in config_check_reloadable(). */
 static const struct key keys[] = {
-    {"exclude_cpus", .set = set_exclude_cpus, .flags = KEY_MAY_BE_EMPTY},
-    {"slice_budget", .set = set_slice_budget},
-    {"cgroup_method", .set = set_cgroup_method},
-    {"user", .set = set_user},
-    {"tracepoints", .set = set_tracepoints},
-    {"kernel_breakpoints", .set = set_kernel_breakpoints},
-    {"ownership", .set = set_ownership},
+    {"exclude_cpus", KEY_CPUS, FIELD(struct settings, excluded_cpus)},
+    {"slice_budget", KEY_CUSTOM, .set = set_slice_budget},
+    {"cgroup_method", KEY_CHOICE, FIELD(struct settings, cgroup_method), WORDS(methods),
+     .noun = "a method"},
+    {"user", KEY_CUSTOM, .set = set_user},
+    {"tracepoints", KEY_NOT_BOOL, FIELD(struct settings, no_tracepoints)},
+    {"kernel_breakpoints", KEY_BOOL, FIELD(struct settings, kernel_breakpoints)},
+    {"ownership", KEY_CHOICE, FIELD(struct settings, enforces_ownership), WORDS(ownerships),
+     .noun = "a kind of ownership"},
 };
-_Static_assert(COUNT_OF(keys) <= SECTION_KEYS_MAX, "a visit has a line for each key");
+_Static_assert(COUNT_OF(keys) <= SECTION_KEYS_MAX, "raise SECTION_KEYS_MAX");
 
-const struct section broker_section = {.name = "broker", .keys = keys, .n_keys = COUNT_OF(keys)};
+const struct section broker_section = {
+    .name = "broker", .keys = keys, .n_keys = COUNT_OF(keys), .open = broker_section_open};

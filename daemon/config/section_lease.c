@@ -1,30 +1,23 @@
 /* SPDX-License-Identifier: MIT */
-/* [lease NAME] */
-#include <errno.h>
+#include "daemon/config/section_lease.h"
+
 #include <string.h>
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
-#include "daemon/config/sections.h"
-#include "daemon/config/value.h"
 #include "daemon/pmu/linux/pattern.h"
 #include "proto/request.h"
 
 enum {
-    EVENTS_TEXT_MAX = 32768, /* as for a client's request */
+    EVENTS_TEXT_MAX = 32768, /* the same limit as for a client's request */
     FLEXIBLE = 1 << PMUC_FLEXIBLE,
     PINNED = 1 << PMUC_PINNED,
     HOLD = 1 << PMUC_HOLD,
 };
 
-static struct standing *loading_standing(const struct loading *loading)
+static struct pmuc_request *parser_request(const struct parser *parser)
 {
-    return &loading->settings->standing[loading->visit->index];
-}
-
-static struct pmuc_request *loading_request(const struct loading *loading)
-{
-    return &loading_standing(loading)->request;
+    return &((struct standing *)parser->object)->request;
 }
 
 static int text_replace(const char **text, const char *value, struct errmsg *errmsg)
@@ -34,26 +27,29 @@ static int text_replace(const char **text, const char *value, struct errmsg *err
     return *text ? 0 : errmsg_no_memory(errmsg);
 }
 
-static int set_events(struct loading *loading, char *value)
+static int set_events(struct parser *parser, char *value)
 {
-    struct pmuc_request *request = loading_request(loading);
+    struct pmuc_request *request = parser_request(parser);
     const size_t used = strlen(request->events);
     const bool needs_comma = used > 0 && request->events[used - 1] != ',';
     char *joined;
 
     if (used + needs_comma + strlen(value) > EVENTS_TEXT_MAX)
-        return errmsg_set(loading->errmsg, -E2BIG,
+        return errmsg_set(parser->errmsg, -E2BIG,
                           "the list is longer than %d bytes; split the lease", EVENTS_TEXT_MAX);
     if (asprintf(&joined, "%s%s%s", request->events, needs_comma ? "," : "", value) < 0)
-        return errmsg_no_memory(loading->errmsg);
+        return errmsg_no_memory(parser->errmsg);
     free((char *)request->events);
     request->events = joined;
     return 0;
 }
 
-static int request_add_cgroup(struct pmuc_request *request, const char *path, struct errmsg *errmsg)
+/* An escaped comma also divides the list, but joining the items puts that comma back. */
+static int add_cgroup(struct parser *parser, char *path)
 {
     static const char mount[] = "/sys/fs/cgroup";
+    struct pmuc_request *request = parser_request(parser);
+    struct errmsg *errmsg = parser->errmsg;
     const char *before = request->cgroup_pattern;
     char *joined;
 
@@ -72,143 +68,68 @@ static int request_add_cgroup(struct pmuc_request *request, const char *path, st
     return strlen(joined) > PATTERN_TEXT_MAX ? pattern_check(joined, errmsg) : 0;
 }
 
-/* An escaped comma divides items too, and joining them puts it back. */
-static int set_cgroups(struct loading *loading, char *value)
+static int check_cgroups(struct parser *parser)
 {
-    struct items items = {0};
-    char *path;
-    int found;
-
-    items.rest = value;
-    while ((found = items_next(&items, &path, loading->errmsg)) > 0) {
-        const int error = request_add_cgroup(loading_request(loading), path, loading->errmsg);
-
-        if (error)
-            return error;
-    }
-    return found ? found : pattern_check(loading_request(loading)->cgroup_pattern, loading->errmsg);
+    return pattern_check(parser_request(parser)->cgroup_pattern, parser->errmsg);
 }
 
-static int set_mode(struct loading *loading, char *value)
-{
-    const int mode =
-        value_choose(value, mode_names, COUNT_OF(mode_names), "a mode", loading->errmsg);
-
-    if (mode < 0)
-        return mode;
-    loading_request(loading)->mode = (enum pmuc_mode)mode;
-    return 0;
-}
-
-/* In one spelling, so that a reload can tell that nothing has changed. */
-static int set_cpus(struct loading *loading, char *value)
+/* The list is stored in canonical form, so that a reload can see that it has not changed. */
+static int set_cpus(struct parser *parser, char *value)
 {
     struct cpuset_text text;
     struct cpuset cpus;
-    const int error = value_cpus(value, &cpus, loading->errmsg);
+    const int error = value_cpus(value, &cpus, parser->errmsg);
 
     return error ? error
-                 : text_replace(&loading_request(loading)->cpus, cpuset_format(&cpus, &text),
-                                loading->errmsg);
+                 : text_replace(&parser_request(parser)->cpus, cpuset_format(&cpus, &text),
+                                parser->errmsg);
 }
 
-static int loading_set_flag(struct loading *loading, const char *value, enum pmuc_request_flag flag)
+static int set_counters(struct parser *parser, char *value)
 {
-    bool on = false;
-    const int error = value_switch(value, &on, loading->errmsg);
+    int64_t counters = PMUC_HOLD_ALL;
 
-    if (on)
-        loading_request(loading)->flags |= flag;
-    return error;
+    if (!value_is(value, "all") &&
+        value_integer(value, 1, CONFIG_COUNTERS_MAX, &counters, parser->errmsg) < 0) {
+        errmsg_append(parser->errmsg, ", or 'all'");
+        return -EINVAL;
+    }
+    parser_request(parser)->hold_counters = (uint32_t)counters;
+    return 0;
 }
 
-static int set_per_cpu(struct loading *loading, char *value)
+static int set_pmu(struct parser *parser, char *value)
 {
-    return loading_set_flag(loading, value, PMUC_PER_CPU);
-}
-
-static int set_preemptible(struct loading *loading, char *value)
-{
-    return loading_set_flag(loading, value, PMUC_PREEMPTIBLE);
-}
-
-static int set_priority(struct loading *loading, char *value)
-{
-    int64_t number;
-    const int error = value_integer(value, INT32_MIN, INT32_MAX, &number, loading->errmsg);
-
-    if (!error)
-        loading_request(loading)->priority = (int32_t)number;
-    return error;
-}
-
-static int count_parse(const char *text, int64_t min, int64_t max, uint32_t *count,
-                       struct errmsg *errmsg)
-{
-    int64_t number;
-    const int error = value_integer(text, min, max, &number, errmsg);
-
-    if (!error)
-        *count = (uint32_t)number;
-    return error;
-}
-
-static int set_weight(struct loading *loading, char *value)
-{
-    return count_parse(value, 1, REQUEST_WEIGHT_MAX, &loading_request(loading)->weight,
-                       loading->errmsg);
-}
-
-static int set_min_share(struct loading *loading, char *value)
-{
-    value_cut_percent(value);
-    return count_parse(value, 0, 100, &loading_request(loading)->min_share, loading->errmsg);
-}
-
-static int set_counters(struct loading *loading, char *value)
-{
-    uint32_t *counters = &loading_request(loading)->hold_counters;
-
-    *counters = PMUC_HOLD_ALL;
-    if (value_is(value, "all") ||
-        count_parse(value, 1, CONFIG_COUNTERS_MAX, counters, loading->errmsg) == 0)
-        return 0;
-    errmsg_append(loading->errmsg, ", or 'all'");
-    return -EINVAL;
-}
-
-static int set_pmu(struct loading *loading, char *value)
-{
-    const int error = value_check_name(value, loading->errmsg);
+    const int error = value_check_name(value, parser->errmsg);
 
     return error ? error
-                 : text_replace(&loading_request(loading)->hold_pmu,
-                                value_is(value, "core") ? "core" : value, loading->errmsg);
+                 : text_replace(&parser_request(parser)->hold_pmu,
+                                value_is(value, "core") ? "core" : value, parser->errmsg);
 }
 
-static int standing_open(struct loading *loading)
+static int standing_open(struct parser *parser)
 {
-    struct settings *settings = loading->settings;
+    struct settings *settings = parser->settings;
 
     if (!ARRAY_GROW(settings->standing, settings->n_standing))
-        return errmsg_no_memory(loading->errmsg);
-    loading->visit->index = settings->n_standing++;
+        return errmsg_no_memory(parser->errmsg);
+    parser->object = &settings->standing[settings->n_standing++];
 
-    struct standing *standing = loading_standing(loading);
+    struct standing *standing = parser->object;
     struct pmuc_request *request = &standing->request;
     standing->origin = NULL;
     *request = PMUC_REQUEST(.scope = PMUC_SYSTEM, .flags = PMUC_WAIT, .events = strdup(""),
                             .cpus = strdup(""), .hold_pmu = strdup(""),
-                            .cgroup_pattern = strdup(""), .label = strdup(loading->visit->name));
+                            .cgroup_pattern = strdup(""), .label = strdup(parser->current->name));
     return request->events && request->cpus && request->hold_pmu && request->cgroup_pattern &&
                    request->label
                ? 0
-               : errmsg_no_memory(loading->errmsg);
+               : errmsg_no_memory(parser->errmsg);
 }
 
-static int standing_check_mode(struct loading *loading)
+static int standing_check_mode(struct parser *parser)
 {
-    const struct pmuc_request *request = loading_request(loading);
+    const struct pmuc_request *request = parser_request(parser);
     const struct {
         const char *key;
         bool is_given;
@@ -227,8 +148,8 @@ static int standing_check_mode(struct loading *loading)
 
     for (size_t i = 0; i < COUNT_OF(needs); i++) {
         if (needs[i].is_given && !(needs[i].modes & (1U << request->mode))) {
-            loading->line = loading_key_line(loading, needs[i].key);
-            return errmsg_set(loading->errmsg, -EINVAL,
+            parser->line = parser_key_line(parser, needs[i].key);
+            return errmsg_set(parser->errmsg, -EINVAL,
                               "%s needs mode = %s, and the mode of [lease %s] is %s", needs[i].key,
                               needs[i].wanted, request->label, mode_name(request->mode));
         }
@@ -236,22 +157,22 @@ static int standing_check_mode(struct loading *loading)
     return 0;
 }
 
-static int standing_close(struct loading *loading)
+static int standing_close(struct parser *parser)
 {
-    struct standing *standing = loading_standing(loading);
+    struct standing *standing = parser->object;
     const bool is_hold = standing->request.mode == PMUC_HOLD;
-    const int error = standing_check_mode(loading);
+    const int error = standing_check_mode(parser);
 
     if (error)
         return error;
-    if (!loading_key_line(loading, is_hold ? "counters" : "events"))
-        return errmsg_set(loading->errmsg, -EINVAL, "[lease %s] needs %s", standing->request.label,
+    if (!parser_key_line(parser, is_hold ? "counters" : "events"))
+        return errmsg_set(parser->errmsg, -EINVAL, "[lease %s] needs %s", standing->request.label,
                           is_hold ? "counters = N, or all" : "events");
 
-    /* The line that the machine may yet find fault with. */
-    const unsigned line = loading_key_line(loading, is_hold ? "pmu" : "events");
-    standing->origin = loading_origin(loading, line ? line : loading->visit->line);
-    return standing->origin ? 0 : errmsg_no_memory(loading->errmsg);
+    /* config_check_events() names this line if the machine lacks the events or the PMU. */
+    const unsigned line = parser_key_line(parser, is_hold ? "pmu" : "events");
+    standing->origin = parser_origin(parser, line ? line : parser->current->line);
+    return standing->origin ? 0 : errmsg_no_memory(parser->errmsg);
 }
 
 int standing_check_cpus(const struct settings *settings, struct errmsg *errmsg)
@@ -283,20 +204,23 @@ void standing_clear(struct standing *standing)
     free((char *)standing->request.cgroup_pattern);
 }
 
+#define REQUEST(member) FIELD(struct standing, request.member)
+
+/* A key that suits only some modes must also be in standing_check_mode(). */
 static const struct key keys[] = {
-    {"events", .set = set_events, .flags = KEY_REPEATS},
-    {"mode", .set = set_mode},
-    {"cpus", .set = set_cpus},
-    {"cgroups", .set = set_cgroups, .flags = KEY_LIST},
-    {"per_cpu", .set = set_per_cpu},
-    {"preemptible", .set = set_preemptible},
-    {"priority", .set = set_priority},
-    {"weight", .set = set_weight},
-    {"min_share", .set = set_min_share},
-    {"counters", .set = set_counters},
-    {"pmu", .set = set_pmu},
+    {"events", KEY_CUSTOM, .repeats = true, .set = set_events},
+    {"mode", KEY_CHOICE, REQUEST(mode), WORDS(mode_names), .noun = "a mode"},
+    {"cpus", KEY_CUSTOM, .set = set_cpus},
+    {"cgroups", KEY_LIST, .set = add_cgroup, .check = check_cgroups},
+    {"per_cpu", KEY_FLAG, REQUEST(flags), .flag = PMUC_PER_CPU},
+    {"preemptible", KEY_FLAG, REQUEST(flags), .flag = PMUC_PREEMPTIBLE},
+    {"priority", KEY_INTEGER, REQUEST(priority), .min = INT32_MIN, .max = INT32_MAX},
+    {"weight", KEY_INTEGER, REQUEST(weight), .min = 1, .max = REQUEST_WEIGHT_MAX},
+    {"min_share", KEY_PERCENT, REQUEST(min_share), .max = REQUEST_MIN_SHARE_MAX},
+    {"counters", KEY_CUSTOM, .set = set_counters},
+    {"pmu", KEY_CUSTOM, .set = set_pmu},
 };
-_Static_assert(COUNT_OF(keys) <= SECTION_KEYS_MAX, "a visit has a line for each key");
+_Static_assert(COUNT_OF(keys) <= SECTION_KEYS_MAX, "raise SECTION_KEYS_MAX");
 
 const struct section lease_section = {
     .name = "lease",

@@ -1,43 +1,17 @@
 /* SPDX-License-Identifier: MIT */
-/* [pool NAME] */
-#include <errno.h>
+#include "daemon/config/section_pool.h"
+
 #include <string.h>
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
-#include "daemon/config/sections.h"
-#include "daemon/config/value.h"
 
-static struct pool_settings *loading_pool(const struct loading *loading)
+static int set_headroom(struct parser *parser, char *value)
 {
-    return &loading->settings->pools[loading->visit->index];
-}
-
-static int counters_parse(const char *text, unsigned *counters, struct errmsg *errmsg)
-{
-    int64_t number;
-    const int error = value_integer(text, 0, CONFIG_COUNTERS_MAX, &number, errmsg);
-
-    if (!error)
-        *counters = (unsigned)number;
-    return error;
-}
-
-static int set_counters(struct loading *loading, char *value)
-{
-    return counters_parse(value, &loading_pool(loading)->counters, loading->errmsg);
-}
-
-static int set_flexible_reserve(struct loading *loading, char *value)
-{
-    return counters_parse(value, &loading_pool(loading)->flexible_reserve, loading->errmsg);
-}
-
-static int set_headroom(struct loading *loading, char *value)
-{
-    struct pool_settings *pool = loading_pool(loading);
+    struct pool_settings *pool = parser->object;
     char *blank = strchr(value, ' ');
     struct headroom headroom;
+    int64_t counters;
     int error = 0;
 
     memset(&headroom.cpus, 0xff, sizeof headroom.cpus);
@@ -45,52 +19,52 @@ static int set_headroom(struct loading *loading, char *value)
         const char *rest = value_trim(blank);
 
         if (!strchr("oO", rest[0]) || !rest[1] || !strchr("nN", rest[1]) || rest[2] != ' ')
-            return errmsg_set(loading->errmsg, -EINVAL, "'%.80s' is not like '2' or '2 on 8-31'",
+            return errmsg_set(parser->errmsg, -EINVAL, "'%.80s' is not like '2' or '2 on 8-31'",
                               value);
         *blank = '\0';
-        error = value_cpus(rest + 3, &headroom.cpus, loading->errmsg);
+        error = value_cpus(rest + 3, &headroom.cpus, parser->errmsg);
     }
     if (!error)
-        error = counters_parse(value, &headroom.counters, loading->errmsg);
+        error = value_integer(value, 0, CONFIG_COUNTERS_MAX, &counters, parser->errmsg);
     if (error)
         return error;
+    headroom.counters = (unsigned)counters;
     if (!ARRAY_GROW(pool->headroom, pool->n_headroom))
-        return errmsg_no_memory(loading->errmsg);
+        return errmsg_no_memory(parser->errmsg);
     pool->headroom[pool->n_headroom++] = headroom;
     return 0;
 }
 
-static int pool_open(struct loading *loading)
+static int pool_section_open(struct parser *parser)
 {
-    struct settings *settings = loading->settings;
-    struct visit *visit = loading->visit;
+    struct settings *settings = parser->settings;
+    const char *name = value_is(parser->current->name, "core") ? "core" : parser->current->name;
+    size_t i = 0;
 
-    while (visit->index < settings->n_pools &&
-           !value_is(settings->pools[visit->index].name, visit->name))
-        visit->index++;
-    if (visit->index < settings->n_pools)
-        return 0;
-    if (!ARRAY_GROW(settings->pools, settings->n_pools))
-        return errmsg_no_memory(loading->errmsg);
-
-    struct pool_settings *pool = &settings->pools[settings->n_pools++];
-    *pool = (struct pool_settings){0};
-    snprintf(pool->name, sizeof pool->name, "%s",
-             value_is(visit->name, "core") ? "core" : visit->name);
+    while (i < settings->n_pools && !value_is(settings->pools[i].name, name))
+        i++;
+    if (i == settings->n_pools) {
+        if (!ARRAY_GROW(settings->pools, settings->n_pools))
+            return errmsg_no_memory(parser->errmsg);
+        settings->pools[settings->n_pools++] = (struct pool_settings){0};
+        snprintf(settings->pools[i].name, sizeof settings->pools[i].name, "%s", name);
+    }
+    parser->object = &settings->pools[i];
     return 0;
 }
 
 static const struct key keys[] = {
-    {"headroom", .set = set_headroom, .flags = KEY_REPEATS},
-    {"flexible_reserve", .set = set_flexible_reserve},
-    {"counters", .set = set_counters},
+    {"headroom", KEY_CUSTOM, .repeats = true, .set = set_headroom},
+    {"flexible_reserve", KEY_INTEGER, FIELD(struct pool_settings, flexible_reserve),
+     .max = CONFIG_COUNTERS_MAX},
+    {"counters", KEY_INTEGER, FIELD(struct pool_settings, counters), .max = CONFIG_COUNTERS_MAX},
 };
-_Static_assert(COUNT_OF(keys) <= SECTION_KEYS_MAX, "a visit has a line for each key");
+_Static_assert(COUNT_OF(keys) <= SECTION_KEYS_MAX, "raise SECTION_KEYS_MAX");
 
 const struct section pool_section = {
     .name = "pool",
     .is_named = true,
     .keys = keys,
     .n_keys = COUNT_OF(keys),
-    .open = pool_open,
+    .open = pool_section_open,
 };

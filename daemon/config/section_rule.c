@@ -1,14 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* [defaults] and [rule NAME] */
-#include <errno.h>
+#include "daemon/config/section_rule.h"
+
 #include <string.h>
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
 #include "daemon/config/accounts.h"
-#include "daemon/config/sections.h"
-#include "daemon/config/value.h"
 #include "daemon/events/suggestions.h"
 #include "proto/request.h"
 
@@ -17,38 +15,9 @@ enum {
     N_MATCHING_KEYS = 3,
 };
 
-typedef int item_adder(struct loading *loading, const char *item);
-
-static struct rule *loading_rule(const struct loading *loading)
+static struct rule *parser_rule(const struct parser *parser)
 {
-    struct settings *settings = loading->settings;
-
-    return loading->visit->section == &defaults_section ? &settings->defaults
-                                                        : &settings->rules[loading->visit->index];
-}
-
-static int loading_add_items(struct loading *loading, char *value, item_adder *add)
-{
-    struct items items = {0};
-    char *item;
-    int result;
-
-    items.rest = value;
-    while ((result = items_next(&items, &item, loading->errmsg)) > 0) {
-        const int error = add(loading, item);
-
-        if (error)
-            return error;
-    }
-    return result;
-}
-
-/* For lists whose items hold no blank, so that "a b" in quotes is two. */
-static int loading_add_words(struct loading *loading, char *value, item_adder *add)
-{
-    for (char *blank = strchr(value, ' '); blank; blank = strchr(blank, ' '))
-        *blank = ',';
-    return loading_add_items(loading, value, add);
+    return parser->object;
 }
 
 static int word_list_add(struct word_list *list, const char *word, size_t length,
@@ -70,154 +39,119 @@ static void word_list_clear(struct word_list *list)
     free(list->words);
 }
 
-/* ---- Whom a rule matches ---- */
-
-static int loading_add_account(struct loading *loading, struct id_list *list,
-                               enum account_kind kind, const char *name)
+static int add_account(struct parser *parser, struct id_list *list, enum account_kind kind,
+                       const char *name)
 {
     const char *noun = kind == ACCOUNT_USER ? "user" : "group";
     id_t id = 0;
     int error;
 
     if (strchr("@%!-", *name) || strpbrk(name, "*?=:"))
-        return errmsg_set(loading->errmsg, -EINVAL,
+        return errmsg_set(parser->errmsg, -EINVAL,
                           "'%.80s' is not a %s's name or number; groups go in 'groups' with no "
                           "prefix, and [defaults] is for everyone",
                           name, noun);
     if (!name[strspn(name, "0123456789-")]) {
         int64_t number;
 
-        error = value_integer(name, 0, UINT32_MAX - 1, &number, loading->errmsg);
+        error = value_integer(name, 0, UINT32_MAX - 1, &number, parser->errmsg);
         if (error)
             return error;
         id = (id_t)number;
-    } else if (!loading->looks_up_names) {
+    } else if (!parser->looks_up_names) {
         return 0;
     } else if ((error = accounts_find(kind, name, &id)) == -ENOENT) {
         log_warning("%s:%u: there is no %s '%.80s', so that name matches nobody",
-                    loading->file->path, loading->line, noun, name);
+                    parser->file->path, parser->line, noun, name);
         return 0;
     } else if (error) {
-        /* Going on would lift whatever the rule denies. */
-        return errmsg_set(loading->errmsg, error, "cannot look up the %s '%.80s': %s", noun, name,
+        /* Ignoring the name would give that user or group whatever the rule denies. */
+        return errmsg_set(parser->errmsg, error, "cannot look up the %s '%.80s': %s", noun, name,
                           strerror(-error));
     }
     if (!ARRAY_GROW(list->ids, list->n))
-        return errmsg_no_memory(loading->errmsg);
+        return errmsg_no_memory(parser->errmsg);
     list->ids[list->n++] = id;
     return 0;
 }
 
-static int add_user(struct loading *loading, const char *name)
+static int add_user(struct parser *parser, char *name)
 {
-    return loading_add_account(loading, &loading_rule(loading)->users, ACCOUNT_USER, name);
+    parser_rule(parser)->has_users = true;
+    return add_account(parser, &parser_rule(parser)->users, ACCOUNT_USER, name);
 }
 
-static int add_group(struct loading *loading, const char *name)
+static int add_group(struct parser *parser, char *name)
 {
-    return loading_add_account(loading, &loading_rule(loading)->groups, ACCOUNT_GROUP, name);
+    parser_rule(parser)->has_groups = true;
+    return add_account(parser, &parser_rule(parser)->groups, ACCOUNT_GROUP, name);
 }
 
-static int add_cgroup(struct loading *loading, const char *pattern)
+static int add_cgroup(struct parser *parser, char *pattern)
 {
     static const char mount[] = "/sys/fs/cgroup";
     size_t length = strlen(pattern);
 
     if (*pattern != '/' || strncmp(pattern, mount, strlen(mount)) == 0)
-        return errmsg_set(loading->errmsg, -EINVAL,
+        return errmsg_set(parser->errmsg, -EINVAL,
                           "'%.80s' is not a path from the root cgroup, such as /system.slice/*; "
                           "start with /, and leave out %s",
                           pattern, mount);
     if (strstr(pattern, " /"))
-        return errmsg_set(loading->errmsg, -EINVAL, "put a comma between the paths in '%.80s'",
+        return errmsg_set(parser->errmsg, -EINVAL, "put a comma between the paths in '%.80s'",
                           pattern);
     while (length > 1 && pattern[length - 1] == '/')
         length--;
-    return word_list_add(&loading_rule(loading)->cgroups, pattern, length, loading->errmsg);
+    return word_list_add(&parser_rule(parser)->cgroups, pattern, length, parser->errmsg);
 }
 
-static int set_users(struct loading *loading, char *value)
+static unsigned right_mask_resolve(const struct right_mask *mask, const struct right_mask *opposite)
 {
-    loading_rule(loading)->has_users = true;
-    return loading_add_items(loading, value, add_user);
+    return mask->all ? RIGHTS_ALL & ~opposite->named : mask->named;
 }
 
-static int set_groups(struct loading *loading, char *value)
+/* A named right overrides "all" whichever comes first. This file overrides earlier files. */
+static int add_right(struct parser *parser, struct right_mask *mask, const char *word)
 {
-    loading_rule(loading)->has_groups = true;
-    return loading_add_items(loading, value, add_group);
-}
-
-static int set_cgroups(struct loading *loading, char *value)
-{
-    return loading_add_items(loading, value, add_cgroup);
-}
-
-/* ---- Rights ---- */
-
-static unsigned verdict_rights(const struct verdict *verdict, const struct verdict *opposite)
-{
-    return verdict->all ? RIGHTS_ALL & ~opposite->named : verdict->named;
-}
-
-/* A right's own word outranks "all", in either order, and this file outranks earlier ones. */
-static int loading_add_right(struct loading *loading, struct verdict *verdict, const char *word)
-{
-    const struct verdict *allowed = &loading->visit->allowed, *denied = &loading->visit->denied;
-    struct rule *rule = loading_rule(loading);
+    const struct right_mask *allowed = &parser->current->allowed,
+                            *denied = &parser->current->denied;
+    struct rule *rule = parser_rule(parser);
     const char *words[N_RIGHTS + 1] = {[N_RIGHTS] = "all"};
 
     for (unsigned bit = 0; bit < N_RIGHTS; bit++)
         words[bit] = right_name((enum right)(1U << bit));
-    const int chosen = value_choose(word, words, COUNT_OF(words), "a right", loading->errmsg);
+    const int chosen = value_choose(word, words, COUNT_OF(words), "a right", parser->errmsg);
     if (chosen < 0)
         return chosen;
     if (chosen == N_RIGHTS)
-        verdict->all = true;
+        mask->all = true;
     else
-        verdict->named |= 1U << chosen;
+        mask->named |= 1U << chosen;
     if ((allowed->named & denied->named) || (allowed->all && denied->all))
-        return errmsg_set(loading->errmsg, -EINVAL,
+        return errmsg_set(parser->errmsg, -EINVAL,
                           "this section both allows and denies '%s'; remove one", words[chosen]);
 
-    const unsigned allow = verdict_rights(allowed, denied), deny = verdict_rights(denied, allowed);
+    const unsigned allow = right_mask_resolve(allowed, denied),
+                   deny = right_mask_resolve(denied, allowed);
     rule->allow = (rule->allow & ~deny) | allow;
     rule->deny = (rule->deny & ~allow) | deny;
     return 0;
 }
 
-static int add_allowed(struct loading *loading, const char *word)
+static int add_allowed(struct parser *parser, char *word)
 {
-    return loading_add_right(loading, &loading->visit->allowed, word);
+    return add_right(parser, &parser->current->allowed, word);
 }
 
-static int add_denied(struct loading *loading, const char *word)
+static int add_denied(struct parser *parser, char *word)
 {
-    return loading_add_right(loading, &loading->visit->denied, word);
+    return add_right(parser, &parser->current->denied, word);
 }
 
-static int add_readable(struct loading *loading, const char *pattern)
+static int add_readable(struct parser *parser, char *pattern)
 {
-    return word_list_add(&loading_rule(loading)->readable, pattern, strlen(pattern),
-                         loading->errmsg);
+    return word_list_add(&parser_rule(parser)->readable, pattern, strlen(pattern), parser->errmsg);
 }
-
-static int set_allow(struct loading *loading, char *value)
-{
-    return loading_add_words(loading, value, add_allowed);
-}
-
-static int set_deny(struct loading *loading, char *value)
-{
-    return loading_add_words(loading, value, add_denied);
-}
-
-static int set_read_standing(struct loading *loading, char *value)
-{
-    return loading_add_words(loading, value, add_readable);
-}
-
-/* ---- Limits ---- */
 
 static int quota_parse(enum limit limit, const char *text, int64_t *amount, struct errmsg *errmsg)
 {
@@ -243,42 +177,44 @@ static int quota_parse(enum limit limit, const char *text, int64_t *amount, stru
     return error;
 }
 
-static int set_limit(struct loading *loading, char *value)
+/* A key with a range takes only a number. Any other limit may also be "unlimited". */
+static int set_limit(struct parser *parser, char *value)
 {
-    const enum limit limit = loading->key->limit;
-    struct rule *rule = loading_rule(loading);
-    int64_t *amount = &rule->limits[limit];
+    const struct key *key = parser->key;
+    struct rule *rule = parser_rule(parser);
 
-    rule->sets |= 1U << limit;
-    if (limit == LIMIT_PRIORITY)
-        return value_integer(value, INT32_MIN, INT32_MAX, amount, loading->errmsg);
-    if (limit == LIMIT_WEIGHT)
-        return value_integer(value, 1, REQUEST_WEIGHT_MAX, amount, loading->errmsg);
-    return quota_parse(limit, value, amount, loading->errmsg);
+    rule->sets |= 1U << key->limit;
+    return key->max
+               ? value_integer(value, key->min, key->max, &rule->limits[key->limit], parser->errmsg)
+               : quota_parse(key->limit, value, &rule->limits[key->limit], parser->errmsg);
 }
 
-/* ---- The sections ---- */
-
-static int rule_open(struct loading *loading)
+static int defaults_open(struct parser *parser)
 {
-    struct settings *settings = loading->settings;
-
-    if (!ARRAY_GROW(settings->rules, settings->n_rules))
-        return errmsg_no_memory(loading->errmsg);
-    loading->visit->index = settings->n_rules++;
-    *loading_rule(loading) = (struct rule){0};
+    parser->object = &parser->settings->defaults;
     return 0;
 }
 
-static int rule_close(struct loading *loading)
+static int rule_open(struct parser *parser)
 {
-    const struct rule *rule = loading_rule(loading);
+    struct settings *settings = parser->settings;
+
+    if (!ARRAY_GROW(settings->rules, settings->n_rules))
+        return errmsg_no_memory(parser->errmsg);
+    parser->object = &settings->rules[settings->n_rules++];
+    *parser_rule(parser) = (struct rule){0};
+    return 0;
+}
+
+static int rule_close(struct parser *parser)
+{
+    const struct rule *rule = parser_rule(parser);
 
     if (rule->has_users || rule->has_groups || rule->cgroups.n)
         return 0;
-    return errmsg_set(loading->errmsg, -EINVAL,
+    return errmsg_set(parser->errmsg, -EINVAL,
                       "[rule %s] needs users, groups or cgroups; for everyone, use [defaults]",
-                      loading->visit->name);
+                      parser->current->name);
 }
 
 void rule_clear(struct rule *rule)
@@ -289,30 +225,33 @@ void rule_clear(struct rule *rule)
     word_list_clear(&rule->readable);
 }
 
-/* [defaults] has all but the first N_MATCHING_KEYS. */
+/* The first N_MATCHING_KEYS keys say whom a rule matches. [defaults] has all the other keys. */
 static const struct key keys[] = {
-    {"users", .set = set_users, .flags = KEY_LIST},
-    {"groups", .set = set_groups, .flags = KEY_LIST},
-    {"cgroups", .set = set_cgroups, .flags = KEY_LIST},
-    {"allow", .set = set_allow, .flags = KEY_LIST},
-    {"deny", .set = set_deny, .flags = KEY_LIST},
-    {"read_standing", .set = set_read_standing, .flags = KEY_LIST},
-    {"max_pinned", .set = set_limit, .limit = LIMIT_PINNED},
-    {"max_leases", .set = set_limit, .limit = LIMIT_LEASES},
-    {"max_connections", .set = set_limit, .limit = LIMIT_CONNECTIONS},
-    {"max_lease_time", .set = set_limit, .limit = LIMIT_LEASE_TIME},
-    {"max_descriptors", .set = set_limit, .limit = LIMIT_DESCRIPTORS},
-    {"max_memory", .set = set_limit, .limit = LIMIT_MEMORY},
-    {"max_sample_rate", .set = set_limit, .limit = LIMIT_SAMPLE_RATE},
-    {"max_priority", .set = set_limit, .limit = LIMIT_PRIORITY},
-    {"weight", .set = set_limit, .limit = LIMIT_WEIGHT},
+    {"users", KEY_LIST, .set = add_user},
+    {"groups", KEY_LIST, .set = add_group},
+    {"cgroups", KEY_LIST, .set = add_cgroup},
+    {"allow", KEY_WORDS, .set = add_allowed},
+    {"deny", KEY_WORDS, .set = add_denied},
+    {"read_standing", KEY_WORDS, .set = add_readable},
+    {"max_pinned", KEY_CUSTOM, .set = set_limit, .limit = LIMIT_PINNED},
+    {"max_leases", KEY_CUSTOM, .set = set_limit, .limit = LIMIT_LEASES},
+    {"max_connections", KEY_CUSTOM, .set = set_limit, .limit = LIMIT_CONNECTIONS},
+    {"max_lease_time", KEY_CUSTOM, .set = set_limit, .limit = LIMIT_LEASE_TIME},
+    {"max_descriptors", KEY_CUSTOM, .set = set_limit, .limit = LIMIT_DESCRIPTORS},
+    {"max_memory", KEY_CUSTOM, .set = set_limit, .limit = LIMIT_MEMORY},
+    {"max_sample_rate", KEY_CUSTOM, .set = set_limit, .limit = LIMIT_SAMPLE_RATE},
+    {"max_priority", KEY_CUSTOM, .set = set_limit, .limit = LIMIT_PRIORITY, .min = INT32_MIN,
+     .max = INT32_MAX},
+    {"weight", KEY_CUSTOM, .set = set_limit, .limit = LIMIT_WEIGHT, .min = 1,
+     .max = REQUEST_WEIGHT_MAX},
 };
-_Static_assert(COUNT_OF(keys) <= SECTION_KEYS_MAX, "a visit has a line for each key");
+_Static_assert(COUNT_OF(keys) <= SECTION_KEYS_MAX, "raise SECTION_KEYS_MAX");
 
 const struct section defaults_section = {
     .name = "defaults",
     .keys = keys + N_MATCHING_KEYS,
     .n_keys = COUNT_OF(keys) - N_MATCHING_KEYS,
+    .open = defaults_open,
 };
 
 const struct section rule_section = {

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/config/value.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <string.h>
 
@@ -37,7 +36,7 @@ char *value_unquote(char *text)
     return value_trim(text + 1);
 }
 
-static int fold(char c)
+static int fold_case(char c)
 {
     if (c >= 'A' && c <= 'Z')
         return c - 'A' + 'a';
@@ -46,7 +45,7 @@ static int fold(char c)
 
 bool value_is(const char *text, const char *word)
 {
-    for (; *text && fold(*text) == fold(*word); text++)
+    for (; *text && fold_case(*text) == fold_case(*word); text++)
         word++;
     return !*text && !*word;
 }
@@ -80,20 +79,17 @@ int value_check_name(const char *text, struct errmsg *errmsg)
     return 0;
 }
 
-int value_switch(const char *text, bool *on, struct errmsg *errmsg)
+int value_bool(const char *text, struct errmsg *errmsg)
 {
     static const char *const words[] = {"no", "yes", "false", "true", "off", "on", "0", "1"};
 
-    for (size_t i = 0; i < COUNT_OF(words); i++) {
-        if (value_is(text, words[i])) {
-            *on = i % 2;
-            return 0;
-        }
-    }
+    for (size_t i = 0; i < COUNT_OF(words); i++)
+        if (value_is(text, words[i]))
+            return (int)(i % 2);
     return errmsg_set(errmsg, -EINVAL, "'%.80s' is neither yes nor no", text);
 }
 
-/* Decimal only. Moves `*text` past the digits; a number that is too large reads as INT64_MAX. */
+/* Moves `*text` past decimal digits. A number that is too large reads as INT64_MAX. */
 static bool digits_scan(const char **text, int64_t *number)
 {
     const char *end = *text + strspn(*text, DIGITS);
@@ -119,8 +115,8 @@ int value_integer(const char *text, int64_t min, int64_t max, int64_t *number,
     return 0;
 }
 
-static int value_measure(const char *text, const struct unit *units, size_t n_units,
-                         const char *examples, int64_t *amount, struct errmsg *errmsg)
+static int value_with_unit(const char *text, const struct unit *units, size_t n_units,
+                           const char *examples, int64_t *amount, struct errmsg *errmsg)
 {
     const char *at = text;
     const bool has_digits = digits_scan(&at, amount);
@@ -148,8 +144,8 @@ int value_duration(const char *text, int64_t *nanoseconds, struct errmsg *errmsg
         {{"h"}, 3600 * SECOND}, {{"d"}, 86400 * SECOND},
     };
 
-    return value_measure(text, units, COUNT_OF(units), "500ms, 90s, 15m, 2h or 1d", nanoseconds,
-                         errmsg);
+    return value_with_unit(text, units, COUNT_OF(units), "500ms, 90s, 15m, 2h or 1d", nanoseconds,
+                           errmsg);
 }
 
 int value_size(const char *text, int64_t *bytes, struct errmsg *errmsg)
@@ -160,7 +156,7 @@ int value_size(const char *text, int64_t *bytes, struct errmsg *errmsg)
         {{"G", "GB", "GiB"}, 1 << 30},
     };
 
-    return value_measure(text, units, COUNT_OF(units), "512K, 64M or 1G", bytes, errmsg);
+    return value_with_unit(text, units, COUNT_OF(units), "512K, 64M or 1G", bytes, errmsg);
 }
 
 int value_cpus(const char *text, struct cpuset *cpus, struct errmsg *errmsg)

@@ -2,7 +2,7 @@
 /* The configuration's tables, against its man page and against a file from the first release. */
 #include <criterion/criterion.h>
 
-#include "daemon/config/sections.h"
+#include "daemon/config/section_rule.h"
 #include "tests/unit/config-probe.h"
 
 #define MAN_PAGE "docs/man/pmubroker.conf.5"
