@@ -1,12 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/privilege.h"
 
-#include <errno.h>
 #include <grp.h>
-#include <linux/capability.h>
 #include <pwd.h>
+#include <sys/capability.h>
 #include <sys/prctl.h>
-#include <sys/syscall.h>
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
@@ -16,27 +14,37 @@
 
 #define CAPABILITY(number) (UINT64_C(1) << (number))
 
-static uint64_t capabilities_permitted(void)
+static int capabilities_get_permitted(uint64_t *permitted)
 {
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    struct __user_cap_data_struct data[2] = {0};
+    cap_t caps = cap_get_proc();
+    cap_flag_value_t value;
 
-    syscall(SYS_capget, &header, data);
-    return (uint64_t)data[1].permitted << 32 | data[0].permitted;
+    if (!caps)
+        return -errno;
+    for (cap_value_t number = 0; number < cap_max_bits(); number++)
+        if (cap_get_flag(caps, number, CAP_PERMITTED, &value) == 0 && value == CAP_SET)
+            *permitted |= CAPABILITY(number);
+    cap_free(caps);
+    return 0;
 }
 
+/* This empties the inheritable set, and with it the ambient set. */
 static int capabilities_set(uint64_t permitted, uint64_t effective)
 {
-    struct __user_cap_header_struct header = {.version = _LINUX_CAPABILITY_VERSION_3};
-    const struct __user_cap_data_struct data[2] = {
-        {.permitted = (uint32_t)permitted, .effective = (uint32_t)effective},
-        {.permitted = (uint32_t)(permitted >> 32), .effective = (uint32_t)(effective >> 32)},
-    };
+    cap_t caps = cap_init();
 
-    return syscall(SYS_capset, &header, data) < 0 ? -errno : 0;
+    if (!caps)
+        return -errno;
+    for (cap_value_t number = 0; number < cap_max_bits(); number++) {
+        cap_set_flag(caps, CAP_PERMITTED, 1, &number, permitted >> number & 1);
+        cap_set_flag(caps, CAP_EFFECTIVE, 1, &number, effective >> number & 1);
+    }
+    const int error = cap_set_proc(caps) < 0 ? -errno : 0;
+    cap_free(caps);
+    return error;
 }
 
-/* The kernel checks rights before it finds that there is no such event, so nothing is opened. */
+/* The kernel checks permission before it looks the event up, so an invalid event is a safe test. */
 static bool perf_is_forbidden(void)
 {
     const struct encoding nothing = {.type = PERF_TYPE_SOFTWARE, .config = UINT32_MAX};
@@ -46,7 +54,7 @@ static bool perf_is_forbidden(void)
     return fd == -EACCES || fd == -EPERM;
 }
 
-/* With hidepid, other users' processes are not there for us without the right to trace them. */
+/* If /proc is mounted with hidepid, only CAP_SYS_PTRACE shows other users' processes. */
 static bool processes_are_hidden(void)
 {
     AUTO(close_fd) int dir = proc_open(1);
@@ -55,14 +63,14 @@ static bool processes_are_hidden(void)
     return dir < 0 || proc_read_status(dir, &status) < 0;
 }
 
-/* Asks the kernel, since what paranoid level 3 wants differs between distributions. */
+/* This tests the kernel, since distributions differ in what perf_event_paranoid 3 requires. */
 static uint64_t capabilities_needed(const struct settings *settings, uint64_t permitted)
 {
     uint64_t needed = CAPABILITY(CAP_PERFMON) | CAPABILITY(CAP_IPC_LOCK);
 
     if (!settings->no_tracepoints)
         needed |= CAPABILITY(CAP_DAC_READ_SEARCH);
-    /* Even with cgroup_method = kernel, which a reload can change. */
+    /* CAP_BPF stays even with cgroup_method = kernel, because a reload can change that key. */
     if (bpf_is_built)
         needed |= CAPABILITY(CAP_BPF);
     capabilities_set(permitted, permitted & needed);
@@ -89,7 +97,7 @@ static int become_user(const struct settings *settings, const char *directory,
     if (!user) {
         log_warning("there is no user '" DEFAULT_USER "', so the broker stays uid 0, with few "
                     "capabilities; create it with: useradd --system " DEFAULT_USER);
-        setgroups(0, NULL); /* a user namespace may forbid it, and then they mean nothing */
+        setgroups(0, NULL); /* this may fail in a user namespace, where groups do not matter */
         return 0;
     }
     if ((directory && chown(directory, user->pw_uid, user->pw_gid) < 0) ||
@@ -101,7 +109,7 @@ static int become_user(const struct settings *settings, const char *directory,
     return 0;
 }
 
-/* Such as under the shipped unit, whose User= has chosen already. */
+/* Only root can change user. Under the systemd unit, User= has already chosen the user. */
 static void warn_of_other_user(const struct settings *settings)
 {
     const struct passwd *user = settings->user ? getpwnam(settings->user) : NULL;
@@ -114,31 +122,35 @@ static void warn_of_other_user(const struct settings *settings)
 
 int privilege_drop(const struct settings *settings, const char *directory, struct errmsg *errmsg)
 {
-    const uint64_t permitted = capabilities_permitted();
+    uint64_t permitted = 0;
     int death_signal = 0;
+    int error = capabilities_get_permitted(&permitted);
 
+    if (error)
+        return errmsg_set(errmsg, error, "cannot drop capabilities: %s", strerror(-error));
     prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
     if (geteuid() != 0)
         warn_of_other_user(settings);
     if (!permitted)
         return 0;
     prctl(PR_GET_PDEATHSIG, &death_signal);
-    int error = geteuid() == 0 ? become_user(settings, directory, errmsg) : 0;
+    error = geteuid() == 0 ? become_user(settings, directory, errmsg) : 0;
     if (error)
         return error;
 
     const uint64_t needed = capabilities_needed(settings, permitted);
-    /* Without CAP_SETPCAP the bounding set stays, but no_new_privs leaves no way to draw on it. */
-    for (unsigned long number = 0; number < 64; number++)
+    /* This fails without CAP_SETPCAP, but no_new_privs still keeps an exec from gaining any. */
+    for (cap_value_t number = 0; number < cap_max_bits(); number++)
         if (!(needed & CAPABILITY(number)))
-            prctl(PR_CAPBSET_DROP, number, 0, 0, 0);
+            cap_drop_bound(number);
     error = capabilities_set(needed, needed);
     if (error)
         return errmsg_set(errmsg, error, "cannot drop capabilities: %s", strerror(-error));
 
     /*
-     * A change of ids clears both of these. Before Linux 5.14 a process that is not dumpable cannot
-     * read its own fdinfo; its capabilities keep the same user's other processes from tracing it.
+     * Changing uid clears the dumpable flag and the parent-death signal. Before Linux 5.14, only a
+     * dumpable process can read its own fdinfo. The same user's other processes still cannot trace
+     * the broker, because they lack its capabilities.
      */
     prctl(PR_SET_DUMPABLE, 1);
     prctl(PR_SET_PDEATHSIG, death_signal);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Giving up everything that the broker does not need. */
+/* Drops root, and every capability that the broker does not need. */
 #pragma once
 
 #include "daemon/base/errmsg.h"
@@ -8,8 +8,8 @@
 #define DEFAULT_USER "pmubroker"
 
 /*
- * Becomes the configured user if it is root, and keeps only the capabilities that this kernel and
- * these settings call for. Must come before any second thread. `directory`, unless it is NULL, is
- * given to that user.
+ * If the broker is root, becomes the configured user and gives that user `directory` (or NULL).
+ * Keeps only the capabilities that this kernel and these settings require. Capabilities belong to
+ * a thread, so this must run before a second thread starts.
  */
 int privilege_drop(const struct settings *settings, const char *directory, struct errmsg *errmsg);
