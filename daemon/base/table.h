@@ -27,5 +27,12 @@ void table_clear(struct table *table);
 struct table_entry *table_find(struct table *table, uint64_t key);
 struct table_entry *table_find_next(const struct table_entry *entry);
 
+/* Returns the `type` whose entry `field` has this key, or NULL. */
+#define TABLE_FIND(table, key, type, field)                                                        \
+    ({                                                                                             \
+        struct table_entry *found_entry = table_find(table, (uint64_t)(key));                      \
+        found_entry ? (type *)((char *)found_entry - offsetof(type, field)) : NULL;                \
+    })
+
 /* A key for a run of bytes. Equal keys do not prove equal bytes. */
 uint64_t table_key(const void *bytes, size_t length);

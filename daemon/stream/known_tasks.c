@@ -9,9 +9,7 @@
 
 static struct known_task *known_tasks_find(struct known_tasks *tasks, pid_t task)
 {
-    struct table_entry *entry = table_find(&tasks->by_task, (uint64_t)task);
-
-    return entry ? CONTAINER_OF(entry, struct known_task, by_task) : NULL;
+    return TABLE_FIND(&tasks->by_task, task, struct known_task, by_task);
 }
 
 static void known_tasks_drop(struct known_tasks *tasks, struct known_task *known)

@@ -105,13 +105,6 @@ static int counter_insert(struct counter *self, uint64_t id)
     }
 }
 
-static struct watched *counter_find(struct counter *self, const struct cgroup *cgroup)
-{
-    struct table_entry *entry = table_find(&self->watched, cgroup->id);
-
-    return entry ? CONTAINER_OF(entry, struct watched, entry) : NULL;
-}
-
 /* Starts to track a cgroup that already has its entry in counter_totals. */
 static int counter_add_watched(struct counter *self, const struct cgroup *cgroup)
 {
@@ -283,10 +276,9 @@ static int counter_watch(struct bpf_counter *base, const struct cgroup *cgroup)
 
     if (!self->is_loaded)
         return -EOPNOTSUPP;
-    /* counter_mkdir() may already be watching the cgroup. */
-    ring_buffer__consume(self->ring_buffers);
+    ring_buffer__consume(self->ring_buffers); /* counter_mkdir() may be watching the cgroup */
 
-    struct watched *known = counter_find(self, cgroup);
+    struct watched *known = TABLE_FIND(&self->watched, cgroup->id, struct watched, entry);
     if (known) {
         known->references++;
         return 0;
@@ -308,7 +300,7 @@ static void counter_free_watched(struct counter *self, struct watched *watched)
 static void counter_unwatch(struct bpf_counter *base, const struct cgroup *cgroup)
 {
     struct counter *self = counter_of(base);
-    struct watched *watched = counter_find(self, cgroup);
+    struct watched *watched = TABLE_FIND(&self->watched, cgroup->id, struct watched, entry);
 
     if (!watched || --watched->references)
         return;

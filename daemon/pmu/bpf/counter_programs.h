@@ -3,7 +3,7 @@
 #pragma once
 
 #include "daemon/base/errmsg.h"
-#include "daemon/pmu/bpf/counter_maps.h"
+#include "daemon/pmu/bpf/counter_maps.h" /* the skeleton uses these types */
 #include "proto/cpuset.h"
 
 #include <counter.skel.h>

@@ -48,9 +48,7 @@ static pid_t thread_id(const struct thread *thread)
 
 static struct thread *attach_find(struct attach *attach, pid_t task)
 {
-    struct table_entry *entry = table_find(&attach->by_task, (uint64_t)task);
-
-    return entry ? CONTAINER_OF(entry, struct thread, entry) : NULL;
+    return TABLE_FIND(&attach->by_task, task, struct thread, entry);
 }
 
 static struct thread *attach_get(struct attach *attach, pid_t task)
@@ -90,21 +88,13 @@ static void target_note_fork(struct family *family, pid_t parent, pid_t child, u
         thread_move(origin, &attach->to_close);
 }
 
-/* Returns 0 if the kernel has no schedstat. */
-static uint64_t thread_cpu_time(int dir)
-{
-    char text[96];
-
-    return proc_read_text(dir, "schedstat", text, sizeof text) < 0 ? 0 : strtoull(text, NULL, 10);
-}
-
 /* A fork never sleeps interruptibly, so only a thread in the state R or D can be in one. */
 static void thread_check_fork(struct thread *thread, const struct linux_target *self, int dir)
 {
     struct proc_stat stat;
     const bool is_busy = self->needs_fork_checks && dir >= 0 && proc_read_stat(dir, &stat) == 0 &&
                          strchr("RD", stat.state);
-    const uint64_t cpu_time = is_busy ? thread_cpu_time(dir) : 0;
+    const uint64_t cpu_time = is_busy ? (uint64_t)proc_read_number(dir, "schedstat", 0) : 0;
 
     if (is_busy && !thread->cpu_time)
         thread->cpu_time = cpu_time + 1;

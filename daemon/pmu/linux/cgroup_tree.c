@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <string.h>
-#include <sys/stat.h>
 
 #include "daemon/base/cleanup.h"
 #include "daemon/pmu/linux/proc.h"

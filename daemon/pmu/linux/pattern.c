@@ -8,7 +8,6 @@
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
-#include "daemon/pmu/cgroups.h"
 
 static bool is_escape(const char *text)
 {

@@ -93,11 +93,7 @@ int perf_read(int fd, struct pmu_reading *reading)
 
 int perf_paranoid(void)
 {
-    char level[16];
-
-    return proc_read_text(AT_FDCWD, "/proc/sys/kernel/perf_event_paranoid", level, sizeof level) < 0
-               ? INT_MAX
-               : (int)strtol(level, NULL, 10);
+    return (int)proc_read_number(AT_FDCWD, "/proc/sys/kernel/perf_event_paranoid", INT_MAX);
 }
 
 int cpus_read(const char *name, struct cpuset *cpus)

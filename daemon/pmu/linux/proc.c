@@ -102,6 +102,13 @@ int proc_read_text(int dir, const char *name, char *text, size_t size)
     return 0;
 }
 
+long long proc_read_number(int dir, const char *name, long long fallback)
+{
+    char text[32];
+
+    return proc_read_text(dir, name, text, sizeof text) < 0 ? fallback : strtoll(text, NULL, 10);
+}
+
 int proc_read_stat(int dir, struct proc_stat *stat)
 {
     enum {

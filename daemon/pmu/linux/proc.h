@@ -56,6 +56,9 @@ int proc_user_namespace(int dir, uint64_t *users);
 int proc_read_text(int dir, const char *name, char *text, size_t size);
 int proc_fopen(int dir, const char *name, FILE **file);
 
+/* Returns the number that a file under `dir` starts with, or `fallback` if it cannot be read. */
+long long proc_read_number(int dir, const char *name, long long fallback);
+
 /* These add to `list`. A kernel without CONFIG_PROC_CHILDREN shows no children. */
 int proc_list_threads(int dir, struct pid_list *list);
 int proc_list_children(int dir, pid_t thread, struct pid_list *list);

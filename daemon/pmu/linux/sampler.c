@@ -24,12 +24,8 @@ enum {
 
 static unsigned long kernel_max_frequency(void)
 {
-    char text[32];
-
-    return proc_read_text(AT_FDCWD, "/proc/sys/kernel/perf_event_max_sample_rate", text,
-                          sizeof text) < 0
-               ? ULONG_MAX
-               : strtoul(text, NULL, 10);
+    return (unsigned long)proc_read_number(AT_FDCWD, "/proc/sys/kernel/perf_event_max_sample_rate",
+                                           LONG_MAX);
 }
 
 static int compare_rings(const void *a, const void *b)
@@ -107,12 +103,11 @@ static void ring_event_mark_closed(struct ring_event *event)
 
 static void sampler_forget(struct sampler *sampler, int handle)
 {
-    struct table_entry *entry =
-        table_find(&linux_samplers_of(sampler->samplers)->by_handle, (uint64_t)handle);
+    struct linux_samplers *all = linux_samplers_of(sampler->samplers);
+    struct ring_event *event = TABLE_FIND(&all->by_handle, handle, struct ring_event, by_handle);
 
-    if (!entry)
+    if (!event)
         return; /* the event writes no records: it is a dummy leader or a clock */
-    struct ring_event *event = CONTAINER_OF(entry, struct ring_event, by_handle);
     const struct ring *ring = &event->cpu_ring->ring;
     const bool may_have_lost = event->cpu_ring->lost_reported || ring_fill(ring) > ring->size / 2;
 

@@ -82,9 +82,9 @@ static bool ring_event_may_have_written(const struct ring_event *event,
 static const struct ring_event *cpu_ring_find_event(const struct cpu_ring *cpu_ring,
                                                     const struct linux_sampler *self)
 {
-    struct table_entry *entry = table_find(&linux_samplers_of(self->sampler.samplers)->by_id,
-                                           raw_record_event_id(&cpu_ring->ring));
-    const struct ring_event *named = entry ? CONTAINER_OF(entry, struct ring_event, by_id) : NULL;
+    struct table *by_id = &linux_samplers_of(self->sampler.samplers)->by_id;
+    const struct ring_event *named =
+        TABLE_FIND(by_id, raw_record_event_id(&cpu_ring->ring), struct ring_event, by_id);
     const struct list *lists[] = {&cpu_ring->events, &self->closed};
     const struct ring_event *found = NULL;
 

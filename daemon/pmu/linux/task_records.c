@@ -98,9 +98,8 @@ int task_records_add(struct task_records *self, pid_t task)
 
 bool task_records_are_due(const struct task_records *self)
 {
-    for (const struct task_ring *at = self->rings;
-         self->n_rings && at < self->rings + self->n_rings; at++)
-        if (ring_fill(&at->ring) > at->ring.size / 16)
+    for (size_t r = 0; r < self->n_rings; r++)
+        if (ring_fill(&self->rings[r].ring) > self->rings[r].ring.size / 16)
             return true;
     return false;
 }

@@ -59,16 +59,12 @@ static pid_t tracked_id(const struct tracked_task *tracked)
 
 static struct tracked_task *tracker_find(struct task_tracker *tracker, pid_t task)
 {
-    struct table_entry *entry = table_find(&tracker->by_task, (uint64_t)task);
-
-    return entry ? CONTAINER_OF(entry, struct tracked_task, by_task) : NULL;
+    return TABLE_FIND(&tracker->by_task, task, struct tracked_task, by_task);
 }
 
 static struct tracked_task *tracker_find_non_leader(struct task_tracker *tracker, pid_t process)
 {
-    struct table_entry *entry = table_find(&tracker->by_process, (uint64_t)process);
-
-    return entry ? CONTAINER_OF(entry, struct tracked_task, by_process) : NULL;
+    return TABLE_FIND(&tracker->by_process, process, struct tracked_task, by_process);
 }
 
 static struct tracked_task *tracked_new(struct task_tracker *tracker, pid_t process, pid_t task)

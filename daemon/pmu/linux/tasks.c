@@ -20,8 +20,8 @@ enum {
  * after its exit. */
 static int target_get_proc_dir(struct linux_tasks *tasks, struct linux_target *self)
 {
-    struct table_entry *entry = table_find(&tasks->proc_dirs, (uint64_t)self->spec.pid);
-    struct proc_dir *proc_dir = entry ? CONTAINER_OF(entry, struct proc_dir, entry) : NULL;
+    struct proc_dir *proc_dir =
+        TABLE_FIND(&tasks->proc_dirs, self->spec.pid, struct proc_dir, entry);
 
     if (!proc_dir) {
         AUTO(close_fd) int dir = proc_open(self->spec.pid);
@@ -86,13 +86,6 @@ static int target_find_process(struct linux_target *self)
     return pidfd_has_exited(self->pidfd) ? -ESRCH : 0;
 }
 
-static int thread_read_status(int process_dir, pid_t thread, struct proc_status *status)
-{
-    AUTO(close_fd) int dir = proc_open_thread(process_dir, thread);
-
-    return dir < 0 ? dir : proc_read_status(dir, status);
-}
-
 static int target_find_thread(struct linux_target *self)
 {
     AUTO(close_fd) int viewer = proc_open(self->spec.viewer);
@@ -106,8 +99,10 @@ static int target_find_thread(struct linux_target *self)
     error =
         level ? proc_list_threads(self->dir, &threads) : pid_list_add(&threads, self->spec.task);
     for (size_t t = 0; !error && t < threads.n; t++) {
-        if (thread_read_status(self->dir, threads.pids[t], &status) == 0 &&
-            level < status.n_levels && status.pids[level] == self->spec.task) {
+        AUTO(close_fd) int dir = proc_open_thread(self->dir, threads.pids[t]);
+
+        if (dir >= 0 && proc_read_status(dir, &status) == 0 && level < status.n_levels &&
+            status.pids[level] == self->spec.task) {
             self->target.task = threads.pids[t];
             return 0;
         }

@@ -8,14 +8,13 @@
  * as long as the tracer, so that no other tracer can get its id.
  */
 #include <errno.h>
-#include <pthread.h>
 #include <semaphore.h>
-#include <signal.h>
 #include <sys/ioctl.h>
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/base/list.h"
+#include "daemon/base/thread.h"
 #include "daemon/pmu/linux/aux.h"
 #include "daemon/pmu/linux/linux.h"
 #include "daemon/pmu/linux/perf.h"
@@ -98,7 +97,6 @@ static int tracer_begin(struct tracers *tracers, const struct tracer_spec *spec,
                         struct tracer **tracer)
 {
     struct linux_tracer *self = calloc(1, sizeof *self);
-    sigset_t all, old;
 
     if (!self)
         return -ENOMEM;
@@ -106,11 +104,7 @@ static int tracer_begin(struct tracers *tracers, const struct tracer_spec *spec,
     self->spec = *spec;
     sem_init(&self->asked, 0, 0);
     sem_init(&self->answered, 0, 0);
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &old);
-    const int failure = pthread_create(&self->thread, NULL, tracer_main, self);
-    pthread_sigmask(SIG_SETMASK, &old, NULL);
-    if (failure) {
+    if (!thread_start(&self->thread, tracer_main, self)) {
         tracer_free(self);
         return -ENOMEM;
     }

@@ -9,7 +9,6 @@
 
 #include "daemon/base/cleanup.h"
 #include "daemon/pmu/linux/perf.h"
-#include "daemon/pmu/pmu.h"
 
 #define WORD(a, b, c, d) ((a) << 24 | (b) << 16 | (c) << 8 | (d))
 
@@ -51,7 +50,6 @@ int uevent_open(void)
 static unsigned uevent_classify(const char *text, size_t length, struct cpuset *arrivals)
 {
     static const char pmu[] = "SUBSYSTEM=event_source";
-
     static const char online[] = "online@/devices/system/cpu/cpu";
 
     if (strncmp(text, online, strlen(online)) == 0)

@@ -24,13 +24,6 @@ void watches_clear(struct watches *watches)
     close_fd(&watches->inotify);
 }
 
-static struct watch *watches_find(struct watches *watches, int number)
-{
-    struct table_entry *entry = table_find(&watches->by_number, (uint64_t)number);
-
-    return entry ? CONTAINER_OF(entry, struct watch, entry) : NULL;
-}
-
 /* inotify is in the epoll set only while it has watches: removing the last leaves unread events. */
 static struct watch *watch_new(struct watches *watches, int number)
 {
@@ -60,7 +53,7 @@ int watch_start(struct watch_user *user, struct watches *watches, int dir)
     if (number < 0)
         return -errno;
 
-    struct watch *watch = watches_find(watches, number);
+    struct watch *watch = TABLE_FIND(&watches->by_number, number, struct watch, entry);
     user->watch = watch ? watch : watch_new(watches, number);
     if (!user->watch)
         return -ENOMEM;
@@ -94,7 +87,7 @@ bool watches_dispatch(struct watches *watches, bool *lost)
 
     for (ssize_t at = 0; at < length;) {
         const struct inotify_event *event = (const struct inotify_event *)(buffer + at);
-        struct watch *watch = watches_find(watches, event->wd);
+        struct watch *watch = TABLE_FIND(&watches->by_number, event->wd, struct watch, entry);
 
         at += (ssize_t)(sizeof *event + event->len);
         if (event->mask & IN_Q_OVERFLOW)

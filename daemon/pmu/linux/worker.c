@@ -2,13 +2,12 @@
 #include "daemon/pmu/linux/worker.h"
 
 #include <errno.h>
-#include <pthread.h>
-#include <signal.h>
 #include <sys/eventfd.h>
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/base/list.h"
+#include "daemon/base/thread.h"
 #include "daemon/pmu/bpf_counter.h"
 #include "daemon/pmu/linux/perf.h"
 
@@ -104,14 +103,8 @@ static void *worker_main(void *argument)
 
 static bool worker_start(struct worker *worker)
 {
-    sigset_t all, old;
-
-    if (worker->started)
-        return true;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &old);
-    worker->started = pthread_create(&worker->thread, NULL, worker_main, worker) == 0;
-    pthread_sigmask(SIG_SETMASK, &old, NULL);
+    if (!worker->started)
+        worker->started = thread_start(&worker->thread, worker_main, worker);
     return worker->started;
 }
 

@@ -138,8 +138,8 @@ typedef struct Pmu {
     const Personality *is;
     CPUState *cpu;
     bool running, user;
-    int64_t icount;       /* QEMU's count of all vCPUs, when this one was last settled */
-    int64_t retired;      /* this vCPU's own, at that time */
+    int64_t icount;       /* QEMU's count for all vCPUs, when this vCPU was last updated */
+    int64_t retired;      /* this vCPU's own instruction count at that time */
     int64_t run_end;      /* the value of retired at which the present run stops */
     int64_t interrupt;    /* the value of retired at which a PMI is due */
     uint64_t counting[2]; /* the counters that run in the kernel, and in user mode */
@@ -155,7 +155,7 @@ typedef struct Pmu {
         BranchKind kind;
         uint64_t from, next;
         bool user;
-    } branch; /* the one whose target is not yet known */
+    } branch; /* the branch whose target is not yet known */
 } Pmu;
 
 typedef struct Uncore {
@@ -167,7 +167,7 @@ static Pmu pmus[MAX_CPUS];
 static Uncore amd_l3[AMD_L3_COUNTERS], amd_df[AMD_DF_COUNTERS];
 static int64_t skid;
 
-/* NULL if this vCPU has no PMU. */
+/* Returns NULL if this vCPU has no PMU. */
 static Pmu *pmu_of(CPUX86State *env)
 {
     CPUState *cpu = env_cpu(env);
@@ -195,7 +195,7 @@ static void create(CPUState *cpu)
     }
 }
 
-/* The truth ******************************************************************************/
+/* Event rates ****************************************************************************/
 
 static uint32_t rate_of_code(uint64_t code)
 {
@@ -258,7 +258,7 @@ static uint32_t fixed_rate(const Pmu *pmu, int i)
 
 /* Counting *******************************************************************************/
 
-/* A counter's controls, as the bits of a select register even if it is a fixed one. */
+/* Returns a counter's controls in the format of a select register, even for a fixed counter. */
 static uint64_t controls(const Pmu *pmu, int i)
 {
     uint64_t bits;
@@ -299,7 +299,7 @@ static void reprogram(Pmu *pmu)
     }
 }
 
-/* Right only between translated blocks, and in a block's last instruction. */
+/* The result is exact only between translated blocks, and in a block's last instruction. */
 static int64_t icount_now(CPUState *cpu)
 {
     uint32_t can_do_io = cpu->can_do_io;
@@ -345,7 +345,7 @@ static void settle(Pmu *pmu)
     }
 }
 
-/* How many instructions may run in the present mode before something is due. */
+/* Returns how many instructions may run in the present mode before an overflow or a PMI is due. */
 static int64_t headroom(const Pmu *pmu)
 {
     int64_t room = pmu->pebs_due ? 0 : pmu->interrupt - pmu->retired;
@@ -357,7 +357,7 @@ static int64_t headroom(const Pmu *pmu)
     return room;
 }
 
-/* Ends the present run, if it would go on past something that is due. */
+/* Shortens the vCPU's present run if it would pass an overflow or a PMI. */
 static void replan(Pmu *pmu)
 {
     if (headroom(pmu) < pmu->run_end - pmu->retired) {
@@ -425,7 +425,7 @@ static Branch *lbr_entry(Pmu *pmu, int age)
     return &pmu->lbr[(pmu->lbr_tos - age) % LBR_DEPTH];
 }
 
-/* Records the pending branch, now that it has arrived. */
+/* Records the pending branch, now that its target is known. */
 static void finish_branch(Pmu *pmu, uint64_t to)
 {
     static const int arch_type[] = {[CONDITIONAL] = 0, 4, 3, 5, 1, 2, 8};
@@ -566,7 +566,7 @@ static void deliver_pmi(Pmu *pmu)
     qemu_mutex_unlock_iothread();
 }
 
-/* A vCPU is about to run: returns for how many instructions at most. */
+/* Called before a vCPU runs. Returns the most instructions that it may run. */
 int64_t x86_pmu_enter(CPUState *cpu, int64_t budget)
 {
     CPUX86State *env = cpu->env_ptr;
@@ -821,7 +821,7 @@ bool x86_pmu_wrmsr(CPUX86State *env)
     return true;
 }
 
-/* The MSR that rdpmc reads for this index, or 0. */
+/* Returns the MSR that rdpmc reads for this index, or 0. */
 static uint32_t rdpmc_msr(const Personality *is, uint32_t index)
 {
     uint32_t i;
@@ -890,7 +890,7 @@ void x86_pmu_cpuid(CPUX86State *env, uint32_t *a, uint32_t *b, uint32_t *c, uint
     } else if (leaf == 7 && subleaf == 0) {
         *d |= (is->core_type ? HYBRID : 0) | (is->arch_lbr ? ARCH_LBR : 0);
     } else if (leaf == 0xa) {
-        /* A hybrid reports what both kinds have, and Linux knows that the large one has more. */
+        /* A hybrid CPU reports what both core types have; Linux adds the large core's extras. */
         is += is->core_type == 0x40;
         *a = is->version | is->general << 8 | 48 << 16 | (is->width ? 8 : 7) << 24;
         *b = 0;
