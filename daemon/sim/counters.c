@@ -13,11 +13,6 @@ static struct sim *sim_of(struct pmu *pmu)
     return CONTAINER_OF(pmu, struct sim, pmu);
 }
 
-static struct sim_event *sim_event_at(const struct sim *sim, int handle)
-{
-    return handle >= 0 && (size_t)handle < sim->n_handles ? sim->handles[handle].event : NULL;
-}
-
 static int sim_open(struct sim *sim, const struct pmu_open *open, struct sim_task *task)
 {
     struct sim_event *leader = sim_event_at(sim, open->leader), *event;
@@ -50,6 +45,7 @@ static void sim_close(struct sim *sim, int handle)
     struct sim_event *event = sim_event_at(sim, handle);
 
     assert(event); /* On Linux, a double close could hit an unrelated descriptor. */
+    assert(!event->bpf_references); /* The BPF map would keep the event, and its counter. */
     sim_event_close(sim, event);
     sim->handles[handle] = (struct handle){.next_free = sim->first_free};
     sim->first_free = handle;
@@ -65,6 +61,8 @@ static int counters_open(struct pmu *pmu, const struct pmu_open *open)
     sim->stats.calls++;
     if (error)
         return error;
+    if (open->flags & PMU_CGROUP)
+        return sim_open(sim, open, NULL);
     return open->task != -1 && !task ? -ESRCH : sim_open(sim, open, task);
 }
 
@@ -101,6 +99,19 @@ static int counters_read(struct pmu *pmu, int handle, struct pmu_reading *readin
     if (error)
         return error;
     return event ? sim_event_read(sim, event->leader, reading) : -EBADF;
+}
+
+/* The broker preempts the CPU's task, which runs again when the broker leaves. */
+static void counters_visit(struct pmu *pmu, int cpu)
+{
+    struct sim *sim = sim_of(pmu);
+
+    if (sim->broker_task.context.sched)
+        sim_context_switch(sim, sim->broker_task.context.sched, sim->preempted);
+    if (!cpuset_has(&sim->online, cpu))
+        return;
+    sim->preempted = sim->scheds[cpu].task;
+    sim_context_switch(sim, &sim->scheds[cpu], &sim->broker_task);
 }
 
 static void sim_close_all(struct sim *sim, const int *handles, size_t n)
@@ -178,13 +189,12 @@ static int counters_probe(struct pmu *pmu, const struct encoding *events, size_t
     if (moves && !cpuset_has(&sim->online, site.cpu))
         return -EXDEV;
 
-    struct sim_task *displaced = moves ? sim->scheds[site.cpu].task : NULL;
     if (moves)
-        sim_context_switch(sim, &sim->scheds[site.cpu], &sim->broker_task);
+        counters_visit(pmu, site.cpu);
     const int ran = sim_probe_here(sim, events, n, site);
     sim->stats.pin_failures = pin_failures;
     if (moves)
-        sim_context_switch(sim, &sim->scheds[site.cpu], displaced);
+        counters_visit(pmu, -1);
     return ran;
 }
 
@@ -264,6 +274,7 @@ const struct pmu_ops sim_pmu_ops = {
     .dispatch = counters_dispatch,
     .online_cpus = counters_online_cpus,
     .current_cpu = counters_current_cpu,
+    .visit = counters_visit,
     .watchdog_is_on = counters_watchdog_is_on,
     .paranoid = counters_paranoid,
     .now = counters_now,

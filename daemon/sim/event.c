@@ -35,13 +35,11 @@ static struct sim_event *event_new(const struct event_constraint *constraint, in
 /* Appends a stopped group to `context`, where it is scheduled after the existing groups. */
 static void group_place(const struct sim *sim, struct sim_event *leader, struct context *context)
 {
-    const struct progress now = sim_context_progress(sim, context);
-
     list_remove(&leader->link);
     list_append(leader->flags & PMU_PINNED ? &context->pinned : &context->flexible, &leader->link);
     for (struct sim_event *event = leader; event; event = group_next(event)) {
         event->context = context;
-        event->seen = now;
+        event->seen = sim_event_progress(sim, event);
     }
 }
 
@@ -105,7 +103,7 @@ static int group_check(struct sim_event *leader, const struct sim_event *event)
         return 0;
     if (leader->leader != leader || !leader->context || event->flags & PMU_PINNED ||
         leader->context->task != event->context->task || leader->cpu != event->cpu ||
-        (leader->flags ^ event->flags) & PMU_INHERIT)
+        leader->cgroup != event->cgroup || (leader->flags ^ event->flags) & PMU_INHERIT)
         return -EINVAL;
     if (event->hw_pmu &&
         ((leader->hw_pmu && leader->hw_pmu != event->hw_pmu) || !group_would_fit(leader, event)))
@@ -116,8 +114,12 @@ static int group_check(struct sim_event *leader, const struct sim_event *event)
 int sim_event_open(struct sim *sim, const struct pmu_open *open, struct sim_task *task,
                    struct sim_event *leader, struct sim_event **event)
 {
+    const struct sim_cgroup *cgroup =
+        open->flags & PMU_CGROUP ? sim_cgroup_at(sim, (uint64_t)open->task) : NULL;
     struct event_constraint constraint;
 
+    if (open->flags & PMU_CGROUP && (!cgroup || cgroup->is_removed))
+        return cgroup ? -ENOENT : -EBADF;
     if (open->cpu < (task ? -1 : 0) || open->cpu >= sim->machine.n_cpus)
         return -EINVAL;
     int error = event_constraint_find(&constraint, &sim->machine, open->encoding, open->cpu);
@@ -125,7 +127,7 @@ int sim_event_open(struct sim *sim, const struct pmu_open *open, struct sim_task
         error = lbr_check(constraint.pmu, constraint.branches);
     if (error)
         return error;
-    if (task && constraint.pmu && constraint.pmu->source->kind == SOURCE_UNCORE)
+    if ((task || cgroup) && constraint.pmu && constraint.pmu->source->kind == SOURCE_UNCORE)
         return -EINVAL;
     if (!task && !cpuset_has(&sim->online, open->cpu))
         return -ENODEV;
@@ -135,6 +137,7 @@ int sim_event_open(struct sim *sim, const struct pmu_open *open, struct sim_task
     struct sim_event *made = event_new(&constraint, open->cpu, open->flags, context);
     if (!made)
         return -ENOMEM;
+    made->cgroup = cgroup;
     made->sampler = open->sampler;
     made->tag = open->tag;
     error = group_check(leader, made);

@@ -6,6 +6,7 @@
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"
+#include "daemon/sim/sched.h"
 
 enum {
     RECORD_SIZE = 64, /* bytes that a record takes in a ring, without its branches */
@@ -16,6 +17,7 @@ enum {
 struct entry {
     struct pmuc_record record;
     struct lbr_stack stack;
+    uint64_t cgroup;
     size_t serial;
 };
 
@@ -101,6 +103,7 @@ static bool event_write_sample(const struct sim_event *event, const struct span 
                    .event = (event->original ? event->original : event)->tag,
                    .ip = sim_code_address(tid, span->ran + offset, in_kernel),
                    .period = period},
+        .cgroup = self->spec.needs_cgroup ? sched->cgroup->cgroup.id : 0,
         .stack = lbr_read(&lbr, event->constraint.pmu, event->constraint.branches),
     };
     return sampler_write(self, &entry);
@@ -174,6 +177,7 @@ static void context_report(const struct context *context, const struct entry *en
             struct sim_sampler *self = event_sampler(event, ROLE_SIDEBAND);
 
             if (self && event->state >= EVENT_INACTIVE &&
+                (!event->cgroup || sim_group_can_run(event)) &&
                 (event->cpu < 0 || event->cpu == entry->record.cpu))
                 sampler_write(self, entry);
         }
@@ -247,7 +251,7 @@ static int compare_entries(const void *left, const void *right)
 static void sampler_deliver(struct sim_sampler *self, const struct entry *entry,
                             raw_record_handler *handler)
 {
-    struct raw_record raw_record = {.record = entry->record};
+    struct raw_record raw_record = {.record = entry->record, .cgroup = entry->cgroup};
     struct pmuc_record *record = &raw_record.record;
 
     record->name = "";

@@ -13,7 +13,7 @@ void sim_group_update(const struct sim *sim, struct sim_event *leader)
 {
     if (!leader->context)
         return;
-    const struct progress now = sim_context_progress(sim, leader->context);
+    const struct progress now = sim_event_progress(sim, leader);
 
     for (struct sim_event *event = leader; event; event = group_next(event)) {
         const uint64_t time = now.time - event->seen.time;
@@ -75,6 +75,7 @@ bool sim_group_can_run(const struct sim_event *leader)
     const struct sched *sched = leader->context ? leader->context->sched : NULL;
 
     return sched && (!leader->context->task || leader->cpu < 0 || leader->cpu == sched->cpu) &&
+           (!leader->cgroup || cgroup_contains(&leader->cgroup->cgroup, &sched->cgroup->cgroup)) &&
            (!leader->hw_pmu || leader->hw_pmu == sched->hw_events.pmu ||
             leader->hw_pmu->source->kind == SOURCE_IBS);
 }
@@ -170,6 +171,53 @@ void sched_task_out(const struct sim *sim, struct sched *sched)
     task->done = now;
     task->context.sched = NULL;
     sched->task = NULL;
+}
+
+/* Stops the CPU's cgroup events, and returns whether any of them belongs to a hardware PMU. */
+static bool sched_stop_cgroup_events(const struct sim *sim, struct sched *sched)
+{
+    struct list *const lists[] = {&sched->context.pinned, &sched->context.flexible};
+    bool has_hardware = false;
+
+    for (size_t l = 0; l < 2; l++) {
+        list_each(leader, lists[l], struct sim_event, link) {
+            if (!leader->cgroup)
+                continue;
+            sim_group_stop(sim, leader);
+            has_hardware |= leader->hw_pmu != NULL;
+        }
+    }
+    return has_hardware;
+}
+
+static void sched_start_software_cgroup_events(const struct sim *sim, struct sched *sched)
+{
+    struct list *const lists[] = {&sched->context.pinned, &sched->context.flexible};
+
+    for (size_t l = 0; l < 2; l++)
+        list_each(leader, lists[l], struct sim_event, link)
+            if (leader->cgroup && leader->state == EVENT_INACTIVE && sim_group_can_run(leader))
+                group_start(sim, leader, sched);
+}
+
+void sched_set_cgroup(struct sim *sim, struct sched *sched, struct sim_cgroup *cgroup)
+{
+    if (cgroup == sched->cgroup)
+        return;
+    const bool has_hardware = sched_stop_cgroup_events(sim, sched);
+
+    for (struct sim_cgroup *old = sched->cgroup; old; old = old->parent)
+        old->done[sched->cpu] = sim_cgroup_progress(sim, old, sched);
+    sched->cgroup_since = sim_context_progress(sim, &sched->context);
+    sched->cgroup = cgroup;
+    if (!has_hardware) {
+        sched_start_software_cgroup_events(sim, sched);
+        return;
+    }
+    sched_stop_priority(sim, sched, CPU_PINNED);
+    sched_stop_priority(sim, sched, CPU_FLEXIBLE);
+    sched_start_priority(sim, sched, CPU_PINNED);
+    sched_start_priority(sim, sched, CPU_FLEXIBLE);
 }
 
 void sched_task_in(struct sim *sim, struct sched *sched, struct sim_task *task)

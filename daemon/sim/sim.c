@@ -6,6 +6,8 @@
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"
+#include "daemon/sim/bpf_counter.h"
+#include "daemon/sim/cgroup_sets.h"
 #include "daemon/sim/context_switch.h"
 #include "daemon/sim/counters.h"
 #include "daemon/sim/event.h"
@@ -18,6 +20,7 @@ static void sim_add_sched(struct sim *sim, const struct pmu_model *pmu, int cpu,
 {
     struct sched *sched = &sim->scheds[sim->n_scheds++];
 
+    sched->cgroup = sim->by_cgroup_id[0];
     sched->cpu = cpu;
     sched->last_cpu = last_cpu;
     sched->is_uncore = pmu && pmu->source->kind == SOURCE_UNCORE;
@@ -55,6 +58,15 @@ static int sim_build_scheds(struct sim *sim)
     return 0;
 }
 
+static int sim_build(struct sim *sim)
+{
+    if (sim_cgroup_create(sim, "/", 0) < 0 || sim_cgroup_sets_new(sim) < 0 ||
+        sim_bpf_new(sim) < 0 || sim_build_scheds(sim) < 0)
+        return -ENOMEM;
+    sim->broker_task.cgroup = sim->by_cgroup_id[0];
+    return sim_fork(sim, 0, 0); /* init */
+}
+
 int sim_new(struct sim **sim, const char *machine, struct errmsg *errmsg)
 {
     struct sim *made = malloc(sizeof *made);
@@ -78,7 +90,7 @@ int sim_new(struct sim **sim, const char *machine, struct errmsg *errmsg)
     sim_tracers_init(made);
 
     int error = machine_load(&made->machine, machine, errmsg);
-    if (!error && (sim_build_scheds(made) < 0 || sim_fork(made, 0, 0) < 0))
+    if (!error && sim_build(made) < 0)
         error = errmsg_no_memory(errmsg);
     if (error) {
         sim_free(made);
@@ -93,6 +105,8 @@ void sim_free(struct sim *sim)
 {
     if (!sim)
         return;
+    sim_bpf_free(sim);
+    sim_cgroup_sets_free(sim);
     sim_targets_close(sim);
     for (size_t h = 0; h < sim->n_handles; h++)
         if (sim->handles[h].event)
@@ -103,6 +117,9 @@ void sim_free(struct sim *sim)
             workload_clear(&sim->by_pid[p]->workload);
         free(sim->by_pid[p]);
     }
+    for (size_t c = 0; c < sim->n_cgroups; c++)
+        free(sim->by_cgroup_id[c]);
+    free(sim->by_cgroup_id);
     free(sim->by_pid);
     free(sim->handles);
     free(sim->scheds);
@@ -123,6 +140,16 @@ struct tasks *sim_tasks(struct sim *sim)
 struct samplers *sim_samplers(struct sim *sim)
 {
     return &sim->samplers;
+}
+
+struct cgroups *sim_cgroups(struct sim *sim)
+{
+    return sim->cgroups;
+}
+
+struct bpf_counter *sim_bpf_counter(struct sim *sim)
+{
+    return sim->bpf_counter;
 }
 
 struct catalog *sim_catalog(struct sim *sim)

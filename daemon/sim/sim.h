@@ -1,18 +1,21 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The simulator implements the interfaces of daemon/pmu on a made-up machine, with the rules and
- * quirks of the kernel's perf_event. It owns the machine's events, tasks and virtual time. Nothing
- * happens between calls, and the same calls always give the same results.
+ * quirks of the kernel's perf_event. It owns the machine's events, tasks, cgroups and virtual time.
+ * Nothing happens between calls, and the same calls always give the same results.
  *
- * Tests include this header, which brings in clock.h to pass time and task.h to run tasks.
- * `pmubrokerd --simulate` uses realtime.h.
+ * Tests include this header, which brings in clock.h, task.h and cgroup.h to script the machine.
+ * `pmubrokerd --simulate` uses realtime.h, which offers no cgroups.
  */
 #pragma once
 
 #include "daemon/events/catalog.h"
+#include "daemon/pmu/bpf_counter.h"
+#include "daemon/pmu/cgroups.h"
 #include "daemon/pmu/pmu.h"
 #include "daemon/pmu/sampler.h"
 #include "daemon/pmu/tasks.h"
+#include "daemon/sim/cgroup.h"
 #include "daemon/sim/clock.h"
 #include "daemon/sim/code.h"
 #include "daemon/sim/stats.h"
@@ -26,6 +29,8 @@ void sim_free(struct sim *sim);
 struct pmu *sim_pmu(struct sim *sim);
 struct tasks *sim_tasks(struct sim *sim);
 struct samplers *sim_samplers(struct sim *sim);
+struct cgroups *sim_cgroups(struct sim *sim);
+struct bpf_counter *sim_bpf_counter(struct sim *sim);
 struct catalog *sim_catalog(struct sim *sim);
 
 /* Sets what each backend call adds to cpu_time(); the default is 0. Calls never advance now(). */
@@ -52,9 +57,9 @@ void sim_lose_debug_registers(struct sim *sim, unsigned n);
 void sim_corrupt(struct sim *sim, int cpu);
 
 /*
- * Lets `calls` backend calls succeed, and fails the next with `error`. Only calls that can fail
- * are counted: the PMU's open, read, validate and probe, and the tasks' open, list, follow and
- * settled.
+ * Lets `calls` backend calls succeed, and fails the next with `error`. Only calls that can fail are
+ * counted: the PMU's open, read, validate and probe; the tasks' open, list, follow and settled; the
+ * cgroups' open and borrow; and the BPF counter's prepare, watch, attach and read.
  */
 void sim_fail_after(struct sim *sim, unsigned calls, int error);
 

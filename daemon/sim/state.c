@@ -39,6 +39,16 @@ struct sim_task *sim_find_task(const struct sim *sim, pid_t pid)
     return task && task->alive ? task : NULL;
 }
 
+struct sim_cgroup *sim_cgroup_at(const struct sim *sim, uint64_t id)
+{
+    return id > 0 && id <= sim->n_cgroups ? sim->by_cgroup_id[id - 1] : NULL;
+}
+
+struct sim_event *sim_event_at(const struct sim *sim, int handle)
+{
+    return handle >= 0 && (size_t)handle < sim->n_handles ? sim->handles[handle].event : NULL;
+}
+
 void sim_context_init(struct context *context, struct sim_task *task, struct sched *sched)
 {
     *context = (struct context){.task = task, .sched = sched};
@@ -84,4 +94,24 @@ struct progress sim_context_progress(const struct sim *sim, const struct context
         sched->work +
             (sched->task ? sim_task_progress(sim, sched->task).work - sched->task->done.work : 0),
     };
+}
+
+struct progress sim_cgroup_progress(const struct sim *sim, const struct sim_cgroup *cgroup,
+                                    const struct sched *sched)
+{
+    struct progress progress = cgroup->done[sched->cpu];
+
+    if (cgroup_contains(&cgroup->cgroup, &sched->cgroup->cgroup)) {
+        const struct progress now = sim_context_progress(sim, &sched->context);
+
+        progress.time += now.time - sched->cgroup_since.time;
+        progress.work += now.work - sched->cgroup_since.work;
+    }
+    return progress;
+}
+
+struct progress sim_event_progress(const struct sim *sim, const struct sim_event *event)
+{
+    return event->cgroup ? sim_cgroup_progress(sim, event->cgroup, event->context->sched)
+                         : sim_context_progress(sim, event->context);
 }

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "daemon/base/list.h"
+#include "daemon/pmu/cgroups.h"
 #include "daemon/pmu/pmu.h"
 #include "daemon/pmu/sampler.h"
 #include "daemon/pmu/tasks.h"
@@ -21,6 +22,16 @@
 struct progress {
     uint64_t time; /* a task's running time, or a CPU's wall time */
     uint64_t work; /* see workload_work() */
+};
+
+/* A cgroup is kept after its removal, because events may refer to it and tests read its counts. */
+struct sim_cgroup {
+    struct cgroup cgroup; /* the name is the whole path */
+    struct sim_cgroup *parent;
+    uid_t owner;
+    bool is_removed;
+    /* By CPU: the progress of its tasks and its descendants', up to the CPU's `cgroup_since`. */
+    struct progress done[];
 };
 
 /*
@@ -38,8 +49,10 @@ struct sched {
     int cpu, last_cpu; /* the package's range of CPUs for an uncore PMU; otherwise equal */
     bool is_uncore;
     struct context context;
-    struct sim_task *task; /* the running task; NULL while the CPU is idle */
-    uint64_t work;         /* done on this CPU before `task` was switched in */
+    struct sim_task *task;        /* the running task; NULL while the CPU is idle */
+    uint64_t work;                /* done on this CPU before `task` was switched in */
+    struct sim_cgroup *cgroup;    /* the running task's cgroup; the root while the CPU is idle */
+    struct progress cgroup_since; /* the CPU's progress when `cgroup` last changed */
     struct list rotating_link;
     unsigned debug_slots[SLOT_TYPES]; /* debug registers that CPU-wide events have reserved */
     unsigned opened;                  /* for sim_usage() */
@@ -65,6 +78,8 @@ struct sim_event {
     struct event_constraint constraint;
     int cpu;
     unsigned flags;
+    const struct sim_cgroup *cgroup; /* NULL unless the event was opened with PMU_CGROUP */
+    unsigned bpf_references;         /* slots of the BPF counter that hold the event */
     enum event_state state;
     struct context *context; /* NULL once the task has exited or the CPU has gone offline */
     struct progress seen;    /* the context's progress when `own` was last updated */
@@ -114,6 +129,7 @@ struct sim_task {
     struct lbr_stack calls;       /* the LBR call stack, saved while the thread sleeps */
 
     /* These fields are used only in a process's first thread. */
+    struct sim_cgroup *cgroup;
     uid_t uid;
     bool setuid;
     uint64_t born;
@@ -134,6 +150,8 @@ struct sim {
     struct samplers samplers;
     struct list open_samplers;
     struct sim_tracers tracers;
+    struct cgroups *cgroups;
+    struct bpf_counter *bpf_counter;
     struct machine machine;
     uint64_t now;
     uint64_t last_stamp;
@@ -150,10 +168,14 @@ struct sim {
 
     struct sim_task **by_pid; /* indexed by pid - 1 */
     size_t n_pids;
-    struct sim_task broker_task;  /* the broker's own thread, which runs only to probe a CPU */
+    struct sim_task broker_task;  /* the broker's own thread, which runs to probe or visit a CPU */
+    struct sim_task *preempted;   /* the task that sleeps while the broker visits its CPU */
     struct list breakpoint_tasks; /* tasks that have reserved a debug register */
     struct list targets;
     struct list gone; /* targets that next_gone() is yet to return */
+
+    struct sim_cgroup **by_cgroup_id; /* indexed by id - 1, so the root is the first */
+    size_t n_cgroups;
 
     /* The simulator's table of file descriptors. */
     struct handle {
@@ -188,8 +210,23 @@ struct sim_task *sim_task_at(const struct sim *sim, pid_t pid);
 /* Returns the thread `pid` if it is alive, or NULL. */
 struct sim_task *sim_find_task(const struct sim *sim, pid_t pid);
 
+/* Returns the cgroup `id` even if it has been removed, or NULL if there never was one. */
+struct sim_cgroup *sim_cgroup_at(const struct sim *sim, uint64_t id);
+
+/* Returns the open event with this handle, or NULL. */
+struct sim_event *sim_event_at(const struct sim *sim, int handle);
+
 void sim_context_init(struct context *context, struct sim_task *task, struct sched *sched);
 void sim_task_init(struct sim_task *task, pid_t pid);
 
 struct progress sim_task_progress(const struct sim *sim, const struct sim_task *task);
 struct progress sim_context_progress(const struct sim *sim, const struct context *context);
+
+/* Returns what the tasks in and below `cgroup` have done on one CPU. */
+struct progress sim_cgroup_progress(const struct sim *sim, const struct sim_cgroup *cgroup,
+                                    const struct sched *sched);
+
+/*
+ * Returns the progress that an event counts from: its cgroup's if it has one, else its context's.
+ */
+struct progress sim_event_progress(const struct sim *sim, const struct sim_event *event);

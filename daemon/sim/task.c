@@ -5,6 +5,7 @@
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
+#include "daemon/sim/bpf_counter.h"
 #include "daemon/sim/context_switch.h"
 #include "daemon/sim/event.h"
 #include "daemon/sim/samples.h"
@@ -49,6 +50,7 @@ pid_t sim_fork(struct sim *sim, pid_t parent, uid_t uid)
     if (error)
         return error;
     child->uid = uid;
+    child->cgroup = creator ? creator->process->cgroup : sim->by_cgroup_id[0];
     list_append(&child->threads, &child->thread_link);
     if (creator) {
         child->parent = creator->process;
@@ -82,6 +84,9 @@ void sim_exec(struct sim *sim, pid_t task, bool setuid)
     if (!self)
         return;
     self->process->setuid = setuid;
+    list_each(thread, &self->process->threads, const struct sim_task, thread_link)
+        if (thread->context.sched)
+            sim_bpf_on_switch(sim, thread->context.sched, thread);
     if (setuid) {
         sim_context_exit(sim, &self->context);
         sim_targets_drop_task(sim, self, true);

@@ -1,0 +1,379 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/sim/cgroup_sets.h"
+
+#include <errno.h>
+#include <limits.h>
+
+#include "daemon/base/array.h"
+#include "daemon/base/cleanup.h"
+#include "daemon/pmu/linux/pattern.h"
+#include "daemon/sim/cgroup.h"
+
+struct sim_cgroups {
+    struct cgroups cgroups;
+    struct sim *sim;
+    struct list sets;
+    struct cgroup *last_removed; /* must stay valid until the next call of next_change() */
+};
+
+struct sim_cgroup_set {
+    struct cgroup_set cgroup_set;
+    struct list link;
+    struct cgroup_set_spec spec; /* owns its `confined_to`, and has no `pattern` */
+    struct pattern pattern;
+    const struct sim_cgroup *base; /* NULL once its removal has been reported */
+    struct cgroup **members;
+    size_t n_members;
+    uint64_t last_seen; /* cgroups up to this id have been matched against the pattern */
+};
+
+static struct sim_cgroups *self_of(struct cgroups *cgroups)
+{
+    return CONTAINER_OF(cgroups, struct sim_cgroups, cgroups);
+}
+
+static struct sim_cgroup_set *set_of(struct cgroup_set *cgroup_set)
+{
+    return CONTAINER_OF(cgroup_set, struct sim_cgroup_set, cgroup_set);
+}
+
+/* Returns the part of `path` below `top`: "" for `top` itself, and NULL for a path outside it. */
+static const char *path_below(const char *top, const char *path)
+{
+    const size_t length = strcmp(top, "/") == 0 ? 0 : strlen(top);
+
+    if (!*top || strncmp(top, path, length) != 0 || (path[length] && path[length] != '/'))
+        return NULL;
+    return path + length + (path[length] == '/');
+}
+
+/*
+ * Returns the outermost existing cgroup on `path` that `uid` owns, or with -1 that root does not.
+ */
+static const struct sim_cgroup *find_owned_ancestor(const struct sim *sim, const char *path,
+                                                    uid_t uid)
+{
+    for (size_t c = 0; c < sim->n_cgroups; c++) {
+        const struct sim_cgroup *cgroup = sim->by_cgroup_id[c];
+
+        if (!cgroup->is_removed && (uid == (uid_t)-1 ? cgroup->owner != 0 : cgroup->owner == uid) &&
+            path_below(cgroup->cgroup.name, path))
+            return cgroup;
+    }
+    return NULL;
+}
+
+static bool spec_allows(const struct sim *sim, const struct cgroup_set_spec *spec, const char *path)
+{
+    return (!spec->confined_to || path_below(spec->confined_to, path)) &&
+           (!spec->checked || find_owned_ancestor(sim, path, spec->uid));
+}
+
+/* Returns the name that `path` has in the set, or NULL if the set would not include it. */
+static const char *set_match(const struct sim *sim, const struct sim_cgroup_set *set,
+                             const char *path)
+{
+    const char *name = path_below(set->cgroup_set.path, path);
+    struct pattern_match match;
+    char components[PATH_MAX];
+
+    if (!name || !spec_allows(sim, &set->spec, path))
+        return NULL;
+    snprintf(components, sizeof components, "%s", name);
+    pattern_match_base(&set->pattern, &match);
+    for (char *rest = *name ? components : NULL; rest;) {
+        const struct pattern_match parent = match;
+
+        if (!pattern_match_child(&set->pattern, &parent, strsep(&rest, "/"), &match))
+            return NULL;
+    }
+    if (!match.matches)
+        return NULL;
+    return *name ? name : "/";
+}
+
+/* Finds the set's next new cgroup, and adds it. Returns false once all have been seen. */
+static bool set_next_created(const struct sim *sim, struct sim_cgroup_set *set,
+                             struct cgroup_change *change)
+{
+    while (set->last_seen < sim->n_cgroups) {
+        const struct sim_cgroup *found = sim_cgroup_at(sim, ++set->last_seen);
+        const char *name = cgroup_contains(&set->base->cgroup, &found->cgroup)
+                               ? set_match(sim, set, found->cgroup.name)
+                               : NULL;
+
+        if (!name)
+            continue;
+        *change = (struct cgroup_change){CGROUP_SET_MISSED, &set->cgroup_set, NULL};
+        if (found->is_removed)
+            return true;
+
+        struct cgroup *member = malloc(sizeof *member);
+        if (!member || !ARRAY_GROW(set->members, set->n_members)) {
+            free(member);
+            change->kind = CGROUP_SET_OVERFLOW;
+            return true;
+        }
+        *member = found->cgroup;
+        member->name = name;
+        member->has_broker = cgroup_contains(member, &sim->broker_task.cgroup->cgroup);
+        set->members[set->n_members++] = member;
+        *change = (struct cgroup_change){CGROUP_ADDED, &set->cgroup_set, member};
+        return true;
+    }
+    return false;
+}
+
+/* Takes a removed cgroup out of the set, children first. Returns NULL if there is none. */
+static struct cgroup *set_take_removed(const struct sim *sim, struct sim_cgroup_set *set)
+{
+    for (size_t m = set->n_members; m-- > 0;) {
+        struct cgroup *member = set->members[m];
+
+        if (!sim_cgroup_at(sim, member->id)->is_removed)
+            continue;
+        memmove(&set->members[m], &set->members[m + 1],
+                (--set->n_members - m) * sizeof(struct cgroup *));
+        return member;
+    }
+    return NULL;
+}
+
+static bool cgroups_next_change(struct cgroups *cgroups, struct cgroup_change *change)
+{
+    struct sim_cgroups *self = self_of(cgroups);
+
+    free(TAKE(self->last_removed));
+    list_each(set, &self->sets, struct sim_cgroup_set, link) {
+        if (!set->base)
+            continue;
+        self->last_removed = set_take_removed(self->sim, set);
+        if (self->last_removed) {
+            *change = (struct cgroup_change){CGROUP_REMOVED, &set->cgroup_set, self->last_removed};
+            return true;
+        }
+        if (set_next_created(self->sim, set, change))
+            return true;
+        if (set->base->is_removed) {
+            set->base = NULL;
+            *change = (struct cgroup_change){CGROUP_SET_REMOVED, &set->cgroup_set, NULL};
+            return true;
+        }
+    }
+    return false;
+}
+
+/* Wildcards skip what is absent or forbidden, but a path without wildcards is an error then. */
+static int set_check_named(const struct sim *sim, const struct sim_cgroup_set *set,
+                           const struct pattern_path *named, struct errmsg *errmsg)
+{
+    char path[PATH_MAX];
+
+    snprintf(path, sizeof path, "%s", set->cgroup_set.path);
+    for (unsigned p = 0; p < named->n_parts; p++) {
+        const size_t length = strlen(path);
+
+        snprintf(path + length, sizeof path - length, "%s%s", length > 1 ? "/" : "",
+                 named->parts[p].text);
+    }
+    if (sim_cgroup_find(sim, path) < 0)
+        return set->spec.may_be_absent
+                   ? 0
+                   : errmsg_set(errmsg, -ENOENT, "there is no cgroup '%.400s'", path);
+    if (!spec_allows(sim, &set->spec, path))
+        return errmsg_set(errmsg, -EACCES,
+                          "counting the cgroup '%.400s' needs the right 'any-cgroup'", path);
+    return 0;
+}
+
+static int compare_names(const void *a, const void *b)
+{
+    const struct cgroup *const *first = a, *const *second = b;
+
+    return strcmp((*first)->name, (*second)->name);
+}
+
+static int set_fill(const struct sim *sim, struct sim_cgroup_set *set,
+                    const struct cgroup_set_spec *spec, struct errmsg *errmsg)
+{
+    set->spec = *spec;
+    set->spec.pattern = NULL;
+    set->spec.confined_to = spec->confined_to ? strdup(spec->confined_to) : NULL;
+    if (spec->confined_to && !set->spec.confined_to)
+        return errmsg_no_memory(errmsg);
+
+    int error = pattern_parse(&set->pattern, spec->pattern, errmsg);
+    for (size_t p = 0; !error && p < set->pattern.n_paths; p++)
+        if (!set->pattern.paths[p].is_wild)
+            error = set_check_named(sim, set, &set->pattern.paths[p], errmsg);
+    for (struct cgroup_change change; !error && set_next_created(sim, set, &change);)
+        if (change.kind == CGROUP_SET_OVERFLOW)
+            error = errmsg_no_memory(errmsg);
+    if (set->n_members)
+        qsort(set->members, set->n_members, sizeof(struct cgroup *), compare_names);
+    return error;
+}
+
+static void cgroups_close(struct cgroups *cgroups, struct cgroup_set *cgroup_set)
+{
+    struct sim_cgroup_set *set = set_of(cgroup_set);
+
+    self_of(cgroups)->sim->stats.cgroup_references--;
+    list_remove(&set->link);
+    for (size_t m = 0; m < set->n_members; m++)
+        free(set->members[m]);
+    free(set->members);
+    pattern_clear(&set->pattern);
+    free((char *)set->spec.confined_to);
+    free(set);
+}
+
+static int cgroups_open(struct cgroups *cgroups, const struct cgroup_set_spec *spec,
+                        struct cgroup_set **cgroup_set, struct errmsg *errmsg)
+{
+    struct sim *sim = self_of(cgroups)->sim;
+    const struct sim_cgroup *base =
+        sim_cgroup_at(sim, spec->fd < 0 ? SIM_ROOT_CGROUP : (uint64_t)spec->fd);
+    int error = sim_begin_call(sim);
+
+    if (error)
+        return errmsg_set(errmsg, error, "cannot follow the cgroup: %s", strerror(-error));
+    if (!base)
+        return errmsg_set(errmsg, -EINVAL, "that is not a cgroup v2 directory");
+    if (base->is_removed)
+        return errmsg_set(errmsg, -ENOENT, "the cgroup has been removed");
+
+    struct sim_cgroup_set *set = calloc(1, sizeof *set);
+    if (!set)
+        return errmsg_no_memory(errmsg);
+    set->cgroup_set = (struct cgroup_set){.path = base->cgroup.name, .sees_root = true};
+    set->base = base;
+    list_append(&self_of(cgroups)->sets, &set->link);
+    sim->stats.cgroup_references++;
+    error = set_fill(sim, set, spec, errmsg);
+    if (error)
+        cgroups_close(cgroups, &set->cgroup_set);
+    else
+        *cgroup_set = &set->cgroup_set;
+    return error;
+}
+
+static size_t cgroups_list(struct cgroups *cgroups, struct cgroup_set *cgroup_set,
+                           struct cgroup *const **list)
+{
+    (void)cgroups;
+    *list = set_of(cgroup_set)->members;
+    return set_of(cgroup_set)->n_members;
+}
+
+static bool cgroups_allows(struct cgroups *cgroups, const struct cgroup *cgroup,
+                           const struct cgroup_set_spec *spec)
+{
+    const struct sim *sim = self_of(cgroups)->sim;
+
+    return spec_allows(sim, spec, sim_cgroup_at(sim, cgroup->id)->cgroup.name);
+}
+
+static const char *cgroups_name(struct cgroups *cgroups, struct cgroup_set *cgroup_set,
+                                const char *path)
+{
+    /* A new cgroup at the base's own path is not the base, which must have been removed. */
+    return strcmp(path, cgroup_set->path) == 0
+               ? NULL
+               : set_match(self_of(cgroups)->sim, set_of(cgroup_set), path);
+}
+
+static bool cgroups_is_unused(struct cgroups *cgroups, const struct cgroup *cgroup)
+{
+    const struct sim *sim = self_of(cgroups)->sim;
+    pid_t thread;
+
+    for (int cpu = 0; cpu < sim->machine.n_cpus; cpu++)
+        if (sim_cgroup_at(sim, cgroup->id)->done[cpu].time)
+            return false;
+    return !sim_cgroup_threads(sim, (int)cgroup->id, &thread, 1);
+}
+
+static uid_t cgroups_tenant(struct cgroups *cgroups, const char *path)
+{
+    const struct sim_cgroup *delegated =
+        find_owned_ancestor(self_of(cgroups)->sim, path, (uid_t)-1);
+
+    return delegated ? delegated->owner : 0;
+}
+
+static int cgroups_borrow(struct cgroups *cgroups, const struct cgroup *cgroup)
+{
+    struct sim *sim = self_of(cgroups)->sim;
+    const int error = sim_begin_call(sim);
+
+    if (error || sim_cgroup_at(sim, cgroup->id)->is_removed)
+        return error ? error : -ENOENT;
+    sim->stats.cgroup_references++;
+    return (int)cgroup->id;
+}
+
+static void cgroups_give_back(struct cgroups *cgroups, int handle)
+{
+    (void)handle;
+    self_of(cgroups)->sim->stats.cgroup_references--;
+}
+
+static int cgroups_locate(struct cgroups *cgroups, const struct cgroup *cgroup, uint64_t id)
+{
+    const struct sim_cgroup *found = sim_cgroup_at(self_of(cgroups)->sim, id);
+
+    if (!found || found->is_removed)
+        return LOCATION_GONE;
+    return cgroup_contains(cgroup, &found->cgroup) ? LOCATION_INSIDE : LOCATION_OUTSIDE;
+}
+
+static size_t cgroups_threads(struct cgroups *cgroups, const struct cgroup *cgroup, pid_t *tasks,
+                              size_t most)
+{
+    return sim_cgroup_threads(self_of(cgroups)->sim, (int)cgroup->id, tasks, most);
+}
+
+static void cgroups_free(struct cgroups *cgroups)
+{
+    (void)cgroups;
+}
+
+int sim_cgroup_sets_new(struct sim *sim)
+{
+    static const struct cgroups_ops ops = {
+        .open = cgroups_open,
+        .close = cgroups_close,
+        .list = cgroups_list,
+        .next_change = cgroups_next_change,
+        .allows = cgroups_allows,
+        .name = cgroups_name,
+        .is_unused = cgroups_is_unused,
+        .tenant = cgroups_tenant,
+        .borrow = cgroups_borrow,
+        .give_back = cgroups_give_back,
+        .locate = cgroups_locate,
+        .threads = cgroups_threads,
+        .free = cgroups_free,
+    };
+    struct sim_cgroups *self = malloc(sizeof *self);
+
+    if (!self)
+        return -ENOMEM;
+    *self = (struct sim_cgroups){.cgroups = {.ops = &ops, .fd = -1}, .sim = sim};
+    list_init(&self->sets);
+    sim->cgroups = &self->cgroups;
+    return 0;
+}
+
+void sim_cgroup_sets_free(struct sim *sim)
+{
+    if (!sim->cgroups)
+        return;
+    struct sim_cgroups *self = self_of(sim->cgroups);
+
+    list_each_safe(set, &self->sets, struct sim_cgroup_set, link)
+        cgroups_close(sim->cgroups, &set->cgroup_set);
+    free(self->last_removed);
+    free(self);
+}
