@@ -14,32 +14,32 @@ enum {
     TEXT_MAX = 1000, /* escaped, a line still goes into a pipe in one write */
 };
 
-struct budget {
+struct rate_limit {
     time_t refilled;
     long spent;
     unsigned long dropped;
 };
 
 static enum log_level log_level = LOG_LEVEL_ERROR;
-static struct budget budgets[LOG_LEVEL_INFO + 1];
+static struct rate_limit limits[LOG_LEVEL_INFO + 1];
 
 void log_set_level(enum log_level level)
 {
     log_level = level;
 }
 
-static bool budget_spend(struct budget *budget)
+static bool rate_limit_take(struct rate_limit *limit)
 {
     struct timespec now;
 
     clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-    budget->spent -= (now.tv_sec - budget->refilled) * LINES_PER_SECOND;
-    budget->refilled = now.tv_sec;
-    if (budget->spent < 0)
-        budget->spent = 0;
-    if (budget->spent >= BURST)
+    limit->spent -= (now.tv_sec - limit->refilled) * LINES_PER_SECOND;
+    limit->refilled = now.tv_sec;
+    if (limit->spent < 0)
+        limit->spent = 0;
+    if (limit->spent >= BURST)
         return false;
-    budget->spent++;
+    limit->spent++;
     return true;
 }
 
@@ -62,24 +62,24 @@ static bool log_write(const char *text)
 
 void log_line(enum log_level level, const char *format, ...)
 {
-    struct budget *budget = &budgets[level];
+    struct rate_limit *limit = &limits[level];
     char text[TEXT_MAX];
     va_list args;
 
     if (level > log_level)
         return;
-    if (!budget_spend(budget)) {
-        budget->dropped++;
+    if (!rate_limit_take(limit)) {
+        limit->dropped++;
         return;
     }
-    if (budget->dropped) {
-        snprintf(text, sizeof text, "%lu lines were dropped from this log", budget->dropped);
+    if (limit->dropped) {
+        snprintf(text, sizeof text, "%lu lines were dropped from this log", limit->dropped);
         if (log_write(text))
-            budget->dropped = 0;
+            limit->dropped = 0;
     }
     va_start(args, format);
     vsnprintf(text, sizeof text, format, args);
     va_end(args);
     if (!log_write(text))
-        budget->dropped++;
+        limit->dropped++;
 }

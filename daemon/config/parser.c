@@ -102,7 +102,7 @@ static int parser_on_header(void *argument, char *header)
         return error;
     if (*name)
         *name++ = '\0';
-    name = value_unquote(value_trim(name));
+    name = value_unquote(text_trim(name));
     for (; parser->sections[n_kinds]; n_kinds++)
         kinds[n_kinds] = parser->sections[n_kinds]->name;
     const int kind = value_choose(header, kinds, n_kinds, "a section", parser->errmsg);

@@ -75,9 +75,9 @@ static int reader_on_header(const struct reader *reader, char *line)
     if (end[1])
         return errmsg_set(reader->errmsg, -EINVAL,
                           "'%.60s' follows the header; give it a line of its own",
-                          value_trim(end + 1));
+                          text_trim(end + 1));
     *end = '\0';
-    return reader->callbacks->on_header(reader->callbacks->argument, value_trim(line + 1));
+    return reader->callbacks->on_header(reader->callbacks->argument, text_trim(line + 1));
 }
 
 /* Reads up to an LF, CRLF or CR. A line that is not blank or a header is left in `pending`. */
@@ -99,7 +99,7 @@ static int reader_advance(struct reader *reader)
         return errmsg_no_memory(reader->errmsg);
 
     const int error = line_clean(reader->buffer, reader->errmsg);
-    char *line = value_trim(reader->buffer);
+    char *line = text_trim(reader->buffer);
     if (error || !*line)
         return error;
     if (*line == '[')
@@ -148,7 +148,7 @@ static int reader_on_key(void *argument, const char *section, const char *key, c
         return 0;
     reader->pending = NULL;
 
-    AUTO(free_memory) char *copy = strdup(reader->withheld ? value_trim(separator + 1) : value);
+    AUTO(free_memory) char *copy = strdup(reader->withheld ? text_trim(separator + 1) : value);
     if (!copy)
         reader->error = errmsg_no_memory(reader->errmsg);
     else if (line[strlen(line) - 1] == '\\')

@@ -16,7 +16,7 @@ static int set_headroom(struct parser *parser, char *value)
 
     memset(&headroom.cpus, 0xff, sizeof headroom.cpus);
     if (blank) {
-        const char *rest = value_trim(blank);
+        const char *rest = text_trim(blank);
 
         if (!strchr("oO", rest[0]) || !rest[1] || !strchr("nN", rest[1]) || rest[2] != ' ')
             return errmsg_set(parser->errmsg, -EINVAL, "'%.80s' is not like '2' or '2 on 8-31'",

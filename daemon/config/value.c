@@ -17,15 +17,6 @@ struct unit {
     uint64_t factor;
 };
 
-char *value_trim(char *text)
-{
-    size_t length = strlen(text);
-
-    while (length > 0 && text[length - 1] == ' ')
-        text[--length] = '\0';
-    return text + strspn(text, " ");
-}
-
 char *value_unquote(char *text)
 {
     char *end = *text == '"' || *text == '\'' ? strchr(text + 1, *text) : NULL;
@@ -33,7 +24,7 @@ char *value_unquote(char *text)
     if (!end || end[1])
         return text;
     *end = '\0';
-    return value_trim(text + 1);
+    return text_trim(text + 1);
 }
 
 static int fold_case(char c)
@@ -177,7 +168,7 @@ bool value_cut_percent(char *text)
     if (!sign || sign == text || sign[1])
         return false;
     *sign = '\0';
-    value_trim(text);
+    text_trim(text);
     return true;
 }
 
@@ -209,7 +200,7 @@ int items_next(struct items *items, char **item, struct errmsg *errmsg)
                               "'%.80s' follows a closing quote; put a comma between", items->rest);
         if (last == items->quote)
             items->quote = '\0';
-        *item = value_trim(start);
+        *item = text_trim(start);
         if (**item) {
             items->any = true;
             return 1;

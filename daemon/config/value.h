@@ -5,14 +5,14 @@
 #include <stddef.h>
 
 #include "daemon/base/errmsg.h"
+#include "daemon/base/text.h"
 #include "proto/cpuset.h"
 
 enum {
     CONFIG_NAME_MAX = 63 /* bytes in a key, or in a section's name */
 };
 
-/* Both functions shorten `text` in place, and return its new start. */
-char *value_trim(char *text);
+/* Cuts off a pair of quotes that encloses all of `text`, in place, and returns the new start. */
 char *value_unquote(char *text);
 
 /* Compares two words, ignoring letter case and the difference between - and _. */

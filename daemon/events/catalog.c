@@ -6,6 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/events/sysfs.h"
 #include "daemon/events/topology.h"
@@ -13,7 +14,7 @@
 struct catalog {
     struct source **sources; /* starts with `builtins` */
     size_t n_sources;
-    size_t n_gone; /* after the others in `sources` */
+    struct source *gone; /* removed PMUs, kept because leases may still point to them */
     char *sysfs;
     struct topology *topology; /* read when it is first needed */
     const struct event_alias *aliases;
@@ -51,8 +52,12 @@ void catalog_free(struct catalog *catalog)
 {
     if (!catalog)
         return;
-    for (size_t i = 0; i < catalog->n_sources + catalog->n_gone; i++)
+    for (size_t i = 0; i < catalog->n_sources; i++)
         source_free(catalog->sources[i]);
+    for (struct source *next; catalog->gone; catalog->gone = next) {
+        next = catalog->gone->next_gone;
+        source_free(catalog->gone);
+    }
     free(catalog->sources);
     free(catalog->sysfs);
     free(catalog->topology);
@@ -148,32 +153,12 @@ static size_t catalog_index(const struct catalog *catalog, const char *name)
     return i;
 }
 
-static void catalog_append(struct catalog *catalog, struct source *source)
-{
-    struct source **end = &catalog->sources[catalog->n_sources++];
-
-    if (catalog->n_gone)
-        end[catalog->n_gone] = *end;
-    *end = source;
-}
-
-static bool catalog_make_room(struct catalog *catalog)
-{
-    struct source **sources = reallocarray(
-        catalog->sources, catalog->n_sources + catalog->n_gone + 1, sizeof(struct source *));
-
-    if (sources)
-        catalog->sources = sources;
-    return sources;
-}
-
-/* Takes a PMU that is listed out of `sources`, and leaves the last place there unused. */
 static struct source *catalog_take(struct catalog *catalog, size_t index)
 {
     struct source *source = catalog->sources[index];
 
     memmove(&catalog->sources[index], &catalog->sources[index + 1],
-            (--catalog->n_sources + catalog->n_gone - index) * sizeof(struct source *));
+            (--catalog->n_sources - index) * sizeof(struct source *));
     return source;
 }
 
@@ -182,7 +167,8 @@ void catalog_remove_source(struct catalog *catalog, const char *name)
     struct source *source = catalog_take(catalog, catalog_index(catalog, name));
 
     source->is_gone = true;
-    catalog->sources[catalog->n_sources + catalog->n_gone++] = source;
+    source->next_gone = catalog->gone;
+    catalog->gone = source;
 }
 
 /* Types are given out at registration, so a driver that is loaded again makes a new PMU. */
@@ -209,8 +195,8 @@ int catalog_rescan(struct catalog *catalog)
         source_free(catalog_take(now, index));
     }
     while (!err && now->n_sources > COUNT_OF(builtins)) {
-        if (catalog_make_room(catalog))
-            catalog_append(catalog, catalog_take(now, COUNT_OF(builtins)));
+        if (ARRAY_GROW(catalog->sources, catalog->n_sources))
+            catalog->sources[catalog->n_sources++] = catalog_take(now, COUNT_OF(builtins));
         else
             err = -ENOMEM;
     }
@@ -244,11 +230,12 @@ int catalog_add_source(struct catalog *catalog, const char *name, uint32_t type,
     if (!*name || strlen(name) >= sizeof(*source)->name)
         return -EINVAL;
     if (index >= catalog->n_sources) {
-        struct source *made = catalog_make_room(catalog) ? source_new(name) : NULL;
+        struct source *made =
+            ARRAY_GROW(catalog->sources, catalog->n_sources) ? source_new(name) : NULL;
 
         if (!made)
             return -ENOMEM;
-        catalog_append(catalog, made);
+        catalog->sources[catalog->n_sources++] = made;
     } else if (index >= COUNT_OF(builtins) || kind != builtins[index].kind) {
         return -EEXIST;
     }

@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "daemon/base/array.h"
 #include "daemon/events/core_type.h"
 
 void event_clear(struct event *event)
@@ -26,12 +27,9 @@ int event_add_part(struct event *event, const struct source *source, struct enco
                           "the %s PMU is not offered; define the probe with 'perf probe' and name "
                           "its tracepoint",
                           source->name);
-
-    struct event_part *parts = reallocarray(event->parts, event->n_parts + 1, sizeof *parts);
-    if (!parts)
+    if (!ARRAY_GROW(event->parts, event->n_parts))
         return errmsg_no_memory(errmsg);
-    event->parts = parts;
-    parts[event->n_parts++] = (struct event_part){.encoding = encoding, .source = source};
+    event->parts[event->n_parts++] = (struct event_part){.encoding = encoding, .source = source};
     return 0;
 }
 

@@ -4,10 +4,10 @@
 
 #include <errno.h>
 #include <fnmatch.h>
-#include <stdlib.h>
+#include <stdio.h>
 #include <string.h>
 
-#include "daemon/base/cleanup.h"
+#include "daemon/base/array.h"
 #include "daemon/events/breakpoint.h"
 #include "daemon/events/modifiers.h"
 #include "daemon/events/resolve.h"
@@ -15,8 +15,8 @@
 #include "daemon/events/tracepoint.h"
 
 enum {
-    QUOTED_MAX = 96
-}; /* bytes of the client's text in a sentence */
+    QUOTED_MAX = 96, /* a message quotes at most this many bytes of the client's text */
+};
 
 static const char blanks[] = " \t\n\r";
 static const char word_ends[] = ",{}/ \t\n\r";
@@ -25,7 +25,6 @@ struct parser {
     const char *text;
     const char *at;
     struct event_list *list;
-    size_t capacity;
     const struct catalog *catalog;
     struct errmsg *errmsg;
     bool in_group;
@@ -40,7 +39,7 @@ static int parser_fail(const struct parser *parser, int code, const char *proble
 }
 
 /* Puts the event's text before the sentence about it. */
-static int parser_blame(const struct parser *parser, int code, const char *text)
+static int parser_fail_event(const struct parser *parser, int code, const char *text)
 {
     const struct errmsg cause = *parser->errmsg;
 
@@ -116,16 +115,7 @@ static int parser_make_room(struct parser *parser)
         list->events[list->n_events - EVENT_GROUP_MAX].group == list->n_groups)
         return errmsg_set(parser->errmsg, -E2BIG, "a group has at most %d events; split it",
                           EVENT_GROUP_MAX);
-    if (list->n_events < parser->capacity)
-        return 0;
-
-    const size_t capacity = parser->capacity ? 2 * parser->capacity : 1;
-    struct event *events = reallocarray(list->events, capacity, sizeof *events);
-    if (!events)
-        return errmsg_no_memory(parser->errmsg);
-    list->events = events;
-    parser->capacity = capacity;
-    return 0;
+    return ARRAY_GROW(list->events, list->n_events) ? 0 : errmsg_no_memory(parser->errmsg);
 }
 
 static int parser_add(struct parser *parser, const char *text)
@@ -141,7 +131,7 @@ static int parser_add(struct parser *parser, const char *text)
         return errmsg_no_memory(parser->errmsg);
     parser->list->n_groups += !parser->in_group;
     err = event_resolve(event, parser->catalog, parser->errmsg);
-    return err ? parser_blame(parser, err, text) : 0;
+    return err ? parser_fail_event(parser, err, text) : 0;
 }
 
 /* Adds an event for each tracepoint that the first `length` bytes match, with the rest after it. */
@@ -157,7 +147,7 @@ static int parser_expand(struct parser *parser, const char *text, size_t length)
     if (parser->n_patterns == 1)
         err = tracepoints_load(&parser->tracepoints, parser->catalog, parser->errmsg);
     if (err)
-        return parser_blame(parser, err, text);
+        return parser_fail_event(parser, err, text);
     snprintf(pattern, sizeof pattern, "%.*s", (int)length, text);
     for (size_t i = 0; !err && i < parser->tracepoints.count; i++) {
         const char *name = parser->tracepoints.names[i];
@@ -173,7 +163,7 @@ static int parser_expand(struct parser *parser, const char *text, size_t length)
     if (err || parser->list->n_events > n_before)
         return err;
     errmsg_write(parser->errmsg, "no tracepoint matches; see 'pmuctl list tracepoint'");
-    return parser_blame(parser, -ENOENT, text);
+    return parser_fail_event(parser, -ENOENT, text);
 }
 
 static int parse_event(struct parser *parser)
@@ -242,7 +232,7 @@ static int parse_group_modifiers(struct parser *parser, struct event *events, si
         if (!err && pinned)
             err = modifiers_add(&events[i], "D", false, parser->errmsg);
         if (err)
-            return parser_blame(parser, err, events[i].text);
+            return parser_fail_event(parser, err, events[i].text);
     }
     return 0;
 }

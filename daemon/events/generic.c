@@ -2,12 +2,12 @@
 #include "daemon/events/generic.h"
 
 #include <linux/perf_event.h>
-#include <strings.h>
 
 #include "daemon/base/cleanup.h"
 
 enum {
     SPELLINGS_MAX = 5,
+    NAME_SIZE = 96,
     SW_CGROUP_SWITCHES = 11, /* newer than the headers of Linux 5.10 */
 };
 
@@ -144,45 +144,25 @@ bool generic_find(const char *name, struct encoding *encoding)
     return true;
 }
 
-static void suggest_table(struct suggestions *suggestions, const struct spellings *table,
-                          size_t n_rows)
+static void list_caches(struct listing *listing, enum pmuc_countable countable)
 {
-    for (size_t row = 0; row < n_rows; row++)
-        for (size_t i = 0; i < SPELLINGS_MAX && table[row].names[i]; i++)
-            suggestions_offer(suggestions, table[row].names[i]);
-}
+    char name[NAME_SIZE];
 
-/* perf's usual name for the cache event of this number; false past the last. "" if it is none. */
-static bool cache_name_at(size_t index, char name[static SUGGESTION_LENGTH])
-{
-    const bool misses = index % 2;
-    const size_t operation = index / 2 % COUNT_OF(operations);
-    const size_t cache = index / 2 / COUNT_OF(operations);
-
-    name[0] = '\0';
-    if (cache >= COUNT_OF(caches))
-        return false;
-    if (cache_has_operation((int)cache, (int)operation))
-        snprintf(name, SUGGESTION_LENGTH, "%s-%s%s", caches[cache].names[0],
-                 operations[operation].names[!misses], misses ? "-misses" : "");
-    return true;
-}
-
-void generic_suggest(struct suggestions *suggestions)
-{
-    char name[SUGGESTION_LENGTH];
-
-    suggest_table(suggestions, hardware, COUNT_OF(hardware));
-    suggest_table(suggestions, software, COUNT_OF(software));
-    for (size_t i = 0; cache_name_at(i, name); i++)
-        if (*name)
-            suggestions_offer(suggestions, name);
+    for (int cache = 0; cache < (int)COUNT_OF(caches); cache++) {
+        for (int op = 0; op < (int)COUNT_OF(operations); op++) {
+            for (int misses = 0; misses < 2 && cache_has_operation(cache, op); misses++) {
+                snprintf(name, sizeof name, "%s-%s%s", caches[cache].names[0],
+                         operations[op].names[!misses], misses ? "-misses" : "");
+                listing_offer(listing, NAME_CACHE, name, "", countable);
+            }
+        }
+    }
 }
 
 static void list_row(struct listing *listing, enum name_kind kind, const struct spellings *row,
                      enum pmuc_countable countable)
 {
-    char description[SUGGESTION_LENGTH];
+    char description[NAME_SIZE];
 
     for (size_t i = 0; i < SPELLINGS_MAX && row->names[i]; i++) {
         snprintf(description, sizeof description, "the same as %s", row->names[0]);
@@ -191,7 +171,7 @@ static void list_row(struct listing *listing, enum name_kind kind, const struct 
 }
 
 /* x86 shows in sysfs the hardware events that it has, under the same names. */
-static bool source_shows(const struct source *core, const struct spellings *row)
+static bool source_has_any_spelling(const struct source *core, const struct spellings *row)
 {
     for (size_t i = 0; i < SPELLINGS_MAX && row->names[i]; i++)
         if (source_find_alias(core, row->names[i]))
@@ -203,15 +183,12 @@ void generic_list(struct listing *listing, const struct catalog *catalog)
 {
     const struct source *core = catalog_find_kind(catalog, SOURCE_CORE);
     const enum pmuc_countable on_core = core ? PMUC_COUNTABLE_UNKNOWN : PMUC_COUNTABLE_NO;
-    char name[SUGGESTION_LENGTH];
 
     for (size_t i = 0; i < COUNT_OF(hardware); i++)
         list_row(listing, NAME_HARDWARE, &hardware[i],
-                 source_shows(core, &hardware[i]) ? PMUC_COUNTABLE_YES : on_core);
+                 source_has_any_spelling(core, &hardware[i]) ? PMUC_COUNTABLE_YES : on_core);
     for (size_t i = 0; i < COUNT_OF(software); i++)
         list_row(listing, NAME_SOFTWARE, &software[i],
                  i == SW_CGROUP_SWITCHES ? PMUC_COUNTABLE_UNKNOWN : PMUC_COUNTABLE_YES);
-    for (size_t i = 0; cache_name_at(i, name); i++)
-        if (*name)
-            listing_offer(listing, NAME_CACHE, name, "", on_core);
+    list_caches(listing, on_core);
 }

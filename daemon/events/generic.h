@@ -4,8 +4,6 @@
 
 #include "daemon/events/catalog.h"
 #include "daemon/events/listing.h"
-#include "daemon/events/suggestions.h"
 
 bool generic_find(const char *name, struct encoding *encoding);
-void generic_suggest(struct suggestions *suggestions);
 void generic_list(struct listing *listing, const struct catalog *catalog);

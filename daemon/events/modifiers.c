@@ -67,16 +67,17 @@ static unsigned bit_if(const char *letters, char letter, enum exclusion bit)
 }
 
 /* The first choice within `family` excludes its other members; a later one only adds to it. */
-static unsigned choose(unsigned exclude, unsigned family, unsigned chosen, bool first)
+static unsigned exclude_all_but(unsigned exclude, unsigned bits, unsigned chosen, bool first)
 {
-    return (chosen && first ? exclude | family : exclude) & ~chosen;
+    return (chosen && first ? exclude | bits : exclude) & ~chosen;
 }
 
 int modifiers_apply(struct event *event, const char *letters, struct errmsg *errmsg)
 {
     const unsigned levels = bit_if(letters, 'u', EXCLUDE_USER) |
                             bit_if(letters, 'k', EXCLUDE_KERNEL) | bit_if(letters, 'h', EXCLUDE_HV);
-    const unsigned sides = bit_if(letters, 'H', EXCLUDE_HOST) | bit_if(letters, 'G', EXCLUDE_GUEST);
+    const unsigned host_or_guest =
+        bit_if(letters, 'H', EXCLUDE_HOST) | bit_if(letters, 'G', EXCLUDE_GUEST);
     unsigned precise = event->parts[0].encoding.precise;
     unsigned exclude = event->parts[0].encoding.exclude | bit_if(letters, 'I', EXCLUDE_IDLE);
     const int err = modifiers_check(letters, errmsg);
@@ -87,11 +88,11 @@ int modifiers_apply(struct event *event, const char *letters, struct errmsg *err
         precise += *at == 'p';
     if (precise > PRECISE_MAX)
         return errmsg_set(errmsg, -EINVAL, "the highest precision is ppp");
-    exclude = choose(exclude, EXCLUDE_LEVELS, levels, !event->has_levels);
+    exclude = exclude_all_but(exclude, EXCLUDE_LEVELS, levels, !event->has_levels);
     if ((exclude & EXCLUDE_LEVELS) == EXCLUDE_LEVELS)
         return errmsg_set(errmsg, -EINVAL,
                           "it excludes every level; name those to count, as in :u");
-    exclude = choose(exclude, HOST_AND_GUEST, sides, !(exclude & HOST_AND_GUEST));
+    exclude = exclude_all_but(exclude, HOST_AND_GUEST, host_or_guest, !(exclude & HOST_AND_GUEST));
     for (size_t i = 0; i < event->n_parts; i++) {
         event->parts[i].encoding.exclude = (uint16_t)exclude;
         event->parts[i].encoding.precise = (uint8_t)precise;

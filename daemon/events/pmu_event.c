@@ -14,11 +14,11 @@
 #include "daemon/events/suggestions.h"
 
 /* One part in the making. */
-struct draft {
+struct part_builder {
     struct event *event;
     const struct source *source; /* NULL: "cpu" on a machine with no core PMU */
     const struct term_list *terms;
-    const struct term *chosen; /* the term that names an event, if any */
+    const struct term *event_term; /* the term that names an event, if any */
     const struct alias *alias;
     bool generic;
     struct encoding encoding;
@@ -50,23 +50,23 @@ int pmu_event_apply_option(struct event *event, const struct term *term, struct 
     return -ENOENT;
 }
 
-static int draft_explain_term(const struct draft *draft, const struct term *term,
-                              struct errmsg *errmsg)
+static int builder_explain_term(const struct part_builder *builder, const struct term *term,
+                                struct errmsg *errmsg)
 {
     struct suggestions suggestions = {.typed = term->key};
 
-    if (!draft->source)
+    if (!builder->source)
         return errmsg_set(errmsg, -ENODEV,
                           EVENT_NO_CORE_PMU ", so nothing defines the term '%s'; software events "
                                             "such as task-clock work",
                           term->key);
 
-    const struct source_names *names = draft->source->names;
+    const struct source_names *names = builder->source->names;
     for (size_t i = 0; i < names->n_fields; i++)
         suggestions_offer(&suggestions, names->fields[i].name);
     for (size_t i = 0; !term->value && i < names->n_aliases; i++)
         suggestions_offer(&suggestions, names->aliases[i].name);
-    errmsg_write(errmsg, "PMU %s has no %s '%s'", draft->source->name,
+    errmsg_write(errmsg, "PMU %s has no %s '%s'", builder->source->name,
                  term->value ? "term" : "event or term", term->key);
     if (!suggestions_append(&suggestions, errmsg)) {
         errmsg_append(errmsg, "; its terms are ");
@@ -77,13 +77,14 @@ static int draft_explain_term(const struct draft *draft, const struct term *term
     return -EINVAL;
 }
 
-static int draft_store(struct draft *draft, const struct term *term, struct errmsg *errmsg)
+static int builder_store(struct part_builder *builder, const struct term *term,
+                         struct errmsg *errmsg)
 {
-    const struct format_field *field = source_find_field(draft->source, term->key);
+    const struct format_field *field = source_find_field(builder->source, term->key);
     uint64_t value = 1;
 
     if (!field)
-        return draft_explain_term(draft, term, errmsg);
+        return builder_explain_term(builder, term, errmsg);
     const int err = term->value ? number_parse(term->value, 10, &value) : 0;
     if (err == -EINVAL)
         return errmsg_set(errmsg, err, "term '%s' takes a decimal or 0x number, not '%s'",
@@ -91,102 +92,103 @@ static int draft_store(struct draft *draft, const struct term *term, struct errm
     if (err || value > field_max(field))
         return errmsg_set(errmsg, -ERANGE, "%s is too big for term '%s'; its maximum is 0x%" PRIx64,
                           term->value, term->key, field_max(field));
-    field_store(field, value, &draft->encoding);
+    field_store(field, value, &builder->encoding);
     return 0;
 }
 
-static int draft_store_alias(struct draft *draft, struct errmsg *errmsg)
+static int builder_store_alias(struct part_builder *builder, struct errmsg *errmsg)
 {
     struct term_list own;
-    int err = term_list_parse(&own, draft->alias->terms, strlen(draft->alias->terms), errmsg);
+    int err = term_list_parse(&own, builder->alias->terms, strlen(builder->alias->terms), errmsg);
 
     for (size_t i = 0; !err && i < own.n_terms; i++) {
         const struct term *term = &own.terms[i];
 
         if (!term->value || strcmp(term->value, "?") != 0)
-            err = draft_store(draft, term, errmsg);
-        else if (!term_list_find(draft->terms, term->key))
+            err = builder_store(builder, term, errmsg);
+        else if (!term_list_find(builder->terms, term->key))
             err = errmsg_set(errmsg, -EINVAL, "term '%s' needs a value; write %s/%s,%s=N/",
-                             term->key, draft->source->name, draft->alias->name, term->key);
+                             term->key, builder->source->name, builder->alias->name, term->key);
     }
     return err;
 }
 
 /* Finds the term that names an event: one of the PMU's own, or on a core PMU a generic one. */
-static int draft_choose(struct draft *draft, struct errmsg *errmsg)
+static int builder_find_event(struct part_builder *builder, struct errmsg *errmsg)
 {
-    const bool core = !draft->source || draft->source->kind == SOURCE_CORE;
+    const bool core = !builder->source || builder->source->kind == SOURCE_CORE;
 
-    for (size_t i = 0; i < draft->terms->n_terms; i++) {
-        const struct term *term = &draft->terms->terms[i];
+    for (size_t i = 0; i < builder->terms->n_terms; i++) {
+        const struct term *term = &builder->terms->terms[i];
         const char *name =
             term->value && strcasecmp(term->key, "event") == 0 ? term->value : term->key;
         struct encoding generic;
 
-        if (name == term->key && (term->value || source_find_field(draft->source, name)))
+        if (name == term->key && (term->value || source_find_field(builder->source, name)))
             continue;
-        const struct alias *alias = source_find_alias(draft->source, name);
+        const struct alias *alias = source_find_alias(builder->source, name);
         if (!alias && !(core && generic_find(name, &generic) && generic.type != PERF_TYPE_SOFTWARE))
             continue;
-        if (draft->chosen)
+        if (builder->event_term)
             return errmsg_set(errmsg, -EINVAL, "'%s' is a second event; give each its own slashes",
                               name);
-        draft->chosen = term;
-        draft->alias = alias;
-        draft->generic = !alias;
+        builder->event_term = term;
+        builder->alias = alias;
+        builder->generic = !alias;
         if (!alias)
-            draft->encoding = generic;
+            builder->encoding = generic;
     }
-    return draft->alias ? draft_store_alias(draft, errmsg) : 0;
+    return builder->alias ? builder_store_alias(builder, errmsg) : 0;
 }
 
-static int draft_apply(struct draft *draft, const struct term *term, struct errmsg *errmsg)
+static int builder_apply(struct part_builder *builder, const struct term *term,
+                         struct errmsg *errmsg)
 {
-    const bool is_field = source_find_field(draft->source, term->key) != NULL;
+    const bool is_field = source_find_field(builder->source, term->key) != NULL;
     uint64_t code;
 
     if (!is_field) {
-        const int err = pmu_event_apply_option(draft->event, term, errmsg);
+        const int err = pmu_event_apply_option(builder->event, term, errmsg);
 
         if (err != -ENOENT)
             return err;
     }
-    if (draft->generic)
+    if (builder->generic)
         return errmsg_set(errmsg, -EINVAL,
                           "a generic event takes no term '%s'; give the event's own code instead",
                           term->key);
-    draft->event->raw = true;
+    builder->event->raw = true;
     if (!is_field && !term->value && strchr("rR", term->key[0]) &&
         number_parse(term->key + 1, 16, &code) == 0) {
-        draft->encoding.config |= code;
+        builder->encoding.config |= code;
         return 0;
     }
-    return draft_store(draft, term, errmsg);
+    return builder_store(builder, term, errmsg);
 }
 
 static int add_part(struct event *event, const struct source *source, const struct term_list *terms,
                     const struct catalog *catalog, struct errmsg *errmsg)
 {
-    struct draft draft = {.event = event, .source = source, .terms = terms};
+    struct part_builder builder = {.event = event, .source = source, .terms = terms};
 
-    draft.encoding.type = source ? source->type : PERF_TYPE_RAW;
+    builder.encoding.type = source ? source->type : PERF_TYPE_RAW;
     if (source && source->kind == SOURCE_PROBE)
-        return event_add_part(event, source, draft.encoding, errmsg);
+        return event_add_part(event, source, builder.encoding, errmsg);
     if (source && source->kind == SOURCE_BREAKPOINT)
         return errmsg_set(errmsg, -EINVAL, "write a breakpoint as mem:ADDR[/LEN][:rwx]");
 
-    int err = draft_choose(&draft, errmsg);
+    int err = builder_find_event(&builder, errmsg);
     for (size_t i = 0; !err && i < terms->n_terms; i++)
-        if (&terms->terms[i] != draft.chosen)
-            err = draft_apply(&draft, &terms->terms[i], errmsg);
-    if (!err && draft.alias)
-        err = event_set_unit(event, draft.alias->unit, draft.alias->scale, errmsg);
+        if (&terms->terms[i] != builder.event_term)
+            err = builder_apply(&builder, &terms->terms[i], errmsg);
+    if (!err && builder.alias)
+        err = event_set_unit(event, builder.alias->unit, builder.alias->scale, errmsg);
     if (err)
         return err;
-    event->raw |= !draft.chosen;
-    if (draft.generic)
-        return event_add_core_part(event, catalog, source, draft.encoding, errmsg);
-    return event_add_part(event, source, draft.encoding, errmsg);
+    event->raw |= !builder.event_term;
+    if (builder.generic)
+        return event_add_core_part(event, catalog, source, builder.encoding, errmsg);
+    return event_add_part(event, source, builder.encoding, errmsg);
 }
 
 /* As in perf, the pattern may leave out "uncore_". */

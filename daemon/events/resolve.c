@@ -30,7 +30,7 @@ enum {
 /* Where names are looked up, and the aliases that are being expanded on the way to this one. */
 struct lookup {
     const struct catalog *catalog;
-    const struct event_alias *open[ALIAS_DEPTH_MAX];
+    const struct event_alias *expanding[ALIAS_DEPTH_MAX];
     size_t depth;
 };
 
@@ -45,10 +45,10 @@ static const char *prefix_of(struct prefix *prefix, const char *text, size_t len
 }
 
 /* As in a shell, an alias does not apply within itself, so "cycles = cycles:u" is no loop. */
-static bool lookup_is_within(const struct lookup *lookup, const struct event_alias *alias)
+static bool lookup_is_expanding(const struct lookup *lookup, const struct event_alias *alias)
 {
     for (size_t i = 0; i < lookup->depth; i++)
-        if (lookup->open[i] == alias)
+        if (lookup->expanding[i] == alias)
             return true;
     return false;
 }
@@ -67,10 +67,10 @@ static int resolve_alias(struct event *event, const struct event_alias *alias,
         return errmsg_set(errmsg, -EINVAL, "aliases nest at most %d deep", ALIAS_DEPTH_MAX);
     if (!*alias->text || strlen(alias->text) > EVENT_NAME_MAX)
         return errmsg_set(errmsg, -EINVAL, "an alias stands for 1 to %d bytes", EVENT_NAME_MAX);
-    inner.open[inner.depth++] = alias;
+    inner.expanding[inner.depth++] = alias;
 
-    AUTO(event_clear) struct event meant = {.text = strdup(alias->text)};
-    const int err = meant.text ? resolve_text(&meant, &inner, &cause) : -ENOMEM;
+    AUTO(event_clear) struct event expanded = {.text = strdup(alias->text)};
+    const int err = expanded.text ? resolve_text(&expanded, &inner, &cause) : -ENOMEM;
     if (err == -ENOMEM)
         return errmsg_no_memory(errmsg);
     if (err)
@@ -78,14 +78,14 @@ static int resolve_alias(struct event *event, const struct event_alias *alias,
                           alias->name, alias->text, cause.text);
     free(event->parts);
     free(event->unit);
-    event->parts = TAKE(meant.parts);
-    event->n_parts = meant.n_parts;
-    event->unit = TAKE(meant.unit);
-    event->scale = meant.scale;
-    event->pinned = meant.pinned;
-    event->has_levels = meant.has_levels;
-    event->raw = meant.raw;
-    event->names_pmu = meant.names_pmu;
+    event->parts = TAKE(expanded.parts);
+    event->n_parts = expanded.n_parts;
+    event->unit = TAKE(expanded.unit);
+    event->scale = expanded.scale;
+    event->pinned = expanded.pinned;
+    event->has_levels = expanded.has_levels;
+    event->raw = expanded.raw;
+    event->names_pmu = expanded.names_pmu;
     return 0;
 }
 
@@ -97,7 +97,7 @@ static int resolve_word(struct event *event, const char *word, const struct look
     const struct event_alias *alias = catalog_find_alias(lookup->catalog, word);
 
     event->bare_length = strlen(word);
-    if (alias && !lookup_is_within(lookup, alias))
+    if (alias && !lookup_is_expanding(lookup, alias))
         return resolve_alias(event, alias, lookup, errmsg);
     if (generic_find(word, &encoding))
         return event_add_generic(event, lookup->catalog, encoding, errmsg);

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <strings.h>
 
+#include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"
 #include "daemon/events/number.h"
@@ -94,12 +95,9 @@ int source_add_term(struct source *source, const char *name, const char *bits)
     if (!*name || strlen(name) >= sizeof field.name || field_parse(&field, bits))
         return -EINVAL;
     snprintf(field.name, sizeof field.name, "%s", name);
-
-    struct format_field *fields = reallocarray(names->fields, names->n_fields + 1, sizeof *fields);
-    if (!fields)
+    if (!ARRAY_GROW(names->fields, names->n_fields))
         return -ENOMEM;
-    names->fields = fields;
-    fields[names->n_fields++] = field;
+    names->fields[names->n_fields++] = field;
     return 0;
 }
 
@@ -127,18 +125,15 @@ int source_add_event(struct source *source, const char *name, const char *terms,
 
     if (!*name || !terms_are_numeric(terms) || !isfinite(scale) || scale <= 0)
         return -EINVAL;
-
-    struct alias *aliases = reallocarray(names->aliases, names->n_aliases + 1, sizeof *aliases);
-    if (!aliases)
+    if (!ARRAY_GROW(names->aliases, names->n_aliases))
         return -ENOMEM;
-    names->aliases = aliases;
 
     struct alias alias = {strdup(name), strdup(terms), strdup(unit ? unit : ""), scale, false};
     if (!alias.name || !alias.terms || !alias.unit) {
         alias_clear(&alias);
         return -ENOMEM;
     }
-    aliases[names->n_aliases++] = alias;
+    names->aliases[names->n_aliases++] = alias;
     return 0;
 }
 

@@ -51,6 +51,7 @@ struct source {
     uint64_t rotation;  /* nanoseconds between the kernel's turns, when groups do not all fit */
     struct source_names *names;
     bool is_gone; /* its driver has left, and the catalog lists it no longer */
+    struct source *next_gone;
 
     /* Of a core PMU. */
     bool excludes_guests; /* KVM hands it to guests whole, but not while an event counts them */

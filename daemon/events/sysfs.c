@@ -71,7 +71,7 @@ int sysfs_read_cpus(int devices, const char *name, enum source_kind kind, struct
     return err ? err : cpuset_parse(cpus, list.text);
 }
 
-static bool sysfs_says(const char *sysfs, const char *file, const char *expected)
+static bool sysfs_equals(const char *sysfs, const char *file, const char *expected)
 {
     char path[PATH_MAX], text[32];
 
@@ -85,8 +85,8 @@ static bool sysfs_has_smt_erratum(const char *sysfs)
     static const char *const models[] = {"sandybridge", "ivybridge", "haswell"};
 
     for (size_t m = 0; m < COUNT_OF(models); m++)
-        if (sysfs_says(sysfs, "bus/event_source/devices/cpu/caps/pmu_name", models[m]))
-            return sysfs_says(sysfs, "devices/system/cpu/smt/active", "1");
+        if (sysfs_equals(sysfs, "bus/event_source/devices/cpu/caps/pmu_name", models[m]))
+            return sysfs_equals(sysfs, "devices/system/cpu/smt/active", "1");
     return false;
 }
 
@@ -107,8 +107,8 @@ void sysfs_read_settings(const char *sysfs, int devices, struct source *source)
         return;
     source->has_smt_erratum = sysfs_has_smt_erratum(sysfs);
     source->excludes_guests =
-        sysfs_says(sysfs, "module/kvm_intel/parameters/enable_mediated_pmu", "Y") ||
-        sysfs_says(sysfs, "module/kvm_amd/parameters/enable_mediated_pmu", "Y");
+        sysfs_equals(sysfs, "module/kvm_intel/parameters/enable_mediated_pmu", "Y") ||
+        sysfs_equals(sysfs, "module/kvm_amd/parameters/enable_mediated_pmu", "Y");
 }
 
 static int read_term(struct source *source, int dir, const char *name)

@@ -3,7 +3,8 @@
 
 #include <errno.h>
 #include <string.h>
-#include <strings.h>
+
+#include "daemon/base/text.h"
 
 /* The first `wanted` outside quotes, else the terminator; NULL if a quote is left open. */
 static const char *find_unquoted(const char *text, char wanted)
@@ -24,26 +25,18 @@ const char *term_list_end(const char *text)
     return end && *end ? end : NULL;
 }
 
-static char *trim(char *text)
-{
-    text += strspn(text, " ");
-    for (size_t n = strlen(text); n > 0 && text[n - 1] == ' '; n--)
-        text[n - 1] = '\0';
-    return text;
-}
-
 static int term_parse(struct term *term, char *text, struct errmsg *errmsg)
 {
     char *value = text;
 
-    term->key = trim(strsep(&value, "="));
+    term->key = text_trim(strsep(&value, "="));
     term->value = NULL;
     if (!*term->key)
         return errmsg_set(errmsg, -EINVAL,
                           "a term is missing; write TERM=VALUE between the commas");
     if (!value)
         return 0;
-    value = trim(value);
+    value = text_trim(value);
     if (*value == '\'' || *value == '"') {
         char *quote = strchr(value + 1, *value);
 
@@ -67,7 +60,7 @@ int term_list_parse(struct term_list *list, const char *text, size_t length, str
     memcpy(list->storage, text, length);
     list->storage[length] = '\0';
 
-    char *at = trim(list->storage);
+    char *at = text_trim(list->storage);
     for (bool more = *at != '\0'; more;) {
         const char *end = find_unquoted(at, ',');
         struct term term;

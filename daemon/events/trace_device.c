@@ -16,7 +16,7 @@ static const struct trace_device devices[] = {
     },
     {
         .name = "intel_pt",
-        .rival = "intel_bts",
+        .conflicts_with = "intel_bts",
         .period = 1,
         .plain_terms = TERMS("pt", "branch", "tsc", "mtc", "mtc_period", "cyc", "cyc_thresh",
                              "psb_period", "noretcomp", "notnt", "ptw", "fup_on_ptw"),
@@ -24,7 +24,7 @@ static const struct trace_device devices[] = {
     },
     {
         .name = "intel_bts",
-        .rival = "intel_pt",
+        .conflicts_with = "intel_pt",
         .period = 1,
         .shows_kernel = true,
         .plain_terms = TERMS(),
@@ -57,7 +57,8 @@ bool trace_source_excludes(const struct source *source, const struct source *oth
 {
     const struct trace_device *device = trace_device_find(source->name);
 
-    return device && (source == other || (device->rival && !strcmp(device->rival, other->name)));
+    return device && (source == other ||
+                      (device->conflicts_with && !strcmp(device->conflicts_with, other->name)));
 }
 
 const char *trace_source_strip(const struct source *source, const char *const *terms,

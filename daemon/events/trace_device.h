@@ -5,8 +5,8 @@
 #include "daemon/events/source.h"
 
 struct trace_device {
-    const char *name;  /* as in sysfs, where "_N" may follow */
-    const char *rival; /* the kernel lets only one of the two be open; or NULL */
+    const char *name;           /* as in sysfs, where "_N" may follow */
+    const char *conflicts_with; /* the kernel lets only one of the two be open; or NULL */
     uint64_t period;
     bool may_share_sink;
     bool shows_kernel;               /* kernel addresses, even in user mode */

@@ -6,10 +6,8 @@
 #include <strings.h>
 
 #include "daemon/base/cleanup.h"
-#include "daemon/events/event.h"
 #include "daemon/events/generic.h"
 #include "daemon/events/libpfm.h"
-#include "daemon/events/suggestions.h"
 #include "daemon/events/vendor.h"
 
 static const char floating_point[] =
@@ -70,10 +68,22 @@ static const struct {
     {"system_time", "perf itself, not of a counter", "task-clock"},
 };
 
+/* A listing that offers every name as a suggestion. */
+struct suggester {
+    struct listing listing;
+    struct suggestions *suggestions;
+};
+
+static void suggester_add(struct listing *listing, const struct pmuc_event_info *info)
+{
+    suggestions_offer(((struct suggester *)listing)->suggestions, info->name);
+}
+
 void unknown_explain_event(const char *name, const struct catalog *catalog, struct errmsg *errmsg)
 {
     char stem[EVENT_NAME_MAX + 1];
     struct suggestions suggestions = {.typed = stem};
+    struct suggester all = {{.add = suggester_add, .kinds = ~0U, .pattern = ""}, &suggestions};
 
     for (size_t i = 0; i < COUNT_OF(foreign); i++) {
         if (strncasecmp(name, foreign[i].prefix, strlen(foreign[i].prefix)) == 0) {
@@ -95,7 +105,7 @@ void unknown_explain_event(const char *name, const struct catalog *catalog, stru
     snprintf(stem, sizeof stem, "%.*s", (int)strcspn(start, ":."), start);
     for (size_t i = 0; catalog_alias_at(catalog, i); i++)
         suggestions_offer(&suggestions, catalog_alias_at(catalog, i)->name);
-    generic_suggest(&suggestions);
+    generic_list(&all.listing, catalog);
     for (size_t i = 0; i < catalog_size(catalog); i++) {
         const struct source_names *names = catalog_at(catalog, i)->names;
 
@@ -103,7 +113,7 @@ void unknown_explain_event(const char *name, const struct catalog *catalog, stru
             suggestions_offer(&suggestions, names->aliases[j].name);
     }
     libpfm_suggest(&suggestions, catalog);
-    vendor_suggest(&suggestions, catalog);
+    vendor_list(&all.listing, catalog);
 
     const bool has_core = catalog_find_kind(catalog, SOURCE_CORE) != NULL;
     errmsg_write(errmsg, "no event has this name%s", has_core ? "" : ", and " EVENT_NO_CORE_PMU);

@@ -88,15 +88,6 @@ int vendor_resolve(struct event *event, const char *name, const struct catalog *
     return -ENOENT;
 }
 
-void vendor_suggest(struct suggestions *suggestions, const struct catalog *catalog)
-{
-    const unsigned model = model_find(catalog);
-
-    for (size_t i = 0; i < COUNT_OF(events); i++)
-        if (events[i].models & model)
-            suggestions_offer(suggestions, events[i].name);
-}
-
 void vendor_list(struct listing *listing, const struct catalog *catalog)
 {
     const unsigned model = model_find(catalog);

@@ -4,10 +4,8 @@
 
 #include "daemon/events/event.h"
 #include "daemon/events/listing.h"
-#include "daemon/events/suggestions.h"
 
 /* `name` has no modifiers. -ENOENT, with no sentence: this model has no such event here. */
 int vendor_resolve(struct event *event, const char *name, const struct catalog *catalog,
                    struct errmsg *errmsg);
-void vendor_suggest(struct suggestions *suggestions, const struct catalog *catalog);
 void vendor_list(struct listing *listing, const struct catalog *catalog);
