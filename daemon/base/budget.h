@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* So much of something, which may be part of a larger allowance. */
+/* A budget limits the use of one resource. What it grants also counts against its parent. */
 #pragma once
 
 #include <stddef.h>
@@ -9,7 +9,7 @@ struct budget {
     size_t used, limit;
 };
 
-/* NULL once it is taken; else the allowance that is too small, and nothing is taken. */
+/* Takes `n` and returns NULL, or takes nothing and returns the budget that is too small. */
 static inline const struct budget *budget_take(struct budget *budget, size_t n)
 {
     for (const struct budget *level = budget; level; level = level->parent)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Locals that release themselves when they go out of scope. */
+/* Helpers that release a local variable when it goes out of scope. */
 #pragma once
 
 #include <dirent.h>

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The system's clocks, apart from time.h so that the arbiter sees none. */
+/* Reads the system's clocks. This is not in time.h, because the arbiter must not read a clock. */
 #pragma once
 
 #include <time.h>

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What to count, in the kernel's terms: the only part of perf_event_attr that a name can set. */
+/* An encoding says what to count. It is the only part of perf_event_attr that a name can set. */
 #pragma once
 
 #include <linux/perf_event.h>
@@ -20,10 +20,10 @@ enum exclusion {
 enum encoding_role {
     ROLE_COUNTED,
     ROLE_SAMPLED,
-    ROLE_SIDEBAND, /* a dummy that reports tasks and their mappings to a sampler */
+    ROLE_SIDEBAND, /* a dummy event that reports tasks and their mappings for sampling */
 };
 
-/* Has no padding, so it can be compared and hashed as bytes. */
+/* This struct has no padding, so it can be compared and hashed as bytes. */
 struct encoding {
     uint64_t config;
     uint64_t config1; /* a breakpoint's address */
@@ -32,11 +32,11 @@ struct encoding {
     uint16_t exclude; /* enum exclusion */
     uint8_t bp_type;  /* HW_BREAKPOINT_R, _W or _X */
     uint8_t precise;
-    uint32_t role;     /* enum encoding_role; like `branches`, the lease sets it, not the name */
-    uint32_t branches; /* the branch filter, with its levels */
+    uint32_t role;     /* enum encoding_role; the lease sets this and `branches` */
+    uint32_t branches; /* the branch filter, including its privilege levels */
 };
 
-/* Counts nothing and takes no counter, but keeps time. */
+/* The dummy event takes no counter, but the kernel still tracks its enabled and running time. */
 static const struct encoding encoding_dummy = {
     .type = PERF_TYPE_SOFTWARE,
     .config = PERF_COUNT_SW_DUMMY,

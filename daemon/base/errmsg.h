@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The sentence that goes with a negative errno, written once where the cause is known. */
+/* The message for the user that goes with a negative errno. It is written where the cause is. */
 #pragma once
 
 #include <errno.h>
@@ -13,7 +13,7 @@ struct errmsg {
 void errmsg_write(struct errmsg *errmsg, const char *format, ...) PRINTF_LIKE(2, 3);
 void errmsg_append(struct errmsg *errmsg, const char *format, ...) PRINTF_LIKE(2, 3);
 
-/* Writes the sentence and yields `code`. A macro, so that the analyser sees the value. */
+/* Writes the message and yields `code`. It is a macro so that clang's analyzer sees the value. */
 #define errmsg_set(errmsg, code, ...) (errmsg_write(errmsg, __VA_ARGS__), (code))
 
 #define errmsg_no_memory(errmsg)                                                                   \

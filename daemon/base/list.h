@@ -11,7 +11,7 @@ struct list {
 
 #define CONTAINER_OF(pointer, type, field) ((type *)((char *)(pointer)-offsetof(type, field)))
 
-/* Makes an empty list, or a link that is in none. */
+/* Initializes an empty list's head, or a link that is in no list. */
 static inline void list_init(struct list *list)
 {
     list->next = list->previous = list;
@@ -22,7 +22,7 @@ static inline bool list_is_empty(const struct list *list)
     return list->next == list;
 }
 
-/* Puts `link` before `list`: at the end, if that is the head. */
+/* Inserts `link` before `list`. If `list` is the head, that is the end of the list. */
 static inline void list_append(struct list *list, struct list *link)
 {
     link->next = list;
@@ -31,7 +31,7 @@ static inline void list_append(struct list *list, struct list *link)
     list->previous = link;
 }
 
-/* Makes one ring of two that have no head. */
+/* Joins two circular lists, neither of which has a head. */
 static inline void list_join(struct list *ring, struct list *other)
 {
     struct list *last = ring->previous, *other_last = other->previous;
@@ -42,7 +42,7 @@ static inline void list_join(struct list *ring, struct list *other)
     ring->previous = other_last;
 }
 
-/* Harmless on a link that is in no list. */
+/* This is harmless on an initialized link that is in no list. */
 static inline void list_remove(struct list *link)
 {
     link->previous->next = link->next;
@@ -59,7 +59,7 @@ static inline void list_remove(struct list *link)
     for (type *item = list_first(list, type, field); item;                                         \
          item = list_item(list, item->field.next, type, field))
 
-/* The body may remove `item`, and no other. */
+/* The loop's body may remove `item`, but no other item. */
 #define list_each_safe(item, list, type, field)                                                    \
     for (type *item = list_first(list, type, field), *item##_next;                                 \
          item && (item##_next = list_item(list, item->field.next, type, field), true);             \

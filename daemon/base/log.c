@@ -11,7 +11,7 @@
 enum {
     BURST = 100,
     LINES_PER_SECOND = 10,
-    TEXT_MAX = 1000, /* escaped, a line still goes into a pipe in one write */
+    TEXT_MAX = 1000, /* an escaped line must fit PIPE_BUF, so that its write is atomic */
 };
 
 struct rate_limit {
@@ -43,7 +43,7 @@ static bool rate_limit_take(struct rate_limit *limit)
     return true;
 }
 
-/* A stalled reader of the log must not stall the broker. */
+/* The line is dropped if stderr is full, since a stalled reader must not block the broker. */
 static bool log_write(const char *text)
 {
     char line[4 * TEXT_MAX + 32];

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The daemon's log: lines on stderr, safe against client text and against floods. */
+/* The daemon logs lines to stderr. Clients can neither forge lines nor flood the log. */
 #pragma once
 
 #include "daemon/base/errmsg.h"
@@ -10,10 +10,10 @@ enum log_level {
     LOG_LEVEL_INFO,
 };
 
-/* Lines above `level` are dropped. Until this is called, all but errors are. */
+/* Lines less severe than `level` are dropped. The initial level is LOG_LEVEL_ERROR. */
 void log_set_level(enum log_level level);
 
-/* Escapes all but printable ASCII. Each level has its own rate limit, and says what it dropped. */
+/* Escapes all but printable ASCII. Each level has a rate limit, and reports how much it drops. */
 void log_line(enum log_level level, const char *format, ...) PRINTF_LIKE(2, 3);
 
 #define log_error(...) log_line(LOG_LEVEL_ERROR, __VA_ARGS__)

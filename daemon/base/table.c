@@ -28,7 +28,7 @@ static void table_link_all(struct table *table, struct table_entry *chain)
     }
 }
 
-/* Without memory the chains just get longer. */
+/* If the allocation fails, the table keeps working with longer chains. */
 static void table_grow(struct table *table)
 {
     const struct table old = *table;

@@ -10,10 +10,10 @@ struct table_entry {
     uint64_t key;
 };
 
-/* All zero is an empty table, and an empty table holds no memory. */
+/* A zeroed struct is an empty table. An empty table holds no memory. */
 struct table {
     struct table_entry **buckets;
-    struct table_entry *only_bucket; /* serves while `buckets` is NULL */
+    struct table_entry *only_bucket; /* the one chain that is used while `buckets` is NULL */
     size_t n_buckets;
     size_t n_entries;
 };
@@ -21,7 +21,7 @@ struct table {
 void table_add(struct table *table, struct table_entry *entry, uint64_t key);
 void table_remove(struct table *table, struct table_entry *entry);
 
-/* Forgets every entry. */
+/* Empties the table without touching its entries. */
 void table_clear(struct table *table);
 
 struct table_entry *table_find(struct table *table, uint64_t key);
@@ -34,5 +34,5 @@ struct table_entry *table_find_next(const struct table_entry *entry);
         found_entry ? (type *)((char *)found_entry - offsetof(type, field)) : NULL;                \
     })
 
-/* A key for a run of bytes. Equal keys do not prove equal bytes. */
+/* Hashes bytes to a key. Different bytes can have the same key, so the caller must compare. */
 uint64_t table_key(const void *bytes, size_t length);

@@ -1,4 +1,5 @@
 /* SPDX-License-Identifier: MIT */
+/* String helpers that the parsers share. */
 #pragma once
 
 #include <string.h>

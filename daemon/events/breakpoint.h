@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* Events of the form mem:ADDR[/LEN][:rwx]. */
+/* Breakpoint events, of the form mem:ADDR[/LEN][:rwx]. */
 #pragma once
 
 #include "daemon/events/event.h"
 
 bool breakpoint_match(const char *text);
 
-/* Resolves `event->text` up to its modifiers. */
+/* Resolves the part of `event->text` before the modifiers, and sets `bare_length` to match. */
 int breakpoint_resolve(struct event *event, const struct catalog *catalog, struct errmsg *errmsg);

@@ -12,11 +12,11 @@
 #include "daemon/events/topology.h"
 
 struct catalog {
-    struct source **sources; /* starts with `builtins` */
+    struct source **sources; /* the first entries are the `builtins` */
     size_t n_sources;
     struct source *gone; /* removed PMUs, kept because leases may still point to them */
     char *sysfs;
-    struct topology *topology; /* read when it is first needed */
+    struct topology *topology; /* loaded on first use */
     const struct event_alias *aliases;
     size_t n_aliases;
 };
@@ -97,14 +97,14 @@ static int catalog_scan(struct catalog *catalog)
 
     if (devices < 0)
         return devices;
-    /* Sorted, so that an event's parts come in the same order on every start. */
+    /* The PMUs are sorted so that an event's parts have the same order on every start. */
     const int n_entries = scandirat(devices, ".", &entries, is_visible, versionsort);
     if (n_entries < 0)
         return -errno;
     for (int i = 0; i < n_entries; i++) {
         const int err = catalog_read_source(catalog, devices, entries[i]->d_name);
 
-        /* A PMU that is malformed, or went away with its module, costs only its own events. */
+        /* A PMU that is malformed, or whose module was just unloaded, is skipped. */
         if (err == -ENOMEM || err == -EMFILE || err == -ENFILE)
             result = err;
         free(entries[i]);
@@ -171,7 +171,7 @@ void catalog_remove_source(struct catalog *catalog, const char *name)
     catalog->gone = source;
 }
 
-/* Types are given out at registration, so a driver that is loaded again makes a new PMU. */
+/* The kernel numbers a PMU when it registers, so a PMU whose type has changed is a new one. */
 int catalog_rescan(struct catalog *catalog)
 {
     struct catalog *now;
@@ -211,7 +211,7 @@ int catalog_find_reader(struct catalog *catalog, const struct source *source, in
 
     if (cpuset_has(&source->cpus, cpu))
         return cpu;
-    /* A made-up machine lists the first CPU of each package. */
+    /* A simulated machine's cpumask has the first CPU of each package. */
     if (!catalog->sysfs) {
         cpuset_each(first, &source->cpus)
             reader = first < cpu ? first : reader;

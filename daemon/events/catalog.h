@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* The PMUs that a machine has, with their terms and named events, as sysfs describes them. */
+/*
+ * This directory turns event names, in perf's syntax, into encodings. It reads sysfs and tracefs
+ * but opens no event. event_list.h parses a list, and inventory.h lists the known names. Both use
+ * the catalog declared here, which holds a machine's PMUs and the configured aliases.
+ */
 #pragma once
 
 #include "daemon/base/errmsg.h"
@@ -7,40 +11,40 @@
 
 struct catalog;
 
-/* A name of the site's own for one event. */
+/* A name for one event, from the configuration's [aliases] section. */
 struct event_alias {
     char *name;
     char *text;
     char *origin; /* "FILE:LINE", for messages */
 };
 
-/* An empty catalog for a made-up machine: no tracefs, and libpfm4's generic names only. */
+/* Makes a catalog for a simulated machine, which has no tracefs and no libpfm4 CPU model. */
 int catalog_new(struct catalog **catalog);
 
-/* Reads the PMUs under `sysfs` (as "/sys"). Tracepoints are looked up there when asked for. */
+/* Reads the PMUs under `sysfs`, normally "/sys". Tracepoints are looked up later, on demand. */
 int catalog_load(struct catalog **catalog, const char *sysfs, struct errmsg *errmsg);
 void catalog_free(struct catalog *catalog);
 
-/* Reads every PMU's CPU list and rotation again. Does nothing for a made-up machine. */
+/* Rereads each PMU's CPU list and multiplexing interval, unless the machine is simulated. */
 void catalog_refresh(struct catalog *catalog);
 
-/* The same, after reading which PMUs there are now, and their terms and events. */
+/* Rereads which PMUs exist, with their terms and events, and then refreshes the catalog. */
 int catalog_rescan(struct catalog *catalog);
 
-/* Takes a PMU off the list. Its struct stays, marked `is_gone`. */
+/* Unlists a PMU and sets its `is_gone`. The struct stays valid, since leases may point to it. */
 void catalog_remove_source(struct catalog *catalog, const char *name);
 
-/* The CPU in an uncore PMU's `cpus` whose counters also count for `cpu`; -1 if there is none. */
+/* Returns the CPU in an uncore PMU's cpumask whose counters cover `cpu`, or -1. */
 int catalog_find_reader(struct catalog *catalog, const struct source *source, int cpu);
 
-/* `cpus` may be NULL. */
+/* `cpus` is NULL for a PMU that serves every CPU. `source` may be NULL. */
 int catalog_add_source(struct catalog *catalog, const char *name, uint32_t type,
                        enum source_kind kind, const struct cpuset *cpus, struct source **source);
 
-/* Replaces the site's aliases, which are borrowed until the next call. */
+/* Replaces the configured aliases. The catalog borrows the array until the next call. */
 void catalog_set_aliases(struct catalog *catalog, const struct event_alias *aliases, size_t n);
 
-/* NULL past the last, or if there is none of that name in any letter case. */
+/* These return NULL past the last alias, or if no alias has that name in any letter case. */
 const struct event_alias *catalog_alias_at(const struct catalog *catalog, size_t index);
 const struct event_alias *catalog_find_alias(const struct catalog *catalog, const char *name);
 
@@ -48,9 +52,9 @@ size_t catalog_size(const struct catalog *catalog);
 const struct source *catalog_at(const struct catalog *catalog, size_t index);
 const struct source *catalog_find(const struct catalog *catalog, const char *name);
 
-/* How many PMUs are of this kind, and the first of them or NULL. */
+/* These return the number of PMUs of one kind, and the first such PMU or NULL. */
 size_t catalog_count_kind(const struct catalog *catalog, enum source_kind kind);
 const struct source *catalog_find_kind(const struct catalog *catalog, enum source_kind kind);
 
-/* Where it was loaded from; NULL for a made-up machine. */
+/* Returns the path that the catalog was loaded from, or NULL for a simulated machine. */
 const char *catalog_sysfs(const struct catalog *catalog);

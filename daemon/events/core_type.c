@@ -5,10 +5,10 @@
 #include "daemon/events/generic.h"
 
 enum {
-    PMU_TYPE_SHIFT = 32, /* a hardware or cache event names its PMU above this bit of its config */
+    PMU_TYPE_SHIFT = 32, /* a hardware or cache event has its PMU's type from this config bit up */
 };
 
-/* What Arm's driver takes each generic event for. The first that a PMU has applies. */
+/* The Arm driver's mapping of generic events. The first row whose event the PMU has applies. */
 static const struct {
     const char *generic, *own;
 } arm_events[] = {
@@ -36,7 +36,7 @@ static const struct {
     {"branch-load-misses", "br_mis_pred"},
 };
 
-/* Left unbound, an event goes to the same core type whichever one it is meant for. */
+/* Without a PMU type, the kernel would give the event to the same core type every time. */
 struct encoding core_type_bind(const struct catalog *catalog, const struct source *core,
                                struct encoding encoding)
 {

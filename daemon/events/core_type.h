@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* Giving a generic or raw event to one of a machine's core types. */
+/* Directs a generic or raw event to one core type of a hybrid machine. */
 #pragma once
 
 #include "daemon/events/catalog.h"
 
-/* The encoding that counts on `core` alone. With one core type, that is `encoding` itself. */
+/* Returns the encoding that counts only on `core`. It differs only on a hybrid machine. */
 struct encoding core_type_bind(const struct catalog *catalog, const struct source *core,
                                struct encoding encoding);

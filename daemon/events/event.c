@@ -21,7 +21,7 @@ void event_clear(struct event *event)
 int event_add_part(struct event *event, const struct source *source, struct encoding encoding,
                    struct errmsg *errmsg)
 {
-    /* The one gate for every spelling: the kernel would follow the config into our memory. */
+    /* A probe's config is a pointer into the broker's memory. Every syntax passes this check. */
     if (source && source->kind == SOURCE_PROBE)
         return errmsg_set(errmsg, -EINVAL,
                           "the %s PMU is not offered; define the probe with 'perf probe' and name "

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Building one event: its parts, its unit and its name. */
+/* One resolved event, and the functions that build it. */
 #pragma once
 
 #include "daemon/base/encoding.h"
@@ -9,33 +9,33 @@
 /* An event's encoding on one PMU. */
 struct event_part {
     struct encoding encoding;
-    const struct source *source; /* NULL: this machine has no PMU for it */
+    const struct source *source; /* NULL if this machine has no PMU for the event */
 
-    /* What a lease has found out. */
+    /* The lease sets these two after it has tried to open the event. */
     bool is_counted;
-    bool needs_no_guests; /* the driver took it only with EXCLUDE_GUEST added */
+    bool needs_no_guests; /* the driver accepted the event only with EXCLUDE_GUEST */
 };
 
 struct event {
-    char *name; /* for its row: name=, else the text as typed, plus its group's modifiers */
-    char *text; /* parses to this same event by itself */
+    char *name; /* the row's name: the name= term, or the typed text with its group's modifiers */
+    char *text; /* a text that gives this same event when it is parsed alone */
     char *unit; /* "" for a plain count; "msec", with a scale of 1e-6, for the two clocks */
     double scale;
-    unsigned group;       /* from 0; a group's events are adjacent, and a lone event is a group */
-    bool pinned;          /* :D on any event of its group */
+    unsigned group;       /* from 0; a group's events are adjacent; a lone event is a group */
+    bool pinned;          /* some event of the group has :D */
     bool has_levels;      /* the text chose privilege levels (u, k or h) */
     bool raw;             /* given by number (rNNN or terms) rather than by name */
-    bool wants_precision; /* :P */
-    bool samples_group;   /* :S */
-    bool per_core;        /* the term percore */
-    bool names_pmu;       /* otherwise a core event is meant for every core type */
-    size_t n_parts;       /* at least 1; more for each core type or uncore box, to be summed */
+    bool wants_precision; /* the text has :P */
+    bool samples_group;   /* the text has :S */
+    bool per_core;        /* the text has the term percore */
+    bool names_pmu;       /* if false, a core event is meant for every core type */
+    size_t n_parts;       /* at least 1; an event has a part for each core type or uncore box */
     struct event_part *parts;
-    size_t bare_length; /* of `text` without its modifiers */
-    bool renamed;       /* by name= */
+    size_t bare_length; /* the length of `text` without its modifiers */
+    bool renamed;       /* the text has a name= term */
 };
 
-/* For a sentence about a name that needs a core PMU. */
+/* This is part of the messages about names that need a core PMU. */
 #define EVENT_NO_CORE_PMU "this machine has no hardware PMU (it looks like a VM)"
 
 void event_clear(struct event *event);
@@ -43,14 +43,14 @@ void event_clear(struct event *event);
 int event_add_part(struct event *event, const struct source *source, struct encoding encoding,
                    struct errmsg *errmsg);
 
-/* Adds a hardware, cache or raw encoding for one core PMU, bound to it if the machine has more. */
+/* Adds a part for a hardware, cache or raw encoding on one core PMU, which may be NULL. */
 int event_add_core_part(struct event *event, const struct catalog *catalog,
                         const struct source *core, struct encoding encoding, struct errmsg *errmsg);
 
-/* Adds a software encoding, or a hardware, cache or raw one for each core PMU. */
+/* Adds one part for a software encoding, or a part on each core PMU for any other. */
 int event_add_generic(struct event *event, const struct catalog *catalog, struct encoding encoding,
                       struct errmsg *errmsg);
 
-/* Parts are summed, so each must give the same unit and scale. */
+/* An event's parts are summed, so this fails if a part differs in unit or scale. */
 int event_set_unit(struct event *event, const char *unit, double scale, struct errmsg *errmsg);
 int event_rename(struct event *event, const char *name, struct errmsg *errmsg);

@@ -29,7 +29,7 @@ struct parser {
     struct errmsg *errmsg;
     bool in_group;
     unsigned n_patterns;
-    struct tracepoints tracepoints; /* read at the first pattern, and only then */
+    struct tracepoints tracepoints; /* loaded when the first pattern is met */
 };
 
 static int parser_fail(const struct parser *parser, int code, const char *problem)
@@ -38,7 +38,7 @@ static int parser_fail(const struct parser *parser, int code, const char *proble
                       (size_t)(parser->at - parser->text) + 1, problem);
 }
 
-/* Puts the event's text before the sentence about it. */
+/* Prefixes the error message with the event that it is about. */
 static int parser_fail_event(const struct parser *parser, int code, const char *text)
 {
     const struct errmsg cause = *parser->errmsg;
@@ -58,7 +58,7 @@ static bool parser_take(struct parser *parser, char wanted)
     return true;
 }
 
-/* Names are shown on other people's terminals, so they are plain ASCII. */
+/* Event names appear on other users' terminals, so they must be printable ASCII. */
 static int parser_check_word(struct parser *parser, size_t length)
 {
     if (length > EVENT_NAME_MAX) {
@@ -78,7 +78,7 @@ static int parser_check_word(struct parser *parser, size_t length)
     return 0;
 }
 
-/* Commas between a PMU's slashes do not end the event; a breakpoint's lone slash opens nothing. */
+/* A comma between a PMU's slashes does not end the event. A breakpoint has only one slash. */
 static int parser_measure_event(struct parser *parser, size_t *length)
 {
     const char *end = parser->at + strcspn(parser->at, word_ends);
@@ -134,7 +134,7 @@ static int parser_add(struct parser *parser, const char *text)
     return err ? parser_fail_event(parser, err, text) : 0;
 }
 
-/* Adds an event for each tracepoint that the first `length` bytes match, with the rest after it. */
+/* Adds each tracepoint that matches the first `length` bytes. The rest of `text` is modifiers. */
 static int parser_expand(struct parser *parser, const char *text, size_t length)
 {
     const size_t n_before = parser->list->n_events;
@@ -196,7 +196,7 @@ static bool share_a_source(const struct event *a, const struct event *b)
     return false;
 }
 
-/* On each core type, a group has those of its events that the type can count. */
+/* A group is split by core type, so two core events with no type in common never run together. */
 static int group_check_cores(const struct event *events, size_t n_events, struct errmsg *errmsg)
 {
     for (const struct event *event = events; event < events + n_events; event++)
@@ -237,7 +237,7 @@ static int parse_group_modifiers(struct parser *parser, struct event *events, si
     return 0;
 }
 
-/* Starts after the opening brace. */
+/* The caller has consumed the opening brace. */
 static int parse_group(struct parser *parser)
 {
     struct event_list *list = parser->list;

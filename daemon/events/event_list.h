@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* An event list as a user types it, resolved to encodings. */
+/* Parses an event list in perf's syntax, and resolves each event to its encodings. */
 #pragma once
 
 #include "daemon/events/event.h"
@@ -8,16 +8,16 @@ struct event_list {
     struct event *events;
     size_t n_events;
     unsigned n_groups;
-    bool awaits_pmu; /* after a failure: the name may be of a PMU whose driver is not loaded yet */
+    bool awaits_pmu; /* the parse failed on a name that a driver may provide once it is loaded */
 };
 
-/* No exclude bit is set unless the text or the PMU asks. On failure `list` is empty. */
+/* Sets no exclude bit unless the text or the PMU requires it. On failure `list` is empty. */
 int event_list_parse(struct event_list *list, const char *text, const struct catalog *catalog,
                      struct errmsg *errmsg);
 void event_list_clear(struct event_list *list);
 
 /*
  * Limits an event to user mode, and shows that in its name as perf does ("cycles:u", "cpu/.../u").
- * -EINVAL if its text asks for another level; -E2BIG if that takes it past EVENT_NAME_MAX.
+ * Returns -EINVAL if the text asks for another level, or -E2BIG if it gets too long.
  */
 int event_narrow_to_user(struct event *event);

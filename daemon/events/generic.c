@@ -8,10 +8,10 @@
 enum {
     SPELLINGS_MAX = 5,
     NAME_SIZE = 96,
-    SW_CGROUP_SWITCHES = 11, /* newer than the headers of Linux 5.10 */
+    SW_CGROUP_SWITCHES = 11, /* the headers of Linux 5.10 lack this number */
 };
 
-/* The first is the usual one. */
+/* These are perf's names for one thing. The first name is the usual one. */
 struct spellings {
     const char *names[SPELLINGS_MAX];
 };
@@ -55,7 +55,7 @@ static const struct spellings caches[] = {
     [PERF_COUNT_HW_CACHE_NODE] = {{"node"}},
 };
 
-/* Singular, then plural. */
+/* list_caches() relies on the singular coming first and the plural second. */
 static const struct spellings operations[] = {
     [PERF_COUNT_HW_CACHE_OP_READ] = {{"load", "loads", "read"}},
     [PERF_COUNT_HW_CACHE_OP_WRITE] = {{"store", "stores", "write"}},
@@ -68,7 +68,7 @@ static const struct spellings results[] = {
     [PERF_COUNT_HW_CACHE_RESULT_MISS] = {{"misses", "miss"}},
 };
 
-/* Takes the word at `*text` if the table has it, and gives its index; else -1. */
+/* If the table has the word at `*text`, moves past the word and returns its row. Otherwise -1. */
 static int take_word(const char **text, const struct spellings *table, size_t n_rows)
 {
     for (size_t row = 0; row < n_rows; row++) {
@@ -170,7 +170,7 @@ static void list_row(struct listing *listing, enum name_kind kind, const struct 
     }
 }
 
-/* x86 shows in sysfs the hardware events that it has, under the same names. */
+/* The x86 driver lists its supported generic events in sysfs, under perf's names. */
 static bool source_has_any_spelling(const struct source *core, const struct spellings *row)
 {
     for (size_t i = 0; i < SPELLINGS_MAX && row->names[i]; i++)

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* Every name that a machine's events go by. */
+/* Lists every event name that a machine knows, for `pmuctl list`. */
 #pragma once
 
 #include "daemon/events/catalog.h"
 #include "daemon/events/listing.h"
 
-/* Offers them kind by kind. An unreadable tracefs is an error only if nothing else is wanted. */
+/* An unreadable tracefs is an error only if the listing wants nothing but tracepoints. */
 int inventory_list(struct listing *listing, const struct catalog *catalog, struct errmsg *errmsg);

@@ -16,12 +16,12 @@ static bool usable;
 
 static void start(void)
 {
-    /* Lets a prefix name another model. A name without one is still only this machine's. */
+    /* This lets "model::EVENT" name another CPU model. A plain name still means this model. */
     setenv("LIBPFM_ENCODE_INACTIVE", "1", 0);
     usable = pfm_initialize() == PFM_SUCCESS;
 }
 
-/* Starting probes hundreds of PMU models and may walk tracefs, which most runs never need. */
+/* pfm_initialize() probes hundreds of PMU models and may walk tracefs, so it runs on demand. */
 static bool libpfm_start(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -30,7 +30,7 @@ static bool libpfm_start(void)
     return usable;
 }
 
-/* Whether this machine is of that model. The host's says nothing about a made-up machine. */
+/* Returns whether the machine has this PMU model. A simulated machine has only the generic one. */
 static bool model_get(pfm_pmu_t pmu, const struct catalog *catalog, pfm_pmu_info_t *model)
 {
     *model = (pfm_pmu_info_t){.size = sizeof *model};
@@ -49,7 +49,7 @@ const char *libpfm_core_model(const struct catalog *catalog)
     return "";
 }
 
-/* Looks up the "EVENT" or "pmu::EVENT" that `text` starts with, and gives its length, or 0. */
+/* Looks up the "EVENT" or "pmu::EVENT" at the start of `text`. Returns its length, or 0. */
 static size_t find_event(const char *text, pfm_event_info_t *info)
 {
     const char *scope = strstr(text, "::");
@@ -67,7 +67,7 @@ static size_t find_event(const char *text, pfm_event_info_t *info)
     return length;
 }
 
-/* The name of the event's attribute `index` if that is a unit mask, else NULL. */
+/* Returns the name of the event's attribute `index` if it is a unit mask, and otherwise NULL. */
 static const char *mask_at(const pfm_event_info_t *info, int index)
 {
     pfm_event_attr_info_t attribute = {.size = sizeof attribute};
@@ -88,7 +88,7 @@ static bool has_mask(const pfm_event_info_t *info, const char *word, size_t leng
     return false;
 }
 
-/* A unit mask can look like modifiers, as in L2_LINES_IN:S, and then it is the mask. */
+/* A word that could be a unit mask or modifiers, like the S of L2_LINES_IN:S, is the mask. */
 static size_t find_modifiers(const char *text, size_t name_length, const pfm_event_info_t *info)
 {
     size_t end = modifiers_start(text);
@@ -115,7 +115,7 @@ static bool has_attribute(const char *attributes, const char *name)
     return false;
 }
 
-/* libpfm4 excludes guests, and on some models the hypervisor, unasked. Keep only what was asked. */
+/* libpfm4 excludes guests, and on some models the hypervisor, by default. This undoes that. */
 static uint16_t asked_exclusions(struct event *event, const char *attributes,
                                  const struct perf_event_attr *attr)
 {
@@ -143,7 +143,7 @@ static int encode(const char *name, struct perf_event_attr *attr)
     if (code != PFM_ERR_NOTSUPP && code != PFM_ERR_NOTFOUND)
         return code;
 
-    /* sysfs lacks its PMU, so there is no type; the registers' values are still known. */
+    /* The event's PMU is not in sysfs, so it has no type, but libpfm4 still knows its config. */
     uint64_t codes[8] = {0};
     pfm_pmu_encode_arg_t bare = {.codes = codes, .count = COUNT_OF(codes), .size = sizeof bare};
     if (pfm_get_os_event_encoding(name, levels, PFM_OS_NONE, &bare) != PFM_SUCCESS)
@@ -209,7 +209,7 @@ static int add_parts(struct event *event, const struct catalog *catalog, struct 
     for (size_t i = 0; i < catalog_size(catalog); i++)
         if (catalog_at(catalog, i)->type == encoding.type)
             return add_boxes(event, catalog, catalog_at(catalog, i), encoding, errmsg);
-    /* One model's code means something else on the other core type. */
+    /* On a hybrid machine, one core type's code means something else on the other type. */
     if (encoding.type == PERF_TYPE_RAW)
         return errmsg_set(errmsg, -EINVAL,
                           "libpfm4 does not say which core type this is for; write %s/r%llx/, or "
@@ -233,7 +233,7 @@ int libpfm_resolve(struct event *event, const char *text, const struct catalog *
     const bool foreign = !model_get(info.pmu, catalog, &model);
     if (foreign && !memchr(text, ':', name_length))
         return -ENOENT;
-    /* Its tracepoints are a list made once, of the host's; ours are looked up each time. */
+    /* libpfm4 lists the host's tracepoints only once, so tracepoint.c looks them up instead. */
     if (info.pmu == PFM_PMU_PERF_EVENT && info.desc && strcmp(info.desc, "tracepoint") == 0)
         return -ENOENT;
     const size_t length = find_modifiers(text, name_length, &info);
@@ -241,7 +241,7 @@ int libpfm_resolve(struct event *event, const char *text, const struct catalog *
 
     const int code = encode(name, &attr);
     if (code != PFM_SUCCESS) {
-        /* Intel's CPU_CLK_UNHALTED.THREAD and the like: libpfm4 has only the twin with _P. */
+        /* libpfm4 knows names like Intel's CPU_CLK_UNHALTED.THREAD only with the suffix _P. */
         snprintf(name, sizeof name, "%.*s_P", (int)length, text);
         if (code != PFM_ERR_ATTR || encode(name, &attr) != PFM_SUCCESS)
             return explain_refusal(&info, code, errmsg);
@@ -256,7 +256,7 @@ int libpfm_resolve(struct event *event, const char *text, const struct catalog *
     };
     event->bare_length = length;
     event->raw = info.pmu == PFM_PMU_PERF_EVENT_RAW;
-    /* On this machine, another model's code would count something else. */
+    /* Another model's code would count something else here, so such an event gets no PMU. */
     return foreign ? event_add_part(event, NULL, encoding, errmsg)
                    : add_parts(event, catalog, encoding,
                                info.pmu == PFM_PMU_INTEL_X86_ARCH || event->raw, errmsg);
@@ -296,7 +296,7 @@ static void list_event(struct listing *listing, const pfm_event_info_t *info,
     }
 }
 
-/* Whether they are boxes of one kind, as skx_unc_imc0 and skx_unc_imc1 are. */
+/* Two models are boxes of one uncore PMU if they differ like skx_unc_imc0 and skx_unc_imc1. */
 static bool same_but_for_number(const char *a, const char *b)
 {
     size_t length = strlen(a);

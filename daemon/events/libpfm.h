@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* libpfm4's names. The library is started by the first call that needs it. */
+/* Event names from libpfm4. The first call that needs the library initializes it. */
 #pragma once
 
 #include "daemon/events/event.h"
@@ -7,13 +7,13 @@
 #include "daemon/events/suggestions.h"
 
 /*
- * Resolves `text` up to its modifiers, and sets the event's `bare_length`.
- * -ENOENT, with no sentence: libpfm4 has no such event for this machine.
+ * Resolves the part of `text` before the modifiers, and sets the event's `bare_length`. Returns
+ * -ENOENT without a message if libpfm4 has no such event for this machine.
  */
 int libpfm_resolve(struct event *event, const char *text, const struct catalog *catalog,
                    struct errmsg *errmsg);
 void libpfm_suggest(struct suggestions *suggestions, const struct catalog *catalog);
 void libpfm_list(struct listing *listing, const struct catalog *catalog);
 
-/* The model that libpfm4 takes this machine for, such as "skx"; "" if it does not know it. */
+/* Returns libpfm4's name for this machine's CPU model, such as "skx", or "" if it has none. */
 const char *libpfm_core_model(const struct catalog *catalog);

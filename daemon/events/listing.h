@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Where the known names go, through a client's filter. */
+/* A listing receives event names, and passes on those that match a client's filter. */
 #pragma once
 
 #include <stdbool.h>
@@ -24,10 +24,10 @@ struct listing {
     const char *pattern; /* borrowed; "" matches all */
 };
 
-/* `filter` is a kind's name, a shell pattern or a piece of a name. */
+/* `filter` is a kind such as "hardware", a shell pattern, or a substring of the wanted names. */
 int listing_set_filter(struct listing *listing, const char *filter, struct errmsg *errmsg);
 bool listing_wants(const struct listing *listing, enum name_kind kind);
 
-/* Passes the name on if the filter lets it. */
+/* Calls `listing->add` if the name matches the filter. */
 void listing_offer(struct listing *listing, enum name_kind kind, const char *name,
                    const char *description, enum pmuc_countable countable);

@@ -21,7 +21,7 @@ static const struct {
     {'R', "retirement latency needs perf's own sampler; remove it"},
 };
 
-/* Whether the `length` bytes at `text` are one or more letters that we accept. */
+/* Returns whether the `length` bytes at `text` are one or more accepted modifiers. */
 static bool modifiers_match(const char *text, size_t length)
 {
     return length > 0 && strspn(text, accepted) >= length;
@@ -66,7 +66,7 @@ static unsigned bit_if(const char *letters, char letter, enum exclusion bit)
     return strchr(letters, letter) ? (unsigned)bit : 0;
 }
 
-/* The first choice within `family` excludes its other members; a later one only adds to it. */
+/* The first modifier that chooses among `bits` excludes the others. Later ones only include. */
 static unsigned exclude_all_but(unsigned exclude, unsigned bits, unsigned chosen, bool first)
 {
     return (chosen && first ? exclude | bits : exclude) & ~chosen;

@@ -13,10 +13,10 @@
 #include "daemon/events/number.h"
 #include "daemon/events/suggestions.h"
 
-/* One part in the making. */
+/* The state of encoding one event's terms for one PMU. */
 struct part_builder {
     struct event *event;
-    const struct source *source; /* NULL: "cpu" on a machine with no core PMU */
+    const struct source *source; /* NULL for "cpu" on a machine with no core PMU */
     const struct term_list *terms;
     const struct term *event_term; /* the term that names an event, if any */
     const struct alias *alias;
@@ -37,7 +37,7 @@ int pmu_event_apply_option(struct event *event, const struct term *term, struct 
             return errmsg_set(errmsg, -EINVAL, "term 'name' needs a value, as in name=misses");
         return event_rename(event, term->value, errmsg);
     }
-    /* It only tells perf how to print. */
+    /* percore changes only how perf prints the counts, not the encoding. */
     if (strcasecmp(term->key, "percore") == 0) {
         event->per_core = true;
         return 0;
@@ -113,7 +113,7 @@ static int builder_store_alias(struct part_builder *builder, struct errmsg *errm
     return err;
 }
 
-/* Finds the term that names an event: one of the PMU's own, or on a core PMU a generic one. */
+/* Finds the term that names an event: a sysfs event, or on a core PMU a generic event. */
 static int builder_find_event(struct part_builder *builder, struct errmsg *errmsg)
 {
     const bool core = !builder->source || builder->source->kind == SOURCE_CORE;
@@ -260,7 +260,7 @@ int pmu_event_resolve_alias(struct event *event, const char *name, const struct 
 
         if ((on_core && source->kind != SOURCE_CORE) || !source_find_alias(source, name))
             continue;
-        /* The sum of unlike things, such as core and package residency, would mean nothing. */
+        /* A sum over different PMUs, such as core and package residency, would mean nothing. */
         if (!on_core && event->n_parts && !source_same_family(event->parts[0].source, source))
             return errmsg_set(errmsg, -EINVAL,
                               "unlike PMUs have this event; write %s/%s/ or %s/%s/",

@@ -1,17 +1,17 @@
 /* SPDX-License-Identifier: MIT */
-/* Events that sysfs defines: PMU/TERMS/, and a PMU's event by its bare name. */
+/* Resolves the events that sysfs defines: PMU/TERMS/, or a PMU's event by its name alone. */
 #pragma once
 
 #include "daemon/events/event.h"
 #include "daemon/events/term_list.h"
 
-/* Adds a part for each PMU that `pmu` stands for. -ENOENT, with no sentence, if there is none. */
+/* Adds a part for each PMU that `pmu` matches. If none does, returns -ENOENT with no message. */
 int pmu_event_resolve(struct event *event, const char *pmu, const struct term_list *terms,
                       const struct catalog *catalog, struct errmsg *errmsg);
 
-/* Adds a part for each PMU with an event `name`. -ENOENT, with no sentence, if there is none. */
+/* Adds a part for each PMU with an event `name`. If none has, returns -ENOENT with no message. */
 int pmu_event_resolve_alias(struct event *event, const char *name, const struct catalog *catalog,
                             struct errmsg *errmsg);
 
-/* Applies a term that is no part of an encoding, such as name=. -ENOENT for any other. */
+/* Applies a term that does not change the encoding, such as name=. Other terms give -ENOENT. */
 int pmu_event_apply_option(struct event *event, const struct term *term, struct errmsg *errmsg);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The site's aliases come first. Then the order is by cost: generic names, sysfs events and raw
- * codes are in memory; a tracepoint is a file to read; libpfm4 has to be started.
+ * Configured aliases are tried first, and then the other names in order of cost. Generic names,
+ * sysfs events and raw codes are in memory, a tracepoint costs a read, and libpfm4 is last.
  */
 #include "daemon/events/resolve.h"
 
@@ -27,7 +27,7 @@ enum {
     ALIAS_DEPTH_MAX = 8
 };
 
-/* Where names are looked up, and the aliases that are being expanded on the way to this one. */
+/* The catalog to search, and the stack of aliases that are being expanded. */
 struct lookup {
     const struct catalog *catalog;
     const struct event_alias *expanding[ALIAS_DEPTH_MAX];
@@ -56,7 +56,7 @@ static bool lookup_is_expanding(const struct lookup *lookup, const struct event_
 /* NOLINTBEGIN(misc-no-recursion): ALIAS_DEPTH_MAX bounds it. */
 static int resolve_text(struct event *event, const struct lookup *lookup, struct errmsg *errmsg);
 
-/* The event keeps its own text and name, and takes all that policy and the kernel look at. */
+/* The event keeps its own text and name, and takes its encodings and flags from the alias. */
 static int resolve_alias(struct event *event, const struct event_alias *alias,
                          const struct lookup *lookup, struct errmsg *errmsg)
 {
@@ -89,7 +89,7 @@ static int resolve_alias(struct event *event, const struct event_alias *alias,
     return 0;
 }
 
-/* -ENOENT, with no sentence, if the word is none of ours. */
+/* Tries aliases, generic names, sysfs events and raw codes. -ENOENT comes with no message. */
 static int resolve_word(struct event *event, const char *word, const struct lookup *lookup,
                         struct errmsg *errmsg)
 {
@@ -102,7 +102,7 @@ static int resolve_word(struct event *event, const char *word, const struct look
     if (generic_find(word, &encoding))
         return event_add_generic(event, lookup->catalog, encoding, errmsg);
 
-    /* Before raw codes, as "read" is both. */
+    /* sysfs events come before raw codes, because a name like "read" is also the raw code 0xead. */
     int err = pmu_event_resolve_alias(event, word, lookup->catalog, errmsg);
     if (err != -ENOENT || tolower((unsigned char)word[0]) != 'r')
         return err;
@@ -115,7 +115,7 @@ static int resolve_word(struct event *event, const char *word, const struct look
     return event_add_generic(event, lookup->catalog, encoding, errmsg);
 }
 
-/* A name with no terms. -ENOENT comes with a sentence. */
+/* Resolves a name that has no slashes. Here -ENOENT does come with a message. */
 static int resolve_name(struct event *event, const char *text, const struct lookup *lookup,
                         struct errmsg *errmsg)
 {
@@ -145,7 +145,7 @@ static int resolve_name(struct event *event, const char *text, const struct look
     if (!err || err == -ENOMEM)
         return err;
 
-    /* If the first word is ours, what follows it is a bad modifier, for the caller to report. */
+    /* If the first word is an event, the rest is a bad modifier, which the caller will report. */
     if (bare != first_word) {
         const int word_err =
             resolve_word(event, prefix_of(&prefix, text, first_word), lookup, errmsg);
@@ -155,7 +155,7 @@ static int resolve_name(struct event *event, const char *text, const struct look
     }
     if (err != -ENOENT)
         return err;
-    /* In capitals it was more likely meant as EVENT:UMASK. */
+    /* A name that starts with a capital was more likely meant as libpfm4's EVENT:UMASK. */
     if (tracepoint && bare != first_word && !isupper((unsigned char)text[0])) {
         *errmsg = tracefs_errmsg;
         if (tracefs_err == -ENOENT)
@@ -168,7 +168,7 @@ static int resolve_name(struct event *event, const char *text, const struct look
     return unknown_may_appear(prefix.text) ? -ENXIO : -ENOENT;
 }
 
-/* As in "cycles/name=busy/", where an event stands in the place of the PMU. */
+/* Resolves a text like "cycles/name=busy/", which has an event in the place of the PMU. */
 static int resolve_with_options(struct event *event, const char *name,
                                 const struct term_list *terms, const struct lookup *lookup,
                                 struct errmsg *errmsg)

@@ -5,8 +5,7 @@
 #include "daemon/events/event.h"
 
 /*
- * Fills in an event that has only its `text`, of 1 to EVENT_NAME_MAX bytes. The sentence of a
- * failure leaves it to the caller to say which event is meant. -ENXIO: the name is unknown,
- * but may come with a PMU's driver.
+ * Fills in an event that has only its `text`, of 1 to EVENT_NAME_MAX bytes. An error message does
+ * not name the event. -ENXIO means an unknown name that a driver may provide once it is loaded.
  */
 int event_resolve(struct event *event, const struct catalog *catalog, struct errmsg *errmsg);

@@ -188,7 +188,7 @@ size_t source_family_length(const struct source *source)
 {
     const char *suffix = strrchr(source->name, '_');
 
-    /* Arm numbers its boxes by address, in hex; the "df" of amd_df is not a number. */
+    /* Arm numbers boxes by their hex address. A digit is required, so that amd_df stays whole. */
     if (suffix && !suffix[1 + strspn(suffix + 1, "0123456789abcdef")] &&
         strpbrk(suffix, "0123456789"))
         return (size_t)(suffix - source->name);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What one PMU calls its bit fields (sysfs format/) and its events (sysfs events/). */
+/* A source is one PMU in /sys/bus/event_source, with its format fields and named events. */
 #pragma once
 
 #include "daemon/base/encoding.h"
@@ -7,16 +7,17 @@
 
 struct format_field {
     char name[64];
-    unsigned word; /* config, config1 or config2 */
-    uint64_t mask; /* a value's bits fill it from the lowest up */
+    unsigned word; /* 0, 1 or 2, for config, config1 or config2 */
+    uint64_t mask; /* the field's bits in that word; a value fills them from the lowest up */
 };
 
+/* An event that sysfs names in the PMU's events/ directory. perf also calls this an alias. */
 struct alias {
     char *name;
     char *terms;
     char *unit;
     double scale;
-    bool is_snapshot; /* a read gives a level, such as a temperature, and not a running count */
+    bool is_snapshot; /* a read gives a level, such as a temperature, not a running count */
 };
 
 struct source_names {
@@ -32,36 +33,36 @@ enum source_kind {
     SOURCE_BREAKPOINT, /* the debug registers */
     SOURCE_SOFTWARE,
     SOURCE_TRACEPOINT,
-    SOURCE_PROBE, /* kprobe and uprobe, whose config is a pointer: never resolved */
+    SOURCE_PROBE, /* kprobe and uprobe, refused because their config is a pointer */
     SOURCE_TRACE, /* writes to an AUX buffer; see trace_device.h */
-    SOURCE_IBS,   /* AMD's instruction-based sampling: one event on a CPU, and only sampled */
+    SOURCE_IBS,   /* AMD's instruction-based sampling: one event per CPU, never just counted */
     SOURCE_OTHER, /* msr and the like */
 };
 
-/* As struct pmuc_encoding has it. */
+/* Returns the name that clients see in struct pmuc_encoding. */
 const char *source_kind_name(enum source_kind kind);
 
-/* One PMU. Its address is stable for the catalog's life. */
+/* A source's address is stable for the life of its catalog. */
 struct source {
     char name[64];
     uint32_t type;
     enum source_kind kind;
-    bool has_cpus;      /* false: it serves every CPU */
-    struct cpuset cpus; /* `cpus` or `cpumask` */
-    uint64_t rotation;  /* nanoseconds between the kernel's turns, when groups do not all fit */
+    bool has_cpus;      /* if false, the PMU serves every CPU */
+    struct cpuset cpus; /* from the sysfs file `cpus` or `cpumask` */
+    uint64_t rotation;  /* perf_event_mux_interval_ms, in nanoseconds */
     struct source_names *names;
-    bool is_gone; /* its driver has left, and the catalog lists it no longer */
+    bool is_gone; /* the driver was unloaded, and the catalog no longer lists the PMU */
     struct source *next_gone;
 
-    /* Of a core PMU. */
-    bool excludes_guests; /* KVM hands it to guests whole, but not while an event counts them */
+    /* Only a core PMU sets these two. */
+    bool excludes_guests; /* KVM's mediated PMU is on, and needs events to exclude guests */
     bool has_smt_erratum; /* the kernel can leave each sibling thread half of its counters */
 };
 
 struct source *source_new(const char *name);
 void source_free(struct source *source);
 
-/* As the files in format/ and events/: "config:0-7,32-35" and "event=0x3c". -EINVAL if bad. */
+/* These take the text of a file in format/ ("config:0-7,32-35") or events/ ("event=0x3c"). */
 int source_add_term(struct source *source, const char *name, const char *bits);
 int source_add_event(struct source *source, const char *name, const char *terms, double scale,
                      const char *unit);
@@ -70,16 +71,16 @@ int source_add_event(struct source *source, const char *name, const char *terms,
 const struct format_field *source_find_field(const struct source *source, const char *name);
 const struct alias *source_find_alias(const struct source *source, const char *name);
 
-/* Leaves 0 in a term whose value the user has to give. */
+/* A term whose value is "?" in sysfs, for the user to give, is left at 0. */
 struct encoding source_encode_alias(const struct source *source, const struct alias *alias);
 
 bool source_event_is_snapshot(const struct source *source, const struct encoding *encoding);
 
-/* The length of its name without a box number: of "uncore_imc" for "uncore_imc_3". */
+/* A family is the numbered boxes of one PMU: uncore_imc_3 is of the family "uncore_imc". */
 size_t source_family_length(const struct source *source);
 bool source_same_family(const struct source *a, const struct source *b);
 
-/* Whether it is a box of `family`, which may omit "uncore_" and end in "*" or "_*". */
+/* `family` may omit "uncore_", and may end in "*" or "_*". */
 bool source_in_family(const struct source *source, const char *family);
 
 uint64_t field_max(const struct format_field *field);

@@ -7,13 +7,13 @@
 #include <strings.h>
 #include <sys/param.h>
 
-/* The tools differ in case and in separators, so neither counts as a mistake. */
+/* perf, PAPI and libpfm4 differ in case and separators, so neither counts as a mistake. */
 static int fold(char c)
 {
     return strchr("-_.:", c) ? '-' : tolower((unsigned char)c);
 }
 
-/* Edits from one to the other, where swapping two neighbours is one edit. */
+/* This is the Levenshtein distance, except that swapping two neighbours is one edit. */
 static size_t edit_distance(const char *a, size_t n_a, const char *b, size_t n_b)
 {
     size_t rows[3][SUGGESTION_LENGTH + 1] = {0};
@@ -49,7 +49,7 @@ void suggestions_offer(struct suggestions *suggestions, const char *name)
     if (n_name <= n_typed + near && n_typed <= n_name + near)
         distance = edit_distance(suggestions->typed, n_typed, name, n_name);
     if (distance > near) {
-        /* A piece of a longer name ranks after every slip of the finger. */
+        /* A name that merely contains the typed text ranks after every near miss. */
         if (n_typed < 4 || !strcasestr(name, suggestions->typed))
             return;
         distance = near + 1;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The known names that are nearest to a mistyped one. */
+/* Finds the known names that are nearest to a mistyped one. */
 #pragma once
 
 #include <stdbool.h>
@@ -12,12 +12,12 @@ enum {
     SUGGESTION_LENGTH = 96, /* a longer name is neither matched nor offered */
 };
 
-/* Start with only `typed` set. */
+/* The caller sets only `typed`, and then offers each known name. */
 struct suggestions {
     const char *typed;
     char names[SUGGESTIONS_MAX][SUGGESTION_LENGTH + 1];
     size_t n_names;
-    size_t distance; /* of every one of `names` */
+    size_t distance; /* the edit distance that all of `names` share */
 };
 
 void suggestions_offer(struct suggestions *suggestions, const char *name);

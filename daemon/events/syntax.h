@@ -9,5 +9,5 @@ enum {
     EVENT_PATTERNS_MAX = 32, /* tracepoint patterns in a list */
 };
 
-/* What makes a name a shell pattern. */
+/* A name with one of these characters is a shell pattern. */
 #define EVENT_WILDCARDS "*?["

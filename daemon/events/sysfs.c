@@ -79,7 +79,7 @@ static bool sysfs_equals(const char *sysfs, const char *file, const char *expect
     return sysfs_read(AT_FDCWD, path, text, sizeof text) == 0 && strcmp(text, expected) == 0;
 }
 
-/* Intel's errata BJ122, BV98 and HSD29, which the kernel works round only while SMT is on. */
+/* These models have errata BJ122, BV98 and HSD29. The kernel's workaround needs SMT to be on. */
 static bool sysfs_has_smt_erratum(const char *sysfs)
 {
     static const char *const models[] = {"sandybridge", "ivybridge", "haswell"};
@@ -167,7 +167,7 @@ static int read_entries(struct source *source, int devices, const char *subdirec
     for (const struct dirent *entry = readdir(dir); entry; entry = readdir(dir)) {
         if (entry->d_name[0] == '.')
             continue;
-        /* One entry that we cannot use, such as a config3 field, must not hide the rest. */
+        /* An unusable entry, such as a config3 field, is skipped so that the rest still work. */
         const int err = reader(source, dirfd(dir), entry->d_name);
         if (err == -ENOMEM || err == -EMFILE || err == -ENFILE)
             return err;

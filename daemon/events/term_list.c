@@ -6,7 +6,7 @@
 
 #include "daemon/base/text.h"
 
-/* The first `wanted` outside quotes, else the terminator; NULL if a quote is left open. */
+/* Returns the first unquoted `wanted`, or the end of the text. An unclosed quote gives NULL. */
 static const char *find_unquoted(const char *text, char wanted)
 {
     for (; *text && *text != wanted; text++) {

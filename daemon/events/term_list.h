@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The "event=0x3c,edge,name='a,b'" between a PMU's slashes, or in a sysfs event file. */
+/* Parses terms like "event=0x3c,edge,name='a,b'", from a PMU's slashes or a sysfs event file. */
 #pragma once
 
 #include <stdbool.h>
@@ -26,5 +26,5 @@ struct term_list {
 int term_list_parse(struct term_list *list, const char *text, size_t length, struct errmsg *errmsg);
 const struct term *term_list_find(const struct term_list *list, const char *key);
 
-/* The slash that closes the terms which start at `text`, or NULL. */
+/* Returns the slash that ends the terms which start at `text`, or NULL. */
 const char *term_list_end(const char *text);

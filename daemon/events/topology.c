@@ -7,14 +7,14 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/events/sysfs.h"
 
-/* Smallest first. */
+/* These files list the CPUs in each kind of domain, from the smallest kind to the largest. */
 static const char *const domains[] = {
     "topology/core_cpus_list", "topology/cluster_cpus_list", "cache/index3/shared_cpu_list",
     "topology/die_cpus_list",  "topology/package_cpus_list",
 };
 
 struct topology {
-    uint16_t domain_of[COUNT_OF(domains)][CPUSET_MAX]; /* its first CPU plus 1; 0 if unknown */
+    uint16_t domain_of[COUNT_OF(domains)][CPUSET_MAX]; /* the domain's first CPU plus 1, or 0 */
 };
 
 static bool cpus_read_list(const char *path, struct cpuset *cpus)

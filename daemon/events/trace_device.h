@@ -1,29 +1,29 @@
 /* SPDX-License-Identifier: MIT */
-/* All that the broker knows about particular trace PMUs. Sysfs does not tell them from others. */
+/* The facts about each AUX trace PMU that sysfs lacks, including that it is a trace PMU. */
 #pragma once
 
 #include "daemon/events/source.h"
 
 struct trace_device {
-    const char *name;           /* as in sysfs, where "_N" may follow */
-    const char *conflicts_with; /* the kernel lets only one of the two be open; or NULL */
-    uint64_t period;
-    bool may_share_sink;
-    bool shows_kernel;               /* kernel addresses, even in user mode */
-    bool shows_pids;                 /* the broker's, whether asked for or not */
-    const char *const *plain_terms;  /* show nothing but the target's own execution */
-    const char *const *kernel_terms; /* show physical addresses, pids or the machine's doings */
+    const char *name;                /* as in sysfs, where "_N" may follow */
+    const char *conflicts_with;      /* a PMU that cannot be open at the same time, or NULL */
+    uint64_t period;                 /* the sample_period to open the PMU with */
+    bool may_share_sink;             /* several CPUs may write to one CoreSight sink */
+    bool shows_kernel;               /* traces have kernel addresses even with exclude_kernel */
+    bool shows_pids;                 /* traces always have pids, from the broker's namespace */
+    const char *const *plain_terms;  /* terms that show only the target's execution */
+    const char *const *kernel_terms; /* terms for physical addresses, pids or system state */
 };
 
-/* NULL unless `name` is a trace PMU's. */
+/* Returns NULL unless `name` is the name of a trace PMU. */
 const struct trace_device *trace_device_find(const char *name);
 
-/* Whether nobody else can trace with `other` while `source` is in use. */
+/* Returns whether using `source` keeps everyone else from tracing with `other`. */
 bool trace_source_excludes(const struct source *source, const struct source *other);
 
-/* Clears the bits of `terms`, a NULL-terminated list. Returns the first that was set, or NULL. */
+/* Clears the fields in the NULL-terminated `terms`. Returns the first that was set, or NULL. */
 const char *trace_source_strip(const struct source *source, const char *const *terms,
                                struct encoding *encoding);
 
-/* Whether the driver wants the right to count in kernel mode of whoever opens or inherits it. */
+/* Returns whether a task needs the right to count kernel mode to open or inherit this event. */
 bool trace_source_checks_opener(const struct source *source, struct encoding encoding);

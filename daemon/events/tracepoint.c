@@ -14,7 +14,7 @@
 #include "daemon/events/suggestions.h"
 #include "daemon/events/sysfs.h"
 
-/* The words become a path, so they have neither dots nor slashes. */
+/* SYSTEM and NAME become part of a path, so they may have neither dots nor slashes. */
 #define WORD_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-"
 
 static size_t match_two_words(const char *text, const char *letters)
@@ -40,7 +40,7 @@ size_t tracepoint_match_pattern(const char *text)
     return strcspn(text, EVENT_WILDCARDS) < length ? length : 0;
 }
 
-/* An unmounted tracefs is an empty directory, so look for events/ in it. */
+/* The mount point exists even when tracefs is not mounted, so this opens events/ inside it. */
 static int tracefs_open(const char *sysfs, struct errmsg *errmsg)
 {
     static const char *const mounts[] = {"kernel/tracing", "kernel/debug/tracing"};
@@ -66,7 +66,7 @@ static int tracefs_open(const char *sysfs, struct errmsg *errmsg)
                       sysfs, mounts[0]);
 }
 
-/* The name of the next system or tracepoint, past files such as "enable"; NULL at the end. */
+/* Returns the next subdirectory, skipping files such as "enable", or NULL at the end. */
 static const char *directory_next(DIR *dir)
 {
     for (const struct dirent *entry = readdir(dir); entry; entry = readdir(dir))
@@ -75,7 +75,7 @@ static const char *directory_next(DIR *dir)
     return NULL;
 }
 
-/* Offers `before`, each subdirectory of `path` and `after`, joined. False if `path` is missing. */
+/* Offers each subdirectory of `path` between `before` and `after`. False if `path` is missing. */
 static bool suggest_entries(struct suggestions *suggestions, int events, const char *path,
                             const char *before, const char *after)
 {
@@ -142,7 +142,7 @@ int tracepoint_resolve(struct event *event, const char *name, const struct catal
 
 static int tracepoints_add_system(struct tracepoints *all, int events, const char *system)
 {
-    /* Those of "ftrace" are its own record formats, and most have no id. */
+    /* The entries under "ftrace" are the tracer's own record formats, and most have no id. */
     if (strcmp(system, "ftrace") == 0)
         return 0;
 

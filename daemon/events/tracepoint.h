@@ -1,26 +1,26 @@
 /* SPDX-License-Identifier: MIT */
-/* Events of the form SYSTEM:NAME, looked up in tracefs. */
+/* Tracepoint events, of the form SYSTEM:NAME, which are looked up in tracefs. */
 #pragma once
 
 #include "daemon/events/event.h"
 
-/* The length of the SYSTEM:NAME that `text` starts with, or 0. */
+/* Returns the length of the SYSTEM:NAME that `text` starts with, or 0. */
 size_t tracepoint_match(const char *text);
 
-/* `name` must match whole. */
+/* `name` is exactly SYSTEM:NAME, with no modifiers. */
 int tracepoint_resolve(struct event *event, const char *name, const struct catalog *catalog,
                        struct errmsg *errmsg);
 
 /*
- * Appends the nearest names to a sentence. Apart, as it reads directories, and most misses are
- * libpfm4's names.
+ * Appends the nearest tracepoints to a message. tracepoint_resolve() does not do so itself, because
+ * this reads directories and most of its misses turn out to be libpfm4's EVENT:UMASK.
  */
 void tracepoint_suggest(const char *name, const struct catalog *catalog, struct errmsg *errmsg);
 
-/* The length of the SYSTEM:NAME with a wildcard in it that `text` starts with, or 0. */
+/* Like tracepoint_match(), but the SYSTEM:NAME must contain a wildcard. */
 size_t tracepoint_match_pattern(const char *text);
 
-/* Every SYSTEM:NAME in tracefs, sorted. All zero is empty. */
+/* This holds every SYSTEM:NAME in tracefs, sorted. A zeroed struct is an empty list. */
 struct tracepoints {
     char **names;
     size_t count;

@@ -13,7 +13,7 @@
 static const char floating_point[] =
     "FP_ARITH_INST_RETIRED on Intel, RETIRED_SSE_AVX_FLOPS on AMD or VFP_SPEC on Arm";
 
-/* Names from other tools. The first prefix that matches applies. */
+/* These names belong to other tools. The first prefix that matches applies. */
 static const struct {
     const char *prefix;
     const char *tool;
@@ -99,7 +99,7 @@ void unknown_explain_event(const char *name, const struct catalog *catalog, stru
         return;
     }
 
-    /* Of pmu::EVENT:UMASK, it is the event that was not found. */
+    /* In pmu::EVENT:UMASK only EVENT is compared, since that is the part that was not found. */
     const char *scope = strstr(name, "::");
     const char *start = scope ? scope + 2 : name;
     snprintf(stem, sizeof stem, "%.*s", (int)strcspn(start, ":."), start);
@@ -123,7 +123,7 @@ void unknown_explain_event(const char *name, const struct catalog *catalog, stru
                                   : "; software events such as task-clock work");
 }
 
-/* The events of the RAPL, C-state and uncore drivers, which distributions build as modules. */
+/* These are events of the RAPL, C-state and uncore drivers, which are usually modules. */
 bool unknown_may_appear(const char *name)
 {
     static const char *const patterns[] = {

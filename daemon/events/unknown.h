@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What to tell someone whose name for an event or a PMU matched nothing. */
+/* Writes the message for an event or PMU name that matched nothing. */
 #pragma once
 
 #include "daemon/events/catalog.h"
@@ -7,8 +7,8 @@
 void unknown_explain_event(const char *name, const struct catalog *catalog, struct errmsg *errmsg);
 void unknown_explain_pmu(const char *name, const struct catalog *catalog, struct errmsg *errmsg);
 
-/* Whether a name that is unknown now may come with a PMU's driver. */
+/* Returns whether loading a PMU's driver could make this unknown event name valid. */
 bool unknown_may_appear(const char *name);
 
-/* The same for a PMU. A misspelling of one that is built into the kernel never will. */
+/* Returns the same for a PMU's name. A near miss of a built-in PMU is taken to be a typo. */
 bool unknown_pmu_may_appear(const char *name, const struct catalog *catalog);

@@ -25,7 +25,7 @@ enum model {
 };
 
 static const struct {
-    const char *name; /* libpfm4's */
+    const char *name; /* libpfm4's name for the model */
     enum model model;
 } models[] = {
     {"amd64_fam17h_zen1", ZEN1},
@@ -47,12 +47,12 @@ static const struct vendor_event {
     const char *name;
     unsigned models;
     uint64_t config, config1;
-    const char *pmu; /* NULL: the core PMU */
+    const char *pmu; /* NULL for the core PMU */
 } events[] = {
 #include "daemon/events/vendor_events.inc"
 };
 
-/* 0 if the table has nothing for this machine. */
+/* Returns this machine's enum model, or 0 if the table does not cover its CPU. */
 static unsigned model_find(const struct catalog *catalog)
 {
     const char *name = libpfm_core_model(catalog);

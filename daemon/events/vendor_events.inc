@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Rows of struct vendor_event, by name. The names and codes are AMD's and Intel's, as
- * `PERF_CPUID=MODEL perf list --details` shows them in perf 6.1, except that it cuts config1 to
- * 32 bits: `perf stat -vv` has the whole value. There is a row wherever libpfm4
- * 4.13, forced to that model, refuses the name or gives another code.
+ * These rows of struct vendor_event are sorted by name. The names and codes are AMD's and Intel's,
+ * as `PERF_CPUID=MODEL perf list --details` shows them in perf 6.1. That command cuts config1 to
+ * 32 bits, so config1 comes from `perf stat -vv`. There is a row wherever libpfm4 4.13, forced to
+ * that model, refuses the name or gives another code.
  */
 {"all_data_cache_accesses", ZEN3, 0x729, 0, NULL},
 {"all_dc_accesses", ZEN1 | ZEN2, 0x729, 0, NULL},

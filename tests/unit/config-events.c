@@ -21,7 +21,7 @@ static void halt(void)
     config_free(TAKE(settings));
 }
 
-/* "" if the machine accepts it. */
+/* Returns the error message for this configuration, or "" if the machine accepts it. */
 static const char *check(const char *text)
 {
     static struct errmsg errmsg;
@@ -33,10 +33,10 @@ static const char *check(const char *text)
 
 static void expect_failure(const char *text, const char *place, const char *phrase)
 {
-    const char *sentence = check(text);
+    const char *message = check(text);
 
-    cr_expect(strncmp(sentence, place, strlen(place)) == 0 && strstr(sentence, phrase), "%s",
-              sentence);
+    cr_expect(strncmp(message, place, strlen(place)) == 0 && strstr(message, phrase), "%s",
+              message);
 }
 
 TestSuite(config_events, .init = boot, .fini = halt);

@@ -1,18 +1,18 @@
 /* SPDX-License-Identifier: MIT */
-/* Loading a configuration in a test, and saying what it holds. */
+/* Helpers that parse a configuration and print the result as text for a test to compare. */
 #pragma once
 
 #include <stdio.h>
 
 #include "daemon/config/config.h"
 
-/* A line for each thing that differs from the defaults, without origins. */
+/* Prints a line for each setting that differs from its default. */
 void settings_print(const struct settings *settings, FILE *out);
 
-/* What settings_print() gives for `settings`, which this frees. Valid until the next call. */
+/* Frees `settings`, and returns what settings_print() gave. The next call reuses the buffer. */
 const char *probe_take(struct settings *settings);
 
-/* The same for a text, or else the sentence of its refusal. */
+/* These parse a text, and return what probe_take() gives or else the error message. */
 const char *probe_bytes(const char *text, size_t length);
 const char *probe_text(const char *text);
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Files as admins save them. */
+/* The syntax of a file, in the forms that admins and their editors produce. */
 #include <criterion/criterion.h>
 
 #include "daemon/base/cleanup.h"

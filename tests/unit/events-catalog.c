@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* PMUs from sysfs or made up, and the events that are written in their terms. */
+/* PMUs from sysfs or simulated, and the events that are written in their terms. */
 #include <criterion/criterion.h>
 #include <errno.h>
 
@@ -72,7 +72,7 @@ Test(event_catalog, a_bad_file_costs_only_itself)
     mock_expect("slots", "4:0x400:0x0:uk");
 }
 
-Test(event_catalog, a_made_up_machine)
+Test(event_catalog, a_simulated_machine)
 {
     static const char *const bad[] = {"",           "config",      "config:",   "config:64",
                                       "config:7-0", "config:0-7,", "config3:0", "config:0-7x"};

@@ -145,7 +145,7 @@ Test(event_list, limits_at_the_edge_and_past_it)
     mock_refuses(repeated("", "{", 8000, ""), -EINVAL, "groups do not nest");
 }
 
-/* Whatever is typed either parses, to events whose texts parse again, or gets a sentence. */
+/* Any input either gets an error message, or parses to events whose texts parse again. */
 Test(event_list, jumbled_lists)
 {
     static const char *const pieces[] = {

@@ -23,10 +23,10 @@ void mock_write(const char *path, const char *line);
 
 int mock_try(const char *text);
 
-/* Must parse, and each event's `text` must parse to that event again. Gives the first. */
+/* Asserts that `text` parses and that each event's own text gives it again. Returns the first. */
 const struct event *mock_parse(const char *text);
 
-/* "TYPE:CONFIG:CONFIG1:LEVELS" for each part of the latest list. */
+/* Returns "TYPE:CONFIG:CONFIG1:LEVELS" for each part of the latest list. */
 const char *mock_describe(void);
 void mock_expect(const char *text, const char *description);
 void mock_refuses(const char *text, int code, const char *phrase);

@@ -12,7 +12,7 @@
 
 TestSuite(event_names, .fini = mock_destroy);
 
-/* libpfm4 reads this once, and each test has a process of its own. */
+/* libpfm4 reads its environment only once, which works because each test is its own process. */
 static void force_model(const char *model)
 {
 #ifndef __x86_64__
