@@ -28,7 +28,7 @@ static int capabilities_get_permitted(uint64_t *permitted)
     return 0;
 }
 
-/* This empties the inheritable set, and with it the ambient set. */
+/* The inheritable set is left empty, which makes the kernel empty the ambient set too. */
 static int capabilities_set(uint64_t permitted, uint64_t effective)
 {
     cap_t caps = cap_init();
@@ -63,7 +63,7 @@ static bool processes_are_hidden(void)
     return dir < 0 || proc_read_status(dir, &status) < 0;
 }
 
-/* This tests the kernel, since distributions differ in what perf_event_paranoid 3 requires. */
+/* Distributions differ in what perf_event_paranoid 3 requires, so this function tries an open. */
 static uint64_t capabilities_needed(const struct settings *settings, uint64_t permitted)
 {
     uint64_t needed = CAPABILITY(CAP_PERFMON) | CAPABILITY(CAP_IPC_LOCK);
@@ -139,7 +139,7 @@ int privilege_drop(const struct settings *settings, const char *directory, struc
         return error;
 
     const uint64_t needed = capabilities_needed(settings, permitted);
-    /* This fails without CAP_SETPCAP, but no_new_privs still keeps an exec from gaining any. */
+    /* Dropping needs CAP_SETPCAP. Without it, no_new_privs still makes the bounding set useless. */
     for (cap_value_t number = 0; number < cap_max_bits(); number++)
         if (!(needed & CAPABILITY(number)))
             cap_drop_bound(number);

@@ -21,7 +21,7 @@ static bool text_is_list(const char *text)
     return end && strpbrk(end, ",{}");
 }
 
-/* This resolves the name as a client would. The text alone would differ for "x = x:u". */
+/* The check resolves the alias's name, not its text, because "x = x:u" has two meanings of x. */
 static int alias_check(const struct event_alias *alias, const struct catalog *catalog,
                        struct errmsg *errmsg)
 {
