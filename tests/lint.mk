@@ -5,7 +5,7 @@
 CLANG_FORMAT ?= clang-format
 CLANG_TIDY ?= clang-tidy
 
-LINT_DIRS := $(wildcard .ci client daemon etc include packaging proto tests)
+LINT_DIRS := $(wildcard .ci client daemon etc include packaging proto quickstart tests)
 C_FILES := $(sort $(shell find $(LINT_DIRS) -name '*.[ch]' -o -name '*.cc'))
 SCRIPTS = $(shell find $(LINT_DIRS) -type f -exec \
 	awk '/^.!.*[\/ ](ba)?sh$$/ { print FILENAME } { nextfile }' {} +)
@@ -28,6 +28,9 @@ lint-shell:
 
 lint-links:
 	@tests/links README.md CHANGELOG.md docs/*.md docs/*/*.md
+	@grep -rhoIE 'docs/[a-z/]+\.md' $(LINT_DIRS) | sort -u | while read -r page; do \
+		test -e "$$page" || { echo "a comment or message names $$page, which is gone" >&2; exit 1; }; \
+	done
 
 lint-layers:
 	@tests/layers

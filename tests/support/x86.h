@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The x86 guest's personalities, and the true counts that docs/internals/guests.md gives for them.
- */
+/* The x86 guest's CPU models, and their true counts from docs/internals/guests.md. */
 #ifndef TESTS_SUPPORT_X86_H
 #define TESTS_SUPPORT_X86_H
 
