@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* actor NUMBER: a process that runs, forks, execs and exits when it is told to. */
+/* actor NUMBER: a process that works, forks, execs and exits on command from rig-linux.c. */
 #include "tests/conformance/actor.h"
 
 #include <signal.h>
@@ -27,26 +27,26 @@ static void actor_work(unsigned milliseconds)
 int main(int argc, char **argv)
 {
     int number = argc == 2 ? (int)strtol(argv[1], NULL, 10) : 0;
-    struct order order = {ORDER_WORK};
+    struct command command = {COMMAND_WORK};
     char text[16];
 
     signal(SIGCHLD, SIG_IGN);
     do {
-        if (order.verb == ORDER_EXIT)
+        if (command.verb == COMMAND_EXIT)
             return 0;
-        if (order.verb == ORDER_EXEC) {
+        if (command.verb == COMMAND_EXEC) {
             snprintf(text, sizeof text, "%d", number);
-            execl(order.path, order.path, text, NULL);
+            execl(command.path, command.path, text, NULL);
             return 1;
         }
-        if (order.verb == ORDER_FORK && fork() == 0)
-            number = (int)order.argument;
-        else if (order.verb == ORDER_WORK)
-            actor_work(order.argument);
+        if (command.verb == COMMAND_FORK && fork() == 0)
+            number = (int)command.argument;
+        else if (command.verb == COMMAND_WORK)
+            actor_work(command.argument);
 
         const pid_t pid = getpid();
         if (write(ACTOR_FIRST_FD + number, &pid, sizeof pid) != sizeof pid)
             return 1;
-    } while (read(ACTOR_FIRST_FD + number, &order, sizeof order) == sizeof order);
+    } while (read(ACTOR_FIRST_FD + number, &command, sizeof command) == sizeof command);
     return 0;
 }

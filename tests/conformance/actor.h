@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The orders that an actor takes on its socket. It answers each, and its start, with its pid. */
+/*
+ * The commands that an actor reads from its socket. An actor sends its pid when it starts, and
+ * again after each command.
+ */
 #pragma once
 
 enum {
@@ -7,12 +10,12 @@ enum {
     ACTOR_FIRST_FD = 100, /* actor N listens on this descriptor plus N */
 };
 
-struct order {
+struct command {
     enum {
-        ORDER_WORK, /* for `argument` milliseconds */
-        ORDER_FORK, /* actor number `argument` */
-        ORDER_EXEC, /* `path` */
-        ORDER_EXIT, /* with no answer */
+        COMMAND_WORK, /* use `argument` milliseconds of CPU time */
+        COMMAND_FORK, /* fork a child, which becomes actor number `argument` */
+        COMMAND_EXEC, /* execute `path` */
+        COMMAND_EXIT, /* exit without answering */
     } verb;
     unsigned argument;
     char path[256];

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The same seeded groups and schedules on an x86 guest's driver and on the simulator. */
+/* Tries the same random groups and schedules on an x86 guest's driver and on the simulator. */
 #include <fcntl.h>
 #include <limits.h>
 
@@ -12,8 +12,8 @@
 
 enum {
     ROUNDS = 300,
-    STEPS = 16, /* in a schedule */
-    WIDEST = 12,
+    STEPS = 16, /* in one round of compare_schedule() */
+    GROUP_MAX = 12,
     CHOICES_MAX = 64,
     PAUSE_SECONDS = 60,
 };
@@ -26,28 +26,30 @@ enum side {
 
 struct group {
     size_t n;
-    int handles[SIDES][WIDEST];
+    int handles[SIDES][GROUP_MAX];
     unsigned flags;
 };
 
 static struct sim *sim;
 static struct pmu *pmus[SIDES];
 static unsigned short seed[3];
-static char story[4096]; /* of this round, for a failure's message */
+static char history[4096]; /* this round's actions, for the message of a failure */
 static struct choice {
     const char *name;
     struct encoding encodings[SIDES];
 } choices[CHOICES_MAX];
 static size_t n_choices;
 
-#define TELL(...) snprintf(story + strlen(story), sizeof story - strlen(story), __VA_ARGS__)
+#define LOG(...) snprintf(history + strlen(history), sizeof history - strlen(history), __VA_ARGS__)
 
 static size_t pick(size_t n)
 {
     return (size_t)nrand48(seed) * n >> 31;
 }
 
-/* The kernel's turns come by the clock, which the two sides do not share. */
+/*
+ * Sets the kernel's rotation interval. The two sides share no clock, so tests must avoid rotation.
+ */
 static void rotation_set(const struct source *core, uint64_t milliseconds)
 {
     char path[128];
@@ -58,7 +60,7 @@ static void rotation_set(const struct source *core, uint64_t milliseconds)
     cr_assert_gt(dprintf(fd, "%lu", milliseconds), 0);
 }
 
-/* The machine file has an event for each sort of constraint. */
+/* Takes the events to choose from out of the machine file, which has one for each constraint. */
 static void choices_load(const struct source *simulated)
 {
     const uint32_t types[SIDES] = {catalog_find(rig.catalog, simulated->name)->type,
@@ -76,13 +78,13 @@ static void choices_load(const struct source *simulated)
     }
 }
 
-static void events_pick(struct encoding events[SIDES][WIDEST], size_t n)
+static void events_pick(struct encoding events[SIDES][GROUP_MAX], size_t n)
 {
-    TELL("{");
+    LOG("{");
     for (size_t e = 0; e < n; e++) {
         const struct choice *choice = &choices[pick(n_choices)];
 
-        TELL("%s%s", choice->name, e + 1 < n ? "," : "}");
+        LOG("%s%s", choice->name, e + 1 < n ? "," : "}");
         for (enum side side = KERNEL; side < SIDES; side++)
             events[side][e] = choice->encodings[side];
     }
@@ -90,17 +92,17 @@ static void events_pick(struct encoding events[SIDES][WIDEST], size_t n)
 
 static void compare_validation(int cpu)
 {
-    struct encoding events[SIDES][WIDEST];
+    struct encoding events[SIDES][GROUP_MAX];
     size_t accepted[SIDES];
     int refusal;
 
-    events_pick(events, WIDEST);
+    events_pick(events, GROUP_MAX);
     for (enum side side = KERNEL; side < SIDES; side++)
         accepted[side] =
-            pmus[side]->ops->validate(pmus[side], events[side], WIDEST,
+            pmus[side]->ops->validate(pmus[side], events[side], GROUP_MAX,
                                       (struct pmu_site){.cpu = cpu, .cpu_wide = true}, &refusal);
     cr_assert_eq(accepted[KERNEL], accepted[SIMULATOR],
-                 "%s: the kernel takes %zu, the simulator %zu", story, accepted[KERNEL],
+                 "%s: the kernel takes %zu, the simulator %zu", history, accepted[KERNEL],
                  accepted[SIMULATOR]);
 }
 
@@ -110,15 +112,15 @@ static void group_enable(const struct group *group, bool on)
         cr_assert_eq(pmus[side]->ops->enable(pmus[side], group->handles[side][0], on), 0);
 }
 
-/* The group ends before the first event that both sides refuse. */
+/* Opens a random group on both sides. The group stops short of the first event that they refuse. */
 static void group_open(struct group *group, int cpu)
 {
-    struct encoding events[SIDES][WIDEST];
+    struct encoding events[SIDES][GROUP_MAX];
     const size_t wanted = 1 + pick(3);
 
     *group = (struct group){.flags = pick(2) ? PMU_PINNED : 0};
     events_pick(events, wanted);
-    TELL("%s ", group->flags ? ":D" : "");
+    LOG("%s ", group->flags ? ":D" : "");
     for (size_t e = 0; e < wanted && e == group->n; e++) {
         for (enum side side = KERNEL; side < SIDES; side++)
             group->handles[side][e] = pmus[side]->ops->open(
@@ -128,7 +130,7 @@ static void group_open(struct group *group, int cpu)
                                                .leader = e ? group->handles[side][0] : -1,
                                                .flags = e ? 0 : group->flags | PMU_DISABLED});
         cr_assert_eq(group->handles[KERNEL][e] < 0, group->handles[SIMULATOR][e] < 0,
-                     "%s: open %zu gives %d in the kernel", story, e, group->handles[KERNEL][e]);
+                     "%s: open %zu gives %d in the kernel", history, e, group->handles[KERNEL][e]);
         group->n += group->handles[KERNEL][e] >= 0;
     }
     group_enable(group, true);
@@ -163,13 +165,13 @@ static void compare_schedule(int cpu)
         const size_t action = n ? pick(8) : 3, target = n ? pick(n) : 0;
 
         if (action == 0) {
-            TELL("close(%zu) ", target);
+            LOG("close(%zu) ", target);
             group_close(&groups[target]);
         } else if (action < 3) {
-            TELL("%s(%zu) ", action == 1 ? "enable" : "disable", target);
+            LOG("%s(%zu) ", action == 1 ? "enable" : "disable", target);
             group_enable(&groups[target], action == 1);
         } else {
-            TELL("%zu=", n);
+            LOG("%zu=", n);
             group_open(&groups[n++], cpu);
         }
         for (size_t g = 0; g < n; g++) {
@@ -178,7 +180,7 @@ static void compare_schedule(int cpu)
             const char *real = group_state(&groups[g], KERNEL);
 
             cr_assert_str_eq(group_state(&groups[g], SIMULATOR), real,
-                             "%s: in the kernel %zu is %s", story, g, real);
+                             "%s: in the kernel %zu is %s", history, g, real);
         }
     }
     while (n > 0)
@@ -191,7 +193,10 @@ static void agreement_end(void)
         if (catalog_at(rig.catalog, s)->kind == SOURCE_CORE)
             rotation_set(catalog_at(rig.catalog, s),
                          catalog_at(rig.catalog, s)->rotation / MILLISECOND);
-    /* A timer that has been started keeps its expiry. Sleep is free in the guest. */
+    /*
+     * A running rotation timer keeps its long expiry, so wait for it. Sleeping costs no real time
+     * in the guest.
+     */
     if (sim)
         sleep(PAUSE_SECONDS);
     sim_free(sim);
@@ -222,7 +227,7 @@ static void on_each_core_type(void (*compare)(int cpu))
         rotation_set(core, PAUSE_SECONDS * 1000UL);
         for (unsigned round = 0; round < ROUNDS; round++) {
             seed[0] = seed[1] = seed[2] = round;
-            snprintf(story, sizeof story, "%s, round %u: ", core->name, round);
+            snprintf(history, sizeof history, "%s, round %u: ", core->name, round);
             compare(cpu);
         }
     }

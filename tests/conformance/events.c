@@ -5,7 +5,7 @@
 
 enum {
     ARM_INSTRUCTIONS = 0x08,
-    X86_INSTRUCTIONS = 0x400c0, /* the edge bit keeps it off the fixed counter */
+    X86_INSTRUCTIONS = 0x400c0, /* the edge bit keeps the event off the fixed counter */
     USER_ONLY = EXCLUDE_KERNEL | EXCLUDE_HV,
 };
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Short ways to use the rig's backend. Each fails the test unless it says otherwise. */
+/* Helpers for the conformance tests. Each fails the test on an error, unless it says otherwise. */
 #pragma once
 
 #include <criterion/criterion.h>
@@ -20,38 +20,38 @@ static inline void conformance_begin(void)
 
 enum {
     WATCHPOINTS = 4,
-    CPU_WIDE = -1, /* as a task: whatever runs on CPU 0 */
+    CPU_WIDE = -1, /* in place of a task: count whatever runs on CPU 0 */
 };
 
-/* Use this, not cr_skip_test(), after which Criterion does not clean up. */
+/* Use this in place of cr_skip_test(), after which Criterion does not run the test's cleanup. */
 void skip_test(const char *reason);
 
-/* For what only Arm's driver does. agreement.c compares the x86 drivers with the simulator. */
+/* Skips the test unless the driver is Arm's. agreement.c covers the x86 drivers. */
 void need_arm(void);
 
-/* User-mode instructions, on one counter or on a chained pair. */
+/* plain() counts user-mode instructions on one counter, and chained() on a pair of counters. */
 struct encoding plain(void);
 struct encoding chained(void);
 struct encoding cycles(void);
 struct encoding watchpoint(void);
 
-/* Returns the handle or the error. */
+/* Returns the handle or a negative errno, and never fails the test. */
 int try_open(struct encoding encoding, pid_t task, int cpu, int leader, unsigned flags);
 
 int open_alone(struct encoding encoding, pid_t task, unsigned flags);
 int open_sibling(struct encoding encoding, pid_t task, int leader, unsigned flags);
 
-/* `n` plain events as one group; `handles` may be NULL. Returns the leader. */
+/* Opens `n` plain events as one group, and returns the leader. `handles` may be NULL. */
 int open_group(size_t n, pid_t task, unsigned flags, int *handles);
 void close_group(const int *handles, size_t n);
 
 void enable(int handle, bool on);
 struct pmu_reading reading_of(int handle);
 
-/* Whether a read says that the pin has lost its counter. */
+/* Whether a read of a pinned group reports that the group has lost its counters. */
 bool is_lost(int handle);
 
-/* Whether its first event counts while `task` works for a few rotations. */
+/* Whether a group's leader counts while `task` works for a few rotation intervals. */
 bool counts_during(int handle, pid_t task);
 
 /* Validates or probes `n` copies of an event on CPU 0. */

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Events and targets across fork, exec and exit. */
+/* What happens to events and targets at a fork, an exec and an exit. */
 #include "tests/conformance/events.h"
 
 static struct target *follow(pid_t pid)
@@ -80,7 +80,7 @@ CONFORMS(family, a_sibling_added_after_a_fork_spoils_reads)
     const int leader = open_alone(plain(), parent, PMU_INHERIT);
     struct pmu_reading reading;
 
-    open_alone(plain(), parent, PMU_DISABLED); /* no swapping of contexts */
+    open_alone(plain(), parent, PMU_DISABLED); /* stops the kernel swapping contexts */
     const pid_t child = rig_fork(parent);
     open_sibling(plain(), parent, leader, PMU_INHERIT);
     cr_assert_eq(rig.pmu->ops->read(rig.pmu, leader, &reading), -ECHILD);
@@ -107,7 +107,7 @@ CONFORMS(family, a_childs_exec_enables_its_copy_despite_a_disable)
     const pid_t parent = rig_fork(0);
     const int event = open_alone(plain(), parent, PMU_DISABLED | PMU_ON_EXEC | PMU_INHERIT);
 
-    open_alone(plain(), parent, PMU_DISABLED); /* no swapping of contexts */
+    open_alone(plain(), parent, PMU_DISABLED); /* stops the kernel swapping contexts */
     const pid_t child = rig_fork(parent);
     enable(event, false);
     rig_exec(child, false);

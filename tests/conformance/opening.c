@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What an open, a validation or a probe answers. */
+/* What the backend answers to an open, a validation or a probe. */
 #include "daemon/events/source.h"
 #include "tests/conformance/events.h"
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The guest's kernel. It takes CPUs offline, makes a setuid program and leaves the NMI watchdog
- * off, so it runs nowhere else, and after the system tests.
+ * Runs the conformance tests on the guest's kernel. They take CPUs offline, create a setuid program
+ * and leave the NMI watchdog off, so they run only in a guest, and after the system tests.
  */
 #include <criterion/criterion.h>
 #include <fcntl.h>
@@ -33,7 +33,7 @@ static struct actor {
 } actors[ACTORS_MAX];
 static unsigned n_actors;
 
-/* The actors inherit this. */
+/* The actors inherit this affinity. */
 static void stay_on_cpu_0(void)
 {
     cpu_set_t only;
@@ -91,7 +91,7 @@ void rig_begin(void)
     }
 }
 
-/* The actors leave when their sockets close. */
+/* The actors need no cleanup, because they exit when their sockets close. */
 void rig_end(void)
 {
     if (rig.tasks)
@@ -101,13 +101,13 @@ void rig_end(void)
     catalog_free(rig.catalog);
 }
 
-static struct actor *actor_tell(pid_t task, struct order order)
+static struct actor *actor_tell(pid_t task, struct command command)
 {
     struct actor *actor = actors;
 
     while (actor->pid != task)
         cr_assert(++actor < actors + n_actors, "%d is no actor", task);
-    cr_assert_eq(write(actor->socket, &order, sizeof order), sizeof order);
+    cr_assert_eq(write(actor->socket, &command, sizeof command), sizeof command);
     return actor;
 }
 
@@ -136,7 +136,8 @@ pid_t rig_fork(pid_t parent)
     cr_assert_lt(n_actors, ACTORS_MAX);
     snprintf(number, sizeof number, "%u", n_actors);
     if (parent) {
-        actor_await(actor_tell(parent, (struct order){.verb = ORDER_FORK, .argument = n_actors}));
+        actor_await(
+            actor_tell(parent, (struct command){.verb = COMMAND_FORK, .argument = n_actors}));
     } else if (fork() == 0) {
         execl(program, program, number, NULL);
         _exit(127);
@@ -148,21 +149,21 @@ pid_t rig_fork(pid_t parent)
 
 void rig_work(pid_t task, unsigned milliseconds)
 {
-    actor_await(actor_tell(task, (struct order){.verb = ORDER_WORK, .argument = milliseconds}));
+    actor_await(actor_tell(task, (struct command){.verb = COMMAND_WORK, .argument = milliseconds}));
 }
 
 void rig_exec(pid_t task, bool setuid)
 {
-    struct order order = {.verb = ORDER_EXEC, .path = "/tmp/actor-XXXXXX"};
+    struct command command = {.verb = COMMAND_EXEC, .path = "/tmp/actor-XXXXXX"};
     AUTO(close_fd) int from = open(program, O_RDONLY | O_CLOEXEC);
-    AUTO(close_fd) int to = mkostemp(order.path, O_CLOEXEC);
+    AUTO(close_fd) int to = mkostemp(command.path, O_CLOEXEC);
 
     cr_assert_gt(sendfile(to, from, NULL, INT_MAX), 0);
     cr_assert_eq(fchown(to, OTHER_USER, OTHER_USER), 0);
     cr_assert_eq(fchmod(to, setuid ? 04755 : 0755), 0);
     close_fd(&to);
-    actor_await(actor_tell(task, order));
-    unlink(order.path);
+    actor_await(actor_tell(task, command));
+    unlink(command.path);
 }
 
 void rig_exit(pid_t task)
@@ -170,7 +171,7 @@ void rig_exit(pid_t task)
     AUTO(close_fd) int pidfd = (int)syscall(SYS_pidfd_open, task, 0);
 
     cr_assert_geq(pidfd, 0);
-    actor_tell(task, (struct order){.verb = ORDER_EXIT});
+    actor_tell(task, (struct command){.verb = COMMAND_EXIT});
     cr_assert_eq(poll(&(struct pollfd){.fd = pidfd, .events = POLLIN}, 1, -1), 1);
 }
 

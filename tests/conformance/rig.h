@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * What the conformance tests need of a machine beyond its backend. rig-sim.c supplies an Arm PMU,
- * and rig-linux.c the guest's. Each has 4 watchpoints, and no watchdog.
+ * The conformance tests check that the simulator and a real kernel follow the same rules. This is
+ * the machine that they run on: rig-sim.c supplies a simulated Arm PMU, and rig-linux.c the guest's
+ * PMU. Both have 4 watchpoints and no NMI watchdog.
  */
 #pragma once
 
@@ -15,9 +16,9 @@ struct rig {
     struct pmu *pmu;
     struct tasks *tasks;
     struct catalog *catalog;
-    const struct source *core; /* CPU 0's */
+    const struct source *core; /* the core PMU of CPU 0 */
     bool is_arm;
-    size_t counters; /* general ones */
+    size_t counters; /* general counters of `core` */
 };
 
 extern struct rig rig;
@@ -25,7 +26,10 @@ extern struct rig rig;
 void rig_begin(void);
 void rig_end(void);
 
-/* Tasks live on CPU 0, and sleep between these calls. A `parent` of 0 is none of the tests'. */
+/*
+ * Tasks run only on CPU 0, and sleep between these calls. A `parent` of 0 starts a task that
+ * inherits no event.
+ */
 pid_t rig_fork(pid_t parent);
 void rig_work(pid_t task, unsigned milliseconds);
 void rig_exec(pid_t task, bool setuid);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Who gets the counters. */
+/* Which events get counters when they do not all fit. */
 #include "tests/conformance/events.h"
 
 CONFORMS(scheduling, a_pin_without_room_is_lost_until_enabled)
@@ -90,7 +90,10 @@ CONFORMS(scheduling, rotation_moves_one_group_and_a_large_one_blocks_the_rest)
     const pid_t task = rig_fork(0);
     const int groups[] = {open_group(COUNTERS - 1, task, 0, NULL),
                           open_group(COUNTERS - 1, task, 0, NULL), open_group(1, task, 0, NULL)};
-    /* The orders are ABc, BcA and cAB: c is shut out in the first, though it would fit. */
+    /*
+     * Rotation gives the orders ABc, BcA and cAB. In the first, B does not fit and blocks c,
+     * although c would fit.
+     */
     const double shares[] = {2.0 / 3, 1.0 / 3, 2.0 / 3};
 
     rig_work(task, 600);

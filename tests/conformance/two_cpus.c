@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The rules that take a second CPU to show. The guest for this suite has one. */
+/* Rules that need a second CPU. A guest with one CPU skips these tests. */
 #include "tests/conformance/events.h"
 
 static void need_cpu_1(void)

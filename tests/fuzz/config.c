@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The input is a configuration file. A refusal must name the file and one of its lines; what is
- * accepted must do for a broker on a simulated machine, both as a reload and at the start.
+ * The input is a configuration file. An error must name the file and one of its lines. A file that
+ * is accepted must work for a broker on a simulated machine, both at startup and at a reload.
  */
 #include "daemon/config/check.h"
 #include "daemon/lease/broker.h"

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The input is an event list, which is tried on simulated machines and on the one in sysfs/. A
- * refusal must have a sentence; an event's text must parse to that event again.
+ * The input is an event list, which is parsed for simulated machines and for the one in sysfs/. An
+ * error must have a message, and an event's text must parse to the same event again.
  */
 #include "daemon/base/cleanup.h"
 #include "daemon/events/event_list.h"
@@ -16,7 +16,7 @@ static void machines_start(void)
 {
     struct errmsg errmsg;
 
-    /* The same names on every host. */
+    /* Make libpfm offer the same event names on every host. */
     setenv("LIBPFM_FORCE_PMU", "skx", 1);
     for (size_t m = 0; m < COUNT_OF(machines); m++)
         REQUIRE(sim_new(&sims[m], machines[m], &errmsg) == 0);
@@ -39,7 +39,7 @@ static void event_round_trip(const struct event *event, const struct catalog *ca
 
         REQUIRE(part->source == again.events->parts[p].source);
         REQUIRE(encoding_equal(&part->encoding, &again.events->parts[p].encoding));
-        /* The kernel would take its config for a pointer into the broker. */
+        /* The kernel would read a kprobe's or uprobe's config as a pointer into the broker. */
         REQUIRE(!part->source || part->source->kind != SOURCE_PROBE);
     }
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The input is a run of records. Whatever is unpacked must pack, and unpack to the same. */
+/* The input is a sequence of records. A record that unpacks must survive a pack and an unpack. */
 #include "proto/stream.h"
 
 #include "daemon/base/cleanup.h"
@@ -11,7 +11,7 @@ static void record_round_trip(const struct pmuc_record *a)
     const size_t size = stream_pack(a, bytes);
     struct pmuc_record b;
 
-    /* A short head grows to its type's full one, which may take the record past the limit. */
+    /* Packing pads a short header to its full size, which can make the record too large. */
     if (size == 0)
         return;
     REQUIRE(size % 8 == 0 && stream_size(bytes) == size);
@@ -35,7 +35,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (size == 0)
         return 0;
 
-    /* Aligned, and no larger than need be, so that ASan sees one byte too many. */
+    /* Copy the input to an aligned buffer of its exact size, so that ASan sees any overrun. */
     AUTO(free_memory) uint8_t *bytes = malloc(size);
     struct pmuc_record record;
     int result;

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The input is a packet. Whatever is decoded must encode, no longer, and decode to the same. */
+/*
+ * The input is a packet. A record that decodes must encode into no more bytes, and then decode to
+ * the same values.
+ */
 #include "proto/wire.h"
 
 #include "proto/schema.h"
@@ -26,7 +29,7 @@ static void record_require_equal(const struct record *a, const struct record *b)
     }
 }
 
-/* The buffer is on the heap and no larger than need be, so that ASan sees one byte too many. */
+/* The buffer is on the heap and has the exact size, so that ASan sees any overrun. */
 static void record_round_trip(const struct record *record, const struct wire_header *header,
                               size_t taken)
 {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What only the simulator can show: known totals, and faults on demand. */
+/* Tests of what the simulator offers beyond a real kernel: true counts, and faults on demand. */
 #include <criterion/criterion.h>
 #include <errno.h>
 #include <linux/hw_breakpoint.h>

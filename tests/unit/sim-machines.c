@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The machine files: each built-in machine's constraints, and what a bad file is told. */
+/* Tests of machine files: each built-in machine's constraints, and the errors for bad files. */
 #include <criterion/criterion.h>
 #include <errno.h>
 #include <sys/mman.h>
@@ -35,7 +35,7 @@ static int start_from_text(const char *text)
     return sim_new(&sim, path, &errmsg);
 }
 
-/* Each event's first part, with the last event `copies` times. */
+/* Encodes the first part of each event in `names`, and repeats the last event `copies` times. */
 static size_t encode(const char *names, size_t copies, struct encoding *events)
 {
     struct event_list list;
