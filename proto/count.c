@@ -1,28 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "proto/count.h"
 
-#include <float.h>
-#include <string.h>
-
-/* Newton's method, because sqrt() would make every user of the library link libm. */
-static double square_root(double x)
-{
-    uint64_t bits;
-    double root;
-
-    if (!(x >= DBL_MIN))
-        return 0;
-    if (x > DBL_MAX)
-        return x;
-    /* Halving the exponent is right to 7%, and each step doubles the correct digits. */
-    memcpy(&bits, &x, sizeof bits);
-    bits = (bits >> 1) + (UINT64_C(1023) << 51);
-    memcpy(&root, &bits, sizeof root);
-    for (int step = 0; step < 5; step++)
-        root = (root + x / root) / 2;
-    return root;
-}
-
 static enum pmuc_status count_status(const struct pmuc_count *count)
 {
     if (count->status == PMUC_NOT_SUPPORTED)
@@ -49,7 +27,10 @@ double count_unsettled_variance(const struct pmuc_count *count)
 
 void count_set_error(struct pmuc_count *count, double unsettled)
 {
-    count->error = COUNT_Z * square_root(count->variance + unsettled);
+    const double variance = count->variance + unsettled;
+
+    /* With -fno-math-errno the builtin is one instruction, so the library needs no libm. */
+    count->error = variance > 0 ? COUNT_Z * __builtin_sqrt(variance) : 0;
 }
 
 void count_update_status(struct pmuc_count *count)
