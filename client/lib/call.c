@@ -16,10 +16,16 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#include "client/lib/patience.h"
+#include "proto/count.h"
+#include "proto/deadline.h"
 
 enum {
     ERRNO_MAX = 4095
+};
+
+union fd_control {
+    struct cmsghdr header;
+    char space[CMSG_SPACE(sizeof(int))];
 };
 
 static const char gone[] =
@@ -204,10 +210,7 @@ static void file_deliver(struct pmuc_conn *conn, int fd)
 
 static bool packet_receive(struct pmuc_conn *conn, int flags)
 {
-    union {
-        struct cmsghdr header;
-        char space[CMSG_SPACE(sizeof(int))];
-    } control = {.space = {0}};
+    union fd_control control = {.space = {0}};
     struct msghdr message = {.msg_iov = &(struct iovec){conn->packet, sizeof conn->packet},
                              .msg_iovlen = 1,
                              .msg_control = &control,
@@ -243,10 +246,7 @@ bool call_receive_ready(struct pmuc_conn *conn)
 
 static int packet_send(const struct pmuc_conn *conn, const struct wire_writer *writer, int fd)
 {
-    union {
-        struct cmsghdr header;
-        char space[CMSG_SPACE(sizeof(int))];
-    } control = {.space = {0}};
+    union fd_control control = {.space = {0}};
     struct iovec data = {writer->buffer, writer->length};
     struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1};
 
@@ -300,11 +300,11 @@ static int call_send(struct pmuc_conn *conn, struct call *call)
 /* The reply could still come, and be a grant that nobody would release; so it hangs up. */
 static void packet_receive_in_time(struct pmuc_conn *conn)
 {
-    const struct patience patience = patience_start(conn->timeout_ns);
+    const uint64_t deadline = saturating_add(monotonic_ns(), conn->timeout_ns);
 
     while (!conn->broken) {
         /* The time first: this process may be stopped between the two, and the broker blameless. */
-        const struct timespec left = patience_left(&patience);
+        const struct timespec left = deadline_left(deadline);
 
         if (call_receive_ready(conn))
             return;

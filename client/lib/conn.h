@@ -6,20 +6,10 @@
 
 #include "client/lib/error.h"
 #include "client/lib/notice_queue.h"
-#include "proto/wire.h"
 
 struct call;
 struct direct;
 struct page;
-
-/* The records of a lease's last fetch. */
-struct batch {
-    uint8_t *bytes;
-    size_t capacity, length, taken;
-};
-
-/* False when out of memory. */
-bool batch_append(struct batch *batch, struct bytes bytes);
 
 struct pmuc_lease {
     struct pmuc_lease *next;
@@ -72,6 +62,3 @@ int conn_check(const struct pmuc_conn *conn);
 /* Only after conn_check(). The thread cannot be cancelled while it has the lock. */
 void conn_lock(struct pmuc_conn *conn);
 void conn_unlock(struct pmuc_conn *conn);
-
-/* Unlinks and frees a lease's handle, without a word to the broker. */
-void conn_forget_lease(struct pmuc_conn *conn, struct pmuc_lease *lease);

@@ -4,8 +4,6 @@
 #include <errno.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include "client/lib/own_event.h"
 #include "client/lib/sized.h"
@@ -32,25 +30,7 @@ static const struct pmuc_encoding *encoding_at(const struct pmuc_snapshot *encod
     return record ? &record->encoding : NULL;
 }
 
-static const char *request_find_flaw(const struct pmuc_request *request)
-{
-    if (request->scope > PMUC_THREAD ||
-        (request->pid && request->pid != (pid_t)syscall(SYS_gettid)))
-        return "counts only the calling thread";
-    if (request->mode > PMUC_PINNED || request->lifetime != PMUC_OWNER || request->weight ||
-        request->min_share || request->hold_pmu || request->hold_counters)
-        return "is always pinned, and ends with its owner";
-    if ((request->flags & ~(uint32_t)(PMUC_DIRECT | PMUC_STOPPED | PMUC_WAIT)) || request->cpus ||
-        request->time_limit_ns || request->refresh_ns || request->sample_period ||
-        request->sample_frequency)
-        return "takes no CPU list, time limit, page or samples, and no flag but PMUC_STOPPED and "
-               "PMUC_WAIT";
-    return NULL;
-}
-
-/* NULL if the thread could count them all itself, and then whether it `needs_counters`. */
-static const char *encodings_find_obstacle(const struct pmuc_snapshot *encodings,
-                                           bool *needs_counters)
+const char *direct_find_obstacle(const struct pmuc_snapshot *encodings, bool *needs_counters)
 {
     const struct pmuc_encoding *encoding;
 
@@ -149,9 +129,7 @@ static void direct_update(struct direct *direct)
     }
 }
 
-/* Takes `encodings`. */
-static int lease_open_direct(struct pmuc_lease *lease, struct pmuc_snapshot *encodings,
-                             bool counting)
+int direct_open(struct pmuc_lease *lease, struct pmuc_snapshot *encodings, bool counting)
 {
     const size_t n = store_count(&encodings->store, RECORD_ENCODING);
     struct direct *direct = calloc(1, sizeof *direct + n * sizeof *direct->rows);
@@ -174,64 +152,6 @@ static int lease_open_direct(struct pmuc_lease *lease, struct pmuc_snapshot *enc
     direct->counting = counting;
     lease->direct = direct;
     return 0;
-}
-
-static const char *open_explain(int result)
-{
-    if (result == -EACCES || result == -EPERM || result == -ENOSYS)
-        return "the kernel does not let this process open events of its own "
-               "(kernel.perf_event_paranoid, or a sandbox)";
-    return "the kernel would not open the events for this process as one group, in this order";
-}
-
-int direct_reserve(struct pmuc_conn *conn, const struct pmuc_request *request,
-                   lease_reserver *reserve, struct pmuc_lease **lease)
-{
-    const char *flaw = request_find_flaw(request);
-    struct pmuc_request pin = *request;
-    struct pmuc_snapshot *encodings;
-    struct pmuc_broker_info broker;
-
-    if (flaw)
-        return error_set(-EINVAL, "bad request: a direct lease %s", flaw);
-    pin.flags &= ~(uint32_t)PMUC_DIRECT;
-    pin.mode = PMUC_PINNED;
-    pin.scope = PMUC_THREAD;
-    pin.pid = (pid_t)syscall(SYS_gettid);
-
-    int result = pmuc_get_broker(conn, &broker);
-    if (result == 0)
-        result = pmuc_encode(conn, request->events, &encodings);
-    if (result != 0)
-        return result;
-
-    struct pmuc_request hold = pin;
-    bool needs_counters = false;
-    const char *obstacle = broker.flags & PMUC_BROKER_SIMULATED
-                               ? "the broker's machine is simulated"
-                               : encodings_find_obstacle(encodings, &needs_counters);
-    /* Software events need no room, but the lease still shows who is counting. */
-    hold.mode = needs_counters ? PMUC_HOLD : PMUC_PINNED;
-    hold.events = needs_counters ? request->events : "dummy";
-    /* A pin may yet be had, since it needs no right to hold. */
-    if (!obstacle && (result = reserve(conn, &hold, lease)) < 0)
-        obstacle = "the broker would not hold counters for these events";
-    if (obstacle) {
-        pmuc_snapshot_free(encodings);
-    } else if ((result = lease_open_direct(*lease, encodings, !(pin.flags & PMUC_STOPPED))) < 0) {
-        obstacle = open_explain(result);
-        pmuc_release(*lease);
-        *lease = NULL;
-    }
-    if (!obstacle || result == -EINTR)
-        return result;
-    /* The time that it was willing to wait has been spent. */
-    if (result == -EBUSY && pin.wait_ns)
-        pin.flags &= ~(uint32_t)PMUC_WAIT;
-    result = reserve(conn, &pin, lease);
-    if (result == 0)
-        (*lease)->why_indirect = obstacle;
-    return result;
 }
 
 size_t direct_rows(const struct direct *direct)

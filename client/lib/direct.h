@@ -7,12 +7,12 @@
 
 #include "client/lib/conn.h"
 
-typedef int lease_reserver(struct pmuc_conn *conn, const struct pmuc_request *request,
-                           struct pmuc_lease **lease);
+/* Returns why the thread cannot count these events itself, or NULL after setting *needs_counters.
+ */
+const char *direct_find_obstacle(const struct pmuc_snapshot *encodings, bool *needs_counters);
 
-/* Falls back on an ordinary pinned lease, which then has the reason. */
-int direct_reserve(struct pmuc_conn *conn, const struct pmuc_request *request,
-                   lease_reserver *reserve, struct pmuc_lease **lease);
+/* Opens the events and sets lease->direct. Takes ownership of `encodings`, even on failure. */
+int direct_open(struct pmuc_lease *lease, struct pmuc_snapshot *encodings, bool counting);
 
 /* Accepts NULL. */
 void direct_free(struct direct *direct, bool is_ours);

@@ -4,11 +4,11 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/mman.h>
-#include <time.h>
 #include <unistd.h>
 
 #include "client/lib/call.h"
 #include "client/lib/sized.h"
+#include "proto/deadline.h"
 #include "proto/page.h"
 
 /*
@@ -39,7 +39,7 @@ int lease_map_page(struct pmuc_lease *lease)
 
     if (fd < 0)
         return error_from_errno("make the lease's page");
-    const int result = lease_share(lease, fd, page_size(pmuc_lease_rows(lease)));
+    const int result = lease_share(lease, fd, page_size(store_count(&lease->grant, RECORD_COUNT)));
     close(fd);
     return result;
 }
@@ -47,18 +47,7 @@ int lease_map_page(struct pmuc_lease *lease)
 void lease_unmap_page(struct pmuc_lease *lease)
 {
     if (lease->page)
-        munmap((struct page *)lease->page, page_size(pmuc_lease_rows(lease)));
-}
-
-static uint64_t age_of(uint64_t time)
-{
-    struct timespec clock;
-
-    if (!time)
-        return 0;
-    clock_gettime(CLOCK_MONOTONIC, &clock);
-    const uint64_t now = (uint64_t)clock.tv_sec * 1000000000 + (uint64_t)clock.tv_nsec;
-    return now > time ? now - time : 0;
+        munmap((struct page *)lease->page, page_size(store_count(&lease->grant, RECORD_COUNT)));
 }
 
 int pmuc_peek_sized(struct pmuc_lease *lease, struct pmuc_count *counts, size_t n, uint64_t *age_ns,
@@ -85,7 +74,10 @@ int pmuc_peek_sized(struct pmuc_lease *lease, struct pmuc_count *counts, size_t 
             sized_copy((char *)counts + r * size, size, &row, sizeof row);
         }
     } while (page_has_changed(lease->page, generation));
-    if (age_ns)
-        *age_ns = age_of(time);
+    if (age_ns) {
+        const uint64_t now = time ? monotonic_ns() : 0;
+
+        *age_ns = now > time ? now - time : 0;
+    }
     return 0;
 }

@@ -7,37 +7,11 @@
 #include "client/lib/sized.h"
 #include "proto/stream.h"
 
-enum {
-    BATCH_FIRST_CAPACITY = 2 * WIRE_PACKET_MAX,
-};
-
 struct fetch {
     struct call call; /* first, so that the visitor can find the rest */
     struct batch *batch;
     bool ran_out;
 };
-
-static bool batch_make_room(struct batch *batch, size_t size)
-{
-    if (batch->capacity - batch->length >= size)
-        return true;
-
-    uint8_t *bytes = realloc(batch->bytes, batch->capacity + BATCH_FIRST_CAPACITY);
-    if (!bytes)
-        return false;
-    batch->bytes = bytes;
-    batch->capacity += BATCH_FIRST_CAPACITY;
-    return true;
-}
-
-bool batch_append(struct batch *batch, struct bytes bytes)
-{
-    if (!batch_make_room(batch, bytes.size))
-        return false;
-    memcpy(batch->bytes + batch->length, bytes.start, bytes.size);
-    batch->length += bytes.size;
-    return true;
-}
 
 /* A broker that stopped has sent ahead all that it had. False if that is nothing. */
 static bool lease_take_final_records(struct pmuc_lease *lease)
@@ -74,7 +48,7 @@ static int lease_fetch(struct pmuc_lease *lease)
 
     lease->batch.length = lease->batch.taken = 0;
     /* Beforehand, while a failure loses nothing. */
-    if (!batch_make_room(&lease->batch, BATCH_FIRST_CAPACITY))
+    if (!batch_make_room(&lease->batch, BATCH_STEP))
         return error_set(-ENOMEM, "out of memory for the lease's records");
 
     const int result = call_run(lease->conn, &fetch.call);

@@ -45,64 +45,47 @@ int pmuc_get_status(struct pmuc_conn *conn, struct pmuc_snapshot **snapshot)
     return snapshot_fetch(conn, WIRE_STATUS, NULL, snapshot);
 }
 
-int pmuc_snapshot_pool_sized(const struct pmuc_snapshot *snapshot, size_t index,
-                             struct pmuc_pool_info *info, size_t size)
+static int snapshot_get(const struct pmuc_snapshot *snapshot, enum record_kind kind, size_t index,
+                        void *info, size_t size, size_t our_size)
 {
     if (!snapshot || !info)
         return error_null("the snapshot and the place for its entry");
 
-    const struct record *record = store_get(&snapshot->store, RECORD_POOL, index);
+    const struct record *record = store_get(&snapshot->store, kind, index);
+    /* Every member of the record's union starts at the same address. */
     if (record)
-        sized_copy(info, size, &record->pool, sizeof *info);
+        sized_copy(info, size, &record->pool, our_size);
     return record != NULL;
+}
+
+int pmuc_snapshot_pool_sized(const struct pmuc_snapshot *snapshot, size_t index,
+                             struct pmuc_pool_info *info, size_t size)
+{
+    return snapshot_get(snapshot, RECORD_POOL, index, info, size, sizeof *info);
 }
 
 int pmuc_snapshot_lease_sized(const struct pmuc_snapshot *snapshot, size_t index,
                               struct pmuc_lease_info *info, size_t size)
 {
-    if (!snapshot || !info)
-        return error_null("the snapshot and the place for its entry");
-
-    const struct record *record = store_get(&snapshot->store, RECORD_LEASE, index);
-    if (record)
-        sized_copy(info, size, &record->lease, sizeof *info);
-    return record != NULL;
+    return snapshot_get(snapshot, RECORD_LEASE, index, info, size, sizeof *info);
 }
 
 int pmuc_snapshot_total_sized(const struct pmuc_snapshot *snapshot, size_t index,
                               struct pmuc_total *info, size_t size)
 {
-    if (!snapshot || !info)
-        return error_null("the snapshot and the place for its entry");
-
-    const struct record *record = store_get(&snapshot->store, RECORD_TOTAL, index);
-    if (record)
-        sized_copy(info, size, &record->total, sizeof *info);
-    return record != NULL;
+    return snapshot_get(snapshot, RECORD_TOTAL, index, info, size, sizeof *info);
 }
 
 int pmuc_snapshot_encoding_sized(const struct pmuc_snapshot *snapshot, size_t index,
                                  struct pmuc_encoding *info, size_t size)
 {
-    if (!snapshot || !info)
-        return error_null("the snapshot and the place for its entry");
-
-    const struct record *record = store_get(&snapshot->store, RECORD_ENCODING, index);
-    if (record)
-        sized_copy(info, size, &record->encoding, sizeof *info);
-    return record != NULL;
+    return snapshot_get(snapshot, RECORD_ENCODING, index, info, size, sizeof *info);
 }
 
 int pmuc_snapshot_event_sized(const struct pmuc_snapshot *snapshot, size_t index,
                               struct pmuc_event_info *info, size_t size)
 {
-    if (!snapshot || !info)
-        return error_null("the snapshot and the place for its entry");
-
-    const struct record *record = store_get(&snapshot->store, RECORD_EVENT, index);
-    if (record)
-        sized_copy(info, size, &record->event, sizeof *info);
-    return record != NULL;
+    return snapshot_get(snapshot, RECORD_EVENT, index, info, size, sizeof *info);
 }
 
 void pmuc_snapshot_free(struct pmuc_snapshot *snapshot)

@@ -75,3 +75,25 @@ void store_clear(struct store *store)
         *list = (struct record_list){0};
     }
 }
+
+bool batch_make_room(struct batch *batch, size_t size)
+{
+    if (batch->capacity - batch->length >= size)
+        return true;
+
+    uint8_t *bytes = realloc(batch->bytes, batch->capacity + BATCH_STEP);
+    if (!bytes)
+        return false;
+    batch->bytes = bytes;
+    batch->capacity += BATCH_STEP;
+    return true;
+}
+
+bool batch_append(struct batch *batch, struct bytes bytes)
+{
+    if (!batch_make_room(batch, bytes.size))
+        return false;
+    memcpy(batch->bytes + batch->length, bytes.start, bytes.size);
+    batch->length += bytes.size;
+    return true;
+}

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "proto/schema.h"
+#include "proto/wire.h"
 
 struct stored {
     struct stored *next; /* for whoever queues it */
@@ -31,3 +32,17 @@ size_t store_count(const struct store *store, enum record_kind kind);
 /* NULL past the last. */
 const struct record *store_get(const struct store *store, enum record_kind kind, size_t index);
 void store_clear(struct store *store);
+
+enum {
+    BATCH_STEP = 2 * WIRE_PACKET_MAX
+};
+
+/* Packed samples or trace, as proto/stream.h lays them out. The caller has read `taken` bytes. */
+struct batch {
+    uint8_t *bytes;
+    size_t capacity, length, taken;
+};
+
+/* Both return false when out of memory. `size` must not exceed BATCH_STEP. */
+bool batch_make_room(struct batch *batch, size_t size);
+bool batch_append(struct batch *batch, struct bytes bytes);

@@ -3,16 +3,158 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <limits.h>
+#include <linux/magic.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 #include <unistd.h>
 
-#include "client/lib/cgroup.h"
 #include "client/lib/error.h"
+
+/* A cgroup2 mount. Its strings point into `line`. */
+struct mount {
+    char *line;
+    const char *root; /* the cgroup that is mounted: "/" unless it is a part of the hierarchy */
+    const char *point;
+};
+
+static bool path_is_on(const char *path, uint32_t magic)
+{
+    struct statfs fs;
+
+    return statfs(path, &fs) == 0 && (uint32_t)fs.f_type == magic;
+}
+
+/* Cuts off the next field, in which the kernel writes white space and backslashes as \ooo. */
+static const char *field_take(char **rest)
+{
+    char *field = strsep(rest, " ");
+    char *to = field;
+
+    if (!field)
+        return "";
+    for (const char *from = field; *from; to++) {
+        if (*from == '\\' && strspn(from + 1, "01234567") >= 3) {
+            *to = (char)((from[1] - '0') << 6 | (from[2] - '0') << 3 | (from[3] - '0'));
+            from += 4;
+        } else {
+            *to = *from++;
+        }
+    }
+    *to = '\0';
+    return field;
+}
+
+/* False unless the line is of a cgroup2 mount that no other mount covers. */
+static bool mount_parse(struct mount *mount)
+{
+    char *rest = mount->line;
+
+    if (!strstr(rest, " - cgroup2 "))
+        return false;
+    for (int skipped = 0; skipped < 3; skipped++)
+        field_take(&rest);
+    mount->root = field_take(&rest);
+    mount->point = field_take(&rest);
+    return path_is_on(mount->point, CGROUP2_SUPER_MAGIC);
+}
+
+/* Finds the mount that shows the most of the hierarchy. The caller frees its `line`. */
+static int mount_find(struct mount *best)
+{
+    FILE *table = fopen("/proc/self/mountinfo", "re");
+    struct mount next = {0};
+    size_t size = 0;
+
+    if (!table)
+        return error_set(-ENOENT,
+                         "cannot look for the cgroup2 mount in /proc/self/mountinfo: %m; give the "
+                         "cgroup's directory in full");
+    while (getline(&next.line, &size, table) > 0) {
+        if (mount_parse(&next) && (!best->line || strlen(next.root) < strlen(best->root))) {
+            free(best->line);
+            *best = next;
+            next.line = NULL;
+            size = 0;
+        }
+    }
+    free(next.line);
+    (void)fclose(table);
+    if (!best->line)
+        return error_set(-ENOENT, "no cgroup2 file system is mounted here, and cgroup v1 cannot be "
+                                  "counted; mount one, as with 'mount -t cgroup2 none DIRECTORY'");
+    return 0;
+}
+
+/* /proc/PID/cgroup names a cgroup from the top of the hierarchy, though only a part be mounted. */
+static const char *mount_relative_path(const struct mount *mount, const char *name)
+{
+    const char *root = mount->root + strspn(mount->root, "/");
+    size_t length = strlen(root);
+
+    name += strspn(name, "/");
+    if (strncmp(name, root, length) == 0 && (name[length] == '/' || !name[length]))
+        name += length;
+    return name + strspn(name, "/");
+}
+
+static int directory_open(const char *path, const char *name)
+{
+    int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    int code = errno;
+
+    if (fd < 0 && (code == ENOENT || code == ENOTDIR))
+        return error_set(-ENOENT, "there is no cgroup '%s': %s is not a directory", name, path);
+    if (fd < 0)
+        return error_set(-code, "cannot open the cgroup %s: %m", path);
+    if (path_is_on(path, CGROUP2_SUPER_MAGIC))
+        return fd;
+    close(fd);
+    return error_set(-EINVAL, "'%s' leads out of the cgroup2 mount; name a cgroup in it", name);
+}
+
+/* Whether an absolute path leads into a cgroup2 mount, even if its end is missing. */
+static bool path_enters_mount(const char *name)
+{
+    char path[PATH_MAX];
+
+    (void)snprintf(path, sizeof path, "%s", name);
+    for (char *end = strchr(path, '\0'); end && end > path; end = strrchr(path, '/')) {
+        *end = '\0';
+        if (access(path, F_OK) == 0)
+            return path_is_on(path, CGROUP2_SUPER_MAGIC);
+    }
+    return false;
+}
+
+/* Returns the descriptor of the directory that `name` stands for, or a negative errno. */
+static int cgroup_open(const char *name)
+{
+    struct mount mount = {0};
+    char *path;
+
+    if (*name == '/' && path_enters_mount(name))
+        return directory_open(name, name);
+    if (*name == '/' && path_is_on(name, CGROUP_SUPER_MAGIC))
+        return error_set(-EINVAL, "%s is a v1 cgroup; name one in the cgroup2 hierarchy", name);
+
+    int result = mount_find(&mount);
+    if (result < 0)
+        return result;
+    if (asprintf(&path, "%s/%s", mount.point, mount_relative_path(&mount, name)) < 0) {
+        result = error_set(-ENOMEM, "out of memory for a cgroup's path");
+    } else {
+        result = directory_open(path, name);
+        free(path);
+    }
+    free(mount.line);
+    return result;
+}
 
 static int process_open(pid_t pid)
 {
