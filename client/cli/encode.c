@@ -1,63 +1,58 @@
 /* SPDX-License-Identifier: MIT */
-/* pmuctl encode: what an event list means to the kernel. */
-#include <inttypes.h>
-#include <stdlib.h>
+#include "client/cli/encode.h"
 
-#include "client/cli/commands.h"
+#include <float.h>
+#include <inttypes.h>
+
 #include "client/cli/common/alloc.h"
-#include "client/cli/common/broker.h"
-#include "client/cli/common/flags.h"
+#include "client/cli/common/command.h"
 #include "client/cli/common/grid.h"
-#include "client/cli/common/print_error.h"
-#include "client/cli/common/text.h"
 
 static int64_t encoding_type(const struct pmuc_encoding *encoding)
 {
     return encoding->type == PMUC_TYPE_ABSENT ? -1 : (int64_t)encoding->type;
 }
 
-static void print_json_member(const char *before, const char *key, const char *value)
+static json_t *json_hex(uint64_t value)
 {
-    printf("%s\"%s\": ", before, key);
-    text_print_json(stdout, value);
+    return json_sprintf("0x%" PRIx64, value);
 }
 
-static void encodings_print_json(const struct pmuc_snapshot *encodings)
+static json_t *encoding_to_json(const struct pmuc_encoding *e)
 {
+    return JSON_OBJECT_OF(
+        {"name", json_text(e->name)}, {"pmu", json_text(e->pmu)}, {"kind", json_text(e->kind)},
+        {"type", json_integer(encoding_type(e))}, {"config", json_hex(e->config)},
+        {"config1", json_hex(e->config1)}, {"config2", json_hex(e->config2)},
+        {"exclude_user", json_integer(e->exclude_user)},
+        {"exclude_kernel", json_integer(e->exclude_kernel)},
+        {"exclude_hv", json_integer(e->exclude_hv)},
+        {"exclude_idle", json_integer(e->exclude_idle)},
+        {"exclude_host", json_integer(e->exclude_host)},
+        {"exclude_guest", json_integer(e->exclude_guest)}, {"precise_ip", json_integer(e->precise)},
+        {"pinned", json_integer(e->pinned)}, {"bp_type", json_integer(e->bp_type)},
+        {"event", json_integer(e->event)}, {"group", json_integer(e->group)},
+        {"scale", json_real(e->scale)}, {"unit", json_text(e->unit)});
+}
+
+static void encodings_print_json(const struct command *command)
+{
+    json_t *array = json_array();
     struct pmuc_encoding e;
 
-    putchar('[');
-    for (size_t i = 0; pmuc_snapshot_encoding(encodings, i, &e) == 1; i++) {
-        print_json_member(i ? ",\n  {" : "\n  {", "name", e.name);
-        print_json_member(", ", "pmu", e.pmu);
-        print_json_member(", ", "kind", e.kind);
-        printf(", \"type\": %" PRId64 ", \"config\": \"0x%" PRIx64 "\"", encoding_type(&e),
-               e.config);
-        printf(", \"config1\": \"0x%" PRIx64 "\", \"config2\": \"0x%" PRIx64 "\"", e.config1,
-               e.config2);
-        printf(", \"exclude_user\": %u, \"exclude_kernel\": %u, \"exclude_hv\": %u", e.exclude_user,
-               e.exclude_kernel, e.exclude_hv);
-        printf(", \"exclude_idle\": %u, \"exclude_host\": %u, \"exclude_guest\": %u",
-               e.exclude_idle, e.exclude_host, e.exclude_guest);
-        printf(", \"precise_ip\": %u, \"pinned\": %u, \"bp_type\": %u", e.precise, e.pinned,
-               e.bp_type);
-        printf(", \"event\": %u, \"group\": %u, \"scale\": %.17g", e.event, e.group, e.scale);
-        print_json_member(", ", "unit", e.unit);
-        putchar('}');
-    }
-    printf("\n]\n");
+    for (size_t i = 0; pmuc_snapshot_encoding(command->snapshot, i, &e) == 1; i++)
+        json_array_append_new(array, encoding_to_json(&e));
+    json_print(array, DBL_DECIMAL_DIG);
 }
 
-static void encodings_print(const struct pmuc_snapshot *encodings)
+static void encodings_print(const struct command *command)
 {
     static const char *const headings[] = {"EVENT",  "GROUP",   "PMU",     "TYPE",
                                            "CONFIG", "CONFIG1", "CONFIG2", "MODIFIERS"};
-    struct grid grid = {.columns = COUNT_OF(headings)};
+    struct grid grid = grid_new(headings, COUNT_OF(headings));
     struct pmuc_encoding e;
 
-    for (size_t i = 0; i < grid.columns; i++)
-        grid_add(&grid, "%s", headings[i]);
-    for (size_t i = 0; pmuc_snapshot_encoding(encodings, i, &e) == 1; i++) {
+    for (size_t i = 0; pmuc_snapshot_encoding(command->snapshot, i, &e) == 1; i++) {
         grid_add(&grid, "%s", e.name);
         grid_add(&grid, "%u", e.group);
         grid_add(&grid, "%s", *e.pmu ? e.pmu : "(absent)");
@@ -75,32 +70,18 @@ static void encodings_print(const struct pmuc_snapshot *encodings)
 
 int encode_main(const char *socket, int argc, char **argv)
 {
-    bool json = false;
-    const struct flag flags[] = {
-        {"json", NULL, "print a JSON array", .on = &json},
-        SOCKET_FLAG(&socket),
-        {0},
-    };
-    const struct syntax syntax = {
+    struct command command = {
         "pmuctl encode",
         "[FLAGS] EVENTS\n\nShows how each event is given to the kernel, and counts nothing.",
-        (const struct flag *const[]){flags, NULL}};
-    const char *events;
-    const int parsed = flags_parse_around(&syntax, argc, argv, &events);
+        .json_help = "print a JSON array",
+        .takes_word = true,
+        .word_missing = "encode needs a list of events, such as cycles:u,cs",
+        .connect = broker_open_or_start,
+        .fetch = pmuc_encode,
+        .print = encodings_print,
+        .print_json = encodings_print_json,
+        .socket = socket,
+    };
 
-    if (parsed <= 0)
-        return parsed == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_ERROR;
-    if (!events)
-        return fail_with(EXIT_ERROR, "encode needs a list of events, such as cycles:u,cs");
-
-    struct pmuc_snapshot *encodings = NULL;
-    struct broker broker = {0};
-    int result = broker_open_or_start(&broker, socket);
-    if (result == 0)
-        result = print_if_failed(pmuc_encode(broker.conn, events, &encodings));
-    if (result == 0)
-        (json ? encodings_print_json : encodings_print)(encodings);
-    pmuc_snapshot_free(encodings);
-    broker_close(&broker);
-    return result < 0 ? EXIT_ERROR : EXIT_SUCCESS;
+    return command_run(&command, argc, argv);
 }

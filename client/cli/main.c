@@ -6,13 +6,24 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/cli/commands.h"
 #include "client/cli/common/alloc.h"
 #include "client/cli/common/flags.h"
+#include "client/cli/common/json.h"
 #include "client/cli/common/print_error.h"
+#include "client/cli/doctor/doctor.h"
+#include "client/cli/encode.h"
+#include "client/cli/export/export.h"
+#include "client/cli/hold/hold.h"
+#include "client/cli/list.h"
+#include "client/cli/record/record.h"
+#include "client/cli/reload.h"
+#include "client/cli/revoke.h"
+#include "client/cli/stat/stat.h"
+#include "client/cli/status.h"
+#include "client/cli/top/top.h"
 #include "pmuclient.h"
 
-static const struct command {
+static const struct {
     const char *name;
     const char *help;
     int (*run)(const char *socket, int argc, char **argv);
@@ -30,14 +41,10 @@ static const struct command {
     {"reload", "have the broker read its configuration again", reload_main},
 };
 
-enum {
-    COMMAND_COUNT = COUNT_OF(commands)
-};
-
 static void commands_print_help(void)
 {
     printf("\nCommands:\n");
-    for (size_t i = 0; i < COMMAND_COUNT; i++)
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
         printf("  %-10s%s\n", commands[i].name, commands[i].help);
     printf("\n'pmuctl COMMAND --help' lists a command's flags. Without --socket, the socket is\n"
            "$PMUBROKER_SOCKET, else " PMUC_DEFAULT_SOCKET ".\n");
@@ -68,7 +75,7 @@ static int commands_dispatch(int argc, char **argv)
     }
     if (first >= argc)
         return fail_with(EXIT_ERROR, "no command given; see 'pmuctl --help'");
-    for (size_t i = 0; i < COMMAND_COUNT; i++)
+    for (size_t i = 0; i < COUNT_OF(commands); i++)
         if (strcmp(argv[first], commands[i].name) == 0)
             return commands[i].run(socket, argc - first, argv + first);
     return fail_with(EXIT_ERROR, "unknown command '%s'; see 'pmuctl --help'", argv[first]);
@@ -87,6 +94,7 @@ static void stdio_prepare(void)
 int main(int argc, char **argv)
 {
     stdio_prepare();
+    json_init();
 
     int status = commands_dispatch(argc, argv);
     if (fflush(stdout) != 0 || ferror(stdout))

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* pmuctl revoke: ends a lease. */
+#include "client/cli/revoke.h"
+
 #include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 
-#include "client/cli/commands.h"
 #include "client/cli/common/broker.h"
 #include "client/cli/common/flags.h"
 #include "client/cli/common/print_error.h"
@@ -19,7 +19,7 @@ int revoke_main(const char *socket, int argc, char **argv)
     char *end;
 
     if (first <= 0)
-        return first == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_ERROR;
+        return flags_exit_status(first);
     if (argc - first != 1)
         return fail_with(EXIT_ERROR, "revoke takes one lease id; see 'pmuctl status'");
 

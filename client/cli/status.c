@@ -1,132 +1,83 @@
 /* SPDX-License-Identifier: MIT */
-/* pmuctl status: the pools, and the leases that the caller may see. */
+#include "client/cli/status.h"
+
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 
-#include "client/cli/commands.h"
 #include "client/cli/common/alloc.h"
-#include "client/cli/common/broker.h"
-#include "client/cli/common/flags.h"
+#include "client/cli/common/command.h"
 #include "client/cli/common/grid.h"
-#include "client/cli/common/print_error.h"
 #include "client/cli/common/status_view.h"
 #include "client/cli/common/text.h"
+#include "proto/deadline.h"
 
-static void json_add_text(const char *key, const char *value)
+static json_t *pool_to_json(const struct pmuc_pool_info *pool)
 {
-    printf(", \"%s\": ", key);
-    text_print_json(stdout, value);
+    return JSON_OBJECT_OF(
+        {"name", json_text(pool->name)}, {"kind", json_text(pool->kind)},
+        {"cpus", json_text(pool->cpus)}, {"counters", json_integer(pool->counters)},
+        {"outside", json_integer(pool->outside)}, {"capacity", json_integer(pool->capacity)},
+        {"pinned", json_integer(pool->pinned)}, {"flexible", json_integer(pool->flexible)},
+        {"free", json_integer(pool->free)}, {"note", json_text(pool->note)});
 }
 
-static void json_add_number(const char *key, int64_t value)
+static json_t *lease_to_json(const struct pmuc_lease_info *lease)
 {
-    printf(", \"%s\": %" PRId64, key, value);
+    const bool on_cgroup = lease->scope == PMUC_CGROUP;
+    const double share = isfinite(lease->share) ? round(lease->share * 1e4) / 1e4 : 0;
+
+    return JSON_OBJECT_OF(
+        {"id", json_count(lease->id)}, {"uid", json_integer(lease->uid)},
+        {"pid", json_integer(lease->pid)}, {"command", json_text(lease->command)},
+        {"label", json_text(lease->label)}, {"mode", json_text(mode_name(lease->mode))},
+        {"state", json_text(lease->state)}, {"events", json_text(lease->events)},
+        {"scope", json_text(status_view_scope(lease))}, {"target", json_integer(lease->target)},
+        {"cgroup", on_cgroup ? json_text(lease->cgroup) : NULL},
+        {"cgroup_pattern", on_cgroup ? json_text(lease->cgroup_pattern) : NULL},
+        {"cgroup_method", on_cgroup ? json_text(lease->cgroup_method) : NULL},
+        {"cgroups", on_cgroup ? json_integer(lease->cgroups) : NULL},
+        {"cpus", json_text(lease->cpus)}, {"pools", json_text(lease->pools)},
+        {"counters", json_integer(lease->counters)},
+        {"lifetime", json_text(status_view_lifetime(lease))},
+        {"preemptible", json_boolean(lease->flags & PMUC_PREEMPTIBLE)},
+        {"priority", json_integer(lease->priority)}, {"weight", json_integer(lease->weight)},
+        {"min_share", json_integer(lease->min_share)},
+        {"branch_filter", json_integer(lease->branch_filter)},
+        {"samples", json_count(lease->samples)}, {"samples_lost", json_count(lease->samples_lost)},
+        {"samples_withheld", json_count(lease->samples_withheld)}, {"share", json_real(share)},
+        {"age_ns", json_count(lease->age_ns)});
 }
 
-static void json_add_flag(const char *key, uint32_t value)
+static json_t *total_to_json(const struct pmuc_total *total)
 {
-    printf(", \"%s\": %s", key, value ? "true" : "false");
+    return JSON_OBJECT_OF({"name", json_text(total->name)},
+                          {"kind", *total->kind ? json_text(total->kind) : NULL},
+                          {"state", *total->state ? json_text(total->state) : NULL},
+                          {"value", json_count(total->value)});
 }
 
-static void pool_print_json(const struct pmuc_pool_info *pool)
+static void status_print_json(const struct command *command)
 {
-    printf("{\"name\": ");
-    text_print_json(stdout, pool->name);
-    json_add_text("kind", pool->kind);
-    json_add_text("cpus", pool->cpus);
-    json_add_number("counters", pool->counters);
-    json_add_number("outside", pool->outside);
-    json_add_number("capacity", pool->capacity);
-    json_add_number("pinned", pool->pinned);
-    json_add_number("flexible", pool->flexible);
-    json_add_number("free", pool->free);
-    json_add_text("note", pool->note);
-    putchar('}');
-}
-
-static void lease_print_json(const struct pmuc_lease_info *lease)
-{
-    printf("{\"id\": %" PRIu64, lease->id);
-    json_add_number("uid", lease->uid);
-    json_add_number("pid", lease->pid);
-    json_add_text("command", lease->command);
-    json_add_text("label", lease->label);
-    json_add_text("mode", mode_name(lease->mode));
-    json_add_text("state", lease->state);
-    json_add_text("events", lease->events);
-    json_add_text("scope", status_view_scope(lease));
-    json_add_number("target", lease->target);
-    if (lease->scope == PMUC_CGROUP) {
-        json_add_text("cgroup", lease->cgroup);
-        json_add_text("cgroup_pattern", lease->cgroup_pattern);
-        json_add_text("cgroup_method", lease->cgroup_method);
-        json_add_number("cgroups", lease->cgroups);
-    }
-    json_add_text("cpus", lease->cpus);
-    json_add_text("pools", lease->pools);
-    json_add_number("counters", lease->counters);
-    json_add_text("lifetime", status_view_lifetime(lease));
-    json_add_flag("preemptible", lease->flags & PMUC_PREEMPTIBLE);
-    json_add_number("priority", lease->priority);
-    json_add_number("weight", lease->weight);
-    json_add_number("min_share", lease->min_share);
-    json_add_number("branch_filter", lease->branch_filter);
-    printf(", \"samples\": %" PRIu64 ", \"samples_lost\": %" PRIu64
-           ", \"samples_withheld\": %" PRIu64,
-           lease->samples, lease->samples_lost, lease->samples_withheld);
-    printf(", \"share\": %.4f, \"age_ns\": %" PRIu64 "}", isfinite(lease->share) ? lease->share : 0,
-           lease->age_ns);
-}
-
-static void total_print_json(const struct pmuc_total *total)
-{
-    printf("{\"name\": ");
-    text_print_json(stdout, total->name);
-    if (*total->kind)
-        json_add_text("kind", total->kind);
-    if (*total->state)
-        json_add_text("state", total->state);
-    printf(", \"value\": %" PRIu64 "}", total->value);
-}
-
-static void status_print_json(const struct pmuc_broker_info *broker,
-                              const struct pmuc_snapshot *status)
-{
+    const struct pmuc_broker_info *broker = &command->broker.info;
+    const bool is_simulated = broker->flags & PMUC_BROKER_SIMULATED;
+    json_t *pools = json_array(), *leases = json_array(), *totals = json_array();
     struct pmuc_pool_info pool;
     struct pmuc_lease_info lease;
     struct pmuc_total total;
 
-    printf("{\"version\": ");
-    text_print_json(stdout, broker->version);
-    json_add_flag("simulated", broker->flags & PMUC_BROKER_SIMULATED);
-    if (broker->flags & PMUC_BROKER_SIMULATED)
-        json_add_text("machine", broker->machine);
-    printf(",\n \"pools\": [");
-    for (size_t i = 0; pmuc_snapshot_pool(status, i, &pool) > 0; i++) {
-        printf("%s\n  ", i ? "," : "");
-        pool_print_json(&pool);
-    }
-    printf("],\n \"leases\": [");
-    for (size_t i = 0; pmuc_snapshot_lease(status, i, &lease) > 0; i++) {
-        printf("%s\n  ", i ? "," : "");
-        lease_print_json(&lease);
-    }
-    printf("],\n \"totals\": [");
-    for (size_t i = 0; pmuc_snapshot_total(status, i, &total) > 0; i++) {
-        printf("%s\n  ", i ? "," : "");
-        total_print_json(&total);
-    }
-    printf("]}\n");
-}
-
-static struct grid grid_with_headings(const char *const *headings, size_t count)
-{
-    struct grid grid = {.columns = count};
-
-    for (size_t i = 0; i < count; i++)
-        grid_add(&grid, "%s", headings[i]);
-    return grid;
+    for (size_t i = 0; pmuc_snapshot_pool(command->snapshot, i, &pool) > 0; i++)
+        json_array_append_new(pools, pool_to_json(&pool));
+    for (size_t i = 0; pmuc_snapshot_lease(command->snapshot, i, &lease) > 0; i++)
+        json_array_append_new(leases, lease_to_json(&lease));
+    for (size_t i = 0; pmuc_snapshot_total(command->snapshot, i, &total) > 0; i++)
+        json_array_append_new(totals, total_to_json(&total));
+    json_print(JSON_OBJECT_OF({"version", json_text(broker->version)},
+                              {"simulated", json_boolean(is_simulated)},
+                              {"machine", is_simulated ? json_text(broker->machine) : NULL},
+                              {"pools", pools}, {"leases", leases}, {"totals", totals}),
+               DBL_DIG);
 }
 
 static void pools_print(const struct status_view *view)
@@ -140,7 +91,7 @@ static void pools_print(const struct status_view *view)
         return;
     }
 
-    struct grid grid = grid_with_headings(headings, COUNT_OF(headings));
+    struct grid grid = grid_new(headings, COUNT_OF(headings));
     for (size_t i = 0; i < view->n_rows; i++) {
         const struct status_view_row *row = &view->rows[i];
         const struct pmuc_pool_info *pool = &row->pool;
@@ -169,7 +120,7 @@ static void leases_print(const struct status_view *view)
         return;
     }
 
-    struct grid grid = grid_with_headings(headings, COUNT_OF(headings));
+    struct grid grid = grid_new(headings, COUNT_OF(headings));
     for (size_t i = 0; i < view->n_leases; i++) {
         const struct pmuc_lease_info *lease = &view->leases[i];
         uint64_t seconds = lease->age_ns / NS_PER_SECOND;
@@ -201,8 +152,9 @@ static void leases_print(const struct status_view *view)
     grid_flush(&grid, stdout);
 }
 
-static void status_print(const struct pmuc_broker_info *broker, const struct pmuc_snapshot *status)
+static void status_print(const struct command *command)
 {
+    const struct pmuc_broker_info *broker = &command->broker.info;
     struct status_view view;
 
     if (broker->flags & PMUC_BROKER_SIMULATED) {
@@ -210,42 +162,32 @@ static void status_print(const struct pmuc_broker_info *broker, const struct pmu
         text_print(stdout, broker->machine, 0);
         printf("\n\n");
     }
-    status_view_make(&view, status);
+    status_view_make(&view, command->snapshot);
     pools_print(&view);
     putchar('\n');
     leases_print(&view);
     status_view_clear(&view);
 }
 
+static int status_fetch(struct pmuc_conn *conn, const char *unused, struct pmuc_snapshot **status)
+{
+    (void)unused;
+    return pmuc_get_status(conn, status);
+}
+
 int status_main(const char *socket, int argc, char **argv)
 {
-    bool json = false;
-    const struct flag flags[] = {
-        {"json", NULL, "print one JSON object", .on = &json},
-        SOCKET_FLAG(&socket),
-        {0},
-    };
-    const struct syntax syntax = {
+    struct command command = {
         "pmuctl status",
         "[FLAGS]\n\nShows the pools of counters, and the leases: your own, or everyone's for an "
         "admin.",
-        (const struct flag *const[]){flags, NULL},
+        .json_help = "print one JSON object",
+        .connect = broker_open_with_timeout,
+        .fetch = status_fetch,
+        .print = status_print,
+        .print_json = status_print_json,
+        .socket = socket,
     };
-    const int parsed = flags_parse_alone(&syntax, argc, argv);
 
-    if (parsed <= 0)
-        return parsed == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_ERROR;
-
-    struct pmuc_snapshot *status = NULL;
-    struct broker broker;
-    int result = broker_open_with_timeout(&broker, socket);
-    if (result == 0)
-        result = print_if_failed(pmuc_get_status(broker.conn, &status));
-    if (result == 0 && json)
-        status_print_json(&broker.info, status);
-    else if (result == 0)
-        status_print(&broker.info, status);
-    pmuc_snapshot_free(status);
-    broker_close(&broker);
-    return result < 0 ? EXIT_ERROR : EXIT_SUCCESS;
+    return command_run(&command, argc, argv);
 }

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* What the demo runs on: a broker of its own, and a job whose true counts are known. */
-#ifndef CLIENT_EXAMPLES_DEMO_SETUP_H
-#define CLIENT_EXAMPLES_DEMO_SETUP_H
+#pragma once
 
 #include <stdbool.h>
 #include <stdint.h>
@@ -37,5 +36,3 @@ uint64_t job_run(bool instructions);
 
 /* Where one of those words is, in the job and in every other fork of the demo. */
 uintptr_t job_word(unsigned index);
-
-#endif

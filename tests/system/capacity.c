@@ -184,7 +184,7 @@ SYSTEM_TEST(capacity, machine_without_a_pmu_says_so_and_counts_the_rest)
     cr_assert_null(strstr(process_run(0, "pmuctl status --json").out, "\"core\""));
 
     /* Only a lease that can count nothing has no share. */
-    assert_contains(process_run(0, "pmuctl status --json").out, "\"share\": 1.0000");
+    assert_contains(process_run(0, "pmuctl status --json").out, "\"share\": 1.0,");
     assert_contains(process_run(0, "pmuctl stat -e cycles -- pmuctl status --json").out,
-                    "\"share\": 0.0000");
+                    "\"share\": 0.0,");
 }

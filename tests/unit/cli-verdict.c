@@ -2,7 +2,7 @@
 #include <criterion/criterion.h>
 #include <errno.h>
 
-#include "client/cli/doctor/verdict.h"
+#include "client/cli/doctor/selftest.h"
 
 #define assert_verdict(name, ...)                                                                  \
     cr_assert_str_eq(verdict_name(verdict_of(&(struct trial){__VA_ARGS__})), name)

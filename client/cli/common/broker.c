@@ -14,8 +14,8 @@
 #include <unistd.h>
 
 #include "client/cli/common/alloc.h"
-#include "client/cli/common/flags.h"
 #include "client/cli/common/print_error.h"
+#include "proto/deadline.h"
 
 #define DAEMON_NAME "pmubrokerd"
 #define TIMEOUT_NS (30 * NS_PER_SECOND)

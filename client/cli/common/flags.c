@@ -11,6 +11,7 @@
 
 #include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
+#include "proto/deadline.h"
 
 enum {
     FLAGS_MAX = 96,
@@ -131,23 +132,6 @@ static int flag_set_time(const struct flag *flag, const char *value)
     return 0;
 }
 
-static void list_append(char **list, const char *item)
-{
-    size_t length = *list ? strlen(*list) : 0;
-    size_t size = strlen(item) + 1;
-
-    *list = exit_if_null(realloc(*list, length + 1 + size));
-    if (length > 0)
-        (*list)[length++] = ',';
-    memcpy(*list + length, item, size);
-}
-
-static void uses_append(struct flag_uses *uses, const char *value)
-{
-    uses->items = exit_if_null(reallocarray(uses->items, uses->count + 1, sizeof *uses->items));
-    uses->items[uses->count++] = (struct flag_use){value, *uses->list ? strlen(*uses->list) : 0};
-}
-
 static int flag_refuse(const struct flag *flag)
 {
     return fail_with(-EINVAL, "%s is a flag of perf's that pmuctl lacks; %s", flag_title(flag),
@@ -165,13 +149,14 @@ static int flag_set(const struct flag *flag, const char *value)
     else if (!value)
         *flag->time_ns = FLAG_FOREVER;
     else if (flag->uses)
-        uses_append(flag->uses, value);
+        ARRAY_APPEND(flag->uses->items, flag->uses->count,
+                     (struct flag_use){value, *flag->uses->list ? strlen(*flag->uses->list) : 0});
     else if (!*value)
         return fail_with(-EINVAL, "%s needs a value, and was given an empty one", flag_title(flag));
     else if (flag->text)
         *flag->text = value;
     else if (flag->list)
-        list_append(flag->list, value);
+        comma_append(flag->list, "%s", value);
     else
         return flag->number ? flag_set_number(flag, value) : flag_set_time(flag, value);
     return 0;
@@ -225,6 +210,11 @@ int flags_parse(const struct syntax *syntax, int argc, char **argv)
             return -EINVAL;
     }
     return optind;
+}
+
+int flags_exit_status(int parsed)
+{
+    return parsed == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_ERROR;
 }
 
 int flags_parse_alone(const struct syntax *syntax, int argc, char **argv)

@@ -6,9 +6,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define NS_PER_MS UINT64_C(1000000)
-#define NS_PER_SECOND UINT64_C(1000000000)
-
 /* What a time flag gets when its optional value is left out. */
 #define FLAG_FOREVER UINT64_MAX
 
@@ -48,6 +45,12 @@ struct flag {
     char letter;
 };
 
+/* Every command lists this flag, so that --socket works on either side of the command's name. */
+#define SOCKET_FLAG(path)                                                                          \
+    {                                                                                              \
+        "socket", "PATH", "the broker's socket", .text = (path)                                    \
+    }
+
 struct syntax {
     const char *command;              /* "pmuctl stat" */
     const char *usage;                /* the help that comes between that and the flags */
@@ -71,3 +74,6 @@ int flags_parse_alone(const struct syntax *syntax, int argc, char **argv);
  * The same for at most one word, with flags on either side of it. `word` is NULL if there is none.
  */
 int flags_parse_around(const struct syntax *syntax, int argc, char **argv, const char **word);
+
+/* Converts a result of the calls above that is not positive. */
+int flags_exit_status(int parsed);

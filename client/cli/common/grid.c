@@ -4,20 +4,25 @@
 #include <stdarg.h>
 #include <stdlib.h>
 
-#include "client/cli/common/print_error.h"
+#include "client/cli/common/alloc.h"
 #include "client/cli/common/text.h"
+
+struct grid grid_new(const char *const *headings, size_t count)
+{
+    struct grid grid = {.columns = count};
+
+    for (size_t i = 0; i < count; i++)
+        grid_add(&grid, "%s", headings[i]);
+    return grid;
+}
 
 void grid_add(struct grid *grid, const char *format, ...)
 {
     va_list arguments;
-    char *cell;
 
     va_start(arguments, format);
-    if (vasprintf(&cell, format, arguments) < 0)
-        cell = NULL;
+    ARRAY_APPEND(grid->cells, grid->n_cells, xvasprintf(format, arguments));
     va_end(arguments);
-    grid->cells = exit_if_null(reallocarray(grid->cells, grid->n_cells + 1, sizeof *grid->cells));
-    grid->cells[grid->n_cells++] = exit_if_null(cell);
 }
 
 void grid_flush(struct grid *grid, FILE *out)

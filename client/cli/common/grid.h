@@ -4,12 +4,13 @@
 
 #include <stdio.h>
 
-/* Set `columns`, and leave the rest zero. */
 struct grid {
     size_t columns;
     char **cells;
     size_t n_cells;
 };
+
+struct grid grid_new(const char *const *headings, size_t count);
 
 /* Adds the next cell, row by row. */
 __attribute__((format(printf, 2, 3))) void grid_add(struct grid *grid, const char *format, ...);

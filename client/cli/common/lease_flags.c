@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "client/cli/common/lease_flags.h"
 
+#include "proto/deadline.h"
 #include "proto/request.h"
 
 void lease_flags_init(struct lease_flags *flags)

@@ -3,7 +3,6 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 #include "client/cli/common/text.h"
 #include "pmuclient.h"
@@ -26,13 +25,4 @@ int print_if_failed(int result)
     if (result < 0)
         print_error("%s", pmuc_last_error());
     return result;
-}
-
-void *exit_if_null(void *memory)
-{
-    if (!memory) {
-        print_error("out of memory");
-        exit(EXIT_ERROR);
-    }
-    return memory;
 }

@@ -2,8 +2,6 @@
 /* pmuctl's own messages, on stderr. A function that fails has already said why. */
 #pragma once
 
-#include <stddef.h>
-
 /* Bad usage, a refusal or a failed broker; a command's own statuses stay distinct from it. */
 enum {
     EXIT_ERROR = 125
@@ -17,6 +15,3 @@ __attribute__((format(printf, 1, 2))) void print_error(const char *format, ...);
 
 /* Passes on a library call's result, printing its sentence if it failed. */
 int print_if_failed(int result);
-
-/* Passes on an allocation, or exits: the broker takes back what an exiting process held. */
-__attribute__((returns_nonnull)) void *exit_if_null(void *memory);

@@ -5,10 +5,8 @@
 #include <poll.h>
 #include <signal.h>
 #include <stdbool.h>
-#include <time.h>
 
 #include "client/cli/common/alloc.h"
-#include "client/cli/common/flags.h"
 
 static volatile sig_atomic_t caught;
 static volatile sig_atomic_t woken;
@@ -63,19 +61,9 @@ int signals_caught(void)
     return caught;
 }
 
-uint64_t signals_now_ns(void)
-{
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * NS_PER_SECOND + (uint64_t)now.tv_nsec;
-}
-
 void signals_sleep(int fd, uint64_t deadline_ns)
 {
-    uint64_t now = signals_now_ns();
-    uint64_t left = deadline_ns > now ? deadline_ns - now : 0;
-    struct timespec timeout = {(time_t)(left / NS_PER_SECOND), (long)(left % NS_PER_SECOND)};
+    const struct timespec timeout = deadline_left(deadline_ns);
     struct pollfd readable = {.fd = fd, .events = POLLIN};
     sigset_t mask;
 

@@ -2,10 +2,9 @@
 /* The signals that end a run: SIGINT, SIGTERM, SIGHUP and SIGQUIT. */
 #pragma once
 
-#include <stdint.h>
 #include <sys/types.h>
 
-#define NO_DEADLINE UINT64_MAX
+#include "proto/deadline.h"
 
 /*
  * Catches them from now on, passing on to `command` (if not 0) those that the terminal did not
@@ -18,9 +17,6 @@ void signals_forget_command(void);
 
 /* The last one caught, or 0. */
 int signals_caught(void);
-
-/* CLOCK_MONOTONIC. */
-uint64_t signals_now_ns(void);
 
 /*
  * Sleeps until `fd` (unless negative) is readable, the deadline passes, a child exits or a signal

@@ -3,15 +3,13 @@
 
 #include <inttypes.h>
 #include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/common/print_error.h"
+#include "client/cli/common/alloc.h"
 #include "proto/cpuset.h"
 
-#define NAME_OF(names, value)                                                                      \
-    ((size_t)(value) < sizeof(names) / sizeof *(names) ? (names)[value] : "unknown")
+#define NAME_OF(names, value) ((size_t)(value) < COUNT_OF(names) ? (names)[value] : "unknown")
 
 static bool lease_is_queued(const struct pmuc_lease_info *lease)
 {
@@ -58,23 +56,20 @@ static void status_view_add_row(struct status_view *view, const struct pmuc_pool
 {
     struct cpuset alike = *left;
     struct cpuset_text text;
-    char *holders = NULL;
-    size_t size;
-    FILE *out = exit_if_null(open_memstream(&holders, &size));
+    char *holders = exit_if_null(strdup(""));
 
     for (size_t i = 0; i < view->n_granted; i++) {
         if (cpuset_has(&lease_cpus[i], cpu)) {
             cpuset_intersect(&alike, &lease_cpus[i]);
-            fprintf(out, "%s%" PRIu64, ftell(out) ? "," : "", view->leases[i].id);
+            comma_append(&holders, "%" PRIu64, view->leases[i].id);
         } else {
             cpuset_subtract(&alike, &lease_cpus[i]);
         }
     }
-    fclose(out);
     cpuset_subtract(left, &alike);
-    view->rows = exit_if_null(reallocarray(view->rows, view->n_rows + 1, sizeof *view->rows));
-    view->rows[view->n_rows++] = (struct status_view_row){
-        *pool, exit_if_null(strdup(cpuset_format(&alike, &text))), exit_if_null(holders)};
+    ARRAY_APPEND(view->rows, view->n_rows,
+                 (struct status_view_row){*pool, exit_if_null(strdup(cpuset_format(&alike, &text))),
+                                          holders});
 }
 
 /* The broker lists a pool's states together, but in no order of CPUs. */
@@ -102,8 +97,7 @@ void status_view_make(struct status_view *view, const struct pmuc_snapshot *stat
 
     *view = (struct status_view){0};
     while (pmuc_snapshot_lease(status, view->n_leases, &lease) > 0) {
-        view->leases = exit_if_null(reallocarray(view->leases, view->n_leases + 1, sizeof lease));
-        view->leases[view->n_leases++] = lease;
+        ARRAY_APPEND(view->leases, view->n_leases, lease);
         view->n_granted += !lease_is_queued(&lease);
     }
     if (view->n_leases)
@@ -157,19 +151,15 @@ char *status_view_target(const struct pmuc_lease_info *lease)
     const int pattern_max = 40; /* one that a regular expression gave can name every cgroup */
     const char *scope = status_view_scope(lease);
     const char *via = *lease->cgroup_method ? " via " : "";
-    char *words;
-    int length;
 
     if (*lease->cgroup_pattern)
-        length = asprintf(&words, "cgroups %.*s%s in %s (%" PRIu32 ")%s%s", pattern_max,
-                          lease->cgroup_pattern,
-                          strlen(lease->cgroup_pattern) > (size_t)pattern_max ? "..." : "",
-                          lease->cgroup, lease->cgroups, via, lease->cgroup_method);
-    else if (lease->scope == PMUC_CGROUP)
-        length = asprintf(&words, "%s %s%s%s", scope, lease->cgroup, via, lease->cgroup_method);
-    else if (lease->target)
-        length = asprintf(&words, "%s %d", scope, lease->target);
-    else
-        length = asprintf(&words, "%s", scope);
-    return exit_if_null(length < 0 ? NULL : words);
+        return xasprintf("cgroups %.*s%s in %s (%" PRIu32 ")%s%s", pattern_max,
+                         lease->cgroup_pattern,
+                         strlen(lease->cgroup_pattern) > (size_t)pattern_max ? "..." : "",
+                         lease->cgroup, lease->cgroups, via, lease->cgroup_method);
+    if (lease->scope == PMUC_CGROUP)
+        return xasprintf("%s %s%s%s", scope, lease->cgroup, via, lease->cgroup_method);
+    if (lease->target)
+        return xasprintf("%s %d", scope, lease->target);
+    return xasprintf("%s", scope);
 }

@@ -61,11 +61,9 @@ size_t text_width(const char *text)
 {
     size_t width = 0;
 
-    while (*text) {
-        struct character character = character_at(text);
-
+    for (struct character character; *text; text += character.size) {
+        character = character_at(text);
         width += character.printable ? 1 : ESCAPED_BYTE_WIDTH * character.size;
-        text += character.size;
     }
     return width;
 }
@@ -74,30 +72,46 @@ void text_print(FILE *out, const char *text, size_t width)
 {
     size_t used = text_width(text);
 
-    while (*text) {
-        struct character character = character_at(text);
-
+    for (struct character character; *text; text += character.size) {
+        character = character_at(text);
         character_print(out, text, character);
-        text += character.size;
     }
     for (; used < width; used++)
         fputc(' ', out);
 }
 
-void text_print_json(FILE *out, const char *text)
+char *text_copy_as_utf8(char *out, const char *text)
 {
-    fputc('"', out);
-    while (*text) {
-        struct character character = character_at(text);
+    char *end = out;
 
-        if (*text == '"' || *text == '\\')
+    for (struct character character; *text; text += character.size) {
+        character = character_at(text);
+        if (character.code == REPLACEMENT_CHARACTER)
+            end = stpcpy(end, "\xef\xbf\xbd");
+        else
+            end = mempcpy(end, text, character.size);
+    }
+    *end = '\0';
+    return out;
+}
+
+void text_print_json_escaped(FILE *out, const char *text, const char *quoted)
+{
+    for (struct character character; *text; text += character.size) {
+        character = character_at(text);
+        if (strchr(quoted, *text))
             fputc('\\', out);
         if (character.printable)
             character_print(out, text, character);
         else
             fprintf(out, "\\u%04x", character.code);
-        text += character.size;
     }
+}
+
+void text_print_json(FILE *out, const char *text)
+{
+    fputc('"', out);
+    text_print_json_escaped(out, text, "\"\\");
     fputc('"', out);
 }
 
@@ -108,13 +122,11 @@ void text_print_csv(FILE *out, const char *text, const char *separator)
         return;
     }
     fputc('"', out);
-    while (*text) {
-        struct character character = character_at(text);
-
+    for (struct character character; *text; text += character.size) {
+        character = character_at(text);
         if (*text == '"')
             fputc('"', out);
         character_print(out, text, character);
-        text += character.size;
     }
     fputc('"', out);
 }

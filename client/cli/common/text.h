@@ -13,5 +13,11 @@ size_t text_width(const char *text);
 /* A JSON string, quotes included. A byte that is not valid UTF-8 becomes U+FFFD. */
 void text_print_json(FILE *out, const char *text);
 
+/* Prints control characters as \uNNNN, and a backslash before each character of `quoted`. */
+void text_print_json_escaped(FILE *out, const char *text, const char *quoted);
+
+/* Replaces invalid bytes with U+FFFD, so `out` needs 3 * strlen(text) + 1 bytes. Returns `out`. */
+char *text_copy_as_utf8(char *out, const char *text);
+
 /* As text_print(), but quoted as RFC 4180 says if it holds `separator` or a quote. */
 void text_print_csv(FILE *out, const char *text, const char *separator);

@@ -9,7 +9,7 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "client/cli/common/flags.h"
+#include "proto/deadline.h"
 
 enum {
     TIMEOUT_SECONDS = 5

@@ -1,12 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* pmuctl doctor: whether counting works on this machine, and what is in its way. */
-#include <inttypes.h>
+#include "client/cli/doctor/doctor.h"
+
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/commands.h"
-#include "client/cli/common/flags.h"
-#include "client/cli/common/print_error.h"
+#include "client/cli/common/alloc.h"
+#include "client/cli/common/command.h"
 #include "client/cli/common/text.h"
 #include "client/cli/doctor/findings.h"
 
@@ -60,57 +59,44 @@ static void findings_print(const struct findings *findings)
     }
 }
 
-static const char *json_flag(bool value)
-{
-    return value ? "true" : "false";
-}
-
-static void observations_print_json(const struct observations *observations)
-{
-    const struct selftest *test = &observations->test;
-    const struct host *host = &observations->host;
-
-    printf("\"pmu\": \"%s\", \"route\": \"%s\", \"expected\": %" PRIu64 ", \"counted\": %" PRIu64
-           ",\n \"broker\": %s, \"paranoid\": ",
-           verdict_name(test->verdict), test->route, test->trial.expected, test->trial.counted,
-           json_flag(observations->broker.error == 0));
-    if (host->has_paranoid)
-        printf("%d", host->paranoid);
-    else
-        printf("null");
-    printf(", \"in_pmu_group\": %s, \"watchdog\": %s, \"cgroup2\": %s, \"hypervisor\": ",
-           json_flag(host->in_pmu_group), json_flag(host->watchdog), json_flag(host->cgroup2));
-    text_print_json(stdout, host->hypervisor);
-    printf(",\n \"unseen\": %zu, \"processes\": [", observations->perf_users.n_unseen);
-    for (size_t i = 0; i < observations->perf_users.count; i++) {
-        const struct perf_user *user = &observations->perf_users.items[i];
-
-        printf("%s\n  {\"pid\": %d, \"uid\": %u, \"events\": %u, \"hold\": %" PRIu64
-               ", \"command\": ",
-               i ? "," : "", user->pid, user->uid, user->events, user->hold);
-        text_print_json(stdout, user->command);
-        putchar('}');
-    }
-    putchar(']');
-}
-
 static void doctor_print_json(const struct observations *observations,
                               const struct findings *findings)
 {
-    putchar('{');
-    observations_print_json(observations);
-    printf(",\n \"findings\": [");
+    const struct selftest *test = &observations->test;
+    const struct host *host = &observations->host;
+    const struct perf_users *users = &observations->perf_users;
+    json_t *processes = json_array(), *items = json_array();
+
+    for (size_t i = 0; i < users->count; i++) {
+        const struct perf_user *user = &users->items[i];
+
+        json_array_append_new(processes, JSON_OBJECT_OF({"pid", json_integer(user->pid)},
+                                                        {"uid", json_integer(user->uid)},
+                                                        {"events", json_integer(user->events)},
+                                                        {"hold", json_count(user->hold)},
+                                                        {"command", json_text(user->command)}));
+    }
     for (size_t i = 0; i < findings->count; i++) {
         const struct finding *finding = &findings->items[i];
 
-        printf("%s\n  {\"topic\": \"%s\", \"level\": \"%s\", \"summary\": ", i ? "," : "",
-               finding->topic, levels[finding->level].name);
-        text_print_json(stdout, finding->summary);
-        printf(", \"advice\": ");
-        text_print_json(stdout, finding->advice);
-        putchar('}');
+        json_array_append_new(items,
+                              JSON_OBJECT_OF({"topic", json_text(finding->topic)},
+                                             {"level", json_text(levels[finding->level].name)},
+                                             {"summary", json_text(finding->summary)},
+                                             {"advice", json_text(finding->advice)}));
     }
-    printf("]}\n");
+    json_print(
+        JSON_OBJECT_OF(
+            {"pmu", json_text(verdict_name(test->verdict))}, {"route", json_text(test->route)},
+            {"expected", json_count(test->trial.expected)},
+            {"counted", json_count(test->trial.counted)},
+            {"broker", json_boolean(observations->broker.error == 0)},
+            {"paranoid", host->has_paranoid ? json_integer(host->paranoid) : json_null()},
+            {"in_pmu_group", json_boolean(host->in_pmu_group)},
+            {"watchdog", json_boolean(host->watchdog)}, {"cgroup2", json_boolean(host->cgroup2)},
+            {"hypervisor", json_text(host->hypervisor)}, {"unseen", json_count(users->n_unseen)},
+            {"processes", processes}, {"findings", items}),
+        0);
 }
 
 static void observations_gather(struct observations *observations, const char *socket)
@@ -127,29 +113,24 @@ static void observations_gather(struct observations *observations, const char *s
 
 int doctor_main(const char *socket, int argc, char **argv)
 {
-    bool json = false;
-    const struct flag flags[] = {
-        {"json", NULL, "print one JSON object", .on = &json},
-        SOCKET_FLAG(&socket),
-        {0},
-    };
-    const struct syntax syntax = {
+    struct command command = {
         "pmuctl doctor",
         "[FLAGS]\n\nTests the PMU, and looks for what is in its way. It needs no broker, and "
         "changes nothing.\nExits 0 if all is well, 1 after a warning, and 2 if the PMU is absent "
         "or implausible.",
-        (const struct flag *const[]){flags, NULL},
+        .json_help = "print one JSON object",
+        .socket = socket,
     };
-    const int parsed = flags_parse_alone(&syntax, argc, argv);
+    const int parsed = command_parse(&command, argc, argv);
 
     if (parsed <= 0)
-        return parsed == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_ERROR;
+        return flags_exit_status(parsed);
 
     struct observations observations;
     struct findings findings;
-    observations_gather(&observations, socket);
+    observations_gather(&observations, command.socket);
     findings_derive(&findings, &observations);
-    if (json)
+    if (command.json)
         doctor_print_json(&observations, &findings);
     else
         findings_print(&findings);

@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/cli/common/print_error.h"
+#include "client/cli/common/alloc.h"
 
 /* Gives the finding, for its advice to be set. */
 __attribute__((format(printf, 4, 5))) static struct finding *findings_add(struct findings *findings,
@@ -18,18 +18,14 @@ __attribute__((format(printf, 4, 5))) static struct finding *findings_add(struct
                                                                           const char *format, ...)
 {
     va_list arguments;
-    char *summary;
 
     va_start(arguments, format);
-    if (vasprintf(&summary, format, arguments) < 0)
-        summary = NULL;
+    char *summary = xvasprintf(format, arguments);
     va_end(arguments);
     if (level > findings->worst)
         findings->worst = level;
-    findings->items =
-        exit_if_null(reallocarray(findings->items, findings->count + 1, sizeof *findings->items));
-    findings->items[findings->count] = (struct finding){topic, level, exit_if_null(summary), ""};
-    return &findings->items[findings->count++];
+    ARRAY_APPEND(findings->items, findings->count, (struct finding){topic, level, summary, ""});
+    return &findings->items[findings->count - 1];
 }
 
 static void findings_add_pmu(struct findings *findings, const struct selftest *test, bool is_guest)

@@ -1,9 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "client/cli/doctor/host.h"
 
-#include <fcntl.h>
 #include <grp.h>
-#include <mntent.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,17 +12,7 @@
 #endif
 
 #include "client/cli/common/alloc.h"
-
-char *host_read(const char *path, char *buffer, size_t size)
-{
-    const int fd = open(path, O_RDONLY | O_CLOEXEC);
-    const ssize_t length = fd < 0 ? 0 : read(fd, buffer, size - 1);
-
-    if (fd >= 0)
-        close(fd);
-    buffer[length > 0 ? length : 0] = '\0';
-    return buffer;
-}
+#include "client/cli/common/procfs.h"
 
 static void host_find_hypervisor(struct host *host)
 {
@@ -53,35 +41,24 @@ static void host_find_hypervisor(struct host *host)
     }
 #endif
     for (size_t i = 0; i < COUNT_OF(signatures) && !*host->hypervisor; i++)
-        if (strstr(host_read(signatures[i].path, text, sizeof text), signatures[i].sign))
+        if (strstr(file_read(text, sizeof text, "%s", signatures[i].path), signatures[i].sign))
             snprintf(host->hypervisor, sizeof host->hypervisor, "%s", signatures[i].name);
-}
-
-static bool cgroup2_is_mounted(void)
-{
-    FILE *mounts = setmntent("/proc/self/mounts", "re");
-    bool found = false;
-
-    if (!mounts)
-        return false;
-    for (const struct mntent *mount; !found && (mount = getmntent(mounts));)
-        found = strcmp(mount->mnt_type, "cgroup2") == 0;
-    endmntent(mounts);
-    return found;
 }
 
 void host_inspect(struct host *host)
 {
     const struct group *group = getgrnam("pmu");
+    char *cgroup2 = cgroup2_find_mount();
     char text[32];
 
     *host = (struct host){
         .has_pmu_group = group != NULL,
         .in_pmu_group = group && (getegid() == group->gr_gid || group_member(group->gr_gid)),
+        .cgroup2 = cgroup2 != NULL,
     };
-    host->has_paranoid = *host_read("/proc/sys/kernel/perf_event_paranoid", text, sizeof text);
+    free(cgroup2);
+    host->has_paranoid = *file_read(text, sizeof text, "/proc/sys/kernel/perf_event_paranoid");
     host->paranoid = (int)strtol(text, NULL, 10);
-    host->watchdog = *host_read("/proc/sys/kernel/nmi_watchdog", text, sizeof text) == '1';
-    host->cgroup2 = cgroup2_is_mounted();
+    host->watchdog = *file_read(text, sizeof text, "/proc/sys/kernel/nmi_watchdog") == '1';
     host_find_hypervisor(host);
 }

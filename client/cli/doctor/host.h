@@ -3,7 +3,6 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stddef.h>
 
 struct host {
     bool has_paranoid; /* false if the setting cannot be read */
@@ -15,6 +14,3 @@ struct host {
 };
 
 void host_inspect(struct host *host);
-
-/* The start of a file, as a string; "" if it cannot be read. Gives `buffer`. */
-char *host_read(const char *path, char *buffer, size_t size);

@@ -10,31 +10,12 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/cli/common/print_error.h"
-#include "client/cli/doctor/host.h"
+#include "client/cli/common/alloc.h"
+#include "client/cli/common/procfs.h"
 
 enum {
     ANCESTORS_MAX = 4096, /* pids reused during the walk could make a ring */
 };
-
-static char *process_read(pid_t pid, const char *file, char *buffer, size_t size)
-{
-    char path[64];
-
-    snprintf(path, sizeof path, "/proc/%d/%s", pid, file);
-    return host_read(path, buffer, size);
-}
-
-/*
- * `key` starts with a newline, which the kernel escapes in a command's name. -1 if it is missing.
- */
-static long process_status(pid_t pid, const char *key)
-{
-    char text[4096];
-    const char *line = strstr(process_read(pid, "status", text, sizeof text), key);
-
-    return line ? strtol(line + strlen(key), NULL, 10) : -1;
-}
 
 /* How many, or a negative errno. */
 static int process_count_events(pid_t pid)
@@ -63,14 +44,14 @@ static int process_count_events(pid_t pid)
 /* Kernel threads and zombies have no memory, and no descriptors to hide. */
 static bool process_could_hold_events(pid_t pid)
 {
-    return process_status(pid, "\nVmSize:") >= 0;
+    return proc_status_number(pid, "\nVmSize:") >= 0;
 }
 
 static bool process_is_in_cgroup(pid_t pid, const char *cgroup)
 {
     char text[2 * PATH_MAX] = "\n";
 
-    process_read(pid, "cgroup", text + 1, sizeof text - 1);
+    file_read(text + 1, sizeof text - 1, "/proc/%d/cgroup", pid);
 
     const char *path = strstr(text, "\n0::/");
     if (!path)
@@ -93,7 +74,7 @@ static bool lease_covers(const struct pmuc_lease_info *lease, pid_t pid)
     for (int i = 0; pid > 0 && i < ANCESTORS_MAX; i++) {
         if (pid == lease->pid || pid == lease->target)
             return true;
-        pid = (pid_t)process_status(pid, "\nPPid:");
+        pid = (pid_t)proc_status_number(pid, "\nPPid:");
     }
     return false;
 }
@@ -116,15 +97,17 @@ static bool perf_user_is_broker(const struct perf_user *user, const struct broke
 {
     if (broker->pid != 1)
         return user->pid == broker->pid;
-    return strcmp(user->command, "pmubrokerd") == 0 && process_status(user->pid, "\nPPid:") <= 1;
+    return strcmp(user->command, "pmubrokerd") == 0 &&
+           proc_status_number(user->pid, "\nPPid:") <= 1;
 }
 
 static void perf_users_add(struct perf_users *perf_users, const struct broker_probe *broker,
                            pid_t pid, unsigned events)
 {
-    const long uid = process_status(pid, "\nUid:");
+    const long uid = proc_status_number(pid, "\nUid:");
     struct perf_user user = {.pid = pid, .uid = (uid_t)uid, .events = events};
-    const size_t length = strlen(process_read(pid, "comm", user.command, sizeof user.command));
+    const size_t length =
+        strlen(file_read(user.command, sizeof user.command, "/proc/%d/comm", pid));
 
     if (uid < 0 || !length)
         return;
@@ -132,9 +115,7 @@ static void perf_users_add(struct perf_users *perf_users, const struct broker_pr
     if (perf_user_is_broker(&user, broker))
         return;
     user.hold = hold_find(broker, pid);
-    perf_users->items =
-        exit_if_null(reallocarray(perf_users->items, perf_users->count + 1, sizeof user));
-    perf_users->items[perf_users->count++] = user;
+    ARRAY_APPEND(perf_users->items, perf_users->count, user);
 }
 
 void perf_users_find(struct perf_users *perf_users, const struct broker_probe *broker)

@@ -2,8 +2,25 @@
 /* Counts the instructions of a known loop, to see whether the core PMU works. */
 #pragma once
 
-#include "client/cli/doctor/verdict.h"
 #include "pmuclient.h"
+
+/* In rising order of what they prove: of several trials, the highest stands. */
+enum verdict {
+    VERDICT_UNKNOWN,
+    VERDICT_ABSENT,
+    VERDICT_BUSY,
+    VERDICT_IMPLAUSIBLE,
+    VERDICT_WORKING,
+};
+
+struct trial {
+    int error; /* why nothing was counted, as a negative errno; else 0 */
+    uint64_t expected, counted;
+    uint64_t enabled_ns, running_ns;
+};
+
+enum verdict verdict_of(const struct trial *trial);
+const char *verdict_name(enum verdict verdict);
 
 struct selftest {
     enum verdict verdict;

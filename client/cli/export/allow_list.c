@@ -22,25 +22,19 @@ union address {
     struct sockaddr_in6 v6;
 };
 
-static void allow_list_add(struct allow_list *allow_list, uid_t uid)
+int allow_list_init(struct allow_list *list, char *names)
 {
-    allow_list->uids =
-        exit_if_null(reallocarray(allow_list->uids, allow_list->n_uids + 1, sizeof uid));
-    allow_list->uids[allow_list->n_uids++] = uid;
-}
-
-int allow_list_init(struct allow_list *allow_list, char *names)
-{
-    *allow_list = (struct allow_list){0};
-    allow_list_add(allow_list, 0);
-    allow_list_add(allow_list, geteuid());
+    *list = (struct allow_list){0};
+    ARRAY_APPEND(list->uids, list->n_uids, 0);
+    ARRAY_APPEND(list->uids, list->n_uids, geteuid());
     for (const char *name; (name = strsep(&names, ","));) {
         const struct passwd *user = getpwnam(name);
 
         if (strcmp(name, "all") == 0)
-            allow_list->is_everyone = true;
+            list->is_everyone = true;
         else if (user || (*name && !name[strspn(name, "0123456789")]))
-            allow_list_add(allow_list, user ? user->pw_uid : (uid_t)strtoul(name, NULL, 10));
+            ARRAY_APPEND(list->uids, list->n_uids,
+                         user ? user->pw_uid : (uid_t)strtoul(name, NULL, 10));
         else
             return fail_with(-EINVAL, "--allow takes users or 'all', and there is no user '%s'",
                              name);
@@ -48,9 +42,9 @@ int allow_list_init(struct allow_list *allow_list, char *names)
     return 0;
 }
 
-void allow_list_clear(struct allow_list *allow_list)
+void allow_list_clear(struct allow_list *list)
 {
-    free(allow_list->uids);
+    free(list->uids);
 }
 
 /* Looked up at each scrape, since Prometheus may be installed after the exporter has started. */
@@ -129,12 +123,12 @@ static bool address_is_loopback(const union address *address)
            (IN6_IS_ADDR_V4MAPPED(v6) && v6->s6_addr[12] == IN_LOOPBACKNET);
 }
 
-bool allow_list_has_caller(const struct allow_list *allow_list, int fd)
+bool allow_list_has_caller(const struct allow_list *list, int fd)
 {
     union address ours = {0}, theirs = {0};
     struct ucred caller = {0};
 
-    if (allow_list->is_everyone)
+    if (list->is_everyone)
         return true;
     if (getsockname(fd, &ours.any, &(socklen_t){sizeof ours}) < 0 ||
         getpeername(fd, &theirs.any, &(socklen_t){sizeof theirs}) < 0)
@@ -146,8 +140,8 @@ bool allow_list_has_caller(const struct allow_list *allow_list, int fd)
             : connection_find_owner(&ours, &theirs, &caller.uid);
     if (error)
         return error == -ENOENT && !address_is_loopback(&theirs);
-    for (size_t i = 0; i < allow_list->n_uids; i++)
-        if (allow_list->uids[i] == caller.uid)
+    for (size_t i = 0; i < list->n_uids; i++)
+        if (list->uids[i] == caller.uid)
             return true;
     return uid_is_a_scraper(caller.uid);
 }

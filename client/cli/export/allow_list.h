@@ -14,9 +14,9 @@ struct allow_list {
 
 /* Root, our own user, the accounts of the usual scrapers, and `names`: users or "all"; may be NULL.
  */
-int allow_list_init(struct allow_list *allow_list, char *names);
-void allow_list_clear(struct allow_list *allow_list);
+int allow_list_init(struct allow_list *list, char *names);
+void allow_list_clear(struct allow_list *list);
 
 /* A caller on another machine is let in: whoever chose the address to listen on has decided that.
  */
-bool allow_list_has_caller(const struct allow_list *allow_list, int fd);
+bool allow_list_has_caller(const struct allow_list *list, int fd);

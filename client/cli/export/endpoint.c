@@ -12,7 +12,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/common/print_error.h"
+#include "client/cli/common/alloc.h"
 
 enum {
     CALLERS_MAX = 64,

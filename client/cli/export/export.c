@@ -1,17 +1,21 @@
 /* SPDX-License-Identifier: MIT */
-/* pmuctl export: the broker's figures and its standing leases' counts, for Prometheus. */
+#include "client/cli/export/export.h"
+
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
-#include "client/cli/commands.h"
+#include "client/cli/common/alloc.h"
 #include "client/cli/common/flags.h"
 #include "client/cli/common/print_error.h"
 #include "client/cli/export/endpoint.h"
 #include "client/cli/export/port.h"
-#include "client/cli/export/textfile.h"
+#include "proto/deadline.h"
 #include "proto/listen_fds.h"
 
 #define DEFAULT_INTERVAL (15 * NS_PER_SECOND)
@@ -25,6 +29,46 @@ struct exporter {
     char *allowed;
     struct allow_list allow_list;
 };
+
+/* `draft` is a template for mkostemp(). */
+static int textfile_write(char *temp_path, const char *path, const char *text)
+{
+    const mode_t mask = umask(0);
+
+    umask(mask);
+
+    const int fd = mkostemp(temp_path, O_CLOEXEC);
+    if (fd < 0)
+        return -errno;
+
+    int error = fchmod(fd, 0666 & ~mask) < 0 || dprintf(fd, "%s", text) < 0 ? -errno : 0;
+    if (close(fd) < 0 && !error)
+        error = -errno;
+    if (!error && rename(temp_path, path) < 0)
+        error = -errno;
+    if (error)
+        unlink(temp_path);
+    return error;
+}
+
+/* Replaces the file atomically, for node_exporter's textfile collector. */
+static int textfile_replace(const char *path, const char *text)
+{
+    struct stat old;
+
+    /* The rename would replace /dev/stdout itself. */
+    if (lstat(path, &old) == 0 && !S_ISREG(old.st_mode))
+        return fail_with(
+            -EINVAL, "%s is not a regular file; give --textfile one, or print with --once", path);
+    /* The collector reads only *.prom, so it passes over the draft. */
+    char *temp_path = xasprintf("%s.XXXXXX", path);
+    const int error = textfile_write(temp_path, path, text);
+    free(temp_path);
+    if (error)
+        print_error("cannot write %s: %s; its directory must be writable, and have room", path,
+                    strerror(-error));
+    return error;
+}
 
 static int exporter_write_textfile(struct exporter *exporter)
 {
@@ -158,7 +202,7 @@ int export_main(const char *socket, int argc, char **argv)
     };
     const int parsed = flags_parse_alone(&syntax, argc, argv);
 
-    int status = parsed == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_ERROR;
+    int status = flags_exit_status(parsed);
 
     if (parsed > 0 && allow_list_init(&exporter.allow_list, exporter.allowed) == 0)
         status = exporter_run(&exporter);

@@ -6,7 +6,6 @@
 #include <stdbool.h>
 #include <stdlib.h>
 
-#include "client/cli/common/print_error.h"
 #include "client/cli/common/text.h"
 
 #define PREFIX "pmubroker_"
@@ -62,20 +61,6 @@ static const struct {
     [FAMILY_STATUS] = GAUGE("event_status", "1, with the status of the count since the grant."),
     [FAMILY_REASON] = GAUGE("event_gap_reason", "1, with a reason for which the count has a gap."),
 };
-
-void memstream_open(struct memstream *memstream)
-{
-    memstream->file = exit_if_null(open_memstream(&memstream->text, &memstream->size));
-}
-
-char *memstream_close(struct memstream *memstream)
-{
-    const bool is_cut = ferror(memstream->file);
-    const bool is_closed = fclose(memstream->file) == 0;
-
-    memstream->file = NULL;
-    return exit_if_null(is_closed && !is_cut ? memstream->text : NULL);
-}
 
 char *label_clean(const char *value)
 {

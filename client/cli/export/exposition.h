@@ -3,7 +3,8 @@
 #pragma once
 
 #include <stdint.h>
-#include <stdio.h>
+
+#include "client/cli/common/alloc.h"
 
 enum family {
     FAMILY_UP,
@@ -39,18 +40,6 @@ enum family {
     FAMILY_REASON,
     FAMILIES,
 };
-
-/* Text on the heap. It must not move while `file` is open. */
-struct memstream {
-    FILE *file;
-    char *text;
-    size_t size;
-};
-
-void memstream_open(struct memstream *memstream);
-
-/* Ends the writing. The caller frees the text. */
-char *memstream_close(struct memstream *memstream);
 
 /* The format wants each family's samples together, whatever the order in which they are found. */
 struct exposition {

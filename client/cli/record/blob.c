@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/common/print_error.h"
+#include "client/cli/common/alloc.h"
 
 void blob_add(struct blob *blob, const void *bytes, size_t size)
 {

@@ -6,7 +6,6 @@
 #include <string.h>
 #include <strings.h>
 
-#include "client/cli/commands.h"
 #include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
 #include "proto/request.h"

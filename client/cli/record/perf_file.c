@@ -14,6 +14,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
 
 enum {
@@ -106,7 +107,6 @@ static void file_flush(struct perf_file *file)
 static int path_keep_old(const char *path)
 {
     struct stat status;
-    char *old;
 
     if (stat(path, &status) < 0 || S_ISCHR(status.st_mode))
         return 0;
@@ -118,10 +118,9 @@ static int path_keep_old(const char *path)
     if (lstat(path, &status) == 0 && S_ISLNK(status.st_mode))
         return fail_with(-EINVAL, "%s links to a file with data; give -o that file's own name",
                          path);
-    if (asprintf(&old, "%s.old", path) < 0)
-        old = NULL;
 
-    const int code = rename(path, exit_if_null(old)) < 0 ? errno : 0;
+    char *old = xasprintf("%s.old", path);
+    const int code = rename(path, old) < 0 ? errno : 0;
     if (code)
         print_error("cannot keep %s as %s: %s; name another file with -o", path, old,
                     strerror(code));

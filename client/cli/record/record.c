@@ -1,14 +1,15 @@
 /* SPDX-License-Identifier: MIT */
-/* pmuctl record: one run, from the lease to the summary. */
+#include "client/cli/record/record.h"
+
 #include <errno.h>
 #include <inttypes.h>
 #include <linux/perf_event.h>
 #include <signal.h>
-#include <stdio.h>
 #include <stdlib.h>
 
-#include "client/cli/commands.h"
+#include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
+#include "client/cli/common/procfs.h"
 #include "client/cli/common/signals.h"
 #include "client/cli/record/options.h"
 #include "client/cli/record/synthesize.h"
@@ -47,9 +48,7 @@ static int recording_encode(struct recording *recording)
          result == 0 && pmuc_snapshot_encoding(recording->encodings, i, &encoding) > 0; i++) {
         if (encoding.event != recording->n_events)
             continue;
-        recording->events =
-            exit_if_null(reallocarray(recording->events, recording->n_events + 1, sizeof encoding));
-        recording->events[recording->n_events++] = encoding;
+        ARRAY_APPEND(recording->events, recording->n_events, encoding);
     }
     return result;
 }
@@ -57,14 +56,10 @@ static int recording_encode(struct recording *recording)
 /* 0 if it does not say. */
 static uint32_t kernel_max_frequency(void)
 {
-    FILE *file = fopen("/proc/sys/kernel/perf_event_max_sample_rate", "re");
-    char line[32] = "";
+    char text[32];
 
-    if (!file)
-        return 0;
-    const bool was_read = fgets(line, sizeof line, file);
-    fclose(file);
-    return was_read ? (uint32_t)strtoul(line, NULL, 10) : 0;
+    file_read(text, sizeof text, "/proc/sys/kernel/perf_event_max_sample_rate");
+    return (uint32_t)strtoul(text, NULL, 10);
 }
 
 static void request_cap_frequency(struct pmuc_request *request, uint32_t most, const char *why)
@@ -206,7 +201,7 @@ static int recording_drain_lease(struct recording *recording, const struct lease
         record.event = split_position(lease->part, record.event);
         recording_add(recording, &record);
         /* A time still to come is another clock's: a simulator's, or outside a time namespace. */
-        if (record.time > until && record.time <= signals_now_ns())
+        if (record.time > until && record.time <= monotonic_ns())
             return 0;
     }
     return 1;
@@ -247,13 +242,13 @@ static int recording_take_notices(struct recording *recording, bool *has_records
 static int recording_watch(struct recording *recording)
 {
     /* A trickle gets no notice, and should still reach the file. */
-    uint64_t due = signals_now_ns() + NS_PER_SECOND;
+    uint64_t due = monotonic_ns() + NS_PER_SECOND;
     bool has_records = false;
     int result;
 
     while ((result = recording_take_notices(recording, &has_records)) == 0 &&
            !job_is_over(&recording->job, false)) {
-        const uint64_t now = signals_now_ns();
+        const uint64_t now = monotonic_ns();
 
         if (!has_records && now < due) {
             signals_sleep(recording->job.notice_fd, due);
@@ -346,9 +341,7 @@ int record_main(const char *socket, int argc, char **argv)
     struct recording recording = {
         .options = &options, .words = argv, .job.target = &options.target};
     const int result = record_options_parse(&options, socket, argc, argv);
-    const int status = result < 0               ? EXIT_ERROR
-                       : result == FLAGS_HELPED ? EXIT_SUCCESS
-                                                : recording_run(&recording);
+    const int status = result > 0 ? recording_run(&recording) : flags_exit_status(result);
 
     perf_file_close(&recording.file);
     pmuc_snapshot_free(recording.encodings);

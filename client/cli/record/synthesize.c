@@ -7,6 +7,8 @@
 #include <string.h>
 #include <sys/sysmacros.h>
 
+#include "client/cli/common/procfs.h"
+
 enum {
     PATH_SIZE = 64
 };
@@ -120,15 +122,9 @@ static bool synthesize_mappings(struct perf_file *file, pid_t pid, pid_t task)
 
 bool synthesize_process(struct perf_file *file, pid_t task)
 {
-    static const char key[] = "Tgid:";
-    struct lines status = lines_of_task(task, "status");
-    pid_t pid = 0;
+    const pid_t pid = (pid_t)proc_status_number(task, "\nTgid:");
 
-    for (const char *line; !pid && (line = lines_next(&status));)
-        if (strncmp(line, key, strlen(key)) == 0)
-            pid = (pid_t)strtol(line + strlen(key), NULL, 10);
-    lines_close(&status);
-    if (!pid)
+    if (pid <= 0)
         return false;
     synthesize_names(file, pid);
     return synthesize_mappings(file, pid, task);

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
 
 /* Only the broker knows the grammar, and how many events a wildcard stands for. */
@@ -23,16 +24,13 @@ static int events_count(struct pmuc_conn *conn, const char *events, size_t lengt
     return result;
 }
 
-static void cgroup_flags_append(struct cgroup_flags *cgroup_flags, const char *name, size_t length)
+static char *name_copy(const char *name, size_t length)
 {
-    cgroup_flags->cgroups = exit_if_null(reallocarray(
-        cgroup_flags->cgroups, cgroup_flags->n_events + 1, sizeof *cgroup_flags->cgroups));
-    cgroup_flags->cgroups[cgroup_flags->n_events++] =
-        length ? exit_if_null(strndup(name, length)) : NULL;
+    return length ? exit_if_null(strndup(name, length)) : NULL;
 }
 
 /* Pairs the events up to `n_events` with the names of flags that no -e comes between. */
-static int cgroup_flags_extend(struct cgroup_flags *cgroup_flags, size_t n_events,
+static int cgroup_flags_extend(struct cgroup_flags *flags, size_t n_events,
                                const struct flag_use *uses, size_t n_uses)
 {
     const char *default_name = n_uses == 1 && !strchr(uses->value, ',') ? uses->value : "";
@@ -43,26 +41,27 @@ static int cgroup_flags_extend(struct cgroup_flags *cgroup_flags, size_t n_event
 
         do {
             length = strcspn(name, ",");
-            if (cgroup_flags->n_events >= n_events)
+            if (flags->n_events >= n_events)
                 return fail_with(-EINVAL,
                                  "-G %s names more cgroups than there are events before it; to "
                                  "count every event in each, use --for-each-cgroup",
                                  uses[i].value);
-            cgroup_flags_append(cgroup_flags, name, length);
+            ARRAY_APPEND(flags->cgroups, flags->n_events, name_copy(name, length));
             name += length;
         } while (*name++);
     }
-    while (cgroup_flags->n_events < n_events)
-        cgroup_flags_append(cgroup_flags, default_name, strlen(default_name));
+    while (flags->n_events < n_events)
+        ARRAY_APPEND(flags->cgroups, flags->n_events,
+                     name_copy(default_name, strlen(default_name)));
     return 0;
 }
 
-int cgroup_flags_make(struct cgroup_flags *cgroup_flags, struct pmuc_conn *conn, const char *events,
+int cgroup_flags_make(struct cgroup_flags *flags, struct pmuc_conn *conn, const char *events,
                       const struct flag_uses *uses)
 {
     int result = 0;
 
-    *cgroup_flags = (struct cgroup_flags){0};
+    *flags = (struct cgroup_flags){0};
     for (size_t first = 0, end = 0; first < uses->count && result == 0; first = end) {
         size_t offset = uses->items[first].offset;
         size_t n_events;
@@ -72,20 +71,20 @@ int cgroup_flags_make(struct cgroup_flags *cgroup_flags, struct pmuc_conn *conn,
         /* With no -e at all, the events are the default ones. */
         result = events_count(conn, events, offset ? offset : strlen(events), &n_events);
         if (result == 0)
-            result = cgroup_flags_extend(cgroup_flags, n_events, &uses->items[first], end - first);
+            result = cgroup_flags_extend(flags, n_events, &uses->items[first], end - first);
     }
     return result;
 }
 
-const char *cgroup_flags_find(const struct cgroup_flags *cgroup_flags, uint32_t event)
+const char *cgroup_flags_find(const struct cgroup_flags *flags, uint32_t event)
 {
-    return event < cgroup_flags->n_events ? cgroup_flags->cgroups[event] : NULL;
+    return event < flags->n_events ? flags->cgroups[event] : NULL;
 }
 
-void cgroup_flags_clear(struct cgroup_flags *cgroup_flags)
+void cgroup_flags_clear(struct cgroup_flags *flags)
 {
-    for (size_t i = 0; i < cgroup_flags->n_events; i++)
-        free(cgroup_flags->cgroups[i]);
-    free(cgroup_flags->cgroups);
-    *cgroup_flags = (struct cgroup_flags){0};
+    for (size_t i = 0; i < flags->n_events; i++)
+        free(flags->cgroups[i]);
+    free(flags->cgroups);
+    *flags = (struct cgroup_flags){0};
 }

@@ -12,10 +12,10 @@ struct cgroup_flags {
 };
 
 /* `marks` are the -G flags, placed in `events`. Call pairing_clear() whatever the result. */
-int cgroup_flags_make(struct cgroup_flags *cgroup_flags, struct pmuc_conn *conn, const char *events,
+int cgroup_flags_make(struct cgroup_flags *flags, struct pmuc_conn *conn, const char *events,
                       const struct flag_uses *uses);
 
 /* NULL if that event counts everything. */
-const char *cgroup_flags_find(const struct cgroup_flags *cgroup_flags, uint32_t event);
+const char *cgroup_flags_find(const struct cgroup_flags *flags, uint32_t event);
 
-void cgroup_flags_clear(struct cgroup_flags *cgroup_flags);
+void cgroup_flags_clear(struct cgroup_flags *flags);

@@ -4,14 +4,14 @@
 #include <dirent.h>
 #include <errno.h>
 #include <fnmatch.h>
-#include <mntent.h>
 #include <regex.h>
 #include <stdbool.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
+#include "client/cli/common/procfs.h"
 
 /* Adds `text`, with a backslash before each of `escaped`. */
 static void cgroup_pattern_add(struct cgroup_pattern *pattern, const char *text,
@@ -19,9 +19,7 @@ static void cgroup_pattern_add(struct cgroup_pattern *pattern, const char *text,
 {
     char *glob = exit_if_null(malloc(2 * strlen(text) + 1));
 
-    pattern->globs =
-        exit_if_null(reallocarray(pattern->globs, pattern->n_globs + 1, sizeof *pattern->globs));
-    pattern->globs[pattern->n_globs++] = glob;
+    ARRAY_APPEND(pattern->globs, pattern->n_globs, glob);
     for (; *text; text++) {
         if (strchr(escaped, *text))
             *glob++ = '\\';
@@ -56,11 +54,9 @@ static void cgroup_pattern_walk(struct cgroup_pattern *pattern, const regex_t *r
     /* One that has gone meanwhile, or is closed to this user, has nothing to offer. */
     int count = scandir(path, &children, entry_is_child, alphasort);
     for (int i = 0; i < count; i++) {
-        char *child;
+        char *child = xasprintf("%s/%s", path, children[i]->d_name);
 
-        if (asprintf(&child, "%s/%s", path, children[i]->d_name) < 0)
-            child = NULL;
-        cgroup_pattern_walk(pattern, regex, exit_if_null(child));
+        cgroup_pattern_walk(pattern, regex, child);
         free(child);
         free(children[i]);
     }
@@ -118,35 +114,28 @@ int cgroup_pattern_make_at(struct cgroup_pattern *pattern, const char *list, con
 {
     char *items = exit_if_null(strdup(list));
     int result = 0;
-    size_t size;
 
     *pattern = (struct cgroup_pattern){.mount = exit_if_null(strdup(mount))};
     for (char *rest = items; rest && result == 0;)
         result = cgroup_pattern_add_item(pattern, strsep(&rest, ","));
     free(items);
 
-    FILE *out = exit_if_null(open_memstream(&pattern->text, &size));
     for (size_t i = 0; i < pattern->n_globs; i++)
-        fprintf(out, "%s%s", i ? "," : "", pattern->globs[i]);
-    fclose(out);
-    exit_if_null(pattern->text);
+        comma_append(&pattern->text, "%s", pattern->globs[i]);
     return result;
 }
 
 int cgroup_pattern_make(struct cgroup_pattern *pattern, const char *list)
 {
-    FILE *table = setmntent("/proc/self/mounts", "re");
-    const struct mntent *entry = NULL;
+    char *mount = cgroup2_find_mount();
 
     *pattern = (struct cgroup_pattern){0};
-    while (table && (entry = getmntent(table)) && strcmp(entry->mnt_type, "cgroup2") != 0)
-        continue;
+    if (!mount)
+        return fail_with(-ENOENT, "no cgroup2 file system is mounted here; mount one, "
+                                  "as with 'mount -t cgroup2 none DIRECTORY'");
 
-    int result = entry ? cgroup_pattern_make_at(pattern, list, entry->mnt_dir)
-                       : fail_with(-ENOENT, "no cgroup2 file system is mounted here; mount one, "
-                                            "as with 'mount -t cgroup2 none DIRECTORY'");
-    if (table)
-        endmntent(table);
+    const int result = cgroup_pattern_make_at(pattern, list, mount);
+    free(mount);
     return result;
 }
 

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
 
 /* A lease that follows a pattern has none: which cgroups it had is not known. */

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <stdlib.h>
 
+#include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
 #include "client/cli/common/signals.h"
 
@@ -100,7 +101,7 @@ static void row_add_time_after(struct pmuc_count *row, uint64_t since_ns, uint64
         return;
 
     const uint64_t after =
-        (uint64_t)((double)row->enabled_ns * (double)(signals_now_ns() - revoked_ns) /
+        (uint64_t)((double)row->enabled_ns * (double)(monotonic_ns() - revoked_ns) /
                    (double)(revoked_ns - since_ns));
     row->enabled_ns += after;
     row->lost_ns += after;
@@ -150,7 +151,7 @@ int lease_set_read(struct lease_set *set)
         if (result < 0)
             return result;
     }
-    set->since_ns = signals_now_ns();
+    set->since_ns = monotonic_ns();
     return row_table_sum(&set->table);
 }
 
@@ -164,26 +165,26 @@ int lease_set_checkpoint(struct lease_set *set)
     return result;
 }
 
-int lease_set_start(struct lease_set *set)
+static int lease_set_control(struct lease_set *set, int (*control)(struct pmuc_lease *lease))
 {
     int result = 0;
 
     for (size_t i = 0; i < set->n_entries && result == 0; i++)
         if (!set->entries[i].reader.ended)
-            result = lease_set_check(set, pmuc_start(set->entries[i].reader.handle));
+            result = lease_set_check(set, control(set->entries[i].reader.handle));
     return result;
+}
+
+int lease_set_start(struct lease_set *set)
+{
+    return lease_set_control(set, pmuc_start);
 }
 
 int lease_set_stop(struct lease_set *set)
 {
-    int result = 0;
-
     if (set->standing)
         return lease_set_check(set, lease_reader_freeze(&set->entries[0].reader));
-    for (size_t i = 0; i < set->n_entries && result == 0; i++)
-        if (!set->entries[i].reader.ended)
-            result = lease_set_check(set, pmuc_stop(set->entries[i].reader.handle));
-    return result;
+    return lease_set_control(set, pmuc_stop);
 }
 
 int lease_set_check(struct lease_set *set, int result)
@@ -208,11 +209,11 @@ void lease_set_note_end(struct lease_set *set, uint64_t lease, bool was_revoked)
         if (pmuc_lease_id(reader->handle) != lease || reader->ended)
             continue;
         reader->ended = true;
-        reader->revoked_ns = was_revoked ? signals_now_ns() : 0;
+        reader->revoked_ns = was_revoked ? monotonic_ns() : 0;
         set->was_revoked |= was_revoked;
     }
     if (!set->ended_ns && lease_set_has_ended(set))
-        set->ended_ns = signals_now_ns();
+        set->ended_ns = monotonic_ns();
 }
 
 bool lease_set_has_ended(const struct lease_set *set)

@@ -27,15 +27,10 @@ struct pmuc_count row_copy(const struct pmuc_count *row)
 
 void row_free(struct pmuc_count *row)
 {
-    const char *const strings[] = {row->name, row->unit, row->note, row->cgroup};
-
-    for (size_t i = 0; i < COUNT_OF(strings); i++) {
-        char *owned;
-
-        /* The public struct has them const. */
-        memcpy(&owned, &strings[i], sizeof owned);
-        free(owned);
-    }
+    free((char *)row->name);
+    free((char *)row->unit);
+    free((char *)row->note);
+    free((char *)row->cgroup);
 }
 
 void row_table_add(struct row_table *table, const struct pmuc_count *row, size_t rank)
@@ -50,9 +45,8 @@ void row_table_add(struct row_table *table, const struct pmuc_count *row, size_t
 
 void row_table_add_copy(struct row_table *table, const struct pmuc_count *row, size_t rank)
 {
-    table->kept = exit_if_null(reallocarray(table->kept, table->n_kept + 1, sizeof *row));
-    table->kept[table->n_kept] = row_copy(row);
-    row_table_add(table, &table->kept[table->n_kept++], rank);
+    ARRAY_APPEND(table->kept, table->n_kept, row_copy(row));
+    row_table_add(table, &table->kept[table->n_kept - 1], rank);
 }
 
 static int entry_compare(const void *left, const void *right)

@@ -2,18 +2,17 @@
 #include "client/cli/run/split.h"
 
 #include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
 
 static struct split_part *split_add(struct split *split, const char *cgroup, bool pinned)
 {
-    split->parts =
-        exit_if_null(reallocarray(split->parts, split->n_parts + 1, sizeof *split->parts));
-    split->parts[split->n_parts] = (struct split_part){.cgroup = cgroup, .pinned = pinned};
-    return &split->parts[split->n_parts++];
+    ARRAY_APPEND(split->parts, split->n_parts,
+                 (struct split_part){.cgroup = cgroup, .pinned = pinned});
+    return &split->parts[split->n_parts - 1];
 }
 
 static bool cgroups_agree(const char *a, const char *b)
@@ -45,16 +44,9 @@ static bool encodings_next_event(const struct pmuc_snapshot *encodings, size_t *
 static void part_append(struct split_part *part, const struct pmuc_encoding *event,
                         bool opens_group, bool closes_group)
 {
-    char *longer;
-
-    if (asprintf(&longer, "%s%s%s%s%s", part->events ? part->events : "", part->events ? "," : "",
-                 opens_group ? "{" : "", event->text, closes_group ? "}" : "") < 0)
-        longer = NULL;
-    free(part->events);
-    part->events = exit_if_null(longer);
-    part->positions =
-        exit_if_null(reallocarray(part->positions, part->n_positions + 1, sizeof *part->positions));
-    part->positions[part->n_positions++] = event->event;
+    comma_append(&part->events, "%s%s%s", opens_group ? "{" : "", event->text,
+                 closes_group ? "}" : "");
+    ARRAY_APPEND(part->positions, part->n_positions, event->event);
 }
 
 /* Gives parts to the groups that are pinned, or to those that are not. */

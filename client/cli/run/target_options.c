@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
 
 void target_options_init(struct target_options *target, const char *socket)

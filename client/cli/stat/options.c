@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "client/cli/commands.h"
 #include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
+#include "proto/deadline.h"
 
 /* perf stat's default events; it has cpu-clock first when it counts CPUs. */
 #define DEFAULT_EVENTS                                                                             \
@@ -143,46 +143,38 @@ static const char *options_find_conflict(const struct stat_options *options)
 
 static char *options_make_title(const struct stat_options *options)
 {
-    char *title = NULL;
-    size_t size;
-    FILE *text = exit_if_null(open_memstream(&title, &size));
+    const struct target_options *target = &options->target;
+    struct memstream title;
 
-    if (options->attach) {
-        fprintf(text, "standing lease '%s", options->attach);
-    } else if (options->target.processes) {
-        fprintf(text, "process id '%s", options->target.processes);
-    } else if (options->target.threads) {
-        fprintf(text, "thread id '%s", options->target.threads);
-    } else if (target_is_command(&options->target)) {
-        for (char **word = options->target.command; *word; word++)
-            fprintf(text, "%c%s", word == options->target.command ? '\'' : ' ', *word);
-    } else if (options->target.cpus) {
-        fprintf(text, "'CPU(s) %s", options->target.cpus);
-    } else {
-        fputs("'system wide", text);
-    }
-    fputc('\'', text);
-    fclose(text);
-    return exit_if_null(title);
+    if (options->attach)
+        return xasprintf("standing lease '%s'", options->attach);
+    if (target->processes)
+        return xasprintf("process id '%s'", target->processes);
+    if (target->threads)
+        return xasprintf("thread id '%s'", target->threads);
+    if (!target_is_command(target))
+        return target->cpus ? xasprintf("'CPU(s) %s'", target->cpus) : xasprintf("'system wide'");
+    memstream_open(&title);
+    for (char **word = target->command; *word; word++)
+        fprintf(title.file, "%c%s", word == target->command ? '\'' : ' ', *word);
+    fputc('\'', title.file);
+    return memstream_close(&title);
 }
 
 static char *options_list_events(const struct stat_options *options)
 {
     char *events = NULL;
-    size_t size;
-    FILE *text = exit_if_null(open_memstream(&events, &size));
 
     if (options->target.events)
-        fputs(options->target.events, text);
+        comma_append(&events, "%s", options->target.events);
     else if (options->null) /* a lease needs an event */
-        fputs("task-clock", text);
+        comma_append(&events, "task-clock");
     else
-        fprintf(text, "%s-clock," DEFAULT_EVENTS,
-                options->target.scope == PMUC_SYSTEM ? "cpu" : "task");
+        comma_append(&events, "%s-clock," DEFAULT_EVENTS,
+                     options->target.scope == PMUC_SYSTEM ? "cpu" : "task");
     for (size_t i = 0; i < options->detail && i < COUNT_OF(detailed_events); i++)
-        fprintf(text, ",%s", detailed_events[i]);
-    fclose(text);
-    return exit_if_null(events);
+        comma_append(&events, "%s", detailed_events[i]);
+    return events;
 }
 
 static int options_resolve_aggr(struct stat_options *options)

@@ -4,10 +4,11 @@
 #include <math.h>
 #include <stdlib.h>
 
+#include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
 #include "client/cli/run/row_table.h"
 
-void running_mean_add(struct running_mean *stats, double value)
+static void running_mean_add(struct running_mean *stats, double value)
 {
     double step = value - stats->mean;
 

@@ -11,8 +11,6 @@ struct running_mean {
     double squares;
 };
 
-void running_mean_add(struct running_mean *stats, double value);
-
 /* The standard error of the mean, and that as a percentage of the mean. 0 below two values. */
 double running_mean_error(const struct running_mean *stats);
 double running_mean_percent(const struct running_mean *stats);

@@ -9,9 +9,9 @@
 #include <time.h>
 
 #include "client/cli/common/alloc.h"
-#include "client/cli/common/flags.h"
 #include "client/cli/common/text.h"
 #include "client/cli/stat/metric.h"
+#include "proto/deadline.h"
 
 enum {
     NUMBER_MAX = DBL_MAX_10_EXP + 16,

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* pmuctl stat: one run, from the lease to the last row. */
+#include "client/cli/stat/stat.h"
+
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
@@ -7,7 +8,7 @@
 #include <sys/param.h>
 #include <unistd.h>
 
-#include "client/cli/commands.h"
+#include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
 #include "client/cli/common/signals.h"
 #include "client/cli/run/job.h"
@@ -109,10 +110,10 @@ static int run_take_notices(struct run *run)
 static int run_read(struct run *run)
 {
     const struct row_table *table = &run->job.leases.table;
-    uint64_t asked_ns = signals_now_ns();
+    uint64_t asked_ns = monotonic_ns();
     int result = lease_set_read(&run->job.leases);
     /* CPUs go on counting until the broker reads them. */
-    uint64_t read_ns = stat_options_count_cpus(run->options) ? signals_now_ns() : asked_ns;
+    uint64_t read_ns = stat_options_count_cpus(run->options) ? monotonic_ns() : asked_ns;
     uint64_t end_ns = (run->stop_ns ? run->stop_ns : read_ns) - run->start_ns;
 
     /* A rate is of the time in which the leases counted. */
@@ -137,10 +138,9 @@ static int run_read(struct run *run)
     for (size_t i = 0; i < run->table.n_rows && !run->why_inexact; i++) {
         const struct pmuc_count *row = &run->table.rows[i];
 
-        if (row->status != PMUC_EXACT && !(row->flags & PMUC_ROW_ELSEWHERE) &&
-            asprintf(&run->why_inexact, "%s%s%s is %s", row->name, *row->cgroup ? " in " : "",
-                     row->cgroup, pmuc_status_name(row->status)) < 0)
-            return fail_with(-ENOMEM, "out of memory");
+        if (row->status != PMUC_EXACT && !(row->flags & PMUC_ROW_ELSEWHERE))
+            run->why_inexact = xasprintf("%s%s%s is %s", row->name, *row->cgroup ? " in " : "",
+                                         row->cgroup, pmuc_status_name(row->status));
     }
     return 0;
 }
@@ -159,7 +159,7 @@ static int run_time_out(struct run *run)
 {
     int result = lease_set_stop(&run->job.leases);
 
-    run->stop_ns = signals_now_ns();
+    run->stop_ns = monotonic_ns();
     if (run->options->target.command)
         kill(run->job.child.pid, SIGTERM);
     return result;
@@ -175,7 +175,7 @@ static int run_watch(struct run *run)
     int result;
 
     while ((result = run_take_notices(run)) == 0 && !job_is_over(&run->job, run->stop_ns > 0)) {
-        uint64_t now = signals_now_ns();
+        uint64_t now = monotonic_ns();
 
         /* The last of --interval-count's intervals is the one that ends the run. */
         if (now >= timeout || (now >= tick && run->intervals + 1 == options->interval_count)) {
@@ -206,8 +206,8 @@ static int run_delay(struct run *run)
     int result;
 
     while ((result = run_take_notices(run)) == 0 && !job_is_over(&run->job, false)) {
-        if (signals_now_ns() >= deadline) {
-            run->start_ns = run->job.leases.since_ns = signals_now_ns();
+        if (monotonic_ns() >= deadline) {
+            run->start_ns = run->job.leases.since_ns = monotonic_ns();
             run->is_delayed = false;
             return lease_set_start(&run->job.leases);
         }
@@ -242,7 +242,7 @@ static int run_once(struct run *run)
     run->intervals = 0;
     run->stop_ns = 0;
     run->is_delayed = run->options->delay_ns;
-    run->start_ns = run->job.leases.since_ns = signals_now_ns();
+    run->start_ns = run->job.leases.since_ns = monotonic_ns();
     /* After the clock, so that no CPU is counted for longer than the time elapsed. */
     if (stat_options_count_cpus(run->options) && !run->options->delay_ns &&
         lease_set_start(&run->job.leases) < 0)
@@ -356,7 +356,7 @@ int stat_main(const char *socket, int argc, char **argv)
     struct stat_options options;
     struct run run = {.options = &options, .job.target = &options.target};
     int result = stat_options_parse(&options, socket, argc, argv);
-    int status = result < 0 ? EXIT_ERROR : result == FLAGS_HELPED ? EXIT_SUCCESS : run_count(&run);
+    int status = result > 0 ? run_count(&run) : flags_exit_status(result);
 
     run_clear(&run);
     stat_options_clear(&options);

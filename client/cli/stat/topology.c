@@ -1,26 +1,18 @@
 /* SPDX-License-Identifier: MIT */
 #include "client/cli/stat/topology.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
-#include "client/cli/common/print_error.h"
+#include "client/cli/common/alloc.h"
+#include "client/cli/common/procfs.h"
 
 /* -1 if the kernel does not say, as for a CPU that is offline. */
 static long cpu_read_id(size_t cpu, const char *name)
 {
-    char text[128];
-    long id = -1;
+    char text[32];
 
-    snprintf(text, sizeof text, "/sys/devices/system/cpu/cpu%zu/topology/%s", cpu, name);
-    FILE *file = fopen(text, "re");
-    if (!file)
-        return id;
-    if (fgets(text, sizeof text, file))
-        id = strtol(text, NULL, 10);
-    fclose(file);
-    return id;
+    file_read(text, sizeof text, "/sys/devices/system/cpu/cpu%zu/topology/%s", cpu, name);
+    return *text ? strtol(text, NULL, 10) : -1;
 }
 
 static size_t topology_locate(struct topology *topology, size_t cpu)
@@ -36,18 +28,14 @@ static size_t topology_locate(struct topology *topology, size_t cpu)
         if (topology->items[i].socket == unit.socket && topology->items[i].die == unit.die &&
             topology->items[i].core == unit.core)
             return i;
-    topology->items = exit_if_null(reallocarray(topology->items, topology->count + 1, sizeof unit));
-    topology->items[topology->count] = unit;
-    return topology->count++;
+    ARRAY_APPEND(topology->items, topology->count, unit);
+    return topology->count - 1;
 }
 
 static size_t topology_find(struct topology *topology, size_t cpu)
 {
-    if (cpu >= topology->n_cpus)
-        topology->of_cpu =
-            exit_if_null(reallocarray(topology->of_cpu, cpu + 1, sizeof *topology->of_cpu));
     while (cpu >= topology->n_cpus)
-        topology->of_cpu[topology->n_cpus++] = 0;
+        ARRAY_APPEND(topology->of_cpu, topology->n_cpus, 0);
     if (!topology->of_cpu[cpu])
         topology->of_cpu[cpu] = topology_locate(topology, cpu) + 1;
     return topology->of_cpu[cpu] - 1;
@@ -55,10 +43,8 @@ static size_t topology_find(struct topology *topology, size_t cpu)
 
 static void aggr_unit_add_cpu(struct aggr_unit *unit, size_t event)
 {
-    if (event >= unit->n_events)
-        unit->cpus = exit_if_null(reallocarray(unit->cpus, event + 1, sizeof *unit->cpus));
     while (event >= unit->n_events)
-        unit->cpus[unit->n_events++] = 0;
+        ARRAY_APPEND(unit->cpus, unit->n_events, 0);
     unit->cpus[event]++;
 }
 

@@ -9,7 +9,7 @@
 #include <string.h>
 #include <wchar.h>
 
-#include "client/cli/common/print_error.h"
+#include "client/cli/common/alloc.h"
 
 /* One character of the source, as it is shown. */
 struct glyph {
@@ -79,17 +79,9 @@ static void line_pad(struct line *line, int columns)
 
 struct line *page_begin_line(struct page *page, enum line_style style)
 {
-    page->lines = exit_if_null(reallocarray(page->lines, page->n_lines + 1, sizeof *page->lines));
-    page->lines[page->n_lines] = (struct line){.text = exit_if_null(strdup("")), .style = style};
-    return &page->lines[page->n_lines++];
-}
-
-__attribute__((format(printf, 1, 0))) static char *text_format(const char *format,
-                                                               va_list arguments)
-{
-    char *text;
-
-    return exit_if_null(vasprintf(&text, format, arguments) < 0 ? NULL : text);
+    ARRAY_APPEND(page->lines, page->n_lines,
+                 (struct line){.text = exit_if_null(strdup("")), .style = style});
+    return &page->lines[page->n_lines - 1];
 }
 
 void page_add_cell(struct page *page, int width, const char *format, ...)
@@ -103,7 +95,7 @@ void page_add_cell(struct page *page, int width, const char *format, ...)
     if (width == CELL_REST || width > room)
         width = room;
     va_start(arguments, format);
-    char *text = text_format(format, arguments);
+    char *text = xvasprintf(format, arguments);
     va_end(arguments);
 
     const int end = line->columns + width;
@@ -121,7 +113,7 @@ void page_add_paragraph(struct page *page, enum line_style style, int indent, co
     va_list arguments;
 
     va_start(arguments, format);
-    char *text = text_format(format, arguments);
+    char *text = xvasprintf(format, arguments);
     va_end(arguments);
 
     for (const char *rest = text; *rest; rest += *rest == ' ') {

@@ -9,7 +9,7 @@
 #include <sys/param.h>
 
 #include "client/cli/common/alloc.h"
-#include "client/cli/common/flags.h"
+#include "proto/deadline.h"
 
 enum {
     INDENT = 4,

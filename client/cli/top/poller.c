@@ -9,8 +9,8 @@
 #include <string.h>
 #include <sys/eventfd.h>
 
-#include "client/cli/common/flags.h"
 #include "client/cli/common/print_error.h"
+#include "proto/deadline.h"
 
 #define RETRY_NS (250 * NS_PER_MS)
 
@@ -44,8 +44,7 @@ static struct poll_result poller_fetch(void)
 /* With no lease there are no notices, so the descriptor stirs only when the broker goes. */
 static void poller_sleep(void)
 {
-    const uint64_t ns = poller.conn ? poller.interval_ns : RETRY_NS;
-    const struct timespec timeout = {(time_t)(ns / NS_PER_SECOND), (long)(ns % NS_PER_SECOND)};
+    const struct timespec timeout = timespec_from_ns(poller.conn ? poller.interval_ns : RETRY_NS);
     struct pollfd broker = {.fd = poller.conn ? pmuc_fd(poller.conn) : -1, .events = POLLIN};
 
     ppoll(&broker, 1, &timeout, NULL);

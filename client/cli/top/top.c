@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* pmuctl top: the broker's status, live. */
+#include "client/cli/top/top.h"
+
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
@@ -8,12 +9,11 @@
 #include <sys/signalfd.h>
 #include <unistd.h>
 
-#include "client/cli/commands.h"
 #include "client/cli/common/alloc.h"
 #include "client/cli/common/flags.h"
 #include "client/cli/common/print_error.h"
-#include "client/cli/common/signals.h"
 #include "client/cli/top/screen.h"
+#include "proto/deadline.h"
 
 #define INTERVAL_MIN_NS (10 * NS_PER_MS)
 #define OVERDUE_NS (2 * NS_PER_SECOND)
@@ -39,7 +39,7 @@ static int signals_open(void)
 
 static void top_state_update(struct top_state *state, uint64_t *heard_ns, uint64_t interval_ns)
 {
-    const uint64_t now = signals_now_ns();
+    const uint64_t now = monotonic_ns();
 
     if (poller_take(&state->latest)) {
         *heard_ns = now;
@@ -59,7 +59,7 @@ static void top_state_update(struct top_state *state, uint64_t *heard_ns, uint64
 static int top_run(struct top_state *state, int signal_fd, int poller_fd, uint64_t interval_ns)
 {
     struct screen screen = {0};
-    uint64_t heard_ns = signals_now_ns();
+    uint64_t heard_ns = monotonic_ns();
 
     for (;;) {
         struct pollfd fds[] = {
@@ -97,7 +97,7 @@ int top_main(const char *socket, int argc, char **argv)
     const int parsed = flags_parse_alone(&syntax, argc, argv);
 
     if (parsed <= 0)
-        return parsed == FLAGS_HELPED ? EXIT_SUCCESS : EXIT_ERROR;
+        return flags_exit_status(parsed);
     if (interval_ns < INTERVAL_MIN_NS)
         return fail_with(EXIT_ERROR, "--interval must be 10ms or more");
     if (!isatty(STDIN_FILENO) || !isatty(STDOUT_FILENO))

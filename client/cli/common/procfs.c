@@ -1,0 +1,48 @@
+/* SPDX-License-Identifier: MIT */
+#include "client/cli/common/procfs.h"
+
+#include <fcntl.h>
+#include <mntent.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "client/cli/common/alloc.h"
+
+char *file_read(char *buffer, size_t size, const char *path_format, ...)
+{
+    va_list arguments;
+
+    va_start(arguments, path_format);
+    char *path = xvasprintf(path_format, arguments);
+    va_end(arguments);
+
+    const int fd = open(path, O_RDONLY | O_CLOEXEC);
+    const ssize_t length = fd < 0 ? 0 : read(fd, buffer, size - 1);
+    if (fd >= 0)
+        close(fd);
+    free(path);
+    buffer[length > 0 ? length : 0] = '\0';
+    return buffer;
+}
+
+long proc_status_number(pid_t pid, const char *key)
+{
+    char text[4096];
+    const char *line = strstr(file_read(text, sizeof text, "/proc/%d/status", pid), key);
+
+    return line ? strtol(line + strlen(key), NULL, 10) : -1;
+}
+
+char *cgroup2_find_mount(void)
+{
+    FILE *mounts = setmntent("/proc/self/mounts", "re");
+    char *found = NULL;
+
+    if (!mounts)
+        return NULL;
+    for (const struct mntent *mount; !found && (mount = getmntent(mounts));)
+        if (strcmp(mount->mnt_type, "cgroup2") == 0)
+            found = exit_if_null(strdup(mount->mnt_dir));
+    endmntent(mounts);
+    return found;
+}

@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: MIT */
+/* Small reads from /proc and /sys. */
+#pragma once
+
+#include <sys/types.h>
+
+/* Fills and returns `buffer` with the start of the file at that path, or with "" on failure. */
+__attribute__((format(printf, 3, 4))) char *file_read(char *buffer, size_t size,
+                                                      const char *path_format, ...);
+
+/*
+ * Returns the number after `key` in /proc/PID/status, or -1. Start `key` with a newline: the kernel
+ * escapes newlines in the command's name, so a name cannot pass for a key.
+ */
+long proc_status_number(pid_t pid, const char *key);
+
+/* Returns the first cgroup2 mount point, which the caller frees, or NULL. */
+char *cgroup2_find_mount(void);
