@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* pmubrokerd: putting the parts together. */
-#include <errno.h>
+/* pmubrokerd builds the backend, the broker and the server, and runs the event loop. */
 #include <fcntl.h>
+#include <math.h>
 #include <signal.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
@@ -10,38 +10,39 @@
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
+#include "daemon/broker/broker.h"
+#include "daemon/broker/hotplug.h"
+#include "daemon/broker/standing.h"
 #include "daemon/config/check.h"
-#include "daemon/config/config.h"
-#include "daemon/lease/drivers.h"
-#include "daemon/lease/standing.h"
 #include "daemon/options.h"
 #include "daemon/pmu/bpf/bpf.h"
 #include "daemon/pmu/linux/linux.h"
 #include "daemon/pmu/linux/perf.h"
 #include "daemon/privilege.h"
+#include "daemon/server/connection.h"
 #include "daemon/server/listener.h"
-#include "daemon/server/manager.h"
-#include "daemon/server/peer.h"
+#include "daemon/server/reload.h"
+#include "daemon/server/server.h"
+#include "daemon/server/systemd.h"
 #include "daemon/sim/realtime.h"
 
 struct daemon {
     struct options options;
     struct settings *config;
     struct catalog *catalog;
-    struct pmu *pmu;
-    struct tasks *tasks;
-    struct cgroups *cgroups;
-    struct samplers *samplers;
-    struct bpf_counter *bpf_counter;
-    struct lsm *lsm;
-    struct cpuset host_cpus; /* where a simulated broker follows its real clients */
+    struct backend backend;
+    struct cpuset host_cpus; /* the real CPUs, on which a simulated broker follows its clients */
     struct broker *broker;
     struct server *server;
-    struct manager *manager;
+    struct systemd *systemd;
     struct event *signals[3];
 
-    /* A reload reads the files away from the event loop, since their names are looked up. */
-    struct errand reading;
+    /*
+     * A reload reads the files on another thread, because looking up their user and group names may
+     * be slow.
+     */
+    struct reloader reloader;
+    struct background_job reading;
     struct settings *new_config;
     int reading_error;
     struct errmsg reading_errmsg;
@@ -78,30 +79,30 @@ static int daemon_reconfigure(struct daemon *daemon, struct errmsg *errmsg)
     return 0;
 }
 
-static void daemon_read_config(struct errand *errand)
+static void daemon_read_config(struct background_job *job)
 {
-    struct daemon *daemon = CONTAINER_OF(errand, struct daemon, reading);
+    struct daemon *daemon = CONTAINER_OF(job, struct daemon, reading);
 
     daemon->reading_error =
         options_load_config(&daemon->options, &daemon->new_config, &daemon->reading_errmsg);
 }
 
-static void daemon_end_reload(struct errand *errand)
+static void daemon_end_reload(struct background_job *job)
 {
-    struct daemon *daemon = CONTAINER_OF(errand, struct daemon, reading);
+    struct daemon *daemon = CONTAINER_OF(job, struct daemon, reading);
     const int error = daemon_reconfigure(daemon, &daemon->reading_errmsg);
 
-    manager_tell(daemon->manager, "READY=1");
+    systemd_tell(daemon->systemd, "READY=1");
     server_end_reload(daemon->server, error, &daemon->reading_errmsg);
 }
 
-static void daemon_reload(struct server *server)
+static void daemon_reload(struct reloader *reloader)
 {
-    struct daemon *daemon = server->context;
+    struct daemon *daemon = CONTAINER_OF(reloader, struct daemon, reloader);
 
-    manager_tell_reloading(daemon->manager);
-    daemon->reading = (struct errand){.run = daemon_read_config, .done = daemon_end_reload};
-    errand_start(&daemon->reading, server);
+    systemd_tell_reloading(daemon->systemd);
+    daemon->reading = (struct background_job){.run = daemon_read_config, .done = daemon_end_reload};
+    background_start(&daemon->server->context.background, &daemon->reading);
 }
 
 static void daemon_on_signal(evutil_socket_t number, short what, void *argument)
@@ -124,8 +125,11 @@ static int daemon_catch_signals(struct daemon *daemon, struct errmsg *errmsg)
 
     signal(SIGPIPE, SIG_IGN);
     for (size_t s = 0; s < COUNT_OF(numbers); s++) {
-        /* A private broker must outlast whatever stops its client, to give the last counts. */
-        if (daemon->server->is_private) {
+        /*
+         * A private broker must survive the signal that stops its client, to deliver the last
+         * counts.
+         */
+        if (daemon->server->context.is_private) {
             signal(numbers[s], SIG_IGN);
             continue;
         }
@@ -137,7 +141,7 @@ static int daemon_catch_signals(struct daemon *daemon, struct errmsg *errmsg)
     return 0;
 }
 
-/* There is a descriptor for each event on each CPU or thread. */
+/* The broker needs a descriptor for each event on each CPU or thread. */
 static size_t raise_descriptor_limit(void)
 {
     struct rlimit limit;
@@ -163,7 +167,8 @@ static int daemon_simulate(struct daemon *daemon, struct errmsg *errmsg)
         return errmsg_set(errmsg, error,
                           "cannot read /sys/devices/system/cpu: %s; is /sys mounted?",
                           strerror(-error));
-    return realtime_pmu_new(&daemon->pmu, &daemon->catalog, daemon->options.machine, errmsg);
+    return realtime_pmu_new(&daemon->backend.pmu, &daemon->catalog, daemon->options.machine,
+                            errmsg);
 }
 
 static int daemon_open_machine(struct daemon *daemon, struct errmsg *errmsg)
@@ -172,35 +177,37 @@ static int daemon_open_machine(struct daemon *daemon, struct errmsg *errmsg)
         return daemon_simulate(daemon, errmsg);
     const int error = catalog_load(&daemon->catalog, "/sys", errmsg);
 
-    return error ? error : linux_pmu_new(&daemon->pmu, errmsg);
+    return error ? error : linux_pmu_new(&daemon->backend.pmu, errmsg);
 }
 
-/* Gives the broker the parts that differ between the real machine and a simulated one. */
+/* Adds the parts of the backend that differ between the real machine and a simulated one. */
 static int daemon_add_machine_parts(struct daemon *daemon, struct errmsg *errmsg)
 {
-    struct broker *broker = daemon->broker;
+    struct backend *backend = &daemon->backend;
 
     if (daemon->options.machine) {
-        broker->samplers = realtime_samplers(daemon->pmu);
-        broker->tracers = realtime_tracers(daemon->pmu);
+        backend->samplers = realtime_samplers(daemon->backend.pmu);
+        backend->tracers = realtime_tracers(daemon->backend.pmu);
         return 0;
     }
     /* Linux 5.10 charges BPF maps to this limit, which only root can raise. */
     setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY});
 
-    int error = linux_cgroups_new(&daemon->cgroups, errmsg);
+    int error = linux_cgroups_new(&daemon->backend.cgroups, errmsg);
     if (!error)
-        error = bpf_counter_new(&daemon->bpf_counter, &daemon->pmu->possible_cpus, errmsg);
+        error = bpf_counter_new(&daemon->backend.bpf_counter, &daemon->backend.pmu->possible_cpus,
+                                errmsg);
     if (!error)
-        error = linux_samplers_new(&daemon->samplers, errmsg);
-    broker->cgroups = daemon->cgroups;
-    broker->bpf_counter = daemon->bpf_counter;
-    broker->samplers = daemon->samplers;
-    broker->tracers = linux_tracers();
+        error = linux_samplers_new(&daemon->backend.samplers, errmsg);
+
+    backend->tracers = linux_tracers();
     return error;
 }
 
-/* Only once it has the socket: a second broker's fence would shut out the first. */
+/*
+ * This must wait until the broker has its socket, because a second broker's LSM program would shut
+ * out the first broker.
+ */
 static int daemon_load_lsm(struct daemon *daemon, struct errmsg *errmsg)
 {
     if (!daemon->config->enforces_ownership)
@@ -222,52 +229,50 @@ static int daemon_load_lsm(struct daemon *daemon, struct errmsg *errmsg)
             source->kind == SOURCE_TRACE || source->kind == SOURCE_IBS)
             types[n++] = source->type;
     }
-    const int error = bpf_lsm_new(&daemon->lsm, types, n, errmsg);
-    daemon->broker->lsm = daemon->lsm;
-    return error;
+    return bpf_lsm_new(&daemon->backend.lsm, types, n, errmsg);
 }
 
 static int daemon_start(struct daemon *daemon, struct errmsg *errmsg)
 {
     const struct options *options = &daemon->options;
 
-    if (broker_new(&daemon->broker, daemon->pmu, NULL, daemon->catalog, daemon->config) < 0)
+    if (broker_new(&daemon->broker, &daemon->backend, daemon->catalog, daemon->config) < 0)
         return errmsg_no_memory(errmsg);
 
     const size_t descriptors = raise_descriptor_limit();
     if (options->private_fd < 0)
         descriptor_table_grow(descriptors);
-    ledgers_limit_descriptors(&daemon->broker->ledgers, descriptors,
-                              cpuset_count(&daemon->broker->online_cpus));
+    user_quotas_limit_descriptors(&daemon->broker->quotas, descriptors,
+                                  cpuset_count(&daemon->broker->backend->online_cpus));
     int error = linux_tasks_new(
-        &daemon->tasks, options->machine ? &daemon->host_cpus : &daemon->broker->usable_cpus,
-        errmsg);
+        &daemon->backend.tasks,
+        options->machine ? &daemon->host_cpus : &daemon->broker->backend->usable_cpus, errmsg);
     if (error)
         return error;
-    daemon->broker->tasks = daemon->tasks;
+
     error = daemon_add_machine_parts(daemon, errmsg);
     if (!error)
         error = server_new(&daemon->server, daemon->broker, errmsg);
     if (error)
         return error;
-    daemon->server->is_private = options->private_fd >= 0;
+    daemon->server->context.is_private = options->private_fd >= 0;
     /* A private broker has only its user's own rights, and the kernel checks those. */
-    daemon->config->kernel_breakpoints |= daemon->server->is_private;
-    daemon->server->reload = daemon_reload;
-    daemon->server->context = daemon;
+    daemon->config->kernel_breakpoints |= daemon->server->context.is_private;
+    daemon->reloader.start = daemon_reload;
+    daemon->server->reloader = &daemon->reloader;
     error = daemon_catch_signals(daemon, errmsg);
     if (error)
         return error;
 
-    if (daemon->server->is_private) {
-        peer_start(daemon->server, options->private_fd);
+    if (daemon->server->context.is_private) {
+        server_add_peer(daemon->server, options->private_fd);
         return list_is_empty(&daemon->server->peers)
                    ? errmsg_set(errmsg, -ENOTSOCK, "--private needs a connected socket")
                    : 0;
     }
-    error = listener_new(&daemon->server->listener, daemon->server, options->socket, errmsg);
+    error = server_listen(daemon->server, options->socket, errmsg);
     if (!error)
-        error = manager_new(&daemon->manager, daemon->server->base, errmsg);
+        error = systemd_new(&daemon->systemd, daemon->server->base, errmsg);
     if (!error)
         error = daemon_load_lsm(daemon, errmsg);
     if (!error)
@@ -282,32 +287,37 @@ static int daemon_start(struct daemon *daemon, struct errmsg *errmsg)
     broker_follow_drivers(daemon->broker);
     server_reconfigure(daemon->server, daemon->config);
     server_end_turn(daemon->server);
-    manager_tell(daemon->manager, "READY=1");
+    systemd_tell(daemon->systemd, "READY=1");
     return 0;
+}
+
+static void backend_clear(const struct backend *backend)
+{
+    if (backend->tasks)
+        backend->tasks->ops->free(backend->tasks);
+    if (backend->cgroups)
+        backend->cgroups->ops->free(backend->cgroups);
+    if (backend->samplers && !backend->pmu->machine)
+        backend->samplers->ops->free(backend->samplers);
+    if (backend->lsm)
+        backend->lsm->ops->free(backend->lsm);
+    if (backend->pmu)
+        backend->pmu->ops->free(backend->pmu);
+    /* The PMU's worker thread loads the BPF program, so it has to stop first. */
+    if (backend->bpf_counter)
+        backend->bpf_counter->ops->free(backend->bpf_counter);
 }
 
 static void daemon_stop(struct daemon *daemon)
 {
-    manager_tell(daemon->manager, "STOPPING=1");
+    systemd_tell(daemon->systemd, "STOPPING=1");
     for (size_t s = 0; s < COUNT_OF(daemon->signals); s++)
         if (daemon->signals[s])
             event_free(daemon->signals[s]);
-    manager_free(TAKE(daemon->manager));
+    systemd_free(TAKE(daemon->systemd));
     server_free(daemon->server);
     broker_free(daemon->broker);
-    if (daemon->tasks)
-        daemon->tasks->ops->free(daemon->tasks);
-    if (daemon->cgroups)
-        daemon->cgroups->ops->free(daemon->cgroups);
-    if (daemon->samplers)
-        daemon->samplers->ops->free(daemon->samplers);
-    if (daemon->lsm)
-        daemon->lsm->ops->free(daemon->lsm);
-    if (daemon->pmu)
-        daemon->pmu->ops->free(daemon->pmu);
-    if (daemon->bpf_counter)
-        daemon->bpf_counter->ops->free(
-            daemon->bpf_counter); /* once the worker, which loads it, has stopped */
+    backend_clear(&daemon->backend);
     if (!daemon->options.machine)
         catalog_free(daemon->catalog);
     config_free(daemon->config);
@@ -321,7 +331,7 @@ int main(int argc, char **argv)
 
     if (status >= 0)
         return status;
-    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* or a small heap grows two megabytes at a time */
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* a small heap would otherwise grow 2 MiB at a time */
     if (daemon.options.private_fd < 0)
         log_set_level(LOG_LEVEL_INFO);
     int error = options_load_config(&daemon.options, &daemon.config, &errmsg);

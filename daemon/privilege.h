@@ -3,7 +3,7 @@
 #pragma once
 
 #include "daemon/base/errmsg.h"
-#include "daemon/lease/settings.h"
+#include "daemon/policy/settings.h"
 
 #define DEFAULT_USER "pmubroker"
 

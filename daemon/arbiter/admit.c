@@ -5,58 +5,61 @@
 #include <limits.h>
 #include <sys/param.h>
 
-#include "daemon/arbiter/stage.h"
+#include "daemon/arbiter/corun.h"
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 
-static unsigned market_free(const struct market *market, const struct load *firm)
+static unsigned pool_demand_free_counters(const struct pool_demand *input,
+                                          const struct load *guaranteed)
 {
-    const unsigned spare = load_spare(firm, market->model);
+    const unsigned spare = load_spare(guaranteed, input->model);
 
-    return spare > market->floor ? spare - market->floor : 0;
+    return spare > input->floor ? spare - input->floor : 0;
 }
 
-static bool stage_admits_alone(const struct stage *stage, const struct scene *scene,
-                               const struct bid *bid)
+static bool corun_table_admits_alone(const struct corun_table *table, const struct corun_set *set,
+                                     const struct demand *demand)
 {
-    for (size_t c = 0; bid->mode == BID_FLEXIBLE && c < bid->n_claims; c++)
-        if (!load_fits_with(&stage->zoning.zones[scene->zone].fixed, &bid->claims[c].load,
-                            stage->market->model))
+    for (size_t c = 0; demand->mode == DEMAND_FLEXIBLE && c < demand->n_groups; c++)
+        if (!load_fits_with(&table->classes.list[set->cpu_class].fixed, &demand->groups[c].load,
+                            table->input->model))
             return false;
-    return !bid_is_firm(bid) || stage_scene_admits(stage, scene, bid);
+    return !demand_is_guaranteed(demand) || corun_table_set_admits(table, set, demand);
 }
 
-static void verdict_add_shortage(struct verdict *verdict, const struct stage *stage,
-                                 const struct scene *scene, const struct bid *bid)
+static void verdict_add_shortage(struct verdict *verdict, const struct corun_table *table,
+                                 const struct corun_set *set, const struct demand *demand,
+                                 bool *in_the_way)
 {
-    const struct market *market = stage->market;
-    const struct load firm = stage_firm_load(stage, scene, NULL);
-    const unsigned free =
-        bid->mode == BID_FLEXIBLE ? load_spare(&firm, market->model) : market_free(market, &firm);
+    const struct pool_demand *input = table->input;
+    const struct load guaranteed = corun_table_guaranteed_load(table, set, NULL);
+    const unsigned free = demand->mode == DEMAND_FLEXIBLE
+                              ? load_spare(&guaranteed, input->model)
+                              : pool_demand_free_counters(input, &guaranteed);
 
     if (verdict->admitted || free < verdict->free) {
         verdict->free = free;
-        verdict->wanted = stage_firm_load(stage, scene, bid);
-        if (bid->mode != BID_FLEXIBLE)
-            load_add_events(&verdict->wanted, UNCONSTRAINED, market->floor);
+        verdict->wanted = corun_table_guaranteed_load(table, set, demand);
+        if (demand->mode != DEMAND_FLEXIBLE)
+            load_add_events(&verdict->wanted, UNCONSTRAINED, input->floor);
     }
     verdict->admitted = false;
-    cpuset_unite(&verdict->short_cpus, &stage->zoning.zones[scene->zone].cpus);
-    for (size_t b = 0, n = stage_cast(stage, scene); b < n; b++)
-        if (stage_is_placed(stage, stage->cast[b], scene->zone))
-            market->bids[stage->cast[b]->index]->blamed = true;
+    cpuset_unite(&verdict->short_cpus, &table->classes.list[set->cpu_class].cpus);
+    for (size_t b = 0, n = corun_table_list_members(table, set); b < n; b++)
+        if (corun_table_is_placed(table, table->members[b], set->cpu_class))
+            in_the_way[table->members[b]->index] = true;
 }
 
-/* `spare` already stands for the scenes whose events could use any general counter. */
-static void verdict_add_room(struct verdict *verdict, const struct stage *stage,
-                             const struct scene *scene, const struct bid *bid)
+/* Only constrained loads are listed, because `spare` covers events that can use any counter. */
+static void verdict_add_room(struct verdict *verdict, const struct corun_table *table,
+                             const struct corun_set *set, const struct demand *demand)
 {
-    const struct load firm = stage_firm_load(stage, scene, bid);
+    const struct load guaranteed = corun_table_guaranteed_load(table, set, demand);
     struct load nested = {0};
 
-    verdict->spare = MIN(verdict->spare, load_spare(&firm, stage->market->model));
-    stage_add_nested(stage, scene, BID_PINNED, &nested);
-    stage_add_nested(stage, scene, BID_HOLD, &nested);
+    verdict->spare = MIN(verdict->spare, load_spare(&guaranteed, table->input->model));
+    corun_table_add_nested(table, set, DEMAND_PINNED, &nested);
+    corun_table_add_nested(table, set, DEMAND_HOLD, &nested);
     if (!load_is_constrained(&nested) || verdict->n_nested > VERDICT_NESTED_MAX)
         return;
     for (size_t n = 0; n < verdict->n_nested; n++)
@@ -66,123 +69,141 @@ static void verdict_add_room(struct verdict *verdict, const struct stage *stage,
         verdict->nested[verdict->n_nested - 1] = nested;
 }
 
-/* Against the machine and its configuration alone. Outsiders come and go, so they are left out. */
-static void admit_alone(struct stage *stage, const struct bid *bid, struct verdict *verdict)
+/*
+ * Checks the demand against the PMU and the configuration alone. Outsiders may leave, so they are
+ * ignored.
+ */
+static void admit_alone(struct corun_table *table, const struct demand *demand,
+                        struct verdict *verdict, bool *in_the_way)
 {
-    const struct market *market = stage->market;
+    const struct pool_demand *input = table->input;
 
-    for (size_t b = 0; b < market->n_bids && !market->bids[b]->lease; b++)
-        if (market->bids[b]->mode == BID_HOLD)
-            stage_place(stage, market->bids[b]);
-    for (size_t s = 0; s < stage->n_scenes; s++) {
-        const struct scene *scene = &stage->scenes[s];
+    for (size_t b = 0; b < input->n_demands && !input->demands[b]->lease; b++)
+        if (input->demands[b]->mode == DEMAND_HOLD)
+            corun_table_place(table, input->demands[b]);
+    for (size_t s = 0; s < table->n_sets; s++) {
+        const struct corun_set *set = &table->sets[s];
 
-        if (stage_scene_has_bid(stage, scene, bid) && !stage_admits_alone(stage, scene, bid))
-            verdict_add_shortage(verdict, stage, scene, bid);
+        if (corun_table_set_has(table, set, demand) &&
+            !corun_table_admits_alone(table, set, demand))
+            verdict_add_shortage(verdict, table, set, demand, in_the_way);
     }
-    verdict->hopeless = !verdict->admitted;
-    stage_unplace(stage);
+    verdict->never_fits = !verdict->admitted;
+    corun_table_unplace(table);
 }
 
-int admit_bid(const struct market *market, const struct bid *bid, struct verdict *verdict)
+int admit_demand(const struct pool_demand *input, const struct demand *demand,
+                 struct verdict *verdict, bool *in_the_way)
 {
-    AUTO(stage_clear) struct stage stage = {0};
+    AUTO(corun_table_clear) struct corun_table table = {0};
 
     *verdict = (struct verdict){.admitted = true, .spare = UINT_MAX};
-    for (size_t b = 0; b < market->n_bids; b++)
-        market->bids[b]->blamed = false;
-    if (stage_build(&stage, market) < 0)
+    for (size_t b = 0; b < input->n_demands; b++)
+        in_the_way[b] = false;
+    if (corun_table_build(&table, input) < 0)
         return -ENOMEM;
-    admit_alone(&stage, bid, verdict);
-    if (verdict->hopeless || !bid_is_firm(bid))
+    admit_alone(&table, demand, verdict, in_the_way);
+    if (verdict->never_fits || !demand_is_guaranteed(demand))
         return 0;
 
-    if (stage_place_granted(&stage, bid) < 0)
+    if (corun_table_place_granted(&table, demand) < 0)
         return -ENOMEM;
-    /* Room that the queue waits for is not free, or small requests would starve a large one. */
-    for (size_t b = 0; b < market->n_bids; b++) {
-        const struct bid *other = market->bids[b];
+    /*
+     * Counters that an earlier request waits for count as taken, or small requests would starve a
+     * large one.
+     */
+    for (size_t b = 0; b < input->n_demands; b++) {
+        const struct demand *other = input->demands[b];
 
-        if (other->standing == BID_QUEUED && bid_is_firm(other) &&
-            (other->lease == bid->lease ? b < bid->index : bid_precedes(other, bid)))
-            stage_place(&stage, other);
+        if (other->state == DEMAND_QUEUED && demand_is_guaranteed(other) &&
+            (other->lease == demand->lease ? b < demand->index : demand_precedes(other, demand)))
+            corun_table_place(&table, other);
     }
-    for (size_t s = 0; s < stage.n_scenes; s++) {
-        const struct scene *scene = &stage.scenes[s];
+    for (size_t s = 0; s < table.n_sets; s++) {
+        const struct corun_set *set = &table.sets[s];
 
-        if (!stage_scene_has_bid(&stage, scene, bid))
+        if (!corun_table_set_has(&table, set, demand))
             continue;
-        if (stage_scene_admits(&stage, scene, bid))
-            verdict_add_room(verdict, &stage, scene, bid);
+        if (corun_table_set_admits(&table, set, demand))
+            verdict_add_room(verdict, &table, set, demand);
         else
-            verdict_add_shortage(verdict, &stage, scene, bid);
+            verdict_add_shortage(verdict, &table, set, demand, in_the_way);
     }
     return 0;
 }
 
-bool admit_all_granted(const struct market *market)
+bool admit_all_granted(const struct pool_demand *input)
 {
-    AUTO(stage_clear) struct stage stage = {0};
-    const struct bid nobody = {.mode = BID_FLEXIBLE};
+    AUTO(corun_table_clear) struct corun_table table = {0};
+    const struct demand nobody = {.mode = DEMAND_FLEXIBLE};
 
-    if (stage_build(&stage, market) < 0 || stage_place_granted(&stage, NULL) < 0)
+    if (corun_table_build(&table, input) < 0 || corun_table_place_granted(&table, NULL) < 0)
         return false;
-    for (size_t s = 0; s < stage.n_scenes; s++)
-        if (!stage_scene_admits(&stage, &stage.scenes[s], &nobody))
+    for (size_t s = 0; s < table.n_sets; s++)
+        if (!corun_table_set_admits(&table, &table.sets[s], &nobody))
             return false;
     return true;
 }
 
-/* Only CPU-wide bids have keys, and they come first in a zone as in a cast. */
-static bool zone_saw_key(const struct zone *zone, size_t end_bid, size_t end_claim, uint64_t key)
+/*
+ * Returns whether a shared group has been counted already. Only CPU-wide demands have keys, and
+ * both lists start with those.
+ */
+static bool cpu_class_saw_key(const struct cpu_class *cpu_class, size_t end_demand,
+                              size_t end_group, uint64_t key)
 {
-    for (size_t b = 0; key && b <= end_bid; b++) {
-        const struct bid *bid = zone->bids[b];
+    for (size_t b = 0; key && b <= end_demand; b++) {
+        const struct demand *demand = cpu_class->demands[b];
 
-        if (bid->mode != BID_FLEXIBLE || bid->standing != BID_GRANTED)
+        if (demand->mode != DEMAND_FLEXIBLE || demand->state != DEMAND_GRANTED)
             continue;
-        for (size_t c = 0; c < (b == end_bid ? end_claim : bid->n_claims); c++)
-            if (bid->claims[c].key == key)
+        for (size_t c = 0; c < (b == end_demand ? end_group : demand->n_groups); c++)
+            if (demand->groups[c].key == key)
                 return true;
     }
-    return zone_has_key(zone, key);
+    return cpu_class_has_key(cpu_class, key);
 }
 
-/* The flexible events of a scene's task and cgroup bids or, with none, of its CPU-wide bids. */
-static unsigned stage_flexible_size(const struct stage *stage, const struct scene *scene)
+/*
+ * Counts the flexible events of a set's task and cgroup demands or, if it has none, of its CPU-wide
+ * demands.
+ */
+static unsigned corun_table_flexible_size(const struct corun_table *table,
+                                          const struct corun_set *set)
 {
-    const struct zone *zone = &stage->zoning.zones[scene->zone];
+    const struct cpu_class *cpu_class = &table->classes.list[set->cpu_class];
     unsigned size = 0;
 
-    for (size_t b = 0, n_cast = stage_cast(stage, scene); b < n_cast; b++) {
-        const struct bid *bid = stage->cast[b];
+    for (size_t b = 0, n_members = corun_table_list_members(table, set); b < n_members; b++) {
+        const struct demand *demand = table->members[b];
 
-        if (bid->mode != BID_FLEXIBLE || bid->standing != BID_GRANTED ||
-            bid_is_cpu_wide(bid) != scene_is_bare(scene))
+        if (demand->mode != DEMAND_FLEXIBLE || demand->state != DEMAND_GRANTED ||
+            demand_is_cpu_wide(demand) != corun_set_is_cpu_wide(set))
             continue;
-        for (size_t c = 0; c < bid->n_claims; c++)
-            if (!zone_saw_key(zone, b, c, bid->claims[c].key))
-                size += load_size(&bid->claims[c].load);
+        for (size_t c = 0; c < demand->n_groups; c++)
+            if (!cpu_class_saw_key(cpu_class, b, c, demand->groups[c].key))
+                size += load_size(&demand->groups[c].load);
     }
     return size;
 }
 
-/* Counts them from the lowest up, so each once. */
-static unsigned stage_flexible_filters(const struct stage *stage, const struct scene *scene)
+/* Counts the distinct branch filters of flexible demands, by visiting them in ascending order. */
+static unsigned corun_table_flexible_filters(const struct corun_table *table,
+                                             const struct corun_set *set)
 {
     unsigned n = 0;
 
-    for (uint16_t last = 0; stage->has_flexible_filters; n++) {
+    for (uint16_t last = 0; table->has_flexible_filters; n++) {
         uint16_t next = FILTER_CLASH;
 
-        for (size_t b = 0, n_cast = stage_cast(stage, scene); b < n_cast; b++) {
-            const struct bid *bid = stage->cast[b];
+        for (size_t b = 0, n_members = corun_table_list_members(table, set); b < n_members; b++) {
+            const struct demand *demand = table->members[b];
 
-            if (bid->mode != BID_FLEXIBLE || bid->standing != BID_GRANTED)
+            if (demand->mode != DEMAND_FLEXIBLE || demand->state != DEMAND_GRANTED)
                 continue;
-            for (size_t c = 0; c < bid->n_claims; c++)
-                if (bid->claims[c].load.filter > last)
-                    next = MIN(next, bid->claims[c].load.filter);
+            for (size_t c = 0; c < demand->n_groups; c++)
+                if (demand->groups[c].load.filter > last)
+                    next = MIN(next, demand->groups[c].load.filter);
         }
         if (next == FILTER_CLASH)
             break;
@@ -191,53 +212,54 @@ static unsigned stage_flexible_filters(const struct stage *stage, const struct s
     return n;
 }
 
-static struct usage stage_usage(const struct stage *stage, const struct zone *zone)
+static struct usage corun_table_usage(const struct corun_table *table,
+                                      const struct cpu_class *cpu_class)
 {
-    const struct market *market = stage->market;
-    const struct scene *scenes = &stage->scenes[zone->first_scene];
-    struct usage usage = {.cpus = zone->cpus, .free = market->model->counters};
+    const struct pool_demand *input = table->input;
+    const struct corun_set *sets = &table->sets[cpu_class->first_set];
+    struct usage usage = {.cpus = cpu_class->cpus, .free = input->model->counters};
     struct load taken = {0}, unleased = {0};
 
-    for (size_t b = 0; b < market->n_bids && !market->bids[b]->lease; b++) {
-        const struct bid *bid = market->bids[b];
+    for (size_t b = 0; b < input->n_demands && !input->demands[b]->lease; b++) {
+        const struct demand *demand = input->demands[b];
 
-        if (!zone_has_bid(zone, bid))
+        if (!cpu_class_has_demand(cpu_class, demand))
             continue;
-        load_add(&unleased, &bid->claims[0].load);
-        if (bid->mode == BID_TAKEN)
-            load_add(&taken, &bid->claims[0].load);
+        load_add(&unleased, &demand->groups[0].load);
+        if (demand->mode == DEMAND_OUTSIDER)
+            load_add(&taken, &demand->groups[0].load);
     }
-    const unsigned capacity = load_spare(&unleased, market->model);
+    const unsigned capacity = load_spare(&unleased, input->model);
 
     usage.outsiders = taken.taken;
-    usage.taken = market->model->counters - load_spare(&taken, market->model);
-    usage.kept = market->model->counters - usage.taken - capacity;
-    for (size_t s = 0; s < zone->n_scenes; s++) {
-        const struct load firm = stage_firm_load(stage, &scenes[s], NULL);
-        const unsigned pinned = capacity - load_spare(&firm, market->model);
-        const unsigned flexible = s ? stage_flexible_size(stage, &scenes[s]) : 0;
-        const unsigned free = market_free(market, &firm);
-        const unsigned filters = stage_flexible_filters(stage, &scenes[s]);
+    usage.taken = input->model->counters - load_spare(&taken, input->model);
+    usage.kept = input->model->counters - usage.taken - capacity;
+    for (size_t s = 0; s < cpu_class->n_sets; s++) {
+        const struct load guaranteed = corun_table_guaranteed_load(table, &sets[s], NULL);
+        const unsigned pinned = capacity - load_spare(&guaranteed, input->model);
+        const unsigned flexible = s ? corun_table_flexible_size(table, &sets[s]) : 0;
+        const unsigned free = pool_demand_free_counters(input, &guaranteed);
+        const unsigned filters = corun_table_flexible_filters(table, &sets[s]);
 
         usage.pinned = MAX(usage.pinned, pinned);
         usage.flexible = MAX(usage.flexible, flexible);
         usage.free = MIN(usage.free, free);
-        usage.recorder_is_pinned |= firm.filter != 0;
+        usage.recorder_is_pinned |= guaranteed.filter != 0;
         usage.filters = MAX(usage.filters, filters);
     }
-    usage.flexible += stage_flexible_size(stage, &scenes[0]);
+    usage.flexible += corun_table_flexible_size(table, &sets[0]);
     return usage;
 }
 
-int admit_survey(const struct market *market, struct usage **usages, size_t *n)
+int admit_survey(const struct pool_demand *input, struct usage **usages, size_t *n)
 {
-    AUTO(stage_clear) struct stage stage = {0};
+    AUTO(corun_table_clear) struct corun_table table = {0};
 
-    if (stage_build(&stage, market) < 0 || stage_place_granted(&stage, NULL) < 0 ||
-        !ARRAY_NEW(*usages, stage.zoning.n_zones))
+    if (corun_table_build(&table, input) < 0 || corun_table_place_granted(&table, NULL) < 0 ||
+        !ARRAY_NEW(*usages, table.classes.n))
         return -ENOMEM;
-    for (size_t z = 0; z < stage.zoning.n_zones; z++)
-        (*usages)[z] = stage_usage(&stage, &stage.zoning.zones[z]);
-    *n = stage.zoning.n_zones;
+    for (size_t z = 0; z < table.classes.n; z++)
+        (*usages)[z] = corun_table_usage(&table, &table.classes.list[z]);
+    *n = table.classes.n;
     return 0;
 }

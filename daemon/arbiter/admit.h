@@ -1,8 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* Admission: can a bid be granted without breaking a promise, or delaying the queue? */
+/*
+ * Admission decides whether a demand can be granted without breaking a promise or overtaking the
+ * queue.
+ */
 #pragma once
 
-#include "daemon/arbiter/bid.h"
+#include "daemon/arbiter/demand.h"
 
 enum {
     VERDICT_NESTED_MAX = 4,
@@ -11,36 +14,40 @@ enum {
 struct verdict {
     bool admitted;
 
-    /* Of a refusal. */
-    bool hopeless;            /* it would not fit even if every lease ended */
-    struct cpuset short_cpus; /* where it does not fit */
-    unsigned free;            /* general counters to be had on the worst of those */
-    struct load wanted;       /* every pin, hold and outsider there, with the bid's own */
+    /* These fields describe a refusal. */
+    bool never_fits;          /* the demand would not fit even if every lease ended */
+    struct cpuset short_cpus; /* the CPUs on which the demand does not fit */
+    unsigned free;            /* the free general counters on the worst of those CPUs */
+    struct load wanted;       /* the pins, holds and outsiders there, plus the demand */
 
-    /* Of an admission. */
-    unsigned spare; /* the fewest general counters left where it is */
-    /* The different loads of task and cgroup pins and holds that it can meet. */
+    /* These fields describe an admission. */
+    unsigned spare; /* the free general counters on the demand's fullest CPU */
+    /* The distinct loads of task and cgroup pins and holds that can run beside the demand. */
     struct load nested[VERDICT_NESTED_MAX];
     size_t n_nested; /* VERDICT_NESTED_MAX + 1 if there are more */
 };
 
-/* `bid` is one of the market's queued bids. A refusal marks the bids in its way as blamed. */
-int admit_bid(const struct market *market, const struct bid *bid, struct verdict *verdict);
+/*
+ * `demand` must be one of the input's queued demands. `in_the_way` has an element for each demand
+ * of the input, and a refusal sets those of the demands that cause it.
+ */
+int admit_demand(const struct pool_demand *input, const struct demand *demand,
+                 struct verdict *verdict, bool *in_the_way);
 
-/* Whether every promise can still be kept, after granted bids have been changed. */
-bool admit_all_granted(const struct market *market);
+/* Returns whether all granted demands still fit. The caller asks after changing some of them. */
+bool admit_all_granted(const struct pool_demand *input);
 
-/* What a zone of CPUs has to spare, for the status. */
+/* How the counters of one class of CPUs are used, for `pmuctl status`. */
 struct usage {
     struct cpuset cpus;
     struct taken outsiders;
-    unsigned taken;    /* general counters, by outsiders */
-    unsigned kept;     /* empty, by the configuration */
-    unsigned pinned;   /* by leases, in the fullest scene */
-    unsigned flexible; /* wanted, in the fullest scene */
+    unsigned taken;    /* general counters that outsiders have pinned */
+    unsigned kept;     /* counters that the configuration keeps empty */
+    unsigned pinned;   /* the most counters that leases pin at one time */
+    unsigned flexible; /* the most counters that flexible leases want at one time */
     unsigned free;
-    bool recorder_is_pinned; /* or held, in any scene */
-    unsigned filters;        /* different ones that flexible leases want, in the fullest scene */
+    bool recorder_is_pinned; /* a pin or a hold has the branch recorder */
+    unsigned filters;        /* the most branch filters that flexible leases want at one time */
 };
 
-int admit_survey(const struct market *market, struct usage **usages, size_t *n);
+int admit_survey(const struct pool_demand *input, struct usage **usages, size_t *n);

@@ -9,7 +9,6 @@
 #pragma once
 
 #include <stdbool.h>
-#include <stddef.h>
 #include <stdint.h>
 
 enum {
@@ -23,7 +22,7 @@ enum {
 #define FIXED_COUNTERS (UINT64_MAX << FIRST_FIXED_COUNTER)
 
 struct constraint {
-    uint64_t counters; /* the event needs one of these */
+    uint64_t counters; /* the event needs one of the counters in this mask */
     bool paired;       /* on general counters, the event takes two */
 };
 
@@ -34,7 +33,7 @@ struct counter_set {
 };
 
 struct counter_model {
-    unsigned counters; /* general ones */
+    unsigned counters; /* how many general counters the PMU has */
     struct constraint constraints[CONSTRAINTS_MAX];
     unsigned n_constraints;
     struct counter_set sets[COUNTER_SETS_MAX]; /* smallest first */

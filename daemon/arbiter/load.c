@@ -2,6 +2,7 @@
 #include "daemon/arbiter/load.h"
 
 #include <limits.h>
+#include <stddef.h>
 #include <string.h>
 #include <sys/param.h>
 
@@ -77,11 +78,12 @@ bool load_is_constrained(const struct load *load)
 }
 
 /*
- * The counters of a set that the outsiders need, and with `leases` the other events too. A paired
- * event needs only one where it has a fixed counter to itself, as 64-bit cycles have on Arm.
+ * Counts the counters of a set that outsiders need and, with `leases`, that leases need too. A
+ * paired event needs only one counter if it has a fixed counter to itself, as 64-bit cycles have on
+ * Arm.
  */
-static int load_demand(const struct load *load, bool leases, const struct counter_set *set,
-                       const struct counter_model *model)
+static int load_counters_needed(const struct load *load, bool leases, const struct counter_set *set,
+                                const struct counter_model *model)
 {
     uint64_t wanted_by_pairs = 0, wanted_by_others = 0;
     int demand = 0;
@@ -101,12 +103,12 @@ static int load_demand(const struct load *load, bool leases, const struct counte
 static int load_untaken(const struct load *load, const struct counter_set *set,
                         const struct counter_model *model)
 {
-    return set->size - load_demand(load, false, set, model);
+    return set->size - load_counters_needed(load, false, set, model);
 }
 
 /*
- * A hold needs all of its general counters. Of a smaller set it keeps what the outsiders have
- * left, so that an outsider on one fixed counter does not prevent every hold.
+ * A hold needs its full number of general counters. In a smaller set it keeps only what outsiders
+ * have left, so that an outsider on one fixed counter does not prevent every hold.
  */
 static int load_held_counters(const struct load *load, const struct counter_set *set,
                               const struct counter_model *model)
@@ -125,7 +127,7 @@ static int load_held_counters(const struct load *load, const struct counter_set 
 int load_counters_left(const struct load *load, const struct counter_set *set,
                        const struct counter_model *model)
 {
-    return set->size - load_demand(load, true, set, model) -
+    return set->size - load_counters_needed(load, true, set, model) -
            (load->held ? load_held_counters(load, set, model) : 0);
 }
 
@@ -138,7 +140,7 @@ int load_registers_left(const struct load *load, unsigned set, const struct coun
     return left;
 }
 
-/* Negative if the load does not fit. */
+/* Returns the free general counters, or a negative number if the load does not fit. */
 static int load_general_left(const struct load *load, const struct counter_model *model)
 {
     int least = INT_MAX;

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A load is everything that wants one PMU at one instant: leases' events, outsiders' events, and
- * counters that are held for events which the broker does not know.
+ * A load is everything that wants one PMU at one instant: the events of leases, the events of
+ * outsiders, and counters that are held for unknown events.
  *
- * A CPU also has one branch recorder, which serves any number of events if they have one filter.
- * AMD's and Arm's drivers accept any mixture of filters, so the load keeps them apart itself.
+ * A CPU also has one branch recorder, which serves any number of events that have the same filter.
+ * AMD's and Arm's drivers accept a mixture of filters, so the load detects a clash itself.
  */
 #pragma once
 
@@ -17,7 +17,7 @@ enum {
     FILTER_CLASH = UINT16_MAX,
 };
 
-/* What neither a lease nor a hold can have, such as the NMI watchdog's counter. */
+/* The counters and extra registers that outsiders, such as the NMI watchdog, have pinned. */
 struct taken {
     uint8_t events[CONSTRAINTS_MAX];      /* by constraint */
     uint8_t registers[REGISTER_SETS_MAX]; /* by set */
@@ -30,9 +30,11 @@ struct load {
     uint8_t n_values;                    /* LOAD_VALUES_MAX + 1 if there are too many */
     /* The hold also keeps every fixed counter that is not taken. */
     bool holds_fixed;
-    /* Room for any so many events: as many counters of each set, and registers of each set. */
+    /*
+     * A hold keeps room for this many events of any kind, in each set of counters and of registers.
+     */
     uint16_t held;
-    uint16_t filter;                 /* of branches; 0 leaves the recorder alone */
+    uint16_t filter;                 /* the branch filter; 0 if the recorder is not used */
     uint8_t events[CONSTRAINTS_MAX]; /* by constraint; a count stops at 255 */
     struct taken taken;
 };
@@ -48,14 +50,17 @@ void load_add_events(struct load *load, unsigned constraint, unsigned n);
 void load_add_value(struct load *load, unsigned register_set, uint64_t value);
 void load_add(struct load *load, const struct load *other);
 
-/* How many events and held counters it has, those of outsiders aside. */
+/* Counts the events and held counters, without those of outsiders. */
 unsigned load_size(const struct load *load);
 bool load_equal(const struct load *a, const struct load *b);
 
-/* Whether an event of the load needs more than just some general counter. */
+/* Returns whether some event needs a particular counter or an extra register. */
 bool load_is_constrained(const struct load *load);
 
-/* How many counters or registers of one set the load leaves; negative if it wants too many. */
+/*
+ * These return how many counters or registers of one set stay free, or a negative number if too
+ * many are wanted.
+ */
 int load_counters_left(const struct load *load, const struct counter_set *set,
                        const struct counter_model *model);
 int load_registers_left(const struct load *load, unsigned set, const struct counter_model *model);
@@ -64,9 +69,9 @@ bool load_fits(const struct load *load, const struct counter_model *model);
 bool load_fits_with(const struct load *load, const struct load *other,
                     const struct counter_model *model);
 
-/* How many more unconstrained events would fit; 0 also if the load itself does not. */
+/* Returns how many more unconstrained events fit; 0 if the load itself does not fit. */
 unsigned load_spare(const struct load *load, const struct counter_model *model);
 
-/* How many more copies of `event`, a load that takes a counter, would fit. */
+/* Returns how many more copies of `event` fit. `event` must take a counter. */
 unsigned load_spare_for(const struct load *load, const struct load *event,
                         const struct counter_model *model);

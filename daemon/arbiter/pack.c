@@ -10,18 +10,19 @@
 static const double coverage_kept = 0.98;
 
 struct rotation {
-    double events; /* how many run, on average */
+    double events; /* how many events run at once, on average */
     double gap;    /* how many turns a group waits, on average */
 };
 
 /* In each turn the kernel schedules groups in order until one does not fit. */
 static struct rotation rotation_predict(const struct load *groups, size_t n,
-                                        const struct load *firm, const struct counter_model *model)
+                                        const struct load *guaranteed,
+                                        const struct counter_model *model)
 {
     size_t events = 0, waiting = n * n;
 
     for (size_t first = 0; first < n; first++) {
-        struct load running = *firm;
+        struct load running = *guaranteed;
 
         for (size_t i = 0; i < n; i++) {
             const struct load *group = &groups[(first + i) % n];
@@ -36,17 +37,18 @@ static struct rotation rotation_predict(const struct load *groups, size_t n,
     return (struct rotation){(double)events / (double)n, (double)waiting / (double)n};
 }
 
-/* Each pack fits beside `firm` and leaves `unused` general counters. */
-static size_t pack_beside(const struct load *groups, size_t n, struct load firm, unsigned unused,
-                          const struct counter_model *model, struct load *packs, size_t *pack_of)
+/* Makes packs that each fit beside `guaranteed` and leave `unused` general counters free. */
+static size_t pack_beside(const struct load *groups, size_t n, struct load guaranteed,
+                          unsigned unused, const struct counter_model *model, struct load *packs,
+                          size_t *pack_of)
 {
-    struct load full = firm;
+    struct load full = guaranteed;
     size_t n_packs = 0;
 
-    load_add_events(&firm, UNCONSTRAINED, unused);
+    load_add_events(&guaranteed, UNCONSTRAINED, unused);
     for (size_t i = 0; i < n; i++) {
         if (n_packs == 0 || !load_fits_with(&full, &groups[i], model)) {
-            full = firm;
+            full = guaranteed;
             packs[n_packs++] = (struct load){0};
         }
         load_add(&full, &groups[i]);
@@ -56,11 +58,11 @@ static size_t pack_beside(const struct load *groups, size_t n, struct load firm,
     return n_packs;
 }
 
-int pack_groups(const struct load *groups, size_t n, const struct load *firm,
+int pack_groups(const struct load *groups, size_t n, const struct load *guaranteed,
                 const struct counter_model *model, size_t *pack_of)
 {
-    const struct rotation unpacked = rotation_predict(groups, n, firm, model);
-    const unsigned room = load_spare(firm, model);
+    const struct rotation unpacked = rotation_predict(groups, n, guaranteed, model);
+    const unsigned room = load_spare(guaranteed, model);
     AUTO(free_memory) struct load *packs = NULL;
     double best_gap = unpacked.gap;
     unsigned best_size = 0;
@@ -71,8 +73,9 @@ int pack_groups(const struct load *groups, size_t n, const struct load *firm,
     for (unsigned size = 2; size <= room; size++) {
         if (room % size)
             continue;
-        const size_t n_packs = pack_beside(groups, n, *firm, room - size, model, packs, pack_of);
-        const struct rotation packed = rotation_predict(packs, n_packs, firm, model);
+        const size_t n_packs =
+            pack_beside(groups, n, *guaranteed, room - size, model, packs, pack_of);
+        const struct rotation packed = rotation_predict(packs, n_packs, guaranteed, model);
 
         if (packed.gap < best_gap && packed.events >= coverage_kept * unpacked.events) {
             best_gap = packed.gap;
@@ -80,7 +83,7 @@ int pack_groups(const struct load *groups, size_t n, const struct load *firm,
         }
     }
     if (best_size)
-        return (int)pack_beside(groups, n, *firm, room - best_size, model, packs, pack_of);
+        return (int)pack_beside(groups, n, *guaranteed, room - best_size, model, packs, pack_of);
     for (size_t i = 0; i < n; i++)
         pack_of[i] = i;
     return (int)n;

@@ -1,114 +1,111 @@
 /* SPDX-License-Identifier: MIT */
+#include "daemon/arbiter/plan.h"
+
 #include <errno.h>
 #include <math.h>
-#include <sys/param.h>
 
-#include "daemon/arbiter/plan_private.h"
+#include "daemon/arbiter/rivals.h"
+#include "daemon/arbiter/slice.h"
+#include "daemon/arbiter/units.h"
 #include "daemon/base/array.h"
 
-struct load arena_firm_load(const struct arena *arena, bool for_task)
+static bool demand_has_filter(const struct demand *demand)
 {
-    struct load load = arena->firm;
-
-    if (for_task || arena->heeds_pins)
-        load_add(&load, &arena->task_pins);
-    return load;
-}
-
-static bool bid_has_filter(const struct bid *bid)
-{
-    for (size_t c = 0; c < bid->n_claims; c++)
-        if (bid->claims[c].load.filter)
+    for (size_t c = 0; c < demand->n_groups; c++)
+        if (demand->groups[c].load.filter)
             return true;
     return false;
 }
 
-static void plan_make_arena(struct plan *plan, size_t s)
+static void plan_make_room(struct plan *plan, size_t s)
 {
-    const struct stage *stage = &plan->stage;
-    const struct scene *scene = &stage->scenes[s];
-    struct arena *arena = &plan->arenas[s];
+    const struct corun_table *table = &plan->table;
+    const struct corun_set *set = &table->sets[s];
+    struct corun_room *room = &plan->rooms[s];
 
-    arena->firm = stage->zoning.zones[scene->zone].fixed;
-    stage_add_nested(stage, scene, BID_HOLD, &arena->firm);
-    stage_add_nested(stage, scene, BID_PINNED, &arena->task_pins);
-    arena->heeds_pins = stage->market->by_open;
+    room->guaranteed = table->classes.list[set->cpu_class].fixed;
+    corun_table_add_nested(table, set, DEMAND_HOLD, &room->guaranteed);
+    corun_table_add_nested(table, set, DEMAND_PINNED, &room->task_pins);
+    room->heeds_pins = table->input->by_open;
 
-    const bool has_pins = load_size(&arena->task_pins);
-    for (size_t b = 0, n = stage_cast(stage, scene); b < n; b++) {
-        const struct bid *bid = stage->cast[b];
+    const bool has_pins = load_size(&room->task_pins);
+    for (size_t b = 0, n = corun_table_list_members(table, set); b < n; b++) {
+        const struct demand *demand = table->members[b];
 
-        if (bid->standing != BID_GRANTED || bid->mode == BID_PINNED)
+        if (demand->state != DEMAND_GRANTED || demand->mode == DEMAND_PINNED)
             continue;
-        arena->heeds_pins |= has_pins && bid_takes_turns(bid) && bid->min_share;
-        arena->matters |=
-            !bid_is_cpu_wide(bid) || (has_pins && bid_takes_turns(bid) && bid_has_filter(bid));
-        arena->held |= bid->mode == BID_HOLD;
+        room->heeds_pins |= has_pins && demand_takes_turns(demand) && demand->min_share;
+        room->matters |= !demand_is_cpu_wide(demand) ||
+                         (has_pins && demand_takes_turns(demand) && demand_has_filter(demand));
+        room->held |= demand->mode == DEMAND_HOLD;
     }
-    arena->matters |= scene_is_bare(scene) || arena->heeds_pins;
+    room->matters |= corun_set_is_cpu_wide(set) || room->heeds_pins;
 }
 
 static void plan_find_pins(const struct plan *plan)
 {
-    const struct stage *stage = &plan->stage;
+    const struct corun_table *table = &plan->table;
     struct cpuset pinned = {0};
 
-    for (size_t s = 0; s < stage->n_scenes; s++) {
-        if (!load_size(&plan->arenas[s].task_pins))
+    for (size_t s = 0; s < table->n_sets; s++) {
+        if (!load_size(&plan->rooms[s].task_pins))
             continue;
-        cpuset_unite(&pinned, &stage->zoning.zones[stage->scenes[s].zone].cpus);
-        scene_each(bid, &stage->scenes[s])
-            stage->market->bids[bid->index]->meets_pins = true;
+        cpuset_unite(&pinned, &table->classes.list[table->sets[s].cpu_class].cpus);
+        corun_set_each(demand, &table->sets[s])
+            plan->allocations[demand->index]->meets_pins = true;
     }
-    for (size_t b = 0; b < stage->market->n_bids; b++) {
-        struct bid *bid = stage->market->bids[b];
+    for (size_t b = 0; b < table->input->n_demands; b++) {
+        const struct demand *demand = table->input->demands[b];
 
-        bid->meets_pins |= !bid->on_task && cpuset_overlaps(&bid->cpus, &pinned);
+        plan->allocations[b]->meets_pins |=
+            !demand->on_task && cpuset_overlaps(&demand->cpus, &pinned);
     }
 }
 
 /*
- * A task's events need not make way where they could never run anyway, because pins fill the PMU:
- * the kernel leaves them off there, and they go on counting elsewhere. A hold has no such defence,
- * and nor has the branch recorder.
+ * A task's group is not starved merely because pins fill the PMU in one corun set. The kernel
+ * leaves the group off there, and it counts elsewhere. The kernel gives no such protection to a
+ * hold or to the branch recorder.
  */
-static int plan_try_scene(struct plan *plan, struct unit *unit, size_t s)
+static int plan_try_set(struct plan *plan, struct unit *unit, size_t s)
 {
-    const struct stage *stage = &plan->stage;
+    const struct corun_table *table = &plan->table;
 
-    if (unit->last_scene == s + 1)
+    if (unit->last_set == s + 1)
         return 0;
-    unit->last_scene = s + 1;
+    unit->last_set = s + 1;
 
-    const struct load firm = arena_firm_load(&plan->arenas[s], unit_heeds_pins(unit));
-    if (!load_fits_with(&firm, &unit->claim->load, stage->market->model)) {
+    const struct load guaranteed =
+        corun_room_guaranteed_load(&plan->rooms[s], unit_heeds_pins(unit));
+    if (!load_fits_with(&guaranteed, &unit->group->load, table->input->model)) {
         struct load holds = {0};
 
-        stage_add_nested(stage, &stage->scenes[s], BID_HOLD, &holds);
-        unit->starved |= !unit->bid->on_task || stage->market->by_open || load_size(&holds) ||
-                         unit->claim->load.filter;
+        corun_table_add_nested(table, &table->sets[s], DEMAND_HOLD, &holds);
+        unit->starved |= !unit->demand->on_task || table->input->by_open || load_size(&holds) ||
+                         unit->group->load.filter;
         return 0;
     }
-    if (!ARRAY_GROW(unit->scenes, unit->n_scenes))
+    if (!ARRAY_GROW(unit->sets, unit->n_sets))
         return -ENOMEM;
-    unit->scenes[unit->n_scenes++] = s;
+    unit->sets[unit->n_sets++] = s;
     return 0;
 }
 
-static int plan_find_scenes(struct plan *plan)
+static int plan_find_sets(struct plan *plan)
 {
-    const struct stage *stage = &plan->stage;
+    const struct corun_table *table = &plan->table;
 
-    for (size_t s = 0; plan->n_units && s < stage->n_scenes; s++) {
-        const size_t n = plan->arenas[s].matters ? stage_cast(stage, &stage->scenes[s]) : 0;
+    for (size_t s = 0; plan->n_units && s < table->n_sets; s++) {
+        const size_t n =
+            plan->rooms[s].matters ? corun_table_list_members(table, &table->sets[s]) : 0;
 
         for (size_t b = 0; b < n; b++) {
-            const struct bid *bid = stage->cast[b];
+            const struct demand *demand = table->members[b];
 
-            for (size_t c = 0; bid_takes_turns(bid) && c < bid->n_claims; c++) {
-                const size_t u = plan_zone_slots(plan, bid, stage->scenes[s].zone)[c];
+            for (size_t c = 0; demand_takes_turns(demand) && c < demand->n_groups; c++) {
+                const size_t u = plan_class_slots(plan, demand, table->sets[s].cpu_class)[c];
 
-                if (u != UNIT_ALWAYS && plan_try_scene(plan, &plan->units[u], s) < 0)
+                if (u != UNIT_ALWAYS && plan_try_set(plan, &plan->units[u], s) < 0)
                     return -ENOMEM;
             }
         }
@@ -116,145 +113,154 @@ static int plan_find_scenes(struct plan *plan)
     for (size_t u = 0; u < plan->n_units; u++) {
         struct unit *unit = &plan->units[u];
 
-        unit->starved |= unit->n_scenes == 0;
+        unit->starved |= unit->n_sets == 0;
         if (unit->starved)
-            unit->n_scenes = 0;
+            unit->n_sets = 0;
     }
     return 0;
 }
 
-/* An equal claim's unit if there is one from `first` on, else a new one. */
-static size_t plan_find_unit(struct plan *plan, struct bid *bid, struct claim *claim, size_t first)
+/* Returns the unit of an equal group if there is one from `first` on, and otherwise adds a unit. */
+static size_t plan_find_unit(struct plan *plan, const struct demand *demand, size_t index,
+                             size_t first)
 {
-    size_t u = claim->key ? first : plan->n_units;
+    const struct group_demand *group = &demand->groups[index];
+    const struct slice_credit *carried = &plan->allocations[demand->index]->groups[index].carried;
+    size_t u = group->key ? first : plan->n_units;
 
-    while (u < plan->n_units && plan->units[u].key != claim->key)
+    while (u < plan->n_units && plan->units[u].key != group->key)
         u++;
     if (u < plan->n_units) {
-        plan->units[u].shared |= plan->units[u].bid != bid;
-        plan->units[u].guarantee = fmax(plan->units[u].guarantee, bid->min_share / 100.0);
+        plan->units[u].shared |= plan->units[u].demand != demand;
+        plan->units[u].guarantee = fmax(plan->units[u].guarantee, demand->min_share / 100.0);
         return u;
     }
     plan->units[plan->n_units++] = (struct unit){
-        .bid = bid,
-        .claim = claim,
-        .key = claim->key,
+        .demand = demand,
+        .group = group,
+        .allocation = plan->allocations[demand->index],
+        .key = group->key,
         .rival = u,
         .share = 1,
-        .guarantee = bid->min_share / 100.0,
-        .credit = claim->credit,
-        .owed = claim->owed,
-        .on = claim->was_on,
+        .guarantee = demand->min_share / 100.0,
+        .credit = carried->credit,
+        .owed = carried->owed,
+        .on = carried->was_on,
     };
     return u;
 }
 
 static void plan_assign_units(struct plan *plan)
 {
-    const struct market *market = plan->stage.market;
-    const struct zoning *zoning = &plan->stage.zoning;
+    const struct pool_demand *input = plan->table.input;
+    const struct cpu_classes *classes = &plan->table.classes;
 
-    for (size_t z = 0; z < zoning->n_zones; z++) {
-        const struct zone *zone = &zoning->zones[z];
+    for (size_t z = 0; z < classes->n; z++) {
+        const struct cpu_class *cpu_class = &classes->list[z];
 
-        for (size_t b = 0, first = plan->n_units; b < zone->n_bids; b++) {
-            struct bid *bid = market->bids[zone->bids[b]->index];
+        for (size_t b = 0, first = plan->n_units; b < cpu_class->n_demands; b++) {
+            const struct demand *demand = cpu_class->demands[b];
 
-            for (size_t c = 0; !bid->on_task && bid_takes_turns(bid) && c < bid->n_claims; c++)
-                plan_zone_slots(plan, bid, z)[c] =
-                    zone_has_key(zone, bid->claims[c].key)
+            for (size_t c = 0;
+                 !demand->on_task && demand_takes_turns(demand) && c < demand->n_groups; c++)
+                plan_class_slots(plan, demand, z)[c] =
+                    cpu_class_has_key(cpu_class, demand->groups[c].key)
                         ? UNIT_ALWAYS
-                        : plan_find_unit(plan, bid, &bid->claims[c], first);
+                        : plan_find_unit(plan, demand, c, first);
         }
     }
-    for (size_t b = 0; b < market->n_bids; b++) {
-        struct bid *bid = market->bids[b];
+    for (size_t b = 0; b < input->n_demands; b++) {
+        const struct demand *demand = input->demands[b];
 
-        for (size_t c = 0; bid->on_task && bid_takes_turns(bid) && c < bid->n_claims; c++)
-            plan_slots(plan, bid, 0)[c] = plan_find_unit(plan, bid, &bid->claims[c], 0);
+        for (size_t c = 0; demand->on_task && demand_takes_turns(demand) && c < demand->n_groups;
+             c++)
+            plan_slots(plan, demand, 0)[c] = plan_find_unit(plan, demand, c, 0);
     }
 }
 
-static void bid_deny(struct bid *bid, const struct zone *zone)
+static void allocation_deny(struct allocation *allocation, const struct cpu_class *cpu_class)
 {
-    cpuset_unite(&bid->denied, &zone->cpus);
-    bid->is_denied = true;
+    cpuset_unite(&allocation->denied, &cpu_class->cpus);
+    allocation->is_denied = true;
 }
 
-static void plan_report(const struct plan *plan, struct bid *bid)
+static void plan_report(const struct plan *plan, const struct demand *demand)
 {
-    const struct zoning *zoning = &plan->stage.zoning;
+    struct allocation *allocation = plan->allocations[demand->index];
+    const struct cpu_classes *classes = &plan->table.classes;
 
-    for (size_t c = 0; c < bid->n_claims; c++)
-        bid->claims[c].share = bid->standing == BID_GRANTED;
-    for (size_t seat = zoning_first_seat(zoning, bid);
-         bid->standing == BID_GRANTED && seat < zoning_end_seat(zoning, bid); seat++) {
-        const struct zone *zone = &zoning->zones[zoning->seat_zones[seat]];
+    for (size_t c = 0; c < demand->n_groups; c++)
+        allocation->groups[c].share = demand->state == DEMAND_GRANTED;
+    for (size_t placement = cpu_classes_first_placement(classes, demand);
+         demand->state == DEMAND_GRANTED && placement < cpu_classes_end_placement(classes, demand);
+         placement++) {
+        const struct cpu_class *cpu_class = &classes->list[classes->placement_classes[placement]];
 
-        if (bid->mode != BID_FLEXIBLE && !plan->stage.placed[seat])
-            bid_deny(bid, zone);
-        for (size_t c = 0; bid->mode == BID_FLEXIBLE && c < bid->n_claims; c++) {
-            const size_t u = plan_slots(plan, bid, seat)[c];
+        if (demand->mode != DEMAND_FLEXIBLE && !plan->table.placed[placement])
+            allocation_deny(allocation, cpu_class);
+        for (size_t c = 0; demand->mode == DEMAND_FLEXIBLE && c < demand->n_groups; c++) {
+            const size_t u = plan_slots(plan, demand, placement)[c];
 
             if (u == UNIT_ALWAYS)
                 continue;
             const struct unit *unit = &plan->units[u];
-            bid->claims[c].share = fmin(bid->claims[c].share, unit->starved ? 0 : unit->share);
-            bid->rotates &= !unit->shared;
+            allocation->groups[c].share =
+                fmin(allocation->groups[c].share, unit->starved ? 0 : unit->share);
+            allocation->rotates &= !unit->shared;
             if (unit->starved)
-                bid_deny(bid, zone);
+                allocation_deny(allocation, cpu_class);
         }
     }
 }
 
-static int plan_make(struct plan *plan, const struct market *market)
+static int plan_make(struct plan *plan, const struct pool_demand *input)
 {
-    struct stage *stage = &plan->stage;
-    size_t n_claims = 0, n_slots = 0;
+    struct corun_table *table = &plan->table;
+    size_t n_groups = 0, n_slots = 0;
 
-    if (stage_build(stage, market) < 0 || stage_place_granted(stage, NULL) < 0 ||
-        !ARRAY_NEW(plan->first_slot, market->n_bids) || !ARRAY_NEW(plan->arenas, stage->n_scenes))
+    if (corun_table_build(table, input) < 0 || corun_table_place_granted(table, NULL) < 0 ||
+        !ARRAY_NEW(plan->first_slot, input->n_demands) || !ARRAY_NEW(plan->rooms, table->n_sets))
         return -ENOMEM;
-    for (size_t b = 0; b < market->n_bids; b++) {
-        struct bid *bid = market->bids[b];
-        const size_t n_seats =
-            zoning_end_seat(&stage->zoning, bid) - zoning_first_seat(&stage->zoning, bid);
+    for (size_t b = 0; b < input->n_demands; b++) {
+        const struct demand *demand = input->demands[b];
+        const size_t n_placements = cpu_classes_end_placement(&table->classes, demand) -
+                                    cpu_classes_first_placement(&table->classes, demand);
 
         plan->first_slot[b] = n_slots;
-        if (bid_takes_turns(bid)) {
-            n_claims += bid->n_claims;
-            n_slots += bid->n_claims * (bid->on_task ? 1 : n_seats);
+        if (demand_takes_turns(demand)) {
+            n_groups += demand->n_groups;
+            n_slots += demand->n_groups * (demand->on_task ? 1 : n_placements);
         }
-        if (bid->is_denied)
-            bid->denied = (struct cpuset){0};
-        bid->is_denied = bid->contended = bid->meets_pins = false;
-        bid->room = market->model->counters;
-        bid->firm = (struct load){0};
+        *plan->allocations[b] = (struct allocation){.groups = plan->allocations[b]->groups,
+                                                    .room = input->model->counters};
     }
     if (!ARRAY_NEW(plan->unit_of, n_slots) || !ARRAY_NEW(plan->units, n_slots))
         return -ENOMEM;
-    for (size_t s = 0; s < stage->n_scenes; s++)
-        plan_make_arena(plan, s);
+    for (size_t s = 0; s < table->n_sets; s++)
+        plan_make_room(plan, s);
     plan_find_pins(plan);
     plan_assign_units(plan);
-    if (plan_find_scenes(plan) < 0 || !ARRAY_NEW(plan->order, plan->n_units) ||
-        !ARRAY_NEW(plan->top_credit, plan->n_units) || plan_share(plan, n_claims) < 0)
+    if (plan_find_sets(plan) < 0 || !ARRAY_NEW(plan->order, plan->n_units) ||
+        !ARRAY_NEW(plan->top_credit, plan->n_units) || plan_share(plan, n_groups) < 0)
         return -ENOMEM;
     plan_find_rotation(plan);
-    for (size_t b = 0; b < market->n_bids; b++)
-        plan_report(plan, market->bids[b]);
+    for (size_t b = 0; b < input->n_demands; b++)
+        plan_report(plan, input->demands[b]);
     for (size_t u = 0; u < plan->n_units; u++) {
-        plan->units[u].rotates = plan->units[u].bid->rotates;
+        plan->units[u].rotates = plan->units[u].allocation->rotates;
         plan->order[u] = &plan->units[u];
     }
     return 0;
 }
 
-int plan_new(struct plan **plan, const struct market *market, uint64_t slice)
+int plan_new(struct plan **plan, const struct pool_demand *input,
+             struct allocation *const *allocations, uint64_t slice)
 {
     struct plan *made = calloc(1, sizeof *made);
 
-    if (!made || plan_make(made, market) < 0) {
+    if (made)
+        made->allocations = allocations;
+    if (!made || plan_make(made, input) < 0) {
         plan_free(made);
         return -ENOMEM;
     }
@@ -270,13 +276,12 @@ void plan_free(struct plan *plan)
     for (size_t u = 0; u < plan->n_units; u++) {
         const struct unit *unit = &plan->units[u];
 
-        unit->claim->credit = unit->credit;
-        unit->claim->owed = unit->owed;
-        unit->claim->was_on = unit->on;
-        free(unit->scenes);
+        unit->allocation->groups[unit->group - unit->demand->groups].carried =
+            (struct slice_credit){unit->credit, unit->owed, unit->on};
+        free(unit->sets);
     }
-    stage_clear(&plan->stage);
-    free(plan->arenas);
+    corun_table_clear(&plan->table);
+    free(plan->rooms);
     free(plan->units);
     free(plan->order);
     free(plan->first_slot);
@@ -285,16 +290,17 @@ void plan_free(struct plan *plan)
     free(plan);
 }
 
-bool plan_runs(const struct plan *plan, const struct bid *bid, size_t claim, int cpu)
+bool plan_runs(const struct plan *plan, const struct demand *demand, size_t group, int cpu)
 {
-    const struct zoning *zoning = &plan->stage.zoning;
-    const size_t seat = bid->on_task ? zoning_first_seat(zoning, bid)
-                                     : zoning_find_seat(zoning, bid, zoning->zone_of[cpu]);
+    const struct cpu_classes *classes = &plan->table.classes;
+    const size_t placement =
+        demand->on_task ? cpu_classes_first_placement(classes, demand)
+                        : cpu_classes_find_placement(classes, demand, classes->class_of[cpu]);
 
-    if (seat >= zoning_end_seat(zoning, bid))
+    if (placement >= cpu_classes_end_placement(classes, demand))
         return false;
-    if (!bid_takes_turns(bid))
-        return plan->stage.placed[seat];
-    const size_t u = plan_slots(plan, bid, seat)[claim];
+    if (!demand_takes_turns(demand))
+        return plan->table.placed[placement];
+    const size_t u = plan_slots(plan, demand, placement)[group];
     return u == UNIT_ALWAYS || plan->units[u].on;
 }

@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: MIT */
-/* Which of a plan's units compete, the share that each is due, and who switches them. */
+#include "daemon/arbiter/rivals.h"
+
 #include <errno.h>
 #include <math.h>
 #include <string.h>
 #include <sys/param.h>
 
-#include "daemon/arbiter/plan_private.h"
 #include "daemon/arbiter/share.h"
+#include "daemon/arbiter/units.h"
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 
@@ -19,124 +20,129 @@ static size_t plan_root(struct plan *plan, size_t u)
     return u;
 }
 
-static bool unit_has_scene(const struct unit *unit, size_t s)
+static bool unit_is_in_set(const struct unit *unit, size_t s)
 {
-    size_t low = 0, high = unit->n_scenes;
+    size_t low = 0, high = unit->n_sets;
 
     while (low < high) {
         const size_t middle = (low + high) / 2;
 
-        if (unit->scenes[middle] < s)
+        if (unit->sets[middle] < s)
             low = middle + 1;
         else
             high = middle;
     }
-    return low < unit->n_scenes && unit->scenes[low] == s;
+    return low < unit->n_sets && unit->sets[low] == s;
 }
 
-/* The units of one scene, numbered for a contest. */
-struct field {
-    struct wish *wishes;
-    size_t n_wishes;
+/* The units of one corun set, numbered as the groups of a share problem. */
+struct share_scratch {
+    struct share_request *requests;
+    size_t n_requests;
     size_t *units; /* by group */
     size_t n_groups;
     size_t *group_of; /* by unit; valid if `units` agrees */
-    double *limit;    /* by group: its least share of the resources that have been divided */
+    double *limit;    /* by group: its smallest share of the resources divided so far */
 
-    /* Of the resource that is being divided. */
+    /* These describe the resource that is being divided. */
     unsigned *cost;
-    size_t *payer; /* by group: the one that stands for all that use the resource together */
-    struct wish *bidding;
+    size_t *payer; /* by group: the group that pays for all that share the resource */
+    struct share_request *competing;
     double *share;
 };
 
-static void field_clear(struct field *field)
+static void share_scratch_clear(struct share_scratch *scratch)
 {
-    free(field->wishes);
-    free(field->units);
-    free(field->group_of);
-    free(field->limit);
-    free(field->cost);
-    free(field->payer);
-    free(field->bidding);
-    free(field->share);
+    free(scratch->requests);
+    free(scratch->units);
+    free(scratch->group_of);
+    free(scratch->limit);
+    free(scratch->cost);
+    free(scratch->payer);
+    free(scratch->competing);
+    free(scratch->share);
 }
 
-static void field_gather(struct field *field, const struct plan *plan, size_t s)
+static void share_scratch_gather(struct share_scratch *scratch, const struct plan *plan, size_t s)
 {
-    const struct stage *stage = &plan->stage;
-    const struct scene *scene = &stage->scenes[s];
+    const struct corun_table *table = &plan->table;
+    const struct corun_set *set = &table->sets[s];
 
-    field->n_wishes = field->n_groups = 0;
-    for (size_t b = 0, n = stage_cast(stage, scene); b < n; b++) {
-        const struct bid *bid = stage->cast[b];
+    scratch->n_requests = scratch->n_groups = 0;
+    for (size_t b = 0, n = corun_table_list_members(table, set); b < n; b++) {
+        const struct demand *demand = table->members[b];
 
-        for (size_t c = 0; bid_takes_turns(bid) && c < bid->n_claims; c++) {
-            const size_t u = plan_zone_slots(plan, bid, scene->zone)[c];
+        for (size_t c = 0; demand_takes_turns(demand) && c < demand->n_groups; c++) {
+            const size_t u = plan_class_slots(plan, demand, set->cpu_class)[c];
 
-            if (u == UNIT_ALWAYS || !unit_has_scene(&plan->units[u], s))
+            if (u == UNIT_ALWAYS || !unit_is_in_set(&plan->units[u], s))
                 continue;
-            if (field->group_of[u] >= field->n_groups || field->units[field->group_of[u]] != u) {
-                field->group_of[u] = field->n_groups;
-                field->limit[field->n_groups] = 1;
-                field->units[field->n_groups++] = u;
+            if (scratch->group_of[u] >= scratch->n_groups ||
+                scratch->units[scratch->group_of[u]] != u) {
+                scratch->group_of[u] = scratch->n_groups;
+                scratch->limit[scratch->n_groups] = 1;
+                scratch->units[scratch->n_groups++] = u;
             }
-            field->wishes[field->n_wishes++] =
-                (struct wish){.bid = bid, .group = field->group_of[u]};
+            scratch->requests[scratch->n_requests++] =
+                (struct share_request){.demand = demand, .group = scratch->group_of[u]};
         }
     }
 }
 
-static const struct load *field_load(const struct field *field, const struct plan *plan,
-                                     size_t group)
+static const struct load *share_scratch_load(const struct share_scratch *scratch,
+                                             const struct plan *plan, size_t group)
 {
-    return &plan->units[field->units[group]].claim->load;
+    return &plan->units[scratch->units[group]].group->load;
 }
 
 /*
- * Divides `room` units of one resource by `cost` and `payer`, and lowers each group's limit to its
- * share. Scarcer resources are divided first, so that a lease can use elsewhere the time that they
- * deny one of its groups.
+ * Divides `room` items of one resource by `cost` and `payer`, and lowers each group's limit to its
+ * share. The caller divides scarcer resources first, so that a lease can use elsewhere the time
+ * that one of its groups is denied.
  */
-static int field_divide(struct field *field, int room)
+static int share_scratch_divide(struct share_scratch *scratch, int room)
 {
     double demand = 0;
     size_t n = 0;
 
-    for (size_t g = 0; g < field->n_groups; g++)
-        field->share[g] = 0;
-    for (size_t g = 0; g < field->n_groups; g++)
-        field->share[field->payer[g]] = fmax(field->share[field->payer[g]], field->limit[g]);
-    for (size_t g = 0; g < field->n_groups; g++)
-        demand += field->share[g] * field->cost[g];
+    for (size_t g = 0; g < scratch->n_groups; g++)
+        scratch->share[g] = 0;
+    for (size_t g = 0; g < scratch->n_groups; g++)
+        scratch->share[scratch->payer[g]] =
+            fmax(scratch->share[scratch->payer[g]], scratch->limit[g]);
+    for (size_t g = 0; g < scratch->n_groups; g++)
+        demand += scratch->share[g] * scratch->cost[g];
     if (demand <= room + 1e-6)
         return 0;
-    for (const struct wish *wish = field->wishes; wish < field->wishes + field->n_wishes; wish++) {
-        const size_t payer = field->payer[wish->group];
+    for (const struct share_request *request = scratch->requests;
+         request < scratch->requests + scratch->n_requests; request++) {
+        const size_t payer = scratch->payer[request->group];
 
-        if (field->cost[payer])
-            field->bidding[n++] = (struct wish){wish->bid, payer, field->share[payer]};
+        if (scratch->cost[payer])
+            scratch->competing[n++] =
+                (struct share_request){request->demand, payer, scratch->share[payer]};
     }
-    if (contest_settle(&(struct contest){MAX(room, 0), field->cost, field->share, field->n_groups,
-                                         field->bidding, n}) < 0)
+    if (share_solve(&(struct share_problem){MAX(room, 0), scratch->cost, scratch->share,
+                                            scratch->n_groups, scratch->competing, n}) < 0)
         return -ENOMEM;
-    for (size_t g = 0; g < field->n_groups; g++)
-        if (field->cost[g])
-            field->limit[g] = fmin(field->limit[g], field->share[field->payer[g]]);
+    for (size_t g = 0; g < scratch->n_groups; g++)
+        if (scratch->cost[g])
+            scratch->limit[g] = fmin(scratch->limit[g], scratch->share[scratch->payer[g]]);
     return 0;
 }
 
-/* The branch recorder has one place, which all the groups with one filter share. */
-static int field_divide_recorder(struct field *field, const struct plan *plan)
+/* A CPU has one branch recorder, which all groups with the same filter share. */
+static int share_scratch_divide_recorder(struct share_scratch *scratch, const struct plan *plan)
 {
-    for (size_t g = 0; g < field->n_groups; g++) {
-        const uint16_t filter = field_load(field, plan, g)->filter;
+    for (size_t g = 0; g < scratch->n_groups; g++) {
+        const uint16_t filter = share_scratch_load(scratch, plan, g)->filter;
 
-        field->cost[g] = filter != 0;
-        for (field->payer[g] = 0; field_load(field, plan, field->payer[g])->filter != filter;)
-            field->payer[g]++;
+        scratch->cost[g] = filter != 0;
+        for (scratch->payer[g] = 0;
+             share_scratch_load(scratch, plan, scratch->payer[g])->filter != filter;)
+            scratch->payer[g]++;
     }
-    return field_divide(field, 1);
+    return share_scratch_divide(scratch, 1);
 }
 
 static bool loads_have_same_values(const struct load *a, const struct load *b)
@@ -145,133 +151,147 @@ static bool loads_have_same_values(const struct load *a, const struct load *b)
            memcmp(a->value_sets, b->value_sets, sizeof a->value_sets) == 0;
 }
 
-static int field_divide_registers(struct field *field, const struct plan *plan, unsigned set,
-                                  const struct load *firm)
+static int share_scratch_divide_registers(struct share_scratch *scratch, const struct plan *plan,
+                                          unsigned set, const struct load *guaranteed)
 {
-    const struct counter_model *model = plan->stage.market->model;
-    const int room = load_registers_left(firm, set, model);
+    const struct counter_model *model = plan->table.input->model;
+    const int room = load_registers_left(guaranteed, set, model);
 
-    for (size_t g = 0; g < field->n_groups; g++) {
-        const struct load *load = field_load(field, plan, g);
-        struct load both = *firm;
+    for (size_t g = 0; g < scratch->n_groups; g++) {
+        const struct load *load = share_scratch_load(scratch, plan, g);
+        struct load both = *guaranteed;
 
         load_add(&both, load);
-        field->cost[g] = (unsigned)MAX(room - load_registers_left(&both, set, model), 0);
-        field->payer[g] = field->cost[g] ? 0 : g;
-        while (!loads_have_same_values(field_load(field, plan, field->payer[g]), load))
-            field->payer[g]++;
+        scratch->cost[g] = (unsigned)MAX(room - load_registers_left(&both, set, model), 0);
+        scratch->payer[g] = scratch->cost[g] ? 0 : g;
+        while (!loads_have_same_values(share_scratch_load(scratch, plan, scratch->payer[g]), load))
+            scratch->payer[g]++;
     }
-    return room > 0 ? field_divide(field, room) : 0;
+    return room > 0 ? share_scratch_divide(scratch, room) : 0;
 }
 
-static int field_divide_counters(struct field *field, const struct plan *plan,
-                                 const struct counter_set *set, const struct load *firm)
+static int share_scratch_divide_counters(struct share_scratch *scratch, const struct plan *plan,
+                                         const struct counter_set *set,
+                                         const struct load *guaranteed)
 {
-    const struct counter_model *model = plan->stage.market->model;
-    const int room = load_counters_left(firm, set, model);
+    const struct counter_model *model = plan->table.input->model;
+    const int room = load_counters_left(guaranteed, set, model);
 
-    for (size_t g = 0; g < field->n_groups; g++) {
-        field->cost[g] =
-            (unsigned)(set->size - load_counters_left(field_load(field, plan, g), set, model));
-        field->payer[g] = g;
+    for (size_t g = 0; g < scratch->n_groups; g++) {
+        scratch->cost[g] =
+            (unsigned)(set->size -
+                       load_counters_left(share_scratch_load(scratch, plan, g), set, model));
+        scratch->payer[g] = g;
     }
     /* If a task's pin fills a small set, the kernel displaces these groups only while it runs. */
-    return room > 0 || counter_set_confines(set, UNCONSTRAINED) ? field_divide(field, room) : 0;
+    return room > 0 || counter_set_confines(set, UNCONSTRAINED)
+               ? share_scratch_divide(scratch, room)
+               : 0;
 }
 
-/* Makes rivals of the field's groups: all of them, or those that record branches. */
-static void plan_join_rivals(struct plan *plan, const struct field *field, bool all)
+/* Marks groups as competing: all of them, or only those that record branches. */
+static void plan_join_rivals(struct plan *plan, const struct share_scratch *scratch, bool all)
 {
     size_t root = SIZE_MAX;
 
-    for (const struct wish *wish = field->wishes; wish < field->wishes + field->n_wishes; wish++) {
-        const size_t u = field->units[wish->group];
+    for (const struct share_request *request = scratch->requests;
+         request < scratch->requests + scratch->n_requests; request++) {
+        const size_t u = scratch->units[request->group];
 
-        if (!all && !field_load(field, plan, wish->group)->filter)
+        if (!all && !share_scratch_load(scratch, plan, request->group)->filter)
             continue;
         if (root == SIZE_MAX)
             root = plan_root(plan, u);
-        plan->units[u].share = fmin(plan->units[u].share, fmax(field->limit[wish->group], 1e-4));
+        plan->units[u].share =
+            fmin(plan->units[u].share, fmax(scratch->limit[request->group], 1e-4));
         plan->units[plan_root(plan, u)].rival = root;
-        plan->stage.market->bids[wish->bid->index]->contended = true;
+        plan->allocations[request->demand->index]->contended = true;
     }
 }
 
-/* What occupies counters before the field's groups do. Records it in their bids too. */
-static struct load plan_firm_load(struct plan *plan, const struct field *field, struct arena *arena)
+/*
+ * Returns what occupies the counters before these groups do, and records it in their allocations.
+ */
+static struct load plan_guaranteed_load(struct plan *plan, const struct share_scratch *scratch,
+                                        struct corun_room *room)
 {
-    const struct counter_model *model = plan->stage.market->model;
+    const struct counter_model *model = plan->table.input->model;
     bool heeds_pins = false;
     unsigned pressure = 0;
 
-    for (const struct wish *wish = field->wishes; wish < field->wishes + field->n_wishes; wish++) {
-        heeds_pins |= wish->bid->on_task || field_load(field, plan, wish->group)->filter;
-        pressure = MAX(pressure, wish->bid->pressure);
+    for (const struct share_request *request = scratch->requests;
+         request < scratch->requests + scratch->n_requests; request++) {
+        heeds_pins |=
+            request->demand->on_task || share_scratch_load(scratch, plan, request->group)->filter;
+        pressure = MAX(pressure, request->demand->pressure);
     }
-    struct load firm = arena_firm_load(arena, heeds_pins);
+    struct load guaranteed = corun_room_guaranteed_load(room, heeds_pins);
 
     /* Pressure is a guess, so it never takes the room that the largest group needs. */
-    for (size_t g = 0; pressure && g < field->n_groups; g++) {
-        struct load both = firm;
+    for (size_t g = 0; pressure && g < scratch->n_groups; g++) {
+        struct load both = guaranteed;
 
-        load_add(&both, field_load(field, plan, g));
+        load_add(&both, share_scratch_load(scratch, plan, g));
         pressure = MIN(pressure, load_spare(&both, model));
     }
-    load_add_events(&arena->firm, UNCONSTRAINED, pressure);
-    load_add_events(&firm, UNCONSTRAINED, pressure);
-    arena->held |= pressure > 0;
+    load_add_events(&room->guaranteed, UNCONSTRAINED, pressure);
+    load_add_events(&guaranteed, UNCONSTRAINED, pressure);
+    room->held |= pressure > 0;
 
-    const unsigned room = load_spare(&firm, model);
-    for (const struct wish *wish = field->wishes; wish < field->wishes + field->n_wishes; wish++) {
-        struct bid *bid = plan->stage.market->bids[wish->bid->index];
+    const unsigned n_free = load_spare(&guaranteed, model);
+    for (const struct share_request *request = scratch->requests;
+         request < scratch->requests + scratch->n_requests; request++) {
+        struct allocation *allocation = plan->allocations[request->demand->index];
 
-        if (room < bid->room || (room == bid->room && load_size(&firm) >= load_size(&bid->firm))) {
-            bid->room = room;
-            bid->firm = firm;
+        if (n_free < allocation->room ||
+            (n_free == allocation->room &&
+             load_size(&guaranteed) >= load_size(&allocation->guaranteed))) {
+            allocation->room = n_free;
+            allocation->guaranteed = guaranteed;
         }
     }
-    return firm;
+    return guaranteed;
 }
 
-static int plan_share_scene(struct plan *plan, struct field *field, size_t s)
+static int plan_share_set(struct plan *plan, struct share_scratch *scratch, size_t s)
 {
-    const struct counter_model *model = plan->stage.market->model;
+    const struct counter_model *model = plan->table.input->model;
     int error = 0;
 
-    field_gather(field, plan, s);
+    share_scratch_gather(scratch, plan, s);
 
-    const struct load firm = plan_firm_load(plan, field, &plan->arenas[s]);
-    struct load all = firm;
-    for (size_t g = 0; g < field->n_groups; g++)
-        load_add(&all, field_load(field, plan, g));
-    const bool filters_clash = all.filter == FILTER_CLASH && firm.filter != FILTER_CLASH;
+    const struct load guaranteed = plan_guaranteed_load(plan, scratch, &plan->rooms[s]);
+    struct load all = guaranteed;
+    for (size_t g = 0; g < scratch->n_groups; g++)
+        load_add(&all, share_scratch_load(scratch, plan, g));
+    const bool filters_clash = all.filter == FILTER_CLASH && guaranteed.filter != FILTER_CLASH;
     all.filter = 0;
     const bool is_crowded = !load_fits(&all, model);
 
     if (filters_clash)
-        error = field_divide_recorder(field, plan);
+        error = share_scratch_divide_recorder(scratch, plan);
     for (unsigned r = 0; !error && is_crowded && r < model->n_register_sets; r++)
-        error = field_divide_registers(field, plan, r, &firm);
+        error = share_scratch_divide_registers(scratch, plan, r, &guaranteed);
     for (unsigned c = 0; !error && is_crowded && c < model->n_sets; c++)
         if (load_counters_left(&all, &model->sets[c], model) < 0)
-            error = field_divide_counters(field, plan, &model->sets[c], &firm);
+            error = share_scratch_divide_counters(scratch, plan, &model->sets[c], &guaranteed);
     /* A group that does not fit keeps the kernel from scheduling any that follow it. */
     if (is_crowded || filters_clash)
-        plan_join_rivals(plan, field, is_crowded);
+        plan_join_rivals(plan, scratch, is_crowded);
     return error;
 }
 
-int plan_share(struct plan *plan, size_t n_claims)
+int plan_share(struct plan *plan, size_t n_groups)
 {
-    AUTO(field_clear) struct field field = {0};
+    AUTO(share_scratch_clear) struct share_scratch scratch = {0};
 
-    if (!ARRAY_NEW(field.wishes, n_claims) || !ARRAY_NEW(field.units, n_claims) ||
-        !ARRAY_NEW(field.group_of, plan->n_units) || !ARRAY_NEW(field.cost, n_claims) ||
-        !ARRAY_NEW(field.limit, n_claims) || !ARRAY_NEW(field.payer, n_claims) ||
-        !ARRAY_NEW(field.bidding, n_claims) || !ARRAY_NEW(field.share, n_claims))
+    if (!ARRAY_NEW(scratch.requests, n_groups) || !ARRAY_NEW(scratch.units, n_groups) ||
+        !ARRAY_NEW(scratch.group_of, plan->n_units) || !ARRAY_NEW(scratch.cost, n_groups) ||
+        !ARRAY_NEW(scratch.limit, n_groups) || !ARRAY_NEW(scratch.payer, n_groups) ||
+        !ARRAY_NEW(scratch.competing, n_groups) || !ARRAY_NEW(scratch.share, n_groups))
         return -ENOMEM;
-    for (size_t s = 0; plan->n_units && s < plan->stage.n_scenes; s++)
-        if (plan->arenas[s].matters && plan_share_scene(plan, &field, s) < 0)
+    for (size_t s = 0; plan->n_units && s < plan->table.n_sets; s++)
+        if (plan->rooms[s].matters && plan_share_set(plan, &scratch, s) < 0)
             return -ENOMEM;
     for (size_t u = 0; u < plan->n_units; u++)
         plan->units[u].rival = plan_root(plan, u);
@@ -280,65 +300,71 @@ int plan_share(struct plan *plan, size_t n_claims)
 
 static bool plan_unit_may_rotate(const struct plan *plan, const struct unit *unit)
 {
-    for (size_t i = 0; i < unit->n_scenes; i++) {
-        const struct arena *arena = &plan->arenas[unit->scenes[i]];
-        const struct load firm = arena_firm_load(arena, unit->bid->on_task);
+    for (size_t i = 0; i < unit->n_sets; i++) {
+        const struct corun_room *room = &plan->rooms[unit->sets[i]];
+        const struct load guaranteed = corun_room_guaranteed_load(room, unit->demand->on_task);
 
-        if (arena->held || !load_fits_with(&firm, &unit->claim->pack, plan->stage.market->model))
+        if (room->held ||
+            !load_fits_with(&guaranteed, &unit->group->pack, plan->table.input->model))
             return false;
     }
-    /* The kernel would mix branch filters. Its rotation gives no more than an average. */
-    return !unit->shared && !unit->claim->load.filter && unit->guarantee <= 0.75 * unit->share;
-}
-
-/* Whether a unit's pack takes all the room, so that each of the kernel's turns is one pack's. */
-static bool plan_pack_fills_room(const struct plan *plan, const struct unit *unit)
-{
-    for (size_t i = 0; i < unit->n_scenes; i++) {
-        struct load load = arena_firm_load(&plan->arenas[unit->scenes[i]], true);
-
-        load_add(&load, &unit->claim->pack);
-        if (load_spare(&load, plan->stage.market->model))
-            return false;
-    }
-    return unit->bid->on_task;
+    /* The kernel would mix branch filters. Its rotation keeps a minimum share only on average. */
+    return !unit->shared && !unit->group->load.filter && unit->guarantee <= 0.75 * unit->share;
 }
 
 /*
- * The kernel rotates finely and for free, but gives every group the same turn. That is fair to a
- * lease that is alone, and to leases on one task whose full packs are all due the same. Beside a
- * task's pin the broker slices, since time lost to the pin could not be told from the kernel's
- * turns.
+ * Returns whether a unit's pack takes all free counters, so that the kernel runs one pack at a
+ * time.
+ */
+static bool plan_pack_fills_room(const struct plan *plan, const struct unit *unit)
+{
+    for (size_t i = 0; i < unit->n_sets; i++) {
+        struct load load = corun_room_guaranteed_load(&plan->rooms[unit->sets[i]], true);
+
+        load_add(&load, &unit->group->pack);
+        if (load_spare(&load, plan->table.input->model))
+            return false;
+    }
+    return unit->demand->on_task;
+}
+
+/*
+ * The kernel's rotation costs the broker nothing, but gives every group the same time. That is fair
+ * to a lease that is alone, and to leases on one task whose full packs are due equal shares. Beside
+ * a task's pin the broker slices, because time lost to the pin could not be told from the kernel's
+ * rotation.
  */
 void plan_find_rotation(struct plan *plan)
 {
-    const struct market *market = plan->stage.market;
+    const struct pool_demand *input = plan->table.input;
     bool settled = false;
 
-    for (size_t b = 0; b < market->n_bids; b++)
-        market->bids[b]->rotates = market->bids[b]->contended && !market->by_open &&
-                                   !market->slices_all && !market->bids[b]->meets_pins;
+    for (size_t b = 0; b < input->n_demands; b++)
+        plan->allocations[b]->rotates = plan->allocations[b]->contended && !input->by_open &&
+                                        !input->slices_all && !plan->allocations[b]->meets_pins;
     for (size_t u = 0; u < plan->n_units; u++) {
         const struct unit *unit = &plan->units[u];
 
-        plan->units[unit->rival].has_company |= plan->units[unit->rival].bid != unit->bid;
+        plan->units[unit->rival].has_several_leases |=
+            plan->units[unit->rival].demand != unit->demand;
     }
     for (size_t u = 0; u < plan->n_units; u++) {
         const struct unit *unit = &plan->units[u], *root = &plan->units[unit->rival];
 
         if (!plan_unit_may_rotate(plan, unit) ||
-            (root->has_company &&
+            (root->has_several_leases &&
              (fabs(unit->share - root->share) > 0.005 || !plan_pack_fills_room(plan, unit))))
-            unit->bid->rotates = false;
+            unit->allocation->rotates = false;
     }
     /* Rivals rotate together or not at all. */
     while (!settled) {
         settled = true;
         for (size_t u = 0; u < plan->n_units; u++) {
-            struct bid *bid = plan->units[u].bid, *rival = plan->units[plan->units[u].rival].bid;
+            struct allocation *own = plan->units[u].allocation;
+            struct allocation *rival = plan->units[plan->units[u].rival].allocation;
 
-            settled &= bid->rotates == rival->rotates;
-            bid->rotates = rival->rotates = bid->rotates && rival->rotates;
+            settled &= own->rotates == rival->rotates;
+            own->rotates = rival->rotates = own->rotates && rival->rotates;
         }
     }
 }

@@ -11,60 +11,58 @@ enum {
     HALVINGS = 32,
 };
 
-/* One lease's place in the contest. A user's entrants are adjacent. */
-struct entrant {
-    const struct bid *bid;
-    const struct wish *wishes;
-    size_t n_wishes;
+/* One lease in a share problem. The leases of a user are adjacent. */
+struct share_lease {
+    const struct demand *demand;
+    const struct share_request *requests;
+    size_t n_requests;
     unsigned cost; /* counters, if all its groups run */
-    double demand; /* counters, if each runs up to its limit */
+    double most;   /* counters, if each runs up to its limit */
     double least;  /* counters, by its minimum share */
     double given;  /* counters */
 };
 
-static int compare_wishes(const void *left, const void *right)
+static int compare_requests(const void *left, const void *right)
 {
-    const struct wish *a = left, *b = right;
+    const struct share_request *a = left, *b = right;
 
-    if (a->bid->user != b->bid->user)
-        return ORDER_OF(a->bid->user, b->bid->user);
-    if (a->bid->lease != b->bid->lease)
-        return ORDER_OF(a->bid->lease, b->bid->lease);
+    if (a->demand->user != b->demand->user)
+        return ORDER_OF(a->demand->user, b->demand->user);
+    if (a->demand->lease != b->demand->lease)
+        return ORDER_OF(a->demand->lease, b->demand->lease);
     return a->limit != b->limit ? ORDER_OF(a->limit, b->limit) : ORDER_OF(a->group, b->group);
 }
 
-static double entrants_fill(struct entrant *entrants, size_t n, double level)
+static double share_leases_fill(struct share_lease *leases, size_t n, double level)
 {
     double total = 0;
 
     for (size_t i = 0; i < n; i++) {
-        struct entrant *entrant = &entrants[i];
-        const double fair = level * entrant->bid->weight;
+        struct share_lease *lease = &leases[i];
+        const double fair = level * lease->demand->weight;
 
-        entrant->given = fair < entrant->least    ? entrant->least
-                         : fair > entrant->demand ? entrant->demand
-                                                  : fair;
-        total += entrant->given;
+        lease->given = fair < lease->least ? lease->least : fair > lease->most ? lease->most : fair;
+        total += lease->given;
     }
     return total;
 }
 
 /*
- * Divides a user's due between their leases. The total is piecewise linear in the level, so a
- * false-position search ends in a few steps.
+ * Divides a user's counters between that user's leases. The total is piecewise linear in the level,
+ * so a false-position search ends in a few steps.
  */
-static void user_divide(struct entrant *entrants, size_t n, double due)
+static void user_divide(struct share_lease *leases, size_t n, double due)
 {
     double low = 0, high = due;
-    double below = entrants_fill(entrants, n, low) - due;
+    double below = share_leases_fill(leases, n, low) - due;
 
     if (below >= 0)
         return;
-    double above = entrants_fill(entrants, n, high) - due;
+    double above = share_leases_fill(leases, n, high) - due;
     for (int i = 0; i < 2 * HALVINGS && above > 1e-7; i++) {
         const double level =
             i % 2 ? (low + high) / 2 : low + (high - low) * below / (below - above);
-        const double excess = entrants_fill(entrants, n, level) - due;
+        const double excess = share_leases_fill(leases, n, level) - due;
 
         if (fabs(excess) <= 1e-7)
             return;
@@ -74,80 +72,81 @@ static void user_divide(struct entrant *entrants, size_t n, double due)
 }
 
 /* A lease may name one shared group twice, and pays for it once. */
-static bool entrant_repeats(const struct entrant *entrant, size_t w)
+static bool share_lease_repeats(const struct share_lease *lease, size_t w)
 {
-    return w > 0 && entrant->wishes[w].group == entrant->wishes[w - 1].group;
+    return w > 0 && lease->requests[w].group == lease->requests[w - 1].group;
 }
 
-/* What the groups with low limits cannot use goes to the others, which come after them. */
-static void entrant_divide(const struct entrant *entrant, const struct contest *contest)
+/* Groups are sorted by limit, so the time that one cannot use goes to those after it. */
+static void share_lease_divide(const struct share_lease *lease, const struct share_problem *problem)
 {
-    double left = entrant->given;
-    unsigned cost = entrant->cost;
+    double left = lease->given;
+    unsigned cost = lease->cost;
 
-    for (size_t w = 0; w < entrant->n_wishes; w++) {
-        const struct wish *wish = &entrant->wishes[w];
+    for (size_t w = 0; w < lease->n_requests; w++) {
+        const struct share_request *request = &lease->requests[w];
 
-        if (entrant_repeats(entrant, w))
+        if (share_lease_repeats(lease, w))
             continue;
-        const double even = left / cost, share = even < wish->limit ? even : wish->limit;
-        if (share > contest->share[wish->group])
-            contest->share[wish->group] = share;
-        left -= share * contest->cost[wish->group];
-        cost -= contest->cost[wish->group];
+        const double even = left / cost, share = even < request->limit ? even : request->limit;
+        if (share > problem->share[request->group])
+            problem->share[request->group] = share;
+        left -= share * problem->cost[request->group];
+        cost -= problem->cost[request->group];
     }
 }
 
-/* Gives each user `level` counters for each unit of weight, and returns what that costs. */
-static double contest_fill(const struct contest *contest, struct entrant *entrants, size_t n,
-                           double level)
+/* Gives each user `level` counters for each unit of weight, and returns the counters used. */
+static double share_problem_fill(const struct share_problem *problem, struct share_lease *leases,
+                                 size_t n, double level)
 {
     double total = 0;
 
     for (size_t first = 0, end = 0; first < n; first = end) {
-        while (end < n && entrants[end].bid->user == entrants[first].bid->user)
+        while (end < n && leases[end].demand->user == leases[first].demand->user)
             end++;
-        user_divide(entrants + first, end - first, level * entrants[first].bid->user_weight);
+        user_divide(leases + first, end - first, level * leases[first].demand->user_weight);
     }
-    for (size_t g = 0; g < contest->n_groups; g++)
-        contest->share[g] = 0;
+    for (size_t g = 0; g < problem->n_groups; g++)
+        problem->share[g] = 0;
     for (size_t e = 0; e < n; e++)
-        entrant_divide(&entrants[e], contest);
-    for (size_t g = 0; g < contest->n_groups; g++)
-        total += contest->share[g] * contest->cost[g];
+        share_lease_divide(&leases[e], problem);
+    for (size_t g = 0; g < problem->n_groups; g++)
+        total += problem->share[g] * problem->cost[g];
     return total;
 }
 
-int contest_settle(const struct contest *contest)
+int share_solve(const struct share_problem *problem)
 {
-    AUTO(free_memory) struct entrant *entrants = NULL;
-    const struct wish *wishes = contest->wishes;
-    double low = 0, high = contest->room;
+    AUTO(free_memory) struct share_lease *leases = NULL;
+    const struct share_request *requests = problem->requests;
+    double low = 0, high = problem->room;
     size_t n = 0;
 
-    if (!ARRAY_NEW(entrants, contest->n_wishes))
+    if (!ARRAY_NEW(leases, problem->n_requests))
         return -ENOMEM;
-    qsort(contest->wishes, contest->n_wishes, sizeof *wishes, compare_wishes);
-    for (size_t w = 0; w < contest->n_wishes; w++) {
-        if (w == 0 || wishes[w].bid != wishes[w - 1].bid)
-            entrants[n++] = (struct entrant){.bid = wishes[w].bid, .wishes = &wishes[w]};
+    qsort(problem->requests, problem->n_requests, sizeof *requests, compare_requests);
+    for (size_t w = 0; w < problem->n_requests; w++) {
+        if (w == 0 || requests[w].demand != requests[w - 1].demand)
+            leases[n++] =
+                (struct share_lease){.demand = requests[w].demand, .requests = &requests[w]};
 
-        struct entrant *entrant = &entrants[n - 1];
+        struct share_lease *lease = &leases[n - 1];
         const unsigned cost =
-            entrant_repeats(entrant, entrant->n_wishes++) ? 0 : contest->cost[wishes[w].group];
-        entrant->cost += cost;
-        entrant->demand += cost * wishes[w].limit;
-        entrant->least +=
-            cost * fmin(wishes[w].limit, entrant->bid->min_share / 100.0 * MIN_SHARE_MARGIN);
+            share_lease_repeats(lease, lease->n_requests++) ? 0 : problem->cost[requests[w].group];
+        lease->cost += cost;
+        lease->most += cost * requests[w].limit;
+        lease->least +=
+            cost * fmin(requests[w].limit, lease->demand->min_share / 100.0 * MIN_SHARE_MARGIN);
         high += cost;
     }
-    if (contest_fill(contest, entrants, n, high) <= contest->room)
+    if (share_problem_fill(problem, leases, n, high) <= problem->room)
         return 0;
     for (int i = 0; i < HALVINGS; i++) {
         const double level = (low + high) / 2;
 
-        *(contest_fill(contest, entrants, n, level) <= contest->room ? &low : &high) = level;
+        *(share_problem_fill(problem, leases, n, level) <= problem->room ? &low : &high) = level;
     }
-    contest_fill(contest, entrants, n, high);
+    share_problem_fill(problem, leases, n, high);
     return 0;
 }

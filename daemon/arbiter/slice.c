@@ -1,15 +1,19 @@
 /* SPDX-License-Identifier: MIT */
-/* Turning a plan's shares into slices: earliest deadline first, then fill what is left. */
+#include "daemon/arbiter/slice.h"
+
 #include <math.h>
 
-#include "daemon/arbiter/plan_private.h"
 #include "daemon/arbiter/share.h"
+#include "daemon/arbiter/units.h"
 #include "daemon/base/array.h"
 
-/* In slices: how long a unit's luck, good or bad, is remembered. */
+/* A unit's credit or debt is limited to this many slices. */
 static const double memory = 32;
 
-/* In slices: a head start that keeps jitter from interrupting a unit that is due all the time. */
+/*
+ * A unit that is due all the time gets this many slices of credit, so that timer jitter does not
+ * switch it off.
+ */
 static const double head_start = 3;
 
 void plan_charge(struct plan *plan, uint64_t elapsed)
@@ -22,7 +26,7 @@ void plan_charge(struct plan *plan, uint64_t elapsed)
     for (size_t u = 0; u < plan->n_units; u++) {
         struct unit *unit = &plan->units[u];
 
-        if (unit->starved || unit->rotates || !unit->bid->contended) {
+        if (unit->starved || unit->rotates || !unit->allocation->contended) {
             unit->credit = unit->owed = 0;
             continue;
         }
@@ -33,8 +37,8 @@ void plan_charge(struct plan *plan, uint64_t elapsed)
             fmax(plan->top_credit[unit->rival], unit->credit - plan->slice / unit->share);
     }
     /*
-     * Groups that do not pack perfectly all fall behind. Moving them back together keeps their
-     * proportions, and keeps a newcomer from waiting behind an old debt.
+     * Groups that do not pack perfectly all fall behind. Reducing their credit together keeps their
+     * proportions, and keeps a new lease from waiting behind old credit.
      */
     for (size_t u = 0; u < plan->n_units; u++) {
         struct unit *unit = &plan->units[u];
@@ -48,7 +52,7 @@ static double unit_rank(const struct unit *unit, double slice)
 {
     const double tier = 1e15;
 
-    if (unit->bid->frozen && unit->on && !unit->shared)
+    if (unit->demand->frozen && unit->on && !unit->shared)
         return 2 * tier;
     if (unit->guarantee > 0 && unit->owed > slice)
         return tier + unit->owed;
@@ -64,12 +68,12 @@ static int compare_ranks(const void *left, const void *right)
 
 static bool plan_unit_fits(const struct plan *plan, const struct unit *unit)
 {
-    for (size_t i = 0; i < unit->n_scenes; i++) {
-        const struct arena *arena = &plan->arenas[unit->scenes[i]];
-        struct load load = arena_firm_load(arena, unit_heeds_pins(unit) || arena->task_on);
+    for (size_t i = 0; i < unit->n_sets; i++) {
+        const struct corun_room *room = &plan->rooms[unit->sets[i]];
+        struct load load = corun_room_guaranteed_load(room, unit_heeds_pins(unit) || room->task_on);
 
-        load_add(&load, &arena->on);
-        if (!load_fits_with(&load, &unit->claim->load, plan->stage.market->model))
+        load_add(&load, &room->on);
+        if (!load_fits_with(&load, &unit->group->load, plan->table.input->model))
             return false;
     }
     return true;
@@ -80,16 +84,16 @@ static bool plan_try_unit(struct plan *plan, const struct unit *unit)
     if (unit->starved)
         return false;
     if (!unit->rotates) {
-        if (unit->bid->frozen && !unit->on && !unit->shared && unit->bid->contended)
+        if (unit->demand->frozen && !unit->on && !unit->shared && unit->allocation->contended)
             return false;
         if (!plan_unit_fits(plan, unit))
             return false;
     }
-    for (size_t i = 0; !unit->rotates && i < unit->n_scenes; i++) {
-        struct arena *arena = &plan->arenas[unit->scenes[i]];
+    for (size_t i = 0; !unit->rotates && i < unit->n_sets; i++) {
+        struct corun_room *room = &plan->rooms[unit->sets[i]];
 
-        load_add(&arena->on, &unit->claim->load);
-        arena->task_on |= unit_heeds_pins(unit);
+        load_add(&room->on, &unit->group->load);
+        room->task_on |= unit_heeds_pins(unit);
     }
     return true;
 }
@@ -97,9 +101,9 @@ static bool plan_try_unit(struct plan *plan, const struct unit *unit)
 void plan_choose(struct plan *plan, uint64_t slice)
 {
     plan->slice = (double)slice;
-    for (size_t s = 0; s < plan->stage.n_scenes; s++) {
-        plan->arenas[s].on = (struct load){0};
-        plan->arenas[s].task_on = false;
+    for (size_t s = 0; s < plan->table.n_sets; s++) {
+        plan->rooms[s].on = (struct load){0};
+        plan->rooms[s].task_on = false;
     }
     for (size_t u = 0; u < plan->n_units; u++)
         plan->units[u].rank = unit_rank(&plan->units[u], plan->slice);

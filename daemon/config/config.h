@@ -9,7 +9,7 @@
 #pragma once
 
 #include "daemon/base/errmsg.h"
-#include "daemon/lease/settings.h"
+#include "daemon/policy/settings.h"
 
 #define CONFIG_DEFAULT_PATH PMUBROKER_SYSCONFDIR "/pmubroker/pmubroker.conf"
 

@@ -4,7 +4,7 @@
 
 #include "daemon/config/files.h"
 #include "daemon/config/key.h"
-#include "daemon/lease/settings.h"
+#include "daemon/policy/settings.h"
 
 enum {
     SECTION_KINDS_MAX = 8,

@@ -1,13 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/lease/attach.h"
 
-#include <errno.h>
-
-#include "daemon/base/time.h"
-#include "daemon/lease/broker.h"
-#include "daemon/lease/lease.h"
-#include "daemon/lease/stake.h"
-#include "daemon/lease/tracing.h"
+#include "daemon/base/open_error.h"
+#include "daemon/counter/eventset_open.h"
+#include "daemon/lease/open_error.h"
+#include "daemon/lease/quota.h"
+#include "daemon/lease/trace.h"
 #include "daemon/stream/sample_filter.h"
 
 #define STEP_TAKES (2 * MILLISECOND)
@@ -19,9 +17,9 @@ enum {
 
 static void lease_close_thread(const struct lease *lease, pid_t task)
 {
-    for (size_t s = 0; s < lease->n_stakes; s++)
-        if (lease->stakes[s]->bid.on_task)
-            stake_close_on(lease->stakes[s], task);
+    for (size_t s = 0; s < lease->n_entries; s++)
+        if (lease->entries[s]->set.demand.on_task)
+            eventset_close_on(&lease->entries[s]->set, task);
 }
 
 static int lease_open_thread(struct lease *lease, pid_t task)
@@ -29,15 +27,17 @@ static int lease_open_thread(struct lease *lease, pid_t task)
     int error = lease->sample_filter ? sample_filter_add_tasks(lease->sample_filter, &task, 1) : 0;
 
     for (int tries = 1; !error; tries++) {
-        /* Clocks last: a child that has a clock then has all the events too. */
-        for (size_t s = 0; !error && s < lease->n_stakes; s++)
-            if (lease->stakes[s]->bid.on_task)
-                error = stake_open_events(lease->stakes[s], &task, 1);
-        for (size_t s = 0; !error && s < lease->n_stakes; s++)
-            if (lease->stakes[s]->bid.on_task)
-                error = stake_open_clocks(lease->stakes[s], &task, 1);
-        /* A fork in the middle of a group leaves it unreadable, or makes the kernel refuse the
-         * rest. */
+        /* Clocks are opened last, so that a child which inherits a clock has all the events too. */
+        for (size_t s = 0; !error && s < lease->n_entries; s++)
+            if (lease->entries[s]->set.demand.on_task)
+                error = eventset_open_events(&lease->entries[s]->set, &task, 1);
+        for (size_t s = 0; !error && s < lease->n_entries; s++)
+            if (lease->entries[s]->set.demand.on_task)
+                error = eventset_open_clocks(&lease->entries[s]->set, &task, 1);
+        /*
+         * A fork in the middle of a group leaves it unreadable, or makes the kernel refuse the
+         * rest.
+         */
         if ((error != -ECHILD && error != -EINVAL) || tries == TRIES_MAX)
             break;
         lease_close_thread(lease, task);
@@ -49,7 +49,7 @@ static int lease_open_thread(struct lease *lease, pid_t task)
 /* A trace has one buffer for all threads, and is opened on them together. */
 static int lease_trace_threads(struct lease *lease, bool *may_wait, struct errmsg *errmsg)
 {
-    struct tasks *tasks = lease->broker->tasks;
+    struct tasks *tasks = lease->backend->tasks;
 
     for (int tries = 0; tries < TRIES_MAX; tries++) {
         const pid_t *list;
@@ -71,11 +71,11 @@ static int lease_trace_threads(struct lease *lease, bool *may_wait, struct errms
 
 static int lease_attach_threads(struct lease *lease, bool *may_wait, struct errmsg *errmsg)
 {
-    struct tasks *tasks = lease->broker->tasks;
-    struct pmu *pmu = lease->broker->pmu;
+    struct tasks *tasks = lease->backend->tasks;
+    struct pmu *pmu = lease->backend->pmu;
     const uint64_t end = pmu_now(pmu) + STEP_TAKES;
 
-    /* The clock is looked at only between threads, so that none stays half open. */
+    /* A step ends only between threads, so that no thread stays half open. */
     for (unsigned steps = 0; steps < 2 || pmu_now(pmu) < end; steps++) {
         pid_t task;
         const int step = tasks->ops->attach(tasks, lease->target, &task, errmsg);
@@ -102,7 +102,7 @@ static int lease_attach_threads(struct lease *lease, bool *may_wait, struct errm
     return -EINPROGRESS;
 }
 
-int lease_go_on_attaching(struct lease *lease, bool *may_wait, struct errmsg *errmsg)
+int lease_continue_attach(struct lease *lease, bool *may_wait, struct errmsg *errmsg)
 {
     int error = lease_attach_threads(lease, may_wait, errmsg);
 
@@ -116,21 +116,8 @@ int lease_go_on_attaching(struct lease *lease, bool *may_wait, struct errmsg *er
 
 int lease_start_attach(struct lease *lease, bool *may_wait, struct errmsg *errmsg)
 {
-    struct tasks *tasks = lease->broker->tasks;
+    struct tasks *tasks = lease->backend->tasks;
 
-    for (size_t s = 0; s < lease->n_stakes; s++) {
-        struct stake *stake = lease->stakes[s];
-
-        if (stake->bid.on_task && stake_form_groups(stake) < 0)
-            return errmsg_no_memory(errmsg);
-        /* In packs, it may be fit to rotate together with its rivals. */
-        if (stake->bid.on_task && stake->bid.contended && !stake->bid.rotates &&
-            stake->pool->kind == POOL_CORE) {
-            pool_invalidate(stake->pool);
-            if (pool_replan(stake->pool) < 0)
-                return errmsg_no_memory(errmsg);
-        }
-    }
     lease->n_threads = 0;
 
     int error = tasks->ops->follow(tasks, lease->target, errmsg);
@@ -138,9 +125,9 @@ int lease_start_attach(struct lease *lease, bool *may_wait, struct errmsg *errms
         return error == -EACCES || error == -EMFILE
                    ? lease_explain_open(lease, error, may_wait, errmsg)
                    : error;
-    error = lease_go_on_attaching(lease, may_wait, errmsg);
+    error = lease_continue_attach(lease, may_wait, errmsg);
     /* From now on a switch acts on the threads that have been attached. */
-    for (size_t s = 0; (!error || error == -EINPROGRESS) && s < lease->n_stakes; s++)
-        lease->stakes[s]->is_open = lease->stakes[s]->n_places > 0;
+    for (size_t s = 0; (!error || error == -EINPROGRESS) && s < lease->n_entries; s++)
+        lease->entries[s]->set.is_open = lease->entries[s]->set.n_cpus > 0;
     return error;
 }

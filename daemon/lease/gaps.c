@@ -1,37 +1,38 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/lease/gaps.h"
 
-#include "daemon/lease/broker.h"
-#include "daemon/lease/hotplug.h"
-#include "daemon/lease/lease.h"
-#include "daemon/pmu/bpf_counter.h"
-
-void gaps_add(struct gaps *gaps, const struct lease *lease, uint32_t reasons)
-{
-    if (!reasons || !lease->counting)
-        return;
-    gaps->count++;
-    gaps->reasons |= reasons;
-}
+#include "daemon/lease/target.h"
 
 /* Every task that descends from the target must have had the events. */
-static uint32_t lease_doubt_tasks(const struct lease *lease)
+static uint32_t lease_task_gaps(const struct lease *lease)
 {
-    struct tasks *tasks = lease->broker->tasks;
+    struct tasks *tasks = lease->backend->tasks;
 
     return lease->target ? tasks->ops->take_gaps(tasks, lease->target) : 0;
 }
 
 /* A lease that names no CPUs must have had events on each CPU for as long as that was online. */
-static uint32_t lease_doubt_cpus(const struct lease *lease)
+static uint32_t lease_cpu_gaps(const struct lease *lease)
 {
-    return lease_lacks_cpus(lease) ? PMUC_GAP_CPU_ONLINE : 0;
+    struct cpuset cpus = lease_missing_among(lease, lease->backend->pmu->possible_cpus);
+
+    if (cpuset_is_empty(&cpus))
+        return 0;
+    /* The kernel announces a CPU only after tasks have begun to run there. */
+    lease->backend->pmu->ops->online_cpus(lease->backend->pmu, &cpus);
+    lease->backend->pmu->ops->take_arrivals(lease->backend->pmu, &lease->backend->arrived_cpus);
+    if (!cpuset_equal(&cpus, &lease->backend->online_cpus) ||
+        !cpuset_is_empty(&lease->backend->arrived_cpus))
+        lease->context->cpus_are_stale = lease->context->changed = true;
+    cpuset_unite(&cpus, &lease->backend->arrived_cpus);
+    cpus = lease_missing_among(lease, cpus);
+    return cpuset_is_empty(&cpus) ? 0 : PMUC_GAP_CPU_ONLINE;
 }
 
-/* The meter must have known at every moment which task had each CPU. */
-static uint32_t lease_doubt_switches(struct lease *lease)
+/* The BPF counter must have seen every context switch on the lease's CPUs. */
+static uint32_t lease_switch_gaps(struct lease *lease)
 {
-    struct bpf_counter *bpf_counter = lease->broker->bpf_counter;
+    struct bpf_counter *bpf_counter = lease->backend->bpf_counter;
     const uint64_t before = lease->unseen_switches;
 
     if (lease->uses_bpf)
@@ -39,8 +40,9 @@ static uint32_t lease_doubt_switches(struct lease *lease)
     return lease->unseen_switches != before ? PMUC_GAP_SWITCH : 0;
 }
 
-void lease_audit(struct lease *lease)
+void lease_update_gaps(struct lease *lease)
 {
-    gaps_add(&lease->gaps, lease,
-             lease_doubt_tasks(lease) | lease_doubt_cpus(lease) | lease_doubt_switches(lease));
+    lease_collect_gaps(lease);
+    gaps_add(&lease->gaps, lease->counting,
+             lease_task_gaps(lease) | lease_cpu_gaps(lease) | lease_switch_gaps(lease));
 }

@@ -1,25 +1,18 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Whether a lease has seen its whole scope for the whole time.
+ * Finds out whether a lease has counted its whole scope for the whole time.
  *
- * A row is exact only if its counter ran for all the time that its clock did, and the lease has no
- * gap. A gap is any part of the scope that the clock may have missed as well. Before rows are
- * published, lease_audit() asks for evidence about each part, and records a gap where there is
- * none.
+ * A row is exact only if its counter ran for as long as its reference clock did, and the lease has
+ * no gap. A gap is a part of the scope that the clock may have missed too. Each reason for
+ * `partial` is a bit of enum pmuc_gap. The reasons that concern the scope are found here, and those
+ * that concern a counter's time in counter/eventset_read.c.
  */
 #pragma once
 
-#include <stdint.h>
+#include "daemon/lease/lease.h"
 
-struct lease;
-
-struct gaps {
-    uint64_t count;
-    uint32_t reasons; /* enum pmuc_gap */
-};
-
-/* Adds a gap to the lease's own or to a cgroup's, unless there is no reason or it is stopped. */
-void gaps_add(struct gaps *gaps, const struct lease *lease, uint32_t reasons);
-
-/* Covers the time since the last call. */
-void lease_audit(struct lease *lease);
+/*
+ * Asks for evidence about each part of the scope since the last call, and adds a gap where there is
+ * none.
+ */
+void lease_update_gaps(struct lease *lease);

@@ -1,59 +1,81 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A lease, from its request to its end.
+ * The lease layer owns one lease at a time: its request, target, cgroups, pool entries, rows and
+ * record queue. It makes no decision that involves two leases and sends nothing to a client;
+ * daemon/broker/ does both.
  *
- * request.c checks a request, stakes.c builds the stakes and quota.c charges for them. grant.c
- * admits and opens them, and refusal.c says why not. rows.c gives the results, notice.c tells of
- * trouble, and lease.c has the rest of its life. ward.h has its cgroups.
+ * request.c validates a request, target.c finds what it counts, and events.c splits its events by
+ * PMU. rows.c turns estimates into rows, gaps.c finds what makes them partial, and control.c
+ * starts, stops and closes the lease.
  */
 #pragma once
 
-#include "daemon/arbiter/admit.h"
-#include "daemon/base/table.h"
-#include "daemon/events/event_list.h"
-#include "daemon/lease/gaps.h"
-#include "daemon/lease/ledger.h"
-#include "daemon/lease/totals.h"
-#include "daemon/pmu/cgroups.h"
-#include "daemon/pmu/pmu.h"
-#include "daemon/pmu/tasks.h"
+#include "daemon/policy/check.h"
+#include "daemon/policy/quota.h"
+#include "daemon/pool/pools.h"
 #include "daemon/stream/queue.h"
 
-struct broker;
+struct client;
 struct page;
-struct pool;
 struct sample_filter;
-struct stake;
 struct trace;
-struct ward;
 
 enum lease_state {
-    LEASE_WARMING, /* its slow calls are with the worker */
+    LEASE_WARMING, /* a worker thread is making the slow calls that must precede the opens */
     LEASE_QUEUED,
-    LEASE_ATTACHING, /* it has room, and is open on some of its target's threads */
+    LEASE_ATTACHING, /* the lease has room, and is open on some of its target's threads */
     LEASE_ACTIVE,
-    LEASE_ENDED, /* only its final rows are left */
+    LEASE_ENDED, /* only the final rows are left */
+};
+
+/* One cgroup that a lease counts. A lease has one, or as many as match its pattern. */
+struct lease_cgroup {
+    struct list link;
+    struct cgroup *cgroup; /* NULL once the cgroup has been removed or the lease has ended */
+    uint64_t id;
+    struct table_entry entry;
+    struct cgroup *from_bpf; /* owns `cgroup` while BPF has reported it and inotify has not */
+
+    struct list entries;      /* its own pool entries, if the kernel's cgroup events count it */
+    struct cgroup_counts bpf; /* its part of the lease's CPU-wide events, if BPF counts it */
+    bool is_pending;          /* it appeared after the grant, and there is no room for it yet */
+
+    struct pmuc_count *rows; /* the lease's own rows, unless the lease has a pattern */
+    struct gaps gaps;
+    uint64_t gaps_before; /* how many gaps the lease had before this cgroup appeared */
+    struct list removed_link;
+    uint64_t removal, removed_at; /* 0 until the rows are final; see removed_cgroups.h */
+    char name[];
 };
 
 struct lease {
-    struct broker *broker;
+    struct backend *backend;
+    struct pool_context *context;
+    struct pools *pools;
     uint64_t id;
-    struct table_entry entry;
-    struct list link;        /* in the broker's leases, by age */
-    struct list client_link; /* in its client's, or else the broker's orphans */
-    struct list queue_link;
-    struct list attach_link;
-    struct list timer_link;
-    uint64_t deadline;
 
-    enum lease_state state;
+    /* The broker keeps these. */
+    struct table_entry entry;
+    struct list link;        /* in all leases, by age */
+    struct list client_link; /* in the client's leases, or else in the orphans */
+    struct list queue_link, attach_link, timer_link, refresh_link;
     struct client *client; /* NULL once a family lease's owner has gone */
+    uint32_t tag;          /* identifies the request to the client */
+    uint64_t born;         /* the time of the request, and later of the grant */
+    uint64_t deadline, refresh_at;
+    struct pmu_warmup *warmup;
+    uint64_t health_key; /* a hash of the CPUs that `health` was reported for */
+    bool told_of_records;
+
+    /* After changing one of these four, call lease_sync_entries(). */
+    enum lease_state state;
+    enum pmuc_notice_type health; /* the last notice about it; PMUC_RESUMED if all is well */
+    bool counting;
     struct identity owner;
-    struct ledger *ledger;
+
+    struct user_quota *quota;
     size_t charges[LIMITS];
-    size_t shared_descriptors; /* its part of the ledger's */
-    uint32_t tag;
-    uint64_t born;
+    size_t shared_descriptors; /* this lease's part of the quota's */
 
     struct pmuc_request request; /* owns its strings */
     struct event_list events;
@@ -62,65 +84,55 @@ struct lease {
     bool awaits_pmu; /* a standing lease whose PMU has no driver yet; it has no events */
     bool by_cpu;     /* a target's events are opened on each CPU */
     struct target *target;
-    size_t n_threads; /* that it has been opened on */
-    uint64_t attach_at;
-    struct stake **stakes;
-    size_t n_stakes;
-    struct pmu_warmup warmup;
+    size_t n_threads;   /* on which the events have been opened */
+    uint64_t attach_at; /* when the attach should continue */
+    struct pool_entry **entries;
+    size_t n_entries;
 
-    struct cgroup_set *cgroup_set; /* NULL unless it is on cgroups */
-    struct list wards;             /* by age */
-    size_t n_wards, n_unserved;
+    struct cgroup_set *cgroup_set; /* NULL unless the scope is PMUC_CGROUP */
+    struct list cgroups;           /* by age */
+    struct table cgroups_by_id;
+    size_t n_cgroups, n_pending;
+    bool missed_a_cgroup; /* a cgroup that may still be running is not being counted */
     bool uses_bpf;
-    bool missed_a_cgroup; /* that may still be running */
-    struct table wards_by_id;
-    uint64_t lost_notifications; /* the meter's count, when last looked at */
+    struct bpf_reader bpf;
+    unsigned bpf_features; /* a bit for each enum bpf_feature that the lease has subscribed to */
+    /* These are the BPF counter's totals when the lease last looked. */
+    uint64_t lost_notifications, unseen_switches, moves_seen;
 
-    /* See departures.h. */
-    struct list departed; /* wards, by age */
-    uint64_t departures, misses;
+    /* See removed_cgroups.h. */
+    struct list removed; /* by age */
+    uint64_t removals, misses;
     struct standing_reader {
         const struct client *client;
-        uint64_t departures;
+        uint64_t removals;
     } * readers;
     size_t n_readers;
 
-    unsigned bpf_features; /* a bit for each enum bpf_feature that it has subscribed to */
-    uint64_t bpf_epoch;
-
-    struct sampler *sampler; /* while it takes samples */
+    struct sampler *sampler; /* set while the lease takes samples */
     struct sample_filter *sample_filter;
-    struct queue queue;  /* has no bytes if the lease only counts */
-    uint64_t moves_seen; /* of tasks between cgroups, by the meter */
-    bool told_of_records;
+    struct queue queue; /* has no bytes if the lease only counts */
     struct {
         uint64_t window, left;
     } rate;
     uint64_t samples_taken, samples_lost, samples_withheld;
 
-    const struct source *trace_source; /* NULL unless it is a trace lease */
+    const struct source *trace_source; /* NULL unless this is a trace lease */
     struct trace *trace;
     uint64_t bytes_traced;
     bool missed_a_cpu;
 
-    struct page *page; /* shared with its client */
+    struct page *page; /* shared with the client */
     uint64_t page_generation;
-    struct list refresh_link;
-    uint64_t refresh_at;
 
-    bool counting;
     bool was_revoked;
     struct gaps gaps;
-    uint64_t unseen_switches; /* the meter's count, at the last audit */
-    struct pmuc_count *rows;  /* as last published; of a pattern, only a template for its wards' */
-    struct draft {
+    struct pmuc_count *rows; /* as last read; with a pattern, a template for each cgroup's rows */
+    struct row_sum {
         struct pmuc_count count;
-        uint64_t unseen; /* time on CPUs where the counter never ran */
-    } * drafts;
+        uint64_t unseen; /* the time on CPUs where the counter never ran */
+    } * sums;            /* scratch, by row */
     size_t n_rows;
-
-    enum pmuc_notice_type trouble; /* PMUC_RESUMED when there is none */
-    uint64_t trouble_key;          /* of the CPUs that it was reported on */
 };
 
 static inline bool lease_has_pattern(const struct lease *lease)
@@ -128,149 +140,35 @@ static inline bool lease_has_pattern(const struct lease *lease)
     return *lease->request.cgroup_pattern;
 }
 
-/* Whether it must learn nothing of the tasks in its cgroups that its owner could not trace. */
-static inline bool lease_sees_own_tasks_only(const struct lease *lease)
+static inline bool lease_traces(const struct lease *lease)
 {
-    return lease->request.scope == PMUC_CGROUP && lease->request.mode != PMUC_HOLD &&
-           !(lease->owner.rights & (RIGHT_ANY_TASK | RIGHT_ANY_CGROUP | RIGHT_SYSTEM));
+    return lease->trace_source;
 }
 
-/* lease.c */
+/* Returns the oldest cgroup, which is the only one unless the lease has a pattern; or NULL. */
+static inline struct lease_cgroup *lease_first_cgroup(const struct lease *lease)
+{
+    return list_first(&lease->cgroups, struct lease_cgroup, link);
+}
 
-/* The client's callback answers, now or later. `fd`, the target's, is borrowed, or -1. */
-void lease_request(struct broker *broker, struct client *client, const struct pmuc_request *request,
-                   int fd, uint32_t tag);
+/*
+ * Returns whether the lease must learn nothing of tasks in its cgroups that its owner cannot trace.
+ */
+bool lease_sees_own_tasks_only(const struct lease *lease);
 
-/* Tries to grant a lease that is waiting, and answers unless it goes on waiting. */
-void lease_try(struct lease *lease);
-
-/* Takes the next step for the attach that has waited longest, if one is due. */
-void broker_go_on_attaching(struct broker *broker);
-uint64_t broker_next_attach(const struct broker *broker);
-
-/* Refuses a lease that has not been granted, and frees it. */
-void lease_refuse(struct lease *lease, int error, const struct errmsg *errmsg);
-
-/* Takes back its counters and keeps its final rows, then tells its client why. May free it. */
-void lease_end(struct lease *lease, enum reclaim cause, const char *reason);
-
-/* Ends it if need be, and frees it. */
-void lease_release(struct lease *lease, enum reclaim cause, const char *reason);
-
-/* Its owner has gone: it ends, unless it is a family's. */
-void lease_abandon(struct lease *lease);
-void lease_adopt(struct lease *lease, struct client *client);
-
-/* Sets its deadline from its time limit, counted from its grant. */
-void lease_start_clock(struct lease *lease);
-
-/* Its deadline has come. */
-void lease_expire(struct lease *lease);
-
-void lease_set_counting(struct lease *lease, bool counting);
-void lease_reset(struct lease *lease);
-
-/* notice.c */
-
-/* `cpus` may be NULL. */
-void lease_notify(const struct lease *lease, enum pmuc_notice_type type, const struct cpuset *cpus,
-                  const char *message);
-
-/* Tells the client if trouble has come, changed or gone. */
-void lease_review(struct lease *lease);
-
-/* request.c */
-int lease_describe(struct lease *lease, const struct pmuc_request *request, int fd,
-                   struct errmsg *errmsg);
-
-/* Whether it names a PMU that a driver may yet bring. Then `errmsg` says which. */
-bool request_awaits_pmu(const struct pmuc_request *request, const struct catalog *catalog,
-                        struct errmsg *errmsg);
-
-/* Its target is its owner, so there is no other end to watch for. */
-bool lease_ends_with_target(const struct lease *lease);
-
-bool lease_needs_live_tasks(const struct lease *lease);
-
-/* Names no task, and asks for one that its owner could trace. */
-struct target_spec lease_tracer(const struct lease *lease);
-
-/* Whether its owner could ask for its target now, with no right to other people's. */
-int lease_recheck_target(const struct lease *lease, struct errmsg *errmsg);
-
-/* quota.c */
-
-/* Sets how much of something it is charged. Lowering cannot fail. */
-int lease_set_charge(struct lease *lease, enum limit limit, size_t n, struct errmsg *errmsg);
-
-/* Whether its stakes from `first` on would make planning too slow. */
-int lease_check_complexity(const struct lease *lease, size_t first, struct errmsg *errmsg);
-
-/* Whether its owner's firm leases, up to this one, stay within max_pinned. */
-int lease_check_pinned(const struct lease *lease, struct errmsg *errmsg);
-
-/* That, its pinned counters and its memory; and for following a target of so many tasks. */
-int lease_charge_stakes(struct lease *lease, size_t first, struct errmsg *errmsg);
-int lease_charge_memory(struct lease *lease, struct errmsg *errmsg);
-int lease_charge_target(struct lease *lease, size_t n_tasks, struct errmsg *errmsg);
-
-/* What it asked for, or what its owner may have; 0 is none. */
-uint64_t lease_time_limit(const struct lease *lease);
-
-/* stakes.c */
 bool lease_uses_debug_registers(const struct lease *lease);
-
-/* The CPUs on which it opens events in a pool; `pool` may be NULL. */
-struct cpuset lease_cpus_in(const struct lease *lease, const struct pool *pool);
-
-/* Finds or adds that stake. NULL when out of memory. */
-struct stake *lease_stake_in(struct lease *lease, struct ward *ward, struct pool *pool);
-
-bool event_is_counted(const struct event *event);
-
-/* Whether the event is meant for the core PMU `core`, which cannot count it. */
-bool event_is_missing_on(const struct event *event, const struct source *core);
-
-/* Adds a stake for each pool: for one ward, or for the lease as a whole if that is NULL. */
-int lease_build_stakes(struct lease *lease, struct ward *ward, struct errmsg *errmsg);
-
-/* One ward's, or all if that is NULL. */
-void lease_free_stakes(struct lease *lease, const struct ward *ward);
-
-/* holds.c */
-int lease_gather_holds(struct lease *lease, struct ward *ward, struct errmsg *errmsg);
-int lease_gather_trace(struct lease *lease, struct ward *ward, struct pool *pool,
-                       struct errmsg *errmsg);
-
-/* grant.c: on failure the stakes are queued as before. `may_wait`: room could yet be found. */
-int lease_grant(struct lease *lease, bool *may_wait, struct errmsg *errmsg);
-
-/* After either has given -EINPROGRESS. */
-int lease_go_on_granting(struct lease *lease, bool *may_wait, struct errmsg *errmsg);
-
-/* The sentence for an errno from opening its events. Returns the errno for the client. */
-int lease_explain_open(const struct lease *lease, int error, bool *may_wait, struct errmsg *errmsg);
-
-/* The same for the stakes from `first` on, which an active lease has just gained. */
-int lease_grant_from(struct lease *lease, size_t first, bool *may_wait, struct errmsg *errmsg);
-
-/* refusal.c */
-int stake_explain_refusal(const struct stake *stake, const struct verdict *verdict,
-                          struct errmsg *errmsg);
-
-/* rows.c */
 size_t lease_rows_per_event(const struct lease *lease);
-int lease_make_rows(struct lease *lease);
 
-/* Reads the counters, and brings `rows` up to date. */
-void lease_read(struct lease *lease);
-void lease_zero_rows(struct lease *lease);
+/* Returns the size in bytes of the queue for samples or trace. */
+size_t lease_queue_size(const struct lease *lease);
 
-/* Which of an event's rows a CPU belongs in, searching on from `column`. */
-size_t lease_column(const struct lease *lease, size_t column, int cpu);
+/* Copies the lease's state, health and owner's weight to its pool entries. */
+void lease_sync_entries(struct lease *lease);
 
-/* With `is_lost`, the part is that of a placeholder, and all its time is a gap. */
-void draft_add(struct draft *draft, const struct pmuc_count *part, bool is_lost);
+/* Moves the gaps that reads have found from the pool entries into the lease. */
+void lease_collect_gaps(struct lease *lease);
 
-/* Brings one ward's rows up to date. */
-void ward_read(struct ward *ward);
+struct event_policy lease_event_policy(const struct lease *lease);
+
+/* Checks the events, and the pools of a hold, against the owner's rights. */
+int lease_check_policy(const struct lease *lease, struct errmsg *errmsg);

@@ -1,75 +1,63 @@
 /* SPDX-License-Identifier: MIT */
-/* What a lease is charged to its owner's ledger. */
-#include <errno.h>
+#include "daemon/lease/quota.h"
+
 #include <sys/param.h>
 
-#include "daemon/lease/broker.h"
-#include "daemon/lease/lease.h"
-#include "daemon/lease/portion.h"
 #include "daemon/lease/sampling.h"
-#include "daemon/lease/stake.h"
-#include "daemon/lease/status.h"
-#include "daemon/lease/tracing.h"
-#include "daemon/lease/ward.h"
-
-/* Final counts that nobody has come for give way to their user's new leases. */
-static bool lease_evict_orphan(const struct lease *lease)
-{
-    list_each(orphan, &lease->broker->orphans, struct lease, client_link) {
-        if (orphan->state == LEASE_ENDED && orphan->ledger == lease->ledger) {
-            lease_release(orphan, RECLAIM_OWNER_GONE, "");
-            return true;
-        }
-    }
-    return false;
-}
+#include "daemon/lease/target.h"
+#include "daemon/lease/trace.h"
 
 int lease_set_charge(struct lease *lease, enum limit limit, size_t n, struct errmsg *errmsg)
 {
     const size_t old = lease->charges[limit];
 
     if (n < old)
-        ledger_refund(lease->ledger, limit, old - n);
-    int error = n > old ? ledger_charge(lease->ledger, limit, n - old, errmsg) : 0;
-    while (error && (limit == LIMIT_LEASES || limit == LIMIT_MEMORY) && lease_evict_orphan(lease))
-        error = ledger_charge(lease->ledger, limit, n - old, errmsg);
+        user_quota_refund(lease->quota, limit, old - n);
+    const int error = n > old ? user_quota_charge(lease->quota, limit, n - old, errmsg) : 0;
     if (!error)
         lease->charges[limit] = n;
     return error;
 }
 
-/* In hundredths of a counter. Later leases are left out, so that the newest go when a quota
- * shrinks. */
-static size_t stake_firm_counters(const struct stake *stake, const struct lease *newest)
+/*
+ * Returns hundredths of a counter. Leases newer than `newest` are left out, so that the newest are
+ * ended when a quota shrinks.
+ */
+static size_t pool_entry_guaranteed_counters(const struct pool_entry *entry,
+                                             const struct lease *newest)
 {
-    const struct lease *lease = stake->lease;
-
-    if (lease->ledger != newest->ledger ||
-        (newest->state == LEASE_ACTIVE && lease->id > newest->id && !lease_has_pattern(newest)))
+    if (entry->user_key != newest->quota->entry.key ||
+        (newest->state == LEASE_ACTIVE && entry->set.demand.lease > newest->id &&
+         !lease_has_pattern(newest)))
         return 0;
-    return (size_t)stake_counters(stake) *
-           (stake->bid.mode == BID_FLEXIBLE ? stake->bid.min_share : 100);
+    return (size_t)eventset_counters(&entry->set) *
+           (entry->set.demand.mode == DEMAND_FLEXIBLE ? entry->set.demand.min_share : 100);
 }
 
-/* What a user can have on one CPU at one time: CPU-wide, in nested cgroups, and on nested tasks. */
-static size_t pool_firm_peak(const struct pool *pool, const struct lease *newest)
+/*
+ * Returns the most that a user has on one CPU at one time: CPU-wide, in nested cgroups and on
+ * nested tasks.
+ */
+static size_t pool_guaranteed_peak(const struct pool *pool, const struct lease *newest)
 {
     size_t cpu_wide = 0, chains[2] = {0};
 
-    list_each(stake, &pool->stakes, const struct stake, link) {
+    list_each(entry, &pool->entries, const struct pool_entry, link) {
         size_t sum = 0;
 
-        if (!stake_firm_counters(stake, newest))
+        if (!pool_entry_guaranteed_counters(entry, newest))
             continue;
-        if (!bid_is_cpu_wide(&stake->bid)) {
-            for (const struct bid *bid = &stake->bid; bid; bid = bid->parent)
-                sum += stake_firm_counters(CONTAINER_OF(bid, const struct stake, bid), newest);
-            chains[stake->bid.on_task] = MAX(chains[stake->bid.on_task], sum);
+        if (!demand_is_cpu_wide(&entry->set.demand)) {
+            for (const struct demand *demand = &entry->set.demand; demand; demand = demand->parent)
+                sum += pool_entry_guaranteed_counters(
+                    CONTAINER_OF(demand, const struct pool_entry, set.demand), newest);
+            chains[entry->set.demand.on_task] = MAX(chains[entry->set.demand.on_task], sum);
             continue;
         }
-        list_each(other, &pool->stakes, const struct stake, link)
-            if (bid_is_cpu_wide(&other->bid) && cpuset_overlaps(&other->bid.cpus, &stake->bid.cpus))
-                sum += stake_firm_counters(other, newest);
+        list_each(other, &pool->entries, const struct pool_entry, link)
+            if (demand_is_cpu_wide(&other->set.demand) &&
+                cpuset_overlaps(&other->set.demand.cpus, &entry->set.demand.cpus))
+                sum += pool_entry_guaranteed_counters(other, newest);
         cpu_wide = MAX(cpu_wide, sum);
     }
     return cpu_wide + chains[0] + chains[1];
@@ -77,19 +65,18 @@ static size_t pool_firm_peak(const struct pool *pool, const struct lease *newest
 
 int lease_check_pinned(const struct lease *lease, struct errmsg *errmsg)
 {
-    const struct broker *broker = lease->broker;
-    const size_t limit = lease->ledger->budgets[LIMIT_PINNED].limit;
+    const size_t limit = lease->quota->budgets[LIMIT_PINNED].limit;
     size_t core = 0, others = 0;
 
     if (limit >= (size_t)UNLIMITED ||
         (lease->request.mode == PMUC_FLEXIBLE && !lease->request.min_share))
         return 0;
     /* A CPU has one kind of core PMU. */
-    for (size_t p = 0; p < broker->n_pools; p++) {
-        if (broker->pools[p]->kind == POOL_CORE)
-            core = MAX(core, pool_firm_peak(broker->pools[p], lease));
+    for (size_t p = 0; p < lease->pools->n; p++) {
+        if (lease->pools->list[p]->kind == POOL_CORE)
+            core = MAX(core, pool_guaranteed_peak(lease->pools->list[p], lease));
         else
-            others += pool_firm_peak(broker->pools[p], lease);
+            others += pool_guaranteed_peak(lease->pools->list[p], lease);
     }
     const size_t peak = (core + others + 99) / 100;
     if (peak > limit && errmsg)
@@ -97,88 +84,88 @@ int lease_check_pinned(const struct lease *lease, struct errmsg *errmsg)
             errmsg,
             "over quota: uid %u may have %zu pinned counters on a CPU (%s), and this would "
             "make %zu; release some, or ask the admin to raise it",
-            lease->ledger->uid, limit, limit_key(LIMIT_PINNED), peak);
+            lease->quota->uid, limit, limit_key(LIMIT_PINNED), peak);
     return peak > limit ? -EDQUOT : 0;
 }
 
-/* A shared group is charged to everyone, since it may outlive the lease that opened it. */
-static int lease_charge_shared(struct lease *lease, struct errmsg *errmsg)
+/*
+ * A shared group's descriptors are charged to all users together, so each user has a separate limit
+ * on them.
+ */
+int lease_charge_shared(struct lease *lease, struct errmsg *errmsg)
 {
-    struct ledger *ledger = lease->ledger;
+    struct user_quota *quota = lease->quota;
     size_t n = 0;
 
-    for (size_t s = 0; s < lease->n_stakes; s++)
-        for (size_t t = 0; t < lease->stakes[s]->n_strands; t++)
-            if (lease->stakes[s]->bid.claims[t].key)
-                n += lease->stakes[s]->strands[t].n_events *
-                     cpuset_count(&lease->stakes[s]->bid.cpus);
-    if (n > lease->shared_descriptors &&
-        ledger->shared_descriptors - lease->shared_descriptors + n > ledger_shared_limit(ledger)) {
+    for (size_t s = 0; s < lease->n_entries; s++)
+        for (size_t t = 0; t < lease->entries[s]->set.n_groups; t++)
+            if (lease->entries[s]->set.demand.groups[t].key)
+                n += lease->entries[s]->set.groups[t].n_events *
+                     cpuset_count(&lease->entries[s]->set.demand.cpus);
+    if (n > lease->shared_descriptors && quota->shared_descriptors - lease->shared_descriptors + n >
+                                             user_quota_shared_limit(quota)) {
         if (errmsg)
             errmsg_write(errmsg,
                          "over quota: one user's CPU-wide events may take %zu of the broker's "
                          "descriptors; ask for fewer events or CPUs",
-                         ledger_shared_limit(ledger));
+                         user_quota_shared_limit(quota));
         return -EDQUOT;
     }
-    ledger->shared_descriptors += n - lease->shared_descriptors;
+    quota->shared_descriptors += n - lease->shared_descriptors;
     lease->shared_descriptors = n;
     return 0;
 }
 
-static size_t lease_memory(const struct lease *lease)
+size_t lease_memory(const struct lease *lease)
 {
     size_t bytes =
         sizeof *lease + lease_sampling_memory(lease) + lease_trace_memory(lease) +
         3 * strlen(lease->request.events) +
         lease->events.n_events *
-            (sizeof(struct event) + sizeof(struct strand) + sizeof(struct claim) +
-             lease_rows_per_event(lease) * (sizeof(struct pmuc_count) + sizeof(struct draft))) +
-        lease->n_wards *
-            (sizeof(struct ward) + sizeof(struct cgroup) +
+            (sizeof(struct event) + sizeof(struct event_group) + sizeof(struct group_demand) +
+             lease_rows_per_event(lease) * (sizeof(struct pmuc_count) + sizeof(struct row_sum))) +
+        lease->n_cgroups *
+            (sizeof(struct lease_cgroup) + sizeof(struct cgroup) +
              (lease->uses_bpf ? sizeof(struct bpf_counter_reading) *
-                                    cpuset_count(&lease->broker->pmu->possible_cpus)
+                                    cpuset_count(&lease->backend->pmu->possible_cpus)
                               : 0) +
              lease->events.n_events * lease_rows_per_event(lease) *
-                 (sizeof(struct pmuc_count) + (lease->uses_bpf ? sizeof(struct portion) : 0)));
+                 (sizeof(struct pmuc_count) + (lease->uses_bpf ? sizeof(struct cgroup_count) : 0)));
 
-    for (size_t s = 0; s < lease->n_stakes; s++) {
-        const struct stake *stake = lease->stakes[s];
-        const size_t places =
-            stake->bid.on_task && !lease->by_cpu ? 1 : cpuset_count(&stake->bid.cpus);
+    for (size_t s = 0; s < lease->n_entries; s++) {
+        const struct pool_entry *entry = lease->entries[s];
+        const size_t n_cpus =
+            entry->set.demand.on_task && !lease->by_cpu ? 1 : cpuset_count(&entry->set.demand.cpus);
 
-        bytes += sizeof *stake;
-        for (size_t t = 0; t < stake->n_strands; t++)
-            bytes += places * (sizeof(struct tap) + sizeof(struct member) + sizeof(struct kgroup) +
-                               stake->strands[t].n_events *
-                                   (sizeof(struct tap_event) + sizeof(struct member_event)));
+        bytes += sizeof *entry;
+        for (size_t t = 0; t < entry->set.n_groups; t++)
+            bytes += n_cpus *
+                     (sizeof(struct group_reader) + sizeof(struct group_counter) +
+                      sizeof(struct perf_group) +
+                      entry->set.groups[t].n_events *
+                          (sizeof(struct group_reader_event) + sizeof(struct group_counter_event)));
     }
     return bytes;
 }
 
-int lease_charge_memory(struct lease *lease, struct errmsg *errmsg)
+/* Many cgroups or deep nesting make every plan slower, and all users wait for a plan. */
+static int pool_entry_check_complexity(const struct pool_entry *entry, struct errmsg *errmsg)
 {
-    return lease_set_charge(lease, LIMIT_MEMORY, lease_memory(lease), errmsg);
-}
+    unsigned relatives = 0, n_cgroups = 0;
 
-/* All of these make every plan slower, and everyone waits for a plan. */
-static int stake_check_complexity(const struct stake *stake, struct errmsg *errmsg)
-{
-    unsigned relatives = 0, cgroups = 0;
-
-    list_each(other, &stake->pool->in_play, const struct stake, fold.link) {
-        if (other->lease->ledger != stake->lease->ledger)
+    list_each(other, &entry->pool->visible, const struct pool_entry, dedup.link) {
+        if (other->user_key != entry->user_key)
             continue;
-        cgroups += other->bid.in_cgroup || other->ward;
-        relatives += bid_descends_from(&stake->bid, &other->bid) ||
-                     bid_descends_from(&other->bid, &stake->bid);
+        n_cgroups += other->set.demand.in_cgroup || other->set.spec.cgroup;
+        relatives += demand_descends_from(&entry->set.demand, &other->set.demand) ||
+                     demand_descends_from(&other->set.demand, &entry->set.demand);
     }
-    if (cgroups > CGROUP_BIDS_MAX)
+    if (n_cgroups > CGROUP_ENTRIES_MAX)
         return errmsg_set(
             errmsg, -EDQUOT,
             "over quota: the kernel's events count at most %d cgroups for one user on "
             "%s; ask for fewer",
-            CGROUP_BIDS_MAX, stake->pool->name);
+            CGROUP_ENTRIES_MAX, entry->pool->name);
     if (relatives > NESTED_MAX)
         return errmsg_set(errmsg, -EDQUOT,
                           "over quota: %d leases of yours already count this task; put the events "
@@ -189,38 +176,27 @@ static int stake_check_complexity(const struct stake *stake, struct errmsg *errm
 
 int lease_check_complexity(const struct lease *lease, size_t first, struct errmsg *errmsg)
 {
-    for (size_t s = first; lease->owner.is_limited && s < lease->n_stakes; s++)
-        if (lease->stakes[s]->pool && stake_check_complexity(lease->stakes[s], errmsg) < 0)
+    for (size_t s = first; lease->owner.is_limited && s < lease->n_entries; s++)
+        if (lease->entries[s]->pool && pool_entry_check_complexity(lease->entries[s], errmsg) < 0)
             return -EDQUOT;
     return 0;
-}
-
-int lease_charge_stakes(struct lease *lease, size_t first, struct errmsg *errmsg)
-{
-    int error = lease_check_complexity(lease, first, errmsg);
-
-    if (!error)
-        error = first < lease->n_stakes ? lease_check_pinned(lease, errmsg) : 0;
-    if (!error)
-        error = lease_charge_shared(lease, errmsg);
-    return error ? error : lease_charge_memory(lease, errmsg);
 }
 
 int lease_charge_target(struct lease *lease, size_t n_tasks, struct errmsg *errmsg)
 {
     /* A broker that cannot watch whole CPUs takes records from each thread, on each CPU. */
     const size_t live_tasks_cpus =
-        lease->broker->tasks->sees_execs
+        lease->backend->tasks->sees_execs
             ? 0
-            : cpuset_count(&lease->broker->online_cpus) * lease_needs_live_tasks(lease);
+            : cpuset_count(&lease->backend->online_cpus) * lease_needs_live_tasks(lease);
 
     const size_t rings = request_samples(&lease->request) ? 2 * cpuset_count(&lease->cpus) : 0;
 
     const size_t traces = lease_traces(lease) ? MAX(n_tasks, 1) * cpuset_count(&lease->cpus) : 0;
 
     /*
-     * A pidfd and its directory, and an anchor on each task. An owner's connection pays for its
-     * own.
+     * A target takes a pidfd, its /proc directory, and an exit event on each task. If the target is
+     * the owner, its connection pays for those.
      */
     const size_t watches = lease_ends_with_target(lease) ? 0 : 2 + n_tasks;
 

@@ -1,28 +1,25 @@
 /* SPDX-License-Identifier: MIT */
-/* Checking a request, whole, before anything is done about it. */
-#include <errno.h>
+#include "daemon/lease/request.h"
 
-#include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
+#include "daemon/base/time.h"
 #include "daemon/events/trace_device.h"
 #include "daemon/events/unknown.h"
-#include "daemon/lease/broker.h"
-#include "daemon/lease/inheritance.h"
-#include "daemon/lease/lease.h"
-#include "daemon/lease/policy.h"
-#include "daemon/lease/recorder.h"
-#include "daemon/lease/refresh.h"
-#include "daemon/lease/sampling.h"
-#include "daemon/lease/tracing.h"
-#include "daemon/lease/ward.h"
-#include "daemon/pmu/cgroups.h"
+#include "daemon/policy/check.h"
+#include "daemon/pool/branch_recorder.h"
 #include "proto/request.h"
 
 enum {
     LABEL_MAX = 256,
     EVENTS_TEXT_MAX = 32768,
+
     KNOWN_FLAGS = PMUC_STOPPED | PMUC_ON_EXEC | PMUC_NO_INHERIT | PMUC_INHERIT | PMUC_PER_CPU |
                   PMUC_PREEMPTIBLE | PMUC_WAIT,
+    KNOWN_FIELDS = PMUC_SAMPLE_CALLCHAIN | PMUC_SAMPLE_ADDRESS,
+    BRANCH_LEVELS = PMUC_BRANCH_USER | PMUC_BRANCH_KERNEL,
+    BRANCH_KINDS = PMUC_BRANCH_ANY | PMUC_BRANCH_ANY_CALL | PMUC_BRANCH_ANY_RETURN |
+                   PMUC_BRANCH_INDIRECT_CALL | PMUC_BRANCH_CONDITIONAL | PMUC_BRANCH_CALL_STACK |
+                   PMUC_BRANCH_INDIRECT_JUMP | PMUC_BRANCH_CALL,
 };
 
 static const char *or_empty(const char *text)
@@ -30,18 +27,58 @@ static const char *or_empty(const char *text)
     return text ? text : "";
 }
 
-static bool request_has_task(const struct pmuc_request *request)
+bool request_has_task(const struct pmuc_request *request)
 {
     return request->scope == PMUC_PROCESS || request->scope == PMUC_THREAD;
 }
 
-static const char *request_find_flaw(const struct pmuc_request *request, bool is_brokers)
+static const char *request_find_refresh_flaw(const struct pmuc_request *request)
+{
+    if (!request->refresh_ns)
+        return NULL;
+    if (request->refresh_ns < MILLISECOND)
+        return "a page is refreshed at most once a millisecond";
+    if (request->mode == PMUC_HOLD || (request->cgroup_pattern && *request->cgroup_pattern))
+        return "a hold or a cgroup pattern has no fixed rows to put in a page";
+    return NULL;
+}
+
+static const char *request_find_sampling_flaw(const struct pmuc_request *request)
+{
+    if (request->buffer_size &&
+        (request->buffer_size < REQUEST_BUFFER_MIN || request->buffer_size > REQUEST_BUFFER_MAX))
+        return "a buffer goes from 64 KiB to 1 GiB";
+    if (!request_samples(request))
+        return request->sample_fields || request->branch_filter
+                   ? "sample fields and branches need a sample period or frequency"
+                   : NULL;
+    if (request->sample_period && request->sample_frequency)
+        return "it has both a sample period and a frequency";
+    if (request->sample_period > INT64_MAX)
+        return "a sample period must be below 2^63";
+    if (request->mode == PMUC_HOLD)
+        return "a hold takes no samples";
+    if (request->cgroup_pattern && *request->cgroup_pattern)
+        return "a cgroup pattern cannot be sampled; sample the cgroup above them";
+    if ((request->sample_fields & ~(uint32_t)KNOWN_FIELDS) ||
+        (request->branch_filter & ~(uint32_t)(BRANCH_LEVELS | BRANCH_KINDS)))
+        return "it has a sample field or a branch filter that this broker does not allow";
+    if (request->branch_filter && !(request->branch_filter & BRANCH_KINDS))
+        return "a branch filter needs a kind of branch, such as PMUC_BRANCH_ANY";
+    if ((request->branch_filter & PMUC_BRANCH_CALL_STACK) &&
+        (request->scope > PMUC_THREAD || (request->flags & PMUC_PREEMPTIBLE)))
+        return "a call stack belongs to a task and cannot be interrupted, so it needs the process "
+               "or thread scope, and no preemption";
+    return NULL;
+}
+
+static const char *request_find_flaw(const struct pmuc_request *request, bool is_standing)
 {
     const bool has_task = request_has_task(request);
     const bool has_events = *or_empty(request->events);
 
     if ((unsigned)request->mode > PMUC_HOLD || (unsigned)request->scope > PMUC_CGROUP ||
-        (unsigned)request->lifetime > (is_brokers ? PMUC_STANDING : PMUC_FAMILY) ||
+        (unsigned)request->lifetime > (is_standing ? PMUC_STANDING : PMUC_FAMILY) ||
         (request->flags & ~(uint32_t)KNOWN_FLAGS))
         return "it has a mode, scope, lifetime or flag that this broker does not know";
     if (request->mode == PMUC_HOLD && has_events &&
@@ -93,122 +130,34 @@ static const char *request_find_flaw(const struct pmuc_request *request, bool is
     return flaw ? flaw : request_find_sampling_flaw(request);
 }
 
-static int lease_choose_cpus(struct lease *lease, const char *list, struct errmsg *errmsg)
+int request_copy(struct pmuc_request *copy, const struct pmuc_request *request, bool is_standing,
+                 struct errmsg *errmsg)
 {
-    const struct broker *broker = lease->broker;
-    const bool has_task = request_has_task(&lease->request);
-    struct cpuset_text text, usable;
+    const char *flaw = request_find_flaw(request, is_standing);
 
-    lease->cpus = broker->usable_cpus;
-    if (*list && (cpuset_parse(&lease->cpus, list) < 0 || cpuset_is_empty(&lease->cpus)))
-        return errmsg_set(errmsg, -EINVAL, "'%.100s' is not a list of CPUs such as 0,4-7", list);
-
-    struct cpuset bad = lease->cpus;
-    cpuset_subtract(&bad, &broker->usable_cpus);
-    if (cpuset_overlaps(&bad, &broker->settings->excluded_cpus))
-        return errmsg_set(
-            errmsg, -EACCES,
-            "the broker is configured never to touch some of CPUs %.200s; choose from "
-            "%.200s",
-            cpuset_format(&bad, &text), cpuset_format(&broker->usable_cpus, &usable));
-    if (!cpuset_is_empty(&bad) || cpuset_is_empty(&lease->cpus))
-        return errmsg_set(errmsg, -EINVAL,
-                          "CPU %.200s is offline or does not exist; choose from %.200s",
-                          cpuset_format(&bad, &text), cpuset_format(&broker->usable_cpus, &usable));
-
-    /* An inherited event can have a ring only if it is bound to a CPU. */
-    lease->by_cpu = has_task && (*list || request_samples(&lease->request) || lease_traces(lease) ||
-                                 (lease->request.flags & PMUC_PER_CPU) ||
-                                 !cpuset_is_empty(&broker->settings->excluded_cpus));
-    if (has_task && !lease->by_cpu)
-        lease->cpus = broker->pmu->possible_cpus;
+    if (flaw)
+        return errmsg_set(errmsg, -EINVAL, "bad request: %s", flaw);
+    *copy = *request;
+    copy->cpus = strdup(or_empty(request->cpus));
+    copy->events = strdup(or_empty(request->events));
+    copy->label = strdup(or_empty(request->label));
+    copy->hold_pmu = strdup(or_empty(request->hold_pmu));
+    copy->cgroup = NULL;
+    copy->cgroup_pattern = strdup(or_empty(request->cgroup_pattern));
+    if (!copy->cpus || !copy->events || !copy->label || !copy->hold_pmu || !copy->cgroup_pattern)
+        return errmsg_no_memory(errmsg);
+    if (copy->mode == PMUC_FLEXIBLE && !copy->weight)
+        copy->weight = 1;
     return 0;
 }
 
-/* Debug registers and the recorder's wipers are opened at each turn, on the tasks then alive. */
-bool lease_needs_live_tasks(const struct lease *lease)
+void request_clear(struct pmuc_request *request)
 {
-    return (lease->request.mode == PMUC_FLEXIBLE || (lease->request.flags & PMUC_PREEMPTIBLE)) &&
-           (lease_uses_debug_registers(lease) || lease->request.branch_filter);
-}
-
-bool lease_ends_with_target(const struct lease *lease)
-{
-    const struct pmuc_request *request = &lease->request;
-
-    return request->scope == PMUC_PROCESS && !request->pid && request->lifetime == PMUC_OWNER;
-}
-
-static bool lease_may_use_pool(const struct lease *lease)
-{
-    for (size_t e = 0; e < lease->events.n_events; e++)
-        if (broker_pool_for(lease->broker, lease->events.events[e].parts))
-            return true;
-    return lease->request.mode == PMUC_HOLD;
-}
-
-static int lease_find_target(struct lease *lease, int pidfd, struct errmsg *errmsg)
-{
-    const struct pmuc_request *request = &lease->request;
-    const struct identity *owner = &lease->owner;
-    struct tasks *tasks = lease->broker->tasks;
-    const bool is_thread = request->scope == PMUC_THREAD;
-
-    if (request->pid && pidfd < 0 && !owner->shares_pids)
-        return errmsg_set(
-            errmsg, -EINVAL,
-            "a client in another pid namespace must send a pidfd of its target; allow "
-            "it the pidfd_open system call");
-    const struct target_spec spec = {
-        .pidfd = request->pid ? pidfd : -1,
-        .pid = request->pid ? request->pid : owner->pid,
-        .task = is_thread ? request->pid : 0,
-        .viewer = owner->pid,
-        .inherit = is_thread ? request->flags & PMUC_INHERIT : !(request->flags & PMUC_NO_INHERIT),
-        .on_exec = request->flags & PMUC_ON_EXEC,
-        .watch_end = !lease_ends_with_target(lease),
-        .is_owner = lease_ends_with_target(lease),
-        .may_nest = lease_may_use_pool(lease),
-        .live_tasks = lease_needs_live_tasks(lease),
-        .checked = !(owner->rights & RIGHT_ANY_TASK),
-        .uid = owner->uid,
-        .gid = owner->gid,
-        .capabilities = owner->capabilities,
-        .users = owner->users,
-    };
-    const int error = tasks->ops->open(tasks, &spec, &lease->target, errmsg);
-
-    if (!error)
-        lease->target->context = lease;
-    return error;
-}
-
-struct target_spec lease_tracer(const struct lease *lease)
-{
-    const struct identity *owner = &lease->owner;
-
-    return (struct target_spec){
-        .pidfd = -1,
-        .checked = true,
-        .uid = owner->uid,
-        .gid = owner->gid,
-        .capabilities = owner->capabilities,
-        .users = owner->users,
-    };
-}
-
-int lease_recheck_target(const struct lease *lease, struct errmsg *errmsg)
-{
-    struct tasks *tasks = lease->broker->tasks;
-    struct target_spec spec = lease_tracer(lease);
-    struct target *target;
-
-    spec.pid = lease->target->pid;
-    const int error = tasks->ops->open(tasks, &spec, &target, errmsg);
-
-    if (!error)
-        tasks->ops->close(tasks, target);
-    return error;
+    free((char *)request->cpus);
+    free((char *)request->events);
+    free((char *)request->label);
+    free((char *)request->hold_pmu);
+    free((char *)request->cgroup_pattern);
 }
 
 bool request_awaits_pmu(const struct pmuc_request *request, const struct catalog *catalog,
@@ -224,60 +173,4 @@ bool request_awaits_pmu(const struct pmuc_request *request, const struct catalog
             return false;
     unknown_explain_pmu(request->hold_pmu, catalog, errmsg);
     return !catalog_find(catalog, request->hold_pmu);
-}
-
-int lease_describe(struct lease *lease, const struct pmuc_request *request, int fd,
-                   struct errmsg *errmsg)
-{
-    const char *flaw = request_find_flaw(request, lease->client == &lease->broker->keeper);
-    struct pmuc_request *own = &lease->request;
-
-    if (flaw)
-        return errmsg_set(errmsg, -EINVAL, "bad request: %s", flaw);
-    *own = *request;
-    own->cpus = strdup(or_empty(request->cpus));
-    own->events = strdup(or_empty(request->events));
-    own->label = strdup(or_empty(request->label));
-    own->hold_pmu = strdup(or_empty(request->hold_pmu));
-    own->cgroup = NULL;
-    own->cgroup_pattern = strdup(or_empty(request->cgroup_pattern));
-    if (!own->cpus || !own->events || !own->label || !own->hold_pmu || !own->cgroup_pattern)
-        return errmsg_no_memory(errmsg);
-    if (own->mode == PMUC_FLEXIBLE && !own->weight)
-        own->weight = 1;
-
-    int error = policy_check_request(&lease->owner, own, errmsg);
-    if (!error && own->time_limit_ns > lease_time_limit(lease))
-        error = errmsg_set(
-            errmsg, -EDQUOT, "over quota: uid %u may have a lease for %.3f s (%s); ask for less",
-            lease->owner.uid, (double)lease_time_limit(lease) / 1e9, limit_key(LIMIT_LEASE_TIME));
-    if (!error)
-        error = lease_set_charge(lease, LIMIT_LEASES, 1, errmsg);
-    lease->awaits_pmu = !error && own->lifetime == PMUC_STANDING &&
-                        request_awaits_pmu(own, lease->broker->catalog, errmsg);
-    if (lease->awaits_pmu)
-        return 0;
-    if (!error && *own->events)
-        error = event_list_parse(&lease->events, own->events, lease->broker->catalog, errmsg);
-    if (!error && !ARRAY_NEW(lease->notes, lease->events.n_events))
-        error = errmsg_no_memory(errmsg);
-    if (!error)
-        error = lease_describe_trace(lease, errmsg);
-    if (!error)
-        error = policy_check_events(lease, errmsg);
-    if (!error)
-        error = lease_describe_sampling(lease, errmsg);
-    if (!error)
-        error = lease_choose_cpus(lease, own->cpus, errmsg);
-    if (!error)
-        error = lease_check_trace(lease, errmsg);
-    if (!error && (request_has_task(own) || lease_traces(lease)))
-        error = lease_charge_target(lease, 0, errmsg);
-    if (!error && request_has_task(own))
-        error = lease_find_target(lease, fd, errmsg);
-    if (!error)
-        error = lease_check_inheritance(lease, errmsg);
-    if (!error && own->scope == PMUC_CGROUP)
-        error = lease_open_cgroup_set(lease, fd, errmsg);
-    return error;
 }

@@ -1,23 +1,19 @@
 /* SPDX-License-Identifier: MIT */
-/* A lease's results: its tallies, summed into rows. */
-#include <errno.h>
+#include "daemon/lease/rows.h"
+
+#include <sys/mman.h>
 #include <sys/param.h>
 
 #include "daemon/base/array.h"
-#include "daemon/lease/broker.h"
-#include "daemon/lease/lease.h"
-#include "daemon/lease/portion.h"
-#include "daemon/lease/refresh.h"
+#include "daemon/base/cleanup.h"
+#include "daemon/lease/events.h"
+#include "daemon/lease/gaps.h"
+#include "daemon/lease/removed_cgroups.h"
 #include "daemon/lease/sampling.h"
-#include "daemon/lease/stake.h"
-#include "daemon/lease/tracing.h"
-#include "daemon/lease/ward.h"
+#include "daemon/lease/trace.h"
+#include "daemon/pool/entry.h"
 #include "proto/count.h"
-
-size_t lease_rows_per_event(const struct lease *lease)
-{
-    return lease->request.flags & PMUC_PER_CPU ? cpuset_count(&lease->cpus) : 1;
-}
+#include "proto/page.h"
 
 static void row_zero(struct pmuc_count *row)
 {
@@ -37,44 +33,44 @@ static void row_zero(struct pmuc_count *row)
     count_update_status(row);
 }
 
-/* `cpu` is -1 for anywhere. */
+/* `cpu` is -1 for a row that covers all CPUs. */
 static bool lease_counts_on(const struct lease *lease, const struct event *event, int cpu)
 {
-    for (size_t p = 0; p < lease->broker->n_pools; p++) {
-        const struct pool *pool = lease->broker->pools[p];
+    for (size_t p = 0; p < lease->pools->n; p++) {
+        const struct pool *pool = lease->pools->list[p];
 
-        if (pool->is_hybrid && cpuset_has(&pool->market.cpus, cpu) &&
+        if (pool->is_hybrid && cpuset_has(&pool->input.cpus, cpu) &&
             event_is_missing_on(event, pool->source))
             return false;
     }
     return event_is_counted(event) || lease_traces(lease);
 }
 
-/* An uncore PMU's reader need not be one of the lease's CPUs. Its row is then one that it serves.
+/*
+ * An uncore PMU may be opened on a CPU that the lease lacks. Its count then goes in the row of a
+ * CPU in the same package.
  */
-static int stake_row_cpu(const struct stake *stake, int reader)
+static int lease_row_cpu(const struct lease *lease, const struct pool_entry *entry, int reader)
 {
-    const struct lease *lease = stake->lease;
-
-    if (!stake->pool || stake->pool->kind != POOL_UNCORE || cpuset_has(&lease->cpus, reader))
+    if (!entry->pool || entry->pool->kind != POOL_UNCORE || cpuset_has(&lease->cpus, reader))
         return reader;
     cpuset_each(cpu, &lease->cpus)
-        if (catalog_find_reader(lease->broker->catalog, stake->pool->source, cpu) == reader)
+        if (catalog_find_reader(lease->context->catalog, entry->pool->source, cpu) == reader)
             return cpu;
     return reader;
 }
 
-/* Whether the event is an uncore PMU's, and the CPU's row is not where any of its boxes count. */
+/* Returns whether this is an uncore event whose counts are all in the rows of other CPUs. */
 static bool lease_counts_elsewhere(const struct lease *lease, size_t e, int cpu)
 {
     const struct event *event = &lease->events.events[e];
     const bool is_uncore = event_is_counted(event) && event->parts->source->kind == SOURCE_UNCORE;
 
-    for (size_t s = 0; is_uncore && s < lease->n_stakes; s++)
-        for (size_t p = 0; lease->stakes[s]->pool && p < event->n_parts; p++)
-            if (lease->stakes[s]->pool->source == event->parts[p].source)
-                cpuset_each(reader, &lease->stakes[s]->bid.cpus)
-                    if (stake_row_cpu(lease->stakes[s], reader) == cpu)
+    for (size_t s = 0; is_uncore && s < lease->n_entries; s++)
+        for (size_t p = 0; lease->entries[s]->pool && p < event->n_parts; p++)
+            if (lease->entries[s]->pool->source == event->parts[p].source)
+                cpuset_each(reader, &lease->entries[s]->set.demand.cpus)
+                    if (lease_row_cpu(lease, lease->entries[s], reader) == cpu)
                         return false;
     return is_uncore;
 }
@@ -84,7 +80,7 @@ int lease_make_rows(struct lease *lease)
     const size_t per_event = lease->request.mode == PMUC_HOLD ? 0 : lease_rows_per_event(lease);
 
     if (!ARRAY_NEW(lease->rows, lease->events.n_events * per_event) ||
-        !ARRAY_NEW(lease->drafts, lease->events.n_events * per_event))
+        !ARRAY_NEW(lease->sums, lease->events.n_events * per_event))
         return -ENOMEM;
     for (size_t e = 0; e < lease->events.n_events; e++) {
         const struct event *event = &lease->events.events[e];
@@ -115,21 +111,22 @@ int lease_make_rows(struct lease *lease)
 
 void lease_zero_rows(struct lease *lease)
 {
-    lease_audit(lease);
+    lease_update_gaps(lease);
     lease_drain_trace(lease);
     lease->gaps = (struct gaps){0};
     lease->bytes_traced = 0;
     for (size_t r = 0; r < lease->n_rows; r++)
         row_zero(&lease->rows[r]);
-    list_each(ward, &lease->wards, struct ward, link) {
-        ward->gaps = (struct gaps){0};
-        ward->gaps_before = 0;
-        for (size_t r = 0; ward->rows && r < lease->n_rows; r++)
-            row_zero(&ward->rows[r]);
+    list_each(cgrp, &lease->cgroups, struct lease_cgroup, link) {
+        cgrp->gaps = cgrp->bpf.gaps = (struct gaps){0};
+        cgrp->gaps_before = 0;
+        for (size_t r = 0; cgrp->rows && r < lease->n_rows; r++)
+            row_zero(&cgrp->rows[r]);
     }
 }
 
-size_t lease_column(const struct lease *lease, size_t column, int cpu)
+/* Returns which of an event's rows a CPU belongs in, searching upwards from `column`. */
+static size_t lease_column(const struct lease *lease, size_t column, int cpu)
 {
     while ((lease->request.flags & PMUC_PER_CPU) && column + 1 < lease->n_rows &&
            lease->rows[column + 1].event == 0 && lease->rows[column].cpu < cpu)
@@ -137,7 +134,8 @@ size_t lease_column(const struct lease *lease, size_t column, int cpu)
     return column;
 }
 
-void draft_add(struct draft *draft, const struct pmuc_count *part, bool is_lost)
+/* A placeholder's part has `is_lost` set, and all its time counts as lost. */
+static void row_sum_add(struct row_sum *sum, const struct pmuc_count *part, bool is_lost)
 {
     const struct pmuc_count gap = {
         .enabled_ns = part->enabled_ns, .lost_ns = part->enabled_ns, .reasons = PMUC_GAP_CORE_TYPE};
@@ -145,56 +143,75 @@ void draft_add(struct draft *draft, const struct pmuc_count *part, bool is_lost)
     if (is_lost)
         part = &gap;
     if (!part->running_ns)
-        draft->unseen += part->enabled_ns - part->lost_ns;
-    count_add(&draft->count, part);
+        sum->unseen += part->enabled_ns - part->lost_ns;
+    count_add(&sum->count, part);
 }
 
-static void stake_draft_rows(const struct stake *stake, size_t per_event)
+static void lease_sum_entry(const struct lease *lease, const struct pool_entry *entry,
+                            size_t per_event)
 {
-    const struct lease *lease = stake->lease;
-
-    for (size_t p = 0, column = 0; p < stake->n_places; p++) {
-        const struct place *place = &stake->places[p];
-        const int cpu = per_event > 1 ? stake_row_cpu(stake, place->cpu) : place->cpu;
+    for (size_t p = 0, column = 0; p < entry->set.n_cpus; p++) {
+        const struct eventset_cpu *on_cpu = &entry->set.cpus[p];
+        const int cpu = per_event > 1 ? lease_row_cpu(lease, entry, on_cpu->cpu) : on_cpu->cpu;
 
         column = lease_column(lease, lease->rows[column].cpu > cpu ? 0 : column, cpu);
-        for (size_t s = 0; s < stake->n_strands; s++) {
-            struct tap *tap = &place->taps[s];
+        for (size_t s = 0; s < entry->set.n_groups; s++) {
+            struct group_reader *reader = &on_cpu->readers[s];
 
-            for (size_t e = 0; e < stake->strands[s].n_events; e++) {
-                if (stake->strands[s].events[e] == EVENT_UNLISTED)
+            for (size_t e = 0; e < entry->set.groups[s].n_events; e++) {
+                if (entry->set.groups[s].events[e] == EVENT_UNLISTED)
                     continue;
-                struct draft *draft =
-                    &lease->drafts[stake->strands[s].events[e] * per_event + column];
+                struct row_sum *sum =
+                    &lease->sums[entry->set.groups[s].events[e] * per_event + column];
                 struct pmuc_count part = {0};
 
-                tally_report(&tap->events[e].tally, &part);
+                estimate_report(&reader->events[e].estimate, &part);
                 if (lease->counting) {
-                    part.reasons |= tap->pending ? PMUC_GAP_OUTSIDER : 0;
-                    part.lost_ns += tap->pending;
-                    part.enabled_ns += tap->pending;
+                    part.reasons |= reader->pending ? PMUC_GAP_OUTSIDER : 0;
+                    part.lost_ns += reader->pending;
+                    part.enabled_ns += reader->pending;
                 }
-                draft_add(draft, &part, stake->strands[s].is_placeholder);
+                row_sum_add(sum, &part, entry->set.groups[s].is_placeholder);
             }
         }
     }
 }
 
-static void row_publish(struct pmuc_count *row, const struct draft *draft, struct gaps gaps)
+static void lease_sum_bpf_counts(const struct lease *lease, const struct cgroup_counts *counts,
+                                 size_t per_event)
 {
-    const struct pmuc_count *count = &draft->count;
+    size_t column = 0;
+
+    for (struct count_cursor at = {0}; counts->counts && count_cursor_next(&at, &lease->bpf);) {
+        const struct event_group *group = &at.set->groups[at.group];
+        struct pmuc_count part = {0};
+
+        if (group->events[at.event] == EVENT_UNLISTED)
+            continue;
+        column = lease_column(lease, at.first_cpu ? column : 0, at.set->cpus[at.first_cpu].cpu);
+        estimate_report(&counts->counts[at.index].estimate, &part);
+        row_sum_add(&lease->sums[group->events[at.event] * per_event + column], &part,
+                    group->is_placeholder);
+    }
+}
+
+static void row_publish(struct pmuc_count *row, const struct row_sum *sum, struct gaps gaps)
+{
+    const struct pmuc_count *count = &sum->count;
     uint64_t value = count->value;
     double doubt = count_unsettled_variance(count);
 
-    /* A CPU where the counter never ran is taken to be like the rest, give or take all of it. */
-    if (draft->unseen && count->running_ns) {
-        const double fill = (double)value * (double)draft->unseen /
-                            (double)(count->enabled_ns - count->lost_ns - draft->unseen);
+    /*
+     * A CPU on which the counter never ran is assumed to be like the others, with an error of 100%.
+     */
+    if (sum->unseen && count->running_ns) {
+        const double fill = (double)value * (double)sum->unseen /
+                            (double)(count->enabled_ns - count->lost_ns - sum->unseen);
 
         value = fill < (double)(UINT64_MAX - value) / 2 ? value + (uint64_t)fill : UINT64_MAX;
         doubt += fill * fill;
     }
-    /* An estimate that has been published stands until the count overtakes it. */
+    /* A value never falls, so an earlier estimate stands until the count overtakes it. */
     if (value < row->value) {
         doubt += (double)(row->value - value) * (double)(row->value - value);
         value = row->value;
@@ -219,40 +236,44 @@ static void lease_publish(const struct lease *lease, struct pmuc_count *rows, st
 {
     for (size_t r = 0; r < lease->n_rows; r++)
         if (rows[r].status != PMUC_NOT_SUPPORTED)
-            row_publish(&rows[r], &lease->drafts[r], gaps);
-    memset(lease->drafts, 0, lease->n_rows * sizeof *lease->drafts);
+            row_publish(&rows[r], &lease->sums[r], gaps);
+    memset(lease->sums, 0, lease->n_rows * sizeof *lease->sums);
 }
 
-static void ward_publish(struct ward *ward)
+static void lease_cgroup_publish(struct lease *lease, struct lease_cgroup *cgrp)
 {
-    const struct lease *lease = ward->lease;
     const size_t per_event = lease_rows_per_event(lease);
 
-    if (!ward->cgroup || !ward->rows)
+    if (!cgrp->cgroup || !cgrp->rows)
         return;
-    gaps_add(&ward->gaps, lease, ward->is_unserved ? PMUC_GAP_CGROUP_MISSED : 0);
-    list_each(stake, &ward->stakes, const struct stake, ward_link)
-        stake_draft_rows(stake, per_event);
-    ward_draft_portions(ward);
-    lease_publish(lease, ward->rows,
-                  (struct gaps){lease->gaps.count - ward->gaps_before + ward->gaps.count,
-                                (lease->gaps.count > ward->gaps_before ? lease->gaps.reasons : 0) |
-                                    ward->gaps.reasons});
+    gaps_add(&cgrp->gaps, lease->counting, cgrp->is_pending ? PMUC_GAP_CGROUP_MISSED : 0);
+    list_each(entry, &cgrp->entries, const struct pool_entry, cgroup_link)
+        lease_sum_entry(lease, entry, per_event);
+    lease_sum_bpf_counts(lease, &cgrp->bpf, per_event);
+
+    struct gaps gaps = {lease->gaps.count - cgrp->gaps_before,
+                        lease->gaps.count > cgrp->gaps_before ? lease->gaps.reasons : 0};
+    gaps_merge(&gaps, cgrp->gaps);
+    gaps_merge(&gaps, cgrp->bpf.gaps);
+    lease_publish(lease, cgrp->rows, gaps);
 }
 
-void ward_read(struct ward *ward)
+void lease_cgroup_read(struct lease *lease, struct lease_cgroup *cgrp)
 {
-    const uint64_t epoch = ++ward->lease->broker->epoch;
+    const uint64_t epoch = ++lease->context->counters.epoch;
 
-    list_each(stake, &ward->stakes, struct stake, ward_link)
-        stake_account(stake, epoch);
-    lease_drain(ward->lease);
-    ward_account_portions(ward);
-    lease_audit(ward->lease);
-    ward_publish(ward);
+    list_each(entry, &cgrp->entries, struct pool_entry, cgroup_link)
+        pool_entry_read(entry, epoch);
+    lease_drain(lease);
+    cgroup_counts_read(&cgrp->bpf, &lease->bpf, true);
+    lease_update_gaps(lease);
+    lease_cgroup_publish(lease, cgrp);
 }
 
-/* After a revoke the target goes on uncounted, so no later interval is an exact 0. */
+/*
+ * The target runs on after a revoke, so each later read adds a gap. An interval would otherwise
+ * read as an exact 0.
+ */
 static void lease_widen_gaps(const struct lease *lease, struct pmuc_count *rows)
 {
     for (size_t r = 0; r < lease->n_rows && !(rows->flags & PMUC_ROW_FINAL); r++) {
@@ -262,41 +283,51 @@ static void lease_widen_gaps(const struct lease *lease, struct pmuc_count *rows)
     }
 }
 
+void lease_write_page(struct lease *lease)
+{
+    if (lease->page)
+        page_write(lease->page, ++lease->page_generation, lease->rows, lease->n_rows,
+                   lease->state == LEASE_ENDED ? 0 : pmu_now(lease->backend->pmu));
+}
+
+void lease_unmap_page(struct lease *lease)
+{
+    if (lease->page)
+        munmap(TAKE(lease->page), page_size(lease->n_rows));
+    list_remove(&lease->refresh_link);
+}
+
 void lease_read(struct lease *lease)
 {
-    const uint64_t epoch = ++lease->broker->epoch;
-    bool troubled = false;
+    const uint64_t epoch = ++lease->context->counters.epoch;
 
     if (lease->state == LEASE_ENDED && lease->was_revoked) {
         lease_widen_gaps(lease, lease->rows);
-        list_each(ward, &lease->wards, const struct ward, link)
-            if (ward->rows && ward->rows != lease->rows)
-                lease_widen_gaps(lease, ward->rows);
+        list_each(cgrp, &lease->cgroups, const struct lease_cgroup, link)
+            if (cgrp->rows && cgrp->rows != lease->rows)
+                lease_widen_gaps(lease, cgrp->rows);
     }
     if (lease->state != LEASE_ACTIVE)
         return;
-    for (size_t s = 0; s < lease->n_stakes; s++) {
-        stake_account(lease->stakes[s], epoch);
-        troubled |= lease->stakes[s]->troubled;
-    }
+    for (size_t s = 0; s < lease->n_entries; s++)
+        pool_entry_read(lease->entries[s], epoch);
     lease_drain(lease);
     if (lease->cgroup_set) {
-        portions_account(lease, epoch);
-        lease_audit(lease);
+        if (lease->uses_bpf)
+            bpf_reader_read(&lease->bpf, epoch);
+        lease_update_gaps(lease);
         lease_note_misses(lease);
-        list_each(ward, &lease->wards, struct ward, link)
-            ward_publish(ward);
+        list_each(cgrp, &lease->cgroups, struct lease_cgroup, link)
+            lease_cgroup_publish(lease, cgrp);
     } else {
         const size_t per_event = lease_rows_per_event(lease);
 
-        lease_audit(lease);
-        for (size_t s = 0; s < lease->n_stakes; s++)
-            stake_draft_rows(lease->stakes[s], per_event);
+        lease_update_gaps(lease);
+        for (size_t s = 0; s < lease->n_entries; s++)
+            lease_sum_entry(lease, lease->entries[s], per_event);
         if (lease_traces(lease))
-            lease->drafts->count.value = lease->drafts->count.raw = lease->bytes_traced;
+            lease->sums->count.value = lease->sums->count.raw = lease->bytes_traced;
         lease_publish(lease, lease->rows, lease->gaps);
     }
     lease_write_page(lease);
-    if (troubled)
-        lease_review(lease);
 }

@@ -1,67 +1,29 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/lease/sampling.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <sys/param.h>
 
 #include "daemon/base/cleanup.h"
-#include "daemon/base/time.h"
-#include "daemon/lease/broker.h"
-#include "daemon/lease/policy.h"
-#include "daemon/lease/tracing.h"
-#include "daemon/lease/ward.h"
+#include "daemon/lease/target.h"
+#include "daemon/lease/trace.h"
 #include "daemon/stream/sample_filter.h"
-#include "proto/request.h"
 
 enum {
-    QUEUE_DEFAULT = 8 << 20,
     RING_MIN = 64 << 10,
     RING_MAX = 512 << 10,
     RINGS_WANTED = 16 << 20, /* on all CPUs together */
-
-    KNOWN_FIELDS = PMUC_SAMPLE_CALLCHAIN | PMUC_SAMPLE_ADDRESS,
-    BRANCH_LEVELS = PMUC_BRANCH_USER | PMUC_BRANCH_KERNEL,
-    BRANCH_KINDS = PMUC_BRANCH_ANY | PMUC_BRANCH_ANY_CALL | PMUC_BRANCH_ANY_RETURN |
-                   PMUC_BRANCH_INDIRECT_CALL | PMUC_BRANCH_CONDITIONAL | PMUC_BRANCH_CALL_STACK |
-                   PMUC_BRANCH_INDIRECT_JUMP | PMUC_BRANCH_CALL,
 };
 
 #define RATE_WINDOW (100 * MILLISECOND)
 
-const char *request_find_sampling_flaw(const struct pmuc_request *request)
-{
-    if (request->buffer_size &&
-        (request->buffer_size < REQUEST_BUFFER_MIN || request->buffer_size > REQUEST_BUFFER_MAX))
-        return "a buffer goes from 64 KiB to 1 GiB";
-    if (!request_samples(request))
-        return request->sample_fields || request->branch_filter
-                   ? "sample fields and branches need a sample period or frequency"
-                   : NULL;
-    if (request->sample_period && request->sample_frequency)
-        return "it has both a sample period and a frequency";
-    if (request->sample_period > INT64_MAX)
-        return "a sample period must be below 2^63";
-    if (request->mode == PMUC_HOLD)
-        return "a hold takes no samples";
-    if (request->cgroup_pattern && *request->cgroup_pattern)
-        return "a cgroup pattern cannot be sampled; sample the cgroup above them";
-    if ((request->sample_fields & ~(uint32_t)KNOWN_FIELDS) ||
-        (request->branch_filter & ~(uint32_t)(BRANCH_LEVELS | BRANCH_KINDS)))
-        return "it has a sample field or a branch filter that this broker does not allow";
-    if (request->branch_filter && !(request->branch_filter & BRANCH_KINDS))
-        return "a branch filter needs a kind of branch, such as PMUC_BRANCH_ANY";
-    if ((request->branch_filter & PMUC_BRANCH_CALL_STACK) &&
-        (request->scope > PMUC_THREAD || (request->flags & PMUC_PREEMPTIBLE)))
-        return "a call stack belongs to a task and cannot be interrupted, so it needs the process "
-               "or thread scope, and no preemption";
-    return NULL;
-}
-
-/* The kernel fills in missing levels the same way; here it makes equal filters look equal. */
+/*
+ * The kernel fills in a filter's missing levels in the same way. Doing it here makes equal filters
+ * compare equal.
+ */
 static uint32_t encoding_branch_filter(const struct encoding *encoding, uint32_t filter)
 {
-    if (!filter || (filter & BRANCH_LEVELS))
+    if (!filter || (filter & (PMUC_BRANCH_USER | PMUC_BRANCH_KERNEL)))
         return filter;
     return filter | (encoding->exclude & EXCLUDE_USER ? 0 : PMUC_BRANCH_USER) |
            (encoding->exclude & EXCLUDE_KERNEL ? 0 : PMUC_BRANCH_KERNEL);
@@ -97,14 +59,14 @@ int lease_describe_sampling(struct lease *lease, struct errmsg *errmsg)
 
     if (!request_samples(request))
         return 0;
-    if (!lease->broker->samplers)
+    if (!lease->backend->samplers)
         return errmsg_set(errmsg, -EOPNOTSUPP, "this broker's machine takes no samples");
     for (size_t e = 0; e < lease->events.n_events; e++) {
         const struct event *event = &lease->events.events[e];
 
         for (struct event_part *part = event->parts; part < event->parts + event->n_parts; part++) {
             part->encoding.role = ROLE_SAMPLED;
-            part_follow_to_ibs(part, lease->broker->catalog);
+            part_follow_to_ibs(part, lease->context->catalog);
             if (part->source && part->source->kind == SOURCE_IBS && request->sample_period % 16)
                 return errmsg_set(errmsg, -EINVAL,
                                   "%.200s is sampled by IBS, which needs a period that is a "
@@ -122,7 +84,7 @@ int lease_describe_sampling(struct lease *lease, struct errmsg *errmsg)
             errmsg, -EINVAL,
             "branches are recorded by the core PMU; sample one of its events, such as "
             "cycles");
-    /* Slicing would corrupt the stack. */
+    /* Slicing would corrupt an LBR call stack. */
     if (request->branch_filter & PMUC_BRANCH_CALL_STACK) {
         request->mode = PMUC_PINNED;
         request->weight = request->min_share = 0;
@@ -135,7 +97,7 @@ static uint64_t lease_rate_limit(const struct lease *lease)
     return (uint64_t)(lease->owner.is_limited ? lease->owner.limits[LIMIT_SAMPLE_RATE] : UNLIMITED);
 }
 
-/* Of a period, only a clock's is known beforehand. */
+/* Only a frequency, or the period of a clock event, gives a rate that is known in advance. */
 static uint64_t lease_known_rate(const struct lease *lease)
 {
     uint64_t rate = 0;
@@ -157,7 +119,7 @@ int lease_check_sampling(const struct lease *lease, struct errmsg *errmsg)
     if (!request_samples(&lease->request))
         return 0;
     int error = policy_require(&lease->owner, RIGHT_SAMPLING, "take samples", "", errmsg);
-    /* Unlike a CPU's count, its samples show every task's addresses and mappings. */
+    /* A CPU's samples show the addresses and mappings of every task, which its counts do not. */
     if (!error && lease->request.scope == PMUC_SYSTEM)
         error =
             policy_require(&lease->owner, RIGHT_ANY_TASK, "sample everyone's tasks", "", errmsg);
@@ -181,15 +143,13 @@ static bool lease_samples_only_traceable_tasks(const struct lease *lease)
 
 struct bpf_counter *lease_bpf_counter_for_moves(const struct lease *lease)
 {
-    return lease_samples_only_traceable_tasks(lease) ? lease->broker->bpf_counter : NULL;
+    return lease_samples_only_traceable_tasks(lease) ? lease->backend->bpf_counter : NULL;
 }
 
-size_t lease_queue_size(const struct lease *lease)
-{
-    return lease->request.buffer_size ? lease->request.buffer_size : QUEUE_DEFAULT;
-}
-
-/* Rings wake the broker when they are part full, and what they then hold should fit the queue. */
+/*
+ * A ring wakes the broker when it is partly full, and what all rings then hold should fit in the
+ * queue.
+ */
 static size_t lease_ring_size(const struct lease *lease)
 {
     size_t size = RING_MAX;
@@ -209,10 +169,9 @@ size_t lease_sampling_memory(const struct lease *lease)
                : 0;
 }
 
-/* It may have been given only some, or more may have come online since. */
 static bool lease_has_unsampled_cpus(const struct lease *lease)
 {
-    struct cpuset unsampled = lease->broker->online_cpus;
+    struct cpuset unsampled = lease->backend->online_cpus;
 
     cpuset_subtract(&unsampled, &lease->cpus);
     return !cpuset_is_empty(&unsampled);
@@ -221,16 +180,16 @@ static bool lease_has_unsampled_cpus(const struct lease *lease)
 static int lease_make_sample_filter(struct lease *lease)
 {
     const struct identity *owner = &lease->owner;
-    const struct ward *ward = list_first(&lease->wards, const struct ward, link);
+    const struct lease_cgroup *cgrp = lease_first_cgroup(lease);
     const struct target_spec tracer = lease_tracer(lease);
 
     return sample_filter_new(
         &lease->sample_filter,
         &(struct sample_filter_spec){
             .target = lease->target,
-            .cgroup = ward ? ward->cgroup : NULL,
-            .tasks = lease->broker->tasks,
-            .cgroups = lease->broker->cgroups,
+            .cgroup = cgrp ? cgrp->cgroup : NULL,
+            .tasks = lease->backend->tasks,
+            .cgroups = lease->backend->cgroups,
             .may_see_kernel = owner->rights & RIGHT_KERNEL,
             .viewer = owner->shares_pids ? 0 : owner->pid,
             .tracer = lease_samples_only_traceable_tasks(lease) ? &tracer : NULL,
@@ -239,7 +198,7 @@ static int lease_make_sample_filter(struct lease *lease)
 
 int lease_open_sampler(struct lease *lease, struct errmsg *errmsg)
 {
-    struct samplers *samplers = lease->broker->samplers;
+    struct samplers *samplers = lease->backend->samplers;
     const struct pmuc_request *request = &lease->request;
 
     if (!request_samples(request))
@@ -257,9 +216,7 @@ int lease_open_sampler(struct lease *lease, struct errmsg *errmsg)
         .is_prompt = !lease->owner.shares_pids || lease_samples_only_traceable_tasks(lease),
         .ring_size = lease_ring_size(lease),
     };
-    int error = lease_charge_target(lease, 0, errmsg);
-    if (!error)
-        error = samplers->ops->open(samplers, &spec, &lease->sampler, errmsg);
+    const int error = samplers->ops->open(samplers, &spec, &lease->sampler, errmsg);
     if (!error)
         lease->sampler->context = lease;
     return error;
@@ -268,11 +225,14 @@ int lease_open_sampler(struct lease *lease, struct errmsg *errmsg)
 void lease_close_sampler(struct lease *lease)
 {
     if (lease->sampler)
-        lease->broker->samplers->ops->close(TAKE(lease->sampler));
+        lease->backend->samplers->ops->close(TAKE(lease->sampler));
     sample_filter_free(TAKE(lease->sample_filter));
 }
 
-/* A period can come round at any rate. The slack is for the kernel overshooting a frequency. */
+/*
+ * A sample period can give any rate. The limit is doubled because the kernel overshoots a frequency
+ * at times.
+ */
 static bool lease_is_over_rate(struct lease *lease, uint64_t time)
 {
     const uint64_t limit = lease_rate_limit(lease);
@@ -297,7 +257,7 @@ static bool lease_counts_moves(const struct lease *lease)
 /* A task that has just moved into the cgroup may have run a setuid program outside it. */
 static void lease_note_moves(struct lease *lease)
 {
-    struct bpf_counter *bpf_counter = lease->broker->bpf_counter;
+    struct bpf_counter *bpf_counter = lease->backend->bpf_counter;
     const uint64_t before = lease->moves_seen;
 
     if (lease_counts_moves(lease))
@@ -320,8 +280,9 @@ static void lease_take_raw_record(struct sampler *sampler, struct raw_record *ra
         return;
     }
     is_sample = record->type == PMUC_RECORD_SAMPLE;
-    /* A throttled event stops counting too, though its clocks go on. */
-    gaps_add(&lease->gaps, lease, record->type == PMUC_RECORD_THROTTLED ? PMUC_GAP_THROTTLED : 0);
+    /* A throttled event also stops counting, although its times go on. */
+    gaps_add(&lease->gaps, lease->counting,
+             record->type == PMUC_RECORD_THROTTLED ? PMUC_GAP_THROTTLED : 0);
 
     uint64_t lost = record->type == PMUC_RECORD_LOST ? record->lost : 0;
     if (!lost && ((is_sample && lease_is_over_rate(lease, record->time)) ||
@@ -341,25 +302,6 @@ void lease_drain(struct lease *lease)
             (lease_samples_only_traceable_tasks(lease) && !lease_counts_moves(lease)))
             sample_filter_miss_execs(lease->sample_filter);
         sample_filter_begin(lease->sample_filter, lease->sampler);
-        lease->broker->samplers->ops->drain(lease->sampler, lease_take_raw_record);
+        lease->backend->samplers->ops->drain(lease->sampler, lease_take_raw_record);
     }
-    /* Frequent reads keep the rings below their watermarks, so those cannot be waited for. */
-    lease_announce_records(lease);
-}
-
-void lease_announce_records(struct lease *lease)
-{
-    if (lease->told_of_records || !lease->queue.bytes ||
-        lease->queue.length < MIN(lease->queue.capacity / 8, RING_MAX / 4))
-        return;
-    lease->told_of_records = true;
-    lease_notify(lease, PMUC_RECORDS, NULL, "records are waiting to be read");
-}
-
-void broker_drain_samplers(struct broker *broker)
-{
-    struct samplers *samplers = broker->samplers;
-
-    for (struct sampler *sampler; samplers && (sampler = samplers->ops->next_ready(samplers));)
-        lease_drain(sampler->context);
 }

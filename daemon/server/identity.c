@@ -1,16 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/server/identity.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <grp.h>
-#include <string.h>
 #include <sys/socket.h>
-#include <time.h>
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/table.h"
-#include "daemon/lease/status.h"
 #include "daemon/pmu/linux/proc.h"
 
 #ifndef SO_PEERPIDFD
@@ -41,15 +37,18 @@ int identity_read(struct identity *identity, int socket_fd)
                : 0;
 }
 
-void gate_find_group(struct gate *gate)
+void paranoid_group_find(struct paranoid_group *paranoid_group)
 {
-    const struct group *group = getgrnam(GATE_GROUP);
+    const struct group *group = getgrnam(PARANOID_GROUP);
 
-    gate->has_group = group;
-    gate->group = group ? group->gr_gid : 0;
+    paranoid_group->exists = group;
+    paranoid_group->group = group ? group->gr_gid : 0;
 }
 
-/* A user can map only their own id by itself; root's containers get ranges. 0 if there is none. */
+/*
+ * Returns the user who started a user namespace, or 0 for root. A user maps their own id singly,
+ * whereas root's containers get only ranges.
+ */
 static uid_t process_find_mapper(int dir, uid_t uid)
 {
     char map[1024] = "", *next = map;
@@ -115,14 +114,17 @@ static int identity_read_process(struct identity *identity)
     if (error)
         return error;
     memcpy(identity->command, stat.command, sizeof identity->command);
-    /* It may have run a program with more capabilities since it connected, but then it has them. */
+    /*
+     * The process may have gained capabilities by an exec since it connected, but then it does have
+     * them.
+     */
     identity->capabilities = status.capabilities;
     identity->shares_pids = status.n_levels == 1;
     identity->is_root = identity->uid == 0 && identity->shares_pids && !identity->users;
     return 0;
 }
 
-/* Looking a process up by its number comes last, since the number could have been reused. */
+/* Opening a pidfd by pid is the last resort, because the pid could have been reused. */
 static int peer_pidfd(pid_t pid, int socket_fd, int sent_pidfd)
 {
     int pidfd;
@@ -154,7 +156,9 @@ int identity_complete(struct identity *identity, int socket_fd, int sent_pidfd, 
     AUTO(close_fd) int own = peer_pidfd(identity->pid, socket_fd, sent_pidfd);
     int error = own < 0 ? own : identity_read_process(identity);
 
-    /* Still alive, so what was read is this process's and not a later one's with its pid. */
+    /*
+     * If the process is still alive, /proc described it and not a later process with the same pid.
+     */
     if (!error && pidfd_has_exited(own))
         error = -ESRCH;
     if (error)

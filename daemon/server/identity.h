@@ -1,25 +1,28 @@
 /* SPDX-License-Identifier: MIT */
-/* Who is at the other end of a socket. */
+/* Finds out who is at the other end of a socket. */
 #pragma once
 
-#include "daemon/lease/broker.h"
 #include "daemon/pmu/cgroups.h"
+#include "daemon/policy/rules.h"
 
-/* The ids and groups of the process that connected, as the kernel recorded them. */
+/* Reads the ids and groups of the process that connected, as the kernel recorded them. */
 int identity_read(struct identity *identity, int socket_fd);
 
 /*
- * Pins that process with a pidfd, and finds its name, namespaces and cgroup. `sent_pidfd` is the
- * one that it offered, borrowed, or -1.
+ * Opens a pidfd for that process, and finds its name, namespaces and cgroup. `sent_pidfd` is the
+ * pidfd that the client sent, borrowed, or -1.
  */
 int identity_complete(struct identity *identity, int socket_fd, int sent_pidfd, int *pidfd,
                       struct errmsg *errmsg);
 
-/* Finds what can be known of it by its number alone, which is enough to choose a quota. */
+/* Reads /proc by pid alone, before the greeting. That is enough to choose a quota. */
 void identity_guess(struct identity *identity);
 
-/* Asks the name service, which may be slow. */
-void gate_find_group(struct gate *gate);
+/* Looks the group up through NSS, which may be slow. */
+void paranoid_group_find(struct paranoid_group *paranoid_group);
 
-/* A container that root started has an account of its own; one that a user started has theirs. */
+/*
+ * A container that root started has an account of its own. A container that a user started uses
+ * that user's.
+ */
 void identity_find_account(struct identity *identity, struct cgroups *cgroups);

@@ -1,66 +1,26 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/server/listener.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <libgen.h>
+#include <stdbool.h>
+#include <string.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 
 #include "daemon/base/cleanup.h"
-#include "daemon/base/log.h"
-#include "daemon/server/manager.h"
-#include "daemon/server/peer.h"
-
-enum {
-    ACCEPTS_PER_TURN = 16,
-};
+#include "daemon/server/systemd.h"
 
 struct listener {
-    struct server *server;
+
     struct sockaddr_un address;
     char directory[sizeof(struct sockaddr_un)];
     bool made_directory, is_bound;
     int fd, lock_fd;
     char lock_path[sizeof(struct sockaddr_un) + sizeof ".lock"];
-    struct event *readable, *retry;
 };
-
-static void listener_on_retry(evutil_socket_t fd, short what, void *argument)
-{
-    const struct listener *listener = argument;
-
-    (void)fd;
-    (void)what;
-    event_add(listener->readable, NULL);
-}
-
-static void listener_on_readable(evutil_socket_t fd, short what, void *argument)
-{
-    const struct listener *listener = argument;
-
-    (void)what;
-    /* A connection that has just ended must not count against the next one's quota. */
-    server_begin_turn(listener->server);
-    server_end_turn(listener->server);
-    for (int i = 0; i < ACCEPTS_PER_TURN; i++) {
-        const int client = accept4(fd, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
-
-        if (client >= 0) {
-            peer_start(listener->server, client);
-        } else if (errno == EAGAIN) {
-            return;
-        } else if (errno != ECONNABORTED && errno != EINTR) {
-            /* The socket stays readable, so without a pause this would spin. */
-            log_warning("cannot accept a connection: %m");
-            event_del(listener->readable);
-            event_add(listener->retry, &(struct timeval){.tv_usec = 100000});
-            return;
-        }
-    }
-}
 
 static int listener_in_use(const struct listener *listener, struct errmsg *errmsg)
 {
@@ -70,7 +30,10 @@ static int listener_in_use(const struct listener *listener, struct errmsg *errms
         listener->address.sun_path);
 }
 
-/* Two brokers that start at once would each take the other's socket for a stale one. */
+/*
+ * Without the lock, two brokers that start at once would each take the other's socket for a stale
+ * one.
+ */
 static int listener_lock(struct listener *listener, struct errmsg *errmsg)
 {
     struct stat held, named;
@@ -90,7 +53,7 @@ static int listener_lock(struct listener *listener, struct errmsg *errmsg)
                               listener->lock_path);
         if (flock(fd, LOCK_EX | LOCK_NB) < 0)
             return listener_in_use(listener, errmsg);
-        /* A broker that was just stopping may have removed the file that we locked. */
+        /* A broker that was stopping may have removed the file between the open and the lock. */
         if (fstat(fd, &held) == 0 && stat(listener->lock_path, &named) == 0 &&
             held.st_ino == named.st_ino) {
             listener->lock_fd = take_fd(&fd);
@@ -136,24 +99,18 @@ static int listener_bind(struct listener *listener, struct errmsg *errmsg)
 
 static int listener_start(struct listener *listener, struct errmsg *errmsg)
 {
-    struct event_base *base = listener->server->base;
     const int on = 1;
 
     if (setsockopt(listener->fd, SOL_SOCKET, SO_PASSCRED, &on, sizeof on) < 0 ||
         (listener->is_bound && listen(listener->fd, SOMAXCONN) < 0))
         return errmsg_set(errmsg, -EIO, "cannot listen on %s: %m", listener->address.sun_path);
-    listener->readable =
-        event_new(base, listener->fd, EV_READ | EV_PERSIST, listener_on_readable, listener);
-    listener->retry = evtimer_new(base, listener_on_retry, listener);
-    return listener->readable && listener->retry && event_add(listener->readable, NULL) == 0
-               ? 0
-               : errmsg_no_memory(errmsg);
+    return 0;
 }
 
-/* A socket that was passed in is its manager's, and stays when the broker stops. */
+/* A socket that was passed in belongs to systemd, and stays when the broker stops. */
 static int listener_find_socket(struct listener *listener, struct errmsg *errmsg)
 {
-    int error = manager_take_socket(errmsg);
+    int error = systemd_take_socket(errmsg);
 
     if (error >= 0) {
         listener->fd = error;
@@ -169,8 +126,7 @@ static int listener_find_socket(struct listener *listener, struct errmsg *errmsg
     return error ? error : listener_bind(listener, errmsg);
 }
 
-int listener_new(struct listener **listener, struct server *server, const char *path,
-                 struct errmsg *errmsg)
+int listener_new(struct listener **listener, const char *path, struct errmsg *errmsg)
 {
     if (!*path || strlen(path) >= sizeof((*listener)->address.sun_path))
         return errmsg_set(errmsg, -ENAMETOOLONG, "a socket's path must have 1 to %zu bytes",
@@ -178,8 +134,7 @@ int listener_new(struct listener **listener, struct server *server, const char *
     struct listener *made = malloc(sizeof *made);
     if (!made)
         return errmsg_no_memory(errmsg);
-    *made =
-        (struct listener){.server = server, .address.sun_family = AF_UNIX, .fd = -1, .lock_fd = -1};
+    *made = (struct listener){.address.sun_family = AF_UNIX, .fd = -1, .lock_fd = -1};
     snprintf(made->address.sun_path, sizeof made->address.sun_path, "%s", path);
 
     int error = listener_find_socket(made, errmsg);
@@ -190,6 +145,11 @@ int listener_new(struct listener **listener, struct server *server, const char *
     else
         *listener = made;
     return error;
+}
+
+int listener_fd(const struct listener *listener)
+{
+    return listener->fd;
 }
 
 const char *listener_path(const struct listener *listener)
@@ -206,10 +166,7 @@ void listener_free(struct listener *listener)
 {
     if (!listener)
         return;
-    if (listener->readable)
-        event_free(listener->readable);
-    if (listener->retry)
-        event_free(listener->retry);
+
     if (listener->is_bound)
         unlink(listener->address.sun_path);
     if (listener->lock_fd >= 0)

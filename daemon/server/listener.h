@@ -1,20 +1,21 @@
 /* SPDX-License-Identifier: MIT */
-/* The listening socket, and the lock that makes it one broker's. */
+/* The listening socket, and the lock file that keeps a second broker from using its path. */
 #pragma once
 
-#include "daemon/server/server.h"
+#include "daemon/base/errmsg.h"
+
+struct listener;
 
 /*
- * Uses the socket that a service manager has passed in. Otherwise makes one at `path`, taking over
- * a stale one; -EADDRINUSE if a broker is listening there.
+ * Uses the socket that systemd has passed in. Otherwise creates one at `path`, replacing a stale
+ * one. Fails with -EADDRINUSE if a broker is listening there.
  */
-int listener_new(struct listener **listener, struct server *server, const char *path,
-                 struct errmsg *errmsg);
-
+int listener_new(struct listener **listener, const char *path, struct errmsg *errmsg);
+int listener_fd(const struct listener *listener);
 const char *listener_path(const struct listener *listener);
 
-/* The socket's directory if it had to be made, else NULL. */
+/* Returns the socket's directory if the broker had to create it, and otherwise NULL. */
 const char *listener_own_directory(const struct listener *listener);
 
-/* Removes the socket if it still may. Accepts NULL. */
+/* Removes the socket if the broker still has the right to. Accepts NULL. */
 void listener_free(struct listener *listener);

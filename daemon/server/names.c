@@ -2,9 +2,7 @@
 #include "daemon/server/names.h"
 
 #include "daemon/base/cleanup.h"
-#include "daemon/events/event_list.h"
 #include "daemon/events/inventory.h"
-#include "daemon/lease/policy.h"
 
 static struct pmuc_encoding part_describe(const struct event_part *part, const struct event *event,
                                           size_t index)

@@ -1,8 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* The replies about event names, which involve no lease. */
+/* Answers the requests about event names, which involve no lease. */
 #pragma once
 
-#include "daemon/events/catalog.h"
 #include "daemon/server/reply.h"
 
 /* Each adds its records to a reply that has been begun, or fails having added none. */

@@ -1,42 +1,74 @@
 /* SPDX-License-Identifier: MIT */
-/* One connection: who is at the other end, and the packets to and from them. */
+/*
+ * A peer is one connection: the client at the other end, its quota, and the packets that wait to be
+ * sent to it.
+ */
 #pragma once
 
-#include "daemon/server/server.h"
+#include <event2/event.h>
+#include <time.h>
+
+#include "daemon/broker/state.h"
+#include "daemon/server/background.h"
+#include "proto/wire.h"
+
+/* The state that all peers share. */
+struct peer_context {
+    struct broker *broker;
+    struct background background;
+    int exits_fd;        /* an epoll of every peer's pidfd and socket, ready on exit or hang-up */
+    struct list closing; /* the peers to be freed at the end of this turn */
+    bool is_private;     /* the broker serves one connection, and stops with it */
+    time_t start_time;
+    uint64_t longest_turn;
+    uint8_t out[WIRE_PACKET_MAX];
+};
 
 struct peer {
-    struct server *server;
+    struct peer_context *context;
     struct client client;
-    struct list link; /* in the server's peers, or its doomed */
+    struct list link; /* in the server's peers, or in `closing` */
+    struct table_entry by_fd;
     int fd, pidfd;
     bool greeted;
     bool has_attached; /* to a standing lease */
-    bool doomed;
-    bool is_parting;    /* the broker is stopping, and the outbox has no limit */
-    uint32_t reload_id; /* of its request to reload, until that is answered */
+    bool is_closing;
+    bool is_final;      /* the broker is stopping, so the outbox has no limit */
+    uint32_t reload_id; /* of the peer's request to reload, until that is answered */
     bool is_being_reloaded_for;
-    struct ledger *ledger;
-    size_t descriptors; /* charged to it */
-    struct event *readable, *writable, *rested;
+    struct user_quota *quota;
+    size_t descriptors; /* charged to the quota */
+    struct event *readable, *writable, *throttle;
     struct list outbox;
     size_t outbox_bytes;
 };
 
-/* Serves a connected socket, which it takes. */
-void peer_start(struct server *server, int fd);
+/* Works out the peer's rights from its identity, and charges its connection to its quota. */
+int peer_open_account(struct peer *peer, struct errmsg *errmsg);
 
-/* Learns who the peer is, from its greeting. `pidfd` is borrowed, or -1. */
+/* Learns for certain who the peer is, at its greeting. `pidfd` is borrowed, or -1. */
 int peer_identify(struct peer *peer, int pidfd, struct errmsg *errmsg);
 
-/* Works out its rights again, after a reload. */
+/* Works out the peer's rights again, after a reload. */
 void peer_assign_rights(struct peer *peer);
 
-/* Sends a packet now, or when there is room. A peer that lets too much pile up is doomed. */
+/* Sends a packet now, or queues it. A peer whose queue grows too long is disconnected. */
 void peer_send(struct peer *peer, const uint8_t *packet, size_t length);
 
-/* Passes the whole outbox in one file, since a broker that stops cannot wait for a reader. */
+/* Sends queued packets until the socket is full. */
+void peer_flush(struct peer *peer);
+
+/*
+ * Passes the whole outbox in one memfd, because a broker that is stopping cannot wait for a reader.
+ */
 void peer_send_rest(struct peer *peer);
 
-/* Stops serving it. Safe at any time: its leases go at the turn's start or end. */
-void peer_doom(struct peer *peer);
+/* Closes descriptors that have come from the peer. */
+void peer_close_fds(struct peer *peer, const int *fds, size_t n);
+
+/*
+ * Stops serving the peer. This is safe at any time, because its leases end only at the start or end
+ * of a turn.
+ */
+void peer_close_later(struct peer *peer);
 void peer_free(struct peer *peer);

@@ -1,14 +1,18 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/server/reply.h"
 
-#include "daemon/lease/departures.h"
-#include "daemon/lease/lease.h"
-#include "daemon/lease/ward.h"
+#include "daemon/broker/end.h"
+#include "daemon/lease/removed_cgroups.h"
+
+static void reply_sink_add(struct record_sink *sink, const struct record *record)
+{
+    reply_add(CONTAINER_OF(sink, struct reply, sink), record);
+}
 
 static void reply_begin_as(struct reply *reply, struct peer *peer, enum wire_type type, uint32_t id)
 {
-    *reply = (struct reply){.peer = peer, .type = type, .id = id};
-    wire_begin(&reply->writer, peer->server->out, sizeof peer->server->out, type, id);
+    *reply = (struct reply){.sink.add = reply_sink_add, .peer = peer, .type = type, .id = id};
+    wire_begin(&reply->writer, peer->context->out, sizeof peer->context->out, type, id);
 }
 
 void reply_begin(struct reply *reply, struct peer *peer, uint32_t id)
@@ -30,7 +34,7 @@ void reply_add(struct reply *reply, const struct record *record)
     reply_begin_as(reply, reply->peer, reply->type, reply->id);
     /* The limits on requests keep every record smaller than a packet. */
     if (wire_put(&reply->writer, record) < 0)
-        peer_doom(reply->peer);
+        peer_close_later(reply->peer);
 }
 
 static void reply_add_figures(struct reply *reply, const struct pmuc_count *rows, size_t n)
@@ -49,11 +53,11 @@ void reply_add_rows(struct reply *reply, const struct lease *lease)
         reply_add_figures(reply, lease->rows, lease->n_rows);
         return;
     }
-    const uint64_t had = lease_departures_read(lease, &reply->peer->client);
+    const uint64_t had = lease_removals_read(lease, &reply->peer->client);
 
-    list_each(ward, &lease->wards, const struct ward, link)
-        if (!ward->departure || ward->departure > had)
-            reply_add_figures(reply, ward->rows, lease->n_rows);
+    list_each(cgrp, &lease->cgroups, const struct lease_cgroup, link)
+        if (!cgrp->removal || cgrp->removal > had)
+            reply_add_figures(reply, cgrp->rows, lease->n_rows);
 }
 
 bool reply_add_records(struct reply *reply, struct lease *lease)
@@ -66,14 +70,17 @@ bool reply_add_records(struct reply *reply, struct lease *lease)
     return size;
 }
 
-void reply_farewell(struct peer *peer)
+void reply_final_counts(struct peer *peer)
 {
-    peer->is_parting = true;
+    struct broker *broker = peer->context->broker;
+
+    peer->is_final = true;
     list_each_safe(lease, &peer->client.leases, struct lease, client_link) {
         const bool was_granted = lease->state >= LEASE_ACTIVE;
         struct reply reply;
 
-        lease_end(lease, RECLAIM_REVOKED, "the broker is stopping; connect again once it is back");
+        broker_end_lease(broker, lease, RECLAIM_REVOKED,
+                         "the broker is stopping; connect again once it is back");
         if (!was_granted)
             continue;
         reply_begin_as(&reply, peer, WIRE_FINAL, 0);
@@ -86,7 +93,7 @@ void reply_farewell(struct peer *peer)
     peer_send_rest(peer);
 }
 
-/* Has a buffer of its own, so it can go out in the middle of a reply. */
+/* This has a buffer of its own, so a notice can be sent in the middle of a reply. */
 static void peer_send_record(struct peer *peer, enum wire_type type, uint32_t id,
                              const struct record *record)
 {

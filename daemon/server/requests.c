@@ -1,20 +1,21 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/server/requests.h"
 
-#include <errno.h>
 #include <inttypes.h>
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
-#include "daemon/lease/departures.h"
-#include "daemon/lease/policy.h"
+#include "daemon/base/open_error.h"
+#include "daemon/broker/end.h"
+#include "daemon/broker/read.h"
+#include "daemon/broker/reserve.h"
+#include "daemon/broker/standing.h"
+#include "daemon/broker/status.h"
+#include "daemon/lease/control.h"
+#include "daemon/lease/removed_cgroups.h"
 #include "daemon/lease/sampling.h"
-#include "daemon/lease/standing.h"
-#include "daemon/lease/status.h"
-#include "daemon/lease/ward.h"
 #include "daemon/server/names.h"
-#include "daemon/server/reply.h"
-#include "daemon/server/share.h"
+#include "daemon/server/page.h"
 
 struct call {
     struct peer *peer;
@@ -27,7 +28,7 @@ struct call {
     struct errmsg errmsg;
 };
 
-/* What a handler returns when the reply is someone else's to send. */
+/* A handler returns this if the reply has been sent, or will be sent later. */
 enum {
     ANSWERED = 1,
 };
@@ -37,7 +38,7 @@ static void peer_reject(struct peer *peer, int error, const struct errmsg *errms
     log_warning("dropped pid %d (uid %u): %s", peer->client.identity.pid, peer->client.identity.uid,
                 errmsg->text);
     reply_error(peer, WIRE_REPLY, 0, error, errmsg);
-    peer_doom(peer);
+    peer_close_later(peer);
 }
 
 static uint32_t identity_max_sample_rate(const struct identity *identity)
@@ -49,7 +50,7 @@ static uint32_t identity_max_sample_rate(const struct identity *identity)
 
 static int handle_hello(struct call *call)
 {
-    const char *machine = call->broker->pmu->machine;
+    const char *machine = call->broker->backend->pmu->machine;
 
     if (!call->peer->greeted) {
         const int error = peer_identify(call->peer, call->fd, &call->errmsg);
@@ -65,7 +66,7 @@ static int handle_hello(struct call *call)
                   .kind = RECORD_BROKER,
                   .broker.version = PMUBROKER_VERSION,
                   .broker.machine = machine,
-                  .broker.flags = (call->peer->server->is_private ? PMUC_BROKER_PRIVATE : 0U) |
+                  .broker.flags = (call->peer->context->is_private ? PMUC_BROKER_PRIVATE : 0U) |
                                   (machine ? PMUC_BROKER_SIMULATED : 0U),
                   .broker.max_sample_rate = identity_max_sample_rate(&call->peer->client.identity),
               });
@@ -74,7 +75,7 @@ static int handle_hello(struct call *call)
 
 static int handle_reserve(struct call *call)
 {
-    lease_request(call->broker, &call->peer->client, &call->record.request, call->fd, call->id);
+    broker_reserve(call->broker, &call->peer->client, &call->record.request, call->fd, call->id);
     return ANSWERED;
 }
 
@@ -91,7 +92,7 @@ static int handle_adopt(struct call *call)
     struct lease *lease = broker_find_lease(call->broker, call->record.handle.id);
 
     if (!lease || lease->owner.uid != client->identity.uid ||
-        !identity_may_see(&client->identity, lease))
+        !identity_may_see(&client->identity, &lease->owner))
         return call_no_such_lease(call);
     /* The same user may have fewer rights here, in another cgroup or group. */
     if (lease->owner.rights & ~client->identity.rights)
@@ -117,7 +118,7 @@ static int handle_attach(struct call *call)
     if (error)
         return error;
     call->peer->has_attached = true;
-    lease_read(lease);
+    broker_read(call->broker, lease);
     reply_answer(client, call->id, lease, 0, NULL);
     return ANSWERED;
 }
@@ -126,24 +127,24 @@ static int handle_release(struct call *call)
 {
     struct lease *lease = broker_find_lease(call->broker, call->record.handle.id);
 
-    /* A reader's handle is nothing to the broker, and its standing lease may have gone. */
+    /* The broker keeps no state for a handle on a standing lease, and that lease may have gone. */
     if (call->peer->has_attached && (!lease || lease->request.lifetime == PMUC_STANDING))
         return 0;
     if (!lease || lease->client != &call->peer->client || lease->state < LEASE_ACTIVE)
         return call_no_such_lease(call);
-    lease_release(lease, RECLAIM_RELEASED, "released by its owner");
+    broker_release(call->broker, lease, RECLAIM_RELEASED, "released by its owner");
     return 0;
 }
 
 static int handle_start(struct call *call)
 {
-    lease_set_counting(call->lease, true);
+    broker_set_counting(call->broker, call->lease, true);
     return 0;
 }
 
 static int handle_stop(struct call *call)
 {
-    lease_set_counting(call->lease, false);
+    broker_set_counting(call->broker, call->lease, false);
     return 0;
 }
 
@@ -155,13 +156,16 @@ static int handle_reset(struct call *call)
 
 static int handle_read(struct call *call)
 {
-    lease_read(call->lease);
+    broker_read(call->broker, call->lease);
     reply_add_rows(&call->reply, call->lease);
     lease_note_read(call->lease, &call->peer->client);
     return 0;
 }
 
-/* Few enough packets for the socket to take at once, so that they are not kept a second time. */
+/*
+ * A fetch sends at most two packets, which the socket takes at once, so the records are not queued
+ * a second time.
+ */
 static int handle_fetch(struct call *call)
 {
     struct lease *lease = call->lease;
@@ -169,7 +173,7 @@ static int handle_fetch(struct call *call)
     if (!lease->queue.bytes)
         return errmsg_set(&call->errmsg, -EINVAL,
                           "the lease only counts; ask for one with a sample period or frequency");
-    lease->told_of_records = true; /* by this reply */
+
     if (lease->queue.length < WIRE_PACKET_MAX)
         lease_drain(lease);
     lease->told_of_records = false;
@@ -180,14 +184,14 @@ static int handle_fetch(struct call *call)
 
 static int handle_share(struct call *call)
 {
-    return lease_share_page(call->lease, call->fd, &call->errmsg);
+    return broker_share_page(call->broker, call->lease, call->fd, &call->errmsg);
 }
 
 static int handle_cancel(struct call *call)
 {
     list_each(lease, &call->peer->client.leases, struct lease, client_link) {
         if (lease->state < LEASE_ACTIVE && lease->tag == call->record.handle.id) {
-            lease_end(lease, RECLAIM_RELEASED, "the request was withdrawn");
+            broker_end_lease(call->broker, lease, RECLAIM_RELEASED, "the request was withdrawn");
             break;
         }
     }
@@ -196,53 +200,31 @@ static int handle_cancel(struct call *call)
 
 static int handle_encode(struct call *call)
 {
-    return names_encode(&call->reply, call->broker->catalog, call->record.request.events,
+    return names_encode(&call->reply, call->broker->context.catalog, call->record.request.events,
                         &call->errmsg);
 }
 
 static int handle_list(struct call *call)
 {
-    return names_list(&call->reply, call->broker->catalog, call->record.request.events,
+    return names_list(&call->reply, call->broker->context.catalog, call->record.request.events,
                       &call->errmsg);
-}
-
-struct reply_sink {
-    struct status_sink sink;
-    struct reply *reply;
-};
-
-static void sink_pool(struct status_sink *sink, const struct pmuc_pool_info *info)
-{
-    reply_add(CONTAINER_OF(sink, struct reply_sink, sink)->reply,
-              &(struct record){.kind = RECORD_POOL, .pool = *info});
-}
-
-static void sink_lease(struct status_sink *sink, const struct pmuc_lease_info *info)
-{
-    reply_add(CONTAINER_OF(sink, struct reply_sink, sink)->reply,
-              &(struct record){.kind = RECORD_LEASE, .lease = *info});
-}
-
-static void sink_total(struct status_sink *sink, const struct pmuc_total *total)
-{
-    reply_add(CONTAINER_OF(sink, struct reply_sink, sink)->reply,
-              &(struct record){.kind = RECORD_TOTAL, .total = *total});
 }
 
 static int handle_status(struct call *call)
 {
-    struct reply_sink sink = {{sink_pool, sink_lease, sink_total}, &call->reply};
+    const struct peer_context *context = call->peer->context;
     const int error =
-        broker_report(call->broker, &call->peer->client.identity, &sink.sink, &call->errmsg);
+        broker_report(call->broker, &call->peer->client.identity, &call->reply.sink, &call->errmsg);
 
-    if (!error)
-        sink_total(&sink.sink,
-                   &(struct pmuc_total){.name = "start_time",
-                                        .value = (uint64_t)call->peer->server->start_time});
-    if (!error)
-        sink_total(&sink.sink, &(struct pmuc_total){.name = "longest_turn",
-                                                    .value = call->peer->server->longest_turn});
-    return error;
+    if (error)
+        return error;
+    reply_add(&call->reply, &(struct record){.kind = RECORD_TOTAL,
+                                             .total = {.name = "start_time",
+                                                       .value = (uint64_t)context->start_time}});
+    reply_add(&call->reply,
+              &(struct record){.kind = RECORD_TOTAL,
+                               .total = {.name = "longest_turn", .value = context->longest_turn}});
+    return 0;
 }
 
 static int call_require_admin(struct call *call, const char *what)
@@ -260,30 +242,29 @@ static int handle_revoke(struct call *call)
         return errmsg_set(&call->errmsg, -ENOENT,
                           "there is no lease %" PRIu64 "; see pmuctl status",
                           call->record.handle.id);
-    if (!identity_may_see(identity, lease))
+    if (!identity_may_see(identity, &lease->owner))
         return call_require_admin(call, "revoke another user's lease");
     snprintf(reason, sizeof reason, "the lease was revoked by uid %u", identity->uid);
-    lease_end(lease, RECLAIM_REVOKED, reason);
+    broker_end_lease(call->broker, lease, RECLAIM_REVOKED, reason);
     return 0;
 }
 
 static int handle_reload(struct call *call)
 {
-    struct server *server = call->peer->server;
     const int error = call_require_admin(call, "reload the configuration");
 
-    if (error || !server->reload)
+    if (error)
         return error;
     if (call->peer->reload_id)
         return errmsg_set(&call->errmsg, -EBUSY, "this connection is waiting for a reload already");
     call->peer->reload_id = call->id;
-    server_start_reload(server);
+
     return ANSWERED;
 }
 
 static const struct handler {
     int (*handle)(struct call *call);
-    enum record_kind takes; /* 0: nothing */
+    enum record_kind takes; /* 0 if the request carries no record */
     bool names_own_lease;
 } handlers[] = {
     [WIRE_HELLO] = {handle_hello, 0, false},
@@ -324,7 +305,10 @@ static int call_decode(struct call *call, struct wire_reader *reader, const stru
     return errmsg_set(&call->errmsg, -EBADMSG, "protocol error: a malformed request");
 }
 
-/* The peer's own lease or, only to be read, a standing one, whose rules are checked each time. */
+/*
+ * Finds the peer's own lease or, for a read, a standing lease. The rules for a standing lease are
+ * checked at each read.
+ */
 static int call_find_lease(struct call *call, bool only_reads)
 {
     struct lease *lease = broker_find_lease(call->broker, call->record.handle.id);
@@ -332,7 +316,7 @@ static int call_find_lease(struct call *call, bool only_reads)
     if (lease && lease->request.lifetime == PMUC_STANDING && call->peer->has_attached) {
         const struct identity *reader = &call->peer->client.identity;
 
-        if (!rules_allow_reading(call->broker->settings, reader, lease->request.label))
+        if (!rules_allow_reading(call->broker->context.settings, reader, lease->request.label))
             return errmsg_set(&call->errmsg, -EACCES,
                               "permission denied: uid %u may not read that standing lease",
                               reader->uid);
@@ -363,7 +347,7 @@ static int call_run(struct call *call, const struct packet *packet, const struct
 
 bool requests_is_quick(const struct peer *peer, const struct packet *packet)
 {
-    struct broker *broker = peer->server->broker;
+    struct broker *broker = peer->context->broker;
     struct wire_header header;
     struct wire_reader reader;
     struct record record;
@@ -374,12 +358,12 @@ bool requests_is_quick(const struct peer *peer, const struct packet *packet)
         return false;
     const struct lease *lease = broker_find_lease(broker, record.handle.id);
     return lease && !lease->cgroup_set && list_is_empty(&lease->timer_link) &&
-           (!lease->target || broker->tasks->sees_execs);
+           (!lease->target || broker->backend->tasks->sees_execs);
 }
 
 void requests_dispatch(struct peer *peer, const struct packet *packet)
 {
-    struct call call = {.peer = peer, .broker = peer->server->broker, .fd = packet->fd};
+    struct call call = {.peer = peer, .broker = peer->context->broker, .fd = packet->fd};
     struct wire_header header = {0};
     struct wire_reader reader;
     int error = wire_open(&reader, packet->bytes, packet->length, &header);

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* What each request does. A refusal gets a reply; a breach of the protocol, a disconnect. */
+/*
+ * Decodes each request and passes it to the broker. A refusal gets a reply, and a violation of the
+ * protocol gets a disconnect.
+ */
 #pragma once
 
 #include "daemon/server/peer.h"
@@ -10,10 +13,14 @@ struct packet {
     pid_t sender;
     int fd; /* borrowed, or -1 */
     bool too_long;
-    bool fd_lost; /* one was sent, and the broker had no room for it */
+    bool fd_lost; /* a descriptor was sent, and the broker had no room for it */
 };
 
+/* A request to reload only sets the peer's `reload_id`, and the caller starts the reload. */
 void requests_dispatch(struct peer *peer, const struct packet *packet);
 
-/* True of a read whose answer does not depend on who has died since the last turn. */
+/*
+ * Returns true for a read whose answer does not depend on which processes have exited since the
+ * last turn.
+ */
 bool requests_is_quick(const struct peer *peer, const struct packet *packet);

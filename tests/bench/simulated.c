@@ -9,8 +9,9 @@
 #include <stdlib.h>
 
 #include "daemon/base/time.h"
-#include "daemon/lease/broker.h"
-#include "daemon/lease/lease.h"
+#include "daemon/broker/broker.h"
+#include "daemon/broker/read.h"
+#include "daemon/broker/reserve.h"
 #include "daemon/sim/sim.h"
 #include "tests/bench/pattern.h"
 
@@ -84,9 +85,9 @@ static void trial_run_kernel(struct experiment *trial, unsigned group_size)
     int handles[PATTERN_EVENTS];
 
     for (unsigned e = 0; e < PATTERN_EVENTS; e++) {
-        const struct encoding filler = {.type = PERF_TYPE_RAW, .config = FILLER_CODE + e};
+        const struct encoding other = {.type = PERF_TYPE_RAW, .config = FILLER_CODE + e};
         const struct pmu_open open = {
-            .encoding = e == position ? &signal_event : &filler,
+            .encoding = e == position ? &signal_event : &other,
             .task = trial->job,
             .cpu = -1,
             .leader = e % group_size ? handles[e - e % group_size] : -1,
@@ -134,8 +135,9 @@ static void tenant_reserve(struct tenant *tenant, const struct experiment *trial
                    .notify = tenant_notify},
     };
     list_init(&tenant->client.leases);
-    lease_request(broker, &tenant->client,
-                  &PMUC_REQUEST(.events = events, .pid = trial->job, .flags = PMUC_ON_EXEC), -1, 1);
+    broker_reserve(broker, &tenant->client,
+                   &PMUC_REQUEST(.events = events, .pid = trial->job, .flags = PMUC_ON_EXEC), -1,
+                   1);
     broker_settle(broker);
     if (!tenant->lease)
         errx(1, "the request for %s got no answer", events);
@@ -151,7 +153,8 @@ static void trial_run_broker(struct experiment *trial, const struct method *meth
     struct broker *broker;
 
     settings.slice_budget = method->budget;
-    if (broker_new(&broker, pmu, sim_tasks(trial->sim), sim_catalog(trial->sim), &settings) < 0)
+    struct backend backend = {.pmu = pmu, .tasks = sim_tasks(trial->sim)};
+    if (broker_new(&broker, &backend, sim_catalog(trial->sim), &settings) < 0)
         errx(1, "cannot start the broker");
     if (method->has_rival && pattern->rival_is_first)
         tenant_reserve(&rival, trial, broker, pattern_rival_events(&list));
@@ -172,7 +175,7 @@ static void trial_run_broker(struct experiment *trial, const struct method *meth
     trial->daemon_share = (double)(pmu->ops->cpu_time(pmu) - cpu_before) / (double)pattern->length;
     sim_exit(trial->sim, trial->job);
     broker_advance(broker, true);
-    lease_read(measured.lease);
+    broker_read(broker, measured.lease);
 
     const struct pmuc_count *count = &measured.lease->rows[pattern->draw % PATTERN_EVENTS];
     trial->value = (double)count->value;

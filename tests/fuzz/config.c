@@ -3,8 +3,9 @@
  * The input is a configuration file. An error must name the file and one of its lines. A file that
  * is accepted must work for a broker on a simulated machine, both at startup and at a reload.
  */
+#include "daemon/broker/broker.h"
+#include "daemon/broker/reload.h"
 #include "daemon/config/check.h"
-#include "daemon/lease/broker.h"
 #include "daemon/sim/sim.h"
 #include "tests/fuzz/fuzz.h"
 
@@ -31,7 +32,9 @@ static void config_apply(const struct settings *settings)
     if (config_check_events(settings, sim_catalog(sim), &errmsg) < 0) {
         REQUIRE(*errmsg.text);
     } else {
-        REQUIRE(broker_new(&broker, sim_pmu(sim), sim_tasks(sim), sim_catalog(sim), settings) == 0);
+        struct backend backend = {.pmu = sim_pmu(sim), .tasks = sim_tasks(sim)};
+
+        REQUIRE(broker_new(&broker, &backend, sim_catalog(sim), settings) == 0);
         for (int reloads = 0; reloads < 2; reloads++) {
             broker_reconfigure(broker, settings);
             broker_settle(broker);

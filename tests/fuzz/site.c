@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "tests/fuzz/site.h"
+#include "daemon/broker/broker.h"
 
 #include <fcntl.h>
 #include <linux/sockios.h>
@@ -10,8 +11,8 @@
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"
-#include "daemon/lease/lease.h"
-#include "daemon/server/peer.h"
+#include "daemon/server/connection.h"
+#include "daemon/server/reload.h"
 #include "tests/fuzz/fuzz.h"
 
 enum {
@@ -99,8 +100,11 @@ static int site_open_target(struct tasks *tasks, const struct target_spec *spec,
     return sim_ops->open(tasks, &simulated, target, errmsg);
 }
 
-static void site_reload(struct server *server)
+static void site_reload(struct reloader *reloader)
 {
+    struct server *server = current->server;
+
+    (void)reloader;
     server_reconfigure(server, &editions[++current->reloads % COUNT_OF(editions)]);
     server_end_reload(server, 0, &(struct errmsg){""});
 }
@@ -116,6 +120,7 @@ static uint64_t open_descriptors(void)
 
 void site_start(struct site *site, const char *machine)
 {
+    static struct reloader reloader = {site_reload};
     static struct tasks_ops ops;
     struct errmsg errmsg;
 
@@ -127,10 +132,10 @@ void site_start(struct site *site, const char *machine)
     ops = *sim_ops;
     ops.open = site_open_target;
     tasks->ops = &ops;
-    REQUIRE(broker_new(&site->broker, sim_pmu(site->sim), tasks, sim_catalog(site->sim),
-                       editions) == 0);
+    site->backend = (struct backend){.pmu = sim_pmu(site->sim), .tasks = tasks};
+    REQUIRE(broker_new(&site->broker, &site->backend, sim_catalog(site->sim), editions) == 0);
     REQUIRE(server_new(&site->server, site->broker, &errmsg) == 0);
-    site->server->reload = site_reload;
+    site->server->reloader = &reloader;
     for (size_t c = 0; c < SITE_CALLERS; c++) {
         site->callers[c] = (struct caller){.fd = -1, .pid = sim_fork(site->sim, 0, uids[c])};
         sim_run(site->sim, site->callers[c].pid, (int)c);
@@ -210,10 +215,10 @@ static void site_settle(struct site *site)
 {
     for (bool busy = true; busy;) {
         /* The timer runs on the host's clock, so it is fired by hand instead. */
-        event_del(site->server->timer);
+        event_del(site->server->wakeups[0]);
         REQUIRE(event_base_loop(site->server->base, EVLOOP_ONCE | EVLOOP_NONBLOCK) >= 0);
-        busy = !list_is_empty(&site->server->errands);
-        errands_collect(site->server, true);
+        busy = !list_is_empty(&site->server->context.background.jobs);
+        background_collect(&site->server->context.background, true);
         for (size_t c = 0; c < SITE_CALLERS; c++) {
             while (caller_listen(&site->callers[c], uids[c]))
                 busy = true;
@@ -240,7 +245,7 @@ void site_connect(struct site *site, struct caller *caller)
     /* A user's second caller has hardly any room, so that its replies soon pile up. */
     if (caller - site->callers >= 3)
         REQUIRE(setsockopt(fds[1], SOL_SOCKET, SO_SNDBUF, &(int){1}, sizeof(int)) == 0);
-    peer_start(site->server, fds[1]);
+    server_add_peer(site->server, fds[1]);
     site_settle(site);
 }
 
@@ -274,7 +279,7 @@ void site_send(struct site *site, struct caller *caller, const uint8_t *packet, 
 
 void site_poll(struct site *site)
 {
-    event_active(site->server->deaths_event, EV_READ, 0);
+    server_wake(site->server, false);
     site_settle(site);
 }
 
@@ -290,7 +295,7 @@ void site_pass_time(struct site *site, uint64_t nanoseconds)
         sim_advance(site->sim, time_since(pmu_now(pmu), until));
         if (broker_deadline(site->broker) > pmu_now(pmu))
             continue;
-        event_get_callback(site->server->timer)(site->server->timer_fd, EV_READ, site->server);
+        server_wake(site->server, true);
         REQUIRE(broker_deadline(site->broker) > pmu_now(pmu));
     }
     site_settle(site);

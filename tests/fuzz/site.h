@@ -19,6 +19,7 @@ struct caller {
 
 struct site {
     struct sim *sim;
+    struct backend backend;
     struct broker *broker;
     struct server *server;
     struct caller callers[SITE_CALLERS];

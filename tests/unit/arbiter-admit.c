@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Admission beside a brute force that knows nothing of zones, scenes or loads. */
+/* Admission beside a brute force that knows nothing of CPU classes, corun sets or loads. */
 #include <criterion/criterion.h>
 
 #include "daemon/arbiter/admit.h"
@@ -9,8 +9,8 @@ enum {
     COUNTERS = 4,
     CPUS = 3,
     KINDS = 7,
-    BIDS = 7,
-    CLAIMS = 2,
+    DEMANDS = 7,
+    GROUPS = 2,
     KEYS = 4,
 };
 
@@ -26,35 +26,35 @@ static bool assignable(const uint16_t *kinds, size_t n, unsigned taken)
 }
 
 struct world {
-    struct bid bids[BIDS];
-    struct claim claims[BIDS][CLAIMS];
-    uint16_t kinds[BIDS][CLAIMS]; /* each claim is one event */
+    struct demand demands[DEMANDS];
+    struct group_demand groups[DEMANDS][GROUPS];
+    uint16_t kinds[DEMANDS][GROUPS]; /* each group is one event */
     size_t n;
 };
 
-static bool encloses(const struct bid *outer, const struct bid *inner)
+static bool encloses(const struct demand *outer, const struct demand *inner)
 {
     return inner && (inner == outer || encloses(outer, inner->parent));
 }
 
 /* With this task on the CPU, in this cgroup, is there a counter for every event there? */
-static bool moment_fits(const struct world *world, int cpu, const struct bid *task,
-                        const struct bid *cgroup)
+static bool moment_fits(const struct world *world, int cpu, const struct demand *task,
+                        const struct demand *cgroup)
 {
-    uint16_t kinds[BIDS * CLAIMS];
+    uint16_t kinds[DEMANDS * GROUPS];
     bool seen[KEYS + 1] = {false};
     size_t n = 0;
 
     for (size_t b = 0; b < world->n; b++) {
-        const struct bid *bid = &world->bids[b];
+        const struct demand *demand = &world->demands[b];
 
-        if (!cpuset_has(&bid->cpus, cpu) || (bid->on_task && !encloses(bid, task)) ||
-            (bid->in_cgroup && !encloses(bid, cgroup)))
+        if (!cpuset_has(&demand->cpus, cpu) || (demand->on_task && !encloses(demand, task)) ||
+            (demand->in_cgroup && !encloses(demand, cgroup)))
             continue;
-        for (size_t c = 0; c < bid->n_claims; c++) {
-            if (!seen[bid->claims[c].key])
+        for (size_t c = 0; c < demand->n_groups; c++) {
+            if (!seen[demand->groups[c].key])
                 kinds[n++] = world->kinds[b][c];
-            seen[bid->claims[c].key] = bid->claims[c].key != 0;
+            seen[demand->groups[c].key] = demand->groups[c].key != 0;
         }
     }
     return assignable(kinds, n, 0);
@@ -67,39 +67,42 @@ static struct cpuset brute_force_short_cpus(const struct world *world)
     for (int cpu = 0; cpu < CPUS; cpu++)
         for (size_t t = 0; t <= world->n; t++)
             for (size_t c = 0; c <= world->n; c++)
-                if (!moment_fits(world, cpu, t < world->n ? &world->bids[t] : NULL,
-                                 c < world->n ? &world->bids[c] : NULL))
+                if (!moment_fits(world, cpu, t < world->n ? &world->demands[t] : NULL,
+                                 c < world->n ? &world->demands[c] : NULL))
                     cpuset_add(&cpus, cpu);
     return cpus;
 }
 
-static struct bid *world_add_bid(struct world *world, struct dice *dice, const uint16_t *key_kinds)
+static struct demand *world_add_demand(struct world *world, struct dice *dice,
+                                       const uint16_t *key_kinds)
 {
     const size_t b = world->n++;
     const unsigned sort = dice_roll(dice, 5);
-    struct bid *bid = &world->bids[b];
+    struct demand *demand = &world->demands[b];
 
-    *bid = (struct bid){
+    *demand = (struct demand){
         .lease = b + 1,
-        .mode = BID_PINNED,
-        .standing = BID_QUEUED,
+        .index = b,
+        .mode = DEMAND_PINNED,
+        .state = DEMAND_QUEUED,
         .cpus.words[0] = 1 + dice_roll(dice, (1 << CPUS) - 1),
-        .on_task = sort<2, .in_cgroup = sort> 2,
-        .claims = world->claims[b],
-        .n_claims = 1 + dice_roll(dice, CLAIMS),
+        .on_task = sort <= 1,
+        .in_cgroup = sort >= 3,
+        .groups = world->groups[b],
+        .n_groups = 1 + dice_roll(dice, GROUPS),
     };
-    struct bid *parent = &world->bids[dice_roll(dice, (unsigned)world->n)];
-    if (parent != bid &&
-        ((bid->on_task && parent->on_task) || (bid->in_cgroup && parent->in_cgroup)))
-        bid->parent = parent;
-    for (size_t c = 0; c < bid->n_claims; c++) {
+    struct demand *parent = &world->demands[dice_roll(dice, (unsigned)world->n)];
+    if (parent != demand &&
+        ((demand->on_task && parent->on_task) || (demand->in_cgroup && parent->in_cgroup)))
+        demand->parent = parent;
+    for (size_t c = 0; c < demand->n_groups; c++) {
         const unsigned key = sort == 2 ? 1 + dice_roll(dice, KEYS) : 0;
 
         world->kinds[b][c] = key ? key_kinds[key] : (uint16_t)dice_roll(dice, KINDS);
-        bid->claims[c] = (struct claim){.key = key};
-        load_add_events(&bid->claims[c].load, world->kinds[b][c], 1);
+        demand->groups[c] = (struct group_demand){.key = key};
+        load_add_events(&demand->groups[c].load, world->kinds[b][c], 1);
     }
-    return bid;
+    return demand;
 }
 
 Test(admit, agrees_with_brute_force)
@@ -117,24 +120,27 @@ Test(admit, agrees_with_brute_force)
     for (uint64_t seed = 0; seed < 3000; seed++) {
         struct dice dice = {seed};
         struct world world = {0};
-        struct bid *bids[BIDS];
+        const struct demand *demands[DEMANDS];
         uint16_t key_kinds[KEYS + 1];
 
         for (int key = 0; key <= KEYS; key++)
             key_kinds[key] = (uint16_t)dice_roll(&dice, KINDS);
-        for (int tries = 0; tries < 12 && world.n < BIDS; tries++) {
-            struct bid *bid = world_add_bid(&world, &dice, key_kinds);
-            const struct market market = {
-                .model = &model, .cpus.words[0] = (1 << CPUS) - 1, .bids = bids, .n_bids = world.n};
+        for (int tries = 0; tries < 12 && world.n < DEMANDS; tries++) {
+            struct demand *demand = world_add_demand(&world, &dice, key_kinds);
+            const struct pool_demand input = {.model = &model,
+                                              .cpus.words[0] = (1 << CPUS) - 1,
+                                              .demands = demands,
+                                              .n_demands = world.n};
             const struct cpuset expected = brute_force_short_cpus(&world);
+            bool in_the_way[DEMANDS];
             struct verdict verdict;
 
-            bids[world.n - 1] = bid;
-            if (admit_bid(&market, bid, &verdict) ||
+            demands[world.n - 1] = demand;
+            if (admit_demand(&input, demand, &verdict, in_the_way) ||
                 verdict.admitted != cpuset_is_empty(&expected) ||
                 !cpuset_equal(&verdict.short_cpus, &expected))
                 cr_assert_fail("seed %lu, try %d", (unsigned long)seed, tries);
-            bid->standing = BID_GRANTED;
+            demand->state = DEMAND_GRANTED;
             world.n -= !verdict.admitted;
             admitted += verdict.admitted;
             refused += !verdict.admitted;

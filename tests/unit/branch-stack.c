@@ -2,7 +2,6 @@
 /* One branch recorder on each CPU, under each vendor's driver. */
 #include "daemon/base/cleanup.h"
 #include "daemon/lease/sampling.h"
-#include "daemon/lease/stake.h"
 #include "proto/stream.h"
 #include "tests/unit/rig.h"
 
@@ -134,7 +133,7 @@ Test(branch_stack, different_filters_take_turns_by_user)
         assert_served(any, 0.25);
         assert_served(jumps, 0.25);
         assert_served(calls, 0.5);
-        cr_assert_float_eq(calls->stakes[0]->bid.claims->share, 0.5, 0.001);
+        cr_assert_float_eq(calls->entries[0]->set.allocation.groups->share, 0.5, 0.001);
         cr_assert_float_eq(rig_coverage(calls, 0), 0.5, 0.03);
         cr_assert_eq(rig_read(calls, 0).status, PMUC_SCALED);
         cr_assert_eq(rig_read(counting, 0).status, PMUC_EXACT);
@@ -251,7 +250,7 @@ Test(branch_stack, filters_and_counters_are_shared_out_together)
         run_two_jobs();
         assert_served(calls, 0.5);
         assert_served(jumps, 0.5);
-        cr_assert_geq(rig_coverage(many, 0), many->stakes[0]->bid.claims->share - 0.03);
+        cr_assert_geq(rig_coverage(many, 0), many->entries[0]->set.allocation.groups->share - 0.03);
     }
 }
 

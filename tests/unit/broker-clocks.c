@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* A task lease's pinned clock: each failure of it is seen, and none is imagined. */
-#include "daemon/lease/kgroup_private.h"
-#include "daemon/lease/stake.h"
+#include "daemon/lease/control.h"
 #include "tests/unit/rig.h"
 
 TestSuite(clocks, .fini = rig_stop);
@@ -108,13 +107,14 @@ Test(clocks, guard_that_missed_its_stop_shows_no_gap)
 
     struct lease *lease =
         rig_reserve(rig_user(1), .events = rig_events(6, 1), .pid = rig_job(0), .cpus = "0,1");
-    const struct member *guard = lease->stakes[0]->guard;
+    const struct group_counter *backup_clock = lease->entries[0]->set.backup_clock;
 
-    cr_assert(!guard->on);
-    cr_assert_eq(rig.pmu->ops->enable(rig.pmu, guard->group->copies[0].events[0].handle, true), 0);
+    cr_assert(!backup_clock->on);
+    cr_assert_eq(
+        rig.pmu->ops->enable(rig.pmu, backup_clock->perf_group->fds[0].events[0].handle, true), 0);
     rig_run(5 * MILLISECOND);
     rig_reserve(rig_user(2), .events = rig_events(0, 6), .scope = PMUC_SYSTEM);
-    cr_assert(guard->on);
+    cr_assert(backup_clock->on);
     rig_run(5 * MILLISECOND);
     cr_assert_eq(rig_read(lease, 0).gaps, 0);
 }

@@ -2,7 +2,7 @@
 /* Holds, outsiders, shares and packs on counters that are not all alike. */
 #include "daemon/base/cleanup.h"
 #include "daemon/events/source.h"
-#include "daemon/lease/stake.h"
+#include "daemon/pool/capacity.h"
 #include "tests/unit/rig.h"
 
 TestSuite(constraints, .fini = rig_stop);
@@ -47,7 +47,7 @@ static int intrude_with(const char *name)
 /* Any event of the first PMU but a top-down metric. A cache event goes by its generic name. */
 static struct encoding draw_event(struct dice *dice)
 {
-    const struct source *source = rig.broker->pools[0]->source;
+    const struct source *source = rig.broker->pools.list[0]->source;
     const struct alias *alias;
 
     do
@@ -64,8 +64,8 @@ static void compare_model_with_driver(const char *machine, uint64_t seed, unsign
     struct errmsg errmsg;
 
     rig_start(machine);
-    struct constraints *constraints = &rig.broker->pools[0]->constraints;
-    cr_assert_eq(pool_measure(rig.broker->pools[0], &errmsg), 0);
+    struct constraints *constraints = &rig.broker->pools.list[0]->constraints;
+    cr_assert_eq(pool_measure(rig.broker->pools.list[0], &errmsg), 0);
     for (int round = 0; round < 100; round++) {
         struct trial trial = {.n = 1 + dice_roll(&dice, 10)};
         struct load all = {0}, one;
@@ -266,7 +266,8 @@ Test(constraints, each_scarce_resource_is_divided_by_user)
         rig_run(2 * SECOND);
         assert_share(alice, 0, cases[c].alice_share);
         assert_share(bob, 0, cases[c].bob_share);
-        cr_assert_float_eq(bob->stakes[0]->bid.claims[0].share, cases[c].bob_share, 0.001);
+        cr_assert_float_eq(bob->entries[0]->set.allocation.groups[0].share, cases[c].bob_share,
+                           0.001);
         rig_stop();
     }
 }

@@ -153,7 +153,7 @@ static struct standing standing_on(const char *events)
 
 static struct lease *standing_lease(void)
 {
-    return list_first(&rig.broker->keeper.leases, struct lease, client_link);
+    return list_first(&rig.broker->standing_owner.leases, struct lease, client_link);
 }
 
 static void announce_drivers(void)

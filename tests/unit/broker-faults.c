@@ -32,7 +32,7 @@ static const struct failure {
 };
 
 /* A lease, and what a perfect counter of its first event showed at its grant. */
-struct witness {
+struct bystander {
     const char *name;
     struct lease *lease;
     uint64_t origin;
@@ -43,10 +43,10 @@ struct attempt {
     char name[96];
     pid_t bystander, job, thread;
     struct user *user;
-    struct ledger *ledger; /* the user's, held as a connection would hold it */
-    struct witness witnesses[5];
+    struct user_quota *quota; /* the user's, held as a connection would hold it */
+    struct bystander witnesses[5];
     size_t n_witnesses;
-    struct witness *rival;
+    struct bystander *rival;
 };
 
 #define trial_assert(trial, condition, format, ...)                                                \
@@ -89,16 +89,16 @@ static struct pmuc_request trial_aim(const struct attempt *trial, struct pmuc_re
     return request;
 }
 
-static struct witness *trial_add_witness(struct attempt *trial, const char *name,
-                                         struct pmuc_request request)
+static struct bystander *trial_add_witness(struct attempt *trial, const char *name,
+                                           struct pmuc_request request)
 {
-    struct witness *witness = &trial->witnesses[trial->n_witnesses++];
+    struct bystander *bystander = &trial->witnesses[trial->n_witnesses++];
     struct user *user = rig_user((uid_t)(2000 + trial->n_witnesses));
 
     request = trial_aim(trial, request);
-    *witness = (struct witness){name, rig_granted(user, rig_request(user, &request)), 0};
-    witness->origin = trial_truth(trial, witness->lease);
-    return witness;
+    *bystander = (struct bystander){name, rig_granted(user, rig_request(user, &request)), 0};
+    bystander->origin = trial_truth(trial, bystander->lease);
+    return bystander;
 }
 
 static void trial_start(struct attempt *trial)
@@ -111,7 +111,7 @@ static void trial_start(struct attempt *trial)
     trial->thread = sim_start_thread(rig.sim, trial->job);
     sim_run(rig.sim, trial->thread, scenario->machine && *scenario->machine == 'h' ? 4 : 2);
     trial->user = rig_user(1000);
-    trial->ledger = ledgers_take(&rig.broker->ledgers, &trial->user->client.identity);
+    trial->quota = user_quotas_take(&rig.broker->quotas, &trial->user->client.identity);
 
     trial_add_witness(trial, "the CPU-wide pin",
                       PMUC_REQUEST(.events = "r110", .mode = PMUC_PINNED, .scope = PMUC_SYSTEM));
@@ -158,7 +158,7 @@ static struct outcome trial_grant_and_release(struct attempt *trial)
     rig_run(12 * MILLISECOND);
     if (request.mode != PMUC_HOLD) {
         outcome.truth += trial_truth(trial, lease);
-        lease_read(lease);
+        broker_read(rig.broker, lease);
         outcome.count = lease->rows[0];
     }
     rig_release(lease);
@@ -180,23 +180,23 @@ static void trial_check_outcome(const struct attempt *trial, const struct outcom
                  "an exact %lu, for a true %lu", outcome->count.value, outcome->truth);
 }
 
-static void trial_check_witness(const struct attempt *trial, const struct witness *witness)
+static void trial_check_witness(const struct attempt *trial, const struct bystander *bystander)
 {
-    struct lease *lease = witness->lease;
+    struct lease *lease = bystander->lease;
     const struct pmuc_count before = rig_read(lease, 0);
 
     rig_run(100 * MILLISECOND);
 
     const struct pmuc_count count = rig_read(lease, 0);
-    const uint64_t truth = trial_truth(trial, lease) - witness->origin;
+    const uint64_t truth = trial_truth(trial, lease) - bystander->origin;
 
     trial_assert(trial, lease->state == LEASE_ACTIVE && count.raw > before.raw,
-                 "%s has stopped counting", witness->name);
+                 "%s has stopped counting", bystander->name);
     trial_assert(trial, count.status != PMUC_EXACT || count.value == truth,
-                 "%s has an exact %lu, for a true %lu", witness->name, count.value, truth);
+                 "%s has an exact %lu, for a true %lu", bystander->name, count.value, truth);
     if (lease->request.mode == PMUC_PINNED && !(lease->request.flags & PMUC_PREEMPTIBLE))
         trial_assert(trial, count.status == PMUC_EXACT, "%s has status %d, with %lu of %lu",
-                     witness->name, count.status, count.value, truth);
+                     bystander->name, count.status, count.value, truth);
 }
 
 /* What the same history leaves behind when nothing fails. */
@@ -208,7 +208,7 @@ struct remains {
 static void trial_check_remains(const struct attempt *trial, struct remains *remains, bool is_first)
 {
     const struct sim_stats stats = sim_stats(rig.sim);
-    const size_t descriptors = rig.broker->ledgers.descriptors.used;
+    const size_t descriptors = rig.broker->quotas.descriptors.used;
 
     if (is_first)
         *remains = (struct remains){stats.handles, stats.targets, descriptors};
@@ -217,11 +217,11 @@ static void trial_check_remains(const struct attempt *trial, struct remains *rem
                  stats.targets, remains->handles, remains->targets);
     trial_assert(trial, descriptors == remains->descriptors, "%zu descriptors are charged, not %zu",
                  descriptors, remains->descriptors);
-    trial_assert(trial, trial->ledger->references == 1 && !trial->ledger->queued,
+    trial_assert(trial, trial->quota->references == 1 && !trial->quota->queued,
                  "the ledger still counts a lease");
     for (enum limit limit = 0; limit < LIMITS; limit++)
-        trial_assert(trial, !trial->ledger->budgets[limit].used, "%zu of %s is still charged",
-                     trial->ledger->budgets[limit].used, limit_key(limit));
+        trial_assert(trial, !trial->quota->budgets[limit].used, "%zu of %s is still charged",
+                     trial->quota->budgets[limit].used, limit_key(limit));
 }
 
 /* False once `n` is past the last call or allocation. With no `failure`, it fills `remains`. */
@@ -259,7 +259,7 @@ static bool scenario_try(const struct scenario *scenario, const struct failure *
                      outcome.count.status);
 
     trial_check_remains(&trial, remains, !failure);
-    ledgers_release(&rig.broker->ledgers, trial.ledger);
+    user_quotas_release(&rig.broker->quotas, trial.quota);
     rig_stop();
     trial_assert(&trial, heap_blocks() == blocks, "%ld blocks leaked", heap_blocks() - blocks);
     return heap_failed || sim_failed;

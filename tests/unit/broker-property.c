@@ -45,7 +45,7 @@ static void machine_keeps_its_promises(const char *machine, const char *const *e
     const uint64_t first = setting("PROPERTY_SEED", 0);
     const uint64_t n =
         getenv("PROPERTY_SEED") ? 1 : setting("PROPERTY_STEPS", steps) / STEPS_PER_SEED;
-    struct world_tally seen = {0};
+    struct world_estimate seen = {0};
     struct world world, again;
 
     for (uint64_t seed = first; seed < first + n; seed++) {
@@ -60,7 +60,7 @@ static void machine_keeps_its_promises(const char *machine, const char *const *e
         seen.exact += world.seen.exact;
         seen.scaled += world.seen.scaled;
         seen.partial += world.seen.partial;
-        seen.folded += world.seen.folded;
+        seen.deduplicated += world.seen.deduplicated;
         if (seed % 6 == 4) {
             world_start(&again, machine, events, seed);
             world_slow_down(&again);
@@ -73,7 +73,7 @@ static void machine_keeps_its_promises(const char *machine, const char *const *e
         cr_assert_eq(again.digest, world.digest, "seed %lu gave two outcomes", (unsigned long)seed);
     }
     cr_assert(n == 1 || (seen.grants && seen.refusals && seen.queued && seen.preemptions &&
-                         seen.exact && seen.scaled && seen.partial && seen.folded),
+                         seen.exact && seen.scaled && seen.partial && seen.deduplicated),
               "the steps never reached some outcome");
 }
 

@@ -2,8 +2,8 @@
 /* Quotas and standing leases where time and CPUs have to be under the test's control. */
 #include <stdio.h>
 
-#include "daemon/lease/rules.h"
-#include "daemon/lease/standing.h"
+#include "daemon/broker/standing.h"
+#include "daemon/policy/rules.h"
 #include "tests/unit/rig.h"
 
 TestSuite(quota, .fini = rig_stop);
@@ -59,20 +59,20 @@ Test(quota, lease_cut_short_by_policy_is_partial_from_then_on)
 Test(quota, loop_time_is_remembered_across_connections)
 {
     const struct identity identity = {.uid = 1000, .is_limited = true};
-    struct ledgers ledgers;
+    struct user_quotas quotas;
 
-    ledgers_init(&ledgers);
-    struct ledger *ledger = ledgers_take(&ledgers, &identity);
-    ledger_spend_time(ledger, 200 * MICROSECOND, 10 * SECOND);
-    cr_assert_eq(ledger_delay(ledger, 10 * SECOND), 0);
-    ledger_spend_time(ledger, SECOND + 100 * MICROSECOND, 10 * SECOND);
-    const uint64_t delay = ledger_delay(ledger, 10 * SECOND);
+    user_quotas_init(&quotas);
+    struct user_quota *quota = user_quotas_take(&quotas, &identity);
+    user_quota_spend_time(quota, 200 * MICROSECOND, 10 * SECOND);
+    cr_assert_eq(user_quota_delay(quota, 10 * SECOND), 0);
+    user_quota_spend_time(quota, SECOND + 100 * MICROSECOND, 10 * SECOND);
+    const uint64_t delay = user_quota_delay(quota, 10 * SECOND);
     cr_assert(delay > 499 * MILLISECOND && delay < 501 * MILLISECOND);
-    ledgers_release(&ledgers, ledger);
+    user_quotas_release(&quotas, quota);
 
-    ledger = ledgers_take(&ledgers, &identity);
-    cr_assert_eq(ledger_delay(ledger, 10 * SECOND), delay);
-    ledgers_release(&ledgers, ledger);
+    quota = user_quotas_take(&quotas, &identity);
+    cr_assert_eq(user_quota_delay(quota, 10 * SECOND), delay);
+    user_quotas_release(&quotas, quota);
 }
 
 Test(quota, standing_lease_waits_for_its_cpu_and_cannot_be_attached_once_revoked)
@@ -98,7 +98,7 @@ Test(quota, standing_lease_waits_for_its_cpu_and_cannot_be_attached_once_revoked
     rig_poll();
     cr_assert_eq(standing_find(rig.broker, &root, "node", &lease, &errmsg), 0);
 
-    lease_end(lease, RECLAIM_REVOKED, "revoked");
+    broker_end_lease(rig.broker, lease, RECLAIM_REVOKED, "revoked");
     cr_assert_eq(standing_find(rig.broker, &root, "node", &lease, &errmsg), -ENOENT);
     rig_reconfigure();
     cr_assert_eq(standing_find(rig.broker, &root, "node", &lease, &errmsg), 0);
@@ -127,7 +127,7 @@ static struct user *sampler_on_256_cpus(void)
 
     identity->is_root = false;
     identity->membership = &(struct membership){0};
-    rules_assign(&settings, &(struct gate){0}, 256, identity);
+    rules_assign(&settings, &(struct paranoid_group){0}, 256, identity);
     identity->membership = NULL;
     cr_assert(identity->is_limited);
     return user;

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-#include "daemon/lease/status.h"
+#include "daemon/broker/status.h"
 #include "tests/unit/teardown.h"
 
 struct rig rig;
@@ -28,11 +28,11 @@ void rig_start(const char *machine)
         unlink(path);
     cr_assert_eq(error, 0, "%s", errmsg.text);
     rig.pmu = sim_pmu(rig.sim);
-    cr_assert_eq(
-        broker_new(&rig.broker, rig.pmu, sim_tasks(rig.sim), sim_catalog(rig.sim), &rig.settings),
-        0);
-    rig.broker->samplers = sim_samplers(rig.sim);
-    rig.broker->tracers = sim_tracers(rig.sim);
+    rig.backend = (struct backend){.pmu = rig.pmu,
+                                   .tasks = sim_tasks(rig.sim),
+                                   .samplers = sim_samplers(rig.sim),
+                                   .tracers = sim_tracers(rig.sim)};
+    cr_assert_eq(broker_new(&rig.broker, &rig.backend, sim_catalog(rig.sim), &rig.settings), 0);
 }
 
 void rig_reconfigure(void)
@@ -125,7 +125,7 @@ struct user *rig_user(uid_t uid)
 
 void rig_leave(struct user *user)
 {
-    client_abandon_leases(&user->client);
+    broker_abandon_leases(rig.broker, &user->client);
     rig_poll();
 }
 
@@ -135,7 +135,7 @@ struct lease *rig_request(struct user *user, const struct pmuc_request *request)
     broker_settle(rig.broker);
     user->lease = NULL;
     user->error = -EINPROGRESS;
-    lease_request(rig.broker, &user->client, request, -1, 1);
+    broker_reserve(rig.broker, &user->client, request, -1, 1);
 
     struct lease *lease = user->lease;
     broker_settle(rig.broker);
@@ -150,7 +150,7 @@ struct lease *rig_granted(const struct user *user, struct lease *lease)
 
 void rig_release(struct lease *lease)
 {
-    lease_release(lease, RECLAIM_RELEASED, "released");
+    broker_release(rig.broker, lease, RECLAIM_RELEASED, "released");
     broker_settle(rig.broker);
 }
 
@@ -177,7 +177,7 @@ void rig_run(uint64_t nanoseconds)
 struct pmuc_count rig_read(struct lease *lease, size_t row)
 {
     cr_assert_lt(row, lease->n_rows);
-    lease_read(lease);
+    broker_read(rig.broker, lease);
 
     const struct pmuc_count count = lease->rows[row];
     broker_settle(rig.broker);
@@ -200,18 +200,21 @@ pid_t rig_job(int cpu)
 }
 
 struct pool_search {
-    struct status_sink sink;
+    struct record_sink sink;
     const char *name;
     int cpu;
     struct pmuc_pool_info found;
 };
 
-static void search_pool(struct status_sink *sink, const struct pmuc_pool_info *info)
+static void search_pool(struct record_sink *sink, const struct record *record)
 {
+    const struct pmuc_pool_info *info = &record->pool;
     struct pool_search *search = CONTAINER_OF(sink, struct pool_search, sink);
     static struct cpuset_text text;
     struct cpuset cpus;
 
+    if (record->kind != RECORD_POOL)
+        return;
     cr_assert_eq(cpuset_parse(&cpus, info->cpus), 0);
     if ((strcmp(info->name, search->name) && strcmp(info->kind, search->name)) ||
         !cpuset_has(&cpus, search->cpu))
@@ -220,15 +223,9 @@ static void search_pool(struct status_sink *sink, const struct pmuc_pool_info *i
     search->found.cpus = cpuset_format(&cpus, &text);
 }
 
-static void search_lease(struct status_sink *sink, const struct pmuc_lease_info *info)
-{
-    (void)sink;
-    (void)info;
-}
-
 struct pmuc_pool_info rig_pool(const char *name, int cpu)
 {
-    struct pool_search search = {.sink = {search_pool, search_lease}, .name = name, .cpu = cpu};
+    struct pool_search search = {.sink = {search_pool}, .name = name, .cpu = cpu};
     struct errmsg errmsg;
 
     cr_assert_eq(

@@ -6,8 +6,11 @@
 #include <errno.h>
 
 #include "daemon/base/time.h"
-#include "daemon/lease/broker.h"
-#include "daemon/lease/lease.h"
+#include "daemon/broker/broker.h"
+#include "daemon/broker/end.h"
+#include "daemon/broker/read.h"
+#include "daemon/broker/reload.h"
+#include "daemon/broker/reserve.h"
 #include "daemon/sim/sim.h"
 #include "daemon/sim/tracer.h"
 #include "tests/unit/dice.h"
@@ -30,6 +33,7 @@ struct user {
 extern struct rig {
     struct sim *sim;
     struct pmu *pmu;
+    struct backend backend;
     struct broker *broker;
     struct settings settings; /* may be changed before rig_reconfigure() */
     struct user *users[256];

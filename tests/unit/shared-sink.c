@@ -104,7 +104,7 @@ Test(shared_sink, a_family_that_keeps_every_cpu_busy_is_drained_too)
 
     sim_run(rig.sim, child, 1);
     rig_run(305 * MILLISECOND);
-    lease_set_counting(lease, false);
+    broker_set_counting(rig.broker, lease, false);
     reader_fetch(&reader, lease);
     cr_assert_eq(reader.tasks[job].packets, 305000);
     cr_assert_eq(reader.tasks[child].packets, 305000);
@@ -125,17 +125,17 @@ Test(shared_sink, a_pause_that_takes_time_is_a_marked_loss_unless_the_task_sleep
     const pid_t job = rig_job(-1);
     struct reader reader = {0};
 
-    ops = *rig.broker->tracers->ops;
+    ops = *rig.broker->backend->tracers->ops;
     quick_enable = ops.enable;
     ops.enable = slow_enable;
-    rig.broker->tracers->ops = &ops;
+    rig.broker->backend->tracers->ops = &ops;
     struct lease *lease = rig_reserve(rig_user(1000), .events = "cs_etm//u", .pid = job);
     rig_run(35 * MILLISECOND);
     cr_assert_eq(rig_read(lease, 0).status, PMUC_EXACT);
 
     sim_run(rig.sim, job, 0);
     rig_run(30 * MILLISECOND);
-    lease_end(lease, RECLAIM_TARGET_GONE, "");
+    broker_end_lease(rig.broker, lease, RECLAIM_TARGET_GONE, "");
     reader_fetch(&reader, lease);
     cr_assert_eq(reader.jumps, 3);
     cr_assert_eq(rig_read(lease, 0).status, PMUC_PARTIAL);
@@ -163,7 +163,7 @@ Test(shared_sink, a_second_client_is_refused_or_waits_and_gets_nothing_of_the_fi
     rig_leave(alice);
     struct lease *second = rig_granted(bob, bob->lease);
     rig_run(7 * MILLISECOND);
-    lease_end(second, RECLAIM_TARGET_GONE, "");
+    broker_end_lease(rig.broker, second, RECLAIM_TARGET_GONE, "");
     reader_fetch(&later, second);
     cr_assert_eq(later.tasks[bobs].packets, 7000);
     cr_assert(later.packets == 7000 && later.offset == 56000 && !later.marks);

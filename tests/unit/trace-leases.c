@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* Trace leases on PMUs with a buffer for each CPU; losses; policy. */
+#include "daemon/lease/control.h"
 #include "tests/unit/trace-reader.h"
 
 #define PT_MACHINE TRACE_MACHINE("intel_pt", "per-cpu")
@@ -45,7 +46,7 @@ Test(trace, a_truncation_is_marked_and_the_event_is_enabled_again)
 
     sim_advance(rig.sim, 600 * MILLISECOND);
     rig_run(5 * MILLISECOND);
-    lease_end(lease, RECLAIM_TARGET_GONE, "");
+    broker_end_lease(rig.broker, lease, RECLAIM_TARGET_GONE, "");
     reader_fetch(&reader, lease);
     cr_assert(reader.jumps == 1 && reader.marks == 1);
     cr_assert_eq(reader.packets, BUFFER_PACKETS + 5000);
@@ -95,11 +96,11 @@ Test(trace, nothing_is_traced_before_the_exec_or_while_stopped)
     rig_run(25 * MILLISECOND);
     sim_exec(rig.sim, job, false);
     rig_run(12 * MILLISECOND);
-    lease_set_counting(lease, false);
+    broker_set_counting(rig.broker, lease, false);
     rig_run(25 * MILLISECOND);
-    lease_set_counting(lease, true);
+    broker_set_counting(rig.broker, lease, true);
     rig_run(3 * MILLISECOND);
-    lease_set_counting(lease, false);
+    broker_set_counting(rig.broker, lease, false);
     cr_assert_eq(rig_read(lease, 0).value, 15000 * sizeof(struct sim_packet));
     cr_assert_eq(rig_read(lease, 0).status, PMUC_EXACT);
     lease_reset(lease);

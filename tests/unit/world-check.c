@@ -2,7 +2,6 @@
 #include <stdio.h>
 #include <sys/param.h>
 
-#include "daemon/lease/stake.h"
 #include "tests/unit/world.h"
 
 void world_digest(struct world *world, uint64_t value)
@@ -21,8 +20,8 @@ void world_describe(const struct world *world)
                 lease->request.pid, lease->request.flags, cpuset_format(&lease->cpus, &text),
                 lease->request.events);
     for (int c = 0; c < WORLD_CPUS; c++)
-        for (size_t p = 0; p < rig.broker->n_pools; p++) {
-            const struct pool *pool = rig.broker->pools[p];
+        for (size_t p = 0; p < rig.broker->pools.n; p++) {
+            const struct pool *pool = rig.broker->pools.list[p];
             const struct sim_usage usage = sim_usage(rig.sim, pool->source->name, world->cpus[c]);
 
             if (usage.waiting)
@@ -129,7 +128,7 @@ void world_check_rows(struct world *world, struct tenant *tenant)
 
     if (lease->n_rows)
         rig_read(tenant->lease, 0);
-    world->seen.preemptions += lease->trouble == PMUC_PREEMPTED;
+    world->seen.preemptions += lease->health == PMUC_PREEMPTED;
     for (size_t e = 0; e < lease->n_rows; e++) {
         const struct pmuc_count *row = &lease->rows[e];
 
@@ -174,11 +173,11 @@ static bool pool_leaves_it_to_the_kernel(const struct pool *pool)
 {
     bool has_task = false, has_pin = false;
 
-    list_each(stake, &pool->stakes, const struct stake, link) {
-        if (stake->bid.rotates)
+    list_each(entry, &pool->entries, const struct pool_entry, link) {
+        if (entry->set.allocation.rotates)
             return true;
-        has_task |= stake->bid.on_task && stake->bid.mode != BID_HOLD;
-        has_pin |= stake->bid.mode == BID_PINNED;
+        has_task |= entry->set.demand.on_task && entry->set.demand.mode != DEMAND_HOLD;
+        has_pin |= entry->set.demand.mode == DEMAND_PINNED;
     }
     return has_task && has_pin;
 }
@@ -198,14 +197,14 @@ void world_check_machine(struct world *world)
 
     world_note_answers(world);
     world->has_clash = world_has_unknown_descendant(world);
-    for (size_t p = 0; p < rig.broker->n_pools; p++)
-        world_check_folds(world, rig.broker->pools[p]);
+    for (size_t p = 0; p < rig.broker->pools.n; p++)
+        world_check_dedup(world, rig.broker->pools.list[p]);
     if (!world->has_faults && !world->has_clash) {
         world_require(world, had_clash || sim_stats(rig.sim).pin_failures == world->pin_failures,
                       "a pin found no counter");
-        for (size_t p = 0; p < rig.broker->n_pools; p++)
+        for (size_t p = 0; p < rig.broker->pools.n; p++)
             for (int c = 0; c < WORLD_CPUS; c++)
-                world_check_room(world, rig.broker->pools[p], world->cpus[c]);
+                world_check_room(world, rig.broker->pools.list[p], world->cpus[c]);
     }
     world->pin_failures = sim_stats(rig.sim).pin_failures;
 }

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "tests/unit/world.h"
+#include "daemon/lease/control.h"
 
 #include <stdio.h>
 
@@ -214,14 +215,14 @@ static void step_control(struct world *world)
     world_check_rows(world, tenant);
     if (choice == 0) {
         tenant->may_lose = true;
-        lease_end(tenant->lease, RECLAIM_REVOKED, "revoked");
+        broker_end_lease(rig.broker, tenant->lease, RECLAIM_REVOKED, "revoked");
     } else if (choice <= 2) {
         lease_reset(tenant->lease);
         memset(tenant->truth, 0, sizeof tenant->truth);
         memset(tenant->last_value, 0, sizeof tenant->last_value);
     } else if (choice <= 6) {
         tenant->counting = choice > 3;
-        lease_set_counting(tenant->lease, tenant->counting);
+        broker_set_counting(rig.broker, tenant->lease, tenant->counting);
     }
     broker_settle(rig.broker);
 }
@@ -242,7 +243,8 @@ static void step_fault(struct world *world)
     } else if (choice == 1) {
         sim_set_watchdog(rig.sim, dice_one_in(&world->dice, 2));
     } else if (choice <= 4 && world->n_outsiders < WORLD_OUTSIDERS) {
-        const struct encoding event = {.type = rig.broker->pools[0]->source->type, .config = 0x10};
+        const struct encoding event = {.type = rig.broker->pools.list[0]->source->type,
+                                       .config = 0x10};
         const int handle =
             rig.pmu->ops->open(rig.pmu, &(struct pmu_open){.encoding = &event,
                                                            .task = -1,

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A random world for the property test: tasks, leases and faults on a simulated machine, with the
- * truth kept beside them. world.c takes the steps, and world-check.c and world-folds.c judge the
+ * truth kept beside them. world.c takes the steps, and world-check.c and world-dedup.c judge the
  * broker.
  */
 #pragma once
@@ -54,8 +54,8 @@ struct world {
     bool has_clash; /* two leases cover an orphan, and the broker cannot know */
     uint64_t pin_failures;
     uint64_t digest; /* of every decision and count */
-    struct world_tally {
-        unsigned grants, refusals, queued, preemptions, exact, scaled, partial, folded;
+    struct world_estimate {
+        unsigned grants, refusals, queued, preemptions, exact, scaled, partial, deduplicated;
     } seen;
 };
 
@@ -77,6 +77,6 @@ void world_step(struct world *world);
 void world_pass_time(struct world *world, uint64_t nanoseconds);
 void world_check_rows(struct world *world, struct tenant *tenant);
 void world_check_machine(struct world *world);
-void world_check_folds(struct world *world, struct pool *pool);
+void world_check_dedup(struct world *world, struct pool *pool);
 void world_digest(struct world *world, uint64_t value);
 void world_describe(const struct world *world);

@@ -9,39 +9,47 @@
 
 enum {
     CPUS_PER_JOB = 8,
-    CLAIMS = 4,
+    GROUPS = 4,
 };
 
 static struct counter_model model;
 
 static struct node {
-    struct market market;
-    struct bid *bids;
-    struct claim *claims;
+    struct pool_demand input;
+    struct demand *demands;
+    struct group_demand *groups;
+    struct allocation *allocations, **listed;
+    struct group_allocation *group_allocations;
+    bool *in_the_way;
 } large, small;
 
-static struct bid *node_add_bid(struct node *node, enum bid_mode mode, int first, int n_cpus,
-                                size_t n_claims)
+static struct demand *node_add_demand(struct node *node, enum demand_mode mode, int first,
+                                      int n_cpus, size_t n_groups)
 {
-    const size_t b = node->market.n_bids++;
-    struct bid *bid = node->market.bids[b] = &node->bids[b];
+    const size_t b = node->input.n_demands++;
+    struct demand *demand = &node->demands[b];
 
-    *bid = (struct bid){
+    node->input.demands[b] = demand;
+    node->listed[b] = &node->allocations[b];
+    node->allocations[b].groups = &node->group_allocations[b * GROUPS];
+    *demand = (struct demand){
         .lease = b + 1,
+        .index = b,
         .mode = mode,
         .on_task = n_cpus == CPUS_PER_JOB,
-        .claims = &node->claims[b * CLAIMS],
-        .n_claims = n_claims,
+        .groups = &node->groups[b * GROUPS],
+        .n_groups = n_groups,
         .user = (uid_t)(b / 2),
         .user_weight = 1,
         .weight = 1,
     };
     for (int cpu = first; cpu < first + n_cpus; cpu++)
-        cpuset_add(&bid->cpus, cpu);
-    for (size_t c = 0; c < n_claims; c++)
-        bid->claims[c] = (struct claim){
-            .load.events = {1}, .pack.events = {1}, .key = bid->on_task ? 0 : b * CLAIMS + c + 1};
-    return bid;
+        cpuset_add(&demand->cpus, cpu);
+    for (size_t c = 0; c < n_groups; c++)
+        demand->groups[c] = (struct group_demand){.load.events = {1},
+                                                  .pack.events = {1},
+                                                  .key = demand->on_task ? 0 : b * GROUPS + c + 1};
+    return demand;
 }
 
 static void node_build(struct node *node, int n_cpus)
@@ -49,32 +57,38 @@ static void node_build(struct node *node, int n_cpus)
     const size_t n = 2 * (size_t)n_cpus / CPUS_PER_JOB + 3;
 
     counter_model_init(&model, 6);
-    node->market = (struct market){.model = &model, .bids = calloc(n, sizeof(struct bid *))};
-    node->bids = calloc(n, sizeof *node->bids);
-    node->claims = calloc(n * CLAIMS, sizeof *node->claims);
-    if (!node->market.bids || !node->bids || !node->claims)
+    node->input =
+        (struct pool_demand){.model = &model, .demands = calloc(n, sizeof(struct demand *))};
+    node->demands = calloc(n, sizeof *node->demands);
+    node->groups = calloc(n * GROUPS, sizeof *node->groups);
+    node->allocations = calloc(n, sizeof *node->allocations);
+    node->listed = calloc(n, sizeof(struct allocation *));
+    node->group_allocations = calloc(n * GROUPS, sizeof *node->group_allocations);
+    node->in_the_way = calloc(n, sizeof *node->in_the_way);
+    if (!node->input.demands || !node->demands || !node->groups || !node->allocations ||
+        !node->listed || !node->group_allocations || !node->in_the_way)
         err(2, "calloc");
-    node->market.cpus = node_add_bid(node, BID_PINNED, 0, n_cpus, 1)->cpus;
-    node_add_bid(node, BID_FLEXIBLE, 0, n_cpus, CLAIMS);
+    node->input.cpus = node_add_demand(node, DEMAND_PINNED, 0, n_cpus, 1)->cpus;
+    node_add_demand(node, DEMAND_FLEXIBLE, 0, n_cpus, GROUPS);
     for (int first = 0; first < n_cpus; first += CPUS_PER_JOB) {
-        struct bid *job = node_add_bid(node, BID_PINNED, first, CPUS_PER_JOB, 2);
+        struct demand *job = node_add_demand(node, DEMAND_PINNED, first, CPUS_PER_JOB, 2);
 
-        node_add_bid(node, BID_FLEXIBLE, first, CPUS_PER_JOB, CLAIMS)->parent = job;
+        node_add_demand(node, DEMAND_FLEXIBLE, first, CPUS_PER_JOB, GROUPS)->parent = job;
     }
-    node_add_bid(node, BID_PINNED, 0, n_cpus, 1);
+    node_add_demand(node, DEMAND_PINNED, 0, n_cpus, 1);
 }
 
 static void node_decide(const struct node *node)
 {
-    struct bid *newcomer = &node->bids[node->market.n_bids - 1];
+    struct demand *newcomer = &node->demands[node->input.n_demands - 1];
     struct verdict verdict;
     struct plan *plan;
 
-    newcomer->standing = BID_QUEUED;
-    if (admit_bid(&node->market, newcomer, &verdict) < 0 || !verdict.admitted)
+    newcomer->state = DEMAND_QUEUED;
+    if (admit_demand(&node->input, newcomer, &verdict, node->in_the_way) < 0 || !verdict.admitted)
         errx(2, "the pin was not admitted");
-    newcomer->standing = BID_GRANTED;
-    if (plan_new(&plan, &node->market, 1000000) < 0)
+    newcomer->state = DEMAND_GRANTED;
+    if (plan_new(&plan, &node->input, node->listed, 1000000) < 0)
         errx(2, "there is no plan");
     plan_free(plan);
 }

@@ -1,0 +1,122 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The arbiter decides which events may use one pool's counters, and when. It makes no system call,
+ * reads no clock and never writes to its input, so equal inputs give equal answers.
+ *
+ * This header has the input (struct pool_demand) and the output (struct allocation). admit.h
+ * decides whether a new demand fits. plan.h divides the counters between the granted demands.
+ */
+#pragma once
+
+#include <stddef.h>
+
+#include "daemon/arbiter/load.h"
+#include "proto/cpuset.h"
+
+enum demand_mode {
+    DEMAND_FLEXIBLE,
+    DEMAND_PINNED,
+    DEMAND_HOLD,     /* counters that even flexible events must leave empty */
+    DEMAND_OUTSIDER, /* counters that a program outside the broker has pinned */
+};
+
+enum demand_state {
+    DEMAND_GRANTED,
+    DEMAND_QUEUED,
+};
+
+/* The counters that one event group needs. Its events run together or not at all. */
+struct group_demand {
+    struct load load;
+    struct load pack; /* the load of the whole kernel group that contains this event group */
+    uint64_t key;     /* CPU-wide groups with the same nonzero key share their counters */
+};
+
+/* What one lease wants of one pool. */
+struct demand {
+    uint64_t lease; /* the lease's id, so lower is older; 0 for an outsider or a setting */
+    size_t index;   /* the position in pool_demand.demands, which the caller sets */
+    enum demand_mode mode;
+    enum demand_state state;
+    struct cpuset cpus;
+
+    /*
+     * A task's events are on a CPU only while the task runs there, and are switched on all CPUs at
+     * once.
+     */
+    bool on_task;
+    /*
+     * A cgroup's events are on a CPU only while the cgroup runs there, and are switched CPU by CPU.
+     */
+    bool in_cgroup;
+    /*
+     * The parent is the innermost other task or cgroup demand that counts wherever this one does.
+     */
+    const struct demand *parent;
+
+    struct group_demand *groups;
+    size_t n_groups;
+
+    int32_t priority;
+    bool preemptible;
+
+    uint64_t user; /* the account whose fair share pays for this demand */
+    uint32_t user_weight;
+    uint32_t weight;
+    uint32_t min_share; /* percent */
+    unsigned pressure;  /* how many counters the flexible events of outsiders seem to take */
+    bool frozen;        /* the next slice must not switch this demand's groups */
+};
+
+static inline bool demand_is_cpu_wide(const struct demand *demand)
+{
+    return !demand->on_task && !demand->in_cgroup;
+}
+
+/* A demand also counts as its own descendant. */
+static inline bool demand_descends_from(const struct demand *demand, const struct demand *ancestor)
+{
+    while (demand && demand != ancestor)
+        demand = demand->parent;
+    return demand;
+}
+
+/* Pins, holds and minimum shares are promises, so they need room of their own. */
+static inline bool demand_is_guaranteed(const struct demand *demand)
+{
+    return demand->mode != DEMAND_FLEXIBLE || demand->min_share > 0;
+}
+
+/* The arbiter's whole input for one pool. */
+struct pool_demand {
+    const struct counter_model *model;
+    struct cpuset cpus;
+    bool by_open;    /* the kernel assigns counters at open, as it does debug registers */
+    bool slices_all; /* the broker slices even the groups that the kernel could rotate */
+    unsigned floor;  /* how many general counters pins and holds must leave free */
+    const struct demand **demands; /* outsiders and settings first, then leases by age */
+    size_t n_demands;
+};
+
+/* How far a group is behind its share. Each plan hands this on to the next. */
+struct slice_credit {
+    double credit, owed;
+    bool was_on;
+};
+
+struct group_allocation {
+    double share; /* the smallest fraction of time that the group is due on any CPU */
+    struct slice_credit carried;
+};
+
+/* What a plan gives one demand. */
+struct allocation {
+    struct group_allocation *groups; /* parallel to the demand's groups */
+    struct cpuset denied;   /* the CPUs where a pin is preempted, or a flexible group never fits */
+    bool is_denied;         /* `denied` is not empty */
+    bool contended;         /* some group cannot run all the time */
+    bool rotates;           /* all groups stay enabled, and the kernel multiplexes them */
+    bool meets_pins;        /* a task's pin can displace the groups */
+    unsigned room;          /* the general counters left for flexible events on the fullest CPU */
+    struct load guaranteed; /* the pins, holds and outsiders on that CPU */
+};

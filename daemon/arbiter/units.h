@@ -1,0 +1,106 @@
+/* SPDX-License-Identifier: MIT */
+/* The data of a plan. plan.c builds it, rivals.c fills in the shares, and slice.c runs it. */
+#pragma once
+
+#include "daemon/arbiter/corun.h"
+
+/*
+ * A unit is switched on and off as a whole: one task group, or the equal CPU-wide groups of one CPU
+ * class.
+ */
+struct unit {
+    const struct demand *demand; /* the oldest demand that wants the unit */
+    const struct group_demand *group;
+    struct allocation *allocation; /* that demand's */
+    uint64_t key;
+    size_t last_set; /* the last corun set that the unit was tried in, plus 1 */
+    size_t *sets;    /* the corun sets in which the unit must fit */
+    size_t n_sets;
+    size_t rival;            /* union-find: units that compete, however indirectly, have one root */
+    bool has_several_leases; /* in a root: the competing units belong to several leases */
+    bool shared;             /* several leases share the unit */
+    bool starved;
+    bool rotates;
+    double share;
+    double guarantee;
+
+    double credit; /* nanoseconds since the unit last had its share */
+    double owed;   /* nanoseconds that the unit is behind its minimum share */
+    double rank;
+    bool on;
+};
+
+/* The room that flexible events have in one corun set. */
+struct corun_room {
+    struct load guaranteed; /* CPU-wide pins, and every hold */
+    /* The pins of tasks and cgroups, for which the kernel displaces flexible events by itself. */
+    struct load task_pins;
+    bool heeds_pins; /* even CPU-wide events must leave room for `task_pins` */
+    bool held;       /* the kernel must not fill every counter, as during a hold */
+    bool matters;    /* false if the set adds nothing to its class's first set */
+
+    struct load on;
+    bool task_on;
+};
+
+/* In `unit_of`, this marks a flexible group that shares a pin's counters and so always runs. */
+#define UNIT_ALWAYS SIZE_MAX
+
+struct plan {
+    struct corun_table table;
+    struct allocation *const *allocations; /* by demand */
+    struct corun_room *rooms;              /* by corun set */
+    struct unit *units;
+    struct unit **order;
+    size_t n_units;
+    size_t *first_slot; /* by demand; valid for those that take turns */
+    size_t *unit_of;    /* by slot */
+    double *top_credit; /* scratch, by root unit */
+    double slice;
+};
+
+/* Returns what occupies the counters before any flexible event runs. */
+static inline struct load corun_room_guaranteed_load(const struct corun_room *room, bool for_task)
+{
+    struct load load = room->guaranteed;
+
+    if (for_task || room->heeds_pins)
+        load_add(&load, &room->task_pins);
+    return load;
+}
+
+/*
+ * A demand that takes turns has a slot for each group in each of its CPU classes. A task demand has
+ * one slot for each group.
+ */
+static inline size_t *plan_slots(const struct plan *plan, const struct demand *demand,
+                                 size_t placement)
+{
+    const size_t row =
+        demand->on_task ? 0 : placement - cpu_classes_first_placement(&plan->table.classes, demand);
+
+    return &plan->unit_of[plan->first_slot[demand->index] + row * demand->n_groups];
+}
+
+/* The demand must have CPUs in that class. */
+static inline size_t *plan_class_slots(const struct plan *plan, const struct demand *demand,
+                                       size_t cpu_class)
+{
+    return plan_slots(plan, demand,
+                      cpu_classes_find_placement(&plan->table.classes, demand, cpu_class));
+}
+
+/*
+ * Returns whether the unit must fit beside the pins of tasks and cgroups. A unit that records
+ * branches must, because the kernel would mix its filter with theirs, or resume it with their
+ * branches in the recorder.
+ */
+static inline bool unit_heeds_pins(const struct unit *unit)
+{
+    return unit->demand->on_task || unit->group->load.filter;
+}
+
+static inline bool demand_takes_turns(const struct demand *demand)
+{
+    return demand->mode == DEMAND_FLEXIBLE && demand->state == DEMAND_GRANTED;
+}

@@ -1,0 +1,144 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/broker/admit.h"
+
+#include <inttypes.h>
+#include <sys/param.h>
+
+#include "daemon/broker/refusal.h"
+#include "daemon/pool/admit.h"
+#include "daemon/pool/outsiders.h"
+
+int pool_entry_blame_outsider(const struct pool_entry *entry, const struct cpuset *cpus,
+                              bool *may_wait, struct errmsg *errmsg)
+{
+    struct cpuset_text text;
+
+    *may_wait = true;
+    return errmsg_set(errmsg, -EBUSY,
+                      "not enough %s counters on CPU %.200s: something outside the broker holds "
+                      "some, or the events need the same counter or filter as another; ask for "
+                      "fewer, or make the lease flexible",
+                      entry->pool->name, cpuset_format(cpus, &text));
+}
+
+/*
+ * The kernel stops and reprograms the PMU at each switch between cgroups that have events. A user's
+ * cgroup events would thus take time from a CPU-wide pin.
+ */
+static bool entry_disturbs_pins(struct broker *broker, const struct pool_entry *entry)
+{
+    return entry->set.spec.cgroup && entry->set.demand.mode != DEMAND_HOLD &&
+           broker_lease_of(broker, entry)->owner.is_limited;
+}
+
+/*
+ * The reprogramming happens in kernel mode, so only a pin that counts kernel mode loses anything.
+ */
+static bool entry_minds_disturbance(struct broker *broker, const struct pool_entry *entry)
+{
+    if (entry->set.demand.mode != DEMAND_PINNED ||
+        broker_lease_of(broker, entry)->request.scope != PMUC_SYSTEM)
+        return false;
+    for (size_t s = 0; s < entry->set.n_groups; s++)
+        for (size_t e = 0; e < entry->set.groups[s].n_events; e++)
+            if (!(entry->set.groups[s].encodings[e].exclude & EXCLUDE_KERNEL))
+                return true;
+    return false;
+}
+
+/* Refuses a user's cgroup events beside a CPU-wide pin of kernel mode, and the reverse. */
+static int broker_protect_pins(struct broker *broker, const struct pool_entry *entry,
+                               bool *may_wait, struct errmsg *errmsg)
+{
+    const bool disturbs = entry_disturbs_pins(broker, entry),
+               minds = entry_minds_disturbance(broker, entry);
+
+    if (entry->pool->kind != POOL_CORE || (!disturbs && !minds) ||
+        broker->context.settings->cgroup_method != CGROUPS_AUTO)
+        return 0;
+    list_each(other, &entry->pool->entries, const struct pool_entry, link) {
+        if (other->set.demand.state != DEMAND_GRANTED ||
+            !cpuset_overlaps(&other->set.demand.cpus, &entry->set.demand.cpus) ||
+            !(disturbs ? entry_minds_disturbance(broker, other)
+                       : entry_disturbs_pins(broker, other)))
+            continue;
+        *may_wait = true;
+        return errmsg_set(errmsg, -EBUSY,
+                          "the kernel's cgroup events would take kernel-mode time from a CPU-wide "
+                          "pin at each switch, and lease %" PRIu64 " has %s; wait for it, or %s",
+                          other->set.demand.lease, disturbs ? "such a pin" : "such events",
+                          disturbs ? "count the processes" : "count user mode only");
+    }
+    return 0;
+}
+
+/* A pin on a task is exempt, because it takes its counters only while that task runs. */
+static bool pool_entry_sets_counters_aside(const struct pool_entry *entry)
+{
+    const struct demand *demand = &entry->set.demand;
+
+    return demand->mode == DEMAND_HOLD || demand->min_share ||
+           (demand->mode == DEMAND_PINNED && (entry->bpf || entry->pool->input.by_open));
+}
+
+/*
+ * Refuses a hold, a minimum share or a pin that would leave the standing leases less than their
+ * fair share.
+ */
+static int broker_spare_standing_leases(struct broker *broker, const struct pool_entry *entry,
+                                        bool *may_wait, struct errmsg *errmsg)
+{
+    struct pool *pool = entry->pool;
+    struct cpuset cpus = {0};
+    struct verdict verdict;
+    unsigned wanted = 0;
+
+    if ((broker_lease_of(broker, entry)->owner.rights & RIGHT_DISPLACE) ||
+        !pool_entry_sets_counters_aside(entry))
+        return 0;
+    list_each(lease, &broker->standing_owner.leases, const struct lease, client_link) {
+        for (size_t s = 0; lease->request.mode == PMUC_FLEXIBLE && s < lease->n_entries; s++) {
+            const struct pool_entry *standing = lease->entries[s];
+
+            if (standing->pool != pool ||
+                !cpuset_overlaps(&standing->set.demand.cpus, &entry->set.demand.cpus))
+                continue;
+            wanted += eventset_counters(&standing->set);
+            cpuset_unite(&cpus, &standing->set.demand.cpus);
+        }
+    }
+    /* Against one user, the standing leases are due what they want, up to half of the counters. */
+    wanted = MIN(wanted, pool->constraints.model.counters / 2);
+    if (!wanted)
+        return 0;
+    if (pool_ask_beside(entry, &(struct headroom){cpus, wanted}, &verdict) < 0)
+        return errmsg_no_memory(errmsg);
+    if (verdict.admitted)
+        return 0;
+    *may_wait = !verdict.never_fits;
+    return errmsg_set(
+        errmsg, -EBUSY,
+        "not enough %s counters: the standing leases are due %u, which leaves %u; ask "
+        "for fewer, or for a rule that allows 'displace'",
+        pool->name, wanted, verdict.free);
+}
+
+int broker_admit(struct broker *broker, const struct pool_entry *entry, bool *may_wait,
+                 struct errmsg *errmsg)
+{
+    struct admission admission;
+
+    if (!entry->pool)
+        return 0;
+    pool_check_watchdog(entry->pool);
+    if (broker_protect_pins(broker, entry, may_wait, errmsg) < 0)
+        return -EBUSY;
+    if (pool_admit(entry, &admission) < 0)
+        return errmsg_no_memory(errmsg);
+    *may_wait = !admission.verdict.admitted && !admission.verdict.never_fits;
+    if (!admission.verdict.admitted)
+        return broker_explain_refusal(broker, entry, &admission.verdict, errmsg);
+    if (admission.probe_failed)
+        return pool_entry_blame_outsider(entry, &admission.failed_cpus, may_wait, errmsg);
+    return broker_spare_standing_leases(broker, entry, may_wait, errmsg);
+}

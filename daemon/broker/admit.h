@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: MIT */
+/* Decides whether one entry of a request may be granted now, and says why not. */
+#pragma once
+
+#include "daemon/broker/state.h"
+
+/* Fails with -EBUSY, and then sets `may_wait` if room could appear later. */
+int broker_admit(struct broker *broker, const struct pool_entry *entry, bool *may_wait,
+                 struct errmsg *errmsg);
+
+/* Refuses a pin whose events did not run on `cpus`, although the plan has room for them. */
+int pool_entry_blame_outsider(const struct pool_entry *entry, const struct cpuset *cpus,
+                              bool *may_wait, struct errmsg *errmsg);

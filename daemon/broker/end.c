@@ -1,0 +1,140 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/broker/end.h"
+
+#include <inttypes.h>
+
+#include "daemon/base/log.h"
+#include "daemon/broker/notify.h"
+#include "daemon/broker/queue.h"
+#include "daemon/broker/read.h"
+#include "daemon/lease/control.h"
+#include "daemon/lease/rows.h"
+#include "daemon/lease/trace.h"
+
+enum {
+    ENDED_ORPHANS_MAX = 16, /* how many of a user's ended family leases are kept for adoption */
+};
+
+static void broker_reclaim(struct broker *broker, struct lease *lease)
+{
+    lease_close(lease);
+    lease_dequeue(lease);
+    list_remove(&lease->attach_link);
+    list_remove(&lease->timer_link);
+    broker->context.changed |= broker->has_pending_cgroups;
+}
+
+static void broker_free_lease(struct broker *broker, struct lease *lease)
+{
+    struct user_quota *quota = lease->quota;
+
+    broker_reclaim(broker, lease);
+    table_remove(&broker->by_id, &lease->entry);
+    list_remove(&lease->link);
+    list_remove(&lease->client_link);
+    lease_free(lease);
+    user_quotas_release(&broker->quotas, quota);
+}
+
+void broker_refuse(struct broker *broker, struct lease *lease, int error,
+                   const struct errmsg *errmsg)
+{
+    struct client *client = lease->client;
+    const uint32_t tag = lease->tag;
+
+    log_info("refused pid %d (%s, uid %u): %s", lease->owner.pid, lease->owner.command,
+             lease->owner.uid, errmsg->text);
+    /* No client waits for a standing lease's answer, so the log must name the lease. */
+    if (lease->request.lifetime == PMUC_STANDING && lease->request.label)
+        log_error("the standing lease '%s' cannot be had: %s", lease->request.label, errmsg->text);
+    totals_add_refusal(&broker->totals, error);
+    broker_free_lease(broker, lease);
+    client->answer(client, tag, NULL, error, errmsg);
+}
+
+static void broker_forget_ended_orphans(struct broker *broker, uid_t uid)
+{
+    struct lease *oldest = NULL;
+    unsigned n = 0;
+
+    list_each(lease, &broker->orphans, struct lease, client_link) {
+        if (lease->state == LEASE_ENDED && lease->owner.uid == uid && n++ == 0)
+            oldest = lease;
+    }
+    if (n > ENDED_ORPHANS_MAX)
+        broker_free_lease(broker, oldest);
+}
+
+static void broker_note_end(struct broker *broker, const struct lease *lease, enum reclaim cause,
+                            const char *reason)
+{
+    broker->totals.reclaims[cause]++;
+    log_info("lease %" PRIu64 " of pid %d (%s, uid %u) reclaimed: %s", lease->id, lease->owner.pid,
+             lease->owner.command, lease->owner.uid, reason);
+}
+
+void broker_end_lease(struct broker *broker, struct lease *lease, enum reclaim cause,
+                      const char *reason)
+{
+    if (lease->state == LEASE_ENDED)
+        return;
+    if (lease->state != LEASE_ACTIVE) {
+        struct errmsg errmsg;
+
+        broker_refuse(broker, lease, errmsg_set(&errmsg, -ECANCELED, "%s", reason), &errmsg);
+        return;
+    }
+    lease->was_revoked = cause == RECLAIM_REVOKED || cause == RECLAIM_POLICY;
+    gaps_add(&lease->gaps, lease->counting, lease->was_revoked ? PMUC_GAP_REVOKED : 0);
+    lease_set_tracing(lease, false);
+    broker_read(broker, lease);
+    broker_reclaim(broker, lease);
+    lease_write_page(lease);
+    lease_unmap_page(lease);
+    broker_note_end(broker, lease, cause, reason);
+    lease_notify(lease, lease->was_revoked ? PMUC_REVOKED : PMUC_ENDED, NULL, reason);
+    if (!lease->client)
+        broker_forget_ended_orphans(broker, lease->owner.uid);
+}
+
+void broker_release(struct broker *broker, struct lease *lease, enum reclaim cause,
+                    const char *reason)
+{
+    if (lease->state == LEASE_ACTIVE)
+        broker_note_end(broker, lease, cause, reason);
+    else if (lease->state != LEASE_ENDED)
+        totals_add_refusal(&broker->totals, -ECANCELED);
+    broker_free_lease(broker, lease);
+}
+
+static void broker_abandon(struct broker *broker, struct lease *lease)
+{
+    if (lease->request.lifetime != PMUC_FAMILY || lease->state < LEASE_ACTIVE) {
+        broker_release(broker, lease, RECLAIM_OWNER_GONE, "its owner has gone");
+        return;
+    }
+    lease->client = NULL;
+    lease_unmap_page(lease);
+    list_remove(&lease->client_link);
+    list_append(&broker->orphans, &lease->client_link);
+    if (lease->state == LEASE_ENDED)
+        broker_forget_ended_orphans(broker, lease->owner.uid);
+}
+
+void broker_abandon_leases(struct broker *broker, struct client *client)
+{
+    for (struct lease *lease; (lease = list_first(&client->leases, struct lease, client_link));)
+        broker_abandon(broker, lease);
+}
+
+void lease_adopt(struct lease *lease, struct client *client)
+{
+    lease->client = client;
+    lease->owner.pid = client->identity.pid;
+    lease->told_of_records = false;
+    memcpy(lease->owner.command, client->identity.command, sizeof lease->owner.command);
+    list_remove(&lease->client_link);
+    list_append(&client->leases, &lease->client_link);
+    if (lease->state == LEASE_ENDED)
+        lease_notify(lease, PMUC_ENDED, NULL, "the lease had already ended");
+}

@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Ends a lease, whatever the cause. The counters are taken back first, and the client is told
+ * afterwards.
+ */
+#pragma once
+
+#include "daemon/broker/state.h"
+
+/* Refuses a lease that has not been granted, and frees it. */
+void broker_refuse(struct broker *broker, struct lease *lease, int error,
+                   const struct errmsg *errmsg);
+
+/*
+ * Takes back the counters, keeps the final rows, and tells the client why. This may free the lease.
+ */
+void broker_end_lease(struct broker *broker, struct lease *lease, enum reclaim cause,
+                      const char *reason);
+
+/* Ends the lease without a notice, and frees it. */
+void broker_release(struct broker *broker, struct lease *lease, enum reclaim cause,
+                    const char *reason);
+
+/* The client has gone. Its leases end, except that a family lease becomes an orphan. */
+void broker_abandon_leases(struct broker *broker, struct client *client);
+
+/* Gives an orphan a new client. */
+void lease_adopt(struct lease *lease, struct client *client);

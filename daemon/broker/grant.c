@@ -1,0 +1,265 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/broker/grant.h"
+
+#include <inttypes.h>
+
+#include "daemon/base/log.h"
+#include "daemon/broker/admit.h"
+#include "daemon/broker/cgroup_method.h"
+#include "daemon/broker/end.h"
+#include "daemon/broker/notify.h"
+#include "daemon/broker/queue.h"
+#include "daemon/counter/eventset_open.h"
+#include "daemon/counter/eventset_read.h"
+#include "daemon/lease/attach.h"
+#include "daemon/lease/control.h"
+#include "daemon/lease/open_error.h"
+#include "daemon/lease/quota.h"
+#include "daemon/lease/sampling.h"
+#include "daemon/lease/trace.h"
+#include "daemon/pool/outsiders.h"
+#include "daemon/pool/packs.h"
+#include "daemon/pool/switch.h"
+#include "proto/request.h"
+
+/*
+ * Checks that a CPU-wide entry has opened, and adds to `lost` the CPUs on which its pins do not
+ * run.
+ */
+static int pool_entry_verify(struct pool_entry *entry, struct cpuset *lost)
+{
+    for (size_t p = 0; !entry->set.demand.on_task && p < entry->set.n_cpus; p++) {
+        const struct group_counter *clock = entry->set.cpus[p].ref_clock;
+
+        if (clock && clock->perf_group->error && clock->perf_group->error != -ESTALE)
+            return clock->perf_group->error;
+        for (size_t s = 0; s < entry->set.n_groups; s++) {
+            const struct perf_group *group = entry->set.cpus[p].readers[s].counter->perf_group;
+            const bool crowded = group->unreadable || (!group->is_open && group->error == -ENOSPC);
+
+            if (crowded && entry->set.demand.mode == DEMAND_PINNED)
+                cpuset_add(lost, entry->set.cpus[p].cpu);
+            else if (!crowded && !group->is_open && group->error && group->error != -ESTALE)
+                return group->error;
+        }
+    }
+    return 0;
+}
+
+/*
+ * Marks the entries as granted and plans again, which disables whatever has to make way for them.
+ */
+static int broker_make_room(struct broker *broker, struct lease *lease, size_t first)
+{
+    for (size_t s = first; s < lease->n_entries; s++) {
+        struct pool_entry *entry = lease->entries[s];
+
+        if (entry->pool)
+            pool_invalidate(entry->pool);
+        entry->set.spec.sampler = lease->sampler;
+        if (eventset_prepare(&entry->set) < 0)
+            return -ENOMEM;
+        entry->set.demand.state = DEMAND_GRANTED;
+    }
+    for (size_t s = first; s < lease->n_entries; s++) {
+        struct pool_entry *entry = lease->entries[s];
+
+        if (entry->pool && broker_replan_pool(broker, entry->pool) < 0)
+            return -ENOMEM;
+        if (!entry->pool) {
+            pool_entry_want(entry);
+            pool_entry_enable(entry);
+        }
+    }
+    return 0;
+}
+
+static int broker_attach(struct broker *broker, struct lease *lease, bool *may_wait,
+                         struct errmsg *errmsg)
+{
+    for (size_t e = 0; e < lease->n_entries; e++) {
+        struct pool_entry *entry = lease->entries[e];
+        const struct allocation *allocation = &entry->set.allocation;
+
+        if (!entry->set.demand.on_task)
+            continue;
+        if (pool_entry_form_groups(entry) < 0)
+            return errmsg_no_memory(errmsg);
+        /*
+         * Now that the groups are packed, the kernel may be able to rotate them with their rivals.
+         */
+        if (allocation->contended && !allocation->rotates && entry->pool->kind == POOL_CORE) {
+            pool_invalidate(entry->pool);
+            if (broker_replan_pool(broker, entry->pool) < 0)
+                return errmsg_no_memory(errmsg);
+        }
+    }
+    return lease_start_attach(lease, may_wait, errmsg);
+}
+
+/*
+ * Returns -ERESTART if flexible uncore groups, which were pinned in the kernel until now, may have
+ * been in the way.
+ */
+static int broker_refuse_for_outsider(struct broker *broker, struct lease *lease, size_t first,
+                                      const struct pool_entry *entry, const struct cpuset *lost,
+                                      bool *may_wait, struct errmsg *errmsg)
+{
+    lease_withdraw(lease, first);
+    if (entry->pool->kind == POOL_UNCORE && !entry->pool->pin_failed) {
+        entry->pool->pin_failed = true;
+        return -ERESTART;
+    }
+    if (pool_remeasure(entry->pool, lost) && broker_admit(broker, entry, may_wait, errmsg) < 0)
+        return -EBUSY;
+    return pool_entry_blame_outsider(entry, lost, may_wait, errmsg);
+}
+
+/*
+ * Takes baselines for the entries from `first` on, or withdraws them. `error` is that of opening
+ * them.
+ */
+static int broker_confirm(struct broker *broker, struct lease *lease, size_t first, int error,
+                          bool *may_wait, struct errmsg *errmsg)
+{
+    for (size_t s = first; !error && s < lease->n_entries; s++) {
+        struct pool_entry *entry = lease->entries[s];
+        struct cpuset lost = {0};
+
+        eventset_rebase(&entry->set);
+        error = pool_entry_verify(entry, &lost);
+        if (error)
+            error = lease_explain_open(lease, error, may_wait, errmsg);
+        else if (!cpuset_is_empty(&lost) && entry->pool)
+            return broker_refuse_for_outsider(broker, lease, first, entry, &lost, may_wait, errmsg);
+    }
+    if (error && error != -EINPROGRESS)
+        lease_withdraw(lease, first);
+    return error;
+}
+
+static int broker_grant_once(struct broker *broker, struct lease *lease, size_t first,
+                             bool *may_wait, struct errmsg *errmsg)
+{
+    int error = 0;
+
+    for (size_t s = first; !error && s < lease->n_entries; s++)
+        error = broker_admit(broker, lease->entries[s], may_wait, errmsg);
+    if (error)
+        return error;
+    if (request_samples(&lease->request))
+        error = lease_charge_target(lease, 0, errmsg);
+    if (!error)
+        error = lease_open_sampler(lease, errmsg);
+    if (!error && broker_make_room(broker, lease, first) < 0)
+        error = errmsg_no_memory(errmsg);
+    if (!error && lease->target)
+        error = broker_attach(broker, lease, may_wait, errmsg);
+    else if (!error && (error = lease_open_trace(lease, &(pid_t){-1}, 1)))
+        error = lease_explain_open(lease, error, may_wait, errmsg);
+    return broker_confirm(broker, lease, first, error, may_wait, errmsg);
+}
+
+int broker_grant_from(struct broker *broker, struct lease *lease, size_t first, bool *may_wait,
+                      struct errmsg *errmsg)
+{
+    int error;
+
+    do
+        error = broker_grant_once(broker, lease, first, may_wait, errmsg);
+    while (error == -ERESTART);
+    return error;
+}
+
+static int broker_grant(struct broker *broker, struct lease *lease, bool *may_wait,
+                        struct errmsg *errmsg)
+{
+    broker_reconsider_method(broker, lease);
+
+    const int error = broker_grant_from(broker, lease, 0, may_wait, errmsg);
+    return error ? error : lease_start(lease, errmsg);
+}
+
+static int broker_continue_grant(struct broker *broker, struct lease *lease, bool *may_wait,
+                                 struct errmsg *errmsg)
+{
+    const int error = broker_confirm(
+        broker, lease, 0, lease_continue_attach(lease, may_wait, errmsg), may_wait, errmsg);
+
+    if (error == -ERESTART)
+        return broker_grant(broker, lease, may_wait, errmsg);
+    return error ? error : lease_start(lease, errmsg);
+}
+
+static void broker_announce_grant(struct broker *broker, struct lease *lease)
+{
+    broker->totals.grants[lease->request.mode]++;
+    lease->state = LEASE_ACTIVE;
+    lease_sync_entries(lease);
+    if (lease->trace && broker->flush_at == NEVER)
+        broker->flush_at = pmu_now(broker->backend->pmu) + TRACE_FLUSH_EVERY;
+    lease->born = pmu_now(lease->backend->pmu);
+    lease_dequeue(lease);
+    broker_start_time_limit(broker, lease);
+    log_info("lease %" PRIu64 " granted to pid %d (%s, uid %u): %s %s", lease->id, lease->owner.pid,
+             lease->owner.command, lease->owner.uid, mode_name(lease->request.mode),
+             lease->request.events);
+    lease->client->answer(lease->client, lease->tag, lease, 0, NULL);
+    broker_review_health(broker, lease);
+}
+
+/*
+ * Takes one step towards the grant, and answers unless the lease has to wait or to take more steps.
+ */
+static void broker_step(struct broker *broker, struct lease *lease,
+                        int (*step)(struct broker *broker, struct lease *lease, bool *may_wait,
+                                    struct errmsg *errmsg))
+{
+    struct errmsg errmsg;
+    bool may_wait = false;
+    int error = step(broker, lease, &may_wait, &errmsg);
+
+    list_remove(&lease->attach_link);
+    lease->state = error == -EINPROGRESS ? LEASE_ATTACHING : LEASE_QUEUED;
+    if (error == -EINPROGRESS) {
+        lease_dequeue(lease);
+        list_remove(&lease->timer_link);
+        list_append(&broker->attaching, &lease->attach_link);
+        return;
+    }
+    if (!error) {
+        broker_announce_grant(broker, lease);
+        return;
+    }
+    may_wait &= !!(lease->request.flags & PMUC_WAIT);
+    if (may_wait && !list_is_empty(&lease->queue_link))
+        return;
+    if (may_wait && lease->owner.is_limited && lease->quota->queued >= QUEUED_MAX) {
+        may_wait = false;
+        error = errmsg_set(&errmsg, -EDQUOT, "over quota: %d requests of yours are waiting already",
+                           QUEUED_MAX);
+    }
+    if (may_wait)
+        broker_enqueue(broker, lease);
+    else
+        broker_refuse(broker, lease, error, &errmsg);
+}
+
+void broker_try_grant(struct broker *broker, struct lease *lease)
+{
+    broker_step(broker, lease, broker_grant);
+}
+
+uint64_t broker_next_attach(const struct broker *broker)
+{
+    const struct lease *lease = list_first(&broker->attaching, const struct lease, attach_link);
+
+    return lease ? lease->attach_at : NEVER;
+}
+
+void broker_continue_attach(struct broker *broker)
+{
+    if (broker_next_attach(broker) <= pmu_now(broker->backend->pmu))
+        broker_step(broker, CONTAINER_OF(broker->attaching.next, struct lease, attach_link),
+                    broker_continue_grant);
+}

@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Admits a lease and opens all of it, or none of it. Then answers the client, or queues the
+ * request.
+ */
+#pragma once
+
+#include "daemon/broker/state.h"
+
+/* Tries to grant a request, and answers unless the request has to wait. */
+void broker_try_grant(struct broker *broker, struct lease *lease);
+
+/*
+ * Grants the entries from `first` on. On failure they are queued as before, and `may_wait` says
+ * whether room could appear later.
+ */
+int broker_grant_from(struct broker *broker, struct lease *lease, size_t first, bool *may_wait,
+                      struct errmsg *errmsg);
+
+/* Returns when the next step of an attach is due, or NEVER. */
+uint64_t broker_next_attach(const struct broker *broker);
+void broker_continue_attach(struct broker *broker);

@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/broker/queue.h"
+
+#include "daemon/base/time.h"
+#include "daemon/lease/quota.h"
+
+/*
+ * `length` counts from the request or, once the lease is granted, from the grant. 0 means no
+ * deadline.
+ */
+static void broker_set_deadline(struct broker *broker, struct lease *lease, uint64_t length)
+{
+    struct list *timers = &broker->timers;
+
+    list_remove(&lease->timer_link);
+    if (!length)
+        return;
+    lease->deadline = time_after(lease->born, length);
+    struct list *later = timers;
+    while (later->previous != timers &&
+           CONTAINER_OF(later->previous, struct lease, timer_link)->deadline > lease->deadline)
+        later = later->previous;
+    list_append(later, &lease->timer_link);
+}
+
+void broker_start_time_limit(struct broker *broker, struct lease *lease)
+{
+    broker_set_deadline(broker, lease, lease_time_limit(lease));
+}
+
+void lease_dequeue(struct lease *lease)
+{
+    lease->quota->queued -= !list_is_empty(&lease->queue_link);
+    list_remove(&lease->queue_link);
+}
+
+void broker_enqueue(struct broker *broker, struct lease *lease)
+{
+    struct list *later = &broker->queue;
+
+    list_each(other, &broker->queue, struct lease, queue_link) {
+        if (other->request.priority < lease->request.priority ||
+            (other->request.priority == lease->request.priority && other->id > lease->id)) {
+            later = &other->queue_link;
+            break;
+        }
+    }
+    list_append(later, &lease->queue_link);
+    lease->quota->queued++;
+    broker_set_deadline(broker, lease, lease->request.wait_ns);
+}

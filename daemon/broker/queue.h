@@ -1,0 +1,12 @@
+/* SPDX-License-Identifier: MIT */
+/* Keeps the order of the requests that wait for room, and the deadlines of all leases. */
+#pragma once
+
+#include "daemon/broker/state.h"
+
+/* A request waits behind those of higher priority, and behind older ones of the same priority. */
+void broker_enqueue(struct broker *broker, struct lease *lease);
+void lease_dequeue(struct lease *lease);
+
+/* Sets the deadline of a granted lease from its time limit. */
+void broker_start_time_limit(struct broker *broker, struct lease *lease);

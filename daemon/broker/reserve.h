@@ -1,0 +1,12 @@
+/* SPDX-License-Identifier: MIT */
+/* Takes a new request through its checks, step by step, up to the first try at a grant. */
+#pragma once
+
+#include "daemon/broker/state.h"
+
+/*
+ * The client's callback gets the answer, now or later. `fd` is the target's pidfd or cgroup
+ * directory, borrowed, or -1.
+ */
+void broker_reserve(struct broker *broker, struct client *client,
+                    const struct pmuc_request *request, int fd, uint32_t tag);

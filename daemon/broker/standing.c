@@ -1,0 +1,175 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/broker/standing.h"
+
+#include <unistd.h>
+
+#include "daemon/broker/end.h"
+#include "daemon/broker/reserve.h"
+#include "daemon/lease/request.h"
+
+/*
+ * The owner of standing leases ignores answers and notices, because the log and the status show
+ * them.
+ */
+static void standing_owner_answer(struct client *client, uint32_t tag, struct lease *lease,
+                                  int error, const struct errmsg *errmsg)
+{
+    (void)client;
+    (void)tag;
+    (void)lease;
+    (void)error;
+    (void)errmsg;
+}
+
+static void standing_owner_notify(struct client *client, const struct pmuc_notice *notice)
+{
+    (void)client;
+    (void)notice;
+}
+
+void standing_init(struct broker *broker)
+{
+    broker->standing_owner = (struct client){
+        .identity = {.pid = getpid(),
+                     .command = "pmubrokerd",
+                     .shares_pids = true,
+                     .is_root = true,
+                     .rights = RIGHTS_ALL,
+                     .weight = 1,
+                     .max_priority = INT32_MAX},
+        .answer = standing_owner_answer,
+        .notify = standing_owner_notify,
+    };
+    list_init(&broker->standing_owner.leases);
+}
+
+static struct lease *standing_owner_find(const struct broker *broker, const char *name)
+{
+    list_each(lease, &broker->standing_owner.leases, struct lease, client_link)
+        if (strcmp(lease->request.label, name) == 0)
+            return lease;
+    return NULL;
+}
+
+static struct pmuc_request standing_request(const struct standing *standing)
+{
+    struct pmuc_request request = standing->request;
+
+    request.lifetime = PMUC_STANDING;
+    request.flags |= PMUC_WAIT;
+    return request;
+}
+
+/* The same text may now mean other events, because an alias or a PMU has changed. */
+static bool lease_events_still_resolve(const struct lease *lease)
+{
+    struct event_list list = {0};
+    struct errmsg errmsg;
+
+    if (lease->awaits_pmu)
+        return request_awaits_pmu(&lease->request, lease->context->catalog, &errmsg);
+    if (!lease->events.n_events)
+        return true;
+    bool same =
+        event_list_parse(&list, lease->request.events, lease->context->catalog, &errmsg) == 0 &&
+        list.n_events == lease->events.n_events;
+    for (size_t e = 0; same && e < list.n_events; e++) {
+        struct encoding now = list.events[e].parts[0].encoding;
+        const struct encoding *then = &lease->events.events[e].parts[0].encoding;
+
+        /* The broker itself may have left out kernel mode, or guests. */
+        now.exclude = lease->backend->counts_kernel ? now.exclude : then->exclude;
+        now.exclude |= lease->events.events[e].parts[0].needs_no_guests ? EXCLUDE_GUEST : 0;
+        same =
+            list.events[e].n_parts == lease->events.events[e].n_parts && encoding_equal(&now, then);
+    }
+    event_list_clear(&list);
+    return same;
+}
+
+static bool lease_fulfils(const struct lease *lease, const struct standing *standing)
+{
+    const struct pmuc_request wanted = standing_request(standing), *has = &lease->request;
+    struct cpuset new_cpus = lease->backend->usable_cpus;
+
+    cpuset_subtract(&new_cpus, &lease->cpus);
+
+    return strcmp(has->label, wanted.label) == 0 && strcmp(has->events, wanted.events) == 0 &&
+           strcmp(has->cpus, wanted.cpus) == 0 && strcmp(has->hold_pmu, wanted.hold_pmu) == 0 &&
+           strcmp(has->cgroup_pattern, wanted.cgroup_pattern ? wanted.cgroup_pattern : "") == 0 &&
+           has->mode == wanted.mode && has->flags == wanted.flags &&
+           has->priority == wanted.priority &&
+           (has->weight == wanted.weight || (has->weight == 1 && !wanted.weight)) &&
+           has->min_share == wanted.min_share && has->hold_counters == wanted.hold_counters &&
+           lease->state != LEASE_ENDED && (*wanted.cpus || cpuset_is_empty(&new_cpus)) &&
+           lease_events_still_resolve(lease);
+}
+
+void standing_follow_settings(struct broker *broker)
+{
+    const struct settings *settings = broker->context.settings;
+
+    list_each_safe(lease, &broker->standing_owner.leases, struct lease, client_link) {
+        bool kept = false;
+
+        for (size_t s = 0; !kept && s < settings->n_standing; s++)
+            kept = lease_fulfils(lease, &settings->standing[s]);
+        if (!kept)
+            broker_release(broker, lease, RECLAIM_RELEASED, "the configuration no longer has it");
+    }
+    standing_start_missing(broker);
+}
+
+void standing_follow_drivers(struct broker *broker)
+{
+    list_each_safe(lease, &broker->standing_owner.leases, struct lease, client_link)
+        if (lease->state != LEASE_ENDED && !lease_events_still_resolve(lease))
+            broker_release(broker, lease, RECLAIM_RELEASED, "its PMUs have changed");
+    standing_start_missing(broker);
+}
+
+void standing_follow_cpus(struct broker *broker)
+{
+    list_each_safe(lease, &broker->standing_owner.leases, struct lease, client_link) {
+        struct cpuset new_cpus = broker->backend->usable_cpus;
+
+        cpuset_subtract(&new_cpus, &lease->cpus);
+        if (lease->state != LEASE_ENDED && (lease->request.flags & PMUC_PER_CPU) &&
+            !*lease->request.cpus && !cpuset_is_empty(&new_cpus))
+            broker_release(broker, lease, RECLAIM_RELEASED, "a CPU has come online");
+    }
+}
+
+void standing_start_missing(struct broker *broker)
+{
+    const struct settings *settings = broker->context.settings;
+    for (size_t s = 0; s < settings->n_standing; s++) {
+        const struct pmuc_request request = standing_request(&settings->standing[s]);
+
+        if (!standing_owner_find(broker, request.label))
+            broker_reserve(broker, &broker->standing_owner, &request, -1, 0);
+    }
+}
+
+int standing_find(struct broker *broker, const struct identity *reader, const char *name,
+                  struct lease **lease, struct errmsg *errmsg)
+{
+    if (!rules_allow_reading(broker->context.settings, reader, name))
+        return errmsg_set(
+            errmsg, -EACCES,
+            "permission denied: uid %u may not read the standing lease '%.100s'; that "
+            "needs root, or a rule with read_standing",
+            reader->uid, name);
+    *lease = standing_owner_find(broker, name);
+    if (!*lease)
+        return errmsg_set(
+            errmsg, -ENOENT,
+            "there is no standing lease '%.100s'; see the broker's configuration and log", name);
+    if ((*lease)->state == LEASE_ENDED)
+        return errmsg_set(errmsg, -ENOENT,
+                          "the standing lease '%.100s' was revoked; a reload restores it", name);
+    if ((*lease)->state < LEASE_ACTIVE)
+        return errmsg_set(errmsg, -EBUSY, "the standing lease '%.100s' is still waiting for %s",
+                          name, (*lease)->awaits_pmu ? "its PMU's driver" : "room");
+    return 0;
+}

@@ -1,0 +1,45 @@
+/* SPDX-License-Identifier: MIT */
+/* The broker's data. broker.h describes the layer. */
+#pragma once
+
+#include "daemon/broker/stats.h"
+#include "daemon/lease/lease.h"
+#include "daemon/policy/rules.h"
+
+struct broker {
+    struct backend *backend;
+    struct pool_context context;
+    struct pools pools;
+    struct paranoid_group paranoid_group;
+    struct user_quotas quotas;
+    struct client standing_owner; /* owns the standing leases */
+
+    struct list leases; /* by age */
+    struct table by_id;
+    uint64_t last_id;
+    struct list orphans;      /* family leases whose owner has gone */
+    struct list queue;        /* by priority, then by age */
+    struct list attaching;    /* served in turn */
+    struct list timers;       /* by deadline */
+    struct list refreshes;    /* leases with a shared page, by when it is due */
+    bool has_pending_cgroups; /* some lease may have a cgroup that waits for room */
+    bool cgroups_are_behind;  /* more changes to cgroups are waiting to be handled */
+    struct totals totals;
+
+    uint64_t housekeeping_at;
+    uint64_t flush_at;   /* when the trace leases are to be flushed */
+    uint64_t rescan_at;  /* when sysfs is to be scanned for PMUs again */
+    uint64_t idle_since; /* the CPU time at the last slice's end, if nothing has been done since */
+    uint64_t wake_cost;
+    unsigned quiet_wakes;
+};
+
+static inline struct lease *broker_find_lease(struct broker *broker, uint64_t id)
+{
+    return TABLE_FIND(&broker->by_id, id, struct lease, entry);
+}
+
+static inline struct lease *broker_lease_of(struct broker *broker, const struct pool_entry *entry)
+{
+    return broker_find_lease(broker, entry->set.demand.lease);
+}

@@ -1,0 +1,104 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/counter/bpf_slots.h"
+
+#include <stdlib.h>
+
+struct bpf_slots *bpf_slots_take(struct bpf_slots **shared, struct bpf_counter *bpf_counter,
+                                 size_t n, bool is_scarce)
+{
+    if (*shared) {
+        (*shared)->references++;
+        return *shared;
+    }
+    struct bpf_slots *bpf_slots = malloc(sizeof *bpf_slots + n);
+    if (!bpf_slots)
+        return NULL;
+    *bpf_slots = (struct bpf_slots){.bpf_counter = bpf_counter, .references = 1};
+    while (bpf_slots->n_slots < n) {
+        const int slot =
+            bpf_counter->ops->take_slot(bpf_counter, is_scarce && bpf_slots->n_slots == 0);
+
+        if (slot < 0) {
+            bpf_slots_release(&bpf_slots);
+            return NULL;
+        }
+        bpf_slots->slots[bpf_slots->n_slots++] = (uint8_t)slot;
+        bpf_slots->mask |= UINT32_C(1) << slot;
+    }
+    *shared = bpf_slots;
+    return bpf_slots;
+}
+
+void bpf_slots_release(struct bpf_slots **shared)
+{
+    struct bpf_slots *bpf_slots = *shared;
+
+    if (--bpf_slots->references)
+        return;
+    while (bpf_slots->n_slots)
+        bpf_slots->bpf_counter->ops->release_slot(bpf_slots->bpf_counter,
+                                                  bpf_slots->slots[--bpf_slots->n_slots]);
+    *shared = NULL;
+    free(bpf_slots);
+}
+
+void group_counter_start_bpf(struct group_counter *counter)
+{
+    const struct bpf_slots *bpf_slots = counter->bpf_slots;
+    struct perf_group *group = counter->perf_group;
+
+    if (!bpf_slots || !counter->on || counter->is_feeding)
+        return;
+    /* If attaching fails, the BPF program reports the slot's time as missed. */
+    for (size_t e = 0; !counter->is_attached && e < bpf_slots->n_slots; e++)
+        bpf_slots->bpf_counter->ops->attach(bpf_slots->bpf_counter, bpf_slots->slots[e],
+                                            group->spec.cpu,
+                                            group->fds->events[counter->offset + e].handle);
+    counter->is_attached = counter->is_feeding = group->was_attached = true;
+    bpf_slots->bpf_counter->ops->flush(bpf_slots->bpf_counter, group->spec.cpu, bpf_slots->mask, 0);
+}
+
+static void group_counter_stop_bpf_on(struct group_counter *counter, int cpu)
+{
+    if (counter->is_feeding)
+        counter->bpf_slots->bpf_counter->ops->flush(counter->bpf_slots->bpf_counter, cpu, 0,
+                                                    counter->bpf_slots->mask);
+    counter->is_feeding = false;
+}
+
+void group_counter_stop_bpf(struct group_counter *counter)
+{
+    group_counter_stop_bpf_on(counter, counter->perf_group->spec.cpu);
+}
+
+static void group_counter_detach_bpf(struct group_counter *counter, int cpu)
+{
+    const struct bpf_slots *bpf_slots = counter->bpf_slots;
+
+    group_counter_stop_bpf_on(counter, cpu);
+    for (size_t e = 0; counter->is_attached && e < bpf_slots->n_slots; e++)
+        bpf_slots->bpf_counter->ops->detach(bpf_slots->bpf_counter, bpf_slots->slots[e], cpu);
+    counter->is_attached = false;
+}
+
+void perf_group_detach_bpf(const struct perf_group *group)
+{
+    for (size_t m = 0; m < group->n_counters; m++)
+        group_counter_detach_bpf(group->counters[m], group->spec.cpu);
+}
+
+void group_counter_watch(struct group_counter *counter, struct bpf_slots *bpf_slots)
+{
+    counter->watchers++;
+    counter->bpf_slots = bpf_slots;
+    group_counter_start_bpf(counter);
+}
+
+void group_counter_unwatch(struct group_counter *counter)
+{
+    if (--counter->watchers)
+        return;
+    if (counter->is_attached)
+        group_counter_detach_bpf(counter, counter->perf_group->spec.cpu);
+    counter->bpf_slots = NULL;
+}

@@ -1,0 +1,76 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Reads per-cgroup counts from the BPF counter, for a lease whose events are CPU-wide.
+ *
+ * Each cgroup has one count for each event of each eventset. A count is summed over the CPUs,
+ * unless the lease has a row for each CPU.
+ */
+#pragma once
+
+#include "daemon/counter/eventset.h"
+#include "daemon/counter/gaps.h"
+
+/* The state of one lease that counts cgroups by BPF. */
+struct bpf_reader {
+    struct backend *backend;
+    const struct cpuset *cpus;
+    struct list eventsets;
+    struct list watched; /* struct cgroup_counts */
+    uint64_t epoch;      /* of the last read */
+    bool per_cpu, counting;
+    bool checks_owner; /* time in which a task that `uid` cannot trace has run is withheld */
+    uid_t uid;
+};
+
+struct cgroup_count {
+    uint64_t time, missed, count; /* the BPF counter's totals at the last read */
+    uint64_t stalls_seen;
+    struct estimate estimate;
+};
+
+struct cgroup_counts {
+    struct list link;
+    const struct cgroup *cgroup; /* NULL unless the BPF counter is watching it */
+    struct cgroup_count *counts;
+    struct gaps gaps;
+    uint64_t foreign_runs;        /* changes whenever a task that `uid` cannot trace has run */
+    uint64_t time_at_leaving_bpf; /* the cgroup's time on the CPU that last left BPF */
+};
+
+/* Says which event and which CPUs a cgroup_count is for. A zeroed cursor precedes the first. */
+struct count_cursor {
+    const struct eventset *set;
+    size_t group, event;
+    size_t first_cpu, end_cpu; /* indices into the eventset's `cpus` */
+    size_t index;              /* into cgroup_counts.counts */
+};
+
+/* Returns false after the last count. */
+bool count_cursor_next(struct count_cursor *at, const struct bpf_reader *reader);
+
+/* These read all watched cgroups, and either add to the estimates or only take a baseline. */
+void bpf_reader_read(struct bpf_reader *reader, uint64_t epoch);
+void bpf_reader_rebase(const struct bpf_reader *reader);
+
+/* Has the BPF counter watch a cgroup. The caller then takes a baseline. */
+int cgroup_counts_watch(struct cgroup_counts *counts, struct bpf_reader *reader,
+                        const struct cgroup *cgroup);
+
+/* The estimates stay. Harmless on a cgroup that is not watched. */
+void cgroup_counts_unwatch(struct cgroup_counts *counts, const struct bpf_reader *reader);
+
+/* Reads one cgroup. Without `credit`, this only takes a baseline. */
+void cgroup_counts_read(struct cgroup_counts *counts, const struct bpf_reader *reader, bool credit);
+
+/* Sets the baseline to 0, for a cgroup that the BPF counter has watched since its creation. */
+void cgroup_counts_start_from_creation(struct cgroup_counts *counts,
+                                       const struct bpf_reader *reader);
+void cgroup_counts_zero(struct cgroup_counts *counts, const struct bpf_reader *reader);
+
+/* Reads the cgroup, and ignores one CPU from then on. */
+void cgroup_counts_leave_cpu(struct cgroup_counts *counts, const struct bpf_reader *reader,
+                             int cpu);
+
+/* Adds a gap if the cgroup has run on that CPU since cgroup_counts_leave_cpu(). */
+void cgroup_counts_check_left_cpu(struct cgroup_counts *counts, const struct bpf_reader *reader,
+                                  int cpu);

@@ -1,0 +1,171 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The counter layer owns the perf descriptors, the baselines and the estimates. It opens and reads
+ * what it is told to, and knows nothing of leases or of other users' events.
+ *
+ * An eventset is one lease's events on one PMU, or those of its events that need no counter. For
+ * each event group on each CPU, a group_reader holds the lease's baseline, because other leases may
+ * share the counter. eventset.c builds an eventset, eventset_open.c opens it, and eventset_read.c
+ * reads it.
+ */
+#pragma once
+
+#include "daemon/arbiter/demand.h"
+#include "daemon/arbiter/estimate.h"
+#include "daemon/base/list.h"
+#include "daemon/counter/shared_group.h"
+
+/* The state that all eventsets share. */
+struct counter_context {
+    struct backend *backend;
+    struct budget *descriptors; /* all that the broker may open */
+    struct shared_groups shared_groups;
+    uint64_t epoch; /* numbers the rounds of reads, so that a shared group is read once in each */
+};
+
+/* How a pool is multiplexed, in nanoseconds. The pool keeps this up to date. */
+struct slice_times {
+    uint64_t rotation;      /* the kernel's perf_event_mux_interval_ms */
+    double slice;           /* the broker's slice, before jitter */
+    uint64_t next_slice_at; /* NEVER if the broker is not slicing */
+    uint64_t stalled_time;  /* the total by which earlier slices overran */
+};
+
+struct eventset_spec {
+    struct counter_context *context;
+    struct budget *descriptors;  /* the user's */
+    struct target *target;       /* NULL unless the events are opened on tasks */
+    const struct cgroup *cgroup; /* NULL unless the events are the kernel's cgroup events */
+    struct sampler *sampler;     /* set at the grant, if `samples` is */
+    bool samples, on_exec;
+    bool by_cpu; /* a target's events are opened on each CPU */
+
+    /* These describe the pool, and are zero for events that need no counter. */
+    const struct slice_times *times;
+    const struct encoding *probe_event;
+    bool is_core, is_hybrid;
+    bool by_open; /* the kernel assigns counters at open, as it does debug registers */
+};
+
+/* In event_group.events, this marks an event that has no row, such as a sideband dummy. */
+#define EVENT_UNLISTED SIZE_MAX
+
+/* One {} group of the lease, or one event outside braces. */
+struct event_group {
+    size_t n_events;
+    struct encoding *encodings;
+    size_t *events;      /* the position of each event in the lease's list */
+    uint64_t on_counter; /* a bit for each event that takes a counter */
+    uint64_t metrics;    /* a bit for each top-down metric event */
+    /*
+     * A placeholder stands for an event that this core type cannot count. It measures how long the
+     * target ran here, which the event's row reports as lost. Placeholders come last.
+     */
+    bool is_placeholder;
+    bool was_starved;            /* the group had no share at the last read */
+    struct shared_group *shared; /* NULL for a group on tasks */
+    struct bpf_slots *bpf_slots; /* set if the lease counts cgroups by BPF */
+};
+
+struct group_reader {
+    struct group_counter *counter;
+    struct group_reader_event {
+        uint64_t baseline;
+        struct estimate estimate;
+    } * events;
+
+    /* These are the counter's and the reference clock's values at the last read. */
+    uint64_t enabled, running, stops, losses, clock;
+    uint64_t enabled_at_check; /* `enabled` when the reference clock was last checked */
+    uint64_t ahead;   /* how far the counter is ahead of the clock, from the order of reads */
+    uint64_t pending; /* the time since the counter could last be read */
+    bool stale;       /* the baseline could not be taken */
+    bool was_wanted;
+    uint64_t stalls_seen; /* eventset_stalled_time() at the last read */
+    double owed;          /* the running time by which the group is behind its minimum share */
+    bool is_short;        /* `owed` is more than slicing explains */
+    uint64_t idle;        /* how long the group has been enabled without running */
+};
+
+/* An eventset on one CPU or, with `cpu` at -1, on its target wherever that runs. */
+struct eventset_cpu {
+    int cpu;
+    struct group_reader *readers;        /* by event group */
+    struct group_counter *ref_clock;     /* a dummy event that times the task or cgroup here */
+    struct group_counter *hotplug_clock; /* a CPU-wide dummy that stops if the CPU goes offline */
+    uint64_t hotplug_losses;
+    bool is_own;         /* no other lease shares the counters */
+    bool in_cgroup;      /* the counters are the kernel's cgroup events */
+    bool has_left_bpf;   /* the lease has moved from BPF to the kernel's events on this CPU */
+    uint64_t packed_for; /* a hash of the load that the CPU-wide packs fit beside, or 0 */
+    bool losing;         /* the events have lost time that the plan gave them */
+    bool awaits_room;    /* the loss seems over, but the target has not run to prove it */
+    bool is_new;         /* the CPU has come online, and the events have not yet run there */
+    bool offline;        /* the events were closed with their CPU, and are not yet open again */
+    /* These serve to check a pinned reference clock. */
+    uint64_t backup_ahead, backup_seen, clock_seen, clock_stops;
+    bool switched; /* at the last read, some events were read before the clock */
+};
+
+struct eventset {
+    struct eventset_spec spec;
+    struct demand demand;         /* has a group_demand for each event group */
+    struct allocation allocation; /* from the pool's latest plan */
+
+    struct event_group *groups;
+    size_t n_groups;
+    struct eventset_cpu *cpus; /* sorted by CPU; empty until the grant */
+    size_t n_cpus;
+    struct eventset_cpu *successors;    /* replace `cpus` when the lease moves away from BPF */
+    struct group_counter *backup_clock; /* a flexible dummy that checks pinned reference clocks */
+    struct shared_group *hotplug_clock;
+    struct list bpf_link; /* in the lease's bpf_reader */
+
+    bool counting; /* false while the lease is stopped */
+    bool uses_bpf;
+    bool is_open;
+    bool awaits_exec;
+    bool switching;  /* the current switch changes some of the counters */
+    bool met_pins;   /* since the last read, a task's pin could have displaced the events */
+    bool was_denied; /* the events were preempted or starved at the last read */
+    bool rotated;    /* since the last read, the kernel has been left to rotate the events */
+    uint64_t opened_at;
+};
+
+static inline bool eventset_has_pool(const struct eventset *set)
+{
+    return set->spec.times;
+}
+
+/* Adds an empty event group. Returns NULL when out of memory. */
+struct event_group *eventset_add_group(struct eventset *set);
+
+/* `load` is what the event needs of the pool. */
+int eventset_add_event(struct eventset *set, size_t group, const struct encoding *encoding,
+                       size_t event, const struct load *load);
+
+/* Appends the events of group `from` to the earlier group `to`, and removes `from`. */
+int eventset_merge_groups(struct eventset *set, size_t to, size_t from);
+void event_group_move_to_front(struct event_group *group, size_t event);
+
+/* Ends the building of the groups, and looks up the shared group of each CPU-wide one. */
+int eventset_finish(struct eventset *set);
+
+/* The eventset must be closed. */
+void eventset_clear(struct eventset *set);
+
+/* Returns whether other leases may read the same kernel groups. */
+bool eventset_can_share(const struct eventset *set);
+
+/* Returns NULL if the eventset is not on that CPU. */
+struct eventset_cpu *eventset_find_cpu(const struct eventset *set, int cpu);
+
+/* Returns how many counters the groups would fill on one CPU. */
+unsigned eventset_counters(const struct eventset *set);
+
+/* Returns the branch filter of all groups together, as struct load has it. */
+uint16_t eventset_branch_filter(const struct eventset *set);
+
+/* Returns the total time by which the pool's slices have overrun by more than jitter. */
+uint64_t eventset_stalled_time(const struct eventset *set);
+uint64_t slice_times_stalled(const struct slice_times *times, struct pmu *pmu);

@@ -1,0 +1,199 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/counter/perf_group_switch.h"
+
+#include "daemon/base/time.h"
+#include "daemon/counter/bpf_slots.h"
+#include "daemon/counter/group_fds.h"
+#include "daemon/counter/perf_group.h"
+
+static bool perf_group_enable_at(const struct perf_group *group, size_t index, bool on)
+{
+    struct pmu *pmu = group->spec.backend->pmu;
+    /* A child that is being forked can miss an ioctl. It seldom misses two in a row. */
+    const int rounds =
+        group->spec.target && group->spec.target->inherit && (group->spec.pinned || index > 0) ? 2
+                                                                                               : 1;
+
+    bool done = true;
+
+    for (int round = 0; round < rounds; round++)
+        for (size_t c = 0; c < group->n_fds; c++)
+            done &= pmu->ops->enable(pmu, group->fds[c].events[index].handle, on) == 0;
+    return done;
+}
+
+/*
+ * Opens the group again, on the target's tasks that are alive now. A child that is missed shows as
+ * missing time.
+ */
+static void perf_group_reopen(struct perf_group *group)
+{
+    struct tasks *tasks = group->spec.backend->tasks;
+    struct target *target = group->spec.target;
+    const pid_t *list = NULL;
+    size_t n = 0;
+    struct errmsg ignored;
+
+    perf_group_close(group);
+    if (!target) {
+        perf_group_open(group, NULL, 0);
+        return;
+    }
+    for (int tries = 3; tries-- > 0;) {
+        int result = tasks->ops->list(tasks, target, &list, &n);
+
+        if (!result)
+            result = perf_group_open(group, list, n);
+        if (!result)
+            result = tasks->ops->settled(tasks, target, &ignored);
+        if (result == NEW_NOTHING || (result > 0 && !tries))
+            return;
+        perf_group_close(group);
+        if (result < 0 && result != -ECHILD && result != -EAGAIN)
+            return;
+    }
+}
+
+static bool perf_group_any(const struct perf_group *group, bool wanted, bool on)
+{
+    for (size_t m = 0; m < group->n_counters; m++)
+        if (group->counters[m]->wanted == wanted && group->counters[m]->on == on)
+            return true;
+    return false;
+}
+
+static void perf_group_switch_siblings(const struct perf_group *group, bool on)
+{
+    for (size_t m = 0; group->has_dummy && m < group->n_counters; m++) {
+        struct group_counter *counter = group->counters[m];
+
+        if (counter->wanted != on || counter->events_enabled == on)
+            continue;
+        for (size_t e = 0; e < counter->n_events; e++)
+            perf_group_enable_at(group, counter->offset + e, on);
+        counter->events_enabled = on;
+    }
+}
+
+void perf_group_disable(struct perf_group *group, uint64_t epoch)
+{
+    if (!perf_group_any(group, false, true))
+        return;
+    for (size_t m = 0; m < group->n_counters; m++)
+        if (!group->counters[m]->wanted)
+            group_counter_stop_bpf(group->counters[m]);
+    if (group->spec.by_open) {
+        perf_group_read(group, epoch);
+        perf_group_close(group);
+    } else if (group->spec.on_exec) {
+        perf_group_reopen(group); /* disabling would not stop the exec from enabling it */
+    } else if (perf_group_is_wanted(group)) {
+        perf_group_read(group, epoch);
+        perf_group_switch_siblings(group, false);
+    } else {
+        const bool stopped = perf_group_enable_at(group, 0, false);
+
+        group->leader_on = false;
+        perf_group_read_all(group);
+        group->has_stale_counts = group->unreadable || !stopped;
+        group->unreadable = false;
+    }
+    for (size_t m = 0; m < group->n_counters; m++)
+        if (!group->counters[m]->wanted)
+            group_counter_set_on(group->counters[m], false);
+}
+
+void perf_group_enable(struct perf_group *group)
+{
+    const bool starting = perf_group_any(group, true, false);
+
+    if (starting && group->has_stale_counts && !group->spec.target)
+        perf_group_close(group);
+    if (group->is_open ? starting && group->spec.on_exec : starting || !group->spec.by_open) {
+        perf_group_reopen(group);
+        return;
+    }
+    if (!starting)
+        return;
+    perf_group_switch_siblings(group, false);
+    perf_group_switch_siblings(group, true);
+    if (group->leader_on) {
+        perf_group_read_all(group); /* takes a baseline for the counters that have just started */
+    } else {
+        perf_group_enable_at(group, 0, true);
+        group->leader_on = true;
+        group->read_at = pmu_now(group->spec.backend->pmu);
+        if (group->has_stale_counts)
+            perf_group_read_all(group);
+        group->has_stale_counts = false;
+    }
+    for (size_t m = 0; group->is_open && m < group->n_counters; m++)
+        group_counter_set_on(group->counters[m], group->counters[m]->wanted);
+}
+
+/*
+ * Enables `fresh` beside a CPU-wide group's current descriptors. If both run, the totals pass from
+ * old to fresh at one read. If `fresh` displaces the old group, its running time makes up for the
+ * time that the old group missed.
+ */
+static int perf_group_change_over(const struct perf_group *group, struct group_fds *fresh)
+{
+    struct pmu *pmu = group->spec.backend->pmu;
+    struct group_fds *old = group->fds;
+    struct pmu_reading first;
+    int error = group_fds_read(group, old, true);
+    const uint64_t missed_before = time_since(old->running, old->enabled);
+
+    if (!error)
+        error = pmu->ops->enable(pmu, fresh->events[0].handle, true);
+    if (!error)
+        error = pmu->ops->read(pmu, old->events[0].handle, &first);
+    if (!error)
+        error = group_fds_read(group, old, true);
+    if (error)
+        return error;
+
+    const bool pushed_off = old->running == first.running;
+    const uint64_t missed = time_since(missed_before, time_since(old->running, old->enabled));
+
+    error = group_fds_read(group, fresh, pushed_off);
+    if (error || !pushed_off)
+        return error ? error : group_fds_read(group, old, true);
+    for (size_t m = 0; m < group->n_counters; m++)
+        if (group->counters[m]->on)
+            group->counters[m]->enabled -= missed < fresh->running ? missed : fresh->running;
+    return 0;
+}
+
+void perf_group_repin(struct perf_group *group, bool pinned, bool overlap)
+{
+    struct group_fds fresh;
+
+    group->spec.pinned = pinned;
+    if (overlap && group->leader_on && group_fds_open(group, &fresh, -1, PMU_DISABLED) == 0) {
+        if (perf_group_change_over(group, &fresh) == 0) {
+            perf_group_detach_bpf(group);
+            group_fds_close(group, group->fds, group->width);
+            group->fds[0] = fresh;
+            for (size_t m = 0; m < group->n_counters; m++)
+                group_counter_start_bpf(group->counters[m]);
+            group->read_at = pmu_now(group->spec.backend->pmu);
+            return;
+        }
+        group_fds_close(group, &fresh, group->width);
+    }
+    perf_group_read(group, 0);
+    perf_group_close(group);
+}
+
+void perf_group_reenable(struct perf_group *group)
+{
+    if (group->leader_on && !group->spec.on_exec)
+        perf_group_enable_at(group, 0, true);
+}
+
+void perf_group_note_exec(struct perf_group *group)
+{
+    group->spec.on_exec = false;
+    perf_group_reenable(group); /* the group may have been reopened just after the exec */
+}

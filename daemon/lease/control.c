@@ -1,0 +1,133 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/lease/control.h"
+
+#include "daemon/base/cleanup.h"
+#include "daemon/counter/eventset_read.h"
+#include "daemon/lease/cgroups.h"
+#include "daemon/lease/entries.h"
+#include "daemon/lease/gaps.h"
+#include "daemon/lease/quota.h"
+#include "daemon/lease/request.h"
+#include "daemon/lease/rows.h"
+#include "daemon/lease/sampling.h"
+#include "daemon/lease/trace.h"
+#include "daemon/pool/entry.h"
+
+static int lease_exempt_from_lsm(const struct lease *lease, struct errmsg *errmsg)
+{
+    struct lsm *lsm = lease->backend->lsm;
+    const struct lease_cgroup *cgrp = lease_first_cgroup(lease);
+    const bool is_detached_from_cpus =
+        lease->request.scope == PMUC_SYSTEM && lease->request.lifetime != PMUC_OWNER;
+    const struct lsm_exemption exemption = {
+        .lease = lease->id,
+        .owner = lease->request.lifetime == PMUC_STANDING ? 0 : lease->owner.pid,
+        .target = lease->target ? lease->target->pid : 0,
+        .cgroup = cgrp ? cgrp->id : 0,
+        .cpus = is_detached_from_cpus ? &lease->cpus : NULL,
+    };
+
+    return lsm && lease->request.mode == PMUC_HOLD ? lsm->ops->allow(lsm, &exemption, errmsg) : 0;
+}
+
+int lease_start(struct lease *lease, struct errmsg *errmsg)
+{
+    int error = lease_start_cgroups(lease, errmsg);
+
+    if (!error)
+        error = lease_exempt_from_lsm(lease, errmsg);
+    lease_update_gaps(lease); /* consumes the evidence from before the grant */
+    lease->counting = !error && !(lease->request.flags & PMUC_STOPPED);
+    lease_sync_entries(lease);
+    lease_set_tracing(lease, lease->counting);
+    return error;
+}
+
+void lease_set_counting(struct lease *lease, bool counting)
+{
+    if (lease->state != LEASE_ACTIVE || lease->counting == counting)
+        return;
+    lease_set_tracing(lease, counting);
+    if (counting) {
+        lease_drain(lease);
+        lease_update_gaps(lease);
+        for (size_t s = 0; s < lease->n_entries; s++)
+            eventset_rebase(&lease->entries[s]->set);
+        if (lease->uses_bpf)
+            bpf_reader_rebase(&lease->bpf);
+    } else {
+        lease_read(lease);
+        for (size_t s = 0; s < lease->n_entries; s++)
+            eventset_write_off(&lease->entries[s]->set);
+    }
+    lease->counting = counting;
+    lease_sync_entries(lease);
+}
+
+void lease_reset(struct lease *lease)
+{
+    lease_zero_rows(lease);
+    for (size_t s = 0; s < lease->n_entries; s++) {
+        eventset_zero(&lease->entries[s]->set);
+        eventset_rebase(&lease->entries[s]->set);
+    }
+    list_each(cgrp, &lease->cgroups, struct lease_cgroup, link)
+        cgroup_counts_zero(&cgrp->bpf, &lease->bpf);
+    if (lease->uses_bpf)
+        bpf_reader_rebase(&lease->bpf);
+    lease_write_page(lease);
+}
+
+void lease_withdraw(struct lease *lease, size_t first)
+{
+    for (size_t s = first; s < lease->n_entries; s++)
+        pool_entry_withdraw(lease->entries[s]);
+    lease_close_sampler(lease);
+    lease_close_trace(lease);
+    if (lease->target) {
+        lease->backend->tasks->ops->unfollow(lease->backend->tasks, lease->target);
+        lease_charge_target(lease, 0, NULL);
+    }
+}
+
+void lease_close(struct lease *lease)
+{
+    if (lease->state == LEASE_WARMING && lease->warmup)
+        lease->backend->pmu->ops->cancel_warm_up(lease->backend->pmu, lease->warmup);
+    free(TAKE(lease->warmup));
+    if (lease->backend->lsm && lease->request.mode == PMUC_HOLD)
+        lease->backend->lsm->ops->remove(lease->backend->lsm, lease->id);
+    lease_close_trace(lease);
+    lease_free_entries(lease, NULL);
+    lease_close_sampler(lease);
+    lease_close_cgroup_set(lease);
+    if (lease->target)
+        lease->backend->tasks->ops->close(lease->backend->tasks, TAKE(lease->target));
+
+    lease->quota->shared_descriptors -= lease->shared_descriptors;
+    lease->shared_descriptors = 0;
+    lease_set_charge(lease, LIMIT_DESCRIPTORS, 0, NULL);
+
+    lease->state = LEASE_ENDED;
+}
+
+void lease_free(struct lease *lease)
+{
+    lease_unmap_page(lease);
+    list_each_safe(cgrp, &lease->cgroups, struct lease_cgroup, link)
+        lease_cgroup_free(lease, cgrp);
+    for (size_t e = 0; lease->notes && e < lease->events.n_events; e++)
+        free(lease->notes[e]);
+    free(lease->notes);
+    event_list_clear(&lease->events);
+    lease_set_charge(lease, LIMIT_LEASES, 0, NULL);
+    lease_set_charge(lease, LIMIT_MEMORY, 0, NULL);
+
+    membership_release(lease->owner.membership);
+    request_clear(&lease->request);
+    free(lease->rows);
+    free(lease->sums);
+    free(lease->readers);
+    queue_clear(&lease->queue);
+    free(lease);
+}

@@ -1,0 +1,116 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/lease/entries.h"
+
+#include "daemon/base/array.h"
+#include "daemon/base/cleanup.h"
+#include "daemon/pool/entry.h"
+
+static const enum demand_mode demand_modes[] = {
+    [PMUC_FLEXIBLE] = DEMAND_FLEXIBLE,
+    [PMUC_PINNED] = DEMAND_PINNED,
+    [PMUC_HOLD] = DEMAND_HOLD,
+};
+
+/*
+ * An uncore PMU counts for a package or a cache, so it is opened on the CPU in its cpumask that
+ * serves each of the lease's CPUs.
+ */
+struct cpuset lease_cpus_in(const struct lease *lease, const struct pool *pool)
+{
+    struct cpuset cpus = lease->cpus;
+
+    if (pool && pool->kind == POOL_TRACE)
+        return pool->input.cpus;
+    if (pool)
+        cpuset_intersect(&cpus,
+                         pool->kind == POOL_UNCORE ? &pool->source->cpus : &pool->input.cpus);
+    if (!pool || pool->kind != POOL_UNCORE)
+        return cpus;
+    if (!cpuset_equal(&cpus, &pool->source->cpus)) {
+        cpuset_each(cpu, &lease->cpus) {
+            const int reader = catalog_find_reader(lease->context->catalog, pool->source, cpu);
+
+            if (reader >= 0)
+                cpuset_add(&cpus, reader);
+        }
+    }
+    cpuset_intersect(&cpus, &lease->backend->usable_cpus);
+    return cpus;
+}
+
+static struct eventset lease_eventset(const struct lease *lease, const struct cgroup *cgroup,
+                                      const struct pool *pool)
+{
+    const struct pmuc_request *request = &lease->request;
+    const bool on_task =
+        lease->target && (!pool || (pool->kind != POOL_UNCORE && pool->kind != POOL_TRACE));
+    const struct eventset_spec spec = {
+        .context = &lease->context->counters,
+        .descriptors = &lease->quota->budgets[LIMIT_DESCRIPTORS],
+        .target = on_task ? lease->target : NULL,
+        .cgroup = cgroup,
+        .samples = request_samples(request),
+        .on_exec = request->flags & PMUC_ON_EXEC,
+        .by_cpu = lease->by_cpu,
+        .times = pool ? &pool->times : NULL,
+        .probe_event = pool ? &pool->constraints.probe_event : NULL,
+        .is_core = pool && pool->kind == POOL_CORE,
+        .is_hybrid = pool && pool->is_hybrid,
+        .by_open = pool && pool->kind == POOL_DEBUG,
+    };
+    const struct demand demand = {
+        .lease = lease->id,
+        .mode = demand_modes[request->mode],
+        .state = DEMAND_QUEUED,
+        .cpus = lease_cpus_in(lease, pool),
+        .on_task = on_task,
+        .priority = request->priority,
+        .preemptible = request->flags & PMUC_PREEMPTIBLE,
+        .user = identity_account(&lease->owner),
+        .weight = request->weight,
+        .min_share = request->min_share,
+    };
+
+    return (struct eventset){.spec = spec, .demand = demand};
+}
+
+struct pool_entry *lease_entry_in(struct lease *lease, struct lease_cgroup *cgrp, struct pool *pool)
+{
+    const struct cgroup *cgroup = cgrp ? cgrp->cgroup : NULL;
+
+    /* A cgroup's entries are created together, so they are the lease's last. */
+    for (size_t e = lease->n_entries; e-- > 0 && lease->entries[e]->set.spec.cgroup == cgroup;)
+        if (lease->entries[e]->pool == pool)
+            return lease->entries[e];
+    struct pool_entry *entry =
+        ARRAY_GROW(lease->entries, lease->n_entries) ? malloc(sizeof *entry) : NULL;
+    if (!entry)
+        return NULL;
+    *entry = (struct pool_entry){.set = lease_eventset(lease, cgroup, pool),
+                                 .context = lease->context,
+                                 .pool = pool,
+                                 .user_key = lease->quota->entry.key};
+    list_init(&entry->link);
+    list_init(&entry->cgroup_link);
+    list_init(&entry->set.bpf_link);
+    if (cgrp)
+        list_append(&cgrp->entries, &entry->cgroup_link);
+    return lease->entries[lease->n_entries++] = entry;
+}
+
+void lease_free_entries(struct lease *lease, const struct lease_cgroup *cgrp)
+{
+    size_t kept = 0;
+
+    lease_collect_gaps(lease);
+
+    for (size_t s = lease->n_entries; s-- > 0;)
+        if (!cgrp || lease->entries[s]->set.spec.cgroup == cgrp->cgroup)
+            pool_entry_free(TAKE(lease->entries[s]));
+    for (size_t s = 0; s < lease->n_entries; s++)
+        if (lease->entries[s])
+            lease->entries[kept++] = lease->entries[s];
+    lease->n_entries = kept;
+    if (!kept)
+        free(TAKE(lease->entries));
+}

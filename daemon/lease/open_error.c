@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/lease/open_error.h"
+
+#include "daemon/base/open_error.h"
+#include "daemon/lease/trace.h"
+
+int lease_explain_open(const struct lease *lease, int error, bool *may_wait, struct errmsg *errmsg)
+{
+    size_t needed = 0;
+
+    *may_wait = error == (lease_traces(lease) ? -EBUSY : -ENOSPC);
+    if (lease_traces(lease))
+        return lease_explain_trace(lease, error, errmsg);
+    if (error == -ENOSPC)
+        return errmsg_set(
+            errmsg, -EBUSY,
+            "not enough debug registers: a debugger holds some, or a lease on a "
+            "process that the target was orphaned from; ask for fewer, or make the lease flexible");
+    if (lease->cgroup_set && (error == -ENOENT || error == -EBADF))
+        return errmsg_set(errmsg, -EOPNOTSUPP,
+                          "the kernel cannot open events on that cgroup: its perf_event controller "
+                          "is mounted on a v1 hierarchy, or not yet in use; unmount it, or enable "
+                          "any controller in the root's cgroup.subtree_control");
+    error = errmsg_explain_open(error, errmsg);
+    for (size_t s = 0; (error == -EMFILE || error == -EDQUOT) && s < lease->n_entries; s++)
+        for (size_t t = 0; t < lease->entries[s]->set.n_groups; t++)
+            needed += lease->entries[s]->set.groups[t].n_events * lease->entries[s]->set.n_cpus;
+    if (needed)
+        errmsg_append(errmsg, " (this lease needs %zu%s)", needed,
+                      lease->target ? " for each thread" : "");
+    if (error == -EMFILE && lease->context->counters.descriptors->limit < SIZE_MAX)
+        errmsg_append(errmsg, "; all leases together may have %zu",
+                      lease->context->counters.descriptors->limit);
+    return error;
+}

@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: MIT */
+/* Finds the CPUs and the task that a lease counts. */
+#pragma once
+
+#include "daemon/lease/lease.h"
+
+int lease_choose_cpus(struct lease *lease, struct errmsg *errmsg);
+
+/* Returns those of `cpus` that the lease should count on, and does not. */
+struct cpuset lease_missing_among(const struct lease *lease, struct cpuset cpus);
+
+/* `pidfd` is borrowed, or -1. */
+int lease_find_target(struct lease *lease, int pidfd, struct errmsg *errmsg);
+
+/* Checks that the owner could ask for the target now, without the right `any-task`. */
+int lease_recheck_target(const struct lease *lease, struct errmsg *errmsg);
+
+/* Refuses events that the target's children could not inherit. */
+int lease_check_inheritance(const struct lease *lease, struct errmsg *errmsg);
+
+/* Returns whether the target is the lease's owner, whose exit the server already watches for. */
+bool lease_ends_with_target(const struct lease *lease);
+
+/* Returns whether events are opened again in each slice, on the tasks that are then alive. */
+bool lease_needs_live_tasks(const struct lease *lease);
+
+/* Returns a spec that names no task, and accepts only tasks that the owner could trace. */
+struct target_spec lease_tracer(const struct lease *lease);

@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The backend is everything that the broker asks of the kernel: perf events, tasks, cgroups and BPF
+ * programs. linux/ and bpf/ implement it with system calls, and daemon/sim/ implements it as a
+ * model.
+ */
+#pragma once
+
+#include "daemon/pmu/bpf_counter.h"
+#include "daemon/pmu/lsm.h"
+#include "daemon/pmu/sampler.h"
+#include "daemon/pmu/tasks.h"
+#include "daemon/pmu/tracer.h"
+
+struct backend {
+    struct pmu *pmu;
+    struct tasks *tasks;
+    /* Each of these is NULL where the machine or the configuration lacks it. */
+    struct cgroups *cgroups;
+    struct bpf_counter *bpf_counter;
+    struct lsm *lsm;
+    struct samplers *samplers;
+    struct tracers *tracers;
+
+    /* The broker keeps here what it last learnt from `pmu`. */
+    struct cpuset online_cpus;
+    struct cpuset usable_cpus;  /* online, and not excluded by the configuration */
+    struct cpuset arrived_cpus; /* came online, and leases have not been extended to them yet */
+    bool counts_kernel;         /* the kernel lets the broker count in kernel mode */
+};

@@ -1,0 +1,139 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/pool/entry.h"
+
+#include <stdlib.h>
+
+#include "daemon/arbiter/admit.h"
+#include "daemon/counter/eventset_open.h"
+#include "daemon/counter/eventset_read.h"
+#include "daemon/pool/dedup.h"
+#include "daemon/pool/nest.h"
+
+void pool_entry_set_cgroup(struct pool_entry *entry, const struct cgroup *cgroup)
+{
+    pool_invalidate(entry->pool);
+    nest_remove(entry);
+    entry->cgroup = cgroup;
+    entry->set.demand.in_cgroup = cgroup;
+    for (size_t s = 0; s < entry->set.n_groups; s++)
+        entry->set.demand.groups[s].key = cgroup ? 0 : entry->set.groups[s].shared->key;
+    nest_add(entry);
+}
+
+int pool_entry_enter(struct pool_entry *entry)
+{
+    struct pool *pool = entry->pool;
+    const int error = eventset_finish(&entry->set);
+
+    if (error || !pool)
+        return error;
+    pool_invalidate(pool);
+    list_append(&pool->entries, &entry->link);
+    dedup_enter(entry);
+    nest_add(entry);
+    /* Only core counters are free while a cgroup is off the CPU. Its debug registers stay taken. */
+    if (entry->set.spec.cgroup && pool->kind == POOL_CORE)
+        pool_entry_set_cgroup(entry, entry->set.spec.cgroup);
+    return 0;
+}
+
+int pool_entry_add_cpu(struct pool_entry *entry, int cpu)
+{
+    if (entry->set.is_open) {
+        struct eventset_cpu *added =
+            eventset_add_cpu(&entry->set, cpu, pool_entry_vacated_cpus(entry));
+
+        if (!added)
+            return -ENOMEM;
+        eventset_cpu_rebase(&entry->set, added, ++entry->context->counters.epoch);
+    }
+    if (entry->pool)
+        pool_invalidate(entry->pool);
+    cpuset_add(&entry->set.demand.cpus, cpu);
+    return 0;
+}
+
+static bool pool_entry_has_room_again(const struct pool_entry *entry)
+{
+    struct cpuset cpus;
+
+    if (!entry->pool || !entry->set.demand.on_task ||
+        cpuset_overlaps(&entry->pool->suspect_cpus, &entry->set.demand.cpus))
+        return false;
+    pool_outside_cpus(entry->pool, &cpus);
+    if (!cpuset_overlaps(&cpus, &entry->set.demand.cpus))
+        return true;
+
+    /* Some outsiders stay for good, as the NMI watchdog does, and the pins may fit beside them. */
+    const struct pool_demand *input = pool_arbiter_input(entry->pool);
+    return input && admit_all_granted(input);
+}
+
+static void pool_entry_note_result(struct pool_entry *entry, const struct read_result *result)
+{
+    struct pool *pool = entry->pool;
+
+    gaps_merge(&entry->gaps, result->gaps);
+    entry->health_changed |= result->health_changed;
+    if (result->cpu_died)
+        entry->context->cpus_are_stale = entry->context->changed = true;
+    if (!pool)
+        return;
+    if (result->awaits_room && pool_entry_has_room_again(entry)) {
+        eventset_confirm_room(&entry->set);
+        entry->health_changed = true;
+    }
+    cpuset_unite(&pool->suspect_cpus, &result->suspect_cpus);
+    /* Flexible uncore groups are pinned in the kernel while they all fit; see switch.c. */
+    entry->crowded |=
+        result->crowded || (result->is_unreadable && pool->kind == POOL_UNCORE &&
+                            entry->set.demand.mode == DEMAND_FLEXIBLE && !pool->pin_failed);
+}
+
+void pool_entry_read(struct pool_entry *entry, uint64_t epoch)
+{
+    if (!entry->set.is_open)
+        return;
+    const struct read_result result = eventset_read(&entry->set, epoch);
+
+    pool_entry_note_result(entry, &result);
+    if (entry->bpf && (entry->set.allocation.contended || entry->set.switching))
+        bpf_reader_read(entry->bpf, epoch);
+    eventset_end_read(&entry->set);
+    if (entry->dedup.is_hidden && (entry->health_changed || entry->crowded))
+        dedup_show(entry);
+}
+
+void pool_entry_sample(struct pool_entry *entry, uint64_t epoch)
+{
+    if (!eventset_can_sample(&entry->set)) {
+        pool_entry_read(entry, epoch);
+        return;
+    }
+    const struct read_result result = eventset_sample(&entry->set, epoch);
+    pool_entry_note_result(entry, &result);
+}
+
+void pool_entry_withdraw(struct pool_entry *entry)
+{
+    if (!list_is_empty(&entry->link)) {
+        pool_invalidate(entry->pool);
+        dedup_show(entry);
+    }
+    eventset_close(&entry->set, pool_entry_vacated_cpus(entry));
+    entry->set.demand.state = DEMAND_QUEUED;
+}
+
+void pool_entry_free(struct pool_entry *entry)
+{
+    pool_entry_withdraw(entry);
+    if (!list_is_empty(&entry->link)) {
+        nest_remove(entry);
+        dedup_leave(entry);
+        list_remove(&entry->link);
+        entry->pool->pin_failed &= !list_is_empty(&entry->pool->entries);
+    }
+    eventset_clear(&entry->set);
+    list_remove(&entry->cgroup_link);
+    free(entry);
+}

@@ -1,0 +1,26 @@
+/* SPDX-License-Identifier: MIT */
+/* A probe pins some events for an instant, to see how many of them get a counter. */
+#pragma once
+
+#include "daemon/pool/pool.h"
+
+/* Returns false if probing this pool is unsafe or would tell nothing. */
+bool pool_can_be_probed(const struct pool *pool);
+
+/* Returns an unconstrained event that is safe to run, or NULL if none is known. */
+const struct encoding *pool_runnable_probe_event(const struct pool *pool);
+
+/* Returns how many probe events run at once, or a negative errno. */
+int pool_count_running(struct pool *pool);
+
+/* Returns the load of the broker's own pins that a probe on this CPU will meet. */
+struct load pool_running_pins(struct pool *pool, int cpu);
+
+/* Returns the CPU among these that is cheapest to probe, or -1. */
+int pool_nearest_cpu(const struct pool *pool, const struct cpuset *among);
+
+/* Must follow the probes on a CPU. */
+void pool_end_probes(const struct pool *pool, int cpu);
+
+/* Makes the kernel assign all of a CPU's counters again. */
+void pool_force_resched(const struct pool *pool, int cpu);

@@ -1,0 +1,312 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/pool/schedule.h"
+
+#include <sys/param.h>
+
+#include "daemon/arbiter/plan.h"
+#include "daemon/arbiter/slice.h"
+#include "daemon/base/time.h"
+#include "daemon/counter/eventset_open.h"
+#include "daemon/counter/perf_group_switch.h"
+#include "daemon/pool/dedup.h"
+#include "daemon/pool/entry.h"
+#include "daemon/pool/outsiders.h"
+#include "daemon/pool/packs.h"
+#include "daemon/pool/probe.h"
+#include "daemon/pool/slice_timer.h"
+#include "daemon/pool/switch.h"
+
+enum {
+    BACKOFF_MAX = 16,
+};
+
+static bool pool_entry_is_changing(const struct pool_entry *entry)
+{
+    for (size_t p = 0; entry->set.is_open && p < entry->set.n_cpus; p++)
+        for (size_t s = 0; s < entry->set.n_groups; s++)
+            if (entry->set.cpus[p].readers[s].counter->wanted !=
+                entry->set.cpus[p].readers[s].counter->on)
+                return true;
+    return entry->set.is_open && entry->set.backup_clock &&
+           entry->set.backup_clock->wanted != entry->set.backup_clock->on;
+}
+
+static bool groups_trade_places(const struct perf_group *stopping,
+                                const struct perf_group *starting)
+{
+    const struct target *a = stopping->spec.target, *b = starting->spec.target;
+
+    return stopping->spec.cpu == starting->spec.cpu && stopping->width >= starting->width &&
+           (a && b ? a->pid == b->pid && a->task == b->task : a == b);
+}
+
+static struct perf_group *pool_find_successor(const struct pool *pool,
+                                              const struct perf_group *stopping)
+{
+    list_each(entry, &pool->visible, const struct pool_entry, dedup.link) {
+        const struct eventset_cpu *on_cpu =
+            entry->set.switching ? eventset_find_cpu(&entry->set, stopping->spec.cpu) : NULL;
+
+        for (size_t s = 0; on_cpu && s < entry->set.n_groups; s++) {
+            const struct group_counter *counter = on_cpu->readers[s].counter;
+
+            if (counter->wanted && !counter->on &&
+                groups_trade_places(stopping, counter->perf_group))
+                return counter->perf_group;
+        }
+    }
+    return NULL;
+}
+
+/*
+ * A watchpoint hit costs microseconds, so a target can run a thousand times faster while no debug
+ * register is set. Registers therefore pass from one group to the next one at a time.
+ */
+static void pool_entry_hand_over(struct pool_entry *entry, uint64_t epoch)
+{
+    for (size_t p = 0; entry->set.is_open && p < entry->set.n_cpus; p++) {
+        for (size_t s = 0; s < entry->set.n_groups; s++) {
+            const struct group_counter *counter = entry->set.cpus[p].readers[s].counter;
+            struct perf_group *successor =
+                counter->on && !counter->wanted
+                    ? pool_find_successor(entry->pool, counter->perf_group)
+                    : NULL;
+
+            if (!successor)
+                continue;
+            perf_group_disable(counter->perf_group, epoch);
+            perf_group_enable(successor);
+            successor->epoch = epoch; /* it has counted too little to be worth a read */
+        }
+    }
+}
+
+static void pool_entry_read_counts(struct pool_entry *entry, uint64_t epoch)
+{
+    if (entry->is_active)
+        (entry->set.switching ? pool_entry_read : pool_entry_sample)(entry, epoch);
+}
+
+static void pool_entry_enable_if_pinned(struct pool_entry *entry, uint64_t epoch)
+{
+    (void)epoch;
+    if (entry->set.demand.mode == DEMAND_PINNED)
+        pool_entry_enable(entry);
+}
+
+static void pool_entry_enable_if_flexible(struct pool_entry *entry, uint64_t epoch)
+{
+    (void)epoch;
+    if (entry->set.demand.mode != DEMAND_PINNED)
+        pool_entry_enable(entry);
+}
+
+/*
+ * If a switch leaves the backup clock off, the flexible events check the reference clock instead.
+ * That needs a read in the usual order.
+ */
+static void pool_entry_recheck_clock(struct pool_entry *entry, uint64_t epoch)
+{
+    struct eventset *set = &entry->set;
+
+    (void)epoch;
+    if (!entry->is_active || !set->switching || !set->backup_clock || set->backup_clock->on)
+        return;
+    pool_entry_read(entry, ++entry->context->counters.epoch);
+    for (size_t c = 0; c < set->n_cpus; c++)
+        set->cpus[c].switched = false;
+}
+
+enum selection {
+    SWITCHING,
+    SWITCHING_OR_ROTATING,
+    ALL_VISIBLE,
+};
+
+/* Takes one step of a switch for the selected entries, and charges each the time that it took. */
+static void pool_take_step(struct pool *pool,
+                           void (*step)(struct pool_entry *entry, uint64_t epoch),
+                           enum selection selection, uint64_t epoch)
+{
+    struct pmu *pmu = pool->context->backend->pmu;
+
+    list_each(entry, &pool->visible, struct pool_entry, dedup.link) {
+        const bool rotates = entry->set.allocation.rotates && !entry->set.demand.frozen;
+
+        if (!entry->set.switching && selection != ALL_VISIBLE &&
+            !(selection == SWITCHING_OR_ROTATING && rotates))
+            continue;
+        const uint64_t start = pmu_now(pmu);
+        step(entry, epoch);
+        entry->spent += pmu_now(pmu) - start;
+    }
+}
+
+static void pool_want(struct pool *pool)
+{
+    list_each(entry, &pool->visible, struct pool_entry, dedup.link)
+        pool_entry_want_nothing(entry);
+    list_each(entry, &pool->visible, struct pool_entry, dedup.link)
+        pool_entry_want(entry);
+}
+
+static void pool_switch(struct pool *pool, bool new_plan)
+{
+    const uint64_t epoch = ++pool->context->counters.epoch;
+    const bool only_reads = !new_plan && !pool->timer.switches;
+
+    if (!only_reads)
+        pool_want(pool);
+    list_each(entry, &pool->visible, struct pool_entry, dedup.link) {
+        if (new_plan)
+            pool_entry_regroup(entry);
+    }
+    list_each(entry, &pool->visible, struct pool_entry, dedup.link) {
+        entry->set.switching = !only_reads && pool_entry_is_changing(entry);
+        entry->spent = 0;
+    }
+
+    const enum selection selection = new_plan ? ALL_VISIBLE : SWITCHING;
+    if (pool->input.by_open && !new_plan)
+        pool_take_step(pool, pool_entry_hand_over, selection, epoch);
+    pool_take_step(pool, pool_entry_disable, selection, epoch);
+    pool_take_step(pool, pool_entry_read_counts, new_plan ? SWITCHING : SWITCHING_OR_ROTATING,
+                   epoch);
+    /* Pins come first, because they would displace flexible events that had just started. */
+    pool_take_step(pool, pool_entry_enable_if_pinned, selection, epoch);
+    pool_take_step(pool, pool_entry_enable_if_flexible, selection, epoch);
+    pool_take_step(pool, pool_entry_recheck_clock, selection, epoch);
+}
+
+/*
+ * If an entry found the PMU fuller than planned, the next plan allows for the outsider that caused
+ * it.
+ */
+static void pool_end_switch(struct pool *pool)
+{
+    list_each(entry, &pool->visible, struct pool_entry, dedup.link) {
+        entry->set.switching = false;
+        if (entry->crowded) {
+            entry->crowded = false;
+            pool->pin_failed |= pool->kind == POOL_UNCORE;
+            pool_invalidate(pool);
+            if (!pool_remeasure(pool, &entry->set.demand.cpus) &&
+                entry->set.demand.mode == DEMAND_FLEXIBLE)
+                entry->set.demand.pressure =
+                    MIN(entry->set.demand.pressure + 1, pool->constraints.model.counters);
+        }
+    }
+}
+
+int pool_replan(struct pool *pool)
+{
+    const uint64_t now = pmu_now(pool->context->backend->pmu);
+
+    if (!pool->plan_is_stale)
+        return 0;
+    list_each(entry, &pool->visible, struct pool_entry, dedup.link)
+        eventset_check_exec(&entry->set);
+
+    dedup_hide_duplicates(pool);
+    pool->charged_at = now;
+    do {
+        slice_timer_freeze(pool, now);
+        const struct pool_demand *input = pool_arbiter_input(pool);
+        if (!input ||
+            plan_new(&pool->plan, input, pool->allocations, slice_timer_nominal_slice(pool)) < 0) {
+            pool->times.next_slice_at = now + 100 * MILLISECOND;
+            return -ENOMEM;
+        }
+    } while (dedup_show_contended(pool));
+    pool->plan_is_stale = false;
+    list_each(entry, &pool->visible, struct pool_entry, dedup.link) {
+        entry->set.met_pins |= entry->set.allocation.meets_pins;
+        entry->set.rotated |= entry->set.allocation.rotates;
+    }
+    pool_switch(pool, true);
+    cpuset_each(cpu, &pool->vacated_cpus)
+        pool_force_resched(pool, cpu);
+    pool->vacated_cpus = (struct cpuset){0};
+    slice_timer_survey(pool);
+    if (pool->times.next_slice_at <= now)
+        pool->times.stalled_time = slice_times_stalled(&pool->times, pool->context->backend->pmu);
+    /* A stream of requests must not put off the slice's end for ever. */
+    const uint64_t end = slice_timer_next_end(pool, pmu_now(pool->context->backend->pmu));
+    pool->times.next_slice_at = end == NEVER || pool->times.next_slice_at <= now
+                                    ? end
+                                    : MIN(end, pool->times.next_slice_at);
+    pool_end_switch(pool);
+    return 1;
+}
+
+uint64_t pool_next_slice(struct pool *pool, uint64_t cpu_time)
+{
+    struct pmu *pmu = pool->context->backend->pmu;
+    const uint64_t now = pmu_now(pmu);
+
+    list_each(entry, &pool->visible, struct pool_entry, dedup.link)
+        eventset_check_exec(&entry->set);
+    slice_timer_freeze(pool, now);
+    if (pool->timer.switches) {
+        plan_charge(pool->plan, now - pool->charged_at);
+        plan_choose(pool->plan, slice_timer_nominal_slice(pool));
+    }
+    pool->charged_at = now;
+    pool_switch(pool, false);
+
+    const uint64_t after = pmu->ops->cpu_time(pmu), end = pmu_now(pmu);
+    slice_timer_charge(pool, after - cpu_time, end - now, end);
+    pool->times.stalled_time = slice_times_stalled(&pool->times, pmu);
+    pool->times.next_slice_at = slice_timer_next_end(pool, end);
+    if (slice_timer_reconsider(pool))
+        pool_invalidate(pool);
+    pool_end_switch(pool);
+    return after;
+}
+
+/*
+ * A probe displaces flexible events for an instant, so known outsiders are probed only while some
+ * lease is short of counters.
+ */
+static void pool_recheck_outsiders(struct pool *pool, bool someone_is_short)
+{
+    struct cpuset cpus = {0};
+
+    if (someone_is_short)
+        pool_outside_cpus(pool, &cpus);
+    const bool only_suspicion = cpuset_is_empty(&cpus);
+    cpuset_unite(&cpus, &pool->suspect_cpus);
+    if (cpuset_is_empty(&cpus)) {
+        pool->recheck_backoff = pool->recheck_wait = 0;
+    } else if (pool->recheck_wait && only_suspicion) {
+        pool->recheck_wait--;
+    } else {
+        pool->recheck_backoff =
+            pool_remeasure(pool, &cpus) ? 0 : MIN(2 * pool->recheck_backoff + 1, BACKOFF_MAX);
+        pool->recheck_wait = pool->recheck_backoff;
+    }
+}
+
+void pool_do_housekeeping(struct pool *pool)
+{
+    const uint64_t epoch = ++pool->context->counters.epoch;
+    bool someone_is_short = false;
+
+    list_each(entry, &pool->entries, struct pool_entry, link) {
+        struct demand *demand = &entry->set.demand;
+
+        if (entry->is_active && !entry->set.allocation.contended)
+            pool_entry_read(entry, epoch);
+        if (pool_entry_is_stalled(entry))
+            pool_invalidate(pool);
+        if (demand->pressure) {
+            pool_invalidate(pool);
+            demand->pressure--;
+        }
+        someone_is_short |=
+            demand->state == DEMAND_QUEUED || entry->set.allocation.contended || !entry->is_healthy;
+    }
+    pool_check_watchdog(pool);
+    pool_recheck_outsiders(pool, someone_is_short);
+    pool_end_switch(pool);
+}

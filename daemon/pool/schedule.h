@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * Carries out a pool's plan, slice by slice.
+ *
+ * When everything fits there are no slices. When the kernel rotates the groups, a slice ends with
+ * only a read, which gives the estimator its samples. After each of these calls, the caller should
+ * look at the `health_changed` flag of the visible entries.
+ */
+#pragma once
+
+#include "daemon/pool/pool.h"
+
+/*
+ * Makes a new plan if a demand has changed, and switches to it. Returns 1 if it did, 0 if no plan
+ * was needed, or -ENOMEM.
+ */
+int pool_replan(struct pool *pool);
+
+/*
+ * Ends the current plan's slice, and charges it all CPU time since `cpu_time`. Returns the CPU time
+ * now.
+ */
+uint64_t pool_next_slice(struct pool *pool, uint64_t cpu_time);
+
+/*
+ * Looks for lost counters and for their return. It is due once a second while the pool has entries.
+ */
+void pool_do_housekeeping(struct pool *pool);

@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: MIT */
+/* Chooses the length of a pool's slices, which is as short as the budget of CPU time allows. */
+#pragma once
+
+#include "daemon/pool/pool.h"
+
+/* Looks at which entries take turns under a new plan. */
+void slice_timer_survey(struct pool *pool);
+
+/* Marks the demands that the next slice must not switch. */
+void slice_timer_freeze(struct pool *pool, uint64_t now);
+
+/*
+ * Records the CPU time and the wall time that ending a slice took. Each entry's `spent` is its
+ * part.
+ */
+void slice_timer_charge(struct pool *pool, uint64_t cpu_time, uint64_t wall_time, uint64_t now);
+
+/*
+ * Chooses between the kernel's rotation and the broker's slices. Returns true if the choice
+ * changed.
+ */
+bool slice_timer_reconsider(struct pool *pool);
+
+/* Returns when a slice that starts now should end, or NEVER if no entry takes turns. */
+uint64_t slice_timer_next_end(struct pool *pool, uint64_t now);
+uint64_t slice_timer_nominal_slice(const struct pool *pool);

@@ -1,0 +1,161 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/pool/switch.h"
+
+#include "daemon/arbiter/plan.h"
+#include "daemon/counter/eventset_open.h"
+#include "daemon/counter/eventset_read.h"
+#include "daemon/counter/perf_group_switch.h"
+#include "daemon/pool/branch_recorder.h"
+#include "daemon/pool/entry.h"
+
+void pool_entry_want_nothing(struct pool_entry *entry)
+{
+    for (size_t p = 0; p < entry->set.n_cpus; p++) {
+        for (size_t s = 0; s < entry->set.n_groups; s++) {
+            struct group_counter *counter = entry->set.cpus[p].readers[s].counter;
+
+            counter->wanted = counter->wanted_pinned = false;
+        }
+    }
+}
+
+/*
+ * From Linux 6.2, a switch to a task that has any pin restarts the CPU's flexible groups on every
+ * PMU. An uncore counter would miss what the other CPUs do meanwhile, so flexible uncore groups are
+ * pinned while they all fit.
+ */
+static bool pool_entry_wants_pinning(const struct pool_entry *entry)
+{
+    return entry->set.demand.mode == DEMAND_PINNED ||
+           (entry->pool && entry->pool->kind == POOL_UNCORE && !entry->set.allocation.contended &&
+            !entry->pool->pin_failed);
+}
+
+void pool_entry_want(struct pool_entry *entry)
+{
+    for (size_t p = 0; p < entry->set.n_cpus; p++) {
+        const struct eventset_cpu *on_cpu = &entry->set.cpus[p];
+
+        for (size_t s = 0; s < entry->set.n_groups; s++) {
+            struct group_counter *counter = on_cpu->readers[s].counter;
+
+            if (entry->pool && !plan_runs(entry->pool->plan, &entry->set.demand, s, on_cpu->cpu))
+                continue;
+            counter->wanted = true;
+            counter->wanted_pinned |= pool_entry_wants_pinning(entry);
+        }
+    }
+    if (entry->set.backup_clock)
+        entry->set.backup_clock->wanted = eventset_needs_backup_clock(&entry->set);
+}
+
+/*
+ * A shared group is pinned in the kernel if any lease pins it. When the last pin leaves, the group
+ * stays pinned while that harms nobody, because reopening it costs its flexible readers a gap.
+ */
+static void group_counter_match_pinning(const struct group_counter *counter,
+                                        const struct pool_entry *entry)
+{
+    struct perf_group *group = counter->perf_group;
+
+    if (!entry->pool || group->spec.target || group->spec.by_open)
+        return;
+    if (counter->wanted_pinned && !group->spec.pinned) {
+        perf_group_repin(group, true, !entry->pool->resets_at_open);
+    } else if (!counter->wanted_pinned && group->spec.pinned &&
+               entry->set.demand.mode == DEMAND_FLEXIBLE &&
+               (entry->set.allocation.contended || entry->pool->has_task_pins ||
+                entry->pool->pin_failed)) {
+        eventset_note_vacancy(&entry->set, counter, pool_entry_vacated_cpus(entry));
+        perf_group_repin(group, false, false);
+    }
+}
+
+void pool_entry_disable(struct pool_entry *entry, uint64_t epoch)
+{
+    for (size_t p = 0; entry->set.is_open && p < entry->set.n_cpus; p++) {
+        for (size_t s = 0; s < entry->set.n_groups; s++) {
+            const struct group_counter *counter = entry->set.cpus[p].readers[s].counter;
+
+            if (!counter->wanted)
+                eventset_note_vacancy(&entry->set, counter, pool_entry_vacated_cpus(entry));
+            perf_group_disable(counter->perf_group, epoch);
+            if (!counter->wanted_pinned)
+                group_counter_match_pinning(counter, entry);
+        }
+    }
+    if (entry->set.is_open && entry->set.backup_clock)
+        perf_group_disable(entry->set.backup_clock->perf_group, epoch);
+}
+
+/*
+ * The time since the last read was lost while the CPU was offline, so it must not count as a new
+ * loss.
+ */
+static void eventset_cpu_note_return(const struct pool_entry *entry, struct eventset_cpu *on_cpu)
+{
+    for (size_t s = 0; s < entry->set.n_groups; s++)
+        if (on_cpu->readers[s].counter->perf_group->is_offline)
+            return;
+    for (size_t s = 0; s < entry->set.n_groups; s++)
+        on_cpu->readers[s].was_wanted = false;
+    on_cpu->offline = on_cpu->losing = false;
+    on_cpu->is_new = true;
+}
+
+/*
+ * The backup clock needs a new baseline when it starts. What the reference clocks gained while it
+ * was off could hide a later loss. What it gained itself, in a child that missed its stop during a
+ * fork, could look like one.
+ */
+static void pool_entry_enable_backup_clock(const struct pool_entry *entry)
+{
+    if (!entry->set.is_open || !entry->set.backup_clock || entry->set.backup_clock->on ||
+        !entry->set.backup_clock->wanted)
+        return;
+    perf_group_enable(entry->set.backup_clock->perf_group);
+    eventset_rebase_backup_clock(&entry->set);
+}
+
+void pool_entry_enable(struct pool_entry *entry)
+{
+    bool crowded = false;
+
+    pool_entry_enable_backup_clock(entry);
+    if (entry->set.is_open && eventset_branch_filter(&entry->set))
+        pool_entry_reset_lbr_and_enable(entry);
+
+    for (size_t p = 0; entry->set.is_open && p < entry->set.n_cpus; p++) {
+        struct eventset_cpu *on_cpu = &entry->set.cpus[p];
+
+        if (!entry->set.demand.on_task &&
+            !cpuset_has(&entry->context->backend->online_cpus, on_cpu->cpu))
+            continue;
+        eventset_cpu_start_clocks(on_cpu);
+        for (size_t s = 0; s < entry->set.n_groups; s++) {
+            const struct group_counter *counter = on_cpu->readers[s].counter;
+
+            group_counter_match_pinning(counter, entry);
+            perf_group_enable(counter->perf_group);
+            crowded |= counter->wanted && counter->perf_group->error == -ENOSPC;
+        }
+        if (on_cpu->offline)
+            eventset_cpu_note_return(entry, on_cpu);
+    }
+    if (crowded && entry->pool)
+        entry->crowded = true;
+}
+
+bool pool_entry_is_stalled(const struct pool_entry *entry)
+{
+    for (size_t p = 0; entry->set.is_open && p < entry->set.n_cpus; p++) {
+        for (size_t s = 0; s < entry->set.n_groups; s++) {
+            const struct group_counter *counter = entry->set.cpus[p].readers[s].counter;
+
+            if (counter->wanted && !counter->perf_group->is_open &&
+                !counter->perf_group->is_offline)
+                return true;
+        }
+    }
+    return entry->lbr_reset_failed;
+}

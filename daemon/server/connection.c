@@ -1,0 +1,187 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/server/connection.h"
+
+#include <stdlib.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "daemon/base/log.h"
+#include "daemon/base/time.h"
+#include "daemon/broker/broker.h"
+#include "daemon/server/deferred_close.h"
+#include "daemon/server/identity.h"
+#include "daemon/server/reload.h"
+#include "daemon/server/reply.h"
+#include "daemon/server/requests.h"
+
+enum {
+    PASSED_MAX = 253, /* the most descriptors that one packet can carry */
+};
+
+static struct peer *server_find_peer(struct server *server, int fd)
+{
+    return CONTAINER_OF(table_find(&server->peers_by_fd, (uint64_t)fd), struct peer, by_fd);
+}
+
+static void server_on_writable(evutil_socket_t fd, short what, void *server)
+{
+    (void)what;
+    peer_flush(server_find_peer(server, fd));
+    server_end_turn(server);
+}
+
+/* Gives the descriptors that came with a packet, and returns the sender's pid. */
+static pid_t message_take_extras(struct msghdr *message, int *fds, size_t *n)
+{
+    pid_t sender = 0;
+
+    for (struct cmsghdr *extra = CMSG_FIRSTHDR(message); extra;
+         extra = CMSG_NXTHDR(message, extra)) {
+        if (extra->cmsg_level == SOL_SOCKET && extra->cmsg_type == SCM_CREDENTIALS) {
+            struct ucred credentials;
+
+            memcpy(&credentials, CMSG_DATA(extra), sizeof credentials);
+            sender = credentials.pid;
+        }
+        if (extra->cmsg_level != SOL_SOCKET || extra->cmsg_type != SCM_RIGHTS)
+            continue;
+        *n = (extra->cmsg_len - CMSG_LEN(0)) / sizeof *fds;
+        memcpy(fds, CMSG_DATA(extra), *n * sizeof *fds);
+    }
+    return sender;
+}
+
+static void server_serve_packet(struct server *server, struct peer *peer)
+{
+    const uint32_t reload_id = peer->reload_id;
+    union {
+        struct cmsghdr alignment;
+        char bytes[CMSG_SPACE(sizeof(struct ucred)) + CMSG_SPACE(PASSED_MAX * sizeof(int))];
+    } extras;
+    struct msghdr message = {
+        .msg_iov = &(struct iovec){server->in, sizeof server->in},
+        .msg_iovlen = 1,
+        .msg_control = extras.bytes,
+        .msg_controllen = sizeof extras.bytes,
+    };
+    const ssize_t length = recvmsg(peer->fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
+    int fds[sizeof extras / sizeof(int)];
+    size_t n_fds = 0;
+
+    if (length < 0 && (errno == EAGAIN || errno == EINTR))
+        return;
+    const pid_t sender = length < 0 ? 0 : message_take_extras(&message, fds, &n_fds);
+    if (length < 0 || (length == 0 && !sender))
+        peer_close_later(peer);
+    const struct packet packet = {
+        .bytes = server->in,
+        .length = (size_t)length,
+        .sender = sender,
+        .fd = n_fds ? fds[0] : -1,
+        .too_long = message.msg_flags & MSG_TRUNC,
+        .fd_lost = !n_fds && (message.msg_flags & MSG_CTRUNC),
+    };
+    if (peer->is_closing || !requests_is_quick(peer, &packet))
+        server_begin_turn(server);
+    if (!peer->is_closing)
+        requests_dispatch(peer, &packet);
+    if (peer->reload_id != reload_id)
+        server_start_reload(server);
+    peer_close_fds(peer, fds, n_fds);
+    broker_settle(server->context.broker);
+}
+
+static void server_on_throttle_end(evutil_socket_t fd, short what, void *server)
+{
+    struct peer *peer = server_find_peer(server, fd);
+
+    (void)what;
+    if (list_is_empty(&peer->outbox) && event_add(peer->readable, NULL) < 0)
+        peer_close_later(peer);
+    server_end_turn(server);
+}
+
+static void server_on_readable(evutil_socket_t fd, short what, void *argument)
+{
+    struct server *server = argument;
+    struct peer *peer = server_find_peer(server, fd);
+    const uint64_t start = server_now(server);
+    const bool is_limited = peer->client.identity.is_limited;
+    /* The peer's rights may depend on the group that is being looked up. */
+    const bool must_wait =
+        (peer->quota && peer->quota->deferred_closes >= DEFERRED_CLOSES_MAX) ||
+        (server->is_searching && peer->client.identity.group_rights && is_limited);
+    const uint64_t delay = must_wait    ? MILLISECOND
+                           : is_limited ? user_quota_delay(peer->quota, start)
+                                        : 0;
+
+    (void)what;
+    if (delay && event_add(peer->throttle,
+                           &(struct timeval){(time_t)(delay / SECOND),
+                                             (suseconds_t)(delay % SECOND / MICROSECOND)}) == 0) {
+        event_del(peer->readable);
+        return;
+    }
+    server->turn_started = start;
+    server_serve_packet(server, peer);
+    if (peer->quota) {
+        const uint64_t end = server_now(server);
+
+        user_quota_spend_time(peer->quota, end - start, end);
+    }
+    server_end_turn(server);
+}
+
+static void server_turn_away(struct server *server, struct peer *peer, int error,
+                             const struct errmsg *errmsg)
+{
+    log_warning("turned away pid %d (uid %u): %s", peer->client.identity.pid,
+                peer->client.identity.uid, errmsg->text);
+    reply_error(peer, WIRE_REPLY, 0, error, errmsg);
+    peer_close_later(peer);
+    table_remove(&server->peers_by_fd, &peer->by_fd);
+    peer_free(peer);
+}
+
+void server_add_peer(struct server *server, int fd)
+{
+    struct peer *peer = malloc(sizeof *peer);
+    struct epoll_event hung_up = {.data.ptr = peer};
+    struct errmsg errmsg;
+    const int on = 1;
+
+    if (!peer) {
+        close(fd);
+        return;
+    }
+    *peer = (struct peer){
+        .context = &server->context,
+        .client = {.answer = reply_answer, .notify = reply_notify},
+        .fd = fd,
+        .pidfd = -1,
+        .readable = event_new(server->base, fd, EV_READ | EV_PERSIST, server_on_readable, server),
+        .writable = event_new(server->base, fd, EV_WRITE | EV_PERSIST, server_on_writable, server),
+        .throttle = event_new(server->base, fd, 0, server_on_throttle_end, server),
+    };
+    list_init(&peer->client.leases);
+    list_init(&peer->outbox);
+    list_append(&server->peers, &peer->link);
+    table_add(&server->peers_by_fd, &peer->by_fd, (uint64_t)fd);
+
+    int error = 0;
+    if (!peer->readable || !peer->writable || !peer->throttle ||
+        identity_read(&peer->client.identity, fd) < 0 ||
+        setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &on, sizeof on) < 0 ||
+        epoll_ctl(server->context.exits_fd, EPOLL_CTL_ADD, fd, &hung_up) < 0 ||
+        event_add(peer->readable, NULL) < 0)
+        error = errmsg_no_memory(&errmsg);
+    if (!error) {
+        server_update_paranoid_group(server);
+        identity_guess(&peer->client.identity);
+
+        error = peer_open_account(peer, &errmsg);
+    }
+    if (error)
+        server_turn_away(server, peer, error, &errmsg);
+}

@@ -1,0 +1,79 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/server/reload.h"
+
+#include "daemon/broker/reload.h"
+#include "daemon/pmu/linux/perf.h"
+#include "daemon/server/identity.h"
+#include "daemon/server/reply.h"
+
+static void search_run(struct background_job *job)
+{
+    paranoid_group_find(&CONTAINER_OF(job, struct server, search)->found);
+}
+
+static void search_done(struct background_job *job)
+{
+    struct server *server = CONTAINER_OF(job, struct server, search);
+
+    server->is_searching = false;
+    server->searched_at = time(NULL);
+    server->context.broker->paranoid_group.exists = server->found.exists;
+    server->context.broker->paranoid_group.group = server->found.group;
+    list_each(peer, &server->peers, struct peer, link)
+        peer_assign_rights(peer);
+}
+
+void server_update_paranoid_group(struct server *server)
+{
+    struct paranoid_group *paranoid_group = &server->context.broker->paranoid_group;
+
+    if (server->context.broker->backend->pmu->machine || server->context.is_private)
+        return;
+    paranoid_group->is_required = perf_paranoid() >= 3;
+    if (!paranoid_group->is_required || server->is_searching ||
+        (server->searched_at && (paranoid_group->exists || server->searched_at == time(NULL))))
+        return;
+    server->is_searching = true;
+    server->search = (struct background_job){.run = search_run, .done = search_done};
+    background_start(&server->context.background, &server->search);
+}
+
+void server_start_reload(struct server *server)
+{
+    server->must_reload_again = server->is_reloading;
+    if (server->is_reloading)
+        return;
+    server->is_reloading = true;
+    list_each(peer, &server->peers, struct peer, link)
+        peer->is_being_reloaded_for = peer->reload_id;
+    server->reloader->start(server->reloader);
+}
+
+void server_end_reload(struct server *server, int error, const struct errmsg *errmsg)
+{
+    list_each_safe(peer, &server->peers, struct peer, link) {
+        const uint32_t id = peer->is_being_reloaded_for ? peer->reload_id : 0;
+        struct reply reply;
+
+        if (!id)
+            continue;
+        peer->reload_id = peer->is_being_reloaded_for = false;
+        reply_begin(&reply, peer, id);
+        if (error)
+            reply_error(peer, WIRE_REPLY, id, error, errmsg);
+        else
+            reply_end(&reply);
+    }
+    server->is_reloading = false;
+    if (server->must_reload_again)
+        server_start_reload(server);
+}
+
+void server_reconfigure(struct server *server, const struct settings *settings)
+{
+    server->searched_at = 0;
+    server_update_paranoid_group(server);
+    broker_reconfigure(server->context.broker, settings);
+    list_each(peer, &server->peers, struct peer, link)
+        peer_assign_rights(peer);
+}

@@ -1,0 +1,83 @@
+/* SPDX-License-Identifier: MIT */
+#include "daemon/server/turn.h"
+
+#include <sys/epoll.h>
+#include <sys/param.h>
+#include <sys/timerfd.h>
+
+#include "daemon/base/cleanup.h"
+#include "daemon/base/time.h"
+#include "daemon/broker/broker.h"
+#include "daemon/broker/end.h"
+
+/*
+ * End of file on a socket does not show that an owner has exited, because any forked child keeps
+ * the socket open. A pidfd is readable before the parent's waitpid returns, so a request made after
+ * that waitpid finds the owner gone.
+ */
+void server_collect_peers(struct server *server)
+{
+    struct broker *broker = server->context.broker;
+    struct epoll_event events[64];
+
+    for (int n = COUNT_OF(events); n == COUNT_OF(events);) {
+        n = epoll_wait(server->context.exits_fd, events, COUNT_OF(events), 0);
+        for (int i = 0; i < n; i++)
+            peer_close_later(events[i].data.ptr);
+    }
+    list_each(peer, &server->context.closing, struct peer, link)
+        broker_abandon_leases(broker, &peer->client);
+}
+
+void server_begin_turn(struct server *server)
+{
+    if (!server->turn_started)
+        server->turn_started = server_now(server);
+    server_collect_peers(server);
+    broker_collect(server->context.broker);
+    broker_settle(server->context.broker);
+}
+
+/*
+ * Slices last milliseconds, so they need a timerfd. libevent's own precise timers cost a system
+ * call in every turn.
+ */
+static void server_set_timer(struct server *server)
+{
+    const uint64_t deadline = broker_deadline(server->context.broker);
+    struct itimerspec timer = {0};
+
+    if (deadline == server->timer_deadline)
+        return;
+    server->timer_deadline = deadline;
+    if (deadline != NEVER) {
+        const uint64_t wait = time_since(server_now(server), deadline) + 1;
+
+        timer.it_value = (struct timespec){(time_t)(wait / SECOND), (long)(wait % SECOND)};
+    }
+    timerfd_settime(server->timer_fd, 0, &timer, NULL);
+}
+
+void server_free_closing_peers(struct server *server)
+{
+    for (struct peer *peer; (peer = list_first(&server->context.closing, struct peer, link));) {
+        table_remove(&server->peers_by_fd, &peer->by_fd);
+        peer_free(peer);
+    }
+}
+
+void server_end_turn(struct server *server)
+{
+    /* Settling sends notices, and a send that fails closes another peer. */
+    do {
+        server_free_closing_peers(server);
+        broker_settle(server->context.broker);
+    } while (!list_is_empty(&server->context.closing));
+    server_set_timer(server);
+    if (server->turn_started)
+        server->context.longest_turn =
+            MAX(server->context.longest_turn, server_now(server) - server->turn_started);
+    server->turn_started = 0;
+    if (server->context.is_private && list_is_empty(&server->peers))
+        event_base_loopbreak(server->base);
+}

@@ -1,0 +1,53 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A turn is one piece of work in the event loop. This header also has the server's data, and
+ * server.h describes the layer.
+ */
+#pragma once
+
+#include "daemon/server/peer.h"
+
+struct server {
+    struct peer_context context;
+    struct event_base *base;
+    struct list peers;
+    struct table peers_by_fd;
+
+    /*
+     * The callback starts to read the configuration, and calls server_end_reload() when that is
+     * done.
+     */
+    struct reloader {
+        void (*start)(struct reloader *reloader);
+    } * reloader;
+    bool is_reloading, must_reload_again;
+
+    /* These look up PARANOID_GROUP, which is tried again for as long as it does not exist. */
+    struct background_job search;
+    struct paranoid_group found;
+    bool is_searching;
+    time_t searched_at;
+
+    struct listener *listener;
+    struct event *accept, *accept_retry;
+    struct event *wakeups[8]; /* for the timer, exits, background jobs and the backend */
+    int timer_fd;
+    uint64_t timer_deadline;
+    uint64_t turn_started;
+    uint8_t in[WIRE_PACKET_MAX];
+};
+
+static inline uint64_t server_now(const struct server *server)
+{
+    return pmu_now(server->context.broker->backend->pmu);
+}
+
+/* Every turn that touches the broker starts and ends with these. */
+void server_begin_turn(struct server *server);
+void server_end_turn(struct server *server);
+
+/* Ends the leases of the peers that have exited or hung up. */
+void server_collect_peers(struct server *server);
+
+/* Frees the peers that peer_close_later() has marked. */
+void server_free_closing_peers(struct server *server);
