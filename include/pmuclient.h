@@ -49,7 +49,7 @@ struct pmuc_conn;
 struct pmuc_lease;
 struct pmuc_snapshot;
 
-/* The sentence for this thread's last failed call: the cause and the way out. Never NULL. */
+/* Describes this thread's last failed call: the cause, and what to do. Never returns NULL. */
 PMUC_API const char *pmuc_last_error(void);
 
 /* ---- Connections ---- */
@@ -62,20 +62,20 @@ PMUC_API const char *pmuc_last_error(void);
 PMUC_API int pmuc_connect(const char *path, struct pmuc_conn **conn);
 
 /*
- * The same, but this call and every later one on the connection fail with -ETIMEDOUT once the
- * broker has been silent for `timeout_ns`; 0 is no limit. That ends the connection, as if the
- * broker had died. The time that a request spends queued is limited by its `wait_ns` alone.
+ * Like pmuc_connect(), but this call and every later one on the connection fail with -ETIMEDOUT
+ * once the broker has been silent for `timeout_ns`; 0 is no limit. A timeout ends the connection,
+ * as if the broker had died. Only a request's `wait_ns` limits the time that it spends queued.
  */
 PMUC_API int pmuc_connect_timeout(const char *path, uint64_t timeout_ns, struct pmuc_conn **conn);
 
-/* Like pmuc_connect(), over a connected SOCK_SEQPACKET socket. It owns `fd` even if it fails. */
+/* Like pmuc_connect(), over a connected SOCK_SEQPACKET socket. Takes `fd` even on failure. */
 PMUC_API int pmuc_connect_fd(int fd, struct pmuc_conn **conn);
 
 /* Ends the connection's owner-lifetime leases and frees all its lease handles. Accepts NULL. */
 PMUC_API void pmuc_disconnect(struct pmuc_conn *conn);
 
 enum pmuc_broker_flag {
-    PMUC_BROKER_PRIVATE = 1 << 0,   /* serves one client, and arbitrates only that one's leases */
+    PMUC_BROKER_PRIVATE = 1 << 0,   /* serves one client, and sees no other leases */
     PMUC_BROKER_SIMULATED = 1 << 1, /* every count comes from a simulated machine */
 };
 
@@ -83,7 +83,7 @@ struct pmuc_broker_info {
     const char *version;
     const char *machine; /* the simulated machine's name, else "" */
     uint32_t flags;      /* enum pmuc_broker_flag */
-    /* The samples that policy lets a lease take in a second on one CPU; 0 is no limit. */
+    /* The most samples a second that a lease may take on one CPU; 0 is no limit. */
     uint32_t max_sample_rate;
 };
 
@@ -101,7 +101,7 @@ enum pmuc_mode {
 };
 
 enum pmuc_scope {
-    PMUC_PROCESS, /* a process: the threads it has, and the threads and children it starts */
+    PMUC_PROCESS, /* a process, with its present threads and later threads and children */
     PMUC_THREAD,  /* one thread */
     PMUC_SYSTEM,  /* whatever runs on the request's CPUs */
     PMUC_CGROUP,  /* the tasks of a v2 cgroup and of those below it; see `cgroup` */
@@ -109,7 +109,7 @@ enum pmuc_scope {
 
 enum pmuc_lifetime {
     PMUC_OWNER,    /* until the connecting process exits or disconnects */
-    PMUC_FAMILY,   /* until the target's last descendant or its cgroup is gone, owner or not */
+    PMUC_FAMILY,   /* until the target's last descendant or cgroup is gone; outlives its owner */
     PMUC_STANDING, /* from the broker's configuration; seen in status, never requested */
 };
 
@@ -117,13 +117,13 @@ enum pmuc_request_flag {
     PMUC_STOPPED = 1 << 0,     /* count nothing until pmuc_start() */
     PMUC_ON_EXEC = 1 << 1,     /* count from the target's next exec */
     PMUC_NO_INHERIT = 1 << 2,  /* PMUC_PROCESS: leave out later threads and children */
-    PMUC_INHERIT = 1 << 3,     /* PMUC_THREAD: take in later threads and children */
+    PMUC_INHERIT = 1 << 3,     /* PMUC_THREAD: include later threads and children */
     PMUC_PER_CPU = 1 << 4,     /* a row for each event and CPU, ordered by event, then CPU */
-    PMUC_PREEMPTIBLE = 1 << 5, /* a pin that yields, and resumes by itself; see `priority` */
+    PMUC_PREEMPTIBLE = 1 << 5, /* pinned, but yields and later resumes; see `priority` */
     PMUC_WAIT = 1 << 6,        /* queue for room instead of failing with -EBUSY */
     /*
-     * The calling thread counts itself, on pinned counters, and reads them with no round trip; see
-     * pmuc_get_read_path(). One thread uses such a lease at a time, and only pmuc_read() reads it.
+     * The calling thread counts itself on pinned counters, and reads them with no round trip; see
+     * pmuc_get_read_path(). Only one thread may use the lease at a time. Read it with pmuc_read().
      */
     PMUC_DIRECT = 1 << 7,
 };
@@ -134,7 +134,7 @@ enum pmuc_sample_field {
     PMUC_SAMPLE_ADDRESS = 1 << 1,   /* of the data, for events that have one */
 };
 
-/* The values are perf_event's. With neither of the first two, the event's own levels apply. */
+/* The values are PERF_SAMPLE_BRANCH_*. Without USER or KERNEL, the event's own levels apply. */
 enum pmuc_branch_filter {
     PMUC_BRANCH_USER = 1 << 0,
     PMUC_BRANCH_KERNEL = 1 << 1,
@@ -151,8 +151,9 @@ enum pmuc_branch_filter {
 #define PMUC_HOLD_ALL UINT32_MAX
 
 /*
- * Make it with PMUC_REQUEST(), which sets `size` and zeroes what you do not name. With only
- * `events`: flexible, the calling process, owner lifetime, counting from the grant.
+ * Make a request with PMUC_REQUEST(), which sets `size` and zeroes the fields that you do not name.
+ * If you set only `events`, the lease is flexible, counts the calling process from the grant, and
+ * lasts as long as its owner.
  */
 struct pmuc_request {
     size_t size;
@@ -163,8 +164,8 @@ struct pmuc_request {
     uint32_t flags; /* enum pmuc_request_flag */
     pid_t pid;      /* the process or thread, as the caller numbers it; 0 is the caller */
     /*
-     * Orders the queue. A request takes counters from a preemptible lease of lower priority, and,
-     * unless it is preemptible itself, from one of equal priority.
+     * Higher priorities leave the queue first. A request takes counters from a preemptible lease of
+     * lower priority. Unless it is preemptible itself, it also takes them at equal priority.
      */
     int32_t priority;
     const char *cpus;          /* a list such as "0,4-7"; NULL is every CPU */
@@ -186,17 +187,17 @@ struct pmuc_request {
      */
     const char *cgroup;
     /*
-     * Instead of that cgroup, follows those below it that match, as they come and go, with rows for
-     * each: paths separated by commas, with the wildcards of fnmatch(3), none of which matches a
-     * slash, and ** for any number of levels. "/" is that cgroup itself. Read such a lease with
-     * pmuc_read_all().
+     * If set, the lease counts each matching cgroup below `cgroup`, with rows of its own, as they
+     * come and go. The pattern is a comma-separated list of paths with the wildcards of fnmatch(3).
+     * Those never match a slash, but ** matches any number of levels. "/" is `cgroup` itself. Read
+     * such a lease with pmuc_read_all().
      */
     const char *cgroup_pattern;
-    uint64_t refresh_ns; /* keeps a page for pmuc_peek() this fresh; 0 is none, else 1 ms or more */
+    uint64_t refresh_ns; /* update period of the page for pmuc_peek(): 0 for no page, or 1 ms up */
 };
 
 #ifdef __cplusplus
-/* Name the fields in their order. The request lasts until the end of the expression. */
+/* In C++, name the fields in order. The request lasts until the end of the expression. */
 #define PMUC_REQUEST(...)                                                                          \
     static_cast<const pmuc_request &>(pmuc_request{.size = sizeof(pmuc_request), __VA_ARGS__})
 #else
@@ -223,29 +224,29 @@ PMUC_API int pmuc_reserve(struct pmuc_conn *conn, const struct pmuc_request *req
                           struct pmuc_lease **lease);
 
 /*
- * Takes over one of this user's family leases whose owner has gone, running or ended, so that its
- * counts can be read. -ENOENT: there is none with that id.
+ * Takes over one of this user's PMUC_FAMILY leases whose owner has gone, so that its counts can be
+ * read. The lease may be running or ended. -ENOENT: there is no such lease with that id.
  */
 PMUC_API int pmuc_adopt(struct pmuc_conn *conn, uint64_t id, struct pmuc_lease **lease);
 
 /*
- * A read-only handle on the standing lease `name`, whose reads give its totals since its grant.
+ * Gets a read-only handle on the standing lease `name`. Reads give the totals since its grant.
  * pmuc_release() only drops the handle; pmuc_start(), pmuc_stop() and pmuc_reset() give -EACCES.
- * -EACCES: not allowed to read it. -ENOENT: there is none of that name; reads give the same once a
- * reload has removed it. -EBUSY: it is still queued for room.
+ * -EACCES: the caller may not read the lease. -EBUSY: the lease is still queued. -ENOENT: no lease
+ * has that name; reads also give -ENOENT once a reload has removed the lease.
  */
 PMUC_API int pmuc_attach(struct pmuc_conn *conn, const char *name, struct pmuc_lease **lease);
 
 /* Ends the lease, whatever its lifetime, and frees the handle even on failure. Accepts NULL. */
 PMUC_API int pmuc_release(struct pmuc_lease *lease);
 
-/* The lease's number in the broker's status. */
+/* Returns the id by which the broker's status and notices name the lease. */
 PMUC_API uint64_t pmuc_lease_id(const struct pmuc_lease *lease);
 
-/* One for each event, or event and CPU. With a cgroup pattern, each cgroup has so many. */
+/* A lease has a row for each event, or each event and CPU. With a pattern, this is per cgroup. */
 PMUC_API size_t pmuc_lease_rows(const struct pmuc_lease *lease);
 
-/* Resume, pause and zero the totals. A stopped lease keeps its counters. */
+/* These resume counting, pause it, and zero the totals. A stopped lease keeps its counters. */
 PMUC_API int pmuc_start(struct pmuc_lease *lease);
 PMUC_API int pmuc_stop(struct pmuc_lease *lease);
 PMUC_API int pmuc_reset(struct pmuc_lease *lease);
@@ -262,9 +263,9 @@ enum pmuc_status {
 
 enum pmuc_row_flag {
     PMUC_ROW_FINAL = 1 << 0, /* its cgroup has been removed */
-    /* Not counted here: an uncore PMU counts on one CPU of each package, whose row has it all. */
+    /* An uncore PMU counts on one CPU of each package, and this row is for another CPU. */
     PMUC_ROW_ELSEWHERE = 1 << 1,
-    /* Times only: the count would include tasks of the sampled cgroup that are not the user's. */
+    /* The row has only times, since the count would include other users' tasks in the cgroup. */
     PMUC_ROW_WITHHELD = 1 << 2,
 };
 
@@ -296,7 +297,7 @@ enum pmuc_gap {
 #define PMUC_CGROUPS_MISSED UINT64_MAX
 #define PMUC_CGROUPS_REMOVED (UINT64_MAX - 1)
 
-/* One row. Its figures run from the grant or the last reset, and none but `error` ever falls. */
+/* One row. Its figures run from the grant or the last reset. Only `error` can decrease. */
 struct pmuc_count {
     const char *name;
     const char *unit; /* of value x scale; "" for a plain count */
@@ -305,36 +306,36 @@ struct pmuc_count {
     uint64_t value;      /* the count, or the estimate of it */
     uint64_t raw;        /* what the counter saw */
     uint64_t enabled_ns; /* how long the target ran */
-    uint64_t running_ns; /* the part of that in which the counter ran */
-    uint64_t lost_ns;    /* the part of it that is neither counted nor estimated */
+    uint64_t running_ns; /* the part of enabled_ns in which the counter ran */
+    uint64_t lost_ns;    /* the part of enabled_ns that is neither counted nor estimated */
     uint64_t gaps;       /* losses of unknown length, such as a setuid exec */
-    double variance;     /* of `value`, as far as it is settled */
-    double error;        /* half the width of the 95% interval around `value`, unsettled part too */
+    double variance;     /* of `value`, without the part that later readings may still revise */
+    double error;        /* half the width of the 95% interval around `value`, that part included */
     enum pmuc_status status;
     int32_t cpu;        /* -1 unless the lease is PMUC_PER_CPU */
-    uint32_t event;     /* the event's place in the list, from 0 */
-    uint32_t group;     /* the place of its {} group; a lone event is a group */
+    uint32_t event;     /* the event's index in the request's list */
+    uint32_t group;     /* the index of its {} group; a lone event is a group */
     uint32_t flags;     /* enum pmuc_row_flag */
-    const char *cgroup; /* of a pattern: its path below the request's `cgroup`; else "" */
-    uint64_t cgroup_id; /* the kernel's, which tells a cgroup from a later one of the same name */
+    const char *cgroup; /* with a pattern: the path below the request's `cgroup`; else "" */
+    uint64_t cgroup_id; /* the kernel's id, which differs for a later cgroup of the same name */
     uint64_t reasons;   /* enum pmuc_gap; 0 if the row is exact or scaled */
 };
 
 /*
- * Fills the first `n` rows (or all, if there are fewer) with fresh totals. After the lease has
- * ended these are its final counts, which a broker that stops sends ahead, as PMUC_PARTIAL. If it
- * dies instead, the rows are filled with those last read, as PMUC_PARTIAL, and the call gives
- * -ECONNRESET. -EINVAL: the lease has a cgroup pattern.
+ * Fills the first `n` rows (or all, if there are fewer) with fresh totals. Once the lease has
+ * ended, these are its final counts. A broker that stops sends the final counts first, marked
+ * PMUC_PARTIAL. If the broker dies, the call gives -ECONNRESET and the rows last read, also marked
+ * PMUC_PARTIAL. -EINVAL: the lease has a cgroup pattern.
  */
 #define pmuc_read(lease, counts, n) pmuc_read_sized(lease, counts, n, sizeof *(counts))
 PMUC_API int pmuc_read_sized(struct pmuc_lease *lease, struct pmuc_count *counts, size_t n,
                              size_t size);
 
 /*
- * Like pmuc_read(), but with no system call or lock: gives the totals as the broker last wrote them
- * to the lease's page, `*age_ns` ago. That may be NULL, and is 0 once the totals are final. The
- * broker writes at each `refresh_ns`, and at each read, stop and reset. -EINVAL: the lease has no
- * page.
+ * Like pmuc_read(), but takes the totals from the lease's shared page, with no system call or lock.
+ * The broker writes the page every `refresh_ns`, and at each read, stop and reset. `*age_ns` gets
+ * the time since that write, or 0 once the totals are final; `age_ns` may be NULL. -EINVAL: the
+ * lease has no page.
  */
 #define pmuc_peek(lease, counts, n, age_ns)                                                        \
     pmuc_peek_sized(lease, counts, n, age_ns, sizeof *(counts))
@@ -343,23 +344,28 @@ PMUC_API int pmuc_peek_sized(struct pmuc_lease *lease, struct pmuc_count *counts
 
 enum pmuc_read_path {
     PMUC_BY_BROKER,      /* a round trip */
-    PMUC_BY_SYSTEM_CALL, /* one for all its events */
+    PMUC_BY_SYSTEM_CALL, /* one read(2) for all the lease's events */
     PMUC_BY_REGISTER,    /* no system call, on the lease's own thread */
 };
 
-/* How pmuc_read() works. Unless `why` is NULL: why a PMUC_DIRECT lease has no faster way, or "". */
+/*
+ * Tells how pmuc_read() reads the lease. Unless `why` is NULL, `*why` gets the reason that a
+ * PMUC_DIRECT lease cannot use a faster path, or "".
+ */
 PMUC_API enum pmuc_read_path pmuc_get_read_path(const struct pmuc_lease *lease, const char **why);
 
 /*
- * Reads every row of any lease but a direct one; get them with pmuc_snapshot_count(). A pattern's
- * rows come cgroup by cgroup, oldest first. A removed cgroup's come once more, as PMUC_ROW_FINAL. A
- * connection's first read of a standing lease has those of the last two minutes, and their sum for
- * all before. A cgroup that could not be counted shows as the partial row "(not counted)".
+ * Reads every row of a lease that is not direct; get the rows with pmuc_snapshot_count().
+ *
+ * A pattern's rows come cgroup by cgroup, oldest first. A removed cgroup's rows come once more,
+ * with PMUC_ROW_FINAL. A connection's first read of a standing lease has the cgroups removed in the
+ * last two minutes, and one sum for all those removed earlier. A cgroup that could not be counted
+ * shows as the partial row "(not counted)".
  */
 PMUC_API int pmuc_read_all(struct pmuc_lease *lease, struct pmuc_snapshot **snapshot);
 
 /*
- * What happened between two reads of one row, with a status and an error of its own.
+ * Computes what one row counted between two reads, with a status and an error for that interval.
  * -EINVAL: `later` is behind `earlier`, as after a reset.
  */
 #define pmuc_interval(earlier, later, out) pmuc_interval_sized(earlier, later, out, sizeof *(out))
@@ -374,10 +380,10 @@ PMUC_API int pmuc_interval_sized(const struct pmuc_count *earlier, const struct 
 #define pmuc_add(sum, part) pmuc_add_sized(sum, part, sizeof *(sum))
 PMUC_API int pmuc_add_sized(struct pmuc_count *sum, const struct pmuc_count *part, size_t size);
 
-/* "exact", "scaled", "not-counted", "partial" or "not-supported". */
+/* Returns "exact", "scaled", "not-counted", "partial" or "not-supported". */
 PMUC_API const char *pmuc_status_name(enum pmuc_status status);
 
-/* For one bit of `reasons`: a word such as "setuid", and a sentence. */
+/* For one bit of `reasons`, these return a word such as "setuid", and an explanation. */
 PMUC_API const char *pmuc_gap_name(enum pmuc_gap gap);
 PMUC_API const char *pmuc_gap_text(enum pmuc_gap gap);
 
@@ -396,7 +402,7 @@ enum pmuc_record_type {
 
 enum pmuc_record_flag {
     PMUC_IN_KERNEL = 1 << 0,  /* sample: without the right to kernel addresses, `ip` is 0 */
-    PMUC_IN_GUEST = 1 << 1,   /* sample: in a virtual machine; likewise */
+    PMUC_IN_GUEST = 1 << 1,   /* sample: in a virtual machine; the same rule for `ip` applies */
     PMUC_EXACT_IP = 1 << 2,   /* sample: no skid */
     PMUC_BY_EXEC = 1 << 3,    /* command */
     PMUC_AFTER_GAP = 1 << 4,  /* trace: some was lost just before this */
@@ -430,10 +436,10 @@ struct pmuc_record {
 };
 
 /*
- * The next record of a lease that samples or traces, in order of time: 1, or 0 if there is none
- * just now. It does not wait for one; PMUC_RECORDS says when it is worth calling. The arrays and
- * the name last until the next call, so one thread reads a lease's records at a time. They can
- * still be read after the lease has ended. -EINVAL: the lease only counts.
+ * Gets the next record of a lease that samples or traces, in order of time. Returns 1, or 0 if
+ * there is none now. It never waits: the notice PMUC_RECORDS says when to call. The arrays and the
+ * name last until the next call, so only one thread may read a lease's records at a time. Records
+ * can still be read after the lease has ended. -EINVAL: the lease only counts.
  */
 #define pmuc_next_record(lease, record) pmuc_next_record_sized(lease, record, sizeof *(record))
 PMUC_API int pmuc_next_record_sized(struct pmuc_lease *lease, struct pmuc_record *record,
@@ -443,12 +449,12 @@ PMUC_API int pmuc_next_record_sized(struct pmuc_lease *lease, struct pmuc_record
 
 enum pmuc_notice_type {
     PMUC_ENDED,     /* the target is gone or the time is up; the final counts can be read */
-    PMUC_REVOKED,   /* ended by an admin, by policy or by the broker's stopping; likewise */
+    PMUC_REVOKED,   /* ended by an admin, by policy or by the broker's stop; also readable */
     PMUC_PREEMPTED, /* another lease has taken the counters on `cpus` */
-    PMUC_LOST,      /* an outsider has taken counters or a minimum share, or a CPU went offline */
+    PMUC_LOST,      /* another program took counters or a minimum share, or a CPU went offline */
     PMUC_STARVED,   /* a flexible group does not fit in what pinned leases leave */
-    PMUC_RESUMED,   /* the trouble last reported is over */
-    PMUC_RECORDS,   /* records are piling up; said once, until some have been read */
+    PMUC_RESUMED,   /* the preemption, loss or starvation last reported is over */
+    PMUC_RECORDS,   /* records are piling up; not sent again until some have been read */
 };
 
 struct pmuc_notice {
@@ -458,11 +464,11 @@ struct pmuc_notice {
     const char *message; /* a sentence for the user */
 };
 
-/* A descriptor that polls readable while pmuc_next_notice() has news. Do not close it. */
+/* Returns a descriptor that polls readable while a notice is waiting. Do not close it. */
 PMUC_API int pmuc_fd(struct pmuc_conn *conn);
 
 /*
- * Does not wait for a notice: 1 with one, whose strings last until the next call, or 0 with none.
+ * Returns 1 with a notice, whose strings last until the next call, or 0 at once if there is none.
  * -ECONNRESET: the broker has gone, and its last notice has been read.
  */
 #define pmuc_next_notice(conn, notice) pmuc_next_notice_sized(conn, notice, sizeof *(notice))
@@ -483,7 +489,7 @@ struct pmuc_encoding {
     uint32_t pinned; /* 1 if its group has the :D modifier */
     uint32_t exclude_user, exclude_kernel, exclude_hv;
     uint32_t precise;
-    /* Its PMU's: "core", "uncore", "debug", "software", "tracepoint", "trace", "ibs" or "other". */
+    /* PMU kind: "core", "uncore", "debug", "software", "tracepoint", "trace", "ibs" or "other". */
     const char *kind;
     const char *unit; /* as in struct pmuc_count */
     double scale;
@@ -499,7 +505,7 @@ PMUC_API int pmuc_encode(struct pmuc_conn *conn, const char *events,
                          struct pmuc_snapshot **snapshot);
 
 enum pmuc_countable {
-    PMUC_COUNTABLE_UNKNOWN, /* its PMU is here, but only a lease would tell */
+    PMUC_COUNTABLE_UNKNOWN, /* the PMU exists, but only a lease would tell */
     PMUC_COUNTABLE_YES,
     PMUC_COUNTABLE_NO,
 };
@@ -520,7 +526,7 @@ struct pmuc_event_info {
 PMUC_API int pmuc_list_events(struct pmuc_conn *conn, const char *filter,
                               struct pmuc_snapshot **snapshot);
 
-/* 1 with the entry at `index`, or 0 past the last. */
+/* Returns 1 with the entry at `index`, or 0 past the last. */
 #define pmuc_snapshot_event(s, index, info)                                                        \
     pmuc_snapshot_event_sized(s, index, info, sizeof *(info))
 PMUC_API int pmuc_snapshot_event_sized(const struct pmuc_snapshot *snapshot, size_t index,
@@ -535,8 +541,8 @@ struct pmuc_pool_info {
     const char *cpus;
     const char *note;  /* why capacity is below `counters`, or who has a fixed one; else "" */
     uint32_t counters; /* general-purpose counters that the kernel knows */
-    uint32_t outside;  /* of those, taken by something outside the broker */
-    uint32_t capacity; /* of those, the broker's to grant */
+    uint32_t outside;  /* how many of `counters` something outside the broker uses */
+    uint32_t capacity; /* how many of `counters` the broker may grant */
     uint32_t pinned;   /* the most that pinned leases and holds can use at one instant */
     uint32_t flexible; /* the most that flexible leases want at one instant */
     uint32_t free;     /* what a new CPU-wide pin could have */
@@ -553,7 +559,7 @@ struct pmuc_lease_info {
     const char *state; /* "queued", "active", "stopped", "preempted", "lost" or "starved" */
     uid_t uid;
     pid_t pid;    /* the owner, as the broker numbers it */
-    pid_t target; /* likewise; 0 if the scope has no task */
+    pid_t target; /* as the broker numbers it; 0 if the scope has no task */
     enum pmuc_mode mode;
     enum pmuc_scope scope;
     enum pmuc_lifetime lifetime;
@@ -561,12 +567,12 @@ struct pmuc_lease_info {
     int32_t priority;
     uint32_t weight;
     uint32_t min_share;
-    uint32_t counters;  /* how many it asks for, on one CPU */
+    uint32_t counters;  /* how many the lease asks for, on one CPU */
     double share;       /* the least fraction of time that a group is due; 0 if none counts */
     const char *cgroup; /* its path in the hierarchy, as the broker sees it; else "" */
     const char *cgroup_pattern;
     const char *cgroup_method; /* "bpf": a share of CPU-wide counters; "kernel": cgroup events */
-    uint32_t cgroups;          /* how many it is counting */
+    uint32_t cgroups;          /* how many cgroups the lease is counting */
     uint32_t branch_filter;
     uint64_t samples;      /* queued for its reader so far */
     uint64_t samples_lost; /* records that the kernel, the rate limit or a full buffer dropped */
@@ -600,7 +606,7 @@ struct pmuc_total {
  */
 PMUC_API int pmuc_get_status(struct pmuc_conn *conn, struct pmuc_snapshot **snapshot);
 
-/* Each gives 1 with the entry at `index`, or 0 past the last. */
+/* Each returns 1 with the entry at `index`, or 0 past the last. */
 #define pmuc_snapshot_pool(s, index, info) pmuc_snapshot_pool_sized(s, index, info, sizeof *(info))
 #define pmuc_snapshot_lease(s, index, info)                                                        \
     pmuc_snapshot_lease_sized(s, index, info, sizeof *(info))
@@ -627,12 +633,12 @@ PMUC_API void pmuc_snapshot_free(struct pmuc_snapshot *snapshot);
 /* ---- Administration ---- */
 
 /*
- * Ends a lease, which keeps its counts as PMUC_PARTIAL, or refuses a queued request. Another user's
- * needs admin rights. -ENOENT: there is none with that id.
+ * Ends a lease, whose counts become PMUC_PARTIAL, or refuses a queued request. Revoking another
+ * user's lease needs admin rights. -ENOENT: no lease has that id.
  */
 PMUC_API int pmuc_revoke(struct pmuc_conn *conn, uint64_t id);
 
-/* Has the broker read its configuration again; after an error the old one stays. For admins. */
+/* Makes the broker reread its configuration; on error the old one stays. Needs admin rights. */
 PMUC_API int pmuc_reload(struct pmuc_conn *conn);
 
 #ifdef __cplusplus

@@ -7,7 +7,7 @@ static enum pmuc_status count_status(const struct pmuc_count *count)
         return PMUC_NOT_SUPPORTED;
     if (count->flags & (PMUC_ROW_ELSEWHERE | PMUC_ROW_WITHHELD))
         return PMUC_NOT_COUNTED;
-    /* A flexible event that has never had a counter has lost no part of a count. */
+    /* A flexible event that never got a counter is not-counted rather than partial. */
     if (count->lost_ns && !count->running_ns && !count->gaps && count->reasons &&
         !(count->reasons & ~(uint64_t)(PMUC_GAP_NO_ROOM | PMUC_GAP_TASK_PIN)))
         return PMUC_NOT_COUNTED;

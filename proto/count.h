@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* The arithmetic of a row, which the broker and the library must agree on. */
+/* The status and error of a row, which the broker and the library must compute alike. */
 #pragma once
 
 #include "pmuclient.h"
 
-/* Standard deviations in half of a 95% interval. */
+/* A 95% interval reaches this many standard deviations to either side. */
 #define COUNT_Z 1.96
 
 static inline uint64_t saturating_add(uint64_t a, uint64_t b)
@@ -13,18 +13,17 @@ static inline uint64_t saturating_add(uint64_t a, uint64_t b)
 }
 
 /*
- * Works out `status` and `error` from the other figures. PMUC_NOT_SUPPORTED stays. Otherwise:
- * any lost time or gap is partial; else no missing time is exact; else no running time is
- * not-counted; else scaled. `error` is 0 for an exact count, and otherwise raised to
- * what `variance` calls for.
+ * Derives `status` and `error` from the other figures. PMUC_NOT_SUPPORTED is kept. Otherwise a row
+ * with lost time or a gap is partial, one that ran all the time is exact, one that never ran is
+ * not-counted, and any other is scaled. `error` is at least what `variance` implies, or 0 if exact.
  */
 void count_update_status(struct pmuc_count *count);
 
-/* Adds the figures of `part` to `sum`, saturating, and judges the sum. */
+/* Adds the figures of `part` to `sum`, saturating, and updates the sum's status. */
 void count_add(struct pmuc_count *sum, const struct pmuc_count *part);
 
-/* The part of a row's squared error, as a variance, that later samples may yet take back. */
+/* Returns the variance that `error` holds beyond `variance`. Later readings may revise it. */
 double count_unsettled_variance(const struct pmuc_count *count);
 
-/* Sets `error` from `variance` and that much doubt. */
+/* Sets `error` from the sum of `variance` and `unsettled`. */
 void count_set_error(struct pmuc_count *count, double unsettled);

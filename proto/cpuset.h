@@ -14,7 +14,7 @@ struct cpuset {
     uint64_t words[CPUSET_WORDS];
 };
 
-/* Holds the longest list: two CPUs of every three. */
+/* Room for the longest list, which is "0-1,3-4,..." and names two CPUs of every three. */
 struct cpuset_text {
     char text[CPUSET_MAX * 10 / 3 + 16];
 };
@@ -27,7 +27,7 @@ void cpuset_add(struct cpuset *set, int cpu);
 void cpuset_remove(struct cpuset *set, int cpu);
 bool cpuset_has(const struct cpuset *set, int cpu);
 
-/* The first CPU above `cpu`, or -1. */
+/* Returns the first CPU above `cpu`, or -1. */
 int cpuset_next(const struct cpuset *set, int cpu);
 unsigned cpuset_count(const struct cpuset *set);
 bool cpuset_is_empty(const struct cpuset *set);

@@ -12,7 +12,7 @@ void page_write(struct page *page, uint64_t generation, const struct pmuc_count 
     struct page_copy *copy =
         (struct page_copy *)((char *)page + page_copy_offset(generation, n_rows));
 
-    /* Whoever sees any of these writes must also see the generation that came before them. */
+    /* A reader that sees any write below must also see the previous change of generation. */
     atomic_thread_fence(memory_order_release);
     copy->time = time;
     for (size_t r = 0; r < n_rows; r++)

@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The shared page: a lease's rows, which the broker writes and the client reads with no system
- * call.
+ * The shared page holds a lease's rows. The broker writes it, and the client reads it with no
+ * system call.
  *
- * There are two copies, and the head says which is whole, so a reader never waits for a writer that
- * has been preempted or killed. The broker only ever writes, so nothing in the page can mislead it.
+ * There are two copies of the rows, and `generation` says which one is complete. So a reader never
+ * waits for a writer that was preempted or killed. The broker never reads the page, so a client
+ * cannot mislead it.
  */
 #pragma once
 
@@ -20,7 +21,7 @@ struct page_row {
     uint64_t value, raw, enabled_ns, running_ns, lost_ns, gaps;
     double variance, error;
     uint32_t status;
-    uint32_t flags; /* the row's, and its reasons from PAGE_REASONS_SHIFT up */
+    uint32_t flags; /* the row's flags, and its reasons from bit PAGE_REASONS_SHIFT up */
 };
 
 struct page_copy {
@@ -29,18 +30,18 @@ struct page_copy {
 };
 
 struct page {
-    /* The copy of this number's parity is whole; the other may be half written. */
+    /* Copy number generation % 2 is complete; the other may be half written. */
     _Atomic uint64_t generation;
     uint64_t copies[];
 };
 
 size_t page_size(size_t n_rows);
 
-/* `generation` is one more than the last, and starts at 1. */
+/* `generation` starts at 1, and goes up by one with each call. */
 void page_write(struct page *page, uint64_t generation, const struct pmuc_count *rows,
                 size_t n_rows, uint64_t time);
 
-/* To read: take the generation, copy from its copy, and start again unless it is still the same. */
+/* A reader takes the generation, reads that copy, and retries if the generation has changed. */
 static inline uint64_t page_begin_read(const struct page *page)
 {
     return atomic_load_explicit(&page->generation, memory_order_acquire);
@@ -64,7 +65,7 @@ static inline int page_has_changed(const struct page *page, uint64_t generation)
     return atomic_load_explicit(&page->generation, memory_order_relaxed) != generation;
 }
 
-/* Fills in a row's figures, and leaves what describes it. */
+/* Sets the figures of `count`, and leaves its name, unit and other fixed fields alone. */
 static inline void page_row_read(const struct page_row *row, struct pmuc_count *count)
 {
     count->value = row->value;

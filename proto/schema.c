@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * A tag is for ever: add a field at the end of its table, and never renumber or retype one.
- * docs/protocol.md lists them.
- */
+/* Never renumber or retype a field: add one at the end of its table, and to docs/protocol.md. */
 #include "proto/schema.h"
 
 #include <string.h>
@@ -29,7 +26,7 @@ static const struct field broker_fields[] = {
     MAY(4, broker.max_sample_rate),
 };
 
-/* A broker that skipped any of these but the label and the buffer would grant a different lease. */
+/* MUST fields change the lease, so a broker that does not know one has to refuse the request. */
 static const struct field request_fields[] = {
     MUST(1, request.events),
     MUST(2, request.mode),

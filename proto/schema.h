@@ -26,7 +26,7 @@ struct field {
     uint16_t tag;
     enum field_type type;
     bool must_understand;
-    size_t offset; /* in struct record */
+    size_t offset; /* the member's offset in struct record */
 };
 
 struct schema {
@@ -35,16 +35,16 @@ struct schema {
     bool must_understand;
 };
 
-/* NULL for a kind that this version does not know. */
+/* Returns NULL for a kind that this version does not know. */
 const struct schema *schema_find(unsigned kind);
 
-/* A FIELD_STRING's value, never NULL. */
+/* Returns "" if the member is NULL. */
 const char *field_get_string(const struct field *field, const struct record *record);
 void field_set_string(const struct field *field, struct record *record, const char *value);
 
 struct bytes field_get_bytes(const struct field *field, const struct record *record);
 void field_set_bytes(const struct field *field, struct record *record, struct bytes value);
 
-/* The bits of any other field. */
+/* These get and set the bits of an integer or a double. */
 uint64_t field_get_bits(const struct field *field, const struct record *record);
 void field_set_bits(const struct field *field, struct record *record, uint64_t bits);

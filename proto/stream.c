@@ -19,15 +19,15 @@ struct head {
     uint16_t n_callchain, n_branches;
     uint32_t name_size, data_size;
     uint64_t time;
-    uint64_t words[WORDS]; /* as many as the type has */
+    uint64_t words[WORDS]; /* only those that the type's layout lists are sent */
 };
 
-/* Where each of a type's words is in struct pmuc_record; 0 ends the list. */
+/* For each record type, the offsets in struct pmuc_record of head.words. 0 ends the list. */
 #define AT(member) offsetof(struct pmuc_record, member)
 static const size_t layouts[][WORDS + 1] = {
     [PMUC_RECORD_SAMPLE] = {AT(ip), AT(period), AT(address)},
     [PMUC_RECORD_MAPPING] = {AT(address), AT(length), AT(offset), AT(inode), AT(device)},
-    [PMUC_RECORD_FORK] = {AT(parent_pid)}, /* and parent_tid */
+    [PMUC_RECORD_FORK] = {AT(parent_pid)}, /* parent_tid is in the same word */
     [PMUC_RECORD_EXIT] = {AT(parent_pid)},
     [PMUC_RECORD_LOST] = {AT(lost)},
     [PMUC_RECORD_TRACE] = {AT(offset)},

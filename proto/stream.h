@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A lease's samples and trace, as a run of bytes. There are too many for an attribute to each
- * field, so a record is a head that can grow, and then its arrays. docs/protocol.md has the layout.
+ * The packed form of samples and trace. They are too frequent for a tagged attribute per field, so
+ * a record is a fixed head, which later versions may extend, followed by its arrays.
  */
 #pragma once
 
@@ -9,17 +9,17 @@
 
 enum {
     STREAM_RECORD_MAX = 16384,
-    STREAM_DATA_MAX = 16000, /* of a trace record */
-    STREAM_SIZE_WITHIN = 4,  /* bytes of a record that tell its size */
+    STREAM_DATA_MAX = 16000, /* bytes of data in a trace record */
+    STREAM_SIZE_WITHIN = 4,  /* a record's size is within its first so many bytes */
 };
 
-/* Returns its size, a multiple of 8; or 0 if it is larger than STREAM_RECORD_MAX. */
+/* Returns the packed size, a multiple of 8, or 0 if that would exceed STREAM_RECORD_MAX. */
 size_t stream_pack(const struct pmuc_record *record, uint8_t out[STREAM_RECORD_MAX]);
 
 size_t stream_size(const uint8_t head[STREAM_SIZE_WITHIN]);
 
 /*
- * Reads the first record of `bytes`, which are aligned to 8, and into which its arrays and its name
- * then point. Returns its size, or -EBADMSG.
+ * Reads the first record of `bytes`, which must be aligned to 8. The record's arrays and name then
+ * point into `bytes`. Returns its packed size, or -EBADMSG.
  */
 int stream_unpack(const uint8_t *bytes, size_t length, struct pmuc_record *record);

@@ -52,7 +52,7 @@ void wire_begin(struct wire_writer *writer, uint8_t *buffer, size_t capacity, en
 {
     assert(capacity >= WIRE_HEADER_SIZE);
     writer->buffer = buffer;
-    /* The cap is also what keeps every length within 16 bits. */
+    /* WIRE_PACKET_MAX also keeps every item's length within 16 bits. */
     writer->capacity = capacity < WIRE_PACKET_MAX ? capacity : WIRE_PACKET_MAX;
     writer->length = WIRE_HEADER_SIZE;
     store_le(buffer, WIRE_VERSION, 2);
@@ -149,7 +149,7 @@ int wire_open(struct wire_reader *reader, const uint8_t *packet, size_t length,
     return header->version == WIRE_VERSION ? 0 : -EPROTONOSUPPORT;
 }
 
-/* 1 with the next item, 0 at the end, or -EBADMSG. */
+/* Returns 1 with the next item, 0 at the end, or -EBADMSG. */
 static int item_next(struct wire_reader *reader, struct item *item)
 {
     size_t left = (size_t)(reader->end - reader->next);
@@ -205,7 +205,7 @@ static int record_get(const struct item *whole, const struct schema *schema, str
     while ((result = item_next(&reader, &item)) > 0) {
         unsigned tag = item.key & KEY_TAG_MASK;
 
-        /* Rising tags rule out a repeat, which two readers might settle differently. */
+        /* Rising tags rule out a repeated tag, which two readers might treat differently. */
         if (tag <= last_tag)
             return -EBADMSG;
         last_tag = tag;

@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The wire format: packets in and out of byte buffers, with no I/O. docs/protocol.md is the
- * specification.
+ * proto/ holds what the daemon and its clients must agree on: the wire format, the shared page, the
+ * arithmetic of rows, the limits of a request and the syntax of CPU lists. It needs only libc.
  *
- * A packet is a header and a run of records. A record is a kind and a run of typed, length-prefixed
- * attributes, and is described by a table that maps it onto a struct. A reader skips an unknown
- * record or attribute unless it is marked must-understand. A field that is 0 or "" is left out.
+ * This header encodes and decodes the packets of docs/protocol.md, with no I/O. A packet is a
+ * header and a run of records. A record is a kind and a run of typed, length-prefixed attributes,
+ * which a table in schema.c maps onto a struct. A reader skips an unknown record or attribute
+ * unless it is marked must-understand. A field that is 0 or "" is left out.
  */
 #pragma once
 
@@ -22,8 +23,8 @@ enum {
 };
 
 /*
- * Each request's comment: its records -> the reply's records. Any reply may be one `error`. A grant
- * is a handle, then a count for each row, with its strings. docs/protocol.md has the rest.
+ * Each request's comment reads "its records -> the reply's records". Any reply may instead be one
+ * `error`. A grant is a handle, then a count for each row, with its strings.
  */
 enum wire_type {
     WIRE_HELLO = 1, /* nothing, with the sender's pidfd if it can make one -> broker */
@@ -80,19 +81,18 @@ void wire_begin(struct wire_writer *writer, uint8_t *buffer, size_t capacity, en
 /* Appends a record, or leaves the packet as it was and returns -EMSGSIZE. NULL strings are "". */
 int wire_put(struct wire_writer *writer, const struct record *record);
 
-/* Sets WIRE_MORE. */
 void wire_mark_more(struct wire_writer *writer);
 
 /*
- * Reads the header. -EBADMSG: too short. -EPROTONOSUPPORT: another version; `header` and
- * `reader` are filled, since an error record looks the same in every version.
+ * Reads the header. -EBADMSG: the packet is too short. -EPROTONOSUPPORT: it has another version.
+ * `header` and `reader` are then still filled, since an error record is the same in every version.
  */
 int wire_open(struct wire_reader *reader, const uint8_t *packet, size_t length,
               struct wire_header *header);
 
 /*
- * 1 with the next record, 0 at the end. Strings point into the packet, and an absent one is "".
- * Enum fields are not range-checked. -EBADMSG: malformed. -EOPNOTSUPP: something unknown is marked
- * must-understand.
+ * Returns 1 with the next record, or 0 at the end. Strings point into the packet, and an absent one
+ * is "". Enum fields are not range-checked. -EBADMSG: the record is malformed. -EOPNOTSUPP: an
+ * unknown record or attribute is marked must-understand.
  */
 int wire_next(struct wire_reader *reader, struct record *record);

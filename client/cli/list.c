@@ -6,7 +6,7 @@
 #include "client/cli/common/text.h"
 
 enum {
-    NAME_WIDTH = 40, /* a few names are far longer, and should not widen every line */
+    NAME_WIDTH = 40, /* the few longer names overflow, instead of widening every line */
     KIND_WIDTH = 10,
 };
 

@@ -1,4 +1,10 @@
 /* SPDX-License-Identifier: MIT */
+/*
+ * client/cli is pmuctl, which reaches the broker only through pmuclient.h. This file picks the
+ * command. A small command is a file beside this one, and a large one has a folder. Each has a
+ * function NAME_main(), which takes the --socket given before the command, or NULL, and returns the
+ * exit status. common/ serves every command, and run/ serves stat and record.
+ */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -81,13 +87,13 @@ static int commands_dispatch(int argc, char **argv)
     return fail_with(EXIT_ERROR, "unknown command '%s'; see 'pmuctl --help'", argv[first]);
 }
 
-/* Were one left closed, the broker's socket would take its number, and be sent our output. */
+/* If descriptor 0, 1 or 2 were closed, the broker's socket would get it, and then our output. */
 static void stdio_prepare(void)
 {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
         if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDONLY | O_CLOEXEC) < 0)
             exit(EXIT_ERROR);
-    /* Whole lines, so that the command's own output does not land in the middle of one. */
+    /* Write whole lines, so that the command's own output cannot land in the middle of one. */
     setvbuf(stderr, NULL, _IOLBF, 0);
 }
 

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * demo PMUBROKERD: the broker's promises on this machine's real counters, through the public
- * library. Every figure is measured, and checked against what the job is known to have done.
+ * Usage: demo PMUBROKERD. Shows sharing, refusal and reclaim on this machine's real counters,
+ * through the public library. Every figure is checked against the job's known counts.
  */
 #include <errno.h>
 #include <inttypes.h>
@@ -36,7 +36,7 @@ static struct pmuc_conn *client_connect(void)
     return conn;
 }
 
-/* Asks for `count` events on the job. Whichever they are, their true counts are equal. */
+/* Asks for `count` events on the job. All such events have the same true count. */
 static int demo_reserve(const struct demo *demo, struct pmuc_conn *conn, enum pmuc_mode mode,
                         unsigned first, unsigned count, struct pmuc_lease **lease)
 {
@@ -54,7 +54,7 @@ static int demo_reserve(const struct demo *demo, struct pmuc_conn *conn, enum pm
                         lease);
 }
 
-/* How many events the broker will pin on the idle job; 0 if the machine cannot count them. */
+/* Returns how many events the broker will pin on the idle job, or 0 if none can be counted. */
 static unsigned demo_measure(const struct demo *demo)
 {
     for (unsigned count = 1; count <= MAX_EVENTS; count++) {
@@ -99,7 +99,7 @@ static void lease_show(struct pmuc_lease *lease, const char *client, uint64_t tr
 
 static struct pmuc_lease *show_sharing(const struct demo *demo)
 {
-    /* Each flexible client alone would fill what the pin leaves. */
+    /* Each flexible client asks for all the counters that the pinned lease leaves. */
     const unsigned each = demo->counters - 1;
     struct pmuc_conn *conns[FLEXIBLE_CLIENTS];
     struct pmuc_lease *pinned, *flexible[FLEXIBLE_CLIENTS];
@@ -151,7 +151,7 @@ static void show_refusal(const struct demo *demo)
     demo_expect_refusal(demo, demo->counters);
 }
 
-/* Pins everything and forks. Reports the fork's pid; both then wait for the demo to end. */
+/* Pins every counter, forks, and reports the child's pid. Both then wait for the demo to end. */
 static int hog_run(const struct demo *demo, int report, int lifeline)
 {
     struct pmuc_conn *conn = setup_connect();
@@ -178,7 +178,7 @@ static void show_reclaim(const struct demo *demo)
 
     printf("\n3. A client pins all %u, forks a child that keeps its socket, and is killed.\n\n",
            demo->counters);
-    /* The orphan becomes ours, so that waitpid() can vouch that it lives. */
+    /* As subreaper we inherit the orphan, so waitpid() can confirm that it is alive. */
     if (pipe(report) < 0 || pipe(lifeline) < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
         demo_fail("cannot set the scene: %s", strerror(errno));
 

@@ -125,7 +125,7 @@ struct pmuc_conn *setup_connect(void)
 
 static uint64_t job_loop(void)
 {
-    /* Long enough for the job's other instructions to be a few in a million. */
+    /* The loop is so long that the job's other instructions are only a few in a million. */
     const uint64_t instructions = 50000000;
     uint64_t turns = instructions / 2;
 

@@ -15,14 +15,14 @@ enum {
 /* Prints the reason and exits with 1. */
 __attribute__((noreturn, format(printf, 1, 2))) void demo_fail(const char *format, ...);
 
-/* Fails, with a command that works, if the kernel lets this user count nothing. */
+/* If the kernel lets this user count nothing, exits and suggests a command that would work. */
 void setup_check_permission(const char *demo, const char *pmubrokerd);
 
 /* Starts a broker on a temporary socket. It is stopped when the demo exits. */
 void setup_start_broker(const char *pmubrokerd);
 struct pmuc_conn *setup_connect(void);
 
-/* fork(), with a child that cannot outlive its parent. */
+/* Like fork(), but the child is killed when its parent exits. */
 pid_t setup_fork(void);
 
 /* Starts the job, which is idle until job_run(). */
@@ -34,5 +34,5 @@ pid_t job_start(void);
  */
 uint64_t job_run(bool instructions);
 
-/* Where one of those words is, in the job and in every other fork of the demo. */
+/* Returns the address of a word that the job writes. It is the same in every fork of the demo. */
 uintptr_t job_word(unsigned index);

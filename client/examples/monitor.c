@@ -35,7 +35,7 @@ static int print_intervals(struct pmuc_lease *lease, struct pmuc_count *earlier,
 
 int main(int argc, char **argv)
 {
-    /* Flexible, so it gives way to whoever needs exact counts. It needs the right `system`. */
+    /* The lease is flexible, so it yields to pinned ones. It needs the right `system`. */
     const struct pmuc_request request =
         PMUC_REQUEST(.events = argc > 1 ? argv[1] : "cycles,instructions", .scope = PMUC_SYSTEM,
                      .flags = PMUC_PER_CPU, .label = "monitor");

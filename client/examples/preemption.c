@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-/* 1 to go on, 0 once the lease has ended, or a negative errno. */
+/* Returns 1 to go on, 0 once the lease has ended, or a negative errno. */
 static int handle_notices(struct pmuc_conn *conn)
 {
     struct pmuc_notice notice;
@@ -21,7 +21,7 @@ static int handle_notices(struct pmuc_conn *conn)
         case PMUC_PREEMPTED:
             printf("paused on CPUs %s\n", notice.cpus);
             break;
-        case PMUC_RESUMED: /* by itself: there is nothing to ask for again */
+        case PMUC_RESUMED: /* the lease resumes by itself, with no new request */
             puts("counting");
             break;
         case PMUC_ENDED:

@@ -28,7 +28,7 @@ int main(int argc, char **argv)
     struct pmuc_count counts[16];
     const char *why;
 
-    /* A direct lease is pinned, and counts this thread with as little overhead as it may. */
+    /* A direct lease is pinned, and reads this thread's counters by the fastest path. */
     if (pmuc_connect(NULL, &conn) < 0 ||
         pmuc_reserve(conn, &PMUC_REQUEST(.events = events, .flags = PMUC_DIRECT | PMUC_STOPPED),
                      &lease) < 0)

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Whoever holds the connection's lock reads the socket, and hands each packet to the call that it
- * answers. An ordinary call keeps the lock from its send to its reply. A call that may queue sleeps
- * without it, on the socket and on an eventfd that is rung if another thread reads its reply.
+ * The thread that holds the connection's lock reads the socket, and hands each packet to the call
+ * that it answers. An ordinary call keeps the lock from its send to its reply. A call that may be
+ * queued sleeps without the lock. It polls the socket, and an eventfd that another thread signals
+ * after reading its reply.
  */
 #include "client/lib/call.h"
 
@@ -37,7 +38,7 @@ static const char overdue[] =
 static const char garbled[] = "the broker sent a packet that this library cannot read; check that "
                               "pmubrokerd and libpmuclient come from the same release";
 
-/* The first failure is the one to report. */
+/* A later failure never overwrites the first, which is the one that the caller sees. */
 static void call_fail(struct call *call, int result, const char *why)
 {
     if (call->result < 0)
@@ -98,7 +99,7 @@ static void reply_deliver(struct pmuc_conn *conn, const struct wire_header *head
         else if (call->visit)
             call->visit(call, &record);
         else if (call->store && store_add(call->store, &record) < 0)
-            /* The reply may be a grant; hanging up is the one sure way to give it back. */
+            /* The reply may be a grant, and only hanging up is sure to give that back. */
             result = -ENOMEM;
         if (result < 0)
             break;
@@ -127,7 +128,7 @@ static void notices_deliver(struct pmuc_conn *conn, struct wire_reader *reader)
         calls_abandon(conn, -EPROTO, garbled);
 }
 
-/* Whatever goes wrong here only leaves the lease as it would be after a crash. */
+/* Stores a stopping broker's final counts. After a failure the lease reads as after a crash. */
 static void final_deliver(struct pmuc_conn *conn, const struct wire_header *header,
                           struct wire_reader *reader)
 {
@@ -154,7 +155,7 @@ static void final_deliver(struct pmuc_conn *conn, const struct wire_header *head
         lease->has_final = true;
 }
 
-/* The broker's last word before it hangs up, or a packet of another version. */
+/* Handles the error that a broker sends before hanging up, or a packet of another version. */
 static void fatal_error_deliver(struct pmuc_conn *conn, const struct wire_header *header,
                                 struct wire_reader *reader)
 {
@@ -221,8 +222,8 @@ static bool packet_receive(struct pmuc_conn *conn, int flags)
     if (conn->broken)
         return false;
     /*
-     * A broker that hangs up with our request unread causes one ECONNRESET, which comes ahead of
-     * the packet in which it says why.
+     * If the broker hangs up with our request unread, recvmsg() fails once with ECONNRESET before
+     * it returns the packet that gives the broker's reason.
      */
     do
         length = recvmsg(conn->fd, &message, flags | MSG_TRUNC | MSG_CMSG_CLOEXEC);
@@ -264,7 +265,7 @@ static int packet_send(const struct pmuc_conn *conn, const struct wire_writer *w
     return 0;
 }
 
-/* On success the call is in the connection's list until it is answered. */
+/* On success the call stays in conn->calls until it is answered. */
 static int call_send(struct pmuc_conn *conn, struct call *call)
 {
     struct wire_writer writer;
@@ -289,7 +290,7 @@ static int call_send(struct pmuc_conn *conn, struct call *call)
     if (result == -EAGAIN) {
         calls_abandon(conn, -ETIMEDOUT, overdue);
     } else if (result < 0) {
-        /* The broker may have said why before it went. */
+        /* The broker may have sent its reason before it hung up. */
         while (call_receive_ready(conn))
             continue;
         calls_abandon(conn, -ECONNRESET, gone);
@@ -297,13 +298,13 @@ static int call_send(struct pmuc_conn *conn, struct call *call)
     return 0;
 }
 
-/* The reply could still come, and be a grant that nobody would release; so it hangs up. */
+/* A timeout ends the connection, because a late reply could grant a lease that nobody releases. */
 static void packet_receive_in_time(struct pmuc_conn *conn)
 {
     const uint64_t deadline = saturating_add(monotonic_ns(), conn->timeout_ns);
 
     while (!conn->broken) {
-        /* The time first: this process may be stopped between the two, and the broker blameless. */
+        /* Read the clock first, so that a SIGSTOP of this process causes no false timeout. */
         const struct timespec left = deadline_left(deadline);
 
         if (call_receive_ready(conn))
@@ -362,7 +363,7 @@ static void call_await_queued(struct pmuc_conn *conn, struct call *call, const s
     while (!call->answered) {
         int cancel_state = conn->cancel_state;
 
-        /* Not conn_unlock(): a cancelled thread would leave its call in the list. */
+        /* conn_unlock() would allow cancellation, which would leave this call in conn->calls. */
         pthread_mutex_unlock(&conn->lock);
         int ready = ppoll(fds, 2, NULL, mask);
         pthread_mutex_lock(&conn->lock);
@@ -384,8 +385,9 @@ static int call_run_queued(struct pmuc_conn *conn, struct call *call)
     if (call->wake_fd < 0)
         return error_from_errno("make a descriptor to wait on");
     /*
-     * Signals get in only during ppoll(), so that none slips by unnoticed, with or without
-     * SA_RESTART. On Linux this is per thread, and pthread_sigmask() was not always in libc.
+     * Signals are unblocked only inside ppoll(), so every handler interrupts the wait, with or
+     * without SA_RESTART. sigprocmask() acts on one thread on Linux, and unlike pthread_sigmask()
+     * it has always been in libc.
      */
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, &mask);

@@ -1,20 +1,20 @@
 /* SPDX-License-Identifier: MIT */
-/* One request and its reply. */
+/* A call sends one request to the broker and waits for its reply. */
 #pragma once
 
 #include "client/lib/conn.h"
 
 struct call {
     enum wire_type type;
-    const struct record *request; /* or NULL */
-    const int *fd;                /* sent along, unless NULL or -1 */
-    bool may_queue;               /* the reply may be long in coming; a signal withdraws the call */
+    const struct record *request; /* may be NULL */
+    const int *fd;                /* passed with SCM_RIGHTS, unless NULL or -1 */
+    bool may_queue;               /* the broker may queue the request; a signal withdraws it */
 
-    /* The reply's records go to one of these, or nowhere. Any thread may deliver them. */
+    /* The reply's records go to `visit`, else to `store`. Any thread may deliver them. */
     struct store *store;
     void (*visit)(struct call *call, const struct record *record);
 
-    /* The rest is call.c's. */
+    /* Only call.c uses the fields below. */
     struct call *next;
     uint32_t id;
     int wake_fd;
@@ -26,8 +26,8 @@ struct call {
 /* Checks the connection, takes its lock, sends the request and waits for all of the reply. */
 int call_run(struct pmuc_conn *conn, struct call *call);
 
-/* A call that sends a handle and gets nothing back. */
+/* Runs a call whose request is a lease's id and whose reply is empty. */
 int call_with_handle(struct pmuc_conn *conn, enum wire_type type, uint64_t id);
 
-/* With the lock held: handles one packet, if one is there. False if none was, or none can be. */
+/* Handles one waiting packet, and returns false if there is none. The caller holds the lock. */
 bool call_receive_ready(struct pmuc_conn *conn);

@@ -1,5 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* A connection's state, and the rule for who may touch it. */
+/*
+ * client/lib is libpmuclient, which implements pmuclient.h with libc alone. It owns the client's
+ * end of the socket and the handles on leases. connect.c, reserve.c, lease.c, read.c and records.c
+ * hold most public calls, and all of them reach the broker through call.c.
+ *
+ * This header has the state behind the two handles, and the rules for locking and for fork().
+ */
 #pragma once
 
 #include <pthread.h>
@@ -15,12 +21,12 @@ struct pmuc_lease {
     struct pmuc_lease *next;
     struct pmuc_conn *conn;
     uint64_t id;
-    struct store grant; /* a count for each row, with its strings */
+    struct store grant; /* the broker's grant: a count record for each row, with its strings */
     struct batch batch;
-    struct pmuc_count *last;    /* the rows as last read, for when the broker has gone */
+    struct pmuc_count *last;    /* the rows as last read, returned if the broker dies */
     struct store final;         /* the counts that a stopping broker sent */
-    struct batch final_records; /* and the records */
-    bool has_final;             /* all of them */
+    struct batch final_records; /* the samples and trace that it sent */
+    bool has_final;             /* all the final counts have arrived */
     const struct page *page;
     struct direct *direct;
     const char *why_indirect;
@@ -29,16 +35,16 @@ struct pmuc_lease {
 struct pmuc_conn {
     int fd;
     pid_t owner;
-    uint64_t timeout_ns;   /* how long a call bears silence; 0 is for ever */
-    bool *unforked;        /* true, in a page that the kernel zeroes in a child */
-    bool is_wiped_on_fork; /* if it really does */
+    uint64_t timeout_ns;   /* how long a call waits for a silent broker; 0 is no limit */
+    bool *unforked;        /* points to `true` in a page that the kernel zeroes in a child */
+    bool is_wiped_on_fork; /* MADV_WIPEONFORK succeeded on that page */
     struct store hello;
 
     pthread_mutex_t lock; /* guards everything below, and the socket */
-    int cancel_state;     /* the lock holder's, to restore */
+    int cancel_state;     /* the lock holder's cancellation state, restored at unlock */
     uint32_t last_id;
     struct call *calls; /* sent and unanswered */
-    /* Singly linked, so that a fork in the middle of a change still finds a whole list. */
+    /* The list is singly linked, so that a child forked during a change sees a valid list. */
     struct pmuc_lease *leases;
     struct notice_queue notices;
     uint64_t finishing; /* the lease whose final counts are coming in */
@@ -47,18 +53,18 @@ struct pmuc_conn {
     uint8_t packet[WIRE_PACKET_MAX];
 };
 
-/* False in a forked child, where the lock may be held by a thread that did not come along. */
+/* Returns false in a forked child, where the lock may belong to a thread that does not exist. */
 bool conn_is_mine(const struct pmuc_conn *conn);
 
-/* With no system call, for a call that only reads. It takes a child that shares memory for us. */
+/* Like conn_is_mine() without a system call. A child that shares our memory goes undetected. */
 static inline bool conn_is_unforked(const struct pmuc_conn *conn)
 {
     return conn->is_wiped_on_fork ? *conn->unforked : conn_is_mine(conn);
 }
 
-/* 0, or -EINVAL for NULL, or -EPERM in a forked child. */
+/* Returns 0, or -EINVAL for NULL, or -EPERM in a forked child. */
 int conn_check(const struct pmuc_conn *conn);
 
-/* Only after conn_check(). The thread cannot be cancelled while it has the lock. */
+/* Call conn_check() first. The thread cannot be cancelled while it holds the lock. */
 void conn_lock(struct pmuc_conn *conn);
 void conn_unlock(struct pmuc_conn *conn);

@@ -40,7 +40,7 @@ static struct pmuc_conn *conn_new(int fd)
         free(conn);
         return NULL;
     }
-    /* Where a sandbox forbids this, the pid still tells all but the namespace case. */
+    /* If a sandbox forbids madvise(), the pid still detects forks within one pid namespace. */
     conn->is_wiped_on_fork = madvise(conn->unforked, sizeof(bool), MADV_WIPEONFORK) == 0;
     *conn->unforked = true;
     conn->fd = fd;
@@ -121,7 +121,7 @@ static int connect_explain(int code, const char *path)
     }
 }
 
-/* connect() blocks while the listener's backlog is full, for as long as a send may. */
+/* connect() blocks while the listener's backlog is full, and SO_SNDTIMEO limits that wait. */
 static int socket_connect(int fd, const struct sockaddr_un *address, uint64_t timeout_ns)
 {
     const uint64_t deadline = saturating_add(monotonic_ns(), timeout_ns);
@@ -131,7 +131,7 @@ static int socket_connect(int fd, const struct sockaddr_un *address, uint64_t ti
         const struct timeval limit = {left.tv_sec, left.tv_nsec / 1000};
 
         if (timeout_ns) {
-            /* A limit of 0 would mean none. */
+            /* To SO_SNDTIMEO, a time of 0 means no limit. */
             const bool is_spent = !limit.tv_sec && !limit.tv_usec;
 
             if (setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO,
@@ -192,7 +192,7 @@ void pmuc_disconnect(struct pmuc_conn *conn)
     while (conn->leases)
         lease_free(conn->leases);
     if (conn_is_mine(conn)) {
-        /* A close alone would tell the broker nothing while a fork holds the socket. */
+        /* The broker would not see a close() while a forked child still has the socket open. */
         shutdown(conn->fd, SHUT_RDWR);
         pthread_mutex_destroy(&conn->lock);
     }

@@ -12,7 +12,7 @@
 struct direct_row {
     struct own_event event;
     struct own_reading last;
-    struct pmuc_count count; /* owns its name */
+    struct pmuc_count count; /* count.name is allocated, and freed with the row */
 };
 
 struct direct {
@@ -49,7 +49,7 @@ const char *direct_find_obstacle(const struct pmuc_snapshot *encodings, bool *ne
     return NULL;
 }
 
-/* As the broker would, but for events that happen only in the kernel, which it can still count. */
+/* Tells whether to retry in user mode only. Kernel-only events are left for the broker to count. */
 static bool encoding_can_be_narrowed(const struct pmuc_encoding *encoding)
 {
     return !encoding->exclude_user && !encoding->exclude_kernel && !encoding->exclude_hv &&
@@ -92,7 +92,7 @@ void direct_free(struct direct *direct, bool is_ours)
 {
     if (!direct)
         return;
-    /* The leader last: without it the others would run by themselves. */
+    /* Close the leader last, or its siblings would go on counting as single events. */
     for (size_t r = direct->n_rows; r-- > 0;) {
         own_event_close(&direct->rows[r].event, is_ours);
         free((char *)direct->rows[r].count.name);
@@ -101,7 +101,7 @@ void direct_free(struct direct *direct, bool is_ours)
     free(direct);
 }
 
-/* A pin that has failed stays off until it is enabled again, so no loss can pass unseen. */
+/* A pinned group that loses its counters stays off until re-enabled, so every loss is seen. */
 static void direct_update(struct direct *direct)
 {
     struct own_reading readings[OWN_GROUP_MAX];
@@ -118,7 +118,7 @@ static void direct_update(struct direct *direct)
             continue;
         }
         struct own_reading now = readings[row - direct->rows];
-        /* The page's time and the system call's can differ a little. */
+        /* The time in the mmap page and the time from read() can differ a little. */
         if (now.time < row->last.time)
             now.time = row->last.time;
         if (direct->counting) {

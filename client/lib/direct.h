@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Direct self-monitoring. No descriptor leaves the broker, so the lease is a hold on the thread,
- * and the library opens events of its own in the room that it keeps.
+ * PMUC_DIRECT lets a thread read its own counters without a round trip. The broker never passes
+ * descriptors out. So the lease is a hold on the thread, and the library opens its own perf events
+ * on the counters that the hold keeps free.
  */
 #pragma once
 
 #include "client/lib/conn.h"
 
-/* Returns why the thread cannot count these events itself, or NULL after setting *needs_counters.
- */
+/* Returns why the thread cannot count these events, or NULL. Sets *needs_counters for core ones. */
 const char *direct_find_obstacle(const struct pmuc_snapshot *encodings, bool *needs_counters);
 
 /* Opens the events and sets lease->direct. Takes ownership of `encodings`, even on failure. */

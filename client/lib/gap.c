@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The words for enum pmuc_gap. */
+/* The name and the explanation of each reason for a partial row (enum pmuc_gap). */
 #include "pmuclient.h"
 
-/* In the order of the bits. */
+/* The entries are in the order of the enum's bits. */
 static const struct {
     const char *name, *text;
 } gaps[] = {

@@ -36,7 +36,7 @@ int pmuc_release(struct pmuc_lease *lease)
         return 0;
     }
 
-    /* Its own events go before the room that was kept for them. */
+    /* Close a direct lease's events before the broker gives their counters to someone else. */
     direct_free(lease->direct, true);
     lease->direct = NULL;
 

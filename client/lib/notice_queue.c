@@ -45,7 +45,7 @@ static bool notice_is_final(const struct pmuc_notice *notice)
     return notice->type == PMUC_ENDED || notice->type == PMUC_REVOKED;
 }
 
-/* Each fetch lets the broker say it again, also to a reader that never looks at notices. */
+/* The broker may repeat PMUC_RECORDS after each fetch, even if the caller never reads notices. */
 static bool notice_repeats(const struct pmuc_notice *notice, const struct pmuc_notice *earlier)
 {
     return notice->type == PMUC_RECORDS && earlier->type == PMUC_RECORDS &&

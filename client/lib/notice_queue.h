@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The notices that have left the socket and that the caller has yet to ask for. */
+/* Notices that have been read from the socket, and wait for pmuc_next_notice(). */
 #pragma once
 
 #include "client/lib/store.h"
@@ -10,22 +10,22 @@ enum {
 
 struct notice_queue {
     struct stored *first;
-    struct stored *taken; /* the caller still has its strings */
+    struct stored *taken; /* the last notice returned, whose strings are still in use */
     size_t count;
-    int event_fd; /* an eventfd, readable while count is not 0; -1 until inbox_fd() */
-    int epoll_fd; /* the bell and the socket; likewise */
+    int event_fd; /* readable while `count` is not 0; -1 until notice_queue_fd() */
+    int epoll_fd; /* watches event_fd and the socket; also -1 until then */
 };
 
 void notice_queue_init(struct notice_queue *queue);
 
-/* Leaves the kernel objects as they are, so a forked child may call it. */
+/* Only closes descriptors and frees memory, so a forked child may call it. */
 void notice_queue_destroy(struct notice_queue *queue);
 
-/* 0 or -ENOMEM. When full, drops the oldest notice, sparing those that tell of a lease's end. */
+/* Returns 0 or -ENOMEM. A full queue drops its oldest notice that is not a lease's end. */
 int notice_queue_add(struct notice_queue *queue, const struct record *notice);
 
-/* The oldest notice, which lasts until the next call, or NULL. */
+/* Returns the oldest notice, which is valid until the next call, or NULL. */
 const struct pmuc_notice *notice_queue_take(struct notice_queue *queue);
 
-/* A descriptor that is readable while the inbox has a notice or `socket_fd` is readable. */
+/* Returns a descriptor that is readable while a notice is queued or `socket_fd` is readable. */
 int notice_queue_fd(struct notice_queue *queue, int socket_fd);

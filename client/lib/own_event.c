@@ -26,7 +26,7 @@ static uint64_t ticks_read(void)
 
 static const uint64_t register_request = 2; /* the format term `rdpmc`, in config1 */
 
-/* A register's number is part of the instruction. */
+/* The register's number is encoded in the mrs instruction, so each needs its own case. */
 #define CASE(number)                                                                               \
     case number:                                                                                   \
         __asm__ volatile("mrs %0, pmevcntr" #number "_el0" : "=r"(value));                         \
@@ -96,7 +96,7 @@ int own_event_open(struct own_event *event, const struct pmuc_encoding *encoding
     return 0;
 }
 
-/* A fork's copy of the descriptor would keep it on its counter. */
+/* The event is disabled first, since a forked child's descriptor would keep it on its counter. */
 void own_event_close(struct own_event *event, bool is_ours)
 {
     if (is_ours)
@@ -120,7 +120,7 @@ static uint64_t page_time_since_update(const volatile struct perf_event_mmap_pag
            (fraction * page->time_mult >> shift);
 }
 
-/* The kernel changes the page only while it has interrupted this thread. */
+/* The kernel updates the page only while this thread is interrupted, so compiler fences do. */
 bool own_event_read_register(const struct own_event *event, struct own_reading *reading)
 {
     const volatile struct perf_event_mmap_page *page = event->page;
@@ -151,7 +151,7 @@ void own_group_start(const struct own_event *leader)
 
 bool own_group_read(const struct own_event *leader, struct own_reading *readings, size_t n)
 {
-    uint64_t words[2 + OWN_GROUP_MAX]; /* how many, the time, and the values */
+    uint64_t words[2 + OWN_GROUP_MAX]; /* nr, time_running, then the values */
 
     if (read(leader->fd, words, sizeof words) != (ssize_t)((2 + n) * sizeof *words)) {
         own_group_start(leader);

@@ -12,8 +12,8 @@
 #include "proto/page.h"
 
 /*
- * Writes are sealed off last. The broker could not map it afterwards, and an older kernel then
- * refuses even to map it for reading through a descriptor that could write.
+ * The write seal comes last, because the broker could not map the page after it. Older kernels then
+ * refuse even a read-only mapping through a writable descriptor.
  */
 static int lease_share(struct pmuc_lease *lease, int fd, size_t size)
 {

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* A lease's shared page. */
+/* The page that a lease shares with the broker, which pmuc_peek() reads. See proto/page.h. */
 #pragma once
 
 #include "client/lib/conn.h"
 
-/* Gives the broker a page to fill, and maps it. */
+/* Creates the page, maps it for reading and passes it to the broker. */
 int lease_map_page(struct pmuc_lease *lease);
 void lease_unmap_page(struct pmuc_lease *lease);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Reading a lease: the reply has the figures, and the grant has what describes each row. */
+/* Reading a lease. A reply has only the figures, so names and units are taken from the grant. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -8,7 +8,7 @@
 #include "client/lib/snapshot.h"
 #include "proto/count.h"
 
-/* A pattern's grant has the rows of one cgroup, with the pattern for its name. */
+/* The grant of a cgroup pattern has one cgroup's rows, with the pattern as the cgroup's name. */
 static bool grant_has_pattern(const struct store *grant)
 {
     const struct record *first = store_get(grant, RECORD_COUNT, 0);
@@ -16,7 +16,7 @@ static bool grant_has_pattern(const struct store *grant)
     return first && *first->count.cgroup;
 }
 
-/* The grant must have a row. */
+/* Adds the row's name and other fixed fields from the grant, which must not be empty. */
 static struct pmuc_count grant_describe(const struct store *grant, size_t index,
                                         struct pmuc_count row)
 {
@@ -43,7 +43,7 @@ static int grant_check_rows(const struct store *grant, size_t sent)
 }
 
 struct reading {
-    struct call call; /* first, so that the visitor can find the rest */
+    struct call call; /* must be first: the visitor casts the call to this struct */
     struct pmuc_lease *lease;
     char *rows;
     size_t row_size;
@@ -64,13 +64,13 @@ static void reading_visit(struct call *call, const struct record *record)
         return;
 
     struct pmuc_count row = grant_describe(grant, index, record->count);
-    row.cgroup = ""; /* the reply's points into the packet */
+    row.cgroup = ""; /* the reply's string points into the packet buffer */
     reading->lease->last[index] = row;
     if (index < reading->wanted)
         sized_copy(reading->rows + index * reading->row_size, reading->row_size, &row, sizeof row);
 }
 
-/* The target goes on uncounted, so no later interval may be an exact 0. */
+/* The target runs on uncounted, so each read adds a gap, and no interval reads as an exact 0. */
 static void row_widen_gap(struct pmuc_count *row, enum pmuc_gap reason)
 {
     row->reasons |= reason;
@@ -99,7 +99,7 @@ static int reading_use_cached(struct reading *reading)
     return is_final ? 0 : -ECONNRESET;
 }
 
-/* For a lease whose broker has stopped. */
+/* Makes a snapshot of the final counts that a stopping broker sent. */
 static int lease_copy_final(struct pmuc_lease *lease, struct pmuc_snapshot **snapshot)
 {
     const struct record *record;
@@ -111,7 +111,7 @@ static int lease_copy_final(struct pmuc_lease *lease, struct pmuc_snapshot **sna
         result = -ECONNRESET;
     for (size_t r = 0; result == 0 && (record = store_get(&lease->final, RECORD_COUNT, r)); r++)
         result = store_add(&(*snapshot)->store, record);
-    lease->has_final &= result != 0; /* they come once, so that a reader cannot go on for ever */
+    lease->has_final &= result != 0; /* return them only once, so that a read loop ends */
     conn_unlock(lease->conn);
     if (result < 0)
         pmuc_snapshot_free(*snapshot);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A lease's records: fetched many at a time, and handed out where they lie. */
+/* pmuc_next_record() fetches samples and trace in batches, and returns them without copying. */
 #include <errno.h>
 #include <stdlib.h>
 
@@ -8,12 +8,12 @@
 #include "proto/stream.h"
 
 struct fetch {
-    struct call call; /* first, so that the visitor can find the rest */
+    struct call call; /* must be first: the visitor casts the call to this struct */
     struct batch *batch;
     bool ran_out;
 };
 
-/* A broker that stopped has sent ahead all that it had. False if that is nothing. */
+/* Makes the records that a stopping broker sent the next batch. Returns false if it sent none. */
 static bool lease_take_final_records(struct pmuc_lease *lease)
 {
     conn_lock(lease->conn);
@@ -27,7 +27,7 @@ static bool lease_take_final_records(struct pmuc_lease *lease)
     return true;
 }
 
-/* The copy is what aligns them, and what lets the packet go to another thread's call. */
+/* Copying aligns the records, and frees the packet buffer for another thread's call. */
 static void fetch_visit(struct call *call, const struct record *record)
 {
     struct fetch *fetch = (struct fetch *)call;
@@ -47,7 +47,7 @@ static int lease_fetch(struct pmuc_lease *lease)
     };
 
     lease->batch.length = lease->batch.taken = 0;
-    /* Beforehand, while a failure loses nothing. */
+    /* Allocate before the fetch, while a failure still loses no record. */
     if (!batch_make_room(&lease->batch, BATCH_STEP))
         return error_set(-ENOMEM, "out of memory for the lease's records");
 
@@ -65,7 +65,7 @@ int pmuc_next_record_sized(struct pmuc_lease *lease, struct pmuc_record *record,
         return error_null(lease ? "the place for the record" : "the lease");
 
     struct batch *batch = &lease->batch;
-    /* The whole check takes a system call, which is left to the fetch. */
+    /* conn_check() calls getpid(), which is too slow to do for every record. */
     int result = *lease->conn->unforked ? 0 : conn_check(lease->conn);
     if (result == 0 && batch->taken == batch->length)
         result = lease_fetch(lease);

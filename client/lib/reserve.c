@@ -11,7 +11,7 @@
 #include "client/lib/sized.h"
 #include "client/lib/target.h"
 
-/* request_import() would take a program's uninitialised padding for a field that it has set. */
+/* request_import() would mistake a caller's uninitialised padding for a field that is set. */
 _Static_assert(
     sizeof(struct pmuc_request) == offsetof(struct pmuc_request, refresh_ns) + sizeof(uint64_t),
     "name the request's last field here, and leave no padding before or after a new one");
@@ -31,7 +31,7 @@ static int request_check_cgroup(const struct pmuc_request *request)
     return 0;
 }
 
-/* Copies the caller's request, which may be of an older or a newer release. */
+/* Copies and checks the caller's request, whose struct may be from an older or newer release. */
 static int request_import(const struct pmuc_request *theirs, struct pmuc_request *ours)
 {
     if (!theirs)
@@ -50,7 +50,7 @@ static int request_import(const struct pmuc_request *theirs, struct pmuc_request
                          "%d is not a pid; use 0 for the caller, or PMUC_SYSTEM to count "
                          "every process",
                          ours->pid);
-    /* On the wire it would look like NULL, and mean the opposite of what it says. */
+    /* The wire cannot tell "" from NULL, so an empty list would come to mean every CPU. */
     if (ours->cpus && !*ours->cpus)
         return error_set(-EINVAL, "the CPU list is empty; leave it out to count on every CPU");
     if (ours->scope == PMUC_THREAD && ours->pid == 0)
@@ -164,10 +164,10 @@ static int lease_reserve_direct(struct pmuc_conn *conn, const struct pmuc_reques
     const char *obstacle = broker.flags & PMUC_BROKER_SIMULATED
                                ? "the broker's machine is simulated"
                                : direct_find_obstacle(encodings, &needs_counters);
-    /* Software events need no room, but the lease still shows who is counting. */
+    /* Software events need no counter, but a dummy lease still shows who is counting. */
     hold.mode = needs_counters ? PMUC_HOLD : PMUC_PINNED;
     hold.events = needs_counters ? request->events : "dummy";
-    /* A pin may yet be had, since it needs no right to hold. */
+    /* If the hold is refused, a pinned lease may still be granted: it needs no right to hold. */
     if (!obstacle && (result = lease_reserve(conn, &hold, lease)) < 0)
         obstacle = "the broker would not hold counters for these events";
     if (obstacle) {
@@ -179,7 +179,7 @@ static int lease_reserve_direct(struct pmuc_conn *conn, const struct pmuc_reques
     }
     if (!obstacle || result == -EINTR)
         return result;
-    /* The time that it was willing to wait has been spent. */
+    /* The request for the hold has already used up the caller's `wait_ns`. */
     if (result == -EBUSY && pin.wait_ns)
         pin.flags &= ~(uint32_t)PMUC_WAIT;
     result = lease_reserve(conn, &pin, lease);

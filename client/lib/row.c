@@ -39,7 +39,7 @@ int pmuc_interval_sized(const struct pmuc_count *earlier, const struct pmuc_coun
         return error_set(-EINVAL, "the later row is behind the earlier one; give two reads of one "
                                   "row, in order, with no reset between them");
 
-    /* What was in doubt at either end is in doubt for the time between. */
+    /* The unsettled variance of both reads applies to the interval between them. */
     const double unsettled = count_unsettled_variance(&base) + count_unsettled_variance(&row);
 
     row.value = increase(base.value, row.value);
@@ -88,7 +88,7 @@ int pmuc_add_sized(struct pmuc_count *sum, const struct pmuc_count *part, size_t
 
     total.status = PMUC_EXACT;
     count_add(&total, &row);
-    /* The times alone would call such a sum an estimate, though nothing estimates that part. */
+    /* By its times alone, a sum with an uncounted part would pass for an estimate. */
     if (unsupported)
         total.status = total.running_ns || total.raw ? PMUC_PARTIAL : PMUC_NOT_SUPPORTED;
     else if (hole && total.status != PMUC_NOT_COUNTED)

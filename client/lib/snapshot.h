@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: MIT */
-/* Answers that are lists: the broker's status, encodings, and rows. */
+/* A snapshot keeps a reply that is a list: the broker's status, encodings, events or rows. */
 #pragma once
 
 #include "client/lib/call.h"
 
 struct pmuc_snapshot {
     struct store store;
-    struct store grant; /* of rows: a copy of their lease's, which may be released first */
+    struct store grant; /* for rows: a copy of the grant, since the lease may be released first */
 };
 
-/* Makes the call, and keeps all of its reply. */
+/* Sends the request, and keeps every record of the reply. */
 int snapshot_fetch(struct pmuc_conn *conn, enum wire_type type, const struct record *request,
                    struct pmuc_snapshot **out);

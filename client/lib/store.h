@@ -1,17 +1,17 @@
 /* SPDX-License-Identifier: MIT */
-/* Records that outlive the packet they came in. */
+/* Copies of wire records, which stay valid after the packet buffer is reused. */
 #pragma once
 
 #include "proto/schema.h"
 #include "proto/wire.h"
 
 struct stored {
-    struct stored *next; /* for whoever queues it */
+    struct stored *next; /* used by the notice queue */
     struct record record;
     char strings[];
 };
 
-/* A copy that owns its strings, to be given to free(); NULL without memory. */
+/* Copies the record and its strings into one block for free(). Returns NULL without memory. */
 struct stored *stored_new(const struct record *record);
 
 struct record_list {
@@ -20,16 +20,16 @@ struct record_list {
     size_t capacity;
 };
 
-/* The records of one reply, by kind and in order. All zero is empty. */
+/* The records of one reply, by kind and in order. A zeroed store is empty. */
 struct store {
     struct record_list lists[SCHEMA_KINDS];
 };
 
-/* 0 or -ENOMEM. */
+/* Returns 0 or -ENOMEM. */
 int store_add(struct store *store, const struct record *record);
 size_t store_count(const struct store *store, enum record_kind kind);
 
-/* NULL past the last. */
+/* Returns NULL if `index` is past the last record of that kind. */
 const struct record *store_get(const struct store *store, enum record_kind kind, size_t index);
 void store_clear(struct store *store);
 

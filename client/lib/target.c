@@ -16,10 +16,10 @@
 
 #include "client/lib/error.h"
 
-/* A cgroup2 mount. Its strings point into `line`. */
+/* A cgroup2 entry of /proc/self/mountinfo. The other strings point into `line`. */
 struct mount {
     char *line;
-    const char *root; /* the cgroup that is mounted: "/" unless it is a part of the hierarchy */
+    const char *root; /* the mounted cgroup; "/" if the whole hierarchy is mounted */
     const char *point;
 };
 
@@ -50,7 +50,7 @@ static const char *field_take(char **rest)
     return field;
 }
 
-/* False unless the line is of a cgroup2 mount that no other mount covers. */
+/* Returns false unless the line describes a cgroup2 mount that no other mount covers. */
 static bool mount_parse(struct mount *mount)
 {
     char *rest = mount->line;
@@ -91,7 +91,7 @@ static int mount_find(struct mount *best)
     return 0;
 }
 
-/* /proc/PID/cgroup names a cgroup from the top of the hierarchy, though only a part be mounted. */
+/* Strips the mount's root from `name`, since /proc/PID/cgroup shows paths from the very top. */
 static const char *mount_relative_path(const struct mount *mount, const char *name)
 {
     const char *root = mount->root + strspn(mount->root, "/");
@@ -118,7 +118,7 @@ static int directory_open(const char *path, const char *name)
     return error_set(-EINVAL, "'%s' leads out of the cgroup2 mount; name a cgroup in it", name);
 }
 
-/* Whether an absolute path leads into a cgroup2 mount, even if its end is missing. */
+/* Tells whether an absolute path leads into a cgroup2 mount, even if its end does not exist. */
 static bool path_enters_mount(const char *name)
 {
     char path[PATH_MAX];
@@ -166,13 +166,13 @@ int target_open_self(void)
     return process_open(getpid());
 }
 
-/* Signal 0 is never delivered; EPERM means that the thread is there but is another user's. */
+/* Signal 0 only tests for the thread. EPERM means that it exists but is another user's. */
 static bool process_has_thread(pid_t pid, pid_t tid)
 {
     return syscall(SYS_tgkill, pid, tid, 0) == 0 || (errno == EPERM && pid != getpid());
 }
 
-/* The thread's process, or 0 if /proc does not tell. */
+/* Returns the thread's process id, or 0 if /proc does not show it. */
 static pid_t thread_find_process(pid_t tid)
 {
     static const char key[] = "\nTgid:";
@@ -192,7 +192,7 @@ static pid_t thread_find_process(pid_t tid)
 
     const char *line = strstr(status, key);
     pid_t pid = line ? (pid_t)strtol(line + sizeof key - 1, NULL, 10) : 0;
-    /* The /proc that is mounted may be another pid namespace's. */
+    /* Check the answer, since the mounted /proc may belong to another pid namespace. */
     return pid > 0 && process_has_thread(pid, tid) ? pid : 0;
 }
 

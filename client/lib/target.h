@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: MIT */
-/* Pidfds, which name a process to a broker in another pid namespace, and survive pid reuse. */
+/*
+ * A request's target goes to the broker as a descriptor: a pidfd, or a cgroup's directory. Unlike a
+ * number or a path, a descriptor is valid in any namespace and is safe from pid reuse.
+ */
 #pragma once
 
 #include "pmuclient.h"
 
-/* The calling process's pidfd, or -1 where the kernel or a sandbox gives none. */
+/* Returns a pidfd for the calling process, or -1 if the kernel or a sandbox does not allow one. */
 int target_open_self(void);
 
-/*
- * Gives the directory of the cgroup that `request` aims at, or its process's pidfd, or -1 likewise.
- * Fails if there is no such target.
- */
+/* Sets *fd to the target's descriptor, or to -1 if none can be had. Fails if the target is gone. */
 int target_open(const struct pmuc_request *request, int *fd);

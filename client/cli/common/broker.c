@@ -44,7 +44,7 @@ static bool broker_is_expected(const char *socket)
     return socket || (named && *named) || access(PMUC_DEFAULT_SOCKET, F_OK) == 0 || errno != ENOENT;
 }
 
-/* Prefers the daemon that was built or installed with this program; else its bare name. */
+/* Returns the daemon that was built or installed with this pmuctl, or else its name for PATH. */
 static const char *daemon_find(char *path, size_t size)
 {
     static const char *const directories[] = {".", "../sbin"};
@@ -75,7 +75,7 @@ static int daemon_spawn(int fd, pid_t *pid)
     snprintf(number, sizeof number, "%d", fd);
     posix_spawn_file_actions_init(&actions);
     posix_spawnattr_init(&attributes);
-    /* In a session of its own, Ctrl-C spares it, and the final counts can still be read. */
+    /* In its own session the broker survives Ctrl-C, so the final counts can still be read. */
     posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID);
 
     /* Duplicating a descriptor onto itself clears close-on-exec, in the child alone. */
@@ -101,9 +101,7 @@ int broker_open_or_start(struct broker *broker, const char *socket)
     *broker = (struct broker){0};
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return fail_with(-EIO, "cannot make a socket for a private broker: %s", strerror(errno));
-    /*
-     * The broker checks who sent each packet, and the first is sent before it could ask for that.
-     */
+    /* The broker needs each packet's sender, and our first is sent before it could set this. */
     setsockopt(ends[1], SOL_SOCKET, SO_PASSCRED, &on, sizeof on);
 
     int result = daemon_spawn(ends[1], &broker->private_pid);

@@ -44,7 +44,7 @@ int child_fork(struct child *child, char **argv)
     int go_pipe[2] = {-1, -1};
     int failure[2] = {-1, -1};
     pid_t pid = -1;
-    /* If SIGCHLD came to us ignored, the kernel would throw the exit status away. */
+    /* If pmuctl inherited an ignored SIGCHLD, the kernel would discard the child's exit status. */
     sighandler_t inherited = signal(SIGCHLD, SIG_DFL);
 
     if (pipe2(go_pipe, O_CLOEXEC) == 0 && pipe2(failure, O_CLOEXEC) == 0)
@@ -79,7 +79,7 @@ int child_release(struct child *child)
 {
     int code = 0;
 
-    /* A child that was killed while held takes neither, and its status tells the story. */
+    /* If the child was killed while held, there is no errno, and child_await() reports it. */
     if (TEMP_FAILURE_RETRY(write(child->go_fd, "", 1)) != 1 ||
         TEMP_FAILURE_RETRY(read(child->failure_fd, &code, sizeof code)) != sizeof code)
         code = 0;

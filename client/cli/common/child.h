@@ -9,26 +9,26 @@
 #include <sys/resource.h>
 #include <sys/types.h>
 
-/* All zero is no command. */
+/* `pid` is 0 if there is no command. */
 struct child {
     const char *name;
     pid_t pid;
     bool held;
-    int go_fd;           /* while held: a byte lets it exec, and end of file makes it exit */
-    int failure_fd;      /* while held: brings errno if the exec fails */
+    int go_fd;           /* while held: a byte lets the child exec, and EOF makes it exit */
+    int failure_fd;      /* while held: receives errno if the exec fails */
     struct rusage usage; /* after child_await() */
 };
 
 int child_fork(struct child *child, char **argv);
 
-/* Lets it exec. On failure it exits by itself, with 126 or 127. */
+/* Lets the child exec. If the exec fails, the child exits with 126 or 127. */
 int child_release(struct child *child);
 
-/* Never blocks, and does not reap. */
+/* Neither blocks nor reaps the child. */
 bool child_has_exited(const struct child *child);
 
 /*
- * Waits for it, passing signals on meanwhile, and returns its status as a shell would; 0 if there
- * is no command. One still held exits without running. Call signals_catch() first.
+ * Waits for the child, forwarding signals, and returns its status as a shell would, or 0 if there
+ * is no command. A child that is still held exits without running. Call signals_catch() first.
  */
 int child_await(struct child *child);

@@ -2,6 +2,7 @@
 /*
  * common/ holds what any command of pmuctl may use: flag parsing, the connection to the broker, the
  * child process, and output that is safe for a terminal. It includes no other folder of pmuctl.
+ * Throughout pmuctl a zeroed struct is valid and empty, and a function that fails has printed why.
  *
  * This header has the frame of a command that only asks the broker and prints the answer.
  */

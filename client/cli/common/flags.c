@@ -15,7 +15,7 @@
 
 enum {
     FLAGS_MAX = 96,
-    LONG_ONLY = 256, /* getopt's value for a flag without a letter, less its index */
+    LONG_ONLY = 256, /* a flag without a letter has this plus its index as getopt's value */
 };
 
 static const struct flag help_flag = {.letter = 'h', .name = "help", .help = "show this help"};
@@ -70,7 +70,7 @@ static void parser_print_help(const struct parser *parser, const struct syntax *
     }
 }
 
-/* "-I/--interval-print": the user may have typed either. */
+/* Returns both spellings, as in "-I/--interval-print", since the user may have typed either. */
 static const char *flag_title(const struct flag *flag)
 {
     static char title[64];
@@ -95,7 +95,7 @@ static int flag_set_number(const struct flag *flag, const char *value)
     return 0;
 }
 
-/* 0 for an unknown unit. */
+/* Returns the unit in nanoseconds, or 0 if it is unknown. */
 static uint64_t unit_find(const char *suffix)
 {
     static const struct {
@@ -181,7 +181,7 @@ static int parser_reject(const struct parser *parser, const struct syntax *synta
 
 int flags_parse(const struct syntax *syntax, int argc, char **argv)
 {
-    /* "+" stops at the first other word, so that a command keeps its own flags. */
+    /* "+" stops at the first word that is not a flag, so that a command keeps its own flags. */
     struct parser parser = {.shorts = "+:"};
     int key;
 

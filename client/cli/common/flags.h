@@ -1,20 +1,20 @@
 /* SPDX-License-Identifier: MIT */
-/* Command-line flags as a table, from which parsing, checking and help all come. */
+/* Each command describes its flags in a table, which drives parsing, checking and --help. */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
-/* What a time flag gets when its optional value is left out. */
+/* A time flag gets this value when its optional argument is left out. */
 #define FLAG_FOREVER UINT64_MAX
 
 struct flag_use {
-    const char *value; /* may be empty */
-    size_t offset;     /* how long the list was by then */
+    const char *value; /* the flag's argument, which may be "" */
+    size_t offset;     /* the length of `*list` when the flag was given */
 };
 
-/* The uses of a flag that bears on what another has put in a list so far. Free `items`. */
+/* Each use of a flag such as -G, which applies to what -e has listed so far. Free `items`. */
 struct flag_uses {
     char *const *list;
     struct flag_use *items;
@@ -24,24 +24,23 @@ struct flag_uses {
 /* A table ends with an entry that has no name. */
 struct flag {
     const char *name;
-    const char *value; /* its name in the help; NULL for a switch */
+    const char *value; /* the argument's name in the help; NULL for a switch */
     const char *help;
 
-    /* Where the value goes, which also says what kind it is. Exactly one is set. */
+    /* Exactly one of these is set. It receives the value, and its type says how to parse it. */
     bool *on;
-    unsigned *times; /* how often a switch is given */
-    const char
-        *unsupported; /* for a flag of perf's that is refused, and not in the help: what to do */
+    unsigned *times;         /* counts how often a switch is given */
+    const char *unsupported; /* refuses a flag of perf's with this advice, and hides it in --help */
     const char **text;
     char **list; /* repeats are joined with commas; the caller frees it */
     struct flag_uses *uses;
     int64_t *number;
     uint64_t *time_ns;
 
-    int64_t min, max; /* of a number */
-    uint64_t unit_ns; /* of a time given without one */
-    bool once;        /* a second use would lose what the first one named */
-    bool optional;    /* a time that may be 0 or left out */
+    int64_t min, max; /* the range of `number` */
+    uint64_t unit_ns; /* the unit of a time given as a bare number */
+    bool once;        /* refuse a second use, which would silently replace the first */
+    bool optional;    /* the time may be 0 or left out */
     char letter;
 };
 
@@ -52,8 +51,8 @@ struct flag {
     }
 
 struct syntax {
-    const char *command;              /* "pmuctl stat" */
-    const char *usage;                /* the help that comes between that and the flags */
+    const char *command;              /* such as "pmuctl stat" */
+    const char *usage;                /* the help text between the command and its flags */
     const struct flag *const *tables; /* ends with NULL */
 };
 
@@ -61,19 +60,14 @@ enum {
     FLAGS_HELPED = 0
 };
 
-/*
- * Parses up to the first word that is not a flag, and returns that word's index; or FLAGS_HELPED
- * after printing the help; or -EINVAL.
- */
+/* Returns the index of the first word that is no flag, FLAGS_HELPED after --help, or -EINVAL. */
 int flags_parse(const struct syntax *syntax, int argc, char **argv);
 
-/* The same for a command that takes no other word. */
+/* Like flags_parse(), but refuses any word that is not a flag. */
 int flags_parse_alone(const struct syntax *syntax, int argc, char **argv);
 
-/*
- * The same for at most one word, with flags on either side of it. `word` is NULL if there is none.
- */
+/* Like flags_parse(), but allows one word among the flags. Sets `*word` to it, or to NULL. */
 int flags_parse_around(const struct syntax *syntax, int argc, char **argv, const char **word);
 
-/* Converts a result of the calls above that is not positive. */
+/* Returns the exit status for FLAGS_HELPED or an error from the calls above. */
 int flags_exit_status(int parsed);

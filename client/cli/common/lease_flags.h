@@ -1,5 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* The flags that every command which takes a lease has in common. */
+/*
+ * The lease flags of stat, record and hold, such as --pinned and --wait. To add one, give it a
+ * field here and raise LEASE_FLAG_COUNT. Then add it to each of the three functions in
+ * lease_flags.c.
+ */
 #pragma once
 
 #include "client/cli/common/flags.h"
@@ -19,13 +23,13 @@ struct lease_flags {
     uint64_t wait_ns;
     uint64_t time_limit_ns;
     const char *label;
-    struct flag table[LEASE_FLAG_COUNT + 1]; /* for flags_parse(); points at the above */
+    struct flag table[LEASE_FLAG_COUNT + 1]; /* for flags_parse(); points at the fields above */
 };
 
 void lease_flags_init(struct lease_flags *flags);
 
-/* Whether any of them differs from its default. */
+/* Tells whether any lease flag differs from its default. */
 bool lease_flags_given(const struct lease_flags *flags);
 
-/* A request with what the flags say, for the caller to give events and a scope. */
+/* Returns a request with the flags applied. The caller adds the events and the target. */
 struct pmuc_request lease_flags_request(const struct lease_flags *flags);

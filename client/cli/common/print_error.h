@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* pmuctl's own messages, on stderr. A function that fails has already said why. */
+/* pmuctl's own messages, on stderr. */
 #pragma once
 
-/* Bad usage, a refusal or a failed broker; a command's own statuses stay distinct from it. */
+/* The status for bad usage, a refusal or a failed broker. Commands rarely exit with 125. */
 enum {
     EXIT_ERROR = 125
 };
@@ -10,8 +10,8 @@ enum {
 /* Prints "pmuctl: " and the line, made safe for a terminal. */
 __attribute__((format(printf, 1, 2))) void print_error(const char *format, ...);
 
-/* The same, giving `result`. */
+/* Prints the message and yields `result`. */
 #define fail_with(result, ...) (print_error(__VA_ARGS__), (result))
 
-/* Passes on a library call's result, printing its sentence if it failed. */
+/* Returns a library call's `result`, after printing pmuc_last_error() if it is negative. */
 int print_if_failed(int result);

@@ -16,7 +16,7 @@ static sigset_t handled;
 static void signal_note(int number, siginfo_t *info, void *context)
 {
     int saved = errno;
-    /* The keyboard's signals go to the whole process group; a hangup may reach us alone. */
+    /* The terminal sends Ctrl-C to the command too, but a hangup may reach only pmuctl. */
     bool from_keyboard = info->si_code == SI_KERNEL && number != SIGHUP;
 
     (void)context;
@@ -40,7 +40,7 @@ void signals_catch(pid_t command)
     for (size_t i = 0; i < COUNT_OF(numbers); i++) {
         struct sigaction before;
 
-        /* nohup is obeyed; but a script's background job has SIGINT ignored, and is sent it. */
+        /* Keep nohup's ignored SIGHUP. Catch SIGINT anyway: shells ignore it in background jobs. */
         sigaction(numbers[i], NULL, &before);
         if (numbers[i] == SIGHUP && before.sa_handler == SIG_IGN)
             continue;

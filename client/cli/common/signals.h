@@ -7,19 +7,19 @@
 #include "proto/deadline.h"
 
 /*
- * Catches them from now on, passing on to `command` (if not 0) those that the terminal did not
- * send it already. Call it after the fork, so that the command inherits the caller's settings.
+ * Catches these signals, and forwards to `command` (unless 0) any that the terminal has not sent it
+ * already. Call it after the fork, so that the command inherits pmuctl's original dispositions.
  */
 void signals_catch(pid_t command);
 
-/* Stops passing them on. Call it before the command is reaped, and its pid is free for reuse. */
+/* Stops forwarding signals. Call it before reaping the command, whose pid may then be reused. */
 void signals_forget_command(void);
 
-/* The last one caught, or 0. */
+/* Returns the last signal caught, or 0. */
 int signals_caught(void);
 
 /*
  * Sleeps until `fd` (unless negative) is readable, the deadline passes, a child exits or a signal
- * is caught. A signal or an exit since the last call ends it at once.
+ * is caught. Returns at once after a signal or an exit since the last call, and may return early.
  */
 void signals_sleep(int fd, uint64_t deadline_ns);

@@ -50,7 +50,7 @@ static struct cpuset lease_cpus_in(const struct pmuc_lease_info *lease,
     return cpus;
 }
 
-/* Takes out of `left` the CPUs whose holders are those of `cpu`, and makes a row of them. */
+/* Makes a row of the CPUs in `left` that have the same holders as `cpu`, and removes them. */
 static void status_view_add_row(struct status_view *view, const struct pmuc_pool_info *pool,
                                 const struct cpuset *lease_cpus, int cpu, struct cpuset *left)
 {
@@ -72,7 +72,7 @@ static void status_view_add_row(struct status_view *view, const struct pmuc_pool
                                           holders});
 }
 
-/* The broker lists a pool's states together, but in no order of CPUs. */
+/* The broker lists a pool's entries together, but not in order of CPU. */
 static int row_compare(const void *left, const void *right)
 {
     const struct status_view_row *a = left, *b = right;
@@ -148,7 +148,7 @@ const char *status_view_lifetime(const struct pmuc_lease_info *lease)
 
 char *status_view_target(const struct pmuc_lease_info *lease)
 {
-    const int pattern_max = 40; /* one that a regular expression gave can name every cgroup */
+    const int pattern_max = 40; /* a pattern made from a regex may list every cgroup */
     const char *scope = status_view_scope(lease);
     const char *via = *lease->cgroup_method ? " via " : "";
 

@@ -1,18 +1,18 @@
 /* SPDX-License-Identifier: MIT */
-/* The broker's status, arranged as status and top show it: who holds what, and who waits. */
+/* The broker's status, arranged for `status` and `top`: who holds which counters, and who waits. */
 #pragma once
 
 #include "pmuclient.h"
 #include "proto/request.h"
 
-/* CPUs on which a pool has the same figures and the same holders. */
+/* A row covers the CPUs on which a pool has the same figures and the same holders. */
 struct status_view_row {
-    struct pmuc_pool_info pool; /* its `cpus` may be more than the row's */
+    struct pmuc_pool_info pool; /* pool.cpus may cover more CPUs than this row */
     char *cpus;
     char *holders; /* lease ids, separated by commas */
 };
 
-/* All zero is empty. It borrows the snapshot's strings. */
+/* The view points into the snapshot's strings, so the snapshot must outlive it. */
 struct status_view {
     struct status_view_row *rows;
     size_t n_rows;
@@ -26,5 +26,5 @@ void status_view_clear(struct status_view *view);
 const char *status_view_scope(const struct pmuc_lease_info *lease);
 const char *status_view_lifetime(const struct pmuc_lease_info *lease);
 
-/* What the lease counts, in words. The caller frees it. */
+/* Describes the lease's target in words. The caller frees the result. */
 char *status_view_target(const struct pmuc_lease_info *lease);

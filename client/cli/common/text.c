@@ -16,14 +16,14 @@ struct character {
     bool printable;
 };
 
-/* Controls, and the marks that break a line or reverse its direction. */
+/* Matches control characters, and the Unicode marks that break a line or reverse its direction. */
 static bool code_is_control(uint32_t code)
 {
     return code < 0x20 || (code >= 0x7f && code < 0xa0) || (code >= 0x2028 && code <= 0x202e) ||
            (code >= 0x2066 && code <= 0x2069);
 }
 
-/* Decodes UTF-8 by hand, since pmuctl never leaves the C locale. */
+/* Decodes UTF-8 by hand, since mbrtowc() does not know it in the C locale. */
 static struct character character_at(const char *text)
 {
     static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};

@@ -7,10 +7,10 @@
 /* Shows control characters and invalid UTF-8 as \xNN, and pads with spaces to `width`. */
 void text_print(FILE *out, const char *text, size_t width);
 
-/* How many characters text_print() gives before padding. */
+/* Returns how many characters text_print() prints before padding. */
 size_t text_width(const char *text);
 
-/* A JSON string, quotes included. A byte that is not valid UTF-8 becomes U+FFFD. */
+/* Prints a JSON string with its quotes. A byte that is not valid UTF-8 becomes U+FFFD. */
 void text_print_json(FILE *out, const char *text);
 
 /* Prints control characters as \uNNNN, and a backslash before each character of `quoted`. */
@@ -19,5 +19,5 @@ void text_print_json_escaped(FILE *out, const char *text, const char *quoted);
 /* Replaces invalid bytes with U+FFFD, so `out` needs 3 * strlen(text) + 1 bytes. Returns `out`. */
 char *text_copy_as_utf8(char *out, const char *text);
 
-/* As text_print(), but quoted as RFC 4180 says if it holds `separator` or a quote. */
+/* Like text_print(), but quotes the text as in RFC 4180 if it holds `separator` or a quote. */
 void text_print_csv(FILE *out, const char *text, const char *separator);

@@ -1,21 +1,21 @@
 /* SPDX-License-Identifier: MIT */
-/* Reaches the broker without complaining, and without hanging if it does. */
+/* Connects to the broker for doctor. A failure is recorded, not printed, and a hang times out. */
 #pragma once
 
 #include "pmuclient.h"
 
 struct broker_probe {
-    int error; /* a negative errno; -ETIMEDOUT if it takes connections but does not answer */
+    int error; /* a negative errno; -ETIMEDOUT if the broker accepts but does not answer */
     char errmsg[512];
     const char *path;
-    pid_t pid; /* of whoever listens there; 0 if unknown, or outside this pid namespace */
+    pid_t pid; /* the listening process; 0 if unknown, or outside this pid namespace */
 
-    /* Unless there is an error. */
+    /* These are valid only if `error` is 0. */
     struct pmuc_conn *conn;
     struct pmuc_broker_info info;
     struct pmuc_snapshot *status;
 };
 
-/* `socket` may be NULL. Call contact_clear() whatever happens. */
+/* `socket` may be NULL. Call broker_probe_clear() even after an error. */
 void broker_probe_run(struct broker_probe *probe, const char *socket);
 void broker_probe_clear(struct broker_probe *probe);

@@ -22,7 +22,7 @@ static const struct {
               [LEVEL_WARNING] = {"warning", 1},
               [LEVEL_FAULT] = {"fault", 2}};
 
-/* Goes on from `margin`, and comes back to it on each new line. */
+/* Wraps `text` into lines indented by `margin`. The cursor must already be at that column. */
 static void paragraph_print(const char *text, size_t margin)
 {
     char *copy = exit_if_null(strdup(text)), *rest = copy;
@@ -50,7 +50,7 @@ static void findings_print(const struct findings *findings)
 
         printf("%-8s %-10s ", levels[finding->level].name, finding->topic);
         paragraph_print(finding->summary, MARGIN);
-        /* A run of findings with the same advice has it once, after the last. */
+        /* Consecutive findings with the same advice show it once, after the last of them. */
         if (*finding->advice &&
             (i + 1 == findings->count || strcmp(finding->advice, finding[1].advice) != 0)) {
             printf("%*s-> ", MARGIN, "");

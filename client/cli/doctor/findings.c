@@ -11,7 +11,7 @@
 
 #include "client/cli/common/alloc.h"
 
-/* Gives the finding, for its advice to be set. */
+/* Returns the new finding, so that the caller can set its advice. */
 __attribute__((format(printf, 4, 5))) static struct finding *findings_add(struct findings *findings,
                                                                           const char *topic,
                                                                           enum level level,

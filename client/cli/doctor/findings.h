@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What doctor makes of what it saw, and what it advises. */
+/* Turns doctor's observations into findings, each with a level and advice. */
 #pragma once
 
 #include "client/cli/doctor/host.h"

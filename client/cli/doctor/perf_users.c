@@ -14,10 +14,10 @@
 #include "client/cli/common/procfs.h"
 
 enum {
-    ANCESTORS_MAX = 4096, /* pids reused during the walk could make a ring */
+    ANCESTORS_MAX = 4096, /* pid reuse during the walk up the parents could make a loop */
 };
 
-/* How many, or a negative errno. */
+/* Returns how many perf event descriptors the process has open, or a negative errno. */
 static int process_count_events(pid_t pid)
 {
     static const char wanted[] = "anon_inode:[perf_event]";
@@ -41,7 +41,7 @@ static int process_count_events(pid_t pid)
     return count;
 }
 
-/* Kernel threads and zombies have no memory, and no descriptors to hide. */
+/* Kernel threads and zombies have no VmSize, and they have no descriptors either. */
 static bool process_could_hold_events(pid_t pid)
 {
     return proc_status_number(pid, "\nVmSize:") >= 0;
@@ -92,7 +92,7 @@ static uint64_t hold_find(const struct broker_probe *broker, pid_t pid)
     return 0;
 }
 
-/* Any other pmubrokerd is an outsider; the name counts only if init made the socket. */
+/* With socket activation the listener is pid 1, so only then is the broker found by its name. */
 static bool perf_user_is_broker(const struct perf_user *user, const struct broker_probe *broker)
 {
     if (broker->pid != 1)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The processes, other than the broker, that have perf events open. From /proc. */
+/* Finds in /proc the processes, other than the broker, that have perf events open. */
 #pragma once
 
 #include "client/cli/doctor/broker_probe.h"
@@ -9,13 +9,13 @@ struct perf_user {
     uid_t uid;
     char command[64];
     unsigned events;
-    uint64_t hold; /* the lease that it is under, or 0 */
+    uint64_t hold; /* the id of the hold that covers the process, or 0 */
 };
 
 struct perf_users {
     struct perf_user *items;
     size_t count;
-    size_t n_unseen; /* processes whose descriptors are closed to the caller */
+    size_t n_unseen; /* processes whose descriptors the caller may not list */
     int error;       /* a negative errno, if /proc could not be listed */
 };
 

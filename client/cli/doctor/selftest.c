@@ -16,7 +16,7 @@
 
 enum {
     LOOP_INSTRUCTIONS = 4000000,
-    TRIALS_MIN = 3, /* a hypervisor may lack a counter for just a moment */
+    TRIALS_MIN = 3, /* a hypervisor may be short of counters for just a moment */
 };
 
 enum verdict verdict_of(const struct trial *trial)
@@ -34,10 +34,10 @@ enum verdict verdict_of(const struct trial *trial)
     default:
         return VERDICT_UNKNOWN;
     }
-    /* A count can be held against the PMU only if it claims to cover the whole loop. */
+    /* A wrong count shows a broken PMU only if the event ran for the whole loop. */
     if (!trial->running_ns || trial->running_ns < trial->enabled_ns)
         return VERDICT_BUSY;
-    /* The code around the loop and interrupts add a little; errata lose a little. */
+    /* Interrupts and the code around the loop add some instructions, and errata lose some. */
     if (trial->counted < trial->expected - trial->expected / 10 ||
         trial->counted > trial->expected + trial->expected / 2)
         return VERDICT_IMPLAUSIBLE;
@@ -68,7 +68,7 @@ static void known_loop_run(void)
 #endif
 }
 
-/* A pin on this thread ranks below every pin on the CPU, so it can push none of them out. */
+/* A pinned task event ranks below pinned CPU events, so this test cannot displace any of them. */
 static struct trial trial_run_directly(void)
 {
     const struct perf_event_attr attr = {
@@ -89,7 +89,7 @@ static struct trial trial_run_directly(void)
         return (struct trial){.error = -errno};
     known_loop_run();
 
-    /* A pin that found no counter reads as the end of the file. */
+    /* read() returns 0 for a pinned event that found no counter. */
     const bool was_placed = read(fd, &reading, sizeof reading) == sizeof reading;
     close(fd);
     if (!was_placed)
@@ -101,7 +101,7 @@ static struct trial trial_run_by_broker(struct selftest *test, struct pmuc_conn 
 {
     struct pmuc_lease *lease = NULL;
     struct pmuc_count count = {0};
-    /* Being preemptible, it takes nothing from preemptible leases of its own priority. */
+    /* A preemptible request takes no counter from preemptible leases of the same priority. */
     int result = pmuc_reserve(conn,
                               &PMUC_REQUEST(.events = "instructions:u", .mode = PMUC_PINNED,
                                             .scope = PMUC_THREAD, .flags = PMUC_PREEMPTIBLE,
@@ -122,7 +122,7 @@ static struct trial trial_run_by_broker(struct selftest *test, struct pmuc_conn 
     return (struct trial){0, LOOP_INSTRUCTIONS, count.raw, count.enabled_ns, count.running_ns};
 }
 
-/* Keeps the trial that proves the most, and says whether another could prove more. */
+/* Keeps the trial with the highest verdict. Returns true if another trial could do better. */
 static bool selftest_add_trial(struct selftest *test, struct trial trial)
 {
     const enum verdict verdict = verdict_of(&trial);
@@ -134,7 +134,7 @@ static bool selftest_add_trial(struct selftest *test, struct trial trial)
     return verdict == VERDICT_BUSY || verdict == VERDICT_IMPLAUSIBLE;
 }
 
-/* A seccomp filter, such as systemd's, may answer the call with death; so a child tries it. */
+/* A seccomp filter such as systemd's may kill a caller of perf_event_open, so a child tries it. */
 static bool open_is_fatal(void)
 {
     int status = 0;
@@ -148,7 +148,7 @@ static bool open_is_fatal(void)
     return child > 0 && waitpid(child, &status, 0) == child && WIFSIGNALED(status);
 }
 
-/* One CPU may be full, or of a type that the generic event does not cover, while others are not. */
+/* Tries each CPU, since one may be full, or of a core type that the generic event misses. */
 static void selftest_run_directly(struct selftest *test)
 {
     cpu_set_t allowed, one;

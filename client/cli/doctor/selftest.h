@@ -4,7 +4,7 @@
 
 #include "pmuclient.h"
 
-/* In rising order of what they prove: of several trials, the highest stands. */
+/* Later verdicts are more conclusive, so the highest of several trials is reported. */
 enum verdict {
     VERDICT_UNKNOWN,
     VERDICT_ABSENT,
@@ -24,11 +24,11 @@ const char *verdict_name(enum verdict verdict);
 
 struct selftest {
     enum verdict verdict;
-    struct trial trial; /* the one that gave the verdict */
+    struct trial trial; /* the trial that gave the verdict */
     const char *route;  /* "direct", "broker", or "sysfs" if neither could count */
     int direct_error;   /* why the kernel did not let this process count; else 0 */
-    char refusal[512];  /* the broker's words, if it refused */
+    char refusal[512];  /* the broker's message, if it refused */
 };
 
-/* `conn` is NULL unless there is a broker for this very machine. */
+/* Pass a NULL `conn` if there is no broker, or if the broker is simulated. */
 void selftest_run(struct selftest *test, struct pmuc_conn *conn);

@@ -47,7 +47,7 @@ void allow_list_clear(struct allow_list *list)
     free(list->uids);
 }
 
-/* Looked up at each scrape, since Prometheus may be installed after the exporter has started. */
+/* Names are looked up at each scrape, since Prometheus may be installed after we start. */
 static bool uid_is_a_scraper(uid_t uid)
 {
     static const char *const names[] = {"prometheus", "vmagent",        "_victoria-metrics",
@@ -72,7 +72,7 @@ static void address_store(const union address *address, uint32_t words[4], uint1
     *port = address->v4.sin_port;
 }
 
-/* Asks the kernel for the socket at the other end. -ENOENT: this machine has none. */
+/* Asks sock_diag who owns the peer's socket. Returns -ENOENT if it is not on this machine. */
 static int connection_find_owner(const union address *ours, const union address *theirs, uid_t *uid)
 {
     struct {
@@ -106,11 +106,12 @@ static int connection_find_owner(const union address *ours, const union address 
     close(fd);
     if (!was_answered || answer.header.nlmsg_type == NLMSG_ERROR)
         return was_answered ? answer.failure.error : -EIO;
-    /* With no such connection the kernel gives a listener on that port, if there is one. */
+    /* If no connection matches, the kernel returns a listener on that port, if there is one. */
     if (!answer.found.id.idiag_dport)
         return -ENOENT;
     *uid = answer.found.idiag_uid;
-    return answer.found.idiag_inode ? 0 : -ENOTCONN; /* a closed socket seems to be root's */
+    /* A closed socket has no inode, and the kernel shows uid 0 for it. */
+    return answer.found.idiag_inode ? 0 : -ENOTCONN;
 }
 
 static bool address_is_loopback(const union address *address)

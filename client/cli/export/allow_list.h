@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Who may have the metrics. They hold other users' counts, and any local user can reach a port. */
+/* Who may read the metrics. They hold other users' counts, and any local user can reach a port. */
 #pragma once
 
 #include <stdbool.h>
@@ -12,11 +12,9 @@ struct allow_list {
     size_t n_uids;
 };
 
-/* Root, our own user, the accounts of the usual scrapers, and `names`: users or "all"; may be NULL.
- */
+/* Allows root, our own user, the usual scrapers' accounts, and `names` (users, "all" or NULL). */
 int allow_list_init(struct allow_list *list, char *names);
 void allow_list_clear(struct allow_list *list);
 
-/* A caller on another machine is let in: whoever chose the address to listen on has decided that.
- */
+/* A remote caller is always allowed: the admin chose that by listening on a public address. */
 bool allow_list_has_caller(const struct allow_list *list, int fd);

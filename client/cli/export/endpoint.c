@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * evhttp 2.1 has no limit on connections, so idle ones could use up the descriptors that a scrape
- * needs. It does let us make each connection's bufferevent: we keep a reference to those, and hang
- * up on the oldest when there are too many.
+ * needs. But evhttp lets us create each connection's bufferevent. We keep a reference to each, and
+ * close the oldest connection when there are too many.
  */
 #include "client/cli/export/endpoint.h"
 
@@ -28,7 +28,7 @@ struct endpoint {
     size_t n_callers;
 };
 
-/* evhttp clears the callbacks of one that it has done with. */
+/* evhttp clears a bufferevent's callbacks when it frees the connection. */
 static bool caller_is_gone(struct bufferevent *caller)
 {
     bufferevent_event_cb on_event;
@@ -68,7 +68,7 @@ static struct bufferevent *endpoint_on_caller(struct event_base *base, void *con
     endpoint_forget_gone(endpoint);
     if (endpoint->n_callers == CALLERS_MAX)
         endpoint_drop_oldest(endpoint);
-    /* Bounds what it can send while it is not reading its answer. */
+    /* The watermark bounds what we buffer for a caller that sends but never reads. */
     bufferevent_setwatermark(caller, EV_READ, 0, (size_t)2 * REQUEST_MAX);
     bufferevent_incref(caller);
     endpoint->callers[endpoint->n_callers++] = caller;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The HTTP side: GET /metrics. */
+/* The HTTP server, which answers GET /metrics. */
 #pragma once
 
 #include <event2/event.h>
@@ -9,11 +9,11 @@
 
 struct endpoint;
 
-/* It borrows all three. */
+/* The three arguments must outlive the endpoint. */
 struct endpoint *endpoint_new(struct event_base *base, struct scraper *scraper,
                               const struct allow_list *allow_list);
 
-/* Serves a listening socket, which it then owns. */
+/* Serves a listening socket, and takes ownership of it. */
 void endpoint_take_port(struct endpoint *endpoint, int fd);
 
 void endpoint_free(struct endpoint *endpoint);

@@ -30,7 +30,7 @@ struct exporter {
     struct allow_list allow_list;
 };
 
-/* `draft` is a template for mkostemp(). */
+/* `temp_path` is a template for mkostemp(). */
 static int textfile_write(char *temp_path, const char *path, const char *text)
 {
     const mode_t mask = umask(0);
@@ -56,11 +56,11 @@ static int textfile_replace(const char *path, const char *text)
 {
     struct stat old;
 
-    /* The rename would replace /dev/stdout itself. */
+    /* rename() would replace a link or device such as /dev/stdout, not write to it. */
     if (lstat(path, &old) == 0 && !S_ISREG(old.st_mode))
         return fail_with(
             -EINVAL, "%s is not a regular file; give --textfile one, or print with --once", path);
-    /* The collector reads only *.prom, so it passes over the draft. */
+    /* The collector reads only *.prom, so it ignores the temporary file. */
     char *temp_path = xasprintf("%s.XXXXXX", path);
     const int error = textfile_write(temp_path, path, text);
     free(temp_path);
@@ -93,7 +93,7 @@ static int exporter_run_once(struct exporter *exporter)
     return exporter->scraper.is_up ? EXIT_SUCCESS : EXIT_ERROR;
 }
 
-/* A full disk may pass, so a failure here is only reported. */
+/* A failed write is reported but is not fatal, since a full disk may get room again. */
 static void exporter_on_interval(evutil_socket_t fd, short what, void *exporter)
 {
     (void)fd;
@@ -108,7 +108,7 @@ static void base_on_signal(evutil_socket_t number, short what, void *base)
     event_base_loopbreak(base);
 }
 
-/* Gives how many, with their descriptors from `*first` on. */
+/* Returns the number of listening sockets. Their descriptors are consecutive from `*first`. */
 static int exporter_open_ports(const struct exporter *exporter, int *first)
 {
     const int passed = port_count_passed();
@@ -146,7 +146,7 @@ static int exporter_serve(struct exporter *exporter)
     if (event_add(interrupt, NULL) < 0 || event_add(terminate, NULL) < 0 ||
         (exporter->textfile && event_add(timer, &interval) < 0))
         error = fail_with(-ENOMEM, "cannot start the event loop");
-    /* Even with no file, so that whoever starts it hears at once of what is missing. */
+    /* Scrape once even without --textfile, so that problems are reported at start-up. */
     if (!error)
         error = exporter_write_textfile(exporter);
     for (int fd = first; !error && fd < first + n_ports; fd++)

@@ -18,7 +18,7 @@
         PREFIX name, "gauge", help                                                                 \
     }
 
-/* A name is for ever: people's queries depend on it. docs/reference/metrics.md lists them. */
+/* Never rename a metric: people's queries and alerts depend on the names. */
 static const struct {
     const char *name, *type, *help;
 } families[FAMILIES] = {
@@ -121,7 +121,7 @@ void exposition_add_count(struct exposition *exposition, enum family family, con
     exposition_add(exposition, family, labels, text);
 }
 
-/* pmuctl never leaves the C locale, so the point is a point. */
+/* export runs in the C locale, so printf's decimal separator is the point that the format needs. */
 void exposition_add_real(struct exposition *exposition, enum family family, const char *labels,
                          double value)
 {

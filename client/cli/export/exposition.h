@@ -41,21 +41,21 @@ enum family {
     FAMILIES,
 };
 
-/* The format wants each family's samples together, whatever the order in which they are found. */
+/* The format needs each family's samples together, so each family is collected separately. */
 struct exposition {
     struct memstream families[FAMILIES];
 };
 
-/* A label whose value is "" is left out, which to Prometheus is the same. */
+/* A label whose value is "" is left out. Prometheus treats the two alike. */
 struct label {
     const char *name, *value;
 };
 
-/* Renders pairs such as {"cpu", "3"}, for any number of samples. The caller frees the result. */
+/* Formats pairs such as {"cpu", "3"} as a sample's labels. The caller frees the result. */
 #define LABELS(...) labels_render((const struct label[]){__VA_ARGS__, {0}})
 char *labels_render(const struct label *labels);
 
-/* Valid UTF-8, as pmuctl prints it elsewhere, but not yet quoted. The caller frees it. */
+/* Returns `value` as text_print() shows it, which is valid UTF-8. The caller frees the result. */
 char *label_clean(const char *value);
 
 void exposition_add_count(struct exposition *exposition, enum family family, const char *labels,
@@ -63,8 +63,7 @@ void exposition_add_count(struct exposition *exposition, enum family family, con
 void exposition_add_real(struct exposition *exposition, enum family family, const char *labels,
                          double value);
 
-/* Empties it, which leaves it as it began: all zero. */
 void exposition_clear(struct exposition *exposition);
 
-/* The same, giving the text, which the caller frees. */
+/* Returns the whole text, which the caller frees, and clears the exposition. */
 char *exposition_finish(struct exposition *exposition);

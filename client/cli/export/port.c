@@ -18,7 +18,7 @@ enum {
     PASSED_MAX = 64,
 };
 
-/* Names are not looked up: which interface is exposed should not be up to a name server. */
+/* Host names are not resolved, so that a name server cannot choose the exposed interface. */
 static struct addrinfo *address_parse(const char *address)
 {
     const struct addrinfo hints = {.ai_flags = AI_NUMERICHOST | AI_NUMERICSERV,

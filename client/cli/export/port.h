@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: MIT */
-/* Listening sockets: from an address, or from systemd. */
+/* The exporter's listening sockets, opened from an address or passed by systemd. */
 #pragma once
 
 #define PORT_DEFAULT "127.0.0.1:9786"
 
-/* ADDRESS:PORT, [IPV6]:PORT, or a port of the loopback address. Gives the descriptor. */
+/* Listens on ADDRESS:PORT, [IPV6]:PORT, or a bare port on loopback. Returns the descriptor. */
 int port_open(const char *address);
 
-/* How many listening sockets systemd has passed, from LISTEN_FDS_START on. */
+/* Returns how many listening sockets systemd has passed, from LISTEN_FDS_START on. */
 int port_count_passed(void);
 
-/* Says where to scrape, which for port 0 only the kernel knew. */
+/* Prints the URL to scrape. With port 0, this is how the user learns the port. */
 void port_announce(int fd);

@@ -23,7 +23,7 @@ struct unit {
     double factor;
 };
 
-/* Prometheus keeps to base units. Any other stays as the kernel gives it. */
+/* Prometheus prefers base units such as seconds. An unknown unit stays as the kernel gives it. */
 static struct unit unit_find_base(const char *name)
 {
     static const struct {
@@ -41,7 +41,7 @@ static struct unit unit_find_base(const char *name)
     return (struct unit){name, 1};
 }
 
-/* The events' labels, by their place in the list. */
+/* The `event` label of each event, by its index in the lease's list. */
 struct event_names {
     char **names;
     size_t count;
@@ -103,7 +103,7 @@ static void row_expose(const struct pmuc_count *row, const char *lease, const ch
     char *labels = LABELS({"lease", lease}, {"event", event}, {"unit", unit.name}, {"cpu", cpu},
                           {"cgroup", row->cgroup_id ? path : ""}, {"cgroup_id", id});
 
-    /* A zero would say that the event never happens. */
+    /* An event that cannot be counted gets no figures, since 0 would say that it never happens. */
     if (row->status != PMUC_NOT_SUPPORTED && !(row->flags & PMUC_ROW_ELSEWHERE))
         row_expose_figures(row, row->scale * unit.factor, labels, exposition);
     for (uint64_t left = row->reasons; left; left &= left - 1) {
@@ -153,7 +153,7 @@ static void rows_expose(const struct pmuc_snapshot *rows, const char *lease,
     for (size_t r = 0; pmuc_snapshot_count(rows, r, &row) > 0; r++) {
         const char *event = event_names_get(&events, &row);
 
-        /* As a series, that row would seem to count again what each removed cgroup had. */
+        /* As a series, the sum of removed cgroups would count each of them a second time. */
         if (row.cgroup_id != PMUC_CGROUPS_REMOVED)
             row_expose(&row, lease, event, exposition);
     }
@@ -164,7 +164,7 @@ static void rows_expose(const struct pmuc_snapshot *rows, const char *lease,
     free(events.names);
 }
 
-/* Owns `labels`. */
+/* Adds the sample and frees `labels`. */
 static void exposition_put(struct exposition *exposition, enum family family, char *labels,
                            uint64_t value)
 {
@@ -211,9 +211,7 @@ static void pool_expose_cpu(const struct pmuc_pool_info *pool, int cpu,
     free(labels);
 }
 
-/*
- * The status groups CPUs by their present state; as a label, that would not name a lasting series.
- */
+/* Each CPU gets its own series, because the status' grouping of CPUs changes over time. */
 static void pool_expose(const struct pmuc_pool_info *pool, struct exposition *exposition)
 {
     struct cpuset cpus;
@@ -238,18 +236,18 @@ static int standing_expose(const struct pmuc_lease_info *info, struct pmuc_conn 
     if (info->mode == PMUC_HOLD)
         return 0;
 
-    /* The handle goes with the connection. */
+    /* pmuc_disconnect() frees the handle at the end of the scrape. */
     int result = pmuc_attach(conn, info->label, &lease);
     if (result == 0)
         result = pmuc_read_all(lease, &rows);
     if (result == 0)
         rows_expose(rows, info->label, exposition);
     pmuc_snapshot_free(rows);
-    /* It is queued, or a reload has come since the status. */
+    /* These errors mean that the lease is queued, or that a reload changed it after the status. */
     return result == -EBUSY || result == -ENOENT || result == -EACCES ? 0 : result;
 }
 
-/* Gives how many standing leases there are to read. */
+/* Returns how many standing leases the exporter may read, or a negative errno. */
 static int broker_expose(struct pmuc_conn *conn, struct exposition *exposition)
 {
     struct pmuc_snapshot *status;
@@ -280,7 +278,7 @@ static int broker_expose(struct pmuc_conn *conn, struct exposition *exposition)
     return result < 0 ? result : n_standing;
 }
 
-/* `trouble` is "" when all is well. */
+/* Prints `errmsg` only when it changes. "" means that all is well. */
 static void scraper_report(struct scraper *scraper, const char *errmsg)
 {
     if (strcmp(errmsg, scraper->last_message) == 0)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* One look at the broker, as Prometheus' text. */
+/* A scrape reads the broker's status and standing leases, and formats them for Prometheus. */
 #pragma once
 
 #include <stdbool.h>
@@ -8,9 +8,9 @@
 struct scraper {
     const char *socket; /* may be NULL */
     uint64_t timeout_ns;
-    bool is_up;             /* at the last scrape */
-    char last_message[512]; /* so that a lasting trouble is told once */
+    bool is_up;             /* the broker answered the last scrape */
+    char last_message[512]; /* so that a lasting problem is printed only once */
 };
 
-/* The caller frees the text. With no broker it has only `pmubroker_up 0`. */
+/* The caller frees the text. If the broker does not answer, it has only `pmubroker_up 0`. */
 char *scraper_scrape(struct scraper *scraper);

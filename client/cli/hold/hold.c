@@ -26,8 +26,8 @@ struct hold_options {
     bool detach;
     struct lease_flags lease;
 
-    /* Worked out from the above. */
-    char **command; /* NULL if there is none */
+    /* The fields below are derived from the flags. */
+    char **command; /* NULL if no command is given */
     enum pmuc_scope scope;
     uint32_t counters;
 };
@@ -69,7 +69,7 @@ static int options_read_count(struct hold_options *options)
 
     if (options->events && (count || options->pmu))
         return fail_with(-EINVAL, "-e says which counters to hold; leave out -n and --pmu");
-    /* The broker knows which pools are trace PMUs, of which there is only one to hold. */
+    /* A trace PMU needs no count, and only the broker knows whether --pmu names one. */
     if (!count && (options->pmu || options->events))
         return 0;
     if (!count)
@@ -110,7 +110,7 @@ static const char *options_find_conflict(const struct hold_options *options)
     return NULL;
 }
 
-/* 1 to go on, FLAGS_HELPED, or -EINVAL. Call hold_options_clear() whatever the result. */
+/* Returns 1 to go on, FLAGS_HELPED or -EINVAL. Call hold_options_clear() in every case. */
 static int hold_options_parse(struct hold_options *options, const char *socket, int argc,
                               char **argv)
 {
@@ -162,7 +162,7 @@ struct hold {
     struct child child;
     struct pmuc_lease *lease;
     bool ended;
-    bool outlives_us; /* it is to outlive this process */
+    bool outlives_us; /* the lease must stay after this process exits */
 };
 
 static int hold_take_notices(struct hold *hold)
@@ -174,10 +174,10 @@ static int hold_take_notices(struct hold *hold)
         const bool tool_runs = hold->child.pid && !child_has_exited(&hold->child);
 
         hold->ended |= notice.type == PMUC_ENDED || notice.type == PMUC_REVOKED;
-        /* An end is news only to a tool that is still relying on the hold. */
+        /* Report a lease's end only if its time limit expired while the tool still runs. */
         if (notice.type != PMUC_ENDED || (tool_runs && hold->options->lease.time_limit_ns))
             print_error("hold %" PRIu64 ": %s", notice.lease, notice.message);
-        /* A broker that is stopping revokes first. A round trip waits for it to hang up. */
+        /* A stopping broker revokes before it hangs up. A round trip detects that case. */
         if (notice.type == PMUC_REVOKED)
             pmuc_read(hold->lease, NULL, 0);
     }
@@ -203,7 +203,7 @@ static int hold_watch(struct hold *hold, int notice_fd)
     return result;
 }
 
-/* A hold whose id nobody learns would be hard to end, so it stays only if the id gets out. */
+/* A hold is hard to end without its id, so the hold is kept only if the id was written. */
 static int hold_detach(struct hold *hold)
 {
     printf("%" PRIu64 "\n", pmuc_lease_id(hold->lease));
@@ -249,7 +249,7 @@ int hold_main(const char *socket, int argc, char **argv)
     if (!hold.outlives_us)
         pmuc_release(hold.lease);
     broker_close(&hold.broker);
-    /* After a failure the command may still be running; it is left to finish. */
+    /* After a failure the command may still be running, so wait for it to finish. */
     child_await(&hold.child);
     hold_options_clear(&options);
     return status;

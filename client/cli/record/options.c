@@ -61,7 +61,7 @@ static int record_read_flags(struct record_options *o, int argc, char **argv)
     return flags_parse(&syntax, argc, argv);
 }
 
-/* 0 for an unknown name. */
+/* Returns the filter's bit, or 0 for an unknown name. */
 static uint32_t branch_kind_find(const char *name)
 {
     for (size_t i = 0; i < COUNT_OF(branch_filter_names); i++)
@@ -86,13 +86,13 @@ static int record_read_branches(struct record_options *options)
     }
     if (options->call_graph && strcmp(options->call_graph, "lbr") == 0)
         options->branch_filter |= PMUC_BRANCH_CALL_STACK | PMUC_BRANCH_USER;
-    /* As in perf, levels alone mean every kind. */
+    /* As in perf, a filter with only u or k means every kind of branch. */
     if (options->any_branch || (options->branch_filter && !(options->branch_filter & ~levels)))
         options->branch_filter |= PMUC_BRANCH_ANY;
     return 0;
 }
 
-/* By name, so that the advice is the same whether or not this machine has the device. */
+/* Trace PMUs are matched by name, so that the advice is the same on a machine without one. */
 static int record_refuse_trace(const char *events)
 {
     static const char *const tracers[] = {"cs_etm", "intel_pt", "intel_bts", "arm_spe"};

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* record's command line. */
+/* The flags of `pmuctl record`. */
 #pragma once
 
 #include "client/cli/run/target_options.h"
@@ -17,12 +17,12 @@ struct record_options {
     bool addresses;
     bool quiet;
 
-    uint32_t branch_filter; /* worked out from the above */
+    uint32_t branch_filter; /* derived from the flags */
 };
 
-/* 1 to go on, FLAGS_HELPED, or -EINVAL. Call record_options_clear() whatever the result. */
+/* Returns 1 to go on, FLAGS_HELPED or -EINVAL. Call record_options_clear() in every case. */
 int record_options_parse(struct record_options *options, const char *socket, int argc, char **argv);
 void record_options_clear(struct record_options *options);
 
-/* As aim_request(). It has no period or frequency unless one is given. */
+/* Extends target_options_request(). Period and frequency stay 0 unless a flag gives one. */
 struct pmuc_request record_options_request(const struct record_options *options);

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The events' names come after the records, where a full disk would leave no room for them. So they
- * are written with every batch, and overwritten by the next. If a batch does not fit, the room that
- * they had is still the file's, and they go back after the last record that leaves them enough.
+ * In perf.data the event names follow the records, where a full disk would leave no room for them.
+ * So each batch of records is written with this tail, and the next batch overwrites it. If a batch
+ * does not fit, the old tail's blocks are still allocated, and the tail is rewritten after the last
+ * record that leaves room for it.
  */
 #include "client/cli/record/perf_file.h"
 
@@ -22,7 +23,7 @@ enum {
     PRIVATE_MODE = 0600,
 };
 
-/* Gives how much was written; errno says why, if that is not all. */
+/* Returns how many bytes were written. After a short write, errno has the cause. */
 static size_t file_put(const struct perf_file *file, const struct blob *blob, uint64_t offset)
 {
     size_t done = 0;
@@ -48,7 +49,7 @@ static bool file_put_head(struct perf_file *file)
     return file_put(file, &file->scratch, 0) == file->head_size;
 }
 
-/* `written` bytes of the first `records` that were pending, and of the tail, are on the disk. */
+/* Repairs the file after only `written` bytes of `records` bytes plus the tail were written. */
 static bool file_salvage(struct perf_file *file, size_t records, size_t written)
 {
     size_t kept = 0;
@@ -65,7 +66,7 @@ static bool file_salvage(struct perf_file *file, size_t records, size_t written)
     const uint64_t end = file->head_size + file->data_size;
     file->scratch.length = 0;
     perf_format_tail(&file->format, end, &file->scratch);
-    /* A file system that copies on write may refuse even that. perf can do without the names. */
+    /* A copy-on-write file system may refuse even this overwrite. perf can do without the tail. */
     if (file_put(file, &file->scratch, end) < file->tail_size)
         file->format.feature_bits = file->tail_size = 0;
     return file->data_size > 0 && file_put_head(file) &&
@@ -114,7 +115,7 @@ static int path_keep_old(const char *path)
         return fail_with(-EINVAL, "%s is not a regular file; name another with -o", path);
     if (status.st_size == 0)
         return 0;
-    /* It may be one such as /dev/stdout, which must stay where it is. */
+    /* The link may be one such as /dev/stdout, which must not be renamed. */
     if (lstat(path, &status) == 0 && S_ISLNK(status.st_mode))
         return fail_with(-EINVAL, "%s links to a file with data; give -o that file's own name",
                          path);
@@ -140,12 +141,12 @@ int perf_file_open(struct perf_file *file, const char *path)
         return fail_with(-EIO, "cannot create %s: %s; name another file with -o", path,
                          strerror(errno));
     file->path = path;
-    /* An empty file was there already, perhaps. Not every file system has modes. */
+    /* An existing empty file would keep its mode. Some file systems have none, so ignore errors. */
     if (fstat(file->fd, &status) == 0 && S_ISREG(status.st_mode))
         fchmod(file->fd, PRIVATE_MODE);
     if (!file_put_head(file))
         file_fail(file, errno, false);
-    /* perf takes a file with no record at all for one that was cut short. */
+    /* Write a round marker at once, because perf treats a file with no record as truncated. */
     file->round_has_records = true;
     return perf_file_end_round(file);
 }

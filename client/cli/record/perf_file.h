@@ -1,19 +1,18 @@
 /* SPDX-License-Identifier: MIT */
-/* A perf.data file that is whole after every write, also after one that fails. */
+/* Writes a perf.data file so that perf can read it after every write, even one that failed. */
 #pragma once
 
 #include <stdbool.h>
 
 #include "client/cli/record/perf_format.h"
 
-/* All zero is closed. */
 struct perf_file {
     struct perf_format format; /* the caller fills it, before perf_file_open() */
-    const char *path;          /* NULL unless it is open */
+    const char *path;          /* NULL unless the file is open */
     int fd;
-    int error; /* the first, which has been reported; nothing is written after it */
+    int error; /* the first error, already printed; nothing is written after it */
     uint64_t head_size, data_size, tail_size;
-    struct blob pending; /* records */
+    struct blob pending; /* records not yet written */
     struct blob scratch;
     bool round_has_records;
 };
@@ -21,11 +20,11 @@ struct perf_file {
 /* An existing file is kept as PATH.old. Call perf_file_close() whatever the result. */
 int perf_file_open(struct perf_file *file, const char *path);
 
-/* A failure shows in `error`. */
+/* A failure is left in file->error. */
 void perf_file_add(struct perf_file *file, const struct pmuc_record *record);
 
-/* Every source has been read up to a time later than the previous call. Writes, giving `error`. */
+/* Flushes and returns file->error. Call it once every lease has been read past the last call. */
 int perf_file_end_round(struct perf_file *file);
 
-/* Writes what is left, and gives `error`. The sizes stay. May be called again. */
+/* Flushes, closes and returns file->error. The sizes stay valid. A second call is harmless. */
 int perf_file_close(struct perf_file *file);

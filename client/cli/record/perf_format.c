@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A file is a header, each event's id, the events' attributes, the records, a table of the features
- * whose bits are set in the header, and those features. An event's id is its place, from 1.
+ * A perf.data file holds, in order: a header, each event's id, the events' attributes, the records,
+ * a table of the features whose bits the header sets, and those features. Ids count from 1.
  */
 #include "client/cli/record/perf_format.h"
 
@@ -16,7 +16,7 @@
 enum {
     HEADER_SIZE = 104,
     SECTION_SIZE = 16, /* an offset and a size */
-    /* Not the size in this build's headers, which an older perf might refuse. */
+    /* An older perf might refuse the size that this build's headers have. */
     ATTR_SIZE = PERF_ATTR_SIZE_VER5,
     TYPE_FINISHED_ROUND = 68,
 };
@@ -37,7 +37,7 @@ static struct perf_event_attr attr_describe(const struct pmuc_request *request,
                                             const struct pmuc_encoding *event)
 {
     return (struct perf_event_attr){
-        /* perf refuses a file with a tracepoint but not its fields, which the broker withholds. */
+        /* perf refuses a tracepoint without its format, which the broker does not give out. */
         .type = event->type == PERF_TYPE_TRACEPOINT ? PERF_TYPE_RAW : event->type,
         .size = ATTR_SIZE,
         .config = event->config,
@@ -133,7 +133,7 @@ void perf_format_init(struct perf_format *format, const struct pmuc_request *req
     }
     features_describe_machine(format);
     features_describe_command(format, words);
-    /* This turns perf report to branches, which is not what a call stack is recorded for. */
+    /* This feature puts perf report in branch mode, which is wrong for LBR call stacks. */
     if (request->branch_filter && !(request->branch_filter & PMUC_BRANCH_CALL_STACK))
         feature_begin(format, FEATURE_BRANCH_STACK);
 }
@@ -184,7 +184,7 @@ void perf_format_tail(const struct perf_format *format, uint64_t offset, struct 
             blob_add(out, format->features[i].bytes, format->features[i].length);
 }
 
-/* Two 32-bit fields in a row; the machine is little-endian, as the wire requires. */
+/* Packs two consecutive 32-bit fields. proto/stream.c asserts that the machine is little-endian. */
 static uint64_t pair(int32_t first, int32_t second)
 {
     return (uint32_t)first | (uint64_t)(uint32_t)second << 32;
@@ -231,7 +231,7 @@ static struct perf_event_header mapping_add(const struct pmuc_record *mapping, s
         .misc = mapping->flags & PMUC_IN_KERNEL ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER};
 }
 
-/* Adds what follows the header, and gives that, less its size; its type is 0 if there is none. */
+/* Appends the record's body, and returns its header without a size. Type 0 means no record. */
 static struct perf_event_header body_add(const struct perf_format *format,
                                          const struct pmuc_record *record, struct blob *out)
 {
@@ -275,7 +275,7 @@ void perf_format_record(const struct perf_format *format, const struct pmuc_reco
         out->length = start;
         return;
     }
-    /* perf gives up on a file with an unknown id, and a task's news belongs to no event. */
+    /* perf rejects an unknown id, so a task record that belongs to no event gets the first id. */
     if (header.type != PERF_RECORD_SAMPLE)
         ADD_WORDS(out, pair(record->pid, record->tid), record->time, pair(record->cpu, 0),
                   record->event < format->n_events ? record->event + 1U : 1);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The parts of a perf.data file, as bytes: head, records, features. No file is touched here. */
+/* Encodes the parts of a perf.data file as bytes: head, records and features. It does no I/O. */
 #pragma once
 
 #include "client/cli/record/blob.h"
@@ -9,7 +9,6 @@ enum {
     PERF_FEATURES = 16
 };
 
-/* All zero is empty. */
 struct perf_format {
     uint32_t sample_fields;
     uint32_t branch_filter;
@@ -24,18 +23,18 @@ void perf_format_init(struct perf_format *format, const struct pmuc_request *req
                       const struct pmuc_encoding *events, size_t n_events, char *const *words);
 void perf_format_clear(struct perf_format *format);
 
-/* What comes before `data_size` bytes of records. Its own size is always the same. */
+/* Appends what precedes the `data_size` bytes of records. The head's size never changes. */
 void perf_format_head(const struct perf_format *format, uint64_t data_size, struct blob *out);
 
-/* What comes after the records, at `offset` in the file. Likewise. */
+/* Appends what follows the records, at `offset` in the file. The tail's size never changes. */
 void perf_format_tail(const struct perf_format *format, uint64_t offset, struct blob *out);
 
-/* Adds nothing for a type that has no counterpart. A mapping may be PMUC_IN_KERNEL. */
+/* Appends nothing for a type that perf.data lacks. A mapping may have the flag PMUC_IN_KERNEL. */
 void perf_format_record(const struct perf_format *format, const struct pmuc_record *record,
                         struct blob *out);
 
-/* Tells perf that no later record is older than those before the previous such mark. */
+/* Appends FINISHED_ROUND: no later record is older than those before the previous such mark. */
 void perf_format_round(struct blob *out);
 
-/* Of the record that starts there. */
+/* Returns the size of the encoded record at `bytes`. */
 size_t perf_format_record_size(const uint8_t *bytes);

@@ -17,7 +17,7 @@
 
 enum {
     DEFAULT_FREQUENCY = 4000,
-    /* Between looks at signals and notices, for a reader that cannot keep up. */
+    /* Signals and notices are checked after this many records, even if more are waiting. */
     RECORDS_IN_A_TURN = 1 << 16,
 };
 
@@ -27,7 +27,7 @@ struct recording {
     struct job job;
     struct pmuc_request request;
     struct pmuc_snapshot *encodings;
-    struct pmuc_encoding *events; /* the first encoding of each */
+    struct pmuc_encoding *events; /* the first encoding of each event */
     size_t n_events;
     struct perf_file file;
     bool has_kernel;
@@ -53,7 +53,7 @@ static int recording_encode(struct recording *recording)
     return result;
 }
 
-/* 0 if it does not say. */
+/* Returns 0 if the limit cannot be read. */
 static uint32_t kernel_max_frequency(void)
 {
     char text[32];
@@ -94,7 +94,7 @@ static void recording_choose_rate(struct recording *recording)
         request_cap_frequency(request, kernel_max_frequency(), "kernel.perf_event_max_sample_rate");
 }
 
-/* Gives how many of the events this machine has. Only a grant tells for sure. */
+/* Returns how many of the events this machine supports, which only a grant shows for sure. */
 static int recording_reserve_events(struct recording *recording, const char *events)
 {
     const struct row_table *table = &recording->job.leases.table;
@@ -137,20 +137,20 @@ static int recording_reserve(struct recording *recording)
     return supported > 0 ? 0 : -EOPNOTSUPP;
 }
 
-/* After the grant, so that a refusal leaves the last file alone and no mapping falls between. */
+/* Runs after the grant, so that a refusal keeps the old file, and no new mapping is missed. */
 static int recording_open_file(struct recording *recording)
 {
     const struct row_table *table = &recording->job.leases.table;
     const struct target_options *target = recording->job.target;
     struct perf_file *file = &recording->file;
 
-    /* The grant's names say so where policy has narrowed an event to user mode. */
+    /* Use the grant's names, which have ":u" where policy has limited an event to user mode. */
     for (size_t i = 0; i < table->n_rows; i++)
         if (table->rows[i].event < recording->n_events)
             recording->events[table->rows[i].event].name = table->rows[i].name;
     perf_format_init(&file->format, &recording->request, recording->events, recording->n_events,
                      recording->words);
-    /* A limit on its size is then an error like a full disk. The command has been forked. */
+    /* RLIMIT_FSIZE then acts like a full disk. The command, forked earlier, is unaffected. */
     signal(SIGXFSZ, SIG_IGN);
 
     const int result = perf_file_open(file, recording->options->output);
@@ -184,8 +184,8 @@ static void recording_add(struct recording *recording, const struct pmuc_record 
 }
 
 /*
- * 1 if it has more from before `until`, else 0 or an error. Reading until there is none would chase
- * a busy target, with a round trip for each sample.
+ * Returns 1 if records from before `until` remain, else 0 or an error. Reading until none is left
+ * would chase a busy target, with a round trip for each sample.
  */
 static int recording_drain_lease(struct recording *recording, const struct lease_set_entry *lease,
                                  uint64_t until)
@@ -200,14 +200,14 @@ static int recording_drain_lease(struct recording *recording, const struct lease
             return result;
         record.event = split_position(lease->part, record.event);
         recording_add(recording, &record);
-        /* A time still to come is another clock's: a simulator's, or outside a time namespace. */
+        /* A future time is on another clock: the simulator's, or one outside our time namespace. */
         if (record.time > until && record.time <= monotonic_ns())
             return 0;
     }
     return 1;
 }
 
-/* Likewise, for all the leases. */
+/* Drains every lease, and returns as recording_drain_lease() does. */
 static int recording_drain(struct recording *recording, uint64_t until)
 {
     const struct lease_set *set = &recording->job.leases;
@@ -241,7 +241,7 @@ static int recording_take_notices(struct recording *recording, bool *has_records
 
 static int recording_watch(struct recording *recording)
 {
-    /* A trickle gets no notice, and should still reach the file. */
+    /* A slow stream of records causes no notice, so the leases are also drained once a second. */
     uint64_t due = monotonic_ns() + NS_PER_SECOND;
     bool has_records = false;
     int result;
@@ -316,7 +316,7 @@ static int recording_finish(struct recording *recording)
     while (result > 0);
     if (result < 0 || perf_file_close(&recording->file) < 0)
         return EXIT_ERROR;
-    /* The read may have brought news of a loss. */
+    /* The final read may have made the broker send a notice of lost counters. */
     recording_take_notices(recording, &has_records);
     recording_summarize(recording);
     return job->leases.broker_is_gone || job->leases.was_revoked ? EXIT_ERROR

@@ -14,7 +14,7 @@ enum {
 };
 
 struct lines {
-    FILE *file; /* NULL is empty */
+    FILE *file; /* NULL reads as an empty file */
     char *text;
     size_t size;
 };
@@ -27,7 +27,7 @@ static struct lines lines_of_task(pid_t task, const char *name)
     return (struct lines){.file = fopen(path, "re")};
 }
 
-/* Without its newline; NULL at the end. */
+/* Returns the next line without its newline, or NULL at the end. */
 static char *lines_next(struct lines *lines)
 {
     if (!lines->file || getline(&lines->text, &lines->size, lines->file) <= 0)
@@ -62,7 +62,7 @@ static char *word_take(char **at)
     return word;
 }
 
-/* 0 at the end. */
+/* Returns the next numeric entry, or 0 at the end. */
 static pid_t directory_next_task(DIR *directory)
 {
     for (const struct dirent *entry; directory && (entry = readdir(directory));) {
@@ -94,7 +94,7 @@ static void synthesize_names(struct perf_file *file, pid_t pid)
         closedir(threads);
 }
 
-/* A line is "START-END PERMISSIONS OFFSET MAJOR:MINOR INODE  PATH". */
+/* A line of /proc/PID/maps is "START-END PERMISSIONS OFFSET MAJOR:MINOR INODE PATH". */
 static bool synthesize_mappings(struct perf_file *file, pid_t pid, pid_t task)
 {
     struct lines maps = lines_of_task(task, "maps");
@@ -152,7 +152,7 @@ static struct pmuc_record kernel_mapping(const char *name, uint64_t address, uin
                                 .length = length};
 }
 
-/* Gives where the first module above `start` is. A line is "NAME SIZE USES USERS STATE ADDRESS". */
+/* Returns the first module address above `start`. Lines: "NAME SIZE USES USERS STATE ADDRESS". */
 static uint64_t synthesize_modules(struct perf_file *file, uint64_t start)
 {
     struct lines modules = {.file = fopen("/proc/modules", "re")};
@@ -177,7 +177,7 @@ static uint64_t synthesize_modules(struct perf_file *file, uint64_t start)
     return end;
 }
 
-/* perf finds how far the kernel has moved from the symbol in the name, and the offset. */
+/* perf derives the KASLR offset from the symbol in the mapping's name and its `offset`. */
 bool synthesize_kernel(struct perf_file *file)
 {
     struct lines symbols = {.file = fopen("/proc/kallsyms", "re")};

@@ -1,17 +1,17 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Names and mappings from before the lease, of which the kernel says nothing. They come from /proc,
- * with the caller's own rights; what is gone or closed to the caller is passed over. Their time is
- * 0, which perf puts before everything.
+ * The kernel sends no COMM or MMAP record for what existed before the lease. Like perf, we make
+ * those records from /proc, with the caller's own rights, and skip what cannot be read. Their time
+ * is 0, so perf sorts them first.
  */
 #pragma once
 
 #include "client/cli/record/perf_file.h"
 
-/* The process that has this thread. False if its mappings are closed to the caller. */
+/* Adds the process to which `task` belongs. Returns false if its mappings cannot be read. */
 bool synthesize_process(struct perf_file *file, pid_t task);
 
 void synthesize_all_processes(struct perf_file *file);
 
-/* The kernel's code and its modules'. False if their addresses are hidden from the caller. */
+/* Adds the kernel and its modules. Returns false if their addresses are hidden from the caller. */
 bool synthesize_kernel(struct perf_file *file);

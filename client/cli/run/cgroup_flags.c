@@ -8,7 +8,7 @@
 #include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
 
-/* Only the broker knows the grammar, and how many events a wildcard stands for. */
+/* Only the broker can parse an event list, and knows how many events a wildcard matches. */
 static int events_count(struct pmuc_conn *conn, const char *events, size_t length, size_t *count)
 {
     char *start = exit_if_null(strndup(events, length));
@@ -29,7 +29,7 @@ static char *name_copy(const char *name, size_t length)
     return length ? exit_if_null(strndup(name, length)) : NULL;
 }
 
-/* Pairs the events up to `n_events` with the names of flags that no -e comes between. */
+/* Assigns cgroups to the events up to `n_events`, from -G flags with no -e between them. */
 static int cgroup_flags_extend(struct cgroup_flags *flags, size_t n_events,
                                const struct flag_use *uses, size_t n_uses)
 {
@@ -68,7 +68,7 @@ int cgroup_flags_make(struct cgroup_flags *flags, struct pmuc_conn *conn, const 
 
         while (end < uses->count && uses->items[end].offset == offset)
             end++;
-        /* With no -e at all, the events are the default ones. */
+        /* Without -e the offset is 0, and -G applies to all the default events. */
         result = events_count(conn, events, offset ? offset : strlen(events), &n_events);
         if (result == 0)
             result = cgroup_flags_extend(flags, n_events, &uses->items[first], end - first);

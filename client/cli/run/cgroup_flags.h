@@ -5,17 +5,16 @@
 #include "client/cli/common/flags.h"
 #include "pmuclient.h"
 
-/* All zero gives no event a cgroup. */
 struct cgroup_flags {
-    char **cgroups; /* by the event's place in the list; NULL for one that has none */
+    char **cgroups; /* by the event's index in the list; NULL for an event without a cgroup */
     size_t n_events;
 };
 
-/* `marks` are the -G flags, placed in `events`. Call pairing_clear() whatever the result. */
+/* `uses` are the -G flags. Call cgroup_flags_clear() whatever the result. */
 int cgroup_flags_make(struct cgroup_flags *flags, struct pmuc_conn *conn, const char *events,
                       const struct flag_uses *uses);
 
-/* NULL if that event counts everything. */
+/* Returns the event's cgroup, or NULL if -G gives it none. */
 const char *cgroup_flags_find(const struct cgroup_flags *flags, uint32_t event);
 
 void cgroup_flags_clear(struct cgroup_flags *flags);

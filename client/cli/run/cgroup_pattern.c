@@ -39,7 +39,7 @@ static int entry_is_child(const struct dirent *entry)
            strcmp(entry->d_name, "..") != 0;
 }
 
-/* As in perf, it may match anywhere in a path, which has no leading slash; the top is "/". */
+/* As in perf, the regex may match anywhere in a path. Only the root, "/", starts with a slash. */
 /* NOLINTNEXTLINE(misc-no-recursion): no deeper than a path is long */
 static void cgroup_pattern_walk(struct cgroup_pattern *pattern, const regex_t *regex,
                                 const char *path)
@@ -51,7 +51,7 @@ static void cgroup_pattern_walk(struct cgroup_pattern *pattern, const regex_t *r
     if (regexec(regex, name, 0, NULL, 0) == 0)
         cgroup_pattern_add_name(pattern, name);
 
-    /* One that has gone meanwhile, or is closed to this user, has nothing to offer. */
+    /* A cgroup that has just been removed, or that this user cannot list, is skipped. */
     int count = scandir(path, &children, entry_is_child, alphasort);
     for (int i = 0; i < count; i++) {
         char *child = xasprintf("%s/%s", path, children[i]->d_name);
@@ -65,7 +65,7 @@ static void cgroup_pattern_walk(struct cgroup_pattern *pattern, const regex_t *r
 
 static int cgroup_pattern_add_regex(struct cgroup_pattern *pattern, const char *item)
 {
-    /* perf's are basic ones, whose operators have a backslash. */
+    /* perf uses basic regular expressions, whose operators have a backslash. Accept both kinds. */
     bool basic = strstr(item, "\\|") || strstr(item, "\\(") || strstr(item, "\\+");
     size_t before = pattern->n_globs;
     regex_t regex;
@@ -102,7 +102,7 @@ static int cgroup_pattern_add_item(struct cgroup_pattern *pattern, char *item)
     item += strspn(item, "/");
     for (char *end = strchr(item, '\0'); end > item && end[-1] == '/';)
         *--end = '\0';
-    /* systemd's names have backslashes, which only a glob takes for escapes. */
+    /* systemd's names contain backslashes, which are escapes only if the item is a glob. */
     if (strpbrk(item, "*?["))
         cgroup_pattern_add(pattern, item, "");
     else

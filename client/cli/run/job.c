@@ -35,7 +35,7 @@ int job_next_notice(struct job *job, struct pmuc_notice *notice)
 
     if (result > 0 && (notice->type == PMUC_ENDED || notice->type == PMUC_REVOKED))
         lease_set_note_end(&job->leases, notice->lease, notice->type == PMUC_REVOKED);
-    /* It would stay readable. */
+    /* Stop polling a dead connection, whose descriptor would stay readable for ever. */
     if (result == -ECONNRESET)
         job->notice_fd = -1;
     return lease_set_check(&job->leases, result);

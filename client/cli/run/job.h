@@ -1,5 +1,10 @@
 /* SPDX-License-Identifier: MIT */
-/* What a run of stat or record holds: a broker, its leases, and perhaps a command. */
+/*
+ * run/ holds what stat and record share. target_options.c has their common flags. lease_set.c
+ * reserves the leases that those flags call for, and reads them as one table of rows.
+ *
+ * A job is what one run owns: the connection to the broker, the leases, and perhaps a command.
+ */
 #pragma once
 
 #include "client/cli/common/broker.h"
@@ -15,17 +20,17 @@ struct job {
     int notice_fd;
 };
 
-/* Once the broker is open: forks the command, which is held back, and catches signals. */
+/* Forks the command, held before its exec, and catches signals. Open job->broker first. */
 int job_prepare(struct job *job);
 
-/* Gets `request` on each of the targets. */
+/* Reserves `request` on each of the targets. */
 int job_reserve(struct job *job, const struct pmuc_request *request);
 
-/* As pmuc_next_notice(), noting the end of a lease, and through tally_check(). */
+/* Like pmuc_next_notice(), but records a lease's end, and handles errors as lease_set_check(). */
 int job_next_notice(struct job *job, struct pmuc_notice *notice);
 
-/* `was_stopped`: the caller has stopped the leases, so that only a command is waited for. */
+/* If the caller has stopped the leases (`was_stopped`), only a command keeps the job going. */
 bool job_is_over(const struct job *job, bool was_stopped);
 
-/* After a failure the command may still be running; it is left to finish, unobserved. */
+/* Releases the leases, and then waits for the command, which may still run after a failure. */
 void job_clear(struct job *job);

@@ -7,7 +7,7 @@
 #include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
 
-/* A lease that follows a pattern has none: which cgroups it had is not known. */
+/* Loads the library's cached rows. A lease with a pattern has none: its cgroups are unknown. */
 static void lease_reader_load_cached(struct lease_reader *reader)
 {
     const size_t n = pmuc_lease_rows(reader->handle);
@@ -78,7 +78,7 @@ static bool lease_reader_find_earlier(struct lease_reader *reader, size_t index,
     return false;
 }
 
-/* Nothing is known of the time since the last preview, so it is one gap. */
+/* Nothing is known of the time since the last checkpoint, so that time is reported as one gap. */
 static int lease_reader_row_without_broker(struct lease_reader *reader, size_t index,
                                            struct pmuc_count *row)
 {
@@ -94,7 +94,7 @@ static int lease_reader_row_without_broker(struct lease_reader *reader, size_t i
 
     if (!last || pmuc_snapshot_count(last, index, &later) != 1)
         return 0;
-    /* A removed cgroup's rows were whole, and have been taken already. */
+    /* A removed cgroup's rows were complete and are already reported, so give an empty interval. */
     if (later.flags & PMUC_ROW_FINAL) {
         earlier = later;
     } else {
@@ -116,7 +116,7 @@ int lease_reader_row(struct lease_reader *reader, size_t index, struct pmuc_coun
         return lease_reader_row_without_broker(reader, index, row);
     if (pmuc_snapshot_count(reader->latest, index, row) != 1)
         return 0;
-    /* A first read stands as the broker judged it. */
+    /* A row with no earlier read keeps the status that the broker gave it. */
     if (!lease_reader_find_earlier(reader, index, row, &earlier))
         return 1;
 
@@ -127,7 +127,7 @@ int lease_reader_row(struct lease_reader *reader, size_t index, struct pmuc_coun
 
 void lease_reader_release(struct lease_reader *reader)
 {
-    /* It fails only if the broker has gone, and then so has the lease. */
+    /* pmuc_release() fails only if the broker has gone, and then the lease has gone too. */
     pmuc_release(reader->handle);
     pmuc_snapshot_free(reader->previous);
     pmuc_snapshot_free(reader->latest);

@@ -22,7 +22,7 @@ static struct pmuc_request lease_set_request(const struct lease_set *set,
         request.scope = PMUC_CGROUP;
     if (part->pinned)
         request.mode = PMUC_PINNED;
-    /* Each flag goes to the leases that it can mean something to. */
+    /* The broker refuses shares on a pinned lease, and PMUC_PREEMPTIBLE on a flexible one. */
     if (mixed && part->pinned)
         request.weight = request.min_share = 0;
     else if (mixed)
@@ -36,7 +36,7 @@ static int lease_set_add_lease(struct lease_set *set, struct pmuc_conn *conn,
     struct lease_set_entry *lease = &set->entries[set->n_entries];
     int result;
 
-    /* The exit of some inherited child interrupts the queue too, and is no reason to leave. */
+    /* SIGCHLD from a child that pmuctl inherited also interrupts a queued request, so retry. */
     do
         result = pmuc_reserve(conn, request, &lease->reader.handle);
     while (result == -EINTR && !signals_caught());
@@ -72,7 +72,7 @@ int lease_set_reserve(struct lease_set *set, struct pmuc_conn *conn,
         result = lease_set_add_lease(set, conn, &one, part);
     }
 
-    /* The first lease has been counting for as long as a later one was queued. */
+    /* Earlier leases counted while later ones were queued, so reset them to start together. */
     if ((request->flags & PMUC_WAIT) && !(request->flags & PMUC_ON_EXEC))
         for (size_t i = 0; i + 1 < set->n_entries && result == 0; i++)
             result = print_if_failed(pmuc_reset(set->entries[i].reader.handle));
@@ -94,7 +94,7 @@ int lease_set_attach(struct lease_set *set, struct pmuc_conn *conn, const char *
     return lease_set_read(set);
 }
 
-/* The target has gone on uncounted, and is taken to have been as busy as before. */
+/* Adds the time since a revoke as lost time, assuming that the target stayed as busy as before. */
 static void row_add_time_after(struct pmuc_count *row, uint64_t since_ns, uint64_t revoked_ns)
 {
     if (revoked_ns <= since_ns || (row->flags & PMUC_ROW_FINAL))
@@ -107,7 +107,7 @@ static void row_add_time_after(struct pmuc_count *row, uint64_t since_ns, uint64
     row->lost_ns += after;
 }
 
-/* The interval is taken before the sum, so that one target's hole is not hidden by another. */
+/* Intervals are computed before summing, so that one target cannot hide another's gap. */
 static int lease_set_read_lease(struct lease_set *set, struct lease_set_entry *lease,
                                 bool is_checkpoint)
 {

@@ -7,9 +7,9 @@
 #include "client/cli/run/row_table.h"
 #include "client/cli/run/split.h"
 
-/* What a run counts. Any of it may be empty. */
+/* What a run counts. Any of the fields may be empty. */
 struct lease_set_targets {
-    const pid_t *pids; /* each gets leases of its own */
+    const pid_t *pids; /* each pid gets its own leases */
     size_t n_pids;
     struct flag_uses cgroups; /* the -G flags */
     const char *each_cgroup;  /* --for-each-cgroup's list */
@@ -20,14 +20,13 @@ struct lease_set_entry {
     const struct split_part *part; /* NULL for a standing lease */
 };
 
-/* All zero is empty. */
 struct lease_set {
     struct cgroup_flags cgroup_flags;
     struct cgroup_pattern pattern;
     struct split split;
     struct lease_set_entry *entries;
     size_t n_entries;
-    const char *standing; /* the name of the one lease, if it is a standing one */
+    const char *standing; /* the lease's name with --attach, else NULL */
     bool per_cpu;
     bool follows_pattern;
     bool was_revoked;
@@ -35,22 +34,22 @@ struct lease_set {
     uint64_t ended_ns;   /* when the last lease ended; else 0 */
     bool broker_is_gone; /* the broker has gone; reads go on, with partial rows */
 
-    struct row_table table; /* after tally_read(): sums over the targets, in the user's order */
+    struct row_table table; /* after lease_set_read(): the sums over all targets */
 };
 
-/* Gets every lease or fails. Each is `request` with one of the targets. */
+/* Reserves `request` for each target and each part of its event list. Fails if any is refused. */
 int lease_set_reserve(struct lease_set *set, struct pmuc_conn *conn,
                       const struct pmuc_request *request, const struct lease_set_targets *targets);
 
 /* Reads the standing lease `name` from now on, instead of leases of the run's own. */
 int lease_set_attach(struct lease_set *set, struct pmuc_conn *conn, const char *name, bool per_cpu);
 
-/* Fills `sheet` with what happened since the last read, or since the start. */
+/* Fills set->table with what was counted since the last read, or since the start. */
 int lease_set_read(struct lease_set *set);
 
 /*
- * Reads the leases, so that a crash of the broker loses only what comes later. Keeps the rows of
- * removed cgroups for tally_read(), which takes them off the user's quota.
+ * Reads the leases without ending the interval, so that a crash of the broker loses only what comes
+ * later. Reading a removed cgroup frees its quota, and its rows are kept for lease_set_read().
  */
 int lease_set_checkpoint(struct lease_set *set);
 
@@ -61,15 +60,15 @@ int lease_set_start(struct lease_set *set);
 int lease_set_stop(struct lease_set *set);
 
 /*
- * Takes the result of a call to the library, and reports a failure. If the broker has gone, it says
- * so once, ends every lease and gives 0, so that the run goes on to print what it has.
+ * Returns a library call's result, and prints a failure. If the broker has gone, says so once,
+ * marks every lease ended and returns 0, so that the run goes on to print what it has.
  */
 int lease_set_check(struct lease_set *set, int result);
 
 void lease_set_note_end(struct lease_set *set, uint64_t lease, bool was_revoked);
 
-/* Whether every lease has ended, or every one on a cgroup, if there are any of those. */
+/* Tells whether every lease has ended. With -G, only the leases on cgroups matter. */
 bool lease_set_has_ended(const struct lease_set *set);
 
-/* Ends the leases. The rows' strings go with them. */
+/* Ends the leases, and frees the strings of the rows. */
 void lease_set_release(struct lease_set *set);

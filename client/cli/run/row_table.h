@@ -8,29 +8,26 @@
 
 struct row_table_entry;
 
-/* A row with strings of its own, which row_free() frees. */
+/* Returns a copy of the row with its own strings, which row_free() frees. */
 struct pmuc_count row_copy(const struct pmuc_count *row);
 void row_free(struct pmuc_count *row);
 
-/* All zero is empty. */
 struct row_table {
     struct row_table_entry *entries;
     size_t n_entries;
     size_t capacity;
-    struct pmuc_count *kept; /* copies, whose strings the entries use */
+    struct pmuc_count *kept; /* the copies made by row_table_add_copy() */
     size_t n_kept;
 
-    /* After sheet_sum(). */
+    /* row_table_sum() fills these. */
     struct pmuc_count *rows;
     size_t n_rows;
 };
 
-/*
- * A row with a `cgroup_id` goes with the rest of its cgroup, and cgroups go by `rank`, then name.
- */
+/* Rows are sorted by `rank`, then cgroup, event and CPU. The row's strings are not copied. */
 void row_table_add(struct row_table *table, const struct pmuc_count *row, size_t rank);
 
-/* The same for a row whose strings will be gone before sheet_sum(). */
+/* Like row_table_add(), for a row whose strings will be freed before row_table_sum(). */
 void row_table_add_copy(struct row_table *table, const struct pmuc_count *row, size_t rank);
 
 /* Turns what has been added since the last call into one row for each cgroup, event and CPU. */

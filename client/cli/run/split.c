@@ -49,7 +49,7 @@ static void part_append(struct split_part *part, const struct pmuc_encoding *eve
     ARRAY_APPEND(part->positions, part->n_positions, event->event);
 }
 
-/* Gives parts to the groups that are pinned, or to those that are not. */
+/* Adds to the parts either the pinned groups or the others, as `pinned` says. */
 static int split_gather(struct split *split, const struct pmuc_snapshot *encodings,
                         const struct cgroup_flags *cgroup_flags, bool all_pinned, bool pinned)
 {
@@ -92,7 +92,7 @@ int split_events(struct split *split, struct pmuc_conn *conn, const struct pmuc_
     if (result < 0 || split->n_parts > 1)
         return result;
 
-    /* An undivided list goes to the broker in the user's own words. */
+    /* A list that needs no dividing goes to the broker exactly as the user wrote it. */
     bool pinned = split->n_parts ? split->parts[0].pinned : all_pinned;
     split_clear(split);
     split_add(split, cgroup_flags_find(cgroup_flags, 0), pinned)->events =

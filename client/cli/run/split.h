@@ -1,20 +1,20 @@
 /* SPDX-License-Identifier: MIT */
-/* Divides an event list into parts that one lease can serve: by cgroup, and by what :D pins. */
+/* A lease has one mode and one cgroup, so an event list is divided into parts by :D and by -G. */
 #pragma once
 
 #include "client/cli/run/cgroup_flags.h"
 
 struct split_part {
     char *events;
-    const char *cgroup; /* the pairing's, or NULL */
+    const char *cgroup; /* points into struct cgroup_flags, or is NULL */
     bool pinned;
-    /* For each of its events, the place in the user's list. NULL if the list is whole. */
+    /* The index in the user's list of each event of this part. NULL if the list is undivided. */
     uint32_t *positions;
     size_t n_positions;
 };
 
 struct split {
-    struct split_part *parts; /* the pinned ones first, since they may be refused */
+    struct split_part *parts; /* pinned parts come first, since the broker may refuse them */
     size_t n_parts;
 };
 
@@ -22,7 +22,7 @@ struct split {
 int split_events(struct split *split, struct pmuc_conn *conn, const struct pmuc_request *request,
                  const struct cgroup_flags *cgroup_flags);
 
-/* The place in the user's list of the part's event number `event`. */
+/* Converts an event's index in the part to its index in the user's list. */
 uint32_t split_position(const struct split_part *part, uint32_t event);
 
 void split_clear(struct split *split);

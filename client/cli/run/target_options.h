@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The part of the command line that stat and record share: events, a target and a lease. */
+/* The flags that stat and record share: the events, the target, and the lease flags. */
 #pragma once
 
 #include "client/cli/common/lease_flags.h"
@@ -11,30 +11,30 @@ struct target_options {
     char *processes;
     char *threads;
     char *each_cgroup;
-    struct flag_uses cgroups; /* placed in `events` */
+    struct flag_uses cgroups; /* each -G, with its position in `events` */
     bool all_cpus;
     bool no_inherit;
     struct lease_flags lease;
 
-    /* Worked out from the above. */
-    char **command;        /* NULL if there is none */
-    enum pmuc_scope scope; /* of an event that is given no cgroup */
-    pid_t *pids;           /* of -p or -t, each once */
+    /* The fields below are derived from the flags. */
+    char **command;        /* NULL if no command is given */
+    enum pmuc_scope scope; /* for events to which -G gives no cgroup */
+    pid_t *pids;           /* from -p or -t, without repeats */
     size_t n_pids;
 };
 
 void target_options_init(struct target_options *target, const char *socket);
 
-/* After the flags, with the words that follow them. 0 or -EINVAL. */
+/* Checks the flags and derives the rest. `words` follow the flags. Returns 0 or -EINVAL. */
 int target_options_resolve(struct target_options *target, char **words);
 
 void target_options_clear(struct target_options *target);
 
-/* Whether the target is the command itself, rather than CPUs or other tasks. */
+/* Tells whether the target is the command itself, rather than CPUs or other tasks. */
 bool target_is_command(const struct target_options *target);
 
-/* Whether -G or --for-each-cgroup is given. */
+/* Tells whether -G or --for-each-cgroup is given. */
 bool target_has_cgroups(const struct target_options *target);
 
-/* The request for each target, less its pid or cgroup. Its events are NULL if none is given. */
+/* Returns the request for every target, without a pid or cgroup. `events` is NULL without -e. */
 struct pmuc_request target_options_request(const struct target_options *target);

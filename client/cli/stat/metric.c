@@ -54,7 +54,7 @@ static bool row_is_whole(const struct pmuc_count *row)
     return row->status == PMUC_EXACT || row->status == PMUC_SCALED;
 }
 
-/* The count of a named event with the row's CPU, cgroup and, unless it is a clock, modifiers. */
+/* Returns the count of one of `names` with `row`'s CPU, cgroup and (clocks aside) modifiers. */
 static double rows_find(const struct pmuc_count *row, const struct pmuc_count *rows, size_t n_rows,
                         const char *names)
 {

@@ -10,11 +10,11 @@
 #include "client/cli/common/print_error.h"
 #include "proto/deadline.h"
 
-/* perf stat's default events; it has cpu-clock first when it counts CPUs. */
+/* perf stat's default events. They follow task-clock, or cpu-clock when counting CPUs. */
 #define DEFAULT_EVENTS                                                                             \
     "context-switches,cpu-migrations,page-faults,cycles,instructions,branches,branch-misses"
 
-/* What -d, -dd and -ddd add. */
+/* -d, -dd and -ddd add the first one, two or three of these lists. */
 static const char *const detailed_events[] = {
     "L1-dcache-loads,L1-dcache-load-misses,LLC-loads,LLC-load-misses",
     "L1-icache-loads,L1-icache-load-misses,dTLB-loads,dTLB-load-misses,iTLB-loads,iTLB-load-misses",
@@ -199,7 +199,7 @@ int stat_options_parse(struct stat_options *options, const char *socket, int arg
     int first = options_read_flags(options, argc, argv);
     if (first <= 0)
         return first;
-    /* As in perf. */
+    /* As in perf, "-o -" means stderr, and the separator "\t" means a tab. */
     if (options->output && strcmp(options->output, "-") == 0)
         options->output = NULL;
     if (options->separator && strcmp(options->separator, "\\t") == 0)

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* stat's command line. */
+/* The flags of `pmuctl stat`. */
 #pragma once
 
 #include "client/cli/run/target_options.h"
@@ -13,11 +13,11 @@ struct stat_options {
     uint64_t interval_ns;
     uint64_t timeout_ns;
     uint64_t delay_ns;
-    int64_t repeat; /* 0: until a signal */
+    int64_t repeat; /* 0 repeats until a signal */
     int64_t interval_count;
-    int64_t log_fd; /* or -1 */
+    int64_t log_fd; /* -1 without --log-fd */
     unsigned detail;
-    bool aggr_flags[AGGR_SOCKET + 1]; /* as given */
+    bool aggr_flags[AGGR_SOCKET + 1]; /* which of -A, --per-core and so on were given */
     enum aggr_mode aggr;
     bool null;
     bool quiet;
@@ -28,17 +28,15 @@ struct stat_options {
     bool append;
     bool strict;
     char *title;  /* what is counted, for the heading */
-    char *events; /* those given or the default ones, and those of -d */
+    char *events; /* the given or default events, plus those of -d */
 };
 
-/* 1 to go on, FLAGS_HELPED, or -EINVAL. Call stat_options_clear() whatever the result. */
+/* Returns 1 to go on, FLAGS_HELPED or -EINVAL. Call stat_options_clear() in every case. */
 int stat_options_parse(struct stat_options *options, const char *socket, int argc, char **argv);
 void stat_options_clear(struct stat_options *options);
 
-/*
- * Whether only whole CPUs are counted, while a command runs. The leases are then reserved stopped.
- */
+/* Tells whether only whole CPUs are counted while a command runs. Such leases start stopped. */
 bool stat_options_count_cpus(const struct stat_options *options);
 
-/* The request for each target, less its pid or cgroup. */
+/* Returns the request for every target, without a pid or cgroup. */
 struct pmuc_request stat_options_request(const struct stat_options *options);

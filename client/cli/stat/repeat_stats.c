@@ -28,7 +28,7 @@ double running_mean_percent(const struct running_mean *stats)
     return stats->mean > 0 ? 100 * running_mean_error(stats) / stats->mean : 0;
 }
 
-/* Runs mostly have the same rows, so the search starts at `guess`. n_rows if it is new. */
+/* Returns the row's index, or n_rows if new. Runs rarely differ, so `guess` is tried first. */
 static size_t repeat_stats_find(const struct repeat_stats *repeat_stats,
                                 const struct pmuc_count *row, size_t guess)
 {

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* pmuctl never calls setlocale(), so numbers print the same everywhere. */
+/* stat never calls setlocale(), so its numbers print the same in every locale. */
 #include "client/cli/stat/report.h"
 
 #include <float.h>
@@ -21,14 +21,17 @@ enum {
     CGROUP_WIDTH = 24,
 };
 
-/* A row, with what every format derives from it. */
+/*
+ * One line of output. To add a column, compute it in line_init(), and print it in
+ * line_print_human(), line_print_csv() and line_print_json(). report_head() has the headings.
+ */
 struct line {
     const struct pmuc_count *row;
     char value[NUMBER_MAX];
     int decimals;
     double error; /* in the value's unit */
     double percent;
-    double noise; /* of the runs, in percent */
+    double noise; /* -r: the standard error over the runs, in percent */
     struct metric metric;
 };
 
@@ -73,7 +76,7 @@ static void seconds_print(FILE *out, int width, uint64_t ns)
     fprintf(out, "%*" PRIu64 ".%09" PRIu64, width, ns / NS_PER_SECOND, ns % NS_PER_SECOND);
 }
 
-/* The names of a row's reasons, between pluses, which no separator of fields is. */
+/* Joins the names of a row's reasons with "+", which is not used as a field separator. */
 static void reasons_print(FILE *out, const struct pmuc_count *row)
 {
     for (uint64_t left = row->reasons; left; left &= left - 1)
@@ -84,7 +87,7 @@ static void reasons_print(FILE *out, const struct pmuc_count *row)
 static const char *const aggr_names[] = {
     [AGGR_CORE] = "core", [AGGR_DIE] = "die", [AGGR_SOCKET] = "socket"};
 
-/* The first columns of a row that is not for the whole machine. */
+/* Prints the first columns of --per-core, --per-die and --per-socket. */
 static void report_aggr_unit(const struct report *report, const struct pmuc_count *row)
 {
     const struct topology *topology = report->topology;
@@ -136,7 +139,7 @@ static void line_print_csv(const struct line *line, const struct report *report,
             separator);
     if (*line->metric.unit)
         fprintf(out, "%.*f", line->metric.decimals, line->metric.value);
-    /* A row with a gap has no metric, and its reasons take the place of that unit. */
+    /* A row with a gap has no metric, so its reasons go in the field of the metric's unit. */
     fprintf(out, "%s%s", separator, line->metric.unit);
     reasons_print(out, row);
     fputc('\n', out);
@@ -240,7 +243,7 @@ static void line_print_human(const struct line *line, const struct report *repor
     fputc('\n', out);
 }
 
-/* The rows from `first` that have its cgroup's id. A metric need look no further for its base. */
+/* Returns the rows of the cgroup that starts at `first`. A metric uses only those rows. */
 static struct report_table table_section(struct report_table table, size_t first)
 {
     size_t end = first;
@@ -325,7 +328,7 @@ static bool rows_share_note(const struct pmuc_count *a, const struct pmuc_count 
     return row_shows_note(a) && row_shows_note(b) && strcmp(a->note, b->note) == 0;
 }
 
-/* Each reason once, after the events that it explains. */
+/* Prints each distinct note once, after the names of the events that it explains. */
 static void report_notes(const struct report *report, const struct report_table *table)
 {
     const struct pmuc_count *end = table->rows + table->n_rows;

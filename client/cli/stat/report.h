@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* stat's output: for people, and in the layouts of perf stat's -x and -j. */
+/* Every column of stat's output: for people, and in the layouts of perf stat's -x and -j. */
 #pragma once
 
 #include <stdbool.h>
@@ -18,11 +18,11 @@ enum report_format {
 struct report {
     FILE *out;
     enum report_format format;
-    const char *separator; /* REPORT_CSV */
+    const char *separator; /* only for REPORT_CSV */
     bool intervals;        /* each row starts with the time */
     bool per_cpu;
-    const struct topology *topology; /* if a row's `cpu` is one of these, else NULL */
-    bool repeats;                    /* each row has its spread over the runs */
+    const struct topology *topology; /* if rows are summed by core, die or socket; else NULL */
+    bool repeats;                    /* each row shows its standard error over the runs */
     bool cgroups;                    /* each row names its cgroup */
     const struct pmuc_broker_info *broker;
 };
@@ -31,19 +31,19 @@ struct report {
 struct report_table {
     const struct pmuc_count *rows;
     size_t n_rows;
-    uint64_t end_ns; /* since the start */
+    uint64_t end_ns; /* the time from the start of the run to these rows */
     uint64_t length_ns;
-    const struct repeat_stats *repeat_stats; /* if the rows are its means, else NULL */
+    const struct repeat_stats *repeat_stats; /* if the rows are the means of -r; else NULL */
 };
 
-/* The first line of an output file. */
+/* Prints the "# started on" line that begins an output file. */
 void report_stamp(const struct report *report);
 
-/* What goes above the rows. `subject` is what was counted. */
+/* Prints the heading. `title` names what was counted. */
 void report_head(const struct report *report, const char *title, uint64_t runs);
 void report_rows(const struct report *report, const struct report_table *table);
 
-/* What goes below the last rows. `usage` is the command's, or NULL. */
+/* Prints the times and notes below the last rows. `usage` is the command's, or NULL. */
 void report_foot(const struct report *report, const struct report_table *table,
                  const struct rusage *usage);
 

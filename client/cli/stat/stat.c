@@ -15,7 +15,7 @@
 #include "client/cli/stat/options.h"
 #include "client/cli/stat/report.h"
 
-/* The longest time between reads, and so the most that a crash of the broker can take. */
+/* The leases are read at least this often, which bounds what a crash of the broker can lose. */
 #define CHECKPOINT_NS (900 * NS_PER_MS)
 
 struct run {
@@ -24,12 +24,12 @@ struct run {
     struct job job;
     struct topology topology;
     struct repeat_stats repeat_stats; /* with -r: the runs so far */
-    struct report_table table;        /* the last read */
+    struct report_table table;        /* the rows of the last read */
     uint64_t start_ns;
-    uint64_t stop_ns;  /* when --timeout struck, else 0 */
-    bool is_delayed;   /* -D has not passed */
-    int64_t intervals; /* printed in this run */
-    int status;        /* of the last command that failed */
+    uint64_t stop_ns;  /* when --timeout expired, else 0 */
+    bool is_delayed;   /* the delay of -D has not passed yet */
+    int64_t intervals; /* how many intervals this run has printed */
+    int status;        /* the exit status of the last command that failed */
     char *why_inexact; /* for --strict: the first row that was not exact */
 };
 
@@ -116,7 +116,7 @@ static int run_read(struct run *run)
     uint64_t read_ns = stat_options_count_cpus(run->options) ? monotonic_ns() : asked_ns;
     uint64_t end_ns = (run->stop_ns ? run->stop_ns : read_ns) - run->start_ns;
 
-    /* A rate is of the time in which the leases counted. */
+    /* Rates are computed over the time for which the leases counted, not the time elapsed. */
     const uint64_t ended_ns = run->job.leases.ended_ns;
     const uint64_t counted_ns =
         ended_ns > run->start_ns ? MIN(ended_ns - run->start_ns, end_ns) : end_ns;
@@ -177,12 +177,12 @@ static int run_watch(struct run *run)
     while ((result = run_take_notices(run)) == 0 && !job_is_over(&run->job, run->stop_ns > 0)) {
         uint64_t now = monotonic_ns();
 
-        /* The last of --interval-count's intervals is the one that ends the run. */
+        /* The last interval of --interval-count is printed by the final read, so stop here. */
         if (now >= timeout || (now >= tick && run->intervals + 1 == options->interval_count)) {
             tick = timeout = NO_DEADLINE;
             result = run_time_out(run);
         } else if (now >= tick) {
-            /* Ticks that were missed are skipped, and the rest keep their places. */
+            /* Missed ticks are skipped, so that later ones stay on multiples of the period. */
             tick += ((now - tick) / period + 1) * period;
             run->intervals++;
             checkpoint = now + CHECKPOINT_NS;
@@ -233,7 +233,7 @@ static bool run_was_cut_short(const struct run *run)
     return signals_caught() || run->job.leases.broker_is_gone || run->job.leases.was_revoked;
 }
 
-/* From the grant to the last read. -ENOEXEC if the command could not be run. */
+/* Does one run, from the grant to the last read. Returns -ENOEXEC if the command cannot run. */
 static int run_once(struct run *run)
 {
     if (run->options->sync)
@@ -243,7 +243,7 @@ static int run_once(struct run *run)
     run->stop_ns = 0;
     run->is_delayed = run->options->delay_ns;
     run->start_ns = run->job.leases.since_ns = monotonic_ns();
-    /* After the clock, so that no CPU is counted for longer than the time elapsed. */
+    /* Start after reading the clock, so that no CPU is counted for longer than the time elapsed. */
     if (stat_options_count_cpus(run->options) && !run->options->delay_ns &&
         lease_set_start(&run->job.leases) < 0)
         return -EIO;
@@ -251,12 +251,10 @@ static int run_once(struct run *run)
         run->status = child_await(&run->job.child);
         return -ENOEXEC;
     }
-    /*
-     * The read comes before the command is reaped, so that its pid still names it for the broker.
-     */
+    /* Read before reaping the command, so that the broker can still find it by its pid. */
     if ((run->options->delay_ns && run_delay(run) < 0) || run_watch(run) < 0 || run_read(run) < 0)
         return -EIO;
-    /* The read may have brought news of a loss. */
+    /* The final read may have made the broker send a notice of lost counters. */
     run_take_notices(run);
 
     int status = child_await(&run->job.child);
@@ -268,7 +266,7 @@ static int run_once(struct run *run)
         report_rows(&run->report, &run->table);
         return run_flush(run);
     }
-    /* A run that was cut short would drag the mean down, so it counts only if it is alone. */
+    /* An interrupted run would lower the mean, so it is used only if it is the first. */
     if (!run->report.repeats || (run_was_cut_short(run) && run->repeat_stats.elapsed_ns.count > 0))
         return 0;
     return repeat_stats_add(&run->repeat_stats, run->table.rows, run->table.n_rows,
@@ -298,13 +296,13 @@ static int run_finish(struct run *run)
         return EXIT_ERROR;
     if (!options->strict || !run->why_inexact)
         return run->status;
-    /* A line of prose would spoil the rows that a script reads from stderr. */
+    /* With -x or -j on stderr, a message would corrupt the rows that a script parses. */
     if (run->report.format == REPORT_HUMAN || run->report.out != stderr)
         print_error("--strict: %s, not exact", run->why_inexact);
     return EXIT_ERROR;
 }
 
-/* New leases for another run. Its command must inherit the SIGPIPE that the first one did. */
+/* Reserves leases for the next run, whose command must inherit the original SIGPIPE action. */
 static int run_renew(struct run *run, const struct sigaction *on_pipe)
 {
     run->table = (struct report_table){0};

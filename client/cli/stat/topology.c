@@ -6,7 +6,7 @@
 #include "client/cli/common/alloc.h"
 #include "client/cli/common/procfs.h"
 
-/* -1 if the kernel does not say, as for a CPU that is offline. */
+/* Returns -1 if sysfs lacks the id, as it does for an offline CPU. */
 static long cpu_read_id(size_t cpu, const char *name)
 {
     char text[32];

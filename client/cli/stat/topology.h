@@ -12,22 +12,21 @@ enum aggr_mode {
 };
 
 struct aggr_unit {
-    long socket, die, core; /* 0 below the kind's level */
-    unsigned *cpus;         /* by event: how many of its CPUs count that one */
+    long socket, die, core; /* the ids below the aggr_mode's level are 0 */
+    unsigned *cpus;         /* by event: how many of the unit's CPUs count that event */
     size_t n_events;
 };
 
-/* All zero but `kind` is empty. */
 struct topology {
     enum aggr_mode mode;
     struct aggr_unit *items;
     size_t count;
     size_t *of_cpu; /* an index in `items`, plus 1; 0 until the CPU is seen */
     size_t n_cpus;
-    struct row_table table; /* after places_sum(): place by place, with `cpu` an index in `items` */
+    struct row_table table; /* the sums, in which a row's `cpu` is an index in `items` */
 };
 
-/* `rows` are for single CPUs. */
+/* Sums `rows`, which must be per CPU, into topology->table. */
 int topology_sum(struct topology *topology, const struct pmuc_count *rows, size_t n_rows);
 
 void topology_clear(struct topology *topology);

@@ -11,14 +11,14 @@
 
 #include "client/cli/common/alloc.h"
 
-/* One character of the source, as it is shown. */
+/* One character of the input, as it is shown: itself, or an escape such as \x1b. */
 struct glyph {
     char text[8];
     size_t source_size;
     int columns;
 };
 
-/* What takes no column is escaped too: that covers the marks that reverse or hide text. */
+/* Zero-width characters are escaped too, which covers the marks that reverse or hide text. */
 static struct glyph glyph_at(const char *text)
 {
     struct glyph glyph = {.text = {*text}, .source_size = 1, .columns = 1};
@@ -41,7 +41,7 @@ static struct glyph glyph_at(const char *text)
     return glyph;
 }
 
-/* How many bytes of `text` fit in so many columns. */
+/* Returns how many bytes of `text` fit in `columns`. */
 static size_t text_fitting(const char *text, int columns)
 {
     size_t size = 0;

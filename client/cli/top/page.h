@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Lines of text that fit a terminal's width and are safe to send it, whoever wrote the words. */
+/* Lines of text that fit a terminal's width, with anything that could control it escaped. */
 #pragma once
 
 #include <stddef.h>
@@ -16,8 +16,8 @@ struct line {
     size_t size;
     int columns;
     enum line_style style;
-    int bar_column, bar_length; /* where it pictures counters */
-    size_t bar_offset;          /* the same in bytes */
+    int bar_column, bar_length; /* the position of the line's bar of counters, in columns */
+    size_t bar_offset;          /* the start of that bar in `text`, in bytes */
 };
 
 /* Set `width`, and leave the rest zero. */
@@ -27,14 +27,14 @@ struct page {
     size_t n_lines;
 };
 
-/* The result lasts until the next line is begun. */
+/* The returned pointer is valid until the next line is begun. */
 struct line *page_begin_line(struct page *page, enum line_style style);
 
 enum {
     CELL_REST = 0
 };
 
-/* Adds a cell of `width` columns and a space to the last line. What is cut short ends in '>'. */
+/* Adds a cell of `width` columns and a space to the last line. Truncated text ends in '>'. */
 __attribute__((format(printf, 3, 4))) void page_add_cell(struct page *page, int width,
                                                          const char *format, ...);
 

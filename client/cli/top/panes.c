@@ -29,7 +29,7 @@ static void page_add_headings(struct page *page, const struct column *columns, s
         page_add_cell(page, columns[i].width, "%s", columns[i].heading);
 }
 
-/* Free text gets a part of what a wide terminal has to spare. */
+/* A column of free text may take a quarter of the terminal's width beyond 80. */
 static int column_width_limit(const struct page *page, int width)
 {
     return width + MAX(page->width - STANDARD_WIDTH, 0) / 4;
@@ -65,7 +65,7 @@ static void page_add_bar(struct page *page, int width, const struct pmuc_pool_in
     line->bar_length = line->columns - line->bar_column;
 }
 
-/* Each as "id:name", for as long as they can be seen. */
+/* Lists the holders as "id:name", until the line is full. */
 static void page_add_holders(struct page *page, const struct status_view *view, const char *ids)
 {
     char names[1024] = "";
@@ -126,7 +126,7 @@ static void counters_write(struct page *page, const struct status_view *view, bo
     }
 }
 
-/* A look-up may cross the network, so each uid has one. */
+/* Names are cached, because getpwuid() may go over the network. */
 static const char *user_name(uid_t uid)
 {
     static struct {

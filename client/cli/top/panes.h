@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What top's three panes say. The first line of each is its heading. */
+/* The text of top's three panes. The first line of each pane is its heading. */
 #pragma once
 
 #include <stdbool.h>
@@ -14,15 +14,15 @@ enum pane {
     PANE_COUNT,
 };
 
-/* A counter in a bar. */
+/* A pool's bar shows one of these characters for each counter. */
 enum mark {
     MARK_PINNED = 'P',
     MARK_FLEXIBLE = 'f',
     MARK_IDLE = '.',
     MARK_HEADROOM = '-',
     MARK_OUTSIDE = 'x',
-    MARK_SLICED = '+', /* after the bar */
+    MARK_SLICED = '+', /* follows the bar if flexible leases are multiplexed */
 };
 
-/* Fills empty pages. The queue's stays empty if nothing waits. */
+/* Fills the pages, which must be empty. The queue's page stays empty if nothing is queued. */
 void panes_write(struct page pages[PANE_COUNT], const struct status_view *view, bool details);

@@ -18,8 +18,8 @@ static struct {
     const char *socket;
     uint64_t interval_ns;
     int event_fd;
-    struct pmuc_conn *conn; /* the thread's alone */
-    pthread_mutex_t lock;   /* over what follows */
+    struct pmuc_conn *conn; /* used only by the thread */
+    pthread_mutex_t lock;   /* guards the fields below */
     struct poll_result latest;
     bool is_fresh;
 } poller = {.lock = PTHREAD_MUTEX_INITIALIZER};
@@ -41,7 +41,7 @@ static struct poll_result poller_fetch(void)
     return result;
 }
 
-/* With no lease there are no notices, so the descriptor stirs only when the broker goes. */
+/* top has no lease and so gets no notices. The descriptor wakes us only if the broker goes. */
 static void poller_sleep(void)
 {
     const struct timespec timeout = timespec_from_ns(poller.conn ? poller.interval_ns : RETRY_NS);

@@ -8,15 +8,15 @@
 
 struct poll_result {
     struct pmuc_snapshot *status; /* NULL if the broker could not be asked */
-    char errmsg[512];             /* and then, why */
-    char machine[64];             /* of a simulated broker, else "" */
+    char errmsg[512];             /* why `status` is NULL */
+    char machine[64];             /* the simulated machine's name, else "" */
 };
 
 /*
- * Gives a descriptor that polls readable when there is news, or a negative errno. The feed lasts as
- * long as the process, since a call to a broker that hangs cannot be ended.
+ * Returns a descriptor that polls readable when there is a new result, or a negative errno. The
+ * thread is never stopped, since a call to a hung broker cannot be cancelled.
  */
 int poller_start(const char *socket, uint64_t interval_ns);
 
-/* Replaces `news`, and frees its status, if there is something newer. */
+/* If there is a newer result, frees result->status, replaces `*result` and returns true. */
 bool poller_take(struct poll_result *result);

@@ -97,7 +97,7 @@ static void page_draw(struct page *page, int y)
     page_clear(page);
 }
 
-/* Deals the rows out in turn, so that a long pane cannot hide a short one. */
+/* Gives each pane one row in turn, so that a long pane cannot hide a short one. */
 static int screen_share_rows(struct screen *screen, const struct page *pages, int rows)
 {
     const bool has_room = rows >= HEIGHT_FOR_ALL_PANES;
@@ -173,7 +173,7 @@ static void top_state_write_head(const struct top_state *state, struct page *pag
     }
 }
 
-/* Asked at each drawing, since the size may also change while the process is stopped. */
+/* The size is read at each redraw, since it may also change while the process is stopped. */
 static void screen_follow_size(void)
 {
     struct winsize size;

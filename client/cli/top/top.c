@@ -55,7 +55,7 @@ static void top_state_update(struct top_state *state, uint64_t *heard_ns, uint64
     state->silent_seconds = is_overdue ? silence / NS_PER_SECOND : 0;
 }
 
-/* Gives the exit status. */
+/* Returns the exit status. */
 static int top_run(struct top_state *state, int signal_fd, int poller_fd, uint64_t interval_ns)
 {
     struct screen screen = {0};
