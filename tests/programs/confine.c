@@ -40,7 +40,7 @@ static void must(bool done, const char *what)
     }
 }
 
-/* Before the change of user, who may have no way into the build's directory. */
+/* Open the program before changing user, since that user may not reach the build directory. */
 static int program_open(const char *name)
 {
     char path[PATH_MAX];
@@ -78,7 +78,7 @@ static void enter_user_namespace(void)
     must(map >= 0 && dprintf(map, "0 %u 1", uid) > 0 && close(map) == 0, "uid_map");
 }
 
-/* Only the child is in the namespace, and only it returns. */
+/* Only a child enters the new pid namespace, so this function returns only in the child. */
 static void enter_pid_namespace(void)
 {
     int status = 0;

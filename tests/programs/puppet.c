@@ -141,13 +141,13 @@ static long verb_threads_hit(void)
     return 0;
 }
 
-static pthread_mutex_t exit_gate = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t exit_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void *fader_run(void *unused)
 {
-    pthread_mutex_lock(&exit_gate);
+    pthread_mutex_lock(&exit_lock);
     usleep(100);
-    pthread_mutex_unlock(&exit_gate);
+    pthread_mutex_unlock(&exit_lock);
     return unused;
 }
 
@@ -156,10 +156,10 @@ static long verb_fade(void)
     pthread_t thread;
     long rc = 0;
 
-    pthread_mutex_lock(&exit_gate);
+    pthread_mutex_lock(&exit_lock);
     while (a-- && rc == 0)
         rc = pthread_create(&thread, NULL, fader_run, NULL) == 0 ? pthread_detach(thread) : -1;
-    pthread_mutex_unlock(&exit_gate);
+    pthread_mutex_unlock(&exit_lock);
     return rc;
 }
 

@@ -8,7 +8,7 @@
 /* Aligned alike, so that the two loops run at one speed. */
 #define PROFILED __attribute__((noinline, flatten, aligned(64)))
 
-/* The compiler gives a leaf no frame unless it is used. */
+/* A leaf function gets a stack frame only if it uses one. */
 #define KEEP_FRAME() __asm__ volatile("" : : "r"(__builtin_frame_address(0)))
 
 PROFILED void three_quarters(unsigned long instructions)

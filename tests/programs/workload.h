@@ -9,11 +9,11 @@
 #include <sys/mman.h>
 #include <time.h>
 
-/* Slots are words at fixed addresses, so that a watchpoint can be aimed before its target runs. */
+/* Slots are words at fixed addresses, so that a watchpoint can be set before its target runs. */
 #define SLOT_ADDRESS(slot) (0x10000000UL + 64UL * (slot))
 #define SLOTS 64
 
-/* The only slots of the first 16 that the forker writes: one for each of 4 registers' turns. */
+/* Of the first 16 slots, the forker writes only these: one in each turn of the 4 registers. */
 #define SLOT_IS_HOT(slot) ((slot) % 5 == 0)
 
 static inline void slots_map(void)

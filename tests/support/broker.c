@@ -97,7 +97,7 @@ int broker_descriptors(const char *kind)
 
 long broker_memory_kb(void)
 {
-    /* Unlike the figures in "status", this one is exact. */
+    /* This figure is exact, unlike those in /proc/PID/status. */
     const char *field =
         strstr(text_of_file(text("/proc/%d/smaps_rollup", broker.pid)), "Anonymous:");
 

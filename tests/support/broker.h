@@ -10,31 +10,31 @@ void broker_start(void);
 void broker_start_with(const char *config, const char *arguments);
 void broker_start_under(const char *wrapper, const char *config, const char *arguments);
 
-/* With the right `sampling` for the test's user, which only root has by default. */
+/* Also gives the test's user the right `sampling`, which by default only root has. */
 void broker_start_for_sampling(const char *arguments);
 
-/* SIGTERM, after which it must exit with 0. */
+/* Sends SIGTERM, and asserts that the broker exits with 0. */
 void broker_stop(void);
 
-/* SIGKILL; returns once it has been reaped. */
+/* Sends SIGKILL, and returns once the broker has been reaped. */
 void broker_kill(void);
 
-/* For another user's private broker: the build may be in a directory that only we can enter. */
+/* Lets another user run a private broker, though the build directory may be closed to them. */
 void broker_put_on_public_path(void);
 
-/* 0 if none runs. */
+/* Returns 0 if no broker is running. */
 pid_t broker_pid(void);
 
 const char *broker_socket(void);
 const char *broker_log(void);
 
-/* How many of its descriptors have `kind` in their link, such as "perf_event"; "" counts all. */
+/* Counts the broker's descriptors whose link contains `kind`, such as "perf_event" or "". */
 int broker_descriptors(const char *kind);
 
-/* Its resident memory that no file backs. */
+/* Returns the broker's anonymous resident memory. */
 long broker_memory_kb(void);
 
-/* A line of its /proc/PID/status, after the key. */
+/* Returns what follows `key` in the broker's /proc/PID/status. */
 const char *broker_status(const char *key);
 
 unsigned long broker_cpu_ms(void);

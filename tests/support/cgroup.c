@@ -12,8 +12,8 @@
 #include "tests/support/harness.h"
 
 static const char *top;     /* the test's own cgroup's directory */
-static const char *top_end; /* the last component of that */
-static pid_t janitor;
+static const char *top_end; /* the last component of `top` */
+static pid_t cleaner;
 static int janitor_fd;
 
 static const char *mount_find(void)
@@ -47,7 +47,7 @@ static int directory_remove(const char *path, const struct stat *stat, int type,
     return 0;
 }
 
-/* Waits until the test hangs up or dies. Tasks take a moment to leave, hence the retries. */
+/* Waits for the test to end, then removes its cgroups. It retries, since killed tasks linger. */
 static void janitor_run(int fd)
 {
     const char *kill_path = text("%s/cgroup.kill", top);
@@ -70,24 +70,24 @@ static void janitor_start(void)
     int pair[2];
 
     cr_assert_eq(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, pair), 0);
-    janitor = fork(); /* not process_fork(): it must outlive the test */
-    if (janitor == 0) {
+    cleaner = fork(); /* not process_fork(): the child must outlive the test */
+    if (cleaner == 0) {
         close(pair[0]);
         janitor_run(pair[1]);
     }
-    cr_assert_gt(janitor, 0);
+    cr_assert_gt(cleaner, 0);
     close(pair[1]);
     janitor_fd = pair[0];
 }
 
 void cgroup_remove_all(void)
 {
-    if (janitor <= 0)
+    if (cleaner <= 0)
         return;
     shutdown(janitor_fd, SHUT_WR);
-    TEMP_FAILURE_RETRY(waitpid(janitor, NULL, 0));
+    TEMP_FAILURE_RETRY(waitpid(cleaner, NULL, 0));
     close(janitor_fd);
-    janitor = 0;
+    cleaner = 0;
 }
 
 static bool cgroup_event_opens(void)

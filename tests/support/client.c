@@ -167,11 +167,11 @@ const char *watchpoints(unsigned first, unsigned count)
     return list;
 }
 
-const char *fillers(unsigned first, unsigned count)
+const char *distinct_events(unsigned first, unsigned count)
 {
     const char *list = "";
 
-    /* On x86 a branch event that any counter takes; on Arm, codes that open and count nothing. */
+    /* On x86 these are a branch event that fits any counter. On Arm they open and count nothing. */
     for (unsigned i = 0; i < count; i++)
         list = text("%s%sr%xc4:u", list, i ? "," : "", first + i + 1);
     return list;

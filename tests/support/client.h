@@ -9,7 +9,7 @@
 struct pmuc_conn *client_connect(void);
 void client_disconnect_all(void);
 
-/* The same for `uid`, with `group` as its only supplementary one. See user.h. */
+/* Connects as `uid`, with `group` as the only supplementary group. See user.h. */
 #define client_connect_as(uid) client_connect_in(uid, user_pmu_group())
 struct pmuc_conn *client_connect_in(uid_t uid, gid_t group);
 
@@ -18,7 +18,7 @@ struct pmuc_conn *client_connect_in(uid_t uid, gid_t group);
 #define client_ask(conn, ...) client_ask_request(conn, &PMUC_REQUEST(__VA_ARGS__))
 struct pmuc_lease *client_reserve_request(struct pmuc_conn *conn,
                                           const struct pmuc_request *request);
-/* Asserts nothing, so a forked child may call it. */
+/* This function asserts nothing, so a forked child may call it. */
 int client_ask_request(struct pmuc_conn *conn, const struct pmuc_request *request);
 
 struct pmuc_count client_read(struct pmuc_lease *lease, size_t row);
@@ -27,7 +27,7 @@ struct pmuc_count client_read(struct pmuc_lease *lease, size_t row);
 void client_assert_exact(struct pmuc_lease *lease, size_t row, uint64_t value, const char *file,
                          int line);
 
-/* What a row has counted since `earlier`, a read of it. */
+/* Returns what a row has counted since the read `earlier`. */
 struct pmuc_count client_read_since(struct pmuc_lease *lease, size_t row,
                                     const struct pmuc_count *earlier);
 
@@ -35,7 +35,7 @@ struct pmuc_count client_read_since(struct pmuc_lease *lease, size_t row,
 void client_assert_status(struct pmuc_count count, enum pmuc_status status, const char *file,
                           int line);
 
-/* Blocks until that notice comes for that lease, and drops any others. Gives the notice's CPUs. */
+/* Waits for that notice for that lease, dropping any others. Returns the notice's CPUs. */
 const char *client_await(struct pmuc_lease *lease, struct pmuc_conn *conn,
                          enum pmuc_notice_type type);
 
@@ -51,7 +51,7 @@ struct pmuc_pool_info client_pool(struct pmuc_conn *conn, const char *kind);
 /* An event list of write watchpoints on `count` slots, from `first`. */
 const char *watchpoints(unsigned first, unsigned count);
 
-/* An event list of `count` distinct core events. Only their times mean anything. */
-const char *fillers(unsigned first, unsigned count);
+/* Returns a list of `count` distinct core events. Their times are real, but not their counts. */
+const char *distinct_events(unsigned first, unsigned count);
 
 #endif

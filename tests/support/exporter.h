@@ -10,8 +10,7 @@
     "[defaults]\nread_standing = node\n"                                                           \
     "[lease node]\nevents = cycles,instructions\nmode = pinned\nper_cpu = yes\n"
 
-/* Returns once "node" counts, on 4 simulated CPUs with a steady 3 GHz and 1.5 instructions a cycle.
- */
+/* Returns once "node" counts, on 4 simulated CPUs at 3 GHz and 1.5 instructions a cycle. */
 void node_start(const char *config);
 
 struct exporter {
@@ -19,20 +18,20 @@ struct exporter {
     int port;
 };
 
-/* Returns once it is serving. */
+/* Returns once the exporter is serving. */
 struct exporter exporter_start(const char *command);
 
-/* SIGTERM, after which it must exit with 0. Gives what it said. */
+/* Sends SIGTERM, asserts that the exporter exits with 0, and returns what it printed. */
 const char *exporter_stop(struct exporter exporter);
 
-/* A connection to its port on 127.0.0.1. */
+/* Connects to the exporter's port on 127.0.0.1. */
 int exporter_dial(struct exporter exporter);
 
 /* The whole response, headers included. */
 const char *exporter_ask(struct exporter exporter, const char *request);
 #define exporter_scrape(exporter) exporter_ask(exporter, "GET /metrics HTTP/1.0\r\n\r\n")
 
-/* The number that follows `marker` in what a process writes to stderr, once it has. */
+/* Waits for the process to write `marker` to stderr, and returns the number that follows. */
 int process_await_port(struct process process, const char *marker);
 
 /* The value of a series, such as `a{b="c"}`, which must be there once. */

@@ -75,7 +75,7 @@ void harness_begin(void)
            text("%s/..:%s/../examples:%s/programs:%s", tests, tests, tests,
                 path ? path : "/usr/bin:/bin"),
            1);
-    /* Open to all, for tests that connect as another user, and a broker that becomes one. */
+    /* The directory is open to all, since some tests and brokers run as another user. */
     umask(022);
     cr_assert(mkdtemp(scratch) && chmod(scratch, 0755) == 0 && chdir(scratch) == 0);
     setenv("PMUBROKER_SOCKET", text("%s/socket", scratch), 1);

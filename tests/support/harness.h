@@ -22,17 +22,17 @@
 #include "tests/programs/workload.h"
 #include "tests/support/broker.h"
 #include "tests/support/cgroup.h"
+#include "tests/support/cgroup_task.h"
 #include "tests/support/client.h"
 #include "tests/support/deadline.h"
-#include "tests/support/gate.h"
+#include "tests/support/fifo.h"
 #include "tests/support/machine.h"
 #include "tests/support/process.h"
 #include "tests/support/puppet.h"
 #include "tests/support/report.h"
-#include "tests/support/tenant.h"
 #include "tests/support/user.h"
 
-/* After the body, a broker that still runs must stop cleanly: so leaks in it fail the test. */
+/* After the test's body, a running broker must stop cleanly, so its leaks fail the test. */
 #define SYSTEM_TEST(suite, name)                                                                   \
     static void suite##_##name##_body(void);                                                       \
     Test(suite, name, .init = harness_begin, .fini = harness_end)                                  \
@@ -59,7 +59,7 @@ char *text_of_file(const char *path);
 /* Replaces a file's contents, or makes it. */
 void text_to_file(const char *path, const char *contents);
 
-/* For a condition that no round trip announces. The deadline only turns a hang into a message. */
+/* Polls a condition that no round trip announces. The deadline only turns a hang into a message. */
 #define WAIT_UNTIL(condition, ...)                                                                 \
     for (unsigned long deadline_ = clock_ms(CLOCK_MONOTONIC) + 30000; !(condition); usleep(1000))  \
     cr_assert(clock_ms(CLOCK_MONOTONIC) < deadline_, __VA_ARGS__)

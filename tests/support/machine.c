@@ -78,7 +78,7 @@ static uint32_t core_type(int cpu)
                                            : PERF_TYPE_RAW;
 }
 
-/* How many copies of a raw event get a counter, when each is pinned on a CPU. */
+/* Returns how many copies of a raw event get a counter, when each is pinned on a CPU. */
 static unsigned pins_that_run(uint64_t config, int cpu)
 {
     const struct perf_event_attr attr = {.type = core_type(cpu), .config = config, .pinned = 1};
@@ -259,7 +259,7 @@ void need_two_cpus(void)
 {
     cpu_set_t allowed;
 
-    /* A test that failed may have left one offline. */
+    /* A test that failed may have left a CPU offline. */
     for (int cpu = 0; cpu < 2 && machine_is_guest(); cpu++)
         if (access(text("/sys/devices/system/cpu/cpu%d/online", cpu), F_OK) == 0)
             machine_set_online(cpu, true);

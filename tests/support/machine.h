@@ -6,7 +6,7 @@
 #include <stdbool.h>
 #include <sys/types.h>
 
-/* Each skips the test, with the reason, if the machine falls short. In the guest it fails it. */
+/* Each skips the test, with the reason, if the machine falls short. In the guest the test fails. */
 void need_counting(void);    /* software events on this user's processes */
 void need_watchpoints(void); /* exactly 4 free debug registers */
 void need_core_pmu(void);    /* an instruction counter that counts */
@@ -15,16 +15,16 @@ void need_tracepoints(void);
 void need_root(void);
 void need_users(void); /* root, and a way to give other users the built-in rights */
 void need_perf(void);
-void need_mount_namespace(void); /* which the test and its later children then have to themselves */
+void need_mount_namespace(void); /* also moves the test into a new one */
 
-/* The same for any other condition. */
+/* Skips or fails in the same way, for any other condition. */
 void machine_need(bool met, const char *reason);
 
-/* These skip wherever they are not met. */
+/* These skip the test even in the guest. */
 void need_guest(void);    /* exact counts, an idle PMU, or the freedom to change the machine */
 void need_two_cpus(void); /* CPUs 0 and 1; for the suite two_cpus, which has a guest of its own */
 
-/* In a quick run of the guest, skips a test that has asked for neither it nor a core PMU. */
+/* In a quick run of the guest, skips a test that needs neither the guest nor a core PMU. */
 void machine_skip_if_redundant(void);
 bool machine_is_quick(void);
 
@@ -50,10 +50,10 @@ bool machine_has_instruction_counter(void);
 #define GENERAL_INSTRUCTIONS "instructions:u"
 #endif
 
-/* Counts are exact there, and time is slow: loops can be shorter. */
+/* In the guest counts are exact and time is slow, so loops can be shorter. */
 bool machine_is_guest(void);
 
-/* Whether it has Intel's two core types. */
+/* Tells whether the machine has Intel's two core types. */
 bool machine_is_hybrid(void);
 
 /* Whether this build has AddressSanitizer, which slows fork and holds freed memory back. */

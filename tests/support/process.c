@@ -28,7 +28,7 @@ int process_reap(pid_t pid)
 
 void process_await_sleep(pid_t pid)
 {
-    /* The state in "stat" changes before the switch; a read of this file waits for the switch. */
+    /* /proc/PID/stat shows the new state before the switch, but reading this file waits for it. */
     const char *path = text("/proc/%d/syscall", pid);
 
     WAIT_UNTIL(!strstr(text_of_file(path), "running"), "process %d does not sleep", pid);

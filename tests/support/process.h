@@ -23,17 +23,17 @@ pid_t process_fork(void);
 /* Waits for a child, and gives its status as a shell would. */
 int process_reap(pid_t pid);
 
-/* Returns once it is blocked, and off its CPU. */
+/* Returns once the process is blocked and off its CPU. */
 void process_await_sleep(pid_t pid);
 
-/* SIGKILL, then process_reap(). */
+/* Sends SIGKILL, then calls process_reap(). */
 void process_kill(pid_t pid);
 
 /* Starts one simple command, in shell syntax, with no input and its output captured. */
 struct process process_start(const char *command);
 struct outcome process_finish(struct process process);
 
-/* Both steps, and the command must exit with `status`. */
+/* Starts and finishes a command, and asserts that it exits with `status`. */
 struct outcome process_run(int status, const char *command);
 
 /* Calls `function` in a child, after user_become(). It returns 0 or a negative errno. */

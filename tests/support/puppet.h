@@ -17,13 +17,13 @@ struct puppet puppet_start_under(const char *wrapper);
 /* Gives an order, waits until it has been carried out, and returns the answer. */
 long puppet_do(struct puppet puppet, const char *order);
 
-/* Gives an order and does not wait. It must be the puppet's last. */
+/* Gives an order without waiting. No further order may follow. */
 void puppet_tell(struct puppet puppet, const char *order);
 
-/* Has it exit, and reaps it. */
+/* Tells the puppet to exit, and reaps it. */
 void puppet_finish(struct puppet puppet);
 
-/* Makes "./setuid-loop", whose exec loses its events even for root; or skips. */
+/* Makes "./setuid-loop", at whose exec the kernel drops perf events even for root; or skips. */
 void setuid_loop_make(void);
 
 #endif

@@ -8,7 +8,7 @@
 #include "tests/support/harness.h"
 
 enum {
-    COPIES_MAX = 253, /* the kernel's */
+    COPIES_MAX = 253, /* the kernel's SCM_MAX_FD */
     ERROR_CODE_OFFSET = WIRE_HEADER_SIZE + 8,
 };
 
@@ -87,7 +87,7 @@ int raw_receive(int fd)
     uint8_t reply[ERROR_CODE_OFFSET + 4] = {0};
     ssize_t length;
 
-    /* A hang-up with our packet unread causes one ECONNRESET, ahead of the broker's last word. */
+    /* If the broker hangs up with our packet unread, one ECONNRESET precedes its last packet. */
     do
         length = recv(fd, reply, sizeof reply, 0);
     while (length < 0 && (errno == EINTR || errno == ECONNRESET));

@@ -20,7 +20,7 @@ struct raw_packet {
 struct raw_packet raw_bare(enum wire_type type);
 struct raw_packet raw_with_handle(enum wire_type type, uint64_t id);
 
-/* Each gives a socket or a negative errno. `flags` are socket()'s. */
+/* Each returns a socket or a negative errno. `flags` go to socket(). */
 int raw_connect(int flags);
 int raw_connect_and_greet(void);
 

@@ -5,7 +5,7 @@
 
 #include "tests/support/harness.h"
 
-/* Built in, since system tests run away from the source tree. */
+/* The conversation is built in, since system tests run away from the source tree. */
 __asm__(".pushsection .rodata\n"
         "conversation: .incbin \"tests/compat/v1.conversation\"\n"
         ".byte 0\n"
@@ -136,7 +136,7 @@ bool recorded_is_kept(const struct recorded_packet *recorded, const struct recor
         else if (is.key & MUST_UNDERSTAND)
             return false;
     }
-    /* Whether a sample has been taken yet is a matter of time. */
+    /* Whether a sample has been taken yet depends on timing. */
     return !was.key || was.key == KIND_STREAM;
 }
 

@@ -19,7 +19,7 @@ enum step_kind {
     STEP_STOP = '!', /* the broker is told to stop */
 };
 
-/* Start with all zero. */
+/* Zero the struct before the first step. */
 struct step {
     enum step_kind kind;
     struct recorded_packet packet;
@@ -27,7 +27,7 @@ struct step {
     const char *rest;
 };
 
-/* False after the last. */
+/* Returns false after the last step. */
 bool step_next(struct step *step);
 
 /* The little-endian number at `offset`. */
@@ -39,7 +39,7 @@ unsigned recorded_u16(const struct recorded_packet *packet, size_t offset);
  */
 bool recorded_is_kept(const struct recorded_packet *recorded, const struct recorded_packet *today);
 
-/* For a message. */
+/* Formats the packet for a failure message. */
 const char *recorded_hex(const struct recorded_packet *packet);
 
 #endif

@@ -5,8 +5,7 @@
 
 #include <jansson.h>
 
-/* The output of `stat -j` as an array, which must have `count` rows. Other lines are passed over.
- */
+/* Parses `stat -j` into an array, which must have `count` rows. Other lines are skipped. */
 json_t *report_rows(const char *output, size_t count);
 
 /* One JSON document, such as the output of `status --json`. */
@@ -16,7 +15,7 @@ json_t *report_document(const char *output);
 const char *report_string(const json_t *object, const char *key);
 double report_number(const json_t *object, const char *key);
 
-/* A field, from 0, of a line, from 0, of the output of `stat -x,`. */
+/* Returns one field of one line of `stat -x,`. Both are numbered from 0. */
 const char *report_field(const char *output, unsigned line, unsigned field);
 
 void report_free_all(void);

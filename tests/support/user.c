@@ -18,7 +18,7 @@ static bool groups_set(gid_t group)
 
 bool user_become(uid_t uid)
 {
-    /* A change of ids clears two flags that a program started by that user would have. */
+    /* Changing ids clears two flags that a program started by that user would have. */
     return groups_set(user_pmu_group()) && setgid(uid) == 0 && setuid(uid) == 0 &&
            prctl(PR_SET_DUMPABLE, 1) == 0 && prctl(PR_SET_PDEATHSIG, SIGKILL) == 0;
 }

@@ -11,7 +11,7 @@
 
 #include "pmuclient.h"
 
-/* The guest has names for these. Elsewhere they need none. */
+/* These users have names only in the guest. The tests need only their ids. */
 enum {
     ALICE = 1000,
     BOB = 1001,
@@ -22,7 +22,7 @@ enum {
 
 gid_t user_pmu_group(void);
 
-/* For good, in a forked child. */
+/* Changes user permanently, so call it in a forked child. */
 bool user_become(uid_t uid);
 
 /*
@@ -31,7 +31,7 @@ bool user_become(uid_t uid);
  */
 int user_connect(uid_t uid, gid_t group, struct pmuc_conn **conn);
 
-/* The words that run a command as that user. More of confine's flags may follow. */
+/* Returns a prefix that runs a command as that user. More of confine's flags may follow it. */
 const char *as_user(uid_t uid);
 
 #endif

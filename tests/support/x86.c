@@ -12,7 +12,7 @@ static const struct model {
     const char *name;
     unsigned traits;
     unsigned offcore; /* the event's code */
-    unsigned slots;   /* in a cycle */
+    unsigned slots;   /* top-down slots in a cycle */
 } models[] = {
     {"haswell", OLD_CORE | X86_SMT_ERRATUM, 0xb7, 0},
     {"skylake", OLD_CORE, 0xb7, 0},

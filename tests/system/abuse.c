@@ -37,7 +37,7 @@ static void alice_count(void)
     assert_exact(lease, 0, hits);
 }
 
-/* Alice counts until `mischief` has returned 0. The child keeps whatever that left open. */
+/* Alice counts until `mischief` has returned 0 in a child, which keeps what it opened. */
 static pid_t vandal_run(uid_t uid, int (*mischief)(void))
 {
     int report[2];
@@ -69,7 +69,7 @@ static pid_t vandal_run(uid_t uid, int (*mischief)(void))
     return pid;
 }
 
-/* A broker that spins never has a quiet spell, so this sleep cannot make the test flaky. */
+/* A spinning broker is never idle, so the length of this sleep cannot make the test flaky. */
 static bool broker_is_quiet(void)
 {
     const unsigned long before = broker_cpu_ms();
@@ -86,7 +86,7 @@ static void assert_calm(void)
     for (const char *c = broker_log(); *c; c++)
         lines += *c == '\n';
 
-    /* For warnings and for information: a burst of 100, then 10 a second and a note of the rest. */
+    /* Each log level gets a burst of 100 lines, then 10 a second and a count of the rest. */
     const unsigned long seconds = (clock_ms(CLOCK_MONOTONIC) - start_ms) / 1000 + 1;
 
     cr_assert_leq(lines, 2 * (100 + 11 * seconds), "%lu lines in %lu s", lines, seconds);
@@ -120,7 +120,7 @@ static int send_garbage(void)
 
         if (fd < 0)
             return fd;
-        /* Half keep their header, to get as far as the decoder. */
+        /* Half of the packets keep a valid header, so that they reach the decoder. */
         packet.length += (size_t)nrand48(seed) % (sizeof packet.bytes - WIRE_HEADER_SIZE);
         for (size_t i = round % 4 < 2 ? 0 : WIRE_HEADER_SIZE; i < packet.length; i++)
             packet.bytes[i] = (uint8_t)nrand48(seed);
@@ -154,11 +154,11 @@ static int send_half_messages(void)
             return -EPROTO;
     }
 
-    /* One that never greets, and two that shut a direction each and stay. */
-    const int mute = raw_connect(0), finished = raw_connect_and_greet();
+    /* One client never says hello. Two others each shut down one direction and stay connected. */
+    const int silent = raw_connect(0), finished = raw_connect_and_greet();
     const int deaf = raw_connect_and_greet();
 
-    if (mute < 0 || shutdown(finished, SHUT_WR) < 0 || shutdown(deaf, SHUT_RD) < 0)
+    if (silent < 0 || shutdown(finished, SHUT_WR) < 0 || shutdown(deaf, SHUT_RD) < 0)
         return -ENOTCONN;
     return raw_send(deaf, raw_bare(WIRE_STATUS), -1, 0);
 }
@@ -176,7 +176,7 @@ static int send_stray_descriptors(void)
     if (fd < 0 || pipe(ends) < 0)
         return -ENOTCONN;
     for (size_t round = 0; round < 100; round++) {
-        /* Its own socket too: a broker that kept that would never see it close. */
+        /* Pass the client's socket too: a broker that kept it would never see a hang-up. */
         int rc = raw_send(fd, raw_bare(round % 3 ? WIRE_STATUS : WIRE_HELLO),
                           round % 5 ? ends[1] : fd, round % 2 ? 1 : 253 - round);
 
@@ -186,7 +186,7 @@ static int send_stray_descriptors(void)
             return rc;
     }
     close(ends[1]);
-    /* The end of the pipe shows that the broker has closed every copy. */
+    /* EOF on the pipe shows that the broker has closed every copy. */
     return poll(&(struct pollfd){.fd = ends[0]}, 1, 30000) == 1 ? 0 : -EMFILE;
 }
 
@@ -203,7 +203,7 @@ static int never_read(void)
 
         if (room.fd < 0 || fcntl(room.fd, F_SETFL, O_NONBLOCK) < 0)
             return -ENOTCONN;
-        /* Until the broker stops taking them, or hangs up. */
+        /* Send requests until the broker stops reading them, or hangs up. */
         while (poll(&room, 1, 200) == 1 && raw_send(room.fd, raw_bare(WIRE_STATUS), -1, 0) == 0)
             if (++sent > 100000)
                 return -ENOBUFS;
@@ -251,7 +251,7 @@ SYSTEM_TEST(abuse, a_flood_of_connections)
     withstand(flood_connections);
 }
 
-/* Few, but enough for what the broker opens on each CPU for itself and for Alice. */
+/* The limit is low, but allows what the broker opens on each CPU for itself and for Alice. */
 static const char *with_few_descriptors(void)
 {
     const long limit = 200 + 8 * sysconf(_SC_NPROCESSORS_CONF);

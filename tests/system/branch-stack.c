@@ -15,7 +15,7 @@ enum {
     .events = "cycles:u", .scope = PMUC_THREAD, .pid = gettid(), .sample_frequency = 2000,         \
     .branch_filter = (filter)
 
-/* The guest has no recorder either, so this skips there too. */
+/* The guest has no branch recorder either, so this test is skipped there too. */
 static void need_recorder(void)
 {
     struct perf_event_attr attr = {
@@ -36,7 +36,7 @@ static void need_recorder(void)
     close(fd);
 }
 
-/* Its loop is the only code in the section, and calls nothing. */
+/* This loop is the only code in its section, and it calls nothing. */
 extern const char spin_start[] __asm__("__start_spin_text"), spin_end[] __asm__("__stop_spin_text");
 
 __attribute__((noinline, section("spin_text"), no_sanitize("address", "undefined"))) static void
@@ -51,12 +51,12 @@ static bool is_in_spin(uint64_t address)
     return address >= (uintptr_t)spin_start && address < (uintptr_t)spin_end;
 }
 
-struct haul {
-    unsigned samples; /* with branches */
+struct record_summary {
+    unsigned samples; /* samples that have branches */
     unsigned loops;   /* branches within spin() */
 };
 
-static bool haul_is_enough(struct haul *haul, struct pmuc_lease *lease)
+static bool record_summary_is_enough(struct record_summary *summary, struct pmuc_lease *lease)
 {
     struct pmuc_record record;
     int result;
@@ -66,20 +66,22 @@ static bool haul_is_enough(struct haul *haul, struct pmuc_lease *lease)
         if (!record.n_branches)
             continue;
         cr_assert(record.pid == getpid() && record.tid == gettid());
-        haul->samples++;
+        summary->samples++;
         for (uint32_t b = 0; b < record.n_branches; b++)
-            haul->loops += is_in_spin(record.branches[b].from) && is_in_spin(record.branches[b].to);
+            summary->loops +=
+                is_in_spin(record.branches[b].from) && is_in_spin(record.branches[b].to);
     }
     assert_ok(result);
-    return haul->samples >= SAMPLES_WANTED;
+    return summary->samples >= SAMPLES_WANTED;
 }
 
-static struct haul lease_haul(struct pmuc_lease *lease)
+static struct record_summary lease_record_summary(struct pmuc_lease *lease)
 {
-    struct haul haul = {0};
+    struct record_summary summary = {0};
 
-    WAIT_UNTIL(haul_is_enough(&haul, lease), "only %u samples had branches", haul.samples);
-    return haul;
+    WAIT_UNTIL(record_summary_is_enough(&summary, lease), "only %u samples had branches",
+               summary.samples);
+    return summary;
 }
 
 static void check_sharing_and_refusal(void)
@@ -93,11 +95,11 @@ static void check_sharing_and_refusal(void)
     struct pmuc_lease *flexible = client_reserve(conn, BRANCHES(CALLS), .label = "calls");
     assert_state(conn, "calls", "starved");
     cr_assert_eq(client_pool(conn, "branch").pinned, 1);
-    lease_haul(first);
-    lease_haul(second);
+    lease_record_summary(first);
+    lease_record_summary(second);
     assert_ok(pmuc_release(first));
     assert_ok(pmuc_release(second));
-    lease_haul(flexible);
+    lease_record_summary(flexible);
 }
 
 SYSTEM_TEST(branch_stack, a_simulated_recorder_is_shared_or_refused)
@@ -122,7 +124,7 @@ SYSTEM_TEST(branch_stack, filters_that_take_turns_on_a_real_recorder_do_not_mix)
     struct pmuc_lease *calls = client_reserve(conn, BRANCHES(CALLS));
     struct pmuc_lease *conditions = client_reserve(conn, BRANCHES(CONDITIONS));
 
-    cr_assert_gt(lease_haul(conditions).loops, 0);
-    cr_assert_eq(lease_haul(calls).loops, 0);
+    cr_assert_gt(lease_record_summary(conditions).loops, 0);
+    cr_assert_eq(lease_record_summary(calls).loops, 0);
     assert_status(client_read(calls, 0), PMUC_SCALED);
 }

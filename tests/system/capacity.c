@@ -13,19 +13,20 @@ SYSTEM_TEST(capacity, refusal_names_the_holder_and_disturbs_nothing)
     broker_start();
 
     struct pmuc_conn *conn = client_connect();
-    struct pmuc_lease *agent = client_reserve(client_connect(), CPU_PIN(fillers(0, COUNTERS - 2)));
+    struct pmuc_lease *agent =
+        client_reserve(client_connect(), CPU_PIN(distinct_events(0, COUNTERS - 2)));
     int descriptors = broker_descriptors("perf_event");
 
-    assert_returns(client_ask(conn, CPU_PIN(fillers(10, 3))), -EBUSY);
+    assert_returns(client_ask(conn, CPU_PIN(distinct_events(10, 3))), -EBUSY);
     assert_contains(pmuc_last_error(), "on CPU 0: 3 wanted, 2 free of");
     assert_contains(pmuc_last_error(), text("(pid %d, ", getpid()));
     assert_contains(pmuc_last_error(), text("holds %u", COUNTERS - 2));
-    /* A worker may still be closing the event that it warmed the kernel up with. */
+    /* A worker thread may still be closing the broker's warm-up event. */
     WAIT_UNTIL(broker_descriptors("perf_event") <= descriptors,
                "the refused request left events open");
 
-    /* A full core PMU is no bar to other pools, or to events that need none. */
-    client_reserve(conn, CPU_PIN(fillers(10, 2)));
+    /* A full core PMU does not block other pools, or events that need no counter. */
+    client_reserve(conn, CPU_PIN(distinct_events(10, 2)));
     assert_ok(client_ask(conn, CPU_PIN(text("cpu-clock,%s", watchpoints(0, 4)))));
     assert_status(client_read(agent, COUNTERS - 3), PMUC_EXACT);
 }
@@ -35,7 +36,8 @@ SYSTEM_TEST(capacity, status_says_who_has_the_counters)
     need_watchpoints();
     broker_start();
 
-    struct lodger holder = lodger_start(text("pmuctl stat --pinned -e %s", watchpoints(0, 3)));
+    struct blocked_command holder =
+        blocked_command_start(text("pmuctl stat --pinned -e %s", watchpoints(0, 3)));
     const json_t *status = report_document(process_run(0, "pmuctl status --json").out);
     const json_t *lease = json_array_get(json_object_get(status, "leases"), 0);
 
@@ -46,12 +48,12 @@ SYSTEM_TEST(capacity, status_says_who_has_the_counters)
     cr_assert_str_eq(report_string(lease, "cpus"), client_pool(client_connect(), "debug").cpus);
     cr_assert_eq(report_number(lease, "counters"), 3);
     cr_assert_gt(report_number(lease, "age_ns"), 0);
-    lodger_finish(holder, 0);
+    blocked_command_finish(holder, 0);
 }
 
 static const char *expected_words;
 
-/* 0 if counting CPUs fails, at whichever step, with those words. */
+/* Returns 0 if some step of counting CPUs fails with that message. */
 static int fail_to_count_cpus(void)
 {
     struct pmuc_conn *conn;
@@ -84,15 +86,15 @@ SYSTEM_TEST(capacity, group_that_pins_crowd_out_is_told_while_single_events_take
 
     struct pmuc_conn *conn = client_connect();
     struct pmuc_lease *group =
-        client_reserve(conn, .events = text("{%s}", fillers(10, 2)), .scope = PMUC_SYSTEM);
-    struct pmuc_lease *pin = client_reserve(conn, CPU_PIN(fillers(0, COUNTERS - 1)));
+        client_reserve(conn, .events = text("{%s}", distinct_events(10, 2)), .scope = PMUC_SYSTEM);
+    struct pmuc_lease *pin = client_reserve(conn, CPU_PIN(distinct_events(0, COUNTERS - 1)));
 
     client_await(group, conn, PMUC_STARVED);
 
     struct pmuc_count starved = client_read(group, 0);
     struct pmuc_lease *singles[] = {
-        client_reserve(conn, .events = fillers(20, 1), .scope = PMUC_SYSTEM),
-        client_reserve(conn, .events = fillers(21, 1), .scope = PMUC_SYSTEM),
+        client_reserve(conn, .events = distinct_events(20, 1), .scope = PMUC_SYSTEM),
+        client_reserve(conn, .events = distinct_events(21, 1), .scope = PMUC_SYSTEM),
     };
 
     loop_run(200000000);
@@ -113,14 +115,14 @@ SYSTEM_TEST(capacity, flexible_reserve_is_kept_from_pins_and_holds)
 
     struct pmuc_conn *conn = client_connect();
 
-    assert_returns(client_ask(conn, CPU_PIN(fillers(0, COUNTERS - 1))), -EBUSY);
+    assert_returns(client_ask(conn, CPU_PIN(distinct_events(0, COUNTERS - 1))), -EBUSY);
     assert_contains(pmuc_last_error(), "keeps 2 for flexible leases");
     assert_returns(client_ask(conn, .mode = PMUC_HOLD, .hold_counters = COUNTERS - 1), -EBUSY);
     assert_ok(client_ask(conn, .mode = PMUC_HOLD, .hold_counters = PMUC_HOLD_ALL));
-    client_reserve(conn, CPU_PIN(fillers(0, COUNTERS - 2)));
+    client_reserve(conn, CPU_PIN(distinct_events(0, COUNTERS - 2)));
 
     struct pmuc_lease *group =
-        client_reserve(conn, .events = text("{%s}", fillers(10, 2)), .scope = PMUC_SYSTEM);
+        client_reserve(conn, .events = text("{%s}", distinct_events(10, 2)), .scope = PMUC_SYSTEM);
 
     loop_run(10000000);
     assert_status(client_read(group, 1), PMUC_EXACT);
@@ -130,10 +132,11 @@ SYSTEM_TEST(capacity, headroom_stays_empty_under_flexible_load)
 {
     need_guest();
     broker_start_with("[pool core]\nheadroom = 2\n", "");
-    client_reserve(client_connect(), .events = fillers(0, COUNTERS + 2), .scope = PMUC_SYSTEM);
+    client_reserve(client_connect(), .events = distinct_events(0, COUNTERS + 2),
+                   .scope = PMUC_SYSTEM);
 
     struct outcome perf =
-        process_run(0, text("perf stat -x, -e %s -- loop 20000000", fillers(40, 2)));
+        process_run(0, text("perf stat -x, -e %s -- loop 20000000", distinct_events(40, 2)));
 
     for (unsigned line = 0; line < 2; line++)
         cr_assert_str_eq(report_field(perf.err, line, 4), "100.00", "%s", perf.err);

@@ -10,7 +10,7 @@
 #include <sys/wait.h>
 
 #include "tests/support/harness.h"
-#include "tests/support/haul.h"
+#include "tests/support/record_summary.h"
 
 #define IN_CGROUP(name) .scope = PMUC_CGROUP, .cgroup = cgroup_path(name)
 #define EVERY_FAULT .events = FAULTS, .sample_period = 1
@@ -19,7 +19,7 @@ enum {
     PIDS_MAX = 1 << 22,
 };
 
-/* Two players pass a byte to and fro on CPU 0. Each marks its own tasks in a shared table. */
+/* Two processes pass a byte back and forth on CPU 0. Each marks its tasks in a shared table. */
 struct rally {
     pid_t players[2];
     volatile uint8_t *is_inside; /* by pid */
@@ -60,7 +60,7 @@ static struct rally rally_prepare(void)
         if (rally.players[p] == 0)
             player_run(pipes[p][0], pipes[!p][1], rally.is_inside, p == 0);
         cr_assert_gt(waitpid(rally.players[p], NULL, WUNTRACED), 0);
-        tenant_bind((struct tenant){.pid = rally.players[p]}, 0);
+        cgroup_task_bind((struct cgroup_task){.pid = rally.players[p]}, 0);
         cgroup_make(p ? "out" : "in");
         cgroup_move_running(p ? "out" : "in", rally.players[p]);
     }
@@ -74,13 +74,14 @@ static void rally_start(const struct rally *rally)
     kill(rally->players[1], SIGCONT);
 }
 
-/* A child may be sampled before anyone has marked it. One that has been reaped has no number. */
-static void rally_check(const struct rally *rally, struct haul *haul, struct pmuc_lease *lease)
+/* A child may be sampled before it is marked, and a reaped child's samples have no pid. */
+static void rally_check(const struct rally *rally, struct record_summary *summary,
+                        struct pmuc_lease *lease)
 {
     struct pmuc_record record;
 
     for (int n = 0; n < 20000 && pmuc_next_record(lease, &record) == 1; n++) {
-        haul_add(haul, &record);
+        record_summary_add(summary, &record);
         if (record.type != PMUC_RECORD_LOST && record.type != PMUC_RECORD_THROTTLED &&
             record.pid != -1 && !rally->is_inside[record.pid])
             WAIT_UNTIL(rally->is_inside[record.pid], "task %d is outside the cgroup", record.pid);
@@ -99,18 +100,18 @@ SYSTEM_TEST(cgroup_sample, none_of_many_is_an_outside_tasks)
                        .sample_frequency = machine_is_guest() ? 1000 : 20000, IN_CGROUP("in"));
     struct pmuc_lease *dense = client_reserve(client_connect(), .events = "context-switches",
                                               .sample_period = 1, IN_CGROUP("in"));
-    struct haul haul = {0};
+    struct record_summary summary = {0};
 
     rally_start(&rally);
-    while (haul.samples < wanted || !haul.records[PMUC_RECORD_EXIT]) {
-        rally_check(&rally, &haul, lease);
-        rally_check(&rally, &haul, dense);
+    while (summary.samples < wanted || !summary.records[PMUC_RECORD_EXIT]) {
+        rally_check(&rally, &summary, lease);
+        rally_check(&rally, &summary, dense);
         usleep(2000);
     }
-    cr_assert_gt(haul.in_kernel, wanted / 2);
+    cr_assert_gt(summary.in_kernel, wanted / 2);
 }
 
-/* It fires while the kernel changes address spaces, after the next cgroup's events have started. */
+/* This event fires in the address-space switch, after the next cgroup's events have started. */
 #define STRAYING "tlb/tlb_flush"
 
 static uint64_t tracepoint_in_private_mount(void)
@@ -157,36 +158,37 @@ static unsigned direct_samples_of(const struct perf_event_mmap_page *page, pid_t
     return n;
 }
 
-SYSTEM_TEST(cgroup_sample, the_kernel_gives_outside_samples_and_the_screen_removes_them)
+SYSTEM_TEST(cgroup_sample, the_kernel_gives_outside_samples_and_the_filter_removes_them)
 {
     need_cgroups();
 
     const uint64_t tracepoint = tracepoint_in_private_mount();
     const struct rally rally = rally_prepare();
-    struct haul haul = {0};
+    struct record_summary summary = {0};
 
     broker_start();
     struct pmuc_lease *lease = client_reserve(client_connect(), .events = "tlb:tlb_flush",
                                               .sample_period = 1, IN_CGROUP("in"));
     const struct perf_event_mmap_page *direct = direct_open(tracepoint);
     rally_start(&rally);
-    while (haul.records[PMUC_RECORD_EXIT] < 4)
-        rally_check(&rally, &haul, lease);
+    while (summary.records[PMUC_RECORD_EXIT] < 4)
+        rally_check(&rally, &summary, lease);
     process_kill(rally.players[1]);
 
     const unsigned strays = direct_samples_of(direct, rally.players[1]);
     if (!strays)
         harness_skip("this kernel does not fire " STRAYING " at a context switch");
-    rally_check(&rally, &haul, lease);
+    rally_check(&rally, &summary, lease);
     client_read(lease, 0);
     const struct pmuc_lease_info info = cgroup_lease_info(pmuc_lease_id(lease));
     cr_assert_geq(info.samples_withheld + info.samples_lost, strays);
-    cr_assert(info.samples_withheld && haul.samples && !haul_samples_of(&haul, rally.players[1]));
+    cr_assert(info.samples_withheld && summary.samples &&
+              !record_summary_samples_of(&summary, rally.players[1]));
 }
 
 SYSTEM_TEST(cgroup_sample, cgroups_below_are_in_it_however_short_their_lives)
 {
-    struct haul haul = {0};
+    struct record_summary summary = {0};
 
     need_cgroups();
     broker_start();
@@ -196,17 +198,18 @@ SYSTEM_TEST(cgroup_sample, cgroups_below_are_in_it_however_short_their_lives)
     struct pmuc_lease *lease = client_reserve(client_connect(), EVERY_FAULT, IN_CGROUP("in"));
     cgroup_make("in/new");
     cgroup_make("in/brief");
-    tenant_visit("in/brief", 7);
+    cgroup_task_run_once("in/brief", 7);
     cgroup_remove("in/brief");
-    tenant_do(tenant_start("in/new"), .faults = 30, .move_to = "out", .faults_after = 500);
-    haul_gather(&haul, lease);
-    cr_assert(haul.samples == 37 && !haul.lost, "%" PRIu64, haul.samples);
+    cgroup_task_do(cgroup_task_start("in/new"), .faults = 30, .move_to = "out",
+                   .faults_after = 500);
+    record_summary_gather(&summary, lease);
+    cr_assert(summary.samples == 37 && !summary.lost, "%" PRIu64, summary.samples);
 }
 
 SYSTEM_TEST(cgroup_sample, its_owner_gets_nothing_of_a_setuid_program_or_another_user)
 {
     struct statvfs filesystem;
-    struct haul haul = {0};
+    struct record_summary summary = {0};
 
     need_cgroups();
     need_users();
@@ -218,12 +221,12 @@ SYSTEM_TEST(cgroup_sample, its_owner_gets_nothing_of_a_setuid_program_or_another
     cgroup_make("in");
     cr_assert_eq(chown(cgroup_directory("in"), ALICE, ALICE), 0);
     broker_start_with("[rule alice]\nusers = 1000\nallow = sampling\n", "");
-    gate_make("start");
+    fifo_make("start");
 
-    const struct tenant stranger = tenant_start("in");
+    const struct cgroup_task stranger = cgroup_task_start("in");
     const struct process shell = process_start(text(
         "%s sh -c 'read x <start; ./secret 2; ./loop 2; read x <start; true'", as_user(ALICE)));
-    const int gate = gate_await("start");
+    const int fifo = fifo_await("start");
     cgroup_move("in", shell.pid);
 
     struct pmuc_lease *lease =
@@ -231,18 +234,19 @@ SYSTEM_TEST(cgroup_sample, its_owner_gets_nothing_of_a_setuid_program_or_another
     struct pmuc_record record;
     pid_t secret = 0, plain = 0;
 
-    tenant_do(stranger, .faults = 10);
-    dprintf(gate, "\n\n");
+    cgroup_task_do(stranger, .faults = 10);
+    dprintf(fifo, "\n\n");
     cr_assert_eq(process_finish(shell).status, 0);
     while (pmuc_next_record(lease, &record) == 1) {
         cr_assert(record.type != PMUC_RECORD_SAMPLE || record.pid != secret);
         secret = strcmp(record.name, "secret") == 0 ? record.pid : secret;
         plain = strcmp(record.name, "loop") == 0 ? record.pid : plain;
-        haul_add(&haul, &record);
+        record_summary_add(&summary, &record);
     }
-    assert_lacks(haul.names, "/secret");
-    assert_contains(haul.names, "/loop");
-    cr_assert(haul_samples_of(&haul, plain) && !haul_samples_of(&haul, stranger.pid));
+    assert_lacks(summary.names, "/secret");
+    assert_contains(summary.names, "/loop");
+    cr_assert(record_summary_samples_of(&summary, plain) &&
+              !record_summary_samples_of(&summary, stranger.pid));
     cr_assert_eq(cgroup_lease_info(pmuc_lease_id(lease)).samples_withheld, 0, "it tells of them");
 
     const struct pmuc_count row = client_read(lease, 0);
@@ -253,7 +257,7 @@ SYSTEM_TEST(cgroup_sample, its_owner_gets_nothing_of_a_setuid_program_or_another
 
 SYSTEM_TEST(cgroup_sample, its_owner_gets_nothing_of_a_task_that_changed_hands_outside_it)
 {
-    struct haul haul = {0};
+    struct record_summary summary = {0};
 
     need_cgroups();
     need_users();
@@ -270,9 +274,9 @@ SYSTEM_TEST(cgroup_sample, its_owner_gets_nothing_of_a_task_that_changed_hands_o
         client_reserve(client_connect_as(ALICE), EVERY_FAULT, IN_CGROUP("in"));
 
     puppet_do(job, "child-hit 0 1");
-    haul_gather(&haul, lease);
+    record_summary_gather(&summary, lease);
 
-    const uint64_t before = haul.samples;
+    const uint64_t before = summary.samples;
 
     cr_assert_gt(before, 0);
     kill(broker_pid(), SIGSTOP);
@@ -282,6 +286,6 @@ SYSTEM_TEST(cgroup_sample, its_owner_gets_nothing_of_a_task_that_changed_hands_o
     puppet_do(job, "child-hit 0 1");
     puppet_finish(job);
     kill(broker_pid(), SIGCONT);
-    haul_gather(&haul, lease);
-    cr_assert(haul.samples == before && haul.lost);
+    record_summary_gather(&summary, lease);
+    cr_assert(summary.samples == before && summary.lost);
 }

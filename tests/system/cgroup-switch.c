@@ -132,11 +132,11 @@ CGROUP_TEST(cgroup_switch, a_cgroups_pin_beats_flexible_leases_that_want_every_c
 {
     cgroups_start(method);
 
-    struct pmuc_lease *early =
-        client_reserve(client_connect(), .scope = PMUC_SYSTEM, .events = fillers(0, COUNTERS));
+    struct pmuc_lease *early = client_reserve(client_connect(), .scope = PMUC_SYSTEM,
+                                              .events = distinct_events(0, COUNTERS));
     struct pmuc_lease *a = pin("a", INSTRUCTIONS), *b = pin("b", INSTRUCTIONS);
     struct pmuc_lease *late = client_reserve(client_connect(), .scope = PMUC_SYSTEM,
-                                             .events = fillers(COUNTERS, COUNTERS));
+                                             .events = distinct_events(COUNTERS, COUNTERS));
 
     match_play(match_prepare());
     assert_method(a, method);
@@ -151,11 +151,11 @@ CGROUP_TEST(cgroup_switch, sliced_leases_estimate_well)
 {
     cgroups_start(method);
 
-    const char *events = text(GENERAL_INSTRUCTIONS ",%s", fillers(0, COUNTERS - 3));
+    const char *events = text(GENERAL_INSTRUCTIONS ",%s", distinct_events(0, COUNTERS - 3));
     struct pmuc_lease *a = client_reserve(client_connect(), ON("a"), .events = events);
     struct pmuc_lease *b = client_reserve(client_connect(), ON("b"), .events = events);
 
-    client_reserve(client_connect(), .scope = PMUC_SYSTEM, .events = fillers(10, COUNTERS));
+    client_reserve(client_connect(), .scope = PMUC_SYSTEM, .events = distinct_events(10, COUNTERS));
     match_play(match_prepare());
     match_play(match_prepare());
     assert_method(a, method);
@@ -168,12 +168,13 @@ SYSTEM_TEST(cgroup_switch, siblings_whose_events_do_not_fit_together_reuse_count
 {
     cgroups_start("bpf");
 
-    struct pmuc_lease *a = pin("a", text(GENERAL_INSTRUCTIONS ",%s", fillers(0, COUNTERS - 2)));
+    struct pmuc_lease *a =
+        pin("a", text(GENERAL_INSTRUCTIONS ",%s", distinct_events(0, COUNTERS - 2)));
 
     assert_method(a, "bpf");
     match_play(match_prepare());
 
-    struct pmuc_lease *b = pin("b", fillers(10, COUNTERS - 1));
+    struct pmuc_lease *b = pin("b", distinct_events(10, COUNTERS - 1));
 
     assert_method(a, "kernel");
     assert_method(b, "kernel");
@@ -190,9 +191,9 @@ SYSTEM_TEST(cgroup_switch, a_pin_does_not_move_for_a_flexible_lease)
 {
     cgroups_start("bpf");
 
-    struct pmuc_lease *a = pin("a", fillers(0, COUNTERS - 1));
+    struct pmuc_lease *a = pin("a", distinct_events(0, COUNTERS - 1));
 
-    client_reserve(client_connect(), ON("b"), .events = fillers(10, COUNTERS - 1));
+    client_reserve(client_connect(), ON("b"), .events = distinct_events(10, COUNTERS - 1));
     assert_method(a, "bpf");
 }
 
@@ -201,10 +202,10 @@ SYSTEM_TEST(cgroup_switch, a_pin_does_not_move_while_its_cgroup_contains_the_bro
     cgroups_start("bpf");
     cgroup_move("a", broker_pid());
 
-    struct pmuc_lease *a = pin("a", fillers(0, COUNTERS - 1));
+    struct pmuc_lease *a = pin("a", distinct_events(0, COUNTERS - 1));
 
-    assert_returns(client_ask(client_connect(), ON("b"), .events = fillers(10, COUNTERS - 1),
-                              .mode = PMUC_PINNED),
+    assert_returns(client_ask(client_connect(), ON("b"),
+                              .events = distinct_events(10, COUNTERS - 1), .mode = PMUC_PINNED),
                    -EBUSY);
     assert_method(a, "bpf");
     assert_status(client_read(a, 0), PMUC_EXACT);
@@ -215,16 +216,16 @@ CGROUP_TEST(cgroup_switch, nested_pins_add_up)
     cgroups_start(method);
 
     struct pmuc_conn *conn = client_connect();
-    struct pmuc_lease *outer = pin("", fillers(0, COUNTERS - 2));
+    struct pmuc_lease *outer = pin("", distinct_events(0, COUNTERS - 2));
 
-    assert_returns(client_ask(conn, ON("a"), .events = fillers(10, 3), .mode = PMUC_PINNED),
+    assert_returns(client_ask(conn, ON("a"), .events = distinct_events(10, 3), .mode = PMUC_PINNED),
                    -EBUSY);
 
-    struct pmuc_lease *inner = pin("a", text(GENERAL_INSTRUCTIONS ",%s", fillers(10, 1)));
+    struct pmuc_lease *inner = pin("a", text(GENERAL_INSTRUCTIONS ",%s", distinct_events(10, 1)));
 
-    assert_returns(
-        client_ask(conn, .scope = PMUC_SYSTEM, .events = fillers(11, 1), .mode = PMUC_PINNED),
-        -EBUSY);
+    assert_returns(client_ask(conn, .scope = PMUC_SYSTEM, .events = distinct_events(11, 1),
+                              .mode = PMUC_PINNED),
+                   -EBUSY);
     match_play(match_prepare());
     assert_method(inner, method);
     assert_counted(inner, ROUNDS * A_TURN);
@@ -243,8 +244,8 @@ SYSTEM_TEST(cgroup_switch, a_users_cgroup_pin_takes_no_time_from_a_cpu_wide_pin)
     assert_method(hers, "bpf");
 
     /* Root's lease on a sibling would fit only if both moved to the kernel's cgroup events. */
-    assert_returns(
-        client_ask(client_connect(), ON("b"), .events = fillers(0, COUNTERS), .mode = PMUC_PINNED),
-        machine_has_instruction_counter() ? 0 : -EBUSY);
+    assert_returns(client_ask(client_connect(), ON("b"), .events = distinct_events(0, COUNTERS),
+                              .mode = PMUC_PINNED),
+                   machine_has_instruction_counter() ? 0 : -EBUSY);
     assert_method(hers, "bpf");
 }

@@ -25,10 +25,10 @@ CGROUP_TEST(cgroups, nested_ones_add_up_and_outsiders_are_left_out)
 
     cgroup_make("a/b/c");
     cgroup_make("other");
-    tenant_do(tenant_start("a"), .faults = 1);
-    tenant_do(tenant_start("a/b"), .faults = 20);
-    tenant_do(tenant_start("a/b/c"), .faults = 300);
-    tenant_do(tenant_start("other"), .faults = 77);
+    cgroup_task_do(cgroup_task_start("a"), .faults = 1);
+    cgroup_task_do(cgroup_task_start("a/b"), .faults = 20);
+    cgroup_task_do(cgroup_task_start("a/b/c"), .faults = 300);
+    cgroup_task_do(cgroup_task_start("other"), .faults = 77);
     assert_exact(outer, 0, 321);
     assert_exact(inner, 0, 320);
     assert_exact(idle, 0, 0);
@@ -40,7 +40,7 @@ CGROUP_TEST(cgroups, nested_ones_add_up_and_outsiders_are_left_out)
     cr_assert_eq(info.cgroups, 1);
 
     assert_ok(pmuc_release(outer));
-    tenant_visit("a/b", 5);
+    cgroup_task_run_once("a/b", 5);
     assert_exact(inner, 0, 325);
 }
 
@@ -49,12 +49,12 @@ CGROUP_TEST(cgroups, a_task_takes_no_count_along_when_it_moves_or_exits)
     cgroup_start_broker(method, "");
 
     struct pmuc_lease *a = lease_new("a", FAULTS, method), *b = lease_new("b", FAULTS, method);
-    const struct tenant task = tenant_start("a");
+    const struct cgroup_task task = cgroup_task_start("a");
 
-    tenant_do(task, .faults = 100, .move_to = "b", .faults_after = 30);
+    cgroup_task_do(task, .faults = 100, .move_to = "b", .faults_after = 30);
     assert_exact(a, 0, 100);
     assert_exact(b, 0, 30);
-    tenant_do(task, .faults = 2, .move_to = "a", .faults_after = 7, .exits = true);
+    cgroup_task_do(task, .faults = 2, .move_to = "a", .faults_after = 7, .exits = true);
     assert_exact(a, 0, 107);
     assert_exact(b, 0, 32);
 }
@@ -64,24 +64,24 @@ CGROUP_TEST(cgroups, a_task_that_never_sleeps_is_counted_and_can_be_moved)
     cgroup_start_broker(method, "");
     cgroup_make("a");
 
-    const struct tenant task = tenant_start_spinner("a");
+    const struct cgroup_task task = cgroup_task_start_spinner("a");
 
-    tenant_do(task, .faults = 9);
+    cgroup_task_do(task, .faults = 9);
 
     struct pmuc_lease *a = client_reserve(client_connect(), ON(cgroup_path("a")), .events = FAULTS);
     struct pmuc_lease *b = lease_new("b", FAULTS, method);
 
-    tenant_do(task, .faults = 100);
+    cgroup_task_do(task, .faults = 100);
     assert_exact(a, 0, 100);
-    tenant_do(task, .faults = 20);
+    cgroup_task_do(task, .faults = 20);
     cgroup_move_running("b", task.pid);
-    tenant_do(task, .faults = 3);
+    cgroup_task_do(task, .faults = 3);
 
     const struct pmuc_count left = client_read(a, 0), entered = client_read(b, 0);
 
     assert_exact(a, 0, 120);
     assert_exact(b, 0, 3);
-    tenant_do(task, .faults = 50);
+    cgroup_task_do(task, .faults = 50);
     cr_assert_eq(client_read_since(a, 0, &left).value, 0);
     cr_assert_eq(client_read_since(b, 0, &entered).value, 50);
     assert_status(client_read_since(b, 0, &entered), PMUC_EXACT);
@@ -101,9 +101,9 @@ static uint64_t scheduler_ns(const char *name)
 }
 
 /*
- * The scheduler leaves out what a hypervisor steals, which can spoil a round. A fault spoils them
- * all: counting the naps would add half. A lease on the task is no yardstick, since it makes
- * Linux 7.3 overstate the cgroup's time.
+ * The scheduler's clock leaves out time that a hypervisor steals, which can spoil one round. A bug
+ * would spoil every round: counting the sleeps would add 50%. A lease on the task cannot serve as
+ * the reference, since it makes Linux 7.3 overstate the cgroup's time.
  */
 CGROUP_TEST(cgroups, the_clock_agrees_with_the_schedulers)
 {
@@ -147,7 +147,7 @@ CGROUP_TEST(cgroups, each_cpu_has_its_row)
 
     struct pmuc_lease *lease = client_reserve(client_connect(), ON(cgroup_make("a")),
                                               .events = FAULTS, .flags = PMUC_PER_CPU);
-    const struct tenant task = tenant_start("a");
+    const struct cgroup_task task = cgroup_task_start("a");
     const size_t rows = pmuc_lease_rows(lease);
 
     assert_method(lease, method);
@@ -157,34 +157,34 @@ CGROUP_TEST(cgroups, each_cpu_has_its_row)
 
         if (!CPU_ISSET((size_t)cpu, &allowed))
             continue;
-        tenant_bind(task, cpu);
-        tenant_do(task, .faults = 10 + (unsigned)row);
+        cgroup_task_bind(task, cpu);
+        cgroup_task_do(task, .faults = 10 + (unsigned)row);
         assert_exact(lease, row, 10 + row);
     }
 }
 
-CGROUP_TEST(cgroups, one_lease_stops_starts_and_resets_without_its_twin)
+CGROUP_TEST(cgroups, one_of_two_equal_leases_stops_starts_and_resets_alone)
 {
     cgroup_start_broker(method, "");
 
-    struct pmuc_lease *twin = lease_new("a", FAULTS, method);
+    struct pmuc_lease *second = lease_new("a", FAULTS, method);
     struct pmuc_lease *lease = client_reserve(client_connect(), ON(cgroup_directory("a")),
                                               .events = FAULTS, .flags = PMUC_STOPPED);
-    const struct tenant task = tenant_start("a");
+    const struct cgroup_task task = cgroup_task_start("a");
 
-    tenant_do(task, .faults = 1);
+    cgroup_task_do(task, .faults = 1);
     assert_ok(pmuc_start(lease));
-    tenant_do(task, .faults = 2);
+    cgroup_task_do(task, .faults = 2);
     assert_ok(pmuc_stop(lease));
-    tenant_do(task, .faults = 4);
+    cgroup_task_do(task, .faults = 4);
     assert_exact(lease, 0, 2);
     assert_ok(pmuc_start(lease));
-    tenant_do(task, .faults = 8);
+    cgroup_task_do(task, .faults = 8);
     assert_exact(lease, 0, 10);
     assert_ok(pmuc_reset(lease));
-    tenant_do(task, .faults = 16);
+    cgroup_task_do(task, .faults = 16);
     assert_exact(lease, 0, 16);
-    assert_exact(twin, 0, 31);
+    assert_exact(second, 0, 31);
 }
 
 CGROUP_TEST(cgroups, removal_ends_the_lease_and_keeps_its_counts)
@@ -194,7 +194,7 @@ CGROUP_TEST(cgroups, removal_ends_the_lease_and_keeps_its_counts)
     struct pmuc_conn *conn = client_connect();
     struct pmuc_lease *lease = client_reserve(conn, ON(cgroup_make("a")), .events = FAULTS);
 
-    tenant_visit("a", 40);
+    cgroup_task_run_once("a", 40);
     assert_method(lease, method);
     cgroup_remove("a");
     client_await(lease, conn, PMUC_ENDED);
@@ -202,7 +202,7 @@ CGROUP_TEST(cgroups, removal_ends_the_lease_and_keeps_its_counts)
     assert_refused(client_ask(conn, ON(cgroup_path("a")), .events = FAULTS), -ENOENT, "no cgroup");
 
     cgroup_make("a");
-    tenant_visit("a", 2);
+    cgroup_task_run_once("a", 2);
     assert_exact(lease, 0, 40);
 }
 
@@ -216,7 +216,7 @@ CGROUP_TEST(cgroups, a_family_lease_outlives_its_owner)
                                                      .events = FAULTS, .lifetime = PMUC_FAMILY));
 
     client_disconnect_all();
-    tenant_visit("a", 40);
+    cgroup_task_run_once("a", 40);
     cr_assert_str_eq(cgroup_lease_info(id).cgroup_method, method);
     cgroup_remove("a");
 
@@ -260,14 +260,14 @@ CGROUP_TEST(cgroups, a_user_needs_to_own_it_or_have_a_rule)
     cr_assert_eq(cgroup_lease_info(pmuc_lease_id(pattern)).cgroups, 1, "only hers may match");
     assert_method(owners, method);
 
-    const struct tenant hers = tenant_start("b");
+    const struct cgroup_task hers = cgroup_task_start("b");
 
-    tenant_do(hers, .becomes = ALICE);
+    cgroup_task_do(hers, .becomes = ALICE);
     process_await_sleep(hers.pid);
     cgroup_move("a", hers.pid);
-    tenant_do(hers, .faults = 6, .exits = true);
+    cgroup_task_do(hers, .faults = 6, .exits = true);
     assert_exact(owners, 0, 6);
-    tenant_visit("a", 100);
+    cgroup_task_run_once("a", 100);
     assert_exact(monitors, 0, 106);
 
     const struct pmuc_count count = client_read(owners, 0);

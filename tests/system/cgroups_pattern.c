@@ -50,26 +50,26 @@ CGROUP_TEST(cgroups_pattern, rows_come_and_go_and_the_final_ones_come_once)
     assert_method(lease, method);
     cr_assert_eq(pmuc_lease_rows(lease), 2);
     assert_refused(pmuc_read(lease, &row, 1), -EINVAL, "pmuc_read_all");
-    tenant_visit("job1", 10);
-    tenant_visit("other", 7);
+    cgroup_task_run_once("job1", 10);
+    cgroup_task_run_once("other", 7);
     cr_assert_str_eq(rows_read(lease), "job1=10 ");
 
     cgroup_make("job2");
     cgroup_make("job2/step");
     cgroups_await(lease, 3);
-    tenant_visit("job2/step", 20);
-    tenant_visit("job2", 1);
-    tenant_visit("job1", 1);
+    cgroup_task_run_once("job2/step", 20);
+    cgroup_task_run_once("job2", 1);
+    cgroup_task_run_once("job1", 1);
     cgroup_remove("job1");
     cgroups_await(lease, 2);
     cgroup_make("job1");
     cgroups_await(lease, 3);
-    tenant_visit("job1", 5);
+    cgroup_task_run_once("job1", 5);
     cr_assert_str_eq(rows_read(lease), "job1=11! job2=21 job2/step=20 job1=5 ");
     cr_assert_str_eq(rows_read(lease), "job2=21 job2/step=20 job1=5 ");
 
     assert_ok(pmuc_reset(lease));
-    tenant_visit("job2", 2);
+    cgroup_task_run_once("job2", 2);
     cr_assert_str_eq(rows_read(lease), "job2=2 job2/step=0 job1=0 ");
 }
 
@@ -86,7 +86,7 @@ CGROUP_TEST(cgroups_pattern, it_may_match_nothing_and_ends_with_its_base)
     cgroup_make("base/a");
     cgroups_await(lease, 1);
     assert_method(lease, method);
-    tenant_visit("base/a", 3);
+    cgroup_task_run_once("base/a", 3);
     cgroup_remove("base/a");
     cgroup_remove("base");
     client_await(lease, conn, PMUC_ENDED);
@@ -140,7 +140,7 @@ enum {
     BATCH = 10
 };
 
-/* Each is seen by the broker before it goes. */
+/* The broker sees each cgroup before it is removed. */
 static void cgroups_churn(struct pmuc_lease *lease, unsigned count)
 {
     static unsigned serial;
@@ -182,11 +182,11 @@ CGROUP_TEST(cgroups_pattern, a_thousand_under_a_standing_lease_leave_only_their_
                broker_descriptors(""), descriptors);
     cr_assert_gt(watches, 0);
     cr_assert_eq(broker_watches(), watches);
-    /* The final counts of each stay for two minutes. */
+    /* The broker keeps each removed cgroup's final counts for two minutes. */
     if (!machine_is_sanitized())
         cr_assert_leq(broker_memory_kb(), memory_kb + 64 + 1000 * 3 / 5, "%ld kB, from %ld",
                       broker_memory_kb(), memory_kb);
-    tenant_visit("job-that-stays", 9);
+    cgroup_task_run_once("job-that-stays", 9);
     assert_contains(rows_read(lease), text("%s=0! ", cgroup_path("job0")));
     cr_assert_str_eq(rows_read(lease), text("%s=9 ", cgroup_path("job-that-stays")));
 }

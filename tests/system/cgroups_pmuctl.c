@@ -29,9 +29,9 @@ CGROUP_TEST(cgroups_pmuctl, names_pair_up_with_events)
 {
     cgroup_start_broker(method, "");
 
-    const struct lodger stat =
-        lodger_start(text("pmuctl stat -j --pinned -e " FAULTS "," FAULTS "," FAULTS " -G %s,,%s",
-                          cgroup_make("a"), cgroup_make("b")));
+    const struct blocked_command stat = blocked_command_start(
+        text("pmuctl stat -j --pinned -e " FAULTS "," FAULTS "," FAULTS " -G %s,,%s",
+             cgroup_make("a"), cgroup_make("b")));
     const json_t *lease = status_lease();
 
     cr_assert_str_eq(report_string(lease, "scope"), "cgroup");
@@ -39,10 +39,10 @@ CGROUP_TEST(cgroups_pmuctl, names_pair_up_with_events)
     cr_assert_str_eq(report_string(lease, "cgroup_method"), method);
     assert_contains(process_run(0, "pmuctl status").out,
                     text("cgroup /%s via %s", cgroup_path("b"), method));
-    tenant_visit("a", 10);
-    tenant_visit("b", 200);
+    cgroup_task_run_once("a", 10);
+    cgroup_task_run_once("b", 200);
 
-    const json_t *rows = report_rows(lodger_finish(stat, 0).err, 3);
+    const json_t *rows = report_rows(blocked_command_finish(stat, 0).err, 3);
 
     assert_row(rows, 0, "a", 10);
     cr_assert_str_eq(report_string(json_array_get(rows, 1), "cgroup"), "");
@@ -57,11 +57,11 @@ SYSTEM_TEST(cgroups_pmuctl, without_a_command_stat_ends_with_the_cgroup)
     const char *path = cgroup_make("a");
     const struct process stat =
         process_start(text("pmuctl stat -x, -A -C 0 --label job -e " FAULTS ",cs -G %s", path));
-    const struct tenant task = tenant_start("a");
+    const struct cgroup_task task = cgroup_task_start("a");
 
     client_await_state(client_connect(), "job", "active");
-    tenant_bind(task, 0);
-    tenant_do(task, .faults = 12, .exits = true);
+    cgroup_task_bind(task, 0);
+    cgroup_task_do(task, .faults = 12, .exits = true);
     cgroup_remove("a");
 
     const struct outcome outcome = process_finish(stat);
@@ -78,20 +78,20 @@ SYSTEM_TEST(cgroups_pmuctl, for_each_cgroup_keeps_the_rows_of_those_that_went)
     cgroup_make("job2");
     cgroup_make("z[1],2");
 
-    const struct lodger stat =
-        lodger_start(text("pmuctl stat -j -e " FAULTS " --for-each-cgroup '^%s,%s'",
-                          cgroup_path("z"), cgroup_path("job*")));
+    const struct blocked_command stat =
+        blocked_command_start(text("pmuctl stat -j -e " FAULTS " --for-each-cgroup '^%s,%s'",
+                                   cgroup_path("z"), cgroup_path("job*")));
 
     assert_contains(report_string(status_lease(), "cgroup_pattern"), "job*");
-    tenant_visit("job1", 1);
+    cgroup_task_run_once("job1", 1);
     cgroup_remove("job1");
     cgroups_await(2);
     cgroup_make("job3");
     cgroups_await(3);
-    tenant_visit("job3", 3);
-    tenant_visit("z[1],2", 9);
+    cgroup_task_run_once("job3", 3);
+    cgroup_task_run_once("z[1],2", 9);
 
-    const json_t *rows = report_rows(lodger_finish(stat, 0).err, 4);
+    const json_t *rows = report_rows(blocked_command_finish(stat, 0).err, 4);
 
     assert_row(rows, 0, "z[1],2", 9);
     assert_row(rows, 1, "job1", 1);
@@ -107,15 +107,15 @@ SYSTEM_TEST(cgroups_pmuctl, a_cgroups_intervals_add_up_to_its_count)
     cgroup_start_broker("kernel", "");
     cgroup_make("a");
 
-    const struct lodger stat = lodger_start(
+    const struct blocked_command stat = blocked_command_start(
         text("pmuctl stat -x, -I 20 -e " FAULTS " --for-each-cgroup %s", cgroup_path("*")));
 
-    tenant_visit("a", 30);
+    cgroup_task_run_once("a", 30);
     WAIT_UNTIL(*text_of_file(stat.process.err_path), "no interval is printed");
-    tenant_visit("a", 4);
+    cgroup_task_run_once("a", 4);
     cgroup_remove("a");
 
-    const char *output = lodger_finish(stat, 0).err;
+    const char *output = blocked_command_finish(stat, 0).err;
     unsigned line = 0;
 
     for (const char *end = output; (end = strchr(end, '\n')); end++)
@@ -130,12 +130,12 @@ SYSTEM_TEST(cgroups_pmuctl, a_standing_pattern_can_be_attached_to)
     cgroup_start_broker("kernel",
                         text("[lease all]\nevents = " FAULTS "\ncgroups = %s\n", cgroup_path("*")));
     client_await_state(client_connect(), "all", "active");
-    tenant_visit("a", 100);
+    cgroup_task_run_once("a", 100);
 
-    const struct lodger stat = lodger_start("pmuctl stat -j --attach all");
+    const struct blocked_command stat = blocked_command_start("pmuctl stat -j --attach all");
 
-    tenant_visit("a", 5);
-    assert_row(report_rows(lodger_finish(stat, 0).err, 1), 0, "a", 5);
+    cgroup_task_run_once("a", 5);
+    assert_row(report_rows(blocked_command_finish(stat, 0).err, 1), 0, "a", 5);
 }
 
 SYSTEM_TEST(cgroups_pmuctl, a_bad_cgroup_keeps_the_command_from_starting)

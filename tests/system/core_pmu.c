@@ -32,7 +32,7 @@ static void monitors_start(struct pmuc_lease *monitors[MONITORS])
 {
     for (unsigned i = 0; i < MONITORS; i++)
         monitors[i] = client_reserve(client_connect(), .scope = PMUC_SYSTEM,
-                                     .events = fillers(i * MONITOR_EVENTS, MONITOR_EVENTS));
+                                     .events = distinct_events(i * MONITOR_EVENTS, MONITOR_EVENTS));
 }
 
 static void assert_multiplexed(struct pmuc_lease *lease, enum pmuc_status status)
@@ -69,7 +69,7 @@ static void compare_under_load(const char *command)
     assert_near(count_pinned("", command), reference, TOLERANCE);
     for (unsigned i = 0; i < MONITORS; i++)
         assert_multiplexed(monitors[i],
-                           PMUC_PARTIAL); /* unless it missed none of the pinned task */
+                           PMUC_PARTIAL); /* unless it missed none of the pinned task's time */
 }
 
 SYSTEM_TEST(core_pmu, pin_matches_perf_beside_24_flexible_events)
@@ -102,13 +102,13 @@ SYSTEM_TEST(core_pmu, cpu_wide_pin_that_would_push_out_a_task_pin_is_refused)
                       pool.free == COUNTERS - !machine_has_instruction_counter(),
                   "%u of %u", pool.free, pool.capacity);
     puppet_do(job, text("loop %d", LOOP / 2));
-    assert_returns(client_ask(rival, .events = fillers(30, pool.free + 1), .mode = PMUC_PINNED,
-                              .scope = PMUC_SYSTEM),
+    assert_returns(client_ask(rival, .events = distinct_events(30, pool.free + 1),
+                              .mode = PMUC_PINNED, .scope = PMUC_SYSTEM),
                    -EBUSY);
     assert_contains(pmuc_last_error(), pool.name);
 
-    /* One fewer fits, and costs the job nothing. */
-    client_reserve(rival, .events = fillers(30, pool.free), .mode = PMUC_PINNED,
+    /* With one event fewer the request fits, and the job loses nothing. */
+    client_reserve(rival, .events = distinct_events(30, pool.free), .mode = PMUC_PINNED,
                    .scope = PMUC_SYSTEM);
     puppet_do(job, text("loop %d", LOOP / 2));
 
@@ -146,7 +146,7 @@ SYSTEM_TEST(core_pmu, flexible_task_is_counted_beside_a_cpu_wide_monitor)
     struct pmuc_conn *conn = client_connect();
     unsigned events = client_pool(conn, "core").capacity + 2;
     struct pmuc_lease *monitor =
-        client_reserve(conn, .events = fillers(0, events), .scope = PMUC_SYSTEM);
+        client_reserve(conn, .events = distinct_events(0, events), .scope = PMUC_SYSTEM);
     struct outcome stat =
         process_run(0, text("pmuctl stat -j -e instructions:u -- loop %lu", loop_length()));
     const json_t *row = json_array_get(report_rows(stat.err, 1), 0);

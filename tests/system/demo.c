@@ -2,7 +2,7 @@
 /* The README's demo, which checks its own figures and exits with 1 if one is wrong. */
 #include "tests/support/harness.h"
 
-SYSTEM_TEST(demo, shows_its_three_scenes)
+SYSTEM_TEST(demo, shows_sharing_refusal_and_reclaim)
 {
     need_watchpoints();
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A descriptor for each event and CPU, or thread, adds up. */
+/* Leases that need many descriptors: one for each event on each CPU or thread. */
 #include "tests/support/harness.h"
 
 static const char *many_events(unsigned count)
@@ -28,11 +28,11 @@ SYSTEM_TEST(descriptors, a_real_lease_goes_past_the_soft_limit_and_costs_its_cli
     need_counting();
     broker_start_under("confine -n 64:4096", "", "");
 
-    const struct lodger stat =
-        lodger_start(text("confine -n 16:16 pmuctl stat --strict -j -e %s", many_events(100)));
+    const struct blocked_command stat = blocked_command_start(
+        text("confine -n 16:16 pmuctl stat --strict -j -e %s", many_events(100)));
 
     cr_assert_geq(broker_descriptors("perf_event"), 100);
-    report_rows(lodger_finish(stat, 0).err, 100);
+    report_rows(blocked_command_finish(stat, 0).err, 100);
 }
 
 SYSTEM_TEST(descriptors, at_the_hard_limit_the_refusal_has_the_number_and_nothing_is_kept)

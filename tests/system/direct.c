@@ -4,7 +4,7 @@
 
 #include "tests/support/harness.h"
 
-/* The switch that lets a thread read its counters' registers. */
+/* The kernel setting that lets a thread read its counters' registers. */
 #ifdef __x86_64__
 #define USER_ACCESS "rdpmc"
 #define USER_ACCESS_FILE "/sys/bus/event_source/devices/cpu*/rdpmc"
@@ -36,7 +36,7 @@ static struct pmuc_lease *direct_new(struct pmuc_conn *conn, const char *events,
     return lease;
 }
 
-/* The same instructions for any length, so that what the reads add is the same too. */
+/* The same code runs for any length, so the instructions that the reads add are the same too. */
 __attribute__((noinline)) static struct pmuc_count loop_measure(struct pmuc_lease *lease,
                                                                 unsigned long instructions)
 {
@@ -49,7 +49,7 @@ __attribute__((noinline)) static struct pmuc_count loop_measure(struct pmuc_leas
     return after;
 }
 
-/* An interrupt in the middle of a read makes it go round again, so the least is the true one. */
+/* An interrupt makes a read retry and adds instructions, so the smallest count is the true one. */
 static uint64_t loop_least(struct pmuc_lease *lease, unsigned long instructions)
 {
     uint64_t least = UINT64_MAX;
@@ -71,8 +71,8 @@ SYSTEM_TEST(direct, read_is_exact_and_takes_no_system_call_while_others_rotate)
 
     struct pmuc_conn *conn = client_connect();
     struct pmuc_lease *rivals[] = {
-        client_reserve(conn, .events = fillers(0, COUNTERS), .scope = PMUC_SYSTEM),
-        client_reserve(conn, .events = fillers(COUNTERS, COUNTERS), .scope = PMUC_SYSTEM),
+        client_reserve(conn, .events = distinct_events(0, COUNTERS), .scope = PMUC_SYSTEM),
+        client_reserve(conn, .events = distinct_events(COUNTERS, COUNTERS), .scope = PMUC_SYSTEM),
     };
     struct pmuc_lease *lease = direct_new(conn, "instructions:u", PMUC_BY_REGISTER, "");
     const uint64_t overhead = loop_least(lease, 2) - 2;
@@ -91,7 +91,7 @@ SYSTEM_TEST(direct, read_is_exact_and_takes_no_system_call_while_others_rotate)
             pmuc_read(lease, &count, 1);
         pmuc_read(calls, &marks[m], 1);
     }
-    /* The reads of `calls` make a few of their own. */
+    /* Reading `calls` itself takes a few system calls. */
     cr_assert_lt(marks[2].value - marks[1].value, 20);
     cr_assert_gt(marks[2].value, marks[1].value);
 }
@@ -116,16 +116,17 @@ SYSTEM_TEST(direct, counters_are_free_at_release_though_a_fork_has_the_descripto
     broker_start();
 
     struct pmuc_conn *conn = client_connect();
-    struct pmuc_lease *lease = direct_new(conn, fillers(0, COUNTERS), PMUC_BY_REGISTER, "");
+    struct pmuc_lease *lease = direct_new(conn, distinct_events(0, COUNTERS), PMUC_BY_REGISTER, "");
     const pid_t child = process_fork();
 
     if (!child)
         pause();
-    assert_returns(
-        client_ask(conn, .events = fillers(20, 1), .mode = PMUC_PINNED, .scope = PMUC_SYSTEM),
-        -EBUSY);
+    assert_returns(client_ask(conn, .events = distinct_events(20, 1), .mode = PMUC_PINNED,
+                              .scope = PMUC_SYSTEM),
+                   -EBUSY);
     assert_ok(pmuc_release(lease));
-    lease = client_reserve(conn, .events = fillers(COUNTERS, COUNTERS), .mode = PMUC_PINNED);
+    lease =
+        client_reserve(conn, .events = distinct_events(COUNTERS, COUNTERS), .mode = PMUC_PINNED);
     loop_run(1000);
     assert_status(client_read(lease, COUNTERS - 1), PMUC_EXACT);
     process_kill(child);
@@ -139,10 +140,10 @@ SYSTEM_TEST(direct, outsider_that_takes_its_counter_makes_it_partial)
 
     struct pmuc_lease *lease = direct_new(client_connect(), "instructions:u", PMUC_BY_REGISTER, "");
 
-    struct lodger outsider = outsider_start(COUNTERS);
+    struct blocked_command outsider = outsider_start(COUNTERS);
 
     assert_status(client_read(lease, 0), PMUC_PARTIAL);
-    lodger_finish(outsider, 0);
+    blocked_command_finish(outsider, 0);
     client_read(lease, 0);
     cr_assert_eq(loop_least(lease, 100002) - loop_least(lease, 2), 100000);
 }

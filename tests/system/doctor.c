@@ -60,7 +60,7 @@ SYSTEM_TEST(doctor, names_an_outsider_and_not_the_broker)
     client_reserve(client_connect(), .events = "task-clock:u");
     cr_assert_gt(broker_descriptors("perf_event"), 0);
 
-    struct lodger perf = lodger_start("perf stat -e task-clock:u,page-faults:u");
+    struct blocked_command perf = blocked_command_start("perf stat -e task-clock:u,page-faults:u");
     const json_t *report = doctor_run("");
     const json_t *outsider = process_in(report, perf.process.pid);
 
@@ -70,7 +70,7 @@ SYSTEM_TEST(doctor, names_an_outsider_and_not_the_broker)
     cr_assert_eq(report_number(outsider, "uid"), getuid());
     cr_assert_eq(report_number(outsider, "hold"), 0);
     cr_assert_null(process_in(report, broker_pid()));
-    lodger_finish(perf, 0);
+    blocked_command_finish(perf, 0);
 }
 
 SYSTEM_TEST(doctor, marks_a_tool_under_a_hold)
@@ -79,7 +79,7 @@ SYSTEM_TEST(doctor, marks_a_tool_under_a_hold)
     need_perf();
     broker_start();
 
-    struct lodger perf = lodger_start("perf stat -e task-clock:u");
+    struct blocked_command perf = blocked_command_start("perf stat -e task-clock:u");
     struct pmuc_lease *hold =
         client_reserve(client_connect(), .mode = PMUC_HOLD, .hold_pmu = "breakpoint",
                        .hold_counters = 1, .pid = perf.process.pid);
@@ -87,7 +87,7 @@ SYSTEM_TEST(doctor, marks_a_tool_under_a_hold)
 
     cr_assert(tool);
     cr_assert_eq(report_number(tool, "hold"), pmuc_lease_id(hold));
-    lodger_finish(perf, 0);
+    blocked_command_finish(perf, 0);
 }
 
 SYSTEM_TEST(doctor, says_what_a_user_cannot_see)
@@ -107,11 +107,11 @@ SYSTEM_TEST(doctor, a_healthy_pmu_is_working_or_busy_by_either_route)
     assert_contains(process_run(0, "pmuctl doctor").out, "working: a loop of 4000000");
     assert_verdict(doctor_run(as_user(ALICE)), "working", "broker");
 
-    struct lodger perf = outsider_start(COUNTERS);
+    struct blocked_command perf = outsider_start(COUNTERS);
     const json_t *report = doctor_run("");
 
     assert_verdict(report, "busy", "direct");
     cr_assert(process_in(report, perf.process.pid));
     assert_verdict(doctor_run(as_user(ALICE)), "busy", "broker");
-    lodger_finish(perf, 0);
+    blocked_command_finish(perf, 0);
 }

@@ -36,10 +36,10 @@ SYSTEM_TEST(examples, preemption_pauses_and_resumes)
     need_cpu_scope();
     need_watchpoints();
     broker_start();
-    gate_make("input");
+    fifo_make("input");
 
     struct process agent = process_start(text("sh -c 'preemption %s <input'", watchpoints(0, 4)));
-    const int input = gate_await("input");
+    const int input = fifo_await("input");
 
     WAIT_UNTIL(strstr(text_of_file(agent.out_path), "counting\n"), "it has no lease");
     assert_ok(client_ask(client_connect(), .events = watchpoints(4, 1), .mode = PMUC_PINNED,

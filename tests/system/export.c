@@ -137,7 +137,7 @@ SYSTEM_TEST(export, idle_and_bad_callers_do_not_block_a_scrape)
 {
     node_start(NODE_CONFIG);
 
-    /* More callers than it has descriptors, in batches that each end with a round trip. */
+    /* Callers outnumber the exporter's descriptors. Each batch ends with a round trip. */
     const struct exporter exporter = exporter_start("confine -n 128:128 " LISTEN);
     int idle[160];
 

@@ -91,7 +91,7 @@ SYSTEM_TEST(export_prometheus, a_cgroups_name_stays_a_label_value)
     cgroup_start_broker(
         "kernel", text("[lease jobs]\nevents = " FAULTS "\ncgroups = %s\n", cgroup_path("*")));
     client_await_state(client_connect(), "jobs", "active");
-    tenant_visit(name, 25);
+    cgroup_task_run_once(name, 25);
 
     const char *label = text("cgroup=\"/%s\"", cgroup_path(quoted));
     const struct exporter exporter = exporter_start("pmuctl export --listen 0");
@@ -102,7 +102,7 @@ SYSTEM_TEST(export_prometheus, a_cgroups_name_stays_a_label_value)
     process_run(0, "promtool check metrics <metrics");
     cr_assert_eq(prometheus_ask(port, text("pmubroker_events_total{%s}", label)), 25);
 
-    /* Made again, it is another series, and not one that has fallen. */
+    /* A cgroup that is made again must be a new series, and not a counter that has decreased. */
     cgroup_remove(name);
     cgroup_make(name);
     cr_assert_eq(

@@ -18,7 +18,7 @@ static void spin(unsigned long ms)
         loop_run(100000);
 }
 
-/* Gives the worst coverage of three events as a negative percentage, to pass for an errno. */
+/* Returns the worst coverage of three events as a negative percentage, in place of an errno. */
 static int count_modestly(void)
 {
     struct pmuc_conn *conn;
@@ -48,7 +48,7 @@ static void modest_user_beside(unsigned leases)
     if (client_pool(conn, "core").capacity < 6)
         harness_skip("three events are a fair half only of six counters or more");
     for (unsigned i = 0; i < leases; i++)
-        client_reserve(conn, .events = fillers(i, 24 / leases), .scope = PMUC_SYSTEM);
+        client_reserve(conn, .events = distinct_events(i, 24 / leases), .scope = PMUC_SYSTEM);
     cr_assert_geq(-process_call_as(1000, count_modestly), 95);
 }
 
@@ -72,8 +72,8 @@ SYSTEM_TEST(fairness, weights_of_1_2_and_4)
     struct pmuc_conn *conn = client_connect();
     const unsigned counters = client_pool(conn, "core").capacity;
     for (unsigned i = 0; i < 3; i++)
-        leases[i] =
-            client_reserve(conn, .events = fillers(counters * i, counters), .weight = 1U << i);
+        leases[i] = client_reserve(conn, .events = distinct_events(counters * i, counters),
+                                   .weight = 1U << i);
     spin(3000);
     for (unsigned i = 0; i < 3; i++)
         for (size_t row = 0; row < counters; row++)
@@ -88,8 +88,8 @@ SYSTEM_TEST(fairness, command_of_20_ms_sees_twice_as_many_events_as_counters)
         harness_skip("only the guest runs a loop in a known time");
     broker_start();
 
-    const struct outcome stat =
-        process_run(0, text("pmuctl stat -j -e %s -- loop 2500000", fillers(0, 2 * COUNTERS)));
+    const struct outcome stat = process_run(
+        0, text("pmuctl stat -j -e %s -- loop 2500000", distinct_events(0, 2 * COUNTERS)));
     const json_t *rows = report_rows(stat.err, 2UL * COUNTERS);
 
     for (size_t row = 0; row < 2UL * COUNTERS; row++)
@@ -111,7 +111,7 @@ static bool broker_sleeps(void)
     return strstr(text_of_file(text("/proc/%d/stat", broker_pid())), ") S ");
 }
 
-/* A longer wait only gives a fault more time to show, so this sleep cannot make the test flaky. */
+/* A longer wait only gives a bug more time to show, so this sleep cannot make the test flaky. */
 static double wakes_each_second(unsigned seconds)
 {
     WAIT_UNTIL(broker_sleeps(), "the broker never went to sleep");
@@ -125,8 +125,7 @@ static double wakes_each_second(unsigned seconds)
 
 SYSTEM_TEST(fairness, idle_broker_never_wakes_and_one_that_need_not_slice_seldom)
 {
-    /* Idle time is free in the guest. On a host, other people's forks can fill a ring and wake it.
-     */
+    /* Idle time is free in the guest. On a host, unrelated forks can wake the broker. */
     if (!machine_is_guest())
         harness_skip("needs a machine on which nothing else happens");
     broker_start();

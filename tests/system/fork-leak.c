@@ -11,7 +11,7 @@
 
 /* A client that has a lease, and a fork of it that keeps the socket and all else that it had. */
 struct leaker {
-    pid_t owner, keeper;
+    pid_t owner, fork_pid;
 };
 
 static pid_t fork_by(bool raw_clone)
@@ -41,21 +41,21 @@ static struct leaker leaker_start(const struct pmuc_request *request, bool raw_c
             dprintf(STDERR_FILENO, "%s\n", pmuc_last_error());
             _exit(1);
         }
-        leaker.keeper = fork_by(raw_clone);
-        if (leaker.keeper != 0 && write(report[1], &leaker.keeper, sizeof(pid_t)) < 0)
+        leaker.fork_pid = fork_by(raw_clone);
+        if (leaker.fork_pid != 0 && write(report[1], &leaker.fork_pid, sizeof(pid_t)) < 0)
             _exit(1);
         _exit(read(lifeline[0], &byte, 1) != 0);
     }
     close(report[1]);
-    if (read(report[0], &leaker.keeper, sizeof(pid_t)) != sizeof(pid_t) || leaker.keeper <= 0)
+    if (read(report[0], &leaker.fork_pid, sizeof(pid_t)) != sizeof(pid_t) || leaker.fork_pid <= 0)
         cr_assert_fail("the client did not get its lease and fork");
     close(report[0]);
     return leaker;
 }
 
 /*
- * `first` is the doomed client's request and `next` the test's, for other events. Where `first`
- * is for the client itself, `next` is for the fork, which has inherited every counter.
+ * `first` is the request of the client that is killed, and `next` is the test's, for other events.
+ * Where `first` counts the client itself, `next` counts the fork, which inherited every counter.
  */
 static void round_run(struct pmuc_conn *conn, struct pmuc_request first, struct pmuc_request next,
                       unsigned round)
@@ -63,14 +63,14 @@ static void round_run(struct pmuc_conn *conn, struct pmuc_request first, struct 
     struct leaker leaker = leaker_start(&first, round % 2);
 
     if (next.scope == PMUC_PROCESS && next.pid == 0)
-        next.pid = leaker.keeper;
+        next.pid = leaker.fork_pid;
     /* Show that there is something to reclaim. */
     if (round < 4)
         assert_returns(client_ask_request(conn, &next), -EBUSY);
     process_kill(leaker.owner);
     if (client_ask_request(conn, &next) < 0)
         cr_assert_fail("round %u: %s", round, pmuc_last_error());
-    process_kill(leaker.keeper);
+    process_kill(leaker.fork_pid);
 }
 
 static void assert_broker_idle(struct pmuc_conn *conn, int descriptors)
@@ -123,9 +123,10 @@ SYSTEM_TEST(fork_leak, core_counters_are_free_when_waitpid_returns)
     const unsigned rounds = machine_is_guest() ? 100 : 500;
     struct pmuc_conn *conn = client_connect();
     unsigned all = client_pool(conn, "core").free;
-    struct pmuc_request first = PMUC_REQUEST(.events = fillers(0, all), .mode = PMUC_PINNED);
-    struct pmuc_request next =
-        PMUC_REQUEST(.events = fillers(all, all), .mode = PMUC_PINNED, .scope = PMUC_SYSTEM);
+    struct pmuc_request first =
+        PMUC_REQUEST(.events = distinct_events(0, all), .mode = PMUC_PINNED);
+    struct pmuc_request next = PMUC_REQUEST(.events = distinct_events(all, all),
+                                            .mode = PMUC_PINNED, .scope = PMUC_SYSTEM);
     int descriptors = idle_descriptors(conn);
 
     for (unsigned round = 0; round < rounds; round++) {
@@ -149,11 +150,11 @@ SYSTEM_TEST(fork_leak, killed_clients_are_collected_without_a_request)
         struct leaker leaker = leaker_start(&pins, i % 2);
 
         if (i == 0)
-            cr_assert_eq(machine_free_watchpoints(leaker.keeper), 0);
+            cr_assert_eq(machine_free_watchpoints(leaker.fork_pid), 0);
         process_kill(leaker.owner);
         if (i == 0)
-            WAIT_UNTIL(machine_free_watchpoints(leaker.keeper) == 4, "the fork keeps registers");
-        process_kill(leaker.keeper);
+            WAIT_UNTIL(machine_free_watchpoints(leaker.fork_pid) == 4, "the fork keeps registers");
+        process_kill(leaker.fork_pid);
     }
     assert_broker_idle(conn, descriptors);
     cr_assert_eq(client_pool(conn, "debug").free, 4);

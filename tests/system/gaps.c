@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* What the broker did not see shows in every output, and what it can see is not lost. */
+/* A gap in counting must show in every output, and what the broker did count must not be lost. */
 #include <signal.h>
 #include <sys/mount.h>
 #include <sys/stat.h>
@@ -176,7 +176,7 @@ SYSTEM_TEST(gaps, two_stars_reach_every_level_and_a_stopped_broker_misses_no_cgr
     cgroup_make("a");
     cgroup_make("a/b");
     cgroup_make("a/b/pod");
-    tenant_visit("a/b/pod", 1010);
+    cgroup_task_run_once("a/b/pod", 1010);
     cgroup_remove("a/b/pod");
     kill(broker_pid(), SIGCONT);
     assert_ok(pmuc_read_all(lease, &rows));
@@ -195,7 +195,7 @@ SYSTEM_TEST(gaps, the_exporter_keeps_a_removed_cgroups_count)
         "bpf", text("[lease jobs]\nevents = " FAULTS "\ncgroups = %s\n", cgroup_path("job*")));
     client_await_state(client_connect(), "jobs", "active");
     cgroup_make("job1");
-    tenant_visit("job1", 77);
+    cgroup_task_run_once("job1", 77);
     cgroup_remove("job1");
     for (int scrape = 0; scrape < 2; scrape++) {
         const char *series =

@@ -9,7 +9,7 @@
 static const char *perf_within_hold(void)
 {
     return text("perf stat -x, -e " GENERAL_INSTRUCTIONS ",%s -- loop 50000000",
-                fillers(40, HELD - 1));
+                distinct_events(40, HELD - 1));
 }
 
 static void assert_perf_ran_throughout(const char *output)
@@ -27,21 +27,21 @@ SYSTEM_TEST(hold, plain_perf_runs_throughout_while_monitors_count_on_the_rest)
     need_guest();
     broker_start();
     for (unsigned i = 0; i < 2; i++)
-        monitors[i] =
-            client_reserve(client_connect(), .events = fillers(4 * i, 4), .scope = PMUC_SYSTEM);
+        monitors[i] = client_reserve(client_connect(), .events = distinct_events(4 * i, 4),
+                                     .scope = PMUC_SYSTEM);
     cr_assert_str_neq(report_field(process_run(0, perf_within_hold()).err, 0, 4), "100.00");
 
-    gate_make("before");
-    gate_make("after");
+    fifo_make("before");
+    fifo_make("after");
 
     struct process hold = process_start(
         text("pmuctl hold -n %u -- sh -c 'cat before; %s; cat after'", HELD, perf_within_hold()));
-    int gate = gate_await("before");
+    int fifo = fifo_await("before");
 
     for (unsigned i = 0; i < 2; i++)
         before[i] = client_read(monitors[i], 0);
-    close(gate);
-    gate = gate_await("after");
+    close(fifo);
+    fifo = fifo_await("after");
     /* Eight events on two counters are due a quarter of the time each. */
     for (unsigned i = 0; i < 2; i++) {
         struct pmuc_count during = client_read_since(monitors[i], 0, &before[i]);
@@ -49,25 +49,25 @@ SYSTEM_TEST(hold, plain_perf_runs_throughout_while_monitors_count_on_the_rest)
         assert_status(during, PMUC_SCALED);
         cr_assert_gt(during.running_ns, during.enabled_ns / 8);
     }
-    assert_perf_ran_throughout(lodger_finish((struct lodger){hold, gate}, 0).err);
+    assert_perf_ran_throughout(blocked_command_finish((struct blocked_command){hold, fifo}, 0).err);
 }
 
 SYSTEM_TEST(hold, preemptible_monitor_yields_to_a_detached_hold_and_resumes)
 {
     need_guest();
     broker_start();
-    gate_make("prolog");
+    fifo_make("prolog");
 
     struct pmuc_conn *conn = client_connect();
     struct pmuc_lease *monitor =
-        client_reserve(conn, .events = text(GENERAL_INSTRUCTIONS ",%s", fillers(0, 3)),
+        client_reserve(conn, .events = text(GENERAL_INSTRUCTIONS ",%s", distinct_events(0, 3)),
                        .scope = PMUC_SYSTEM, .mode = PMUC_PINNED, .flags = PMUC_PREEMPTIBLE);
     struct process job = process_start(text("sh -c 'cat prolog; %s'", perf_within_hold()));
-    int gate = gate_await("prolog");
+    int fifo = fifo_await("prolog");
 
     process_run(0, text("pmuctl hold -n %u -p %d --detach", HELD, job.pid));
     client_await(monitor, conn, PMUC_PREEMPTED);
-    assert_perf_ran_throughout(lodger_finish((struct lodger){job, gate}, 0).err);
+    assert_perf_ran_throughout(blocked_command_finish((struct blocked_command){job, fifo}, 0).err);
     client_await(monitor, conn, PMUC_RESUMED);
 
     struct pmuc_count resumed = client_read(monitor, 0);
@@ -93,10 +93,10 @@ SYSTEM_TEST(hold, registers_are_empty_by_the_grant)
     client_reserve(conn, .events = watchpoints(0, 4), .pid = job.pid);
     cr_assert_eq(machine_free_watchpoints(job.pid), 0);
 
-    struct lodger hold = lodger_start(text(HOLD "-n 3 -p %d", job.pid));
+    struct blocked_command hold = blocked_command_start(text(HOLD "-n 3 -p %d", job.pid));
 
     cr_assert_geq(machine_free_watchpoints(job.pid), 3);
-    lodger_finish(hold, 0);
+    blocked_command_finish(hold, 0);
     assert_state(conn, "hold", "absent");
 }
 
@@ -118,13 +118,13 @@ SYSTEM_TEST(hold, outlasts_its_command_until_the_last_descendant_exits)
 {
     struct pmuc_conn *conn = watchpoint_broker_start();
 
-    gate_make("gate");
+    fifo_make("gate");
 
     struct outcome hold = process_run(0, HOLD "-n 2 -- sh -c 'cat gate & echo $!'");
-    int gate = gate_await("gate");
+    int fifo = fifo_await("gate");
 
     assert_state(conn, "hold", "active");
-    close(gate);
+    close(fifo);
     process_reap((pid_t)strtol(hold.out, NULL, 10));
     assert_state(conn, "hold", "absent");
 }
@@ -134,10 +134,10 @@ SYSTEM_TEST(hold, on_cpus_lasts_while_the_command_runs)
     need_cpu_scope();
 
     struct pmuc_conn *conn = watchpoint_broker_start();
-    struct lodger hold = lodger_start(HOLD "-n all -a");
+    struct blocked_command hold = blocked_command_start(HOLD "-n all -a");
 
     assert_returns(client_ask(conn, .events = watchpoints(0, 1), .mode = PMUC_PINNED), -EBUSY);
-    lodger_finish(hold, 0);
+    blocked_command_finish(hold, 0);
     assert_ok(client_ask(conn, .events = watchpoints(0, 4), .mode = PMUC_PINNED));
 }
 
@@ -162,13 +162,13 @@ SYSTEM_TEST(hold, detached_ends_with_its_command_or_if_its_id_cannot_be_printed)
 
     process_run(125, text(HOLD "-n 1 -p %d --detach >/dev/full", getpid()));
     assert_state(conn, "hold", "absent");
-    gate_make("gate");
+    fifo_make("gate");
     process_run(0, HOLD "-n 1 --detach -- cat gate");
 
-    int gate = gate_await("gate");
+    int fifo = fifo_await("gate");
 
     assert_state(conn, "hold", "active");
-    close(gate);
+    close(fifo);
     client_await_state(conn, "hold", "absent");
 }
 
@@ -193,11 +193,11 @@ SYSTEM_TEST(hold, command_is_told_of_a_time_limit_and_outlives_the_broker)
 {
     watchpoint_broker_start();
 
-    struct lodger hold = lodger_start(HOLD "-n 1 --time-limit 1ms");
+    struct blocked_command hold = blocked_command_start(HOLD "-n 1 --time-limit 1ms");
 
     WAIT_UNTIL(strstr(text_of_file(hold.process.err_path), "time is up"), "the end was silent");
     broker_stop();
-    lodger_finish(hold, 125);
+    blocked_command_finish(hold, 125);
 }
 
 SYSTEM_TEST(hold, bad_usage_names_the_cause)

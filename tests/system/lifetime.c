@@ -176,7 +176,7 @@ SYSTEM_TEST(lifetime, time_limit_ends_a_family_lease)
     time_limit_check(PMUC_FAMILY);
 }
 
-/* A broker that is behind finds the request ready before the exit, and must still see the exit. */
+/* A slow broker finds the request ready before the exit, and must still handle the exit first. */
 SYSTEM_TEST(lifetime, targets_exit_is_seen_before_a_request_is_served)
 {
     need_counting();

@@ -4,7 +4,7 @@
 
 #include "tests/support/harness.h"
 
-/* With the groups that the guest's /etc/group gives them. */
+/* The user gets the groups that the guest's /etc/group lists. */
 #define MEMBER "confine -u 1002 -g 900"
 #define NON_MEMBER "confine -u 1000"
 

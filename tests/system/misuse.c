@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A caller's mistakes get an error from the library, and cost it nothing that it has. */
+/* A caller's mistakes get an error from the library, and leave its leases intact. */
 #include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/un.h>

@@ -4,7 +4,7 @@
 
 static const json_t *output_of(const char *command)
 {
-    /* A document is an object, so the array is put in one. */
+    /* report_document() needs an object, so the array is wrapped in one. */
     return json_object_get(report_document(text("{\"all\": %s}", process_run(0, command).out)),
                            "all");
 }

@@ -4,24 +4,24 @@
 
 #define LOOP 20000000
 
-/* `script` works between the gates "before" and "after"; the outsider is there only then. */
+/* `script` works between the FIFOs "before" and "after". The outsider runs only in between. */
 static const json_t *count_beside_outsider(const char *flags, const char *script)
 {
     need_guest();
     broker_start();
-    gate_make("before");
-    gate_make("after");
+    fifo_make("before");
+    fifo_make("after");
 
     struct process stat =
         process_start(text("pmuctl stat -j %s -e instructions:u -- sh -c '%s'", flags, script));
-    int gate = gate_await("before");
-    struct lodger outsider = outsider_start(COUNTERS);
+    int fifo = fifo_await("before");
+    struct blocked_command outsider = outsider_start(COUNTERS);
 
-    close(gate);
-    gate = gate_await("after");
-    lodger_finish(outsider, 0);
+    close(fifo);
+    fifo = fifo_await("after");
+    blocked_command_finish(outsider, 0);
 
-    struct outcome outcome = lodger_finish((struct lodger){stat, gate}, 0);
+    struct outcome outcome = blocked_command_finish((struct blocked_command){stat, fifo}, 0);
     const json_t *row = json_array_get(report_rows(outcome.err, 1), 0);
 
     cr_assert_lt(report_number(row, "raw"), LOOP, "the outsider took nothing: %s", outcome.err);
@@ -57,7 +57,7 @@ SYSTEM_TEST(outsiders, lost_pin_is_reported_and_taken_back)
     puppet_do(job, work);
     assert_status(client_read(pin, 0), PMUC_EXACT);
 
-    struct lodger outsider = outsider_start(COUNTERS);
+    struct blocked_command outsider = outsider_start(COUNTERS);
 
     puppet_do(job, work);
     client_await(pin, conn, PMUC_LOST);
@@ -65,7 +65,7 @@ SYSTEM_TEST(outsiders, lost_pin_is_reported_and_taken_back)
     assert_status(client_read(pin, 0), PMUC_PARTIAL);
     assert_near(client_read(pin, 0).value, LOOP, 0.001);
 
-    lodger_finish(outsider, 0);
+    blocked_command_finish(outsider, 0);
     client_await(pin, conn, PMUC_RESUMED);
 
     struct pmuc_count resumed = client_read(pin, 0);
@@ -87,22 +87,24 @@ static void refuse_until_outsider_leaves(enum pmuc_scope scope)
 
     const unsigned watchdog = client_pool(conn, "core").outside;
 
-    struct lodger outsider = outsider_start(COUNTERS - 2);
+    struct blocked_command outsider = outsider_start(COUNTERS - 2);
 
-    assert_returns(client_ask(conn, .events = fillers(0, 3), .mode = PMUC_PINNED, .scope = scope),
-                   -EBUSY);
+    assert_returns(
+        client_ask(conn, .events = distinct_events(0, 3), .mode = PMUC_PINNED, .scope = scope),
+        -EBUSY);
     assert_contains(pmuc_last_error(), text("outside the broker holds %u", COUNTERS - 2));
-    assert_ok(client_ask(conn, .events = fillers(0, 2), .mode = PMUC_PINNED, .scope = scope));
+    assert_ok(
+        client_ask(conn, .events = distinct_events(0, 2), .mode = PMUC_PINNED, .scope = scope));
 
     struct pmuc_pool_info pool = client_pool(conn, "core");
 
     cr_assert(pool.outside == watchdog + COUNTERS - 2 && pool.capacity == 2, "%u and %u",
               pool.outside, pool.capacity);
     assert_contains(pool.note, "outside the broker");
-    lodger_finish(outsider, 0);
+    blocked_command_finish(outsider, 0);
 
-    struct pmuc_lease *pin =
-        client_reserve(conn, .events = fillers(0, COUNTERS), .mode = PMUC_PINNED, .scope = scope);
+    struct pmuc_lease *pin = client_reserve(conn, .events = distinct_events(0, COUNTERS),
+                                            .mode = PMUC_PINNED, .scope = scope);
 
     loop_run(LOOP);
     assert_status(client_read(pin, COUNTERS - 1), PMUC_EXACT);
@@ -123,11 +125,11 @@ SYSTEM_TEST(outsiders, queued_pin_is_granted_when_the_outsider_leaves)
     need_guest();
     broker_start();
 
-    struct lodger outsider = outsider_start(COUNTERS);
+    struct blocked_command outsider = outsider_start(COUNTERS);
     struct process stat =
         process_start("pmuctl stat --pinned --strict --wait --label pin -e instructions:u -- tiny");
 
     client_await_state(client_connect(), "pin", "queued");
-    lodger_finish(outsider, 0);
+    blocked_command_finish(outsider, 0);
     cr_assert_eq(process_finish(stat).status, 0);
 }

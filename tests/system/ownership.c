@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* ownership = enforce. The fence is the whole machine's, so these tests run only in the guest. */
+/* ownership = enforce. The LSM program affects the whole machine, so these tests need the guest. */
 #include <linux/perf_event.h>
 #include <sys/syscall.h>
 #include <sys/utsname.h>
@@ -10,8 +10,8 @@
 #define PERF "perf stat -x, -e instructions:u"
 #define HOLD "pmuctl hold -n 1"
 
-/* More than need_guest(), which a variable in the environment is enough to satisfy. */
-static void need_throwaway_kernel(bool able_to_fence)
+/* This is stricter than need_guest(), which an environment variable can satisfy. */
+static void need_throwaway_kernel(bool can_enforce)
 {
     struct utsname kernel;
 
@@ -20,18 +20,18 @@ static void need_throwaway_kernel(bool able_to_fence)
     assert_contains(text_of_file("/init"), "@@GUEST-EXIT");
     cr_assert_eq(uname(&kernel), 0);
     if ((strverscmp(kernel.release, strcmp(kernel.machine, "x86_64") ? "6.4" : "5.11") >= 0) !=
-        able_to_fence)
+        can_enforce)
         harness_skip("needs the other of the guest's two kernels");
 }
 
-static struct pmuc_conn *fenced_broker_start(void)
+static struct pmuc_conn *enforcing_broker_start(void)
 {
     need_throwaway_kernel(true);
     broker_start_with(ENFORCE, "");
     return client_connect();
 }
 
-/* 0 or a negative errno. */
+/* Returns 0 or a negative errno. */
 static int try_event(uint32_t type, uint64_t config, bool backward, pid_t task, int cpu)
 {
     const struct perf_event_attr attr = {.size = sizeof(attr),
@@ -111,13 +111,14 @@ static void check_a_lease_counts_forks_and_admits_nobody(struct pmuc_conn *conn)
 
 static void check_a_hold_admits_no_bystander(void)
 {
-    struct lodger on_command = lodger_start(HOLD), on_cpus = lodger_start(HOLD " -a");
+    struct blocked_command on_command = blocked_command_start(HOLD),
+                           on_cpus = blocked_command_start(HOLD " -a");
 
     cr_assert_eq(try_instructions(0, -1), -EPERM);
     cr_assert_eq(try_instructions(-1, 0), -EPERM);
     cr_assert_eq(try_instructions(on_cpus.process.pid, -1), -EPERM);
-    lodger_finish(on_command, 0);
-    lodger_finish(on_cpus, 0);
+    blocked_command_finish(on_command, 0);
+    blocked_command_finish(on_cpus, 0);
 }
 
 static void check_an_owner_passes_until_its_last_hold_ends(struct pmuc_conn *conn)
@@ -158,7 +159,7 @@ static void check_a_detached_hold_opens_its_target_to_anyone(void)
     cr_assert_eq(try_instructions(-1, 0), -EPERM);
 }
 
-#define CGROUP "/sys/fs/cgroup/fenced"
+#define CGROUP "/sys/fs/cgroup/held"
 
 static int leave_a_hold_on_the_cgroup(void)
 {
@@ -175,24 +176,24 @@ static int leave_a_hold_on_the_cgroup(void)
 static void check_a_held_cgroup_is_open_from_inside_and_out(void)
 {
     process_run(0, "mkdir -p " CGROUP "/inner " CGROUP "-not");
-    process_run(255, PERF " -a -G fenced -- true");
+    process_run(255, PERF " -a -G held -- true");
     cr_assert_eq(process_call_as(0, leave_a_hold_on_the_cgroup), 0);
 
-    process_run(0, PERF " -a -G fenced/inner -- true");
+    process_run(0, PERF " -a -G held/inner -- true");
     process_run(0, "sh -c 'echo $$ >" CGROUP "/inner/cgroup.procs && " PERF " -a -- true'");
-    process_run(255, PERF " -a -G fenced-not -- true");
+    process_run(255, PERF " -a -G held-not -- true");
     cr_assert_eq(try_instructions(0, -1), -EPERM);
     process_run(0, "rmdir " CGROUP "/inner " CGROUP " " CGROUP "-not");
 }
 
 static void check_an_orphan_passes_and_a_reused_pid_does_not(void)
 {
-    gate_make("orphaned");
+    fifo_make("orphaned");
 
     const char *command = HOLD " -- sh -c 'echo $$; (cat orphaned; " PERF
                                " -o counts -- true; echo $? >s; mv s status) &'";
     const pid_t target = (pid_t)strtol(process_run(0, command).out, NULL, 10);
-    const int gate = gate_await("orphaned");
+    const int fifo = fifo_await("orphaned");
 
     text_to_file("/proc/sys/kernel/ns_last_pid", text("%d", target - 1));
 
@@ -202,7 +203,7 @@ static void check_an_orphan_passes_and_a_reused_pid_does_not(void)
         _exit(-try_instructions(0, -1));
     cr_assert_eq(successor, target);
     cr_assert_eq(process_reap(successor), EPERM);
-    close(gate);
+    close(fifo);
     WAIT_UNTIL(access("status", F_OK) == 0, "the orphan's perf does not finish");
     cr_assert_str_eq(text_of_file("status"), "0\n");
 }
@@ -210,7 +211,7 @@ static void check_an_orphan_passes_and_a_reused_pid_does_not(void)
 /* The emulated kernel takes seconds to verify the program, so the checks share two brokers. */
 SYSTEM_TEST(ownership, roots_perf_works_only_under_a_hold_until_the_broker_is_killed)
 {
-    struct pmuc_conn *conn = fenced_broker_start();
+    struct pmuc_conn *conn = enforcing_broker_start();
 
     check_only_the_core_pmu_is_refused_by_any_name();
     check_a_lease_counts_forks_and_admits_nobody(conn);
@@ -223,9 +224,9 @@ SYSTEM_TEST(ownership, roots_perf_works_only_under_a_hold_until_the_broker_is_ki
     assert_perf_counts("");
 }
 
-SYSTEM_TEST(ownership, each_kind_of_hold_admits_its_own_and_no_others)
+SYSTEM_TEST(ownership, each_kind_of_hold_allows_its_own_and_no_others)
 {
-    struct pmuc_conn *conn = fenced_broker_start();
+    struct pmuc_conn *conn = enforcing_broker_start();
 
     check_a_hold_admits_no_bystander();
     check_an_owner_passes_until_its_last_hold_ends(conn);

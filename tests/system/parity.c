@@ -20,7 +20,7 @@ static struct pair pair_run(const char *arguments)
     return (struct pair){perf, process_run(0, text("pmuctl stat %s", arguments)).err};
 }
 
-/* The text with 12.34 as "#.##", and without the prefixes of rates or the keys that we add. */
+/* Returns the text with 12.34 as "#.##", without rate prefixes or the keys that pmuctl adds. */
 static const char *shape_of(const char *output)
 {
     char *shape = text("%s", output);
@@ -86,7 +86,7 @@ SYSTEM_TEST(parity, layouts_for_cpus)
         cr_assert_str_eq(report_field(pair.ours, 0, field), report_field(pair.perf, 0, field));
 }
 
-/* With no command, since perf prints no interval for one that exits early enough. */
+/* There is no command, since perf prints no interval for a command that exits early. */
 SYSTEM_TEST(parity, layouts_for_intervals)
 {
     parity_begin();
@@ -165,16 +165,18 @@ SYSTEM_TEST(parity, default_set_is_perfs_less_what_it_adds_for_some_cpus)
         assert_contains(pair.perf, report_field(pair.ours, line, 2));
 }
 
-/* Each tool watches the same stretch of the target's life, so the counts are equal. */
-static struct pair pair_watch(const char *flags, struct tenant tenant)
+/* Both tools watch the same span of the target's life, so the counts are equal. */
+static struct pair pair_watch(const char *flags, struct cgroup_task task)
 {
-    struct lodger perf = lodger_start(text("env LC_ALL=C perf stat -x, -e " FAULTS " %s", flags));
-    struct lodger ours = lodger_start(text("pmuctl stat -x, -e " FAULTS " %s", flags));
+    struct blocked_command perf =
+        blocked_command_start(text("env LC_ALL=C perf stat -x, -e " FAULTS " %s", flags));
+    struct blocked_command ours =
+        blocked_command_start(text("pmuctl stat -x, -e " FAULTS " %s", flags));
 
-    tenant_do(tenant, .faults = 100);
+    cgroup_task_do(task, .faults = 100);
 
-    const char *printed = lodger_finish(perf, 0).err;
-    return (struct pair){printed, lodger_finish(ours, 0).err};
+    const char *printed = blocked_command_finish(perf, 0).err;
+    return (struct pair){printed, blocked_command_finish(ours, 0).err};
 }
 
 SYSTEM_TEST(parity, processes_threads_and_cgroups_count_the_same)
@@ -183,12 +185,12 @@ SYSTEM_TEST(parity, processes_threads_and_cgroups_count_the_same)
     parity_begin();
 
     const char *cgroup = cgroup_make("a");
-    struct tenant tenant = tenant_start("a");
-    const char *const targets[] = {text("-p %d", tenant.pid), text("-t %d", tenant.pid),
+    struct cgroup_task task = cgroup_task_start("a");
+    const char *const targets[] = {text("-p %d", task.pid), text("-t %d", task.pid),
                                    text("-a -G %s", cgroup)};
 
     for (size_t i = 0; i < sizeof targets / sizeof *targets; i++) {
-        struct pair pair = pair_watch(targets[i], tenant);
+        struct pair pair = pair_watch(targets[i], task);
 
         assert_same_shape(pair);
         cr_assert_str_eq(report_field(pair.ours, 0, 0), "100");
@@ -261,7 +263,7 @@ static const char *hits_event(void)
     return text("-e %s:u", watchpoints(QUIET_SLOT, 1));
 }
 
-/* Over the finished lines that have that event. */
+/* Sums the count over the complete lines that name that event. */
 static long hits_sum(const char *output, unsigned field)
 {
     char *rest = text("%s", output);
@@ -281,7 +283,7 @@ SYSTEM_TEST(parity, cpus_cores_and_sockets_count_the_same)
     const struct cpu_range cpus = work_begin();
     const struct {
         const char *flags;
-        unsigned field; /* of the count */
+        unsigned field; /* the index of the field that holds the count */
         int hits;
     } cases[] = {
         {"-a", 0, HITS},
@@ -330,7 +332,8 @@ SYSTEM_TEST(parity, intervals_add_up_to_the_same)
 {
     work_begin();
     for (size_t i = 0; i < 2; i++) {
-        struct lodger stat = lodger_start(text("%s stat -x, -a -I 20 %s", tools[i], hits_event()));
+        struct blocked_command stat =
+            blocked_command_start(text("%s stat -x, -a -I 20 %s", tools[i], hits_event()));
 
         /* Each round is printed before the next begins, so they fall in different intervals. */
         for (long round = 1; round <= 2; round++) {
@@ -339,7 +342,7 @@ SYSTEM_TEST(parity, intervals_add_up_to_the_same)
                        "%s did not print round %ld", tools[i], round);
         }
 
-        const char *rows = lodger_finish(stat, 0).err;
+        const char *rows = blocked_command_finish(stat, 0).err;
         assert_hits(rows, 1, HITS + HITS);
     }
 }
@@ -358,8 +361,8 @@ SYSTEM_TEST(parity, files_hold_the_same_counts)
 SYSTEM_TEST(parity, timeout_keeps_what_was_counted)
 {
     work_begin();
-    /* With no child, which the timeout would leave behind; the FIFO keeps it waiting for more. */
-    gate_make("fifo");
+    /* The shell forks no child for the timeout to leave behind, and blocks on the FIFO. */
+    fifo_make("fifo");
     text_to_file("work", "exec 3<>fifo; cat orders >&3; exec puppet <&3\n");
     for (size_t i = 0; i < 2; i++) {
         long hits = 0;

@@ -129,7 +129,7 @@ SYSTEM_TEST(peek, client_that_writes_or_resizes_its_page_harms_nobody)
     cr_assert_eq(mmap(NULL, 4096, PROT_WRITE, MAP_SHARED, fd, 0), MAP_FAILED);
     close(fd);
 
-    /* The mapping that it had before the seal can still be made writable. */
+    /* A mapping made before the seal can still be made writable. */
     uint8_t *page = (uint8_t *)strtoul(page_range(), NULL, 16);
     cr_assert_eq(mprotect(page, 4096, PROT_READ | PROT_WRITE), 0);
     memset(page, 0xff, 4096);
@@ -147,7 +147,7 @@ static int raw_share(int conn, int page)
     return raw_receive(conn);
 }
 
-/* To add one it would have to wait for a lock that the client can keep. */
+/* To add a seal, the broker would have to wait for a lock that the client can hold. */
 SYSTEM_TEST(peek, broker_needs_seals_and_adds_none)
 {
     /* events = "dummy", refresh_ns = 2^32 */

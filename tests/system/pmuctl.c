@@ -106,7 +106,7 @@ SYSTEM_TEST(pmuctl, modifier_d_pins_its_group_alone)
     }
     cr_assert_eq(report_number(json_array_get(rows, 3), "raw"), strtod(stat.out, NULL));
 
-    /* It runs only with both of its leases. */
+    /* The command runs only once both of its leases are granted. */
     process_run(125, text("pmuctl stat -e 'task-clock,{%s}:D,{%s}:D' -- touch started",
                           watchpoints(0, 3), watchpoints(3, 2)));
     cr_assert_neq(access("started", F_OK), 0);

@@ -5,7 +5,7 @@
 static struct pmuc_conn *conn;
 static struct puppet job;
 
-static void stage_set(void)
+static void setup(void)
 {
     need_watchpoints();
     broker_start();
@@ -28,7 +28,7 @@ static struct process queue_join(const char *label, unsigned count, const char *
 
 SYSTEM_TEST(preemption, pin_is_told_and_resumes_unaided)
 {
-    stage_set();
+    setup();
 
     struct pmuc_lease *meek = client_reserve(conn, PIN(0, 3), .flags = PMUC_PREEMPTIBLE);
 
@@ -54,7 +54,7 @@ SYSTEM_TEST(preemption, pin_is_told_and_resumes_unaided)
 SYSTEM_TEST(preemption, task_pin_on_the_core_pmu_yields_and_resumes)
 {
     need_guest();
-    stage_set();
+    setup();
 
     struct pmuc_lease *meek =
         client_reserve(conn, .events = GENERAL_INSTRUCTIONS, .mode = PMUC_PINNED, .pid = job.pid,
@@ -62,8 +62,8 @@ SYSTEM_TEST(preemption, task_pin_on_the_core_pmu_yields_and_resumes)
 
     puppet_do(job, "loop 10000000");
 
-    struct pmuc_lease *bold =
-        client_reserve(conn, .events = fillers(0, COUNTERS), .mode = PMUC_PINNED, .pid = job.pid);
+    struct pmuc_lease *bold = client_reserve(conn, .events = distinct_events(0, COUNTERS),
+                                             .mode = PMUC_PINNED, .pid = job.pid);
 
     client_await(meek, conn, PMUC_PREEMPTED);
     puppet_do(job, "loop 10000000");
@@ -77,12 +77,12 @@ SYSTEM_TEST(preemption, task_pin_on_the_core_pmu_yields_and_resumes)
 
 SYSTEM_TEST(preemption, takes_a_higher_priority_or_an_equal_one_that_does_not_yield)
 {
-    stage_set();
+    setup();
 
-    struct pmuc_lease *firm = client_reserve(conn, PIN(0, 4), .priority = -9);
+    struct pmuc_lease *unyielding = client_reserve(conn, PIN(0, 4), .priority = -9);
 
     assert_returns(client_ask(conn, PIN(4, 1)), -EBUSY);
-    assert_ok(pmuc_release(firm));
+    assert_ok(pmuc_release(unyielding));
     client_reserve(conn, PIN(0, 4), .priority = -5, .flags = PMUC_PREEMPTIBLE);
     assert_returns(client_ask(conn, PIN(4, 1), .priority = -6), -EBUSY);
     assert_returns(client_ask(conn, PIN(4, 1), .priority = -5, .flags = PMUC_PREEMPTIBLE), -EBUSY);
@@ -92,7 +92,7 @@ SYSTEM_TEST(preemption, takes_a_higher_priority_or_an_equal_one_that_does_not_yi
 
 SYSTEM_TEST(preemption, lowest_priority_yields_first_and_resumes_last)
 {
-    stage_set();
+    setup();
     client_reserve(conn, PIN(0, 2), .priority = -2, .flags = PMUC_PREEMPTIBLE, .label = "low");
     client_reserve(conn, PIN(2, 2), .priority = -1, .flags = PMUC_PREEMPTIBLE, .label = "high");
 
@@ -109,7 +109,7 @@ SYSTEM_TEST(preemption, lowest_priority_yields_first_and_resumes_last)
 
 SYSTEM_TEST(queue, serves_by_priority_and_then_by_age)
 {
-    stage_set();
+    setup();
 
     struct pmuc_lease *holder = client_reserve(conn, PIN(0, 4));
     struct process low = queue_join("low", 4, "--priority -1");
@@ -129,7 +129,7 @@ SYSTEM_TEST(queue, serves_by_priority_and_then_by_age)
 
 SYSTEM_TEST(queue, large_request_is_not_starved_by_small_ones)
 {
-    stage_set();
+    setup();
 
     struct pmuc_lease *holder = client_reserve(conn, PIN(0, 1));
     struct process large = queue_join("large", 4, "--priority -1");
@@ -150,7 +150,7 @@ SYSTEM_TEST(queue, large_request_is_not_starved_by_small_ones)
 
 SYSTEM_TEST(queue, wait_gives_up_after_its_time_and_a_hopeless_one_at_once)
 {
-    stage_set();
+    setup();
     client_reserve(conn, PIN(0, 4));
 
     unsigned long start = clock_ms(CLOCK_MONOTONIC);
@@ -167,7 +167,7 @@ SYSTEM_TEST(queue, wait_gives_up_after_its_time_and_a_hopeless_one_at_once)
 
 SYSTEM_TEST(queue, request_that_leaves_frees_the_room_it_waited_for)
 {
-    stage_set();
+    setup();
     client_reserve(conn, PIN(0, 1));
 
     struct process large = queue_join("large", 4, "");
@@ -181,7 +181,7 @@ SYSTEM_TEST(queue, request_that_leaves_frees_the_room_it_waited_for)
 
 SYSTEM_TEST(revoke, tells_the_owner_keeps_its_counts_and_serves_the_queue)
 {
-    stage_set();
+    setup();
 
     struct pmuc_lease *pin = client_reserve(conn, PIN(0, 4));
     struct process next = queue_join("next", 4, "");

@@ -35,7 +35,7 @@ SYSTEM_TEST(privacy, every_use_of_anothers_lease_is_refused)
     puppet_do(job, "hit 0 11");
     assert_exact(lease, 0, 111);
 
-    /* One with no owner is there to be adopted, but only by its own user. */
+    /* A lease with no owner can be adopted, but only by its own user. */
     const char *detach =
         text("%s pmuctl hold --pmu breakpoint -n 1 -p %d --detach", as_user(ALICE), job.pid);
 
@@ -52,7 +52,7 @@ SYSTEM_TEST(privacy, status_and_refusals_give_only_totals_for_other_users)
     broker_start_with("[rule bob]\nusers = 1001\nallow = system\n", "");
     process_run(0, "cp \"$(which pmuctl)\" secret-tool");
 
-    const struct lodger bobs = lodger_start(text(
+    const struct blocked_command bobs = blocked_command_start(text(
         "%s ./secret-tool stat -a --pinned --label secret -e %s", as_user(BOB), watchpoints(0, 3)));
     const char *ask = text("pmuctl stat --pinned -e %s -- true", watchpoints(4, 2));
     const char *pid = text("pid %d", bobs.process.pid);
@@ -72,7 +72,7 @@ SYSTEM_TEST(privacy, status_and_refusals_give_only_totals_for_other_users)
     cr_assert_eq(client_pool(alice, "debug").pinned, 3);
     assert_lacks(process_run(0, text("%s pmuctl status", as_user(ALICE))).out, "secret");
     assert_contains(process_run(0, text("%s pmuctl status", as_user(BOB))).out, "secret-tool");
-    lodger_finish(bobs, 0);
+    blocked_command_finish(bobs, 0);
 }
 
 static void alice_counts(pid_t pid, int status)
@@ -177,7 +177,7 @@ SYSTEM_TEST(privacy, client_text_is_escaped_in_the_log_the_terminal_and_json)
     process_run(0, "cp \"$(which pmuctl)\" \"./$NAME\"");
 
     const struct puppet job = puppet_start();
-    const struct lodger owner = lodger_start(text(
+    const struct blocked_command owner = blocked_command_start(text(
         "\"./$NAME\" stat --pinned --label \"$LABEL\" -e %s -p %d", watchpoints(0, 4), job.pid));
     const char *table = process_run(0, "pmuctl status").out;
     const char *json = process_run(0, "pmuctl status --json").out;
@@ -187,7 +187,7 @@ SYSTEM_TEST(privacy, client_text_is_escaped_in_the_log_the_terminal_and_json)
                               .err;
     const char *no_event = process_run(125, "pmuctl stat -e \"$LABEL\" -- true").err;
 
-    lodger_finish(owner, 0);
+    blocked_command_finish(owner, 0);
     cr_assert_str_eq(report_string(lease, "command"), name);
     cr_assert_str_eq(report_string(lease, "label"), text("%s\xef\xbf\xbd", label));
     assert_contains(table, "a\\x1b[31m\\x0d\\x0aforged");

@@ -35,7 +35,7 @@ static void assert_keeps(uint64_t wanted)
     static const char *const sets[] = {"CapPrm", "CapEff", "CapBnd"};
     const char *own = strstr(text_of_file("/proc/self/status"), "CapPrm:");
 
-    /* In a container, root itself may lack some. */
+    /* In a container, root itself may lack some capabilities. */
     wanted &= strtoull(own + strlen("CapPrm:"), NULL, 16);
     for (size_t i = 0; i < sizeof sets / sizeof *sets; i++)
         cr_assert_eq(broker_set(sets[i]), wanted, "%s is %s, not %" PRIx64, sets[i],

@@ -4,7 +4,7 @@
 
 static struct puppet job;
 
-/* Gives Alice's connection, with `job` hers and the limit on her alone. */
+/* Returns Alice's connection. `job` becomes her process, and the limit applies only to her. */
 static struct pmuc_conn *alice_with(const char *limit)
 {
     need_users();
@@ -56,12 +56,13 @@ SYSTEM_TEST(quotas, leases)
 SYSTEM_TEST(quotas, a_dead_owners_share_is_back_as_soon_as_it_is_reaped)
 {
     struct pmuc_conn *alice = alice_with("max_leases = 1");
-    const struct lodger owner = lodger_start(text("%s pmuctl stat -e cs", as_user(ALICE)));
+    const struct blocked_command owner =
+        blocked_command_start(text("%s pmuctl stat -e cs", as_user(ALICE)));
 
     assert_returns(client_ask(alice, CLOCK), -EDQUOT);
     process_kill(owner.process.pid);
     assert_ok(client_ask(alice, CLOCK));
-    close(owner.gate);
+    close(owner.fifo);
 }
 
 SYSTEM_TEST(quotas, connections)
@@ -138,7 +139,7 @@ static int ask_under(struct pmuc_conn *root, struct pmuc_conn *alice, const char
     return client_ask(alice, .events = events, .pid = job.pid);
 }
 
-/* What a lease costs is the broker's business, so the edge is found, then tried from both sides. */
+/* A lease's exact cost is internal, so the test finds the limit and tries both sides of it. */
 static long edge_of(const char *key, long enough)
 {
     struct pmuc_conn *alice = alice_with(""), *root = client_connect();
@@ -185,12 +186,12 @@ SYSTEM_TEST(quotas, each_container_that_root_started_has_its_own)
     cgroup_make("one");
     cgroup_make("two");
 
-    const struct lodger lodger = lodger_start(in_container("one", confinement));
+    const struct blocked_command blocked = blocked_command_start(in_container("one", confinement));
 
     assert_contains(process_run(125, text("%s -- true", in_container("one", confinement))).err,
                     "max_leases");
     process_run(0, text("%s -- true", in_container("two", confinement)));
-    close(lodger.gate);
+    close(blocked.fifo);
 }
 
 SYSTEM_TEST(quotas, containers_that_a_user_started_divide_that_users)

@@ -46,7 +46,7 @@ static void assert_counts_the_loop(const char *command)
 static void assert_outsider_counts(unsigned others)
 {
     const char *row = process_run(0, text("perf stat -x, -e '{instructions:u,%s}:D' loop 2000000",
-                                          fillers(16, others)))
+                                          distinct_events(16, others)))
                           .err;
 
     assert_near(strtod(report_field(row, 0, 0), NULL), 2000000, 0.1);
@@ -134,12 +134,12 @@ SYSTEM_TEST(recipes, kvm_host)
     cr_assert(pool.capacity == COUNTERS - 2 && pool.pinned > 0, "%u of %u", pool.pinned,
               pool.capacity);
 
-    struct pmuc_lease *agent = client_reserve(admin, .events = fillers(0, pool.free),
+    struct pmuc_lease *agent = client_reserve(admin, .events = distinct_events(0, pool.free),
                                               .mode = PMUC_PINNED, .scope = PMUC_SYSTEM);
 
-    assert_returns(
-        client_ask(admin, .events = fillers(10, 1), .mode = PMUC_PINNED, .scope = PMUC_SYSTEM),
-        -EBUSY);
+    assert_returns(client_ask(admin, .events = distinct_events(10, 1), .mode = PMUC_PINNED,
+                              .scope = PMUC_SYSTEM),
+                   -EBUSY);
     assert_outsider_counts(1);
     assert_status(client_read(agent, 0), PMUC_EXACT);
     assert_state(admin, "host", "active");

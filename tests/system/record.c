@@ -11,7 +11,7 @@ static const char *sampled_event(void)
     return machine_is_guest() ? "cycles" : "cpu-clock";
 }
 
-/* About so many milliseconds of work. */
+/* Returns a command that works for about `ms` milliseconds. */
 static const char *workload(unsigned ms)
 {
     return text("uneven %u %u", ms / 4, machine_is_guest() ? 120000 : 6000000);
@@ -59,7 +59,7 @@ static unsigned long summary_samples(struct outcome record)
     return strtoul(strstr(record.err, "perf.data (") + strlen("perf.data ("), NULL, 10);
 }
 
-/* Its code is mapped by the time that this returns, so only /proc can tell of it. */
+/* The process has mapped its code when this returns, so only /proc can reveal the mappings. */
 static pid_t spinner_start(void)
 {
     const struct process spinner = process_start(workload(0));
@@ -81,12 +81,12 @@ static void spinner_await_work(pid_t pid)
 
 static void record_spinner(pid_t pid, const char *target)
 {
-    const struct lodger record =
-        lodger_start(text("pmuctl record -e %s %s", sampled_event(), target));
+    const struct blocked_command record =
+        blocked_command_start(text("pmuctl record -e %s %s", sampled_event(), target));
 
     spinner_await_work(pid);
     process_kill(pid);
-    cr_assert_gt(summary_samples(lodger_finish(record, 0)), 0);
+    cr_assert_gt(summary_samples(blocked_command_finish(record, 0)), 0);
 }
 
 SYSTEM_TEST(record, perf_shows_the_proportions_and_the_call_chains)
@@ -184,7 +184,7 @@ SYSTEM_TEST(record, a_cgroup_has_only_its_own_tasks)
 
     const char *script = perf_says("script -F pid,ip,sym");
     assert_contains(script, "three_quarters");
-    /* A task that has been reaped has no number in its last moments. */
+    /* A task's last samples may come after it is reaped, when it has no pid. */
     for (const char *line = script; *line; line = strchr(line, '\n') + 1) {
         const long pid = strtol(line, NULL, 10);
 

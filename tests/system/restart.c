@@ -22,7 +22,7 @@ SYSTEM_TEST(restart, killed_broker_leaves_every_counter_free)
     cr_assert_eq(machine_free_watchpoints(job.pid), 4);
 }
 
-/* SIGPIPE has its default action here, so one would crash the test. */
+/* SIGPIPE has its default action here, so raising it would crash the test. */
 SYSTEM_TEST(restart, clients_of_a_killed_broker_get_an_error)
 {
     need_counting();
@@ -45,15 +45,15 @@ SYSTEM_TEST(restart, clients_of_a_killed_broker_get_an_error)
     assert_returns(pmuc_connect(NULL, &conn), -ECONNREFUSED);
 }
 
-/* It must say that the broker has gone while the command is still running, and only once. */
-static struct outcome lodger_outlive_broker(struct lodger lodger, void (*end_broker)(void),
-                                            const char *news)
+/* pmuctl must say that the broker has gone, only once, while the command is still running. */
+static struct outcome blocked_command_outlive_broker(struct blocked_command blocked,
+                                                     void (*end_broker)(void), const char *news)
 {
     end_broker();
-    WAIT_UNTIL(strstr(text_of_file(lodger.process.err_path), news), "it never said '%s'", news);
-    cr_assert_eq(write(lodger.gate, "finished\n", 9), 9);
+    WAIT_UNTIL(strstr(text_of_file(blocked.process.err_path), news), "it never said '%s'", news);
+    cr_assert_eq(write(blocked.fifo, "finished\n", 9), 9);
 
-    const struct outcome outcome = lodger_finish(lodger, 125);
+    const struct outcome outcome = blocked_command_finish(blocked, 125);
 
     assert_contains(outcome.out, "finished");
     assert_lacks(strstr(outcome.err, news) + 1, news);
@@ -62,9 +62,10 @@ static struct outcome lodger_outlive_broker(struct lodger lodger, void (*end_bro
 
 static const json_t *stat_outlive_broker(const char *flags, void (*end_broker)(void))
 {
-    const struct lodger stat = lodger_start(text("pmuctl stat -j -o rows %s", flags));
+    const struct blocked_command stat =
+        blocked_command_start(text("pmuctl stat -j -o rows %s", flags));
 
-    lodger_outlive_broker(stat, end_broker, "the broker has gone");
+    blocked_command_outlive_broker(stat, end_broker, "the broker has gone");
 
     const json_t *row = json_array_get(report_rows(text_of_file("rows"), 1), 0);
 
@@ -97,9 +98,10 @@ SYSTEM_TEST(restart, stat_on_a_standing_lease_is_told)
 {
     node_start(NODE_CONFIG);
 
-    const struct lodger stat = lodger_start("pmuctl stat -j -o rows --attach node");
+    const struct blocked_command stat =
+        blocked_command_start("pmuctl stat -j -o rows --attach node");
 
-    lodger_outlive_broker(stat, broker_stop, "the broker has gone");
+    blocked_command_outlive_broker(stat, broker_stop, "the broker has gone");
 
     const json_t *row = json_array_get(report_rows(text_of_file("rows"), 2), 1);
 
@@ -130,7 +132,8 @@ SYSTEM_TEST(restart, stat_and_hold_without_a_command_end_with_the_broker)
 SYSTEM_TEST(restart, hold_tells_a_command_that_it_has_gone)
 {
     broker_start_with("", "--simulate intel-server");
-    lodger_outlive_broker(lodger_start("pmuctl hold -n 1"), broker_kill, "runs on without it");
+    blocked_command_outlive_broker(blocked_command_start("pmuctl hold -n 1"), broker_kill,
+                                   "runs on without it");
 }
 
 SYSTEM_TEST(restart, record_leaves_a_readable_file)
@@ -139,11 +142,12 @@ SYSTEM_TEST(restart, record_leaves_a_readable_file)
     need_perf();
     broker_start_for_sampling("");
 
-    const struct lodger record = lodger_start("pmuctl record -e page-faults -c 1");
+    const struct blocked_command record =
+        blocked_command_start("pmuctl record -e page-faults -c 1");
 
     WAIT_UNTIL(strstr(process_run(0, "sh -c 'perf script -F comm; true'").out, "cat"),
                "no sample reached the file");
-    assert_contains(lodger_outlive_broker(record, broker_kill, "the broker has gone").err,
+    assert_contains(blocked_command_outlive_broker(record, broker_kill, "the broker has gone").err,
                     "partial");
     assert_contains(process_run(0, "perf script -F comm").out, "cat");
 }
@@ -233,7 +237,7 @@ static int socket_bound(int type, const char *path)
     return fd;
 }
 
-/* As systemd would. */
+/* Starts a broker on `listener` by socket activation, as systemd would. */
 static struct process broker_activate(int listener)
 {
     text_to_file("broker.conf", "");
@@ -243,7 +247,7 @@ static struct process broker_activate(int listener)
              listener));
 }
 
-static void manager_await(int fd, const char *state)
+static void systemd_await(int fd, const char *state)
 {
     char heard[256] = "";
 
@@ -251,24 +255,24 @@ static void manager_await(int fd, const char *state)
         cr_assert_gt(recv(fd, memset(heard, 0, sizeof heard), sizeof heard - 1, 0), 0);
 }
 
-SYSTEM_TEST(restart, service_manager_keeps_the_socket_and_hears_each_state)
+SYSTEM_TEST(restart, systemd_keeps_the_socket_and_hears_each_state)
 {
     const int listener = dup2(socket_bound(SOCK_SEQPACKET, broker_socket()), 9);
-    const int manager = socket_bound(SOCK_DGRAM | SOCK_CLOEXEC, "notify");
+    const int systemd = socket_bound(SOCK_DGRAM | SOCK_CLOEXEC, "notify");
 
     assert_ok(listen(listener, 8));
     for (int round = 0; round < 2; round++) {
         struct process early = process_start("pmuctl status");
         struct process broker = broker_activate(listener);
 
-        manager_await(manager, "READY=1");
+        systemd_await(systemd, "READY=1");
         cr_assert_eq(process_finish(early).status, 0);
-        manager_await(manager, "WATCHDOG=1");
+        systemd_await(systemd, "WATCHDOG=1");
         kill(broker.pid, SIGHUP);
-        manager_await(manager, "RELOADING=1\nMONOTONIC_USEC=");
-        manager_await(manager, "READY=1");
+        systemd_await(systemd, "RELOADING=1\nMONOTONIC_USEC=");
+        systemd_await(systemd, "READY=1");
         kill(broker.pid, SIGTERM);
-        manager_await(manager, "STOPPING=1");
+        systemd_await(systemd, "STOPPING=1");
         cr_assert_eq(process_finish(broker).status, 0);
         assert_ok(access(broker_socket(), F_OK));
     }

@@ -7,7 +7,7 @@
 #define CPU_CLOCK .events = "cpu-clock", .scope = PMUC_SYSTEM
 
 enum {
-    MONITORS = 4321 /* a group */
+    MONITORS = 4321 /* a group id */
 };
 
 static void broker_start_for_users(const char *config)
@@ -102,7 +102,7 @@ SYSTEM_TEST(rules, own_context_switches_are_not_narrowed_to_nothing)
 
     puppet_do(job, "nap 40");
     cr_assert_str_eq(client_read(lease, 0).name, "cs");
-    /* A nap that is over before the task has left the CPU is no switch. */
+    /* A sleep that ends before the task has left the CPU causes no context switch. */
     cr_assert_geq(client_read(lease, 0).value, 20);
     cr_assert_str_eq(client_read(lease, 1).name, "migrations");
     assert_exact(lease, 2, 0);
@@ -179,9 +179,9 @@ SYSTEM_TEST(rules, weights_divide_time_between_users_whatever_their_leases_claim
 
     const unsigned counters = client_pool(client_connect(), "core").capacity;
     struct pmuc_lease *leases[] = {
-        client_reserve(client_connect_as(ALICE), .events = fillers(0, counters),
+        client_reserve(client_connect_as(ALICE), .events = distinct_events(0, counters),
                        .scope = PMUC_SYSTEM, .cpus = "0"),
-        client_reserve(client_connect_as(BOB), .events = fillers(counters, counters),
+        client_reserve(client_connect_as(BOB), .events = distinct_events(counters, counters),
                        .scope = PMUC_SYSTEM, .cpus = "0", .weight = 10000),
     };
     const struct pmuc_count starts[] = {client_read(leases[0], 0), client_read(leases[1], 0)};

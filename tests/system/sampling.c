@@ -5,12 +5,12 @@
 #include <sys/wait.h>
 
 #include "tests/support/harness.h"
-#include "tests/support/haul.h"
+#include "tests/support/record_summary.h"
 
 #define EVERY_FAULT .events = FAULTS, .sample_period = 1
 #define ALICE_SAMPLES "[rule alice]\nusers = 1000\nallow = sampling\n"
 
-/* Takes exactly so many, once it has run before. */
+/* Takes exactly that many page faults, provided that it has run before. */
 static void take_faults(unsigned times)
 {
     static volatile char *page;
@@ -23,12 +23,12 @@ static void take_faults(unsigned times)
     }
 }
 
-static struct haul haul_of(struct pmuc_lease *lease)
+static struct record_summary record_summary_of(struct pmuc_lease *lease)
 {
-    struct haul haul = {0};
+    struct record_summary summary = {0};
 
-    haul_gather(&haul, lease);
-    return haul;
+    record_summary_gather(&summary, lease);
+    return summary;
 }
 
 static struct pmuc_conn *start(void)
@@ -38,31 +38,31 @@ static struct pmuc_conn *start(void)
     return client_connect();
 }
 
-static struct tenant start_tenant(void)
+static struct cgroup_task start_cgroup_task(void)
 {
     need_cgroups();
-    return tenant_start("");
+    return cgroup_task_start("");
 }
 
 SYSTEM_TEST(sampling, a_period_takes_one_in_so_many_in_every_scope)
 {
-    const struct tenant tenant = start_tenant();
+    const struct cgroup_task task = start_cgroup_task();
     struct pmuc_conn *conn = start();
     static const enum pmuc_scope scopes[] = {PMUC_PROCESS, PMUC_THREAD, PMUC_CGROUP, PMUC_SYSTEM};
 
-    tenant_bind(tenant, 0);
+    cgroup_task_bind(task, 0);
     for (size_t s = 0; s < 4; s++) {
         struct pmuc_lease *lease =
             client_reserve(conn, .events = FAULTS, .sample_period = s < 3 ? 10 : 1,
-                           .scope = scopes[s], .pid = s < 2 ? tenant.pid : 0,
+                           .scope = scopes[s], .pid = s < 2 ? task.pid : 0,
                            .cgroup = scopes[s] == PMUC_CGROUP ? cgroup_path("") : NULL);
 
-        tenant_do(tenant, .faults = 1000);
-        const struct haul haul = haul_of(lease);
-        cr_assert_eq(haul_samples_of(&haul, tenant.pid), s < 3 ? 100 : 1000, "scope %zu: %" PRIu64,
-                     s, haul_samples_of(&haul, tenant.pid));
+        cgroup_task_do(task, .faults = 1000);
+        const struct record_summary summary = record_summary_of(lease);
+        cr_assert_eq(record_summary_samples_of(&summary, task.pid), s < 3 ? 100 : 1000,
+                     "scope %zu: %" PRIu64, s, record_summary_samples_of(&summary, task.pid));
         if (s < 3) {
-            cr_assert_eq(haul.periods, 1000);
+            cr_assert_eq(summary.periods, 1000);
             assert_exact(lease, 0, 1000);
         }
         assert_ok(pmuc_release(lease));
@@ -76,72 +76,74 @@ SYSTEM_TEST(sampling, a_frequency_follows_children_with_their_names_and_chains)
         client_reserve(conn, .events = "cpu-clock:u", .sample_frequency = 2000,
                        .sample_fields = PMUC_SAMPLE_CALLCHAIN);
     const struct puppet child = puppet_start();
-    struct haul haul = {0};
+    struct record_summary summary = {0};
     struct pmuc_record record;
     uint64_t chains = 0;
 
-    while (haul_samples_of(&haul, child.pid) < 20) {
+    while (record_summary_samples_of(&summary, child.pid) < 20) {
         puppet_do(child, "loop 2000000");
         while (pmuc_next_record(lease, &record) == 1) {
-            haul_add(&haul, &record);
+            record_summary_add(&summary, &record);
             chains += record.n_callchain > 1 && record.callchain[1] == record.ip;
         }
     }
-    cr_assert_eq(chains, haul.samples);
-    cr_assert_eq(haul.periods, haul.samples * 500000);
+    cr_assert_eq(chains, summary.samples);
+    cr_assert_eq(summary.periods, summary.samples * 500000);
     puppet_finish(child);
-    haul_gather(&haul, lease);
-    cr_assert(haul.records[PMUC_RECORD_FORK] && haul.records[PMUC_RECORD_EXIT] && !haul.lost);
-    cr_assert(haul.records[PMUC_RECORD_COMMAND]);
-    assert_contains(haul.names, "/puppet\n");
+    record_summary_gather(&summary, lease);
+    cr_assert(summary.records[PMUC_RECORD_FORK] && summary.records[PMUC_RECORD_EXIT] &&
+              !summary.lost);
+    cr_assert(summary.records[PMUC_RECORD_COMMAND]);
+    assert_contains(summary.names, "/puppet\n");
 }
 
 SYSTEM_TEST(sampling, each_sample_names_its_event_when_leases_listen_to_the_same_one)
 {
-    const struct tenant tenant = start_tenant();
+    const struct cgroup_task task = start_cgroup_task();
     struct pmuc_conn *conn = start();
     struct pmuc_lease *leases[2];
 
     for (size_t l = 0; l < 2; l++)
         leases[l] = client_reserve(conn, .events = "{major-faults:u,minor-faults:u}," FAULTS,
-                                   .sample_period = 1, .pid = tenant.pid);
-    tenant_do(tenant, .faults = 100);
+                                   .sample_period = 1, .pid = task.pid);
+    cgroup_task_do(task, .faults = 100);
     for (size_t l = 0; l < 2; l++) {
-        const struct haul haul = haul_of(leases[l]);
+        const struct record_summary summary = record_summary_of(leases[l]);
 
-        cr_assert(haul.by_event[1] == 100 && haul.by_event[2] == 100 && haul.samples == 200);
+        cr_assert(summary.by_event[1] == 100 && summary.by_event[2] == 100 &&
+                  summary.samples == 200);
         assert_exact(leases[l], 1, 100);
     }
 }
 
 SYSTEM_TEST(sampling, a_stopped_lease_takes_none)
 {
-    const struct tenant tenant = start_tenant();
+    const struct cgroup_task task = start_cgroup_task();
     struct pmuc_lease *lease =
-        client_reserve(start(), EVERY_FAULT, .pid = tenant.pid, .flags = PMUC_STOPPED);
+        client_reserve(start(), EVERY_FAULT, .pid = task.pid, .flags = PMUC_STOPPED);
 
-    tenant_do(tenant, .faults = 1);
+    cgroup_task_do(task, .faults = 1);
     assert_ok(pmuc_start(lease));
-    tenant_do(tenant, .faults = 20);
+    cgroup_task_do(task, .faults = 20);
     assert_ok(pmuc_stop(lease));
-    tenant_do(tenant, .faults = 300);
-    cr_assert_eq(haul_of(lease).samples, 20);
+    cgroup_task_do(task, .faults = 300);
+    cr_assert_eq(record_summary_of(lease).samples, 20);
 }
 
 SYSTEM_TEST(sampling, a_slow_reader_loses_only_its_own_and_is_told_how_many)
 {
-    const struct tenant tenant = start_tenant();
+    const struct cgroup_task task = start_cgroup_task();
     struct pmuc_conn *conn = start();
     struct pmuc_lease *slow =
-        client_reserve(conn, EVERY_FAULT, .pid = tenant.pid, .buffer_size = 65536);
-    struct pmuc_lease *other = client_reserve(conn, EVERY_FAULT, .pid = tenant.pid);
-    struct haul all = {0};
+        client_reserve(conn, EVERY_FAULT, .pid = task.pid, .buffer_size = 65536);
+    struct pmuc_lease *other = client_reserve(conn, EVERY_FAULT, .pid = task.pid);
+    struct record_summary all = {0};
 
     for (int round = 0; round < 4; round++) {
-        tenant_do(tenant, .faults = 1000);
-        haul_gather(&all, other);
+        cgroup_task_do(task, .faults = 1000);
+        record_summary_gather(&all, other);
     }
-    const struct haul some = haul_of(slow);
+    const struct record_summary some = record_summary_of(slow);
     cr_assert(all.samples == 4000 && !all.lost);
     cr_assert(some.lost && some.samples + some.lost == 4000);
     cr_assert_eq(cgroup_lease_info(pmuc_lease_id(slow)).samples_lost, some.lost);
@@ -159,41 +161,41 @@ SYSTEM_TEST(sampling, records_are_announced_though_reads_keep_the_rings_empty)
     client_await(lease, conn, PMUC_RECORDS);
 }
 
-SYSTEM_TEST(sampling, an_adopter_is_told_of_records_that_its_forerunner_left)
+SYSTEM_TEST(sampling, an_adopter_is_told_of_records_that_the_last_owner_left)
 {
-    const struct tenant tenant = start_tenant();
+    const struct cgroup_task task = start_cgroup_task();
     struct pmuc_conn *conn = start(), *first;
     struct pmuc_lease *lease;
 
     assert_ok(pmuc_connect(NULL, &first));
-    lease = client_reserve(first, EVERY_FAULT, .pid = tenant.pid, .buffer_size = 65536,
+    lease = client_reserve(first, EVERY_FAULT, .pid = task.pid, .buffer_size = 65536,
                            .lifetime = PMUC_FAMILY);
     const uint64_t id = pmuc_lease_id(lease);
-    tenant_do(tenant, .faults = 1000);
+    cgroup_task_do(task, .faults = 1000);
     client_await(lease, first, PMUC_RECORDS);
     pmuc_disconnect(first);
     WAIT_UNTIL(pmuc_adopt(conn, id, &lease) == 0, "the lease keeps its owner");
-    tenant_do(tenant, .faults = 1000);
+    cgroup_task_do(task, .faults = 1000);
     client_await(lease, conn, PMUC_RECORDS);
 }
 
 SYSTEM_TEST(sampling, what_the_kernel_drops_is_told_once_and_at_the_very_end_too)
 {
-    const struct tenant tenant = start_tenant();
+    const struct cgroup_task task = start_cgroup_task();
     struct pmuc_conn *conn = start();
-    struct pmuc_lease *lease = client_reserve(conn, EVERY_FAULT, .pid = tenant.pid);
+    struct pmuc_lease *lease = client_reserve(conn, EVERY_FAULT, .pid = task.pid);
 
-    tenant_bind(tenant, 0);
+    cgroup_task_bind(task, 0);
     for (int round = 0; round < 2; round++) {
         kill(broker_pid(), SIGSTOP);
         WAIT_UNTIL(strchr(broker_status("State"), 'T'), "the broker does not stop");
-        tenant_do(tenant, .faults = 15000, .exits = round);
+        cgroup_task_do(task, .faults = 15000, .exits = round);
         kill(broker_pid(), SIGCONT);
         if (round)
             client_await(lease, conn, PMUC_ENDED);
-        const struct haul haul = haul_of(lease);
-        cr_assert(haul.lost && haul.samples + haul.lost == 15000, "%" PRIu64 " + %" PRIu64,
-                  haul.samples, haul.lost);
+        const struct record_summary summary = record_summary_of(lease);
+        cr_assert(summary.lost && summary.samples + summary.lost == 15000, "%" PRIu64 " + %" PRIu64,
+                  summary.samples, summary.lost);
     }
 }
 
@@ -202,9 +204,9 @@ SYSTEM_TEST(sampling, a_child_that_was_born_on_another_cpu_is_sampled)
     need_two_cpus();
 
     struct pmuc_conn *conn = start();
-    const struct tenant self = {.pid = getpid()};
+    const struct cgroup_task self = {.pid = getpid()};
 
-    tenant_bind(self, 1);
+    cgroup_task_bind(self, 1);
     struct pmuc_lease *lease = client_reserve(conn, EVERY_FAULT, .cpus = "0");
     const pid_t child = process_fork();
     if (child == 0) {
@@ -216,8 +218,8 @@ SYSTEM_TEST(sampling, a_child_that_was_born_on_another_cpu_is_sampled)
         _exit(0);
     }
     cr_assert_eq(process_reap(child), 0);
-    const struct haul haul = haul_of(lease);
-    cr_assert_geq(haul_samples_of(&haul, child), 50);
+    const struct record_summary summary = record_summary_of(lease);
+    cr_assert_geq(record_summary_samples_of(&summary, child), 50);
 }
 
 SYSTEM_TEST(sampling, policy_grants_the_right_and_limits_rate_and_memory)
@@ -265,12 +267,12 @@ SYSTEM_TEST(sampling, kernel_addresses_need_their_right)
     struct pmuc_lease *roots = client_reserve_request(client_connect(), &request);
 
     puppet_do(job, "nap 5");
-    const struct haul alice = haul_of(alices), root = haul_of(roots);
+    const struct record_summary alice = record_summary_of(alices), root = record_summary_of(roots);
     cr_assert(root.in_kernel && root.kernel_addresses > root.in_kernel);
     cr_assert(alice.in_kernel && !alice.kernel_addresses);
 }
 
-/* As the first process of a namespace, whose first child is 2. Returns the step that failed. */
+/* Runs as pid 1 of a namespace, whose first child is pid 2. Returns the step that failed. */
 static int sample_from_a_namespace(void)
 {
     const struct pmuc_request requests[] = {
@@ -311,11 +313,11 @@ static int sample_from_a_namespace(void)
 
 SYSTEM_TEST(sampling, tasks_are_numbered_as_in_the_clients_namespace)
 {
-    const struct tenant outsider = start_tenant();
+    const struct cgroup_task outsider = start_cgroup_task();
 
     broker_start_with("[rule root]\nusers = 0\nallow = own-tasks sampling any-cgroup\n", "");
-    gate_make("leased");
-    gate_make("done");
+    fifo_make("leased");
+    fifo_make("done");
 
     const pid_t founder = process_fork();
     if (founder == 0) {
@@ -332,7 +334,7 @@ SYSTEM_TEST(sampling, tasks_are_numbered_as_in_the_clients_namespace)
     cgroup_move_running("", founder);
     kill(founder, SIGCONT);
     close(open("leased", O_RDONLY));
-    tenant_do(outsider, .faults = 30);
+    cgroup_task_do(outsider, .faults = 30);
     close(open("done", O_RDONLY));
     assert_returns(process_reap(founder), 0);
 }
@@ -342,23 +344,25 @@ SYSTEM_TEST(sampling, core_counters_are_admitted_and_shared_as_for_counting)
     need_guest();
 
     struct pmuc_conn *conn = start();
-    struct pmuc_lease *pins = client_reserve(conn, .events = fillers(0, COUNTERS),
+    struct pmuc_lease *pins = client_reserve(conn, .events = distinct_events(0, COUNTERS),
                                              .scope = PMUC_SYSTEM, .mode = PMUC_PINNED);
-    struct haul haul = {0};
+    struct record_summary summary = {0};
 
     assert_refused(client_ask(conn, .events = GENERAL_INSTRUCTIONS, .scope = PMUC_SYSTEM,
                               .sample_period = 200000, .mode = PMUC_PINNED),
                    -EBUSY, "counters");
     assert_ok(pmuc_release(pins));
-    client_reserve(conn, .events = fillers(0, 2 * COUNTERS), .scope = PMUC_SYSTEM, .weight = 4);
+    client_reserve(conn, .events = distinct_events(0, 2 * COUNTERS), .scope = PMUC_SYSTEM,
+                   .weight = 4);
 
     struct pmuc_lease *lease = client_reserve(conn, .events = GENERAL_INSTRUCTIONS,
                                               .scope = PMUC_SYSTEM, .sample_period = 200000);
-    while (haul_samples_of(&haul, getpid()) < 20 || client_read(lease, 0).status != PMUC_SCALED) {
+    while (record_summary_samples_of(&summary, getpid()) < 20 ||
+           client_read(lease, 0).status != PMUC_SCALED) {
         loop_run(2000000);
-        haul_gather(&haul, lease);
+        record_summary_gather(&summary, lease);
     }
-    cr_assert(!haul.lost && haul.periods <= client_read(lease, 0).raw);
+    cr_assert(!summary.lost && summary.periods <= client_read(lease, 0).raw);
 }
 
 SYSTEM_TEST(sampling, descriptors_and_rings_are_all_returned)
@@ -368,7 +372,7 @@ SYSTEM_TEST(sampling, descriptors_and_rings_are_all_returned)
     struct pmuc_lease *lease = client_reserve(conn, EVERY_FAULT);
 
     take_faults(10);
-    cr_assert_geq(haul_of(lease).samples, 10);
+    cr_assert_geq(record_summary_of(lease).samples, 10);
     assert_contains(text_of_file(maps), "perf_event");
     assert_ok(pmuc_release(lease));
     WAIT_UNTIL(broker_descriptors("perf_event") == 0, "the broker keeps events");
@@ -394,7 +398,7 @@ SYSTEM_TEST(sampling, however_a_lease_ends_its_last_samples_arrive_and_its_rings
         const char *name = text("way%d", way);
 
         cgroup_make(name);
-        const struct tenant tenant = tenant_start(name);
+        const struct cgroup_task task = cgroup_task_start(name);
         text_to_file("broker.conf",
                      "[rule bob]\nusers = 1001\nallow = sampling any-task any-cgroup\n");
         assert_ok(pmuc_reload(conn));
@@ -402,21 +406,21 @@ SYSTEM_TEST(sampling, however_a_lease_ends_its_last_samples_arrive_and_its_rings
         struct pmuc_lease *lease =
             client_reserve(bob, EVERY_FAULT, .refresh_ns = 1000000000,
                            .scope = way == BY_EXIT ? PMUC_PROCESS : PMUC_CGROUP,
-                           .pid = way == BY_EXIT ? tenant.pid : 0,
+                           .pid = way == BY_EXIT ? task.pid : 0,
                            .cgroup = way == BY_EXIT ? NULL : cgroup_path(name));
 
-        tenant_do(tenant, .faults = 50);
+        cgroup_task_do(task, .faults = 50);
         if (way == BY_REVOKE)
             assert_ok(pmuc_revoke(conn, pmuc_lease_id(lease)));
         if (way == BY_RELOAD) {
             text_to_file("broker.conf", "");
             assert_ok(pmuc_reload(conn));
         }
-        process_kill(tenant.pid);
+        process_kill(task.pid);
         if (way == BY_REMOVAL)
             cgroup_remove(name);
         client_await(lease, bob, way < BY_EXIT ? PMUC_REVOKED : PMUC_ENDED);
-        cr_assert_eq(haul_of(lease).samples, 50, "way %d", way);
+        cr_assert_eq(record_summary_of(lease).samples, 50, "way %d", way);
 
         const char *maps = text_of_file(text("/proc/%d/maps", broker_pid()));
         assert_lacks(maps, "perf_event");

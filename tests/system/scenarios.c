@@ -19,7 +19,7 @@ struct scenario {
     unsigned number;
     unsigned short seed[3];
     enum pmuc_mode mode;
-    bool is_hidden; /* the kernel has kept some of it from the broker */
+    bool is_hidden; /* the kernel has hidden some of the work from the broker */
     uint64_t truth;
 };
 
@@ -59,7 +59,7 @@ static void scenario_judge(const struct scenario *scenario, const struct pmuc_co
                           fabs((double)row->value - (double)scenario->truth) <= row->error;
 }
 
-/* Only in a guest with two CPUs. The one that comes back has no events until the broker acts. */
+/* This needs a guest with two CPUs. A CPU that comes back has no events until the broker acts. */
 static void scenario_replug(struct scenario *scenario)
 {
     if (!machine_is_guest() || sysconf(_SC_NPROCESSORS_CONF) < 2)
@@ -140,9 +140,9 @@ static void scenario_churn(struct scenario *scenario, struct pmuc_conn *conn, bo
             scenario_replug(scenario);
         total += truths[i] = roll(scenario, BURST);
         cgroup_make(name);
-        tenant_visit(name, (unsigned)truths[i]);
+        cgroup_task_run_once(name, (unsigned)truths[i]);
         if (roll(scenario, 2))
-            tenant_visit("other", BURST);
+            cgroup_task_run_once("other", BURST);
         cgroup_remove(name);
     }
     kill(broker_pid(), SIGCONT);
@@ -197,7 +197,7 @@ static void scenarios_run(void)
                 n, score.rows, score.partial, score.exact_pins, score.pins, score.scaled_right,
                 score.scaled);
     cr_assert_geq(100 * score.exact_pins, 99 * score.pins);
-    /* A short run has too few for a rate of 9 in 10 to show. */
+    /* A short run has too few scenarios to check a rate of 9 in 10. */
     if (score.scaled >= 100)
         cr_assert_geq(10 * score.scaled_right, 9 * score.scaled);
 }

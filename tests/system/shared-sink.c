@@ -5,14 +5,14 @@
 #include "daemon/sim/tracer.h"
 #include "tests/support/harness.h"
 
-struct haul {
+struct record_summary {
     bool is_simulated;
     uint64_t bytes, offset;
     struct sim_packet last;
 };
 
-/* Takes what has come, and returns the bytes so far. It must be of one task, and in order. */
-static uint64_t haul_fetch(struct haul *haul, struct pmuc_lease *lease)
+/* Reads the waiting trace, which must be one task's and in order. Returns the bytes so far. */
+static uint64_t record_summary_fetch(struct record_summary *summary, struct pmuc_lease *lease)
 {
     struct pmuc_record record;
     int result;
@@ -24,18 +24,18 @@ static uint64_t haul_fetch(struct haul *haul, struct pmuc_lease *lease)
         if (record.type == PMUC_RECORD_LOST)
             continue;
         cr_assert_eq(record.type, PMUC_RECORD_TRACE);
-        cr_assert(record.offset == haul->offset || is_marked);
-        haul->offset = record.offset + record.data_size;
-        haul->bytes += record.data_size;
-        for (size_t p = 0; haul->is_simulated && p < record.data_size / sizeof *packets; p++) {
-            if (haul->last.task &&
-                (packets[p].task != haul->last.task || packets[p].sequence <= haul->last.sequence))
+        cr_assert(record.offset == summary->offset || is_marked);
+        summary->offset = record.offset + record.data_size;
+        summary->bytes += record.data_size;
+        for (size_t p = 0; summary->is_simulated && p < record.data_size / sizeof *packets; p++) {
+            if (summary->last.task && (packets[p].task != summary->last.task ||
+                                       packets[p].sequence <= summary->last.sequence))
                 cr_assert_fail("packet %u of task %u", packets[p].sequence, packets[p].task);
-            haul->last = packets[p];
+            summary->last = packets[p];
         }
     }
     cr_assert_geq(result, 0, "%s", pmuc_last_error());
-    return haul->bytes;
+    return summary->bytes;
 }
 
 static pid_t sleeper_start(void)
@@ -53,19 +53,19 @@ SYSTEM_TEST(shared_sink, simulated_clients_take_turns_and_get_only_their_own)
     struct pmuc_conn *conn = client_connect(), *other = client_connect();
     const pid_t job = sleeper_start(), sleeper = sleeper_start();
     struct pmuc_lease *lease = client_reserve(conn, .events = "cs_etm//u", .pid = job);
-    struct haul first = {.is_simulated = true}, second = first;
+    struct record_summary first = {.is_simulated = true}, second = first;
 
     assert_refused(client_ask(other, .events = "cs_etm//u", .pid = sleeper), -EBUSY, "one owner");
     assert_contains(process_run(125, "pmuctl hold --pmu cs_etm -- true").err, "one owner");
     /* 50 ms of trace, in which the task moves twice. */
-    WAIT_UNTIL(haul_fetch(&first, lease) >= 40000, "too little trace");
+    WAIT_UNTIL(record_summary_fetch(&first, lease) >= 40000, "too little trace");
     assert_ok(pmuc_stop(lease));
-    haul_fetch(&first, lease);
+    record_summary_fetch(&first, lease);
     cr_assert_eq(client_read(lease, 0).value, first.bytes);
     pmuc_release(lease);
 
     lease = client_reserve(other, .events = "cs_etm//u", .pid = sleeper);
-    WAIT_UNTIL(haul_fetch(&second, lease) > 0, "no trace");
+    WAIT_UNTIL(record_summary_fetch(&second, lease) > 0, "no trace");
     cr_assert_neq(second.last.task, first.last.task);
     pmuc_release(lease);
     process_kill(job);
@@ -106,7 +106,7 @@ static void work_on(int cpu)
 SYSTEM_TEST(shared_sink, hardware_traces_a_task_after_it_has_moved)
 {
     const char *event = text("%s//u", need_trace_pmu());
-    struct haul haul = {0};
+    struct record_summary summary = {0};
 
     need_two_cpus();
     broker_start();
@@ -115,21 +115,21 @@ SYSTEM_TEST(shared_sink, hardware_traces_a_task_after_it_has_moved)
     work_on(0);
     work_on(1);
     assert_ok(pmuc_stop(lease));
-    const uint64_t before = haul_fetch(&haul, lease);
+    const uint64_t before = record_summary_fetch(&summary, lease);
     cr_assert_gt(before, 0);
 
     assert_ok(pmuc_start(lease));
     work_on(1);
     assert_ok(pmuc_stop(lease));
-    cr_assert_gt(haul_fetch(&haul, lease), before);
-    cr_assert_eq(client_read(lease, 0).value, haul.bytes);
+    cr_assert_gt(record_summary_fetch(&summary, lease), before);
+    cr_assert_eq(client_read(lease, 0).value, summary.bytes);
 }
 
 SYSTEM_TEST(shared_sink, hardware_leaves_nothing_for_the_next_owner)
 {
     const char *event = text("%s//u", need_trace_pmu());
     const pid_t sleeper = sleeper_start();
-    struct haul haul = {0};
+    struct record_summary summary = {0};
 
     process_await_sleep(sleeper);
     broker_start();
@@ -143,7 +143,7 @@ SYSTEM_TEST(shared_sink, hardware_leaves_nothing_for_the_next_owner)
     lease = client_reserve(conn, .events = event, .pid = sleeper, .cpus = "0");
     work_on(0);
     assert_ok(pmuc_stop(lease));
-    cr_assert_eq(haul_fetch(&haul, lease), 0);
+    cr_assert_eq(record_summary_fetch(&summary, lease), 0);
     process_kill(sleeper);
 }
 

@@ -27,7 +27,7 @@ SYSTEM_TEST(sharing, ten_cpu_wide_clients_are_exact_on_two_counters)
         if (i == 0)
             descriptors = broker_descriptors("perf_event");
     }
-    /* A worker may still be closing the event that it warmed the kernel up with. */
+    /* A worker thread may still be closing the broker's warm-up event. */
     WAIT_UNTIL(broker_descriptors("perf_event") <= descriptors,
                "later clients opened events of their own");
     cr_assert_eq(client_pool(client_connect(), "core").flexible, 2);
@@ -79,7 +79,7 @@ static void share_core(enum pmuc_mode first_mode, enum pmuc_mode second_mode, bo
 
     struct pmuc_request request =
         PMUC_REQUEST(.events = text("{" GENERAL_INSTRUCTIONS ",%s}",
-                                    fillers(0, is_full ? COUNTERS - 1 : 1)),
+                                    distinct_events(0, is_full ? COUNTERS - 1 : 1)),
                      .scope = PMUC_SYSTEM, .mode = first_mode);
     struct pmuc_lease *first = client_reserve_request(client_connect(), &request);
 
@@ -114,7 +114,7 @@ SYSTEM_TEST(sharing, flexible_lease_joins_a_pinned_group_that_fills_the_pmu)
 
 static const char *every_counter(void)
 {
-    return text(GENERAL_INSTRUCTIONS ",%s", fillers(0, COUNTERS - 1));
+    return text(GENERAL_INSTRUCTIONS ",%s", distinct_events(0, COUNTERS - 1));
 }
 
 enum {
@@ -159,7 +159,7 @@ SYSTEM_TEST(sharing, processes_of_sixty_four_users_each_pin_every_counter)
         crowd[i] = process_fork();
         if (crowd[i] == 0) {
             close(go[1]);
-            /* A change of ids clears a flag that a program started by that user would have. */
+            /* Changing ids clears the dumpable flag, which this user's own programs would have. */
             if (setgid(2000 + i) < 0 || setuid(2000 + i) < 0 || prctl(PR_SET_DUMPABLE, 1) < 0)
                 _exit(5);
             _exit(crowd_member_run(events, ready[1], go[0]));
@@ -182,15 +182,16 @@ SYSTEM_TEST(sharing, nested_pin_gets_only_what_its_ancestor_leaves)
 
     struct pmuc_conn *conn = client_connect();
     struct pmuc_lease *outer =
-        client_reserve(conn, .events = fillers(10, COUNTERS - 2), .mode = PMUC_PINNED);
+        client_reserve(conn, .events = distinct_events(10, COUNTERS - 2), .mode = PMUC_PINNED);
     struct puppet job = puppet_start();
 
-    assert_returns(client_ask(conn, .events = fillers(0, 3), .mode = PMUC_PINNED, .pid = job.pid),
-                   -EBUSY);
+    assert_returns(
+        client_ask(conn, .events = distinct_events(0, 3), .mode = PMUC_PINNED, .pid = job.pid),
+        -EBUSY);
     assert_contains(pmuc_last_error(), "3 wanted, 2 free");
 
     struct pmuc_lease *inner =
-        client_reserve(conn, .events = fillers(0, 2), .mode = PMUC_PINNED, .pid = job.pid);
+        client_reserve(conn, .events = distinct_events(0, 2), .mode = PMUC_PINNED, .pid = job.pid);
 
     puppet_do(job, text("loop %d", LOOP));
     assert_status(client_read(outer, COUNTERS - 3), PMUC_EXACT);

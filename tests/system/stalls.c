@@ -10,7 +10,7 @@
 #include "tests/support/harness.h"
 #include "tests/support/raw.h"
 
-/* Its last close waits until `listener` is closed. */
+/* The last close() of the returned socket blocks until `listener` is closed. */
 static int lingering_socket(int listener)
 {
     struct sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {0}};

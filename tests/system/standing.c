@@ -136,11 +136,12 @@ SYSTEM_TEST(standing, stat_prints_what_it_counted_during_the_command)
 
     puppet_do(job, "hit 1 1000");
 
-    const struct lodger stat = lodger_start("pmuctl stat --attach node --strict -j");
+    const struct blocked_command stat =
+        blocked_command_start("pmuctl stat --attach node --strict -j");
 
     puppet_do(job, "hit 1 42");
 
-    const json_t *rows = report_rows(lodger_finish(stat, 0).err, 2);
+    const json_t *rows = report_rows(blocked_command_finish(stat, 0).err, 2);
 
     cr_assert_eq(report_number(json_array_get(rows, 0), "raw"), 0);
     cr_assert_eq(report_number(json_array_get(rows, 1), "raw"), 42);

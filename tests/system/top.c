@@ -91,7 +91,7 @@ SYSTEM_TEST(top, notices_the_broker_go_and_return_between_refreshes)
     process_kill(server.pid);
 }
 
-SYSTEM_TEST(top, folds_scrolls_and_resizes_with_256_cpus)
+SYSTEM_TEST(top, groups_scrolls_and_resizes_with_256_cpus)
 {
     struct process server = tmux_start();
 

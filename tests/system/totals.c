@@ -32,14 +32,14 @@ SYSTEM_TEST(totals, every_request_and_every_end_is_counted_once)
     struct pmuc_conn *conn = client_connect();
     struct pmuc_lease *meek =
         client_reserve(conn, .events = SIX, .mode = PMUC_PINNED, .flags = PMUC_PREEMPTIBLE);
-    struct pmuc_lease *firm = client_reserve(conn, .events = SIX, .mode = PMUC_PINNED);
+    struct pmuc_lease *unyielding = client_reserve(conn, .events = SIX, .mode = PMUC_PINNED);
 
     assert_returns(client_ask(conn, .events = SIX, .mode = PMUC_PINNED), -EBUSY);
     assert_returns(client_ask(conn, .events = "no-such-event"), -ENOENT);
     assert_total(conn, "leases", "pinned", "active", 1);
     assert_total(conn, "leases", "pinned", "preempted", 1);
-    assert_ok(pmuc_revoke(conn, pmuc_lease_id(firm)));
-    assert_ok(pmuc_release(firm));
+    assert_ok(pmuc_revoke(conn, pmuc_lease_id(unyielding)));
+    assert_ok(pmuc_release(unyielding));
     assert_ok(pmuc_release(meek));
     client_await(client_reserve(conn, .events = "cycles", .time_limit_ns = 1000000), conn,
                  PMUC_ENDED);

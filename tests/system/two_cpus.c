@@ -5,7 +5,7 @@
 #define PIN_ON(list, where)                                                                        \
     .events = (list), .mode = PMUC_PINNED, .scope = PMUC_SYSTEM, .cpus = (where)
 
-static struct pmuc_conn *stage_set(const char *config)
+static struct pmuc_conn *setup(const char *config)
 {
     need_two_cpus();
     need_cpu_scope();
@@ -22,11 +22,12 @@ static void puppet_do_on(struct puppet puppet, int cpu, const char *order)
 
 SYSTEM_TEST(two_cpus, monitor_yields_only_the_cpus_needed_and_resumes_after_a_kill)
 {
-    struct pmuc_conn *conn = stage_set("");
+    struct pmuc_conn *conn = setup("");
     struct puppet job = puppet_start();
     struct pmuc_lease *monitor = client_reserve(conn, PIN_ON(watchpoints(40, 4), "0-1"),
                                                 .flags = PMUC_PREEMPTIBLE | PMUC_PER_CPU);
-    struct lodger rival = lodger_start(text("pmuctl stat --pinned -C 0 -e %s", watchpoints(4, 4)));
+    struct blocked_command rival =
+        blocked_command_start(text("pmuctl stat --pinned -C 0 -e %s", watchpoints(4, 4)));
 
     cr_assert_str_eq(client_await(monitor, conn, PMUC_PREEMPTED), "0");
     puppet_do_on(job, 0, "hit 40 100");
@@ -41,7 +42,7 @@ SYSTEM_TEST(two_cpus, monitor_yields_only_the_cpus_needed_and_resumes_after_a_ki
 
 SYSTEM_TEST(two_cpus, task_pin_is_protected_on_a_cpu_that_it_has_yet_to_visit)
 {
-    struct pmuc_conn *conn = stage_set("");
+    struct pmuc_conn *conn = setup("");
     struct puppet job = puppet_start();
 
     puppet_do_on(job, 0, "loop 2");
@@ -57,7 +58,7 @@ SYSTEM_TEST(two_cpus, task_pin_is_protected_on_a_cpu_that_it_has_yet_to_visit)
 
 SYSTEM_TEST(two_cpus, refusal_on_one_cpu_keeps_nothing_on_the_other)
 {
-    struct pmuc_conn *conn = stage_set("");
+    struct pmuc_conn *conn = setup("");
 
     client_reserve(conn, PIN_ON(watchpoints(0, 2), "1"));
     assert_returns(client_ask(conn, PIN_ON(watchpoints(4, 3), "0-1")), -EBUSY);
@@ -69,17 +70,17 @@ SYSTEM_TEST(two_cpus, headroom_applies_only_to_its_cpus)
 {
     need_guest();
 
-    struct pmuc_conn *conn = stage_set("[pool core]\nheadroom = 2 on 0\n");
+    struct pmuc_conn *conn = setup("[pool core]\nheadroom = 2 on 0\n");
 
-    assert_ok(client_ask(conn, PIN_ON(fillers(0, machine_counters_on(1)), "1")));
-    assert_ok(client_ask(conn, PIN_ON(fillers(0, COUNTERS - 2), "0")));
-    assert_returns(client_ask(conn, PIN_ON(fillers(0, COUNTERS - 1), "0")), -EBUSY);
+    assert_ok(client_ask(conn, PIN_ON(distinct_events(0, machine_counters_on(1)), "1")));
+    assert_ok(client_ask(conn, PIN_ON(distinct_events(0, COUNTERS - 2), "0")));
+    assert_returns(client_ask(conn, PIN_ON(distinct_events(0, COUNTERS - 1), "0")), -EBUSY);
     assert_contains(pmuc_last_error(), "the configuration keeps 2 free");
 }
 
 SYSTEM_TEST(two_cpus, excluded_cpu_is_refused_and_counts_for_no_lease)
 {
-    struct pmuc_conn *conn = stage_set("[broker]\nexclude_cpus = 1\n");
+    struct pmuc_conn *conn = setup("[broker]\nexclude_cpus = 1\n");
     struct puppet job = puppet_start();
 
     assert_returns(client_ask(conn, PIN_ON("cpu-clock", "1")), -EACCES);
@@ -100,7 +101,7 @@ static void count_across_hotplug(const char *event, enum pmuc_mode mode)
 {
     need_guest();
 
-    struct pmuc_conn *conn = stage_set("");
+    struct pmuc_conn *conn = setup("");
     struct puppet job = puppet_start();
     struct pmuc_lease *lease = client_reserve(conn, .events = event, .mode = mode,
                                               .scope = PMUC_SYSTEM, .flags = PMUC_PER_CPU);
@@ -149,7 +150,7 @@ SYSTEM_TEST(two_cpus, cpu_that_left_and_returned_unseen_is_not_exact)
 {
     need_guest();
 
-    struct pmuc_conn *conn = stage_set("");
+    struct pmuc_conn *conn = setup("");
     struct puppet job = puppet_start();
     struct pmuc_lease *lease = client_reserve(conn, PIN_ON("instructions", "1"), .label = "pin");
 
@@ -186,7 +187,8 @@ SYSTEM_TEST(two_cpus, broker_starts_with_a_hole_in_the_online_list)
     assert_returns(client_ask(conn, PIN_ON("instructions", "0")), -EINVAL);
     assert_contains(pmuc_last_error(), "offline");
     machine_set_online(0, true);
-    WAIT_UNTIL(client_ask(conn, PIN_ON(fillers(0, COUNTERS), "0")) == 0, "%s", pmuc_last_error());
+    WAIT_UNTIL(client_ask(conn, PIN_ON(distinct_events(0, COUNTERS), "0")) == 0, "%s",
+               pmuc_last_error());
 }
 
 CGROUP_TEST(two_cpus, cgroup_lease_resumes_on_a_cpu_that_comes_back)
@@ -199,32 +201,32 @@ CGROUP_TEST(two_cpus, cgroup_lease_resumes_on_a_cpu_that_comes_back)
     struct pmuc_lease *lease =
         client_reserve(conn, .scope = PMUC_CGROUP, .cgroup = cgroup_make("a"), .mode = PMUC_PINNED,
                        .events = FAULTS ",instructions:u");
-    const struct tenant task = tenant_start("a");
+    const struct cgroup_task task = cgroup_task_start("a");
 
     assert_method(lease, method);
     machine_set_online(1, false);
     client_await(lease, conn, PMUC_LOST);
     machine_set_online(1, true);
     client_await(lease, conn, PMUC_RESUMED);
-    tenant_bind(task, 1);
-    tenant_do(task, .faults = 1);
+    cgroup_task_bind(task, 1);
+    cgroup_task_do(task, .faults = 1);
 
     const struct pmuc_count faults = client_read(lease, 0), instructions = client_read(lease, 1);
 
     assert_status(faults, PMUC_PARTIAL);
-    tenant_do(task, .faults = 40);
+    cgroup_task_do(task, .faults = 40);
     cr_assert_eq(client_read_since(lease, 0, &faults).value, 40);
     assert_status(client_read_since(lease, 0, &faults), PMUC_EXACT);
     cr_assert_gt(client_read_since(lease, 1, &instructions).value, 40);
     assert_status(client_read_since(lease, 1, &instructions), PMUC_EXACT);
 }
 
-/* Naming CPUs gives it pinned clocks, and its own events have to vouch for those. */
+/* A lease that names CPUs gets pinned clocks, which are checked against its own events. */
 SYSTEM_TEST(two_cpus, flexible_lease_is_exact_on_a_task_that_runs_during_its_reads)
 {
     need_guest();
 
-    struct pmuc_conn *conn = stage_set("");
+    struct pmuc_conn *conn = setup("");
     const struct puppet job = puppet_start();
 
     cr_assert_eq(puppet_do(job, "cpu 1"), 0);

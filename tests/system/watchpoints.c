@@ -138,7 +138,7 @@ SYSTEM_TEST(watchpoints, later_pin_takes_registers_from_a_flexible_lease)
     cr_assert_eq(client_read(flexible, 0).raw, 0);
     cr_assert_neq(client_read(flexible, 0).status, PMUC_EXACT);
 
-    /* And the flexible lease has them back afterwards. */
+    /* Afterwards the flexible lease gets the registers back. */
     assert_ok(pmuc_release(pins));
     WAIT_UNTIL(puppet_do(job, "hit 4 100") == 0 && client_read(flexible, 0).raw > 0,
                "the flexible lease never resumed");

@@ -49,8 +49,9 @@ static void count_with_every_counter(bool watchdog)
     /* An E-core has fewer counters than these events need. */
     const char *cpus = x86_has(X86_HYBRID) ? "-C 0" : "";
     struct pmuc_conn *conn = client_connect();
-    struct pmuc_lease *monitor = client_reserve(
-        conn, .scope = PMUC_SYSTEM, .events = text("cycles,instructions,%s", fillers(0, 10)));
+    struct pmuc_lease *monitor =
+        client_reserve(conn, .scope = PMUC_SYSTEM,
+                       .events = text("cycles,instructions,%s", distinct_events(0, 10)));
     const json_t *rows =
         x86_stat(text("--pinned %s %s -e %s -- loop %d fork", cpus, *cpus ? "-a" : "", list, LOOP),
                  n_events);
@@ -63,7 +64,7 @@ static void count_with_every_counter(bool watchdog)
                            "%s is %.0f for %.0f instructions", events[e].name, x86_exact(rows, e),
                            instructions);
     assert_returns(client_ask(conn, .mode = PMUC_PINNED, .cpus = "0",
-                              .events = text("%s,%s", list, fillers(0, 1))),
+                              .events = text("%s,%s", list, distinct_events(0, 1))),
                    -EBUSY);
     loop_run(LOOP);
     cr_assert_gt(client_read(monitor, 2).running_ns, 0);
@@ -83,7 +84,7 @@ SYSTEM_TEST(x86_counts, pin_counts_to_the_instruction)
 {
     need_x86(0);
     broker_start();
-    client_reserve(client_connect(), .scope = PMUC_SYSTEM, .events = fillers(0, 12));
+    client_reserve(client_connect(), .scope = PMUC_SYSTEM, .events = distinct_events(0, 12));
     cr_assert_eq(x86_exact(x86_stat("--pinned -e instructions:u known 10", 1), 0), 10000000);
 }
 

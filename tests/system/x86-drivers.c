@@ -146,11 +146,12 @@ SYSTEM_TEST(x86_drivers, pin_survives_a_corrupting_event_on_the_sibling_thread)
 
     client_reserve(conn, .events = x86_lows(0, 1), .scope = PMUC_SYSTEM, .cpus = "1");
 
-    struct pmuc_lease *pin = client_reserve(conn, .events = fillers(0, free), .mode = PMUC_PINNED);
+    struct pmuc_lease *pin =
+        client_reserve(conn, .events = distinct_events(0, free), .mode = PMUC_PINNED);
 
     loop_run(10000000);
     assert_status(client_read(pin, free - 1), PMUC_EXACT);
-    assert_refused(client_ask(conn, .events = fillers(10, 1), .mode = PMUC_PINNED), -EBUSY,
+    assert_refused(client_ask(conn, .events = distinct_events(10, 1), .mode = PMUC_PINNED), -EBUSY,
                    "erratum");
 }
 
@@ -184,16 +185,16 @@ SYSTEM_TEST(x86_drivers, children_that_exit_during_reads_are_counted_once)
 {
     need_x86(X86_TWO_CPUS);
     broker_start();
-    gate_make("start");
+    fifo_make("start");
 
     const struct process job =
         process_start("taskset 2 sh -c 'cat start; for i in $(seq 300); do known 1; done'");
-    const int gate = gate_await("start");
+    const int fifo = fifo_await("start");
     struct pmuc_lease *lease =
         client_reserve(client_connect(), .events = "instructions:u", .pid = job.pid);
     struct pmuc_count count;
 
-    close(gate);
+    close(fifo);
     while (!strstr(text_of_file(text("/proc/%d/stat", job.pid)), ") Z "))
         for (int reads = 0; reads < 100; reads++)
             pmuc_read(lease, &count, 1);

@@ -4,7 +4,7 @@
 
 #define CPU_PIN(list) .events = (list), .mode = PMUC_PINNED, .scope = PMUC_SYSTEM, .cpus = "0"
 
-static struct pmuc_conn *stage_set(unsigned traits, const char *config)
+static struct pmuc_conn *setup(unsigned traits, const char *config)
 {
     need_x86(traits);
     broker_start_with(config, "");
@@ -27,14 +27,14 @@ static void assert_rivals(struct pmuc_conn *conn, const char *direct, const char
 
 SYSTEM_TEST(x86_holds, direct_lease_keeps_a_constrained_counter)
 {
-    struct pmuc_conn *conn = stage_set(X86_LOW_COUNTERS, "");
+    struct pmuc_conn *conn = setup(X86_LOW_COUNTERS, "");
 
     assert_rivals(conn, x86_lows(9, 1), x86_lows(0, 4));
 }
 
 SYSTEM_TEST(x86_holds, direct_lease_keeps_a_fixed_counter_and_an_offcore_register)
 {
-    struct pmuc_conn *conn = stage_set(X86_INTEL, "");
+    struct pmuc_conn *conn = setup(X86_INTEL, "");
 
     assert_rivals(conn, "r300:u", "r300");
     assert_rivals(conn, x86_offcores(9, 1), x86_offcores(0, 2));
@@ -42,7 +42,7 @@ SYSTEM_TEST(x86_holds, direct_lease_keeps_a_fixed_counter_and_an_offcore_registe
 
 SYSTEM_TEST(x86_holds, direct_lease_keeps_pairs_of_counters)
 {
-    struct pmuc_conn *conn = stage_set(X86_AMD, "");
+    struct pmuc_conn *conn = setup(X86_AMD, "");
 
     machine_set_watchdog(false);
     assert_rivals(conn, "r103:u,r203:u", "r403,r803");
@@ -68,7 +68,7 @@ static void assert_perf_runs_throughout(const char *wrapper, const char *events)
 
 SYSTEM_TEST(x86_holds, hold_of_all_covers_the_fixed_counters)
 {
-    struct pmuc_conn *conn = stage_set(X86_TOPDOWN, "");
+    struct pmuc_conn *conn = setup(X86_TOPDOWN, "");
 
     client_reserve(conn, .scope = PMUC_SYSTEM,
                    .events = text("{%s,%s}", on_core("slots"), on_core("topdown-be-bound")));
@@ -78,7 +78,7 @@ SYSTEM_TEST(x86_holds, hold_of_all_covers_the_fixed_counters)
 
 SYSTEM_TEST(x86_holds, hold_covers_constrained_counters_and_registers)
 {
-    struct pmuc_conn *conn = stage_set(X86_INTEL, "");
+    struct pmuc_conn *conn = setup(X86_INTEL, "");
 
     client_reserve(conn, .scope = PMUC_SYSTEM,
                    .events = text("%s,%s", x86_lows(0, 2), x86_offcores(0, 2)));
@@ -88,7 +88,7 @@ SYSTEM_TEST(x86_holds, hold_covers_constrained_counters_and_registers)
 
 SYSTEM_TEST(x86_holds, tool_within_its_hold_cannot_break_a_pin)
 {
-    struct pmuc_conn *conn = stage_set(X86_ONE_REF_CYCLES, "");
+    struct pmuc_conn *conn = setup(X86_ONE_REF_CYCLES, "");
 
     client_reserve(conn, .events = "ref-cycles:u", .mode = PMUC_PINNED);
     assert_refused(client_ask(conn, .mode = PMUC_HOLD, .scope = PMUC_SYSTEM, .hold_counters = 1),
@@ -98,7 +98,7 @@ SYSTEM_TEST(x86_holds, tool_within_its_hold_cannot_break_a_pin)
 
 SYSTEM_TEST(x86_holds, headroom_keeps_constrained_counters)
 {
-    struct pmuc_conn *conn = stage_set(X86_LOW_COUNTERS, "[pool core]\nheadroom = 2\n");
+    struct pmuc_conn *conn = setup(X86_LOW_COUNTERS, "[pool core]\nheadroom = 2\n");
 
     assert_refused(client_ask(conn, CPU_PIN(x86_lows(0, 3))), -EBUSY, "keeps 2 free");
     client_reserve(conn, .events = x86_lows(0, 6), .scope = PMUC_SYSTEM);
@@ -108,18 +108,19 @@ SYSTEM_TEST(x86_holds, headroom_keeps_constrained_counters)
 
 static void assert_outsider_refuses(struct pmuc_conn *conn, const char *theirs, const char *ours)
 {
-    const struct lodger outsider = lodger_start(text("perf stat -a -e '{%s}:D'", theirs));
+    const struct blocked_command outsider =
+        blocked_command_start(text("perf stat -a -e '{%s}:D'", theirs));
 
     assert_refused(client_ask(conn, .events = ours, .mode = PMUC_PINNED), -EBUSY,
                    "outside the broker");
-    assert_ok(client_ask(conn, .events = fillers(0, 1), .mode = PMUC_PINNED));
-    lodger_finish(outsider, 0);
+    assert_ok(client_ask(conn, .events = distinct_events(0, 1), .mode = PMUC_PINNED));
+    blocked_command_finish(outsider, 0);
     assert_ok(client_ask(conn, .events = ours, .mode = PMUC_PINNED));
 }
 
 SYSTEM_TEST(x86_holds, task_pin_is_tried_against_outsiders_with_its_own_events)
 {
-    struct pmuc_conn *conn = stage_set(X86_INTEL, "");
+    struct pmuc_conn *conn = setup(X86_INTEL, "");
 
     assert_outsider_refuses(conn, on_core("event=0,umask=3"), "instructions:u,r300:u");
     assert_outsider_refuses(conn, x86_offcores(0, 2), x86_offcores(9, 1));
@@ -127,8 +128,8 @@ SYSTEM_TEST(x86_holds, task_pin_is_tried_against_outsiders_with_its_own_events)
 
 SYSTEM_TEST(x86_holds, refusal_and_status_name_the_watchdog)
 {
-    struct pmuc_conn *conn = stage_set(0, "");
-    const char *events = text("cycles,%s", fillers(0, COUNTERS));
+    struct pmuc_conn *conn = setup(0, "");
+    const char *events = text("cycles,%s", distinct_events(0, COUNTERS));
 
     assert_refused(client_ask(conn, CPU_PIN(events)), -EBUSY, "kernel.nmi_watchdog=0");
     assert_lacks(pmuc_last_error(), "wait for room");
@@ -141,15 +142,15 @@ SYSTEM_TEST(x86_holds, refusal_and_status_name_the_watchdog)
 
 SYSTEM_TEST(x86_holds, llc_events_need_offcore_registers)
 {
-    struct pmuc_conn *conn = stage_set(X86_INTEL, "");
+    struct pmuc_conn *conn = setup(X86_INTEL, "");
 
     assert_returns(client_ask(conn, .events = FOUR_LLC, .mode = PMUC_PINNED), -EBUSY);
-    client_reserve(conn, .events = fillers(0, 3), .scope = PMUC_SYSTEM);
+    client_reserve(conn, .events = distinct_events(0, 3), .scope = PMUC_SYSTEM);
 
-    /* Three of them in one group would make these forks fail. */
+    /* Three such events in one group would make these forks fail. */
     const json_t *rows =
         x86_stat(text("-e %s," FOUR_LLC " sh -c 'for i in $(seq 40); do known 1 || exit; done'",
-                      fillers(10, 4)),
+                      distinct_events(10, 4)),
                  8);
 
     for (size_t row = 0; row < 8; row++)

@@ -6,7 +6,7 @@
 
 static struct puppet job;
 
-static struct pmuc_conn *stage_set(void)
+static struct pmuc_conn *setup(void)
 {
     need_x86(X86_HYBRID);
     broker_start();
@@ -35,7 +35,7 @@ static void assert_exact_until_the_job_visits_an_e_core(struct pmuc_lease *lease
 
 SYSTEM_TEST(x86_hybrid, task_that_used_the_other_core_type_is_partial)
 {
-    struct pmuc_conn *conn = stage_set();
+    struct pmuc_conn *conn = setup();
 
     assert_exact_until_the_job_visits_an_e_core(
         client_reserve(conn, .events = P_ONLY, .pid = job.pid));
@@ -59,7 +59,7 @@ CGROUP_TEST(x86_hybrid, cgroup_that_used_the_other_core_type_is_partial)
 SYSTEM_TEST(x86_hybrid, row_of_a_cpu_that_lacks_the_event_is_not_supported)
 {
     struct pmuc_lease *lease =
-        client_reserve(stage_set(), .events = P_ONLY, .scope = PMUC_SYSTEM, .flags = PMUC_PER_CPU);
+        client_reserve(setup(), .events = P_ONLY, .scope = PMUC_SYSTEM, .flags = PMUC_PER_CPU);
 
     assert_status(client_read(lease, 0), PMUC_EXACT);
     assert_status(client_read(lease, 1), PMUC_NOT_SUPPORTED);
@@ -67,18 +67,18 @@ SYSTEM_TEST(x86_hybrid, row_of_a_cpu_that_lacks_the_event_is_not_supported)
 
 SYSTEM_TEST(x86_hybrid, record_warns_of_the_core_type_that_gives_no_samples)
 {
-    stage_set();
+    setup();
     assert_contains(process_run(0, "pmuctl record -e " P_ONLY " taskset 2 known 10").err,
                     "cpu_atom");
 }
 
 SYSTEM_TEST(x86_hybrid, pins_add_up_over_both_core_types)
 {
-    struct pmuc_conn *conn = stage_set();
+    struct pmuc_conn *conn = setup();
     struct pmuc_lease *lease = client_reserve(conn, .pid = job.pid, .mode = PMUC_PINNED,
                                               .events = "instructions:u,INSTRUCTION_RETIRED:u");
 
-    client_reserve(conn, .scope = PMUC_SYSTEM, .events = fillers(0, 12));
+    client_reserve(conn, .scope = PMUC_SYSTEM, .events = distinct_events(0, 12));
     work_on(0);
     work_on(1);
     for (size_t row = 0; row < 2; row++) {

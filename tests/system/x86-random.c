@@ -99,7 +99,7 @@ static double kernel_coverage(struct pmuc_conn *conn, const struct list *list, b
     return sum / (double)list->n;
 }
 
-static struct pmuc_conn *stage_set(void)
+static struct pmuc_conn *setup(void)
 {
     need_x86(0);
     choices_make();
@@ -109,14 +109,14 @@ static struct pmuc_conn *stage_set(void)
 
 SYSTEM_TEST(x86_random, granted_pin_is_exact_and_refused_one_does_not_fit)
 {
-    struct pmuc_conn *conn = stage_set();
+    struct pmuc_conn *conn = setup();
     const struct puppet job = puppet_start();
     unsigned granted = 0;
 
     for (unsigned number = 0; number < LISTS; number++) {
         const struct list list = list_pick(number, COUNTERS + 3);
         struct pmuc_lease *lease;
-        /* An E-core would have a verdict of its own. */
+        /* On an E-core the kernel might decide differently. */
         const int result =
             pmuc_reserve(conn,
                          &PMUC_REQUEST(.events = list.text, .mode = PMUC_PINNED, .pid = job.pid,
@@ -169,7 +169,7 @@ static double coverage_against_perf(struct pmuc_conn *conn, const struct list *l
 
 SYSTEM_TEST(x86_random, lone_flexible_lease_has_the_coverage_of_perf)
 {
-    struct pmuc_conn *conn = stage_set();
+    struct pmuc_conn *conn = setup();
     const unsigned short lists = machine_is_quick() ? LISTS / 10 : LISTS;
     double worst = 2, sum = 0;
 

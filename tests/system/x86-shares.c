@@ -6,7 +6,7 @@
 
 static struct pmuc_conn *alice, *bob;
 
-static void stage_set(unsigned traits)
+static void setup(unsigned traits)
 {
     need_x86(traits);
     broker_start_with("[defaults]\nallow = own-tasks, raw, system, kernel\nmax_pinned = 8\n", "");
@@ -19,7 +19,7 @@ static void alice_monitors(const char *events)
     client_reserve(alice, .events = events, .scope = PMUC_SYSTEM);
 }
 
-/* What `status` says that he is due must be what he gets. */
+/* The share that `status` shows for this user must be the share that the user gets. */
 static double bobs_share(const char *events, unsigned min_share)
 {
     const struct puppet job = puppet_start_under(as_user(BOB));
@@ -39,7 +39,7 @@ static double bobs_share(const char *events, unsigned min_share)
 
 SYSTEM_TEST(x86_shares, one_offcore_value_beside_eight_keeps_a_register)
 {
-    stage_set(X86_INTEL);
+    setup(X86_INTEL);
     alice_monitors(x86_offcores(0, 8));
     cr_assert_gt(bobs_share(x86_offcores(20, 1), 0), 0.95);
 }
@@ -48,7 +48,7 @@ SYSTEM_TEST(x86_shares, topdown_beside_four_leases_has_half_or_its_minimum)
 {
     static const char *const metrics[] = {"retiring", "bad-spec", "fe-bound", "be-bound"};
 
-    stage_set(X86_TOPDOWN);
+    setup(X86_TOPDOWN);
     for (size_t m = 0; m < 4; m++)
         alice_monitors(text("{slots,topdown-%s}", metrics[m]));
     assert_near(bobs_share(BOBS_TOPDOWN, 0), 0.5, 0.1);
@@ -58,7 +58,7 @@ SYSTEM_TEST(x86_shares, topdown_beside_four_leases_has_half_or_its_minimum)
 
 SYSTEM_TEST(x86_shares, ref_cycles_beside_four_spellings_has_half)
 {
-    stage_set(X86_ONE_REF_CYCLES);
+    setup(X86_ONE_REF_CYCLES);
     alice_monitors("ref-cycles,ref-cycles:k,ref-cycles:H,ref-cycles:G");
     assert_near(bobs_share("ref-cycles:u", 0), 0.5, 0.1);
 }

@@ -4,12 +4,12 @@
 
 #include "tests/support/harness.h"
 
-void gate_make(const char *name)
+void fifo_make(const char *name)
 {
     cr_assert_eq(mkfifo(name, 0644), 0, "mkfifo %s: %s", name, strerror(errno));
 }
 
-int gate_await(const char *name)
+int fifo_await(const char *name)
 {
     int fd;
 
@@ -18,36 +18,36 @@ int gate_await(const char *name)
     return fd;
 }
 
-struct lodger lodger_start(const char *wrapper)
+struct blocked_command blocked_command_start(const char *wrapper)
 {
     static unsigned serial;
-    const char *gate = text("gate.%u", ++serial);
-    struct lodger lodger;
+    const char *fifo = text("gate.%u", ++serial);
+    struct blocked_command blocked;
 
-    gate_make(gate);
-    lodger.process = process_start(text("%s -- cat %s", wrapper, gate));
-    lodger.gate = gate_await(gate);
-    return lodger;
+    fifo_make(fifo);
+    blocked.process = process_start(text("%s -- cat %s", wrapper, fifo));
+    blocked.fifo = fifo_await(fifo);
+    return blocked;
 }
 
-struct outcome lodger_finish(struct lodger lodger, int status)
+struct outcome blocked_command_finish(struct blocked_command blocked, int status)
 {
-    close(lodger.gate);
+    close(blocked.fifo);
 
-    struct outcome outcome = process_finish(lodger.process);
+    struct outcome outcome = process_finish(blocked.process);
 
     cr_assert_eq(outcome.status, status, "`%s` exited with %d, not %d:\n%s", outcome.command,
                  outcome.status, status, outcome.err);
     return outcome;
 }
 
-struct lodger outsider_start(unsigned counters)
+struct blocked_command outsider_start(unsigned counters)
 {
     const char *command = "perf stat -a";
 
     for (unsigned i = 0; i < counters; i++)
-        command = text("%s -e %sD", command, fillers(50 + i, 1));
+        command = text("%s -e %sD", command, distinct_events(50 + i, 1));
     if (counters == COUNTERS && machine_has_instruction_counter())
         command = text("%s -e instructions:D", command);
-    return lodger_start(command);
+    return blocked_command_start(command);
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Targets that get away from their lease, or were never the client's. */
+/* Targets that the kernel stops counting at a setuid exec, or that end before their lease. */
 #include "tests/support/harness.h"
 
 static const char *status_of(const char *command)
@@ -9,7 +9,7 @@ static const char *status_of(const char *command)
     return report_string(json_array_get(report_rows(stat.err, 1), 0), "status");
 }
 
-SYSTEM_TEST(escapes, setuid_exec_anywhere_in_the_family_is_partial)
+SYSTEM_TEST(lost_targets, setuid_exec_anywhere_in_the_family_is_partial)
 {
     setuid_loop_make();
     broker_start();
@@ -19,8 +19,8 @@ SYSTEM_TEST(escapes, setuid_exec_anywhere_in_the_family_is_partial)
     cr_assert_str_eq(status_of("sh -c './setuid-loop 2; loop 2'"), "partial");
 }
 
-/* More forks and exits than a ring holds, with nothing but the ring to wake the broker. */
-SYSTEM_TEST(escapes, setuid_exec_after_many_forks_is_partial)
+/* There are more forks and exits than a ring holds, and only the ring can wake the broker. */
+SYSTEM_TEST(lost_targets, setuid_exec_after_many_forks_is_partial)
 {
     setuid_loop_make();
     if (machine_is_guest())
@@ -40,23 +40,23 @@ SYSTEM_TEST(escapes, setuid_exec_after_many_forks_is_partial)
     cr_assert_eq(client_read(lease, 0).status, PMUC_PARTIAL);
 }
 
-SYSTEM_TEST(escapes, every_interval_is_partial_while_an_escaped_task_lives)
+SYSTEM_TEST(lost_targets, every_interval_is_partial_while_a_detached_task_lives)
 {
     setuid_loop_make();
     broker_start();
 
     struct pmuc_lease *lease = client_reserve(client_connect(), .events = "task-clock");
-    const struct process escaped = process_start("./setuid-loop 1000000000000");
+    const struct process detached = process_start("./setuid-loop 1000000000000");
 
-    WAIT_UNTIL(client_read(lease, 0).status == PMUC_PARTIAL, "the escape was not noticed");
+    WAIT_UNTIL(client_read(lease, 0).status == PMUC_PARTIAL, "the setuid exec was not noticed");
     assert_ok(pmuc_reset(lease));
     cr_assert_eq(client_read(lease, 0).status, PMUC_PARTIAL);
-    process_kill(escaped.pid);
+    process_kill(detached.pid);
     assert_ok(pmuc_reset(lease));
     cr_assert_eq(client_read(lease, 0).status, PMUC_EXACT);
 }
 
-SYSTEM_TEST(escapes, queued_request_ends_with_its_target)
+SYSTEM_TEST(lost_targets, queued_request_ends_with_its_target)
 {
     need_watchpoints();
     broker_start();
@@ -73,7 +73,7 @@ SYSTEM_TEST(escapes, queued_request_ends_with_its_target)
     assert_contains(process_finish(waiter).err, "has already exited");
 }
 
-SYSTEM_TEST(escapes, system_lease_cannot_outlive_its_owner_for_ever)
+SYSTEM_TEST(lost_targets, system_lease_cannot_outlive_its_owner_for_ever)
 {
     need_cpu_scope();
     broker_start();
