@@ -4,8 +4,10 @@
  * SCENARIO_FIRST the seed of the first.
  */
 #include <ctype.h>
+#include <linux/perf_event.h>
 #include <math.h>
 #include <signal.h>
+#include <sys/syscall.h>
 
 #include "tests/support/harness.h"
 
@@ -119,6 +121,30 @@ static void scenario_watch(struct scenario *scenario, struct pmuc_conn *conn, en
     puppet_finish(job);
 }
 
+/*
+ * Runs a task in a cgroup, and returns its page faults as the kernel's own event on it counts them.
+ * A task also faults on a page that memory compaction is moving, so it cannot know the number.
+ */
+static uint64_t scenario_visit(const struct scenario *scenario, const char *cgroup, unsigned faults)
+{
+    struct perf_event_attr attr = {.type = PERF_TYPE_SOFTWARE,
+                                   .size = sizeof attr,
+                                   .config = PERF_COUNT_SW_PAGE_FAULTS,
+                                   .exclude_kernel = 1};
+    const struct cgroup_task task = cgroup_task_start(cgroup);
+    const int fd = (int)syscall(SYS_perf_event_open, &attr, task.pid, -1, -1, 0);
+    uint64_t counted;
+
+    cgroup_task_do(task, .faults = faults, .exits = true);
+    cr_assert_eq(read(fd, &counted, sizeof counted), (ssize_t)sizeof counted);
+    close(fd);
+    cr_assert_geq(counted, faults);
+    if (counted > faults)
+        cr_log_info("scenario %u: the kernel counted %" PRIu64 " faults, for %u that were caused",
+                    scenario->number, counted, faults);
+    return counted;
+}
+
 /* Each cgroup is made, used and removed, often before the broker has run. */
 static void scenario_churn(struct scenario *scenario, struct pmuc_conn *conn, bool is_pattern)
 {
@@ -138,9 +164,8 @@ static void scenario_churn(struct scenario *scenario, struct pmuc_conn *conn, bo
 
         if (roll(scenario, 40) == 0)
             scenario_replug(scenario);
-        total += truths[i] = roll(scenario, BURST);
         cgroup_make(name);
-        cgroup_task_run_once(name, (unsigned)truths[i]);
+        total += truths[i] = scenario_visit(scenario, name, roll(scenario, BURST));
         if (roll(scenario, 2))
             cgroup_task_run_once("other", BURST);
         cgroup_remove(name);
