@@ -37,10 +37,7 @@ struct daemon {
     struct systemd *systemd;
     struct event *signals[3];
 
-    /*
-     * A reload reads the files on another thread, because looking up their user and group names may
-     * be slow.
-     */
+    /* A reload reads the files on another thread, because NSS lookups may be slow. */
     struct reloader reloader;
     struct background_job reading;
     struct settings *new_config;
@@ -125,10 +122,7 @@ static int daemon_catch_signals(struct daemon *daemon, struct errmsg *errmsg)
 
     signal(SIGPIPE, SIG_IGN);
     for (size_t s = 0; s < COUNT_OF(numbers); s++) {
-        /*
-         * A private broker must survive the signal that stops its client, to deliver the last
-         * counts.
-         */
+        /* A private broker must outlive its client's signal, to deliver the last counts. */
         if (daemon->server->context.is_private) {
             signal(numbers[s], SIG_IGN);
             continue;
@@ -204,10 +198,7 @@ static int daemon_add_machine_parts(struct daemon *daemon, struct errmsg *errmsg
     return error;
 }
 
-/*
- * This must wait until the broker has its socket, because a second broker's LSM program would shut
- * out the first broker.
- */
+/* The broker must have its socket first, or a second broker's LSM would lock out the first. */
 static int daemon_load_lsm(struct daemon *daemon, struct errmsg *errmsg)
 {
     if (!daemon->config->enforces_ownership)

@@ -69,10 +69,7 @@ static void verdict_add_room(struct verdict *verdict, const struct corun_table *
         verdict->nested[verdict->n_nested - 1] = nested;
 }
 
-/*
- * Checks the demand against the PMU and the configuration alone. Outsiders may leave, so they are
- * ignored.
- */
+/* Checks the demand against only the PMU and the configuration, because outsiders may leave. */
 static void admit_alone(struct corun_table *table, const struct demand *demand,
                         struct verdict *verdict, bool *in_the_way)
 {
@@ -108,10 +105,7 @@ int admit_demand(const struct pool_demand *input, const struct demand *demand,
 
     if (corun_table_place_granted(&table, demand) < 0)
         return -ENOMEM;
-    /*
-     * Counters that an earlier request waits for count as taken, or small requests would starve a
-     * large one.
-     */
+    /* Earlier queued requests count as granted, or small requests would starve a large one. */
     for (size_t b = 0; b < input->n_demands; b++) {
         const struct demand *other = input->demands[b];
 
@@ -164,10 +158,7 @@ static bool cpu_class_saw_key(const struct cpu_class *cpu_class, size_t end_dema
     return cpu_class_has_key(cpu_class, key);
 }
 
-/*
- * Counts the flexible events of a set's task and cgroup demands or, if it has none, of its CPU-wide
- * demands.
- */
+/* Counts a set's flexible task and cgroup events or, in a CPU-wide set, its CPU-wide ones. */
 static unsigned corun_table_flexible_size(const struct corun_table *table,
                                           const struct corun_set *set)
 {

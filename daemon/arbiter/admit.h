@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Admission decides whether a demand can be granted without breaking a promise or overtaking the
- * queue.
- */
+/* Decides whether a demand can be granted without breaking a promise or overtaking the queue. */
 #pragma once
 
 #include "daemon/arbiter/demand.h"

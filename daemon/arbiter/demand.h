@@ -40,10 +40,7 @@ struct demand {
     enum demand_state state;
     struct cpuset cpus;
 
-    /*
-     * A task's events are on a CPU only while the task runs there, and are switched on all CPUs at
-     * once.
-     */
+    /* A task's events are on a CPU only while it runs there, and switch on all CPUs at once. */
     bool on_task;
     /*
      * A cgroup's events are on a CPU only while the cgroup runs there, and are switched CPU by CPU.

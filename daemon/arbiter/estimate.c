@@ -140,19 +140,13 @@ static double estimate_extra_variance(const struct estimate *estimate, double va
     if (estimate->model.n_samples)
         extra += tail_weight * estimate->model.squares / estimate->model.running * tail * tail;
 
-    /*
-     * A burst runs at full speed while its watchpoint is off, so one gap can hide up to a hit in
-     * each nanosecond.
-     */
+    /* With its watchpoint off a burst runs at full speed, so a gap can hide a hit in each ns. */
     if (estimate->traps && estimate->samples_with_events < TURNS_WITH_HITS_MIN)
         extra += gap * gap / (COUNT_Z * COUNT_Z);
     return extra;
 }
 
-/*
- * While its watchpoint is off the target takes no traps, so it runs faster, up to one event in each
- * nanosecond.
- */
+/* A target runs faster while its watchpoint is off, up to one event in each nanosecond. */
 static double rate_without_traps(double rate)
 {
     const double trapped = rate * (double)TRAP_TAKES;

@@ -57,10 +57,7 @@ bool load_equal(const struct load *a, const struct load *b);
 /* Returns whether some event needs a particular counter or an extra register. */
 bool load_is_constrained(const struct load *load);
 
-/*
- * These return how many counters or registers of one set stay free, or a negative number if too
- * many are wanted.
- */
+/* These return the free counters or registers of one set; negative if too many are wanted. */
 int load_counters_left(const struct load *load, const struct counter_set *set,
                        const struct counter_model *model);
 int load_registers_left(const struct load *load, unsigned set, const struct counter_model *model);

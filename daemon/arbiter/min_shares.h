@@ -16,9 +16,6 @@ struct guarantee {
 size_t guarantees_add(struct guarantee *list, size_t n, const struct group_demand *group,
                       unsigned percent);
 
-/*
- * Returns true only after finding a timetable that keeps every share beside the pins and holds in
- * `guaranteed`.
- */
+/* Returns true if it finds a timetable that keeps every share beside the load `guaranteed`. */
 bool guarantees_fit(const struct guarantee *list, size_t n, const struct load *guaranteed,
                     const struct counter_model *model);

@@ -312,10 +312,7 @@ static bool plan_unit_may_rotate(const struct plan *plan, const struct unit *uni
     return !unit->shared && !unit->group->load.filter && unit->guarantee <= 0.75 * unit->share;
 }
 
-/*
- * Returns whether a unit's pack takes all free counters, so that the kernel runs one pack at a
- * time.
- */
+/* Returns whether a pack takes all free counters, so that the kernel runs one pack at a time. */
 static bool plan_pack_fills_room(const struct plan *plan, const struct unit *unit)
 {
     for (size_t i = 0; i < unit->n_sets; i++) {

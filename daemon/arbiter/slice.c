@@ -10,10 +10,7 @@
 /* A unit's credit or debt is limited to this many slices. */
 static const double memory = 32;
 
-/*
- * A unit that is due all the time gets this many slices of credit, so that timer jitter does not
- * switch it off.
- */
+/* A unit that is always due gets this many slices of credit, so that jitter does not stop it. */
 static const double head_start = 3;
 
 void plan_charge(struct plan *plan, uint64_t elapsed)

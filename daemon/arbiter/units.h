@@ -4,10 +4,7 @@
 
 #include "daemon/arbiter/corun.h"
 
-/*
- * A unit is switched on and off as a whole: one task group, or the equal CPU-wide groups of one CPU
- * class.
- */
+/* A unit switches as a whole. It is a task's group, or the equal CPU-wide groups of a class. */
 struct unit {
     const struct demand *demand; /* the oldest demand that wants the unit */
     const struct group_demand *group;
@@ -69,10 +66,7 @@ static inline struct load corun_room_guaranteed_load(const struct corun_room *ro
     return load;
 }
 
-/*
- * A demand that takes turns has a slot for each group in each of its CPU classes. A task demand has
- * one slot for each group.
- */
+/* A flexible demand has a slot for each group, and for each CPU class unless it is on a task. */
 static inline size_t *plan_slots(const struct plan *plan, const struct demand *demand,
                                  size_t placement)
 {

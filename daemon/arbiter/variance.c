@@ -10,17 +10,11 @@ enum {
 
 static const double decay = 1 - 1.0 / SETTLE_EVERY;
 
-/*
- * These weights were fitted on the benchmark's tuning seeds, for the narrowest intervals with 95%
- * coverage.
- */
+/* These were fitted on the benchmark's tuning seeds, for the narrowest 95% intervals. */
 static const double step_weight = 1.9, coarse_weight = 1.2;
 static const double blurred_weight = 1.5, sharp_weight = 0.5, sharpness = 10, spike_weight = 1;
 
-/*
- * Returns the squared step in the rate. `level` receives that step as white noise for each unit of
- * time.
- */
+/* Returns the squared step in the rate, and gives that step as a white-noise `level`. */
 static double scale_add(struct variance_scale *scale, double count, double running, double *level)
 {
     const double rate = count / running;
@@ -68,10 +62,7 @@ void variance_add(struct variance_model *variance, const struct variance_sample 
         variance_settle(variance);
 }
 
-/*
- * Returns how far the samples' rates scatter about their mean, as white noise for each unit of
- * time.
- */
+/* Returns the scatter of the samples' rates about their mean, as a white-noise level. */
 static double variance_scatter(const struct variance_model *variance)
 {
     return (variance->squares - variance->count * variance->count / variance->running) /
@@ -93,10 +84,7 @@ static double variance_roughness(const struct variance_model *variance)
     return roughness;
 }
 
-/*
- * Returns the variance of the samples' rates over their squared mean. It reaches `n` if one sample
- * has every event.
- */
+/* Returns the variance of the rates over their squared mean: `n` if one sample has all events. */
 static double variance_relative(const struct variance_model *variance)
 {
     return variance->count > 0 ? fmax(0, variance_scatter(variance)) * variance->n *

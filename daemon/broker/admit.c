@@ -81,10 +81,7 @@ static bool pool_entry_sets_counters_aside(const struct pool_entry *entry)
            (demand->mode == DEMAND_PINNED && (entry->bpf || entry->pool->input.by_open));
 }
 
-/*
- * Refuses a hold, a minimum share or a pin that would leave the standing leases less than their
- * fair share.
- */
+/* Refuses a hold, minimum share or pin that would take the standing leases' fair share. */
 static int broker_spare_standing_leases(struct broker *broker, const struct pool_entry *entry,
                                         bool *may_wait, struct errmsg *errmsg)
 {

@@ -28,10 +28,7 @@ enum {
     WAKES_PER_MEASURE = 16,
 };
 
-/*
- * The event asked for does not exist, so nothing is opened. That matters because the first task
- * event on a machine is slow to open.
- */
+/* This asks for an event that does not exist, because opening the first task event is slow. */
 static bool pmu_counts_kernel(struct pmu *pmu)
 {
     struct encoding event = encoding_dummy;
@@ -96,10 +93,7 @@ static void broker_expire(struct broker *broker, struct lease *lease)
 {
     list_remove(&lease->timer_link);
     if (lease->state == LEASE_ACTIVE) {
-        /*
-         * A limit that the owner did not ask for cuts a measurement short, so it counts as a
-         * revoke.
-         */
+        /* A limit that the owner did not ask for counts as a revoke, and makes rows partial. */
         if (lease_time_limit(lease) == lease->request.time_limit_ns)
             broker_end_lease(broker, lease, RECLAIM_TIME_LIMIT, "its time is up");
         else
@@ -194,10 +188,7 @@ uint64_t broker_deadline(const struct broker *broker)
     return MIN(deadline, MIN(broker_next_refresh(broker), broker_next_attach(broker)));
 }
 
-/*
- * Returns the CPU time at which work on this slice began. Sleeping and waking are part of a slice's
- * cost.
- */
+/* Returns the CPU time at which this slice's work began, counting the cost of the wakeup. */
 static uint64_t broker_slice_start(struct broker *broker, uint64_t idle_since)
 {
     struct pmu *pmu = broker->backend->pmu;

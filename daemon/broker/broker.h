@@ -15,10 +15,7 @@
 
 #include "daemon/broker/state.h"
 
-/*
- * Borrows all three. Only the backend's `pmu` need be set yet, and the rest before the first
- * request.
- */
+/* Borrows all three. The backend needs only `pmu` now, and the rest before the first request. */
 int broker_new(struct broker **broker, struct backend *backend, struct catalog *catalog,
                const struct settings *settings);
 
@@ -30,10 +27,7 @@ void broker_settle(struct broker *broker);
 /* Does whatever is due. `poll_backend` says that a descriptor of the backend may be readable. */
 void broker_advance(struct broker *broker, bool poll_backend);
 
-/*
- * The end of a slice grants nothing, so the caller can then skip looking for owners that have
- * exited.
- */
+/* Ending a slice grants nothing, so the caller then need not look for owners that have exited. */
 bool broker_has_only_slices_due(const struct broker *broker);
 
 /* Returns NEVER if nothing is due. */

@@ -10,10 +10,7 @@
 #include "daemon/pool/admit.h"
 #include "daemon/pool/entry.h"
 
-/*
- * Breakpoints never use BPF, because a BPF map would keep a debug register after the lease has
- * ended.
- */
+/* Breakpoints never use BPF, because a BPF map would keep a debug register past the lease. */
 struct bpf_counter *lease_bpf_counter(const struct lease *lease)
 {
     return lease->cgroup_set && lease->cgroup_set->sees_root && lease->request.mode != PMUC_HOLD &&
@@ -193,10 +190,7 @@ static void group_sum_add(struct group_sum *sum, const struct pool_entry *entry)
     }
 }
 
-/*
- * Adds the leases that compete with an entry. Returns true if their events differ from its own, and
- * do not all fit together.
- */
+/* Adds an entry's rivals. Returns true if they have other events, and the total does not fit. */
 static bool move_gather(struct broker *broker, struct move *move, const struct pool_entry *entry)
 {
     struct group_sum all = {0}, others = {0};
@@ -237,10 +231,7 @@ static bool lease_would_fit(const struct lease *lease, bool others_changed)
     return true;
 }
 
-/*
- * Tells the arbiter that the first `n` leases use the kernel's events, and undoes that if the new
- * lease still does not fit.
- */
+/* Plans the first `n` leases as kernel events, and undoes that if the new lease does not fit. */
 static bool move_try_kernel_events(struct move *move, size_t n)
 {
     struct errmsg unused;

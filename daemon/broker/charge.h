@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Charges a lease to its owner's quota. The final rows of the owner's ended orphans are dropped if
- * that makes room.
- */
+/* Charges a lease to its owner's quota, freeing the owner's ended orphans if that makes room. */
 #pragma once
 
 #include "daemon/broker/state.h"

@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * A client is whoever asks for leases. Its two callbacks are the broker's only way to send
- * anything.
- */
+/* A client asks for leases. Its two callbacks are the broker's only way to send anything. */
 #pragma once
 
 #include "daemon/base/errmsg.h"

@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Ends a lease, whatever the cause. The counters are taken back first, and the client is told
- * afterwards.
- */
+/* Ends a lease for any cause. The broker takes the counters back before it tells the client. */
 #pragma once
 
 #include "daemon/broker/state.h"

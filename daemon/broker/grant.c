@@ -22,10 +22,7 @@
 #include "daemon/pool/switch.h"
 #include "proto/request.h"
 
-/*
- * Checks that a CPU-wide entry has opened, and adds to `lost` the CPUs on which its pins do not
- * run.
- */
+/* Checks that a CPU-wide entry has opened. Adds to `lost` the CPUs where its pins do not run. */
 static int pool_entry_verify(struct pool_entry *entry, struct cpuset *lost)
 {
     for (size_t p = 0; !entry->set.demand.on_task && p < entry->set.n_cpus; p++) {
@@ -97,10 +94,7 @@ static int broker_attach(struct broker *broker, struct lease *lease, bool *may_w
     return lease_start_attach(lease, may_wait, errmsg);
 }
 
-/*
- * Returns -ERESTART if flexible uncore groups, which were pinned in the kernel until now, may have
- * been in the way.
- */
+/* Returns -ERESTART if the cause may be flexible uncore groups that the broker had pinned. */
 static int broker_refuse_for_outsider(struct broker *broker, struct lease *lease, size_t first,
                                       const struct pool_entry *entry, const struct cpuset *lost,
                                       bool *may_wait, struct errmsg *errmsg)
@@ -115,10 +109,7 @@ static int broker_refuse_for_outsider(struct broker *broker, struct lease *lease
     return pool_entry_blame_outsider(entry, lost, may_wait, errmsg);
 }
 
-/*
- * Takes baselines for the entries from `first` on, or withdraws them. `error` is that of opening
- * them.
- */
+/* Takes baselines for the entries from `first` on, or withdraws them after an `error`. */
 static int broker_confirm(struct broker *broker, struct lease *lease, size_t first, int error,
                           bool *may_wait, struct errmsg *errmsg)
 {

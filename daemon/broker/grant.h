@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Admits a lease and opens all of it, or none of it. Then answers the client, or queues the
- * request.
- */
+/* Admits a lease and opens all of it or none, and then answers the client or queues it. */
 #pragma once
 
 #include "daemon/broker/state.h"

@@ -62,10 +62,7 @@ static bool lease_is_starved_by_watchdog(const struct lease *lease)
     return false;
 }
 
-/*
- * This is the fast path: every lease of a pool is reviewed after each plan, and nearly all are
- * healthy.
- */
+/* This check must be quick, because every lease of a pool is reviewed after each plan. */
 static bool lease_is_healthy(const struct lease *lease)
 {
     for (size_t s = 0; s < lease->n_entries; s++)
@@ -140,10 +137,7 @@ void broker_notify_after_read(struct broker *broker, struct lease *lease)
 {
     bool health_changed = false;
 
-    /*
-     * Frequent reads keep the rings below their watermarks, so the kernel may never wake the
-     * broker.
-     */
+    /* Frequent reads keep the rings below their watermarks, so poll() may never report them. */
     if (lease->state == LEASE_ACTIVE)
         lease_announce_records(lease);
     for (size_t e = 0; e < lease->n_entries; e++)

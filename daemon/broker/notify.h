@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Tells clients what has changed: that a lease has lost or regained counters, or has records
- * waiting.
- */
+/* Tells a client that its lease has lost or regained counters, or has records waiting. */
 #pragma once
 
 #include "daemon/broker/state.h"

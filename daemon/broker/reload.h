@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Applies new settings. Leases that are still allowed go on undisturbed, and the others are told
- * why they end.
- */
+/* Applies new settings. Leases that are still allowed go on, and the others end with a reason. */
 #pragma once
 
 #include "daemon/broker/state.h"

@@ -175,10 +175,7 @@ void broker_reserve(struct broker *broker, struct client *client,
     list_init(&lease->bpf.watched);
 
     const int error = broker_check_request(broker, lease, request, fd, &errmsg);
-    /*
-     * broker_refuse() names a standing lease in the log, but cannot if its request was never
-     * copied.
-     */
+    /* If the request was never copied, broker_refuse() cannot log the standing lease's name. */
     if (error && client == &broker->standing_owner && !lease->request.label)
         log_error("the standing lease '%s' cannot be had: %s", request->label, errmsg.text);
     if (error) {

@@ -4,9 +4,6 @@
 
 #include "daemon/broker/state.h"
 
-/*
- * The client's callback gets the answer, now or later. `fd` is the target's pidfd or cgroup
- * directory, borrowed, or -1.
- */
+/* The client's callback gets the answer. `fd` is a borrowed pidfd or cgroup directory, or -1. */
 void broker_reserve(struct broker *broker, struct client *client,
                     const struct pmuc_request *request, int fd, uint32_t tag);

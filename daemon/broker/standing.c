@@ -7,10 +7,7 @@
 #include "daemon/broker/reserve.h"
 #include "daemon/lease/request.h"
 
-/*
- * The owner of standing leases ignores answers and notices, because the log and the status show
- * them.
- */
+/* Standing leases need no answers or notices, because the log and the status show the same. */
 static void standing_owner_answer(struct client *client, uint32_t tag, struct lease *lease,
                                   int error, const struct errmsg *errmsg)
 {

@@ -20,8 +20,5 @@ void standing_follow_drivers(struct broker *broker);
 int standing_find(struct broker *broker, const struct identity *reader, const char *name,
                   struct lease **lease, struct errmsg *errmsg);
 
-/*
- * Releases the leases that have a row for each CPU if a new CPU is online, so that they start
- * again.
- */
+/* Releases the leases with per-CPU rows if a new CPU is online, so that they start again. */
 void standing_follow_cpus(struct broker *broker);

@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Counts what has become of all requests and leases, for monitoring. Any client may read the
- * totals, so they name nobody.
- */
+/* Counts the outcomes of requests and leases. Any client may read these, so they name nobody. */
 #pragma once
 
 #include "daemon/broker/client.h"

@@ -2,8 +2,6 @@
 /* In this file -EAGAIN means an absent PMU. That is no error: udev may yet load its driver. */
 #include "daemon/config/check.h"
 
-#include <string.h>
-
 #include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
 #include "daemon/events/event_list.h"

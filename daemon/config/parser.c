@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/config/parser.h"
 
-#include <string.h>
-
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/config/reader.h"

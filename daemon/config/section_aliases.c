@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/config/section_aliases.h"
 
-#include <string.h>
 #include <strings.h>
 
 #include "daemon/base/array.h"

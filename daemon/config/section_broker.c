@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/config/section_broker.h"
 
-#include <string.h>
-
 #include "daemon/base/cleanup.h"
 #include "daemon/events/number.h"
 

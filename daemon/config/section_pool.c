@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/config/section_pool.h"
 
-#include <string.h>
-
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 

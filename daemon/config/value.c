@@ -2,7 +2,6 @@
 #include "daemon/config/value.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"

@@ -48,10 +48,7 @@ static struct group_counter *eventset_new_clock(const struct eventset *set, int 
     return NULL;
 }
 
-/*
- * A cgroup's clocks stop whenever it is idle, so only a CPU-wide clock shows that a CPU went
- * offline.
- */
+/* A cgroup's clocks stop whenever it is idle, so only a CPU-wide clock can detect hotplug. */
 static int eventset_cpu_add_hotplug_clock(struct eventset *set, struct eventset_cpu *on_cpu)
 {
     struct counter_context *context = set->spec.context;

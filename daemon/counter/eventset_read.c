@@ -226,10 +226,7 @@ static bool group_reader_update(struct eventset *set, const struct eventset_cpu 
 
     reader->was_wanted = counter->wanted;
     if (counter->perf_group->unreadable) {
-        /*
-         * The group keeps what it counted before it failed, and a read after its recovery gets
-         * that.
-         */
+        /* The group keeps its earlier counts, and a read after it recovers will get them. */
         reader->pending = MAX(elapsed, 1);
         result->is_unreadable = true;
         return true;
@@ -327,10 +324,7 @@ static void eventset_cpu_read(struct eventset *set, struct eventset_cpu *on_cpu,
                 MAX(flexible_enabled, reader->counter->enabled - reader->enabled_at_check);
         reader->enabled_at_check = reader->counter->enabled;
         broken |= reader->counter->stops != reader->stops;
-        /*
-         * The BPF counter cannot tell an event on an offline CPU from one that has nothing to
-         * count.
-         */
+        /* To the BPF counter, an event on an offline CPU looks like one that counts nothing. */
         if (set->groups[s].bpf_slots && reader->counter->losses != reader->losses)
             gaps_add(&result->gaps, set->counting, PMUC_GAP_CPU_OFFLINE);
         on_cpu->offline |= reader->counter->perf_group->is_offline;

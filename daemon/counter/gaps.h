@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * A gap is a part of a lease's scope or time that was not counted, and that no clock measured. A
- * row with a gap is partial.
- */
+/* A gap is an uncounted part of a lease's scope that no clock measured. It makes rows partial. */
 #pragma once
 
 #include <stdbool.h>

@@ -33,10 +33,7 @@ void group_fds_close(const struct perf_group *group, struct group_fds *fds, size
 
     for (size_t e = 0; group->was_attached && e < n_open; e++)
         pmu->ops->enable(pmu, fds->events[e].handle, false);
-    /*
-     * Siblings are closed first, because without their leader they would run as groups of their
-     * own.
-     */
+    /* Siblings close first, because without their leader each would run as its own group. */
     while (n_open-- > 0) {
         if (sampler)
             sampler->samplers->ops->forget(sampler, fds->events[n_open].handle);
@@ -169,10 +166,7 @@ int group_fds_read(const struct perf_group *group, struct group_fds *fds, bool c
         for (size_t e = counter->offset; e < counter->offset + counter->n_events; e++)
             backwards |= reading.values[e] < fds->events[e].value ||
                          reading.values[e] - fds->events[e].value > INT64_MAX;
-        /*
-         * A count that goes backwards means that something wrote to the register, so this span was
-         * not counted.
-         */
+        /* A count goes backwards if something wrote to the register, so this span is lost. */
         counter->losses += backwards;
         counter->stops += backwards;
         if (!counter->on || backwards)

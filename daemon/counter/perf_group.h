@@ -14,10 +14,7 @@ void group_counter_set_on(struct group_counter *counter, bool on);
 int perf_group_form(const struct perf_group_spec *spec, struct group_counter *const *counters,
                     size_t n);
 
-/*
- * Opens the group on its CPU or on more tasks, with the wanted counters on. A failure closes the
- * whole group.
- */
+/* Opens the group on its CPU or on more tasks. A failure closes the whole group. */
 int perf_group_open(struct perf_group *group, const pid_t *tasks, size_t n);
 
 /* These drop whatever has been counted since the last read. */
@@ -25,10 +22,7 @@ void perf_group_close(struct perf_group *group);
 void perf_group_close_on(struct perf_group *group, pid_t task);
 void perf_group_close_offline(struct perf_group *group);
 
-/*
- * Updates the totals of a group that is on, unless that was done in this `epoch`. Epoch 0 always
- * reads.
- */
+/* Updates the totals of a group that is on, at most once in each nonzero `epoch`. */
 void perf_group_read(struct perf_group *group, uint64_t epoch);
 
 /* Reads the group even if it is off. */

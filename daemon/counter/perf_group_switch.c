@@ -22,10 +22,7 @@ static bool perf_group_enable_at(const struct perf_group *group, size_t index, b
     return done;
 }
 
-/*
- * Opens the group again, on the target's tasks that are alive now. A child that is missed shows as
- * missing time.
- */
+/* Reopens the group on the target's living tasks. A child that is missed shows as lost time. */
 static void perf_group_reopen(struct perf_group *group)
 {
     struct tasks *tasks = group->spec.backend->tasks;

@@ -1,10 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/events/breakpoint.h"
 
-#include <errno.h>
 #include <linux/hw_breakpoint.h>
-#include <linux/perf_event.h>
-#include <string.h>
 
 #include "daemon/events/number.h"
 

@@ -1,9 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/events/catalog.h"
 
-#include <errno.h>
-#include <linux/perf_event.h>
-#include <string.h>
 #include <strings.h>
 
 #include "daemon/base/array.h"

@@ -1,10 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/events/event.h"
 
-#include <errno.h>
-#include <linux/perf_event.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "daemon/base/array.h"
 #include "daemon/events/core_type.h"

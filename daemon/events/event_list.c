@@ -2,10 +2,8 @@
 /* Splits a list into groups and events. Groups do not nest, so nothing here recurses. */
 #include "daemon/events/event_list.h"
 
-#include <errno.h>
 #include <fnmatch.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "daemon/base/array.h"
 #include "daemon/events/breakpoint.h"

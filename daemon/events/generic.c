@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/events/generic.h"
 
-#include <linux/perf_event.h>
-
 #include "daemon/base/cleanup.h"
 
 enum {

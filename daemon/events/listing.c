@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/events/listing.h"
 
-#include <errno.h>
 #include <fnmatch.h>
 #include <string.h>
 #include <strings.h>

@@ -1,9 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/events/modifiers.h"
 
-#include <errno.h>
-#include <string.h>
-
 #include "daemon/base/cleanup.h"
 
 enum {

@@ -1,11 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/events/pmu_event.h"
 
-#include <errno.h>
 #include <fnmatch.h>
 #include <inttypes.h>
-#include <linux/perf_event.h>
-#include <string.h>
 #include <strings.h>
 
 #include "daemon/base/cleanup.h"

@@ -6,10 +6,7 @@
 #include "daemon/events/resolve.h"
 
 #include <ctype.h>
-#include <errno.h>
-#include <linux/perf_event.h>
 #include <stdio.h>
-#include <string.h>
 
 #include "daemon/base/cleanup.h"
 #include "daemon/events/breakpoint.h"

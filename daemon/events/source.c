@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <math.h>
-#include <string.h>
 #include <strings.h>
 
 #include "daemon/base/array.h"

@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <string.h>
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"

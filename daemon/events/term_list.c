@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/events/term_list.h"
 
-#include <errno.h>
 #include <string.h>
 
 #include "daemon/base/text.h"

@@ -2,11 +2,8 @@
 #include "daemon/events/tracepoint.h"
 
 #include <ctype.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
-#include <linux/perf_event.h>
-#include <string.h>
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"

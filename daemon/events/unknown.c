@@ -2,7 +2,6 @@
 #include "daemon/events/unknown.h"
 
 #include <fnmatch.h>
-#include <string.h>
 #include <strings.h>
 
 #include "daemon/base/cleanup.h"

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/events/vendor.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <strings.h>
 

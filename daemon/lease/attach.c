@@ -34,10 +34,7 @@ static int lease_open_thread(struct lease *lease, pid_t task)
         for (size_t s = 0; !error && s < lease->n_entries; s++)
             if (lease->entries[s]->set.demand.on_task)
                 error = eventset_open_clocks(&lease->entries[s]->set, &task, 1);
-        /*
-         * A fork in the middle of a group leaves it unreadable, or makes the kernel refuse the
-         * rest.
-         */
+        /* A fork between two opens makes the group unreadable, or the second open fail. */
         if ((error != -ECHILD && error != -EINVAL) || tries == TRIES_MAX)
             break;
         lease_close_thread(lease, task);

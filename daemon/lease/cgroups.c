@@ -78,10 +78,7 @@ void lease_cgroup_free(struct lease *lease, struct lease_cgroup *cgrp)
     free(cgrp);
 }
 
-/*
- * Root in a container has the same uid as the owner of the host's cgroups, so a container is
- * confined to its own cgroup.
- */
+/* Root in a container has the uid that owns the host's cgroups, so it is confined to its own. */
 static struct cgroup_set_spec lease_cgroup_set_spec(const struct lease *lease, int fd)
 {
     const struct identity *owner = &lease->owner;

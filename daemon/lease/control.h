@@ -12,10 +12,7 @@ void lease_reset(struct lease *lease);
 /* Closes the entries from `first` on and makes them queued again, after a grant has failed. */
 void lease_withdraw(struct lease *lease, size_t first);
 
-/*
- * Releases everything that the lease holds in the kernel, and keeps its rows. Every end of a lease
- * passes through here.
- */
+/* Releases all that the lease holds in the kernel, and keeps its rows. Every lease ends here. */
 void lease_close(struct lease *lease);
 
 /* The lease must be closed. */

@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Creates and frees a lease's pool entries. With `cgrp`, a function acts on the entries of that
- * cgroup alone.
- */
+/* Creates and frees pool entries: those of one cgroup, or of the whole lease if `cgrp` is NULL. */
 #pragma once
 
 #include "daemon/lease/lease.h"

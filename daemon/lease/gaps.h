@@ -11,8 +11,5 @@
 
 #include "daemon/lease/lease.h"
 
-/*
- * Asks for evidence about each part of the scope since the last call, and adds a gap where there is
- * none.
- */
+/* Adds a gap unless there is evidence that the whole scope was counted since the last call. */
 void lease_update_gaps(struct lease *lease);

@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Creates the pool entries of a hold on a number of counters, and of a trace lease, which holds its
- * PMU.
- */
+/* Creates the pool entries of a hold, and of a trace lease, which holds its whole PMU. */
 #pragma once
 
 #include "daemon/lease/lease.h"

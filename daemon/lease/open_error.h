@@ -4,8 +4,5 @@
 
 #include "daemon/lease/lease.h"
 
-/*
- * Writes the message for an errno, and returns the errno for the client. Sets `may_wait` if the
- * open could succeed later.
- */
+/* Writes the message, and returns the client's errno. Sets `may_wait` if a retry may succeed. */
 int lease_explain_open(const struct lease *lease, int error, bool *may_wait, struct errmsg *errmsg);

@@ -34,10 +34,7 @@ static size_t pool_entry_guaranteed_counters(const struct pool_entry *entry,
            (entry->set.demand.mode == DEMAND_FLEXIBLE ? entry->set.demand.min_share : 100);
 }
 
-/*
- * Returns the most that a user has on one CPU at one time: CPU-wide, in nested cgroups and on
- * nested tasks.
- */
+/* Returns the most that a user pins on one CPU at once: CPU-wide, in cgroups and on tasks. */
 static size_t pool_guaranteed_peak(const struct pool *pool, const struct lease *newest)
 {
     size_t cpu_wide = 0, chains[2] = {0};
@@ -88,10 +85,7 @@ int lease_check_pinned(const struct lease *lease, struct errmsg *errmsg)
     return peak > limit ? -EDQUOT : 0;
 }
 
-/*
- * A shared group's descriptors are charged to all users together, so each user has a separate limit
- * on them.
- */
+/* All users pay together for shared groups, so each user's part has a limit of its own. */
 int lease_charge_shared(struct lease *lease, struct errmsg *errmsg)
 {
     struct user_quota *quota = lease->quota;

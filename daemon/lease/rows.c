@@ -46,10 +46,7 @@ static bool lease_counts_on(const struct lease *lease, const struct event *event
     return event_is_counted(event) || lease_traces(lease);
 }
 
-/*
- * An uncore PMU may be opened on a CPU that the lease lacks. Its count then goes in the row of a
- * CPU in the same package.
- */
+/* An uncore PMU may be open on a CPU outside the lease. A CPU of that package gets its count. */
 static int lease_row_cpu(const struct lease *lease, const struct pool_entry *entry, int reader)
 {
     if (!entry->pool || entry->pool->kind != POOL_UNCORE || cpuset_has(&lease->cpus, reader))
@@ -270,10 +267,7 @@ void lease_cgroup_read(struct lease *lease, struct lease_cgroup *cgrp)
     lease_cgroup_publish(lease, cgrp);
 }
 
-/*
- * The target runs on after a revoke, so each later read adds a gap. An interval would otherwise
- * read as an exact 0.
- */
+/* The target runs on after a revoke, so later intervals get a gap and not an exact 0. */
 static void lease_widen_gaps(const struct lease *lease, struct pmuc_count *rows)
 {
     for (size_t r = 0; r < lease->n_rows && !(rows->flags & PMUC_ROW_FINAL); r++) {

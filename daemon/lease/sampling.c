@@ -17,10 +17,7 @@ enum {
 
 #define RATE_WINDOW (100 * MILLISECOND)
 
-/*
- * The kernel fills in a filter's missing levels in the same way. Doing it here makes equal filters
- * compare equal.
- */
+/* Fills in a filter's missing levels as the kernel would, so that equal filters compare equal. */
 static uint32_t encoding_branch_filter(const struct encoding *encoding, uint32_t filter)
 {
     if (!filter || (filter & (PMUC_BRANCH_USER | PMUC_BRANCH_KERNEL)))
@@ -146,10 +143,7 @@ struct bpf_counter *lease_bpf_counter_for_moves(const struct lease *lease)
     return lease_samples_only_traceable_tasks(lease) ? lease->backend->bpf_counter : NULL;
 }
 
-/*
- * A ring wakes the broker when it is partly full, and what all rings then hold should fit in the
- * queue.
- */
+/* The rings are sized so that what they hold at a wakeup fits in the queue. */
 static size_t lease_ring_size(const struct lease *lease)
 {
     size_t size = RING_MAX;
@@ -229,10 +223,7 @@ void lease_close_sampler(struct lease *lease)
     sample_filter_free(TAKE(lease->sample_filter));
 }
 
-/*
- * A sample period can give any rate. The limit is doubled because the kernel overshoots a frequency
- * at times.
- */
+/* The limit is doubled here, because the kernel overshoots a sample frequency at times. */
 static bool lease_is_over_rate(struct lease *lease, uint64_t time)
 {
     const uint64_t limit = lease_rate_limit(lease);

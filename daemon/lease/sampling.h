@@ -15,10 +15,7 @@ int lease_describe_sampling(struct lease *lease, struct errmsg *errmsg);
 /* Checks the request against the owner's rights and sample rate. */
 int lease_check_sampling(const struct lease *lease, struct errmsg *errmsg);
 
-/*
- * Returns the BPF counter if the lease must notice tasks that move between cgroups, and otherwise
- * NULL.
- */
+/* Returns the BPF counter if the lease must notice tasks that change cgroup, or else NULL. */
 struct bpf_counter *lease_bpf_counter_for_moves(const struct lease *lease);
 
 /* Returns the bytes that the queue and the rings will take. */

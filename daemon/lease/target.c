@@ -140,10 +140,7 @@ int lease_recheck_target(const struct lease *lease, struct errmsg *errmsg)
     return error;
 }
 
-/*
- * Returns the highest kernel.perf_event_paranoid at which the driver lets an ordinary task open the
- * event.
- */
+/* Returns the highest perf_event_paranoid at which the driver lets any task open the event. */
 static int part_paranoid_limit(const struct event_part *part)
 {
     if (encoding_watches_kernel(&part->encoding))

@@ -31,10 +31,7 @@ void lease_set_tracing(struct lease *lease, bool on);
 /* Updates the queue, `bytes_traced` and `gaps`. */
 void lease_drain_trace(struct lease *lease);
 
-/*
- * Does the same for an open trace, and also empties a shared sink. It is due every
- * TRACE_FLUSH_EVERY.
- */
+/* Drains an open trace, and also empties a shared sink. It is due every TRACE_FLUSH_EVERY. */
 void lease_flush_trace(struct lease *lease);
 
 /* A shared sink raises no interrupt as it fills, so only a timer can keep it from wrapping. */

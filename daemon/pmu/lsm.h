@@ -4,7 +4,6 @@
  */
 #pragma once
 
-#include <stdint.h>
 #include <sys/types.h>
 
 #include "daemon/base/errmsg.h"

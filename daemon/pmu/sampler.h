@@ -6,8 +6,6 @@
  */
 #pragma once
 
-#include <stdbool.h>
-
 #include "daemon/base/errmsg.h"
 #include "pmuclient.h"
 #include "proto/cpuset.h"

@@ -49,10 +49,7 @@ int policy_check_request(const struct identity *identity, const struct pmuc_requ
     return error;
 }
 
-/*
- * Context switches and migrations happen only in kernel mode. /proc already shows a task's own, so
- * they need no right.
- */
+/* These two occur only in kernel mode, but need no right because /proc shows a task's own. */
 static bool encoding_is_scheduling(const struct encoding *encoding)
 {
     return encoding->type == PERF_TYPE_SOFTWARE &&

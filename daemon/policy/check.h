@@ -11,10 +11,7 @@ static inline bool request_samples(const struct pmuc_request *request)
     return request->sample_period || request->sample_frequency;
 }
 
-/*
- * Fails with -EACCES unless the client has the right. The message says that the client may not
- * `what` `subject`.
- */
+/* Fails with -EACCES and the message "may not `what` `subject`" unless the client has `right`. */
 int policy_require(const struct identity *identity, enum right right, const char *what,
                    const char *subject, struct errmsg *errmsg);
 

@@ -46,10 +46,7 @@ struct identity {
     int64_t limits[LIMITS];
 };
 
-/*
- * Quotas and fair shares belong to an account: a uid or, with ACCOUNT_OF_CONTAINER, a container
- * that root started.
- */
+/* An account has a quota and a fair share. It is a uid, or a container that root started. */
 static inline uint64_t identity_account(const struct identity *identity)
 {
     return identity->account ? identity->account : identity->uid;

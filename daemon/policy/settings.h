@@ -44,10 +44,7 @@ struct rule {
 /* A standing lease is one that the configuration names and the broker owns. */
 struct standing {
     char *origin; /* "FILE:LINE", for messages */
-    /*
-     * The scope is CPUs or a cgroup pattern. `label` is the lease's name. Only the `cgroup` string
-     * is NULL.
-     */
+    /* `label` is the name, and the scope is CPUs or a cgroup pattern. Only `cgroup` is NULL. */
     struct pmuc_request request;
 };
 

@@ -50,10 +50,7 @@ static enum pin_trial pool_try_on(struct pool *pool, const struct pool_entry *en
         load_add(&load, others);
         load.filter = 0;
     }
-    /*
-     * The probe cannot be made beside pins that are about to be preempted, or that the entry will
-     * share.
-     */
+    /* No probe fits beside pins that are about to be preempted, or that the entry will share. */
     if (!load_fits(&load, model))
         return TRIAL_DOUBTFUL;
     const size_t needed = trial.n;

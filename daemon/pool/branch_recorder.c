@@ -34,10 +34,7 @@ void errmsg_append_filter(struct errmsg *errmsg, uint16_t filter)
     }
 }
 
-/*
- * Returns the event that records branches if this counter is about to be enabled again, and
- * otherwise NULL.
- */
+/* Returns the counter's branch-recording event if it is about to resume, or else NULL. */
 static const struct encoding *group_counter_resuming_event(const struct group_counter *counter)
 {
     if (!counter->wanted || counter->on || !counter->perf_group->is_open ||
@@ -103,10 +100,7 @@ static void event_group_resume(struct pool_entry *entry, size_t group, size_t fi
             entry->lbr_reset_failed = true;
         }
     }
-    /*
-     * The reset event may have taken a task's counter, which the kernel would not give back by
-     * itself.
-     */
+    /* The reset event may have displaced a task's event, which the kernel would not restore. */
     const bool may_have_displaced = reset_event && !entry->set.demand.on_task;
     group_counter_free(reset_event);
     if (may_have_displaced)

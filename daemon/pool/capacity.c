@@ -13,10 +13,7 @@ enum {
     USER_ONLY = EXCLUDE_KERNEL | EXCLUDE_HV,
 };
 
-/*
- * Group validation does not reveal how many counters these uncore drivers have. A pin there is
- * checked when it is opened.
- */
+/* Group validation does not show these uncore drivers' counters, so the table gives them. */
 static const struct {
     const char *name;
     unsigned counters;

@@ -29,10 +29,7 @@ static unsigned event_constraint(const struct known_event *event)
     return c;
 }
 
-/*
- * An example has a register value of its own, so none is added for a value that `beside` already
- * has.
- */
+/* Each example takes an extra register, so none is added for a value that `beside` has. */
 void trial_add_load(struct trial *trial, const struct constraints *self, const struct load *load,
                     const struct load *beside)
 {
@@ -143,10 +140,7 @@ static unsigned mask_size(uint64_t mask)
     return (unsigned)__builtin_popcountll(mask);
 }
 
-/*
- * Returns the fixed counter that `event` can use, which is that of a known constraint or else a new
- * one.
- */
+/* Returns the fixed counter that `event` can use: a known constraint's, or else a new one. */
 static uint64_t find_fixed_counter(struct constraints *self, const struct encoding *event)
 {
     const struct counter_model *model = &self->model;
@@ -230,10 +224,7 @@ static unsigned find_constraint(struct constraints *self, const struct encoding 
     return number < 0 ? UNCONSTRAINED : (unsigned)number;
 }
 
-/*
- * The driver gives the generic last-level cache and node events an offcore response value of its
- * own choosing.
- */
+/* The driver chooses the offcore response value of the generic LLC and node events itself. */
 static bool value_is_hidden(const struct encoding *event)
 {
     const uint8_t cache = (uint8_t)event->config;
@@ -291,10 +282,7 @@ static bool event_uses_set(struct constraints *self, const struct known_event *e
     return false;
 }
 
-/*
- * Finds the size of a new set of registers. Copies of an event share a register, so this varies
- * config1.
- */
+/* Finds the size of a new set of registers by varying config1, since equal values share one. */
 static int add_register_set(struct constraints *self, const struct known_event *event)
 {
     const uint64_t own = event->encoding.config1, lowest = own & -own;

@@ -13,10 +13,7 @@ static int pool_probe_copies(struct pool *pool, const struct encoding *event, si
     return constraints_probe(&pool->constraints, &trial, cpu);
 }
 
-/*
- * Marks the constraints and registers that are worth probing: those that leases want, or all if the
- * pool is idle.
- */
+/* Marks the constraints and registers to probe: those that leases want, or all in an idle pool. */
 static struct load pool_interests(const struct pool *pool, int cpu)
 {
     const struct counter_model *model = &pool->constraints.model;
@@ -59,10 +56,7 @@ static void load_keep_known(struct load *load, const struct pool *pool, int cpu,
     }
 }
 
-/*
- * Adds an outsider's event. It replaces a less constrained outsider's event if that explains the
- * probes too.
- */
+/* Adds an outsider's event, in place of a less constrained one if that explains the probes. */
 static void load_take(struct load *load, unsigned constraint, const struct counter_model *model)
 {
     const struct load before = *load;
@@ -131,10 +125,7 @@ static int pool_find_outsiders(struct pool *pool, int cpu, struct taken *taken)
     for (unsigned r = 0; !error && r < model->n_register_sets; r++)
         if (interests.registers[r])
             error = pool_find_on_registers(pool, cpu, r, &load);
-    /*
-     * The SMT erratum takes half of the counters from a probe too, and pool.c reserves that half
-     * already.
-     */
+    /* A probe also lacks the half that the SMT erratum takes, which pool.c reserves already. */
     if (pool->source->has_smt_erratum && load.taken.events[UNCONSTRAINED] >= model->counters / 2)
         load.taken.events[UNCONSTRAINED] -= (uint8_t)(model->counters / 2);
     *taken = load.taken;

@@ -8,10 +8,7 @@
 
 #include "daemon/pool/pool.h"
 
-/*
- * Probes one CPU and assumes that the others are the same. A later refusal or loss has the others
- * probed.
- */
+/* Probes one CPU and assumes that the others match, until a refusal or a loss shows otherwise. */
 void pool_find_first_outsiders(struct pool *pool);
 
 /* Learns the events that have fixed counters, so that probes look for outsiders on those too. */

@@ -26,10 +26,7 @@ static bool pool_entry_packs_are_valid(const struct pool_entry *entry, const siz
     return true;
 }
 
-/*
- * Returns the number of each event group's pack. Unless `packs` is set, each group is a pack by
- * itself.
- */
+/* Returns the pack of each event group. Unless `packs` is set, each group is alone. */
 static size_t *pool_entry_plan_packs(const struct pool_entry *entry, bool packs)
 {
     AUTO(free_memory) struct load *loads = NULL;

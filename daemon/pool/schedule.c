@@ -178,10 +178,7 @@ static void pool_switch(struct pool *pool, bool new_plan)
     pool_take_step(pool, pool_entry_recheck_clock, selection, epoch);
 }
 
-/*
- * If an entry found the PMU fuller than planned, the next plan allows for the outsider that caused
- * it.
- */
+/* If an entry found the PMU fuller than planned, the next plan allows for an outsider. */
 static void pool_end_switch(struct pool *pool)
 {
     list_each(entry, &pool->visible, struct pool_entry, dedup.link) {
@@ -264,10 +261,7 @@ uint64_t pool_next_slice(struct pool *pool, uint64_t cpu_time)
     return after;
 }
 
-/*
- * A probe displaces flexible events for an instant, so known outsiders are probed only while some
- * lease is short of counters.
- */
+/* A probe briefly displaces flexible events, so known outsiders are probed only in a shortage. */
 static void pool_recheck_outsiders(struct pool *pool, bool someone_is_short)
 {
     struct cpuset cpus = {0};

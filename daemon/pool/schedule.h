@@ -10,16 +10,10 @@
 
 #include "daemon/pool/pool.h"
 
-/*
- * Makes a new plan if a demand has changed, and switches to it. Returns 1 if it did, 0 if no plan
- * was needed, or -ENOMEM.
- */
+/* Plans again and switches if a demand has changed. Returns 1 if it did, 0 if not, or -ENOMEM. */
 int pool_replan(struct pool *pool);
 
-/*
- * Ends the current plan's slice, and charges it all CPU time since `cpu_time`. Returns the CPU time
- * now.
- */
+/* Ends the slice, and charges it the CPU time since `cpu_time`. Returns the CPU time now. */
 uint64_t pool_next_slice(struct pool *pool, uint64_t cpu_time);
 
 /*

@@ -14,19 +14,13 @@ static const double jitter = 0.2;
 /* However many CPUs are sliced, the event loop keeps most of its time for requests. */
 static const double loop_share = 0.25;
 
-/*
- * The timer aims below the budget, which must also cover housekeeping and the short slices of new
- * leases.
- */
+/* The rest of the budget covers housekeeping and the short slices of new leases. */
 static const double budget_margin = 0.85;
 
 /* An entry is expensive if switching it costs this many times as much as the cheapest entry. */
 static const double expensive_ratio = 8;
 
-/*
- * Events that wait for an exec are not switched for this long, so that the command starts in a
- * known slice.
- */
+/* A lease that awaits an exec is not switched for this long, so the command gets its slice. */
 #define EXEC_EXPECTED_WITHIN (100 * MILLISECOND)
 
 void slice_timer_survey(struct pool *pool)
@@ -129,10 +123,7 @@ static double average_in(double average, double sample, double weight)
 void slice_timer_charge(struct pool *pool, uint64_t cpu_time, uint64_t wall_time, uint64_t now)
 {
     struct slice_timer *timer = &pool->timer;
-    /*
-     * Wall time shows which entry caused the work, but it includes time in which the broker was
-     * preempted.
-     */
+    /* Wall time shows which entry caused the work, but includes time off the CPU. */
     const double busy = wall_time > cpu_time ? (double)cpu_time / (double)wall_time : 1;
     double common = (double)cpu_time;
 

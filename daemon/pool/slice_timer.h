@@ -10,16 +10,10 @@ void slice_timer_survey(struct pool *pool);
 /* Marks the demands that the next slice must not switch. */
 void slice_timer_freeze(struct pool *pool, uint64_t now);
 
-/*
- * Records the CPU time and the wall time that ending a slice took. Each entry's `spent` is its
- * part.
- */
+/* Records what ending a slice cost. Each entry's `spent` is its part of the wall time. */
 void slice_timer_charge(struct pool *pool, uint64_t cpu_time, uint64_t wall_time, uint64_t now);
 
-/*
- * Chooses between the kernel's rotation and the broker's slices. Returns true if the choice
- * changed.
- */
+/* Chooses between the kernel's rotation and the broker's slices. Returns true on a change. */
 bool slice_timer_reconsider(struct pool *pool);
 
 /* Returns when a slice that starts now should end, or NEVER if no entry takes turns. */

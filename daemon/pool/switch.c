@@ -88,10 +88,7 @@ void pool_entry_disable(struct pool_entry *entry, uint64_t epoch)
         perf_group_disable(entry->set.backup_clock->perf_group, epoch);
 }
 
-/*
- * The time since the last read was lost while the CPU was offline, so it must not count as a new
- * loss.
- */
+/* The time since the last read passed with the CPU offline, so it is not a new loss. */
 static void eventset_cpu_note_return(const struct pool_entry *entry, struct eventset_cpu *on_cpu)
 {
     for (size_t s = 0; s < entry->set.n_groups; s++)

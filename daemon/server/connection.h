@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Receives packets from the peers, one packet in each turn, and throttles users who take too much
- * of the event loop.
- */
+/* Receives one packet in each turn, and throttles users who take too much of the event loop. */
 #pragma once
 
 #include "daemon/server/turn.h"

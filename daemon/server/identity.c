@@ -114,10 +114,7 @@ static int identity_read_process(struct identity *identity)
     if (error)
         return error;
     memcpy(identity->command, stat.command, sizeof identity->command);
-    /*
-     * The process may have gained capabilities by an exec since it connected, but then it does have
-     * them.
-     */
+    /* An exec may have raised the capabilities since the connect, but the process has them. */
     identity->capabilities = status.capabilities;
     identity->shares_pids = status.n_levels == 1;
     identity->is_root = identity->uid == 0 && identity->shares_pids && !identity->users;

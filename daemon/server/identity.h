@@ -21,8 +21,5 @@ void identity_guess(struct identity *identity);
 /* Looks the group up through NSS, which may be slow. */
 void paranoid_group_find(struct paranoid_group *paranoid_group);
 
-/*
- * A container that root started has an account of its own. A container that a user started uses
- * that user's.
- */
+/* A container that root started has its own account. Any other uses its starter's account. */
 void identity_find_account(struct identity *identity, struct cgroups *cgroups);

@@ -30,10 +30,7 @@ static int listener_in_use(const struct listener *listener, struct errmsg *errms
         listener->address.sun_path);
 }
 
-/*
- * Without the lock, two brokers that start at once would each take the other's socket for a stale
- * one.
- */
+/* Without the lock, two brokers starting at once would each remove the other's socket. */
 static int listener_lock(struct listener *listener, struct errmsg *errmsg)
 {
     struct stat held, named;

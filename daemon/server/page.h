@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Maps a client's memory as a lease's shared page. The memory is the client's, so the client's
- * cgroup pays for it.
- */
+/* Maps a lease's shared page. The client supplies the memory, so the client's cgroup pays. */
 #pragma once
 
 #include "daemon/broker/state.h"

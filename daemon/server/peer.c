@@ -175,10 +175,7 @@ void peer_send_rest(struct peer *peer)
     }
     wire_begin(&writer, packet, sizeof packet, WIRE_REST, 0);
     memcpy(CMSG_DATA(&extra.header), &file, sizeof file);
-    /*
-     * The socket is full, so its buffer must grow. The kernel limits the new size to twice its
-     * default.
-     */
+    /* The full socket needs a larger buffer. The kernel caps this at twice the default. */
     setsockopt(peer->fd, SOL_SOCKET, SO_SNDBUF, &(int){1 << 24}, sizeof(int));
     sendmsg(peer->fd,
             &(struct msghdr){.msg_iov = &(struct iovec){packet, writer.length},

@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * A peer is one connection: the client at the other end, its quota, and the packets that wait to be
- * sent to it.
- */
+/* A peer is one connection, with its client, its quota and its packets that wait to be sent. */
 #pragma once
 
 #include <event2/event.h>
@@ -66,9 +63,6 @@ void peer_send_rest(struct peer *peer);
 /* Closes descriptors that have come from the peer. */
 void peer_close_fds(struct peer *peer, const int *fds, size_t n);
 
-/*
- * Stops serving the peer. This is safe at any time, because its leases end only at the start or end
- * of a turn.
- */
+/* Stops serving the peer. Its leases end when a turn starts or ends, so any caller is safe. */
 void peer_close_later(struct peer *peer);
 void peer_free(struct peer *peer);

@@ -162,10 +162,7 @@ static int handle_read(struct call *call)
     return 0;
 }
 
-/*
- * A fetch sends at most two packets, which the socket takes at once, so the records are not queued
- * a second time.
- */
+/* A fetch sends at most two packets, which fit in the socket and so are not queued again. */
 static int handle_fetch(struct call *call)
 {
     struct lease *lease = call->lease;

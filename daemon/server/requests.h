@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Decodes each request and passes it to the broker. A refusal gets a reply, and a violation of the
- * protocol gets a disconnect.
- */
+/* Decodes and serves each request. A refusal gets a reply, and a protocol error a disconnect. */
 #pragma once
 
 #include "daemon/server/peer.h"
@@ -19,8 +16,5 @@ struct packet {
 /* A request to reload only sets the peer's `reload_id`, and the caller starts the reload. */
 void requests_dispatch(struct peer *peer, const struct packet *packet);
 
-/*
- * Returns true for a read whose answer does not depend on which processes have exited since the
- * last turn.
- */
+/* Returns true for a read whose answer cannot depend on processes that have just exited. */
 bool requests_is_quick(const struct peer *peer, const struct packet *packet);

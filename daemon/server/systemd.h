@@ -11,10 +11,7 @@ struct systemd;
 /* Returns the listening socket that systemd passed in, or -ENOENT if there is none. */
 int systemd_take_socket(struct errmsg *errmsg);
 
-/*
- * Sets `systemd` to NULL without $NOTIFY_SOCKET. The event loop then sends the watchdog's
- * keep-alive messages.
- */
+/* Starts the watchdog's keep-alive timer. Sets `systemd` to NULL if $NOTIFY_SOCKET is unset. */
 int systemd_new(struct systemd **systemd, struct event_base *base, struct errmsg *errmsg);
 
 /* These accept NULL. `state` is as for sd_notify(3). */

@@ -38,10 +38,7 @@ void server_begin_turn(struct server *server)
     broker_settle(server->context.broker);
 }
 
-/*
- * Slices last milliseconds, so they need a timerfd. libevent's own precise timers cost a system
- * call in every turn.
- */
+/* Slices need a timerfd, because libevent's precise timers cost a system call in every turn. */
 static void server_set_timer(struct server *server)
 {
     const uint64_t deadline = broker_deadline(server->context.broker);

@@ -1,8 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * A turn is one piece of work in the event loop. This header also has the server's data, and
- * server.h describes the layer.
- */
+/* The server's data, and the work around each turn of the event loop. See server.h. */
 #pragma once
 
 #include "daemon/server/peer.h"
@@ -13,10 +10,7 @@ struct server {
     struct list peers;
     struct table peers_by_fd;
 
-    /*
-     * The callback starts to read the configuration, and calls server_end_reload() when that is
-     * done.
-     */
+    /* `start` begins to read the configuration, and server_end_reload() must follow. */
     struct reloader {
         void (*start)(struct reloader *reloader);
     } * reloader;

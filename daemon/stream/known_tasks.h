@@ -8,8 +8,6 @@
  */
 #pragma once
 
-#include <sys/types.h>
-
 #include "daemon/base/list.h"
 #include "daemon/base/table.h"
 #include "pmuclient.h"

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/pmu/linux/attach.h"
 
-#include <errno.h>
 #include <string.h>
 
 #include "daemon/base/cleanup.h"

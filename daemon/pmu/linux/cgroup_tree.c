@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/pmu/linux/cgroup_tree.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
 

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/pmu/linux/pattern.h"
 
-#include <errno.h>
 #include <fnmatch.h>
 #include <limits.h>
 #include <string.h>

@@ -6,10 +6,6 @@
  */
 #pragma once
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
 #include "daemon/base/errmsg.h"
 #include "daemon/pmu/cgroups.h"
 

@@ -2,7 +2,6 @@
 /* Reads perf's fork, exec and exit records from a ring on each CPU, in order of time. */
 #pragma once
 
-#include <stdbool.h>
 #include <sys/types.h>
 
 #include "daemon/pmu/linux/ring.h"

@@ -13,8 +13,6 @@
  */
 #pragma once
 
-#include <stdbool.h>
-
 #include "daemon/pmu/linux/proc.h"
 #include "proto/cpuset.h"
 

@@ -2,8 +2,6 @@
 /* Directory watches on one inotify descriptor. All users of a directory share one kernel watch. */
 #pragma once
 
-#include <stdbool.h>
-
 #include "daemon/base/list.h"
 #include "daemon/base/table.h"
 
