@@ -103,7 +103,9 @@ void eventset_clear(struct eventset *set)
 {
     struct shared_groups *shared_groups = &set->spec.context->shared_groups;
 
-    for (struct event_group *group = set->groups; group < set->groups + set->n_groups; group++) {
+    for (size_t g = 0; g < set->n_groups; g++) {
+        struct event_group *group = &set->groups[g];
+
         if (group->bpf_slots)
             bpf_slots_release(&group->shared->bpf_slots);
         shared_groups_release(shared_groups, group->shared);
