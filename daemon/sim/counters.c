@@ -191,7 +191,9 @@ static int counters_probe(struct pmu *pmu, const struct encoding *events, size_t
 
     if (moves)
         counters_visit(pmu, site.cpu);
+    sim->is_probing = true;
     const int ran = sim_probe_here(sim, events, n, site);
+    sim->is_probing = false;
     sim->stats.pin_failures = pin_failures;
     if (moves)
         counters_visit(pmu, -1);

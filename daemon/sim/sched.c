@@ -101,6 +101,18 @@ static void sched_stop_priority(const struct sim *sim, struct sched *sched, enum
         context->must_rotate = false;
 }
 
+static bool sched_has_task_or_cgroup_pin(const struct sched *sched)
+{
+    for (size_t e = 0; e < sched->hw_events.n; e++) {
+        const struct sim_event *event =
+            CONTAINER_OF(sched->hw_events.constraints[e], const struct sim_event, constraint);
+
+        if (event->leader->flags & PMU_PINNED && (event->cgroup || event->context->task))
+            return true;
+    }
+    return false;
+}
+
 /*
  * Once a group has not fitted, the kernel tries no later hardware group of that priority. This
  * holds even for a group whose hardware members are all disabled.
@@ -124,6 +136,7 @@ static void sched_start_priority(struct sim *sim, struct sched *sched, enum prio
             sim->stats.pin_failures++;
         } else {
             context->must_rotate = true;
+            context->was_displaced = sim->is_probing || sched_has_task_or_cgroup_pin(sched);
             if (list_is_empty(&sched->rotating_link))
                 list_append(&sim->rotating, &sched->rotating_link);
         }

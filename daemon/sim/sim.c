@@ -293,21 +293,40 @@ struct sim_stats sim_stats(const struct sim *sim)
     return sim->stats;
 }
 
-/* Counts the events of `pmu` in `groups`, or the breakpoints if `pmu` is NULL. */
-static void usage_add(struct sim_usage *usage, const struct list *groups,
-                      const struct pmu_model *pmu)
+/* Tries the counted events on an empty PMU, so that the real one is left as it is. */
+struct usage_scan {
+    struct sim_usage usage;
+    struct hw_events hw_events; /* its `pmu` is NULL to count breakpoints */
+    struct event_constraint constraints[HW_EVENTS_MAX];
+};
+
+static void usage_scan_group(struct usage_scan *scan, const struct sim_event *leader)
 {
-    list_each(leader, groups, struct sim_event, link) {
-        if (leader->state == EVENT_OFF || !sim_group_can_run(leader))
+    const struct pmu_model *pmu = scan->hw_events.pmu;
+
+    for (const struct sim_event *event = leader; event; event = group_next(event)) {
+        struct event_constraint *copy = &scan->constraints[scan->hw_events.n];
+
+        if (event->state == EVENT_OFF ||
+            (pmu ? event->constraint.pmu != pmu || !event->constraint.counters
+                 : !event->constraint.is_breakpoint))
             continue;
-        for (struct sim_event *event = leader; event; event = group_next(event)) {
-            if (pmu ? event->constraint.pmu != pmu || !event->constraint.counters
-                    : !event->constraint.is_breakpoint)
-                continue;
-            usage->running += event->state == EVENT_ACTIVE;
-            usage->waiting += event->state == EVENT_INACTIVE || event->state == EVENT_ERROR;
-        }
+        *copy = event->constraint;
+        scan->usage.overcommitted |= !hw_events_add(&scan->hw_events, copy);
+        scan->usage.running += event->state == EVENT_ACTIVE;
+        scan->usage.waiting += event->state != EVENT_ACTIVE;
     }
+}
+
+static void usage_scan_context(struct usage_scan *scan, const struct context *context)
+{
+    const struct list *const lists[] = {&context->pinned, &context->flexible};
+
+    for (size_t l = 0; l < 2; l++)
+        list_each(leader, lists[l], const struct sim_event, link)
+            if (leader->state != EVENT_OFF && sim_group_can_run(leader))
+                usage_scan_group(scan, leader);
+    scan->usage.was_displaced |= context->must_rotate && context->was_displaced;
 }
 
 struct sim_usage sim_usage(const struct sim *sim, const char *pmu_name, int cpu)
@@ -316,20 +335,20 @@ struct sim_usage sim_usage(const struct sim *sim, const char *pmu_name, int cpu)
 
     if (!cpuset_has(&sim->pmu.possible_cpus, cpu))
         return (struct sim_usage){0};
-    struct sim_usage usage = {.opened = sim->scheds[cpu].opened};
+    struct usage_scan scan = {.usage.opened = sim->scheds[cpu].opened};
 
     for (size_t u = 0; !pmu && u < sim->machine.n_pmus; u++)
         if (strcmp(sim->machine.pmus[u].source->name, pmu_name) == 0)
             pmu = &sim->machine.pmus[u];
     if (!pmu && strcmp(pmu_name, "breakpoint") != 0)
-        return usage;
+        return scan.usage;
 
     const struct sched *sched = sim_find_sched(sim, pmu, cpu);
-    usage_add(&usage, &sched->context.pinned, pmu);
-    usage_add(&usage, &sched->context.flexible, pmu);
-    if (sched->task) {
-        usage_add(&usage, &sched->task->context.pinned, pmu);
-        usage_add(&usage, &sched->task->context.flexible, pmu);
-    }
-    return usage;
+    scan.usage.is_full =
+        pmu && (uint32_t)sched->hw_events.used == (UINT32_C(1) << pmu->counters) - 1;
+    scan.hw_events.pmu = pmu;
+    usage_scan_context(&scan, &sched->context);
+    if (sched->task)
+        usage_scan_context(&scan, &sched->task->context);
+    return scan.usage;
 }

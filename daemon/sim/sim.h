@@ -75,9 +75,16 @@ struct sim_stats sim_stats(const struct sim *sim);
 
 /* The demand for one PMU's counters on one CPU, at this instant. */
 struct sim_usage {
-    unsigned running; /* events that have a counter */
-    unsigned waiting; /* events that are enabled and could run here, but have no counter */
-    unsigned opened;  /* events of any PMU ever opened on this CPU, even to probe or validate */
+    unsigned running;   /* events that have a counter */
+    unsigned waiting;   /* events that are enabled and could run here, but have no counter */
+    unsigned opened;    /* events of any PMU ever opened on this CPU, even to probe or validate */
+    bool is_full;       /* every general counter is in use */
+    bool overcommitted; /* the running and waiting events could not all have counters at once */
+    /*
+     * When the waiting events were last tried, a probe or a pinned group of a task or a cgroup was
+     * on the PMU. The kernel does not try them again when that group leaves.
+     */
+    bool was_displaced;
 };
 
 /* `pmu_name` is a name from the machine file, or "breakpoint". */

@@ -42,6 +42,7 @@ struct context {
     struct sim_task *task; /* NULL in a CPU's context */
     struct sched *sched;   /* where the events run now; NULL while the task sleeps */
     bool must_rotate;      /* a flexible group did not fit */
+    bool was_displaced; /* a short-lived pinned group was on the PMU then; see struct sim_usage */
 };
 
 /* The event scheduler of one CPU, or of one uncore PMU in one package. */
@@ -168,7 +169,8 @@ struct sim {
 
     struct sim_task **by_pid; /* indexed by pid - 1 */
     size_t n_pids;
-    struct sim_task broker_task;  /* the broker's own thread, which runs to probe or visit a CPU */
+    struct sim_task broker_task; /* the broker's own thread, which runs to probe or visit a CPU */
+    bool is_probing;
     struct sim_task *preempted;   /* the task that sleeps while the broker visits its CPU */
     struct list breakpoint_tasks; /* tasks that have reserved a debug register */
     struct list targets;

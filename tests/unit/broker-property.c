@@ -1,18 +1,19 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Random grants, exits, forks, preemptions and faults on every simulated machine. Even seeds have
- * no faults, and there a pin must never lose time; a third of those are run again with calls that
- * take time. PROPERTY_STEPS sets the steps for each machine, and PROPERTY_SEED runs one seed.
+ * Runs random grants, exits, forks, preemptions and faults on every simulated machine. Even seeds
+ * have no faults, so a pinned lease must never lose time in them. A third of those seeds run again
+ * with backend calls that take time.
+ *
+ * The suite `property` has leases on tasks and CPUs, from users with every right. The suite
+ * `random` adds cgroups, and users with limited rights and quotas.
+ *
+ * PROPERTY_STEPS sets the number of steps for each test, and PROPERTY_SEED runs one seed.
  * PROPERTY_DIGESTS=1 prints a hash of each seed's decisions and counts, to compare two builds.
  */
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "tests/unit/world.h"
-
-enum {
-    STEPS_PER_SEED = 500,
-};
+#include "tests/unit/world-steps.h"
 
 #define COMMON_EVENTS                                                                              \
     "instructions", "cycles", "cycles:u", "r110", "r210", "r310", "r410", "r510", "r610",          \
@@ -26,55 +27,55 @@ static unsigned long setting(const char *name, unsigned long otherwise)
     return text ? strtoul(text, NULL, 0) : otherwise;
 }
 
-static void world_live(struct world *world)
+/* Whether a test with these features must reach an outcome. */
+static bool outcome_is_expected(enum world_outcome outcome, unsigned features)
 {
-    while (world->step < STEPS_PER_SEED)
-        world_step(world);
-    while (world->n_outsiders)
-        rig_withdraw(world->outsiders[--world->n_outsiders]);
-    for (unsigned t = 0; t < WORLD_TENANTS; t++)
-        rig_leave(world->tenants[t].user);
-    world_require(world, sim_stats(rig.sim).handles == 0, "events outlived their clients");
-    world_require(world, broker_deadline(rig.broker) == NEVER, "an idle broker would wake");
-    rig_stop();
+    switch (outcome) {
+    case SEEN_DEDUP:
+    case SEEN_PREEMPTION:
+        return !features;
+    case SEEN_EXACT_BY_BPF:
+    case SEEN_EXACT_BY_KERNEL:
+    case SEEN_NEW_CGROUP:
+    case SEEN_FINAL_ROW:
+        return features & WORLD_HAS_CGROUPS;
+    case SEEN_MIGRATION:
+        return features == WORLD_HAS_CGROUPS;
+    case SEEN_FORBIDDEN:
+    case SEEN_OVER_QUOTA:
+        return features & WORLD_HAS_LIMITS;
+    case SEEN_PRIVATE_TASK:
+        return features == (WORLD_HAS_CGROUPS | WORLD_HAS_LIMITS);
+    default:
+        return true;
+    }
 }
 
-static void machine_keeps_its_promises(const char *machine, const char *const *events,
-                                       unsigned steps)
+static void check_machine(const char *machine, const char *const *events, unsigned steps,
+                          unsigned features)
 {
+    static struct world world, again;
     const uint64_t first = setting("PROPERTY_SEED", 0);
-    const uint64_t n =
-        getenv("PROPERTY_SEED") ? 1 : setting("PROPERTY_STEPS", steps) / STEPS_PER_SEED;
-    struct world_estimate seen = {0};
-    struct world world, again;
+    const uint64_t n = getenv("PROPERTY_SEED") ? 1 : setting("PROPERTY_STEPS", steps) / WORLD_STEPS;
+    unsigned seen[WORLD_OUTCOMES] = {0};
 
     for (uint64_t seed = first; seed < first + n; seed++) {
-        world_start(&world, machine, events, seed);
-        world_live(&world);
+        world_run(&world, machine, events, seed, features);
         if (getenv("PROPERTY_DIGESTS"))
             printf("%s %lu %016lx\n", machine, (unsigned long)seed, (unsigned long)world.digest);
-        seen.grants += world.seen.grants;
-        seen.refusals += world.seen.refusals;
-        seen.queued += world.seen.queued;
-        seen.preemptions += world.seen.preemptions;
-        seen.exact += world.seen.exact;
-        seen.scaled += world.seen.scaled;
-        seen.partial += world.seen.partial;
-        seen.deduplicated += world.seen.deduplicated;
-        if (seed % 6 == 4) {
-            world_start(&again, machine, events, seed);
-            world_slow_down(&again);
-            world_live(&again);
-        }
+        for (size_t o = 0; o < WORLD_OUTCOMES; o++)
+            seen[o] += world.seen[o];
+        if (seed % 6 == 4)
+            world_run(&again, machine, events, seed, features | WORLD_IS_SLOW);
         if (seed >= first + 2)
             continue;
-        world_start(&again, machine, events, seed);
-        world_live(&again);
+        world_run(&again, machine, events, seed, features);
         cr_assert_eq(again.digest, world.digest, "seed %lu gave two outcomes", (unsigned long)seed);
     }
-    cr_assert(n == 1 || (seen.grants && seen.refusals && seen.queued && seen.preemptions &&
-                         seen.exact && seen.scaled && seen.partial && seen.deduplicated),
-              "the steps never reached some outcome");
+    for (enum world_outcome o = 0; n > 1 && o < WORLD_OUTCOMES; o++) {
+        cr_log_info("outcome %d: %u times", o, seen[o]);
+        cr_expect(seen[o] || !outcome_is_expected(o, features), "no step reached outcome %d", o);
+    }
 }
 
 Test(property, intel_server)
@@ -92,7 +93,7 @@ Test(property, intel_server)
                                          "power/energy-pkg/",
                                          NULL};
 
-    machine_keeps_its_promises("intel-server", events, 20000);
+    check_machine("intel-server", events, 20000, 0);
 }
 
 Test(property, amd_zen)
@@ -101,14 +102,14 @@ Test(property, amd_zen)
         COMMON_EVENTS,       "cpu/retired-flops/", "cpu/event=3,umask=1/",
         "amd_l3/l3-misses/", "msr/tsc/",           NULL};
 
-    machine_keeps_its_promises("amd-zen", events, 20000);
+    check_machine("amd-zen", events, 20000, 0);
 }
 
 Test(property, hybrid)
 {
     static const char *const events[] = {COMMON_EVENTS, NULL};
 
-    machine_keeps_its_promises("hybrid", events, 20000);
+    check_machine("hybrid", events, 20000, 0);
 }
 
 Test(property, arm_server)
@@ -116,12 +117,44 @@ Test(property, arm_server)
     static const char *const events[] = {COMMON_EVENTS, "armv8_pmuv3/event=0x16,long=1/",
                                          "mem:0x4000:x", NULL};
 
-    machine_keeps_its_promises("arm-server", events, 20000);
+    check_machine("arm-server", events, 20000, 0);
 }
 
 Test(property, cpus_256)
 {
     static const char *const events[] = {COMMON_EVENTS, NULL};
 
-    machine_keeps_its_promises("cpus-256", events, 4000);
+    check_machine("cpus-256", events, 4000, 0);
+}
+
+/* The kernel counts every lease that has a watchpoint, so few of these events are watchpoints. */
+static const char *const few_watchpoints[] = {
+    "instructions", "cycles",       "cycles:u", "branches:k",  "r110",
+    "r210",         "r310",         "r410",     "r510",        "r610",
+    "r810",         "r910",         "ra10",     "{r110,r710}", "{cycles,instructions}",
+    "page-faults",  "mem:0x1000:w", NULL};
+
+Test(random, cgroups_on_intel_server)
+{
+    check_machine("intel-server", few_watchpoints, 15000, WORLD_HAS_CGROUPS);
+}
+
+Test(random, cgroups_on_hybrid)
+{
+    check_machine("hybrid", few_watchpoints, 10000, WORLD_HAS_CGROUPS);
+}
+
+Test(random, cgroups_on_arm_server)
+{
+    check_machine("arm-server", few_watchpoints, 15000, WORLD_HAS_CGROUPS);
+}
+
+Test(random, limited_users)
+{
+    check_machine("hybrid", few_watchpoints, 15000, WORLD_HAS_LIMITS);
+}
+
+Test(random, limited_users_with_cgroups)
+{
+    check_machine("amd-zen", few_watchpoints, 20000, WORLD_HAS_CGROUPS | WORLD_HAS_LIMITS);
 }

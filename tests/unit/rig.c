@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include "daemon/broker/status.h"
+#include "daemon/lease/removed_cgroups.h"
 #include "tests/unit/teardown.h"
 
 struct rig rig;
@@ -30,6 +31,8 @@ void rig_start(const char *machine)
     rig.pmu = sim_pmu(rig.sim);
     rig.backend = (struct backend){.pmu = rig.pmu,
                                    .tasks = sim_tasks(rig.sim),
+                                   .cgroups = sim_cgroups(rig.sim),
+                                   .bpf_counter = sim_bpf_counter(rig.sim),
                                    .samplers = sim_samplers(rig.sim),
                                    .tracers = sim_tracers(rig.sim)};
     cr_assert_eq(broker_new(&rig.broker, &rig.backend, sim_catalog(rig.sim), &rig.settings), 0);
@@ -49,18 +52,18 @@ static void rig_delay(void)
 static int slow_enable(struct pmu *pmu, int handle, bool on)
 {
     rig_delay();
-    return rig.prompt_ops->enable(pmu, handle, on);
+    return rig.fast_ops->enable(pmu, handle, on);
 }
 
 static int slow_read(struct pmu *pmu, int handle, struct pmu_reading *reading)
 {
     rig_delay();
-    return rig.prompt_ops->read(pmu, handle, reading);
+    return rig.fast_ops->read(pmu, handle, reading);
 }
 
 void rig_slow_calls(void)
 {
-    rig.prompt_ops = rig.pmu->ops;
+    rig.fast_ops = rig.pmu->ops;
     rig.slow_ops = *rig.pmu->ops;
     rig.slow_ops.enable = slow_enable;
     rig.slow_ops.read = slow_read;
@@ -79,6 +82,8 @@ void rig_stop(void)
     rig = (struct rig){0};
     teardown_require(stats.handles == 0, "%zu events were left open", stats.handles);
     teardown_require(stats.targets == 0, "%zu targets were left open", stats.targets);
+    teardown_require(stats.cgroup_references == 0, "%zu references to cgroups were left",
+                     stats.cgroup_references);
 }
 
 static void user_answer(struct client *client, uint32_t tag, struct lease *lease, int error,
@@ -123,23 +128,39 @@ struct user *rig_user(uid_t uid)
     return rig.users[rig.n_users++] = user;
 }
 
+void rig_limit(struct user *user, unsigned rights)
+{
+    struct identity *identity = &user->client.identity;
+
+    identity->rights = rights;
+    identity->is_limited = true;
+    identity->max_priority = 0;
+    for (enum limit limit = 0; limit < LIMITS; limit++)
+        identity->limits[limit] = UNLIMITED;
+}
+
 void rig_leave(struct user *user)
 {
     broker_abandon_leases(rig.broker, &user->client);
     rig_poll();
 }
 
-struct lease *rig_request(struct user *user, const struct pmuc_request *request)
+struct lease *rig_request_cgroup(struct user *user, const struct pmuc_request *request, int cgroup)
 {
     broker_collect(rig.broker);
     broker_settle(rig.broker);
     user->lease = NULL;
     user->error = -EINPROGRESS;
-    broker_reserve(rig.broker, &user->client, request, -1, 1);
+    broker_reserve(rig.broker, &user->client, request, cgroup, 1);
 
     struct lease *lease = user->lease;
     broker_settle(rig.broker);
     return lease;
+}
+
+struct lease *rig_request(struct user *user, const struct pmuc_request *request)
+{
+    return rig_request_cgroup(user, request, -1);
 }
 
 struct lease *rig_granted(const struct user *user, struct lease *lease)
@@ -172,6 +193,30 @@ void rig_run(uint64_t nanoseconds)
             cr_assert_fail("the broker would spin");
     }
     sim_advance(rig.sim, time_since(pmu_now(rig.pmu), end));
+}
+
+static size_t copy_rows(struct pmuc_count *to, size_t n, size_t most, const struct pmuc_count *from,
+                        size_t n_from)
+{
+    for (size_t r = 0; r < n_from && n + r < most; r++)
+        to[n + r] = from[r];
+    return n + n_from;
+}
+
+size_t rig_read_all(struct lease *lease, struct pmuc_count *rows, size_t most)
+{
+    size_t n = 0;
+
+    broker_read(rig.broker, lease);
+    if (lease_has_pattern(lease)) {
+        list_each(cgrp, &lease->cgroups, const struct lease_cgroup, link)
+            n = copy_rows(rows, n, most, cgrp->rows, lease->n_rows);
+    } else {
+        n = copy_rows(rows, 0, most, lease->rows, lease->n_rows);
+    }
+    lease_note_read(lease, lease->client);
+    broker_settle(rig.broker);
+    return n;
 }
 
 struct pmuc_count rig_read(struct lease *lease, size_t row)
@@ -243,7 +288,7 @@ const char *rig_events(unsigned first, unsigned n)
     char *list = lists[next++ % 8];
     size_t used = 0;
 
-    /* One event code, which no machine constrains, under different masks. */
+    /* The events share a code that no machine constrains, and differ in their umask. */
     for (unsigned i = 0; i < n; i++)
         used += (size_t)snprintf(list + used, sizeof *lists - used, "%sr%x10", i ? "," : "",
                                  first + i + 1);

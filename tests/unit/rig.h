@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* A broker on a simulated machine, driven without a socket. One exists at a time. */
+/*
+ * The test fixture: a broker on a simulated machine, without a socket. Only one exists at a time.
+ */
 #pragma once
 
 #include <criterion/criterion.h>
@@ -18,13 +20,13 @@
 struct user {
     struct client client;
 
-    /* The last answer. */
+    /* The broker's last answer to this user. */
     unsigned answers;
     struct lease *lease;
     int error;
     struct errmsg errmsg;
 
-    /* The last notice. */
+    /* The last notice that this user was sent. */
     unsigned notices;
     enum pmuc_notice_type notice;
     char notice_cpus[128];
@@ -35,38 +37,51 @@ extern struct rig {
     struct pmu *pmu;
     struct backend backend;
     struct broker *broker;
-    struct settings settings; /* may be changed before rig_reconfigure() */
+    struct settings settings; /* a test may change these, and then calls rig_reconfigure() */
     struct user *users[256];
     size_t n_users;
     unsigned wakes;
 
-    /* For rig_slow_calls(). */
-    const struct pmu_ops *prompt_ops;
+    /* The state of rig_slow_calls(). */
+    const struct pmu_ops *fast_ops;
     struct pmu_ops slow_ops;
     struct dice delays;
 } rig;
 
-/* `machine` is a name, or the text of a machine file. */
+/* `machine` is a built-in machine's name, or the text of a machine file. */
 void rig_start(const char *machine);
 void rig_reconfigure(void);
 
-/* From now on tasks run for about 1 µs during each read and enable, as on a real machine. */
+/*
+ * Makes each later read and enable take about 1 µs, during which tasks run, as on a real machine.
+ */
 void rig_slow_calls(void);
 
-/* Fails the test if anything is left open. */
+/* Frees the broker and the machine, and fails the test if the broker has left anything open. */
 void rig_stop(void);
 
-/* A client with every right, in a process of its own. */
+/* Adds a client that has every right, and a simulated process of its own. */
 struct user *rig_user(uid_t uid);
 
-/* Its process is killed. */
+/* Gives a user only `rights`. Its quotas, in `client.identity.limits`, start out unlimited. */
+void rig_limit(struct user *user, unsigned rights);
+
+/* Does what the server does when a client's process dies. */
 void rig_leave(struct user *user);
 
-/* The lease; or NULL if it was refused, or is queued (with `error` at -EINPROGRESS). */
+/*
+ * Returns the lease, or NULL if it was refused or queued. A queued user's `error` is -EINPROGRESS.
+ */
 #define rig_ask(user, ...) rig_request(user, &PMUC_REQUEST(__VA_ARGS__))
 struct lease *rig_request(struct user *user, const struct pmuc_request *request);
 
-/* The same, and it must be granted. */
+/*
+ * Like rig_request(), for a request with the scope PMUC_CGROUP. `cgroup` is a simulated cgroup's
+ * id.
+ */
+struct lease *rig_request_cgroup(struct user *user, const struct pmuc_request *request, int cgroup);
+
+/* Like rig_ask(), but fails the test unless the lease is granted. */
 #define rig_reserve(user, ...) rig_granted(user, rig_ask(user, __VA_ARGS__))
 struct lease *rig_granted(const struct user *user, struct lease *lease);
 
@@ -75,22 +90,28 @@ void rig_release(struct lease *lease);
 /* Lets the broker see what has happened to the machine. */
 void rig_poll(void);
 
-/* Lets time pass, waking the broker when it asks. */
+/* Lets time pass, and wakes the broker at each of its deadlines. */
 void rig_run(uint64_t nanoseconds);
 
+/* Reads a lease as a client does, copies up to `most` of its rows, and returns how many it has. */
+size_t rig_read_all(struct lease *lease, struct pmuc_count *rows, size_t most);
+
+/* Reads a lease without a pattern, and returns one of its rows. */
 struct pmuc_count rig_read(struct lease *lease, size_t row);
+
+/* Returns the fraction of its enabled time in which a row was running. */
 double rig_coverage(struct lease *lease, size_t row);
 
-/* A new process, running on a CPU. */
+/* Starts a process of uid 1000 on `cpu`, or asleep if `cpu` is -1. */
 pid_t rig_job(int cpu);
 
-/* The status of a pool on one CPU. Its strings last until the next call. */
+/* Returns the status of a pool on one CPU. The strings are valid until the next call. */
 struct pmuc_pool_info rig_pool(const char *name, int cpu);
 
-/* A list of `n` distinct plain events, which lasts for the next few calls. */
+/* Returns a list of `n` distinct events that fit on any counter. The list is valid for 8 calls. */
 const char *rig_events(unsigned first, unsigned n);
 
-/* Pins a plain event on a CPU behind the broker's back, and returns its handle. */
+/* Pins an event on a CPU as an outsider, and returns the handle for rig_withdraw(). */
 int rig_intrude(int cpu);
 void rig_withdraw(int handle);
 

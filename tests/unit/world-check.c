@@ -1,102 +1,119 @@
 /* SPDX-License-Identifier: MIT */
-#include <stdio.h>
+#include "tests/unit/world-check.h"
+
 #include <sys/param.h>
 
-#include "tests/unit/world.h"
+#include "daemon/base/cleanup.h"
+#include "tests/unit/world-cgroups.h"
+#include "tests/unit/world-dedup.h"
+#include "tests/unit/world-limits.h"
+#include "tests/unit/world-room.h"
 
-void world_digest(struct world *world, uint64_t value)
+static void world_digest(struct world *world, uint64_t value)
 {
     world->digest = (world->digest ^ value) * UINT64_C(0x100000001b3) + world->step;
 }
 
-void world_describe(const struct world *world)
-{
-    struct cpuset_text text;
-
-    fprintf(stderr, "seed %lu, step %lu\n", (unsigned long)world->seed, (unsigned long)world->step);
-    list_each(lease, &rig.broker->leases, const struct lease, link)
-        fprintf(stderr, "lease %lu: state %d, mode %d, scope %d, pid %d, flags %#x, CPUs %s, %s\n",
-                (unsigned long)lease->id, lease->state, lease->request.mode, lease->request.scope,
-                lease->request.pid, lease->request.flags, cpuset_format(&lease->cpus, &text),
-                lease->request.events);
-    for (int c = 0; c < WORLD_CPUS; c++)
-        for (size_t p = 0; p < rig.broker->pools.n; p++) {
-            const struct pool *pool = rig.broker->pools.list[p];
-            const struct sim_usage usage = sim_usage(rig.sim, pool->source->name, world->cpus[c]);
-
-            if (usage.waiting)
-                fprintf(stderr, "%s on CPU %d: %u running, %u waiting\n", pool->name,
-                        world->cpus[c], usage.running, usage.waiting);
-        }
-    for (const struct world_task *task = world->tasks; task < world->tasks + WORLD_TASKS; task++)
-        if (task->tid)
-            fprintf(stderr, "task %d of %d, child of %d, on CPU %d\n", task->tid, task->pid,
-                    task->parent, task->cpu);
-}
-
 static void world_note_answers(struct world *world)
 {
-    for (unsigned t = 0; t < WORLD_TENANTS; t++) {
-        struct tenant *tenant = &world->tenants[t];
-        const struct pmuc_request *request = &tenant->request;
+    for (unsigned t = 0; t < WORLD_CLIENTS; t++) {
+        struct world_client *client = &world->clients[t];
+        const struct pmuc_request *request = &client->request;
 
-        if (!tenant->waiting || tenant->user->error == -EINPROGRESS)
+        if (!client->waiting || client->user->error == -EINPROGRESS)
             continue;
-        tenant->waiting = false;
-        tenant->lease = tenant->user->lease;
-        tenant->counting = true;
-        world_digest(world, (uint64_t)tenant->user->error);
-        ++*(tenant->lease ? &world->seen.grants : &world->seen.refusals);
+        client->waiting = false;
+        client->lease = client->user->lease;
+        client->counting = true;
+        world_digest(world, (uint64_t)client->user->error);
+        client->granted_at = world->last_answer_at = pmu_now(rig.pmu);
+        world->seen[client->lease ? SEEN_GRANT : SEEN_REFUSAL]++;
+        world_check_answer(world, client);
         for (struct world_task *task = world->tasks; task < world->tasks + WORLD_TASKS; task++)
-            if (tenant->lease && task->tid &&
+            if (client->lease && task->tid &&
                 (request->scope == PMUC_THREAD ? task->tid : task->pid) == request->pid)
                 task->covered_by |= 1U << t;
     }
 }
 
-/* What an event's row should have grown by so far, less a constant while no task changes CPU. */
-static uint64_t world_truth(const struct world *world, unsigned t, const struct event *event)
+/* Returns the CPUs on which a lease counts one part of an event. */
+static struct cpuset part_cpus(const struct lease *lease, const struct event *event,
+                               const struct source *source)
 {
-    const struct lease *lease = world->tenants[t].lease;
-    uint64_t total = 0;
+    struct cpuset cpus = lease->cpus;
 
-    for (const struct event_part *part = event->parts; part < event->parts + event->n_parts;
-         part++) {
-        const struct source *source = part->source;
-        struct cpuset cpus = lease->cpus;
+    /* A package of four CPUs counts once, on its first CPU, if the lease has any of its CPUs. */
+    if (source && source->kind == SOURCE_UNCORE)
+        cpus.words[0] = (cpus.words[0] & 0x0f ? 0x01 : 0) | (cpus.words[0] & 0xf0 ? 0x10 : 0);
+    else if (source && source->has_cpus && event->n_parts > 1)
+        cpuset_intersect(&cpus, &source->cpus);
+    return cpus;
+}
 
-        /* A package counts once, if the lease has any of its CPUs. Its first CPU stands for it. */
-        if (source && source->kind == SOURCE_UNCORE)
-            cpus.words[0] = (cpus.words[0] & 0x0f ? 0x01 : 0) | (cpus.words[0] & 0xf0 ? 0x10 : 0);
-        else if (source && source->has_cpus && event->n_parts > 1)
-            cpuset_intersect(&cpus, &source->cpus);
-        if (lease->request.scope == PMUC_SYSTEM || (source && source->kind == SOURCE_UNCORE)) {
-            cpuset_each(cpu, &cpus)
-                total += sim_cpu_truth(rig.sim, cpu, &part->encoding);
-            continue;
-        }
-        for (const struct world_task *task = world->tasks; task < world->tasks + WORLD_TASKS;
-             task++)
-            if (task->tid && (task->covered_by & 1U << t) && cpuset_has(&cpus, task->cpu))
-                total += sim_task_truth(rig.sim, task->tid, &part->encoding);
+/*
+ * Adds the simulator's totals for one part of an event to a row, or with a `sign` of -1 subtracts
+ * them. The difference between two calls is right as long as no task has changed its CPU.
+ */
+static void row_add_part(struct world_row *row, const struct world *world,
+                         const struct world_client *client, int cgroup,
+                         const struct event_part *part, const struct cpuset *cpus, uint64_t sign)
+{
+    const struct identity *identity = &client->user->client.identity;
+    const bool is_uncore = part->source && part->source->kind == SOURCE_UNCORE;
+
+    if (cgroup) {
+        cpuset_each(cpu, cpus)
+            row->truth += sign * sim_cgroup_truth(rig.sim, cgroup, cpu, &part->encoding);
+        world_each_task(task, world) if (task->tid && task->uid != identity->uid &&
+                                         !(identity->rights & RIGHT_ANY_CGROUP) &&
+                                         world_path_contains(world->path_of[cgroup], task->path) &&
+                                         cpuset_has(cpus, task->cpu)) row->private +=
+            sign * sim_task_truth(rig.sim, task->tid, &part->encoding);
+    } else if (client->request.scope == PMUC_SYSTEM || is_uncore) {
+        cpuset_each(cpu, cpus)
+            row->truth += sign * sim_cpu_truth(rig.sim, cpu, &part->encoding);
+    } else {
+        world_each_task(task, world) if (task->tid &&
+                                         task->covered_by & 1U << (client - world->clients) &&
+                                         cpuset_has(cpus, task->cpu)) row->truth +=
+            sign * sim_task_truth(rig.sim, task->tid, &part->encoding);
     }
-    return total;
+}
+
+/* `cgroup` is 0 for a lease that is not on cgroups. */
+static void client_add_truth(const struct world *world, struct world_client *client, int cgroup,
+                             uint64_t sign)
+{
+    const struct event_list *events = &client->lease->events;
+    struct world_row *rows = client->rows[client->request.cgroup_pattern ? cgroup : 0];
+
+    for (size_t e = 0; e < events->n_events; e++) {
+        const struct event *event = &events->events[e];
+
+        for (size_t p = 0; p < event->n_parts; p++) {
+            const struct cpuset cpus = part_cpus(client->lease, event, event->parts[p].source);
+
+            row_add_part(&rows[e], world, client, cgroup, &event->parts[p], &cpus, sign);
+        }
+    }
 }
 
 static void world_add_truth(struct world *world, int sign)
 {
-    for (unsigned t = 0; t < WORLD_TENANTS; t++) {
-        struct tenant *tenant = &world->tenants[t];
+    for (unsigned t = 0; t < WORLD_CLIENTS; t++) {
+        struct world_client *client = &world->clients[t];
 
-        if (!tenant->lease || !tenant->counting || tenant->lease->state != LEASE_ACTIVE)
+        if (!client->lease || !client->counting || client->lease->state != LEASE_ACTIVE)
             continue;
-        for (size_t e = 0; e < tenant->lease->events.n_events; e++)
-            tenant->truth[e] +=
-                (uint64_t)sign * world_truth(world, t, &tenant->lease->events.events[e]);
+        if (client->request.scope != PMUC_CGROUP)
+            client_add_truth(world, client, 0, (uint64_t)sign);
+        for (unsigned path = 0; path < WORLD_PATHS; path++)
+            if (world_counted_cgroup(world, client, path))
+                client_add_truth(world, client, world->cgroup_at[path], (uint64_t)sign);
     }
 }
 
-/* Leases begin and end only at a timer or a round of housekeeping, so time stops at each. */
+/* Leases begin and end only at a timer or at housekeeping, so the clock stops at each of those. */
 void world_pass_time(struct world *world, uint64_t nanoseconds)
 {
     const uint64_t end = pmu_now(rig.pmu) + nanoseconds;
@@ -118,41 +135,114 @@ void world_pass_time(struct world *world, uint64_t nanoseconds)
     }
 }
 
-void world_check_rows(struct world *world, struct tenant *tenant)
+/* Checks that a row admits a loss only where the world knows of a cause. */
+static void check_row_status(const struct world *world, const struct world_client *client,
+                             const struct pmuc_count *row)
 {
-    const struct lease *lease = tenant->lease;
-    const bool protected =
-        lease->request.mode == PMUC_PINNED && !tenant->may_lose && !world->has_faults;
-    const bool is_undisturbed =
-        !tenant->may_lose && !world->has_faults && !sim_stats(rig.sim).pin_failures;
+    const struct identity *identity = &client->user->client.identity;
+    const unsigned long id = (unsigned long)client->lease->id;
+    /* Without BPF, or at a memory quota, a pattern's new cgroup may be counted late or never. */
+    const bool may_be_late = client->request.cgroup_pattern &&
+                             row->cgroup_id > (uint64_t)client->newest_cgroup && !client->used_bpf;
+    const bool hides_tasks =
+        row->reasons == PMUC_GAP_PRIVATE_TASK && !(identity->rights & RIGHT_ANY_CGROUP);
 
-    if (lease->n_rows)
-        rig_read(tenant->lease, 0);
-    world->seen.preemptions += lease->health == PMUC_PREEMPTED;
-    for (size_t e = 0; e < lease->n_rows; e++) {
-        const struct pmuc_count *row = &lease->rows[e];
+    /* The end of a lease at max_lease_time is a revocation, which its rows admit. */
+    const bool ran_out =
+        row->reasons & PMUC_GAP_REVOKED && identity->is_limited &&
+        (int64_t)(pmu_now(rig.pmu) - client->requested_at) >= identity->limits[LIMIT_LEASE_TIME];
 
-        if (row->status == PMUC_NOT_SUPPORTED)
+    if (ran_out || client->may_lose || world->has_faults || may_be_late || hides_tasks)
+        return;
+    world_require(world, client->request.mode != PMUC_PINNED || row->status == PMUC_EXACT,
+                  "pinned lease %lu lost time on %s, for reasons %#x", id, row->name, row->reasons);
+    world_require(world, !row->gaps || sim_stats(rig.sim).pin_failures,
+                  "lease %lu: %s has a gap with no cause, for reasons %#x", id, row->name,
+                  row->reasons);
+}
+
+static void check_row(struct world *world, const struct world_client *client,
+                      const struct pmuc_count *row, struct world_row *expected)
+{
+    const unsigned long id = (unsigned long)client->lease->id;
+    const bool is_exact = row->status == PMUC_EXACT;
+
+    world_digest(world, row->value);
+    world->seen[SEEN_EXACT] += is_exact && row->value;
+    world->seen[SEEN_SCALED] += row->status == PMUC_SCALED;
+    world->seen[SEEN_PARTIAL] += row->status == PMUC_PARTIAL;
+    world->seen[SEEN_PRIVATE_TASK] += expected->private > 0;
+    world->seen[SEEN_FINAL_ROW] += row->flags & PMUC_ROW_FINAL && row->value;
+    if (client->request.scope == PMUC_CGROUP && is_exact && row->value) {
+        world->seen[client->used_bpf ? SEEN_EXACT_BY_BPF : SEEN_EXACT_BY_KERNEL]++;
+        world->seen[SEEN_NEW_CGROUP] += row->cgroup_id > (uint64_t)client->newest_cgroup;
+    }
+    check_row_status(world, client, row);
+    world_require(world, row->value >= expected->last_value, "lease %lu: %s fell", id, row->name);
+    expected->last_value = row->value;
+    if (world->features & WORLD_IS_SLOW)
+        return;
+    world_require(world, !is_exact || row->value == expected->truth,
+                  "lease %lu: %s in cgroup %lu is an exact %lu, but the truth is %lu", id,
+                  row->name, (unsigned long)row->cgroup_id, (unsigned long)row->value,
+                  (unsigned long)expected->truth);
+    world_require(world, row->raw <= expected->truth - expected->private,
+                  "lease %lu: %s saw %lu, of the %lu that it may see", id, row->name,
+                  (unsigned long)row->raw, (unsigned long)(expected->truth - expected->private));
+}
+
+/* Each cgroup that has counted something must have had rows, unless a row admits the omission. */
+static void check_no_cgroup_is_omitted(const struct world *world, const struct world_client *client)
+{
+    for (int id = 1; id <= world->newest_cgroup && !client->has_missed_row; id++)
+        for (size_t e = 0; e < client->lease->events.n_events; e++)
+            world_require(world, !client->rows[id][e].truth || client->reported & 1U << id,
+                          "lease %lu has no row for cgroup %d", (unsigned long)client->lease->id,
+                          id);
+}
+
+void world_check_rows(struct world *world, struct world_client *client)
+{
+    static struct pmuc_count rows[WORLD_CGROUPS * WORLD_EVENTS];
+    const bool has_pattern = client->request.cgroup_pattern;
+
+    /* The server, too, lets the broker see new cgroups before it serves a request. */
+    if (has_pattern)
+        rig_poll();
+    const size_t n =
+        client->request.mode == PMUC_HOLD ? 0 : rig_read_all(client->lease, rows, COUNT_OF(rows));
+
+    cr_assert_leq(n, COUNT_OF(rows));
+    world->seen[SEEN_PREEMPTION] += client->lease->health == PMUC_PREEMPTED;
+    for (const struct pmuc_count *row = rows; row < rows + n; row++) {
+        const uint64_t cgroup = has_pattern ? row->cgroup_id : 0;
+
+        if (cgroup == PMUC_CGROUPS_MISSED) {
+            client->has_missed_row = true;
             continue;
-        world_digest(world, row->value);
-        world->seen.exact += row->status == PMUC_EXACT && row->value;
-        world->seen.scaled += row->status == PMUC_SCALED;
-        world->seen.partial += row->status == PMUC_PARTIAL;
-        world_require(world, !protected || row->status == PMUC_EXACT,
-                      "pinned lease %lu lost time on %s", (unsigned long)lease->id, row->name);
-        world_require(world, !row->gaps || !is_undisturbed, "lease %lu: %s has a gap with no cause",
-                      (unsigned long)lease->id, row->name);
-        world_require(world, row->value >= tenant->last_value[e], "%s fell", row->name);
-        tenant->last_value[e] = row->value;
-        if (world->is_slow)
+        }
+        world_require(world,
+                      !has_pattern ||
+                          (cgroup < WORLD_CGROUPS && client->paths & 1U << world->path_of[cgroup]),
+                      "lease %lu has a row for cgroup %lu", (unsigned long)client->lease->id,
+                      (unsigned long)cgroup);
+        client->reported |= 1U << cgroup;
+        if (row->status != PMUC_NOT_SUPPORTED)
+            check_row(world, client, row, &client->rows[cgroup][row->event]);
+    }
+    if (has_pattern)
+        check_no_cgroup_is_omitted(world, client);
+}
+
+static void world_note_methods(struct world *world)
+{
+    for (unsigned t = 0; t < WORLD_CLIENTS; t++) {
+        struct world_client *client = &world->clients[t];
+
+        if (!client->lease || client->lease->state != LEASE_ACTIVE)
             continue;
-        world_require(world, row->status != PMUC_EXACT || row->value == tenant->truth[e],
-                      "lease %lu: %s is an exact %lu, but the truth is %lu",
-                      (unsigned long)lease->id, row->name, (unsigned long)row->value,
-                      (unsigned long)tenant->truth[e]);
-        world_require(world, row->raw <= tenant->truth[e], "lease %lu: %s saw %lu of %lu",
-                      (unsigned long)lease->id, row->name, (unsigned long)row->raw,
-                      (unsigned long)tenant->truth[e]);
+        world->seen[SEEN_MIGRATION] += client->used_bpf && !client->lease->uses_bpf;
+        client->used_bpf = client->lease->uses_bpf;
     }
 }
 
@@ -164,47 +254,27 @@ static bool world_has_unknown_descendant(const struct world *world)
     return false;
 }
 
-/*
- * More may be enabled than fits only where the kernel is meant to choose: it rotates a lone lease,
- * displaces flexible events for a task's pin, and leaves a task's off on CPUs that pins have
- * filled.
- */
-static bool pool_leaves_it_to_the_kernel(const struct pool *pool)
-{
-    bool has_task = false, has_pin = false;
-
-    list_each(entry, &pool->entries, const struct pool_entry, link) {
-        if (entry->set.allocation.rotates)
-            return true;
-        has_task |= entry->set.demand.on_task && entry->set.demand.mode != DEMAND_HOLD;
-        has_pin |= entry->set.demand.mode == DEMAND_PINNED;
-    }
-    return has_task && has_pin;
-}
-
-static void world_check_room(const struct world *world, const struct pool *pool, int cpu)
-{
-    if (!sim_usage(rig.sim, pool->source->name, cpu).waiting || pool_leaves_it_to_the_kernel(pool))
-        return;
-    sim_rotate(rig.sim, cpu); /* the kernel refills a counter only then, and moves no pin */
-    world_require(world, !sim_usage(rig.sim, pool->source->name, cpu).waiting,
-                  "more is enabled than fits");
-}
-
 void world_check_machine(struct world *world)
 {
-    const bool had_clash = world->has_clash; /* its pin may have failed as this step ended it */
+    /* A pin may have failed in the same step that ended the overlap. */
+    const bool had_unknown_overlap = world->has_unknown_overlap;
 
     world_note_answers(world);
-    world->has_clash = world_has_unknown_descendant(world);
+    world_note_methods(world);
+    world->has_unknown_overlap = world_has_unknown_descendant(world);
     for (size_t p = 0; p < rig.broker->pools.n; p++)
         world_check_dedup(world, rig.broker->pools.list[p]);
-    if (!world->has_faults && !world->has_clash) {
-        world_require(world, had_clash || sim_stats(rig.sim).pin_failures == world->pin_failures,
+    world_check_quotas(world);
+    if (!world->has_faults && !world->has_unknown_overlap) {
+        world_require(world,
+                      had_unknown_overlap || sim_stats(rig.sim).pin_failures == world->pin_failures,
                       "a pin found no counter");
         for (size_t p = 0; p < rig.broker->pools.n; p++)
             for (int c = 0; c < WORLD_CPUS; c++)
-                world_check_room(world, rig.broker->pools.list[p], world->cpus[c]);
+                world_check_room(world, rig.broker->pools.list[p]->source, world->cpus[c]);
+        for (size_t p = 0; p < rig.broker->pools.n; p++)
+            for (int c = 0; c < WORLD_CPUS; c++)
+                world_tick_early(world, rig.broker->pools.list[p]->source, world->cpus[c]);
     }
     world->pin_failures = sim_stats(rig.sim).pin_failures;
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
-/* Hiding duplicates must change no decision: a plan with them has to agree with one without. */
+#include "tests/unit/world-dedup.h"
+
 #include "daemon/arbiter/plan.h"
-#include "tests/unit/world.h"
 
 enum {
     DEMANDS_MAX = 64,
@@ -84,7 +84,7 @@ void world_check_dedup(struct world *world, struct pool *pool)
     }
     if (!pool->plan || !any)
         return;
-    world->seen.deduplicated++;
+    world->seen[SEEN_DEDUP]++;
     world_require(world, pool->input.n_demands == pool->n_reserved + visible,
                   "an entry is neither hidden nor in the arbiter's input");
     replica_plan(&some, pool, false);

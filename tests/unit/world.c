@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #include "tests/unit/world.h"
-#include "daemon/lease/control.h"
 
 #include <stdio.h>
 
-static struct world_task *world_pick_task(struct world *world, bool alive)
+struct world_task *world_pick_task(struct world *world, bool alive)
 {
     const unsigned start = dice_roll(&world->dice, WORLD_TASKS);
 
@@ -17,278 +16,35 @@ static struct world_task *world_pick_task(struct world *world, bool alive)
     return NULL;
 }
 
-static struct tenant *world_pick_tenant(struct world *world)
+void world_describe(const struct world *world)
 {
-    return &world->tenants[dice_roll(&world->dice, WORLD_TENANTS)];
-}
+    struct cpuset_text text;
 
-static bool request_inherits(const struct pmuc_request *request)
-{
-    return request->scope == PMUC_PROCESS && !(request->flags & PMUC_NO_INHERIT);
-}
+    fprintf(stderr, "seed %lu, step %lu\n", (unsigned long)world->seed, (unsigned long)world->step);
+    world_each_client(client, world)
+    {
+        const struct lease *lease = client->lease;
 
-static void step_spawn(struct world *world)
-{
-    const struct world_task *creator =
-        dice_one_in(&world->dice, 4) ? NULL : world_pick_task(world, true);
-    struct world_task *task = world_pick_task(world, false);
-    const bool is_thread = creator && dice_one_in(&world->dice, 3);
-
-    if (!task)
-        return;
-    const pid_t tid = is_thread ? sim_start_thread(rig.sim, creator->tid)
-                                : sim_fork(rig.sim, creator ? creator->tid : 0, 1000);
-    world_require(world, tid > 0, "a fork failed with %d", tid);
-    *task = (struct world_task){.tid = tid, .pid = is_thread ? creator->pid : tid, .cpu = -1};
-    if (!creator)
-        return;
-    task->parent = is_thread ? creator->parent : creator->pid;
-    task->ancestry_lost = creator->ancestry_lost;
-    for (unsigned t = 0; t < WORLD_TENANTS; t++)
-        if (request_inherits(&world->tenants[t].request))
-            task->covered_by |= creator->covered_by & 1U << t;
-}
-
-static void world_orphan(struct world *world, pid_t parent)
-{
-    for (struct world_task *task = world->tasks; task < world->tasks + WORLD_TASKS; task++) {
-        if (task->tid && task->parent == parent && !task->ancestry_lost) {
-            task->ancestry_lost = true;
-            world_orphan(world, task->pid);
-        }
+        if (lease)
+            fprintf(stderr,
+                    "lease %lu: uid %u, state %d, mode %d, scope %d, pid %d, paths %#x, BPF %d, "
+                    "flags %#x, CPUs %s, %s\n",
+                    (unsigned long)lease->id, lease->owner.uid, lease->state, lease->request.mode,
+                    lease->request.scope, lease->request.pid, client->paths, lease->uses_bpf,
+                    lease->request.flags, cpuset_format(&lease->cpus, &text),
+                    lease->request.events);
     }
-}
-
-/* A first thread takes its process with it. */
-static void step_exit(struct world *world)
-{
-    const struct world_task *chosen = world_pick_task(world, true);
-
-    if (!chosen)
-        return;
-    const struct world_task leaving = *chosen;
-    for (int first = 0; first < 2; first++) {
-        for (struct world_task *task = world->tasks; task < world->tasks + WORLD_TASKS; task++) {
-            if (task->tid && (task->tid == task->pid) == first &&
-                (task->tid == leaving.tid || task->pid == leaving.tid)) {
-                sim_exit(rig.sim, task->tid);
-                *task = (struct world_task){0};
-            }
-        }
-    }
-    world_orphan(world, leaving.tid);
-    rig_poll();
-}
-
-static void world_vacate(struct world *world, int cpu)
-{
-    for (struct world_task *task = world->tasks; task < world->tasks + WORLD_TASKS; task++)
-        if (task->cpu == cpu)
-            task->cpu = -1;
-}
-
-static void step_schedule(struct world *world)
-{
-    struct world_task *task = world_pick_task(world, true);
-    const unsigned choice = dice_roll(&world->dice, WORLD_CPUS + 1);
-    const int cpu =
-        choice == WORLD_CPUS || (choice == 1 && world->offline) ? -1 : world->cpus[choice];
-
-    if (!task)
-        return;
-    world_vacate(world, cpu);
-    task->cpu = cpu;
-    sim_run(rig.sim, task->tid, cpu);
-}
-
-static void step_wait(struct world *world)
-{
-    const uint64_t longest = dice_one_in(&world->dice, 100) ? 1500000 : 6000;
-
-    world_pass_time(world, (1 + dice_roll(&world->dice, (unsigned)longest)) * MICROSECOND);
-}
-
-static void world_choose_events(struct world *world, unsigned n, char *text, size_t size)
-{
-    unsigned n_choices = 1;
-    size_t used = 0;
-
-    while (world->events[n_choices])
-        n_choices++;
-    for (unsigned i = 0; i < n; i++) {
-        const char *choice = world->events[dice_roll(&world->dice, n_choices)];
-
-        i += *choice == '{'; /* each group has two events */
-        used += (size_t)snprintf(text + used, size - used, "%s%s", used ? "," : "", choice);
-    }
-}
-
-static struct pmuc_request world_choose_terms(struct world *world)
-{
-    static const enum pmuc_mode modes[] = {PMUC_FLEXIBLE, PMUC_FLEXIBLE, PMUC_FLEXIBLE, PMUC_PINNED,
-                                           PMUC_PINNED,   PMUC_PINNED,   PMUC_PINNED,   PMUC_HOLD};
-    struct dice *dice = &world->dice;
-    struct pmuc_request request = PMUC_REQUEST(.mode = modes[dice_roll(dice, 8)]);
-
-    request.scope = (enum pmuc_scope)dice_roll(dice, PMUC_SYSTEM + 1);
-    request.priority = dice_one_in(dice, 3) ? (int)dice_roll(dice, 3) - 1 : 0;
-    if (request.scope == PMUC_PROCESS && dice_one_in(dice, 6))
-        request.flags |= PMUC_NO_INHERIT;
-    if (request.mode == PMUC_PINNED && dice_one_in(dice, 3))
-        request.flags |= PMUC_PREEMPTIBLE;
-    if (dice_one_in(dice, 6)) {
-        request.flags |= PMUC_WAIT;
-        request.wait_ns = dice_roll(dice, 3) * (20 * MILLISECOND);
-    }
-    if (request.mode == PMUC_FLEXIBLE) {
-        request.weight = dice_roll(dice, 4);
-        request.min_share = dice_one_in(dice, 5) ? dice_roll(dice, 101) : 0;
-    }
-    if (request.mode == PMUC_HOLD)
-        request.hold_counters = 1 + dice_roll(dice, 3);
-    if (dice_one_in(dice, 8))
-        request.time_limit_ns = (1 + dice_roll(dice, 40)) * MILLISECOND;
-    return request;
-}
-
-static void step_request(struct world *world)
-{
-    struct tenant *tenant = world_pick_tenant(world);
-    const struct world_task *target = world_pick_task(world, true);
-    struct pmuc_request request = world_choose_terms(world);
-    char events[1024], cpus[32];
-
-    if (tenant->lease || tenant->waiting)
-        return;
-    const bool is_stock = world->is_crowd && !dice_one_in(&world->dice, 4);
-    if (is_stock)
-        request = PMUC_REQUEST(.mode = request.mode, .scope = PMUC_PROCESS,
-                               .hold_counters = request.mode == PMUC_HOLD);
-    if (!target)
-        request.scope = PMUC_SYSTEM, request.flags &= ~(uint32_t)PMUC_NO_INHERIT;
-    if (request.scope != PMUC_SYSTEM)
-        request.pid = request.scope == PMUC_THREAD ? target->tid : target->pid;
-    if (request.mode != PMUC_HOLD) {
-        world_choose_events(world, 1 + dice_roll(&world->dice, request.mode ? 4 : WORLD_EVENTS - 1),
-                            events, sizeof events);
-        request.events = is_stock ? "cycles,r110,mem:0x1000:w" : events;
-    }
-    if (!is_stock && dice_one_in(&world->dice, 3)) {
-        snprintf(cpus, sizeof cpus, "%d,%d", world->cpus[dice_roll(&world->dice, WORLD_CPUS)],
-                 world->cpus[dice_roll(&world->dice, WORLD_CPUS)]);
-        request.cpus = cpus;
-    }
-    *tenant = (struct tenant){
-        .user = tenant->user,
-        .request = request,
-        .waiting = true,
-        .may_lose = (request.flags & PMUC_PREEMPTIBLE) ||
-                    (request.scope != PMUC_SYSTEM && target->ancestry_lost),
-    };
-    if (world->has_faults && dice_one_in(&world->dice, 8))
-        sim_fail_after(rig.sim, dice_roll(&world->dice, 30), -EMFILE);
-    rig_request(tenant->user, &request);
-    sim_stop_failing(rig.sim);
-    world->seen.queued += tenant->user->error == -EINPROGRESS;
-}
-
-static void step_release(struct world *world)
-{
-    struct tenant *tenant = world_pick_tenant(world);
-    const uint32_t bit = 1U << (tenant - world->tenants);
-
-    if (tenant->lease)
-        world_check_rows(world, tenant);
-    *tenant = (struct tenant){.user = tenant->user};
-    for (struct world_task *task = world->tasks; task < world->tasks + WORLD_TASKS; task++)
-        task->covered_by &= ~bit;
-    rig_leave(tenant->user);
-}
-
-static void step_control(struct world *world)
-{
-    struct tenant *tenant = world_pick_tenant(world);
-    const unsigned choice = dice_roll(&world->dice, 16);
-
-    if (!tenant->lease)
-        return;
-    world_check_rows(world, tenant);
-    if (choice == 0) {
-        tenant->may_lose = true;
-        broker_end_lease(rig.broker, tenant->lease, RECLAIM_REVOKED, "revoked");
-    } else if (choice <= 2) {
-        lease_reset(tenant->lease);
-        memset(tenant->truth, 0, sizeof tenant->truth);
-        memset(tenant->last_value, 0, sizeof tenant->last_value);
-    } else if (choice <= 6) {
-        tenant->counting = choice > 3;
-        broker_set_counting(rig.broker, tenant->lease, tenant->counting);
-    }
-    broker_settle(rig.broker);
-}
-
-static void step_fault(struct world *world)
-{
-    const unsigned choice = dice_roll(&world->dice, 8);
-    const int cpu = world->cpus[dice_one_in(&world->dice, 2) ? 0 : 2];
-
-    if (!world->has_faults)
-        return;
-    if (choice == 0) {
-        world->offline = !world->offline;
-        world_vacate(world, world->cpus[1]);
-        sim_set_online(rig.sim, world->cpus[1], !world->offline);
-        if (dice_one_in(&world->dice, 2))
-            rig_poll(); /* else the uevent is late */
-    } else if (choice == 1) {
-        sim_set_watchdog(rig.sim, dice_one_in(&world->dice, 2));
-    } else if (choice <= 4 && world->n_outsiders < WORLD_OUTSIDERS) {
-        const struct encoding event = {.type = rig.broker->pools.list[0]->source->type,
-                                       .config = 0x10};
-        const int handle =
-            rig.pmu->ops->open(rig.pmu, &(struct pmu_open){.encoding = &event,
-                                                           .task = -1,
-                                                           .cpu = cpu,
-                                                           .leader = -1,
-                                                           .flags = choice < 4 ? PMU_PINNED : 0});
-
-        if (handle >= 0)
-            world->outsiders[world->n_outsiders++] = handle;
-    } else if (world->n_outsiders) {
-        rig_withdraw(world->outsiders[--world->n_outsiders]);
-    }
-}
-
-void world_start(struct world *world, const char *machine, const char *const *events, uint64_t seed)
-{
-    *world = (struct world){.dice = {seed}, .events = events, .has_faults = seed % 2, .seed = seed};
-    world->is_crowd = seed % 8 >= 6;
-    rig_start(machine);
-
-    const int n_cpus = (int)cpuset_count(&rig.pmu->possible_cpus);
     for (int c = 0; c < WORLD_CPUS; c++)
-        world->cpus[c] = c < WORLD_CPUS / 2 ? c : n_cpus - WORLD_CPUS + c;
-    for (unsigned t = 0; t < WORLD_TENANTS; t++)
-        world->tenants[t].user = rig_user(1000 + (world->is_crowd ? t == 0 : t % 4));
-    /* Call costs lengthen the slices, as on a real machine. */
-    sim_set_call_cost(rig.sim, 2 * MICROSECOND);
-}
+        for (size_t p = 0; p < rig.broker->pools.n; p++) {
+            const struct pool *pool = rig.broker->pools.list[p];
+            const struct sim_usage usage = sim_usage(rig.sim, pool->source->name, world->cpus[c]);
 
-void world_slow_down(struct world *world)
-{
-    world->is_slow = true;
-    rig_slow_calls();
-}
-
-void world_step(struct world *world)
-{
-    static void (*const steps[])(struct world *) = {
-        step_spawn,   step_spawn,   step_exit,    step_schedule, step_schedule, step_schedule,
-        step_wait,    step_wait,    step_wait,    step_request,  step_request,  step_request,
-        step_release, step_release, step_control, step_control,  step_fault,
-    };
-
-    world->step++;
-    steps[dice_roll(&world->dice, sizeof steps / sizeof *steps)](world);
-    world_check_machine(world);
+            if (usage.waiting)
+                fprintf(stderr, "%s on CPU %d: %u running, %u waiting\n", pool->name,
+                        world->cpus[c], usage.running, usage.waiting);
+        }
+    for (const struct world_task *task = world->tasks; task < world->tasks + WORLD_TASKS; task++)
+        if (task->tid)
+            fprintf(stderr, "task %d of %d, child of %d, uid %u, at path %u, on CPU %d\n",
+                    task->tid, task->pid, task->parent, task->uid, task->path, task->cpu);
 }

@@ -1,8 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A random world for the property test: tasks, leases and faults on a simulated machine, with the
- * truth kept beside them. world.c takes the steps, and world-check.c and world-dedup.c judge the
- * broker.
+ * The model behind the property tests. A world is a simulated machine on which random steps start
+ * tasks, request leases and inject faults. The world keeps its own record of what each lease
+ * covers, so that it can tell what the lease should have counted.
+ *
+ * world-steps.h is the entry point. It takes the steps, and has world-check.h check the broker
+ * after each one.
  */
 #pragma once
 
@@ -10,53 +13,109 @@
 #include "tests/unit/rig.h"
 
 enum {
+    WORLD_STEPS = 500, /* for each seed */
     WORLD_TASKS = 14,
-    WORLD_TENANTS = 12,
+    WORLD_CLIENTS = 12,
     WORLD_EVENTS = 10,
-    WORLD_CPUS = 4, /* that tasks run on */
+    WORLD_CPUS = 4, /* tasks run on only this many of the machine's CPUs */
     WORLD_OUTSIDERS = 6,
+    WORLD_PATHS = 7,    /* paths at which a cgroup can exist; path 0 is the root */
+    WORLD_CGROUPS = 32, /* every cgroup id is below this */
+};
+
+enum world_feature {
+    WORLD_HAS_CGROUPS = 1 << 0,
+    WORLD_HAS_LIMITS = 1 << 1, /* three of the four users have limited rights, and quotas */
+    WORLD_IS_SLOW = 1 << 2,    /* tasks run during the broker's calls, so true counts are unknown */
 };
 
 struct world_task {
-    pid_t tid, pid; /* 0: the slot is free */
+    pid_t tid, pid; /* 0 in an unused entry */
     pid_t parent;
-    int cpu;
-    bool ancestry_lost;
-    uint32_t covered_by; /* a bit for each tenant */
+    uid_t uid;
+    int cpu;             /* -1 while the task sleeps */
+    unsigned path;       /* of the task's cgroup */
+    bool ancestry_lost;  /* an ancestor has exited, so /proc no longer shows the task's descent */
+    uint32_t covered_by; /* a bit for each client whose lease is on this task */
 };
 
-/* A user with at most one lease. */
-struct tenant {
+/* What one row of a lease should hold. */
+struct world_row {
+    uint64_t truth;
+    uint64_t private; /* the part of `truth` that the lease's user must not learn of */
+    uint64_t last_value;
+};
+
+/* A connection with at most one lease. */
+struct world_client {
     struct user *user;
-    struct lease *lease; /* once granted */
+    struct lease *lease; /* NULL until the lease is granted */
     struct pmuc_request request;
     bool waiting;
     bool counting;
-    bool may_lose; /* it opted into losing time, was revoked, or could be an unknown descendant */
-    uint64_t truth[WORLD_EVENTS], last_value[WORLD_EVENTS];
+    /* The lease may lose time: it is preemptible or revoked, or meets a limit of the kernel's. */
+    bool may_lose;
+    bool is_forbidden; /* the request goes beyond the user's rights */
+    uint64_t requested_at, granted_at;
+
+    /* These fields are for a lease on cgroups. */
+    uint32_t paths;    /* a bit for each path that the request names and the user may count */
+    int base;          /* the id of the cgroup that was sent with the request */
+    int newest_cgroup; /* the highest id at the time of the request */
+    bool used_bpf;     /* after the previous step */
+    uint32_t reported; /* a bit for each cgroup id that has had rows */
+    bool has_missed_row;
+
+    /* Indexed by cgroup id for a lease with a pattern. Any other lease uses only `rows[0]`. */
+    struct world_row rows[WORLD_CGROUPS][WORLD_EVENTS];
+};
+
+/* The tests count these outcomes, to show that the random steps reach each of them. */
+enum world_outcome {
+    SEEN_GRANT,
+    SEEN_REFUSAL,
+    SEEN_QUEUED,
+    SEEN_PREEMPTION,
+    SEEN_EXACT,
+    SEEN_SCALED,
+    SEEN_PARTIAL,
+    SEEN_DEDUP,
+    SEEN_EXACT_BY_BPF,
+    SEEN_EXACT_BY_KERNEL,
+    SEEN_MIGRATION,
+    SEEN_NEW_CGROUP,
+    SEEN_FINAL_ROW,
+    SEEN_FORBIDDEN,
+    SEEN_OVER_QUOTA,
+    SEEN_PRIVATE_TASK,
+    WORLD_OUTCOMES,
 };
 
 struct world {
     struct dice dice;
     const char *const *events;
+    unsigned features; /* enum world_feature */
     bool has_faults;
-    bool is_crowd; /* most requests are one user's, and alike */
-    bool is_slow;  /* tasks run on during the broker's calls, so the truth is not known */
+    bool
+        has_equal_leases; /* most requests are identical and from one user, which exercises dedup */
     uint64_t seed, step;
 
     struct world_task tasks[WORLD_TASKS];
-    struct tenant tenants[WORLD_TENANTS];
+    struct world_client clients[WORLD_CLIENTS];
     int outsiders[WORLD_OUTSIDERS];
     size_t n_outsiders;
     int cpus[WORLD_CPUS];
-    bool offline;
+    bool offline; /* whether `cpus[1]` is offline */
 
-    bool has_clash; /* two leases cover an orphan, and the broker cannot know */
-    uint64_t pin_failures;
-    uint64_t digest; /* of every decision and count */
-    struct world_estimate {
-        unsigned grants, refusals, queued, preemptions, exact, scaled, partial, deduplicated;
-    } seen;
+    int cgroup_at[WORLD_PATHS]; /* the id of the cgroup at each path, or 0 */
+    unsigned path_of[WORLD_CGROUPS];
+    int newest_cgroup;
+
+    bool has_unknown_overlap; /* two leases cover an orphaned task, which the broker cannot know */
+    uint64_t pin_failures;    /* the simulator's count after the previous step */
+    uint64_t last_answer_at;
+    uint64_t digest; /* a hash of every decision and count */
+    unsigned seen[WORLD_OUTCOMES];
 };
 
 #define world_require(world, condition, ...)                                                       \
@@ -67,16 +126,15 @@ struct world {
         }                                                                                          \
     } while (0)
 
-/* `events` ends with NULL. */
-void world_start(struct world *world, const char *machine, const char *const *events,
-                 uint64_t seed);
-void world_slow_down(struct world *world);
-void world_step(struct world *world);
+#define world_each_task(task, world)                                                               \
+    for (const struct world_task *task = (world)->tasks; task < (world)->tasks + WORLD_TASKS;      \
+         task++)
+#define world_each_client(client, world)                                                           \
+    for (const struct world_client *client = (world)->clients;                                     \
+         client < (world)->clients + WORLD_CLIENTS; client++)
 
-/* Lets time pass, and adds what happened to each tenant's truth. */
-void world_pass_time(struct world *world, uint64_t nanoseconds);
-void world_check_rows(struct world *world, struct tenant *tenant);
-void world_check_machine(struct world *world);
-void world_check_dedup(struct world *world, struct pool *pool);
-void world_digest(struct world *world, uint64_t value);
+/* Returns a random task that is alive, or a random unused entry. Returns NULL if there is none. */
+struct world_task *world_pick_task(struct world *world, bool alive);
+
+/* Prints the seed, the leases and the tasks, to explain a failure. */
 void world_describe(const struct world *world);

@@ -1,0 +1,160 @@
+/* SPDX-License-Identifier: MIT */
+#include "tests/unit/world-room.h"
+
+#include "tests/unit/world-cgroups.h"
+
+bool world_lease_is_on(const struct world *world, const struct world_client *client, int cpu)
+{
+    const struct world_task *running = NULL;
+
+    if (!client->lease || client->lease->state != LEASE_ACTIVE ||
+        !cpuset_has(&client->lease->cpus, cpu))
+        return false;
+    world_each_task(task, world) if (task->tid && task->cpu == cpu) running = task;
+    if (client->used_bpf)
+        return true; /* BPF counts with CPU-wide events. */
+    if (client->request.pid)
+        return running && running->covered_by & 1U << (client - world->clients);
+    for (unsigned path = 0; path < WORLD_PATHS; path++)
+        if (world_counted_cgroup(world, client, path) &&
+            world_path_contains(path, running ? running->path : 0))
+            return true;
+    return client->request.scope == PMUC_SYSTEM;
+}
+
+static const struct encoding *event_encoding_on(const struct event *event, const struct source *pmu)
+{
+    for (size_t p = 0; p < event->n_parts; p++)
+        if (event->parts[p].source == pmu)
+            return &event->parts[p].encoding;
+    return NULL;
+}
+
+static bool client_is_cpu_wide(const struct world_client *client)
+{
+    return client->request.scope == PMUC_SYSTEM || client->used_bpf;
+}
+
+/* Whether a pinned CPU-wide lease counts this encoding on `cpu`. */
+static bool world_pins(const struct world *world, const struct source *pmu,
+                       const struct encoding *encoding, int cpu)
+{
+    world_each_client(client, world)
+    {
+        if (client->request.mode != PMUC_PINNED || !client_is_cpu_wide(client) ||
+            !world_lease_is_on(world, client, cpu))
+            continue;
+        for (size_t e = 0; e < client->lease->events.n_events; e++) {
+            const struct encoding *pinned =
+                event_encoding_on(&client->lease->events.events[e], pmu);
+
+            if (pinned && pinned->type == encoding->type && pinned->config == encoding->config)
+                return true;
+        }
+    }
+    return false;
+}
+
+/* Whether a lease has flexible events on the PMU, apart from those that share a pin's counters. */
+static bool client_competes(const struct world *world, const struct world_client *client,
+                            const struct source *pmu, int cpu)
+{
+    if (client->request.mode != PMUC_FLEXIBLE || !world_lease_is_on(world, client, cpu))
+        return false;
+    for (size_t e = 0; e < client->lease->events.n_events; e++) {
+        const struct encoding *encoding = event_encoding_on(&client->lease->events.events[e], pmu);
+
+        if (encoding && !(client_is_cpu_wide(client) && world_pins(world, pmu, encoding, cpu)))
+            return true;
+    }
+    return false;
+}
+
+/*
+ * The kernel's rotation gives each group an equal turn, whoever owns it. The broker may rely on it
+ * only where that is fair: for a flexible lease that is alone, and for leases on the same task. A
+ * lease that has been told that it is starved may have no event enabled, so it does not count.
+ */
+static bool kernel_may_rotate(const struct world *world, const struct source *pmu, int cpu)
+{
+    unsigned leases = 0, on_task = 0;
+
+    world_each_client(client, world)
+    {
+        if (!client_competes(world, client, pmu, cpu) || client->lease->health == PMUC_STARVED)
+            continue;
+        leases++;
+        on_task += client->request.pid != 0;
+    }
+    return leases <= 1 || on_task == leases;
+}
+
+/*
+ * A task's events are enabled on all CPUs at once, even on one where CPU-wide pins leave no room.
+ */
+static bool task_meets_pins(const struct world *world, const struct source *pmu, int cpu)
+{
+    bool has_task = false, has_pin = false;
+
+    world_each_client(client, world)
+    {
+        has_task |= client->request.pid && client_competes(world, client, pmu, cpu);
+        has_pin |= client->request.mode == PMUC_PINNED && world_lease_is_on(world, client, cpu);
+    }
+    return has_task && has_pin;
+}
+
+void world_check_room(const struct world *world, const struct source *pmu, int cpu)
+{
+    const struct sim_usage usage = sim_usage(rig.sim, pmu->name, cpu);
+    /*
+     * Deciding on a request can leave a flexible group off the PMU until the kernel's next tick,
+     * as when the broker pins a shared group, or disables some groups that the kernel was rotating.
+     */
+    const bool has_just_answered = pmu_now(rig.pmu) - world->last_answer_at < 4 * MILLISECOND;
+
+    /* The broker lets the pins of tasks and cgroups displace flexible events. */
+    if (!usage.waiting || usage.was_displaced)
+        return;
+    if (usage.overcommitted) {
+        world_require(world, kernel_may_rotate(world, pmu, cpu) || task_meets_pins(world, pmu, cpu),
+                      "more is enabled than fits in %s on CPU %d", pmu->name, cpu);
+        return;
+    }
+    /* Arm's driver never moves a running event, so its PMU can be full although all would fit. */
+    world_require(world, usage.is_full || has_just_answered,
+                  "an event waits beside an idle counter of %s on CPU %d", pmu->name, cpu);
+}
+
+static bool client_uses_pmu(const struct world_client *client, const struct source *pmu)
+{
+    const struct lease *lease = client->lease;
+
+    if (!lease || lease->state != LEASE_ACTIVE)
+        return client->waiting;
+    for (size_t e = 0; e < lease->events.n_events; e++)
+        if (event_encoding_on(&lease->events.events[e], pmu))
+            return !pmu->has_cpus || cpuset_overlaps(&lease->cpus, &pmu->cpus);
+    return false;
+}
+
+/*
+ * No check relies on these ticks. They change later counts, so they keep to the cases in which they
+ * have always come, and the digests stay comparable with those of older builds.
+ */
+void world_tick_early(const struct world *world, const struct source *pmu, int cpu)
+{
+    const struct sim_usage usage = sim_usage(rig.sim, pmu->name, cpu);
+    bool has_task = false, has_pin = false;
+
+    if (world->features & ~(unsigned)WORLD_IS_SLOW || !usage.waiting || usage.overcommitted)
+        return;
+    world_each_client(client, world)
+    {
+        has_task |= client_uses_pmu(client, pmu) && client->request.pid &&
+                    client->request.mode != PMUC_HOLD;
+        has_pin |= client_uses_pmu(client, pmu) && client->request.mode == PMUC_PINNED;
+    }
+    if (!has_task || !has_pin)
+        sim_rotate(rig.sim, cpu);
+}
