@@ -1,0 +1,93 @@
+/* SPDX-License-Identifier: MIT */
+/* Cgroup leases on the simulator: the move from BPF to the kernel's events, and failures. */
+#include "tests/unit/heap.h"
+#include "tests/unit/rig.h"
+
+static struct user *user;
+static int a, b;
+static pid_t in_a, in_b;
+
+static void start(void)
+{
+    rig_start("amd-zen");
+    user = rig_user(1000);
+    a = sim_cgroup_create(rig.sim, "/a", 0);
+    b = sim_cgroup_create(rig.sim, "/b", 0);
+    in_a = rig_job(-1);
+    in_b = rig_job(-1);
+    sim_cgroup_move(rig.sim, a, in_a);
+    sim_cgroup_move(rig.sim, b, in_b);
+}
+
+TestSuite(cgroup_leases, .init = start, .fini = rig_stop);
+
+#define ask(cgroup, ...)                                                                           \
+    rig_request_cgroup(user, &PMUC_REQUEST(.scope = PMUC_CGROUP, .cpus = "0-1", __VA_ARGS__),      \
+                       cgroup)
+#define reserve(cgroup, ...) rig_granted(user, ask(cgroup, __VA_ARGS__))
+#define PIN .mode = PMUC_PINNED
+
+/* The true count of a lease's first event, since the machine started. */
+static uint64_t truth(const struct lease *lease, int cgroup)
+{
+    const struct encoding *event = &lease->events.events->parts->encoding;
+
+    return sim_cgroup_truth(rig.sim, cgroup, 0, event) +
+           sim_cgroup_truth(rig.sim, cgroup, 1, event);
+}
+
+static void expect_exact(struct lease *lease, int cgroup)
+{
+    const struct pmuc_count count = rig_read(lease, 0);
+
+    cr_expect_eq(count.status, PMUC_EXACT, "the reasons are %#x", count.reasons);
+    cr_expect_gt(count.value, 0);
+    cr_expect_eq(count.value, truth(lease, cgroup));
+}
+
+Test(cgroup_leases, a_pin_stays_exact_when_it_leaves_bpf_while_its_cgroup_runs)
+{
+    struct lease *first = reserve(a, .events = rig_events(0, 4), PIN);
+
+    cr_assert(first->uses_bpf);
+    rig_slow_calls();
+    sim_run(rig.sim, in_a, 0);
+    rig_run(10 * MILLISECOND);
+
+    struct lease *second = reserve(b, .events = rig_events(4, 4), PIN);
+    cr_assert(!first->uses_bpf && !second->uses_bpf);
+    rig_run(10 * MILLISECOND);
+    sim_run(rig.sim, in_b, 0);
+    rig_run(10 * MILLISECOND);
+    sim_run(rig.sim, in_b, -1);
+    expect_exact(first, a);
+    expect_exact(second, b);
+}
+
+Test(cgroup_leases, a_pin_on_the_brokers_own_cgroup_does_not_leave_bpf)
+{
+    sim_cgroup_move(rig.sim, a, 0);
+    const struct lease *first = reserve(a, .events = rig_events(0, 4), PIN);
+
+    cr_expect_null(ask(b, .events = rig_events(4, 4), PIN));
+    cr_expect_eq(user->error, -EBUSY);
+    cr_expect(first->uses_bpf);
+}
+
+Test(cgroup_leases, bpf_counts_a_cgroup_that_came_and_went_unseen)
+{
+    struct lease *lease = reserve(a, .events = "r110", PIN, .cgroup_pattern = "*");
+    const int brief = sim_cgroup_create(rig.sim, "/a/brief", 0);
+    struct pmuc_count row;
+
+    sim_cgroup_move(rig.sim, brief, in_a);
+    sim_run(rig.sim, in_a, 0);
+    sim_advance(rig.sim, MILLISECOND);
+    sim_exit(rig.sim, in_a);
+    sim_cgroup_remove(rig.sim, brief);
+    rig_poll();
+    cr_assert_eq(rig_read_all(lease, &row, 1), 1);
+    cr_expect(row.status == PMUC_EXACT && row.flags & PMUC_ROW_FINAL);
+    cr_expect_eq(row.value, truth(lease, brief));
+    cr_expect_eq(rig_read_all(lease, &row, 1), 0, "a final row is given once");
+}
