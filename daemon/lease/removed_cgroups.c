@@ -87,6 +87,7 @@ void lease_add_missed_row(struct lease *lease)
     struct lease_cgroup *cgrp =
         lease->counting ? lease_summary(lease, PMUC_CGROUPS_MISSED, "(not counted)") : NULL;
 
+    lease->missed_a_cgroup |= lease->counting && !cgrp; /* so that the next read tries again */
     if (!cgrp)
         return;
     lease->misses++;

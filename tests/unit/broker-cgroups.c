@@ -91,3 +91,20 @@ Test(cgroup_leases, bpf_counts_a_cgroup_that_came_and_went_unseen)
     cr_expect_eq(row.value, truth(lease, brief));
     cr_expect_eq(rig_read_all(lease, &row, 1), 0, "a final row is given once");
 }
+
+Test(cgroup_leases, a_missed_cgroup_gets_its_row_once_there_is_memory)
+{
+    struct pmuc_count row;
+
+    rig.settings.cgroup_method = CGROUPS_KERNEL;
+    rig_reconfigure();
+    struct lease *lease = reserve(a, .events = "r110", .cgroup_pattern = "*");
+
+    sim_cgroup_remove(rig.sim, sim_cgroup_create(rig.sim, "/a/brief", 0));
+    heap_fail_after(0, true);
+    rig_poll();
+    cr_assert(heap_stop_failing());
+    cr_assert_eq(rig_read_all(lease, &row, 1), 1);
+    cr_expect_eq(row.cgroup_id, PMUC_CGROUPS_MISSED);
+    cr_expect_eq(row.status, PMUC_PARTIAL);
+}
