@@ -42,20 +42,40 @@ void bpf_slots_release(struct bpf_slots **shared)
     free(bpf_slots);
 }
 
+/*
+ * Attaches all of the events or none. Missed time is taken from the first slot, so an empty slot
+ * beside a working first one would read as an exact 0.
+ */
+static bool group_counter_attach(const struct group_counter *counter)
+{
+    const struct bpf_slots *bpf_slots = counter->bpf_slots;
+    struct bpf_counter *bpf = bpf_slots->bpf_counter;
+    struct perf_group *group = counter->perf_group;
+
+    group->was_attached = true;
+    for (size_t e = 0; e < bpf_slots->n_slots; e++) {
+        if (bpf->ops->attach(bpf, bpf_slots->slots[e], group->spec.cpu,
+                             group->fds->events[counter->offset + e].handle) == 0)
+            continue;
+        while (e > 0)
+            bpf->ops->detach(bpf, bpf_slots->slots[--e], group->spec.cpu);
+        return false;
+    }
+    return true;
+}
+
 void group_counter_start_bpf(struct group_counter *counter)
 {
     const struct bpf_slots *bpf_slots = counter->bpf_slots;
-    struct perf_group *group = counter->perf_group;
 
     if (!bpf_slots || !counter->on || counter->is_feeding)
         return;
-    /* If attaching fails, the BPF program reports the slot's time as missed. */
-    for (size_t e = 0; !counter->is_attached && e < bpf_slots->n_slots; e++)
-        bpf_slots->bpf_counter->ops->attach(bpf_slots->bpf_counter, bpf_slots->slots[e],
-                                            group->spec.cpu,
-                                            group->fds->events[counter->offset + e].handle);
-    counter->is_attached = counter->is_feeding = group->was_attached = true;
-    bpf_slots->bpf_counter->ops->flush(bpf_slots->bpf_counter, group->spec.cpu, bpf_slots->mask, 0);
+    /* If attaching fails, the BPF program reports the slots' time as missed. */
+    if (!counter->is_attached && !group_counter_attach(counter))
+        return;
+    counter->is_attached = counter->is_feeding = true;
+    bpf_slots->bpf_counter->ops->flush(bpf_slots->bpf_counter, counter->perf_group->spec.cpu,
+                                       bpf_slots->mask, 0);
 }
 
 static void group_counter_stop_bpf_on(struct group_counter *counter, int cpu)

@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "daemon/base/time.h"
+#include "daemon/counter/bpf_slots.h"
 #include "daemon/counter/eventset_open.h"
 #include "daemon/counter/perf_group.h"
 #include "daemon/counter/perf_group_switch.h"
@@ -318,6 +319,7 @@ static void eventset_cpu_read(struct eventset *set, struct eventset_cpu *on_cpu,
         struct group_reader *reader = &on_cpu->readers[s];
 
         perf_group_read(reader->counter->perf_group, epoch);
+        group_counter_start_bpf(reader->counter); /* retries an attach that has failed */
         if (!on_cpu->switched && reader->was_wanted && !reader->pending && !reader->stale &&
             !set->groups[s].is_placeholder)
             flexible_enabled =

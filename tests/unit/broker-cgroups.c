@@ -108,3 +108,31 @@ Test(cgroup_leases, a_missed_cgroup_gets_its_row_once_there_is_memory)
     cr_expect_eq(row.cgroup_id, PMUC_CGROUPS_MISSED);
     cr_expect_eq(row.status, PMUC_PARTIAL);
 }
+
+static const struct bpf_counter_ops *working_ops;
+
+static int attach_only_slot_0(struct bpf_counter *bpf_counter, unsigned slot, int cpu, int handle)
+{
+    return slot ? -ENOMEM : working_ops->attach(bpf_counter, slot, cpu, handle);
+}
+
+Test(cgroup_leases, an_event_that_bpf_could_not_take_is_partial_and_is_tried_again)
+{
+    struct bpf_counter *bpf_counter = sim_bpf_counter(rig.sim);
+    struct bpf_counter_ops failing_ops = *bpf_counter->ops;
+
+    working_ops = bpf_counter->ops;
+    failing_ops.attach = attach_only_slot_0;
+    bpf_counter->ops = &failing_ops;
+    struct lease *lease = reserve(a, .events = "{r110,r110}", PIN);
+    bpf_counter->ops = working_ops;
+    sim_run(rig.sim, in_a, 0);
+    rig_run(1100 * MILLISECOND);
+
+    const struct pmuc_count before = rig_read(lease, 1);
+    const uint64_t truth_before = truth(lease, a);
+    rig_run(10 * MILLISECOND);
+    cr_expect_eq(before.status, PMUC_PARTIAL);
+    cr_expect_gt(before.raw, 0, "housekeeping should have tried again");
+    cr_expect_eq(rig_read(lease, 1).raw - before.raw, truth(lease, a) - truth_before);
+}
