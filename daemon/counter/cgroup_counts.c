@@ -121,10 +121,11 @@ cgroup_counts_fetch(struct cgroup_counts *counts, const struct bpf_reader *reade
     const struct bpf_counter_reading *readings =
         counts->cgroup ? bpf->ops->read(bpf, counts->cgroup) : NULL;
 
-    if (readings)
-        cgroup_counts_update(counts, reader, readings, credit);
-    else if (counts->cgroup)
+    if (counts->cgroup && (!readings || counts->lacks_baseline))
         gaps_add(&counts->gaps, reader->counting, PMUC_GAP_CGROUP_MISSED);
+    if (readings)
+        cgroup_counts_update(counts, reader, readings, credit && !counts->lacks_baseline);
+    counts->lacks_baseline = counts->cgroup && !readings && (counts->lacks_baseline || !credit);
     return readings;
 }
 
@@ -197,6 +198,7 @@ void cgroup_counts_start_from_creation(struct cgroup_counts *counts,
                                        const struct bpf_reader *reader)
 {
     counts->foreign_runs = 0;
+    counts->lacks_baseline = false;
     for (struct count_cursor at = {0}; counts->cgroup && count_cursor_next(&at, reader);) {
         struct cgroup_count *count = &counts->counts[at.index];
 

@@ -33,6 +33,7 @@ struct cgroup_counts {
     const struct cgroup *cgroup; /* NULL unless the BPF counter is watching it */
     struct cgroup_count *counts;
     struct gaps gaps;
+    bool lacks_baseline;          /* the read that was to give the baselines has failed */
     uint64_t foreign_runs;        /* changes whenever a task that `uid` cannot trace has run */
     uint64_t time_at_leaving_bpf; /* the cgroup's time on the CPU that last left BPF */
 };

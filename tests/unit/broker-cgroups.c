@@ -136,3 +136,34 @@ Test(cgroup_leases, an_event_that_bpf_could_not_take_is_partial_and_is_tried_aga
     cr_expect_gt(before.raw, 0, "housekeeping should have tried again");
     cr_expect_eq(rig_read(lease, 1).raw - before.raw, truth(lease, a) - truth_before);
 }
+
+static const struct bpf_counter_reading *fail_to_read(struct bpf_counter *bpf_counter,
+                                                      const struct cgroup *cgroup)
+{
+    (void)bpf_counter;
+    (void)cgroup;
+    return NULL;
+}
+
+Test(cgroup_leases, a_start_without_a_baseline_counts_nothing_from_before)
+{
+    struct lease *lease = reserve(a, .events = "r110", PIN, .flags = PMUC_STOPPED);
+    struct bpf_counter *bpf_counter = sim_bpf_counter(rig.sim);
+    struct bpf_counter_ops failing_ops = *bpf_counter->ops;
+
+    sim_run(rig.sim, in_a, 0);
+    rig_run(10 * MILLISECOND);
+    working_ops = bpf_counter->ops;
+    failing_ops.read = fail_to_read;
+    bpf_counter->ops = &failing_ops;
+    broker_set_counting(rig.broker, lease, true);
+    bpf_counter->ops = working_ops;
+    rig_run(MILLISECOND);
+
+    const struct pmuc_count first = rig_read(lease, 0);
+    const uint64_t truth_before = truth(lease, a);
+    rig_run(MILLISECOND);
+    cr_expect_eq(first.status, PMUC_PARTIAL);
+    cr_expect_eq(first.raw, 0);
+    cr_expect_eq(rig_read(lease, 0).raw, truth(lease, a) - truth_before);
+}
