@@ -1,15 +1,18 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The input is a script for a site (site.h). Its first byte picks the machine; then each line is a
- * step: a letter from `steps`, and its operands. Text, since most mutations of it still reach a
- * grant, and since a finding can then be read. A step that makes no sense is skipped.
+ * The input is a script for a site (site.h). Its first byte picks the machine. Each later line is
+ * a step: a letter from `steps`, and its operands. A step that makes no sense is skipped. The
+ * script is text so that most mutations still reach a grant, and so that a finding can be read.
  *
- *     R1 m1 ecycles,instructions    caller 1 reserves: a letter from `keys` leads each field
+ *     R1 m1 ecycles,instructions    caller 1 reserves; each field starts with a letter from `keys`
+ *     R1 s3 +2 G* ecycles           the same for the children of cgroup 2, whose descriptor is sent
+ *     k1 /a/x                       the cgroup /a/x is created, owned by the plain user
  *     t30                           30 ms pass
  *     Q1 8 1                        caller 1 sends request type 8 (a read) for lease 1
  *
- * Caller 0 is root; 1 and 3 are one plain user, 2 and 4 one trusted user, and 5 is barred. Their
- * processes are pids 2 to 7.
+ * Caller 0 is root. Callers 1 and 3 are one plain user, 2 and 4 are one trusted user, and 5 may
+ * count nothing. Their processes are pids 2 to 7. The plain user's processes are in its cgroup /a
+ * (id 2), and the trusted user's are in /b (id 3).
  */
 #include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"
@@ -20,16 +23,17 @@
 enum {
     STEPS_MAX = 64,
     CPUS = 8,
+    CGROUP_IDS = 16,
 };
 
 static const char *const machines[] = {"intel-server", "hybrid", "arm-server", "amd-zen"};
 
-/* A request's fields, in the order of their tags. */
+/* One letter for each field of a request, in the order of the fields' tags. */
 static const char keys[] = "emslfpicbtwWSPnGFCgjB";
 
 struct step {
     struct site *site;
-    char *at, *end; /* the operands that are left; there is a NUL at the end */
+    char *at, *end; /* the unread operands, which end with a NUL */
 };
 
 static uint64_t step_number(struct step *step)
@@ -53,7 +57,7 @@ static struct caller *step_caller(struct step *step)
 }
 
 static void caller_ask(struct site *site, struct caller *caller, enum wire_type type,
-                       const struct record *record, bool with_descriptor)
+                       const struct record *record, int descriptor)
 {
     static uint8_t packet[WIRE_PACKET_MAX];
     const bool may_wait =
@@ -63,8 +67,8 @@ static void caller_ask(struct site *site, struct caller *caller, enum wire_type 
     wire_begin(&writer, packet, sizeof packet, type, ++caller->sent);
     if (record && wire_put(&writer, record) < 0)
         return;
-    caller->awaited = may_wait || caller->deaf ? 0 : caller->sent;
-    site_send(site, caller, packet, writer.length, with_descriptor);
+    caller->awaited = may_wait || caller->ignores_replies ? 0 : caller->sent;
+    site_send(site, caller, packet, writer.length, descriptor);
 }
 
 static struct caller *step_greeted_caller(struct step *step)
@@ -73,7 +77,7 @@ static struct caller *step_greeted_caller(struct step *step)
 
     if (caller->fd < 0) {
         site_connect(step->site, caller);
-        caller_ask(step->site, caller, WIRE_HELLO, NULL, false);
+        caller_ask(step->site, caller, WIRE_HELLO, NULL, NO_DESCRIPTOR);
     }
     return caller;
 }
@@ -83,19 +87,20 @@ static void step_send_request(struct step *step, enum wire_type type)
     const struct schema *schema = schema_find(RECORD_REQUEST);
     struct caller *caller = step_greeted_caller(step);
     struct record record = {.kind = RECORD_REQUEST, .request = PMUC_REQUEST()};
-    bool with_descriptor = false;
+    int descriptor = NO_DESCRIPTOR;
 
     for (char *word; (word = strsep(&step->at, " "));) {
         const char *key = *word ? strchr(keys, *word) : NULL;
         const struct field *field = key ? &schema->fields[key - keys] : NULL;
 
-        with_descriptor |= *word == '+';
+        if (*word == '+')
+            descriptor = (int)(strtoul(word + 1, NULL, 0) % CGROUP_IDS);
         if (field && field->type == FIELD_STRING)
             field_set_string(field, &record, word + 1);
         else if (field)
             field_set_bits(field, &record, strtoull(word + 1, NULL, 0));
     }
-    caller_ask(step->site, caller, type, &record, with_descriptor);
+    caller_ask(step->site, caller, type, &record, descriptor);
 }
 
 static void step_reserve(struct step *step)
@@ -113,21 +118,23 @@ static void step_attach(struct step *step)
     step_send_request(step, WIRE_ATTACH);
 }
 
-/* Any type of request, with a handle unless that is 0. */
+/* Sends a request of any type. It names a lease unless the second operand is 0. */
 static void step_query(struct step *step)
 {
     struct caller *caller = step_greeted_caller(step);
     const enum wire_type type = step_below(step, 16);
     const struct record record = {.kind = RECORD_HANDLE, .handle.id = step_number(step)};
 
-    caller_ask(step->site, caller, type, record.handle.id ? &record : NULL, *step->at == '+');
+    caller_ask(step->site, caller, type, record.handle.id ? &record : NULL,
+               *step->at == '+' ? 0 : NO_DESCRIPTOR);
 }
 
 static void step_send_bytes(struct step *step)
 {
     struct caller *caller = step_greeted_caller(step);
 
-    site_send(step->site, caller, (uint8_t *)step->at, (size_t)(step->end - step->at), false);
+    site_send(step->site, caller, (uint8_t *)step->at, (size_t)(step->end - step->at),
+              NO_DESCRIPTOR);
 }
 
 static void step_connect(struct step *step)
@@ -140,9 +147,9 @@ static void step_hang_up(struct step *step)
     site_hang_up(step->site, step_caller(step));
 }
 
-static void step_toggle_deafness(struct step *step)
+static void step_toggle_reading(struct step *step)
 {
-    step_caller(step)->deaf ^= true;
+    step_caller(step)->ignores_replies ^= true;
     site_poll(step->site);
 }
 
@@ -200,21 +207,39 @@ static void step_fail_backend(struct step *step)
     sim_fail_after(step->site->sim, (unsigned)step_below(step, 256), EMFILE);
 }
 
+static void step_mkdir(struct step *step)
+{
+    const int owner = step_below(step, 3);
+
+    sim_cgroup_create(step->site->sim, step->at + strspn(step->at, " "),
+                      owner ? (uid_t)(999 + owner) : 0);
+}
+
+static void step_rmdir(struct step *step)
+{
+    sim_cgroup_remove(step->site->sim, step_below(step, CGROUP_IDS));
+}
+
+static void step_change_cgroup(struct step *step)
+{
+    const pid_t task = step_task(step);
+
+    sim_cgroup_move(step->site->sim, step_below(step, CGROUP_IDS), task);
+}
+
 static void step_poll(struct step *step)
 {
     site_poll(step->site);
 }
 
 static void (*const steps[UINT8_MAX + 1])(struct step *step) = {
-    ['R'] = step_reserve,      ['E'] = step_encode,
-    ['A'] = step_attach,       ['Q'] = step_query,
-    ['B'] = step_send_bytes,   ['C'] = step_connect,
-    ['H'] = step_hang_up,      ['D'] = step_toggle_deafness,
-    ['t'] = step_pass_time,    ['f'] = step_fork,
-    ['h'] = step_start_thread, ['e'] = step_exec,
-    ['x'] = step_exit,         ['m'] = step_move,
-    ['o'] = step_hotplug,      ['w'] = step_watchdog,
-    ['!'] = step_fail_backend, ['p'] = step_poll,
+    ['R'] = step_reserve,  ['E'] = step_encode,         ['A'] = step_attach,
+    ['Q'] = step_query,    ['B'] = step_send_bytes,     ['C'] = step_connect,
+    ['H'] = step_hang_up,  ['D'] = step_toggle_reading, ['t'] = step_pass_time,
+    ['f'] = step_fork,     ['h'] = step_start_thread,   ['e'] = step_exec,
+    ['x'] = step_exit,     ['m'] = step_move,           ['o'] = step_hotplug,
+    ['w'] = step_watchdog, ['!'] = step_fail_backend,   ['p'] = step_poll,
+    ['k'] = step_mkdir,    ['r'] = step_rmdir,          ['v'] = step_change_cgroup,
 };
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
