@@ -102,11 +102,10 @@ static void daemon_reload(struct reloader *reloader)
     background_start(&daemon->server->context.background, &daemon->reading);
 }
 
-static void daemon_on_signal(evutil_socket_t number, short what, void *argument)
+static void daemon_on_signal(evutil_socket_t number, UNUSED short what, void *argument)
 {
     struct server *server = argument;
 
-    (void)what;
     if (number != SIGHUP) {
         event_base_loopbreak(server->base);
         return;
@@ -188,6 +187,7 @@ static int daemon_add_machine_parts(struct daemon *daemon, struct errmsg *errmsg
     setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY});
 
     int error = linux_cgroups_new(&daemon->backend.cgroups, errmsg);
+
     if (!error)
         error = bpf_counter_new(&daemon->backend.bpf_counter, &daemon->backend.pmu->possible_cpus,
                                 errmsg);
@@ -326,6 +326,7 @@ int main(int argc, char **argv)
     if (daemon.options.private_fd < 0)
         log_set_level(LOG_LEVEL_INFO);
     int error = options_load_config(&daemon.options, &daemon.config, &errmsg);
+
     if (!error)
         error = daemon_open_machine(&daemon, &errmsg);
     if (!error)

@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #define AUTO(release) __attribute__((cleanup(release)))
+#define UNUSED __attribute__((unused))
 
 #define COUNT_OF(array) (sizeof(array) / sizeof(__typeof__(*(array))))
 

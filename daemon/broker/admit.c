@@ -5,16 +5,16 @@
 #include <sys/param.h>
 
 #include "daemon/broker/refusal.h"
+#include "daemon/lease/open_error.h"
 #include "daemon/pool/admit.h"
 #include "daemon/pool/outsiders.h"
 
 int pool_entry_blame_outsider(const struct pool_entry *entry, const struct cpuset *cpus,
-                              bool *may_wait, struct errmsg *errmsg)
+                              struct errmsg *errmsg)
 {
     struct cpuset_text text;
 
-    *may_wait = true;
-    return errmsg_set(errmsg, -EBUSY,
+    return errmsg_set(errmsg, -EBUSY_FOR_NOW,
                       "not enough %s counters on CPU %.200s: something outside the broker holds "
                       "some, or the events need the same counter or filter as another; ask for "
                       "fewer, or make the lease flexible",
@@ -48,7 +48,7 @@ static bool entry_minds_disturbance(struct broker *broker, const struct pool_ent
 
 /* Refuses a user's cgroup events beside a CPU-wide pin of kernel mode, and the reverse. */
 static int broker_protect_pins(struct broker *broker, const struct pool_entry *entry,
-                               bool *may_wait, struct errmsg *errmsg)
+                               struct errmsg *errmsg)
 {
     const bool disturbs = entry_disturbs_pins(broker, entry),
                minds = entry_minds_disturbance(broker, entry);
@@ -62,8 +62,7 @@ static int broker_protect_pins(struct broker *broker, const struct pool_entry *e
             !(disturbs ? entry_minds_disturbance(broker, other)
                        : entry_disturbs_pins(broker, other)))
             continue;
-        *may_wait = true;
-        return errmsg_set(errmsg, -EBUSY,
+        return errmsg_set(errmsg, -EBUSY_FOR_NOW,
                           "the kernel's cgroup events would take kernel-mode time from a CPU-wide "
                           "pin at each switch, and lease %" PRIu64 " has %s; wait for it, or %s",
                           other->set.demand.lease, disturbs ? "such a pin" : "such events",
@@ -83,7 +82,7 @@ static bool pool_entry_sets_counters_aside(const struct pool_entry *entry)
 
 /* Refuses a hold, minimum share or pin that would take the standing leases' fair share. */
 static int broker_spare_standing_leases(struct broker *broker, const struct pool_entry *entry,
-                                        bool *may_wait, struct errmsg *errmsg)
+                                        struct errmsg *errmsg)
 {
     struct pool *pool = entry->pool;
     struct cpuset cpus = {0};
@@ -112,30 +111,29 @@ static int broker_spare_standing_leases(struct broker *broker, const struct pool
         return errmsg_no_memory(errmsg);
     if (verdict.admitted)
         return 0;
-    *may_wait = !verdict.never_fits;
     return errmsg_set(
-        errmsg, -EBUSY,
+        errmsg, verdict.never_fits ? -EBUSY : -EBUSY_FOR_NOW,
         "not enough %s counters: the standing leases are due %u, which leaves %u; ask "
         "for fewer, or for a rule that allows 'displace'",
         pool->name, wanted, verdict.free);
 }
 
-int broker_admit(struct broker *broker, const struct pool_entry *entry, bool *may_wait,
-                 struct errmsg *errmsg)
+int broker_admit(struct broker *broker, const struct pool_entry *entry, struct errmsg *errmsg)
 {
     struct admission admission;
 
     if (!entry->pool)
         return 0;
     pool_check_watchdog(entry->pool);
-    if (broker_protect_pins(broker, entry, may_wait, errmsg) < 0)
-        return -EBUSY;
+    if (broker_protect_pins(broker, entry, errmsg) < 0)
+        return -EBUSY_FOR_NOW;
     if (pool_admit(entry, &admission) < 0)
         return errmsg_no_memory(errmsg);
-    *may_wait = !admission.verdict.admitted && !admission.verdict.never_fits;
-    if (!admission.verdict.admitted)
-        return broker_explain_refusal(broker, entry, &admission.verdict, errmsg);
+    if (!admission.verdict.admitted) {
+        broker_explain_refusal(broker, entry, &admission.verdict, errmsg);
+        return admission.verdict.never_fits ? -EBUSY : -EBUSY_FOR_NOW;
+    }
     if (admission.probe_failed)
-        return pool_entry_blame_outsider(entry, &admission.failed_cpus, may_wait, errmsg);
-    return broker_spare_standing_leases(broker, entry, may_wait, errmsg);
+        return pool_entry_blame_outsider(entry, &admission.failed_cpus, errmsg);
+    return broker_spare_standing_leases(broker, entry, errmsg);
 }

@@ -4,10 +4,9 @@
 
 #include "daemon/broker/state.h"
 
-/* Fails with -EBUSY, and then sets `may_wait` if room could appear later. */
-int broker_admit(struct broker *broker, const struct pool_entry *entry, bool *may_wait,
-                 struct errmsg *errmsg);
+/* Fails with -EBUSY if the entry can never fit, and with -EBUSY_FOR_NOW if it could later. */
+int broker_admit(struct broker *broker, const struct pool_entry *entry, struct errmsg *errmsg);
 
 /* Refuses a pin whose events did not run on `cpus`, although the plan has room for them. */
 int pool_entry_blame_outsider(const struct pool_entry *entry, const struct cpuset *cpus,
-                              bool *may_wait, struct errmsg *errmsg);
+                              struct errmsg *errmsg);

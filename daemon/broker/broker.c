@@ -284,7 +284,7 @@ void broker_advance(struct broker *broker, bool poll_backend)
     broker_end_slices(broker, broker->idle_since, now);
     if (broker_next_attach(broker) <= now) {
         broker->idle_since = 0;
-        broker_continue_attach(broker);
+        broker_try_grant(broker, CONTAINER_OF(broker->attaching.next, struct lease, attach_link));
     }
     if (broker->rescan_at <= now) {
         broker->rescan_at = NEVER;

@@ -31,15 +31,15 @@ static int broker_open_cgroup(struct broker *broker, struct lease *lease, struct
                               struct errmsg *errmsg)
 {
     const size_t first = lease->n_entries;
-    bool may_wait;
 
     if (lease->uses_bpf)
         return lease->state == LEASE_ACTIVE ? lease_cgroup_watch(lease, cgrp, errmsg) : 0;
     int error = lease_build_entries(lease, cgrp, errmsg);
+
     if (!error)
         error = broker_charge_entries(broker, lease, first, errmsg);
     if (!error && lease->state == LEASE_ACTIVE)
-        error = broker_grant_from(broker, lease, first, &may_wait, errmsg);
+        error = broker_grant_from(broker, lease, first, errmsg);
     if (error) {
         lease_free_entries(lease, cgrp);
         broker_charge_entries(broker, lease, lease->n_entries, NULL);

@@ -71,8 +71,7 @@ static int broker_make_room(struct broker *broker, struct lease *lease, size_t f
     return 0;
 }
 
-static int broker_attach(struct broker *broker, struct lease *lease, bool *may_wait,
-                         struct errmsg *errmsg)
+static int broker_attach(struct broker *broker, struct lease *lease, struct errmsg *errmsg)
 {
     for (size_t e = 0; e < lease->n_entries; e++) {
         struct pool_entry *entry = lease->entries[e];
@@ -91,27 +90,26 @@ static int broker_attach(struct broker *broker, struct lease *lease, bool *may_w
                 return errmsg_no_memory(errmsg);
         }
     }
-    return lease_start_attach(lease, may_wait, errmsg);
+    return lease_start_attach(lease, errmsg);
 }
 
 /* Returns -ERESTART if the cause may be flexible uncore groups that the broker had pinned. */
 static int broker_refuse_for_outsider(struct broker *broker, struct lease *lease, size_t first,
                                       const struct pool_entry *entry, const struct cpuset *lost,
-                                      bool *may_wait, struct errmsg *errmsg)
+                                      struct errmsg *errmsg)
 {
     lease_withdraw(lease, first);
     if (entry->pool->kind == POOL_UNCORE && !entry->pool->pin_failed) {
         entry->pool->pin_failed = true;
         return -ERESTART;
     }
-    if (pool_remeasure(entry->pool, lost) && broker_admit(broker, entry, may_wait, errmsg) < 0)
-        return -EBUSY;
-    return pool_entry_blame_outsider(entry, lost, may_wait, errmsg);
+    const int error = pool_remeasure(entry->pool, lost) ? broker_admit(broker, entry, errmsg) : 0;
+    return error ? error : pool_entry_blame_outsider(entry, lost, errmsg);
 }
 
 /* Takes baselines for the entries from `first` on, or withdraws them after an `error`. */
 static int broker_confirm(struct broker *broker, struct lease *lease, size_t first, int error,
-                          bool *may_wait, struct errmsg *errmsg)
+                          struct errmsg *errmsg)
 {
     for (size_t s = first; !error && s < lease->n_entries; s++) {
         struct pool_entry *entry = lease->entries[s];
@@ -120,9 +118,9 @@ static int broker_confirm(struct broker *broker, struct lease *lease, size_t fir
         eventset_rebase(&entry->set);
         error = pool_entry_verify(entry, &lost);
         if (error)
-            error = lease_explain_open(lease, error, may_wait, errmsg);
+            error = lease_explain_open(lease, error, errmsg);
         else if (!cpuset_is_empty(&lost) && entry->pool)
-            return broker_refuse_for_outsider(broker, lease, first, entry, &lost, may_wait, errmsg);
+            return broker_refuse_for_outsider(broker, lease, first, entry, &lost, errmsg);
     }
     if (error && error != -EINPROGRESS)
         lease_withdraw(lease, first);
@@ -130,12 +128,12 @@ static int broker_confirm(struct broker *broker, struct lease *lease, size_t fir
 }
 
 static int broker_grant_once(struct broker *broker, struct lease *lease, size_t first,
-                             bool *may_wait, struct errmsg *errmsg)
+                             struct errmsg *errmsg)
 {
     int error = 0;
 
     for (size_t s = first; !error && s < lease->n_entries; s++)
-        error = broker_admit(broker, lease->entries[s], may_wait, errmsg);
+        error = broker_admit(broker, lease->entries[s], errmsg);
     if (error)
         return error;
     if (request_samples(&lease->request))
@@ -145,40 +143,33 @@ static int broker_grant_once(struct broker *broker, struct lease *lease, size_t 
     if (!error && broker_make_room(broker, lease, first) < 0)
         error = errmsg_no_memory(errmsg);
     if (!error && lease->target)
-        error = broker_attach(broker, lease, may_wait, errmsg);
+        error = broker_attach(broker, lease, errmsg);
     else if (!error && (error = lease_open_trace(lease, &(pid_t){-1}, 1)))
-        error = lease_explain_open(lease, error, may_wait, errmsg);
-    return broker_confirm(broker, lease, first, error, may_wait, errmsg);
+        error = lease_explain_open(lease, error, errmsg);
+    return broker_confirm(broker, lease, first, error, errmsg);
 }
 
-int broker_grant_from(struct broker *broker, struct lease *lease, size_t first, bool *may_wait,
+int broker_grant_from(struct broker *broker, struct lease *lease, size_t first,
                       struct errmsg *errmsg)
 {
     int error;
 
     do
-        error = broker_grant_once(broker, lease, first, may_wait, errmsg);
+        error = broker_grant_once(broker, lease, first, errmsg);
     while (error == -ERESTART);
     return error;
 }
 
-static int broker_grant(struct broker *broker, struct lease *lease, bool *may_wait,
-                        struct errmsg *errmsg)
+static int broker_grant(struct broker *broker, struct lease *lease, struct errmsg *errmsg)
 {
-    broker_reconsider_method(broker, lease);
+    int error = -ERESTART;
 
-    const int error = broker_grant_from(broker, lease, 0, may_wait, errmsg);
-    return error ? error : lease_start(lease, errmsg);
-}
-
-static int broker_continue_grant(struct broker *broker, struct lease *lease, bool *may_wait,
-                                 struct errmsg *errmsg)
-{
-    const int error = broker_confirm(
-        broker, lease, 0, lease_continue_attach(lease, may_wait, errmsg), may_wait, errmsg);
-
-    if (error == -ERESTART)
-        return broker_grant(broker, lease, may_wait, errmsg);
+    if (lease->state == LEASE_ATTACHING)
+        error = broker_confirm(broker, lease, 0, lease_continue_attach(lease, errmsg), errmsg);
+    if (error == -ERESTART) {
+        broker_reconsider_method(broker, lease);
+        error = broker_grant_from(broker, lease, 0, errmsg);
+    }
     return error ? error : lease_start(lease, errmsg);
 }
 
@@ -199,46 +190,25 @@ static void broker_announce_grant(struct broker *broker, struct lease *lease)
     broker_review_health(broker, lease);
 }
 
-/*
- * Takes one step towards the grant, and answers unless the lease has to wait or to take more steps.
- */
-static void broker_step(struct broker *broker, struct lease *lease,
-                        int (*step)(struct broker *broker, struct lease *lease, bool *may_wait,
-                                    struct errmsg *errmsg))
+void broker_try_grant(struct broker *broker, struct lease *lease)
 {
     struct errmsg errmsg;
-    bool may_wait = false;
-    int error = step(broker, lease, &may_wait, &errmsg);
+    const int error = broker_grant(broker, lease, &errmsg);
 
     list_remove(&lease->attach_link);
     lease->state = error == -EINPROGRESS ? LEASE_ATTACHING : LEASE_QUEUED;
-    if (error == -EINPROGRESS) {
+    if (!error) {
+        broker_announce_grant(broker, lease);
+    } else if (error == -EINPROGRESS) {
         lease_dequeue(lease);
         list_remove(&lease->timer_link);
         list_append(&broker->attaching, &lease->attach_link);
-        return;
+    } else if (error != -EBUSY_FOR_NOW || !(lease->request.flags & PMUC_WAIT)) {
+        broker_refuse(broker, lease, error == -EBUSY_FOR_NOW ? -EBUSY : error, &errmsg);
+    } else if (list_is_empty(&lease->queue_link)) {
+        if (broker_enqueue(broker, lease, &errmsg) < 0)
+            broker_refuse(broker, lease, -EDQUOT, &errmsg);
     }
-    if (!error) {
-        broker_announce_grant(broker, lease);
-        return;
-    }
-    may_wait &= !!(lease->request.flags & PMUC_WAIT);
-    if (may_wait && !list_is_empty(&lease->queue_link))
-        return;
-    if (may_wait && lease->owner.is_limited && lease->quota->queued >= QUEUED_MAX) {
-        may_wait = false;
-        error = errmsg_set(&errmsg, -EDQUOT, "over quota: %d requests of yours are waiting already",
-                           QUEUED_MAX);
-    }
-    if (may_wait)
-        broker_enqueue(broker, lease);
-    else
-        broker_refuse(broker, lease, error, &errmsg);
-}
-
-void broker_try_grant(struct broker *broker, struct lease *lease)
-{
-    broker_step(broker, lease, broker_grant);
 }
 
 uint64_t broker_next_attach(const struct broker *broker)
@@ -246,11 +216,4 @@ uint64_t broker_next_attach(const struct broker *broker)
     const struct lease *lease = list_first(&broker->attaching, const struct lease, attach_link);
 
     return lease ? lease->attach_at : NEVER;
-}
-
-void broker_continue_attach(struct broker *broker)
-{
-    if (broker_next_attach(broker) <= pmu_now(broker->backend->pmu))
-        broker_step(broker, CONTAINER_OF(broker->attaching.next, struct lease, attach_link),
-                    broker_continue_grant);
 }

@@ -4,16 +4,12 @@
 
 #include "daemon/broker/state.h"
 
-/* Tries to grant a request, and answers unless the request has to wait. */
+/* Takes one step towards the grant, and answers unless the request must wait or attach further. */
 void broker_try_grant(struct broker *broker, struct lease *lease);
 
-/*
- * Grants the entries from `first` on. On failure they are queued as before, and `may_wait` says
- * whether room could appear later.
- */
-int broker_grant_from(struct broker *broker, struct lease *lease, size_t first, bool *may_wait,
+/* Grants the entries from `first` on. On failure they are queued as before. */
+int broker_grant_from(struct broker *broker, struct lease *lease, size_t first,
                       struct errmsg *errmsg);
 
 /* Returns when the next step of an attach is due, or NEVER. */
 uint64_t broker_next_attach(const struct broker *broker);
-void broker_continue_attach(struct broker *broker);

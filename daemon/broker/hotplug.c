@@ -13,8 +13,9 @@ void broker_follow_hotplug(struct broker *broker)
 
     catalog_refresh(broker->context.catalog);
     pools_update_cpus(&broker->pools);
-    broker->backend->pmu->ops->take_arrivals(broker->backend->pmu, &broker->backend->arrived_cpus);
-    broker->backend->tasks->cpus_arrived |= !cpuset_is_empty(&broker->backend->arrived_cpus);
+    broker->backend->pmu->ops->take_onlined_cpus(broker->backend->pmu,
+                                                 &broker->backend->onlined_cpus);
+    broker->backend->tasks->cpus_onlined |= !cpuset_is_empty(&broker->backend->onlined_cpus);
     if (broker->backend->bpf_counter)
         broker->backend->bpf_counter->ops->follow_cpus(broker->backend->bpf_counter);
     standing_follow_cpus(broker);
@@ -22,7 +23,7 @@ void broker_follow_hotplug(struct broker *broker)
         lease_follow_cpus(lease, epoch);
         broker_review_health(broker, lease);
     }
-    broker->backend->arrived_cpus = (struct cpuset){0};
+    broker->backend->onlined_cpus = (struct cpuset){0};
     broker->context.cpus_are_stale = false;
     standing_start_missing(broker);
 }

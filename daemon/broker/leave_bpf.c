@@ -34,6 +34,7 @@ static int lease_make_successors(const struct lease *lease)
             entry->set.successors[p] =
                 (struct eventset_cpu){.cpu = entry->set.cpus[p].cpu, .has_left_bpf = true};
             int error = eventset_cpu_prepare(&entry->set, &entry->set.successors[p]);
+
             if (!error)
                 error = eventset_cpu_open_disabled(entry, &entry->set.successors[p]);
             if (error)
@@ -157,10 +158,10 @@ int leases_leave_bpf(struct lease *const *leases, size_t n)
     if (error)
         return error;
     cpuset_each(cpu, &cpus) {
-        pmu->ops->visit(pmu, cpu);
+        pmu->ops->run_on_cpu(pmu, cpu);
         leases_change_cpu(leases, n, cpu);
     }
-    pmu->ops->visit(pmu, -1);
+    pmu->ops->run_on_cpu(pmu, -1);
     for (size_t l = 0; l < n; l++)
         lease_finish_move(leases[l]);
     return 0;

@@ -31,9 +31,13 @@ void lease_dequeue(struct lease *lease)
     list_remove(&lease->queue_link);
 }
 
-void broker_enqueue(struct broker *broker, struct lease *lease)
+int broker_enqueue(struct broker *broker, struct lease *lease, struct errmsg *errmsg)
 {
     struct list *later = &broker->queue;
+
+    if (lease->owner.is_limited && lease->quota->queued >= QUEUED_MAX)
+        return errmsg_set(errmsg, -EDQUOT, "over quota: %d requests of yours are waiting already",
+                          QUEUED_MAX);
 
     list_each(other, &broker->queue, struct lease, queue_link) {
         if (other->request.priority < lease->request.priority ||
@@ -45,4 +49,5 @@ void broker_enqueue(struct broker *broker, struct lease *lease)
     list_append(later, &lease->queue_link);
     lease->quota->queued++;
     broker_set_deadline(broker, lease, lease->request.wait_ns);
+    return 0;
 }

@@ -5,7 +5,7 @@
 #include "daemon/broker/state.h"
 
 /* A request waits behind those of higher priority, and behind older ones of the same priority. */
-void broker_enqueue(struct broker *broker, struct lease *lease);
+int broker_enqueue(struct broker *broker, struct lease *lease, struct errmsg *errmsg);
 void lease_dequeue(struct lease *lease);
 
 /* Sets the deadline of a granted lease from its time limit. */

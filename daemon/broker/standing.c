@@ -3,25 +3,21 @@
 
 #include <unistd.h>
 
+#include "daemon/base/cleanup.h"
 #include "daemon/broker/end.h"
 #include "daemon/broker/reserve.h"
 #include "daemon/lease/request.h"
 
 /* Standing leases need no answers or notices, because the log and the status show the same. */
-static void standing_owner_answer(struct client *client, uint32_t tag, struct lease *lease,
-                                  int error, const struct errmsg *errmsg)
+static void standing_owner_answer(UNUSED struct client *client, UNUSED uint32_t tag,
+                                  UNUSED struct lease *lease, UNUSED int error,
+                                  UNUSED const struct errmsg *errmsg)
 {
-    (void)client;
-    (void)tag;
-    (void)lease;
-    (void)error;
-    (void)errmsg;
 }
 
-static void standing_owner_notify(struct client *client, const struct pmuc_notice *notice)
+static void standing_owner_notify(UNUSED struct client *client,
+                                  UNUSED const struct pmuc_notice *notice)
 {
-    (void)client;
-    (void)notice;
 }
 
 void standing_init(struct broker *broker)

@@ -137,12 +137,12 @@ static char *reader_next_line(char *out, int size, void *argument)
     return out;
 }
 
-static int reader_on_key(void *argument, const char *section, const char *key, const char *value)
+static int reader_on_key(void *argument, UNUSED const char *section, const char *key,
+                         const char *value)
 {
     struct reader *reader = argument;
     char *line = reader->pending, *separator = strpbrk(line, "=:");
 
-    (void)section;
     /* "key: value" is an assignment, but "cycles:u" was meant to continue the line above. */
     if (!separator || !value || (*separator == ':' && separator[1] != ' '))
         return 0;

@@ -120,11 +120,11 @@ int group_fds_open(const struct perf_group *group, struct group_fds *fds, pid_t 
 
     if (!group->spec.cgroup)
         return group_fds_open_on(group, fds, task, leader_flags);
-    const int handle = cgroups->ops->borrow(cgroups, group->spec.cgroup);
+    const int handle = cgroups->ops->open_fd(cgroups, group->spec.cgroup);
     if (handle < 0)
         return handle == -ENOENT ? -ESTALE : handle;
     const int error = group_fds_open_on(group, fds, handle, leader_flags);
-    cgroups->ops->give_back(cgroups, handle);
+    cgroups->ops->close_fd(cgroups, handle);
     return error;
 }
 

@@ -42,7 +42,7 @@ static void perf_group_reopen(struct perf_group *group)
         if (!result)
             result = perf_group_open(group, list, n);
         if (!result)
-            result = tasks->ops->settled(tasks, target, &ignored);
+            result = tasks->ops->check_new_tasks(tasks, target, &ignored);
         if (result == NEW_NOTHING || (result > 0 && !tries))
             return;
         perf_group_close(group);

@@ -44,7 +44,7 @@ static int lease_open_thread(struct lease *lease, pid_t task)
 }
 
 /* A trace has one buffer for all threads, and is opened on them together. */
-static int lease_trace_threads(struct lease *lease, bool *may_wait, struct errmsg *errmsg)
+static int lease_trace_threads(struct lease *lease, struct errmsg *errmsg)
 {
     struct tasks *tasks = lease->backend->tasks;
 
@@ -57,8 +57,8 @@ static int lease_trace_threads(struct lease *lease, bool *may_wait, struct errms
             return errmsg_explain_open(result, errmsg);
         result = lease_open_trace(lease, list, n);
         if (result)
-            return lease_explain_open(lease, result, may_wait, errmsg);
-        result = tasks->ops->settled(tasks, lease->target, errmsg);
+            return lease_explain_open(lease, result, errmsg);
+        result = tasks->ops->check_new_tasks(tasks, lease->target, errmsg);
         if (result != NEW_THREAD)
             return result < 0 ? result : 0;
         lease_close_trace(lease);
@@ -66,7 +66,7 @@ static int lease_trace_threads(struct lease *lease, bool *may_wait, struct errms
     return -ECHILD;
 }
 
-static int lease_attach_threads(struct lease *lease, bool *may_wait, struct errmsg *errmsg)
+static int lease_attach_threads(struct lease *lease, struct errmsg *errmsg)
 {
     struct tasks *tasks = lease->backend->tasks;
     struct pmu *pmu = lease->backend->pmu;
@@ -79,9 +79,9 @@ static int lease_attach_threads(struct lease *lease, bool *may_wait, struct errm
         int error = 0;
 
         if (step == -EACCES && !lease->n_threads)
-            return lease_explain_open(lease, step, may_wait, errmsg);
+            return lease_explain_open(lease, step, errmsg);
         if (step <= ATTACH_DONE)
-            return step == -EMFILE ? lease_explain_open(lease, step, may_wait, errmsg) : step;
+            return step == -EMFILE ? lease_explain_open(lease, step, errmsg) : step;
         if (step == ATTACH_WAIT) {
             lease->attach_at = pmu_now(pmu) + LOOK_AGAIN_AFTER;
             return -EINPROGRESS;
@@ -93,25 +93,25 @@ static int lease_attach_threads(struct lease *lease, bool *may_wait, struct errm
         if ((error = lease_charge_target(lease, ++lease->n_threads, errmsg)))
             return error;
         if ((error = lease_open_thread(lease, task)))
-            return error == -ECHILD ? error : lease_explain_open(lease, error, may_wait, errmsg);
+            return error == -ECHILD ? error : lease_explain_open(lease, error, errmsg);
     }
     lease->attach_at = pmu_now(pmu);
     return -EINPROGRESS;
 }
 
-int lease_continue_attach(struct lease *lease, bool *may_wait, struct errmsg *errmsg)
+int lease_continue_attach(struct lease *lease, struct errmsg *errmsg)
 {
-    int error = lease_attach_threads(lease, may_wait, errmsg);
+    int error = lease_attach_threads(lease, errmsg);
 
     if (!error && lease_traces(lease))
-        error = lease_trace_threads(lease, may_wait, errmsg);
+        error = lease_trace_threads(lease, errmsg);
     return error != -ECHILD ? error
                             : errmsg_set(errmsg, -EAGAIN,
                                          "the target starts tasks faster than they can be attached "
                                          "to; try again, or count it from its start");
 }
 
-int lease_start_attach(struct lease *lease, bool *may_wait, struct errmsg *errmsg)
+int lease_start_attach(struct lease *lease, struct errmsg *errmsg)
 {
     struct tasks *tasks = lease->backend->tasks;
 
@@ -119,10 +119,9 @@ int lease_start_attach(struct lease *lease, bool *may_wait, struct errmsg *errms
 
     int error = tasks->ops->follow(tasks, lease->target, errmsg);
     if (error)
-        return error == -EACCES || error == -EMFILE
-                   ? lease_explain_open(lease, error, may_wait, errmsg)
-                   : error;
-    error = lease_continue_attach(lease, may_wait, errmsg);
+        return error == -EACCES || error == -EMFILE ? lease_explain_open(lease, error, errmsg)
+                                                    : error;
+    error = lease_continue_attach(lease, errmsg);
     /* From now on a switch acts on the threads that have been attached. */
     for (size_t s = 0; (!error || error == -EINPROGRESS) && s < lease->n_entries; s++)
         lease->entries[s]->set.is_open = lease->entries[s]->set.n_cpus > 0;

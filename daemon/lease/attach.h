@@ -8,5 +8,5 @@
  * The lease must have room and its kernel groups. Both return -EINPROGRESS, with `attach_at` set,
  * until the attach is done.
  */
-int lease_start_attach(struct lease *lease, bool *may_wait, struct errmsg *errmsg);
-int lease_continue_attach(struct lease *lease, bool *may_wait, struct errmsg *errmsg);
+int lease_start_attach(struct lease *lease, struct errmsg *errmsg);
+int lease_continue_attach(struct lease *lease, struct errmsg *errmsg);

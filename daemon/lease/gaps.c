@@ -20,11 +20,11 @@ static uint32_t lease_cpu_gaps(const struct lease *lease)
         return 0;
     /* The kernel announces a CPU only after tasks have begun to run there. */
     lease->backend->pmu->ops->online_cpus(lease->backend->pmu, &cpus);
-    lease->backend->pmu->ops->take_arrivals(lease->backend->pmu, &lease->backend->arrived_cpus);
+    lease->backend->pmu->ops->take_onlined_cpus(lease->backend->pmu, &lease->backend->onlined_cpus);
     if (!cpuset_equal(&cpus, &lease->backend->online_cpus) ||
-        !cpuset_is_empty(&lease->backend->arrived_cpus))
+        !cpuset_is_empty(&lease->backend->onlined_cpus))
         lease->context->cpus_are_stale = lease->context->changed = true;
-    cpuset_unite(&cpus, &lease->backend->arrived_cpus);
+    cpuset_unite(&cpus, &lease->backend->onlined_cpus);
     cpus = lease_missing_among(lease, cpus);
     return cpuset_is_empty(&cpus) ? 0 : PMUC_GAP_CPU_ONLINE;
 }

@@ -4,16 +4,17 @@
 #include "daemon/base/open_error.h"
 #include "daemon/lease/trace.h"
 
-int lease_explain_open(const struct lease *lease, int error, bool *may_wait, struct errmsg *errmsg)
+int lease_explain_open(const struct lease *lease, int error, struct errmsg *errmsg)
 {
     size_t needed = 0;
 
-    *may_wait = error == (lease_traces(lease) ? -EBUSY : -ENOSPC);
-    if (lease_traces(lease))
-        return lease_explain_trace(lease, error, errmsg);
+    if (lease_traces(lease)) {
+        error = lease_explain_trace(lease, error, errmsg);
+        return error == -EBUSY ? -EBUSY_FOR_NOW : error;
+    }
     if (error == -ENOSPC)
         return errmsg_set(
-            errmsg, -EBUSY,
+            errmsg, -EBUSY_FOR_NOW,
             "not enough debug registers: a debugger holds some, or a lease on a "
             "process that the target was orphaned from; ask for fewer, or make the lease flexible");
     if (lease->cgroup_set && (error == -ENOENT || error == -EBADF))

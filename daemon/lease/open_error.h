@@ -4,5 +4,8 @@
 
 #include "daemon/lease/lease.h"
 
-/* Writes the message, and returns the client's errno. Sets `may_wait` if a retry may succeed. */
-int lease_explain_open(const struct lease *lease, int error, bool *may_wait, struct errmsg *errmsg);
+/* The broker uses this errno for an EBUSY that could end, so that the request may be queued. */
+#define EBUSY_FOR_NOW ELNRNG
+
+/* Writes the message for an errno from the backend, and returns the errno for the broker. */
+int lease_explain_open(const struct lease *lease, int error, struct errmsg *errmsg);

@@ -207,7 +207,7 @@ int lease_open_sampler(struct lease *lease, struct errmsg *errmsg)
         .fields = request->sample_fields,
         .kernel_chains = lease->owner.rights & RIGHT_KERNEL,
         .needs_cgroup = lease->cgroup_set,
-        .is_prompt = !lease->owner.shares_pids || lease_samples_only_traceable_tasks(lease),
+        .wakes_early = !lease->owner.shares_pids || lease_samples_only_traceable_tasks(lease),
         .ring_size = lease_ring_size(lease),
     };
     const int error = samplers->ops->open(samplers, &spec, &lease->sampler, errmsg);

@@ -103,7 +103,7 @@ int lease_find_target(struct lease *lease, int pidfd, struct errmsg *errmsg)
         .uid = owner->uid,
         .gid = owner->gid,
         .capabilities = owner->capabilities,
-        .users = owner->users,
+        .user_ns = owner->user_ns,
     };
     const int error = tasks->ops->open(tasks, &spec, &lease->target, errmsg);
 
@@ -122,7 +122,7 @@ struct target_spec lease_tracer(const struct lease *lease)
         .uid = owner->uid,
         .gid = owner->gid,
         .capabilities = owner->capabilities,
-        .users = owner->users,
+        .user_ns = owner->user_ns,
     };
 }
 

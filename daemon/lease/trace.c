@@ -188,7 +188,7 @@ int lease_explain_trace(const struct lease *lease, int error, struct errmsg *err
 
 static void lease_add_trace_totals(struct lease *lease)
 {
-    const struct trace_yield yield = trace_take_yield(lease->trace);
+    const struct trace_totals yield = trace_take_totals(lease->trace);
 
     lease->bytes_traced += yield.bytes;
     lease->gaps.count += yield.losses;

@@ -25,6 +25,6 @@ struct backend {
     /* The broker keeps here what it last learnt from `pmu`. */
     struct cpuset online_cpus;
     struct cpuset usable_cpus;  /* online, and not excluded by the configuration */
-    struct cpuset arrived_cpus; /* came online, and leases have not been extended to them yet */
+    struct cpuset onlined_cpus; /* came online, and leases have not been extended to them yet */
     bool counts_kernel;         /* the kernel lets the broker count in kernel mode */
 };

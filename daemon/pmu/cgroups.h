@@ -95,12 +95,12 @@ struct cgroups_ops {
     bool (*is_unused)(struct cgroups *cgroups, const struct cgroup *cgroup);
 
     /* Returns the user whose systemd slice or outermost delegated cgroup contains `path`, or 0. */
-    uid_t (*tenant)(struct cgroups *cgroups, const char *path);
+    uid_t (*delegated_uid)(struct cgroups *cgroups, const char *path);
 
     /* Returns a handle for a PMU_CGROUP open, or -ENOENT if the cgroup is gone. Give it back
      * soon. */
-    int (*borrow)(struct cgroups *cgroups, const struct cgroup *cgroup);
-    void (*give_back)(struct cgroups *cgroups, int handle);
+    int (*open_fd)(struct cgroups *cgroups, const struct cgroup *cgroup);
+    void (*close_fd)(struct cgroups *cgroups, int handle);
 
     /* Returns where cgroup `id` lies from `cgroup`, as enum cgroup_location, or a negative
      * errno. */

@@ -104,12 +104,12 @@ struct pmu_ops {
     void (*online_cpus)(struct pmu *pmu, struct cpuset *cpus);
 
     /* Adds to `cpus` those that came online since the last call, even if they are offline again. */
-    void (*take_arrivals)(struct pmu *pmu, struct cpuset *cpus);
+    void (*take_onlined_cpus)(struct pmu *pmu, struct cpuset *cpus);
     int (*current_cpu)(struct pmu *pmu);
 
     /* Moves the calling thread to a CPU, which displaces the task there; -1 restores its affinity.
      * Only a backend with cgroups needs this. */
-    void (*visit)(struct pmu *pmu, int cpu);
+    void (*run_on_cpu)(struct pmu *pmu, int cpu);
 
     bool (*watchdog_is_on)(struct pmu *pmu);
     int (*paranoid)(struct pmu *pmu); /* kernel.perf_event_paranoid */

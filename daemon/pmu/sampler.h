@@ -23,7 +23,7 @@ struct sampler_spec {
     uint32_t fields;    /* enum pmuc_sample_field */
     bool kernel_chains; /* call chains include kernel frames */
     bool needs_cgroup;
-    bool is_prompt;   /* wake up early, so that a new task can be inspected while it lives */
+    bool wakes_early; /* wake up early, so that a new task can be inspected while it lives */
     size_t ring_size; /* bytes on each CPU; a power of two */
 };
 

@@ -30,7 +30,7 @@ struct target_spec {
     uid_t uid;
     gid_t gid;
     uint64_t capabilities;
-    uint64_t users; /* the client's user namespace; 0 is the broker's */
+    uint64_t user_ns; /* the client's user namespace; 0 is the broker's */
 };
 
 struct target {
@@ -45,7 +45,7 @@ struct target {
 };
 
 /* What the target started while its events were being opened. Such a task may lack some events. */
-enum newcomers {
+enum new_tasks {
     NEW_NOTHING,
     NEW_CHILD,
     NEW_THREAD,
@@ -54,8 +54,8 @@ enum newcomers {
 /* Facts that tell one pid namespace from another. All are zero if they could not be read. */
 struct pidns {
     size_t level;
-    pid_t founder;
-    bool founder_is_init;
+    pid_t oldest_pid;
+    bool oldest_is_init;
     uint64_t mount;
 };
 
@@ -65,7 +65,7 @@ struct task_query {
     uint64_t time;                    /* a record's time, or NEVER for now */
     const struct target_spec *tracer; /* check whether this user may trace the task; or NULL */
     const struct pidns *pidns;        /* translate the ids into this namespace; or NULL */
-    bool is_in_sight;                 /* the task descends from one that the client named */
+    bool descends_from_target;        /* the task descends from one that the client named */
 };
 
 struct task_info {
@@ -105,8 +105,8 @@ struct tasks_ops {
     /* Lists the target's threads or, with `live_tasks` after follow(), all its living tasks. */
     int (*list)(struct tasks *tasks, struct target *target, const pid_t **list, size_t *n);
 
-    /* Returns enum newcomers since list(). After an error, the new events must not be read. */
-    int (*settled)(struct tasks *tasks, struct target *target, struct errmsg *errmsg);
+    /* Returns enum new_tasks since list(). After an error, the new events must not be read. */
+    int (*check_new_tasks)(struct tasks *tasks, struct target *target, struct errmsg *errmsg);
 
     /* Returns why part of the target may have gone uncounted since the last call (enum
      * pmuc_gap). */
@@ -128,6 +128,6 @@ struct tasks_ops {
 struct tasks {
     const struct tasks_ops *ops;
     int fd; /* readable when next_gone() should be called; -1 if the caller knows by itself */
-    bool cpus_arrived; /* set by the caller when a CPU has come online */
+    bool cpus_onlined; /* set by the caller when a CPU has come online */
     bool sees_execs;   /* take_gaps() is up to date even if next_gone() has not been called */
 };

@@ -6,7 +6,7 @@
 
 bool identity_is_contained(const struct identity *identity)
 {
-    return identity->users || !identity->shares_pids;
+    return identity->user_ns || !identity->shares_pids;
 }
 
 const char *identity_cgroup(const struct identity *identity)
@@ -21,7 +21,7 @@ bool identity_may_see(const struct identity *viewer, const struct identity *owne
         return true;
     return viewer->uid == owner->uid && !owner->is_root &&
            (!identity_is_contained(viewer) ||
-            (identity_is_contained(owner) && viewer->users == owner->users &&
+            (identity_is_contained(owner) && viewer->user_ns == owner->user_ns &&
              strcmp(identity_cgroup(viewer), identity_cgroup(owner)) == 0));
 }
 

@@ -31,7 +31,7 @@ struct identity {
     pid_t pid;
     char command[64];
     uint64_t capabilities;
-    uint64_t users;                /* the client's user namespace; 0 is the broker's */
+    uint64_t user_ns;              /* the client's user namespace; 0 is the broker's */
     bool shares_pids;              /* the client is in the broker's pid namespace */
     bool is_root;                  /* uid 0, in the broker's own user and pid namespaces */
     uint64_t account;              /* see identity_account(); 0 stands for the uid */

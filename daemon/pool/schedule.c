@@ -5,6 +5,7 @@
 
 #include "daemon/arbiter/plan.h"
 #include "daemon/arbiter/slice.h"
+#include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"
 #include "daemon/counter/eventset_open.h"
 #include "daemon/counter/perf_group_switch.h"
@@ -87,16 +88,14 @@ static void pool_entry_read_counts(struct pool_entry *entry, uint64_t epoch)
         (entry->set.switching ? pool_entry_read : pool_entry_sample)(entry, epoch);
 }
 
-static void pool_entry_enable_if_pinned(struct pool_entry *entry, uint64_t epoch)
+static void pool_entry_enable_if_pinned(struct pool_entry *entry, UNUSED uint64_t epoch)
 {
-    (void)epoch;
     if (entry->set.demand.mode == DEMAND_PINNED)
         pool_entry_enable(entry);
 }
 
-static void pool_entry_enable_if_flexible(struct pool_entry *entry, uint64_t epoch)
+static void pool_entry_enable_if_flexible(struct pool_entry *entry, UNUSED uint64_t epoch)
 {
-    (void)epoch;
     if (entry->set.demand.mode != DEMAND_PINNED)
         pool_entry_enable(entry);
 }
@@ -105,11 +104,10 @@ static void pool_entry_enable_if_flexible(struct pool_entry *entry, uint64_t epo
  * If a switch leaves the backup clock off, the flexible events check the reference clock instead.
  * That needs a read in the usual order.
  */
-static void pool_entry_recheck_clock(struct pool_entry *entry, uint64_t epoch)
+static void pool_entry_recheck_clock(struct pool_entry *entry, UNUSED uint64_t epoch)
 {
     struct eventset *set = &entry->set;
 
-    (void)epoch;
     if (!entry->is_active || !set->switching || !set->backup_clock || set->backup_clock->on)
         return;
     pool_entry_read(entry, ++entry->context->counters.epoch);

@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
 #include "daemon/base/time.h"
 #include "daemon/broker/broker.h"
@@ -24,9 +25,8 @@ static struct peer *server_find_peer(struct server *server, int fd)
     return CONTAINER_OF(table_find(&server->peers_by_fd, (uint64_t)fd), struct peer, by_fd);
 }
 
-static void server_on_writable(evutil_socket_t fd, short what, void *server)
+static void server_on_writable(evutil_socket_t fd, UNUSED short what, void *server)
 {
-    (void)what;
     peer_flush(server_find_peer(server, fd));
     server_end_turn(server);
 }
@@ -92,17 +92,16 @@ static void server_serve_packet(struct server *server, struct peer *peer)
     broker_settle(server->context.broker);
 }
 
-static void server_on_throttle_end(evutil_socket_t fd, short what, void *server)
+static void server_on_throttle_end(evutil_socket_t fd, UNUSED short what, void *server)
 {
     struct peer *peer = server_find_peer(server, fd);
 
-    (void)what;
     if (list_is_empty(&peer->outbox) && event_add(peer->readable, NULL) < 0)
         peer_close_later(peer);
     server_end_turn(server);
 }
 
-static void server_on_readable(evutil_socket_t fd, short what, void *argument)
+static void server_on_readable(evutil_socket_t fd, UNUSED short what, void *argument)
 {
     struct server *server = argument;
     struct peer *peer = server_find_peer(server, fd);
@@ -116,7 +115,6 @@ static void server_on_readable(evutil_socket_t fd, short what, void *argument)
                            : is_limited ? user_quota_delay(peer->quota, start)
                                         : 0;
 
-    (void)what;
     if (delay && event_add(peer->throttle,
                            &(struct timeval){(time_t)(delay / SECOND),
                                              (suseconds_t)(delay % SECOND / MICROSECOND)}) == 0) {

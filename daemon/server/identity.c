@@ -74,10 +74,10 @@ void identity_find_account(struct identity *identity, struct cgroups *cgroups)
     if (!identity_is_contained(identity))
         return;
 
-    AUTO(close_fd) int dir = identity->users ? proc_open(identity->pid) : -1;
-    uid_t starter = identity->users ? process_find_mapper(dir, identity->uid) : 0;
+    AUTO(close_fd) int dir = identity->user_ns ? proc_open(identity->pid) : -1;
+    uid_t starter = identity->user_ns ? process_find_mapper(dir, identity->uid) : 0;
     if (!starter && cgroups)
-        starter = cgroups->ops->tenant(cgroups, cgroup);
+        starter = cgroups->ops->delegated_uid(cgroups, cgroup);
     identity->account = starter || strlen(cgroup) <= 1
                             ? starter
                             : ACCOUNT_OF_CONTAINER | table_key(cgroup, strlen(cgroup)) >> 2;
@@ -108,7 +108,7 @@ static int identity_read_process(struct identity *identity)
     if (!error)
         error = proc_read_stat(dir, &stat);
     if (!error)
-        error = proc_user_namespace(dir, &identity->users);
+        error = proc_user_namespace(dir, &identity->user_ns);
     if (!error)
         error = membership_read_cgroup(identity->membership, dir);
     if (error)
@@ -117,7 +117,7 @@ static int identity_read_process(struct identity *identity)
     /* An exec may have raised the capabilities since the connect, but the process has them. */
     identity->capabilities = status.capabilities;
     identity->shares_pids = status.n_levels == 1;
-    identity->is_root = identity->uid == 0 && identity->shares_pids && !identity->users;
+    identity->is_root = identity->uid == 0 && identity->shares_pids && !identity->user_ns;
     return 0;
 }
 

@@ -18,20 +18,17 @@ enum {
     ACCEPTS_PER_TURN = 16,
 };
 
-static void server_on_accept_retry(evutil_socket_t fd, short what, void *argument)
+static void server_on_accept_retry(UNUSED evutil_socket_t fd, UNUSED short what, void *argument)
 {
     const struct server *server = argument;
 
-    (void)fd;
-    (void)what;
     event_add(server->accept, NULL);
 }
 
-static void server_on_accept(evutil_socket_t fd, short what, void *argument)
+static void server_on_accept(evutil_socket_t fd, UNUSED short what, void *argument)
 {
     struct server *server = argument;
 
-    (void)what;
     /* A connection that has just ended must not count against the next one's quota. */
     server_begin_turn(server);
     server_end_turn(server);
@@ -78,11 +75,10 @@ void server_wake(struct server *server, bool is_timer)
     server_end_turn(server);
 }
 
-static void server_on_wake(evutil_socket_t fd, short what, void *argument)
+static void server_on_wake(evutil_socket_t fd, UNUSED short what, void *argument)
 {
     struct server *server = argument;
 
-    (void)what;
     if (fd == server->context.background.fd) {
         server_begin_turn(server);
         background_collect(&server->context.background, false);

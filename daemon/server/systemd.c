@@ -55,10 +55,8 @@ void systemd_tell_reloading(const struct systemd *systemd)
     systemd_tell(systemd, state);
 }
 
-static void systemd_on_watchdog(evutil_socket_t fd, short what, void *argument)
+static void systemd_on_watchdog(UNUSED evutil_socket_t fd, UNUSED short what, void *argument)
 {
-    (void)fd;
-    (void)what;
     systemd_tell(argument, "WATCHDOG=1");
 }
 

@@ -294,7 +294,7 @@ static bool cgroups_is_unused(struct cgroups *cgroups, const struct cgroup *cgro
     return !sim_cgroup_threads(sim, (int)cgroup->id, &thread, 1);
 }
 
-static uid_t cgroups_tenant(struct cgroups *cgroups, const char *path)
+static uid_t cgroups_delegated_uid(struct cgroups *cgroups, const char *path)
 {
     const struct sim_cgroup *delegated =
         find_owned_ancestor(self_of(cgroups)->sim, path, (uid_t)-1);
@@ -302,7 +302,7 @@ static uid_t cgroups_tenant(struct cgroups *cgroups, const char *path)
     return delegated ? delegated->owner : 0;
 }
 
-static int cgroups_borrow(struct cgroups *cgroups, const struct cgroup *cgroup)
+static int cgroups_open_fd(struct cgroups *cgroups, const struct cgroup *cgroup)
 {
     struct sim *sim = self_of(cgroups)->sim;
     const int error = sim_begin_call(sim);
@@ -313,7 +313,7 @@ static int cgroups_borrow(struct cgroups *cgroups, const struct cgroup *cgroup)
     return (int)cgroup->id;
 }
 
-static void cgroups_give_back(struct cgroups *cgroups, int handle)
+static void cgroups_close_fd(struct cgroups *cgroups, int handle)
 {
     (void)handle;
     self_of(cgroups)->sim->stats.cgroup_references--;
@@ -349,9 +349,9 @@ int sim_cgroup_sets_new(struct sim *sim)
         .allows = cgroups_allows,
         .name = cgroups_name,
         .is_unused = cgroups_is_unused,
-        .tenant = cgroups_tenant,
-        .borrow = cgroups_borrow,
-        .give_back = cgroups_give_back,
+        .delegated_uid = cgroups_delegated_uid,
+        .open_fd = cgroups_open_fd,
+        .close_fd = cgroups_close_fd,
         .locate = cgroups_locate,
         .threads = cgroups_threads,
         .free = cgroups_free,

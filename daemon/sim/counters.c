@@ -102,7 +102,7 @@ static int counters_read(struct pmu *pmu, int handle, struct pmu_reading *readin
 }
 
 /* The broker preempts the CPU's task, which runs again when the broker leaves. */
-static void counters_visit(struct pmu *pmu, int cpu)
+static void counters_run_on_cpu(struct pmu *pmu, int cpu)
 {
     struct sim *sim = sim_of(pmu);
 
@@ -190,13 +190,13 @@ static int counters_probe(struct pmu *pmu, const struct encoding *events, size_t
         return -EXDEV;
 
     if (moves)
-        counters_visit(pmu, site.cpu);
+        counters_run_on_cpu(pmu, site.cpu);
     sim->is_probing = true;
     const int ran = sim_probe_here(sim, events, n, site);
     sim->is_probing = false;
     sim->stats.pin_failures = pin_failures;
     if (moves)
-        counters_visit(pmu, -1);
+        counters_run_on_cpu(pmu, -1);
     return ran;
 }
 
@@ -213,7 +213,7 @@ static void counters_cancel_warm_up(struct pmu *pmu, struct pmu_warmup *warmup)
     (void)warmup;
 }
 
-static void counters_take_arrivals(struct pmu *pmu, struct cpuset *cpus)
+static void counters_take_onlined_cpus(struct pmu *pmu, struct cpuset *cpus)
 {
     cpuset_unite(cpus, &sim_of(pmu)->arrivals);
     sim_of(pmu)->arrivals = (struct cpuset){0};
@@ -272,11 +272,11 @@ const struct pmu_ops sim_pmu_ops = {
     .probe = counters_probe,
     .warm_up = counters_warm_up,
     .cancel_warm_up = counters_cancel_warm_up,
-    .take_arrivals = counters_take_arrivals,
+    .take_onlined_cpus = counters_take_onlined_cpus,
     .dispatch = counters_dispatch,
     .online_cpus = counters_online_cpus,
     .current_cpu = counters_current_cpu,
-    .visit = counters_visit,
+    .run_on_cpu = counters_run_on_cpu,
     .watchdog_is_on = counters_watchdog_is_on,
     .paranoid = counters_paranoid,
     .now = counters_now,

@@ -184,7 +184,7 @@ static void realtime_run_execs(struct realtime *self)
 }
 
 /* CPUs never come or go in this mode. */
-static void realtime_take_arrivals(struct pmu *pmu, struct cpuset *cpus)
+static void realtime_take_onlined_cpus(struct pmu *pmu, struct cpuset *cpus)
 {
     (void)pmu;
     (void)cpus;
@@ -299,7 +299,7 @@ static const struct pmu_ops realtime_ops = {
     .cancel_warm_up = realtime_cancel_warm_up,
     .dispatch = realtime_dispatch,
     .online_cpus = realtime_online_cpus,
-    .take_arrivals = realtime_take_arrivals,
+    .take_onlined_cpus = realtime_take_onlined_cpus,
     .current_cpu = realtime_current_cpu,
     .watchdog_is_on = realtime_watchdog_is_on,
     .paranoid = realtime_paranoid,

@@ -67,7 +67,7 @@ static bool sampler_write(struct sim_sampler *self, const struct entry *entry)
     self->entries[self->n_entries].serial = self->n_entries;
     self->n_entries++;
     ring->used += size;
-    self->is_ready |= self->spec.is_prompt || ring->used > self->spec.ring_size / 4;
+    self->is_ready |= self->spec.wakes_early || ring->used > self->spec.ring_size / 4;
     return true;
 }
 

@@ -257,7 +257,7 @@ static int target_follow(struct tasks *tasks, struct target *target, struct errm
     return 0;
 }
 
-static int target_settled(struct tasks *tasks, struct target *target, struct errmsg *errmsg)
+static int target_check_new_tasks(struct tasks *tasks, struct target *target, struct errmsg *errmsg)
 {
     struct sim_target *self = sim_target_of(target);
     int error = sim_begin_call(sim_of(tasks));
@@ -302,7 +302,7 @@ static int target_attach(struct tasks *tasks, struct target *target, pid_t *task
         *task = self->listed[self->n_attached++];
         return ATTACH_OPEN;
     }
-    const int result = target_settled(tasks, target, errmsg);
+    const int result = target_check_new_tasks(tasks, target, errmsg);
     return result < 0 ? result : ATTACH_DONE;
 }
 
@@ -327,7 +327,7 @@ const struct tasks_ops sim_tasks_ops = {
     .list = target_list,
     .follow = target_follow,
     .unfollow = target_unfollow,
-    .settled = target_settled,
+    .check_new_tasks = target_check_new_tasks,
     .attach = target_attach,
     .take_gaps = target_take_gaps,
     .next_gone = tasks_next_gone,

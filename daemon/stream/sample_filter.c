@@ -54,7 +54,7 @@ static void filter_query_task(struct sample_filter *filter, struct known_task *k
         .time = time,
         .tracer = filter->spec.tracer,
         .pidns = filter->spec.viewer ? &filter->pidns : NULL,
-        .is_in_sight = known->is_member,
+        .descends_from_target = known->is_member,
     };
     struct task_info info;
 

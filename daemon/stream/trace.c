@@ -27,7 +27,7 @@ struct trace {
     bool was_paused;    /* a flush paused the trace: a gap, unless no more data comes */
     uint64_t paused_at; /* during a flush, when the events were disabled; else 0 */
     uint64_t offset;
-    struct trace_yield yield;
+    struct trace_totals yield;
 };
 
 int trace_open(struct trace **trace, const struct trace_spec *spec, const pid_t *tasks, size_t n)
@@ -241,10 +241,10 @@ void trace_set_on(struct trace *trace, bool on)
     trace->is_on = on;
 }
 
-struct trace_yield trace_take_yield(struct trace *trace)
+struct trace_totals trace_take_totals(struct trace *trace)
 {
-    const struct trace_yield yield = trace->yield;
+    const struct trace_totals yield = trace->yield;
 
-    trace->yield = (struct trace_yield){0};
+    trace->yield = (struct trace_totals){0};
     return yield;
 }

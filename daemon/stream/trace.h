@@ -18,8 +18,8 @@ struct trace_spec {
     struct queue *queue;
 };
 
-/* Totals since the last trace_take_yield(). */
-struct trace_yield {
+/* Totals since the last trace_take_totals(). */
+struct trace_totals {
     uint64_t bytes; /* bytes that went into the queue */
     uint64_t losses;
 };
@@ -46,4 +46,4 @@ void trace_flush(struct trace *trace);
 /* Marks a gap that only the caller knows of, such as a part of the target that is not traced. */
 void trace_note_loss(struct trace *trace);
 
-struct trace_yield trace_take_yield(struct trace *trace);
+struct trace_totals trace_take_totals(struct trace *trace);

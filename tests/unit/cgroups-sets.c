@@ -60,9 +60,9 @@ CGROUP_SET_TEST(one_cgroup_from_mkdir_to_rmdir)
     cr_expect(cgroup->depth == 2 && cgroup->id == ancestors[2] && !cgroup->has_broker);
     cr_expect_arr_eq(cgroup->ancestors, ancestors, sizeof ancestors);
 
-    const int handle = cgroups->ops->borrow(cgroups, cgroup);
+    const int handle = cgroups->ops->open_fd(cgroups, cgroup);
     cr_expect(fstat(handle, &status) == 0 && status.st_ino == cgroup->id);
-    cgroups->ops->give_back(cgroups, handle);
+    cgroups->ops->close_fd(cgroups, handle);
 
     scratch_make("a/below ab");
     scratch_remove("a/below ab");
@@ -70,7 +70,7 @@ CGROUP_SET_TEST(one_cgroup_from_mkdir_to_rmdir)
     cr_expect(!is_readable());
     scratch_remove("a");
     scratch_make("a");
-    cr_expect_eq(cgroups->ops->borrow(cgroups, cgroup), -ENOENT);
+    cr_expect_eq(cgroups->ops->open_fd(cgroups, cgroup), -ENOENT);
     cr_expect(is_readable());
     expect_changes("-/ end ");
     scratch_remove("a");

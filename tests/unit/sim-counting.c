@@ -191,11 +191,11 @@ Test(sim_counting, targets_check_access_and_notice_newcomers)
 
     tasks->ops->list(tasks, target, &list, &n);
     const pid_t thread = sim_start_thread(sim, task);
-    cr_assert_eq(tasks->ops->settled(tasks, target, &errmsg), NEW_THREAD);
+    cr_assert_eq(tasks->ops->check_new_tasks(tasks, target, &errmsg), NEW_THREAD);
     tasks->ops->list(tasks, target, &list, &n);
     cr_assert_eq(tasks->ops->follow(tasks, target, &errmsg), 0);
     const pid_t child = sim_fork(sim, thread, 1000);
-    cr_assert_eq(tasks->ops->settled(tasks, target, &errmsg), NEW_CHILD);
+    cr_assert_eq(tasks->ops->check_new_tasks(tasks, target, &errmsg), NEW_CHILD);
 
     sim_exit(sim, task);
     sim_exit(sim, thread);

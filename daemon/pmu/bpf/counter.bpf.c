@@ -301,15 +301,15 @@ __noinline int task_find_owner(__u64 address)
 {
     const struct task_struct *task = (const struct task_struct *)address;
     const struct cred *cred = BPF_CORE_READ(task, real_cred);
-    const struct user_namespace *users = BPF_CORE_READ(cred, user_ns);
+    const struct user_namespace *user_ns = BPF_CORE_READ(cred, user_ns);
     const __u32 uid = BPF_CORE_READ(cred, uid.val);
 
     if (!task_is_dumpable(task))
         return BPF_TASK_OWNER(0);
-    if (BPF_CORE_READ(users, level) == 2)
-        users = BPF_CORE_READ(users, parent);
-    if (BPF_CORE_READ(users, level) == 1 && BPF_CORE_READ(users, owner.val))
-        return (int)BPF_TASK_OWNER(BPF_CORE_READ(users, owner.val));
+    if (BPF_CORE_READ(user_ns, level) == 2)
+        user_ns = BPF_CORE_READ(user_ns, parent);
+    if (BPF_CORE_READ(user_ns, level) == 1 && BPF_CORE_READ(user_ns, owner.val))
+        return (int)BPF_TASK_OWNER(BPF_CORE_READ(user_ns, owner.val));
     return (int)BPF_TASK_OWNER(
         uid == BPF_CORE_READ(cred, euid.val) && uid == BPF_CORE_READ(cred, suid.val) ? uid : 0);
 }

@@ -124,7 +124,7 @@ static int counter_add_watched(struct counter *self, const struct cgroup *cgroup
 }
 
 /* NOLINTNEXTLINE(readability-non-const-parameter) */
-static int counter_on_notice(void *context, void *data, size_t size)
+static int counter_on_notice(void *context, void *data, UNUSED size_t size)
 {
     struct counter *self = context;
     const struct cgroup_notice *notice = data;
@@ -134,7 +134,6 @@ static int counter_on_notice(void *context, void *data, size_t size)
                                   .depth = notice->is_removed ? 0 : notice->depth};
     const bool is_watched = !notice->is_removed && notice->is_watched;
 
-    (void)size;
     if (!queued) {
         self->control->lost_notifications++;
         if (is_watched)
@@ -149,9 +148,8 @@ static int counter_on_notice(void *context, void *data, size_t size)
 }
 
 /* libbpf fixes the types. NOLINTNEXTLINE(readability-non-const-parameter) */
-static int counter_on_flush_request(void *context, void *cpu, size_t size)
+static int counter_on_flush_request(void *context, void *cpu, UNUSED size_t size)
 {
-    (void)size;
     counter_flush(context, *(const int *)cpu, 0, 0);
     return 0;
 }

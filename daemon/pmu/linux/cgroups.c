@@ -141,11 +141,10 @@ static int tree_check(struct tree *tree, struct errmsg *errmsg)
     return 0;
 }
 
-static void cgroups_close(struct cgroups *cgroups, struct cgroup_set *cgroup_set)
+static void cgroups_close(UNUSED struct cgroups *cgroups, struct cgroup_set *cgroup_set)
 {
     struct tree *tree = CONTAINER_OF(cgroup_set, struct tree, cgroup_set);
 
-    (void)cgroups;
     list_remove(&tree->link);
     tree_clear(tree);
     free(tree->listed);
@@ -162,6 +161,7 @@ static int cgroups_open(struct cgroups *cgroups, const struct cgroup_set_spec *s
     uint64_t id = 0;
 
     int error = pattern_parse(&pattern, spec->pattern, errmsg);
+
     if (!error)
         error = hierarchy_find(hierarchy, errmsg);
     if (!error && spec->fd >= 0)
@@ -187,12 +187,11 @@ static int cgroups_open(struct cgroups *cgroups, const struct cgroup_set_spec *s
     return error;
 }
 
-static size_t cgroups_list(struct cgroups *cgroups, struct cgroup_set *cgroup_set,
+static size_t cgroups_list(UNUSED struct cgroups *cgroups, struct cgroup_set *cgroup_set,
                            struct cgroup *const **list)
 {
     const struct tree *tree = CONTAINER_OF(cgroup_set, struct tree, cgroup_set);
 
-    (void)cgroups;
     *list = tree->listed;
     return tree->n_listed;
 }
@@ -268,13 +267,12 @@ static const char *cgroups_name(struct cgroups *cgroups, struct cgroup_set *cgro
     return match.matches && (is_owned || !tree->spec.checked) ? name : NULL;
 }
 
-static bool cgroups_is_unused(struct cgroups *cgroups, const struct cgroup *cgroup)
+static bool cgroups_is_unused(UNUSED struct cgroups *cgroups, const struct cgroup *cgroup)
 {
-    (void)cgroups;
     return node_is_unused(node_of(cgroup));
 }
 
-static uid_t cgroups_tenant(struct cgroups *cgroups, const char *path)
+static uid_t cgroups_delegated_uid(struct cgroups *cgroups, const char *path)
 {
     static const char slice[] = "/user.slice/user-";
     struct hierarchy *hierarchy = &self_of(cgroups)->watcher.hierarchy;
@@ -295,14 +293,13 @@ static uid_t cgroups_tenant(struct cgroups *cgroups, const char *path)
     return 0;
 }
 
-static int cgroups_borrow(struct cgroups *cgroups, const struct cgroup *cgroup)
+static int cgroups_open_fd(struct cgroups *cgroups, const struct cgroup *cgroup)
 {
     return hierarchy_open(&self_of(cgroups)->watcher.hierarchy, node_of(cgroup)->path, cgroup->id);
 }
 
-static void cgroups_give_back(struct cgroups *cgroups, int handle)
+static void cgroups_close_fd(UNUSED struct cgroups *cgroups, int handle)
 {
-    (void)cgroups;
     close_fd(&handle);
 }
 
@@ -314,7 +311,7 @@ static int cgroups_locate(struct cgroups *cgroups, const struct cgroup *cgroup, 
 static size_t cgroups_threads(struct cgroups *cgroups, const struct cgroup *cgroup, pid_t *tasks,
                               size_t most)
 {
-    AUTO(close_fd) int directory = cgroups_borrow(cgroups, cgroup);
+    AUTO(close_fd) int directory = cgroups_open_fd(cgroups, cgroup);
 
     return directory < 0 ? 0 : cgroup_list_threads(directory, tasks, most);
 }
@@ -338,9 +335,9 @@ static const struct cgroups_ops ops = {
     .allows = cgroups_allows,
     .name = cgroups_name,
     .is_unused = cgroups_is_unused,
-    .tenant = cgroups_tenant,
-    .borrow = cgroups_borrow,
-    .give_back = cgroups_give_back,
+    .delegated_uid = cgroups_delegated_uid,
+    .open_fd = cgroups_open_fd,
+    .close_fd = cgroups_close_fd,
     .locate = cgroups_locate,
     .threads = cgroups_threads,
     .free = cgroups_free,

@@ -100,7 +100,7 @@ static int tasks_watch_cpus(struct linux_tasks *tasks, const struct cpuset *onli
     const int error = tracker_new(&tasks->tracker, online, true, tasks->tasks.fd);
 
     tasks->tracker_cpus = *online;
-    tasks->tasks.cpus_arrived = false;
+    tasks->tasks.cpus_onlined = false;
     tasks->tasks.sees_execs = tasks->tracker;
     tasks->tracker_is_forbidden = error == -EACCES || error == -EPERM || error == -ENOSYS;
     return tasks->tracker_is_forbidden ? 0 : error;
@@ -155,16 +155,16 @@ void target_unfollow(struct tasks *tasks, struct target *target)
 /* A CPU that has just come online ran tasks before it had a ring, so records are missing. */
 static void tasks_follow_cpus(struct linux_tasks *all)
 {
-    if (all->tasks.cpus_arrived)
+    if (all->tasks.cpus_onlined)
         list_each(target, &all->self_tracked, struct linux_target, own_link)
             target->lasting_gaps |= PMUC_GAP_UNTRACKED;
-    if (all->tracker && (all->tasks.cpus_arrived || !cpuset_equal(&all->tracker_cpus, all->cpus))) {
+    if (all->tracker && (all->tasks.cpus_onlined || !cpuset_equal(&all->tracker_cpus, all->cpus))) {
         all->tracker_cpus = *all->cpus;
         tracker_set_cpus(all->tracker, all->cpus);
-        if (all->tasks.cpus_arrived)
+        if (all->tasks.cpus_onlined)
             tracker_note_loss(all->tracker);
     }
-    all->tasks.cpus_arrived = false;
+    all->tasks.cpus_onlined = false;
 }
 
 uint32_t target_take_gaps(struct tasks *tasks, struct target *target)

@@ -46,15 +46,13 @@ static struct linux_pmu *linux_of(struct pmu *pmu)
     return CONTAINER_OF(pmu, struct linux_pmu, pmu);
 }
 
-static uint64_t linux_now(struct pmu *pmu)
+static uint64_t linux_now(UNUSED struct pmu *pmu)
 {
-    (void)pmu;
     return clock_read(CLOCK_MONOTONIC);
 }
 
-static uint64_t linux_cpu_time(struct pmu *pmu)
+static uint64_t linux_cpu_time(UNUSED struct pmu *pmu)
 {
-    (void)pmu;
     return clock_read(CLOCK_THREAD_CPUTIME_ID);
 }
 
@@ -83,18 +81,16 @@ static void linux_close(struct pmu *pmu, int handle, uint32_t type)
     self->last_close = linux_now(pmu);
 }
 
-static int linux_enable(struct pmu *pmu, int handle, bool on)
+static int linux_enable(UNUSED struct pmu *pmu, int handle, bool on)
 {
-    (void)pmu;
     return ioctl(handle, on ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0) < 0 ? -errno : 0;
 }
 
 /* Reading a group gives ECHILD while a fork is copying it, or an exit is taking a copy apart. */
-static int linux_read(struct pmu *pmu, int handle, struct pmu_reading *reading)
+static int linux_read(UNUSED struct pmu *pmu, int handle, struct pmu_reading *reading)
 {
     int error = perf_read(handle, reading);
 
-    (void)pmu;
     for (int tries = 0; error == -ECHILD && tries < 200; tries++) {
         if (tries >= 20)
             usleep(20);
@@ -112,14 +108,13 @@ static void close_all(const int *fds, size_t n)
 /* x86 leaves disabled siblings out of its check, and Arm leaves out every disabled event without
  * enable_on_exec. So the leader waits for an exec that never comes, and the siblings are
  * enabled. */
-static size_t linux_validate(struct pmu *pmu, const struct encoding *events, size_t n,
+static size_t linux_validate(UNUSED struct pmu *pmu, const struct encoding *events, size_t n,
                              struct pmu_site site, int *refusal)
 {
     const unsigned leader_flags = PMU_DISABLED | PMU_ON_EXEC;
     int fds[PMU_GROUP_MAX];
     size_t accepted = 0;
 
-    (void)pmu;
     *refusal = -E2BIG;
     while (accepted < n && accepted < PMU_GROUP_MAX) {
         const struct perf_event_attr attr =
@@ -176,7 +171,7 @@ static int linux_pin_thread(struct linux_pmu *self, int cpu)
     return 0;
 }
 
-static void linux_visit(struct pmu *pmu, int cpu)
+static void linux_run_on_cpu(struct pmu *pmu, int cpu)
 {
     linux_pin_thread(linux_of(pmu), cpu);
 }
@@ -190,7 +185,7 @@ static int linux_probe(struct pmu *pmu, const struct encoding *events, size_t n,
     if (linux_pin_thread(linux_of(pmu), site.cpu) < 0)
         return -EXDEV;
     const int ran = probe_here(events, n, site);
-    linux_visit(pmu, -1);
+    linux_run_on_cpu(pmu, -1);
     return ran;
 }
 
@@ -225,7 +220,7 @@ static unsigned linux_dispatch(struct pmu *pmu)
     return changes;
 }
 
-static void linux_take_arrivals(struct pmu *pmu, struct cpuset *cpus)
+static void linux_take_onlined_cpus(struct pmu *pmu, struct cpuset *cpus)
 {
     struct linux_pmu *self = linux_of(pmu);
 
@@ -246,9 +241,8 @@ static void linux_online_cpus(struct pmu *pmu, struct cpuset *cpus)
         *cpus = self->online; /* the broker is out of descriptors */
 }
 
-static int linux_current_cpu(struct pmu *pmu)
+static int linux_current_cpu(UNUSED struct pmu *pmu)
 {
-    (void)pmu;
     return sched_getcpu();
 }
 
@@ -260,9 +254,8 @@ static bool linux_watchdog_is_on(struct pmu *pmu)
     return fd >= 0 && pread(fd, &value, 1, 0) == 1 && value == '1';
 }
 
-static int linux_paranoid(struct pmu *pmu)
+static int linux_paranoid(UNUSED struct pmu *pmu)
 {
-    (void)pmu;
     return perf_paranoid();
 }
 
@@ -289,9 +282,9 @@ static const struct pmu_ops linux_ops = {
     .cancel_warm_up = linux_cancel_warm_up,
     .dispatch = linux_dispatch,
     .online_cpus = linux_online_cpus,
-    .take_arrivals = linux_take_arrivals,
+    .take_onlined_cpus = linux_take_onlined_cpus,
     .current_cpu = linux_current_cpu,
-    .visit = linux_visit,
+    .run_on_cpu = linux_run_on_cpu,
     .watchdog_is_on = linux_watchdog_is_on,
     .paranoid = linux_paranoid,
     .now = linux_now,

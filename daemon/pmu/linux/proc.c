@@ -190,25 +190,26 @@ int proc_read_status(int dir, struct proc_status *status)
     return errno == ENOMEM ? -ENOMEM : -ESRCH;
 }
 
-int proc_user_namespace(int dir, uint64_t *users)
+int proc_user_namespace(int dir, uint64_t *user_ns)
 {
     struct stat theirs, ours;
     char their_map[256], our_map[256];
 
-    *users = 0;
+    *user_ns = 0;
     if (stat("/proc/self/ns/user", &ours) < 0)
         return errno == ENOENT ? 0 : -errno; /* the kernel has no user namespaces */
     /* If the broker may not follow the link, Linux 5.10 returns the status of the link itself. */
     if (fstatat(dir, "ns/user", &theirs, 0) == 0 && theirs.st_dev == ours.st_dev) {
-        *users = theirs.st_ino == ours.st_ino ? 0 : theirs.st_ino;
+        *user_ns = theirs.st_ino == ours.st_ino ? 0 : theirs.st_ino;
         return 0;
     }
     /* Otherwise compare the uid maps, which tells namespaces apart unless their maps are equal. */
     int error = proc_read_text(AT_FDCWD, "/proc/self/uid_map", our_map, sizeof our_map);
+
     if (!error)
         error = proc_read_text(dir, "uid_map", their_map, sizeof their_map);
     if (!error && strcmp(their_map, our_map) != 0)
-        *users = table_key(their_map, strlen(their_map)) | 1;
+        *user_ns = table_key(their_map, strlen(their_map)) | 1;
     return error;
 }
 

@@ -50,7 +50,7 @@ int proc_read_stat(int dir, struct proc_stat *stat);
 int proc_read_status(int dir, struct proc_status *status);
 
 /* Gets a number that identifies the task's user namespace; 0 is the broker's own. */
-int proc_user_namespace(int dir, uint64_t *users);
+int proc_user_namespace(int dir, uint64_t *user_ns);
 
 /* Reads the start of a file under `dir` as a string. */
 int proc_read_text(int dir, const char *name, char *text, size_t size);

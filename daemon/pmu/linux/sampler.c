@@ -125,7 +125,7 @@ static int cpu_ring_open(struct cpu_ring *cpu_ring, struct linux_sampler *self, 
     struct epoll_event readable = {.events = EPOLLIN};
 
     size = MAX(size, MAX(RING_MIN, (size_t)sysconf(_SC_PAGESIZE)));
-    cpu_ring->watermark = !self->spec.is_prompt   ? size / 4
+    cpu_ring->watermark = !self->spec.wakes_early ? size / 4
                           : cpu_ring->is_sideband ? 1
                                                   : PROMPT_WATERMARK;
     attr.watermark = 1;

@@ -26,12 +26,12 @@ int task_explain_error(int error, struct errmsg *errmsg)
 static int task_check_privilege(const struct target_spec *spec, int dir,
                                 const struct proc_status *status, struct errmsg *errmsg)
 {
-    uint64_t users;
-    const int error = proc_user_namespace(dir, &users);
+    uint64_t user_ns;
+    const int error = proc_user_namespace(dir, &user_ns);
 
     if (error)
         return task_explain_error(error, errmsg);
-    if (users == spec->users ? !(status->capabilities & ~spec->capabilities) : !spec->users)
+    if (user_ns == spec->user_ns ? !(status->capabilities & ~spec->capabilities) : !spec->user_ns)
         return 0;
     return errmsg_set(errmsg, -EACCES,
                       "permission denied: the target has capabilities that the client lacks, or is "
@@ -81,19 +81,18 @@ static int pidns_read(struct pidns *pidns, pid_t pid, size_t level)
             break;
         if (!generation && proc_read_text(dir, "mountinfo", mounts, sizeof mounts) == 0)
             pidns->mount = strtoull(mounts, NULL, 10) + 1;
-        pidns->founder = status.process;
-        pidns->founder_is_init = status.process_ids[level] == 1;
+        pidns->oldest_pid = status.process;
+        pidns->oldest_is_init = status.process_ids[level] == 1;
         pid = stat.parent;
     }
     return 0;
 }
 
-void tasks_find_pidns(struct tasks *tasks, pid_t viewer, struct pidns *pidns)
+void tasks_find_pidns(UNUSED struct tasks *tasks, pid_t viewer, struct pidns *pidns)
 {
     AUTO(close_fd) int dir = proc_open(viewer);
     struct proc_status status;
 
-    (void)tasks;
     if (dir < 0 || proc_read_status(dir, &status) < 0 ||
         pidns_read(pidns, viewer, status.n_levels - 1) < 0)
         *pidns = (struct pidns){0};
@@ -106,16 +105,16 @@ static void task_info_translate_ids(struct task_info *info, const struct task_qu
     struct pidns own;
 
     info->seen_task = info->seen_process = -1;
-    if (!viewer || !viewer->founder)
+    if (!viewer || !viewer->oldest_pid)
         return;
     bool is_outside = status->n_levels <= viewer->level;
-    if (!is_outside && !query->is_in_sight && viewer->level) {
+    if (!is_outside && !query->descends_from_target && viewer->level) {
         if (pidns_read(&own, query->task, viewer->level) < 0)
             return;
         is_outside =
-            own.founder != viewer->founder && own.founder_is_init && viewer->founder_is_init;
+            own.oldest_pid != viewer->oldest_pid && own.oldest_is_init && viewer->oldest_is_init;
         /* The task or the viewer entered its namespace from outside, as with `docker exec`. */
-        if (!is_outside && own.founder != viewer->founder &&
+        if (!is_outside && own.oldest_pid != viewer->oldest_pid &&
             (!own.mount || own.mount != viewer->mount))
             return;
     }
@@ -132,7 +131,7 @@ static bool task_is_younger(const struct proc_stat *stat, uint64_t time)
     return stat->born - tick > time_after(time, time_since(awake, clock_read(CLOCK_BOOTTIME)));
 }
 
-int tasks_query(struct tasks *tasks, const struct task_query *query, struct task_info *info)
+int tasks_query(UNUSED struct tasks *tasks, const struct task_query *query, struct task_info *info)
 {
     AUTO(close_fd) int dir = proc_open(query->task);
     struct proc_status status;
@@ -140,7 +139,6 @@ int tasks_query(struct tasks *tasks, const struct task_query *query, struct task
     struct errmsg errmsg;
     int error = dir < 0 ? dir : proc_read_stat(dir, &stat);
 
-    (void)tasks;
     if (!error)
         error = task_is_younger(&stat, query->time) ? -ESRCH : proc_read_status(dir, &status);
     /* A task that is being reaped shows its ids as 0. */

@@ -207,12 +207,12 @@ static bool target_has_live_tasks(const struct linux_target *self)
     return self->spec.live_tasks && self->family.tracker;
 }
 
-static int target_list(struct tasks *tasks, struct target *target, const pid_t **list, size_t *n)
+static int target_list(UNUSED struct tasks *tasks, struct target *target, const pid_t **list,
+                       size_t *n)
 {
     struct linux_target *self = linux_target_of(target);
     int error;
 
-    (void)tasks;
     pid_list_clear(&self->tasks);
     pid_list_clear(&self->children);
     if (target_has_live_tasks(self)) {
@@ -250,12 +250,12 @@ static int target_live_tasks_settled(struct linux_target *self, struct errmsg *e
     return self->family.forks == self->forks ? NEW_NOTHING : NEW_CHILD;
 }
 
-static int target_settled(struct tasks *tasks, struct target *target, struct errmsg *errmsg)
+static int target_check_new_tasks(UNUSED struct tasks *tasks, struct target *target,
+                                  struct errmsg *errmsg)
 {
     struct linux_target *self = linux_target_of(target);
     AUTO(pid_list_clear) struct pid_list threads = {0}, children = {0};
 
-    (void)tasks;
     if (target_has_live_tasks(self))
         return target_live_tasks_settled(self, errmsg);
     /* Check after the opens: an earlier setuid exec fails here, and a later one drops the
@@ -347,7 +347,7 @@ static const struct tasks_ops linux_tasks_ops = {
     .list = target_list,
     .follow = target_follow,
     .unfollow = target_stop,
-    .settled = target_settled,
+    .check_new_tasks = target_check_new_tasks,
     .attach = target_attach,
     .take_gaps = target_take_gaps,
     .next_gone = tasks_next_gone,
