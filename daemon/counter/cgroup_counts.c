@@ -79,6 +79,10 @@ static void cgroup_count_update(struct cgroup_count *count, const struct count_c
     count->count = now->count;
 }
 
+/*
+ * Returns a number that changes when another user's task runs. A foreign owner is part of it, or a
+ * task with no time yet at the baseline would go unnoticed once the user's own task followed it.
+ */
 static uint64_t bpf_reader_foreign_runs(const struct bpf_reader *reader,
                                         const struct bpf_counter_reading *readings)
 {
@@ -89,7 +93,8 @@ static uint64_t bpf_reader_foreign_runs(const struct bpf_reader *reader,
     cpuset_each(cpu, reader->cpus)
         sum += readings[cpu].owner == BPF_TASK_OWNER(reader->uid) && reader->uid
                    ? readings[cpu].owner_changes - 1
-                   : readings[cpu].owner_changes + readings[cpu].time;
+                   : readings[cpu].owner_changes + readings[cpu].time +
+                         ((uint64_t)readings[cpu].owner << 32);
     return sum;
 }
 

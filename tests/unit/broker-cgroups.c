@@ -167,3 +167,23 @@ Test(cgroup_leases, a_start_without_a_baseline_counts_nothing_from_before)
     cr_expect_eq(first.raw, 0);
     cr_expect_eq(rig_read(lease, 0).raw, truth(lease, a) - truth_before);
 }
+
+Test(cgroup_leases, another_users_task_that_was_running_at_the_grant_is_left_out)
+{
+    const int own = sim_cgroup_create(rig.sim, "/own", 1000);
+    const pid_t foreign = sim_fork(rig.sim, 0, 1001);
+
+    rig_limit(user, RIGHT_OWN_TASKS | RIGHT_RAW);
+    sim_cgroup_move(rig.sim, own, foreign);
+    sim_cgroup_move(rig.sim, own, in_a);
+    sim_run(rig.sim, foreign, 0);
+    struct lease *lease = reserve(own, .events = "r110", PIN);
+
+    rig_run(10 * MILLISECOND);
+    sim_run(rig.sim, in_a, 0);
+
+    const struct pmuc_count count = rig_read(lease, 0);
+    cr_expect_eq(count.raw, 0);
+    cr_expect_eq(count.status, PMUC_PARTIAL);
+    cr_expect_eq(count.reasons, PMUC_GAP_PRIVATE_TASK);
+}
