@@ -313,6 +313,7 @@ static void usage_scan_group(struct usage_scan *scan, const struct sim_event *le
             continue;
         *copy = event->constraint;
         scan->usage.overcommitted |= !hw_events_add(&scan->hw_events, copy);
+        scan->usage.failed += leader->state == EVENT_ERROR;
         scan->usage.running += event->state == EVENT_ACTIVE;
         scan->usage.waiting += event->state != EVENT_ACTIVE;
     }

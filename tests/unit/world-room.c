@@ -113,8 +113,11 @@ void world_check_room(const struct world *world, const struct source *pmu, int c
      */
     const bool has_just_answered = pmu_now(rig.pmu) - world->last_answer_at < 4 * MILLISECOND;
 
-    /* The broker lets the pins of tasks and cgroups displace flexible events. */
-    if (!usage.waiting || usage.was_displaced)
+    /*
+     * The broker lets the pins of tasks and cgroups displace flexible events. A failed pin was
+     * checked in the step in which it failed.
+     */
+    if (usage.waiting == usage.failed || usage.was_displaced)
         return;
     if (usage.overcommitted) {
         world_require(world, kernel_may_rotate(world, pmu, cpu) || task_meets_pins(world, pmu, cpu),

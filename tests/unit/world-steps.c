@@ -244,6 +244,9 @@ static void step_fault(struct world *world)
         sim_set_online(rig.sim, world->cpus[1], !world->offline);
         if (dice_one_in(&world->dice, 2))
             rig_poll(); /* Otherwise the broker hears of the change late. */
+        /* Real hotplug takes time, by which the broker notices that BPF has lost a CPU's events. */
+        if (world->features & WORLD_HAS_CGROUPS)
+            world_pass_time(world, MILLISECOND);
     } else if (choice == 1) {
         sim_set_watchdog(rig.sim, dice_one_in(&world->dice, 2));
     } else if (choice <= 4 && world->n_outsiders < WORLD_OUTSIDERS) {
