@@ -64,15 +64,13 @@ static void broker_retry_lease(struct broker *broker, struct lease *lease)
         gaps_add(&cgrp->gaps, lease->counting, PMUC_GAP_CGROUP_LATE);
         lease_cgroup_set_pending(lease, cgrp, false);
     }
-    broker->has_pending_cgroups |= lease->n_pending > 0;
     broker_review_health(broker, lease);
 }
 
 void broker_retry_pending_cgroups(struct broker *broker)
 {
-    if (!broker->has_pending_cgroups)
+    if (!broker->context.n_pending_cgroups)
         return;
-    broker->has_pending_cgroups = false;
     list_each(lease, &broker->leases, struct lease, link)
         broker_retry_lease(broker, lease);
 }
@@ -105,7 +103,6 @@ static struct lease_cgroup *broker_add_cgroup(struct broker *broker, struct leas
     } else {
         error = broker_open_cgroup(broker, lease, cgrp, &errmsg);
         lease_cgroup_set_pending(lease, cgrp, error);
-        broker->has_pending_cgroups |= cgrp->is_pending;
     }
     if (error) {
         lease_log_miss(lease, cgroup->name, errmsg.text);
@@ -185,7 +182,6 @@ static void broker_remove_cgroup(struct broker *broker, struct lease *lease,
     } else {
         lease_cgroup_free(lease, cgrp);
     }
-    broker->context.changed |= broker->has_pending_cgroups;
     if (lease->state != LEASE_WARMING)
         broker_charge_entries(broker, lease, lease->n_entries, NULL);
     if (lease->health != PMUC_RESUMED)

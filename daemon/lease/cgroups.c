@@ -49,7 +49,10 @@ struct lease_cgroup *lease_find_cgroup(struct lease *lease, uint64_t id)
 
 void lease_cgroup_set_pending(struct lease *lease, struct lease_cgroup *cgrp, bool is_pending)
 {
-    lease->n_pending += (size_t)is_pending - cgrp->is_pending;
+    const size_t change = (size_t)is_pending - cgrp->is_pending;
+
+    lease->n_pending += change;
+    lease->context->n_pending_cgroups += change;
     cgrp->is_pending = is_pending;
 }
 
@@ -61,6 +64,7 @@ void lease_cgroup_close(struct lease *lease, struct lease_cgroup *cgrp)
     cgroup_counts_unwatch(&cgrp->bpf, &lease->bpf);
     free(TAKE(cgrp->bpf.counts));
     lease_cgroup_set_pending(lease, cgrp, false);
+    lease->context->changed |= lease->context->n_pending_cgroups > 0;
     if (cgrp->cgroup)
         TAKE(cgrp->cgroup)->context = NULL;
     free(TAKE(cgrp->from_bpf));

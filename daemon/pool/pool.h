@@ -35,9 +35,10 @@ struct pool_context {
     struct catalog *catalog;
     const struct settings *settings;
     struct counter_context counters;
-    unsigned n_sliced;   /* the pools that are slicing, and so share the CPU budget */
-    bool changed;        /* the broker must retry its queue and make new plans */
-    bool cpus_are_stale; /* the broker must read the online CPUs again */
+    unsigned n_sliced;        /* the pools that are slicing, and so share the CPU budget */
+    size_t n_pending_cgroups; /* the cgroups of all leases that wait for room or quota */
+    bool changed;             /* the broker must retry its queue and make new plans */
+    bool cpus_are_stale;      /* the broker must read the online CPUs again */
 };
 
 /* One lease's eventset in one pool. */

@@ -187,3 +187,31 @@ Test(cgroup_leases, another_users_task_that_was_running_at_the_grant_is_left_out
     cr_expect_eq(count.status, PMUC_PARTIAL);
     cr_expect_eq(count.reasons, PMUC_GAP_PRIVATE_TASK);
 }
+
+Test(cgroup_leases, a_pending_cgroup_is_counted_once_a_read_has_freed_the_quota)
+{
+    struct pmuc_count rows[4];
+
+    rig.settings.cgroup_method = CGROUPS_KERNEL;
+    rig_reconfigure();
+    rig_limit(user, RIGHTS_ALL);
+    struct lease *lease = reserve(a, .events = "r110", .cgroup_pattern = "*");
+    struct budget *memory = &lease->quota->budgets[LIMIT_MEMORY];
+    const size_t without_cgroups = memory->used;
+    const int first = sim_cgroup_create(rig.sim, "/a/first", 0);
+
+    rig_poll();
+    const size_t for_a_cgroup = memory->used - without_cgroups;
+    sim_cgroup_remove(rig.sim, first);
+    rig_poll();
+
+    /* The final rows of the first cgroup leave too little memory for the second's events. */
+    memory->limit = memory->used + for_a_cgroup - 1;
+    sim_cgroup_create(rig.sim, "/a/second", 0);
+    rig_poll();
+    cr_assert_eq(lease->n_pending, 1);
+    rig_read_all(lease, rows, 4);
+    rig_poll();
+    cr_expect_eq(lease->n_pending, 0);
+    cr_expect_eq(user->notice, PMUC_RESUMED);
+}
