@@ -118,6 +118,7 @@ void world_pass_time(struct world *world, uint64_t nanoseconds)
 {
     const uint64_t end = pmu_now(rig.pmu) + nanoseconds;
 
+    world_note_answers(world);
     while (pmu_now(rig.pmu) < end) {
         const struct lease *timed = list_first(&rig.broker->timers, const struct lease, timer_link);
         uint64_t stop = MIN(end, MIN(rig.broker->housekeeping_at, timed ? timed->deadline : NEVER));
