@@ -88,8 +88,9 @@ static void world_move(struct world *world, pid_t process, unsigned path)
 /* Removes a subtree, after moving its processes to the parent. */
 static void world_rmdir(struct world *world, unsigned path)
 {
-    world_each_task(task, world) if (task->tid && world_path_contains(path, task->path))
-        world_move(world, task->pid, paths[path].parent);
+    world_each_task(task, world)
+        if (task->tid && world_path_contains(path, task->path))
+            world_move(world, task->pid, paths[path].parent);
     for (unsigned inner = WORLD_PATHS - 1; inner >= path; inner--) {
         if (!world->cgroup_at[inner] || !world_path_contains(path, inner))
             continue;

@@ -64,19 +64,19 @@ static void row_add_part(struct world_row *row, const struct world *world,
     if (cgroup) {
         cpuset_each(cpu, cpus)
             row->truth += sign * sim_cgroup_truth(rig.sim, cgroup, cpu, &part->encoding);
-        world_each_task(task, world) if (task->tid && task->uid != identity->uid &&
-                                         !(identity->rights & RIGHT_ANY_CGROUP) &&
-                                         world_path_contains(world->path_of[cgroup], task->path) &&
-                                         cpuset_has(cpus, task->cpu)) row->private +=
-            sign * sim_task_truth(rig.sim, task->tid, &part->encoding);
+        world_each_task(task, world)
+            if (task->tid && task->uid != identity->uid && !(identity->rights & RIGHT_ANY_CGROUP) &&
+                world_path_contains(world->path_of[cgroup], task->path) &&
+                cpuset_has(cpus, task->cpu))
+                row->private += sign * sim_task_truth(rig.sim, task->tid, &part->encoding);
     } else if (client->request.scope == PMUC_SYSTEM || is_uncore) {
         cpuset_each(cpu, cpus)
             row->truth += sign * sim_cpu_truth(rig.sim, cpu, &part->encoding);
     } else {
-        world_each_task(task, world) if (task->tid &&
-                                         task->covered_by & 1U << (client - world->clients) &&
-                                         cpuset_has(cpus, task->cpu)) row->truth +=
-            sign * sim_task_truth(rig.sim, task->tid, &part->encoding);
+        world_each_task(task, world)
+            if (task->tid && task->covered_by & 1U << (client - world->clients) &&
+                cpuset_has(cpus, task->cpu))
+                row->truth += sign * sim_task_truth(rig.sim, task->tid, &part->encoding);
     }
 }
 

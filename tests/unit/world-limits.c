@@ -96,8 +96,7 @@ static int64_t world_pinned_counters(const struct world *world, uid_t uid, int c
     struct distinct_events pinned = {0};
     int64_t held = 0;
 
-    world_each_client(client, world)
-    {
+    world_each_client(client, world) {
         /* A pattern's new cgroup is not counted while the quota has no room for it. */
         if (client->user->client.identity.uid != uid || client->request.cgroup_pattern ||
             !world_lease_is_on(world, client, cpu))
@@ -116,15 +115,14 @@ static int64_t world_count_leases(const struct world *world, uid_t uid)
 {
     int64_t n = 0;
 
-    world_each_client(client, world) n +=
-        client->user->client.identity.uid == uid && (client->lease || client->waiting);
+    world_each_client(client, world)
+        n += client->user->client.identity.uid == uid && (client->lease || client->waiting);
     return n;
 }
 
 void world_check_quotas(const struct world *world)
 {
-    world_each_client(client, world)
-    {
+    world_each_client(client, world) {
         const struct identity *identity = &client->user->client.identity;
         const int64_t *limits = identity->limits;
 

@@ -10,7 +10,9 @@ bool world_lease_is_on(const struct world *world, const struct world_client *cli
     if (!client->lease || client->lease->state != LEASE_ACTIVE ||
         !cpuset_has(&client->lease->cpus, cpu))
         return false;
-    world_each_task(task, world) if (task->tid && task->cpu == cpu) running = task;
+    world_each_task(task, world)
+        if (task->tid && task->cpu == cpu)
+            running = task;
     if (client->used_bpf)
         return true; /* BPF counts with CPU-wide events. */
     if (client->request.pid)
@@ -39,8 +41,7 @@ static bool client_is_cpu_wide(const struct world_client *client)
 static bool world_pins(const struct world *world, const struct source *pmu,
                        const struct encoding *encoding, int cpu)
 {
-    world_each_client(client, world)
-    {
+    world_each_client(client, world) {
         if (client->request.mode != PMUC_PINNED || !client_is_cpu_wide(client) ||
             !world_lease_is_on(world, client, cpu))
             continue;
@@ -79,8 +80,7 @@ static bool kernel_may_rotate(const struct world *world, const struct source *pm
 {
     unsigned leases = 0, on_task = 0;
 
-    world_each_client(client, world)
-    {
+    world_each_client(client, world) {
         if (!client_competes(world, client, pmu, cpu) || client->lease->health == PMUC_STARVED)
             continue;
         leases++;
@@ -96,8 +96,7 @@ static bool task_meets_pins(const struct world *world, const struct source *pmu,
 {
     bool has_task = false, has_pin = false;
 
-    world_each_client(client, world)
-    {
+    world_each_client(client, world) {
         has_task |= client->request.pid && client_competes(world, client, pmu, cpu);
         has_pin |= client->request.mode == PMUC_PINNED && world_lease_is_on(world, client, cpu);
     }
@@ -152,8 +151,7 @@ void world_tick_early(const struct world *world, const struct source *pmu, int c
 
     if (world->features & ~(unsigned)WORLD_IS_SLOW || !usage.waiting || usage.overcommitted)
         return;
-    world_each_client(client, world)
-    {
+    world_each_client(client, world) {
         has_task |= client_uses_pmu(client, pmu) && client->request.pid &&
                     client->request.mode != PMUC_HOLD;
         has_pin |= client_uses_pmu(client, pmu) && client->request.mode == PMUC_PINNED;

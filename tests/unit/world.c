@@ -21,8 +21,7 @@ void world_describe(const struct world *world)
     struct cpuset_text text;
 
     fprintf(stderr, "seed %lu, step %lu\n", (unsigned long)world->seed, (unsigned long)world->step);
-    world_each_client(client, world)
-    {
+    world_each_client(client, world) {
         const struct lease *lease = client->lease;
 
         if (lease)

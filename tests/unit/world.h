@@ -126,12 +126,14 @@ struct world {
         }                                                                                          \
     } while (0)
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): the first argument is declared. */
 #define world_each_task(task, world)                                                               \
     for (const struct world_task *task = (world)->tasks; task < (world)->tasks + WORLD_TASKS;      \
          task++)
 #define world_each_client(client, world)                                                           \
     for (const struct world_client *client = (world)->clients;                                     \
          client < (world)->clients + WORLD_CLIENTS; client++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Returns a random task that is alive, or a random unused entry. Returns NULL if there is none. */
 struct world_task *world_pick_task(struct world *world, bool alive);
