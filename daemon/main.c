@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* pmubrokerd builds the backend, the broker and the server, and runs the event loop. */
 #include <fcntl.h>
-#include <math.h>
 #include <signal.h>
 #include <sys/param.h>
 #include <sys/prctl.h>
@@ -20,7 +19,6 @@
 #include "daemon/pmu/linux/perf.h"
 #include "daemon/privilege.h"
 #include "daemon/server/connection.h"
-#include "daemon/server/listener.h"
 #include "daemon/server/reload.h"
 #include "daemon/server/server.h"
 #include "daemon/server/systemd.h"
@@ -234,10 +232,10 @@ static int daemon_start(struct daemon *daemon, struct errmsg *errmsg)
     if (options->private_fd < 0)
         descriptor_table_grow(descriptors);
     user_quotas_limit_descriptors(&daemon->broker->quotas, descriptors,
-                                  cpuset_count(&daemon->broker->backend->online_cpus));
+                                  cpuset_count(&daemon->backend.online_cpus));
     int error = linux_tasks_new(
         &daemon->backend.tasks,
-        options->machine ? &daemon->host_cpus : &daemon->broker->backend->usable_cpus, errmsg);
+        options->machine ? &daemon->host_cpus : &daemon->backend.usable_cpus, errmsg);
     if (error)
         return error;
 
@@ -261,18 +259,19 @@ static int daemon_start(struct daemon *daemon, struct errmsg *errmsg)
                    ? errmsg_set(errmsg, -ENOTSOCK, "--private needs a connected socket")
                    : 0;
     }
+    const struct listener *listener = &daemon->server->listener;
+
     error = server_listen(daemon->server, options->socket, errmsg);
     if (!error)
         error = systemd_new(&daemon->systemd, daemon->server->base, errmsg);
     if (!error)
         error = daemon_load_lsm(daemon, errmsg);
     if (!error)
-        error = privilege_drop(daemon->config, listener_own_directory(daemon->server->listener),
-                               errmsg);
+        error = privilege_drop(daemon->config,
+                               listener->made_directory ? listener->directory : NULL, errmsg);
     if (error)
         return error;
-    log_info("version %s is listening on %s", PMUBROKER_VERSION,
-             listener_path(daemon->server->listener));
+    log_info("version %s is listening on %s", PMUBROKER_VERSION, listener->address.sun_path);
     server_begin_turn(daemon->server);
     /* A driver may have been loaded just before the broker began to listen for that. */
     broker_follow_drivers(daemon->broker);
@@ -303,8 +302,7 @@ static void daemon_stop(struct daemon *daemon)
 {
     systemd_tell(daemon->systemd, "STOPPING=1");
     for (size_t s = 0; s < COUNT_OF(daemon->signals); s++)
-        if (daemon->signals[s])
-            event_free(daemon->signals[s]);
+        free_event(daemon->signals[s]);
     systemd_free(TAKE(daemon->systemd));
     server_free(daemon->server);
     broker_free(daemon->broker);

@@ -149,11 +149,9 @@ static bool cpu_class_saw_key(const struct cpu_class *cpu_class, size_t end_dema
     for (size_t b = 0; key && b <= end_demand; b++) {
         const struct demand *demand = cpu_class->demands[b];
 
-        if (demand->mode != DEMAND_FLEXIBLE || demand->state != DEMAND_GRANTED)
-            continue;
-        for (size_t c = 0; c < (b == end_demand ? end_group : demand->n_groups); c++)
-            if (demand->groups[c].key == key)
-                return true;
+        if (demand_takes_turns(demand) &&
+            demand_has_key(demand, b == end_demand ? end_group : demand->n_groups, key))
+            return true;
     }
     return cpu_class_has_key(cpu_class, key);
 }
@@ -168,8 +166,7 @@ static unsigned corun_table_flexible_size(const struct corun_table *table,
     for (size_t b = 0, n_members = corun_table_list_members(table, set); b < n_members; b++) {
         const struct demand *demand = table->members[b];
 
-        if (demand->mode != DEMAND_FLEXIBLE || demand->state != DEMAND_GRANTED ||
-            demand_is_cpu_wide(demand) != corun_set_is_cpu_wide(set))
+        if (!demand_takes_turns(demand) || demand_is_cpu_wide(demand) != corun_set_is_cpu_wide(set))
             continue;
         for (size_t c = 0; c < demand->n_groups; c++)
             if (!cpu_class_saw_key(cpu_class, b, c, demand->groups[c].key))
@@ -190,7 +187,7 @@ static unsigned corun_table_flexible_filters(const struct corun_table *table,
         for (size_t b = 0, n_members = corun_table_list_members(table, set); b < n_members; b++) {
             const struct demand *demand = table->members[b];
 
-            if (demand->mode != DEMAND_FLEXIBLE || demand->state != DEMAND_GRANTED)
+            if (!demand_takes_turns(demand))
                 continue;
             for (size_t c = 0; c < demand->n_groups; c++)
                 if (demand->groups[c].load.filter > last)

@@ -67,8 +67,8 @@ int corun_table_build(struct corun_table *table, const struct pool_demand *input
 
         if (demand->mode == DEMAND_FLEXIBLE && demand->min_share)
             n_guarantees += demand->n_groups;
-        for (size_t c = 0; demand->mode == DEMAND_FLEXIBLE && c < demand->n_groups; c++)
-            table->has_flexible_filters |= demand->groups[c].load.filter != 0;
+        table->has_flexible_filters |=
+            demand->mode == DEMAND_FLEXIBLE && demand_branch_filter(demand);
     }
     for (size_t z = 0; !error && z < classes->n; z++) {
         error = corun_table_add_sets(table, z);
@@ -130,14 +130,6 @@ bool corun_table_is_placed(const struct corun_table *table, const struct demand 
     return placement != PLACEMENT_NONE && table->placed[placement];
 }
 
-static bool demand_has_key_before(const struct demand *demand, size_t end, uint64_t key)
-{
-    for (size_t c = 0; key && c < end; c++)
-        if (demand->groups[c].key == key)
-            return true;
-    return false;
-}
-
 void corun_table_add_nested(const struct corun_table *table, const struct corun_set *set,
                             enum demand_mode mode, struct load *load)
 {
@@ -158,7 +150,7 @@ struct load corun_table_guaranteed_load(const struct corun_table *table,
     for (size_t c = 0; extra && extra->mode != DEMAND_FLEXIBLE && c < extra->n_groups; c++) {
         const uint64_t key = extra->groups[c].key;
 
-        if (!cpu_class_has_key(cpu_class, key) && !demand_has_key_before(extra, c, key))
+        if (!cpu_class_has_key(cpu_class, key) && !demand_has_key(extra, c, key))
             load_add(&load, &extra->groups[c].load);
     }
     return load;
@@ -183,7 +175,7 @@ static size_t corun_table_gather_guarantees(const struct corun_table *table,
             const struct group_demand *group = &demand->groups[c];
 
             if (!cpu_class_has_key(&table->classes.list[set->cpu_class], group->key) &&
-                !demand_has_key_before(extra, n_extra_pins, group->key))
+                !demand_has_key(extra, n_extra_pins, group->key))
                 n = guarantees_add(table->guarantees, n, group, demand->min_share);
         }
     }

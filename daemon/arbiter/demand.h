@@ -84,6 +84,30 @@ static inline bool demand_is_guaranteed(const struct demand *demand)
     return demand->mode != DEMAND_FLEXIBLE || demand->min_share > 0;
 }
 
+static inline bool demand_takes_turns(const struct demand *demand)
+{
+    return demand->mode == DEMAND_FLEXIBLE && demand->state == DEMAND_GRANTED;
+}
+
+/* Returns whether one of the demand's first `n` groups has this key. No group shares the key 0. */
+static inline bool demand_has_key(const struct demand *demand, size_t n, uint64_t key)
+{
+    for (size_t g = 0; key && g < n; g++)
+        if (demand->groups[g].key == key)
+            return true;
+    return false;
+}
+
+/* Returns the branch filter of all groups together, as struct load has it. */
+static inline uint16_t demand_branch_filter(const struct demand *demand)
+{
+    uint16_t filter = 0;
+
+    for (size_t g = 0; g < demand->n_groups; g++)
+        filter = filters_merge(filter, demand->groups[g].load.filter);
+    return filter;
+}
+
 /* The arbiter's whole input for one pool. */
 struct pool_demand {
     const struct counter_model *model;

@@ -9,14 +9,6 @@
 #include "daemon/arbiter/units.h"
 #include "daemon/base/array.h"
 
-static bool demand_has_filter(const struct demand *demand)
-{
-    for (size_t c = 0; c < demand->n_groups; c++)
-        if (demand->groups[c].load.filter)
-            return true;
-    return false;
-}
-
 static void plan_make_room(struct plan *plan, size_t s)
 {
     const struct corun_table *table = &plan->table;
@@ -36,7 +28,7 @@ static void plan_make_room(struct plan *plan, size_t s)
             continue;
         room->heeds_pins |= has_pins && demand_takes_turns(demand) && demand->min_share;
         room->matters |= !demand_is_cpu_wide(demand) ||
-                         (has_pins && demand_takes_turns(demand) && demand_has_filter(demand));
+                         (has_pins && demand_takes_turns(demand) && demand_branch_filter(demand));
         room->held |= demand->mode == DEMAND_HOLD;
     }
     room->matters |= corun_set_is_cpu_wide(set) || room->heeds_pins;
@@ -128,7 +120,7 @@ static size_t plan_find_unit(struct plan *plan, const struct demand *demand, siz
     const struct slice_credit *carried = &plan->allocations[demand->index]->groups[index].carried;
     size_t u = group->key ? first : plan->n_units;
 
-    while (u < plan->n_units && plan->units[u].key != group->key)
+    while (u < plan->n_units && plan->units[u].group->key != group->key)
         u++;
     if (u < plan->n_units) {
         plan->units[u].shared |= plan->units[u].demand != demand;
@@ -139,7 +131,6 @@ static size_t plan_find_unit(struct plan *plan, const struct demand *demand, siz
         .demand = demand,
         .group = group,
         .allocation = plan->allocations[demand->index],
-        .key = group->key,
         .rival = u,
         .share = 1,
         .guarantee = demand->min_share / 100.0,

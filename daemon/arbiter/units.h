@@ -9,9 +9,8 @@ struct unit {
     const struct demand *demand; /* the oldest demand that wants the unit */
     const struct group_demand *group;
     struct allocation *allocation; /* that demand's */
-    uint64_t key;
-    size_t last_set; /* the last corun set that the unit was tried in, plus 1 */
-    size_t *sets;    /* the corun sets in which the unit must fit */
+    size_t last_set;               /* the last corun set that the unit was tried in, plus 1 */
+    size_t *sets;                  /* the corun sets in which the unit must fit */
     size_t n_sets;
     size_t rival;            /* union-find: units that compete, however indirectly, have one root */
     bool has_several_leases; /* in a root: the competing units belong to several leases */
@@ -92,9 +91,4 @@ static inline size_t *plan_class_slots(const struct plan *plan, const struct dem
 static inline bool unit_heeds_pins(const struct unit *unit)
 {
     return unit->demand->on_task || unit->group->load.filter;
-}
-
-static inline bool demand_takes_turns(const struct demand *demand)
-{
-    return demand->mode == DEMAND_FLEXIBLE && demand->state == DEMAND_GRANTED;
 }

@@ -13,7 +13,6 @@
 #include "daemon/broker/read.h"
 #include "daemon/broker/standing.h"
 #include "daemon/lease/quota.h"
-#include "daemon/lease/removed_cgroups.h"
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/trace.h"
 #include "daemon/pool/schedule.h"
@@ -81,12 +80,6 @@ void broker_free(struct broker *broker)
         broker_release(broker, lease, RECLAIM_RELEASED, "the broker is stopping");
     pools_clear(&broker->pools);
     free(broker);
-}
-
-void broker_forget_reader(struct broker *broker, const struct client *client)
-{
-    list_each(lease, &broker->standing_owner.leases, struct lease, client_link)
-        lease_forget_reader(lease, client);
 }
 
 static void broker_expire(struct broker *broker, struct lease *lease)
@@ -189,19 +182,19 @@ uint64_t broker_deadline(const struct broker *broker)
 }
 
 /* Returns the CPU time at which this slice's work began, counting the cost of the wakeup. */
-static uint64_t broker_slice_start(struct broker *broker, uint64_t idle_since)
+static uint64_t broker_slice_start(struct broker *broker)
 {
     struct pmu *pmu = broker->backend->pmu;
 
-    if (idle_since && broker->quiet_wakes++ % WAKES_PER_MEASURE)
-        return idle_since;
+    if (broker->idle_since && broker->quiet_wakes++ % WAKES_PER_MEASURE)
+        return broker->idle_since;
     const uint64_t cpu_time = pmu->ops->cpu_time(pmu);
-    if (idle_since)
-        broker->wake_cost = cpu_time - idle_since;
+    if (broker->idle_since)
+        broker->wake_cost = cpu_time - broker->idle_since;
     return cpu_time - MIN(cpu_time, broker->wake_cost);
 }
 
-static void broker_end_slices(struct broker *broker, uint64_t idle_since, uint64_t now)
+static void broker_end_slices(struct broker *broker, uint64_t now)
 {
     struct pmu *pmu = broker->backend->pmu;
     uint64_t cpu_time = 0;
@@ -211,7 +204,7 @@ static void broker_end_slices(struct broker *broker, uint64_t idle_since, uint64
 
         if (pool->times.next_slice_at > now)
             continue;
-        cpu_time = cpu_time ? cpu_time : broker_slice_start(broker, idle_since);
+        cpu_time = cpu_time ? cpu_time : broker_slice_start(broker);
         if (pool->plan) {
             cpu_time = pool_next_slice(pool, cpu_time);
             broker_review_pool(broker, pool, false);
@@ -281,7 +274,7 @@ void broker_advance(struct broker *broker, bool poll_backend)
         broker_settle(broker);
     }
     const uint64_t now = pmu_now(pmu);
-    broker_end_slices(broker, broker->idle_since, now);
+    broker_end_slices(broker, now);
     if (broker_next_attach(broker) <= now) {
         broker->idle_since = 0;
         broker_try_grant(broker, CONTAINER_OF(broker->attaching.next, struct lease, attach_link));

@@ -32,6 +32,3 @@ bool broker_has_only_slices_due(const struct broker *broker);
 
 /* Returns NEVER if nothing is due. */
 uint64_t broker_deadline(const struct broker *broker);
-
-/* Forgets which rows of the standing leases a departing client has read. */
-void broker_forget_reader(struct broker *broker, const struct client *client);

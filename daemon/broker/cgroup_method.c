@@ -129,20 +129,13 @@ static bool move_add(struct move *move, struct lease *lease)
     return true;
 }
 
-static bool pool_entry_has_key(const struct pool_entry *entry, uint64_t key)
-{
-    for (size_t c = 0; c < entry->set.demand.n_groups; c++)
-        if (entry->set.demand.groups[c].key == key)
-            return true;
-    return false;
-}
-
 /* Returns whether a lease that cannot move would keep this shared group open anyway. */
 static bool pool_keeps_key(struct broker *broker, const struct pool *pool, uint64_t key)
 {
     list_each(entry, &pool->entries, const struct pool_entry, link)
         if (entry->set.demand.state == DEMAND_GRANTED &&
-            !lease_movable_cgroup(broker_lease_of(broker, entry)) && pool_entry_has_key(entry, key))
+            !lease_movable_cgroup(broker_lease_of(broker, entry)) &&
+            demand_has_key(&entry->set.demand, entry->set.demand.n_groups, key))
             return true;
     return false;
 }
@@ -177,16 +170,16 @@ struct group_sum {
 
 static void group_sum_add(struct group_sum *sum, const struct pool_entry *entry)
 {
-    for (const struct group_demand *wanted_group = entry->set.demand.groups;
-         wanted_group < entry->set.demand.groups + entry->set.demand.n_groups; wanted_group++) {
+    for (size_t g = 0; g < entry->set.demand.n_groups; g++) {
+        const struct group_demand *group = &entry->set.demand.groups[g];
         size_t k = 0;
 
-        while (k < sum->n_keys && sum->keys[k] != wanted_group->key)
+        while (k < sum->n_keys && sum->keys[k] != group->key)
             k++;
         if (k < sum->n_keys || k == COUNT_OF(sum->keys))
             continue;
-        sum->keys[sum->n_keys++] = wanted_group->key;
-        load_add(&sum->load, &wanted_group->load);
+        sum->keys[sum->n_keys++] = group->key;
+        load_add(&sum->load, &group->load);
     }
 }
 

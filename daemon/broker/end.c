@@ -8,6 +8,7 @@
 #include "daemon/broker/queue.h"
 #include "daemon/broker/read.h"
 #include "daemon/lease/control.h"
+#include "daemon/lease/removed_cgroups.h"
 #include "daemon/lease/rows.h"
 #include "daemon/lease/trace.h"
 
@@ -125,6 +126,8 @@ void broker_abandon_leases(struct broker *broker, struct client *client)
 {
     for (struct lease *lease; (lease = list_first(&client->leases, struct lease, client_link));)
         broker_abandon(broker, lease);
+    list_each(lease, &broker->standing_owner.leases, struct lease, client_link)
+        lease_forget_reader(lease, client);
 }
 
 void lease_adopt(struct lease *lease, struct client *client)

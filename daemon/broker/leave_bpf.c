@@ -50,8 +50,7 @@ static void lease_drop_successors(const struct lease *lease)
         struct pool_entry *entry = lease->entries[s];
 
         for (size_t p = 0; entry->set.successors && p < entry->set.n_cpus; p++)
-            eventset_cpu_release(&entry->set, &entry->set.successors[p],
-                                 pool_entry_vacated_cpus(entry));
+            eventset_cpu_release(&entry->set, &entry->set.successors[p]);
         free(TAKE(entry->set.successors));
         entry->set.spec.cgroup = NULL;
     }
@@ -88,7 +87,7 @@ static void pool_entry_vacate(struct pool_entry *entry, int cpu)
         if (counter->perf_group->spec.pinned && !pool_pins_group_counter(entry->pool, counter))
             perf_group_repin(counter->perf_group, false, false);
     }
-    eventset_cpu_release(&entry->set, on_cpu, pool_entry_vacated_cpus(entry));
+    eventset_cpu_release(&entry->set, on_cpu);
     *on_cpu = entry->set.successors[on_cpu - entry->set.cpus];
 }
 

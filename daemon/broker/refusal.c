@@ -29,7 +29,8 @@ static void name_holder(struct broker *broker, struct errmsg *errmsg,
         errmsg_append(errmsg, "holds %u", counters);
 }
 
-static void name_holders(struct broker *broker, struct errmsg *errmsg,
+/* Returns whether any lease is in the way. */
+static bool name_holders(struct broker *broker, struct errmsg *errmsg,
                          const struct pool_entry *entry)
 {
     const struct identity *asker = &broker_lease_of(broker, entry)->owner;
@@ -51,6 +52,7 @@ static void name_holders(struct broker *broker, struct errmsg *errmsg,
         errmsg_append(errmsg, "; %u %s %s %u", others,
                       named == HOLDERS_NAMED ? "more" : "other users'",
                       others == 1 ? "lease holds" : "leases hold", others_counters);
+    return named || others;
 }
 
 /*
@@ -118,14 +120,6 @@ static void errmsg_name_settings(struct errmsg *errmsg, const struct pool *pool,
                       pool->input.floor);
 }
 
-static bool pool_has_entry_in_the_way(const struct pool *pool)
-{
-    list_each(holder, &pool->entries, const struct pool_entry, link)
-        if (holder->in_the_way)
-            return true;
-    return false;
-}
-
 static unsigned pool_entry_largest_group(const struct pool_entry *entry)
 {
     unsigned largest = 0;
@@ -143,11 +137,11 @@ static unsigned pool_entry_largest_group(const struct pool_entry *entry)
 static const struct pool_entry *pool_entry_find_other_filter(const struct pool_entry *entry,
                                                              bool has_counters)
 {
-    const uint16_t filter = eventset_branch_filter(&entry->set);
+    const uint16_t filter = demand_branch_filter(&entry->set.demand);
 
     list_each(holder, &entry->pool->entries, const struct pool_entry, link)
-        if (filter && holder->in_the_way && eventset_branch_filter(&holder->set) &&
-            filters_merge(filter, eventset_branch_filter(&holder->set)) == FILTER_CLASH &&
+        if (filter && holder->in_the_way && demand_branch_filter(&holder->set.demand) &&
+            filters_merge(filter, demand_branch_filter(&holder->set.demand)) == FILTER_CLASH &&
             (has_counters || holder->set.demand.mode != DEMAND_FLEXIBLE))
             return holder;
     return NULL;
@@ -159,7 +153,7 @@ static int explain_recorder(struct broker *broker, const struct pool_entry *entr
 {
     const struct lease *lease = broker_lease_of(broker, holder);
     const bool may_see = identity_may_see(&broker_lease_of(broker, entry)->owner, &lease->owner);
-    const bool has_filter = eventset_branch_filter(&holder->set) < FILTER_HELD;
+    const bool has_filter = demand_branch_filter(&holder->set.demand) < FILTER_HELD;
     struct cpuset_text text;
 
     errmsg_write(errmsg, "the branch recorder on %s %.200s takes one filter at a time; ",
@@ -177,7 +171,7 @@ static int explain_recorder(struct broker *broker, const struct pool_entry *entr
         errmsg_append(errmsg, "holds it");
     if (has_filter) {
         errmsg_append(errmsg, " with %s", may_see ? "the filter " : "a different filter");
-        errmsg_append_filter(errmsg, may_see ? eventset_branch_filter(&holder->set) : 0);
+        errmsg_append_filter(errmsg, may_see ? demand_branch_filter(&holder->set.demand) : 0);
     }
     errmsg_append(errmsg, "; %swait for it",
                   has_filter && entry->set.demand.mode != DEMAND_HOLD ? "use the same filter, or "
@@ -185,7 +179,7 @@ static int explain_recorder(struct broker *broker, const struct pool_entry *entr
     if (entry->set.demand.mode == DEMAND_FLEXIBLE)
         errmsg_append(errmsg, ", or ask for a smaller minimum share");
     else if (entry->set.demand.mode == DEMAND_PINNED &&
-             !(eventset_branch_filter(&entry->set) & PMUC_BRANCH_CALL_STACK))
+             !(demand_branch_filter(&entry->set.demand) & PMUC_BRANCH_CALL_STACK))
         errmsg_append(errmsg, ", or make the lease flexible");
     return -EBUSY;
 }
@@ -217,15 +211,14 @@ int broker_explain_refusal(struct broker *broker, const struct pool_entry *entry
         return explain_trace_refusal(broker, entry, errmsg);
     if (cpuset_overlaps(&cpus, &pool->context->backend->online_cpus))
         cpuset_intersect(&cpus, &pool->context->backend->online_cpus);
-    if (verdict->never_fits && eventset_branch_filter(&entry->set) == FILTER_CLASH)
+    if (verdict->never_fits && demand_branch_filter(&entry->set.demand) == FILTER_CLASH)
         return errmsg_set(errmsg, -EBUSY,
                           "the branch recorder takes one filter at a time, and these events count "
                           "at different levels; give the filter its own (u, k or both)");
     const struct pool_entry *holder = pool_entry_find_other_filter(entry, wanted <= verdict->free);
     if (holder)
         return explain_recorder(broker, entry, holder, &cpus, errmsg);
-    const bool is_blind_hold = broker_lease_of(broker, entry)->request.mode == PMUC_HOLD &&
-                               !broker_lease_of(broker, entry)->events.n_events &&
+    const bool is_blind_hold = !broker_lease_of(broker, entry)->events.n_events &&
                                wanted <= verdict->free && pool->constraints.model.n_constraints > 1;
 
     errmsg_write(errmsg, "not enough %s counters on %s %.200s: ", pool->name,
@@ -244,10 +237,13 @@ int broker_explain_refusal(struct broker *broker, const struct pool_entry *entry
                       "the constrained counters and extra registers");
     else if (wanted <= verdict->free && (!is_flexible || is_group))
         errmsg_append(errmsg, ", but not the ones that these events can use, or not all the time");
-    name_holders(broker, errmsg, entry);
+    const bool has_holders = name_holders(broker, errmsg, entry);
+
     if (!pool->overridden)
         errmsg_name_outsiders(errmsg, pool, cpuset_next(&verdict->short_cpus, -1), blames_watchdog);
     errmsg_name_settings(errmsg, pool, cpuset_next(&cpus, -1));
+    const bool can_wait = !verdict->never_fits && (has_holders || !only_watchdog);
+
     if (is_blind_hold)
         errmsg_append(errmsg, "; name the tool's events (pmuctl hold -e), or wait for room");
     else if (is_group)
@@ -255,10 +251,7 @@ int broker_explain_refusal(struct broker *broker, const struct pool_entry *entry
     else if (is_flexible)
         errmsg_append(errmsg, "; ask for a smaller minimum share");
     else
-        errmsg_append(errmsg, "; ask for fewer%s%s",
-                      verdict->never_fits || (only_watchdog && !pool_has_entry_in_the_way(pool))
-                          ? ""
-                          : ", wait for room",
+        errmsg_append(errmsg, "; ask for fewer%s%s", can_wait ? ", wait for room" : "",
                       entry->set.demand.mode == DEMAND_PINNED ? ", or make the lease flexible"
                                                               : "");
     return -EBUSY;

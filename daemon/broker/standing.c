@@ -7,6 +7,7 @@
 #include "daemon/broker/end.h"
 #include "daemon/broker/reserve.h"
 #include "daemon/lease/request.h"
+#include "daemon/lease/target.h"
 
 /* Standing leases need no answers or notices, because the log and the status show the same. */
 static void standing_owner_answer(UNUSED struct client *client, UNUSED uint32_t tag,
@@ -56,7 +57,7 @@ static struct pmuc_request standing_request(const struct standing *standing)
 /* The same text may now mean other events, because an alias or a PMU has changed. */
 static bool lease_events_still_resolve(const struct lease *lease)
 {
-    struct event_list list = {0};
+    AUTO(event_list_clear) struct event_list list = {0};
     struct errmsg errmsg;
 
     if (lease->awaits_pmu)
@@ -76,16 +77,12 @@ static bool lease_events_still_resolve(const struct lease *lease)
         same =
             list.events[e].n_parts == lease->events.events[e].n_parts && encoding_equal(&now, then);
     }
-    event_list_clear(&list);
     return same;
 }
 
 static bool lease_fulfils(const struct lease *lease, const struct standing *standing)
 {
     const struct pmuc_request wanted = standing_request(standing), *has = &lease->request;
-    struct cpuset new_cpus = lease->backend->usable_cpus;
-
-    cpuset_subtract(&new_cpus, &lease->cpus);
 
     return strcmp(has->label, wanted.label) == 0 && strcmp(has->events, wanted.events) == 0 &&
            strcmp(has->cpus, wanted.cpus) == 0 && strcmp(has->hold_pmu, wanted.hold_pmu) == 0 &&
@@ -94,7 +91,7 @@ static bool lease_fulfils(const struct lease *lease, const struct standing *stan
            has->priority == wanted.priority &&
            (has->weight == wanted.weight || (has->weight == 1 && !wanted.weight)) &&
            has->min_share == wanted.min_share && has->hold_counters == wanted.hold_counters &&
-           lease->state != LEASE_ENDED && (*wanted.cpus || cpuset_is_empty(&new_cpus)) &&
+           lease->state != LEASE_ENDED && !lease_lacks_a_cpu(lease) &&
            lease_events_still_resolve(lease);
 }
 
@@ -123,14 +120,10 @@ void standing_follow_drivers(struct broker *broker)
 
 void standing_follow_cpus(struct broker *broker)
 {
-    list_each_safe(lease, &broker->standing_owner.leases, struct lease, client_link) {
-        struct cpuset new_cpus = broker->backend->usable_cpus;
-
-        cpuset_subtract(&new_cpus, &lease->cpus);
+    list_each_safe(lease, &broker->standing_owner.leases, struct lease, client_link)
         if (lease->state != LEASE_ENDED && (lease->request.flags & PMUC_PER_CPU) &&
-            !*lease->request.cpus && !cpuset_is_empty(&new_cpus))
+            lease_lacks_a_cpu(lease))
             broker_release(broker, lease, RECLAIM_RELEASED, "a CPU has come online");
-    }
 }
 
 void standing_start_missing(struct broker *broker)

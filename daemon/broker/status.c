@@ -199,7 +199,7 @@ static void lease_report(const struct lease *lease, struct record_sink *sink)
             continue;
         if (entry->set.spec.cgroup == lease->entries[0]->set.spec.cgroup)
             errmsg_append(&pools, "%s%s", *pools.text ? "," : "", entry->pool->name);
-        uses_recorder |= eventset_branch_filter(&entry->set) != 0;
+        uses_recorder |= demand_branch_filter(&entry->set.demand) != 0;
         if (eventset_counters(&entry->set) > info.counters)
             info.counters = eventset_counters(&entry->set);
         for (size_t c = 0; c < entry->set.demand.n_groups; c++)
@@ -213,13 +213,12 @@ static void lease_report(const struct lease *lease, struct record_sink *sink)
 /* Probing an idle pool disturbs no lease. */
 static void pool_remeasure_if_idle(struct pool *pool)
 {
-    struct cpuset cpus;
-
     pool_check_watchdog(pool);
     if (!list_is_empty(&pool->entries))
         return;
     pool_learn_fixed_counters(pool);
-    pool_outside_cpus(pool, &cpus);
+    struct cpuset cpus = pool_outside_cpus(pool);
+
     if (cpuset_is_empty(&cpus) && pool->constraints.site.cpu >= 0)
         cpuset_add(&cpus, pool->constraints.site.cpu);
     if (pool_remeasure(pool, &cpus))

@@ -78,33 +78,31 @@ void group_counter_start_bpf(struct group_counter *counter)
                                        bpf_slots->mask, 0);
 }
 
-static void group_counter_stop_bpf_on(struct group_counter *counter, int cpu)
-{
-    if (counter->is_feeding)
-        counter->bpf_slots->bpf_counter->ops->flush(counter->bpf_slots->bpf_counter, cpu, 0,
-                                                    counter->bpf_slots->mask);
-    counter->is_feeding = false;
-}
-
 void group_counter_stop_bpf(struct group_counter *counter)
-{
-    group_counter_stop_bpf_on(counter, counter->perf_group->spec.cpu);
-}
-
-static void group_counter_detach_bpf(struct group_counter *counter, int cpu)
 {
     const struct bpf_slots *bpf_slots = counter->bpf_slots;
 
-    group_counter_stop_bpf_on(counter, cpu);
+    if (counter->is_feeding)
+        bpf_slots->bpf_counter->ops->flush(bpf_slots->bpf_counter, counter->perf_group->spec.cpu, 0,
+                                           bpf_slots->mask);
+    counter->is_feeding = false;
+}
+
+static void group_counter_detach_bpf(struct group_counter *counter)
+{
+    const struct bpf_slots *bpf_slots = counter->bpf_slots;
+
+    group_counter_stop_bpf(counter);
     for (size_t e = 0; counter->is_attached && e < bpf_slots->n_slots; e++)
-        bpf_slots->bpf_counter->ops->detach(bpf_slots->bpf_counter, bpf_slots->slots[e], cpu);
+        bpf_slots->bpf_counter->ops->detach(bpf_slots->bpf_counter, bpf_slots->slots[e],
+                                            counter->perf_group->spec.cpu);
     counter->is_attached = false;
 }
 
 void perf_group_detach_bpf(const struct perf_group *group)
 {
     for (size_t m = 0; m < group->n_counters; m++)
-        group_counter_detach_bpf(group->counters[m], group->spec.cpu);
+        group_counter_detach_bpf(group->counters[m]);
 }
 
 void group_counter_watch(struct group_counter *counter, struct bpf_slots *bpf_slots)
@@ -118,7 +116,6 @@ void group_counter_unwatch(struct group_counter *counter)
 {
     if (--counter->watchers)
         return;
-    if (counter->is_attached)
-        group_counter_detach_bpf(counter, counter->perf_group->spec.cpu);
+    group_counter_detach_bpf(counter);
     counter->bpf_slots = NULL;
 }

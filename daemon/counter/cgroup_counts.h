@@ -8,7 +8,6 @@
 #pragma once
 
 #include "daemon/counter/eventset.h"
-#include "daemon/counter/gaps.h"
 
 /* The state of one lease that counts cgroups by BPF. */
 struct bpf_reader {

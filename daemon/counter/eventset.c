@@ -138,24 +138,10 @@ unsigned eventset_counters(const struct eventset *set)
 {
     unsigned counters = 0;
 
-    for (size_t c = 0; c < set->demand.n_groups; c++) {
-        const struct group_demand *wanted_group = &set->demand.groups[c];
-        bool repeated = false;
-
-        for (size_t earlier = 0; wanted_group->key && earlier < c; earlier++)
-            repeated |= set->demand.groups[earlier].key == wanted_group->key;
-        counters += repeated ? 0 : load_size(&wanted_group->load);
-    }
+    for (size_t g = 0; g < set->demand.n_groups; g++)
+        if (!demand_has_key(&set->demand, g, set->demand.groups[g].key))
+            counters += load_size(&set->demand.groups[g].load);
     return counters;
-}
-
-uint16_t eventset_branch_filter(const struct eventset *set)
-{
-    uint16_t filter = 0;
-
-    for (size_t c = 0; c < set->demand.n_groups; c++)
-        filter = filters_merge(filter, set->demand.groups[c].load.filter);
-    return filter;
 }
 
 uint64_t slice_times_stalled(const struct slice_times *times, struct pmu *pmu)

@@ -13,6 +13,7 @@
 #include "daemon/arbiter/demand.h"
 #include "daemon/arbiter/estimate.h"
 #include "daemon/base/list.h"
+#include "daemon/counter/gaps.h"
 #include "daemon/counter/shared_group.h"
 
 /* The state that all eventsets share. */
@@ -34,6 +35,7 @@ struct slice_times {
 struct eventset_spec {
     struct counter_context *context;
     struct budget *descriptors;  /* the user's */
+    struct gaps *gaps;           /* receives the gaps that reads find */
     struct target *target;       /* NULL unless the events are opened on tasks */
     const struct cgroup *cgroup; /* NULL unless the events are the kernel's cgroup events */
     struct sampler *sampler;     /* set at the grant, if `samples` is */
@@ -43,6 +45,7 @@ struct eventset_spec {
     /* These describe the pool, and are zero for events that need no counter. */
     const struct slice_times *times;
     const struct encoding *probe_event;
+    struct cpuset *vacated_cpus; /* see eventset_note_vacancy() */
     bool is_core, is_hybrid;
     bool by_open; /* the kernel assigns counters at open, as it does debug registers */
 };
@@ -137,6 +140,16 @@ static inline bool eventset_has_pool(const struct eventset *set)
     return set->spec.times;
 }
 
+/* Visits the counter of each event group on each CPU. The loop's body must not use `break`. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `item` is declared here. */
+#define eventset_each_counter(item, set)                                                           \
+    for (size_t item##_cpu = 0; item##_cpu < (set)->n_cpus; item##_cpu++)                          \
+        for (size_t item##_group = 0; item##_group < (set)->n_groups; item##_group++)              \
+            for (struct group_counter *item =                                                      \
+                     (set)->cpus[item##_cpu].readers[item##_group].counter;                        \
+                 item; item = NULL)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
 /* Adds an empty event group. Returns NULL when out of memory. */
 struct event_group *eventset_add_group(struct eventset *set);
 
@@ -162,9 +175,6 @@ struct eventset_cpu *eventset_find_cpu(const struct eventset *set, int cpu);
 
 /* Returns how many counters the groups would fill on one CPU. */
 unsigned eventset_counters(const struct eventset *set);
-
-/* Returns the branch filter of all groups together, as struct load has it. */
-uint16_t eventset_branch_filter(const struct eventset *set);
 
 /* Returns the total time by which the pool's slices have overrun by more than jitter. */
 uint64_t eventset_stalled_time(const struct eventset *set);

@@ -107,8 +107,7 @@ int eventset_cpu_prepare(struct eventset *set, struct eventset_cpu *on_cpu)
                : eventset_cpu_add_hotplug_clock(set, on_cpu);
 }
 
-void eventset_note_vacancy(const struct eventset *set, const struct group_counter *counter,
-                           struct cpuset *vacated_cpus)
+void eventset_note_vacancy(const struct eventset *set, const struct group_counter *counter)
 {
     if (!set->spec.is_core || set->demand.on_task || !counter->on)
         return;
@@ -116,11 +115,10 @@ void eventset_note_vacancy(const struct eventset *set, const struct group_counte
     for (size_t c = 0; !matters && c < set->demand.n_groups; c++)
         matters = load_is_constrained(&set->demand.groups[c].load);
     if (matters)
-        cpuset_add(vacated_cpus, counter->perf_group->spec.cpu);
+        cpuset_add(set->spec.vacated_cpus, counter->perf_group->spec.cpu);
 }
 
-void eventset_cpu_release(struct eventset *set, struct eventset_cpu *on_cpu,
-                          struct cpuset *vacated_cpus)
+void eventset_cpu_release(struct eventset *set, struct eventset_cpu *on_cpu)
 {
     struct shared_groups *shared_groups = &set->spec.context->shared_groups;
 
@@ -128,7 +126,7 @@ void eventset_cpu_release(struct eventset *set, struct eventset_cpu *on_cpu,
         struct group_counter *counter = on_cpu->readers[s].counter;
 
         if (counter && counter->references <= 1)
-            eventset_note_vacancy(set, counter, vacated_cpus);
+            eventset_note_vacancy(set, counter);
         if (counter && set->groups[s].bpf_slots && !on_cpu->in_cgroup)
             group_counter_unwatch(counter);
         if (on_cpu->is_own)
@@ -166,10 +164,10 @@ int eventset_prepare(struct eventset *set)
     return 0;
 }
 
-void eventset_close(struct eventset *set, struct cpuset *vacated_cpus)
+void eventset_close(struct eventset *set)
 {
     for (size_t c = 0; c < set->n_cpus; c++)
-        eventset_cpu_release(set, &set->cpus[c], vacated_cpus);
+        eventset_cpu_release(set, &set->cpus[c]);
     group_counter_free(TAKE(set->backup_clock));
     free(TAKE(set->cpus));
     set->n_cpus = 0;
@@ -178,7 +176,7 @@ void eventset_close(struct eventset *set, struct cpuset *vacated_cpus)
         set->demand.groups[g].pack = set->demand.groups[g].load;
 }
 
-struct eventset_cpu *eventset_add_cpu(struct eventset *set, int cpu, struct cpuset *vacated_cpus)
+struct eventset_cpu *eventset_add_cpu(struct eventset *set, int cpu)
 {
     struct eventset_cpu added = {.cpu = cpu, .is_new = true};
     size_t at = set->n_cpus;
@@ -186,7 +184,7 @@ struct eventset_cpu *eventset_add_cpu(struct eventset *set, int cpu, struct cpus
 
     set->cpus = cpus ? cpus : set->cpus;
     if (!cpus || eventset_cpu_prepare(set, &added) < 0) {
-        eventset_cpu_release(set, &added, vacated_cpus);
+        eventset_cpu_release(set, &added);
         return NULL;
     }
     for (set->n_cpus++; at > 0 && cpus[at - 1].cpu > cpu; at--)
@@ -255,37 +253,33 @@ int eventset_add_clocks(struct eventset *set)
     return 0;
 }
 
-int eventset_open_events(struct eventset *set, const pid_t *tasks, size_t n)
+int eventset_open_events(struct eventset *set, pid_t task)
 {
-    for (size_t p = 0; p < set->n_cpus; p++) {
-        for (size_t s = 0; s < set->n_groups; s++) {
-            const struct group_counter *counter = set->cpus[p].readers[s].counter;
-            struct perf_group *group = counter->perf_group;
+    eventset_each_counter(counter, set) {
+        struct perf_group *group = counter->perf_group;
 
-            /*
-             * A group that found no debug register on an earlier thread waits for the next switch.
-             */
-            if (counter != group->counters[0] || (group->spec.by_open && !group->is_open &&
-                                                  (!counter->wanted || group->error == -ENOSPC)))
-                continue;
-            const int error = perf_group_open(group, tasks, n);
-            /* A debugger may hold some registers, and a flexible lease then uses the rest. */
-            if (error && (error != -ENOSPC || set->demand.mode == DEMAND_PINNED))
-                return error;
-        }
+        /* A group that found no debug register on an earlier thread waits for the next switch. */
+        if (counter != group->counters[0] || (group->spec.by_open && !group->is_open &&
+                                              (!counter->wanted || group->error == -ENOSPC)))
+            continue;
+        const int error = perf_group_open(group, &task, 1);
+
+        /* A debugger may hold some registers, and a flexible lease then uses the rest. */
+        if (error && (error != -ENOSPC || set->demand.mode == DEMAND_PINNED))
+            return error;
     }
     return 0;
 }
 
-int eventset_open_clocks(struct eventset *set, const pid_t *tasks, size_t n)
+int eventset_open_clocks(struct eventset *set, pid_t task)
 {
     int error = 0;
 
     for (size_t p = 0; !error && p < set->n_cpus; p++)
         if (set->cpus[p].ref_clock)
-            error = perf_group_open(set->cpus[p].ref_clock->perf_group, tasks, n);
+            error = perf_group_open(set->cpus[p].ref_clock->perf_group, &task, 1);
     return error || !set->backup_clock ? error
-                                       : perf_group_open(set->backup_clock->perf_group, tasks, n);
+                                       : perf_group_open(set->backup_clock->perf_group, &task, 1);
 }
 
 void eventset_close_on(const struct eventset *set, pid_t task)

@@ -1,10 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Opens and closes an eventset's kernel groups and clocks.
- *
- * Where a function takes `vacated`, it adds each CPU on which a pinned or constrained event leaves
- * its counter. The kernel must then be made to assign that CPU's counters again.
- */
+/* Opens and closes an eventset's kernel groups and clocks. */
 #pragma once
 
 #include "daemon/counter/eventset.h"
@@ -13,15 +8,14 @@
 int eventset_prepare(struct eventset *set);
 
 /* Undoes eventset_prepare(), and closes every descriptor. */
-void eventset_close(struct eventset *set, struct cpuset *vacated_cpus);
+void eventset_close(struct eventset *set);
 
 /* These two do the same for one CPU. */
 int eventset_cpu_prepare(struct eventset *set, struct eventset_cpu *on_cpu);
-void eventset_cpu_release(struct eventset *set, struct eventset_cpu *on_cpu,
-                          struct cpuset *vacated_cpus);
+void eventset_cpu_release(struct eventset *set, struct eventset_cpu *on_cpu);
 
 /* Adds a CPU that has come online to a CPU-wide eventset. Returns NULL when out of memory. */
-struct eventset_cpu *eventset_add_cpu(struct eventset *set, int cpu, struct cpuset *vacated_cpus);
+struct eventset_cpu *eventset_add_cpu(struct eventset *set, int cpu);
 
 /* Puts one CPU's counters into kernel groups. `pack_of` numbers the pack of each event group. */
 int eventset_cpu_form_groups(const struct eventset *set, const struct eventset_cpu *on_cpu,
@@ -30,9 +24,9 @@ int eventset_cpu_form_groups(const struct eventset *set, const struct eventset_c
 /* Creates the clocks of an eventset that counts tasks on a PMU. */
 int eventset_add_clocks(struct eventset *set);
 
-/* These open the events or the clocks on more tasks, and close both again on one task. */
-int eventset_open_events(struct eventset *set, const pid_t *tasks, size_t n);
-int eventset_open_clocks(struct eventset *set, const pid_t *tasks, size_t n);
+/* These open the events or the clocks on one more task, and close both again. */
+int eventset_open_events(struct eventset *set, pid_t task);
+int eventset_open_clocks(struct eventset *set, pid_t task);
 void eventset_close_on(const struct eventset *set, pid_t task);
 
 /* Opens a cgroup's clocks on one CPU, unless they are open. */
@@ -44,9 +38,11 @@ bool eventset_needs_backup_clock(const struct eventset *set);
 /* Notices if the exec that enables the events has happened. */
 void eventset_check_exec(struct eventset *set);
 
-/* The caller is about to stop `counter`. */
-void eventset_note_vacancy(const struct eventset *set, const struct group_counter *counter,
-                           struct cpuset *vacated_cpus);
+/*
+ * Call this before stopping `counter`. If a pinned or constrained event leaves, its CPU is added to
+ * `spec.vacated_cpus`, where the kernel must be made to assign the counters again.
+ */
+void eventset_note_vacancy(const struct eventset *set, const struct group_counter *counter);
 
 /* Closes the groups on a CPU that has been offline. */
 void eventset_cpu_close_offline(const struct eventset *set, struct eventset_cpu *on_cpu);

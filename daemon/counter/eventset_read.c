@@ -13,7 +13,7 @@
 /* A task's event that is bound to some CPUs counts as enabled on all the others too. */
 static bool eventset_cpu_is_filtered(const struct eventset *set, const struct eventset_cpu *on_cpu)
 {
-    return set->demand.on_task && (on_cpu->cpu >= 0 || (set->spec.is_hybrid));
+    return set->demand.on_task && (on_cpu->cpu >= 0 || set->spec.is_hybrid);
 }
 
 /* Returns how long the kernel takes to give each group a turn, or 0 if it does not rotate them. */
@@ -186,11 +186,11 @@ static void group_reader_look_for_outsider(const struct eventset *set,
         eventset_cpu_is_filtered(set, on_cpu)
             ? (counter->stops == reader->stops && counter->on ? window->missed : 0)
             : counter->enabled - reader->enabled;
-    const uint64_t idle_max =
-        eventset_has_pool(set) ? 3 * (eventset_cycle(set, counter) + set->spec.times->rotation) : 0;
 
     if (!eventset_has_pool(set) || set->demand.mode != DEMAND_FLEXIBLE || set->met_pins)
         return;
+    const uint64_t idle_max = 3 * (eventset_cycle(set, counter) + set->spec.times->rotation);
+
     reader->idle = window->running ? 0 : reader->idle + enabled;
     if (reader->idle > idle_max && counter->perf_group->n_counters > 1) {
         result->crowded = true;
@@ -255,7 +255,7 @@ static bool group_reader_update(struct eventset *set, const struct eventset_cpu 
  * check.
  */
 static bool eventset_cpu_check_clock(struct eventset *set, struct eventset_cpu *on_cpu,
-                                     uint64_t flexible_enabled, struct read_result *result)
+                                     uint64_t flexible_enabled)
 {
     struct group_counter *clock = on_cpu->ref_clock;
 
@@ -276,7 +276,7 @@ static bool eventset_cpu_check_clock(struct eventset *set, struct eventset_cpu *
     }
     on_cpu->clock_stops = clock->stops;
     if (failed) {
-        gaps_add(&result->gaps, set->counting, PMUC_GAP_OUTSIDER);
+        gaps_add(set->spec.gaps, set->counting, PMUC_GAP_OUTSIDER);
         perf_group_reenable(clock->perf_group);
     }
     return failed;
@@ -328,7 +328,7 @@ static void eventset_cpu_read(struct eventset *set, struct eventset_cpu *on_cpu,
         broken |= reader->counter->stops != reader->stops;
         /* To the BPF counter, an event on an offline CPU looks like one that counts nothing. */
         if (set->groups[s].bpf_slots && reader->counter->losses != reader->losses)
-            gaps_add(&result->gaps, set->counting, PMUC_GAP_CPU_OFFLINE);
+            gaps_add(set->spec.gaps, set->counting, PMUC_GAP_CPU_OFFLINE);
         on_cpu->offline |= reader->counter->perf_group->is_offline;
         if (reader->counter->perf_group->is_offline &&
             cpuset_has(&set->spec.context->backend->online_cpus, on_cpu->cpu))
@@ -339,7 +339,7 @@ static void eventset_cpu_read(struct eventset *set, struct eventset_cpu *on_cpu,
         if (set->demand.on_task)
             perf_group_reenable(reader->counter->perf_group);
     }
-    losing |= eventset_cpu_check_clock(set, on_cpu, flexible_enabled, result);
+    losing |= eventset_cpu_check_clock(set, on_cpu, flexible_enabled);
     on_cpu->switched = set->switching;
     on_cpu->is_new &= !ran;
     if (losing && !on_cpu->offline)

@@ -13,11 +13,9 @@
 #pragma once
 
 #include "daemon/counter/eventset.h"
-#include "daemon/counter/gaps.h"
 
 /* What a read has found, apart from counts. */
 struct read_result {
-    struct gaps gaps;
     struct cpuset suspect_cpus; /* outsiders may have taken counters on these */
     bool cpu_died;              /* a CPU that was thought to be online has been offline */
     bool crowded;               /* a pack was enabled, and got no counters */

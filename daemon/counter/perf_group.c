@@ -37,7 +37,7 @@ static void perf_group_lay_out(struct perf_group *group)
 
 static void group_counter_leave_group(struct group_counter *counter)
 {
-    struct perf_group *group = TAKE(counter->perf_group);
+    struct perf_group *group = counter->perf_group;
     size_t kept = 0;
 
     if (!group)
@@ -45,6 +45,7 @@ static void group_counter_leave_group(struct group_counter *counter)
     if (group->n_counters > 1 && !group->spec.target)
         perf_group_read(group, 0);
     perf_group_close(group);
+    counter->perf_group = NULL;
     for (size_t m = 0; m < group->n_counters; m++)
         if (group->counters[m] != counter)
             group->counters[kept++] = group->counters[m];

@@ -30,10 +30,10 @@ static int lease_open_thread(struct lease *lease, pid_t task)
         /* Clocks are opened last, so that a child which inherits a clock has all the events too. */
         for (size_t s = 0; !error && s < lease->n_entries; s++)
             if (lease->entries[s]->set.demand.on_task)
-                error = eventset_open_events(&lease->entries[s]->set, &task, 1);
+                error = eventset_open_events(&lease->entries[s]->set, task);
         for (size_t s = 0; !error && s < lease->n_entries; s++)
             if (lease->entries[s]->set.demand.on_task)
-                error = eventset_open_clocks(&lease->entries[s]->set, &task, 1);
+                error = eventset_open_clocks(&lease->entries[s]->set, task);
         /* A fork between two opens makes the group unreadable, or the second open fail. */
         if ((error != -ECHILD && error != -EINVAL) || tries == TRIES_MAX)
             break;

@@ -20,7 +20,6 @@ struct lease_cgroup *lease_cgroup_new(struct lease *lease, uint64_t id, const ch
 
     if (!cgrp)
         return NULL;
-    lease_collect_gaps(lease);
     *cgrp = (struct lease_cgroup){.id = id, .gaps_before = lease->gaps.count};
     memcpy(cgrp->name, name, name_size);
     list_init(&cgrp->entries);

@@ -38,8 +38,8 @@ struct cpuset lease_cpus_in(const struct lease *lease, const struct pool *pool)
     return cpus;
 }
 
-static struct eventset lease_eventset(const struct lease *lease, const struct cgroup *cgroup,
-                                      const struct pool *pool)
+static struct eventset lease_eventset(struct lease *lease, const struct cgroup *cgroup,
+                                      struct pool *pool)
 {
     const struct pmuc_request *request = &lease->request;
     const bool on_task =
@@ -47,6 +47,7 @@ static struct eventset lease_eventset(const struct lease *lease, const struct cg
     const struct eventset_spec spec = {
         .context = &lease->context->counters,
         .descriptors = &lease->quota->budgets[LIMIT_DESCRIPTORS],
+        .gaps = &lease->gaps,
         .target = on_task ? lease->target : NULL,
         .cgroup = cgroup,
         .samples = request_samples(request),
@@ -54,6 +55,7 @@ static struct eventset lease_eventset(const struct lease *lease, const struct cg
         .by_cpu = lease->by_cpu,
         .times = pool ? &pool->times : NULL,
         .probe_event = pool ? &pool->constraints.probe_event : NULL,
+        .vacated_cpus = pool ? &pool->vacated_cpus : NULL,
         .is_core = pool && pool->kind == POOL_CORE,
         .is_hybrid = pool && pool->is_hybrid,
         .by_open = pool && pool->kind == POOL_DEBUG,
@@ -101,8 +103,6 @@ struct pool_entry *lease_entry_in(struct lease *lease, struct lease_cgroup *cgrp
 void lease_free_entries(struct lease *lease, const struct lease_cgroup *cgrp)
 {
     size_t kept = 0;
-
-    lease_collect_gaps(lease);
 
     for (size_t s = lease->n_entries; s-- > 0;)
         if (!cgrp || lease->entries[s]->set.spec.cgroup == cgrp->cgroup)

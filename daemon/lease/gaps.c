@@ -42,7 +42,6 @@ static uint32_t lease_switch_gaps(struct lease *lease)
 
 void lease_update_gaps(struct lease *lease)
 {
-    lease_collect_gaps(lease);
     gaps_add(&lease->gaps, lease->counting,
              lease_task_gaps(lease) | lease_cpu_gaps(lease) | lease_switch_gaps(lease));
 }

@@ -44,14 +44,6 @@ void lease_sync_entries(struct lease *lease)
     }
 }
 
-void lease_collect_gaps(struct lease *lease)
-{
-    for (size_t e = 0; e < lease->n_entries; e++) {
-        gaps_merge(&lease->gaps, lease->entries[e]->gaps);
-        lease->entries[e]->gaps = (struct gaps){0};
-    }
-}
-
 struct event_policy lease_event_policy(const struct lease *lease)
 {
     return (struct event_policy){&lease->owner, &lease->request,

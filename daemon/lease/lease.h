@@ -165,9 +165,6 @@ size_t lease_queue_size(const struct lease *lease);
 /* Copies the lease's state, health and owner's weight to its pool entries. */
 void lease_sync_entries(struct lease *lease);
 
-/* Moves the gaps that reads have found from the pool entries into the lease. */
-void lease_collect_gaps(struct lease *lease);
-
 struct event_policy lease_event_policy(const struct lease *lease);
 
 /* Checks the events, and the pools of a hold, against the owner's rights. */

@@ -76,13 +76,13 @@ int lease_check_pinned(const struct lease *lease, struct errmsg *errmsg)
             others += pool_guaranteed_peak(lease->pools->list[p], lease);
     }
     const size_t peak = (core + others + 99) / 100;
-    if (peak > limit && errmsg)
-        errmsg_write(
-            errmsg,
-            "over quota: uid %u may have %zu pinned counters on a CPU (%s), and this would "
-            "make %zu; release some, or ask the admin to raise it",
-            lease->quota->uid, limit, limit_key(LIMIT_PINNED), peak);
-    return peak > limit ? -EDQUOT : 0;
+    if (peak <= limit)
+        return 0;
+    return errmsg_set(
+        errmsg, -EDQUOT,
+        "over quota: uid %u may have %zu pinned counters on a CPU (%s), and this would "
+        "make %zu; release some, or ask the admin to raise it",
+        lease->quota->uid, limit, limit_key(LIMIT_PINNED), peak);
 }
 
 /* All users pay together for shared groups, so each user's part has a limit of its own. */

@@ -52,9 +52,14 @@ struct cpuset lease_missing_among(const struct lease *lease, struct cpuset cpus)
     return cpus;
 }
 
-/*
- * Debug registers are reopened in each slice, and so is the event that resets the branch recorder.
- */
+bool lease_lacks_a_cpu(const struct lease *lease)
+{
+    const struct cpuset missing = lease_missing_among(lease, lease->backend->usable_cpus);
+
+    return !cpuset_is_empty(&missing);
+}
+
+/* Each slice reopens the debug registers, and the event that resets the branch recorder. */
 bool lease_needs_live_tasks(const struct lease *lease)
 {
     return (lease->request.mode == PMUC_FLEXIBLE || (lease->request.flags & PMUC_PREEMPTIBLE)) &&

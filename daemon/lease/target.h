@@ -9,6 +9,9 @@ int lease_choose_cpus(struct lease *lease, struct errmsg *errmsg);
 /* Returns those of `cpus` that the lease should count on, and does not. */
 struct cpuset lease_missing_among(const struct lease *lease, struct cpuset cpus);
 
+/* Returns whether a CPU is usable that the lease should count on, and does not. */
+bool lease_lacks_a_cpu(const struct lease *lease);
+
 /* `pidfd` is borrowed, or -1. */
 int lease_find_target(struct lease *lease, int pidfd, struct errmsg *errmsg);
 

@@ -4,6 +4,7 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/base/open_error.h"
 #include "daemon/events/trace_device.h"
+#include "daemon/lease/target.h"
 #include "daemon/stream/trace.h"
 
 enum {
@@ -211,20 +212,14 @@ void lease_drain_trace(struct lease *lease)
     lease_add_trace_totals(lease);
 }
 
-/* A CPU-wide event does not survive its CPU going offline, and a new CPU has no event. */
-static bool lease_misses_a_cpu(const struct lease *lease)
-{
-    struct cpuset offline = lease->cpus, added = lease->backend->usable_cpus;
-
-    cpuset_subtract(&offline, &lease->backend->usable_cpus);
-    cpuset_subtract(&added, &lease->cpus);
-    return (!lease->target && !cpuset_is_empty(&offline)) ||
-           (!*lease->request.cpus && !cpuset_is_empty(&added));
-}
-
 void lease_flush_trace(struct lease *lease)
 {
-    lease->missed_a_cpu |= lease_misses_a_cpu(lease);
+    struct cpuset offline = lease->cpus;
+
+    /* A CPU-wide event does not survive its CPU going offline, and a new CPU has no event. */
+    cpuset_subtract(&offline, &lease->backend->usable_cpus);
+    lease->missed_a_cpu |=
+        (!lease->target && !cpuset_is_empty(&offline)) || lease_lacks_a_cpu(lease);
     if (lease->missed_a_cpu)
         trace_note_loss(lease->trace);
     trace_flush(lease->trace);

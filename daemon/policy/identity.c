@@ -25,11 +25,10 @@ bool identity_may_see(const struct identity *viewer, const struct identity *owne
              strcmp(identity_cgroup(viewer), identity_cgroup(owner)) == 0));
 }
 
-struct membership *membership_take(struct membership *membership)
+void membership_take(struct membership *membership)
 {
     if (membership)
         membership->references++;
-    return membership;
 }
 
 void membership_release(struct membership *membership)

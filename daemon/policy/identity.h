@@ -62,5 +62,5 @@ const char *identity_cgroup(const struct identity *identity);
 bool identity_may_see(const struct identity *viewer, const struct identity *owner);
 
 /* Both accept NULL. */
-struct membership *membership_take(struct membership *membership);
+void membership_take(struct membership *membership);
 void membership_release(struct membership *membership);

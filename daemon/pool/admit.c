@@ -142,9 +142,8 @@ int pool_ask_beside(const struct pool_entry *entry, const struct headroom *reser
 /* Outsiders may have left since the last probe. */
 static bool pool_entry_finds_room(const struct pool_entry *entry, const struct verdict *verdict)
 {
-    struct cpuset cpus;
+    struct cpuset cpus = pool_outside_cpus(entry->pool);
 
-    pool_outside_cpus(entry->pool, &cpus);
     cpuset_intersect(&cpus, &verdict->short_cpus);
     if (entry->pool->kind == POOL_DEBUG && verdict->never_fits)
         cpuset_add(&cpus, entry->pool->constraints.site.cpu);

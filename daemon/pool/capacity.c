@@ -39,9 +39,7 @@ bool debug_registers_are_split(struct pmu *pmu, int cpu)
 {
     const struct encoding watch = debug_probe_event(false), execute = debug_probe_event(true);
     const struct pmu_site site = {.cpu = cpu};
-    struct trial trial = {.n = 0};
-
-    trial_add(&trial, &watch, POOL_COUNTERS_MAX);
+    struct trial trial = trial_of(&watch, POOL_COUNTERS_MAX);
     const int watches = pmu->ops->probe(pmu, trial.events, trial.n, site);
     if (watches <= 0)
         return false;
@@ -62,7 +60,6 @@ static int pool_find_probe_event(struct pool *pool)
     size_t most = 0;
 
     for (size_t c = 0; c < COUNT_OF(codes) && (c < 3 || !most); c++) {
-        struct trial trial = {.n = 0};
         int refusal = 0;
 
         constraints->probe_event = (struct encoding){
@@ -70,7 +67,7 @@ static int pool_find_probe_event(struct pool *pool)
             .config = codes[c],
             .exclude = pool->kind == POOL_CORE ? USER_ONLY | EXCLUDE_GUEST : 0,
         };
-        trial_add(&trial, &constraints->probe_event, POOL_COUNTERS_MAX);
+        const struct trial trial = trial_of(&constraints->probe_event, POOL_COUNTERS_MAX);
         const size_t n = constraints_validate(constraints, &trial, &refusal);
         if (n < POOL_COUNTERS_MAX && !errno_is_unsupported(refusal) && refusal != -ENOSPC)
             return refusal;

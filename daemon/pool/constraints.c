@@ -14,17 +14,25 @@ enum {
 /* This bit marks a register value that only the kernel knows. No driver accepts the bit. */
 #define HIDDEN_VALUE (UINT64_C(1) << 63)
 
-void trial_add(struct trial *trial, const struct encoding *event, size_t fds)
+void trial_add(struct trial *trial, const struct encoding *event, size_t copies)
 {
-    while (fds-- > 0 && trial->n < PMU_GROUP_MAX)
+    while (copies-- > 0 && trial->n < PMU_GROUP_MAX)
         trial->events[trial->n++] = *event;
 }
 
-static unsigned event_constraint(const struct known_event *event)
+struct trial trial_of(const struct encoding *event, size_t copies)
+{
+    struct trial trial = {.n = 0};
+
+    trial_add(&trial, event, copies);
+    return trial;
+}
+
+unsigned load_constraint(const struct load *load)
 {
     unsigned c = 0;
 
-    while (!event->load.events[c])
+    while (!load->events[c])
         c++;
     return c;
 }
@@ -43,9 +51,9 @@ void trial_add_load(struct trial *trial, const struct constraints *self, const s
 
         load_add_value(&both, set, load->values[v]);
         if (both.n_values > beside->n_values && used[set] < self->model.registers[set] &&
-            rest.events[event_constraint(example)]) {
+            rest.events[load_constraint(&example->load)]) {
             used[set]++;
-            rest.events[event_constraint(example)]--;
+            rest.events[load_constraint(&example->load)]--;
             trial_add(trial, &example->encoding, 1);
         }
     }
@@ -127,14 +135,6 @@ static unsigned count_beside(struct constraints *self, struct trial base,
     return accepted > before ? (unsigned)(accepted - before) : 0;
 }
 
-static struct trial trial_of(const struct encoding *event, size_t fds)
-{
-    struct trial trial = {.n = 0};
-
-    trial_add(&trial, event, fds);
-    return trial;
-}
-
 static unsigned mask_size(uint64_t mask)
 {
     return (unsigned)__builtin_popcountll(mask);
@@ -204,10 +204,10 @@ static unsigned find_constraint(struct constraints *self, const struct encoding 
     if (ask(self, &trial) == model->counters)
         return UNCONSTRAINED;
 
-    const unsigned fds = count_beside(self, trial_of(event, 0), event);
+    const unsigned copies = count_beside(self, trial_of(event, 0), event);
     const bool has_fixed = count_beside(self, trial_of(&self->probe_event, model->counters), event);
-    const unsigned general = fds - (fds && has_fixed);
-    const unsigned left = count_beside(self, trial_of(event, fds), &self->probe_event);
+    const unsigned general = copies - (copies && has_fixed);
+    const unsigned left = count_beside(self, trial_of(event, copies), &self->probe_event);
     struct constraint constraint = {
         .counters = has_fixed ? find_fixed_counter(self, event) : 0,
         .paired = general && left + 2 * general <= model->counters,
@@ -216,7 +216,7 @@ static unsigned find_constraint(struct constraints *self, const struct encoding 
     constraint.counters |= constraint.paired || general >= model->counters
                                ? model->constraints[UNCONSTRAINED].counters
                                : find_general_counters(self, event, general, constraint.counters);
-    const int number = self->error || !fds ? -1 : counter_model_add(model, constraint);
+    const int number = self->error || !copies ? -1 : counter_model_add(model, constraint);
     if (number > 0 && !load_size(&self->examples[number].load)) {
         self->examples[number].encoding = *event;
         self->examples[number].load.events[number] = 1;
@@ -255,7 +255,7 @@ static bool lacks_a_register(struct constraints *self, const struct known_event 
 
     for (size_t e = 0; e < n; e++) {
         trial_add(&trial, &events[e]->encoding, 1);
-        counters.events[event_constraint(events[e])]++;
+        counters.events[load_constraint(&events[e]->load)]++;
     }
     return load_fits(&counters, &self->model) && ask(self, &trial) == n - 1;
 }

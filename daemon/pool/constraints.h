@@ -64,4 +64,8 @@ int constraints_learn(struct constraints *self, const struct encoding *event, st
 /* Adds example events that need the same counters and registers as `load`. */
 void trial_add_load(struct trial *trial, const struct constraints *self, const struct load *load,
                     const struct load *beside);
-void trial_add(struct trial *trial, const struct encoding *event, size_t fds);
+void trial_add(struct trial *trial, const struct encoding *event, size_t copies);
+struct trial trial_of(const struct encoding *event, size_t copies);
+
+/* Returns the constraint in the load of one event. */
+unsigned load_constraint(const struct load *load);

@@ -37,13 +37,8 @@ static bool pool_entry_is_ordinary(const struct pool_entry *entry)
 {
     const struct demand *demand = &entry->set.demand;
 
-    if (!demand->on_task || demand->parent || entry->n_children || demand->preemptible ||
-        demand->min_share || demand->pressure)
-        return false;
-    for (size_t c = 0; c < demand->n_groups; c++)
-        if (demand->groups[c].load.filter)
-            return false;
-    return true;
+    return demand->on_task && !demand->parent && !entry->n_children && !demand->preemptible &&
+           !demand->min_share && !demand->pressure && !demand_branch_filter(demand);
 }
 
 /*
@@ -54,14 +49,9 @@ static bool pool_entry_is_steady(const struct pool_entry *entry)
     if (!entry->is_active || !entry->is_healthy || entry->set.awaits_exec ||
         entry->health_changed || entry->crowded)
         return false;
-    for (size_t p = 0; p < entry->set.n_cpus; p++) {
-        for (size_t s = 0; s < entry->set.n_groups; s++) {
-            const struct group_counter *counter = entry->set.cpus[p].readers[s].counter;
-
-            if (!counter->wanted || !counter->on || !counter->perf_group->is_open)
-                return false;
-        }
-    }
+    eventset_each_counter(counter, &entry->set)
+        if (!counter->wanted || !counter->on || !counter->perf_group->is_open)
+            return false;
     return true;
 }
 

@@ -40,8 +40,7 @@ int pool_entry_enter(struct pool_entry *entry)
 int pool_entry_add_cpu(struct pool_entry *entry, int cpu)
 {
     if (entry->set.is_open) {
-        struct eventset_cpu *added =
-            eventset_add_cpu(&entry->set, cpu, pool_entry_vacated_cpus(entry));
+        struct eventset_cpu *added = eventset_add_cpu(&entry->set, cpu);
 
         if (!added)
             return -ENOMEM;
@@ -55,12 +54,11 @@ int pool_entry_add_cpu(struct pool_entry *entry, int cpu)
 
 static bool pool_entry_has_room_again(const struct pool_entry *entry)
 {
-    struct cpuset cpus;
-
-    if (!entry->pool || !entry->set.demand.on_task ||
+    if (!entry->set.demand.on_task ||
         cpuset_overlaps(&entry->pool->suspect_cpus, &entry->set.demand.cpus))
         return false;
-    pool_outside_cpus(entry->pool, &cpus);
+    const struct cpuset cpus = pool_outside_cpus(entry->pool);
+
     if (!cpuset_overlaps(&cpus, &entry->set.demand.cpus))
         return true;
 
@@ -73,7 +71,6 @@ static void pool_entry_note_result(struct pool_entry *entry, const struct read_r
 {
     struct pool *pool = entry->pool;
 
-    gaps_merge(&entry->gaps, result->gaps);
     entry->health_changed |= result->health_changed;
     if (result->cpu_died)
         entry->context->cpus_are_stale = entry->context->changed = true;
@@ -120,7 +117,7 @@ void pool_entry_withdraw(struct pool_entry *entry)
         pool_invalidate(entry->pool);
         dedup_show(entry);
     }
-    eventset_close(&entry->set, pool_entry_vacated_cpus(entry));
+    eventset_close(&entry->set);
     entry->set.demand.state = DEMAND_QUEUED;
 }
 

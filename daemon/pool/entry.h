@@ -24,8 +24,3 @@ void pool_entry_sample(struct pool_entry *entry, uint64_t epoch);
 /* Closes the entry's events, and makes its demand queued again. */
 void pool_entry_withdraw(struct pool_entry *entry);
 void pool_entry_free(struct pool_entry *entry);
-
-static inline struct cpuset *pool_entry_vacated_cpus(const struct pool_entry *entry)
-{
-    return entry->pool ? &entry->pool->vacated_cpus : NULL;
-}

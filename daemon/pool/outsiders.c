@@ -4,14 +4,7 @@
 #include "daemon/base/log.h"
 #include "daemon/events/core_type.h"
 #include "daemon/pool/probe.h"
-
-static int pool_probe_copies(struct pool *pool, const struct encoding *event, size_t n, int cpu)
-{
-    struct trial trial = {.n = 0};
-
-    trial_add(&trial, event, n);
-    return constraints_probe(&pool->constraints, &trial, cpu);
-}
+#include "daemon/pool/topdown.h"
 
 /* Marks the constraints and registers to probe: those that leases want, or all in an idle pool. */
 static struct load pool_interests(const struct pool *pool, int cpu)
@@ -170,31 +163,24 @@ static unsigned pool_learn_generic(struct pool *pool, uint64_t config)
     const struct encoding event = core_type_bind(
         pool->context->catalog, pool->source,
         (struct encoding){.config = config, .exclude = pool->constraints.probe_event.exclude});
-    unsigned constraint = CONSTRAINTS_MAX - 1;
     struct load load;
 
     if (constraints_learn(&pool->constraints, &event, &load) < 0)
         return UNCONSTRAINED;
-    while (!load.events[constraint])
-        constraint--;
-    return constraint;
+    return load_constraint(&load);
 }
 
 void pool_learn_fixed_counters(struct pool *pool)
 {
-    const struct alias *alias = source_find_alias(pool->source, "slots");
+    struct encoding slots;
     struct load load;
 
     if (pool->kind != POOL_CORE)
         return;
     pool_learn_generic(pool, PERF_COUNT_HW_INSTRUCTIONS);
     pool_learn_generic(pool, PERF_COUNT_HW_REF_CPU_CYCLES);
-    if (alias) {
-        struct encoding slots = source_encode_alias(pool->source, alias);
-
-        slots.exclude = pool->constraints.probe_event.exclude;
+    if (topdown_find_leader(pool, &pool->constraints.probe_event, &slots))
         constraints_learn(&pool->constraints, &slots, &load);
-    }
 }
 
 void pool_find_first_outsiders(struct pool *pool)

@@ -7,8 +7,8 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"
 
-int pool_new(struct pool **pool, struct pool_context *context, const struct source *source,
-             enum pool_kind kind, const char *name)
+struct pool *pool_new(struct pool_context *context, const struct source *source,
+                      enum pool_kind kind, const char *name)
 {
     struct pool *made = calloc(1, sizeof *made);
     int n_cpus = 0;
@@ -17,7 +17,7 @@ int pool_new(struct pool **pool, struct pool_context *context, const struct sour
         n_cpus = cpu + 1;
     if (!made || !ARRAY_NEW(made->outside, (size_t)n_cpus)) {
         free(made);
-        return -ENOMEM;
+        return NULL;
     }
     made->context = context;
     made->source = source;
@@ -29,11 +29,9 @@ int pool_new(struct pool **pool, struct pool_context *context, const struct sour
     made->constraints.is_core = kind == POOL_CORE;
     made->input =
         (struct pool_demand){.model = &made->constraints.model, .by_open = kind == POOL_DEBUG};
-    made->input_is_stale = true;
     made->times.next_slice_at = NEVER;
     made->timer.random = table_key(name, strlen(name));
-    *pool = made;
-    return 0;
+    return made;
 }
 
 static void pool_drop_input(struct pool *pool)
@@ -42,7 +40,6 @@ static void pool_drop_input(struct pool *pool)
     free(TAKE(pool->allocations));
     free(TAKE(pool->reserved));
     pool->input.n_demands = pool->n_reserved = 0;
-    pool->input_is_stale = true;
 }
 
 void pool_free(struct pool *pool)
@@ -66,7 +63,6 @@ void pool_invalidate(struct pool *pool)
         plan_charge(pool->plan, time_since(pool->charged_at, pmu_now(pool->context->backend->pmu)));
     plan_free(TAKE(pool->plan));
     pool_drop_input(pool);
-    pool->plan_is_stale = true;
     pool->context->changed = true;
 }
 
@@ -85,12 +81,14 @@ void pool_update_cpus(struct pool *pool)
     pool->constraints.site.cpu = cpuset_next(&cpus, -1);
 }
 
-void pool_outside_cpus(const struct pool *pool, struct cpuset *cpus)
+struct cpuset pool_outside_cpus(const struct pool *pool)
 {
-    *cpus = (struct cpuset){0};
+    struct cpuset cpus = {0};
+
     cpuset_each(cpu, &pool->input.cpus)
         if (memcmp(&pool->outside[cpu], &(struct taken){0}, sizeof(struct taken)) != 0)
-            cpuset_add(cpus, cpu);
+            cpuset_add(&cpus, cpu);
+    return cpus;
 }
 
 static int pool_reserve(struct pool *pool, enum demand_mode mode, const struct cpuset *cpus,
@@ -110,10 +108,9 @@ static int pool_reserve(struct pool *pool, enum demand_mode mode, const struct c
 /* One reserved demand covers all the CPUs on which outsiders have pinned the same. */
 static int pool_add_outsiders(struct pool *pool)
 {
-    struct cpuset left;
+    struct cpuset left = pool_outside_cpus(pool);
     int error = 0;
 
-    pool_outside_cpus(pool, &left);
     for (int first; !error && (first = cpuset_next(&left, -1)) >= 0;) {
         struct cpuset cpus = {0};
 
@@ -188,7 +185,7 @@ const struct pool_demand *pool_arbiter_input(struct pool *pool)
     struct pool_demand *input = &pool->input;
     size_t n_entries = 0;
 
-    if (!pool->input_is_stale)
+    if (input->demands)
         return input;
     list_each(entry, &pool->visible, struct pool_entry, dedup.link)
         n_entries++;
@@ -211,6 +208,5 @@ const struct pool_demand *pool_arbiter_input(struct pool *pool)
                                entry->set.demand.mode == DEMAND_PINNED &&
                                entry->set.demand.state == DEMAND_GRANTED;
     }
-    pool->input_is_stale = false;
     return input;
 }

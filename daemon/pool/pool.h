@@ -54,8 +54,7 @@ struct pool_entry {
     uint64_t user_key;      /* equal for entries that are charged to the same quota */
     bool is_active, is_healthy;
 
-    /* The lease and the broker collect these. */
-    struct gaps gaps;
+    /* The pool sets these for the broker to read. */
     bool health_changed;
     bool in_the_way; /* this entry is a cause of the pool's last refusal */
 
@@ -135,16 +134,14 @@ struct pool {
     unsigned recheck_wait, recheck_backoff; /* in rounds of housekeeping */
 
     /* The arbiter's input and output, which are rebuilt when a demand changes. */
-    struct pool_demand input;
+    struct pool_demand input;         /* its `demands` is NULL while it is out of date */
     struct allocation **allocations;  /* parallel to the input's demands */
     struct headroom standing_reserve; /* set only during pool_ask_beside() */
     struct reserved_demand *reserved;
     size_t n_reserved;
-    bool input_is_stale;
 
     /* The schedule. */
-    struct plan *plan;
-    bool plan_is_stale;
+    struct plan *plan;          /* NULL from pool_invalidate() until pool_replan() */
     bool pin_failed;            /* an uncore pin has failed although the plan had room for it */
     bool has_task_pins;         /* some task or cgroup has a granted pin */
     struct cpuset vacated_cpus; /* where CPU-wide events have left counters since the last plan */
@@ -153,8 +150,9 @@ struct pool {
     struct slice_timer timer;
 };
 
-int pool_new(struct pool **pool, struct pool_context *context, const struct source *source,
-             enum pool_kind kind, const char *name);
+/* Returns NULL when out of memory. */
+struct pool *pool_new(struct pool_context *context, const struct source *source,
+                      enum pool_kind kind, const char *name);
 void pool_free(struct pool *pool);
 
 /* Every core PMU also answers to "core". */
@@ -169,5 +167,5 @@ void pool_invalidate(struct pool *pool);
 /* Returns NULL when out of memory. The result is valid until the next pool_invalidate(). */
 const struct pool_demand *pool_arbiter_input(struct pool *pool);
 
-/* Gives the CPUs on which outsiders are known to have pinned something. */
-void pool_outside_cpus(const struct pool *pool, struct cpuset *cpus);
+/* Returns the CPUs on which outsiders are known to have pinned something. */
+struct cpuset pool_outside_cpus(const struct pool *pool);

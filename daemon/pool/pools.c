@@ -43,8 +43,8 @@ static struct pool *pools_add(struct pools *pools, const struct source *source, 
     if (!list)
         return NULL;
     pools->list = list;
-    return pool_new(&list[pools->n], pools->context, source, kind, name) < 0 ? NULL
-                                                                             : list[pools->n++];
+    list[pools->n] = pool_new(pools->context, source, kind, name);
+    return list[pools->n] ? list[pools->n++] : NULL;
 }
 
 static void pool_enforce_ownership(const struct pool *pool, bool on)

@@ -66,12 +66,17 @@ bool pool_can_be_probed(const struct pool *pool)
            pool->constraints.model.counters < POOL_COUNTERS_MAX;
 }
 
+int pool_probe_copies(struct pool *pool, const struct encoding *event, size_t n, int cpu)
+{
+    const struct trial trial = trial_of(event, n);
+
+    return constraints_probe(&pool->constraints, &trial, cpu);
+}
+
 int pool_count_running(struct pool *pool)
 {
-    struct trial trial = {.n = 0};
-
-    trial_add(&trial, &pool->constraints.probe_event, POOL_COUNTERS_MAX);
-    const int ran = constraints_probe(&pool->constraints, &trial, pool->constraints.site.cpu);
+    const int ran = pool_probe_copies(pool, &pool->constraints.probe_event, POOL_COUNTERS_MAX,
+                                      pool->constraints.site.cpu);
     return errno_is_unsupported(ran) ? 0 : ran;
 }
 

@@ -10,7 +10,8 @@ bool pool_can_be_probed(const struct pool *pool);
 /* Returns an unconstrained event that is safe to run, or NULL if none is known. */
 const struct encoding *pool_runnable_probe_event(const struct pool *pool);
 
-/* Returns how many probe events run at once, or a negative errno. */
+/* These return how many copies of an event, or of the probe event, run at once; or an errno. */
+int pool_probe_copies(struct pool *pool, const struct encoding *event, size_t n, int cpu);
 int pool_count_running(struct pool *pool);
 
 /* Returns the load of the broker's own pins that a probe on this CPU will meet. */

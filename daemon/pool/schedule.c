@@ -21,15 +21,14 @@ enum {
     BACKOFF_MAX = 16,
 };
 
-static bool pool_entry_is_changing(const struct pool_entry *entry)
+static bool eventset_is_changing(const struct eventset *set)
 {
-    for (size_t p = 0; entry->set.is_open && p < entry->set.n_cpus; p++)
-        for (size_t s = 0; s < entry->set.n_groups; s++)
-            if (entry->set.cpus[p].readers[s].counter->wanted !=
-                entry->set.cpus[p].readers[s].counter->on)
-                return true;
-    return entry->set.is_open && entry->set.backup_clock &&
-           entry->set.backup_clock->wanted != entry->set.backup_clock->on;
+    if (!set->is_open)
+        return false;
+    eventset_each_counter(counter, set)
+        if (counter->wanted != counter->on)
+            return true;
+    return set->backup_clock && set->backup_clock->wanted != set->backup_clock->on;
 }
 
 static bool groups_trade_places(const struct perf_group *stopping,
@@ -65,20 +64,16 @@ static struct perf_group *pool_find_successor(const struct pool *pool,
  */
 static void pool_entry_hand_over(struct pool_entry *entry, uint64_t epoch)
 {
-    for (size_t p = 0; entry->set.is_open && p < entry->set.n_cpus; p++) {
-        for (size_t s = 0; s < entry->set.n_groups; s++) {
-            const struct group_counter *counter = entry->set.cpus[p].readers[s].counter;
-            struct perf_group *successor =
-                counter->on && !counter->wanted
-                    ? pool_find_successor(entry->pool, counter->perf_group)
-                    : NULL;
+    eventset_each_counter(counter, &entry->set) {
+        if (!entry->set.is_open || !counter->on || counter->wanted)
+            continue;
+        struct perf_group *successor = pool_find_successor(entry->pool, counter->perf_group);
 
-            if (!successor)
-                continue;
-            perf_group_disable(counter->perf_group, epoch);
-            perf_group_enable(successor);
-            successor->epoch = epoch; /* it has counted too little to be worth a read */
-        }
+        if (!successor)
+            continue;
+        perf_group_disable(counter->perf_group, epoch);
+        perf_group_enable(successor);
+        successor->epoch = epoch; /* it has counted too little to be worth a read */
     }
 }
 
@@ -140,27 +135,22 @@ static void pool_take_step(struct pool *pool,
     }
 }
 
-static void pool_want(struct pool *pool)
-{
-    list_each(entry, &pool->visible, struct pool_entry, dedup.link)
-        pool_entry_want_nothing(entry);
-    list_each(entry, &pool->visible, struct pool_entry, dedup.link)
-        pool_entry_want(entry);
-}
-
 static void pool_switch(struct pool *pool, bool new_plan)
 {
     const uint64_t epoch = ++pool->context->counters.epoch;
     const bool only_reads = !new_plan && !pool->timer.switches;
 
-    if (!only_reads)
-        pool_want(pool);
-    list_each(entry, &pool->visible, struct pool_entry, dedup.link) {
-        if (new_plan)
-            pool_entry_regroup(entry);
+    if (!only_reads) {
+        list_each(entry, &pool->visible, struct pool_entry, dedup.link)
+            pool_entry_want_nothing(entry);
+        list_each(entry, &pool->visible, struct pool_entry, dedup.link)
+            pool_entry_want(entry);
     }
+    if (new_plan)
+        list_each(entry, &pool->visible, struct pool_entry, dedup.link)
+            pool_entry_regroup(entry);
     list_each(entry, &pool->visible, struct pool_entry, dedup.link) {
-        entry->set.switching = !only_reads && pool_entry_is_changing(entry);
+        entry->set.switching = !only_reads && eventset_is_changing(&entry->set);
         entry->spent = 0;
     }
 
@@ -197,7 +187,7 @@ int pool_replan(struct pool *pool)
 {
     const uint64_t now = pmu_now(pool->context->backend->pmu);
 
-    if (!pool->plan_is_stale)
+    if (pool->plan)
         return 0;
     list_each(entry, &pool->visible, struct pool_entry, dedup.link)
         eventset_check_exec(&entry->set);
@@ -213,7 +203,6 @@ int pool_replan(struct pool *pool)
             return -ENOMEM;
         }
     } while (dedup_show_contended(pool));
-    pool->plan_is_stale = false;
     list_each(entry, &pool->visible, struct pool_entry, dedup.link) {
         entry->set.met_pins |= entry->set.allocation.meets_pins;
         entry->set.rotated |= entry->set.allocation.rotates;
@@ -262,10 +251,7 @@ uint64_t pool_next_slice(struct pool *pool, uint64_t cpu_time)
 /* A probe briefly displaces flexible events, so known outsiders are probed only in a shortage. */
 static void pool_recheck_outsiders(struct pool *pool, bool someone_is_short)
 {
-    struct cpuset cpus = {0};
-
-    if (someone_is_short)
-        pool_outside_cpus(pool, &cpus);
+    struct cpuset cpus = someone_is_short ? pool_outside_cpus(pool) : (struct cpuset){0};
     const bool only_suspicion = cpuset_is_empty(&cpus);
     cpuset_unite(&cpus, &pool->suspect_cpus);
     if (cpuset_is_empty(&cpus)) {

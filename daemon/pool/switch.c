@@ -10,13 +10,8 @@
 
 void pool_entry_want_nothing(struct pool_entry *entry)
 {
-    for (size_t p = 0; p < entry->set.n_cpus; p++) {
-        for (size_t s = 0; s < entry->set.n_groups; s++) {
-            struct group_counter *counter = entry->set.cpus[p].readers[s].counter;
-
-            counter->wanted = counter->wanted_pinned = false;
-        }
-    }
+    eventset_each_counter(counter, &entry->set)
+        counter->wanted = counter->wanted_pinned = false;
 }
 
 /*
@@ -66,25 +61,23 @@ static void group_counter_match_pinning(const struct group_counter *counter,
                entry->set.demand.mode == DEMAND_FLEXIBLE &&
                (entry->set.allocation.contended || entry->pool->has_task_pins ||
                 entry->pool->pin_failed)) {
-        eventset_note_vacancy(&entry->set, counter, pool_entry_vacated_cpus(entry));
+        eventset_note_vacancy(&entry->set, counter);
         perf_group_repin(group, false, false);
     }
 }
 
 void pool_entry_disable(struct pool_entry *entry, uint64_t epoch)
 {
-    for (size_t p = 0; entry->set.is_open && p < entry->set.n_cpus; p++) {
-        for (size_t s = 0; s < entry->set.n_groups; s++) {
-            const struct group_counter *counter = entry->set.cpus[p].readers[s].counter;
-
-            if (!counter->wanted)
-                eventset_note_vacancy(&entry->set, counter, pool_entry_vacated_cpus(entry));
-            perf_group_disable(counter->perf_group, epoch);
-            if (!counter->wanted_pinned)
-                group_counter_match_pinning(counter, entry);
-        }
+    if (!entry->set.is_open)
+        return;
+    eventset_each_counter(counter, &entry->set) {
+        if (!counter->wanted)
+            eventset_note_vacancy(&entry->set, counter);
+        perf_group_disable(counter->perf_group, epoch);
+        if (!counter->wanted_pinned)
+            group_counter_match_pinning(counter, entry);
     }
-    if (entry->set.is_open && entry->set.backup_clock)
+    if (entry->set.backup_clock)
         perf_group_disable(entry->set.backup_clock->perf_group, epoch);
 }
 
@@ -107,22 +100,23 @@ static void eventset_cpu_note_return(const struct pool_entry *entry, struct even
  */
 static void pool_entry_enable_backup_clock(const struct pool_entry *entry)
 {
-    if (!entry->set.is_open || !entry->set.backup_clock || entry->set.backup_clock->on ||
-        !entry->set.backup_clock->wanted)
+    const struct group_counter *clock = entry->set.backup_clock;
+
+    if (!clock || clock->on || !clock->wanted)
         return;
-    perf_group_enable(entry->set.backup_clock->perf_group);
+    perf_group_enable(clock->perf_group);
     eventset_rebase_backup_clock(&entry->set);
 }
 
 void pool_entry_enable(struct pool_entry *entry)
 {
-    bool crowded = false;
-
+    if (!entry->set.is_open)
+        return;
     pool_entry_enable_backup_clock(entry);
-    if (entry->set.is_open && eventset_branch_filter(&entry->set))
+    if (demand_branch_filter(&entry->set.demand))
         pool_entry_reset_lbr_and_enable(entry);
 
-    for (size_t p = 0; entry->set.is_open && p < entry->set.n_cpus; p++) {
+    for (size_t p = 0; p < entry->set.n_cpus; p++) {
         struct eventset_cpu *on_cpu = &entry->set.cpus[p];
 
         if (!entry->set.demand.on_task &&
@@ -134,25 +128,19 @@ void pool_entry_enable(struct pool_entry *entry)
 
             group_counter_match_pinning(counter, entry);
             perf_group_enable(counter->perf_group);
-            crowded |= counter->wanted && counter->perf_group->error == -ENOSPC;
+            entry->crowded |=
+                entry->pool && counter->wanted && counter->perf_group->error == -ENOSPC;
         }
         if (on_cpu->offline)
             eventset_cpu_note_return(entry, on_cpu);
     }
-    if (crowded && entry->pool)
-        entry->crowded = true;
 }
 
 bool pool_entry_is_stalled(const struct pool_entry *entry)
 {
-    for (size_t p = 0; entry->set.is_open && p < entry->set.n_cpus; p++) {
-        for (size_t s = 0; s < entry->set.n_groups; s++) {
-            const struct group_counter *counter = entry->set.cpus[p].readers[s].counter;
-
-            if (counter->wanted && !counter->perf_group->is_open &&
-                !counter->perf_group->is_offline)
-                return true;
-        }
-    }
+    eventset_each_counter(counter, &entry->set)
+        if (entry->set.is_open && counter->wanted && !counter->perf_group->is_open &&
+            !counter->perf_group->is_offline)
+            return true;
     return entry->lbr_reset_failed;
 }

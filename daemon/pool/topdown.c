@@ -3,10 +3,8 @@
 
 #include "daemon/base/open_error.h"
 
-/* Gives the `slots` event that would lead `event`. Returns false if the PMU has none. */
-
-static bool topdown_find_leader(const struct pool *pool, const struct encoding *event,
-                                struct encoding *leader)
+bool topdown_find_leader(const struct pool *pool, const struct encoding *event,
+                         struct encoding *leader)
 {
     const struct alias *alias =
         pool->kind == POOL_CORE ? source_find_alias(pool->source, "slots") : NULL;

@@ -9,9 +9,11 @@
 #include "daemon/events/event_list.h"
 #include "daemon/pool/pool.h"
 
-/*
- * Returns 0 if the kernel accepts `event` under a `slots` leader, and otherwise the kernel's errno.
- */
+/* Gives the `slots` event that would lead `event`. Returns false if the PMU has none. */
+bool topdown_find_leader(const struct pool *pool, const struct encoding *event,
+                         struct encoding *leader);
+
+/* Returns 0 if the kernel accepts `event` under a `slots` leader, or else the kernel's errno. */
 int topdown_check_metric(struct pool *pool, const struct encoding *event);
 
 /*

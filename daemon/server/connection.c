@@ -7,7 +7,6 @@
 #include <unistd.h>
 
 #include "daemon/base/cleanup.h"
-#include "daemon/base/log.h"
 #include "daemon/base/time.h"
 #include "daemon/broker/broker.h"
 #include "daemon/server/deferred_close.h"
@@ -20,15 +19,15 @@ enum {
     PASSED_MAX = 253, /* the most descriptors that one packet can carry */
 };
 
-static struct peer *server_find_peer(struct server *server, int fd)
+static struct server *peer_server(const struct peer *peer)
 {
-    return CONTAINER_OF(table_find(&server->peers_by_fd, (uint64_t)fd), struct peer, by_fd);
+    return CONTAINER_OF(peer->context, struct server, context);
 }
 
-static void server_on_writable(evutil_socket_t fd, UNUSED short what, void *server)
+static void peer_on_writable(UNUSED evutil_socket_t fd, UNUSED short what, void *peer)
 {
-    peer_flush(server_find_peer(server, fd));
-    server_end_turn(server);
+    peer_flush(peer);
+    server_end_turn(peer_server(peer));
 }
 
 /* Gives the descriptors that came with a packet, and returns the sender's pid. */
@@ -92,19 +91,19 @@ static void server_serve_packet(struct server *server, struct peer *peer)
     broker_settle(server->context.broker);
 }
 
-static void server_on_throttle_end(evutil_socket_t fd, UNUSED short what, void *server)
+static void peer_on_throttle_end(UNUSED evutil_socket_t fd, UNUSED short what, void *argument)
 {
-    struct peer *peer = server_find_peer(server, fd);
+    struct peer *peer = argument;
 
     if (list_is_empty(&peer->outbox) && event_add(peer->readable, NULL) < 0)
         peer_close_later(peer);
-    server_end_turn(server);
+    server_end_turn(peer_server(peer));
 }
 
-static void server_on_readable(evutil_socket_t fd, UNUSED short what, void *argument)
+static void peer_on_readable(UNUSED evutil_socket_t fd, UNUSED short what, void *argument)
 {
-    struct server *server = argument;
-    struct peer *peer = server_find_peer(server, fd);
+    struct peer *peer = argument;
+    struct server *server = peer_server(peer);
     const uint64_t start = server_now(server);
     const bool is_limited = peer->client.identity.is_limited;
     /* The peer's rights may depend on the group that is being looked up. */
@@ -131,17 +130,6 @@ static void server_on_readable(evutil_socket_t fd, UNUSED short what, void *argu
     server_end_turn(server);
 }
 
-static void server_turn_away(struct server *server, struct peer *peer, int error,
-                             const struct errmsg *errmsg)
-{
-    log_warning("turned away pid %d (uid %u): %s", peer->client.identity.pid,
-                peer->client.identity.uid, errmsg->text);
-    reply_error(peer, WIRE_REPLY, 0, error, errmsg);
-    peer_close_later(peer);
-    table_remove(&server->peers_by_fd, &peer->by_fd);
-    peer_free(peer);
-}
-
 void server_add_peer(struct server *server, int fd)
 {
     struct peer *peer = malloc(sizeof *peer);
@@ -158,14 +146,13 @@ void server_add_peer(struct server *server, int fd)
         .client = {.answer = reply_answer, .notify = reply_notify},
         .fd = fd,
         .pidfd = -1,
-        .readable = event_new(server->base, fd, EV_READ | EV_PERSIST, server_on_readable, server),
-        .writable = event_new(server->base, fd, EV_WRITE | EV_PERSIST, server_on_writable, server),
-        .throttle = event_new(server->base, fd, 0, server_on_throttle_end, server),
+        .readable = event_new(server->base, fd, EV_READ | EV_PERSIST, peer_on_readable, peer),
+        .writable = event_new(server->base, fd, EV_WRITE | EV_PERSIST, peer_on_writable, peer),
+        .throttle = evtimer_new(server->base, peer_on_throttle_end, peer),
     };
     list_init(&peer->client.leases);
     list_init(&peer->outbox);
     list_append(&server->peers, &peer->link);
-    table_add(&server->peers_by_fd, &peer->by_fd, (uint64_t)fd);
 
     int error = 0;
     if (!peer->readable || !peer->writable || !peer->throttle ||
@@ -180,6 +167,8 @@ void server_add_peer(struct server *server, int fd)
 
         error = peer_open_account(peer, &errmsg);
     }
-    if (error)
-        server_turn_away(server, peer, error, &errmsg);
+    if (error) {
+        reply_and_disconnect(peer, "turned away", error, &errmsg);
+        peer_free(peer);
+    }
 }

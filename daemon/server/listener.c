@@ -3,24 +3,13 @@
 
 #include <fcntl.h>
 #include <libgen.h>
-#include <stdbool.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
-#include <sys/un.h>
 
 #include "daemon/base/cleanup.h"
 #include "daemon/server/systemd.h"
-
-struct listener {
-
-    struct sockaddr_un address;
-    char directory[sizeof(struct sockaddr_un)];
-    bool made_directory, is_bound;
-    int fd, lock_fd;
-    char lock_path[sizeof(struct sockaddr_un) + sizeof ".lock"];
-};
 
 static int listener_in_use(const struct listener *listener, struct errmsg *errmsg)
 {
@@ -123,46 +112,20 @@ static int listener_find_socket(struct listener *listener, struct errmsg *errmsg
     return error ? error : listener_bind(listener, errmsg);
 }
 
-int listener_new(struct listener **listener, const char *path, struct errmsg *errmsg)
+int listener_open(struct listener *listener, const char *path, struct errmsg *errmsg)
 {
-    if (!*path || strlen(path) >= sizeof((*listener)->address.sun_path))
+    *listener = (struct listener){.address.sun_family = AF_UNIX, .fd = -1, .lock_fd = -1};
+    if (!*path || strlen(path) >= sizeof listener->address.sun_path)
         return errmsg_set(errmsg, -ENAMETOOLONG, "a socket's path must have 1 to %zu bytes",
-                          sizeof((*listener)->address.sun_path) - 1);
-    struct listener *made = malloc(sizeof *made);
-    if (!made)
-        return errmsg_no_memory(errmsg);
-    *made = (struct listener){.address.sun_family = AF_UNIX, .fd = -1, .lock_fd = -1};
-    snprintf(made->address.sun_path, sizeof made->address.sun_path, "%s", path);
+                          sizeof listener->address.sun_path - 1);
+    snprintf(listener->address.sun_path, sizeof listener->address.sun_path, "%s", path);
+    const int error = listener_find_socket(listener, errmsg);
 
-    int error = listener_find_socket(made, errmsg);
-    if (!error)
-        error = listener_start(made, errmsg);
-    if (error)
-        listener_free(made);
-    else
-        *listener = made;
-    return error;
+    return error ? error : listener_start(listener, errmsg);
 }
 
-int listener_fd(const struct listener *listener)
+void listener_close(struct listener *listener)
 {
-    return listener->fd;
-}
-
-const char *listener_path(const struct listener *listener)
-{
-    return listener->address.sun_path;
-}
-
-const char *listener_own_directory(const struct listener *listener)
-{
-    return listener->made_directory ? listener->directory : NULL;
-}
-
-void listener_free(struct listener *listener)
-{
-    if (!listener)
-        return;
 
     if (listener->is_bound)
         unlink(listener->address.sun_path);
@@ -170,5 +133,4 @@ void listener_free(struct listener *listener)
         unlink(listener->lock_path);
     close_fd(&listener->fd);
     close_fd(&listener->lock_fd);
-    free(listener);
 }

@@ -2,20 +2,25 @@
 /* The listening socket, and the lock file that keeps a second broker from using its path. */
 #pragma once
 
+#include <stdbool.h>
+#include <sys/un.h>
+
 #include "daemon/base/errmsg.h"
 
-struct listener;
+struct listener {
+    struct sockaddr_un address;
+    char directory[sizeof(
+        struct sockaddr_un)]; /* the socket's directory, if `made_directory` is set */
+    bool made_directory, is_bound;
+    int fd, lock_fd;
+    char lock_path[sizeof(struct sockaddr_un) + sizeof ".lock"];
+};
 
 /*
  * Uses the socket that systemd has passed in. Otherwise creates one at `path`, replacing a stale
- * one. Fails with -EADDRINUSE if a broker is listening there.
+ * one. Fails with -EADDRINUSE if a broker is listening there. Close it even on failure.
  */
-int listener_new(struct listener **listener, const char *path, struct errmsg *errmsg);
-int listener_fd(const struct listener *listener);
-const char *listener_path(const struct listener *listener);
+int listener_open(struct listener *listener, const char *path, struct errmsg *errmsg);
 
-/* Returns the socket's directory if the broker had to create it, and otherwise NULL. */
-const char *listener_own_directory(const struct listener *listener);
-
-/* Removes the socket if the broker still has the right to. Accepts NULL. */
-void listener_free(struct listener *listener);
+/* Removes the socket if the broker still has the right to. */
+void listener_close(struct listener *listener);

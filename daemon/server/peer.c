@@ -10,7 +10,6 @@
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
-#include "daemon/broker/broker.h"
 #include "daemon/broker/end.h"
 #include "daemon/server/deferred_close.h"
 #include "daemon/server/identity.h"
@@ -89,20 +88,13 @@ void peer_close_fds(struct peer *peer, const int *fds, size_t n)
 
 void peer_free(struct peer *peer)
 {
-    struct broker *broker = peer->context->broker;
-
-    broker_abandon_leases(broker, &peer->client);
-    if (peer->has_attached)
-        broker_forget_reader(broker, &peer->client);
+    broker_abandon_leases(peer->context->broker, &peer->client);
     list_remove(&peer->link);
     list_each_safe(queued, &peer->outbox, struct queued_packet, link)
         free(queued);
-    if (peer->readable)
-        event_free(peer->readable);
-    if (peer->writable)
-        event_free(peer->writable);
-    if (peer->throttle)
-        event_free(peer->throttle);
+    free_event(peer->readable);
+    free_event(peer->writable);
+    free_event(peer->throttle);
     /* Packets that were never read can hold descriptors too. */
     int unread = 0;
     shutdown(peer->fd, SHUT_RDWR);

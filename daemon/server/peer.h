@@ -25,7 +25,6 @@ struct peer {
     struct peer_context *context;
     struct client client;
     struct list link; /* in the server's peers, or in `closing` */
-    struct table_entry by_fd;
     int fd, pidfd;
     bool greeted;
     bool has_attached; /* to a standing lease */
@@ -39,6 +38,12 @@ struct peer {
     struct list outbox;
     size_t outbox_bytes;
 };
+
+static inline void free_event(struct event *event)
+{
+    if (event)
+        event_free(event);
+}
 
 /* Works out the peer's rights from its identity, and charges its connection to its quota. */
 int peer_open_account(struct peer *peer, struct errmsg *errmsg);

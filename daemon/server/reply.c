@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/server/reply.h"
 
+#include "daemon/base/log.h"
 #include "daemon/broker/end.h"
 #include "daemon/lease/removed_cgroups.h"
 
@@ -111,6 +112,15 @@ void reply_error(struct peer *peer, enum wire_type type, uint32_t id, int error,
     peer_send_record(
         peer, type, id,
         &(struct record){.kind = RECORD_ERROR, .error = {(uint32_t)-error, errmsg->text}});
+}
+
+void reply_and_disconnect(struct peer *peer, const char *verb, int error,
+                          const struct errmsg *errmsg)
+{
+    log_warning("%s pid %d (uid %u): %s", verb, peer->client.identity.pid,
+                peer->client.identity.uid, errmsg->text);
+    reply_error(peer, WIRE_REPLY, 0, error, errmsg);
+    peer_close_later(peer);
 }
 
 void reply_answer(struct client *client, uint32_t tag, struct lease *lease, int error,

@@ -27,6 +27,10 @@ void reply_final_counts(struct peer *peer);
 void reply_error(struct peer *peer, enum wire_type type, uint32_t id, int error,
                  const struct errmsg *errmsg);
 
+/* Sends an error that ends the connection. `verb` starts the line in the log. */
+void reply_and_disconnect(struct peer *peer, const char *verb, int error,
+                          const struct errmsg *errmsg);
+
 /* These are the callbacks of struct client. */
 void reply_answer(struct client *client, uint32_t tag, struct lease *lease, int error,
                   const struct errmsg *errmsg);

@@ -4,7 +4,6 @@
 #include <inttypes.h>
 
 #include "daemon/base/cleanup.h"
-#include "daemon/base/log.h"
 #include "daemon/base/open_error.h"
 #include "daemon/broker/end.h"
 #include "daemon/broker/read.h"
@@ -33,14 +32,6 @@ enum {
     ANSWERED = 1,
 };
 
-static void peer_reject(struct peer *peer, int error, const struct errmsg *errmsg)
-{
-    log_warning("dropped pid %d (uid %u): %s", peer->client.identity.pid, peer->client.identity.uid,
-                errmsg->text);
-    reply_error(peer, WIRE_REPLY, 0, error, errmsg);
-    peer_close_later(peer);
-}
-
 static uint32_t identity_max_sample_rate(const struct identity *identity)
 {
     const int64_t limit = identity->limits[LIMIT_SAMPLE_RATE];
@@ -56,7 +47,7 @@ static int handle_hello(struct call *call)
         const int error = peer_identify(call->peer, call->fd, &call->errmsg);
 
         if (error) {
-            peer_reject(call->peer, error, &call->errmsg);
+            reply_and_disconnect(call->peer, "dropped", error, &call->errmsg);
             return ANSWERED;
         }
     }
@@ -383,7 +374,7 @@ void requests_dispatch(struct peer *peer, const struct packet *packet)
     else if (!peer->greeted && header.type != WIRE_HELLO)
         error = errmsg_set(&call.errmsg, -EBADMSG, "protocol error: a request before the greeting");
     if (error) {
-        peer_reject(peer, error, &call.errmsg);
+        reply_and_disconnect(peer, "dropped", error, &call.errmsg);
         return;
     }
 
@@ -394,7 +385,7 @@ void requests_dispatch(struct peer *peer, const struct packet *packet)
     else
         error = call_decode(&call, &reader, &handlers[header.type]);
     if (error == -EBADMSG) {
-        peer_reject(peer, error, &call.errmsg);
+        reply_and_disconnect(peer, "dropped", error, &call.errmsg);
         return;
     }
     if (!error)

@@ -11,7 +11,6 @@
 #include "daemon/base/time.h"
 #include "daemon/broker/broker.h"
 #include "daemon/server/connection.h"
-#include "daemon/server/listener.h"
 #include "daemon/server/reply.h"
 
 enum {
@@ -51,11 +50,11 @@ static void server_on_accept(evutil_socket_t fd, UNUSED short what, void *argume
 
 int server_listen(struct server *server, const char *path, struct errmsg *errmsg)
 {
-    const int error = listener_new(&server->listener, path, errmsg);
+    const int error = listener_open(&server->listener, path, errmsg);
 
     if (error)
         return error;
-    server->accept = event_new(server->base, listener_fd(server->listener), EV_READ | EV_PERSIST,
+    server->accept = event_new(server->base, server->listener.fd, EV_READ | EV_PERSIST,
                                server_on_accept, server);
     server->accept_retry = evtimer_new(server->base, server_on_accept_retry, server);
     return server->accept && server->accept_retry && event_add(server->accept, NULL) == 0
@@ -133,6 +132,7 @@ int server_new(struct server **server, struct broker *broker, struct errmsg *err
     made->context.broker = broker;
     made->context.start_time = time(NULL);
     made->timer_deadline = NEVER;
+    made->listener.fd = made->listener.lock_fd = -1;
     list_init(&made->peers);
     list_init(&made->context.closing);
     made->context.exits_fd = epoll_create1(EPOLL_CLOEXEC);
@@ -150,26 +150,21 @@ int server_new(struct server **server, struct broker *broker, struct errmsg *err
     return 0;
 }
 
-static void free_event(struct event *event)
-{
-    if (event)
-        event_free(event);
-}
-
 void server_free(struct server *server)
 {
     if (!server)
         return;
     free_event(server->accept);
     free_event(server->accept_retry);
-    listener_free(server->listener);
+    listener_close(&server->listener);
     server->must_reload_again = false;
     background_collect(&server->context.background, true);
     list_each_safe(peer, &server->peers, struct peer, link) {
         reply_final_counts(peer);
         peer_close_later(peer);
     }
-    server_free_closing_peers(server);
+    list_each_safe(peer, &server->context.closing, struct peer, link)
+        peer_free(peer);
     background_collect(&server->context.background, true);
     for (size_t i = 0; i < COUNT_OF(server->wakeups); i++)
         free_event(server->wakeups[i]);

@@ -55,19 +55,12 @@ static void server_set_timer(struct server *server)
     timerfd_settime(server->timer_fd, 0, &timer, NULL);
 }
 
-void server_free_closing_peers(struct server *server)
-{
-    for (struct peer *peer; (peer = list_first(&server->context.closing, struct peer, link));) {
-        table_remove(&server->peers_by_fd, &peer->by_fd);
-        peer_free(peer);
-    }
-}
-
 void server_end_turn(struct server *server)
 {
     /* Settling sends notices, and a send that fails closes another peer. */
     do {
-        server_free_closing_peers(server);
+        for (struct peer *peer; (peer = list_first(&server->context.closing, struct peer, link));)
+            peer_free(peer);
         broker_settle(server->context.broker);
     } while (!list_is_empty(&server->context.closing));
     server_set_timer(server);

@@ -2,13 +2,13 @@
 /* The server's data, and the work around each turn of the event loop. See server.h. */
 #pragma once
 
+#include "daemon/server/listener.h"
 #include "daemon/server/peer.h"
 
 struct server {
     struct peer_context context;
     struct event_base *base;
     struct list peers;
-    struct table peers_by_fd;
 
     /* `start` begins to read the configuration, and server_end_reload() must follow. */
     struct reloader {
@@ -22,7 +22,7 @@ struct server {
     bool is_searching;
     time_t searched_at;
 
-    struct listener *listener;
+    struct listener listener;
     struct event *accept, *accept_retry;
     struct event *wakeups[8]; /* for the timer, exits, background jobs and the backend */
     int timer_fd;
@@ -42,6 +42,3 @@ void server_end_turn(struct server *server);
 
 /* Ends the leases of the peers that have exited or hung up. */
 void server_collect_peers(struct server *server);
-
-/* Frees the peers that peer_close_later() has marked. */
-void server_free_closing_peers(struct server *server);
