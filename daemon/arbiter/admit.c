@@ -20,8 +20,8 @@ static unsigned pool_demand_free_counters(const struct pool_demand *input,
 static bool corun_table_admits_alone(const struct corun_table *table, const struct corun_set *set,
                                      const struct demand *demand)
 {
-    for (size_t c = 0; demand->mode == DEMAND_FLEXIBLE && c < demand->n_groups; c++)
-        if (!load_fits_with(&table->classes.list[set->cpu_class].fixed, &demand->groups[c].load,
+    for (size_t g = 0; demand->mode == DEMAND_FLEXIBLE && g < demand->n_groups; g++)
+        if (!load_fits_with(&table->classes.list[set->cpu_class].fixed, &demand->groups[g].load,
                             table->input->model))
             return false;
     return !demand_is_guaranteed(demand) || corun_table_set_admits(table, set, demand);
@@ -45,9 +45,9 @@ static void verdict_add_shortage(struct verdict *verdict, const struct corun_tab
     }
     verdict->admitted = false;
     cpuset_unite(&verdict->short_cpus, &table->classes.list[set->cpu_class].cpus);
-    for (size_t b = 0, n = corun_table_list_members(table, set); b < n; b++)
-        if (corun_table_is_placed(table, table->members[b], set->cpu_class))
-            in_the_way[table->members[b]->index] = true;
+    for (size_t d = 0, n = corun_table_list_members(table, set); d < n; d++)
+        if (corun_table_is_placed(table, table->members[d], set->cpu_class))
+            in_the_way[table->members[d]->index] = true;
 }
 
 /* Only constrained loads are listed, because `spare` covers events that can use any counter. */
@@ -75,9 +75,9 @@ static void admit_alone(struct corun_table *table, const struct demand *demand,
 {
     const struct pool_demand *input = table->input;
 
-    for (size_t b = 0; b < input->n_demands && !input->demands[b]->lease; b++)
-        if (input->demands[b]->mode == DEMAND_HOLD)
-            corun_table_place(table, input->demands[b]);
+    for (size_t d = 0; d < input->n_demands && !input->demands[d]->lease; d++)
+        if (input->demands[d]->mode == DEMAND_HOLD)
+            corun_table_place(table, input->demands[d]);
     for (size_t s = 0; s < table->n_sets; s++) {
         const struct corun_set *set = &table->sets[s];
 
@@ -95,8 +95,8 @@ int admit_demand(const struct pool_demand *input, const struct demand *demand,
     AUTO(corun_table_clear) struct corun_table table = {0};
 
     *verdict = (struct verdict){.admitted = true, .spare = UINT_MAX};
-    for (size_t b = 0; b < input->n_demands; b++)
-        in_the_way[b] = false;
+    for (size_t d = 0; d < input->n_demands; d++)
+        in_the_way[d] = false;
     if (corun_table_build(&table, input) < 0)
         return -ENOMEM;
     admit_alone(&table, demand, verdict, in_the_way);
@@ -106,11 +106,11 @@ int admit_demand(const struct pool_demand *input, const struct demand *demand,
     if (corun_table_place_granted(&table, demand) < 0)
         return -ENOMEM;
     /* Earlier queued requests count as granted, or small requests would starve a large one. */
-    for (size_t b = 0; b < input->n_demands; b++) {
-        const struct demand *other = input->demands[b];
+    for (size_t d = 0; d < input->n_demands; d++) {
+        const struct demand *other = input->demands[d];
 
         if (other->state == DEMAND_QUEUED && demand_is_guaranteed(other) &&
-            (other->lease == demand->lease ? b < demand->index : demand_precedes(other, demand)))
+            (other->lease == demand->lease ? d < demand->index : demand_precedes(other, demand)))
             corun_table_place(&table, other);
     }
     for (size_t s = 0; s < table.n_sets; s++) {
@@ -146,11 +146,11 @@ bool admit_all_granted(const struct pool_demand *input)
 static bool cpu_class_saw_key(const struct cpu_class *cpu_class, size_t end_demand,
                               size_t end_group, uint64_t key)
 {
-    for (size_t b = 0; key && b <= end_demand; b++) {
-        const struct demand *demand = cpu_class->demands[b];
+    for (size_t d = 0; key && d <= end_demand; d++) {
+        const struct demand *demand = cpu_class->demands[d];
 
         if (demand_takes_turns(demand) &&
-            demand_has_key(demand, b == end_demand ? end_group : demand->n_groups, key))
+            demand_has_key(demand, d == end_demand ? end_group : demand->n_groups, key))
             return true;
     }
     return cpu_class_has_key(cpu_class, key);
@@ -163,14 +163,14 @@ static unsigned corun_table_flexible_size(const struct corun_table *table,
     const struct cpu_class *cpu_class = &table->classes.list[set->cpu_class];
     unsigned size = 0;
 
-    for (size_t b = 0, n_members = corun_table_list_members(table, set); b < n_members; b++) {
-        const struct demand *demand = table->members[b];
+    for (size_t d = 0, n_members = corun_table_list_members(table, set); d < n_members; d++) {
+        const struct demand *demand = table->members[d];
 
         if (!demand_takes_turns(demand) || demand_is_cpu_wide(demand) != corun_set_is_cpu_wide(set))
             continue;
-        for (size_t c = 0; c < demand->n_groups; c++)
-            if (!cpu_class_saw_key(cpu_class, b, c, demand->groups[c].key))
-                size += load_size(&demand->groups[c].load);
+        for (size_t g = 0; g < demand->n_groups; g++)
+            if (!cpu_class_saw_key(cpu_class, d, g, demand->groups[g].key))
+                size += load_size(&demand->groups[g].load);
     }
     return size;
 }
@@ -184,14 +184,14 @@ static unsigned corun_table_flexible_filters(const struct corun_table *table,
     for (uint16_t last = 0; table->has_flexible_filters; n++) {
         uint16_t next = FILTER_CLASH;
 
-        for (size_t b = 0, n_members = corun_table_list_members(table, set); b < n_members; b++) {
-            const struct demand *demand = table->members[b];
+        for (size_t d = 0, n_members = corun_table_list_members(table, set); d < n_members; d++) {
+            const struct demand *demand = table->members[d];
 
             if (!demand_takes_turns(demand))
                 continue;
-            for (size_t c = 0; c < demand->n_groups; c++)
-                if (demand->groups[c].load.filter > last)
-                    next = MIN(next, demand->groups[c].load.filter);
+            for (size_t g = 0; g < demand->n_groups; g++)
+                if (demand->groups[g].load.filter > last)
+                    next = MIN(next, demand->groups[g].load.filter);
         }
         if (next == FILTER_CLASH)
             break;
@@ -208,8 +208,8 @@ static struct usage corun_table_usage(const struct corun_table *table,
     struct usage usage = {.cpus = cpu_class->cpus, .free = input->model->counters};
     struct load taken = {0}, unleased = {0};
 
-    for (size_t b = 0; b < input->n_demands && !input->demands[b]->lease; b++) {
-        const struct demand *demand = input->demands[b];
+    for (size_t d = 0; d < input->n_demands && !input->demands[d]->lease; d++) {
+        const struct demand *demand = input->demands[d];
 
         if (!cpu_class_has_demand(cpu_class, demand))
             continue;
@@ -246,8 +246,8 @@ int admit_survey(const struct pool_demand *input, struct usage **usages, size_t 
     if (corun_table_build(&table, input) < 0 || corun_table_place_granted(&table, NULL) < 0 ||
         !ARRAY_NEW(*usages, table.classes.n))
         return -ENOMEM;
-    for (size_t z = 0; z < table.classes.n; z++)
-        (*usages)[z] = corun_table_usage(&table, &table.classes.list[z]);
+    for (size_t c = 0; c < table.classes.n; c++)
+        (*usages)[c] = corun_table_usage(&table, &table.classes.list[c]);
     *n = table.classes.n;
     return 0;
 }

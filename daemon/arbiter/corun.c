@@ -21,25 +21,25 @@ static int corun_table_add_set(struct corun_table *table, struct corun_set set)
 }
 
 /* Any task can be in any cgroup, so every task chain is paired with every cgroup chain. */
-static int corun_table_add_sets(struct corun_table *table, size_t z)
+static int corun_table_add_sets(struct corun_table *table, size_t c)
 {
-    struct cpu_class *cpu_class = &table->classes.list[z];
+    struct cpu_class *cpu_class = &table->classes.list[c];
     int error;
 
     cpu_class->first_set = table->n_sets;
-    error = corun_table_add_set(table, (struct corun_set){.cpu_class = z});
-    for (size_t b = cpu_class->n_wide; !error && b < cpu_class->n_demands; b++)
-        if (cpu_class->demands[b]->on_task)
+    error = corun_table_add_set(table, (struct corun_set){.cpu_class = c});
+    for (size_t d = cpu_class->n_wide; !error && d < cpu_class->n_demands; d++)
+        if (cpu_class->demands[d]->on_task)
             error = corun_table_add_set(
-                table, (struct corun_set){z, {[CHAIN_TASKS] = cpu_class->demands[b]}});
+                table, (struct corun_set){c, {[CHAIN_TASKS] = cpu_class->demands[d]}});
 
     const size_t end = table->n_sets;
-    for (size_t b = cpu_class->n_wide; b < cpu_class->n_demands; b++) {
-        for (size_t s = cpu_class->first_set; !error && cpu_class->demands[b]->in_cgroup && s < end;
+    for (size_t d = cpu_class->n_wide; d < cpu_class->n_demands; d++) {
+        for (size_t s = cpu_class->first_set; !error && cpu_class->demands[d]->in_cgroup && s < end;
              s++) {
             struct corun_set set = table->sets[s];
 
-            set.innermost[CHAIN_CGROUPS] = cpu_class->demands[b];
+            set.innermost[CHAIN_CGROUPS] = cpu_class->demands[d];
             error = corun_table_add_set(table, set);
         }
     }
@@ -50,8 +50,8 @@ static size_t cpu_class_most_keys(const struct cpu_class *cpu_class)
 {
     size_t n = 0;
 
-    for (size_t b = 0; b < cpu_class->n_wide; b++)
-        n += cpu_class->demands[b]->mode == DEMAND_PINNED ? cpu_class->demands[b]->n_groups : 0;
+    for (size_t d = 0; d < cpu_class->n_wide; d++)
+        n += cpu_class->demands[d]->mode == DEMAND_PINNED ? cpu_class->demands[d]->n_groups : 0;
     return n;
 }
 
@@ -62,17 +62,17 @@ int corun_table_build(struct corun_table *table, const struct pool_demand *input
 
     *table = (struct corun_table){.input = input};
     int error = cpu_classes_build(classes, input);
-    for (size_t b = 0; b < input->n_demands; b++) {
-        const struct demand *demand = input->demands[b];
+    for (size_t d = 0; d < input->n_demands; d++) {
+        const struct demand *demand = input->demands[d];
 
         if (demand->mode == DEMAND_FLEXIBLE && demand->min_share)
             n_guarantees += demand->n_groups;
         table->has_flexible_filters |=
             demand->mode == DEMAND_FLEXIBLE && demand_branch_filter(demand);
     }
-    for (size_t z = 0; !error && z < classes->n; z++) {
-        error = corun_table_add_sets(table, z);
-        n_keys += cpu_class_most_keys(&classes->list[z]);
+    for (size_t c = 0; !error && c < classes->n; c++) {
+        error = corun_table_add_sets(table, c);
+        n_keys += cpu_class_most_keys(&classes->list[c]);
     }
     if (error || !ARRAY_NEW(table->placed, classes->first_placement[input->n_demands]) ||
         !ARRAY_NEW(table->keys, n_keys) || !ARRAY_NEW(table->guarantees, n_guarantees) ||
@@ -80,9 +80,9 @@ int corun_table_build(struct corun_table *table, const struct pool_demand *input
         corun_table_clear(table);
         return -ENOMEM;
     }
-    for (size_t z = 0, used = 0; z < classes->n; z++) {
-        classes->list[z].keys = table->keys + used;
-        used += cpu_class_most_keys(&classes->list[z]);
+    for (size_t c = 0, used = 0; c < classes->n; c++) {
+        classes->list[c].keys = table->keys + used;
+        used += cpu_class_most_keys(&classes->list[c]);
     }
     table->has_guarantees = n_guarantees > 0;
     return 0;
@@ -135,8 +135,8 @@ void corun_table_add_nested(const struct corun_table *table, const struct corun_
 {
     corun_set_each(demand, set)
         if (demand->mode == mode && corun_table_is_placed(table, demand, set->cpu_class))
-            for (size_t c = 0; c < demand->n_groups; c++)
-                load_add(load, &demand->groups[c].load);
+            for (size_t g = 0; g < demand->n_groups; g++)
+                load_add(load, &demand->groups[g].load);
 }
 
 struct load corun_table_guaranteed_load(const struct corun_table *table,
@@ -147,32 +147,30 @@ struct load corun_table_guaranteed_load(const struct corun_table *table,
 
     corun_table_add_nested(table, set, DEMAND_PINNED, &load);
     corun_table_add_nested(table, set, DEMAND_HOLD, &load);
-    for (size_t c = 0; extra && extra->mode != DEMAND_FLEXIBLE && c < extra->n_groups; c++) {
-        const uint64_t key = extra->groups[c].key;
+    for (size_t g = 0; extra && extra->mode != DEMAND_FLEXIBLE && g < extra->n_groups; g++) {
+        const uint64_t key = extra->groups[g].key;
 
-        if (!cpu_class_has_key(cpu_class, key) && !demand_has_key(extra, c, key))
-            load_add(&load, &extra->groups[c].load);
+        if (!cpu_class_has_key(cpu_class, key) && !demand_has_key(extra, g, key))
+            load_add(&load, &extra->groups[g].load);
     }
     return load;
 }
 
-/*
- * Lists the minimum shares that are due in a set. A group that shares a pin's counters needs none.
- */
+/* Lists the minimum shares due in a set. A group that shares a pin's counters needs none. */
 static size_t corun_table_gather_guarantees(const struct corun_table *table,
                                             const struct corun_set *set, const struct demand *extra)
 {
     const size_t n_extra_pins = extra->mode == DEMAND_PINNED ? extra->n_groups : 0;
     size_t n = 0;
 
-    for (size_t b = 0, n_members = corun_table_list_members(table, set); b < n_members; b++) {
-        const struct demand *demand = table->members[b];
+    for (size_t d = 0, n_members = corun_table_list_members(table, set); d < n_members; d++) {
+        const struct demand *demand = table->members[d];
 
         if (demand->mode != DEMAND_FLEXIBLE || !demand->min_share ||
             (demand != extra && !corun_table_is_placed(table, demand, set->cpu_class)))
             continue;
-        for (size_t c = 0; c < demand->n_groups; c++) {
-            const struct group_demand *group = &demand->groups[c];
+        for (size_t g = 0; g < demand->n_groups; g++) {
+            const struct group_demand *group = &demand->groups[g];
 
             if (!cpu_class_has_key(&table->classes.list[set->cpu_class], group->key) &&
                 !demand_has_key(extra, n_extra_pins, group->key))
@@ -198,10 +196,10 @@ bool corun_table_set_admits(const struct corun_table *table, const struct corun_
                           &guaranteed, input->model);
 }
 
-static bool corun_table_class_admits(const struct corun_table *table, size_t z,
+static bool corun_table_class_admits(const struct corun_table *table, size_t c,
                                      const struct demand *demand)
 {
-    const struct cpu_class *cpu_class = &table->classes.list[z];
+    const struct cpu_class *cpu_class = &table->classes.list[c];
 
     for (size_t s = cpu_class->first_set; s < cpu_class->first_set + cpu_class->n_sets; s++)
         if (corun_table_set_has(table, &table->sets[s], demand) &&
@@ -216,10 +214,10 @@ static void corun_table_place_in(struct corun_table *table, const struct demand 
     struct cpu_class *cpu_class = &table->classes.list[table->classes.placement_classes[placement]];
 
     table->placed[placement] = true;
-    for (size_t c = 0;
-         demand_is_cpu_wide(demand) && demand->mode != DEMAND_FLEXIBLE && c < demand->n_groups;
-         c++) {
-        const struct group_demand *group = &demand->groups[c];
+    for (size_t g = 0;
+         demand_is_cpu_wide(demand) && demand->mode != DEMAND_FLEXIBLE && g < demand->n_groups;
+         g++) {
+        const struct group_demand *group = &demand->groups[g];
 
         if (cpu_class_has_key(cpu_class, group->key))
             continue;
@@ -236,9 +234,9 @@ void corun_table_unplace(struct corun_table *table)
     for (size_t placement = 0; placement < classes->first_placement[table->input->n_demands];
          placement++)
         table->placed[placement] = false;
-    for (size_t z = 0; z < classes->n; z++) {
-        classes->list[z].fixed = (struct load){0};
-        classes->list[z].n_keys = 0;
+    for (size_t c = 0; c < classes->n; c++) {
+        classes->list[c].fixed = (struct load){0};
+        classes->list[c].n_keys = 0;
     }
 }
 
@@ -288,8 +286,8 @@ int corun_table_place_granted(struct corun_table *table, const struct demand *ne
 
     if (!ARRAY_NEW(preemptible, input->n_demands))
         return -ENOMEM;
-    for (size_t b = 0; b < input->n_demands; b++) {
-        const struct demand *demand = input->demands[b];
+    for (size_t d = 0; d < input->n_demands; d++) {
+        const struct demand *demand = input->demands[d];
 
         if (demand->state != DEMAND_GRANTED || !demand_is_guaranteed(demand))
             continue;

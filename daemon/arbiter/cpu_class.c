@@ -36,11 +36,11 @@ static void parts_split(struct part *parts, size_t *n_parts, uint16_t *part_of,
 }
 
 /* Gives the demand's CPUs in this pool. Returns false if the previous demand has the same CPUs. */
-static bool demand_has_new_cpus(const struct pool_demand *input, size_t b, struct cpuset *cpus)
+static bool demand_has_new_cpus(const struct pool_demand *input, size_t d, struct cpuset *cpus)
 {
-    if (b > 0 && cpuset_equal(&input->demands[b]->cpus, &input->demands[b - 1]->cpus))
+    if (d > 0 && cpuset_equal(&input->demands[d]->cpus, &input->demands[d - 1]->cpus))
         return false;
-    *cpus = input->demands[b]->cpus;
+    *cpus = input->demands[d]->cpus;
     cpuset_intersect(cpus, &input->cpus);
     return true;
 }
@@ -55,8 +55,8 @@ static int cpu_classes_find(struct cpu_classes *classes, const struct pool_deman
     if (!ARRAY_NEW(parts, n_cpus) || !ARRAY_NEW(classes->class_of, CPUSET_MAX))
         return -ENOMEM;
     parts->size = (uint16_t)n_cpus;
-    for (size_t b = 0; b < input->n_demands; b++)
-        if (demand_has_new_cpus(input, b, &cpus) && !cpuset_equal(&cpus, &input->cpus))
+    for (size_t d = 0; d < input->n_demands; d++)
+        if (demand_has_new_cpus(input, d, &cpus) && !cpuset_equal(&cpus, &input->cpus))
             parts_split(parts, &n_parts, classes->class_of, &cpus);
     if (!ARRAY_NEW(classes->list, n_parts))
         return -ENOMEM;
@@ -91,23 +91,23 @@ static int cpu_classes_find_placements(struct cpu_classes *classes, const struct
     size_t n_placements = 0;
     struct cpuset cpus;
 
-    for (size_t b = 0; has_room && b < input->n_demands; b++) {
+    for (size_t d = 0; has_room && d < input->n_demands; d++) {
 
-        if (!demand_has_new_cpus(input, b, &cpus)) {
-            for (size_t s = classes->first_placement[b - 1];
-                 has_room && s < classes->first_placement[b]; s++)
+        if (!demand_has_new_cpus(input, d, &cpus)) {
+            for (size_t p = classes->first_placement[d - 1];
+                 has_room && p < classes->first_placement[d]; p++)
                 has_room = cpu_classes_add_placement(classes, &n_placements,
-                                                     classes->placement_classes[s]);
+                                                     classes->placement_classes[p]);
         } else if (!cpuset_is_empty(&cpus) && cpuset_equal(&cpus, &input->cpus)) {
-            for (size_t z = 0; has_room && z < classes->n; z++)
-                has_room = cpu_classes_add_placement(classes, &n_placements, z);
+            for (size_t c = 0; has_room && c < classes->n; c++)
+                has_room = cpu_classes_add_placement(classes, &n_placements, c);
         } else {
             cpuset_each(cpu, &cpus)
                 if (has_room && classes->list[classes->class_of[cpu]].first_cpu == cpu)
                     has_room =
                         cpu_classes_add_placement(classes, &n_placements, classes->class_of[cpu]);
         }
-        classes->first_placement[b + 1] = n_placements;
+        classes->first_placement[d + 1] = n_placements;
     }
     return has_room && ARRAY_NEW(classes->class_demands, n_placements) ? 0 : -ENOMEM;
 }
@@ -115,13 +115,13 @@ static int cpu_classes_find_placements(struct cpu_classes *classes, const struct
 static void cpu_classes_list_demands(struct cpu_classes *classes, const struct pool_demand *input,
                                      bool wide)
 {
-    for (size_t b = 0; b < input->n_demands; b++) {
-        if (demand_is_cpu_wide(input->demands[b]) != wide)
+    for (size_t d = 0; d < input->n_demands; d++) {
+        if (demand_is_cpu_wide(input->demands[d]) != wide)
             continue;
-        for (size_t s = classes->first_placement[b]; s < classes->first_placement[b + 1]; s++) {
-            struct cpu_class *cpu_class = &classes->list[classes->placement_classes[s]];
+        for (size_t p = classes->first_placement[d]; p < classes->first_placement[d + 1]; p++) {
+            struct cpu_class *cpu_class = &classes->list[classes->placement_classes[p]];
 
-            cpu_class->demands[cpu_class->n_demands++] = input->demands[b];
+            cpu_class->demands[cpu_class->n_demands++] = input->demands[d];
             cpu_class->n_wide += wide;
         }
     }
@@ -132,10 +132,10 @@ int cpu_classes_build(struct cpu_classes *classes, const struct pool_demand *inp
     *classes = (struct cpu_classes){0};
     if (cpu_classes_find(classes, input) < 0 || cpu_classes_find_placements(classes, input) < 0)
         return -ENOMEM;
-    for (size_t z = 0, used = 0; z < classes->n; z++) {
-        classes->list[z].demands = classes->class_demands + used;
-        used += classes->list[z].n_demands;
-        classes->list[z].n_demands = 0;
+    for (size_t c = 0, used = 0; c < classes->n; c++) {
+        classes->list[c].demands = classes->class_demands + used;
+        used += classes->list[c].n_demands;
+        classes->list[c].n_demands = 0;
     }
     cpu_classes_list_demands(classes, input, true);
     cpu_classes_list_demands(classes, input, false);

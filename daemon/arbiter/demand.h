@@ -42,13 +42,9 @@ struct demand {
 
     /* A task's events are on a CPU only while it runs there, and switch on all CPUs at once. */
     bool on_task;
-    /*
-     * A cgroup's events are on a CPU only while the cgroup runs there, and are switched CPU by CPU.
-     */
+    /* A cgroup's events are on a CPU only while it runs there, and are switched CPU by CPU. */
     bool in_cgroup;
-    /*
-     * The parent is the innermost other task or cgroup demand that counts wherever this one does.
-     */
+    /* The innermost other task or cgroup demand that counts wherever this one does. */
     const struct demand *parent;
 
     struct group_demand *groups;

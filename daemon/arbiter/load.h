@@ -30,9 +30,7 @@ struct load {
     uint8_t n_values;                    /* LOAD_VALUES_MAX + 1 if there are too many */
     /* The hold also keeps every fixed counter that is not taken. */
     bool holds_fixed;
-    /*
-     * A hold keeps room for this many events of any kind, in each set of counters and of registers.
-     */
+    /* A hold keeps room for this many events of any kind, in each counter and register set. */
     uint16_t held;
     uint16_t filter;                 /* the branch filter; 0 if the recorder is not used */
     uint8_t events[CONSTRAINTS_MAX]; /* by constraint; a count stops at 255 */

@@ -21,8 +21,8 @@ static void plan_make_room(struct plan *plan, size_t s)
     room->heeds_pins = table->input->by_open;
 
     const bool has_pins = load_size(&room->task_pins);
-    for (size_t b = 0, n = corun_table_list_members(table, set); b < n; b++) {
-        const struct demand *demand = table->members[b];
+    for (size_t d = 0, n = corun_table_list_members(table, set); d < n; d++) {
+        const struct demand *demand = table->members[d];
 
         if (demand->state != DEMAND_GRANTED || demand->mode == DEMAND_PINNED)
             continue;
@@ -46,10 +46,10 @@ static void plan_find_pins(const struct plan *plan)
         corun_set_each(demand, &table->sets[s])
             plan->allocations[demand->index]->meets_pins = true;
     }
-    for (size_t b = 0; b < table->input->n_demands; b++) {
-        const struct demand *demand = table->input->demands[b];
+    for (size_t d = 0; d < table->input->n_demands; d++) {
+        const struct demand *demand = table->input->demands[d];
 
-        plan->allocations[b]->meets_pins |=
+        plan->allocations[d]->meets_pins |=
             !demand->on_task && cpuset_overlaps(&demand->cpus, &pinned);
     }
 }
@@ -91,11 +91,11 @@ static int plan_find_sets(struct plan *plan)
         const size_t n =
             plan->rooms[s].matters ? corun_table_list_members(table, &table->sets[s]) : 0;
 
-        for (size_t b = 0; b < n; b++) {
-            const struct demand *demand = table->members[b];
+        for (size_t d = 0; d < n; d++) {
+            const struct demand *demand = table->members[d];
 
-            for (size_t c = 0; demand_takes_turns(demand) && c < demand->n_groups; c++) {
-                const size_t u = plan_class_slots(plan, demand, table->sets[s].cpu_class)[c];
+            for (size_t g = 0; demand_takes_turns(demand) && g < demand->n_groups; g++) {
+                const size_t u = plan_class_slots(plan, demand, table->sets[s].cpu_class)[g];
 
                 if (u != UNIT_ALWAYS && plan_try_set(plan, &plan->units[u], s) < 0)
                     return -ENOMEM;
@@ -146,26 +146,26 @@ static void plan_assign_units(struct plan *plan)
     const struct pool_demand *input = plan->table.input;
     const struct cpu_classes *classes = &plan->table.classes;
 
-    for (size_t z = 0; z < classes->n; z++) {
-        const struct cpu_class *cpu_class = &classes->list[z];
+    for (size_t c = 0; c < classes->n; c++) {
+        const struct cpu_class *cpu_class = &classes->list[c];
 
-        for (size_t b = 0, first = plan->n_units; b < cpu_class->n_demands; b++) {
-            const struct demand *demand = cpu_class->demands[b];
+        for (size_t d = 0, first = plan->n_units; d < cpu_class->n_demands; d++) {
+            const struct demand *demand = cpu_class->demands[d];
 
-            for (size_t c = 0;
-                 !demand->on_task && demand_takes_turns(demand) && c < demand->n_groups; c++)
-                plan_class_slots(plan, demand, z)[c] =
-                    cpu_class_has_key(cpu_class, demand->groups[c].key)
+            for (size_t g = 0;
+                 !demand->on_task && demand_takes_turns(demand) && g < demand->n_groups; g++)
+                plan_class_slots(plan, demand, c)[g] =
+                    cpu_class_has_key(cpu_class, demand->groups[g].key)
                         ? UNIT_ALWAYS
-                        : plan_find_unit(plan, demand, c, first);
+                        : plan_find_unit(plan, demand, g, first);
         }
     }
-    for (size_t b = 0; b < input->n_demands; b++) {
-        const struct demand *demand = input->demands[b];
+    for (size_t d = 0; d < input->n_demands; d++) {
+        const struct demand *demand = input->demands[d];
 
-        for (size_t c = 0; demand->on_task && demand_takes_turns(demand) && c < demand->n_groups;
-             c++)
-            plan_slots(plan, demand, 0)[c] = plan_find_unit(plan, demand, c, 0);
+        for (size_t g = 0; demand->on_task && demand_takes_turns(demand) && g < demand->n_groups;
+             g++)
+            plan_slots(plan, demand, 0)[g] = plan_find_unit(plan, demand, g, 0);
     }
 }
 
@@ -180,8 +180,8 @@ static void plan_report(const struct plan *plan, const struct demand *demand)
     struct allocation *allocation = plan->allocations[demand->index];
     const struct cpu_classes *classes = &plan->table.classes;
 
-    for (size_t c = 0; c < demand->n_groups; c++)
-        allocation->groups[c].share = demand->state == DEMAND_GRANTED;
+    for (size_t g = 0; g < demand->n_groups; g++)
+        allocation->groups[g].share = demand->state == DEMAND_GRANTED;
     for (size_t placement = cpu_classes_first_placement(classes, demand);
          demand->state == DEMAND_GRANTED && placement < cpu_classes_end_placement(classes, demand);
          placement++) {
@@ -189,14 +189,14 @@ static void plan_report(const struct plan *plan, const struct demand *demand)
 
         if (demand->mode != DEMAND_FLEXIBLE && !plan->table.placed[placement])
             allocation_deny(allocation, cpu_class);
-        for (size_t c = 0; demand->mode == DEMAND_FLEXIBLE && c < demand->n_groups; c++) {
-            const size_t u = plan_slots(plan, demand, placement)[c];
+        for (size_t g = 0; demand->mode == DEMAND_FLEXIBLE && g < demand->n_groups; g++) {
+            const size_t u = plan_slots(plan, demand, placement)[g];
 
             if (u == UNIT_ALWAYS)
                 continue;
             const struct unit *unit = &plan->units[u];
-            allocation->groups[c].share =
-                fmin(allocation->groups[c].share, unit->starved ? 0 : unit->share);
+            allocation->groups[g].share =
+                fmin(allocation->groups[g].share, unit->starved ? 0 : unit->share);
             allocation->rotates &= !unit->shared;
             if (unit->starved)
                 allocation_deny(allocation, cpu_class);
@@ -212,17 +212,17 @@ static int plan_make(struct plan *plan, const struct pool_demand *input)
     if (corun_table_build(table, input) < 0 || corun_table_place_granted(table, NULL) < 0 ||
         !ARRAY_NEW(plan->first_slot, input->n_demands) || !ARRAY_NEW(plan->rooms, table->n_sets))
         return -ENOMEM;
-    for (size_t b = 0; b < input->n_demands; b++) {
-        const struct demand *demand = input->demands[b];
+    for (size_t d = 0; d < input->n_demands; d++) {
+        const struct demand *demand = input->demands[d];
         const size_t n_placements = cpu_classes_end_placement(&table->classes, demand) -
                                     cpu_classes_first_placement(&table->classes, demand);
 
-        plan->first_slot[b] = n_slots;
+        plan->first_slot[d] = n_slots;
         if (demand_takes_turns(demand)) {
             n_groups += demand->n_groups;
             n_slots += demand->n_groups * (demand->on_task ? 1 : n_placements);
         }
-        *plan->allocations[b] = (struct allocation){.groups = plan->allocations[b]->groups,
+        *plan->allocations[d] = (struct allocation){.groups = plan->allocations[d]->groups,
                                                     .room = input->model->counters};
     }
     if (!ARRAY_NEW(plan->unit_of, n_slots) || !ARRAY_NEW(plan->units, n_slots))
@@ -235,8 +235,8 @@ static int plan_make(struct plan *plan, const struct pool_demand *input)
         !ARRAY_NEW(plan->top_credit, plan->n_units) || plan_share(plan, n_groups) < 0)
         return -ENOMEM;
     plan_find_rotation(plan);
-    for (size_t b = 0; b < input->n_demands; b++)
-        plan_report(plan, input->demands[b]);
+    for (size_t d = 0; d < input->n_demands; d++)
+        plan_report(plan, input->demands[d]);
     for (size_t u = 0; u < plan->n_units; u++) {
         plan->units[u].rotates = plan->units[u].allocation->rotates;
         plan->order[u] = &plan->units[u];

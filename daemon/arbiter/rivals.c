@@ -69,11 +69,11 @@ static void share_scratch_gather(struct share_scratch *scratch, const struct pla
     const struct corun_set *set = &table->sets[s];
 
     scratch->n_requests = scratch->n_groups = 0;
-    for (size_t b = 0, n = corun_table_list_members(table, set); b < n; b++) {
-        const struct demand *demand = table->members[b];
+    for (size_t d = 0, n = corun_table_list_members(table, set); d < n; d++) {
+        const struct demand *demand = table->members[d];
 
-        for (size_t c = 0; demand_takes_turns(demand) && c < demand->n_groups; c++) {
-            const size_t u = plan_class_slots(plan, demand, set->cpu_class)[c];
+        for (size_t g = 0; demand_takes_turns(demand) && g < demand->n_groups; g++) {
+            const size_t u = plan_class_slots(plan, demand, set->cpu_class)[g];
 
             if (u == UNIT_ALWAYS || !unit_is_in_set(&plan->units[u], s))
                 continue;
@@ -209,9 +209,7 @@ static void plan_join_rivals(struct plan *plan, const struct share_scratch *scra
     }
 }
 
-/*
- * Returns what occupies the counters before these groups do, and records it in their allocations.
- */
+/* Returns what occupies the counters before these groups do, and notes it in their allocations. */
 static struct load plan_guaranteed_load(struct plan *plan, const struct share_scratch *scratch,
                                         struct corun_room *room)
 {
@@ -336,9 +334,9 @@ void plan_find_rotation(struct plan *plan)
     const struct pool_demand *input = plan->table.input;
     bool settled = false;
 
-    for (size_t b = 0; b < input->n_demands; b++)
-        plan->allocations[b]->rotates = plan->allocations[b]->contended && !input->by_open &&
-                                        !input->slices_all && !plan->allocations[b]->meets_pins;
+    for (size_t d = 0; d < input->n_demands; d++)
+        plan->allocations[d]->rotates = plan->allocations[d]->contended && !input->by_open &&
+                                        !input->slices_all && !plan->allocations[d]->meets_pins;
     for (size_t u = 0; u < plan->n_units; u++) {
         const struct unit *unit = &plan->units[u];
 

@@ -72,9 +72,9 @@ static void user_divide(struct share_lease *leases, size_t n, double due)
 }
 
 /* A lease may name one shared group twice, and pays for it once. */
-static bool share_lease_repeats(const struct share_lease *lease, size_t w)
+static bool share_lease_repeats(const struct share_lease *lease, size_t r)
 {
-    return w > 0 && lease->requests[w].group == lease->requests[w - 1].group;
+    return r > 0 && lease->requests[r].group == lease->requests[r - 1].group;
 }
 
 /* Groups are sorted by limit, so the time that one cannot use goes to those after it. */
@@ -83,10 +83,10 @@ static void share_lease_divide(const struct share_lease *lease, const struct sha
     double left = lease->given;
     unsigned cost = lease->cost;
 
-    for (size_t w = 0; w < lease->n_requests; w++) {
-        const struct share_request *request = &lease->requests[w];
+    for (size_t r = 0; r < lease->n_requests; r++) {
+        const struct share_request *request = &lease->requests[r];
 
-        if (share_lease_repeats(lease, w))
+        if (share_lease_repeats(lease, r))
             continue;
         const double even = left / cost, share = even < request->limit ? even : request->limit;
         if (share > problem->share[request->group])
@@ -126,18 +126,18 @@ int share_solve(const struct share_problem *problem)
     if (!ARRAY_NEW(leases, problem->n_requests))
         return -ENOMEM;
     qsort(problem->requests, problem->n_requests, sizeof *requests, compare_requests);
-    for (size_t w = 0; w < problem->n_requests; w++) {
-        if (w == 0 || requests[w].demand != requests[w - 1].demand)
+    for (size_t r = 0; r < problem->n_requests; r++) {
+        if (r == 0 || requests[r].demand != requests[r - 1].demand)
             leases[n++] =
-                (struct share_lease){.demand = requests[w].demand, .requests = &requests[w]};
+                (struct share_lease){.demand = requests[r].demand, .requests = &requests[r]};
 
         struct share_lease *lease = &leases[n - 1];
         const unsigned cost =
-            share_lease_repeats(lease, lease->n_requests++) ? 0 : problem->cost[requests[w].group];
+            share_lease_repeats(lease, lease->n_requests++) ? 0 : problem->cost[requests[r].group];
         lease->cost += cost;
-        lease->most += cost * requests[w].limit;
+        lease->most += cost * requests[r].limit;
         lease->least +=
-            cost * fmin(requests[w].limit, lease->demand->min_share / 100.0 * MIN_SHARE_MARGIN);
+            cost * fmin(requests[r].limit, lease->demand->min_share / 100.0 * MIN_SHARE_MARGIN);
         high += cost;
     }
     if (share_problem_fill(problem, leases, n, high) <= problem->room)

@@ -76,9 +76,7 @@ static double variance_roughness(const struct variance_model *variance)
                  scatter = variance_scatter(variance);
     double roughness = pow(scatter > noise ? noise / scatter : 1, 3);
 
-    /*
-     * A periodic workload differs from sample to sample, but its errors cancel over longer spans.
-     */
+    /* A periodic workload's samples differ, but their errors cancel over longer spans. */
     if (variance->coarse.n > 2.5 && noise > 0)
         roughness *= fmin(1, coarse_weight * variance->coarse.noise / variance->coarse.n / noise);
     return roughness;

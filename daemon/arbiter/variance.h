@@ -38,7 +38,5 @@ struct variance_model {
 
 void variance_add(struct variance_model *variance, const struct variance_sample *sample);
 
-/*
- * Adds the variance of the samples since the last call, and returns the total, which never falls.
- */
+/* Adds the variance of the samples since the last call. Returns the total, which never falls. */
 double variance_settle(struct variance_model *variance);

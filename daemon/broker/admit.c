@@ -25,23 +25,21 @@ int pool_entry_blame_outsider(const struct pool_entry *entry, const struct cpuse
  * The kernel stops and reprograms the PMU at each switch between cgroups that have events. A user's
  * cgroup events would thus take time from a CPU-wide pin.
  */
-static bool entry_disturbs_pins(struct broker *broker, const struct pool_entry *entry)
+static bool entry_has_user_cgroup_events(struct broker *broker, const struct pool_entry *entry)
 {
     return entry->set.spec.cgroup && entry->set.demand.mode != DEMAND_HOLD &&
            broker_lease_of(broker, entry)->owner.is_limited;
 }
 
-/*
- * The reprogramming happens in kernel mode, so only a pin that counts kernel mode loses anything.
- */
-static bool entry_minds_disturbance(struct broker *broker, const struct pool_entry *entry)
+/* The PMU is reprogrammed in kernel mode, so only a pin that counts kernel mode loses time. */
+static bool entry_pins_kernel_mode(struct broker *broker, const struct pool_entry *entry)
 {
     if (entry->set.demand.mode != DEMAND_PINNED ||
         broker_lease_of(broker, entry)->request.scope != PMUC_SYSTEM)
         return false;
-    for (size_t s = 0; s < entry->set.n_groups; s++)
-        for (size_t e = 0; e < entry->set.groups[s].n_events; e++)
-            if (!(entry->set.groups[s].encodings[e].exclude & EXCLUDE_KERNEL))
+    for (size_t g = 0; g < entry->set.n_groups; g++)
+        for (size_t e = 0; e < entry->set.groups[g].n_events; e++)
+            if (!(entry->set.groups[g].encodings[e].exclude & EXCLUDE_KERNEL))
                 return true;
     return false;
 }
@@ -50,17 +48,17 @@ static bool entry_minds_disturbance(struct broker *broker, const struct pool_ent
 static int broker_protect_pins(struct broker *broker, const struct pool_entry *entry,
                                struct errmsg *errmsg)
 {
-    const bool disturbs = entry_disturbs_pins(broker, entry),
-               minds = entry_minds_disturbance(broker, entry);
+    const bool disturbs = entry_has_user_cgroup_events(broker, entry),
+               pins_kernel = entry_pins_kernel_mode(broker, entry);
 
-    if (entry->pool->kind != POOL_CORE || (!disturbs && !minds) ||
+    if (entry->pool->kind != POOL_CORE || (!disturbs && !pins_kernel) ||
         broker->context.settings->cgroup_method != CGROUPS_AUTO)
         return 0;
     list_each(other, &entry->pool->entries, const struct pool_entry, link) {
         if (other->set.demand.state != DEMAND_GRANTED ||
             !cpuset_overlaps(&other->set.demand.cpus, &entry->set.demand.cpus) ||
-            !(disturbs ? entry_minds_disturbance(broker, other)
-                       : entry_disturbs_pins(broker, other)))
+            !(disturbs ? entry_pins_kernel_mode(broker, other)
+                       : entry_has_user_cgroup_events(broker, other)))
             continue;
         return errmsg_set(errmsg, -EBUSY_FOR_NOW,
                           "the kernel's cgroup events would take kernel-mode time from a CPU-wide "
@@ -93,8 +91,8 @@ static int broker_spare_standing_leases(struct broker *broker, const struct pool
         !pool_entry_sets_counters_aside(entry))
         return 0;
     list_each(lease, &broker->standing_owner.leases, const struct lease, client_link) {
-        for (size_t s = 0; lease->request.mode == PMUC_FLEXIBLE && s < lease->n_entries; s++) {
-            const struct pool_entry *standing = lease->entries[s];
+        for (size_t e = 0; lease->request.mode == PMUC_FLEXIBLE && e < lease->n_entries; e++) {
+            const struct pool_entry *standing = lease->entries[e];
 
             if (standing->pool != pool ||
                 !cpuset_overlaps(&standing->set.demand.cpus, &entry->set.demand.cpus))

@@ -27,7 +27,7 @@ enum {
     WAKES_PER_MEASURE = 16,
 };
 
-/* This asks for an event that does not exist, because opening the first task event is slow. */
+/* The test uses an event that does not exist, because opening the first task event is slow. */
 static bool pmu_counts_kernel(struct pmu *pmu)
 {
     struct encoding event = encoding_dummy;
@@ -128,9 +128,7 @@ static void broker_serve_queue(struct broker *broker)
 static bool broker_needs_housekeeping(const struct broker *broker)
 {
     for (size_t p = 0; p < broker->pools.n; p++) {
-        /*
-         * An open debug register cannot be taken away, so a healthy lease on one needs no checks.
-         */
+        /* An open debug register cannot be taken away, so a healthy one needs no checks. */
         list_each(entry, &broker->pools.list[p]->visible, const struct pool_entry, dedup.link)
             if (entry->pool->kind != POOL_DEBUG || entry->set.demand.state == DEMAND_QUEUED ||
                 entry->set.allocation.contended || !entry->is_healthy ||
@@ -142,9 +140,7 @@ static bool broker_needs_housekeeping(const struct broker *broker)
 
 static void broker_replan(struct broker *broker)
 {
-    /*
-     * Carrying out a plan can reveal an outsider or an offline CPU, which calls for another plan.
-     */
+    /* A switch can reveal an outsider or an offline CPU, which calls for another plan. */
     for (int round = 0; round < 3 && broker->context.changed; round++) {
         if (broker->context.cpus_are_stale)
             broker_follow_hotplug(broker);

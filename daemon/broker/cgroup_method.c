@@ -20,9 +20,7 @@ struct bpf_counter *lease_bpf_counter(const struct lease *lease)
                : NULL;
 }
 
-/*
- * The BPF program has few slots, so a user who may count only their own cgroups gets at most half.
- */
+/* BPF slots are few, so a user who may count only their own cgroups gets at most half. */
 static bool broker_has_bpf_slots_for(struct broker *broker, const struct lease *lease)
 {
     size_t n_events = lease->events.n_events;
@@ -37,8 +35,8 @@ static bool broker_has_bpf_slots_for(struct broker *broker, const struct lease *
 
 static bool lease_take_slots(struct lease *lease, struct bpf_counter *bpf_counter)
 {
-    for (size_t s = 0; s < lease->n_entries; s++) {
-        struct pool_entry *entry = lease->entries[s];
+    for (size_t e = 0; e < lease->n_entries; e++) {
+        struct pool_entry *entry = lease->entries[e];
 
         list_append(&lease->bpf.eventsets, &entry->set.bpf_link);
         for (struct event_group *group = entry->set.groups;
@@ -155,8 +153,8 @@ static bool entries_are_rivals(struct broker *broker, const struct pool_entry *n
     if (other->set.demand.mode == DEMAND_PINNED &&
         (!demand_is_guaranteed(&newcomer->set.demand) || theirs->cgroup->has_broker))
         return false;
-    for (size_t c = 0; c < other->set.demand.n_groups; c++)
-        if (!pool_keeps_key(broker, other->pool, other->set.demand.groups[c].key))
+    for (size_t g = 0; g < other->set.demand.n_groups; g++)
+        if (!pool_keeps_key(broker, other->pool, other->set.demand.groups[g].key))
             return true;
     return false;
 }
@@ -183,7 +181,10 @@ static void group_sum_add(struct group_sum *sum, const struct pool_entry *entry)
     }
 }
 
-/* Adds an entry's rivals. Returns true if they have other events, and the total does not fit. */
+/*
+ * Adds the leases that compete with the entry. Returns true if their events differ from the
+ * entry's, and do not all fit together.
+ */
 static bool move_gather(struct broker *broker, struct move *move, const struct pool_entry *entry)
 {
     struct group_sum all = {0}, others = {0};
@@ -204,15 +205,15 @@ static bool move_gather(struct broker *broker, struct move *move, const struct p
 /* Changes only what the arbiter is told, and nothing in the kernel. */
 static void lease_set_demand_cgroup(const struct lease *lease, const struct cgroup *cgroup)
 {
-    for (size_t s = 0; s < lease->n_entries; s++)
-        if (lease->entries[s]->pool)
-            pool_entry_set_cgroup(lease->entries[s], cgroup);
+    for (size_t e = 0; e < lease->n_entries; e++)
+        if (lease->entries[e]->pool)
+            pool_entry_set_cgroup(lease->entries[e], cgroup);
 }
 
 static bool lease_would_fit(const struct lease *lease, bool others_changed)
 {
-    for (size_t s = 0; s < lease->n_entries; s++) {
-        const struct pool_entry *entry = lease->entries[s];
+    for (size_t e = 0; e < lease->n_entries; e++) {
+        const struct pool_entry *entry = lease->entries[e];
         struct verdict verdict;
 
         if (!entry->pool)
@@ -247,9 +248,9 @@ void broker_reconsider_method(struct broker *broker, struct lease *lease)
 
     if (!lease_movable_cgroup(lease) || !move_add(&move, lease))
         return;
-    for (size_t s = 0; s < lease->n_entries; s++)
-        if (lease->entries[s]->pool)
-            is_crowded |= move_gather(broker, &move, lease->entries[s]);
+    for (size_t e = 0; e < lease->n_entries; e++)
+        if (lease->entries[e]->pool)
+            is_crowded |= move_gather(broker, &move, lease->entries[e]);
     if (!is_crowded && lease_would_fit(lease, false))
         return;
     /* If the other cgroups already use the kernel's events, only the new lease needs to move. */

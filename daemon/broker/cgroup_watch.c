@@ -21,9 +21,7 @@ enum {
     FAILURES_PER_RETRY = 8,
 };
 
-/*
- * During a burst of mkdirs, the broker serves requests again after following cgroups for this long.
- */
+/* During a burst of mkdirs, the broker returns to its requests after this long. */
 #define FOLLOWING_MAX (5 * MILLISECOND)
 
 /* Starts to count a cgroup that has appeared after the lease's entries were built. */
@@ -189,8 +187,8 @@ static void broker_remove_cgroup(struct broker *broker, struct lease *lease,
 }
 
 /*
- * Removes the cgroups that only BPF has seen. This waits until inotify has nothing more to report,
- * because it then never will report them.
+ * Removes the cgroups that only BPF has seen. Call this only when inotify has nothing more to
+ * report, because only then is it certain that inotify has missed them.
  */
 static void broker_take_removals(struct broker *broker)
 {

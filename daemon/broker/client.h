@@ -14,9 +14,7 @@ struct client {
     struct identity identity;
     struct list leases;
 
-    /*
-     * Delivers the outcome of the request that carried `tag`: a lease, or an errno and its message.
-     */
+    /* Answers the request that carried `tag`, with a lease or with an errno and its message. */
     void (*answer)(struct client *client, uint32_t tag, struct lease *lease, int error,
                    const struct errmsg *errmsg);
     void (*notify)(struct client *client, const struct pmuc_notice *notice);

@@ -8,9 +8,7 @@
 void broker_refuse(struct broker *broker, struct lease *lease, int error,
                    const struct errmsg *errmsg);
 
-/*
- * Takes back the counters, keeps the final rows, and tells the client why. This may free the lease.
- */
+/* Takes back the counters, keeps the final rows, and tells the client. May free the lease. */
 void broker_end_lease(struct broker *broker, struct lease *lease, enum reclaim cause,
                       const char *reason);
 

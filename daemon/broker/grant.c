@@ -25,17 +25,17 @@
 /* Checks that a CPU-wide entry has opened. Adds to `lost` the CPUs where its pins do not run. */
 static int pool_entry_verify(struct pool_entry *entry, struct cpuset *lost)
 {
-    for (size_t p = 0; !entry->set.demand.on_task && p < entry->set.n_cpus; p++) {
-        const struct group_counter *clock = entry->set.cpus[p].ref_clock;
+    for (size_t c = 0; !entry->set.demand.on_task && c < entry->set.n_cpus; c++) {
+        const struct group_counter *clock = entry->set.cpus[c].ref_clock;
 
         if (clock && clock->perf_group->error && clock->perf_group->error != -ESTALE)
             return clock->perf_group->error;
-        for (size_t s = 0; s < entry->set.n_groups; s++) {
-            const struct perf_group *group = entry->set.cpus[p].readers[s].counter->perf_group;
+        for (size_t g = 0; g < entry->set.n_groups; g++) {
+            const struct perf_group *group = entry->set.cpus[c].readers[g].counter->perf_group;
             const bool crowded = group->unreadable || (!group->is_open && group->error == -ENOSPC);
 
             if (crowded && entry->set.demand.mode == DEMAND_PINNED)
-                cpuset_add(lost, entry->set.cpus[p].cpu);
+                cpuset_add(lost, entry->set.cpus[c].cpu);
             else if (!crowded && !group->is_open && group->error && group->error != -ESTALE)
                 return group->error;
         }
@@ -43,13 +43,11 @@ static int pool_entry_verify(struct pool_entry *entry, struct cpuset *lost)
     return 0;
 }
 
-/*
- * Marks the entries as granted and plans again, which disables whatever has to make way for them.
- */
+/* Marks the entries as granted and plans again, which disables the events that they displace. */
 static int broker_make_room(struct broker *broker, struct lease *lease, size_t first)
 {
-    for (size_t s = first; s < lease->n_entries; s++) {
-        struct pool_entry *entry = lease->entries[s];
+    for (size_t e = first; e < lease->n_entries; e++) {
+        struct pool_entry *entry = lease->entries[e];
 
         if (entry->pool)
             pool_invalidate(entry->pool);
@@ -58,8 +56,8 @@ static int broker_make_room(struct broker *broker, struct lease *lease, size_t f
             return -ENOMEM;
         entry->set.demand.state = DEMAND_GRANTED;
     }
-    for (size_t s = first; s < lease->n_entries; s++) {
-        struct pool_entry *entry = lease->entries[s];
+    for (size_t e = first; e < lease->n_entries; e++) {
+        struct pool_entry *entry = lease->entries[e];
 
         if (entry->pool && broker_replan_pool(broker, entry->pool) < 0)
             return -ENOMEM;
@@ -81,9 +79,7 @@ static int broker_attach(struct broker *broker, struct lease *lease, struct errm
             continue;
         if (pool_entry_form_groups(entry) < 0)
             return errmsg_no_memory(errmsg);
-        /*
-         * Now that the groups are packed, the kernel may be able to rotate them with their rivals.
-         */
+        /* The kernel may be able to rotate the groups, now that they are packed. */
         if (allocation->contended && !allocation->rotates && entry->pool->kind == POOL_CORE) {
             pool_invalidate(entry->pool);
             if (broker_replan_pool(broker, entry->pool) < 0)
@@ -93,7 +89,10 @@ static int broker_attach(struct broker *broker, struct lease *lease, struct errm
     return lease_start_attach(lease, errmsg);
 }
 
-/* Returns -ERESTART if the cause may be flexible uncore groups that the broker had pinned. */
+/*
+ * Withdraws a grant whose pins did not run. On an uncore PMU the cause may be flexible groups that
+ * the broker had pinned, so the first failure unpins those and returns -ERESTART.
+ */
 static int broker_refuse_for_outsider(struct broker *broker, struct lease *lease, size_t first,
                                       const struct pool_entry *entry, const struct cpuset *lost,
                                       struct errmsg *errmsg)
@@ -111,8 +110,8 @@ static int broker_refuse_for_outsider(struct broker *broker, struct lease *lease
 static int broker_confirm(struct broker *broker, struct lease *lease, size_t first, int error,
                           struct errmsg *errmsg)
 {
-    for (size_t s = first; !error && s < lease->n_entries; s++) {
-        struct pool_entry *entry = lease->entries[s];
+    for (size_t e = first; !error && e < lease->n_entries; e++) {
+        struct pool_entry *entry = lease->entries[e];
         struct cpuset lost = {0};
 
         eventset_rebase(&entry->set);
@@ -132,8 +131,8 @@ static int broker_grant_once(struct broker *broker, struct lease *lease, size_t 
 {
     int error = 0;
 
-    for (size_t s = first; !error && s < lease->n_entries; s++)
-        error = broker_admit(broker, lease->entries[s], errmsg);
+    for (size_t e = first; !error && e < lease->n_entries; e++)
+        error = broker_admit(broker, lease->entries[e], errmsg);
     if (error)
         return error;
     if (request_samples(&lease->request))

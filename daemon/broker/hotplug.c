@@ -33,8 +33,8 @@ static const char *lease_find_obstacle(const struct lease *lease)
 {
     static const char gone[] = "the driver of one of its PMUs has been removed";
 
-    for (size_t s = 0; s < lease->n_entries; s++)
-        if (lease->entries[s]->pool && lease->entries[s]->pool->source->is_gone)
+    for (size_t e = 0; e < lease->n_entries; e++)
+        if (lease->entries[e]->pool && lease->entries[e]->pool->source->is_gone)
             return gone;
     for (size_t e = 0; e < lease->events.n_events; e++) {
         const struct event *event = &lease->events.events[e];

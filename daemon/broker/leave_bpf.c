@@ -17,26 +17,26 @@ static int eventset_cpu_open_disabled(const struct pool_entry *entry,
         return 0;
     eventset_cpu_start_clocks(on_cpu);
     int error = on_cpu->ref_clock ? on_cpu->ref_clock->perf_group->error : 0;
-    for (size_t s = 0; !error && s < entry->set.n_groups; s++)
-        error = perf_group_open(on_cpu->readers[s].counter->perf_group, NULL, 0);
+    for (size_t g = 0; !error && g < entry->set.n_groups; g++)
+        error = perf_group_open(on_cpu->readers[g].counter->perf_group, NULL, 0);
     return error;
 }
 
 static int lease_make_successors(const struct lease *lease)
 {
-    for (size_t s = 0; s < lease->n_entries; s++) {
-        struct pool_entry *entry = lease->entries[s];
+    for (size_t e = 0; e < lease->n_entries; e++) {
+        struct pool_entry *entry = lease->entries[e];
 
         entry->set.spec.cgroup = lease_first_cgroup(lease)->cgroup;
         if (!ARRAY_NEW(entry->set.successors, entry->set.n_cpus))
             return -ENOMEM;
-        for (size_t p = 0; p < entry->set.n_cpus; p++) {
-            entry->set.successors[p] =
-                (struct eventset_cpu){.cpu = entry->set.cpus[p].cpu, .has_left_bpf = true};
-            int error = eventset_cpu_prepare(&entry->set, &entry->set.successors[p]);
+        for (size_t c = 0; c < entry->set.n_cpus; c++) {
+            entry->set.successors[c] =
+                (struct eventset_cpu){.cpu = entry->set.cpus[c].cpu, .has_left_bpf = true};
+            int error = eventset_cpu_prepare(&entry->set, &entry->set.successors[c]);
 
             if (!error)
-                error = eventset_cpu_open_disabled(entry, &entry->set.successors[p]);
+                error = eventset_cpu_open_disabled(entry, &entry->set.successors[c]);
             if (error)
                 return error;
         }
@@ -46,11 +46,11 @@ static int lease_make_successors(const struct lease *lease)
 
 static void lease_drop_successors(const struct lease *lease)
 {
-    for (size_t s = 0; s < lease->n_entries; s++) {
-        struct pool_entry *entry = lease->entries[s];
+    for (size_t e = 0; e < lease->n_entries; e++) {
+        struct pool_entry *entry = lease->entries[e];
 
-        for (size_t p = 0; entry->set.successors && p < entry->set.n_cpus; p++)
-            eventset_cpu_release(&entry->set, &entry->set.successors[p]);
+        for (size_t c = 0; entry->set.successors && c < entry->set.n_cpus; c++)
+            eventset_cpu_release(&entry->set, &entry->set.successors[c]);
         free(TAKE(entry->set.successors));
         entry->set.spec.cgroup = NULL;
     }
@@ -64,25 +64,25 @@ static bool pool_pins_group_counter(const struct pool *pool, const struct group_
                 ? eventset_find_cpu(&entry->set, counter->perf_group->spec.cpu)
                 : NULL;
 
-        for (size_t s = 0; on_cpu && s < entry->set.n_groups; s++)
-            if (on_cpu->readers[s].counter == counter)
+        for (size_t g = 0; on_cpu && g < entry->set.n_groups; g++)
+            if (on_cpu->readers[g].counter == counter)
                 return true;
     }
     return false;
 }
 
 /*
- * Releases the entry's shared counters on a CPU. Their remaining readers may be flexible, and must
- * not stay pinned on counters that the cgroup events need.
+ * Releases the entry's shared counters on a CPU, and puts its cgroup events in their place. The
+ * remaining readers may be flexible, and must not stay pinned on counters that those events need.
  */
-static void pool_entry_vacate(struct pool_entry *entry, int cpu)
+static void pool_entry_swap_in_successor(struct pool_entry *entry, int cpu)
 {
     struct eventset_cpu *on_cpu = eventset_find_cpu(&entry->set, cpu);
 
     if (!on_cpu)
         return;
-    for (size_t s = 0; entry->pool && s < entry->set.n_groups; s++) {
-        const struct group_counter *counter = on_cpu->readers[s].counter;
+    for (size_t g = 0; entry->pool && g < entry->set.n_groups; g++) {
+        const struct group_counter *counter = on_cpu->readers[g].counter;
 
         if (counter->perf_group->spec.pinned && !pool_pins_group_counter(entry->pool, counter))
             perf_group_repin(counter->perf_group, false, false);
@@ -92,7 +92,7 @@ static void pool_entry_vacate(struct pool_entry *entry, int cpu)
 }
 
 /* Starts the entry's pins on a CPU at once. The next plan starts its flexible groups. */
-static void pool_entry_move_in(struct pool_entry *entry, int cpu)
+static void pool_entry_start_successor(struct pool_entry *entry, int cpu)
 {
     struct eventset_cpu *on_cpu = eventset_find_cpu(&entry->set, cpu);
     const bool starts = !entry->pool || (entry->set.demand.mode == DEMAND_PINNED &&
@@ -100,9 +100,9 @@ static void pool_entry_move_in(struct pool_entry *entry, int cpu)
 
     if (!on_cpu || !cpuset_has(&entry->context->backend->online_cpus, cpu))
         return;
-    for (size_t s = 0; starts && s < entry->set.n_groups; s++) {
-        on_cpu->readers[s].counter->wanted = true;
-        perf_group_enable(on_cpu->readers[s].counter->perf_group);
+    for (size_t g = 0; starts && g < entry->set.n_groups; g++) {
+        on_cpu->readers[g].counter->wanted = true;
+        perf_group_enable(on_cpu->readers[g].counter->perf_group);
     }
     eventset_cpu_rebase(&entry->set, on_cpu, ++entry->context->counters.epoch);
 }
@@ -113,11 +113,11 @@ static void leases_change_cpu(struct lease *const *leases, size_t n, int cpu)
         if (leases[l]->state == LEASE_ACTIVE)
             cgroup_counts_leave_cpu(&lease_first_cgroup(leases[l])->bpf, &leases[l]->bpf, cpu);
     for (size_t l = 0; l < n; l++)
-        for (size_t s = 0; s < leases[l]->n_entries; s++)
-            pool_entry_vacate(leases[l]->entries[s], cpu);
+        for (size_t e = 0; e < leases[l]->n_entries; e++)
+            pool_entry_swap_in_successor(leases[l]->entries[e], cpu);
     for (size_t l = 0; l < n; l++) {
-        for (size_t s = 0; s < leases[l]->n_entries; s++)
-            pool_entry_move_in(leases[l]->entries[s], cpu);
+        for (size_t e = 0; e < leases[l]->n_entries; e++)
+            pool_entry_start_successor(leases[l]->entries[e], cpu);
         if (leases[l]->state == LEASE_ACTIVE && cpuset_has(&leases[l]->cpus, cpu))
             cgroup_counts_check_left_cpu(&lease_first_cgroup(leases[l])->bpf, &leases[l]->bpf, cpu);
     }
@@ -127,14 +127,14 @@ static void lease_finish_move(struct lease *lease)
 {
     struct lease_cgroup *cgrp = lease_first_cgroup(lease);
 
-    for (size_t s = 0; s < lease->n_entries; s++) {
-        struct pool_entry *entry = lease->entries[s];
+    for (size_t e = 0; e < lease->n_entries; e++) {
+        struct pool_entry *entry = lease->entries[e];
 
         free(TAKE(entry->set.successors));
         list_append(&cgrp->entries, &entry->cgroup_link);
-        for (size_t t = 0; t < entry->set.n_groups; t++)
-            if (TAKE(entry->set.groups[t].bpf_slots))
-                bpf_slots_release(&entry->set.groups[t].shared->bpf_slots);
+        for (size_t g = 0; g < entry->set.n_groups; g++)
+            if (TAKE(entry->set.groups[g].bpf_slots))
+                bpf_slots_release(&entry->set.groups[g].shared->bpf_slots);
     }
     cgroup_counts_unwatch(&cgrp->bpf, &lease->bpf);
     lease->uses_bpf = false;

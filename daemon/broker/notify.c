@@ -33,10 +33,10 @@ static void pool_entry_find_health(const struct pool_entry *entry, enum pmuc_not
 {
     if (type == (entry->set.demand.mode == DEMAND_FLEXIBLE ? PMUC_STARVED : PMUC_PREEMPTED))
         cpuset_unite(cpus, &entry->set.allocation.denied);
-    for (size_t p = 0; type == PMUC_LOST && p < entry->set.n_cpus; p++) {
-        if (entry->set.cpus[p].losing && entry->set.cpus[p].cpu >= 0)
-            cpuset_add(cpus, entry->set.cpus[p].cpu);
-        else if (entry->set.cpus[p].losing)
+    for (size_t c = 0; type == PMUC_LOST && c < entry->set.n_cpus; c++) {
+        if (entry->set.cpus[c].losing && entry->set.cpus[c].cpu >= 0)
+            cpuset_add(cpus, entry->set.cpus[c].cpu);
+        else if (entry->set.cpus[c].losing)
             cpuset_unite(cpus, &entry->set.demand.cpus);
     }
 }
@@ -44,8 +44,8 @@ static void pool_entry_find_health(const struct pool_entry *entry, enum pmuc_not
 /* Returns whether one of the lease's groups could run if the NMI watchdog were off. */
 static bool lease_is_starved_by_watchdog(const struct lease *lease)
 {
-    for (size_t s = 0; s < lease->n_entries; s++) {
-        const struct pool_entry *entry = lease->entries[s];
+    for (size_t e = 0; e < lease->n_entries; e++) {
+        const struct pool_entry *entry = lease->entries[e];
         const int cpu = cpuset_next(&entry->set.allocation.denied, -1);
         const int watchdog =
             cpu < 0 ? -1 : pool_find_watchdog(entry->pool, &entry->pool->outside[cpu]);
@@ -54,8 +54,8 @@ static bool lease_is_starved_by_watchdog(const struct lease *lease)
         if (watchdog < 0)
             continue;
         load.taken.events[watchdog] = 1;
-        for (size_t c = 0; c < entry->set.demand.n_groups; c++)
-            if (!load_fits_with(&load, &entry->set.demand.groups[c].load,
+        for (size_t g = 0; g < entry->set.demand.n_groups; g++)
+            if (!load_fits_with(&load, &entry->set.demand.groups[g].load,
                                 &entry->pool->constraints.model))
                 return true;
     }
@@ -65,12 +65,12 @@ static bool lease_is_starved_by_watchdog(const struct lease *lease)
 /* This check must be quick, because every lease of a pool is reviewed after each plan. */
 static bool lease_is_healthy(const struct lease *lease)
 {
-    for (size_t s = 0; s < lease->n_entries; s++)
-        if (lease->entries[s]->health_changed || lease->entries[s]->set.allocation.is_denied)
+    for (size_t e = 0; e < lease->n_entries; e++)
+        if (lease->entries[e]->health_changed || lease->entries[e]->set.allocation.is_denied)
             return false;
-    for (size_t s = 0; s < lease->n_entries; s++)
-        for (size_t p = 0; p < lease->entries[s]->set.n_cpus; p++)
-            if (lease->entries[s]->set.cpus[p].losing)
+    for (size_t e = 0; e < lease->n_entries; e++)
+        for (size_t c = 0; c < lease->entries[e]->set.n_cpus; c++)
+            if (lease->entries[e]->set.cpus[c].losing)
                 return false;
     return lease->health == PMUC_RESUMED && !lease->n_pending && !lease->missed_a_cgroup;
 }
@@ -96,9 +96,9 @@ void broker_review_health(struct broker *broker, struct lease *lease)
 
     struct cpuset cpus = {0};
     for (; type != PMUC_RESUMED; type++) {
-        for (size_t s = 0; s < lease->n_entries; s++) {
-            lease->entries[s]->health_changed = false;
-            pool_entry_find_health(lease->entries[s], type, &cpus);
+        for (size_t e = 0; e < lease->n_entries; e++) {
+            lease->entries[e]->health_changed = false;
+            pool_entry_find_health(lease->entries[e], type, &cpus);
         }
         if (type == PMUC_LOST && lacks_cgroups)
             cpus = lease->cpus;

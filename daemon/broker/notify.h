@@ -8,9 +8,7 @@
 void lease_notify(const struct lease *lease, enum pmuc_notice_type type, const struct cpuset *cpus,
                   const char *message);
 
-/*
- * Sends a notice if the lease has been preempted or starved, has lost counters, or has recovered.
- */
+/* Sends a notice if the lease has been preempted or starved, lost counters, or recovered. */
 void broker_review_health(struct broker *broker, struct lease *lease);
 
 /* Sends the notices that a read of the lease has made due. */

@@ -55,9 +55,7 @@ static bool name_holders(struct broker *broker, struct errmsg *errmsg,
     return named || others;
 }
 
-/*
- * The watchdog is in the way if the request would fit without it, or if it has a general counter.
- */
+/* The watchdog is blamed if it has a general counter, or if the request would fit without it. */
 static bool verdict_blames_watchdog(const struct verdict *verdict, const struct pool *pool,
                                     bool *is_only_cause)
 {
@@ -124,9 +122,9 @@ static unsigned pool_entry_largest_group(const struct pool_entry *entry)
 {
     unsigned largest = 0;
 
-    for (size_t c = 0; c < entry->set.demand.n_groups; c++)
-        if (load_size(&entry->set.demand.groups[c].load) > largest)
-            largest = load_size(&entry->set.demand.groups[c].load);
+    for (size_t g = 0; g < entry->set.demand.n_groups; g++)
+        if (load_size(&entry->set.demand.groups[g].load) > largest)
+            largest = load_size(&entry->set.demand.groups[g].load);
     return largest;
 }
 
@@ -218,8 +216,9 @@ int broker_explain_refusal(struct broker *broker, const struct pool_entry *entry
     const struct pool_entry *holder = pool_entry_find_other_filter(entry, wanted <= verdict->free);
     if (holder)
         return explain_recorder(broker, entry, holder, &cpus, errmsg);
-    const bool is_blind_hold = !broker_lease_of(broker, entry)->events.n_events &&
-                               wanted <= verdict->free && pool->constraints.model.n_constraints > 1;
+    const bool holds_for_any_event = !broker_lease_of(broker, entry)->events.n_events &&
+                                     wanted <= verdict->free &&
+                                     pool->constraints.model.n_constraints > 1;
 
     errmsg_write(errmsg, "not enough %s counters on %s %.200s: ", pool->name,
                  cpuset_count(&cpus) > 1 ? "CPUs" : "CPU", cpuset_format(&cpus, &text));
@@ -231,7 +230,7 @@ int broker_explain_refusal(struct broker *broker, const struct pool_entry *entry
         errmsg_append(errmsg, "%u wanted", wanted);
     errmsg_append(errmsg, ", %u %s of %u", verdict->free,
                   verdict->never_fits ? "to be had" : "free", pool->constraints.model.counters);
-    if (is_blind_hold)
+    if (holds_for_any_event)
         errmsg_append(errmsg,
                       ", but a hold for any events also needs each fixed counter, and as many of "
                       "the constrained counters and extra registers");
@@ -244,7 +243,7 @@ int broker_explain_refusal(struct broker *broker, const struct pool_entry *entry
     errmsg_name_settings(errmsg, pool, cpuset_next(&cpus, -1));
     const bool can_wait = !verdict->never_fits && (has_holders || !only_watchdog);
 
-    if (is_blind_hold)
+    if (holds_for_any_event)
         errmsg_append(errmsg, "; name the tool's events (pmuctl hold -e), or wait for room");
     else if (is_group)
         errmsg_append(errmsg, "; split the group");

@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Writes the message for a lease that does not fit: what is short, on which CPUs, and who has it.
- */
+/* Explains why a lease does not fit: what is short, on which CPUs, and who has it. */
 #pragma once
 
 #include "daemon/arbiter/admit.h"

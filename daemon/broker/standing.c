@@ -54,7 +54,7 @@ static struct pmuc_request standing_request(const struct standing *standing)
     return request;
 }
 
-/* The same text may now mean other events, because an alias or a PMU has changed. */
+/* The lease's event names may now mean other events, because an alias or a PMU has changed. */
 static bool lease_events_still_resolve(const struct lease *lease)
 {
     AUTO(event_list_clear) struct event_list list = {0};
@@ -80,7 +80,7 @@ static bool lease_events_still_resolve(const struct lease *lease)
     return same;
 }
 
-static bool lease_fulfils(const struct lease *lease, const struct standing *standing)
+static bool lease_matches_standing(const struct lease *lease, const struct standing *standing)
 {
     const struct pmuc_request wanted = standing_request(standing), *has = &lease->request;
 
@@ -103,7 +103,7 @@ void standing_follow_settings(struct broker *broker)
         bool kept = false;
 
         for (size_t s = 0; !kept && s < settings->n_standing; s++)
-            kept = lease_fulfils(lease, &settings->standing[s]);
+            kept = lease_matches_standing(lease, &settings->standing[s]);
         if (!kept)
             broker_release(broker, lease, RECLAIM_RELEASED, "the configuration no longer has it");
     }

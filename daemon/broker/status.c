@@ -192,8 +192,8 @@ static void lease_report(const struct lease *lease, struct record_sink *sink)
         list_each(cgrp, &lease->cgroups, const struct lease_cgroup, link)
             info.cgroups += cgrp->cgroup && !cgrp->is_pending;
     }
-    for (size_t s = 0; s < lease->n_entries; s++) {
-        const struct pool_entry *entry = lease->entries[s];
+    for (size_t e = 0; e < lease->n_entries; e++) {
+        const struct pool_entry *entry = lease->entries[e];
 
         if (!entry->pool)
             continue;
@@ -202,8 +202,8 @@ static void lease_report(const struct lease *lease, struct record_sink *sink)
         uses_recorder |= demand_branch_filter(&entry->set.demand) != 0;
         if (eventset_counters(&entry->set) > info.counters)
             info.counters = eventset_counters(&entry->set);
-        for (size_t c = 0; c < entry->set.demand.n_groups; c++)
-            info.share = fmin(info.share, entry->set.allocation.groups[c].share);
+        for (size_t g = 0; g < entry->set.demand.n_groups; g++)
+            info.share = fmin(info.share, entry->set.allocation.groups[g].share);
     }
     if (uses_recorder)
         errmsg_append(&pools, "," RECORDER_NAME);

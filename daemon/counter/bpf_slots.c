@@ -68,12 +68,12 @@ void group_counter_start_bpf(struct group_counter *counter)
 {
     const struct bpf_slots *bpf_slots = counter->bpf_slots;
 
-    if (!bpf_slots || !counter->on || counter->is_feeding)
+    if (!bpf_slots || !counter->on || counter->is_started)
         return;
     /* If attaching fails, the BPF program reports the slots' time as missed. */
     if (!counter->is_attached && !group_counter_attach(counter))
         return;
-    counter->is_attached = counter->is_feeding = true;
+    counter->is_attached = counter->is_started = true;
     bpf_slots->bpf_counter->ops->flush(bpf_slots->bpf_counter, counter->perf_group->spec.cpu,
                                        bpf_slots->mask, 0);
 }
@@ -82,10 +82,10 @@ void group_counter_stop_bpf(struct group_counter *counter)
 {
     const struct bpf_slots *bpf_slots = counter->bpf_slots;
 
-    if (counter->is_feeding)
+    if (counter->is_started)
         bpf_slots->bpf_counter->ops->flush(bpf_slots->bpf_counter, counter->perf_group->spec.cpu, 0,
                                            bpf_slots->mask);
-    counter->is_feeding = false;
+    counter->is_started = false;
 }
 
 static void group_counter_detach_bpf(struct group_counter *counter)
@@ -101,8 +101,8 @@ static void group_counter_detach_bpf(struct group_counter *counter)
 
 void perf_group_detach_bpf(const struct perf_group *group)
 {
-    for (size_t m = 0; m < group->n_counters; m++)
-        group_counter_detach_bpf(group->counters[m]);
+    for (size_t c = 0; c < group->n_counters; c++)
+        group_counter_detach_bpf(group->counters[c]);
 }
 
 void group_counter_watch(struct group_counter *counter, struct bpf_slots *bpf_slots)

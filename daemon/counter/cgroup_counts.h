@@ -17,7 +17,7 @@ struct bpf_reader {
     struct list watched; /* struct cgroup_counts */
     uint64_t epoch;      /* of the last read */
     bool per_cpu, counting;
-    bool checks_owner; /* time in which a task that `uid` cannot trace has run is withheld */
+    bool checks_owner; /* time in which a task that `uid` cannot ptrace has run is withheld */
     uid_t uid;
 };
 
@@ -33,7 +33,7 @@ struct cgroup_counts {
     struct cgroup_count *counts;
     struct gaps gaps;
     bool lacks_baseline;          /* the read that was to give the baselines has failed */
-    uint64_t foreign_runs;        /* changes whenever a task that `uid` cannot trace has run */
+    uint64_t foreign_runs;        /* changes whenever a task that `uid` cannot ptrace has run */
     uint64_t time_at_leaving_bpf; /* the cgroup's time on the CPU that last left BPF */
 };
 

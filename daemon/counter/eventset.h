@@ -105,7 +105,7 @@ struct eventset_cpu {
     bool awaits_room;    /* the loss seems over, but the target has not run to prove it */
     bool is_new;         /* the CPU has come online, and the events have not yet run there */
     bool offline;        /* the events were closed with their CPU, and are not yet open again */
-    /* These serve to check a pinned reference clock. */
+    /* eventset_cpu_check_clock() uses these to detect that a pinned reference clock has failed. */
     uint64_t backup_ahead, backup_seen, clock_seen, clock_stops;
     bool switched; /* at the last read, some events were read before the clock */
 };

@@ -80,9 +80,9 @@ int eventset_cpu_prepare(struct eventset *set, struct eventset_cpu *on_cpu)
     on_cpu->is_own = !eventset_can_share(set);
     if (!ARRAY_NEW(on_cpu->readers, set->n_groups))
         return -ENOMEM;
-    for (size_t s = 0; s < set->n_groups; s++) {
-        const struct event_group *group = &set->groups[s];
-        struct group_reader *reader = &on_cpu->readers[s];
+    for (size_t g = 0; g < set->n_groups; g++) {
+        const struct event_group *group = &set->groups[g];
+        struct group_reader *reader = &on_cpu->readers[g];
 
         reader->counter = on_cpu->is_own
                               ? group_counter_new(group->encodings, group->n_events)
@@ -112,8 +112,8 @@ void eventset_note_vacancy(const struct eventset *set, const struct group_counte
     if (!set->spec.is_core || set->demand.on_task || !counter->on)
         return;
     bool matters = counter->perf_group->spec.pinned;
-    for (size_t c = 0; !matters && c < set->demand.n_groups; c++)
-        matters = load_is_constrained(&set->demand.groups[c].load);
+    for (size_t g = 0; !matters && g < set->demand.n_groups; g++)
+        matters = load_is_constrained(&set->demand.groups[g].load);
     if (matters)
         cpuset_add(set->spec.vacated_cpus, counter->perf_group->spec.cpu);
 }
@@ -122,18 +122,18 @@ void eventset_cpu_release(struct eventset *set, struct eventset_cpu *on_cpu)
 {
     struct shared_groups *shared_groups = &set->spec.context->shared_groups;
 
-    for (size_t s = 0; on_cpu->readers && s < set->n_groups; s++) {
-        struct group_counter *counter = on_cpu->readers[s].counter;
+    for (size_t g = 0; on_cpu->readers && g < set->n_groups; g++) {
+        struct group_counter *counter = on_cpu->readers[g].counter;
 
         if (counter && counter->references <= 1)
             eventset_note_vacancy(set, counter);
-        if (counter && set->groups[s].bpf_slots && !on_cpu->in_cgroup)
+        if (counter && set->groups[g].bpf_slots && !on_cpu->in_cgroup)
             group_counter_unwatch(counter);
         if (on_cpu->is_own)
             group_counter_free(counter);
         else
             shared_groups_release_counter(shared_groups, counter);
-        free(on_cpu->readers[s].events);
+        free(on_cpu->readers[g].events);
     }
     free(on_cpu->readers);
     group_counter_free(on_cpu->ref_clock);
@@ -199,9 +199,9 @@ int eventset_cpu_form_groups(const struct eventset *set, const struct eventset_c
     const struct perf_group_spec spec = eventset_group_spec(set, on_cpu->cpu);
     struct group_counter *counters[PMU_GROUP_MAX];
 
-    for (size_t s = 0, n = 0; s < set->n_groups; s++) {
-        counters[n++] = on_cpu->readers[s].counter;
-        if (s + 1 < set->n_groups && pack_of[s + 1] == pack_of[s])
+    for (size_t g = 0, n = 0; g < set->n_groups; g++) {
+        counters[n++] = on_cpu->readers[g].counter;
+        if (g + 1 < set->n_groups && pack_of[g + 1] == pack_of[g])
             continue;
         const struct perf_group *old = counters[0]->perf_group;
         if ((n > 1 || !old || old->n_counters > 1) && perf_group_form(&spec, counters, n) < 0)
@@ -220,8 +220,8 @@ bool eventset_needs_backup_clock(const struct eventset *set)
     if (set->demand.mode == DEMAND_PINNED ||
         (set->allocation.contended && !set->allocation.rotates))
         return true;
-    for (size_t s = 0; s < set->n_groups; s++)
-        if (set->cpus[0].readers[s].counter->wanted && !set->groups[s].is_placeholder)
+    for (size_t g = 0; g < set->n_groups; g++)
+        if (set->cpus[0].readers[g].counter->wanted && !set->groups[g].is_placeholder)
             return false;
     return true;
 }
@@ -237,8 +237,8 @@ int eventset_add_clocks(struct eventset *set)
     const bool pinned =
         set->spec.is_core && (set->spec.by_cpu || set->spec.is_hybrid || set->allocation.contended);
 
-    for (size_t p = 0; p < set->n_cpus; p++) {
-        struct eventset_cpu *on_cpu = &set->cpus[p];
+    for (size_t c = 0; c < set->n_cpus; c++) {
+        struct eventset_cpu *on_cpu = &set->cpus[c];
 
         on_cpu->ref_clock = eventset_new_clock(set, on_cpu->cpu, pinned);
         if (!on_cpu->ref_clock)
@@ -275,20 +275,20 @@ int eventset_open_clocks(struct eventset *set, pid_t task)
 {
     int error = 0;
 
-    for (size_t p = 0; !error && p < set->n_cpus; p++)
-        if (set->cpus[p].ref_clock)
-            error = perf_group_open(set->cpus[p].ref_clock->perf_group, &task, 1);
+    for (size_t c = 0; !error && c < set->n_cpus; c++)
+        if (set->cpus[c].ref_clock)
+            error = perf_group_open(set->cpus[c].ref_clock->perf_group, &task, 1);
     return error || !set->backup_clock ? error
                                        : perf_group_open(set->backup_clock->perf_group, &task, 1);
 }
 
 void eventset_close_on(const struct eventset *set, pid_t task)
 {
-    for (size_t p = 0; p < set->n_cpus; p++) {
-        for (size_t s = 0; s < set->n_groups; s++)
-            perf_group_close_on(set->cpus[p].readers[s].counter->perf_group, task);
-        if (set->cpus[p].ref_clock)
-            perf_group_close_on(set->cpus[p].ref_clock->perf_group, task);
+    for (size_t c = 0; c < set->n_cpus; c++) {
+        for (size_t g = 0; g < set->n_groups; g++)
+            perf_group_close_on(set->cpus[c].readers[g].counter->perf_group, task);
+        if (set->cpus[c].ref_clock)
+            perf_group_close_on(set->cpus[c].ref_clock->perf_group, task);
     }
     if (set->backup_clock)
         perf_group_close_on(set->backup_clock->perf_group, task);
@@ -312,11 +312,11 @@ void eventset_check_exec(struct eventset *set)
     if (!clock->enabled)
         return;
     set->awaits_exec = false;
-    for (size_t p = 0; p < set->n_cpus; p++) {
-        set->cpus[p].ref_clock->perf_group->spec.on_exec = false;
-        for (size_t s = 0; s < set->n_groups; s++)
-            if (set->cpus[p].readers[s].counter->perf_group->spec.on_exec)
-                perf_group_note_exec(set->cpus[p].readers[s].counter->perf_group);
+    for (size_t c = 0; c < set->n_cpus; c++) {
+        set->cpus[c].ref_clock->perf_group->spec.on_exec = false;
+        for (size_t g = 0; g < set->n_groups; g++)
+            if (set->cpus[c].readers[g].counter->perf_group->spec.on_exec)
+                perf_group_note_exec(set->cpus[c].readers[g].counter->perf_group);
     }
     if (set->backup_clock)
         perf_group_note_exec(set->backup_clock->perf_group);
@@ -324,8 +324,8 @@ void eventset_check_exec(struct eventset *set)
 
 void eventset_cpu_close_offline(const struct eventset *set, struct eventset_cpu *on_cpu)
 {
-    for (size_t s = 0; s < set->n_groups; s++)
-        perf_group_close_offline(on_cpu->readers[s].counter->perf_group);
+    for (size_t g = 0; g < set->n_groups; g++)
+        perf_group_close_offline(on_cpu->readers[g].counter->perf_group);
     if (on_cpu->ref_clock)
         perf_group_close_offline(on_cpu->ref_clock->perf_group);
     if (on_cpu->hotplug_clock)
@@ -334,8 +334,8 @@ void eventset_cpu_close_offline(const struct eventset *set, struct eventset_cpu 
 
 void eventset_drop_offline(struct eventset *set)
 {
-    for (size_t p = 0; p < set->n_cpus; p++) {
-        struct eventset_cpu *on_cpu = &set->cpus[p];
+    for (size_t c = 0; c < set->n_cpus; c++) {
+        struct eventset_cpu *on_cpu = &set->cpus[c];
 
         if (cpuset_has(&set->spec.context->backend->online_cpus, on_cpu->cpu))
             continue;

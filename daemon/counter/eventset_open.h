@@ -10,7 +10,7 @@ int eventset_prepare(struct eventset *set);
 /* Undoes eventset_prepare(), and closes every descriptor. */
 void eventset_close(struct eventset *set);
 
-/* These two do the same for one CPU. */
+/* These prepare and release the counters of one CPU. */
 int eventset_cpu_prepare(struct eventset *set, struct eventset_cpu *on_cpu);
 void eventset_cpu_release(struct eventset *set, struct eventset_cpu *on_cpu);
 

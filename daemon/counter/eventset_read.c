@@ -122,12 +122,10 @@ static struct window group_reader_measure(const struct eventset *set,
     const uint64_t covered = eventset_cpu_is_filtered(set, on_cpu)
                                  ? running
                                  : MAX(running, counter->enabled - reader->enabled);
-    const bool died = counter->losses != reader->losses || counter->perf_group->is_offline;
+    const bool was_lost = counter->losses != reader->losses || counter->perf_group->is_offline;
     uint64_t missing = covered - running;
 
-    /*
-     * On a task, the placeholder runs on every core type, but the reference clock only on this one.
-     */
+    /* A task's placeholder runs on every core type, but its reference clock only on this one. */
     if (set->demand.on_task && set->groups[reader - on_cpu->readers].is_placeholder)
         return (struct window){.running = elapsed};
     /*
@@ -143,9 +141,9 @@ static struct window group_reader_measure(const struct eventset *set,
         missing += shortfall_after_credit(&reader->ahead, covered, elapsed);
     else if (!set->demand.on_task && !steady)
         missing += time_since(covered, elapsed);
-    if (died && !missing && counter->losses != reader->losses)
+    if (was_lost && !missing && counter->losses != reader->losses)
         missing = 1;
-    if (died)
+    if (was_lost)
         return (struct window){.running = running,
                                .lost = missing,
                                .reasons = counter->perf_group->is_offline || on_cpu->offline
@@ -173,9 +171,7 @@ static void read_result_suspect(struct read_result *result, const struct eventse
         cpuset_unite(&result->suspect_cpus, &set->demand.cpus);
 }
 
-/*
- * If flexible events do not run although the plan has room for them, an outsider has the counters.
- */
+/* If flexible events that the plan has room for do not run, an outsider has the counters. */
 static void group_reader_look_for_outsider(const struct eventset *set,
                                            const struct eventset_cpu *on_cpu,
                                            struct group_reader *reader, const struct window *window,
@@ -200,9 +196,7 @@ static void group_reader_look_for_outsider(const struct eventset *set,
         read_result_suspect(result, set, on_cpu);
 }
 
-/*
- * The plan keeps a minimum share to within a few slices, so a larger deficit is due to an outsider.
- */
+/* The plan keeps a minimum share to within a few slices, so a larger deficit is an outsider's. */
 static void group_reader_check_min_share(const struct eventset *set, struct group_reader *reader,
                                          const struct window *window)
 {
@@ -286,11 +280,11 @@ static void eventset_cpu_rebase_clock(const struct eventset *set, struct eventse
 {
     const uint64_t clock = eventset_cpu_read_clock(set, on_cpu);
 
-    for (size_t s = 0; s < set->n_groups; s++) {
-        if (on_cpu->readers[s].pending)
+    for (size_t g = 0; g < set->n_groups; g++) {
+        if (on_cpu->readers[g].pending)
             continue;
-        on_cpu->readers[s].clock = clock;
-        on_cpu->readers[s].ahead = 0;
+        on_cpu->readers[g].clock = clock;
+        on_cpu->readers[g].ahead = 0;
     }
 }
 
@@ -300,8 +294,8 @@ static void eventset_cpu_check_hotplug(const struct eventset *set, struct events
     perf_group_read(on_cpu->hotplug_clock->perf_group, epoch);
     if (on_cpu->hotplug_clock->losses == on_cpu->hotplug_losses)
         return;
-    for (size_t s = 0; s < set->n_groups; s++)
-        perf_group_read(on_cpu->readers[s].counter->perf_group, epoch);
+    for (size_t g = 0; g < set->n_groups; g++)
+        perf_group_read(on_cpu->readers[g].counter->perf_group, epoch);
     eventset_cpu_close_offline(set, on_cpu);
 }
 
@@ -310,29 +304,29 @@ static void eventset_cpu_read(struct eventset *set, struct eventset_cpu *on_cpu,
 {
     const uint64_t clock = eventset_cpu_read_clock(set, on_cpu);
     uint64_t flexible_enabled = 0;
-    bool losing = false, ran = false, broken = false;
+    bool losing = false, ran = false, has_stopped = false;
 
     if (on_cpu->hotplug_clock)
         eventset_cpu_check_hotplug(set, on_cpu, epoch);
 
-    for (size_t s = 0; s < set->n_groups; s++) {
-        struct group_reader *reader = &on_cpu->readers[s];
+    for (size_t g = 0; g < set->n_groups; g++) {
+        struct group_reader *reader = &on_cpu->readers[g];
 
         perf_group_read(reader->counter->perf_group, epoch);
         group_counter_start_bpf(reader->counter); /* retries an attach that has failed */
         if (!on_cpu->switched && reader->was_wanted && !reader->pending && !reader->stale &&
-            !set->groups[s].is_placeholder)
+            !set->groups[g].is_placeholder)
             flexible_enabled =
                 MAX(flexible_enabled, reader->counter->enabled - reader->enabled_at_check);
         reader->enabled_at_check = reader->counter->enabled;
-        broken |= reader->counter->stops != reader->stops;
+        has_stopped |= reader->counter->stops != reader->stops;
         /* To the BPF counter, an event on an offline CPU looks like one that counts nothing. */
-        if (set->groups[s].bpf_slots && reader->counter->losses != reader->losses)
+        if (set->groups[g].bpf_slots && reader->counter->losses != reader->losses)
             gaps_add(set->spec.gaps, set->counting, PMUC_GAP_CPU_OFFLINE);
         on_cpu->offline |= reader->counter->perf_group->is_offline;
         if (reader->counter->perf_group->is_offline &&
             cpuset_has(&set->spec.context->backend->online_cpus, on_cpu->cpu))
-            result->cpu_died = true;
+            result->cpu_was_offline = true;
         if (!group_reader_update(set, on_cpu, reader, clock, &ran, result))
             continue;
         losing = true;
@@ -344,7 +338,7 @@ static void eventset_cpu_read(struct eventset *set, struct eventset_cpu *on_cpu,
     on_cpu->is_new &= !ran;
     if (losing && !on_cpu->offline)
         read_result_suspect(result, set, on_cpu);
-    if (on_cpu->ref_clock && set->demand.mode == DEMAND_PINNED && (losing || broken))
+    if (on_cpu->ref_clock && set->demand.mode == DEMAND_PINNED && (losing || has_stopped))
         eventset_cpu_rebase_clock(set, on_cpu);
     on_cpu->awaits_room =
         on_cpu->losing && !losing && !ran && cpuset_is_empty(&result->suspect_cpus);
@@ -383,19 +377,19 @@ void eventset_confirm_room(struct eventset *set)
         set->cpus[c].losing &= !set->cpus[c].awaits_room;
 }
 
-bool eventset_can_sample(const struct eventset *set)
+bool eventset_can_read_quickly(const struct eventset *set)
 {
     return set->demand.on_task && !eventset_cpu_is_filtered(set, set->cpus) && !set->awaits_exec;
 }
 
-struct read_result eventset_sample(struct eventset *set, uint64_t epoch)
+struct read_result eventset_read_quickly(struct eventset *set, uint64_t epoch)
 {
     struct eventset_cpu *on_cpu = set->cpus;
     struct read_result result = {0};
 
     /* All groups are enabled, so their own times are right until the next full read. */
-    for (size_t s = 0; s < set->n_groups; s++) {
-        struct group_reader *reader = &on_cpu->readers[s];
+    for (size_t g = 0; g < set->n_groups; g++) {
+        struct group_reader *reader = &on_cpu->readers[g];
         bool ran = false;
 
         perf_group_read(reader->counter->perf_group, epoch);
@@ -414,8 +408,8 @@ void eventset_cpu_rebase(struct eventset *set, struct eventset_cpu *on_cpu, uint
         on_cpu->clock_stops = on_cpu->ref_clock->stops;
         on_cpu->switched = false;
     }
-    for (size_t s = 0; s < set->n_groups; s++) {
-        struct group_reader *reader = &on_cpu->readers[s];
+    for (size_t g = 0; g < set->n_groups; g++) {
+        struct group_reader *reader = &on_cpu->readers[g];
 
         perf_group_read(reader->counter->perf_group, epoch);
         group_reader_take_baseline(reader, 0);
@@ -430,9 +424,9 @@ void eventset_cpu_rebase(struct eventset *set, struct eventset_cpu *on_cpu, uint
 void eventset_rebase_backup_clock(const struct eventset *set)
 {
     perf_group_read(set->backup_clock->perf_group, 0);
-    for (size_t p = 0; p < set->n_cpus; p++) {
-        set->cpus[p].backup_ahead = 0;
-        set->cpus[p].backup_seen = set->backup_clock->enabled;
+    for (size_t c = 0; c < set->n_cpus; c++) {
+        set->cpus[c].backup_ahead = 0;
+        set->cpus[c].backup_seen = set->backup_clock->enabled;
     }
 }
 
@@ -440,15 +434,15 @@ void eventset_rebase(struct eventset *set)
 {
     const uint64_t epoch = ++set->spec.context->epoch;
 
-    for (size_t s = 0; eventset_has_pool(set) && s < set->n_groups; s++)
-        set->groups[s].was_starved = set->allocation.groups[s].share == 0;
-    for (size_t p = 0; p < set->n_cpus; p++)
-        eventset_cpu_rebase(set, &set->cpus[p], epoch);
+    for (size_t g = 0; eventset_has_pool(set) && g < set->n_groups; g++)
+        set->groups[g].was_starved = set->allocation.groups[g].share == 0;
+    for (size_t c = 0; c < set->n_cpus; c++)
+        eventset_cpu_rebase(set, &set->cpus[c], epoch);
     if (!set->backup_clock)
         return;
     eventset_rebase_backup_clock(set);
-    for (size_t p = 0; set->backup_clock->on && p < set->n_cpus; p++) {
-        struct eventset_cpu *on_cpu = &set->cpus[p];
+    for (size_t c = 0; set->backup_clock->on && c < set->n_cpus; c++) {
+        struct eventset_cpu *on_cpu = &set->cpus[c];
 
         /*
          * The backup clock is compared with the later read of the reference clock, which follows
@@ -461,9 +455,9 @@ void eventset_rebase(struct eventset *set)
 
 void eventset_write_off(struct eventset *set)
 {
-    for (size_t p = 0; p < set->n_cpus; p++) {
-        for (size_t s = 0; s < set->n_groups; s++) {
-            struct group_reader *reader = &set->cpus[p].readers[s];
+    for (size_t c = 0; c < set->n_cpus; c++) {
+        for (size_t g = 0; g < set->n_groups; g++) {
+            struct group_reader *reader = &set->cpus[c].readers[g];
 
             if (!reader->pending)
                 continue;
@@ -479,8 +473,8 @@ void eventset_write_off(struct eventset *set)
 
 void eventset_zero(struct eventset *set)
 {
-    for (size_t p = 0; p < set->n_cpus; p++)
-        for (size_t s = 0; s < set->n_groups; s++)
-            for (size_t e = 0; e < set->groups[s].n_events; e++)
-                set->cpus[p].readers[s].events[e].estimate = (struct estimate){0};
+    for (size_t c = 0; c < set->n_cpus; c++)
+        for (size_t g = 0; g < set->n_groups; g++)
+            for (size_t e = 0; e < set->groups[g].n_events; e++)
+                set->cpus[c].readers[g].events[e].estimate = (struct estimate){0};
 }

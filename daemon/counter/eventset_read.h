@@ -17,7 +17,7 @@
 /* What a read has found, apart from counts. */
 struct read_result {
     struct cpuset suspect_cpus; /* outsiders may have taken counters on these */
-    bool cpu_died;              /* a CPU that was thought to be online has been offline */
+    bool cpu_was_offline;       /* a CPU that was thought to be online has been offline */
     bool crowded;               /* a pack was enabled, and got no counters */
     bool is_unreadable;         /* a pinned group has lost its counters */
     bool health_changed;        /* some CPU has started or stopped losing time */
@@ -33,11 +33,9 @@ void eventset_end_read(struct eventset *set);
 /* A sleeping target cannot show that its pins run again. The pool calls this if they have room. */
 void eventset_confirm_room(struct eventset *set);
 
-/*
- * A sample is a cheaper read for an eventset that the kernel rotates. It skips the reference clock.
- */
-bool eventset_can_sample(const struct eventset *set);
-struct read_result eventset_sample(struct eventset *set, uint64_t epoch);
+/* A quick read skips the reference clock. It is for an eventset that the kernel rotates. */
+bool eventset_can_read_quickly(const struct eventset *set);
+struct read_result eventset_read_quickly(struct eventset *set, uint64_t epoch);
 
 /* These drop what was counted since the last read, and take a new baseline. */
 void eventset_rebase(struct eventset *set);

@@ -29,7 +29,7 @@ struct group_counter {
     /* These are set while the BPF counter reads the events; see bpf_slots.h. */
     struct bpf_slots *bpf_slots;
     unsigned watchers;
-    bool is_attached, is_feeding;
+    bool is_attached, is_started;
 
     uint64_t enabled, running;
     uint64_t stops;  /* grows whenever `enabled` may have stopped keeping time */

@@ -10,10 +10,10 @@
 static const struct group_counter *perf_group_counter_at(const struct perf_group *group,
                                                          size_t index)
 {
-    for (size_t m = group->n_counters; m-- > 0;)
-        if (index >= group->counters[m]->offset)
-            return index - group->counters[m]->offset < group->counters[m]->n_events
-                       ? group->counters[m]
+    for (size_t c = group->n_counters; c-- > 0;)
+        if (index >= group->counters[c]->offset)
+            return index - group->counters[c]->offset < group->counters[c]->n_events
+                       ? group->counters[c]
                        : NULL;
     return NULL;
 }
@@ -159,8 +159,8 @@ int group_fds_read(const struct perf_group *group, struct group_fds *fds, bool c
     if (reading.n != group->width &&
         (group->spec.target || group_fds_read_siblings(group, fds, &reading) < 0))
         return -ENODEV;
-    for (size_t m = 0; credit && m < group->n_counters; m++) {
-        struct group_counter *counter = group->counters[m];
+    for (size_t c = 0; credit && c < group->n_counters; c++) {
+        struct group_counter *counter = group->counters[c];
         bool backwards = false;
 
         for (size_t e = counter->offset; e < counter->offset + counter->n_events; e++)

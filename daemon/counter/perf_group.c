@@ -23,9 +23,9 @@ static void perf_group_lay_out(struct perf_group *group)
 {
     group->has_dummy = group->n_counters > 1;
     group->width = group->has_dummy;
-    for (size_t m = 0; m < group->n_counters; m++) {
-        group->counters[m]->offset = group->width;
-        group->width += group->counters[m]->n_events;
+    for (size_t c = 0; c < group->n_counters; c++) {
+        group->counters[c]->offset = group->width;
+        group->width += group->counters[c]->n_events;
     }
     /*
      * A read of a single inherited event can count an exiting child twice. A group read fails
@@ -46,9 +46,9 @@ static void group_counter_leave_group(struct group_counter *counter)
         perf_group_read(group, 0);
     perf_group_close(group);
     counter->perf_group = NULL;
-    for (size_t m = 0; m < group->n_counters; m++)
-        if (group->counters[m] != counter)
-            group->counters[kept++] = group->counters[m];
+    for (size_t c = 0; c < group->n_counters; c++)
+        if (group->counters[c] != counter)
+            group->counters[kept++] = group->counters[c];
     group->n_counters = kept;
     perf_group_lay_out(group);
     if (!kept) {
@@ -75,12 +75,12 @@ int perf_group_form(const struct perf_group_spec *spec, struct group_counter *co
     }
     group->spec = *spec;
     group->n_counters = n;
-    for (size_t m = 0; m < n; m++) {
-        if (counters[m]->perf_group)
-            perf_group_read(counters[m]->perf_group, 0);
-        group_counter_leave_group(counters[m]);
-        counters[m]->perf_group = group;
-        group->counters[m] = counters[m];
+    for (size_t c = 0; c < n; c++) {
+        if (counters[c]->perf_group)
+            perf_group_read(counters[c]->perf_group, 0);
+        group_counter_leave_group(counters[c]);
+        counters[c]->perf_group = group;
+        group->counters[c] = counters[c];
     }
     perf_group_lay_out(group);
     return 0;
@@ -138,9 +138,9 @@ int perf_group_open(struct perf_group *group, const pid_t *tasks, size_t n)
     group->is_offline = false;
     group->leader_on = perf_group_is_wanted(group);
     group->read_at = pmu_now(group->spec.backend->pmu);
-    for (size_t m = 0; m < group->n_counters; m++) {
-        group->counters[m]->events_enabled = group->counters[m]->wanted;
-        group_counter_set_on(group->counters[m], group->counters[m]->wanted);
+    for (size_t c = 0; c < group->n_counters; c++) {
+        group->counters[c]->events_enabled = group->counters[c]->wanted;
+        group_counter_set_on(group->counters[c], group->counters[c]->wanted);
     }
     return 0;
 }
@@ -154,26 +154,26 @@ void perf_group_close(struct perf_group *group)
     group->is_open = group->leader_on = group->unreadable = group->has_stale_counts = false;
     group->was_attached = false;
     group->epoch = 0;
-    for (size_t m = 0; m < group->n_counters; m++)
-        group_counter_set_on(group->counters[m], false);
+    for (size_t c = 0; c < group->n_counters; c++)
+        group_counter_set_on(group->counters[c], false);
 }
 
 void perf_group_close_on(struct perf_group *group, pid_t task)
 {
-    for (size_t c = group->n_fds; c-- > 0;) {
-        if (group->fds[c].task != task)
+    for (size_t f = group->n_fds; f-- > 0;) {
+        if (group->fds[f].task != task)
             continue;
-        group_fds_close(group, &group->fds[c], group->width);
-        group->fds[c] = group->fds[--group->n_fds];
+        group_fds_close(group, &group->fds[f], group->width);
+        group->fds[f] = group->fds[--group->n_fds];
         return;
     }
 }
 
 static void perf_group_note_stop(const struct perf_group *group, bool is_loss)
 {
-    for (size_t m = 0; m < group->n_counters; m++) {
-        group->counters[m]->stops++;
-        group->counters[m]->losses += is_loss;
+    for (size_t c = 0; c < group->n_counters; c++) {
+        group->counters[c]->stops++;
+        group->counters[c]->losses += is_loss;
     }
 }
 
@@ -187,8 +187,8 @@ void perf_group_close_offline(struct perf_group *group)
 }
 
 /* The events of an offline CPU still read without error, but their times stop. */
-static int perf_group_check_alive(struct perf_group *group, uint64_t enabled_before,
-                                  uint64_t expected)
+static int perf_group_check_online(struct perf_group *group, uint64_t enabled_before,
+                                   uint64_t expected)
 {
     struct group_fds *fds = group->fds;
     const uint64_t enabled = fds->enabled;
@@ -215,7 +215,7 @@ static int perf_group_read_fds(struct perf_group *group, struct group_fds *fds)
         if (!group->leader_on)
             pmu->ops->enable(pmu, fds->events[0].handle, false);
     } else if (!error && timed) {
-        error = perf_group_check_alive(group, enabled_before, expected);
+        error = perf_group_check_online(group, enabled_before, expected);
     }
     if (timed)
         group->read_at = pmu_now(pmu);
@@ -225,8 +225,8 @@ static int perf_group_read_fds(struct perf_group *group, struct group_fds *fds)
 void perf_group_read_all(struct perf_group *group)
 {
     group->unreadable = false;
-    for (size_t c = 0; c < group->n_fds; c++) {
-        const int error = perf_group_read_fds(group, &group->fds[c]);
+    for (size_t f = 0; f < group->n_fds; f++) {
+        const int error = perf_group_read_fds(group, &group->fds[f]);
 
         if (error == -ENODEV && !group->spec.target) {
             perf_group_close_offline(group);

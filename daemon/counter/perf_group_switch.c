@@ -17,8 +17,8 @@ static bool perf_group_enable_at(const struct perf_group *group, size_t index, b
     bool done = true;
 
     for (int round = 0; round < rounds; round++)
-        for (size_t c = 0; c < group->n_fds; c++)
-            done &= pmu->ops->enable(pmu, group->fds[c].events[index].handle, on) == 0;
+        for (size_t f = 0; f < group->n_fds; f++)
+            done &= pmu->ops->enable(pmu, group->fds[f].events[index].handle, on) == 0;
     return done;
 }
 
@@ -53,16 +53,16 @@ static void perf_group_reopen(struct perf_group *group)
 
 static bool perf_group_any(const struct perf_group *group, bool wanted, bool on)
 {
-    for (size_t m = 0; m < group->n_counters; m++)
-        if (group->counters[m]->wanted == wanted && group->counters[m]->on == on)
+    for (size_t c = 0; c < group->n_counters; c++)
+        if (group->counters[c]->wanted == wanted && group->counters[c]->on == on)
             return true;
     return false;
 }
 
 static void perf_group_switch_siblings(const struct perf_group *group, bool on)
 {
-    for (size_t m = 0; group->has_dummy && m < group->n_counters; m++) {
-        struct group_counter *counter = group->counters[m];
+    for (size_t c = 0; group->has_dummy && c < group->n_counters; c++) {
+        struct group_counter *counter = group->counters[c];
 
         if (counter->wanted != on || counter->events_enabled == on)
             continue;
@@ -76,9 +76,9 @@ void perf_group_disable(struct perf_group *group, uint64_t epoch)
 {
     if (!perf_group_any(group, false, true))
         return;
-    for (size_t m = 0; m < group->n_counters; m++)
-        if (!group->counters[m]->wanted)
-            group_counter_stop_bpf(group->counters[m]);
+    for (size_t c = 0; c < group->n_counters; c++)
+        if (!group->counters[c]->wanted)
+            group_counter_stop_bpf(group->counters[c]);
     if (group->spec.by_open) {
         perf_group_read(group, epoch);
         perf_group_close(group);
@@ -95,9 +95,9 @@ void perf_group_disable(struct perf_group *group, uint64_t epoch)
         group->has_stale_counts = group->unreadable || !stopped;
         group->unreadable = false;
     }
-    for (size_t m = 0; m < group->n_counters; m++)
-        if (!group->counters[m]->wanted)
-            group_counter_set_on(group->counters[m], false);
+    for (size_t c = 0; c < group->n_counters; c++)
+        if (!group->counters[c]->wanted)
+            group_counter_set_on(group->counters[c], false);
 }
 
 void perf_group_enable(struct perf_group *group)
@@ -124,8 +124,8 @@ void perf_group_enable(struct perf_group *group)
             perf_group_read_all(group);
         group->has_stale_counts = false;
     }
-    for (size_t m = 0; group->is_open && m < group->n_counters; m++)
-        group_counter_set_on(group->counters[m], group->counters[m]->wanted);
+    for (size_t c = 0; group->is_open && c < group->n_counters; c++)
+        group_counter_set_on(group->counters[c], group->counters[c]->wanted);
 }
 
 /*
@@ -156,9 +156,9 @@ static int perf_group_change_over(const struct perf_group *group, struct group_f
     error = group_fds_read(group, fresh, pushed_off);
     if (error || !pushed_off)
         return error ? error : group_fds_read(group, old, true);
-    for (size_t m = 0; m < group->n_counters; m++)
-        if (group->counters[m]->on)
-            group->counters[m]->enabled -= missed < fresh->running ? missed : fresh->running;
+    for (size_t c = 0; c < group->n_counters; c++)
+        if (group->counters[c]->on)
+            group->counters[c]->enabled -= missed < fresh->running ? missed : fresh->running;
     return 0;
 }
 
@@ -172,8 +172,8 @@ void perf_group_repin(struct perf_group *group, bool pinned, bool overlap)
             perf_group_detach_bpf(group);
             group_fds_close(group, group->fds, group->width);
             group->fds[0] = fresh;
-            for (size_t m = 0; m < group->n_counters; m++)
-                group_counter_start_bpf(group->counters[m]);
+            for (size_t c = 0; c < group->n_counters; c++)
+                group_counter_start_bpf(group->counters[c]);
             group->read_at = pmu_now(group->spec.backend->pmu);
             return;
         }

@@ -17,9 +17,9 @@ enum {
 
 static void lease_close_thread(const struct lease *lease, pid_t task)
 {
-    for (size_t s = 0; s < lease->n_entries; s++)
-        if (lease->entries[s]->set.demand.on_task)
-            eventset_close_on(&lease->entries[s]->set, task);
+    for (size_t e = 0; e < lease->n_entries; e++)
+        if (lease->entries[e]->set.demand.on_task)
+            eventset_close_on(&lease->entries[e]->set, task);
 }
 
 static int lease_open_thread(struct lease *lease, pid_t task)
@@ -28,12 +28,12 @@ static int lease_open_thread(struct lease *lease, pid_t task)
 
     for (int tries = 1; !error; tries++) {
         /* Clocks are opened last, so that a child which inherits a clock has all the events too. */
-        for (size_t s = 0; !error && s < lease->n_entries; s++)
-            if (lease->entries[s]->set.demand.on_task)
-                error = eventset_open_events(&lease->entries[s]->set, task);
-        for (size_t s = 0; !error && s < lease->n_entries; s++)
-            if (lease->entries[s]->set.demand.on_task)
-                error = eventset_open_clocks(&lease->entries[s]->set, task);
+        for (size_t e = 0; !error && e < lease->n_entries; e++)
+            if (lease->entries[e]->set.demand.on_task)
+                error = eventset_open_events(&lease->entries[e]->set, task);
+        for (size_t e = 0; !error && e < lease->n_entries; e++)
+            if (lease->entries[e]->set.demand.on_task)
+                error = eventset_open_clocks(&lease->entries[e]->set, task);
         /* A fork between two opens makes the group unreadable, or the second open fail. */
         if ((error != -ECHILD && error != -EINVAL) || tries == TRIES_MAX)
             break;
@@ -123,7 +123,7 @@ int lease_start_attach(struct lease *lease, struct errmsg *errmsg)
                                                     : error;
     error = lease_continue_attach(lease, errmsg);
     /* From now on a switch acts on the threads that have been attached. */
-    for (size_t s = 0; (!error || error == -EINPROGRESS) && s < lease->n_entries; s++)
-        lease->entries[s]->set.is_open = lease->entries[s]->set.n_cpus > 0;
+    for (size_t e = 0; (!error || error == -EINPROGRESS) && e < lease->n_entries; e++)
+        lease->entries[e]->set.is_open = lease->entries[e]->set.n_cpus > 0;
     return error;
 }

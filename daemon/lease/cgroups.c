@@ -119,9 +119,7 @@ int lease_open_cgroup_set(struct lease *lease, int fd, unsigned n_patterns, stru
     if (fd < 0 && lease->request.lifetime != PMUC_STANDING)
         return errmsg_set(errmsg, -EINVAL,
                           "bad request: the cgroup scope needs a descriptor of the cgroup");
-    /*
-     * Root in a container is identified only by its cgroup, and the root cgroup identifies nobody.
-     */
+    /* Root in a container is known only by its cgroup, so the root cgroup will not do. */
     if (spec.checked && spec.confined_to && spec.uid == 0 && strlen(spec.confined_to) <= 1)
         return errmsg_set(errmsg, -EACCES,
                           "permission denied: this container has no cgroup of its own; that needs "

@@ -25,7 +25,7 @@ int lease_start_cgroups(struct lease *lease, struct errmsg *errmsg);
 
 bool lease_follows_cgroups_by_bpf(const struct lease *lease);
 
-/* Both return NULL when out of memory. The first makes one that only holds rows. */
+/* Both return NULL when out of memory. lease_cgroup_new() alone is for summary rows. */
 struct lease_cgroup *lease_cgroup_new(struct lease *lease, uint64_t id, const char *name);
 struct lease_cgroup *lease_add_cgroup(struct lease *lease, struct cgroup *cgroup);
 struct lease_cgroup *lease_find_cgroup(struct lease *lease, uint64_t id);

@@ -51,14 +51,14 @@ void lease_set_counting(struct lease *lease, bool counting)
     if (counting) {
         lease_drain(lease);
         lease_update_gaps(lease);
-        for (size_t s = 0; s < lease->n_entries; s++)
-            eventset_rebase(&lease->entries[s]->set);
+        for (size_t e = 0; e < lease->n_entries; e++)
+            eventset_rebase(&lease->entries[e]->set);
         if (lease->uses_bpf)
             bpf_reader_rebase(&lease->bpf);
     } else {
         lease_read(lease);
-        for (size_t s = 0; s < lease->n_entries; s++)
-            eventset_write_off(&lease->entries[s]->set);
+        for (size_t e = 0; e < lease->n_entries; e++)
+            eventset_write_off(&lease->entries[e]->set);
     }
     lease->counting = counting;
     lease_sync_entries(lease);
@@ -67,9 +67,9 @@ void lease_set_counting(struct lease *lease, bool counting)
 void lease_reset(struct lease *lease)
 {
     lease_zero_rows(lease);
-    for (size_t s = 0; s < lease->n_entries; s++) {
-        eventset_zero(&lease->entries[s]->set);
-        eventset_rebase(&lease->entries[s]->set);
+    for (size_t e = 0; e < lease->n_entries; e++) {
+        eventset_zero(&lease->entries[e]->set);
+        eventset_rebase(&lease->entries[e]->set);
     }
     list_each(cgrp, &lease->cgroups, struct lease_cgroup, link)
         cgroup_counts_zero(&cgrp->bpf, &lease->bpf);
@@ -80,8 +80,8 @@ void lease_reset(struct lease *lease)
 
 void lease_withdraw(struct lease *lease, size_t first)
 {
-    for (size_t s = first; s < lease->n_entries; s++)
-        pool_entry_withdraw(lease->entries[s]);
+    for (size_t e = first; e < lease->n_entries; e++)
+        pool_entry_withdraw(lease->entries[e]);
     lease_close_sampler(lease);
     lease_close_trace(lease);
     if (lease->target) {

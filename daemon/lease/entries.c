@@ -104,12 +104,12 @@ void lease_free_entries(struct lease *lease, const struct lease_cgroup *cgrp)
 {
     size_t kept = 0;
 
-    for (size_t s = lease->n_entries; s-- > 0;)
-        if (!cgrp || lease->entries[s]->set.spec.cgroup == cgrp->cgroup)
-            pool_entry_free(TAKE(lease->entries[s]));
-    for (size_t s = 0; s < lease->n_entries; s++)
-        if (lease->entries[s])
-            lease->entries[kept++] = lease->entries[s];
+    for (size_t e = lease->n_entries; e-- > 0;)
+        if (!cgrp || lease->entries[e]->set.spec.cgroup == cgrp->cgroup)
+            pool_entry_free(TAKE(lease->entries[e]));
+    for (size_t e = 0; e < lease->n_entries; e++)
+        if (lease->entries[e])
+            lease->entries[kept++] = lease->entries[e];
     lease->n_entries = kept;
     if (!kept)
         free(TAKE(lease->entries));

@@ -16,9 +16,7 @@ struct group_builder {
     struct errmsg *errmsg;
 };
 
-/*
- * Adds an event to its group in a pool's entry. That group is the entry's last, if it exists yet.
- */
+/* Adds an event to its group in a pool's entry. If that group exists, it is the entry's last. */
 static struct event_group *group_builder_add(const struct group_builder *builder, struct pool *pool,
                                              size_t event, const struct encoding *encoding,
                                              const struct load *load)
@@ -117,11 +115,11 @@ static const char *part_why_refused(const struct event_part *part)
  * Software events stay in a group of core events, so that they run when it does. In any other group
  * they would be opened twice or on the wrong CPUs, so there they are opened separately.
  */
-static struct pool *group_builder_core_pool(const struct group_builder *group)
+static struct pool *group_builder_core_pool(const struct group_builder *builder)
 {
-    const struct lease *lease = group->lease;
+    const struct lease *lease = builder->lease;
 
-    for (size_t e = group->first; e < group->end; e++) {
+    for (size_t e = builder->first; e < builder->end; e++) {
         const struct event *event = &lease->events.events[e];
         struct pool *pool = pools_find(lease->pools, event->parts);
 
@@ -205,25 +203,25 @@ bool event_is_missing_on(const struct event *event, const struct source *core)
     return true;
 }
 
-static int group_builder_add_events(const struct group_builder *group)
+static int group_builder_add_events(const struct group_builder *builder)
 {
-    struct lease *lease = group->lease;
+    struct lease *lease = builder->lease;
     const struct event *pooled = NULL;
 
-    for (size_t e = group->first; e < group->end; e++) {
+    for (size_t e = builder->first; e < builder->end; e++) {
         const struct event *event = &lease->events.events[e];
         const char *note = NULL;
 
         if (pools_find(lease->pools, event->parts)) {
             if (pooled && !events_share_a_pool(lease->pools, pooled, event))
-                return errmsg_set(group->errmsg, -EINVAL,
+                return errmsg_set(builder->errmsg, -EINVAL,
                                   "%s and %s use different PMUs, so they cannot be one group; take "
                                   "one out of the braces",
                                   pooled->name, event->name);
             pooled = event;
         }
         for (size_t p = 0; p < event->n_parts; p++) {
-            const int error = group_builder_add_part(group, e, &event->parts[p], &note);
+            const int error = group_builder_add_part(builder, e, &event->parts[p], &note);
 
             if (error)
                 return error;
@@ -231,10 +229,10 @@ static int group_builder_add_events(const struct group_builder *group)
         if (event_is_counted(event) || lease->notes[e])
             continue;
         if (lease->request.mode == PMUC_HOLD)
-            return errmsg_set(group->errmsg, -EOPNOTSUPP, "no counter can be held for %.200s: %s",
+            return errmsg_set(builder->errmsg, -EOPNOTSUPP, "no counter can be held for %.200s: %s",
                               event->name, note);
         if (!(lease->notes[e] = strdup(note ? note : "")))
-            return errmsg_no_memory(group->errmsg);
+            return errmsg_no_memory(builder->errmsg);
     }
     return 0;
 }
@@ -273,18 +271,18 @@ static int lease_add_event_entries(struct lease *lease, struct lease_cgroup *cgr
                                    struct errmsg *errmsg)
 {
     const struct event_list *list = &lease->events;
-    struct group_builder group = {.lease = lease, .cgrp = cgrp, .errmsg = errmsg};
+    struct group_builder builder = {.lease = lease, .cgrp = cgrp, .errmsg = errmsg};
     const size_t first_entry = lease->n_entries;
     int error = 0;
 
-    for (; !error && group.first < list->n_events; group.first = group.end) {
-        while (group.end < list->n_events &&
-               list->events[group.end].group == list->events[group.first].group)
-            group.end++;
-        error = group_builder_add_events(&group);
+    for (; !error && builder.first < list->n_events; builder.first = builder.end) {
+        while (builder.end < list->n_events &&
+               list->events[builder.end].group == list->events[builder.first].group)
+            builder.end++;
+        error = group_builder_add_events(&builder);
     }
-    for (size_t s = first_entry; !error && s < lease->n_entries; s++)
-        error = pool_entry_group_topdown(lease->entries[s], list, errmsg);
+    for (size_t e = first_entry; !error && e < lease->n_entries; e++)
+        error = pool_entry_group_topdown(lease->entries[e], list, errmsg);
     for (size_t p = 0; !error && lease->request.mode != PMUC_HOLD && p < lease->pools->n; p++) {
         if (lease->pools->list[p]->is_hybrid)
             error = lease_add_placeholders(lease, cgrp, lease->pools->list[p], errmsg);
@@ -294,7 +292,7 @@ static int lease_add_event_entries(struct lease *lease, struct lease_cgroup *cgr
 
     struct encoding sideband = encoding_dummy;
     sideband.role = ROLE_SIDEBAND;
-    return group_builder_add(&group, NULL, EVENT_UNLISTED, &sideband, &(struct load){0})
+    return group_builder_add(&builder, NULL, EVENT_UNLISTED, &sideband, &(struct load){0})
                ? 0
                : errmsg_no_memory(errmsg);
 }
@@ -312,8 +310,8 @@ int lease_build_entries(struct lease *lease, struct lease_cgroup *cgrp, struct e
                                       pools_find(lease->pools, lease->events.events->parts), errmsg)
             : lease_add_event_entries(lease, cgrp, errmsg);
 
-    for (size_t s = first; !error && s < lease->n_entries; s++)
-        if (pool_entry_enter(lease->entries[s]) < 0)
+    for (size_t e = first; !error && e < lease->n_entries; e++)
+        if (pool_entry_enter(lease->entries[e]) < 0)
             error = errmsg_no_memory(errmsg);
     lease_sync_entries(lease);
     return error;

@@ -22,9 +22,9 @@ static int pool_whole_capacity(struct pool *pool, const struct cpuset *cpus)
     if (!input || admit_survey(input, &usages, &n) < 0)
         return -ENOMEM;
     for (size_t u = 0; u < n; u++) {
-        const unsigned absent = usages[u].taken + usages[u].kept + input->floor;
+        const unsigned reserved = usages[u].taken + usages[u].kept + input->floor;
         const unsigned capacity =
-            absent < input->model->counters ? input->model->counters - absent : 0;
+            reserved < input->model->counters ? input->model->counters - reserved : 0;
 
         if (cpuset_overlaps(&usages[u].cpus, cpus) && capacity < least)
             least = capacity;

@@ -7,15 +7,15 @@
 #include "daemon/pool/entry.h"
 #include "daemon/pool/switch.h"
 
-/* Per-CPU rows, rings, inherited events and the lease's core types are all fixed at the grant. */
+/* Per-CPU rows, rings, inherited events and core types cannot be added after the grant. */
 static bool lease_can_extend_to(const struct lease *lease, int cpu)
 {
     bool uses_core = false, has_core_type = false;
 
     if (lease->target || lease->sampler || lease->trace || (lease->request.flags & PMUC_PER_CPU))
         return false;
-    for (size_t s = 0; s < lease->n_entries; s++) {
-        const struct pool *pool = lease->entries[s]->pool;
+    for (size_t e = 0; e < lease->n_entries; e++) {
+        const struct pool *pool = lease->entries[e]->pool;
 
         uses_core |= pool && pool->kind == POOL_CORE;
         has_core_type |= pool && pool->kind == POOL_CORE && cpuset_has(&pool->input.cpus, cpu);
@@ -43,9 +43,9 @@ static void lease_extend_to(struct lease *lease, int cpu)
 
     if (lease->uses_bpf)
         bpf_reader_read(&lease->bpf, ++lease->context->counters.epoch);
-    for (size_t s = 0; !error && s < lease->n_entries; s++)
-        if (pool_entry_needs_cpu(lease->entries[s], cpu))
-            error = pool_entry_add_cpu(lease->entries[s], cpu);
+    for (size_t e = 0; !error && e < lease->n_entries; e++)
+        if (pool_entry_needs_cpu(lease->entries[e], cpu))
+            error = pool_entry_add_cpu(lease->entries[e], cpu);
     if (!error)
         cpuset_add(&lease->cpus, cpu);
     if (lease->uses_bpf)
@@ -63,8 +63,8 @@ void lease_follow_cpus(struct lease *lease, uint64_t epoch)
             if (lease_can_extend_to(lease, cpu))
                 lease_extend_to(lease, cpu);
     /* The kernel drops a CPU's events when it goes offline, and does not bring them back. */
-    for (size_t s = 0; lease->state == LEASE_ACTIVE && s < lease->n_entries; s++) {
-        struct pool_entry *entry = lease->entries[s];
+    for (size_t e = 0; lease->state == LEASE_ACTIVE && e < lease->n_entries; e++) {
+        struct pool_entry *entry = lease->entries[e];
 
         if (entry->set.demand.on_task)
             continue;

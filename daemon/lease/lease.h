@@ -151,9 +151,7 @@ static inline struct lease_cgroup *lease_first_cgroup(const struct lease *lease)
     return list_first(&lease->cgroups, struct lease_cgroup, link);
 }
 
-/*
- * Returns whether the lease must learn nothing of tasks in its cgroups that its owner cannot trace.
- */
+/* Returns whether tasks in the lease's cgroups that its owner cannot ptrace must be hidden. */
 bool lease_sees_own_tasks_only(const struct lease *lease);
 
 bool lease_uses_debug_registers(const struct lease *lease);
@@ -162,7 +160,7 @@ size_t lease_rows_per_event(const struct lease *lease);
 /* Returns the size in bytes of the queue for samples or trace. */
 size_t lease_queue_size(const struct lease *lease);
 
-/* Copies the lease's state, health and owner's weight to its pool entries. */
+/* Copies `state`, `health`, `counting`, `uses_bpf` and the owner's weight to the pool entries. */
 void lease_sync_entries(struct lease *lease);
 
 struct event_policy lease_event_policy(const struct lease *lease);

@@ -23,9 +23,9 @@ int lease_explain_open(const struct lease *lease, int error, struct errmsg *errm
                           "is mounted on a v1 hierarchy, or not yet in use; unmount it, or enable "
                           "any controller in the root's cgroup.subtree_control");
     error = errmsg_explain_open(error, errmsg);
-    for (size_t s = 0; (error == -EMFILE || error == -EDQUOT) && s < lease->n_entries; s++)
-        for (size_t t = 0; t < lease->entries[s]->set.n_groups; t++)
-            needed += lease->entries[s]->set.groups[t].n_events * lease->entries[s]->set.n_cpus;
+    for (size_t e = 0; (error == -EMFILE || error == -EDQUOT) && e < lease->n_entries; e++)
+        for (size_t g = 0; g < lease->entries[e]->set.n_groups; g++)
+            needed += lease->entries[e]->set.groups[g].n_events * lease->entries[e]->set.n_cpus;
     if (needed)
         errmsg_append(errmsg, " (this lease needs %zu%s)", needed,
                       lease->target ? " for each thread" : "");

@@ -91,11 +91,11 @@ int lease_charge_shared(struct lease *lease, struct errmsg *errmsg)
     struct user_quota *quota = lease->quota;
     size_t n = 0;
 
-    for (size_t s = 0; s < lease->n_entries; s++)
-        for (size_t t = 0; t < lease->entries[s]->set.n_groups; t++)
-            if (lease->entries[s]->set.demand.groups[t].key)
-                n += lease->entries[s]->set.groups[t].n_events *
-                     cpuset_count(&lease->entries[s]->set.demand.cpus);
+    for (size_t e = 0; e < lease->n_entries; e++)
+        for (size_t g = 0; g < lease->entries[e]->set.n_groups; g++)
+            if (lease->entries[e]->set.demand.groups[g].key)
+                n += lease->entries[e]->set.groups[g].n_events *
+                     cpuset_count(&lease->entries[e]->set.demand.cpus);
     if (n > lease->shared_descriptors && quota->shared_descriptors - lease->shared_descriptors + n >
                                              user_quota_shared_limit(quota)) {
         if (errmsg)
@@ -126,17 +126,17 @@ size_t lease_memory(const struct lease *lease)
              lease->events.n_events * lease_rows_per_event(lease) *
                  (sizeof(struct pmuc_count) + (lease->uses_bpf ? sizeof(struct cgroup_count) : 0)));
 
-    for (size_t s = 0; s < lease->n_entries; s++) {
-        const struct pool_entry *entry = lease->entries[s];
+    for (size_t e = 0; e < lease->n_entries; e++) {
+        const struct pool_entry *entry = lease->entries[e];
         const size_t n_cpus =
             entry->set.demand.on_task && !lease->by_cpu ? 1 : cpuset_count(&entry->set.demand.cpus);
 
         bytes += sizeof *entry;
-        for (size_t t = 0; t < entry->set.n_groups; t++)
+        for (size_t g = 0; g < entry->set.n_groups; g++)
             bytes += n_cpus *
                      (sizeof(struct group_reader) + sizeof(struct group_counter) +
                       sizeof(struct perf_group) +
-                      entry->set.groups[t].n_events *
+                      entry->set.groups[g].n_events *
                           (sizeof(struct group_reader_event) + sizeof(struct group_counter_event)));
     }
     return bytes;
@@ -170,8 +170,8 @@ static int pool_entry_check_complexity(const struct pool_entry *entry, struct er
 
 int lease_check_complexity(const struct lease *lease, size_t first, struct errmsg *errmsg)
 {
-    for (size_t s = first; lease->owner.is_limited && s < lease->n_entries; s++)
-        if (lease->entries[s]->pool && pool_entry_check_complexity(lease->entries[s], errmsg) < 0)
+    for (size_t e = first; lease->owner.is_limited && e < lease->n_entries; e++)
+        if (lease->entries[e]->pool && pool_entry_check_complexity(lease->entries[e], errmsg) < 0)
             return -EDQUOT;
     return 0;
 }

@@ -13,17 +13,13 @@ size_t lease_memory(const struct lease *lease);
 /* Charges for the descriptors of the lease's shared CPU-wide groups. `errmsg` may be NULL. */
 int lease_charge_shared(struct lease *lease, struct errmsg *errmsg);
 
-/*
- * Charges for the descriptors that follow a target of `n_tasks` tasks, and for rings and buffers.
- */
+/* Charges for the descriptors that follow `n_tasks` tasks, and those of rings and buffers. */
 int lease_charge_target(struct lease *lease, size_t n_tasks, struct errmsg *errmsg);
 
 /* Checks that the entries from `first` on would not make planning too slow. */
 int lease_check_complexity(const struct lease *lease, size_t first, struct errmsg *errmsg);
 
-/*
- * Checks that the owner's pins, holds and minimum shares, up to this lease, are within max_pinned.
- */
+/* Checks the owner's pins, holds and minimum shares, up to this lease, against max_pinned. */
 int lease_check_pinned(const struct lease *lease, struct errmsg *errmsg);
 
 /* Returns the smaller of the requested time limit and max_lease_time, or 0 if there is neither. */

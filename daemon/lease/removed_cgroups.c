@@ -15,7 +15,7 @@ enum {
     KEPT_MAX = 8192, /* for one standing lease, whose readers may have stopped reading */
 };
 
-static struct lease_cgroup *lease_summary(struct lease *lease, uint64_t id, const char *name)
+static struct lease_cgroup *lease_summary_cgroup(struct lease *lease, uint64_t id, const char *name)
 {
     struct lease_cgroup *cgrp = lease_find_cgroup(lease, id);
 
@@ -33,7 +33,8 @@ static struct lease_cgroup *lease_summary(struct lease *lease, uint64_t id, cons
 
 static void lease_cgroup_add_to_earlier(struct lease *lease, struct lease_cgroup *cgrp)
 {
-    struct lease_cgroup *earlier = lease_summary(lease, PMUC_CGROUPS_REMOVED, "(removed earlier)");
+    struct lease_cgroup *earlier =
+        lease_summary_cgroup(lease, PMUC_CGROUPS_REMOVED, "(removed earlier)");
 
     if (!earlier)
         return;
@@ -85,7 +86,7 @@ void lease_cgroup_keep_final_rows(struct lease *lease, struct lease_cgroup *cgrp
 void lease_add_missed_row(struct lease *lease)
 {
     struct lease_cgroup *cgrp =
-        lease->counting ? lease_summary(lease, PMUC_CGROUPS_MISSED, "(not counted)") : NULL;
+        lease->counting ? lease_summary_cgroup(lease, PMUC_CGROUPS_MISSED, "(not counted)") : NULL;
 
     lease->missed_a_cgroup |= lease->counting && !cgrp; /* so that the next read tries again */
     if (!cgrp)

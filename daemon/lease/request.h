@@ -18,8 +18,6 @@ void request_clear(struct pmuc_request *request);
 
 bool request_has_task(const struct pmuc_request *request);
 
-/*
- * Returns whether the request names a PMU whose driver may yet be loaded. `errmsg` then says which.
- */
+/* Returns whether the request names a PMU that has no driver yet. `errmsg` then says which. */
 bool request_awaits_pmu(const struct pmuc_request *request, const struct catalog *catalog,
                         struct errmsg *errmsg);

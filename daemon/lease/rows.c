@@ -63,11 +63,11 @@ static bool lease_counts_elsewhere(const struct lease *lease, size_t e, int cpu)
     const struct event *event = &lease->events.events[e];
     const bool is_uncore = event_is_counted(event) && event->parts->source->kind == SOURCE_UNCORE;
 
-    for (size_t s = 0; is_uncore && s < lease->n_entries; s++)
-        for (size_t p = 0; lease->entries[s]->pool && p < event->n_parts; p++)
-            if (lease->entries[s]->pool->source == event->parts[p].source)
-                cpuset_each(reader, &lease->entries[s]->set.demand.cpus)
-                    if (lease_row_cpu(lease, lease->entries[s], reader) == cpu)
+    for (size_t i = 0; is_uncore && i < lease->n_entries; i++)
+        for (size_t p = 0; lease->entries[i]->pool && p < event->n_parts; p++)
+            if (lease->entries[i]->pool->source == event->parts[p].source)
+                cpuset_each(reader, &lease->entries[i]->set.demand.cpus)
+                    if (lease_row_cpu(lease, lease->entries[i], reader) == cpu)
                         return false;
     return is_uncore;
 }
@@ -122,13 +122,13 @@ void lease_zero_rows(struct lease *lease)
     }
 }
 
-/* Returns which of an event's rows a CPU belongs in, searching upwards from `column`. */
-static size_t lease_column(const struct lease *lease, size_t column, int cpu)
+/* Returns the index of a CPU's row among one event's rows, searching upwards from `cpu_row`. */
+static size_t lease_row_of_cpu(const struct lease *lease, size_t cpu_row, int cpu)
 {
-    while ((lease->request.flags & PMUC_PER_CPU) && column + 1 < lease->n_rows &&
-           lease->rows[column + 1].event == 0 && lease->rows[column].cpu < cpu)
-        column++;
-    return column;
+    while ((lease->request.flags & PMUC_PER_CPU) && cpu_row + 1 < lease->n_rows &&
+           lease->rows[cpu_row + 1].event == 0 && lease->rows[cpu_row].cpu < cpu)
+        cpu_row++;
+    return cpu_row;
 }
 
 /* A placeholder's part has `is_lost` set, and all its time counts as lost. */
@@ -147,19 +147,19 @@ static void row_sum_add(struct row_sum *sum, const struct pmuc_count *part, bool
 static void lease_sum_entry(const struct lease *lease, const struct pool_entry *entry,
                             size_t per_event)
 {
-    for (size_t p = 0, column = 0; p < entry->set.n_cpus; p++) {
-        const struct eventset_cpu *on_cpu = &entry->set.cpus[p];
+    for (size_t c = 0, cpu_row = 0; c < entry->set.n_cpus; c++) {
+        const struct eventset_cpu *on_cpu = &entry->set.cpus[c];
         const int cpu = per_event > 1 ? lease_row_cpu(lease, entry, on_cpu->cpu) : on_cpu->cpu;
 
-        column = lease_column(lease, lease->rows[column].cpu > cpu ? 0 : column, cpu);
-        for (size_t s = 0; s < entry->set.n_groups; s++) {
-            struct group_reader *reader = &on_cpu->readers[s];
+        cpu_row = lease_row_of_cpu(lease, lease->rows[cpu_row].cpu > cpu ? 0 : cpu_row, cpu);
+        for (size_t g = 0; g < entry->set.n_groups; g++) {
+            struct group_reader *reader = &on_cpu->readers[g];
 
-            for (size_t e = 0; e < entry->set.groups[s].n_events; e++) {
-                if (entry->set.groups[s].events[e] == EVENT_UNLISTED)
+            for (size_t e = 0; e < entry->set.groups[g].n_events; e++) {
+                if (entry->set.groups[g].events[e] == EVENT_UNLISTED)
                     continue;
                 struct row_sum *sum =
-                    &lease->sums[entry->set.groups[s].events[e] * per_event + column];
+                    &lease->sums[entry->set.groups[g].events[e] * per_event + cpu_row];
                 struct pmuc_count part = {0};
 
                 estimate_report(&reader->events[e].estimate, &part);
@@ -168,7 +168,7 @@ static void lease_sum_entry(const struct lease *lease, const struct pool_entry *
                     part.lost_ns += reader->pending;
                     part.enabled_ns += reader->pending;
                 }
-                row_sum_add(sum, &part, entry->set.groups[s].is_placeholder);
+                row_sum_add(sum, &part, entry->set.groups[g].is_placeholder);
             }
         }
     }
@@ -177,7 +177,7 @@ static void lease_sum_entry(const struct lease *lease, const struct pool_entry *
 static void lease_sum_bpf_counts(const struct lease *lease, const struct cgroup_counts *counts,
                                  size_t per_event)
 {
-    size_t column = 0;
+    size_t cpu_row = 0;
 
     for (struct count_cursor at = {0}; counts->counts && count_cursor_next(&at, &lease->bpf);) {
         const struct event_group *group = &at.set->groups[at.group];
@@ -185,9 +185,10 @@ static void lease_sum_bpf_counts(const struct lease *lease, const struct cgroup_
 
         if (group->events[at.event] == EVENT_UNLISTED)
             continue;
-        column = lease_column(lease, at.first_cpu ? column : 0, at.set->cpus[at.first_cpu].cpu);
+        cpu_row =
+            lease_row_of_cpu(lease, at.first_cpu ? cpu_row : 0, at.set->cpus[at.first_cpu].cpu);
         estimate_report(&counts->counts[at.index].estimate, &part);
-        row_sum_add(&lease->sums[group->events[at.event] * per_event + column], &part,
+        row_sum_add(&lease->sums[group->events[at.event] * per_event + cpu_row], &part,
                     group->is_placeholder);
     }
 }
@@ -196,26 +197,24 @@ static void row_publish(struct pmuc_count *row, const struct row_sum *sum, struc
 {
     const struct pmuc_count *count = &sum->count;
     uint64_t value = count->value;
-    double doubt = count_unsettled_variance(count);
+    double extra_variance = count_unsettled_variance(count);
 
-    /*
-     * A CPU on which the counter never ran is assumed to be like the others, with an error of 100%.
-     */
+    /* A CPU where the counter never ran is assumed to be like the rest, with a 100% error. */
     if (sum->unseen && count->running_ns) {
         const double fill = (double)value * (double)sum->unseen /
                             (double)(count->enabled_ns - count->lost_ns - sum->unseen);
 
         value = fill < (double)(UINT64_MAX - value) / 2 ? value + (uint64_t)fill : UINT64_MAX;
-        doubt += fill * fill;
+        extra_variance += fill * fill;
     }
     /* A value never falls, so an earlier estimate stands until the count overtakes it. */
     if (value < row->value) {
-        doubt += (double)(row->value - value) * (double)(row->value - value);
+        extra_variance += (double)(row->value - value) * (double)(row->value - value);
         value = row->value;
     }
     row->value = value;
     row->variance = count->variance;
-    count_set_error(row, doubt);
+    count_set_error(row, extra_variance);
     row->raw = count->raw;
     row->running_ns = count->running_ns;
     if (row->flags & PMUC_ROW_WITHHELD) {
@@ -268,7 +267,7 @@ void lease_cgroup_read(struct lease *lease, struct lease_cgroup *cgrp)
 }
 
 /* The target runs on after a revoke, so later intervals get a gap and not an exact 0. */
-static void lease_widen_gaps(const struct lease *lease, struct pmuc_count *rows)
+static void lease_add_revoked_gap(const struct lease *lease, struct pmuc_count *rows)
 {
     for (size_t r = 0; r < lease->n_rows && !(rows->flags & PMUC_ROW_FINAL); r++) {
         rows[r].gaps++;
@@ -296,15 +295,15 @@ void lease_read(struct lease *lease)
     const uint64_t epoch = ++lease->context->counters.epoch;
 
     if (lease->state == LEASE_ENDED && lease->was_revoked) {
-        lease_widen_gaps(lease, lease->rows);
+        lease_add_revoked_gap(lease, lease->rows);
         list_each(cgrp, &lease->cgroups, const struct lease_cgroup, link)
             if (cgrp->rows && cgrp->rows != lease->rows)
-                lease_widen_gaps(lease, cgrp->rows);
+                lease_add_revoked_gap(lease, cgrp->rows);
     }
     if (lease->state != LEASE_ACTIVE)
         return;
-    for (size_t s = 0; s < lease->n_entries; s++)
-        pool_entry_read(lease->entries[s], epoch);
+    for (size_t e = 0; e < lease->n_entries; e++)
+        pool_entry_read(lease->entries[e], epoch);
     lease_drain(lease);
     if (lease->cgroup_set) {
         if (lease->uses_bpf)
@@ -317,8 +316,8 @@ void lease_read(struct lease *lease)
         const size_t per_event = lease_rows_per_event(lease);
 
         lease_update_gaps(lease);
-        for (size_t s = 0; s < lease->n_entries; s++)
-            lease_sum_entry(lease, lease->entries[s], per_event);
+        for (size_t e = 0; e < lease->n_entries; e++)
+            lease_sum_entry(lease, lease->entries[e], per_event);
         if (lease_traces(lease))
             lease->sums->count.value = lease->sums->count.raw = lease->bytes_traced;
         lease_publish(lease, lease->rows, lease->gaps);

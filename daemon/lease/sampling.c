@@ -175,7 +175,7 @@ static int lease_make_sample_filter(struct lease *lease)
 {
     const struct identity *owner = &lease->owner;
     const struct lease_cgroup *cgrp = lease_first_cgroup(lease);
-    const struct target_spec tracer = lease_tracer(lease);
+    const struct target_spec tracer = lease_ptrace_spec(lease);
 
     return sample_filter_new(
         &lease->sample_filter,

@@ -117,7 +117,7 @@ int lease_find_target(struct lease *lease, int pidfd, struct errmsg *errmsg)
     return error;
 }
 
-struct target_spec lease_tracer(const struct lease *lease)
+struct target_spec lease_ptrace_spec(const struct lease *lease)
 {
     const struct identity *owner = &lease->owner;
 
@@ -134,7 +134,7 @@ struct target_spec lease_tracer(const struct lease *lease)
 int lease_recheck_target(const struct lease *lease, struct errmsg *errmsg)
 {
     struct tasks *tasks = lease->backend->tasks;
-    struct target_spec spec = lease_tracer(lease);
+    struct target_spec spec = lease_ptrace_spec(lease);
     struct target *target;
 
     spec.pid = lease->target->pid;

@@ -27,5 +27,5 @@ bool lease_ends_with_target(const struct lease *lease);
 /* Returns whether events are opened again in each slice, on the tasks that are then alive. */
 bool lease_needs_live_tasks(const struct lease *lease);
 
-/* Returns a spec that names no task, and accepts only tasks that the owner could trace. */
-struct target_spec lease_tracer(const struct lease *lease);
+/* Returns a spec that names no task, and accepts only tasks that the owner could ptrace. */
+struct target_spec lease_ptrace_spec(const struct lease *lease);

@@ -189,11 +189,11 @@ int lease_explain_trace(const struct lease *lease, int error, struct errmsg *err
 
 static void lease_add_trace_totals(struct lease *lease)
 {
-    const struct trace_totals yield = trace_take_totals(lease->trace);
+    const struct trace_totals totals = trace_take_totals(lease->trace);
 
-    lease->bytes_traced += yield.bytes;
-    lease->gaps.count += yield.losses;
-    lease->gaps.reasons |= yield.losses ? PMUC_GAP_TRACE : 0;
+    lease->bytes_traced += totals.bytes;
+    lease->gaps.count += totals.losses;
+    lease->gaps.reasons |= totals.losses ? PMUC_GAP_TRACE : 0;
 }
 
 void lease_set_tracing(struct lease *lease, bool on)

@@ -107,18 +107,18 @@ size_t user_quota_shared_limit(const struct user_quota *quota)
 int user_quota_charge(struct user_quota *quota, enum limit limit, size_t n, struct errmsg *errmsg)
 {
     struct budget *own = &quota->budgets[limit];
-    const struct budget *short_one = n ? budget_take(own, n) : NULL;
+    const struct budget *exceeded = n ? budget_take(own, n) : NULL;
 
-    if (short_one == own && errmsg)
+    if (exceeded == own && errmsg)
         errmsg_write(errmsg,
                      "over quota: uid %u may have %zu %s (%s), has %zu and needs %zu more; release "
                      "some, or ask the admin to raise it",
                      quota->uid, own->limit, limit_words[limit].unit, limit_words[limit].key,
                      own->used, n);
-    else if (short_one && errmsg)
+    else if (exceeded && errmsg)
         errmsg_write(errmsg,
                      "the broker has run out of file descriptors; try later, or raise its limit");
-    return !short_one ? 0 : short_one == own ? -EDQUOT : -EMFILE;
+    return !exceeded ? 0 : exceeded == own ? -EDQUOT : -EMFILE;
 }
 
 void user_quota_refund(struct user_quota *quota, enum limit limit, size_t n)

@@ -24,17 +24,17 @@ static bool identity_is_in_group(const struct identity *identity, gid_t group)
 static bool rule_matches(const struct rule *rule, const struct identity *identity)
 {
     const char *cgroup = identity->membership ? identity->membership->cgroup : NULL;
-    bool user = !rule->has_users, group = !rule->has_groups, placed = !rule->cgroups.n;
+    bool user = !rule->has_users, group = !rule->has_groups, in_cgroup = !rule->cgroups.n;
 
     for (size_t i = 0; !user && i < rule->users.n; i++)
         user = rule->users.ids[i] == identity->uid;
     for (size_t i = 0; !group && i < rule->groups.n; i++)
         group = identity_is_in_group(identity, rule->groups.ids[i]);
-    for (size_t i = 0; !placed && cgroup && i < rule->cgroups.n; i++)
-        placed = strcmp(rule->cgroups.words[i], "/") == 0 ||
-                 fnmatch(rule->cgroups.words[i], cgroup,
-                         FNM_PATHNAME | FNM_LEADING_DIR | FNM_NOESCAPE) == 0;
-    return user && group && placed;
+    for (size_t i = 0; !in_cgroup && cgroup && i < rule->cgroups.n; i++)
+        in_cgroup = strcmp(rule->cgroups.words[i], "/") == 0 ||
+                    fnmatch(rule->cgroups.words[i], cgroup,
+                            FNM_PATHNAME | FNM_LEADING_DIR | FNM_NOESCAPE) == 0;
+    return user && group && in_cgroup;
 }
 
 static void rule_apply(const struct rule *rule, struct identity *identity)

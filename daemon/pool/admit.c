@@ -10,17 +10,17 @@
 
 enum pin_trial {
     TRIAL_PASSED,
-    TRIAL_DOUBTFUL, /* outsiders may have more counters than is known */
-    TRIAL_FAILED,   /* the pins' own events did not all run */
+    TRIAL_UNCERTAIN, /* outsiders may have more counters than is known */
+    TRIAL_FAILED,    /* the pins' own events did not all run */
 };
 
 /* Adds the entry's events that take a counter, without their branch filters. */
 static void trial_add_entry(struct trial *trial, struct load *load, const struct pool_entry *entry)
 {
-    for (size_t s = 0; s < entry->set.n_groups; s++) {
-        const struct event_group *group = &entry->set.groups[s];
+    for (size_t g = 0; g < entry->set.n_groups; g++) {
+        const struct event_group *group = &entry->set.groups[g];
 
-        load_add(load, &entry->set.demand.groups[s].load);
+        load_add(load, &entry->set.demand.groups[g].load);
         for (size_t e = 0; e < group->n_events; e++) {
             struct encoding event = group->encodings[e];
 
@@ -52,7 +52,7 @@ static enum pin_trial pool_try_on(struct pool *pool, const struct pool_entry *en
     }
     /* No probe fits beside pins that are about to be preempted, or that the entry will share. */
     if (!load_fits(&load, model))
-        return TRIAL_DOUBTFUL;
+        return TRIAL_UNCERTAIN;
     const size_t needed = trial.n;
     if (load_spare(&load, model) > spare)
         trial_add(&trial, &pool->constraints.probe_event, load_spare(&load, model) - spare);
@@ -62,7 +62,7 @@ static enum pin_trial pool_try_on(struct pool *pool, const struct pool_entry *en
         pool_end_probes(pool, cpu);
     if (ran < 0 || (size_t)ran == trial.n)
         return TRIAL_PASSED;
-    return (size_t)ran < needed ? TRIAL_FAILED : TRIAL_DOUBTFUL;
+    return (size_t)ran < needed ? TRIAL_FAILED : TRIAL_UNCERTAIN;
 }
 
 static enum pin_trial pool_try_beside_all(struct pool *pool, const struct pool_entry *entry,
@@ -71,7 +71,7 @@ static enum pin_trial pool_try_beside_all(struct pool *pool, const struct pool_e
     enum pin_trial result = pool_try_on(pool, entry, NULL, verdict->spare, cpu);
 
     if (result == TRIAL_PASSED && verdict->n_nested > VERDICT_NESTED_MAX)
-        return TRIAL_DOUBTFUL;
+        return TRIAL_UNCERTAIN;
     for (size_t n = 0; result == TRIAL_PASSED && n < verdict->n_nested; n++)
         result = pool_try_on(pool, entry, &verdict->nested[n], UINT_MAX, cpu);
     return result;

@@ -26,9 +26,9 @@ void errmsg_append_filter(struct errmsg *errmsg, uint16_t filter)
 {
     const char *separator = "";
 
-    for (size_t w = 0; w < COUNT_OF(branch_filter_names); w++) {
-        if (filter & branch_filter_names[w].bit) {
-            errmsg_append(errmsg, "%s%s", separator, branch_filter_names[w].name);
+    for (size_t f = 0; f < COUNT_OF(branch_filter_names); f++) {
+        if (filter & branch_filter_names[f].bit) {
+            errmsg_append(errmsg, "%s%s", separator, branch_filter_names[f].name);
             separator = ",";
         }
     }
@@ -78,8 +78,8 @@ static void event_group_resume(struct pool_entry *entry, size_t group, size_t fi
 {
     struct group_counter *reset_event = NULL;
 
-    for (size_t p = first; p < end; p++) {
-        struct group_counter *counter = entry->set.cpus[p].readers[group].counter;
+    for (size_t c = first; c < end; c++) {
+        struct group_counter *counter = entry->set.cpus[c].readers[group].counter;
 
         if (!group_counter_resuming_event(counter))
             continue;
@@ -116,10 +116,10 @@ void pool_entry_reset_lbr_and_enable(struct pool_entry *entry)
     const bool is_anywhere = entry->set.demand.on_task && cpuset_is_empty(&elsewhere);
 
     entry->lbr_reset_failed = false;
-    for (size_t s = 0; s < entry->set.n_groups; s++) {
+    for (size_t g = 0; g < entry->set.n_groups; g++) {
         if (is_anywhere)
-            event_group_resume(entry, s, 0, entry->set.n_cpus, -1);
-        for (size_t p = 0; !is_anywhere && p < entry->set.n_cpus; p++)
-            event_group_resume(entry, s, p, p + 1, entry->set.cpus[p].cpu);
+            event_group_resume(entry, g, 0, entry->set.n_cpus, -1);
+        for (size_t c = 0; !is_anywhere && c < entry->set.n_cpus; c++)
+            event_group_resume(entry, g, c, c + 1, entry->set.cpus[c].cpu);
     }
 }

@@ -244,9 +244,7 @@ static uint64_t event_value(const struct encoding *event)
                                   : event->config1 ^ (event->config & 0xffff) << 46;
 }
 
-/*
- * Returns whether the kernel refuses the last of these events although there are counters for all.
- */
+/* Returns whether the kernel refuses the last event although there are counters for all. */
 static bool lacks_a_register(struct constraints *self, const struct known_event *const *events,
                              size_t n)
 {

@@ -35,9 +35,7 @@ struct constraints {
     bool validates_groups; /* if false, every event counts as unconstrained */
 
     struct known_event examples[CONSTRAINTS_MAX]; /* an event with each constraint */
-    /*
-     * For each set of registers, events with distinct values: one more than the set has registers.
-     */
+    /* By register set: events with distinct values, one more than the set has registers. */
     struct known_event register_examples[REGISTER_SETS_MAX][REGISTERS_MAX + 1];
     bool has_sought_offcore;
     struct known_event *cache;

@@ -8,8 +8,8 @@ static uint64_t pool_entry_key(const struct pool_entry *entry)
     const struct demand *demand = &entry->set.demand;
     uint64_t key = table_key(&demand->cpus, sizeof demand->cpus) + demand->mode + 4 * demand->user;
 
-    for (size_t c = 0; c < demand->n_groups; c++)
-        key = 31 * key + table_key(&demand->groups[c].load, sizeof demand->groups[c].load);
+    for (size_t g = 0; g < demand->n_groups; g++)
+        key = 31 * key + table_key(&demand->groups[g].load, sizeof demand->groups[g].load);
     return key;
 }
 
@@ -20,8 +20,8 @@ static bool pool_entries_are_alike(const struct pool_entry *a, const struct pool
         a->set.demand.n_groups != b->set.demand.n_groups ||
         !cpuset_equal(&a->set.demand.cpus, &b->set.demand.cpus))
         return false;
-    for (size_t c = 0; c < a->set.demand.n_groups; c++)
-        if (!load_equal(&a->set.demand.groups[c].load, &b->set.demand.groups[c].load))
+    for (size_t g = 0; g < a->set.demand.n_groups; g++)
+        if (!load_equal(&a->set.demand.groups[g].load, &b->set.demand.groups[g].load))
             return false;
     return true;
 }
@@ -41,9 +41,7 @@ static bool pool_entry_is_ordinary(const struct pool_entry *entry)
            !demand->min_share && !demand->pressure && !demand_branch_filter(demand);
 }
 
-/*
- * Returns whether a switch would leave the entry as it is, and its client has nothing to be told.
- */
+/* Returns whether a switch would leave the entry as it is, and no notice is due. */
 static bool pool_entry_is_steady(const struct pool_entry *entry)
 {
     if (!entry->is_active || !entry->is_healthy || entry->set.awaits_exec ||

@@ -15,9 +15,7 @@
 void dedup_enter(struct pool_entry *entry);
 void dedup_leave(struct pool_entry *entry);
 
-/*
- * Makes an entry visible and represent only itself. This must be called before its demand changes.
- */
+/* Makes an entry visible and represent only itself. Call this before its demand changes. */
 void dedup_show(struct pool_entry *entry);
 
 /* Hides the duplicates, before a plan is made. */

@@ -15,8 +15,8 @@ void pool_entry_set_cgroup(struct pool_entry *entry, const struct cgroup *cgroup
     nest_remove(entry);
     entry->cgroup = cgroup;
     entry->set.demand.in_cgroup = cgroup;
-    for (size_t s = 0; s < entry->set.n_groups; s++)
-        entry->set.demand.groups[s].key = cgroup ? 0 : entry->set.groups[s].shared->key;
+    for (size_t g = 0; g < entry->set.n_groups; g++)
+        entry->set.demand.groups[g].key = cgroup ? 0 : entry->set.groups[g].shared->key;
     nest_add(entry);
 }
 
@@ -72,7 +72,7 @@ static void pool_entry_note_result(struct pool_entry *entry, const struct read_r
     struct pool *pool = entry->pool;
 
     entry->health_changed |= result->health_changed;
-    if (result->cpu_died)
+    if (result->cpu_was_offline)
         entry->context->cpus_are_stale = entry->context->changed = true;
     if (!pool)
         return;
@@ -101,13 +101,13 @@ void pool_entry_read(struct pool_entry *entry, uint64_t epoch)
         dedup_show(entry);
 }
 
-void pool_entry_sample(struct pool_entry *entry, uint64_t epoch)
+void pool_entry_read_quickly(struct pool_entry *entry, uint64_t epoch)
 {
-    if (!eventset_can_sample(&entry->set)) {
+    if (!eventset_can_read_quickly(&entry->set)) {
         pool_entry_read(entry, epoch);
         return;
     }
-    const struct read_result result = eventset_sample(&entry->set, epoch);
+    const struct read_result result = eventset_read_quickly(&entry->set, epoch);
     pool_entry_note_result(entry, &result);
 }
 

@@ -10,16 +10,14 @@ int pool_entry_enter(struct pool_entry *entry);
 /* Has the arbiter count the entry only while `cgroup` runs, or on whole CPUs if that is NULL. */
 void pool_entry_set_cgroup(struct pool_entry *entry, const struct cgroup *cgroup);
 
-/*
- * Extends a CPU-wide entry to a CPU that has come online. The next switch opens the events there.
- */
+/* Extends a CPU-wide entry to a CPU that has come online. The next switch opens its events. */
 int pool_entry_add_cpu(struct pool_entry *entry, int cpu);
 
 /* Updates the entry's estimates, and notes in the entry and the pool what the read has found. */
 void pool_entry_read(struct pool_entry *entry, uint64_t epoch);
 
 /* Does the same more cheaply, for an entry that the kernel is rotating. */
-void pool_entry_sample(struct pool_entry *entry, uint64_t epoch);
+void pool_entry_read_quickly(struct pool_entry *entry, uint64_t epoch);
 
 /* Closes the entry's events, and makes its demand queued again. */
 void pool_entry_withdraw(struct pool_entry *entry);

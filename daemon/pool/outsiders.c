@@ -7,25 +7,25 @@
 #include "daemon/pool/topdown.h"
 
 /* Marks the constraints and registers to probe: those that leases want, or all in an idle pool. */
-static struct load pool_interests(const struct pool *pool, int cpu)
+static struct load pool_what_to_probe(const struct pool *pool, int cpu)
 {
     const struct counter_model *model = &pool->constraints.model;
-    struct load interests = {.taken = pool->outside[cpu]};
+    struct load to_probe = {.taken = pool->outside[cpu]};
 
-    interests.taken.events[pool->cycles_constraint] = 1;
+    to_probe.taken.events[pool->cycles_constraint] = 1;
     if (list_is_empty(&pool->entries))
-        memset(&interests.taken, 1, sizeof interests.taken);
+        memset(&to_probe.taken, 1, sizeof to_probe.taken);
     list_each(entry, &pool->visible, const struct pool_entry, dedup.link) {
-        for (size_t c = 0; c < entry->set.demand.n_groups; c++) {
-            const struct load *load = &entry->set.demand.groups[c].load;
+        for (size_t g = 0; g < entry->set.demand.n_groups; g++) {
+            const struct load *load = &entry->set.demand.groups[g].load;
 
             for (unsigned k = 0; k < model->n_constraints; k++)
-                interests.taken.events[k] |= load->events[k];
+                to_probe.taken.events[k] |= load->events[k];
             for (unsigned v = 0; v < load->n_values && v < LOAD_VALUES_MAX; v++)
-                interests.taken.registers[load->value_sets[v]] = 1;
+                to_probe.taken.registers[load->value_sets[v]] = 1;
         }
     }
-    return interests;
+    return to_probe;
 }
 
 /*
@@ -100,7 +100,7 @@ static int pool_find_on_registers(struct pool *pool, int cpu, unsigned set, stru
 static int pool_find_outsiders(struct pool *pool, int cpu, struct taken *taken)
 {
     const struct counter_model *model = &pool->constraints.model;
-    const struct taken interests = pool_interests(pool, cpu).taken;
+    const struct taken to_probe = pool_what_to_probe(pool, cpu).taken;
     struct load load = pool_running_pins(pool, cpu);
     const int ran = pool_probe_copies(pool, pool_runnable_probe_event(pool), model->counters, cpu);
     int error = 0;
@@ -112,11 +112,11 @@ static int pool_find_outsiders(struct pool *pool, int cpu, struct taken *taken)
         load.taken.events[UNCONSTRAINED]++;
     for (unsigned s = model->n_sets; !error && s-- > 0;)
         for (unsigned c = 1; !error && c < model->n_constraints; c++)
-            if (interests.events[c] && model->constraints[c].counters == model->sets[s].counters &&
+            if (to_probe.events[c] && model->constraints[c].counters == model->sets[s].counters &&
                 !model->constraints[c].paired)
                 error = pool_find_on_counters(pool, cpu, c, &load);
     for (unsigned r = 0; !error && r < model->n_register_sets; r++)
-        if (interests.registers[r])
+        if (to_probe.registers[r])
             error = pool_find_on_registers(pool, cpu, r, &load);
     /* A probe also lacks the half that the SMT erratum takes, which pool.c reserves already. */
     if (pool->source->has_smt_erratum && load.taken.events[UNCONSTRAINED] >= model->counters / 2)
@@ -125,9 +125,7 @@ static int pool_find_outsiders(struct pool *pool, int cpu, struct taken *taken)
     return error;
 }
 
-/*
- * A CPU outside the broker's cpuset would need a CPU-wide probe, which could displace a task's pin.
- */
+/* Outside the broker's cpuset a probe must be CPU-wide, and could displace a task's pin. */
 static struct taken pool_presume_outsiders(struct pool *pool, int cpu)
 {
     struct taken taken = {0};
@@ -186,23 +184,21 @@ void pool_learn_fixed_counters(struct pool *pool)
 void pool_find_first_outsiders(struct pool *pool)
 {
     struct pmu *pmu = pool->context->backend->pmu;
-    const int sample = pool_nearest_cpu(pool, &pool->input.cpus);
+    const int first = pool_nearest_cpu(pool, &pool->input.cpus);
 
     if (pool->kind == POOL_CORE) {
         pool->cycles_constraint = pool_learn_generic(pool, PERF_COUNT_HW_CPU_CYCLES);
         pool->watchdog = pmu->ops->watchdog_is_on(pmu);
     }
-    if (sample < 0 || !pool_can_be_probed(pool))
+    if (first < 0 || !pool_can_be_probed(pool))
         return;
-    /*
-     * With nmi_watchdog=r300 on the kernel's command line, the watchdog uses another fixed counter.
-     */
-    if (!pool_measure_cpu(pool, sample) && pool->watchdog) {
+    /* With the boot option nmi_watchdog=r300, the watchdog uses another fixed counter. */
+    if (!pool_measure_cpu(pool, first) && pool->watchdog) {
         pool_learn_fixed_counters(pool);
-        pool_measure_cpu(pool, sample);
+        pool_measure_cpu(pool, first);
     }
     cpuset_each(cpu, &pool->input.cpus)
-        pool->outside[cpu] = pool->outside[sample];
+        pool->outside[cpu] = pool->outside[first];
 }
 
 void pool_check_watchdog(struct pool *pool)
@@ -239,9 +235,7 @@ bool pool_remeasure(struct pool *pool, const struct cpuset *cpus)
 
     if (!pool_can_be_probed(pool))
         return false;
-    /*
-     * The kernel does not report the number of debug registers, so the most ever obtained is used.
-     */
+    /* The kernel does not say how many debug registers exist, so the most ever seen is used. */
     if (pool->kind == POOL_DEBUG) {
         const int ran = pool_count_running(pool);
 

@@ -12,15 +12,15 @@ static bool pool_entry_packs_are_valid(const struct pool_entry *entry, const siz
     struct trial trial = {.n = 0};
     int refusal;
 
-    for (size_t s = 0, first = 0; s < entry->set.n_groups; s++) {
-        for (size_t e = 0; e < entry->set.groups[s].n_events; e++)
-            trial_add(&trial, &entry->set.groups[s].encodings[e], 1);
-        if (s + 1 < entry->set.n_groups && pack_of[s + 1] == pack_of[s])
+    for (size_t g = 0, first = 0; g < entry->set.n_groups; g++) {
+        for (size_t e = 0; e < entry->set.groups[g].n_events; e++)
+            trial_add(&trial, &entry->set.groups[g].encodings[e], 1);
+        if (g + 1 < entry->set.n_groups && pack_of[g + 1] == pack_of[g])
             continue;
-        if (s > first &&
+        if (g > first &&
             constraints_validate(&entry->pool->constraints, &trial, &refusal) < trial.n)
             return false;
-        first = s + 1;
+        first = g + 1;
         trial.n = 0;
     }
     return true;
@@ -35,13 +35,13 @@ static size_t *pool_entry_plan_packs(const struct pool_entry *entry, bool packs)
 
     if (!ARRAY_NEW(loads, entry->set.n_groups) || !ARRAY_NEW(pack_of, entry->set.n_groups))
         return NULL;
-    for (size_t s = 0; s < entry->set.n_groups; s++) {
-        pack_of[s] = s;
-        if (entry->set.groups[s].is_placeholder)
+    for (size_t g = 0; g < entry->set.n_groups; g++) {
+        pack_of[g] = g;
+        if (entry->set.groups[g].is_placeholder)
             continue;
-        loads[n++] = entry->set.demand.groups[s].load;
+        loads[n++] = entry->set.demand.groups[g].load;
         /* A top-down group needs its own leader, and software events would make a pack too wide. */
-        packs &= entry->set.groups[s].n_events == load_size(&loads[s]);
+        packs &= entry->set.groups[g].n_events == load_size(&loads[g]);
     }
     if (!packs || !n)
         return TAKE(pack_of);
@@ -49,8 +49,8 @@ static size_t *pool_entry_plan_packs(const struct pool_entry *entry, bool packs)
                     pack_of) < 0)
         return NULL;
     if (!pool_entry_packs_are_valid(entry, pack_of))
-        for (size_t s = 0; s < n; s++)
-            pack_of[s] = s;
+        for (size_t g = 0; g < n; g++)
+            pack_of[g] = g;
     return TAKE(pack_of);
 }
 
@@ -68,12 +68,12 @@ int pool_entry_form_groups(struct pool_entry *entry)
 
     if (!pack_of)
         return -ENOMEM;
-    for (size_t s = 0; s < entry->set.n_groups; s++)
+    for (size_t g = 0; g < entry->set.n_groups; g++)
         for (size_t other = 0; other < entry->set.n_groups; other++)
-            if (other != s && pack_of[other] == pack_of[s])
-                load_add(&entry->set.demand.groups[s].pack, &entry->set.demand.groups[other].load);
-    for (size_t p = 0; p < entry->set.n_cpus; p++)
-        if (eventset_cpu_form_groups(&entry->set, &entry->set.cpus[p], pack_of) < 0)
+            if (other != g && pack_of[other] == pack_of[g])
+                load_add(&entry->set.demand.groups[g].pack, &entry->set.demand.groups[other].load);
+    for (size_t c = 0; c < entry->set.n_cpus; c++)
+        if (eventset_cpu_form_groups(&entry->set, &entry->set.cpus[c], pack_of) < 0)
             return -ENOMEM;
     return entry->pool && entry->set.n_cpus ? eventset_add_clocks(&entry->set) : 0;
 }
@@ -81,8 +81,8 @@ int pool_entry_form_groups(struct pool_entry *entry)
 static bool eventset_cpu_is_unshared(const struct pool_entry *entry,
                                      const struct eventset_cpu *on_cpu)
 {
-    for (size_t s = 0; s < entry->set.n_groups; s++)
-        if (on_cpu->readers[s].counter->references > 1)
+    for (size_t g = 0; g < entry->set.n_groups; g++)
+        if (on_cpu->readers[g].counter->references > 1)
             return false;
     return true;
 }
@@ -98,8 +98,8 @@ void pool_entry_regroup(struct pool_entry *entry)
                                   : 0;
     AUTO(free_memory) size_t *packed = NULL, *unpacked = NULL;
 
-    for (size_t p = 0; !entry->set.demand.on_task && p < entry->set.n_cpus; p++) {
-        struct eventset_cpu *on_cpu = &entry->set.cpus[p];
+    for (size_t c = 0; !entry->set.demand.on_task && c < entry->set.n_cpus; c++) {
+        struct eventset_cpu *on_cpu = &entry->set.cpus[c];
         const uint64_t wanted = layout && eventset_cpu_is_unshared(entry, on_cpu) ? layout : 0;
         size_t **pack_of = wanted ? &packed : &unpacked;
 

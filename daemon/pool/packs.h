@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Decides which of an entry's event groups share a kernel group. arbiter/pack.h does the fitting.
- */
+/* Decides which of an entry's event groups share a kernel group, using arbiter/pack.h. */
 #pragma once
 
 #include "daemon/pool/pool.h"

@@ -194,8 +194,8 @@ const struct pool_demand *pool_arbiter_input(struct pool *pool)
         pool_drop_input(pool);
         return NULL;
     }
-    for (size_t a = 0; a < pool->n_reserved; a++) {
-        struct reserved_demand *reserved = &pool->reserved[a];
+    for (size_t r = 0; r < pool->n_reserved; r++) {
+        struct reserved_demand *reserved = &pool->reserved[r];
 
         reserved->demand.groups = &reserved->group;
         reserved->allocation.groups = &reserved->group_allocation;

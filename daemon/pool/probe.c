@@ -38,7 +38,7 @@ void pool_force_resched(const struct pool *pool, int cpu)
     pmu->ops->close(pmu, leader, encoding_dummy.type);
 }
 
-/* The kernel does not by itself bring back the flexible events that a probe has displaced. */
+/* The kernel does not by itself reschedule the flexible events that a probe has displaced. */
 void pool_end_probes(const struct pool *pool, int cpu)
 {
     bool may_have_displaced = false;
@@ -90,14 +90,14 @@ struct load pool_running_pins(struct pool *pool, int cpu)
             demand_is_cpu_wide(&entry->set.demand) || (entry->cgroup && entry->cgroup->has_broker);
         const struct eventset_cpu *on_cpu = is_here ? eventset_find_cpu(&entry->set, cpu) : NULL;
 
-        for (size_t s = 0; on_cpu && s < entry->set.n_groups; s++) {
-            struct perf_group *group = on_cpu->readers[s].counter->perf_group;
+        for (size_t g = 0; on_cpu && g < entry->set.n_groups; g++) {
+            struct perf_group *group = on_cpu->readers[g].counter->perf_group;
 
             if (!group || !(group->spec.pinned || group->spec.by_open) || group->epoch == epoch)
                 continue;
             perf_group_read(group, epoch);
             if (group->leader_on && !group->unreadable)
-                load_add(&load, &entry->set.demand.groups[s].load);
+                load_add(&load, &entry->set.demand.groups[g].load);
         }
     }
     load.filter = 0;

@@ -20,7 +20,7 @@ struct load pool_running_pins(struct pool *pool, int cpu);
 /* Returns the CPU among these that is cheapest to probe, or -1. */
 int pool_nearest_cpu(const struct pool *pool, const struct cpuset *among);
 
-/* Must follow the probes on a CPU. */
+/* Brings back the flexible events that probes have displaced. Call this after probing a CPU. */
 void pool_end_probes(const struct pool *pool, int cpu);
 
 /* Makes the kernel assign all of a CPU's counters again. */

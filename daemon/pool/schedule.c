@@ -31,7 +31,7 @@ static bool eventset_is_changing(const struct eventset *set)
     return set->backup_clock && set->backup_clock->wanted != set->backup_clock->on;
 }
 
-static bool groups_trade_places(const struct perf_group *stopping,
+static bool group_can_take_over(const struct perf_group *stopping,
                                 const struct perf_group *starting)
 {
     const struct target *a = stopping->spec.target, *b = starting->spec.target;
@@ -47,11 +47,11 @@ static struct perf_group *pool_find_successor(const struct pool *pool,
         const struct eventset_cpu *on_cpu =
             entry->set.switching ? eventset_find_cpu(&entry->set, stopping->spec.cpu) : NULL;
 
-        for (size_t s = 0; on_cpu && s < entry->set.n_groups; s++) {
-            const struct group_counter *counter = on_cpu->readers[s].counter;
+        for (size_t g = 0; on_cpu && g < entry->set.n_groups; g++) {
+            const struct group_counter *counter = on_cpu->readers[g].counter;
 
             if (counter->wanted && !counter->on &&
-                groups_trade_places(stopping, counter->perf_group))
+                group_can_take_over(stopping, counter->perf_group))
                 return counter->perf_group;
         }
     }
@@ -80,7 +80,7 @@ static void pool_entry_hand_over(struct pool_entry *entry, uint64_t epoch)
 static void pool_entry_read_counts(struct pool_entry *entry, uint64_t epoch)
 {
     if (entry->is_active)
-        (entry->set.switching ? pool_entry_read : pool_entry_sample)(entry, epoch);
+        (entry->set.switching ? pool_entry_read : pool_entry_read_quickly)(entry, epoch);
 }
 
 static void pool_entry_enable_if_pinned(struct pool_entry *entry, UNUSED uint64_t epoch)

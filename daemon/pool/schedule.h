@@ -16,7 +16,5 @@ int pool_replan(struct pool *pool);
 /* Ends the slice, and charges it the CPU time since `cpu_time`. Returns the CPU time now. */
 uint64_t pool_next_slice(struct pool *pool, uint64_t cpu_time);
 
-/*
- * Looks for lost counters and for their return. It is due once a second while the pool has entries.
- */
+/* Looks for lost counters and their return. Call it once a second while the pool has entries. */
 void pool_do_housekeeping(struct pool *pool);

@@ -43,9 +43,7 @@ void slice_timer_survey(struct pool *pool)
             cpuset_unite(&cpus, &entry->set.demand.cpus);
     }
     if (!timer->n_entries) {
-        /*
-         * `slices_all` is kept, because a short command would end before it could be decided again.
-         */
+        /* `slices_all` is kept, or a short command would end before it was decided again. */
         *timer = (struct slice_timer){.random = timer->random};
         pool->times.slice = 0;
         return;

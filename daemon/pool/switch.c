@@ -28,13 +28,13 @@ static bool pool_entry_wants_pinning(const struct pool_entry *entry)
 
 void pool_entry_want(struct pool_entry *entry)
 {
-    for (size_t p = 0; p < entry->set.n_cpus; p++) {
-        const struct eventset_cpu *on_cpu = &entry->set.cpus[p];
+    for (size_t c = 0; c < entry->set.n_cpus; c++) {
+        const struct eventset_cpu *on_cpu = &entry->set.cpus[c];
 
-        for (size_t s = 0; s < entry->set.n_groups; s++) {
-            struct group_counter *counter = on_cpu->readers[s].counter;
+        for (size_t g = 0; g < entry->set.n_groups; g++) {
+            struct group_counter *counter = on_cpu->readers[g].counter;
 
-            if (entry->pool && !plan_runs(entry->pool->plan, &entry->set.demand, s, on_cpu->cpu))
+            if (entry->pool && !plan_runs(entry->pool->plan, &entry->set.demand, g, on_cpu->cpu))
                 continue;
             counter->wanted = true;
             counter->wanted_pinned |= pool_entry_wants_pinning(entry);
@@ -84,11 +84,11 @@ void pool_entry_disable(struct pool_entry *entry, uint64_t epoch)
 /* The time since the last read passed with the CPU offline, so it is not a new loss. */
 static void eventset_cpu_note_return(const struct pool_entry *entry, struct eventset_cpu *on_cpu)
 {
-    for (size_t s = 0; s < entry->set.n_groups; s++)
-        if (on_cpu->readers[s].counter->perf_group->is_offline)
+    for (size_t g = 0; g < entry->set.n_groups; g++)
+        if (on_cpu->readers[g].counter->perf_group->is_offline)
             return;
-    for (size_t s = 0; s < entry->set.n_groups; s++)
-        on_cpu->readers[s].was_wanted = false;
+    for (size_t g = 0; g < entry->set.n_groups; g++)
+        on_cpu->readers[g].was_wanted = false;
     on_cpu->offline = on_cpu->losing = false;
     on_cpu->is_new = true;
 }
@@ -116,15 +116,15 @@ void pool_entry_enable(struct pool_entry *entry)
     if (demand_branch_filter(&entry->set.demand))
         pool_entry_reset_lbr_and_enable(entry);
 
-    for (size_t p = 0; p < entry->set.n_cpus; p++) {
-        struct eventset_cpu *on_cpu = &entry->set.cpus[p];
+    for (size_t c = 0; c < entry->set.n_cpus; c++) {
+        struct eventset_cpu *on_cpu = &entry->set.cpus[c];
 
         if (!entry->set.demand.on_task &&
             !cpuset_has(&entry->context->backend->online_cpus, on_cpu->cpu))
             continue;
         eventset_cpu_start_clocks(on_cpu);
-        for (size_t s = 0; s < entry->set.n_groups; s++) {
-            const struct group_counter *counter = on_cpu->readers[s].counter;
+        for (size_t g = 0; g < entry->set.n_groups; g++) {
+            const struct group_counter *counter = on_cpu->readers[g].counter;
 
             group_counter_match_pinning(counter, entry);
             perf_group_enable(counter->perf_group);

@@ -58,10 +58,10 @@ static bool event_groups_can_merge(const struct event_group *group, const struct
     return true;
 }
 
-static int pool_entry_lead_with_slots(struct pool_entry *entry, size_t s,
+static int pool_entry_lead_with_slots(struct pool_entry *entry, size_t g,
                                       const struct event_list *list, struct errmsg *errmsg)
 {
-    struct event_group *group = &entry->set.groups[s];
+    struct event_group *group = &entry->set.groups[g];
     const struct encoding metric = group->encodings[__builtin_ctzll(group->metrics)];
     struct encoding slots = {0};
 
@@ -82,7 +82,7 @@ static int pool_entry_lead_with_slots(struct pool_entry *entry, size_t s,
     const int error = constraints_learn(&entry->pool->constraints, &slots, &load);
     if (error)
         return errmsg_explain_open(error, errmsg);
-    if (eventset_add_event(&entry->set, s, &slots, EVENT_UNLISTED, &load) < 0)
+    if (eventset_add_event(&entry->set, g, &slots, EVENT_UNLISTED, &load) < 0)
         return errmsg_no_memory(errmsg);
     event_group_move_to_front(group, group->n_events - 1);
     return 0;
@@ -96,15 +96,15 @@ int pool_entry_group_topdown(struct pool_entry *entry, const struct event_list *
 
     if (!entry->pool || !topdown_find_leader(entry->pool, &encoding_dummy, &slots))
         return 0;
-    for (size_t s = 0; !error && s < entry->set.n_groups; s++) {
-        for (size_t other = s + 1; other < entry->set.n_groups;) {
-            if (!event_groups_can_merge(&entry->set.groups[s], &entry->set.groups[other], &slots))
+    for (size_t g = 0; !error && g < entry->set.n_groups; g++) {
+        for (size_t other = g + 1; other < entry->set.n_groups;) {
+            if (!event_groups_can_merge(&entry->set.groups[g], &entry->set.groups[other], &slots))
                 other++;
-            else if (eventset_merge_groups(&entry->set, s, other) < 0)
+            else if (eventset_merge_groups(&entry->set, g, other) < 0)
                 return errmsg_no_memory(errmsg);
         }
-        if (entry->set.groups[s].metrics)
-            error = pool_entry_lead_with_slots(entry, s, list, errmsg);
+        if (entry->set.groups[g].metrics)
+            error = pool_entry_lead_with_slots(entry, g, list, errmsg);
     }
     return error;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Runs calls that can block for as long as someone else likes, each on a thread of its own. */
+/* Runs calls that may block indefinitely, each on a thread of its own. */
 #pragma once
 
 #include <pthread.h>

@@ -109,7 +109,7 @@ static void peer_on_readable(UNUSED evutil_socket_t fd, UNUSED short what, void 
     /* The peer's rights may depend on the group that is being looked up. */
     const bool must_wait =
         (peer->quota && peer->quota->deferred_closes >= DEFERRED_CLOSES_MAX) ||
-        (server->is_searching && peer->client.identity.group_rights && is_limited);
+        (server->is_looking_up && peer->client.identity.group_rights && is_limited);
     const uint64_t delay = must_wait    ? MILLISECOND
                            : is_limited ? user_quota_delay(peer->quota, start)
                                         : 0;

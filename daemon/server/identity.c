@@ -153,9 +153,7 @@ int identity_complete(struct identity *identity, int socket_fd, int sent_pidfd, 
     AUTO(close_fd) int own = peer_pidfd(identity->pid, socket_fd, sent_pidfd);
     int error = own < 0 ? own : identity_read_process(identity);
 
-    /*
-     * If the process is still alive, /proc described it and not a later process with the same pid.
-     */
+    /* If the process is still alive, its pid was not reused while /proc was read. */
     if (!error && pidfd_has_exited(own))
         error = -ESRCH;
     if (error)

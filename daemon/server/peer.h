@@ -29,9 +29,9 @@ struct peer {
     bool greeted;
     bool has_attached; /* to a standing lease */
     bool is_closing;
-    bool is_final;      /* the broker is stopping, so the outbox has no limit */
-    uint32_t reload_id; /* of the peer's request to reload, until that is answered */
-    bool is_being_reloaded_for;
+    bool is_final;           /* the broker is stopping, so the outbox has no limit */
+    uint32_t reload_id;      /* of the peer's request to reload, until that is answered */
+    bool awaits_this_reload; /* the peer asked before the current reload began */
     struct user_quota *quota;
     size_t descriptors; /* charged to the quota */
     struct event *readable, *writable, *throttle;
@@ -60,9 +60,7 @@ void peer_send(struct peer *peer, const uint8_t *packet, size_t length);
 /* Sends queued packets until the socket is full. */
 void peer_flush(struct peer *peer);
 
-/*
- * Passes the whole outbox in one memfd, because a broker that is stopping cannot wait for a reader.
- */
+/* Passes the whole outbox in one memfd, because a stopping broker cannot wait for a reader. */
 void peer_send_rest(struct peer *peer);
 
 /* Closes descriptors that have come from the peer. */

@@ -6,17 +6,17 @@
 #include "daemon/server/identity.h"
 #include "daemon/server/reply.h"
 
-static void search_run(struct background_job *job)
+static void group_lookup_run(struct background_job *job)
 {
-    paranoid_group_find(&CONTAINER_OF(job, struct server, search)->found);
+    paranoid_group_find(&CONTAINER_OF(job, struct server, group_lookup)->found);
 }
 
-static void search_done(struct background_job *job)
+static void group_lookup_done(struct background_job *job)
 {
-    struct server *server = CONTAINER_OF(job, struct server, search);
+    struct server *server = CONTAINER_OF(job, struct server, group_lookup);
 
-    server->is_searching = false;
-    server->searched_at = time(NULL);
+    server->is_looking_up = false;
+    server->looked_up_at = time(NULL);
     server->context.broker->paranoid_group.exists = server->found.exists;
     server->context.broker->paranoid_group.group = server->found.group;
     list_each(peer, &server->peers, struct peer, link)
@@ -30,12 +30,13 @@ void server_update_paranoid_group(struct server *server)
     if (server->context.broker->backend->pmu->machine || server->context.is_private)
         return;
     paranoid_group->is_required = perf_paranoid() >= 3;
-    if (!paranoid_group->is_required || server->is_searching ||
-        (server->searched_at && (paranoid_group->exists || server->searched_at == time(NULL))))
+    if (!paranoid_group->is_required || server->is_looking_up ||
+        (server->looked_up_at && (paranoid_group->exists || server->looked_up_at == time(NULL))))
         return;
-    server->is_searching = true;
-    server->search = (struct background_job){.run = search_run, .done = search_done};
-    background_start(&server->context.background, &server->search);
+    server->is_looking_up = true;
+    server->group_lookup =
+        (struct background_job){.run = group_lookup_run, .done = group_lookup_done};
+    background_start(&server->context.background, &server->group_lookup);
 }
 
 void server_start_reload(struct server *server)
@@ -45,19 +46,19 @@ void server_start_reload(struct server *server)
         return;
     server->is_reloading = true;
     list_each(peer, &server->peers, struct peer, link)
-        peer->is_being_reloaded_for = peer->reload_id;
+        peer->awaits_this_reload = peer->reload_id;
     server->reloader->start(server->reloader);
 }
 
 void server_end_reload(struct server *server, int error, const struct errmsg *errmsg)
 {
     list_each_safe(peer, &server->peers, struct peer, link) {
-        const uint32_t id = peer->is_being_reloaded_for ? peer->reload_id : 0;
+        const uint32_t id = peer->awaits_this_reload ? peer->reload_id : 0;
         struct reply reply;
 
         if (!id)
             continue;
-        peer->reload_id = peer->is_being_reloaded_for = false;
+        peer->reload_id = peer->awaits_this_reload = false;
         reply_begin(&reply, peer, id);
         if (error)
             reply_error(peer, WIRE_REPLY, id, error, errmsg);
@@ -71,7 +72,7 @@ void server_end_reload(struct server *server, int error, const struct errmsg *er
 
 void server_reconfigure(struct server *server, const struct settings *settings)
 {
-    server->searched_at = 0;
+    server->looked_up_at = 0;
     server_update_paranoid_group(server);
     broker_reconfigure(server->context.broker, settings);
     list_each(peer, &server->peers, struct peer, link)

@@ -38,7 +38,7 @@ void reply_add(struct reply *reply, const struct record *record)
         peer_close_later(reply->peer);
 }
 
-static void reply_add_figures(struct reply *reply, const struct pmuc_count *rows, size_t n)
+static void reply_add_counts(struct reply *reply, const struct pmuc_count *rows, size_t n)
 {
     for (size_t r = 0; rows && r < n; r++) {
         struct record record = {.kind = RECORD_COUNT, .count = rows[r]};
@@ -51,14 +51,14 @@ static void reply_add_figures(struct reply *reply, const struct pmuc_count *rows
 void reply_add_rows(struct reply *reply, const struct lease *lease)
 {
     if (!lease_has_pattern(lease)) {
-        reply_add_figures(reply, lease->rows, lease->n_rows);
+        reply_add_counts(reply, lease->rows, lease->n_rows);
         return;
     }
     const uint64_t had = lease_removals_read(lease, &reply->peer->client);
 
     list_each(cgrp, &lease->cgroups, const struct lease_cgroup, link)
         if (!cgrp->removal || cgrp->removal > had)
-            reply_add_figures(reply, cgrp->rows, lease->n_rows);
+            reply_add_counts(reply, cgrp->rows, lease->n_rows);
 }
 
 bool reply_add_records(struct reply *reply, struct lease *lease)

@@ -36,7 +36,5 @@ void reply_answer(struct client *client, uint32_t tag, struct lease *lease, int 
                   const struct errmsg *errmsg);
 void reply_notify(struct client *client, const struct pmuc_notice *notice);
 
-/*
- * Moves one packet's worth of records out of the lease's queue. Returns false if there were none.
- */
+/* Moves a packet's worth of records from the lease's queue. Returns false if it had none. */
 bool reply_add_records(struct reply *reply, struct lease *lease);

@@ -16,11 +16,11 @@ struct server {
     } * reloader;
     bool is_reloading, must_reload_again;
 
-    /* These look up PARANOID_GROUP, which is tried again for as long as it does not exist. */
-    struct background_job search;
+    /* The lookup of PARANOID_GROUP, which is repeated for as long as the group does not exist. */
+    struct background_job group_lookup;
     struct paranoid_group found;
-    bool is_searching;
-    time_t searched_at;
+    bool is_looking_up;
+    time_t looked_up_at;
 
     struct listener listener;
     struct event *accept, *accept_retry;
