@@ -5,6 +5,7 @@
 #include "pmuclient.h"
 
 enum {
+    REQUEST_EVENTS_TEXT_MAX = 32768, /* bytes */
     REQUEST_WEIGHT_MAX = 10000,
     REQUEST_MIN_SHARE_MAX = 100, /* percent */
     REQUEST_BUFFER_MIN = 64 << 10,

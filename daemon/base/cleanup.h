@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
-/* Helpers that release a local variable when it goes out of scope. */
+/* Helpers that own memory, descriptors and directories, and release them at the end of a scope. */
 #pragma once
 
 #include <dirent.h>
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <unistd.h>
@@ -44,6 +45,17 @@ static inline void close_file(FILE **file)
 {
     if (*file)
         fclose(*file);
+}
+
+/* Like opendir(), but `path` is relative to `parent`. */
+static inline DIR *open_dir(int parent, const char *path)
+{
+    AUTO(close_fd) int fd = openat(parent, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+
+    if (dir)
+        take_fd(&fd);
+    return dir;
 }
 
 static inline void close_dir(DIR **dir)

@@ -7,11 +7,13 @@
 
 void errmsg_write(struct errmsg *errmsg, const char *format, ...)
 {
+    struct errmsg message;
     va_list args;
 
     va_start(args, format);
-    vsnprintf(errmsg->text, sizeof errmsg->text, format, args);
+    vsnprintf(message.text, sizeof message.text, format, args);
     va_end(args);
+    *errmsg = message;
 }
 
 void errmsg_append(struct errmsg *errmsg, const char *format, ...)

@@ -10,6 +10,7 @@ struct errmsg {
     char text[1024];
 };
 
+/* The old text may be an argument, so that a caller can add context to a cause. */
 void errmsg_write(struct errmsg *errmsg, const char *format, ...) PRINTF_LIKE(2, 3);
 void errmsg_append(struct errmsg *errmsg, const char *format, ...) PRINTF_LIKE(2, 3);
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* String helpers that the parsers share. */
+/* String helpers for parsing. */
 #pragma once
 
 #include <string.h>
@@ -10,4 +10,10 @@ static inline char *text_trim(char *text)
     for (size_t n = strlen(text); n > 0 && text[n - 1] == ' '; n--)
         text[n - 1] = '\0';
     return text + strspn(text, " ");
+}
+
+/* Returns the rest of `text` if it starts with `prefix`, and otherwise NULL. */
+static inline char *text_after(const char *text, const char *prefix)
+{
+    return strncmp(text, prefix, strlen(prefix)) == 0 ? (char *)text + strlen(prefix) : NULL;
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* In this file -EAGAIN means an absent PMU. That is no error: udev may yet load its driver. */
+/* In this file -ENXIO means an absent PMU. That is no error: udev may yet load its driver. */
 #include "daemon/config/check.h"
 
 #include "daemon/base/cleanup.h"
@@ -29,7 +29,7 @@ static int alias_check(const struct event_alias *alias, const struct catalog *ca
         return errmsg_set(errmsg, -EINVAL,
                           "the alias '%s' must be one event, not a list or a group", alias->name);
     const int error = event_list_parse(&list, alias->name, catalog, errmsg);
-    return list.awaits_pmu ? -EAGAIN : error;
+    return list.awaits_pmu ? -ENXIO : error;
 }
 
 static int pmu_check(const char *name, const struct catalog *catalog, struct errmsg *errmsg)
@@ -40,8 +40,7 @@ static int pmu_check(const char *name, const struct catalog *catalog, struct err
         return 0;
     if (!*name || catalog_find(catalog, name))
         return 0;
-    unknown_explain_pmu(name, catalog, errmsg);
-    return unknown_pmu_may_appear(name, catalog) ? -EAGAIN : -ENOENT;
+    return unknown_explain_pmu(name, catalog, errmsg);
 }
 
 static int standing_check(const struct pmuc_request *request, const struct catalog *catalog,
@@ -53,7 +52,7 @@ static int standing_check(const struct pmuc_request *request, const struct catal
         return pmu_check(request->hold_pmu, catalog, errmsg);
     const int error = event_list_parse(&list, request->events, catalog, errmsg);
     if (list.awaits_pmu)
-        return -EAGAIN;
+        return -ENXIO;
     for (size_t i = 0; !error && i < list.n_events; i++)
         if (list.events[i].parts->source && list.events[i].parts->source->kind == SOURCE_TRACE)
             return errmsg_set(errmsg, -EINVAL,
@@ -76,7 +75,7 @@ int config_check_events(const struct settings *settings, struct catalog *catalog
     for (size_t i = 0; i < settings->n_aliases; i++) {
         const int error = alias_check(&settings->aliases[i], catalog, &cause);
 
-        if (error == -EAGAIN)
+        if (error == -ENXIO)
             log_warning("%s: %s; the alias works once that PMU has a driver",
                         settings->aliases[i].origin, cause.text);
         else if (error)
@@ -90,7 +89,7 @@ int config_check_events(const struct settings *settings, struct catalog *catalog
         const struct standing *standing = &settings->standing[i];
         const int error = standing_check(&standing->request, catalog, &cause);
 
-        if (error == -EAGAIN)
+        if (error == -ENXIO)
             log_warning("%s: [lease %s] waits until its PMU has a driver: %s", standing->origin,
                         standing->request.label, cause.text);
         else if (error)

@@ -22,15 +22,13 @@ static int config_parse(struct settings **settings, const struct file_list *list
                         bool looks_up_names, struct errmsg *errmsg)
 {
     struct settings *parsed = malloc(sizeof *parsed);
-    int error = 0;
 
     if (!parsed)
         return errmsg_no_memory(errmsg);
     *parsed = SETTINGS_DEFAULT;
 
-    AUTO(parser_clear) struct parser parser = {sections, parsed, looks_up_names, .errmsg = errmsg};
-    for (size_t i = 0; !error && i < list->n; i++)
-        error = parser_read(&parser, &list->files[i]);
+    struct parser parser = {sections, parsed, looks_up_names, .errmsg = errmsg};
+    int error = parser_read(&parser, list);
     if (!error)
         error = standing_check_cpus(parsed, errmsg);
     if (error)

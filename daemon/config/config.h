@@ -3,7 +3,7 @@
  * This directory turns the configuration files into a struct settings, and keeps no state.
  *
  * To add a key, add a member in settings.h and a row to the `keys` table in the section's file,
- * such as section_broker.c. key.h lists the types of key. The tests then ask for the key in
+ * such as section_broker.c. parser.h lists the types of key. The tests then ask for the key in
  * the pmubroker.conf man page and in tests/compat/every-key.conf.
  */
 #pragma once

@@ -2,6 +2,7 @@
 #include "daemon/config/files.h"
 
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/stat.h>
@@ -72,22 +73,14 @@ static int file_list_add(struct file_list *list, const char *path, struct errmsg
 
 static int entry_is_config(const struct dirent *entry)
 {
-    const char *suffix = strrchr(entry->d_name, '.');
-
-    return entry->d_name[0] != '.' && suffix && strcmp(suffix, ".conf") == 0;
-}
-
-/* Unlike alphasort(), this order does not depend on the locale. */
-static int entry_compare(const struct dirent **a, const struct dirent **b)
-{
-    return strcmp((*a)->d_name, (*b)->d_name);
+    return fnmatch("*.conf", entry->d_name, FNM_PERIOD) == 0;
 }
 
 static int file_list_add_directory(struct file_list *list, const char *directory,
                                    struct errmsg *errmsg)
 {
     struct dirent **entries;
-    const int n = scandir(directory, &entries, entry_is_config, entry_compare);
+    const int n = scandir(directory, &entries, entry_is_config, alphasort);
     int error = 0;
 
     if (n < 0)

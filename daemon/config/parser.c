@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/config/parser.h"
 
+#include <assert.h>
+
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/config/reader.h"
@@ -115,24 +117,84 @@ static int parser_on_header(void *argument, char *header)
     error = *name ? value_check_name(name, parser->errmsg) : 0;
     if (!error)
         error = parser_enter_section(parser, section, name);
+    parser->object = parser->settings;
     return error || !section->open ? error : section->open(parser);
 }
 
-static int parser_set_items(struct parser *parser, char *value)
+static void store_integer(void *field, size_t size, int64_t number)
 {
-    struct items items = {.rest = value};
-    char *item;
+    assert(size == sizeof(bool) || size == sizeof(uint32_t) || size == sizeof(int64_t));
+    if (size == sizeof(bool))
+        *(bool *)field = number;
+    else if (size == sizeof(uint32_t))
+        *(uint32_t *)field = (uint32_t)number;
+    else
+        *(int64_t *)field = number;
+}
+
+/* Parses `value` for a key that has a FIELD(), and stores the result in `object`. */
+static int key_store(const struct key *key, void *object, char *value, struct errmsg *errmsg)
+{
+    void *field = (char *)object + key->offset;
+    int64_t number = 0;
     int result;
 
-    for (char *at = value; parser->key->type == KEY_WORDS && (at = strchr(at, ' '));)
-        *at = ',';
-    while ((result = items_next(&items, &item, parser->errmsg)) > 0) {
-        const int error = parser->key->set(parser, item);
+    if (key->type == KEY_CPUS)
+        return value_cpus(value, field, errmsg);
+    if (key->type == KEY_PERCENT)
+        value_cut_percent(value);
+    if (key->type == KEY_INTEGER || key->type == KEY_PERCENT)
+        result = value_integer(value, key->min, key->max, &number, errmsg);
+    else if (key->type == KEY_CHOICE)
+        number = result = value_choose(value, key->words, key->n_words, key->noun, errmsg);
+    else
+        number = result = value_bool(value, errmsg);
+    if (result < 0)
+        return result;
+    if (key->type == KEY_FLAG)
+        *(uint32_t *)field |= number ? key->flag : 0;
+    else
+        store_integer(field, key->size, key->type == KEY_NOT_BOOL ? !number : number);
+    return 0;
+}
 
+/* Passes each item of a list to the key's `set`. Commas and unquoted blanks divide the items. */
+static int parser_set_items(struct parser *parser, char *rest)
+{
+    char quote = '\0';
+    bool is_empty = true;
+
+    for (char *at = rest; parser->key->type == KEY_WORDS && (at = strchr(at, ' '));)
+        *at = ',';
+    for (char *item; *(item = rest + strspn(rest, ", "));) {
+        if (!quote && strchr("\"'", *item)) {
+            quote = *item;
+            rest = item + 1;
+            continue;
+        }
+
+        char *end = item + strcspn(item, (const char[]){',', (char)(quote ? quote : ' '), '\0'});
+        const bool closes_quote = quote && *end == quote;
+        rest = end + (*end != '\0');
+        *end = '\0';
+        if (!quote && strpbrk(item, "#;\"'"))
+            return errmsg_set(parser->errmsg, -EINVAL,
+                              "'%.80s' holds a #, a ; or a quote; divide a list with commas, and "
+                              "put a blank before a comment",
+                              item);
+        if (closes_quote && !strchr(", ", *rest))
+            return errmsg_set(parser->errmsg, -EINVAL,
+                              "'%.80s' follows a closing quote; put a comma between", rest);
+        if (closes_quote)
+            quote = '\0';
+        if (!*item)
+            continue;
+        is_empty = false;
+        const int error = parser->key->set(parser, text_trim(item));
         if (error)
             return error;
     }
-    return result;
+    return is_empty ? errmsg_set(parser->errmsg, -EINVAL, "the list is empty") : 0;
 }
 
 static int parser_on_key(void *argument, const char *name, char *value)
@@ -171,35 +233,26 @@ static int parser_on_key(void *argument, const char *name, char *value)
                            : key_store(key, parser->object, value, errmsg);
     if (!error && key->check)
         error = key->check(parser);
-    if (error) {
-        const struct errmsg cause = *errmsg;
-
-        errmsg_write(errmsg, "%s: %s", key->name, cause.text);
-    }
-    return error;
+    return error ? errmsg_set(errmsg, error, "%s: %s", key->name, errmsg->text) : 0;
 }
 
-int parser_read(struct parser *parser, const struct config_file *file)
+int parser_read(struct parser *parser, const struct file_list *list)
 {
     const struct reader_callbacks callbacks = {parser_on_header, parser_on_key, parser};
+    struct errmsg *errmsg = parser->errmsg;
+    int error = 0;
 
-    parser->file = file;
-    parser->n_earlier_aliases = parser->settings->n_aliases;
-
-    int error = reader_parse(file, &callbacks, &parser->line, parser->errmsg);
-    if (!error)
-        error = parser_close_section(parser);
-    if (error) {
-        const struct errmsg cause = *parser->errmsg;
-
-        errmsg_write(parser->errmsg, "%s:%u: %s", file->path, parser->line, cause.text);
+    for (size_t i = 0; !error && i < list->n; i++) {
+        parser->file = &list->files[i];
+        parser->n_earlier_aliases = parser->settings->n_aliases;
+        error = reader_parse(parser->file, &callbacks, &parser->line, errmsg);
+        if (!error)
+            error = parser_close_section(parser);
     }
-    return error;
-}
-
-void parser_clear(struct parser *parser)
-{
+    if (error)
+        errmsg_write(errmsg, "%s:%u: %s", parser->file->path, parser->line, errmsg->text);
     free(TAKE(parser->states));
+    return error;
 }
 
 unsigned parser_key_line(const struct parser *parser, const char *name)

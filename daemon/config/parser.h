@@ -3,7 +3,7 @@
 #pragma once
 
 #include "daemon/config/files.h"
-#include "daemon/config/key.h"
+#include "daemon/config/value.h"
 #include "daemon/policy/settings.h"
 
 enum {
@@ -13,6 +13,45 @@ enum {
     CONFIG_COUNTERS_MAX = 64,
 };
 
+struct parser;
+
+enum key_type {
+    /* These types pass text to the key's `set` function. */
+    KEY_CUSTOM, /* the whole value */
+    KEY_LIST,   /* each item of a list; the key may repeat */
+    KEY_WORDS,  /* the same, but a blank divides items even within quotes */
+
+    /* These types store into the key's FIELD(): a bool, a 32- or 64-bit integer, or a cpuset. */
+    KEY_INTEGER,  /* from `min` to `max` */
+    KEY_PERCENT,  /* the same, with an optional % sign */
+    KEY_BOOL,     /* yes or no */
+    KEY_NOT_BOOL, /* yes or no, stored inverted */
+    KEY_FLAG,     /* yes sets the bit `flag` in a uint32_t */
+    KEY_CHOICE,   /* one of its WORDS(), stored as its index */
+    KEY_CPUS,     /* a CPU list, which may be empty */
+};
+
+/* One row of a section's table of keys. */
+struct key {
+    const char *name;
+    enum key_type type;
+    bool repeats; /* a KEY_CUSTOM may come more than once in a section */
+
+    size_t offset, size; /* within the struct that the section fills in */
+    int64_t min, max;
+    uint32_t flag;
+    const char *const *words;
+    size_t n_words;
+    const char *noun; /* completes the message "'x' is not ..." */
+
+    int (*set)(struct parser *parser, char *value); /* may modify `value` */
+    int (*check)(struct parser *parser);            /* optional; runs after each of its lines */
+    unsigned limit;                                 /* the enum limit that a rule's key sets */
+};
+
+#define FIELD(type, member) .offset = offsetof(type, member), .size = sizeof(((type *)0)->member)
+#define WORDS(array) .words = (array), .n_words = COUNT_OF(array)
+
 /* One kind of section. Each of its functions is optional. */
 struct section {
     const char *name;
@@ -21,7 +60,7 @@ struct section {
     const struct key *keys;
     size_t n_keys;
 
-    int (*open)(struct parser *parser); /* runs at each header, and sets parser->object */
+    int (*open)(struct parser *parser); /* runs at each header, and may set parser->object */
     int (*set_any)(struct parser *parser, const char *key, char *value); /* in place of `keys` */
     int (*close)(struct parser *parser); /* runs at the next header or the end of the file */
 };
@@ -53,14 +92,13 @@ struct parser {
     unsigned line; /* the line that an error message will name */
     struct section_state *states, *current;
     size_t n_states;
-    void *object;             /* the struct that the current section fills in */
+    void *object;             /* what the current section fills in; by default, `settings` */
     const struct key *key;    /* the key that is being set */
     size_t n_earlier_aliases; /* this many of the first aliases come from earlier files */
 };
 
-/* `file` must outlive `parser`. An error message starts with FILE:LINE. */
-int parser_read(struct parser *parser, const struct config_file *file);
-void parser_clear(struct parser *parser);
+/* Applies the files in order. An error message starts with FILE:LINE. */
+int parser_read(struct parser *parser, const struct file_list *list);
 
 /* Returns the line on which the current section first set this key, or 0. */
 unsigned parser_key_line(const struct parser *parser, const char *name);

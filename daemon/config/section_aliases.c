@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/config/section_aliases.h"
 
-#include <strings.h>
-
 #include "daemon/base/array.h"
 
 void event_alias_clear(struct event_alias *alias)

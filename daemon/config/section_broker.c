@@ -8,12 +8,9 @@ static int set_slice_budget(struct parser *parser, char *value)
 {
     const bool has_sign = value_cut_percent(value);
     double percent = 0;
-    const int error =
-        value[strspn(value, "0123456789.")] ? -EINVAL : number_parse_scale(value, &percent);
 
-    if (error == -ENOMEM)
-        return errmsg_no_memory(parser->errmsg);
-    if (error || percent < 0.01 || percent > 25)
+    if (value[strspn(value, "0123456789.")] || number_parse_scale(value, &percent) ||
+        percent < 0.01 || percent > 25)
         return errmsg_set(parser->errmsg, -EINVAL, "'%.80s' is not a percentage from 0.01 to 25",
                           value);
     if (!has_sign && percent < 1)
@@ -30,12 +27,6 @@ static int set_user(struct parser *parser, char *value)
     free(parser->settings->user);
     parser->settings->user = strdup(value);
     return parser->settings->user ? 0 : errmsg_no_memory(parser->errmsg);
-}
-
-static int broker_section_open(struct parser *parser)
-{
-    parser->object = parser->settings;
-    return 0;
 }
 
 static const char *const methods[] = {[CGROUPS_AUTO] = "auto", [CGROUPS_KERNEL] = "kernel"};
@@ -55,5 +46,4 @@ static const struct key keys[] = {
 };
 _Static_assert(COUNT_OF(keys) <= SECTION_KEYS_MAX, "raise SECTION_KEYS_MAX");
 
-const struct section broker_section = {
-    .name = "broker", .keys = keys, .n_keys = COUNT_OF(keys), .open = broker_section_open};
+const struct section broker_section = {.name = "broker", .keys = keys, .n_keys = COUNT_OF(keys)};

@@ -7,7 +7,6 @@
 #include "proto/request.h"
 
 enum {
-    EVENTS_TEXT_MAX = 32768, /* the same limit as for a client's request */
     FLEXIBLE = 1 << PMUC_FLEXIBLE,
     PINNED = 1 << PMUC_PINNED,
     HOLD = 1 << PMUC_HOLD,
@@ -18,11 +17,15 @@ static struct pmuc_request *parser_request(const struct parser *parser)
     return &((struct standing *)parser->object)->request;
 }
 
-static int text_replace(const char **text, const char *value, struct errmsg *errmsg)
+static int text_append(const char **text, bool comma, const char *more, struct errmsg *errmsg)
 {
+    char *joined;
+
+    if (asprintf(&joined, "%s%s%s", *text, comma ? "," : "", more) < 0)
+        return errmsg_no_memory(errmsg);
     free((char *)*text);
-    *text = strdup(value);
-    return *text ? 0 : errmsg_no_memory(errmsg);
+    *text = joined;
+    return 0;
 }
 
 static int set_events(struct parser *parser, char *value)
@@ -30,16 +33,12 @@ static int set_events(struct parser *parser, char *value)
     struct pmuc_request *request = parser_request(parser);
     const size_t used = strlen(request->events);
     const bool needs_comma = used > 0 && request->events[used - 1] != ',';
-    char *joined;
 
-    if (used + needs_comma + strlen(value) > EVENTS_TEXT_MAX)
+    if (used + needs_comma + strlen(value) > REQUEST_EVENTS_TEXT_MAX)
         return errmsg_set(parser->errmsg, -E2BIG,
-                          "the list is longer than %d bytes; split the lease", EVENTS_TEXT_MAX);
-    if (asprintf(&joined, "%s%s%s", request->events, needs_comma ? "," : "", value) < 0)
-        return errmsg_no_memory(parser->errmsg);
-    free((char *)request->events);
-    request->events = joined;
-    return 0;
+                          "the list is longer than %d bytes; split the lease",
+                          REQUEST_EVENTS_TEXT_MAX);
+    return text_append(&request->events, needs_comma, value, parser->errmsg);
 }
 
 /* An escaped comma also divides the list, but joining the items puts that comma back. */
@@ -48,22 +47,19 @@ static int add_cgroup(struct parser *parser, char *path)
     static const char mount[] = "/sys/fs/cgroup";
     struct pmuc_request *request = parser_request(parser);
     struct errmsg *errmsg = parser->errmsg;
-    const char *before = request->cgroup_pattern;
-    char *joined;
 
-    if (strncmp(path, mount, strlen(mount)) == 0)
+    if (text_after(path, mount))
         return errmsg_set(errmsg, -EINVAL,
                           "'%.80s' is not a path from the root cgroup, such as /system.slice/*; "
                           "leave out %s",
                           path, mount);
     if (strstr(path, " /"))
         return errmsg_set(errmsg, -EINVAL, "put a comma between the paths in '%.80s'", path);
-    if (asprintf(&joined, "%s%s%s", before, *before ? "," : "", path) < 0)
-        return errmsg_no_memory(errmsg);
-    free((char *)before);
-    request->cgroup_pattern = joined;
     request->scope = PMUC_CGROUP;
-    return strlen(joined) > PATTERN_TEXT_MAX ? pattern_check(joined, errmsg) : 0;
+    const int error = text_append(&request->cgroup_pattern, *request->cgroup_pattern, path, errmsg);
+    if (error || strlen(request->cgroup_pattern) <= PATTERN_TEXT_MAX)
+        return error;
+    return pattern_check(request->cgroup_pattern, errmsg);
 }
 
 static int check_cgroups(struct parser *parser)
@@ -79,8 +75,8 @@ static int set_cpus(struct parser *parser, char *value)
     const int error = value_cpus(value, &cpus, parser->errmsg);
 
     return error ? error
-                 : text_replace(&parser_request(parser)->cpus, cpuset_format(&cpus, &text),
-                                parser->errmsg);
+                 : text_append(&parser_request(parser)->cpus, false, cpuset_format(&cpus, &text),
+                               parser->errmsg);
 }
 
 static int set_counters(struct parser *parser, char *value)
@@ -101,8 +97,8 @@ static int set_pmu(struct parser *parser, char *value)
     const int error = value_check_name(value, parser->errmsg);
 
     return error ? error
-                 : text_replace(&parser_request(parser)->hold_pmu,
-                                value_is(value, "core") ? "core" : value, parser->errmsg);
+                 : text_append(&parser_request(parser)->hold_pmu, false,
+                               value_is(value, "core") ? "core" : value, parser->errmsg);
 }
 
 static int standing_open(struct parser *parser)
@@ -119,10 +115,10 @@ static int standing_open(struct parser *parser)
     *request = PMUC_REQUEST(.scope = PMUC_SYSTEM, .flags = PMUC_WAIT, .events = strdup(""),
                             .cpus = strdup(""), .hold_pmu = strdup(""),
                             .cgroup_pattern = strdup(""), .label = strdup(parser->current->name));
-    return request->events && request->cpus && request->hold_pmu && request->cgroup_pattern &&
-                   request->label
-               ? 0
-               : errmsg_no_memory(parser->errmsg);
+    if (!request->events || !request->cpus || !request->hold_pmu || !request->cgroup_pattern ||
+        !request->label)
+        return errmsg_no_memory(parser->errmsg);
+    return 0;
 }
 
 static int standing_check_mode(struct parser *parser)

@@ -16,7 +16,7 @@ static int set_headroom(struct parser *parser, char *value)
     if (blank) {
         const char *rest = text_trim(blank);
 
-        if (!strchr("oO", rest[0]) || !rest[1] || !strchr("nN", rest[1]) || rest[2] != ' ')
+        if (strncasecmp(rest, "on ", 3) != 0)
             return errmsg_set(parser->errmsg, -EINVAL, "'%.80s' is not like '2' or '2 on 8-31'",
                               value);
         *blank = '\0';

@@ -1,16 +1,20 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/config/section_rule.h"
 
+#include <grp.h>
+#include <pwd.h>
+
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
-#include "daemon/config/accounts.h"
 #include "daemon/events/suggestions.h"
 #include "proto/request.h"
 
 enum {
     N_RIGHTS = __builtin_popcount(RIGHTS_ALL),
     N_MATCHING_KEYS = 3,
+    ACCOUNT_ENTRY_MIN = 4096,
+    ACCOUNT_ENTRY_MAX = 64 << 20, /* a group's entry lists all of its members */
 };
 
 static struct rule *parser_rule(const struct parser *parser)
@@ -37,10 +41,30 @@ static void word_list_clear(struct word_list *list)
     free(list->words);
 }
 
-static int add_account(struct parser *parser, struct id_list *list, enum account_kind kind,
-                       const char *name)
+/* Returns -ENOENT if there is no such name. The calls are reentrant, for the reload thread. */
+static int account_find(bool is_user, const char *name, id_t *id)
 {
-    const char *noun = kind == ACCOUNT_USER ? "user" : "group";
+    struct passwd user, *found_user = NULL;
+    struct group group, *found_group = NULL;
+    int error = ERANGE;
+
+    for (size_t size = ACCOUNT_ENTRY_MIN; error == ERANGE && size <= ACCOUNT_ENTRY_MAX; size *= 4) {
+        AUTO(free_memory) char *buffer = malloc(size);
+
+        if (!buffer)
+            return -ENOMEM;
+        error = is_user ? getpwnam_r(name, &user, buffer, size, &found_user)
+                        : getgrnam_r(name, &group, buffer, size, &found_group);
+    }
+    if (error || (!found_user && !found_group))
+        return error && error != ESRCH ? -error : -ENOENT;
+    *id = found_user ? user.pw_uid : group.gr_gid;
+    return 0;
+}
+
+static int add_account(struct parser *parser, struct id_list *list, bool is_user, const char *name)
+{
+    const char *noun = is_user ? "user" : "group";
     id_t id = 0;
     int error;
 
@@ -58,7 +82,7 @@ static int add_account(struct parser *parser, struct id_list *list, enum account
         id = (id_t)number;
     } else if (!parser->looks_up_names) {
         return 0;
-    } else if ((error = accounts_find(kind, name, &id)) == -ENOENT) {
+    } else if ((error = account_find(is_user, name, &id)) == -ENOENT) {
         log_warning("%s:%u: there is no %s '%.80s', so that name matches nobody",
                     parser->file->path, parser->line, noun, name);
         return 0;
@@ -76,13 +100,13 @@ static int add_account(struct parser *parser, struct id_list *list, enum account
 static int add_user(struct parser *parser, char *name)
 {
     parser_rule(parser)->has_users = true;
-    return add_account(parser, &parser_rule(parser)->users, ACCOUNT_USER, name);
+    return add_account(parser, &parser_rule(parser)->users, true, name);
 }
 
 static int add_group(struct parser *parser, char *name)
 {
     parser_rule(parser)->has_groups = true;
-    return add_account(parser, &parser_rule(parser)->groups, ACCOUNT_GROUP, name);
+    return add_account(parser, &parser_rule(parser)->groups, false, name);
 }
 
 static int add_cgroup(struct parser *parser, char *pattern)
@@ -90,7 +114,7 @@ static int add_cgroup(struct parser *parser, char *pattern)
     static const char mount[] = "/sys/fs/cgroup";
     size_t length = strlen(pattern);
 
-    if (*pattern != '/' || strncmp(pattern, mount, strlen(mount)) == 0)
+    if (*pattern != '/' || text_after(pattern, mount))
         return errmsg_set(parser->errmsg, -EINVAL,
                           "'%.80s' is not a path from the root cgroup, such as /system.slice/*; "
                           "start with /, and leave out %s",

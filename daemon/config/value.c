@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/config/value.h"
 
+#include <ctype.h>
 #include <inttypes.h>
 
 #include "daemon/base/cleanup.h"
@@ -28,9 +29,7 @@ char *value_unquote(char *text)
 
 static int fold_case(char c)
 {
-    if (c >= 'A' && c <= 'Z')
-        return c - 'A' + 'a';
-    return c == '_' ? '-' : c;
+    return c == '_' ? '-' : tolower((unsigned char)c);
 }
 
 bool value_is(const char *text, const char *word)
@@ -169,40 +168,4 @@ bool value_cut_percent(char *text)
     *sign = '\0';
     text_trim(text);
     return true;
-}
-
-int items_next(struct items *items, char **item, struct errmsg *errmsg)
-{
-    for (;;) {
-        char *start = items->rest + strspn(items->rest, ", ");
-
-        if (!*start)
-            return items->any ? 0 : errmsg_set(errmsg, -EINVAL, "the list is empty");
-        if (!items->quote && strchr("\"'", *start)) {
-            items->quote = *start;
-            items->rest = start + 1;
-            continue;
-        }
-
-        const char quoted_ends[] = {',', items->quote, '\0'};
-        char *end = start + strcspn(start, items->quote ? quoted_ends : ", ");
-        const char last = *end;
-        items->rest = end + (last != '\0');
-        *end = '\0';
-        if (!items->quote && strpbrk(start, "#;\"'"))
-            return errmsg_set(errmsg, -EINVAL,
-                              "'%.80s' holds a #, a ; or a quote; divide a list with commas, and "
-                              "put a blank before a comment",
-                              start);
-        if (last && last == items->quote && !strchr(", ", *items->rest))
-            return errmsg_set(errmsg, -EINVAL,
-                              "'%.80s' follows a closing quote; put a comma between", items->rest);
-        if (last == items->quote)
-            items->quote = '\0';
-        *item = text_trim(start);
-        if (**item) {
-            items->any = true;
-            return 1;
-        }
-    }
 }

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Parsers for the values that keys take. None of them depends on the locale. */
+/* Parsers for the values that keys take. */
 #pragma once
 
 #include <stddef.h>
@@ -35,13 +35,3 @@ int value_cpus(const char *text, struct cpuset *cpus, struct errmsg *errmsg);
 
 /* Cuts a final "%" off `text`, and tells whether there was one. */
 bool value_cut_percent(char *text);
-
-/* Iterates over a list, which commas and unquoted blanks divide. The caller sets only `rest`. */
-struct items {
-    char *rest;
-    char quote;
-    bool any;
-};
-
-/* Cuts the next item out in place and returns 1, or 0 at the end. An empty list is an error. */
-int items_next(struct items *items, char **item, struct errmsg *errmsg);

@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/events/catalog.h"
 
-#include <strings.h>
-
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
+#include "daemon/base/time.h"
 #include "daemon/events/sysfs.h"
 #include "daemon/events/topology.h"
 
@@ -186,7 +185,7 @@ int catalog_rescan(struct catalog *catalog)
             catalog_remove_source(catalog, old->name);
             continue;
         }
-        struct source_names *names = old->names;
+        const struct source_names names = old->names;
         old->names = same->names;
         same->names = names;
         source_free(catalog_take(now, index));
@@ -228,10 +227,12 @@ int catalog_add_source(struct catalog *catalog, const char *name, uint32_t type,
         return -EINVAL;
     if (index >= catalog->n_sources) {
         struct source *made =
-            ARRAY_GROW(catalog->sources, catalog->n_sources) ? source_new(name) : NULL;
+            ARRAY_GROW(catalog->sources, catalog->n_sources) ? calloc(1, sizeof *made) : NULL;
 
         if (!made)
             return -ENOMEM;
+        snprintf(made->name, sizeof made->name, "%s", name);
+        made->rotation = 4 * MILLISECOND; /* the kernel's default at 250 Hz */
         catalog->sources[catalog->n_sources++] = made;
     } else if (index >= COUNT_OF(builtins) || kind != builtins[index].kind) {
         return -EEXIST;

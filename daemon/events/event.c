@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/events/event.h"
 
-#include <stdlib.h>
-
 #include "daemon/base/array.h"
 #include "daemon/events/core_type.h"
 
@@ -30,13 +28,6 @@ int event_add_part(struct event *event, const struct source *source, struct enco
     return 0;
 }
 
-int event_add_core_part(struct event *event, const struct catalog *catalog,
-                        const struct source *core, struct encoding encoding, struct errmsg *errmsg)
-{
-    return event_add_part(event, core, core ? core_type_bind(catalog, core, encoding) : encoding,
-                          errmsg);
-}
-
 int event_add_generic(struct event *event, const struct catalog *catalog, struct encoding encoding,
                       struct errmsg *errmsg)
 {
@@ -46,9 +37,12 @@ int event_add_generic(struct event *event, const struct catalog *catalog, struct
         return event_add_part(event, catalog_find_kind(catalog, SOURCE_SOFTWARE), encoding, errmsg);
     if (!catalog_find_kind(catalog, SOURCE_CORE))
         return event_add_part(event, NULL, encoding, errmsg);
-    for (size_t i = 0; !err && i < catalog_size(catalog); i++)
-        if (catalog_at(catalog, i)->kind == SOURCE_CORE)
-            err = event_add_core_part(event, catalog, catalog_at(catalog, i), encoding, errmsg);
+    for (size_t i = 0; !err && i < catalog_size(catalog); i++) {
+        const struct source *source = catalog_at(catalog, i);
+
+        if (source->kind == SOURCE_CORE)
+            err = event_add_part(event, source, core_type_bind(catalog, source, encoding), errmsg);
+    }
     return err;
 }
 
@@ -64,12 +58,4 @@ int event_set_unit(struct event *event, const char *unit, double scale, struct e
     event->unit = strdup(unit);
     event->scale = scale;
     return event->unit ? 0 : errmsg_no_memory(errmsg);
-}
-
-int event_rename(struct event *event, const char *name, struct errmsg *errmsg)
-{
-    free(event->name);
-    event->name = strdup(name);
-    event->renamed = true;
-    return event->name ? 0 : errmsg_no_memory(errmsg);
 }

@@ -43,14 +43,9 @@ void event_clear(struct event *event);
 int event_add_part(struct event *event, const struct source *source, struct encoding encoding,
                    struct errmsg *errmsg);
 
-/* Adds a part for a hardware, cache or raw encoding on one core PMU, which may be NULL. */
-int event_add_core_part(struct event *event, const struct catalog *catalog,
-                        const struct source *core, struct encoding encoding, struct errmsg *errmsg);
-
 /* Adds one part for a software encoding, or a part on each core PMU for any other. */
 int event_add_generic(struct event *event, const struct catalog *catalog, struct encoding encoding,
                       struct errmsg *errmsg);
 
 /* An event's parts are summed, so this fails if a part differs in unit or scale. */
 int event_set_unit(struct event *event, const char *unit, double scale, struct errmsg *errmsg);
-int event_rename(struct event *event, const char *name, struct errmsg *errmsg);

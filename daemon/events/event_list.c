@@ -39,11 +39,9 @@ static int parser_fail(const struct parser *parser, int code, const char *proble
 /* Prefixes the error message with the event that it is about. */
 static int parser_fail_event(const struct parser *parser, int code, const char *text)
 {
-    const struct errmsg cause = *parser->errmsg;
-
     if (code != -ENOMEM)
         errmsg_write(parser->errmsg, "event '%.*s%s': %s", QUOTED_MAX, text,
-                     strlen(text) > QUOTED_MAX ? "..." : "", cause.text);
+                     strlen(text) > QUOTED_MAX ? "..." : "", parser->errmsg->text);
     return code;
 }
 
@@ -60,10 +58,8 @@ static bool parser_take(struct parser *parser, char wanted)
 static int parser_check_word(struct parser *parser, size_t length)
 {
     if (length > EVENT_NAME_MAX) {
-        struct errmsg cause;
-
-        errmsg_write(&cause, "an event is at most %d bytes long", EVENT_NAME_MAX);
-        return parser_fail(parser, -E2BIG, cause.text);
+        errmsg_write(parser->errmsg, "an event is at most %d bytes long", EVENT_NAME_MAX);
+        return parser_fail(parser, -E2BIG, parser->errmsg->text);
     }
     for (size_t i = 0; i < length; i++) {
         const unsigned char byte = (unsigned char)parser->at[i];
@@ -102,7 +98,7 @@ static int parser_measure_event(struct parser *parser, size_t *length)
     return parser_check_word(parser, *length);
 }
 
-static int parser_make_room(struct parser *parser)
+static int parser_add(struct parser *parser, const char *text)
 {
     struct event_list *list = parser->list;
 
@@ -113,22 +109,15 @@ static int parser_make_room(struct parser *parser)
         list->events[list->n_events - EVENT_GROUP_MAX].group == list->n_groups)
         return errmsg_set(parser->errmsg, -E2BIG, "a group has at most %d events; split it",
                           EVENT_GROUP_MAX);
-    return ARRAY_GROW(list->events, list->n_events) ? 0 : errmsg_no_memory(parser->errmsg);
-}
+    if (!ARRAY_GROW(list->events, list->n_events))
+        return errmsg_no_memory(parser->errmsg);
 
-static int parser_add(struct parser *parser, const char *text)
-{
-    int err = parser_make_room(parser);
-
-    if (err)
-        return err;
-
-    struct event *event = &parser->list->events[parser->list->n_events++];
-    *event = (struct event){.text = strdup(text), .group = parser->list->n_groups};
+    struct event *event = &list->events[list->n_events++];
+    *event = (struct event){.text = strdup(text), .group = list->n_groups};
     if (!event->text)
         return errmsg_no_memory(parser->errmsg);
-    parser->list->n_groups += !parser->in_group;
-    err = event_resolve(event, parser->catalog, parser->errmsg);
+    list->n_groups += !parser->in_group;
+    const int err = event_resolve(event, parser->catalog, parser->errmsg);
     return err ? parser_fail_event(parser, err, text) : 0;
 }
 
@@ -136,7 +125,7 @@ static int parser_add(struct parser *parser, const char *text)
 static int parser_expand(struct parser *parser, const char *text, size_t length)
 {
     const size_t n_before = parser->list->n_events;
-    char pattern[EVENT_NAME_MAX + 1];
+    const char *pattern = strndupa(text, length);
     int err = 0;
 
     if (++parser->n_patterns > EVENT_PATTERNS_MAX)
@@ -146,7 +135,6 @@ static int parser_expand(struct parser *parser, const char *text, size_t length)
         err = tracepoints_load(&parser->tracepoints, parser->catalog, parser->errmsg);
     if (err)
         return parser_fail_event(parser, err, text);
-    snprintf(pattern, sizeof pattern, "%.*s", (int)length, text);
     for (size_t i = 0; !err && i < parser->tracepoints.count; i++) {
         const char *name = parser->tracepoints.names[i];
         char match[EVENT_NAME_MAX + 1];
@@ -166,14 +154,13 @@ static int parser_expand(struct parser *parser, const char *text, size_t length)
 
 static int parse_event(struct parser *parser)
 {
-    char text[EVENT_NAME_MAX + 1];
     size_t length = 0;
 
     parser->at += strspn(parser->at, blanks);
     const int err = parser_measure_event(parser, &length);
     if (err)
         return err;
-    snprintf(text, sizeof text, "%.*s", (int)length, parser->at);
+    const char *text = strndupa(parser->at, length);
     parser->at += length;
 
     const size_t pattern = tracepoint_match_pattern(text);
@@ -210,17 +197,15 @@ static int group_check_cores(const struct event *events, size_t n_events, struct
 static int parse_group_modifiers(struct parser *parser, struct event *events, size_t n_events)
 {
     const size_t length = *parser->at == ':' ? strcspn(parser->at, word_ends) : 0;
-    char letters[EVENT_NAME_MAX + 1] = "";
-    struct errmsg cause;
     bool pinned = false;
     int err = parser_check_word(parser, length);
 
     if (err)
         return err;
-    memcpy(letters, parser->at, length);
-    err = modifiers_check(letters, &cause);
+    const char *letters = strndupa(parser->at, length);
+    err = modifiers_check(letters, parser->errmsg);
     if (err)
-        return parser_fail(parser, err, cause.text);
+        return parser_fail(parser, err, parser->errmsg->text);
     parser->at += length;
 
     for (size_t i = 0; i < n_events; i++)

@@ -9,7 +9,7 @@ enum {
     SW_CGROUP_SWITCHES = 11, /* the headers of Linux 5.10 lack this number */
 };
 
-/* These are perf's names for one thing. The first name is the usual one. */
+/* perf's names for one event, cache, operation or result. The first is the usual one. */
 struct spellings {
     const char *names[SPELLINGS_MAX];
 };

@@ -10,8 +10,8 @@
 
 static void list_source(struct listing *listing, const struct source *source, int name_length)
 {
-    for (size_t i = 0; i < source->names->n_aliases; i++) {
-        const struct alias *alias = &source->names->aliases[i];
+    for (size_t i = 0; i < source->names.n_aliases; i++) {
+        const struct alias *alias = &source->names.aliases[i];
         char name[EVENT_NAME_MAX];
         char description[2 * EVENT_NAME_MAX];
 

@@ -7,7 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "daemon/base/cleanup.h"
 #include "daemon/events/modifiers.h"
@@ -55,12 +54,11 @@ static size_t find_event(const char *text, pfm_event_info_t *info)
     const char *scope = strstr(text, "::");
     const size_t start_at = scope ? (size_t)(scope + 2 - text) : 0;
     const size_t length = start_at + strcspn(text + start_at, ":.");
-    char name[EVENT_NAME_MAX + 1];
+    const char *name = strndupa(text, length);
 
     *info = (pfm_event_info_t){.size = sizeof *info};
     if (length == start_at)
         return 0;
-    snprintf(name, sizeof name, "%.*s", (int)length, text);
     const int index = pfm_find_event(name);
     if (index < 0 || pfm_get_event_info(index, PFM_OS_PERF_EVENT, info) != PFM_SUCCESS)
         return 0;
@@ -264,9 +262,7 @@ int libpfm_resolve(struct event *event, const char *text, const struct catalog *
 
 void libpfm_suggest(struct suggestions *suggestions, const struct catalog *catalog)
 {
-    if (!libpfm_start())
-        return;
-    for (pfm_pmu_t pmu = PFM_PMU_NONE; pmu < PFM_PMU_MAX; pmu++) {
+    for (pfm_pmu_t pmu = PFM_PMU_NONE; libpfm_start() && pmu < PFM_PMU_MAX; pmu++) {
         pfm_pmu_info_t model;
 
         if (!model_get(pmu, catalog, &model) || model.type != PFM_PMU_TYPE_CORE)

@@ -3,7 +3,6 @@
 
 #include <fnmatch.h>
 #include <string.h>
-#include <strings.h>
 
 #include "daemon/events/syntax.h"
 

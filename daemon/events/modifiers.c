@@ -10,31 +10,17 @@ enum {
 
 static const char accepted[] = "ukhIGHpPDSWbX";
 
-static const struct {
-    char letter;
-    const char *reason;
-} refused[] = {
-    {'e', "it would take the PMU from every other lease; use a pinned lease"},
-    {'R', "retirement latency needs perf's own sampler; remove it"},
-};
-
-/* Returns whether the `length` bytes at `text` are one or more accepted modifiers. */
-static bool modifiers_match(const char *text, size_t length)
-{
-    return length > 0 && strspn(text, accepted) >= length;
-}
-
 size_t modifiers_start(const char *text)
 {
     size_t length = strlen(text);
 
-    for (;;) {
-        const char *colon = memrchr(text, ':', length);
+    for (const char *colon; (colon = memrchr(text, ':', length)); length = (size_t)(colon - text)) {
+        const size_t n_letters = strspn(colon + 1, accepted);
 
-        if (!colon || !modifiers_match(colon + 1, length - (size_t)(colon + 1 - text)))
-            return length;
-        length = (size_t)(colon - text);
+        if (n_letters == 0 || colon + 1 + n_letters != text + length)
+            break;
     }
+    return length;
 }
 
 int modifiers_check(const char *letters, struct errmsg *errmsg)
@@ -47,10 +33,11 @@ int modifiers_check(const char *letters, struct errmsg *errmsg)
             return errmsg_set(errmsg, -EINVAL, "a modifier such as u or k must follow ':'");
         if (*at == ':' || strchr(accepted, *at))
             continue;
-        for (size_t i = 0; i < COUNT_OF(refused); i++)
-            if (refused[i].letter == *at)
-                return errmsg_set(errmsg, -EINVAL, "modifier '%c' is not offered: %s", *at,
-                                  refused[i].reason);
+        if (*at == 'e' || *at == 'R')
+            return errmsg_set(
+                errmsg, -EINVAL, "modifier '%c' is not offered: %s", *at,
+                *at == 'e' ? "it would take the PMU from every other lease; use a pinned lease"
+                           : "retirement latency needs perf's own sampler; remove it");
         return errmsg_set(
             errmsg, -EINVAL,
             "'%c' is not a modifier; they are u, k, h, I, G, H, p, P, D, S, W, b and X", *at);

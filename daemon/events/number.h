@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Parses the numbers in event names and sysfs files, independently of the locale. */
+/* Parses the numbers in event names and sysfs files. The daemon never leaves the C locale. */
 #pragma once
 
 #include <stdint.h>

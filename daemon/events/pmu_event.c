@@ -3,9 +3,10 @@
 
 #include <fnmatch.h>
 #include <inttypes.h>
-#include <strings.h>
 
 #include "daemon/base/cleanup.h"
+#include "daemon/base/text.h"
+#include "daemon/events/core_type.h"
 #include "daemon/events/generic.h"
 #include "daemon/events/number.h"
 #include "daemon/events/suggestions.h"
@@ -17,7 +18,7 @@ struct part_builder {
     const struct term_list *terms;
     const struct term *event_term; /* the term that names an event, if any */
     const struct alias *alias;
-    bool generic;
+    bool is_generic;
     struct encoding encoding;
 };
 
@@ -32,7 +33,10 @@ int pmu_event_apply_option(struct event *event, const struct term *term, struct 
     if (strcasecmp(term->key, "name") == 0) {
         if (!term->value)
             return errmsg_set(errmsg, -EINVAL, "term 'name' needs a value, as in name=misses");
-        return event_rename(event, term->value, errmsg);
+        free(event->name);
+        event->name = strdup(term->value);
+        event->renamed = true;
+        return event->name ? 0 : errmsg_no_memory(errmsg);
     }
     /* percore changes only how perf prints the counts, not the encoding. */
     if (strcasecmp(term->key, "percore") == 0) {
@@ -58,7 +62,7 @@ static int builder_explain_term(const struct part_builder *builder, const struct
                                             "such as task-clock work",
                           term->key);
 
-    const struct source_names *names = builder->source->names;
+    const struct source_names *names = &builder->source->names;
     for (size_t i = 0; i < names->n_fields; i++)
         suggestions_offer(&suggestions, names->fields[i].name);
     for (size_t i = 0; !term->value && i < names->n_aliases; i++)
@@ -131,7 +135,7 @@ static int builder_find_event(struct part_builder *builder, struct errmsg *errms
                               name);
         builder->event_term = term;
         builder->alias = alias;
-        builder->generic = !alias;
+        builder->is_generic = !alias;
         if (!alias)
             builder->encoding = generic;
     }
@@ -150,7 +154,7 @@ static int builder_apply(struct part_builder *builder, const struct term *term,
         if (err != -ENOENT)
             return err;
     }
-    if (builder->generic)
+    if (builder->is_generic)
         return errmsg_set(errmsg, -EINVAL,
                           "a generic event takes no term '%s'; give the event's own code instead",
                           term->key);
@@ -183,19 +187,18 @@ static int add_part(struct event *event, const struct source *source, const stru
     if (err)
         return err;
     event->raw |= !builder.event_term;
-    if (builder.generic)
-        return event_add_core_part(event, catalog, source, builder.encoding, errmsg);
+    if (builder.is_generic && source)
+        builder.encoding = core_type_bind(catalog, source, builder.encoding);
     return event_add_part(event, source, builder.encoding, errmsg);
 }
 
 /* As in perf, the pattern may leave out "uncore_". */
 static bool source_matches(const struct source *source, const char *pattern)
 {
-    static const char optional[] = "uncore_";
+    const char *short_name = text_after(source->name, "uncore_");
 
     return fnmatch(pattern, source->name, FNM_CASEFOLD) == 0 ||
-           (strncmp(source->name, optional, strlen(optional)) == 0 &&
-            fnmatch(pattern, source->name + strlen(optional), FNM_CASEFOLD) == 0);
+           (short_name && fnmatch(pattern, short_name, FNM_CASEFOLD) == 0);
 }
 
 static int add_matching_parts(struct event *event, const char *pattern,

@@ -6,7 +6,6 @@
 #include "daemon/events/resolve.h"
 
 #include <ctype.h>
-#include <stdio.h>
 
 #include "daemon/base/cleanup.h"
 #include "daemon/events/breakpoint.h"
@@ -31,16 +30,6 @@ struct lookup {
     size_t depth;
 };
 
-struct prefix {
-    char text[EVENT_NAME_MAX + 1];
-};
-
-static const char *prefix_of(struct prefix *prefix, const char *text, size_t length)
-{
-    snprintf(prefix->text, sizeof prefix->text, "%.*s", (int)length, text);
-    return prefix->text;
-}
-
 /* As in a shell, an alias does not apply within itself, so "cycles = cycles:u" is no loop. */
 static bool lookup_is_expanding(const struct lookup *lookup, const struct event_alias *alias)
 {
@@ -58,7 +47,6 @@ static int resolve_alias(struct event *event, const struct event_alias *alias,
                          const struct lookup *lookup, struct errmsg *errmsg)
 {
     struct lookup inner = *lookup;
-    struct errmsg cause;
 
     if (inner.depth == ALIAS_DEPTH_MAX)
         return errmsg_set(errmsg, -EINVAL, "aliases nest at most %d deep", ALIAS_DEPTH_MAX);
@@ -67,12 +55,12 @@ static int resolve_alias(struct event *event, const struct event_alias *alias,
     inner.expanding[inner.depth++] = alias;
 
     AUTO(event_clear) struct event expanded = {.text = strdup(alias->text)};
-    const int err = expanded.text ? resolve_text(&expanded, &inner, &cause) : -ENOMEM;
+    const int err = expanded.text ? resolve_text(&expanded, &inner, errmsg) : -ENOMEM;
     if (err == -ENOMEM)
         return errmsg_no_memory(errmsg);
     if (err)
         return errmsg_set(errmsg, err == -ENOENT ? -EINVAL : err, "'%s' stands for '%.96s': %s",
-                          alias->name, alias->text, cause.text);
+                          alias->name, alias->text, errmsg->text);
     free(event->parts);
     free(event->unit);
     event->parts = TAKE(expanded.parts);
@@ -116,36 +104,32 @@ static int resolve_word(struct event *event, const char *word, const struct look
 static int resolve_name(struct event *event, const char *text, const struct lookup *lookup,
                         struct errmsg *errmsg)
 {
-    const size_t first_word = strcspn(text, ":");
-    const size_t bare = modifiers_start(text);
-    const size_t tracepoint = tracepoint_match(text);
-    struct prefix prefix;
-    int err = -ENOENT;
+    const char *first_word = strndupa(text, strcspn(text, ":"));
+    const char *bare = strndupa(text, modifiers_start(text));
+    const char *tracepoint = strndupa(text, tracepoint_match(text));
+    const bool is_one_word = !strchr(bare, ':');
+    int err = is_one_word ? resolve_word(event, bare, lookup, errmsg) : -ENOENT;
 
-    if (bare == first_word)
-        err = resolve_word(event, prefix_of(&prefix, text, bare), lookup, errmsg);
     if (err != -ENOENT)
         return err;
 
     struct errmsg tracefs_errmsg;
     int tracefs_err = -ENOENT;
-    if (tracepoint) {
-        event->bare_length = tracepoint;
-        tracefs_err = tracepoint_resolve(event, prefix_of(&prefix, text, tracepoint),
-                                         lookup->catalog, &tracefs_errmsg);
+    if (*tracepoint) {
+        event->bare_length = strlen(tracepoint);
+        tracefs_err = tracepoint_resolve(event, tracepoint, lookup->catalog, &tracefs_errmsg);
         if (!tracefs_err)
             return 0;
     }
-    err = vendor_resolve(event, prefix_of(&prefix, text, bare), lookup->catalog, errmsg);
+    err = vendor_resolve(event, bare, lookup->catalog, errmsg);
     if (err == -ENOENT)
         err = libpfm_resolve(event, text, lookup->catalog, errmsg);
     if (!err || err == -ENOMEM)
         return err;
 
     /* If the first word is an event, the rest is a bad modifier, which the caller will report. */
-    if (bare != first_word) {
-        const int word_err =
-            resolve_word(event, prefix_of(&prefix, text, first_word), lookup, errmsg);
+    if (!is_one_word) {
+        const int word_err = resolve_word(event, first_word, lookup, errmsg);
 
         if (word_err != -ENOENT)
             return word_err;
@@ -153,16 +137,15 @@ static int resolve_name(struct event *event, const char *text, const struct look
     if (err != -ENOENT)
         return err;
     /* A name that starts with a capital was more likely meant as libpfm4's EVENT:UMASK. */
-    if (tracepoint && bare != first_word && !isupper((unsigned char)text[0])) {
+    if (*tracepoint && !is_one_word && !isupper((unsigned char)text[0])) {
         *errmsg = tracefs_errmsg;
         if (tracefs_err == -ENOENT)
-            tracepoint_suggest(prefix_of(&prefix, text, tracepoint), lookup->catalog, errmsg);
+            tracepoint_suggest(tracepoint, lookup->catalog, errmsg);
         return tracefs_err;
     }
-    if (catalog_find_alias(lookup->catalog, prefix_of(&prefix, text, bare)))
+    if (catalog_find_alias(lookup->catalog, bare))
         return errmsg_set(errmsg, -EINVAL, "the aliases form a loop; end it with a real event");
-    unknown_explain_event(prefix.text, lookup->catalog, errmsg);
-    return unknown_may_appear(prefix.text) ? -ENXIO : -ENOENT;
+    return unknown_explain_event(bare, lookup->catalog, errmsg);
 }
 
 /* Resolves a text like "cycles/name=busy/", which has an event in the place of the PMU. */
@@ -173,10 +156,8 @@ static int resolve_with_options(struct event *event, const char *name,
     event->names_pmu = false;
 
     int err = resolve_name(event, name, lookup, errmsg);
-    if ((err == -ENOENT || err == -ENXIO) && !strchr(name, ':')) {
-        unknown_explain_pmu(name, lookup->catalog, errmsg);
-        return unknown_pmu_may_appear(name, lookup->catalog) ? -ENXIO : -ENOENT;
-    }
+    if ((err == -ENOENT || err == -ENXIO) && !strchr(name, ':'))
+        return unknown_explain_pmu(name, lookup->catalog, errmsg);
     if (!err && name[event->bare_length])
         err = errmsg_set(errmsg, -EINVAL, "modifiers go after the closing '/'");
     for (size_t i = 0; !err && i < terms->n_terms; i++) {
@@ -193,18 +174,17 @@ static int resolve_slashes(struct event *event, const char *slash, const struct 
                            struct errmsg *errmsg)
 {
     const char *end = term_list_end(slash + 1);
+    const char *head = strndupa(event->text, (size_t)(slash - event->text));
     struct term_list terms;
-    struct prefix head;
 
     if (!end || slash == event->text)
         return errmsg_set(errmsg, -EINVAL, "write PMU/TERM=VALUE/, with a PMU and both slashes");
     int err = term_list_parse(&terms, slash + 1, (size_t)(end - slash - 1), errmsg);
     if (err)
         return err;
-    prefix_of(&head, event->text, (size_t)(slash - event->text));
-    err = pmu_event_resolve(event, head.text, &terms, lookup->catalog, errmsg);
+    err = pmu_event_resolve(event, head, &terms, lookup->catalog, errmsg);
     if (err == -ENOENT)
-        err = resolve_with_options(event, head.text, &terms, lookup, errmsg);
+        err = resolve_with_options(event, head, &terms, lookup, errmsg);
     event->bare_length = (size_t)(end + 1 - event->text);
     return err;
 }

@@ -3,11 +3,10 @@
 
 #include <errno.h>
 #include <math.h>
-#include <strings.h>
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
-#include "daemon/base/time.h"
+#include "daemon/base/text.h"
 #include "daemon/events/number.h"
 #include "daemon/events/term_list.h"
 
@@ -16,22 +15,6 @@ static const struct format_field whole_words[] = {
     {"config1", 1, UINT64_MAX},
     {"config2", 2, UINT64_MAX},
 };
-
-struct source *source_new(const char *name)
-{
-    struct source *source = calloc(1, sizeof *source);
-
-    if (!source)
-        return NULL;
-    source->names = calloc(1, sizeof *source->names);
-    if (!source->names) {
-        free(source);
-        return NULL;
-    }
-    snprintf(source->name, sizeof source->name, "%s", name);
-    source->rotation = 4 * MILLISECOND; /* the kernel's default at 250 Hz */
-    return source;
-}
 
 static void alias_clear(struct alias *alias)
 {
@@ -42,45 +25,24 @@ static void alias_clear(struct alias *alias)
 
 void source_free(struct source *source)
 {
-    if (!source)
-        return;
-    for (size_t i = 0; i < source->names->n_aliases; i++)
-        alias_clear(&source->names->aliases[i]);
-    free(source->names->aliases);
-    free(source->names->fields);
-    free(source->names);
+    for (size_t i = 0; i < source->names.n_aliases; i++)
+        alias_clear(&source->names.aliases[i]);
+    free(source->names.aliases);
+    free(source->names.fields);
     free(source);
 }
 
-static int field_parse_mask(struct format_field *field, const char *text)
-{
-    for (;; text++) {
-        uint64_t first;
-
-        if (number_scan(&text, 10, &first))
-            return -EINVAL;
-        uint64_t last = first;
-        if (*text == '-') {
-            text++;
-            if (number_scan(&text, 10, &last))
-                return -EINVAL;
-        }
-        if (last < first || last > 63)
-            return -EINVAL;
-        field->mask |= (UINT64_MAX << first) & (UINT64_MAX >> (63 - last));
-        if (*text != ',')
-            return *text ? -EINVAL : 0;
-    }
-}
-
-static int field_parse(struct format_field *field, const char *bits)
+/* A field's bits are listed in the same syntax as CPUs are. */
+static int field_parse(struct format_field *field, const char *text)
 {
     for (size_t i = 0; i < COUNT_OF(whole_words); i++) {
-        const size_t length = strlen(whole_words[i].name);
+        const char *rest = text_after(text, whole_words[i].name);
+        struct cpuset bits;
 
-        if (strncmp(bits, whole_words[i].name, length) == 0 && bits[length] == ':') {
+        if (rest && *rest == ':' && cpuset_parse(&bits, rest + 1) == 0) {
             field->word = whole_words[i].word;
-            return field_parse_mask(field, bits + length + 1);
+            field->mask = bits.words[0];
+            return field->mask && cpuset_next(&bits, 63) < 0 ? 0 : -EINVAL;
         }
     }
     return -EINVAL;
@@ -88,7 +50,7 @@ static int field_parse(struct format_field *field, const char *bits)
 
 int source_add_term(struct source *source, const char *name, const char *bits)
 {
-    struct source_names *names = source->names;
+    struct source_names *names = &source->names;
     struct format_field field = {0};
 
     if (!*name || strlen(name) >= sizeof field.name || field_parse(&field, bits))
@@ -120,7 +82,7 @@ static bool terms_are_numeric(const char *terms)
 int source_add_event(struct source *source, const char *name, const char *terms, double scale,
                      const char *unit)
 {
-    struct source_names *names = source->names;
+    struct source_names *names = &source->names;
 
     if (!*name || !terms_are_numeric(terms) || !isfinite(scale) || scale <= 0)
         return -EINVAL;
@@ -138,9 +100,9 @@ int source_add_event(struct source *source, const char *name, const char *terms,
 
 const struct format_field *source_find_field(const struct source *source, const char *name)
 {
-    for (size_t i = 0; source && i < source->names->n_fields; i++)
-        if (strcasecmp(source->names->fields[i].name, name) == 0)
-            return &source->names->fields[i];
+    for (size_t i = 0; source && i < source->names.n_fields; i++)
+        if (strcasecmp(source->names.fields[i].name, name) == 0)
+            return &source->names.fields[i];
     for (size_t i = 0; i < COUNT_OF(whole_words); i++)
         if (strcasecmp(whole_words[i].name, name) == 0)
             return &whole_words[i];
@@ -149,9 +111,9 @@ const struct format_field *source_find_field(const struct source *source, const 
 
 const struct alias *source_find_alias(const struct source *source, const char *name)
 {
-    for (size_t i = 0; source && i < source->names->n_aliases; i++)
-        if (strcasecmp(source->names->aliases[i].name, name) == 0)
-            return &source->names->aliases[i];
+    for (size_t i = 0; source && i < source->names.n_aliases; i++)
+        if (strcasecmp(source->names.aliases[i].name, name) == 0)
+            return &source->names.aliases[i];
     return NULL;
 }
 
@@ -174,8 +136,8 @@ struct encoding source_encode_alias(const struct source *source, const struct al
 
 bool source_event_is_snapshot(const struct source *source, const struct encoding *encoding)
 {
-    for (size_t i = 0; i < source->names->n_aliases; i++) {
-        const struct alias *alias = &source->names->aliases[i];
+    for (size_t i = 0; i < source->names.n_aliases; i++) {
+        const struct alias *alias = &source->names.aliases[i];
 
         if (alias->is_snapshot && source_encode_alias(source, alias).config == encoding->config)
             return true;
@@ -203,8 +165,7 @@ bool source_same_family(const struct source *a, const struct source *b)
 
 bool source_in_family(const struct source *source, const char *family)
 {
-    static const char optional[] = "uncore_";
-    const size_t skipped = strlen(optional);
+    const char *short_name = text_after(source->name, "uncore_");
     const size_t own = source_family_length(source);
     size_t length = strlen(family);
 
@@ -212,10 +173,10 @@ bool source_in_family(const struct source *source, const char *family)
         length -= family[length - 2] == '_' ? 2 : 1;
     if (length == own && strncasecmp(source->name, family, length) == 0)
         return true;
-    if (strncmp(source->name, optional, skipped) != 0)
+    if (!short_name)
         return false;
-    return strcasecmp(source->name + skipped, family) == 0 ||
-           (length + skipped == own && strncasecmp(source->name + skipped, family, length) == 0);
+    return strcasecmp(short_name, family) == 0 ||
+           (length + strlen("uncore_") == own && strncasecmp(short_name, family, length) == 0);
 }
 
 uint64_t field_max(const struct format_field *field)

@@ -50,7 +50,7 @@ struct source {
     bool has_cpus;      /* if false, the PMU serves every CPU */
     struct cpuset cpus; /* from the sysfs file `cpus` or `cpumask` */
     uint64_t rotation;  /* perf_event_mux_interval_ms, in nanoseconds */
-    struct source_names *names;
+    struct source_names names;
     bool is_gone; /* the driver was unloaded, and the catalog no longer lists the PMU */
     struct source *next_gone;
 
@@ -59,7 +59,6 @@ struct source {
     bool has_smt_erratum; /* the kernel can leave each sibling thread half of its counters */
 };
 
-struct source *source_new(const char *name);
 void source_free(struct source *source);
 
 /* These take the text of a file in format/ ("config:0-7,32-35") or events/ ("event=0x3c"). */

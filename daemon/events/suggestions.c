@@ -2,9 +2,7 @@
 #include "daemon/events/suggestions.h"
 
 #include <ctype.h>
-#include <stdio.h>
 #include <string.h>
-#include <strings.h>
 #include <sys/param.h>
 
 /* perf, PAPI and libpfm4 differ in case and separators, so neither counts as a mistake. */

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <fnmatch.h>
 #include <limits.h>
 
 #include "daemon/base/cleanup.h"
@@ -30,16 +31,6 @@ int sysfs_read(int dir, const char *path, char *text, size_t size)
         length--;
     text[length] = '\0';
     return 0;
-}
-
-DIR *sysfs_open_directory(int parent, const char *path)
-{
-    AUTO(close_fd) int fd = openat(parent, path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    DIR *dir = fd < 0 ? NULL : fdopendir(fd);
-
-    if (dir)
-        take_fd(&fd);
-    return dir;
 }
 
 int sysfs_open_devices(const char *sysfs)
@@ -118,17 +109,6 @@ static int read_term(struct source *source, int dir, const char *name)
     return err ? err : source_add_term(source, name, bits);
 }
 
-static bool describes_another_file(const char *name)
-{
-    static const char *const suffixes[] = {".scale", ".unit", ".per-pkg", ".snapshot"};
-    const char *suffix = strrchr(name, '.');
-
-    for (size_t i = 0; suffix && i < COUNT_OF(suffixes); i++)
-        if (strcmp(suffix, suffixes[i]) == 0)
-            return true;
-    return false;
-}
-
 static int read_event(struct source *source, int dir, const char *name)
 {
     char terms[EVENT_NAME_MAX + 2];
@@ -136,7 +116,8 @@ static int read_event(struct source *source, int dir, const char *name)
     char unit[64];
     double scale = 1;
 
-    if (describes_another_file(name))
+    /* These files describe an event that has a file of its own. */
+    if (fnmatch("*.@(scale|unit|per-pkg|snapshot)", name, FNM_EXTMATCH) == 0)
         return 0;
     int err = read_suffixed(dir, name, ".scale", factor, sizeof factor);
     if (!err)
@@ -150,7 +131,7 @@ static int read_event(struct source *source, int dir, const char *name)
     if (!err)
         err = source_add_event(source, name, terms, scale, unit);
     if (!err && read_suffixed(dir, name, ".snapshot", factor, sizeof factor) == 0)
-        source->names->aliases[source->names->n_aliases - 1].is_snapshot = true;
+        source->names.aliases[source->names.n_aliases - 1].is_snapshot = true;
     return err;
 }
 
@@ -160,7 +141,7 @@ static int read_entries(struct source *source, int devices, const char *subdirec
     char path[sizeof source->name + 16];
 
     snprintf(path, sizeof path, "%s/%s", source->name, subdirectory);
-    AUTO(close_dir) DIR *dir = sysfs_open_directory(devices, path);
+    AUTO(close_dir) DIR *dir = open_dir(devices, path);
     if (!dir)
         return errno == ENOENT ? 0 : -errno;
     for (const struct dirent *entry = readdir(dir); entry; entry = readdir(dir)) {

@@ -2,14 +2,10 @@
 /* Reads a PMU's directory in sysfs. */
 #pragma once
 
-#include <dirent.h>
-
 #include "daemon/events/source.h"
 
 /* Reads a small file without its final newline. Returns -EFBIG if the file does not fit. */
 int sysfs_read(int dir, const char *path, char *text, size_t size);
-
-DIR *sysfs_open_directory(int parent, const char *path);
 
 /* Opens bus/event_source/devices, the `devices` below. Returns the descriptor or an -errno. */
 int sysfs_open_devices(const char *sysfs);

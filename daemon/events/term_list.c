@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/events/term_list.h"
 
+#include <stdbool.h>
 #include <string.h>
 
 #include "daemon/base/text.h"

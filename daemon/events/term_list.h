@@ -2,7 +2,6 @@
 /* Parses terms like "event=0x3c,edge,name='a,b'", from a PMU's slashes or a sysfs event file. */
 #pragma once
 
-#include <stdbool.h>
 #include <stddef.h>
 
 #include "daemon/base/errmsg.h"

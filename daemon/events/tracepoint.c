@@ -76,7 +76,7 @@ static const char *directory_next(DIR *dir)
 static bool suggest_entries(struct suggestions *suggestions, int events, const char *path,
                             const char *before, const char *after)
 {
-    AUTO(close_dir) DIR *dir = sysfs_open_directory(events, path);
+    AUTO(close_dir) DIR *dir = open_dir(events, path);
 
     if (!dir)
         return false;
@@ -93,15 +93,12 @@ void tracepoint_suggest(const char *name, const struct catalog *catalog, struct 
 {
     struct errmsg ignored;
     AUTO(close_fd) int events = tracefs_open(catalog_sysfs(catalog), &ignored);
-    const int n_system = (int)strcspn(name, ":");
+    const size_t n_system = strcspn(name, ":");
+    const char *system = strndupa(name, n_system), *before = strndupa(name, n_system + 1);
     struct suggestions suggestions = {.typed = name};
-    char system[EVENT_NAME_MAX + 1];
-    char before[EVENT_NAME_MAX + 1];
 
     if (events < 0)
         return;
-    snprintf(system, sizeof system, "%.*s", n_system, name);
-    snprintf(before, sizeof before, "%.*s", n_system + 1, name);
     if (!suggest_entries(&suggestions, events, system, before, ""))
         suggest_entries(&suggestions, events, ".", "", name + n_system);
 
@@ -143,7 +140,7 @@ static int tracepoints_add_system(struct tracepoints *all, int events, const cha
     if (strcmp(system, "ftrace") == 0)
         return 0;
 
-    AUTO(close_dir) DIR *dir = sysfs_open_directory(events, system);
+    AUTO(close_dir) DIR *dir = open_dir(events, system);
     if (!dir)
         return errno == ENOENT || errno == ENOTDIR ? 0 : -errno;
     for (const char *entry = directory_next(dir); entry; entry = directory_next(dir)) {
@@ -167,7 +164,7 @@ int tracepoints_load(struct tracepoints *all, const struct catalog *catalog, str
     if (events < 0)
         return events;
 
-    AUTO(close_dir) DIR *dir = sysfs_open_directory(events, ".");
+    AUTO(close_dir) DIR *dir = open_dir(events, ".");
     int err = dir ? 0 : -errno;
     for (const char *system; dir && !err && (system = directory_next(dir));)
         err = tracepoints_add_system(all, events, system);

@@ -2,7 +2,6 @@
 #include "daemon/events/unknown.h"
 
 #include <fnmatch.h>
-#include <strings.h>
 
 #include "daemon/base/cleanup.h"
 #include "daemon/events/generic.h"
@@ -11,6 +10,9 @@
 
 static const char floating_point[] =
     "FP_ARITH_INST_RETIRED on Intel, RETIRED_SSE_AVX_FLOPS on AMD or VFP_SPEC on Arm";
+
+/* These are events of the RAPL, C-state and uncore drivers, which are usually modules. */
+#define MODULE_EVENTS "@(energy-*|c[0-9]*-residency|cas_count_*|clockticks|data_*|unc_*)"
 
 /* These names belong to other tools. The first prefix that matches applies. */
 static const struct {
@@ -21,15 +23,10 @@ static const struct {
     {"PAPI_TOT_CYC", "PAPI", "cycles"},
     {"PAPI_REF_CYC", "PAPI", "ref-cycles"},
     {"PAPI_TOT_INS", "PAPI", "instructions"},
-    {"PAPI_BR_INS", "PAPI", "branches"},
     {"PAPI_BR_MSP", "PAPI", "branch-misses"},
-    {"PAPI_L1_DCM", "PAPI", "L1-dcache-load-misses"},
     {"PAPI_L1_ICM", "PAPI", "L1-icache-load-misses"},
     {"PAPI_L2_DCA", "PAPI", "L1-dcache-load-misses"},
-    {"PAPI_L2_DCM", "PAPI", "cache-references"},
-    {"PAPI_L3_TCA", "PAPI", "cache-references"},
     {"PAPI_L3_TCM", "PAPI", "cache-misses"},
-    {"PAPI_TLB_DM", "PAPI", "dTLB-load-misses"},
     {"PAPI_TLB_IM", "PAPI", "iTLB-load-misses"},
     {"PAPI_LD_INS", "PAPI", "L1-dcache-loads"},
     {"PAPI_SR_INS", "PAPI", "L1-dcache-stores"},
@@ -78,25 +75,21 @@ static void suggester_add(struct listing *listing, const struct pmuc_event_info 
     suggestions_offer(((struct suggester *)listing)->suggestions, info->name);
 }
 
-void unknown_explain_event(const char *name, const struct catalog *catalog, struct errmsg *errmsg)
+int unknown_explain_event(const char *name, const struct catalog *catalog, struct errmsg *errmsg)
 {
+    const int error = fnmatch(MODULE_EVENTS, name, FNM_EXTMATCH | FNM_CASEFOLD) ? -ENOENT : -ENXIO;
     char stem[EVENT_NAME_MAX + 1];
     struct suggestions suggestions = {.typed = stem};
     struct suggester all = {{.add = suggester_add, .kinds = ~0U, .pattern = ""}, &suggestions};
 
-    for (size_t i = 0; i < COUNT_OF(foreign); i++) {
-        if (strncasecmp(name, foreign[i].prefix, strlen(foreign[i].prefix)) == 0) {
-            errmsg_write(errmsg, "this is a name of %s; the nearest event is %s", foreign[i].tool,
-                         foreign[i].nearest);
-            return;
-        }
-    }
-    if (strpbrk(name, "*?")) {
-        errmsg_write(errmsg,
-                     "wildcards stand for tracepoints, as in sched:*, or for PMUs; to search "
-                     "the other names, use 'pmuctl list PATTERN'");
-        return;
-    }
+    for (size_t i = 0; i < COUNT_OF(foreign); i++)
+        if (strncasecmp(name, foreign[i].prefix, strlen(foreign[i].prefix)) == 0)
+            return errmsg_set(errmsg, error, "this is a name of %s; the nearest event is %s",
+                              foreign[i].tool, foreign[i].nearest);
+    if (strpbrk(name, "*?"))
+        return errmsg_set(errmsg, error,
+                          "wildcards stand for tracepoints, as in sched:*, or for PMUs; to search "
+                          "the other names, use 'pmuctl list PATTERN'");
 
     /* In pmu::EVENT:UMASK only EVENT is compared, since that is the part that was not found. */
     const char *scope = strstr(name, "::");
@@ -106,7 +99,7 @@ void unknown_explain_event(const char *name, const struct catalog *catalog, stru
         suggestions_offer(&suggestions, catalog_alias_at(catalog, i)->name);
     generic_list(&all.listing, catalog);
     for (size_t i = 0; i < catalog_size(catalog); i++) {
-        const struct source_names *names = catalog_at(catalog, i)->names;
+        const struct source_names *names = &catalog_at(catalog, i)->names;
 
         for (size_t j = 0; j < names->n_aliases; j++)
             suggestions_offer(&suggestions, names->aliases[j].name);
@@ -120,31 +113,27 @@ void unknown_explain_event(const char *name, const struct catalog *catalog, stru
         errmsg_append(errmsg, has_core
                                   ? "; if the CPU has it, give its code as rNNN or PMU/event=N/"
                                   : "; software events such as task-clock work");
+    return error;
 }
 
-/* These are events of the RAPL, C-state and uncore drivers, which are usually modules. */
-bool unknown_may_appear(const char *name)
+int unknown_explain_pmu(const char *name, const struct catalog *catalog, struct errmsg *errmsg)
 {
-    static const char *const patterns[] = {
-        "energy-*", "c[0-9]*-residency", "cas_count_*", "clockticks", "data_*", "unc_*"};
-
-    for (size_t i = 0; i < COUNT_OF(patterns); i++)
-        if (fnmatch(patterns[i], name, FNM_CASEFOLD) == 0)
-            return true;
-    return false;
-}
-
-void unknown_explain_pmu(const char *name, const struct catalog *catalog, struct errmsg *errmsg)
-{
-    struct suggestions suggestions = {.typed = name};
+    struct suggestions suggestions = {.typed = name}, built_in = {.typed = name};
     const struct source *previous = NULL;
 
-    for (size_t i = 0; i < catalog_size(catalog); i++)
-        if (catalog_at(catalog, i)->kind != SOURCE_PROBE)
-            suggestions_offer(&suggestions, catalog_at(catalog, i)->name);
+    for (size_t i = 0; i < catalog_size(catalog); i++) {
+        const struct source *source = catalog_at(catalog, i);
+
+        if (source->kind != SOURCE_PROBE)
+            suggestions_offer(&suggestions, source->name);
+        if (source->kind != SOURCE_UNCORE)
+            suggestions_offer(&built_in, source->name);
+    }
+    /* A near miss of a built-in PMU is taken to be a typo. */
+    const int error = built_in.n_names ? -ENOENT : -ENXIO;
     errmsg_write(errmsg, "this machine has no PMU '%s'", name);
     if (suggestions_append(&suggestions, errmsg))
-        return;
+        return error;
     for (size_t i = 0; i < catalog_size(catalog); i++) {
         const struct source *source = catalog_at(catalog, i);
         const size_t length = source_family_length(source);
@@ -154,14 +143,5 @@ void unknown_explain_pmu(const char *name, const struct catalog *catalog, struct
         errmsg_append(errmsg, "%s%.*s", previous ? ", " : "; it has ", (int)length, source->name);
         previous = source;
     }
-}
-
-bool unknown_pmu_may_appear(const char *name, const struct catalog *catalog)
-{
-    struct suggestions built_in = {.typed = name};
-
-    for (size_t i = 0; i < catalog_size(catalog); i++)
-        if (catalog_at(catalog, i)->kind != SOURCE_UNCORE)
-            suggestions_offer(&built_in, catalog_at(catalog, i)->name);
-    return built_in.n_names == 0;
+    return error;
 }

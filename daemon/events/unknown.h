@@ -4,11 +4,6 @@
 
 #include "daemon/events/catalog.h"
 
-void unknown_explain_event(const char *name, const struct catalog *catalog, struct errmsg *errmsg);
-void unknown_explain_pmu(const char *name, const struct catalog *catalog, struct errmsg *errmsg);
-
-/* Returns whether loading a PMU's driver could make this unknown event name valid. */
-bool unknown_may_appear(const char *name);
-
-/* Returns the same for a PMU's name. A near miss of a built-in PMU is taken to be a typo. */
-bool unknown_pmu_may_appear(const char *name, const struct catalog *catalog);
+/* These return -ENXIO if loading a PMU's driver could make the name valid, and else -ENOENT. */
+int unknown_explain_event(const char *name, const struct catalog *catalog, struct errmsg *errmsg);
+int unknown_explain_pmu(const char *name, const struct catalog *catalog, struct errmsg *errmsg);

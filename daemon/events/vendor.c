@@ -2,7 +2,6 @@
 #include "daemon/events/vendor.h"
 
 #include <inttypes.h>
-#include <strings.h>
 
 #include "daemon/base/cleanup.h"
 #include "daemon/events/libpfm.h"

@@ -11,7 +11,6 @@
 
 enum {
     LABEL_MAX = 256,
-    EVENTS_TEXT_MAX = 32768,
 
     KNOWN_FLAGS = PMUC_STOPPED | PMUC_ON_EXEC | PMUC_NO_INHERIT | PMUC_INHERIT | PMUC_PER_CPU |
                   PMUC_PREEMPTIBLE | PMUC_WAIT,
@@ -124,7 +123,7 @@ static const char *request_find_flaw(const struct pmuc_request *request, bool is
     if (strlen(or_empty(request->cpus)) >= sizeof(struct cpuset_text) ||
         strlen(or_empty(request->hold_pmu)) > LABEL_MAX)
         return "its CPU list or its PMU's name is too long";
-    if (strlen(or_empty(request->events)) > EVENTS_TEXT_MAX)
+    if (strlen(or_empty(request->events)) > REQUEST_EVENTS_TEXT_MAX)
         return "its event list is longer than 32768 bytes";
     const char *flaw = request_find_refresh_flaw(request);
     return flaw ? flaw : request_find_sampling_flaw(request);

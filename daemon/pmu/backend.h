@@ -1,9 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * The backend is everything that the broker asks of the kernel: perf events, tasks, cgroups and BPF
- * programs. linux/ and bpf/ implement it with system calls, and daemon/sim/ implements it as a
- * model.
- */
+/* All the interfaces of one backend, which pmu.h introduces. */
 #pragma once
 
 #include "daemon/pmu/bpf_counter.h"

@@ -56,7 +56,7 @@ struct bpf_counter_ops {
                                               const struct cgroup *cgroup);
 
     /* Adds a subscriber to a feature if `change` is 1, and removes one if it is -1. */
-    void (*subscribe)(struct bpf_counter *bpf_counter, enum bpf_feature service, int change);
+    void (*subscribe)(struct bpf_counter *bpf_counter, enum bpf_feature feature, int change);
 
     /* Returns the next new cgroup, or NULL. The next call frees it and ends its automatic watch. */
     const struct bpf_new_cgroup *(*next_created)(struct bpf_counter *bpf_counter);

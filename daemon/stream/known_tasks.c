@@ -31,13 +31,6 @@ static void known_tasks_make_room(struct known_tasks *tasks)
     known_tasks_drop(tasks, oldest);
 }
 
-static void known_tasks_mark_alive(struct known_tasks *tasks, struct known_task *known)
-{
-    known->has_exited = false;
-    list_remove(&known->link);
-    list_append(&tasks->living, &known->link);
-}
-
 struct known_task *known_tasks_get(struct known_tasks *tasks, pid_t process, pid_t task)
 {
     struct known_task *known = known_tasks_find(tasks, task);
@@ -129,7 +122,9 @@ struct known_task *known_tasks_get_author(struct known_tasks *tasks,
         known->access = RECORD_IS_FOREIGN;
         known->query_at = known->queried_in = 0;
     }
-    known_tasks_mark_alive(tasks, known);
+    known->has_exited = false;
+    list_remove(&known->link);
+    list_append(&tasks->living, &known->link);
     return known;
 }
 

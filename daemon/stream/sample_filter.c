@@ -90,9 +90,7 @@ static void filter_query_cgroup_threads(struct sample_filter *filter)
 {
     struct cgroups *cgroups = filter->spec.cgroups;
     pid_t tasks[TASK_QUERIES_MAX];
-    const size_t n = cgroups->ops->threads ? cgroups->ops->threads(cgroups, filter->spec.cgroup,
-                                                                   tasks, COUNT_OF(tasks))
-                                           : 0;
+    const size_t n = cgroups->ops->threads(cgroups, filter->spec.cgroup, tasks, COUNT_OF(tasks));
 
     for (size_t t = 0; t < n; t++) {
         struct known_task *known = known_tasks_get(&filter->tasks, tasks[t], tasks[t]);
@@ -183,7 +181,7 @@ static enum record_verdict filter_judge_cgroup(struct sample_filter *filter,
 
     if (raw->cgroup == filter->spec.cgroup->id)
         return RECORD_PASSES;
-    if (!raw->cgroup || !cgroups->ops->locate)
+    if (!raw->cgroup)
         return RECORD_IS_FOREIGN;
     if (known->id != raw->cgroup) {
         if (!filter->cgroup_queries_left)

@@ -27,7 +27,7 @@ struct trace {
     bool was_paused;    /* a flush paused the trace: a gap, unless no more data comes */
     uint64_t paused_at; /* during a flush, when the events were disabled; else 0 */
     uint64_t offset;
-    struct trace_totals yield;
+    struct trace_totals totals;
 };
 
 int trace_open(struct trace **trace, const struct trace_spec *spec, const pid_t *tasks, size_t n)
@@ -69,7 +69,7 @@ void trace_close(struct trace *trace)
 void trace_note_loss(struct trace *trace)
 {
     trace->has_gap |= trace->is_on;
-    trace->yield.losses += trace->is_on;
+    trace->totals.losses += trace->is_on;
 }
 
 static void buffer_note_loss(struct cpu_buffer *buffer, struct trace *trace)
@@ -102,7 +102,7 @@ static void buffer_queue_span(struct cpu_buffer *buffer, struct trace *trace,
         trace->offset += record.data_size;
         trace->has_gap = trace->was_paused = buffer->has_gap = false;
         if (queue_put(trace->spec.queue, &record)) {
-            trace->yield.bytes += record.data_size;
+            trace->totals.bytes += record.data_size;
         } else {
             queue_lose(trace->spec.queue, &record, 1);
             buffer_note_loss(buffer, trace);
@@ -243,8 +243,8 @@ void trace_set_on(struct trace *trace, bool on)
 
 struct trace_totals trace_take_totals(struct trace *trace)
 {
-    const struct trace_totals yield = trace->yield;
+    const struct trace_totals totals = trace->totals;
 
-    trace->yield = (struct trace_totals){0};
-    return yield;
+    trace->totals = (struct trace_totals){0};
+    return totals;
 }

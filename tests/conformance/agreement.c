@@ -66,9 +66,9 @@ static void choices_load(const struct source *simulated)
     const uint32_t types[SIDES] = {catalog_find(rig.catalog, simulated->name)->type,
                                    simulated->type};
 
-    cr_assert_leq(simulated->names->n_aliases, CHOICES_MAX);
-    for (n_choices = 0; n_choices < simulated->names->n_aliases; n_choices++) {
-        const struct alias *alias = &simulated->names->aliases[n_choices];
+    cr_assert_leq(simulated->names.n_aliases, CHOICES_MAX);
+    for (n_choices = 0; n_choices < simulated->names.n_aliases; n_choices++) {
+        const struct alias *alias = &simulated->names.aliases[n_choices];
 
         choices[n_choices].name = alias->name;
         for (enum side side = KERNEL; side < SIDES; side++) {

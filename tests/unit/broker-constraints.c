@@ -51,7 +51,7 @@ static struct encoding draw_event(struct dice *dice)
     const struct alias *alias;
 
     do
-        alias = &source->names->aliases[dice_roll(dice, (unsigned)source->names->n_aliases)];
+        alias = &source->names.aliases[dice_roll(dice, (unsigned)source->names.n_aliases)];
     while (strstr(alias->name, "topdown"));
     return strncmp(alias->name, "llc-", 4) == 0 && dice_one_in(dice, 2)
                ? encode(alias->name)

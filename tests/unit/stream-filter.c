@@ -45,6 +45,14 @@ static int fake_locate(struct cgroups *cgroups, const struct cgroup *cgroup, uin
     return id == BELOW ? LOCATION_INSIDE : id == BESIDE ? LOCATION_OUTSIDE : LOCATION_GONE;
 }
 
+/* NOLINTNEXTLINE(readability-non-const-parameter) */
+static size_t fake_threads(struct cgroups *cgroups, const struct cgroup *cgroup, pid_t *tasks,
+                           size_t most)
+{
+    (void)cgroups, (void)cgroup, (void)tasks, (void)most;
+    return 0;
+}
+
 static bool fake_may_have_execed(struct sampler *sampler, pid_t process, uint64_t time)
 {
     (void)sampler, (void)process, (void)time;
@@ -52,7 +60,8 @@ static bool fake_may_have_execed(struct sampler *sampler, pid_t process, uint64_
 }
 
 static struct tasks tasks = {.ops = &(struct tasks_ops){.query = fake_query}};
-static struct cgroups cgroups = {.ops = &(struct cgroups_ops){.locate = fake_locate}};
+static struct cgroups cgroups = {
+    .ops = &(struct cgroups_ops){.locate = fake_locate, .threads = fake_threads}};
 static struct sampler sampler = {
     .samplers =
         &(struct samplers){.ops = &(struct samplers_ops){.may_have_execed = fake_may_have_execed}}};

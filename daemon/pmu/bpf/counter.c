@@ -257,6 +257,7 @@ static void counter_dispatch(struct bpf_counter *base)
     if (read(self->timer_fd, &ticks, sizeof ticks) > 0)
         counter_detach_if_unused(self);
 }
+
 static void counter_follow_cpus(struct bpf_counter *base)
 {
     struct counter *self = counter_of(base);
@@ -287,14 +288,6 @@ static int counter_watch(struct bpf_counter *base, const struct cgroup *cgroup)
     return error ? error : counter_add_watched(self, cgroup);
 }
 
-static void counter_free_watched(struct counter *self, struct watched *watched)
-{
-    self->base.n_watched--;
-    list_remove(&watched->link);
-    table_remove(&self->watched, &watched->entry);
-    free(watched);
-}
-
 static void counter_unwatch(struct bpf_counter *base, const struct cgroup *cgroup)
 {
     struct counter *self = counter_of(base);
@@ -302,7 +295,10 @@ static void counter_unwatch(struct bpf_counter *base, const struct cgroup *cgrou
 
     if (!watched || --watched->references)
         return;
-    counter_free_watched(self, watched);
+    base->n_watched--;
+    list_remove(&watched->link);
+    table_remove(&self->watched, &watched->entry);
+    free(watched);
     bpf_map_delete_elem(self->totals_fd, &cgroup->id);
     if (!--self->watched_at[cgroup->depth])
         self->control->levels &= ~(UINT64_C(1) << cgroup->depth);
@@ -439,7 +435,8 @@ static void counter_free(struct bpf_counter *base)
     struct counter *self = counter_of(base);
 
     list_each_safe(watched, &self->all_watched, struct watched, link)
-        counter_free_watched(self, watched);
+        free(watched);
+    table_clear(&self->watched);
     list_each_safe(queued, &self->created, struct queued_notice, link)
         free(queued);
     list_each_safe(queued, &self->removed, struct queued_notice, link)

@@ -15,12 +15,10 @@
 
 #include <lsm.skel.h>
 
-/* What one hold has added to the map `entries`. */
-struct hold {
-    struct list link;
+/* A reference that a hold has on a key of the map `entries`. */
+struct hold_entry {
     uint64_t lease;
-    struct entry *entries;
-    size_t n_entries;
+    struct entry entry;
 };
 
 struct bpf_lsm {
@@ -28,7 +26,8 @@ struct bpf_lsm {
     struct lsm_bpf *skeleton;
     int entries, process_tags; /* descriptors of the maps */
     uint64_t last_token;
-    struct list holds;
+    struct hold_entry *held;
+    size_t n_held;
 };
 
 static int lsm_add_entry(struct bpf_lsm *self, const struct entry *entry)
@@ -76,68 +75,47 @@ static int lsm_token_of(struct bpf_lsm *self, pid_t task, uint64_t *token)
     return error == -ENOENT ? -ESRCH : error;
 }
 
-static int hold_add(struct hold *hold, struct bpf_lsm *self, enum entry_kind kind, uint64_t id)
+static int hold_add(struct bpf_lsm *self, uint64_t lease, enum entry_kind kind, uint64_t id)
 {
     const struct entry entry = {kind, id};
 
-    if (!ARRAY_GROW(hold->entries, hold->n_entries))
+    if (!ARRAY_GROW(self->held, self->n_held))
         return -ENOMEM;
     const int error = lsm_add_entry(self, &entry);
     if (!error)
-        hold->entries[hold->n_entries++] = entry;
+        self->held[self->n_held++] = (struct hold_entry){lease, entry};
     return error;
 }
 
 /* A process that has exited needs no exemption, so -ESRCH is not an error. */
-static int hold_add_process(struct hold *hold, struct bpf_lsm *self, enum entry_kind kind,
-                            pid_t task)
+static int hold_add_process(struct bpf_lsm *self, uint64_t lease, enum entry_kind kind, pid_t task)
 {
     uint64_t token = 0;
     const int error = task > 0 ? lsm_token_of(self, task, &token) : -ESRCH;
 
     if (error)
         return error == -ESRCH ? 0 : error;
-    return hold_add(hold, self, kind, token);
-}
-
-static int hold_fill(struct hold *hold, struct bpf_lsm *self, const struct lsm_exemption *exemption)
-{
-    int error = hold_add_process(hold, self, ENTRY_OWNER, exemption->owner);
-
-    if (!error)
-        error = hold_add_process(hold, self, ENTRY_TARGET, exemption->target);
-    if (!error && exemption->cgroup)
-        error = hold_add(hold, self, ENTRY_CGROUP, exemption->cgroup);
-    if (exemption->cpus)
-        cpuset_each(cpu, exemption->cpus)
-            if (!error)
-                error = hold_add(hold, self, ENTRY_CPU, (uint64_t)cpu);
-    return error;
-}
-
-static void hold_free(struct hold *hold, struct bpf_lsm *self)
-{
-    for (size_t e = 0; e < hold->n_entries; e++)
-        lsm_drop_entry(self, &hold->entries[e]);
-    list_remove(&hold->link);
-    free(hold->entries);
-    free(hold);
+    return hold_add(self, lease, kind, token);
 }
 
 static int lsm_allow(struct lsm *lsm, const struct lsm_exemption *exemption, struct errmsg *errmsg)
 {
     struct bpf_lsm *self = CONTAINER_OF(lsm, struct bpf_lsm, base);
-    struct hold *hold = calloc(1, sizeof(*hold));
+    const size_t n_before = self->n_held;
+    int error = hold_add_process(self, exemption->lease, ENTRY_OWNER, exemption->owner);
 
-    if (!hold)
-        return errmsg_no_memory(errmsg);
-    hold->lease = exemption->lease;
-    list_append(&self->holds, &hold->link);
-
-    const int error = hold_fill(hold, self, exemption);
+    if (!error)
+        error = hold_add_process(self, exemption->lease, ENTRY_TARGET, exemption->target);
+    if (!error && exemption->cgroup)
+        error = hold_add(self, exemption->lease, ENTRY_CGROUP, exemption->cgroup);
+    if (exemption->cpus)
+        cpuset_each(cpu, exemption->cpus)
+            if (!error)
+                error = hold_add(self, exemption->lease, ENTRY_CPU, (uint64_t)cpu);
     if (!error)
         return 0;
-    hold_free(hold, self);
+    while (self->n_held > n_before)
+        lsm_drop_entry(self, &self->held[--self->n_held].entry);
     if (error == -E2BIG)
         return errmsg_set(errmsg, -ENOSPC,
                           "the kernel's list of holds is full; try again when one has ended");
@@ -149,21 +127,24 @@ static int lsm_allow(struct lsm *lsm, const struct lsm_exemption *exemption, str
 static void lsm_remove(struct lsm *lsm, uint64_t lease)
 {
     struct bpf_lsm *self = CONTAINER_OF(lsm, struct bpf_lsm, base);
+    size_t kept = 0;
 
-    list_each_safe(hold, &self->holds, struct hold, link)
-        if (hold->lease == lease)
-            hold_free(hold, self);
+    for (size_t h = 0; h < self->n_held; h++) {
+        if (self->held[h].lease == lease)
+            lsm_drop_entry(self, &self->held[h].entry);
+        else
+            self->held[kept++] = self->held[h];
+    }
+    self->n_held = kept;
 }
 
+/* Destroying the skeleton detaches the programs first, and then frees the maps. */
 static void lsm_free(struct lsm *lsm)
 {
     struct bpf_lsm *self = CONTAINER_OF(lsm, struct bpf_lsm, base);
 
-    if (self->skeleton)
-        lsm_bpf__detach(self->skeleton);
-    list_each_safe(hold, &self->holds, struct hold, link)
-        hold_free(hold, self);
     lsm_bpf__destroy(self->skeleton);
+    free(self->held);
     free(self);
 }
 
@@ -194,7 +175,7 @@ static int lsm_protect(struct lsm *lsm, uint32_t type, bool on)
 /* Opens and closes a software event, which every machine has. */
 static int try_event(bool backward)
 {
-    struct perf_event_attr attr = perf_dummy_attr(PMU_DISABLED);
+    struct perf_event_attr attr = perf_attr(&encoding_dummy, PMU_DISABLED);
 
     attr.write_backward = backward;
     AUTO(close_fd) int fd = perf_open(&attr, 0, -1, -1);
@@ -249,21 +230,19 @@ int bpf_lsm_new(struct lsm **lsm, const uint32_t *types, size_t n, struct errmsg
 {
     static const struct lsm_ops ops = {lsm_protect, lsm_allow, lsm_remove, lsm_free};
     struct bpf_lsm *self = calloc(1, sizeof(*self));
-    struct errmsg cause;
 
     if (!self)
         return errmsg_no_memory(errmsg);
     self->base.ops = &ops;
-    list_init(&self->holds);
 
-    const int error = lsm_start(self, types, n, &cause);
+    const int error = lsm_start(self, types, n, errmsg);
     if (error) {
         lsm_free(&self->base);
         return errmsg_set(errmsg, error,
                           "'ownership = enforce' cannot be had: %s; start the broker as root, on a "
                           "kernel with BTF and CONFIG_BPF_LSM (on arm64, Linux 6.4 or later) that "
                           "has 'bpf' in its lsm= list, or remove the setting",
-                          cause.text);
+                          errmsg->text);
     }
     *lsm = &self->base;
     return 0;

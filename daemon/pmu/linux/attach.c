@@ -5,7 +5,6 @@
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/clock.h"
-#include "daemon/base/time.h"
 #include "daemon/pmu/linux/follow.h"
 #include "daemon/pmu/linux/task_info.h"
 #include "pmuclient.h"
@@ -136,15 +135,6 @@ static int target_begin_thread(struct linux_tasks *all, struct linux_target *sel
     return error ? error : ATTACH_OPEN;
 }
 
-static int attach_close_thread(struct attach *attach, struct thread *origin)
-{
-    list_each(thread, &attach->threads, struct thread, link)
-        if (thread->origin == origin)
-            thread->origin = NULL;
-    thread_move(origin, &attach->to_open);
-    return ATTACH_CLOSE;
-}
-
 /* Queues threads without events. Records are read after the listing, so they have all its forks. */
 static int target_find_missed(struct linux_target *self)
 {
@@ -192,10 +182,9 @@ void target_end_attach(struct linux_target *self)
     self->family.on_fork = NULL;
     if (!attach)
         return;
-    list_each_safe(thread, &attach->threads, struct thread, link) {
-        table_remove(&attach->by_task, &thread->entry);
+    list_each_safe(thread, &attach->threads, struct thread, link)
         free(thread);
-    }
+    table_clear(&attach->by_task);
     free(attach);
 }
 
@@ -225,8 +214,13 @@ static int target_next_step(struct linux_tasks *all, struct linux_target *self, 
 
     for (struct thread *thread; (thread = list_first(&attach->to_close, struct thread, queue));) {
         *task = thread_id(thread);
-        if (++thread->tries < TRIES_MAX)
-            return attach_close_thread(attach, thread);
+        if (++thread->tries < TRIES_MAX) {
+            list_each(other, &attach->threads, struct thread, link)
+                if (other->origin == thread)
+                    other->origin = NULL;
+            thread_move(thread, &attach->to_open);
+            return ATTACH_CLOSE;
+        }
         attach->is_unsure = true;
         thread->safe_at = 0;
         thread_move(thread, NULL);

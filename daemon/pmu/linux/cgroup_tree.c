@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/pmu/linux/cgroup_tree.h"
 
-#include <fcntl.h>
 #include <string.h>
 
 #include "daemon/base/cleanup.h"
+#include "daemon/base/text.h"
 #include "daemon/pmu/linux/proc.h"
 
 static void notice_init(struct notice *notice, struct cgroup_change change)
@@ -59,16 +59,16 @@ struct node *tree_find(struct tree *tree, const char *path)
     return NULL;
 }
 
-bool node_is_allowed(const struct node *node, const struct cgroup_watcher *watcher,
-                     const struct cgroup_set_spec *spec)
+bool node_is_allowed(const struct node *node, const struct cgroup_set_spec *spec)
 {
+    const struct hierarchy *hierarchy = &node->tree->watcher->hierarchy;
     struct cgroup found;
     bool is_owned;
 
     if (spec->confined_to && !cgroup_path_contains(spec->confined_to, node->path))
         return false;
     return !spec->checked ||
-           (hierarchy_resolve(&watcher->hierarchy, node->path, &found, spec->uid, &is_owned) == 0 &&
+           (hierarchy_resolve(hierarchy, node->path, &found, spec->uid, &is_owned) == 0 &&
             found.id == node->cgroup.id && is_owned);
 }
 
@@ -156,14 +156,7 @@ static void node_update(struct node *node, const struct stat *status)
     node->owner = status->st_uid;
 }
 
-static bool tree_may_enter(const struct tree *tree, const char *path)
-{
-    const char *limit = tree->spec.confined_to;
-
-    return !limit || cgroup_path_contains(limit, path) || cgroup_path_contains(path, limit);
-}
-
-static int node_open(const struct node *node)
+int node_open(const struct node *node)
 {
     return hierarchy_open(&node->tree->watcher->hierarchy, node->path, node->cgroup.id);
 }
@@ -175,9 +168,9 @@ bool node_is_unused(const struct node *node)
     char text[32];
 
     return dir >= 0 && proc_read_text(dir, "cgroup.events", text, sizeof text) == 0 &&
-           strncmp(text, "populated 0\n", strlen("populated 0\n")) == 0 &&
+           text_after(text, "populated 0\n") &&
            proc_read_text(dir, "cpu.stat", text, sizeof text) == 0 &&
-           strncmp(text, "usage_usec 0\n", strlen("usage_usec 0\n")) == 0;
+           text_after(text, "usage_usec 0\n");
 }
 
 /* A subdirectory that the pattern matches, or may match below. */
@@ -189,11 +182,13 @@ struct candidate {
 
 static bool node_wants(const struct node *node, const char *name, struct candidate *candidate)
 {
+    const char *limit = node->tree->spec.confined_to, *path = candidate->path.text;
+
     candidate->name = name;
     return node->cgroup.depth < CGROUP_DEPTH_MAX &&
            pattern_match_child(&node->tree->pattern, &node->match, name, &candidate->match) &&
            cgroup_path_join(&candidate->path, node->path, name) &&
-           tree_may_enter(node->tree, candidate->path.text);
+           (!limit || cgroup_path_contains(limit, path) || cgroup_path_contains(path, limit));
 }
 
 /* Brings one child up to date. `dir` is the node's directory, or the errno from opening it. If the
@@ -212,7 +207,7 @@ static void node_check_child(struct node *node, int dir, const struct candidate 
     if (child && (error ? error == -ENOENT || was_removed : status.st_ino != child->cgroup.id))
         node_remove(TAKE(child));
     if (error == -ENOENT && was_removed && !was_known &&
-        (!tree->spec.checked || node_is_allowed(node, tree->watcher, &tree->spec)))
+        (!tree->spec.checked || node_is_allowed(node, &tree->spec)))
         tree_post(tree, &tree->missed);
     if (!error && !child) {
         struct cgroup cgroup = node->cgroup;
@@ -239,7 +234,7 @@ static int node_read_children(struct node *node)
         return error;
     /* Cgroups may have been created and removed in a new directory before it was watched. */
     if (is_new && !node->is_member && !node_is_unused(node) &&
-        node_is_allowed(node, node->tree->watcher, &node->tree->spec))
+        node_is_allowed(node, &node->tree->spec))
         tree_post(node->tree, &node->tree->missed);
     list_each(child, &node->children, struct node, sibling)
         node_mark_unread(child);
@@ -265,8 +260,7 @@ void tree_read_marked(struct tree *tree)
 {
     for (struct node *node; (node = list_first(&tree->unread, struct node, unread));) {
         list_remove(&node->unread);
-        if (node->match.matches && !node->is_member &&
-            node_is_allowed(node, tree->watcher, &tree->spec)) {
+        if (node->match.matches && !node->is_member && node_is_allowed(node, &tree->spec)) {
             node->is_member = true;
             tree_post(tree, &node->notice);
         }

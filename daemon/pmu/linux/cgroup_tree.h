@@ -79,10 +79,10 @@ void tree_rescan(struct tree *tree);
 void tree_read_marked(struct tree *tree);
 
 struct node *tree_find(struct tree *tree, const char *path);
+int node_open(const struct node *node);
 
 /* Returns whether no task has ever run in the cgroup. */
 bool node_is_unused(const struct node *node);
 
 /* Returns whether `spec` allows the cgroup, going by the directories' present owners. */
-bool node_is_allowed(const struct node *node, const struct cgroup_watcher *watcher,
-                     const struct cgroup_set_spec *spec);
+bool node_is_allowed(const struct node *node, const struct cgroup_set_spec *spec);

@@ -6,6 +6,7 @@
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
+#include "daemon/base/text.h"
 #include "daemon/pmu/linux/cgroup_tree.h"
 #include "daemon/pmu/linux/linux.h"
 
@@ -231,10 +232,10 @@ static bool cgroups_next_change(struct cgroups *cgroups, struct cgroup_change *c
     return true;
 }
 
-static bool cgroups_allows(struct cgroups *cgroups, const struct cgroup *cgroup,
+static bool cgroups_allows(UNUSED struct cgroups *cgroups, const struct cgroup *cgroup,
                            const struct cgroup_set_spec *spec)
 {
-    return node_is_allowed(node_of(cgroup), &self_of(cgroups)->watcher, spec);
+    return node_is_allowed(node_of(cgroup), spec);
 }
 
 static const char *cgroups_name(struct cgroups *cgroups, struct cgroup_set *cgroup_set,
@@ -274,13 +275,13 @@ static bool cgroups_is_unused(UNUSED struct cgroups *cgroups, const struct cgrou
 
 static uid_t cgroups_delegated_uid(struct cgroups *cgroups, const char *path)
 {
-    static const char slice[] = "/user.slice/user-";
+    const char *slice_uid = text_after(path, "/user.slice/user-");
     struct hierarchy *hierarchy = &self_of(cgroups)->watcher.hierarchy;
     struct cgroup_path prefix;
     struct stat status;
 
-    if (strncmp(path, slice, strlen(slice)) == 0)
-        return (uid_t)strtoul(path + strlen(slice), NULL, 10);
+    if (slice_uid)
+        return (uid_t)strtoul(slice_uid, NULL, 10);
     if (hierarchy_find(hierarchy, &(struct errmsg){0}) < 0 ||
         !cgroup_path_contains(hierarchy->top, path))
         return 0;
@@ -293,9 +294,9 @@ static uid_t cgroups_delegated_uid(struct cgroups *cgroups, const char *path)
     return 0;
 }
 
-static int cgroups_open_fd(struct cgroups *cgroups, const struct cgroup *cgroup)
+static int cgroups_open_fd(UNUSED struct cgroups *cgroups, const struct cgroup *cgroup)
 {
-    return hierarchy_open(&self_of(cgroups)->watcher.hierarchy, node_of(cgroup)->path, cgroup->id);
+    return node_open(node_of(cgroup));
 }
 
 static void cgroups_close_fd(UNUSED struct cgroups *cgroups, int handle)

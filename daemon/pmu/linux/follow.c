@@ -11,48 +11,40 @@
 #include "daemon/pmu/linux/task_info.h"
 #include "pmuclient.h"
 
-static int watch_start(const struct linux_tasks *tasks, struct exit_watch *watch)
+static int watch_start(const struct linux_tasks *tasks, struct exit_watch *watch, int fd)
 {
     struct epoll_event once = {.events = EPOLLIN | EPOLLONESHOT, .data.ptr = watch};
 
-    return epoll_ctl(tasks->tasks.fd, EPOLL_CTL_ADD, watch->fd, &once) < 0 ? -errno : 0;
+    return epoll_ctl(tasks->tasks.fd, EPOLL_CTL_ADD, fd, &once) < 0 ? -errno : 0;
 }
 
 static int target_add_exit_event(const struct linux_tasks *tasks, struct linux_target *self,
                                  pid_t task)
 {
     const struct perf_event_attr attr =
-        perf_dummy_attr(PMU_DISABLED | (self->target.inherit ? PMU_INHERIT : 0));
-    const int fd = perf_open(&attr, task, cpuset_next(tasks->cpus, -1), -1);
+        perf_attr(&encoding_dummy, PMU_DISABLED | (self->target.inherit ? PMU_INHERIT : 0));
 
+    if (!ARRAY_GROW(self->exit_events, self->n_exit_events))
+        return -ENOMEM;
+    const int fd = perf_open(&attr, task, cpuset_next(tasks->cpus, -1), -1);
     if (fd < 0)
         return fd == -ESRCH ? 0 : fd;
-    struct exit_watch *exit_event =
-        ARRAY_GROW(self->exit_events, self->n_exit_events) ? malloc(sizeof *exit_event) : NULL;
-    if (!exit_event) {
-        close(fd);
-        return -ENOMEM;
-    }
-    self->exit_events[self->n_exit_events++] = exit_event;
-    *exit_event = (struct exit_watch){.kind = WATCH_EXIT_EVENT, .target = self, .fd = fd};
+    self->exit_events[self->n_exit_events++] = fd;
     self->n_live_exit_events++;
-    if (self->exit_event_page) {
-        if (ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, self->exit_events[0]->fd) < 0)
-            return -errno;
-    } else {
-        void *page = mmap(NULL, (size_t)sysconf(_SC_PAGESIZE), PROT_READ, MAP_SHARED, fd, 0);
+    if (self->exit_event_page)
+        return ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, self->exit_events[0]) < 0 ? -errno : 0;
 
-        if (page == MAP_FAILED)
-            return -errno;
-        self->exit_event_page = page;
-    }
+    void *page = mmap(NULL, (size_t)sysconf(_SC_PAGESIZE), PROT_READ, MAP_SHARED, fd, 0);
+    if (page == MAP_FAILED)
+        return -errno;
+    self->exit_event_page = page;
     return 0;
 }
 
 int target_poll_pidfd(const struct linux_tasks *tasks, struct linux_target *self)
 {
-    self->process = (struct exit_watch){.kind = WATCH_PIDFD, .target = self, .fd = self->pidfd};
-    return watch_start(tasks, &self->process);
+    self->pidfd_watch.target = self;
+    return watch_start(tasks, &self->pidfd_watch, self->pidfd);
 }
 
 static int follow_explain_error(int error, struct errmsg *errmsg)
@@ -87,8 +79,9 @@ int target_poll_exit_events(struct linux_tasks *tasks, struct linux_target *self
 
     if (self->spec.watch_end && self->family.tracker && !self->n_exit_events)
         return task_explain_error(-ESRCH, errmsg);
+    self->events_watch.target = self;
     for (size_t a = 0; !error && a < self->n_exit_events; a++)
-        error = watch_start(tasks, self->exit_events[a]);
+        error = watch_start(tasks, &self->events_watch, self->exit_events[a]);
     return follow_explain_error(error, errmsg);
 }
 
@@ -135,10 +128,8 @@ void target_unfollow(struct tasks *tasks, struct target *target)
 
     if (self->exit_event_page)
         munmap(TAKE(self->exit_event_page), (size_t)sysconf(_SC_PAGESIZE));
-    while (self->n_exit_events) {
-        close(self->exit_events[--self->n_exit_events]->fd);
-        free(self->exit_events[self->n_exit_events]);
-    }
+    while (self->n_exit_events)
+        close(self->exit_events[--self->n_exit_events]);
     free(TAKE(self->exit_events));
     self->n_live_exit_events = 0;
     list_remove(&self->gone_link);
@@ -178,21 +169,19 @@ uint32_t target_take_gaps(struct tasks *tasks, struct target *target)
 /* Exit events also hang up when a setuid exec drops them, so ask /proc if the thread has exited. */
 static void target_check_thread_exit(struct linux_target *self)
 {
-    const pid_t task = self->target.task ? self->target.task : self->target.pid;
-    AUTO(close_fd) int dir = proc_open_thread(self->dir, task);
+    AUTO(close_fd) int dir = proc_open_thread(self->dir, self->target.task);
     struct proc_stat stat;
 
-    self->thread_exited =
-        self->target.task && (dir < 0 || proc_read_stat(dir, &stat) || stat.exiting);
+    self->thread_exited = dir < 0 || proc_read_stat(dir, &stat) || stat.exiting;
 }
 
 static void watch_fire(struct linux_tasks *tasks, const struct exit_watch *watch)
 {
     struct linux_target *self = watch->target;
 
-    if (watch->kind == WATCH_PIDFD)
+    if (watch == &self->pidfd_watch)
         self->process_exited = true;
-    else if (--self->n_live_exit_events == 0)
+    else if (--self->n_live_exit_events == 0 && self->target.task)
         target_check_thread_exit(self);
     if ((!self->n_live_exit_events || self->attach) &&
         (self->process_exited || self->thread_exited) && list_is_empty(&self->gone_link))

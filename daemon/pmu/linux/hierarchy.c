@@ -231,17 +231,12 @@ static void search_clear(struct search *search)
 /* Returns 0 and the path if a child of `parent` has the id, or -ENOENT to continue the search. */
 static int search_below(struct search *search, const char *parent, struct cgroup_path *path)
 {
-    const int fd = openat(search->hierarchy->fd, hierarchy_relative(search->hierarchy, parent),
-                          O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    AUTO(close_dir) DIR *dir = fd < 0 ? NULL : fdopendir(fd);
+    const char *relative = hierarchy_relative(search->hierarchy, parent);
+    AUTO(close_dir) DIR *dir = open_dir(search->hierarchy->fd, relative);
     struct stat status;
 
-    if (!dir && fd >= 0) {
-        close(fd);
-        return -ENOMEM;
-    }
     if (!dir)
-        return errno == EMFILE ? -EMFILE : -ENOENT;
+        return errno == EMFILE || errno == ENOMEM ? -errno : -ENOENT;
     for (const struct dirent *entry; (entry = hierarchy_next_child(dir));) {
         if (++search->n_seen > SEARCH_MAX)
             return -E2BIG;
@@ -249,7 +244,7 @@ static int search_below(struct search *search, const char *parent, struct cgroup
             continue;
         if (entry->d_ino == search->id)
             return 0;
-        if (fstatat(fd, entry->d_name, &status, 0) < 0 || status.st_nlink <= 2)
+        if (fstatat(dirfd(dir), entry->d_name, &status, 0) < 0 || status.st_nlink <= 2)
             continue;
         if (!ARRAY_GROW(search->queue, search->n_queued) ||
             !(search->queue[search->n_queued] = strdup(path->text)))
@@ -297,15 +292,16 @@ int hierarchy_locate_id(const struct hierarchy *hierarchy, const char *outer, ui
     int error = locate_by_handle(hierarchy, id, &path);
     if (error == -EAGAIN) {
         error = locate_below(hierarchy, outer, id, &path);
-        if (error != -ENOENT)
-            return error == -E2BIG ? LOCATION_GONE : error ? error : LOCATION_INSIDE;
-        error = locate_below(hierarchy, hierarchy->top, id, &path);
+        if (error == -E2BIG)
+            return LOCATION_GONE;
+        if (error == -ENOENT)
+            error = locate_below(hierarchy, hierarchy->top, id, &path);
     }
-    if (error == -ENOENT || error == -E2BIG)
-        return error == -ENOENT ? LOCATION_GONE : LOCATION_OUTSIDE;
-    return error                                    ? error
-           : cgroup_path_contains(outer, path.text) ? LOCATION_INSIDE
-                                                    : LOCATION_OUTSIDE;
+    if (!error)
+        return cgroup_path_contains(outer, path.text) ? LOCATION_INSIDE : LOCATION_OUTSIDE;
+    if (error == -E2BIG)
+        return LOCATION_OUTSIDE; /* the search of `outer` was complete */
+    return error == -ENOENT ? LOCATION_GONE : error;
 }
 
 int hierarchy_locate_fd(const struct hierarchy *hierarchy, int fd, struct cgroup_path *path,
@@ -359,27 +355,21 @@ static size_t cgroup_read_threads(int directory, pid_t *tasks, size_t most)
 
 size_t cgroup_list_threads(int directory, pid_t *tasks, size_t most)
 {
-    DIR *path[CGROUP_DEPTH_MAX];
+    DIR *path[CGROUP_DEPTH_MAX + 1];
     size_t depth = 0, n = 0;
-    int fd = openat(directory, ".", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    const char *name = ".";
 
-    for (int visits = 0; visits < VISITS_MAX && n < most; visits++) {
+    for (int visits = 0; name && visits < VISITS_MAX && n < most; visits++) {
         const struct dirent *child = NULL;
 
-        if (fd >= 0)
-            n += cgroup_read_threads(fd, tasks + n, most - n);
-        if (fd >= 0 && depth < COUNT_OF(path) && (path[depth] = fdopendir(fd))) {
-            take_fd(&fd);
-            depth++;
-        }
-        close_fd(&fd);
-        while (depth && !(child = hierarchy_next_child(path[depth - 1])))
+        path[depth] = open_dir(depth ? dirfd(path[depth - 1]) : directory, name);
+        if (path[depth])
+            n += cgroup_read_threads(dirfd(path[depth++]), tasks + n, most - n);
+        while (depth &&
+               (depth == COUNT_OF(path) || !(child = hierarchy_next_child(path[depth - 1]))))
             closedir(path[--depth]);
-        if (!child)
-            break;
-        fd = openat(dirfd(path[depth - 1]), child->d_name, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+        name = child ? child->d_name : NULL;
     }
-    close_fd(&fd);
     while (depth)
         closedir(path[--depth]);
     return n;

@@ -14,6 +14,9 @@
 int linux_pmu_new(struct pmu **pmu, struct errmsg *errmsg);
 int linux_samplers_new(struct samplers **samplers, struct errmsg *errmsg);
 
+/* Implements pmu_ops.open for an event that has a sampler. */
+int sampler_open_event(const struct pmu_open *open);
+
 /* `cpus` are the CPUs on which forks and execs may be watched. The pointer is kept. */
 int linux_tasks_new(struct tasks **tasks, const struct cpuset *cpus, struct errmsg *errmsg);
 

@@ -62,11 +62,6 @@ struct perf_event_attr perf_attr(const struct encoding *encoding, unsigned flags
     };
 }
 
-struct perf_event_attr perf_dummy_attr(unsigned flags)
-{
-    return perf_attr(&encoding_dummy, flags);
-}
-
 int perf_read(int fd, struct pmu_reading *reading)
 {
     uint64_t words[3 + 2 * PMU_GROUP_MAX];

@@ -11,10 +11,6 @@ int perf_open(const struct perf_event_attr *attr, pid_t task, int cpu, int leade
 int perf_open_as(const struct perf_event_attr *attr, const struct pmu_open *open);
 
 struct perf_event_attr perf_attr(const struct encoding *encoding, unsigned flags);
-
-/* Describes an event that counts nothing, and that needs the least privilege to open. */
-struct perf_event_attr perf_dummy_attr(unsigned flags);
-
 int perf_read(int fd, struct pmu_reading *reading);
 
 /* Reads a CPU list from /sys/devices/system/cpu/, such as "online". */

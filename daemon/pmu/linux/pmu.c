@@ -10,11 +10,9 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/base/clock.h"
 #include "daemon/base/list.h"
-#include "daemon/base/time.h"
 #include "daemon/pmu/bpf_counter.h"
 #include "daemon/pmu/linux/linux.h"
 #include "daemon/pmu/linux/perf.h"
-#include "daemon/pmu/linux/sampler.h"
 #include "daemon/pmu/linux/uevent.h"
 #include "daemon/pmu/linux/worker.h"
 
@@ -296,7 +294,7 @@ static const struct pmu_ops linux_ops = {
  * kernel checks an attr's bits first, and the config is invalid, so this event never opens. */
 static bool kernel_lacks_remove_on_exec(void)
 {
-    struct perf_event_attr attr = perf_dummy_attr(PMU_DISABLED);
+    struct perf_event_attr attr = perf_attr(&encoding_dummy, PMU_DISABLED);
 
     attr.config = UINT32_MAX;
     attr.remove_on_exec = 1;

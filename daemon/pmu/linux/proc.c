@@ -11,6 +11,7 @@
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/base/table.h"
+#include "daemon/base/text.h"
 #include "daemon/base/time.h"
 
 enum {
@@ -138,11 +139,6 @@ int proc_read_stat(int dir, struct proc_stat *stat)
     return 0;
 }
 
-static char *after_prefix(char *line, const char *prefix)
-{
-    return strncmp(line, prefix, strlen(prefix)) == 0 ? line + strlen(prefix) : NULL;
-}
-
 static void parse_ids(char *text, unsigned ids[3])
 {
     for (int i = 0; i < 3; i++)
@@ -163,22 +159,22 @@ int proc_read_status(int dir, struct proc_status *status)
     while (getline(&line, &capacity, file) > 0) {
         char *rest;
 
-        if ((rest = after_prefix(line, "Tgid:"))) {
+        if ((rest = text_after(line, "Tgid:"))) {
             status->process = status->process_ids[0] = (pid_t)strtol(rest, NULL, 10);
-        } else if ((rest = after_prefix(line, "Pid:"))) {
+        } else if ((rest = text_after(line, "Pid:"))) {
             status->pids[0] = (pid_t)strtol(rest, NULL, 10);
             status->n_levels = 1;
-        } else if ((rest = after_prefix(line, "Uid:"))) {
+        } else if ((rest = text_after(line, "Uid:"))) {
             parse_ids(rest, status->uids);
-        } else if ((rest = after_prefix(line, "Gid:"))) {
+        } else if ((rest = text_after(line, "Gid:"))) {
             parse_ids(rest, status->gids);
-        } else if ((rest = after_prefix(line, "NStgid:"))) {
+        } else if ((rest = text_after(line, "NStgid:"))) {
             for (size_t level = 0; *rest == '\t' && level < PID_LEVELS_MAX; level++)
                 status->process_ids[level] = (pid_t)strtol(rest, &rest, 10);
-        } else if ((rest = after_prefix(line, "NSpid:"))) {
+        } else if ((rest = text_after(line, "NSpid:"))) {
             for (status->n_levels = 0; *rest == '\t' && status->n_levels < PID_LEVELS_MAX;)
                 status->pids[status->n_levels++] = (pid_t)strtol(rest, &rest, 10);
-        } else if ((rest = after_prefix(line, "CapPrm:"))) {
+        } else if ((rest = text_after(line, "CapPrm:"))) {
             status->capabilities = strtoull(rest, NULL, 16);
             /* The kernel makes root the owner of a task's files when the task is not dumpable. */
             if (fstatat(dir, "status", &owner, 0) < 0)
@@ -267,7 +263,7 @@ pid_t pidfd_pid(int pidfd)
     /* Another file's fdinfo can be made to hold any text, so first check that this is a pidfd. */
     const ssize_t length = readlink(path, text, sizeof text - 1);
     text[length < 0 ? 0 : length] = '\0';
-    if (strcmp(text, "anon_inode:[pidfd]") != 0 && !after_prefix(text, "pidfd:"))
+    if (strcmp(text, "anon_inode:[pidfd]") != 0 && !text_after(text, "pidfd:"))
         return -EBADF;
 
     snprintf(path, sizeof path, "/proc/self/fdinfo/%d", pidfd);

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "daemon/pmu/linux/sampler.h"
-
+/* Implements samplers_ops: opens a sampler's rings, and the events that write to them. */
 #include <errno.h>
 #include <fcntl.h>
 #include <sys/epoll.h>
@@ -121,7 +120,7 @@ static void sampler_forget(struct sampler *sampler, int handle)
 
 static int cpu_ring_open(struct cpu_ring *cpu_ring, struct linux_sampler *self, size_t size)
 {
-    struct perf_event_attr attr = perf_dummy_attr(PMU_DISABLED);
+    struct perf_event_attr attr = perf_attr(&encoding_dummy, PMU_DISABLED);
     struct epoll_event readable = {.events = EPOLLIN};
 
     size = MAX(size, MAX(RING_MIN, (size_t)sysconf(_SC_PAGESIZE)));

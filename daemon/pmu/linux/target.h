@@ -9,12 +9,7 @@
 
 /* The data of a pidfd or an exit event in the epoll set. A tracker's rings have NULL instead. */
 struct exit_watch {
-    enum {
-        WATCH_PIDFD,
-        WATCH_EXIT_EVENT,
-    } kind;
     struct linux_target *target;
-    int fd;
 };
 
 /* A cached /proc/PID of a lease's owner, shared by all targets that are that owner. */
@@ -38,8 +33,8 @@ struct linux_target {
     struct attach *attach; /* NULL unless an attach is in progress */
     bool needs_fork_checks;
 
-    struct exit_watch process;
-    struct exit_watch **exit_events;
+    struct exit_watch pidfd_watch, events_watch;
+    int *exit_events;
     size_t n_exit_events, n_live_exit_events;
     void *exit_event_page;
     bool process_exited, thread_exited;

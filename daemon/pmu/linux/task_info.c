@@ -5,7 +5,6 @@
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/clock.h"
-#include "daemon/base/time.h"
 #include "daemon/pmu/linux/proc.h"
 
 enum {

@@ -21,7 +21,7 @@ enum {
 /* The event on task 0, the broker itself, only owns a ring and writes no records. */
 static int event_open(pid_t task, int cpu, uint32_t watermark)
 {
-    struct perf_event_attr attr = perf_dummy_attr(task > 0 ? PMU_INHERIT : 0);
+    struct perf_event_attr attr = perf_attr(&encoding_dummy, task > 0 ? PMU_INHERIT : 0);
 
     attr.task = attr.comm = attr.comm_exec = task != 0;
     attr.mmap = task > 0;

@@ -9,7 +9,6 @@
 #include "daemon/base/clock.h"
 #include "daemon/base/list.h"
 #include "daemon/base/table.h"
-#include "daemon/base/time.h"
 #include "daemon/pmu/linux/task_records.h"
 #include "pmuclient.h"
 

@@ -149,14 +149,13 @@ static bool target_has_ancestor(const struct target *target, struct ancestor anc
 static int target_add_lost_ancestors(struct linux_tasks *tasks, struct linux_target *self)
 {
     struct target *target = &self->target;
+    const pid_t task = target->task ? target->task : target->pid;
     const struct family *family;
 
-    if (tasks->tracker)
-        tracker_drain(tasks->tracker);
-    for (size_t f = 0;
-         tasks->tracker &&
-         (family = tracker_family_of(tasks->tracker, target->task ? target->task : target->pid, f));
-         f++) {
+    if (!tasks->tracker)
+        return 0;
+    tracker_drain(tasks->tracker);
+    for (size_t f = 0; (family = tracker_family_of(tasks->tracker, task, f)); f++) {
         const struct target *outer =
             &CONTAINER_OF(family, const struct linux_target, family)->target;
 
@@ -283,7 +282,7 @@ static void target_close(struct tasks *tasks, struct target *target)
 
     target_stop(tasks, target);
     /* The pidfd may be a duplicate, which close() alone would leave in the epoll set. */
-    if (self->process.target)
+    if (self->pidfd_watch.target)
         epoll_ctl(tasks->fd, EPOLL_CTL_DEL, self->pidfd, NULL);
     pid_list_clear(&self->tasks);
     pid_list_clear(&self->children);

@@ -8,6 +8,7 @@
 #include <sys/socket.h>
 
 #include "daemon/base/cleanup.h"
+#include "daemon/base/text.h"
 #include "daemon/pmu/linux/perf.h"
 
 #define WORD(a, b, c, d) ((a) << 24 | (b) << 16 | (c) << 8 | (d))
@@ -50,10 +51,10 @@ int uevent_open(void)
 static unsigned uevent_classify(const char *text, size_t length, struct cpuset *arrivals)
 {
     static const char pmu[] = "SUBSYSTEM=event_source";
-    static const char online[] = "online@/devices/system/cpu/cpu";
+    const char *cpu = text_after(text, "online@/devices/system/cpu/cpu");
 
-    if (strncmp(text, online, strlen(online)) == 0)
-        cpuset_add(arrivals, (int)(strtoul(text + strlen(online), NULL, 10) % CPUSET_MAX));
+    if (cpu)
+        cpuset_add(arrivals, (int)(strtoul(cpu, NULL, 10) % CPUSET_MAX));
     if (text[0] == 'o')
         return PMU_CPUS_CHANGED;
     return memmem(text, length, pmu, sizeof pmu) || strstr(text, "@/module/kvm_")

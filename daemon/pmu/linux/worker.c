@@ -162,7 +162,7 @@ bool worker_warm_up(struct worker *worker, struct pmu_warmup *warmup)
     }
     job->warmup = warmup;
     job->bpf_counter = warmup->bpf_counter;
-    job->events[job->n++] = (struct early_event){perf_dummy_attr(PMU_DISABLED), -1};
+    job->events[job->n++] = (struct early_event){perf_attr(&encoding_dummy, PMU_DISABLED), -1};
     for (size_t i = 0; i < warmup->n; i++)
         if (warmup->encodings[i].type == PERF_TYPE_TRACEPOINT)
             job->events[job->n++] =
