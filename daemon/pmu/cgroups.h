@@ -76,8 +76,7 @@ struct cgroups_ops {
     /* Frees the set's cgroups, and drops its unreported changes. */
     void (*close)(struct cgroups *cgroups, struct cgroup_set *cgroup_set);
 
-    /* Lists the cgroups that open() found, sorted by name. The list is valid until
-     * next_change(). */
+    /* Lists the cgroups that open() found, by name. The list is valid until next_change(). */
     size_t (*list)(struct cgroups *cgroups, struct cgroup_set *cgroup_set,
                    struct cgroup *const **list);
 
@@ -97,13 +96,11 @@ struct cgroups_ops {
     /* Returns the user whose systemd slice or outermost delegated cgroup contains `path`, or 0. */
     uid_t (*delegated_uid)(struct cgroups *cgroups, const char *path);
 
-    /* Returns a handle for a PMU_CGROUP open, or -ENOENT if the cgroup is gone. Give it back
-     * soon. */
+    /* Returns a handle to hold briefly for a PMU_CGROUP open, or -ENOENT if the cgroup is gone. */
     int (*open_fd)(struct cgroups *cgroups, const struct cgroup *cgroup);
     void (*close_fd)(struct cgroups *cgroups, int handle);
 
-    /* Returns where cgroup `id` lies from `cgroup`, as enum cgroup_location, or a negative
-     * errno. */
+    /* Returns the enum cgroup_location of cgroup `id` relative to `cgroup`, or a negative errno. */
     int (*locate)(struct cgroups *cgroups, const struct cgroup *cgroup, uint64_t id);
 
     /* Lists up to `most` of the threads in the cgroup and below it, and returns their number. */

@@ -79,8 +79,7 @@ struct pmu_ops {
     /* Switches one event and its inherited copies. Enabling also ends a pinned error state. */
     int (*enable)(struct pmu *pmu, int handle, bool on);
 
-    /* Reads a group by its leader. Returns -ENODATA if the group is pinned and lost its
-     * counters. */
+    /* Reads a group by its leader. Returns -ENODATA if a pinned group has lost its counters. */
     int (*read)(struct pmu *pmu, int handle, struct pmu_reading *reading);
 
     /* Asks whether the events could be a group on an empty PMU, without running them. Returns how

@@ -98,8 +98,7 @@ struct tasks_ops {
     int (*follow)(struct tasks *tasks, struct target *target, struct errmsg *errmsg);
     void (*unfollow)(struct tasks *tasks, struct target *target);
 
-    /* Call this after follow() until it returns ATTACH_DONE. Returns enum attach_step or an
-     * error. */
+    /* Returns enum attach_step or an error. Call this after follow(), until ATTACH_DONE. */
     int (*attach)(struct tasks *tasks, struct target *target, pid_t *task, struct errmsg *errmsg);
 
     /* Lists the target's threads or, with `live_tasks` after follow(), all its living tasks. */
@@ -108,16 +107,14 @@ struct tasks_ops {
     /* Returns enum new_tasks since list(). After an error, the new events must not be read. */
     int (*check_new_tasks)(struct tasks *tasks, struct target *target, struct errmsg *errmsg);
 
-    /* Returns why part of the target may have gone uncounted since the last call (enum
-     * pmuc_gap). */
+    /* Returns, as enum pmuc_gap, why a task may have gone uncounted since the last call. */
     uint32_t (*take_gaps)(struct tasks *tasks, struct target *target);
 
     /* Returns each followed target whose last task has exited once, and then NULL. A target is
      * reported by the time that its parent's waitpid can return. */
     struct target *(*next_gone)(struct tasks *tasks);
 
-    /* These serve the sample filter, and may be NULL. query() returns -ESRCH if the task is
-     * gone. */
+    /* These serve the sample filter, and may be NULL. query() gives -ESRCH if the task is gone. */
     int (*query)(struct tasks *tasks, const struct task_query *task_query,
                  struct task_info *task_info);
     void (*find_pidns)(struct tasks *tasks, pid_t viewer, struct pidns *pidns);

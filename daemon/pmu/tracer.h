@@ -59,8 +59,7 @@ struct tracers_ops {
     /* Gets a CPU's oldest chunk, which is valid until release(). Returns false if there is none. */
     bool (*peek)(struct tracer *tracer, int cpu, struct trace_chunk *chunk);
 
-    /* Frees the oldest chunk. Returns true if the buffer was full, which silently disables
-     * events. */
+    /* Frees the oldest chunk. Returns whether the buffer was full, which silently stops events. */
     bool (*release)(struct tracer *tracer, int cpu);
 };
 

@@ -197,8 +197,7 @@ static enum record_verdict filter_judge_cgroup(struct sample_filter *filter,
     return known->location == LOCATION_INSIDE ? RECORD_PASSES : RECORD_IS_FOREIGN;
 }
 
-/* If fork records were lost, any record but a kernel-mode sample proves that its task is a
- * member. */
+/* If fork records were lost, any record but a kernel-mode sample proves its task a member. */
 static enum record_verdict filter_judge_membership(const struct sample_filter *filter,
                                                    struct known_task *author,
                                                    const struct pmuc_record *record)

@@ -136,8 +136,7 @@ static void buffer_peek(struct cpu_buffer *buffer, struct tracer *tracer, uint64
         tracer->ops->peek(tracer, buffer->cpu, &buffer->chunk) && buffer->chunk.time <= horizon;
 }
 
-/* A chunk that ends after the merge began must wait: a CPU already checked may have an older
- * one. */
+/* A chunk that ends after the merge began waits: a CPU already checked may have an older one. */
 static void trace_merge(struct trace *trace)
 {
     const uint64_t horizon = pmu_now(trace->spec.pmu);
@@ -191,8 +190,7 @@ void trace_drain(struct trace *trace)
     }
 }
 
-/* The target keeps running while its events are off, so they are enabled again before any
- * copying. */
+/* The target runs on while its events are off, so they are enabled again before any copying. */
 void trace_flush(struct trace *trace)
 {
     trace_drain(trace);

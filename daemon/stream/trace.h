@@ -33,8 +33,7 @@ int trace_open(struct trace **trace, const struct trace_spec *spec, const pid_t 
 /* Drops the data that has not been drained. Accepts NULL. */
 void trace_close(struct trace *trace);
 
-/* Turning the trace off also queues what the hardware still holds, and marks any loss at the
- * end. */
+/* Turning the trace off also queues what the hardware still holds, and marks a final loss. */
 void trace_set_on(struct trace *trace, bool on);
 
 /* Queues the chunks that the kernel has completed. */

@@ -295,8 +295,7 @@ __noinline int cpu_switch_cgroup(__u32 cpu)
     return 0;
 }
 
-/* Finds who may trace a task, by the kernel's rule. A user namespace's maker may trace all in
- * it. */
+/* Finds who may trace a task, as the kernel does. A user namespace's owner may trace its tasks. */
 __noinline int task_find_owner(__u64 address)
 {
     const struct task_struct *task = (const struct task_struct *)address;
@@ -314,15 +313,13 @@ __noinline int task_find_owner(__u64 address)
         uid == BPF_CORE_READ(cred, euid.val) && uid == BPF_CORE_READ(cred, suid.val) ? uid : 0);
 }
 
-/* Switches this CPU to its running task's cgroup, and turns the slots in `on` and `off` on and
- * off. */
+/* Switches this CPU to its running task's cgroup, starts the slots `on`, and stops those `off`. */
 __noinline int cpu_update(__u32 on, __u32 off)
 {
     const __u32 cpu = bpf_get_smp_processor_id();
     struct counter_cpu *state = cpu_state(cpu);
 
-    /* A move can interrupt a flush of the broker's own CPU. cpu_note_move() then reports the
-     * move. */
+    /* A move can interrupt a flush of the broker's own CPU; cpu_note_move() then reports it. */
     if (!state || state->switching.busy)
         return 0;
     state->switching.busy = true;

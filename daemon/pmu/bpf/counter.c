@@ -232,8 +232,7 @@ static int counter_prepare(struct bpf_counter *base, struct errmsg *errmsg)
     return error;
 }
 
-/* A slot in use keeps the programs attached: cgroups can come and go faster than attaching
- * takes. */
+/* A slot in use keeps the programs attached, since attaching is slower than cgroups can change. */
 static void counter_detach_if_unused(struct counter *self)
 {
     if (self->watched.n_entries || self->control->used ||

@@ -55,8 +55,7 @@ struct counter_cpu {
         __u64 repeated;
     } move;
 
-    /* The switch in progress. It is kept here because global BPF functions can take only
-     * scalars. */
+    /* The switch in progress is kept here, because global BPF functions can take only scalars. */
     struct cgroup_switch {
         __u64 address, depth; /* of the incoming struct cgroup */
         __u64 interval;

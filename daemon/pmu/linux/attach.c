@@ -104,8 +104,7 @@ static void thread_check_fork(struct thread *thread, const struct linux_target *
     thread_move(thread, NULL);
 }
 
-/* Runs after the opens: an earlier setuid exec fails the check, and a later one drops the
- * events. */
+/* Runs after the opens: an earlier setuid exec fails the check; a later one drops the events. */
 static int target_end_thread(const struct linux_target *self, struct thread *thread,
                              struct errmsg *errmsg)
 {

@@ -1,7 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/*
- * Reads /proc. A `dir` is a descriptor of /proc/PID, which never refers to a later user of the pid.
- */
+/* Reads /proc. A `dir` is an open /proc/PID, which never refers to a later user of the pid. */
 #pragma once
 
 #include <stdbool.h>

@@ -31,8 +31,7 @@ size_t ring_fill(const struct ring *ring);
 
 void ring_begin(struct ring *ring);
 
-/* Frees the space before `tail`. Returns the most that the ring can have held since the last
- * call. */
+/* Frees the space before `tail`. Returns the ring's highest possible fill since the last call. */
 size_t ring_end(struct ring *ring);
 
 /* Offsets are from the start of the record at `tail`. */

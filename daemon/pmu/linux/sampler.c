@@ -46,8 +46,7 @@ static int ring_event_open(struct ring_event *event, const struct pmu_open *open
         attr.read_format |= FORMAT_LOST;
     const int fd = perf_open_as(&attr, open);
 
-    /* The kernel lowers its limit when interrupts take long, so a reopening may need a lower
-     * rate. */
+    /* The kernel lowers its limit when interrupts are slow, so a reopen may need a lower rate. */
     if (fd != -EINVAL || !attr.freq || kernel_max_frequency() >= attr.sample_freq)
         return fd;
     attr.sample_freq = kernel_max_frequency();

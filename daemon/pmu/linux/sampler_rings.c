@@ -166,8 +166,7 @@ static void drain_finish_ring(struct drain *drain, struct cpu_ring *cpu_ring, ui
     drain_report_new_losses(drain, cpu_ring, time);
     if (was_full && cpu_ring->is_sideband)
         drain->sampler->sideband_lost_at = clock_read(CLOCK_MONOTONIC);
-    /* Before Linux 6.0, the size of a loss comes only with the next record, which may never
-     * come. */
+    /* Before Linux 6.0, only the next record gives a loss's size, and there may be no next one. */
     if (was_full && !drain->sampler->counts_losses && cpu_ring->lost_reported == reported) {
         drain_report_loss(drain, cpu_ring, time, 1);
         cpu_ring->lost_reported++;

@@ -63,8 +63,7 @@ int task_check_access(const struct target_spec *spec, int dir, struct errmsg *er
         "prctl), so only root may count it");
 }
 
-/* Identifies a task's namespace by its oldest ancestor with an id at `level`, and its root
- * mount. */
+/* Identifies a task's namespace by its root mount and its oldest ancestor with a `level` id. */
 static int pidns_read(struct pidns *pidns, pid_t pid, size_t level)
 {
     *pidns = (struct pidns){.level = level};

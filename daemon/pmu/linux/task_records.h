@@ -27,8 +27,7 @@ struct task_records {
     size_t n_fds;
 };
 
-/* `epoll_fd` becomes readable when a ring is filling up or, without `whole_cpus`, at each
- * record. */
+/* `epoll_fd` is readable when a ring is filling up or, without `whole_cpus`, at each record. */
 int task_records_open(struct task_records *self, const struct cpuset *cpus, bool whole_cpus,
                       int epoll_fd);
 void task_records_close(struct task_records *self);

@@ -97,8 +97,7 @@ static void family_ref_release(struct family_ref *ref)
         free(ref);
 }
 
-/* Removes the task from the family `from`, or from all if NULL, and from families that have
- * ended. */
+/* Removes the task from the family `from` (from all if NULL), and from every ended family. */
 static void tracked_leave(struct tracked_task *tracked, const struct family *from)
 {
     size_t kept = 0;
@@ -224,8 +223,7 @@ static void tracker_note_exec(struct task_tracker *tracker, pid_t process)
     tracked_mark_alive(tracker, leader, leader->exits > (successor ? 1U : 0U));
 }
 
-/* Checks whether an exit record was really a setuid exec. Such a program may cause no record for
- * days. */
+/* Checks if an exit record was really a setuid exec, whose program may give no record for days. */
 static void tracker_check_proc(struct task_tracker *tracker, struct tracked_task *tracked)
 {
     const uint64_t age = clock_read(CLOCK_MONOTONIC) - tracked->exited_at;

@@ -144,8 +144,7 @@ static bool target_has_ancestor(const struct target *target, struct ancestor anc
     return false;
 }
 
-/* An orphan's parents no longer lead to the targets whose events it inherited, so ask the
- * tracker. */
+/* An orphan's parents do not lead to the targets whose events it inherited; the tracker does. */
 static int target_add_lost_ancestors(struct linux_tasks *tasks, struct linux_target *self)
 {
     struct target *target = &self->target;
@@ -170,8 +169,7 @@ static int target_add_lost_ancestors(struct linux_tasks *tasks, struct linux_tar
     return 0;
 }
 
-/* Checks access to all listed threads, or only to the first that lives. Exited threads are
- * skipped. */
+/* Checks access to every listed thread that lives or, without `all`, to the first of them. */
 static int target_check(const struct linux_target *self, bool all, struct errmsg *errmsg)
 {
     int result = -ESRCH;
@@ -257,8 +255,7 @@ static int target_check_new_tasks(UNUSED struct tasks *tasks, struct target *tar
 
     if (target_has_live_tasks(self))
         return target_live_tasks_settled(self, errmsg);
-    /* Check after the opens: an earlier setuid exec fails here, and a later one drops the
-     * events. */
+    /* This follows the opens: an earlier setuid exec fails here; a later one drops the events. */
     int error = target_check(self, true, errmsg);
     if (error)
         return error;
