@@ -4,6 +4,8 @@
 
 #include <string.h>
 
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "numbers go on the wire as they are");
+
 /* The member's own type picks the wire type, so a table cannot disagree with its struct. */
 #define TYPE_OF(member)                                                                            \
     _Generic(((struct record *)NULL)->member, uint32_t: FIELD_32, int32_t: FIELD_32, uint64_t: FIELD_64, double: FIELD_DOUBLE, const char *: FIELD_STRING, struct bytes: FIELD_BYTES)
@@ -171,12 +173,9 @@ static const struct field total_fields[] = {
     MAY(3, total.state),
     MAY(4, total.value),
 };
-/* clang-format on */
 
-#define SCHEMA(fields, must)                                                                       \
-    {                                                                                              \
-        fields, sizeof(fields) / sizeof *(fields), must                                            \
-    }
+#define SCHEMA(fields, must) {fields, sizeof(fields) / sizeof *(fields), must}
+/* clang-format on */
 
 static const struct schema schemas[SCHEMA_KINDS] = {
     [RECORD_ERROR] = SCHEMA(error_fields, true),
@@ -211,40 +210,43 @@ void field_set_string(const struct field *field, struct record *record, const ch
     memcpy((char *)record + field->offset, &value, sizeof value);
 }
 
-struct bytes field_get_bytes(const struct field *field, const struct record *record)
+static size_t number_size(enum field_type type)
 {
-    struct bytes value;
-
-    memcpy(&value, (const char *)record + field->offset, sizeof value);
-    return value;
+    return type == FIELD_32 ? sizeof(uint32_t) : sizeof(uint64_t);
 }
 
-void field_set_bytes(const struct field *field, struct record *record, struct bytes value)
+struct bytes field_get(const struct field *field, const struct record *record)
 {
-    memcpy((char *)record + field->offset, &value, sizeof value);
-}
+    static const uint64_t zero;
+    const uint8_t *member = (const uint8_t *)record + field->offset;
 
-uint64_t field_get_bits(const struct field *field, const struct record *record)
-{
-    const char *member = (const char *)record + field->offset;
-    uint32_t narrow;
-    uint64_t wide;
+    if (field->type == FIELD_BYTES)
+        return *(const struct bytes *)member;
+    if (field->type == FIELD_STRING) {
+        const char *text = field_get_string(field, record);
 
-    if (field->type == FIELD_32) {
-        memcpy(&narrow, member, sizeof narrow);
-        return narrow;
+        return (struct bytes){(const uint8_t *)text, *text ? strlen(text) + 1 : 0};
     }
-    memcpy(&wide, member, sizeof wide);
-    return wide;
+
+    const size_t size = number_size(field->type);
+    return (struct bytes){member, memcmp(member, &zero, size) == 0 ? 0 : size};
 }
 
-void field_set_bits(const struct field *field, struct record *record, uint64_t bits)
+bool field_set(const struct field *field, struct record *record, struct bytes value)
 {
-    char *member = (char *)record + field->offset;
-    uint32_t narrow = (uint32_t)bits;
+    uint8_t *member = (uint8_t *)record + field->offset;
+    const char *text = (const char *)value.start;
 
-    if (field->type == FIELD_32)
-        memcpy(member, &narrow, sizeof narrow);
-    else
-        memcpy(member, &bits, sizeof bits);
+    if (field->type == FIELD_BYTES) {
+        *(struct bytes *)member = value;
+    } else if (field->type == FIELD_STRING) {
+        if (strnlen(text, value.size) + 1 != value.size)
+            return false;
+        field_set_string(field, record, text);
+    } else {
+        if (value.size != number_size(field->type))
+            return false;
+        memcpy(member, value.start, value.size);
+    }
+    return true;
 }

@@ -42,9 +42,8 @@ const struct schema *schema_find(unsigned kind);
 const char *field_get_string(const struct field *field, const struct record *record);
 void field_set_string(const struct field *field, struct record *record, const char *value);
 
-struct bytes field_get_bytes(const struct field *field, const struct record *record);
-void field_set_bytes(const struct field *field, struct record *record, struct bytes value);
+/* Returns the member as it goes on the wire: a string has its NUL, and 0 and "" have no bytes. */
+struct bytes field_get(const struct field *field, const struct record *record);
 
-/* These get and set the bits of an integer or a double. */
-uint64_t field_get_bits(const struct field *field, const struct record *record);
-void field_set_bits(const struct field *field, struct record *record, uint64_t bits);
+/* A string or bytes member will point into `value`. Returns false if `value` is malformed. */
+bool field_set(const struct field *field, struct record *record, struct bytes value);

@@ -9,11 +9,6 @@
 #include "proto/schema.h"
 
 enum {
-    HEADER_TYPE_AT = 2,
-    HEADER_FLAGS_AT = 4,
-    HEADER_ID_AT = 8,
-
-    ITEM_HEAD_SIZE = 4,
     KEY_MUST_UNDERSTAND = 0x8000,
     KEY_KIND_MASK = 0x7fff,
     KEY_TYPE_SHIFT = 12,
@@ -21,31 +16,16 @@ enum {
     KEY_TAG_MASK = 0x0fff,
 };
 
-struct item {
-    unsigned key;
-    const uint8_t *body;
-    size_t length;
+_Static_assert(sizeof(struct wire_header) == WIRE_HEADER_SIZE, "the header is copied as it is");
+
+struct item_head {
+    uint16_t key, length;
 };
 
-static void store_le(uint8_t *at, uint64_t value, size_t size)
-{
-    for (size_t i = 0; i < size; i++)
-        at[i] = (uint8_t)(value >> (8 * i));
-}
-
-static uint64_t load_le(const uint8_t *at, size_t size)
-{
-    uint64_t value = 0;
-
-    for (size_t i = 0; i < size; i++)
-        value |= (uint64_t)at[i] << (8 * i);
-    return value;
-}
-
-static size_t number_size(enum field_type type)
-{
-    return type == FIELD_32 ? 4 : 8;
-}
+struct item {
+    unsigned key;
+    struct bytes body;
+};
 
 void wire_begin(struct wire_writer *writer, uint8_t *buffer, size_t capacity, enum wire_type type,
                 uint32_t id)
@@ -55,82 +35,50 @@ void wire_begin(struct wire_writer *writer, uint8_t *buffer, size_t capacity, en
     /* WIRE_PACKET_MAX also keeps every item's length within 16 bits. */
     writer->capacity = capacity < WIRE_PACKET_MAX ? capacity : WIRE_PACKET_MAX;
     writer->length = WIRE_HEADER_SIZE;
-    store_le(buffer, WIRE_VERSION, 2);
-    store_le(buffer + HEADER_TYPE_AT, type, 2);
-    store_le(buffer + HEADER_FLAGS_AT, 0, 4);
-    store_le(buffer + HEADER_ID_AT, id, 4);
+    memcpy(buffer, &(struct wire_header){WIRE_VERSION, (uint16_t)type, 0, id}, WIRE_HEADER_SIZE);
 }
 
 void wire_mark_more(struct wire_writer *writer)
 {
-    uint8_t *flags = writer->buffer + HEADER_FLAGS_AT;
-
-    store_le(flags, load_le(flags, 4) | WIRE_MORE, 4);
+    writer->buffer[offsetof(struct wire_header, flags)] |= WIRE_MORE;
 }
 
-/* Appends an item's head, and returns where its body goes, or NULL if it does not fit. */
-static uint8_t *item_append(struct wire_writer *writer, unsigned key, size_t length)
+/* Returns false if the item does not fit. */
+static bool item_append(struct wire_writer *writer, unsigned key, struct bytes body)
 {
-    uint8_t *head = writer->buffer + writer->length;
+    const struct item_head head = {(uint16_t)key, (uint16_t)body.size};
 
-    if (writer->capacity - writer->length < ITEM_HEAD_SIZE + length)
-        return NULL;
-    store_le(head, key, 2);
-    store_le(head + 2, length, 2);
-    writer->length += ITEM_HEAD_SIZE + length;
-    return head + ITEM_HEAD_SIZE;
-}
-
-static bool attribute_put(struct wire_writer *writer, const struct field *field,
-                          const struct record *record)
-{
-    unsigned key = field->tag | (unsigned)field->type << KEY_TYPE_SHIFT |
-                   (field->must_understand ? KEY_MUST_UNDERSTAND : 0U);
-    uint8_t *body;
-
-    if (field->type == FIELD_STRING) {
-        const char *text = field_get_string(field, record);
-        size_t size = strlen(text) + 1;
-
-        if (size == 1)
-            return true;
-        body = item_append(writer, key, size);
-        if (body)
-            memcpy(body, text, size);
-    } else if (field->type == FIELD_BYTES) {
-        const struct bytes bytes = field_get_bytes(field, record);
-
-        if (bytes.size == 0)
-            return true;
-        body = item_append(writer, key, bytes.size);
-        if (body)
-            memcpy(body, bytes.start, bytes.size);
-    } else {
-        uint64_t bits = field_get_bits(field, record);
-
-        if (bits == 0)
-            return true;
-        body = item_append(writer, key, number_size(field->type));
-        if (body)
-            store_le(body, bits, number_size(field->type));
-    }
-    return body != NULL;
+    if (writer->capacity - writer->length < sizeof head + body.size)
+        return false;
+    memcpy(writer->buffer + writer->length, &head, sizeof head);
+    memcpy(writer->buffer + writer->length + sizeof head, body.start, body.size);
+    writer->length += sizeof head + body.size;
+    return true;
 }
 
 int wire_put(struct wire_writer *writer, const struct record *record)
 {
     const struct schema *schema = schema_find(record->kind);
     struct wire_writer attempt = *writer;
+    struct item_head head;
 
     assert(schema);
-    unsigned key = record->kind | (schema->must_understand ? KEY_MUST_UNDERSTAND : 0U);
-    uint8_t *body = item_append(&attempt, key, 0);
-    if (!body)
+    /* The record's head is written last, when its length is known. */
+    attempt.length += sizeof head;
+    if (attempt.length > attempt.capacity)
         return -EMSGSIZE;
-    for (size_t i = 0; i < schema->count; i++)
-        if (!attribute_put(&attempt, &schema->fields[i], record))
+    for (size_t i = 0; i < schema->count; i++) {
+        const struct field *field = &schema->fields[i];
+        const struct bytes value = field_get(field, record);
+        const unsigned key = field->tag | (unsigned)field->type << KEY_TYPE_SHIFT |
+                             (field->must_understand ? KEY_MUST_UNDERSTAND : 0U);
+
+        if (value.size > 0 && !item_append(&attempt, key, value))
             return -EMSGSIZE;
-    store_le(body - 2, attempt.length - writer->length - ITEM_HEAD_SIZE, 2);
+    }
+    head.key = (uint16_t)(record->kind | (schema->must_understand ? KEY_MUST_UNDERSTAND : 0U));
+    head.length = (uint16_t)(attempt.length - writer->length - sizeof head);
+    memcpy(writer->buffer + writer->length, &head, sizeof head);
     *writer = attempt;
     return 0;
 }
@@ -140,10 +88,7 @@ int wire_open(struct wire_reader *reader, const uint8_t *packet, size_t length,
 {
     if (length < WIRE_HEADER_SIZE)
         return -EBADMSG;
-    header->version = (uint16_t)load_le(packet, 2);
-    header->type = (uint16_t)load_le(packet + HEADER_TYPE_AT, 2);
-    header->flags = (uint32_t)load_le(packet + HEADER_FLAGS_AT, 4);
-    header->id = (uint32_t)load_le(packet + HEADER_ID_AT, 4);
+    memcpy(header, packet, sizeof *header);
     reader->next = packet + WIRE_HEADER_SIZE;
     reader->end = packet + length;
     return header->version == WIRE_VERSION ? 0 : -EPROTONOSUPPORT;
@@ -152,44 +97,24 @@ int wire_open(struct wire_reader *reader, const uint8_t *packet, size_t length,
 /* Returns 1 with the next item, 0 at the end, or -EBADMSG. */
 static int item_next(struct wire_reader *reader, struct item *item)
 {
-    size_t left = (size_t)(reader->end - reader->next);
+    const size_t left = (size_t)(reader->end - reader->next);
+    struct item_head head;
 
     if (left == 0)
         return 0;
-    if (left < ITEM_HEAD_SIZE)
+    if (left < sizeof head)
         return -EBADMSG;
-    item->key = (unsigned)load_le(reader->next, 2);
-    item->length = (size_t)load_le(reader->next + 2, 2);
-    item->body = reader->next + ITEM_HEAD_SIZE;
-    if (item->length > left - ITEM_HEAD_SIZE)
+    memcpy(&head, reader->next, sizeof head);
+    if (head.length > left - sizeof head)
         return -EBADMSG;
-    reader->next = item->body + item->length;
+    *item = (struct item){head.key, {reader->next + sizeof head, head.length}};
+    reader->next += sizeof head + head.length;
     return 1;
-}
-
-static bool attribute_get(const struct item *item, const struct field *field, struct record *record)
-{
-    if ((item->key >> KEY_TYPE_SHIFT & KEY_TYPE_MASK) != field->type)
-        return false;
-    if (field->type == FIELD_STRING) {
-        const char *text = (const char *)item->body;
-
-        if (strnlen(text, item->length) + 1 != item->length)
-            return false;
-        field_set_string(field, record, text);
-    } else if (field->type == FIELD_BYTES) {
-        field_set_bytes(field, record, (struct bytes){item->body, item->length});
-    } else {
-        if (item->length != number_size(field->type))
-            return false;
-        field_set_bits(field, record, load_le(item->body, item->length));
-    }
-    return true;
 }
 
 static int record_get(const struct item *whole, const struct schema *schema, struct record *record)
 {
-    struct wire_reader reader = {whole->body, whole->body + whole->length};
+    struct wire_reader reader = {whole->body.start, whole->body.start + whole->body.size};
     unsigned last_tag = 0;
     struct item item;
     int result;
@@ -203,7 +128,8 @@ static int record_get(const struct item *whole, const struct schema *schema, str
             field_set_string(&schema->fields[i], record, "");
 
     while ((result = item_next(&reader, &item)) > 0) {
-        unsigned tag = item.key & KEY_TAG_MASK;
+        const unsigned tag = item.key & KEY_TAG_MASK;
+        const unsigned type = item.key >> KEY_TYPE_SHIFT & KEY_TYPE_MASK;
 
         /* Rising tags rule out a repeated tag, which two readers might treat differently. */
         if (tag <= last_tag)
@@ -212,7 +138,8 @@ static int record_get(const struct item *whole, const struct schema *schema, str
         if (tag > schema->count) {
             if (item.key & KEY_MUST_UNDERSTAND)
                 return -EOPNOTSUPP;
-        } else if (!attribute_get(&item, &schema->fields[tag - 1], record)) {
+        } else if (type != schema->fields[tag - 1].type ||
+                   !field_set(&schema->fields[tag - 1], record, item.body)) {
             return -EBADMSG;
         }
     }

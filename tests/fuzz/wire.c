@@ -19,14 +19,8 @@ static void record_require_equal(const struct record *a, const struct record *b)
 
     REQUIRE(schema && a->kind == b->kind);
     for (const struct field *field = schema->fields; field < schema->fields + schema->count;
-         field++) {
-        if (field->type == FIELD_STRING)
-            REQUIRE(strcmp(field_get_string(field, a), field_get_string(field, b)) == 0);
-        else if (field->type == FIELD_BYTES)
-            REQUIRE(bytes_are_equal(field_get_bytes(field, a), field_get_bytes(field, b)));
-        else
-            REQUIRE(field_get_bits(field, a) == field_get_bits(field, b));
-    }
+         field++)
+        REQUIRE(bytes_are_equal(field_get(field, a), field_get(field, b)));
 }
 
 /* The buffer is on the heap and has the exact size, so that ASan sees any overrun. */

@@ -34,12 +34,16 @@ static struct record record_filled(enum record_kind kind)
     struct record record = {.kind = kind};
 
     for (size_t i = 0; i < schema->count; i++) {
-        if (schema->fields[i].type == FIELD_STRING)
-            field_set_string(&schema->fields[i], &record, letters + i);
-        else if (schema->fields[i].type == FIELD_BYTES)
-            field_set_bytes(&schema->fields[i], &record, (struct bytes){raw, sizeof raw});
+        const struct field *field = &schema->fields[i];
+        const uint64_t number = 0x8877665584332211 + i;
+        const struct bytes bits = {(const uint8_t *)&number, field->type == FIELD_32 ? 4 : 8};
+
+        if (field->type == FIELD_STRING)
+            field_set_string(field, &record, letters + i);
+        else if (field->type == FIELD_BYTES)
+            cr_assert(field_set(field, &record, (struct bytes){raw, sizeof raw}));
         else
-            field_set_bits(&schema->fields[i], &record, 0x8877665584332211 + i);
+            cr_assert(field_set(field, &record, bits));
     }
     return record;
 }
@@ -86,14 +90,12 @@ Test(wire, every_field_of_every_record_survives)
         cr_assert_eq(decode(buffer, writer.length, &got), 1);
         cr_assert_eq(got.kind, kind);
         for (const struct field *f = schema->fields; f < schema->fields + schema->count; f++) {
+            const struct bytes ours = field_get(f, &sent), theirs = field_get(f, &got);
+
             cr_assert_eq(f->tag, f - schema->fields + 1);
-            if (f->type == FIELD_STRING)
-                cr_assert_str_eq(field_get_string(f, &got), field_get_string(f, &sent));
-            else if (f->type == FIELD_BYTES)
-                cr_assert(field_get_bytes(f, &got).size == sizeof raw &&
-                          memcmp(field_get_bytes(f, &got).start, raw, sizeof raw) == 0);
-            else
-                cr_assert_eq(field_get_bits(f, &got), field_get_bits(f, &sent));
+            cr_assert_gt(ours.size, 0);
+            cr_assert_eq(theirs.size, ours.size);
+            cr_assert_arr_eq(theirs.start, ours.start, ours.size);
         }
     }
 }
