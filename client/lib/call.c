@@ -7,7 +7,6 @@
  */
 #include "client/lib/call.h"
 
-#include <endian.h>
 #include <errno.h>
 #include <poll.h>
 #include <signal.h>
@@ -200,7 +199,6 @@ static void file_deliver(struct pmuc_conn *conn, int fd)
 
     for (off_t at = 0; !conn->broken && pread(fd, &length, sizeof length, at) == sizeof length;
          at += length) {
-        length = le32toh(length);
         at += (off_t)sizeof length;
         if (length > sizeof conn->packet || pread(fd, conn->packet, length, at) != length)
             break;
@@ -328,9 +326,7 @@ static void call_await(struct pmuc_conn *conn, const struct call *call)
 
 static void call_with_handle_locked(struct pmuc_conn *conn, enum wire_type type, uint64_t id)
 {
-    char why[ERROR_MAX];
-    struct record handle = {.kind = RECORD_HANDLE, .handle.id = id};
-    struct call call = {.type = type, .request = &handle, .why = why};
+    struct call call = {.type = type, .request = HANDLE_RECORD(id)};
 
     if (call_send(conn, &call) == 0)
         call_await(conn, &call);
@@ -401,12 +397,10 @@ static int call_run_queued(struct pmuc_conn *conn, struct call *call)
 
 int call_run(struct pmuc_conn *conn, struct call *call)
 {
-    char why[ERROR_MAX];
     int result = conn_check(conn);
 
     if (result < 0)
         return result;
-    call->why = why;
     conn_lock(conn);
     if (call->may_queue) {
         result = call_run_queued(conn, call);
@@ -416,14 +410,10 @@ int call_run(struct pmuc_conn *conn, struct call *call)
             call_await(conn, call);
     }
     conn_unlock(conn);
-    call->why = NULL;
-    return call->result < 0 ? error_set(call->result, "%s", why) : result;
+    return call->result < 0 ? error_set(call->result, "%s", call->why) : result;
 }
 
 int call_with_handle(struct pmuc_conn *conn, enum wire_type type, uint64_t id)
 {
-    struct record handle = {.kind = RECORD_HANDLE, .handle.id = id};
-    struct call call = {.type = type, .request = &handle};
-
-    return call_run(conn, &call);
+    return call_run(conn, &(struct call){.type = type, .request = HANDLE_RECORD(id)});
 }

@@ -4,6 +4,9 @@
 
 #include "client/lib/conn.h"
 
+/* Makes the record by which a request names a lease. */
+#define HANDLE_RECORD(lease) (&(const struct record){.kind = RECORD_HANDLE, .handle.id = (lease)})
+
 struct call {
     enum wire_type type;
     const struct record *request; /* may be NULL */
@@ -20,7 +23,7 @@ struct call {
     int wake_fd;
     bool answered;
     int result;
-    char *why; /* ERROR_MAX bytes */
+    char why[ERROR_MAX];
 };
 
 /* Checks the connection, takes its lock, sends the request and waits for all of the reply. */

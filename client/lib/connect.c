@@ -52,7 +52,7 @@ static struct pmuc_conn *conn_new(int fd)
 
 static int conn_greet(struct pmuc_conn *conn)
 {
-    int pidfd = target_open_self();
+    int pidfd = process_open(getpid());
     struct call call = {.type = WIRE_HELLO, .fd = &pidfd, .store = &conn->hello};
     int result = call_run(conn, &call);
 
@@ -243,7 +243,5 @@ int pmuc_revoke(struct pmuc_conn *conn, uint64_t id)
 
 int pmuc_reload(struct pmuc_conn *conn)
 {
-    struct call call = {.type = WIRE_RELOAD};
-
-    return call_run(conn, &call);
+    return call_run(conn, &(struct call){.type = WIRE_RELOAD});
 }

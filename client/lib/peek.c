@@ -17,8 +17,6 @@
  */
 static int lease_share(struct pmuc_lease *lease, int fd, size_t size)
 {
-    struct record handle = {.kind = RECORD_HANDLE, .handle.id = lease->id};
-
     if (fallocate(fd, 0, 0, (off_t)size) < 0 ||
         fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) < 0)
         return error_from_errno("make the lease's page");
@@ -26,8 +24,8 @@ static int lease_share(struct pmuc_lease *lease, int fd, size_t size)
     if (page == MAP_FAILED)
         return error_from_errno("map the lease's page");
     lease->page = page;
-    const int result =
-        call_run(lease->conn, &(struct call){.type = WIRE_SHARE, .request = &handle, .fd = &fd});
+    struct call call = {.type = WIRE_SHARE, .request = HANDLE_RECORD(lease->id), .fd = &fd};
+    const int result = call_run(lease->conn, &call);
     if (result == 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE | F_SEAL_SEAL) < 0)
         return error_from_errno("seal the lease's page");
     return result;

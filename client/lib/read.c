@@ -99,23 +99,18 @@ static int reading_use_cached(struct reading *reading)
     return is_final ? 0 : -ECONNRESET;
 }
 
-/* Makes a snapshot of the final counts that a stopping broker sent. */
-static int lease_copy_final(struct pmuc_lease *lease, struct pmuc_snapshot **snapshot)
+/* Moves a stopping broker's final counts to a snapshot. They come once, so a read loop ends. */
+static int lease_take_final(struct pmuc_lease *lease, struct pmuc_snapshot **snapshot)
 {
-    const struct record *record;
-    int result = 0;
-
     conn_lock(lease->conn);
     *snapshot = lease->has_final ? calloc(1, sizeof **snapshot) : NULL;
-    if (!*snapshot)
-        result = -ECONNRESET;
-    for (size_t r = 0; result == 0 && (record = store_get(&lease->final, RECORD_COUNT, r)); r++)
-        result = store_add(&(*snapshot)->store, record);
-    lease->has_final &= result != 0; /* return them only once, so that a read loop ends */
+    if (*snapshot) {
+        (*snapshot)->store = lease->final;
+        lease->final = (struct store){0};
+        lease->has_final = false;
+    }
     conn_unlock(lease->conn);
-    if (result < 0)
-        pmuc_snapshot_free(*snapshot);
-    return result < 0 ? -ECONNRESET : 0;
+    return *snapshot ? 0 : -ECONNRESET;
 }
 
 int pmuc_read_sized(struct pmuc_lease *lease, struct pmuc_count *counts, size_t n, size_t size)
@@ -128,9 +123,8 @@ int pmuc_read_sized(struct pmuc_lease *lease, struct pmuc_count *counts, size_t 
         return error_set(-EINVAL, "the lease follows a pattern of cgroups, so its rows come and "
                                   "go; read it with pmuc_read_all()");
 
-    struct record handle = {.kind = RECORD_HANDLE, .handle.id = lease->id};
     struct reading reading = {
-        .call = {.type = WIRE_READ, .request = &handle, .visit = reading_visit},
+        .call = {.type = WIRE_READ, .request = HANDLE_RECORD(lease->id), .visit = reading_visit},
         .lease = lease,
         .rows = (char *)counts,
         .row_size = size,
@@ -153,11 +147,10 @@ int pmuc_read_all(struct pmuc_lease *lease, struct pmuc_snapshot **snapshot)
     if (lease->direct)
         return error_set(-EINVAL, "the lease is direct; read it with pmuc_read()");
 
-    struct record handle = {.kind = RECORD_HANDLE, .handle.id = lease->id};
     struct pmuc_snapshot *rows;
-    int result = snapshot_fetch(lease->conn, WIRE_READ, &handle, &rows);
+    int result = snapshot_fetch(lease->conn, WIRE_READ, HANDLE_RECORD(lease->id), &rows);
     if (result == -ECONNRESET)
-        result = lease_copy_final(lease, &rows);
+        result = lease_take_final(lease, &rows);
     if (result < 0)
         return result;
 

@@ -31,18 +31,15 @@ static bool lease_take_final_records(struct pmuc_lease *lease)
 static void fetch_visit(struct call *call, const struct record *record)
 {
     struct fetch *fetch = (struct fetch *)call;
-    struct batch *batch = fetch->batch;
 
-    if (record->kind != RECORD_STREAM || !record->stream.size || fetch->ran_out)
-        return;
-    fetch->ran_out = !batch_append(batch, record->stream);
+    if (record->kind == RECORD_STREAM && record->stream.size && !fetch->ran_out)
+        fetch->ran_out = !batch_append(fetch->batch, record->stream);
 }
 
 static int lease_fetch(struct pmuc_lease *lease)
 {
-    const struct record handle = {.kind = RECORD_HANDLE, .handle.id = lease->id};
     struct fetch fetch = {
-        .call = {.type = WIRE_FETCH, .request = &handle, .visit = fetch_visit},
+        .call = {.type = WIRE_FETCH, .request = HANDLE_RECORD(lease->id), .visit = fetch_visit},
         .batch = &lease->batch,
     };
 

@@ -95,7 +95,7 @@ static int lease_reserve(struct pmuc_conn *conn, const struct pmuc_request *requ
                          struct pmuc_lease **lease)
 {
     const struct record record = {.kind = RECORD_REQUEST, .request = *request};
-    int target_fd = -1;
+    int target_fd;
     int result = target_open(request, &target_fd);
 
     if (result < 0)
@@ -214,8 +214,7 @@ int pmuc_reserve(struct pmuc_conn *conn, const struct pmuc_request *request,
 
 int pmuc_adopt(struct pmuc_conn *conn, uint64_t id, struct pmuc_lease **lease)
 {
-    struct record handle = {.kind = RECORD_HANDLE, .handle.id = id};
-    struct call call = {.type = WIRE_ADOPT, .request = &handle};
+    struct call call = {.type = WIRE_ADOPT, .request = HANDLE_RECORD(id)};
 
     if (!lease)
         return error_null("the place for the lease");

@@ -156,14 +156,9 @@ static int cgroup_open(const char *name)
     return result;
 }
 
-static int process_open(pid_t pid)
+int process_open(pid_t pid)
 {
     return (int)syscall(SYS_pidfd_open, pid, 0);
-}
-
-int target_open_self(void)
-{
-    return process_open(getpid());
 }
 
 /* Signal 0 only tests for the thread. EPERM means that it exists but is another user's. */

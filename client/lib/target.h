@@ -7,8 +7,8 @@
 
 #include "pmuclient.h"
 
-/* Returns a pidfd for the calling process, or -1 if the kernel or a sandbox does not allow one. */
-int target_open_self(void);
+/* Returns a pidfd for the process, or -1, as when the kernel or a sandbox does not allow one. */
+int process_open(pid_t pid);
 
 /* Sets *fd to the target's descriptor, or to -1 if none can be had. Fails if the target is gone. */
 int target_open(const struct pmuc_request *request, int *fd);
