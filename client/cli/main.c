@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * client/cli is pmuctl, which reaches the broker only through pmuclient.h. This file picks the
- * command. A small command is a file beside this one, and a large one has a folder. Each has a
+ * command. A small command is in a file beside this one, and a large one has a folder. Each has a
  * function NAME_main(), which takes the --socket given before the command, or NULL, and returns the
  * exit status. common/ serves every command, and run/ serves stat and record.
  */
@@ -12,18 +12,16 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "client/cli/admin.h"
 #include "client/cli/common/alloc.h"
 #include "client/cli/common/flags.h"
 #include "client/cli/common/json.h"
 #include "client/cli/common/print_error.h"
 #include "client/cli/doctor/doctor.h"
-#include "client/cli/encode.h"
 #include "client/cli/export/export.h"
 #include "client/cli/hold/hold.h"
-#include "client/cli/list.h"
+#include "client/cli/names.h"
 #include "client/cli/record/record.h"
-#include "client/cli/reload.h"
-#include "client/cli/revoke.h"
 #include "client/cli/stat/stat.h"
 #include "client/cli/status.h"
 #include "client/cli/top/top.h"
@@ -65,8 +63,7 @@ static int commands_dispatch(int argc, char **argv)
         {"version", NULL, "show the version", .on = &version},
         {0},
     };
-    const struct syntax syntax = {"pmuctl", "[FLAGS] COMMAND [ARGS]",
-                                  (const struct flag *const[]){flags, NULL}};
+    const struct syntax syntax = {"pmuctl", "[FLAGS] COMMAND [ARGS]", {flags}};
     int first = flags_parse(&syntax, argc, argv);
 
     if (first < 0)

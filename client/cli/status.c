@@ -82,16 +82,13 @@ static void status_print_json(const struct command *command)
 
 static void pools_print(const struct status_view *view)
 {
-    static const char *const headings[] = {"POOL",    "KIND",     "CPUS",   "COUNTERS",
-                                           "OUTSIDE", "CAPACITY", "PINNED", "FLEXIBLE",
-                                           "FREE",    "HOLDERS",  "NOTE"};
-
     if (!view->n_rows) {
         puts("No pools: the broker found no hardware counters.");
         return;
     }
 
-    struct grid grid = grid_new(headings, COUNT_OF(headings));
+    struct grid grid = GRID_WITH_HEADINGS("POOL", "KIND", "CPUS", "COUNTERS", "OUTSIDE", "CAPACITY",
+                                          "PINNED", "FLEXIBLE", "FREE", "HOLDERS", "NOTE");
     for (size_t i = 0; i < view->n_rows; i++) {
         const struct status_view_row *row = &view->rows[i];
         const struct pmuc_pool_info *pool = &row->pool;
@@ -111,16 +108,14 @@ static void pools_print(const struct status_view *view)
 
 static void leases_print(const struct status_view *view)
 {
-    static const char *const headings[] = {"LEASE",  "UID",    "PID",  "COMMAND", "MODE",
-                                           "STATE",  "TARGET", "CPUS", "NEEDS",   "PRIORITY",
-                                           "WEIGHT", "SHARE",  "AGE",  "LABEL",   "EVENTS"};
-
     if (!view->n_leases) {
         puts("No leases to show.");
         return;
     }
 
-    struct grid grid = grid_new(headings, COUNT_OF(headings));
+    struct grid grid =
+        GRID_WITH_HEADINGS("LEASE", "UID", "PID", "COMMAND", "MODE", "STATE", "TARGET", "CPUS",
+                           "NEEDS", "PRIORITY", "WEIGHT", "SHARE", "AGE", "LABEL", "EVENTS");
     for (size_t i = 0; i < view->n_leases; i++) {
         const struct pmuc_lease_info *lease = &view->leases[i];
         uint64_t seconds = lease->age_ns / NS_PER_SECOND;
@@ -182,7 +177,6 @@ int status_main(const char *socket, int argc, char **argv)
         "[FLAGS]\n\nShows the pools of counters, and the leases: your own, or everyone's for an "
         "admin.",
         .json_help = "print one JSON object",
-        .connect = broker_open_with_timeout,
         .fetch = status_fetch,
         .print = status_print,
         .print_json = status_print_json,

@@ -40,7 +40,7 @@ Test(cli_lease_set, pinned_groups_get_a_lease_of_their_own_and_keep_their_positi
                        ENCODING("c:D", 2, 1, 1), ENCODING("d", 3, 2, 0)));
     fake_reply(RECORDS(HANDLE(1), COUNT(.name = "b"), COUNT(.name = "c", .event = 1)));
     fake_reply(RECORDS(HANDLE(2), COUNT(.name = "a"), COUNT(.name = "d", .event = 1)));
-    cr_assert_eq(lease_set_reserve(&set, fake.conn, &request, &(struct lease_set_targets){0}), 0);
+    cr_assert_eq(lease_set_reserve(&set, fake.conn, &request, &(struct target_options){0}), 0);
     fake_receive(WIRE_ENCODE);
     fake_receive(WIRE_RESERVE);
     cr_assert_str_eq(fake.record.request.events, "{b:D,c:D}");
@@ -65,13 +65,13 @@ Test(cli_lease_set, pinned_groups_get_a_lease_of_their_own_and_keep_their_positi
 
 Test(cli_lease_set, targets_are_summed_interval_by_interval)
 {
-    const pid_t pids[] = {getpid(), 0};
+    pid_t pids[] = {getpid(), 0};
 
     fake_reply(RECORDS(ENCODING("a", 0, 0, 0)));
     fake_reply(RECORDS(HANDLE(1), COUNT(.name = "a")));
     fake_reply(RECORDS(HANDLE(2), COUNT(.name = "a")));
     cr_assert_eq(lease_set_reserve(&set, fake.conn, &PMUC_REQUEST(.events = "a"),
-                                   &(struct lease_set_targets){.pids = pids, .n_pids = 2}),
+                                   &(struct target_options){.pids = pids, .n_pids = 2}),
                  0);
 
     fake_reply(RECORDS(SEEN(10, 5)));
@@ -117,7 +117,7 @@ Test(cli_lease_set, a_checkpoint_keeps_removed_cgroups_and_leaves_the_totals_who
     fake_reply(RECORDS(ENCODING("a", 0, 0, 0)));
     fake_reply(RECORDS(HANDLE(1), COUNT(.name = "a", .cgroup = "*")));
     cr_assert_eq(lease_set_reserve(&set, fake.conn, &PMUC_REQUEST(.events = "a"),
-                                   &(struct lease_set_targets){0}),
+                                   &(struct target_options){0}),
                  0);
     set.follows_pattern = true;
 
@@ -151,12 +151,10 @@ static const char *divided(struct flag_use *uses, size_t n_uses, size_t n_before
     reply_with_events(n_before);
     if (uses[0].offset != uses[n_uses - 1].offset)
         reply_with_events(4);
-    if (cgroup_flags_make(&set.cgroup_flags, fake.conn, request.events,
-                          &(struct flag_uses){.items = uses, .count = n_uses}) < 0)
-        return "too many";
     reply_with_events(4);
-    if (split_events(&set.split, fake.conn, &request, &set.cgroup_flags) < 0)
-        return "torn group";
+    if (split_events(&set.split, fake.conn, &request,
+                     &(struct flag_uses){.items = uses, .count = n_uses}) < 0)
+        return set.split.n_parts ? "torn group" : "too many";
 
     FILE *out = fmemopen(parts, sizeof parts, "w");
     for (const struct split_part *part = set.split.parts;
@@ -175,14 +173,15 @@ Test(cli_lease_set, cgroups_pair_up_with_the_events_before_them)
     cr_assert_str_eq(divided((struct flag_use[]){{"x,,x,x", 9}}, 1, 4), "a,{c,d}@x b@ ");
     cr_assert_str_eq(divided((struct flag_use[]){{"x", 3}, {"y", 3}}, 2, 2), "a@x b@y {c,d}@ ");
     cr_assert_str_eq(divided((struct flag_use[]){{"", 1}, {"y", 9}}, 2, 1), "a@ b,{c,d}@y ");
-    cr_assert_str_eq(divided((struct flag_use[]){{"x,y", 1}}, 1, 1), "too many");
     cr_assert_str_eq(divided((struct flag_use[]){{"x,x,x,y", 9}}, 1, 4), "torn group");
+    cr_assert_str_eq(divided((struct flag_use[]){{"x,y", 1}}, 1, 1), "too many");
 }
 
 static const char *selected(const char *list, const char *mount)
 {
     cgroup_pattern_clear(&set.pattern);
-    return cgroup_pattern_make_at(&set.pattern, list, mount) < 0 ? "refused" : set.pattern.text;
+    return cgroup_pattern_make(&set.pattern, list, strdup(mount)) < 0 ? "refused"
+                                                                      : set.pattern.text;
 }
 
 Test(cli_lease_set, names_and_globs_go_to_the_broker_and_keep_their_order)

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "client/cli/common/alloc.h"
 
+#include <stdarg.h>
 #include <stdbool.h>
 #include <string.h>
 
@@ -15,31 +16,21 @@ void *exit_if_null(void *memory)
     return memory;
 }
 
-char *xvasprintf(const char *format, va_list arguments)
-{
-    char *text;
-
-    return exit_if_null(vasprintf(&text, format, arguments) < 0 ? NULL : text);
-}
-
 char *xasprintf(const char *format, ...)
 {
     va_list arguments;
+    char *text;
 
     va_start(arguments, format);
-    char *text = xvasprintf(format, arguments);
+    const int length = vasprintf(&text, format, arguments);
     va_end(arguments);
-    return text;
+    return exit_if_null(length < 0 ? NULL : text);
 }
 
-void comma_append(char **list, const char *format, ...)
+void comma_append_owned(char **list, char *item)
 {
     size_t length = *list ? strlen(*list) : 0;
-    va_list arguments;
 
-    va_start(arguments, format);
-    char *item = xvasprintf(format, arguments);
-    va_end(arguments);
     *list = exit_if_null(realloc(*list, length + strlen(item) + 2));
     if (length > 0)
         (*list)[length++] = ',';

@@ -2,7 +2,6 @@
 /* Allocation that exits when memory runs out. The broker takes back an exiting process's leases. */
 #pragma once
 
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -15,12 +14,12 @@
 
 __attribute__((returns_nonnull)) void *exit_if_null(void *memory);
 
-/* The caller frees the result. */
+/* The caller frees the result, or passes it to a function NAME_owned(), which takes it over. */
 __attribute__((format(printf, 1, 2))) char *xasprintf(const char *format, ...);
-__attribute__((format(printf, 1, 0))) char *xvasprintf(const char *format, va_list arguments);
 
 /* Appends an item to a comma-separated list on the heap. `*list` may be NULL. */
-__attribute__((format(printf, 2, 3))) void comma_append(char **list, const char *format, ...);
+#define comma_append(list, ...) comma_append_owned(list, xasprintf(__VA_ARGS__))
+void comma_append_owned(char **list, char *item);
 
 /* A stream of open_memstream(3). The struct must not move while `file` is open. */
 struct memstream {

@@ -15,26 +15,17 @@
 
 #include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
-#include "proto/deadline.h"
 
 #define DAEMON_NAME "pmubrokerd"
-#define TIMEOUT_NS (30 * NS_PER_SECOND)
 
 static int broker_greeted(struct broker *broker, int result)
 {
     return print_if_failed(result < 0 ? result : pmuc_get_broker(broker->conn, &broker->info));
 }
 
-int broker_open(struct broker *broker, const char *socket)
+int broker_open(struct broker *broker, const char *socket, uint64_t timeout_ns)
 {
-    *broker = (struct broker){0};
-    return broker_greeted(broker, pmuc_connect(socket, &broker->conn));
-}
-
-int broker_open_with_timeout(struct broker *broker, const char *socket)
-{
-    *broker = (struct broker){0};
-    return broker_greeted(broker, pmuc_connect_timeout(socket, TIMEOUT_NS, &broker->conn));
+    return broker_greeted(broker, pmuc_connect_timeout(socket, timeout_ns, &broker->conn));
 }
 
 static bool broker_is_expected(const char *socket)
@@ -97,8 +88,7 @@ int broker_open_or_start(struct broker *broker, const char *socket)
     int ends[2];
 
     if (broker_is_expected(socket))
-        return broker_open(broker, socket);
-    *broker = (struct broker){0};
+        return broker_open(broker, socket, 0);
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return fail_with(-EIO, "cannot make a socket for a private broker: %s", strerror(errno));
     /* The broker needs each packet's sender, and our first is sent before it could set this. */

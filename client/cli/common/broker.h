@@ -10,11 +10,11 @@ struct broker {
     pid_t private_pid; /* the private broker that this process started, or 0 */
 };
 
-/* `socket` may be NULL. Call broker_close() whatever the result. */
-int broker_open(struct broker *broker, const char *socket);
-
-/* Gives up on a silent broker. That ends the connection, so use it only when holding no lease. */
-int broker_open_with_timeout(struct broker *broker, const char *socket);
+/*
+ * `socket` may be NULL. A timeout ends the connection, so a caller that holds leases passes 0 for
+ * no limit. Call broker_close() whatever the result.
+ */
+int broker_open(struct broker *broker, const char *socket, uint64_t timeout_ns);
 
 /* Like broker_open(), but starts a private broker if no socket is named and none is installed. */
 int broker_open_or_start(struct broker *broker, const char *socket);

@@ -2,9 +2,9 @@
 #include "client/cli/common/child.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -17,61 +17,48 @@ enum {
     EXIT_SIGNAL_BASE = 128,
 };
 
-static _Noreturn void child_run(char **argv, int go_fd, int failure_fd)
+static _Noreturn void child_run(char **argv, int fd)
 {
     char go;
 
-    if (TEMP_FAILURE_RETRY(read(go_fd, &go, 1)) != 1)
+    if (TEMP_FAILURE_RETRY(read(fd, &go, 1)) != 1)
         _exit(EXIT_ERROR);
     execvp(argv[0], argv);
 
     int code = errno;
-    if (write(failure_fd, &code, sizeof code) < 0)
+    if (write(fd, &code, sizeof code) < 0)
         _exit(EXIT_ERROR);
     _exit(code == ENOENT || code == ENOTDIR ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
 }
 
-static void pipe_close(const int ends[2])
-{
-    if (ends[0] >= 0) {
-        close(ends[0]);
-        close(ends[1]);
-    }
-}
-
 int child_fork(struct child *child, char **argv)
 {
-    int go_pipe[2] = {-1, -1};
-    int failure[2] = {-1, -1};
-    pid_t pid = -1;
     /* If pmuctl inherited an ignored SIGCHLD, the kernel would discard the child's exit status. */
-    sighandler_t inherited = signal(SIGCHLD, SIG_DFL);
+    const sighandler_t inherited = signal(SIGCHLD, SIG_DFL);
+    int ends[2];
 
-    if (pipe2(go_pipe, O_CLOEXEC) == 0 && pipe2(failure, O_CLOEXEC) == 0)
-        pid = fork();
-    if (pid < 0) {
-        int code = errno;
+    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) < 0)
+        return fail_with(-EIO, "cannot start '%s': %s", argv[0], strerror(errno));
 
-        pipe_close(go_pipe);
-        pipe_close(failure);
-        return fail_with(-code, "cannot start '%s': %s", argv[0], strerror(code));
-    }
+    const pid_t pid = fork();
     if (pid == 0) {
         signal(SIGCHLD, inherited);
-        close(go_pipe[1]);
-        child_run(argv, go_pipe[0], failure[1]);
+        close(ends[0]);
+        child_run(argv, ends[1]);
     }
-    close(go_pipe[0]);
-    close(failure[1]);
-    *child = (struct child){
-        .name = argv[0], .pid = pid, .held = true, .go_fd = go_pipe[1], .failure_fd = failure[0]};
-    return 0;
+    if (pid > 0) {
+        *child = (struct child){.name = argv[0], .pid = pid, .held = true, .fd = ends[0]};
+    } else {
+        print_error("cannot start '%s': %s", argv[0], strerror(errno));
+        close(ends[0]);
+    }
+    close(ends[1]);
+    return pid > 0 ? 0 : -EIO;
 }
 
 static void child_let_go(struct child *child)
 {
-    close(child->go_fd);
-    close(child->failure_fd);
+    close(child->fd);
     child->held = false;
 }
 
@@ -80,8 +67,8 @@ int child_release(struct child *child)
     int code = 0;
 
     /* If the child was killed while held, there is no errno, and child_await() reports it. */
-    if (TEMP_FAILURE_RETRY(write(child->go_fd, "", 1)) != 1 ||
-        TEMP_FAILURE_RETRY(read(child->failure_fd, &code, sizeof code)) != sizeof code)
+    if (TEMP_FAILURE_RETRY(write(child->fd, "", 1)) != 1 ||
+        TEMP_FAILURE_RETRY(read(child->fd, &code, sizeof code)) != sizeof code)
         code = 0;
     child_let_go(child);
     if (code == ENOENT && !strchr(child->name, '/'))

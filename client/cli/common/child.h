@@ -14,8 +14,7 @@ struct child {
     const char *name;
     pid_t pid;
     bool held;
-    int go_fd;           /* while held: a byte lets the child exec, and EOF makes it exit */
-    int failure_fd;      /* while held: receives errno if the exec fails */
+    int fd; /* while held: a byte lets the child exec, EOF ends it, and a failed exec sends errno */
     struct rusage usage; /* after child_await() */
 };
 

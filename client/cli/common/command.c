@@ -13,14 +13,23 @@ int command_parse(struct command *command, int argc, char **argv)
         {0},
     };
     const struct syntax syntax = {
-        command->name, command->usage,
-        (const struct flag *const[]){command->json_help ? flags : flags + 1, NULL}};
-    const int parsed = command->takes_word ? flags_parse_around(&syntax, argc, argv, &command->word)
-                                           : flags_parse_alone(&syntax, argc, argv);
+        command->name, command->usage, {command->json_help ? flags : flags + 1}};
 
-    if (parsed > 0 && !command->word && command->word_missing)
+    if (!command->takes_word)
+        return flags_parse_alone(&syntax, argc, argv);
+
+    const int first = flags_parse(&syntax, argc, argv);
+    if (first >= argc && command->word_missing)
         return fail_with(-EINVAL, "%s", command->word_missing);
-    return parsed;
+    if (first <= 0 || first >= argc)
+        return first;
+    command->word = argv[first];
+
+    const int next = flags_parse(&syntax, argc - first, argv + first);
+    if (next > 0 && first + next < argc)
+        return fail_with(-EINVAL, "'%s' is one word too many; see '%s --help'", argv[first + next],
+                         command->name);
+    return next;
 }
 
 int command_run(struct command *command, int argc, char **argv)
@@ -29,7 +38,9 @@ int command_run(struct command *command, int argc, char **argv)
 
     if (result <= 0)
         return flags_exit_status(result);
-    result = command->connect(&command->broker, command->socket);
+    result = command->may_start_broker
+                 ? broker_open_or_start(&command->broker, command->socket)
+                 : broker_open(&command->broker, command->socket, COMMAND_TIMEOUT_NS);
     if (result == 0)
         result = print_if_failed(
             command->fetch(command->broker.conn, command->word, &command->snapshot));

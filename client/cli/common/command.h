@@ -11,6 +11,9 @@
 #include "client/cli/common/broker.h"
 #include "client/cli/common/flags.h"
 #include "client/cli/common/json.h"
+#include "proto/deadline.h"
+
+#define COMMAND_TIMEOUT_NS (30 * NS_PER_SECOND)
 
 struct command {
     const char *name, *usage; /* as in struct syntax */
@@ -19,7 +22,7 @@ struct command {
     const char *word_missing; /* the message for a missing argument; NULL if it is optional */
 
     /* Only command_run() uses these. */
-    int (*connect)(struct broker *broker, const char *socket);
+    bool may_start_broker; /* a private broker can answer if none is installed */
     int (*fetch)(struct pmuc_conn *conn, const char *word, struct pmuc_snapshot **snapshot);
     void (*print)(const struct command *command);
     void (*print_json)(const struct command *command);

@@ -44,12 +44,13 @@ static void parser_add(struct parser *parser, const struct flag *flag)
     }
 }
 
-static const struct flag *parser_find(const struct parser *parser, int key)
+/* Returns the index of the flag for which getopt gives `key`, or -1. */
+static int parser_find(const struct parser *parser, int key)
 {
     for (size_t i = 0; i < parser->count; i++)
         if (parser->longs[i].val == key)
-            return parser->flags[i];
-    return NULL;
+            return (int)i;
+    return -1;
 }
 
 static void parser_print_help(const struct parser *parser, const struct syntax *syntax)
@@ -164,7 +165,8 @@ static int flag_set(const struct flag *flag, const char *value)
 
 static int parser_reject(const struct parser *parser, const struct syntax *syntax, const char *word)
 {
-    const struct flag *flag = parser_find(parser, optopt);
+    const int index = parser_find(parser, optopt);
+    const struct flag *flag = index < 0 ? NULL : parser->flags[index];
 
     if (flag && flag->unsupported)
         return flag_refuse(flag);
@@ -192,17 +194,16 @@ int flags_parse(const struct syntax *syntax, int argc, char **argv)
 
     optind = 0;
     while ((key = getopt_long(argc, argv, parser.shorts, parser.longs, NULL)) != -1) {
-        const struct flag *flag = parser_find(&parser, key);
+        const int index = parser_find(&parser, key);
 
-        if (!flag)
+        if (index < 0)
             return parser_reject(&parser, syntax, argv[optind - 1]);
+
+        const struct flag *flag = parser.flags[index];
         if (flag == &help_flag) {
             parser_print_help(&parser, syntax);
             return FLAGS_HELPED;
         }
-        size_t index = 0;
-        while (parser.flags[index] != flag)
-            index++;
         if (flag->once && parser.given[index])
             return fail_with(-EINVAL, "%s can be given only once", flag_title(flag));
         parser.given[index] = true;
@@ -225,20 +226,4 @@ int flags_parse_alone(const struct syntax *syntax, int argc, char **argv)
         return fail_with(-EINVAL, "'%s' takes no argument, but was given '%s'; see '%s --help'",
                          syntax->command, argv[first], syntax->command);
     return first;
-}
-
-int flags_parse_around(const struct syntax *syntax, int argc, char **argv, const char **word)
-{
-    const int first = flags_parse(syntax, argc, argv);
-
-    *word = NULL;
-    if (first <= 0 || first >= argc)
-        return first;
-    *word = argv[first];
-
-    const int next = flags_parse(syntax, argc - first, argv + first);
-    if (next > 0 && first + next < argc)
-        return fail_with(-EINVAL, "'%s' is one word too many; see '%s --help'", argv[first + next],
-                         syntax->command);
-    return next;
 }

@@ -51,9 +51,9 @@ struct flag {
     }
 
 struct syntax {
-    const char *command;              /* such as "pmuctl stat" */
-    const char *usage;                /* the help text between the command and its flags */
-    const struct flag *const *tables; /* ends with NULL */
+    const char *command;          /* such as "pmuctl stat" */
+    const char *usage;            /* the help text between the command and its flags */
+    const struct flag *tables[4]; /* up to three, followed by NULL */
 };
 
 enum {
@@ -65,9 +65,6 @@ int flags_parse(const struct syntax *syntax, int argc, char **argv);
 
 /* Like flags_parse(), but refuses any word that is not a flag. */
 int flags_parse_alone(const struct syntax *syntax, int argc, char **argv);
-
-/* Like flags_parse(), but allows one word among the flags. Sets `*word` to it, or to NULL. */
-int flags_parse_around(const struct syntax *syntax, int argc, char **argv, const char **word);
 
 /* Returns the exit status for FLAGS_HELPED or an error from the calls above. */
 int flags_exit_status(int parsed);

@@ -1,28 +1,17 @@
 /* SPDX-License-Identifier: MIT */
 #include "client/cli/common/grid.h"
 
-#include <stdarg.h>
 #include <stdlib.h>
 
-#include "client/cli/common/alloc.h"
 #include "client/cli/common/text.h"
 
-struct grid grid_new(const char *const *headings, size_t count)
+struct grid grid_new(const char *const *headings)
 {
-    struct grid grid = {.columns = count};
+    struct grid grid = {0};
 
-    for (size_t i = 0; i < count; i++)
-        grid_add(&grid, "%s", headings[i]);
+    for (; headings[grid.columns]; grid.columns++)
+        grid_add(&grid, "%s", headings[grid.columns]);
     return grid;
-}
-
-void grid_add(struct grid *grid, const char *format, ...)
-{
-    va_list arguments;
-
-    va_start(arguments, format);
-    ARRAY_APPEND(grid->cells, grid->n_cells, xvasprintf(format, arguments));
-    va_end(arguments);
 }
 
 void grid_flush(struct grid *grid, FILE *out)
@@ -43,5 +32,4 @@ void grid_flush(struct grid *grid, FILE *out)
     }
     free(widths);
     free(grid->cells);
-    *grid = (struct grid){.columns = grid->columns};
 }

@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 #include "client/cli/common/json.h"
 
-#include <string.h>
-
 #include "client/cli/common/alloc.h"
 #include "client/cli/common/text.h"
 
@@ -28,10 +26,13 @@ json_t *json_object_of(const struct json_member *members)
 
 json_t *json_text(const char *text)
 {
-    char *clean = json_allocate(3 * strlen(text) + 1);
-    json_t *string = json_string(text_copy_as_utf8(clean, text));
+    struct memstream quoted;
 
-    free(clean);
+    memstream_open(&quoted);
+    text_print_json(quoted.file, text);
+
+    json_t *string = json_loads(memstream_close(&quoted), JSON_DECODE_ANY, NULL);
+    free(quoted.text);
     return string;
 }
 

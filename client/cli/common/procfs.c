@@ -6,18 +6,11 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "client/cli/common/alloc.h"
-
-char *file_read(char *buffer, size_t size, const char *path_format, ...)
+char *file_read_owned(char *buffer, size_t size, char *path)
 {
-    va_list arguments;
-
-    va_start(arguments, path_format);
-    char *path = xvasprintf(path_format, arguments);
-    va_end(arguments);
-
     const int fd = open(path, O_RDONLY | O_CLOEXEC);
     const ssize_t length = fd < 0 ? 0 : read(fd, buffer, size - 1);
+
     if (fd >= 0)
         close(fd);
     free(path);

@@ -4,9 +4,11 @@
 
 #include <sys/types.h>
 
-/* Fills and returns `buffer` with the start of the file at that path, or with "" on failure. */
-__attribute__((format(printf, 3, 4))) char *file_read(char *buffer, size_t size,
-                                                      const char *path_format, ...);
+#include "client/cli/common/alloc.h"
+
+/* Fills and returns `buffer` with the start of the file at the formatted path, or "" on failure. */
+#define file_read(buffer, size, ...) file_read_owned(buffer, size, xasprintf(__VA_ARGS__))
+char *file_read_owned(char *buffer, size_t size, char *path);
 
 /*
  * Returns the number after `key` in /proc/PID/status, or -1. Start `key` with a newline: the kernel

@@ -80,21 +80,6 @@ void text_print(FILE *out, const char *text, size_t width)
         fputc(' ', out);
 }
 
-char *text_copy_as_utf8(char *out, const char *text)
-{
-    char *end = out;
-
-    for (struct character character; *text; text += character.size) {
-        character = character_at(text);
-        if (character.code == REPLACEMENT_CHARACTER)
-            end = stpcpy(end, "\xef\xbf\xbd");
-        else
-            end = mempcpy(end, text, character.size);
-    }
-    *end = '\0';
-    return out;
-}
-
 void text_print_json_escaped(FILE *out, const char *text, const char *quoted)
 {
     for (struct character character; *text; text += character.size) {

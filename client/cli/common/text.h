@@ -16,8 +16,5 @@ void text_print_json(FILE *out, const char *text);
 /* Prints control characters as \uNNNN, and a backslash before each character of `quoted`. */
 void text_print_json_escaped(FILE *out, const char *text, const char *quoted);
 
-/* Replaces invalid bytes with U+FFFD, so `out` needs 3 * strlen(text) + 1 bytes. Returns `out`. */
-char *text_copy_as_utf8(char *out, const char *text);
-
 /* Like text_print(), but quotes the text as in RFC 4180 if it holds `separator` or a quote. */
 void text_print_csv(FILE *out, const char *text, const char *separator);

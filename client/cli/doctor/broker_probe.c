@@ -53,10 +53,3 @@ void broker_probe_run(struct broker_probe *probe, const char *socket)
     else if (probe->error < 0)
         snprintf(probe->errmsg, sizeof probe->errmsg, "%s", pmuc_last_error());
 }
-
-void broker_probe_clear(struct broker_probe *probe)
-{
-    pmuc_snapshot_free(probe->status);
-    pmuc_disconnect(probe->conn);
-    *probe = (struct broker_probe){0};
-}

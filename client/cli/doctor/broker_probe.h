@@ -16,6 +16,5 @@ struct broker_probe {
     struct pmuc_snapshot *status;
 };
 
-/* `socket` may be NULL. Call broker_probe_clear() even after an error. */
+/* `socket` may be NULL. The caller frees `status` and disconnects `conn`, even after an error. */
 void broker_probe_run(struct broker_probe *probe, const char *socket);
-void broker_probe_clear(struct broker_probe *probe);

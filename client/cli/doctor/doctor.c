@@ -137,7 +137,8 @@ int doctor_main(const char *socket, int argc, char **argv)
 
     const int status = levels[findings.worst].exit_status;
     findings_clear(&findings);
-    perf_users_clear(&observations.perf_users);
-    broker_probe_clear(&observations.broker);
+    free(observations.perf_users.items);
+    pmuc_snapshot_free(observations.broker.status);
+    pmuc_disconnect(observations.broker.conn);
     return status;
 }

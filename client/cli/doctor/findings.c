@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -12,20 +11,18 @@
 #include "client/cli/common/alloc.h"
 
 /* Returns the new finding, so that the caller can set its advice. */
-__attribute__((format(printf, 4, 5))) static struct finding *findings_add(struct findings *findings,
-                                                                          const char *topic,
-                                                                          enum level level,
-                                                                          const char *format, ...)
+#define findings_add(findings, topic, level, ...)                                                  \
+    findings_add_owned(findings, topic, level, xasprintf(__VA_ARGS__))
+static struct finding *findings_add_owned(struct findings *findings, const char *topic,
+                                          enum level level, char *summary)
 {
-    va_list arguments;
-
-    va_start(arguments, format);
-    char *summary = xvasprintf(format, arguments);
-    va_end(arguments);
     if (level > findings->worst)
         findings->worst = level;
-    ARRAY_APPEND(findings->items, findings->count, (struct finding){topic, level, summary, ""});
-    return &findings->items[findings->count - 1];
+    ARRAY_APPEND(findings->items, findings->count, (struct finding){topic, level, .advice = ""});
+
+    struct finding *finding = &findings->items[findings->count - 1];
+    finding->summary = summary;
+    return finding;
 }
 
 static void findings_add_pmu(struct findings *findings, const struct selftest *test, bool is_guest)

@@ -136,9 +136,3 @@ void perf_users_find(struct perf_users *perf_users, const struct broker_probe *b
     }
     closedir(proc);
 }
-
-void perf_users_clear(struct perf_users *perf_users)
-{
-    free(perf_users->items);
-    *perf_users = (struct perf_users){0};
-}

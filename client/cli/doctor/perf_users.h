@@ -19,5 +19,5 @@ struct perf_users {
     int error;       /* a negative errno, if /proc could not be listed */
 };
 
+/* The caller frees `items`. */
 void perf_users_find(struct perf_users *perf_users, const struct broker_probe *broker);
-void perf_users_clear(struct perf_users *perf_users);

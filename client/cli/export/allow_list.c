@@ -42,11 +42,6 @@ int allow_list_init(struct allow_list *list, char *names)
     return 0;
 }
 
-void allow_list_clear(struct allow_list *list)
-{
-    free(list->uids);
-}
-
 /* Names are looked up at each scrape, since Prometheus may be installed after we start. */
 static bool uid_is_a_scraper(uid_t uid)
 {

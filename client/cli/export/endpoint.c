@@ -113,14 +113,12 @@ static void endpoint_on_other(struct evhttp_request *request, void *context)
 }
 
 struct endpoint *endpoint_new(struct event_base *base, struct scraper *scraper,
-                              const struct allow_list *allow_list)
+                              const struct allow_list *allow_list, int first_fd, int n_fds)
 {
-    struct endpoint *endpoint = exit_if_null(calloc(1, sizeof *endpoint));
+    struct endpoint *endpoint = exit_if_null(malloc(sizeof *endpoint));
     struct evhttp *http = exit_if_null(evhttp_new(base));
 
-    endpoint->http = http;
-    endpoint->scraper = scraper;
-    endpoint->allow_list = allow_list;
+    *endpoint = (struct endpoint){.http = http, .scraper = scraper, .allow_list = allow_list};
     evhttp_set_allowed_methods(http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
     evhttp_set_max_headers_size(http, REQUEST_MAX);
     evhttp_set_max_body_size(http, 0);
@@ -128,12 +126,9 @@ struct endpoint *endpoint_new(struct event_base *base, struct scraper *scraper,
     evhttp_set_bevcb(http, endpoint_on_caller, endpoint);
     evhttp_set_gencb(http, endpoint_on_other, NULL);
     exit_if_null(evhttp_set_cb(http, "/metrics", endpoint_on_metrics, endpoint) ? NULL : http);
+    for (int fd = first_fd; fd < first_fd + n_fds; fd++)
+        exit_if_null(evhttp_accept_socket_with_handle(http, fd));
     return endpoint;
-}
-
-void endpoint_take_port(struct endpoint *endpoint, int fd)
-{
-    exit_if_null(evhttp_accept_socket_with_handle(endpoint->http, fd));
 }
 
 void endpoint_free(struct endpoint *endpoint)

@@ -9,11 +9,7 @@
 
 struct endpoint;
 
-/* The three arguments must outlive the endpoint. */
+/* Takes over `n_fds` consecutive listening sockets. The pointers must outlive the endpoint. */
 struct endpoint *endpoint_new(struct event_base *base, struct scraper *scraper,
-                              const struct allow_list *allow_list);
-
-/* Serves a listening socket, and takes ownership of it. */
-void endpoint_take_port(struct endpoint *endpoint, int fd);
-
+                              const struct allow_list *allow_list, int first_fd, int n_fds);
 void endpoint_free(struct endpoint *endpoint);

@@ -70,27 +70,18 @@ static int textfile_replace(const char *path, const char *text)
     return error;
 }
 
-static int exporter_write_textfile(struct exporter *exporter)
+/* Scrapes the broker, and writes the metrics where --textfile or --once asks for them. */
+static int exporter_scrape(struct exporter *exporter)
 {
     char *text = scraper_scrape(&exporter->scraper);
-    const int error = exporter->textfile ? textfile_replace(exporter->textfile, text) : 0;
+    int error = 0;
 
+    if (exporter->textfile)
+        error = textfile_replace(exporter->textfile, text);
+    else if (exporter->once)
+        fputs(text, stdout);
     free(text);
     return error;
-}
-
-static int exporter_run_once(struct exporter *exporter)
-{
-    if (exporter->textfile) {
-        if (exporter_write_textfile(exporter) < 0)
-            return EXIT_ERROR;
-    } else {
-        char *text = scraper_scrape(&exporter->scraper);
-
-        fputs(text, stdout);
-        free(text);
-    }
-    return exporter->scraper.is_up ? EXIT_SUCCESS : EXIT_ERROR;
 }
 
 /* A failed write is reported but is not fatal, since a full disk may get room again. */
@@ -98,7 +89,7 @@ static void exporter_on_interval(evutil_socket_t fd, short what, void *exporter)
 {
     (void)fd;
     (void)what;
-    exporter_write_textfile(exporter);
+    exporter_scrape(exporter);
 }
 
 static void base_on_signal(evutil_socket_t number, short what, void *base)
@@ -133,7 +124,8 @@ static int exporter_serve(struct exporter *exporter)
     const uint64_t us = (exporter->interval_ns ? exporter->interval_ns : DEFAULT_INTERVAL) / 1000;
     const struct timeval interval = {(time_t)(us / 1000000), (suseconds_t)(us % 1000000)};
     struct event_base *base = exit_if_null(event_base_new());
-    struct endpoint *endpoint = endpoint_new(base, &exporter->scraper, &exporter->allow_list);
+    struct endpoint *endpoint =
+        endpoint_new(base, &exporter->scraper, &exporter->allow_list, first, n_ports);
     struct event *interrupt = exit_if_null(evsignal_new(base, SIGINT, base_on_signal, base));
     struct event *terminate = exit_if_null(evsignal_new(base, SIGTERM, base_on_signal, base));
     struct event *timer =
@@ -141,14 +133,12 @@ static int exporter_serve(struct exporter *exporter)
     int error = 0;
 
     signal(SIGPIPE, SIG_IGN);
-    for (int fd = first; fd < first + n_ports; fd++)
-        endpoint_take_port(endpoint, fd);
     if (event_add(interrupt, NULL) < 0 || event_add(terminate, NULL) < 0 ||
         (exporter->textfile && event_add(timer, &interval) < 0))
         error = fail_with(-ENOMEM, "cannot start the event loop");
     /* Scrape once even without --textfile, so that problems are reported at start-up. */
     if (!error)
-        error = exporter_write_textfile(exporter);
+        error = exporter_scrape(exporter);
     for (int fd = first; !error && fd < first + n_ports; fd++)
         port_announce(fd);
     if (!error && event_base_dispatch(base) < 0)
@@ -174,7 +164,9 @@ static int exporter_run(struct exporter *exporter)
     if (exporter->textfile && strcmp(exporter->textfile, "-") == 0)
         return fail_with(EXIT_ERROR,
                          "--textfile takes a file's name; --once alone prints the metrics");
-    return exporter->once ? exporter_run_once(exporter) : exporter_serve(exporter);
+    if (!exporter->once)
+        return exporter_serve(exporter);
+    return exporter_scrape(exporter) == 0 && exporter->scraper.is_up ? EXIT_SUCCESS : EXIT_ERROR;
 }
 
 int export_main(const char *socket, int argc, char **argv)
@@ -198,7 +190,7 @@ int export_main(const char *socket, int argc, char **argv)
         "pmuctl export",
         "[FLAGS]\n\nGives Prometheus the counts of the standing leases that you may read, the use "
         "of\nthe pools, and the broker's totals. It needs no privilege.",
-        (const struct flag *const[]){flags, NULL},
+        {flags},
     };
     const int parsed = flags_parse_alone(&syntax, argc, argv);
 
@@ -206,7 +198,7 @@ int export_main(const char *socket, int argc, char **argv)
 
     if (parsed > 0 && allow_list_init(&exporter.allow_list, exporter.allowed) == 0)
         status = exporter_run(&exporter);
-    allow_list_clear(&exporter.allow_list);
+    free(exporter.allow_list.uids);
     free(exporter.allowed);
     return status;
 }

@@ -63,7 +63,5 @@ void exposition_add_count(struct exposition *exposition, enum family family, con
 void exposition_add_real(struct exposition *exposition, enum family family, const char *labels,
                          double value);
 
-void exposition_clear(struct exposition *exposition);
-
 /* Returns the whole text, which the caller frees, and clears the exposition. */
 char *exposition_finish(struct exposition *exposition);

@@ -4,7 +4,6 @@
 
 #include <errno.h>
 #include <inttypes.h>
-#include <stdbool.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
@@ -73,6 +72,14 @@ static const char *event_names_get(struct event_names *events, const struct pmuc
     return name;
 }
 
+/* Adds the sample and frees `labels`. */
+static void exposition_put(struct exposition *exposition, enum family family, char *labels,
+                           uint64_t value)
+{
+    exposition_add_count(exposition, family, labels, value);
+    free(labels);
+}
+
 static void row_expose_figures(const struct pmuc_count *row, double scale, const char *labels,
                                struct exposition *exposition)
 {
@@ -107,15 +114,12 @@ static void row_expose(const struct pmuc_count *row, const char *lease, const ch
     if (row->status != PMUC_NOT_SUPPORTED && !(row->flags & PMUC_ROW_ELSEWHERE))
         row_expose_figures(row, row->scale * unit.factor, labels, exposition);
     for (uint64_t left = row->reasons; left; left &= left - 1) {
-        char *with_reason =
-            xasprintf("%s,reason=\"%s\"", labels, pmuc_gap_name((enum pmuc_gap)(left & -left)));
+        const char *reason = pmuc_gap_name((enum pmuc_gap)(left & -left));
 
-        exposition_add_count(exposition, FAMILY_REASON, with_reason, 1);
-        free(with_reason);
+        exposition_put(exposition, FAMILY_REASON, xasprintf("%s,reason=\"%s\"", labels, reason), 1);
     }
     comma_append(&labels, "status=\"%s\"", pmuc_status_name(row->status));
-    exposition_add_count(exposition, FAMILY_STATUS, labels, 1);
-    free(labels);
+    exposition_put(exposition, FAMILY_STATUS, labels, 1);
     free(path);
 }
 
@@ -164,14 +168,6 @@ static void rows_expose(const struct pmuc_snapshot *rows, const char *lease,
     free(events.names);
 }
 
-/* Adds the sample and frees `labels`. */
-static void exposition_put(struct exposition *exposition, enum family family, char *labels,
-                           uint64_t value)
-{
-    exposition_add_count(exposition, family, labels, value);
-    free(labels);
-}
-
 static void total_expose(const struct pmuc_total *total, struct exposition *exposition)
 {
     static const struct {
@@ -194,31 +190,26 @@ static void total_expose(const struct pmuc_total *total, struct exposition *expo
                            total->value);
 }
 
-static void pool_expose_cpu(const struct pmuc_pool_info *pool, int cpu,
-                            struct exposition *exposition)
-{
-    char number[24];
-
-    snprintf(number, sizeof number, "%d", cpu);
-
-    char *labels = LABELS({"pool", pool->name}, {"kind", pool->kind}, {"cpu", number});
-    exposition_add_count(exposition, FAMILY_POOL_SIZE, labels, pool->counters);
-    exposition_add_count(exposition, FAMILY_POOL_OUTSIDE, labels, pool->outside);
-    exposition_add_count(exposition, FAMILY_POOL_CAPACITY, labels, pool->capacity);
-    exposition_add_count(exposition, FAMILY_POOL_PINNED, labels, pool->pinned);
-    exposition_add_count(exposition, FAMILY_POOL_FLEXIBLE, labels, pool->flexible);
-    exposition_add_count(exposition, FAMILY_POOL_FREE, labels, pool->free);
-    free(labels);
-}
-
 /* Each CPU gets its own series, because the status' grouping of CPUs changes over time. */
 static void pool_expose(const struct pmuc_pool_info *pool, struct exposition *exposition)
 {
     struct cpuset cpus;
 
     cpuset_parse(&cpus, pool->cpus);
-    cpuset_each(cpu, &cpus)
-        pool_expose_cpu(pool, cpu, exposition);
+    cpuset_each(cpu, &cpus) {
+        char number[24];
+
+        snprintf(number, sizeof number, "%d", cpu);
+
+        char *labels = LABELS({"pool", pool->name}, {"kind", pool->kind}, {"cpu", number});
+        exposition_add_count(exposition, FAMILY_POOL_SIZE, labels, pool->counters);
+        exposition_add_count(exposition, FAMILY_POOL_OUTSIDE, labels, pool->outside);
+        exposition_add_count(exposition, FAMILY_POOL_CAPACITY, labels, pool->capacity);
+        exposition_add_count(exposition, FAMILY_POOL_PINNED, labels, pool->pinned);
+        exposition_add_count(exposition, FAMILY_POOL_FLEXIBLE, labels, pool->flexible);
+        exposition_add_count(exposition, FAMILY_POOL_FREE, labels, pool->free);
+        free(labels);
+    }
 }
 
 static int standing_expose(const struct pmuc_lease_info *info, struct pmuc_conn *conn,
@@ -309,7 +300,7 @@ char *scraper_scrape(struct scraper *scraper)
     scraper_report(scraper, errmsg);
     scraper->is_up = result >= 0;
     if (!scraper->is_up)
-        exposition_clear(&exposition);
+        free(exposition_finish(&exposition)); /* discards what was read before the failure */
     exposition_add_count(&exposition, FAMILY_UP, "", scraper->is_up);
     return exposition_finish(&exposition);
 }

@@ -15,7 +15,7 @@
 #include "client/cli/common/print_error.h"
 #include "client/cli/common/signals.h"
 
-struct hold_options {
+struct hold {
     const char *socket;
     const char *count;
     const char *pmu;
@@ -26,28 +26,34 @@ struct hold_options {
     bool detach;
     struct lease_flags lease;
 
-    /* The fields below are derived from the flags. */
+    /* These three fields are derived from the flags. */
     char **command; /* NULL if no command is given */
     enum pmuc_scope scope;
     uint32_t counters;
+
+    struct broker broker;
+    struct child child;
+    struct pmuc_lease *handle;
+    bool ended;
+    bool outlives_us; /* the lease must stay after this process exits */
 };
 
-static int options_read_flags(struct hold_options *o, int argc, char **argv)
+static int hold_read_flags(struct hold *hold, int argc, char **argv)
 {
     const struct flag flags[] = {
         {"counters", "N|all", "how many counters to keep empty; not needed for a trace PMU",
-         .letter = 'n', .text = &o->count, .once = true},
+         .letter = 'n', .text = &hold->count, .once = true},
         {"event", "EVENTS", "instead of -n: keep just the counters that these events need",
-         .letter = 'e', .list = &o->events},
-        {"pmu", "NAME", "a pool from 'pmuctl status', if not the core PMU", .text = &o->pmu,
+         .letter = 'e', .list = &hold->events},
+        {"pmu", "NAME", "a pool from 'pmuctl status', if not the core PMU", .text = &hold->pmu,
          .once = true},
-        {"all-cpus", NULL, "for everything, on every CPU", .letter = 'a', .on = &o->all_cpus},
-        {"cpu", "CPUS", "on these CPUs, such as 0,4-7", .letter = 'C', .list = &o->cpus},
-        {"pid", "PID", "for this process", .letter = 'p', .number = &o->pid, .once = true, .min = 1,
-         .max = INT_MAX},
-        {"cgroup", "NAME", "for this cgroup", .letter = 'G', .text = &o->cgroup, .once = true},
-        {"detach", NULL, "print the lease's id and return", .on = &o->detach},
-        SOCKET_FLAG(&o->socket),
+        {"all-cpus", NULL, "for everything, on every CPU", .letter = 'a', .on = &hold->all_cpus},
+        {"cpu", "CPUS", "on these CPUs, such as 0,4-7", .letter = 'C', .list = &hold->cpus},
+        {"pid", "PID", "for this process", .letter = 'p', .number = &hold->pid, .once = true,
+         .min = 1, .max = INT_MAX},
+        {"cgroup", "NAME", "for this cgroup", .letter = 'G', .text = &hold->cgroup, .once = true},
+        {"detach", NULL, "print the lease's id and return", .on = &hold->detach},
+        SOCKET_FLAG(&hold->socket),
         {0},
     };
     const struct syntax syntax = {
@@ -56,28 +62,28 @@ static int options_read_flags(struct hold_options *o, int argc, char **argv)
         "Keeps counters empty for a tool that opens its own: for COMMAND, which starts once\n"
         "they are, or for the target that -a, -C, -p or -G names. Exits with COMMAND's status,\n"
         "or with 125 if the hold is refused or the broker fails.",
-        (const struct flag *const[]){flags, o->lease.table, NULL},
+        {flags, hold->lease.table},
     };
 
     return flags_parse(&syntax, argc, argv);
 }
 
-static int options_read_count(struct hold_options *options)
+static int hold_read_count(struct hold *hold)
 {
-    const char *count = options->count;
+    const char *count = hold->count;
     char *end;
 
-    if (options->events && (count || options->pmu))
+    if (hold->events && (count || hold->pmu))
         return fail_with(-EINVAL, "-e says which counters to hold; leave out -n and --pmu");
     /* A trace PMU needs no count, and only the broker knows whether --pmu names one. */
-    if (!count && (options->pmu || options->events))
+    if (!count && (hold->pmu || hold->events))
         return 0;
     if (!count)
         return fail_with(
             -EINVAL,
             "say how many counters to hold, with -n N or -n all, or for which events, with -e");
     if (strcmp(count, "all") == 0) {
-        options->counters = PMUC_HOLD_ALL;
+        hold->counters = PMUC_HOLD_ALL;
         return 0;
     }
 
@@ -85,85 +91,67 @@ static int options_read_count(struct hold_options *options)
     if (!isdigit((unsigned char)*count) || *end || number == 0 || number >= PMUC_HOLD_ALL)
         return fail_with(-EINVAL, "-n takes a number of counters above 0, or 'all', not '%s'",
                          count);
-    options->counters = (uint32_t)number;
+    hold->counters = (uint32_t)number;
     return 0;
 }
 
-static bool options_target_command(const struct hold_options *options)
+static bool hold_targets_command(const struct hold *hold)
 {
-    return options->scope == PMUC_PROCESS && !options->pid;
+    return hold->scope == PMUC_PROCESS && !hold->pid;
 }
 
-static const char *options_find_conflict(const struct hold_options *options)
+static const char *hold_find_conflict(const struct hold *hold)
 {
-    if (options->lease.pinned)
+    if (hold->lease.pinned)
         return "a hold always has its counters; leave out --pinned";
-    if (options->cgroup && options->pid)
+    if (hold->cgroup && hold->pid)
         return "-G and -p cannot be combined; give one of them";
-    if (options->all_cpus && options->pid)
+    if (hold->all_cpus && hold->pid)
         return "-a covers every process, so it cannot be combined with -p";
-    if (options->lease.family && options->scope == PMUC_SYSTEM)
+    if (hold->lease.family && hold->scope == PMUC_SYSTEM)
         return "--family follows a task, not CPUs; give a command without -a and -C, or -p";
-    if (options->detach && options->command && !options_target_command(options))
+    if (hold->detach && hold->command && !hold_targets_command(hold))
         return "a detached hold on -a, -C, -p or -G would not end with the command; leave out "
                "--detach or the command";
     return NULL;
 }
 
-/* Returns 1 to go on, FLAGS_HELPED or -EINVAL. Call hold_options_clear() in every case. */
-static int hold_options_parse(struct hold_options *options, const char *socket, int argc,
-                              char **argv)
+/* Returns 1 to go on, FLAGS_HELPED or -EINVAL. */
+static int hold_parse(struct hold *hold, int argc, char **argv)
 {
-    *options = (struct hold_options){.socket = socket};
-    lease_flags_init(&options->lease);
+    lease_flags_init(&hold->lease);
 
-    int first = options_read_flags(options, argc, argv);
+    int first = hold_read_flags(hold, argc, argv);
     if (first <= 0)
         return first;
-    options->command = first < argc ? argv + first : NULL;
-    if (options->cgroup)
-        options->scope = PMUC_CGROUP;
-    else if (!options->pid && (options->all_cpus || options->cpus || !options->command))
-        options->scope = PMUC_SYSTEM;
+    hold->command = first < argc ? argv + first : NULL;
+    if (hold->cgroup)
+        hold->scope = PMUC_CGROUP;
+    else if (!hold->pid && (hold->all_cpus || hold->cpus || !hold->command))
+        hold->scope = PMUC_SYSTEM;
 
-    const char *conflict = options_find_conflict(options);
+    const char *conflict = hold_find_conflict(hold);
     if (conflict)
         return fail_with(-EINVAL, "%s", conflict);
-    return options_read_count(options) < 0 ? -EINVAL : 1;
+    return hold_read_count(hold) < 0 ? -EINVAL : 1;
 }
 
-static void hold_options_clear(struct hold_options *options)
+static struct pmuc_request hold_request(const struct hold *hold)
 {
-    free(options->cpus);
-    free(options->events);
-}
-
-/* `command` is the pid of the forked command, or 0. */
-static struct pmuc_request hold_options_request(const struct hold_options *options, pid_t command)
-{
-    struct pmuc_request request = lease_flags_request(&options->lease);
+    struct pmuc_request request = lease_flags_request(&hold->lease);
 
     request.mode = PMUC_HOLD;
-    request.scope = options->scope;
-    request.cpus = options->cpus;
-    request.cgroup = options->cgroup;
-    request.events = options->events;
-    request.hold_pmu = options->pmu;
-    request.hold_counters = options->counters;
-    request.pid = options_target_command(options) ? command : (pid_t)options->pid;
-    if (options->detach || options_target_command(options))
+    request.scope = hold->scope;
+    request.cpus = hold->cpus;
+    request.cgroup = hold->cgroup;
+    request.events = hold->events;
+    request.hold_pmu = hold->pmu;
+    request.hold_counters = hold->counters;
+    request.pid = hold_targets_command(hold) ? hold->child.pid : (pid_t)hold->pid;
+    if (hold->detach || hold_targets_command(hold))
         request.lifetime = PMUC_FAMILY;
     return request;
 }
-
-struct hold {
-    const struct hold_options *options;
-    struct broker broker;
-    struct child child;
-    struct pmuc_lease *lease;
-    bool ended;
-    bool outlives_us; /* the lease must stay after this process exits */
-};
 
 static int hold_take_notices(struct hold *hold)
 {
@@ -175,38 +163,24 @@ static int hold_take_notices(struct hold *hold)
 
         hold->ended |= notice.type == PMUC_ENDED || notice.type == PMUC_REVOKED;
         /* Report a lease's end only if its time limit expired while the tool still runs. */
-        if (notice.type != PMUC_ENDED || (tool_runs && hold->options->lease.time_limit_ns))
+        if (notice.type != PMUC_ENDED || (tool_runs && hold->lease.time_limit_ns))
             print_error("hold %" PRIu64 ": %s", notice.lease, notice.message);
         /* A stopping broker revokes before it hangs up. A round trip detects that case. */
         if (notice.type == PMUC_REVOKED)
-            pmuc_read(hold->lease, NULL, 0);
+            pmuc_read(hold->handle, NULL, 0);
     }
     if (result == -ECONNRESET)
         return fail_with(
             result, "hold %" PRIu64 " has gone with the broker%s; check pmubrokerd and hold again",
-            pmuc_lease_id(hold->lease),
+            pmuc_lease_id(hold->handle),
             hold->child.pid ? ", and the command runs on without it" : "");
     return print_if_failed(result);
-}
-
-static bool hold_is_over(const struct hold *hold)
-{
-    return hold->child.pid ? child_has_exited(&hold->child) : hold->ended || signals_caught();
-}
-
-static int hold_watch(struct hold *hold, int notice_fd)
-{
-    int result;
-
-    while ((result = hold_take_notices(hold)) == 0 && !hold_is_over(hold))
-        signals_sleep(notice_fd, NO_DEADLINE);
-    return result;
 }
 
 /* A hold is hard to end without its id, so the hold is kept only if the id was written. */
 static int hold_detach(struct hold *hold)
 {
-    printf("%" PRIu64 "\n", pmuc_lease_id(hold->lease));
+    printf("%" PRIu64 "\n", pmuc_lease_id(hold->handle));
     if (fflush(stdout) != 0)
         return EXIT_ERROR;
     if (hold->child.pid && child_release(&hold->child) < 0)
@@ -218,39 +192,42 @@ static int hold_detach(struct hold *hold)
 
 static int hold_run(struct hold *hold)
 {
-    const struct hold_options *options = hold->options;
-
-    if (broker_open(&hold->broker, options->socket) < 0)
+    if (broker_open(&hold->broker, hold->socket, 0) < 0)
         return EXIT_ERROR;
 
     int notice_fd = print_if_failed(pmuc_fd(hold->broker.conn));
-    if (notice_fd < 0 || (options->command && child_fork(&hold->child, options->command) < 0))
+    if (notice_fd < 0 || (hold->command && child_fork(&hold->child, hold->command) < 0))
         return EXIT_ERROR;
     signals_catch(hold->child.pid);
 
-    const struct pmuc_request request = hold_options_request(options, hold->child.pid);
-    if (print_if_failed(pmuc_reserve(hold->broker.conn, &request, &hold->lease)) < 0)
+    const struct pmuc_request request = hold_request(hold);
+    if (print_if_failed(pmuc_reserve(hold->broker.conn, &request, &hold->handle)) < 0)
         return EXIT_ERROR;
-    if (options->detach)
+    if (hold->detach)
         return hold_detach(hold);
-    if (options->command && child_release(&hold->child) < 0)
+    if (hold->command && child_release(&hold->child) < 0)
         return child_await(&hold->child);
-    hold->outlives_us = options->command && request.lifetime == PMUC_FAMILY;
-    return hold_watch(hold, notice_fd) < 0 ? EXIT_ERROR : child_await(&hold->child);
+    hold->outlives_us = hold->command && request.lifetime == PMUC_FAMILY;
+    while (hold_take_notices(hold) == 0) {
+        if (hold->child.pid ? child_has_exited(&hold->child) : hold->ended || signals_caught())
+            return child_await(&hold->child);
+        signals_sleep(notice_fd, NO_DEADLINE);
+    }
+    return EXIT_ERROR;
 }
 
 int hold_main(const char *socket, int argc, char **argv)
 {
-    struct hold_options options;
-    struct hold hold = {.options = &options};
-    int result = hold_options_parse(&options, socket, argc, argv);
+    struct hold hold = {.socket = socket};
+    int result = hold_parse(&hold, argc, argv);
     int status = result > 0 ? hold_run(&hold) : flags_exit_status(result);
 
     if (!hold.outlives_us)
-        pmuc_release(hold.lease);
+        pmuc_release(hold.handle);
     broker_close(&hold.broker);
     /* After a failure the command may still be running, so wait for it to finish. */
     child_await(&hold.child);
-    hold_options_clear(&options);
+    free(hold.cpus);
+    free(hold.events);
     return status;
 }

@@ -55,7 +55,7 @@ static int record_read_flags(struct record_options *o, int argc, char **argv)
         "'perf report' and 'perf script'. Without COMMAND it runs until Ctrl-C, or until the\n"
         "target is gone. Exits with COMMAND's status, or with 125 if the lease is refused, the\n"
         "broker fails or the file cannot be written.",
-        (const struct flag *const[]){flags, target->lease.table, NULL},
+        {flags, target->lease.table},
     };
 
     return flags_parse(&syntax, argc, argv);

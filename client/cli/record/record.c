@@ -7,7 +7,6 @@
 #include <signal.h>
 #include <stdlib.h>
 
-#include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
 #include "client/cli/common/procfs.h"
 #include "client/cli/common/signals.h"
@@ -26,32 +25,11 @@ struct recording {
     char **words;
     struct job job;
     struct pmuc_request request;
-    struct pmuc_snapshot *encodings;
-    struct pmuc_encoding *events; /* the first encoding of each event */
-    size_t n_events;
+    struct parsed_events events;
     struct perf_file file;
     bool has_kernel;
     uint64_t samples, lost, throttles;
 };
-
-static int recording_encode(struct recording *recording)
-{
-    struct pmuc_encoding encoding;
-
-    pmuc_snapshot_free(recording->encodings);
-    recording->encodings = NULL;
-    recording->n_events = 0;
-
-    const int result = print_if_failed(
-        pmuc_encode(recording->job.broker.conn, recording->request.events, &recording->encodings));
-    for (size_t i = 0;
-         result == 0 && pmuc_snapshot_encoding(recording->encodings, i, &encoding) > 0; i++) {
-        if (encoding.event != recording->n_events)
-            continue;
-        ARRAY_APPEND(recording->events, recording->n_events, encoding);
-    }
-    return result;
-}
 
 /* Returns 0 if the limit cannot be read. */
 static uint32_t kernel_max_frequency(void)
@@ -77,17 +55,18 @@ static void recording_choose_rate(struct recording *recording)
     struct pmuc_request *request = &recording->request;
     size_t n_traps = 0;
 
-    for (size_t i = 0; i < recording->n_events; i++)
-        n_traps += recording->events[i].type == PERF_TYPE_TRACEPOINT ||
-                   recording->events[i].type == PERF_TYPE_BREAKPOINT;
+    for (size_t i = 0; i < recording->events.count; i++)
+        n_traps += recording->events.items[i].type == PERF_TYPE_TRACEPOINT ||
+                   recording->events.items[i].type == PERF_TYPE_BREAKPOINT;
     /* As in perf, each hit of a tracepoint or a breakpoint is a sample. */
     if (!request->sample_frequency && !request->sample_period) {
-        if (n_traps == recording->n_events) {
+        if (n_traps == recording->events.count) {
             request->sample_period = 1;
             return;
         }
         request->sample_frequency = DEFAULT_FREQUENCY;
-        request_cap_frequency(request, (uint32_t)(broker->max_sample_rate / recording->n_events),
+        request_cap_frequency(request,
+                              (uint32_t)(broker->max_sample_rate / recording->events.count),
                               "the broker's max_sample_rate");
     }
     if (!(broker->flags & PMUC_BROKER_SIMULATED))
@@ -101,10 +80,11 @@ static int recording_reserve_events(struct recording *recording, const char *eve
     int supported = 0;
 
     recording->request.events = events;
-    if (recording_encode(recording) < 0)
+    parsed_events_clear(&recording->events);
+    if (parsed_events_fetch(&recording->events, recording->job.broker.conn, events) < 0)
         return -EINVAL;
     recording_choose_rate(recording);
-    if (job_reserve(&recording->job, &recording->request) < 0 ||
+    if (job_reserve(&recording->job, recording->request) < 0 ||
         lease_set_read(&recording->job.leases) < 0)
         return -EINVAL;
     for (size_t i = 0; i < table->n_rows; i++)
@@ -146,10 +126,10 @@ static int recording_open_file(struct recording *recording)
 
     /* Use the grant's names, which have ":u" where policy has limited an event to user mode. */
     for (size_t i = 0; i < table->n_rows; i++)
-        if (table->rows[i].event < recording->n_events)
-            recording->events[table->rows[i].event].name = table->rows[i].name;
-    perf_format_init(&file->format, &recording->request, recording->events, recording->n_events,
-                     recording->words);
+        if (table->rows[i].event < recording->events.count)
+            recording->events.items[table->rows[i].event].name = table->rows[i].name;
+    perf_format_init(&file->format, &recording->request, recording->events.items,
+                     recording->events.count, recording->words);
     /* RLIMIT_FSIZE then acts like a full disk. The command, forked earlier, is unaffected. */
     signal(SIGXFSZ, SIG_IGN);
 
@@ -344,8 +324,7 @@ int record_main(const char *socket, int argc, char **argv)
     const int status = result > 0 ? recording_run(&recording) : flags_exit_status(result);
 
     perf_file_close(&recording.file);
-    pmuc_snapshot_free(recording.encodings);
-    free(recording.events);
+    parsed_events_clear(&recording.events);
     job_clear(&recording.job);
     record_options_clear(&options);
     return status;

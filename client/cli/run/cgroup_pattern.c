@@ -11,7 +11,6 @@
 
 #include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
-#include "client/cli/common/procfs.h"
 
 /* Adds `text`, with a backslash before each of `escaped`. */
 static void cgroup_pattern_add(struct cgroup_pattern *pattern, const char *text,
@@ -110,32 +109,22 @@ static int cgroup_pattern_add_item(struct cgroup_pattern *pattern, char *item)
     return 0;
 }
 
-int cgroup_pattern_make_at(struct cgroup_pattern *pattern, const char *list, const char *mount)
+int cgroup_pattern_make(struct cgroup_pattern *pattern, const char *list, char *mount)
 {
+    pattern->mount = mount;
+    if (!mount)
+        return fail_with(-ENOENT, "no cgroup2 file system is mounted here; mount one, "
+                                  "as with 'mount -t cgroup2 none DIRECTORY'");
+
     char *items = exit_if_null(strdup(list));
     int result = 0;
 
-    *pattern = (struct cgroup_pattern){.mount = exit_if_null(strdup(mount))};
     for (char *rest = items; rest && result == 0;)
         result = cgroup_pattern_add_item(pattern, strsep(&rest, ","));
     free(items);
 
     for (size_t i = 0; i < pattern->n_globs; i++)
         comma_append(&pattern->text, "%s", pattern->globs[i]);
-    return result;
-}
-
-int cgroup_pattern_make(struct cgroup_pattern *pattern, const char *list)
-{
-    char *mount = cgroup2_find_mount();
-
-    *pattern = (struct cgroup_pattern){0};
-    if (!mount)
-        return fail_with(-ENOENT, "no cgroup2 file system is mounted here; mount one, "
-                                  "as with 'mount -t cgroup2 none DIRECTORY'");
-
-    const int result = cgroup_pattern_make_at(pattern, list, mount);
-    free(mount);
     return result;
 }
 

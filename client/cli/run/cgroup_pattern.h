@@ -11,11 +11,8 @@ struct cgroup_pattern {
     char *text; /* the globs, joined with commas */
 };
 
-/* Call cgroup_pattern_clear() whatever the result. */
-int cgroup_pattern_make(struct cgroup_pattern *pattern, const char *list);
-
-/* Like cgroup_pattern_make(), for the hierarchy at `mount`. */
-int cgroup_pattern_make_at(struct cgroup_pattern *pattern, const char *list, const char *mount);
+/* Takes over `mount`, which is NULL if there is none. Call cgroup_pattern_clear() in any case. */
+int cgroup_pattern_make(struct cgroup_pattern *pattern, const char *list, char *mount);
 
 /* Returns the index of the first matching glob, so that rows can follow the user's order. */
 size_t cgroup_pattern_rank(const struct cgroup_pattern *pattern, const char *cgroup);

@@ -18,15 +18,11 @@ int job_prepare(struct job *job)
     return result;
 }
 
-int job_reserve(struct job *job, const struct pmuc_request *request)
+int job_reserve(struct job *job, struct pmuc_request request)
 {
-    const struct target_options *target = job->target;
-    struct lease_set_targets targets = {target->pids, target->n_pids, target->cgroups,
-                                        target->each_cgroup};
-
-    if (target_is_command(target))
-        targets = (struct lease_set_targets){.pids = &job->child.pid, .n_pids = 1};
-    return lease_set_reserve(&job->leases, job->broker.conn, request, &targets);
+    if (target_is_command(job->target))
+        request.pid = job->child.pid;
+    return lease_set_reserve(&job->leases, job->broker.conn, &request, job->target);
 }
 
 int job_next_notice(struct job *job, struct pmuc_notice *notice)

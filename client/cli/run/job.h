@@ -10,7 +10,6 @@
 #include "client/cli/common/broker.h"
 #include "client/cli/common/child.h"
 #include "client/cli/run/lease_set.h"
-#include "client/cli/run/target_options.h"
 
 struct job {
     const struct target_options *target;
@@ -24,7 +23,7 @@ struct job {
 int job_prepare(struct job *job);
 
 /* Reserves `request` on each of the targets. */
-int job_reserve(struct job *job, const struct pmuc_request *request);
+int job_reserve(struct job *job, struct pmuc_request request);
 
 /* Like pmuc_next_notice(), but records a lease's end, and handles errors as lease_set_check(). */
 int job_next_notice(struct job *job, struct pmuc_notice *notice);

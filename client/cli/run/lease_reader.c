@@ -16,7 +16,7 @@ static void lease_reader_load_cached(struct lease_reader *reader)
     reader->n_cached = pmuc_read(reader->handle, reader->cached, n) == -EINVAL ? 0 : n;
 }
 
-int lease_reader_checkpoint(struct lease_reader *reader)
+int lease_reader_read(struct lease_reader *reader, bool is_checkpoint)
 {
     struct pmuc_snapshot *fresh;
 
@@ -28,7 +28,7 @@ int lease_reader_checkpoint(struct lease_reader *reader)
         reader->previous = reader->latest;
         reader->latest = NULL;
     }
-    reader->is_checkpoint = true;
+    reader->is_checkpoint = is_checkpoint;
     if (reader->broker_is_gone)
         return 0;
 
@@ -40,22 +40,6 @@ int lease_reader_checkpoint(struct lease_reader *reader)
     reader->broker_is_gone = result == -ECONNRESET;
     if (reader->broker_is_gone && !reader->previous && !reader->latest)
         lease_reader_load_cached(reader);
-    return result;
-}
-
-int lease_reader_read(struct lease_reader *reader)
-{
-    const int result = lease_reader_checkpoint(reader);
-
-    reader->is_checkpoint = false;
-    return result;
-}
-
-int lease_reader_freeze(struct lease_reader *reader)
-{
-    int result = lease_reader_read(reader);
-
-    reader->frozen = true;
     return result;
 }
 
@@ -78,26 +62,28 @@ static bool lease_reader_find_earlier(struct lease_reader *reader, size_t index,
     return false;
 }
 
-/* Nothing is known of the time since the last checkpoint, so that time is reported as one gap. */
-static int lease_reader_row_without_broker(struct lease_reader *reader, size_t index,
-                                           struct pmuc_count *row)
+int lease_reader_row(struct lease_reader *reader, size_t index, struct pmuc_count *row)
 {
+    const struct pmuc_snapshot *last = reader->latest ? reader->latest : reader->previous;
     struct pmuc_count earlier;
 
     if (index < reader->n_cached) {
         *row = reader->cached[index];
         return 1;
     }
-
-    const struct pmuc_snapshot *last = reader->latest ? reader->latest : reader->previous;
-    struct pmuc_count later;
-
-    if (!last || pmuc_snapshot_count(last, index, &later) != 1)
+    if (!last || pmuc_snapshot_count(last, index, row) != 1)
         return 0;
-    /* A removed cgroup's rows were complete and are already reported, so give an empty interval. */
-    if (later.flags & PMUC_ROW_FINAL) {
+
+    struct pmuc_count later = *row;
+    if (!reader->broker_is_gone) {
+        /* A row with no earlier read keeps the status that the broker gave it. */
+        if (!lease_reader_find_earlier(reader, index, &later, &earlier))
+            return 1;
+    } else if (later.flags & PMUC_ROW_FINAL) {
+        /* A removed cgroup's rows are complete and already reported, so its interval is empty. */
         earlier = later;
     } else {
+        /* Nothing is known of the time since the last checkpoint, so that time is one gap. */
         if (!lease_reader_find_earlier(reader, index, &later, &earlier))
             earlier = (struct pmuc_count){0};
         later.gaps++;
@@ -108,23 +94,6 @@ static int lease_reader_row_without_broker(struct lease_reader *reader, size_t i
     return result < 0 ? result : 1;
 }
 
-int lease_reader_row(struct lease_reader *reader, size_t index, struct pmuc_count *row)
-{
-    struct pmuc_count earlier;
-
-    if (reader->broker_is_gone)
-        return lease_reader_row_without_broker(reader, index, row);
-    if (pmuc_snapshot_count(reader->latest, index, row) != 1)
-        return 0;
-    /* A row with no earlier read keeps the status that the broker gave it. */
-    if (!lease_reader_find_earlier(reader, index, row, &earlier))
-        return 1;
-
-    const struct pmuc_count later = *row;
-    int result = print_if_failed(pmuc_interval(&earlier, &later, row));
-    return result < 0 ? result : 1;
-}
-
 void lease_reader_release(struct lease_reader *reader)
 {
     /* pmuc_release() fails only if the broker has gone, and then the lease has gone too. */
@@ -132,5 +101,4 @@ void lease_reader_release(struct lease_reader *reader)
     pmuc_snapshot_free(reader->previous);
     pmuc_snapshot_free(reader->latest);
     free(reader->cached);
-    *reader = (struct lease_reader){0};
 }

@@ -23,15 +23,10 @@ struct lease_reader {
 
 /*
  * Ends the current interval and starts the next. The strings of the previous interval's rows may be
- * freed. Returns the library's error. After -ECONNRESET there are still rows, all partial.
+ * freed. A checkpoint does not end the interval; if the broker then dies, its rows are reported.
+ * Returns the library's error. After -ECONNRESET there are still rows, all partial.
  */
-int lease_reader_read(struct lease_reader *reader);
-
-/* Reads without ending the interval. If the broker then dies, these rows are reported. */
-int lease_reader_checkpoint(struct lease_reader *reader);
-
-/* Fixes what the next lease_reader_read() gives, for a standing lease, which cannot be stopped. */
-int lease_reader_freeze(struct lease_reader *reader);
+int lease_reader_read(struct lease_reader *reader, bool is_checkpoint);
 
 /* Returns 1 with the row's counts in the interval, or 0 past the last. Ask for rows in order. */
 int lease_reader_row(struct lease_reader *reader, size_t index, struct pmuc_count *row);

@@ -6,6 +6,7 @@
 
 #include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
+#include "client/cli/common/procfs.h"
 #include "client/cli/common/signals.h"
 
 static struct pmuc_request lease_set_request(const struct lease_set *set,
@@ -48,17 +49,17 @@ static int lease_set_add_lease(struct lease_set *set, struct pmuc_conn *conn,
 }
 
 int lease_set_reserve(struct lease_set *set, struct pmuc_conn *conn,
-                      const struct pmuc_request *request, const struct lease_set_targets *targets)
+                      const struct pmuc_request *request, const struct target_options *target)
 {
-    size_t n_targets = targets->n_pids ? targets->n_pids : 1;
-    int result = cgroup_flags_make(&set->cgroup_flags, conn, request->events, &targets->cgroups);
+    size_t n_targets = target->n_pids ? target->n_pids : 1;
+    int result = 0;
 
     set->per_cpu = request->flags & PMUC_PER_CPU;
-    set->follows_pattern = targets->each_cgroup != NULL;
-    if (result == 0 && targets->each_cgroup)
-        result = cgroup_pattern_make(&set->pattern, targets->each_cgroup);
+    set->follows_pattern = target->each_cgroup != NULL;
+    if (target->each_cgroup)
+        result = cgroup_pattern_make(&set->pattern, target->each_cgroup, cgroup2_find_mount());
     if (result == 0)
-        result = split_events(&set->split, conn, request, &set->cgroup_flags);
+        result = split_events(&set->split, conn, request, &target->cgroups);
     if (result < 0)
         return result;
 
@@ -68,7 +69,7 @@ int lease_set_reserve(struct lease_set *set, struct pmuc_conn *conn,
         const struct split_part *part = &set->split.parts[i / n_targets];
         struct pmuc_request one = lease_set_request(set, *request, part);
 
-        one.pid = targets->n_pids ? targets->pids[i % n_targets] : 0;
+        one.pid = target->n_pids ? target->pids[i % n_targets] : request->pid;
         result = lease_set_add_lease(set, conn, &one, part);
     }
 
@@ -113,8 +114,7 @@ static int lease_set_read_lease(struct lease_set *set, struct lease_set_entry *l
 {
     struct pmuc_count row;
     size_t rank = 0;
-    int result = lease_set_check(
-        set, (is_checkpoint ? lease_reader_checkpoint : lease_reader_read)(&lease->reader));
+    int result = lease_set_check(set, lease_reader_read(&lease->reader, is_checkpoint));
 
     if (result < 0)
         return result;
@@ -182,9 +182,13 @@ int lease_set_start(struct lease_set *set)
 
 int lease_set_stop(struct lease_set *set)
 {
-    if (set->standing)
-        return lease_set_check(set, lease_reader_freeze(&set->entries[0].reader));
-    return lease_set_control(set, pmuc_stop);
+    if (!set->standing)
+        return lease_set_control(set, pmuc_stop);
+
+    /* A standing lease cannot be stopped, so its counts are fixed as they are now. */
+    const int result = lease_reader_read(&set->entries[0].reader, false);
+    set->entries[0].reader.frozen = true;
+    return lease_set_check(set, result);
 }
 
 int lease_set_check(struct lease_set *set, int result)
@@ -241,6 +245,5 @@ void lease_set_release(struct lease_set *set)
     row_table_clear(&set->table);
     split_clear(&set->split);
     cgroup_pattern_clear(&set->pattern);
-    cgroup_flags_clear(&set->cgroup_flags);
     *set = (struct lease_set){0};
 }

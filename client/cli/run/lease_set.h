@@ -6,14 +6,7 @@
 #include "client/cli/run/lease_reader.h"
 #include "client/cli/run/row_table.h"
 #include "client/cli/run/split.h"
-
-/* What a run counts. Any of the fields may be empty. */
-struct lease_set_targets {
-    const pid_t *pids; /* each pid gets its own leases */
-    size_t n_pids;
-    struct flag_uses cgroups; /* the -G flags */
-    const char *each_cgroup;  /* --for-each-cgroup's list */
-};
+#include "client/cli/run/target_options.h"
 
 struct lease_set_entry {
     struct lease_reader reader;
@@ -21,7 +14,6 @@ struct lease_set_entry {
 };
 
 struct lease_set {
-    struct cgroup_flags cgroup_flags;
     struct cgroup_pattern pattern;
     struct split split;
     struct lease_set_entry *entries;
@@ -37,9 +29,9 @@ struct lease_set {
     struct row_table table; /* after lease_set_read(): the sums over all targets */
 };
 
-/* Reserves `request` for each target and each part of its event list. Fails if any is refused. */
+/* Reserves each part of the event list, for each of target->pids or else for request->pid. */
 int lease_set_reserve(struct lease_set *set, struct pmuc_conn *conn,
-                      const struct pmuc_request *request, const struct lease_set_targets *targets);
+                      const struct pmuc_request *request, const struct target_options *target);
 
 /* Reads the standing lease `name` from now on, instead of leases of the run's own. */
 int lease_set_attach(struct lease_set *set, struct pmuc_conn *conn, const char *name, bool per_cpu);

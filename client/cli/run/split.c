@@ -8,11 +8,84 @@
 #include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
 
-static struct split_part *split_add(struct split *split, const char *cgroup, bool pinned)
+int parsed_events_fetch(struct parsed_events *parsed, struct pmuc_conn *conn, const char *text)
 {
-    ARRAY_APPEND(split->parts, split->n_parts,
-                 (struct split_part){.cgroup = cgroup, .pinned = pinned});
-    return &split->parts[split->n_parts - 1];
+    const int result = print_if_failed(pmuc_encode(conn, text, &parsed->snapshot));
+    struct pmuc_encoding encoding;
+
+    for (size_t i = 0; result == 0 && pmuc_snapshot_encoding(parsed->snapshot, i, &encoding) > 0;
+         i++)
+        if (encoding.event == parsed->count)
+            ARRAY_APPEND(parsed->items, parsed->count, encoding);
+    return result;
+}
+
+void parsed_events_clear(struct parsed_events *parsed)
+{
+    pmuc_snapshot_free(parsed->snapshot);
+    free(parsed->items);
+    *parsed = (struct parsed_events){0};
+}
+
+static void split_add_cgroup(struct split *split, const char *name, size_t length)
+{
+    ARRAY_APPEND(split->cgroups, split->n_cgroups,
+                 length ? exit_if_null(strndup(name, length)) : NULL);
+}
+
+/* Assigns cgroups to the events up to `n_events`, from -G flags with no -e between them. */
+static int split_assign_cgroups(struct split *split, size_t n_events, const struct flag_use *uses,
+                                size_t n_uses)
+{
+    const char *default_name = n_uses == 1 && !strchr(uses->value, ',') ? uses->value : "";
+
+    for (size_t i = 0; i < n_uses; i++) {
+        const char *name = uses[i].value;
+
+        do {
+            const size_t length = strcspn(name, ",");
+
+            if (split->n_cgroups >= n_events)
+                return fail_with(-EINVAL,
+                                 "-G %s names more cgroups than there are events before it; to "
+                                 "count every event in each, use --for-each-cgroup",
+                                 uses[i].value);
+            split_add_cgroup(split, name, length);
+            name += length;
+        } while (*name++);
+    }
+    while (split->n_cgroups < n_events)
+        split_add_cgroup(split, default_name, strlen(default_name));
+    return 0;
+}
+
+/* Pairs the names that -G gives with the events that come before them, as perf does. */
+static int split_read_cgroups(struct split *split, struct pmuc_conn *conn, const char *events,
+                              const struct flag_uses *uses)
+{
+    int result = 0;
+
+    for (size_t first = 0, end = 0; first < uses->count && result == 0; first = end) {
+        const size_t offset = uses->items[first].offset;
+        /* Without -e the offset is 0, and -G applies to all the default events. */
+        char *text = exit_if_null(strndup(events, offset ? offset : strlen(events)));
+        struct parsed_events before = {0};
+
+        while (end < uses->count && uses->items[end].offset == offset)
+            end++;
+        /* Only the broker knows how many events a wildcard matches. */
+        result = parsed_events_fetch(&before, conn, text);
+        if (result == 0)
+            result = split_assign_cgroups(split, before.count, &uses->items[first], end - first);
+        parsed_events_clear(&before);
+        free(text);
+    }
+    return result;
+}
+
+static const char *split_cgroup_of(const struct split *split, uint32_t event)
+{
+    return event < split->n_cgroups ? split->cgroups[event] : NULL;
 }
 
 static bool cgroups_agree(const char *a, const char *b)
@@ -20,83 +93,64 @@ static bool cgroups_agree(const char *a, const char *b)
     return a && b ? strcmp(a, b) == 0 : a == b;
 }
 
+/* Adds the part if it is new. */
 static struct split_part *split_find(struct split *split, const char *cgroup, bool pinned)
 {
     for (size_t i = 0; i < split->n_parts; i++)
         if (split->parts[i].pinned == pinned && cgroups_agree(split->parts[i].cgroup, cgroup))
             return &split->parts[i];
-    return split_add(split, cgroup, pinned);
-}
-
-/* An event has an encoding for each PMU that counts it; this skips to the next event's first. */
-static bool encodings_next_event(const struct pmuc_snapshot *encodings, size_t *index,
-                                 struct pmuc_encoding *first)
-{
-    struct pmuc_encoding other;
-
-    if (pmuc_snapshot_encoding(encodings, *index, first) != 1)
-        return false;
-    while (pmuc_snapshot_encoding(encodings, ++*index, &other) == 1 && other.event == first->event)
-        continue;
-    return true;
-}
-
-static void part_append(struct split_part *part, const struct pmuc_encoding *event,
-                        bool opens_group, bool closes_group)
-{
-    comma_append(&part->events, "%s%s%s", opens_group ? "{" : "", event->text,
-                 closes_group ? "}" : "");
-    ARRAY_APPEND(part->positions, part->n_positions, event->event);
+    ARRAY_APPEND(split->parts, split->n_parts,
+                 (struct split_part){.cgroup = cgroup, .pinned = pinned});
+    return &split->parts[split->n_parts - 1];
 }
 
 /* Adds to the parts either the pinned groups or the others, as `pinned` says. */
-static int split_gather(struct split *split, const struct pmuc_snapshot *encodings,
-                        const struct cgroup_flags *cgroup_flags, bool all_pinned, bool pinned)
+static int split_gather(struct split *split, const struct parsed_events *parsed, bool all_pinned,
+                        bool pinned)
 {
-    struct pmuc_encoding event;
-    struct pmuc_encoding next;
     bool in_group = false;
 
-    for (size_t index = 0; encodings_next_event(encodings, &index, &event);) {
-        if ((all_pinned || event.pinned) != pinned)
-            continue;
+    for (uint32_t i = 0; i < parsed->count; i++) {
+        const struct pmuc_encoding *event = &parsed->items[i], *next = event + 1;
+        const char *cgroup = split_cgroup_of(split, i);
+        const bool group_goes_on = i + 1 < parsed->count && next->group == event->group;
 
-        const char *cgroup = cgroup_flags_find(cgroup_flags, event.event);
-        bool group_goes_on =
-            pmuc_snapshot_encoding(encodings, index, &next) == 1 && next.group == event.group;
-        if (group_goes_on && !cgroups_agree(cgroup, cgroup_flags_find(cgroup_flags, next.event)))
+        if ((all_pinned || event->pinned) != pinned)
+            continue;
+        if (group_goes_on && !cgroups_agree(cgroup, split_cgroup_of(split, i + 1)))
             return fail_with(-EINVAL, "%s and %s are in one group, so -G must give them one cgroup",
-                             event.name, next.name);
-        part_append(split_find(split, cgroup, pinned), &event, group_goes_on && !in_group,
-                    in_group && !group_goes_on);
+                             event->name, next->name);
+
+        struct split_part *part = split_find(split, cgroup, pinned);
+        comma_append(&part->events, "%s%s%s", group_goes_on && !in_group ? "{" : "", event->text,
+                     in_group && !group_goes_on ? "}" : "");
+        ARRAY_APPEND(part->positions, part->n_positions, i);
         in_group = group_goes_on;
     }
     return 0;
 }
 
 int split_events(struct split *split, struct pmuc_conn *conn, const struct pmuc_request *request,
-                 const struct cgroup_flags *cgroup_flags)
+                 const struct flag_uses *uses)
 {
-    bool all_pinned = request->mode == PMUC_PINNED;
-    struct pmuc_snapshot *encodings = NULL;
-    int result = 0;
+    const bool all_pinned = request->mode == PMUC_PINNED;
+    struct parsed_events parsed = {0};
+    int result = split_read_cgroups(split, conn, request->events, uses);
 
-    *split = (struct split){0};
-    if (cgroup_flags->n_events > 0 || !all_pinned)
-        result = print_if_failed(pmuc_encode(conn, request->events, &encodings));
-    if (encodings)
-        result = split_gather(split, encodings, cgroup_flags, all_pinned, true);
-    if (encodings && result == 0)
-        result = split_gather(split, encodings, cgroup_flags, all_pinned, false);
-    pmuc_snapshot_free(encodings);
+    if (result == 0 && (split->n_cgroups > 0 || !all_pinned))
+        result = parsed_events_fetch(&parsed, conn, request->events);
+    if (result == 0)
+        result = split_gather(split, &parsed, all_pinned, true);
+    if (result == 0)
+        result = split_gather(split, &parsed, all_pinned, false);
+    parsed_events_clear(&parsed);
     if (result < 0 || split->n_parts > 1)
         return result;
 
     /* A list that needs no dividing goes to the broker exactly as the user wrote it. */
-    bool pinned = split->n_parts ? split->parts[0].pinned : all_pinned;
-    split_clear(split);
-    split_add(split, cgroup_flags_find(cgroup_flags, 0), pinned)->events =
-        exit_if_null(strdup(request->events));
+    struct split_part *whole = split->n_parts ? split->parts : split_find(split, NULL, all_pinned);
+    free(whole->events);
+    whole->events = exit_if_null(strdup(request->events));
     return 0;
 }
 
@@ -112,5 +166,7 @@ void split_clear(struct split *split)
         free(split->parts[i].positions);
     }
     free(split->parts);
-    *split = (struct split){0};
+    for (size_t i = 0; i < split->n_cgroups; i++)
+        free(split->cgroups[i]);
+    free(split->cgroups);
 }

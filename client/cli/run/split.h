@@ -2,13 +2,25 @@
 /* A lease has one mode and one cgroup, so an event list is divided into parts by :D and by -G. */
 #pragma once
 
-#include "client/cli/run/cgroup_flags.h"
+#include "client/cli/common/flags.h"
+#include "pmuclient.h"
+
+/* A list as the broker parses it. Of an event's encodings, one for each PMU, the first is kept. */
+struct parsed_events {
+    struct pmuc_snapshot *snapshot; /* owns the strings of `items` */
+    struct pmuc_encoding *items;
+    size_t count;
+};
+
+/* Call parsed_events_clear() whatever the result. */
+int parsed_events_fetch(struct parsed_events *parsed, struct pmuc_conn *conn, const char *text);
+void parsed_events_clear(struct parsed_events *parsed);
 
 struct split_part {
     char *events;
-    const char *cgroup; /* points into struct cgroup_flags, or is NULL */
+    const char *cgroup; /* points into split.cgroups, or is NULL */
     bool pinned;
-    /* The index in the user's list of each event of this part. NULL if the list is undivided. */
+    /* The index in the user's list of each event of this part. NULL means the same index. */
     uint32_t *positions;
     size_t n_positions;
 };
@@ -16,11 +28,13 @@ struct split_part {
 struct split {
     struct split_part *parts; /* pinned parts come first, since the broker may refuse them */
     size_t n_parts;
+    char **cgroups; /* by the event's index in the list; NULL if -G gives the event no cgroup */
+    size_t n_cgroups;
 };
 
-/* Asks the broker only if the list may need dividing. Call split_clear() whatever the result. */
+/* `uses` are the -G flags. Call split_clear() whatever the result. */
 int split_events(struct split *split, struct pmuc_conn *conn, const struct pmuc_request *request,
-                 const struct cgroup_flags *cgroup_flags);
+                 const struct flag_uses *uses);
 
 /* Converts an event's index in the part to its index in the user's list. */
 uint32_t split_position(const struct split_part *part, uint32_t event);

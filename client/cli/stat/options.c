@@ -113,7 +113,7 @@ static int options_read_flags(struct stat_options *o, int argc, char **argv)
         "Counts events for COMMAND, or for the target that -a, -C, -p, -t or -G names. Without\n"
         "COMMAND it runs until Ctrl-C, or until the target is gone. Exits with COMMAND's status,\n"
         "or with 125 if the lease is refused or the broker fails.",
-        (const struct flag *const[]){flags, o->target.lease.table, unsupported_flags, NULL},
+        {flags, o->target.lease.table, unsupported_flags},
     };
 
     return flags_parse(&syntax, argc, argv);

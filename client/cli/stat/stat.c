@@ -82,19 +82,18 @@ static int run_connect(struct run *run)
 {
     /* A private broker has no standing lease. */
     if (run->options->attach)
-        return broker_open(&run->job.broker, run->options->target.socket);
+        return broker_open(&run->job.broker, run->options->target.socket, 0);
     return broker_open_or_start(&run->job.broker, run->options->target.socket);
 }
 
 static int run_reserve(struct run *run)
 {
     const struct stat_options *options = run->options;
-    struct pmuc_request request = stat_options_request(options);
 
     if (options->attach)
         return lease_set_attach(&run->job.leases, run->job.broker.conn, options->attach,
                                 options->per_cpu);
-    return job_reserve(&run->job, &request);
+    return job_reserve(&run->job, stat_options_request(options));
 }
 
 static int run_take_notices(struct run *run)
@@ -339,16 +338,6 @@ static int run_count(struct run *run)
     return run_finish(run);
 }
 
-static void run_clear(struct run *run)
-{
-    job_clear(&run->job);
-    topology_clear(&run->topology);
-    repeat_stats_clear(&run->repeat_stats);
-    if (run->report.out && run->report.out != stderr)
-        fclose(run->report.out);
-    free(run->why_inexact);
-}
-
 int stat_main(const char *socket, int argc, char **argv)
 {
     struct stat_options options;
@@ -356,7 +345,12 @@ int stat_main(const char *socket, int argc, char **argv)
     int result = stat_options_parse(&options, socket, argc, argv);
     int status = result > 0 ? run_count(&run) : flags_exit_status(result);
 
-    run_clear(&run);
+    job_clear(&run.job);
+    topology_clear(&run.topology);
+    repeat_stats_clear(&run.repeat_stats);
+    if (run.report.out && run.report.out != stderr)
+        fclose(run.report.out);
+    free(run.why_inexact);
     stat_options_clear(&options);
     return status;
 }

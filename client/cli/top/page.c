@@ -2,14 +2,11 @@
 #include "client/cli/top/page.h"
 
 #include <langinfo.h>
-#include <stdarg.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <wchar.h>
-
-#include "client/cli/common/alloc.h"
 
 /* One character of the input, as it is shown: itself, or an escape such as \x1b. */
 struct glyph {
@@ -84,38 +81,27 @@ struct line *page_begin_line(struct page *page, enum line_style style)
     return &page->lines[page->n_lines - 1];
 }
 
-void page_add_cell(struct page *page, int width, const char *format, ...)
+void page_add_cell_owned(struct page *page, int width, char *text)
 {
     struct line *line = &page->lines[page->n_lines - 1];
     const int room = page->width - line->columns;
-    va_list arguments;
 
-    if (room <= 0)
-        return;
     if (width == CELL_REST || width > room)
         width = room;
-    va_start(arguments, format);
-    char *text = xvasprintf(format, arguments);
-    va_end(arguments);
+    if (room > 0) {
+        const int end = line->columns + width;
+        const bool is_cut = text[text_fitting(text, width)] != '\0';
 
-    const int end = line->columns + width;
-    const bool is_cut = text[text_fitting(text, width)] != '\0';
-    line_append(line, text, text_fitting(text, width - is_cut));
-    if (is_cut)
-        line_append(line, ">", 1);
-    line_pad(line, end + (end < page->width));
+        line_append(line, text, text_fitting(text, width - is_cut));
+        if (is_cut)
+            line_append(line, ">", 1);
+        line_pad(line, end + (end < page->width));
+    }
     free(text);
 }
 
-void page_add_paragraph(struct page *page, enum line_style style, int indent, const char *format,
-                        ...)
+void page_add_paragraph_owned(struct page *page, enum line_style style, int indent, char *text)
 {
-    va_list arguments;
-
-    va_start(arguments, format);
-    char *text = xvasprintf(format, arguments);
-    va_end(arguments);
-
     for (const char *rest = text; *rest; rest += *rest == ' ') {
         size_t size = text_fitting(rest, page->width - indent), whole_words = size;
 

@@ -2,7 +2,7 @@
 /* Lines of text that fit a terminal's width, with anything that could control it escaped. */
 #pragma once
 
-#include <stddef.h>
+#include "client/cli/common/alloc.h"
 
 enum line_style {
     LINE_PLAIN,
@@ -35,11 +35,12 @@ enum {
 };
 
 /* Adds a cell of `width` columns and a space to the last line. Truncated text ends in '>'. */
-__attribute__((format(printf, 3, 4))) void page_add_cell(struct page *page, int width,
-                                                         const char *format, ...);
+#define page_add_cell(page, width, ...) page_add_cell_owned(page, width, xasprintf(__VA_ARGS__))
+void page_add_cell_owned(struct page *page, int width, char *text);
 
 /* Adds as many indented lines as the text needs. */
-__attribute__((format(printf, 4, 5))) void
-page_add_paragraph(struct page *page, enum line_style style, int indent, const char *format, ...);
+#define page_add_paragraph(page, style, indent, ...)                                               \
+    page_add_paragraph_owned(page, style, indent, xasprintf(__VA_ARGS__))
+void page_add_paragraph_owned(struct page *page, enum line_style style, int indent, char *text);
 
 void page_clear(struct page *page);

@@ -59,21 +59,12 @@ void screen_close(void)
     terminal = NULL;
 }
 
-static short mark_colour(char mark)
-{
-    switch (mark) {
-    case MARK_PINNED:
-        return COLOR_CYAN;
-    case MARK_FLEXIBLE:
-        return COLOR_GREEN;
-    case MARK_SLICED:
-        return COLOR_YELLOW;
-    case MARK_OUTSIDE:
-        return COLOR_RED;
-    default:
-        return 0;
-    }
-}
+static const short mark_colours[UCHAR_MAX + 1] = {
+    [MARK_PINNED] = COLOR_CYAN,
+    [MARK_FLEXIBLE] = COLOR_GREEN,
+    [MARK_SLICED] = COLOR_YELLOW,
+    [MARK_OUTSIDE] = COLOR_RED,
+};
 
 static void line_draw(const struct line *line, int y)
 {
@@ -86,7 +77,7 @@ static void line_draw(const struct line *line, int y)
         mvchgat(y, 0, -1, A_BOLD, 0, NULL);
     for (int i = 0; i < line->bar_length; i++)
         mvchgat(y, line->bar_column + i, 1, A_NORMAL,
-                mark_colour(line->text[line->bar_offset + (size_t)i]), NULL);
+                mark_colours[(unsigned char)line->text[line->bar_offset + (size_t)i]], NULL);
 }
 
 /* Draws from row `y` down, as much as fits, and empties the page. */

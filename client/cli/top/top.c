@@ -92,7 +92,7 @@ int top_main(const char *socket, int argc, char **argv)
         "pmuctl top",
         "[FLAGS]\n\nShows the counters, their holders and the queue, live. The keys are on the "
         "screen.",
-        (const struct flag *const[]){flags, NULL},
+        {flags},
     };
     const int parsed = flags_parse_alone(&syntax, argc, argv);
 

@@ -1,20 +1,18 @@
 /* SPDX-License-Identifier: MIT */
-#include "client/cli/revoke.h"
+#include "client/cli/admin.h"
 
 #include <ctype.h>
 #include <errno.h>
 #include <stdlib.h>
 
-#include "client/cli/common/broker.h"
-#include "client/cli/common/flags.h"
+#include "client/cli/common/command.h"
 #include "client/cli/common/print_error.h"
 
 int revoke_main(const char *socket, int argc, char **argv)
 {
     const struct flag flags[] = {SOCKET_FLAG(&socket), {0}};
-    const struct syntax syntax = {"pmuctl revoke",
-                                  "[FLAGS] ID\n\nEnds a lease. Another user's needs admin rights.",
-                                  (const struct flag *const[]){flags, NULL}};
+    const struct syntax syntax = {
+        "pmuctl revoke", "[FLAGS] ID\n\nEnds a lease. Another user's needs admin rights.", {flags}};
     int first = flags_parse(&syntax, argc, argv);
     char *end;
 
@@ -29,9 +27,28 @@ int revoke_main(const char *socket, int argc, char **argv)
         return fail_with(EXIT_ERROR, "'%s' is not a lease id; see 'pmuctl status'", argv[first]);
 
     struct broker broker = {0};
-    int result = broker_open_with_timeout(&broker, socket);
+    int result = broker_open(&broker, socket, COMMAND_TIMEOUT_NS);
     if (result >= 0)
         result = print_if_failed(pmuc_revoke(broker.conn, id));
+    broker_close(&broker);
+    return result < 0 ? EXIT_ERROR : EXIT_SUCCESS;
+}
+
+int reload_main(const char *socket, int argc, char **argv)
+{
+    struct command command = {
+        "pmuctl reload",
+        "[FLAGS]\n\nHas the broker read its configuration again. Needs admin rights.",
+        .socket = socket};
+    const int parsed = command_parse(&command, argc, argv);
+
+    if (parsed <= 0)
+        return flags_exit_status(parsed);
+
+    struct broker broker = {0};
+    int result = broker_open(&broker, command.socket, COMMAND_TIMEOUT_NS);
+    if (result >= 0)
+        result = print_if_failed(pmuc_reload(broker.conn));
     broker_close(&broker);
     return result < 0 ? EXIT_ERROR : EXIT_SUCCESS;
 }
