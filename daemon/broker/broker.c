@@ -48,7 +48,8 @@ int broker_new(struct broker **broker, struct backend *backend, struct catalog *
         return -ENOMEM;
     *made = (struct broker){
         .backend = backend,
-        .context = {backend, catalog, settings, .counters = {backend, &made->quotas.descriptors}},
+        .context = {backend, catalog, settings,
+                    .counters = {backend, .descriptors = &made->quotas.descriptors}},
         .pools.context = &made->context,
         .housekeeping_at = NEVER,
         .flush_at = NEVER,
