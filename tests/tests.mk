@@ -136,7 +136,7 @@ check-unit: $(O)/tests/unit
 
 # The property test, at length.
 check-property: $(O)/tests/unit
-	PROPERTY_STEPS=$${PROPERTY_STEPS:-1000000} $(O)/tests/unit --filter 'property/*'
+	PROPERTY_STEPS=$${PROPERTY_STEPS:-1000000} $(O)/tests/unit --filter '@(property|random)/*'
 
 check-conformance: $(O)/tests/conformance-sim
 	$< $(TESTFLAGS)

@@ -180,7 +180,7 @@ static void show_reclaim(const struct demo *demo)
            demo->counters);
     /* As subreaper we inherit the orphan, so waitpid() can confirm that it is alive. */
     if (pipe(report) < 0 || pipe(lifeline) < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0)
-        demo_fail("cannot set the scene: %s", strerror(errno));
+        demo_fail("cannot prepare the forking client: %s", strerror(errno));
 
     pid_t hog = setup_fork();
 

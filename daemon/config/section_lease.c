@@ -3,7 +3,7 @@
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
-#include "daemon/pmu/linux/pattern.h"
+#include "daemon/pmu/pattern.h"
 #include "proto/request.h"
 
 enum {

@@ -6,7 +6,7 @@
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
-#include "daemon/pmu/linux/pattern.h"
+#include "daemon/pmu/pattern.h"
 #include "daemon/sim/cgroup.h"
 
 struct sim_cgroups {

@@ -96,12 +96,12 @@ const char *pattern_events(const struct pattern *pattern, const char *signal, bo
     size_t used = 0;
 
     for (unsigned e = 0; e < PATTERN_EVENTS; e++) {
-        char filler[16];
+        char other[16];
 
-        snprintf(filler, sizeof filler, "r%x", FILLER_CODE + e);
+        snprintf(other, sizeof other, "r%x", FIRST_PLAIN_CODE + e);
         used += (size_t)snprintf(list->text + used, sizeof list->text - used, "%s%s%s%s",
                                  e ? "," : "", packed && e % half == 0 ? "{" : "",
-                                 e == pattern->draw % PATTERN_EVENTS ? signal : filler,
+                                 e == pattern->draw % PATTERN_EVENTS ? signal : other,
                                  packed && e % half == half - 1 ? "}" : "");
     }
     return list->text;

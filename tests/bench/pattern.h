@@ -9,8 +9,8 @@
 enum {
     PATTERN_PHASES_MAX = 4096, /* 1.5 s of the shortest phases that the dice can give */
     PATTERN_EVENTS = 12,
-    SIGNAL_CODE = 0x08, /* Arm's instructions */
-    FILLER_CODE = 0x40, /* the first of the raw codes that only take a general counter */
+    SIGNAL_CODE = 0x08,      /* Arm's instructions */
+    FIRST_PLAIN_CODE = 0x40, /* the first of the raw codes that only take a general counter */
     RIVAL_CODE = 0x50,
 };
 
@@ -34,7 +34,7 @@ struct event_text {
 
 void pattern_make(struct pattern *pattern, unsigned seed);
 
-/* The signal among its fillers, as single events or `packed` into two groups. */
+/* The measured event among the others, as single events or `packed` into two groups. */
 const char *pattern_events(const struct pattern *pattern, const char *signal, bool packed,
                            struct event_text *list);
 const char *pattern_rival_events(struct event_text *list);

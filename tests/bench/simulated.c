@@ -31,7 +31,7 @@ struct experiment {
     double value, error, daemon_share;
 };
 
-struct tenant {
+struct bench_client {
     struct client client;
     struct lease *lease;
 };
@@ -85,7 +85,7 @@ static void trial_run_kernel(struct experiment *trial, unsigned group_size)
     int handles[PATTERN_EVENTS];
 
     for (unsigned e = 0; e < PATTERN_EVENTS; e++) {
-        const struct encoding other = {.type = PERF_TYPE_RAW, .config = FILLER_CODE + e};
+        const struct encoding other = {.type = PERF_TYPE_RAW, .config = FIRST_PLAIN_CODE + e};
         const struct pmu_open open = {
             .encoding = e == position ? &signal_event : &other,
             .task = trial->job,
@@ -107,39 +107,39 @@ static void trial_run_kernel(struct experiment *trial, unsigned group_size)
                        (double)reading.running;
 }
 
-static void tenant_answer(struct client *client, uint32_t tag, struct lease *lease, int error,
-                          const struct errmsg *errmsg)
+static void bench_client_answer(struct client *client, uint32_t tag, struct lease *lease, int error,
+                                const struct errmsg *errmsg)
 {
     (void)tag;
     if (error)
         errx(1, "refused: %s", errmsg->text);
-    CONTAINER_OF(client, struct tenant, client)->lease = lease;
+    CONTAINER_OF(client, struct bench_client, client)->lease = lease;
 }
 
-static void tenant_notify(struct client *client, const struct pmuc_notice *notice)
+static void bench_client_notify(struct client *client, const struct pmuc_notice *notice)
 {
     (void)client;
     (void)notice;
 }
 
-static void tenant_reserve(struct tenant *tenant, const struct experiment *trial,
-                           struct broker *broker, const char *events)
+static void bench_client_reserve(struct bench_client *bench_client, const struct experiment *trial,
+                                 struct broker *broker, const char *events)
 {
-    *tenant = (struct tenant){
+    *bench_client = (struct bench_client){
         .client = {.identity = {.pid = sim_fork(trial->sim, 0, 0),
                                 .command = "bench",
                                 .shares_pids = true,
                                 .rights = RIGHTS_ALL,
                                 .weight = 1},
-                   .answer = tenant_answer,
-                   .notify = tenant_notify},
+                   .answer = bench_client_answer,
+                   .notify = bench_client_notify},
     };
-    list_init(&tenant->client.leases);
-    broker_reserve(broker, &tenant->client,
+    list_init(&bench_client->client.leases);
+    broker_reserve(broker, &bench_client->client,
                    &PMUC_REQUEST(.events = events, .pid = trial->job, .flags = PMUC_ON_EXEC), -1,
                    1);
     broker_settle(broker);
-    if (!tenant->lease)
+    if (!bench_client->lease)
         errx(1, "the request for %s got no answer", events);
 }
 
@@ -147,7 +147,7 @@ static void trial_run_broker(struct experiment *trial, const struct method *meth
 {
     const struct pattern *pattern = trial->pattern;
     struct settings settings = SETTINGS_DEFAULT;
-    struct tenant measured, rival;
+    struct bench_client measured, rival;
     struct event_text list;
     struct pmu *pmu = trial->pmu;
     struct broker *broker;
@@ -157,10 +157,10 @@ static void trial_run_broker(struct experiment *trial, const struct method *meth
     if (broker_new(&broker, &backend, sim_catalog(trial->sim), &settings) < 0)
         errx(1, "cannot start the broker");
     if (method->has_rival && pattern->rival_is_first)
-        tenant_reserve(&rival, trial, broker, pattern_rival_events(&list));
-    tenant_reserve(&measured, trial, broker, pattern_events(pattern, "r08", false, &list));
+        bench_client_reserve(&rival, trial, broker, pattern_rival_events(&list));
+    bench_client_reserve(&measured, trial, broker, pattern_events(pattern, "r08", false, &list));
     if (method->has_rival && !pattern->rival_is_first)
-        tenant_reserve(&rival, trial, broker, pattern_rival_events(&list));
+        bench_client_reserve(&rival, trial, broker, pattern_rival_events(&list));
 
     const uint64_t end = pmu_now(pmu) + pattern->length, cpu_before = pmu->ops->cpu_time(pmu);
     sim_run(trial->sim, trial->job, 0);

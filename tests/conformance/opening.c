@@ -37,16 +37,16 @@ CONFORMS(opening, validation_sees_an_empty_pmu)
     cr_assert_eq(validate_copies(cycles(), 32, &refusal), COUNTERS + 1);
 }
 
-CONFORMS(opening, the_brokers_fillers_are_plain)
+CONFORMS(opening, the_brokers_probe_events_are_plain)
 {
     static const uint64_t codes[] = {0xc5, 0x10, 0x01};
-    struct encoding filler = plain();
+    struct encoding probe_event = plain();
     int refusal;
 
     for (size_t c = 0; c < (rig.is_arm ? 3 : 1); c++) {
-        filler.config = codes[c];
-        cr_expect_geq(validate_copies(filler, 32, &refusal), COUNTERS);
-        cr_expect_eq(probe_copies(filler, 32), COUNTERS);
+        probe_event.config = codes[c];
+        cr_expect_geq(validate_copies(probe_event, 32, &refusal), COUNTERS);
+        cr_expect_eq(probe_copies(probe_event, 32), COUNTERS);
     }
 }
 

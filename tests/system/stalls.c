@@ -17,13 +17,13 @@ static int lingering_socket(int listener)
     const struct linger linger = {.l_onoff = 1, .l_linger = 1000};
     const int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
     socklen_t length = sizeof address;
-    static const char filler[65536];
+    static const char zeros[65536];
 
     cr_assert(bind(listener, (struct sockaddr *)&address, length) == 0 &&
               getsockname(listener, (struct sockaddr *)&address, &length) == 0 &&
               listen(listener, 1) == 0 && connect(fd, (struct sockaddr *)&address, length) == 0);
     cr_assert_eq(setsockopt(fd, SOL_SOCKET, SO_LINGER, &linger, sizeof linger), 0);
-    while (send(fd, filler, sizeof filler, MSG_DONTWAIT) > 0)
+    while (send(fd, zeros, sizeof zeros, MSG_DONTWAIT) > 0)
         continue;
     return fd;
 }

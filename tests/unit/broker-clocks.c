@@ -27,7 +27,7 @@ Test(clocks, starved_lease_does_not_take_a_dead_clock_for_an_idle_target)
     rig_withdraw(outsider);
 }
 
-/* Its guard is off from then on, so its own events have to show that its clock has stopped. */
+/* The backup clock is off after a switch, so the events must show that the clock has stopped. */
 Test(clocks, dead_clock_is_seen_by_the_first_read_after_a_switch)
 {
     rig_start("amd-zen");

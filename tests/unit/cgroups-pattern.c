@@ -4,7 +4,7 @@
 #include <errno.h>
 
 #include "daemon/base/cleanup.h"
-#include "daemon/pmu/linux/pattern.h"
+#include "daemon/pmu/pattern.h"
 #include "tests/unit/heap.h"
 
 static struct pattern_match match_of(const char *text, const char *path)

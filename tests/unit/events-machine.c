@@ -134,12 +134,13 @@ static bool parses_to_itself(const struct event *event)
 
     if (event_list_parse(&again, event->text, mock.catalog, &errmsg))
         return false;
-    const struct event *twin = again.events;
-    bool same = again.n_events == 1 && twin->n_parts == event->n_parts &&
-                twin->pinned == event->pinned && twin->has_levels == event->has_levels;
+    const struct event *parsed_again = again.events;
+    bool same = again.n_events == 1 && parsed_again->n_parts == event->n_parts &&
+                parsed_again->pinned == event->pinned &&
+                parsed_again->has_levels == event->has_levels;
     for (size_t i = 0; same && i < event->n_parts; i++)
-        same = twin->parts[i].source == event->parts[i].source &&
-               encoding_equal(&twin->parts[i].encoding, &event->parts[i].encoding);
+        same = parsed_again->parts[i].source == event->parts[i].source &&
+               encoding_equal(&parsed_again->parts[i].encoding, &event->parts[i].encoding);
     event_list_clear(&again);
     return same;
 }

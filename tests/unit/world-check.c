@@ -273,9 +273,6 @@ void world_check_machine(struct world *world)
         for (size_t p = 0; p < rig.broker->pools.n; p++)
             for (int c = 0; c < WORLD_CPUS; c++)
                 world_check_room(world, rig.broker->pools.list[p]->source, world->cpus[c]);
-        for (size_t p = 0; p < rig.broker->pools.n; p++)
-            for (int c = 0; c < WORLD_CPUS; c++)
-                world_tick_early(world, rig.broker->pools.list[p]->source, world->cpus[c]);
     }
     world->pin_failures = sim_stats(rig.sim).pin_failures;
 }

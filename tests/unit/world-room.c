@@ -127,35 +127,3 @@ void world_check_room(const struct world *world, const struct source *pmu, int c
     world_require(world, usage.is_full || has_just_answered,
                   "an event waits beside an idle counter of %s on CPU %d", pmu->name, cpu);
 }
-
-static bool client_uses_pmu(const struct world_client *client, const struct source *pmu)
-{
-    const struct lease *lease = client->lease;
-
-    if (!lease || lease->state != LEASE_ACTIVE)
-        return client->waiting;
-    for (size_t e = 0; e < lease->events.n_events; e++)
-        if (event_encoding_on(&lease->events.events[e], pmu))
-            return !pmu->has_cpus || cpuset_overlaps(&lease->cpus, &pmu->cpus);
-    return false;
-}
-
-/*
- * No check relies on these ticks. They change later counts, so they keep to the cases in which they
- * have always come, and the digests stay comparable with those of older builds.
- */
-void world_tick_early(const struct world *world, const struct source *pmu, int cpu)
-{
-    const struct sim_usage usage = sim_usage(rig.sim, pmu->name, cpu);
-    bool has_task = false, has_pin = false;
-
-    if (world->features & ~(unsigned)WORLD_IS_SLOW || !usage.waiting || usage.overcommitted)
-        return;
-    world_each_client(client, world) {
-        has_task |= client_uses_pmu(client, pmu) && client->request.pid &&
-                    client->request.mode != PMUC_HOLD;
-        has_pin |= client_uses_pmu(client, pmu) && client->request.mode == PMUC_PINNED;
-    }
-    if (!has_task || !has_pin)
-        sim_rotate(rig.sim, cpu);
-}

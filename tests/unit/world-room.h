@@ -9,6 +9,3 @@ bool world_lease_is_on(const struct world *world, const struct world_client *cli
 
 /* Checks that every event that the broker has enabled on a CPU has a counter. */
 void world_check_room(const struct world *world, const struct source *pmu, int cpu);
-
-/* May fire the kernel's rotation timer early. Call it only after a step's checks. */
-void world_tick_early(const struct world *world, const struct source *pmu, int cpu);

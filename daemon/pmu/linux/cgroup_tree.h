@@ -10,8 +10,8 @@
 #pragma once
 
 #include "daemon/pmu/linux/hierarchy.h"
-#include "daemon/pmu/linux/pattern.h"
 #include "daemon/pmu/linux/watches.h"
+#include "daemon/pmu/pattern.h"
 
 /* The state that all trees share. */
 struct cgroup_watcher {

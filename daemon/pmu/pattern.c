@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "daemon/pmu/linux/pattern.h"
+#include "daemon/pmu/pattern.h"
 
 #include <fnmatch.h>
 #include <limits.h>
