@@ -196,7 +196,7 @@ static int daemon_add_machine_parts(struct daemon *daemon, struct errmsg *errmsg
     return error;
 }
 
-/* The broker must have its socket first, or a second broker's LSM would lock out the first. */
+/* Call this after taking the socket, or a second broker's LSM would lock out the first broker. */
 static int daemon_load_lsm(struct daemon *daemon, struct errmsg *errmsg)
 {
     if (!daemon->config->enforces_ownership)

@@ -12,7 +12,7 @@ struct options {
     int private_fd;
 };
 
-/* -1 to go on, else the exit status. */
+/* Returns -1 if the daemon should start, and otherwise the exit status. */
 int options_parse(struct options *options, int argc, char **argv);
 
 /* Reads the file that was named or else, unless the broker is private, the default one. */

@@ -130,8 +130,8 @@ enum pmuc_request_flag {
 
 /* What a sample holds, beyond its task, time, CPU, instruction and period. */
 enum pmuc_sample_field {
-    PMUC_SAMPLE_CALLCHAIN = 1 << 0, /* by frame pointers */
-    PMUC_SAMPLE_ADDRESS = 1 << 1,   /* of the data, for events that have one */
+    PMUC_SAMPLE_CALLCHAIN = 1 << 0, /* the call chain, from frame pointers */
+    PMUC_SAMPLE_ADDRESS = 1 << 1,   /* the data address, for events that have one */
 };
 
 /* The values are PERF_SAMPLE_BRANCH_*. Without USER or KERNEL, the event's own levels apply. */
@@ -300,7 +300,7 @@ enum pmuc_gap {
 /* One row. Its figures run from the grant or the last reset. Only `error` can decrease. */
 struct pmuc_count {
     const char *name;
-    const char *unit; /* of value x scale; "" for a plain count */
+    const char *unit; /* the unit of `value` times `scale`; "" for a plain count */
     const char *note; /* why the event cannot be counted, at all or on some core type; else "" */
     double scale;
     uint64_t value;      /* the count, or the estimate of it */
@@ -309,8 +309,8 @@ struct pmuc_count {
     uint64_t running_ns; /* the part of enabled_ns in which the counter ran */
     uint64_t lost_ns;    /* the part of enabled_ns that is neither counted nor estimated */
     uint64_t gaps;       /* losses of unknown length, such as a setuid exec */
-    double variance;     /* of `value`, without the part that later readings may still revise */
-    double error;        /* half the width of the 95% interval around `value`, that part included */
+    double variance;     /* the variance of `value`, less what later readings may revise */
+    double error;        /* half the width of the 95% interval, including the revisable part */
     enum pmuc_status status;
     int32_t cpu;        /* -1 unless the lease is PMUC_PER_CPU */
     uint32_t event;     /* the event's index in the request's list */
@@ -391,7 +391,7 @@ PMUC_API const char *pmuc_gap_text(enum pmuc_gap gap);
 
 enum pmuc_record_type {
     PMUC_RECORD_SAMPLE,    /* ip, period, address, callchain, branches */
-    PMUC_RECORD_MAPPING,   /* of code: address, length, offset, inode, device, name */
+    PMUC_RECORD_MAPPING,   /* a code mapping: address, length, offset, inode, device, name */
     PMUC_RECORD_COMMAND,   /* a task has a new name */
     PMUC_RECORD_FORK,      /* parent_pid, parent_tid */
     PMUC_RECORD_EXIT,      /* parent_pid, parent_tid */
@@ -404,8 +404,8 @@ enum pmuc_record_flag {
     PMUC_IN_KERNEL = 1 << 0,  /* sample: without the right to kernel addresses, `ip` is 0 */
     PMUC_IN_GUEST = 1 << 1,   /* sample: in a virtual machine; the same rule for `ip` applies */
     PMUC_EXACT_IP = 1 << 2,   /* sample: no skid */
-    PMUC_BY_EXEC = 1 << 3,    /* command */
-    PMUC_AFTER_GAP = 1 << 4,  /* trace: some was lost just before this */
+    PMUC_BY_EXEC = 1 << 3,    /* command: an exec gave the task its new name */
+    PMUC_AFTER_GAP = 1 << 4,  /* trace: some data was lost just before this record */
     PMUC_RAW_FORMAT = 1 << 5, /* trace: CoreSight's, without formatter frames */
 };
 
@@ -551,7 +551,7 @@ struct pmuc_pool_info {
 struct pmuc_lease_info {
     uint64_t id;
     uint64_t age_ns;
-    const char *command; /* the owner's */
+    const char *command; /* the name of the owner's command */
     const char *label;
     const char *events;
     const char *cpus;
@@ -596,7 +596,7 @@ struct pmuc_lease_info {
 struct pmuc_total {
     const char *name;
     const char *kind;  /* the mode, reason or cause; else "" */
-    const char *state; /* of "leases", as in struct pmuc_lease_info; else "" */
+    const char *state; /* for the total "leases", a state as in struct pmuc_lease_info; else "" */
     uint64_t value;
 };
 

@@ -98,7 +98,7 @@ static void reply_deliver(struct pmuc_conn *conn, const struct wire_header *head
         else if (call->visit)
             call->visit(call, &record);
         else if (call->store && store_add(call->store, &record) < 0)
-            /* The reply may be a grant, and only hanging up is sure to give that back. */
+            /* The reply may grant a lease, and only a disconnect is sure to release it. */
             result = -ENOMEM;
         if (result < 0)
             break;

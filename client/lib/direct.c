@@ -101,7 +101,7 @@ void direct_free(struct direct *direct, bool is_ours)
     free(direct);
 }
 
-/* A pinned group that loses its counters stays off until re-enabled, so every loss is seen. */
+/* Updates the rows. No loss is missed, because a failed pinned group stays off until re-enabled. */
 static void direct_update(struct direct *direct)
 {
     struct own_reading readings[OWN_GROUP_MAX];

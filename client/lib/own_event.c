@@ -120,7 +120,7 @@ static uint64_t page_time_since_update(const volatile struct perf_event_mmap_pag
            (fraction * page->time_mult >> shift);
 }
 
-/* The kernel updates the page only while this thread is interrupted, so compiler fences do. */
+/* Compiler fences suffice: the kernel updates the page only while this thread is interrupted. */
 bool own_event_read_register(const struct own_event *event, struct own_reading *reading)
 {
     const volatile struct perf_event_mmap_page *page = event->page;

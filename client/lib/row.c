@@ -39,7 +39,7 @@ int pmuc_interval_sized(const struct pmuc_count *earlier, const struct pmuc_coun
         return error_set(-EINVAL, "the later row is behind the earlier one; give two reads of one "
                                   "row, in order, with no reset between them");
 
-    /* The unsettled variance of both reads applies to the interval between them. */
+    /* Later reads may revise part of each read's variance. The interval gets both parts. */
     const double unsettled = count_unsettled_variance(&base) + count_unsettled_variance(&row);
 
     row.value = increase(base.value, row.value);

@@ -6,8 +6,9 @@
 
 /* The callbacks may modify `header` and `value`. A callback's negative errno ends the parse. */
 struct reader_callbacks {
-    int (*on_header)(void *argument, char *header);              /* the text between the brackets */
-    int (*on_key)(void *argument, const char *key, char *value); /* with its quotes, balanced */
+    int (*on_header)(void *argument, char *header); /* the text between the brackets */
+    /* `value` keeps its quotes, which are balanced. */
+    int (*on_key)(void *argument, const char *key, char *value);
     void *argument;
 };
 

@@ -16,7 +16,8 @@ void event_clear(struct event *event)
 int event_add_part(struct event *event, const struct source *source, struct encoding encoding,
                    struct errmsg *errmsg)
 {
-    /* A probe's config is a pointer into the broker's memory. Every syntax passes this check. */
+    /* The config of a kprobe or uprobe is a pointer into the broker's memory. Every event syntax
+     * reaches this check. */
     if (source && source->kind == SOURCE_PROBE)
         return errmsg_set(errmsg, -EINVAL,
                           "the %s PMU is not offered; define the probe with 'perf probe' and name "

@@ -25,5 +25,5 @@ bool trace_source_excludes(const struct source *source, const struct source *oth
 const char *trace_source_strip(const struct source *source, const char *const *terms,
                                struct encoding *encoding);
 
-/* Returns whether a task needs the right to count kernel mode to open or inherit this event. */
+/* Returns whether only a task that may count kernel mode can open or inherit this event. */
 bool trace_source_checks_opener(const struct source *source, struct encoding encoding);

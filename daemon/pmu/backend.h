@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* All the interfaces of one backend, which pmu.h introduces. */
+/* struct backend holds the interfaces through which the broker reaches the kernel. See pmu.h. */
 #pragma once
 
 #include "daemon/pmu/bpf_counter.h"

@@ -61,8 +61,8 @@ struct bpf_counter_ops {
     /* Returns the next new cgroup, or NULL. The next call frees it and ends its automatic watch. */
     const struct bpf_new_cgroup *(*next_created)(struct bpf_counter *bpf_counter);
 
-    /* Returns the id of the next removed cgroup, or 0 if next_created() has more or there is
-     * none. */
+    /* Returns the id of the next removed cgroup, or 0 if there is none. This also returns 0 while
+     * next_created() has more cgroups to return. */
     uint64_t (*next_removed)(struct bpf_counter *bpf_counter);
 
     /* Returns how many notifications of mkdir and rmdir have been dropped so far. */

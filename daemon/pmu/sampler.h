@@ -62,7 +62,7 @@ struct samplers_ops {
     /* Tells a handler whether `process` may have run exec after `time`. This op may be NULL. */
     bool (*may_have_execed)(struct sampler *sampler, pid_t process, uint64_t time);
 
-    /* Returns each sampler whose rings need draining once, and then NULL. */
+    /* Returns the next sampler whose rings need draining, or NULL. Each is returned once. */
     struct sampler *(*next_ready)(struct samplers *samplers);
 
     void (*free)(struct samplers *samplers);

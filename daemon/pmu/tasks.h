@@ -110,8 +110,8 @@ struct tasks_ops {
     /* Returns, as enum pmuc_gap, why a task may have gone uncounted since the last call. */
     uint32_t (*take_gaps)(struct tasks *tasks, struct target *target);
 
-    /* Returns each followed target whose last task has exited once, and then NULL. A target is
-     * reported by the time that its parent's waitpid can return. */
+    /* Returns the next followed target whose last task has exited, or NULL. Each target is returned
+     * once, and by the time that its parent's waitpid can return. */
     struct target *(*next_gone)(struct tasks *tasks);
 
     /* These serve the sample filter, and may be NULL. query() gives -ESRCH if the task is gone. */

@@ -49,7 +49,8 @@ int policy_check_request(const struct identity *identity, const struct pmuc_requ
     return error;
 }
 
-/* These two occur only in kernel mode, but need no right because /proc shows a task's own. */
+/* Context switches and migrations occur only in kernel mode. Counting them needs no right, because
+ * /proc already shows a task's own counts. */
 static bool encoding_is_scheduling(const struct encoding *encoding)
 {
     return encoding->type == PERF_TYPE_SOFTWARE &&

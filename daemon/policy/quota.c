@@ -89,7 +89,8 @@ void user_quota_follow(struct user_quota *quota, const struct identity *identity
         quota->budgets[limit].limit =
             identity->is_limited ? (size_t)identity->limits[limit] : SIZE_MAX;
 
-    /* Shared groups may take another quarter, so one user still leaves an eighth for the others. */
+    /* One user gets at most 5/8 of the descriptors, plus 1/4 for shared groups. The other users
+     * therefore keep at least 1/8. */
     struct budget *descriptors = &quota->budgets[LIMIT_DESCRIPTORS];
     if (identity->is_limited)
         descriptors->limit = MIN(descriptors->limit, descriptors->parent->limit / 8 * 5);

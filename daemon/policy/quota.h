@@ -35,11 +35,11 @@ struct user_quota {
     unsigned references;
     struct budget budgets[LIMITS]; /* used only for the limits that are amounts */
     uid_t uid;
-    size_t shared_descriptors; /* of the shared CPU-wide groups that the user's leases read */
+    size_t shared_descriptors; /* the descriptors of shared CPU-wide groups that the user reads */
     unsigned queued;
     unsigned deferred_closes;  /* descriptors from this user that are still being closed */
     uint64_t busy_until;       /* when the user's requests will have paid for their loop time */
-    uint64_t refreshing_until; /* the same for refreshing the user's shared pages */
+    uint64_t refreshing_until; /* like `busy_until`, for refreshing the user's shared pages */
 };
 
 void user_quotas_init(struct user_quotas *quotas);

@@ -12,7 +12,7 @@ struct background {
 };
 
 struct background_job {
-    /* runs on the thread, and must not touch the broker */
+    /* This runs on the job's thread, and must not touch the broker. */
     void (*run)(struct background_job *job);
     void (*done)(struct background_job *job); /* runs on the event loop, and may free the job */
 

@@ -30,7 +30,7 @@ static void peer_on_writable(UNUSED evutil_socket_t fd, UNUSED short what, void 
     server_end_turn(peer_server(peer));
 }
 
-/* Gives the descriptors that came with a packet, and returns the sender's pid. */
+/* Stores the packet's SCM_RIGHTS descriptors in `fds`, and returns the sender's pid. */
 static pid_t message_take_extras(struct msghdr *message, int *fds, size_t *n)
 {
     pid_t sender = 0;

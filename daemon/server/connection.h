@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Receives one packet in each turn, and throttles users who take too much of the event loop. */
+/* Receives one packet per event loop iteration, and throttles users who take too much time. */
 #pragma once
 
 #include "daemon/server/turn.h"

@@ -114,7 +114,7 @@ static int identity_read_process(struct identity *identity)
     if (error)
         return error;
     memcpy(identity->command, stat.command, sizeof identity->command);
-    /* An exec may have raised the capabilities since the connect, but the process has them. */
+    /* The current capabilities are used, even if an exec has raised them since the connect. */
     identity->capabilities = status.capabilities;
     identity->shares_pids = status.n_levels == 1;
     identity->is_root = identity->uid == 0 && identity->shares_pids && !identity->user_ns;

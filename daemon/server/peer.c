@@ -15,7 +15,7 @@
 #include "daemon/server/identity.h"
 
 enum {
-    OUTBOX_MAX = 64 << 20, /* even for root */
+    OUTBOX_MAX = 64 << 20, /* this limit applies to root too */
     PEER_DESCRIPTORS = 3,  /* the socket, the pidfd, and the /proc directory for leases on itself */
 };
 
@@ -73,7 +73,7 @@ int peer_open_account(struct peer *peer, struct errmsg *errmsg)
         return error;
     }
     peer->quota = quota;
-    /* Root is charged no descriptors, so that it can connect when all others are spent. */
+    /* Root is charged no descriptors, so that root can connect when users have used them all. */
     const size_t descriptors = peer->client.identity.is_limited ? PEER_DESCRIPTORS : 0;
     error = user_quota_charge(quota, LIMIT_DESCRIPTORS, descriptors, errmsg);
     peer->descriptors = error ? 0 : descriptors;
@@ -203,6 +203,6 @@ int peer_identify(struct peer *peer, int pidfd, struct errmsg *errmsg)
         return error;
     if (epoll_ctl(peer->context->exits_fd, EPOLL_CTL_ADD, peer->pidfd, &exited) < 0)
         return errmsg_no_memory(errmsg);
-    /* The account that paid for the connection until now was chosen by pid alone. */
+    /* The account is chosen again, because the first choice relied on the pid alone. */
     return peer_open_account(peer, errmsg);
 }

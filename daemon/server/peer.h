@@ -14,7 +14,7 @@ struct peer_context {
     struct broker *broker;
     struct background background;
     int exits_fd;        /* an epoll of every peer's pidfd and socket, ready on exit or hang-up */
-    struct list closing; /* the peers to be freed at the end of this turn */
+    struct list closing; /* the peers to free after this event loop iteration */
     bool is_private;     /* the broker serves one connection, and stops with it */
     time_t start_time;
     uint64_t longest_turn;
@@ -27,10 +27,10 @@ struct peer {
     struct list link; /* in the server's peers, or in `closing` */
     int fd, pidfd;
     bool greeted;
-    bool has_attached; /* to a standing lease */
+    bool has_attached; /* the peer has attached to a standing lease */
     bool is_closing;
     bool is_final;           /* the broker is stopping, so the outbox has no limit */
-    uint32_t reload_id;      /* of the peer's request to reload, until that is answered */
+    uint32_t reload_id;      /* the id of the peer's unanswered reload request */
     bool awaits_this_reload; /* the peer asked before the current reload began */
     struct user_quota *quota;
     size_t descriptors; /* charged to the quota */
@@ -66,6 +66,7 @@ void peer_send_rest(struct peer *peer);
 /* Closes descriptors that have come from the peer. */
 void peer_close_fds(struct peer *peer, const int *fds, size_t n);
 
-/* Stops serving the peer. Its leases end when a turn starts or ends, so any caller is safe. */
+/* Stops serving the peer. This is safe to call anywhere, because the leases end only at the start
+ * or end of an event loop iteration. */
 void peer_close_later(struct peer *peer);
 void peer_free(struct peer *peer);

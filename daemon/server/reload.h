@@ -4,11 +4,12 @@
 
 #include "daemon/server/turn.h"
 
-/* Has the configuration read again. The peers that asked are answered when that has ended. */
+/* Starts to reread the configuration. server_end_reload() answers the peers that asked. */
 void server_start_reload(struct server *server);
 void server_end_reload(struct server *server, int error, const struct errmsg *errmsg);
 
-/* Gives the broker and every peer new settings. This must be called within a turn. */
+/* Gives the broker and every peer new settings. Call this between server_begin_turn() and
+ * server_end_turn(). */
 void server_reconfigure(struct server *server, const struct settings *settings);
 
 /* Reads kernel.perf_event_paranoid, and looks up PARANOID_GROUP if it is needed and unknown. */

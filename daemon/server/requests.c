@@ -85,7 +85,7 @@ static int handle_adopt(struct call *call)
     if (!lease || lease->owner.uid != client->identity.uid ||
         !identity_may_see(&client->identity, &lease->owner))
         return call_no_such_lease(call);
-    /* The same user may have fewer rights here, in another cgroup or group. */
+    /* This client may have fewer rights than the lease's owner, if its cgroup or groups differ. */
     if (lease->owner.rights & ~client->identity.rights)
         return errmsg_set(&call->errmsg, -EACCES,
                           "permission denied: lease %" PRIu64
@@ -274,7 +274,7 @@ static const struct handler {
     [WIRE_LIST] = {handle_list, RECORD_REQUEST, false},
 };
 
-/* Decodes the whole packet, so that nothing is done about one that turns out to be bad. */
+/* Decodes the whole packet first, so that the broker never acts on a malformed packet. */
 static int call_decode(struct call *call, struct wire_reader *reader, const struct handler *handler)
 {
     struct record extra;

@@ -14,7 +14,7 @@ int server_new(struct server **server, struct broker *broker, struct errmsg *err
 /* Accepts connections on the socket that systemd has passed in, or else on a new one at `path`. */
 int server_listen(struct server *server, const char *path, struct errmsg *errmsg);
 
-/* Does what the broker has due. Unless `is_timer`, this also polls the backend's descriptors. */
+/* Runs the broker's due work. Unless `is_timer`, this also polls the backend's descriptors. */
 void server_wake(struct server *server, bool is_timer);
 
 /* Disconnects everyone. Accepts NULL. */

@@ -38,7 +38,7 @@ void server_begin_turn(struct server *server)
     broker_settle(server->context.broker);
 }
 
-/* Slices need a timerfd, because libevent's precise timers cost a system call in every turn. */
+/* Slices use a timerfd, because libevent's precise timers cost a system call per iteration. */
 static void server_set_timer(struct server *server)
 {
     const uint64_t deadline = broker_deadline(server->context.broker);
@@ -57,7 +57,7 @@ static void server_set_timer(struct server *server)
 
 void server_end_turn(struct server *server)
 {
-    /* Settling sends notices, and a send that fails closes another peer. */
+    /* The loop repeats because broker_settle() sends notices, and a failed send closes a peer. */
     do {
         for (struct peer *peer; (peer = list_first(&server->context.closing, struct peer, link));)
             peer_free(peer);

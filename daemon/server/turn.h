@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The server's data, and the work around each turn of the event loop. See server.h. */
+/* The server's data, and the work around each turn. A turn is one iteration of the event loop. */
 #pragma once
 
 #include "daemon/server/listener.h"

@@ -38,7 +38,7 @@ static int cgroup_find_parent(const struct sim *sim, const char *path, struct si
     *parent = cgroup_find(sim, path, slash == path ? 1 : (size_t)(slash - path));
     if (!*parent)
         return -ENOENT;
-    /* The kernel answers the same beyond cgroup.max.depth. */
+    /* The kernel also returns EAGAIN beyond cgroup.max.depth. */
     return (*parent)->cgroup.depth < CGROUP_DEPTH_MAX ? 0 : -EAGAIN;
 }
 

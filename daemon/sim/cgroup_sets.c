@@ -47,9 +47,8 @@ static const char *path_below(const char *top, const char *path)
     return path + length + (path[length] == '/');
 }
 
-/*
- * Returns the outermost existing cgroup on `path` that `uid` owns, or with -1 that root does not.
- */
+/* Returns the outermost existing cgroup on `path` that `uid` owns. A `uid` of -1 matches every
+ * owner but root. */
 static const struct sim_cgroup *find_owned_ancestor(const struct sim *sim, const char *path,
                                                     uid_t uid)
 {

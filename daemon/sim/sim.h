@@ -77,7 +77,7 @@ struct sim_stats sim_stats(const struct sim *sim);
 struct sim_usage {
     unsigned running;   /* events that have a counter */
     unsigned waiting;   /* events that are enabled and could run here, but have no counter */
-    unsigned failed;    /* of those, the pinned events that stay off until they are enabled again */
+    unsigned failed;    /* the waiting events that are pinned, and stay off until re-enabled */
     unsigned opened;    /* events of any PMU ever opened on this CPU, even to probe or validate */
     bool is_full;       /* every general counter is in use */
     bool overcommitted; /* the running and waiting events could not all have counters at once */

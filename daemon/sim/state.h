@@ -51,7 +51,7 @@ struct sched {
     bool is_uncore;
     struct context context;
     struct sim_task *task;        /* the running task; NULL while the CPU is idle */
-    uint64_t work;                /* done on this CPU before `task` was switched in */
+    uint64_t work;                /* the work done on this CPU before `task` was switched in */
     struct sim_cgroup *cgroup;    /* the running task's cgroup; the root while the CPU is idle */
     struct progress cgroup_since; /* the CPU's progress when `cgroup` last changed */
     struct list rotating_link;
@@ -119,7 +119,7 @@ struct sim_task {
     bool alive;
     struct context context;
     struct workload workload;
-    struct progress done; /* up to `switched_in_at` */
+    struct progress done; /* the thread's progress up to `switched_in_at` */
     uint64_t switched_in_at;
     uint64_t work_by_type[CORE_TYPES_MAX]; /* `done.work`, split by the core PMU that saw it */
     struct list breakpoints, breakpoint_tasks_link;

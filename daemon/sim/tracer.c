@@ -44,7 +44,7 @@ struct session {
     struct list link;
     struct tracer_spec spec;
     const struct pmu_model *pmu;
-    size_t capacity; /* of each buffer, in packets */
+    size_t capacity; /* how many packets each buffer holds */
     struct trace_event *events;
     size_t n_events;
     struct cpu_buffer *buffers; /* indexed by CPU */

@@ -13,7 +13,8 @@
 #include "daemon/base/time.h"
 #include "daemon/stream/known_tasks.h"
 
-#define QUERY_INTERVAL SECOND /* no record reports a prctl, or an exit outside the scope */
+/* Tasks are queried again, because no record reports a prctl or an exit outside the scope. */
+#define QUERY_INTERVAL SECOND
 
 enum {
     KNOWN_CGROUPS = 1021,

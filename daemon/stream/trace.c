@@ -136,7 +136,8 @@ static void buffer_peek(struct cpu_buffer *buffer, struct tracer *tracer, uint64
         tracer->ops->peek(tracer, buffer->cpu, &buffer->chunk) && buffer->chunk.time <= horizon;
 }
 
-/* A chunk that ends after the merge began waits: a CPU already checked may have an older one. */
+/* A chunk that ends after the merge began is left for the next merge, because a CPU that was
+ * already checked may have an older chunk. */
 static void trace_merge(struct trace *trace)
 {
     const uint64_t horizon = pmu_now(trace->spec.pmu);

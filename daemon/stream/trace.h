@@ -9,7 +9,7 @@
 #include "daemon/stream/queue.h"
 
 struct trace_spec {
-    struct pmu *pmu; /* for its clock */
+    struct pmu *pmu; /* used only to read the clock */
     struct tracers *tracers;
     struct tracer_spec tracer;
     struct cpuset cpus;

@@ -91,7 +91,7 @@ int broker_open_or_start(struct broker *broker, const char *socket)
         return broker_open(broker, socket, 0);
     if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0)
         return fail_with(-EIO, "cannot make a socket for a private broker: %s", strerror(errno));
-    /* The broker needs each packet's sender, and our first is sent before it could set this. */
+    /* The broker needs SO_PASSCRED, and could not set it before pmuctl sends its first packet. */
     setsockopt(ends[1], SOL_SOCKET, SO_PASSCRED, &on, sizeof on);
 
     int result = daemon_spawn(ends[1], &broker->private_pid);

@@ -92,7 +92,8 @@ static uint64_t hold_find(const struct broker_probe *broker, pid_t pid)
     return 0;
 }
 
-/* With socket activation the listener is pid 1, so only then is the broker found by its name. */
+/* The broker is matched by pid. Under socket activation the listener is pid 1, so the broker is
+ * matched by name instead. */
 static bool perf_user_is_broker(const struct perf_user *user, const struct broker_probe *broker)
 {
     if (broker->pid != 1)

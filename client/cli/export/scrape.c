@@ -157,7 +157,7 @@ static void rows_expose(const struct pmuc_snapshot *rows, const char *lease,
     for (size_t r = 0; pmuc_snapshot_count(rows, r, &row) > 0; r++) {
         const char *event = event_names_get(&events, &row);
 
-        /* As a series, the sum of removed cgroups would count each of them a second time. */
+        /* The row that sums the removed cgroups is skipped, or they would be counted twice. */
         if (row.cgroup_id != PMUC_CGROUPS_REMOVED)
             row_expose(&row, lease, event, exposition);
     }

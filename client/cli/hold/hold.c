@@ -75,7 +75,7 @@ static int hold_read_count(struct hold *hold)
 
     if (hold->events && (count || hold->pmu))
         return fail_with(-EINVAL, "-e says which counters to hold; leave out -n and --pmu");
-    /* A trace PMU needs no count, and only the broker knows whether --pmu names one. */
+    /* A trace PMU needs no -n, and only the broker knows whether --pmu names a trace PMU. */
     if (!count && (hold->pmu || hold->events))
         return 0;
     if (!count)

@@ -141,7 +141,8 @@ int perf_file_open(struct perf_file *file, const char *path)
         return fail_with(-EIO, "cannot create %s: %s; name another file with -o", path,
                          strerror(errno));
     file->path = path;
-    /* An existing empty file would keep its mode. Some file systems have none, so ignore errors. */
+    /* An existing empty file would keep its mode. Errors are ignored, because some file systems
+     * have no modes. */
     if (fstat(file->fd, &status) == 0 && S_ISREG(status.st_mode))
         fchmod(file->fd, PRIVATE_MODE);
     if (!file_put_head(file))

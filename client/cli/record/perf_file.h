@@ -23,7 +23,8 @@ int perf_file_open(struct perf_file *file, const char *path);
 /* A failure is left in file->error. */
 void perf_file_add(struct perf_file *file, const struct pmuc_record *record);
 
-/* Flushes and returns file->error. Call it once every lease has been read past the last call. */
+/* Ends a round, flushes, and returns file->error. The caller must first read every lease past the
+ * time of the previous call. */
 int perf_file_end_round(struct perf_file *file);
 
 /* Flushes, closes and returns file->error. The sizes stay valid. A second call is harmless. */

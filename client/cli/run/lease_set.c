@@ -185,7 +185,7 @@ int lease_set_stop(struct lease_set *set)
     if (!set->standing)
         return lease_set_control(set, pmuc_stop);
 
-    /* A standing lease cannot be stopped, so its counts are fixed as they are now. */
+    /* A standing lease cannot be stopped, so pmuctl reads it now and keeps those counts. */
     const int result = lease_reader_read(&set->entries[0].reader, false);
     set->entries[0].reader.frozen = true;
     return lease_set_check(set, result);

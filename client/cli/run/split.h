@@ -20,7 +20,7 @@ struct split_part {
     char *events;
     const char *cgroup; /* points into split.cgroups, or is NULL */
     bool pinned;
-    /* The index in the user's list of each event of this part. NULL means the same index. */
+    /* Each event's index in the user's list, or NULL if the part keeps the user's indexes. */
     uint32_t *positions;
     size_t n_positions;
 };
@@ -28,7 +28,7 @@ struct split_part {
 struct split {
     struct split_part *parts; /* pinned parts come first, since the broker may refuse them */
     size_t n_parts;
-    char **cgroups; /* by the event's index in the list; NULL if -G gives the event no cgroup */
+    char **cgroups; /* indexed by event; NULL if -G gives the event no cgroup */
     size_t n_cgroups;
 };
 

@@ -111,7 +111,7 @@ static int run_read(struct run *run)
     const struct row_table *table = &run->job.leases.table;
     uint64_t asked_ns = monotonic_ns();
     int result = lease_set_read(&run->job.leases);
-    /* CPUs go on counting until the broker reads them. */
+    /* CPU-wide events count until the broker reads them, so their interval ends after the read. */
     uint64_t read_ns = stat_options_count_cpus(run->options) ? monotonic_ns() : asked_ns;
     uint64_t end_ns = (run->stop_ns ? run->stop_ns : read_ns) - run->start_ns;
 

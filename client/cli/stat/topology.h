@@ -13,7 +13,7 @@ enum aggr_mode {
 
 struct aggr_unit {
     long socket, die, core; /* the ids below the aggr_mode's level are 0 */
-    unsigned *cpus;         /* by event: how many of the unit's CPUs count that event */
+    unsigned *cpus;         /* indexed by event: how many of the unit's CPUs count that event */
     size_t n_events;
 };
 

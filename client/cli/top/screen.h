@@ -17,7 +17,7 @@ struct top_state {
     struct poll_result latest;
     struct status_view view;
     bool had_broker;
-    uint64_t silent_seconds; /* since the last answer, if the next is overdue; else 0 */
+    uint64_t silent_seconds; /* the age of the last answer, if the next is overdue; else 0 */
 };
 
 /* Takes over the terminal until screen_close(). Returns 0 or -EINVAL. */

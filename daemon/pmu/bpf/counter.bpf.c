@@ -271,7 +271,7 @@ __noinline int level_switch(__u32 cpu, __u64 level)
     return 0;
 }
 
-/* In `n` and `levels`, 0 is the level below the root. */
+/* `n` and `levels` give depths in the cgroup hierarchy. Here 0 stands for the root's children. */
 static __always_inline bool level_visit(__u64 n, __u32 cpu, __u64 levels)
 {
     if (levels >> n & 1)
@@ -279,7 +279,8 @@ static __always_inline bool level_visit(__u64 n, __u32 cpu, __u64 levels)
     return levels >> n > 1;
 }
 
-/* Switches every level in use to the cgroup that the caller has stored in the CPU's state. */
+/* Switches to the cgroup that the caller stored in the CPU's state, at each watched depth of the
+ * cgroup hierarchy. */
 __noinline int cpu_switch_cgroup(__u32 cpu)
 {
     const struct counter_cpu *state = cpu_state(cpu);

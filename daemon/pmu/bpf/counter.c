@@ -57,7 +57,7 @@ struct counter {
     int events_fd, totals_fd, flush_fd;
     struct counter_control *control;
     struct counter_cpu *cpus;
-    int timer_fd; /* expires if the lease for which the programs were attached never comes */
+    int timer_fd; /* expires if no lease uses the programs after they were attached */
 
     struct list created, removed; /* notices that the caller has not taken yet */
     struct queued_notice *last_created;

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* The memory that counter.c shares with counter.bpf.c. Sets of slots and levels are bit masks. */
+/* The memory that counter.c shares with counter.bpf.c. A level is a depth in the cgroup hierarchy.
+ * Sets of slots and levels are bit masks. */
 #pragma once
 
 #include "daemon/pmu/bpf_counter_reading.h"
@@ -57,14 +58,15 @@ struct counter_cpu {
 
     /* The switch in progress is kept here, because global BPF functions can take only scalars. */
     struct cgroup_switch {
-        __u64 address, depth; /* of the incoming struct cgroup */
+        __u64 address, depth; /* the incoming struct cgroup's address and depth */
         __u64 interval;
         __u64 moved_at; /* the time of a move that splits the interval, or 0 */
         __u32 used, on;
         __u8 busy, measured, split_all;
     } switching;
 
-    __u64 watched[COUNTER_LEVELS]; /* by level: the ids of `cgroup` and its ancestors, if watched */
+    /* indexed by level: the ids of `cgroup` and its ancestors, if watched */
+    __u64 watched[COUNTER_LEVELS];
     struct counter_cpu_slot {
         __u64 count, enabled, running; /* as last read */
         struct bpf_slot_reading delta; /* the change between the last two reads */

@@ -13,7 +13,7 @@ struct counter_programs {
     unsigned n_cpus; /* one more than the highest possible CPU number */
     struct counter_bpf *skeleton;
     struct bpf_link *ipi_link, *switch_in_link; /* further links of counter_recheck() */
-    struct bpf_link **switch_links;             /* by CPU: links of counter_sw_out() */
+    struct bpf_link **switch_links;             /* links of counter_sw_out(), indexed by CPU */
 };
 
 /* Sets `*capacity` to the number of cgroups that can be watched. Unload even after a failure. */

@@ -35,7 +35,8 @@ struct node {
     struct list unread;       /* in the tree's `unread` */
     struct pattern_match match;
     struct watch_user user;
-    struct notice notice; /* once this is a CGROUP_REMOVED, freeing it frees the node */
+    /* Once this notice is a CGROUP_REMOVED, the code that discards the notice frees the node. */
+    struct notice notice;
     uid_t owner;
     bool is_member; /* the cgroup is in the set, and not just on the way to one */
     char path[];
@@ -50,7 +51,7 @@ struct tree {
 
     struct node *base;       /* NULL once the base has been removed */
     struct watch_user above; /* watches the base's parent */
-    struct table nodes;      /* by path */
+    struct table nodes;      /* keyed by path */
     struct list unread;      /* nodes to be compared with their directories */
     size_t n_watches;
 

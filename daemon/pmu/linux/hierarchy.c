@@ -300,7 +300,7 @@ int hierarchy_locate_id(const struct hierarchy *hierarchy, const char *outer, ui
     if (!error)
         return cgroup_path_contains(outer, path.text) ? LOCATION_INSIDE : LOCATION_OUTSIDE;
     if (error == -E2BIG)
-        return LOCATION_OUTSIDE; /* the search of `outer` was complete */
+        return LOCATION_OUTSIDE; /* only the search outside `outer` hit its limit */
     return error == -ENOENT ? LOCATION_GONE : error;
 }
 

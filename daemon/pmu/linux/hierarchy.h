@@ -35,7 +35,7 @@ void hierarchy_clear(struct hierarchy *hierarchy);
 int hierarchy_locate_fd(const struct hierarchy *hierarchy, int fd, struct cgroup_path *path,
                         uint64_t *id, struct errmsg *errmsg);
 
-/* Returns where cgroup `id` lies from `outer`, as enum cgroup_location, or a negative errno. */
+/* Returns the enum cgroup_location of cgroup `id` relative to `outer`, or a negative errno. */
 int hierarchy_locate_id(const struct hierarchy *hierarchy, const char *outer, uint64_t id);
 
 /* Returns -ENOENT if there is no cgroup at `path`. */

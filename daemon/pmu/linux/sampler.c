@@ -238,7 +238,8 @@ static int sampler_open(struct samplers *samplers, const struct sampler_spec *sp
     return 0;
 }
 
-/* The kernel wakes us per watermark written, not by the fill level, so half of one must suffice. */
+/* A ring is ready at half its watermark, because the kernel wakes the broker by the bytes written
+ * and not by the fill level. */
 static bool sampler_is_ready(const struct linux_sampler *self)
 {
     for (size_t c = 0; c < self->n_rings; c++)

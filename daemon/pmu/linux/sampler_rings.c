@@ -43,8 +43,8 @@ static bool drain_peek(const struct drain *drain, struct cpu_ring *cpu_ring)
     if (cpu_ring->ring.tail == cpu_ring->ring.head)
         return false;
     cpu_ring->next_time = raw_record_time(&cpu_ring->ring);
-    /* Such a time is on another clock (see cpu_ring_find_event()), and waiting would block the
-     * ring. */
+    /* A time after `latest` is from another clock; see cpu_ring_find_event(). Waiting for that time
+     * would block the ring. */
     if (cpu_ring->next_time > drain->latest)
         cpu_ring->next_time = drain->until;
     return cpu_ring->next_time <= drain->until;

@@ -63,7 +63,8 @@ int task_check_access(const struct target_spec *spec, int dir, struct errmsg *er
         "prctl), so only root may count it");
 }
 
-/* Identifies a task's namespace by its root mount and its oldest ancestor with a `level` id. */
+/* Identifies a task's pid namespace by the task's root mount, and by its oldest ancestor that has a
+ * pid at namespace depth `level`. */
 static int pidns_read(struct pidns *pidns, pid_t pid, size_t level)
 {
     *pidns = (struct pidns){.level = level};

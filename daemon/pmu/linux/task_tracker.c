@@ -18,7 +18,7 @@ enum {
     SWEEP_MIN = 256,
 };
 
-/* Tasks point to a family through this, so that a family can end without visiting its tasks. */
+/* Tasks point to a family through this struct, so a family can end without visiting its tasks. */
 struct family_ref {
     struct family *family;
     size_t references;

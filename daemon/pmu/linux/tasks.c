@@ -321,7 +321,7 @@ static int target_open(struct tasks *tasks, const struct target_spec *spec, stru
         error = target_poll_pidfd(all, self);
     if (!error && spec->checked)
         error = target_list_threads(self, &self->tasks);
-    /* If an attach will follow, it checks every thread, so one is enough here. */
+    /* One thread is enough to check if an attach will follow, because that checks every thread. */
     error = error ? task_explain_error(error, errmsg)
                   : target_check(self, !spec->watch_end && !spec->is_owner, errmsg);
     if (error)
