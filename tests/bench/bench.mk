@@ -19,10 +19,6 @@ bench: all $(BENCH)/speed
 
 BENCH_PATTERN := tests/bench/pattern.c
 
-$(BENCH)/simulated: $(call objects,tests/bench/simulated.c $(BENCH_PATTERN)) $(O)/obj/daemon.a
-	@mkdir -p $(@D)
-	$(LINK) -o $@ $^ $(DAEMON_LIBS)
-
 $(BENCH)/measure: $(call objects,tests/bench/measure.c $(BENCH_PATTERN)) $(O)/libpmuclient.a
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ -lm
@@ -33,7 +29,7 @@ $(BENCH)/phased $(BENCH)/watched: $(BENCH)/%: tests/bench/%.c $(BENCH_PATTERN) \
 	@mkdir -p $(@D)
 	$(CC) -std=gnu11 -O2 $(BASE_CPPFLAGS) $(TEST_WARNINGS) -static -o $@ $(filter %.c,$^) -lm
 
-bench-accuracy: all $(BENCH)/simulated $(BENCH)/measure $(BENCH)/watched
+bench-accuracy: all $(BENCH)/measure $(BENCH)/watched
 	@tests/bench/accuracy $(O)
 
 # ---- Single questions ----

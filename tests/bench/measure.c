@@ -1,134 +1,378 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * measure one|two|watch|alone SEED DAEMON_PID COMMAND...: counts a command from its exec, as
- * `pmuctl stat` does, but can give a rival a lease on the very same process.
- *
- * Prints the signal's value, half the width of its interval, and the daemon's CPU time as a share
- * of the run.
+ * measure METHOD FIRST LAST SHIFT: runs the workload once for each seed, and prints a row for each
+ * count of the signal, which is the event whose true count is known. `measure events` prints a
+ * job's event list. The top of tests/bench/accuracy describes the methods.
  */
 #include <err.h>
 #include <fcntl.h>
-#include <inttypes.h>
+#include <linux/bpf.h>
+#include <linux/perf_event.h>
 #include <pmuclient.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "daemon/base/time.h"
-#include "tests/bench/pattern.h"
+#include "tests/bench/phased.h"
 #include "tests/bench/watched.h"
 #include "tests/programs/workload.h"
 
-static uint64_t daemon_cpu_time(unsigned pid)
+enum {
+    EVENTS = 12,
+    FIRST_UID = 1000,
+};
+
+/* The rivals' events all differ, or the broker would count them once for both. */
+struct side {
+    const char *signal;
+    double rate;     /* of the signal, for each user instruction */
+    unsigned filler; /* the first of the raw codes that only take a general counter */
+};
+
+/*
+ * The reference event counts all user instructions of the CPU, on a counter that no lease wants.
+ * On Intel `instructions` has a fixed counter and would not compete, so the signals are raw events.
+ */
+#if defined(__x86_64__)
+static const struct side sides[] = {{"r7c4:u", 246 / 256.0, 0x10c4},
+                                    {"r6c4:u", 239 / 256.0, 0x20c4}};
+#define FILLER_STEP 0x100
+#define REFERENCE PERF_COUNT_HW_REF_CPU_CYCLES
+#define REFERENCE_RATE(shift) 3
+#else
+static const struct side sides[] = {{"instructions:u", 1, 0x40}, {"instructions:uh", 1, 0x50}};
+#define FILLER_STEP 1
+#define REFERENCE PERF_COUNT_HW_CPU_CYCLES
+#define REFERENCE_RATE(shift) (1 << (shift))
+#endif
+
+struct run {
+    unsigned seed, shift;
+    unsigned n_events; /* in each lease */
+    char seed_text[16], shift_text[16];
+    struct pattern pattern;
+};
+
+struct event_list {
+    char text[512];
+};
+
+struct child {
+    pid_t pid;
+    int gate;
+    FILE *output;
+};
+
+struct tenant {
+    const char *name;
+    unsigned side;
+    bool is_monitor;
+    struct pmuc_conn *conn;
+    struct pmuc_lease *lease;
+    uint64_t reference_at_start;
+};
+
+static void must(int result)
 {
-    char path[64], line[128];
-
-    snprintf(path, sizeof path, "/proc/%u/schedstat", pid);
-
-    FILE *file = fopen(path, "re");
-    if (!file || !fgets(line, sizeof line, file))
-        err(1, "cannot read %s", path);
-    fclose(file);
-    return strtoull(line, NULL, 10);
+    if (result < 0)
+        errx(1, "%s", pmuc_last_error());
 }
 
-static uint64_t clock_now(void)
+/* The child runs the command once child_finish() lets it. */
+static struct child child_start(const char *const *command)
 {
-    struct timespec now;
-
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
-}
-
-/* The child runs the command once a byte is written to `gate`. */
-static pid_t child_start(char **command, int *gate)
-{
-    int ends[2];
+    int gate[2], output[2];
     char byte;
 
-    if (pipe2(ends, O_CLOEXEC) < 0)
+    if (pipe2(gate, O_CLOEXEC) < 0 || pipe2(output, O_CLOEXEC) < 0)
         err(1, "pipe");
 
     const pid_t pid = fork();
     if (pid < 0)
         err(1, "fork");
     if (pid == 0) {
-        close(ends[1]);
-        if (read(ends[0], &byte, 1) != 1)
+        close(gate[1]);
+        if (dup2(output[1], STDOUT_FILENO) < 0 || read(gate[0], &byte, 1) != 1)
             _exit(1);
-        execv(command[0], command);
+        execvp(command[0], (char *const *)command);
         err(127, "cannot run %s", command[0]);
     }
-    close(ends[0]);
-    *gate = ends[1];
-    return pid;
+    close(gate[0]);
+    close(output[1]);
+    return (struct child){pid, gate[1], fdopen(output[0], "r")};
 }
 
-static struct pmuc_lease *child_lease(pid_t pid, const char *events)
+/* Returns the number that starts the first line of output with `key` in it, or -1 with no line. */
+static double child_finish(const struct child *child, const char *key)
 {
+    double number = -1;
+    char line[256];
+    int status;
+
+    if (write(child->gate, "", 1) != 1 || waitpid(child->pid, &status, 0) < 0 || status)
+        errx(1, "the workload failed");
+    while (key && number < 0 && fgets(line, sizeof line, child->output))
+        if (strstr(line, key) && !strstr(line, "not supported"))
+            number = strtod(line, NULL);
+    if (key && number < 0)
+        errx(1, "the workload's output has no count");
+    close(child->gate);
+    fclose(child->output);
+    return number;
+}
+
+/* Counts in user mode: a child from its exec, or with a `pid` of -1 the guest's only CPU. */
+static int counter_open(uint64_t config, pid_t pid)
+{
+    struct perf_event_attr attr = {.size = sizeof attr,
+                                   .config = config,
+                                   .pinned = 1,
+                                   .exclude_kernel = 1,
+                                   .disabled = pid > 0,
+                                   .enable_on_exec = pid > 0};
+    const long fd =
+        syscall(SYS_perf_event_open, &attr, pid, pid > 0 ? -1 : 0, -1, PERF_FLAG_FD_CLOEXEC);
+
+    if (fd < 0)
+        err(1, "perf_event_open");
+    return (int)fd;
+}
+
+static uint64_t counter_read(int fd)
+{
+    uint64_t count;
+
+    if (read(fd, &count, sizeof count) != sizeof count)
+        errx(1, "the counter for the true count did not run");
+    return count;
+}
+
+static void program_load(void)
+{
+    struct bpf_insn code[LOOP_LENGTH + 1];
+    const size_t n = sizeof code / sizeof *code;
+
+    for (size_t i = 0; i < n; i++)
+        code[i] = (struct bpf_insn){.code = BPF_ALU64 | BPF_MOV | BPF_K, .imm = 1};
+    code[0] = (struct bpf_insn){BPF_ALU64 | BPF_MOV | BPF_K, BPF_REG_1, .imm = PROGRAM_LOOPS};
+    code[n - 3] = (struct bpf_insn){BPF_ALU64 | BPF_SUB | BPF_K, BPF_REG_1, .imm = 1};
+    code[n - 2] = (struct bpf_insn){BPF_JMP | BPF_JNE | BPF_K, BPF_REG_1, .off = 2 - (int)n};
+    code[n - 1] = (struct bpf_insn){.code = BPF_JMP | BPF_EXIT};
+
+    static union bpf_attr attr = {.prog_type = BPF_PROG_TYPE_SOCKET_FILTER};
+    attr.insns = (uintptr_t)code;
+    attr.insn_cnt = (uint32_t)n;
+    attr.license = (uintptr_t) "MIT";
+
+    const long fd = syscall(SYS_bpf, BPF_PROG_LOAD, &attr, sizeof attr);
+    if (fd < 0 || dup2((int)fd, PROGRAM_FD) < 0)
+        err(1, "cannot load the BPF program");
+}
+
+static unsigned run_position(const struct run *run, unsigned side)
+{
+    return run->pattern.draws[side] % run->n_events;
+}
+
+static struct event_list run_events(const struct run *run, unsigned side)
+{
+    struct event_list list;
+    size_t used = 0;
+
+    for (unsigned e = 0; e < run->n_events; e++) {
+        char filler[16];
+
+        snprintf(filler, sizeof filler, "r%x", sides[side].filler + e * FILLER_STEP);
+        used += (size_t)snprintf(list.text + used, sizeof list.text - used, "%s%s", e ? "," : "",
+                                 e == run_position(run, side) ? sides[side].signal : filler);
+    }
+    return list;
+}
+
+static struct child run_start_workload(const struct run *run, const char *scale)
+{
+    return child_start((const char *[]){"./phased", scale, run->seed_text, run->shift_text, NULL});
+}
+
+/* Returns the workload's true count of user instructions. */
+static double run_instructions(const struct run *run)
+{
+    const struct child dry = run_start_workload(run, "0");
+    const int counter = counter_open(PERF_COUNT_HW_INSTRUCTIONS, dry.pid);
+
+    child_finish(&dry, NULL);
+
+    uint64_t count = counter_read(counter);
+    close(counter);
+    for (size_t p = 0; p < run->pattern.n_phases; p++)
+        if (run->pattern.phases[p].is_busy)
+            count += LOOP_LENGTH * phase_loops(&run->pattern.phases[p], run->shift);
+    return (double)count;
+}
+
+static void run_print(const struct run *run, const char *name, double truth,
+                      const struct pmuc_count *count)
+{
+    if (count->status == PMUC_NOT_SUPPORTED)
+        errx(1, "%s is not supported: %s", count->name, count->note);
+    printf("%s %u %s %.0f %.0f %.1f %.3f\n", name, run->seed, run->pattern.family, truth,
+           (double)count->value, count->error,
+           (double)count->running_ns / (double)(count->enabled_ns ?: 1));
+}
+
+/* The truth lacks the thousand or so instructions in which libc scans perf's larger environment. */
+static void run_perf(const struct run *run)
+{
+    const double truth = sides[0].rate * run_instructions(run);
+    const struct event_list events = run_events(run, 0);
+    const struct child perf =
+        child_start((const char *[]){"perf", "stat", "-x,", "--log-fd", "1", "-e", events.text,
+                                     "./phased", "1", run->seed_text, run->shift_text, NULL});
+    const double value = child_finish(&perf, sides[0].signal);
+
+    printf("perf %u %s %.0f %.0f - -\n", run->seed, run->pattern.family, truth, value);
+}
+
+/* Each monitor belongs to a user of its own. */
+static void tenant_reserve(struct tenant *tenant, const struct run *run, pid_t job)
+{
+    const struct event_list events = run_events(run, tenant->side);
+
+    if (tenant->is_monitor && seteuid(FIRST_UID + tenant->side) < 0)
+        err(1, "seteuid");
+    must(pmuc_connect(NULL, &tenant->conn));
+    must(pmuc_reserve(tenant->conn,
+                      tenant->is_monitor
+                          ? &PMUC_REQUEST(.events = events.text, .scope = PMUC_SYSTEM)
+                          : &PMUC_REQUEST(.events = events.text, .pid = job, .flags = PMUC_ON_EXEC),
+                      &tenant->lease));
+    if (seteuid(0) < 0)
+        err(1, "seteuid");
+}
+
+/*
+ * A monitor counts this program and the broker too, so its truth comes from the reference event.
+ * That is read just before each request, so the requests' own instructions nearly cancel.
+ */
+static void run_tenants(const struct run *run, struct tenant *tenants, size_t n)
+{
+    const double instructions = tenants[n - 1].is_monitor ? 0 : run_instructions(run);
+    const int reference = tenants[0].is_monitor ? counter_open(REFERENCE, -1) : -1;
+    const struct child job = run_start_workload(run, "1");
+    struct pmuc_count counts[EVENTS];
+
+    for (size_t t = 0; t < n; t++)
+        tenant_reserve(&tenants[t], run, job.pid);
+    for (size_t t = 0; t < n && tenants[t].is_monitor; t++) {
+        tenants[t].reference_at_start = counter_read(reference);
+        must(pmuc_reset(tenants[t].lease));
+    }
+    child_finish(&job, NULL);
+    for (const struct tenant *tenant = tenants; tenant < tenants + n; tenant++) {
+        const double truth = tenant->is_monitor
+                                 ? (double)(counter_read(reference) - tenant->reference_at_start) /
+                                       REFERENCE_RATE(run->shift)
+                                 : instructions;
+
+        must(pmuc_read(tenant->lease, counts, run->n_events));
+        run_print(run, tenant->name, sides[tenant->side].rate * truth,
+                  &counts[run_position(run, tenant->side)]);
+    }
+    for (size_t t = 0; t < n; t++) {
+        must(pmuc_release(tenants[t].lease));
+        pmuc_disconnect(tenants[t].conn);
+    }
+    if (reference >= 0)
+        close(reference);
+}
+
+static void run_alone(const struct run *run)
+{
+    run_tenants(run, &(struct tenant){.name = "alone"}, 1);
+}
+
+static void run_beside(const struct run *run)
+{
+    run_tenants(
+        run, (struct tenant[]){{.name = "monitor", .side = 1, .is_monitor = true}, {.name = "job"}},
+        2);
+}
+
+static void run_rivals(const struct run *run)
+{
+    run_tenants(run,
+                (struct tenant[]){{.name = "rival-1", .is_monitor = true},
+                                  {.name = "rival-2", .side = 1, .is_monitor = true}},
+                2);
+}
+
+static void run_exact(const struct run *run)
+{
+    run_tenants(run,
+                (struct tenant[]){{.name = "exact-monitor", .side = 1, .is_monitor = true},
+                                  {.name = "exact-job"}},
+                2);
+}
+
+static void run_watchpoints(const struct run *run)
+{
+    const struct child job = child_start((const char *[]){"./watched", run->seed_text, NULL});
+    struct pmuc_count counts[WATCHED_SLOTS];
+    struct event_list events;
     struct pmuc_conn *conn;
     struct pmuc_lease *lease;
-
-    if (pmuc_connect(NULL, &conn) < 0 ||
-        pmuc_reserve(conn, &PMUC_REQUEST(.events = events, .pid = pid, .flags = PMUC_ON_EXEC),
-                     &lease) < 0)
-        errx(1, "%s", pmuc_last_error());
-    return lease;
-}
-
-static const char *watchpoint_events(struct event_text *list)
-{
     size_t used = 0;
 
     for (unsigned slot = 0; slot < WATCHED_SLOTS; slot++)
-        used += (size_t)snprintf(list->text + used, sizeof list->text - used, "%smem:%#lx:w:u",
+        used += (size_t)snprintf(events.text + used, sizeof events.text - used, "%smem:%#lx:w:u",
                                  slot ? "," : "", SLOT_ADDRESS(slot));
-    return list->text;
+    must(pmuc_connect(NULL, &conn));
+    must(pmuc_reserve(
+        conn, &PMUC_REQUEST(.events = events.text, .pid = job.pid, .flags = PMUC_ON_EXEC), &lease));
+
+    const double truth = child_finish(&job, "hits");
+    must(pmuc_read(lease, counts, WATCHED_SLOTS));
+    run_print(run, "watchpoints", truth, &counts[run_position(run, 0)]);
+    must(pmuc_release(lease));
+    pmuc_disconnect(conn);
 }
+
+static const struct method {
+    const char *name;
+    void (*run)(const struct run *run);
+    unsigned n_events;
+} methods[] = {
+    {"perf", run_perf, EVENTS},     {"alone", run_alone, EVENTS},
+    {"beside", run_beside, EVENTS}, {"rivals", run_rivals, EVENTS},
+    {"exact", run_exact, 1},        {"watchpoints", run_watchpoints, WATCHED_SLOTS},
+};
 
 int main(int argc, char **argv)
 {
-    static struct pattern pattern;
-    struct event_text list, rival;
-    struct pmuc_count counts[PATTERN_EVENTS];
-    const char *events = "instructions:u";
-    unsigned n = 1;
-    int gate, status;
+    static struct run run = {.n_events = EVENTS};
+    const struct method *method = NULL;
 
-    if (argc < 5)
-        errx(2, "usage: measure one|two|watch|alone SEED DAEMON_PID COMMAND...");
-    pattern_make(&pattern, argument_number(argv[2]));
+    if (argc == 2 && strcmp(argv[1], "events") == 0) {
+        const struct event_list events = run_events(&run, 0);
 
-    const bool has_rival = strcmp(argv[1], "two") == 0;
-    if (has_rival || strcmp(argv[1], "one") == 0) {
-        events = pattern_events(&pattern, events, false, &list);
-        n = PATTERN_EVENTS;
-    } else if (strcmp(argv[1], "watch") == 0) {
-        events = watchpoint_events(&list);
-        n = WATCHED_SLOTS;
-    } else if (strcmp(argv[1], "alone") != 0) {
-        errx(2, "'%s' is not one, two, watch or alone", argv[1]);
+        return puts(events.text) < 0;
     }
-
-    const unsigned daemon_pid = argument_number(argv[3]);
-    const pid_t child = child_start(argv + 4, &gate);
-    if (has_rival && pattern.rival_is_first)
-        child_lease(child, pattern_rival_events(&rival));
-    struct pmuc_lease *lease = child_lease(child, events);
-    if (has_rival && !pattern.rival_is_first)
-        child_lease(child, pattern_rival_events(&rival));
-
-    const uint64_t cpu_before = daemon_cpu_time(daemon_pid), start = clock_now();
-    if (write(gate, "", 1) != 1 || waitpid(child, &status, 0) < 0 || status)
-        errx(1, "%s failed", argv[4]);
-    const uint64_t wall = clock_now() - start, cpu = daemon_cpu_time(daemon_pid) - cpu_before;
-
-    if (pmuc_read(lease, counts, n) < 0)
-        errx(1, "%s", pmuc_last_error());
-
-    const struct pmuc_count *count = &counts[pattern.draw % n];
-    if (count->status == PMUC_NOT_SUPPORTED)
-        errx(1, "%s is not supported: %s", count->name, count->note);
-    printf("%" PRIu64 " %.1f %.5f\n", count->value, count->error, (double)cpu / (double)wall);
+    for (size_t m = 0; argc == 5 && m < sizeof methods / sizeof *methods; m++)
+        if (strcmp(argv[1], methods[m].name) == 0)
+            method = &methods[m];
+    if (!method)
+        errx(2, "usage: measure METHOD FIRST LAST SHIFT | measure events");
+    if (method->run != run_watchpoints)
+        program_load();
+    run.n_events = method->n_events;
+    run.shift = argument_number(argv[4]);
+    snprintf(run.shift_text, sizeof run.shift_text, "%u", run.shift);
+    for (run.seed = argument_number(argv[2]); run.seed <= argument_number(argv[3]); run.seed++) {
+        snprintf(run.seed_text, sizeof run.seed_text, "%u", run.seed);
+        pattern_make(&run.pattern, run.seed);
+        method->run(&run);
+        fflush(stdout);
+    }
     return 0;
 }

@@ -5,7 +5,6 @@
 #include <err.h>
 #include <limits.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <sys/param.h>
 
@@ -64,8 +63,8 @@ void pattern_make(struct pattern *pattern, unsigned seed)
     struct dice dice = {seed};
 
     pattern->n_phases = 0;
-    pattern->draw = dice_roll(&dice, 24);
-    pattern->rival_is_first = dice_one_in(&dice, 2);
+    pattern->draws[0] = dice_roll(&dice, 24);
+    pattern->draws[1] = dice_roll(&dice, 24);
     switch (seed % 4) {
     case 1:
         pattern->family = "fixed";
@@ -87,34 +86,6 @@ void pattern_make(struct pattern *pattern, unsigned seed)
         pattern->length = (uint64_t)(dice_between(&dice, 20, 200) * MILLISECOND);
         pattern_alternate(pattern, &dice, 40, 0);
     }
-}
-
-const char *pattern_events(const struct pattern *pattern, const char *signal, bool packed,
-                           struct event_text *list)
-{
-    const unsigned half = PATTERN_EVENTS / 2;
-    size_t used = 0;
-
-    for (unsigned e = 0; e < PATTERN_EVENTS; e++) {
-        char other[16];
-
-        snprintf(other, sizeof other, "r%x", FIRST_PLAIN_CODE + e);
-        used += (size_t)snprintf(list->text + used, sizeof list->text - used, "%s%s%s%s",
-                                 e ? "," : "", packed && e % half == 0 ? "{" : "",
-                                 e == pattern->draw % PATTERN_EVENTS ? signal : other,
-                                 packed && e % half == half - 1 ? "}" : "");
-    }
-    return list->text;
-}
-
-const char *pattern_rival_events(struct event_text *list)
-{
-    size_t used = 0;
-
-    for (unsigned e = 0; e < PATTERN_EVENTS; e++)
-        used += (size_t)snprintf(list->text + used, sizeof list->text - used, "%sr%x", e ? "," : "",
-                                 RIVAL_CODE + e);
-    return list->text;
 }
 
 unsigned argument_number(const char *text)

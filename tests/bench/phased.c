@@ -1,93 +1,82 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The guest's workload: user instructions in the busy phases, kernel work in the others.
+ * The guest's workload: user instructions in the busy phases, and a BPF program in the others.
+ * Both are loops of instructions that do nothing, which QEMU counts but hardly needs to emulate.
  *
- *   phased calibrate         prints BYTES, the kernel work that takes a millisecond
- *   phased describe SEED     prints the family, the length in ms, the instructions that a dry run
- *                            leaves out, and the event lists: single, then packed
- *   phased 1|0 SEED BYTES    runs it; with 0, dry
+ *   phased 1|0 SEED SHIFT    runs a pattern; with 0, dry
+ *   phased steady            prints the nanoseconds that 2^30 user instructions take
  *
- * A dry run takes the same path with empty loops and empty system calls, so its count plus what it
- * left out is the truth, at almost no cost.
+ * A dry run takes the same path with one loop in each phase, so its count plus the loops that it
+ * left out is the truth.
  */
+#include "tests/bench/phased.h"
+
 #include <err.h>
 #include <inttypes.h>
+#include <linux/bpf.h>
+#include <stdio.h>
 #include <string.h>
-#include <sys/param.h>
 #include <sys/syscall.h>
+#include <time.h>
 #include <unistd.h>
 
 #include "daemon/base/time.h"
-#include "tests/bench/pattern.h"
-#include "tests/programs/workload.h"
 
-enum {
-    TURN_NS = 16, /* the loop's two instructions, at shift 3 */
-};
+#if defined(__x86_64__)
+#define LOOP_END "dec %0; jnz 1b"
+#else
+#define LOOP_END "subs %0, %0, #1; b.ne 1b"
+#endif
 
-static struct pattern pattern;
-
-/* Random bytes are nearly all arithmetic, which QEMU emulates much faster than stores. */
-static void kernel_work(uint64_t bytes, unsigned scale)
+static void user_work(uint64_t loops)
 {
-    static char buffer[32768];
-
-    while (bytes) {
-        const uint64_t part = MIN(bytes, sizeof buffer);
-
-        if (syscall(SYS_getrandom, buffer, part * scale, 1 << 2 /* GRND_INSECURE */) < 0)
-            err(1, "getrandom");
-        bytes -= part;
-    }
+    /* QEMU takes a slow path for a jump between pages, so the loop is aligned. */
+    __asm__ volatile(".balign 256; 1: .rept %c1; nop; .endr; " LOOP_END
+                     : "+r"(loops)
+                     : "i"(LOOP_LENGTH - 2)
+                     : "cc");
 }
 
-static void phased_calibrate(void)
+static void kernel_work(uint64_t loops)
 {
-    const unsigned long bytes = 2000000, start = clock_ms(CLOCK_THREAD_CPUTIME_ID);
+    static const char packet[64];
+    union bpf_attr attr = {.test = {.prog_fd = PROGRAM_FD,
+                                    .data_in = (uintptr_t)packet,
+                                    .data_size_in = sizeof packet,
+                                    .repeat = (uint32_t)(loops / PROGRAM_LOOPS)}};
 
-    kernel_work(bytes, 1);
-
-    const unsigned long ms = clock_ms(CLOCK_THREAD_CPUTIME_ID) - start;
-    printf("%lu\n", bytes / MAX(ms, 1));
+    if (syscall(SYS_bpf, BPF_PROG_TEST_RUN, &attr, sizeof attr.test) < 0)
+        err(1, "cannot run the BPF program");
 }
 
-static void phased_describe(void)
+static uint64_t clock_now(void)
 {
-    struct event_text single, packed;
-    uint64_t turns = 0;
+    struct timespec now;
 
-    for (size_t p = 0; p < pattern.n_phases; p++)
-        if (pattern.phases[p].is_busy)
-            turns += pattern.phases[p].length / TURN_NS;
-    printf("%s %" PRIu64 " %" PRIu64 " %s %s\n", pattern.family, pattern.length / MILLISECOND,
-           2 * turns, pattern_events(&pattern, "instructions:u", false, &single),
-           pattern_events(&pattern, "instructions:u", true, &packed));
-}
-
-static void phased_run(unsigned scale, unsigned bytes_per_ms)
-{
-    for (size_t p = 0; p < pattern.n_phases; p++) {
-        const struct phase *phase = &pattern.phases[p];
-
-        if (phase->is_busy)
-            loop_run(2 + phase->length / TURN_NS * 2 * scale);
-        else
-            kernel_work(phase->length * bytes_per_ms / MILLISECOND, scale);
-    }
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
 }
 
 int main(int argc, char **argv)
 {
-    if (argc == 2 && strcmp(argv[1], "calibrate") == 0) {
-        phased_calibrate();
-    } else if (argc == 3 && strcmp(argv[1], "describe") == 0) {
-        pattern_make(&pattern, argument_number(argv[2]));
-        phased_describe();
-    } else if (argc == 4) {
-        pattern_make(&pattern, argument_number(argv[2]));
-        phased_run(argument_number(argv[1]), argument_number(argv[3]));
-    } else {
-        errx(2, "usage: phased calibrate | describe SEED | 1|0 SEED BYTES");
+    static struct pattern pattern;
+
+    if (argc == 2 && strcmp(argv[1], "steady") == 0) {
+        const uint64_t start = clock_now();
+
+        user_work((1U << 30) / LOOP_LENGTH);
+        printf("%" PRIu64 "\n", clock_now() - start);
+        return 0;
+    }
+    if (argc != 4)
+        errx(2, "usage: phased 1|0 SEED SHIFT | phased steady");
+
+    const unsigned scale = argument_number(argv[1]), shift = argument_number(argv[3]);
+    pattern_make(&pattern, argument_number(argv[2]));
+    for (size_t p = 0; p < pattern.n_phases; p++) {
+        const struct phase *phase = &pattern.phases[p];
+
+        (phase->is_busy ? user_work : kernel_work)(1 + scale * phase_loops(phase, shift));
     }
     return 0;
 }

@@ -4,5 +4,4 @@
 
 enum {
     WATCHED_SLOTS = 8,
-    WATCHED_REGISTERS = 4,
 };
