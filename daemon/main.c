@@ -29,6 +29,7 @@ struct daemon {
     struct settings *config;
     struct catalog *catalog;
     struct backend backend;
+    struct rotation_files rotation_files;
     struct cpuset host_cpus; /* the real CPUs, on which a simulated broker follows its clients */
     struct broker *broker;
     struct server *server;
@@ -221,6 +222,50 @@ static int daemon_load_lsm(struct daemon *daemon, struct errmsg *errmsg)
     return bpf_lsm_new(&daemon->backend.lsm, types, n, errmsg);
 }
 
+static int daemon_claim_rotation(struct daemon *daemon)
+{
+    for (size_t s = 0; s < catalog_size(daemon->catalog); s++) {
+        const struct source *source = catalog_at(daemon->catalog, s);
+
+        if (source->kind == SOURCE_CORE)
+            rotation_files_add(&daemon->rotation_files, source->name);
+    }
+    return rotation_files_claim(&daemon->rotation_files);
+}
+
+/* The files are opened whatever the configuration says, because a reload can change that. */
+static void daemon_own_rotation(struct daemon *daemon)
+{
+    if (daemon->options.machine)
+        return;
+    const int error = daemon_claim_rotation(daemon);
+
+    linux_pmu_use_rotation_files(daemon->backend.pmu, &daemon->rotation_files);
+    if (error && daemon->config->rotation_interval == ROTATION_AUTO)
+        log_warning("cannot set perf_event_mux_interval_ms (%s), so estimates are less accurate; "
+                    "see 'pmuctl doctor'",
+                    error == -EBUSY ? "another broker owns it" : strerror(-error));
+}
+
+/* This reads no configuration, so a mistake there cannot keep the interval short. */
+static int daemon_restore_rotation(struct daemon *daemon, struct errmsg *errmsg)
+{
+    int error = catalog_load(&daemon->catalog, "/sys", errmsg);
+
+    if (error)
+        return error;
+    error = daemon_claim_rotation(daemon);
+    if (error == -EBUSY)
+        return errmsg_set(errmsg, error,
+                          "a running broker owns perf_event_mux_interval_ms, and restores it "
+                          "when it stops");
+    return error ? errmsg_set(errmsg, error,
+                              "cannot restore perf_event_mux_interval_ms: %s; that needs write "
+                              "access to it and to " ROTATION_DIRECTORY,
+                              strerror(-error))
+                 : 0;
+}
+
 static int daemon_start(struct daemon *daemon, struct errmsg *errmsg)
 {
     const struct options *options = &daemon->options;
@@ -266,9 +311,11 @@ static int daemon_start(struct daemon *daemon, struct errmsg *errmsg)
         error = systemd_new(&daemon->systemd, daemon->server->base, errmsg);
     if (!error)
         error = daemon_load_lsm(daemon, errmsg);
-    if (!error)
-        error = privilege_drop(daemon->config,
-                               listener->made_directory ? listener->directory : NULL, errmsg);
+    if (error)
+        return error;
+    daemon_own_rotation(daemon);
+    error = privilege_drop(daemon->config, listener->made_directory ? listener->directory : NULL,
+                           errmsg);
     if (error)
         return error;
     log_info("version %s is listening on %s", PMUBROKER_VERSION, listener->address.sun_path);
@@ -307,14 +354,31 @@ static void daemon_stop(struct daemon *daemon)
     server_free(daemon->server);
     broker_free(daemon->broker);
     backend_clear(&daemon->backend);
+    rotation_files_clear(&daemon->rotation_files);
     if (!daemon->options.machine)
         catalog_free(daemon->catalog);
     config_free(daemon->config);
 }
 
+static int daemon_run(struct daemon *daemon, struct errmsg *errmsg)
+{
+    int error = options_load_config(&daemon->options, &daemon->config, errmsg);
+
+    if (!error)
+        error = daemon_open_machine(daemon, errmsg);
+    if (!error)
+        error = config_check_events(daemon->config, daemon->catalog, errmsg);
+    if (error || daemon->options.check_config)
+        return error;
+    error = daemon_start(daemon, errmsg);
+    if (!error && event_base_dispatch(daemon->server->base) < 0)
+        error = errmsg_set(errmsg, -EIO, "the event loop failed: %m");
+    return error;
+}
+
 int main(int argc, char **argv)
 {
-    AUTO(daemon_stop) struct daemon daemon = {0};
+    AUTO(daemon_stop) struct daemon daemon = {.rotation_files = ROTATION_FILES_NONE};
     struct errmsg errmsg;
     const int status = options_parse(&daemon.options, argc, argv);
 
@@ -323,17 +387,9 @@ int main(int argc, char **argv)
     prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* a small heap would otherwise grow 2 MiB at a time */
     if (daemon.options.private_fd < 0)
         log_set_level(LOG_LEVEL_INFO);
-    int error = options_load_config(&daemon.options, &daemon.config, &errmsg);
+    const int error = daemon.options.restore_rotation ? daemon_restore_rotation(&daemon, &errmsg)
+                                                      : daemon_run(&daemon, &errmsg);
 
-    if (!error)
-        error = daemon_open_machine(&daemon, &errmsg);
-    if (!error)
-        error = config_check_events(daemon.config, daemon.catalog, &errmsg);
-    if (!error && !daemon.options.check_config) {
-        error = daemon_start(&daemon, &errmsg);
-        if (!error && event_base_dispatch(daemon.server->base) < 0)
-            error = errmsg_set(&errmsg, -EIO, "the event loop failed: %m");
-    }
     if (error)
         log_error("%s", errmsg.text);
     return error ? EXIT_FAILURE : EXIT_SUCCESS;

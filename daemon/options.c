@@ -17,6 +17,8 @@ static const char usage[] =
     "  --config FILE    read FILE, not " CONFIG_DEFAULT_PATH "\n"
     "  --socket PATH    listen on PATH, not " PMUC_DEFAULT_SOCKET "\n"
     "  --check-config   check the configuration and exit\n"
+    "  --restore-rotation\n"
+    "                   put back the rotation interval after a crash, and exit\n"
     "  --simulate NAME  serve a simulated machine: a file, or one of amd-zen,\n"
     "                   arm-server, cpus-256, hybrid and intel-server\n"
     "  --private FD     serve only the connected socket FD, with no configuration\n"
@@ -25,10 +27,15 @@ static const char usage[] =
 int options_parse(struct options *options, int argc, char **argv)
 {
     static const struct option known[] = {
-        {"config", required_argument, NULL, 'c'},  {"socket", required_argument, NULL, 's'},
-        {"check-config", no_argument, NULL, 'k'},  {"simulate", required_argument, NULL, 'm'},
-        {"private", required_argument, NULL, 'p'}, {"help", no_argument, NULL, 'h'},
-        {"version", no_argument, NULL, 'V'},       {0},
+        {"config", required_argument, NULL, 'c'},
+        {"socket", required_argument, NULL, 's'},
+        {"check-config", no_argument, NULL, 'k'},
+        {"simulate", required_argument, NULL, 'm'},
+        {"private", required_argument, NULL, 'p'},
+        {"help", no_argument, NULL, 'h'},
+        {"version", no_argument, NULL, 'V'},
+        {"restore-rotation", no_argument, NULL, 'r'},
+        {0},
     };
     char *end;
 
@@ -43,6 +50,9 @@ int options_parse(struct options *options, int argc, char **argv)
             break;
         case 'k':
             options->check_config = true;
+            break;
+        case 'r':
+            options->restore_rotation = true;
             break;
         case 'm':
             options->machine = optarg;
@@ -63,6 +73,10 @@ int options_parse(struct options *options, int argc, char **argv)
             fputs("Try 'pmubrokerd --help'.\n", stderr);
             return EXIT_USAGE;
         }
+    }
+    if (options->restore_rotation && argc > 2) {
+        fputs("pmubrokerd: --restore-rotation takes no other argument\n", stderr);
+        return EXIT_USAGE;
     }
     if (optind == argc)
         return -1;

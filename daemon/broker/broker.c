@@ -11,6 +11,7 @@
 #include "daemon/broker/hotplug.h"
 #include "daemon/broker/notify.h"
 #include "daemon/broker/read.h"
+#include "daemon/broker/rotation.h"
 #include "daemon/broker/standing.h"
 #include "daemon/lease/quota.h"
 #include "daemon/lease/sampling.h"
@@ -79,6 +80,7 @@ void broker_free(struct broker *broker)
         return;
     list_each_safe(lease, &broker->leases, struct lease, link)
         broker_release(broker, lease, RECLAIM_RELEASED, "the broker is stopping");
+    pools_set_rotation(&broker->pools, false);
     pools_clear(&broker->pools);
     free(broker);
 }
@@ -143,14 +145,17 @@ static void broker_replan(struct broker *broker)
 {
     /* A switch can reveal an outsider or an offline CPU, which calls for another plan. */
     for (int round = 0; round < 3 && broker->context.changed; round++) {
-        if (broker->context.cpus_are_stale)
+        if (broker->context.cpus_are_stale) {
+            pools_renew_rotation(&broker->pools);
             broker_follow_hotplug(broker);
+        }
         if (round == 0)
             broker_serve_queue(broker);
         broker->context.changed = false;
         for (size_t p = 0; p < broker->pools.n; p++)
             broker_replan_pool(broker, broker->pools.list[p]);
     }
+    broker_adjust_rotation(broker);
     if (!broker_needs_housekeeping(broker))
         broker->housekeeping_at = NEVER;
     else if (broker->housekeeping_at == NEVER)
@@ -299,6 +304,7 @@ void broker_advance(struct broker *broker, bool poll_backend)
             pool_do_housekeeping(broker->pools.list[p]);
             broker_review_pool(broker, broker->pools.list[p], false);
         }
+        broker_adjust_rotation(broker);
         broker->context.changed |= !list_is_empty(&broker->queue);
     }
     broker_settle(broker);

@@ -29,6 +29,7 @@ static int set_user(struct parser *parser, char *value)
     return parser->settings->user ? 0 : errmsg_no_memory(parser->errmsg);
 }
 
+static const char *const intervals[] = {[ROTATION_AUTO] = "auto", [ROTATION_KERNEL] = "kernel"};
 static const char *const methods[] = {[CGROUPS_AUTO] = "auto", [CGROUPS_KERNEL] = "kernel"};
 static const char *const ownerships[] = {[false] = "cooperate", [true] = "enforce"};
 
@@ -36,6 +37,8 @@ static const char *const ownerships[] = {[false] = "cooperate", [true] = "enforc
 static const struct key keys[] = {
     {"exclude_cpus", KEY_CPUS, FIELD(struct settings, excluded_cpus)},
     {"slice_budget", KEY_CUSTOM, .set = set_slice_budget},
+    {"rotation_interval", KEY_CHOICE, FIELD(struct settings, rotation_interval), WORDS(intervals),
+     .noun = "a way to choose the interval"},
     {"cgroup_method", KEY_CHOICE, FIELD(struct settings, cgroup_method), WORDS(methods),
      .noun = "a method"},
     {"user", KEY_CUSTOM, .set = set_user},

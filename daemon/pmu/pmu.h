@@ -110,6 +110,13 @@ struct pmu_ops {
      * Only a backend with cgroups needs this. */
     void (*run_on_cpu)(struct pmu *pmu, int cpu);
 
+    /* Sets the rotation interval of every core PMU to 1 ms, or puts the old one back. That reaches
+     * only online CPUs, and a timer that is already running keeps its next expiry. */
+    void (*shorten_rotation)(struct pmu *pmu, bool on);
+
+    /* Returns a core PMU's rotation interval in nanoseconds, or 0 if it is unknown. */
+    uint64_t (*rotation)(struct pmu *pmu, const char *name);
+
     bool (*watchdog_is_on)(struct pmu *pmu);
     int (*paranoid)(struct pmu *pmu); /* kernel.perf_event_paranoid */
 
@@ -127,6 +134,7 @@ struct pmu {
     /* Before Linux 5.13, reading an inherited event in no group can count an exiting child
      * twice. */
     bool reads_race_with_exit;
+    int rotation_error; /* why shorten_rotation() does not work, as a negative errno; else 0 */
 };
 
 static inline uint64_t pmu_now(struct pmu *pmu)

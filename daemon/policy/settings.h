@@ -53,9 +53,15 @@ enum cgroup_method {
     CGROUPS_KERNEL, /* always the kernel's events */
 };
 
+enum rotation_interval {
+    ROTATION_AUTO,   /* perf_event_mux_interval_ms is 1 while a lease gains from that */
+    ROTATION_KERNEL, /* the broker never changes it */
+};
+
 struct settings {
     struct cpuset excluded_cpus;
     double slice_budget; /* the fraction of each sliced CPU that slicing may cost */
+    enum rotation_interval rotation_interval;
     enum cgroup_method cgroup_method;
     struct pool_settings *pools;
     size_t n_pools;

@@ -2,10 +2,12 @@
 #include "daemon/pool/pools.h"
 
 #include <linux/hw_breakpoint.h>
+#include <sys/param.h>
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
 #include "daemon/pool/capacity.h"
+#include "daemon/pool/slice_timer.h"
 
 static const struct {
     const char *name;
@@ -131,4 +133,43 @@ void pools_update_cpus(struct pools *pools)
     cpuset_subtract(&backend->usable_cpus, &pools->context->settings->excluded_cpus);
     for (size_t p = 0; p < pools->n; p++)
         pool_update_cpus(pools->list[p]);
+}
+
+static void pool_read_rotation(struct pool *pool)
+{
+    struct pmu *pmu = pool->context->backend->pmu;
+    const uint64_t rotation = pmu->ops->rotation(pmu, pool->source->name);
+
+    if (!rotation || rotation == pool->times.rotation)
+        return;
+    ((struct source *)pool->source)->rotation = pool->times.rotation = rotation;
+    if (!pool->plan)
+        return;
+    slice_timer_survey(pool);
+    const uint64_t end = slice_timer_next_end(pool, pmu_now(pmu));
+    pool->times.next_slice_at = MIN(pool->times.next_slice_at, end);
+}
+
+void pools_set_rotation(struct pools *pools, bool is_short)
+{
+    struct pmu *pmu = pools->context->backend->pmu;
+
+    if (is_short != pools->rotation_is_short)
+        pmu->ops->shorten_rotation(pmu, is_short);
+    pools->rotation_is_short = is_short;
+    pools->rotation_was_short |= is_short;
+    for (size_t p = 0; p < pools->n; p++)
+        if (pools->list[p]->kind == POOL_CORE)
+            pool_read_rotation(pools->list[p]);
+}
+
+/* The kernel ignores a write of the present value, so the other value is written first. */
+void pools_renew_rotation(const struct pools *pools)
+{
+    struct pmu *pmu = pools->context->backend->pmu;
+
+    if (!pools->rotation_was_short)
+        return;
+    pmu->ops->shorten_rotation(pmu, !pools->rotation_is_short);
+    pmu->ops->shorten_rotation(pmu, pools->rotation_is_short);
 }

@@ -11,6 +11,8 @@ struct pools {
     size_t n;
     struct pool *watch_pool, *execute_pool; /* the debug registers; the second may be NULL */
     bool debug_split_known;
+    bool rotation_is_short,
+        rotation_was_short; /* as pools_set_rotation() was told: last, and ever */
 };
 
 /* Returns a kind's name, as `pmuctl status` shows it. */
@@ -28,6 +30,15 @@ int pools_split_debug_registers(struct pools *pools);
 
 /* Reads which CPUs are online, and invalidates every plan. */
 void pools_update_cpus(struct pools *pools);
+
+/*
+ * Sets the core PMUs' rotation interval to 1 ms, or puts the old one back. Either way, the pools
+ * then have the interval that is in force, even if an admin has changed it.
+ */
+void pools_set_rotation(struct pools *pools, bool is_short);
+
+/* Gives the present rotation interval to CPUs that were offline when it was last changed. */
+void pools_renew_rotation(const struct pools *pools);
 
 /* Returns NULL for an event that needs no counter. */
 struct pool *pools_find(const struct pools *pools, const struct event_part *part);

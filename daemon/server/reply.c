@@ -3,6 +3,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/broker/end.h"
+#include "daemon/broker/rotation.h"
 #include "daemon/lease/removed_cgroups.h"
 
 static void reply_sink_add(struct record_sink *sink, const struct record *record)
@@ -133,6 +134,8 @@ void reply_answer(struct client *client, uint32_t tag, struct lease *lease, int 
         reply_error(peer, WIRE_REPLY, tag, error, errmsg);
         return;
     }
+    /* The client may exec its command as soon as it has the grant. */
+    broker_adjust_rotation(peer->context->broker);
     reply_begin(&reply, peer, tag);
     reply_add(&reply, &(struct record){.kind = RECORD_HANDLE, .handle.id = lease->id});
     for (size_t r = 0; r < lease->n_rows; r++)

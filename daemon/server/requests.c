@@ -201,6 +201,9 @@ static int handle_list(struct call *call)
 static int handle_status(struct call *call)
 {
     const struct peer_context *context = call->peer->context;
+    const int rotation_error = call->broker->context.settings->rotation_interval == ROTATION_AUTO
+                                   ? call->broker->backend->pmu->rotation_error
+                                   : 0;
     const int error =
         broker_report(call->broker, &call->peer->client.identity, &call->reply.sink, &call->errmsg);
 
@@ -212,6 +215,9 @@ static int handle_status(struct call *call)
     reply_add(&call->reply,
               &(struct record){.kind = RECORD_TOTAL,
                                .total = {.name = "longest_turn", .value = context->longest_turn}});
+    reply_add(&call->reply, &(struct record){.kind = RECORD_TOTAL,
+                                             .total = {.name = "rotation_errno",
+                                                       .value = (uint64_t)-rotation_error}});
     return 0;
 }
 

@@ -1,13 +1,30 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/sim/clock.h"
 
+#include <sys/param.h>
+
 #include "daemon/base/time.h"
 #include "daemon/sim/samples.h"
 #include "daemon/sim/sched.h"
 #include "daemon/sim/tracer.h"
 
-/* The kernel's perf_event_mux_interval_ms with HZ=250. */
-#define ROTATION (4 * MILLISECOND)
+void sim_set_rotation(struct sim *sim, uint64_t nanoseconds)
+{
+    if (nanoseconds == sim->rotation)
+        return;
+    sim->rotation = nanoseconds;
+    cpuset_each(cpu, &sim->online)
+        sim->scheds[cpu].rotation = nanoseconds;
+}
+
+static uint64_t sim_next_rotation(const struct sim *sim)
+{
+    uint64_t next = NEVER;
+
+    list_each(sched, &sim->rotating, const struct sched, rotating_link)
+        next = MIN(next, sched->rotate_at);
+    return next;
+}
 
 void sim_rotate(struct sim *sim, int cpu)
 {
@@ -22,11 +39,12 @@ void sim_advance(struct sim *sim, uint64_t nanoseconds)
 
     sim_trace(sim, nanoseconds);
 
-    while (!list_is_empty(&sim->rotating) && end - sim->now >= ROTATION - sim->now % ROTATION) {
-        sim_samples_take(sim, ROTATION - sim->now % ROTATION);
-        sim->now += ROTATION - sim->now % ROTATION;
+    for (uint64_t next; (next = sim_next_rotation(sim)) != NEVER && next <= end;) {
+        sim_samples_take(sim, next - sim->now);
+        sim->now = next;
         list_each_safe(sched, &sim->rotating, struct sched, rotating_link)
-            sched_rotate(sim, sched);
+            if (sched->rotate_at == next)
+                sched_rotate(sim, sched);
     }
     sim_samples_take(sim, end - sim->now);
     sim->now = end;

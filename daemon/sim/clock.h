@@ -11,3 +11,9 @@ void sim_advance(struct sim *sim, uint64_t nanoseconds);
 
 /* Fires a CPU's rotation timer early, if that timer is running. */
 void sim_rotate(struct sim *sim, int cpu);
+
+/*
+ * Writes the core PMUs' perf_event_mux_interval_ms. As on Linux, a running timer keeps its next
+ * expiry, an offline CPU keeps its interval, and writing the present value does nothing.
+ */
+void sim_set_rotation(struct sim *sim, uint64_t nanoseconds);

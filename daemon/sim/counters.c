@@ -5,6 +5,7 @@
 #include <errno.h>
 
 #include "daemon/base/array.h"
+#include "daemon/sim/clock.h"
 #include "daemon/sim/context_switch.h"
 #include "daemon/sim/event.h"
 
@@ -237,6 +238,24 @@ static int counters_current_cpu(struct pmu *pmu)
     return cpuset_next(&sim_of(pmu)->online, -1);
 }
 
+static void counters_shorten_rotation(struct pmu *pmu, bool on)
+{
+    struct sim *sim = sim_of(pmu);
+
+    if (on) {
+        sim->saved_rotation = sim->rotation;
+        sim_set_rotation(sim, MILLISECOND);
+    } else if (sim->saved_rotation && sim->rotation == MILLISECOND) {
+        sim_set_rotation(sim, sim->saved_rotation);
+    }
+}
+
+static uint64_t counters_rotation(struct pmu *pmu, const char *name)
+{
+    (void)name;
+    return sim_of(pmu)->rotation;
+}
+
 static bool counters_watchdog_is_on(struct pmu *pmu)
 {
     return sim_of(pmu)->watchdog;
@@ -277,6 +296,8 @@ const struct pmu_ops sim_pmu_ops = {
     .online_cpus = counters_online_cpus,
     .current_cpu = counters_current_cpu,
     .run_on_cpu = counters_run_on_cpu,
+    .shorten_rotation = counters_shorten_rotation,
+    .rotation = counters_rotation,
     .watchdog_is_on = counters_watchdog_is_on,
     .paranoid = counters_paranoid,
     .now = counters_now,

@@ -253,6 +253,16 @@ static int realtime_current_cpu(struct pmu *pmu)
     return sim_pmu_ops.current_cpu(&realtime_of(pmu)->sim->pmu);
 }
 
+static void realtime_shorten_rotation(struct pmu *pmu, bool on)
+{
+    sim_pmu_ops.shorten_rotation(realtime_catch_up(pmu), on);
+}
+
+static uint64_t realtime_rotation(struct pmu *pmu, const char *name)
+{
+    return sim_pmu_ops.rotation(&realtime_of(pmu)->sim->pmu, name);
+}
+
 static bool realtime_watchdog_is_on(struct pmu *pmu)
 {
     return sim_pmu_ops.watchdog_is_on(&realtime_of(pmu)->sim->pmu);
@@ -301,6 +311,8 @@ static const struct pmu_ops realtime_ops = {
     .online_cpus = realtime_online_cpus,
     .take_onlined_cpus = realtime_take_onlined_cpus,
     .current_cpu = realtime_current_cpu,
+    .shorten_rotation = realtime_shorten_rotation,
+    .rotation = realtime_rotation,
     .watchdog_is_on = realtime_watchdog_is_on,
     .paranoid = realtime_paranoid,
     .now = realtime_now,

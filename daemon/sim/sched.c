@@ -9,6 +9,12 @@ enum priority {
     PRIORITIES,
 };
 
+/* Expiries lie on a fixed grid, as with the kernel's hrtimer_forward_now(). */
+static void sched_forward_timer(const struct sim *sim, struct sched *sched)
+{
+    sched->rotate_at = time_after(sim->now, sched->rotation - sim->now % sched->rotation);
+}
+
 void sim_group_update(const struct sim *sim, struct sim_event *leader)
 {
     if (!leader->context)
@@ -137,8 +143,10 @@ static void sched_start_priority(struct sim *sim, struct sched *sched, enum prio
         } else {
             context->must_rotate = true;
             context->was_displaced = sim->is_probing || sched_has_task_or_cgroup_pin(sched);
-            if (list_is_empty(&sched->rotating_link))
+            if (list_is_empty(&sched->rotating_link)) {
                 list_append(&sim->rotating, &sched->rotating_link);
+                sched_forward_timer(sim, sched);
+            }
         }
     }
 }
@@ -277,6 +285,7 @@ void sched_rotate(struct sim *sim, struct sched *sched)
     const bool cpu = sched->context.must_rotate;
     const bool task = sched->task && sched->task->context.must_rotate;
 
+    sched_forward_timer(sim, sched);
     if (cpu)
         context_rotate(&sched->context);
     if (task)

@@ -26,6 +26,7 @@ static void sim_add_sched(struct sim *sim, const struct pmu_model *pmu, int cpu,
     sched->is_uncore = pmu && pmu->source->kind == SOURCE_UNCORE;
     sched->hw_events.pmu = pmu;
     sim_context_init(&sched->context, NULL, sched);
+    sched->rotation = SIM_DEFAULT_ROTATION;
     list_init(&sched->rotating_link);
 }
 
@@ -78,6 +79,7 @@ int sim_new(struct sim **sim, const char *machine, struct errmsg *errmsg)
         .tasks = {.ops = &sim_tasks_ops, .fd = -1},
         .samplers = {.ops = &sim_samplers_ops, .fd = -1},
         .now = SECOND, /* a real monotonic clock never reads 0 */
+        .rotation = SIM_DEFAULT_ROTATION,
         .handle_limit = SIZE_MAX,
         .first_free = -1,
     };

@@ -9,6 +9,7 @@
 #pragma once
 
 #include "daemon/base/list.h"
+#include "daemon/base/time.h"
 #include "daemon/pmu/cgroups.h"
 #include "daemon/pmu/pmu.h"
 #include "daemon/pmu/sampler.h"
@@ -17,6 +18,9 @@
 #include "daemon/sim/lbr.h"
 #include "daemon/sim/stats.h"
 #include "daemon/sim/workload.h"
+
+/* The kernel's perf_event_mux_interval_ms with HZ=250. */
+#define SIM_DEFAULT_ROTATION (4 * MILLISECOND)
 
 /* Running totals from which all times and counts are derived. */
 struct progress {
@@ -55,6 +59,8 @@ struct sched {
     struct sim_cgroup *cgroup;    /* the running task's cgroup; the root while the CPU is idle */
     struct progress cgroup_since; /* the CPU's progress when `cgroup` last changed */
     struct list rotating_link;
+    uint64_t rotation;                /* the interval of this scheduler's rotation timer */
+    uint64_t rotate_at;               /* the timer's next expiry, while it is running */
     unsigned debug_slots[SLOT_TYPES]; /* debug registers that CPU-wide events have reserved */
     unsigned opened;                  /* for sim_usage() */
     struct sim_event *watchdog;
@@ -160,7 +166,9 @@ struct sim {
 
     struct sched *scheds; /* indexed by CPU, and followed by those of the uncore PMUs */
     size_t n_scheds;
-    struct list rotating; /* schedulers whose rotation timer is running */
+    struct list rotating;    /* schedulers whose rotation timer is running */
+    uint64_t rotation;       /* perf_event_mux_interval_ms, which all core PMUs share */
+    uint64_t saved_rotation; /* what shorten_rotation() is to put back, or 0 */
     struct cpuset online;
     unsigned changes;       /* the enum pmu_change flags for the next dispatch() */
     struct cpuset arrivals; /* CPUs that have come online and have not been reported */

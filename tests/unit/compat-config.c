@@ -88,6 +88,7 @@ Test(compat, the_stored_file_means_what_it_did)
     static const char released[] =
         "exclude 6-7\n"
         "budget 0.025\n"
+        "kernel rotation interval\n"
         "user counters\n"
         "no tracepoints\n"
         "kernel breakpoints\n"

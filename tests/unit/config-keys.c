@@ -15,6 +15,8 @@ Test(config_keys, broker)
     expect_refused("[broker]\nslice_budget = 25.1%", "2: slice_budget: '25.1' is not a percentage");
     expect_refused("[broker]\nslice_budget = 1,5%", "2: slice_budget: '1,5' is not a percentage");
     expect_refused("[broker]\nslice_budget = 0.02", "2: slice_budget: '0.02' could be a fraction");
+    expect_reads("[broker]\nrotation_interval = auto", "");
+    expect_refused("[broker]\nrotation_interval = 1", "2: rotation_interval: '1' is not a way");
     expect_refused("[broker]\nexclude_cpus = 4096", "2: exclude_cpus: '4096' goes past");
     expect_refused("[broker]\ntracepoints = maybe", "2: tracepoints: 'maybe' is neither");
 }

@@ -74,6 +74,8 @@ void settings_print(const struct settings *settings, FILE *out)
         fprintf(out, "exclude %s\n", cpuset_format(&settings->excluded_cpus, &text));
     if (settings->slice_budget != SETTINGS_DEFAULT.slice_budget)
         fprintf(out, "budget %g\n", settings->slice_budget);
+    if (settings->rotation_interval == ROTATION_KERNEL)
+        fputs("kernel rotation interval\n", out);
     if (settings->user)
         fprintf(out, "user %s\n", settings->user);
     if (settings->no_tracepoints)

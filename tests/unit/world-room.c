@@ -103,7 +103,7 @@ static bool task_meets_pins(const struct world *world, const struct source *pmu,
     return has_task && has_pin;
 }
 
-void world_check_room(const struct world *world, const struct source *pmu, int cpu)
+void world_check_room(struct world *world, const struct source *pmu, int cpu)
 {
     const struct sim_usage usage = sim_usage(rig.sim, pmu->name, cpu);
     /*
@@ -121,8 +121,14 @@ void world_check_room(const struct world *world, const struct source *pmu, int c
     if (usage.overcommitted) {
         world_require(world, kernel_may_rotate(world, pmu, cpu) || task_meets_pins(world, pmu, cpu),
                       "more is enabled than fits in %s on CPU %d", pmu->name, cpu);
+        if (task_meets_pins(world, pmu, cpu))
+            world->task_met_pins_at = pmu_now(rig.pmu);
         return;
     }
+    /* If a new plan disables the group that did not fit, those behind it wait for the next tick. */
+    if (pmu_now(rig.pmu) - world->task_met_pins_at < 4 * MILLISECOND &&
+        task_meets_pins(world, pmu, cpu))
+        return;
     /* Arm's driver never moves a running event, so its PMU can be full although all would fit. */
     world_require(world, usage.is_full || has_just_answered,
                   "an event waits beside an idle counter of %s on CPU %d", pmu->name, cpu);

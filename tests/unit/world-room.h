@@ -8,4 +8,4 @@
 bool world_lease_is_on(const struct world *world, const struct world_client *client, int cpu);
 
 /* Checks that every event that the broker has enabled on a CPU has a counter. */
-void world_check_room(const struct world *world, const struct source *pmu, int cpu);
+void world_check_room(struct world *world, const struct source *pmu, int cpu);

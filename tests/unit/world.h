@@ -114,7 +114,8 @@ struct world {
     bool has_unknown_overlap; /* two leases cover an orphaned task, which the broker cannot know */
     uint64_t pin_failures;    /* the simulator's count after the previous step */
     uint64_t last_answer_at;
-    uint64_t digest; /* a hash of every decision and count */
+    uint64_t task_met_pins_at; /* when pins last left too little room for a task's enabled groups */
+    uint64_t digest;           /* a hash of every decision and count */
     unsigned seen[WORLD_OUTCOMES];
 };
 

@@ -86,6 +86,22 @@ static const char *broker_probe_advice(const struct broker_probe *broker)
     }
 }
 
+static void findings_add_rotation(struct findings *findings, const struct pmuc_snapshot *status)
+{
+    struct pmuc_total total;
+
+    for (size_t i = 0; pmuc_snapshot_total(status, i, &total) > 0; i++) {
+        if (strcmp(total.name, "rotation_errno") != 0 || !total.value)
+            continue;
+        findings_add(findings, "rotation", LEVEL_WARNING,
+                     "the broker cannot set perf_event_mux_interval_ms (%s), so estimates of "
+                     "multiplexed events are less accurate",
+                     total.value == EBUSY ? "another broker owns it" : strerror((int)total.value))
+            ->advice = "Run one broker, under the shipped systemd unit or as root with /sys and "
+                       "/run writable. To do without, set 'rotation_interval = kernel'.";
+    }
+}
+
 static void findings_add_broker(struct findings *findings, const struct broker_probe *broker)
 {
     struct pmuc_pool_info pool;
@@ -103,6 +119,7 @@ static void findings_add_broker(struct findings *findings, const struct broker_p
     }
     findings_add(findings, "broker", LEVEL_OK, "version %s answers at %s", broker->info.version,
                  broker->path);
+    findings_add_rotation(findings, broker->status);
     for (size_t i = 0; pmuc_snapshot_pool(broker->status, i, &pool) > 0; i++)
         if (pool.outside)
             findings_add(findings, "pool", pool.capacity ? LEVEL_NOTE : LEVEL_WARNING,

@@ -6,12 +6,17 @@
 #pragma once
 
 #include "daemon/pmu/cgroups.h"
+#include "daemon/pmu/linux/rotation_files.h"
 #include "daemon/pmu/pmu.h"
 #include "daemon/pmu/sampler.h"
 #include "daemon/pmu/tasks.h"
 #include "daemon/pmu/tracer.h"
 
 int linux_pmu_new(struct pmu **pmu, struct errmsg *errmsg);
+
+/* Without this call, the PMU neither reads nor sets the rotation interval. The pointer is kept. */
+void linux_pmu_use_rotation_files(struct pmu *pmu, const struct rotation_files *files);
+
 int linux_samplers_new(struct samplers **samplers, struct errmsg *errmsg);
 
 /* Implements pmu_ops.open for an event that has a sampler. */

@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
@@ -10,6 +11,7 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/base/clock.h"
 #include "daemon/base/list.h"
+#include "daemon/base/log.h"
 #include "daemon/pmu/bpf_counter.h"
 #include "daemon/pmu/linux/linux.h"
 #include "daemon/pmu/linux/perf.h"
@@ -29,7 +31,8 @@ struct linux_pmu {
     struct pmu pmu;
     struct worker *worker;
     int wake_fd, uevent_fd, watchdog_fd;
-    unsigned changes; /* enum pmu_change */
+    const struct rotation_files *rotation_files; /* may be NULL */
+    unsigned changes;                            /* enum pmu_change */
     struct cpuset arrivals;
     uint64_t warm_until;
     uint64_t last_close;
@@ -244,6 +247,31 @@ static int linux_current_cpu(UNUSED struct pmu *pmu)
     return sched_getcpu();
 }
 
+void linux_pmu_use_rotation_files(struct pmu *pmu, const struct rotation_files *files)
+{
+    linux_of(pmu)->rotation_files = files;
+    pmu->rotation_error = files->error;
+}
+
+static void linux_shorten_rotation(struct pmu *pmu, bool on)
+{
+    const struct rotation_files *files = linux_of(pmu)->rotation_files;
+
+    if (!files || files->error)
+        return;
+    pmu->rotation_error = on ? rotation_files_shorten(files) : rotation_files_restore(files);
+    if (pmu->rotation_error)
+        log_error("cannot %s perf_event_mux_interval_ms: %s", on ? "set" : "restore",
+                  strerror(-pmu->rotation_error));
+}
+
+static uint64_t linux_rotation(struct pmu *pmu, const char *name)
+{
+    const struct rotation_files *files = linux_of(pmu)->rotation_files;
+
+    return files ? rotation_files_read(files, name) * MILLISECOND : 0;
+}
+
 static bool linux_watchdog_is_on(struct pmu *pmu)
 {
     const int fd = linux_of(pmu)->watchdog_fd;
@@ -283,6 +311,8 @@ static const struct pmu_ops linux_ops = {
     .take_onlined_cpus = linux_take_onlined_cpus,
     .current_cpu = linux_current_cpu,
     .run_on_cpu = linux_run_on_cpu,
+    .shorten_rotation = linux_shorten_rotation,
+    .rotation = linux_rotation,
     .watchdog_is_on = linux_watchdog_is_on,
     .paranoid = linux_paranoid,
     .now = linux_now,
