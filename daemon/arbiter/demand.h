@@ -49,6 +49,8 @@ struct demand {
 
     struct group_demand *groups;
     size_t n_groups;
+    bool is_packable;  /* the groups may share kernel groups with other events */
+    bool needs_slices; /* the kernel's rotation would give these task groups uneven turns */
 
     int32_t priority;
     bool preemptible;
@@ -108,9 +110,10 @@ static inline uint16_t demand_branch_filter(const struct demand *demand)
 struct pool_demand {
     const struct counter_model *model;
     struct cpuset cpus;
-    bool by_open;    /* the kernel assigns counters at open, as it does debug registers */
-    bool slices_all; /* the broker slices even the groups that the kernel could rotate */
-    unsigned floor;  /* how many general counters pins and holds must leave free */
+    bool by_open;             /* the kernel assigns counters at open, as it does debug registers */
+    bool slices_all;          /* the broker slices even the groups that the kernel could rotate */
+    uint16_t pad_constraints; /* a bit for each constraint that the pool can pad a pack with */
+    unsigned floor;           /* how many general counters pins and holds must leave free */
     const struct demand **demands; /* outsiders and settings first, then leases by age */
     size_t n_demands;
 };

@@ -11,7 +11,7 @@
 #include "daemon/arbiter/counter_model.h"
 
 enum {
-    LOAD_VALUES_MAX = 6, /* more than any PMU has extra registers */
+    LOAD_VALUES_MAX = 6, /* no PMU has this many extra registers */
 
     FILTER_HELD = UINT16_MAX - 1, /* an unknown filter, which equals no other */
     FILTER_CLASH = UINT16_MAX,

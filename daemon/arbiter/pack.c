@@ -14,7 +14,20 @@ struct rotation {
     double gap;    /* how many turns a group waits, on average */
 };
 
-/* In each turn the kernel schedules groups in order until one does not fit. */
+/* In each turn the kernel schedules groups in order, from `first`, until one does not fit. */
+static size_t turn_count_groups(const struct load *groups, size_t n, size_t first,
+                                struct load running, const struct counter_model *model)
+{
+    size_t i = 0;
+
+    for (; i < n; i++) {
+        load_add(&running, &groups[(first + i) % n]);
+        if (!load_fits(&running, model))
+            break;
+    }
+    return i;
+}
+
 static struct rotation rotation_predict(const struct load *groups, size_t n,
                                         const struct load *guaranteed,
                                         const struct counter_model *model)
@@ -22,19 +35,20 @@ static struct rotation rotation_predict(const struct load *groups, size_t n,
     size_t events = 0, waiting = n * n;
 
     for (size_t first = 0; first < n; first++) {
-        struct load running = *guaranteed;
-
-        for (size_t i = 0; i < n; i++) {
-            const struct load *group = &groups[(first + i) % n];
-
-            load_add(&running, group);
-            if (!load_fits(&running, model))
-                break;
-            events += load_size(group);
-            waiting--;
-        }
+        for (size_t i = turn_count_groups(groups, n, first, *guaranteed, model); i-- > 0; waiting--)
+            events += load_size(&groups[(first + i) % n]);
     }
     return (struct rotation){(double)events / (double)n, (double)waiting / (double)n};
+}
+
+void pack_predict_coverage(const struct load *packs, size_t n, const struct load *guaranteed,
+                           const struct counter_model *model, double *coverage)
+{
+    for (size_t p = 0; p < n; p++)
+        coverage[p] = 0;
+    for (size_t first = 0; first < n; first++)
+        for (size_t i = turn_count_groups(packs, n, first, *guaranteed, model); i-- > 0;)
+            coverage[(first + i) % n] += 1 / (double)n;
 }
 
 /* Makes packs that each fit beside `guaranteed` and leave `unused` general counters free. */
@@ -87,4 +101,35 @@ int pack_groups(const struct load *groups, size_t n, const struct load *guarante
     for (size_t i = 0; i < n; i++)
         pack_of[i] = i;
     return (int)n;
+}
+
+void pack_evenly(const struct load *groups, size_t n, struct load *packs, size_t n_packs,
+                 size_t *pack_of)
+{
+    size_t next = 0;
+
+    for (size_t p = 0; p < n_packs; p++)
+        packs[p] = (struct load){0};
+    for (size_t g = 0; g < n; g++) {
+        size_t smallest = next;
+
+        for (size_t p = 0; p < n_packs; p++)
+            if (load_size(&packs[p]) < load_size(&packs[smallest]))
+                smallest = p;
+        load_add(&packs[smallest], &groups[g]);
+        pack_of[g] = smallest;
+        next = (smallest + 1) % n_packs;
+    }
+}
+
+unsigned pack_count_pads(const struct load *pack, unsigned pad, const struct load *guaranteed,
+                         const struct counter_model *model)
+{
+    const struct counter_set *set = model->sets;
+
+    while (!counter_set_confines(set, pad))
+        set++;
+    const int used = set->size - load_counters_left(pack, set, model);
+    const int needed = load_counters_left(guaranteed, set, model) / 2 + 1;
+    return used < needed ? (unsigned)(needed - used) : 0;
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Packs a lease's event groups into larger kernel groups.
+ * Packs event groups into larger kernel groups.
  *
  * The kernel moves one group to the back of its list at each rotation. Twelve single events on six
  * counters are each off for six rotations in a row. As two groups of six, each is off for one.
@@ -18,3 +18,18 @@
  */
 int pack_groups(const struct load *groups, size_t n, const struct load *guaranteed,
                 const struct counter_model *model, size_t *pack_of);
+
+/* Deals `n` groups, in order, each to the pack that has the fewest events so far. */
+void pack_evenly(const struct load *groups, size_t n, struct load *packs, size_t n_packs,
+                 size_t *pack_of);
+
+/*
+ * Returns how many events of the constraint `pad` make the pack take more than half of the free
+ * counters that such events can use. No two packs that are padded so can run together.
+ */
+unsigned pack_count_pads(const struct load *pack, unsigned pad, const struct load *guaranteed,
+                         const struct counter_model *model);
+
+/* Gives the part of the time for which the kernel's rotation runs each of `n` packs. */
+void pack_predict_coverage(const struct load *packs, size_t n, const struct load *guaranteed,
+                           const struct counter_model *model, double *coverage);

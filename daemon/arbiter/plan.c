@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <math.h>
 
+#include "daemon/arbiter/cpu_list.h"
 #include "daemon/arbiter/rivals.h"
 #include "daemon/arbiter/slice.h"
 #include "daemon/arbiter/units.h"
@@ -15,7 +16,9 @@ static void plan_make_room(struct plan *plan, size_t s)
     const struct corun_set *set = &table->sets[s];
     struct corun_room *room = &plan->rooms[s];
 
-    room->guaranteed = table->classes.list[set->cpu_class].fixed;
+    *room = (struct corun_room){.guaranteed = table->classes.list[set->cpu_class].fixed};
+    if (plan->cpu_lists[set->cpu_class].is_bounded)
+        load_add(&room->guaranteed, &plan->cpu_lists[set->cpu_class].bound);
     corun_table_add_nested(table, set, DEMAND_HOLD, &room->guaranteed);
     corun_table_add_nested(table, set, DEMAND_PINNED, &room->task_pins);
     room->heeds_pins = table->input->by_open;
@@ -169,6 +172,60 @@ static void plan_assign_units(struct plan *plan)
     }
 }
 
+/* The units of one class are adjacent. */
+static void plan_list_members(struct plan *plan)
+{
+    struct unit **next = plan->list_members;
+
+    for (struct unit *unit = plan->units; unit < plan->units + plan->n_units; unit++) {
+        if (!demand_is_cpu_wide(unit->demand) || !unit_takes_counters(unit))
+            continue;
+        unit->list = &plan->cpu_lists[plan->table.sets[unit->sets[0]].cpu_class];
+        if (!unit->list->n_members++)
+            unit->list->members = next;
+        *next++ = unit;
+    }
+}
+
+/* Returns whether one of the demand's groups is a member of the class's list. */
+static bool plan_lists_demand(const struct plan *plan, const struct demand *demand,
+                              size_t cpu_class)
+{
+    for (size_t g = 0; demand_takes_turns(demand) && g < demand->n_groups; g++) {
+        const size_t u = plan_class_slots(plan, demand, cpu_class)[g];
+
+        if (u != UNIT_ALWAYS && plan->units[u].list)
+            return true;
+    }
+    return false;
+}
+
+/* Divides between the tasks what the bounds of the CPU lists leave. */
+static int plan_share_again(struct plan *plan, size_t n_groups)
+{
+    const struct corun_table *table = &plan->table;
+
+    for (size_t s = 0; s < table->n_sets; s++)
+        plan_make_room(plan, s);
+    for (size_t d = 0; d < table->input->n_demands; d++)
+        plan->allocations[d]->contended = false;
+    for (size_t u = 0; u < plan->n_units; u++) {
+        struct unit *unit = &plan->units[u];
+
+        unit->rival = unit_is_bounded(unit) ? (size_t)(unit->list->members[0] - plan->units) : u;
+        if (!unit->list || !(unit->list->is_bounded || unit->list->rotates))
+            unit->share = 1;
+    }
+    for (size_t c = 0; c < table->classes.n; c++) {
+        const struct cpu_class *cpu_class = &table->classes.list[c];
+
+        for (size_t d = 0; plan->cpu_lists[c].takes_turns && d < cpu_class->n_wide; d++)
+            plan->allocations[cpu_class->demands[d]->index]->contended |=
+                plan_lists_demand(plan, cpu_class->demands[d], c);
+    }
+    return plan_share(plan, n_groups);
+}
+
 static void allocation_deny(struct allocation *allocation, const struct cpu_class *cpu_class)
 {
     cpuset_unite(&allocation->denied, &cpu_class->cpus);
@@ -197,7 +254,6 @@ static void plan_report(const struct plan *plan, const struct demand *demand)
             const struct unit *unit = &plan->units[u];
             allocation->groups[g].share =
                 fmin(allocation->groups[g].share, unit->starved ? 0 : unit->share);
-            allocation->rotates &= !unit->shared;
             if (unit->starved)
                 allocation_deny(allocation, cpu_class);
         }
@@ -210,7 +266,8 @@ static int plan_make(struct plan *plan, const struct pool_demand *input)
     size_t n_groups = 0, n_slots = 0;
 
     if (corun_table_build(table, input) < 0 || corun_table_place_granted(table, NULL) < 0 ||
-        !ARRAY_NEW(plan->first_slot, input->n_demands) || !ARRAY_NEW(plan->rooms, table->n_sets))
+        !ARRAY_NEW(plan->first_slot, input->n_demands) || !ARRAY_NEW(plan->rooms, table->n_sets) ||
+        !ARRAY_NEW(plan->cpu_lists, table->classes.n))
         return -ENOMEM;
     for (size_t d = 0; d < input->n_demands; d++) {
         const struct demand *demand = input->demands[d];
@@ -232,7 +289,13 @@ static int plan_make(struct plan *plan, const struct pool_demand *input)
     plan_find_pins(plan);
     plan_assign_units(plan);
     if (plan_find_sets(plan) < 0 || !ARRAY_NEW(plan->order, plan->n_units) ||
-        !ARRAY_NEW(plan->top_credit, plan->n_units) || plan_share(plan, n_groups) < 0)
+        !ARRAY_NEW(plan->top_credit, plan->n_units) ||
+        !ARRAY_NEW(plan->list_members, plan->n_units) || plan_share(plan, n_groups) < 0)
+        return -ENOMEM;
+    plan_list_members(plan);
+
+    const int has_bound = plan_arrange_cpu_lists(plan);
+    if (has_bound < 0 || (has_bound && plan_share_again(plan, n_groups) < 0))
         return -ENOMEM;
     plan_find_rotation(plan);
     for (size_t d = 0; d < input->n_demands; d++)
@@ -273,6 +336,8 @@ void plan_free(struct plan *plan)
     }
     corun_table_clear(&plan->table);
     free(plan->rooms);
+    free(plan->cpu_lists);
+    free(plan->list_members);
     free(plan->units);
     free(plan->order);
     free(plan->first_slot);
@@ -294,4 +359,28 @@ bool plan_runs(const struct plan *plan, const struct demand *demand, size_t grou
         return plan->table.placed[placement];
     const size_t u = plan_slots(plan, demand, placement)[group];
     return u == UNIT_ALWAYS || plan->units[u].on;
+}
+
+const struct cpuset *plan_next_pack(const struct plan *plan, struct pack_cursor *cursor,
+                                    struct cpu_pack *pack)
+{
+    for (; cursor->cpu_class < plan->table.classes.n; cursor->cpu_class++, cursor->member = 0) {
+        const struct cpu_list *list = &plan->cpu_lists[cursor->cpu_class];
+
+        if (!list->rotates || cursor->member == list->n_members)
+            continue;
+        const struct unit *first = list->members[cursor->member];
+        pack->n_groups = 0;
+        pack->n_pads = first->n_pads;
+        pack->pad_constraint = list->pad_constraint;
+        do {
+            const struct unit *unit = list->members[cursor->member++];
+
+            pack->groups[pack->n_groups++] =
+                (struct pack_group){unit->demand, (size_t)(unit->group - unit->demand->groups)};
+        } while (cursor->member < list->n_members && pack->n_groups < PACK_GROUPS_MAX &&
+                 list->members[cursor->member]->pack == first->pack);
+        return &plan->table.classes.list[cursor->cpu_class].cpus;
+    }
+    return NULL;
 }

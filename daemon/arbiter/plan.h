@@ -22,3 +22,27 @@ void plan_free(struct plan *plan);
 
 /* Returns whether a demand's group should be enabled on a CPU now. A task demand ignores `cpu`. */
 bool plan_runs(const struct plan *plan, const struct demand *demand, size_t group, int cpu);
+
+enum {
+    PACK_GROUPS_MAX = 32,
+};
+
+/* CPU-wide event groups, of one lease or of several, that the kernel should rotate as one group. */
+struct cpu_pack {
+    struct pack_group {
+        const struct demand *demand;
+        size_t index;
+    } groups[PACK_GROUPS_MAX];
+    size_t n_groups;
+    unsigned
+        n_pads; /* events that only take counters, so that no other pack runs beside this one */
+    unsigned pad_constraint;
+};
+
+struct pack_cursor {
+    size_t cpu_class, member;
+};
+
+/* Fills in the next pack and returns its CPUs, or NULL at the end. The cursor starts as zeros. */
+const struct cpuset *plan_next_pack(const struct plan *plan, struct pack_cursor *cursor,
+                                    struct cpu_pack *pack);

@@ -75,7 +75,8 @@ static void share_scratch_gather(struct share_scratch *scratch, const struct pla
         for (size_t g = 0; demand_takes_turns(demand) && g < demand->n_groups; g++) {
             const size_t u = plan_class_slots(plan, demand, set->cpu_class)[g];
 
-            if (u == UNIT_ALWAYS || !unit_is_in_set(&plan->units[u], s))
+            if (u == UNIT_ALWAYS || unit_is_bounded(&plan->units[u]) ||
+                !unit_is_in_set(&plan->units[u], s))
                 continue;
             if (scratch->group_of[u] >= scratch->n_groups ||
                 scratch->units[scratch->group_of[u]] != u) {
@@ -274,7 +275,8 @@ static int plan_share_set(struct plan *plan, struct share_scratch *scratch, size
         if (load_counters_left(&all, &model->sets[c], model) < 0)
             error = share_scratch_divide_counters(scratch, plan, &model->sets[c], &guaranteed);
     /* A group that does not fit keeps the kernel from scheduling any that follow it. */
-    if (is_crowded || filters_clash)
+    plan->rooms[s].is_crowded = is_crowded || filters_clash;
+    if (plan->rooms[s].is_crowded)
         plan_join_rivals(plan, scratch, is_crowded);
     return error;
 }
@@ -306,37 +308,50 @@ static bool plan_unit_may_rotate(const struct plan *plan, const struct unit *uni
             !load_fits_with(&guaranteed, &unit->group->pack, plan->table.input->model))
             return false;
     }
-    /* The kernel would mix branch filters. Its rotation keeps a minimum share only on average. */
-    return !unit->shared && !unit->group->load.filter && unit->guarantee <= 0.75 * unit->share;
+    return unit_may_rotate(unit);
 }
 
-/* Returns whether a pack takes all free counters, so that the kernel runs one pack at a time. */
-static bool plan_pack_fills_room(const struct plan *plan, const struct unit *unit)
+/*
+ * Packs of one size all get the same time, and fill the counters if that size divides their number.
+ * That is fair to nested task leases that are due about the same share.
+ */
+static bool plan_unit_matches(const struct plan *plan, const struct unit *unit,
+                              const struct unit *root)
 {
+    const struct counter_model *model = plan->table.input->model;
+
     for (size_t i = 0; i < unit->n_sets; i++) {
         struct load load = corun_room_guaranteed_load(&plan->rooms[unit->sets[i]], true);
 
-        load_add(&load, &unit->group->pack);
-        if (load_spare(&load, plan->table.input->model))
+        if (!load_size(&unit->group->pack))
+            return false;
+        for (unsigned n = load_spare_for(&load, &unit->group->pack, model); n > 0; n--)
+            load_add(&load, &unit->group->pack);
+        if (load_spare(&load, model))
             return false;
     }
-    return unit->demand->on_task;
+    return unit->demand->on_task && unit_is_short(unit) &&
+           fabs(unit->share - root->share) <= 0.1 * root->share &&
+           load_size(&unit->group->pack) == load_size(&root->group->pack);
 }
 
 /*
  * The kernel's rotation costs the broker nothing, but gives every group the same time. That is fair
- * to a lease that is alone, and to leases on one task whose full packs are due equal shares. Beside
- * a task's pin the broker slices, because time lost to the pin could not be told from the kernel's
- * rotation.
+ * to a lease that is alone. Beside a task's pin the broker slices, because time lost to the pin
+ * could not be told from the kernel's rotation. cpu_list.c has decided for the CPU-wide leases.
  */
 void plan_find_rotation(struct plan *plan)
 {
     const struct pool_demand *input = plan->table.input;
     bool settled = false;
 
-    for (size_t d = 0; d < input->n_demands; d++)
-        plan->allocations[d]->rotates = plan->allocations[d]->contended && !input->by_open &&
-                                        !input->slices_all && !plan->allocations[d]->meets_pins;
+    for (size_t d = 0; d < input->n_demands; d++) {
+        struct allocation *allocation = plan->allocations[d];
+
+        if (!demand_is_cpu_wide(input->demands[d]))
+            allocation->rotates = !input->by_open && !input->slices_all && !allocation->meets_pins;
+        allocation->rotates &= allocation->contended;
+    }
     for (size_t u = 0; u < plan->n_units; u++) {
         const struct unit *unit = &plan->units[u];
 
@@ -346,9 +361,9 @@ void plan_find_rotation(struct plan *plan)
     for (size_t u = 0; u < plan->n_units; u++) {
         const struct unit *unit = &plan->units[u], *root = &plan->units[unit->rival];
 
-        if (!plan_unit_may_rotate(plan, unit) ||
-            (root->has_several_leases &&
-             (fabs(unit->share - root->share) > 0.005 || !plan_pack_fills_room(plan, unit))))
+        if (!demand_is_cpu_wide(unit->demand) &&
+            (!plan_unit_may_rotate(plan, unit) ||
+             (root->has_several_leases && !plan_unit_matches(plan, unit, root))))
             unit->allocation->rotates = false;
     }
     /* Rivals rotate together or not at all. */

@@ -11,7 +11,7 @@ enum {
     HALVINGS = 32,
 };
 
-/* One lease in a share problem. The leases of a user are adjacent. */
+/* One lease among those that divide a resource. A user's leases are adjacent. */
 struct share_lease {
     const struct demand *demand;
     const struct share_request *requests;

@@ -5,6 +5,7 @@
 
 #include "daemon/arbiter/share.h"
 #include "daemon/arbiter/units.h"
+#include "daemon/arbiter/usage.h"
 #include "daemon/base/array.h"
 
 /* A unit's credit or debt is limited to this many slices. */
@@ -53,7 +54,7 @@ static double unit_rank(const struct unit *unit, double slice)
         return 2 * tier;
     if (unit->guarantee > 0 && unit->owed > slice)
         return tier + unit->owed;
-    return unit->credit - slice / unit->share + (unit->share > 0.999 ? head_start * slice : 0);
+    return unit->credit - slice / unit->share + (unit_is_short(unit) ? 0 : head_start * slice);
 }
 
 static int compare_ranks(const void *left, const void *right)
@@ -76,17 +77,31 @@ static bool plan_unit_fits(const struct plan *plan, const struct unit *unit)
     return true;
 }
 
+static bool cpu_list_try_unit(struct cpu_list *list, const struct unit *unit,
+                              const struct counter_model *model)
+{
+    struct load on = list->on;
+
+    load_add(&on, &unit->group->load);
+    if (!load_is_within(&on, &list->bound, model))
+        return false;
+    list->on = on;
+    return true;
+}
+
 static bool plan_try_unit(struct plan *plan, const struct unit *unit)
 {
     if (unit->starved)
         return false;
-    if (!unit->rotates) {
-        if (unit->demand->frozen && !unit->on && !unit->shared && unit->allocation->contended)
-            return false;
-        if (!plan_unit_fits(plan, unit))
-            return false;
-    }
-    for (size_t i = 0; !unit->rotates && i < unit->n_sets; i++) {
+    if (unit->rotates)
+        return true;
+    if (unit->demand->frozen && !unit->on && !unit->shared && unit->allocation->contended)
+        return false;
+    if (unit_is_bounded(unit))
+        return cpu_list_try_unit(unit->list, unit, plan->table.input->model);
+    if (!plan_unit_fits(plan, unit))
+        return false;
+    for (size_t i = 0; i < unit->n_sets; i++) {
         struct corun_room *room = &plan->rooms[unit->sets[i]];
 
         load_add(&room->on, &unit->group->load);
@@ -102,6 +117,8 @@ void plan_choose(struct plan *plan, uint64_t slice)
         plan->rooms[s].on = (struct load){0};
         plan->rooms[s].task_on = false;
     }
+    for (size_t c = 0; c < plan->table.classes.n; c++)
+        plan->cpu_lists[c].on = (struct load){0};
     for (size_t u = 0; u < plan->n_units; u++)
         plan->units[u].rank = unit_rank(&plan->units[u], plan->slice);
     qsort(plan->order, plan->n_units, sizeof(struct unit *), compare_ranks);

@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The data of a plan. plan.c builds it, rivals.c fills in the shares, and slice.c runs it. */
+/*
+ * The data of a plan. plan.c builds it, rivals.c fills in the shares, cpu_list.c packs the CPU-wide
+ * groups, and slice.c runs it.
+ */
 #pragma once
 
 #include "daemon/arbiter/corun.h"
@@ -20,6 +23,12 @@ struct unit {
     double share;
     double guarantee;
 
+    struct cpu_list *list; /* NULL unless the unit is one of a list's members */
+    size_t pack;           /* members with the same number form one kernel group */
+    unsigned n_pads;       /* how many padding events that kernel group has */
+    unsigned spare_beside; /* the general counters that the unit leaves free when it runs alone */
+    double coverage;       /* the part of the time for which the kernel would run that group */
+
     double credit; /* nanoseconds since the unit last had its share */
     double owed;   /* nanoseconds that the unit is behind its minimum share */
     double rank;
@@ -33,10 +42,25 @@ struct corun_room {
     struct load task_pins;
     bool heeds_pins; /* even CPU-wide events must leave room for `task_pins` */
     bool held;       /* the kernel must not fill every counter, as during a hold */
-    bool matters;    /* false if the set adds nothing to its class's first set */
+    bool matters;    /* false if planning the class's CPU-wide set covers this set too */
+    bool is_crowded; /* the set's flexible groups cannot all run at once */
 
     struct load on;
     bool task_on;
+};
+
+/* The CPU-wide flexible groups of one CPU class; see cpu_list.h. */
+struct cpu_list {
+    struct unit **members; /* sorted by pack if the list rotates */
+    size_t n_members;
+    bool is_short; /* some member is not due all the time */
+    bool takes_turns;
+    bool rotates;
+    unsigned pad_constraint;
+
+    bool is_bounded; /* the list never takes more than `bound`, and tasks share the rest */
+    struct load bound;
+    struct load on;
 };
 
 /* In `unit_of`, this marks a flexible group that shares a pin's counters and so always runs. */
@@ -46,6 +70,8 @@ struct plan {
     struct corun_table table;
     struct allocation *const *allocations; /* by demand */
     struct corun_room *rooms;              /* by corun set */
+    struct cpu_list *cpu_lists;            /* by CPU class */
+    struct unit **list_members;            /* the members of all lists */
     struct unit *units;
     struct unit **order;
     size_t n_units;
@@ -91,4 +117,32 @@ static inline size_t *plan_class_slots(const struct plan *plan, const struct dem
 static inline bool unit_heeds_pins(const struct unit *unit)
 {
     return unit->demand->on_task || unit->group->load.filter;
+}
+
+static inline bool unit_is_short(const struct unit *unit)
+{
+    return unit->share <= 0.999;
+}
+
+static inline bool unit_takes_counters(const struct unit *unit)
+{
+    return !unit->starved && load_size(&unit->group->load);
+}
+
+static inline bool unit_is_bounded(const struct unit *unit)
+{
+    return unit->list && unit->list->is_bounded;
+}
+
+/* Only the broker's slices keep a minimum share or a branch filter safe from rivals. */
+static inline bool unit_has_promise(const struct unit *unit)
+{
+    return unit->guarantee > 0 || unit->group->load.filter;
+}
+
+/* The kernel would mix branch filters. Its rotation keeps a minimum share only on average. */
+static inline bool unit_may_rotate(const struct unit *unit)
+{
+    return !unit->demand->needs_slices && !unit->group->load.filter &&
+           unit->guarantee <= 0.75 * unit->share;
 }

@@ -178,7 +178,7 @@ uint64_t broker_deadline(const struct broker *broker)
                             : MIN(broker->housekeeping_at, lease ? lease->deadline : NEVER);
 
     for (size_t p = 0; p < broker->pools.n; p++)
-        deadline = MIN(deadline, broker->pools.list[p]->times.next_slice_at);
+        deadline = MIN(deadline, pool_deadline(broker->pools.list[p]));
     deadline = MIN(deadline, MIN(broker->flush_at, broker->rescan_at));
     return MIN(deadline, MIN(broker_next_refresh(broker), broker_next_attach(broker)));
 }
@@ -204,7 +204,7 @@ static void broker_end_slices(struct broker *broker, uint64_t now)
     for (size_t p = 0; p < broker->pools.n; p++) {
         struct pool *pool = broker->pools.list[p];
 
-        if (pool->times.next_slice_at > now)
+        if (pool_deadline(pool) > now)
             continue;
         cpu_time = cpu_time ? cpu_time : broker_slice_start(broker);
         if (pool->plan) {

@@ -96,11 +96,12 @@ struct eventset_cpu {
     struct group_reader *readers;        /* by event group */
     struct group_counter *ref_clock;     /* a dummy event that times the task or cgroup here */
     struct group_counter *hotplug_clock; /* a CPU-wide dummy that stops if the CPU goes offline */
+    struct group_counter *shifter;       /* a flexible dummy; see pool/shift.h */
     uint64_t hotplug_losses;
     bool is_own;         /* no other lease shares the counters */
     bool in_cgroup;      /* the counters are the kernel's cgroup events */
     bool has_left_bpf;   /* the lease has moved from BPF to the kernel's events on this CPU */
-    uint64_t packed_for; /* a hash of the load that the CPU-wide packs fit beside, or 0 */
+    uint64_t packed_for; /* a hash of the load that a cgroup's packs fit beside, or 0 */
     bool losing;         /* the events have lost time that the plan gave them */
     bool awaits_room;    /* the loss seems over, but the target has not run to prove it */
     bool is_new;         /* the CPU has come online, and the events have not yet run there */

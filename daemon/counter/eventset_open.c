@@ -137,6 +137,7 @@ void eventset_cpu_release(struct eventset *set, struct eventset_cpu *on_cpu)
     }
     free(on_cpu->readers);
     group_counter_free(on_cpu->ref_clock);
+    group_counter_free(on_cpu->shifter);
     shared_groups_release_counter(shared_groups, on_cpu->hotplug_clock);
     *on_cpu = (struct eventset_cpu){.cpu = on_cpu->cpu};
 }
@@ -171,7 +172,7 @@ void eventset_close(struct eventset *set)
     group_counter_free(TAKE(set->backup_clock));
     free(TAKE(set->cpus));
     set->n_cpus = 0;
-    set->is_open = false;
+    set->is_open = set->demand.needs_slices = false;
     for (size_t g = 0; g < set->demand.n_groups; g++)
         set->demand.groups[g].pack = set->demand.groups[g].load;
 }
@@ -211,6 +212,21 @@ int eventset_cpu_form_groups(const struct eventset *set, const struct eventset_c
     return 0;
 }
 
+int eventset_form_pack(const struct eventset *set, int cpu, struct group_counter *const *counters,
+                       size_t n, const struct encoding *pad, unsigned n_pads)
+{
+    const struct perf_group *old = counters[0]->perf_group;
+    struct perf_group_spec spec = eventset_group_spec(set, cpu);
+    bool is_formed =
+        old->n_counters == n && old->spec.n_pads == n_pads && (!n_pads || old->spec.pad == pad);
+
+    for (size_t c = 1; c < n; c++)
+        is_formed &= counters[c]->perf_group == old;
+    spec.pad = pad;
+    spec.n_pads = n_pads;
+    return is_formed ? 0 : perf_group_form(&spec, counters, n);
+}
+
 /*
  * A flexible event that stays enabled checks the reference clock as well as the backup clock does.
  * The backup clock would only take turns from it in the kernel's rotation.
@@ -228,7 +244,7 @@ bool eventset_needs_backup_clock(const struct eventset *set)
 
 /*
  * A flexible clock cannot fail, but it takes a turn in the kernel's rotation and may not run. The
- * reference clock is therefore pinned where the kernel will rotate, and where only its running time
+ * reference clock is therefore pinned where the kernel may rotate, and where only its running time
  * shows how long the target was on these CPUs. A pinned clock fails when an older pin of the task
  * does, and in a child that looks like idle time. The flexible backup clock detects such a failure.
  */
@@ -244,6 +260,7 @@ int eventset_add_clocks(struct eventset *set)
         if (!on_cpu->ref_clock)
             return -ENOMEM;
     }
+    set->demand.needs_slices = !pinned && set->spec.is_core;
     if (!pinned)
         return 0;
     set->backup_clock = eventset_new_clock(set, -1, false);
@@ -294,6 +311,18 @@ void eventset_close_on(const struct eventset *set, pid_t task)
         perf_group_close_on(set->backup_clock->perf_group, task);
 }
 
+int eventset_cpu_open_shifter(const struct eventset *set, struct eventset_cpu *on_cpu)
+{
+    if (!on_cpu->shifter)
+        on_cpu->shifter = eventset_new_clock(set, on_cpu->cpu, false);
+    if (!on_cpu->shifter)
+        return -ENOMEM;
+    on_cpu->shifter->wanted = false;
+
+    struct perf_group *group = on_cpu->shifter->perf_group;
+    return group->is_open ? 0 : perf_group_open(group, NULL, 0);
+}
+
 void eventset_cpu_start_clocks(const struct eventset_cpu *on_cpu)
 {
     if (!on_cpu->in_cgroup)
@@ -328,6 +357,8 @@ void eventset_cpu_close_offline(const struct eventset *set, struct eventset_cpu 
         perf_group_close_offline(on_cpu->readers[g].counter->perf_group);
     if (on_cpu->ref_clock)
         perf_group_close_offline(on_cpu->ref_clock->perf_group);
+    if (on_cpu->shifter)
+        perf_group_close(on_cpu->shifter->perf_group);
     if (on_cpu->hotplug_clock)
         on_cpu->hotplug_losses = on_cpu->hotplug_clock->losses;
 }

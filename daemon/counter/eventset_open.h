@@ -21,6 +21,10 @@ struct eventset_cpu *eventset_add_cpu(struct eventset *set, int cpu);
 int eventset_cpu_form_groups(const struct eventset *set, const struct eventset_cpu *on_cpu,
                              const size_t *pack_of);
 
+/* Puts CPU-wide counters, which other eventsets may own, into one kernel group unless they are. */
+int eventset_form_pack(const struct eventset *set, int cpu, struct group_counter *const *counters,
+                       size_t n, const struct encoding *pad, unsigned n_pads);
+
 /* Creates the clocks of an eventset that counts tasks on a PMU. */
 int eventset_add_clocks(struct eventset *set);
 
@@ -28,6 +32,9 @@ int eventset_add_clocks(struct eventset *set);
 int eventset_open_events(struct eventset *set, pid_t task);
 int eventset_open_clocks(struct eventset *set, pid_t task);
 void eventset_close_on(const struct eventset *set, pid_t task);
+
+/* Opens the disabled `shifter` of a CPU-wide or cgroup eventset, unless it is open. */
+int eventset_cpu_open_shifter(const struct eventset *set, struct eventset_cpu *on_cpu);
 
 /* Opens a cgroup's clocks on one CPU, unless they are open. */
 void eventset_cpu_start_clocks(const struct eventset_cpu *on_cpu);

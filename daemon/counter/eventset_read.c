@@ -188,7 +188,7 @@ static void group_reader_look_for_outsider(const struct eventset *set,
     const uint64_t idle_max = 3 * (eventset_cycle(set, counter) + set->spec.times->rotation);
 
     reader->idle = window->running ? 0 : reader->idle + enabled;
-    if (reader->idle > idle_max && counter->perf_group->n_counters > 1) {
+    if (reader->idle > idle_max && perf_group_is_pack(counter->perf_group)) {
         result->crowded = true;
         reader->idle = 0;
     }

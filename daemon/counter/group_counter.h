@@ -53,6 +53,10 @@ struct perf_group_spec {
     bool on_exec;  /* enable_on_exec, until perf_group_note_exec() */
     bool by_open;  /* the kernel assigns counters at open, so the group is closed to be off */
     bool is_clock; /* only the leader is ever enabled */
+
+    /* The group ends with `n_pads` copies of `pad`, which take counters and are never reported. */
+    const struct encoding *pad;
+    unsigned n_pads;
 };
 
 /* A kernel group's descriptors on one thread or CPU, with their last reading. */
@@ -76,11 +80,13 @@ struct perf_group {
     struct group_fds *fds;
     size_t n_fds;
 
+    uint64_t packed_in;    /* the epoch of the last plan that wanted this CPU-wide pack */
     uint64_t epoch;        /* of the last read */
     uint64_t read_at;      /* when a CPU-wide group was last known to keep time */
     bool unreadable;       /* the last read failed, as for a pin that has lost its counter */
     bool has_stale_counts; /* the group is off, and holds counts that could not be read */
     bool is_offline;       /* the group was closed because its CPU went offline */
+    bool is_shifting;      /* see perf_group_start_shift() */
     bool was_attached;     /* a BPF map has held the events, and keeps them after a close */
     int error;             /* of the last open; -ESTALE if the cgroup has been removed */
 };
@@ -91,4 +97,9 @@ static inline bool perf_group_is_wanted(const struct perf_group *group)
         if (group->counters[c]->wanted)
             return true;
     return false;
+}
+
+static inline bool perf_group_is_pack(const struct perf_group *group)
+{
+    return group->n_counters > 1 || group->spec.n_pads;
 }

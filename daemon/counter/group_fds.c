@@ -6,7 +6,7 @@
 #include "daemon/base/array.h"
 #include "daemon/base/time.h"
 
-/* Returns NULL if the event at `index` is a dummy. */
+/* Returns NULL if the event at `index` is a dummy or a pad. */
 static const struct group_counter *perf_group_counter_at(const struct perf_group *group,
                                                          size_t index)
 {
@@ -22,8 +22,10 @@ static struct group_counter_event perf_group_event_at(const struct perf_group *g
 {
     const struct group_counter *counter = perf_group_counter_at(group, index);
 
-    return counter ? counter->events[index - counter->offset]
-                   : (struct group_counter_event){.encoding = encoding_dummy};
+    if (counter)
+        return counter->events[index - counter->offset];
+    return (struct group_counter_event){.encoding = index && group->spec.n_pads ? *group->spec.pad
+                                                                                : encoding_dummy};
 }
 
 void group_fds_close(const struct perf_group *group, struct group_fds *fds, size_t n_open)
@@ -52,11 +54,12 @@ static unsigned perf_group_flags_at(const struct perf_group *group, size_t index
     if (spec->cgroup)
         flags |= PMU_CGROUP;
 
-    if (index > 0)
-        return flags |
-               (spec->is_clock || (group->has_dummy && !perf_group_counter_at(group, index)->wanted)
-                    ? PMU_DISABLED
-                    : 0);
+    if (index > 0) {
+        const struct group_counter *counter = perf_group_counter_at(group, index);
+        const bool is_off = spec->is_clock || (group->has_dummy && counter && !counter->wanted);
+
+        return flags | (is_off ? PMU_DISABLED : 0);
+    }
     if (spec->pinned)
         flags |= PMU_PINNED;
     if (!perf_group_is_wanted(group))

@@ -27,6 +27,7 @@ static void perf_group_lay_out(struct perf_group *group)
         group->counters[c]->offset = group->width;
         group->width += group->counters[c]->n_events;
     }
+    group->width += group->spec.n_pads;
     /*
      * A read of a single inherited event can count an exiting child twice. A group read fails
      * instead, so a single event gets a dummy sibling.
@@ -152,7 +153,7 @@ void perf_group_close(struct perf_group *group)
         group_fds_close(group, &group->fds[--group->n_fds], group->width);
     free(TAKE(group->fds));
     group->is_open = group->leader_on = group->unreadable = group->has_stale_counts = false;
-    group->was_attached = false;
+    group->was_attached = group->is_shifting = false;
     group->epoch = 0;
     for (size_t c = 0; c < group->n_counters; c++)
         group_counter_set_on(group->counters[c], false);

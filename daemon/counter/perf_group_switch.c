@@ -194,3 +194,19 @@ void perf_group_note_exec(struct perf_group *group)
     group->spec.on_exec = false;
     perf_group_reenable(group); /* the group may have been reopened just after the exec */
 }
+
+bool perf_group_start_shift(struct perf_group *group)
+{
+    if (!group->is_open || group->leader_on || group->spec.on_exec)
+        return false;
+    group->is_shifting = group->has_stale_counts = true;
+    perf_group_enable_at(group, 0, true);
+    return true;
+}
+
+void perf_group_end_shift(struct perf_group *group)
+{
+    if (group->is_shifting)
+        perf_group_enable_at(group, 0, false);
+    group->is_shifting = false;
+}

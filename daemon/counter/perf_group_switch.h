@@ -19,3 +19,7 @@ void perf_group_reenable(struct perf_group *group);
 
 /* Records that the target has run exec, so enable_on_exec is spent. */
 void perf_group_note_exec(struct perf_group *group);
+
+/* These enable and disable a dummy group that counts as off throughout; see pool/shift.h. */
+bool perf_group_start_shift(struct perf_group *group);
+void perf_group_end_shift(struct perf_group *group);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/pool/outsiders.h"
 
+#include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
 #include "daemon/events/core_type.h"
 #include "daemon/pool/probe.h"
@@ -13,6 +14,8 @@ static struct load pool_what_to_probe(const struct pool *pool, int cpu)
     struct load to_probe = {.taken = pool->outside[cpu]};
 
     to_probe.taken.events[pool->cycles_constraint] = 1;
+    for (unsigned k = 0; k < model->n_constraints; k++)
+        to_probe.taken.events[k] |= pool->input.pad_constraints >> k & 1;
     if (list_is_empty(&pool->entries))
         memset(&to_probe.taken, 1, sizeof to_probe.taken);
     list_each(entry, &pool->visible, const struct pool_entry, dedup.link) {
@@ -156,11 +159,16 @@ static bool pool_measure_cpu(struct pool *pool, int cpu)
 }
 
 /* Returns the event's constraint, which is UNCONSTRAINED if the PMU lacks the event. */
-static unsigned pool_learn_generic(struct pool *pool, uint64_t config)
+static struct encoding pool_generic_event(const struct pool *pool, uint64_t config)
 {
-    const struct encoding event = core_type_bind(
+    return core_type_bind(
         pool->context->catalog, pool->source,
         (struct encoding){.config = config, .exclude = pool->constraints.probe_event.exclude});
+}
+
+static unsigned pool_learn_generic(struct pool *pool, uint64_t config)
+{
+    const struct encoding event = pool_generic_event(pool, config);
     struct load load;
 
     if (constraints_learn(&pool->constraints, &event, &load) < 0)
@@ -179,6 +187,23 @@ void pool_learn_fixed_counters(struct pool *pool)
     pool_learn_generic(pool, PERF_COUNT_HW_REF_CPU_CYCLES);
     if (topdown_find_leader(pool, &pool->constraints.probe_event, &slots))
         constraints_learn(&pool->constraints, &slots, &load);
+}
+
+void pool_learn_pads(struct pool *pool)
+{
+    static const uint64_t configs[] = {PERF_COUNT_HW_CPU_CYCLES, PERF_COUNT_HW_INSTRUCTIONS,
+                                       PERF_COUNT_HW_REF_CPU_CYCLES};
+
+    for (size_t c = 0; c < COUNT_OF(configs); c++) {
+        const unsigned constraint = pool_learn_generic(pool, configs[c]);
+
+        if (pool->constraints.model.constraints[constraint].paired)
+            continue;
+        pool->pads[constraint] = pool_generic_event(pool, configs[c]);
+        pool->input.pad_constraints |= (uint16_t)(1U << constraint);
+    }
+    pool->pads[UNCONSTRAINED] = pool->constraints.probe_event;
+    pool->input.pad_constraints |= 1U << UNCONSTRAINED;
 }
 
 void pool_find_first_outsiders(struct pool *pool)

@@ -22,3 +22,6 @@ void pool_check_watchdog(struct pool *pool);
 
 /* Returns the constraint of the watchdog's event among a CPU's outsiders, or -1 if it is absent. */
 int pool_find_watchdog(const struct pool *pool, const struct taken *taken);
+
+/* Chooses the events that can pad a pack: the probe event, and those that have a fixed counter. */
+void pool_learn_pads(struct pool *pool);

@@ -2,9 +2,11 @@
 #include "daemon/pool/packs.h"
 
 #include "daemon/arbiter/pack.h"
+#include "daemon/arbiter/plan.h"
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/counter/eventset_open.h"
+#include "daemon/pool/outsiders.h"
 
 /* Arm's and x86's drivers check a group again at each fork, and a failure there fails the fork. */
 static bool pool_entry_packs_are_valid(const struct pool_entry *entry, const size_t *pack_of)
@@ -37,11 +39,8 @@ static size_t *pool_entry_plan_packs(const struct pool_entry *entry, bool packs)
         return NULL;
     for (size_t g = 0; g < entry->set.n_groups; g++) {
         pack_of[g] = g;
-        if (entry->set.groups[g].is_placeholder)
-            continue;
-        loads[n++] = entry->set.demand.groups[g].load;
-        /* A top-down group needs its own leader, and software events would make a pack too wide. */
-        packs &= entry->set.groups[g].n_events == load_size(&loads[g]);
+        if (!entry->set.groups[g].is_placeholder)
+            loads[n++] = entry->set.demand.groups[g].load;
     }
     if (!packs || !n)
         return TAKE(pack_of);
@@ -54,11 +53,25 @@ static size_t *pool_entry_plan_packs(const struct pool_entry *entry, bool packs)
     return TAKE(pack_of);
 }
 
+/*
+ * The kernel throttles a whole group for one sampled event. A top-down group needs its own leader,
+ * and software events would make a pack too wide.
+ */
+static bool pool_entry_can_be_packed(const struct pool_entry *entry)
+{
+    const struct eventset *set = &entry->set;
+
+    for (size_t g = 0; g < set->n_groups; g++)
+        if (!set->groups[g].is_placeholder &&
+            set->groups[g].n_events != load_size(&set->demand.groups[g].load))
+            return false;
+    return entry->pool && entry->pool->kind == POOL_CORE && !set->spec.samples &&
+           !entry->pack_failed;
+}
+
 static bool pool_entry_wants_packs(const struct pool_entry *entry)
 {
-    /* Sampled events are not packed, because the kernel throttles a whole group for one event. */
-    return entry->pool && entry->pool->kind == POOL_CORE && entry->set.allocation.contended &&
-           !entry->set.spec.samples;
+    return entry->set.allocation.contended && pool_entry_can_be_packed(entry);
 }
 
 int pool_entry_form_groups(struct pool_entry *entry)
@@ -78,17 +91,8 @@ int pool_entry_form_groups(struct pool_entry *entry)
     return entry->pool && entry->set.n_cpus ? eventset_add_clocks(&entry->set) : 0;
 }
 
-static bool eventset_cpu_is_unshared(const struct pool_entry *entry,
-                                     const struct eventset_cpu *on_cpu)
-{
-    for (size_t g = 0; g < entry->set.n_groups; g++)
-        if (on_cpu->readers[g].counter->references > 1)
-            return false;
-    return true;
-}
-
 /* A pack runs whole or not at all, so beside a task's pin the groups stay unpacked. */
-void pool_entry_regroup(struct pool_entry *entry)
+static void pool_entry_regroup_cgroup(struct pool_entry *entry)
 {
     const bool packs = pool_entry_wants_packs(entry) && entry->set.allocation.rotates &&
                        !entry->pool->has_task_pins;
@@ -98,9 +102,9 @@ void pool_entry_regroup(struct pool_entry *entry)
                                   : 0;
     AUTO(free_memory) size_t *packed = NULL, *unpacked = NULL;
 
-    for (size_t c = 0; !entry->set.demand.on_task && c < entry->set.n_cpus; c++) {
+    for (size_t c = 0; c < entry->set.n_cpus; c++) {
         struct eventset_cpu *on_cpu = &entry->set.cpus[c];
-        const uint64_t wanted = layout && eventset_cpu_is_unshared(entry, on_cpu) ? layout : 0;
+        const uint64_t wanted = on_cpu->is_own ? layout : 0;
         size_t **pack_of = wanted ? &packed : &unpacked;
 
         if (wanted == on_cpu->packed_for)
@@ -110,5 +114,82 @@ void pool_entry_regroup(struct pool_entry *entry)
         /* The value 2 matches no layout, so a failure is retried at the next plan. */
         on_cpu->packed_for =
             *pack_of && eventset_cpu_form_groups(&entry->set, on_cpu, *pack_of) == 0 ? wanted : 2;
+    }
+}
+
+void pool_entry_refuse_packs(struct pool_entry *entry)
+{
+    entry->pack_failed = entry->pool->pack_failed = true;
+}
+
+void pool_prepare_packs(struct pool *pool)
+{
+    bool has_task = false, has_monitor = false;
+
+    list_each(entry, &pool->visible, struct pool_entry, dedup.link) {
+        struct demand *demand = &entry->set.demand;
+
+        if (!demand_takes_turns(demand))
+            continue;
+        demand->is_packable = demand_is_cpu_wide(demand) && pool_entry_can_be_packed(entry);
+        has_task |= demand->on_task;
+        has_monitor |= demand->is_packable;
+    }
+    if (has_task && has_monitor && !pool->input.pad_constraints)
+        pool_learn_pads(pool);
+}
+
+static void pool_form_pack(const struct pool *pool, const struct cpu_pack *pack, int cpu,
+                           uint64_t epoch)
+{
+    struct group_counter *counters[PACK_GROUPS_MAX];
+    struct pool_entry *entry = NULL;
+    size_t n = 0;
+
+    for (const struct pack_group *group = pack->groups; group < pack->groups + pack->n_groups;
+         group++) {
+        entry = CONTAINER_OF(group->demand, struct pool_entry, set.demand);
+
+        const struct eventset_cpu *on_cpu = eventset_find_cpu(&entry->set, cpu);
+        if (on_cpu)
+            counters[n++] = on_cpu->readers[group->index].counter;
+    }
+    if (!n || (n == 1 && !pack->n_pads))
+        return;
+    if (eventset_form_pack(&entry->set, cpu, counters, n, &pool->pads[pack->pad_constraint],
+                           pack->n_pads) == 0)
+        counters[0]->perf_group->packed_in = epoch;
+    else
+        pool_entry_refuse_packs(entry);
+}
+
+/* Gives a kernel group of its own to each CPU-wide counter whose pack the plan has dropped. */
+static void pool_entry_unpack(struct pool_entry *entry, uint64_t epoch)
+{
+    for (size_t c = 0; c < entry->set.n_cpus; c++) {
+        const struct eventset_cpu *on_cpu = &entry->set.cpus[c];
+
+        for (size_t g = 0; !on_cpu->is_own && g < entry->set.n_groups; g++) {
+            struct group_counter *counter = on_cpu->readers[g].counter;
+
+            if (perf_group_is_pack(counter->perf_group) && counter->perf_group->packed_in != epoch)
+                entry->crowded |=
+                    eventset_form_pack(&entry->set, on_cpu->cpu, &counter, 1, NULL, 0) < 0;
+        }
+    }
+}
+
+void pool_regroup(struct pool *pool, uint64_t epoch)
+{
+    struct pack_cursor cursor = {0};
+    struct cpu_pack pack;
+
+    for (const struct cpuset *cpus; (cpus = plan_next_pack(pool->plan, &cursor, &pack));)
+        cpuset_each(cpu, cpus)
+            pool_form_pack(pool, &pack, cpu, epoch);
+    list_each(entry, &pool->visible, struct pool_entry, dedup.link) {
+        if (entry->set.demand.in_cgroup)
+            pool_entry_regroup_cgroup(entry);
+        pool_entry_unpack(entry, epoch);
     }
 }

@@ -29,7 +29,7 @@ struct pool *pool_new(struct pool_context *context, const struct source *source,
     made->constraints.is_core = kind == POOL_CORE;
     made->input =
         (struct pool_demand){.model = &made->constraints.model, .by_open = kind == POOL_DEBUG};
-    made->times.next_slice_at = NEVER;
+    made->times.next_slice_at = made->shift_ends_at = NEVER;
     made->timer.random = table_key(name, strlen(name));
     return made;
 }

@@ -59,6 +59,7 @@ struct pool_entry {
     bool in_the_way; /* this entry is a cause of the pool's last refusal */
 
     bool crowded;          /* the events got no counter although the plan had room for them */
+    bool pack_failed;      /* a CPU-wide pack with these events could not be formed or opened */
     bool lbr_reset_failed; /* see branch_recorder.h */
 
     /* See dedup.h. */
@@ -124,8 +125,9 @@ struct pool {
     struct constraints constraints;
     struct taken *outside; /* by CPU: what outsiders have pinned */
     unsigned cycles_constraint;
-    bool can_run_probe_event; /* its arbitrary code is safe to program on this PMU */
-    bool resets_at_open;      /* the driver zeroes every counter whenever an event is opened */
+    struct encoding pads[CONSTRAINTS_MAX]; /* for the constraints in the input's pad_constraints */
+    bool can_run_probe_event;              /* its arbitrary code is safe to program on this PMU */
+    bool resets_at_open; /* the driver zeroes every counter whenever an event is opened */
     bool has_warned_of_cpuset;
     bool overridden; /* the configuration sets the number of counters */
     bool watchdog;
@@ -143,9 +145,12 @@ struct pool {
     /* The schedule. */
     struct plan *plan;          /* NULL from pool_invalidate() until pool_replan() */
     bool pin_failed;            /* an uncore pin has failed although the plan had room for it */
+    bool pack_failed;           /* the plan has a pack that cannot be used */
     bool has_task_pins;         /* some task or cgroup has a granted pin */
     struct cpuset vacated_cpus; /* where CPU-wide events have left counters since the last plan */
     uint64_t charged_at;
+    uint64_t shift_ends_at; /* NEVER unless a shift is under way; see shift.h */
+    uint64_t shift_cost;    /* the CPU time that ending the shift took */
     struct slice_times times;
     struct slice_timer timer;
 };

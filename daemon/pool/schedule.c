@@ -14,6 +14,7 @@
 #include "daemon/pool/outsiders.h"
 #include "daemon/pool/packs.h"
 #include "daemon/pool/probe.h"
+#include "daemon/pool/shift.h"
 #include "daemon/pool/slice_timer.h"
 #include "daemon/pool/switch.h"
 
@@ -147,8 +148,7 @@ static void pool_switch(struct pool *pool, bool new_plan)
             pool_entry_want(entry);
     }
     if (new_plan)
-        list_each(entry, &pool->visible, struct pool_entry, dedup.link)
-            pool_entry_regroup(entry);
+        pool_regroup(pool, epoch);
     list_each(entry, &pool->visible, struct pool_entry, dedup.link) {
         entry->set.switching = !only_reads && eventset_is_changing(&entry->set);
         entry->spent = 0;
@@ -183,16 +183,17 @@ static void pool_end_switch(struct pool *pool)
     }
 }
 
-int pool_replan(struct pool *pool)
+static int pool_make_plan(struct pool *pool)
 {
     const uint64_t now = pmu_now(pool->context->backend->pmu);
 
-    if (pool->plan)
-        return 0;
+    pool->pack_failed = false;
+    pool_end_shift(pool);
     list_each(entry, &pool->visible, struct pool_entry, dedup.link)
         eventset_check_exec(&entry->set);
 
     dedup_hide_duplicates(pool);
+    pool_prepare_packs(pool);
     pool->charged_at = now;
     do {
         slice_timer_freeze(pool, now);
@@ -208,6 +209,8 @@ int pool_replan(struct pool *pool)
         entry->set.rotated |= entry->set.allocation.rotates;
     }
     pool_switch(pool, true);
+    list_each(entry, &pool->visible, const struct pool_entry, dedup.link)
+        pool_entry_refill(entry);
     cpuset_each(cpu, &pool->vacated_cpus)
         pool_force_resched(pool, cpu);
     pool->vacated_cpus = (struct cpuset){0};
@@ -223,11 +226,34 @@ int pool_replan(struct pool *pool)
     return 1;
 }
 
+int pool_replan(struct pool *pool)
+{
+    int result = pool->plan ? 0 : pool_make_plan(pool);
+
+    while (result > 0 && pool->pack_failed) {
+        pool_invalidate(pool);
+        result = pool_make_plan(pool);
+    }
+    return result;
+}
+
+uint64_t pool_deadline(const struct pool *pool)
+{
+    return MIN(pool->times.next_slice_at, pool->shift_ends_at);
+}
+
 uint64_t pool_next_slice(struct pool *pool, uint64_t cpu_time)
 {
     struct pmu *pmu = pool->context->backend->pmu;
     const uint64_t now = pmu_now(pmu);
 
+    pool_end_shift(pool);
+    if (now < pool->times.next_slice_at) {
+        const uint64_t after = pmu->ops->cpu_time(pmu);
+
+        pool->shift_cost = after - cpu_time;
+        return after;
+    }
     list_each(entry, &pool->visible, struct pool_entry, dedup.link)
         eventset_check_exec(&entry->set);
     slice_timer_freeze(pool, now);
@@ -237,9 +263,11 @@ uint64_t pool_next_slice(struct pool *pool, uint64_t cpu_time)
     }
     pool->charged_at = now;
     pool_switch(pool, false);
+    pool_start_shift(pool);
 
     const uint64_t after = pmu->ops->cpu_time(pmu), end = pmu_now(pmu);
-    slice_timer_charge(pool, after - cpu_time, end - now, end);
+    slice_timer_charge(pool, after - cpu_time + pool->shift_cost, end - now, end);
+    pool->shift_cost = 0;
     pool->times.stalled_time = slice_times_stalled(&pool->times, pmu);
     pool->times.next_slice_at = slice_timer_next_end(pool, end);
     if (slice_timer_reconsider(pool))

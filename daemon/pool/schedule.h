@@ -13,7 +13,10 @@
 /* Plans again and switches if a demand has changed. Returns 1 if it did, 0 if not, or -ENOMEM. */
 int pool_replan(struct pool *pool);
 
-/* Ends the slice, and charges it the CPU time since `cpu_time`. Returns the CPU time now. */
+/* Returns when to call pool_next_slice(), or NEVER. */
+uint64_t pool_deadline(const struct pool *pool);
+
+/* Ends the slice or its shift, and charges the CPU time since `cpu_time`. Returns that time now. */
 uint64_t pool_next_slice(struct pool *pool, uint64_t cpu_time);
 
 /* Looks for lost counters and their return. Call it once a second while the pool has entries. */

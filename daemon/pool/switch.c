@@ -7,6 +7,7 @@
 #include "daemon/counter/perf_group_switch.h"
 #include "daemon/pool/branch_recorder.h"
 #include "daemon/pool/entry.h"
+#include "daemon/pool/packs.h"
 
 void pool_entry_want_nothing(struct pool_entry *entry)
 {
@@ -130,6 +131,9 @@ void pool_entry_enable(struct pool_entry *entry)
             perf_group_enable(counter->perf_group);
             entry->crowded |=
                 entry->pool && counter->wanted && counter->perf_group->error == -ENOSPC;
+            if (counter->perf_group->error == -EINVAL && entry->set.demand.is_packable &&
+                perf_group_is_pack(counter->perf_group))
+                pool_entry_refuse_packs(entry);
         }
         if (on_cpu->offline)
             eventset_cpu_note_return(entry, on_cpu);

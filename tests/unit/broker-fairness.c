@@ -215,7 +215,7 @@ Test(fairness, slices_lengthen_to_stay_inside_the_budget)
     start();
     sim_set_call_cost(rig.sim, 30 * MICROSECOND);
     monitor(rig_user(1), .events = rig_events(0, 12));
-    monitor(rig_user(2), .events = rig_events(12, 12));
+    monitor(rig_user(2), .events = rig_events(12, 12), .min_share = 1); /* rules out rotation */
 
     const double share = cpu_share_over(10 * SECOND);
     cr_assert(share <= 0.01 && share > 0.007, "%f", share);
@@ -231,7 +231,7 @@ Test(fairness, slicing_256_cpus_leaves_the_loop_most_of_its_time)
 
     struct lease *lease =
         rig_reserve(rig_user(1), .events = rig_events(0, 12), .scope = PMUC_SYSTEM);
-    rig_reserve(rig_user(2), .events = rig_events(12, 12), .scope = PMUC_SYSTEM);
+    rig_reserve(rig_user(2), .events = rig_events(12, 12), .scope = PMUC_SYSTEM, .min_share = 1);
     cr_assert_leq(cpu_share_over(20 * SECOND), 0.25);
     assert_coverage(lease, 0.25);
 }

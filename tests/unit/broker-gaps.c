@@ -32,8 +32,9 @@ Test(gaps, slices_that_the_broker_slept_through_are_partial)
     struct lease *leases[2];
     uint64_t reasons = 0;
 
+    /* The kernel cannot rotate by weight, so the broker slices these leases. */
     for (unsigned l = 0; l < 2; l++)
-        leases[l] = rig_reserve(rig_user(1 + l), .events = rig_events(6 * l, 6),
+        leases[l] = rig_reserve(rig_user(1), .events = rig_events(6 * l, 6), .weight = 1 + 2 * l,
                                 .scope = PMUC_SYSTEM, .cpus = "0");
     rig_run(500 * MILLISECOND);
     cr_assert_eq(rig_read(leases[0], 0).status, PMUC_SCALED);

@@ -72,21 +72,21 @@ static bool client_competes(const struct world *world, const struct world_client
 }
 
 /*
- * The kernel's rotation gives each group an equal turn, whoever owns it. The broker may rely on it
- * only where that is fair: for a flexible lease that is alone, and for leases on the same task. A
- * lease that has been told that it is starved may have no event enabled, so it does not count.
+ * More may be enabled than fits only while the plan leaves some lease to the kernel's rotation. The
+ * suite `rivals` checks that the rotation is then fair.
  */
 static bool kernel_may_rotate(const struct world *world, const struct source *pmu, int cpu)
 {
-    unsigned leases = 0, on_task = 0;
-
     world_each_client(client, world) {
-        if (!client_competes(world, client, pmu, cpu) || client->lease->health == PMUC_STARVED)
-            continue;
-        leases++;
-        on_task += client->request.pid != 0;
+        for (size_t e = 0; world_lease_is_on(world, client, cpu) && e < client->lease->n_entries;
+             e++) {
+            const struct pool_entry *entry = client->lease->entries[e];
+
+            if (entry->pool && entry->pool->source == pmu && entry->set.allocation.rotates)
+                return true;
+        }
     }
-    return leases <= 1 || on_task == leases;
+    return false;
 }
 
 /*
