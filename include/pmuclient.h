@@ -75,8 +75,9 @@ PMUC_API int pmuc_connect_fd(int fd, struct pmuc_conn **conn);
 PMUC_API void pmuc_disconnect(struct pmuc_conn *conn);
 
 enum pmuc_broker_flag {
-    PMUC_BROKER_PRIVATE = 1 << 0,   /* serves one client, and sees no other leases */
-    PMUC_BROKER_SIMULATED = 1 << 1, /* every count comes from a simulated machine */
+    PMUC_BROKER_PRIVATE = 1 << 0,    /* serves one client, and sees no other leases */
+    PMUC_BROKER_SIMULATED = 1 << 1,  /* every count comes from a simulated machine */
+    PMUC_BROKER_TASKS_ONLY = 1 << 2, /* at the connection, the client could not use PMUC_SYSTEM */
 };
 
 struct pmuc_broker_info {
@@ -168,7 +169,7 @@ struct pmuc_request {
      * lower priority. Unless it is preemptible itself, it also takes them at equal priority.
      */
     int32_t priority;
-    const char *cpus;          /* a list such as "0,4-7"; NULL is every CPU */
+    const char *cpus;          /* a list such as "0,4-7"; NULL is every CPU; needs no right */
     const char *label;         /* shown in the broker's status */
     uint64_t time_limit_ns;    /* the lease ends this long after its grant; 0 is no limit */
     uint64_t wait_ns;          /* PMUC_WAIT: give up after this long; 0 is never */
@@ -291,6 +292,7 @@ enum pmuc_gap {
     PMUC_GAP_REVOKED = 1 << 17,
     PMUC_GAP_BROKER_GONE = 1 << 18,
     PMUC_GAP_PART = 1 << 19,
+    PMUC_GAP_CPUSET = 1 << 20,
 };
 
 /* The `cgroup_id` of a pattern's rows that stand for no one cgroup; see pmuc_read_all(). */

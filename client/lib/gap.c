@@ -26,6 +26,7 @@ static const struct {
     {"revoked", "the lease was ended while its target went on"},
     {"broker-gone", "the broker died while the target went on"},
     {"part", "a part of the sum was not counted"},
+    {"cpuset", "the target's cpuset gained CPUs on which the lease had no counters"},
 };
 
 static size_t gap_index(enum pmuc_gap gap)

@@ -32,7 +32,9 @@ static void verdict_add_shortage(struct verdict *verdict, const struct corun_tab
                                  bool *in_the_way)
 {
     const struct pool_demand *input = table->input;
-    const struct load guaranteed = corun_table_guaranteed_load(table, set, NULL);
+    struct load guaranteed = table->classes.list[set->cpu_class].fixed;
+
+    corun_table_add_beside(table, set, demand, &guaranteed);
     const unsigned free = demand->mode == DEMAND_FLEXIBLE
                               ? load_spare(&guaranteed, input->model)
                               : pool_demand_free_counters(input, &guaranteed);
@@ -46,7 +48,8 @@ static void verdict_add_shortage(struct verdict *verdict, const struct corun_tab
     verdict->admitted = false;
     cpuset_unite(&verdict->short_cpus, &table->classes.list[set->cpu_class].cpus);
     for (size_t d = 0, n = corun_table_list_members(table, set); d < n; d++)
-        if (corun_table_is_placed(table, table->members[d], set->cpu_class))
+        if (corun_table_is_placed(table, table->members[d], set->cpu_class) &&
+            !demand_is_inside(demand, table->members[d]))
             in_the_way[table->members[d]->index] = true;
 }
 
@@ -58,8 +61,7 @@ static void verdict_add_room(struct verdict *verdict, const struct corun_table *
     struct load nested = {0};
 
     verdict->spare = MIN(verdict->spare, load_spare(&guaranteed, table->input->model));
-    corun_table_add_nested(table, set, DEMAND_PINNED, &nested);
-    corun_table_add_nested(table, set, DEMAND_HOLD, &nested);
+    corun_table_add_beside(table, set, demand, &nested);
     if (!load_is_constrained(&nested) || verdict->n_nested > VERDICT_NESTED_MAX)
         return;
     for (size_t n = 0; n < verdict->n_nested; n++)
@@ -105,11 +107,15 @@ int admit_demand(const struct pool_demand *input, const struct demand *demand,
 
     if (corun_table_place_granted(&table, demand) < 0)
         return -ENOMEM;
-    /* Earlier queued requests count as granted, or small requests would starve a large one. */
+    /*
+     * Earlier queued requests count as granted, or small requests would starve a large one. A
+     * request inside a hold does not wait behind those outside, which may be waiting for that hold.
+     */
     for (size_t d = 0; d < input->n_demands; d++) {
         const struct demand *other = input->demands[d];
 
         if (other->state == DEMAND_QUEUED && demand_is_guaranteed(other) &&
+            (!demand->hold || other->hold == demand->hold) &&
             (other->lease == demand->lease ? d < demand->index : demand_precedes(other, demand)))
             corun_table_place(&table, other);
     }

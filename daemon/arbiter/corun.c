@@ -20,7 +20,15 @@ static int corun_table_add_set(struct corun_table *table, struct corun_set set)
     return 0;
 }
 
-/* Any task can be in any cgroup, so every task chain is paired with every cgroup chain. */
+/* Any task can be in any cgroup, unless the task is known to be inside a cgroup's hold. */
+static bool corun_set_is_possible(const struct corun_set *set, const struct cpu_class *cpu_class)
+{
+    for (const struct demand *demand = set->innermost[CHAIN_TASKS]; demand; demand = demand->hold)
+        if (demand->in_cgroup && cpu_class_has_demand(cpu_class, demand))
+            return demand_descends_from(set->innermost[CHAIN_CGROUPS], demand);
+    return true;
+}
+
 static int corun_table_add_sets(struct corun_table *table, size_t c)
 {
     struct cpu_class *cpu_class = &table->classes.list[c];
@@ -40,7 +48,8 @@ static int corun_table_add_sets(struct corun_table *table, size_t c)
             struct corun_set set = table->sets[s];
 
             set.innermost[CHAIN_CGROUPS] = cpu_class->demands[d];
-            error = corun_table_add_set(table, set);
+            if (corun_set_is_possible(&set, cpu_class))
+                error = corun_table_add_set(table, set);
         }
     }
     return error;
@@ -130,13 +139,67 @@ bool corun_table_is_placed(const struct corun_table *table, const struct demand 
     return placement != PLACEMENT_NONE && table->placed[placement];
 }
 
+static bool corun_table_hold_is_used(const struct corun_table *table, const struct corun_set *set,
+                                     const struct demand *hold)
+{
+    corun_set_each(demand, set)
+        if (demand_is_inside(demand, hold) &&
+            (demand_takes_turns(demand)
+                 ? cpu_class_has_demand(&table->classes.list[set->cpu_class], demand)
+                 : corun_table_is_placed(table, demand, set->cpu_class)))
+            return true;
+    return false;
+}
+
+static bool corun_table_takes_counters(const struct corun_table *table, const struct corun_set *set,
+                                       const struct demand *demand)
+{
+    return demand->mode != DEMAND_FLEXIBLE &&
+           corun_table_is_placed(table, demand, set->cpu_class) &&
+           !(demand->mode == DEMAND_HOLD && corun_table_hold_is_used(table, set, demand));
+}
+
+static void load_add_demand(struct load *load, const struct demand *demand)
+{
+    for (size_t g = 0; g < demand->n_groups; g++)
+        load_add(load, &demand->groups[g].load);
+}
+
 void corun_table_add_nested(const struct corun_table *table, const struct corun_set *set,
                             enum demand_mode mode, struct load *load)
 {
     corun_set_each(demand, set)
-        if (demand->mode == mode && corun_table_is_placed(table, demand, set->cpu_class))
-            for (size_t g = 0; g < demand->n_groups; g++)
-                load_add(load, &demand->groups[g].load);
+        if (demand->mode == mode && corun_table_takes_counters(table, set, demand))
+            load_add_demand(load, demand);
+}
+
+void corun_table_add_beside(const struct corun_table *table, const struct corun_set *set,
+                            const struct demand *newcomer, struct load *load)
+{
+    corun_set_each(demand, set)
+        if (!demand_is_inside(newcomer, demand) && corun_table_takes_counters(table, set, demand))
+            load_add_demand(load, demand);
+}
+
+/* Returns whether a pin or a hold that is inside no hold leaves the set's holds their counters. */
+static bool corun_table_spares_holds(const struct corun_table *table, const struct corun_set *set,
+                                     const struct demand *newcomer)
+{
+    struct load load = table->classes.list[set->cpu_class].fixed;
+    bool has_inner = false;
+
+    /* A CPU-wide newcomer also meets each hold in a set that has nothing inside the hold. */
+    if (newcomer->hold || newcomer->mode == DEMAND_FLEXIBLE || demand_is_cpu_wide(newcomer))
+        return true;
+    corun_set_each(demand, set) {
+        has_inner |= demand->hold != NULL;
+        if (!demand->hold && demand->mode != DEMAND_FLEXIBLE &&
+            corun_table_is_placed(table, demand, set->cpu_class))
+            load_add_demand(&load, demand);
+    }
+    load_add_demand(&load, newcomer);
+    load_add_events(&load, UNCONSTRAINED, table->input->floor);
+    return !has_inner || load_fits(&load, table->input->model);
 }
 
 struct load corun_table_guaranteed_load(const struct corun_table *table,
@@ -145,8 +208,7 @@ struct load corun_table_guaranteed_load(const struct corun_table *table,
     const struct cpu_class *cpu_class = &table->classes.list[set->cpu_class];
     struct load load = cpu_class->fixed;
 
-    corun_table_add_nested(table, set, DEMAND_PINNED, &load);
-    corun_table_add_nested(table, set, DEMAND_HOLD, &load);
+    corun_table_add_beside(table, set, extra, &load);
     for (size_t g = 0; extra && extra->mode != DEMAND_FLEXIBLE && g < extra->n_groups; g++) {
         const uint64_t key = extra->groups[g].key;
 
@@ -189,7 +251,7 @@ bool corun_table_set_admits(const struct corun_table *table, const struct corun_
 
     if (demand->mode != DEMAND_FLEXIBLE)
         load_add_events(&with_floor, UNCONSTRAINED, input->floor);
-    if (!load_fits(&with_floor, input->model))
+    if (!load_fits(&with_floor, input->model) || !corun_table_spares_holds(table, set, demand))
         return false;
     return !table->has_guarantees ||
            guarantees_fit(table->guarantees, corun_table_gather_guarantees(table, set, demand),

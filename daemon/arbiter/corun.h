@@ -5,6 +5,10 @@
  * A corun set is the CPU-wide demands of one CPU class, plus one chain of nested cgroup demands and
  * one chain of nested task demands. A promise holds if it holds in every corun set. Placing a
  * demand means reserving its counters in the table.
+ *
+ * A hold takes no counters in a set that has a demand inside it, because that demand uses them.
+ * Another set has the hold without that demand, so everyone else leaves room for the larger of the
+ * two.
  */
 #pragma once
 
@@ -68,9 +72,14 @@ bool corun_table_set_has(const struct corun_table *table, const struct corun_set
 bool corun_table_is_placed(const struct corun_table *table, const struct demand *demand,
                            size_t cpu_class);
 
-/* Adds to `load` the set's placed task and cgroup demands of one mode. */
+/* Adds to `load` the set's placed task and cgroup demands of one mode, without holds in use. */
 void corun_table_add_nested(const struct corun_table *table, const struct corun_set *set,
                             enum demand_mode mode, struct load *load);
+
+/* Adds to `load` the set's placed task and cgroup pins and holds that `newcomer` must fit beside.
+ */
+void corun_table_add_beside(const struct corun_table *table, const struct corun_set *set,
+                            const struct demand *newcomer, struct load *load);
 
 /* Returns the load of the set's placed pins and holds, plus that of `extra` unless it is NULL. */
 struct load corun_table_guaranteed_load(const struct corun_table *table,

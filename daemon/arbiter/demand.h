@@ -38,7 +38,7 @@ struct demand {
     size_t index;   /* the position in pool_demand.demands, which the caller sets */
     enum demand_mode mode;
     enum demand_state state;
-    struct cpuset cpus;
+    struct cpuset cpus; /* within the cpuset of a task or cgroup, so possibly empty */
 
     /* A task's events are on a CPU only while it runs there, and switch on all CPUs at once. */
     bool on_task;
@@ -46,6 +46,8 @@ struct demand {
     bool in_cgroup;
     /* The innermost other task or cgroup demand that counts wherever this one does. */
     const struct demand *parent;
+    /* The older hold on the same job whose counters this demand uses, or NULL; see corun.h. */
+    const struct demand *hold;
 
     struct group_demand *groups;
     size_t n_groups;
@@ -73,6 +75,14 @@ static inline bool demand_descends_from(const struct demand *demand, const struc
 {
     while (demand && demand != ancestor)
         demand = demand->parent;
+    return demand;
+}
+
+/* Returns whether the demand uses the counters of `hold`, directly or through another hold. */
+static inline bool demand_is_inside(const struct demand *demand, const struct demand *hold)
+{
+    while (demand && demand->hold != hold)
+        demand = demand->hold;
     return demand;
 }
 

@@ -7,6 +7,7 @@
 #include "daemon/broker/refusal.h"
 #include "daemon/lease/open_error.h"
 #include "daemon/pool/admit.h"
+#include "daemon/pool/entry.h"
 #include "daemon/pool/outsiders.h"
 
 int pool_entry_blame_outsider(const struct pool_entry *entry, const struct cpuset *cpus,
@@ -56,7 +57,7 @@ static int broker_protect_pins(struct broker *broker, const struct pool_entry *e
         return 0;
     list_each(other, &entry->pool->entries, const struct pool_entry, link) {
         if (other->set.demand.state != DEMAND_GRANTED ||
-            !cpuset_overlaps(&other->set.demand.cpus, &entry->set.demand.cpus) ||
+            !cpuset_overlaps(&other->set.spec.cpus, &entry->set.spec.cpus) ||
             !(disturbs ? entry_pins_kernel_mode(broker, other)
                        : entry_has_user_cgroup_events(broker, other)))
             continue;
@@ -69,43 +70,55 @@ static int broker_protect_pins(struct broker *broker, const struct pool_entry *e
     return 0;
 }
 
-/* A pin on a task is exempt, because it takes its counters only while that task runs. */
+/*
+ * A pin on a task is exempt, because it takes its counters only while that task runs. So is a lease
+ * that wants no more than the hold around it has set aside.
+ */
 static bool pool_entry_sets_counters_aside(const struct pool_entry *entry)
 {
     const struct demand *demand = &entry->set.demand;
 
+    if (demand->hold && eventset_counters(&entry->set) <=
+                            eventset_counters(&pool_entry_of_demand(demand->hold)->set))
+        return false;
     return demand->mode == DEMAND_HOLD || demand->min_share ||
            (demand->mode == DEMAND_PINNED && (entry->bpf || entry->pool->input.by_open));
 }
 
-/* Refuses a hold, minimum share or pin that would take the standing leases' fair share. */
-static int broker_spare_standing_leases(struct broker *broker, const struct pool_entry *entry,
-                                        struct errmsg *errmsg)
+struct headroom broker_standing_reserve(struct broker *broker, const struct pool_entry *entry)
 {
-    struct pool *pool = entry->pool;
+    const struct pool *pool = entry->pool;
     struct cpuset cpus = {0};
-    struct verdict verdict;
     unsigned wanted = 0;
 
     if ((broker_lease_of(broker, entry)->owner.rights & RIGHT_DISPLACE) ||
         !pool_entry_sets_counters_aside(entry))
-        return 0;
+        return (struct headroom){0};
     list_each(lease, &broker->standing_owner.leases, const struct lease, client_link) {
         for (size_t e = 0; lease->request.mode == PMUC_FLEXIBLE && e < lease->n_entries; e++) {
             const struct pool_entry *standing = lease->entries[e];
 
             if (standing->pool != pool ||
-                !cpuset_overlaps(&standing->set.demand.cpus, &entry->set.demand.cpus))
+                !cpuset_overlaps(&standing->set.demand.cpus, &entry->set.spec.cpus))
                 continue;
             wanted += eventset_counters(&standing->set);
             cpuset_unite(&cpus, &standing->set.demand.cpus);
         }
     }
     /* Against one user, the standing leases are due what they want, up to half of the counters. */
-    wanted = MIN(wanted, pool->constraints.model.counters / 2);
-    if (!wanted)
+    return (struct headroom){cpus, MIN(wanted, pool->constraints.model.counters / 2)};
+}
+
+/* Refuses a hold, minimum share or pin that would take the standing leases' fair share. */
+static int broker_spare_standing_leases(struct broker *broker, const struct pool_entry *entry,
+                                        struct errmsg *errmsg)
+{
+    const struct headroom reserve = broker_standing_reserve(broker, entry);
+    struct verdict verdict;
+
+    if (!reserve.counters)
         return 0;
-    if (pool_ask_beside(entry, &(struct headroom){cpus, wanted}, &verdict) < 0)
+    if (pool_ask_beside(entry, &reserve, &verdict) < 0)
         return errmsg_no_memory(errmsg);
     if (verdict.admitted)
         return 0;
@@ -113,7 +126,7 @@ static int broker_spare_standing_leases(struct broker *broker, const struct pool
         errmsg, verdict.never_fits ? -EBUSY : -EBUSY_FOR_NOW,
         "not enough %s counters: the standing leases are due %u, which leaves %u; ask "
         "for fewer, or for a rule that allows 'displace'",
-        pool->name, wanted, verdict.free);
+        entry->pool->name, reserve.counters, verdict.free);
 }
 
 int broker_admit(struct broker *broker, const struct pool_entry *entry, struct errmsg *errmsg)

@@ -10,3 +10,6 @@ int broker_admit(struct broker *broker, const struct pool_entry *entry, struct e
 /* Refuses a pin whose events did not run on `cpus`, although the plan has room for them. */
 int pool_entry_blame_outsider(const struct pool_entry *entry, const struct cpuset *cpus,
                               struct errmsg *errmsg);
+
+/* Returns the counters that the entry must leave to the flexible standing leases. */
+struct headroom broker_standing_reserve(struct broker *broker, const struct pool_entry *entry);

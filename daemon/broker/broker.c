@@ -6,6 +6,7 @@
 
 #include "daemon/base/open_error.h"
 #include "daemon/broker/cgroup_watch.h"
+#include "daemon/broker/cpuset_watch.h"
 #include "daemon/broker/end.h"
 #include "daemon/broker/grant.h"
 #include "daemon/broker/hotplug.h"
@@ -65,6 +66,8 @@ int broker_new(struct broker **broker, struct backend *backend, struct catalog *
     list_init(&made->attaching);
     list_init(&made->timers);
     list_init(&made->refreshes);
+    list_init(&made->confined);
+    list_init(&made->unconfined);
     if (pools_add_missing(&made->pools) < 0) {
         broker_free(made);
         return -ENOMEM;
@@ -138,7 +141,7 @@ static bool broker_needs_housekeeping(const struct broker *broker)
                 pool_entry_is_stalled(entry))
                 return true;
     }
-    return false;
+    return !list_is_empty(&broker->confined);
 }
 
 static void broker_replan(struct broker *broker)
@@ -298,6 +301,7 @@ void broker_advance(struct broker *broker, bool poll_backend)
     if (broker->housekeeping_at <= now) {
         broker_collect(broker);
         broker->housekeeping_at = now + HOUSEKEEPING_EVERY;
+        broker_follow_cpusets(broker, true);
         for (size_t p = 0; p < broker->pools.n; p++) {
             if (list_is_empty(&broker->pools.list[p]->entries))
                 continue;

@@ -3,6 +3,7 @@
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
+#include "daemon/broker/inside_hold.h"
 #include "daemon/broker/leave_bpf.h"
 #include "daemon/lease/entries.h"
 #include "daemon/lease/events.h"
@@ -59,6 +60,9 @@ int broker_choose_method(struct broker *broker, struct lease *lease, struct errm
 
     if (error)
         return error;
+    /* BPF needs CPU-wide events, and those cannot use the counters of a cgroup's hold. */
+    if (!lease_sees_own_tasks_only(lease) && broker_cgroup_is_held(broker, lease))
+        bpf_counter = NULL;
     lease->uses_bpf = bpf_counter && broker_has_bpf_slots_for(broker, lease) &&
                       bpf_counter->ops->prepare(bpf_counter, &unused) == 0 &&
                       bpf_counter->n_watched + lease->n_cgroups <= bpf_counter->capacity &&

@@ -21,6 +21,7 @@ static void broker_reclaim(struct broker *broker, struct lease *lease)
     lease_close(lease);
     lease_dequeue(lease);
     list_remove(&lease->attach_link);
+    list_remove(&lease->cpuset_link);
     list_remove(&lease->timer_link);
     broker->context.changed |= broker->context.n_pending_cgroups > 0;
 }

@@ -60,7 +60,8 @@ static bool pool_pins_group_counter(const struct pool *pool, const struct group_
 {
     list_each(entry, &pool->entries, const struct pool_entry, link) {
         const struct eventset_cpu *on_cpu =
-            entry->set.demand.mode == DEMAND_PINNED && demand_is_cpu_wide(&entry->set.demand)
+            entry->set.demand.mode == DEMAND_PINNED && demand_is_cpu_wide(&entry->set.demand) &&
+                    cpuset_has(&entry->set.demand.cpus, counter->perf_group->spec.cpu)
                 ? eventset_find_cpu(&entry->set, counter->perf_group->spec.cpu)
                 : NULL;
 
@@ -96,6 +97,7 @@ static void pool_entry_start_successor(struct pool_entry *entry, int cpu)
 {
     struct eventset_cpu *on_cpu = eventset_find_cpu(&entry->set, cpu);
     const bool starts = !entry->pool || (entry->set.demand.mode == DEMAND_PINNED &&
+                                         eventset_may_run_on(&entry->set, cpu) &&
                                          !cpuset_has(&entry->set.allocation.denied, cpu));
 
     if (!on_cpu || !cpuset_has(&entry->context->backend->online_cpus, cpu))

@@ -5,6 +5,7 @@
 #include <sys/param.h>
 
 #include "daemon/base/log.h"
+#include "daemon/lease/cpuset.h"
 #include "daemon/pool/outsiders.h"
 #include "daemon/pool/schedule.h"
 
@@ -66,7 +67,8 @@ static bool lease_is_starved_by_watchdog(const struct lease *lease)
 static bool lease_is_healthy(const struct lease *lease)
 {
     for (size_t e = 0; e < lease->n_entries; e++)
-        if (lease->entries[e]->health_changed || lease->entries[e]->set.allocation.is_denied)
+        if (lease->entries[e]->health_changed || lease->entries[e]->set.allocation.is_denied ||
+            lease->entries[e]->set.exceeds_budget)
             return false;
     for (size_t e = 0; e < lease->n_entries; e++)
         for (size_t c = 0; c < lease->entries[e]->set.n_cpus; c++)
@@ -95,10 +97,17 @@ void broker_review_health(struct broker *broker, struct lease *lease)
         return;
 
     struct cpuset cpus = {0};
+    bool exceeds_budget = false;
     for (; type != PMUC_RESUMED; type++) {
         for (size_t e = 0; e < lease->n_entries; e++) {
             lease->entries[e]->health_changed = false;
             pool_entry_find_health(lease->entries[e], type, &cpus);
+            if (type == PMUC_LOST && lease->entries[e]->set.exceeds_budget) {
+                const struct cpuset unbudgeted = lease_unbudgeted_cpus(lease, lease->entries[e]);
+
+                cpuset_unite(&cpus, &unbudgeted);
+                exceeds_budget = true;
+            }
         }
         if (type == PMUC_LOST && lacks_cgroups)
             cpus = lease->cpus;
@@ -117,6 +126,9 @@ void broker_review_health(struct broker *broker, struct lease *lease)
                               ? "a new cgroup is not being counted, for want of counters or quota; "
                                 "see the broker's log"
                               : messages[type];
+    if (exceeds_budget)
+        message = "the target's cpuset has gained CPUs on which the lease does not fit; it will "
+                  "have its counters again when there is room, or when the cpuset shrinks";
     if (type == PMUC_STARVED && lease_is_starved_by_watchdog(lease))
         message = "a group needs a counter that the NMI watchdog holds (" WATCHDOG_ADVICE
                   "); split the group";

@@ -2,6 +2,7 @@
 #include "daemon/broker/read.h"
 
 #include "daemon/base/time.h"
+#include "daemon/broker/cpuset_watch.h"
 #include "daemon/broker/notify.h"
 #include "daemon/lease/control.h"
 #include "daemon/lease/rows.h"
@@ -12,6 +13,7 @@ enum {
 
 void broker_read(struct broker *broker, struct lease *lease)
 {
+    broker_follow_cpuset_before_read(broker, lease);
     lease_read(lease);
     broker_notify_after_read(broker, lease);
 }

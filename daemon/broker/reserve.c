@@ -6,9 +6,12 @@
 #include "daemon/base/log.h"
 #include "daemon/broker/cgroup_method.h"
 #include "daemon/broker/charge.h"
+#include "daemon/broker/cpuset_watch.h"
 #include "daemon/broker/end.h"
 #include "daemon/broker/grant.h"
+#include "daemon/broker/inside_hold.h"
 #include "daemon/lease/cgroups.h"
+#include "daemon/lease/cpuset.h"
 #include "daemon/lease/events.h"
 #include "daemon/lease/quota.h"
 #include "daemon/lease/request.h"
@@ -89,10 +92,17 @@ static void broker_proceed(struct broker *broker, struct lease *lease)
 
     lease->state = LEASE_QUEUED;
     free(TAKE(lease->warmup));
+    if (lease_has_cpuset(lease) && lease_may_use_pool(lease))
+        lease_read_cpuset(lease);
+    if (lease_may_use_pool(lease))
+        broker_follow_cpusets(broker, false);
     int error = lease->cgroup_set ? broker_choose_method(broker, lease, &errmsg)
                                   : lease_build_entries(lease, NULL, &errmsg);
-    if (!error)
+    if (!error) {
+        broker_watch_cpuset(broker, lease);
+        broker_find_holds(broker, lease);
         error = broker_charge_entries(broker, lease, 0, &errmsg);
+    }
     if (!error && lease_make_rows(lease) < 0)
         error = errmsg_no_memory(&errmsg);
     if (error)
@@ -162,6 +172,7 @@ void broker_reserve(struct broker *broker, struct client *client,
     lease->tag = tag;
     lease->born = pmu_now(broker->backend->pmu);
     lease->health = PMUC_RESUMED;
+    lease->cpuset = broker->backend->pmu->possible_cpus;
     table_add(&broker->by_id, &lease->entry, lease->id);
     list_append(&broker->leases, &lease->link);
     list_append(&client->leases, &lease->client_link);
@@ -171,6 +182,7 @@ void broker_reserve(struct broker *broker, struct client *client,
     list_init(&lease->cgroups);
     list_init(&lease->removed);
     list_init(&lease->refresh_link);
+    list_init(&lease->cpuset_link);
     list_init(&lease->bpf.eventsets);
     list_init(&lease->bpf.watched);
 
@@ -186,4 +198,14 @@ void broker_reserve(struct broker *broker, struct client *client,
     } else if (!broker_warm_up(broker, lease)) {
         broker_proceed(broker, lease);
     }
+}
+
+bool broker_can_count_cpus(const struct broker *broker)
+{
+    struct pmu *pmu = broker->backend->pmu;
+    const struct pmu_site site = {cpuset_next(&broker->backend->online_cpus, -1), .cpu_wide = true};
+    int refusal = 0;
+
+    pmu->ops->validate(pmu, &encoding_dummy, 1, site, &refusal);
+    return refusal != -EACCES && refusal != -EPERM;
 }

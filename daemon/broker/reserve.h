@@ -7,3 +7,6 @@
 /* The client's callback gets the answer. `fd` is a borrowed pidfd or cgroup directory, or -1. */
 void broker_reserve(struct broker *broker, struct client *client,
                     const struct pmuc_request *request, int fd, uint32_t tag);
+
+/* Returns whether the kernel lets the broker open CPU-wide events. */
+bool broker_can_count_cpus(const struct broker *broker);

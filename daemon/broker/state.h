@@ -17,12 +17,13 @@ struct broker {
     struct list leases; /* by age */
     struct table by_id;
     uint64_t last_id;
-    struct list orphans;     /* family leases whose owner has gone */
-    struct list queue;       /* by priority, then by age */
-    struct list attaching;   /* served in turn */
-    struct list timers;      /* by deadline */
-    struct list refreshes;   /* leases with a shared page, by when it is due */
-    bool cgroups_are_behind; /* more changes to cgroups are waiting to be handled */
+    struct list orphans;              /* family leases whose owner has gone */
+    struct list queue;                /* by priority, then by age */
+    struct list attaching;            /* served in turn */
+    struct list timers;               /* by deadline */
+    struct list refreshes;            /* leases with a shared page, by when it is due */
+    struct list confined, unconfined; /* leases with a cpuset, by when it was last read */
+    bool cgroups_are_behind;          /* more changes to cgroups are waiting to be handled */
     struct totals totals;
 
     uint64_t housekeeping_at;

@@ -5,6 +5,7 @@
 
 #include "daemon/arbiter/admit.h"
 #include "daemon/base/cleanup.h"
+#include "daemon/broker/cpuset_watch.h"
 #include "daemon/lease/events.h"
 #include "daemon/pool/branch_recorder.h"
 #include "daemon/pool/capacity.h"
@@ -156,6 +157,7 @@ static void lease_report(const struct lease *lease, struct record_sink *sink)
 
     if (lease->target && !lease->by_cpu)
         cpus = lease->backend->online_cpus;
+    cpuset_intersect(&cpus, &lease->cpuset);
     struct pmuc_lease_info info = {
         .id = lease->id,
         .age_ns = pmu_now(lease->backend->pmu) - lease->born,
@@ -240,6 +242,7 @@ int broker_report(struct broker *broker, const struct identity *viewer, struct r
 {
     if (pools_split_debug_registers(&broker->pools) < 0)
         return errmsg_no_memory(errmsg);
+    broker_follow_cpusets(broker, true);
     for (size_t p = 0; p < broker->pools.n; p++) {
         struct pool *pool = broker->pools.list[p];
         struct errmsg unmeasurable;

@@ -39,6 +39,7 @@ struct eventset_spec {
     struct target *target;       /* NULL unless the events are opened on tasks */
     const struct cgroup *cgroup; /* NULL unless the events are the kernel's cgroup events */
     struct sampler *sampler;     /* set at the grant, if `samples` is */
+    struct cpuset cpus;          /* where the events are opened; the demand may have fewer CPUs */
     bool samples, on_exec;
     bool by_cpu; /* a target's events are opened on each CPU */
 
@@ -129,16 +130,33 @@ struct eventset {
     bool uses_bpf;
     bool is_open;
     bool awaits_exec;
-    bool switching;  /* the current switch changes some of the counters */
-    bool met_pins;   /* since the last read, a task's pin could have displaced the events */
-    bool was_denied; /* the events were preempted or starved at the last read */
-    bool rotated;    /* since the last read, the kernel has been left to rotate the events */
+    bool switching;       /* the current switch changes some of the counters */
+    bool met_pins;        /* since the last read, a task's pin could have displaced the events */
+    bool was_denied;      /* the events were preempted or starved at the last read */
+    bool exceeds_budget;  /* the target's cpuset has CPUs on which the demand does not fit */
+    bool exceeded_budget; /* since the last read, the target may have run outside the demand's CPUs
+                           */
+    bool rotated;         /* since the last read, the kernel has been left to rotate the events */
     uint64_t opened_at;
 };
 
 static inline bool eventset_has_pool(const struct eventset *set)
 {
     return set->spec.times;
+}
+
+/*
+ * Returns whether the events may be enabled on a CPU, or with -1 on their target. A task's events
+ * rank below CPU-wide pins, so they stay enabled outside the demand's CPUs in case the cpuset
+ * grows. The kernel has no such ranking for debug registers and branch filters.
+ */
+static inline bool eventset_may_run_on(const struct eventset *set, int cpu)
+{
+    if (cpu < 0)
+        return !set->exceeds_budget;
+    return cpuset_has(&set->demand.cpus, cpu) ||
+           (set->demand.on_task && !set->exceeds_budget && !set->spec.by_open &&
+            !demand_branch_filter(&set->demand));
 }
 
 /* Visits the counter of each event group on each CPU. The loop's body must not use `break`. */

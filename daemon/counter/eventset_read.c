@@ -80,6 +80,8 @@ static uint32_t eventset_why_lost(const struct eventset *set)
 {
     if (!eventset_has_pool(set))
         return set->uses_bpf ? PMUC_GAP_SWITCH : PMUC_GAP_CPU_OFFLINE;
+    if (set->exceeds_budget || set->exceeded_budget)
+        return PMUC_GAP_CPUSET;
     return set->was_denied || set->allocation.is_denied ? PMUC_GAP_PREEMPTED : PMUC_GAP_OUTSIDER;
 }
 
@@ -91,7 +93,7 @@ struct window eventset_window(const struct eventset *set, size_t group,
     struct window window = {
         .running = running, .lost = shortfall.missing, .reasons = eventset_why_lost(set)};
 
-    if (set->demand.mode == DEMAND_PINNED || !eventset_has_pool(set))
+    if (set->demand.mode == DEMAND_PINNED || !eventset_has_pool(set) || set->exceeds_budget)
         return window;
 
     const uint64_t stalls = eventset_stalled_time(set);
@@ -149,6 +151,8 @@ static struct window group_reader_measure(const struct eventset *set,
                                .reasons = counter->perf_group->is_offline || on_cpu->offline
                                               ? PMUC_GAP_CPU_OFFLINE
                                               : PMUC_GAP_OUTSIDER};
+    if (on_cpu->cpu >= 0 && !cpuset_has(&set->demand.cpus, on_cpu->cpu))
+        return (struct window){.running = running, .lost = missing, .reasons = PMUC_GAP_CPUSET};
 
     /* An event that is bound to CPUs does not report how long it was enabled on just those. */
     const uint64_t displaced =
@@ -366,6 +370,7 @@ void eventset_end_read(struct eventset *set)
     set->met_pins = set->allocation.meets_pins;
     set->rotated = set->allocation.rotates;
     set->was_denied = set->allocation.is_denied;
+    set->exceeded_budget = set->exceeds_budget;
     for (size_t g = 0; g < set->n_groups; g++)
         set->groups[g].was_starved = set->allocation.groups[g].share == 0;
     eventset_check_exec(set);

@@ -157,6 +157,14 @@ int lease_recheck_cgroup_set(const struct lease *lease, struct errmsg *errmsg)
                       lease->owner.uid);
 }
 
+bool lease_owns_cgroup(const struct lease *lease, const struct cgroup *cgroup)
+{
+    struct cgroup_set_spec spec = lease_cgroup_set_spec(lease, -1);
+
+    spec.checked = true;
+    return lease->backend->cgroups->ops->allows(lease->backend->cgroups, cgroup, &spec);
+}
+
 int lease_cgroup_make_rows(struct lease *lease, struct lease_cgroup *cgrp)
 {
     if (!lease_has_pattern(lease))

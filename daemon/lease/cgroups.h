@@ -20,6 +20,9 @@ int lease_open_cgroup_set(struct lease *lease, int fd, unsigned n_patterns, stru
 int lease_recheck_cgroup_set(const struct lease *lease, struct errmsg *errmsg);
 int lease_check_cgroup_count(const struct lease *lease, struct errmsg *errmsg);
 
+/* Returns whether the lease's user owns one of the lease's cgroups, or a cgroup above that one. */
+bool lease_owns_cgroup(const struct lease *lease, const struct cgroup *cgroup);
+
 /* Creates each cgroup's rows and starts the BPF counter, at the grant. */
 int lease_start_cgroups(struct lease *lease, struct errmsg *errmsg);
 

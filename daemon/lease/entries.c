@@ -3,6 +3,7 @@
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
+#include "daemon/lease/cpuset.h"
 #include "daemon/pool/entry.h"
 
 static const enum demand_mode demand_modes[] = {
@@ -50,9 +51,11 @@ static struct eventset lease_eventset(struct lease *lease, const struct cgroup *
         .gaps = &lease->gaps,
         .target = on_task ? lease->target : NULL,
         .cgroup = cgroup,
+        .cpus = lease_cpus_in(lease, pool),
         .samples = request_samples(request),
         .on_exec = request->flags & PMUC_ON_EXEC,
-        .by_cpu = lease->by_cpu,
+        .by_cpu = lease->by_cpu ||
+                  (on_task && pool && pool->kind == POOL_DEBUG && lease_is_confined(lease)),
         .times = pool ? &pool->times : NULL,
         .probe_event = pool ? &pool->constraints.probe_event : NULL,
         .vacated_cpus = pool ? &pool->vacated_cpus : NULL,
@@ -64,7 +67,7 @@ static struct eventset lease_eventset(struct lease *lease, const struct cgroup *
         .lease = lease->id,
         .mode = demand_modes[request->mode],
         .state = DEMAND_QUEUED,
-        .cpus = lease_cpus_in(lease, pool),
+        .cpus = lease_budget_in(lease, pool, &spec),
         .on_task = on_task,
         .priority = request->priority,
         .preemptible = request->flags & PMUC_PREEMPTIBLE,

@@ -29,7 +29,7 @@ static bool pool_entry_needs_cpu(const struct pool_entry *entry, int cpu)
     const struct pool *pool = entry->pool;
 
     if (!pool || pool->kind != POOL_UNCORE)
-        return !cpuset_has(&entry->set.demand.cpus, cpu) &&
+        return !cpuset_has(&entry->set.spec.cpus, cpu) &&
                (!pool || cpuset_has(&pool->input.cpus, cpu));
     cpuset_each(other, &entry->set.demand.cpus)
         if (catalog_find_reader(pool->context->catalog, pool->source, other) == cpu)

@@ -58,7 +58,7 @@ struct lease {
     struct table_entry entry;
     struct list link;        /* in all leases, by age */
     struct list client_link; /* in the client's leases, or else in the orphans */
-    struct list queue_link, attach_link, timer_link, refresh_link;
+    struct list queue_link, attach_link, timer_link, refresh_link, cpuset_link;
     struct client *client; /* NULL once a family lease's owner has gone */
     uint32_t tag;          /* identifies the request to the client */
     uint64_t born;         /* the time of the request, and later of the grant */
@@ -81,8 +81,11 @@ struct lease {
     struct event_list events;
     char **notes; /* by event: why it cannot be counted, on some core types or at all; or NULL */
     struct cpuset cpus;
-    bool awaits_pmu; /* a standing lease whose PMU has no driver yet; it has no events */
-    bool by_cpu;     /* a target's events are opened on each CPU */
+    struct cpuset cpuset;    /* where the target can run; see cpuset.h */
+    uint64_t cpuset_read_at; /* 0 until it has been read */
+    size_t cpuset_next_task; /* where the next read of a large target starts */
+    bool awaits_pmu;         /* a standing lease whose PMU has no driver yet; it has no events */
+    bool by_cpu;             /* a target's events are opened on each CPU */
     struct target *target;
     size_t n_threads;   /* on which the events have been opened */
     uint64_t attach_at; /* when the attach should continue */

@@ -6,6 +6,7 @@
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/target.h"
 #include "daemon/lease/trace.h"
+#include "daemon/pool/entry.h"
 
 int lease_set_charge(struct lease *lease, enum limit limit, size_t n, struct errmsg *errmsg)
 {
@@ -34,6 +35,23 @@ static size_t pool_entry_guaranteed_counters(const struct pool_entry *entry,
            (entry->set.demand.mode == DEMAND_FLEXIBLE ? entry->set.demand.min_share : 100);
 }
 
+/* Sums the entry and those around it. A hold is left out where a lease inside it is counted. */
+static size_t pool_entry_chain_counters(const struct pool_entry *entry, const struct lease *newest)
+{
+    const struct demand *innermost = &entry->set.demand, *hold = innermost->hold;
+    size_t sum = 0;
+
+    for (const struct demand *demand = innermost; demand; demand = demand->parent)
+        if (!demand_is_inside(innermost, demand))
+            sum += pool_entry_guaranteed_counters(pool_entry_of_demand(demand), newest);
+    while (hold && hold->on_task)
+        hold = hold->hold;
+    /* The caller adds a chain of cgroups to a chain of tasks, and that chain has this hold. */
+    if (hold && innermost->on_task)
+        sum -= MIN(sum, pool_entry_guaranteed_counters(pool_entry_of_demand(hold), newest));
+    return sum;
+}
+
 /* Returns the most that a user pins on one CPU at once: CPU-wide, in cgroups and on tasks. */
 static size_t pool_guaranteed_peak(const struct pool *pool, const struct lease *newest)
 {
@@ -45,15 +63,13 @@ static size_t pool_guaranteed_peak(const struct pool *pool, const struct lease *
         if (!pool_entry_guaranteed_counters(entry, newest))
             continue;
         if (!demand_is_cpu_wide(&entry->set.demand)) {
-            for (const struct demand *demand = &entry->set.demand; demand; demand = demand->parent)
-                sum += pool_entry_guaranteed_counters(
-                    CONTAINER_OF(demand, const struct pool_entry, set.demand), newest);
-            chains[entry->set.demand.on_task] = MAX(chains[entry->set.demand.on_task], sum);
+            chains[entry->set.demand.on_task] =
+                MAX(chains[entry->set.demand.on_task], pool_entry_chain_counters(entry, newest));
             continue;
         }
         list_each(other, &pool->entries, const struct pool_entry, link)
             if (demand_is_cpu_wide(&other->set.demand) &&
-                cpuset_overlaps(&other->set.demand.cpus, &entry->set.demand.cpus))
+                cpuset_overlaps(&other->set.spec.cpus, &entry->set.spec.cpus))
                 sum += pool_entry_guaranteed_counters(other, newest);
         cpu_wide = MAX(cpu_wide, sum);
     }
@@ -95,7 +111,7 @@ int lease_charge_shared(struct lease *lease, struct errmsg *errmsg)
         for (size_t g = 0; g < lease->entries[e]->set.n_groups; g++)
             if (lease->entries[e]->set.demand.groups[g].key)
                 n += lease->entries[e]->set.groups[g].n_events *
-                     cpuset_count(&lease->entries[e]->set.demand.cpus);
+                     cpuset_count(&lease->entries[e]->set.spec.cpus);
     if (n > lease->shared_descriptors && quota->shared_descriptors - lease->shared_descriptors + n >
                                              user_quota_shared_limit(quota)) {
         if (errmsg)
@@ -128,8 +144,9 @@ size_t lease_memory(const struct lease *lease)
 
     for (size_t e = 0; e < lease->n_entries; e++) {
         const struct pool_entry *entry = lease->entries[e];
-        const size_t n_cpus =
-            entry->set.demand.on_task && !lease->by_cpu ? 1 : cpuset_count(&entry->set.demand.cpus);
+        const size_t n_cpus = entry->set.demand.on_task && !entry->set.spec.by_cpu
+                                  ? 1
+                                  : cpuset_count(&entry->set.spec.cpus);
 
         bytes += sizeof *entry;
         for (size_t g = 0; g < entry->set.n_groups; g++)

@@ -163,8 +163,8 @@ static void lease_sum_entry(const struct lease *lease, const struct pool_entry *
                 struct pmuc_count part = {0};
 
                 estimate_report(&reader->events[e].estimate, &part);
-                if (lease->counting) {
-                    part.reasons |= reader->pending ? PMUC_GAP_OUTSIDER : 0;
+                if (lease->counting && reader->pending) {
+                    part.reasons |= entry->set.exceeds_budget ? PMUC_GAP_CPUSET : PMUC_GAP_OUTSIDER;
                     part.lost_ns += reader->pending;
                     part.enabled_ns += reader->pending;
                 }

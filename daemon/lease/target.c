@@ -59,10 +59,13 @@ bool lease_lacks_a_cpu(const struct lease *lease)
     return !cpuset_is_empty(&missing);
 }
 
-/* Each slice reopens the debug registers, and the event that resets the branch recorder. */
+/*
+ * Each slice reopens the debug registers, and the event that resets the branch recorder. So does
+ * the end of a preemption, and a change of cpuset.
+ */
 bool lease_needs_live_tasks(const struct lease *lease)
 {
-    return (lease->request.mode == PMUC_FLEXIBLE || (lease->request.flags & PMUC_PREEMPTIBLE)) &&
+    return lease->request.mode != PMUC_HOLD &&
            (lease_uses_debug_registers(lease) || lease->request.branch_filter);
 }
 
@@ -73,7 +76,7 @@ bool lease_ends_with_target(const struct lease *lease)
     return request->scope == PMUC_PROCESS && !request->pid && request->lifetime == PMUC_OWNER;
 }
 
-static bool lease_may_use_pool(const struct lease *lease)
+bool lease_may_use_pool(const struct lease *lease)
 {
     for (size_t e = 0; e < lease->events.n_events; e++)
         if (pools_find(lease->pools, lease->events.events[e].parts))

@@ -12,6 +12,9 @@ struct cpuset lease_missing_among(const struct lease *lease, struct cpuset cpus)
 /* Returns whether a CPU is usable that the lease should count on, and does not. */
 bool lease_lacks_a_cpu(const struct lease *lease);
 
+/* Returns whether the lease is a hold, or has an event that needs a counter. */
+bool lease_may_use_pool(const struct lease *lease);
+
 /* `pidfd` is borrowed, or -1. */
 int lease_find_target(struct lease *lease, int pidfd, struct errmsg *errmsg);
 
@@ -24,7 +27,7 @@ int lease_check_inheritance(const struct lease *lease, struct errmsg *errmsg);
 /* Returns whether the target is the lease's owner, whose exit the server already watches for. */
 bool lease_ends_with_target(const struct lease *lease);
 
-/* Returns whether events are opened again in each slice, on the tasks that are then alive. */
+/* Returns whether events are opened again after the grant, on the tasks that are then alive. */
 bool lease_needs_live_tasks(const struct lease *lease);
 
 /* Returns a spec that names no task, and accepts only tasks that the owner could ptrace. */

@@ -8,6 +8,7 @@
 #include <sys/types.h>
 
 #include "daemon/base/errmsg.h"
+#include "proto/cpuset.h"
 
 enum {
     PATTERN_TEXT_MAX = 16384,
@@ -106,6 +107,19 @@ struct cgroups_ops {
     /* Lists up to `most` of the threads in the cgroup and below it, and returns their number. */
     size_t (*threads)(struct cgroups *cgroups, const struct cgroup *cgroup, pid_t *tasks,
                       size_t most);
+
+    /* Returns 1 if the thread is in the cgroup or below it, 0 if not, or a negative errno. */
+    int (*has_task)(struct cgroups *cgroups, const struct cgroup *cgroup, pid_t task);
+
+    /*
+     * These add to `cpus` every CPU on which the threads, or the tasks in and below the set's base,
+     * can run unless root changes a cpuset or moves them. A cpuset that another user can write does
+     * not count. After an error `cpus` is incomplete. -ESRCH means that all the threads have gone.
+     */
+    int (*cpuset_of_tasks)(struct cgroups *cgroups, const pid_t *tasks, size_t n,
+                           struct cpuset *cpus);
+    int (*cpuset_of_base)(struct cgroups *cgroups, struct cgroup_set *cgroup_set,
+                          struct cpuset *cpus);
 
     void (*free)(struct cgroups *cgroups);
 };

@@ -104,6 +104,9 @@ struct tasks_ops {
     /* Lists the target's threads or, with `live_tasks` after follow(), all its living tasks. */
     int (*list)(struct tasks *tasks, struct target *target, const pid_t **list, size_t *n);
 
+    /* Lists the threads and, after follow(), their living descendants. The caller frees `list`. */
+    int (*list_family)(struct tasks *tasks, struct target *target, pid_t **list, size_t *n);
+
     /* Returns enum new_tasks since list(). After an error, the new events must not be read. */
     int (*check_new_tasks)(struct tasks *tasks, struct target *target, struct errmsg *errmsg);
 

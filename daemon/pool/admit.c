@@ -5,6 +5,7 @@
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
+#include "daemon/pool/entry.h"
 #include "daemon/pool/outsiders.h"
 #include "daemon/pool/probe.h"
 
@@ -136,6 +137,27 @@ int pool_ask_beside(const struct pool_entry *entry, const struct headroom *reser
     const int error = pool_ask(entry, verdict);
     pool_invalidate(entry->pool);
     entry->pool->standing_reserve.counters = 0;
+    return error;
+}
+
+/* The entry asks for the new CPUs as a request would, so it takes nothing that was promised. */
+int pool_extend(struct pool_entry *entry, struct cpuset cpus, const struct headroom *reserve)
+{
+    struct demand *demand = &entry->set.demand;
+    struct cpuset budget = demand->cpus;
+    struct verdict verdict = {.admitted = !demand_is_guaranteed(demand)};
+    int error = 0;
+
+    while (!error && !verdict.admitted && !cpuset_is_empty(&cpus)) {
+        pool_entry_set_cpus(entry, &cpus);
+        demand->state = DEMAND_QUEUED;
+        error = pool_ask_beside(entry, reserve, &verdict);
+        demand->state = DEMAND_GRANTED;
+        cpuset_subtract(&cpus, &verdict.short_cpus);
+    }
+    if (!error)
+        cpuset_unite(&budget, &cpus);
+    pool_entry_set_cpus(entry, &budget);
     return error;
 }
 

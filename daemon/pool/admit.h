@@ -18,5 +18,8 @@ int pool_ask(const struct pool_entry *entry, struct verdict *verdict);
 int pool_ask_beside(const struct pool_entry *entry, const struct headroom *reserve,
                     struct verdict *verdict);
 
+/* Extends a granted entry to those of `cpus` on which it fits beside `reserve`. */
+int pool_extend(struct pool_entry *entry, struct cpuset cpus, const struct headroom *reserve);
+
 /* Asks the arbiter and probes, and looks for outsiders again if either answer is no. */
 int pool_admit(const struct pool_entry *entry, struct admission *admission);

@@ -17,6 +17,7 @@ static uint64_t pool_entry_key(const struct pool_entry *entry)
 static bool pool_entries_are_alike(const struct pool_entry *a, const struct pool_entry *b)
 {
     if (a->user_key != b->user_key || a->set.demand.mode != b->set.demand.mode ||
+        a->set.demand.hold != b->set.demand.hold ||
         a->set.demand.n_groups != b->set.demand.n_groups ||
         !cpuset_equal(&a->set.demand.cpus, &b->set.demand.cpus))
         return false;
@@ -45,7 +46,7 @@ static bool pool_entry_is_ordinary(const struct pool_entry *entry)
 static bool pool_entry_is_steady(const struct pool_entry *entry)
 {
     if (!entry->is_active || !entry->is_healthy || entry->set.awaits_exec ||
-        entry->health_changed || entry->crowded)
+        entry->health_changed || entry->crowded || entry->set.exceeds_budget)
         return false;
     eventset_each_counter(counter, &entry->set)
         if (!counter->wanted || !counter->on || !counter->perf_group->is_open)
@@ -66,10 +67,15 @@ static void dedup_make_visible(struct pool_entry *entry)
     entry->dedup.is_hidden = false;
 }
 
+void dedup_update_key(struct pool_entry *entry)
+{
+    entry->dedup.entry.key = entry->set.demand.on_task ? pool_entry_key(entry) : 0;
+}
+
 void dedup_enter(struct pool_entry *entry)
 {
-    entry->dedup =
-        (struct dedup){.entry.key = entry->set.demand.on_task ? pool_entry_key(entry) : 0};
+    entry->dedup = (struct dedup){0};
+    dedup_update_key(entry);
     list_init(&entry->dedup.alike);
     list_append(&entry->pool->visible, &entry->dedup.link);
 }

@@ -18,6 +18,9 @@ void dedup_leave(struct pool_entry *entry);
 /* Makes an entry visible and represent only itself. Call this before its demand changes. */
 void dedup_show(struct pool_entry *entry);
 
+/* Call this after the demand's CPUs have changed. */
+void dedup_update_key(struct pool_entry *entry);
+
 /* Hides the duplicates, before a plan is made. */
 void dedup_hide_duplicates(struct pool *pool);
 

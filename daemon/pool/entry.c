@@ -31,8 +31,13 @@ int pool_entry_enter(struct pool_entry *entry)
     list_append(&pool->entries, &entry->link);
     dedup_enter(entry);
     nest_add(entry);
-    /* Only core counters are free while a cgroup is off the CPU. Its debug registers stay taken. */
-    if (entry->set.spec.cgroup && pool->kind == POOL_CORE)
+    /*
+     * Core counters are free while a cgroup is off the CPU, but its breakpoints keep their debug
+     * registers. A hold on those serves breakpoints on the cgroup's tasks, which are kept by task.
+     */
+    if (entry->set.spec.cgroup &&
+        (pool->kind == POOL_CORE ||
+         (pool->kind == POOL_DEBUG && entry->set.demand.mode == DEMAND_HOLD)))
         pool_entry_set_cgroup(entry, entry->set.spec.cgroup);
     return 0;
 }
@@ -48,8 +53,26 @@ int pool_entry_add_cpu(struct pool_entry *entry, int cpu)
     }
     if (entry->pool)
         pool_invalidate(entry->pool);
-    cpuset_add(&entry->set.demand.cpus, cpu);
+    /* A confined entry gets the CPU once the broker finds it in the cpuset. */
+    if (cpuset_equal(&entry->set.demand.cpus, &entry->set.spec.cpus))
+        cpuset_add(&entry->set.demand.cpus, cpu);
+    cpuset_add(&entry->set.spec.cpus, cpu);
     return 0;
+}
+
+void pool_entry_set_cpus(struct pool_entry *entry, const struct cpuset *cpus)
+{
+    pool_invalidate(entry->pool);
+    dedup_show(entry);
+    entry->set.demand.cpus = *cpus;
+    dedup_update_key(entry);
+}
+
+void pool_entry_set_hold(struct pool_entry *entry, const struct demand *hold)
+{
+    pool_invalidate(entry->pool);
+    dedup_show(entry);
+    entry->set.demand.hold = hold;
 }
 
 static bool pool_entry_has_room_again(const struct pool_entry *entry)
@@ -125,6 +148,10 @@ void pool_entry_free(struct pool_entry *entry)
 {
     pool_entry_withdraw(entry);
     if (!list_is_empty(&entry->link)) {
+        if (entry->set.demand.mode == DEMAND_HOLD)
+            list_each(inner, &entry->pool->entries, struct pool_entry, link)
+                if (inner->set.demand.hold == &entry->set.demand)
+                    pool_entry_set_hold(inner, entry->set.demand.hold);
         nest_remove(entry);
         dedup_leave(entry);
         list_remove(&entry->link);

@@ -13,6 +13,17 @@ void pool_entry_set_cgroup(struct pool_entry *entry, const struct cgroup *cgroup
 /* Extends a CPU-wide entry to a CPU that has come online. The next switch opens its events. */
 int pool_entry_add_cpu(struct pool_entry *entry, int cpu);
 
+/* Changes the CPUs on which the arbiter counts the entry, whether or not it fits there. */
+void pool_entry_set_cpus(struct pool_entry *entry, const struct cpuset *cpus);
+
+/* Lets the entry use the counters of `hold`, or of no hold if that is NULL. */
+void pool_entry_set_hold(struct pool_entry *entry, const struct demand *hold);
+
+static inline struct pool_entry *pool_entry_of_demand(const struct demand *demand)
+{
+    return demand ? CONTAINER_OF(demand, struct pool_entry, set.demand) : NULL;
+}
+
 /* Updates the entry's estimates, and notes in the entry and the pool what the read has found. */
 void pool_entry_read(struct pool_entry *entry, uint64_t epoch);
 

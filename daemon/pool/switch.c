@@ -32,6 +32,8 @@ void pool_entry_want(struct pool_entry *entry)
     for (size_t c = 0; c < entry->set.n_cpus; c++) {
         const struct eventset_cpu *on_cpu = &entry->set.cpus[c];
 
+        if (!eventset_may_run_on(&entry->set, on_cpu->cpu))
+            continue;
         for (size_t g = 0; g < entry->set.n_groups; g++) {
             struct group_counter *counter = on_cpu->readers[g].counter;
 

@@ -52,13 +52,18 @@ static int handle_hello(struct call *call)
         }
     }
     call->peer->greeted = true;
+
+    const bool counts_cpus = call->peer->context->is_private
+                                 ? broker_can_count_cpus(call->broker)
+                                 : call->peer->client.identity.rights & RIGHT_SYSTEM;
     reply_add(&call->reply,
               &(struct record){
                   .kind = RECORD_BROKER,
                   .broker.version = PMUBROKER_VERSION,
                   .broker.machine = machine,
                   .broker.flags = (call->peer->context->is_private ? PMUC_BROKER_PRIVATE : 0U) |
-                                  (machine ? PMUC_BROKER_SIMULATED : 0U),
+                                  (machine ? PMUC_BROKER_SIMULATED : 0U) |
+                                  (counts_cpus ? 0U : PMUC_BROKER_TASKS_ONLY),
                   .broker.max_sample_rate = identity_max_sample_rate(&call->peer->client.identity),
               });
     return 0;

@@ -6,6 +6,7 @@
 #include "daemon/base/array.h"
 #include "daemon/sim/bpf_counter.h"
 #include "daemon/sim/sched.h"
+#include "daemon/sim/task.h"
 
 /* Looks up the first `length` bytes of `path`. */
 static struct sim_cgroup *cgroup_find(const struct sim *sim, const char *path, size_t length)
@@ -101,6 +102,33 @@ int sim_cgroup_remove(struct sim *sim, int id)
     return 0;
 }
 
+/* Puts a running task to sleep, unless `cgroup` lets it stay on its CPU. */
+static void task_confine(struct sim *sim, const struct sim_task *task,
+                         const struct sim_cgroup *cgroup)
+{
+    const struct cpuset cpus = sim_effective_cpus(sim, cgroup);
+
+    if (task->context.sched && !cpuset_has(&cpus, task->context.sched->cpu))
+        sim_run(sim, task->pid, -1);
+}
+
+int sim_cgroup_set_cpus(struct sim *sim, int id, const char *list)
+{
+    struct sim_cgroup *cgroup = sim_cgroup_at(sim, (uint64_t)id);
+
+    if (!cgroup || cgroup->is_removed || !cgroup->parent)
+        return -ENOENT;
+    const int error = cpuset_parse(&cgroup->cpus, list);
+
+    for (int cpu = 0; cpu < sim->machine.n_cpus; cpu++) {
+        const struct sim_task *task = sim->scheds[cpu].task;
+
+        if (task)
+            task_confine(sim, task, task->process->cgroup);
+    }
+    return error;
+}
+
 int sim_cgroup_move(struct sim *sim, int id, pid_t task)
 {
     struct sim_cgroup *cgroup = sim_cgroup_at(sim, (uint64_t)id);
@@ -110,6 +138,8 @@ int sim_cgroup_move(struct sim *sim, int id, pid_t task)
         return -ENOENT;
     if (!named)
         return -ESRCH;
+    list_each(thread, &named->process->threads, const struct sim_task, thread_link)
+        task_confine(sim, thread, cgroup);
     named->process->cgroup = cgroup;
     sim_bpf_on_move(sim);
     list_each(thread, &named->process->threads, const struct sim_task, thread_link) {

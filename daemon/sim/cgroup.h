@@ -27,6 +27,9 @@ int sim_cgroup_find(const struct sim *sim, const char *path);
 /* Moves the process of thread `task`, or the broker if `task` is 0. A fork inherits the cgroup. */
 int sim_cgroup_move(struct sim *sim, int id, pid_t task);
 
+/* Writes cpuset.cpus. Here and in a move, a task that loses the CPU it runs on goes to sleep. */
+int sim_cgroup_set_cpus(struct sim *sim, int id, const char *list);
+
 /* Lists up to `most` threads that are in the cgroup or below it, and returns how many it listed. */
 size_t sim_cgroup_threads(const struct sim *sim, int id, pid_t *threads, size_t most);
 

@@ -333,6 +333,51 @@ static size_t cgroups_threads(struct cgroups *cgroups, const struct cgroup *cgro
     return sim_cgroup_threads(self_of(cgroups)->sim, (int)cgroup->id, tasks, most);
 }
 
+static int cgroups_has_task(struct cgroups *cgroups, const struct cgroup *cgroup, pid_t task)
+{
+    const struct sim_task *found = sim_find_task(self_of(cgroups)->sim, task);
+
+    return found ? cgroup_contains(cgroup, &found->process->cgroup->cgroup) : -ESRCH;
+}
+
+/* The owner of a delegated cgroup can write every cpuset below it. */
+static void cpuset_add_bound(struct cpuset *cpus, const struct sim *sim,
+                             const struct sim_cgroup *cgroup)
+{
+    const struct sim_cgroup *delegated = find_owned_ancestor(sim, cgroup->cgroup.name, (uid_t)-1);
+    const struct cpuset effective = sim_effective_cpus(sim, delegated ? delegated : cgroup);
+
+    cpuset_unite(cpus, &effective);
+}
+
+static int cgroups_cpuset_of_tasks(struct cgroups *cgroups, const pid_t *tasks, size_t n,
+                                   struct cpuset *cpus)
+{
+    const struct sim *sim = self_of(cgroups)->sim;
+    int error = -ESRCH;
+
+    for (size_t t = 0; t < n; t++) {
+        const struct sim_task *task = sim_find_task(sim, tasks[t]);
+
+        if (!task)
+            continue;
+        cpuset_add_bound(cpus, sim, task->process->cgroup);
+        error = 0;
+    }
+    return error;
+}
+
+static int cgroups_cpuset_of_base(struct cgroups *cgroups, struct cgroup_set *cgroup_set,
+                                  struct cpuset *cpus)
+{
+    const struct sim_cgroup *base = set_of(cgroup_set)->base;
+
+    if (!base || base->is_removed)
+        return -ESRCH;
+    cpuset_add_bound(cpus, self_of(cgroups)->sim, base);
+    return 0;
+}
+
 static void cgroups_free(struct cgroups *cgroups)
 {
     (void)cgroups;
@@ -353,6 +398,9 @@ int sim_cgroup_sets_new(struct sim *sim)
         .close_fd = cgroups_close_fd,
         .locate = cgroups_locate,
         .threads = cgroups_threads,
+        .has_task = cgroups_has_task,
+        .cpuset_of_tasks = cgroups_cpuset_of_tasks,
+        .cpuset_of_base = cgroups_cpuset_of_base,
         .free = cgroups_free,
     };
     struct sim_cgroups *self = malloc(sizeof *self);

@@ -115,3 +115,17 @@ struct progress sim_event_progress(const struct sim *sim, const struct sim_event
     return event->cgroup ? sim_cgroup_progress(sim, event->cgroup, event->context->sched)
                          : sim_context_progress(sim, event->context);
 }
+
+/* A cpuset that has none of its parent's CPUs gets them all. */
+struct cpuset sim_effective_cpus(const struct sim *sim, const struct sim_cgroup *cgroup)
+{
+    struct cpuset cpus = sim->online;
+
+    for (unsigned depth = 1; depth <= cgroup->cgroup.depth; depth++) {
+        const struct cpuset *own = &sim_cgroup_at(sim, cgroup->cgroup.ancestors[depth])->cpus;
+
+        if (cpuset_overlaps(&cpus, own))
+            cpuset_intersect(&cpus, own);
+    }
+    return cpus;
+}

@@ -34,6 +34,7 @@ struct sim_cgroup {
     struct sim_cgroup *parent;
     uid_t owner;
     bool is_removed;
+    struct cpuset cpus; /* cpuset.cpus, which is empty until it is written */
     /* By CPU: the progress of its tasks and its descendants', up to the CPU's `cgroup_since`. */
     struct progress done[];
 };
@@ -222,6 +223,9 @@ struct sim_task *sim_find_task(const struct sim *sim, pid_t pid);
 
 /* Returns the cgroup `id` even if it has been removed, or NULL if there never was one. */
 struct sim_cgroup *sim_cgroup_at(const struct sim *sim, uint64_t id);
+
+/* Returns the cgroup's cpuset.cpus.effective. */
+struct cpuset sim_effective_cpus(const struct sim *sim, const struct sim_cgroup *cgroup);
 
 /* Returns the open event with this handle, or NULL. */
 struct sim_event *sim_event_at(const struct sim *sim, int handle);

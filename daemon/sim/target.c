@@ -200,11 +200,11 @@ static int target_open(struct tasks *tasks, const struct target_spec *spec, stru
     return 0;
 }
 
-static int target_append_to_list(struct sim_target *self, pid_t task)
+static int pids_append(pid_t **list, size_t *n, pid_t task)
 {
-    if (!ARRAY_GROW(self->listed, self->n_listed))
+    if (!ARRAY_GROW(*list, *n))
         return -ENOMEM;
-    self->listed[self->n_listed++] = task;
+    (*list)[(*n)++] = task;
     return 0;
 }
 
@@ -219,16 +219,33 @@ static int target_list(struct tasks *tasks, struct target *target, const pid_t *
     self->listed_live_tasks = self->followed && self->spec.live_tasks;
     if (self->listed_live_tasks) {
         list_each(target_task, &self->target_tasks, struct target_task, target_link)
-            error = error ? error : target_append_to_list(self, target_task->task->pid);
+            error =
+                error ? error : pids_append(&self->listed, &self->n_listed, target_task->task->pid);
     } else if (!error && list_is_empty(&self->process->threads)) {
         error = -ESRCH;
     } else {
         list_each(thread, &self->process->threads, struct sim_task, thread_link)
             if (!error && (!target->task || target->task == thread->pid))
-                error = target_append_to_list(self, thread->pid);
+                error = pids_append(&self->listed, &self->n_listed, thread->pid);
     }
     *list = self->listed;
     *n = self->n_listed;
+    return error;
+}
+
+static int target_list_family(UNUSED struct tasks *tasks, struct target *target, pid_t **list,
+                              size_t *n)
+{
+    const struct sim_target *self = sim_target_of(target);
+    int error = 0;
+
+    *list = NULL;
+    *n = 0;
+    list_each(target_task, &self->target_tasks, const struct target_task, target_link)
+        error = error ? error : pids_append(list, n, target_task->task->pid);
+    list_each(thread, &self->process->threads, const struct sim_task, thread_link)
+        if (!error && !self->followed && (!target->task || target->task == thread->pid))
+            error = pids_append(list, n, thread->pid);
     return error;
 }
 
@@ -325,6 +342,7 @@ const struct tasks_ops sim_tasks_ops = {
     .open = target_open,
     .close = target_close,
     .list = target_list,
+    .list_family = target_list_family,
     .follow = target_follow,
     .unfollow = target_unfollow,
     .check_new_tasks = target_check_new_tasks,

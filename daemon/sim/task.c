@@ -127,10 +127,21 @@ void sim_forget(struct sim *sim, pid_t pid)
     free(TAKE(sim->by_pid[pid - 1]));
 }
 
+bool sim_may_run(const struct sim *sim, pid_t task, int cpu)
+{
+    const struct sim_task *self = sim_find_task(sim, task);
+
+    if (!self)
+        return false;
+    const struct cpuset cpus = sim_effective_cpus(sim, self->process->cgroup);
+
+    return cpuset_has(&cpus, cpu);
+}
+
 void sim_run(struct sim *sim, pid_t task, int cpu)
 {
     struct sim_task *self = sim_find_task(sim, task);
-    struct sched *sched = cpuset_has(&sim->online, cpu) ? &sim->scheds[cpu] : NULL;
+    struct sched *sched = sim_may_run(sim, task, cpu) ? &sim->scheds[cpu] : NULL;
 
     if (!self || self->context.sched == sched)
         return;

@@ -26,8 +26,14 @@ void sim_exit(struct sim *sim, pid_t task);
 /* Frees what is kept of an exited process. No target may refer to it any more. */
 void sim_forget(struct sim *sim, pid_t pid);
 
-/* Runs a task on `cpu`, whose previous task goes to sleep. A `cpu` of -1 puts `task` to sleep. */
+/*
+ * Runs a task on `cpu`, whose previous task goes to sleep. A `cpu` of -1, or one outside the task's
+ * cpuset, puts `task` to sleep.
+ */
 void sim_run(struct sim *sim, pid_t task, int cpu);
+
+/* Returns whether `cpu` is online and in the task's cpuset. */
+bool sim_may_run(const struct sim *sim, pid_t task, int cpu);
 
 /* Copies `phases`, which the task repeats in a loop. Without phases, its intensity is 1. */
 int sim_set_workload(struct sim *sim, pid_t task, const struct sim_phase *phases, size_t n);

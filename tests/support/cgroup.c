@@ -13,16 +13,18 @@
 
 static const char *top;     /* the test's own cgroup's directory */
 static const char *top_end; /* the last component of `top` */
+static const char *top_v1;  /* its counterpart, if the cpuset controller is on a v1 hierarchy */
 static pid_t cleaner;
 static int janitor_fd;
 
-static const char *mount_find(void)
+static const char *mount_find(const char *type, const char *option)
 {
     FILE *table = setmntent("/proc/self/mounts", "re");
     const struct mntent *entry;
 
     cr_assert(table);
-    while ((entry = getmntent(table)) && strcmp(entry->mnt_type, "cgroup2") != 0)
+    while ((entry = getmntent(table)) &&
+           (strcmp(entry->mnt_type, type) != 0 || !hasmntopt(entry, option)))
         continue;
 
     const char *point = entry ? text("%s", entry->mnt_dir) : NULL;
@@ -47,6 +49,21 @@ static int directory_remove(const char *path, const struct stat *stat, int type,
     return 0;
 }
 
+/* A v1 hierarchy has no cgroup.kill. */
+static int directory_kill_and_remove(const char *path, const struct stat *stat, int type,
+                                     struct FTW *walk)
+{
+    FILE *procs = strcmp(path + walk->base, "cgroup.procs") == 0 ? fopen(path, "re") : NULL;
+    char line[32];
+
+    while (procs && fgets(line, sizeof line, procs))
+        if (strtol(line, NULL, 10) > 0)
+            kill((pid_t)strtol(line, NULL, 10), SIGKILL);
+    if (procs)
+        fclose(procs);
+    return directory_remove(path, stat, type, walk);
+}
+
 /* Waits for the test to end, then removes its cgroups. It retries, since killed tasks linger. */
 static void janitor_run(int fd)
 {
@@ -58,7 +75,9 @@ static void janitor_run(int fd)
     for (int tries = 0; tries < 10000; tries++, usleep(1000)) {
         file_write(kill_path, "1");
         nftw(top, directory_remove, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
-        if (access(top, F_OK) != 0)
+        if (top_v1)
+            nftw(top_v1, directory_kill_and_remove, 8, FTW_DEPTH | FTW_PHYS | FTW_MOUNT);
+        if (access(top, F_OK) != 0 && (!top_v1 || access(top_v1, F_OK) != 0))
             _exit(0);
     }
     dprintf(STDERR_FILENO, "cannot remove the cgroup %s\n", top);
@@ -106,13 +125,15 @@ void need_cgroups(void)
         return;
     need_cpu_scope();
 
-    const char *mount = mount_find();
+    const char *mount = mount_find("cgroup2", "rw");
+    const char *cpuset_mount = mount_find("cgroup", "cpuset");
     char *directory = mount ? mkdtemp(text("%s/pmubroker-test-XXXXXX", mount)) : NULL;
 
     machine_need(directory,
                  "needs a cgroup2 mount that root may write; `make check-guest` runs this test");
     top = text("%s", directory);
     top_end = strrchr(top, '/') + 1;
+    top_v1 = cpuset_mount ? text("%s/%s", cpuset_mount, top_end) : NULL;
     janitor_start();
     cr_assert_eq(chmod(top, 0755), 0);
     machine_need(cgroup_event_opens(), "the kernel has no events for v2 cgroups here");
@@ -184,6 +205,35 @@ void cgroup_move(const char *name, pid_t pid)
 {
     process_await_sleep(pid);
     cgroup_move_running(name, pid);
+}
+
+/* A v1 cpuset takes no task until it has CPUs and memory nodes. */
+static bool cpuset_make_v1(const char *directory, const char *cpus)
+{
+    return (mkdir(directory, 0755) == 0 || errno == EEXIST) &&
+           file_write(text("%s/cpuset.cpus", directory), cpus) &&
+           file_write(text("%s/cpuset.mems", directory), "0");
+}
+
+const char *cpuset_write(const char *name, const char *cpus)
+{
+    need_cgroups();
+
+    const char *directory = text("%s/%s", top_v1 ? top_v1 : top, name);
+
+    if (top_v1) {
+        machine_need(cpuset_make_v1(top_v1, "0-1") && cpuset_make_v1(directory, cpus),
+                     "needs a cpuset hierarchy that root may write");
+        return directory;
+    }
+    if (machine_is_guest())
+        file_write(text("%s/../cgroup.subtree_control", top), "+cpuset");
+    machine_need(file_write(text("%s/cgroup.subtree_control", top), "+cpuset"),
+                 "needs the cpuset controller; `make check-guest` runs this test");
+    cr_assert(mkdir(directory, 0755) == 0 || errno == EEXIST);
+    cr_assert(file_write(text("%s/../cgroup.subtree_control", directory), "+cpuset"));
+    text_to_file(text("%s/cpuset.cpus", directory), cpus);
+    return directory;
 }
 
 struct pmuc_lease_info cgroup_lease_info(uint64_t id)

@@ -42,6 +42,10 @@ void cgroup_remove_all(void);
 void cgroup_move(const char *name, pid_t pid);
 void cgroup_move_running(const char *name, pid_t pid);
 
+/* Makes a cpuset or changes its CPUs, and returns its directory; or skips. It may be of cgroup v1.
+ */
+const char *cpuset_write(const char *name, const char *cpus);
+
 /* Returns the lease's entry in the status, which must exist. Only its cgroup strings are valid. */
 struct pmuc_lease_info cgroup_lease_info(uint64_t id);
 

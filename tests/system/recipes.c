@@ -69,7 +69,11 @@ SYSTEM_TEST(recipes, hpc_node)
     process_run(0, "mkdir -p " JOB);
     process_run(125, NON_MEMBER " " COUNT_A_LOOP);
     assert_counts_the_loop(inside(JOB, NON_MEMBER " " COUNT_A_LOOP));
+    slurm_run("hpc-prolog", 7, "hwperf");
+    assert_state(admin, "node", "preempted");
+    assert_counts_the_loop(inside(JOB, NON_MEMBER " " COUNT_A_LOOP));
     process_run(0, "rmdir " JOB " " SLICE "/slurmstepd.scope " SLICE);
+    assert_state(admin, "slurm-7", "absent");
 
     slurm_run("hpc-prolog", 7, "");
     assert_state(admin, "node", "active");

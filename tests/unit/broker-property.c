@@ -5,7 +5,7 @@
  * with backend calls that take time.
  *
  * The suite `property` has leases on tasks and CPUs, from users with every right. The suite
- * `random` adds cgroups, and users with limited rights and quotas.
+ * `random` adds cgroups, cpusets, and users with limited rights and quotas.
  *
  * PROPERTY_STEPS sets the number of steps for each test, and PROPERTY_SEED runs one seed.
  * PROPERTY_DIGESTS=1 prints a hash of each seed's decisions and counts, to compare two builds.
@@ -46,6 +46,10 @@ static bool outcome_is_expected(enum world_outcome outcome, unsigned features)
         return features & WORLD_HAS_LIMITS;
     case SEEN_PRIVATE_TASK:
         return features == (WORLD_HAS_CGROUPS | WORLD_HAS_LIMITS);
+    case SEEN_EXACT_CONFINED:
+    case SEEN_CPUSET_GAP:
+    case SEEN_INSIDE_HOLD:
+        return features & WORLD_HAS_CPUSETS;
     default:
         return true;
     }
@@ -157,4 +161,15 @@ Test(random, limited_users)
 Test(random, limited_users_with_cgroups)
 {
     check_machine("amd-zen", few_watchpoints, 20000, WORLD_HAS_CGROUPS | WORLD_HAS_LIMITS);
+}
+
+Test(random, cpusets_on_hybrid)
+{
+    check_machine("hybrid", few_watchpoints, 10000, WORLD_HAS_CGROUPS | WORLD_HAS_CPUSETS);
+}
+
+Test(random, cpusets_of_limited_users)
+{
+    check_machine("arm-server", few_watchpoints, 10000,
+                  WORLD_HAS_CGROUPS | WORLD_HAS_CPUSETS | WORLD_HAS_LIMITS);
 }

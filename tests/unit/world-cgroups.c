@@ -1,7 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 #include "tests/unit/world-cgroups.h"
 
+#include <stdio.h>
+
 #include "daemon/base/cleanup.h"
+#include "daemon/broker/cpuset_watch.h"
+#include "daemon/lease/cpuset.h"
 
 enum {
     ROOT,
@@ -62,6 +66,66 @@ static void world_mkdir(struct world *world, unsigned path)
     world->path_of[id] = path;
 }
 
+/* After a change, a confined lease may lose time, and tasks that have lost their CPU sleep. */
+static void world_note_cpuset_change(struct world *world)
+{
+    if (!(world->features & WORLD_HAS_CPUSETS))
+        return;
+    world->has_unseen_cpuset = true;
+    for (struct world_task *task = world->tasks; task < world->tasks + WORLD_TASKS; task++)
+        if (task->tid && !sim_may_run(rig.sim, task->tid, task->cpu))
+            task->cpu = -1;
+}
+
+static void world_write_cpuset(struct world *world, unsigned path)
+{
+    char cpus[32];
+
+    /* The first CPU is one that never goes offline, so that hotplug never empties a cpuset. */
+    snprintf(cpus, sizeof cpus, "%d,%d", world->cpus[dice_one_in(&world->dice, 2) ? 0 : 2],
+             world->cpus[dice_roll(&world->dice, WORLD_CPUS)]);
+    if (path != ROOT && world->cgroup_at[path])
+        cr_assert_eq(sim_cgroup_set_cpus(rig.sim, world->cgroup_at[path], cpus), 0);
+    world_note_cpuset_change(world);
+}
+
+/* Returns whether the lease covers a CPU that the broker has not budgeted, for want of room. */
+static bool lease_exceeds_budget(const struct lease *lease)
+{
+    for (size_t e = 0; e < lease->n_entries; e++)
+        if (lease->entries[e]->set.exceeds_budget)
+            return true;
+    return false;
+}
+
+void world_step_cpusets(struct world *world)
+{
+    if (world->step == 1)
+        for (unsigned path = A; path < WORLD_PATHS; path++)
+            world_write_cpuset(world, path);
+    if (dice_one_in(&world->dice, 25))
+        world_write_cpuset(world, dice_roll(&world->dice, WORLD_PATHS));
+
+    const bool is_seen = !dice_one_in(&world->dice, 4);
+    if (is_seen && world->has_unseen_cpuset) {
+        /* One round reads only some of the leases if the backend's calls take time. */
+        for (int round = 0; round < 2; round++)
+            broker_follow_cpusets(rig.broker, true);
+        broker_settle(rig.broker);
+        world->has_unseen_cpuset = false;
+        world->pin_failures = sim_stats(rig.sim).pin_failures;
+    }
+    /* Only a confined lease may lose time to a change. Every other pin must stay exact. */
+    for (struct world_client *client = world->clients; client < world->clients + WORLD_CLIENTS;
+         client++) {
+        const struct lease *lease = client->waiting ? client->user->lease : client->lease;
+
+        if (lease)
+            client->may_lose |= lease_exceeds_budget(lease) ||
+                                (world->has_unseen_cpuset && lease_is_confined(lease));
+    }
+}
+
 /*
  * When a running task changes cgroup, the kernel schedules the new cgroup's events without taking
  * the task's own off the PMU. A pinned event can lose its counter then, which the manual admits.
@@ -78,6 +142,7 @@ static void world_move(struct world *world, pid_t process, unsigned path)
         task->path = path;
         runs_with_events |= task->cpu >= 0 && task->covered_by;
     }
+    world_note_cpuset_change(world);
     if (!runs_with_events || sim_stats(rig.sim).pin_failures == pin_failures)
         return;
     world->pin_failures = sim_stats(rig.sim).pin_failures;

@@ -18,3 +18,6 @@ int world_counted_cgroup(const struct world *world, const struct world_client *c
 
 /* Whether the path `inner` is `outer` or lies below it. */
 bool world_path_contains(unsigned outer, unsigned inner);
+
+/* Now and then writes a cpuset, or lets the broker see the changes so far. */
+void world_step_cpusets(struct world *world);

@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "daemon/base/cleanup.h"
+#include "daemon/lease/cpuset.h"
 #include "tests/unit/world-cgroups.h"
 #include "tests/unit/world-dedup.h"
 #include "tests/unit/world-limits.h"
@@ -170,6 +171,9 @@ static void check_row(struct world *world, const struct world_client *client,
 
     world_digest(world, row->value);
     world->seen[SEEN_EXACT] += is_exact && row->value;
+    world->seen[SEEN_EXACT_CONFINED] += is_exact && row->value && lease_is_confined(client->lease);
+    world->seen[SEEN_CPUSET_GAP] += (row->reasons & PMUC_GAP_CPUSET) != 0;
+    world->seen[SEEN_INSIDE_HOLD] += row->value && lease_is_inside_hold(client->lease);
     world->seen[SEEN_SCALED] += row->status == PMUC_SCALED;
     world->seen[SEEN_PARTIAL] += row->status == PMUC_PARTIAL;
     world->seen[SEEN_PRIVATE_TASK] += expected->private > 0;
@@ -266,7 +270,7 @@ void world_check_machine(struct world *world)
     for (size_t p = 0; p < rig.broker->pools.n; p++)
         world_check_dedup(world, rig.broker->pools.list[p]);
     world_check_quotas(world);
-    if (!world->has_faults && !world->has_unknown_overlap) {
+    if (!world->has_faults && !world->has_unknown_overlap && !world->has_unseen_cpuset) {
         world_require(world,
                       had_unknown_overlap || sim_stats(rig.sim).pin_failures == world->pin_failures,
                       "a pin found no counter");

@@ -37,9 +37,12 @@ static void replica_add(struct replica *replica, const struct demand *demand,
 static void replica_link_parents(struct replica *replica)
 {
     for (size_t b = 0; b < replica->n; b++)
-        for (size_t p = 0; p < replica->n; p++)
+        for (size_t p = 0; p < replica->n; p++) {
             if (replica->originals[b]->parent == replica->originals[p])
                 replica->demands[b].parent = &replica->demands[p];
+            if (replica->originals[b]->hold == replica->originals[p])
+                replica->demands[b].hold = &replica->demands[p];
+        }
 }
 
 static bool allocations_agree(const struct demand *demand, const struct allocation *a,

@@ -97,9 +97,12 @@ static int64_t world_pinned_counters(const struct world *world, uid_t uid, int c
     int64_t held = 0;
 
     world_each_client(client, world) {
-        /* A pattern's new cgroup is not counted while the quota has no room for it. */
+        /*
+         * A pattern's new cgroup is not counted while the quota has no room for it. A lease inside
+         * a hold may need no counter of its own.
+         */
         if (client->user->client.identity.uid != uid || client->request.cgroup_pattern ||
-            !world_lease_is_on(world, client, cpu))
+            !world_lease_is_on(world, client, cpu) || lease_is_inside_hold(client->lease))
             continue;
         const struct event_list *events = &client->lease->events;
 

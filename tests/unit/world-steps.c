@@ -92,6 +92,8 @@ static void step_schedule(struct world *world)
 
     if (!task)
         return;
+    if (cpu >= 0 && !sim_may_run(rig.sim, task->tid, cpu))
+        return;
     world_clear_cpu(world, cpu);
     task->cpu = cpu;
     sim_run(rig.sim, task->tid, cpu);
@@ -160,7 +162,8 @@ static void step_request(struct world *world)
     if (is_equal)
         request = PMUC_REQUEST(.mode = request.mode, .scope = PMUC_PROCESS,
                                .hold_counters = request.mode == PMUC_HOLD);
-    const bool on_cgroups = world->features & WORLD_HAS_CGROUPS && !dice_one_in(&world->dice, 4);
+    const bool on_cgroups = world->features & WORLD_HAS_CGROUPS &&
+                            !dice_one_in(&world->dice, world->features & WORLD_HAS_CPUSETS ? 2 : 4);
     if (!target || on_cgroups)
         request.scope = PMUC_SYSTEM, request.flags &= ~(uint32_t)PMUC_NO_INHERIT;
     if (request.scope != PMUC_SYSTEM)
@@ -299,6 +302,8 @@ static void world_step(struct world *world)
         world_step_cgroups(world);
     else
         steps[dice_roll(&world->dice, sizeof steps / sizeof *steps)](world);
+    if (world->features & WORLD_HAS_CPUSETS)
+        world_step_cpusets(world);
     world_check_machine(world);
 }
 

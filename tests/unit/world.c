@@ -16,6 +16,14 @@ struct world_task *world_pick_task(struct world *world, bool alive)
     return NULL;
 }
 
+bool lease_is_inside_hold(const struct lease *lease)
+{
+    for (size_t e = 0; e < lease->n_entries; e++)
+        if (lease->entries[e]->set.demand.hold)
+            return true;
+    return false;
+}
+
 void world_describe(const struct world *world)
 {
     struct cpuset_text text;
@@ -32,6 +40,14 @@ void world_describe(const struct world *world)
                     lease->request.scope, lease->request.pid, client->paths, lease->uses_bpf,
                     lease->request.flags, cpuset_format(&lease->cpus, &text),
                     lease->request.events);
+        for (size_t e = 0; lease && e < lease->n_entries; e++) {
+            const struct demand *demand = &lease->entries[e]->set.demand;
+
+            if (lease->entries[e]->pool)
+                fprintf(stderr, "    %s on CPUs %s, inside hold %lu\n",
+                        lease->entries[e]->pool->name, cpuset_format(&demand->cpus, &text),
+                        demand->hold ? (unsigned long)demand->hold->lease : 0);
+        }
     }
     for (int c = 0; c < WORLD_CPUS; c++)
         for (size_t p = 0; p < rig.broker->pools.n; p++) {

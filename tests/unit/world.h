@@ -27,6 +27,7 @@ enum world_feature {
     WORLD_HAS_CGROUPS = 1 << 0,
     WORLD_HAS_LIMITS = 1 << 1, /* three of the four users have limited rights, and quotas */
     WORLD_IS_SLOW = 1 << 2,    /* tasks run during the broker's calls, so true counts are unknown */
+    WORLD_HAS_CPUSETS = 1 << 3, /* the cgroups have cpusets, which change */
 };
 
 struct world_task {
@@ -88,6 +89,9 @@ enum world_outcome {
     SEEN_FORBIDDEN,
     SEEN_OVER_QUOTA,
     SEEN_PRIVATE_TASK,
+    SEEN_EXACT_CONFINED,
+    SEEN_CPUSET_GAP,
+    SEEN_INSIDE_HOLD,
     WORLD_OUTCOMES,
 };
 
@@ -112,6 +116,7 @@ struct world {
     int newest_cgroup;
 
     bool has_unknown_overlap; /* two leases cover an orphaned task, which the broker cannot know */
+    bool has_unseen_cpuset;   /* the broker may not have seen the last change of a cpuset */
     uint64_t pin_failures;    /* the simulator's count after the previous step */
     uint64_t last_answer_at;
     uint64_t task_met_pins_at; /* when pins last left too little room for a task's enabled groups */
@@ -138,6 +143,8 @@ struct world {
 
 /* Returns a random task that is alive, or a random unused entry. Returns NULL if there is none. */
 struct world_task *world_pick_task(struct world *world, bool alive);
+
+bool lease_is_inside_hold(const struct lease *lease);
 
 /* Prints the seed, the leases and the tasks, to explain a failure. */
 void world_describe(const struct world *world);

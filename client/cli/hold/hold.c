@@ -100,6 +100,11 @@ static bool hold_targets_command(const struct hold *hold)
     return hold->scope == PMUC_PROCESS && !hold->pid;
 }
 
+static bool hold_has_cpus_and_command(const struct hold *hold)
+{
+    return hold->scope == PMUC_SYSTEM && hold->cpus && hold->command && !hold->all_cpus;
+}
+
 static const char *hold_find_conflict(const struct hold *hold)
 {
     if (hold->lease.pinned)
@@ -109,9 +114,9 @@ static const char *hold_find_conflict(const struct hold *hold)
     if (hold->all_cpus && hold->pid)
         return "-a covers every process, so it cannot be combined with -p";
     if (hold->lease.family && hold->scope == PMUC_SYSTEM)
-        return "--family follows a task, not CPUs; give a command without -a and -C, or -p";
+        return "--family follows a task, not CPUs; give a command without -a, or -p";
     if (hold->detach && hold->command && !hold_targets_command(hold))
-        return "a detached hold on -a, -C, -p or -G would not end with the command; leave out "
+        return "a detached hold on -a, -p or -G would not end with the command; leave out "
                "--detach or the command";
     return NULL;
 }
@@ -129,6 +134,8 @@ static int hold_parse(struct hold *hold, int argc, char **argv)
         hold->scope = PMUC_CGROUP;
     else if (!hold->pid && (hold->all_cpus || hold->cpus || !hold->command))
         hold->scope = PMUC_SYSTEM;
+    if ((hold->lease.family || hold->detach) && hold_has_cpus_and_command(hold))
+        hold->scope = PMUC_PROCESS;
 
     const char *conflict = hold_find_conflict(hold);
     if (conflict)
@@ -194,6 +201,9 @@ static int hold_run(struct hold *hold)
 {
     if (broker_open(&hold->broker, hold->socket, 0) < 0)
         return EXIT_ERROR;
+    /* For a user who may not hold whole CPUs, -C narrows the hold on the command. */
+    if ((hold->broker.info.flags & PMUC_BROKER_TASKS_ONLY) && hold_has_cpus_and_command(hold))
+        hold->scope = PMUC_PROCESS;
 
     int notice_fd = print_if_failed(pmuc_fd(hold->broker.conn));
     if (notice_fd < 0 || (hold->command && child_fork(&hold->child, hold->command) < 0))

@@ -21,7 +21,7 @@ enum {
 };
 
 struct recording {
-    const struct record_options *options;
+    struct record_options *options;
     char **words;
     struct job job;
     struct pmuc_request request;
@@ -307,8 +307,11 @@ static int recording_run(struct recording *recording)
 {
     struct job *job = &recording->job;
 
-    if (broker_open_or_start(&job->broker, job->target->socket) < 0 || job_prepare(job) < 0 ||
-        recording_reserve(recording) < 0 || recording_open_file(recording) < 0)
+    if (broker_open_or_start(&job->broker, job->target->socket) < 0)
+        return EXIT_ERROR;
+    target_options_narrow(&recording->options->target, &job->broker.info);
+    if (job_prepare(job) < 0 || recording_reserve(recording) < 0 ||
+        recording_open_file(recording) < 0)
         return EXIT_ERROR;
     if (job->target->command && child_release(&job->child) < 0)
         return child_await(&job->child);

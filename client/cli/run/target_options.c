@@ -53,8 +53,22 @@ static const char *target_options_find_conflict(const struct target_options *tar
     if (target->all_cpus && target->scope != PMUC_SYSTEM)
         return "-a counts every process, so it cannot be combined with -p or -t";
     if (target->lease.family && target->scope == PMUC_SYSTEM && !target_has_cgroups(target))
-        return "--family follows a task, not CPUs; give a command without -a and -C, or -p or -t";
+        return "--family follows a task, not CPUs; give a command without -a, or -p or -t";
     return NULL;
+}
+
+static bool target_has_cpus_and_command(const struct target_options *target)
+{
+    return target->scope == PMUC_SYSTEM && target->cpus && target->command && !target->all_cpus &&
+           !target_has_cgroups(target);
+}
+
+bool target_options_narrow(struct target_options *target, const struct pmuc_broker_info *broker)
+{
+    if (!target_has_cpus_and_command(target) || !(broker->flags & PMUC_BROKER_TASKS_ONLY))
+        return false;
+    target->scope = PMUC_PROCESS;
+    return true;
 }
 
 int target_options_resolve(struct target_options *target, char **words)
@@ -65,6 +79,8 @@ int target_options_resolve(struct target_options *target, char **words)
     else if (!target->processes &&
              (target->all_cpus || target->cpus || target_has_cgroups(target) || !target->command))
         target->scope = PMUC_SYSTEM;
+    if (target->lease.family && target_has_cpus_and_command(target))
+        target->scope = PMUC_PROCESS;
 
     const char *conflict = target_options_find_conflict(target);
     if (conflict)

@@ -28,6 +28,9 @@ void target_options_init(struct target_options *target, const char *socket);
 /* Checks the flags and derives the rest. `words` follow the flags. Returns 0 or -EINVAL. */
 int target_options_resolve(struct target_options *target, char **words);
 
+/* Makes -C narrow the command, for a user who may not count whole CPUs. Returns true if it did. */
+bool target_options_narrow(struct target_options *target, const struct pmuc_broker_info *broker);
+
 void target_options_clear(struct target_options *target);
 
 /* Tells whether the target is the command itself, rather than CPUs or other tasks. */

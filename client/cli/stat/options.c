@@ -219,6 +219,16 @@ int stat_options_parse(struct stat_options *options, const char *socket, int arg
     return 1;
 }
 
+void stat_options_narrow(struct stat_options *options, const struct pmuc_broker_info *broker)
+{
+    if (!target_options_narrow(&options->target, broker))
+        return;
+    free(options->events);
+    free(options->title);
+    options->events = options_list_events(options);
+    options->title = options_make_title(options);
+}
+
 void stat_options_clear(struct stat_options *options)
 {
     target_options_clear(&options->target);

@@ -35,6 +35,9 @@ struct stat_options {
 int stat_options_parse(struct stat_options *options, const char *socket, int argc, char **argv);
 void stat_options_clear(struct stat_options *options);
 
+/* Calls target_options_narrow(), and updates what depends on the target. */
+void stat_options_narrow(struct stat_options *options, const struct pmuc_broker_info *broker);
+
 /* Tells whether only whole CPUs are counted while a command runs. Such leases start stopped. */
 bool stat_options_count_cpus(const struct stat_options *options);
 

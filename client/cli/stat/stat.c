@@ -19,7 +19,7 @@
 #define CHECKPOINT_NS (900 * NS_PER_MS)
 
 struct run {
-    const struct stat_options *options;
+    struct stat_options *options;
     struct report report;
     struct job job;
     struct topology topology;
@@ -317,6 +317,7 @@ static int run_count(struct run *run)
     sigaction(SIGPIPE, NULL, &on_pipe);
     if (run_open_report(run) < 0 || run_connect(run) < 0)
         return EXIT_ERROR;
+    stat_options_narrow(run->options, &run->job.broker.info);
     if (job_prepare(&run->job) < 0 || run_reserve(run) < 0 || run_print_head(run) < 0)
         return EXIT_ERROR;
     for (int64_t runs = 1;; runs++) {

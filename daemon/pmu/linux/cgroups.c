@@ -8,6 +8,7 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/base/text.h"
 #include "daemon/pmu/linux/cgroup_tree.h"
+#include "daemon/pmu/linux/cpusets.h"
 #include "daemon/pmu/linux/linux.h"
 
 enum {
@@ -17,6 +18,7 @@ enum {
 struct linux_cgroups {
     struct cgroups cgroups;
     struct cgroup_watcher watcher;
+    struct cpusets cpusets;
     struct list trees;
     struct node *last_removed; /* the node of the last CGROUP_REMOVED, freed at the next call */
 };
@@ -317,12 +319,33 @@ static size_t cgroups_threads(struct cgroups *cgroups, const struct cgroup *cgro
     return directory < 0 ? 0 : cgroup_list_threads(directory, tasks, most);
 }
 
+static int cgroups_has_task(UNUSED struct cgroups *cgroups, const struct cgroup *cgroup, pid_t task)
+{
+    struct cgroup_path path;
+    const int error = task_find_cgroup(task, &path);
+
+    return error ? error : cgroup_path_contains(node_of(cgroup)->path, path.text);
+}
+
+static int cgroups_cpuset_of_tasks(struct cgroups *cgroups, const pid_t *tasks, size_t n,
+                                   struct cpuset *cpus)
+{
+    return cpusets_add_tasks(&self_of(cgroups)->cpusets, tasks, n, cpus);
+}
+
+static int cgroups_cpuset_of_base(struct cgroups *cgroups, struct cgroup_set *cgroup_set,
+                                  struct cpuset *cpus)
+{
+    return cpusets_add_cgroup(&self_of(cgroups)->cpusets, cgroup_set->path, cpus);
+}
+
 static void cgroups_free(struct cgroups *cgroups)
 {
     struct linux_cgroups *self = self_of(cgroups);
 
     assert(list_is_empty(&self->trees));
     watches_clear(&self->watcher.watches);
+    cpusets_clear(&self->cpusets);
     hierarchy_clear(&self->watcher.hierarchy);
     free(self->last_removed);
     free(self);
@@ -341,6 +364,9 @@ static const struct cgroups_ops ops = {
     .close_fd = cgroups_close_fd,
     .locate = cgroups_locate,
     .threads = cgroups_threads,
+    .has_task = cgroups_has_task,
+    .cpuset_of_tasks = cgroups_cpuset_of_tasks,
+    .cpuset_of_base = cgroups_cpuset_of_base,
     .free = cgroups_free,
 };
 
@@ -355,6 +381,7 @@ int linux_cgroups_new(struct cgroups **cgroups, struct errmsg *errmsg)
     if (error)
         return errmsg_set(errmsg, error, "cannot prepare to watch cgroups: %s", strerror(-error));
     self->watcher.hierarchy.fd = -1;
+    cpusets_init(&self->cpusets, &self->watcher.hierarchy);
     list_init(&self->watcher.notices);
     list_init(&self->trees);
     self->cgroups = (struct cgroups){.ops = &ops, .fd = self->watcher.watches.fd};

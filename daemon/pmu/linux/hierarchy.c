@@ -65,7 +65,8 @@ static void hierarchy_consider(struct hierarchy *hierarchy, const char *top, con
         return;
 
     AUTO(close_fd) int fd = open(point, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd < 0 || fstatfs(fd, &filesystem) < 0 || filesystem.f_type != CGROUP2_SUPER_MAGIC ||
+    if (fd < 0 || fstatfs(fd, &filesystem) < 0 ||
+        filesystem.f_type != (hierarchy->is_cpuset_v1 ? CGROUP_SUPER_MAGIC : CGROUP2_SUPER_MAGIC) ||
         fstat(fd, &status) < 0)
         return;
 
@@ -73,7 +74,20 @@ static void hierarchy_consider(struct hierarchy *hierarchy, const char *top, con
     if (!copy)
         return;
     hierarchy_clear(hierarchy);
-    *hierarchy = (struct hierarchy){.fd = take_fd(&fd), .device = status.st_dev, .top = copy};
+    hierarchy->fd = take_fd(&fd);
+    hierarchy->device = status.st_dev;
+    hierarchy->top = copy;
+}
+
+bool controllers_have_cpuset(const char *list, char end)
+{
+    for (size_t length;; list += length + 1) {
+        length = strcspn(list, (const char[]){',', end, '\0'});
+        if (length == strlen("cpuset") && strncmp(list, "cpuset", length) == 0)
+            return true;
+        if (list[length] != ',')
+            return false;
+    }
 }
 
 int hierarchy_find(struct hierarchy *hierarchy, struct errmsg *errmsg)
@@ -92,7 +106,8 @@ int hierarchy_find(struct hierarchy *hierarchy, struct errmsg *errmsg)
     while (getline(&line, &size, mounts) > 0) {
         char *rest = line, *fields[5];
 
-        if (!strstr(line, " - cgroup2 "))
+        if (!strstr(line, hierarchy->is_cpuset_v1 ? " - cgroup " : " - cgroup2 ") ||
+            (hierarchy->is_cpuset_v1 && !controllers_have_cpuset(strrchr(line, ' ') + 1, '\n')))
             continue;
         for (size_t i = 0; i < COUNT_OF(fields); i++)
             fields[i] = strsep(&rest, " ");

@@ -2,6 +2,8 @@
 /*
  * The cgroup v2 hierarchy, through the broker's own mount of it. A path is as in /proc/PID/cgroup:
  * "/" or "/a/b". A cgroup's id is the inode number of its directory.
+ *
+ * The same struct also serves to read the v1 hierarchy of the cpuset controller.
  */
 #pragma once
 
@@ -14,7 +16,8 @@
 struct hierarchy {
     int fd; /* the mount's top directory; -1 until hierarchy_find() */
     dev_t device;
-    char *top; /* the path of that directory: "/" unless only a subtree is mounted */
+    char *top;         /* the path of that directory: "/" unless only a subtree is mounted */
+    bool is_cpuset_v1; /* the caller sets this before hierarchy_find() */
 };
 
 struct cgroup_path {
@@ -27,7 +30,7 @@ bool cgroup_path_join(struct cgroup_path *path, const char *parent, const char *
 /* Returns whether `inner` is `outer` or lies below it. */
 bool cgroup_path_contains(const char *outer, const char *inner);
 
-/* Finds the cgroup2 mount, unless it has already been found. */
+/* Finds the hierarchy's mount, unless it has already been found. */
 int hierarchy_find(struct hierarchy *hierarchy, struct errmsg *errmsg);
 void hierarchy_clear(struct hierarchy *hierarchy);
 
@@ -48,6 +51,9 @@ int hierarchy_open(const struct hierarchy *hierarchy, const char *path, uint64_t
  * an ancestor. Returns -E2BIG if the cgroup is deeper than CGROUP_DEPTH_MAX. */
 int hierarchy_resolve(const struct hierarchy *hierarchy, const char *path, struct cgroup *cgroup,
                       uid_t uid, bool *is_owned);
+
+/* Returns whether a list of controllers or mount options, which ends at `end`, names cpuset. */
+bool controllers_have_cpuset(const char *list, char end);
 
 /* Gets the path of the broker's own cgroup, or "" if it is unknown. */
 void hierarchy_own_path(struct cgroup_path *path);

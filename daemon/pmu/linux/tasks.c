@@ -224,6 +224,21 @@ static int target_list(UNUSED struct tasks *tasks, struct target *target, const 
     return error;
 }
 
+static int target_list_family(UNUSED struct tasks *tasks, struct target *target, pid_t **list,
+                              size_t *n)
+{
+    const struct linux_target *self = linux_target_of(target);
+    struct pid_list found = {0};
+
+    if (self->family.tracker)
+        tracker_drain(self->family.tracker);
+    const int error = self->family.tracker ? family_list(&self->family, &found)
+                                           : target_list_threads(self, &found);
+    *list = found.pids;
+    *n = found.n;
+    return error;
+}
+
 /* Since it was listed, a task may have run a setuid program, or died and had its pid reused. */
 static int target_live_tasks_settled(struct linux_target *self, struct errmsg *errmsg)
 {
@@ -341,6 +356,7 @@ static const struct tasks_ops linux_tasks_ops = {
     .open = target_open,
     .close = target_close,
     .list = target_list,
+    .list_family = target_list_family,
     .follow = target_follow,
     .unfollow = target_stop,
     .check_new_tasks = target_check_new_tasks,
