@@ -150,7 +150,7 @@ check-guest:
 # What only x86 can show, on one Intel, the hybrid and one AMD personality.
 check-guest-x86:
 	@status=0; for model in icelake alderlake zen3; do echo "==== $$model"; \
-		GUEST_MODEL=$$model tests/guest/suite --filter '@(x86_*|branch_stack)/*' $(SYSTEM_FLAGS) || \
+		GUEST_MODEL=$$model tests/guest/suite --filter '@(x86_*|branch_stack|rivals)/*' $(SYSTEM_FLAGS) || \
 		status=1; done; exit $$status
 
 check-guest-all:

@@ -361,26 +361,22 @@ bool plan_runs(const struct plan *plan, const struct demand *demand, size_t grou
     return u == UNIT_ALWAYS || plan->units[u].on;
 }
 
-const struct cpuset *plan_next_pack(const struct plan *plan, struct pack_cursor *cursor,
-                                    struct cpu_pack *pack)
+bool plan_next_pack(const struct plan *plan, int cpu, size_t *cursor, struct cpu_pack *pack)
 {
-    for (; cursor->cpu_class < plan->table.classes.n; cursor->cpu_class++, cursor->member = 0) {
-        const struct cpu_list *list = &plan->cpu_lists[cursor->cpu_class];
+    const struct cpu_list *list = &plan->cpu_lists[plan->table.classes.class_of[cpu]];
 
-        if (!list->rotates || cursor->member == list->n_members)
-            continue;
-        const struct unit *first = list->members[cursor->member];
-        pack->n_groups = 0;
-        pack->n_pads = first->n_pads;
-        pack->pad_constraint = list->pad_constraint;
-        do {
-            const struct unit *unit = list->members[cursor->member++];
+    if (!list->rotates || *cursor == list->n_members)
+        return false;
+    const struct unit *first = list->members[*cursor];
+    pack->n_groups = 0;
+    pack->n_pads = first->n_pads;
+    pack->pad_constraint = list->pad_constraint;
+    do {
+        const struct unit *unit = list->members[(*cursor)++];
 
-            pack->groups[pack->n_groups++] =
-                (struct pack_group){unit->demand, (size_t)(unit->group - unit->demand->groups)};
-        } while (cursor->member < list->n_members && pack->n_groups < PACK_GROUPS_MAX &&
-                 list->members[cursor->member]->pack == first->pack);
-        return &plan->table.classes.list[cursor->cpu_class].cpus;
-    }
-    return NULL;
+        pack->groups[pack->n_groups++] =
+            (struct pack_group){unit->demand, (size_t)(unit->group - unit->demand->groups)};
+    } while (*cursor < list->n_members && pack->n_groups < PACK_GROUPS_MAX &&
+             list->members[*cursor]->pack == first->pack);
+    return true;
 }

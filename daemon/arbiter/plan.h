@@ -39,10 +39,5 @@ struct cpu_pack {
     unsigned pad_constraint;
 };
 
-struct pack_cursor {
-    size_t cpu_class, member;
-};
-
-/* Fills in the next pack and returns its CPUs, or NULL at the end. The cursor starts as zeros. */
-const struct cpuset *plan_next_pack(const struct plan *plan, struct pack_cursor *cursor,
-                                    struct cpu_pack *pack);
+/* Fills in the next pack of one of the pool's CPUs, or returns false. The cursor starts at 0. */
+bool plan_next_pack(const struct plan *plan, int cpu, size_t *cursor, struct cpu_pack *pack);

@@ -106,7 +106,7 @@ static int broker_refuse_for_outsider(struct broker *broker, struct lease *lease
     return error ? error : pool_entry_blame_outsider(entry, lost, errmsg);
 }
 
-/* Takes baselines for the entries from `first` on, or withdraws them after an `error`. */
+/* Records the starting counts of the entries from `first` on. Withdraws them after an `error`. */
 static int broker_confirm(struct broker *broker, struct lease *lease, size_t first, int error,
                           struct errmsg *errmsg)
 {

@@ -14,11 +14,11 @@ struct broker {
     struct user_quotas quotas;
     struct client standing_owner; /* owns the standing leases */
 
-    struct list leases; /* by age */
+    struct list leases; /* oldest first */
     struct table by_id;
     uint64_t last_id;
     struct list orphans;              /* family leases whose owner has gone */
-    struct list queue;                /* by priority, then by age */
+    struct list queue;                /* by priority, then oldest first */
     struct list attaching;            /* served in turn */
     struct list timers;               /* by deadline */
     struct list refreshes;            /* leases with a shared page, by when it is due */

@@ -144,12 +144,17 @@ unsigned eventset_counters(const struct eventset *set)
     return counters;
 }
 
+bool slice_times_exceeded_by(const struct slice_times *times, uint64_t time)
+{
+    return (double)time > MAX(JITTER_MAX, times->slice);
+}
+
 uint64_t slice_times_stalled(const struct slice_times *times, struct pmu *pmu)
 {
     const uint64_t late =
         times->next_slice_at == NEVER ? 0 : time_since(times->next_slice_at, pmu_now(pmu));
 
-    return times->stalled_time + ((double)late > MAX(JITTER_MAX, times->slice) ? late : 0);
+    return times->stalled_time + (slice_times_exceeded_by(times, late) ? late : 0);
 }
 
 uint64_t eventset_stalled_time(const struct eventset *set)

@@ -134,9 +134,9 @@ struct eventset {
     bool met_pins;        /* since the last read, a task's pin could have displaced the events */
     bool was_denied;      /* the events were preempted or starved at the last read */
     bool exceeds_budget;  /* the target's cpuset has CPUs on which the demand does not fit */
-    bool exceeded_budget; /* since the last read, the target may have run outside the demand's CPUs
-                           */
+    bool exceeded_budget; /* since the last read, the target may have left the demand's CPUs */
     bool rotated;         /* since the last read, the kernel has been left to rotate the events */
+    double share;         /* the first group's share at the last read */
     uint64_t opened_at;
 };
 
@@ -198,3 +198,6 @@ unsigned eventset_counters(const struct eventset *set);
 /* Returns the total time by which the pool's slices have overrun by more than jitter. */
 uint64_t eventset_stalled_time(const struct eventset *set);
 uint64_t slice_times_stalled(const struct slice_times *times, struct pmu *pmu);
+
+/* Returns whether a delay is longer than both a slice and the scheduler's jitter. */
+bool slice_times_exceeded_by(const struct slice_times *times, uint64_t time);

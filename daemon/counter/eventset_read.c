@@ -10,6 +10,9 @@
 #include "daemon/counter/perf_group.h"
 #include "daemon/counter/perf_group_switch.h"
 
+/* The first turn after the broker shortens the rotation interval can still last a whole tick. */
+#define LONGEST_TICK (10 * MILLISECOND)
+
 /* A task's event that is bound to some CPUs counts as enabled on all the others too. */
 static bool eventset_cpu_is_filtered(const struct eventset *set, const struct eventset_cpu *on_cpu)
 {
@@ -19,11 +22,11 @@ static bool eventset_cpu_is_filtered(const struct eventset *set, const struct ev
 /* Returns how long the kernel takes to give each group a turn, or 0 if it does not rotate them. */
 static uint64_t eventset_cycle(const struct eventset *set, const struct group_counter *counter)
 {
-    if (!set->allocation.rotates)
+    if (!set->rotated)
         return 0;
     const size_t per_group = counter->perf_group->n_counters;
     const size_t own_turns = (set->n_groups + per_group - 1) / per_group;
-    const double share = set->allocation.groups[0].share;
+    const double share = set->share > 0 ? set->share : set->allocation.groups[0].share;
     const size_t all_turns = share > 0 ? (size_t)lround(1 / share) : 0;
 
     return set->spec.times->rotation * MAX(own_turns, all_turns);
@@ -97,8 +100,11 @@ struct window eventset_window(const struct eventset *set, size_t group,
         return window;
 
     const uint64_t stalls = eventset_stalled_time(set);
-    const uint64_t stalled =
-        MIN(time_since(*shortfall.stalls_seen, stalls), shortfall.missing - shortfall.displaced);
+    const uint64_t off = shortfall.missing - shortfall.displaced;
+    /* The kernel rotates on through a stall, so a moment spent packing the groups is no loss. */
+    const uint64_t stalled = set->rotated && !slice_times_exceeded_by(set->spec.times, off)
+                                 ? 0
+                                 : MIN(time_since(*shortfall.stalls_seen, stalls), off);
     const uint64_t pinned = set->met_pins && !set->rotated ? shortfall.displaced : 0;
 
     *shortfall.stalls_seen = stalls;
@@ -189,7 +195,8 @@ static void group_reader_look_for_outsider(const struct eventset *set,
 
     if (!eventset_has_pool(set) || set->demand.mode != DEMAND_FLEXIBLE || set->met_pins)
         return;
-    const uint64_t idle_max = 3 * (eventset_cycle(set, counter) + set->spec.times->rotation);
+    const uint64_t idle_max =
+        3 * (eventset_cycle(set, counter) + set->spec.times->rotation) + LONGEST_TICK;
 
     reader->idle = window->running ? 0 : reader->idle + enabled;
     if (reader->idle > idle_max && perf_group_is_pack(counter->perf_group)) {
@@ -369,6 +376,7 @@ void eventset_end_read(struct eventset *set)
 {
     set->met_pins = set->allocation.meets_pins;
     set->rotated = set->allocation.rotates;
+    set->share = set->rotated ? set->allocation.groups[0].share : 0;
     set->was_denied = set->allocation.is_denied;
     set->exceeded_budget = set->exceeds_budget;
     for (size_t g = 0; g < set->n_groups; g++)

@@ -81,6 +81,7 @@ struct perf_group {
     size_t n_fds;
 
     uint64_t packed_in;    /* the epoch of the last plan that wanted this CPU-wide pack */
+    uint64_t started_in;   /* the epoch of the plan that opened the pack */
     uint64_t epoch;        /* of the last read */
     uint64_t read_at;      /* when a CPU-wide group was last known to keep time */
     bool unreadable;       /* the last read failed, as for a pin that has lost its counter */

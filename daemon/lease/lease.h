@@ -56,7 +56,7 @@ struct lease {
 
     /* The broker keeps these. */
     struct table_entry entry;
-    struct list link;        /* in all leases, by age */
+    struct list link;        /* in all leases, oldest first */
     struct list client_link; /* in the client's leases, or else in the orphans */
     struct list queue_link, attach_link, timer_link, refresh_link, cpuset_link;
     struct client *client; /* NULL once a family lease's owner has gone */
@@ -93,7 +93,7 @@ struct lease {
     size_t n_entries;
 
     struct cgroup_set *cgroup_set; /* NULL unless the scope is PMUC_CGROUP */
-    struct list cgroups;           /* by age */
+    struct list cgroups;           /* oldest first */
     struct table cgroups_by_id;
     size_t n_cgroups, n_pending;
     bool missed_a_cgroup; /* a cgroup that may still be running is not being counted */
@@ -104,7 +104,7 @@ struct lease {
     uint64_t lost_notifications, unseen_switches, moves_seen;
 
     /* See removed_cgroups.h. */
-    struct list removed; /* by age */
+    struct list removed; /* oldest first */
     uint64_t removals, misses;
     struct standing_reader {
         const struct client *client;

@@ -56,7 +56,7 @@ size_t constraints_validate(struct constraints *self, const struct trial *trial,
 int constraints_probe(struct constraints *self, const struct trial *trial, int cpu);
 void constraints_close_spare(struct constraints *self);
 
-/* Gives the load of one event, or the kernel's errno if the event cannot be opened by itself. */
+/* Stores what one event needs in `load`. Returns the kernel's errno if it cannot open alone. */
 int constraints_learn(struct constraints *self, const struct encoding *event, struct load *load);
 
 /* Adds example events that need the same counters and registers as `load`. */

@@ -6,6 +6,7 @@
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/counter/eventset_open.h"
+#include "daemon/counter/perf_group_switch.h"
 #include "daemon/pool/outsiders.h"
 
 /* Arm's and x86's drivers check a group again at each fork, and a failure there fails the fork. */
@@ -163,6 +164,30 @@ static void pool_form_pack(const struct pool *pool, const struct cpu_pack *pack,
         pool_entry_refuse_packs(entry);
 }
 
+/* New packs start at once, so that no CPU waits while the other CPUs are packed. */
+static void pool_start_packs(const struct pool *pool, int cpu, uint64_t epoch)
+{
+    struct cpu_pack pack;
+
+    for (size_t cursor = 0; plan_next_pack(pool->plan, cpu, &cursor, &pack);) {
+        for (const struct pack_group *group = pack.groups; group < pack.groups + pack.n_groups;
+             group++) {
+            struct pool_entry *entry = CONTAINER_OF(group->demand, struct pool_entry, set.demand);
+            const struct eventset_cpu *on_cpu = eventset_find_cpu(&entry->set, cpu);
+            struct perf_group *packed =
+                on_cpu ? on_cpu->readers[group->index].counter->perf_group : NULL;
+
+            if (!packed || packed->packed_in != epoch)
+                continue;
+            if (!packed->is_open && !on_cpu->offline) {
+                perf_group_enable(packed);
+                packed->started_in = epoch;
+            }
+            entry->set.switching |= packed->started_in == epoch;
+        }
+    }
+}
+
 /* Gives a kernel group of its own to each CPU-wide counter whose pack the plan has dropped. */
 static void pool_entry_unpack(struct pool_entry *entry, uint64_t epoch)
 {
@@ -181,12 +206,14 @@ static void pool_entry_unpack(struct pool_entry *entry, uint64_t epoch)
 
 void pool_regroup(struct pool *pool, uint64_t epoch)
 {
-    struct pack_cursor cursor = {0};
     struct cpu_pack pack;
 
-    for (const struct cpuset *cpus; (cpus = plan_next_pack(pool->plan, &cursor, &pack));)
-        cpuset_each(cpu, cpus)
+    cpuset_each(cpu, &pool->input.cpus) {
+        for (size_t cursor = 0; plan_next_pack(pool->plan, cpu, &cursor, &pack);)
             pool_form_pack(pool, &pack, cpu, epoch);
+        if (cpuset_has(&pool->context->backend->online_cpus, cpu))
+            pool_start_packs(pool, cpu, epoch);
+    }
     list_each(entry, &pool->visible, struct pool_entry, dedup.link) {
         if (entry->set.demand.in_cgroup)
             pool_entry_regroup_cgroup(entry);

@@ -10,7 +10,8 @@ int pool_entry_form_groups(struct pool_entry *entry);
 /* Tells the arbiter which entries may be packed, and with which pads. Call this before a plan. */
 void pool_prepare_packs(struct pool *pool);
 
-/* Packs or unpacks the groups of CPU-wide and cgroup entries, to suit a new plan. */
+/* Packs or unpacks the groups of CPU-wide and cgroup entries, to suit a new plan. Marks as
+ * `switching` the entries whose packs it has opened. */
 void pool_regroup(struct pool *pool, uint64_t epoch);
 
 /* Keeps a CPU-wide entry's groups out of all later packs, and makes pool_replan() plan again. */

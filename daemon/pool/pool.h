@@ -116,7 +116,7 @@ struct pool {
     enum pool_kind kind;
     bool is_hybrid;      /* a task may run on CPUs that lack this PMU */
     bool is_execute;     /* these are arm64's debug registers for execution */
-    struct list entries; /* by age */
+    struct list entries; /* oldest first */
     struct list visible; /* the entries that the arbiter sees; see dedup.h */
     struct table by_pid; /* the entries on tasks */
 

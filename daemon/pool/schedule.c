@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/pool/schedule.h"
 
+#include <math.h>
 #include <sys/param.h>
 
 #include "daemon/arbiter/plan.h"
@@ -30,6 +31,13 @@ static bool eventset_is_changing(const struct eventset *set)
         if (counter->wanted != counter->on)
             return true;
     return set->backup_clock && set->backup_clock->wanted != set->backup_clock->on;
+}
+
+/* Scaling assumes one share between two reads, so a change in a rotation's share needs a read. */
+static bool eventset_share_has_changed(const struct eventset *set)
+{
+    return set->is_open && set->rotated &&
+           fabs(set->allocation.groups[0].share - set->share) > 0.01;
 }
 
 static bool group_can_take_over(const struct perf_group *stopping,
@@ -150,7 +158,8 @@ static void pool_switch(struct pool *pool, bool new_plan)
     if (new_plan)
         pool_regroup(pool, epoch);
     list_each(entry, &pool->visible, struct pool_entry, dedup.link) {
-        entry->set.switching = !only_reads && eventset_is_changing(&entry->set);
+        entry->set.switching |= !only_reads && eventset_is_changing(&entry->set);
+        entry->set.switching |= new_plan && eventset_share_has_changed(&entry->set);
         entry->spent = 0;
     }
 
@@ -158,6 +167,9 @@ static void pool_switch(struct pool *pool, bool new_plan)
     if (pool->input.by_open && !new_plan)
         pool_take_step(pool, pool_entry_hand_over, selection, epoch);
     pool_take_step(pool, pool_entry_disable, selection, epoch);
+    if (new_plan)
+        list_each(entry, &pool->visible, const struct pool_entry, dedup.link)
+            pool_entry_refill(entry);
     pool_take_step(pool, pool_entry_read_counts, new_plan ? SWITCHING : SWITCHING_OR_ROTATING,
                    epoch);
     /* Pins come first, because they would displace flexible events that had just started. */
@@ -209,8 +221,6 @@ static int pool_make_plan(struct pool *pool)
         entry->set.rotated |= entry->set.allocation.rotates;
     }
     pool_switch(pool, true);
-    list_each(entry, &pool->visible, const struct pool_entry, dedup.link)
-        pool_entry_refill(entry);
     cpuset_each(cpu, &pool->vacated_cpus)
         pool_force_resched(pool, cpu);
     pool->vacated_cpus = (struct cpuset){0};

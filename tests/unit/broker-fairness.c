@@ -250,7 +250,6 @@ Test(fairness, leases_that_fit_wake_the_broker_at_most_once_a_second)
 Test(fairness, lease_that_stops_rotating_starts_no_search_for_outsiders)
 {
     start();
-    rig.settings.rotation_interval = ROTATION_KERNEL;
 
     struct lease *greedy = monitor(rig_user(1), .events = rig_events(0, 14));
 
