@@ -594,6 +594,8 @@ struct pmuc_lease_info {
  *   "leases"       now, by mode and state
  *   "longest_turn" of the event loop so far, in nanoseconds
  *   "start_time"   the broker's, in seconds since 1970
+ *   "rotation_errno"    why the broker cannot set perf_event_mux_interval_ms, as a positive errno
+ *                  (EBUSY: another broker owns it); 0 if it can, or if it does not try
  */
 struct pmuc_total {
     const char *name;
