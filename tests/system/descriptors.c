@@ -39,6 +39,8 @@ SYSTEM_TEST(descriptors, at_the_hard_limit_the_refusal_has_the_number_and_nothin
 {
     const unsigned limit = 200 + 8 * (unsigned)sysconf(_SC_NPROCESSORS_CONF);
     const unsigned threads = limit / 100 + 1;
+    /* Any user but root reaches their own share of the descriptors before the hard limit. */
+    const int refusal = geteuid() == 0 ? -EMFILE : -EDQUOT;
 
     need_watchpoints();
     broker_start_under(text("confine -n %u:%u", limit, limit), "", "");
@@ -56,7 +58,7 @@ SYSTEM_TEST(descriptors, at_the_hard_limit_the_refusal_has_the_number_and_nothin
         puppet_do(crowd, "thread");
     /* A warm-up event may still be in `before`, so one refusal could hide a leak of one. */
     for (int round = 0; round < 3; round++)
-        assert_refused(client_ask(conn, .events = many_events(100), .pid = crowd.pid), -EMFILE,
+        assert_refused(client_ask(conn, .events = many_events(100), .pid = crowd.pid), refusal,
                        "descriptors");
     assert_contains(pmuc_last_error(), "needs 100 for each thread");
     process_kill(crowd.pid);

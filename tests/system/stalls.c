@@ -83,6 +83,8 @@ SYSTEM_TEST(stalls, a_name_lookup_that_hangs_in_a_reload)
 
 SYSTEM_TEST(stalls, forks_of_a_task_with_a_thousand_leases)
 {
+    /* An unprivileged broker locks a ring for each lease, which exceeds RLIMIT_MEMLOCK here. */
+    need_root();
     need_counting();
     broker_start();
 
