@@ -6,18 +6,16 @@
 #include "daemon/base/time.h"
 #include "proto/count.h"
 
-/* The kernel's rotations count as one slice for at most this long, in case its coverage drifts. */
-#define POOLED_FOR (2 * SECOND)
-
 #define TRAP_TAKES (10 * MICROSECOND) /* at most, as in a virtual machine */
 
 enum {
-    /* the slices with hits that show a watchpoint's hits to be spread out */
-    TURNS_WITH_HITS_MIN = 4,
+    SLICE_CYCLES = 3, /* fewer would make a slice's running time depend on where the reads fall */
+    SPREAD_OUT_SAMPLES = 4, /* with events in so many samples, the events are not one burst */
+    BURST_SPACING = 100,    /* a gap's worth of events, one in so many ns, counts as a burst */
 };
 
-/* These weights were fitted together with those in variance.c. */
-static const double few_weight = 6, prior_weight = 4, pooled_prior_weight = 20, tail_weight = 0.05;
+/* This was fitted together with the weights in variance.c. */
+static const double prior_weight = 12;
 
 /* Returns the count for `time` at a span's rate. The product passes 64 bits within seconds. */
 static uint64_t span_scale(const struct span *span, uint64_t time)
@@ -54,9 +52,34 @@ static uint64_t estimate_open_fill(const struct estimate *estimate)
                           span_scale(slice, estimate->gap - early + slice->missed));
 }
 
+/* Returns how long the counter is typically off at a time. */
+static double estimate_gap_length(const struct estimate *estimate, double missed, double running)
+{
+    return estimate->cycle && missed > 0
+               ? fmin(missed, (double)estimate->cycle * missed / (missed + running))
+               : missed;
+}
+
+/* Returns the open slice, with the gap before it, as a sample. The slice must have run. */
+static struct variance_sample estimate_open_sample(const struct estimate *estimate)
+{
+    const double running = (double)estimate->slice.running;
+    const double missed = (double)(estimate->gap + estimate->slice.missed);
+
+    return (struct variance_sample){.rate = (double)estimate->slice.count / running,
+                                    .running = running,
+                                    .missed = missed,
+                                    .gap = estimate_gap_length(estimate, missed, running)};
+}
+
 static void estimate_close_slice(struct estimate *estimate)
 {
     if (estimate->slice.running) {
+        const struct variance_sample sample = estimate_open_sample(estimate);
+
+        variance_add(&estimate->model, &sample);
+        estimate->samples_with_events += estimate->slice.count > 0;
+        estimate->longest_gap = fmax(estimate->longest_gap, sample.gap);
         estimate->filled = saturating_add(estimate->filled, estimate_open_fill(estimate));
         estimate->last = estimate->slice;
         estimate->gap = 0;
@@ -64,33 +87,6 @@ static void estimate_close_slice(struct estimate *estimate)
         estimate->gap += estimate->slice.missed;
     }
     estimate->slice = (struct span){0};
-}
-
-/* Returns how long the counter is typically off at a time. */
-static double estimate_gap_length(const struct estimate *estimate, double unseen)
-{
-    const double missed = (double)estimate->total.missed;
-
-    return estimate->cycle ? fmin(unseen, (double)estimate->cycle * missed /
-                                              (missed + (double)estimate->total.running))
-                           : unseen;
-}
-
-static void estimate_sample(struct estimate *estimate, const struct window *window)
-{
-    struct span *sample = &estimate->sample;
-
-    span_add(sample, window);
-    if (!span_gives_a_rate(sample, 0) || sample->running + sample->missed < window->cycle)
-        return;
-    estimate->samples_with_events += sample->count > 0;
-    variance_add(&estimate->model, &(struct variance_sample){
-                                       .count = (double)sample->count,
-                                       .running = (double)sample->running,
-                                       .unseen = (double)sample->missed,
-                                       .gap = estimate_gap_length(estimate, (double)sample->missed),
-                                   });
-    *sample = (struct span){0};
 }
 
 void estimate_add(struct estimate *estimate, const struct window *window)
@@ -108,42 +104,52 @@ void estimate_add(struct estimate *estimate, const struct window *window)
     if (is_gap || window->cycle != estimate->cycle)
         estimate_close_slice(estimate);
     estimate->cycle = window->cycle;
-    estimate_sample(estimate, window);
     if (is_gap) {
         estimate->gap += window->missed;
         return;
     }
     span_add(&estimate->slice, window);
-    if (window->cycle ? estimate->slice.running + estimate->slice.missed >= POOLED_FOR
-                      : span_gives_a_rate(&estimate->slice, estimate->gap))
+    if (window->running >= MILLISECOND / 2)
+        variance_note_rate(&estimate->model, (double)window->count / (double)window->running);
+    if (span_gives_a_rate(&estimate->slice, estimate->gap) &&
+        estimate->slice.running + estimate->slice.missed >= SLICE_CYCLES * estimate->cycle)
         estimate_close_slice(estimate);
 }
 
-/* Returns the extra variance that is due to having few samples. It shrinks as more arrive. */
-static double estimate_extra_variance(const struct estimate *estimate, double variance)
+/* Returns the part of the variance that later windows may still revise. */
+static double estimate_unsettled_variance(const struct estimate *estimate)
 {
-    const double running = (double)estimate->total.running, missed = (double)estimate->total.missed;
-    const double n = (double)estimate->model.n_samples + 1;
-    const double rate = (double)estimate->total.count / running;
-    const double gap = estimate_gap_length(estimate, missed / fmax(1, n - 1));
-    const double tail = estimate_gap_length(estimate, (double)estimate->sample.missed);
+    const struct span *total = &estimate->total;
+    const double open = (double)(estimate->gap + estimate->slice.missed);
+    double gap = estimate->longest_gap;
+    const double missed = (double)total->missed;
+    struct variance_model model = estimate->model;
+    double variance = 0;
 
-    /* The variance is itself an estimate, from few samples. */
-    double extra = variance * few_weight / n;
+    if (span_gives_a_rate(&estimate->slice, estimate->gap) || !model.n_samples) {
+        const struct variance_sample sample = estimate_open_sample(estimate);
 
-    /* With very few samples, assume that the rate varies by as much as its mean from gap to gap. */
-    const double prior = (estimate->cycle ? pooled_prior_weight : prior_weight) * gap * missed *
-                         (1 + missed / running) / (n * n);
-    extra += rate * rate * fmin(prior, 1.2 * missed * missed);
+        variance_add(&model, &sample);
+        variance += variance_settle(&model) - estimate->model.settled;
+        gap = fmax(gap, sample.gap);
+    } else {
+        /* No slice has followed the last gap yet, so the rate in it may have been any so far. */
+        variance += model.peak * model.peak * open * open / 12;
+        gap = fmax(gap, open);
+    }
 
-    /* No sample has followed the last gap yet, so the rate at its end is unknown. */
-    if (estimate->model.n_samples)
-        extra += tail_weight * estimate->model.squares / estimate->model.running * tail * tail;
+    /* Few samples say little, so at first the rate is assumed to swing fully from gap to gap. */
+    const double prior = prior_weight * gap * missed / pow((double)model.n_samples, 3);
+    variance += model.peak * model.peak * fmin(prior, 1.2 * missed * missed);
 
-    /* With its watchpoint off a burst runs at full speed, so a gap can hide a hit in each ns. */
-    if (estimate->traps && estimate->samples_with_events < TURNS_WITH_HITS_MIN)
-        extra += gap * gap / (COUNT_Z * COUNT_Z);
-    return extra;
+    /*
+     * Events that have hardly been seen may all be in a burst that a gap hid, at up to one in each
+     * nanosecond. A watchpoint slows the bursts that it sees, so those say nothing of hidden ones.
+     */
+    if (estimate->samples_with_events < SPREAD_OUT_SAMPLES &&
+        (estimate->traps || (double)total->count < gap / BURST_SPACING))
+        variance += gap * gap / (COUNT_Z * COUNT_Z);
+    return variance;
 }
 
 /* A target runs faster while its watchpoint is off, up to one event in each nanosecond. */
@@ -159,9 +165,6 @@ void estimate_report(struct estimate *estimate, struct pmuc_count *count)
     const struct span *total = &estimate->total;
     double extra = 0;
 
-    if (span_gives_a_rate(&estimate->slice, estimate->gap) &&
-        estimate->slice.running + estimate->slice.missed >= estimate->cycle)
-        estimate_close_slice(estimate);
     if (total->running && total->missed) {
         const double odds = (double)total->missed / (double)total->running;
         const double rate = (double)total->count / (double)total->running;
@@ -175,7 +178,7 @@ void estimate_report(struct estimate *estimate, struct pmuc_count *count)
 
         estimate->variance = fmax(estimate->variance, variance_settle(&estimate->model) + counting +
                                                           blind * blind + trap_bias * trap_bias);
-        extra = estimate_extra_variance(estimate, estimate->model.settled);
+        extra = estimate_unsettled_variance(estimate);
     }
     count->raw = total->count;
     count->value = saturating_add(saturating_add(total->count, estimate->filled),

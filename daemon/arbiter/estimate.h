@@ -3,8 +3,8 @@
  * Scales one event's count for the time that it was not running, slice by slice.
  *
  * Time missed within a slice is filled at that slice's own rate. A gap between two slices is filled
- * at the mean of their rates. The kernel's rotations are too short to read one by one, so all those
- * between two reports count as one slice.
+ * at the mean of their rates. The kernel's turns are too short to read one by one, so all those
+ * between two reads count as one slice, which spans at least one cycle of the rotation.
  */
 #pragma once
 
@@ -41,9 +41,9 @@ struct estimate {
     struct span last;  /* the slice before it */
     uint64_t cycle;    /* of `slice` */
 
-    struct span sample; /* the part that `model` has not been given yet */
     struct variance_model model;
     uint64_t samples_with_events;
+    double longest_gap;
     uint64_t blind;
     double variance;
     bool traps;

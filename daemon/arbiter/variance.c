@@ -3,113 +3,91 @@
 
 #include <math.h>
 
+#include "daemon/base/time.h"
+
 enum {
-    COARSE_EVERY = 8, /* samples */
-    SETTLE_EVERY = 128,
+    MEMORY = 128, /* samples */
 };
 
-static const double decay = 1 - 1.0 / SETTLE_EVERY;
+/* Few readings are short enough to show the peak, so the peak is remembered for longer. */
+static const double decay = 1 - 1.0 / MEMORY, peak_decay = 1 - 1.0 / (8 * MEMORY);
 
-/* These were fitted on the benchmark's tuning seeds, for the narrowest 95% intervals. */
-static const double step_weight = 1.9, coarse_weight = 1.2;
-static const double blurred_weight = 1.5, sharp_weight = 0.5, sharpness = 10, spike_weight = 1;
+/*
+ * A step at a random time has a variance of 1/12 of a squared gap. A step within a sample shows as
+ * two smaller ones, which makes that 1.5. A read at a random point of a turn adds 1 more.
+ */
+static const double step_weight = 2.5 / 12;
 
-/* Returns the squared step in the rate, and gives that step as a white-noise `level`. */
-static double scale_add(struct variance_scale *scale, double count, double running, double *level)
+/* For white noise, the positive products of successive steps average 1.22 times its variance. */
+static const double noise_weight = 1 / 1.22;
+
+/* These two were fitted on the benchmark's tuning seeds. */
+static const double hidden_weight = 2.5;
+static const double shortest_burst = 7 * MILLISECOND;
+
+void variance_note_rate(struct variance_model *model, double rate)
 {
-    const double rate = count / running;
-    const double step = scale->running > 0 ? (rate - scale->rate) * (rate - scale->rate) : 0;
-
-    *level = step * running * scale->running / (running + scale->running);
-    scale->noise = scale->noise * decay + *level;
-    scale->n = scale->n * decay + (scale->running > 0);
-    scale->rate = rate;
-    scale->running = running;
-    return step;
+    model->peak = fmax(model->peak, rate);
 }
 
-void variance_add(struct variance_model *variance, const struct variance_sample *sample)
+void variance_add(struct variance_model *model, const struct variance_sample *sample)
 {
-    double level;
-    const double step = scale_add(&variance->fine, sample->count, sample->running, &level);
+    const struct variance_sample *last = &model->last;
+    const double step = model->n_samples ? sample->rate - last->rate : 0;
+    const double count = sample->rate * (sample->running + sample->missed);
+    /* Noise puts a sample above or below both its neighbours, which a lasting step does not. */
+    const double swing = model->n_samples > 1 ? fmax(0, -model->last_step * step) : step * step;
+    const double noise = noise_weight * swing * last->missed * (last->missed + last->running);
 
-    const double draw = level * sample->unseen * (1 + sample->unseen / sample->running);
-
-    variance->steps += step_weight * step * sample->gap * sample->gap / 12;
-    if (sample->gap < sample->unseen) {
-        const double part = sample->gap / sample->unseen;
-
-        variance->spikes += spike_weight * step *
-                            (sample->unseen * sample->unseen - sample->gap * sample->gap) / 12;
-        variance->inner_draws += draw;
-        variance->draws += draw * sharp_weight * part * sqrt(part);
+    model->settled += step_weight * step * step * sample->gap * sample->gap;
+    /* A burst has two steps, and is taller than its sample's rate by as much as it is shorter. */
+    if (sample->gap < sample->missed)
+        model->new_burst += pow(count * sample->gap / fmax(shortest_burst, sample->gap), 2) / 6;
+    if (last->gap < last->missed) {
+        model->new_noise += noise;
     } else {
-        variance->draws += draw;
+        /* A sample of one turn averages nothing away, so all its noise is error. */
+        model->settled += noise;
     }
-
-    variance->count = variance->count * decay + sample->count;
-    variance->running = variance->running * decay + sample->running;
-    variance->squares = variance->squares * decay + sample->count * sample->count / sample->running;
-    variance->n = variance->n * decay + 1;
-
-    variance->coarse_count += sample->count;
-    variance->coarse_running += sample->running;
-    if (++variance->n_samples % COARSE_EVERY == 0) {
-        scale_add(&variance->coarse, variance->coarse_count, variance->coarse_running, &level);
-        variance->coarse_count = variance->coarse_running = 0;
-    }
-    if (variance->n_samples % SETTLE_EVERY == 0)
-        variance_settle(variance);
-}
-
-/* Returns the scatter of the samples' rates about their mean, as a white-noise level. */
-static double variance_scatter(const struct variance_model *variance)
-{
-    return (variance->squares - variance->count * variance->count / variance->running) /
-           (variance->n - 1);
-}
-
-/* Returns 0 if neighbouring samples are alike, and up to 1 if each is an independent draw. */
-static double variance_roughness(const struct variance_model *variance)
-{
-    const double noise = variance->fine.noise / variance->fine.n,
-                 scatter = variance_scatter(variance);
-    double roughness = pow(scatter > noise ? noise / scatter : 1, 3);
-
-    /* A periodic workload's samples differ, but their errors cancel over longer spans. */
-    if (variance->coarse.n > 2.5 && noise > 0)
-        roughness *= fmin(1, coarse_weight * variance->coarse.noise / variance->coarse.n / noise);
-    return roughness;
-}
-
-/* Returns the variance of the rates over their squared mean: `n` if one sample has all events. */
-static double variance_relative(const struct variance_model *variance)
-{
-    return variance->count > 0 ? fmax(0, variance_scatter(variance)) * variance->n *
-                                     variance->running / (variance->count * variance->count)
-                               : 0;
+    model->counts = model->counts * decay + count;
+    model->squared_counts = model->squared_counts * decay + count * count;
+    model->rates = model->rates * decay + sample->rate;
+    model->squared_rates = model->squared_rates * decay + sample->rate * sample->rate;
+    model->squared_steps = model->squared_steps * decay + step * step;
+    model->squared_gaps = model->squared_gaps * decay + sample->gap * sample->gap;
+    model->noise = model->noise * decay + noise;
+    model->n = model->n * decay + 1;
+    model->peak = fmax(model->peak * peak_decay, sample->rate);
+    model->last = *sample;
+    model->last_step = step;
+    if (++model->n_samples % MEMORY == 0)
+        variance_settle(model);
 }
 
 /*
- * A sample that spans many gaps averages away the changes in the workload. If the sampled rate
- * varies little, the true changes may be as fast as the gaps, and all the visible variation is
- * error. If one or two samples have all the events, those are a burst whose steps are taller than
- * they look.
+ * Returns the part of the samples' noise that is error. Most of it is the workload's own phases,
+ * which the turns measure well. A rate that alternates between 0 and its peak has a variance of
+ * `rate * (peak - rate)` within a sample. The less of that shows between samples, the more phases
+ * each sample has.
  */
-static double variance_unsettled(const struct variance_model *variance)
+static double variance_error_in_noise(const struct variance_model *model)
 {
-    if (variance->n < 2.5)
-        return variance->steps + variance->draws + variance->inner_draws;
-    const double swing = variance_relative(variance), concentration = fmin(1, swing / variance->n);
-    const double blur = blurred_weight / (1 + sharpness * swing);
+    const double within = fmax(0, model->peak * model->rates - model->squared_rates);
+    const double hidden =
+        hidden_weight * within * within / model->squared_steps * model->squared_gaps / model->n;
 
-    return variance->steps + concentration * concentration * variance->spikes +
-           variance_roughness(variance) * (variance->draws + blur * variance->inner_draws);
+    return hidden < model->noise ? hidden / model->noise : 1;
 }
 
-double variance_settle(struct variance_model *variance)
+double variance_settle(struct variance_model *model)
 {
-    variance->settled += variance_unsettled(variance);
-    variance->steps = variance->draws = variance->inner_draws = variance->spikes = 0;
-    return variance->settled;
+    /* If one or two samples have all the events, those are a burst that is taller than it looks. */
+    if (model->squared_counts > 0 && model->squared_steps > 0) {
+        const double concentration = model->squared_counts / model->counts / model->counts;
+
+        model->settled += variance_error_in_noise(model) * model->new_noise +
+                          pow(fmin(concentration, 1), 3) * model->new_burst;
+    }
+    model->new_noise = model->new_burst = 0;
+    return model->settled;
 }

@@ -2,41 +2,41 @@
 /*
  * Estimates the variance of a scaled count from how the event's rate changes between samples.
  *
- * Two models bracket real workloads. If the rate holds for longer than a sample, all error comes
- * from steps in the rate, each of which falls somewhere in one gap. If the rate changes faster,
- * every gap is an independent draw. The likeness of neighbouring samples shows which model applies.
- * The manual's page on accuracy has the formulas.
+ * Scaling is exact while the rate is constant, and each step in the rate adds an error of up to
+ * half a gap. Steps between samples are visible. Steps within a sample are not, so their number is
+ * inferred. The manual's page on accuracy has the formulas.
  */
 #pragma once
 
 #include <stdint.h>
 
 struct variance_sample {
-    double count, running;
-    double unseen; /* the uncounted time that this sample is scaled to */
+    double rate;
+    double running;
+    double missed; /* the uncounted time that this sample is scaled to */
     double gap;    /* the length of one uncounted span */
-};
-
-/* Differences between neighbouring samples, at one time scale. Old differences decay. */
-struct variance_scale {
-    double rate, running; /* the last sample */
-    double noise, n;      /* the sum of the differences as white-noise levels, and their number */
 };
 
 /* A zeroed struct is ready for use. */
 struct variance_model {
     uint64_t n_samples;
-    struct variance_scale fine, coarse;
-    double coarse_count, coarse_running; /* the coarse sample so far */
-    double count, running, squares, n;   /* decaying sums, for the variance of the rate */
+    struct variance_sample last;
+    double last_step;
+    double peak; /* the highest recent rate, over even a single turn */
 
-    double steps, draws; /* the variance by each model, since variance_settle() */
-    double inner_draws;  /* as `draws`, for samples that span many gaps */
-    double spikes;       /* as `steps`, for bursts that are shorter than a gap */
+    /* Sums over the recent samples, in which old samples decay. */
+    double counts, squared_counts;
+    double rates, squared_rates, squared_steps, squared_gaps, noise, n;
+
+    /* The variance of the samples since variance_settle(), if they were all noise or a burst. */
+    double new_noise, new_burst;
     double settled;
 };
 
-void variance_add(struct variance_model *variance, const struct variance_sample *sample);
+void variance_add(struct variance_model *model, const struct variance_sample *sample);
+
+/* Notes the rate over a span that may be too short for a sample. */
+void variance_note_rate(struct variance_model *model, double rate);
 
 /* Adds the variance of the samples since the last call. Returns the total, which never falls. */
-double variance_settle(struct variance_model *variance);
+double variance_settle(struct variance_model *model);

@@ -106,6 +106,7 @@ struct slice_timer {
     unsigned charges;  /* how many measurements `cost` is based on, up to 4 */
     bool gave_up;      /* slicing faster than the kernel rotates has proved too costly */
     double cheap_part; /* the fraction of the budget that the expensive entries leave */
+    unsigned n_reads;  /* of entries that the kernel rotates */
     uint64_t random;
 };
 

@@ -20,6 +20,17 @@ static const double budget_margin = 0.85;
 /* An entry is expensive if switching it costs this many times as much as the cheapest entry. */
 static const double expensive_ratio = 8;
 
+/*
+ * While the kernel rotates, the broker only reads, and does so for the error bars. The kernel's
+ * interrupts then use most of the budget, so a read is taken to cost each CPU at least this much.
+ */
+static const double least_read_cost = 400 * MICROSECOND;
+
+/* One in so many reads comes about two turns after the last, and shows how high a rate peaks. */
+enum {
+    BRIEF_READ_EVERY = 5,
+};
+
 /* A lease that awaits an exec is not switched for this long, so the command gets its slice. */
 #define EXEC_EXPECTED_WITHIN (100 * MILLISECOND)
 
@@ -135,6 +146,7 @@ void slice_timer_charge(struct pool *pool, uint64_t cpu_time, uint64_t wall_time
     }
     common = fmax(common, 1);
     timer->cost = average_in(timer->cost, common, timer->charges < 4 ? 0.5 : 0.125);
+    timer->n_reads += !timer->switches;
     timer->charges += timer->charges < 4;
 
     const double earned =
@@ -164,6 +176,9 @@ uint64_t slice_timer_next_end(struct pool *pool, uint64_t now)
     const double debt = timer->debt / budget / SECOND; /* in seconds of budget */
 
     pool->times.slice = timer->cost / budget * (1 + fmin(debt / 4, 1));
+    if (!timer->switches)
+        pool->times.slice = fmax(pool->times.slice * BRIEF_READ_EVERY / (BRIEF_READ_EVERY - 1),
+                                 least_read_cost / pool->context->settings->slice_budget);
     if (debt < 10) {
         const double growth = fmax(1, debt) / 4;
 
@@ -172,7 +187,11 @@ uint64_t slice_timer_next_end(struct pool *pool, uint64_t now)
                  fmax(2 * shortest_slice, (double)time_since(timer->newest, now) * growth));
     }
     pool->times.slice = fmax(pool->times.slice, timer->shortest);
-    return now + (uint64_t)(pool->times.slice * (1 + jitter * (2 * slice_timer_random(timer) - 1)));
+
+    const bool is_brief =
+        !timer->switches && timer->n_reads % BRIEF_READ_EVERY == BRIEF_READ_EVERY - 1;
+    const double length = is_brief ? timer->shortest : pool->times.slice;
+    return now + (uint64_t)(length * (1 + jitter * (2 * slice_timer_random(timer) - 1)));
 }
 
 uint64_t slice_timer_nominal_slice(const struct pool *pool)

@@ -157,7 +157,7 @@ static void program_load(void)
         code[i] = (struct bpf_insn){.code = BPF_ALU64 | BPF_MOV | BPF_K, .imm = 1};
     code[0] = (struct bpf_insn){BPF_ALU64 | BPF_MOV | BPF_K, BPF_REG_1, .imm = PROGRAM_LOOPS};
     code[n - 3] = (struct bpf_insn){BPF_ALU64 | BPF_SUB | BPF_K, BPF_REG_1, .imm = 1};
-    code[n - 2] = (struct bpf_insn){BPF_JMP | BPF_JNE | BPF_K, BPF_REG_1, .off = 2 - (int)n};
+    code[n - 2] = (struct bpf_insn){BPF_JMP | BPF_JNE | BPF_K, BPF_REG_1, .off = 1 - LOOP_LENGTH};
     code[n - 1] = (struct bpf_insn){.code = BPF_JMP | BPF_EXIT};
 
     static union bpf_attr attr = {.prog_type = BPF_PROG_TYPE_SOCKET_FILTER};

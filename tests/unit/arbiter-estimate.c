@@ -123,3 +123,65 @@ Test(estimate, a_watchpoint_that_saw_no_hits_may_have_missed_a_burst)
     estimate_report(&estimate, &count);
     cr_assert_lt(count.error, 200);
 }
+
+/* Adds one read of two packs that the kernel rotates each millisecond. */
+static void add_read(struct estimate *estimate, uint64_t ms, uint64_t count_per_ms)
+{
+    estimate_add(estimate, &(struct window){.count = count_per_ms * ms / 2,
+                                            .running = ms * MILLISECOND / 2,
+                                            .missed = ms * MILLISECOND / 2,
+                                            .cycle = 2 * MILLISECOND});
+}
+
+Test(estimate, a_longer_turn_does_not_bias_the_rest_of_the_run)
+{
+    struct estimate estimate = {0};
+
+    add_read(&estimate, 40, 0);
+    estimate_add(&estimate, &(struct window){.count = 30000,
+                                             .running = 30 * MILLISECOND,
+                                             .missed = 10 * MILLISECOND,
+                                             .cycle = 2 * MILLISECOND});
+    cr_assert_eq(report(&estimate).value, 40000);
+}
+
+Test(estimate, interval_of_slow_phases_is_a_few_gaps)
+{
+    struct estimate estimate = {0};
+
+    /* Seven steps of 1,000,000 a millisecond, in gaps of 1 ms, need a half-width of 1,500,000. */
+    for (int i = 0; i < 40; i++)
+        add_read(&estimate, 40, i / 5 % 2 ? 1000000 : 0);
+
+    const double error = report(&estimate).error;
+    cr_assert(error > 1.5e6 && error < 4e6, "%g", error);
+}
+
+static double error_after_brief_read(uint64_t brief_count_per_ms)
+{
+    struct estimate estimate = {0};
+
+    for (int i = 0; i < 40; i++) {
+        add_read(&estimate, 40, i % 2 ? 90000 : 110000);
+        if (i == 20)
+            add_read(&estimate, 2, brief_count_per_ms);
+    }
+    return report(&estimate).error;
+}
+
+Test(estimate, a_brief_read_at_a_high_rate_shows_steps_within_samples)
+{
+    cr_assert_gt(error_after_brief_read(500000), 2 * error_after_brief_read(100000));
+}
+
+Test(estimate, an_event_that_was_hardly_seen_may_have_had_a_burst_in_a_gap)
+{
+    struct estimate estimate = {0};
+
+    for (int i = 0; i < 40; i++)
+        add_read(&estimate, 40, i == 0 ? 10 : 0);
+    cr_assert_geq(report(&estimate).error, MILLISECOND);
+    for (int i = 0; i < 40; i++)
+        add_read(&estimate, 40, 10);
+    cr_assert_lt(report(&estimate).error, 1000);
+}
