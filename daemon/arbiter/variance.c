@@ -22,8 +22,8 @@ static const double step_weight = 2.5 / 12;
 static const double noise_weight = 1 / 1.22;
 
 /* These two were fitted on the benchmark's tuning seeds. */
-static const double hidden_weight = 2.5;
-static const double shortest_burst = 7 * MILLISECOND;
+static const double hidden_weight = 3.5;
+static const double shortest_burst = 5 * MILLISECOND;
 
 void variance_note_rate(struct variance_model *model, double rate)
 {
@@ -86,7 +86,7 @@ double variance_settle(struct variance_model *model)
         const double concentration = model->squared_counts / model->counts / model->counts;
 
         model->settled += variance_error_in_noise(model) * model->new_noise +
-                          pow(fmin(concentration, 1), 3) * model->new_burst;
+                          pow(fmin(concentration, 1), 2) * model->new_burst;
     }
     model->new_noise = model->new_burst = 0;
     return model->settled;
