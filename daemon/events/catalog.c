@@ -140,6 +140,13 @@ void catalog_refresh(struct catalog *catalog)
     }
 }
 
+void catalog_set_rotation(struct catalog *catalog, const struct source *source, uint64_t rotation)
+{
+    for (size_t i = 0; i < catalog->n_sources; i++)
+        if (catalog->sources[i] == source)
+            catalog->sources[i]->rotation = rotation;
+}
+
 static size_t catalog_index(const struct catalog *catalog, const char *name)
 {
     size_t i = 0;

@@ -28,6 +28,9 @@ void catalog_free(struct catalog *catalog);
 /* Rereads each PMU's CPU list and multiplexing interval, unless the machine is simulated. */
 void catalog_refresh(struct catalog *catalog);
 
+/* Records a PMU's new multiplexing interval, in nanoseconds. An unlisted PMU is ignored. */
+void catalog_set_rotation(struct catalog *catalog, const struct source *source, uint64_t rotation);
+
 /* Rereads which PMUs exist, with their terms and events, and then refreshes the catalog. */
 int catalog_rescan(struct catalog *catalog);
 

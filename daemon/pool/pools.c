@@ -142,7 +142,8 @@ static void pool_read_rotation(struct pool *pool)
 
     if (!rotation || rotation == pool->times.rotation)
         return;
-    ((struct source *)pool->source)->rotation = pool->times.rotation = rotation;
+    catalog_set_rotation(pool->context->catalog, pool->source, rotation);
+    pool->times.rotation = rotation;
     if (!pool->plan)
         return;
     slice_timer_survey(pool);
