@@ -67,8 +67,9 @@ static void address_store(const union address *address, uint32_t words[4], uint1
     *port = address->v4.sin_port;
 }
 
-/* Asks sock_diag who owns the peer's socket. Returns -ENOENT if it is not on this machine. */
-static int connection_find_owner(const union address *ours, const union address *theirs, uid_t *uid)
+/* Asks sock_diag who owns the TCP socket at `source`. Returns -ENOENT if it finds none. */
+static int socket_find_owner(const union address *source, const union address *destination,
+                             uint32_t interface, uid_t *uid)
 {
     struct {
         struct nlmsghdr header;
@@ -77,9 +78,10 @@ static int connection_find_owner(const union address *ours, const union address 
         {.nlmsg_len = sizeof question,
          .nlmsg_type = SOCK_DIAG_BY_FAMILY,
          .nlmsg_flags = NLM_F_REQUEST},
-        {.sdiag_family = (uint8_t)ours->any.sa_family,
+        {.sdiag_family = (uint8_t)source->any.sa_family,
          .sdiag_protocol = IPPROTO_TCP,
          .idiag_states = UINT32_MAX,
+         .id.idiag_if = interface,
          .id.idiag_cookie = {INET_DIAG_NOCOOKIE, INET_DIAG_NOCOOKIE}},
     };
     struct {
@@ -93,8 +95,8 @@ static int connection_find_owner(const union address *ours, const union address 
 
     if (fd < 0)
         return -EIO;
-    address_store(theirs, question.body.id.idiag_src, &question.body.id.idiag_sport);
-    address_store(ours, question.body.id.idiag_dst, &question.body.id.idiag_dport);
+    address_store(source, question.body.id.idiag_src, &question.body.id.idiag_sport);
+    address_store(destination, question.body.id.idiag_dst, &question.body.id.idiag_dport);
 
     const bool was_answered =
         send(fd, &question, sizeof question, 0) > 0 && recv(fd, &answer, sizeof answer, 0) > 0;
@@ -109,6 +111,21 @@ static int connection_find_owner(const union address *ours, const union address 
     return answer.found.idiag_inode ? 0 : -ENOTCONN;
 }
 
+/*
+ * Returns -ENOENT if the peer of `fd` is not on this machine. A kernel without tcp_diag answers
+ * ENOENT for every socket, so our own end is looked up first. -EOPNOTSUPP: that lookup failed.
+ */
+static int connection_find_owner(int fd, const union address *ours, const union address *theirs,
+                                 uid_t *uid)
+{
+    uint32_t interface = 0; /* a link-local connection is found only with its interface */
+
+    getsockopt(fd, SOL_SOCKET, SO_BINDTOIFINDEX, &interface, &(socklen_t){sizeof interface});
+    if (socket_find_owner(ours, theirs, interface, &(uid_t){0}) < 0)
+        return -EOPNOTSUPP;
+    return socket_find_owner(theirs, ours, interface, uid);
+}
+
 static bool address_is_loopback(const union address *address)
 {
     const struct in6_addr *v6 = &address->v6.sin6_addr;
@@ -119,25 +136,27 @@ static bool address_is_loopback(const union address *address)
            (IN6_IS_ADDR_V4MAPPED(v6) && v6->s6_addr[12] == IN_LOOPBACKNET);
 }
 
-bool allow_list_has_caller(const struct allow_list *list, int fd)
+int allow_list_check_caller(const struct allow_list *list, int fd)
 {
     union address ours = {0}, theirs = {0};
     struct ucred caller = {0};
 
     if (list->is_everyone)
-        return true;
+        return 0;
     if (getsockname(fd, &ours.any, &(socklen_t){sizeof ours}) < 0 ||
         getpeername(fd, &theirs.any, &(socklen_t){sizeof theirs}) < 0)
-        return false;
+        return -EACCES;
 
     const int error =
         ours.any.sa_family == AF_UNIX
             ? getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &caller, &(socklen_t){sizeof caller})
-            : connection_find_owner(&ours, &theirs, &caller.uid);
+            : connection_find_owner(fd, &ours, &theirs, &caller.uid);
+    if (error == -EOPNOTSUPP)
+        return error;
     if (error)
-        return error == -ENOENT && !address_is_loopback(&theirs);
+        return error == -ENOENT && !address_is_loopback(&theirs) ? 0 : -EACCES;
     for (size_t i = 0; i < list->n_uids; i++)
         if (list->uids[i] == caller.uid)
-            return true;
-    return uid_is_a_scraper(caller.uid);
+            return 0;
+    return uid_is_a_scraper(caller.uid) ? 0 : -EACCES;
 }

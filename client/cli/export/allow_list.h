@@ -15,5 +15,8 @@ struct allow_list {
 /* Allows root, our own user, the usual scrapers' accounts, and `names` (users, "all" or NULL). */
 int allow_list_init(struct allow_list *list, char *names);
 
-/* A remote caller is always allowed: the admin chose that by listening on a public address. */
-bool allow_list_has_caller(const struct allow_list *list, int fd);
+/*
+ * Returns 0 if the caller is allowed, -EACCES if not, and -EOPNOTSUPP if sock_diag does not work.
+ * A remote caller is allowed: the admin chose that by listening on a public address.
+ */
+int allow_list_check_caller(const struct allow_list *list, int fd);

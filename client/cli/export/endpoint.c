@@ -6,6 +6,7 @@
  */
 #include "client/cli/export/endpoint.h"
 
+#include <errno.h>
 #include <event2/buffer.h>
 #include <event2/bufferevent.h>
 #include <event2/http.h>
@@ -13,6 +14,7 @@
 #include <string.h>
 
 #include "client/cli/common/alloc.h"
+#include "client/cli/common/print_error.h"
 
 enum {
     CALLERS_MAX = 64,
@@ -20,12 +22,18 @@ enum {
     IDLE_SECONDS = 120,
 };
 
+#define NO_SOCK_DIAG                                                                               \
+    "cannot tell which user is calling, because the kernel's sock_diag does not answer. Run "      \
+    "'modprobe tcp_diag' and let the exporter use AF_NETLINK, or serve every user with "           \
+    "'--allow all'"
+
 struct endpoint {
     struct evhttp *http;
     struct scraper *scraper;
     const struct allow_list *allow_list;
     struct bufferevent *callers[CALLERS_MAX]; /* oldest first */
     size_t n_callers;
+    bool has_logged_no_sock_diag;
 };
 
 /* evhttp clears a bufferevent's callbacks when it frees the connection. */
@@ -89,11 +97,21 @@ static void request_answer(struct evhttp_request *request, int code, const char 
 
 static void endpoint_on_metrics(struct evhttp_request *request, void *context)
 {
-    const struct endpoint *endpoint = context;
+    struct endpoint *endpoint = context;
     struct bufferevent *caller =
         evhttp_connection_get_bufferevent(evhttp_request_get_connection(request));
+    const int error = allow_list_check_caller(endpoint->allow_list, bufferevent_getfd(caller));
 
-    if (!allow_list_has_caller(endpoint->allow_list, bufferevent_getfd(caller))) {
+    if (error == -EOPNOTSUPP) {
+        /* Prometheus shows only the status line, so the cause goes to the log too. */
+        if (!endpoint->has_logged_no_sock_diag)
+            print_error(NO_SOCK_DIAG);
+        endpoint->has_logged_no_sock_diag = true;
+        request_answer(request, HTTP_SERVUNAVAIL, "Service Unavailable",
+                       "text/plain; charset=utf-8", "pmuctl export " NO_SOCK_DIAG ".\n");
+        return;
+    }
+    if (error) {
         request_answer(request, 403, "Forbidden", "text/plain; charset=utf-8",
                        "These metrics hold other users' counts. An admin can let you in with "
                        "pmuctl export --allow USER.\n");
