@@ -19,6 +19,8 @@ static void setup(void)
     glob_t found;
 
     need_guest();
+    /* A test that failed may have had its broker killed while the interval was short. */
+    process_run(0, "pmubrokerd --restore-rotation");
     cr_assert_eq(glob("/sys/bus/event_source/devices/{cpu,armv8}*/perf_event_mux_interval_ms",
                       GLOB_BRACE, NULL, &found),
                  0);
