@@ -21,7 +21,11 @@ struct group_counter *group_counter_new(const struct encoding *encodings, size_t
 
 static void perf_group_lay_out(struct perf_group *group)
 {
-    group->has_dummy = group->n_counters > 1;
+    /*
+     * Before Linux 6.2, opening a hardware event under a software leader waits for an RCU grace
+     * period. A CPU-wide pack runs whole or is formed again, so it needs no dummy leader.
+     */
+    group->has_dummy = group->n_counters > 1 && (group->spec.target || group->spec.cgroup);
     group->width = group->has_dummy;
     for (size_t c = 0; c < group->n_counters; c++) {
         group->counters[c]->offset = group->width;
