@@ -14,6 +14,10 @@
 /* Beside a bound, a lease may get as little as this part of its share, for shorter turns. */
 static const double fair_enough = 0.75;
 
+/* A task may get this little if the kernel then rotates both lists, which improves its estimates.
+ */
+static const double fair_if_both_rotate = 2.0 / 3;
+
 /* Where only CPU-wide leases compete, the kernel rotates them if each keeps this much. */
 static const double nearly_fair = 0.9;
 
@@ -26,6 +30,7 @@ struct task_needs {
     struct usage largest_pack;  /* the worst over all kernel groups */
     bool compete;               /* some task's groups do not fit beside the whole CPU list */
     bool would_rotate;          /* some task must take turns, and the kernel could switch them */
+    bool some_fit;              /* some task is due all the time for a group */
     bool forbid_bound;
 };
 
@@ -92,6 +97,7 @@ static void arranger_add_chain(struct arranger *self, size_t set)
             if (unit->starved)
                 continue;
             tasks->would_rotate |= unit_is_short(unit) && unit_may_rotate(unit);
+            tasks->some_fit |= !unit_is_short(unit) && unit->group->load.events[UNCONSTRAINED];
             usage_add(&due, &unit->group->load, unit_due(unit), self->model);
             usage_raise_to_load(&tasks->largest_group, &unit->group->load, self->model);
             usage_raise_to_load(&tasks->largest_pack, &unit->group->pack, self->model);
@@ -127,6 +133,20 @@ static double arranger_judge_tasks(const struct arranger *self, const struct loa
     if (!load_fits(&taken, self->model) || usage_part_beside(largest, &taken, self->model) < 1)
         return 0;
     return usage_part_beside(&self->tasks.due, &taken, self->model);
+}
+
+static double arranger_judge_beside_packs(const struct arranger *self)
+{
+    const struct task_needs *tasks = &self->tasks;
+
+    if (!tasks->compete)
+        return 1;
+    const double rotating =
+        tasks->would_rotate && !tasks->some_fit
+            ? arranger_judge_tasks(self, &self->list->bound, &tasks->largest_pack)
+            : 0;
+    return fmax(arranger_judge_tasks(self, &self->list->bound, &tasks->largest_group),
+                rotating > fair_if_both_rotate - rounding ? fair_enough : 0);
 }
 
 /* Returns the least part of its due that a CPU-wide lease gets from its units' `coverage`. */
@@ -211,10 +231,7 @@ static double arranger_deal(const struct arranger *self, size_t n_packs, unsigne
     }
     list->pad_constraint = pad;
     list->bound = usage_to_load(&largest, rounding, self->model);
-    return fmin(arranger_judge_monitors(self),
-                self->tasks.compete
-                    ? arranger_judge_tasks(self, &list->bound, &self->tasks.largest_group)
-                    : 1);
+    return fmin(arranger_judge_monitors(self), arranger_judge_beside_packs(self));
 }
 
 /* Chooses the fairest packs that run one at a time, and returns how fair they are. */

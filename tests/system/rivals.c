@@ -36,9 +36,9 @@ SYSTEM_TEST(rivals, job_and_monitor_each_keep_counters)
     struct pmuc_lease *job = client_reserve(conn, .events = distinct_events(n, n));
 
     loop_run(60000000);
-    /* Each is due a quarter of the time, and whole counters may give it three quarters of that. */
-    assert_each_row_has(job, n, 0.17);
-    assert_each_row_has(monitor, n, 0.17);
+    /* Each is due a quarter of the time, and whole counters may give it two thirds of that. */
+    assert_each_row_has(job, n, 0.15);
+    assert_each_row_has(monitor, n, 0.15);
 }
 
 /* Most of a loop's kernel-mode instructions are the tick's, which no pack may always miss. */

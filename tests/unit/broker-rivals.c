@@ -89,14 +89,26 @@ Test(rivals, another_fixed_counter_does_so_beside_intels_watchdog)
     assert_both_rotate("intel-server", 4);
 }
 
-Test(rivals, without_a_fixed_counter_the_monitor_is_sliced_within_its_half)
+Test(rivals, without_a_fixed_counter_the_monitors_packs_take_more_than_half)
 {
     start("amd-zen");
 
     struct lease *watcher = monitor(rig_user(1), .events = rig_events(12, 12));
     struct lease *job = job_on(0, rig_events(0, 12));
 
-    assert_counters(watcher, 3, job, 3);
+    assert_counters(watcher, 4, job, 2);
+    cr_assert(kernel_rotates(watcher) && kernel_rotates(job));
+}
+
+Test(rivals, monitor_that_cannot_be_packed_is_sliced_within_its_half)
+{
+    start("amd-zen");
+
+    struct lease *watcher =
+        monitor(rig_user(1), .events = "{r4110,page-faults},r4210,r4310,r4410,r4510,r4610");
+    struct lease *job = job_on(0, rig_events(0, 12));
+
+    assert_counters(watcher, 3.5, job, 3);
     cr_assert(!kernel_rotates(watcher) && kernel_rotates(job));
 }
 
@@ -215,7 +227,7 @@ static void compare_with_slices(const char *machine, const char *const *special)
         run_scenario(machine, lists, n, 1, sliced);
         run_scenario(machine, lists, n, 0, arranged);
         for (size_t l = 0; l < n; l++)
-            cr_expect_geq(arranged[l], 0.7 * sliced[l],
+            cr_expect_geq(arranged[l], 0.62 * sliced[l],
                           "seed %u: %s has %.2f counters, not %.2f, beside %s", seed, lists[l],
                           arranged[l], sliced[l], lists[!l]);
     }
