@@ -30,7 +30,7 @@ struct task_needs {
     struct usage largest_pack;  /* the worst over all kernel groups */
     bool compete;               /* some task's groups do not fit beside the whole CPU list */
     bool would_rotate;          /* some task must take turns, and the kernel could switch them */
-    bool some_fit;              /* some task is due all the time for a group */
+    bool need_their_share;      /* some group is wide, constrained or due all the time */
     bool forbid_bound;
 };
 
@@ -41,6 +41,7 @@ struct arranger {
     size_t cpu_class;
     struct cpu_list *list;
     struct task_needs tasks;
+    bool is_relaxed; /* the tasks are judged by `fair_if_both_rotate` */
     struct load *loads, *packs;
     size_t *pack_of;
 };
@@ -97,7 +98,8 @@ static void arranger_add_chain(struct arranger *self, size_t set)
             if (unit->starved)
                 continue;
             tasks->would_rotate |= unit_is_short(unit) && unit_may_rotate(unit);
-            tasks->some_fit |= !unit_is_short(unit) && unit->group->load.events[UNCONSTRAINED];
+            tasks->need_their_share |= !unit_is_short(unit) || load_size(&unit->group->load) > 1 ||
+                                       load_is_constrained(&unit->group->load);
             usage_add(&due, &unit->group->load, unit_due(unit), self->model);
             usage_raise_to_load(&tasks->largest_group, &unit->group->load, self->model);
             usage_raise_to_load(&tasks->largest_pack, &unit->group->pack, self->model);
@@ -141,12 +143,10 @@ static double arranger_judge_beside_packs(const struct arranger *self)
 
     if (!tasks->compete)
         return 1;
-    const double rotating =
-        tasks->would_rotate && !tasks->some_fit
-            ? arranger_judge_tasks(self, &self->list->bound, &tasks->largest_pack)
-            : 0;
-    return fmax(arranger_judge_tasks(self, &self->list->bound, &tasks->largest_group),
-                rotating > fair_if_both_rotate - rounding ? fair_enough : 0);
+    if (!self->is_relaxed)
+        return arranger_judge_tasks(self, &self->list->bound, &tasks->largest_group);
+    return arranger_judge_tasks(self, &self->list->bound, &tasks->largest_pack) * fair_enough /
+           fair_if_both_rotate;
 }
 
 /* Returns the least part of its due that a CPU-wide lease gets from its units' `coverage`. */
@@ -254,8 +254,8 @@ static double arranger_deal_best(const struct arranger *self)
         running += load_size(&unit->group->load) * unit->share;
     }
     arranger_sort(self, compare_loads);
-    const size_t fewest = (size_t)fmax(2, events / running + rounding);
-    for (size_t n = fewest; n <= fewest + 1 && n <= list->n_members; n++) {
+    const size_t fewest = (size_t)fmax(2, events / running + rounding - 1);
+    for (size_t n = fewest; n <= fewest + 2 && n <= list->n_members; n++) {
         for (unsigned pad = 0; pads >> pad; pad++) {
             const double part = pads >> pad & 1 ? arranger_deal(self, n, pad) : 0;
 
@@ -297,8 +297,18 @@ static int arranger_fill(const struct arranger *self, bool packs)
     return 0;
 }
 
+static bool arranger_try_padding(struct arranger *self)
+{
+    self->is_relaxed = false;
+    if (is_fair(arranger_deal_best(self)))
+        return true;
+    self->is_relaxed = true;
+    return self->tasks.would_rotate && !self->tasks.need_their_share &&
+           is_fair(arranger_deal_best(self));
+}
+
 /* Returns 1 if the kernel's rotation of the list would be fair, 0 if not, or -ENOMEM. */
-static int arranger_try_rotation(const struct arranger *self)
+static int arranger_try_rotation(struct arranger *self)
 {
     const struct cpu_list *list = self->list;
     bool is_lone = !self->tasks.compete, is_packable = true, needs_slices = false;
@@ -314,7 +324,7 @@ static int arranger_try_rotation(const struct arranger *self)
         (!is_lone && (!is_packable || self->tasks.forbid_bound)))
         return 0;
     if (self->tasks.compete)
-        return is_fair(arranger_deal_best(self));
+        return arranger_try_padding(self);
     if (!is_lone && arranger_deal_best(self) > nearly_fair)
         return 1;
     if (arranger_fill(self, is_packable) < 0)
