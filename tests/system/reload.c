@@ -149,16 +149,18 @@ SYSTEM_TEST(reload, reaches_a_lease_whose_owner_has_gone_and_one_that_is_queued)
 
     struct pmuc_conn *root = client_connect();
     const pid_t job = puppet_start_under(as_user(ALICE)).pid;
-    const char *hold = text("%s pmuctl hold --pmu breakpoint -n 4 -p %d", as_user(ALICE), job);
+    const char *hold = text("%s pmuctl hold --pmu breakpoint -p %d", as_user(ALICE), job);
 
-    process_run(0, text("%s --detach", hold));
+    client_reserve(root, .events = watchpoints(0, 2), .mode = PMUC_PINNED, .pid = job);
+    process_run(0, text("%s -n 2 --detach", hold));
 
-    const struct process waiter = process_start(text("%s --wait --label next -- echo ran", hold));
+    const struct process waiter =
+        process_start(text("%s -n 4 --wait --label next -- echo ran", hold));
 
     client_await_state(root, "next", "queued");
     text_to_file("broker.conf", "[defaults]\ndeny = hold\n");
     assert_ok(pmuc_reload(root));
-    cr_assert_eq(client_leases(root), 0);
+    cr_assert_eq(client_leases(root), 1);
 
     const struct outcome refused = process_finish(waiter);
 
