@@ -127,6 +127,12 @@ enum pmuc_request_flag {
      * pmuc_get_read_path(). Only one thread may use the lease at a time. Read it with pmuc_read().
      */
     PMUC_DIRECT = 1 << 7,
+    /*
+     * An event that this machine cannot count fails the request, with perf_event_open's errno. So
+     * does a group that its PMU could never run: -EINVAL, or -ENOSPC for breakpoints.
+     */
+    PMUC_EVERY_EVENT = 1 << 8,
+    PMUC_OCCUPIED = 1 << 9, /* hold: a tool's own events fill it, so no other lease uses it */
 };
 
 /* What a sample holds, beyond its task, time, CPU, instruction and period. */
@@ -180,7 +186,7 @@ struct pmuc_request {
     uint32_t sample_frequency; /* samples a second of each event, for pmuc_next_record() */
     uint64_t sample_period;    /* instead of a frequency: one sample in so many events */
     uint32_t sample_fields;    /* enum pmuc_sample_field */
-    uint32_t branch_filter;    /* enum pmuc_branch_filter; 0 records no branches */
+    uint32_t branch_filter;    /* enum pmuc_branch_filter, for samples or a hold's events; or 0 */
     uint64_t buffer_size;      /* bytes of unread records that the broker keeps; 0 is 8 MiB */
     /*
      * PMUC_CGROUP: a directory of a cgroup2 mount, or a path in the hierarchy such as "/a/b" or
@@ -207,7 +213,8 @@ struct pmuc_request {
 
 /*
  * Asks for a lease, which is granted whole or not at all.
- * An event that this machine lacks fails nothing: its row reads PMUC_NOT_SUPPORTED.
+ * An event that this machine lacks fails nothing without PMUC_EVERY_EVENT: its row reads
+ * PMUC_NOT_SUPPORTED.
  *
  *   -EBUSY       no room, or none within `wait_ns`
  *   -EACCES      not allowed
@@ -223,6 +230,27 @@ struct pmuc_request {
  */
 PMUC_API int pmuc_reserve(struct pmuc_conn *conn, const struct pmuc_request *request,
                           struct pmuc_lease **lease);
+
+/*
+ * Replaces the events of a counting lease, or of a hold with events. The lease keeps its id and the
+ * rest of its request. Its rows start again from zero, and the strings of earlier rows are freed.
+ * No other thread may use the lease during the call.
+ *
+ * The call never queues. It has pmuc_reserve()'s errors, with the lease's own counters taken as
+ * free. After an error the lease has its old events, counters and counts.
+ *
+ *   -ESTALE  the new events would miss a living descendant, or PMUC_ON_EXEC's exec has happened
+ *   -ESRCH   the lease has ended
+ *   -EINVAL  the lease counts PMUC_PROCESS, samples, traces, is direct or standing, or has a page
+ *            or a pattern
+ */
+PMUC_API int pmuc_set_events(struct pmuc_lease *lease, const char *events);
+
+/*
+ * Makes the lease also end, with PMUC_ENDED, when the process of `pidfd` exits; at once if it has.
+ * The caller keeps `pidfd`. -EALREADY: the lease is tied to another process.
+ */
+PMUC_API int pmuc_tie(struct pmuc_lease *lease, int pidfd);
 
 /*
  * Takes over one of this user's PMUC_FAMILY leases whose owner has gone, so that its counts can be

@@ -15,6 +15,7 @@
 
 enum {
     PAGE_REASONS_SHIFT = 8,
+    PAGE_REASONS_MAX = 32 - PAGE_REASONS_SHIFT,
 };
 
 struct page_row {

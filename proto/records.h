@@ -33,6 +33,7 @@ struct record_error {
 
 struct record_handle {
     uint64_t id;
+    const char *events; /* only for WIRE_SET_EVENTS */
 };
 
 struct record {

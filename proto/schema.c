@@ -56,6 +56,7 @@ static const struct field request_fields[] = {
 
 static const struct field handle_fields[] = {
     MUST(1, handle.id),
+    MUST(2, handle.events),
 };
 
 static const struct field count_fields[] = {

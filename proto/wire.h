@@ -27,23 +27,25 @@ enum {
  * `error`. A grant is a handle, then a count for each row, with its strings.
  */
 enum wire_type {
-    WIRE_HELLO = 1, /* nothing, with the sender's pidfd if it can make one -> broker */
-    WIRE_RESERVE,   /* request, with its target's pidfd or its cgroup's directory -> a grant */
-    WIRE_ADOPT,     /* handle -> a grant */
-    WIRE_RELEASE,   /* handle -> nothing */
-    WIRE_START,     /* handle -> nothing */
-    WIRE_STOP,      /* handle -> nothing */
-    WIRE_RESET,     /* handle -> nothing */
-    WIRE_READ,      /* handle -> a count for each row, without its name, unit and note */
-    WIRE_CANCEL,    /* handle, with the id of a WIRE_RESERVE to fail if it is queued -> nothing */
-    WIRE_ENCODE,    /* request, of which only `events` matters -> an encoding for each event */
-    WIRE_STATUS,    /* nothing -> pools, then leases, then totals */
-    WIRE_REVOKE,    /* handle -> nothing */
-    WIRE_RELOAD,    /* nothing -> nothing */
-    WIRE_ATTACH,    /* request, whose `label` names a standing lease -> a grant */
-    WIRE_FETCH,     /* handle -> streams, with some of the records that are waiting, if any */
-    WIRE_SHARE,     /* handle, with a memfd to be the lease's page -> nothing */
-    WIRE_LIST,      /* request, whose `events` is the filter -> events */
+    WIRE_HELLO = 1,  /* nothing, with the sender's pidfd if it can make one -> broker */
+    WIRE_RESERVE,    /* request, with its target's pidfd or its cgroup's directory -> a grant */
+    WIRE_ADOPT,      /* handle -> a grant */
+    WIRE_RELEASE,    /* handle -> nothing */
+    WIRE_START,      /* handle -> nothing */
+    WIRE_STOP,       /* handle -> nothing */
+    WIRE_RESET,      /* handle -> nothing */
+    WIRE_READ,       /* handle -> a count for each row, without its name, unit and note */
+    WIRE_CANCEL,     /* handle, with the id of a WIRE_RESERVE to fail if it is queued -> nothing */
+    WIRE_ENCODE,     /* request, of which only `events` matters -> an encoding for each event */
+    WIRE_STATUS,     /* nothing -> pools, then leases, then totals */
+    WIRE_REVOKE,     /* handle -> nothing */
+    WIRE_RELOAD,     /* nothing -> nothing */
+    WIRE_ATTACH,     /* request, whose `label` names a standing lease -> a grant */
+    WIRE_FETCH,      /* handle -> streams, with some of the records that are waiting, if any */
+    WIRE_SHARE,      /* handle, with a memfd to be the lease's page -> nothing */
+    WIRE_LIST,       /* request, whose `events` is the filter -> events */
+    WIRE_SET_EVENTS, /* handle, with its `events` -> a grant */
+    WIRE_TIE,        /* handle, with a pidfd -> nothing */
 
     WIRE_REPLY = 0x100, /* carries the request's id */
     WIRE_NOTICE,        /* notice; id 0; may come between a reply's packets */

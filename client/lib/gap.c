@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: MIT */
 /* The name and the explanation of each reason for a partial row (enum pmuc_gap). */
-#include "pmuclient.h"
+#include "proto/page.h"
 
 /* The entries are in the order of the enum's bits. */
 static const struct {
@@ -28,6 +28,9 @@ static const struct {
     {"part", "a part of the sum was not counted"},
     {"cpuset", "the target's cpuset gained CPUs on which the lease had no counters"},
 };
+
+_Static_assert(sizeof gaps / sizeof *gaps <= PAGE_REASONS_MAX,
+               "every bit of enum pmuc_gap must fit in a row of the shared page");
 
 static size_t gap_index(enum pmuc_gap gap)
 {

@@ -59,6 +59,17 @@ size_t pmuc_lease_rows(const struct pmuc_lease *lease)
     return lease ? store_count(&lease->grant, RECORD_COUNT) : 0;
 }
 
+int pmuc_tie(struct pmuc_lease *lease, int pidfd)
+{
+    if (!lease)
+        return error_null("the lease");
+    if (pidfd < 0)
+        return error_set(-EINVAL, "%d is not a pidfd; get one from pidfd_open", pidfd);
+    return call_run(
+        lease->conn,
+        &(struct call){.type = WIRE_TIE, .request = HANDLE_RECORD(lease->id), .fd = &pidfd});
+}
+
 static int lease_control(struct pmuc_lease *lease, enum wire_type type)
 {
     if (lease && lease->direct)

@@ -2,6 +2,7 @@
 /* The public calls that obtain a lease. */
 #include <errno.h>
 #include <stdlib.h>
+#include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -58,6 +59,17 @@ static int request_import(const struct pmuc_request *theirs, struct pmuc_request
     return request_check_cgroup(ours);
 }
 
+/* Returns NULL when out of memory. */
+static struct pmuc_count *grant_copy_rows(const struct store *grant)
+{
+    const size_t n = store_count(grant, RECORD_COUNT);
+    struct pmuc_count *rows = calloc(n + 1, sizeof *rows);
+
+    for (size_t r = 0; rows && r < n; r++)
+        rows[r] = store_get(grant, RECORD_COUNT, r)->count;
+    return rows;
+}
+
 /* Runs a call whose reply is a grant. */
 static int lease_obtain(struct pmuc_conn *conn, struct call *call, struct pmuc_lease **out)
 {
@@ -76,9 +88,7 @@ static int lease_obtain(struct pmuc_conn *conn, struct call *call, struct pmuc_l
     }
     lease->conn = conn;
     lease->id = handle->handle.id;
-    lease->last = calloc(pmuc_lease_rows(lease) + 1, sizeof *lease->last);
-    for (size_t r = 0; lease->last && r < pmuc_lease_rows(lease); r++)
-        lease->last[r] = store_get(&lease->grant, RECORD_COUNT, r)->count;
+    lease->last = grant_copy_rows(&lease->grant);
     conn_lock(conn);
     lease->next = conn->leases;
     conn->leases = lease;
@@ -210,6 +220,36 @@ int pmuc_reserve(struct pmuc_conn *conn, const struct pmuc_request *request,
         *lease = NULL;
     }
     return result;
+}
+
+int pmuc_set_events(struct pmuc_lease *lease, const char *events)
+{
+    if (!lease || !events)
+        return error_null(lease ? "the event list" : "the lease");
+    if (lease->direct || lease->why_indirect)
+        return error_set(-EINVAL, "the events of a direct lease cannot be replaced; release it, "
+                                  "and reserve another");
+
+    const struct record record = {.kind = RECORD_HANDLE, .handle = {lease->id, events}};
+    struct store grant = {0};
+    int result = call_run(
+        lease->conn, &(struct call){.type = WIRE_SET_EVENTS, .request = &record, .store = &grant});
+    struct pmuc_count *rows = result == 0 ? grant_copy_rows(&grant) : NULL;
+
+    /* The broker has the new events by now, and the handle must not give them the old names. */
+    if (result == 0 && !rows) {
+        shutdown(lease->conn->fd, SHUT_RDWR);
+        result = error_set(-ENOMEM, "the connection was closed for lack of memory for a lease");
+    }
+    if (result < 0) {
+        store_clear(&grant);
+        return result;
+    }
+    store_clear(&lease->grant);
+    free(lease->last);
+    lease->grant = grant;
+    lease->last = rows;
+    return 0;
 }
 
 int pmuc_adopt(struct pmuc_conn *conn, uint64_t id, struct pmuc_lease **lease)

@@ -91,6 +91,15 @@ static void admit_alone(struct corun_table *table, const struct demand *demand,
     corun_table_unplace(table);
 }
 
+static bool demand_waits_behind(const struct demand *demand, const struct demand *other)
+{
+    if (other->lease == demand->lease)
+        return other->index < demand->index;
+    if (demand->queue_place == QUEUE_BY_AGE)
+        return demand_precedes(other, demand);
+    return demand->queue_place == QUEUE_LAST && other->priority >= demand->priority;
+}
+
 int admit_demand(const struct pool_demand *input, const struct demand *demand,
                  struct verdict *verdict, bool *in_the_way)
 {
@@ -115,8 +124,7 @@ int admit_demand(const struct pool_demand *input, const struct demand *demand,
         const struct demand *other = input->demands[d];
 
         if (other->state == DEMAND_QUEUED && demand_is_guaranteed(other) &&
-            (!demand->hold || other->hold == demand->hold) &&
-            (other->lease == demand->lease ? d < demand->index : demand_precedes(other, demand)))
+            (!demand->hold || other->hold == demand->hold) && demand_waits_behind(demand, other))
             corun_table_place(&table, other);
     }
     for (size_t s = 0; s < table.n_sets; s++) {

@@ -139,8 +139,8 @@ bool corun_table_is_placed(const struct corun_table *table, const struct demand 
     return placement != PLACEMENT_NONE && table->placed[placement];
 }
 
-static bool corun_table_hold_is_used(const struct corun_table *table, const struct corun_set *set,
-                                     const struct demand *hold)
+bool corun_table_hold_is_used(const struct corun_table *table, const struct corun_set *set,
+                              const struct demand *hold)
 {
     corun_set_each(demand, set)
         if (demand_is_inside(demand, hold) &&
@@ -209,6 +209,8 @@ struct load corun_table_guaranteed_load(const struct corun_table *table,
     struct load load = cpu_class->fixed;
 
     corun_table_add_beside(table, set, extra, &load);
+    if (extra && extra->mode == DEMAND_HOLD && corun_table_hold_is_used(table, set, extra))
+        return load;
     for (size_t g = 0; extra && extra->mode != DEMAND_FLEXIBLE && g < extra->n_groups; g++) {
         const uint64_t key = extra->groups[g].key;
 

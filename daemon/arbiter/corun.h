@@ -72,6 +72,10 @@ bool corun_table_set_has(const struct corun_table *table, const struct corun_set
 bool corun_table_is_placed(const struct corun_table *table, const struct demand *demand,
                            size_t cpu_class);
 
+/* Returns whether one of the set's demands uses the counters of `hold`. */
+bool corun_table_hold_is_used(const struct corun_table *table, const struct corun_set *set,
+                              const struct demand *hold);
+
 /* Adds to `load` the set's placed task and cgroup demands of one mode, without holds in use. */
 void corun_table_add_nested(const struct corun_table *table, const struct corun_set *set,
                             enum demand_mode mode, struct load *load);

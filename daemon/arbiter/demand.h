@@ -23,6 +23,14 @@ enum demand_mode {
 enum demand_state {
     DEMAND_GRANTED,
     DEMAND_QUEUED,
+    DEMAND_REPLACED, /* the lease is trying new events, and these take no counters meanwhile */
+};
+
+/* Where a demand stands among the queued ones. */
+enum queue_place {
+    QUEUE_BY_AGE,
+    QUEUE_FIRST, /* it replaces a demand that had as many counters */
+    QUEUE_LAST,  /* it makes an old lease larger, so it is the newest of its priority */
 };
 
 /* The counters that one event group needs. Its events run together or not at all. */
@@ -55,6 +63,7 @@ struct demand {
     bool needs_slices; /* the kernel's rotation would give these task groups uneven turns */
 
     int32_t priority;
+    enum queue_place queue_place;
     bool preemptible;
 
     uint64_t user; /* the account whose fair share pays for this demand */

@@ -32,7 +32,7 @@ static void plan_make_room(struct plan *plan, size_t s)
         room->heeds_pins |= has_pins && demand_takes_turns(demand) && demand->min_share;
         room->matters |= !demand_is_cpu_wide(demand) ||
                          (has_pins && demand_takes_turns(demand) && demand_branch_filter(demand));
-        room->held |= demand->mode == DEMAND_HOLD;
+        room->held |= demand->mode == DEMAND_HOLD && !corun_table_hold_is_used(table, set, demand);
     }
     room->matters |= corun_set_is_cpu_wide(set) || room->heeds_pins;
 }

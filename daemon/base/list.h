@@ -50,6 +50,13 @@ static inline void list_remove(struct list *link)
     list_init(link);
 }
 
+/* Puts `link`, which is in no list, in the place of `old`. */
+static inline void list_replace(struct list *old, struct list *link)
+{
+    list_append(old, link);
+    list_remove(old);
+}
+
 #define list_item(list, link, type, field)                                                         \
     ((link) == (list) ? NULL : CONTAINER_OF(link, type, field))
 #define list_first(list, type, field) list_item(list, (list)->next, type, field)

@@ -12,8 +12,10 @@
 #include "daemon/broker/hotplug.h"
 #include "daemon/broker/notify.h"
 #include "daemon/broker/read.h"
+#include "daemon/broker/replace.h"
 #include "daemon/broker/rotation.h"
 #include "daemon/broker/standing.h"
+#include "daemon/broker/tie.h"
 #include "daemon/lease/quota.h"
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/trace.h"
@@ -64,6 +66,7 @@ int broker_new(struct broker **broker, struct backend *backend, struct catalog *
     list_init(&made->orphans);
     list_init(&made->queue);
     list_init(&made->attaching);
+    list_init(&made->ties);
     list_init(&made->timers);
     list_init(&made->refreshes);
     list_init(&made->confined);
@@ -113,7 +116,9 @@ void broker_collect(struct broker *broker)
         struct lease *lease = target->context;
         struct errmsg errmsg;
 
-        if (lease->state == LEASE_ACTIVE)
+        if (!lease)
+            broker_end_tied_leases(broker, target);
+        else if (lease->state == LEASE_ACTIVE)
             broker_end_lease(broker, lease, RECLAIM_TARGET_GONE, "its target has exited");
         else
             broker_refuse(broker, lease, errmsg_explain_open(-ESRCH, &errmsg), &errmsg);
@@ -281,8 +286,10 @@ void broker_advance(struct broker *broker, bool poll_backend)
     const uint64_t now = pmu_now(pmu);
     broker_end_slices(broker, now);
     if (broker_next_attach(broker) <= now) {
+        struct lease *lease = CONTAINER_OF(broker->attaching.next, struct lease, attach_link);
+
         broker->idle_since = 0;
-        broker_try_grant(broker, CONTAINER_OF(broker->attaching.next, struct lease, attach_link));
+        (lease->change == CHANGE_SETTLING ? broker_settle_change : broker_try_grant)(broker, lease);
     }
     if (broker->rescan_at <= now) {
         broker->rescan_at = NEVER;

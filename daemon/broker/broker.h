@@ -5,7 +5,7 @@
  * socket and no event loop. Its caller brackets each piece of work:
  *
  *     broker_collect()   ends the leases whose targets have gone, so that they refuse nobody
- *     ...                requests: see reserve.h, read.h, end.h, status.h and reload.h
+ *     ...                requests: see reserve.h, replace.h, read.h, end.h, status.h and reload.h
  *     broker_settle()    serves the queue and carries out the new plans
  *
  * The caller also calls broker_advance() at broker_deadline(), and when a descriptor of the backend

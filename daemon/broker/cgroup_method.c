@@ -29,7 +29,7 @@ static bool broker_has_bpf_slots_for(struct broker *broker, const struct lease *
     if (lease->owner.rights & (RIGHT_SYSTEM | RIGHT_ANY_CGROUP))
         return true;
     list_each(other, &broker->leases, const struct lease, link)
-        if (other->uses_bpf && other->quota == lease->quota)
+        if (other->uses_bpf && other->quota == lease->quota && other != lease->predecessor)
             n_events += other->events.n_events;
     return n_events <= BPF_COUNTER_SLOTS / 2;
 }

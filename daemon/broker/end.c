@@ -3,7 +3,9 @@
 
 #include <inttypes.h>
 
+#include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
+#include "daemon/base/open_error.h"
 #include "daemon/broker/notify.h"
 #include "daemon/broker/queue.h"
 #include "daemon/broker/read.h"
@@ -16,11 +18,34 @@ enum {
     ENDED_ORPHANS_MAX = 16, /* how many of a user's ended family leases are kept for adoption */
 };
 
+int errmsg_lease_has_ended(struct errmsg *errmsg)
+{
+    return errmsg_set(errmsg, -ESRCH, "the lease has ended; reserve another");
+}
+
+static void lease_drop_change(struct lease *lease)
+{
+    struct errmsg errmsg;
+
+    if (lease->change == CHANGE_NONE)
+        return;
+    lease->change = CHANGE_NONE;
+    lease_cancel_warm_up(lease);
+    free(TAKE(lease->next_events));
+    list_remove(&lease->attach_link);
+    lease->client->answer(lease->client, lease->tag, NULL, errmsg_lease_has_ended(&errmsg),
+                          &errmsg);
+}
+
 static void broker_reclaim(struct broker *broker, struct lease *lease)
 {
+    /* A lease that has its new events still owes the client their rows. */
+    if (lease->change != CHANGE_SETTLING) {
+        lease_drop_change(lease);
+        list_remove(&lease->attach_link);
+    }
     lease_close(lease);
     lease_dequeue(lease);
-    list_remove(&lease->attach_link);
     list_remove(&lease->cpuset_link);
     list_remove(&lease->timer_link);
     broker->context.changed |= broker->context.n_pending_cgroups > 0;
@@ -30,6 +55,7 @@ static void broker_free_lease(struct broker *broker, struct lease *lease)
 {
     struct user_quota *quota = lease->quota;
 
+    lease_drop_change(lease);
     broker_reclaim(broker, lease);
     table_remove(&broker->by_id, &lease->entry);
     list_remove(&lease->link);
@@ -38,18 +64,27 @@ static void broker_free_lease(struct broker *broker, struct lease *lease)
     user_quotas_release(&broker->quotas, quota);
 }
 
+/* Tools try events to learn what the machine has, so those refusals are not logged. */
+void broker_note_refusal(struct broker *broker, const struct lease *lease, int error,
+                         const struct errmsg *errmsg)
+{
+    if (!(lease->request.flags & PMUC_EVERY_EVENT) ||
+        !(errno_is_unsupported(error) || error == -ENOSPC))
+        log_info("refused pid %d (%s, uid %u): %s", lease->owner.pid, lease->owner.command,
+                 lease->owner.uid, errmsg->text);
+    totals_add_refusal(&broker->totals, error);
+}
+
 void broker_refuse(struct broker *broker, struct lease *lease, int error,
                    const struct errmsg *errmsg)
 {
     struct client *client = lease->client;
     const uint32_t tag = lease->tag;
 
-    log_info("refused pid %d (%s, uid %u): %s", lease->owner.pid, lease->owner.command,
-             lease->owner.uid, errmsg->text);
+    broker_note_refusal(broker, lease, error, errmsg);
     /* No client waits for a standing lease's answer, so the log must name the lease. */
     if (lease->request.lifetime == PMUC_STANDING && lease->request.label)
         log_error("the standing lease '%s' cannot be had: %s", lease->request.label, errmsg->text);
-    totals_add_refusal(&broker->totals, error);
     broker_free_lease(broker, lease);
     client->answer(client, tag, NULL, error, errmsg);
 }
@@ -115,6 +150,7 @@ static void broker_abandon(struct broker *broker, struct lease *lease)
         broker_release(broker, lease, RECLAIM_OWNER_GONE, "its owner has gone");
         return;
     }
+    lease_drop_change(lease);
     lease->client = NULL;
     lease_unmap_page(lease);
     list_remove(&lease->client_link);

@@ -4,6 +4,13 @@
 
 #include "daemon/broker/state.h"
 
+/* Writes the message, and returns -ESRCH. */
+int errmsg_lease_has_ended(struct errmsg *errmsg);
+
+/* Logs a refusal, and adds it to the totals. */
+void broker_note_refusal(struct broker *broker, const struct lease *lease, int error,
+                         const struct errmsg *errmsg);
+
 /* Refuses a lease that has not been granted, and frees it. */
 void broker_refuse(struct broker *broker, struct lease *lease, int error,
                    const struct errmsg *errmsg);

@@ -59,6 +59,7 @@ static const struct demand *broker_find_hold(struct broker *broker, const struct
 
         if (demand->mode == DEMAND_HOLD && demand->state == DEMAND_GRANTED &&
             demand->lease < lease->id && cpuset_overlaps(&demand->cpus, &entry->set.demand.cpus) &&
+            !(broker_lease_of(broker, hold)->request.flags & PMUC_OCCUPIED) &&
             hold_covers(hold, lease, entry) &&
             (broker_lease_of(broker, hold)->owner.uid == lease->owner.uid ||
              lease_owns_target(lease)))
@@ -79,6 +80,14 @@ void broker_find_holds(struct broker *broker, const struct lease *lease)
         if (hold != demand->hold)
             pool_entry_set_hold(entry, hold);
     }
+}
+
+void lease_pass_holds(const struct lease *from, const struct lease *to)
+{
+    for (size_t f = 0; f < from->n_entries; f++)
+        for (size_t t = 0; from->entries[f]->pool && t < to->n_entries; t++)
+            if (to->entries[t]->pool == from->entries[f]->pool)
+                pool_entry_pass_hold(from->entries[f], &to->entries[t]->set.demand);
 }
 
 bool broker_cgroup_is_held(struct broker *broker, const struct lease *lease)

@@ -17,9 +17,10 @@ struct broker {
     struct list leases; /* oldest first */
     struct table by_id;
     uint64_t last_id;
-    struct list orphans;              /* family leases whose owner has gone */
-    struct list queue;                /* by priority, then oldest first */
-    struct list attaching;            /* served in turn */
+    struct list orphans;   /* family leases whose owner has gone */
+    struct list queue;     /* by priority, then oldest first */
+    struct list attaching; /* served in turn */
+    struct list ties;
     struct list timers;               /* by deadline */
     struct list refreshes;            /* leases with a shared page, by when it is due */
     struct list confined, unconfined; /* leases with a cpuset, by when it was last read */

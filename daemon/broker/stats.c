@@ -34,6 +34,9 @@ static enum refusal refusal_of(int error)
     case E2BIG:
     case ERANGE:
     case EOPNOTSUPP:
+    case ENODEV:
+    case ENXIO:
+    case ENOSPC:
         return REFUSAL_INVALID;
     case ECANCELED:
         return REFUSAL_CANCELLED;

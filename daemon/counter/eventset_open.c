@@ -311,6 +311,30 @@ void eventset_close_on(const struct eventset *set, pid_t task)
         perf_group_close_on(set->backup_clock->perf_group, task);
 }
 
+static size_t group_counter_descriptors(const struct group_counter *counter,
+                                        const struct budget *budget)
+{
+    const struct perf_group *group = counter ? counter->perf_group : NULL;
+
+    return group && group->counters[0] == counter && group->spec.descriptors == budget &&
+                   !group->spec.by_open
+               ? group->n_fds * group->width
+               : 0;
+}
+
+size_t eventset_lasting_descriptors(const struct eventset *set)
+{
+    const struct budget *budget = set->spec.descriptors;
+    size_t n = group_counter_descriptors(set->backup_clock, budget);
+
+    eventset_each_counter(counter, set)
+        n += group_counter_descriptors(counter, budget);
+    for (size_t c = 0; c < set->n_cpus; c++)
+        n += group_counter_descriptors(set->cpus[c].ref_clock, budget) +
+             group_counter_descriptors(set->cpus[c].shifter, budget);
+    return n;
+}
+
 int eventset_cpu_open_shifter(const struct eventset *set, struct eventset_cpu *on_cpu)
 {
     if (!on_cpu->shifter)

@@ -33,6 +33,9 @@ int eventset_open_events(struct eventset *set, pid_t task);
 int eventset_open_clocks(struct eventset *set, pid_t task);
 void eventset_close_on(const struct eventset *set, pid_t task);
 
+/* Returns how many of its user's descriptors the eventset keeps even while its events are off. */
+size_t eventset_lasting_descriptors(const struct eventset *set);
+
 /* Opens the disabled `shifter` of a CPU-wide or cgroup eventset, unless it is open. */
 int eventset_cpu_open_shifter(const struct eventset *set, struct eventset_cpu *on_cpu);
 

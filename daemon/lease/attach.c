@@ -5,6 +5,7 @@
 #include "daemon/counter/eventset_open.h"
 #include "daemon/lease/open_error.h"
 #include "daemon/lease/quota.h"
+#include "daemon/lease/target.h"
 #include "daemon/lease/trace.h"
 #include "daemon/stream/sample_filter.h"
 
@@ -111,19 +112,57 @@ int lease_continue_attach(struct lease *lease, struct errmsg *errmsg)
                                          "to; try again, or count it from its start");
 }
 
-int lease_start_attach(struct lease *lease, struct errmsg *errmsg)
+static int lease_first_attach(struct lease *lease, struct errmsg *errmsg)
 {
     struct tasks *tasks = lease->backend->tasks;
 
     lease->n_threads = 0;
 
-    int error = tasks->ops->follow(tasks, lease->target, errmsg);
+    const int error = tasks->ops->follow(tasks, lease->target, errmsg);
     if (error)
         return error == -EACCES || error == -EMFILE ? lease_explain_open(lease, error, errmsg)
                                                     : error;
-    error = lease_continue_attach(lease, errmsg);
+    return lease_continue_attach(lease, errmsg);
+}
+
+/* The target is one thread, and is still followed. A hold has nothing to open. */
+static int lease_reattach(struct lease *lease, struct errmsg *errmsg)
+{
+    const int error = lease_open_thread(lease, lease->target->task);
+
+    return error == -ECHILD ? target_explain_stale(true, errmsg)
+           : error          ? lease_explain_open(lease, error, errmsg)
+                            : 0;
+}
+
+int lease_start_attach(struct lease *lease, struct errmsg *errmsg)
+{
+    const int error = (lease->predecessor ? lease_reattach : lease_first_attach)(lease, errmsg);
+
     /* From now on a switch acts on the threads that have been attached. */
     for (size_t e = 0; (!error || error == -EINPROGRESS) && e < lease->n_entries; e++)
         lease->entries[e]->set.is_open = lease->entries[e]->set.n_cpus > 0;
     return error;
+}
+
+int lease_begin_reopen(const struct lease *lease, struct errmsg *errmsg)
+{
+    struct tasks *tasks = lease->backend->tasks;
+    const struct target_spec needs = {.may_nest = lease_may_use_pool(lease),
+                                      .live_tasks = lease_needs_live_tasks(lease)};
+
+    return lease->target && lease->request.mode != PMUC_HOLD
+               ? tasks->ops->begin_reopen(tasks, lease->target, &needs, errmsg)
+               : 0;
+}
+
+int lease_end_reopen(struct lease *lease, struct errmsg *errmsg)
+{
+    struct tasks *tasks = lease->backend->tasks;
+    const int step = lease->target && lease->request.mode != PMUC_HOLD
+                         ? tasks->ops->end_reopen(tasks, lease->target, errmsg)
+                         : ATTACH_DONE;
+
+    lease->attach_at = pmu_now(lease->backend->pmu) + LOOK_AGAIN_AFTER;
+    return step == ATTACH_WAIT ? -EINPROGRESS : step;
 }

@@ -10,3 +10,10 @@
  */
 int lease_start_attach(struct lease *lease, struct errmsg *errmsg);
 int lease_continue_attach(struct lease *lease, struct errmsg *errmsg);
+
+/*
+ * These bracket the grant of a lease that takes over its predecessor's target; see begin_reopen()
+ * in pmu/tasks.h. lease_end_reopen() returns -EINPROGRESS in the same way as the calls above.
+ */
+int lease_begin_reopen(const struct lease *lease, struct errmsg *errmsg);
+int lease_end_reopen(struct lease *lease, struct errmsg *errmsg);

@@ -84,17 +84,36 @@ void lease_withdraw(struct lease *lease, size_t first)
         pool_entry_withdraw(lease->entries[e]);
     lease_close_sampler(lease);
     lease_close_trace(lease);
-    if (lease->target) {
+    if (lease->target && !lease->predecessor) {
         lease->backend->tasks->ops->unfollow(lease->backend->tasks, lease->target);
         lease_charge_target(lease, 0, NULL);
     }
 }
 
-void lease_close(struct lease *lease)
+void lease_cancel_warm_up(struct lease *lease)
 {
-    if (lease->state == LEASE_WARMING && lease->warmup)
+    if (lease->warmup)
         lease->backend->pmu->ops->cancel_warm_up(lease->backend->pmu, lease->warmup);
     free(TAKE(lease->warmup));
+}
+
+static void lease_untie(struct lease *lease)
+{
+    struct tie *tie = TAKE(lease->tie);
+
+    list_remove(&lease->tie_link);
+    if (!tie || !list_is_empty(&tie->leases))
+        return;
+    lease->backend->tasks->ops->close(lease->backend->tasks, tie->target);
+    user_quota_refund(tie->quota, LIMIT_DESCRIPTORS, TIE_DESCRIPTORS);
+    list_remove(&tie->link);
+    free(tie);
+}
+
+void lease_close(struct lease *lease)
+{
+    lease_cancel_warm_up(lease);
+    lease_untie(lease);
     if (lease->backend->lsm && lease->request.mode == PMUC_HOLD)
         lease->backend->lsm->ops->remove(lease->backend->lsm, lease->id);
     lease_close_trace(lease);

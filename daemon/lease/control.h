@@ -12,6 +12,9 @@ void lease_reset(struct lease *lease);
 /* Closes the entries from `first` on and makes them queued again, after a grant has failed. */
 void lease_withdraw(struct lease *lease, size_t first);
 
+/* Harmless if the worker thread has no job for the lease. */
+void lease_cancel_warm_up(struct lease *lease);
+
 /* Releases all that the lease holds in the kernel, and keeps its rows. Every lease ends here. */
 void lease_close(struct lease *lease);
 

@@ -35,34 +35,53 @@ static struct event_group *group_builder_add(const struct group_builder *builder
                : NULL;
 }
 
-static const char *pool_why_unusable(const struct lease *lease, const struct pool *pool,
-                                     const struct event_part *part)
+/* Why an event cannot be counted. */
+struct obstacle {
+    int error; /* as perf_event_open would give it; 0 if the event can be counted */
+    const char *note;
+};
+
+static struct obstacle pool_why_unusable(const struct lease *lease, const struct pool *pool,
+                                         const struct event_part *part)
 {
     const struct cpuset cpus = lease_cpus_in(lease, pool);
 
     if (!part->source && (part->encoding.type >= PERF_TYPE_MAX ||
                           catalog_find_kind(lease->context->catalog, SOURCE_CORE)))
-        return "this event is for a PMU or a CPU model that this machine lacks; see pmuctl list";
+        return (struct obstacle){
+            -ENOENT,
+            "this event is for a PMU or a CPU model that this machine lacks; see pmuctl list"};
     if (!part->source)
-        return "this machine has no hardware PMU; if it is a virtual machine, the host must "
-               "expose one";
+        return (struct obstacle){-ENOENT, "this machine has no hardware PMU; if it is a virtual "
+                                          "machine, the host must expose one"};
     if (part->encoding.role &&
         (part->source->kind == SOURCE_UNCORE || part->source->kind == SOURCE_OTHER))
-        return "its PMU only counts, and takes no samples";
+        return (struct obstacle){-EINVAL, "its PMU only counts, and takes no samples"};
     if (!part->encoding.role && part->source->kind == SOURCE_IBS &&
         lease->request.mode != PMUC_HOLD)
-        return "IBS only takes samples; use pmuctl record";
+        return (struct obstacle){-EINVAL, "IBS only takes samples; use pmuctl record"};
     if (source_event_is_snapshot(part->source, &part->encoding))
-        return "it is a level, such as a temperature, and not a count; read it with perf stat";
+        return (struct obstacle){
+            -EOPNOTSUPP,
+            "it is a level, such as a temperature, and not a count; read it with perf stat"};
     if (part->source->excludes_guests && (part->encoding.exclude & EXCLUDE_HOST))
-        return "KVM gives this PMU to its guests whole, so the host cannot count them";
+        return (struct obstacle){
+            -EOPNOTSUPP, "KVM gives this PMU to its guests whole, so the host cannot count them"};
     if (pool && pool->kind == POOL_UNCORE && lease->cgroup_set)
-        return "an uncore PMU cannot tell one cgroup from another";
+        return (struct obstacle){-EINVAL, "an uncore PMU cannot tell one cgroup from another"};
     if (pool && cpuset_is_empty(&cpus))
-        return "its PMU counts on none of the lease's CPUs";
+        return (struct obstacle){-ENOENT, "its PMU counts on none of the lease's CPUs"};
     if (pool && !pool->constraints.model.counters)
-        return "its PMU has no counters on this machine";
-    return NULL;
+        return (struct obstacle){-ENOENT, "its PMU has no counters on this machine"};
+    return (struct obstacle){0};
+}
+
+static bool pool_has_leases(const struct pool *pool)
+{
+    list_each(entry, &pool->entries, const struct pool_entry, link)
+        if (entry->set.demand.state != DEMAND_REPLACED)
+            return true;
+    return false;
 }
 
 /* Asks the kernel whether it can count an event, and gives the event's load on its pool. */
@@ -91,7 +110,8 @@ static int lease_examine_part(const struct lease *lease, struct pool *pool, stru
     }
     *load = (struct load){.events[UNCONSTRAINED] = pool != NULL};
     if ((part->source->kind == SOURCE_SOFTWARE && part->encoding.config <= PERF_COUNT_SW_DUMMY) ||
-        part->source->kind == SOURCE_TRACEPOINT ||
+        (part->source->kind == SOURCE_TRACEPOINT &&
+         (lease->request.mode == PMUC_HOLD || !(lease->request.flags & PMUC_EVERY_EVENT))) ||
         (part->source->kind == SOURCE_IBS && lease->request.mode == PMUC_HOLD) ||
         lease->backend->pmu->ops->validate(lease->backend->pmu, &part->encoding, 1, site, &error))
         return 0;
@@ -129,9 +149,9 @@ static struct pool *group_builder_core_pool(const struct group_builder *builder)
     return NULL;
 }
 
-/* On success this sets either the part's `is_counted` or `note`. */
+/* On success this sets either the part's `is_counted` or `obstacle`. */
 static int group_builder_add_part(const struct group_builder *builder, size_t e,
-                                  struct event_part *part, const char **note)
+                                  struct event_part *part, struct obstacle *obstacle)
 {
     struct lease *lease = builder->lease;
     struct pool *pool = pools_find(lease->pools, part);
@@ -141,10 +161,10 @@ static int group_builder_add_part(const struct group_builder *builder, size_t e,
     if (error)
         return error;
     part->is_counted = false;
-    *note = pool_why_unusable(lease, pool, part);
-    if (*note)
+    *obstacle = pool_why_unusable(lease, pool, part);
+    if (obstacle->error)
         return 0;
-    if (pool && pool->resets_at_open && !list_is_empty(&pool->entries))
+    if (pool && pool->resets_at_open && pool_has_leases(pool))
         return errmsg_set(builder->errmsg, -EBUSY,
                           "%s has one lease at a time, since its driver zeroes every counter when "
                           "an event is opened; ask again when that lease has ended",
@@ -159,7 +179,7 @@ static int group_builder_add_part(const struct group_builder *builder, size_t e,
            seeks_precision && part->encoding.precise)
         part->encoding.precise--;
     if (errno_is_unsupported(error)) {
-        *note = part_why_refused(part);
+        *obstacle = (struct obstacle){error, part_why_refused(part)};
         return 0;
     }
     if (error)
@@ -210,7 +230,7 @@ static int group_builder_add_events(const struct group_builder *builder)
 
     for (size_t e = builder->first; e < builder->end; e++) {
         const struct event *event = &lease->events.events[e];
-        const char *note = NULL;
+        struct obstacle obstacle = {0, ""};
 
         if (pools_find(lease->pools, event->parts)) {
             if (pooled && !events_share_a_pool(lease->pools, pooled, event))
@@ -221,17 +241,20 @@ static int group_builder_add_events(const struct group_builder *builder)
             pooled = event;
         }
         for (size_t p = 0; p < event->n_parts; p++) {
-            const int error = group_builder_add_part(builder, e, &event->parts[p], &note);
+            const int error = group_builder_add_part(builder, e, &event->parts[p], &obstacle);
 
             if (error)
                 return error;
         }
         if (event_is_counted(event) || lease->notes[e])
             continue;
+        if (lease->request.flags & PMUC_EVERY_EVENT)
+            return errmsg_set(builder->errmsg, obstacle.error, "%.200s cannot be counted: %s",
+                              event->name, obstacle.note);
         if (lease->request.mode == PMUC_HOLD)
             return errmsg_set(builder->errmsg, -EOPNOTSUPP, "no counter can be held for %.200s: %s",
-                              event->name, note);
-        if (!(lease->notes[e] = strdup(note ? note : "")))
+                              event->name, obstacle.note);
+        if (!(lease->notes[e] = strdup(obstacle.note)))
             return errmsg_no_memory(builder->errmsg);
     }
     return 0;
@@ -267,6 +290,22 @@ static int lease_add_placeholders(struct lease *lease, struct lease_cgroup *cgrp
     return 0;
 }
 
+/* The kernel refuses such a group as its last event joins. Breakpoints have an errno of their own.
+ */
+static int pool_entry_check_groups(const struct pool_entry *entry, struct errmsg *errmsg)
+{
+    for (size_t g = 0; entry->pool && g < entry->set.n_groups; g++) {
+        struct load load = entry->set.demand.groups[g].load;
+
+        load.filter = 0;
+        if (!load_fits(&load, &entry->pool->constraints.model))
+            return errmsg_set(errmsg, entry->pool->kind == POOL_DEBUG ? -ENOSPC : -EINVAL,
+                              "the %s counters can never run this group of %u; split the group",
+                              entry->pool->name, load_size(&load));
+    }
+    return 0;
+}
+
 static int lease_add_event_entries(struct lease *lease, struct lease_cgroup *cgrp,
                                    struct errmsg *errmsg)
 {
@@ -281,8 +320,11 @@ static int lease_add_event_entries(struct lease *lease, struct lease_cgroup *cgr
             builder.end++;
         error = group_builder_add_events(&builder);
     }
-    for (size_t e = first_entry; !error && e < lease->n_entries; e++)
+    for (size_t e = first_entry; !error && e < lease->n_entries; e++) {
         error = pool_entry_group_topdown(lease->entries[e], list, errmsg);
+        if (!error && (lease->request.flags & PMUC_EVERY_EVENT))
+            error = pool_entry_check_groups(lease->entries[e], errmsg);
+    }
     for (size_t p = 0; !error && lease->request.mode != PMUC_HOLD && p < lease->pools->n; p++) {
         if (lease->pools->list[p]->is_hybrid)
             error = lease_add_placeholders(lease, cgrp, lease->pools->list[p], errmsg);

@@ -46,9 +46,9 @@ void lease_sync_entries(struct lease *lease)
 
 struct event_policy lease_event_policy(const struct lease *lease)
 {
-    return (struct event_policy){&lease->owner, &lease->request,
-                                 lease->context->settings->kernel_breakpoints,
-                                 lease->backend->counts_kernel};
+    return (struct event_policy){
+        &lease->owner, &lease->request, lease->context->settings->kernel_breakpoints,
+        lease->context->settings->no_tracepoints, lease->backend->counts_kernel};
 }
 
 int lease_check_policy(const struct lease *lease, struct errmsg *errmsg)

@@ -28,6 +28,25 @@ enum lease_state {
     LEASE_ENDED, /* only the final rows are left */
 };
 
+/* What a client's request for new events is waiting for. */
+enum lease_change {
+    CHANGE_NONE,
+    CHANGE_WARMING,  /* the worker thread; the lease still has its old events */
+    CHANGE_SETTLING, /* the lease has its new events, and its target may be in a fork */
+};
+
+/* A process whose exit ends some of one user's leases. */
+struct tie {
+    struct list link; /* in the broker's ties */
+    struct list leases;
+    struct user_quota *quota;
+    struct target *target; /* its `context` is NULL */
+};
+
+enum {
+    TIE_DESCRIPTORS = 2, /* a pidfd and a /proc directory */
+};
+
 /* One cgroup that a lease counts. A lease has one, or as many as match its pattern. */
 struct lease_cgroup {
     struct list link;
@@ -66,6 +85,13 @@ struct lease {
     struct pmu_warmup *warmup;
     uint64_t health_key; /* a hash of the CPUs that `health` was reported for */
     bool told_of_records;
+    struct tie *tie;
+    struct list tie_link;
+
+    /* See broker/replace.h. */
+    enum lease_change change;
+    char *next_events;         /* set during CHANGE_WARMING */
+    struct lease *predecessor; /* set while this lease is tried in that one's place */
 
     /* After changing one of these four, call lease_sync_entries(). */
     enum lease_state state;

@@ -27,7 +27,7 @@ int lease_set_charge(struct lease *lease, enum limit limit, size_t n, struct err
 static size_t pool_entry_guaranteed_counters(const struct pool_entry *entry,
                                              const struct lease *newest)
 {
-    if (entry->user_key != newest->quota->entry.key ||
+    if (entry->user_key != newest->quota->entry.key || entry->set.demand.state == DEMAND_REPLACED ||
         (newest->state == LEASE_ACTIVE && entry->set.demand.lease > newest->id &&
          !lease_has_pattern(newest)))
         return 0;
@@ -165,7 +165,7 @@ static int pool_entry_check_complexity(const struct pool_entry *entry, struct er
     unsigned relatives = 0, n_cgroups = 0;
 
     list_each(other, &entry->pool->visible, const struct pool_entry, dedup.link) {
-        if (other->user_key != entry->user_key)
+        if (other->user_key != entry->user_key || other->set.demand.state == DEMAND_REPLACED)
             continue;
         n_cgroups += other->set.demand.in_cgroup || other->set.spec.cgroup;
         relatives += demand_descends_from(&entry->set.demand, &other->set.demand) ||

@@ -13,7 +13,7 @@ enum {
     LABEL_MAX = 256,
 
     KNOWN_FLAGS = PMUC_STOPPED | PMUC_ON_EXEC | PMUC_NO_INHERIT | PMUC_INHERIT | PMUC_PER_CPU |
-                  PMUC_PREEMPTIBLE | PMUC_WAIT,
+                  PMUC_PREEMPTIBLE | PMUC_WAIT | PMUC_EVERY_EVENT | PMUC_OCCUPIED,
     KNOWN_FIELDS = PMUC_SAMPLE_CALLCHAIN | PMUC_SAMPLE_ADDRESS,
     BRANCH_LEVELS = PMUC_BRANCH_USER | PMUC_BRANCH_KERNEL,
     BRANCH_KINDS = PMUC_BRANCH_ANY | PMUC_BRANCH_ANY_CALL | PMUC_BRANCH_ANY_RETURN |
@@ -47,15 +47,16 @@ static const char *request_find_sampling_flaw(const struct pmuc_request *request
     if (request->buffer_size &&
         (request->buffer_size < REQUEST_BUFFER_MIN || request->buffer_size > REQUEST_BUFFER_MAX))
         return "a buffer goes from 64 KiB to 1 GiB";
-    if (!request_samples(request))
-        return request->sample_fields || request->branch_filter
-                   ? "sample fields and branches need a sample period or frequency"
-                   : NULL;
+    if (!request_samples(request) && !request->sample_fields && !request->branch_filter)
+        return NULL;
+    if (!request_samples(request) &&
+        (request->sample_fields || request->mode != PMUC_HOLD || !*or_empty(request->events)))
+        return "sample fields and branches need a sample period or frequency";
     if (request->sample_period && request->sample_frequency)
         return "it has both a sample period and a frequency";
     if (request->sample_period > INT64_MAX)
         return "a sample period must be below 2^63";
-    if (request->mode == PMUC_HOLD)
+    if (request->mode == PMUC_HOLD && request_samples(request))
         return "a hold takes no samples";
     if (request->cgroup_pattern && *request->cgroup_pattern)
         return "a cgroup pattern cannot be sampled; sample the cgroup above them";
@@ -94,6 +95,8 @@ static const char *request_find_flaw(const struct pmuc_request *request, bool is
         return "only a flexible lease has a weight or a minimum share";
     if (request->mode != PMUC_PINNED && (request->flags & PMUC_PREEMPTIBLE))
         return "only a pinned lease can be preemptible";
+    if (request->mode != PMUC_HOLD && (request->flags & PMUC_OCCUPIED))
+        return "only a hold can be occupied";
     if (request->scope == PMUC_SYSTEM && request->lifetime == PMUC_FAMILY &&
         request->mode != PMUC_HOLD && !request->time_limit_ns)
         return "the system scope has no family to end with; give it a time limit";

@@ -49,6 +49,24 @@ static void part_follow_to_ibs(struct event_part *part, const struct catalog *ca
     encoding->precise = 0;
 }
 
+void lease_describe_held_sampling(const struct lease *lease)
+{
+    for (size_t e = 0; lease->request.mode == PMUC_HOLD && e < lease->events.n_events; e++) {
+        const struct event *event = &lease->events.events[e];
+
+        for (struct event_part *part = event->parts; part < event->parts + event->n_parts; part++) {
+            if (!part->source || part->source->kind != SOURCE_CORE ||
+                !(part->encoding.precise || event->wants_precision || lease->request.branch_filter))
+                continue;
+            part->encoding.role = ROLE_SAMPLED;
+            part_follow_to_ibs(part, lease->context->catalog);
+            if (part->source->kind == SOURCE_CORE)
+                part->encoding.branches =
+                    encoding_branch_filter(&part->encoding, lease->request.branch_filter);
+        }
+    }
+}
+
 int lease_describe_sampling(struct lease *lease, struct errmsg *errmsg)
 {
     struct pmuc_request *request = &lease->request;

@@ -12,6 +12,9 @@
 /* Marks the events as sampled, and gives them the branch filter. */
 int lease_describe_sampling(struct lease *lease, struct errmsg *errmsg);
 
+/* Does the same for a hold's core events that are precise or record branches, as a tool's will. */
+void lease_describe_held_sampling(const struct lease *lease);
+
 /* Checks the request against the owner's rights and sample rate. */
 int lease_check_sampling(const struct lease *lease, struct errmsg *errmsg);
 

@@ -134,18 +134,23 @@ struct target_spec lease_ptrace_spec(const struct lease *lease)
     };
 }
 
-int lease_recheck_target(const struct lease *lease, struct errmsg *errmsg)
+int lease_check_process(const struct lease *lease, pid_t pid, struct errmsg *errmsg)
 {
     struct tasks *tasks = lease->backend->tasks;
     struct target_spec spec = lease_ptrace_spec(lease);
     struct target *target;
 
-    spec.pid = lease->target->pid;
+    spec.pid = pid;
     const int error = tasks->ops->open(tasks, &spec, &target, errmsg);
 
     if (!error)
         tasks->ops->close(tasks, target);
     return error;
+}
+
+int lease_recheck_target(const struct lease *lease, struct errmsg *errmsg)
+{
+    return lease_check_process(lease, lease->target->pid, errmsg);
 }
 
 /* Returns the highest perf_event_paranoid at which the driver lets any task open the event. */

@@ -18,7 +18,8 @@ bool lease_may_use_pool(const struct lease *lease);
 /* `pidfd` is borrowed, or -1. */
 int lease_find_target(struct lease *lease, int pidfd, struct errmsg *errmsg);
 
-/* Checks that the owner could ask for the target now, without the right `any-task`. */
+/* These check that the owner could ask for a process or the target now, without `any-task`. */
+int lease_check_process(const struct lease *lease, pid_t pid, struct errmsg *errmsg);
 int lease_recheck_target(const struct lease *lease, struct errmsg *errmsg);
 
 /* Refuses events that the target's children could not inherit. */

@@ -23,6 +23,7 @@ struct target_spec {
     bool inherit;
     bool on_exec;
     bool watch_end;  /* report the target's end; needless if the lease cannot outlive it */
+    bool is_tie;     /* the target is never followed, and ends when its process exits */
     bool is_owner;   /* `pid` owns the lease, so the lease ends before the pid can be reused */
     bool may_nest;   /* fill in `target.ancestors` */
     bool live_tasks; /* after follow(), list() must include the target's descendants */
@@ -86,6 +87,13 @@ enum attach_step {
     ATTACH_WAIT,  /* call attach() again in a moment */
 };
 
+static inline int target_explain_stale(bool has_descendant, struct errmsg *errmsg)
+{
+    return errmsg_set(errmsg, -ESTALE, "%s; put the new events in a lease of their own",
+                      has_descendant ? "the target has started a task that new events would miss"
+                                     : "the exec that starts the lease's events has happened");
+}
+
 struct tasks;
 
 struct tasks_ops {
@@ -100,6 +108,20 @@ struct tasks_ops {
 
     /* Returns enum attach_step or an error. Call this after follow(), until ATTACH_DONE. */
     int (*attach)(struct tasks *tasks, struct target *target, pid_t *task, struct errmsg *errmsg);
+
+    /*
+     * These bracket the opening of new events on a followed target that is one thread.
+     *
+     * begin_reopen() gives -ESTALE if new events would miss a living descendant, or an `on_exec`
+     * target's exec. It turns on `may_nest` and `live_tasks` if `needs` has them.
+     *
+     * end_reopen() returns ATTACH_WAIT or ATTACH_DONE, and is called until it is done. Only its
+     * first call can fail, and the new events must then not be read. A fork or an exec since
+     * begin_reopen() becomes a gap.
+     */
+    int (*begin_reopen)(struct tasks *tasks, struct target *target, const struct target_spec *needs,
+                        struct errmsg *errmsg);
+    int (*end_reopen)(struct tasks *tasks, struct target *target, struct errmsg *errmsg);
 
     /* Lists the target's threads or, with `live_tasks` after follow(), all its living tasks. */
     int (*list)(struct tasks *tasks, struct target *target, const pid_t **list, size_t *n);

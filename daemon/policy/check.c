@@ -9,6 +9,10 @@
 /* Intel's AnyThread bit counts the sibling hyperthread, whoever runs there. */
 #define X86_ANY_THREAD (UINT64_C(1) << 21)
 
+enum {
+    SOFTWARE_NAMED = 12, /* the software events up to cgroup-switches have names */
+};
+
 int policy_require(const struct identity *identity, enum right right, const char *what,
                    const char *subject, struct errmsg *errmsg)
 {
@@ -94,7 +98,8 @@ static int part_check(const struct identity *identity, const struct event *event
     if (part_counts_any_thread(part))
         return policy_require(identity, RIGHT_SYSTEM, "count the sibling thread, as with ",
                               event->name, errmsg);
-    return event->raw
+    /* A software event's number says no more than its name. */
+    return event->raw && !(kind == SOURCE_SOFTWARE && part->encoding.config < SOFTWARE_NAMED)
                ? policy_require(identity, RIGHT_RAW, "count the raw event ", event->name, errmsg)
                : 0;
 }
@@ -127,6 +132,12 @@ static int event_check(const struct event_policy *policy, const struct event *ev
 
     for (size_t p = 0; !error && p < event->n_parts; p++)
         error = part_check(policy->owner, event, &event->parts[p], errmsg);
+    if (!error && event->raw && event->parts->encoding.type == PERF_TYPE_TRACEPOINT &&
+        policy->no_tracepoints)
+        return errmsg_set(errmsg, -EACCES,
+                          "permission denied: %.200s is a tracepoint, and the configuration has "
+                          "tracepoints = no",
+                          event->name);
     if (error || !event_has_levels(event) || event_is_user_only(event))
         return error;
     if (!policy_allows_kernel(policy, event))

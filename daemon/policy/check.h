@@ -24,6 +24,7 @@ struct event_policy {
     const struct identity *owner;
     const struct pmuc_request *request;
     bool kernel_breakpoints; /* the configuration allows breakpoints on kernel addresses */
+    bool no_tracepoints;     /* the configuration has turned tracepoints off */
     bool counts_kernel;      /* the kernel lets the broker count in kernel mode */
 };
 

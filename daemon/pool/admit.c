@@ -93,6 +93,10 @@ static enum pin_trial pool_try_pin(struct pool *pool, const struct pool_entry *e
     if (entry->set.demand.mode == DEMAND_FLEXIBLE || pool->kind != POOL_CORE ||
         !pool_can_be_probed(pool))
         return TRIAL_PASSED;
+    /* The pins that a tool has opened in a CPU-wide hold would look like outsiders. */
+    if (entry->set.demand.mode == DEMAND_HOLD && demand_is_cpu_wide(&entry->set.demand) &&
+        entry->set.demand.queue_place != QUEUE_BY_AGE)
+        return TRIAL_PASSED;
     if (!demand_is_cpu_wide(&entry->set.demand) || entry->set.demand.mode == DEMAND_HOLD) {
         const int cpu = pool_nearest_cpu(pool, &entry->set.demand.cpus);
 

@@ -77,7 +77,7 @@ void dedup_enter(struct pool_entry *entry)
     entry->dedup = (struct dedup){0};
     dedup_update_key(entry);
     list_init(&entry->dedup.alike);
-    list_append(&entry->pool->visible, &entry->dedup.link);
+    dedup_make_visible(entry);
 }
 
 void dedup_leave(struct pool_entry *entry)
@@ -149,6 +149,6 @@ bool dedup_show_contended(struct pool *pool)
     list_init(&pool->visible);
     list_each(entry, &pool->entries, struct pool_entry, link)
         if (!entry->dedup.is_hidden)
-            list_append(&pool->visible, &entry->dedup.link);
+            dedup_make_visible(entry);
     return true;
 }

@@ -75,6 +75,23 @@ void pool_entry_set_hold(struct pool_entry *entry, const struct demand *hold)
     entry->set.demand.hold = hold;
 }
 
+void pool_entry_pass_hold(const struct pool_entry *from, const struct demand *to)
+{
+    if (from->set.demand.mode == DEMAND_HOLD)
+        list_each(inner, &from->pool->entries, struct pool_entry, link)
+            if (inner->set.demand.hold == &from->set.demand)
+                pool_entry_set_hold(inner, to);
+}
+
+void pool_entry_set_replaced(struct pool_entry *entry, bool is_replaced)
+{
+    if (!entry->pool)
+        return;
+    pool_invalidate(entry->pool);
+    dedup_show(entry);
+    entry->set.demand.state = is_replaced ? DEMAND_REPLACED : DEMAND_GRANTED;
+}
+
 static bool pool_entry_has_room_again(const struct pool_entry *entry)
 {
     if (!entry->set.demand.on_task ||
@@ -148,10 +165,7 @@ void pool_entry_free(struct pool_entry *entry)
 {
     pool_entry_withdraw(entry);
     if (!list_is_empty(&entry->link)) {
-        if (entry->set.demand.mode == DEMAND_HOLD)
-            list_each(inner, &entry->pool->entries, struct pool_entry, link)
-                if (inner->set.demand.hold == &entry->set.demand)
-                    pool_entry_set_hold(inner, entry->set.demand.hold);
+        pool_entry_pass_hold(entry, entry->set.demand.hold);
         nest_remove(entry);
         dedup_leave(entry);
         list_remove(&entry->link);

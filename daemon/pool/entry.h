@@ -19,6 +19,13 @@ void pool_entry_set_cpus(struct pool_entry *entry, const struct cpuset *cpus);
 /* Lets the entry use the counters of `hold`, or of no hold if that is NULL. */
 void pool_entry_set_hold(struct pool_entry *entry, const struct demand *hold);
 
+/* Has the entries inside the hold `from` use the counters of `to`, which may be NULL. */
+void pool_entry_pass_hold(const struct pool_entry *from, const struct demand *to);
+
+/* Frees a granted entry's room, or takes it back. Its events stay as they are until the next plan.
+ */
+void pool_entry_set_replaced(struct pool_entry *entry, bool is_replaced);
+
 static inline struct pool_entry *pool_entry_of_demand(const struct demand *demand)
 {
     return demand ? CONTAINER_OF(demand, struct pool_entry, set.demand) : NULL;

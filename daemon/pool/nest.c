@@ -13,6 +13,12 @@ static int target_rank(const struct target *target)
     return target->task ? 2 : 1;
 }
 
+static bool pool_entry_is_older(const struct pool_entry *a, const struct pool_entry *b)
+{
+    return a->set.demand.lease < b->set.demand.lease ||
+           (a->set.demand.lease == b->set.demand.lease && a->set.demand.state == DEMAND_REPLACED);
+}
+
 static bool task_entry_encloses(const struct pool_entry *outer_entry,
                                 const struct pool_entry *inner_entry)
 {
@@ -28,7 +34,7 @@ static bool task_entry_encloses(const struct pool_entry *outer_entry,
         if (target_rank(outer) != target_rank(inner))
             return target_rank(outer) < target_rank(inner);
         return (target_rank(outer) < 2 || outer->task == inner->task) &&
-               outer_entry->set.demand.lease < inner_entry->set.demand.lease;
+               pool_entry_is_older(outer_entry, inner_entry);
     }
     return false;
 }
@@ -41,8 +47,7 @@ static bool pool_entry_encloses(const struct pool_entry *outer, const struct poo
     if (outer->set.demand.on_task)
         return task_entry_encloses(outer, inner);
     return cgroup_contains(outer->cgroup, inner->cgroup) &&
-           (outer->cgroup->depth < inner->cgroup->depth ||
-            outer->set.demand.lease < inner->set.demand.lease);
+           (outer->cgroup->depth < inner->cgroup->depth || pool_entry_is_older(outer, inner));
 }
 
 static struct pool_entry *pool_entry_parent(const struct pool_entry *entry)

@@ -7,9 +7,11 @@
 #include "daemon/base/open_error.h"
 #include "daemon/broker/end.h"
 #include "daemon/broker/read.h"
+#include "daemon/broker/replace.h"
 #include "daemon/broker/reserve.h"
 #include "daemon/broker/standing.h"
 #include "daemon/broker/status.h"
+#include "daemon/broker/tie.h"
 #include "daemon/lease/control.h"
 #include "daemon/lease/removed_cgroups.h"
 #include "daemon/lease/sampling.h"
@@ -130,6 +132,24 @@ static int handle_release(struct call *call)
         return call_no_such_lease(call);
     broker_release(call->broker, lease, RECLAIM_RELEASED, "released by its owner");
     return 0;
+}
+
+static int handle_set_events(struct call *call)
+{
+    struct lease *lease = broker_find_lease(call->broker, call->record.handle.id);
+
+    if (lease && lease->request.lifetime == PMUC_STANDING && call->peer->has_attached)
+        return errmsg_set(&call->errmsg, -EINVAL,
+                          "bad request: a standing lease has its events from the configuration");
+    if (!lease || lease->client != &call->peer->client || lease->state < LEASE_ACTIVE)
+        return call_no_such_lease(call);
+    broker_set_events(call->broker, lease, call->record.handle.events, call->id);
+    return ANSWERED;
+}
+
+static int handle_tie(struct call *call)
+{
+    return broker_tie(call->broker, call->lease, call->fd, &call->errmsg);
 }
 
 static int handle_start(struct call *call)
@@ -283,6 +303,8 @@ static const struct handler {
     [WIRE_FETCH] = {handle_fetch, RECORD_HANDLE, true},
     [WIRE_SHARE] = {handle_share, RECORD_HANDLE, true},
     [WIRE_LIST] = {handle_list, RECORD_REQUEST, false},
+    [WIRE_SET_EVENTS] = {handle_set_events, RECORD_HANDLE, false},
+    [WIRE_TIE] = {handle_tie, RECORD_HANDLE, true},
 };
 
 /* Decodes the whole packet first, so that the broker never acts on a malformed packet. */

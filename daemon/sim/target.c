@@ -22,6 +22,7 @@ struct sim_target {
     uint64_t listed_at;
     size_t n_attached;
     bool was_detached;
+    bool has_execed;
 };
 
 /* Records that a followed target covers a task. */
@@ -92,6 +93,12 @@ void sim_targets_drop_task(struct sim *sim, struct sim_task *task, bool is_detac
     }
 }
 
+void sim_targets_note_exec(const struct sim_task *task)
+{
+    list_each(target_task, &task->target_tasks, struct target_task, task_link)
+        target_task->target->has_execed = true;
+}
+
 void sim_targets_notify_exit(struct sim *sim, struct sim_task *process)
 {
     list_each_safe(self, &process->waiters, struct sim_target, end_link)
@@ -151,11 +158,13 @@ void sim_targets_close(struct sim *sim)
 static int sim_find_process(const struct sim *sim, const struct target_spec *spec,
                             struct sim_task **process, struct errmsg *errmsg)
 {
+    /* A tie has only a pidfd, so there the pidfd's number stands for the pid. */
+    const pid_t pid = spec->is_tie ? spec->pidfd : spec->pid;
     const struct sim_task *named =
-        spec->pid > 0 && (size_t)spec->pid <= sim->n_pids ? sim->by_pid[spec->pid - 1] : NULL;
+        pid > 0 && (size_t)pid <= sim->n_pids ? sim->by_pid[pid - 1] : NULL;
     const struct sim_task *thread = sim_find_task(sim, spec->task);
 
-    if (spec->pidfd >= 0)
+    if (spec->pidfd >= 0 && !spec->is_tie)
         return errmsg_set(errmsg, -EINVAL, "a simulated process has no pidfd; name it by its pid");
     /* A process can still be named by its pid after its first thread has exited. */
     if (!named || (!named->alive && named->process != named) ||
@@ -196,6 +205,9 @@ static int target_open(struct tasks *tasks, const struct target_spec *spec, stru
         }
         made->ancestors[made->n_ancestors++] = (struct ancestor){process->pid, process->born};
     }
+    self->awaits_process = spec->is_tie;
+    if (spec->is_tie)
+        target_check_end(sim, self);
     *target = &self->target;
     return 0;
 }
@@ -323,6 +335,32 @@ static int target_attach(struct tasks *tasks, struct target *target, pid_t *task
     return result < 0 ? result : ATTACH_DONE;
 }
 
+static int target_begin_reopen(struct tasks *tasks, struct target *target,
+                               const struct target_spec *needs, struct errmsg *errmsg)
+{
+    struct sim_target *self = sim_target_of(target);
+    const int error = sim_begin_call(sim_of(tasks));
+
+    if (error)
+        return target_fail(error, errmsg);
+    list_each(target_task, &self->target_tasks, const struct target_task, target_link)
+        if (target_task->task->pid != target->task)
+            return target_explain_stale(true, errmsg);
+    if (self->spec.on_exec && self->has_execed)
+        return target_explain_stale(false, errmsg);
+    self->spec.live_tasks |= needs->live_tasks;
+    return 0;
+}
+
+/* No task can fork or exec while events are opened. */
+static int target_end_reopen(struct tasks *tasks, struct target *target, struct errmsg *errmsg)
+{
+    const struct sim_target *self = sim_target_of(target);
+    const int error = list_is_empty(&self->target_tasks) ? -ESRCH : sim_begin_call(sim_of(tasks));
+
+    return error ? target_fail(error, errmsg) : process_check(self->process, &self->spec, errmsg);
+}
+
 static struct target *tasks_next_gone(struct tasks *tasks)
 {
     struct sim_target *gone = list_first(&sim_of(tasks)->gone, struct sim_target, end_link);
@@ -347,6 +385,8 @@ const struct tasks_ops sim_tasks_ops = {
     .unfollow = target_unfollow,
     .check_new_tasks = target_check_new_tasks,
     .attach = target_attach,
+    .begin_reopen = target_begin_reopen,
+    .end_reopen = target_end_reopen,
     .take_gaps = target_take_gaps,
     .next_gone = tasks_next_gone,
     .free = tasks_free,

@@ -12,6 +12,8 @@ int sim_targets_inherit(struct sim_task *child, const struct sim_task *parent);
 /* Removes a task from its targets, because it exits or (`is_detaching`) runs a setuid program. */
 void sim_targets_drop_task(struct sim *sim, struct sim_task *task, bool is_detaching);
 
+void sim_targets_note_exec(const struct sim_task *task);
+
 /* Ends the targets that were waiting for `process`, whose last thread has exited. */
 void sim_targets_notify_exit(struct sim *sim, struct sim_task *process);
 

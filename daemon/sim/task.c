@@ -84,6 +84,7 @@ void sim_exec(struct sim *sim, pid_t task, bool setuid)
     if (!self)
         return;
     self->process->setuid = setuid;
+    sim_targets_note_exec(self);
     list_each(thread, &self->process->threads, const struct sim_task, thread_link)
         if (thread->context.sched)
             sim_bpf_on_switch(sim, thread->context.sched, thread);

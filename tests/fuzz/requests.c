@@ -8,6 +8,8 @@
  *     R1 s3 +2 G* ecycles           the same for the children of cgroup 2, whose descriptor is sent
  *     k1 /a/x                       the cgroup /a/x is created, owned by the plain user
  *     t30                           30 ms pass
+ *     S1 1 cycles,faults            caller 1 gives lease 1 new events
+ *     T1 1 4                        caller 1 ties lease 1 to the process 4
  *     Q1 8 1                        caller 1 sends request type 8 (a read) for lease 1
  *
  * Caller 0 is root. Callers 1 and 3 are one plain user, 2 and 4 are one trusted user, and 5 may
@@ -122,11 +124,28 @@ static void step_attach(struct step *step)
 static void step_query(struct step *step)
 {
     struct caller *caller = step_greeted_caller(step);
-    const enum wire_type type = step_below(step, 16);
+    const enum wire_type type = step_below(step, WIRE_TIE + 2);
     const struct record record = {.kind = RECORD_HANDLE, .handle.id = step_number(step)};
 
     caller_ask(step->site, caller, type, record.handle.id ? &record : NULL,
                *step->at == '+' ? 0 : NO_DESCRIPTOR);
+}
+
+static void step_set_events(struct step *step)
+{
+    struct caller *caller = step_greeted_caller(step);
+    struct record record = {.kind = RECORD_HANDLE, .handle.id = step_number(step)};
+
+    record.handle.events = step->at;
+    caller_ask(step->site, caller, WIRE_SET_EVENTS, &record, NO_DESCRIPTOR);
+}
+
+static void step_tie(struct step *step)
+{
+    struct caller *caller = step_greeted_caller(step);
+    const struct record record = {.kind = RECORD_HANDLE, .handle.id = step_number(step)};
+
+    caller_ask(step->site, caller, WIRE_TIE, &record, step_task(step));
 }
 
 static void step_send_bytes(struct step *step)
@@ -233,13 +252,18 @@ static void step_poll(struct step *step)
 }
 
 static void (*const steps[UINT8_MAX + 1])(struct step *step) = {
-    ['R'] = step_reserve,  ['E'] = step_encode,         ['A'] = step_attach,
-    ['Q'] = step_query,    ['B'] = step_send_bytes,     ['C'] = step_connect,
-    ['H'] = step_hang_up,  ['D'] = step_toggle_reading, ['t'] = step_pass_time,
-    ['f'] = step_fork,     ['h'] = step_start_thread,   ['e'] = step_exec,
-    ['x'] = step_exit,     ['m'] = step_move,           ['o'] = step_hotplug,
-    ['w'] = step_watchdog, ['!'] = step_fail_backend,   ['p'] = step_poll,
-    ['k'] = step_mkdir,    ['r'] = step_rmdir,          ['v'] = step_change_cgroup,
+    ['R'] = step_reserve,       ['E'] = step_encode,
+    ['A'] = step_attach,        ['Q'] = step_query,
+    ['B'] = step_send_bytes,    ['C'] = step_connect,
+    ['H'] = step_hang_up,       ['D'] = step_toggle_reading,
+    ['t'] = step_pass_time,     ['f'] = step_fork,
+    ['h'] = step_start_thread,  ['e'] = step_exec,
+    ['x'] = step_exit,          ['m'] = step_move,
+    ['o'] = step_hotplug,       ['w'] = step_watchdog,
+    ['!'] = step_fail_backend,  ['p'] = step_poll,
+    ['k'] = step_mkdir,         ['r'] = step_rmdir,
+    ['v'] = step_change_cgroup, ['S'] = step_set_events,
+    ['T'] = step_tie,
 };
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

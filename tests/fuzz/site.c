@@ -118,10 +118,13 @@ static int site_open_target(struct tasks *tasks, const struct target_spec *spec,
                             struct target **target, struct errmsg *errmsg)
 {
     struct target_spec simulated = *spec;
+    eventfd_t pid;
 
     for (size_t c = 0; c < SITE_CALLERS; c++)
         if (spec->pid == spec->viewer && spec->uid == uids[c])
             simulated.pid = current->callers[c].pid;
+    if (spec->is_tie)
+        simulated.pidfd = eventfd_read(spec->pidfd, &pid) == 0 ? (int)pid : 0;
     return sim_ops->open(tasks, &simulated, target, errmsg);
 }
 

@@ -37,7 +37,7 @@ void site_stop(struct site *site);
 /*
  * Each of these functions runs the server until it is idle, and reads and checks its replies.
  * Unless `descriptor` is NO_DESCRIPTOR, the packet carries a file descriptor, which stands for the
- * simulated cgroup with that id.
+ * simulated cgroup or process with that id.
  */
 void site_connect(struct site *site, struct caller *caller);
 void site_hang_up(struct site *site, struct caller *caller);

@@ -5,7 +5,8 @@
  * with backend calls that take time.
  *
  * The suite `property` has leases on tasks and CPUs, from users with every right. The suite
- * `random` adds cgroups, cpusets, and users with limited rights and quotas.
+ * `random` adds cgroups, cpusets, users with limited rights and quotas, new events for granted
+ * leases, and ties.
  *
  * PROPERTY_STEPS sets the number of steps for each test, and PROPERTY_SEED runs one seed.
  * PROPERTY_DIGESTS=1 prints a hash of each seed's decisions and counts, to compare two builds.
@@ -50,6 +51,10 @@ static bool outcome_is_expected(enum world_outcome outcome, unsigned features)
     case SEEN_CPUSET_GAP:
     case SEEN_INSIDE_HOLD:
         return features & WORLD_HAS_CPUSETS;
+    case SEEN_NEW_EVENTS:
+    case SEEN_OLD_EVENTS_KEPT:
+    case SEEN_TIED_EXIT:
+        return features;
     default:
         return true;
     }

@@ -169,6 +169,31 @@ struct lease *rig_granted(const struct user *user, struct lease *lease)
     return lease;
 }
 
+int rig_set_events(struct lease **lease, const char *events)
+{
+    struct user *user = CONTAINER_OF((*lease)->client, struct user, client);
+
+    broker_collect(rig.broker);
+    broker_settle(rig.broker);
+    user->error = -EINPROGRESS;
+    broker_set_events(rig.broker, *lease, events, 1);
+
+    const int error = user->error;
+    if (!error)
+        *lease = user->lease;
+    broker_settle(rig.broker);
+    return error;
+}
+
+int rig_tie(struct lease *lease, pid_t pid)
+{
+    struct errmsg errmsg;
+    const int error = broker_tie(rig.broker, lease, pid, &errmsg);
+
+    broker_settle(rig.broker);
+    return error;
+}
+
 void rig_release(struct lease *lease)
 {
     broker_release(rig.broker, lease, RECLAIM_RELEASED, "released");

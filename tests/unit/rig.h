@@ -12,7 +12,9 @@
 #include "daemon/broker/end.h"
 #include "daemon/broker/read.h"
 #include "daemon/broker/reload.h"
+#include "daemon/broker/replace.h"
 #include "daemon/broker/reserve.h"
+#include "daemon/broker/tie.h"
 #include "daemon/sim/sim.h"
 #include "daemon/sim/tracer.h"
 #include "tests/unit/dice.h"
@@ -84,6 +86,12 @@ struct lease *rig_request_cgroup(struct user *user, const struct pmuc_request *r
 /* Like rig_ask(), but fails the test unless the lease is granted. */
 #define rig_reserve(user, ...) rig_granted(user, rig_ask(user, __VA_ARGS__))
 struct lease *rig_granted(const struct user *user, struct lease *lease);
+
+/* Returns the broker's errno. On success `*lease` is the lease with its new events. */
+int rig_set_events(struct lease **lease, const char *events);
+
+/* Ties a lease to a simulated process, and returns the broker's errno. */
+int rig_tie(struct lease *lease, pid_t pid);
 
 void rig_release(struct lease *lease);
 

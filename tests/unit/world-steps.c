@@ -15,7 +15,8 @@ static struct world_client *world_pick_client(struct world *world)
 
 static bool request_inherits(const struct pmuc_request *request)
 {
-    return request->scope == PMUC_PROCESS && !(request->flags & PMUC_NO_INHERIT);
+    return request->scope == PMUC_PROCESS ? !(request->flags & PMUC_NO_INHERIT)
+                                          : request->flags & PMUC_INHERIT;
 }
 
 static void step_spawn(struct world *world)
@@ -74,6 +75,11 @@ static void step_exit(struct world *world)
     }
     world_orphan(world, leaving.tid);
     rig_poll();
+    world_each_client(client, world) {
+        world->seen[SEEN_TIED_EXIT] += client->tied_to == leaving.tid;
+        world_require(world, client->tied_to != leaving.tid || client->lease->state == LEASE_ENDED,
+                      "a lease outlived the process that it is tied to");
+    }
 }
 
 static void world_clear_cpu(struct world *world, int cpu)
@@ -168,6 +174,9 @@ static void step_request(struct world *world)
         request.scope = PMUC_SYSTEM, request.flags &= ~(uint32_t)PMUC_NO_INHERIT;
     if (request.scope != PMUC_SYSTEM)
         request.pid = request.scope == PMUC_THREAD ? target->tid : target->pid;
+    if (request.scope == PMUC_THREAD && world->features & ~WORLD_IS_SLOW &&
+        dice_one_in(&world->dice, 2))
+        request.flags |= PMUC_INHERIT;
     if (request.mode != PMUC_HOLD) {
         world_choose_events(world, 1 + dice_roll(&world->dice, request.mode ? 4 : WORLD_EVENTS - 1),
                             events, sizeof events);
@@ -232,6 +241,60 @@ static void step_control(struct world *world)
     }
     sim_stop_failing(rig.sim);
     broker_settle(rig.broker);
+}
+
+static bool client_covers_a_descendant(const struct world *world, const struct world_client *client)
+{
+    world_each_task(task, world)
+        if (task->tid && task->tid != client->request.pid &&
+            task->covered_by & 1U << (client - world->clients))
+            return true;
+    return false;
+}
+
+/* After a refusal the expected rows stay as they are, so the old counts must go on. */
+static void step_set_events(struct world *world)
+{
+    struct world_client *client = world_pick_client(world);
+    char events[1024];
+
+    if (!client->lease || client->request.mode == PMUC_HOLD ||
+        client->request.scope == PMUC_PROCESS || client->request.cgroup_pattern)
+        return;
+    const uint64_t id = client->lease->id;
+    const bool fails_a_call = world->has_faults && dice_one_in(&world->dice, 3);
+
+    world_check_rows(world, client);
+    world_choose_events(world,
+                        1 + dice_roll(&world->dice, client->request.mode ? 5 : WORLD_EVENTS - 1),
+                        events, sizeof events);
+    if (fails_a_call)
+        sim_fail_after(rig.sim, dice_roll(&world->dice, 30), -EMFILE);
+    const int error = rig_set_events(&client->lease, events);
+    sim_stop_failing(rig.sim);
+    world->last_answer_at = pmu_now(rig.pmu);
+    world_require(world, client->lease->id == id, "lease %lu changed its id", (unsigned long)id);
+    world_require(world, client_covers_a_descendant(world, client) ? error != 0 : error != -ESTALE,
+                  "lease %lu: %d for new events", (unsigned long)id, error);
+    world_require(world,
+                  error || !strstr(events, ":k") ||
+                      client->user->client.identity.rights & RIGHT_KERNEL,
+                  "lease %lu gained kernel mode", (unsigned long)id);
+    world->seen[SEEN_NEW_EVENTS] += !error;
+    world->seen[SEEN_OLD_EVENTS_KEPT] += error == -EBUSY;
+    /* A quota on descriptors shows only at the opens, when the old events have made room. */
+    client->may_lose |= error == -EDQUOT && world->features & WORLD_IS_SLOW;
+    if (!error)
+        memset(client->rows, 0, sizeof client->rows);
+}
+
+static void step_tie(struct world *world)
+{
+    struct world_client *client = world_pick_client(world);
+    const struct world_task *task = world_pick_task(world, true);
+
+    if (client->lease && task && !client->tied_to && rig_tie(client->lease, task->pid) == 0)
+        client->tied_to = task->pid;
 }
 
 static void step_fault(struct world *world)
@@ -300,6 +363,8 @@ static void world_step(struct world *world)
     world->step++;
     if (world->features & WORLD_HAS_CGROUPS && dice_one_in(&world->dice, 6))
         world_step_cgroups(world);
+    else if (world->features & ~WORLD_IS_SLOW && dice_one_in(&world->dice, 7))
+        (dice_one_in(&world->dice, 8) ? step_tie : step_set_events)(world);
     else
         steps[dice_roll(&world->dice, sizeof steps / sizeof *steps)](world);
     if (world->features & WORLD_HAS_CPUSETS)

@@ -58,6 +58,7 @@ struct world_client {
     bool may_lose;
     bool is_forbidden; /* the request goes beyond the user's rights */
     uint64_t requested_at, granted_at;
+    pid_t tied_to;
 
     /* These fields are for a lease on cgroups. */
     uint32_t paths;    /* a bit for each path that the request names and the user may count */
@@ -92,6 +93,9 @@ enum world_outcome {
     SEEN_EXACT_CONFINED,
     SEEN_CPUSET_GAP,
     SEEN_INSIDE_HOLD,
+    SEEN_NEW_EVENTS,
+    SEEN_OLD_EVENTS_KEPT,
+    SEEN_TIED_EXIT,
     WORLD_OUTCOMES,
 };
 

@@ -86,17 +86,26 @@ static void target_note_fork(struct family *family, pid_t parent, pid_t child, u
         thread_move(origin, &attach->to_close);
 }
 
-/* A fork never sleeps interruptibly, so only a thread in the state R or D can be in one. */
-static void thread_check_fork(struct thread *thread, const struct linux_target *self, int dir)
+/*
+ * A fork never sleeps interruptibly, so only a thread in the state R or D can be in one.
+ * `first_cpu_time` starts at 0, and is kept between calls.
+ */
+static bool thread_may_be_forking(int dir, uint64_t *first_cpu_time)
 {
     struct proc_stat stat;
-    const bool is_busy = self->needs_fork_checks && dir >= 0 && proc_read_stat(dir, &stat) == 0 &&
-                         strchr("RD", stat.state);
-    const uint64_t cpu_time = is_busy ? (uint64_t)proc_read_number(dir, "schedstat", 0) : 0;
 
-    if (is_busy && !thread->cpu_time)
-        thread->cpu_time = cpu_time + 1;
-    if (is_busy && cpu_time < thread->cpu_time + FORK_CPU_TIME) {
+    if (dir < 0 || proc_read_stat(dir, &stat) < 0 || !strchr("RD", stat.state))
+        return false;
+    const uint64_t cpu_time = (uint64_t)proc_read_number(dir, "schedstat", 0);
+
+    if (!*first_cpu_time)
+        *first_cpu_time = cpu_time + 1;
+    return cpu_time < *first_cpu_time + FORK_CPU_TIME;
+}
+
+static void thread_check_fork(struct thread *thread, const struct linux_target *self, int dir)
+{
+    if (self->needs_fork_checks && thread_may_be_forking(dir, &thread->cpu_time)) {
         thread_move(thread, &self->attach->to_check);
         return;
     }
@@ -260,4 +269,58 @@ int target_attach(struct tasks *tasks, struct target *target, pid_t *task, struc
         self->lasting_gaps |= PMUC_GAP_ATTACH;
     target_end_attach(self);
     return target_poll_exit_events(all, self, errmsg);
+}
+
+/* After the tracker has lost records, the target may have descendants that it does not know. */
+static int target_has_descendant(const struct linux_target *self)
+{
+    AUTO(pid_list_clear) struct pid_list living = {0};
+
+    if (!self->target.inherit || !self->family.tracker)
+        return false;
+    tracker_drain(self->family.tracker);
+    if (self->family.forks && family_list(&self->family, &living) < 0)
+        return -ENOMEM;
+    return family_may_miss_members(&self->family) || living.n > 1 ||
+           (living.n == 1 && living.pids[0] != self->target.task);
+}
+
+int target_check_reopen(struct linux_target *self, struct errmsg *errmsg)
+{
+    const int has_descendant = target_has_descendant(self);
+
+    if (has_descendant < 0)
+        return errmsg_no_memory(errmsg);
+    self->reopen = (struct reopen){.forks = self->family.forks};
+    return has_descendant || target_has_execed(self) ? target_explain_stale(has_descendant, errmsg)
+                                                     : 0;
+}
+
+int target_end_reopen(UNUSED struct tasks *tasks, struct target *target, struct errmsg *errmsg)
+{
+    struct linux_target *self = linux_target_of(target);
+    struct reopen *reopen = &self->reopen;
+    AUTO(close_fd) int dir = proc_open_thread(self->dir, target->task);
+
+    if (!reopen->deadline) {
+        const int error = self->spec.checked ? task_check_access(&self->spec, dir, errmsg)
+                          : dir < 0          ? task_explain_error(dir, errmsg)
+                                             : 0;
+
+        if (error)
+            return error;
+        self->lasting_gaps &= ~(uint32_t)PMUC_GAP_ATTACH;
+        self->lasting_gaps |= target_has_execed(self) ? PMUC_GAP_ATTACH : 0U;
+        reopen->deadline = clock_read(CLOCK_MONOTONIC) + WAIT_MAX;
+    }
+    const bool is_unsure = self->needs_fork_checks && thread_may_be_forking(dir, &reopen->cpu_time);
+
+    if (is_unsure && clock_read(CLOCK_MONOTONIC) < reopen->deadline)
+        return ATTACH_WAIT;
+    if (target->inherit && self->family.tracker)
+        tracker_drain(self->family.tracker);
+    if (is_unsure || self->family.forks != reopen->forks)
+        self->lasting_gaps |= PMUC_GAP_ATTACH;
+    reopen->deadline = 0;
+    return ATTACH_DONE;
 }

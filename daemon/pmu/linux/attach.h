@@ -16,3 +16,7 @@ int target_attach(struct tasks *tasks, struct target *target, pid_t *task, struc
 
 /* Frees the state of an attach, if there is one. */
 void target_end_attach(struct linux_target *self);
+
+/* These serve begin_reopen() and end_reopen() of struct tasks_ops. */
+int target_check_reopen(struct linux_target *self, struct errmsg *errmsg);
+int target_end_reopen(struct tasks *tasks, struct target *target, struct errmsg *errmsg);

@@ -22,7 +22,8 @@ static int target_add_exit_event(const struct linux_tasks *tasks, struct linux_t
                                  pid_t task)
 {
     const struct perf_event_attr attr =
-        perf_attr(&encoding_dummy, PMU_DISABLED | (self->target.inherit ? PMU_INHERIT : 0));
+        perf_attr(&encoding_dummy, PMU_DISABLED | (self->target.inherit ? PMU_INHERIT : 0) |
+                                       (self->spec.on_exec && self->target.task ? PMU_ON_EXEC : 0));
 
     if (!ARRAY_GROW(self->exit_events, self->n_exit_events))
         return -ENOMEM;
@@ -39,6 +40,14 @@ static int target_add_exit_event(const struct linux_tasks *tasks, struct linux_t
         return -errno;
     self->exit_event_page = page;
     return 0;
+}
+
+bool target_has_execed(const struct linux_target *self)
+{
+    struct pmu_reading reading;
+
+    return self->spec.on_exec && self->n_exit_events &&
+           (perf_read(self->exit_events[0], &reading) < 0 || reading.enabled);
 }
 
 int target_poll_pidfd(const struct linux_tasks *tasks, struct linux_target *self)
@@ -163,7 +172,11 @@ uint32_t target_take_gaps(struct tasks *tasks, struct target *target)
     struct linux_target *self = linux_target_of(target);
 
     tasks_follow_cpus(linux_tasks_of(tasks));
-    return self->lasting_gaps | (self->family.tracker ? family_take_gaps(&self->family) : 0);
+
+    const uint32_t gaps = self->family.tracker ? family_take_gaps(&self->family) : 0;
+    if (self->reopen.deadline && self->family.forks != self->reopen.forks)
+        self->lasting_gaps |= PMUC_GAP_ATTACH;
+    return self->lasting_gaps | gaps;
 }
 
 /* Exit events also hang up when a setuid exec drops them, so ask /proc if the thread has exited. */

@@ -15,6 +15,9 @@
 /* Polling starts when the target is opened, so that a queued request ends when its target does. */
 int target_poll_pidfd(const struct linux_tasks *tasks, struct linux_target *self);
 
+/* The exit event of a thread with `on_exec` is enabled at the same instant as its other events. */
+bool target_has_execed(const struct linux_target *self);
+
 /* An attach calls this before it opens a thread's events. */
 int target_follow_thread(struct linux_tasks *tasks, struct linux_target *self, pid_t task,
                          struct errmsg *errmsg);

@@ -33,6 +33,13 @@ struct linux_target {
     struct attach *attach; /* NULL unless an attach is in progress */
     bool needs_fork_checks;
 
+    /* The state between begin_reopen() and the last end_reopen(). */
+    struct reopen {
+        uint64_t forks;    /* the family's, at the start */
+        uint64_t deadline; /* 0 unless the new events are open */
+        uint64_t cpu_time;
+    } reopen;
+
     struct exit_watch pidfd_watch, events_watch;
     int *exit_events;
     size_t n_exit_events, n_live_exit_events;

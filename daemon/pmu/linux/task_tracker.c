@@ -419,16 +419,20 @@ int family_list(const struct family *family, struct pid_list *list)
     return 0;
 }
 
+bool family_may_miss_members(const struct family *family)
+{
+    return family->inherit && family->tracker->losses != family->losses_at_start;
+}
+
 uint32_t family_take_gaps(struct family *family)
 {
     const struct task_tracker *tracker = family->tracker;
 
     tracker_drain(family->tracker);
 
-    const bool may_miss_members = family->inherit && tracker->losses != family->losses_at_start;
     const bool is_untracked =
         tracker->losses != family->losses_seen ||
-        (may_miss_members && tracker->setuid_execs != family->setuid_execs_seen);
+        (family_may_miss_members(family) && tracker->setuid_execs != family->setuid_execs_seen);
 
     const bool detached = family->detached || family->n_detached;
 

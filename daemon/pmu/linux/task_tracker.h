@@ -67,6 +67,9 @@ int family_add(struct family *family, pid_t process, pid_t task);
 /* Removes a task that the family's lease may no longer count. */
 void family_drop(struct family *family, pid_t task);
 
+/* Returns whether the record of a member's fork may have been lost. */
+bool family_may_miss_members(const struct family *family);
+
 /* Returns why a member may have gone uncounted since the last call, as enum pmuc_gap. */
 uint32_t family_take_gaps(struct family *family);
 

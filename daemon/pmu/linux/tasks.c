@@ -115,8 +115,13 @@ static int target_find_thread(struct linux_target *self)
 static int target_find_ancestors(struct linux_tasks *tasks, struct linux_target *self)
 {
     struct target *target = &self->target;
+    struct list *later = &tasks->nesting;
 
-    list_append(&tasks->nesting, &self->nesting_link);
+    while (later->previous != &tasks->nesting &&
+           CONTAINER_OF(later->previous, struct linux_target, nesting_link)->target.opened >
+               target->opened)
+        later = later->previous;
+    list_append(later, &self->nesting_link);
 
     const uint64_t oldest =
         CONTAINER_OF(tasks->nesting.next, struct linux_target, nesting_link)->target.opened;
@@ -167,6 +172,33 @@ static int target_add_lost_ancestors(struct linux_tasks *tasks, struct linux_tar
         }
     }
     return 0;
+}
+
+static int target_start_nesting(struct linux_tasks *tasks, struct linux_target *self)
+{
+    int error = target_find_ancestors(tasks, self);
+
+    if (!error)
+        error = target_add_lost_ancestors(tasks, self);
+    if (error) {
+        list_remove(&self->nesting_link);
+        self->target.n_ancestors = 0;
+    }
+    return error;
+}
+
+static int target_begin_reopen(struct tasks *tasks, struct target *target,
+                               const struct target_spec *needs, struct errmsg *errmsg)
+{
+    struct linux_target *self = linux_target_of(target);
+    int error = target_check_reopen(self, errmsg);
+
+    if (error)
+        return error;
+    self->spec.live_tasks |= needs->live_tasks;
+    if (needs->may_nest && !target->n_ancestors)
+        error = target_start_nesting(linux_tasks_of(tasks), self);
+    return error ? task_explain_error(error, errmsg) : 0;
 }
 
 /* Checks access to every listed thread that lives or, without `all`, to the first of them. */
@@ -329,9 +361,7 @@ static int target_open(struct tasks *tasks, const struct target_spec *spec, stru
     if (!error && spec->task)
         error = target_find_thread(self);
     if (!error && spec->may_nest)
-        error = target_find_ancestors(all, self);
-    if (!error && spec->may_nest)
-        error = target_add_lost_ancestors(all, self);
+        error = target_start_nesting(all, self);
     if (!error && spec->watch_end)
         error = target_poll_pidfd(all, self);
     if (!error && spec->checked)
@@ -361,6 +391,8 @@ static const struct tasks_ops linux_tasks_ops = {
     .unfollow = target_stop,
     .check_new_tasks = target_check_new_tasks,
     .attach = target_attach,
+    .begin_reopen = target_begin_reopen,
+    .end_reopen = target_end_reopen,
     .take_gaps = target_take_gaps,
     .next_gone = tasks_next_gone,
     .query = tasks_query,
