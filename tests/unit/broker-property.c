@@ -175,6 +175,6 @@ Test(random, cpusets_on_hybrid)
 
 Test(random, cpusets_of_limited_users)
 {
-    check_machine("arm-server", few_watchpoints, 10000,
+    check_machine("arm-server", few_watchpoints, 20000,
                   WORLD_HAS_CGROUPS | WORLD_HAS_CPUSETS | WORLD_HAS_LIMITS);
 }

@@ -149,8 +149,8 @@ Test(wire, the_unknown_is_skipped_unless_it_must_be_understood)
     cr_assert_eq(DECODE(&record, 99, 0, 1, 0, 0xff, 4, 0, 0, 0), 1);
     cr_assert_eq(record.kind, RECORD_HANDLE);
     cr_assert_eq(DECODE(&record, 99, 0x80, 0, 0), -EOPNOTSUPP);
-    cr_assert_eq(DECODE(&record, 4, 0, 5, 0, 2, 0x70, 1, 0, 0xff), 1);
-    cr_assert_eq(DECODE(&record, 4, 0, 5, 0, 2, 0xf0, 1, 0, 0xff), -EOPNOTSUPP);
+    cr_assert_eq(DECODE(&record, 4, 0, 5, 0, 99, 0x70, 1, 0, 0xff), 1);
+    cr_assert_eq(DECODE(&record, 4, 0, 5, 0, 99, 0xf0, 1, 0, 0xff), -EOPNOTSUPP);
 }
 
 Test(wire, malformed_attributes_are_refused)

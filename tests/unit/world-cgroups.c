@@ -72,6 +72,11 @@ static void world_note_cpuset_change(struct world *world)
     if (!(world->features & WORLD_HAS_CPUSETS))
         return;
     world->has_unseen_cpuset = true;
+    /* The broker cannot know how long ago a cpuset grew, so even a prompt look may add a gap. */
+    for (struct world_client *client = world->clients; client < world->clients + WORLD_CLIENTS;
+         client++)
+        client->may_lose |= client->lease && client->request.mode == PMUC_FLEXIBLE &&
+                            lease_is_confined(client->lease);
     for (struct world_task *task = world->tasks; task < world->tasks + WORLD_TASKS; task++)
         if (task->tid && !sim_may_run(rig.sim, task->tid, task->cpu))
             task->cpu = -1;
