@@ -73,7 +73,7 @@ static struct obstacle pool_why_unusable(const struct lease *lease, const struct
         return (struct obstacle){-ENOENT, "its PMU counts on none of the lease's CPUs"};
     if (pool && !pool->constraints.model.counters)
         return (struct obstacle){-ENOENT, "its PMU has no counters on this machine"};
-    return (struct obstacle){0};
+    return (struct obstacle){0, ""};
 }
 
 static bool pool_has_leases(const struct pool *pool)
