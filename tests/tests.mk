@@ -89,6 +89,7 @@ $(O)/tests/actor: $(O)/obj/tests/conformance/actor.o
 # Workloads are measured, so they take neither the sanitizers nor the caller's CFLAGS.
 WORKLOAD_FLAGS := -pthread
 $(O)/tests/programs/tiny: WORKLOAD_FLAGS := -static -nostdlib -fno-stack-protector
+$(O)/tests/programs/opener: WORKLOAD_FLAGS := -static
 $(O)/tests/programs/uneven: WORKLOAD_FLAGS := -fno-omit-frame-pointer -fno-optimize-sibling-calls
 $(O)/tests/programs/%: tests/programs/%.c $(wildcard tests/programs/*.h)
 	@mkdir -p $(@D)
@@ -211,7 +212,7 @@ soak-guest:
 .PHONY: fuzz check-fuzz fuzzers
 FUZZ_CC ?= clang
 FUZZ_SECONDS ?= 60
-FUZZERS ?= wire stream requests events config
+FUZZERS ?= wire stream requests events config attr
 
 # Fuzzers need their own compiler and flags, and so a build directory of their own.
 fuzzers: | $(AFTER_DEPS)
@@ -221,6 +222,7 @@ fuzzers: | $(AFTER_DEPS)
 
 $(O)/fuzz-requests: $(call objects,tests/fuzz/site.c)
 $(O)/fuzz-requests: FUZZ_LDFLAGS := -Wl,--wrap=getsockopt
+$(O)/fuzz-attr: $(call objects,client/cli/run/attr.c)
 .SECONDARY: $(call objects,$(wildcard tests/fuzz/*.c))
 $(O)/fuzz-%: $(O)/obj/tests/fuzz/%.o $(O)/obj/daemon.a
 	$(LINK) -fsanitize=fuzzer $(FUZZ_LDFLAGS) -o $@ $(filter %.o,$^) $(filter %.a,$^) $(DAEMON_LIBS)

@@ -3,7 +3,7 @@
  * client/cli is pmuctl, which reaches the broker only through pmuclient.h. This file picks the
  * command. A small command is in a file beside this one, and a large one has a folder. Each has a
  * function NAME_main(), which takes the --socket given before the command, or NULL, and returns the
- * exit status. common/ serves every command, and run/ serves stat and record.
+ * exit status. common/ serves every command, and measure/ serves stat and record.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -22,6 +22,7 @@
 #include "client/cli/hold/hold.h"
 #include "client/cli/names.h"
 #include "client/cli/record/record.h"
+#include "client/cli/run/run.h"
 #include "client/cli/stat/stat.h"
 #include "client/cli/status.h"
 #include "client/cli/top/top.h"
@@ -34,6 +35,7 @@ static const struct {
 } commands[] = {
     {"stat", "count events for a command, a process or CPUs", stat_main},
     {"record", "take samples into a file that perf report reads", record_main},
+    {"run", "run perf, PAPI or any other tool through the broker", run_main},
     {"hold", "keep counters empty for a tool that opens its own", hold_main},
     {"status", "show the counters and who has them", status_main},
     {"top", "show the same, live", top_main},

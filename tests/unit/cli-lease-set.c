@@ -5,7 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "client/cli/run/lease_set.h"
+#include "client/cli/measure/lease_set.h"
 
 #define ENCODING(words, position, in_group, is_pinned)                                             \
     {                                                                                              \

@@ -2,6 +2,7 @@
 #include "client/cli/common/broker.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
 #include <spawn.h>
@@ -54,7 +55,7 @@ static const char *daemon_find(char *path, size_t size)
     return DAEMON_NAME;
 }
 
-static int daemon_spawn(int fd, pid_t *pid)
+static int daemon_spawn(struct broker *broker, int fd)
 {
     char path[PATH_MAX];
     char number[16];
@@ -71,8 +72,10 @@ static int daemon_spawn(int fd, pid_t *pid)
 
     /* Duplicating a descriptor onto itself clears close-on-exec, in the child alone. */
     int code = posix_spawn_file_actions_adddup2(&actions, fd, fd);
+    if (code == 0 && broker->is_quiet)
+        code = posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "/dev/null", O_WRONLY, 0);
     if (code == 0)
-        code = posix_spawnp(pid, program, &actions, &attributes, argv, environ);
+        code = posix_spawnp(&broker->private_pid, program, &actions, &attributes, argv, environ);
     posix_spawnattr_destroy(&attributes);
     posix_spawn_file_actions_destroy(&actions);
     if (code != 0)
@@ -94,7 +97,7 @@ int broker_open_or_start(struct broker *broker, const char *socket)
     /* The broker needs SO_PASSCRED, and could not set it before pmuctl sends its first packet. */
     setsockopt(ends[1], SOL_SOCKET, SO_PASSCRED, &on, sizeof on);
 
-    int result = daemon_spawn(ends[1], &broker->private_pid);
+    int result = daemon_spawn(broker, ends[1]);
     close(ends[1]);
     if (result < 0) {
         close(ends[0]);

@@ -2,12 +2,15 @@
 /* The connection to the machine's broker, or to a private one where none is installed. */
 #pragma once
 
+#include <stdbool.h>
+
 #include "pmuclient.h"
 
 struct broker {
     struct pmuc_conn *conn;
     struct pmuc_broker_info info;
     pid_t private_pid; /* the private broker that this process started, or 0 */
+    bool is_quiet;     /* a private broker must not keep this process's stderr open */
 };
 
 /*

@@ -17,8 +17,9 @@ enum {
     EXIT_SIGNAL_BASE = 128,
 };
 
-static _Noreturn void child_run(char **argv, int fd)
+_Noreturn void child_exec(const struct child *child, char **argv)
 {
+    const int fd = child->fd;
     char go;
 
     if (TEMP_FAILURE_RETRY(read(fd, &go, 1)) != 1)
@@ -31,7 +32,7 @@ static _Noreturn void child_run(char **argv, int fd)
     _exit(code == ENOENT || code == ENOTDIR ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN);
 }
 
-int child_fork(struct child *child, char **argv)
+int child_split(struct child *child, char **argv)
 {
     /* If pmuctl inherited an ignored SIGCHLD, the kernel would discard the child's exit status. */
     const sighandler_t inherited = signal(SIGCHLD, SIG_DFL);
@@ -44,7 +45,8 @@ int child_fork(struct child *child, char **argv)
     if (pid == 0) {
         signal(SIGCHLD, inherited);
         close(ends[0]);
-        child_run(argv, ends[1]);
+        child->fd = ends[1];
+        return 0;
     }
     if (pid > 0) {
         *child = (struct child){.name = argv[0], .pid = pid, .held = true, .fd = ends[0]};
@@ -53,7 +55,16 @@ int child_fork(struct child *child, char **argv)
         close(ends[0]);
     }
     close(ends[1]);
-    return pid > 0 ? 0 : -EIO;
+    return pid > 0 ? 1 : -EIO;
+}
+
+int child_fork(struct child *child, char **argv)
+{
+    const int result = child_split(child, argv);
+
+    if (result == 0)
+        child_exec(child, argv);
+    return result < 0 ? result : 0;
 }
 
 static void child_let_go(struct child *child)

@@ -20,6 +20,13 @@ struct child {
 
 int child_fork(struct child *child, char **argv);
 
+/*
+ * These are the two halves of child_fork(), for a child that has work to do before it waits.
+ * child_split() returns 0 in the child and 1 in the parent. `fd` then connects the two.
+ */
+int child_split(struct child *child, char **argv);
+_Noreturn void child_exec(const struct child *child, char **argv);
+
 /* Lets the child exec. If the exec fails, the child exits with 126 or 127. */
 int child_release(struct child *child);
 

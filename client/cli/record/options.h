@@ -2,7 +2,7 @@
 /* The flags of `pmuctl record`. */
 #pragma once
 
-#include "client/cli/run/target_options.h"
+#include "client/cli/measure/target_options.h"
 
 struct record_options {
     struct target_options target;

@@ -10,9 +10,9 @@
 #include "client/cli/common/print_error.h"
 #include "client/cli/common/procfs.h"
 #include "client/cli/common/signals.h"
+#include "client/cli/measure/job.h"
 #include "client/cli/record/options.h"
 #include "client/cli/record/synthesize.h"
-#include "client/cli/run/job.h"
 
 enum {
     DEFAULT_FREQUENCY = 4000,

@@ -2,7 +2,7 @@
 /* The flags of `pmuctl stat`. */
 #pragma once
 
-#include "client/cli/run/target_options.h"
+#include "client/cli/measure/target_options.h"
 #include "client/cli/stat/topology.h"
 
 struct stat_options {

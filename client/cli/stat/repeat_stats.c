@@ -6,7 +6,7 @@
 
 #include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
-#include "client/cli/run/row_table.h"
+#include "client/cli/measure/row_table.h"
 
 static void running_mean_add(struct running_mean *stats, double value)
 {

@@ -11,7 +11,7 @@
 #include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
 #include "client/cli/common/signals.h"
-#include "client/cli/run/job.h"
+#include "client/cli/measure/job.h"
 #include "client/cli/stat/options.h"
 #include "client/cli/stat/report.h"
 

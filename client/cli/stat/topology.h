@@ -2,7 +2,7 @@
 /* Sums the rows of CPUs by core, die or socket. */
 #pragma once
 
-#include "client/cli/run/row_table.h"
+#include "client/cli/measure/row_table.h"
 
 enum aggr_mode {
     AGGR_CPU, /* nothing to sum */

@@ -9,7 +9,7 @@
 
 #include "client/cli/common/broker.h"
 #include "client/cli/common/child.h"
-#include "client/cli/run/lease_set.h"
+#include "client/cli/measure/lease_set.h"
 
 struct job {
     const struct target_options *target;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "client/cli/run/target_options.h"
+#include "client/cli/measure/target_options.h"
 
 #include <ctype.h>
 #include <errno.h>

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "client/cli/run/lease_set.h"
+#include "client/cli/measure/lease_set.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -2,11 +2,11 @@
 /* The leases of one run, one for each target and part of the event list, read as one table. */
 #pragma once
 
-#include "client/cli/run/cgroup_pattern.h"
-#include "client/cli/run/lease_reader.h"
-#include "client/cli/run/row_table.h"
-#include "client/cli/run/split.h"
-#include "client/cli/run/target_options.h"
+#include "client/cli/measure/cgroup_pattern.h"
+#include "client/cli/measure/lease_reader.h"
+#include "client/cli/measure/row_table.h"
+#include "client/cli/measure/split.h"
+#include "client/cli/measure/target_options.h"
 
 struct lease_set_entry {
     struct lease_reader reader;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "client/cli/run/lease_reader.h"
+#include "client/cli/measure/lease_reader.h"
 
 #include <errno.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "client/cli/run/cgroup_pattern.h"
+#include "client/cli/measure/cgroup_pattern.h"
 
 #include <dirent.h>
 #include <errno.h>

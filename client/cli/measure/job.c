@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "client/cli/run/job.h"
+#include "client/cli/measure/job.h"
 
 #include <errno.h>
 

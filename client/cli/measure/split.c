@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "client/cli/run/split.h"
+#include "client/cli/measure/split.h"
 
 #include <errno.h>
 #include <stdlib.h>

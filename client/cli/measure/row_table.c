@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "client/cli/run/row_table.h"
+#include "client/cli/measure/row_table.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,0 +1,35 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The process that holds the seccomp listener. Trapped calls fail once the listener is closed, so
+ * the supervisor outlives `pmuctl run` for as long as the command's descendants do.
+ */
+#pragma once
+
+#include "client/cli/run/launch.h"
+#include "pmuclient.h"
+
+struct run_options {
+    const char *socket;
+    struct pmuc_request request;
+    bool is_native, is_strict;
+};
+
+enum {
+    SENDER_TERMINAL = -1,
+};
+
+/* The parent sends these, for the supervisor to pass on to the command. */
+struct relayed_signal {
+    int number;
+    pid_t sender;
+};
+
+/* The supervisor's one answer. */
+struct run_outcome {
+    int wait_status; /* as waitpid(2) gives it */
+    bool has_descendants;
+};
+
+/* All signals must be blocked. `channel` is a SOCK_SEQPACKET socket to the parent. */
+_Noreturn void supervisor_main(const struct run_options *options, struct launch *launch,
+                               int channel);
