@@ -87,6 +87,7 @@ struct perf_group {
     bool unreadable;       /* the last read failed, as for a pin that has lost its counter */
     bool has_stale_counts; /* the group is off, and holds counts that could not be read */
     bool is_offline;       /* the group was closed because its CPU went offline */
+    bool was_reopened;     /* so the open may have missed the exec that `on_exec` waits for */
     bool is_shifting;      /* see perf_group_start_shift() */
     bool was_attached;     /* a BPF map has held the events, and keeps them after a close */
     int error;             /* of the last open; -ESTALE if the cgroup has been removed */

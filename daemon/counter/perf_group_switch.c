@@ -32,6 +32,7 @@ static void perf_group_reopen(struct perf_group *group)
     struct errmsg ignored;
 
     perf_group_close(group);
+    group->was_reopened = true;
     if (!target) {
         perf_group_open(group, NULL, 0);
         return;
@@ -192,7 +193,9 @@ void perf_group_reenable(struct perf_group *group)
 void perf_group_note_exec(struct perf_group *group)
 {
     group->spec.on_exec = false;
-    perf_group_reenable(group); /* the group may have been reopened just after the exec */
+    /* The exec may have been a child's, and enabling the group would also count its parent. */
+    if (group->was_reopened)
+        perf_group_reenable(group);
 }
 
 bool perf_group_start_shift(struct perf_group *group)

@@ -29,7 +29,7 @@ static struct event {
     struct perf_event_attr attr;
     struct event *leader;
     uint64_t id;
-    bool has_childs_counts;
+    bool has_childs_counts, has_joined;
 } events[EVENTS];
 
 static uint64_t state;
@@ -65,7 +65,7 @@ static void hit_all(void)
 /* Breaks the call in one of the ways that the kernel refuses. */
 static void spoil(struct perf_event_attr *attr, int *pid, int *cpu, int *group, long *flags)
 {
-    switch (roll(10)) {
+    switch (roll(registers_used < REGISTERS ? 10 : 9)) {
     case 0:
         attr->size = 8;
         break;
@@ -137,6 +137,7 @@ static void step_open(void)
     if (fd < 0)
         return;
     *event = (struct event){.fd = (int)fd, .attr = attr, .leader = leader ? leader : event};
+    event->has_joined = leader;
     ioctl(event->fd, PERF_EVENT_IOC_ID, &event->id);
     registers_used += attr.type == PERF_TYPE_BREAKPOINT;
 }
@@ -179,6 +180,7 @@ static void step_read(void)
 
     if (!event)
         return;
+    usleep(100);
     const long size = show("read", event, read(event->fd, words, roll(8) ? sizeof words : 8));
     const uint64_t format = event->attr.read_format;
     if (size < 0)
@@ -187,7 +189,7 @@ static void step_read(void)
 
     printf("  %ld bytes", size);
     print_word("first", *word++);
-    if (format & PERF_FORMAT_TOTAL_TIME_ENABLED && format & PERF_FORMAT_TOTAL_TIME_RUNNING)
+    if ((format & 3) == 3 && !event->has_joined)
         print_word("scaled", word[0] != word[1]);
     for (int t = __builtin_popcountll(format & 3); t > 0; t--)
         print_word("time", *word++);
@@ -314,6 +316,8 @@ static void step_work(void)
 {
     char byte = 0;
 
+    /* The kernel starts a watchpoint in a running software group only at a context switch. */
+    usleep(100);
     hit_all();
     if (to_child && (write(to_child, &byte, 1) != 1 || read(from_child, &byte, 1) != 1))
         exit(2);
@@ -332,6 +336,11 @@ int main(int argc, char **argv)
         hit_all();
         return 0;
     }
+    /* With an event that is not inherited, the kernel never swaps our events with a child's. */
+    syscall(SYS_perf_event_open,
+            &(struct perf_event_attr){
+                .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY, .exclude_kernel = 1},
+            0, -1, -1, PERF_FLAG_FD_CLOEXEC);
     for (unsigned long seed = strtoul(argv[1], NULL, 10), n = strtoul(argv[2], NULL, 10); n > 0;
          n--, seed++) {
         printf("seed %lu\n", seed);

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <linux/perf_event.h>
+#include <signal.h>
 
 enum {
     KNOWN_OPEN_FLAGS =
@@ -24,7 +25,7 @@ static int open_find_site(const struct call *call, const struct attr *attr, stru
         return 0;
     site->task = pid < 0 ? 0 : call_find_task(call, pid);
     site->inherits = attr->flags & ATTR_INHERIT;
-    return site->task ? 0 : -ESRCH;
+    return site->task && (!pid || kill(site->task, 0) == 0 || errno != ESRCH) ? 0 : -ESRCH;
 }
 
 static bool open_may_join(const struct proxy *leader, const struct site *site,

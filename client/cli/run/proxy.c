@@ -82,12 +82,15 @@ static void proxy_choose_site(struct proxy *proxy, struct session *session)
     const bool on_exec = proxy->site.task && flags & ATTR_DISABLED && flags & ATTR_ENABLE_ON_EXEC;
     const bool is_read_with_leader =
         leader != proxy && leader->attr.read_format & PERF_FORMAT_GROUP;
+    /* A slice would enable this event in the opener too, and not only in children that ran exec. */
+    const bool awaits_children =
+        flags & ATTR_ENABLE_ON_EXEC && proxy->site.inherits && proxy->site.task == proxy->opener;
 
     proxy->is_enabled = on_exec || !(flags & ATTR_DISABLED);
     proxy->waits = on_exec;
     proxy->site.on_exec = on_exec || (leader->waits && proxy_awaits_exec(session, leader));
     proxy->site.pinned = session->request.mode == PMUC_PINNED || flags & ATTR_PINNED ||
-                         leader->site.pinned ||
+                         leader->site.pinned || awaits_children ||
                          (!attr_shows_scaling(&proxy->attr) && !is_read_with_leader);
 }
 

@@ -93,8 +93,13 @@ static void target_note_fork(struct family *family, pid_t parent, pid_t child, u
 static bool thread_may_be_forking(int dir, uint64_t *first_cpu_time)
 {
     struct proc_stat stat;
+    char function[128];
 
     if (dir < 0 || proc_read_stat(dir, &stat) < 0 || !strchr("RD", stat.state))
+        return false;
+    /* A call that waits for a seccomp supervisor, as under `pmuctl run`, has not begun. */
+    if (stat.state == 'D' && proc_read_text(dir, "wchan", function, sizeof function) == 0 &&
+        strstr(function, "seccomp"))
         return false;
     const uint64_t cpu_time = (uint64_t)proc_read_number(dir, "schedstat", 0);
 
