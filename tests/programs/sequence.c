@@ -123,7 +123,8 @@ static void step_open(void)
     attr.inherit = leader && roll(8) ? leader->attr.inherit : roll(2);
     attr.pinned = !roll(leader ? 10 : 4);
     attr.enable_on_exec = attr.inherit && attr.disabled && !roll(3);
-    if (!roll(8))
+    /* A call has at most one fault, since the proxy may find two faults in another order. */
+    if (!leader && !roll(4))
         spoil(&attr, &pid, &cpu, &group, &flags);
     /* A group that grows beside a living child can no longer be read. */
     if (event->fd || (leader && to_child && attr.inherit))

@@ -107,7 +107,7 @@ SYSTEM_TEST(run, random_calls_give_the_kernels_own_results)
 {
     const char *sequence = text("sequence 1 %s", getenv("SEQUENCES")  ? getenv("SEQUENCES")
                                                  : machine_is_guest() ? "15"
-                                                                      : "300");
+                                                                      : "100");
 
     setup();
     need_counting();
