@@ -86,16 +86,31 @@ static void pool_entry_hand_over(struct pool_entry *entry, uint64_t epoch)
     }
 }
 
+/*
+ * A pin that the broker had turned off is read after it is enabled, and not before. The next read
+ * would otherwise blame an outsider for the time between this read and the enable.
+ */
+static bool pool_entry_is_read_after_enable(const struct pool_entry *entry)
+{
+    const struct eventset *set = &entry->set;
+
+    return set->demand.mode == DEMAND_PINNED && set->switching &&
+           (set->was_denied || set->exceeded_budget);
+}
+
 static void pool_entry_read_counts(struct pool_entry *entry, uint64_t epoch)
 {
-    if (entry->is_active)
+    if (entry->is_active && !pool_entry_is_read_after_enable(entry))
         (entry->set.switching ? pool_entry_read : pool_entry_read_quickly)(entry, epoch);
 }
 
 static void pool_entry_enable_if_pinned(struct pool_entry *entry, UNUSED uint64_t epoch)
 {
-    if (entry->set.demand.mode == DEMAND_PINNED)
-        pool_entry_enable(entry);
+    if (entry->set.demand.mode != DEMAND_PINNED)
+        return;
+    pool_entry_enable(entry);
+    if (entry->is_active && pool_entry_is_read_after_enable(entry))
+        pool_entry_read(entry, ++entry->context->counters.epoch);
 }
 
 static void pool_entry_enable_if_flexible(struct pool_entry *entry, UNUSED uint64_t epoch)

@@ -22,6 +22,39 @@ Test(change, users_share_equal_groups_across_modes)
     }
 }
 
+/* Time passes between the read in the switch that resumes a pin and the ioctl that enables it. */
+static void check_resumed_pin(enum pmuc_scope scope)
+{
+    rig_start("amd-zen");
+    rig_slow_calls();
+
+    struct user *monitor = rig_user(0), *job = rig_user(1000);
+    struct lease *pin =
+        rig_reserve(monitor, .events = rig_events(0, 4), .scope = scope, .mode = PMUC_PINNED,
+                    .pid = scope == PMUC_SYSTEM ? 0 : rig_job(0), .flags = PMUC_PREEMPTIBLE);
+
+    rig_run(MILLISECOND);
+    rig_reserve(job, .events = rig_events(4, 4), .scope = PMUC_SYSTEM, .mode = PMUC_PINNED);
+    rig_run(MILLISECOND);
+    rig_leave(job);
+    for (int reads = 0; reads < 20; reads++) {
+        rig_run(MILLISECOND);
+        cr_assert_eq(rig_read(pin, 0).reasons, PMUC_GAP_PREEMPTED);
+    }
+    cr_assert_eq(monitor->notice, PMUC_RESUMED);
+    cr_assert_eq(monitor->notices, 2, "only `preempted` and `resumed` are due");
+}
+
+Test(change, a_cpu_wide_pin_that_resumes_blames_no_outsider)
+{
+    check_resumed_pin(PMUC_SYSTEM);
+}
+
+Test(change, a_task_pin_that_resumes_blames_no_outsider)
+{
+    check_resumed_pin(PMUC_PROCESS);
+}
+
 Test(change, monitor_yields_only_the_cpus_that_a_job_needs)
 {
     rig_start("amd-zen");
