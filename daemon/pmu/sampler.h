@@ -21,7 +21,7 @@ struct sampler_spec {
     uint64_t period; /* either `period` or `frequency` is 0 */
     uint32_t frequency;
     uint32_t fields;    /* enum pmuc_sample_field */
-    bool kernel_chains; /* call chains include kernel frames */
+    bool kernel_chains; /* call chains include kernel frames, unless exclude_kernel is set */
     bool needs_cgroup;
     bool wakes_early; /* wake up early, so that a new task can be inspected while it lives */
     size_t ring_size; /* bytes on each CPU; a power of two */

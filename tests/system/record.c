@@ -275,4 +275,7 @@ SYSTEM_TEST(record, an_ordinary_user_gets_a_private_broker_and_a_default_event)
     const char *script = perf_says("script -f -F event,ip,sym");
     assert_contains(script, strstr(record.err, "cpu-clock instead") ? "cpu-clock" : "cycles");
     assert_contains(script, "three_quarters");
+
+    process_run(0, text("%s pmuctl record -g -- %s", getuid() ? "" : as_user(ALICE), workload(60)));
+    assert_contains(perf_says("script -f -F ip,sym"), "main");
 }

@@ -26,7 +26,8 @@ void raw_record_set_attr(struct perf_event_attr *attr, const struct sampler_spec
     }
     attr->freq = spec->frequency != 0;
     attr->sample_period = attr->freq ? spec->frequency : spec->period;
-    attr->exclude_callchain_kernel = !spec->kernel_chains;
+    /* A kernel may demand kernel-mode privilege for kernel frames, even with exclude_kernel. */
+    attr->exclude_callchain_kernel = !spec->kernel_chains || attr->exclude_kernel;
     /* With PERF_SAMPLE_PERIOD, a software event with a fixed period samples every occurrence. */
     attr->sample_type |= PERF_SAMPLE_IP | (attr->freq ? PERF_SAMPLE_PERIOD : 0) |
                          (spec->fields & PMUC_SAMPLE_ADDRESS ? PERF_SAMPLE_ADDR : 0) |
