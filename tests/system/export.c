@@ -1,6 +1,10 @@
 /* SPDX-License-Identifier: MIT */
 /* pmuctl export, by itself. */
+#include <arpa/inet.h>
+#include <net/if.h>
 #include <netinet/in.h>
+#include <sched.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
 
@@ -100,6 +104,60 @@ SYSTEM_TEST(export, serves_only_the_local_users_that_it_is_told_to)
     cr_assert_eq(process_call_as(ALICE, scrape_as_caller), 0);
     cr_assert_eq(process_call_as(BOB, scrape_as_caller), -EACCES);
     exporter_stop(exporter);
+}
+
+#define PUBLIC_ADDRESS "192.0.2.1"
+
+/* Moves the test into a new network namespace, in which PUBLIC_ADDRESS is a local address. */
+static void enter_private_network(void)
+{
+    machine_need(unshare(CLONE_NEWNET) == 0, "needs the right to make a network namespace");
+
+    const struct sockaddr_in address = {AF_INET, 0, {inet_addr(PUBLIC_ADDRESS)}, {0}};
+    struct ifreq up = {.ifr_name = "lo", .ifr_flags = IFF_UP}, alias = {.ifr_name = "lo:1"};
+    const int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+
+    memcpy(&alias.ifr_addr, &address, sizeof address);
+    cr_assert(ioctl(fd, SIOCSIFFLAGS, &up) == 0 && ioctl(fd, SIOCSIFADDR, &alias) == 0);
+    close(fd);
+}
+
+static const char *caller_device;
+
+static int scrape_public_address(void)
+{
+    static const char request[] = "GET /metrics HTTP/1.0\r\n\r\n";
+    const struct sockaddr_in address = {
+        AF_INET, htons((uint16_t)scraped_port), {inet_addr(PUBLIC_ADDRESS)}, {0}};
+    const int fd = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    char status[sizeof "HTTP/1.0 200"] = "";
+
+    if (setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, caller_device,
+                   (socklen_t)strlen(caller_device)) < 0 ||
+        connect(fd, (const struct sockaddr *)&address, sizeof address) < 0 ||
+        send(fd, request, strlen(request), MSG_NOSIGNAL) < 0 ||
+        recv(fd, status, sizeof status - 1, MSG_WAITALL) < 0)
+        return -EIO;
+    if (strstr(status, " 403"))
+        return -EACCES;
+    return strstr(status, " 200") ? 0 : -EPROTO;
+}
+
+SYSTEM_TEST(export, a_local_caller_bound_to_a_device_is_not_taken_for_a_remote_one)
+{
+    need_users();
+    enter_private_network();
+
+    const struct process process =
+        process_start("pmuctl export --allow 1000 --listen " PUBLIC_ADDRESS ":0");
+
+    scraped_port = process_await_port(process, "serving http://" PUBLIC_ADDRESS ":");
+    caller_device = "";
+    cr_assert_eq(process_call_as(ALICE, scrape_public_address), 0);
+    cr_assert_eq(process_call_as(BOB, scrape_public_address), -EACCES);
+    caller_device = "lo";
+    cr_assert_eq(process_call_as(BOB, scrape_public_address), -EACCES);
+    exporter_stop((struct exporter){process, scraped_port});
 }
 
 SYSTEM_TEST(export, outlives_the_broker_and_follows_a_reload)

@@ -4,6 +4,7 @@
 #include <errno.h>
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
+#include <linux/rtnetlink.h>
 #include <linux/sock_diag.h>
 #include <netinet/in.h>
 #include <pwd.h>
@@ -67,6 +68,23 @@ static void address_store(const union address *address, uint32_t words[4], uint1
     *port = address->v4.sin_port;
 }
 
+/* Sends a netlink request, and receives the first `size` bytes of its answer. */
+static int netlink_ask(int protocol, const struct nlmsghdr *question, struct nlmsghdr *answer,
+                       size_t size)
+{
+    const int fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, protocol);
+
+    if (fd < 0)
+        return -EIO;
+
+    const bool was_answered =
+        send(fd, question, question->nlmsg_len, 0) > 0 && recv(fd, answer, size, 0) > 0;
+    close(fd);
+    if (!was_answered)
+        return -EIO;
+    return answer->nlmsg_type == NLMSG_ERROR ? ((struct nlmsgerr *)NLMSG_DATA(answer))->error : 0;
+}
+
 /* Asks sock_diag who owns the TCP socket at `source`. Returns -ENOENT if it finds none. */
 static int socket_find_owner(const union address *source, const union address *destination,
                              uint32_t interface, uid_t *uid)
@@ -86,23 +104,16 @@ static int socket_find_owner(const union address *source, const union address *d
     };
     struct {
         struct nlmsghdr header;
-        union {
-            struct inet_diag_msg found;
-            struct nlmsgerr failure;
-        };
-    } answer;
-    const int fd = socket(AF_NETLINK, SOCK_DGRAM | SOCK_CLOEXEC, NETLINK_SOCK_DIAG);
+        struct inet_diag_msg found;
+    } answer = {0};
 
-    if (fd < 0)
-        return -EIO;
     address_store(source, question.body.id.idiag_src, &question.body.id.idiag_sport);
     address_store(destination, question.body.id.idiag_dst, &question.body.id.idiag_dport);
 
-    const bool was_answered =
-        send(fd, &question, sizeof question, 0) > 0 && recv(fd, &answer, sizeof answer, 0) > 0;
-    close(fd);
-    if (!was_answered || answer.header.nlmsg_type == NLMSG_ERROR)
-        return was_answered ? answer.failure.error : -EIO;
+    const int error =
+        netlink_ask(NETLINK_SOCK_DIAG, &question.header, &answer.header, sizeof answer);
+    if (error)
+        return error;
     /* If no connection matches, the kernel returns a listener on that port, if there is one. */
     if (!answer.found.id.idiag_dport)
         return -ENOENT;
@@ -111,8 +122,46 @@ static int socket_find_owner(const union address *source, const union address *d
     return answer.found.idiag_inode ? 0 : -ENOTCONN;
 }
 
+/* Asks the routing table whether `address` is another machine's. Returns false if in doubt. */
+static bool address_is_remote(const union address *address, uint32_t interface)
+{
+    const struct in6_addr *v6 = &address->v6.sin6_addr;
+    const bool is_v6 = address->any.sa_family == AF_INET6 && !IN6_IS_ADDR_V4MAPPED(v6);
+    const unsigned short size = is_v6 ? sizeof *v6 : sizeof address->v4.sin_addr;
+    struct {
+        struct nlmsghdr header;
+        struct rtmsg route;
+        struct rtattr interface_header;
+        uint32_t interface;
+        struct rtattr address_header;
+        uint32_t address[4];
+    } question = {
+        .header = {.nlmsg_len = (uint32_t)(sizeof question - sizeof question.address + size),
+                   .nlmsg_type = RTM_GETROUTE,
+                   .nlmsg_flags = NLM_F_REQUEST},
+        .route = {.rtm_family = is_v6 ? AF_INET6 : AF_INET},
+        .interface_header = {RTA_LENGTH(sizeof interface), RTA_OIF},
+        .interface = interface,
+        .address_header = {(unsigned short)RTA_LENGTH(size), RTA_DST},
+    };
+    struct {
+        struct nlmsghdr header;
+        struct rtmsg route;
+    } answer = {0};
+
+    if (address->any.sa_family == AF_INET)
+        question.address[0] = address->v4.sin_addr.s_addr;
+    else
+        memcpy(question.address, v6->s6_addr + sizeof *v6 - size, size);
+
+    const int error = netlink_ask(NETLINK_ROUTE, &question.header, &answer.header, sizeof answer);
+    /* A local address always has a route. Under policy routing, a remote one may have none. */
+    return error ? error == -ENETUNREACH || error == -EHOSTUNREACH
+                 : answer.route.rtm_type == RTN_UNICAST;
+}
+
 /*
- * Returns -ENOENT if the peer of `fd` is not on this machine. A kernel without tcp_diag answers
+ * Returns -EREMOTE if the peer of `fd` is on another machine. A kernel without tcp_diag answers
  * ENOENT for every socket, so our own end is looked up first. -EOPNOTSUPP: that lookup failed.
  */
 static int connection_find_owner(int fd, const union address *ours, const union address *theirs,
@@ -123,17 +172,10 @@ static int connection_find_owner(int fd, const union address *ours, const union 
     getsockopt(fd, SOL_SOCKET, SO_BINDTOIFINDEX, &interface, &(socklen_t){sizeof interface});
     if (socket_find_owner(ours, theirs, interface, &(uid_t){0}) < 0)
         return -EOPNOTSUPP;
-    return socket_find_owner(theirs, ours, interface, uid);
-}
 
-static bool address_is_loopback(const union address *address)
-{
-    const struct in6_addr *v6 = &address->v6.sin6_addr;
-
-    if (address->any.sa_family == AF_INET)
-        return ntohl(address->v4.sin_addr.s_addr) >> IN_CLASSA_NSHIFT == IN_LOOPBACKNET;
-    return IN6_IS_ADDR_LOOPBACK(v6) ||
-           (IN6_IS_ADDR_V4MAPPED(v6) && v6->s6_addr[12] == IN_LOOPBACKNET);
+    /* sock_diag also misses a local socket that is bound to a device, so the address decides. */
+    const int error = socket_find_owner(theirs, ours, interface, uid);
+    return error == -ENOENT && address_is_remote(theirs, interface) ? -EREMOTE : error;
 }
 
 int allow_list_check_caller(const struct allow_list *list, int fd)
@@ -154,7 +196,7 @@ int allow_list_check_caller(const struct allow_list *list, int fd)
     if (error == -EOPNOTSUPP)
         return error;
     if (error)
-        return error == -ENOENT && !address_is_loopback(&theirs) ? 0 : -EACCES;
+        return error == -EREMOTE ? 0 : -EACCES;
     for (size_t i = 0; i < list->n_uids; i++)
         if (list->uids[i] == caller.uid)
             return 0;
