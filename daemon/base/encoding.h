@@ -36,7 +36,10 @@ struct encoding {
     uint32_t branches; /* the branch filter, including its privilege levels */
 };
 
-/* The dummy event takes no counter and needs the least privilege, but still has its two times. */
+/*
+ * The dummy event takes no counter and needs the least privilege, but still reports time_enabled
+ * and time_running.
+ */
 static const struct encoding encoding_dummy = {
     .type = PERF_TYPE_SOFTWARE,
     .config = PERF_COUNT_SW_DUMMY,

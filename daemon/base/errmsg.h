@@ -1,5 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The message for the user that goes with a negative errno. It is written where the cause is. */
+/*
+ * The message for the user that goes with a negative errno. The code that knows the cause of the
+ * error writes it.
+ */
 #pragma once
 
 #include <errno.h>

@@ -42,7 +42,7 @@ static inline void list_join(struct list *ring, struct list *other)
     ring->previous = other_last;
 }
 
-/* This is harmless on an initialized link that is in no list. */
+/* Removes `link` from its list. This is harmless on an initialized link that is in no list. */
 static inline void list_remove(struct list *link)
 {
     link->previous->next = link->next;
