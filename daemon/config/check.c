@@ -19,7 +19,10 @@ static bool text_is_list(const char *text)
     return end && strpbrk(end, ",{}");
 }
 
-/* The check resolves the alias's name, not its text, because "x = x:u" has two meanings of x. */
+/*
+ * The check resolves the alias's name, not its text. Only that way does the x on the right of "x =
+ * x:u" mean the built-in event, as it will in use.
+ */
 static int alias_check(const struct event_alias *alias, const struct catalog *catalog,
                        struct errmsg *errmsg)
 {

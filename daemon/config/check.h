@@ -5,8 +5,8 @@
 #include "daemon/config/config.h"
 
 /*
- * Checks that the events and PMUs of aliases, standing leases and pools exist. Even after a
- * failure, the catalog is left borrowing the aliases of `settings`.
+ * Checks that the events and PMUs which aliases, [lease] sections and [pool] sections name exist.
+ * Even after a failure, the catalog is left borrowing the aliases of `settings`.
  */
 int config_check_events(const struct settings *settings, struct catalog *catalog,
                         struct errmsg *errmsg);

@@ -26,5 +26,5 @@ int config_load_text(struct settings **settings, const char *text, size_t length
 /* `settings` may be NULL. */
 void config_free(struct settings *settings);
 
-/* For tests: returns each kind of section in turn, and NULL after the last. */
+/* For tests: returns the kind of section at `index`, or NULL past the last. */
 const struct section *section_at(size_t index);

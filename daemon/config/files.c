@@ -25,7 +25,10 @@ static int path_error(const char *path, int code, struct errmsg *errmsg)
     return errmsg_set(errmsg, code > 0 ? -code : -EIO, "cannot read %s: %s", path, strerror(code));
 }
 
-/* A pipe would block the read and be empty at the next reload. /dev/null counts as a file. */
+/*
+ * Only a file or /dev/null is accepted. A pipe would block the read, and be empty at the next
+ * reload.
+ */
 static int path_check_kind(const char *path, struct errmsg *errmsg)
 {
     struct stat status;
@@ -97,7 +100,10 @@ static int file_list_add_directory(struct file_list *list, const char *directory
     return error;
 }
 
-/* With --config /tmp/try.conf, any user could have made /tmp/conf.d to add rules of their own. */
+/*
+ * The owner of conf.d is checked because, with --config /tmp/try.conf, any user could have made
+ * /tmp/conf.d to add rules of their own.
+ */
 static bool owner_is_untrusted(uid_t owner, const char *parent, const char *path)
 {
     struct stat status;

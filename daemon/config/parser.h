@@ -45,8 +45,8 @@ struct key {
     const char *noun; /* completes the message "'x' is not ..." */
 
     int (*set)(struct parser *parser, char *value); /* may modify `value` */
-    int (*check)(struct parser *parser);            /* optional; runs after each of its lines */
-    unsigned limit;                                 /* the enum limit that a rule's key sets */
+    int (*check)(struct parser *parser); /* optional; runs after each line with this key */
+    unsigned limit;                      /* the enum limit that a rule's key sets */
 };
 
 #define FIELD(type, member) .offset = offsetof(type, member), .size = sizeof(((type *)0)->member)
@@ -94,7 +94,7 @@ struct parser {
     size_t n_states;
     void *object;             /* what the current section fills in; by default, `settings` */
     const struct key *key;    /* the key that is being set */
-    size_t n_earlier_aliases; /* this many of the first aliases come from earlier files */
+    size_t n_earlier_aliases; /* how many aliases, at the front, came from earlier files */
 };
 
 /* Applies the files in order. An error message starts with FILE:LINE. */

@@ -108,7 +108,7 @@ static int reader_advance(struct reader *reader)
     return 0;
 }
 
-/* Where inih would cut the value, inih gets only "KEY=". */
+/* Copies the pending line for inih. If inih would cut the value short, it gets only "KEY=". */
 static void reader_give_line(struct reader *reader, char *out, size_t size)
 {
     const char *line = reader->pending;
@@ -132,7 +132,9 @@ static char *reader_next_line(char *out, int size, void *argument)
         reader->error = reader_advance(reader);
     if (!reader->pending)
         return NULL;
-    /* Some builds of inih take a full buffer to mean that the line goes on. */
+    /*
+     * Some builds of inih take a full buffer to mean that the line goes on, so one byte stays free.
+     */
     reader_give_line(reader, out, (size_t)size - 1);
     return out;
 }

@@ -41,7 +41,10 @@ static int set_events(struct parser *parser, char *value)
     return text_append(&request->events, needs_comma, value, parser->errmsg);
 }
 
-/* An escaped comma also divides the list, but joining the items puts that comma back. */
+/*
+ * Adds one item to the cgroup pattern. The parser splits the list even at an escaped comma, but
+ * joining the items here puts that comma back.
+ */
 static int add_cgroup(struct parser *parser, char *path)
 {
     static const char mount[] = "/sys/fs/cgroup";

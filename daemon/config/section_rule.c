@@ -87,7 +87,7 @@ static int add_account(struct parser *parser, struct id_list *list, bool is_user
                     parser->file->path, parser->line, noun, name);
         return 0;
     } else if (error) {
-        /* Ignoring the name would give that user or group whatever the rule denies. */
+        /* A failed lookup is an error: skipping the name would grant whatever the rule denies. */
         return errmsg_set(parser->errmsg, error, "cannot look up the %s '%.80s': %s", noun, name,
                           strerror(-error));
     }
