@@ -5,7 +5,8 @@
 #include "daemon/events/generic.h"
 
 enum {
-    PMU_TYPE_SHIFT = 32, /* a hardware or cache event has its PMU's type from this config bit up */
+    /* A generic event names its PMU's type in the config bits from this one up. */
+    PMU_TYPE_SHIFT = 32,
 };
 
 /* The Arm driver's mapping of generic events. The first row whose event the PMU has applies. */
@@ -36,7 +37,9 @@ static const struct {
     {"branch-load-misses", "br_mis_pred"},
 };
 
-/* Without a PMU type, the kernel would give the event to the same core type every time. */
+/*
+ * The encoding must name the PMU, or the kernel would always give the event to the same core type.
+ */
 struct encoding core_type_bind(const struct catalog *catalog, const struct source *core,
                                struct encoding encoding)
 {

@@ -4,6 +4,6 @@
 
 #include "daemon/events/catalog.h"
 
-/* Returns the encoding that counts only on `core`. It differs only on a hybrid machine. */
+/* Returns the encoding that counts only on `core`. Only a hybrid machine needs a changed one. */
 struct encoding core_type_bind(const struct catalog *catalog, const struct source *core,
                                struct encoding encoding);

@@ -16,8 +16,10 @@ void event_clear(struct event *event)
 int event_add_part(struct event *event, const struct source *source, struct encoding encoding,
                    struct errmsg *errmsg)
 {
-    /* The config of a kprobe or uprobe is a pointer into the broker's memory. Every event syntax
-     * reaches this check. */
+    /*
+     * Kprobes and uprobes are refused, because their config is a pointer into the broker's memory.
+     * Every event syntax reaches this check.
+     */
     if (source && source->kind == SOURCE_PROBE)
         return errmsg_set(errmsg, -EINVAL,
                           "the %s PMU is not offered; define the probe with 'perf probe' and name "

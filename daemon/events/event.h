@@ -23,7 +23,7 @@ struct event {
     double scale;
     unsigned group;       /* from 0; a group's events are adjacent; a lone event is a group */
     bool pinned;          /* some event of the group has :D */
-    bool has_levels;      /* the text chose privilege levels (u, k or h) */
+    bool has_levels;      /* the text has a modifier u, k or h */
     bool raw;             /* given by number (rNNN or terms) rather than by name */
     bool wants_precision; /* the text has :P */
     bool samples_group;   /* the text has :S */

@@ -181,7 +181,10 @@ static bool share_a_source(const struct event *a, const struct event *b)
     return false;
 }
 
-/* A group is split by core type, so two core events with no type in common never run together. */
+/*
+ * Refuses a group in which two core events have no core type in common. A group is split by core
+ * type, so those two could never run together.
+ */
 static int group_check_cores(const struct event *events, size_t n_events, struct errmsg *errmsg)
 {
     for (const struct event *event = events; event < events + n_events; event++)

@@ -168,7 +168,10 @@ static void list_row(struct listing *listing, enum name_kind kind, const struct 
     }
 }
 
-/* The x86 driver lists its supported generic events in sysfs, under perf's names. */
+/*
+ * Returns whether sysfs lists the generic event. The x86 driver lists those that it supports, under
+ * perf's names.
+ */
 static bool source_has_any_spelling(const struct source *core, const struct spellings *row)
 {
     for (size_t i = 0; i < SPELLINGS_MAX && row->names[i]; i++)

@@ -113,7 +113,10 @@ static bool has_attribute(const char *attributes, const char *name)
     return false;
 }
 
-/* libpfm4 excludes guests, and on some models the hypervisor, by default. This undoes that. */
+/*
+ * Returns only the exclude bits that the text asked for. By default libpfm4 also excludes guests,
+ * and on some models the hypervisor.
+ */
 static uint16_t asked_exclusions(struct event *event, const char *attributes,
                                  const struct perf_event_attr *attr)
 {
@@ -194,7 +197,7 @@ static int add_boxes(struct event *event, const struct catalog *catalog, const s
     return err;
 }
 
-/* Intel's architectural events have one code on every core type. */
+/* Intel's architectural events have the same code on every core type, so each type gets a part. */
 static int add_parts(struct event *event, const struct catalog *catalog, struct encoding encoding,
                      bool is_architectural, struct errmsg *errmsg)
 {

@@ -50,7 +50,10 @@ static unsigned bit_if(const char *letters, char letter, enum exclusion bit)
     return strchr(letters, letter) ? (unsigned)bit : 0;
 }
 
-/* The first modifier that chooses among `bits` excludes the others. Later ones only include. */
+/*
+ * Returns the new exclude bits. The first modifier that chooses among `bits` excludes the others,
+ * as :u excludes the kernel. A later modifier only clears its own bit.
+ */
 static unsigned exclude_all_but(unsigned exclude, unsigned bits, unsigned chosen, bool first)
 {
     return (chosen && first ? exclude | bits : exclude) & ~chosen;

@@ -260,7 +260,7 @@ int pmu_event_resolve_alias(struct event *event, const char *name, const struct 
 
         if ((on_core && source->kind != SOURCE_CORE) || !source_find_alias(source, name))
             continue;
-        /* A sum over different PMUs, such as core and package residency, would mean nothing. */
+        /* One name may not match unlike PMUs: a sum of core and package residency means nothing. */
         if (!on_core && event->n_parts && !source_same_family(event->parts[0].source, source))
             return errmsg_set(errmsg, -EINVAL,
                               "unlike PMUs have this event; write %s/%s/ or %s/%s/",

@@ -17,7 +17,7 @@ struct alias {
     char *terms;
     char *unit;
     double scale;
-    bool is_snapshot; /* a read gives a level, such as a temperature, not a running count */
+    bool is_snapshot; /* a read gives a current value, such as a temperature, not a running count */
 };
 
 struct source_names {
@@ -35,7 +35,7 @@ enum source_kind {
     SOURCE_TRACEPOINT,
     SOURCE_PROBE, /* kprobe and uprobe, refused because their config is a pointer */
     SOURCE_TRACE, /* writes to an AUX buffer; see trace_device.h */
-    SOURCE_IBS,   /* AMD's instruction-based sampling: one event per CPU, never just counted */
+    SOURCE_IBS,   /* AMD's instruction-based sampling: one event per CPU, for sampling only */
     SOURCE_OTHER, /* msr and the like */
 };
 

@@ -7,7 +7,10 @@
 /* Reads a small file without its final newline. Returns -EFBIG if the file does not fit. */
 int sysfs_read(int dir, const char *path, char *text, size_t size);
 
-/* Opens bus/event_source/devices, the `devices` below. Returns the descriptor or an -errno. */
+/*
+ * Opens bus/event_source/devices, which the functions below take as `devices`. Returns the
+ * descriptor or a negative errno.
+ */
 int sysfs_open_devices(const char *sysfs);
 
 int sysfs_read_type(int devices, const char *name, uint32_t *type, enum source_kind *kind);

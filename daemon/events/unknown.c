@@ -129,7 +129,7 @@ int unknown_explain_pmu(const char *name, const struct catalog *catalog, struct 
         if (source->kind != SOURCE_UNCORE)
             suggestions_offer(&built_in, source->name);
     }
-    /* A near miss of a built-in PMU is taken to be a typo. */
+    /* A name close to a built-in PMU's is a typo (-ENOENT), so no driver is awaited (-ENXIO). */
     const int error = built_in.n_names ? -ENOENT : -ENXIO;
     errmsg_write(errmsg, "this machine has no PMU '%s'", name);
     if (suggestions_append(&suggestions, errmsg))
