@@ -53,8 +53,10 @@ int policy_check_request(const struct identity *identity, const struct pmuc_requ
     return error;
 }
 
-/* Context switches and migrations occur only in kernel mode. Counting them needs no right, because
- * /proc already shows a task's own counts. */
+/*
+ * Context switches and migrations occur only in kernel mode. Counting them still needs no right,
+ * because /proc already shows a task's own counts.
+ */
 static bool encoding_is_scheduling(const struct encoding *encoding)
 {
     return encoding->type == PERF_TYPE_SOFTWARE &&
@@ -70,7 +72,10 @@ bool part_counts_any_thread(const struct event_part *part)
            type != PERF_TYPE_HW_CACHE && (part->encoding.config & X86_ANY_THREAD);
 }
 
-/* User addresses end a page below the power of two that is above the broker's stack. */
+/*
+ * Returns whether a breakpoint is on a kernel address. User space is taken to end one page below
+ * the first power of two above the broker's own stack.
+ */
 bool encoding_watches_kernel(const struct encoding *encoding)
 {
     const uint64_t stack = (uintptr_t)__builtin_frame_address(0);
@@ -98,7 +103,9 @@ static int part_check(const struct identity *identity, const struct event *event
     if (part_counts_any_thread(part))
         return policy_require(identity, RIGHT_SYSTEM, "count the sibling thread, as with ",
                               event->name, errmsg);
-    /* A software event's number says no more than its name. */
+    /*
+     * A software event's number reveals no more than its name, so it needs no right to raw events.
+     */
     return event->raw && !(kind == SOURCE_SOFTWARE && part->encoding.config < SOFTWARE_NAMED)
                ? policy_require(identity, RIGHT_RAW, "count the raw event ", event->name, errmsg)
                : 0;
@@ -169,7 +176,10 @@ int policy_narrow_events(const struct event_policy *policy, const struct event_l
     for (size_t e = 0; e < list->n_events; e++) {
         struct event *event = &list->events[e];
 
-        /* A hold counts nothing, and an event's levels do not change which counters it needs. */
+        /*
+         * A hold's events are limited to user mode. A hold counts nothing, and an event's privilege
+         * levels do not change which counters it needs.
+         */
         for (size_t p = 0;
              policy->request->mode == PMUC_HOLD && event_has_levels(event) && p < event->n_parts;
              p++)

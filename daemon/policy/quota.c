@@ -9,8 +9,8 @@
 #include "daemon/base/time.h"
 
 /*
- * Quick requests are free, because connections are served in turn. A user's slow requests get half
- * of the event loop's time.
+ * A request that takes less than this is not charged, because the event loop serves connections
+ * round-robin. A user's slower requests get half of the event loop's time.
  */
 #define FREE_TIME (200 * MICROSECOND)
 #define BURST_TIME (500 * MILLISECOND)

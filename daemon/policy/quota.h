@@ -13,7 +13,7 @@
 #include "daemon/policy/identity.h"
 
 enum {
-    QUEUED_MAX = 64,         /* a user's queued requests, which every change retries */
+    QUEUED_MAX = 64,         /* a user's queued requests; every change retries them all */
     NESTED_MAX = 128,        /* a user's leases on one pool that count the same task */
     CGROUP_ENTRIES_MAX = 64, /* a user's cgroups that have kernel events on one pool */
     CPU_DEBTS = 64,
@@ -38,7 +38,7 @@ struct user_quota {
     size_t shared_descriptors; /* the descriptors of shared CPU-wide groups that the user reads */
     unsigned queued;
     unsigned deferred_closes;  /* descriptors from this user that are still being closed */
-    uint64_t busy_until;       /* when the user's requests will have paid for their loop time */
+    uint64_t busy_until;       /* until then, the user is over their share of event loop time */
     uint64_t refreshing_until; /* like `busy_until`, for refreshing the user's shared pages */
 };
 

@@ -67,7 +67,10 @@ void rules_assign(const struct settings *settings, const struct paranoid_group *
             sets |= settings->rules[r].sets;
         }
     }
-    /* Sampling needs rings and events on each CPU. These limits fit 64 MPI ranks or 256 threads. */
+    /*
+     * Sampling needs rings and events on each CPU, so the default limits are raised. They then fit
+     * 64 MPI ranks or 256 threads.
+     */
     if ((identity->rights & RIGHT_SAMPLING) && !(sets & 1U << LIMIT_DESCRIPTORS))
         identity->limits[LIMIT_DESCRIPTORS] += 1536 * (int64_t)n_cpus;
     if ((identity->rights & RIGHT_SAMPLING) && !(sets & 1U << LIMIT_MEMORY))

@@ -33,10 +33,10 @@ struct id_list {
 struct rule {
     bool has_users, has_groups; /* a name that does not exist leaves a list empty */
     struct id_list users, groups;
-    struct word_list cgroups; /* fnmatch patterns for its cgroup v2 path or one above it */
+    struct word_list cgroups; /* fnmatch patterns for the client's v2 cgroup, or one above */
 
     unsigned allow, deny;      /* enum right */
-    struct word_list readable; /* fnmatch patterns for the standing leases that it may read */
+    struct word_list readable; /* fnmatch patterns for [lease] names that the client may read */
     unsigned sets;             /* a bit for each enum limit that the rule gives */
     int64_t limits[LIMITS];
 };
@@ -44,7 +44,10 @@ struct rule {
 /* A standing lease is one that the configuration names and the broker owns. */
 struct standing {
     char *origin; /* "FILE:LINE", for messages */
-    /* `label` is the name, and the scope is CPUs or a cgroup pattern. Only `cgroup` is NULL. */
+    /*
+     * In this request, `label` is the lease's name, and the scope is CPUs or a cgroup pattern.
+     * `cgroup` is the only string that is NULL.
+     */
     struct pmuc_request request;
 };
 
@@ -54,8 +57,8 @@ enum cgroup_method {
 };
 
 enum rotation_interval {
-    ROTATION_AUTO,   /* perf_event_mux_interval_ms is 1 while a lease gains from that */
-    ROTATION_KERNEL, /* the broker never changes it */
+    ROTATION_AUTO,   /* perf_event_mux_interval_ms is set to 1 while that helps a lease */
+    ROTATION_KERNEL, /* the broker never changes perf_event_mux_interval_ms */
 };
 
 struct settings {
