@@ -18,7 +18,7 @@ struct backend {
     struct samplers *samplers;
     struct tracers *tracers;
 
-    /* The broker keeps here what it last learnt from `pmu`. */
+    /* The broker caches here what it last learnt from `pmu`. */
     struct cpuset online_cpus;
     struct cpuset usable_cpus;  /* online, and not excluded by the configuration */
     struct cpuset onlined_cpus; /* came online, and leases have not been extended to them yet */

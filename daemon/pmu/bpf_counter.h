@@ -5,8 +5,8 @@
  * A slot stands for one CPU-wide event, which has a handle on each CPU. When a CPU switches
  * cgroups, and at a flush, the BPF program updates each watched cgroup that was running, and its
  * watched ancestors. It adds the time since the last update and, for each slot, the count and the
- * time in which the event was not counting. Totals only grow, so each reader keeps its own
- * baselines.
+ * time in which the event was not counting. Totals only grow, so each reader subtracts the totals
+ * that it saw last.
  */
 #pragma once
 

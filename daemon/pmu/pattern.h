@@ -2,7 +2,7 @@
 /*
  * A cgroup pattern is a comma-separated list of paths, whose components are fnmatch(3) patterns. A
  * backslash escapes one of , * ? [ ] \ and is otherwise literal, as in systemd's "a\x2db.slice".
- * The component ** matches any number of levels, and at the end of a path one or more.
+ * The component ** matches any number of directories, and at the end of a path one or more.
  */
 #pragma once
 

@@ -76,7 +76,10 @@ struct pmu_ops {
     /* Frees the event's counter at once. If its `type` uses no counter, it may be closed later. */
     void (*close)(struct pmu *pmu, int handle, uint32_t type);
 
-    /* Switches one event and its inherited copies. Enabling also ends a pinned error state. */
+    /*
+     * Enables or disables one event and its inherited copies. Enabling also takes a pinned event
+     * out of the error state.
+     */
     int (*enable)(struct pmu *pmu, int handle, bool on);
 
     /* Reads a group by its leader. Returns -ENODATA if a pinned group has lost its counters. */
@@ -110,8 +113,10 @@ struct pmu_ops {
      * Only a backend with cgroups needs this. */
     void (*run_on_cpu)(struct pmu *pmu, int cpu);
 
-    /* Sets the rotation interval of every core PMU to 1 ms, or puts the old one back. That reaches
-     * only online CPUs, and a timer that is already running keeps its next expiry. */
+    /*
+     * Sets the rotation interval of every core PMU to 1 ms, or puts the old one back. The change
+     * reaches only online CPUs, and a timer that is already running keeps its next expiry.
+     */
     void (*shorten_rotation)(struct pmu *pmu, bool on);
 
     /* Returns a core PMU's rotation interval in nanoseconds, or 0 if it is unknown. */

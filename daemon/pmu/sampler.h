@@ -70,5 +70,5 @@ struct samplers_ops {
 
 struct samplers {
     const struct samplers_ops *ops;
-    int fd; /* readable when next_ready() should be called; -1 if the caller knows by itself */
+    int fd; /* readable when next_ready() should be called; -1 if no wake-up is needed */
 };

@@ -23,7 +23,7 @@ struct target_spec {
     bool inherit;
     bool on_exec;
     bool watch_end;  /* report the target's end; needless if the lease cannot outlive it */
-    bool is_tie;     /* the target is never followed, and ends when its process exits */
+    bool is_tie;     /* only the process's exit matters; its tasks are never followed */
     bool is_owner;   /* `pid` owns the lease, so the lease ends before the pid can be reused */
     bool may_nest;   /* fill in `target.ancestors` */
     bool live_tasks; /* after follow(), list() must include the target's descendants */
@@ -39,7 +39,7 @@ struct target {
     pid_t task; /* 0 for the whole process */
     bool inherit;
     uint64_t opened;
-    /* The process, then its parent, and so on up to one that is older than every open target. */
+    /* The target's process, then its parent, and so on up to one older than every open target. */
     struct ancestor *ancestors;
     size_t n_ancestors;
     void *context; /* for the caller's use */
@@ -129,7 +129,10 @@ struct tasks_ops {
     /* Lists the threads and, after follow(), their living descendants. The caller frees `list`. */
     int (*list_family)(struct tasks *tasks, struct target *target, pid_t **list, size_t *n);
 
-    /* Returns enum new_tasks since list(). After an error, the new events must not be read. */
+    /*
+     * Returns what the target has started since list(), as enum new_tasks. After an error, the new
+     * events must not be read.
+     */
     int (*check_new_tasks)(struct tasks *tasks, struct target *target, struct errmsg *errmsg);
 
     /* Returns, as enum pmuc_gap, why a task may have gone uncounted since the last call. */
@@ -149,7 +152,7 @@ struct tasks_ops {
 
 struct tasks {
     const struct tasks_ops *ops;
-    int fd; /* readable when next_gone() should be called; -1 if the caller knows by itself */
+    int fd;            /* readable when next_gone() should be called; -1 if no wake-up is needed */
     bool cpus_onlined; /* set by the caller when a CPU has come online */
     bool sees_execs;   /* take_gaps() is up to date even if next_gone() has not been called */
 };

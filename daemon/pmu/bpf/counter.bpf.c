@@ -2,14 +2,15 @@
 /*
  * The BPF programs that count by cgroup.
  *
- * Each CPU remembers its current cgroup. A switch to another cgroup reads the slots, and credits
- * their deltas to the watched cgroups that were running. A switch reads nothing unless one side is
- * watched, and visits only the levels of the hierarchy that have a watched cgroup.
+ * Each CPU remembers its current cgroup. A switch to another cgroup reads the slots (one perf event
+ * each), and credits their deltas to the watched cgroups that were running. A switch reads nothing
+ * unless the old or the new cgroup is watched, and visits only the depths of the hierarchy that
+ * have a watched cgroup.
  *
- * A task's move between cgroups takes effect at some instant of the write that asks for it. If the
- * task runs on another CPU that has not noticed by the end of that write, the writer leaves that
- * CPU the time and wakes the broker. No counter was read at that time, so the counts on either side
- * of it are estimates, and are marked with missed time.
+ * A task's move between cgroups takes effect at some instant of the write that asks for it. The
+ * task may be running on another CPU that has not noticed the move by the end of that write. The
+ * writer then stores the time for that CPU, and wakes the broker. No counter was read at that time,
+ * so the counts before and after it are estimates, and are marked with missed time.
  *
  * Some kernels skip the sched_switch tracepoint. The sched_exit_tp tracepoint, or else the
  * context-switches event, comes just after it and makes up for that. If the task that leaves a CPU
@@ -159,7 +160,7 @@ static __always_inline bool slot_measure(__u64 number, struct counter_cpu *state
     return true;
 }
 
-/* Four slots are enough to save calls, and few enough to be verified quickly. */
+/* Measures a batch of four slots: enough to save calls, and few enough to be verified quickly. */
 __noinline int batch_measure(__u64 batch, __u32 cpu, __u32 used)
 {
     struct counter_cpu *state = cpu_state(cpu);
@@ -216,9 +217,11 @@ __noinline int cgroup_credit(__u32 cpu, __u64 id, __u64 time, __u64 share)
     return 0;
 }
 
-/* Divides an interval in which a task moved. The cgroup that it entered misses all its time. The
- * cgroup that it left gets counts in proportion to time, but also misses a span as long as the time
- * since the move. */
+/*
+ * Divides an interval in which a task moved between cgroups. For the cgroup that the task entered,
+ * all the time since the move is missed time. The cgroup that it left gets counts in proportion to
+ * time, except that a span as long as the time since the move is marked as missed there too.
+ */
 __noinline int cgroups_split(__u32 cpu, __u64 left, __u64 entered)
 {
     const struct counter_cpu *state = cpu_state(cpu);
@@ -320,7 +323,7 @@ __noinline int cpu_update(__u32 on, __u32 off)
     const __u32 cpu = bpf_get_smp_processor_id();
     struct counter_cpu *state = cpu_state(cpu);
 
-    /* A move can interrupt a flush of the broker's own CPU; cpu_note_move() then reports it. */
+    /* A move can interrupt a flush on the broker's own CPU. It is then left to cpu_note_move(). */
     if (!state || state->switching.busy)
         return 0;
     state->switching.busy = true;
@@ -330,7 +333,9 @@ __noinline int cpu_update(__u32 on, __u32 off)
     const struct cgroup *cgroup = BPF_CORE_READ(task, cgroups, dfl_cgrp);
     const __u64 moved_at = state->move.at;
 
-    /* A noted move is stale if the task has left the CPU, or if the move was already noticed. */
+    /*
+     * The move that another CPU noted is ignored if the task has left, or was already seen to move.
+     */
     if (moved_at) {
         if (state->move.task == state->task && state->move.from == state->cgroup)
             state->switching.moved_at = moved_at;
@@ -557,8 +562,10 @@ int counter_flush(const __u64 *arguments)
     const __u64 task = bpf_get_current_task();
     struct counter_cpu *state = cpu_state(bpf_get_smp_processor_id());
 
-    /* The flush has interrupted a task that runs no program, or one just before its
-     * sched_exit_tp. */
+    /*
+     * The flush has interrupted a task that the hooks did not see arrive: no program runs in it, or
+     * its sched_exit_tp is still to come. The counts since the last read are dropped.
+     */
     if (state && control.has_switch_in && state->address != task && !state->switching.busy) {
         state->address = task;
         state->has_baseline = 0;

@@ -3,7 +3,8 @@
  * Implements bpf_counter_ops on the maps of counter.bpf.c.
  *
  * Loading takes a tenth of a second. Attaching takes half that if any tracepoint has just lost its
- * last user, as ours have after each lease. So prepare() does both, usually on the worker thread.
+ * last user, as ours have after each lease. Both are therefore done in prepare(), which usually
+ * runs on the worker thread.
  */
 #include <bpf/bpf.h>
 #include <malloc.h>
@@ -92,7 +93,10 @@ static void counter_flush(struct bpf_counter *base, int cpu, uint32_t on, uint32
         self->cpus[cpu].on &= ~off;
 }
 
-/* The kernel allocates map entries from a small reserve, which it refills in the background. */
+/*
+ * The kernel allocates map entries from a small reserve, which it refills in the background. An
+ * insert can therefore fail for a moment.
+ */
 static int counter_insert(struct counter *self, uint64_t id)
 {
     memset(self->readings, 0, self->programs.n_cpus * sizeof *self->readings);
@@ -232,7 +236,10 @@ static int counter_prepare(struct bpf_counter *base, struct errmsg *errmsg)
     return error;
 }
 
-/* A slot in use keeps the programs attached, since attaching is slower than cgroups can change. */
+/*
+ * The programs stay attached while a slot is in use, even if no cgroup is watched. Attaching again
+ * would take longer than a new cgroup takes to appear.
+ */
 static void counter_detach_if_unused(struct counter *self)
 {
     if (self->watched.n_entries || self->control->used ||

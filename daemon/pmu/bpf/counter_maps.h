@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
-/* The memory that counter.c shares with counter.bpf.c. A level is a depth in the cgroup hierarchy.
- * Sets of slots and levels are bit masks. */
+/*
+ * The memory that counter.c shares with counter.bpf.c. A level is a depth in the cgroup hierarchy.
+ * A slot is one perf event that the programs read. Sets of slots and of levels are bit masks.
+ */
 #pragma once
 
 #include "daemon/pmu/bpf_counter_reading.h"
@@ -26,13 +28,13 @@ struct cgroup_notice {
 };
 
 struct counter_control {
-    __u64 levels; /* the levels that have a watched cgroup */
+    __u64 levels; /* a bit for each depth that has a watched cgroup */
     __u32 used, timed;
     __u32 subscribers[BPF_FEATURES];
     __u64 has_switch_in; /* the sched_exit_tp tracepoint is hooked */
 
     /* Only mkdir, rmdir and a move write these, under the kernel's lock on the hierarchy. */
-    __u64 new_levels; /* the levels at which counter_mkdir() has watched a cgroup */
+    __u64 new_levels; /* depths at which counter_mkdir() has watched a cgroup */
     __u64 lost_notifications;
     __u64 moves;
 };
@@ -44,7 +46,7 @@ struct counter_cpu {
     __u64 switches;     /* rq->nr_switches when a task last arrived */
     __u32 owner;        /* the task's BPF_TASK_OWNER(), with BPF_FEATURE_OWNERS */
     __u64 cgroup;       /* the id of the task's cgroup, when last checked */
-    __u64 levels;       /* the levels at which `watched` is not 0 */
+    __u64 levels;       /* a bit for each depth at which `watched` is not 0 */
     __u32 on;           /* the slots that are on; the daemon writes this only between flushes */
     __u32 has_baseline; /* the slots whose last read succeeded */
     __u64 since;        /* the time of the last reads */
@@ -65,7 +67,7 @@ struct counter_cpu {
         __u8 busy, measured, split_all;
     } switching;
 
-    /* indexed by level: the ids of `cgroup` and its ancestors, if watched */
+    /* The ids of `cgroup` and its ancestors, by depth; 0 for one that is not watched. */
     __u64 watched[COUNTER_LEVELS];
     struct counter_cpu_slot {
         __u64 count, enabled, running; /* as last read */

@@ -13,8 +13,11 @@ enum {
     PREALLOCATED_BYTES = 16 << 20,
 };
 
-/* An older kernel warns, and taints itself, if a tracing program's hash map is not preallocated.
- * The allocator that ended this came with the user ring buffer, in Linux 6.1 and its backports. */
+/*
+ * An older kernel warns, and taints itself, if a tracing program's hash map is not preallocated.
+ * Linux 6.1 and its backports lifted that rule. They also added the user ring buffer, so that map
+ * type is the test.
+ */
 static bool kernel_wants_preallocation(void)
 {
     AUTO(close_fd)

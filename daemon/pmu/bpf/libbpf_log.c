@@ -35,7 +35,10 @@ static void warnings_log(void)
 
 const struct bpf_object_open_opts *libbpf_log_start(void)
 {
-    /* Without a path, libbpf looks for missing types in modules, which needs CAP_SYS_ADMIN. */
+    /*
+     * A BTF path is given because libbpf otherwise looks for missing types in modules, which needs
+     * CAP_SYS_ADMIN.
+     */
     static const struct bpf_object_open_opts options = {
         .sz = sizeof options, .btf_custom_path = "/sys/kernel/btf/vmlinux"};
 

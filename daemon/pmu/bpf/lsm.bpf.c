@@ -92,7 +92,10 @@ static long walk_cgroups(__u32 depth, struct walk *walk)
     return LOOP_CONTINUE;
 }
 
-/* This walk finds descendants that were forked before the hold began, and so inherited no token. */
+/*
+ * Walks up a task's ancestors. This exempts a descendant that was forked before the hold began, and
+ * so inherited no token.
+ */
 static long walk_tasks(__u32 depth, struct walk *walk)
 {
     const struct process_tag *tag = task_tag(walk->task);
@@ -110,7 +113,7 @@ static __always_inline bool cgroup_is_held(struct cgroup *cgroup)
 {
     struct walk walk = {.cgroup = cgroup};
 
-    /* Cgroup v1 hierarchies have ids of their own, which could equal a held cgroup's. */
+    /* Only cgroup v2 is checked: a v1 hierarchy has its own ids, which could equal a held one. */
     if (cgroup && cgroup->root->hierarchy_id == 0)
         bpf_loop(MAX_ANCESTORS, walk_cgroups, &walk, 0);
     return walk.is_held;

@@ -9,7 +9,7 @@
 #include "daemon/pmu/linux/task_info.h"
 #include "pmuclient.h"
 
-/* A thread that uses this much CPU time without a fork record is not inside a fork. */
+/* A thread that uses this much CPU time and writes no fork record is not inside a fork. */
 #define FORK_CPU_TIME (500 * MICROSECOND)
 #define WAIT_MAX (2 * SECOND)
 
@@ -118,7 +118,10 @@ static void thread_check_fork(struct thread *thread, const struct linux_target *
     thread_move(thread, NULL);
 }
 
-/* Runs after the opens: an earlier setuid exec fails the check; a later one drops the events. */
+/*
+ * Checks access to a thread after its events were opened. A setuid exec before the opens fails this
+ * check, and one after them makes the kernel drop the events.
+ */
 static int target_end_thread(const struct linux_target *self, struct thread *thread,
                              struct errmsg *errmsg)
 {
@@ -148,7 +151,10 @@ static int target_begin_thread(struct linux_tasks *all, struct linux_target *sel
     return error ? error : ATTACH_OPEN;
 }
 
-/* Queues threads without events. Records are read after the listing, so they have all its forks. */
+/*
+ * Queues the threads that have no events. The fork records are read after the threads are listed,
+ * so every listed thread's fork is among them.
+ */
 static int target_find_missed(struct linux_target *self)
 {
     struct attach *attach = self->attach;
@@ -181,8 +187,10 @@ static int target_start_attach(struct linux_target *self)
     self->family.on_fork = target_note_fork;
 
     const int error = target_find_missed(self);
-    /* Events that wait for an exec need no check, nor does a one-thread owner awaiting its
-     * reply. */
+    /*
+     * Forks need no check if the events wait for an exec, or if the target is a single-threaded
+     * client that is blocked waiting for this reply.
+     */
     self->needs_fork_checks = self->target.inherit && !self->spec.on_exec &&
                               !(self->spec.is_owner && attach->by_task.n_entries == 1);
     return error;

@@ -110,7 +110,10 @@ static struct node *node_new(struct tree *tree, struct node *parent, const char 
     return node;
 }
 
-/* A member whose CGROUP_ADDED is still queued is reported as CGROUP_SET_MISSED instead. */
+/*
+ * Removes a childless node. If the caller has not yet seen its CGROUP_ADDED, the caller gets
+ * CGROUP_SET_MISSED instead.
+ */
 static void node_remove_leaf(struct node *node)
 {
     struct tree *tree = node->tree;
@@ -161,7 +164,9 @@ int node_open(const struct node *node)
     return hierarchy_open(&node->tree->watcher->hierarchy, node->path, node->cgroup.id);
 }
 
-/* The order matters: a task that left before the first read has its CPU time in the second. */
+/*
+ * cgroup.events is read before cpu.stat, so a task that leaves in between still shows as CPU time.
+ */
 bool node_is_unused(const struct node *node)
 {
     AUTO(close_fd) int dir = node_open(node);

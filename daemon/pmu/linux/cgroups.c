@@ -114,7 +114,7 @@ static int cgroup_compare(const void *a, const void *b)
     return strcmp(node_of(*first)->path, node_of(*second)->path);
 }
 
-/* The initial members are returned by list(), so their CGROUP_ADDED notices are dropped. */
+/* Lists the initial members for list(), and drops their CGROUP_ADDED notices. */
 static int tree_list_members(struct tree *tree, struct errmsg *errmsg)
 {
     if (!ARRAY_NEW(tree->listed, tree->nodes.n_entries))
@@ -131,7 +131,9 @@ static int tree_list_members(struct tree *tree, struct errmsg *errmsg)
 
 static int tree_check(struct tree *tree, struct errmsg *errmsg)
 {
-    /* Any user can make their cgroup unreadable, and that must not fail another user's wildcard. */
+    /*
+     * -EACCES is ignored, or a user with an unreadable cgroup could fail another user's wildcard.
+     */
     if (tree->error && tree->error != -EACCES)
         return explain(tree->error, tree->cgroup_set.path, &tree->spec, errmsg);
     for (size_t i = 0; i < tree->pattern.n_paths; i++) {

@@ -39,7 +39,10 @@ static int cpuset_add_file(struct cpuset *cpus, int dir, const char *name)
     return error;
 }
 
-/* A cgroup's effective cpuset leaves out the CPUs that it has given to partitions below it. */
+/*
+ * Adds the CPUs that a cgroup has given to partitions below it, which its effective cpuset leaves
+ * out.
+ */
 static int cpuset_add_partitions(struct cpuset *cpus, int dir)
 {
     char state[8];
@@ -47,7 +50,10 @@ static int cpuset_add_partitions(struct cpuset *cpus, int dir)
 
     if (error != -ESRCH)
         return error;
-    /* Before Linux 6.7 that file is missing, and only a partition can contain another. */
+    /*
+     * Before Linux 6.7 the file above is missing. Only a partition can then contain another, so a
+     * partition's own cpuset.cpus covers them.
+     */
     error = proc_read_text(dir, "cpuset.cpus.partition", state, sizeof state);
     if (!error && strcmp(state, "member\n") != 0)
         error = cpuset_add_file(cpus, dir, "cpuset.cpus");
@@ -90,7 +96,10 @@ static int hierarchy_open_bound(const struct hierarchy *hierarchy, const char *p
     return take_fd(&dir);
 }
 
-/* A cpuset that the broker cannot see confines nothing. */
+/*
+ * Adds the CPUs that the cgroup at `path` is confined to. A cpuset that the broker cannot see is
+ * taken to allow every CPU.
+ */
 static int cpusets_add_path(struct cpusets *cpusets, bool is_v1, const char *path,
                             struct cpuset *cpus)
 {
@@ -117,7 +126,7 @@ static int cpusets_add_path(struct cpusets *cpusets, bool is_v1, const char *pat
 
 int cpusets_add_cgroup(struct cpusets *cpusets, const char *path, struct cpuset *cpus)
 {
-    /* The root has no file that names the CPUs of the partitions below it. */
+    /* The root has no file that names the CPUs of the partitions below it, so assume all CPUs. */
     return strcmp(path, "/") == 0 ? cpuset_add_all(cpus)
                                   : cpusets_add_path(cpusets, false, path, cpus);
 }
@@ -160,7 +169,7 @@ static int task_find_cpuset(pid_t task, struct cgroup_path *path, bool *is_v1)
     struct proc_stat stat;
     int error = proc_read_cgroup(dir, path, is_v1);
 
-    /* A v1 hierarchy shows every exiting task in its root. */
+    /* A v1 hierarchy shows every exiting task in its root, so such a task is treated as gone. */
     if (error || !*is_v1 || strcmp(path->text, "/") != 0)
         return error;
     error = proc_read_stat(dir, &stat);

@@ -74,7 +74,7 @@ int target_follow_thread(struct linux_tasks *tasks, struct linux_target *self, p
 
     if (!self->family.tracker)
         return 0;
-    tracker_drain(self->family.tracker); /* the thread's earlier children are not the target's */
+    tracker_drain(self->family.tracker); /* keeps the thread's earlier children out of the target */
     if (self->spec.watch_end)
         error = target_add_exit_event(tasks, self, task);
     return follow_explain_error(error ? error : family_add(&self->family, self->target.pid, task),
@@ -119,7 +119,10 @@ int target_follow(struct tasks *tasks, struct target *target, struct errmsg *err
         error = tasks_watch_cpus(all, &online);
     if (!error && !all->tracker)
         error = tracker_new(&self->own_tracker, &online, false, tasks->fd);
-    /* A simulated broker may have no right to perf_event at all; a real one fails at its opens. */
+    /*
+     * A simulated broker may have no right to perf_event at all, so these errors are ignored. A
+     * real broker will get them again when it opens the lease's events.
+     */
     if (error == -EACCES || error == -ENOSYS)
         return 0;
     if (self->own_tracker)

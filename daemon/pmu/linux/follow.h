@@ -15,14 +15,20 @@
 /* Polling starts when the target is opened, so that a queued request ends when its target does. */
 int target_poll_pidfd(const struct linux_tasks *tasks, struct linux_target *self);
 
-/* The exit event of a thread with `on_exec` is enabled at the same instant as its other events. */
+/*
+ * Checks the exit event: with `on_exec`, the exec enables it together with the thread's other
+ * events.
+ */
 bool target_has_execed(const struct linux_target *self);
 
 /* An attach calls this before it opens a thread's events. */
 int target_follow_thread(struct linux_tasks *tasks, struct linux_target *self, pid_t task,
                          struct errmsg *errmsg);
 
-/* An attach calls this last: the first threads may all exit before the later ones have events. */
+/*
+ * An attach calls this last. Otherwise the target would seem to have ended if its first threads all
+ * exited before the later ones had events.
+ */
 int target_poll_exit_events(struct linux_tasks *tasks, struct linux_target *self,
                             struct errmsg *errmsg);
 

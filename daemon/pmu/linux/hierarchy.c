@@ -59,7 +59,10 @@ static void hierarchy_consider(struct hierarchy *hierarchy, const char *top, con
     struct statfs filesystem;
     struct stat status;
 
-    /* A mount from outside our cgroup namespace has paths that disagree with /proc/PID/cgroup. */
+    /*
+     * A mount from outside our cgroup namespace is skipped: its paths disagree with
+     * /proc/PID/cgroup.
+     */
     if (cgroup_path_contains("/..", top) ||
         (hierarchy->top && strlen(top) >= strlen(hierarchy->top)))
         return;

@@ -18,7 +18,10 @@
 #include "daemon/pmu/linux/uevent.h"
 #include "daemon/pmu/linux/worker.h"
 
-/* The kernel keeps its hooks for task events for a second after the last one is closed. */
+/*
+ * Opens stay quick for this long, because the kernel keeps its hooks for task events for a second
+ * after the last one is closed.
+ */
 #define WARM_FOR (800 * MILLISECOND)
 
 #define CLOSES_APART (100 * MICROSECOND) /* the longest pause within one burst of closes */
@@ -67,7 +70,10 @@ static int linux_open(struct pmu *pmu, const struct pmu_open *open)
     return fd;
 }
 
-/* The worker closes tracepoints and long bursts of software events: they hold no counter. */
+/*
+ * Tracepoints, and long bursts of software events, are closed on the worker thread. They hold no
+ * counter, so a late close harms nobody.
+ */
 static void linux_close(struct pmu *pmu, int handle, uint32_t type)
 {
     struct linux_pmu *self = linux_of(pmu);
@@ -106,9 +112,11 @@ static void close_all(const int *fds, size_t n)
         close(fds[--n]);
 }
 
-/* x86 leaves disabled siblings out of its check, and Arm leaves out every disabled event without
- * enable_on_exec. So the leader waits for an exec that never comes, and the siblings are
- * enabled. */
+/*
+ * In checking a group, x86 leaves out disabled siblings, and Arm leaves out every disabled event
+ * without enable_on_exec. So the leader here waits for an exec that never comes, and the siblings
+ * are enabled.
+ */
 static size_t linux_validate(UNUSED struct pmu *pmu, const struct encoding *events, size_t n,
                              struct pmu_site site, int *refusal)
 {
@@ -180,7 +188,7 @@ static void linux_run_on_cpu(struct pmu *pmu, int cpu)
 static int linux_probe(struct pmu *pmu, const struct encoding *events, size_t n,
                        struct pmu_site site)
 {
-    /* A debug register is reserved at open, whichever CPU the thread is on. */
+    /* A breakpoint needs no move to the CPU, because its debug register is reserved at open. */
     if (site.cpu_wide || events->type == PERF_TYPE_BREAKPOINT)
         return probe_here(events, n, site);
     if (linux_pin_thread(linux_of(pmu), site.cpu) < 0)
@@ -320,8 +328,11 @@ static const struct pmu_ops linux_ops = {
     .free = linux_free,
 };
 
-/* Linux 5.13 fixed the race between read and exit in the series that added remove_on_exec. The
- * kernel checks an attr's bits first, and the config is invalid, so this event never opens. */
+/*
+ * Linux 5.13 fixed the race between read and exit in the series that added remove_on_exec, so that
+ * bit is the test. The test event has an invalid config and never opens, but the kernel checks the
+ * attr's bits first.
+ */
 static bool kernel_lacks_remove_on_exec(void)
 {
     struct perf_event_attr attr = perf_attr(&encoding_dummy, PMU_DISABLED);

@@ -28,7 +28,10 @@ void raw_record_set_attr(struct perf_event_attr *attr, const struct sampler_spec
     attr->sample_period = attr->freq ? spec->frequency : spec->period;
     /* A kernel may demand kernel-mode privilege for kernel frames, even with exclude_kernel. */
     attr->exclude_callchain_kernel = !spec->kernel_chains || attr->exclude_kernel;
-    /* With PERF_SAMPLE_PERIOD, a software event with a fixed period samples every occurrence. */
+    /*
+     * PERF_SAMPLE_PERIOD is set only in frequency mode. With it, a software event that has a fixed
+     * period would sample every occurrence.
+     */
     attr->sample_type |= PERF_SAMPLE_IP | (attr->freq ? PERF_SAMPLE_PERIOD : 0) |
                          (spec->fields & PMUC_SAMPLE_ADDRESS ? PERF_SAMPLE_ADDR : 0) |
                          (spec->fields & PMUC_SAMPLE_CALLCHAIN ? PERF_SAMPLE_CALLCHAIN : 0) |

@@ -75,7 +75,7 @@ int rotation_files_claim(struct rotation_files *files)
     return files->error;
 }
 
-/* A file that reads 0 is not written, because the kernel would refuse to take 0 back. */
+/* A file that reads 0 is left alone, because the kernel would refuse to have the 0 restored. */
 int rotation_files_shorten(const struct rotation_files *files)
 {
     int error = files->error;

@@ -14,7 +14,7 @@
 #define ROTATION_DIRECTORY "/run/pmubroker-rotation"
 
 struct rotation_file {
-    char name[64]; /* the PMU's */
+    char name[64]; /* the PMU's name */
     int setting_fd, saved_fd;
 };
 
@@ -36,7 +36,7 @@ void rotation_files_add(struct rotation_files *files, const char *pmu_name);
  */
 int rotation_files_claim(struct rotation_files *files);
 
-/* Each returns 0 or a negative errno. A value that someone else has written since is kept. */
+/* These return 0 or a negative errno. Restoring keeps a value that someone else has written. */
 int rotation_files_shorten(const struct rotation_files *files);
 int rotation_files_restore(const struct rotation_files *files);
 

@@ -18,7 +18,8 @@ enum {
     FORMAT_LOST = 1 << 4, /* PERF_FORMAT_LOST, from Linux 6.0 */
     RING_MIN = 16 << 10,
     CLOSED_MAX = 256,
-    PROMPT_WATERMARK = 4096, /* only samples reveal a task that moves into the cgroup */
+    /* This is low because only its samples reveal a task that has moved into the cgroup. */
+    PROMPT_WATERMARK = 4096,
 };
 
 static unsigned long kernel_max_frequency(void)
@@ -109,7 +110,7 @@ static void sampler_forget(struct sampler *sampler, int handle)
     const struct ring *ring = &event->cpu_ring->ring;
     const bool may_have_lost = event->cpu_ring->lost_reported || ring_fill(ring) > ring->size / 2;
 
-    /* The worker closes a tracepoint later, and until then it would go on writing. */
+    /* A tracepoint is disabled now, or it would go on writing until the worker closes it. */
     if (may_have_lost || event->encoding.type == PERF_TYPE_TRACEPOINT)
         ioctl(handle, PERF_EVENT_IOC_DISABLE, 0);
     if (may_have_lost)
@@ -238,8 +239,10 @@ static int sampler_open(struct samplers *samplers, const struct sampler_spec *sp
     return 0;
 }
 
-/* A ring is ready at half its watermark, because the kernel wakes the broker by the bytes written
- * and not by the fill level. */
+/*
+ * A ring counts as ready at half its watermark, because the kernel wakes the broker by the bytes
+ * written and not by how full the ring is.
+ */
 static bool sampler_is_ready(const struct linux_sampler *self)
 {
     for (size_t c = 0; c < self->n_rings; c++)

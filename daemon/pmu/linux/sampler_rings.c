@@ -17,7 +17,8 @@ enum {
 struct drain {
     struct linux_sampler *sampler;
     raw_record_handler *handler;
-    uint64_t until;  /* the drain's start; all causes of an earlier record are in the rings */
+    /* When the drain began. Every record that led to an older record is already in the rings. */
+    uint64_t until;
     uint64_t latest; /* the latest time that a record found in the rings can really have */
     size_t n_heaped;
     struct raw_record raw;

@@ -24,7 +24,10 @@ struct cpu_ring {
     struct list events; /* the open events that write to the ring */
     uint64_t next_time; /* during a drain, the time of the record at the tail */
 
-    /* PERF_RECORD_LOST needs a later record, which may not come, so events' totals are read too. */
+    /*
+     * Losses are counted in two ways, because PERF_RECORD_LOST needs a later record that may not
+     * come.
+     */
     uint64_t lost_by_records, lost_by_events;
     uint64_t lost_reported; /* the greater of those two totals, as of the last report */
 };

@@ -35,7 +35,7 @@ struct linux_target {
 
     /* The state between begin_reopen() and the last end_reopen(). */
     struct reopen {
-        uint64_t forks;    /* the family's, at the start */
+        uint64_t forks;    /* the family's count of forks at begin_reopen() */
         uint64_t deadline; /* 0 unless the new events are open */
         uint64_t cpu_time;
     } reopen;

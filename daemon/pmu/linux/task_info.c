@@ -20,7 +20,9 @@ int task_explain_error(int error, struct errmsg *errmsg)
     return errmsg_set(errmsg, error, "the broker cannot inspect the target: %s", strerror(-error));
 }
 
-/* Within one user namespace, compare capabilities. Across two, the client must be in the broker's.
+/*
+ * In the client's own user namespace, the task may have no capability that the client lacks. A task
+ * in another namespace is allowed only if the client is in the broker's.
  */
 static int task_check_privilege(const struct target_spec *spec, int dir,
                                 const struct proc_status *status, struct errmsg *errmsg)
@@ -54,7 +56,7 @@ int task_check_access(const struct target_spec *spec, int dir, struct errmsg *er
                               spec->uid);
     if (status.dumpable)
         return task_check_privilege(spec, dir, &status, errmsg);
-    /* An exiting task that has released its mm also looks undumpable. */
+    /* An exiting task that has released its mm also looks undumpable, so it is reported as gone. */
     if (proc_read_stat(dir, &stat) < 0 || stat.exiting)
         return task_explain_error(-ESRCH, errmsg);
     return errmsg_set(
@@ -63,8 +65,10 @@ int task_check_access(const struct target_spec *spec, int dir, struct errmsg *er
         "prctl), so only root may count it");
 }
 
-/* Identifies a task's pid namespace by the task's root mount, and by its oldest ancestor that has a
- * pid at namespace depth `level`. */
+/*
+ * Identifies a task's pid namespace by the task's root mount, and by its oldest ancestor that has a
+ * pid in a namespace nested `level` deep.
+ */
 static int pidns_read(struct pidns *pidns, pid_t pid, size_t level)
 {
     *pidns = (struct pidns){.level = level};
@@ -112,7 +116,10 @@ static void task_info_translate_ids(struct task_info *info, const struct task_qu
             return;
         is_outside =
             own.oldest_pid != viewer->oldest_pid && own.oldest_is_init && viewer->oldest_is_init;
-        /* The task or the viewer entered its namespace from outside, as with `docker exec`. */
+        /*
+         * The namespaces may still be the same if the task or the viewer entered from outside, as
+         * with `docker exec`, so the task's ids stay unknown.
+         */
         if (!is_outside && own.oldest_pid != viewer->oldest_pid &&
             (!own.mount || own.mount != viewer->mount))
             return;

@@ -2,8 +2,9 @@
 /*
  * Answers questions about one task from /proc: who may trace it, and what ids a client sees for it.
  *
- * /proc gives a task's id at each level of pid namespace, but identifies a namespace only to those
- * who may trace the task, and the broker may not. So namespaces are compared by tasks' ancestors.
+ * /proc gives a task's id in each of its nested pid namespaces. But it identifies a namespace only
+ * to those who may trace the task, and the broker may not. So namespaces are compared by the tasks'
+ * ancestors.
  */
 #pragma once
 

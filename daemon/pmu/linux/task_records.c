@@ -34,7 +34,10 @@ static int event_open(pid_t task, int cpu, uint32_t watermark)
     return perf_open(&attr, task, cpu, -1);
 }
 
-/* The ring is not on a tracked task's event, which would poll as hung up after that task's exit. */
+/*
+ * The ring gets an event of its own. A tracked task's event would poll as hung up once that task
+ * had exited.
+ */
 static int task_records_add_ring(struct task_records *self, int cpu, size_t size, int epoll_fd)
 {
     const int fd = event_open(self->whole_cpus ? -1 : 0, cpu, (uint32_t)size / 8);
@@ -127,8 +130,10 @@ static bool ring_read_records(struct ring *ring, uint64_t after, uint64_t until,
         else
             is_complete = false;
     }
-    /* The kernel reports a loss only with the next record that fits, so assume one if nearly
-     * full. */
+    /*
+     * The kernel reports a loss only with the next record that fits, so a ring that was nearly full
+     * is assumed to have lost records.
+     */
     return ring_end(ring) <= ring->size - 128 && is_complete;
 }
 

@@ -29,7 +29,7 @@ struct tracked_task {
     struct table_entry by_process; /* unused for a thread-group leader */
     struct list link;              /* in `living` or `exited` */
     pid_t process;
-    unsigned exits; /* exit records so far; only a leader is kept after one */
+    unsigned exits; /* exit records so far; only a leader outlives its first */
     uint64_t exited_at;
     bool in_exec; /* the task has begun an exec, and has mapped nothing since */
     bool checked_proc, seems_gone;
@@ -247,7 +247,10 @@ static void tracker_note_comm_or_mmap(struct task_tracker *tracker,
         tracked->in_exec = record->type == PERF_RECORD_COMM;
 }
 
-/* Frees exited leaders in two passes: one that was gone at the last pass has no records to come. */
+/*
+ * Frees exited thread-group leaders, in two passes. A process that was already gone at the previous
+ * pass can have no more records in the rings.
+ */
 static void tracker_sweep(struct task_tracker *tracker)
 {
     if (tracker->n_exited < tracker->sweep_at)
@@ -329,7 +332,10 @@ void tracker_set_cpus(struct task_tracker *tracker, const struct cpuset *cpus)
         return;
     }
     tracker_drain(tracker);
-    /* Both sets of rings have the latest records, and a repeated exit would look like setuid. */
+    /*
+     * The old and the new rings both have the latest records, so the new rings skip them. A
+     * repeated exit record would look like a setuid exec.
+     */
     fresh.starts_after = tracker->records.read_until;
     task_records_close(&tracker->records);
     tracker->records = fresh;
@@ -367,7 +373,7 @@ int family_join(struct family *family, struct task_tracker *tracker, bool inheri
 
     if (!ref)
         return -ENOMEM;
-    tracker_drain(tracker); /* earlier children are not the family's */
+    tracker_drain(tracker); /* keeps earlier children out of the family */
     *ref = (struct family_ref){family, 1};
     *family = (struct family){.tracker = tracker,
                               .ref = ref,

@@ -149,7 +149,10 @@ static bool target_has_ancestor(const struct target *target, struct ancestor anc
     return false;
 }
 
-/* An orphan's parents do not lead to the targets whose events it inherited; the tracker does. */
+/*
+ * Adds ancestors that only the tracker knows. An orphan's chain of parents no longer leads to the
+ * targets whose events it inherited.
+ */
 static int target_add_lost_ancestors(struct linux_tasks *tasks, struct linux_target *self)
 {
     struct target *target = &self->target;
@@ -201,7 +204,7 @@ static int target_begin_reopen(struct tasks *tasks, struct target *target,
     return error ? task_explain_error(error, errmsg) : 0;
 }
 
-/* Checks access to every listed thread that lives or, without `all`, to the first of them. */
+/* Checks access to every listed thread that is alive or, without `all`, to the first of them. */
 static int target_check(const struct linux_target *self, bool all, struct errmsg *errmsg)
 {
     int result = -ESRCH;
@@ -271,7 +274,10 @@ static int target_list_family(UNUSED struct tasks *tasks, struct target *target,
     return error;
 }
 
-/* Since it was listed, a task may have run a setuid program, or died and had its pid reused. */
+/*
+ * Checks access again, because since it was listed a task may have run a setuid program, or died
+ * and had its pid reused.
+ */
 static int target_live_tasks_settled(struct linux_target *self, struct errmsg *errmsg)
 {
     bool settled = true;
@@ -302,7 +308,10 @@ static int target_check_new_tasks(UNUSED struct tasks *tasks, struct target *tar
 
     if (target_has_live_tasks(self))
         return target_live_tasks_settled(self, errmsg);
-    /* This follows the opens: an earlier setuid exec fails here; a later one drops the events. */
+    /*
+     * Access is checked after the opens. A setuid exec before them fails here, and one after them
+     * makes the kernel drop the events.
+     */
     int error = target_check(self, true, errmsg);
     if (error)
         return error;
@@ -325,7 +334,10 @@ static void target_close(struct tasks *tasks, struct target *target)
     struct linux_target *self = linux_target_of(target);
 
     target_stop(tasks, target);
-    /* The pidfd may be a duplicate, which close() alone would leave in the epoll set. */
+    /*
+     * The pidfd is removed from the epoll set first: if it is a duplicate, close() would leave it
+     * in.
+     */
     if (self->pidfd_watch.target)
         epoll_ctl(tasks->fd, EPOLL_CTL_DEL, self->pidfd, NULL);
     pid_list_clear(&self->tasks);
@@ -366,7 +378,9 @@ static int target_open(struct tasks *tasks, const struct target_spec *spec, stru
         error = target_poll_pidfd(all, self);
     if (!error && spec->checked)
         error = target_list_threads(self, &self->tasks);
-    /* One thread is enough to check if an attach will follow, because that checks every thread. */
+    /*
+     * If an attach will follow, checking one thread is enough, because the attach checks them all.
+     */
     error = error ? task_explain_error(error, errmsg)
                   : target_check(self, !spec->watch_end && !spec->is_owner, errmsg);
     if (error)

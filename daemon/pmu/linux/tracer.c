@@ -53,7 +53,7 @@ static int cpu_events_add(struct cpu_events *events, const struct tracer_spec *s
     attr.sample_period = spec->period;
     attr.sample_type = AUX_SAMPLE_TYPE;
     attr.sample_id_all = 1;
-    /* A per-CPU buffer reports its data at this mark, and keeps recording into the rest. */
+    /* A per-CPU buffer reports its data at this watermark, and keeps recording into the rest. */
     attr.aux_watermark = (uint32_t)(spec->buffer_size / 8);
     if (!ARRAY_GROW(events->fds, events->n_fds))
         return -ENOMEM;

@@ -24,7 +24,10 @@ void watches_clear(struct watches *watches)
     close_fd(&watches->inotify);
 }
 
-/* inotify is in the epoll set only while it has watches: removing the last leaves unread events. */
+/*
+ * The inotify descriptor is in the epoll set only while it has watches. Removing the last watch
+ * leaves unread events, which would keep waking the broker.
+ */
 static struct watch *watch_new(struct watches *watches, int number)
 {
     struct epoll_event event = {.events = EPOLLIN};

@@ -53,7 +53,7 @@ static void worker_run_job(struct worker *worker, struct job *job)
     list_remove(&job->link);
     worker->current = job;
     if (job->bpf_counter) {
-        struct errmsg errmsg; /* the event loop's own prepare() reports any error */
+        struct errmsg errmsg; /* ignored; the event loop's own prepare() reports any error */
 
         pthread_mutex_unlock(&worker->lock);
         job->bpf_counter->ops->prepare(job->bpf_counter, &errmsg);

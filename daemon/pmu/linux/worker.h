@@ -5,7 +5,8 @@
  * The first task event on the machine, and the first and last user of a tracepoint, each wait tens
  * of milliseconds for an RCU grace period. The worker opens such events first, so that the real
  * opens are quick. The worker then pauses until the event loop has made those opens, because
- * closing any tracepoint holds a lock that opening another needs. It also loads the BPF counter.
+ * closing any tracepoint holds a lock that opening another needs. The worker also loads the BPF
+ * counter.
  */
 #pragma once
 
