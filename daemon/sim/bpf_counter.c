@@ -36,7 +36,9 @@ struct watched_cgroup {
     struct list link;
     const struct sim_cgroup *cgroup;
     size_t references;
-    /* The CPUs that the cgroup is running on. A new watch learns them at each CPU's next switch. */
+    /*
+     * The CPUs that the cgroup is running on. A newly watched cgroup gains each at its next switch.
+     */
     struct cpuset running_on;
     struct bpf_counter_reading readings[]; /* indexed by CPU */
 };
@@ -77,7 +79,8 @@ static bool slot_read(const struct sim *sim, const struct bpf_slot *slot, struct
 }
 
 /*
- * Reads the slots that are on or `starting`. A slot misses the interval unless both ends were read.
+ * Reads the slots that are on or `starting`. The interval counts as missed for a slot that was not
+ * read at both its start and its end.
  */
 static void cpu_measure(const struct sim_bpf *self, struct bpf_cpu *cpu, uint32_t starting,
                         struct interval *interval)
@@ -296,7 +299,8 @@ static void bpf_subscribe(struct bpf_counter *bpf_counter, enum bpf_feature feat
 }
 
 /*
- * Returns NULL if nobody subscribes, or if there is no memory, which stands for a full ring buffer.
+ * Queues a notification. Returns NULL if nobody subscribes, or if there is no memory, which stands
+ * for a full ring buffer.
  */
 static struct notification *notify(struct sim_bpf *self, struct list *queue,
                                    const struct sim_cgroup *cgroup)

@@ -27,7 +27,9 @@ int sim_cgroup_find(const struct sim *sim, const char *path);
 /* Moves the process of thread `task`, or the broker if `task` is 0. A fork inherits the cgroup. */
 int sim_cgroup_move(struct sim *sim, int id, pid_t task);
 
-/* Writes cpuset.cpus. Here and in a move, a task that loses the CPU it runs on goes to sleep. */
+/*
+ * Writes cpuset.cpus. If this, or a move, takes away the CPU that a task runs on, the task sleeps.
+ */
 int sim_cgroup_set_cpus(struct sim *sim, int id, const char *list);
 
 /* Lists up to `most` threads that are in the cgroup or below it, and returns how many it listed. */

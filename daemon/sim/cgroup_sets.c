@@ -162,7 +162,7 @@ static bool cgroups_next_change(struct cgroups *cgroups, struct cgroup_change *c
     return false;
 }
 
-/* Wildcards skip what is absent or forbidden, but a path without wildcards is an error then. */
+/* A wildcard skips cgroups that are missing or forbidden, but a plain path gets an error. */
 static int set_check_named(const struct sim *sim, const struct sim_cgroup_set *set,
                            const struct pattern_path *named, struct errmsg *errmsg)
 {
@@ -276,7 +276,9 @@ static bool cgroups_allows(struct cgroups *cgroups, const struct cgroup *cgroup,
 static const char *cgroups_name(struct cgroups *cgroups, struct cgroup_set *cgroup_set,
                                 const char *path)
 {
-    /* A new cgroup at the base's own path is not the base, which must have been removed. */
+    /*
+     * A cgroup created at the base's own path is no member: the real base must have been removed.
+     */
     return strcmp(path, cgroup_set->path) == 0
                ? NULL
                : set_match(self_of(cgroups)->sim, set_of(cgroup_set), path);
@@ -340,7 +342,10 @@ static int cgroups_has_task(struct cgroups *cgroups, const struct cgroup *cgroup
     return found ? cgroup_contains(cgroup, &found->process->cgroup->cgroup) : -ESRCH;
 }
 
-/* The owner of a delegated cgroup can write every cpuset below it. */
+/*
+ * Adds the CPUs that the cgroup's tasks can reach. The owner of a delegated cgroup can write every
+ * cpuset below it, so those set no limit.
+ */
 static void cpuset_add_bound(struct cpuset *cpus, const struct sim *sim,
                              const struct sim_cgroup *cgroup)
 {

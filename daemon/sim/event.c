@@ -261,7 +261,8 @@ int sim_event_read(const struct sim *sim, struct sim_event *leader, struct pmu_r
 }
 
 /*
- * An inherited copy takes its flags from the original, but its state from the forking task's event.
+ * Copies a group at a fork. Each copy takes its flags from the original event, but its enabled
+ * state from the forking task's event.
  */
 static int group_inherit(struct sim *sim, struct context *child, struct sim_event *leader)
 {
@@ -343,7 +344,10 @@ static void copy_exit(struct sim *sim, struct sim_event *copy)
     event_destroy(sim, copy);
 }
 
-/* Inherited copies add their totals to the original and are freed. An original stays readable. */
+/*
+ * Handles a task's exit. An inherited copy adds its totals to the original, and is freed. An
+ * original stays readable.
+ */
 static void group_exit(struct sim *sim, struct sim_event *leader)
 {
     sim_group_stop(sim, leader);

@@ -19,7 +19,7 @@ static void lbr_merge_filters(struct lbr *lbr, const struct hw_events *hw_events
         lbr->filter |= hw_events->constraints[e]->branches;
 }
 
-/* The x86 drivers clear the recorder only for a first user that has never run before. */
+/* The x86 drivers clear the recorder only when its first user is an event that has never run. */
 void lbr_add(struct lbr *lbr, const struct hw_events *hw_events, uint32_t filter, bool has_run)
 {
     if (!filter)

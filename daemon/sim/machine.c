@@ -227,8 +227,8 @@ static int reader_on_key(void *argument, const char *section, const char *key, c
 }
 
 /*
- * Reads a line for inih. inih gives its handler no line number, and would parse the rest of an
- * overlong line as a new line.
+ * Reads a line for inih. This counts and checks the lines, because inih gives its handler no line
+ * number, and would parse the rest of an overlong line as a new line.
  */
 static char *reader_next_line(char *line, int size, void *argument)
 {

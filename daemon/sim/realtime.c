@@ -2,7 +2,8 @@
 /*
  * Each real thread that has events is represented by a proxy: a simulated task that never sleeps.
  * Every MIGRATION_INTERVAL the proxies move to the next CPU, so that they run on every core type.
- * Proxies take turns if they outnumber the CPUs. A CPU without a proxy runs a background task.
+ * Proxies share the CPUs round-robin if they outnumber them. A CPU without a proxy runs a
+ * background task.
  */
 #include "daemon/sim/realtime.h"
 

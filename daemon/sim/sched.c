@@ -120,8 +120,8 @@ static bool sched_has_task_or_cgroup_pin(const struct sched *sched)
 }
 
 /*
- * Once a group has not fitted, the kernel tries no later hardware group of that priority. This
- * holds even for a group whose hardware members are all disabled.
+ * Starts the groups of one priority. Once a group has not fitted, the kernel tries no later
+ * hardware group of that priority, even one whose hardware members are all disabled.
  */
 static void sched_start_priority(struct sim *sim, struct sched *sched, enum priority priority)
 {

@@ -35,7 +35,10 @@ struct sim_cgroup {
     uid_t owner;
     bool is_removed;
     struct cpuset cpus; /* cpuset.cpus, which is empty until it is written */
-    /* By CPU: the progress of its tasks and its descendants', up to the CPU's `cgroup_since`. */
+    /*
+     * The progress of the tasks in and below the cgroup on each CPU, up to that CPU's
+     * `cgroup_since`.
+     */
     struct progress done[];
 };
 
@@ -47,7 +50,7 @@ struct context {
     struct sim_task *task; /* NULL in a CPU's context */
     struct sched *sched;   /* where the events run now; NULL while the task sleeps */
     bool must_rotate;      /* a flexible group did not fit */
-    bool was_displaced; /* a short-lived pinned group was on the PMU then; see struct sim_usage */
+    bool was_displaced;    /* see sim_usage.was_displaced in sim.h */
 };
 
 /* The event scheduler of one CPU, or of one uncore PMU in one package. */

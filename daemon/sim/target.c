@@ -158,7 +158,7 @@ void sim_targets_close(struct sim *sim)
 static int sim_find_process(const struct sim *sim, const struct target_spec *spec,
                             struct sim_task **process, struct errmsg *errmsg)
 {
-    /* A tie has only a pidfd, so there the pidfd's number stands for the pid. */
+    /* A lease is tied to a process by pidfd alone, so the pidfd's number stands for the pid. */
     const pid_t pid = spec->is_tie ? spec->pidfd : spec->pid;
     const struct sim_task *named =
         pid > 0 && (size_t)pid <= sim->n_pids ? sim->by_pid[pid - 1] : NULL;
@@ -352,7 +352,7 @@ static int target_begin_reopen(struct tasks *tasks, struct target *target,
     return 0;
 }
 
-/* No task can fork or exec while events are opened. */
+/* This never waits, because no simulated task can fork or exec while events are opened. */
 static int target_end_reopen(struct tasks *tasks, struct target *target, struct errmsg *errmsg)
 {
     const struct sim_target *self = sim_target_of(target);

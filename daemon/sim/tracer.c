@@ -310,7 +310,9 @@ static bool session_peek(struct tracer *tracer, int cpu, struct trace_chunk *chu
 {
     const struct session *session = session_of(tracer);
 
-    /* In realtime mode, any read advances the simulator to the present. */
+    /*
+     * This call is for its side effect: in realtime mode, any read advances the simulator to now.
+     */
     session_has_started(tracer);
     sim_trace(session->sim, 0);
     const struct queued_chunk *queued =
