@@ -5,7 +5,8 @@
 
 #include "daemon/base/time.h"
 
-#define EXIT_LASTS SECOND /* an exiting task runs on in the kernel after its exit record */
+/* An exiting task may run in the kernel for this long after its exit record. */
+#define EXIT_LASTS SECOND
 
 static struct known_task *known_tasks_find(struct known_tasks *tasks, pid_t task)
 {

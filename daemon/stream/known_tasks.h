@@ -40,14 +40,20 @@ struct known_tasks {
     bool misses_execs;          /* a task may run exec without a record */
 };
 
-/* These find a task, by id or as a record's author, and add it if it is new. NULL: no memory. */
+/*
+ * These find a task, by id or as a record's author, and add it if it is new. They return NULL when
+ * out of memory.
+ */
 struct known_task *known_tasks_get(struct known_tasks *tasks, pid_t process, pid_t task);
 struct known_task *known_tasks_get_author(struct known_tasks *tasks,
                                           const struct pmuc_record *record);
 
 void known_tasks_set_process(struct known_tasks *tasks, struct known_task *known, pid_t process);
 
-/* Returns the child, which joins its parent in the target only with `inherit`. NULL: no memory. */
+/*
+ * Returns the child, or NULL when out of memory. The child joins its parent's target only with
+ * `inherit`.
+ */
 struct known_task *known_tasks_note_fork(struct known_tasks *tasks, const struct pmuc_record *fork,
                                          const struct known_task *parent, bool inherit);
 void known_tasks_note_exit(struct known_tasks *tasks, struct known_task *known, uint64_t time);

@@ -42,7 +42,10 @@ static bool queue_append_loss(struct queue *queue, size_t limit)
     return !queue->loss.lost;
 }
 
-/* Samples leave room for other records: a lost mapping would cost every later sample its symbol. */
+/*
+ * Samples may not fill the queue, because a lost mapping record would cost every later sample its
+ * symbol.
+ */
 bool queue_put(struct queue *queue, const struct pmuc_record *record)
 {
     const size_t limit =

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The kernel's own scoping is only nearly right. An interrupt names whichever task is current when
- * it arrives, and the next cgroup's events start while the previous task is still current. Both
- * faults give only kernel-mode samples; other records come from their task's own system calls.
+ * The kernel's own scoping of samples is only nearly right. An interrupt names whichever task is
+ * current when it arrives, and the next cgroup's events start while the previous task is still
+ * current. Both faults give only kernel-mode samples. Every other record comes from a system call
+ * of the task that it names.
  */
 #include "daemon/stream/sample_filter.h"
 
@@ -13,7 +14,10 @@
 #include "daemon/base/time.h"
 #include "daemon/stream/known_tasks.h"
 
-/* Tasks are queried again, because no record reports a prctl or an exit outside the scope. */
+/*
+ * A task is queried again this often, because no record reports a prctl, or an exit outside the
+ * lease's scope.
+ */
 #define QUERY_INTERVAL SECOND
 
 enum {
@@ -39,7 +43,10 @@ struct sample_filter {
     struct known_cgroup *cgroups; /* a cache, indexed by id modulo KNOWN_CGROUPS */
 };
 
-/* A query shows the task as it is now. Before a later exec, the task may have been root's. */
+/*
+ * Returns whether a query made now also holds for a record from `time`. It does not if the process
+ * has run exec since, because it may have been root's before that.
+ */
 static bool filter_query_holds_since(struct sample_filter *filter, pid_t process, uint64_t time)
 {
     const struct samplers_ops *ops = filter->sampler ? filter->sampler->samplers->ops : NULL;
@@ -198,7 +205,10 @@ static enum record_verdict filter_judge_cgroup(struct sample_filter *filter,
     return known->location == LOCATION_INSIDE ? RECORD_PASSES : RECORD_IS_FOREIGN;
 }
 
-/* If fork records were lost, any record but a kernel-mode sample proves its task a member. */
+/*
+ * Decides whether a record's task belongs to the target. If fork records were lost, an unknown task
+ * is accepted on any record except a kernel-mode sample.
+ */
 static enum record_verdict filter_judge_membership(const struct sample_filter *filter,
                                                    struct known_task *author,
                                                    const struct pmuc_record *record)

@@ -24,7 +24,7 @@ struct trace {
     bool is_on;
     bool awaits_exec;
     bool has_gap;
-    bool was_paused;    /* a flush paused the trace: a gap, unless no more data comes */
+    bool was_paused;    /* a flush paused the trace, which is a gap if more data comes */
     uint64_t paused_at; /* during a flush, when the events were disabled; else 0 */
     uint64_t offset;
     struct trace_totals totals;
@@ -116,7 +116,10 @@ static void buffer_take_chunk(struct cpu_buffer *buffer, struct trace *trace)
 
     trace->spec.may_share_sink &= !chunk->is_raw;
     trace->was_paused |= trace->paused_at && chunk->time > trace->paused_at;
-    /* A shared sink that wraps keeps its newest bytes; a CPU's own buffer keeps its oldest. */
+    /*
+     * A shared sink that wraps loses its oldest bytes, so its gap comes before the chunk. A CPU's
+     * own buffer loses its newest.
+     */
     if (chunk->has_holes || (chunk->is_truncated && trace->spec.may_share_sink))
         buffer_note_loss(buffer, trace);
     for (size_t s = 0; trace->is_on && s < COUNT_OF(chunk->spans); s++)
