@@ -53,7 +53,10 @@ static void verdict_add_shortage(struct verdict *verdict, const struct corun_tab
             in_the_way[table->members[d]->index] = true;
 }
 
-/* Only constrained loads are listed, because `spare` covers events that can use any counter. */
+/*
+ * Records how much room the demand has in one corun set. Only constrained loads are listed in
+ * `nested`, because `spare` covers events that can use any counter.
+ */
 static void verdict_add_room(struct verdict *verdict, const struct corun_table *table,
                              const struct corun_set *set, const struct demand *demand)
 {
@@ -154,8 +157,8 @@ bool admit_all_granted(const struct pool_demand *input)
 }
 
 /*
- * Returns whether a shared group has been counted already. Only CPU-wide demands have keys, and
- * both lists start with those.
+ * Returns whether the shared group with this key has been counted already. Only CPU-wide demands
+ * have keys, and they come first both in the class's demands and in a set's members.
  */
 static bool cpu_class_saw_key(const struct cpu_class *cpu_class, size_t end_demand,
                               size_t end_group, uint64_t key)
@@ -170,7 +173,10 @@ static bool cpu_class_saw_key(const struct cpu_class *cpu_class, size_t end_dema
     return cpu_class_has_key(cpu_class, key);
 }
 
-/* Counts a set's flexible task and cgroup events or, in a CPU-wide set, its CPU-wide ones. */
+/*
+ * Counts the flexible events of a corun set's tasks and cgroups. For the set that has only CPU-wide
+ * demands, counts their flexible events instead.
+ */
 static unsigned corun_table_flexible_size(const struct corun_table *table,
                                           const struct corun_set *set)
 {

@@ -181,14 +181,20 @@ void corun_table_add_beside(const struct corun_table *table, const struct corun_
             load_add_demand(load, demand);
 }
 
-/* Returns whether a pin or a hold that is inside no hold leaves the set's holds their counters. */
+/*
+ * Returns whether each hold in the set keeps its counters beside `newcomer`, if that is a pin or a
+ * hold which is not itself inside a hold.
+ */
 static bool corun_table_spares_holds(const struct corun_table *table, const struct corun_set *set,
                                      const struct demand *newcomer)
 {
     struct load load = table->classes.list[set->cpu_class].fixed;
     bool has_inner = false;
 
-    /* A CPU-wide newcomer also meets each hold in a set that has nothing inside the hold. */
+    /*
+     * A CPU-wide newcomer needs no check here, because it also meets each hold in another set,
+     * where nothing is inside the hold.
+     */
     if (newcomer->hold || newcomer->mode == DEMAND_FLEXIBLE || demand_is_cpu_wide(newcomer))
         return true;
     corun_set_each(demand, set) {

@@ -50,7 +50,7 @@ struct corun_table {
     struct cpu_classes classes;
     struct corun_set *sets;
     size_t n_sets;
-    bool *placed; /* by placement */
+    bool *placed; /* by placement (one demand in one CPU class) */
     uint64_t *keys;
     bool has_guarantees;
     bool has_flexible_filters;

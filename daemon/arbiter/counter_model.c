@@ -19,7 +19,10 @@ static bool model_add_set(struct counter_model *model, uint64_t counters)
     return true;
 }
 
-/* A union sorts after both of its parts, so one pass also finds the unions of unions. */
+/*
+ * Lists the unions of overlapping constraints. A union sorts after both of its parts, so one pass
+ * also finds the unions of unions.
+ */
 static bool model_find_sets(struct counter_model *model)
 {
     for (unsigned s = 0; s < model->n_sets; s++) {

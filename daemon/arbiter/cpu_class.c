@@ -6,11 +6,13 @@
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 
-/* A class while the CPUs are being partitioned. */
+/* A CPU class under construction, while each demand's CPUs split the classes further. */
 struct part {
     uint16_t size;
-    uint16_t inside;   /* its CPUs that the current demand has, and that have not moved yet */
-    uint16_t split_to; /* the part that those move to, or 0; at the end, the class plus 1 */
+    /* How many of the part's CPUs belong to the current demand, and have not moved yet. */
+    uint16_t inside;
+    /* The part that those CPUs move to, or 0. After the last demand, the part's class plus 1. */
+    uint16_t split_to;
 };
 
 static void parts_split(struct part *parts, size_t *n_parts, uint16_t *part_of,

@@ -18,16 +18,16 @@ struct cpu_class {
     /* corun.c fills in these. */
     size_t first_set, n_sets; /* the first set has only CPU-wide demands */
     struct load fixed;        /* the CPU-wide pins and holds that have been placed */
-    uint64_t *keys;           /* of those pins */
+    uint64_t *keys;           /* the keys of the shared groups in those pins */
     size_t n_keys;
 };
 
 struct cpu_classes {
-    struct cpu_class *list; /* by first CPU; there is at least one */
+    struct cpu_class *list; /* sorted by first CPU; there is at least one class */
     size_t n;
-    uint16_t *class_of;          /* by CPU */
-    size_t *first_placement;     /* by demand, and one past the last */
-    uint16_t *placement_classes; /* by placement; ascending for each demand */
+    uint16_t *class_of;          /* indexed by CPU */
+    size_t *first_placement;     /* indexed by demand, with one more entry at the end */
+    uint16_t *placement_classes; /* each placement's class; ascending within a demand */
     const struct demand **class_demands;
 };
 

@@ -11,26 +11,36 @@
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 
-/* Beside a bound, a lease may get as little as this part of its share, for shorter turns. */
+/*
+ * When the CPU's list is bounded (see cpu_list.h), a lease may get as little as this fraction of
+ * its share. In return, its groups are switched more often.
+ */
 static const double fair_enough = 0.75;
 
-/* A task may get this little if the kernel then rotates both lists, which improves its estimates.
+/*
+ * A task may get as little as this fraction of its share if the kernel then rotates both the CPU's
+ * list and the task's, which improves the task's estimates.
  */
 static const double fair_if_both_rotate = 2.0 / 3;
 
-/* Where only CPU-wide leases compete, the kernel rotates them if each keeps this much. */
+/*
+ * Where only CPU-wide leases compete, the kernel rotates them if each keeps this fraction of its
+ * share.
+ */
 static const double nearly_fair = 0.9;
 
 static const double rounding = 1e-3;
 
 /* What the tasks that can run in one CPU class ask of its counters. */
 struct task_needs {
-    struct usage due;           /* the most that one chain of nested tasks is due */
-    struct usage largest_group; /* the worst over all event groups */
-    struct usage largest_pack;  /* the worst over all kernel groups */
+    struct usage due;           /* the largest fair share of any chain of nested tasks */
+    struct usage largest_group; /* the most that any event group takes */
+    struct usage largest_pack;  /* the most that any kernel group takes */
     bool compete;               /* some task's groups do not fit beside the whole CPU list */
-    bool would_rotate;          /* some task must take turns, and the kernel could switch them */
-    bool need_their_share;      /* some group is wide, constrained or due all the time */
+    /* Some task's groups must be multiplexed, and the kernel's rotation could do that. */
+    bool would_rotate;
+    /* Some group is wide, is constrained, or should run all the time. */
+    bool need_their_share;
     bool forbid_bound;
 };
 
@@ -53,7 +63,10 @@ static void arranger_clear(struct arranger *self)
     free(self->pack_of);
 }
 
-/* A group that is due all the time must get all of it, so its due is raised to allow no loss. */
+/*
+ * Returns the share to plan for. A group that should run all the time must lose none of it, so its
+ * share is inflated to cancel the tolerance `fair_enough`.
+ */
 static double unit_due(const struct unit *unit)
 {
     return unit_is_short(unit) ? unit->share : 1 / fair_enough;
@@ -125,7 +138,10 @@ static void arranger_select(struct arranger *self, size_t cpu_class)
         self->tasks.forbid_bound |= unit_has_promise(self->list->members[m]);
 }
 
-/* Returns the part of their due that the tasks get beside `bound`; 0 unless `largest` fits. */
+/*
+ * Returns the fraction of their share that the tasks get beside `bound`, or 0 if `largest` does not
+ * fit there.
+ */
 static double arranger_judge_tasks(const struct arranger *self, const struct load *bound,
                                    const struct usage *largest)
 {
@@ -149,7 +165,10 @@ static double arranger_judge_beside_packs(const struct arranger *self)
            fair_if_both_rotate;
 }
 
-/* Returns the least part of its due that a CPU-wide lease gets from its units' `coverage`. */
+/*
+ * Returns the smallest fraction of its share that any CPU-wide lease gets, going by the `coverage`
+ * of its units.
+ */
 static double arranger_judge_monitors(const struct arranger *self)
 {
     const struct cpu_class *cpu_class = arranger_class(self);
@@ -206,8 +225,8 @@ static void arranger_sort(const struct arranger *self,
 }
 
 /*
- * Deals the members into `n_packs` packs that run one at a time, and returns how fair that is.
- * Beside tasks, each pack is padded with events of the constraint `pad`.
+ * Distributes the list's groups over `n_packs` packs that run one at a time, and returns how fair
+ * that is. If tasks compete too, each pack is padded with events of the constraint `pad`.
  */
 static double arranger_deal(const struct arranger *self, size_t n_packs, unsigned pad)
 {
@@ -361,7 +380,10 @@ static bool arranger_try_slices(const struct arranger *self)
     return is_fair(best);
 }
 
-/* A list whose groups are all due all the time needs no turns, and is its own bound. */
+/*
+ * If every group of the list should run all the time, nothing is multiplexed, and the bound is the
+ * list's whole load.
+ */
 static bool arranger_try_whole(const struct arranger *self)
 {
     struct cpu_list *list = self->list;
@@ -390,7 +412,10 @@ static int arranger_propose(struct arranger *self)
     return rotates < 0 ? rotates : 0;
 }
 
-/* A lease rotates on all its CPUs or on none, and so do the leases that share a list. */
+/*
+ * The kernel rotates a lease on all its CPUs or on none. Leases that share a CPU's list must agree
+ * too.
+ */
 static void plan_settle_rotation(const struct plan *plan)
 {
     const struct cpu_classes *classes = &plan->table.classes;

@@ -29,8 +29,8 @@ enum demand_state {
 /* Where a demand stands among the queued ones. */
 enum queue_place {
     QUEUE_BY_AGE,
-    QUEUE_FIRST, /* it replaces a demand that had as many counters */
-    QUEUE_LAST,  /* it makes an old lease larger, so it is the newest of its priority */
+    QUEUE_FIRST, /* the demand replaces one that had as many counters */
+    QUEUE_LAST,  /* the demand enlarges a lease, so it is the newest of its priority */
 };
 
 /* The counters that one event group needs. Its events run together or not at all. */
@@ -46,7 +46,7 @@ struct demand {
     size_t index;   /* the position in pool_demand.demands, which the caller sets */
     enum demand_mode mode;
     enum demand_state state;
-    struct cpuset cpus; /* within the cpuset of a task or cgroup, so possibly empty */
+    struct cpuset cpus; /* limited to a task's or cgroup's cpuset, so possibly empty */
 
     /* A task's events are on a CPU only while it runs there, and switch on all CPUs at once. */
     bool on_task;
@@ -59,8 +59,11 @@ struct demand {
 
     struct group_demand *groups;
     size_t n_groups;
-    bool is_packable;  /* the groups may share kernel groups with other events */
-    bool needs_slices; /* the kernel's rotation would give these task groups uneven turns */
+    bool is_packable; /* the groups may share kernel groups with other events */
+    /*
+     * The kernel's rotation would give this task's groups unequal time, so the broker must slice.
+     */
+    bool needs_slices;
 
     int32_t priority;
     enum queue_place queue_place;
@@ -137,14 +140,14 @@ struct pool_demand {
     size_t n_demands;
 };
 
-/* How far a group is behind its share. Each plan hands this on to the next. */
+/* How far a group is behind its share. Each plan passes this on to the next plan. */
 struct slice_credit {
     double credit, owed;
     bool was_on;
 };
 
 struct group_allocation {
-    double share; /* the smallest fraction of time that the group is due on any CPU */
+    double share; /* the group's fair fraction of the time, on its worst CPU */
     struct slice_credit carried;
 };
 

@@ -6,18 +6,30 @@
 #include "daemon/base/time.h"
 #include "proto/count.h"
 
-#define TRAP_TAKES (10 * MICROSECOND) /* at most, as in a virtual machine */
+/* The longest that a watchpoint hit stops its target, as in a virtual machine. */
+#define TRAP_TAKES (10 * MICROSECOND)
 
 enum {
-    SLICE_CYCLES = 3, /* fewer would make a slice's running time depend on where the reads fall */
-    SPREAD_OUT_SAMPLES = 4, /* with events in so many samples, the events are not one burst */
-    BURST_SPACING = 100,    /* a gap's worth of events, one in so many ns, counts as a burst */
+    /*
+     * A slice spans at least this many cycles of the kernel's rotation. With fewer, its running
+     * time would depend on where the reads fall.
+     */
+    SLICE_CYCLES = 3,
+    /* Events that were seen in this many samples are not taken for one burst. */
+    SPREAD_OUT_SAMPLES = 4,
+    /*
+     * A count is small enough to be part of a hidden burst if, at one event in this many
+     * nanoseconds, it would fit in one gap.
+     */
+    BURST_SPACING = 100,
 };
 
-/* This was fitted together with the weights in variance.c. */
+/* This constant was fitted together with the weights in variance.c. */
 static const double prior_weight = 12;
 
-/* Returns the count for `time` at a span's rate. The product passes 64 bits within seconds. */
+/*
+ * Returns the count for `time` at a span's rate. Count times time overflows 64 bits within seconds.
+ */
 static uint64_t span_scale(const struct span *span, uint64_t time)
 {
     const unsigned __int128 scaled =
@@ -33,14 +45,20 @@ static void span_add(struct span *span, const struct window *window)
     span->missed = saturating_add(span->missed, window->missed);
 }
 
-/* A few microseconds of counting, as just after a switch, cannot stand for milliseconds. */
+/*
+ * Returns whether a span is long enough to fill `gap` from. A few microseconds of counting, as just
+ * after a switch, cannot stand for milliseconds.
+ */
 static bool span_gives_a_rate(const struct span *span, uint64_t gap)
 {
     return span->running &&
            (span->running >= (gap + span->missed) / 8 || span->running >= MILLISECOND);
 }
 
-/* Returns the estimate for the gap and the slice that are still open. */
+/*
+ * Returns the count that is estimated for the latest gap and for the time missed in the current
+ * slice.
+ */
 static uint64_t estimate_open_fill(const struct estimate *estimate)
 {
     const struct span *slice = &estimate->slice, *last = &estimate->last;
@@ -60,7 +78,7 @@ static double estimate_gap_length(const struct estimate *estimate, double missed
                : missed;
 }
 
-/* Returns the open slice, with the gap before it, as a sample. The slice must have run. */
+/* Returns the current slice, with the gap before it, as a sample. The slice must have run. */
 static struct variance_sample estimate_open_sample(const struct estimate *estimate)
 {
     const double running = (double)estimate->slice.running;
@@ -133,7 +151,10 @@ static double estimate_unsettled_variance(const struct estimate *estimate)
         variance += variance_settle(&model) - estimate->model.settled;
         gap = fmax(gap, sample.gap);
     } else {
-        /* No slice has followed the last gap yet, so the rate in it may have been any so far. */
+        /*
+         * No slice has followed the last gap yet, so the rate in that gap may be anything up to the
+         * peak.
+         */
         variance += model.peak * model.peak * open * open / 12;
         gap = fmax(gap, open);
     }
@@ -143,8 +164,9 @@ static double estimate_unsettled_variance(const struct estimate *estimate)
     variance += model.peak * model.peak * fmin(prior, 1.2 * missed * missed);
 
     /*
-     * Events that have hardly been seen may all be in a burst that a gap hid, at up to one in each
-     * nanosecond. A watchpoint slows the bursts that it sees, so those say nothing of hidden ones.
+     * If few events have been seen, a gap may have hidden a burst of up to one event in each
+     * nanosecond. For a watchpoint this holds at any count: it slows the bursts that it sees, so
+     * those say nothing of the hidden ones.
      */
     if (estimate->samples_with_events < SPREAD_OUT_SAMPLES &&
         (estimate->traps || (double)total->count < gap / BURST_SPACING))
@@ -152,7 +174,10 @@ static double estimate_unsettled_variance(const struct estimate *estimate)
     return variance;
 }
 
-/* A target runs faster while its watchpoint is off, up to one event in each nanosecond. */
+/*
+ * Returns the rate that the target may reach while its watchpoint is off and no hit slows it. The
+ * limit is one event in each nanosecond.
+ */
 static double rate_without_traps(double rate)
 {
     const double trapped = rate * (double)TRAP_TAKES;
@@ -169,7 +194,10 @@ void estimate_report(struct estimate *estimate, struct pmuc_count *count)
         const double odds = (double)total->missed / (double)total->running;
         const double rate = (double)total->count / (double)total->running;
 
-        /* Rare events come one by one, and seeing none is no proof that there were none. */
+        /*
+         * This is the Poisson error of rare events. It adds 1 because seeing none does not prove
+         * that there were none.
+         */
         const double counting = ((double)total->count + 1) * odds * (1 + odds);
         const double blind = rate * (double)estimate->blind / 2;
         const double trap_bias =

@@ -3,8 +3,9 @@
  * Scales one event's count for the time that it was not running, slice by slice.
  *
  * Time missed within a slice is filled at that slice's own rate. A gap between two slices is filled
- * at the mean of their rates. The kernel's turns are too short to read one by one, so all those
- * between two reads count as one slice, which spans at least one cycle of the rotation.
+ * at the mean of their rates. When the kernel rotates groups, each run is too short to read by
+ * itself. All the runs between two reads then count as one slice, which spans at least one cycle of
+ * the rotation.
  */
 #pragma once
 
@@ -34,12 +35,12 @@ struct estimate {
     struct span total;
     uint64_t lost;
     uint32_t reasons;
-    uint64_t filled; /* the estimate for all missed time but that of `gap` and `slice` */
+    uint64_t filled; /* the estimated count for all missed time before `gap` */
 
-    uint64_t gap;      /* missed since the last slice */
-    struct span slice; /* since that gap */
-    struct span last;  /* the slice before it */
-    uint64_t cycle;    /* of `slice` */
+    uint64_t gap;      /* the time missed between `last` and `slice` */
+    struct span slice; /* the current slice */
+    struct span last;  /* the previous slice */
+    uint64_t cycle;    /* the kernel's rotation cycle during `slice` */
 
     struct variance_model model;
     uint64_t samples_with_events;

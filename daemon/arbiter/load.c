@@ -78,9 +78,9 @@ bool load_is_constrained(const struct load *load)
 }
 
 /*
- * Counts the counters of a set that outsiders need and, with `leases`, that leases need too. A
- * paired event needs only one counter if it has a fixed counter to itself, as 64-bit cycles have on
- * Arm.
+ * Returns how many counters of a set outsiders need and, with `leases`, leases need too. An event
+ * that normally takes a pair needs only one if it has a fixed counter to itself, as 64-bit cycles
+ * have on Arm.
  */
 static int load_counters_needed(const struct load *load, bool leases, const struct counter_set *set,
                                 const struct counter_model *model)
@@ -107,8 +107,9 @@ static int load_untaken(const struct load *load, const struct counter_set *set,
 }
 
 /*
- * A hold needs its full number of general counters. In a smaller set it keeps only what outsiders
- * have left, so that an outsider on one fixed counter does not prevent every hold.
+ * Returns how many of a set's counters are held. A hold needs its full number of general counters.
+ * In a smaller set it keeps only what outsiders have left, so that an outsider on one fixed counter
+ * does not prevent every hold.
  */
 static int load_held_counters(const struct load *load, const struct counter_set *set,
                               const struct counter_model *model)

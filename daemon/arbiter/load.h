@@ -26,9 +26,9 @@ struct taken {
 /* All zero is the empty load. The struct has no padding, and equal loads have equal bytes. */
 struct load {
     uint64_t values[LOAD_VALUES_MAX];    /* distinct values for extra registers, in order */
-    uint8_t value_sets[LOAD_VALUES_MAX]; /* the set of registers that each is for */
+    uint8_t value_sets[LOAD_VALUES_MAX]; /* the register set that each value is for */
     uint8_t n_values;                    /* LOAD_VALUES_MAX + 1 if there are too many */
-    /* The hold also keeps every fixed counter that is not taken. */
+    /* If set, the hold also keeps every fixed counter that outsiders have not taken. */
     bool holds_fixed;
     /* A hold keeps room for this many events of any kind, in each counter and register set. */
     uint16_t held;

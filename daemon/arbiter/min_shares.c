@@ -33,7 +33,7 @@ static bool timetable_book(struct load slots[SLOTS], const struct guarantee *gua
 {
     const struct load *load = &guarantee->group->load;
     bool tried[SLOTS] = {false};
-    /* each constraint may add a fixed counter */
+    /* Beyond the general counters, each constraint may add one fixed counter. */
     const unsigned most = model->counters + CONSTRAINTS_MAX;
     unsigned wanted = guarantee->percent;
 

@@ -11,10 +11,13 @@ static const double coverage_kept = 0.98;
 
 struct rotation {
     double events; /* how many events run at once, on average */
-    double gap;    /* how many turns a group waits, on average */
+    double gap;    /* how many rotations a group waits, on average */
 };
 
-/* In each turn the kernel schedules groups in order, from `first`, until one does not fit. */
+/*
+ * Returns how many groups run until the next rotation. The kernel schedules groups in order, from
+ * `first`, until one does not fit.
+ */
 static size_t turn_count_groups(const struct load *groups, size_t n, size_t first,
                                 struct load running, const struct counter_model *model)
 {
@@ -83,7 +86,7 @@ int pack_groups(const struct load *groups, size_t n, const struct load *guarante
 
     if (!ARRAY_NEW(packs, n))
         return -ENOMEM;
-    /* Packs of a size that does not divide the room would leave counters idle. */
+    /* Only sizes that divide the room are tried, because other sizes would leave counters idle. */
     for (unsigned size = 2; size <= room; size++) {
         if (room % size)
             continue;

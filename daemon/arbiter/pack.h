@@ -19,13 +19,13 @@
 int pack_groups(const struct load *groups, size_t n, const struct load *guaranteed,
                 const struct counter_model *model, size_t *pack_of);
 
-/* Deals `n` groups, in order, each to the pack that has the fewest events so far. */
+/* Adds each of `n` groups, in order, to the pack that has the fewest events so far. */
 void pack_evenly(const struct load *groups, size_t n, struct load *packs, size_t n_packs,
                  size_t *pack_of);
 
 /*
  * Returns how many events of the constraint `pad` make the pack take more than half of the free
- * counters that such events can use. No two packs that are padded so can run together.
+ * counters that such events can use. Two packs with that padding cannot run together.
  */
 unsigned pack_count_pads(const struct load *pack, unsigned pad, const struct load *guaranteed,
                          const struct counter_model *model);

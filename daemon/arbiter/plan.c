@@ -200,7 +200,7 @@ static bool plan_lists_demand(const struct plan *plan, const struct demand *dema
     return false;
 }
 
-/* Divides between the tasks what the bounds of the CPU lists leave. */
+/* Computes the tasks' shares again, from the counters that the bounded CPU lists leave. */
 static int plan_share_again(struct plan *plan, size_t n_groups)
 {
     const struct corun_table *table = &plan->table;

@@ -39,10 +39,10 @@ static bool unit_is_in_set(const struct unit *unit, size_t s)
 struct share_scratch {
     struct share_request *requests;
     size_t n_requests;
-    size_t *units; /* by group */
+    size_t *units; /* the unit of each group */
     size_t n_groups;
-    size_t *group_of; /* by unit; valid if `units` agrees */
-    double *limit;    /* by group: its smallest share of the resources divided so far */
+    size_t *group_of; /* the group of each unit; valid only if `units` maps it back */
+    double *limit;    /* each group's smallest share of the resources divided so far */
 
     /* These describe the resource that is being divided. */
     unsigned *cost;
@@ -184,7 +184,10 @@ static int share_scratch_divide_counters(struct share_scratch *scratch, const st
                        load_counters_left(share_scratch_load(scratch, plan, g), set, model));
         scratch->payer[g] = g;
     }
-    /* If a task's pin fills a small set, the kernel displaces these groups only while it runs. */
+    /*
+     * A small set that a task's pin fills is not divided, because the kernel displaces these groups
+     * only while that task runs.
+     */
     return room > 0 || counter_set_confines(set, UNCONSTRAINED)
                ? share_scratch_divide(scratch, room)
                : 0;
@@ -226,7 +229,10 @@ static struct load plan_guaranteed_load(struct plan *plan, const struct share_sc
     }
     struct load guaranteed = corun_room_guaranteed_load(room, heeds_pins);
 
-    /* Pressure is a guess, so it never takes the room that the largest group needs. */
+    /*
+     * `pressure`, the counters that outsiders seem to use, is a guess. It is therefore capped to
+     * leave room for the largest group.
+     */
     for (size_t g = 0; pressure && g < scratch->n_groups; g++) {
         struct load both = guaranteed;
 
@@ -312,8 +318,9 @@ static bool plan_unit_may_rotate(const struct plan *plan, const struct unit *uni
 }
 
 /*
- * Packs of one size all get the same time, and fill the counters if that size divides their number.
- * That is fair to nested task leases that are due about the same share.
+ * Returns whether the kernel may rotate `unit` together with its rival `root`. Packs of one size
+ * all get the same time, and fill the counters if that size divides their number. That is fair to
+ * nested task leases whose shares are about equal.
  */
 static bool plan_unit_matches(const struct plan *plan, const struct unit *unit,
                               const struct unit *root)
@@ -336,9 +343,10 @@ static bool plan_unit_matches(const struct plan *plan, const struct unit *unit,
 }
 
 /*
- * The kernel's rotation costs the broker nothing, but gives every group the same time. That is fair
- * to a lease that is alone. Beside a task's pin the broker slices, because time lost to the pin
- * could not be told from the kernel's rotation. cpu_list.c has decided for the CPU-wide leases.
+ * The kernel's rotation costs the broker nothing, but gives every group the same time, which is
+ * fair to a lease that has no rival. Beside a task's pin the broker slices instead, because time
+ * lost to the pin could not be told from time lost to rotation. cpu_list.c has already decided for
+ * the CPU-wide leases.
  */
 void plan_find_rotation(struct plan *plan)
 {
@@ -366,7 +374,7 @@ void plan_find_rotation(struct plan *plan)
              (root->has_several_leases && !plan_unit_matches(plan, unit, root))))
             unit->allocation->rotates = false;
     }
-    /* Rivals rotate together or not at all. */
+    /* The kernel rotates either all the leases that compete with each other, or none of them. */
     while (!settled) {
         settled = true;
         for (size_t u = 0; u < plan->n_units; u++) {

@@ -6,7 +6,7 @@
 
 struct plan;
 
-/* Gives each unit its share and its rivals. `n_groups` counts the groups that take turns. */
+/* Gives each unit its share and its rivals. `n_groups` is the number of flexible groups to plan. */
 int plan_share(struct plan *plan, size_t n_groups);
 
 /* Marks the demands that the kernel may rotate. The broker slices the other contended ones. */

@@ -16,10 +16,10 @@ struct share_lease {
     const struct demand *demand;
     const struct share_request *requests;
     size_t n_requests;
-    unsigned cost; /* counters, if all its groups run */
-    double most;   /* counters, if each runs up to its limit */
-    double least;  /* counters, by its minimum share */
-    double given;  /* counters */
+    unsigned cost; /* the counters that the lease takes if all its groups run */
+    double most;   /* the counters that it takes if each group runs up to its limit */
+    double least;  /* the counters that its minimum share guarantees */
+    double given;  /* the counters that it has been given */
 };
 
 static int compare_requests(const void *left, const void *right)
@@ -48,8 +48,9 @@ static double share_leases_fill(struct share_lease *leases, size_t n, double lev
 }
 
 /*
- * Divides a user's counters between that user's leases. The total is piecewise linear in the level,
- * so a false-position search ends in a few steps.
+ * Divides `due` counters between one user's leases, by searching for the argument at which
+ * share_leases_fill() gives out that many. Its result is piecewise linear, so a false-position
+ * search ends in a few steps.
  */
 static void user_divide(struct share_lease *leases, size_t n, double due)
 {

@@ -11,7 +11,7 @@
 /* Switching costs a little time, so a minimum share is planned with a margin. */
 #define MIN_SHARE_MARGIN 1.03
 
-/* One lease's request for one of the groups that take turns. */
+/* One lease's request for one of the multiplexed groups. */
 struct share_request {
     const struct demand *demand;
     size_t group;

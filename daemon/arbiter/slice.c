@@ -11,7 +11,9 @@
 /* A unit's credit or debt is limited to this many slices. */
 static const double memory = 32;
 
-/* A unit that is always due gets this many slices of credit, so that jitter does not stop it. */
+/*
+ * A unit that should always run gets this many slices of credit, so that jitter does not stop it.
+ */
 static const double head_start = 3;
 
 void plan_charge(struct plan *plan, uint64_t elapsed)
@@ -35,8 +37,8 @@ void plan_charge(struct plan *plan, uint64_t elapsed)
             fmax(plan->top_credit[unit->rival], unit->credit - plan->slice / unit->share);
     }
     /*
-     * Groups that do not pack perfectly all fall behind. Reducing their credit together keeps their
-     * proportions, and keeps a new lease from waiting behind old credit.
+     * Groups that do not pack perfectly all fall behind their shares. Reducing their credit
+     * together keeps their proportions, and keeps a new lease from waiting behind old credit.
      */
     for (size_t u = 0; u < plan->n_units; u++) {
         struct unit *unit = &plan->units[u];

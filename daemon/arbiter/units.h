@@ -7,11 +7,14 @@
 
 #include "daemon/arbiter/corun.h"
 
-/* A unit switches as a whole. It is a task's group, or the equal CPU-wide groups of a class. */
+/*
+ * A unit is what the plan turns on and off as a whole: one group of a task, or the equal CPU-wide
+ * groups of one CPU class.
+ */
 struct unit {
     const struct demand *demand; /* the oldest demand that wants the unit */
     const struct group_demand *group;
-    struct allocation *allocation; /* that demand's */
+    struct allocation *allocation; /* the allocation of `demand` */
     size_t last_set;               /* the last corun set that the unit was tried in, plus 1 */
     size_t *sets;                  /* the corun sets in which the unit must fit */
     size_t n_sets;
@@ -27,7 +30,7 @@ struct unit {
     size_t pack;           /* members with the same number form one kernel group */
     unsigned n_pads;       /* how many padding events that kernel group has */
     unsigned spare_beside; /* the general counters that the unit leaves free when it runs alone */
-    double coverage;       /* the part of the time for which the kernel would run that group */
+    double coverage;       /* the fraction of time that the kernel would run the pack */
 
     double credit; /* nanoseconds since the unit last had its share */
     double owed;   /* nanoseconds that the unit is behind its minimum share */
@@ -53,7 +56,7 @@ struct corun_room {
 struct cpu_list {
     struct unit **members; /* sorted by pack if the list rotates */
     size_t n_members;
-    bool is_short; /* some member is not due all the time */
+    bool is_short; /* some member's share is less than all the time */
     bool takes_turns;
     bool rotates;
     unsigned pad_constraint;
@@ -75,7 +78,7 @@ struct plan {
     struct unit *units;
     struct unit **order;
     size_t n_units;
-    size_t *first_slot; /* by demand; valid for those that take turns */
+    size_t *first_slot; /* indexed by demand; valid only for granted flexible ones */
     size_t *unit_of;    /* by slot */
     double *top_credit; /* scratch, by root unit */
     double slice;
@@ -134,13 +137,19 @@ static inline bool unit_is_bounded(const struct unit *unit)
     return unit->list && unit->list->is_bounded;
 }
 
-/* Only the broker's slices keep a minimum share or a branch filter safe from rivals. */
+/*
+ * Returns whether the unit has a minimum share or a branch filter. Only the broker's slices keep
+ * those safe from rivals.
+ */
 static inline bool unit_has_promise(const struct unit *unit)
 {
     return unit->guarantee > 0 || unit->group->load.filter;
 }
 
-/* The kernel would mix branch filters. Its rotation keeps a minimum share only on average. */
+/*
+ * The kernel may not rotate a unit with a branch filter, which it would mix with others, or with a
+ * minimum share, which it would keep only on average.
+ */
 static inline bool unit_may_rotate(const struct unit *unit)
 {
     return !unit->demand->needs_slices && !unit->group->load.filter &&

@@ -70,7 +70,10 @@ struct load usage_to_load(const struct usage *usage, double dropped,
         const int wanted = (int)ceil(usage->of[set] - dropped);
 
         for (int i = 0; i < wanted && load_used(&load, set, model) < wanted; i++) {
-            /* No real event has these values, so none is thought to share their registers. */
+            /*
+             * The register values are made up, so that no real event appears to share their
+             * registers.
+             */
             if (set >= model->n_sets)
                 load_add_value(&load, set - model->n_sets, UINT64_MAX - (uint64_t)i);
             else

@@ -6,22 +6,23 @@
 #include "daemon/base/time.h"
 
 enum {
-    MEMORY = 128, /* samples */
+    MEMORY = 128, /* how many recent samples the model remembers */
 };
 
-/* Few readings are short enough to show the peak, so the peak is remembered for longer. */
+/* Few readings are short enough to show the peak rate, so the peak decays more slowly. */
 static const double decay = 1 - 1.0 / MEMORY, peak_decay = 1 - 1.0 / (8 * MEMORY);
 
 /*
- * A step at a random time has a variance of 1/12 of a squared gap. A step within a sample shows as
- * two smaller ones, which makes that 1.5. A read at a random point of a turn adds 1 more.
+ * The variance that a step in the rate adds, in units of (step * gap)^2. A step at a random time
+ * adds 1/12. A step within a sample shows as two smaller ones, which raises that to 1.5/12. A read
+ * at a random point between two rotations adds 1/12 more.
  */
 static const double step_weight = 2.5 / 12;
 
 /* For white noise, the positive products of successive steps average 1.22 times its variance. */
 static const double noise_weight = 1 / 1.22;
 
-/* These two were fitted on the benchmark's tuning seeds. */
+/* These two constants were fitted on the seeds that the accuracy benchmark keeps for tuning. */
 static const double hidden_weight = 3.5;
 static const double shortest_burst = 5 * MILLISECOND;
 
@@ -35,18 +36,24 @@ void variance_add(struct variance_model *model, const struct variance_sample *sa
     const struct variance_sample *last = &model->last;
     const double step = model->n_samples ? sample->rate - last->rate : 0;
     const double count = sample->rate * (sample->running + sample->missed);
-    /* Noise puts a sample above or below both its neighbours, which a lasting step does not. */
+    /*
+     * `swing` measures noise: noise puts a sample above or below both its neighbours, and a lasting
+     * step does not.
+     */
     const double swing = model->n_samples > 1 ? fmax(0, -model->last_step * step) : step * step;
     const double noise = noise_weight * swing * last->missed * (last->missed + last->running);
 
     model->settled += step_weight * step * step * sample->gap * sample->gap;
-    /* A burst has two steps, and is taller than its sample's rate by as much as it is shorter. */
+    /*
+     * This is the variance if the sample was one burst. A burst has two steps, and the shorter it
+     * is than the sample, the higher its rate is above the sample's.
+     */
     if (sample->gap < sample->missed)
         model->new_burst += pow(count * sample->gap / fmax(shortest_burst, sample->gap), 2) / 6;
     if (last->gap < last->missed) {
         model->new_noise += noise;
     } else {
-        /* A sample of one turn averages nothing away, so all its noise is error. */
+        /* A sample with a single gap averages nothing away, so all its noise is error. */
         model->settled += noise;
     }
     model->counts = model->counts * decay + count;
@@ -65,10 +72,10 @@ void variance_add(struct variance_model *model, const struct variance_sample *sa
 }
 
 /*
- * Returns the part of the samples' noise that is error. Most of it is the workload's own phases,
- * which the turns measure well. A rate that alternates between 0 and its peak has a variance of
- * `rate * (peak - rate)` within a sample. The less of that shows between samples, the more phases
- * each sample has.
+ * Returns the fraction of the samples' noise that is error. Most noise is the workload's own
+ * phases, which a fast rotation measures well. A rate that alternates between 0 and its peak has a
+ * variance of `rate * (peak - rate)` within a sample. The less of that variance shows between
+ * samples, the more phases each sample has.
  */
 static double variance_error_in_noise(const struct variance_model *model)
 {
@@ -81,7 +88,9 @@ static double variance_error_in_noise(const struct variance_model *model)
 
 double variance_settle(struct variance_model *model)
 {
-    /* If one or two samples have all the events, those are a burst that is taller than it looks. */
+    /*
+     * If one or two samples have all the events, they are a burst, so the burst variance applies.
+     */
     if (model->squared_counts > 0 && model->squared_steps > 0) {
         const double concentration = model->squared_counts / model->counts / model->counts;
 

@@ -22,7 +22,7 @@ struct variance_model {
     uint64_t n_samples;
     struct variance_sample last;
     double last_step;
-    double peak; /* the highest recent rate, over even a single turn */
+    double peak; /* the highest recent rate, however briefly it was measured */
 
     /* Sums over the recent samples, in which old samples decay. */
     double counts, squared_counts;
