@@ -15,7 +15,7 @@ struct bpf_slots {
     unsigned references;
     uint32_t mask;
     size_t n_slots;
-    uint8_t slots[]; /* by event; the first keeps the time for all */
+    uint8_t slots[]; /* one for each event; the first slot's times serve for all */
 };
 
 /*

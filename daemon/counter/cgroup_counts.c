@@ -62,7 +62,10 @@ static void cgroup_count_update(struct cgroup_count *count, const struct count_c
 
     if (!elapsed)
         return;
-    /* The BPF counter cannot tell a disabled event from a displaced one. */
+    /*
+     * The BPF counter cannot tell a disabled event from a displaced one, so the broker's own state
+     * decides.
+     */
     const struct group_counter *counter = set->cpus[at->first_cpu].readers[at->group].counter;
     const bool may_be_displaced = !set->allocation.contended || (set->met_pins && counter->on);
     struct window window = eventset_window(
@@ -80,8 +83,9 @@ static void cgroup_count_update(struct cgroup_count *count, const struct count_c
 }
 
 /*
- * Returns a number that changes when another user's task runs. A foreign owner is part of it, or a
- * task with no time yet at the baseline would go unnoticed once the user's own task followed it.
+ * Returns a number that changes whenever another user's task runs. The number includes that user's
+ * id. Otherwise a task that had used no time at the first read would go unnoticed once the lease
+ * user's own task followed it.
  */
 static uint64_t bpf_reader_foreign_runs(const struct bpf_reader *reader,
                                         const struct bpf_counter_reading *readings)

@@ -17,7 +17,7 @@ struct bpf_reader {
     struct list watched; /* struct cgroup_counts */
     uint64_t epoch;      /* of the last read */
     bool per_cpu, counting;
-    bool checks_owner; /* time in which a task that `uid` cannot ptrace has run is withheld */
+    bool checks_owner; /* withhold any span in which a task ran that `uid` cannot ptrace */
     uid_t uid;
 };
 
@@ -32,7 +32,7 @@ struct cgroup_counts {
     const struct cgroup *cgroup; /* NULL unless the BPF counter is watching it */
     struct cgroup_count *counts;
     struct gaps gaps;
-    bool lacks_baseline;          /* the read that was to give the baselines has failed */
+    bool lacks_baseline;          /* the first read, which later reads subtract, has failed */
     uint64_t foreign_runs;        /* changes whenever a task that `uid` cannot ptrace has run */
     uint64_t time_at_leaving_bpf; /* the cgroup's time on the CPU that last left BPF */
 };
@@ -48,21 +48,26 @@ struct count_cursor {
 /* Returns false after the last count. */
 bool count_cursor_next(struct count_cursor *at, const struct bpf_reader *reader);
 
-/* These read all watched cgroups, and either add to the estimates or only take a baseline. */
+/*
+ * These read all watched cgroups. The first adds to the estimates. The second only takes a
+ * baseline: the totals that the next read subtracts.
+ */
 void bpf_reader_read(struct bpf_reader *reader, uint64_t epoch);
 void bpf_reader_rebase(const struct bpf_reader *reader);
 
-/* Has the BPF counter watch a cgroup. The caller then takes a baseline. */
+/* Makes the BPF counter watch a cgroup. The caller then reads its starting totals. */
 int cgroup_counts_watch(struct cgroup_counts *counts, struct bpf_reader *reader,
                         const struct cgroup *cgroup);
 
-/* The estimates stay. Harmless on a cgroup that is not watched. */
+/* Stops watching the cgroup, and keeps its estimates. Harmless if it is not watched. */
 void cgroup_counts_unwatch(struct cgroup_counts *counts, const struct bpf_reader *reader);
 
-/* Reads one cgroup. Without `credit`, this only takes a baseline. */
+/*
+ * Reads one cgroup. Without `credit`, this only records the totals for the next read to subtract.
+ */
 void cgroup_counts_read(struct cgroup_counts *counts, const struct bpf_reader *reader, bool credit);
 
-/* Sets the baseline to 0, for a cgroup that the BPF counter has watched since its creation. */
+/* Counts from totals of 0, for a cgroup that the BPF counter has watched since its creation. */
 void cgroup_counts_start_from_creation(struct cgroup_counts *counts,
                                        const struct bpf_reader *reader);
 void cgroup_counts_zero(struct cgroup_counts *counts, const struct bpf_reader *reader);

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * The counter layer owns the perf descriptors, the baselines and the estimates. It opens and reads
- * what it is told to, and knows nothing of leases or of other users' events.
+ * The counter layer owns the perf descriptors, the baselines and the estimates. A baseline is a
+ * counter's total at the last read, which the next read subtracts. The layer opens and reads what
+ * it is told to, and knows nothing of leases or of other users' events.
  *
  * An eventset is one lease's events on one PMU, or those of its events that need no counter. For
  * each event group on each CPU, a group_reader holds the lease's baseline, because other leases may
@@ -19,7 +20,7 @@
 /* The state that all eventsets share. */
 struct counter_context {
     struct backend *backend;
-    struct budget *descriptors; /* all that the broker may open */
+    struct budget *descriptors; /* the limit on the whole broker */
     struct shared_groups shared_groups;
     uint64_t epoch; /* numbers the rounds of reads, so that a shared group is read once in each */
 };
@@ -34,7 +35,7 @@ struct slice_times {
 
 struct eventset_spec {
     struct counter_context *context;
-    struct budget *descriptors;  /* the user's */
+    struct budget *descriptors;  /* the quota of the lease's user */
     struct gaps *gaps;           /* receives the gaps that reads find */
     struct target *target;       /* NULL unless the events are opened on tasks */
     const struct cgroup *cgroup; /* NULL unless the events are the kernel's cgroup events */
@@ -81,9 +82,9 @@ struct group_reader {
     /* These are the counter's and the reference clock's values at the last read. */
     uint64_t enabled, running, stops, losses, clock;
     uint64_t enabled_at_check; /* `enabled` when the reference clock was last checked */
-    uint64_t ahead;   /* how far the counter is ahead of the clock, from the order of reads */
-    uint64_t pending; /* the time since the counter could last be read */
-    bool stale;       /* the baseline could not be taken */
+    uint64_t ahead;            /* the counter's lead over the clock, from being read after it */
+    uint64_t pending;          /* the time since the counter could last be read */
+    bool stale;                /* the values above could not be read, so they are out of date */
     bool was_wanted;
     uint64_t stalls_seen; /* eventset_stalled_time() at the last read */
     double owed;          /* the running time by which the group is behind its minimum share */
@@ -130,7 +131,7 @@ struct eventset {
     bool uses_bpf;
     bool is_open;
     bool awaits_exec;
-    bool switching;       /* the current switch changes some of the counters */
+    bool switching;       /* the pool is now turning some of these counters on or off */
     bool met_pins;        /* since the last read, a task's pin could have displaced the events */
     bool was_denied;      /* the events were preempted or starved at the last read */
     bool exceeds_budget;  /* the target's cpuset has CPUs on which the demand does not fit */

@@ -18,7 +18,10 @@ static struct perf_group_spec eventset_group_spec(const struct eventset *set, in
         .sampler = spec->sampler,
         .cgroup = spec->cgroup,
         .cpu = cpu,
-        /* Pinning an event that needs no counter keeps it out of the kernel's rotation. */
+        /*
+         * An event that needs no counter is pinned on a CPU, to keep it out of the kernel's
+         * rotation.
+         */
         .pinned = eventset_has_pool(set) ? set->demand.mode == DEMAND_PINNED && !spec->by_open
                                          : !set->demand.on_task,
         .on_exec = set->awaits_exec,
@@ -27,9 +30,9 @@ static struct perf_group_spec eventset_group_spec(const struct eventset *set, in
 }
 
 /*
- * A clock is a dummy event, so it needs no counter. On a core PMU it leads a hardware sibling that
- * is never enabled. Before Linux 6.2, that puts the clock in the same perf context as the events
- * that it times.
+ * A clock is a dummy event that measures time, and needs no counter. On a core PMU it leads a
+ * hardware sibling that is never enabled. Before Linux 6.2, that sibling puts the clock in the same
+ * perf context as the events that it times.
  */
 static struct group_counter *eventset_new_clock(const struct eventset *set, int cpu, bool pinned)
 {
@@ -228,8 +231,9 @@ int eventset_form_pack(const struct eventset *set, int cpu, struct group_counter
 }
 
 /*
- * A flexible event that stays enabled checks the reference clock as well as the backup clock does.
- * The backup clock would only take turns from it in the kernel's rotation.
+ * A flexible event that stays enabled detects a failed reference clock just as the backup clock
+ * does. The backup clock is then off, because in the kernel's rotation it would take time from that
+ * event.
  */
 bool eventset_needs_backup_clock(const struct eventset *set)
 {
@@ -243,10 +247,11 @@ bool eventset_needs_backup_clock(const struct eventset *set)
 }
 
 /*
- * A flexible clock cannot fail, but it takes a turn in the kernel's rotation and may not run. The
- * reference clock is therefore pinned where the kernel may rotate, and where only its running time
- * shows how long the target was on these CPUs. A pinned clock fails when an older pin of the task
- * does, and in a child that looks like idle time. The flexible backup clock detects such a failure.
+ * A flexible clock cannot fail, but the kernel rotates it with the other groups, so it may not run.
+ * The reference clock is therefore pinned in two cases: if the kernel may rotate, and if only the
+ * clock's running time shows how long the target was on these CPUs. A pinned clock fails when an
+ * older pin of the task does, and in a child that failure looks like idle time. The flexible backup
+ * clock detects it.
  */
 int eventset_add_clocks(struct eventset *set)
 {

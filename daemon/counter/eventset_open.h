@@ -21,7 +21,10 @@ struct eventset_cpu *eventset_add_cpu(struct eventset *set, int cpu);
 int eventset_cpu_form_groups(const struct eventset *set, const struct eventset_cpu *on_cpu,
                              const size_t *pack_of);
 
-/* Puts CPU-wide counters, which other eventsets may own, into one kernel group unless they are. */
+/*
+ * Puts CPU-wide counters, which other eventsets may own, into one kernel group. Does nothing if
+ * they already form that group.
+ */
 int eventset_form_pack(const struct eventset *set, int cpu, struct group_counter *const *counters,
                        size_t n, const struct encoding *pad, unsigned n_pads);
 

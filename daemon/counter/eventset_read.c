@@ -10,16 +10,21 @@
 #include "daemon/counter/perf_group.h"
 #include "daemon/counter/perf_group_switch.h"
 
-/* The first turn after the broker shortens the rotation interval can still last a whole tick. */
+/* The first rotation after the broker shortens the interval can still come a whole tick later. */
 #define LONGEST_TICK (10 * MILLISECOND)
 
-/* A task's event that is bound to some CPUs counts as enabled on all the others too. */
+/*
+ * Returns whether the events' time_enabled is too long to use. A task's event that is bound to some
+ * CPUs counts as enabled while the task runs on the others too.
+ */
 static bool eventset_cpu_is_filtered(const struct eventset *set, const struct eventset_cpu *on_cpu)
 {
     return set->demand.on_task && (on_cpu->cpu >= 0 || set->spec.is_hybrid);
 }
 
-/* Returns how long the kernel takes to give each group a turn, or 0 if it does not rotate them. */
+/*
+ * Returns how long the kernel takes to rotate through all groups, or 0 if it does not rotate them.
+ */
 static uint64_t eventset_cycle(const struct eventset *set, const struct group_counter *counter)
 {
     if (!set->rotated)
@@ -44,7 +49,10 @@ static uint64_t eventset_cpu_read_clock(const struct eventset *set,
                                                  : on_cpu->ref_clock->enabled;
 }
 
-/* Returns how far `covered` falls short of `elapsed`, after spending the time that it was ahead. */
+/*
+ * Returns how far `covered` falls short of `elapsed`. `*ahead` carries any surplus from one call to
+ * the next, where it offsets a shortfall.
+ */
 static uint64_t shortfall_after_credit(uint64_t *ahead, uint64_t covered, uint64_t elapsed)
 {
     const uint64_t have = *ahead + covered;
@@ -88,7 +96,10 @@ static uint32_t eventset_why_lost(const struct eventset *set)
     return set->was_denied || set->allocation.is_denied ? PMUC_GAP_PREEMPTED : PMUC_GAP_OUTSIDER;
 }
 
-/* Only the turns that the broker or the kernel gives out are a fair sample of the target's time. */
+/*
+ * Only time missed through the broker's slices or the kernel's rotation can be scaled for, because
+ * only then is the counted time a fair sample. Other missing time is lost.
+ */
 struct window eventset_window(const struct eventset *set, size_t group,
                               const struct group_counter *counter, uint64_t running,
                               struct shortfall shortfall)
@@ -101,7 +112,9 @@ struct window eventset_window(const struct eventset *set, size_t group,
 
     const uint64_t stalls = eventset_stalled_time(set);
     const uint64_t off = shortfall.missing - shortfall.displaced;
-    /* The kernel rotates on through a stall, so a moment spent packing the groups is no loss. */
+    /*
+     * The kernel keeps rotating while the broker is stalled, so a brief pause to repack is no loss.
+     */
     const uint64_t stalled = set->rotated && !slice_times_exceeded_by(set->spec.times, off)
                                  ? 0
                                  : MIN(time_since(*shortfall.stalls_seen, stalls), off);
@@ -115,7 +128,10 @@ struct window eventset_window(const struct eventset *set, size_t group,
     window.reasons = (stalled ? PMUC_GAP_STALL : 0U) | (pinned ? PMUC_GAP_TASK_PIN : 0U);
     window.missed = shortfall.missing - window.lost;
     window.cycle = eventset_cycle(set, counter);
-    /* Time lost to an outsider may be fair turns, or one long span in which it pinned a counter. */
+    /*
+     * An outsider may have rotated fairly with the group, or pinned a counter for one long span.
+     * The missed time may therefore be unlike the counted time.
+     */
     window.blind = !set->rotated && shortfall.displaced - pinned > window.missed / 2;
     return window;
 }
@@ -133,7 +149,10 @@ static struct window group_reader_measure(const struct eventset *set,
     const bool was_lost = counter->losses != reader->losses || counter->perf_group->is_offline;
     uint64_t missing = covered - running;
 
-    /* A task's placeholder runs on every core type, but its reference clock only on this one. */
+    /*
+     * A task's placeholder runs on every core type, but its reference clock runs only on this one.
+     * The clock's time is therefore used.
+     */
     if (set->demand.on_task && set->groups[reader - on_cpu->readers].is_placeholder)
         return (struct window){.running = elapsed};
     /*
@@ -160,7 +179,10 @@ static struct window group_reader_measure(const struct eventset *set,
     if (on_cpu->cpu >= 0 && !cpuset_has(&set->demand.cpus, on_cpu->cpu))
         return (struct window){.running = running, .lost = missing, .reasons = PMUC_GAP_CPUSET};
 
-    /* An event that is bound to CPUs does not report how long it was enabled on just those. */
+    /*
+     * An event that is bound to CPUs does not report how long it was enabled on just those, so all
+     * the time that it missed while on counts as displaced.
+     */
     const uint64_t displaced =
         eventset_cpu_is_filtered(set, on_cpu) && steady ? missing : covered - running;
     struct window window =
@@ -207,7 +229,9 @@ static void group_reader_look_for_outsider(const struct eventset *set,
         read_result_suspect(result, set, on_cpu);
 }
 
-/* The plan keeps a minimum share to within a few slices, so a larger deficit is an outsider's. */
+/*
+ * The plan keeps a minimum share to within a few slices, so an outsider caused any larger deficit.
+ */
 static void group_reader_check_min_share(const struct eventset *set, struct group_reader *reader,
                                          const struct window *window)
 {
@@ -331,7 +355,9 @@ static void eventset_cpu_read(struct eventset *set, struct eventset_cpu *on_cpu,
                 MAX(flexible_enabled, reader->counter->enabled - reader->enabled_at_check);
         reader->enabled_at_check = reader->counter->enabled;
         has_stopped |= reader->counter->stops != reader->stops;
-        /* To the BPF counter, an event on an offline CPU looks like one that counts nothing. */
+        /*
+         * To the BPF counter, an event on an offline CPU seems to count nothing, so add a gap here.
+         */
         if (set->groups[g].bpf_slots && reader->counter->losses != reader->losses)
             gaps_add(set->spec.gaps, set->counting, PMUC_GAP_CPU_OFFLINE);
         on_cpu->offline |= reader->counter->perf_group->is_offline;
@@ -364,7 +390,7 @@ struct read_result eventset_read(struct eventset *set, uint64_t epoch)
 {
     struct read_result result = {0};
 
-    /* A switch skips this read, because the next full read sees the same totals. */
+    /* A switch does not read the backup clock, because the next full read sees the same totals. */
     if (set->backup_clock && set->backup_clock->on && !set->switching)
         perf_group_read(set->backup_clock->perf_group, 0);
     for (size_t c = 0; c < set->n_cpus; c++)
@@ -400,7 +426,7 @@ struct read_result eventset_read_quickly(struct eventset *set, uint64_t epoch)
     struct eventset_cpu *on_cpu = set->cpus;
     struct read_result result = {0};
 
-    /* All groups are enabled, so their own times are right until the next full read. */
+    /* All groups stay enabled, so their own times can be trusted until the next full read. */
     for (size_t g = 0; g < set->n_groups; g++) {
         struct group_reader *reader = &on_cpu->readers[g];
         bool ran = false;
@@ -458,8 +484,8 @@ void eventset_rebase(struct eventset *set)
         struct eventset_cpu *on_cpu = &set->cpus[c];
 
         /*
-         * The backup clock is compared with the later read of the reference clock, which follows
-         * the events' baselines.
+         * The reference clock was read again after the events. The next check against the backup
+         * clock must start from that later value.
          */
         on_cpu->clock_seen = on_cpu->ref_clock->enabled;
         on_cpu->switched = true;

@@ -6,9 +6,9 @@
  * event is disabled, or when a pin fails in a child. So elapsed time comes from a reference clock.
  * On a task or cgroup that is a dummy event. On a CPU it is the wall clock.
  *
- * A running target moves on between two reads. A baseline reads the events before the clock, and
- * every later read takes the clock first. An event that missed nothing can then only be ahead of
- * the clock, so any time that it is behind is a real loss.
+ * A running target moves on between two reads. The first read, which gives the baseline for the
+ * others, takes the events before the clock. Every later read takes the clock first. An event that
+ * missed nothing can then only be ahead of the clock, so any time that it is behind is a real loss.
  */
 #pragma once
 
@@ -30,18 +30,21 @@ struct read_result eventset_read(struct eventset *set, uint64_t epoch);
 /* Ends a read, once the BPF counts that depend on the same plan have been read too. */
 void eventset_end_read(struct eventset *set);
 
-/* A sleeping target cannot show that its pins run again. The pool calls this if they have room. */
+/*
+ * Ends the loss of a sleeping target, which cannot show that its pins run again. The pool calls
+ * this once the pins have room.
+ */
 void eventset_confirm_room(struct eventset *set);
 
 /* A quick read skips the reference clock. It is for an eventset that the kernel rotates. */
 bool eventset_can_read_quickly(const struct eventset *set);
 struct read_result eventset_read_quickly(struct eventset *set, uint64_t epoch);
 
-/* These drop what was counted since the last read, and take a new baseline. */
+/* These drop what was counted since the last read, and count on from the current totals. */
 void eventset_rebase(struct eventset *set);
 void eventset_cpu_rebase(struct eventset *set, struct eventset_cpu *on_cpu, uint64_t epoch);
 
-/* Takes a baseline for the backup clock alone. The reference clocks must just have been read. */
+/* Does the same for the backup clock alone. The reference clocks must just have been read. */
 void eventset_rebase_backup_clock(const struct eventset *set);
 
 /* Records as lost the time for which groups have been unreadable. */

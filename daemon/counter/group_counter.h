@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * A perf_group is one kernel group, with descriptors on one CPU or on each thread of a target. It
- * contains one event group, or a pack of several behind a dummy leader so that each can be disabled
- * by itself.
+ * contains one event group, or a pack of several. A task's or a cgroup's pack has a dummy leader,
+ * so that each event group can be disabled by itself.
  *
  * A group_counter has the running totals of one event group. The totals only grow, and they survive
- * when the kernel group is closed, reopened or packed differently. Each lease that reads them keeps
- * its own baseline.
+ * when the kernel group is closed, reopened or packed differently. Each lease that reads them
+ * subtracts the totals that it saw last.
  */
 #pragma once
 
@@ -51,7 +51,7 @@ struct perf_group_spec {
     int cpu;
     bool pinned;
     bool on_exec;  /* enable_on_exec, until perf_group_note_exec() */
-    bool by_open;  /* the kernel assigns counters at open, so the group is closed to be off */
+    bool by_open;  /* the kernel assigns counters at open, so only a close turns the group off */
     bool is_clock; /* only the leader is ever enabled */
 
     /* The group ends with `n_pads` copies of `pad`, which take counters and are never reported. */
@@ -82,7 +82,7 @@ struct perf_group {
 
     uint64_t packed_in;    /* the epoch of the last plan that wanted this CPU-wide pack */
     uint64_t started_in;   /* the epoch of the plan that opened the pack */
-    uint64_t epoch;        /* of the last read */
+    uint64_t epoch;        /* the epoch of the last read */
     uint64_t read_at;      /* when a CPU-wide group was last known to keep time */
     bool unreadable;       /* the last read failed, as for a pin that has lost its counter */
     bool has_stale_counts; /* the group is off, and holds counts that could not be read */
@@ -90,7 +90,7 @@ struct perf_group {
     bool was_reopened;     /* so the open may have missed the exec that `on_exec` waits for */
     bool is_shifting;      /* see perf_group_start_shift() */
     bool was_attached;     /* a BPF map has held the events, and keeps them after a close */
-    int error;             /* of the last open; -ESTALE if the cgroup has been removed */
+    int error;             /* the last open's errno; -ESTALE if the cgroup has been removed */
 };
 
 static inline bool perf_group_is_wanted(const struct perf_group *group)

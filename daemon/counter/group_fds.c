@@ -84,8 +84,9 @@ static int group_fds_open_on(const struct perf_group *group, struct group_fds *f
         return -ENOMEM;
     }
     /*
-     * The leader is enabled only once its group is complete. A slots event that starts alone is an
-     * ordinary counter, and the kernel later mistakes its preload for a count of top-down slots.
+     * The leader is enabled only once its group is complete. Intel's `slots` event runs as an
+     * ordinary counter if it starts alone, and the kernel later mistakes that counter's preloaded
+     * value for a count of top-down slots.
      */
     const bool starts_late =
         group->width > 1 && !((perf_group_flags_at(group, 0) | leader_flags) & PMU_DISABLED);

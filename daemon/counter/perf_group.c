@@ -111,8 +111,8 @@ static int perf_group_add_fds(struct perf_group *group, pid_t task)
         return error == -ESRCH ? 0 : error;
     group->n_fds++;
     /*
-     * This read takes a baseline for the whole group. It also fails if a fork came between the
-     * opens, which leaves a group unreadable.
+     * This read gives the starting values for the whole group. It also fails if a fork came between
+     * the opens, which leaves a group unreadable.
      */
     error = group->width > 1 && !group->spec.on_exec ? group_fds_read(group, fds, false) : 0;
     if (error == -ENODEV && group->spec.target) {
@@ -191,7 +191,10 @@ void perf_group_close_offline(struct perf_group *group)
     group->is_offline = true;
 }
 
-/* The events of an offline CPU still read without error, but their times stop. */
+/*
+ * Returns -ENODEV if the group's CPU has gone offline. Its events then still read without error,
+ * but their times stop.
+ */
 static int perf_group_check_online(struct perf_group *group, uint64_t enabled_before,
                                    uint64_t expected)
 {

@@ -9,7 +9,10 @@
 static bool perf_group_enable_at(const struct perf_group *group, size_t index, bool on)
 {
     struct pmu *pmu = group->spec.backend->pmu;
-    /* A child that is being forked can miss an ioctl. It seldom misses two in a row. */
+    /*
+     * A child that is being forked can miss an ioctl. It seldom misses two in a row, so the ioctl
+     * is repeated where a miss would matter.
+     */
     const int rounds =
         group->spec.target && group->spec.target->inherit && (group->spec.pinned || index > 0) ? 2
                                                                                                : 1;
@@ -116,7 +119,7 @@ void perf_group_enable(struct perf_group *group)
     perf_group_switch_siblings(group, false);
     perf_group_switch_siblings(group, true);
     if (group->leader_on) {
-        perf_group_read_all(group); /* takes a baseline for the counters that have just started */
+        perf_group_read_all(group); /* gets starting values for the counters just enabled */
     } else {
         perf_group_enable_at(group, 0, true);
         group->leader_on = true;
@@ -131,8 +134,8 @@ void perf_group_enable(struct perf_group *group)
 
 /*
  * Enables `fresh` beside a CPU-wide group's current descriptors. If both run, the totals pass from
- * old to fresh at one read. If `fresh` displaces the old group, its running time makes up for the
- * time that the old group missed.
+ * the old descriptors to `fresh` at one read. If `fresh` displaces the old group, the running time
+ * of `fresh` makes up for the time that the old group missed.
  */
 static int perf_group_change_over(const struct perf_group *group, struct group_fds *fresh)
 {

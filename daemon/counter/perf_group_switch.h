@@ -20,6 +20,9 @@ void perf_group_reenable(struct perf_group *group);
 /* Records that the target has run exec, so enable_on_exec is spent. */
 void perf_group_note_exec(struct perf_group *group);
 
-/* These enable and disable a dummy group that counts as off throughout; see pool/shift.h. */
+/*
+ * These briefly enable a dummy group to delay the kernel's rotation; see pool/shift.h. The rest of
+ * the broker still sees the group as off.
+ */
 bool perf_group_start_shift(struct perf_group *group);
 void perf_group_end_shift(struct perf_group *group);
