@@ -51,7 +51,10 @@ static enum pin_trial pool_try_on(struct pool *pool, const struct pool_entry *en
         load_add(&load, others);
         load.filter = 0;
     }
-    /* No probe fits beside pins that are about to be preempted, or that the entry will share. */
+    /*
+     * The probe is skipped if it cannot fit: beside pins that are about to be preempted, or that
+     * the entry will share.
+     */
     if (!load_fits(&load, model))
         return TRIAL_UNCERTAIN;
     const size_t needed = trial.n;
@@ -79,8 +82,8 @@ static enum pin_trial pool_try_beside_all(struct pool *pool, const struct pool_e
 }
 
 /*
- * A CPU-wide pin is checked when it is opened, but by then it could have displaced a task's pin, so
- * beside those it is probed first. A task's pin is probed on one CPU only, because visiting
+ * A CPU-wide pin is checked when it is opened. By then it could have displaced a task's pin, so it
+ * is probed first if any task has one. A task's pin is probed on one CPU only, because visiting
  * hundreds would cost more than a rare outsider does.
  */
 static enum pin_trial pool_try_pin(struct pool *pool, const struct pool_entry *entry,
@@ -93,7 +96,10 @@ static enum pin_trial pool_try_pin(struct pool *pool, const struct pool_entry *e
     if (entry->set.demand.mode == DEMAND_FLEXIBLE || pool->kind != POOL_CORE ||
         !pool_can_be_probed(pool))
         return TRIAL_PASSED;
-    /* The pins that a tool has opened in a CPU-wide hold would look like outsiders. */
+    /*
+     * A CPU-wide hold that replaces another is not probed, because the pins that a tool has opened
+     * in the old hold would look like outsiders.
+     */
     if (entry->set.demand.mode == DEMAND_HOLD && demand_is_cpu_wide(&entry->set.demand) &&
         entry->set.demand.queue_place != QUEUE_BY_AGE)
         return TRIAL_PASSED;
@@ -144,7 +150,10 @@ int pool_ask_beside(const struct pool_entry *entry, const struct headroom *reser
     return error;
 }
 
-/* The entry asks for the new CPUs as a request would, so it takes nothing that was promised. */
+/*
+ * The new CPUs go through admission like a new request, so the entry takes nothing that was
+ * promised to another lease.
+ */
 int pool_extend(struct pool_entry *entry, struct cpuset cpus, const struct headroom *reserve)
 {
     struct demand *demand = &entry->set.demand;
@@ -165,7 +174,9 @@ int pool_extend(struct pool_entry *entry, struct cpuset cpus, const struct headr
     return error;
 }
 
-/* Outsiders may have left since the last probe. */
+/*
+ * Probes the short CPUs again, because outsiders may have left. Returns true if anything changed.
+ */
 static bool pool_entry_finds_room(const struct pool_entry *entry, const struct verdict *verdict)
 {
     struct cpuset cpus = pool_outside_cpus(entry->pool);

@@ -8,7 +8,7 @@
 struct admission {
     struct verdict verdict;
     bool probe_failed;         /* the arbiter admitted the pin, but its events did not all run */
-    struct cpuset failed_cpus; /* where they did not */
+    struct cpuset failed_cpus; /* the CPUs on which they did not run */
 };
 
 /* Asks the arbiter alone. A refusal sets `in_the_way` in the entries that cause it. */

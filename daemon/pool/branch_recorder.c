@@ -100,7 +100,7 @@ static void event_group_resume(struct pool_entry *entry, size_t group, size_t fi
             entry->lbr_reset_failed = true;
         }
     }
-    /* The reset event may have displaced a task's event, which the kernel would not restore. */
+    /* The reset event may have displaced a task's event, so the kernel is made to reschedule. */
     const bool may_have_displaced = reset_event && !entry->set.demand.on_task;
     group_counter_free(reset_event);
     if (may_have_displaced)

@@ -9,7 +9,7 @@
 
 #define RECORDER_NAME "branch"
 
-/* Asks the kernel the first time. */
+/* Returns whether the PMU has a branch recorder. The first call asks the kernel. */
 bool pool_has_recorder(struct pool *pool);
 
 /* Appends a filter as `pmuctl record -j` spells it. */

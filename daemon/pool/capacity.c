@@ -82,7 +82,7 @@ static int pool_find_probe_event(struct pool *pool)
 
 static int pool_count_counters(struct pool *pool)
 {
-    /* A trace PMU is not probed: even a disabled event would keep its owner from opening. */
+    /* A trace PMU is not probed: even a disabled event would keep its user from opening the PMU. */
     if (pool->kind == POOL_TRACE || pool->kind == POOL_IBS)
         return 1;
     for (size_t d = 0; d < COUNT_OF(known_drivers); d++) {

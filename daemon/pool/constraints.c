@@ -37,7 +37,10 @@ unsigned load_constraint(const struct load *load)
     return c;
 }
 
-/* Each example takes an extra register, so none is added for a value that `beside` has. */
+/*
+ * Each example event with a register value takes an extra register, so no example is added for a
+ * value that `beside` already has.
+ */
 void trial_add_load(struct trial *trial, const struct constraints *self, const struct load *load,
                     const struct load *beside)
 {
@@ -234,9 +237,9 @@ static bool value_is_hidden(const struct encoding *event)
 }
 
 /*
- * Each of the two offcore event codes has a preferred register, and uses the other only if that one
- * holds a different value. Two events are therefore sure to share a register only if their codes
- * are equal too.
+ * Each of the two offcore event codes has a preferred register, and uses the other only if the
+ * preferred one holds a different value. Two events are therefore sure to share a register only if
+ * their codes are equal too.
  */
 static uint64_t event_value(const struct encoding *event)
 {
@@ -299,7 +302,9 @@ static int add_register_set(struct constraints *self, const struct known_event *
             n++;
             continue;
         }
-        /* The value may be invalid, or change which counters the event needs, as on Arm. */
+        /*
+         * The changed config1 may be invalid or, as on Arm, change which counters the event needs.
+         */
         if (count_beside(self, trial_of(&event->encoding, 0), &variants[n].encoding) !=
                 count_beside(self, trial_of(&event->encoding, 0), &event->encoding) ||
             self->error)
@@ -421,7 +426,9 @@ static int constraints_examine(struct constraints *self, const struct encoding *
     if (self->error)
         return self->error;
 
-    /* The best example of a constraint needs no register. */
+    /*
+     * Prefer an example that needs no extra register, so that it tests only the counter constraint.
+     */
     struct known_event *example = &self->examples[constraint];
     if (!load_size(&example->load) || example->load.n_values ||
         encoding_equal(&example->encoding, &learnt.encoding))

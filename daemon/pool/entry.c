@@ -32,8 +32,10 @@ int pool_entry_enter(struct pool_entry *entry)
     dedup_enter(entry);
     nest_add(entry);
     /*
-     * Core counters are free while a cgroup is off the CPU, but its breakpoints keep their debug
-     * registers. A hold on those serves breakpoints on the cgroup's tasks, which are kept by task.
+     * These entries are planned by cgroup. A cgroup's core counters are free while it is off the
+     * CPU. Its breakpoints keep their debug registers, so they stay CPU-wide. A hold on debug
+     * registers is the exception: it serves breakpoints on the cgroup's tasks, which the kernel
+     * reserves by task.
      */
     if (entry->set.spec.cgroup &&
         (pool->kind == POOL_CORE ||
@@ -53,7 +55,9 @@ int pool_entry_add_cpu(struct pool_entry *entry, int cpu)
     }
     if (entry->pool)
         pool_invalidate(entry->pool);
-    /* A confined entry gets the CPU once the broker finds it in the cpuset. */
+    /*
+     * An entry that a cpuset confines gets the CPU later, once the broker finds it in that cpuset.
+     */
     if (cpuset_equal(&entry->set.demand.cpus, &entry->set.spec.cpus))
         cpuset_add(&entry->set.demand.cpus, cpu);
     cpuset_add(&entry->set.spec.cpus, cpu);

@@ -7,7 +7,7 @@
 /* Puts an entry whose event groups are complete into its pool, as queued. */
 int pool_entry_enter(struct pool_entry *entry);
 
-/* Has the arbiter count the entry only while `cgroup` runs, or on whole CPUs if that is NULL. */
+/* Makes the arbiter count the entry only while `cgroup` runs, or on whole CPUs if that is NULL. */
 void pool_entry_set_cgroup(struct pool_entry *entry, const struct cgroup *cgroup);
 
 /* Extends a CPU-wide entry to a CPU that has come online. The next switch opens its events. */
@@ -19,10 +19,12 @@ void pool_entry_set_cpus(struct pool_entry *entry, const struct cpuset *cpus);
 /* Lets the entry use the counters of `hold`, or of no hold if that is NULL. */
 void pool_entry_set_hold(struct pool_entry *entry, const struct demand *hold);
 
-/* Has the entries inside the hold `from` use the counters of `to`, which may be NULL. */
+/* Moves the entries that are inside the hold `from` into the hold `to`, which may be NULL. */
 void pool_entry_pass_hold(const struct pool_entry *from, const struct demand *to);
 
-/* Frees a granted entry's room, or takes it back. Its events stay as they are until the next plan.
+/*
+ * Gives up a granted entry's room while its lease tries new events, or takes the room back. The
+ * entry's events stay as they are until the next plan.
  */
 void pool_entry_set_replaced(struct pool_entry *entry, bool is_replaced);
 

@@ -33,7 +33,7 @@ static struct load pool_what_to_probe(const struct pool *pool, int cpu)
 
 /*
  * While one of the broker's pins could be on a fixed counter, no probe tells whether an outsider
- * has that counter or a general one. The earlier finding then stands, unless more events ran than
+ * has that counter or a general one. The earlier finding is then kept, unless more events ran than
  * it allows.
  */
 static void load_keep_known(struct load *load, const struct pool *pool, int cpu, unsigned ran)
@@ -121,14 +121,20 @@ static int pool_find_outsiders(struct pool *pool, int cpu, struct taken *taken)
     for (unsigned r = 0; !error && r < model->n_register_sets; r++)
         if (to_probe.registers[r])
             error = pool_find_on_registers(pool, cpu, r, &load);
-    /* A probe also lacks the half that the SMT erratum takes, which pool.c reserves already. */
+    /*
+     * The SMT erratum also keeps half the counters from a probe. pool.c reserves that half already,
+     * so it is not put down to outsiders.
+     */
     if (pool->source->has_smt_erratum && load.taken.events[UNCONSTRAINED] >= model->counters / 2)
         load.taken.events[UNCONSTRAINED] -= (uint8_t)(model->counters / 2);
     *taken = load.taken;
     return error;
 }
 
-/* Outside the broker's cpuset a probe must be CPU-wide, and could displace a task's pin. */
+/*
+ * Assumes that the NMI watchdog is the only outsider on a CPU outside the broker's cpuset. A probe
+ * there would have to be CPU-wide, and could displace a task's pin.
+ */
 static struct taken pool_presume_outsiders(struct pool *pool, int cpu)
 {
     struct taken taken = {0};
@@ -158,7 +164,7 @@ static bool pool_measure_cpu(struct pool *pool, int cpu)
     return true;
 }
 
-/* Returns the event's constraint, which is UNCONSTRAINED if the PMU lacks the event. */
+/* Returns a generic hardware event, encoded for this pool's PMU. */
 static struct encoding pool_generic_event(const struct pool *pool, uint64_t config)
 {
     return core_type_bind(
@@ -166,6 +172,7 @@ static struct encoding pool_generic_event(const struct pool *pool, uint64_t conf
         (struct encoding){.config = config, .exclude = pool->constraints.probe_event.exclude});
 }
 
+/* Returns the event's constraint, which is UNCONSTRAINED if the PMU lacks the event. */
 static unsigned pool_learn_generic(struct pool *pool, uint64_t config)
 {
     const struct encoding event = pool_generic_event(pool, config);

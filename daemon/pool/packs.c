@@ -9,7 +9,10 @@
 #include "daemon/counter/perf_group_switch.h"
 #include "daemon/pool/outsiders.h"
 
-/* Arm's and x86's drivers check a group again at each fork, and a failure there fails the fork. */
+/*
+ * Asks the kernel whether each pack is a valid group. Arm's and x86's drivers check a group again
+ * at each fork, and a failure there fails the fork.
+ */
 static bool pool_entry_packs_are_valid(const struct pool_entry *entry, const size_t *pack_of)
 {
     struct trial trial = {.n = 0};
@@ -55,8 +58,8 @@ static size_t *pool_entry_plan_packs(const struct pool_entry *entry, bool packs)
 }
 
 /*
- * The kernel throttles a whole group for one sampled event. A top-down group needs its own leader,
- * and software events would make a pack too wide.
+ * Three kinds of entry are never packed. With sampling, the kernel would throttle the whole pack
+ * for one event. A top-down group needs its own leader. Software events would make a pack too wide.
  */
 static bool pool_entry_can_be_packed(const struct pool_entry *entry)
 {
@@ -112,7 +115,7 @@ static void pool_entry_regroup_cgroup(struct pool_entry *entry)
             continue;
         if (!*pack_of)
             *pack_of = pool_entry_plan_packs(entry, wanted);
-        /* The value 2 matches no layout, so a failure is retried at the next plan. */
+        /* The value 2 matches no load's hash, so a failure is retried at the next plan. */
         on_cpu->packed_for =
             *pack_of && eventset_cpu_form_groups(&entry->set, on_cpu, *pack_of) == 0 ? wanted : 2;
     }

@@ -74,10 +74,10 @@ struct pool_entry {
     const struct cgroup *cgroup; /* set while the demand is `in_cgroup` */
     struct table_entry by_pid;
     size_t n_children;
-    uint64_t latest_birth; /* of any process that this entry or an older one names */
+    uint64_t latest_birth; /* the latest start of a process that this entry or an older one names */
 
     /* See slice_timer.h. Times are nanoseconds. */
-    uint64_t spent; /* on the current switch */
+    uint64_t spent; /* the time spent on this entry in the current switch */
     double cost;    /* the average CPU time of a switch */
     uint64_t switched_at;
     uint64_t pause; /* the least time between two switches, if they are expensive */
@@ -93,8 +93,8 @@ struct reserved_demand {
 
 /* See slice_timer.h. Times are nanoseconds. */
 struct slice_timer {
-    size_t n_entries; /* that take turns */
-    bool switches;    /* false if the kernel rotates them all, so that a slice ends with a read */
+    size_t n_entries; /* how many entries are multiplexed */
+    bool switches;    /* false if the kernel rotates them all, so that the broker only reads */
     bool tasks_only;
     double budget; /* the CPU time allowed for each unit of time, if no other pool is sliced */
     double shortest;
@@ -106,7 +106,7 @@ struct slice_timer {
     unsigned charges;  /* how many measurements `cost` is based on, up to 4 */
     bool gave_up;      /* slicing faster than the kernel rotates has proved too costly */
     double cheap_part; /* the fraction of the budget that the expensive entries leave */
-    unsigned n_reads;  /* of entries that the kernel rotates */
+    unsigned n_reads;  /* how many entries the kernel rotates */
     uint64_t random;
 };
 
@@ -121,14 +121,14 @@ struct pool {
     struct list visible; /* the entries that the arbiter sees; see dedup.h */
     struct table by_pid; /* the entries on tasks */
 
-    /* Capacity. */
+    /* The pool's counters, and what outsiders have taken of them. */
     bool measured;
     struct constraints constraints;
     struct taken *outside; /* by CPU: what outsiders have pinned */
     unsigned cycles_constraint;
     struct encoding pads[CONSTRAINTS_MAX]; /* for the constraints in the input's pad_constraints */
-    bool can_run_probe_event;              /* its arbitrary code is safe to program on this PMU */
-    bool resets_at_open; /* the driver zeroes every counter whenever an event is opened */
+    bool can_run_probe_event; /* the probe event's arbitrary code is safe on this PMU */
+    bool resets_at_open;      /* the driver zeroes every counter whenever an event is opened */
     bool has_warned_of_cpuset;
     bool overridden; /* the configuration sets the number of counters */
     bool watchdog;
@@ -137,13 +137,14 @@ struct pool {
     unsigned recheck_wait, recheck_backoff; /* in rounds of housekeeping */
 
     /* The arbiter's input and output, which are rebuilt when a demand changes. */
-    struct pool_demand input;         /* its `demands` is NULL while it is out of date */
-    struct allocation **allocations;  /* parallel to the input's demands */
-    struct headroom standing_reserve; /* set only during pool_ask_beside() */
+    struct pool_demand input;        /* `demands` is NULL while the input is out of date */
+    struct allocation **allocations; /* parallel to the input's demands */
+    /* Room to keep for configured leases; set only during pool_ask_beside(). */
+    struct headroom standing_reserve;
     struct reserved_demand *reserved;
     size_t n_reserved;
 
-    /* The schedule. */
+    /* The current plan, and the state of its slices. */
     struct plan *plan;          /* NULL from pool_invalidate() until pool_replan() */
     bool pin_failed;            /* an uncore pin has failed although the plan had room for it */
     bool pack_failed;           /* the plan has a pack that cannot be used */

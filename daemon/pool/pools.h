@@ -11,8 +11,7 @@ struct pools {
     size_t n;
     struct pool *watch_pool, *execute_pool; /* the debug registers; the second may be NULL */
     bool debug_split_known;
-    bool rotation_is_short,
-        rotation_was_short; /* as pools_set_rotation() was told: last, and ever */
+    bool rotation_is_short, rotation_was_short; /* 1 ms was asked for: at the last call, and ever */
 };
 
 /* Returns a kind's name, as `pmuctl status` shows it. */

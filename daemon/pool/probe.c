@@ -50,7 +50,10 @@ void pool_end_probes(const struct pool *pool, int cpu)
         pool_force_resched(pool, cpu);
 }
 
-/* An arbitrary event code can make an uncore driver write to a register that does not exist. */
+/*
+ * The probe event's code is arbitrary, and could make an uncore driver write to a register that
+ * does not exist. Such a PMU is probed with a known event instead.
+ */
 const struct encoding *pool_runnable_probe_event(const struct pool *pool)
 {
     const struct known_event *example = &pool->constraints.examples[UNCONSTRAINED];
@@ -104,7 +107,7 @@ struct load pool_running_pins(struct pool *pool, int cpu)
     return load;
 }
 
-/* Probing the CPU that the broker is running on needs no migration. */
+/* The broker's current CPU is preferred, because probing it needs no migration. */
 int pool_nearest_cpu(const struct pool *pool, const struct cpuset *among)
 {
     struct pmu *pmu = pool->context->backend->pmu;

@@ -33,7 +33,10 @@ static bool eventset_is_changing(const struct eventset *set)
     return set->backup_clock && set->backup_clock->wanted != set->backup_clock->on;
 }
 
-/* Scaling assumes one share between two reads, so a change in a rotation's share needs a read. */
+/*
+ * Scaling assumes that a group's share is constant between two reads. So a rotated eventset must be
+ * read when its share changes.
+ */
 static bool eventset_share_has_changed(const struct eventset *set)
 {
     return set->is_open && set->rotated &&
@@ -69,7 +72,7 @@ static struct perf_group *pool_find_successor(const struct pool *pool,
 
 /*
  * A watchpoint hit costs microseconds, so a target can run a thousand times faster while no debug
- * register is set. Registers therefore pass from one group to the next one at a time.
+ * register is set. The registers are therefore handed over singly, so that some are always set.
  */
 static void pool_entry_hand_over(struct pool_entry *entry, uint64_t epoch)
 {
@@ -82,7 +85,7 @@ static void pool_entry_hand_over(struct pool_entry *entry, uint64_t epoch)
             continue;
         perf_group_disable(counter->perf_group, epoch);
         perf_group_enable(successor);
-        successor->epoch = epoch; /* it has counted too little to be worth a read */
+        successor->epoch = epoch; /* skips its read: it has counted too little so far */
     }
 }
 
@@ -121,7 +124,7 @@ static void pool_entry_enable_if_flexible(struct pool_entry *entry, UNUSED uint6
 
 /*
  * If a switch leaves the backup clock off, the flexible events check the reference clock instead.
- * That needs a read in the usual order.
+ * That check needs one more read, which takes the clock before the events.
  */
 static void pool_entry_recheck_clock(struct pool_entry *entry, UNUSED uint64_t epoch)
 {
@@ -301,7 +304,10 @@ uint64_t pool_next_slice(struct pool *pool, uint64_t cpu_time)
     return after;
 }
 
-/* A probe briefly displaces flexible events, so known outsiders are probed only in a shortage. */
+/*
+ * A probe briefly displaces flexible events, so known outsiders are probed again only while some
+ * lease is short of counters.
+ */
 static void pool_recheck_outsiders(struct pool *pool, bool someone_is_short)
 {
     struct cpuset cpus = someone_is_short ? pool_outside_cpus(pool) : (struct cpuset){0};

@@ -16,7 +16,10 @@ int pool_replan(struct pool *pool);
 /* Returns when to call pool_next_slice(), or NEVER. */
 uint64_t pool_deadline(const struct pool *pool);
 
-/* Ends the slice or its shift, and charges the CPU time since `cpu_time`. Returns that time now. */
+/*
+ * Ends the slice, or the shift (see shift.h) that began it. Charges the pool for the CPU time used
+ * since `cpu_time`, and returns the thread's CPU time now.
+ */
 uint64_t pool_next_slice(struct pool *pool, uint64_t cpu_time);
 
 /* Looks for lost counters and their return. Call it once a second while the pool has entries. */

@@ -5,7 +5,10 @@
 #include "daemon/counter/eventset_open.h"
 #include "daemon/counter/perf_group_switch.h"
 
-/* The short slices of a new lease have no shift, because the dummy would stay for most of each. */
+/*
+ * A slice shorter than this, as a new lease has, gets no shift: the dummy would stay for most of
+ * it.
+ */
 #define SHORTEST_SHIFTED_SLICE (8 * MILLISECOND)
 
 /* Before Linux 6.2 each dummy's open waits for an RCU grace period, so the opens are spread out. */

@@ -2,10 +2,10 @@
 /*
  * Keeps the kernel's rotation out of step with the timer tick.
  *
- * The rotation timer expires on a fixed grid. With turns of 1 ms and a tick of 4 ms, the same one
- * of 2 or 4 packs would see every tick, and kernel-mode estimates would be wrong in every pack. So
- * after each read a dummy group joins the rotation for a moment. The dummy takes one turn at the
- * head of the list, which delays the packs by one turn.
+ * The rotation timer expires on a fixed grid. With a rotation every 1 ms and a tick every 4 ms, the
+ * same one of 2 or 4 packs would see every tick, and kernel-mode estimates would be wrong in every
+ * pack. So after each read a dummy group joins the rotation for a moment; this is a shift. The
+ * dummy spends one interval at the head of the list, which delays the packs by that interval.
  */
 #pragma once
 

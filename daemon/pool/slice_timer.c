@@ -11,22 +11,28 @@ static const double shortest_slice = MILLISECOND;
 /* Slices vary by this much either way, so as not to lock on to a workload's period. */
 static const double jitter = 0.2;
 
-/* However many CPUs are sliced, the event loop keeps most of its time for requests. */
+/* Slicing may use at most this fraction of the event loop's time, however many CPUs are sliced. */
 static const double loop_share = 0.25;
 
-/* The rest of the budget covers housekeeping and the short slices of new leases. */
+/*
+ * Slices are planned to use this fraction of the budget. The rest covers housekeeping and the short
+ * slices of new leases.
+ */
 static const double budget_margin = 0.85;
 
 /* An entry is expensive if switching it costs this many times as much as the cheapest entry. */
 static const double expensive_ratio = 8;
 
 /*
- * While the kernel rotates, the broker only reads, and does so for the error bars. The kernel's
+ * While the kernel rotates, the broker only reads, to get samples for the error bars. The kernel's
  * interrupts then use most of the budget, so a read is taken to cost each CPU at least this much.
  */
 static const double least_read_cost = 400 * MICROSECOND;
 
-/* One in so many reads comes about two turns after the last, and shows how high a rate peaks. */
+/*
+ * One read in this many comes only about two rotations after the previous one, to show how high a
+ * rate peaks.
+ */
 enum {
     BRIEF_READ_EVERY = 5,
 };
@@ -54,7 +60,10 @@ void slice_timer_survey(struct pool *pool)
             cpuset_unite(&cpus, &entry->set.demand.cpus);
     }
     if (!timer->n_entries) {
-        /* `slices_all` is kept, or a short command would end before it was decided again. */
+        /*
+         * The choice in `slices_all` is kept, or a short command would end before it was made
+         * again.
+         */
         *timer = (struct slice_timer){.random = timer->random};
         pool->times.slice = 0;
         return;
@@ -101,9 +110,9 @@ void slice_timer_freeze(struct pool *pool, uint64_t now)
 }
 
 /*
- * The broker's slices give better estimates if they can be well below the kernel's rotation
- * interval. Switching costs about three times as much as reading. If it proves to cost more, the
- * kernel takes over again for good.
+ * The broker's slices give better estimates if they can be much shorter than the kernel's rotation
+ * interval. Switching is assumed to cost about three times as much as reading. If it proves to cost
+ * more, the kernel takes over again for good.
  */
 bool slice_timer_reconsider(struct pool *pool)
 {
@@ -132,7 +141,10 @@ static double average_in(double average, double sample, double weight)
 void slice_timer_charge(struct pool *pool, uint64_t cpu_time, uint64_t wall_time, uint64_t now)
 {
     struct slice_timer *timer = &pool->timer;
-    /* Wall time shows which entry caused the work, but includes time off the CPU. */
+    /*
+     * Wall time shows which entry caused the work, but includes time off the CPU, so it is scaled
+     * down.
+     */
     const double busy = wall_time > cpu_time ? (double)cpu_time / (double)wall_time : 1;
     double common = (double)cpu_time;
 

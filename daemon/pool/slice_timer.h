@@ -4,7 +4,7 @@
 
 #include "daemon/pool/pool.h"
 
-/* Looks at which entries take turns under a new plan. */
+/* Finds out which entries a new plan multiplexes. */
 void slice_timer_survey(struct pool *pool);
 
 /* Marks the demands that the next slice must not switch. */
@@ -16,6 +16,6 @@ void slice_timer_charge(struct pool *pool, uint64_t cpu_time, uint64_t wall_time
 /* Chooses between the kernel's rotation and the broker's slices. Returns true on a change. */
 bool slice_timer_reconsider(struct pool *pool);
 
-/* Returns when a slice that starts now should end, or NEVER if no entry takes turns. */
+/* Returns when a slice that starts now should end, or NEVER if no entry is multiplexed. */
 uint64_t slice_timer_next_end(struct pool *pool, uint64_t now);
 uint64_t slice_timer_nominal_slice(const struct pool *pool);

@@ -97,9 +97,9 @@ static void eventset_cpu_note_return(const struct pool_entry *entry, struct even
 }
 
 /*
- * The backup clock needs a new baseline when it starts. What the reference clocks gained while it
- * was off could hide a later loss. What it gained itself, in a child that missed its stop during a
- * fork, could look like one.
+ * The backup clock is compared with the reference clocks afresh each time that it starts. Time that
+ * the reference clocks gained while it was off could otherwise hide a later loss. Time that the
+ * backup clock gained, in a child that missed the disable during a fork, could look like a loss.
  */
 static void pool_entry_enable_backup_clock(const struct pool_entry *entry)
 {
