@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * sequence FIRST COUNT: for each seed, makes random perf_event calls on itself, and prints every
- * result. The events are watchpoints, so the output depends only on the seed and on who answers.
+ * sequence FIRST COUNT [core]: for each seed, makes random perf_event calls on itself, and prints
+ * every result. The events are watchpoints, or with `core` user-mode instructions, which a guest
+ * counts exactly. The output therefore depends only on the seed and on who answers the calls.
  */
 #include <errno.h>
 #include <fcntl.h>
@@ -32,6 +33,7 @@ static struct event {
     bool has_childs_counts, has_joined;
 } events[EVENTS];
 
+static bool counts_core;
 static uint64_t state;
 static unsigned registers_used, registers_closed;
 static int to_child, from_child; /* 0 unless a child is alive */
@@ -118,6 +120,11 @@ static void step_open(void)
     long flags = PERF_FLAG_FD_CLOEXEC;
 
     attr.bp_addr = SLOT_ADDRESS(roll(3));
+    if (watches && counts_core)
+        attr = (struct perf_event_attr){.size = sizeof attr,
+                                        .config = PERF_COUNT_HW_INSTRUCTIONS,
+                                        .exclude_kernel = 1,
+                                        .exclude_hv = 1};
     attr.read_format = roll(32);
     attr.disabled = roll(2);
     attr.inherit = leader && roll(8) ? leader->attr.inherit : roll(2);
@@ -140,18 +147,18 @@ static void step_open(void)
     *event = (struct event){.fd = (int)fd, .attr = attr, .leader = leader ? leader : event};
     event->has_joined = leader;
     ioctl(event->fd, PERF_EVENT_IOC_ID, &event->id);
-    registers_used += attr.type == PERF_TYPE_BREAKPOINT;
+    registers_used += attr.type != PERF_TYPE_SOFTWARE;
 }
 
-/* By proxy, an inherited event's register stays with its lease until the child has gone. */
+/* By proxy, an inherited event's counter stays with its lease until the child has gone. */
 static void event_close(struct event *event)
 {
+    const bool has_counter = event->attr.type != PERF_TYPE_SOFTWARE;
+
     show("close", event, close(event->fd));
     event->fd = 0;
-    *(to_child ? &registers_closed : &registers_used) += event->attr.type != PERF_TYPE_BREAKPOINT
-                                                             ? 0
-                                                         : to_child ? 1
-                                                                    : -1U;
+    registers_closed += has_counter && to_child;
+    registers_used -= has_counter && !to_child;
     for (struct event *sibling = events; sibling < events + EVENTS; sibling++)
         if (sibling->leader == event)
             sibling->leader = sibling;
@@ -181,7 +188,6 @@ static void step_read(void)
 
     if (!event)
         return;
-    usleep(100);
     const long size = show("read", event, read(event->fd, words, roll(8) ? sizeof words : 8));
     const uint64_t format = event->attr.read_format;
     if (size < 0)
@@ -317,8 +323,6 @@ static void step_work(void)
 {
     char byte = 0;
 
-    /* The kernel starts a watchpoint in a running software group only at a context switch. */
-    usleep(100);
     hit_all();
     if (to_child && (write(to_child, &byte, 1) != 1 || read(from_child, &byte, 1) != 1))
         exit(2);
@@ -333,10 +337,11 @@ int main(int argc, char **argv)
         step_ioctl, step_ioctl, step_close, step_prctl, step_dup,  step_fork};
 
     slots_map();
-    if (argc != 3) {
+    if (argc < 3) {
         hit_all();
         return 0;
     }
+    counts_core = argc > 3;
     /* With an event that is not inherited, the kernel never swaps our events with a child's. */
     syscall(SYS_perf_event_open,
             &(struct perf_event_attr){
@@ -346,8 +351,11 @@ int main(int argc, char **argv)
          n--, seed++) {
         printf("seed %lu\n", seed);
         state = seed;
-        for (int step = 0; step < STEPS; step++)
+        for (int step = 0; step < STEPS; step++) {
             steps[roll(sizeof steps / sizeof *steps)]();
+            /* The kernel starts a running group's new sibling only at a context switch. */
+            usleep(counts_core ? 5000 : 50);
+        }
         if (to_child)
             child_end();
         for (struct event *event = events; event < events + EVENTS; event++)

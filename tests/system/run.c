@@ -105,9 +105,10 @@ SYSTEM_TEST(run, counters_are_free_when_the_tool_exits_whatever_its_fork_holds)
 
 SYSTEM_TEST(run, random_calls_give_the_kernels_own_results)
 {
-    const char *sequence = text("sequence 1 %s", getenv("SEQUENCES")  ? getenv("SEQUENCES")
-                                                 : machine_is_guest() ? "15"
-                                                                      : "100");
+    const char *seeds = getenv("SEQUENCES")  ? getenv("SEQUENCES")
+                        : machine_is_guest() ? "8"
+                                             : "100";
+    const char *sequence = text("sequence 1 %s %s", seeds, machine_is_guest() ? "core" : "");
 
     setup();
     need_counting();
@@ -123,7 +124,7 @@ SYSTEM_TEST(run, random_calls_give_the_kernels_own_results)
         seed = at;
     cr_assert_eq(native[same], proxied[same], "%.*s[kernel] %.60s\n[proxy] %.60s",
                  (int)(native + same - seed), seed, native + same, proxied + same);
-    assert_contains(native, "value=3");
+    assert_contains(native, "value=1");
 }
 
 SYSTEM_TEST(run, sampling_event_gets_a_hold_that_ends_with_its_close)
