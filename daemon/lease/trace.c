@@ -30,7 +30,7 @@ static const char *lease_find_trace_flaw(const struct lease *lease)
         return "stands for several PMUs; name one of those in 'pmuctl status'";
     if (request_samples(request))
         return "gives trace, not samples; ask for no period or frequency, or run perf record under "
-               "'pmuctl hold --pmu'";
+               "'pmuctl run'";
     if (request->scope == PMUC_CGROUP)
         return "gives raw trace, from which tasks outside a cgroup cannot be removed; trace a "
                "process";
@@ -88,8 +88,8 @@ static int lease_check_trace_terms(const struct lease *lease, struct errmsg *err
     if (rest.config || rest.config1 || rest.config2)
         return errmsg_set(errmsg, -EACCES,
                           "permission denied: %.200s sets bits of which the broker does not know "
-                          "what they reveal; run perf record under 'pmuctl hold --pmu %s'",
-                          lease->events.events->name, source->name);
+                          "what they reveal; run perf record under 'pmuctl run'",
+                          lease->events.events->name);
     return term ? policy_require(&lease->owner, RIGHT_KERNEL, "trace with the term ", term, errmsg)
                 : 0;
 }

@@ -193,7 +193,7 @@ int policy_narrow_events(const struct event_policy *policy, const struct event_l
         if (event->samples_group && request_samples(policy->request))
             return errmsg_set(errmsg, -EOPNOTSUPP,
                               "%s asks for its group's counts in each sample, which the broker "
-                              "cannot give; leave out :S, or run perf under pmuctl hold",
+                              "cannot give; leave out :S, or use 'pmuctl run -- perf record ...'",
                               event->name);
         if (event->pinned && policy->request->mode == PMUC_FLEXIBLE)
             return errmsg_set(errmsg, -EINVAL,

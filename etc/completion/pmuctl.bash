@@ -95,11 +95,11 @@ _pmuctl_argument() {
     :0) _pmuctl_offer < <("$program" --help | awk '/^Commands:/ { on = 1 } on && /^  / { print $1 }') ;;
     revoke:0) _pmuctl_status id '"lifetime":' ;;
     encode:0 | list:0) _pmuctl_events ;;
-    stat:0 | record:0 | hold:0)
+    stat:0 | record:0 | run:0 | hold:0)
         compopt -o filenames 2>/dev/null
         _pmuctl_offer < <(compgen -c -- "$rest")
         ;;
-    stat:* | record:* | hold:*) _pmuctl_files ;;
+    stat:* | record:* | run:* | hold:*) _pmuctl_files ;;
     esac
 }
 

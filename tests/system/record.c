@@ -227,7 +227,8 @@ SYSTEM_TEST(record, a_refusal_starts_nothing_and_spares_the_last_file)
         {"-j any,sideways", "not 'sideways'"},
         {"-F 10 -c 10", "-F and -c"},
         {"--call-graph dwarf", "fp or lbr"},
-        {"-e cs_etm/@tmc_etr0/u", "--pmu cs_etm -- perf record"},
+        {"--call-graph dwarf", "'pmuctl run -- perf record ...'"},
+        {"-e cs_etm/@tmc_etr0/u", "'pmuctl run -- perf record ...'"},
         {"-e cpu-clock -o .", "not a regular file"},
         {"-e cpu-clock -o absent/file", "cannot create absent/file"},
     };

@@ -101,6 +101,8 @@ Test(cli_options, each_mistake_is_named, .init = cr_redirect_stderr)
         {"-Z", "'-Z'"},
         {"-M ipc", "--metrics is a flag of perf's"},
         {"--filter=x", "--filter is a flag of perf's"},
+        {"--per-thread", "'pmuctl run -- perf stat ...'"},
+        {"--filter=x", "'pmuctl run --native -- perf stat ...'"},
         {"-r 2", "give one"},
         {"-A --per-core", "only one"},
         {"--interval-count 2", "add -I"},

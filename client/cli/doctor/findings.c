@@ -202,7 +202,7 @@ static void findings_add_perf_users(struct findings *findings, const struct perf
             "%s (pid %d, uid %u) has %u perf event%s open, %s", user->command, user->pid, user->uid,
             user->events, user->events == 1 ? "" : "s", standing);
         if (!user->hold)
-            finding->advice = "If they are hardware events, run it under 'pmuctl hold -n N --', "
+            finding->advice = "If they are hardware events, start it with 'pmuctl run --', "
                               "or count with 'pmuctl stat'.";
     }
     if (!perf_users->count)

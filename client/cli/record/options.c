@@ -103,9 +103,10 @@ static int record_refuse_trace(const char *events)
 
         if (name && name[length] == '/')
             return fail_with(-EINVAL,
-                             "%.*s gives a trace, which needs perf's own decoders; run 'pmuctl "
-                             "hold -n all --pmu %.*s -- perf record ...'",
-                             (int)length, name, (int)length, name);
+                             "%.*s gives a trace, which needs perf's own decoders; use 'pmuctl "
+                             "run -- perf record ...', which needs kernel.perf_event_paranoid at 2 "
+                             "or less, or root",
+                             (int)length, name);
     }
     return 0;
 }
@@ -119,8 +120,9 @@ static const char *record_find_conflict(const struct record_options *options)
     if (options->any_branch && options->branch_names)
         return "-b and -j cannot be combined; give one of them";
     if (graph && strcmp(graph, "fp") != 0 && strcmp(graph, "lbr") != 0)
-        return "--call-graph takes fp or lbr; the broker copies no stacks, so for dwarf run "
-               "'pmuctl hold -n 1 -- perf record ...'";
+        return "--call-graph takes fp or lbr; the broker copies no stacks, so for dwarf use "
+               "'pmuctl run -- perf record ...', which needs kernel.perf_event_paranoid at 2 or "
+               "less, or root";
     if (strcmp(options->output, "-") == 0)
         return "a perf.data file cannot be written to a pipe; give -o a file's name";
     return NULL;

@@ -21,7 +21,10 @@ static const char *const detailed_events[] = {
     "L1-dcache-prefetches,L1-dcache-prefetch-misses",
 };
 
-#define USE_PERF "run perf itself, under 'pmuctl hold -n all -- perf stat ...'"
+#define USE_PERF "run perf itself, with 'pmuctl run -- perf stat ...'"
+#define USE_NATIVE_PERF                                                                            \
+    "run perf itself, with 'pmuctl run --native -- perf stat ...', which needs the kernel's "      \
+    "permission"
 
 static const struct flag unsupported_flags[] = {
     {"group", .letter = 'g', .unsupported = "put the events in braces"},
@@ -32,7 +35,7 @@ static const struct flag unsupported_flags[] = {
     {"metrics", .letter = 'M', .unsupported = USE_PERF},
     {"transaction", .letter = 'T', .unsupported = USE_PERF},
     {"control", .unsupported = USE_PERF},
-    {"filter", .unsupported = USE_PERF},
+    {"filter", .unsupported = USE_NATIVE_PERF},
     {"interval-clear", .unsupported = USE_PERF},
     {"iostat", .unsupported = USE_PERF},
     {"metric-no-group", .unsupported = USE_PERF},
