@@ -2,7 +2,7 @@
 # The benchmarks; docs/development.md describes the targets.
 
 .PHONY: bench bench-accuracy bench-cgroups bench-problems bench-overhead bench-record bench-footprint
-.PHONY: bench-attach
+.PHONY: bench-attach bench-run
 BENCH := $(O)/tests/bench
 
 # ---- Speed ----
@@ -11,9 +11,18 @@ $(BENCH)/speed: $(call objects,$(wildcard tests/bench/speed/*.c)) $(O)/obj/daemo
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ -lpapi -lm
 
-# BENCHMARKS names some of stat, reads, reserve, slowdown, crowd, arbiter and churn.
-bench: all $(BENCH)/speed
-	@$(BENCH)/speed $(O) $(BENCHMARKS)
+$(BENCH)/proxied: $(call objects,tests/bench/proxied.c) $(O)/libpmuclient.a
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^
+
+# BENCHMARKS names some of stat, reads, reserve, slowdown, crowd, arbiter and churn. Without it,
+# bench-run's benchmark follows them, even after a miss.
+bench: all $(BENCH)/speed $(BENCH)/proxied
+	@$(BENCH)/speed $(O) $(BENCHMARKS); status=$$?; \
+		$(if $(BENCHMARKS),,tests/bench/run $(O) &&) exit $$status
+
+bench-run: all $(BENCH)/proxied
+	@tests/bench/run $(O)
 
 # ---- Accuracy; the top of tests/bench/accuracy lists the settings ----
 
