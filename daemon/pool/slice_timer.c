@@ -27,7 +27,7 @@ static const double expensive_ratio = 8;
  * While the kernel rotates, the broker only reads, to get samples for the error bars. The kernel's
  * interrupts then use most of the budget, so a read is taken to cost each CPU at least this much.
  */
-static const double least_read_cost = 400 * MICROSECOND;
+static const double least_read_cost = 600 * MICROSECOND;
 
 /*
  * One read in this many comes only about two rotations after the previous one, to show how high a

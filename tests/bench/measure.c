@@ -26,8 +26,8 @@ enum {
 /* The rivals' events all differ, or the broker would count them once for both. */
 struct side {
     const char *signal;
-    double rate;     /* of the signal, for each user instruction */
-    unsigned filler; /* the first of the raw codes that only take a general counter */
+    double rate;    /* of the signal, for each user instruction */
+    unsigned other; /* the first of the raw codes that only take a general counter */
 };
 
 /*
@@ -37,12 +37,12 @@ struct side {
 #if defined(__x86_64__)
 static const struct side sides[] = {{"r7c4:u", 246 / 256.0, 0x10c4},
                                     {"r6c4:u", 239 / 256.0, 0x20c4}};
-#define FILLER_STEP 0x100
+#define OTHER_STEP 0x100
 #define REFERENCE PERF_COUNT_HW_REF_CPU_CYCLES
 #define REFERENCE_RATE(shift) 3
 #else
 static const struct side sides[] = {{"instructions:u", 1, 0x40}, {"instructions:uh", 1, 0x50}};
-#define FILLER_STEP 1
+#define OTHER_STEP 1
 #define REFERENCE PERF_COUNT_HW_CPU_CYCLES
 #define REFERENCE_RATE(shift) (1 << (shift))
 #endif
@@ -64,10 +64,11 @@ struct child {
     FILE *output;
 };
 
-struct tenant {
+struct party {
     const char *name;
     unsigned side;
     bool is_monitor;
+    bool has_no_row; /* so no reference event takes a fixed counter */
     struct pmuc_conn *conn;
     struct pmuc_lease *lease;
     uint64_t reference_at_start;
@@ -181,11 +182,11 @@ static struct event_list run_events(const struct run *run, unsigned side)
     size_t used = 0;
 
     for (unsigned e = 0; e < run->n_events; e++) {
-        char filler[16];
+        char other[16];
 
-        snprintf(filler, sizeof filler, "r%x", sides[side].filler + e * FILLER_STEP);
+        snprintf(other, sizeof other, "r%x", sides[side].other + e * OTHER_STEP);
         used += (size_t)snprintf(list.text + used, sizeof list.text - used, "%s%s", e ? "," : "",
-                                 e == run_position(run, side) ? sides[side].signal : filler);
+                                 e == run_position(run, side) ? sides[side].signal : other);
     }
     return list;
 }
@@ -235,18 +236,18 @@ static void run_perf(const struct run *run)
 }
 
 /* Each monitor belongs to a user of its own. */
-static void tenant_reserve(struct tenant *tenant, const struct run *run, pid_t job)
+static void party_reserve(struct party *party, const struct run *run, pid_t job)
 {
-    const struct event_list events = run_events(run, tenant->side);
+    const struct event_list events = run_events(run, party->side);
 
-    if (tenant->is_monitor && seteuid(FIRST_UID + tenant->side) < 0)
+    if (party->is_monitor && seteuid(FIRST_UID + party->side) < 0)
         err(1, "seteuid");
-    must(pmuc_connect(NULL, &tenant->conn));
-    must(pmuc_reserve(tenant->conn,
-                      tenant->is_monitor
+    must(pmuc_connect(NULL, &party->conn));
+    must(pmuc_reserve(party->conn,
+                      party->is_monitor
                           ? &PMUC_REQUEST(.events = events.text, .scope = PMUC_SYSTEM)
                           : &PMUC_REQUEST(.events = events.text, .pid = job, .flags = PMUC_ON_EXEC),
-                      &tenant->lease));
+                      &party->lease));
     if (seteuid(0) < 0)
         err(1, "seteuid");
 }
@@ -255,33 +256,36 @@ static void tenant_reserve(struct tenant *tenant, const struct run *run, pid_t j
  * A monitor counts this program and the broker too, so its truth comes from the reference event.
  * That is read just before each request, so the requests' own instructions nearly cancel.
  */
-static void run_tenants(const struct run *run, struct tenant *tenants, size_t n)
+static void run_parties(const struct run *run, struct party *parties, size_t n)
 {
-    const double instructions = tenants[n - 1].is_monitor ? 0 : run_instructions(run);
-    const int reference = tenants[0].is_monitor ? counter_open(REFERENCE, -1) : -1;
+    const double instructions = parties[n - 1].is_monitor ? 0 : run_instructions(run);
+    const int reference =
+        parties[0].is_monitor && !parties[0].has_no_row ? counter_open(REFERENCE, -1) : -1;
     const struct child job = run_start_workload(run, "1");
     struct pmuc_count counts[EVENTS];
 
     for (size_t t = 0; t < n; t++)
-        tenant_reserve(&tenants[t], run, job.pid);
-    for (size_t t = 0; t < n && tenants[t].is_monitor; t++) {
-        tenants[t].reference_at_start = counter_read(reference);
-        must(pmuc_reset(tenants[t].lease));
+        party_reserve(&parties[t], run, job.pid);
+    for (size_t t = 0; reference >= 0 && t < n && parties[t].is_monitor; t++) {
+        parties[t].reference_at_start = counter_read(reference);
+        must(pmuc_reset(parties[t].lease));
     }
     child_finish(&job, NULL);
-    for (const struct tenant *tenant = tenants; tenant < tenants + n; tenant++) {
-        const double truth = tenant->is_monitor
-                                 ? (double)(counter_read(reference) - tenant->reference_at_start) /
+    for (const struct party *party = parties; party < parties + n; party++) {
+        if (party->has_no_row)
+            continue;
+        const double truth = party->is_monitor
+                                 ? (double)(counter_read(reference) - party->reference_at_start) /
                                        REFERENCE_RATE(run->shift)
                                  : instructions;
 
-        must(pmuc_read(tenant->lease, counts, run->n_events));
-        run_print(run, tenant->name, sides[tenant->side].rate * truth,
-                  &counts[run_position(run, tenant->side)]);
+        must(pmuc_read(party->lease, counts, run->n_events));
+        run_print(run, party->name, sides[party->side].rate * truth,
+                  &counts[run_position(run, party->side)]);
     }
     for (size_t t = 0; t < n; t++) {
-        must(pmuc_release(tenants[t].lease));
-        pmuc_disconnect(tenants[t].conn);
+        must(pmuc_release(parties[t].lease));
+        pmuc_disconnect(parties[t].conn);
     }
     if (reference >= 0)
         close(reference);
@@ -289,29 +293,37 @@ static void run_tenants(const struct run *run, struct tenant *tenants, size_t n)
 
 static void run_alone(const struct run *run)
 {
-    run_tenants(run, &(struct tenant){.name = "alone"}, 1);
+    run_parties(run, &(struct party){.name = "alone"}, 1);
 }
 
 static void run_beside(const struct run *run)
 {
-    run_tenants(
-        run, (struct tenant[]){{.name = "monitor", .side = 1, .is_monitor = true}, {.name = "job"}},
+    run_parties(run,
+                (struct party[]){{.name = "monitor", .side = 1, .is_monitor = true},
+                                 {.name = "job-beside"}},
+                2);
+}
+
+static void run_job(const struct run *run)
+{
+    run_parties(
+        run, (struct party[]){{.side = 1, .is_monitor = true, .has_no_row = true}, {.name = "job"}},
         2);
 }
 
 static void run_rivals(const struct run *run)
 {
-    run_tenants(run,
-                (struct tenant[]){{.name = "rival-1", .is_monitor = true},
-                                  {.name = "rival-2", .side = 1, .is_monitor = true}},
+    run_parties(run,
+                (struct party[]){{.name = "rival-1", .is_monitor = true},
+                                 {.name = "rival-2", .side = 1, .is_monitor = true}},
                 2);
 }
 
 static void run_exact(const struct run *run)
 {
-    run_tenants(run,
-                (struct tenant[]){{.name = "exact-monitor", .side = 1, .is_monitor = true},
-                                  {.name = "exact-job"}},
+    run_parties(run,
+                (struct party[]){{.name = "exact-monitor", .side = 1, .is_monitor = true},
+                                 {.name = "exact-job"}},
                 2);
 }
 
@@ -343,9 +355,13 @@ static const struct method {
     void (*run)(const struct run *run);
     unsigned n_events;
 } methods[] = {
-    {"perf", run_perf, EVENTS},     {"alone", run_alone, EVENTS},
-    {"beside", run_beside, EVENTS}, {"rivals", run_rivals, EVENTS},
-    {"exact", run_exact, 1},        {"watchpoints", run_watchpoints, WATCHED_SLOTS},
+    {"perf", run_perf, EVENTS},
+    {"alone", run_alone, EVENTS},
+    {"beside", run_beside, EVENTS},
+    {"rivals", run_rivals, EVENTS},
+    {"job", run_job, EVENTS},
+    {"exact", run_exact, 1},
+    {"watchpoints", run_watchpoints, WATCHED_SLOTS},
 };
 
 int main(int argc, char **argv)
