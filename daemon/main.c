@@ -120,7 +120,7 @@ static int daemon_catch_signals(struct daemon *daemon, struct errmsg *errmsg)
 
     signal(SIGPIPE, SIG_IGN);
     for (size_t s = 0; s < COUNT_OF(numbers); s++) {
-        /* A private broker must outlive its client's signal, to deliver the last counts. */
+        /* A private broker ignores the signal, because it must deliver its client's last counts. */
         if (daemon->server->context.is_private) {
             signal(numbers[s], SIG_IGN);
             continue;
@@ -145,7 +145,8 @@ static size_t raise_descriptor_limit(void)
     return setrlimit(RLIMIT_NOFILE, &limit) == 0 ? limit.rlim_cur : old;
 }
 
-/* Once there are threads, each growth of the descriptor table waits for an RCU grace period. */
+/* Grows the descriptor table early, because once there are threads, each growth waits for an RCU
+ * grace period. */
 static void descriptor_table_grow(size_t limit)
 {
     close(fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, (int)MIN(limit, 65536U) - 1));
@@ -233,7 +234,7 @@ static int daemon_claim_rotation(struct daemon *daemon)
     return rotation_files_claim(&daemon->rotation_files);
 }
 
-/* The files are opened whatever the configuration says, because a reload can change that. */
+/* Opens the perf_event_mux_interval_ms files even if unused, because a reload may need them. */
 static void daemon_own_rotation(struct daemon *daemon)
 {
     if (daemon->options.machine)
@@ -247,7 +248,7 @@ static void daemon_own_rotation(struct daemon *daemon)
                     error == -EBUSY ? "another broker owns it" : strerror(-error));
 }
 
-/* This reads no configuration, so a mistake there cannot keep the interval short. */
+/* This reads no configuration, so a bad one cannot stop the rotation interval being restored. */
 static int daemon_restore_rotation(struct daemon *daemon, struct errmsg *errmsg)
 {
     int error = catalog_load(&daemon->catalog, "/sys", errmsg);
@@ -290,7 +291,8 @@ static int daemon_start(struct daemon *daemon, struct errmsg *errmsg)
     if (error)
         return error;
     daemon->server->context.is_private = options->private_fd >= 0;
-    /* A private broker has only its user's own rights, and the kernel checks those. */
+    /* A private broker may allow kernel breakpoints, because it has only its user's own rights, and
+     * the kernel checks those. */
     daemon->config->kernel_breakpoints |= daemon->server->context.is_private;
     daemon->reloader.start = daemon_reload;
     daemon->server->reloader = &daemon->reloader;
@@ -320,7 +322,7 @@ static int daemon_start(struct daemon *daemon, struct errmsg *errmsg)
         return error;
     log_info("version %s is listening on %s", PMUBROKER_VERSION, listener->address.sun_path);
     server_begin_turn(daemon->server);
-    /* A driver may have been loaded just before the broker began to listen for that. */
+    /* Scan again, in case a driver was loaded just before the broker began to listen for that. */
     broker_follow_drivers(daemon->broker);
     server_reconfigure(daemon->server, daemon->config);
     server_end_turn(daemon->server);
@@ -340,7 +342,7 @@ static void backend_clear(const struct backend *backend)
         backend->lsm->ops->free(backend->lsm);
     if (backend->pmu)
         backend->pmu->ops->free(backend->pmu);
-    /* The PMU's worker thread loads the BPF program, so it has to stop first. */
+    /* Free the BPF counter after the PMU, whose worker thread may still be loading the program. */
     if (backend->bpf_counter)
         backend->bpf_counter->ops->free(backend->bpf_counter);
 }

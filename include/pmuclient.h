@@ -77,7 +77,7 @@ PMUC_API void pmuc_disconnect(struct pmuc_conn *conn);
 enum pmuc_broker_flag {
     PMUC_BROKER_PRIVATE = 1 << 0,    /* serves one client, and sees no other leases */
     PMUC_BROKER_SIMULATED = 1 << 1,  /* every count comes from a simulated machine */
-    PMUC_BROKER_TASKS_ONLY = 1 << 2, /* at the connection, the client could not use PMUC_SYSTEM */
+    PMUC_BROKER_TASKS_ONLY = 1 << 2, /* the client could not use PMUC_SYSTEM when it connected */
 };
 
 struct pmuc_broker_info {
@@ -200,7 +200,7 @@ struct pmuc_request {
      * such a lease with pmuc_read_all().
      */
     const char *cgroup_pattern;
-    uint64_t refresh_ns; /* update period of the page for pmuc_peek(): 0 for no page, or 1 ms up */
+    uint64_t refresh_ns; /* update period of pmuc_peek()'s page: at least 1 ms, or 0 for no page */
 };
 
 #ifdef __cplusplus
@@ -569,7 +569,7 @@ struct pmuc_pool_info {
     const char *name;
     const char *kind; /* "core", "uncore", "debug", "branch", "trace" or "ibs" */
     const char *cpus;
-    const char *note;  /* why capacity is below `counters`, or who has a fixed one; else "" */
+    const char *note;  /* why capacity < `counters`, or who has a fixed counter; else "" */
     uint32_t counters; /* general-purpose counters that the kernel knows */
     uint32_t outside;  /* how many of `counters` something outside the broker uses */
     uint32_t capacity; /* how many of `counters` the broker may grant */

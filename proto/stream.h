@@ -10,7 +10,7 @@
 enum {
     STREAM_RECORD_MAX = 16384,
     STREAM_DATA_MAX = 16000, /* bytes of data in a trace record */
-    STREAM_SIZE_WITHIN = 4,  /* a record's size is within its first so many bytes */
+    STREAM_SIZE_WITHIN = 4,  /* a record's size field lies within this many leading bytes */
 };
 
 /* Returns the packed size, a multiple of 8, or 0 if that would exceed STREAM_RECORD_MAX. */

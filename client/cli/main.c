@@ -86,7 +86,7 @@ static int commands_dispatch(int argc, char **argv)
     return fail_with(EXIT_ERROR, "unknown command '%s'; see 'pmuctl --help'", argv[first]);
 }
 
-/* If descriptor 0, 1 or 2 were closed, the broker's socket would get it, and then our output. */
+/* Keeps descriptors 0 to 2 open, or the broker's socket could take one and receive our output. */
 static void stdio_prepare(void)
 {
     for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)

@@ -22,7 +22,7 @@ enum {
 
 struct demo {
     pid_t job;
-    bool core;         /* instructions on the core PMU, else writes on the debug registers */
+    bool core;         /* true: instructions on the core PMU; false: writes, on debug registers */
     unsigned counters; /* how many such events can be pinned at once */
     struct pmuc_conn *conn;
 };

@@ -8,7 +8,7 @@
 
 bool conn_is_mine(const struct pmuc_conn *conn)
 {
-    /* The pid alone is not enough: a child in a new pid namespace can have its parent's. */
+    /* The pid alone is not enough: a child in a new pid namespace can have its parent's pid. */
     return conn->owner == getpid() && *conn->unforked;
 }
 

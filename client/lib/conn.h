@@ -25,7 +25,7 @@ struct pmuc_lease {
     struct batch batch;
     struct pmuc_count *last;    /* the rows as last read, returned if the broker dies */
     struct store final;         /* the counts that a stopping broker sent */
-    struct batch final_records; /* the samples and trace that it sent */
+    struct batch final_records; /* the samples and trace that a stopping broker sent */
     bool has_final;             /* all the final counts have arrived */
     const struct page *page;
     struct direct *direct;

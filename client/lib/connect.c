@@ -192,7 +192,7 @@ void pmuc_disconnect(struct pmuc_conn *conn)
     while (conn->leases)
         lease_free(conn->leases);
     if (conn_is_mine(conn)) {
-        /* The broker would not see a close() while a forked child still has the socket open. */
+        /* Use shutdown(), since the broker sees no close() while a forked child has the socket. */
         shutdown(conn->fd, SHUT_RDWR);
         pthread_mutex_destroy(&conn->lock);
     }

@@ -118,7 +118,7 @@ static void direct_update(struct direct *direct)
             continue;
         }
         struct own_reading now = readings[row - direct->rows];
-        /* The time in the mmap page and the time from read() can differ a little. */
+        /* Never step back: the times from the mmap page and from read() can differ a little. */
         if (now.time < row->last.time)
             now.time = row->last.time;
         if (direct->counting) {

@@ -30,7 +30,7 @@ int own_event_open(struct own_event *event, const struct pmuc_encoding *encoding
 
 void own_group_start(const struct own_event *leader);
 
-/* In a forked child, pass false: the mapping is absent there, and the parent needs the event. */
+/* In a forked child `is_ours` is false: the mapping is absent, and the parent needs the event. */
 void own_event_close(struct own_event *event, bool is_ours);
 
 /* Tells whether a page's index is Intel's PERF_METRICS, which only the kernel can decode. */

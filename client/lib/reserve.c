@@ -51,7 +51,7 @@ static int request_import(const struct pmuc_request *theirs, struct pmuc_request
                          "%d is not a pid; use 0 for the caller, or PMUC_SYSTEM to count "
                          "every process",
                          ours->pid);
-    /* The wire cannot tell "" from NULL, so an empty list would come to mean every CPU. */
+    /* Refuse an empty CPU list: on the wire "" is the same as NULL, which means every CPU. */
     if (ours->cpus && !*ours->cpus)
         return error_set(-EINVAL, "the CPU list is empty; leave it out to count on every CPU");
     if (ours->scope == PMUC_THREAD && ours->pid == 0)
@@ -189,7 +189,7 @@ static int lease_reserve_direct(struct pmuc_conn *conn, const struct pmuc_reques
     }
     if (!obstacle || result == -EINTR)
         return result;
-    /* The request for the hold has already used up the caller's `wait_ns`. */
+    /* Do not queue again: the request for the hold has already used up the caller's `wait_ns`. */
     if (result == -EBUSY && pin.wait_ns)
         pin.flags &= ~(uint32_t)PMUC_WAIT;
     result = lease_reserve(conn, &pin, lease);
@@ -236,7 +236,7 @@ int pmuc_set_events(struct pmuc_lease *lease, const char *events)
         lease->conn, &(struct call){.type = WIRE_SET_EVENTS, .request = &record, .store = &grant});
     struct pmuc_count *rows = result == 0 ? grant_copy_rows(&grant) : NULL;
 
-    /* The broker has the new events by now, and the handle must not give them the old names. */
+    /* Disconnect: the broker now counts the new events, but the handle has only the old names. */
     if (result == 0 && !rows) {
         shutdown(lease->conn->fd, SHUT_RDWR);
         result = error_set(-ENOMEM, "the connection was closed for lack of memory for a lease");

@@ -39,7 +39,7 @@ int pmuc_interval_sized(const struct pmuc_count *earlier, const struct pmuc_coun
         return error_set(-EINVAL, "the later row is behind the earlier one; give two reads of one "
                                   "row, in order, with no reset between them");
 
-    /* Later reads may revise part of each read's variance. The interval gets both parts. */
+    /* Later reads may revise part of each read's variance, so add that part from both reads. */
     const double unsettled = count_unsettled_variance(&base) + count_unsettled_variance(&row);
 
     row.value = increase(base.value, row.value);
@@ -52,7 +52,7 @@ int pmuc_interval_sized(const struct pmuc_count *earlier, const struct pmuc_coun
     row.variance = row.variance > base.variance ? row.variance - base.variance : 0;
     count_set_error(&row, unsettled);
     count_update_status(&row);
-    /* The total's growth may include a late estimate for time before this interval. */
+    /* Use `raw` here, since the growth in `value` may include a late estimate for earlier time. */
     if (row.status == PMUC_EXACT || row.value < row.raw)
         row.value = row.raw;
     sized_copy(out, size, &row, sizeof row);
@@ -88,7 +88,7 @@ int pmuc_add_sized(struct pmuc_count *sum, const struct pmuc_count *part, size_t
 
     total.status = PMUC_EXACT;
     count_add(&total, &row);
-    /* By its times alone, a sum with an uncounted part would pass for an estimate. */
+    /* Set the status here: by its times alone, a sum with an uncounted part would look scaled. */
     if (unsupported)
         total.status = total.running_ns || total.raw ? PMUC_PARTIAL : PMUC_NOT_SUPPORTED;
     else if (hole && total.status != PMUC_NOT_COUNTED)

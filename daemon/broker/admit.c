@@ -24,7 +24,7 @@ int pool_entry_blame_outsider(const struct pool_entry *entry, const struct cpuse
 
 /*
  * The kernel stops and reprograms the PMU at each switch between cgroups that have events. A user's
- * cgroup events would thus take time from a CPU-wide pin.
+ * cgroup events would thus take counting time from a CPU-wide pinned lease.
  */
 static bool entry_has_user_cgroup_events(struct broker *broker, const struct pool_entry *entry)
 {
@@ -45,7 +45,7 @@ static bool entry_pins_kernel_mode(struct broker *broker, const struct pool_entr
     return false;
 }
 
-/* Refuses a user's cgroup events beside a CPU-wide pin of kernel mode, and the reverse. */
+/* Refuses a user's cgroup events beside a CPU-wide pin that counts kernel mode, and vice versa. */
 static int broker_protect_pins(struct broker *broker, const struct pool_entry *entry,
                                struct errmsg *errmsg)
 {
@@ -105,7 +105,7 @@ struct headroom broker_standing_reserve(struct broker *broker, const struct pool
             cpuset_unite(&cpus, &standing->set.demand.cpus);
         }
     }
-    /* Against one user, the standing leases are due what they want, up to half of the counters. */
+    /* A user must leave the standing leases the counters they want, up to half of all counters. */
     return (struct headroom){cpus, MIN(wanted, pool->constraints.model.counters / 2)};
 }
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Decides whether one entry of a request may be granted now, and says why not. */
+/* Decides whether a request's entry in one pool may be granted now, and explains a refusal. */
 #pragma once
 
 #include "daemon/broker/state.h"

@@ -95,7 +95,7 @@ static void broker_expire(struct broker *broker, struct lease *lease)
 {
     list_remove(&lease->timer_link);
     if (lease->state == LEASE_ACTIVE) {
-        /* A limit that the owner did not ask for counts as a revoke, and makes rows partial. */
+        /* A time limit that policy imposed ends the lease as a revoke does, with partial rows. */
         if (lease_time_limit(lease) == lease->request.time_limit_ns)
             broker_end_lease(broker, lease, RECLAIM_TIME_LIMIT, "its time is up");
         else
@@ -139,7 +139,7 @@ static void broker_serve_queue(struct broker *broker)
 static bool broker_needs_housekeeping(const struct broker *broker)
 {
     for (size_t p = 0; p < broker->pools.n; p++) {
-        /* An open debug register cannot be taken away, so a healthy one needs no checks. */
+        /* An open debug register cannot be taken away, so its lease needs no checks if healthy. */
         list_each(entry, &broker->pools.list[p]->visible, const struct pool_entry, dedup.link)
             if (entry->pool->kind != POOL_DEBUG || entry->set.demand.state == DEMAND_QUEUED ||
                 entry->set.allocation.contended || !entry->is_healthy ||
@@ -151,7 +151,7 @@ static bool broker_needs_housekeeping(const struct broker *broker)
 
 static void broker_replan(struct broker *broker)
 {
-    /* A switch can reveal an outsider or an offline CPU, which calls for another plan. */
+    /* Applying a plan can reveal an outside perf user or an offline CPU, so plan again if so. */
     for (int round = 0; round < 3 && broker->context.changed; round++) {
         if (broker->context.cpus_are_stale) {
             pools_renew_rotation(&broker->pools);
@@ -191,7 +191,7 @@ uint64_t broker_deadline(const struct broker *broker)
     return MIN(deadline, MIN(broker_next_refresh(broker), broker_next_attach(broker)));
 }
 
-/* Returns the CPU time at which this slice's work began, counting the cost of the wakeup. */
+/* Returns the CPU time at which work on this time slice began, including the wakeup's cost. */
 static uint64_t broker_slice_start(struct broker *broker)
 {
     struct pmu *pmu = broker->backend->pmu;

@@ -15,7 +15,7 @@
 
 #include "daemon/broker/state.h"
 
-/* Borrows all three. The backend needs only `pmu` now, and the rest before the first request. */
+/* Borrows its arguments. The backend needs only `pmu` now, and the rest by the first request. */
 int broker_new(struct broker **broker, struct backend *backend, struct catalog *catalog,
                const struct settings *settings);
 
@@ -27,7 +27,8 @@ void broker_settle(struct broker *broker);
 /* Does whatever is due. `poll_backend` says that a descriptor of the backend may be readable. */
 void broker_advance(struct broker *broker, bool poll_backend);
 
-/* Ending a slice grants nothing, so the caller then need not look for owners that have exited. */
+/* Returns whether only the ends of time slices are due. Those grant nothing, so the caller then
+ * need not look for owners that have exited. */
 bool broker_has_only_slices_due(const struct broker *broker);
 
 /* Returns NEVER if nothing is due. */

@@ -55,12 +55,12 @@ int broker_choose_method(struct broker *broker, struct lease *lease, struct errm
 {
     struct bpf_counter *bpf_counter = lease_bpf_counter(lease);
     struct errmsg unused;
-    /* This also finds the events that cannot be counted, even if no cgroup matches yet. */
+    /* This call also finds the events that cannot be counted, even if no cgroup matches yet. */
     int error = lease_build_entries(lease, NULL, errmsg);
 
     if (error)
         return error;
-    /* BPF needs CPU-wide events, and those cannot use the counters of a cgroup's hold. */
+    /* BPF needs CPU-wide events, which cannot use a cgroup's hold, so a held cgroup avoids BPF. */
     if (!lease_sees_own_tasks_only(lease) && broker_cgroup_is_held(broker, lease))
         bpf_counter = NULL;
     lease->uses_bpf = bpf_counter && broker_has_bpf_slots_for(broker, lease) &&
@@ -96,8 +96,8 @@ int broker_choose_method(struct broker *broker, struct lease *lease, struct errm
 }
 
 /*
- * Returns the lease's only cgroup if the lease could move to the kernel's events. Only root's may,
- * because those events cost CPU-wide pins time.
+ * Returns the lease's only cgroup if the lease could move from BPF to the kernel's cgroup events.
+ * Only root's leases may, because those events take counting time from CPU-wide pins.
  */
 static struct lease_cgroup *lease_movable_cgroup(const struct lease *lease)
 {
@@ -153,7 +153,8 @@ static bool entries_are_rivals(struct broker *broker, const struct pool_entry *n
         cgroup_contains(ours->cgroup, theirs->cgroup) ||
         cgroup_contains(theirs->cgroup, ours->cgroup))
         return false;
-    /* A move risks a gap in a pin. The gap is certain if the broker itself runs in that cgroup. */
+    /* Moving a pinned lease risks a gap in its counts, so that is done only for a guaranteed
+     * newcomer, and never if the broker runs in that cgroup, where the gap is certain. */
     if (other->set.demand.mode == DEMAND_PINNED &&
         (!demand_is_guaranteed(&newcomer->set.demand) || theirs->cgroup->has_broker))
         return false;

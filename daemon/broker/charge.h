@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: MIT */
-/* Charges a lease to its owner's quota, freeing the owner's ended orphans if that makes room. */
+/* Charges a lease to its owner's quota. If that makes room, it frees the user's orphans (leases
+ * whose client has gone) that have ended. */
 #pragma once
 
 #include "daemon/broker/state.h"

@@ -10,7 +10,7 @@
 #include "daemon/pool/admit.h"
 #include "daemon/pool/entry.h"
 
-/* One round reads this many leases' cpusets, and a round of all goes on for this long. */
+/* A round rereads LEASES_PER_ROUND cpusets. A round over all leases runs for ROUND_TAKES. */
 enum {
     LEASES_PER_ROUND = 8,
 };
@@ -45,7 +45,7 @@ static bool pool_entry_may_have_missed(const struct pool_entry *entry, const str
     return false;
 }
 
-/* Has the next read put lost time down to the cpuset. Returns whether time may have been lost. */
+/* Makes the next read blame lost time on the cpuset. Returns whether time may have been lost. */
 static bool lease_blame_cpuset(const struct lease *lease)
 {
     bool is_late = false;
@@ -71,8 +71,9 @@ static bool lease_is_exact(const struct lease *lease)
 }
 
 /*
- * Reads the lease under its old budget. The target may have used its new CPUs for some time. A pin
- * shows exactly what it lost there. A flexible lease cannot tell that time from its turns.
+ * Reads the lease before its CPUs are updated. The target may have run on its new CPUs for some
+ * time. A pinned lease shows exactly what it lost there, but a flexible lease cannot tell that loss
+ * from ordinary multiplexing.
  */
 static void lease_read_before_change(struct lease *lease)
 {
@@ -154,7 +155,7 @@ void broker_follow_cpusets(struct broker *broker, bool all)
 {
     struct pmu *pmu = broker->backend->pmu;
 
-    /* Leases that have become confined give up CPUs before others ask for more. */
+    /* Newly confined leases go first, so that they give up CPUs before others ask for more. */
     if (all)
         broker_follow_list(broker, &broker->unconfined, pmu_now(pmu) + ROUND_TAKES);
     broker_follow_list(broker, &broker->confined, all ? pmu_now(pmu) + ROUND_TAKES : 0);

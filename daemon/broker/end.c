@@ -39,7 +39,8 @@ static void lease_drop_change(struct lease *lease)
 
 static void broker_reclaim(struct broker *broker, struct lease *lease)
 {
-    /* A lease that has its new events still owes the client their rows. */
+    /* Keep the pending change if the new events are in place: the client still awaits their
+     * rows. */
     if (lease->change != CHANGE_SETTLING) {
         lease_drop_change(lease);
         list_remove(&lease->attach_link);

@@ -79,7 +79,7 @@ static int broker_attach(struct broker *broker, struct lease *lease, struct errm
             continue;
         if (pool_entry_form_groups(entry) < 0)
             return errmsg_no_memory(errmsg);
-        /* The kernel may be able to rotate the groups, now that they are packed. */
+        /* The groups have now been merged, so plan again: the kernel may be able to rotate them. */
         if (allocation->contended && !allocation->rotates && entry->pool->kind == POOL_CORE) {
             pool_invalidate(entry->pool);
             if (broker_replan_pool(broker, entry->pool) < 0)

@@ -5,7 +5,7 @@
 #include "daemon/lease/target.h"
 #include "daemon/pool/entry.h"
 
-/* A pattern or a standing lease is a monitor of many jobs, and belongs to none. */
+/* Returns NULL for a pattern or a standing lease, which monitors many jobs and belongs to none. */
 static const struct cgroup *lease_job_cgroup(const struct lease *lease)
 {
     const struct lease_cgroup *cgrp = lease_first_cgroup(lease);
@@ -28,7 +28,7 @@ static bool hold_covers(const struct pool_entry *hold, const struct lease *lease
 {
     const struct cgroup *cgroup = lease_job_cgroup(lease);
 
-    /* A hold on one thread is a direct lease, whose own events fill the hold. */
+    /* Only an inherited hold has room: a one-thread hold is filled by that thread's own events. */
     if (hold->set.demand.on_task)
         return hold->set.spec.target->inherit &&
                demand_descends_from(&entry->set.demand, &hold->set.demand);

@@ -73,8 +73,9 @@ static bool pool_pins_group_counter(const struct pool *pool, const struct group_
 }
 
 /*
- * Releases the entry's shared counters on a CPU, and puts its cgroup events in their place. The
- * remaining readers may be flexible, and must not stay pinned on counters that those events need.
+ * Releases the entry's shared counters on a CPU, and puts its cgroup events in their place. Other
+ * leases on those counters may be flexible, and must not stay pinned where the new events need
+ * room.
  */
 static void pool_entry_swap_in_successor(struct pool_entry *entry, int cpu)
 {

@@ -149,7 +149,7 @@ void broker_notify_after_read(struct broker *broker, struct lease *lease)
 {
     bool health_changed = false;
 
-    /* Frequent reads keep the rings below their watermarks, so poll() may never report them. */
+    /* Check here too: frequent reads keep the rings below their watermarks, so poll() is silent. */
     if (lease->state == LEASE_ACTIVE)
         lease_announce_records(lease);
     for (size_t e = 0; e < lease->n_entries; e++)
@@ -160,7 +160,7 @@ void broker_notify_after_read(struct broker *broker, struct lease *lease)
 
 void broker_review_pool(struct broker *broker, const struct pool *pool, bool all)
 {
-    uint64_t reviewed = 0; /* a lease with a pattern has an entry for each cgroup */
+    uint64_t reviewed = 0; /* avoids one review per cgroup for a lease with a pattern */
 
     list_each(entry, &pool->visible, const struct pool_entry, dedup.link) {
         if ((all && entry->set.demand.lease != reviewed) || entry->health_changed)

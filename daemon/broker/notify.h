@@ -14,7 +14,7 @@ void broker_review_health(struct broker *broker, struct lease *lease);
 /* Sends the notices that a read of the lease has made due. */
 void broker_notify_after_read(struct broker *broker, struct lease *lease);
 
-/* Sends one notice, until the next fetch, if the lease's queue is filling up. */
+/* Notifies the client that the lease's queue is filling up, at most once between fetches. */
 void lease_announce_records(struct lease *lease);
 
 /* Reviews the leases in a pool: all visible ones, or only those whose health has changed. */

@@ -66,7 +66,7 @@ int lease_resolve_events(struct lease *lease, struct errmsg *errmsg)
         error = errmsg_no_memory(errmsg);
     if (error)
         return error;
-    lease_describe_held_sampling(lease); /* needs the levels from before they are narrowed */
+    lease_describe_held_sampling(lease); /* must run before policy narrows the privilege levels */
     error = lease_describe_trace(lease, errmsg);
     if (!error)
         error = policy_narrow_events(&policy, &lease->events, errmsg);
@@ -83,7 +83,7 @@ static void warmup_done(struct pmu_warmup *call)
     const uint64_t start = pmu_now(pmu);
 
     free(TAKE(warmup.lease->warmup));
-    quota->references++; /* a refusal would drop the lease's reference */
+    quota->references++; /* keeps the quota alive if a refusal frees the lease */
     warmup.proceed(warmup.broker, warmup.lease);
     user_quota_spend_time(quota, pmu_now(pmu) - start, pmu_now(pmu));
     user_quotas_release(&warmup.broker->quotas, quota);
@@ -103,7 +103,7 @@ static bool lease_has_opened(const struct lease *lease, const struct encoding *e
 bool broker_warm_up(struct broker *broker, struct lease *lease, const struct lease *wanted,
                     void (*proceed)(struct broker *broker, struct lease *lease))
 {
-    /* The broker opens none of a hold's tracepoints, and a trace only at the grant. */
+    /* Holds and traces warm up no events: a hold opens none, and a trace opens at the grant. */
     const size_t n =
         wanted->request.mode == PMUC_HOLD || lease_traces(wanted) ? 0 : wanted->events.n_events;
     struct bpf_counter *bpf_counter = lease_bpf_counter(wanted);

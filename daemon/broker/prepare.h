@@ -12,7 +12,7 @@ int lease_resolve_events(struct lease *lease, struct errmsg *errmsg);
 
 /*
  * Returns true if slow calls must precede the opening of the events of `wanted`. The broker then
- * calls `proceed` for `lease`, unless that ends first. `wanted` is `lease`, or is to replace it.
+ * calls `proceed` for `lease`, unless the lease ends first. `wanted` is `lease` or its successor.
  */
 bool broker_warm_up(struct broker *broker, struct lease *lease, const struct lease *wanted,
                     void (*proceed)(struct broker *broker, struct lease *lease));

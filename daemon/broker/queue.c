@@ -4,7 +4,7 @@
 #include "daemon/base/time.h"
 #include "daemon/lease/quota.h"
 
-/* `length` counts from the request, or later from the grant. 0 means no deadline. */
+/* `length` runs from the request if queued, and from the grant if granted. 0 means no deadline. */
 static void broker_set_deadline(struct broker *broker, struct lease *lease, uint64_t length)
 {
     struct list *timers = &broker->timers;

@@ -8,7 +8,7 @@
 #include "daemon/lease/rows.h"
 
 enum {
-    LOOP_SHARE = 10, /* one user's pages may take a tenth of the event loop's time */
+    LOOP_SHARE = 10, /* refreshing one user's pages may take 1/10 of the event loop's time */
 };
 
 void broker_read(struct broker *broker, struct lease *lease)

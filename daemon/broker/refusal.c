@@ -55,7 +55,7 @@ static bool name_holders(struct broker *broker, struct errmsg *errmsg,
     return named || others;
 }
 
-/* The watchdog is blamed if it has a general counter, or if the request would fit without it. */
+/* Blames the NMI watchdog if it has a general counter, or if the request would fit without it. */
 static bool verdict_blames_watchdog(const struct verdict *verdict, const struct pool *pool,
                                     bool *is_only_cause)
 {

@@ -31,7 +31,7 @@ static int broker_recheck_quotas(struct broker *broker, const struct lease *leas
 
         if (budget->used <= budget->limit)
             continue;
-        /* An ended lease keeps these charges until it is released, so ended leases are left out. */
+        /* An ended lease stays charged until released, so only live leases are summed. */
         const size_t used = amounts[i] == LIMIT_LEASES || amounts[i] == LIMIT_MEMORY
                                 ? broker_live_charges(broker, lease->quota, amounts[i])
                                 : budget->used;

@@ -85,7 +85,7 @@ static int lease_describe_successor(struct lease *next, struct lease *old, const
     return !error && old->cgroup_set ? lease_borrow_cgroup(next, old, errmsg) : error;
 }
 
-/* Frees one of the two leases. What they shared, a hold's exemption included, stays with `kept`. */
+/* Frees `lease`. What it shared with `kept`, such as a hold's LSM exemption, stays with `kept`. */
 static void broker_discard(struct broker *broker, struct lease *lease, struct lease *kept)
 {
     struct lease_cgroup *cgrp = lease_first_cgroup(kept);
@@ -106,7 +106,7 @@ static void broker_discard(struct broker *broker, struct lease *lease, struct le
         cgrp->cgroup->context = cgrp;
 }
 
-/* Makes `to` the lease that the id stands for, and that pays. */
+/* Moves the lease id and the quota charges from `from` to `to`. */
 static void broker_hand_over(struct broker *broker, struct lease *from, struct lease *to)
 {
     table_remove(&broker->by_id, &from->entry);

@@ -8,7 +8,7 @@ static bool lease_is_standing(const struct lease *lease)
     return lease->request.lifetime == PMUC_STANDING;
 }
 
-/* Standing leases are not rivals, or two of them would keep the interval short for ever. */
+/* Standing leases are not rivals, or two of them would keep the rotation interval short. */
 static bool broker_has_rival_for(struct broker *broker, const struct pool_entry *entry)
 {
     list_each(other, &entry->pool->visible, const struct pool_entry, dedup.link)
@@ -23,7 +23,7 @@ static bool broker_has_rival_for(struct broker *broker, const struct pool_entry 
 static bool broker_entry_gains(struct broker *broker, const struct pool_entry *entry)
 {
     const struct eventset *set = &entry->set;
-    /* With `slices_all`, the broker slices only because the kernel's turns were too long. */
+    /* With `slices_all`, the broker multiplexes only because the kernel rotated too slowly. */
     const bool could_rotate =
         set->allocation.rotates || (set->allocation.contended && entry->pool->input.slices_all);
 

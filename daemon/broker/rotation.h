@@ -7,7 +7,7 @@
 
 #include "daemon/broker/state.h"
 
-/* A CPU-wide lease of this age has had so many turns that shorter ones gain it little. */
+/* A CPU-wide lease of this age has been rotated so often that faster rotation gains it little. */
 #define MONITOR_IS_LONG_LIVED_AFTER (10 * SECOND)
 
 /* Shortens the rotation interval if some lease gains from that, and otherwise puts it back. */

@@ -71,7 +71,7 @@ static bool lease_events_still_resolve(const struct lease *lease)
         struct encoding now = list.events[e].parts[0].encoding;
         const struct encoding *then = &lease->events.events[e].parts[0].encoding;
 
-        /* The broker itself may have left out kernel mode, or guests. */
+        /* Ignore the exclusion of kernel mode or guests, which the broker may have added itself. */
         now.exclude = lease->backend->counts_kernel ? now.exclude : then->exclude;
         now.exclude |= lease->events.events[e].parts[0].needs_no_guests ? EXCLUDE_GUEST : 0;
         same =

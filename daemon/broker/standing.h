@@ -10,7 +10,7 @@ void standing_init(struct broker *broker);
 /* Keeps the leases that the settings still have unchanged, and ends or starts the rest. */
 void standing_follow_settings(struct broker *broker);
 
-/* Asks again for the leases that were refused, as for a CPU that was offline. */
+/* Requests again the standing leases that were refused, for example because a CPU was offline. */
 void standing_start_missing(struct broker *broker);
 
 /* Restarts the leases whose events a new PMU has changed, or that were waiting for its driver. */

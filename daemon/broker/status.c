@@ -55,7 +55,7 @@ static bool usages_match(const struct usage *a, const struct usage *b)
            memcmp(&a->outsiders, &b->outsiders, sizeof a->outsiders) == 0;
 }
 
-/* A client sees the branch recorder as a pool with one counter, which a filter takes. */
+/* Reports the branch recorder (such as LBR) as a pool whose one counter a branch filter takes. */
 static void pool_report_recorder(const struct pool *pool, const struct usage *usages, size_t n,
                                  struct record_sink *sink)
 {
@@ -212,7 +212,7 @@ static void lease_report(const struct lease *lease, struct record_sink *sink)
     sink->add(sink, &(struct record){.kind = RECORD_LEASE, .lease = info});
 }
 
-/* Probing an idle pool disturbs no lease. */
+/* Measures the pool's capacity again only if it is idle, when the probe disturbs no lease. */
 static void pool_remeasure_if_idle(struct pool *pool)
 {
     pool_check_watchdog(pool);

@@ -13,7 +13,7 @@ static void broker_end_tied(struct broker *broker, struct lease *lease)
                      "the process that it is tied to has exited");
 }
 
-/* A pid identifies a tie, because a tie ends before the first request after its process's exit. */
+/* The pid cannot be stale: when a process exits, its tie ends before the next request is served. */
 static struct tie *broker_find_tie(const struct broker *broker, const struct user_quota *quota,
                                    pid_t pid)
 {
@@ -23,7 +23,8 @@ static struct tie *broker_find_tie(const struct broker *broker, const struct use
     return NULL;
 }
 
-/* Under enforced ownership, a hold also exempts its tied process if the owner may count that. */
+/* If the LSM restricts perf_event_open, exempts a hold's tied process, provided that the hold's
+ * owner may count that process. */
 static int lease_exempt_tied(const struct lease *lease, pid_t pid, struct errmsg *errmsg)
 {
     struct lsm *lsm = lease->backend->lsm;

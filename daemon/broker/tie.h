@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Ends leases when a process exits that need be neither their owner nor their target. */
+/* Ends leases when a chosen process exits. That process need not be their owner or target. */
 #pragma once
 
 #include "daemon/broker/state.h"

@@ -35,7 +35,7 @@ static int lease_open_thread(struct lease *lease, pid_t task)
         for (size_t e = 0; !error && e < lease->n_entries; e++)
             if (lease->entries[e]->set.demand.on_task)
                 error = eventset_open_clocks(&lease->entries[e]->set, task);
-        /* A fork between two opens makes the group unreadable, or the second open fail. */
+        /* Retry if a fork between two opens made the group unreadable or the second open fail. */
         if ((error != -ECHILD && error != -EINVAL) || tries == TRIES_MAX)
             break;
         lease_close_thread(lease, task);
@@ -44,7 +44,7 @@ static int lease_open_thread(struct lease *lease, pid_t task)
     return error;
 }
 
-/* A trace has one buffer for all threads, and is opened on them together. */
+/* A trace has one buffer for all threads, so it is opened on all of them in one step. */
 static int lease_trace_threads(struct lease *lease, struct errmsg *errmsg)
 {
     struct tasks *tasks = lease->backend->tasks;
@@ -125,7 +125,7 @@ static int lease_first_attach(struct lease *lease, struct errmsg *errmsg)
     return lease_continue_attach(lease, errmsg);
 }
 
-/* The target is one thread, and is still followed. A hold has nothing to open. */
+/* Opens new events on a target that is one thread and is still followed. A hold opens nothing. */
 static int lease_reattach(struct lease *lease, struct errmsg *errmsg)
 {
     const int error = lease_open_thread(lease, lease->target->task);
@@ -139,7 +139,7 @@ int lease_start_attach(struct lease *lease, struct errmsg *errmsg)
 {
     const int error = (lease->predecessor ? lease_reattach : lease_first_attach)(lease, errmsg);
 
-    /* From now on a switch acts on the threads that have been attached. */
+    /* From now on, enabling or disabling the events acts on the threads attached so far. */
     for (size_t e = 0; (!error || error == -EINPROGRESS) && e < lease->n_entries; e++)
         lease->entries[e]->set.is_open = lease->entries[e]->set.n_cpus > 0;
     return error;

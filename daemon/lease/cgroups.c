@@ -119,7 +119,7 @@ int lease_open_cgroup_set(struct lease *lease, int fd, unsigned n_patterns, stru
     if (fd < 0 && lease->request.lifetime != PMUC_STANDING)
         return errmsg_set(errmsg, -EINVAL,
                           "bad request: the cgroup scope needs a descriptor of the cgroup");
-    /* Root in a container is known only by its cgroup, so the root cgroup will not do. */
+    /* Root in a container is identified only by its cgroup, so refuse it if that is "/". */
     if (spec.checked && spec.confined_to && spec.uid == 0 && strlen(spec.confined_to) <= 1)
         return errmsg_set(errmsg, -EACCES,
                           "permission denied: this container has no cgroup of its own; that needs "
@@ -149,7 +149,7 @@ int lease_recheck_cgroup_set(const struct lease *lease, struct errmsg *errmsg)
     const struct cgroup_set_spec spec = lease_cgroup_set_spec(lease, -1);
     const struct lease_cgroup *cgrp = lease_first_cgroup(lease);
 
-    /* A lease that began by counting every task cannot go on with only its owner's. */
+    /* A lease that began by counting every task cannot be narrowed to its owner's, so it ends. */
     if (!lease_has_pattern(lease) && !lease_sees_own_tasks_only(lease) && cgrp->cgroup &&
         cgroups->ops->allows(cgroups, cgrp->cgroup, &spec))
         return 0;

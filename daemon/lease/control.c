@@ -36,7 +36,7 @@ int lease_start(struct lease *lease, struct errmsg *errmsg)
 
     if (!error)
         error = lease_exempt_from_lsm(lease, errmsg);
-    lease_update_gaps(lease); /* consumes the evidence from before the grant */
+    lease_update_gaps(lease); /* discards signs of gaps from before the grant */
     lease->counting = !error && !(lease->request.flags & PMUC_STOPPED);
     lease_sync_entries(lease);
     lease_set_tracing(lease, lease->counting);

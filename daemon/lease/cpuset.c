@@ -70,8 +70,9 @@ void lease_read_cpuset(struct lease *lease)
 }
 
 /*
- * The kernel reserves a debug register on every CPU for a task's breakpoint that is bound to none.
- * The tools that run under a hold open such breakpoints. An uncore or trace PMU serves many CPUs.
+ * Only core, IBS and some debug pools are narrowed to the cpuset. An uncore or trace PMU serves
+ * many CPUs. A task's breakpoint that is bound to no CPU takes a debug register on every CPU, and
+ * the tools that run under a hold open such breakpoints.
  */
 struct cpuset lease_budget_in(const struct lease *lease, const struct pool *pool,
                               const struct eventset_spec *spec)

@@ -22,5 +22,5 @@ bool lease_is_confined(const struct lease *lease);
 struct cpuset lease_budget_in(const struct lease *lease, const struct pool *pool,
                               const struct eventset_spec *spec);
 
-/* Returns those of them on which the arbiter does not count the entry. */
+/* Returns the CPUs of lease_budget_in() on which the entry has no counters reserved. */
 struct cpuset lease_unbudgeted_cpus(const struct lease *lease, const struct pool_entry *entry);

@@ -83,7 +83,7 @@ struct pool_entry *lease_entry_in(struct lease *lease, struct lease_cgroup *cgrp
 {
     const struct cgroup *cgroup = cgrp ? cgrp->cgroup : NULL;
 
-    /* A cgroup's entries are created together, so they are the lease's last. */
+    /* A cgroup's entries are created together, so only the end of the array needs searching. */
     for (size_t e = lease->n_entries; e-- > 0 && lease->entries[e]->set.spec.cgroup == cgroup;)
         if (lease->entries[e]->pool == pool)
             return lease->entries[e];

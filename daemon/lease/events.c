@@ -169,7 +169,7 @@ static int group_builder_add_part(const struct group_builder *builder, size_t e,
                           "%s has one lease at a time, since its driver zeroes every counter when "
                           "an event is opened; ask again when that lease has ended",
                           pool->name);
-    /* AMD's driver would hand a precise event to IBS, which cannot leave out kernel mode. */
+    /* Seek no precision on AMD: its driver would use IBS, which cannot exclude kernel mode. */
     const bool seeks_precision = lease->events.events[e].wants_precision && part->encoding.role &&
                                  pool && pool->kind == POOL_CORE &&
                                  !catalog_find(lease->context->catalog, "ibs_op");
@@ -290,8 +290,8 @@ static int lease_add_placeholders(struct lease *lease, struct lease_cgroup *cgrp
     return 0;
 }
 
-/* The kernel refuses such a group as its last event joins. Breakpoints have an errno of their own.
- */
+/* Refuses a group that can never fit, with the errno that the kernel gives as its last event joins:
+ * ENOSPC for breakpoints, and otherwise EINVAL. */
 static int pool_entry_check_groups(const struct pool_entry *entry, struct errmsg *errmsg)
 {
     for (size_t g = 0; entry->pool && g < entry->set.n_groups; g++) {

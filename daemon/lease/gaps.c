@@ -3,7 +3,7 @@
 
 #include "daemon/lease/target.h"
 
-/* Every task that descends from the target must have had the events. */
+/* Reports a gap unless every task that descends from the target has had the events. */
 static uint32_t lease_task_gaps(const struct lease *lease)
 {
     struct tasks *tasks = lease->backend->tasks;
@@ -11,14 +11,14 @@ static uint32_t lease_task_gaps(const struct lease *lease)
     return lease->target ? tasks->ops->take_gaps(tasks, lease->target) : 0;
 }
 
-/* A lease that names no CPUs must have had events on each CPU for as long as that was online. */
+/* Reports a gap if a lease that names no CPUs lacked events on a CPU while that CPU was online. */
 static uint32_t lease_cpu_gaps(const struct lease *lease)
 {
     struct cpuset cpus = lease_missing_among(lease, lease->backend->pmu->possible_cpus);
 
     if (cpuset_is_empty(&cpus))
         return 0;
-    /* The kernel announces a CPU only after tasks have begun to run there. */
+    /* Ask directly, because the kernel announces a CPU only after tasks have begun to run there. */
     lease->backend->pmu->ops->online_cpus(lease->backend->pmu, &cpus);
     lease->backend->pmu->ops->take_onlined_cpus(lease->backend->pmu, &lease->backend->onlined_cpus);
     if (!cpuset_equal(&cpus, &lease->backend->online_cpus) ||
@@ -29,7 +29,7 @@ static uint32_t lease_cpu_gaps(const struct lease *lease)
     return cpuset_is_empty(&cpus) ? 0 : PMUC_GAP_CPU_ONLINE;
 }
 
-/* The BPF counter must have seen every context switch on the lease's CPUs. */
+/* Reports a gap unless the BPF counter has seen every context switch on the lease's CPUs. */
 static uint32_t lease_switch_gaps(struct lease *lease)
 {
     struct bpf_counter *bpf_counter = lease->backend->bpf_counter;

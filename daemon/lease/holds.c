@@ -11,7 +11,7 @@
 #include "daemon/pool/branch_recorder.h"
 #include "daemon/pool/capacity.h"
 
-/* A hold on "all" takes what every one of its CPUs can give, and not only what is free now. */
+/* Returns the size of a hold on "all": what every one of its CPUs can give, free now or not. */
 static int pool_whole_capacity(struct pool *pool, const struct cpuset *cpus)
 {
     AUTO(free_memory) struct usage *usages = NULL;

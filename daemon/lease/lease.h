@@ -31,7 +31,7 @@ enum lease_state {
 /* What a client's request for new events is waiting for. */
 enum lease_change {
     CHANGE_NONE,
-    CHANGE_WARMING,  /* the worker thread; the lease still has its old events */
+    CHANGE_WARMING,  /* waiting for the worker thread; the lease still has its old events */
     CHANGE_SETTLING, /* the lease has its new events, and its target may be in a fork */
 };
 
@@ -91,17 +91,17 @@ struct lease {
     /* See broker/replace.h. */
     enum lease_change change;
     char *next_events;         /* set during CHANGE_WARMING */
-    struct lease *predecessor; /* set while this lease is tried in that one's place */
+    struct lease *predecessor; /* the lease that this one is being tried in place of */
 
     /* After changing one of these four, call lease_sync_entries(). */
     enum lease_state state;
-    enum pmuc_notice_type health; /* the last notice about it; PMUC_RESUMED if all is well */
+    enum pmuc_notice_type health; /* the last health notice; PMUC_RESUMED if all is well */
     bool counting;
     struct identity owner;
 
     struct user_quota *quota;
     size_t charges[LIMITS];
-    size_t shared_descriptors; /* this lease's part of the quota's */
+    size_t shared_descriptors; /* this lease's part of the quota's shared descriptors */
 
     struct pmuc_request request; /* owns its strings */
     struct event_list events;

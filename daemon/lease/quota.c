@@ -35,7 +35,7 @@ static size_t pool_entry_guaranteed_counters(const struct pool_entry *entry,
            (entry->set.demand.mode == DEMAND_FLEXIBLE ? entry->set.demand.min_share : 100);
 }
 
-/* Sums the entry and those around it. A hold is left out where a lease inside it is counted. */
+/* Sums the counters of the entry and its ancestors, except a hold whose counters the entry uses. */
 static size_t pool_entry_chain_counters(const struct pool_entry *entry, const struct lease *newest)
 {
     const struct demand *innermost = &entry->set.demand, *hold = innermost->hold;
@@ -46,7 +46,7 @@ static size_t pool_entry_chain_counters(const struct pool_entry *entry, const st
             sum += pool_entry_guaranteed_counters(pool_entry_of_demand(demand), newest);
     while (hold && hold->on_task)
         hold = hold->hold;
-    /* The caller adds a chain of cgroups to a chain of tasks, and that chain has this hold. */
+    /* The caller adds this task's sum to the cgroups' sum, which includes the hold: subtract it. */
     if (hold && innermost->on_task)
         sum -= MIN(sum, pool_entry_guaranteed_counters(pool_entry_of_demand(hold), newest));
     return sum;
@@ -84,7 +84,7 @@ int lease_check_pinned(const struct lease *lease, struct errmsg *errmsg)
     if (limit >= (size_t)UNLIMITED ||
         (lease->request.mode == PMUC_FLEXIBLE && !lease->request.min_share))
         return 0;
-    /* A CPU has one kind of core PMU. */
+    /* A CPU has only one kind of core PMU, so take the maximum over core pools, not the sum. */
     for (size_t p = 0; p < lease->pools->n; p++) {
         if (lease->pools->list[p]->kind == POOL_CORE)
             core = MAX(core, pool_guaranteed_peak(lease->pools->list[p], lease));

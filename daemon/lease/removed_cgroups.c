@@ -38,7 +38,7 @@ static void lease_cgroup_add_to_earlier(struct lease *lease, struct lease_cgroup
 
     if (!earlier)
         return;
-    earlier->removal = 1; /* only a reader's first read gets this row */
+    earlier->removal = 1; /* so that a reader gets this row only in its first read */
     for (size_t r = 0; r < lease->n_rows; r++)
         count_add(&earlier->rows[r], &cgrp->rows[r]);
     lease_cgroup_free(lease, cgrp);

@@ -16,5 +16,5 @@ void lease_cgroup_read(struct lease *lease, struct lease_cgroup *cgrp);
 /* Copies the rows to the shared page, if the lease has one. */
 void lease_write_page(struct lease *lease);
 
-/* The client's own mapping keeps the last rows. */
+/* Unmaps the broker's side of the shared page. The client's own mapping keeps the last rows. */
 void lease_unmap_page(struct lease *lease);

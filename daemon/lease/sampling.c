@@ -99,7 +99,7 @@ int lease_describe_sampling(struct lease *lease, struct errmsg *errmsg)
             errmsg, -EINVAL,
             "branches are recorded by the core PMU; sample one of its events, such as "
             "cycles");
-    /* Slicing would corrupt an LBR call stack. */
+    /* Pin the lease, because multiplexing would corrupt an LBR call stack. */
     if (request->branch_filter & PMUC_BRANCH_CALL_STACK) {
         request->mode = PMUC_PINNED;
         request->weight = request->min_share = 0;
@@ -134,7 +134,8 @@ int lease_check_sampling(const struct lease *lease, struct errmsg *errmsg)
     if (!request_samples(&lease->request))
         return 0;
     int error = policy_require(&lease->owner, RIGHT_SAMPLING, "take samples", "", errmsg);
-    /* A CPU's samples show the addresses and mappings of every task, which its counts do not. */
+    /* CPU-wide samples, unlike counts, show every task's addresses and mappings, so they need the
+     * right `any-task`. */
     if (!error && lease->request.scope == PMUC_SYSTEM)
         error =
             policy_require(&lease->owner, RIGHT_ANY_TASK, "sample everyone's tasks", "", errmsg);
@@ -263,7 +264,8 @@ static bool lease_counts_moves(const struct lease *lease)
     return lease->bpf_features >> BPF_FEATURE_MOVES & 1;
 }
 
-/* A task that has just moved into the cgroup may have run a setuid program outside it. */
+/* Tells the sample filter that it missed records whenever a task changes cgroup, because a task
+ * that has just moved in may have run a setuid program outside the cgroup. */
 static void lease_note_moves(struct lease *lease)
 {
     struct bpf_counter *bpf_counter = lease->backend->bpf_counter;
@@ -289,7 +291,7 @@ static void lease_take_raw_record(struct sampler *sampler, struct raw_record *ra
         return;
     }
     is_sample = record->type == PMUC_RECORD_SAMPLE;
-    /* A throttled event also stops counting, although its times go on. */
+    /* Record a gap, because a throttled event stops counting although its times go on. */
     gaps_add(&lease->gaps, lease->counting,
              record->type == PMUC_RECORD_THROTTLED ? PMUC_GAP_THROTTLED : 0);
 

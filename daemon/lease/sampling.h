@@ -12,7 +12,7 @@
 /* Marks the events as sampled, and gives them the branch filter. */
 int lease_describe_sampling(struct lease *lease, struct errmsg *errmsg);
 
-/* Does the same for a hold's core events that are precise or record branches, as a tool's will. */
+/* Does the same for a hold's precise or branch-recording core events, which a tool will sample. */
 void lease_describe_held_sampling(const struct lease *lease);
 
 /* Checks the request against the owner's rights and sample rate. */

@@ -60,8 +60,8 @@ bool lease_lacks_a_cpu(const struct lease *lease)
 }
 
 /*
- * Each slice reopens the debug registers, and the event that resets the branch recorder. So does
- * the end of a preemption, and a change of cpuset.
+ * Debug registers, and the event that resets the branch recorder, are reopened on the live tasks at
+ * each time slice, at the end of a preemption, and at a change of cpuset.
  */
 bool lease_needs_live_tasks(const struct lease *lease)
 {

@@ -6,10 +6,10 @@
 
 int lease_choose_cpus(struct lease *lease, struct errmsg *errmsg);
 
-/* Returns those of `cpus` that the lease should count on, and does not. */
+/* Returns those of `cpus` on which the lease should be counting but is not. */
 struct cpuset lease_missing_among(const struct lease *lease, struct cpuset cpus);
 
-/* Returns whether a CPU is usable that the lease should count on, and does not. */
+/* Returns whether there is a usable CPU on which the lease should be counting but is not. */
 bool lease_lacks_a_cpu(const struct lease *lease);
 
 /* Returns whether the lease is a hold, or has an event that needs a counter. */

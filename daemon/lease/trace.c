@@ -216,7 +216,7 @@ void lease_flush_trace(struct lease *lease)
 {
     struct cpuset offline = lease->cpus;
 
-    /* A CPU-wide event does not survive its CPU going offline, and a new CPU has no event. */
+    /* Note a loss if a CPU-wide event died with its offline CPU, or if a new CPU has no event. */
     cpuset_subtract(&offline, &lease->backend->usable_cpus);
     lease->missed_a_cpu |=
         (!lease->target && !cpuset_is_empty(&offline)) || lease_lacks_a_cpu(lease);

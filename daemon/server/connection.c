@@ -106,7 +106,7 @@ static void peer_on_readable(UNUSED evutil_socket_t fd, UNUSED short what, void 
     struct server *server = peer_server(peer);
     const uint64_t start = server_now(server);
     const bool is_limited = peer->client.identity.is_limited;
-    /* The peer's rights may depend on the group that is being looked up. */
+    /* Also wait during a group lookup, because the peer's rights may depend on its result. */
     const bool must_wait =
         (peer->quota && peer->quota->deferred_closes >= DEFERRED_CLOSES_MAX) ||
         (server->is_looking_up && peer->client.identity.group_rights && is_limited);

@@ -46,8 +46,8 @@ void paranoid_group_find(struct paranoid_group *paranoid_group)
 }
 
 /*
- * Returns the user who started a user namespace, or 0 for root. A user maps their own id singly,
- * whereas root's containers get only ranges.
+ * Returns the user who started a user namespace, or 0 for root. A user's uid_map has an entry of
+ * length 1 for their own id, whereas root's containers get only longer ranges.
  */
 static uid_t process_find_mapper(int dir, uid_t uid)
 {

@@ -51,7 +51,7 @@ void peer_assign_rights(struct peer *peer)
 {
     const struct broker *broker = peer->context->broker;
 
-    /* A private broker has its client's own rights, so the kernel's checks are the right ones. */
+    /* A private broker treats its client as root, since the kernel checks that user's rights. */
     peer->client.identity.is_root |= peer->context->is_private;
     rules_assign(broker->context.settings, &broker->paranoid_group,
                  cpuset_count(&broker->backend->online_cpus), &peer->client.identity);
@@ -95,7 +95,7 @@ void peer_free(struct peer *peer)
     free_event(peer->readable);
     free_event(peer->writable);
     free_event(peer->throttle);
-    /* Packets that were never read can hold descriptors too. */
+    /* Unread packets can hold descriptors that close slowly, so defer the close if any remain. */
     int unread = 0;
     shutdown(peer->fd, SHUT_RDWR);
     if (ioctl(peer->fd, FIONREAD, &unread) == 0 && unread)
@@ -167,7 +167,7 @@ void peer_send_rest(struct peer *peer)
     }
     wire_begin(&writer, packet, sizeof packet, WIRE_REST, 0);
     memcpy(CMSG_DATA(&extra.header), &file, sizeof file);
-    /* The full socket needs a larger buffer. The kernel caps this at twice the default. */
+    /* Enlarge the full socket's buffer. The kernel caps the size at twice the default. */
     setsockopt(peer->fd, SOL_SOCKET, SO_SNDBUF, &(int){1 << 24}, sizeof(int));
     sendmsg(peer->fd,
             &(struct msghdr){.msg_iov = &(struct iovec){packet, writer.length},

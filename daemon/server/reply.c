@@ -134,7 +134,7 @@ void reply_answer(struct client *client, uint32_t tag, struct lease *lease, int 
         reply_error(peer, WIRE_REPLY, tag, error, errmsg);
         return;
     }
-    /* The client may exec its command as soon as it has the grant. */
+    /* Adjust the rotation first, because the client may exec its command right after the grant. */
     broker_adjust_rotation(peer->context->broker);
     reply_begin(&reply, peer, tag);
     reply_add(&reply, &(struct record){.kind = RECORD_HANDLE, .handle.id = lease->id});

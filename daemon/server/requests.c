@@ -92,7 +92,7 @@ static int handle_adopt(struct call *call)
     if (!lease || lease->owner.uid != client->identity.uid ||
         !identity_may_see(&client->identity, &lease->owner))
         return call_no_such_lease(call);
-    /* This client may have fewer rights than the lease's owner, if its cgroup or groups differ. */
+    /* Refuse a client with fewer rights than the owner, as when its cgroup or groups differ. */
     if (lease->owner.rights & ~client->identity.rights)
         return errmsg_set(&call->errmsg, -EACCES,
                           "permission denied: lease %" PRIu64
@@ -125,7 +125,7 @@ static int handle_release(struct call *call)
 {
     struct lease *lease = broker_find_lease(call->broker, call->record.handle.id);
 
-    /* The broker keeps no state for a handle on a standing lease, and that lease may have gone. */
+    /* Releasing a handle on a standing lease, even one that has gone, changes no broker state. */
     if (call->peer->has_attached && (!lease || lease->request.lifetime == PMUC_STANDING))
         return 0;
     if (!lease || lease->client != &call->peer->client || lease->state < LEASE_ACTIVE)
@@ -390,7 +390,7 @@ void requests_dispatch(struct peer *peer, const struct packet *packet)
     int error = wire_open(&reader, packet->bytes, packet->length, &header);
 
     call.id = header.id;
-    /* Whatever a fork sends, even garbage, must not cost the owner its connection. */
+    /* Check the sender first, so that garbage from a forked child cannot end the connection. */
     if (packet->sender != peer->client.identity.pid) {
         error = errmsg_set(&call.errmsg, -EPERM,
                            "this connection belongs to another process; a child must make its own");

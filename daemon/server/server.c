@@ -28,7 +28,7 @@ static void server_on_accept(evutil_socket_t fd, UNUSED short what, void *argume
 {
     struct server *server = argument;
 
-    /* A connection that has just ended must not count against the next one's quota. */
+    /* Reap ended connections first, so that they do not count against the new one's quota. */
     server_begin_turn(server);
     server_end_turn(server);
     for (int i = 0; i < ACCEPTS_PER_TURN; i++) {

@@ -2,7 +2,7 @@
 /* pmuctl's own messages, on stderr. */
 #pragma once
 
-/* The status for bad usage, a refusal or a failed broker. Commands rarely exit with 125. */
+/* The exit status for bad usage, a refusal or a failed broker. Child commands rarely use 125. */
 enum {
     EXIT_ERROR = 125
 };

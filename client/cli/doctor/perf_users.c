@@ -83,7 +83,7 @@ static uint64_t hold_find(const struct broker_probe *broker, pid_t pid)
 {
     struct pmuc_lease_info lease;
 
-    /* A broker outside this pid namespace numbers processes differently. */
+    /* Skip a broker outside this pid namespace, because it numbers processes differently. */
     if (broker->error < 0 || !broker->pid)
         return 0;
     for (size_t i = 0; pmuc_snapshot_lease(broker->status, i, &lease) > 0; i++)

@@ -101,7 +101,7 @@ static struct trial trial_run_by_broker(struct selftest *test, struct pmuc_conn 
 {
     struct pmuc_lease *lease = NULL;
     struct pmuc_count count = {0};
-    /* A preemptible request takes no counter from preemptible leases of the same priority. */
+    /* Be preemptible, so as to take no counter from preemptible leases of the same priority. */
     int result = pmuc_reserve(conn,
                               &PMUC_REQUEST(.events = "instructions:u", .mode = PMUC_PINNED,
                                             .scope = PMUC_THREAD, .flags = PMUC_PREEMPTIBLE,

@@ -173,7 +173,7 @@ static int connection_find_owner(int fd, const union address *ours, const union 
     if (socket_find_owner(ours, theirs, interface, &(uid_t){0}) < 0)
         return -EOPNOTSUPP;
 
-    /* sock_diag also misses a local socket that is bound to a device, so the address decides. */
+    /* sock_diag also misses a local socket bound to a device, so check that the peer is remote. */
     const int error = socket_find_owner(theirs, ours, interface, uid);
     return error == -ENOENT && address_is_remote(theirs, interface) ? -EREMOTE : error;
 }

@@ -172,7 +172,7 @@ static int hold_take_notices(struct hold *hold)
         /* Report a lease's end only if its time limit expired while the tool still runs. */
         if (notice.type != PMUC_ENDED || (tool_runs && hold->lease.time_limit_ns))
             print_error("hold %" PRIu64 ": %s", notice.lease, notice.message);
-        /* A stopping broker revokes before it hangs up. A round trip detects that case. */
+        /* A stopping broker revokes before it hangs up, so read once to learn if it has gone. */
         if (notice.type == PMUC_REVOKED)
             pmuc_read(hold->handle, NULL, 0);
     }
@@ -201,7 +201,7 @@ static int hold_run(struct hold *hold)
 {
     if (broker_open(&hold->broker, hold->socket, 0) < 0)
         return EXIT_ERROR;
-    /* For a user who may not hold whole CPUs, -C narrows the hold on the command. */
+    /* If the user may not hold whole CPUs, hold only for the command, on the CPUs of -C. */
     if ((hold->broker.info.flags & PMUC_BROKER_TASKS_ONLY) && hold_has_cpus_and_command(hold))
         hold->scope = PMUC_PROCESS;
 

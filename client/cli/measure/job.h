@@ -1,9 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * run/ holds what stat and record share. target_options.c has their common flags. lease_set.c
- * reserves the leases that those flags call for, and reads them as one table of rows.
- *
- * A job is what one run owns: the connection to the broker, the leases, and perhaps a command.
+ * measure/ holds what stat and record share. target_options.c has their common flags. lease_set.c
+ * reserves the leases that those flags call for, and reads them as one table of rows. A job is what
+ * one run owns: the connection to the broker, the leases, and perhaps a command.
  */
 #pragma once
 

@@ -28,7 +28,8 @@ void target_options_init(struct target_options *target, const char *socket);
 /* Checks the flags and derives the rest. `words` follow the flags. Returns 0 or -EINVAL. */
 int target_options_resolve(struct target_options *target, char **words);
 
-/* Makes -C narrow the command, for a user who may not count whole CPUs. Returns true if it did. */
+/* For a user who may not count whole CPUs, counts only the command on the CPUs of -C. Returns true
+ * if it changed the target. */
 bool target_options_narrow(struct target_options *target, const struct pmuc_broker_info *broker);
 
 void target_options_clear(struct target_options *target);

@@ -115,7 +115,7 @@ static int path_keep_old(const char *path)
         return fail_with(-EINVAL, "%s is not a regular file; name another with -o", path);
     if (status.st_size == 0)
         return 0;
-    /* The link may be one such as /dev/stdout, which must not be renamed. */
+    /* Refuse a symlink: it may be one such as /dev/stdout, which must not be renamed. */
     if (lstat(path, &status) == 0 && S_ISLNK(status.st_mode))
         return fail_with(-EINVAL, "%s links to a file with data; give -o that file's own name",
                          path);
@@ -141,8 +141,8 @@ int perf_file_open(struct perf_file *file, const char *path)
         return fail_with(-EIO, "cannot create %s: %s; name another file with -o", path,
                          strerror(errno));
     file->path = path;
-    /* An existing empty file would keep its mode. Errors are ignored, because some file systems
-     * have no modes. */
+    /* Set the mode, since an existing empty file would keep its own. Errors are ignored, because
+     * some file systems have no modes. */
     if (fstat(file->fd, &status) == 0 && S_ISREG(status.st_mode))
         fchmod(file->fd, PRIVATE_MODE);
     if (!file_put_head(file))

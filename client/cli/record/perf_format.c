@@ -16,7 +16,7 @@
 enum {
     HEADER_SIZE = 104,
     SECTION_SIZE = 16, /* an offset and a size */
-    /* An older perf might refuse the size that this build's headers have. */
+    /* Use an old attr size, since an older perf might refuse the size in this build's headers. */
     ATTR_SIZE = PERF_ATTR_SIZE_VER5,
     TYPE_FINISHED_ROUND = 68,
 };
@@ -37,7 +37,7 @@ static struct perf_event_attr attr_describe(const struct pmuc_request *request,
                                             const struct pmuc_encoding *event)
 {
     return (struct perf_event_attr){
-        /* perf refuses a tracepoint without its format, which the broker does not give out. */
+        /* Write a tracepoint as raw: perf would need its format, which the broker withholds. */
         .type = event->type == PERF_TYPE_TRACEPOINT ? PERF_TYPE_RAW : event->type,
         .size = ATTR_SIZE,
         .config = event->config,
@@ -133,7 +133,7 @@ void perf_format_init(struct perf_format *format, const struct pmuc_request *req
     }
     features_describe_machine(format);
     features_describe_command(format, words);
-    /* This feature puts perf report in branch mode, which is wrong for LBR call stacks. */
+    /* Omit this feature for LBR call stacks, since it puts perf report in branch mode. */
     if (request->branch_filter && !(request->branch_filter & PMUC_BRANCH_CALL_STACK))
         feature_begin(format, FEATURE_BRANCH_STACK);
 }

@@ -170,7 +170,7 @@ static char *options_list_events(const struct stat_options *options)
 
     if (options->target.events)
         comma_append(&events, "%s", options->target.events);
-    else if (options->null) /* a lease needs an event */
+    else if (options->null) /* even --null needs one event for its lease */
         comma_append(&events, "task-clock");
     else
         comma_append(&events, "%s-clock," DEFAULT_EVENTS,

@@ -80,7 +80,7 @@ static int run_flush(const struct run *run)
 
 static int run_connect(struct run *run)
 {
-    /* A private broker has no standing lease. */
+    /* --attach never starts a private broker, which would have no standing lease. */
     if (run->options->attach)
         return broker_open(&run->job.broker, run->options->target.socket, 0);
     return broker_open_or_start(&run->job.broker, run->options->target.socket);

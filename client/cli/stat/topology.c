@@ -59,7 +59,7 @@ int topology_sum(struct topology *topology, const struct pmuc_count *rows, size_
 {
     for (size_t i = 0; i < topology->count && n_rows > 0; i++)
         topology->items[i].n_events = 0;
-    /* Every cgroup has the same events and CPUs as the first. */
+    /* Count the CPUs in the first cgroup only, since every cgroup has the same events and CPUs. */
     for (size_t i = 0; i < n_rows && rows[i].cgroup_id == rows[0].cgroup_id; i++) {
         size_t index = topology_find(topology, (size_t)rows[i].cpu);
 

@@ -29,7 +29,7 @@ static void page_add_headings(struct page *page, const struct column *columns, s
         page_add_cell(page, columns[i].width, "%s", columns[i].heading);
 }
 
-/* A column of free text may take a quarter of the terminal's width beyond 80. */
+/* A column of free text may grow by a quarter of the terminal's columns beyond the 80th. */
 static int column_width_limit(const struct page *page, int width)
 {
     return width + MAX(page->width - STANDARD_WIDTH, 0) / 4;
