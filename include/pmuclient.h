@@ -133,6 +133,11 @@ enum pmuc_request_flag {
      */
     PMUC_EVERY_EVENT = 1 << 8,
     PMUC_OCCUPIED = 1 << 9, /* hold: a tool's own events fill it, so no other lease uses it */
+    /*
+     * PMUC_THREAD: the caller keeps the thread blocked, outside any fork, during this request and
+     * each pmuc_set_events(). The broker then need not wait to see that for itself.
+     */
+    PMUC_BLOCKED = 1 << 10,
 };
 
 /* What a sample holds, beyond its task, time, CPU, instruction and period. */

@@ -89,7 +89,7 @@ $(O)/tests/actor: $(O)/obj/tests/conformance/actor.o
 # Workloads are measured, so they take neither the sanitizers nor the caller's CFLAGS.
 WORKLOAD_FLAGS := -pthread
 $(O)/tests/programs/tiny: WORKLOAD_FLAGS := -static -nostdlib -fno-stack-protector
-$(O)/tests/programs/opener: WORKLOAD_FLAGS := -static
+$(O)/tests/programs/opener: WORKLOAD_FLAGS := -static-pie -fPIE
 $(O)/tests/programs/uneven: WORKLOAD_FLAGS := -fno-omit-frame-pointer -fno-optimize-sibling-calls
 $(O)/tests/programs/%: tests/programs/%.c $(wildcard tests/programs/*.h)
 	@mkdir -p $(@D)

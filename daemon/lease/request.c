@@ -13,7 +13,7 @@ enum {
     LABEL_MAX = 256,
 
     KNOWN_FLAGS = PMUC_STOPPED | PMUC_ON_EXEC | PMUC_NO_INHERIT | PMUC_INHERIT | PMUC_PER_CPU |
-                  PMUC_PREEMPTIBLE | PMUC_WAIT | PMUC_EVERY_EVENT | PMUC_OCCUPIED,
+                  PMUC_PREEMPTIBLE | PMUC_WAIT | PMUC_EVERY_EVENT | PMUC_OCCUPIED | PMUC_BLOCKED,
     KNOWN_FIELDS = PMUC_SAMPLE_CALLCHAIN | PMUC_SAMPLE_ADDRESS,
     BRANCH_LEVELS = PMUC_BRANCH_USER | PMUC_BRANCH_KERNEL,
     BRANCH_KINDS = PMUC_BRANCH_ANY | PMUC_BRANCH_ANY_CALL | PMUC_BRANCH_ANY_RETURN |
@@ -95,6 +95,8 @@ static const char *request_find_flaw(const struct pmuc_request *request, bool is
         return "only a flexible lease has a weight or a minimum share";
     if (request->mode != PMUC_PINNED && (request->flags & PMUC_PREEMPTIBLE))
         return "only a pinned lease can be preemptible";
+    if (request->scope != PMUC_THREAD && (request->flags & PMUC_BLOCKED))
+        return "only a lease on a thread can have PMUC_BLOCKED";
     if (request->mode != PMUC_HOLD && (request->flags & PMUC_OCCUPIED))
         return "only a hold can be occupied";
     if (request->scope == PMUC_SYSTEM && request->lifetime == PMUC_FAMILY &&

@@ -103,6 +103,7 @@ int lease_find_target(struct lease *lease, int pidfd, struct errmsg *errmsg)
         .viewer = owner->pid,
         .inherit = is_thread ? request->flags & PMUC_INHERIT : !(request->flags & PMUC_NO_INHERIT),
         .on_exec = request->flags & PMUC_ON_EXEC,
+        .is_blocked = is_thread && request->flags & PMUC_BLOCKED,
         .watch_end = !lease_ends_with_target(lease),
         .is_owner = lease_ends_with_target(lease),
         .may_nest = lease_may_use_pool(lease),

@@ -22,6 +22,7 @@ struct target_spec {
     pid_t viewer;
     bool inherit;
     bool on_exec;
+    bool is_blocked; /* the client keeps the thread out of any fork while events are opened */
     bool watch_end;  /* report the target's end; needless if the lease cannot outlive it */
     bool is_tie;     /* only the process's exit matters; its tasks are never followed */
     bool is_owner;   /* `pid` owns the lease, so the lease ends before the pid can be reused */

@@ -12,6 +12,7 @@
 #include <stdbool.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/personality.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -304,8 +305,9 @@ static void step_fork(void)
         exit(2);
     if (fork() == 0) {
         close(down[1]);
-        if (execs)
-            execl("/proc/self/exe", "sequence", "hit", NULL);
+        /* With no environment and no random addresses, every exec takes the same instructions. */
+        if (execs && personality(ADDR_NO_RANDOMIZE) >= 0)
+            execle("/proc/self/exe", "sequence", "hit", NULL, (char *[]){NULL});
         child_main(down[0], up[1]);
     }
     close(down[0]);
@@ -329,6 +331,15 @@ static void step_work(void)
     printf("work\n");
 }
 
+/* Given an event that is not inherited, the kernel never swaps its context with a child's. */
+static void prevent_swaps(uint32_t type, uint64_t config)
+{
+    const struct perf_event_attr attr = {.type = type, .config = config, .exclude_kernel = 1};
+
+    if (syscall(SYS_perf_event_open, &attr, 0, -1, -1, PERF_FLAG_FD_CLOEXEC) < 0)
+        exit(2);
+}
+
 int main(int argc, char **argv)
 {
     static void (*const steps[])(void) = {
@@ -342,11 +353,9 @@ int main(int argc, char **argv)
         return 0;
     }
     counts_core = argc > 3;
-    /* With an event that is not inherited, the kernel never swaps our events with a child's. */
-    syscall(SYS_perf_event_open,
-            &(struct perf_event_attr){
-                .type = PERF_TYPE_SOFTWARE, .config = PERF_COUNT_SW_DUMMY, .exclude_kernel = 1},
-            0, -1, -1, PERF_FLAG_FD_CLOEXEC);
+    prevent_swaps(PERF_TYPE_SOFTWARE, PERF_COUNT_SW_DUMMY);
+    if (counts_core)
+        prevent_swaps(PERF_TYPE_HARDWARE, PERF_COUNT_HW_INSTRUCTIONS);
     for (unsigned long seed = strtoul(argv[1], NULL, 10), n = strtoul(argv[2], NULL, 10); n > 0;
          n--, seed++) {
         printf("seed %lu\n", seed);

@@ -199,12 +199,20 @@ static ino_t task_namespace(pid_t tid, const char *kind)
     return stat(path, &file) == 0 ? file.st_ino : 0;
 }
 
+static bool task_shares_namespace(pid_t tid, const char *kind, ino_t *ours)
+{
+    if (!*ours)
+        *ours = task_namespace(getpid(), kind);
+    return task_namespace(tid, kind) == *ours;
+}
+
 /* The broker gives root's rights only to a root in its own namespaces. */
 static bool call_is_contained_root(const struct call *call)
 {
-    return geteuid() == 0 &&
-           (task_namespace(call->tid, "user") != task_namespace(getpid(), "user") ||
-            task_namespace(call->tid, "pid") != task_namespace(getpid(), "pid"));
+    static ino_t user_namespace, pid_namespace;
+
+    return geteuid() == 0 && !(task_shares_namespace(call->tid, "user", &user_namespace) &&
+                               task_shares_namespace(call->tid, "pid", &pid_namespace));
 }
 
 pid_t call_find_process(const struct call *call)

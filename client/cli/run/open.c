@@ -24,6 +24,7 @@ static int open_find_site(const struct call *call, const struct attr *attr, stru
     if (pid == -1)
         return 0;
     site->task = pid < 0 ? 0 : call_find_task(call, pid);
+    site->is_opener = site->task == call->tid;
     site->inherits = attr->flags & ATTR_INHERIT;
     return site->task && (!pid || kill(site->task, 0) == 0 || errno != ESRCH) ? 0 : -ESRCH;
 }

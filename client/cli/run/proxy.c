@@ -41,7 +41,7 @@ static void proxy_leave_group(struct proxy_leases *leases, struct proxy *proxy)
         sibling->leader = sibling;
         sibling->next_sibling = NULL;
         proxy_forget_read(sibling);
-        if (proxy->waits && proxy->site.task == proxy->opener && !tool_is_gone(proxy->site.tool))
+        if (proxy->waits && proxy->site.is_opener && !tool_is_gone(proxy->site.tool))
             proxy_leases_follow_waits(leases, &(struct call){0}, sibling);
         proxy_update(session, sibling);
     }
@@ -84,7 +84,7 @@ static void proxy_choose_site(struct proxy *proxy, struct session *session)
         leader != proxy && leader->attr.read_format & PERF_FORMAT_GROUP;
     /* A slice would enable this event in the opener too, and not only in children that ran exec. */
     const bool awaits_children =
-        flags & ATTR_ENABLE_ON_EXEC && proxy->site.inherits && proxy->site.task == proxy->opener;
+        flags & ATTR_ENABLE_ON_EXEC && proxy->site.inherits && proxy->site.is_opener;
 
     proxy->is_enabled = on_exec || !(flags & ATTR_DISABLED);
     proxy->waits = on_exec;

@@ -54,8 +54,8 @@ static bool proxy_has_stopped(struct session *session, const struct proxy *proxy
 {
     const struct site *site = &proxy->site;
 
-    if (call->tid == proxy->opener || !proxy->is_counting ||
-        (site->task == proxy->opener && !site->inherits) || !tool_is_gone(site->tool))
+    if (call->tid == proxy->opener || !proxy->is_counting || (site->is_opener && !site->inherits) ||
+        !tool_is_gone(site->tool))
         return false;
     session->summary.is_doubtful = true;
     summary_tell(&session->summary,

@@ -52,9 +52,8 @@ bool proxy_awaits_exec(struct session *session, const struct proxy *proxy)
 {
     if (!(proxy->attr.flags & ATTR_ENABLE_ON_EXEC) || !proxy->site.task)
         return false;
-    return proxy->site.task == proxy->opener ||
-           (proxy->waits && proxy->lease &&
-            !lease_rows(session, proxy->lease)[proxy->row].enabled_ns);
+    return proxy->site.is_opener || (proxy->waits && proxy->lease &&
+                                     !lease_rows(session, proxy->lease)[proxy->row].enabled_ns);
 }
 
 /* The broker itself refuses to reopen a lease whose exec has come, or that has been inherited. */
@@ -62,9 +61,11 @@ static bool lease_may_reopen(const struct proxy_lease *lease, pid_t caller)
 {
     bool counts = false;
 
+    if (lease->site.is_opener)
+        return lease->site.task == caller;
     for (size_t r = 0; r < lease->n_rows; r++)
         counts |= lease->events[r] && lease->events[r]->is_counting;
-    return !counts || lease->site.on_exec || (caller && lease->site.task == caller);
+    return !counts || lease->site.on_exec;
 }
 
 /* A list of events in the order of a request, in which each group is adjacent. */
@@ -132,8 +133,7 @@ static int lease_reopen(struct session *session, struct proxy_lease *lease, stru
         struct proxy *proxy = lease->events[r];
 
         /* The broker reopens another task's lease only before its exec, while the rows are zero. */
-        if (proxy && proxy->is_counting &&
-            (!lease->site.on_exec || lease->site.task == proxy->opener)) {
+        if (proxy && proxy->is_counting && (!lease->site.on_exec || lease->site.is_opener)) {
             proxy->total = proxy_total(session, proxy);
             proxy->base = lease->rows[r];
         }

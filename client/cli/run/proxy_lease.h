@@ -6,7 +6,7 @@
  * sum of the spans for which the tool had it enabled.
  *
  * A lease grows and shrinks by having all its events reopened. That is done only when nothing is
- * lost by it: while no event is counting, or while the counted thread waits for our answer.
+ * lost by it: while the counted thread waits for our answer, or while no event is counting.
  * Otherwise a new event gets a lease of its own.
  */
 #pragma once

@@ -16,8 +16,9 @@
 bool site_equal(const struct site *a, const struct site *b)
 {
     return a->tool == b->tool && a->task == b->task && a->cpu == b->cpu && a->cgroup == b->cgroup &&
-           a->inherits == b->inherits && a->on_exec == b->on_exec && a->pinned == b->pinned &&
-           a->branch_filter == b->branch_filter && a->trace_pmu == b->trace_pmu;
+           a->is_opener == b->is_opener && a->inherits == b->inherits && a->on_exec == b->on_exec &&
+           a->pinned == b->pinned && a->branch_filter == b->branch_filter &&
+           a->trace_pmu == b->trace_pmu;
 }
 
 /* A core PMU is called cpu, or lists the CPUs of its core type. */
@@ -96,7 +97,9 @@ int session_reserve(struct session *session, const struct call *call, const stru
     request.wait_ns = 0;
     request.flags = (request.flags & ~(uint32_t)PMUC_WAIT) | PMUC_EVERY_EVENT |
                     (site->inherits ? PMUC_INHERIT : 0U) | (site->on_exec ? PMUC_ON_EXEC : 0U) |
-                    (mode == PMUC_HOLD ? PMUC_OCCUPIED : 0U);
+                    (mode == PMUC_HOLD ? PMUC_OCCUPIED
+                     : site->is_opener ? PMUC_BLOCKED
+                                       : 0U);
     if (mode != PMUC_FLEXIBLE)
         request.weight = request.min_share = 0;
     if (mode != PMUC_PINNED)

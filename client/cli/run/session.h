@@ -29,9 +29,10 @@ struct tool {
 /* Where events count, and how. Events can be in one lease only if their sites are equal. */
 struct site {
     struct tool *tool;
-    pid_t task;   /* 0 for a CPU or a cgroup */
-    int cpu;      /* -1 for every CPU */
-    ino_t cgroup; /* or 0 */
+    pid_t task;     /* 0 for a CPU or a cgroup */
+    int cpu;        /* -1 for every CPU */
+    ino_t cgroup;   /* or 0 */
+    bool is_opener; /* `task` has opened the events on itself */
     bool inherits, on_exec, pinned;
     uint32_t branch_filter;
     const char *trace_pmu; /* a hold on a trace PMU names the PMU, and no event */

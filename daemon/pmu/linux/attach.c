@@ -93,13 +93,8 @@ static void target_note_fork(struct family *family, pid_t parent, pid_t child, u
 static bool thread_may_be_forking(int dir, uint64_t *first_cpu_time)
 {
     struct proc_stat stat;
-    char function[128];
 
     if (dir < 0 || proc_read_stat(dir, &stat) < 0 || !strchr("RD", stat.state))
-        return false;
-    /* A call that waits for a seccomp supervisor, as under `pmuctl run`, has not begun. */
-    if (stat.state == 'D' && proc_read_text(dir, "wchan", function, sizeof function) == 0 &&
-        strstr(function, "seccomp"))
         return false;
     const uint64_t cpu_time = (uint64_t)proc_read_number(dir, "schedstat", 0);
 
@@ -188,11 +183,12 @@ static int target_start_attach(struct linux_target *self)
 
     const int error = target_find_missed(self);
     /*
-     * Forks need no check if the events wait for an exec, or if the target is a single-threaded
-     * client that is blocked waiting for this reply.
+     * Forks need no check if the events wait for an exec, or if the target is a single thread
+     * that is blocked until this reply: the client itself, or a thread that the client is holding.
      */
-    self->needs_fork_checks = self->target.inherit && !self->spec.on_exec &&
-                              !(self->spec.is_owner && attach->by_task.n_entries == 1);
+    self->needs_fork_checks =
+        self->target.inherit && !self->spec.on_exec &&
+        !((self->spec.is_owner || self->spec.is_blocked) && attach->by_task.n_entries == 1);
     return error;
 }
 
