@@ -69,18 +69,19 @@ static int filter_explain(int code)
 
 int filter_install(struct fd_range range)
 {
-    const enum label at_prctl = range.first < range.end ? AT_PRCTL : AT_ALLOW;
+    /* The kernel skips the filter for a call that it allows without a look at the arguments. */
+    const int at_proxied_calls = range.first < range.end ? 4 : AT_ALLOW;
     struct sock_filter code[] = {
         LOAD(arch),
         JUMP(1, BPF_JEQ, OWN_ARCH, 2, AT_ALLOW),
         LOAD(nr),
-        JUMP(3, BPF_JEQ, SYS_perf_event_open, AT_TRAP, 4),
+        JUMP(3, BPF_JEQ, SYS_perf_event_open, AT_TRAP, (uint8_t)at_proxied_calls),
         JUMP(4, BPF_JEQ, SYS_read, AT_RANGE, 5),
         JUMP(5, BPF_JEQ, SYS_dup, AT_RANGE, 6),
         JUMP(6, BPF_JEQ, SYS_ioctl, AT_IOCTL, 7),
         JUMP(7, BPF_JEQ, SYS_fcntl, AT_FCNTL, 8),
         JUMP(8, BPF_JEQ, SYS_close, AT_RANGE, 9),
-        JUMP(9, BPF_JEQ, SYS_prctl, (uint8_t)at_prctl, AT_ALLOW),
+        JUMP(9, BPF_JEQ, SYS_prctl, AT_PRCTL, AT_ALLOW),
         [AT_PRCTL] = LOAD(args[0]),
         JUMP(11, BPF_JEQ, PR_TASK_PERF_EVENTS_DISABLE, AT_TRAP, 12),
         JUMP(12, BPF_JEQ, PR_TASK_PERF_EVENTS_ENABLE, AT_TRAP, AT_ALLOW),
