@@ -216,6 +216,9 @@ int natives_open(struct natives *natives, const struct call *call, struct site s
         .cpu = site.cpu, .fd = -1, .opener = call->tid, .opened_at = monotonic_ns()};
 
     if (!paranoid_allows(!site.task, kernel_mode)) {
+        /* perf record always tries for CPU-wide side-band records, and does without them. */
+        if (!site.task && attr->type == PERF_TYPE_SOFTWARE && attr->config == PERF_COUNT_SW_DUMMY)
+            return CALL_CONTINUES;
         summary_deny(
             &session->summary,
             "the kernel refused an event that only it can serve, such as one that samples; "

@@ -32,12 +32,14 @@ void summary_deny_owned(struct summary *summary, char *line)
     free(summary->denial);
     summary->denial = line;
     summary->denied_event = summary->present_event;
+    summary->went_on = false;
 }
 
 void summary_forgive(struct summary *summary)
 {
     if (summary->denied_event == summary->present_event)
         summary_deny_owned(summary, NULL);
+    summary->went_on = true;
 }
 
 void summary_add(struct summary *summary, const char *event, const struct pmuc_count *count)
@@ -80,11 +82,11 @@ static void summary_row_print(const struct summary_row *row)
     free(reasons);
 }
 
-bool summary_print(const struct summary *summary)
+bool summary_print(const struct summary *summary, bool command_failed)
 {
     bool is_inexact = summary->is_doubtful;
 
-    if (summary->denial)
+    if (summary->denial && (command_failed || !summary->went_on))
         print_error("%s", summary->denial);
     for (size_t r = 0; r < summary->n_rows; r++) {
         summary_row_print(&summary->rows[r]);

@@ -20,6 +20,7 @@ struct summary {
     char *denial;           /* the last refusal by policy, unless the tool has got round it */
     uint64_t denied_event;  /* the `present_event` of that refusal */
     uint64_t present_event; /* a key for the type and config of the open that is being served */
+    bool went_on;           /* the tool has got past policy with another event since then */
     bool saw_open;
     bool was_busy;    /* an event found no room */
     bool is_doubtful; /* a count may be wrong for a reason that no row shows */
@@ -35,11 +36,14 @@ void summary_tell_owned(struct summary *summary, char *line);
 #define summary_deny(summary, ...) summary_deny_owned(summary, xasprintf(__VA_ARGS__))
 void summary_deny_owned(struct summary *summary, char *line);
 
-/* Drops that line if it was about the present event. */
+/*
+ * Drops that line if it was about the present event. Otherwise the line is kept only for a command
+ * that fails, since the denied event may have been a probe, as PAPI's for exclude_guest is.
+ */
 void summary_forgive(struct summary *summary);
 
 /* Adds the last count that a tool read from one descriptor. */
 void summary_add(struct summary *summary, const char *event, const struct pmuc_count *count);
 
 /* Prints each count that was not exact. Returns whether there was any. */
-bool summary_print(const struct summary *summary);
+bool summary_print(const struct summary *summary, bool command_failed);

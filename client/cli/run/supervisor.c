@@ -151,7 +151,7 @@ static void supervisor_end_command(struct supervisor *self, int wait_status)
                     "them (%s); allow user namespaces, or set it to 2",
                     paranoid_level(), strerror(self->launch->mask_errno));
 
-    const bool is_inexact = summary_print(summary);
+    const bool is_inexact = summary_print(summary, wait_status != 0);
     if (summary->has_failed || (self->options->is_strict && (is_inexact || summary->was_busy)) ||
         (summary->was_busy && self->options->request.mode == PMUC_PINNED))
         wait_status = W_EXITCODE(EXIT_ERROR, 0);
