@@ -223,16 +223,28 @@ static void run_print(const struct run *run, const char *name, double truth,
 }
 
 /* The truth lacks the thousand or so instructions in which libc scans perf's larger environment. */
-static void run_perf(const struct run *run)
+static void run_perf_stat(const struct run *run, bool is_proxied)
 {
     const double truth = sides[0].rate * run_instructions(run);
     const struct event_list events = run_events(run, 0);
-    const struct child perf =
-        child_start((const char *[]){"perf", "stat", "-x,", "--log-fd", "1", "-e", events.text,
-                                     "./phased", "1", run->seed_text, run->shift_text, NULL});
+    const char *const command[] = {
+        "pmuctl", "run",       "perf",     "stat", "-x,",          "--log-fd",      "1",
+        "-e",     events.text, "./phased", "1",    run->seed_text, run->shift_text, NULL};
+    const struct child perf = child_start(is_proxied ? command : command + 2);
     const double value = child_finish(&perf, sides[0].signal);
 
-    printf("perf %u %s %.0f %.0f - -\n", run->seed, run->pattern.family, truth, value);
+    printf("%s %u %s %.0f %.0f - -\n", is_proxied ? "perf-proxied" : "perf", run->seed,
+           run->pattern.family, truth, value);
+}
+
+static void run_perf(const struct run *run)
+{
+    run_perf_stat(run, false);
+}
+
+static void run_proxied(const struct run *run)
+{
+    run_perf_stat(run, true);
 }
 
 /* Each monitor belongs to a user of its own. */
@@ -355,13 +367,10 @@ static const struct method {
     void (*run)(const struct run *run);
     unsigned n_events;
 } methods[] = {
-    {"perf", run_perf, EVENTS},
-    {"alone", run_alone, EVENTS},
-    {"beside", run_beside, EVENTS},
-    {"rivals", run_rivals, EVENTS},
-    {"job", run_job, EVENTS},
-    {"exact", run_exact, 1},
-    {"watchpoints", run_watchpoints, WATCHED_SLOTS},
+    {"perf", run_perf, EVENTS},     {"proxied", run_proxied, EVENTS},
+    {"alone", run_alone, EVENTS},   {"beside", run_beside, EVENTS},
+    {"rivals", run_rivals, EVENTS}, {"job", run_job, EVENTS},
+    {"exact", run_exact, 1},        {"watchpoints", run_watchpoints, WATCHED_SLOTS},
 };
 
 int main(int argc, char **argv)
