@@ -110,7 +110,7 @@ guest-suite: system-suite $(O)/tests/conformance-linux $(O)/tests/actor $(O)/tes
 # ---- Running the tests ----
 
 .PHONY: check check-unit check-property check-conformance check-system check-guest check-compat \
-	check-guest-x86 check-guest-all abi-baseline check-service-files check-systemd
+	check-guest-x86 check-guest-all abi-baseline check-service-files check-systemd check-tools
 
 # Criterion ignores the exit status of a test that has passed, so a leak has to abort.
 export ASAN_OPTIONS ?= abort_on_error=1
@@ -170,6 +170,9 @@ check-service-files: all
 
 check-systemd:
 	tests/service/run
+
+check-tools:
+	tests/tools/run
 
 # ---- Coverage ----
 
