@@ -121,7 +121,7 @@ void pack_evenly(const struct load *groups, size_t n, struct load *packs, size_t
                 smallest = p;
         load_add(&packs[smallest], &groups[g]);
         pack_of[g] = smallest;
-        next = (smallest + 1) % n_packs;
+        next = smallest + 1 < n_packs ? smallest + 1 : 0;
     }
 }
 

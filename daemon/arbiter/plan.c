@@ -123,6 +123,7 @@ static size_t plan_find_unit(struct plan *plan, const struct demand *demand, siz
     const struct slice_credit *carried = &plan->allocations[demand->index]->groups[index].carried;
     size_t u = group->key ? first : plan->n_units;
 
+    /* NOLINTNEXTLINE(clang-analyzer-core.NullDereference): each unit below n_units has a group. */
     while (u < plan->n_units && plan->units[u].group->key != group->key)
         u++;
     if (u < plan->n_units) {

@@ -172,6 +172,9 @@ SYSTEM_TEST(run, open_waits_for_room_with_wait)
     WAIT_UNTIL(strstr(broker_log(), "refused"), "the tool never asked");
     assert_ok(pmuc_release(pin));
     cr_assert_str_eq(process_finish(run).out, "2\n");
+    /* More than the pool has can never come. */
+    assert_contains(process_run(125, "pmuctl run --pinned --wait -- opener " FOUR "watch").err,
+                    "not enough");
 }
 
 SYSTEM_TEST(run, counts_a_cpu_and_a_cgroup)

@@ -100,7 +100,7 @@ static int hold_update(struct session *session, struct native_hold *hold, const 
         if (!hold_has_copy(hold, e, &hold->events[e], false))
             comma_append(&wanted, "%s", hold->events[e].text);
     if (hold->lease && wanted && !hold->site.trace_pmu && strcmp(wanted, hold->held) != 0)
-        error = pmuc_set_events(hold->lease, wanted);
+        error = session_set_events(session, hold->lease, wanted);
     /* A lease that has ended with its target cannot grow. */
     if (hold->lease && (!wanted || error == -ESRCH)) {
         session_release(&hold->site, hold->lease);

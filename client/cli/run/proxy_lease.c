@@ -21,6 +21,20 @@ void proxy_forget_read(const struct proxy *proxy)
         proxy->lease->is_fresh = false;
 }
 
+/* A span can be too short for a flexible event to get a turn. It then has the other span's rate. */
+static void span_estimate_from(struct pmuc_count *span, const struct pmuc_count *other)
+{
+    if (span->status != PMUC_NOT_COUNTED || span->lost_ns || !other->running_ns)
+        return;
+    const double estimate =
+        (double)other->value * (double)span->enabled_ns / (double)other->enabled_ns;
+
+    span->value = (uint64_t)estimate;
+    span->variance = estimate * estimate;
+    span->error = 0;
+    span->status = PMUC_SCALED;
+}
+
 struct pmuc_count proxy_total(struct session *session, const struct proxy *proxy)
 {
     struct pmuc_count total = proxy->total, span;
@@ -30,6 +44,8 @@ struct pmuc_count proxy_total(struct session *session, const struct proxy *proxy
     if (!proxy->lease ||
         pmuc_interval(&proxy->base, &lease_rows(session, proxy->lease)[proxy->row], &span) < 0)
         span = (struct pmuc_count){.status = PMUC_PARTIAL, .gaps = 1, .reasons = PMUC_GAP_NO_ROOM};
+    span_estimate_from(&span, &total);
+    span_estimate_from(&total, &span);
     pmuc_add(&total, &span);
     return total;
 }
@@ -138,7 +154,7 @@ static int lease_reopen(struct session *session, struct proxy_lease *lease, stru
             proxy->base = lease->rows[r];
         }
     }
-    const int error = pmuc_set_events(lease->handle, order.text);
+    const int error = session_set_events(session, lease->handle, order.text);
 
     lease->is_stale = error == -ESTALE || error == -ESRCH;
     if (error)

@@ -7,6 +7,7 @@
 #include <sys/prctl.h>
 #include <sys/signalfd.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -65,20 +66,30 @@ static int run_parse(struct run_options *options, struct launch *launch, int arg
     return 1;
 }
 
+struct relay {
+    int signals; /* a signalfd for all signals */
+    pid_t supervisor, command;
+    int pidfd; /* the command's */
+};
+
 /* The kernel sends a terminal's signals to the whole job, but a hangup only to a session leader. */
-static void run_relay_signal(int signals, int channel)
+static void relay_signal(const struct relay *relay)
 {
     struct signalfd_siginfo info;
 
-    if (read(signals, &info, sizeof info) != sizeof info)
+    if (read(relay->signals, &info, sizeof info) != sizeof info || relay->pidfd < 0)
         return;
-    const bool is_from_terminal =
-        info.ssi_code == SI_KERNEL && (info.ssi_signo != SIGHUP || getsid(0) != getpid());
-    const struct relayed_signal relayed = {
-        (int)info.ssi_signo, is_from_terminal ? SENDER_TERMINAL : (pid_t)info.ssi_pid};
+    const pid_t sender = (pid_t)info.ssi_pid, group = getpgid(relay->command);
 
-    if (info.ssi_code <= SI_USER || info.ssi_code == SI_KERNEL)
-        send(channel, &relayed, sizeof relayed, MSG_NOSIGNAL);
+    if (info.ssi_code == SI_KERNEL && (info.ssi_signo != SIGHUP || getsid(0) != getpid())) {
+        /* Without us, a command that makes itself a process group's leader would still be the job.
+         */
+        if (group == relay->command)
+            kill(-group, (int)info.ssi_signo);
+    } else if ((info.ssi_code <= SI_USER || info.ssi_code == SI_KERNEL) &&
+               sender != relay->command && sender != relay->supervisor) {
+        syscall(SYS_pidfd_send_signal, relay->pidfd, info.ssi_signo, NULL, 0);
+    }
 }
 
 /* A shell tells a command that died of a signal from one that exited, as when it ends a loop. */
@@ -100,15 +111,14 @@ static int run_finish_as(int wait_status)
 static int run_await(pid_t supervisor, int signals, int channel)
 {
     struct pollfd sources[] = {{channel, POLLIN, 0}, {signals, POLLIN, 0}};
+    struct relay relay = {.signals = signals, .supervisor = supervisor};
     struct run_outcome outcome;
 
+    recv(channel, &relay.command, sizeof relay.command, 0);
+    relay.pidfd = (int)syscall(SYS_pidfd_open, relay.command, 0);
     while (poll(sources, COUNT_OF(sources), -1) < 0 || !sources[0].revents)
-        run_relay_signal(signals, channel);
-    /* If the supervisor has left a signal unread, the first call reports only that. */
-    ssize_t size = recv(channel, &outcome, sizeof outcome, 0);
-    if (size < 0)
-        size = recv(channel, &outcome, sizeof outcome, 0);
-    if (size != sizeof outcome)
+        relay_signal(&relay);
+    if (recv(channel, &outcome, sizeof outcome, 0) != sizeof outcome)
         return fail_with(EXIT_ERROR, "the supervisor has died, so the command's events have ended");
     if (!outcome.has_descendants)
         waitpid(supervisor, NULL, 0);

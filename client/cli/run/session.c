@@ -105,6 +105,8 @@ int session_reserve(struct session *session, const struct call *call, const stru
     if (mode != PMUC_PINNED)
         request.flags &= ~(uint32_t)PMUC_PREEMPTIBLE;
 
+    session->refused_lease = 0;
+
     int error = pmuc_reserve(session->broker.conn, &request, lease);
     if (error)
         return error;
@@ -121,12 +123,38 @@ void session_release(const struct site *site, struct pmuc_lease *lease)
     site->tool->references--;
 }
 
+/* A tool whose own lease already fills a pool would wait for itself. */
+static bool session_fills_a_pool(const struct session *session)
+{
+    struct pmuc_snapshot *status = NULL;
+    struct pmuc_lease_info lease;
+    struct pmuc_pool_info pool;
+    bool fills = false;
+
+    pmuc_get_status(session->broker.conn, &status);
+    for (size_t l = 0; status && pmuc_snapshot_lease(status, l, &lease) > 0; l++)
+        for (size_t p = 0; pmuc_snapshot_pool(status, p, &pool) > 0; p++)
+            fills |= lease.id == session->refused_lease && strcmp(lease.pools, pool.name) == 0 &&
+                     lease.counters >= pool.capacity;
+    pmuc_snapshot_free(status);
+    return fills;
+}
+
+int session_set_events(struct session *session, struct pmuc_lease *lease, const char *events)
+{
+    const int error = pmuc_set_events(lease, events);
+
+    session->refused_lease = error ? pmuc_lease_id(lease) : 0;
+    return error;
+}
+
 static bool session_may_wait(const struct session *session, const struct call *call)
 {
     const struct pmuc_request *request = &session->request;
 
     return request->flags & PMUC_WAIT && call->number == SYS_perf_event_open &&
-           (!request->wait_ns || monotonic_ns() - call->received_at < request->wait_ns);
+           (!request->wait_ns || monotonic_ns() - call->received_at < request->wait_ns) &&
+           !(session->refused_lease && session_fills_a_pool(session));
 }
 
 int session_refuse(struct session *session, const struct call *call, int error)

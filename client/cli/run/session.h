@@ -46,6 +46,7 @@ struct session {
     struct pmu_names pmus;
     struct summary summary;
     struct tool *tools;
+    uint64_t refused_lease; /* the lease that the last request could not grow, or 0 */
 };
 
 bool site_equal(const struct site *a, const struct site *b);
@@ -62,6 +63,7 @@ struct tool *session_find_tool(struct session *session, pid_t pid);
  */
 int session_reserve(struct session *session, const struct call *call, const struct site *site,
                     enum pmuc_mode mode, const char *events, struct pmuc_lease **lease);
+int session_set_events(struct session *session, struct pmuc_lease *lease, const char *events);
 void session_release(const struct site *site, struct pmuc_lease *lease);
 
 /* Notes the library's last error, and returns the answer to the tool's call. */

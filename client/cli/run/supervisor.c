@@ -184,23 +184,11 @@ static void supervisor_reap(struct supervisor *self)
 }
 
 /* Only SIGKILL ends the parent early, and the command would have died of it too. */
-static void supervisor_relay_signal(struct supervisor *self)
+static void supervisor_lose_parent(struct supervisor *self)
 {
-    struct relayed_signal relayed;
-
-    if (recv(self->sources[PARENT].fd, &relayed, sizeof relayed, 0) != sizeof relayed) {
-        relayed = (struct relayed_signal){.number = SIGKILL};
-        close(self->sources[PARENT].fd);
-        self->sources[PARENT].fd = -1;
-    }
-    const pid_t group = getpgid(self->command);
-
-    /* Without us, a command that makes itself a process group's leader would still be the job. */
-    if (relayed.sender == SENDER_TERMINAL && group > 0 && group != getpgid(self->parent))
-        kill(-group, relayed.number);
-    if (relayed.sender != SENDER_TERMINAL && relayed.sender != self->command &&
-        relayed.sender != getpid())
-        kill(self->command, relayed.number);
+    close(self->sources[PARENT].fd);
+    self->sources[PARENT].fd = -1;
+    kill(self->command, SIGKILL);
 }
 
 static void supervisor_turn(struct supervisor *self)
@@ -220,7 +208,7 @@ static void supervisor_turn(struct supervisor *self)
     if (sources[NOTICES].revents)
         supervisor_take_notices(self);
     if (sources[PARENT].revents)
-        supervisor_relay_signal(self);
+        supervisor_lose_parent(self);
     if (sources[CHILDREN].revents)
         supervisor_reap(self);
     if (self->chores_at != NO_DEADLINE && monotonic_ns() >= self->chores_at)
@@ -237,8 +225,11 @@ static int supervisor_start(struct supervisor *self)
 
     /* Under Yama, only an ancestor may read a process's memory, so orphans must stay ours. */
     prctl(PR_SET_CHILD_SUBREAPER, 1);
-    if (launch_fork(launch) < 0)
-        return -EIO;
+
+    const int error = launch_fork(launch);
+    send(self->sources[PARENT].fd, &launch->child.pid, sizeof launch->child.pid, MSG_NOSIGNAL);
+    if (error)
+        return error;
     setsid();
     descriptors_drop((int[]){launch->listener, launch->child.fd, self->sources[PARENT].fd}, 3);
     if (getrlimit(RLIMIT_NOFILE, &limit) == 0)

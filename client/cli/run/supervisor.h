@@ -14,17 +14,7 @@ struct run_options {
     bool is_native, is_strict;
 };
 
-enum {
-    SENDER_TERMINAL = -1,
-};
-
-/* The parent sends these, for the supervisor to pass on to the command. */
-struct relayed_signal {
-    int number;
-    pid_t sender;
-};
-
-/* The supervisor's one answer. */
+/* The supervisor sends the parent the command's pid, or 0 if there is none, and later this. */
 struct run_outcome {
     int wait_status; /* as waitpid(2) gives it */
     bool has_descendants;
