@@ -615,20 +615,23 @@ struct pmuc_lease_info {
 };
 
 /*
- * One figure for the whole broker, every user included. Those of one name come together, then those
- * of one kind; zeros are listed, and there may be more names and kinds in time.
+ * A total is one figure for the whole broker, and covers every user. Totals are listed grouped by
+ * `name`, and then by `kind`. A total of zero is listed too. Later versions may add names and
+ * kinds.
  *
- *   "grants"       so far, by mode: "flexible", "pinned" or "hold"
- *   "refusals"     so far, by reason: "busy", "denied", "quota", "resources", "invalid",
- *                  "cancelled" or "other"
- *   "reclaims"     so far, by cause: "released", "owner-gone", "target-gone", "time-limit",
- *                  "revoked" or "policy"
- *   "preemptions", "losses", "starvations"    how often a lease has come to be in that state
- *   "leases"       now, by mode and state
- *   "longest_turn" of the event loop so far, in nanoseconds
- *   "start_time"   the broker's, in seconds since 1970
- *   "rotation_errno"    why the broker cannot set perf_event_mux_interval_ms, as a positive errno
- *                  (EBUSY: another broker owns it); 0 if it can, or if it does not try
+ *   "grants"          the grants so far, by mode: "flexible", "pinned" or "hold"
+ *   "refusals"        the refusals so far, by reason: "busy", "denied", "quota", "resources",
+ *                     "invalid", "cancelled" or "other"
+ *   "reclaims"        the leases reclaimed so far, by cause: "released", "owner-gone",
+ *                     "target-gone", "time-limit", "revoked" or "policy"
+ *   "preemptions"     how often a lease has entered the state "preempted"
+ *   "losses"          how often a lease has entered the state "lost"
+ *   "starvations"     how often a lease has entered the state "starved"
+ *   "leases"          the current number of leases, by mode and state
+ *   "longest_turn"    the longest iteration of the event loop so far, in nanoseconds
+ *   "start_time"      when the broker started, in seconds since 1970
+ *   "rotation_errno"  why the broker cannot set perf_event_mux_interval_ms, as a positive errno
+ *                     (EBUSY: another broker owns it); 0 if it can, or if it does not try
  */
 struct pmuc_total {
     const char *name;

@@ -18,8 +18,8 @@ enum {
     /* Events that were seen in this many samples are not taken for one burst. */
     SPREAD_OUT_SAMPLES = 4,
     /*
-     * A count is small enough to be part of a hidden burst if, at one event in this many
-     * nanoseconds, it would fit in one gap.
+     * This is the assumed time between the events of a burst, in nanoseconds. If all the counted
+     * events would fit in one gap at this spacing, they may be part of a burst that a gap hid.
      */
     BURST_SPACING = 100,
 };

@@ -90,7 +90,10 @@ static void lease_read_before_change(struct lease *lease)
         bpf_reader_read(&lease->bpf, epoch);
     for (size_t e = 0; e < lease->n_entries; e++)
         pool_entry_read(lease->entries[e], epoch);
-    /* A pin that has failed cannot be read until it runs again. */
+    /*
+     * A pin that has failed cannot be read until it runs again, so the reads above may not have
+     * seen its lost time. The next read must therefore blame the cpuset too.
+     */
     lease_blame_cpuset(lease);
 }
 

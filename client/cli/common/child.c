@@ -77,7 +77,7 @@ int child_release(struct child *child)
 {
     int code = 0;
 
-    /* If the child was killed while held, there is no errno, and child_await() reports it. */
+    /* A child that was killed before its release sends no errno. child_await() reports the kill. */
     if (TEMP_FAILURE_RETRY(write(child->fd, "", 1)) != 1 ||
         TEMP_FAILURE_RETRY(read(child->fd, &code, sizeof code)) != sizeof code)
         code = 0;

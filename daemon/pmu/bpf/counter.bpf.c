@@ -274,7 +274,10 @@ __noinline int level_switch(__u32 cpu, __u64 level)
     return 0;
 }
 
-/* `n` and `levels` give depths in the cgroup hierarchy. Here 0 stands for the root's children. */
+/*
+ * Switches cgroups at depth `n` + 1 of the hierarchy if bit `n` of `levels` is set, so bit 0 stands
+ * for the root's children. Returns true if `levels` has a bit set for a greater depth.
+ */
 static __always_inline bool level_visit(__u64 n, __u32 cpu, __u64 levels)
 {
     if (levels >> n & 1)

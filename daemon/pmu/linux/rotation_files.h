@@ -27,12 +27,12 @@ struct rotation_files {
 
 #define ROTATION_FILES_NONE ((struct rotation_files){.lock_fd = -1})
 
-/* Opens one PMU's setting. A failure is left in `error`. */
+/* Opens one PMU's setting. A failure is recorded in `files->error`. */
 void rotation_files_add(struct rotation_files *files, const char *pmu_name);
 
 /*
  * Becomes the owner of the added settings, and puts back what a crashed owner has left. Returns
- * `error`, which is -EBUSY if another process is the owner.
+ * `files->error`, which is -EBUSY if another process is the owner.
  */
 int rotation_files_claim(struct rotation_files *files);
 
