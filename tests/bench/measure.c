@@ -242,11 +242,6 @@ static void run_perf(const struct run *run)
     run_perf_stat(run, false);
 }
 
-static void run_proxied(const struct run *run)
-{
-    run_perf_stat(run, true);
-}
-
 /* Each monitor belongs to a user of its own. */
 static void party_reserve(struct party *party, const struct run *run, pid_t job)
 {
@@ -321,6 +316,15 @@ static void run_job(const struct run *run)
     run_parties(
         run, (struct party[]){{.side = 1, .is_monitor = true, .has_no_row = true}, {.name = "job"}},
         2);
+}
+
+static void run_proxied(const struct run *run)
+{
+    struct party monitor = {.side = 1, .is_monitor = true};
+
+    party_reserve(&monitor, run, 0);
+    run_perf_stat(run, true);
+    pmuc_disconnect(monitor.conn);
 }
 
 static void run_rivals(const struct run *run)

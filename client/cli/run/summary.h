@@ -17,10 +17,10 @@ struct summary {
     char **told;
     size_t n_told;
 
-    char *denial;           /* the last refusal by policy, unless the tool has got round it */
+    char *denial;           /* the last refusal by policy; NULL once policy allows that event */
     uint64_t denied_event;  /* the `present_event` of that refusal */
     uint64_t present_event; /* a key for the type and config of the open that is being served */
-    bool went_on;           /* the tool has got past policy with another event since then */
+    bool went_on;           /* policy has allowed another event since that refusal */
     bool saw_open;
     bool was_busy;    /* an event found no room */
     bool is_doubtful; /* a count may be wrong for a reason that no row shows */
