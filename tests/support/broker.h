@@ -28,7 +28,7 @@ pid_t broker_pid(void);
 const char *broker_socket(void);
 const char *broker_log(void);
 
-/* Counts the broker's descriptors whose link contains `kind`, such as "perf_event" or "". */
+/* Counts the broker's descriptors whose link contains `kind`, such as "[perf_event]" or "". */
 int broker_descriptors(const char *kind);
 
 /* Returns the broker's anonymous resident memory. */

@@ -15,14 +15,14 @@ SYSTEM_TEST(capacity, refusal_names_the_holder_and_disturbs_nothing)
     struct pmuc_conn *conn = client_connect();
     struct pmuc_lease *agent =
         client_reserve(client_connect(), CPU_PIN(distinct_events(0, COUNTERS - 2)));
-    int descriptors = broker_descriptors("perf_event");
+    int descriptors = broker_descriptors("[perf_event]");
 
     assert_returns(client_ask(conn, CPU_PIN(distinct_events(10, 3))), -EBUSY);
     assert_contains(pmuc_last_error(), "on CPU 0: 3 wanted, 2 free of");
     assert_contains(pmuc_last_error(), text("(pid %d, ", getpid()));
     assert_contains(pmuc_last_error(), text("holds %u", COUNTERS - 2));
     /* A worker thread may still be closing the broker's warm-up event. */
-    WAIT_UNTIL(broker_descriptors("perf_event") <= descriptors,
+    WAIT_UNTIL(broker_descriptors("[perf_event]") <= descriptors,
                "the refused request left events open");
 
     /* A full core PMU does not block other pools, or events that need no counter. */

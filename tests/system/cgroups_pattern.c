@@ -107,9 +107,9 @@ SYSTEM_TEST(cgroups_pattern, bpf_needs_no_more_counters_for_more_cgroups_and_non
     assert_method(lease, "bpf");
     cr_assert_gt(broker_descriptors("bpf_link"), 0);
     /* The broker may still be closing the events with which it measured the PMU. */
-    WAIT_UNTIL(broker_descriptors("perf_event") <=
+    WAIT_UNTIL(broker_descriptors("[perf_event]") <=
                    (4 + 1 /* context-switches */) * sysconf(_SC_NPROCESSORS_ONLN),
-               "it has %d events open", broker_descriptors("perf_event"));
+               "it has %d events open", broker_descriptors("[perf_event]"));
 
     assert_ok(pmuc_release(lease));
     WAIT_UNTIL(broker_descriptors("bpf_link") == 0, "a program stays attached");

@@ -31,7 +31,7 @@ SYSTEM_TEST(descriptors, a_real_lease_goes_past_the_soft_limit_and_costs_its_cli
     const struct blocked_command stat = blocked_command_start(
         text("confine -n 16:16 pmuctl stat --strict -j -e %s", many_events(100)));
 
-    cr_assert_geq(broker_descriptors("perf_event"), 100);
+    cr_assert_geq(broker_descriptors("[perf_event]"), 100);
     report_rows(blocked_command_finish(stat, 0).err, 100);
 }
 

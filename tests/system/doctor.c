@@ -58,7 +58,7 @@ SYSTEM_TEST(doctor, names_an_outsider_and_not_the_broker)
     need_perf();
     broker_start();
     client_reserve(client_connect(), .events = "task-clock:u");
-    cr_assert_gt(broker_descriptors("perf_event"), 0);
+    cr_assert_gt(broker_descriptors("[perf_event]"), 0);
 
     struct blocked_command perf = blocked_command_start("perf stat -e task-clock:u,page-faults:u");
     const json_t *report = doctor_run("");

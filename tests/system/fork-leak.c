@@ -78,17 +78,15 @@ static void assert_broker_idle(struct pmuc_conn *conn, int descriptors)
     cr_assert_eq(client_leases(conn), 0);
     WAIT_UNTIL(broker_descriptors("") == descriptors, "the broker had %d descriptors, and has %d",
                descriptors, broker_descriptors(""));
-    WAIT_UNTIL(broker_descriptors("perf_event") == 0, "the broker keeps an event open");
+    WAIT_UNTIL(broker_descriptors("[perf_event]") == 0, "the broker keeps an event open");
 }
 
 /* At its first lease on counters, the broker opens the cpuset hierarchy and keeps it open. */
 static int idle_descriptors(struct pmuc_conn *conn)
 {
-    const int before = broker_descriptors("perf_event");
-
     assert_ok(client_ask(conn, .events = "cycles,mem:0x10000000:w"));
     cr_assert_eq(client_leases(conn), 0);
-    WAIT_UNTIL(broker_descriptors("perf_event") == before, "the broker keeps an event open");
+    WAIT_UNTIL(broker_descriptors("[perf_event]") == 0, "the broker keeps an event open");
     return broker_descriptors("");
 }
 

@@ -142,7 +142,7 @@ SYSTEM_TEST(lifetime, targets_exit_frees_the_counters_and_keeps_the_counts)
     cr_assert_eq(client_pool(conn, "debug").free, 4);
     cr_assert_eq(client_leases(conn), 0);
     client_await(lease, conn, PMUC_ENDED);
-    WAIT_UNTIL(broker_descriptors("perf_event") == 0, "an ended lease still has events open");
+    WAIT_UNTIL(broker_descriptors("[perf_event]") == 0, "an ended lease still has events open");
     assert_exact(lease, 1, 42);
     assert_returns(ask_for_every_register(conn, job.pid), -ESRCH);
 }

@@ -54,7 +54,7 @@ SYSTEM_TEST(locked_down, member_is_refused_other_users_cpus_and_the_kernel)
     const struct puppet job = puppet_start_under(NON_MEMBER);
     const char *const requests[] = {text("-e instructions -p %d", job.pid),
                                     text("-e instructions -t %d", job.pid), "-e instructions -a",
-                                    "-e instructions -C 0", "-e instructions:k"};
+                                    "-e instructions -a -C 0", "-e instructions:k"};
 
     for (size_t i = 0; i < sizeof requests / sizeof *requests; i++) {
         const struct outcome stat =

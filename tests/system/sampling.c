@@ -375,7 +375,7 @@ SYSTEM_TEST(sampling, descriptors_and_rings_are_all_returned)
     cr_assert_geq(record_summary_of(lease).samples, 10);
     assert_contains(text_of_file(maps), "perf_event");
     assert_ok(pmuc_release(lease));
-    WAIT_UNTIL(broker_descriptors("perf_event") == 0, "the broker keeps events");
+    WAIT_UNTIL(broker_descriptors("[perf_event]") == 0, "the broker keeps events");
     assert_lacks(text_of_file(maps), "perf_event");
 }
 

@@ -25,10 +25,10 @@ SYSTEM_TEST(sharing, ten_cpu_wide_clients_are_exact_on_two_counters)
     for (size_t i = 0; i < 10; i++) {
         leases[i] = client_reserve(client_connect(), .events = PAIR, .scope = PMUC_SYSTEM);
         if (i == 0)
-            descriptors = broker_descriptors("perf_event");
+            descriptors = broker_descriptors("[perf_event]");
     }
     /* A worker thread may still be closing the broker's warm-up event. */
-    WAIT_UNTIL(broker_descriptors("perf_event") <= descriptors,
+    WAIT_UNTIL(broker_descriptors("[perf_event]") <= descriptors,
                "later clients opened events of their own");
     cr_assert_eq(client_pool(client_connect(), "core").flexible, 2);
     loop_run(LOOP);
