@@ -99,8 +99,10 @@ static void step_send_request(struct step *step, enum wire_type type)
             descriptor = (int)(strtoul(word + 1, NULL, 0) % CGROUP_IDS);
         if (field && field->type == FIELD_STRING)
             field_set_string(field, &record, word + 1);
-        else if (field)
-            field_set_bits(field, &record, strtoull(word + 1, NULL, 0));
+        else if (field && field->type != FIELD_BYTES)
+            field_set(field, &record,
+                      (struct bytes){(const uint8_t *)&(uint64_t){strtoull(word + 1, NULL, 0)},
+                                     field->type == FIELD_32 ? 4 : 8});
     }
     caller_ask(step->site, caller, type, &record, descriptor);
 }
