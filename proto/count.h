@@ -27,3 +27,9 @@ double count_unsettled_variance(const struct pmuc_count *count);
 
 /* Sets `error` from the sum of `variance` and `unsettled`. */
 void count_set_error(struct pmuc_count *count, double unsettled);
+
+/* Returns how much a total has grown, or 0 if it has fallen. */
+static inline uint64_t count_increase(uint64_t from, uint64_t to)
+{
+    return to > from ? to - from : 0;
+}

@@ -19,11 +19,6 @@ static int row_import(struct pmuc_count *ours, const struct pmuc_count *theirs, 
     return 0;
 }
 
-static uint64_t increase(uint64_t from, uint64_t to)
-{
-    return to > from ? to - from : 0;
-}
-
 int pmuc_interval_sized(const struct pmuc_count *earlier, const struct pmuc_count *later,
                         struct pmuc_count *out, size_t size)
 {
@@ -42,13 +37,13 @@ int pmuc_interval_sized(const struct pmuc_count *earlier, const struct pmuc_coun
     /* Later reads may revise part of each read's variance, so add that part from both reads. */
     const double unsettled = count_unsettled_variance(&base) + count_unsettled_variance(&row);
 
-    row.value = increase(base.value, row.value);
+    row.value = count_increase(base.value, row.value);
     row.raw -= base.raw;
     row.enabled_ns -= base.enabled_ns;
-    row.running_ns = increase(base.running_ns, row.running_ns);
-    row.lost_ns = increase(base.lost_ns, row.lost_ns);
+    row.running_ns = count_increase(base.running_ns, row.running_ns);
+    row.lost_ns = count_increase(base.lost_ns, row.lost_ns);
     row.reasons = row.reasons & ~base.reasons ? row.reasons & ~base.reasons : row.reasons;
-    row.gaps = increase(base.gaps, row.gaps);
+    row.gaps = count_increase(base.gaps, row.gaps);
     row.variance = row.variance > base.variance ? row.variance - base.variance : 0;
     count_set_error(&row, unsettled);
     count_update_status(&row);

@@ -220,12 +220,12 @@ static unsigned corun_table_flexible_filters(const struct corun_table *table,
     return n;
 }
 
-static struct usage corun_table_usage(const struct corun_table *table,
-                                      const struct cpu_class *cpu_class)
+static struct class_usage corun_table_usage(const struct corun_table *table,
+                                            const struct cpu_class *cpu_class)
 {
     const struct pool_demand *input = table->input;
     const struct corun_set *sets = &table->sets[cpu_class->first_set];
-    struct usage usage = {.cpus = cpu_class->cpus, .free = input->model->counters};
+    struct class_usage usage = {.cpus = cpu_class->cpus, .free = input->model->counters};
     struct load taken = {0}, unleased = {0};
 
     for (size_t d = 0; d < input->n_demands && !input->demands[d]->lease; d++) {
@@ -259,7 +259,7 @@ static struct usage corun_table_usage(const struct corun_table *table,
     return usage;
 }
 
-int admit_survey(const struct pool_demand *input, struct usage **usages, size_t *n)
+int admit_survey(const struct pool_demand *input, struct class_usage **usages, size_t *n)
 {
     AUTO(corun_table_clear) struct corun_table table = {0};
 

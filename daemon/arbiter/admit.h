@@ -35,7 +35,7 @@ int admit_demand(const struct pool_demand *input, const struct demand *demand,
 bool admit_all_granted(const struct pool_demand *input);
 
 /* How the counters of one class of CPUs are used, for `pmuctl status`. */
-struct usage {
+struct class_usage {
     struct cpuset cpus;
     struct taken outsiders;
     unsigned taken;    /* general counters that outsiders have pinned */
@@ -47,4 +47,4 @@ struct usage {
     unsigned filters;        /* the most branch filters that flexible leases want at one time */
 };
 
-int admit_survey(const struct pool_demand *input, struct usage **usages, size_t *n);
+int admit_survey(const struct pool_demand *input, struct class_usage **usages, size_t *n);

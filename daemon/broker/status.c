@@ -11,7 +11,7 @@
 #include "daemon/pool/capacity.h"
 #include "daemon/pool/outsiders.h"
 
-static const char *pool_note(const struct pool *pool, const struct usage *usage)
+static const char *pool_note(const struct pool *pool, const struct class_usage *usage)
 {
     const int watchdog = pool_find_watchdog(pool, &usage->outsiders);
     unsigned outsiders = 0;
@@ -48,7 +48,7 @@ static void pool_info_report(struct record_sink *sink, struct pmuc_pool_info inf
     sink->add(sink, &(struct record){.kind = RECORD_POOL, .pool = info});
 }
 
-static bool usages_match(const struct usage *a, const struct usage *b)
+static bool usages_match(const struct class_usage *a, const struct class_usage *b)
 {
     return a->taken == b->taken && a->kept == b->kept && a->pinned == b->pinned &&
            a->flexible == b->flexible && a->free == b->free &&
@@ -56,16 +56,16 @@ static bool usages_match(const struct usage *a, const struct usage *b)
 }
 
 /* Reports the branch recorder (such as LBR) as a pool whose one counter a branch filter takes. */
-static void pool_report_recorder(const struct pool *pool, const struct usage *usages, size_t n,
-                                 struct record_sink *sink)
+static void pool_report_recorder(const struct pool *pool, const struct class_usage *usages,
+                                 size_t n, struct record_sink *sink)
 {
     struct cpuset left = pool->context->backend->usable_cpus;
     struct cpuset_text text;
 
-    for (const struct usage *usage = usages; usage < usages + n; usage++) {
+    for (const struct class_usage *usage = usages; usage < usages + n; usage++) {
         struct cpuset cpus = {0};
 
-        for (const struct usage *alike = usage; alike < usages + n; alike++)
+        for (const struct class_usage *alike = usage; alike < usages + n; alike++)
             if (alike->recorder_is_pinned == usage->recorder_is_pinned &&
                 alike->filters == usage->filters)
                 cpuset_unite(&cpus, &alike->cpus);
@@ -88,7 +88,7 @@ static void pool_report_recorder(const struct pool *pool, const struct usage *us
 
 static int pool_report(struct pool *pool, struct record_sink *sink)
 {
-    AUTO(free_memory) struct usage *usages = NULL;
+    AUTO(free_memory) struct class_usage *usages = NULL;
     const struct pool_demand *input = pool_arbiter_input(pool);
     struct cpuset left = pool->context->backend->usable_cpus;
     struct cpuset_text text;
@@ -97,7 +97,7 @@ static int pool_report(struct pool *pool, struct record_sink *sink)
     if (!input || admit_survey(input, &usages, &n) < 0)
         return -ENOMEM;
     for (size_t u = 0; u < n; u++) {
-        struct usage merged = usages[u], *usage = &merged;
+        struct class_usage merged = usages[u], *usage = &merged;
 
         for (size_t later = u + 1; later < n; later++) {
             if (usages_match(usage, &usages[later]))

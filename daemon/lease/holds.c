@@ -14,7 +14,7 @@
 /* Returns the size of a hold on "all": what every one of its CPUs can give, free now or not. */
 static int pool_whole_capacity(struct pool *pool, const struct cpuset *cpus)
 {
-    AUTO(free_memory) struct usage *usages = NULL;
+    AUTO(free_memory) struct class_usage *usages = NULL;
     const struct pool_demand *input = pool_arbiter_input(pool);
     unsigned least = pool->constraints.model.counters;
     size_t n;

@@ -167,10 +167,10 @@ static void natives_free_empty(struct natives *natives)
     }
 }
 
-void natives_collect(struct natives *natives, pid_t caller)
+void natives_collect(struct natives *natives)
 {
     for (struct tool *tool = natives->session->tools; natives->holds && tool; tool = tool->next)
-        natives_collect_tool(natives, tool, caller);
+        natives_collect_tool(natives, tool, 0);
     natives_free_empty(natives);
 }
 

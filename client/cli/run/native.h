@@ -20,7 +20,7 @@ struct natives {
 int natives_open(struct natives *natives, const struct call *call, struct site site,
                  const struct attr *attr);
 
-/* Gives back the counters of closed events. `caller` is a thread in a trapped call, or 0. */
-void natives_collect(struct natives *natives, pid_t caller);
+/* Gives back the counters of closed events. */
+void natives_collect(struct natives *natives);
 
 bool natives_have_lease(const struct natives *natives, uint64_t id);

@@ -10,15 +10,12 @@
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 
+#include "proto/count.h"
+
 static void group_forget_reads(struct proxy *leader)
 {
     group_each(member, leader)
         proxy_forget_read(member);
-}
-
-static uint64_t increase(uint64_t from, uint64_t to)
-{
-    return to > from ? to - from : 0;
 }
 
 /*
@@ -31,10 +28,10 @@ static uint64_t proxy_take_count(struct session *session, struct proxy *proxy,
 {
     proxy->last_read = proxy_total(session, proxy);
 
-    uint64_t growth = increase(proxy->taken_value, proxy->last_read.value);
+    uint64_t growth = count_increase(proxy->taken_value, proxy->last_read.value);
     if (times) {
-        const uint64_t enabled = increase(proxy->taken_enabled, times->enabled_ns);
-        const uint64_t running = increase(proxy->taken_running, times->running_ns);
+        const uint64_t enabled = count_increase(proxy->taken_enabled, times->enabled_ns);
+        const uint64_t running = count_increase(proxy->taken_running, times->running_ns);
 
         /* A late estimate for a span with no running time waits for the next span. */
         if (running < enabled && !running)

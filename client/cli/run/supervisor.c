@@ -70,7 +70,7 @@ static void supervisor_do_chores(struct supervisor *self)
     self->chores_at = NO_DEADLINE;
     self->proxies.awaits_shrink = false;
     proxy_leases_shrink(&self->proxies.leases, 0);
-    natives_collect(&self->natives, 0);
+    natives_collect(&self->natives);
     self->waiting = NULL;
     self->n_waiting = 0;
     for (size_t w = 0; w < n_waiting; w++)
