@@ -6,6 +6,8 @@
  *   core             open instructions:u
  *   timed            give later events both times in their read_format
  *   kernel           let later events count kernel mode
+ *   onexec           give later events inherit, disabled and enable_on_exec
+ *   enable           enable the newest event
  *   pid=N, cpu=N, cgroup=DIRECTORY    name the target of later events
  *   newbit, newfield    set something in later attrs that no kernel knows
  *   hit=N            write N times to every slot
@@ -19,6 +21,7 @@
 #include <linux/hw_breakpoint.h>
 #include <linux/perf_event.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -101,6 +104,10 @@ static void obey(const char *word)
         base.attr.read_format = PERF_FORMAT_TOTAL_TIME_ENABLED | PERF_FORMAT_TOTAL_TIME_RUNNING;
     } else if (strcmp(word, "kernel") == 0) {
         base.attr.exclude_kernel = 0;
+    } else if (strcmp(word, "onexec") == 0) {
+        base.attr.inherit = base.attr.disabled = base.attr.enable_on_exec = 1;
+    } else if (strcmp(word, "enable") == 0) {
+        ioctl(fds[n_fds - 1], PERF_EVENT_IOC_ENABLE, 0);
     } else if (strncmp(word, "new", 3) == 0) {
         base.words[word[3] == 'b' ? 5 : 31] |= UINT64_C(1) << 63;
     } else if (strcmp(word, "read") == 0) {

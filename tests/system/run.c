@@ -198,6 +198,18 @@ SYSTEM_TEST(run, counts_a_cpu_and_a_cgroup)
         "9\n9\n");
 }
 
+SYSTEM_TEST(run, event_that_is_reopened_without_a_child_says_so)
+{
+    setup();
+
+    const struct outcome alone =
+        process_run(0, "pmuctl run --strict opener onexec watch enable hit=2 read");
+
+    cr_assert_str_eq(alone.out, "2\n");
+    assert_contains(process_run(125, "pmuctl run --strict opener onexec watch fork enable").err,
+                    "may be partial");
+}
+
 SYSTEM_TEST(run, unknown_bits_and_fields_are_refused_by_name)
 {
     setup();

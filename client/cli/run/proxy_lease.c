@@ -4,6 +4,8 @@
 #include <errno.h>
 #include <string.h>
 
+#include "client/cli/common/procfs.h"
+
 /* Reads the lease, at most once in each call. The rows say so if the broker has gone. */
 static const struct pmuc_count *lease_rows(struct session *session, struct proxy_lease *lease)
 {
@@ -230,8 +232,27 @@ void proxy_leases_shrink(struct proxy_leases *leases, pid_t caller)
             lease_reopen(leases->session, lease, NULL);
 }
 
+static bool task_may_have_descendants(pid_t tid)
+{
+    char children[8];
+
+    return *file_read(children, sizeof children, "/proc/%d/task/%d/children", tid, tid) ||
+           proc_status_number(tid, "\nThreads:") > 1;
+}
+
 void proxy_leases_unplace(struct proxy_leases *leases, struct proxy *proxy)
 {
+    struct summary *summary = &leases->session->summary;
+
+    /* A child or a thread that has inherited the event does not get it from the next lease. */
+    if (proxy->site.inherits && task_may_have_descendants(proxy->site.task)) {
+        summary->is_doubtful = true;
+        summary_tell(
+            summary,
+            "%s may be partial: it was opened again, without the threads and children that "
+            "had inherited it; use 'pmuctl run --native'",
+            proxy->text);
+    }
     proxy->total = proxy_total(leases->session, proxy);
     proxy_leases_remove(leases, proxy);
 }
