@@ -326,6 +326,7 @@ enum pmuc_gap {
     PMUC_GAP_BROKER_GONE = 1 << 18,
     PMUC_GAP_PART = 1 << 19,
     PMUC_GAP_CPUSET = 1 << 20,
+    PMUC_GAP_RESTART = 1 << 21,
 };
 
 /* The `cgroup_id` of a pattern's rows that stand for no one cgroup; see pmuc_read_all(). */

@@ -27,6 +27,7 @@ static const struct {
     {"broker-gone", "the broker died while the target went on"},
     {"part", "a part of the sum was not counted"},
     {"cpuset", "the target's cpuset gained CPUs on which the lease had no counters"},
+    {"restart", "the broker crashed or restarted, and could not keep this part of the count"},
 };
 
 _Static_assert(sizeof gaps / sizeof *gaps <= PAGE_REASONS_MAX,
