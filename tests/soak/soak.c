@@ -93,7 +93,7 @@ static void lap_finish(struct pmuc_conn *conn, struct puppet exact_target)
     client_await_state(conn, "watch", "active");
     WAIT_UNTIL(client_leases(conn) == 2, "%zu leases stay", client_leases(conn));
     for (pid_t orphan; (orphan = waitpid(-1, NULL, WNOHANG)) > 0;)
-        cr_assert(orphan != broker_pid() && orphan != exact_target.pid, "%s", broker_log());
+        cr_assert(orphan != broker_keeper() && orphan != exact_target.pid, "%s", broker_log());
     cr_assert(!soak.stats->has_failed, "%s", soak.stats->failure);
 }
 
@@ -152,7 +152,7 @@ Test(soak, a_pin_stays_exact_and_the_broker_does_not_grow, .init = harness_begin
         descriptors = descriptors ? descriptors : broker_descriptors("");
         WAIT_UNTIL(broker_descriptors("") <= descriptors, "from %d descriptors to %d", descriptors,
                    broker_descriptors(""));
-        kb = broker_memory_kb();
+        kb = process_memory_kb(broker_pid());
         if (elapsed < length / 4 || !settled_kb)
             settled_kb = kb > settled_kb ? kb : settled_kb;
     }

@@ -1,24 +1,56 @@
 /* SPDX-License-Identifier: MIT */
 #include <dirent.h>
 #include <limits.h>
+#include <poll.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "tests/support/harness.h"
 
-static struct process broker;
+enum {
+    CHILDREN_MAX = 8
+};
 
-static bool broker_answers(void)
+static struct process broker;
+static pid_t server;
+static int server_pidfd = -1;
+
+static void server_forget(void)
+{
+    close(server_pidfd);
+    server_pidfd = -1;
+    server = 0;
+}
+
+static bool server_is_alive(void)
+{
+    return server_pidfd >= 0 && poll(&(struct pollfd){server_pidfd, POLLIN, 0}, 1, 0) == 0;
+}
+
+/* Asks the broker for its serving process, which may have died since it answered. */
+static bool server_find(void)
 {
     struct pmuc_conn *conn;
 
-    if (waitpid(broker.pid, NULL, WNOHANG) == broker.pid) {
-        broker.pid = 0;
-        cr_assert_fail("the broker exited as it started:\n%s", broker_log());
-    }
+    server_forget();
     if (pmuc_connect(broker_socket(), &conn) < 0)
         return false;
+
+    const uint64_t pid = client_total(conn, "pid", "", "");
+
     pmuc_disconnect(conn);
-    return true;
+    server = pid == UINT64_MAX ? broker.pid : (pid_t)pid;
+    server_pidfd = (int)syscall(SYS_pidfd_open, server, 0);
+    return server_is_alive();
+}
+
+static bool broker_answers(void)
+{
+    if (waitpid(broker.pid, NULL, WNOHANG) == broker.pid) {
+        broker.pid = 0;
+        cr_assert_fail("the broker has exited:\n%s", broker_log());
+    }
+    return server_find();
 }
 
 void broker_start_under(const char *wrapper, const char *config, const char *arguments)
@@ -54,19 +86,38 @@ void broker_stop(void)
     struct outcome outcome = process_finish(broker);
 
     broker.pid = 0;
+    server_forget();
     cr_assert_eq(outcome.status, 0, "the broker exited with %d:\n%s", outcome.status, outcome.err);
 }
 
 void broker_kill(void)
 {
+    pid_t children[CHILDREN_MAX];
+
     cr_assert_neq(broker.pid, 0, "no broker is running");
+
+    size_t n = process_children(broker.pid, children, CHILDREN_MAX);
+
     process_kill(broker.pid);
     broker.pid = 0;
+    server_forget();
+    /* The keeper's children die with it, and this process inherits them. */
+    while (n--)
+        waitpid(children[n], NULL, __WALL);
+}
+
+pid_t broker_keeper(void)
+{
+    return broker.pid;
 }
 
 pid_t broker_pid(void)
 {
-    return broker.pid;
+    /* With a pid of 0, the caller's kill() would signal its whole process group. */
+    if (!broker.pid)
+        cr_assert_fail("no broker is running");
+    WAIT_UNTIL(server_is_alive() || broker_answers(), "no process serves: %s", pmuc_last_error());
+    return server;
 }
 
 const char *broker_socket(void)
@@ -95,32 +146,16 @@ int broker_descriptors(const char *kind)
     return count;
 }
 
-long broker_memory_kb(void)
-{
-    /* This figure is exact, unlike those in /proc/PID/status. */
-    const char *field =
-        strstr(text_of_file(text("/proc/%d/smaps_rollup", broker.pid)), "Anonymous:");
-
-    cr_assert(field, "the kernel does not report anonymous memory");
-    return strtol(field + strlen("Anonymous:"), NULL, 10);
-}
-
 const char *broker_status(const char *key)
 {
-    const char *heading = text("\n%s:", key);
-    const char *value = strstr(text_of_file(text("/proc/%d/status", broker.pid)), heading);
-
-    cr_assert(value, "the kernel does not report %s", key);
-    value += strlen(heading);
-    value += strspn(value, " \t");
-    return text("%.*s", (int)strcspn(value, "\n"), value);
+    return process_status(broker_pid(), key);
 }
 
 unsigned long broker_cpu_ms(void)
 {
     clockid_t clock;
 
-    cr_assert_eq(clock_getcpuclockid(broker.pid, &clock), 0);
+    cr_assert_eq(clock_getcpuclockid(broker_pid(), &clock), 0);
     return clock_ms(clock);
 }
 

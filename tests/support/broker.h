@@ -16,13 +16,16 @@ void broker_start_for_sampling(const char *arguments);
 /* Sends SIGTERM, and asserts that the broker exits with 0. */
 void broker_stop(void);
 
-/* Sends SIGKILL, and returns once the broker has been reaped. */
+/* Sends SIGKILL to the keeper, and returns once all the broker's processes have been reaped. */
 void broker_kill(void);
 
 /* Lets another user run a private broker, though the build directory may be closed to them. */
 void broker_put_on_public_path(void);
 
-/* Returns 0 if no broker is running. */
+/* Returns the process that was started, or 0 if no broker is running. */
+pid_t broker_keeper(void);
+
+/* Returns the serving process. If that has died, this waits until the next one answers. */
 pid_t broker_pid(void);
 
 const char *broker_socket(void);
@@ -31,10 +34,7 @@ const char *broker_log(void);
 /* Counts the broker's descriptors whose link contains `kind`, such as "[perf_event]" or "". */
 int broker_descriptors(const char *kind);
 
-/* Returns the broker's anonymous resident memory. */
-long broker_memory_kb(void);
-
-/* Returns what follows `key` in the broker's /proc/PID/status. */
+/* Returns what follows `key` in the serving process's /proc/PID/status. */
 const char *broker_status(const char *key);
 
 unsigned long broker_cpu_ms(void);

@@ -158,6 +158,20 @@ struct pmuc_pool_info client_pool(struct pmuc_conn *conn, const char *kind)
     return pool;
 }
 
+uint64_t client_total(struct pmuc_conn *conn, const char *name, const char *kind, const char *state)
+{
+    struct pmuc_snapshot *status;
+    struct pmuc_total entry;
+    uint64_t value = UINT64_MAX;
+
+    assert_ok(pmuc_get_status(conn, &status));
+    for (size_t i = 0; pmuc_snapshot_total(status, i, &entry) > 0; i++)
+        if (!strcmp(entry.name, name) && !strcmp(entry.kind, kind) && !strcmp(entry.state, state))
+            value = entry.value;
+    pmuc_snapshot_free(status);
+    return value;
+}
+
 const char *watchpoints(unsigned first, unsigned count)
 {
     const char *list = "";

@@ -48,6 +48,10 @@ void client_await_state(struct pmuc_conn *conn, const char *label, const char *s
 size_t client_leases(struct pmuc_conn *conn);
 struct pmuc_pool_info client_pool(struct pmuc_conn *conn, const char *kind);
 
+/* Returns one of the broker's totals, or UINT64_MAX if it has no such total. */
+uint64_t client_total(struct pmuc_conn *conn, const char *name, const char *kind,
+                      const char *state);
+
 /* An event list of write watchpoints on `count` slots, from `first`. */
 const char *watchpoints(unsigned first, unsigned count);
 

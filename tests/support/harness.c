@@ -86,7 +86,7 @@ void harness_begin(void)
 void harness_pass(void)
 {
     client_disconnect_all();
-    if (broker_pid())
+    if (broker_keeper())
         broker_stop();
 }
 
@@ -99,7 +99,7 @@ static int scratch_remove(const char *path, const struct stat *stat, int type, s
 void harness_end(void)
 {
     /* Only a test that did not pass leaves its broker running. */
-    if (broker_pid()) {
+    if (broker_keeper()) {
         broker_kill();
         fputs(broker_log(), stderr);
     }

@@ -34,6 +34,42 @@ void process_await_sleep(pid_t pid)
     WAIT_UNTIL(!strstr(text_of_file(path), "running"), "process %d does not sleep", pid);
 }
 
+void process_suspend(pid_t pid)
+{
+    kill(pid, SIGSTOP);
+    WAIT_UNTIL(*process_status(pid, "State") == 'T', "process %d does not stop", pid);
+}
+
+size_t process_children(pid_t parent, pid_t *children, size_t most)
+{
+    const char *list = text_of_file(text("/proc/%d/task/%d/children", parent, parent));
+    size_t n = 0;
+
+    for (char *end; n < most && *list; list = end + strspn(end, " \n"))
+        children[n++] = (pid_t)strtol(list, &end, 10);
+    return n;
+}
+
+const char *process_status(pid_t pid, const char *key)
+{
+    const char *heading = text("\n%s:", key);
+    const char *value = strstr(text_of_file(text("/proc/%d/status", pid)), heading);
+
+    cr_assert(value, "the kernel does not report %s", key);
+    value += strlen(heading);
+    value += strspn(value, " \t");
+    return text("%.*s", (int)strcspn(value, "\n"), value);
+}
+
+long process_memory_kb(pid_t pid)
+{
+    /* This figure is exact, unlike those in /proc/PID/status. */
+    const char *field = strstr(text_of_file(text("/proc/%d/smaps_rollup", pid)), "Anonymous:");
+
+    cr_assert(field, "the kernel does not report anonymous memory");
+    return strtol(field + strlen("Anonymous:"), NULL, 10);
+}
+
 void process_kill(pid_t pid)
 {
     kill(pid, SIGKILL);

@@ -26,6 +26,18 @@ int process_reap(pid_t pid);
 /* Returns once the process is blocked and off its CPU. */
 void process_await_sleep(pid_t pid);
 
+/* Sends SIGSTOP, and returns once the process has stopped. It need not be a child. */
+void process_suspend(pid_t pid);
+
+/* Fills `children` with up to `most` of a process's children, and returns how many. */
+size_t process_children(pid_t parent, pid_t *children, size_t most);
+
+/* Returns what follows `key` in /proc/PID/status. */
+const char *process_status(pid_t pid, const char *key);
+
+/* Returns the process's anonymous resident memory. */
+long process_memory_kb(pid_t pid);
+
 /* Sends SIGKILL, then calls process_reap(). */
 void process_kill(pid_t pid);
 

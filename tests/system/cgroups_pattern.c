@@ -175,7 +175,7 @@ CGROUP_TEST(cgroups_pattern, a_thousand_under_a_standing_lease_leave_only_their_
     cgroups_churn(lease, 3 * BATCH);
 
     const int descriptors = broker_descriptors("");
-    const long memory_kb = broker_memory_kb();
+    const long memory_kb = process_memory_kb(broker_pid());
 
     cgroups_churn(lease, machine_is_guest() ? 3 * BATCH : 1000);
     WAIT_UNTIL(broker_descriptors("") <= descriptors, "%d descriptors, not %d",
@@ -184,8 +184,8 @@ CGROUP_TEST(cgroups_pattern, a_thousand_under_a_standing_lease_leave_only_their_
     cr_assert_eq(broker_watches(), watches);
     /* The broker keeps each removed cgroup's final counts for two minutes. */
     if (!machine_is_sanitized())
-        cr_assert_leq(broker_memory_kb(), memory_kb + 64 + 1000 * 3 / 5, "%ld kB, from %ld",
-                      broker_memory_kb(), memory_kb);
+        cr_assert_leq(process_memory_kb(broker_pid()), memory_kb + 64 + 1000 * 3 / 5,
+                      "%ld kB, from %ld", process_memory_kb(broker_pid()), memory_kb);
     cgroup_task_run_once("job-that-stays", 9);
     assert_contains(rows_read(lease), text("%s=0! ", cgroup_path("job0")));
     cr_assert_str_eq(rows_read(lease), text("%s=9 ", cgroup_path("job-that-stays")));

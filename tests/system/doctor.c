@@ -70,6 +70,7 @@ SYSTEM_TEST(doctor, names_an_outsider_and_not_the_broker)
     cr_assert_eq(report_number(outsider, "uid"), getuid());
     cr_assert_eq(report_number(outsider, "hold"), 0);
     cr_assert_null(process_in(report, broker_pid()));
+    cr_assert_null(process_in(report, broker_keeper()));
     blocked_command_finish(perf, 0);
 }
 

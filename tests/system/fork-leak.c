@@ -106,15 +106,15 @@ SYSTEM_TEST(fork_leak, debug_registers_are_free_when_waitpid_returns)
     for (unsigned round = 0; round < rounds; round++) {
         /* By now the allocator and the workers' stacks have reached their working size. */
         if (round == rounds / 10)
-            memory_kb = broker_memory_kb();
+            memory_kb = process_memory_kb(broker_pid());
         first.pid = next.pid = round & 2 ? job.pid : 0;
         round_run(conn, first, next, round);
     }
     assert_broker_idle(conn, descriptors);
     /* The smallest allocation, lost once in each of 9,000 rounds, would be 280 kB. */
     if (!machine_is_sanitized())
-        cr_assert_leq(broker_memory_kb(), memory_kb + 128, "from %ld kB to %ld kB", memory_kb,
-                      broker_memory_kb());
+        cr_assert_leq(process_memory_kb(broker_pid()), memory_kb + 128, "from %ld kB to %ld kB",
+                      memory_kb, process_memory_kb(broker_pid()));
 }
 
 SYSTEM_TEST(fork_leak, core_counters_are_free_when_waitpid_returns)

@@ -244,12 +244,14 @@ SYSTEM_TEST(gaps, stat_keeps_what_was_counted_a_second_before_a_crash)
     need_counting();
     broker_start();
 
-    const struct outcome stat =
-        process_run(125, text("pmuctl stat -j -e " FAULTS " -o rows -- sh -c 'sleep 2; kill -9 %d'",
-                              broker_pid()));
-    const json_t *row = only_row(text_of_file("rows"));
+    const struct blocked_command blocked = blocked_command_start(
+        "pmuctl stat -j -e " FAULTS " -o rows -- sh -c 'sleep 2; exec \"$@\"'");
 
     broker_kill();
+
+    const struct outcome stat = blocked_command_finish(blocked, 125);
+    const json_t *row = only_row(text_of_file("rows"));
+
     cr_assert_str_eq(report_string(row, "reason"), "broker-gone", "%s", stat.err);
     cr_assert_gt(report_number(row, "raw"), 20);
 }

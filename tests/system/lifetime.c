@@ -188,8 +188,7 @@ SYSTEM_TEST(lifetime, targets_exit_is_seen_before_a_request_is_served)
 
     cr_assert_geq(fd, 0);
     process_await_sleep(broker_pid());
-    kill(broker_pid(), SIGSTOP);
-    cr_assert_eq(waitpid(broker_pid(), NULL, WUNTRACED), broker_pid());
+    process_suspend(broker_pid());
     assert_ok(raw_send(fd, raw_with_handle(WIRE_REVOKE, pmuc_lease_id(lease)), -1, 0));
     puppet_finish(job);
     kill(broker_pid(), SIGCONT);

@@ -37,7 +37,7 @@ SYSTEM_TEST(reload, a_bad_file_leaves_the_old_one_in_force)
     struct pmuc_conn *conn = client_connect();
 
     text_to_file("broker.conf", BAD);
-    kill(broker_pid(), SIGHUP);
+    kill(broker_keeper(), SIGHUP);
     WAIT_UNTIL(strstr(broker_log(), "broker.conf:3"), "SIGHUP logged no fault");
     assert_explains_the_bad_file(broker_log());
     assert_ok(client_ask(conn, .events = "switches"));
@@ -63,7 +63,7 @@ SYSTEM_TEST(reload, sighup_takes_in_conf_d_and_a_lease_outlives_its_alias)
     cr_assert_eq(mkdir("conf.d", 0755), 0);
     text_to_file("conf.d/site.conf", GOOD);
     text_to_file("broker.conf", "");
-    kill(broker_pid(), SIGHUP);
+    kill(broker_keeper(), SIGHUP);
     WAIT_UNTIL(client_ask(conn, .events = "switches") == 0, "%s", pmuc_last_error());
     assert_returns(client_ask(conn, .events = "writes"), -ENOENT);
     puppet_do(job, "hit 0 11");

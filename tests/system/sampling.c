@@ -187,8 +187,7 @@ SYSTEM_TEST(sampling, what_the_kernel_drops_is_told_once_and_at_the_very_end_too
 
     cgroup_task_bind(task, 0);
     for (int round = 0; round < 2; round++) {
-        kill(broker_pid(), SIGSTOP);
-        WAIT_UNTIL(strchr(broker_status("State"), 'T'), "the broker does not stop");
+        process_suspend(broker_pid());
         cgroup_task_do(task, .faults = 15000, .exits = round);
         kill(broker_pid(), SIGCONT);
         if (round)

@@ -6,22 +6,8 @@
 
 #define SIX "r16,r13,r21,r10,r04,r03"
 
-static uint64_t total(struct pmuc_conn *conn, const char *name, const char *kind, const char *state)
-{
-    struct pmuc_snapshot *status;
-    struct pmuc_total entry;
-    uint64_t value = UINT64_MAX;
-
-    assert_ok(pmuc_get_status(conn, &status));
-    for (size_t i = 0; pmuc_snapshot_total(status, i, &entry) > 0; i++)
-        if (!strcmp(entry.name, name) && !strcmp(entry.kind, kind) && !strcmp(entry.state, state))
-            value = entry.value;
-    pmuc_snapshot_free(status);
-    return value;
-}
-
 #define assert_total(conn, name, kind, state, value)                                               \
-    cr_assert_eq(total(conn, name, kind, state), value)
+    cr_assert_eq(client_total(conn, name, kind, state), value)
 
 SYSTEM_TEST(totals, every_request_and_every_end_is_counted_once)
 {
@@ -58,8 +44,8 @@ SYSTEM_TEST(totals, every_request_and_every_end_is_counted_once)
     assert_total(conn, "reclaims", "owner-gone", "", 1);
     assert_total(conn, "preemptions", "", "", 1);
     assert_total(conn, "leases", "pinned", "active", 0);
-    cr_assert_geq(total(conn, "start_time", "", ""), before);
-    cr_assert_leq(total(conn, "start_time", "", ""), (uint64_t)time(NULL));
+    cr_assert_geq(client_total(conn, "start_time", "", ""), before);
+    cr_assert_leq(client_total(conn, "start_time", "", ""), (uint64_t)time(NULL));
 
     const json_t *status = report_document(process_run(0, "pmuctl status --json").out);
     const json_t *pinned = json_array_get(json_object_get(status, "totals"), 1);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* The broker's death and return. */
+/* The end of the whole broker, by SIGTERM or SIGKILL, and its next start. */
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -8,7 +8,7 @@
 #include "tests/support/exporter.h"
 #include "tests/support/harness.h"
 
-SYSTEM_TEST(restart, killed_broker_leaves_every_counter_free)
+SYSTEM_TEST(stop, killed_broker_leaves_every_counter_free)
 {
     need_watchpoints();
     broker_start();
@@ -23,7 +23,7 @@ SYSTEM_TEST(restart, killed_broker_leaves_every_counter_free)
 }
 
 /* SIGPIPE has its default action here, so raising it would crash the test. */
-SYSTEM_TEST(restart, clients_of_a_killed_broker_get_an_error)
+SYSTEM_TEST(stop, clients_of_a_killed_broker_get_an_error)
 {
     need_counting();
     broker_start();
@@ -73,7 +73,7 @@ static const json_t *stat_outlive_broker(const char *flags, void (*end_broker)(v
     return row;
 }
 
-SYSTEM_TEST(restart, stat_prints_the_counts_up_to_a_stop)
+SYSTEM_TEST(stop, stat_prints_the_counts_up_to_a_stop)
 {
     static const char *const flags[] = {"", "-I 100000", "-r 3"};
 
@@ -87,14 +87,14 @@ SYSTEM_TEST(restart, stat_prints_the_counts_up_to_a_stop)
     }
 }
 
-SYSTEM_TEST(restart, stat_marks_what_a_killed_broker_never_gave)
+SYSTEM_TEST(stop, stat_marks_what_a_killed_broker_never_gave)
 {
     need_counting();
     broker_start();
     cr_assert_eq(report_number(stat_outlive_broker("-e page-faults", broker_kill), "raw"), 0);
 }
 
-SYSTEM_TEST(restart, stat_on_a_standing_lease_is_told)
+SYSTEM_TEST(stop, stat_on_a_standing_lease_is_told)
 {
     node_start(NODE_CONFIG);
 
@@ -109,7 +109,7 @@ SYSTEM_TEST(restart, stat_on_a_standing_lease_is_told)
     cr_assert_str_eq(report_string(row, "status"), "partial");
 }
 
-SYSTEM_TEST(restart, stat_and_hold_without_a_command_end_with_the_broker)
+SYSTEM_TEST(stop, stat_and_hold_without_a_command_end_with_the_broker)
 {
     broker_start_with("", "--simulate intel-server");
 
@@ -129,14 +129,14 @@ SYSTEM_TEST(restart, stat_and_hold_without_a_command_end_with_the_broker)
     assert_contains(held.err, "has gone with the broker");
 }
 
-SYSTEM_TEST(restart, hold_tells_a_command_that_it_has_gone)
+SYSTEM_TEST(stop, hold_tells_a_command_that_it_has_gone)
 {
     broker_start_with("", "--simulate intel-server");
     blocked_command_outlive_broker(blocked_command_start("pmuctl hold -n 1"), broker_kill,
                                    "runs on without it");
 }
 
-SYSTEM_TEST(restart, record_leaves_a_readable_file)
+SYSTEM_TEST(stop, record_leaves_a_readable_file)
 {
     need_counting();
     need_perf();
@@ -152,7 +152,7 @@ SYSTEM_TEST(restart, record_leaves_a_readable_file)
     assert_contains(process_run(0, "perf script -F comm").out, "cat");
 }
 
-SYSTEM_TEST(restart, new_broker_starts_over_a_stale_socket)
+SYSTEM_TEST(stop, new_broker_starts_over_a_stale_socket)
 {
     broker_start();
     broker_kill();
@@ -161,7 +161,7 @@ SYSTEM_TEST(restart, new_broker_starts_over_a_stale_socket)
     cr_assert_eq(client_leases(client_connect()), 0);
 }
 
-SYSTEM_TEST(restart, second_broker_on_a_live_socket_refuses_to_start)
+SYSTEM_TEST(stop, second_broker_on_a_live_socket_refuses_to_start)
 {
     broker_start();
 
@@ -174,7 +174,7 @@ SYSTEM_TEST(restart, second_broker_on_a_live_socket_refuses_to_start)
     cr_assert_eq(client_leases(client_connect()), 0);
 }
 
-SYSTEM_TEST(restart, stopping_broker_tells_its_clients_and_leaves_their_counts)
+SYSTEM_TEST(stop, stopping_broker_tells_its_clients_and_leaves_their_counts)
 {
     need_watchpoints();
     broker_start();
@@ -209,7 +209,7 @@ SYSTEM_TEST(restart, stopping_broker_tells_its_clients_and_leaves_their_counts)
                          .pid = job.pid));
 }
 
-SYSTEM_TEST(restart, clients_of_a_killed_broker_keep_what_they_last_read)
+SYSTEM_TEST(stop, clients_of_a_killed_broker_keep_what_they_last_read)
 {
     need_watchpoints();
     broker_start();
@@ -255,7 +255,7 @@ static void systemd_await(int fd, const char *state)
         cr_assert_gt(recv(fd, memset(heard, 0, sizeof heard), sizeof heard - 1, 0), 0);
 }
 
-SYSTEM_TEST(restart, systemd_keeps_the_socket_and_hears_each_state)
+SYSTEM_TEST(stop, systemd_keeps_the_socket_and_hears_each_state)
 {
     const int listener = dup2(socket_bound(SOCK_SEQPACKET, broker_socket()), 9);
     const int systemd = socket_bound(SOCK_DGRAM | SOCK_CLOEXEC, "notify");
