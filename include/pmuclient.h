@@ -17,6 +17,8 @@
  *            sentence. Success is 0 unless the call says otherwise. Once the broker has gone,
  *            every call that needs it fails with -ECONNRESET; none hangs or raises SIGPIPE.
  *            While it lives, a call waits for its answer; pmuc_connect_timeout() sets a limit.
+ *            A restart or a crash of the broker's serving process only delays the answer. A
+ *            request that crashes that process twice fails with -ECONNABORTED.
  * Ownership  Handles come from the library and go back to it. A string in a struct that the
  *            library fills belongs to the handle that it came from.
  * Threads    Threads may share a connection and its leases; their calls take turns, though a
@@ -65,6 +67,7 @@ PMUC_API int pmuc_connect(const char *path, struct pmuc_conn **conn);
  * Like pmuc_connect(), but this call and every later one on the connection fail with -ETIMEDOUT
  * once the broker has been silent for `timeout_ns`; 0 is no limit. A timeout ends the connection,
  * as if the broker had died. Only a request's `wait_ns` limits the time that it spends queued.
+ * Allow at least 20 s, because the broker replaces a hung serving process only after 10 s.
  */
 PMUC_API int pmuc_connect_timeout(const char *path, uint64_t timeout_ns, struct pmuc_conn **conn);
 
@@ -630,7 +633,10 @@ struct pmuc_lease_info {
  *   "starvations"     how often a lease has entered the state "starved"
  *   "leases"          the current number of leases, by mode and state
  *   "longest_turn"    the longest iteration of the event loop so far, in nanoseconds
- *   "start_time"      when the broker started, in seconds since 1970
+ *   "start_time"      when the broker started, in seconds since 1970; a restart keeps it
+ *   "restarts"        how often pmuc_restart() has replaced the serving process
+ *   "crashes"         how often the serving process has been replaced after a crash or a hang
+ *   "pid"             the serving process, in the broker's pid namespace
  *   "rotation_errno"  why the broker cannot set perf_event_mux_interval_ms, as a positive errno
  *                     (EBUSY: another broker owns it); 0 if it can, or if it does not try
  */
@@ -681,6 +687,13 @@ PMUC_API int pmuc_revoke(struct pmuc_conn *conn, uint64_t id);
 
 /* Makes the broker reread its configuration; on error the old one stays. Needs admin rights. */
 PMUC_API int pmuc_reload(struct pmuc_conn *conn);
+
+/*
+ * Makes the broker execute the binary that is installed at its path, and returns once that binary
+ * serves. Leases and connections carry on. On error the old binary goes on serving. Needs admin
+ * rights. -EOPNOTSUPP: the broker is private, simulated, or too old for this request.
+ */
+PMUC_API int pmuc_restart(struct pmuc_conn *conn);
 
 #ifdef __cplusplus
 }

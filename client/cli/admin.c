@@ -8,6 +8,9 @@
 #include "client/cli/common/command.h"
 #include "client/cli/common/print_error.h"
 
+/* A new binary may hang, and be given up, before the broker answers. */
+#define RESTART_TIMEOUT_NS (120 * NS_PER_SECOND)
+
 int revoke_main(const char *socket, int argc, char **argv)
 {
     const struct flag flags[] = {SOCKET_FLAG(&socket), {0}};
@@ -34,21 +37,39 @@ int revoke_main(const char *socket, int argc, char **argv)
     return result < 0 ? EXIT_ERROR : EXIT_SUCCESS;
 }
 
+static int admin_run(struct command *command, int (*request)(struct pmuc_conn *conn),
+                     uint64_t timeout_ns, int argc, char **argv)
+{
+    const int parsed = command_parse(command, argc, argv);
+
+    if (parsed <= 0)
+        return flags_exit_status(parsed);
+
+    int result = broker_open(&command->broker, command->socket, timeout_ns);
+    if (result >= 0)
+        result = print_if_failed(request(command->broker.conn));
+    broker_close(&command->broker);
+    return result < 0 ? EXIT_ERROR : EXIT_SUCCESS;
+}
+
 int reload_main(const char *socket, int argc, char **argv)
 {
     struct command command = {
         "pmuctl reload",
         "[FLAGS]\n\nHas the broker read its configuration again. Needs admin rights.",
         .socket = socket};
-    const int parsed = command_parse(&command, argc, argv);
 
-    if (parsed <= 0)
-        return flags_exit_status(parsed);
+    return admin_run(&command, pmuc_reload, COMMAND_TIMEOUT_NS, argc, argv);
+}
 
-    struct broker broker = {0};
-    int result = broker_open(&broker, command.socket, COMMAND_TIMEOUT_NS);
-    if (result >= 0)
-        result = print_if_failed(pmuc_reload(broker.conn));
-    broker_close(&broker);
-    return result < 0 ? EXIT_ERROR : EXIT_SUCCESS;
+int restart_main(const char *socket, int argc, char **argv)
+{
+    struct command command = {
+        "pmuctl restart",
+        "[FLAGS]\n\nHas the broker execute the binary that is now installed, and keep every "
+        "lease.\n"
+        "If that binary cannot take over, the old one goes on serving. Needs admin rights.",
+        .socket = socket};
+
+    return admin_run(&command, pmuc_restart, RESTART_TIMEOUT_NS, argc, argv);
 }

@@ -4,3 +4,4 @@
 
 int revoke_main(const char *socket, int argc, char **argv);
 int reload_main(const char *socket, int argc, char **argv);
+int restart_main(const char *socket, int argc, char **argv);

@@ -45,6 +45,7 @@ static const struct {
     {"export", "serve counts and the broker's figures to Prometheus", export_main},
     {"revoke", "end a lease", revoke_main},
     {"reload", "have the broker read its configuration again", reload_main},
+    {"restart", "have the broker execute its new binary, and keep the leases", restart_main},
 };
 
 static void commands_print_help(void)

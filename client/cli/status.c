@@ -62,6 +62,7 @@ static void status_print_json(const struct command *command)
 {
     const struct pmuc_broker_info *broker = &command->broker.info;
     const bool is_simulated = broker->flags & PMUC_BROKER_SIMULATED;
+    const uint64_t pid = status_view_total(command->snapshot, "pid");
     json_t *pools = json_array(), *leases = json_array(), *totals = json_array();
     struct pmuc_pool_info pool;
     struct pmuc_lease_info lease;
@@ -74,6 +75,7 @@ static void status_print_json(const struct command *command)
     for (size_t i = 0; pmuc_snapshot_total(command->snapshot, i, &total) > 0; i++)
         json_array_append_new(totals, total_to_json(&total));
     json_print(JSON_OBJECT_OF({"version", json_text(broker->version)},
+                              {"pid", pid ? json_count(pid) : NULL},
                               {"simulated", json_boolean(is_simulated)},
                               {"machine", is_simulated ? json_text(broker->machine) : NULL},
                               {"pools", pools}, {"leases", leases}, {"totals", totals}),

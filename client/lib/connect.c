@@ -15,6 +15,10 @@
 #include "proto/count.h"
 #include "proto/deadline.h"
 
+enum {
+    CONNECT_ATTEMPTS = 3
+};
+
 static int socket_prepare(int fd)
 {
     int type = 0;
@@ -147,6 +151,21 @@ static int socket_connect(int fd, const struct sockaddr_un *address, uint64_t ti
     }
 }
 
+static int conn_dial(const struct sockaddr_un *address, uint64_t timeout_ns,
+                     struct pmuc_conn **conn)
+{
+    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
+    if (fd < 0)
+        return error_from_errno("make a socket");
+
+    int result = socket_connect(fd, address, timeout_ns);
+    if (result < 0) {
+        close(fd);
+        return connect_explain(-result, address->sun_path);
+    }
+    return conn_open(fd, timeout_ns, conn);
+}
+
 int pmuc_connect_timeout(const char *path, uint64_t timeout_ns, struct pmuc_conn **conn)
 {
     struct sockaddr_un address = {.sun_family = AF_UNIX};
@@ -168,16 +187,11 @@ int pmuc_connect_timeout(const char *path, uint64_t timeout_ns, struct pmuc_conn
                          sizeof address.sun_path - 1, path);
     memcpy(address.sun_path, path, length + 1);
 
-    int fd = socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0);
-    if (fd < 0)
-        return error_from_errno("make a socket");
-
-    int result = socket_connect(fd, &address, timeout_ns);
-    if (result < 0) {
-        close(fd);
-        return connect_explain(-result, path);
-    }
-    return conn_open(fd, timeout_ns, conn);
+    /* A broker that crashes just after accept() closes the connection without a greeting. */
+    int result = -ECONNRESET;
+    for (int attempt = 0; attempt < CONNECT_ATTEMPTS && result == -ECONNRESET; attempt++)
+        result = conn_dial(&address, timeout_ns, conn);
+    return result;
 }
 
 int pmuc_connect(const char *path, struct pmuc_conn **conn)
@@ -244,4 +258,9 @@ int pmuc_revoke(struct pmuc_conn *conn, uint64_t id)
 int pmuc_reload(struct pmuc_conn *conn)
 {
     return call_run(conn, &(struct call){.type = WIRE_RELOAD});
+}
+
+int pmuc_restart(struct pmuc_conn *conn)
+{
+    return call_run(conn, &(struct call){.type = WIRE_RESTART});
 }

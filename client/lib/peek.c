@@ -11,24 +11,18 @@
 #include "proto/deadline.h"
 #include "proto/page.h"
 
-/*
- * The write seal comes last, because the broker could not map the page after it. Older kernels then
- * refuse even a read-only mapping through a writable descriptor.
- */
+/* There is no write seal, because the broker maps the page again after a restart. */
 static int lease_share(struct pmuc_lease *lease, int fd, size_t size)
 {
     if (fallocate(fd, 0, 0, (off_t)size) < 0 ||
-        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW) < 0)
+        fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) < 0)
         return error_from_errno("make the lease's page");
     const struct page *page = mmap(NULL, size, PROT_READ, MAP_SHARED, fd, 0);
     if (page == MAP_FAILED)
         return error_from_errno("map the lease's page");
     lease->page = page;
     struct call call = {.type = WIRE_SHARE, .request = HANDLE_RECORD(lease->id), .fd = &fd};
-    const int result = call_run(lease->conn, &call);
-    if (result == 0 && fcntl(fd, F_ADD_SEALS, F_SEAL_FUTURE_WRITE | F_SEAL_SEAL) < 0)
-        return error_from_errno("seal the lease's page");
-    return result;
+    return call_run(lease->conn, &call);
 }
 
 int lease_map_page(struct pmuc_lease *lease)

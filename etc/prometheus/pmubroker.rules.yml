@@ -46,7 +46,13 @@ groups:
         expr: changes(pmubroker_start_time_seconds[30m]) > 2
         labels: {severity: warning}
         annotations:
-          summary: "pmubrokerd keeps restarting on {{ $labels.instance }}, which ends every lease."
+          summary: "pmubrokerd keeps stopping and starting on {{ $labels.instance }}, which ends its leases."
+
+      - alert: PmuBrokerCrashed
+        expr: increase(pmubroker_crashes_total[15m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "pmubrokerd recovered from a crash or a hang on {{ $labels.instance }}; see its log."
 
       - alert: PmuNothingExported
         expr: pmubroker_standing_leases == 0

@@ -40,7 +40,7 @@ static double prometheus_ask(int port, const char *query)
 static struct process prometheus_start(struct exporter exporter)
 {
     const char *config =
-        process_run(0, text("sed 's/15s/200ms/; s/:9786/:%d/' prometheus.yml", exporter.port)).out;
+        process_run(0, text("sed 's/30s/200ms/; s/:9786/:%d/' prometheus.yml", exporter.port)).out;
 
     assert_contains(config, text("[\"127.0.0.1:%d\"]", exporter.port));
     text_to_file("quick.yml", config);

@@ -10,6 +10,8 @@ tests:
       - {series: 'pmubroker_up{instance="good"}', values: 1x40}
       - {series: 'pmubroker_start_time_seconds{instance="bad"}', values: 0+60x40}
       - {series: 'pmubroker_start_time_seconds{instance="good"}', values: 5x20 9x19}
+      - {series: 'pmubroker_crashes_total{instance="bad"}', values: 0x35 1x4}
+      - {series: 'pmubroker_crashes_total{instance="good"}', values: 0x9 1x30}
       - {series: 'pmubroker_standing_leases{instance="bad"}', values: 0x40}
       - {series: 'pmubroker_standing_leases{instance="good"}', values: 1x40}
       - {series: 'pmubroker_standing_state{instance="bad",state="queued"}', values: 1x40}
@@ -27,7 +29,7 @@ tests:
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 40m
-        exp_samples: [{labels: '{instance="bad"}', value: 8}]
+        exp_samples: [{labels: '{instance="bad"}', value: 9}]
       - expr: round(100 * event:pmubroker_error:ratio_increase5m)
         eval_time: 40m
         exp_samples: [{labels: '{instance="good"}', value: 10}]

@@ -69,6 +69,60 @@ Test(client_connect, a_silent_broker_times_out_whether_or_not_its_backlog_is_ful
     rmdir(directory);
 }
 
+/* Hangs up on the first `n_dropped` connections, greets the next, and returns what connect gave. */
+static int connect_after_drops(int n_dropped)
+{
+    char directory[] = "/tmp/pmuc-XXXXXX";
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    const int listener = socket(AF_UNIX, SOCK_SEQPACKET, 0);
+    struct pmuc_conn *conn;
+
+    cr_assert_not_null(mkdtemp(directory));
+    snprintf(address.sun_path, sizeof address.sun_path, "%s/socket", directory);
+    cr_assert_eq(bind(listener, (struct sockaddr *)&address, sizeof address), 0);
+    cr_assert_eq(listen(listener, 1), 0);
+
+    const pid_t broker = fork();
+    cr_assert_geq(broker, 0);
+    if (broker == 0) {
+        uint8_t packet[64];
+        struct wire_writer writer;
+
+        for (int i = 0; i < n_dropped; i++)
+            close(accept(listener, NULL, NULL));
+        const int fd = accept(listener, NULL, NULL);
+        wire_begin(&writer, packet, sizeof packet, WIRE_REPLY, 1);
+        wire_put(&writer, &(struct record){RECORD_BROKER, .broker.version = "1"});
+        send(fd, packet, writer.length, 0);
+        for (;;)
+            pause();
+    }
+
+    const int result = pmuc_connect(address.sun_path, &conn);
+    pmuc_disconnect(conn);
+    kill(broker, SIGKILL);
+    waitpid(broker, NULL, 0);
+    close(listener);
+    unlink(address.sun_path);
+    rmdir(directory);
+    return result;
+}
+
+Test(client_connect, a_connection_that_ends_before_the_greeting_is_made_again_twice)
+{
+    cr_assert_eq(connect_after_drops(2), 0, "%s", pmuc_last_error());
+    assert_failure(connect_after_drops(3), ECONNRESET, "has gone");
+}
+
+Test(client_conn, a_refused_restart_gives_the_reason_and_keeps_the_connection)
+{
+    fake_reply(RECORDS(REFUSAL(ENOEXEC, "the new binary is broken")));
+    assert_failure(pmuc_restart(fake.conn), ENOEXEC, "the new binary is broken");
+    fake_receive(WIRE_RESTART);
+    fake_reply(NO_RECORDS);
+    cr_assert_eq(pmuc_restart(fake.conn), 0);
+}
+
 Test(client_conn, a_call_that_times_out_ends_the_connection)
 {
     char byte;

@@ -128,6 +128,16 @@ void status_view_clear(struct status_view *view)
     *view = (struct status_view){0};
 }
 
+uint64_t status_view_total(const struct pmuc_snapshot *status, const char *name)
+{
+    struct pmuc_total total;
+
+    for (size_t i = 0; pmuc_snapshot_total(status, i, &total) > 0; i++)
+        if (strcmp(total.name, name) == 0)
+            return total.value;
+    return 0;
+}
+
 const char *status_view_scope(const struct pmuc_lease_info *lease)
 {
     static const char *const scopes[] = {[PMUC_PROCESS] = "process",

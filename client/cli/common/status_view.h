@@ -23,6 +23,9 @@ struct status_view {
 void status_view_make(struct status_view *view, const struct pmuc_snapshot *status);
 void status_view_clear(struct status_view *view);
 
+/* Returns the value of a total that has no kind or state, or 0 if the status lacks that total. */
+uint64_t status_view_total(const struct pmuc_snapshot *status, const char *name);
+
 const char *status_view_scope(const struct pmuc_lease_info *lease);
 const char *status_view_lifetime(const struct pmuc_lease_info *lease);
 

@@ -9,10 +9,12 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "client/cli/common/status_view.h"
 #include "proto/deadline.h"
 
+/* The broker replaces a hung serving process after 10 s. */
 enum {
-    TIMEOUT_SECONDS = 5
+    TIMEOUT_SECONDS = 20
 };
 
 static pid_t listener_find(const char *path)
@@ -47,6 +49,8 @@ void broker_probe_run(struct broker_probe *probe, const char *socket)
         probe->error = pmuc_get_broker(probe->conn, &probe->info);
     if (probe->error == 0)
         probe->error = pmuc_get_status(probe->conn, &probe->status);
+    if (probe->error == 0 && probe->pid)
+        probe->serving_pid = (pid_t)status_view_total(probe->status, "pid");
     if (probe->error == -ETIMEDOUT)
         snprintf(probe->errmsg, sizeof probe->errmsg, "the broker at %s has not answered in %d s",
                  probe->path, TIMEOUT_SECONDS);

@@ -8,7 +8,8 @@ struct broker_probe {
     int error; /* a negative errno; -ETIMEDOUT if the broker accepts but does not answer */
     char errmsg[512];
     const char *path;
-    pid_t pid; /* the listening process; 0 if unknown, or outside this pid namespace */
+    pid_t pid;         /* the listening process; 0 if unknown, or outside this pid namespace */
+    pid_t serving_pid; /* the process that answered; 0 in the same cases */
 
     /* These are valid only if `error` is 0. */
     struct pmuc_conn *conn;

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "client/cli/common/alloc.h"
+#include "client/cli/common/status_view.h"
 
 /* Returns the new finding, so that the caller can set its advice. */
 #define findings_add(findings, topic, level, ...)                                                  \
@@ -88,18 +89,16 @@ static const char *broker_probe_advice(const struct broker_probe *broker)
 
 static void findings_add_rotation(struct findings *findings, const struct pmuc_snapshot *status)
 {
-    struct pmuc_total total;
+    const int code = (int)status_view_total(status, "rotation_errno");
 
-    for (size_t i = 0; pmuc_snapshot_total(status, i, &total) > 0; i++) {
-        if (strcmp(total.name, "rotation_errno") != 0 || !total.value)
-            continue;
-        findings_add(findings, "rotation", LEVEL_WARNING,
-                     "the broker cannot set perf_event_mux_interval_ms (%s), so estimates of "
-                     "multiplexed events are less accurate",
-                     total.value == EBUSY ? "another broker owns it" : strerror((int)total.value))
-            ->advice = "Run one broker, under the shipped systemd unit or as root with /sys and "
-                       "/run writable. To do without, set 'rotation_interval = kernel'.";
-    }
+    if (!code)
+        return;
+    findings_add(findings, "rotation", LEVEL_WARNING,
+                 "the broker cannot set perf_event_mux_interval_ms (%s), so estimates of "
+                 "multiplexed events are less accurate",
+                 code == EBUSY ? "another broker owns it" : strerror(code))
+        ->advice = "Run one broker, under the shipped systemd unit or as root with /sys and "
+                   "/run writable. To do without, set 'rotation_interval = kernel'.";
 }
 
 static void findings_add_broker(struct findings *findings, const struct broker_probe *broker)

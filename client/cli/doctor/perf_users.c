@@ -4,10 +4,12 @@
 #include <dirent.h>
 #include <errno.h>
 #include <limits.h>
+#include <linux/kcmp.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include "client/cli/common/alloc.h"
@@ -92,14 +94,21 @@ static uint64_t hold_find(const struct broker_probe *broker, pid_t pid)
     return 0;
 }
 
-/* The broker is matched by pid. Under socket activation the listener is pid 1, so the broker is
- * matched by name instead. */
+static bool processes_share_descriptors(pid_t pid, pid_t other)
+{
+    return pid == other || syscall(SYS_kcmp, pid, other, KCMP_FILES, 0UL, 0UL) == 0;
+}
+
+/*
+ * The broker's processes share one descriptor table. Under socket activation the listener is pid 1,
+ * so a broker that has not given its pid is matched by name.
+ */
 static bool perf_user_is_broker(const struct perf_user *user, const struct broker_probe *broker)
 {
-    if (broker->pid != 1)
-        return user->pid == broker->pid;
-    return strcmp(user->command, "pmubrokerd") == 0 &&
-           proc_status_number(user->pid, "\nPPid:") <= 1;
+    if (broker->pid == 1 && !broker->serving_pid)
+        return strcmp(user->command, "pmubrokerd") == 0;
+    return processes_share_descriptors(user->pid, broker->serving_pid) ||
+           processes_share_descriptors(user->pid, broker->pid);
 }
 
 static void perf_users_add(struct perf_users *perf_users, const struct broker_probe *broker,

@@ -19,7 +19,8 @@
 #include "proto/listen_fds.h"
 
 #define DEFAULT_INTERVAL (15 * NS_PER_SECOND)
-#define DEFAULT_TIMEOUT (5 * NS_PER_SECOND)
+/* The broker replaces a hung serving process after 10 s. */
+#define DEFAULT_TIMEOUT (20 * NS_PER_SECOND)
 
 struct exporter {
     const char *listen, *textfile;
@@ -181,7 +182,7 @@ int export_main(const char *socket, int argc, char **argv)
         {"interval", "TIME", "how often to write the file; 15 s by default",
          .time_ns = &exporter.interval_ns, .unit_ns = NS_PER_SECOND},
         {"once", NULL, "print the metrics, or write the file, and exit", .on = &exporter.once},
-        {"timeout", "TIME", "give up on a broker that is silent this long; 5 s by default",
+        {"timeout", "TIME", "give up on a broker that is silent this long; 20 s by default",
          .time_ns = &exporter.scraper.timeout_ns, .unit_ns = NS_PER_SECOND},
         SOCKET_FLAG(&exporter.scraper.socket),
         {0},

@@ -18,6 +18,8 @@ static const struct {
     [FAMILY_UP] = {"up", "Whether the broker answered."},
     [FAMILY_BUILD] = {"build_info", "The broker's version, and its machine if simulated."},
     [FAMILY_START_TIME] = {"start_time_seconds", "When the broker started, since 1970."},
+    [FAMILY_RESTARTS] = {"restarts_total", "Restarts on request, which keep the leases."},
+    [FAMILY_CRASHES] = {"crashes_total", "Crashes and hangs of the serving process."},
     [FAMILY_LONGEST_TURN] = {"longest_turn_seconds", "The longest turn of the event loop."},
     [FAMILY_GRANTS] = {"grants_total", "Leases granted."},
     [FAMILY_REFUSALS] = {"refusals_total", "Requests for a lease that were not granted."},

@@ -178,6 +178,7 @@ static void total_expose(const struct pmuc_total *total, struct exposition *expo
         {"reclaims", "cause", FAMILY_RECLAIMS}, {"preemptions", "kind", FAMILY_PREEMPTIONS},
         {"losses", "kind", FAMILY_LOSSES},      {"starvations", "kind", FAMILY_STARVATIONS},
         {"leases", "mode", FAMILY_LEASES},      {"start_time", "kind", FAMILY_START_TIME},
+        {"restarts", "kind", FAMILY_RESTARTS},  {"crashes", "kind", FAMILY_CRASHES},
     };
 
     if (strcmp(total->name, "longest_turn") == 0)
