@@ -168,8 +168,10 @@ abi-baseline: $(O)/libpmuclient.so
 check-service-files: all
 	@tests/service/analyze $(O)
 
-check-systemd:
+check-systemd: NOCHECK := 1
+check-systemd: deb rpm
 	tests/service/run
+	tests/service/packages $(O)
 
 check-tools:
 	tests/tools/run

@@ -75,6 +75,8 @@ which a program leases the CPU's performance counters from pmubroker.
 %make_install %{settings}
 install -Dm644 packaging/rpm/pmubroker.preset \
     %{buildroot}%{systemd_dir}/system-preset/80-pmubroker.preset
+install -Dm755 -t %{buildroot}%{_libexecdir}/pmubroker packaging/after-upgrade
+install -Dm644 -t %{buildroot}%{_sysconfdir}/needrestart/conf.d packaging/needrestart/pmubroker.conf
 rm %{buildroot}%{_libdir}/libpmuclient.a
 mv %{buildroot}%{manual_dir}/examples .
 
@@ -103,8 +105,14 @@ fi
 if [ -d /run/systemd/system ]; then
     systemctl daemon-reload || :
     if [ "$1" -ge 1 ]; then
-        systemctl try-restart pmubroker.service pmubroker-export.service || :
+        systemctl try-restart pmubroker-export.service || :
     fi
+fi
+
+%posttrans
+# This runs after the old package's scriptlets, and once the broker's libraries are upgraded too.
+if [ -d /run/systemd/system ]; then
+    %{_libexecdir}/pmubroker/after-upgrade || :
 fi
 
 %post -n libpmuclient1 -p /sbin/ldconfig
@@ -117,7 +125,12 @@ fi
 %dir %{_sysconfdir}/pmubroker
 %dir %{_sysconfdir}/pmubroker/conf.d
 %config(noreplace) %{_sysconfdir}/pmubroker/pmubroker.conf
-%ghost %dir %attr(0755,root,root) /run/pmubroker
+%dir %{_sysconfdir}/needrestart
+%dir %{_sysconfdir}/needrestart/conf.d
+%config(noreplace) %{_sysconfdir}/needrestart/conf.d/pmubroker.conf
+%ghost %dir %attr(0755,root,root) %verify(not user) /run/pmubroker
+%ghost %attr(0600,root,root) %verify(not user group) /run/pmubroker/socket.state
+%{_libexecdir}/pmubroker/
 %{_bindir}/pmuctl
 %{_sbindir}/pmubrokerd
 %{systemd_dir}/system/pmubroker*
