@@ -60,7 +60,7 @@ NOT_IN_DAEMON := daemon/main.c $(if $(HAS_BPF),daemon/pmu/bpf/absent.c,\
 DAEMON_OBJS := $(call objects,$(filter-out $(NOT_IN_DAEMON),$(call sources,daemon))) $(PROTO_OBJS)
 BPF_OBJS := $(call objects,$(wildcard daemon/pmu/bpf/*.bpf.c))
 BPF_SKELETONS := $(BPF_OBJS:.bpf.o=.skel.h)
-SKELETON_TARGETS := $(foreach name,counter counter_programs lsm,\
+SKELETON_TARGETS := $(foreach name,counter_programs lsm,\
 	$(O)/obj/daemon/pmu/bpf/$(name).o $(O)/tidy/daemon/pmu/bpf/$(name).ok)
 
 .PHONY: all install uninstall clean FORCE

@@ -6,18 +6,19 @@
 #include <sys/prctl.h>
 #include <sys/resource.h>
 
-#include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
 #include "daemon/broker/broker.h"
 #include "daemon/broker/hotplug.h"
 #include "daemon/broker/standing.h"
 #include "daemon/config/check.h"
+#include "daemon/host.h"
 #include "daemon/options.h"
 #include "daemon/pmu/bpf/bpf.h"
 #include "daemon/pmu/linux/linux.h"
 #include "daemon/pmu/linux/perf.h"
-#include "daemon/privilege.h"
+#include "daemon/restart/keeper.h"
+#include "daemon/restart/restart.h"
 #include "daemon/server/connection.h"
 #include "daemon/server/reload.h"
 #include "daemon/server/server.h"
@@ -29,7 +30,8 @@ struct daemon {
     struct settings *config;
     struct catalog *catalog;
     struct backend backend;
-    struct rotation_files rotation_files;
+    struct restart restart;
+    bool has_keeper;
     struct cpuset host_cpus; /* the real CPUs, on which a simulated broker follows its clients */
     struct broker *broker;
     struct server *server;
@@ -43,6 +45,14 @@ struct daemon {
     int reading_error;
     struct errmsg reading_errmsg;
 };
+
+static void daemon_tell(const struct daemon *daemon, enum systemd_news news)
+{
+    if (daemon->has_keeper)
+        keeper_tell(news);
+    else
+        systemd_tell(daemon->systemd, news);
+}
 
 static int daemon_reconfigure(struct daemon *daemon, struct errmsg *errmsg)
 {
@@ -88,15 +98,19 @@ static void daemon_end_reload(struct background_job *job)
     struct daemon *daemon = CONTAINER_OF(job, struct daemon, reading);
     const int error = daemon_reconfigure(daemon, &daemon->reading_errmsg);
 
-    systemd_tell(daemon->systemd, "READY=1");
+    daemon_tell(daemon, NEWS_READY);
     server_end_reload(daemon->server, error, &daemon->reading_errmsg);
+    if (daemon->has_keeper)
+        restart_note_reload(&daemon->restart, error ? NULL : daemon->config);
 }
 
 static void daemon_reload(struct reloader *reloader)
 {
     struct daemon *daemon = CONTAINER_OF(reloader, struct daemon, reloader);
 
-    systemd_tell_reloading(daemon->systemd);
+    daemon_tell(daemon, NEWS_RELOADING);
+    if (daemon->has_keeper)
+        daemon->restart.file.header->wants_reload = true;
     daemon->reading = (struct background_job){.run = daemon_read_config, .done = daemon_end_reload};
     background_start(&daemon->server->context.background, &daemon->reading);
 }
@@ -183,7 +197,7 @@ static int daemon_add_machine_parts(struct daemon *daemon, struct errmsg *errmsg
         backend->tracers = realtime_tracers(daemon->backend.pmu);
         return 0;
     }
-    /* Linux 5.10 charges BPF maps to this limit, which only root can raise. */
+    /* Linux 5.10 charges a private broker's BPF maps to this limit too. */
     setrlimit(RLIMIT_MEMLOCK, &(struct rlimit){RLIM_INFINITY, RLIM_INFINITY});
 
     int error = linux_cgroups_new(&daemon->backend.cgroups, errmsg);
@@ -198,76 +212,8 @@ static int daemon_add_machine_parts(struct daemon *daemon, struct errmsg *errmsg
     return error;
 }
 
-/* Call this after taking the socket, or a second broker's LSM would lock out the first broker. */
-static int daemon_load_lsm(struct daemon *daemon, struct errmsg *errmsg)
-{
-    if (!daemon->config->enforces_ownership)
-        return 0;
-    if (daemon->options.machine)
-        return errmsg_set(
-            errmsg, -EINVAL,
-            "a simulated machine has no counters to own; remove 'ownership = enforce' "
-            "from the configuration");
-    AUTO(free_memory) uint32_t *types = NULL;
-    size_t n = 0;
-
-    if (!ARRAY_NEW(types, catalog_size(daemon->catalog)))
-        return errmsg_no_memory(errmsg);
-    for (size_t s = 0; s < catalog_size(daemon->catalog); s++) {
-        const struct source *source = catalog_at(daemon->catalog, s);
-
-        if (source->kind == SOURCE_CORE || source->kind == SOURCE_UNCORE ||
-            source->kind == SOURCE_TRACE || source->kind == SOURCE_IBS)
-            types[n++] = source->type;
-    }
-    return bpf_lsm_new(&daemon->backend.lsm, types, n, errmsg);
-}
-
-static int daemon_claim_rotation(struct daemon *daemon)
-{
-    for (size_t s = 0; s < catalog_size(daemon->catalog); s++) {
-        const struct source *source = catalog_at(daemon->catalog, s);
-
-        if (source->kind == SOURCE_CORE)
-            rotation_files_add(&daemon->rotation_files, source->name);
-    }
-    return rotation_files_claim(&daemon->rotation_files);
-}
-
-/* Opens the perf_event_mux_interval_ms files even if unused, because a reload may need them. */
-static void daemon_own_rotation(struct daemon *daemon)
-{
-    if (daemon->options.machine)
-        return;
-    const int error = daemon_claim_rotation(daemon);
-
-    linux_pmu_use_rotation_files(daemon->backend.pmu, &daemon->rotation_files);
-    if (error && daemon->config->rotation_interval == ROTATION_AUTO)
-        log_warning("cannot set perf_event_mux_interval_ms (%s), so estimates are less accurate; "
-                    "see 'pmuctl doctor'",
-                    error == -EBUSY ? "another broker owns it" : strerror(-error));
-}
-
-/* This reads no configuration, so a bad one cannot stop the rotation interval being restored. */
-static int daemon_restore_rotation(struct daemon *daemon, struct errmsg *errmsg)
-{
-    int error = catalog_load(&daemon->catalog, "/sys", errmsg);
-
-    if (error)
-        return error;
-    error = daemon_claim_rotation(daemon);
-    if (error == -EBUSY)
-        return errmsg_set(errmsg, error,
-                          "a running broker owns perf_event_mux_interval_ms, and restores it "
-                          "when it stops");
-    return error ? errmsg_set(errmsg, error,
-                              "cannot restore perf_event_mux_interval_ms: %s; that needs write "
-                              "access to it and to " ROTATION_DIRECTORY,
-                              strerror(-error))
-                 : 0;
-}
-
-static int daemon_start(struct daemon *daemon, struct errmsg *errmsg)
+/* Builds the broker and the server, with no lease and no peer. */
+static int daemon_build(struct daemon *daemon, struct errmsg *errmsg)
 {
     const struct options *options = &daemon->options;
 
@@ -279,54 +225,87 @@ static int daemon_start(struct daemon *daemon, struct errmsg *errmsg)
         descriptor_table_grow(descriptors);
     user_quotas_limit_descriptors(&daemon->broker->quotas, descriptors,
                                   cpuset_count(&daemon->backend.online_cpus));
+
     int error = linux_tasks_new(
         &daemon->backend.tasks,
         options->machine ? &daemon->host_cpus : &daemon->backend.usable_cpus, errmsg);
-    if (error)
-        return error;
-
-    error = daemon_add_machine_parts(daemon, errmsg);
+    if (!error)
+        error = daemon_add_machine_parts(daemon, errmsg);
     if (!error)
         error = server_new(&daemon->server, daemon->broker, errmsg);
     if (error)
         return error;
     daemon->server->context.is_private = options->private_fd >= 0;
-    /* A private broker may allow kernel breakpoints, because it has only its user's own rights, and
-     * the kernel checks those. */
-    daemon->config->kernel_breakpoints |= daemon->server->context.is_private;
     daemon->reloader.start = daemon_reload;
     daemon->server->reloader = &daemon->reloader;
-    error = daemon_catch_signals(daemon, errmsg);
-    if (error)
-        return error;
+    return daemon_catch_signals(daemon, errmsg);
+}
 
-    if (daemon->server->context.is_private) {
-        server_add_peer(daemon->server, options->private_fd);
-        return list_is_empty(&daemon->server->peers)
-                   ? errmsg_set(errmsg, -ENOTSOCK, "--private needs a connected socket")
-                   : 0;
-    }
-    const struct listener *listener = &daemon->server->listener;
+static int daemon_start_private(struct daemon *daemon, struct errmsg *errmsg)
+{
+    /* A private broker may allow kernel breakpoints, because it has only its user's own rights, and
+     * the kernel checks those. */
+    daemon->config->kernel_breakpoints = true;
+    server_add_peer(daemon->server, daemon->options.private_fd);
+    return list_is_empty(&daemon->server->peers)
+               ? errmsg_set(errmsg, -ENOTSOCK, "--private needs a connected socket")
+               : 0;
+}
 
-    error = server_listen(daemon->server, options->socket, errmsg);
+static void daemon_announce(const struct daemon *daemon)
+{
+    log_info("version %s is listening on %s", PMUBROKER_VERSION,
+             daemon->restart.host.listener.address.sun_path);
+    daemon_tell(daemon, NEWS_READY);
+}
+
+/* A simulated machine lives in this process's memory, so it has no use for a keeper. */
+static int daemon_start_simulated(struct daemon *daemon, struct errmsg *errmsg)
+{
+    struct host *host = &daemon->restart.host;
+    int error = host_open(host, &daemon->options, daemon->config, daemon->catalog, errmsg);
+
+    if (!error)
+        error = server_listen(daemon->server, &host->listener, errmsg);
     if (!error)
         error = systemd_new(&daemon->systemd, daemon->server->base, errmsg);
-    if (!error)
-        error = daemon_load_lsm(daemon, errmsg);
     if (error)
         return error;
-    daemon_own_rotation(daemon);
-    error = privilege_drop(daemon->config, listener->made_directory ? listener->directory : NULL,
-                           errmsg);
-    if (error)
-        return error;
-    log_info("version %s is listening on %s", PMUBROKER_VERSION, listener->address.sun_path);
     server_begin_turn(daemon->server);
-    /* Scan again, in case a driver was loaded just before the broker began to listen for that. */
-    broker_follow_drivers(daemon->broker);
     server_reconfigure(daemon->server, daemon->config);
     server_end_turn(daemon->server);
-    systemd_tell(daemon->systemd, "READY=1");
+    daemon_announce(daemon);
+    return 0;
+}
+
+/* Starts a serving process under the keeper, from the saved state. */
+static int daemon_take_over(struct daemon *daemon, struct errmsg *errmsg)
+{
+    const struct host *host = &daemon->restart.host;
+    int error = restart_begin(&daemon->restart, &daemon->config, errmsg);
+    sigset_t none;
+
+    if (!error)
+        error = daemon_open_machine(daemon, errmsg);
+    if (!error)
+        error = daemon_build(daemon, errmsg);
+    if (!error && host->has_lsm)
+        error = bpf_lsm_new(&daemon->backend.lsm, &host->lsm, errmsg);
+    if (!error)
+        error = server_listen(daemon->server, &host->listener, errmsg);
+    if (error)
+        return error;
+    catalog_set_aliases(daemon->catalog, daemon->config->aliases, daemon->config->n_aliases);
+    linux_pmu_use_rotation_files(daemon->backend.pmu, &host->rotation_files);
+    /* The first plan shortens the rotation interval again, if that is still wanted. */
+    daemon->backend.pmu->ops->shorten_rotation(daemon->backend.pmu, false);
+    daemon->has_keeper = true;
+    error = restart_resume(&daemon->restart, daemon->server, errmsg);
+    if (error)
+        return error;
+    daemon_announce(daemon);
+    sigemptyset(&none);
+    sigprocmask(SIG_SETMASK, &none, NULL);
     return 0;
 }
 
@@ -349,50 +328,139 @@ static void backend_clear(const struct backend *backend)
 
 static void daemon_stop(struct daemon *daemon)
 {
-    systemd_tell(daemon->systemd, "STOPPING=1");
+    daemon_tell(daemon, NEWS_STOPPING);
+    if (daemon->has_keeper)
+        restart_stop(&daemon->restart);
     for (size_t s = 0; s < COUNT_OF(daemon->signals); s++)
         free_event(daemon->signals[s]);
     systemd_free(TAKE(daemon->systemd));
     server_free(daemon->server);
     broker_free(daemon->broker);
     backend_clear(&daemon->backend);
-    rotation_files_clear(&daemon->rotation_files);
+    rotation_files_clear(&daemon->restart.host.rotation_files);
     if (!daemon->options.machine)
         catalog_free(daemon->catalog);
     config_free(daemon->config);
 }
 
-static int daemon_run(struct daemon *daemon, struct errmsg *errmsg)
+static int daemon_load_config(struct daemon *daemon, struct errmsg *errmsg)
 {
     int error = options_load_config(&daemon->options, &daemon->config, errmsg);
 
     if (!error)
         error = daemon_open_machine(daemon, errmsg);
-    if (!error)
-        error = config_check_events(daemon->config, daemon->catalog, errmsg);
-    if (error || daemon->options.check_config)
+    return error ? error : config_check_events(daemon->config, daemon->catalog, errmsg);
+}
+
+static int daemon_check_state(struct daemon *daemon, struct errmsg *errmsg)
+{
+    struct settings *running = NULL;
+    int error = restart_read_settings(STDIN_FILENO, &running, errmsg);
+
+    if (error)
         return error;
-    error = daemon_start(daemon, errmsg);
-    if (!error && event_base_dispatch(daemon->server->base) < 0)
-        error = errmsg_set(errmsg, -EIO, "the event loop failed: %m");
+    error = daemon_load_config(daemon, errmsg);
+    if (!error)
+        error = config_check_reloadable(daemon->config, running, errmsg);
+    config_free(running);
+    if (!error)
+        fputs(CHECK_PASSED, stdout);
     return error;
+}
+
+static int daemon_serve(const struct daemon *daemon, struct errmsg *errmsg)
+{
+    return event_base_dispatch(daemon->server->base) < 0
+               ? errmsg_set(errmsg, -EIO, "the event loop failed: %m")
+               : 0;
+}
+
+/* Does all that needs no keeper. */
+static int daemon_run(struct daemon *daemon, struct errmsg *errmsg)
+{
+    const struct options *options = &daemon->options;
+
+    if (options->restore_rotation)
+        return host_restore_rotation(errmsg);
+    if (options->check_state)
+        return daemon_check_state(daemon, errmsg);
+
+    int error = daemon_load_config(daemon, errmsg);
+    if (error || options->check_config)
+        return error;
+    error = daemon_build(daemon, errmsg);
+    if (!error)
+        error = (options->private_fd >= 0 ? daemon_start_private : daemon_start_simulated)(daemon,
+                                                                                           errmsg);
+    return error ? error : daemon_serve(daemon, errmsg);
+}
+
+/* Sets up the host and the saved state, and then frees all that the keeper does not need. */
+static int daemon_prepare_keeper(struct daemon *daemon, struct errmsg *errmsg)
+{
+    struct restart *restart = &daemon->restart;
+    int error = daemon_load_config(daemon, errmsg);
+
+    if (!error)
+        error =
+            host_open(&restart->host, &daemon->options, daemon->config, daemon->catalog, errmsg);
+    if (!error && (error = restart_prepare(restart, daemon->config, errmsg)))
+        listener_close(&restart->host.listener);
+    if (error)
+        return error;
+    backend_clear(&daemon->backend);
+    daemon->backend = (struct backend){0};
+    catalog_free(TAKE(daemon->catalog));
+    config_free(TAKE(daemon->config));
+    free(restart->host.rotation_files.list);
+    restart->host.rotation_files = ROTATION_FILES_NONE;
+    return 0;
+}
+
+/* Returns in the keeper, with its exit status, and in each serving process that stops. */
+static int daemon_run_with_keeper(struct daemon *daemon, int *status, struct errmsg *errmsg)
+{
+    struct restart *restart = &daemon->restart;
+    int error = state_file_inherit(&restart->file, errmsg);
+
+    if (error == -ENOENT)
+        error = daemon_prepare_keeper(daemon, errmsg);
+    if (error)
+        return error;
+    raise_descriptor_limit();
+
+    const int result = keeper_run(&restart->file, restart->argv);
+    if (result != KEEPER_FORKED) {
+        *status = result;
+        return 0;
+    }
+    if (daemon_take_over(daemon, errmsg) < 0 || daemon_serve(daemon, errmsg) < 0)
+        restart_fail(restart, errmsg);
+    return 0;
 }
 
 int main(int argc, char **argv)
 {
-    AUTO(daemon_stop) struct daemon daemon = {.rotation_files = ROTATION_FILES_NONE};
+    AUTO(daemon_stop)
+    struct daemon daemon = {
+        .restart = {.argv = argv,
+                    .host = {.rotation_files = ROTATION_FILES_NONE, .boot_file = -1}}};
+    const struct options *options = &daemon.options;
     struct errmsg errmsg;
-    const int status = options_parse(&daemon.options, argc, argv);
+    int status = options_parse(&daemon.options, argc, argv);
 
     if (status >= 0)
         return status;
     prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* a small heap would otherwise grow 2 MiB at a time */
-    if (daemon.options.private_fd < 0)
+    if (options->private_fd < 0)
         log_set_level(LOG_LEVEL_INFO);
-    const int error = daemon.options.restore_rotation ? daemon_restore_rotation(&daemon, &errmsg)
-                                                      : daemon_run(&daemon, &errmsg);
+    status = EXIT_SUCCESS;
 
+    const int error = options->private_fd >= 0 || options->machine || options->check_config ||
+                              options->check_state || options->restore_rotation
+                          ? daemon_run(&daemon, &errmsg)
+                          : daemon_run_with_keeper(&daemon, &status, &errmsg);
     if (error)
         log_error("%s", errmsg.text);
-    return error ? EXIT_FAILURE : EXIT_SUCCESS;
+    return error ? EXIT_FAILURE : status;
 }

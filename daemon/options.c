@@ -17,6 +17,7 @@ static const char usage[] =
     "  --config FILE    read FILE, not " CONFIG_DEFAULT_PATH "\n"
     "  --socket PATH    listen on PATH, not " PMUC_DEFAULT_SOCKET "\n"
     "  --check-config   check the configuration and exit\n"
+    "  --check-state    check that this binary can take over the state on stdin\n"
     "  --restore-rotation\n"
     "                   put back the rotation interval after a crash, and exit\n"
     "  --simulate NAME  serve a simulated machine: a file, or one of amd-zen,\n"
@@ -30,6 +31,7 @@ int options_parse(struct options *options, int argc, char **argv)
         {"config", required_argument, NULL, 'c'},
         {"socket", required_argument, NULL, 's'},
         {"check-config", no_argument, NULL, 'k'},
+        {"check-state", no_argument, NULL, 't'},
         {"simulate", required_argument, NULL, 'm'},
         {"private", required_argument, NULL, 'p'},
         {"help", no_argument, NULL, 'h'},
@@ -50,6 +52,9 @@ int options_parse(struct options *options, int argc, char **argv)
             break;
         case 'k':
             options->check_config = true;
+            break;
+        case 't':
+            options->check_state = true;
             break;
         case 'r':
             options->restore_rotation = true;

@@ -8,7 +8,7 @@ struct options {
     const char *config;
     const char *socket;
     const char *machine; /* NULL for the real one */
-    bool check_config, restore_rotation;
+    bool check_config, check_state, restore_rotation;
     int private_fd;
 };
 

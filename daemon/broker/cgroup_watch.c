@@ -230,6 +230,7 @@ void broker_follow_cgroups(struct broker *broker)
         end = end ? end : now + FOLLOWING_MAX;
         broker->cgroups_are_behind = now > end;
 
+        lease_note_change(lease);
         switch (change.kind) {
         case CGROUP_ADDED:
             broker_add_listed_cgroup(broker, lease, change.cgroup);

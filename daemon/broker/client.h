@@ -4,6 +4,7 @@
 
 #include "daemon/base/errmsg.h"
 #include "daemon/base/list.h"
+#include "daemon/base/saver.h"
 #include "daemon/policy/identity.h"
 #include "proto/records.h"
 
@@ -13,6 +14,7 @@ struct lease;
 struct client {
     struct identity identity;
     struct list leases;
+    struct saved saved; /* a saved lease names its client by this key */
 
     /* Answers the request that carried `tag`, with a lease or with an errno and its message. */
     void (*answer)(struct client *client, uint32_t tag, struct lease *lease, int error,

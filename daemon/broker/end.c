@@ -39,6 +39,8 @@ static void lease_drop_change(struct lease *lease)
 
 static void broker_reclaim(struct broker *broker, struct lease *lease)
 {
+    if (lease->saved.is_stored && lease->state != LEASE_ENDED)
+        saver_mark(broker->backend->saver, MARK_LEASE_CLOSED, lease->id);
     /* Keep the pending change if the new events are in place: the client still awaits their
      * rows. */
     if (lease->change != CHANGE_SETTLING) {
@@ -74,6 +76,7 @@ void broker_note_refusal(struct broker *broker, const struct lease *lease, int e
         log_info("refused pid %d (%s, uid %u): %s", lease->owner.pid, lease->owner.command,
                  lease->owner.uid, errmsg->text);
     totals_add_refusal(&broker->totals, error);
+    broker_note_change(broker);
 }
 
 void broker_refuse(struct broker *broker, struct lease *lease, int error,
@@ -126,10 +129,23 @@ void broker_end_lease(struct broker *broker, struct lease *lease, enum reclaim c
     gaps_add(&lease->gaps, lease->counting, lease->was_revoked ? PMUC_GAP_REVOKED : 0);
     lease_set_tracing(lease, false);
     broker_read(broker, lease);
+    /* The final rows are saved before the events that they come from are closed. */
+    lease->end_cause = cause;
+    lease->end_reason = strdup(reason);
+    saver_save_now(broker->backend->saver, &lease->saved);
     broker_reclaim(broker, lease);
+    broker_announce_end(broker, lease);
+}
+
+void broker_announce_end(struct broker *broker, struct lease *lease)
+{
+    AUTO(free_memory) char *owned = TAKE(lease->end_reason);
+    const char *reason = owned ? owned : "the lease has ended";
+
+    lease_note_change(lease);
     lease_write_page(lease);
     lease_unmap_page(lease);
-    broker_note_end(broker, lease, cause, reason);
+    broker_note_end(broker, lease, lease->end_cause, reason);
     lease_notify(lease, lease->was_revoked ? PMUC_REVOKED : PMUC_ENDED, NULL, reason);
     if (!lease->client)
         broker_forget_ended_orphans(broker, lease->owner.uid);
@@ -152,6 +168,7 @@ static void broker_abandon(struct broker *broker, struct lease *lease)
         return;
     }
     lease_drop_change(lease);
+    lease_note_change(lease);
     lease->client = NULL;
     lease_unmap_page(lease);
     list_remove(&lease->client_link);
@@ -170,6 +187,7 @@ void broker_abandon_leases(struct broker *broker, struct client *client)
 
 void lease_adopt(struct lease *lease, struct client *client)
 {
+    lease_note_change(lease);
     lease->client = client;
     lease->owner.pid = client->identity.pid;
     lease->told_of_records = false;

@@ -19,6 +19,9 @@ void broker_refuse(struct broker *broker, struct lease *lease, int error,
 void broker_end_lease(struct broker *broker, struct lease *lease, enum reclaim cause,
                       const char *reason);
 
+/* The last step of broker_end_lease(), which a crash can leave undone. May free the lease. */
+void broker_announce_end(struct broker *broker, struct lease *lease);
+
 /* Ends the lease without a notice, and frees it. */
 void broker_release(struct broker *broker, struct lease *lease, enum reclaim cause,
                     const char *reason);

@@ -56,6 +56,17 @@ struct lease *broker_new_lease(struct broker *broker, const struct identity *own
     return lease;
 }
 
+void broker_add_lease(struct broker *broker, struct lease *lease, struct client *client,
+                      uint64_t id)
+{
+    lease_set_id(lease, id);
+    lease->client = client;
+    table_add(&broker->by_id, &lease->entry, id);
+    list_append(&broker->leases, &lease->link);
+    list_append(client ? &client->leases : &broker->orphans, &lease->client_link);
+    lease_note_change(lease);
+}
+
 int lease_resolve_events(struct lease *lease, struct errmsg *errmsg)
 {
     const struct event_policy policy = lease_event_policy(lease);

@@ -7,6 +7,10 @@
 /* Returns a lease that has a quota, no id and no request, and is in no list; or NULL. */
 struct lease *broker_new_lease(struct broker *broker, const struct identity *owner);
 
+/* Gives a new lease its id, and its client or, with NULL, a place among the orphans. */
+void broker_add_lease(struct broker *broker, struct lease *lease, struct client *client,
+                      uint64_t id);
+
 /* Parses the request's events, and checks them against the owner's rights. */
 int lease_resolve_events(struct lease *lease, struct errmsg *errmsg);
 

@@ -9,6 +9,9 @@ static void broker_set_deadline(struct broker *broker, struct lease *lease, uint
 {
     struct list *timers = &broker->timers;
 
+    if (length && !list_is_empty(&lease->timer_link) &&
+        lease->deadline == time_after(lease->born, length))
+        return;
     list_remove(&lease->timer_link);
     if (!length)
         return;

@@ -13,8 +13,10 @@ enum {
 
 void broker_read(struct broker *broker, struct lease *lease)
 {
+    saver_blame(broker->backend->saver, lease->id);
     broker_follow_cpuset_before_read(broker, lease);
     lease_read(lease);
+    saver_blame(broker->backend->saver, 0);
     broker_notify_after_read(broker, lease);
 }
 
@@ -24,7 +26,7 @@ void broker_set_counting(struct broker *broker, struct lease *lease, bool counti
     broker_notify_after_read(broker, lease);
 }
 
-static void broker_schedule_refresh(struct broker *broker, struct lease *lease, uint64_t now)
+void broker_schedule_refresh(struct broker *broker, struct lease *lease, uint64_t now)
 {
     struct list *all = &broker->refreshes, *later = all;
 
@@ -39,10 +41,12 @@ static void broker_schedule_refresh(struct broker *broker, struct lease *lease, 
     list_append(later, &lease->refresh_link);
 }
 
-void broker_start_refreshing(struct broker *broker, struct lease *lease, struct page *page)
+void broker_start_refreshing(struct broker *broker, struct lease *lease, struct page *page, int fd)
 {
     lease_unmap_page(lease);
+    lease_note_change(lease);
     lease->page = page;
+    lease->page_fd = fd;
     if (lease->state == LEASE_ACTIVE) {
         broker_read(broker, lease);
         broker_schedule_refresh(broker, lease, pmu_now(lease->backend->pmu));

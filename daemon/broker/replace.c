@@ -59,7 +59,7 @@ static int lease_describe_successor(struct lease *next, struct lease *old, const
 {
     struct pmuc_request request = old->request;
 
-    next->id = old->id;
+    lease_set_id(next, old->id);
     next->predecessor = old;
     next->state = LEASE_QUEUED;
     next->client = old->client;
@@ -200,6 +200,7 @@ static void broker_commit(struct broker *broker, struct lease *next, struct leas
 static void broker_answer_change(struct broker *broker, struct lease *lease, int result)
 {
     list_remove(&lease->attach_link);
+    lease_note_change(lease);
     lease->change = result == -EINPROGRESS ? CHANGE_SETTLING : CHANGE_NONE;
     if (lease->change == CHANGE_SETTLING) {
         list_append(&broker->attaching, &lease->attach_link);
@@ -251,6 +252,7 @@ static int broker_try_events(struct broker *broker, struct lease *lease, const c
     if (!error && (is_warm || !broker_warm_up(broker, lease, next, broker_resume_change)))
         return broker_replace(broker, next, errmsg);
     if (!error) {
+        lease_note_change(lease);
         lease->change = CHANGE_WARMING;
         lease->next_events = (char *)TAKE(next->request.events);
     }
@@ -274,6 +276,7 @@ static void broker_resume_change(struct broker *broker, struct lease *lease)
 {
     AUTO(free_memory) char *events = TAKE(lease->next_events);
 
+    lease_note_change(lease);
     lease->change = CHANGE_NONE;
     broker_change(broker, lease, events, true);
 }

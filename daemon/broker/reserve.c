@@ -11,6 +11,7 @@
 #include "daemon/lease/request.h"
 #include "daemon/lease/target.h"
 #include "daemon/lease/trace.h"
+#include <unistd.h>
 
 static unsigned broker_count_patterns(const struct broker *broker, const struct lease *lease)
 {
@@ -59,7 +60,8 @@ static int broker_check_request(struct broker *broker, struct lease *lease,
     return error;
 }
 
-static void broker_proceed(struct broker *broker, struct lease *lease)
+/* Returns false if the lease has been refused. */
+static bool broker_enter_pools(struct broker *broker, struct lease *lease)
 {
     struct errmsg errmsg;
 
@@ -69,12 +71,34 @@ static void broker_proceed(struct broker *broker, struct lease *lease)
     const int error = broker_build_entries(broker, lease, &errmsg);
     if (error)
         broker_refuse(broker, lease, error, &errmsg);
-    else
+    return !error;
+}
+
+static void broker_proceed(struct broker *broker, struct lease *lease)
+{
+    if (broker_enter_pools(broker, lease))
         broker_try_grant(broker, lease);
 }
 
-void broker_reserve(struct broker *broker, struct client *client,
-                    const struct pmuc_request *request, int fd, uint32_t tag)
+/* All requests enter their pools before the first is tried, so that none overtakes another. */
+void broker_resume_requests(struct broker *broker)
+{
+    struct list waiting;
+
+    list_init(&waiting);
+    list_each(lease, &broker->leases, struct lease, link)
+        if (lease->state == LEASE_WARMING && !lease->warmup)
+            list_append(&waiting, &lease->attach_link);
+    list_each_safe(lease, &waiting, struct lease, attach_link)
+        broker_enter_pools(broker, lease);
+    for (struct lease *lease; (lease = list_first(&waiting, struct lease, attach_link));)
+        broker_try_grant(broker, lease);
+}
+
+/* Returns a lease that has passed its checks and may go on to admission, or NULL. */
+static struct lease *broker_take_request(struct broker *broker, struct client *client,
+                                         const struct pmuc_request *request, int fd, uint32_t tag,
+                                         uint64_t id)
 {
     struct lease *lease = broker_new_lease(broker, &client->identity);
     struct errmsg errmsg;
@@ -82,14 +106,10 @@ void broker_reserve(struct broker *broker, struct client *client,
     if (!lease) {
         totals_add_refusal(&broker->totals, -ENOMEM);
         client->answer(client, tag, NULL, errmsg_no_memory(&errmsg), &errmsg);
-        return;
+        return NULL;
     }
-    lease->id = ++broker->last_id;
-    lease->client = client;
     lease->tag = tag;
-    table_add(&broker->by_id, &lease->entry, lease->id);
-    list_append(&broker->leases, &lease->link);
-    list_append(&client->leases, &lease->client_link);
+    broker_add_lease(broker, lease, client, id);
 
     const int error = broker_check_request(broker, lease, request, fd, &errmsg);
     /* If the request was never copied, broker_refuse() cannot log the standing lease's name. */
@@ -100,9 +120,32 @@ void broker_reserve(struct broker *broker, struct client *client,
     } else if (lease->awaits_pmu) {
         lease->state = LEASE_QUEUED;
         log_info("the standing lease '%s' waits for a driver: %s", request->label, errmsg.text);
-    } else if (!broker_warm_up(broker, lease, lease, broker_proceed)) {
-        broker_proceed(broker, lease);
     }
+    return error || lease->awaits_pmu ? NULL : lease;
+}
+
+void broker_reserve(struct broker *broker, struct client *client,
+                    const struct pmuc_request *request, int fd, uint32_t tag)
+{
+    struct lease *lease = broker_take_request(broker, client, request, fd, tag, ++broker->last_id);
+
+    if (lease && !broker_warm_up(broker, lease, lease, broker_proceed))
+        broker_proceed(broker, lease);
+}
+
+struct lease *broker_reserve_now(struct broker *broker, struct client *client,
+                                 const struct pmuc_request *request, int fd, uint64_t id)
+{
+    struct lease *lease = broker_take_request(broker, client, request, fd, 0, id);
+
+    if (lease)
+        broker_proceed(broker, lease);
+    while ((lease = broker_find_lease(broker, id)) && lease->state == LEASE_ATTACHING) {
+        usleep((useconds_t)(time_since(pmu_now(broker->backend->pmu), lease->attach_at) /
+                            MICROSECOND));
+        broker_try_grant(broker, lease);
+    }
+    return lease;
 }
 
 bool broker_can_count_cpus(const struct broker *broker)

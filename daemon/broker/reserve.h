@@ -8,5 +8,12 @@
 void broker_reserve(struct broker *broker, struct client *client,
                     const struct pmuc_request *request, int fd, uint32_t tag);
 
+/* Returns a granted lease with an earlier broker's `id`, or NULL. The request must not wait. */
+struct lease *broker_reserve_now(struct broker *broker, struct client *client,
+                                 const struct pmuc_request *request, int fd, uint64_t id);
+
+/* Takes up the restored requests that were waiting. Those are in LEASE_WARMING, with no job. */
+void broker_resume_requests(struct broker *broker);
+
 /* Returns whether the kernel lets the broker open CPU-wide events. */
 bool broker_can_count_cpus(const struct broker *broker);

@@ -10,6 +10,7 @@ struct broker {
     struct backend *backend;
     struct pool_context context;
     struct pools pools;
+    struct saved saved;
     struct paranoid_group paranoid_group;
     struct user_quotas quotas;
     struct client standing_owner; /* owns the standing leases */
@@ -34,6 +35,11 @@ struct broker {
     uint64_t wake_cost;
     unsigned quiet_wakes;
 };
+
+static inline void broker_note_change(struct broker *broker)
+{
+    saver_note_change(broker->backend->saver, &broker->saved, SAVED_BROKER);
+}
 
 static inline struct lease *broker_find_lease(struct broker *broker, uint64_t id)
 {

@@ -62,6 +62,8 @@ static int broker_join_tie(struct broker *broker, struct lease *lease, struct ta
         list_init(&tie->leases);
         list_append(&broker->ties, &tie->link);
     }
+    saver_note_change(broker->backend->saver, &tie->saved, SAVED_TIE);
+    lease_note_change(lease);
     lease->tie = tie;
     list_append(&tie->leases, &lease->tie_link);
     return 0;

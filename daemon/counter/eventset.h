@@ -36,6 +36,7 @@ struct slice_times {
 struct eventset_spec {
     struct counter_context *context;
     struct budget *descriptors;  /* the quota of the lease's user */
+    struct saved *saved;         /* the lease's record */
     struct gaps *gaps;           /* receives the gaps that reads find */
     struct target *target;       /* NULL unless the events are opened on tasks */
     const struct cgroup *cgroup; /* NULL unless the events are the kernel's cgroup events */
@@ -131,6 +132,7 @@ struct eventset {
     bool uses_bpf;
     bool is_open;
     bool awaits_exec;
+    bool is_restored;     /* the last read was an earlier process's */
     bool switching;       /* the pool is now turning some of these counters on or off */
     bool met_pins;        /* since the last read, a task's pin could have displaced the events */
     bool was_denied;      /* the events were preempted or starved at the last read */
@@ -144,6 +146,11 @@ struct eventset {
 static inline bool eventset_has_pool(const struct eventset *set)
 {
     return set->spec.times;
+}
+
+static inline void eventset_note_change(const struct eventset *set)
+{
+    saver_note_change(set->spec.context->backend->saver, set->spec.saved, SAVED_LEASE);
 }
 
 /*

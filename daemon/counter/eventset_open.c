@@ -6,7 +6,7 @@
 #include "daemon/counter/perf_group.h"
 #include "daemon/counter/perf_group_switch.h"
 
-static struct perf_group_spec eventset_group_spec(const struct eventset *set, int cpu)
+struct perf_group_spec eventset_group_spec(const struct eventset *set, int cpu)
 {
     const struct eventset_spec *spec = &set->spec;
 
@@ -14,6 +14,7 @@ static struct perf_group_spec eventset_group_spec(const struct eventset *set, in
         .backend = spec->context->backend,
         /* A shared group may outlive the lease that opened it, so all users pay for it. */
         .descriptors = eventset_can_share(set) ? spec->descriptors->parent : spec->descriptors,
+        .owner = eventset_can_share(set) ? NULL : spec->saved,
         .target = spec->target,
         .sampler = spec->sampler,
         .cgroup = spec->cgroup,
@@ -40,6 +41,7 @@ static struct group_counter *eventset_new_clock(const struct eventset *set, int 
     struct group_counter *clock = group_counter_new(events, set->spec.is_core ? 2 : 1);
     struct perf_group_spec spec = eventset_group_spec(set, cpu);
 
+    spec.owner = set->spec.saved;
     spec.pinned = pinned;
     spec.by_open = false;
     spec.is_clock = true;
@@ -51,8 +53,7 @@ static struct group_counter *eventset_new_clock(const struct eventset *set, int 
     return NULL;
 }
 
-/* A cgroup's clocks stop whenever it is idle, so only a CPU-wide clock can detect hotplug. */
-static int eventset_cpu_add_hotplug_clock(struct eventset *set, struct eventset_cpu *on_cpu)
+int eventset_cpu_add_hotplug_clock(struct eventset *set, struct eventset_cpu *on_cpu)
 {
     struct counter_context *context = set->spec.context;
     const struct perf_group_spec spec = {

@@ -10,6 +10,12 @@ int eventset_prepare(struct eventset *set);
 /* Undoes eventset_prepare(), and closes every descriptor. */
 void eventset_close(struct eventset *set);
 
+/* Returns the spec of the eventset's kernel groups on one CPU. */
+struct perf_group_spec eventset_group_spec(const struct eventset *set, int cpu);
+
+/* A cgroup's clocks stop whenever it is idle, so only a CPU-wide clock can detect hotplug. */
+int eventset_cpu_add_hotplug_clock(struct eventset *set, struct eventset_cpu *on_cpu);
+
 /* These prepare and release the counters of one CPU. */
 int eventset_cpu_prepare(struct eventset *set, struct eventset_cpu *on_cpu);
 void eventset_cpu_release(struct eventset *set, struct eventset_cpu *on_cpu);

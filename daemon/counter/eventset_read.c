@@ -175,7 +175,8 @@ static struct window group_reader_measure(const struct eventset *set,
                                .lost = missing,
                                .reasons = counter->perf_group->is_offline || on_cpu->offline
                                               ? PMUC_GAP_CPU_OFFLINE
-                                              : PMUC_GAP_OUTSIDER};
+                                          : set->is_restored ? PMUC_GAP_RESTART
+                                                             : PMUC_GAP_OUTSIDER};
     if (on_cpu->cpu >= 0 && !cpuset_has(&set->demand.cpus, on_cpu->cpu))
         return (struct window){.running = running, .lost = missing, .reasons = PMUC_GAP_CPUSET};
 
@@ -274,7 +275,8 @@ static bool group_reader_update(struct eventset *set, const struct eventset_cpu 
     group_reader_take_baseline(reader, clock);
     return reader->is_short || counter->perf_group->is_offline ||
            (window.lost && meant_on &&
-            !(window.reasons & (PMUC_GAP_STALL | PMUC_GAP_TASK_PIN | PMUC_GAP_NO_ROOM)));
+            !(window.reasons &
+              (PMUC_GAP_STALL | PMUC_GAP_TASK_PIN | PMUC_GAP_NO_ROOM | PMUC_GAP_RESTART)));
 }
 
 /*
@@ -359,7 +361,8 @@ static void eventset_cpu_read(struct eventset *set, struct eventset_cpu *on_cpu,
          * To the BPF counter, an event on an offline CPU seems to count nothing, so add a gap here.
          */
         if (set->groups[g].bpf_slots && reader->counter->losses != reader->losses)
-            gaps_add(set->spec.gaps, set->counting, PMUC_GAP_CPU_OFFLINE);
+            gaps_add(set->spec.gaps, set->counting,
+                     set->is_restored ? PMUC_GAP_RESTART : PMUC_GAP_CPU_OFFLINE);
         on_cpu->offline |= reader->counter->perf_group->is_offline;
         if (reader->counter->perf_group->is_offline &&
             cpuset_has(&set->spec.context->backend->online_cpus, on_cpu->cpu))
@@ -400,6 +403,7 @@ struct read_result eventset_read(struct eventset *set, uint64_t epoch)
 
 void eventset_end_read(struct eventset *set)
 {
+    set->is_restored = false;
     set->met_pins = set->allocation.meets_pins;
     set->rotated = set->allocation.rotates;
     set->share = set->rotated ? set->allocation.groups[0].share : 0;

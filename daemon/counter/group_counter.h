@@ -11,6 +11,7 @@
 #pragma once
 
 #include "daemon/base/budget.h"
+#include "daemon/base/saver.h"
 #include "daemon/base/table.h"
 #include "daemon/pmu/backend.h"
 
@@ -45,6 +46,7 @@ struct group_counter {
 struct perf_group_spec {
     struct backend *backend;
     struct budget *descriptors; /* pays for the group's descriptors */
+    struct saved *owner;        /* the lease's record, or NULL if leases share the group */
     struct target *target;      /* NULL for a group on a CPU */
     struct sampler *sampler;
     const struct cgroup *cgroup; /* unless NULL, a group on a CPU counts only this cgroup */
@@ -71,6 +73,7 @@ struct group_fds {
 
 struct perf_group {
     struct perf_group_spec spec;
+    struct saved saved; /* used only if the group has no owner */
     struct group_counter **counters;
     size_t n_counters;
     size_t width; /* the number of events, dummies included */
@@ -104,4 +107,19 @@ static inline bool perf_group_is_wanted(const struct perf_group *group)
 static inline bool perf_group_is_pack(const struct perf_group *group)
 {
     return group->n_counters > 1 || group->spec.n_pads;
+}
+
+static inline void perf_group_note_change(struct perf_group *group)
+{
+    struct saved *owner = group->spec.owner;
+
+    saver_note_change(group->spec.backend->saver, owner ? owner : &group->saved, SAVED_GROUP);
+}
+
+/* Call this before any of the group's events is enabled or disabled. */
+static inline void perf_group_note_switch(struct perf_group *group)
+{
+    perf_group_note_change(group);
+    if (group->n_fds)
+        saver_mark(group->spec.backend->saver, MARK_SWITCHED, (uint64_t)group->fds->events->handle);
 }

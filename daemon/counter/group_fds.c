@@ -33,6 +33,8 @@ void group_fds_close(const struct perf_group *group, struct group_fds *fds, size
     struct pmu *pmu = group->spec.backend->pmu;
     struct sampler *sampler = group->spec.sampler;
 
+    for (size_t e = 0; e < n_open && (e == 0 || sampler); e++)
+        saver_mark(group->spec.backend->saver, MARK_CLOSED, (uint64_t)fds->events[e].handle);
     for (size_t e = 0; group->was_attached && e < n_open; e++)
         pmu->ops->enable(pmu, fds->events[e].handle, false);
     /* Siblings close first, because without their leader each would run as its own group. */
@@ -73,6 +75,7 @@ static int group_fds_open_on(const struct perf_group *group, struct group_fds *f
     struct pmu *pmu = group->spec.backend->pmu;
 
     *fds = (struct group_fds){.task = task};
+    saver_note_progress(group->spec.backend->saver);
     const struct budget *spent = budget_take(group->spec.descriptors, group->width);
     if (spent)
         return spent == group->spec.descriptors &&

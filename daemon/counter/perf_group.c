@@ -57,6 +57,7 @@ static void group_counter_leave_group(struct group_counter *counter)
     group->n_counters = kept;
     perf_group_lay_out(group);
     if (!kept) {
+        saver_forget(group->spec.backend->saver, &group->saved);
         free(group->counters);
         free(group);
     }
@@ -88,6 +89,7 @@ int perf_group_form(const struct perf_group_spec *spec, struct group_counter *co
         group->counters[c] = counters[c];
     }
     perf_group_lay_out(group);
+    perf_group_note_change(group);
     return 0;
 }
 
@@ -131,6 +133,7 @@ int perf_group_open(struct perf_group *group, const pid_t *tasks, size_t n)
         tasks = &any_task;
         n = 1;
     }
+    perf_group_note_change(group);
     group->error = 0;
     for (size_t t = 0; !group->error && t < n; t++)
         group->error = perf_group_add_fds(group, tasks[t]);
@@ -152,6 +155,7 @@ int perf_group_open(struct perf_group *group, const pid_t *tasks, size_t n)
 
 void perf_group_close(struct perf_group *group)
 {
+    perf_group_note_switch(group);
     perf_group_detach_bpf(group);
     while (group->n_fds)
         group_fds_close(group, &group->fds[--group->n_fds], group->width);
@@ -168,6 +172,7 @@ void perf_group_close_on(struct perf_group *group, pid_t task)
     for (size_t f = group->n_fds; f-- > 0;) {
         if (group->fds[f].task != task)
             continue;
+        perf_group_note_change(group);
         group_fds_close(group, &group->fds[f], group->width);
         group->fds[f] = group->fds[--group->n_fds];
         return;
@@ -218,6 +223,7 @@ static int perf_group_read_fds(struct perf_group *group, struct group_fds *fds)
     if (error == -ENODATA) {
         /* A pin that lost its counter stays in the error state until it is enabled again. */
         perf_group_note_stop(group, false);
+        perf_group_note_switch(group);
         pmu->ops->enable(pmu, fds->events[0].handle, true);
         error = group_fds_read(group, fds, true);
         if (!group->leader_on)

@@ -6,7 +6,7 @@
 #include "daemon/counter/group_fds.h"
 #include "daemon/counter/perf_group.h"
 
-static bool perf_group_enable_at(const struct perf_group *group, size_t index, bool on)
+static bool perf_group_enable_at(struct perf_group *group, size_t index, bool on)
 {
     struct pmu *pmu = group->spec.backend->pmu;
     /*
@@ -19,6 +19,7 @@ static bool perf_group_enable_at(const struct perf_group *group, size_t index, b
 
     bool done = true;
 
+    perf_group_note_switch(group);
     for (int round = 0; round < rounds; round++)
         for (size_t f = 0; f < group->n_fds; f++)
             done &= pmu->ops->enable(pmu, group->fds[f].events[index].handle, on) == 0;
@@ -63,7 +64,7 @@ static bool perf_group_any(const struct perf_group *group, bool wanted, bool on)
     return false;
 }
 
-static void perf_group_switch_siblings(const struct perf_group *group, bool on)
+static void perf_group_switch_siblings(struct perf_group *group, bool on)
 {
     for (size_t c = 0; group->has_dummy && c < group->n_counters; c++) {
         struct group_counter *counter = group->counters[c];
@@ -80,6 +81,7 @@ void perf_group_disable(struct perf_group *group, uint64_t epoch)
 {
     if (!perf_group_any(group, false, true))
         return;
+    perf_group_note_switch(group);
     for (size_t c = 0; c < group->n_counters; c++)
         if (!group->counters[c]->wanted)
             group_counter_stop_bpf(group->counters[c]);
@@ -173,12 +175,17 @@ void perf_group_repin(struct perf_group *group, bool pinned, bool overlap)
     group->spec.pinned = pinned;
     if (overlap && group->leader_on && group_fds_open(group, &fresh, -1, PMU_DISABLED) == 0) {
         if (perf_group_change_over(group, &fresh) == 0) {
+            struct group_fds old = group->fds[0];
+
+            /* The new descriptors are saved first, so that a crash here costs a pin nothing. */
             perf_group_detach_bpf(group);
-            group_fds_close(group, group->fds, group->width);
             group->fds[0] = fresh;
+            group->read_at = pmu_now(group->spec.backend->pmu);
+            saver_save_now(group->spec.backend->saver, &group->saved);
+            perf_group_note_change(group);
+            group_fds_close(group, &old, group->width);
             for (size_t c = 0; c < group->n_counters; c++)
                 group_counter_start_bpf(group->counters[c]);
-            group->read_at = pmu_now(group->spec.backend->pmu);
             return;
         }
         group_fds_close(group, &fresh, group->width);
@@ -215,4 +222,26 @@ void perf_group_end_shift(struct perf_group *group)
     if (group->is_shifting)
         perf_group_enable_at(group, 0, false);
     group->is_shifting = false;
+}
+
+void perf_group_recover(struct perf_group *group)
+{
+    if (group->is_open && !group->spec.on_exec) {
+        perf_group_detach_bpf(group);
+        perf_group_enable_at(group, 0, false);
+        /* Behind a dummy leader, the group's times do not say which counters were on. */
+        for (size_t f = 0; f < group->n_fds; f++)
+            group->has_stale_counts |= group_fds_read(group, &group->fds[f], !group->has_dummy) < 0;
+        for (size_t e = 1; group->has_dummy && e < group->width; e++)
+            perf_group_enable_at(group, e, false);
+        group->leader_on = group->is_shifting = false;
+        for (size_t c = 0; c < group->n_counters; c++) {
+            group->counters[c]->events_enabled = false;
+            group_counter_set_on(group->counters[c], false);
+        }
+    }
+    for (size_t c = 0; c < group->n_counters; c++)
+        group->counters[c]->losses++;
+    if (!group->spec.by_open && (group->is_open || group->spec.target))
+        perf_group_enable(group);
 }

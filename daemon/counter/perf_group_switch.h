@@ -26,3 +26,9 @@ void perf_group_note_exec(struct perf_group *group);
  */
 bool perf_group_start_shift(struct perf_group *group);
 void perf_group_end_shift(struct perf_group *group);
+
+/*
+ * Takes over a group that an earlier process may have left half switched, or has closed. The
+ * group's readers see a loss. The next plan opens a closed group that needs room.
+ */
+void perf_group_recover(struct perf_group *group);

@@ -8,6 +8,7 @@
 #include "daemon/lease/target.h"
 #include "daemon/lease/trace.h"
 #include "daemon/stream/sample_filter.h"
+#include "daemon/stream/trace.h"
 
 #define STEP_TAKES (2 * MILLISECOND)
 #define LOOK_AGAIN_AFTER (300 * MICROSECOND)
@@ -98,6 +99,20 @@ static int lease_attach_threads(struct lease *lease, struct errmsg *errmsg)
     }
     lease->attach_at = pmu_now(pmu);
     return -EINPROGRESS;
+}
+
+int lease_reopen_trace(struct lease *lease, struct errmsg *errmsg)
+{
+    lease->request.flags &= ~(uint32_t)PMUC_ON_EXEC;
+
+    const int error = lease->target ? lease_trace_threads(lease, errmsg)
+                                    : lease_open_trace(lease, &(pid_t){-1}, 1);
+    if (error)
+        return lease->target && error != -ECHILD ? error : lease_explain_open(lease, error, errmsg);
+    trace_note_loss(lease->trace);
+    gaps_add(&lease->gaps, lease->counting, PMUC_GAP_RESTART);
+    lease_set_tracing(lease, lease->counting);
+    return 0;
 }
 
 int lease_continue_attach(struct lease *lease, struct errmsg *errmsg)

@@ -17,3 +17,6 @@ int lease_continue_attach(struct lease *lease, struct errmsg *errmsg);
  */
 int lease_begin_reopen(const struct lease *lease, struct errmsg *errmsg);
 int lease_end_reopen(struct lease *lease, struct errmsg *errmsg);
+
+/* Opens a restored lease's trace anew, after a gap. A trace ends with the thread that opened it. */
+int lease_reopen_trace(struct lease *lease, struct errmsg *errmsg);

@@ -27,6 +27,7 @@ struct lease_cgroup *lease_cgroup_new(struct lease *lease, uint64_t id, const ch
     list_append(&lease->cgroups, &cgrp->link);
     table_add(&lease->cgroups_by_id, &cgrp->entry, id);
     lease->n_cgroups++;
+    lease_note_change(lease);
     return cgrp;
 }
 
@@ -50,6 +51,7 @@ void lease_cgroup_set_pending(struct lease *lease, struct lease_cgroup *cgrp, bo
 {
     const size_t change = (size_t)is_pending - cgrp->is_pending;
 
+    lease_note_change(lease);
     lease->n_pending += change;
     lease->context->n_pending_cgroups += change;
     cgrp->is_pending = is_pending;
@@ -82,7 +84,7 @@ void lease_cgroup_free(struct lease *lease, struct lease_cgroup *cgrp)
 }
 
 /* Root in a container has the uid that owns the host's cgroups, so it is confined to its own. */
-static struct cgroup_set_spec lease_cgroup_set_spec(const struct lease *lease, int fd)
+struct cgroup_set_spec lease_cgroup_set_spec(const struct lease *lease, int fd)
 {
     const struct identity *owner = &lease->owner;
 

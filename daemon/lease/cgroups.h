@@ -16,6 +16,9 @@
  */
 int lease_open_cgroup_set(struct lease *lease, int fd, unsigned n_patterns, struct errmsg *errmsg);
 
+/* Describes the cgroups that the lease names, and that its owner may count. */
+struct cgroup_set_spec lease_cgroup_set_spec(const struct lease *lease, int fd);
+
 /* Checks that the owner could ask for the cgroup now, without the right `any-cgroup`. */
 int lease_recheck_cgroup_set(const struct lease *lease, struct errmsg *errmsg);
 int lease_check_cgroup_count(const struct lease *lease, struct errmsg *errmsg);

@@ -66,6 +66,7 @@ void lease_set_counting(struct lease *lease, bool counting)
 
 void lease_reset(struct lease *lease)
 {
+    lease_note_change(lease);
     lease_zero_rows(lease);
     for (size_t e = 0; e < lease->n_entries; e++) {
         eventset_zero(&lease->entries[e]->set);
@@ -106,6 +107,7 @@ static void lease_untie(struct lease *lease)
         return;
     lease->backend->tasks->ops->close(lease->backend->tasks, tie->target);
     user_quota_refund(tie->quota, LIMIT_DESCRIPTORS, TIE_DESCRIPTORS);
+    saver_forget(lease->backend->saver, &tie->saved);
     list_remove(&tie->link);
     free(tie);
 }
@@ -125,7 +127,7 @@ void lease_close(struct lease *lease)
 
     lease->quota->shared_descriptors -= lease->shared_descriptors;
     lease->shared_descriptors = 0;
-    lease_set_charge(lease, LIMIT_DESCRIPTORS, 0, NULL);
+    lease_set_charge(lease, LIMIT_DESCRIPTORS, lease->queue.bytes != NULL, NULL);
 
     lease->state = LEASE_ENDED;
 }
@@ -139,6 +141,7 @@ void lease_free(struct lease *lease)
         free(lease->notes[e]);
     free(lease->notes);
     event_list_clear(&lease->events);
+    lease_set_charge(lease, LIMIT_DESCRIPTORS, 0, NULL);
     lease_set_charge(lease, LIMIT_LEASES, 0, NULL);
     lease_set_charge(lease, LIMIT_MEMORY, 0, NULL);
 
@@ -147,6 +150,10 @@ void lease_free(struct lease *lease)
     free(lease->rows);
     free(lease->sums);
     free(lease->readers);
+    free(lease->end_reason);
+    if (lease->queue.bytes)
+        saver_mark(lease->backend->saver, MARK_CLOSED, (uint64_t)lease->queue.fd);
     queue_clear(&lease->queue);
+    saver_forget(lease->backend->saver, &lease->saved);
     free(lease);
 }

@@ -48,6 +48,7 @@ static struct eventset lease_eventset(struct lease *lease, const struct cgroup *
     const struct eventset_spec spec = {
         .context = &lease->context->counters,
         .descriptors = &lease->quota->budgets[LIMIT_DESCRIPTORS],
+        .saved = &lease->saved,
         .gaps = &lease->gaps,
         .target = on_task ? lease->target : NULL,
         .cgroup = cgroup,

@@ -42,6 +42,10 @@ static uint32_t lease_switch_gaps(struct lease *lease)
 
 void lease_update_gaps(struct lease *lease)
 {
-    gaps_add(&lease->gaps, lease->counting,
-             lease_task_gaps(lease) | lease_cpu_gaps(lease) | lease_switch_gaps(lease));
+    const uint32_t reasons = lease->lasting_gaps | lease_task_gaps(lease) | lease_cpu_gaps(lease) |
+                             lease_switch_gaps(lease);
+
+    if (reasons)
+        lease_note_change(lease);
+    gaps_add(&lease->gaps, lease->counting, reasons);
 }

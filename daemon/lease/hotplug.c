@@ -56,6 +56,7 @@ void lease_follow_cpus(struct lease *lease, uint64_t epoch)
 {
     const struct cpuset missing = lease_missing_among(lease, lease->backend->usable_cpus);
 
+    lease_note_change(lease);
     if (lease->state == LEASE_ACTIVE)
         lease_update_gaps(lease);
     if (lease->state == LEASE_ACTIVE || lease->state == LEASE_QUEUED)

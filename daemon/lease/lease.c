@@ -31,6 +31,7 @@ size_t lease_queue_size(const struct lease *lease)
 
 void lease_sync_entries(struct lease *lease)
 {
+    lease_note_change(lease);
     lease->bpf.counting = lease->counting;
     for (size_t e = 0; e < lease->n_entries; e++) {
         struct pool_entry *entry = lease->entries[e];

@@ -38,6 +38,7 @@ enum lease_change {
 /* A process whose exit ends some of one user's leases. */
 struct tie {
     struct list link; /* in the broker's ties */
+    struct saved saved;
     struct list leases;
     struct user_quota *quota;
     struct target *target; /* its `context` is NULL */
@@ -72,6 +73,7 @@ struct lease {
     struct pool_context *context;
     struct pools *pools;
     uint64_t id;
+    struct saved saved;
 
     /* The broker keeps these. */
     struct table_entry entry;
@@ -85,6 +87,8 @@ struct lease {
     struct pmu_warmup *warmup;
     uint64_t health_key; /* a hash of the CPUs that `health` was reported for */
     bool told_of_records;
+    char *end_reason;   /* set until the client has been told of the end */
+    unsigned end_cause; /* enum reclaim */
     struct tie *tie;
     struct list tie_link;
 
@@ -152,10 +156,12 @@ struct lease {
     bool missed_a_cpu;
 
     struct page *page; /* shared with the client */
+    int page_fd;       /* the memfd behind `page`, which a restart maps again */
     uint64_t page_generation;
 
     bool was_revoked;
     struct gaps gaps;
+    uint32_t lasting_gaps;   /* enum pmuc_gap: these apply to every later read too */
     struct pmuc_count *rows; /* as last read; with a pattern, a template for each cgroup's rows */
     struct row_sum {
         struct pmuc_count count;
@@ -163,6 +169,17 @@ struct lease {
     } * sums;            /* scratch, by row */
     size_t n_rows;
 };
+
+static inline void lease_set_id(struct lease *lease, uint64_t id)
+{
+    lease->id = id;
+    lease->saved.key = saved_key(SAVED_LEASE, id);
+}
+
+static inline void lease_note_change(struct lease *lease)
+{
+    saver_note_change(lease->backend->saver, &lease->saved, SAVED_LEASE);
+}
 
 static inline bool lease_has_pattern(const struct lease *lease)
 {

@@ -205,6 +205,8 @@ int lease_charge_target(struct lease *lease, size_t n_tasks, struct errmsg *errm
 
     const size_t traces = lease_traces(lease) ? MAX(n_tasks, 1) * cpuset_count(&lease->cpus) : 0;
 
+    const size_t queue = rings || traces;
+
     /*
      * A target takes a pidfd, its /proc directory, and an exit event on each task. If the target is
      * the owner, its connection pays for those.
@@ -213,7 +215,7 @@ int lease_charge_target(struct lease *lease, size_t n_tasks, struct errmsg *errm
 
     return lease_set_charge(
         lease, LIMIT_DESCRIPTORS,
-        rings + traces + watches + (n_tasks ? (n_tasks + 1) * live_tasks_cpus : 0), errmsg);
+        rings + traces + queue + watches + (n_tasks ? (n_tasks + 1) * live_tasks_cpus : 0), errmsg);
 }
 
 uint64_t lease_time_limit(const struct lease *lease)

@@ -68,6 +68,7 @@ static void lease_drop_removed(struct lease *lease)
 
 static void lease_cgroup_mark_removed(struct lease *lease, struct lease_cgroup *cgrp)
 {
+    lease_note_change(lease);
     cgrp->removal = ++lease->removals + 1;
     cgrp->removed_at = pmu_now(lease->backend->pmu);
     list_remove(&cgrp->removed_link);
@@ -131,6 +132,9 @@ void lease_note_read(struct lease *lease, const struct client *client)
         lease_set_charge(lease, LIMIT_MEMORY, lease_memory(lease), NULL);
         return;
     }
+    /* A reader that a restart forgets is sent the removed cgroups' rows again. */
+    if (lease->removals && (!reader || reader->removals != lease->removals + 1))
+        lease_note_change(lease);
     if (!reader && ARRAY_GROW(lease->readers, lease->n_readers))
         reader = &lease->readers[lease->n_readers++];
     if (reader)

@@ -3,6 +3,7 @@
 
 #include <sys/mman.h>
 #include <sys/param.h>
+#include <unistd.h>
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
@@ -228,11 +229,16 @@ static void row_publish(struct pmuc_count *row, const struct row_sum *sum, struc
     count_update_status(row);
 }
 
-static void lease_publish(const struct lease *lease, struct pmuc_count *rows, struct gaps gaps)
+static void lease_publish(struct lease *lease, struct pmuc_count *rows, struct gaps gaps)
 {
-    for (size_t r = 0; r < lease->n_rows; r++)
-        if (rows[r].status != PMUC_NOT_SUPPORTED)
-            row_publish(&rows[r], &lease->sums[r], gaps);
+    for (size_t r = 0; r < lease->n_rows; r++) {
+        if (rows[r].status == PMUC_NOT_SUPPORTED)
+            continue;
+        row_publish(&rows[r], &lease->sums[r], gaps);
+        /* After a restart, only an exact row can be read again from the kernel alone. */
+        if (rows[r].status != PMUC_EXACT)
+            lease_note_change(lease);
+    }
     memset(lease->sums, 0, lease->n_rows * sizeof *lease->sums);
 }
 
@@ -285,8 +291,13 @@ void lease_write_page(struct lease *lease)
 
 void lease_unmap_page(struct lease *lease)
 {
-    if (lease->page)
+    if (lease->page) {
+        lease_note_change(lease);
+        saver_mark(lease->backend->saver, MARK_CLOSED, (uint64_t)lease->page_fd);
         munmap(TAKE(lease->page), page_size(lease->n_rows));
+        close(lease->page_fd);
+        user_quota_refund(lease->quota, LIMIT_DESCRIPTORS, 1);
+    }
     list_remove(&lease->refresh_link);
 }
 
@@ -295,6 +306,7 @@ void lease_read(struct lease *lease)
     const uint64_t epoch = ++lease->context->counters.epoch;
 
     if (lease->state == LEASE_ENDED && lease->was_revoked) {
+        lease_note_change(lease);
         lease_add_revoked_gap(lease, lease->rows);
         list_each(cgrp, &lease->cgroups, const struct lease_cgroup, link)
             if (cgrp->rows && cgrp->rows != lease->rows)

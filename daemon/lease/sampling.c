@@ -190,7 +190,7 @@ static bool lease_has_unsampled_cpus(const struct lease *lease)
     return !cpuset_is_empty(&unsampled);
 }
 
-static int lease_make_sample_filter(struct lease *lease)
+int lease_make_sample_filter(struct lease *lease)
 {
     const struct identity *owner = &lease->owner;
     const struct lease_cgroup *cgrp = lease_first_cgroup(lease);
@@ -307,6 +307,8 @@ static void lease_take_raw_record(struct sampler *sampler, struct raw_record *ra
 
 void lease_drain(struct lease *lease)
 {
+    if (lease->queue.bytes)
+        lease_note_change(lease);
     lease_drain_trace(lease);
     if (lease->sampler) {
         if (lease_has_unsampled_cpus(lease) ||

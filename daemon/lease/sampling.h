@@ -24,6 +24,9 @@ struct bpf_counter *lease_bpf_counter_for_moves(const struct lease *lease);
 /* Returns the bytes that the queue and the rings will take. */
 size_t lease_sampling_memory(const struct lease *lease);
 
+/* lease_open_sampler() calls this. A restored lease has its sampler already. */
+int lease_make_sample_filter(struct lease *lease);
+
 /* The sampler is opened before the events, and closed after them. */
 int lease_open_sampler(struct lease *lease, struct errmsg *errmsg);
 void lease_close_sampler(struct lease *lease);

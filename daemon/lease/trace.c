@@ -200,6 +200,7 @@ void lease_set_tracing(struct lease *lease, bool on)
 {
     if (!lease->trace)
         return;
+    lease_note_change(lease);
     trace_set_on(lease->trace, on);
     lease_add_trace_totals(lease);
 }
@@ -214,6 +215,7 @@ void lease_drain_trace(struct lease *lease)
 
 void lease_flush_trace(struct lease *lease)
 {
+    lease_note_change(lease);
     struct cpuset offline = lease->cpus;
 
     /* Note a loss if a CPU-wide event died with its offline CPU, or if a new CPU has no event. */

@@ -2,6 +2,7 @@
 /* struct backend holds the interfaces through which the broker reaches the kernel. See pmu.h. */
 #pragma once
 
+#include "daemon/base/saver.h"
 #include "daemon/pmu/bpf_counter.h"
 #include "daemon/pmu/lsm.h"
 #include "daemon/pmu/sampler.h"
@@ -17,6 +18,7 @@ struct backend {
     struct lsm *lsm;
     struct samplers *samplers;
     struct tracers *tracers;
+    struct saver *saver; /* NULL without a keeper */
 
     /* The broker caches here what it last learnt from `pmu`. */
     struct cpuset online_cpus;

@@ -15,6 +15,7 @@
 #include <stdint.h>
 
 #include "daemon/base/errmsg.h"
+#include "daemon/base/saver.h"
 #include "daemon/pmu/bpf_counter_reading.h"
 #include "daemon/pmu/cgroups.h"
 #include "proto/cpuset.h"
@@ -89,4 +90,6 @@ struct bpf_counter {
     int fd;
     size_t capacity, n_watched; /* in cgroups; `capacity` is set by prepare() */
     _Atomic bool is_cold;       /* prepare() would be slow */
+    struct saver *saver;
+    struct saved saved;
 };

@@ -70,5 +70,6 @@ struct samplers_ops {
 
 struct samplers {
     const struct samplers_ops *ops;
-    int fd; /* readable when next_ready() should be called; -1 if no wake-up is needed */
+    int fd;           /* readable when next_ready() should be called; -1 if no wake-up is needed */
+    pid_t ring_owner; /* as in struct tasks */
 };

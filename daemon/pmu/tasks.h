@@ -8,6 +8,7 @@
 #include <sys/types.h>
 
 #include "daemon/base/errmsg.h"
+#include "daemon/base/saver.h"
 
 /* A pid in the broker's namespace and a start time, which together identify a process uniquely. */
 struct ancestor {
@@ -156,4 +157,8 @@ struct tasks {
     int fd;            /* readable when next_gone() should be called; -1 if no wake-up is needed */
     bool cpus_onlined; /* set by the caller when a CPU has come online */
     bool sees_execs;   /* take_gaps() is up to date even if next_gone() has not been called */
+
+    /* The caller sets these if targets are to outlive this process. */
+    struct saver *saver;
+    pid_t ring_owner; /* the process that a ring's event is opened on; 0 for this one */
 };

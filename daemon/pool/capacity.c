@@ -116,6 +116,7 @@ int pool_measure(struct pool *pool, struct errmsg *errmsg)
     counter_model_init(&pool->constraints.model, (unsigned)counters);
     pool->can_run_probe_event |= pool->kind == POOL_CORE;
     pool->measured = true;
+    pool_note_change(pool);
     pool_find_first_outsiders(pool);
     return 0;
 }

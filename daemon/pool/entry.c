@@ -68,6 +68,7 @@ void pool_entry_set_cpus(struct pool_entry *entry, const struct cpuset *cpus)
 {
     pool_invalidate(entry->pool);
     dedup_show(entry);
+    eventset_note_change(&entry->set);
     entry->set.demand.cpus = *cpus;
     dedup_update_key(entry);
 }
@@ -76,6 +77,7 @@ void pool_entry_set_hold(struct pool_entry *entry, const struct demand *hold)
 {
     pool_invalidate(entry->pool);
     dedup_show(entry);
+    eventset_note_change(&entry->set);
     entry->set.demand.hold = hold;
 }
 
@@ -115,6 +117,9 @@ static void pool_entry_note_result(struct pool_entry *entry, const struct read_r
 {
     struct pool *pool = entry->pool;
 
+    /* An estimate depends on when it was read, so a later read cannot stand in for this one. */
+    if (entry->set.allocation.contended || entry->set.switching || result->health_changed)
+        eventset_note_change(&entry->set);
     entry->health_changed |= result->health_changed;
     if (result->cpu_was_offline)
         entry->context->cpus_are_stale = entry->context->changed = true;

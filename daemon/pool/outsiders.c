@@ -160,6 +160,7 @@ static bool pool_measure_cpu(struct pool *pool, int cpu)
     if ((error && error != -EXDEV) || memcmp(&taken, &pool->outside[cpu], sizeof taken) == 0)
         return false;
     pool_invalidate(pool);
+    pool_note_change(pool);
     pool->outside[cpu] = taken;
     return true;
 }
@@ -241,6 +242,7 @@ void pool_check_watchdog(struct pool *pool)
         pool->watchdog == pmu->ops->watchdog_is_on(pmu))
         return;
     pool->watchdog = !pool->watchdog;
+    pool_note_change(pool);
     log_info("the NMI watchdog is now %s", pool->watchdog ? "on" : "off");
     pool_remeasure(pool, &pool->input.cpus);
 }
@@ -274,6 +276,7 @@ bool pool_remeasure(struct pool *pool, const struct cpuset *cpus)
         changed = ran > (int)pool->constraints.model.counters;
         if (changed) {
             pool_invalidate(pool);
+            pool_note_change(pool);
             counter_model_init(&pool->constraints.model, (unsigned)ran);
         }
     }

@@ -48,6 +48,7 @@ void pool_free(struct pool *pool)
     plan_free(pool->plan);
     pool_drop_input(pool);
     constraints_clear(&pool->constraints);
+    saver_forget(pool->context->backend->saver, &pool->saved);
     free(pool->outside);
     free(pool);
 }

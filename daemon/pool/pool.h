@@ -113,6 +113,7 @@ struct slice_timer {
 struct pool {
     struct pool_context *context;
     const struct source *source;
+    struct saved saved;
     char name[80];
     enum pool_kind kind;
     bool is_hybrid;      /* a task may run on CPUs that lack this PMU */
@@ -156,6 +157,12 @@ struct pool {
     struct slice_times times;
     struct slice_timer timer;
 };
+
+/* Call this when the pool's counters or its outsiders have been measured. */
+static inline void pool_note_change(struct pool *pool)
+{
+    saver_note_change(pool->context->backend->saver, &pool->saved, SAVED_POOL);
+}
 
 /* Returns NULL when out of memory. */
 struct pool *pool_new(struct pool_context *context, const struct source *source,

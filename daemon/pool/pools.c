@@ -106,14 +106,11 @@ void pools_clear(struct pools *pools)
     free(pools->list);
 }
 
-int pools_split_debug_registers(struct pools *pools)
+int pools_set_debug_split(struct pools *pools, bool is_split)
 {
-    const struct pool *watch = pools->watch_pool;
-
-    if (pools->debug_split_known || !watch || watch->constraints.site.cpu < 0)
-        return 0;
-    if (debug_registers_are_split(pools->context->backend->pmu, watch->constraints.site.cpu)) {
-        pools->execute_pool = pools_add(pools, watch->source, POOL_DEBUG, "breakpoint_exec");
+    if (is_split) {
+        pools->execute_pool =
+            pools_add(pools, pools->watch_pool->source, POOL_DEBUG, "breakpoint_exec");
         if (!pools->execute_pool)
             return -ENOMEM;
         pools->execute_pool->is_execute = true;
@@ -121,6 +118,16 @@ int pools_split_debug_registers(struct pools *pools)
     }
     pools->debug_split_known = true;
     return 0;
+}
+
+int pools_split_debug_registers(struct pools *pools)
+{
+    const struct pool *watch = pools->watch_pool;
+
+    if (pools->debug_split_known || !watch || watch->constraints.site.cpu < 0)
+        return 0;
+    return pools_set_debug_split(pools, debug_registers_are_split(pools->context->backend->pmu,
+                                                                  watch->constraints.site.cpu));
 }
 
 void pools_update_cpus(struct pools *pools)

@@ -27,6 +27,9 @@ void pools_clear(struct pools *pools);
 /* Finds out, once, whether the debug registers are one pool or two. */
 int pools_split_debug_registers(struct pools *pools);
 
+/* Records that finding. `watch_pool` must exist. */
+int pools_set_debug_split(struct pools *pools, bool is_split);
+
 /* Reads which CPUs are online, and invalidates every plan. */
 void pools_update_cpus(struct pools *pools);
 

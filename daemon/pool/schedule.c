@@ -235,6 +235,9 @@ static int pool_make_plan(struct pool *pool)
         }
     } while (dedup_show_contended(pool));
     list_each(entry, &pool->visible, struct pool_entry, dedup.link) {
+        if (entry->set.met_pins < entry->set.allocation.meets_pins ||
+            entry->set.rotated < entry->set.allocation.rotates)
+            eventset_note_change(&entry->set);
         entry->set.met_pins |= entry->set.allocation.meets_pins;
         entry->set.rotated |= entry->set.allocation.rotates;
     }

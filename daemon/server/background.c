@@ -15,14 +15,20 @@ static void *background_job_main(void *argument)
     return NULL;
 }
 
-void background_start(struct background *background, struct background_job *job)
+bool background_try_start(struct background *background, struct background_job *job)
 {
     job->wake_fd = background->fd;
     job->has_run = false;
-    if (thread_start(&job->thread, background_job_main, job)) {
-        list_append(&background->jobs, &job->link);
+    if (!thread_start(&job->thread, background_job_main, job))
+        return false;
+    list_append(&background->jobs, &job->link);
+    return true;
+}
+
+void background_start(struct background *background, struct background_job *job)
+{
+    if (background_try_start(background, job))
         return;
-    }
     job->run(job);
     job->done(job);
 }

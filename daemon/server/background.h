@@ -22,6 +22,9 @@ struct background_job {
     _Atomic bool has_run;
 };
 
+/* Returns false if no thread can be created. */
+bool background_try_start(struct background *background, struct background_job *job);
+
 /* If no thread can be created, this runs the job and finishes it at once. */
 void background_start(struct background *background, struct background_job *job);
 

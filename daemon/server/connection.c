@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 #include <sys/epoll.h>
+#include <sys/param.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -15,10 +16,6 @@
 #include "daemon/server/reply.h"
 #include "daemon/server/requests.h"
 
-enum {
-    PASSED_MAX = 253, /* the most descriptors that one packet can carry */
-};
-
 static struct server *peer_server(const struct peer *peer)
 {
     return CONTAINER_OF(peer->context, struct server, context);
@@ -30,11 +27,13 @@ static void peer_on_writable(UNUSED evutil_socket_t fd, UNUSED short what, void 
     server_end_turn(peer_server(peer));
 }
 
-/* Stores the packet's SCM_RIGHTS descriptors in `fds`, and returns the sender's pid. */
-static pid_t message_take_extras(struct msghdr *message, int *fds, size_t *n)
+pid_t exchange_read_extras(struct exchange *exchange, int fds[PASSED_MAX], size_t *n)
 {
+    struct msghdr *message = &exchange->received.msg_hdr;
     pid_t sender = 0;
 
+    *n = 0;
+    message->msg_control = exchange->extras;
     for (struct cmsghdr *extra = CMSG_FIRSTHDR(message); extra;
          extra = CMSG_NXTHDR(message, extra)) {
         if (extra->cmsg_level == SOL_SOCKET && extra->cmsg_type == SCM_CREDENTIALS) {
@@ -45,50 +44,64 @@ static pid_t message_take_extras(struct msghdr *message, int *fds, size_t *n)
         }
         if (extra->cmsg_level != SOL_SOCKET || extra->cmsg_type != SCM_RIGHTS)
             continue;
-        *n = (extra->cmsg_len - CMSG_LEN(0)) / sizeof *fds;
+        *n = MIN((extra->cmsg_len - CMSG_LEN(0)) / sizeof *fds, (size_t)PASSED_MAX);
         memcpy(fds, CMSG_DATA(extra), *n * sizeof *fds);
     }
     return sender;
 }
 
-static void server_serve_packet(struct server *server, struct peer *peer)
+void server_serve_received(struct server *server, struct peer *peer)
 {
+    struct exchange *exchange = server->context.exchange;
+    const int flags = exchange->received.msg_hdr.msg_flags;
     const uint32_t reload_id = peer->reload_id;
-    union {
-        struct cmsghdr alignment;
-        char bytes[CMSG_SPACE(sizeof(struct ucred)) + CMSG_SPACE(PASSED_MAX * sizeof(int))];
-    } extras;
-    struct msghdr message = {
-        .msg_iov = &(struct iovec){server->in, sizeof server->in},
-        .msg_iovlen = 1,
-        .msg_control = extras.bytes,
-        .msg_controllen = sizeof extras.bytes,
-    };
-    const ssize_t length = recvmsg(peer->fd, &message, MSG_DONTWAIT | MSG_CMSG_CLOEXEC);
-    int fds[sizeof extras / sizeof(int)];
-    size_t n_fds = 0;
-
-    if (length < 0 && (errno == EAGAIN || errno == EINTR))
-        return;
-    const pid_t sender = length < 0 ? 0 : message_take_extras(&message, fds, &n_fds);
-    if (length < 0 || (length == 0 && !sender))
-        peer_close_later(peer);
+    int fds[PASSED_MAX];
+    size_t n_fds;
+    const pid_t sender = exchange_read_extras(exchange, fds, &n_fds);
     const struct packet packet = {
-        .bytes = server->in,
-        .length = (size_t)length,
+        .bytes = exchange->bytes,
+        .length = exchange->received.msg_len,
         .sender = sender,
         .fd = n_fds ? fds[0] : -1,
-        .too_long = message.msg_flags & MSG_TRUNC,
-        .fd_lost = !n_fds && (message.msg_flags & MSG_CTRUNC),
+        .too_long = flags & MSG_TRUNC,
+        .is_fatal = exchange->faults > 1,
+        .fd_lost = !n_fds && (flags & MSG_CTRUNC),
     };
+
+    if (!packet.length && !sender)
+        peer_close_later(peer);
     if (peer->is_closing || !requests_is_quick(peer, &packet))
         server_begin_turn(server);
     if (!peer->is_closing)
         requests_dispatch(peer, &packet);
+    peer_context_commit(&server->context, true);
     if (peer->reload_id != reload_id)
         server_start_reload(server);
     peer_close_fds(peer, fds, n_fds);
     broker_settle(server->context.broker);
+}
+
+static void server_serve_packet(struct server *server, struct peer *peer)
+{
+    struct exchange *exchange = server->context.exchange;
+    struct iovec bytes = {exchange->bytes, sizeof exchange->bytes};
+
+    exchange->peer = peer->client.saved.key;
+    exchange->serial++;
+    exchange->faults = 0;
+    exchange->received.msg_hdr = (struct msghdr){
+        .msg_iov = &bytes,
+        .msg_iovlen = 1,
+        .msg_control = exchange->extras,
+        .msg_controllen = sizeof exchange->extras,
+    };
+
+    const int n = recvmmsg(peer->fd, &exchange->received, 1, MSG_DONTWAIT | MSG_CMSG_CLOEXEC, NULL);
+    exchange->received.msg_hdr.msg_iov = NULL;
+    if (n > 0)
+        server_serve_received(server, peer);
+    else if (errno != EAGAIN && errno != EINTR)
+        peer_close_later(peer);
 }
 
 static void peer_on_throttle_end(UNUSED evutil_socket_t fd, UNUSED short what, void *argument)
@@ -121,6 +134,7 @@ static void peer_on_readable(UNUSED evutil_socket_t fd, UNUSED short what, void 
         return;
     }
     server->turn_started = start;
+    server_note_busy(server);
     server_serve_packet(server, peer);
     if (peer->quota) {
         const uint64_t end = server_now(server);
@@ -130,16 +144,14 @@ static void peer_on_readable(UNUSED evutil_socket_t fd, UNUSED short what, void 
     server_end_turn(server);
 }
 
-void server_add_peer(struct server *server, int fd)
+struct peer *server_new_peer(struct server *server, int fd)
 {
     struct peer *peer = malloc(sizeof *peer);
     struct epoll_event hung_up = {.data.ptr = peer};
-    struct errmsg errmsg;
-    const int on = 1;
 
     if (!peer) {
         close(fd);
-        return;
+        return NULL;
     }
     *peer = (struct peer){
         .context = &server->context,
@@ -153,18 +165,30 @@ void server_add_peer(struct server *server, int fd)
     list_init(&peer->client.leases);
     list_init(&peer->outbox);
     list_append(&server->peers, &peer->link);
+    if (peer->readable && peer->writable && peer->throttle &&
+        epoll_ctl(server->context.exits_fd, EPOLL_CTL_ADD, fd, &hung_up) == 0 &&
+        event_add(peer->readable, NULL) == 0)
+        return peer;
+    peer_close_later(peer);
+    peer_free(peer);
+    return NULL;
+}
 
+void server_add_peer(struct server *server, int fd)
+{
+    struct peer *peer = server_new_peer(server, fd);
+    struct errmsg errmsg;
+    const int on = 1;
     int error = 0;
-    if (!peer->readable || !peer->writable || !peer->throttle ||
-        identity_read(&peer->client.identity, fd) < 0 ||
-        setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &on, sizeof on) < 0 ||
-        epoll_ctl(server->context.exits_fd, EPOLL_CTL_ADD, fd, &hung_up) < 0 ||
-        event_add(peer->readable, NULL) < 0)
+
+    if (!peer)
+        return;
+    if (identity_read(&peer->client.identity, fd) < 0 ||
+        setsockopt(fd, SOL_SOCKET, SO_PASSCRED, &on, sizeof on) < 0)
         error = errmsg_no_memory(&errmsg);
     if (!error) {
         server_update_paranoid_group(server);
         identity_guess(&peer->client.identity);
-
         error = peer_open_account(peer, &errmsg);
     }
     if (error) {

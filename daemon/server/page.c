@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <sys/vfs.h>
 
+#include "daemon/base/cleanup.h"
 #include "daemon/broker/read.h"
 
 /*
@@ -34,10 +35,18 @@ int broker_share_page(struct broker *broker, struct lease *lease, int fd, struct
         return errmsg_set(
             errmsg, -EINVAL,
             "a page must be a memfd of %zu bytes, sealed against shrinking and growing", size);
-    struct page *page = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
-    if (page == MAP_FAILED)
-        return errmsg_set(errmsg, errno == ENOMEM ? -ENOMEM : -EINVAL,
-                          "the broker cannot map the page: %m");
-    broker_start_refreshing(broker, lease, page);
+    int error = user_quota_charge(lease->quota, LIMIT_DESCRIPTORS, 1, errmsg);
+    if (error)
+        return error;
+
+    AUTO(close_fd) int own = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    struct page *page =
+        own < 0 ? MAP_FAILED : mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, own, 0);
+    if (page == MAP_FAILED) {
+        error = errno == ENOMEM || errno == EMFILE ? -errno : -EINVAL;
+        user_quota_refund(lease->quota, LIMIT_DESCRIPTORS, 1);
+        return errmsg_set(errmsg, error, "the broker cannot map the page: %m");
+    }
+    broker_start_refreshing(broker, lease, page, take_fd(&own));
     return 0;
 }

@@ -2,6 +2,7 @@
 #include "daemon/server/peer.h"
 
 #include <endian.h>
+#include <stdatomic.h>
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
@@ -19,17 +20,12 @@ enum {
     PEER_DESCRIPTORS = 3,  /* the socket, the pidfd, and the /proc directory for leases on itself */
 };
 
-struct queued_packet {
-    struct list link;
-    size_t length;
-    uint8_t packet[];
-};
-
 void peer_close_later(struct peer *peer)
 {
     if (peer->is_closing)
         return;
     peer->is_closing = true;
+    saver_mark(peer_context_saver(peer->context), MARK_CLOSED, (uint64_t)peer->fd);
     epoll_ctl(peer->context->exits_fd, EPOLL_CTL_DEL, peer->fd, NULL);
     if (peer->pidfd >= 0)
         epoll_ctl(peer->context->exits_fd, EPOLL_CTL_DEL, peer->pidfd, NULL);
@@ -53,6 +49,7 @@ void peer_assign_rights(struct peer *peer)
 
     /* A private broker treats its client as root, since the kernel checks that user's rights. */
     peer->client.identity.is_root |= peer->context->is_private;
+    peer_note_change(peer);
     rules_assign(broker->context.settings, &broker->paranoid_group,
                  cpuset_count(&broker->backend->online_cpus), &peer->client.identity);
 }
@@ -88,6 +85,8 @@ void peer_close_fds(struct peer *peer, const int *fds, size_t n)
 
 void peer_free(struct peer *peer)
 {
+    if (!list_is_empty(&peer->context->unsent))
+        peer_context_commit(peer->context, false);
     broker_abandon_leases(peer->context->broker, &peer->client);
     list_remove(&peer->link);
     list_each_safe(queued, &peer->outbox, struct queued_packet, link)
@@ -105,41 +104,90 @@ void peer_free(struct peer *peer)
     peer_close_account(peer);
     membership_release(peer->client.identity.membership);
     close_fd(&peer->pidfd);
+    saver_forget(peer_context_saver(peer->context), &peer->client.saved);
     free(peer);
 }
 
 /* Returns false if the socket is full. */
-static bool peer_try_send(struct peer *peer, const uint8_t *packet, size_t length)
+static bool peer_try_send(struct peer *peer, struct queued_packet *queued)
 {
-    if (send(peer->fd, packet, length, MSG_NOSIGNAL | MSG_DONTWAIT) >= 0)
-        return true;
-    if (errno == EAGAIN)
+    struct exchange *exchange = peer->context->exchange;
+    struct saver *saver = peer_context_saver(peer->context);
+    struct iovec bytes = {queued->packet, queued->length};
+
+    exchange->sent = (struct mmsghdr){.msg_hdr = {.msg_iov = &bytes, .msg_iovlen = 1}};
+    atomic_signal_fence(memory_order_seq_cst);
+    exchange->sending = queued->key;
+
+    const bool is_sent = sendmmsg(peer->fd, &exchange->sent, 1, MSG_NOSIGNAL | MSG_DONTWAIT) > 0;
+    exchange->sent.msg_hdr.msg_iov = NULL;
+    if (!is_sent && errno == EAGAIN)
         return false;
-    peer_close_later(peer);
+    if (!is_sent)
+        peer_close_later(peer);
+    else if (saver)
+        saver->ops->note_sent(saver, queued->key);
     return true;
 }
 
-void peer_send(struct peer *peer, const uint8_t *packet, size_t length)
+/* Takes over a packet. Returns whether it has gone out. */
+static bool peer_deliver(struct peer *peer, struct queued_packet *queued)
 {
-    if (peer->is_closing || (list_is_empty(&peer->outbox) && peer_try_send(peer, packet, length)))
-        return;
-    const size_t size = sizeof(struct queued_packet) + length;
-    struct queued_packet *queued =
-        peer->quota && (peer->is_final || peer->outbox_bytes + size <= OUTBOX_MAX) ? malloc(size)
-                                                                                   : NULL;
-    if (!queued || event_add(peer->writable, NULL) < 0 ||
+    const size_t size = sizeof *queued + queued->length;
+
+    if ((list_is_empty(&peer->outbox) && peer_try_send(peer, queued)) || peer->is_closing) {
+        free(queued);
+        return !peer->is_closing;
+    }
+    if (!peer->quota || (!peer->is_final && peer->outbox_bytes + size > OUTBOX_MAX) ||
+        event_add(peer->writable, NULL) < 0 ||
         user_quota_charge(peer->quota, LIMIT_MEMORY, peer->is_final ? 0 : size, NULL) < 0) {
         log_warning("dropped pid %d, which does not read its replies", peer->client.identity.pid);
         free(queued);
         peer_close_later(peer);
-        return;
+        return false;
     }
-    queued->length = length;
-    memcpy(queued->packet, packet, length);
     list_append(&peer->outbox, &queued->link);
     peer->outbox_bytes += peer->is_final ? 0 : size;
     /* The server takes no more requests from the peer until it has read these replies. */
     event_del(peer->readable);
+    return false;
+}
+
+void peer_send(struct peer *peer, const uint8_t *packet, size_t length)
+{
+    struct saver *saver = peer_context_saver(peer->context);
+    struct queued_packet *queued = peer->is_closing ? NULL : malloc(sizeof *queued + length);
+
+    if (!queued) {
+        peer_close_later(peer);
+        return;
+    }
+    *queued = (struct queued_packet){.peer = peer, .length = length};
+    memcpy(queued->packet, packet, length);
+    if (!saver) {
+        peer_deliver(peer, queued);
+        return;
+    }
+    queued->key = saved_key(SAVED_PACKET, ++saver->last_number);
+    list_append(&peer->context->unsent, &queued->link);
+}
+
+void peer_context_commit(struct peer_context *context, bool answered)
+{
+    struct saver *saver = peer_context_saver(context);
+    bool all_sent = true;
+
+    if (saver)
+        saver->ops->commit(saver, answered ? context->exchange->serial : 0);
+    if (answered)
+        context->exchange->received.msg_len = 0;
+    list_each_safe(queued, &context->unsent, struct queued_packet, link) {
+        list_remove(&queued->link);
+        all_sent &= peer_deliver(queued->peer, queued);
+    }
+    if (saver)
+        saver->ops->end_commit(saver, all_sent);
 }
 
 void peer_send_rest(struct peer *peer)
@@ -180,7 +228,7 @@ void peer_send_rest(struct peer *peer)
 void peer_flush(struct peer *peer)
 {
     list_each_safe(queued, &peer->outbox, struct queued_packet, link) {
-        if (!peer_try_send(peer, queued->packet, queued->length))
+        if (!peer_try_send(peer, queued))
             break;
         peer->outbox_bytes -= sizeof *queued + queued->length;
         user_quota_refund(peer->quota, LIMIT_MEMORY, sizeof *queued + queued->length);

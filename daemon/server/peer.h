@@ -7,6 +7,7 @@
 
 #include "daemon/broker/state.h"
 #include "daemon/server/background.h"
+#include "daemon/server/exchange.h"
 #include "proto/wire.h"
 
 /* The state that all peers share. */
@@ -16,7 +17,14 @@ struct peer_context {
     int exits_fd;        /* an epoll of every peer's pidfd and socket, ready on exit or hang-up */
     struct list closing; /* the peers to free after this event loop iteration */
     bool is_private;     /* the broker serves one connection, and stops with it */
+    struct exchange *exchange;
+    struct list unsent; /* the packets that wait for the next commit */
     time_t start_time;
+    uint64_t restarts, crashes;
+    /* `start` begins a restart, or says why it cannot. This is NULL without a keeper. */
+    struct restarter {
+        int (*start)(struct restarter *restarter, struct errmsg *errmsg);
+    } * restarter;
     uint64_t longest_turn;
     uint8_t out[WIRE_PACKET_MAX];
 };
@@ -31,6 +39,7 @@ struct peer {
     bool is_closing;
     bool is_final;           /* the broker is stopping, so the outbox has no limit */
     uint32_t reload_id;      /* the id of the peer's unanswered reload request */
+    uint32_t restart_id;     /* the id of the peer's unanswered restart request */
     bool awaits_this_reload; /* the peer asked before the current reload began */
     struct user_quota *quota;
     size_t descriptors; /* charged to the quota */
@@ -38,6 +47,25 @@ struct peer {
     struct list outbox;
     size_t outbox_bytes;
 };
+
+struct queued_packet {
+    struct list link; /* in `unsent`, or in the peer's outbox */
+    struct peer *peer;
+    uint64_t key;
+    size_t length;
+    uint8_t packet[];
+};
+
+static inline struct saver *peer_context_saver(const struct peer_context *context)
+{
+    return context->broker->backend->saver;
+}
+
+static inline void peer_note_change(struct peer *peer)
+{
+    if (!peer->is_closing)
+        saver_note_change(peer_context_saver(peer->context), &peer->client.saved, SAVED_PEER);
+}
 
 static inline void free_event(struct event *event)
 {
@@ -54,7 +82,16 @@ int peer_identify(struct peer *peer, int pidfd, struct errmsg *errmsg);
 /* Works out the peer's rights again, after a reload. */
 void peer_assign_rights(struct peer *peer);
 
-/* Sends a packet now, or queues it. A peer whose queue grows too long is disconnected. */
+/*
+ * Saves the changes so far, and then sends the packets that tell of them. The broker must be
+ * between two operations. `answered` says that the request in the exchange has been served.
+ */
+void peer_context_commit(struct peer_context *context, bool answered);
+
+/*
+ * Sends a packet at the next commit or, without a keeper, now. If the socket is full the packet is
+ * queued, and a peer whose queue grows too long is disconnected.
+ */
 void peer_send(struct peer *peer, const uint8_t *packet, size_t length);
 
 /* Sends queued packets until the socket is full. */

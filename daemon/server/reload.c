@@ -19,6 +19,7 @@ static void group_lookup_done(struct background_job *job)
     server->looked_up_at = time(NULL);
     server->context.broker->paranoid_group.exists = server->found.exists;
     server->context.broker->paranoid_group.group = server->found.group;
+    broker_note_change(server->context.broker);
     list_each(peer, &server->peers, struct peer, link)
         peer_assign_rights(peer);
 }
@@ -58,6 +59,7 @@ void server_end_reload(struct server *server, int error, const struct errmsg *er
 
         if (!id)
             continue;
+        peer_note_change(peer);
         peer->reload_id = peer->awaits_this_reload = false;
         reply_begin(&reply, peer, id);
         if (error)

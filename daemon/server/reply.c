@@ -67,6 +67,7 @@ bool reply_add_records(struct reply *reply, struct lease *lease)
     uint8_t bytes[WIRE_PACKET_MAX - 64];
     const size_t size = lease->queue.bytes ? queue_take(&lease->queue, bytes, sizeof bytes) : 0;
 
+    lease_note_change(lease);
     if (size)
         reply_add(reply, &(struct record){.kind = RECORD_STREAM, .stream = {bytes, size}});
     return size;

@@ -2,6 +2,7 @@
 #include "daemon/server/requests.h"
 
 #include <inttypes.h>
+#include <unistd.h>
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/open_error.h"
@@ -116,6 +117,7 @@ static int handle_attach(struct call *call)
     if (error)
         return error;
     call->peer->has_attached = true;
+    peer_note_change(call->peer);
     broker_read(call->broker, lease);
     reply_answer(client, call->id, lease, 0, NULL);
     return ANSWERED;
@@ -223,6 +225,12 @@ static int handle_list(struct call *call)
                       &call->errmsg);
 }
 
+static void reply_add_total(struct reply *reply, const char *name, uint64_t value)
+{
+    reply_add(reply,
+              &(struct record){.kind = RECORD_TOTAL, .total = {.name = name, .value = value}});
+}
+
 static int handle_status(struct call *call)
 {
     const struct peer_context *context = call->peer->context;
@@ -234,15 +242,12 @@ static int handle_status(struct call *call)
 
     if (error)
         return error;
-    reply_add(&call->reply, &(struct record){.kind = RECORD_TOTAL,
-                                             .total = {.name = "start_time",
-                                                       .value = (uint64_t)context->start_time}});
-    reply_add(&call->reply,
-              &(struct record){.kind = RECORD_TOTAL,
-                               .total = {.name = "longest_turn", .value = context->longest_turn}});
-    reply_add(&call->reply, &(struct record){.kind = RECORD_TOTAL,
-                                             .total = {.name = "rotation_errno",
-                                                       .value = (uint64_t)-rotation_error}});
+    reply_add_total(&call->reply, "start_time", (uint64_t)context->start_time);
+    reply_add_total(&call->reply, "longest_turn", context->longest_turn);
+    reply_add_total(&call->reply, "rotation_errno", (uint64_t)-rotation_error);
+    reply_add_total(&call->reply, "pid", (uint64_t)getpid());
+    reply_add_total(&call->reply, "restarts", context->restarts);
+    reply_add_total(&call->reply, "crashes", context->crashes);
     return 0;
 }
 
@@ -257,7 +262,8 @@ static int handle_revoke(struct call *call)
     struct lease *lease = broker_find_lease(call->broker, call->record.handle.id);
     char reason[64];
 
-    if (!lease || lease->state == LEASE_ENDED)
+    /* A lease whose end is still to be announced was being revoked when the broker crashed. */
+    if (!lease || (lease->state == LEASE_ENDED && !lease->end_reason))
         return errmsg_set(&call->errmsg, -ENOENT,
                           "there is no lease %" PRIu64 "; see pmuctl status",
                           call->record.handle.id);
@@ -277,7 +283,26 @@ static int handle_reload(struct call *call)
     if (call->peer->reload_id)
         return errmsg_set(&call->errmsg, -EBUSY, "this connection is waiting for a reload already");
     call->peer->reload_id = call->id;
+    peer_note_change(call->peer);
+    return ANSWERED;
+}
 
+static int handle_restart(struct call *call)
+{
+    struct restarter *restarter = call->peer->context->restarter;
+    int error = call_require_admin(call, "restart the broker");
+
+    if (!error && !restarter)
+        error = errmsg_set(&call->errmsg, -EOPNOTSUPP,
+                           "a private or simulated broker cannot restart; stop it and start it");
+    if (!error && call->peer->reload_id)
+        error = errmsg_set(&call->errmsg, -EBUSY, "this connection is waiting for a reload");
+    if (!error)
+        error = restarter->start(restarter, &call->errmsg);
+    if (error)
+        return error;
+    call->peer->restart_id = call->id;
+    peer_note_change(call->peer);
     return ANSWERED;
 }
 
@@ -305,6 +330,7 @@ static const struct handler {
     [WIRE_LIST] = {handle_list, RECORD_REQUEST, false},
     [WIRE_SET_EVENTS] = {handle_set_events, RECORD_HANDLE, false},
     [WIRE_TIE] = {handle_tie, RECORD_HANDLE, true},
+    [WIRE_RESTART] = {handle_restart, 0, false},
 };
 
 /* Decodes the whole packet first, so that the broker never acts on a malformed packet. */
@@ -353,6 +379,10 @@ static int call_find_lease(struct call *call, bool only_reads)
 
 static int call_run(struct call *call, const struct packet *packet, const struct handler *handler)
 {
+    if (packet->is_fatal)
+        return errmsg_set(&call->errmsg, -ECONNABORTED,
+                          "the broker has crashed twice on this request, and has not carried it "
+                          "out; please report that, with the broker's log");
     if (packet->fd_lost)
         return errmsg_explain_open(-EMFILE, &call->errmsg);
     const int error =

@@ -10,7 +10,8 @@ struct packet {
     pid_t sender;
     int fd; /* borrowed, or -1 */
     bool too_long;
-    bool fd_lost; /* a descriptor was sent, and the broker had no room for it */
+    bool is_fatal; /* serving the request has crashed the broker more than once */
+    bool fd_lost;  /* a descriptor was sent, and the broker had no room for it */
 };
 
 /* A request to reload only sets the peer's `reload_id`, and the caller starts the reload. */

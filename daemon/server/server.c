@@ -36,6 +36,7 @@ static void server_on_accept(evutil_socket_t fd, UNUSED short what, void *argume
 
         if (client >= 0) {
             server_add_peer(server, client);
+            server_end_turn(server);
         } else if (errno == EAGAIN) {
             return;
         } else if (errno != ECONNABORTED && errno != EINTR) {
@@ -48,12 +49,9 @@ static void server_on_accept(evutil_socket_t fd, UNUSED short what, void *argume
     }
 }
 
-int server_listen(struct server *server, const char *path, struct errmsg *errmsg)
+int server_listen(struct server *server, const struct listener *listener, struct errmsg *errmsg)
 {
-    const int error = listener_open(&server->listener, path, errmsg);
-
-    if (error)
-        return error;
+    server->listener = *listener;
     server->accept = event_new(server->base, server->listener.fd, EV_READ | EV_PERSIST,
                                server_on_accept, server);
     server->accept_retry = evtimer_new(server->base, server_on_accept_retry, server);
@@ -64,6 +62,7 @@ int server_listen(struct server *server, const char *path, struct errmsg *errmsg
 
 void server_wake(struct server *server, bool is_timer)
 {
+    server_note_busy(server);
     if (!server->turn_started)
         server->turn_started = server_now(server);
     if (is_timer)
@@ -135,6 +134,8 @@ int server_new(struct server **server, struct broker *broker, struct errmsg *err
     made->listener.fd = made->listener.lock_fd = -1;
     list_init(&made->peers);
     list_init(&made->context.closing);
+    list_init(&made->context.unsent);
+    made->context.exchange = &made->own_exchange;
     made->context.exits_fd = epoll_create1(EPOLL_CLOEXEC);
     list_init(&made->context.background.jobs);
     made->context.background.fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);

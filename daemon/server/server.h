@@ -11,8 +11,8 @@
 
 int server_new(struct server **server, struct broker *broker, struct errmsg *errmsg);
 
-/* Accepts connections on the socket that systemd has passed in, or else on a new one at `path`. */
-int server_listen(struct server *server, const char *path, struct errmsg *errmsg);
+/* Accepts connections on an open listener, which it takes over. */
+int server_listen(struct server *server, const struct listener *listener, struct errmsg *errmsg);
 
 /* Runs the broker's due work. Unless `is_timer`, this also polls the backend's descriptors. */
 void server_wake(struct server *server, bool is_timer);

@@ -39,33 +39,46 @@ int systemd_take_socket(struct errmsg *errmsg)
     return fd;
 }
 
-void systemd_tell(const struct systemd *systemd, const char *state)
+void systemd_tell(const struct systemd *systemd, enum systemd_news news)
 {
-    if (systemd)
-        sendto(systemd->fd, state, strlen(state), MSG_NOSIGNAL | MSG_DONTWAIT,
-               (const struct sockaddr *)&systemd->address, systemd->address_length);
-}
+    static const char *const texts[] = {
+        [NEWS_READY] = "READY=1", [NEWS_STOPPING] = "STOPPING=1", [NEWS_ALIVE] = "WATCHDOG=1"};
+    char reloading[64];
 
-void systemd_tell_reloading(const struct systemd *systemd)
-{
-    char state[64];
-
-    snprintf(state, sizeof state, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64,
+    if (!systemd || news > NEWS_RELOADING)
+        return;
+    snprintf(reloading, sizeof reloading, "RELOADING=1\nMONOTONIC_USEC=%" PRIu64,
              clock_read(CLOCK_MONOTONIC) / MICROSECOND);
-    systemd_tell(systemd, state);
+
+    const char *text = news == NEWS_RELOADING ? reloading : texts[news];
+    sendto(systemd->fd, text, strlen(text), MSG_NOSIGNAL | MSG_DONTWAIT,
+           (const struct sockaddr *)&systemd->address, systemd->address_length);
 }
 
 static void systemd_on_watchdog(UNUSED evutil_socket_t fd, UNUSED short what, void *argument)
 {
-    systemd_tell(argument, "WATCHDOG=1");
+    systemd_tell(argument, NEWS_ALIVE);
+}
+
+uint64_t systemd_watchdog_interval(void)
+{
+    const uint64_t watched = variable_number("WATCHDOG_PID");
+
+    return watched && watched != (uint64_t)getpid()
+               ? 0
+               : variable_number("WATCHDOG_USEC") / 2 * MICROSECOND;
+}
+
+int systemd_fd(const struct systemd *systemd)
+{
+    return systemd ? systemd->fd : -1;
 }
 
 static bool systemd_start_watchdog(struct systemd *systemd, struct event_base *base)
 {
-    const uint64_t every = variable_number("WATCHDOG_USEC") / 2;
-    const uint64_t watched = variable_number("WATCHDOG_PID");
+    const uint64_t every = systemd_watchdog_interval() / MICROSECOND;
 
-    if (!every || (watched && watched != (uint64_t)getpid()))
+    if (!every || !base)
         return true;
     systemd->watchdog = event_new(base, -1, EV_PERSIST, systemd_on_watchdog, systemd);
     return systemd->watchdog &&

@@ -3,18 +3,29 @@
 #pragma once
 
 #include <event2/event.h>
+#include <stdint.h>
 
 #include "daemon/base/errmsg.h"
 
 struct systemd;
 
+enum systemd_news {
+    NEWS_READY,
+    NEWS_STOPPING,
+    NEWS_ALIVE, /* for the watchdog */
+    NEWS_RELOADING,
+};
+
 /* Returns the listening socket that systemd passed in, or -ENOENT if there is none. */
 int systemd_take_socket(struct errmsg *errmsg);
 
-/* Starts the watchdog's keep-alive timer. Sets `systemd` to NULL if $NOTIFY_SOCKET is unset. */
+/* Returns how often systemd wants WATCHDOG=1 from this process, in nanoseconds; or 0. */
+uint64_t systemd_watchdog_interval(void);
+
+/* Sends WATCHDOG=1 from `base`, unless that is NULL. `systemd` is NULL without $NOTIFY_SOCKET. */
 int systemd_new(struct systemd **systemd, struct event_base *base, struct errmsg *errmsg);
 
-/* These accept NULL. `state` is as for sd_notify(3). */
-void systemd_tell(const struct systemd *systemd, const char *state);
-void systemd_tell_reloading(const struct systemd *systemd);
+/* These accept NULL. */
+void systemd_tell(const struct systemd *systemd, enum systemd_news news);
+int systemd_fd(const struct systemd *systemd);
 void systemd_free(struct systemd *systemd);

@@ -31,6 +31,7 @@ void server_collect_peers(struct server *server)
 
 void server_begin_turn(struct server *server)
 {
+    server_note_busy(server);
     if (!server->turn_started)
         server->turn_started = server_now(server);
     server_collect_peers(server);
@@ -57,17 +58,19 @@ static void server_set_timer(struct server *server)
 
 void server_end_turn(struct server *server)
 {
+    server_note_busy(server);
     /* The loop repeats because broker_settle() sends notices, and a failed send closes a peer. */
     do {
         for (struct peer *peer; (peer = list_first(&server->context.closing, struct peer, link));)
             peer_free(peer);
         broker_settle(server->context.broker);
+        peer_context_commit(&server->context, false);
     } while (!list_is_empty(&server->context.closing));
     server_set_timer(server);
     if (server->turn_started)
         server->context.longest_turn =
             MAX(server->context.longest_turn, server_now(server) - server->turn_started);
-    server->turn_started = 0;
+    server->turn_started = server->context.exchange->progress = 0;
     if (server->context.is_private && list_is_empty(&server->peers))
         event_base_loopbreak(server->base);
 }

@@ -28,12 +28,19 @@ struct server {
     int timer_fd;
     uint64_t timer_deadline;
     uint64_t turn_started;
-    uint8_t in[WIRE_PACKET_MAX];
+    uint64_t turns;
+    struct exchange own_exchange; /* used without a keeper */
 };
 
 static inline uint64_t server_now(const struct server *server)
 {
     return pmu_now(server->context.broker->backend->pmu);
+}
+
+/* Shows the keeper that a turn is under way, until server_end_turn(). */
+static inline void server_note_busy(struct server *server)
+{
+    server->context.exchange->progress = ++server->turns << 32;
 }
 
 /* Every turn that touches the broker starts and ends with these. */

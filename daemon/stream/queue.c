@@ -4,19 +4,39 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/param.h>
+#include <unistd.h>
 
+#include "daemon/base/cleanup.h"
 #include "proto/stream.h"
+
+int queue_map(struct queue *queue, int fd, size_t capacity)
+{
+    uint8_t *bytes = mmap(NULL, capacity, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+
+    if (bytes == MAP_FAILED)
+        return -ENOMEM;
+    *queue = (struct queue){.bytes = bytes, .fd = fd, .capacity = capacity};
+    return 0;
+}
 
 int queue_init(struct queue *queue, size_t capacity)
 {
-    *queue = (struct queue){.bytes = malloc(capacity), .capacity = capacity};
-    return queue->bytes ? 0 : -ENOMEM;
+    AUTO(close_fd) int fd = memfd_create("pmubroker records", MFD_CLOEXEC);
+
+    if (fd < 0 || ftruncate(fd, (off_t)capacity) < 0 || queue_map(queue, fd, capacity) < 0)
+        return -ENOMEM;
+    take_fd(&fd);
+    return 0;
 }
 
 void queue_clear(struct queue *queue)
 {
-    free(queue->bytes);
+    if (queue->bytes) {
+        munmap(queue->bytes, queue->capacity);
+        close(queue->fd);
+    }
     *queue = (struct queue){0};
 }
 

@@ -11,12 +11,16 @@
 
 struct queue {
     uint8_t *bytes;
+    int fd; /* the memfd behind `bytes`, which keeps the records through a restart */
     size_t capacity;
     size_t start, length;    /* a record may wrap round the end */
     struct pmuc_record loss; /* a loss that has yet to be queued, if `loss.lost` is not 0 */
 };
 
 int queue_init(struct queue *queue, size_t capacity);
+
+/* Makes an empty queue on an existing memfd, which it takes over on success. */
+int queue_map(struct queue *queue, int fd, size_t capacity);
 
 /* Accepts a zeroed queue. */
 void queue_clear(struct queue *queue);

@@ -133,6 +133,16 @@ int sample_filter_new(struct sample_filter **filter, const struct sample_filter_
     return 0;
 }
 
+struct known_tasks *sample_filter_tasks(struct sample_filter *filter)
+{
+    return &filter->tasks;
+}
+
+struct pidns *sample_filter_pidns(struct sample_filter *filter)
+{
+    return &filter->pidns;
+}
+
 size_t sample_filter_memory(void)
 {
     return sizeof(struct sample_filter) + KNOWN_CGROUPS * sizeof(struct known_cgroup) +

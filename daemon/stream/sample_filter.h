@@ -8,6 +8,7 @@
 #include "daemon/pmu/cgroups.h"
 #include "daemon/pmu/sampler.h"
 #include "daemon/pmu/tasks.h"
+#include "daemon/stream/known_tasks.h"
 
 struct sample_filter_spec {
     /* The lease's scope is `target` or `cgroup`. If both are NULL, it is whole CPUs. */
@@ -27,6 +28,10 @@ struct sample_filter;
 
 /* Copies `spec` and its `tracer`, and borrows the rest. */
 int sample_filter_new(struct sample_filter **filter, const struct sample_filter_spec *spec);
+
+/* These give what the filter has learnt, which a restart must keep. */
+struct known_tasks *sample_filter_tasks(struct sample_filter *filter);
+struct pidns *sample_filter_pidns(struct sample_filter *filter);
 
 /* Returns the most memory that one filter can use, in bytes. */
 size_t sample_filter_memory(void);

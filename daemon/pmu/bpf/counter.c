@@ -7,6 +7,7 @@
  * runs on the worker thread.
  */
 #include <bpf/bpf.h>
+#include <bpf/libbpf.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <string.h>
@@ -20,6 +21,8 @@
 #include "daemon/base/table.h"
 #include "daemon/base/time.h"
 #include "daemon/pmu/bpf/bpf.h"
+#include "daemon/pmu/bpf/counter.h"
+#include "daemon/pmu/bpf/counter_maps.h"
 #include "daemon/pmu/bpf/counter_programs.h"
 
 #define UNUSED_FOR (200 * MILLISECOND)
@@ -32,44 +35,17 @@ enum {
     INSERT_TRIES = 100,
 };
 
-struct watched {
-    struct list link;
-    struct table_entry entry;
-    size_t references;
-};
-
-struct queued_notice {
-    struct list link;
-    struct bpf_new_cgroup created;
-    char path[];
-};
-
-struct counter {
-    struct bpf_counter base;
-    struct counter_programs programs;
-    struct bpf_counter_reading *readings; /* a buffer for one value of counter_totals */
-
-    pthread_mutex_t lock; /* guards loading, attaching and detaching */
-    _Atomic bool is_loaded;
-    int error; /* why loading failed; it is not tried again */
-    struct errmsg errmsg;
-
-    struct ring_buffer *ring_buffers;
-    int events_fd, totals_fd, flush_fd;
-    struct counter_control *control;
-    struct counter_cpu *cpus;
-    int timer_fd; /* expires if no lease uses the programs after they were attached */
-
-    struct list created, removed; /* notices that the caller has not taken yet */
-    struct queued_notice *last_created;
-    struct list all_watched;
-    struct table watched;
-    size_t watched_at[COUNTER_LEVELS];
-};
-
-static struct counter *counter_of(struct bpf_counter *base)
+static void counter_note_change(struct counter *self)
 {
-    return CONTAINER_OF(base, struct counter, base);
+    saver_note_change(self->base.saver, &self->base.saved, SAVED_BPF);
+}
+
+/* Call this before a link is closed. */
+static void counter_note_detach(struct counter *self)
+{
+    counter_note_change(self);
+    if (!self->base.is_cold)
+        saver_mark(self->base.saver, MARK_CLOSED, (uint64_t)self->programs.links[0]);
 }
 
 static bool counter_has_cpu(const struct counter *self, int cpu)
@@ -89,7 +65,8 @@ static void counter_flush(struct bpf_counter *base, int cpu, uint32_t on, uint32
         .cpu = (uint32_t)cpu,
     };
 
-    if (counter_has_cpu(self, cpu) && bpf_prog_test_run_opts(self->flush_fd, &run) < 0)
+    if (counter_has_cpu(self, cpu) &&
+        bpf_prog_test_run_opts(self->programs.objects[PROGRAM_FLUSH], &run) < 0)
         self->cpus[cpu].on &= ~off;
 }
 
@@ -101,7 +78,8 @@ static int counter_insert(struct counter *self, uint64_t id)
 {
     memset(self->readings, 0, self->programs.n_cpus * sizeof *self->readings);
     for (int tries = 1;; tries++) {
-        const int error = bpf_map_update_elem(self->totals_fd, &id, self->readings, BPF_ANY);
+        const int error =
+            bpf_map_update_elem(self->programs.objects[MAP_TOTALS], &id, self->readings, BPF_ANY);
 
         if (error != -ENOMEM || tries == INSERT_TRIES)
             return error == -E2BIG ? -ENOSPC : error;
@@ -109,13 +87,12 @@ static int counter_insert(struct counter *self, uint64_t id)
     }
 }
 
-/* Starts to track a cgroup that already has its entry in counter_totals. */
-static int counter_add_watched(struct counter *self, const struct cgroup *cgroup)
+int counter_add_watched(struct counter *self, const struct cgroup *cgroup)
 {
     struct watched *watched = calloc(1, sizeof *watched);
 
     if (!watched) {
-        bpf_map_delete_elem(self->totals_fd, &cgroup->id);
+        bpf_map_delete_elem(self->programs.objects[MAP_TOTALS], &cgroup->id);
         return -ENOMEM;
     }
     self->base.n_watched++;
@@ -138,10 +115,12 @@ static int counter_on_notice(void *context, void *data, UNUSED size_t size)
                                   .depth = notice->is_removed ? 0 : notice->depth};
     const bool is_watched = !notice->is_removed && notice->is_watched;
 
+    counter_note_change(self);
+    saver_mark(self->base.saver, MARK_SWITCHED, (uint64_t)self->programs.objects[MAP_NOTICES]);
     if (!queued) {
         self->control->lost_notifications++;
         if (is_watched)
-            bpf_map_delete_elem(self->totals_fd, &cgroup.id);
+            bpf_map_delete_elem(self->programs.objects[MAP_TOTALS], &cgroup.id);
         return 0;
     }
     queued->created =
@@ -158,23 +137,21 @@ static int counter_on_flush_request(void *context, void *cpu, UNUSED size_t size
     return 0;
 }
 
-static int counter_connect(struct counter *self, struct errmsg *errmsg)
+int counter_connect(struct counter *self, struct errmsg *errmsg)
 {
-    struct counter_bpf *bpf = self->programs.skeleton;
-    const int requests_fd = bpf_map__fd(bpf->maps.flush_requests);
-    const int notices_fd = bpf_map__fd(bpf->maps.cgroup_notices);
+    const int *objects = self->programs.objects;
+    const int requests_fd = objects[MAP_FLUSH_REQUESTS], notices_fd = objects[MAP_NOTICES];
     struct epoll_event readable = {.events = EPOLLIN};
-    void *cpus = mmap(NULL, self->programs.n_cpus * sizeof *self->cpus, PROT_READ | PROT_WRITE,
-                      MAP_SHARED, bpf_map__fd(bpf->maps.counter_cpus), 0);
+    struct counter_cpu *cpus = mmap(NULL, self->programs.n_cpus * sizeof *cpus,
+                                    PROT_READ | PROT_WRITE, MAP_SHARED, objects[MAP_CPUS], 0);
+    struct counter_control *control =
+        mmap(NULL, sizeof *control, PROT_READ | PROT_WRITE, MAP_SHARED, objects[MAP_CONTROL], 0);
 
-    self->events_fd = bpf_map__fd(bpf->maps.counter_events);
-    self->totals_fd = bpf_map__fd(bpf->maps.counter_totals);
-    self->flush_fd = bpf_program__fd(bpf->progs.counter_flush);
-    self->control = &bpf->bss->control;
     self->cpus = cpus == MAP_FAILED ? NULL : cpus;
+    self->control = control == MAP_FAILED ? NULL : control;
     self->ring_buffers = ring_buffer__new(requests_fd, counter_on_flush_request, &self->base, NULL);
     self->timer_fd = timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK);
-    if (!self->cpus || !self->ring_buffers ||
+    if (!self->cpus || !self->control || !self->ring_buffers ||
         ring_buffer__add(self->ring_buffers, notices_fd, counter_on_notice, self) < 0 ||
         epoll_ctl(self->base.fd, EPOLL_CTL_ADD, notices_fd, &readable) < 0 ||
         epoll_ctl(self->base.fd, EPOLL_CTL_ADD, self->timer_fd, &readable) < 0 ||
@@ -189,7 +166,8 @@ static void counter_unload(struct counter *self)
     ring_buffer__free(TAKE(self->ring_buffers));
     if (self->cpus)
         munmap(TAKE(self->cpus), self->programs.n_cpus * sizeof *self->cpus);
-    self->control = NULL;
+    if (self->control)
+        munmap(TAKE(self->control), sizeof *self->control);
     programs_unload(&self->programs);
 }
 
@@ -229,6 +207,7 @@ static int counter_prepare(struct bpf_counter *base, struct errmsg *errmsg)
         if (error)
             errmsg_write(errmsg, "the kernel does not attach the broker's BPF program (%s)",
                          strerror(-error));
+        self->control->has_switch_in = self->programs.has_switch_in;
         counter_set_timer(self, UNUSED_FOR);
     }
     base->is_cold = error && !self->error; /* a failed attach can be tried again */
@@ -247,6 +226,7 @@ static void counter_detach_if_unused(struct counter *self)
         self->control->subscribers[BPF_FEATURE_MOVES])
         return;
     pthread_mutex_lock(&self->lock);
+    counter_note_detach(self);
     programs_detach(&self->programs);
     self->base.is_cold = true;
     pthread_mutex_unlock(&self->lock);
@@ -271,6 +251,7 @@ static void counter_follow_cpus(struct bpf_counter *base)
     if (!self->is_loaded || base->is_cold)
         return;
     pthread_mutex_lock(&self->lock);
+    counter_note_detach(self);
     programs_attach_to_switches(&self->programs);
     pthread_mutex_unlock(&self->lock);
 }
@@ -289,6 +270,7 @@ static int counter_watch(struct bpf_counter *base, const struct cgroup *cgroup)
         return 0;
     }
     int error = base->is_cold ? counter_prepare(base, &(struct errmsg){0}) : 0;
+    counter_note_change(self);
     if (!error)
         error = counter_insert(self, cgroup->id);
     return error ? error : counter_add_watched(self, cgroup);
@@ -305,7 +287,7 @@ static void counter_unwatch(struct bpf_counter *base, const struct cgroup *cgrou
     list_remove(&watched->link);
     table_remove(&self->watched, &watched->entry);
     free(watched);
-    bpf_map_delete_elem(self->totals_fd, &cgroup->id);
+    bpf_map_delete_elem(self->programs.objects[MAP_TOTALS], &cgroup->id);
     if (!--self->watched_at[cgroup->depth])
         self->control->levels &= ~(UINT64_C(1) << cgroup->depth);
     counter_detach_if_unused(self);
@@ -325,6 +307,7 @@ static const struct bpf_new_cgroup *counter_next_created(struct bpf_counter *bas
     self->last_created = list_first(&self->created, struct queued_notice, link);
     if (!self->last_created)
         return NULL;
+    counter_note_change(self);
     list_remove(&self->last_created->link);
     return &self->last_created->created;
 }
@@ -357,6 +340,7 @@ static void counter_subscribe(struct bpf_counter *base, enum bpf_feature feature
 {
     struct counter *self = counter_of(base);
 
+    counter_note_change(self);
     self->control->subscribers[feature] += (uint32_t)change;
     if (!self->control->subscribers[BPF_FEATURE_NEW_CGROUPS])
         self->control->new_levels = 0;
@@ -385,6 +369,7 @@ static int counter_take_slot(struct bpf_counter *base, bool timed)
         counter_set_timer(self, 0);
     self->control->timed = (self->control->timed & ~(1U << slot)) | (uint32_t)timed << slot;
     self->control->used |= 1U << slot;
+    counter_note_change(self);
     return slot;
 }
 
@@ -405,7 +390,7 @@ static int counter_attach(struct bpf_counter *base, unsigned slot, int cpu, int 
 
     if (!counter_has_cpu(self, cpu))
         return -EINVAL;
-    return bpf_map_update_elem(self->events_fd, &index, &handle, BPF_ANY);
+    return bpf_map_update_elem(self->programs.objects[MAP_EVENTS], &index, &handle, BPF_ANY);
 }
 
 static void counter_detach(struct bpf_counter *base, unsigned slot, int cpu)
@@ -415,7 +400,7 @@ static void counter_detach(struct bpf_counter *base, unsigned slot, int cpu)
 
     if (counter_has_cpu(self, cpu)) {
         self->cpus[cpu].on &= ~(1U << slot);
-        bpf_map_delete_elem(self->events_fd, &index);
+        bpf_map_delete_elem(self->programs.objects[MAP_EVENTS], &index);
     }
 }
 
@@ -425,7 +410,8 @@ static const struct bpf_counter_reading *counter_read(struct bpf_counter *base,
     struct counter *self = counter_of(base);
     unsigned rank = cpuset_count(&self->programs.possible);
 
-    if (!self->is_loaded || bpf_map_lookup_elem(self->totals_fd, &cgroup->id, self->readings) < 0)
+    if (!self->is_loaded ||
+        bpf_map_lookup_elem(self->programs.objects[MAP_TOTALS], &cgroup->id, self->readings) < 0)
         return NULL;
 
     /* The kernel packs the values of the possible CPUs, so spread them out by CPU number. */
@@ -450,6 +436,8 @@ static void counter_free(struct bpf_counter *base)
     free(self->last_created);
     counter_unload(self);
     close_fd(&base->fd);
+    saved_unlink(&base->saved);
+    free(self->programs.links);
     free(self->readings);
     free(self);
 }
@@ -485,19 +473,17 @@ int bpf_counter_new(struct bpf_counter **bpf_counter, const struct cpuset *possi
         return errmsg_no_memory(errmsg);
     *self = (struct counter){
         .base = {.ops = &counter_ops, .fd = epoll_create1(EPOLL_CLOEXEC), .is_cold = true},
-        .programs.possible = *possible_cpus,
         .lock = PTHREAD_MUTEX_INITIALIZER,
         .timer_fd = -1,
     };
     list_init(&self->created);
     list_init(&self->removed);
     list_init(&self->all_watched);
-    cpuset_each(cpu, possible_cpus)
-        self->programs.n_cpus = (unsigned)cpu + 1;
-    if (self->base.fd < 0)
-        error = errmsg_set(errmsg, -EMFILE, "cannot make the broker's descriptors: %m");
-    else if (!ARRAY_NEW(self->readings, self->programs.n_cpus))
+    if (programs_init(&self->programs, possible_cpus) < 0 ||
+        !ARRAY_NEW(self->readings, self->programs.n_cpus))
         error = errmsg_no_memory(errmsg);
+    else if (self->base.fd < 0)
+        error = errmsg_set(errmsg, -EMFILE, "cannot make the broker's descriptors: %m");
     if (error)
         counter_free(&self->base);
     else

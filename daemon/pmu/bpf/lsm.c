@@ -6,6 +6,7 @@
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
+#include "daemon/base/clock.h"
 #include "daemon/base/list.h"
 #include "daemon/pmu/bpf/bpf.h"
 #include "daemon/pmu/bpf/libbpf_log.h"
@@ -13,31 +14,19 @@
 #include "daemon/pmu/linux/perf.h"
 #include "daemon/pmu/linux/proc.h"
 
+#include <fcntl.h>
 #include <lsm.skel.h>
-
-/* A reference that a hold has on a key of the map `entries`. */
-struct hold_entry {
-    uint64_t lease;
-    struct entry entry;
-};
-
-struct bpf_lsm {
-    struct lsm base;
-    struct lsm_bpf *skeleton;
-    int entries, process_tags; /* descriptors of the maps */
-    uint64_t last_token;
-    struct hold_entry *held;
-    size_t n_held;
-};
+#include <sys/param.h>
 
 static int lsm_add_entry(struct bpf_lsm *self, const struct entry *entry)
 {
     uint64_t uses = 0;
-    const int error = bpf_map_lookup_elem(self->entries, entry, &uses);
+    const int error = bpf_map_lookup_elem(self->fds.entries, entry, &uses);
 
     uses++;
-    return error && error != -ENOENT ? error
-                                     : bpf_map_update_elem(self->entries, entry, &uses, BPF_ANY);
+    return error && error != -ENOENT
+               ? error
+               : bpf_map_update_elem(self->fds.entries, entry, &uses, BPF_ANY);
 }
 
 static void lsm_drop_entry(struct bpf_lsm *self, const struct entry *entry)
@@ -45,9 +34,9 @@ static void lsm_drop_entry(struct bpf_lsm *self, const struct entry *entry)
     uint64_t uses = 0;
 
     /* If the count cannot be lowered, delete the entry: refusing too much is the safer failure. */
-    if (bpf_map_lookup_elem(self->entries, entry, &uses) < 0 || --uses == 0 ||
-        bpf_map_update_elem(self->entries, entry, &uses, BPF_EXIST) < 0)
-        bpf_map_delete_elem(self->entries, entry);
+    if (bpf_map_lookup_elem(self->fds.entries, entry, &uses) < 0 || --uses == 0 ||
+        bpf_map_update_elem(self->fds.entries, entry, &uses, BPF_EXIST) < 0)
+        bpf_map_delete_elem(self->fds.entries, entry);
 }
 
 /* Gets the token of the process that `task` belongs to, and assigns one if it has none. */
@@ -66,13 +55,25 @@ static int lsm_token_of(struct bpf_lsm *self, pid_t task, uint64_t *token)
     /* If the task still exists, its pid was not reused before pidfd_open. */
     error = proc_read_status(dir, &status);
     if (!error)
-        error = bpf_map_lookup_elem(self->process_tags, &pidfd, &tag);
+        error = bpf_map_lookup_elem(self->fds.process_tags, &pidfd, &tag);
     if (error == -ENOENT || (!error && !tag.token)) {
         tag.token = ++self->last_token;
-        error = bpf_map_update_elem(self->process_tags, &pidfd, &tag, BPF_ANY);
+        error = bpf_map_update_elem(self->fds.process_tags, &pidfd, &tag, BPF_ANY);
     }
     *token = tag.token;
     return error == -ENOENT ? -ESRCH : error;
+}
+
+static struct entry reference_entry(const struct lsm_reference *reference)
+{
+    return (struct entry){reference->kind, reference->id};
+}
+
+static void lsm_drop_reference(struct bpf_lsm *self, const struct lsm_reference *reference)
+{
+    const struct entry entry = reference_entry(reference);
+
+    lsm_drop_entry(self, &entry);
 }
 
 static int hold_add(struct bpf_lsm *self, uint64_t lease, enum entry_kind kind, uint64_t id)
@@ -83,7 +84,7 @@ static int hold_add(struct bpf_lsm *self, uint64_t lease, enum entry_kind kind, 
         return -ENOMEM;
     const int error = lsm_add_entry(self, &entry);
     if (!error)
-        self->held[self->n_held++] = (struct hold_entry){lease, entry};
+        self->held[self->n_held++] = (struct lsm_reference){lease, kind, id};
     return error;
 }
 
@@ -115,7 +116,7 @@ static int lsm_allow(struct lsm *lsm, const struct lsm_exemption *exemption, str
     if (!error)
         return 0;
     while (self->n_held > n_before)
-        lsm_drop_entry(self, &self->held[--self->n_held].entry);
+        lsm_drop_reference(self, &self->held[--self->n_held]);
     if (error == -E2BIG)
         return errmsg_set(errmsg, -ENOSPC,
                           "the kernel's list of holds is full; try again when one has ended");
@@ -131,19 +132,27 @@ static void lsm_remove(struct lsm *lsm, uint64_t lease)
 
     for (size_t h = 0; h < self->n_held; h++) {
         if (self->held[h].lease == lease)
-            lsm_drop_entry(self, &self->held[h].entry);
+            lsm_drop_reference(self, &self->held[h]);
         else
             self->held[kept++] = self->held[h];
     }
     self->n_held = kept;
 }
 
-/* Destroying the skeleton detaches the programs first, and then frees the maps. */
+/* The links are closed first, so that the programs never run without their maps' entries. */
+static void lsm_close(struct bpf_lsm *self)
+{
+    close_fd(&self->fds.event_link);
+    close_fd(&self->fds.task_link);
+    close_fd(&self->fds.entries);
+    close_fd(&self->fds.process_tags);
+}
+
 static void lsm_free(struct lsm *lsm)
 {
     struct bpf_lsm *self = CONTAINER_OF(lsm, struct bpf_lsm, base);
 
-    lsm_bpf__destroy(self->skeleton);
+    lsm_close(self);
     free(self->held);
     free(self);
 }
@@ -153,7 +162,7 @@ static int lsm_set_role(struct bpf_lsm *self, enum role role, struct errmsg *err
     AUTO(close_fd) int pidfd = pidfd_of(getpid());
     const struct process_tag tag = {.role = role};
     const int error =
-        pidfd < 0 ? pidfd : bpf_map_update_elem(self->process_tags, &pidfd, &tag, BPF_ANY);
+        pidfd < 0 ? pidfd : bpf_map_update_elem(self->fds.process_tags, &pidfd, &tag, BPF_ANY);
 
     return error
                ? errmsg_set(errmsg, error, "the broker cannot make itself known to the kernel (%s)",
@@ -200,16 +209,23 @@ static int lsm_self_test(struct bpf_lsm *self, struct errmsg *errmsg)
     return 0;
 }
 
+static void skeleton_destroy(struct lsm_bpf **bpf)
+{
+    lsm_bpf__destroy(*bpf);
+}
+
 static int lsm_start(struct bpf_lsm *self, const uint32_t *types, size_t n, struct errmsg *errmsg)
 {
-    self->skeleton = lsm_bpf__open_opts(libbpf_log_start());
-    if (!self->skeleton)
+    AUTO(skeleton_destroy) struct lsm_bpf *bpf = lsm_bpf__open_opts(libbpf_log_start());
+
+    if (!bpf)
         return libbpf_log_open_error(errmsg);
-    int error = lsm_bpf__load(self->skeleton);
+
+    int error = lsm_bpf__load(bpf);
     if (error)
         return libbpf_log_load_error(error, errmsg);
-    self->entries = bpf_map__fd(self->skeleton->maps.entries);
-    self->process_tags = bpf_map__fd(self->skeleton->maps.process_tags);
+    self->fds.entries = fcntl(bpf_map__fd(bpf->maps.entries), F_DUPFD_CLOEXEC, 0);
+    self->fds.process_tags = fcntl(bpf_map__fd(bpf->maps.process_tags), F_DUPFD_CLOEXEC, 0);
     for (size_t t = 0; t < n && !error; t++)
         error = lsm_protect(&self->base, types[t], true);
     if (error)
@@ -218,32 +234,76 @@ static int lsm_start(struct bpf_lsm *self, const uint32_t *types, size_t n, stru
     error = lsm_set_role(self, ROLE_SELF_TEST, errmsg);
     if (error)
         return error;
-    error = lsm_bpf__attach(self->skeleton);
-    if (error)
+    self->fds.event_link =
+        bpf_raw_tracepoint_open(NULL, bpf_program__fd(bpf->progs.lsm_event_alloc));
+    self->fds.task_link = bpf_raw_tracepoint_open(NULL, bpf_program__fd(bpf->progs.lsm_task_alloc));
+    error = MIN(self->fds.event_link, self->fds.task_link);
+    if (error < 0)
         return errmsg_set(errmsg, -EOPNOTSUPP,
                           "the kernel does not attach BPF programs to LSM hooks (%s)",
                           strerror(-error));
     return lsm_self_test(self, errmsg);
 }
 
-int bpf_lsm_new(struct lsm **lsm, const uint32_t *types, size_t n, struct errmsg *errmsg)
+int bpf_lsm_load(struct lsm_descriptors *fds, const uint32_t *types, size_t n,
+                 struct errmsg *errmsg)
 {
-    static const struct lsm_ops ops = {lsm_protect, lsm_allow, lsm_remove, lsm_free};
-    struct bpf_lsm *self = calloc(1, sizeof(*self));
+    struct bpf_lsm self = {.fds = {-1, -1, -1, -1}};
+    const int error = lsm_start(&self, types, n, errmsg);
 
-    if (!self)
-        return errmsg_no_memory(errmsg);
-    self->base.ops = &ops;
-
-    const int error = lsm_start(self, types, n, errmsg);
     if (error) {
-        lsm_free(&self->base);
+        lsm_close(&self);
         return errmsg_set(errmsg, error,
                           "'ownership = enforce' cannot be had: %s; start the broker as root, on a "
                           "kernel with BTF and CONFIG_BPF_LSM (on arm64, Linux 6.4 or later) that "
                           "has 'bpf' in its lsm= list, or remove the setting",
                           errmsg->text);
     }
-    *lsm = &self->base;
+    *fds = self.fds;
     return 0;
+}
+
+int bpf_lsm_new(struct lsm **lsm, const struct lsm_descriptors *fds, struct errmsg *errmsg)
+{
+    static const struct lsm_ops ops = {lsm_protect, lsm_allow, lsm_remove, lsm_free};
+    struct bpf_lsm *self = malloc(sizeof *self);
+
+    if (!self)
+        return errmsg_no_memory(errmsg);
+    /* The clock is past every token that an earlier process can have assigned. */
+    *self = (struct bpf_lsm){{&ops}, *fds, .last_token = clock_read(CLOCK_MONOTONIC)};
+    *lsm = &self->base;
+    return lsm_set_role(self, ROLE_BROKER, errmsg);
+}
+
+static int compare_entries(const void *a, const void *b)
+{
+    return memcmp(a, b, sizeof(struct entry));
+}
+
+/* Each entry is written in place, so that no hold is without its exemption for a moment. */
+void bpf_lsm_resume(struct lsm *lsm)
+{
+    const struct bpf_lsm *self = CONTAINER_OF(lsm, struct bpf_lsm, base);
+    AUTO(free_memory) struct entry *held = NULL;
+    struct entry entry, next;
+
+    if (!ARRAY_NEW(held, self->n_held))
+        return;
+    for (size_t h = 0; h < self->n_held; h++)
+        held[h] = reference_entry(&self->held[h]);
+    qsort(held, self->n_held, sizeof *held, compare_entries);
+    for (uint64_t h = 0, uses = 1; h < self->n_held; h++, uses++) {
+        if (h + 1 < self->n_held && compare_entries(&held[h], &held[h + 1]) == 0)
+            continue;
+        bpf_map_update_elem(self->fds.entries, &held[h], &uses, BPF_ANY);
+        uses = 0;
+    }
+    for (int end = bpf_map_get_next_key(self->fds.entries, NULL, &next); !end;) {
+        entry = next;
+        end = bpf_map_get_next_key(self->fds.entries, &entry, &next);
+        if (entry.kind != ENTRY_PMU &&
+            !bsearch(&entry, held, self->n_held, sizeof *held, compare_entries))
+            bpf_map_delete_elem(self->fds.entries, &entry);
+    }
 }

@@ -13,7 +13,7 @@ static void notice_init(struct notice *notice, struct cgroup_change change)
     notice->change = change;
 }
 
-static void tree_post(struct tree *tree, struct notice *notice)
+void tree_post(struct tree *tree, struct notice *notice)
 {
     if (list_is_empty(&notice->link))
         list_append(&tree->watcher->notices, &notice->link);
@@ -375,6 +375,32 @@ int tree_init(struct tree *tree, struct cgroup_watcher *watcher, const struct cg
     tree_read_marked(tree);
     tree->is_initialized = true;
     return tree->base ? 0 : -ENOENT;
+}
+
+struct node *tree_find_again(struct tree *tree, const struct cgroup *known)
+{
+    const bool is_base = strcmp(known->name, "/") == 0;
+    struct cgroup_path path;
+
+    snprintf(path.text, sizeof path.text, "%s", tree->cgroup_set.path);
+    if (!is_base && !cgroup_path_join(&path, path.text, known->name))
+        return NULL;
+
+    struct node *node = tree_find(tree, path.text);
+    if (node && node->cgroup.id == known->id) {
+        node->is_member = true;
+        list_remove(&node->notice.link);
+        return node;
+    }
+    node = node_new(tree, NULL, path.text, known, &(struct pattern_match){0});
+    if (!node)
+        return NULL;
+    node->is_member = true;
+    node_remove_leaf(node);
+    /* The removal must come before that of the base, and before a new cgroup of the same name. */
+    list_remove(&node->notice.link);
+    list_append(tree->watcher->notices.next, &node->notice.link);
+    return node;
 }
 
 void tree_clear(struct tree *tree)

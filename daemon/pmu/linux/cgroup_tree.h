@@ -80,6 +80,12 @@ void tree_rescan(struct tree *tree);
 void tree_read_marked(struct tree *tree);
 
 struct node *tree_find(struct tree *tree, const char *path);
+
+/* Makes a cgroup a member without a CGROUP_ADDED. If it has gone, a CGROUP_REMOVED is queued. */
+struct node *tree_find_again(struct tree *tree, const struct cgroup *known);
+
+/* Queues a notice, unless it is queued already. */
+void tree_post(struct tree *tree, struct notice *notice);
 int node_open(const struct node *node);
 
 /* Returns whether no task has ever run in the cgroup. */

@@ -192,6 +192,41 @@ static int cgroups_open(struct cgroups *cgroups, const struct cgroup_set_spec *s
     return error;
 }
 
+int linux_cgroups_reopen(struct cgroups *cgroups, const struct cgroup_set_spec *spec,
+                         const char *path, uint64_t id, struct cgroup_set **cgroup_set)
+{
+    struct linux_cgroups *self = self_of(cgroups);
+    struct tree *tree = calloc(1, sizeof *tree);
+    struct errmsg errmsg;
+
+    if (!tree)
+        return -ENOMEM;
+    list_append(&self->trees, &tree->link);
+    *cgroup_set = &tree->cgroup_set;
+
+    int error = pattern_parse(&tree->pattern, spec->pattern, &errmsg);
+    if (!error)
+        error = hierarchy_find(&self->watcher.hierarchy, &errmsg);
+    if (error)
+        return error;
+    error = tree_init(tree, &self->watcher, spec, path, id);
+    if (error == -ENOENT)
+        tree_post(tree, &tree->removed);
+    return error == -ENOENT ? 0 : error;
+}
+
+struct cgroup *linux_cgroups_find_again(struct cgroup_set *cgroup_set, const struct cgroup *known)
+{
+    struct node *node = tree_find_again(CONTAINER_OF(cgroup_set, struct tree, cgroup_set), known);
+
+    return node ? &node->cgroup : NULL;
+}
+
+int linux_cgroups_inotify(struct cgroups *cgroups)
+{
+    return self_of(cgroups)->watcher.watches.inotify;
+}
+
 static size_t cgroups_list(UNUSED struct cgroups *cgroups, struct cgroup_set *cgroup_set,
                            struct cgroup *const **list)
 {

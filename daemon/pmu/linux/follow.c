@@ -3,7 +3,6 @@
 
 #include <sys/epoll.h>
 #include <sys/ioctl.h>
-#include <sys/mman.h>
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
@@ -32,14 +31,10 @@ static int target_add_exit_event(const struct linux_tasks *tasks, struct linux_t
         return fd == -ESRCH ? 0 : fd;
     self->exit_events[self->n_exit_events++] = fd;
     self->n_live_exit_events++;
-    if (self->exit_event_page)
+    if (self->exit_ring.page)
         return ioctl(fd, PERF_EVENT_IOC_SET_OUTPUT, self->exit_events[0]) < 0 ? -errno : 0;
 
-    void *page = mmap(NULL, (size_t)sysconf(_SC_PAGESIZE), PROT_READ, MAP_SHARED, fd, 0);
-    if (page == MAP_FAILED)
-        return -errno;
-    self->exit_event_page = page;
-    return 0;
+    return ring_map(&self->exit_ring, fd, 0);
 }
 
 bool target_has_execed(const struct linux_target *self)
@@ -99,7 +94,7 @@ static int tasks_watch_cpus(struct linux_tasks *tasks, const struct cpuset *onli
 {
     if (tasks->tracker_is_forbidden || !cpuset_equal(online, tasks->cpus))
         return 0;
-    const int error = tracker_new(&tasks->tracker, online, true, tasks->tasks.fd);
+    const int error = tracker_new(&tasks->tracker, online, true, &tasks->tasks);
 
     tasks->tracker_cpus = *online;
     tasks->tasks.cpus_onlined = false;
@@ -118,7 +113,7 @@ int target_follow(struct tasks *tasks, struct target *target, struct errmsg *err
     if (!error && !all->tracker)
         error = tasks_watch_cpus(all, &online);
     if (!error && !all->tracker)
-        error = tracker_new(&self->own_tracker, &online, false, tasks->fd);
+        error = tracker_new(&self->own_tracker, &online, false, tasks);
     /*
      * A simulated broker may have no right to perf_event at all, so these errors are ignored. A
      * real broker will get them again when it opens the lease's events.
@@ -127,10 +122,12 @@ int target_follow(struct tasks *tasks, struct target *target, struct errmsg *err
         return 0;
     if (self->own_tracker)
         list_append(&all->self_tracked, &self->own_link);
-    if (!error)
-        error = family_join(&self->family, all->tracker ? all->tracker : self->own_tracker,
-                            target->inherit);
-    return follow_explain_error(error, errmsg);
+    if (error)
+        return follow_explain_error(error, errmsg);
+
+    struct task_tracker *tracker = all->tracker ? all->tracker : self->own_tracker;
+    tracker_drain(tracker); /* keeps earlier children out of the family */
+    return follow_explain_error(family_join(&self->family, tracker, target->inherit), errmsg);
 }
 
 void target_unfollow(struct tasks *tasks, struct target *target)
@@ -138,8 +135,7 @@ void target_unfollow(struct tasks *tasks, struct target *target)
     struct linux_tasks *all = linux_tasks_of(tasks);
     struct linux_target *self = linux_target_of(target);
 
-    if (self->exit_event_page)
-        munmap(TAKE(self->exit_event_page), (size_t)sysconf(_SC_PAGESIZE));
+    ring_unmap(&self->exit_ring);
     while (self->n_exit_events)
         close(self->exit_events[--self->n_exit_events]);
     free(TAKE(self->exit_events));

@@ -255,6 +255,11 @@ static int linux_current_cpu(UNUSED struct pmu *pmu)
     return sched_getcpu();
 }
 
+int linux_pmu_uevents(struct pmu *pmu)
+{
+    return linux_of(pmu)->uevent_fd;
+}
+
 void linux_pmu_use_rotation_files(struct pmu *pmu, const struct rotation_files *files)
 {
     linux_of(pmu)->rotation_files = files;

@@ -20,7 +20,7 @@ struct ring {
     uint64_t tail, head; /* the next record, and the end of those that ring_begin() found */
 };
 
-/* `size` is a power of two, and at least a page. Returns -EPERM at the limit on locked memory. */
+/* `size` is 0, or a power of two of pages. Returns -EPERM at the limit on locked memory. */
 int ring_map(struct ring *ring, int fd, size_t size);
 
 /* Accepts a zeroed ring. */

@@ -122,6 +122,7 @@ static int cpu_ring_open(struct cpu_ring *cpu_ring, struct linux_sampler *self, 
 {
     struct perf_event_attr attr = perf_attr(&encoding_dummy, PMU_DISABLED);
     struct epoll_event readable = {.events = EPOLLIN};
+    const pid_t owner = self->sampler.samplers->ring_owner;
 
     size = MAX(size, MAX(RING_MIN, (size_t)sysconf(_SC_PAGESIZE)));
     cpu_ring->watermark = !self->spec.wakes_early ? size / 4
@@ -130,11 +131,11 @@ static int cpu_ring_open(struct cpu_ring *cpu_ring, struct linux_sampler *self, 
     attr.watermark = 1;
     attr.wakeup_watermark = (uint32_t)cpu_ring->watermark;
     attr.read_format = self->counts_losses ? FORMAT_LOST : 0;
-    cpu_ring->fd = perf_open(&attr, 0, cpu_ring->cpu, -1);
+    cpu_ring->fd = perf_open(&attr, owner, cpu_ring->cpu, -1);
     if (cpu_ring->fd == -EINVAL && self->counts_losses) {
         self->counts_losses = false;
         attr.read_format = 0;
-        cpu_ring->fd = perf_open(&attr, 0, cpu_ring->cpu, -1);
+        cpu_ring->fd = perf_open(&attr, owner, cpu_ring->cpu, -1);
     }
     if (cpu_ring->fd < 0)
         return cpu_ring->fd == -EPERM ? -EACCES : cpu_ring->fd;
@@ -205,11 +206,28 @@ static int sampler_explain(int error, struct errmsg *errmsg)
                       strerror(-error));
 }
 
+struct sampler *linux_sampler_new(struct samplers *samplers, const struct sampler_spec *spec)
+{
+    const size_t n = 2 * (size_t)cpuset_count(&spec->cpus);
+    struct linux_sampler *self = malloc(sizeof *self);
+
+    if (!self)
+        return NULL;
+    *self = (struct linux_sampler){.sampler.samplers = samplers, .spec = *spec};
+    self->counts_losses = true;
+    list_init(&self->closed);
+    list_init(&self->ready_link);
+    list_append(&linux_samplers_of(samplers)->all, &self->link);
+    if (ARRAY_NEW(self->rings, n) && ARRAY_NEW(self->heap, n))
+        return &self->sampler;
+    sampler_close(&self->sampler);
+    return NULL;
+}
+
 static int sampler_open(struct samplers *samplers, const struct sampler_spec *spec,
                         struct sampler **sampler, struct errmsg *errmsg)
 {
     const unsigned long limit = kernel_max_frequency();
-    const size_t n = 2 * (size_t)cpuset_count(&spec->cpus);
 
     if (spec->frequency > limit)
         return errmsg_set(
@@ -217,18 +235,12 @@ static int sampler_open(struct samplers *samplers, const struct sampler_spec *sp
             "the kernel takes at most %lu samples a second, not %u; sample less often, "
             "or raise kernel.perf_event_max_sample_rate",
             limit, spec->frequency);
-    struct linux_sampler *self = malloc(sizeof *self);
-    if (!self)
+    struct sampler *made = linux_sampler_new(samplers, spec);
+    if (!made)
         return errmsg_no_memory(errmsg);
-    *self = (struct linux_sampler){.sampler.samplers = samplers, .spec = *spec};
-    self->counts_losses = true;
-    list_init(&self->closed);
-    list_init(&self->ready_link);
-    list_append(&linux_samplers_of(samplers)->all, &self->link);
 
-    int error = ARRAY_NEW(self->rings, n) && ARRAY_NEW(self->heap, n)
-                    ? sampler_open_rings(self, spec->ring_size)
-                    : -ENOMEM;
+    struct linux_sampler *self = linux_sampler_of(made);
+    int error = sampler_open_rings(self, spec->ring_size);
     for (size_t size = spec->ring_size / 2; error == -EPERM && size >= RING_MIN; size /= 2)
         error = sampler_open_rings(self, size);
     if (error) {

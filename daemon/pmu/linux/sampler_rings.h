@@ -5,8 +5,8 @@
  *
  * Each CPU has one ring for samples and one for sideband. So a flood of samples cannot displace the
  * records that say whose they are, and sideband can wake the broker at once while samples do not. A
- * ring belongs to a disabled dummy event on the broker's own thread. That event needs no privilege,
- * and outlasts the target, hotplug, and the events that write to the ring.
+ * ring belongs to a disabled dummy event on the keeper or the broker. That event needs no
+ * privilege, and outlasts the target, hotplug, and the events that write to the ring.
  */
 #pragma once
 

@@ -4,6 +4,7 @@
 
 #include "daemon/base/list.h"
 #include "daemon/base/table.h"
+#include "daemon/pmu/linux/ring.h"
 #include "daemon/pmu/linux/task_tracker.h"
 #include "daemon/pmu/tasks.h"
 
@@ -43,7 +44,7 @@ struct linux_target {
     struct exit_watch pidfd_watch, events_watch;
     int *exit_events;
     size_t n_exit_events, n_live_exit_events;
-    void *exit_event_page;
+    struct ring exit_ring;
     bool process_exited, thread_exited;
     struct list gone_link;
 

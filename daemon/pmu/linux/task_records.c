@@ -18,13 +18,14 @@ enum {
     RINGS_WANTED = 16 << 20, /* bytes on all CPUs together */
 };
 
-/* The event on task 0, the broker itself, only owns a ring and writes no records. */
-static int event_open(pid_t task, int cpu, uint32_t watermark)
+/* An event that is not a `writer` only owns a ring. */
+static int event_open(pid_t task, int cpu, uint32_t watermark, bool is_writer)
 {
-    struct perf_event_attr attr = perf_attr(&encoding_dummy, task > 0 ? PMU_INHERIT : 0);
+    const bool follows_task = is_writer && task > 0;
+    struct perf_event_attr attr = perf_attr(&encoding_dummy, follows_task ? PMU_INHERIT : 0);
 
-    attr.task = attr.comm = attr.comm_exec = task != 0;
-    attr.mmap = task > 0;
+    attr.task = attr.comm = attr.comm_exec = is_writer;
+    attr.mmap = follows_task;
     attr.sample_id_all = 1;
     attr.sample_type = PERF_SAMPLE_TIME;
     attr.watermark = 1;
@@ -38,9 +39,10 @@ static int event_open(pid_t task, int cpu, uint32_t watermark)
  * The ring gets an event of its own. A tracked task's event would poll as hung up once that task
  * had exited.
  */
-static int task_records_add_ring(struct task_records *self, int cpu, size_t size, int epoll_fd)
+static int task_records_add_ring(struct task_records *self, int cpu, size_t size)
 {
-    const int fd = event_open(self->whole_cpus ? -1 : 0, cpu, (uint32_t)size / 8);
+    const int fd = event_open(self->whole_cpus ? -1 : self->tasks->ring_owner, cpu,
+                              (uint32_t)size / 8, self->whole_cpus);
 
     if (fd < 0)
         return fd == -ENODEV ? 0 : fd;
@@ -49,24 +51,25 @@ static int task_records_add_ring(struct task_records *self, int cpu, size_t size
     const int error = ring_map(&ring->ring, fd, size);
     if (error)
         return error;
-    return epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN}) < 0
+    return epoll_ctl(self->tasks->fd, EPOLL_CTL_ADD, fd, &(struct epoll_event){.events = EPOLLIN}) <
+                   0
                ? -errno
                : 0;
 }
 
 int task_records_open(struct task_records *self, const struct cpuset *cpus, bool whole_cpus,
-                      int epoll_fd)
+                      const struct tasks *tasks)
 {
     size_t size = whole_cpus ? RING_MAX : RING_MIN;
 
     while (size > RING_MIN && size * cpuset_count(cpus) > RINGS_WANTED)
         size /= 2;
-    *self = (struct task_records){.whole_cpus = whole_cpus};
+    *self = (struct task_records){.tasks = tasks, .whole_cpus = whole_cpus};
 
     int error = ARRAY_NEW(self->rings, cpuset_count(cpus)) ? 0 : -ENOMEM;
     cpuset_each(cpu, cpus)
         if (!error)
-            error = task_records_add_ring(self, cpu, MAX(size, (size_t)getpagesize()), epoll_fd);
+            error = task_records_add_ring(self, cpu, MAX(size, (size_t)getpagesize()));
     if (error)
         task_records_close(self);
     return error;
@@ -74,6 +77,8 @@ int task_records_open(struct task_records *self, const struct cpuset *cpus, bool
 
 void task_records_close(struct task_records *self)
 {
+    if (self->n_rings)
+        saver_mark(self->tasks->saver, MARK_CLOSED, (uint64_t)self->rings->fd);
     while (self->n_fds)
         close(self->fds[--self->n_fds]);
     while (self->n_rings) {
@@ -89,7 +94,7 @@ int task_records_add(struct task_records *self, pid_t task)
     for (size_t r = 0; !self->whole_cpus && r < self->n_rings; r++) {
         if (!ARRAY_GROW(self->fds, self->n_fds))
             return -ENOMEM;
-        const int fd = event_open(task, self->rings[r].cpu, 1);
+        const int fd = event_open(task, self->rings[r].cpu, 1, true);
         if (fd < 0)
             return fd == -ESRCH ? 0 : fd;
         self->fds[self->n_fds++] = fd;
@@ -97,6 +102,15 @@ int task_records_add(struct task_records *self, pid_t task)
             return -errno;
     }
     return 0;
+}
+
+uint64_t task_records_position(const struct task_records *self)
+{
+    uint64_t sum = 0;
+
+    for (size_t r = 0; r < self->n_rings; r++)
+        sum += self->rings[r].ring.tail;
+    return sum;
 }
 
 bool task_records_are_due(const struct task_records *self)

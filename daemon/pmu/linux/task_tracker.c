@@ -18,39 +18,6 @@ enum {
     SWEEP_MIN = 256,
 };
 
-/* Tasks point to a family through this struct, so a family can end without visiting its tasks. */
-struct family_ref {
-    struct family *family;
-    size_t references;
-};
-
-struct tracked_task {
-    struct table_entry by_task;
-    struct table_entry by_process; /* unused for a thread-group leader */
-    struct list link;              /* in `living` or `exited` */
-    pid_t process;
-    unsigned exits; /* exit records so far; only a leader outlives its first */
-    uint64_t exited_at;
-    bool in_exec; /* the task has begun an exec, and has mapped nothing since */
-    bool checked_proc, seems_gone;
-    struct membership {
-        struct family_ref *ref;
-        bool detached;
-    } * families;
-    size_t n_families;
-};
-
-struct task_tracker {
-    struct task_records records;
-    int epoll_fd;
-    struct table by_task, by_process;
-    struct list living, exited;
-    size_t n_exited, sweep_at;
-    size_t n_families;
-    uint64_t losses;       /* how often records were missed */
-    uint64_t setuid_execs; /* setuid execs by any task since the first loss */
-};
-
 static pid_t tracked_id(const struct tracked_task *tracked)
 {
     return (pid_t)tracked->by_task.key;
@@ -66,14 +33,39 @@ static struct tracked_task *tracker_find_non_leader(struct task_tracker *tracker
     return TABLE_FIND(&tracker->by_process, process, struct tracked_task, by_process);
 }
 
-static struct tracked_task *tracked_new(struct task_tracker *tracker, pid_t process, pid_t task)
+static void tracked_note_change(struct tracked_task *tracked)
+{
+    saver_note_change(tracked->tracker->records.tasks->saver, &tracked->saved, SAVED_TASK);
+}
+
+static void tracker_note_change(struct task_tracker *tracker)
+{
+    saver_note_change(tracker->records.tasks->saver, &tracker->saved, SAVED_TRACKER);
+}
+
+static void family_note_change(struct family *family)
+{
+    saver_note_change(family->tracker->records.tasks->saver, &family->saved, SAVED_FAMILY);
+}
+
+/* Notes that a member whose events a setuid exec detached has left the family. */
+static void family_lose_detached(struct family *family)
+{
+    family->n_detached--;
+    family->detached = true;
+    family_note_change(family);
+}
+
+struct tracked_task *tracked_new(struct task_tracker *tracker, pid_t process, pid_t task)
 {
     struct tracked_task *tracked = calloc(1, sizeof *tracked);
 
     tracker->losses += !tracked;
     if (!tracked)
         return NULL;
+    tracked->tracker = tracker;
     tracked->process = process;
+    tracked_note_change(tracked);
     list_append(&tracker->living, &tracked->link);
     table_add(&tracker->by_task, &tracked->by_task, (uint64_t)task);
     if (task != process)
@@ -81,10 +73,11 @@ static struct tracked_task *tracked_new(struct task_tracker *tracker, pid_t proc
     return tracked;
 }
 
-static bool tracked_join(struct tracked_task *tracked, struct membership membership)
+bool tracked_join(struct tracked_task *tracked, struct family_member membership)
 {
     if (!ARRAY_GROW(tracked->families, tracked->n_families))
         return false;
+    tracked_note_change(tracked);
     tracked->families[tracked->n_families++] = membership;
     membership.ref->references++;
     membership.ref->family->n_detached += membership.detached;
@@ -103,17 +96,16 @@ static void tracked_leave(struct tracked_task *tracked, const struct family *fro
     size_t kept = 0;
 
     for (size_t f = 0; f < tracked->n_families; f++) {
-        const struct membership membership = tracked->families[f];
+        const struct family_member membership = tracked->families[f];
         struct family *family = membership.ref->family;
 
         if (family && from && family != from) {
             tracked->families[kept++] = membership;
             continue;
         }
-        if (family && membership.detached) {
-            family->n_detached--;
-            family->detached = true;
-        }
+        if (family && membership.detached)
+            family_lose_detached(family);
+        tracked_note_change(tracked);
         family_ref_release(membership.ref);
     }
     tracked->n_families = kept;
@@ -129,6 +121,7 @@ static void tracked_free(struct task_tracker *tracker, struct tracked_task *trac
     if (tracked_id(tracked) != tracked->process)
         table_remove(&tracker->by_process, &tracked->by_process);
     list_remove(&tracked->link);
+    saver_forget(tracker->records.tasks->saver, &tracked->saved);
     free(tracked->families);
     free(tracked);
 }
@@ -139,10 +132,12 @@ static void tracked_mark_alive(struct task_tracker *tracker, struct tracked_task
     tracker->n_exited -= tracked->exits > 0;
     tracker->setuid_execs += detached && tracker->losses;
     tracked->exits = 0;
+    tracked_note_change(tracked);
+    tracker_note_change(tracker);
     list_remove(&tracked->link);
     list_append(&tracker->living, &tracked->link);
     for (size_t f = 0; detached && f < tracked->n_families; f++) {
-        struct membership *membership = &tracked->families[f];
+        struct family_member *membership = &tracked->families[f];
 
         if (membership->ref->family)
             membership->ref->family->n_detached += !membership->detached;
@@ -194,11 +189,11 @@ static void tracker_note_exit(struct task_tracker *tracker, const struct task_re
 
         if (family && tracked->families[f].detached) {
             tracked->families[f].detached = false;
-            family->n_detached--;
-            family->detached = true;
+            family_lose_detached(family);
         }
     }
     tracker->n_exited += tracked->exits++ == 0;
+    tracked_note_change(tracked);
     tracked->exited_at = exit->time;
     tracked->checked_proc = tracked->seems_gone = false;
     list_remove(&tracked->link);
@@ -243,8 +238,10 @@ static void tracker_note_comm_or_mmap(struct task_tracker *tracker,
         tracker_note_exec(tracker, record->process);
 
     struct tracked_task *tracked = tracker_find(tracker, record->task);
-    if (tracked)
-        tracked->in_exec = record->type == PERF_RECORD_COMM;
+    if (!tracked)
+        return;
+    tracked->in_exec = record->type == PERF_RECORD_COMM;
+    tracked_note_change(tracked);
 }
 
 /*
@@ -267,9 +264,12 @@ static void tracker_sweep(struct task_tracker *tracker)
 static void tracker_read_records(struct task_tracker *tracker)
 {
     AUTO(free_memory) struct task_record *records = NULL;
+    const uint64_t position = task_records_position(&tracker->records);
     size_t n;
 
     tracker->losses += !task_records_read(&tracker->records, &records, &n);
+    if (task_records_position(&tracker->records) != position)
+        tracker_note_change(tracker);
     for (const struct task_record *record = records; n && record < records + n; record++) {
         if (record->type == PERF_RECORD_FORK)
             tracker_note_fork(tracker, record);
@@ -303,15 +303,14 @@ void tracker_drain_if_due(struct task_tracker *tracker)
 }
 
 int tracker_new(struct task_tracker **tracker, const struct cpuset *cpus, bool whole_cpus,
-                int epoll_fd)
+                const struct tasks *tasks)
 {
     AUTO(free_memory) struct task_tracker *made = calloc(1, sizeof *made);
-    const int error =
-        made ? task_records_open(&made->records, cpus, whole_cpus, epoll_fd) : -ENOMEM;
+    const int error = made ? task_records_open(&made->records, cpus, whole_cpus, tasks) : -ENOMEM;
 
     if (error)
         return error;
-    made->epoll_fd = epoll_fd;
+    tracker_note_change(made);
     list_init(&made->living);
     list_init(&made->exited);
     *tracker = TAKE(made);
@@ -321,13 +320,15 @@ int tracker_new(struct task_tracker **tracker, const struct cpuset *cpus, bool w
 void tracker_note_loss(struct task_tracker *tracker)
 {
     tracker->losses++;
+    tracker_note_change(tracker);
 }
 
 void tracker_set_cpus(struct task_tracker *tracker, const struct cpuset *cpus)
 {
     struct task_records fresh;
 
-    if (task_records_open(&fresh, cpus, true, tracker->epoll_fd) < 0) {
+    tracker_note_change(tracker);
+    if (task_records_open(&fresh, cpus, true, tracker->records.tasks) < 0) {
         tracker->losses++;
         return;
     }
@@ -350,6 +351,7 @@ void tracker_free(struct task_tracker *tracker)
     list_each_safe(tracked, &tracker->exited, struct tracked_task, link)
         tracked_free(tracker, tracked);
     task_records_close(&tracker->records);
+    saver_forget(tracker->records.tasks->saver, &tracker->saved);
     free(tracker);
 }
 
@@ -373,7 +375,6 @@ int family_join(struct family *family, struct task_tracker *tracker, bool inheri
 
     if (!ref)
         return -ENOMEM;
-    tracker_drain(tracker); /* keeps earlier children out of the family */
     *ref = (struct family_ref){family, 1};
     *family = (struct family){.tracker = tracker,
                               .ref = ref,
@@ -382,6 +383,7 @@ int family_join(struct family *family, struct task_tracker *tracker, bool inheri
                               .losses_seen = tracker->losses,
                               .setuid_execs_seen = tracker->setuid_execs};
     tracker->n_families++;
+    family_note_change(family);
     return 0;
 }
 
@@ -389,6 +391,7 @@ void family_leave(struct family *family)
 {
     if (!family->tracker)
         return;
+    saver_forget(family->tracker->records.tasks->saver, &family->saved);
     family->ref->family = NULL;
     family_ref_release(family->ref);
     TAKE(family->tracker)->n_families--;
@@ -402,8 +405,10 @@ int family_add(struct family *family, pid_t process, pid_t task)
     if (!tracked && !(tracked = tracked_new(tracker, process, task)))
         return -ENOMEM;
     tracked_leave(tracked, family);
-    if (!tracked_join(tracked, (struct membership){.ref = family->ref}))
+    if (!tracked_join(tracked, (struct family_member){.ref = family->ref}))
         return -ENOMEM;
+    if (!tracker->records.whole_cpus)
+        tracker_note_change(tracker);
     return task_records_add(&tracker->records, task);
 }
 
@@ -442,6 +447,8 @@ uint32_t family_take_gaps(struct family *family)
 
     const bool detached = family->detached || family->n_detached;
 
+    if (detached || is_untracked)
+        family_note_change(family);
     family->detached = false;
     family->losses_seen = tracker->losses;
     family->setuid_execs_seen = tracker->setuid_execs;

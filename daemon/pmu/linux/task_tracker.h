@@ -13,16 +13,53 @@
  */
 #pragma once
 
+#include "daemon/base/table.h"
 #include "daemon/pmu/linux/proc.h"
+#include "daemon/pmu/linux/task_records.h"
 #include "proto/cpuset.h"
 
-struct task_tracker;
-struct family_ref;
+struct family;
+
+/* Tasks point to a family through this struct, so a family can end without visiting its tasks. */
+struct family_ref {
+    struct family *family;
+    size_t references;
+};
+
+struct tracked_task {
+    struct table_entry by_task;
+    struct table_entry by_process; /* unused for a thread-group leader */
+    struct list link;              /* in `living` or `exited` */
+    struct task_tracker *tracker;
+    struct saved saved;
+    pid_t process;
+    unsigned exits; /* exit records so far; only a leader outlives its first */
+    uint64_t exited_at;
+    bool in_exec; /* the task has begun an exec, and has mapped nothing since */
+    bool checked_proc, seems_gone;
+    struct family_member {
+        struct family_ref *ref;
+        bool detached;
+    } * families;
+    size_t n_families;
+};
+
+struct task_tracker {
+    struct task_records records;
+    struct saved saved;
+    struct table by_task, by_process;
+    struct list living, exited;
+    size_t n_exited, sweep_at;
+    size_t n_families;
+    uint64_t losses;       /* how often records were missed */
+    uint64_t setuid_execs; /* setuid execs by any task since the first loss */
+};
 
 /* The tasks that descend from one target. */
 struct family {
     struct task_tracker *tracker; /* NULL until family_join() */
     struct family_ref *ref;
+    struct saved saved;
     bool inherit;
     /* If not NULL, this is called for each fork of a member. */
     void (*on_fork)(struct family *family, pid_t parent, pid_t child, uint64_t time);
@@ -33,9 +70,9 @@ struct family {
     bool detached;     /* a detached member has left since family_take_gaps() */
 };
 
-/* `epoll_fd` becomes readable when tracker_drain_if_due() should be called. */
+/* `tasks->fd` becomes readable when tracker_drain_if_due() should be called. */
 int tracker_new(struct task_tracker **tracker, const struct cpuset *cpus, bool whole_cpus,
-                int epoll_fd);
+                const struct tasks *tasks);
 
 /* Every family must have left the tracker. Accepts NULL. */
 void tracker_free(struct task_tracker *tracker);
@@ -75,3 +112,7 @@ uint32_t family_take_gaps(struct family *family);
 
 /* Adds to `list` the living members that still have the events. */
 int family_list(const struct family *family, struct pid_list *list);
+
+/* These add a living task, and put it in a family. They fail only when out of memory. */
+struct tracked_task *tracked_new(struct task_tracker *tracker, pid_t process, pid_t task);
+bool tracked_join(struct tracked_task *tracked, struct family_member membership);

@@ -110,18 +110,24 @@ static int target_find_thread(struct linux_target *self)
     return error ? error : -ESRCH;
 }
 
+static void target_add_to_nesting(struct linux_tasks *tasks, struct linux_target *self)
+{
+    struct list *later = &tasks->nesting;
+
+    while (later->previous != &tasks->nesting &&
+           CONTAINER_OF(later->previous, struct linux_target, nesting_link)->target.opened >
+               self->target.opened)
+        later = later->previous;
+    list_append(later, &self->nesting_link);
+}
+
 /* Only tasks born after a lease inherit its events, so stop at an ancestor older than all
  * leases. */
 static int target_find_ancestors(struct linux_tasks *tasks, struct linux_target *self)
 {
     struct target *target = &self->target;
-    struct list *later = &tasks->nesting;
 
-    while (later->previous != &tasks->nesting &&
-           CONTAINER_OF(later->previous, struct linux_target, nesting_link)->target.opened >
-               target->opened)
-        later = later->previous;
-    list_append(later, &self->nesting_link);
+    target_add_to_nesting(tasks, self);
 
     const uint64_t oldest =
         CONTAINER_OF(tasks->nesting.next, struct linux_target, nesting_link)->target.opened;
@@ -351,14 +357,12 @@ static void target_close(struct tasks *tasks, struct target *target)
     free(self);
 }
 
-static int target_open(struct tasks *tasks, const struct target_spec *spec, struct target **target,
-                       struct errmsg *errmsg)
+struct linux_target *linux_target_new(const struct target_spec *spec)
 {
-    struct linux_tasks *all = linux_tasks_of(tasks);
     struct linux_target *self = malloc(sizeof *self);
 
     if (!self)
-        return errmsg_no_memory(errmsg);
+        return NULL;
     *self = (struct linux_target){
         .target = {.inherit = spec->inherit, .opened = clock_read(CLOCK_BOOTTIME)},
         .spec = *spec,
@@ -368,6 +372,29 @@ static int target_open(struct tasks *tasks, const struct target_spec *spec, stru
     list_init(&self->gone_link);
     list_init(&self->own_link);
     list_init(&self->nesting_link);
+    return self;
+}
+
+int linux_target_resume(struct linux_tasks *tasks, struct linux_target *self)
+{
+    /* If the owner has exited, its leases end before anything needs the directory. */
+    const int error = self->spec.is_owner ? target_get_proc_dir(tasks, self) : 0;
+
+    if (error && error != -ESRCH)
+        return error;
+    if (self->target.n_ancestors)
+        target_add_to_nesting(tasks, self);
+    return self->spec.watch_end ? target_poll_pidfd(tasks, self) : 0;
+}
+
+static int target_open(struct tasks *tasks, const struct target_spec *spec, struct target **target,
+                       struct errmsg *errmsg)
+{
+    struct linux_tasks *all = linux_tasks_of(tasks);
+    struct linux_target *self = linux_target_new(spec);
+
+    if (!self)
+        return errmsg_no_memory(errmsg);
 
     int error = spec->is_owner ? target_get_proc_dir(all, self) : target_find_process(self);
     if (!error && spec->task)

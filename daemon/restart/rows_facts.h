@@ -1,0 +1,7 @@
+/* SPDX-License-Identifier: MIT */
+/* The facts that a lease keeps after it has ended: its rows, its cgroups' rows and its records. */
+#pragma once
+
+#include "daemon/restart/recovery.h"
+
+void lease_results_facts(struct facts *facts, struct lease *lease);
