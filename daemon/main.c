@@ -132,7 +132,6 @@ static int daemon_catch_signals(struct daemon *daemon, struct errmsg *errmsg)
 {
     static const int numbers[COUNT_OF(daemon->signals)] = {SIGTERM, SIGINT, SIGHUP};
 
-    signal(SIGPIPE, SIG_IGN);
     for (size_t s = 0; s < COUNT_OF(numbers); s++) {
         /* A private broker ignores the signal, because it must deliver its client's last counts. */
         if (daemon->server->context.is_private) {
@@ -328,6 +327,14 @@ static void backend_clear(const struct backend *backend)
 
 static void daemon_stop(struct daemon *daemon)
 {
+    sigset_t stops;
+
+    /* A signal to the whole cgroup or process group comes a second time, from the keeper. */
+    sigemptyset(&stops);
+    for (size_t s = 0; s < COUNT_OF(daemon->signals); s++)
+        if (daemon->signals[s])
+            sigaddset(&stops, event_get_signal(daemon->signals[s]));
+    sigprocmask(SIG_BLOCK, &stops, NULL);
     daemon_tell(daemon, NEWS_STOPPING);
     if (daemon->has_keeper)
         restart_stop(&daemon->restart);
@@ -399,8 +406,13 @@ static int daemon_run(struct daemon *daemon, struct errmsg *errmsg)
 static int daemon_prepare_keeper(struct daemon *daemon, struct errmsg *errmsg)
 {
     struct restart *restart = &daemon->restart;
-    int error = daemon_load_config(daemon, errmsg);
 
+    /* Only descriptors above the standard three are saved, so none of those may be free. */
+    for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+        if (fcntl(fd, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0)
+            return errmsg_set(errmsg, -EBADF, "cannot open /dev/null as descriptor %d: %m", fd);
+
+    int error = daemon_load_config(daemon, errmsg);
     if (!error)
         error =
             host_open(&restart->host, &daemon->options, daemon->config, daemon->catalog, errmsg);
@@ -452,6 +464,7 @@ int main(int argc, char **argv)
     if (status >= 0)
         return status;
     prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0); /* a small heap would otherwise grow 2 MiB at a time */
+    signal(SIGPIPE, SIG_IGN);              /* the reader of the log may go */
     if (options->private_fd < 0)
         log_set_level(LOG_LEVEL_INFO);
     status = EXIT_SUCCESS;

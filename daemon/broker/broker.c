@@ -231,8 +231,12 @@ static void broker_drain_samplers(struct broker *broker)
     struct samplers *samplers = broker->backend->samplers;
 
     for (struct sampler *sampler; samplers && (sampler = samplers->ops->next_ready(samplers));) {
-        lease_drain(sampler->context);
-        lease_announce_records(sampler->context);
+        struct lease *lease = sampler->context;
+
+        saver_blame(broker->backend->saver, lease->id);
+        lease_drain(lease);
+        saver_blame(broker->backend->saver, 0);
+        lease_announce_records(lease);
     }
 }
 

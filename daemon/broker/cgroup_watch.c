@@ -175,6 +175,9 @@ static void broker_remove_cgroup(struct broker *broker, struct lease *lease,
     if (lease->state == LEASE_ACTIVE) {
         lease_cgroup_read(lease, cgrp);
         lease_announce_records(lease);
+        /* The sampler closes with its cgroup, and the saved lease is of no use without it. */
+        if (lease->sampler)
+            saver_mark(broker->backend->saver, MARK_LEASE_CLOSED, lease->id);
         lease_cgroup_close(lease, cgrp);
         lease_cgroup_keep_final_rows(lease, cgrp);
     } else {
@@ -231,6 +234,7 @@ void broker_follow_cgroups(struct broker *broker)
         broker->cgroups_are_behind = now > end;
 
         lease_note_change(lease);
+        saver_blame(broker->backend->saver, lease->id);
         switch (change.kind) {
         case CGROUP_ADDED:
             broker_add_listed_cgroup(broker, lease, change.cgroup);
@@ -254,6 +258,7 @@ void broker_follow_cgroups(struct broker *broker)
             broker_remove_cgroup_set(broker, lease);
             break;
         }
+        saver_blame(broker->backend->saver, 0);
     }
     if (!broker->cgroups_are_behind)
         broker_take_removals(broker);

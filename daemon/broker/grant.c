@@ -192,8 +192,11 @@ static void broker_announce_grant(struct broker *broker, struct lease *lease)
 void broker_try_grant(struct broker *broker, struct lease *lease)
 {
     struct errmsg errmsg;
-    const int error = broker_grant(broker, lease, &errmsg);
 
+    saver_blame(broker->backend->saver, lease->id);
+
+    const int error = broker_grant(broker, lease, &errmsg);
+    saver_blame(broker->backend->saver, 0);
     list_remove(&lease->attach_link);
     lease->state = error == -EINPROGRESS ? LEASE_ATTACHING : LEASE_QUEUED;
     if (!error) {

@@ -182,6 +182,7 @@ static void broker_roll_back(struct broker *broker, struct lease *next, struct l
 static void broker_commit(struct broker *broker, struct lease *next, struct lease *old)
 {
     next->counting = old->counting;
+    next->saved.is_stored = old->saved.is_stored; /* the old record stands until the next commit */
     next->tie = TAKE(old->tie);
     list_replace(&old->link, &next->link);
     list_replace(&old->client_link, &next->client_link);

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/broker/reserve.h"
 
+#include <unistd.h>
+
 #include "daemon/base/log.h"
 #include "daemon/broker/charge.h"
 #include "daemon/broker/end.h"
@@ -11,7 +13,6 @@
 #include "daemon/lease/request.h"
 #include "daemon/lease/target.h"
 #include "daemon/lease/trace.h"
-#include <unistd.h>
 
 static unsigned broker_count_patterns(const struct broker *broker, const struct lease *lease)
 {

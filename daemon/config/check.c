@@ -111,8 +111,9 @@ int config_check_reloadable(const struct settings *new, const struct settings *o
                       : new->enforces_ownership != old->enforces_ownership ? "ownership"
                                                                            : NULL;
 
-    return key ? errmsg_set(
-                     errmsg, -EINVAL,
-                     "'%s' takes effect only at the start; restart the broker, or put it back", key)
+    return key ? errmsg_set(errmsg, -EINVAL,
+                            "'%s' takes effect only at the start; stop and start the broker, or "
+                            "put it back",
+                            key)
                : 0;
 }

@@ -33,6 +33,7 @@ void group_fds_close(const struct perf_group *group, struct group_fds *fds, size
     struct pmu *pmu = group->spec.backend->pmu;
     struct sampler *sampler = group->spec.sampler;
 
+    saver_note_progress(group->spec.backend->saver);
     for (size_t e = 0; e < n_open && (e == 0 || sampler); e++)
         saver_mark(group->spec.backend->saver, MARK_CLOSED, (uint64_t)fds->events[e].handle);
     for (size_t e = 0; group->was_attached && e < n_open; e++)

@@ -114,7 +114,8 @@ void boot_file_save_holds(int fd, struct broker *broker)
     list_each(lease, &broker->orphans, const struct lease, client_link)
         if (lease->request.mode == PMUC_HOLD && lease->state == LEASE_ACTIVE && !lease->tie)
             journal_add_hold(&journal, lease);
-    if (pwrite(fd, bytes, journal.length, sizeof(struct boot_head)) != (ssize_t)journal.length)
+    if (ftruncate(fd, sizeof(struct boot_head)) < 0 ||
+        pwrite(fd, bytes, journal.length, sizeof(struct boot_head)) != (ssize_t)journal.length)
         log_error("cannot save the detached holds: %m");
 }
 

@@ -34,12 +34,16 @@ struct keeper {
     sigset_t signals;
     bool must_stop, has_served;
     unsigned early_kills;
+    pid_t unreaped; /* an earlier serving process with a thread that is blocked in the kernel */
 
     /* The serving process. */
     pid_t pid;
     uint64_t started, progress, stuck_for;
     bool is_stopped, is_hung;
+    bool is_in_proc; /* /proc has shown the process's executable */
 };
+
+static const int fatal_signals[] = {SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE, SIGQUIT, SIGSYS};
 
 /* The serving process's copy. */
 static struct state_header *own_header;
@@ -60,16 +64,32 @@ static void server_on_fatal_signal(int number, siginfo_t *info, UNUSED void *con
 
 static void server_catch_fatal_signals(struct state_header *header)
 {
-    static const int numbers[] = {SIGSEGV, SIGBUS, SIGABRT, SIGILL, SIGFPE, SIGQUIT, SIGSYS};
     const struct sigaction action = {.sa_sigaction = server_on_fatal_signal,
                                      .sa_flags = (int)(SA_SIGINFO | SA_RESETHAND | SA_NODEFER)};
     struct sigaction old;
 
     own_header = header;
     /* A sanitizer's handler stays. */
-    for (size_t n = 0; n < COUNT_OF(numbers); n++)
-        if (sigaction(numbers[n], NULL, &old) == 0 && old.sa_handler == SIG_DFL)
-            sigaction(numbers[n], &action, NULL);
+    for (size_t n = 0; n < COUNT_OF(fatal_signals); n++)
+        if (sigaction(fatal_signals[n], NULL, &old) == 0 && old.sa_handler == SIG_DFL)
+            sigaction(fatal_signals[n], &action, NULL);
+}
+
+/* A fatal signal gets past the handler after a stack overflow, or a fault on a helper thread. */
+static bool status_shows_kill(int status)
+{
+    for (size_t n = 0; WIFSIGNALED(status) && n < COUNT_OF(fatal_signals); n++)
+        if (WTERMSIG(status) == fatal_signals[n])
+            return false;
+    return WIFSIGNALED(status);
+}
+
+static bool main_thread_has_exited(pid_t pid)
+{
+    char path[32], link;
+
+    snprintf(path, sizeof path, "/proc/%d/exe", pid);
+    return readlink(path, &link, 1) < 0 && errno == ENOENT;
 }
 
 /* Returns 0 in the new process. */
@@ -84,6 +104,7 @@ static pid_t keeper_fork(struct keeper *keeper)
     keeper->stuck_for = 0;
     keeper->is_stopped = keeper->is_hung = false;
     keeper->pid = (pid_t)syscall(SYS_clone, CLONE_FILES | SIGCHLD, 0, 0, 0, 0);
+    keeper->is_in_proc = keeper->pid > 0 && !main_thread_has_exited(keeper->pid);
     if (keeper->pid > 0 && keeper->must_stop)
         kill(keeper->pid, SIGTERM);
     if (keeper->pid)
@@ -100,24 +121,33 @@ void keeper_tell(enum systemd_news news)
     sigqueue(getppid(), SIGRTMIN, (union sigval){.sival_int = (int)news});
 }
 
-/* Time is counted in looks, so that a frozen cgroup or a suspended machine is no hang. */
-static void keeper_look_for_hang(struct keeper *keeper, uint64_t interval)
+/*
+ * Time is counted in looks, so that a frozen cgroup or a suspended machine is no hang. Returns true
+ * if the process has exited and cannot be reaped: not even SIGKILL ends a thread that is closing a
+ * client's file on FUSE.
+ */
+static bool keeper_look_for_hang(struct keeper *keeper, uint64_t interval)
 {
     const uint64_t progress = keeper->header->exchange.progress;
-    const bool is_stuck = keeper->is_stopped || (progress && progress == keeper->progress);
+    const bool has_exited = keeper->is_in_proc && main_thread_has_exited(keeper->pid);
+    const bool is_stuck =
+        has_exited || keeper->is_stopped || (progress && progress == keeper->progress);
 
     keeper->progress = progress;
     keeper->stuck_for = is_stuck ? keeper->stuck_for + interval : 0;
     if (keeper->stuck_for < HANG_TIME)
-        return;
-    keeper->is_hung = true;
+        return false;
+    keeper->is_hung |= !has_exited;
     kill(keeper->pid, SIGKILL);
+    return has_exited;
 }
 
 /* Also reaps ring holders, and orphans if the keeper is a container's first process. */
 static bool keeper_reap(struct keeper *keeper, int *status)
 {
     for (pid_t pid; (pid = waitpid(-1, status, WNOHANG | WUNTRACED | WCONTINUED)) > 0;) {
+        if (pid == keeper->unreaped)
+            keeper->unreaped = 0;
         if (pid != keeper->pid)
             continue;
         if (!WIFSTOPPED(*status) && !WIFCONTINUED(*status))
@@ -151,9 +181,12 @@ static int keeper_watch(struct keeper *keeper)
         if (clock_read(CLOCK_MONOTONIC) < next_look)
             continue;
         next_look = clock_read(CLOCK_MONOTONIC) + interval;
-        keeper_look_for_hang(keeper, interval);
         if (watchdog)
             systemd_tell(keeper->systemd, NEWS_ALIVE);
+        if (keeper_look_for_hang(keeper, interval)) {
+            keeper->unreaped = keeper->pid;
+            return W_EXITCODE(0, SIGKILL);
+        }
     }
     return status;
 }
@@ -184,8 +217,14 @@ static void keeper_upgrade(struct keeper *keeper)
     header->old_binary = open("/proc/self/exe", O_PATH | O_CLOEXEC);
     header->old_version = STATE_VERSION;
     header->upgrade = UPGRADE_TRYING;
-    errmsg_write(&header->failure, "the broker is stopping");
-    if (!keeper->must_stop)
+    /* An exec would copy the descriptor table, and the blocked thread's copy would keep events. */
+    if (keeper->unreaped)
+        errmsg_write(&header->failure,
+                     "a thread of pid %d is blocked in the kernel, perhaps by a client's FUSE file",
+                     keeper->unreaped);
+    else if (keeper->must_stop)
+        errmsg_write(&header->failure, "the broker is stopping");
+    else
         keeper_exec(keeper, header->next_binary);
     header->upgrade = UPGRADE_FAILED;
 }
@@ -212,12 +251,12 @@ static void keeper_blame(const struct keeper *keeper)
     const bool has_request = header->is_restored && header->exchange.received.msg_len;
 
     header->exchange.faults += has_request;
+    if (clock_read(CLOCK_MONOTONIC) - keeper->started > FAULTS_LAPSE_AFTER)
+        header->other_faults = header->culprit_faults = 0;
     if (lease) {
         header->culprit_faults = lease == header->culprit ? header->culprit_faults + 1 : 1;
         header->culprit = lease;
     }
-    if (clock_read(CLOCK_MONOTONIC) - keeper->started > FAULTS_LAPSE_AFTER)
-        header->other_faults = 0;
     header->had_other_fault = lease ? header->culprit_faults > CULPRIT_FAULTS_MAX : !has_request;
     header->other_faults += header->had_other_fault;
 }
@@ -239,9 +278,7 @@ static bool keeper_note_crash(struct keeper *keeper, int status)
 {
     struct state_header *header = keeper->header;
     const bool is_from_outside =
-        keeper->is_hung
-            ? keeper->is_stopped
-            : header->was_signalled || (WIFSIGNALED(status) && WTERMSIG(status) != SIGSEGV);
+        keeper->is_hung ? keeper->is_stopped : header->was_signalled || status_shows_kill(status);
     struct errmsg end;
 
     keeper_describe_end(keeper, status, &end);

@@ -127,18 +127,23 @@ int restart_begin(struct restart *restart, struct settings **settings, struct er
                                   .was_in_turn = header->exchange.progress,
                                   .old_inotify = -1};
     header->exchange.progress = 1;
-    /* This holder is of a process that ended before it had mapped every ring. */
+    /* This holder had not mapped every ring yet, or had just been replaced. */
     if (header->next_ring_holder != header->ring_holder)
         ring_holder_end(&header->next_ring_holder, false);
+    header->next_ring_holder = -1;
 
     int error = descriptors_add_open(&restart->inherited);
-    if (!error)
-        error = ring_holder_start(&header->next_ring_holder);
     if (error)
         return errmsg_set(errmsg, error, "cannot take over the broker's descriptors: %s",
                           strerror(-error));
+    if ((error = ring_holder_start(&header->next_ring_holder))) {
+        header->next_ring_holder = -1;
+        log_warning("cannot start the ring holder (%s), so the next restart will leave gaps",
+                    strerror(-error));
+    }
     restart_open_store(restart);
     restart_give_up_leases(restart);
+    restart->keeps_crashing = header->had_other_fault && header->other_faults >= OTHER_FAULTS_BORNE;
     header->had_other_fault = false;
     error = recovery_read(recovery, journal->bytes, *journal->end, settings, errmsg);
     if (error)
@@ -211,9 +216,14 @@ static void restart_sweep(struct restart *restart, struct server *server)
         deferred_close_start(&server->context.background, &broker->quotas, NULL, rest, n);
     }
     descriptors_clear(&restart->inherited);
-    /* A trace PMU is free only once its old buffers are unmapped. */
-    ring_holder_end(&header->ring_holder, broker_has_trace(broker));
+
+    /* The new holder is named first, so that a crash here leaves one that has every ring. */
+    const int32_t old_holder = header->ring_holder;
     header->ring_holder = header->next_ring_holder;
+    atomic_signal_fence(memory_order_seq_cst);
+    header->next_ring_holder = old_holder;
+    /* A trace PMU is free only once its old buffers are unmapped. */
+    ring_holder_end(&header->next_ring_holder, broker_has_trace(broker));
 }
 
 static void restart_explain(const struct restart *restart, const char *cause, struct errmsg *errmsg)
@@ -251,6 +261,19 @@ static void restart_report_upgrade(struct restart *restart, struct server *serve
     header->wants_reload |= header->upgrade == UPGRADE_TRYING;
     list_each(peer, &server->peers, const struct peer, link)
         header->wants_reload |= peer->reload_id != 0;
+}
+
+/* A reload is started again after each crash, so it may be their cause. */
+static void restart_give_up_reload(struct restart *restart, struct server *server)
+{
+    const struct errmsg errmsg = {"the broker keeps crashing during a reload, and has given it up; "
+                                  "please report that, with the configuration and the log"};
+
+    log_error("%s", errmsg.text);
+    list_each(peer, &server->peers, struct peer, link)
+        peer->awaits_this_reload = peer->reload_id;
+    server_end_reload(server, -ECONNABORTED, &errmsg);
+    restart->file.header->wants_reload = false;
 }
 
 static void restart_check(struct background_job *job)
@@ -355,6 +378,8 @@ int restart_resume(struct restart *restart, struct server *server, struct errmsg
     const int error = restore_load(&restart->recovery, &restart->store, errmsg);
     if (error)
         return error;
+    /* A request that crashed may have had an id that was never saved. The blame stays with it. */
+    broker->last_id = MAX(broker->last_id, header->culprit);
     if (restart->store.last_id)
         broker->last_id = MAX(broker->last_id, *restart->store.last_id);
 
@@ -372,6 +397,8 @@ int restart_resume(struct restart *restart, struct server *server, struct errmsg
     server_collect_peers(server);
     restore_resume(&restart->recovery, broker);
     restart_report_upgrade(restart, server);
+    if (header->wants_reload && restart->keeps_crashing)
+        restart_give_up_reload(restart, server);
     header->is_restored = true;
     if (sender)
         server_serve_received(server, sender);

@@ -22,7 +22,8 @@ struct restart {
     struct store store;
     struct descriptors inherited;
     struct recovery recovery;
-    bool is_first; /* no process has served before this one */
+    bool is_first;       /* no process has served before this one */
+    bool keeps_crashing; /* at the next fault with no known cause, leases will be given up */
 
     struct restarter restarter;
     struct check check;

@@ -173,8 +173,10 @@ void store_save_all(struct store *store)
 
     store->n_erased = 0;
     store->settings = NULL;
+    store->has_early_packets = store->server && !list_is_empty(&store->server->context.unsent);
     store->compact_at = journal->length + journal->length / 2 + SLACK;
-    if (store->is_mapped && old->length > 2 * (size_t)SLACK)
+    /* Packets that were cut off may have touched pages beyond the old length. */
+    if (store->is_mapped)
         madvise(old->bytes + 2 * (size_t)SLACK, old->capacity - 2 * (size_t)SLACK, MADV_REMOVE);
 }
 
@@ -184,7 +186,7 @@ static void store_mark(struct saver *saver, uint64_t key)
 
     journal_append(journal, key, 0);
     journal_commit(journal);
-    store_of(saver)->has_marked = true;
+    store_of(saver)->must_keep_packets = true;
 }
 
 static void store_erase(struct saver *saver, uint64_t key)
@@ -218,7 +220,8 @@ static void store_commit(struct saver *saver, uint64_t answered)
         store_write_changed(store, journal, false);
     }
     store->packets_start = journal->length;
-    store->has_marked = false;
+    store->must_keep_packets = store->has_early_packets;
+    store->has_early_packets = false;
     if (answered)
         journal_append(journal, saved_key(MARK_ANSWERED, saved_key_number(answered)), 0);
     if (store->server)
@@ -239,7 +242,7 @@ static void store_end_commit(struct saver *saver, bool all_sent)
     struct store *store = store_of(saver);
     struct journal *journal = store_journal(store);
 
-    if (all_sent && !store->has_marked) {
+    if (all_sent && !store->must_keep_packets) {
         journal->length = store->packets_start;
         journal_commit(journal);
     }

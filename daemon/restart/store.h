@@ -27,7 +27,8 @@ struct store {
     size_t n_erased;
     const struct settings *settings; /* to be saved at the next commit */
     size_t packets_start, compact_at;
-    bool has_marked; /* since the last commit */
+    bool has_early_packets; /* store_save_all() has saved packets that the next commit will send */
+    bool must_keep_packets; /* cutting the packets off would also cut off a mark or an erasure */
 };
 
 /* The caller fills in the members before `erased`, and the saver's two pointers. */

@@ -68,7 +68,8 @@ void server_serve_received(struct server *server, struct peer *peer)
         .fd_lost = !n_fds && (flags & MSG_CTRUNC),
     };
 
-    if (!packet.length && !sender)
+    /* A packet that crashes the broker even as it is refused costs its sender the connection. */
+    if ((!packet.length && !sender) || exchange->faults > 2)
         peer_close_later(peer);
     if (peer->is_closing || !requests_is_quick(peer, &packet))
         server_begin_turn(server);
