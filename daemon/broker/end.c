@@ -154,7 +154,8 @@ void broker_announce_end(struct broker *broker, struct lease *lease)
 void broker_release(struct broker *broker, struct lease *lease, enum reclaim cause,
                     const char *reason)
 {
-    if (lease->state == LEASE_ACTIVE)
+    /* If a crash interrupted this release, the lease has been restored with its end untold. */
+    if (lease->state == LEASE_ACTIVE || (lease->state == LEASE_ENDED && lease->end_reason))
         broker_note_end(broker, lease, cause, reason);
     else if (lease->state != LEASE_ENDED)
         totals_add_refusal(&broker->totals, -ECANCELED);

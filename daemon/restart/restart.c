@@ -378,8 +378,9 @@ int restart_resume(struct restart *restart, struct server *server, struct errmsg
     const int error = restore_load(&restart->recovery, &restart->store, errmsg);
     if (error)
         return error;
-    /* A request that crashed may have had an id that was never saved. The blame stays with it. */
-    broker->last_id = MAX(broker->last_id, header->culprit);
+    /* A request that crashed gets its unsaved id again, but no lease does after a second fault. */
+    if (header->culprit_faults > 1)
+        broker->last_id = MAX(broker->last_id, header->culprit);
     if (restart->store.last_id)
         broker->last_id = MAX(broker->last_id, *restart->store.last_id);
 
