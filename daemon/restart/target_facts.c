@@ -207,9 +207,6 @@ static void target_family_facts(struct facts *facts, struct linux_target *self)
     exit_events_facts(facts, self);
     if (!facts_if(facts, family->tracker))
         return;
-    /* The family's count of forks must be as recent as the copy in `reopen`. */
-    if (!facts_are_loaded(facts))
-        saver_note_change(facts->broker->backend->saver, &family->saved, SAVED_FAMILY);
 
     struct journal_entry *record = facts_refer(facts, &family->saved, SAVED_FAMILY);
     if (!facts_are_loaded(facts) || !facts_require(facts, record))
@@ -219,8 +216,6 @@ static void target_family_facts(struct facts *facts, struct linux_target *self)
     family_load(&inner, self);
     if (!facts_return(facts, &inner))
         return;
-    /* A fork is not a change to the family's record, so there may have been more. */
-    family->forks += self->reopen.deadline ? facts->recovery->was_in_turn : family->inherit;
     self->n_live_exit_events = self->n_exit_events;
     facts_require(facts, target_poll_exit_events(linux_tasks_of(facts->broker->backend->tasks),
                                                  self, &(struct errmsg){0}) == 0);

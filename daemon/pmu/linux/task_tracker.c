@@ -164,6 +164,7 @@ static void tracker_note_fork(struct task_tracker *tracker, const struct task_re
         child = child ? child : tracked_new(tracker, fork->process, fork->task);
         tracker->losses += !child || !tracked_join(child, parent->families[f]);
         family->forks++;
+        family_note_change(family);
         if (family->on_fork)
             family->on_fork(family, fork->parent_task, fork->task, fork->time);
     }
