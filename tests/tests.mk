@@ -12,7 +12,7 @@ SYSTEM_OBJS := $(call objects,$(wildcard tests/system/*.c tests/support/*.c))
 CONFORMANCE_OBJS := $(call objects,$(wildcard tests/conformance/*.c))
 DEMO_OBJS := $(call objects,$(wildcard client/examples/demo*.c))
 EXAMPLES := $(patsubst client/%.c,$(O)/%,$(filter-out client/examples/demo%,$(wildcard client/examples/*.c)))
-WORKLOADS := $(patsubst %.c,$(O)/%,$(wildcard tests/programs/*.c))
+WORKLOADS := $(patsubst %.c,$(O)/%,$(wildcard tests/programs/*.c)) $(O)/tests/programs/trap.so
 
 # ---- Dependencies ----
 
@@ -94,6 +94,10 @@ $(O)/tests/programs/uneven: WORKLOAD_FLAGS := -fno-omit-frame-pointer -fno-optim
 $(O)/tests/programs/%: tests/programs/%.c $(wildcard tests/programs/*.h)
 	@mkdir -p $(@D)
 	$(CC) -std=gnu11 -O2 $(BASE_CPPFLAGS) $(TEST_WARNINGS) $(WORKLOAD_FLAGS) -o $@ $<
+
+$(O)/tests/programs/trap.so: tests/preload/trap.c tests/preload/trap.h
+	@mkdir -p $(@D)
+	$(CC) -std=gnu11 -O2 $(BASE_CPPFLAGS) $(TEST_WARNINGS) -shared -fPIC -o $@ $< -ldl
 
 # Shipped files that the system tests read, copied so that the guest has them too.
 $(O)/tests/prometheus: $(wildcard etc/prometheus/*.yml tests/system/*.yml)
@@ -194,7 +198,7 @@ coverage:
 
 # ---- The soak ----
 
-.PHONY: soak soak-guest soak-scenarios soak-suite
+.PHONY: soak soak-guest soak-scenarios soak-suite soak-restart soak-restart-guest
 $(O)/tests/soak: $(call objects,$(wildcard tests/soak/*.c tests/support/*.c)) $(O)/libpmuclient.a
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^ -lcriterion -ljansson -lm -pthread
@@ -211,6 +215,13 @@ soak: soak-suite
 
 soak-guest:
 	tests/soak/guest
+
+# The suite also kills the serving process at every system call, not only at some.
+soak-restart: system-suite
+	RESTARTS=$${RESTARTS:-1000} RESTART_STRIDE=1 $(O)/tests/system --jobs 1 --verbose --filter 'restart/*'
+
+soak-restart-guest:
+	tests/soak/restart-guest
 
 # ---- Fuzzing ----
 

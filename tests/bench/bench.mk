@@ -2,27 +2,32 @@
 # The benchmarks; docs/development.md describes the targets.
 
 .PHONY: bench bench-accuracy bench-cgroups bench-problems bench-overhead bench-record bench-footprint
-.PHONY: bench-attach bench-run
+.PHONY: bench-attach bench-run bench-restart
 BENCH := $(O)/tests/bench
 
 # ---- Speed ----
 
 $(BENCH)/speed: $(call objects,$(wildcard tests/bench/speed/*.c)) $(O)/obj/daemon.a $(O)/libpmuclient.a
 	@mkdir -p $(@D)
-	$(LINK) -o $@ $^ -lpapi -lm
+	$(LINK) -o $@ $^ -lpapi -lm -pthread
 
 $(BENCH)/proxied: $(call objects,tests/bench/proxied.c) $(O)/libpmuclient.a
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^
 
-# BENCHMARKS names some of stat, reads, reserve, slowdown, crowd, arbiter and churn. Without it,
-# bench-run's benchmark follows them, even after a miss.
+# BENCHMARKS names some of stat, reads, reserve, slowdown, crowd, arbiter, churn, restart and
+# baseline. Without it, bench-run's benchmark follows them, even after a miss.
 bench: all $(BENCH)/speed $(BENCH)/proxied
 	@$(BENCH)/speed $(O) $(BENCHMARKS); status=$$?; \
 		$(if $(BENCHMARKS),,tests/bench/run $(O) &&) exit $$status
 
 bench-run: all $(BENCH)/proxied
 	@tests/bench/run $(O)
+
+# The default baseline is the last daemon that saved no state.
+BASELINE_REVISION := 6e4f18a
+bench-restart: all $(BENCH)/speed
+	@BASELINE=$${BASELINE:-$(BASELINE_REVISION)} tests/bench/restart $(O)
 
 # ---- Accuracy; the top of tests/bench/accuracy lists the settings ----
 

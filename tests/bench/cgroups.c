@@ -89,6 +89,7 @@ static void clean_up(void)
         unlink(path_of(scratch, "config", w, ""));
         unlink(path_of(scratch, "socket", w, ""));
         unlink(path_of(scratch, "socket", w, ".lock"));
+        unlink(path_of(scratch, "socket", w, ".state"));
     }
     rmdir(scratch);
     for (int c = 0; c < CGROUPS; c++)

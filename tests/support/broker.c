@@ -12,6 +12,7 @@ enum {
 };
 
 static struct process broker;
+static const char *environment = "";
 static pid_t server;
 static int server_pidfd = -1;
 
@@ -36,10 +37,8 @@ static bool server_find(void)
     if (pmuc_connect(broker_socket(), &conn) < 0)
         return false;
 
-    const uint64_t pid = client_total(conn, "pid", "", "");
-
+    server = (pid_t)client_total(conn, "pid", "", "");
     pmuc_disconnect(conn);
-    server = pid == UINT64_MAX ? broker.pid : (pid_t)pid;
     server_pidfd = (int)syscall(SYS_pidfd_open, server, 0);
     return server_is_alive();
 }
@@ -53,13 +52,18 @@ static bool broker_answers(void)
     return server_find();
 }
 
+void broker_set_environment(const char *variables)
+{
+    environment = text("env %s", variables);
+}
+
 void broker_start_under(const char *wrapper, const char *config, const char *arguments)
 {
     machine_skip_if_redundant();
     cr_assert_eq(broker.pid, 0, "a broker is running already");
     text_to_file("broker.conf", config);
-    broker = process_start(text("%s pmubrokerd --socket %s --config broker.conf %s", wrapper,
-                                broker_socket(), arguments));
+    broker = process_start(text("%s %s pmubrokerd --socket %s --config broker.conf %s", environment,
+                                wrapper, broker_socket(), arguments));
     WAIT_UNTIL(broker_answers(), "the broker does not answer: %s", pmuc_last_error());
 }
 

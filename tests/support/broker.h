@@ -10,6 +10,9 @@ void broker_start(void);
 void broker_start_with(const char *config, const char *arguments);
 void broker_start_under(const char *wrapper, const char *config, const char *arguments);
 
+/* Adds variables, as "A=1 B=2", to the environment of the brokers that start from now on. */
+void broker_set_environment(const char *variables);
+
 /* Also gives the test's user the right `sampling`, which by default only root has. */
 void broker_start_for_sampling(const char *arguments);
 

@@ -247,6 +247,8 @@ struct pmuc_lease_info cgroup_lease_info(uint64_t id)
     for (size_t i = 0; info.id != id; i++)
         cr_assert_eq(pmuc_snapshot_lease(status, i, &info), 1, "no lease %" PRIu64, id);
     info = (struct pmuc_lease_info){.id = id,
+                                    .uid = info.uid,
+                                    .target = info.target,
                                     .scope = info.scope,
                                     .cgroup = text("%s", info.cgroup),
                                     .cgroup_pattern = text("%s", info.cgroup_pattern),

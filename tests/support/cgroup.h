@@ -46,7 +46,7 @@ void cgroup_move_running(const char *name, pid_t pid);
  */
 const char *cpuset_write(const char *name, const char *cpus);
 
-/* Returns the lease's entry in the status, which must exist. Only its cgroup strings are valid. */
+/* Returns the lease's entry in the status, which must exist. Only some fields are filled. */
 struct pmuc_lease_info cgroup_lease_info(uint64_t id);
 
 #define assert_method(lease, method)                                                               \

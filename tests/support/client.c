@@ -64,9 +64,9 @@ void client_assert_exact(struct pmuc_lease *lease, size_t row, uint64_t value, c
 
     cr_assert(count.status == PMUC_EXACT && count.value == value && count.raw == value,
               "%s:%d: %s is %" PRIu64 " (%s, raw %" PRIu64 ", ran %" PRIu64 " of %" PRIu64
-              " ns), not exactly %" PRIu64 " %s",
+              " ns, reasons %#" PRIx64 "), not exactly %" PRIu64 " %s",
               file, line, count.name, count.value, pmuc_status_name(count.status), count.raw,
-              count.running_ns, count.enabled_ns, value, count.note);
+              count.running_ns, count.enabled_ns, count.reasons, value, count.note);
 }
 
 struct pmuc_count client_read_since(struct pmuc_lease *lease, size_t row,

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include <fcntl.h>
+#include <poll.h>
 #include <sys/prctl.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include "tests/support/harness.h"
@@ -38,6 +40,18 @@ void process_suspend(pid_t pid)
 {
     kill(pid, SIGSTOP);
     WAIT_UNTIL(*process_status(pid, "State") == 'T', "process %d does not stop", pid);
+}
+
+void process_signal_and_await_exit(pid_t pid, int number)
+{
+    struct pollfd exited = {.fd = (int)syscall(SYS_pidfd_open, pid, 0), .events = POLLIN};
+
+    if (exited.fd < 0 && errno == ESRCH)
+        return;
+    kill(pid, number);
+    cr_assert_eq(TEMP_FAILURE_RETRY(poll(&exited, 1, 30000)), 1, "process %d survives signal %d",
+                 pid, number);
+    close(exited.fd);
 }
 
 size_t process_children(pid_t parent, pid_t *children, size_t most)

@@ -29,6 +29,9 @@ void process_await_sleep(pid_t pid);
 /* Sends SIGSTOP, and returns once the process has stopped. It need not be a child. */
 void process_suspend(pid_t pid);
 
+/* Sends a signal, and returns once all the process's threads have exited. It is not reaped. */
+void process_signal_and_await_exit(pid_t pid, int number);
+
 /* Fills `children` with up to `most` of a process's children, and returns how many. */
 size_t process_children(pid_t parent, pid_t *children, size_t most);
 

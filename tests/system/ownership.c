@@ -4,7 +4,7 @@
 #include <sys/syscall.h>
 #include <sys/utsname.h>
 
-#include "tests/support/harness.h"
+#include "tests/support/restart.h"
 
 #define ENFORCE "[broker]\nownership = enforce\n"
 #define PERF "perf stat -x, -e instructions:u"
@@ -233,6 +233,28 @@ SYSTEM_TEST(ownership, each_kind_of_hold_allows_its_own_and_no_others)
     check_a_detached_hold_opens_its_target_to_anyone();
     check_a_held_cgroup_is_open_from_inside_and_out();
     check_an_orphan_passes_and_a_reused_pid_does_not();
+}
+
+SYSTEM_TEST(ownership, it_stays_in_force_through_a_crash_and_a_restart)
+{
+    struct pmuc_conn *conn = enforcing_broker_start();
+    const struct puppet job = puppet_start();
+    const struct outcome hold = process_run(0, text(HOLD " -p %d --detach", job.pid));
+
+    restart_pause();
+    cr_assert_eq(try_instructions(0, -1), -EPERM);
+    cr_assert_eq(try_instructions(job.pid, -1), 0);
+    restart_resume();
+    for (int round = 0; round < 2; round++) {
+        check_a_lease_counts_forks_and_admits_nobody(conn);
+        cr_assert_eq(try_instructions(job.pid, -1), 0);
+        restart_by(ON_REQUEST);
+    }
+    hold_revoke(hold);
+    cr_assert_eq(try_instructions(job.pid, -1), -EPERM);
+    assert_perf_counts(HOLD " --");
+    broker_stop();
+    cr_assert_eq(try_instructions(0, -1), 0);
 }
 
 SYSTEM_TEST(ownership, a_broker_in_a_pid_namespace_knows_itself_and_its_holds)

@@ -2,7 +2,7 @@
 /* The broker sets perf_event_mux_interval_ms and puts it back. Only a guest's may be changed. */
 #include <glob.h>
 
-#include "tests/support/harness.h"
+#include "tests/support/restart.h"
 
 static const char *setting_path, *usual;
 
@@ -91,6 +91,23 @@ SYSTEM_TEST(rotation, is_put_back_after_a_crash_by_the_next_start_or_on_request)
                     "needs write access");
     process_run(0, "pmubrokerd --restore-rotation");
     assert_interval(usual);
+}
+
+SYSTEM_TEST(rotation, is_kept_short_and_then_put_back_by_the_next_serving_process)
+{
+    setup();
+    broker_start();
+
+    struct pmuc_conn *conn = client_connect();
+
+    for (enum restart_way way = 0; way < RESTART_WAYS; way++) {
+        struct pmuc_lease *lease = rotating_lease(conn);
+
+        restart_by(way);
+        assert_interval("1\n");
+        release(conn, lease);
+        assert_interval(usual);
+    }
 }
 
 SYSTEM_TEST(rotation, an_admins_value_is_kept)

@@ -9,12 +9,13 @@
 #include <signal.h>
 #include <sys/syscall.h>
 
-#include "tests/support/harness.h"
+#include "tests/support/restart.h"
 
 enum {
     STEPS_MAX = 6,
     BURST = 40,
     LONG_BURST = 4000,
+    TRAP_STEPS = 150, /* roughly the trap's steps in a grant */
 };
 
 struct scenario {
@@ -22,11 +23,14 @@ struct scenario {
     unsigned short seed[3];
     enum pmuc_mode mode;
     bool is_hidden; /* the kernel has hidden some of the work from the broker */
+    bool is_paused; /* no process serves */
     uint64_t truth;
 };
 
+static struct trap *trap;
+
 static struct {
-    unsigned rows, partial, pins, exact_pins, scaled, scaled_right;
+    unsigned rows, partial, pins, exact_pins, scaled, scaled_right, missed;
 } score;
 
 static unsigned roll(struct scenario *scenario, unsigned sides)
@@ -61,6 +65,38 @@ static void scenario_judge(const struct scenario *scenario, const struct pmuc_co
                           fabs((double)row->value - (double)scenario->truth) <= row->error;
 }
 
+/* This may restart the broker, or kill its serving process now or at a later system call. */
+static void scenario_interrupt(struct scenario *scenario)
+{
+    const unsigned choice = roll(scenario, 24);
+
+    if (choice < RESTART_WAYS) {
+        trap->countdown = 0;
+        restart_by(choice);
+    } else if (choice < RESTART_WAYS + 2) {
+        trap->countdown = 1 + roll(scenario, TRAP_STEPS);
+    }
+}
+
+/* Keeps the broker from running until scenario_resume(), by a stop or by a crash. */
+static void scenario_pause(struct scenario *scenario)
+{
+    scenario->is_paused = roll(scenario, 2);
+    if (scenario->is_paused)
+        restart_pause();
+    else
+        kill(broker_pid(), SIGSTOP);
+}
+
+static void scenario_resume(struct scenario *scenario)
+{
+    if (scenario->is_paused)
+        restart_resume();
+    else
+        kill(broker_pid(), SIGCONT);
+    scenario->is_paused = false;
+}
+
 /* This needs a guest with two CPUs. A CPU that comes back has no events until the broker acts. */
 static void scenario_replug(struct scenario *scenario)
 {
@@ -77,9 +113,9 @@ static void scenario_hit(struct scenario *scenario, struct puppet job, unsigned 
     const bool pauses = roll(scenario, 5) == 0;
 
     if (pauses)
-        kill(broker_pid(), SIGSTOP);
+        scenario_pause(scenario);
     puppet_do(job, text("%s 0 %u", roll(scenario, 2) ? "hit" : "child-hit", hits));
-    kill(broker_pid(), SIGCONT);
+    scenario_resume(scenario);
     scenario->truth += hits;
 }
 
@@ -95,6 +131,7 @@ static void scenario_watch(struct scenario *scenario, struct pmuc_conn *conn, en
     for (unsigned steps = 1 + roll(scenario, STEPS_MAX); steps; steps--) {
         const unsigned step = roll(scenario, 12);
 
+        scenario_interrupt(scenario);
         if (step == 0 && !rival) {
             rival = client_reserve(conn, .events = watchpoints(8, 4), .scope = scope, .pid = pid);
         } else if (step == 1 && pid && roll(scenario, 2)) {
@@ -111,10 +148,12 @@ static void scenario_watch(struct scenario *scenario, struct pmuc_conn *conn, en
                          rival && scenario->mode != PMUC_PINNED ? LONG_BURST : BURST);
         }
     }
+    scenario_interrupt(scenario);
 
     const struct pmuc_count row = client_read(lease, 0);
 
     scenario_judge(scenario, &row);
+    scenario_interrupt(scenario);
     assert_ok(pmuc_release(lease));
     if (rival)
         assert_ok(pmuc_release(rival));
@@ -155,32 +194,51 @@ static void scenario_churn(struct scenario *scenario, struct pmuc_conn *conn, bo
     uint64_t truths[STEPS_MAX], total = 0;
     struct pmuc_snapshot *rows;
     struct pmuc_count row;
-    unsigned seen = 0;
+    const uint64_t crashes = client_total(conn, "crashes", "", "");
+    unsigned seen = 0, missed = 0;
 
-    if (roll(scenario, 3) == 0)
-        kill(broker_pid(), SIGSTOP);
+    const bool pauses = roll(scenario, 3) == 0;
+
+    if (pauses)
+        scenario_pause(scenario);
     for (unsigned i = 0; i < n; i++) {
         const char *name = text("jobs/%u", i);
 
         if (roll(scenario, 40) == 0)
             scenario_replug(scenario);
         cgroup_make(name);
+        if (!pauses)
+            scenario_interrupt(scenario);
         total += truths[i] = scenario_visit(scenario, name, roll(scenario, BURST));
         if (roll(scenario, 2))
             cgroup_task_run_once("other", BURST);
+        if (!pauses)
+            scenario_interrupt(scenario);
         cgroup_remove(name);
     }
-    kill(broker_pid(), SIGCONT);
+    scenario_resume(scenario);
+    scenario_interrupt(scenario);
     assert_ok(pmuc_read_all(lease, &rows));
+    /* A kill just after the broker has taken a mkdir from BPF loses that news, and a row says so.
+     */
+    for (unsigned r = 0; pmuc_snapshot_count(rows, r, &row) == 1; r++)
+        missed += row.cgroup_id == PMUC_CGROUPS_MISSED && row.status == PMUC_PARTIAL;
+    cr_assert(!missed || client_total(conn, "crashes", "", "") > crashes, "scenario %u",
+              scenario->number);
+    scenario->is_hidden |= missed;
+    score.missed += missed;
     for (; pmuc_snapshot_count(rows, seen, &row) == 1; seen++) {
         const unsigned long index = strtoul(row.cgroup, NULL, 10);
 
+        if (missed && row.cgroup_id == PMUC_CGROUPS_MISSED)
+            continue;
         cr_assert(index < n && (!is_pattern || isdigit(row.cgroup[0])),
                   "scenario %u: a row for '%s'", scenario->number, row.cgroup);
         scenario->truth = is_pattern ? truths[index] : total;
         scenario_judge(scenario, &row);
     }
-    cr_assert_eq(seen, is_pattern ? n : 1, "scenario %u has %u rows", scenario->number, seen);
+    cr_assert(missed || seen == (is_pattern ? n : 1), "scenario %u has %u rows", scenario->number,
+              seen);
     pmuc_snapshot_free(rows);
     assert_ok(pmuc_release(lease));
 }
@@ -198,6 +256,7 @@ static void scenarios_run(void)
     need_cpu_scope();
     need_watchpoints();
     setuid_loop_make();
+    trap = restart_trap();
     cgroup_start_broker("bpf", "");
     cgroup_make("jobs");
     cgroup_make("other");
@@ -212,11 +271,17 @@ static void scenarios_run(void)
 
         deadline_start();
         scenario.mode = roll(&scenario, 2) ? PMUC_PINNED : PMUC_FLEXIBLE;
+        scenario_interrupt(&scenario);
         if (kind < 3)
             scenario_watch(&scenario, conn, kind ? PMUC_PROCESS : PMUC_SYSTEM);
         else
             scenario_churn(&scenario, conn, kind == 3);
     }
+    trap->countdown = 0;
+    cr_log_info("%" PRIu64 " restarts and %" PRIu64
+                " crashes; %u patterns may have missed a cgroup",
+                client_total(conn, "restarts", "", ""), client_total(conn, "crashes", "", ""),
+                score.missed);
     cr_log_info("%u scenarios, %u rows, %u partial; %u of %u pins exact; %u of %u scaled rows hold "
                 "the truth",
                 n, score.rows, score.partial, score.exact_pins, score.pins, score.scaled_right,

@@ -8,7 +8,6 @@
 
 enum {
     CLIENTS = 1000,
-    LEASES_EACH = 10,
     READS = 20000,
 };
 
@@ -16,7 +15,7 @@ static struct pmuc_conn *conns[2];
 static struct pmuc_lease *leases[2];
 static const char *events;
 
-static double resident_mib(pid_t pid)
+static double status_mib(pid_t pid, const char *key)
 {
     char path[64], line[256];
     double kib = 0;
@@ -24,12 +23,18 @@ static double resident_mib(pid_t pid)
     snprintf(path, sizeof path, "/proc/%d/status", pid);
     FILE *file = fopen(path, "re");
     while (file && fgets(line, sizeof line, file))
-        if (strncmp(line, "VmRSS:", 6) == 0)
-            kib = strtod(line + 6, NULL);
+        if (strncmp(line, key, strlen(key)) == 0)
+            kib = strtod(line + strlen(key), NULL);
     if (!file || kib <= 0)
         errx(2, "cannot read %s", path);
     fclose(file);
     return kib / 1024;
+}
+
+/* The keeper's files are the serving process's too, and so is all the third process's memory. */
+static double resident_mib(const struct broker_process *broker, pid_t server)
+{
+    return status_mib(server, "VmRSS:") + status_mib(broker->pid, "RssAnon:");
 }
 
 /* A process with leases on itself: one of them on a pool, so that the arbiter has work too. */
@@ -48,7 +53,7 @@ static void client_run(const struct broker_process *broker, int ready)
 }
 
 /* They have a parent of their own, since a lease on ours would have to list them all. */
-static pid_t clients_start(const struct broker_process *broker, int n)
+pid_t clients_start(const struct broker_process *broker, int n)
 {
     int ready[2];
     char byte;
@@ -115,10 +120,10 @@ static void sides_stop(const struct broker_process brokers[2])
 void bench_crowd(void)
 {
     const struct broker_process brokers[] = {broker_process_start(), broker_process_start()};
-
+    const pid_t server = broker_process_server(&brokers[0]);
     double ns[2];
 
-    report_amount("resident, idle", resident_mib(brokers[0].pid), "MiB", 8);
+    report_amount("resident, idle", resident_mib(&brokers[0], server), "MiB", 8);
     const pid_t clients[] = {clients_start(&brokers[0], CLIENTS), clients_start(&brokers[1], 1)};
     sides_connect(brokers);
     race(crowded_request, quiet_request, 200, 20, ns);
@@ -129,7 +134,7 @@ void bench_crowd(void)
     events = "mem:0x10040:w";
     race(crowded_request, quiet_request, 200, 2, ns);
     report("the same, in a pool that has 1,000", "in one that has 1", ns, 2);
-    report_amount("resident, with 10,000 leases", resident_mib(brokers[0].pid), "MiB", 64);
+    report_amount("resident, with 10,000 leases", resident_mib(&brokers[0], server), "MiB", 64);
     sides_stop(brokers);
     child_stop(clients[0]);
     child_stop(clients[1]);

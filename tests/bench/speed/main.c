@@ -105,7 +105,7 @@ void child_stop(pid_t child)
     waitpid(child, NULL, 0);
 }
 
-struct broker_process broker_process_start(void)
+struct broker_process broker_process_run(const char *program)
 {
     static unsigned started;
     struct broker_process broker;
@@ -116,25 +116,32 @@ struct broker_process broker_process_start(void)
     broker.pid = child_fork();
     if (!broker.pid) {
         dup2(open("/dev/null", O_WRONLY), STDERR_FILENO);
-        execl(built("pmubrokerd"), "pmubrokerd", "--config", "/dev/null", "--socket", broker.socket,
-              NULL);
+        execl(program, "pmubrokerd", "--config", "/dev/null", "--socket", broker.socket, NULL);
         _exit(127);
     }
     while (pmuc_connect(broker.socket, &conn) < 0)
         if (usleep(1000) < 0 || waitpid(broker.pid, NULL, WNOHANG))
-            errx(2, "%s does not start", built("pmubrokerd"));
+            errx(2, "%s does not start", program);
     pmuc_disconnect(conn);
     return broker;
 }
 
+struct broker_process broker_process_start(void)
+{
+    return broker_process_run(built("pmubrokerd"));
+}
+
 void broker_process_stop(const struct broker_process *broker)
 {
-    char lock[sizeof broker->socket + 8];
+    static const char *const suffixes[] = {"", ".lock", ".state"};
+    char path[sizeof broker->socket + 8];
 
     child_stop(broker->pid);
-    snprintf(lock, sizeof lock, "%s.lock", broker->socket);
-    unlink(broker->socket); /* it may have given up the right to */
-    unlink(lock);
+    /* The broker may have given up the right to remove these. */
+    for (size_t s = 0; s < sizeof suffixes / sizeof *suffixes; s++) {
+        snprintf(path, sizeof path, "%s%s", broker->socket, suffixes[s]);
+        unlink(path);
+    }
 }
 
 struct pmuc_conn *broker_process_connect(const struct broker_process *broker)
@@ -143,6 +150,30 @@ struct pmuc_conn *broker_process_connect(const struct broker_process *broker)
 
     check(pmuc_connect(broker->socket, &conn));
     return conn;
+}
+
+uint64_t broker_process_total(const struct broker_process *broker, const char *name)
+{
+    struct pmuc_conn *conn = broker_process_connect(broker);
+    struct pmuc_snapshot *status;
+    struct pmuc_total total;
+    uint64_t sum = 0;
+
+    check(pmuc_get_status(conn, &status));
+    for (size_t t = 0; pmuc_snapshot_total(status, t, &total) == 1; t++)
+        sum += strcmp(total.name, name) == 0 ? total.value : 0;
+    pmuc_snapshot_free(status);
+    pmuc_disconnect(conn);
+    return sum;
+}
+
+pid_t broker_process_server(const struct broker_process *broker)
+{
+    const pid_t pid = (pid_t)broker_process_total(broker, "pid");
+
+    if (pid <= 0)
+        errx(2, "the broker does not name its serving process");
+    return pid;
 }
 
 void command_run(char *const *words)
@@ -165,9 +196,9 @@ int main(int argc, char **argv)
         const char *name;
         void (*run)(void);
     } benchmarks[] = {
-        {"stat", bench_stat},         {"reads", bench_reads}, {"reserve", bench_reserve},
-        {"slowdown", bench_slowdown}, {"crowd", bench_crowd}, {"arbiter", bench_arbiter},
-        {"churn", bench_churn},
+        {"stat", bench_stat},         {"reads", bench_reads},     {"reserve", bench_reserve},
+        {"slowdown", bench_slowdown}, {"crowd", bench_crowd},     {"arbiter", bench_arbiter},
+        {"churn", bench_churn},       {"restart", bench_restart}, {"baseline", bench_baseline},
     };
     struct rlimit files;
     int n_run = 0;
@@ -188,6 +219,7 @@ int main(int argc, char **argv)
         n_run += chosen;
     }
     if (n_run < argc - 2)
-        errx(2, "the benchmarks are stat, reads, reserve, slowdown, crowd, arbiter and churn");
+        errx(2, "the benchmarks are stat, reads, reserve, slowdown, crowd, arbiter, churn, restart "
+                "and baseline");
     return missed;
 }

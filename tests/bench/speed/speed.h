@@ -35,9 +35,22 @@ struct broker_process {
 /* A program of the build's. Valid until the next call. */
 char *built(const char *name);
 
+/* The first call starts the build's pmubrokerd. */
 struct broker_process broker_process_start(void);
+struct broker_process broker_process_run(const char *program);
 void broker_process_stop(const struct broker_process *broker);
 struct pmuc_conn *broker_process_connect(const struct broker_process *broker);
+
+/* Returns the sum of the totals with that name. */
+uint64_t broker_process_total(const struct broker_process *broker, const char *name);
+pid_t broker_process_server(const struct broker_process *broker);
+
+enum {
+    LEASES_EACH = 10
+};
+
+/* Starts `n` processes that take LEASES_EACH leases and wait. Returns their parent. */
+pid_t clients_start(const struct broker_process *broker, int n);
 
 /* A child that dies with us; 0 in the child. */
 pid_t child_fork(void);
@@ -53,3 +66,5 @@ void bench_reserve(void);
 void bench_crowd(void);
 void bench_churn(void);
 void bench_arbiter(void);
+void bench_restart(void);
+void bench_baseline(void);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-#include "tests/soak/random_client.h"
+#include "tests/support/random_client.h"
 
 #include <errno.h>
 #include <signal.h>
