@@ -19,7 +19,7 @@ static const char usage[] =
     "  --check-config   check the configuration and exit\n"
     "  --check-state    check that this binary can take over the state on stdin\n"
     "  --restore-rotation\n"
-    "                   put back the rotation interval after a crash, and exit\n"
+    "                   put back the rotation interval after a kill, and exit\n"
     "  --simulate NAME  serve a simulated machine: a file, or one of amd-zen,\n"
     "                   arm-server, cpus-256, hybrid and intel-server\n"
     "  --private FD     serve only the connected socket FD, with no configuration\n"

@@ -42,7 +42,7 @@ int boot_file_open(const char *socket_path)
 {
     struct boot_head now = {0}, found = {0};
     char path[PATH_MAX];
-    struct stat status;
+    struct stat status = {0};
 
     snprintf(path, sizeof path, "%s.state", socket_path);
     proc_read_text(AT_FDCWD, "/proc/sys/kernel/random/boot_id", now.boot_id, sizeof now.boot_id);

@@ -19,7 +19,8 @@ void estimate_facts(struct facts *facts, struct estimate *estimate)
 {
     static const struct estimate none;
 
-    /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison): a false difference only costs bytes */
+    /* A false difference only costs bytes. */
+    /* NOLINTNEXTLINE(bugprone-suspicious-memory-comparison,cert-exp42-c,cert-flp37-c) */
     if (!facts_if(facts, memcmp(estimate, &none, sizeof none) != 0))
         return;
     FACTS(facts, estimate, total.count, total.running, total.missed, lost, reasons, filled, gap,

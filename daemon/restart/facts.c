@@ -92,6 +92,7 @@ const char *facts_borrow(struct facts *facts, const char *name)
         return facts_are_loaded(facts) ? NULL : name;
     facts->left -= size;
     if (!facts_are_loaded(facts)) {
+        assert(name);
         facts->out = mempcpy(facts->out, name, size);
         return name;
     }
