@@ -47,6 +47,24 @@ SYSTEM_TEST(peek, page_follows_the_count_by_itself_and_keeps_the_last)
     cr_assert_eq(age, 0);
 }
 
+SYSTEM_TEST(peek, page_follows_the_count_through_a_restart_and_a_crash)
+{
+    need_watchpoints();
+    broker_start();
+
+    struct puppet job = puppet_start();
+    struct pmuc_lease *lease = lease_on(client_connect(), job, MILLISECOND);
+
+    puppet_do(job, "hit 0 100");
+    process_run(0, "pmuctl restart");
+    puppet_do(job, "hit 0 20");
+    WAIT_UNTIL(peek(lease, NULL).value == 120, "the page stays behind after a restart");
+    cr_assert_eq(kill(broker_pid(), SIGKILL), 0);
+    puppet_do(job, "hit 0 3");
+    WAIT_UNTIL(peek(lease, NULL).value == 123, "the page stays behind after a crash");
+    assert_status(peek(lease, NULL), PMUC_EXACT);
+}
+
 SYSTEM_TEST(peek, age_tells_how_stale_it_is)
 {
     need_watchpoints();
