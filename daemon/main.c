@@ -110,7 +110,7 @@ static void daemon_reload(struct reloader *reloader)
 
     daemon_tell(daemon, NEWS_RELOADING);
     if (daemon->has_keeper)
-        daemon->restart.file.header->wants_reload = true;
+        restart_begin_reload(&daemon->restart);
     daemon->reading = (struct background_job){.run = daemon_read_config, .done = daemon_end_reload};
     background_start(&daemon->server->context.background, &daemon->reading);
 }

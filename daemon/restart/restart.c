@@ -411,6 +411,16 @@ int restart_resume(struct restart *restart, struct server *server, struct errmsg
     return 0;
 }
 
+/* A peer's request is saved, and is cleared in the very commit that answers it. */
+void restart_begin_reload(struct restart *restart)
+{
+    bool is_requested = false;
+
+    list_each(peer, &restart->store.server->peers, const struct peer, link)
+        is_requested |= peer->awaits_this_reload;
+    restart->file.header->wants_reload = !is_requested;
+}
+
 void restart_note_reload(struct restart *restart, const struct settings *settings)
 {
     struct server *server = restart->store.server;
@@ -420,7 +430,7 @@ void restart_note_reload(struct restart *restart, const struct settings *setting
     if (settings)
         store_save_settings(&restart->store, settings);
     peer_context_commit(&server->context, false);
-    restart->file.header->wants_reload = server->is_reloading;
+    restart->file.header->wants_reload &= server->is_reloading;
 }
 
 void restart_stop(struct restart *restart)

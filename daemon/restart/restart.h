@@ -46,6 +46,9 @@ int restart_resume(struct restart *restart, struct server *server, struct errmsg
 /* Exits after an error in one of the two functions above, and leaves every descriptor open. */
 _Noreturn void restart_fail(struct restart *restart, const struct errmsg *errmsg);
 
+/* Has the next process start the reload again, if this one crashes before the reload ends. */
+void restart_begin_reload(struct restart *restart);
+
 /* Call this when a reload ends. `settings` is NULL if the old ones stay. */
 void restart_note_reload(struct restart *restart, const struct settings *settings);
 

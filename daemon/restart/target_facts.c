@@ -241,10 +241,9 @@ void linux_target_facts(struct facts *facts, struct target **target, bool is_fol
     if (facts_are_loaded(facts) && !facts->has_failed)
         facts_require(
             facts, linux_target_resume(linux_tasks_of(facts->broker->backend->tasks), self) == 0);
-    /* A target that is being attached has tracked tasks, which its grant will not save again. */
+    /* A target that is being attached has a family, which its grant will not save again. */
     if (!is_followed && facts->saves_everything && self->family.tracker)
-        saver_note_change(facts->broker->backend->saver, &self->family.tracker->saved,
-                          SAVED_TRACKER);
+        saver_note_change(facts->broker->backend->saver, &self->family.saved, SAVED_FAMILY);
     if (is_followed && !facts->has_failed)
         target_family_facts(facts, self);
 }
