@@ -3,8 +3,8 @@
  * How every layer tells daemon/restart what has changed. No layer saves anything itself.
  *
  * A changed object is saved at the end of the turn, together with the turn's replies. A change to
- * a descriptor cannot wait for that, so it is marked before it is made. A read needs neither,
- * because the kernel's totals only grow. Every function here accepts a NULL saver.
+ * a descriptor cannot wait for that, so it is marked before it is made. Every function here accepts
+ * a NULL saver.
  */
 #pragma once
 
@@ -36,6 +36,7 @@ enum saved_kind {
     MARK_LEASE_CLOSED,    /* by id: only the lease's rows are still valid */
     MARK_LEASE_DROPPED,   /* by id: nothing of the lease is to be restored */
     MARK_ANSWERED,        /* by the serial number of a request */
+    MARK_FINAL_ROWS,      /* the only mark with content: a struct final_rows */
 };
 
 enum {

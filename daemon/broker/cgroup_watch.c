@@ -169,11 +169,25 @@ static void broker_add_listed_cgroup(struct broker *broker, struct lease *lease,
     }
 }
 
+/* The rows are final already if an earlier process crashed while it was closing the events. */
+static void lease_cgroup_read_last(struct lease *lease, struct lease_cgroup *cgrp)
+{
+    struct saver *saver = lease->backend->saver;
+    struct final_rows rows = {.lease = lease, .cgrp = cgrp};
+
+    if (!lease->n_rows || !(cgrp->rows->flags & PMUC_ROW_FINAL))
+        lease_cgroup_read(lease, cgrp);
+    if (!saver)
+        return;
+    rows.saved.key = saved_key(MARK_FINAL_ROWS, ++saver->last_number);
+    saver->ops->save_now(saver, &rows.saved);
+}
+
 static void broker_remove_cgroup(struct broker *broker, struct lease *lease,
                                  struct lease_cgroup *cgrp)
 {
     if (lease->state == LEASE_ACTIVE) {
-        lease_cgroup_read(lease, cgrp);
+        lease_cgroup_read_last(lease, cgrp);
         lease_announce_records(lease);
         /* The sampler closes with its cgroup, and the saved lease is of no use without it. */
         if (lease->sampler)

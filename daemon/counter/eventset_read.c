@@ -307,7 +307,8 @@ static bool eventset_cpu_check_clock(struct eventset *set, struct eventset_cpu *
     }
     on_cpu->clock_stops = clock->stops;
     if (failed) {
-        gaps_add(set->spec.gaps, set->counting, PMUC_GAP_OUTSIDER);
+        gaps_add(set->spec.gaps, set->counting,
+                 set->is_restored ? PMUC_GAP_RESTART : PMUC_GAP_OUTSIDER);
         perf_group_reenable(clock->perf_group);
     }
     return failed;

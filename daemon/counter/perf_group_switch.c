@@ -242,6 +242,7 @@ void perf_group_recover(struct perf_group *group)
     }
     for (size_t c = 0; c < group->n_counters; c++)
         group->counters[c]->losses++;
-    if (!group->spec.by_open && (group->is_open || group->spec.target))
+    /* Events wait for the next plan, because groups that the last turn pinned may be in the way. */
+    if (group->spec.is_clock && (group->is_open || group->spec.target))
         perf_group_enable(group);
 }

@@ -68,6 +68,13 @@ struct lease_cgroup {
     char name[];
 };
 
+/* A removed cgroup's rows, which are saved before the events that they come from are closed. */
+struct final_rows {
+    struct saved saved;
+    struct lease *lease;
+    struct lease_cgroup *cgrp;
+};
+
 struct lease {
     struct backend *backend;
     struct pool_context *context;

@@ -7,7 +7,6 @@
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
-#include "daemon/base/time.h"
 #include "daemon/lease/events.h"
 #include "daemon/lease/gaps.h"
 #include "daemon/lease/removed_cgroups.h"
@@ -232,19 +231,10 @@ static void row_publish(struct pmuc_count *row, const struct row_sum *sum, struc
 
 static void lease_publish(struct lease *lease, struct pmuc_count *rows, struct gaps gaps)
 {
-    for (size_t r = 0; r < lease->n_rows; r++) {
-        const uint64_t seconds = rows[r].enabled_ns / SECOND;
-
-        if (rows[r].status == PMUC_NOT_SUPPORTED)
-            continue;
-        row_publish(&rows[r], &lease->sums[r], gaps);
-        /*
-         * After a restart, only an exact row can be read again from the kernel alone. Even that is
-         * saved once a second, because a crash can cost the lease its events.
-         */
-        if (rows[r].status != PMUC_EXACT || rows[r].enabled_ns / SECOND != seconds)
-            lease_note_change(lease);
-    }
+    lease_note_change(lease);
+    for (size_t r = 0; r < lease->n_rows; r++)
+        if (rows[r].status != PMUC_NOT_SUPPORTED && !(rows[r].flags & PMUC_ROW_FINAL))
+            row_publish(&rows[r], &lease->sums[r], gaps);
     memset(lease->sums, 0, lease->n_rows * sizeof *lease->sums);
 }
 

@@ -309,8 +309,9 @@ void pool_entry_facts(struct facts *facts, struct lease *lease, struct pool_entr
     }
     if (facts_if(facts, !list_is_empty(&set->bpf_link)) && facts_are_loaded(facts))
         list_append(&lease->bpf.eventsets, &set->bpf_link);
-    for (size_t g = 0; g < set->n_groups; g++) {
+    for (size_t g = 0; g < set->demand.n_groups; g++)
         FACT(facts, set->allocation.groups[g].share);
+    for (size_t g = 0; g < set->n_groups; g++) {
         bpf_slots_facts(facts, &set->groups[g]);
         facts_require(facts, !set->groups[g].bpf_slots == !lease->uses_bpf);
     }

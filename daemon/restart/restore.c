@@ -23,6 +23,7 @@
 #include "daemon/restart/group_facts.h"
 #include "daemon/restart/lease_facts.h"
 #include "daemon/restart/peer_facts.h"
+#include "daemon/restart/rows_facts.h"
 
 /* New records get numbers past those in the journal. Leases are numbered by their ids. */
 static uint64_t index_last_number(const struct journal_index *index)
@@ -102,6 +103,8 @@ int restore_load(struct recovery *recovery, struct store *store, struct errmsg *
     error = restore_each(&facts, saver, SAVED_GROUP, shared_group_load, errmsg);
     if (!error)
         error = restore_each(&facts, saver, SAVED_LEASE, lease_load, errmsg);
+    if (!error)
+        error = restore_each(&facts, saver, MARK_FINAL_ROWS, final_rows_load, errmsg);
     if (error)
         return error;
     list_each(lease, &broker->leases, const struct lease, link)
@@ -262,6 +265,7 @@ void restore_resume(struct recovery *recovery, struct broker *broker)
         broker_collect(broker);
     while (broker->cgroups_are_behind);
     broker_visit(broker, lease_is_granted, broker_resume_lease);
+    broker_collect(broker); /* ends the leases whose time ran out meanwhile */
     broker_settle(broker);
     broker_visit(broker, lease_has_stream, broker_resume_stream);
     broker_resume_requests(broker);

@@ -57,6 +57,29 @@ static void lease_cgroup_facts(struct facts *facts, struct lease *lease, struct 
         row_facts(facts, &cgrp->rows[r]);
 }
 
+void final_rows_save(struct facts *facts, struct final_rows *rows)
+{
+    facts_value(facts, rows->lease->id);
+    facts_value(facts, rows->cgrp->id);
+    for (size_t r = 0; r < rows->lease->n_rows; r++)
+        row_facts(facts, &rows->cgrp->rows[r]);
+}
+
+void final_rows_load(struct facts *facts)
+{
+    struct lease *lease = broker_find_lease(facts->broker, facts_value(facts, 0));
+    struct lease_cgroup *cgrp = lease ? lease_find_cgroup(lease, facts_value(facts, 0)) : NULL;
+
+    if (!cgrp || !cgrp->rows ||
+        journal_index_find(&facts->recovery->index, lease->saved.key)->content >
+            facts->record->content)
+        return;
+    for (size_t r = 0; r < lease->n_rows; r++) {
+        row_facts(facts, &cgrp->rows[r]);
+        cgrp->rows[r].flags |= PMUC_ROW_FINAL;
+    }
+}
+
 static void lease_removed_facts(struct facts *facts, struct lease *lease)
 {
     list_each(cgrp, &lease->removed, const struct lease_cgroup, removed_link)

@@ -11,6 +11,7 @@
 #include "daemon/restart/lease_facts.h"
 #include "daemon/restart/peer_facts.h"
 #include "daemon/restart/pool_facts.h"
+#include "daemon/restart/rows_facts.h"
 #include "daemon/restart/settings_facts.h"
 
 enum {
@@ -70,6 +71,9 @@ static void store_write(struct store *store, struct journal *journal, struct sav
         break;
     case SAVED_TIE:
         tie_save(&facts, CONTAINER_OF(saved, struct tie, saved));
+        break;
+    case MARK_FINAL_ROWS:
+        final_rows_save(&facts, CONTAINER_OF(saved, struct final_rows, saved));
         break;
     default:
         store->machine->save(&facts, saved);
