@@ -1,10 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/restart/rows_facts.h"
 
+#include <inttypes.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 
 #include "daemon/base/array.h"
+#include "daemon/base/log.h"
 #include "daemon/lease/cgroups.h"
 #include "proto/page.h"
 
@@ -147,8 +149,13 @@ static void lease_page_facts(struct facts *facts, struct lease *lease)
         return;
 
     struct page *page = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, lease->page_fd, 0);
-    if (!facts_require(facts, page != MAP_FAILED))
+    /* The client may have sealed the memfd against writes. Its page then only grows older. */
+    if (page == MAP_FAILED) {
+        log_warning("the page of lease %" PRIu64 " is no longer refreshed: %m", lease->id);
+        saver_mark(lease->backend->saver, MARK_CLOSED, (uint64_t)lease->page_fd);
+        close_fd(&lease->page_fd);
         return;
+    }
     lease->page = page;
     lease->page_generation = page->generation;
     budget_force(&lease->quota->budgets[LIMIT_DESCRIPTORS], 1);
