@@ -34,7 +34,7 @@ RESTART_TEST(restart_guest, a_pin_of_every_counter_is_exact_beside_a_monitor)
     cr_assert_eq(machine_counters_on(0), COUNTERS);
 }
 
-/* Two groups that each need every counter can only take turns, which the broker switches. */
+/* Two groups that each need every counter and differ in weight take turns that the broker sets. */
 SYSTEM_TEST(restart_guest, a_burst_in_the_pause_is_not_estimated_from_other_slices)
 {
     struct pmuc_lease *leases[2];
@@ -49,7 +49,7 @@ SYSTEM_TEST(restart_guest, a_burst_in_the_pause_is_not_estimated_from_other_slic
         leases[l] = client_reserve(
             conn,
             .events = text("{" GENERAL_INSTRUCTIONS ",%s}", distinct_events(10 * l, COUNTERS - 1)),
-            .scope = PMUC_SYSTEM);
+            .scope = PMUC_SYSTEM, .weight = 1 + 2 * l);
     usleep(500000);
     restart_pause();
     puppet_do(job, "loop 60000000");

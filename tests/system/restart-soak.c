@@ -13,10 +13,13 @@
 #include "tests/support/random_client.h"
 #include "tests/support/restart.h"
 
+#define RECORDS "memfd:pmubroker records"
+
 enum {
     HITS = 5,
     EXACT_SLOT = SLOTS - 1, /* no random client watches this slot */
     LAPS = 8,
+    ENDED_ORPHANS_MAX = 16,
     MEMORY_SLACK_KB = 1024,
     RESTORE_STEPS = 1500, /* roughly the trap's steps in a restore and a few requests */
 };
@@ -154,6 +157,7 @@ static void server_kill(void)
 
 struct footprint {
     int descriptors;
+    const char *kinds; /* of the descriptors, for a failure's message */
     long server_kb, keeper_kb, files_kb;
 };
 
@@ -176,26 +180,41 @@ static long memfds_kb(void)
     return kb;
 }
 
+/* An ended sampling lease keeps a memfd of records, while it waits to be adopted. */
+static int descriptors_count(void)
+{
+    return broker_descriptors("") - broker_descriptors(RECORDS);
+}
+
+static const char *descriptors_by_kind(void)
+{
+    return process_run(
+               0, text("sh -c 'ls -l /proc/%d/fd | sed \"s/.*-> //; s/[0-9]//g\" | sort | uniq -c'",
+                       broker_keeper()))
+        .out;
+}
+
 static struct footprint footprint_measure(void)
 {
-    return (struct footprint){broker_descriptors(""), process_memory_kb(broker_pid()),
-                              process_memory_kb(broker_keeper()), memfds_kb()};
+    return (struct footprint){descriptors_count(), descriptors_by_kind(),
+                              process_memory_kb(broker_pid()), process_memory_kb(broker_keeper()),
+                              memfds_kb()};
 }
 
-static void footprint_print(const char *when, struct footprint footprint)
+static void assert_has_not_grown(struct footprint first, unsigned round)
 {
-    cr_log_info("%s: %d descriptors; %ld kB in the server, %ld kB in the keeper, %ld kB of state",
-                when, footprint.descriptors, footprint.server_kb, footprint.keeper_kb,
-                footprint.files_kb);
-}
+    const unsigned long deadline = clock_ms(CLOCK_MONOTONIC) + 30000;
 
-static void assert_has_not_grown(struct footprint first)
-{
-    WAIT_UNTIL(broker_descriptors("") <= first.descriptors, "from %d descriptors to %d",
-               first.descriptors, broker_descriptors(""));
+    /* This polls seldom, because each look costs an emulated machine much. */
+    while (descriptors_count() > first.descriptors && clock_ms(CLOCK_MONOTONIC) < deadline)
+        usleep(100000);
 
     const struct footprint now = footprint_measure();
 
+    cr_log_info("round %u: %d descriptors; %ld kB in the server, %ld in the keeper, %ld in memfds",
+                round, now.descriptors, now.server_kb, now.keeper_kb, now.files_kb);
+    cr_assert_leq(now.descriptors, first.descriptors, "from:\n%sto:\n%s", first.kinds, now.kinds);
+    cr_assert_leq(broker_descriptors(RECORDS), ENDED_ORPHANS_MAX);
     restart_sleeper(); /* fails if the keeper has gained a child */
     cr_assert_leq(now.files_kb, first.files_kb + MEMORY_SLACK_KB);
     if (machine_is_sanitized())
@@ -221,7 +240,7 @@ SYSTEM_TEST(restart, soak)
 {
     const char *setting = getenv("RESTARTS");
     const unsigned rounds = setting ? (unsigned)strtoul(setting, NULL, 10) : 24;
-    const unsigned most_us = machine_is_guest() ? 100000 : 20000;
+    const unsigned most_us = machine_is_guest() ? 50000 : 20000;
     struct footprint first = {0};
 
     need_cpu_scope();
@@ -261,7 +280,7 @@ SYSTEM_TEST(restart, soak)
         churn_settle(conn, 1 + SCOPES * MODES);
         if (!first.descriptors)
             first = footprint_measure();
-        assert_has_not_grown(first);
+        assert_has_not_grown(first, round);
     }
     job_park(pid);
     assert_exact(pin, 0, job->hits);
@@ -276,8 +295,6 @@ SYSTEM_TEST(restart, soak)
     cr_assert_geq(client_total(conn, "crashes", "", ""), rounds);
     cr_log_info("%u restarts and %" PRIu64 " kills; the job forked %lu times", rounds,
                 client_total(conn, "crashes", "", ""), job->hits / HITS);
-    footprint_print("after the first lap", first);
-    footprint_print("after the last", footprint_measure());
     /* A short run has too few clients to try every scope and mode. */
     if (rounds >= 200)
         churn_report();
