@@ -259,7 +259,8 @@ static void tracker_sweep(struct task_tracker *tracker)
         else
             tracked->seems_gone = kill(tracked->process, 0) < 0 && errno == ESRCH;
     }
-    tracker->sweep_at = tracker->n_exited + SWEEP_MIN;
+    /* A restart forgets the first pass, so the second must not wait for more exits. */
+    tracker->sweep_at = tracker->sweep_at ? tracker->n_exited + SWEEP_MIN : 1;
 }
 
 static void tracker_read_records(struct task_tracker *tracker)
