@@ -89,6 +89,12 @@ void broker_refuse(struct broker *broker, struct lease *lease, int error,
     /* No client waits for a standing lease's answer, so the log must name the lease. */
     if (lease->request.lifetime == PMUC_STANDING && lease->request.label)
         log_error("the standing lease '%s' cannot be had: %s", lease->request.label, errmsg->text);
+    /* The refusal is saved before the descriptors that the request's record names are closed. */
+    if (lease->saved.is_stored && !lease->end_reason) {
+        lease->refusal = error;
+        lease->end_reason = strdup(errmsg->text);
+        saver_save_now(broker->backend->saver, &lease->saved);
+    }
     broker_free_lease(broker, lease);
     client->answer(client, tag, NULL, error, errmsg);
 }

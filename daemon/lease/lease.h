@@ -96,6 +96,7 @@ struct lease {
     bool told_of_records;
     char *end_reason;   /* set until the client has been told of the end */
     unsigned end_cause; /* enum reclaim */
+    int refusal;        /* with `end_reason`, the negative errno for a request that was waiting */
     struct tie *tie;
     struct list tie_link;
 

@@ -71,6 +71,10 @@ static void lease_request_facts(struct facts *facts, struct lease *lease)
                              lease->change <= CHANGE_SETTLING &&
                              (lease->change == CHANGE_NONE || lease->client) &&
                              (lease->change == CHANGE_WARMING) == (lease->next_events != NULL));
+    if (lease->state < LEASE_ACTIVE && lease->end_reason) {
+        FACT(facts, lease->refusal);
+        facts_require(facts, lease->refusal < 0);
+    }
     if (facts_if(facts, lease_traces(lease)) && facts_require(facts, lease->events.n_events))
         lease->trace_source = lease->events.events->parts->source;
 }
@@ -309,6 +313,7 @@ static void lease_give_up(struct facts *facts, struct lease *lease)
 {
     facts_require(facts, (lease->end_reason = strdup(CRASH_REASON)));
     lease->end_cause = RECLAIM_REVOKED;
+    lease->refusal = -ECONNABORTED;
     if (lease->state != LEASE_ACTIVE)
         return;
     lease->state = LEASE_ENDED;

@@ -228,7 +228,7 @@ static void broker_refuse_again(struct broker *broker, struct lease *lease)
 {
     struct errmsg errmsg;
 
-    broker_refuse(broker, lease, errmsg_set(&errmsg, -ECONNABORTED, "%s", lease->end_reason),
+    broker_refuse(broker, lease, errmsg_set(&errmsg, lease->refusal, "%s", lease->end_reason),
                   &errmsg);
 }
 

@@ -154,6 +154,20 @@ SYSTEM_TEST(restart, a_request_in_flight_is_carried_out_once)
     kill_at_each_call(make_each_request, 7);
 }
 
+static void wait_in_vain(long countdown)
+{
+    trap->countdown = countdown;
+    assert_returns(client_ask(conn, .events = watchpoints(4, 4), .mode = PMUC_PINNED,
+                              .pid = bystander.pid, .flags = PMUC_WAIT, .wait_ns = 1000000),
+                   -EBUSY);
+}
+
+SYSTEM_TEST(restart, a_kill_during_a_refusal_does_not_change_its_reason)
+{
+    setup();
+    kill_at_each_call(wait_in_vain, 3);
+}
+
 static void restore(long countdown)
 {
     restart_pause();

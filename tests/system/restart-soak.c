@@ -19,6 +19,7 @@ enum {
     HITS = 5,
     EXACT_SLOT = SLOTS - 1, /* no random client watches this slot */
     LAPS = 8,
+    ROUND_US = 20000,
     ENDED_ORPHANS_MAX = 16,
     MEMORY_SLACK_KB = 1024,
     RESTORE_STEPS = 1500, /* roughly the trap's steps in a restore and a few requests */
@@ -38,7 +39,7 @@ static struct pmuc_lease *bystanders[SCOPES][MODES];
 static void job_run(void)
 {
     slots_map();
-    for (;; usleep(machine_is_guest() ? 20000 : 1000)) {
+    for (;; usleep(machine_is_guest() ? 10000 : 1000)) {
         if (!job->may_run) {
             raise(SIGSTOP);
             continue;
@@ -240,7 +241,6 @@ SYSTEM_TEST(restart, soak)
 {
     const char *setting = getenv("RESTARTS");
     const unsigned rounds = setting ? (unsigned)strtoul(setting, NULL, 10) : 24;
-    const unsigned most_us = machine_is_guest() ? 50000 : 20000;
     struct footprint first = {0};
 
     need_cpu_scope();
@@ -267,10 +267,10 @@ SYSTEM_TEST(restart, soak)
     kill(pid, SIGCONT);
     for (unsigned round = 1; round <= rounds; round++) {
         deadline_start();
-        churn_round(conn, most_us);
+        churn_round(conn, ROUND_US);
         restart_by(ON_REQUEST);
         assert_job_is_exact(pin, round);
-        churn_round(conn, most_us);
+        churn_round(conn, ROUND_US);
         server_kill();
         assert_job_is_exact(pin, round);
         cgroup_task_do(task, .faults = 100);
