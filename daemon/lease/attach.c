@@ -109,9 +109,9 @@ int lease_reopen_trace(struct lease *lease, struct errmsg *errmsg)
                                     : lease_open_trace(lease, &(pid_t){-1}, 1);
     if (error)
         return lease->target && error != -ECHILD ? error : lease_explain_open(lease, error, errmsg);
+    lease_set_tracing(lease, lease->counting);
     trace_note_loss(lease->trace);
     gaps_add(&lease->gaps, lease->counting, PMUC_GAP_RESTART);
-    lease_set_tracing(lease, lease->counting);
     return 0;
 }
 

@@ -160,7 +160,7 @@ struct lease {
 
     const struct source *trace_source; /* NULL unless this is a trace lease */
     struct trace *trace;
-    uint64_t bytes_traced;
+    uint64_t bytes_traced, trace_offset;
     bool missed_a_cpu;
 
     struct page *page; /* shared with the client */

@@ -155,6 +155,7 @@ int lease_open_trace(struct lease *lease, const pid_t *tasks, size_t n)
         .may_share_sink = lease_device(lease)->may_share_sink,
         .names_tasks = lease->target && lease->owner.shares_pids,
         .queue = &lease->queue,
+        .offset = &lease->trace_offset,
     };
 
     return trace_open(&lease->trace, &spec, tasks, n);

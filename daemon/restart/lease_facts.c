@@ -157,7 +157,7 @@ static void cgroup_counts_facts(struct facts *facts, struct lease *lease, struct
         estimate_facts(facts, &counts->counts[c].estimate);
     }
     if (!facts_if(facts, counts->cgroup) || !facts_are_loaded(facts) ||
-        !facts_require(facts, cgrp->cgroup && lease->uses_bpf))
+        !facts_require(facts, cgrp->cgroup && lease->uses_bpf && !cgrp->is_pending))
         return;
     if (facts->machine->watch_again(facts, cgrp->cgroup)) {
         counts->cgroup = cgrp->cgroup;

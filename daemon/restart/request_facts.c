@@ -19,7 +19,8 @@ void identity_facts(struct facts *facts, struct identity *identity)
     const size_t n_groups = facts_count(facts, membership ? membership->n_groups : 0, SIZE_MAX);
     if (facts_are_loaded(facts)) {
         membership = identity->membership = malloc(sizeof *membership + n_groups * sizeof(gid_t));
-        if (!facts_require(facts, membership))
+        facts_require(facts, membership);
+        if (!membership)
             return;
         *membership = (struct membership){.references = 1, .n_groups = n_groups};
     }

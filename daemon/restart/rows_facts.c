@@ -9,6 +9,7 @@
 #include "daemon/base/log.h"
 #include "daemon/lease/cgroups.h"
 #include "proto/page.h"
+#include "proto/stream.h"
 
 static void row_facts(struct facts *facts, struct pmuc_count *row)
 {
@@ -131,7 +132,8 @@ static void queue_facts(struct facts *facts, struct queue *queue)
     FACTS(facts, &saved, capacity, start, length, loss.lost, loss.time, loss.cpu);
     if (!facts_fd(facts, &saved.fd) || !facts_are_loaded(facts))
         return;
-    if (!facts_require(facts, saved.start < saved.capacity && saved.length <= saved.capacity &&
+    if (!facts_require(facts, saved.capacity >= STREAM_RECORD_MAX && saved.start < saved.capacity &&
+                                  saved.length <= saved.capacity &&
                                   fd_has_size(saved.fd, saved.capacity) &&
                                   queue_map(queue, saved.fd, saved.capacity) == 0))
         return;
@@ -164,7 +166,7 @@ static void lease_page_facts(struct facts *facts, struct lease *lease)
 void lease_results_facts(struct facts *facts, struct lease *lease)
 {
     FACTS(facts, lease, gaps.count, gaps.reasons, was_revoked, removals, misses, samples_taken,
-          samples_lost, samples_withheld, bytes_traced);
+          samples_lost, samples_withheld, bytes_traced, trace_offset);
     if (lease->state >= LEASE_ACTIVE)
         lease_rows_facts(facts, lease);
 

@@ -105,6 +105,12 @@ size_t queue_take(struct queue *queue, uint8_t *out, size_t room)
             break;
         queue_copy_out(queue, head, sizeof head);
         const size_t size = stream_size(head);
+        /* Only a damaged saved state can leave `start` or `length` inside a record. */
+        if (size < sizeof head || size > MIN(queue->length, (size_t)STREAM_RECORD_MAX)) {
+            queue->length = 0;
+            queue_lose(queue, &(struct pmuc_record){0}, 1);
+            continue;
+        }
         if (size > room - taken)
             break;
         queue_copy_out(queue, out + taken, size);

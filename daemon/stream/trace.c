@@ -26,7 +26,6 @@ struct trace {
     bool has_gap;
     bool was_paused;    /* a flush paused the trace, which is a gap if more data comes */
     uint64_t paused_at; /* during a flush, when the events were disabled; else 0 */
-    uint64_t offset;
     struct trace_totals totals;
 };
 
@@ -96,10 +95,10 @@ static void buffer_queue_span(struct cpu_buffer *buffer, struct trace *trace,
             buffer_note_loss(buffer, trace);
         record.flags = (trace->has_gap || buffer->has_gap ? PMUC_AFTER_GAP : 0) |
                        (chunk->is_raw ? PMUC_RAW_FORMAT : 0);
-        record.offset = trace->offset;
+        record.offset = *trace->spec.offset;
         record.data = span->bytes + done;
         record.data_size = (uint32_t)MIN(span->size - done, STREAM_DATA_MAX);
-        trace->offset += record.data_size;
+        *trace->spec.offset += record.data_size;
         trace->has_gap = trace->was_paused = buffer->has_gap = false;
         if (queue_put(trace->spec.queue, &record)) {
             trace->totals.bytes += record.data_size;
@@ -221,7 +220,7 @@ static void trace_mark_end(struct trace *trace)
         .cpu = -1,
         .pid = -1,
         .tid = -1,
-        .offset = trace->offset,
+        .offset = *trace->spec.offset,
     };
 
     if (trace->has_gap && !queue_put(trace->spec.queue, &record))

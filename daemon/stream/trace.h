@@ -16,6 +16,7 @@ struct trace_spec {
     bool may_share_sink;
     bool names_tasks;
     struct queue *queue;
+    uint64_t *offset; /* the position in the stream, which goes on if the trace is opened again */
 };
 
 /* Totals since the last trace_take_totals(). */
