@@ -63,7 +63,7 @@ HEAP_CALLS := malloc calloc realloc reallocarray strdup strndup asprintf __aspri
 
 $(O)/tests/unit: $(UNIT_OBJS) $(O)/obj/daemon.a $(O)/obj/cli.a $(O)/libpmuclient.a
 	@mkdir -p $(@D)
-	$(LINK) $(HEAP_CALLS:%=-Wl,--wrap=%) -o $@ $^ -lcriterion $(DAEMON_LIBS)
+	$(LINK) $(HEAP_CALLS:%=-Wl,--wrap=%) -Wl,--wrap=epoll_ctl -o $@ $^ -lcriterion $(DAEMON_LIBS)
 
 # The assembler includes it.
 $(O)/obj/tests/support/recording.o: tests/compat/v1.conversation
@@ -114,7 +114,7 @@ guest-suite: system-suite $(O)/tests/conformance-linux $(O)/tests/actor $(O)/tes
 # ---- Running the tests ----
 
 .PHONY: check check-unit check-property check-conformance check-system check-guest check-compat \
-	check-guest-x86 check-guest-all abi-baseline check-service-files check-systemd check-tools
+	check-guest-x86 check-guest-all abi-baseline state-baseline check-service-files check-systemd check-tools
 
 # Criterion ignores the exit status of a test that has passed, so a leak has to abort.
 export ASAN_OPTIONS ?= abort_on_error=1
@@ -127,6 +127,7 @@ SYSTEM_FLAGS = --jobs 1 --verbose $(TESTFLAGS)
 define RUN_COMPAT
 tests/compat/man-pages $(O)
 tests/compat/completion $(O)
+tests/compat/state-order check
 CC='$(CC)' tests/compat/abi check $(O)
 endef
 
@@ -141,7 +142,7 @@ check-unit: $(O)/tests/unit
 
 # The property test, at length.
 check-property: $(O)/tests/unit
-	PROPERTY_STEPS=$${PROPERTY_STEPS:-1000000} $(O)/tests/unit --filter '@(property|random)/*'
+	PROPERTY_STEPS=$${PROPERTY_STEPS:-1000000} $(O)/tests/unit --filter '@(property|random|crashes)/*'
 
 check-conformance: $(O)/tests/conformance-sim
 	$< $(TESTFLAGS)
@@ -168,6 +169,10 @@ check-compat: $(O)/tests/unit system-suite
 
 abi-baseline: $(O)/libpmuclient.so
 	CC='$(CC)' tests/compat/abi record $(O)
+
+# Records the saved state's format under the present STATE_VERSION. This needs root.
+state-baseline: $(O)/tests/unit system-suite
+	tests/compat/record-state $(O)
 
 check-service-files: all
 	@tests/service/analyze $(O)
@@ -228,7 +233,7 @@ soak-restart-guest:
 .PHONY: fuzz check-fuzz fuzzers
 FUZZ_CC ?= clang
 FUZZ_SECONDS ?= 60
-FUZZERS ?= wire stream requests events config attr
+FUZZERS ?= wire stream requests events config attr state holds
 
 # Fuzzers need their own compiler and flags, and so a build directory of their own.
 fuzzers: | $(AFTER_DEPS)
@@ -239,6 +244,8 @@ fuzzers: | $(AFTER_DEPS)
 $(O)/fuzz-requests: $(call objects,tests/fuzz/site.c)
 $(O)/fuzz-requests: FUZZ_LDFLAGS := -Wl,--wrap=getsockopt
 $(O)/fuzz-attr: $(call objects,client/cli/run/attr.c)
+$(O)/fuzz-state: $(call objects,$(addprefix tests/unit/,heap.c recorded-state.c sim-facts.c))
+$(O)/fuzz-state: FUZZ_LDFLAGS := $(HEAP_CALLS:%=-Wl,--wrap=%) -Wl,--wrap=epoll_ctl
 .SECONDARY: $(call objects,$(wildcard tests/fuzz/*.c))
 $(O)/fuzz-%: $(O)/obj/tests/fuzz/%.o $(O)/obj/daemon.a
 	$(LINK) -fsanitize=fuzzer $(FUZZ_LDFLAGS) -o $@ $(filter %.o,$^) $(filter %.a,$^) $(DAEMON_LIBS)

@@ -22,7 +22,7 @@ struct bpf_cpu {
     uint32_t owner;
     struct bpf_slot {
         struct sim_event *event;
-        struct totals baseline;
+        struct event_totals baseline;
     } slots[BPF_COUNTER_SLOTS];
 };
 
@@ -67,7 +67,8 @@ static struct sim_bpf *self_of(struct bpf_counter *bpf_counter)
 }
 
 /* Like bpf_perf_event_read_value(), fails for a pinned event that is off the PMU. */
-static bool slot_read(const struct sim *sim, const struct bpf_slot *slot, struct totals *totals)
+static bool slot_read(const struct sim *sim, const struct bpf_slot *slot,
+                      struct event_totals *totals)
 {
     const struct sim_event *event = slot->event;
 
@@ -92,7 +93,7 @@ static void cpu_measure(const struct sim_bpf *self, struct bpf_cpu *cpu, uint32_
     cpu->has_baseline = 0;
     for (unsigned s = 0; s < BPF_COUNTER_SLOTS; s++) {
         struct bpf_slot *slot = &cpu->slots[s];
-        const struct totals old = slot->baseline;
+        const struct event_totals old = slot->baseline;
         const uint32_t bit = UINT32_C(1) << s;
 
         interval->gains[s] = (struct bpf_slot_reading){.missed = interval->length};
@@ -381,6 +382,59 @@ static uint64_t bpf_unseen_switches(struct bpf_counter *bpf_counter, const struc
     (void)bpf_counter;
     (void)cpus;
     return 0;
+}
+
+void sim_bpf_disown(struct sim *sim, bool has_lost_notices)
+{
+    struct sim_bpf *self = self_of(sim->bpf_counter);
+
+    self->lost_notifications += has_lost_notices;
+    free(TAKE(self->last_created));
+    list_each(watched, &self->watched, struct watched_cgroup, link) {
+        sim->stats.cgroup_references -= watched->references;
+        watched->references = 0;
+    }
+    list_each(notification, &self->created, const struct notification, link)
+        if (notification->what.is_watched)
+            add_watch(self, notification->what.cgroup.id);
+}
+
+bool sim_bpf_watch_again(struct sim *sim, uint64_t id)
+{
+    struct sim_bpf *self = self_of(sim->bpf_counter);
+
+    return find_watched(self, id) && add_watch(self, id) == 0;
+}
+
+static void bpf_empty_slots(struct sim_bpf *self, int cpu, uint32_t stale)
+{
+    if (stale)
+        bpf_flush(&self->bpf_counter, cpu, 0, stale);
+    for (unsigned slot = 0; slot < BPF_COUNTER_SLOTS; slot++)
+        if (stale >> slot & 1)
+            bpf_detach(&self->bpf_counter, slot, cpu);
+}
+
+void sim_bpf_end_resume(struct sim *sim, uint32_t slots, const uint32_t *attached,
+                        const uint32_t *subscribers)
+{
+    struct sim_bpf *self = self_of(sim->bpf_counter);
+
+    for (int cpu = 0; self->cpus && cpu < sim->machine.n_cpus; cpu++)
+        bpf_empty_slots(self, cpu, self->used & ~attached[cpu]);
+    sim->stats.cgroup_references +=
+        (size_t)(__builtin_popcount(slots) - __builtin_popcount(self->used));
+    self->used = slots;
+    list_each_safe(watched, &self->watched, struct watched_cgroup, link) {
+        if (watched->references)
+            continue;
+        self->bpf_counter.n_watched--;
+        list_remove(&watched->link);
+        free(watched);
+    }
+    for (enum bpf_feature feature = 0; feature < BPF_FEATURES; feature++)
+        bpf_subscribe(&self->bpf_counter, feature,
+                      (int)subscribers[feature] - self->subscribers[feature]);
 }
 
 static void bpf_do_nothing(struct bpf_counter *bpf_counter)

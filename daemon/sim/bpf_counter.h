@@ -21,3 +21,12 @@ void sim_bpf_on_switch(struct sim *sim, const struct sched *sched, const struct 
 void sim_bpf_on_mkdir(struct sim *sim, const struct sim_cgroup *cgroup);
 void sim_bpf_on_rmdir(struct sim *sim, const struct sim_cgroup *cgroup);
 void sim_bpf_on_move(struct sim *sim);
+
+/*
+ * The programs outlive a crash of the broker. The next broker takes them over in the steps that
+ * daemon/pmu/bpf/bpf.h describes, and the last step's arguments are a struct bpf_counter_users.
+ */
+void sim_bpf_disown(struct sim *sim, bool has_lost_notices);
+bool sim_bpf_watch_again(struct sim *sim, uint64_t id);
+void sim_bpf_end_resume(struct sim *sim, uint32_t slots, const uint32_t *attached,
+                        const uint32_t *subscribers);

@@ -25,6 +25,7 @@ struct sim_cgroup_set {
     struct cgroup **members;
     size_t n_members;
     uint64_t last_seen; /* cgroups up to this id have been matched against the pattern */
+    bool was_reopened;  /* so it may have members past `last_seen` */
 };
 
 static struct sim_cgroups *self_of(struct cgroups *cgroups)
@@ -91,6 +92,30 @@ static const char *set_match(const struct sim *sim, const struct sim_cgroup_set 
     return *name ? name : "/";
 }
 
+/* Returns NULL when out of memory. */
+static struct cgroup *set_add(const struct sim *sim, struct sim_cgroup_set *set,
+                              const struct sim_cgroup *found, const char *name)
+{
+    struct cgroup *member = malloc(sizeof *member);
+
+    if (!member || !ARRAY_GROW(set->members, set->n_members)) {
+        free(member);
+        return NULL;
+    }
+    *member = found->cgroup;
+    member->name = name;
+    member->has_broker = cgroup_contains(member, &sim->broker_task.cgroup->cgroup);
+    return set->members[set->n_members++] = member;
+}
+
+static bool set_has(const struct sim_cgroup_set *set, uint64_t id)
+{
+    for (size_t m = 0; m < set->n_members; m++)
+        if (set->members[m]->id == id)
+            return true;
+    return false;
+}
+
 /* Finds the set's next new cgroup, and adds it. Returns false once all have been seen. */
 static bool set_next_created(const struct sim *sim, struct sim_cgroup_set *set,
                              struct cgroup_change *change)
@@ -101,23 +126,14 @@ static bool set_next_created(const struct sim *sim, struct sim_cgroup_set *set,
                                ? set_match(sim, set, found->cgroup.name)
                                : NULL;
 
-        if (!name)
+        if (!name || (set->was_reopened && set_has(set, found->cgroup.id)))
             continue;
         *change = (struct cgroup_change){CGROUP_SET_MISSED, &set->cgroup_set, NULL};
         if (found->is_removed)
             return true;
 
-        struct cgroup *member = malloc(sizeof *member);
-        if (!member || !ARRAY_GROW(set->members, set->n_members)) {
-            free(member);
-            change->kind = CGROUP_SET_OVERFLOW;
-            return true;
-        }
-        *member = found->cgroup;
-        member->name = name;
-        member->has_broker = cgroup_contains(member, &sim->broker_task.cgroup->cgroup);
-        set->members[set->n_members++] = member;
-        *change = (struct cgroup_change){CGROUP_ADDED, &set->cgroup_set, member};
+        change->cgroup = set_add(sim, set, found, name);
+        change->kind = change->cgroup ? CGROUP_ADDED : CGROUP_SET_OVERFLOW;
         return true;
     }
     return false;
@@ -192,16 +208,26 @@ static int compare_names(const void *a, const void *b)
     return strcmp((*first)->name, (*second)->name);
 }
 
-static int set_fill(const struct sim *sim, struct sim_cgroup_set *set,
+/* The set needs cgroups_close() even on failure. */
+static int set_init(struct sim *sim, struct sim_cgroup_set *set, const struct sim_cgroup *base,
                     const struct cgroup_set_spec *spec, struct errmsg *errmsg)
 {
+    set->cgroup_set = (struct cgroup_set){.path = base->cgroup.name, .sees_root = true};
+    set->base = base;
+    list_append(&self_of(sim->cgroups)->sets, &set->link);
+    sim->stats.cgroup_references++;
     set->spec = *spec;
     set->spec.pattern = NULL;
     set->spec.confined_to = spec->confined_to ? strdup(spec->confined_to) : NULL;
     if (spec->confined_to && !set->spec.confined_to)
         return errmsg_no_memory(errmsg);
+    return pattern_parse(&set->pattern, spec->pattern, errmsg);
+}
 
-    int error = pattern_parse(&set->pattern, spec->pattern, errmsg);
+static int set_fill(const struct sim *sim, struct sim_cgroup_set *set, struct errmsg *errmsg)
+{
+    int error = 0;
+
     for (size_t p = 0; !error && p < set->pattern.n_paths; p++)
         if (!set->pattern.paths[p].is_wild)
             error = set_check_named(sim, set, &set->pattern.paths[p], errmsg);
@@ -245,16 +271,46 @@ static int cgroups_open(struct cgroups *cgroups, const struct cgroup_set_spec *s
     struct sim_cgroup_set *set = calloc(1, sizeof *set);
     if (!set)
         return errmsg_no_memory(errmsg);
-    set->cgroup_set = (struct cgroup_set){.path = base->cgroup.name, .sees_root = true};
-    set->base = base;
-    list_append(&self_of(cgroups)->sets, &set->link);
-    sim->stats.cgroup_references++;
-    error = set_fill(sim, set, spec, errmsg);
+    error = set_init(sim, set, base, spec, errmsg);
+    if (!error)
+        error = set_fill(sim, set, errmsg);
     if (error)
         cgroups_close(cgroups, &set->cgroup_set);
     else
         *cgroup_set = &set->cgroup_set;
     return error;
+}
+
+struct sim_cgroup_scan sim_cgroup_set_scan(struct cgroup_set *cgroup_set)
+{
+    const struct sim_cgroup_set *set = set_of(cgroup_set);
+
+    return (struct sim_cgroup_scan){set->base ? set->base->cgroup.id : 0, set->last_seen};
+}
+
+struct cgroup_set *sim_cgroup_set_reopen(struct sim *sim, const struct cgroup_set_spec *spec,
+                                         struct sim_cgroup_scan scan)
+{
+    const struct sim_cgroup *base = sim_cgroup_at(sim, scan.base);
+    struct sim_cgroup_set *set = base ? calloc(1, sizeof *set) : NULL;
+
+    if (!set)
+        return NULL;
+    set->last_seen = scan.last_seen;
+    set->was_reopened = true;
+    if (set_init(sim, set, base, spec, &(struct errmsg){0}) == 0)
+        return &set->cgroup_set;
+    cgroups_close(sim->cgroups, &set->cgroup_set);
+    return NULL;
+}
+
+struct cgroup *sim_cgroup_set_find_again(struct sim *sim, struct cgroup_set *cgroup_set,
+                                         uint64_t id)
+{
+    const struct sim_cgroup *found = sim_cgroup_at(sim, id);
+    const char *name = found ? path_below(cgroup_set->path, found->cgroup.name) : NULL;
+
+    return name ? set_add(sim, set_of(cgroup_set), found, *name ? name : "/") : NULL;
 }
 
 static size_t cgroups_list(struct cgroups *cgroups, struct cgroup_set *cgroup_set,
@@ -418,14 +474,19 @@ int sim_cgroup_sets_new(struct sim *sim)
     return 0;
 }
 
+void sim_cgroup_sets_close(struct sim *sim)
+{
+    list_each_safe(set, &self_of(sim->cgroups)->sets, struct sim_cgroup_set, link)
+        cgroups_close(sim->cgroups, &set->cgroup_set);
+}
+
 void sim_cgroup_sets_free(struct sim *sim)
 {
     if (!sim->cgroups)
         return;
     struct sim_cgroups *self = self_of(sim->cgroups);
 
-    list_each_safe(set, &self->sets, struct sim_cgroup_set, link)
-        cgroups_close(sim->cgroups, &set->cgroup_set);
+    sim_cgroup_sets_close(sim);
     free(self->last_removed);
     free(self);
 }

@@ -336,7 +336,7 @@ bool sim_context_exec(const struct sim *sim, struct context *context)
 
 static void copy_exit(struct sim *sim, struct sim_event *copy)
 {
-    struct totals *total = &copy->original->of_exited_copies;
+    struct event_totals *total = &copy->original->of_exited_copies;
 
     total->count += copy->own.count;
     total->enabled += copy->own.enabled;

@@ -33,7 +33,8 @@ struct sim_sampler {
     struct entry *entries;
     size_t n_entries;
     uint64_t n_samples;
-    bool is_ready;
+    uint64_t opened;
+    bool is_ready, is_disowned;
 };
 
 static struct sim *sim_of(struct samplers *samplers)
@@ -219,6 +220,7 @@ static int samplers_open(struct samplers *samplers, const struct sampler_spec *s
     self->sampler.samplers = samplers;
     self->spec = *spec;
     self->sim = sim;
+    self->opened = ++sim->samplers_opened;
     list_append(&sim->open_samplers, &self->link);
     *sampler = &self->sampler;
     return 0;
@@ -232,6 +234,35 @@ static void samplers_close(struct sampler *sampler)
     free(self->entries);
     free(self->rings);
     free(self);
+}
+
+uint64_t sim_sampler_number(struct sampler *sampler)
+{
+    return sampler_of(sampler)->opened;
+}
+
+void sim_samplers_disown(struct sim *sim)
+{
+    list_each(self, &sim->open_samplers, struct sim_sampler, link)
+        self->is_disowned = true;
+}
+
+struct sampler *sim_samplers_claim(struct sim *sim, uint64_t number)
+{
+    list_each(self, &sim->open_samplers, struct sim_sampler, link) {
+        if (self->is_disowned && self->opened == number) {
+            self->is_disowned = false;
+            return &self->sampler;
+        }
+    }
+    return NULL;
+}
+
+void sim_samplers_close_disowned(struct sim *sim)
+{
+    list_each_safe(self, &sim->open_samplers, struct sim_sampler, link)
+        if (self->is_disowned)
+            samplers_close(&self->sampler);
 }
 
 static void samplers_forget(struct sampler *sampler, int handle)

@@ -81,7 +81,7 @@ enum event_state {
     EVENT_ACTIVE,
 };
 
-struct totals {
+struct event_totals {
     uint64_t count, enabled, running;
 };
 
@@ -94,7 +94,7 @@ struct sim_event {
     enum event_state state;
     struct context *context; /* NULL once the task has exited or the CPU has gone offline */
     struct progress seen;    /* the context's progress when `own` was last updated */
-    struct totals own, of_exited_copies;
+    struct event_totals own, of_exited_copies;
 
     struct sim_event *leader; /* a leader points to itself */
     struct list link;         /* in the context for a leader, else in the leader's `siblings` */
@@ -160,6 +160,7 @@ struct sim {
     struct tasks tasks;
     struct samplers samplers;
     struct list open_samplers;
+    uint64_t samplers_opened;
     struct sim_tracers tracers;
     struct cgroups *cgroups;
     struct bpf_counter *bpf_counter;

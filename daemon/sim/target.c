@@ -23,6 +23,7 @@ struct sim_target {
     size_t n_attached;
     bool was_detached;
     bool has_execed;
+    bool is_disowned;
 };
 
 /* Records that a followed target covers a task. */
@@ -153,6 +154,36 @@ void sim_targets_close(struct sim *sim)
 {
     list_each_safe(self, &sim->targets, struct sim_target, link)
         target_close(&sim->tasks, &self->target);
+}
+
+void sim_targets_disown(struct sim *sim)
+{
+    list_each(self, &sim->targets, struct sim_target, link) {
+        self->is_disowned = true;
+        self->target.context = NULL;
+    }
+}
+
+struct target *sim_targets_claim(struct sim *sim, uint64_t opened, bool is_followed)
+{
+    list_each(self, &sim->targets, struct sim_target, link) {
+        if (!self->is_disowned || self->target.opened != opened || is_followed > self->followed)
+            continue;
+        self->is_disowned = false;
+        if (is_followed || self->spec.is_tie)
+            target_check_end(sim, self);
+        else
+            target_unfollow(&sim->tasks, &self->target);
+        return &self->target;
+    }
+    return NULL;
+}
+
+void sim_targets_close_disowned(struct sim *sim)
+{
+    list_each_safe(self, &sim->targets, struct sim_target, link)
+        if (self->is_disowned)
+            target_close(&sim->tasks, &self->target);
 }
 
 static int sim_find_process(const struct sim *sim, const struct target_spec *spec,

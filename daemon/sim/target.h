@@ -19,3 +19,11 @@ void sim_targets_notify_exit(struct sim *sim, struct sim_task *process);
 
 /* Closes the targets that are still open when the simulator is freed. */
 void sim_targets_close(struct sim *sim);
+
+/*
+ * Targets outlive a crash of the broker, which claims each again by its `opened`. A claimed target
+ * that has ended is reported again. sim_targets_claim() returns NULL if there is no such target.
+ */
+void sim_targets_disown(struct sim *sim);
+struct target *sim_targets_claim(struct sim *sim, uint64_t opened, bool is_followed);
+void sim_targets_close_disowned(struct sim *sim);

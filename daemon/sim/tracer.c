@@ -244,6 +244,12 @@ static void session_end(struct tracer *tracer)
     free(session);
 }
 
+void sim_tracers_end(struct sim *sim)
+{
+    list_each_safe(session, &sim->tracers.sessions, struct session, link)
+        session_end(&session->base);
+}
+
 static bool session_is_excluded(const struct session *session, pid_t task, int cpu)
 {
     list_each(other, &session->sim->tracers.sessions, const struct session, link) {

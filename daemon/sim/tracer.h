@@ -19,3 +19,6 @@ struct tracers *sim_tracers(struct sim *sim);
 
 /* Starts or stops each CPU's trace to match its running events, then traces `nanoseconds` ahead. */
 void sim_trace(struct sim *sim, uint64_t nanoseconds);
+
+/* Ends every tracer, as a crash of the broker does. */
+void sim_tracers_end(struct sim *sim);

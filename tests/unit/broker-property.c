@@ -6,7 +6,7 @@
  *
  * The suite `property` has leases on tasks and CPUs, from users with every right. The suite
  * `random` adds cgroups, cpusets, users with limited rights and quotas, new events for granted
- * leases, and ties.
+ * leases, and ties. The suite `crashes` runs both kinds with a broker that crashes at random.
  *
  * PROPERTY_STEPS sets the number of steps for each test, and PROPERTY_SEED runs one seed.
  * PROPERTY_DIGESTS=1 prints a hash of each seed's decisions and counts, to compare two builds.
@@ -31,6 +31,9 @@ static unsigned long setting(const char *name, unsigned long otherwise)
 /* Whether a test with these features must reach an outcome. */
 static bool outcome_is_expected(enum world_outcome outcome, unsigned features)
 {
+    /* The runs with crashes are too short to reach the rare outcomes of the others. */
+    if (features & WORLD_HAS_CRASHES)
+        return outcome >= SEEN_CRASH_BETWEEN_TURNS || outcome == SEEN_SCALED;
     switch (outcome) {
     case SEEN_DEDUP:
     case SEEN_PREEMPTION:
@@ -56,7 +59,7 @@ static bool outcome_is_expected(enum world_outcome outcome, unsigned features)
     case SEEN_TIED_EXIT:
         return features;
     default:
-        return true;
+        return outcome < SEEN_CRASH_BETWEEN_TURNS;
     }
 }
 
@@ -87,22 +90,22 @@ static void check_machine(const char *machine, const char *const *events, unsign
     }
 }
 
+static const char *const intel_events[] = {COMMON_EVENTS,
+                                           "ref-cycles",
+                                           "cpu/l1d-pending/",
+                                           "cpu/stalls-l1d-pending/",
+                                           "L1-dcache-loads",
+                                           "cpu/event=0xb7,umask=1,offcore_rsp=1/",
+                                           "cpu/event=0xb7,umask=1,offcore_rsp=2/",
+                                           "cpu/event=0xbb,umask=1,offcore_rsp=3/",
+                                           "{cpu/slots/,cpu/topdown-retiring/}",
+                                           "imc/cas_count_read/",
+                                           "power/energy-pkg/",
+                                           NULL};
+
 Test(property, intel_server)
 {
-    static const char *const events[] = {COMMON_EVENTS,
-                                         "ref-cycles",
-                                         "cpu/l1d-pending/",
-                                         "cpu/stalls-l1d-pending/",
-                                         "L1-dcache-loads",
-                                         "cpu/event=0xb7,umask=1,offcore_rsp=1/",
-                                         "cpu/event=0xb7,umask=1,offcore_rsp=2/",
-                                         "cpu/event=0xbb,umask=1,offcore_rsp=3/",
-                                         "{cpu/slots/,cpu/topdown-retiring/}",
-                                         "imc/cas_count_read/",
-                                         "power/energy-pkg/",
-                                         NULL};
-
-    check_machine("intel-server", events, 20000, 0);
+    check_machine("intel-server", intel_events, 20000, 0);
 }
 
 Test(property, amd_zen)
@@ -177,4 +180,26 @@ Test(random, cpusets_of_limited_users)
 {
     check_machine("arm-server", few_watchpoints, 20000,
                   WORLD_HAS_CGROUPS | WORLD_HAS_CPUSETS | WORLD_HAS_LIMITS);
+}
+
+Test(crashes, intel_server)
+{
+    check_machine("intel-server", intel_events, 6000, WORLD_HAS_CRASHES);
+}
+
+Test(crashes, hybrid)
+{
+    static const char *const events[] = {COMMON_EVENTS, NULL};
+
+    check_machine("hybrid", events, 4000, WORLD_HAS_CRASHES);
+}
+
+Test(crashes, cgroups)
+{
+    check_machine("arm-server", few_watchpoints, 6000, WORLD_HAS_CRASHES | WORLD_HAS_CGROUPS);
+}
+
+Test(crashes, limited_users_with_cpusets)
+{
+    check_machine("amd-zen", few_watchpoints, 6000, WORLD_HAS_CRASHES | WORLD_EXTENSIONS);
 }

@@ -5,7 +5,10 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "daemon/base/cleanup.h"
+#include "daemon/broker/cpuset_watch.h"
 #include "daemon/broker/status.h"
+#include "daemon/lease/control.h"
 #include "daemon/lease/removed_cgroups.h"
 #include "tests/unit/teardown.h"
 
@@ -94,6 +97,7 @@ static void user_answer(struct client *client, uint32_t tag, struct lease *lease
     (void)tag;
     user->answers++;
     user->lease = lease;
+    user->lease_id = lease ? lease->id : 0;
     user->error = error;
     user->errmsg = error ? *errmsg : (struct errmsg){""};
 }
@@ -139,23 +143,66 @@ void rig_limit(struct user *user, unsigned rights)
         identity->limits[limit] = UNLIMITED;
 }
 
+static void rig_take_turn(struct turn *turn)
+{
+    (rig.take_turn ? rig.take_turn : turn->serve)(turn);
+}
+
+static struct lease *turn_lease(const struct turn *turn)
+{
+    struct lease *lease = broker_find_lease(rig.broker, turn->lease);
+
+    if (!lease)
+        cr_assert_fail("there is no lease %lu", (unsigned long)turn->lease);
+    return lease;
+}
+
+static void serve_settle(UNUSED struct turn *turn)
+{
+    broker_settle(rig.broker);
+}
+
+void rig_settle(void)
+{
+    rig_take_turn(&(struct turn){.serve = serve_settle});
+}
+
+static void rig_settle_after_answer(void)
+{
+    rig_take_turn(&(struct turn){.serve = serve_settle, .follows_answer = true});
+}
+
+static void serve_leave(struct turn *turn)
+{
+    broker_abandon_leases(rig.broker, &turn->user->client);
+}
+
 void rig_leave(struct user *user)
 {
-    broker_abandon_leases(rig.broker, &user->client);
+    user->has_left = true;
+    rig_take_turn(&(struct turn){.serve = serve_leave, .user = user});
+    user->has_left = false;
     rig_poll();
+}
+
+static void serve_request(struct turn *turn)
+{
+    broker_collect(rig.broker);
+    broker_settle(rig.broker);
+    turn->user->lease = NULL;
+    turn->user->error = -EINPROGRESS;
+    broker_reserve(rig.broker, &turn->user->client, turn->request, turn->number, 1);
 }
 
 struct lease *rig_request_cgroup(struct user *user, const struct pmuc_request *request, int cgroup)
 {
-    broker_collect(rig.broker);
-    broker_settle(rig.broker);
-    user->lease = NULL;
     user->error = -EINPROGRESS;
-    broker_reserve(rig.broker, &user->client, request, cgroup, 1);
+    rig_take_turn(
+        &(struct turn){.serve = serve_request, .user = user, .request = request, .number = cgroup});
 
-    struct lease *lease = user->lease;
-    broker_settle(rig.broker);
-    return lease;
+    const uint64_t id = user->lease ? user->lease_id : 0;
+    rig_settle();
+    return broker_find_lease(rig.broker, id);
 }
 
 struct lease *rig_request(struct user *user, const struct pmuc_request *request)
@@ -169,40 +216,106 @@ struct lease *rig_granted(const struct user *user, struct lease *lease)
     return lease;
 }
 
+static void serve_set_events(struct turn *turn)
+{
+    broker_collect(rig.broker);
+    broker_settle(rig.broker);
+    turn->user->error = -EINPROGRESS;
+    broker_set_events(rig.broker, turn_lease(turn), turn->events, 1);
+}
+
 int rig_set_events(struct lease **lease, const char *events)
 {
     struct user *user = CONTAINER_OF((*lease)->client, struct user, client);
+    struct turn turn = {
+        .serve = serve_set_events, .user = user, .lease = (*lease)->id, .events = events};
 
-    broker_collect(rig.broker);
-    broker_settle(rig.broker);
-    user->error = -EINPROGRESS;
-    broker_set_events(rig.broker, *lease, events, 1);
+    rig_take_turn(&turn);
 
     const int error = user->error;
-    if (!error)
-        *lease = user->lease;
-    broker_settle(rig.broker);
+    *lease = turn_lease(&turn);
+    rig_settle_after_answer();
+    *lease = turn_lease(&turn);
     return error;
+}
+
+static void serve_tie(struct turn *turn)
+{
+    turn->error = broker_tie(rig.broker, turn_lease(turn), turn->number, &(struct errmsg){0});
 }
 
 int rig_tie(struct lease *lease, pid_t pid)
 {
-    struct errmsg errmsg;
-    const int error = broker_tie(rig.broker, lease, pid, &errmsg);
+    struct turn turn = {.serve = serve_tie, .lease = lease->id, .number = pid};
 
-    broker_settle(rig.broker);
-    return error;
+    rig_take_turn(&turn);
+    rig_settle();
+    return turn.error;
+}
+
+static void serve_release(struct turn *turn)
+{
+    broker_release(rig.broker, turn_lease(turn), RECLAIM_RELEASED, "released");
 }
 
 void rig_release(struct lease *lease)
 {
-    broker_release(rig.broker, lease, RECLAIM_RELEASED, "released");
+    rig_take_turn(&(struct turn){.serve = serve_release, .lease = lease->id});
+    rig_settle();
+}
+
+static void serve_revoke(struct turn *turn)
+{
+    broker_end_lease(rig.broker, turn_lease(turn), RECLAIM_REVOKED, "revoked");
+}
+
+void rig_revoke(const struct lease *lease)
+{
+    rig_take_turn(&(struct turn){.serve = serve_revoke, .lease = lease->id});
+}
+
+static void serve_reset(struct turn *turn)
+{
+    lease_reset(turn_lease(turn));
+}
+
+void rig_reset(const struct lease *lease)
+{
+    rig_take_turn(&(struct turn){.serve = serve_reset, .lease = lease->id});
+}
+
+static void serve_set_counting(struct turn *turn)
+{
+    broker_set_counting(rig.broker, turn_lease(turn), turn->number);
+}
+
+void rig_set_counting(const struct lease *lease, bool counting)
+{
+    rig_take_turn(
+        &(struct turn){.serve = serve_set_counting, .lease = lease->id, .number = counting});
+}
+
+/* One round reads only some of the leases if the backend's calls take time. */
+static void serve_cpusets(UNUSED struct turn *turn)
+{
+    for (int round = 0; round < 2; round++)
+        broker_follow_cpusets(rig.broker, true);
     broker_settle(rig.broker);
+}
+
+void rig_follow_cpusets(void)
+{
+    rig_take_turn(&(struct turn){.serve = serve_cpusets});
+}
+
+static void serve_wake(struct turn *turn)
+{
+    broker_advance(rig.broker, turn->number);
 }
 
 void rig_poll(void)
 {
-    broker_advance(rig.broker, true);
+    rig_take_turn(&(struct turn){.serve = serve_wake, .number = true});
 }
 
 void rig_run(uint64_t nanoseconds)
@@ -213,7 +326,7 @@ void rig_run(uint64_t nanoseconds)
         sim_advance(rig.sim, time_since(pmu_now(rig.pmu), deadline));
 
         const uint64_t woken_at = pmu_now(rig.pmu);
-        broker_advance(rig.broker, false);
+        rig_take_turn(&(struct turn){.serve = serve_wake, .number = false});
         if (broker_deadline(rig.broker) <= woken_at)
             cr_assert_fail("the broker would spin");
     }
@@ -228,29 +341,46 @@ static size_t copy_rows(struct pmuc_count *to, size_t n, size_t most, const stru
     return n + n_from;
 }
 
-size_t rig_read_all(struct lease *lease, struct pmuc_count *rows, size_t most)
+static void serve_read_all(struct turn *turn)
 {
-    size_t n = 0;
+    struct lease *lease = turn_lease(turn);
+    const size_t most = (size_t)turn->number;
 
+    turn->n_rows = 0;
     broker_read(rig.broker, lease);
     if (lease_has_pattern(lease)) {
         list_each(cgrp, &lease->cgroups, const struct lease_cgroup, link)
-            n = copy_rows(rows, n, most, cgrp->rows, lease->n_rows);
+            turn->n_rows = copy_rows(turn->rows, turn->n_rows, most, cgrp->rows, lease->n_rows);
     } else {
-        n = copy_rows(rows, 0, most, lease->rows, lease->n_rows);
+        turn->n_rows = copy_rows(turn->rows, 0, most, lease->rows, lease->n_rows);
     }
     lease_note_read(lease, lease->client);
-    broker_settle(rig.broker);
-    return n;
+}
+
+size_t rig_read_all(struct lease *lease, struct pmuc_count *rows, size_t most)
+{
+    struct turn turn = {
+        .serve = serve_read_all, .lease = lease->id, .rows = rows, .number = (int)most};
+
+    rig_take_turn(&turn);
+    rig_settle_after_answer();
+    return turn.n_rows;
+}
+
+static void serve_read(struct turn *turn)
+{
+    broker_read(rig.broker, turn_lease(turn));
+    *turn->rows = turn_lease(turn)->rows[turn->number];
 }
 
 struct pmuc_count rig_read(struct lease *lease, size_t row)
 {
-    cr_assert_lt(row, lease->n_rows);
-    broker_read(rig.broker, lease);
+    struct pmuc_count count;
 
-    const struct pmuc_count count = lease->rows[row];
-    broker_settle(rig.broker);
+    cr_assert_lt(row, lease->n_rows);
+    rig_take_turn(&(struct turn){
+        .serve = serve_read, .lease = lease->id, .rows = &count, .number = (int)row});
+    rig_settle_after_answer();
     return count;
 }
 

@@ -21,10 +21,12 @@
 
 struct user {
     struct client client;
+    bool has_left; /* during rig_leave() */
 
     /* The broker's last answer to this user. */
     unsigned answers;
     struct lease *lease;
+    uint64_t lease_id;
     int error;
     struct errmsg errmsg;
 
@@ -32,6 +34,21 @@ struct user {
     unsigned notices;
     enum pmuc_notice_type notice;
     char notice_cpus[128];
+};
+
+/* One turn of the broker's event loop. After a crash, `serve` is called again on the new broker. */
+struct turn {
+    void (*serve)(struct turn *turn);
+    bool follows_answer; /* the caller has yet to look at the answer of the turn before */
+
+    /* The arguments and the result, as `serve` needs them. */
+    struct user *user;
+    uint64_t lease;
+    const struct pmuc_request *request;
+    const char *events;
+    struct pmuc_count *rows;
+    size_t n_rows;
+    int number, error;
 };
 
 extern struct rig {
@@ -43,6 +60,7 @@ extern struct rig {
     struct user *users[256];
     size_t n_users;
     unsigned wakes;
+    void (*take_turn)(struct turn *turn); /* set while keeper.h saves the broker's state */
 
     /* The state of rig_slow_calls(). */
     const struct pmu_ops *fast_ops;
@@ -94,6 +112,15 @@ int rig_set_events(struct lease **lease, const char *events);
 int rig_tie(struct lease *lease, pid_t pid);
 
 void rig_release(struct lease *lease);
+
+/* These do not settle the broker, so call rig_settle() next. */
+void rig_revoke(const struct lease *lease);
+void rig_reset(const struct lease *lease);
+void rig_set_counting(const struct lease *lease, bool counting);
+void rig_settle(void);
+
+/* Has the broker read every lease's cpuset now. */
+void rig_follow_cpusets(void);
 
 /* Lets the broker see what has happened to the machine. */
 void rig_poll(void);

@@ -4,7 +4,6 @@
 #include <stdio.h>
 
 #include "daemon/base/cleanup.h"
-#include "daemon/broker/cpuset_watch.h"
 #include "daemon/lease/cpuset.h"
 
 enum {
@@ -113,10 +112,7 @@ void world_step_cpusets(struct world *world)
 
     const bool is_seen = !dice_one_in(&world->dice, 4);
     if (is_seen && world->has_unseen_cpuset) {
-        /* One round reads only some of the leases if the backend's calls take time. */
-        for (int round = 0; round < 2; round++)
-            broker_follow_cpusets(rig.broker, true);
-        broker_settle(rig.broker);
+        rig_follow_cpusets();
         world->has_unseen_cpuset = false;
         world->pin_failures = sim_stats(rig.sim).pin_failures;
     }

@@ -10,6 +10,31 @@
 #include "tests/unit/world-limits.h"
 #include "tests/unit/world-room.h"
 
+/* The kernel can leave a group waiting that the plan has room for, as when a new pin displaces it.
+ */
+static bool entry_may_wait(const struct pool_entry *entry)
+{
+    const struct allocation *allocation = &entry->set.allocation;
+
+    if (allocation->contended || allocation->is_denied || allocation->meets_pins)
+        return true;
+    cpuset_each(cpu, &entry->set.spec.cpus)
+        if (entry->pool && sim_usage(rig.sim, entry->pool->source->name, cpu).waiting)
+            return true;
+    return false;
+}
+
+static void world_note_slicing(struct world *world)
+{
+    if (!(world->features & WORLD_HAS_CRASHES))
+        return;
+    for (struct world_client *client = world->clients; client < world->clients + WORLD_CLIENTS;
+         client++)
+        for (size_t e = 0; client->lease && !client->may_be_sliced && e < client->lease->n_entries;
+             e++)
+            client->may_be_sliced = entry_may_wait(client->lease->entries[e]);
+}
+
 static void world_digest(struct world *world, uint64_t value)
 {
     world->digest = (world->digest ^ value) * UINT64_C(0x100000001b3) + world->step;
@@ -21,10 +46,12 @@ static void world_note_answers(struct world *world)
         struct world_client *client = &world->clients[t];
         const struct pmuc_request *request = &client->request;
 
+        world_require(world, client->user->answers <= 1, "a request was answered twice");
         if (!client->waiting || client->user->error == -EINPROGRESS)
             continue;
         client->waiting = false;
         client->lease = client->user->lease;
+        client->id = client->user->lease_id;
         client->counting = true;
         world_digest(world, (uint64_t)client->user->error);
         client->granted_at = world->last_answer_at = pmu_now(rig.pmu);
@@ -114,17 +141,28 @@ static void world_add_truth(struct world *world, int sign)
     }
 }
 
+void world_pass_downtime(struct world *world, uint64_t nanoseconds)
+{
+    world_note_answers(world);
+    world_note_slicing(world);
+    world_add_truth(world, -1);
+    sim_advance(rig.sim, nanoseconds);
+    world_add_truth(world, 1);
+}
+
 /* Leases begin and end only at a timer or at housekeeping, so the clock stops at each of those. */
 void world_pass_time(struct world *world, uint64_t nanoseconds)
 {
     const uint64_t end = pmu_now(rig.pmu) + nanoseconds;
 
     world_note_answers(world);
+    world_note_slicing(world);
     while (pmu_now(rig.pmu) < end) {
         const struct lease *timed = list_first(&rig.broker->timers, const struct lease, timer_link);
         uint64_t stop = MIN(end, MIN(rig.broker->housekeeping_at, timed ? timed->deadline : NEVER));
 
-        if (!list_is_empty(&rig.broker->queue))
+        /* A restore can grant or end a lease in any turn. */
+        if (!list_is_empty(&rig.broker->queue) || world->features & WORLD_HAS_CRASHES)
             stop = MIN(stop, broker_deadline(rig.broker));
         world_add_truth(world, -1);
         if (stop > pmu_now(rig.pmu)) {
@@ -134,6 +172,7 @@ void world_pass_time(struct world *world, uint64_t nanoseconds)
         world_add_truth(world, 1);
         rig_run(0);
         world_note_answers(world);
+        world_note_slicing(world);
     }
 }
 
@@ -145,7 +184,8 @@ static void check_row_status(const struct world *world, const struct world_clien
     const unsigned long id = (unsigned long)client->lease->id;
     /* Without BPF, or at a memory quota, a pattern's new cgroup may be counted late or never. */
     const bool may_be_late = client->request.cgroup_pattern &&
-                             row->cgroup_id > (uint64_t)client->newest_cgroup && !client->used_bpf;
+                             row->cgroup_id > (uint64_t)client->newest_cgroup &&
+                             (!client->used_bpf || client->has_lost_notice);
     const bool hides_tasks =
         row->reasons == PMUC_GAP_PRIVATE_TASK && !(identity->rights & RIGHT_ANY_CGROUP);
 
@@ -158,6 +198,16 @@ static void check_row_status(const struct world *world, const struct world_clien
         return;
     world_require(world, client->request.mode != PMUC_PINNED || row->status == PMUC_EXACT,
                   "pinned lease %lu lost time on %s, for reasons %#x", id, row->name, row->reasons);
+    /* If calls take time, a lease loses some even to a request that is refused. */
+    if ((world->features & (WORLD_HAS_CRASHES | WORLD_IS_SLOW)) == WORLD_HAS_CRASHES &&
+        !client->may_be_sliced && !client->was_being_switched)
+        world_require(world, row->status == PMUC_EXACT,
+                      "lease %lu fits, but lost time on %s, for reasons %#x", id, row->name,
+                      row->reasons);
+    if (row->reasons & PMUC_GAP_RESTART && client->was_being_switched)
+        return;
+    world_require(world, !(row->reasons & PMUC_GAP_RESTART),
+                  "lease %lu: %s has a gap for a crash that came during no switch", id, row->name);
     world_require(world, !row->gaps || sim_stats(rig.sim).pin_failures,
                   "lease %lu: %s has a gap with no cause, for reasons %#x", id, row->name,
                   row->reasons);
@@ -174,6 +224,10 @@ static void check_row(struct world *world, const struct world_client *client,
     world->seen[SEEN_EXACT_CONFINED] += is_exact && row->value && lease_is_confined(client->lease);
     world->seen[SEEN_CPUSET_GAP] += (row->reasons & PMUC_GAP_CPUSET) != 0;
     world->seen[SEEN_INSIDE_HOLD] += row->value && lease_is_inside_hold(client->lease);
+    world->seen[SEEN_RESTART_GAP] += (row->reasons & PMUC_GAP_RESTART) != 0;
+    world->seen[client->request.mode == PMUC_PINNED ? SEEN_EXACT_PIN_AFTER_CRASH
+                                                    : SEEN_EXACT_FIT_AFTER_CRASH] +=
+        is_exact && row->value && client->has_met_crash;
     world->seen[SEEN_SCALED] += row->status == PMUC_SCALED;
     world->seen[SEEN_PARTIAL] += row->status == PMUC_PARTIAL;
     world->seen[SEEN_PRIVATE_TASK] += expected->private > 0;
@@ -267,6 +321,7 @@ void world_check_machine(struct world *world)
     world_note_answers(world);
     world_note_methods(world);
     world->has_unknown_overlap = world_has_unknown_descendant(world);
+    world_note_slicing(world);
     for (size_t p = 0; p < rig.broker->pools.n; p++)
         world_check_dedup(world, rig.broker->pools.list[p]);
     world_check_quotas(world);

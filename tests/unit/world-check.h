@@ -6,6 +6,10 @@
 
 /* Lets time pass, and adds what happened meanwhile to each client's true counts. */
 void world_pass_time(struct world *world, uint64_t nanoseconds);
+
+/* Does the same while no broker is running. */
+void world_pass_downtime(struct world *world, uint64_t nanoseconds);
+
 void world_check_rows(struct world *world, struct world_client *client);
 
 /* Runs the checks that follow every step. */

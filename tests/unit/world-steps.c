@@ -3,9 +3,10 @@
 
 #include <stdio.h>
 
-#include "daemon/lease/control.h"
+#include "tests/unit/keeper.h"
 #include "tests/unit/world-cgroups.h"
 #include "tests/unit/world-check.h"
+#include "tests/unit/world-crashes.h"
 #include "tests/unit/world-limits.h"
 
 static struct world_client *world_pick_client(struct world *world)
@@ -174,7 +175,7 @@ static void step_request(struct world *world)
         request.scope = PMUC_SYSTEM, request.flags &= ~(uint32_t)PMUC_NO_INHERIT;
     if (request.scope != PMUC_SYSTEM)
         request.pid = request.scope == PMUC_THREAD ? target->tid : target->pid;
-    if (request.scope == PMUC_THREAD && world->features & ~WORLD_IS_SLOW &&
+    if (request.scope == PMUC_THREAD && world->features & WORLD_EXTENSIONS &&
         dice_one_in(&world->dice, 2))
         request.flags |= PMUC_INHERIT;
     if (request.mode != PMUC_HOLD) {
@@ -200,6 +201,7 @@ static void step_request(struct world *world)
     client->is_forbidden |= world_forbids(client, request.pid ? target : NULL);
     if (world->has_faults && dice_one_in(&world->dice, 8))
         sim_fail_after(rig.sim, dice_roll(&world->dice, 30), -EMFILE);
+    client->user->answers = 0;
     rig_request_cgroup(client->user, &client->request, on_cgroups ? client->base : -1);
     sim_stop_failing(rig.sim);
     client->request.events = client->request.cpus = NULL;
@@ -231,16 +233,16 @@ static void step_control(struct world *world)
         sim_fail_after(rig.sim, dice_roll(&world->dice, 30), -ENOMEM);
     if (choice == 0) {
         client->may_lose = true;
-        broker_end_lease(rig.broker, client->lease, RECLAIM_REVOKED, "revoked");
+        rig_revoke(client->lease);
     } else if (choice <= 2) {
-        lease_reset(client->lease);
+        rig_reset(client->lease);
         memset(client->rows, 0, sizeof client->rows);
     } else if (choice <= 6) {
+        rig_set_counting(client->lease, choice > 3);
         client->counting = choice > 3;
-        broker_set_counting(rig.broker, client->lease, client->counting);
     }
     sim_stop_failing(rig.sim);
-    broker_settle(rig.broker);
+    rig_settle();
 }
 
 static bool client_covers_a_descendant(const struct world *world, const struct world_client *client)
@@ -270,6 +272,8 @@ static void step_set_events(struct world *world)
                         events, sizeof events);
     if (fails_a_call)
         sim_fail_after(rig.sim, dice_roll(&world->dice, 30), -EMFILE);
+    client->user->answers = 0;
+
     const int error = rig_set_events(&client->lease, events);
     sim_stop_failing(rig.sim);
     world->last_answer_at = pmu_now(rig.pmu);
@@ -350,6 +354,8 @@ static void world_start(struct world *world, const char *machine)
     sim_set_call_cost(rig.sim, 2 * MICROSECOND);
     if (world->features & WORLD_IS_SLOW)
         rig_slow_calls();
+    if (world->features & WORLD_HAS_CRASHES)
+        world_start_crashes(world);
 }
 
 static void world_step(struct world *world)
@@ -361,9 +367,11 @@ static void world_step(struct world *world)
     };
 
     world->step++;
+    if (world->features & WORLD_HAS_CRASHES)
+        world_plan_crash(world);
     if (world->features & WORLD_HAS_CGROUPS && dice_one_in(&world->dice, 6))
         world_step_cgroups(world);
-    else if (world->features & ~WORLD_IS_SLOW && dice_one_in(&world->dice, 7))
+    else if (world->features & WORLD_EXTENSIONS && dice_one_in(&world->dice, 7))
         (dice_one_in(&world->dice, 8) ? step_tie : step_set_events)(world);
     else
         steps[dice_roll(&world->dice, sizeof steps / sizeof *steps)](world);
@@ -377,6 +385,7 @@ void world_run(struct world *world, const char *machine, const char *const *even
 {
     *world = (struct world){
         .dice = {seed},
+        .crash_dice = {~seed},
         .events = events,
         .features = features,
         .has_faults = seed % 2,
@@ -386,11 +395,13 @@ void world_run(struct world *world, const char *machine, const char *const *even
     world_start(world, machine);
     while (world->step < WORLD_STEPS)
         world_step(world);
+    if (features & WORLD_HAS_CRASHES)
+        world_end_crashes(world);
     while (world->n_outsiders)
         rig_withdraw(world->outsiders[--world->n_outsiders]);
     for (unsigned t = 0; t < WORLD_CLIENTS; t++)
         rig_leave(world->clients[t].user);
     world_require(world, sim_stats(rig.sim).handles == 0, "events outlived their clients");
     world_require(world, broker_deadline(rig.broker) == NEVER, "an idle broker would wake");
-    rig_stop();
+    (features & WORLD_HAS_CRASHES ? keeper_stop : rig_stop)();
 }

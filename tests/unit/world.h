@@ -28,6 +28,10 @@ enum world_feature {
     WORLD_HAS_LIMITS = 1 << 1, /* three of the four users have limited rights, and quotas */
     WORLD_IS_SLOW = 1 << 2,    /* tasks run during the broker's calls, so true counts are unknown */
     WORLD_HAS_CPUSETS = 1 << 3, /* the cgroups have cpusets, which change */
+    WORLD_HAS_CRASHES = 1 << 4, /* the broker crashes at random, and is restored */
+
+    /* With any of these, leases also get new events and ties. */
+    WORLD_EXTENSIONS = WORLD_HAS_CGROUPS | WORLD_HAS_LIMITS | WORLD_HAS_CPUSETS,
 };
 
 struct world_task {
@@ -51,14 +55,21 @@ struct world_row {
 struct world_client {
     struct user *user;
     struct lease *lease; /* NULL until the lease is granted */
+    uint64_t id;         /* of `lease` */
     struct pmuc_request request;
     bool waiting;
     bool counting;
     /* The lease may lose time: it is preemptible or revoked, or meets a limit of the kernel's. */
     bool may_lose;
-    bool is_forbidden; /* the request goes beyond the user's rights */
+    bool may_be_sliced; /* some of the lease's events have lacked room */
+    bool is_forbidden;  /* the request goes beyond the user's rights */
     uint64_t requested_at, granted_at;
     pid_t tied_to;
+
+    /* These say what the crashes since the grant have come upon. */
+    bool has_met_crash;
+    bool was_being_switched; /* the broker was enabling, disabling or closing the lease's events */
+    bool has_lost_notice;    /* the broker was adding a new cgroup that BPF had reported */
 
     /* These fields are for a lease on cgroups. */
     uint32_t paths;    /* a bit for each path that the request names and the user may count */
@@ -96,11 +107,17 @@ enum world_outcome {
     SEEN_NEW_EVENTS,
     SEEN_OLD_EVENTS_KEPT,
     SEEN_TIED_EXIT,
+    SEEN_CRASH_BETWEEN_TURNS,
+    SEEN_CRASH_IN_SWITCH,
+    SEEN_CRASH_IN_RESTORE,
+    SEEN_EXACT_PIN_AFTER_CRASH,
+    SEEN_EXACT_FIT_AFTER_CRASH,
+    SEEN_RESTART_GAP,
     WORLD_OUTCOMES,
 };
 
 struct world {
-    struct dice dice;
+    struct dice dice, crash_dice;
     const char *const *events;
     unsigned features; /* enum world_feature */
     bool has_faults;
