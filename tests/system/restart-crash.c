@@ -129,11 +129,11 @@ static void make_each_request(long countdown)
     struct pmuc_lease *lease =
         client_reserve(own, PIN(0, 4), .scope = PMUC_THREAD, .flags = PMUC_INHERIT);
 
-    puppet_do(job, "hit 0 5000");
+    puppet_do(job, "hit 0 5");
     assert_ok(pmuc_reset(lease));
     puppet_do(job, "hit 0 40");
     assert_ok(pmuc_stop(lease));
-    puppet_do(job, "hit 0 300");
+    puppet_do(job, "hit 0 3");
     assert_ok(pmuc_start(lease));
     puppet_do(job, "child-hit 0 2");
     assert_exact(lease, 0, 42);

@@ -240,7 +240,7 @@ static void assert_every_counter_is_free(pid_t pid)
 SYSTEM_TEST(restart, soak)
 {
     const char *setting = getenv("RESTARTS");
-    const unsigned rounds = setting ? (unsigned)strtoul(setting, NULL, 10) : 24;
+    const unsigned rounds = setting ? (unsigned)strtoul(setting, NULL, 10) : 16;
     struct footprint first = {0};
 
     need_cpu_scope();

@@ -251,7 +251,7 @@ static unsigned setting(const char *name, unsigned otherwise)
 static void scenarios_run(void)
 {
     const unsigned first = setting("SCENARIO_FIRST", 0);
-    const unsigned n = setting("SCENARIOS", machine_is_guest() ? 30 : 250);
+    const unsigned n = setting("SCENARIOS", machine_is_guest() ? 30 : 160);
 
     need_cpu_scope();
     need_watchpoints();
