@@ -134,6 +134,11 @@ static const char *request_find_flaw(const struct pmuc_request *request, bool is
     return flaw ? flaw : request_find_sampling_flaw(request);
 }
 
+bool request_is_valid(const struct pmuc_request *request)
+{
+    return !request_find_flaw(request, true);
+}
+
 int request_copy(struct pmuc_request *copy, const struct pmuc_request *request, bool is_standing,
                  struct errmsg *errmsg)
 {

@@ -21,3 +21,6 @@ bool request_has_task(const struct pmuc_request *request);
 /* Returns whether the request names a PMU that has no driver yet. `errmsg` then says which. */
 bool request_awaits_pmu(const struct pmuc_request *request, const struct catalog *catalog,
                         struct errmsg *errmsg);
+
+/* Returns whether request_copy() would accept the request from some client. */
+bool request_is_valid(const struct pmuc_request *request);

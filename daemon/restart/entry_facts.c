@@ -301,6 +301,8 @@ void pool_entry_facts(struct facts *facts, struct lease *lease, struct pool_entr
     if (facts->has_failed)
         return;
     if (facts_are_loaded(facts)) {
+        cpuset_intersect(&set->spec.cpus, &lease->backend->pmu->possible_cpus);
+        cpuset_intersect(&set->demand.cpus, &lease->backend->pmu->possible_cpus);
         set->spec.sampler = lease->sampler;
         set->demand.state = DEMAND_GRANTED;
         set->is_restored = true;
@@ -315,7 +317,8 @@ void pool_entry_facts(struct facts *facts, struct lease *lease, struct pool_entr
         bpf_slots_facts(facts, &set->groups[g]);
         facts_require(facts, !set->groups[g].bpf_slots == !lease->uses_bpf);
     }
-    FACTS_ARRAY(facts, set->cpus, set->n_cpus, set->n_groups ? CPUSET_MAX : 0);
+    FACTS_ARRAY(facts, set->cpus, set->n_cpus,
+                set->n_groups && set->demand.mode != DEMAND_HOLD ? CPUSET_MAX : 0);
     facts_require(facts, set->n_cpus || !set->is_open || !set->demand.on_task);
     for (size_t c = 0; c < set->n_cpus && !facts->has_failed; c++)
         eventset_cpu_facts(facts, set, &set->cpus[c]);

@@ -8,6 +8,7 @@
 #include "daemon/base/log.h"
 #include "daemon/broker/prepare.h"
 #include "daemon/lease/cgroups.h"
+#include "daemon/lease/cpuset.h"
 #include "daemon/lease/request.h"
 #include "daemon/lease/sampling.h"
 #include "daemon/restart/entry_facts.h"
@@ -131,7 +132,9 @@ static void lease_cgroup_set_facts(struct facts *facts, struct lease *lease)
         if (!facts_if(facts, cgrp->cgroup))
             continue;
         facts->machine->cgroup(facts, lease->cgroup_set, &cgrp->cgroup);
-        if (facts->has_failed || !facts_require(facts, cgrp->cgroup->id == cgrp->id))
+        if (facts->has_failed ||
+            !facts_require(facts, cgrp->cgroup->id == cgrp->id &&
+                                      (cgrp->rows || lease->state != LEASE_ACTIVE)))
             return;
         cgrp->cgroup->context = cgrp;
         if (facts_if(facts, cgrp->is_pending && lease->state == LEASE_ACTIVE) &&
@@ -253,6 +256,8 @@ static void lease_granted_facts(struct facts *facts, struct lease *lease)
           lasting_gaps, uses_bpf);
     facts_require(facts, lease->n_rows == (lease->request.mode == PMUC_HOLD ? 0 : n_rows) &&
                              (lease->cgroup_set || !lease->uses_bpf));
+    if (!lease_has_cpuset(lease))
+        lease->cpuset_read_at = 0;
     lease_tie_facts(facts, lease);
     if (lease->request.mode == PMUC_HOLD)
         facts->machine->exemptions(facts, lease->id);
@@ -361,6 +366,10 @@ static struct lease *lease_load_results(struct facts *facts, const struct lease_
     if (!facts->has_failed)
         lease_results_facts(facts, lease);
     cpuset_intersect(&lease->cpus, &lease->backend->pmu->possible_cpus);
+    facts_require(facts, !facts->has_failed && request_is_valid(&lease->request) &&
+                             lease->owner.weight &&
+                             (lease->request.weight || lease->request.mode != PMUC_FLEXIBLE) &&
+                             (lease->state != LEASE_ACTIVE || !lease->end_reason));
     if (lease->awaits_pmu && facts_require(facts, lease->state == LEASE_WARMING))
         lease->state = LEASE_QUEUED;
     return facts->has_failed ? NULL : lease;

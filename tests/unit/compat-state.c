@@ -265,7 +265,7 @@ Test(compat, a_state_that_is_saved_now_loads_with_the_values_that_it_had)
     const int first = open("/dev/null", O_RDONLY | O_CLOEXEC);
     while (dup(first) < RECORDED_FIRST_FD - 1)
         continue;
-    rig_start(RECORDED_MACHINE);
+    keeper_start_rig(RECORDED_MACHINE);
     recorded_populate(rig.sim);
     keeper_start(NULL);
     scene_play();

@@ -264,7 +264,6 @@ static void keeper_read_index(struct journal_index *index)
                 &rig.users[u]->client;
 }
 
-/* Siblings have higher handles only until handles are reused, as with real descriptors. */
 static void keeper_close_unclaimed(struct descriptors *events)
 {
     for (int handle = (int)events->n; handle-- > 0;)
@@ -340,10 +339,15 @@ static void keeper_take_turn(struct turn *turn)
     saver->ops->end_commit(saver, true);
 }
 
+void keeper_start_rig(const char *machine)
+{
+    heap_track();
+    rig_start(machine);
+}
+
 void keeper_start(void (*on_load)(const struct crash *crash))
 {
     memset(&keeper, 0, sizeof keeper);
-    heap_track();
     keeper.on_load = on_load;
     keeper_add_crash_points();
     keeper_open_store();

@@ -20,9 +20,12 @@ struct crash {
     const struct recovery *recovery;
 };
 
+/* Calls rig_start(), and notes from then on what a crash would have to free. */
+void keeper_start_rig(const char *machine);
+
 /*
- * Call this after rig_start(). `on_load` may be NULL. It is called once the new broker has loaded
- * its leases, and before that broker touches their events.
+ * Call this after keeper_start_rig(). `on_load` may be NULL. It is called once the new broker has
+ * loaded its leases, and before that broker touches their events.
  */
 void keeper_start(void (*on_load)(const struct crash *crash));
 

@@ -8,7 +8,7 @@ static struct user *alice, *bob;
 
 static void start(const char *machine)
 {
-    rig_start(machine);
+    keeper_start_rig(machine);
     alice = rig_user(1000);
     bob = rig_user(1001);
     keeper_start(NULL);

@@ -338,7 +338,7 @@ static void step_fault(struct world *world)
 
 static void world_start(struct world *world, const char *machine)
 {
-    rig_start(machine);
+    (world->features & WORLD_HAS_CRASHES ? keeper_start_rig : rig_start)(machine);
 
     const int n_cpus = (int)cpuset_count(&rig.pmu->possible_cpus);
     for (int c = 0; c < WORLD_CPUS; c++)
