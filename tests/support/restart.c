@@ -5,15 +5,13 @@
 #include <limits.h>
 #include <sys/stat.h>
 
-const char *restart_config(const char *config)
-{
-    return text("%s\n[rule tester]\nusers = %u\nallow = admin, sampling\n", config, getuid());
-}
-
 struct pmuc_conn *restart_broker_start(const char *config)
 {
+    /* Linux can charge a user for good for each remapped ring, which matters without CAP_IPC_LOCK.
+     */
+    need_root();
     need_counting();
-    broker_start_with(restart_config(config), "");
+    broker_start_with(config, "");
     return client_connect();
 }
 

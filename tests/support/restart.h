@@ -25,10 +25,7 @@ enum restart_way {
     }                                                                                              \
     static void suite##_##name##_in(enum restart_way way)
 
-/* Returns `config` with a rule that lets the test's user restart the broker, and sample. */
-const char *restart_config(const char *config);
-
-/* Starts a broker with restart_config(), and connects to it. */
+/* Starts a broker and connects to it, or skips the test for a user who is not root. */
 struct pmuc_conn *restart_broker_start(const char *config);
 
 /* Returns once the next serving process answers. */

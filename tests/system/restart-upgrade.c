@@ -128,9 +128,9 @@ SYSTEM_TEST(restart, reloads_the_configuration_and_a_crash_does_not)
     assert_restart_fails("broker.conf:2");
     restart_by(BY_KILL);
     assert_ok(client_ask(conn, .events = "before"));
-    text_to_file("broker.conf", restart_config("[aliases]\nreloaded = cs:u\n"));
+    text_to_file("broker.conf", "[aliases]\nreloaded = cs:u\n");
     assert_ok(pmuc_reload(conn));
-    text_to_file("broker.conf", restart_config("[aliases]\nafter = cs:u\n"));
+    text_to_file("broker.conf", "[aliases]\nafter = cs:u\n");
     restart_by(BY_KILL);
     assert_ok(client_ask(conn, .events = "reloaded"));
     assert_returns(client_ask(conn, .events = "after"), -ENOENT);
@@ -147,7 +147,7 @@ SYSTEM_TEST(restart, a_lease_keeps_the_meaning_of_an_alias_that_has_gone)
     struct pmuc_lease *lease = client_reserve(conn, .events = "writes", .pid = job.pid);
 
     puppet_do(job, "hit 1 100");
-    text_to_file("broker.conf", restart_config(""));
+    text_to_file("broker.conf", "");
     restart_by(ON_REQUEST);
     restart_by(BY_KILL);
     puppet_do(job, "hit 1 11");
@@ -178,7 +178,8 @@ SYSTEM_TEST(restart, a_simulated_broker_refuses_it)
 {
     pid_t child;
 
-    broker_start_with(restart_config(""), "--simulate arm-server");
+    need_root();
+    broker_start_with("", "--simulate arm-server");
     assert_refused(pmuc_restart(client_connect()), -EOPNOTSUPP, "simulated");
     cr_assert_eq(broker_pid(), broker_keeper());
     cr_assert_eq(process_children(broker_keeper(), &child, 1), 0);
@@ -223,4 +224,24 @@ SYSTEM_TEST(restart, no_process_gains_or_loses_a_privilege)
         assert_pin_counts_on();
         process_run(0, "pmuctl stat --strict -a -e cpu-clock,page-faults:k -- true");
     }
+}
+
+SYSTEM_TEST(restart, an_unprivileged_broker_keeps_its_leases_too)
+{
+    need_users();
+    need_watchpoints();
+    if (machine_is_guest())
+        harness_skip("the guest's kernel lets no ordinary user count");
+    broker_put_on_public_path();
+    assert_ok(chmod(".", 0777));
+    /* Without env, confine would start the broker by a descriptor and not by its path. */
+    broker_start_under(text("%s env", as_user(ALICE)), "", "");
+    job = puppet_start_under(as_user(ALICE));
+    pin = client_reserve(client_connect_as(ALICE), .events = watchpoints(0, 1), .mode = PMUC_PINNED,
+                         .pid = job.pid);
+    for (enum restart_way way = 0; way < RESTART_WAYS; way++) {
+        assert_pin_counts_on();
+        restart_by(way);
+    }
+    assert_pin_counts_on();
 }
