@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The pause that a restart or a crash causes, and what saving the state costs a request. */
 #include <pthread.h>
+#include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 
@@ -128,6 +129,25 @@ static void baseline_race(const char *work, const char *list)
     report(work, "the baseline daemon", ns, 1.1);
 }
 
+/* On one CPU, neither daemon gains by where the scheduler puts it, and no wake-up hides its cost.
+ */
+static void brokers_share_our_cpu(const struct broker_process brokers[2])
+{
+    cpu_set_t one;
+
+    CPU_ZERO(&one);
+    CPU_SET((size_t)sched_getcpu(), &one);
+    for (int side = 0; side < 2; side++) {
+        const pid_t server = (pid_t)broker_process_total(&brokers[side], "pid");
+
+        /* A daemon without a keeper does not report a pid. */
+        if (sched_setaffinity(server ? server : brokers[side].pid, sizeof one, &one) < 0)
+            err(2, "sched_setaffinity");
+    }
+    if (sched_setaffinity(0, sizeof one, &one) < 0)
+        err(2, "sched_setaffinity");
+}
+
 void bench_baseline(void)
 {
     const char *program = getenv("BASELINE");
@@ -139,6 +159,7 @@ void bench_baseline(void)
 
     const struct broker_process brokers[] = {broker_process_start(), broker_process_run(program)};
 
+    brokers_share_our_cpu(brokers);
     for (int side = 0; side < 2; side++)
         conns[side] = broker_process_connect(&brokers[side]);
     baseline_race("reserve and release", EVENTS);
