@@ -232,9 +232,7 @@ SYSTEM_TEST(restart, a_lease_that_faults_at_every_read_is_ended_alone)
     struct pmuc_lease *lease = client_reserve(conn, PIN(0, 4), .label = "faulty");
 
     puppet_do(job, "hit 0 40");
-    /* A stop saves the rows, which a read does not. */
-    assert_ok(pmuc_stop(lease));
-    assert_ok(pmuc_start(lease));
+    assert_exact(lease, 0, 40);
     trap->aborts_reads = true;
     for (int reads = 0; pmuc_read(lease, &count, 1) < 0; reads++)
         cr_assert_lt(reads, 5, "%s", pmuc_last_error());
