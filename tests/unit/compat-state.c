@@ -143,6 +143,7 @@ static struct settings *settings_of(const struct file *file)
                : settings;
 }
 
+/* NOLINTNEXTLINE(readability-non-const-parameter) */
 static size_t settings_save(struct settings *settings, uint8_t *bytes, size_t room)
 {
     struct facts facts = {.out = bytes, .left = room, .version = STATE_VERSION};
