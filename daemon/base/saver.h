@@ -30,13 +30,14 @@ enum saved_kind {
     SAVED_FAMILY,
     SAVED_TASK,
 
-    /* A mark has no content. It applies to the records that were saved before it. */
+    /* A mark applies to the records that were saved before it. Only rows are ever its content. */
     MARK_SWITCHED = 0x80, /* by descriptor: an event is about to be enabled or disabled */
     MARK_CLOSED,          /* by descriptor */
     MARK_LEASE_CLOSED,    /* by id: only the lease's rows are still valid */
     MARK_LEASE_DROPPED,   /* by id: nothing of the lease is to be restored */
     MARK_ANSWERED,        /* by the serial number of a request */
-    MARK_FINAL_ROWS,      /* the only mark with content: a struct final_rows */
+    MARK_FINAL_ROWS,      /* a removed cgroup's last rows */
+    MARK_LAST_ROWS,       /* by id: a lease's rows as last read */
 };
 
 enum {

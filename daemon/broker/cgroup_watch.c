@@ -173,7 +173,7 @@ static void broker_add_listed_cgroup(struct broker *broker, struct lease *lease,
 static void lease_cgroup_read_last(struct lease *lease, struct lease_cgroup *cgrp)
 {
     struct saver *saver = lease->backend->saver;
-    struct final_rows rows = {.lease = lease, .cgrp = cgrp};
+    struct saved_rows rows = {.lease = lease, .cgrp = cgrp};
 
     if (!lease->n_rows || !(cgrp->rows->flags & PMUC_ROW_FINAL))
         lease_cgroup_read(lease, cgrp);

@@ -68,8 +68,9 @@ struct lease_cgroup {
     char name[];
 };
 
-/* A removed cgroup's rows, which are saved before the events that they come from are closed. */
-struct final_rows {
+/* Rows that are saved apart from their lease: a removed cgroup's or, without `cgrp`, the lease's.
+ */
+struct saved_rows {
     struct saved saved;
     struct lease *lease;
     struct lease_cgroup *cgrp;

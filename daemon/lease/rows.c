@@ -7,6 +7,7 @@
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
+#include "daemon/base/time.h"
 #include "daemon/lease/events.h"
 #include "daemon/lease/gaps.h"
 #include "daemon/lease/removed_cgroups.h"
@@ -229,12 +230,35 @@ static void row_publish(struct pmuc_count *row, const struct row_sum *sum, struc
     count_update_status(row);
 }
 
+/* This costs a fraction of saving the lease. It is needless if the lease is to be saved anyway. */
+static void lease_save_rows(struct lease *lease)
+{
+    struct saver *saver = lease->backend->saver;
+    struct saved_rows rows = {.saved.key = saved_key(MARK_LAST_ROWS, lease->id), .lease = lease};
+
+    if (saver && !lease->saved.link.next)
+        saver->ops->save_now(saver, &rows.saved);
+}
+
+/*
+ * An exact row can be read again from the kernel after a restart, so the lease's baselines are
+ * saved only once a second. The row itself is always saved, because a value must never fall, even
+ * if a crash costs the lease its events.
+ */
 static void lease_publish(struct lease *lease, struct pmuc_count *rows, struct gaps gaps)
 {
-    lease_note_change(lease);
-    for (size_t r = 0; r < lease->n_rows; r++)
-        if (rows[r].status != PMUC_NOT_SUPPORTED && !(rows[r].flags & PMUC_ROW_FINAL))
-            row_publish(&rows[r], &lease->sums[r], gaps);
+    for (size_t r = 0; r < lease->n_rows; r++) {
+        const uint64_t seconds = rows[r].enabled_ns / SECOND;
+
+        if (rows[r].status == PMUC_NOT_SUPPORTED || rows[r].flags & PMUC_ROW_FINAL)
+            continue;
+        row_publish(&rows[r], &lease->sums[r], gaps);
+        if (rows != lease->rows || rows[r].status != PMUC_EXACT ||
+            rows[r].enabled_ns / SECOND != seconds)
+            lease_note_change(lease);
+    }
+    if (rows == lease->rows)
+        lease_save_rows(lease);
     memset(lease->sums, 0, lease->n_rows * sizeof *lease->sums);
 }
 

@@ -117,8 +117,9 @@ static void pool_entry_note_result(struct pool_entry *entry, const struct read_r
 {
     struct pool *pool = entry->pool;
 
-    /* The kernel may lose its totals later, and an estimate depends on when it was read. */
-    eventset_note_change(&entry->set);
+    /* An estimate depends on when it was read, so a later read cannot stand in for this one. */
+    if (entry->set.allocation.contended || entry->set.switching || result->health_changed)
+        eventset_note_change(&entry->set);
     entry->health_changed |= result->health_changed;
     if (result->cpu_was_offline)
         entry->context->cpus_are_stale = entry->context->changed = true;

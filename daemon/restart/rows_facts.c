@@ -60,7 +60,26 @@ static void lease_cgroup_facts(struct facts *facts, struct lease *lease, struct 
         row_facts(facts, &cgrp->rows[r]);
 }
 
-void final_rows_save(struct facts *facts, struct final_rows *rows)
+void last_rows_facts(struct facts *facts, struct lease *lease)
+{
+    for (size_t r = 0; r < lease->n_rows; r++)
+        row_facts(facts, &lease->rows[r]);
+}
+
+static void lease_load_last_rows(struct facts *facts, struct lease *lease)
+{
+    struct journal_entry *mark =
+        journal_index_find(&facts->recovery->index, saved_key(MARK_LAST_ROWS, lease->id));
+
+    if (!mark || mark->content < facts->record->content || facts->has_failed)
+        return;
+
+    struct facts inner = facts_of_record(facts, mark);
+    last_rows_facts(&inner, lease);
+    facts_return(facts, &inner);
+}
+
+void final_rows_save(struct facts *facts, struct saved_rows *rows)
 {
     facts_value(facts, rows->lease->id);
     facts_value(facts, rows->cgrp->id);
@@ -175,6 +194,8 @@ void lease_results_facts(struct facts *facts, struct lease *lease)
         lease_cgroup_facts(facts, lease, cgrp);
     while (lease->n_cgroups < n && !facts->has_failed)
         lease_cgroup_facts(facts, lease, NULL);
+    if (facts_are_loaded(facts))
+        lease_load_last_rows(facts, lease);
     lease_removed_facts(facts, lease);
     lease_readers_facts(facts, lease);
     queue_facts(facts, &lease->queue);

@@ -7,5 +7,8 @@
 void lease_results_facts(struct facts *facts, struct lease *lease);
 
 /* These serve a MARK_FINAL_ROWS. The leases must have been loaded. */
-void final_rows_save(struct facts *facts, struct final_rows *rows);
+void final_rows_save(struct facts *facts, struct saved_rows *rows);
 void final_rows_load(struct facts *facts);
+
+/* Serves a MARK_LAST_ROWS. */
+void last_rows_facts(struct facts *facts, struct lease *lease);

@@ -72,8 +72,11 @@ static void store_write(struct store *store, struct journal *journal, struct sav
     case SAVED_TIE:
         tie_save(&facts, CONTAINER_OF(saved, struct tie, saved));
         break;
+    case MARK_LAST_ROWS:
+        last_rows_facts(&facts, CONTAINER_OF(saved, struct saved_rows, saved)->lease);
+        break;
     case MARK_FINAL_ROWS:
-        final_rows_save(&facts, CONTAINER_OF(saved, struct final_rows, saved));
+        final_rows_save(&facts, CONTAINER_OF(saved, struct saved_rows, saved));
         break;
     default:
         store->machine->save(&facts, saved);
