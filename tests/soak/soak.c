@@ -47,16 +47,16 @@ Test(soak, a_pin_stays_exact_and_the_broker_does_not_grow, .init = harness_begin
         churn_settle(conn, 1);
         elapsed = clock_ms(CLOCK_MONOTONIC) - start;
         /* The first lap may leave behind what the broker allocates on first use. */
-        descriptors = descriptors ? descriptors : broker_descriptors("");
-        WAIT_UNTIL(broker_descriptors("") <= descriptors, "from %d descriptors to %d", descriptors,
-                   broker_descriptors(""));
+        descriptors = descriptors ? descriptors : churn_descriptors();
+        WAIT_UNTIL(churn_descriptors() <= descriptors, "from %d descriptors to %d", descriptors,
+                   churn_descriptors());
         kb = process_memory_kb(broker_pid());
         if (elapsed < length / 4 || !settled_kb)
             settled_kb = kb > settled_kb ? kb : settled_kb;
     }
     printf("soak: %lu s, %lu clients; %d descriptors, then %d; %ld kB in the first quarter, then "
            "%ld\n",
-           elapsed / 1000, hits / HITS, descriptors, broker_descriptors(""), settled_kb, kb);
+           elapsed / 1000, hits / HITS, descriptors, churn_descriptors(), settled_kb, kb);
     cr_assert_leq(kb, settled_kb + MEMORY_SLACK_KB);
     churn_report();
     fflush(stdout);

@@ -12,6 +12,7 @@
 enum {
     CLIENTS = 8,
     CHILD_CGROUPS = 4,
+    ENDED_ORPHANS_MAX = 16,
 };
 
 static struct soak_setup soak;
@@ -96,6 +97,15 @@ void churn_settle(struct pmuc_conn *conn, size_t others)
     for (pid_t orphan; (orphan = waitpid(-1, NULL, WNOHANG)) > 0;)
         cr_assert(orphan != broker_keeper() && orphan != soak.exact_target, "%s", broker_log());
     cr_assert(!soak.stats->has_failed, "%s", soak.stats->failure);
+}
+
+int churn_descriptors(void)
+{
+    const int records = broker_descriptors("memfd:pmubroker records");
+
+    if (records > ENDED_ORPHANS_MAX)
+        cr_assert_fail("the broker keeps the records of %d leases", records);
+    return broker_descriptors("") - records;
 }
 
 void churn_report(void)

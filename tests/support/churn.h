@@ -16,6 +16,9 @@ void churn_round(struct pmuc_conn *conn, unsigned most_us);
 /* Ends the clients and their cgroups. Returns once only "watch" and `others` leases remain. */
 void churn_settle(struct pmuc_conn *conn, size_t others);
 
+/* Counts the broker's descriptors, apart from the records of ended leases that await adoption. */
+int churn_descriptors(void);
+
 /* Asserts that leases were granted in every scope and mode, and prints how many. */
 void churn_report(void);
 

@@ -13,14 +13,11 @@
 #include "tests/support/random_client.h"
 #include "tests/support/restart.h"
 
-#define RECORDS "memfd:pmubroker records"
-
 enum {
     HITS = 5,
     EXACT_SLOT = SLOTS - 1, /* no random client watches this slot */
     LAPS = 8,
     ROUND_US = 20000,
-    ENDED_ORPHANS_MAX = 16,
     MEMORY_SLACK_KB = 1024,
     RESTORE_STEPS = 1500, /* roughly the trap's steps in a restore and a few requests */
 };
@@ -181,12 +178,6 @@ static long memfds_kb(void)
     return kb;
 }
 
-/* An ended sampling lease keeps a memfd of records, while it waits to be adopted. */
-static int descriptors_count(void)
-{
-    return broker_descriptors("") - broker_descriptors(RECORDS);
-}
-
 static const char *descriptors_by_kind(void)
 {
     return process_run(
@@ -197,7 +188,7 @@ static const char *descriptors_by_kind(void)
 
 static struct footprint footprint_measure(void)
 {
-    return (struct footprint){descriptors_count(), descriptors_by_kind(),
+    return (struct footprint){churn_descriptors(), descriptors_by_kind(),
                               process_memory_kb(broker_pid()), process_memory_kb(broker_keeper()),
                               memfds_kb()};
 }
@@ -207,7 +198,7 @@ static void assert_has_not_grown(struct footprint first, unsigned round)
     const unsigned long deadline = clock_ms(CLOCK_MONOTONIC) + 30000;
 
     /* This polls seldom, because each look costs an emulated machine much. */
-    while (descriptors_count() > first.descriptors && clock_ms(CLOCK_MONOTONIC) < deadline)
+    while (churn_descriptors() > first.descriptors && clock_ms(CLOCK_MONOTONIC) < deadline)
         usleep(100000);
 
     const struct footprint now = footprint_measure();
@@ -215,7 +206,6 @@ static void assert_has_not_grown(struct footprint first, unsigned round)
     cr_log_info("round %u: %d descriptors; %ld kB in the server, %ld in the keeper, %ld in memfds",
                 round, now.descriptors, now.server_kb, now.keeper_kb, now.files_kb);
     cr_assert_leq(now.descriptors, first.descriptors, "from:\n%sto:\n%s", first.kinds, now.kinds);
-    cr_assert_leq(broker_descriptors(RECORDS), ENDED_ORPHANS_MAX);
     restart_sleeper(); /* fails if the keeper has gained a child */
     cr_assert_leq(now.files_kb, first.files_kb + MEMORY_SLACK_KB);
     if (machine_is_sanitized())
