@@ -8,6 +8,7 @@
 #include "daemon/counter/perf_group.h"
 #include "daemon/counter/perf_group_switch.h"
 #include "daemon/pool/entry.h"
+#include "daemon/pool/schedule.h"
 
 /* A disabled event takes no counter, and enabling an open event cannot fail. */
 static int eventset_cpu_open_disabled(const struct pool_entry *entry,
@@ -61,7 +62,8 @@ static bool pool_pins_group_counter(const struct pool *pool, const struct group_
     list_each(entry, &pool->entries, const struct pool_entry, link) {
         const struct eventset_cpu *on_cpu =
             entry->set.demand.mode == DEMAND_PINNED && demand_is_cpu_wide(&entry->set.demand) &&
-                    cpuset_has(&entry->set.demand.cpus, counter->perf_group->spec.cpu)
+                    cpuset_has(&entry->set.demand.cpus, counter->perf_group->spec.cpu) &&
+                    !cpuset_has(&entry->set.allocation.denied, counter->perf_group->spec.cpu)
                 ? eventset_find_cpu(&entry->set, counter->perf_group->spec.cpu)
                 : NULL;
 
@@ -155,6 +157,10 @@ int leases_leave_bpf(struct lease *const *leases, size_t n)
         if (leases[l]->state == LEASE_ACTIVE)
             cpuset_unite(&cpus, &leases[l]->cpus);
     }
+    /* Events that shared a counter under BPF each need their own now. */
+    for (size_t p = 0; !error && !cpuset_is_empty(&cpus) && p < leases[0]->pools->n; p++)
+        if (leases[0]->pools->list[p]->kind == POOL_CORE)
+            error = pool_preempt_early(leases[0]->pools->list[p]);
     for (size_t l = 0; error && l < n; l++)
         lease_drop_successors(leases[l]);
     if (error)

@@ -162,17 +162,21 @@ static void pool_take_step(struct pool *pool,
     }
 }
 
+static void pool_choose_wanted(struct pool *pool)
+{
+    list_each(entry, &pool->visible, struct pool_entry, dedup.link)
+        pool_entry_want_nothing(entry);
+    list_each(entry, &pool->visible, struct pool_entry, dedup.link)
+        pool_entry_want(entry);
+}
+
 static void pool_switch(struct pool *pool, bool new_plan)
 {
     const uint64_t epoch = ++pool->context->counters.epoch;
     const bool only_reads = !new_plan && !pool->timer.switches;
 
-    if (!only_reads) {
-        list_each(entry, &pool->visible, struct pool_entry, dedup.link)
-            pool_entry_want_nothing(entry);
-        list_each(entry, &pool->visible, struct pool_entry, dedup.link)
-            pool_entry_want(entry);
-    }
+    if (!only_reads)
+        pool_choose_wanted(pool);
     if (new_plan)
         pool_regroup(pool, epoch);
     list_each(entry, &pool->visible, struct pool_entry, dedup.link) {
@@ -266,6 +270,27 @@ int pool_replan(struct pool *pool)
         result = pool_make_plan(pool);
     }
     return result;
+}
+
+int pool_preempt_early(struct pool *pool)
+{
+    const uint64_t epoch = ++pool->context->counters.epoch;
+
+    pool_invalidate(pool);
+
+    const struct pool_demand *input = pool_arbiter_input(pool);
+    if (!input ||
+        plan_new(&pool->plan, input, pool->allocations, slice_timer_nominal_slice(pool)) < 0)
+        return -ENOMEM;
+    pool_choose_wanted(pool);
+    list_each(entry, &pool->visible, struct pool_entry, dedup.link)
+        entry->set.switching = entry->set.demand.mode == DEMAND_PINNED &&
+                               entry->set.allocation.is_denied && eventset_is_changing(&entry->set);
+    pool_take_step(pool, pool_entry_disable, SWITCHING, epoch);
+    pool_take_step(pool, pool_entry_read_counts, SWITCHING, epoch);
+    pool_end_switch(pool);
+    pool_invalidate(pool);
+    return 0;
 }
 
 uint64_t pool_deadline(const struct pool *pool)

@@ -13,6 +13,9 @@
 /* Plans again and switches if a demand has changed. Returns 1 if it did, 0 if not, or -ENOMEM. */
 int pool_replan(struct pool *pool);
 
+/* Turns off the pins that the next plan will preempt, for a caller that starts pins before it. */
+int pool_preempt_early(struct pool *pool);
+
 /* Returns when to call pool_next_slice(), or NEVER. */
 uint64_t pool_deadline(const struct pool *pool);
 

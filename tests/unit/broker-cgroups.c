@@ -64,6 +64,25 @@ Test(cgroup_leases, a_pin_stays_exact_when_it_leaves_bpf_while_its_cgroup_runs)
     expect_exact(second, b);
 }
 
+Test(cgroup_leases, a_preemptible_pin_yields_before_a_pin_that_leaves_bpf_needs_its_room)
+{
+    rig_granted(user, rig_request(user, &PMUC_REQUEST(.scope = PMUC_SYSTEM, .cpus = "0-1", PIN,
+                                                      .events = "r110,r210,r310",
+                                                      .flags = PMUC_PREEMPTIBLE)));
+    /* Under BPF this lease shares those three counters. */
+    struct lease *first = reserve(a, .events = "r110,r210,r310,r410", PIN);
+
+    cr_assert(first->uses_bpf);
+    sim_run(rig.sim, in_a, 0);
+    rig_slow_calls();
+    rig_run(10 * MILLISECOND);
+    reserve(b, .events = "r510,r610,r710,r810", PIN);
+    cr_assert(!first->uses_bpf);
+    sim_run(rig.sim, in_a, -1);
+    cr_expect_eq(sim_stats(rig.sim).pin_failures, 0);
+    expect_exact(first, a);
+}
+
 Test(cgroup_leases, a_pin_on_the_brokers_own_cgroup_does_not_leave_bpf)
 {
     sim_cgroup_move(rig.sim, a, 0);
