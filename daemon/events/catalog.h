@@ -8,6 +8,7 @@
 
 #include "daemon/base/errmsg.h"
 #include "daemon/events/source.h"
+#include "daemon/events/tables.h"
 
 struct catalog;
 
@@ -61,3 +62,12 @@ const struct source *catalog_find_kind(const struct catalog *catalog, enum sourc
 
 /* Returns the path that the catalog was loaded from, or NULL for a simulated machine. */
 const char *catalog_sysfs(const struct catalog *catalog);
+
+/*
+ * Gives this machine's tables, which are empty if none is installed. They are valid until the event
+ * loop's turn ends. Before the loop runs, the first call reads them. On the loop it starts a thread
+ * instead, and the result is -EINPROGRESS until that has finished. A request handler that returns
+ * -EINPROGRESS, having changed nothing, is called again then. So is standing_follow_drivers().
+ */
+int catalog_tables(const struct catalog *catalog, const struct tables **tables,
+                   struct errmsg *errmsg);

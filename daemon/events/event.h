@@ -16,6 +16,23 @@ struct event_part {
     bool needs_no_guests; /* the driver accepted the event only with EXCLUDE_GUEST */
 };
 
+enum call_graph {
+    CALL_GRAPH_UNSET,
+    CALL_GRAPH_NONE,
+    CALL_GRAPH_FP,
+    CALL_GRAPH_DWARF,
+    CALL_GRAPH_LBR,
+};
+
+/* The terms that say how to sample an event. A counting lease ignores them. 0 means not given. */
+struct sampling_terms {
+    uint64_t period, frequency; /* at most one is set */
+    uint64_t default_period;    /* the vendor's, which perf uses if it is given no rate at all */
+    enum call_graph call_graph;
+    uint64_t stack_size, max_stack;
+    bool has_time, time;
+};
+
 struct event {
     char *name; /* the row's name: the name= term, or the typed text with its group's modifiers */
     char *text; /* a text that gives this same event when it is parsed alone */
@@ -27,12 +44,14 @@ struct event {
     bool raw;             /* given by number (rNNN or terms) rather than by name */
     bool wants_precision; /* the text has :P */
     bool samples_group;   /* the text has :S */
+    bool is_weak;         /* the text, or its group, has :W */
     bool per_core;        /* the text has the term percore */
     bool names_pmu;       /* if false, a core event is meant for every core type */
     size_t n_parts;       /* at least 1; an event has a part for each core type or uncore box */
     struct event_part *parts;
     size_t bare_length; /* the length of `text` without its modifiers */
     bool renamed;       /* the text has a name= term */
+    struct sampling_terms sampling;
 };
 
 /* This is part of the messages about names that need a core PMU. */

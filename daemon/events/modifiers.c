@@ -87,6 +87,7 @@ int modifiers_apply(struct event *event, const char *letters, struct errmsg *err
     event->has_levels |= levels != 0;
     event->wants_precision |= strchr(letters, 'P') != NULL;
     event->samples_group |= strchr(letters, 'S') != NULL;
+    event->is_weak |= strchr(letters, 'W') != NULL;
     event->pinned |= strchr(letters, 'D') != NULL;
     return 0;
 }

@@ -7,6 +7,7 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/base/text.h"
 #include "daemon/events/core_type.h"
+#include "daemon/events/event_terms.h"
 #include "daemon/events/generic.h"
 #include "daemon/events/number.h"
 #include "daemon/events/suggestions.h"
@@ -21,35 +22,6 @@ struct part_builder {
     bool is_generic;
     struct encoding encoding;
 };
-
-int pmu_event_apply_option(struct event *event, const struct term *term, struct errmsg *errmsg)
-{
-    static const char *const sampling[] = {
-        "period",    "freq",       "time",         "call-graph",      "stack-size",
-        "max-stack", "nr",         "inherit",      "no-inherit",      "branch_type",
-        "overwrite", "aux-output", "no-overwrite", "aux-sample-size",
-    };
-
-    if (strcasecmp(term->key, "name") == 0) {
-        if (!term->value)
-            return errmsg_set(errmsg, -EINVAL, "term 'name' needs a value, as in name=misses");
-        free(event->name);
-        event->name = strdup(term->value);
-        event->renamed = true;
-        return event->name ? 0 : errmsg_no_memory(errmsg);
-    }
-    /* percore changes only how perf prints the counts, not the encoding. */
-    if (strcasecmp(term->key, "percore") == 0) {
-        event->per_core = true;
-        return 0;
-    }
-    for (size_t i = 0; i < COUNT_OF(sampling); i++)
-        if (strcasecmp(term->key, sampling[i]) == 0)
-            return errmsg_set(errmsg, -EINVAL,
-                              "term '%s' says how to record, not what to count; remove it",
-                              term->key);
-    return -ENOENT;
-}
 
 static int builder_explain_term(const struct part_builder *builder, const struct term *term,
                                 struct errmsg *errmsg)
@@ -149,7 +121,7 @@ static int builder_apply(struct part_builder *builder, const struct term *term,
     uint64_t code;
 
     if (!is_field) {
-        const int err = pmu_event_apply_option(builder->event, term, errmsg);
+        const int err = event_apply_term(builder->event, term, errmsg);
 
         if (err != -ENOENT)
             return err;

@@ -12,6 +12,3 @@ int pmu_event_resolve(struct event *event, const char *pmu, const struct term_li
 /* Adds a part for each PMU with an event `name`. If none has, returns -ENOENT with no message. */
 int pmu_event_resolve_alias(struct event *event, const char *name, const struct catalog *catalog,
                             struct errmsg *errmsg);
-
-/* Applies a term that does not change the encoding, such as name=. Other terms give -ENOENT. */
-int pmu_event_apply_option(struct event *event, const struct term *term, struct errmsg *errmsg);

@@ -9,6 +9,7 @@
 
 #include "daemon/base/cleanup.h"
 #include "daemon/events/breakpoint.h"
+#include "daemon/events/event_terms.h"
 #include "daemon/events/generic.h"
 #include "daemon/events/libpfm.h"
 #include "daemon/events/modifiers.h"
@@ -70,6 +71,9 @@ static int resolve_alias(struct event *event, const struct event_alias *alias,
     event->pinned = expanded.pinned;
     event->has_levels = expanded.has_levels;
     event->raw = expanded.raw;
+    event->is_weak = expanded.is_weak;
+    event->wants_precision = expanded.wants_precision;
+    event->sampling = expanded.sampling;
     event->names_pmu = expanded.names_pmu;
     return 0;
 }
@@ -161,7 +165,7 @@ static int resolve_with_options(struct event *event, const char *name,
     if (!err && name[event->bare_length])
         err = errmsg_set(errmsg, -EINVAL, "modifiers go after the closing '/'");
     for (size_t i = 0; !err && i < terms->n_terms; i++) {
-        err = pmu_event_apply_option(event, &terms->terms[i], errmsg);
+        err = event_apply_term(event, &terms->terms[i], errmsg);
         if (err == -ENOENT)
             err = errmsg_set(errmsg, -EINVAL,
                              "'%s' is an event, and takes no term '%s'; write PMU/TERM=VALUE/",

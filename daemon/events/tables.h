@@ -1,0 +1,62 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * perf's pmu-events tables for one machine: the vendor's events and metrics. They are read from
+ * JSON files when a name first needs them. catalog_tables() gives them, and says how to wait.
+ */
+#pragma once
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "daemon/base/errmsg.h"
+
+/* In these structs no string is NULL. A key that the JSON lacks gives "". */
+struct table_event {
+    const char *name;  /* in lower case */
+    const char *pmu;   /* "" for any core PMU, or a name such as "cpu_atom" or "uncore_imc" */
+    const char *terms; /* such as "event=0x51,umask=0x1" */
+    const char *description, *long_description;
+    const char *unit;
+    double scale;
+    uint64_t period; /* SampleAfterValue, or 0 */
+    bool is_deprecated;
+};
+
+struct table_metric {
+    const char *name;       /* MetricName */
+    const char *pmu;        /* Unit, in the form of an event's `pmu` */
+    const char *expression; /* MetricExpr */
+    const char *groups;     /* MetricGroup: names between semicolons */
+    const char *description, *long_description;
+    const char *scale_unit;    /* ScaleUnit, such as "100%" */
+    const char *threshold;     /* MetricThreshold */
+    const char *constraint;    /* MetricConstraint, such as "NO_GROUP_EVENTS" */
+    const char *default_group; /* DefaultMetricgroupName */
+    const char *no_group;      /* MetricgroupNoGroup */
+    const char *file;          /* the path of the JSON file, for messages */
+};
+
+/* An entry of metricgroups.json. A metric may also name a group that has no entry. */
+struct table_group {
+    const char *name, *description;
+};
+
+struct tables {
+    const char *cpuid; /* such as "GenuineIntel-6-8F-8" or "0x00000000410fd0c0" */
+
+    /* Both arrays are sorted by name in any letter case. A name has one entry for each PMU. */
+    struct table_event *events;
+    size_t n_events;
+    struct table_metric *metrics;
+    size_t n_metrics;
+    struct table_group *groups;
+    size_t n_groups;
+
+    /*
+     * This is "" if the CPU's tables were read whole. Otherwise it says which file is damaged, or
+     * how to get the tables, and belongs in the message about a name that was not found.
+     */
+    struct errmsg problem;
+    struct table_text *texts; /* owns the strings */
+};
