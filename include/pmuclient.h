@@ -147,7 +147,29 @@ enum pmuc_request_flag {
 enum pmuc_sample_field {
     PMUC_SAMPLE_CALLCHAIN = 1 << 0, /* the call chain, from frame pointers */
     PMUC_SAMPLE_ADDRESS = 1 << 1,   /* the data address, for events that have one */
+    /*
+     * The user registers and the top of the user stack, for unwinding with DWARF; see `stack_size`.
+     * A call chain then has only kernel frames. Stacks of tasks that the caller may not ptrace need
+     * the rights `any-task` and `kernel`.
+     */
+    PMUC_SAMPLE_USER_STACK = 1 << 2,
+    /*
+     * A tracepoint's fields, in `data`; other events ignore it. Except for the tracepoints of
+     * system calls, this needs the rights `any-task` and `kernel` and the broker's pid namespace.
+     */
+    PMUC_SAMPLE_RAW = 1 << 3,
+    PMUC_SAMPLE_CGROUP = 1 << 4,      /* `cgroup_id`; with PMUC_SYSTEM, also PMUC_RECORD_CGROUP */
+    PMUC_SAMPLE_WEIGHT = 1 << 5,      /* `weight`, for events that have one */
+    PMUC_SAMPLE_DATA_SOURCE = 1 << 6, /* `data_source`, for events that have one */
+    /* `counts`. The modifier :S on a group's leader sets this; a request cannot. */
+    PMUC_SAMPLE_COUNTS = 1 << 7,
+    PMUC_SAMPLE_SWITCHES = 1 << 8,  /* the stream has PMUC_RECORD_SWITCH */
+    PMUC_SAMPLE_BUILD_IDS = 1 << 9, /* mappings have build ids where the kernel gives them */
+    /* A tracepoint or breakpoint with no period or freq term has a period of 1, as in perf. */
+    PMUC_SAMPLE_EVERY_HIT = 1 << 10,
 };
+
+#define PMUC_STACK_SIZE_MAX 65528
 
 /* The values are PERF_SAMPLE_BRANCH_*. Without USER or KERNEL, the event's own levels apply. */
 enum pmuc_branch_filter {
@@ -195,7 +217,7 @@ struct pmuc_request {
     uint64_t sample_period;    /* instead of a frequency: one sample in so many events */
     uint32_t sample_fields;    /* enum pmuc_sample_field */
     uint32_t branch_filter;    /* enum pmuc_branch_filter, for samples or a hold's events; or 0 */
-    uint64_t buffer_size;      /* bytes of unread records that the broker keeps; 0 is 8 MiB */
+    uint64_t buffer_size; /* bytes of unread records that the broker keeps; 0 is 8 MiB or more */
     /*
      * PMUC_CGROUP: a directory of a cgroup2 mount, or a path in the hierarchy such as "/a/b" or
      * "a/b". With a pattern, NULL is the top of the hierarchy as the caller sees it.
@@ -209,6 +231,13 @@ struct pmuc_request {
      */
     const char *cgroup_pattern;
     uint64_t refresh_ns; /* update period of pmuc_peek()'s page: at least 1 ms, or 0 for no page */
+    /*
+     * Bytes of the kernel's ring buffer on each CPU: a power of two from 16 KiB to 1 GiB, or 0 for
+     * a size that suits the samples.
+     */
+    uint64_t ring_size;
+    uint32_t stack_size; /* PMUC_SAMPLE_USER_STACK: bytes, a multiple of 8; 0 is 8192 */
+    uint32_t max_stack;  /* the most frames in a call chain; 0 is kernel.perf_event_max_stack */
 };
 
 #ifdef __cplusplus
@@ -437,15 +466,25 @@ enum pmuc_record_type {
     PMUC_RECORD_LOST,      /* lost: how many records are missing here; it has no task */
     PMUC_RECORD_THROTTLED, /* the kernel paused `event` for a tick: it sampled too fast */
     PMUC_RECORD_TRACE,     /* data, and its offset in the lease's one stream */
+    PMUC_RECORD_SWITCH,    /* the task was switched in or out; other_pid, other_tid */
+    PMUC_RECORD_CGROUP,    /* a cgroup was made: cgroup_id, and its path in `name`; no task */
 };
 
 enum pmuc_record_flag {
-    PMUC_IN_KERNEL = 1 << 0,  /* sample: without the right to kernel addresses, `ip` is 0 */
-    PMUC_IN_GUEST = 1 << 1,   /* sample: in a virtual machine; the same rule for `ip` applies */
-    PMUC_EXACT_IP = 1 << 2,   /* sample: no skid */
-    PMUC_BY_EXEC = 1 << 3,    /* command: an exec gave the task its new name */
-    PMUC_AFTER_GAP = 1 << 4,  /* trace: some data was lost just before this record */
-    PMUC_RAW_FORMAT = 1 << 5, /* trace: CoreSight's, without formatter frames */
+    PMUC_IN_KERNEL = 1 << 0,   /* sample: without the right to kernel addresses, `ip` is 0 */
+    PMUC_IN_GUEST = 1 << 1,    /* sample: in a virtual machine; the same rule for `ip` applies */
+    PMUC_EXACT_IP = 1 << 2,    /* sample: no skid */
+    PMUC_BY_EXEC = 1 << 3,     /* command: an exec gave the task its new name */
+    PMUC_AFTER_GAP = 1 << 4,   /* trace: some data was lost just before this record */
+    PMUC_RAW_FORMAT = 1 << 5,  /* trace: CoreSight's, without formatter frames */
+    PMUC_SWITCH_OUT = 1 << 6,  /* switch: the task left the CPU */
+    PMUC_RUNNABLE = 1 << 7,    /* switch: the task was preempted, and did not block */
+    PMUC_TASK_COUNTS = 1 << 8, /* sample: `counts` are the sampled thread's alone */
+};
+
+struct pmuc_sample_count {
+    uint64_t event; /* as in struct pmuc_count */
+    uint64_t value;
 };
 
 struct pmuc_branch {
@@ -470,8 +509,28 @@ struct pmuc_record {
     const char *name;
     pid_t parent_pid, parent_tid;
     uint64_t lost;
+    /*
+     * A sample has its tracepoint's fields here, padded as in PERF_SAMPLE_RAW so that the size plus
+     * 4 is a multiple of 8. A mapping may have a build id here, and then has no inode or device.
+     */
     const uint8_t *data;
     uint32_t data_size;
+    uint32_t user_regs_abi;    /* PERF_SAMPLE_REGS_ABI_*; 0 if there are no registers or stack */
+    const uint64_t *user_regs; /* one for each bit of `user_regs` in struct pmuc_encoding */
+    const uint8_t *user_stack; /* from the stack pointer up; only the bytes that could be read */
+    uint32_t n_user_regs, user_stack_size;
+    /*
+     * The running totals of the group's events, leader first. Subtract those of the last sample
+     * with the same `counter_id` and, with PMUC_TASK_COUNTS, the same `tid`. Totals start at 0, and
+     * start again when a tid is reused. A sample may have none.
+     */
+    const struct pmuc_sample_count *counts;
+    uint64_t counter_id;
+    uint32_t n_counts;
+    pid_t other_pid, other_tid; /* PMUC_SYSTEM: the next or the previous task; else -1 */
+    uint64_t cgroup_id;
+    uint64_t weight, data_source; /* as PERF_SAMPLE_WEIGHT and PERF_SAMPLE_DATA_SRC */
+    uint64_t inode_generation;
 };
 
 /*
@@ -534,6 +593,20 @@ struct pmuc_encoding {
     double scale;
     uint32_t exclude_idle, exclude_host, exclude_guest;
     uint32_t bp_type; /* a breakpoint's access; its address and length are config1 and config2 */
+    /*
+     * Only pmuc_get_sampling() sets the members from here to `header_event`. They combine the
+     * request with the event's terms. With no period and no frequency, the event takes no samples,
+     * and is read in its leader's.
+     */
+    uint64_t sample_period;
+    uint32_t sample_frequency;
+    uint32_t sample_fields; /* enum pmuc_sample_field */
+    uint32_t branch_filter;
+    uint32_t stack_size, max_stack;
+    uint64_t user_regs; /* as sample_regs_user in perf_event_attr */
+    /* With PMUC_SAMPLE_RAW: SYSTEM:NAME, and the text of three files in tracefs. Else "". */
+    const char *tracepoint;
+    const char *format, *header_page, *header_event;
 };
 
 /* The `type` of an event whose PMU is absent, and so was never given a number. */
@@ -542,6 +615,13 @@ struct pmuc_encoding {
 /* Resolves an event list without counting it; read the result with pmuc_snapshot_encoding(). */
 PMUC_API int pmuc_encode(struct pmuc_conn *conn, const char *events,
                          struct pmuc_snapshot **snapshot);
+
+/*
+ * Like pmuc_encode() for the events of a sampling lease, but tells how they were opened: with the
+ * level in `precise` that :P found, and with what each one's samples hold. -EINVAL: the lease takes
+ * no samples.
+ */
+PMUC_API int pmuc_get_sampling(struct pmuc_lease *lease, struct pmuc_snapshot **snapshot);
 
 enum pmuc_countable {
     PMUC_COUNTABLE_UNKNOWN, /* the PMU exists, but only a lease would tell */

@@ -52,6 +52,9 @@ static const struct field request_fields[] = {
     MUST(20, request.branch_filter),
     MAY(21, request.buffer_size),
     MUST(22, request.refresh_ns),
+    MAY(23, request.ring_size),
+    MUST(24, request.stack_size),
+    MUST(25, request.max_stack),
 };
 
 static const struct field handle_fields[] = {
@@ -111,6 +114,17 @@ static const struct field encoding_fields[] = {
     MAY(19, encoding.exclude_host),
     MAY(20, encoding.exclude_guest),
     MAY(21, encoding.bp_type),
+    MAY(22, encoding.sample_period),
+    MAY(23, encoding.sample_frequency),
+    MAY(24, encoding.sample_fields),
+    MAY(25, encoding.branch_filter),
+    MAY(26, encoding.stack_size),
+    MAY(27, encoding.max_stack),
+    MAY(28, encoding.user_regs),
+    MAY(29, encoding.tracepoint),
+    MAY(30, encoding.format),
+    MAY(31, encoding.header_page),
+    MAY(32, encoding.header_event),
 };
 
 static const struct field pool_fields[] = {

@@ -47,6 +47,7 @@ enum wire_type {
     WIRE_SET_EVENTS, /* handle, with its `events` -> a grant */
     WIRE_TIE,        /* handle, with a pidfd -> nothing */
     WIRE_RESTART,    /* nothing -> nothing, once the installed binary serves */
+    WIRE_SAMPLING,   /* handle -> an encoding for each event, with how it is sampled */
 
     WIRE_REPLY = 0x100, /* carries the request's id */
     WIRE_NOTICE,        /* notice; id 0; may come between a reply's packets */

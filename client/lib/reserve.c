@@ -14,7 +14,7 @@
 
 /* request_import() would mistake a caller's uninitialised padding for a field that is set. */
 _Static_assert(
-    sizeof(struct pmuc_request) == offsetof(struct pmuc_request, refresh_ns) + sizeof(uint64_t),
+    sizeof(struct pmuc_request) == offsetof(struct pmuc_request, max_stack) + sizeof(uint32_t),
     "name the request's last field here, and leave no padding before or after a new one");
 
 static int request_check_cgroup(const struct pmuc_request *request)

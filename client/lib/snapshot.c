@@ -33,6 +33,12 @@ int pmuc_encode(struct pmuc_conn *conn, const char *events, struct pmuc_snapshot
     return snapshot_fetch(conn, WIRE_ENCODE, &request, snapshot);
 }
 
+int pmuc_get_sampling(struct pmuc_lease *lease, struct pmuc_snapshot **snapshot)
+{
+    return lease ? snapshot_fetch(lease->conn, WIRE_SAMPLING, HANDLE_RECORD(lease->id), snapshot)
+                 : error_null("the lease");
+}
+
 int pmuc_list_events(struct pmuc_conn *conn, const char *filter, struct pmuc_snapshot **snapshot)
 {
     struct record request = {.kind = RECORD_REQUEST, .request.events = filter};
