@@ -238,6 +238,13 @@ struct pmuc_request {
     uint64_t ring_size;
     uint32_t stack_size; /* PMUC_SAMPLE_USER_STACK: bytes, a multiple of 8; 0 is 8192 */
     uint32_t max_stack;  /* the most frames in a call chain; 0 is kernel.perf_event_max_stack */
+    /*
+     * Tracepoint filters in the kernel's syntax, such as "fd == 1": line N is for the event with
+     * index N, and an empty or missing line is no filter. Comparing numbers in the system calls of
+     * the caller's own tasks needs no further right. Other tracepoints and tasks need the rights
+     * `any-task` and `kernel`. Strings and `.function` can read kernel memory, and need root.
+     */
+    const char *filters;
 };
 
 #ifdef __cplusplus
@@ -278,8 +285,8 @@ PMUC_API int pmuc_reserve(struct pmuc_conn *conn, const struct pmuc_request *req
  *
  *   -ESTALE  the new events would miss a living descendant, or PMUC_ON_EXEC's exec has happened
  *   -ESRCH   the lease has ended
- *   -EINVAL  the lease counts PMUC_PROCESS, samples, traces, is direct or standing, or has a page
- *            or a pattern
+ *   -EINVAL  the lease counts PMUC_PROCESS, samples, traces, is direct or standing, or has a page,
+ *            a pattern or filters
  */
 PMUC_API int pmuc_set_events(struct pmuc_lease *lease, const char *events);
 
@@ -359,6 +366,7 @@ enum pmuc_gap {
     PMUC_GAP_PART = 1 << 19,
     PMUC_GAP_CPUSET = 1 << 20,
     PMUC_GAP_RESTART = 1 << 21,
+    PMUC_GAP_THREAD_LATE = 1 << 22,
 };
 
 /* The `cgroup_id` of a pattern's rows that stand for no one cgroup; see pmuc_read_all(). */

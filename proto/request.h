@@ -2,10 +2,14 @@
 /* The limits of a request's fields, and the names that users see for their values. */
 #pragma once
 
+#include <string.h>
+
 #include "pmuclient.h"
 
 enum {
     REQUEST_EVENTS_TEXT_MAX = 32768, /* bytes */
+    REQUEST_FILTERS_TEXT_MAX = 32768,
+    REQUEST_FILTER_MAX = 4095, /* the kernel's limit, with pages of 4 KiB */
     REQUEST_WEIGHT_MAX = 10000,
     REQUEST_MIN_SHARE_MAX = 100, /* percent */
     REQUEST_BUFFER_MIN = 64 << 10,
@@ -36,3 +40,18 @@ static const struct {
     {PMUC_BRANCH_USER, "u"},
     {PMUC_BRANCH_KERNEL, "k"},
 };
+
+static inline size_t filter_length(const char *line)
+{
+    return strcspn(line, "\n");
+}
+
+/* Skips `n` lines of a request's `filters`. Returns "" past the last. */
+static inline const char *filters_skip(const char *filters, size_t n)
+{
+    for (; n > 0 && *filters; n--) {
+        filters += filter_length(filters);
+        filters += *filters != '\0';
+    }
+    return filters;
+}

@@ -55,6 +55,7 @@ static const struct field request_fields[] = {
     MAY(23, request.ring_size),
     MUST(24, request.stack_size),
     MUST(25, request.max_stack),
+    MUST(26, request.filters),
 };
 
 static const struct field handle_fields[] = {

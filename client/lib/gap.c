@@ -28,6 +28,7 @@ static const struct {
     {"part", "a part of the sum was not counted"},
     {"cpuset", "the target's cpuset gained CPUs on which the lease had no counters"},
     {"restart", "the broker crashed or restarted, and could not keep this part of the count"},
+    {"thread-late", "the thread ran before its events were open"},
 };
 
 _Static_assert(sizeof gaps / sizeof *gaps <= PAGE_REASONS_MAX,

@@ -14,7 +14,7 @@
 
 /* request_import() would mistake a caller's uninitialised padding for a field that is set. */
 _Static_assert(
-    sizeof(struct pmuc_request) == offsetof(struct pmuc_request, max_stack) + sizeof(uint32_t),
+    sizeof(struct pmuc_request) == offsetof(struct pmuc_request, filters) + sizeof(const char *),
     "name the request's last field here, and leave no padding before or after a new one");
 
 static int request_check_cgroup(const struct pmuc_request *request)
@@ -133,9 +133,9 @@ static const char *request_find_direct_flaw(const struct pmuc_request *request)
         return "is always pinned, and ends with its owner";
     if ((request->flags & ~(uint32_t)(PMUC_DIRECT | PMUC_STOPPED | PMUC_WAIT)) || request->cpus ||
         request->time_limit_ns || request->refresh_ns || request->sample_period ||
-        request->sample_frequency)
-        return "takes no CPU list, time limit, page or samples, and no flag but PMUC_STOPPED and "
-               "PMUC_WAIT";
+        request->sample_frequency || request->filters)
+        return "takes no CPU list, time limit, page, filters or samples, and no flag but "
+               "PMUC_STOPPED and PMUC_WAIT";
     return NULL;
 }
 

@@ -28,6 +28,7 @@ struct encoding {
     uint64_t config;
     uint64_t config1; /* a breakpoint's address */
     uint64_t config2; /* a breakpoint's length */
+    uint64_t filter;  /* the key of a tracepoint's filter, or 0; see struct filters in backend.h */
     uint32_t type;
     uint16_t exclude; /* enum exclusion */
     uint8_t bp_type;  /* HW_BREAKPOINT_R, _W or _X */

@@ -9,6 +9,7 @@
 #include "daemon/broker/inside_hold.h"
 #include "daemon/lease/cpuset.h"
 #include "daemon/lease/events.h"
+#include "daemon/lease/filters.h"
 #include "daemon/lease/rows.h"
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/target.h"
@@ -80,6 +81,8 @@ int lease_resolve_events(struct lease *lease, struct errmsg *errmsg)
     lease_describe_held_sampling(lease); /* must run before policy narrows the privilege levels */
     error = lease_describe_trace(lease, errmsg);
     if (!error)
+        error = lease_describe_filters(lease, errmsg);
+    if (!error)
         error = policy_narrow_events(&policy, &lease->events, errmsg);
     if (!error)
         error = lease_check_policy(lease, errmsg);
@@ -148,9 +151,11 @@ void broker_read_cpusets_for(struct broker *broker, struct lease *lease)
 
 int broker_build_entries(struct broker *broker, struct lease *lease, struct errmsg *errmsg)
 {
-    int error = lease->cgroup_set ? broker_choose_method(broker, lease, errmsg)
-                                  : lease_build_entries(lease, NULL, errmsg);
+    int error = lease_try_filters(lease, errmsg);
 
+    if (!error)
+        error = lease->cgroup_set ? broker_choose_method(broker, lease, errmsg)
+                                  : lease_build_entries(lease, NULL, errmsg);
     if (error)
         return error;
     broker_watch_cpuset(broker, lease);

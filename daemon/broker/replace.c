@@ -27,6 +27,7 @@ static int lease_check_replaceable(const struct lease *lease, struct errmsg *err
     const char *flaw =
         request_samples(request) || lease_traces(lease)   ? "samples or traces"
         : request->refresh_ns || lease_has_pattern(lease) ? "has a page or a cgroup pattern"
+        : *request->filters                               ? "has filters"
         : !*request->events                               ? "holds a number of counters"
         : request->scope == PMUC_PROCESS && request->mode != PMUC_HOLD ? "counts a whole process"
                                                                        : NULL;

@@ -9,6 +9,7 @@
 #include "daemon/broker/grant.h"
 #include "daemon/broker/prepare.h"
 #include "daemon/lease/cgroups.h"
+#include "daemon/lease/filters.h"
 #include "daemon/lease/quota.h"
 #include "daemon/lease/request.h"
 #include "daemon/lease/target.h"
@@ -32,8 +33,10 @@ static int broker_check_request(struct broker *broker, struct lease *lease,
     struct pmuc_request *own = &lease->request;
     int error = request_copy(own, request, lease->client == &broker->standing_owner, errmsg);
 
-    if (!error)
-        error = policy_check_request(&lease->owner, own, errmsg);
+    if (error)
+        return error;
+    lease_register_filters(lease);
+    error = policy_check_request(&lease->owner, own, errmsg);
     if (!error && own->time_limit_ns > lease_time_limit(lease))
         error = errmsg_set(
             errmsg, -EDQUOT, "over quota: uid %u may have a lease for %.3f s (%s); ask for less",

@@ -5,6 +5,7 @@
 
 #include "daemon/base/array.h"
 #include "daemon/base/time.h"
+#include "proto/request.h"
 
 /* Returns NULL if the event at `index` is a dummy or a pad. */
 static const struct group_counter *perf_group_counter_at(const struct perf_group *group,
@@ -70,6 +71,18 @@ static unsigned perf_group_flags_at(const struct perf_group *group, size_t index
     return flags | (spec->on_exec ? PMU_DISABLED | PMU_ON_EXEC : 0);
 }
 
+int backend_set_filter(struct backend *backend, int handle, uint64_t key)
+{
+    const struct filters *filters =
+        TABLE_FIND(&backend->filters, key / FILTERS_PER_LEASE, struct filters, entry);
+
+    if (!filters || !backend->pmu->ops->set_filter)
+        return -EOPNOTSUPP;
+
+    const char *line = filters_skip(filters->text, key % FILTERS_PER_LEASE);
+    return backend->pmu->ops->set_filter(backend->pmu, handle, strndupa(line, filter_length(line)));
+}
+
 static int group_fds_open_on(const struct perf_group *group, struct group_fds *fds, pid_t task,
                              unsigned leader_flags)
 {
@@ -90,10 +103,10 @@ static int group_fds_open_on(const struct perf_group *group, struct group_fds *f
     /*
      * The leader is enabled only once its group is complete. Intel's `slots` event runs as an
      * ordinary counter if it starts alone, and the kernel later mistakes that counter's preloaded
-     * value for a count of top-down slots.
+     * value for a count of top-down slots. A tracepoint must not count before it has its filter.
      */
-    const bool starts_late =
-        group->width > 1 && !((perf_group_flags_at(group, 0) | leader_flags) & PMU_DISABLED);
+    const bool starts_late = (group->width > 1 || perf_group_event_at(group, 0).encoding.filter) &&
+                             !((perf_group_flags_at(group, 0) | leader_flags) & PMU_DISABLED);
     if (starts_late)
         leader_flags |= PMU_DISABLED;
     for (size_t e = 0; e < group->width; e++) {
@@ -114,6 +127,13 @@ static int group_fds_open_on(const struct perf_group *group, struct group_fds *f
             return handle;
         }
         fds->events[e].handle = handle;
+
+        const uint64_t filter = event.encoding.filter;
+        const int error = filter ? backend_set_filter(group->spec.backend, handle, filter) : 0;
+        if (error) {
+            group_fds_close(group, fds, e + 1);
+            return error;
+        }
     }
     const int error = starts_late ? pmu->ops->enable(pmu, fds->events[0].handle, true) : 0;
     if (error)

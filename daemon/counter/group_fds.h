@@ -14,3 +14,6 @@ void group_fds_close(const struct perf_group *group, struct group_fds *fds, size
 
 /* Takes a reading. With `credit`, adds what is new to the totals of the counters that are on. */
 int group_fds_read(const struct perf_group *group, struct group_fds *fds, bool credit);
+
+/* Sets the filter with this key on an event that is not yet counting. */
+int backend_set_filter(struct backend *backend, int handle, uint64_t key);

@@ -5,6 +5,7 @@
 #include "daemon/counter/eventset_read.h"
 #include "daemon/lease/cgroups.h"
 #include "daemon/lease/entries.h"
+#include "daemon/lease/filters.h"
 #include "daemon/lease/gaps.h"
 #include "daemon/lease/quota.h"
 #include "daemon/lease/request.h"
@@ -146,6 +147,7 @@ void lease_free(struct lease *lease)
     lease_set_charge(lease, LIMIT_MEMORY, 0, NULL);
 
     membership_release(lease->owner.membership);
+    lease_unregister_filters(lease);
     request_clear(&lease->request);
     free(lease->rows);
     free(lease->sums);

@@ -4,6 +4,7 @@
 #include "daemon/base/open_error.h"
 #include "daemon/lease/entries.h"
 #include "daemon/lease/holds.h"
+#include "daemon/pool/admit.h"
 #include "daemon/pool/capacity.h"
 #include "daemon/pool/entry.h"
 #include "daemon/pool/topdown.h"
@@ -260,6 +261,73 @@ static int group_builder_add_events(const struct group_builder *builder)
     return 0;
 }
 
+/* An event that cannot be counted adds nothing. Its error is reported when the event is added. */
+static struct load group_builder_load_on(const struct group_builder *builder, struct pool *pool)
+{
+    const struct lease *lease = builder->lease;
+    struct load sum = {0};
+
+    for (size_t e = builder->first; e < builder->end; e++) {
+        const struct event *event = &lease->events.events[e];
+
+        for (size_t p = 0; p < event->n_parts; p++) {
+            struct event_part part = event->parts[p];
+            struct load load;
+
+            if (pools_find(lease->pools, &part) == pool && !pool_measure(pool, builder->errmsg) &&
+                !pool_why_unusable(lease, pool, &part).error &&
+                !lease_examine_part(lease, pool, &part, &load))
+                load_add(&sum, &load);
+        }
+    }
+    return sum;
+}
+
+/* A weak group (:W) is split into single events if it mixes PMUs, or if it would not run now. */
+static bool group_builder_must_split(const struct group_builder *builder)
+{
+    const struct lease *lease = builder->lease;
+    const struct event *pooled = NULL;
+    bool is_weak = false;
+
+    for (size_t e = builder->first; e < builder->end; e++)
+        is_weak |= lease->events.events[e].is_weak;
+    for (size_t e = builder->first; is_weak && e < builder->end; e++) {
+        const struct event *event = &lease->events.events[e];
+
+        if (!pools_find(lease->pools, event->parts))
+            continue;
+        if (pooled && !events_share_a_pool(lease->pools, pooled, event))
+            return true;
+        pooled = event;
+    }
+    for (size_t p = 0; pooled && p < lease->pools->n; p++) {
+        struct pool *pool = lease->pools->list[p];
+        const struct load load = group_builder_load_on(builder, pool);
+        const struct cpuset cpus = lease_cpus_in(lease, pool);
+
+        if (load_size(&load) && !pool_has_room_for(pool, &load, &cpus))
+            return true;
+    }
+    return false;
+}
+
+static int group_builder_add_group(const struct group_builder *builder)
+{
+    struct group_builder single = *builder;
+    int error = 0;
+
+    /* A sample of a group's counts needs the whole group. */
+    if (builder->lease->events.events[builder->first].samples_group ||
+        !group_builder_must_split(builder))
+        return group_builder_add_events(builder);
+    for (; !error && single.first < builder->end; single.first++) {
+        single.end = single.first + 1;
+        error = group_builder_add_events(&single);
+    }
+    return error;
+}
+
 /* A placeholder has config1 set, so that it is not shared with the dummies that serve as clocks. */
 static int lease_add_placeholders(struct lease *lease, struct lease_cgroup *cgrp, struct pool *pool,
                                   struct errmsg *errmsg)
@@ -318,7 +386,7 @@ static int lease_add_event_entries(struct lease *lease, struct lease_cgroup *cgr
         while (builder.end < list->n_events &&
                list->events[builder.end].group == list->events[builder.first].group)
             builder.end++;
-        error = group_builder_add_events(&builder);
+        error = group_builder_add_group(&builder);
     }
     for (size_t e = first_entry; !error && e < lease->n_entries; e++) {
         error = pool_entry_group_topdown(lease->entries[e], list, errmsg);

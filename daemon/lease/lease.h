@@ -118,6 +118,7 @@ struct lease {
 
     struct pmuc_request request; /* owns its strings */
     struct event_list events;
+    struct filters filters;
     char **notes; /* by event: why it cannot be counted, on some core types or at all; or NULL */
     struct cpuset cpus;
     struct cpuset cpuset;    /* where the target can run; see cpuset.h */

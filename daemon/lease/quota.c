@@ -130,7 +130,7 @@ size_t lease_memory(const struct lease *lease)
 {
     size_t bytes =
         sizeof *lease + lease_sampling_memory(lease) + lease_trace_memory(lease) +
-        3 * strlen(lease->request.events) +
+        3 * strlen(lease->request.events) + strlen(lease->request.filters) +
         lease->events.n_events *
             (sizeof(struct event) + sizeof(struct event_group) + sizeof(struct group_demand) +
              lease_rows_per_event(lease) * (sizeof(struct pmuc_count) + sizeof(struct row_sum))) +

@@ -130,6 +130,10 @@ static const char *request_find_flaw(const struct pmuc_request *request, bool is
         return "its CPU list or its PMU's name is too long";
     if (strlen(or_empty(request->events)) > REQUEST_EVENTS_TEXT_MAX)
         return "its event list is longer than 32768 bytes";
+    if (strlen(or_empty(request->filters)) > REQUEST_FILTERS_TEXT_MAX)
+        return "its filters are longer than 32768 bytes";
+    if (request->mode == PMUC_HOLD && *or_empty(request->filters))
+        return "a hold counts nothing, so it takes no filters";
     const char *flaw = request_find_refresh_flaw(request);
     return flaw ? flaw : request_find_sampling_flaw(request);
 }
@@ -153,7 +157,9 @@ int request_copy(struct pmuc_request *copy, const struct pmuc_request *request, 
     copy->hold_pmu = strdup(or_empty(request->hold_pmu));
     copy->cgroup = NULL;
     copy->cgroup_pattern = strdup(or_empty(request->cgroup_pattern));
-    if (!copy->cpus || !copy->events || !copy->label || !copy->hold_pmu || !copy->cgroup_pattern)
+    copy->filters = strdup(or_empty(request->filters));
+    if (!copy->filters || !copy->cpus || !copy->events || !copy->label || !copy->hold_pmu ||
+        !copy->cgroup_pattern)
         return errmsg_no_memory(errmsg);
     if (copy->mode == PMUC_FLEXIBLE && !copy->weight)
         copy->weight = 1;
@@ -165,6 +171,7 @@ void request_clear(struct pmuc_request *request)
     free((char *)request->cpus);
     free((char *)request->events);
     free((char *)request->label);
+    free((char *)request->filters);
     free((char *)request->hold_pmu);
     free((char *)request->cgroup_pattern);
 }

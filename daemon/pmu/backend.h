@@ -3,11 +3,22 @@
 #pragma once
 
 #include "daemon/base/saver.h"
+#include "daemon/base/table.h"
 #include "daemon/pmu/bpf_counter.h"
 #include "daemon/pmu/lsm.h"
 #include "daemon/pmu/sampler.h"
 #include "daemon/pmu/tasks.h"
 #include "daemon/pmu/tracer.h"
+
+enum {
+    FILTERS_PER_LEASE = 1 << 16,
+};
+
+/* One lease's tracepoint filters. A filter's key is the lease's id * FILTERS_PER_LEASE + line. */
+struct filters {
+    struct table_entry entry; /* the key is the lease's id */
+    const char *text;         /* as in struct pmuc_request */
+};
 
 struct backend {
     struct pmu *pmu;
@@ -19,6 +30,7 @@ struct backend {
     struct samplers *samplers;
     struct tracers *tracers;
     struct saver *saver; /* NULL without a keeper */
+    struct table filters;
 
     /* The broker caches here what it last learnt from `pmu`. */
     struct cpuset online_cpus;

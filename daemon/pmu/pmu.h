@@ -82,6 +82,10 @@ struct pmu_ops {
      */
     int (*enable)(struct pmu *pmu, int handle, bool on);
 
+    /* Sets the filter of a tracepoint and its inherited copies. NULL if there are no tracepoints.
+     */
+    int (*set_filter)(struct pmu *pmu, int handle, const char *filter);
+
     /* Reads a group by its leader. Returns -ENODATA if a pinned group has lost its counters. */
     int (*read)(struct pmu *pmu, int handle, struct pmu_reading *reading);
 

@@ -5,6 +5,7 @@
 
 #include "daemon/base/open_error.h"
 #include "daemon/policy/rules.h"
+#include "proto/request.h"
 
 /* Intel's AnyThread bit counts the sibling hyperthread, whoever runs there. */
 #define X86_ANY_THREAD (UINT64_C(1) << 21)
@@ -159,14 +160,46 @@ static int event_check(const struct event_policy *policy, const struct event *ev
     return policy->counts_kernel ? 0 : errmsg_explain_open(-EACCES, errmsg);
 }
 
+/*
+ * A filtered count tells whether the filter held, so a filter can find out any field that it tests.
+ * To compare a string, the kernel follows the field's pointer into its own memory, and a system
+ * call's pointer is the caller's to choose. The suffix .function compares with a kernel symbol's
+ * address. Strings need quotes, and nothing but a suffix has a dot.
+ */
+static int filter_check(const struct event_policy *policy, const struct event *event,
+                        const char *line, struct errmsg *errmsg)
+{
+    const struct identity *owner = policy->owner;
+    const bool is_system_call = strncmp(event->text, "syscalls:", strlen("syscalls:")) == 0 ||
+                                strncmp(event->text, "raw_syscalls:", strlen("raw_syscalls:")) == 0;
+    const bool is_own = policy->request->scope <= PMUC_THREAD && !(owner->rights & RIGHT_ANY_TASK);
+    static const char what[] = "filter on the fields of the kernel or other users' tasks, as with ";
+
+    if (!owner->is_root && strcspn(line, "\"'.") < filter_length(line))
+        return errmsg_set(errmsg, -EACCES,
+                          "permission denied: uid %u may not compare strings or functions in the "
+                          "filter of %.200s, since that reads kernel memory; compare numbers, or "
+                          "run this as root",
+                          owner->uid, event->name);
+    if (is_system_call && is_own)
+        return 0;
+
+    const int error = policy_require(owner, RIGHT_KERNEL, what, event->name, errmsg);
+    return error ? error : policy_require(owner, RIGHT_ANY_TASK, what, event->name, errmsg);
+}
+
 int policy_check_events(const struct event_policy *policy, const struct event_list *list,
                         struct errmsg *errmsg)
 {
     int error = 0;
 
-    for (size_t e = 0; !error && e < list->n_events; e++)
-        error = event_check(policy, &list->events[e], errmsg);
+    for (size_t e = 0; !error && e < list->n_events; e++) {
+        const struct event *event = &list->events[e];
 
+        error = event_check(policy, event, errmsg);
+        if (!error && event->parts->encoding.filter)
+            error = filter_check(policy, event, filters_skip(policy->request->filters, e), errmsg);
+    }
     return error;
 }
 

@@ -23,3 +23,9 @@ int pool_extend(struct pool_entry *entry, struct cpuset cpus, const struct headr
 
 /* Asks the arbiter and probes, and looks for outsiders again if either answer is no. */
 int pool_admit(const struct pool_entry *entry, struct admission *admission);
+
+/*
+ * Returns whether a flexible group would run on each of `cpus` now, beside outsiders, the
+ * configuration's headroom and CPU-wide pins.
+ */
+bool pool_has_room_for(struct pool *pool, const struct load *group, const struct cpuset *cpus);

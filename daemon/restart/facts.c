@@ -146,6 +146,7 @@ void facts_encoding(struct facts *facts, struct encoding *encoding, UNUSED size_
 {
     FACTS(facts, encoding, type, config, config1, config2, exclude, bp_type, precise, role,
           branches);
+    FACT(facts, encoding->filter);
 }
 
 void *facts_allocate(struct facts *facts, size_t *n, size_t size)

@@ -9,6 +9,7 @@
 #include "daemon/broker/prepare.h"
 #include "daemon/lease/cgroups.h"
 #include "daemon/lease/cpuset.h"
+#include "daemon/lease/filters.h"
 #include "daemon/lease/request.h"
 #include "daemon/lease/sampling.h"
 #include "daemon/restart/entry_facts.h"
@@ -363,8 +364,10 @@ static struct lease *lease_load_results(struct facts *facts, const struct lease_
     lease->tag = head->tag;
     lease->state = states[head->stage];
     lease_request_facts(facts, lease);
-    if (!facts->has_failed)
+    if (!facts->has_failed) {
+        lease_register_filters(lease);
         lease_results_facts(facts, lease);
+    }
     cpuset_intersect(&lease->cpus, &lease->backend->pmu->possible_cpus);
     facts_require(facts, !facts->has_failed && request_is_valid(&lease->request) &&
                              lease->owner.weight &&

@@ -34,12 +34,12 @@ void request_facts(struct facts *facts, struct pmuc_request *request)
     FACTS(facts, request, events, cpus, label, hold_pmu, cgroup_pattern, mode, scope, lifetime,
           flags, pid, priority, time_limit_ns, wait_ns, weight, min_share, hold_counters,
           sample_frequency, sample_period, sample_fields, branch_filter, buffer_size, refresh_ns);
-    FACTS(facts, request, ring_size, stack_size, max_stack);
+    FACTS(facts, request, ring_size, stack_size, max_stack, filters);
     if (facts_are_loaded(facts))
         request->size = sizeof *request;
     facts_require(facts, request->events && request->cpus && request->label && request->hold_pmu &&
-                             request->mode <= PMUC_HOLD && request->scope <= PMUC_CGROUP &&
-                             request->lifetime <= PMUC_STANDING);
+                             request->filters && request->mode <= PMUC_HOLD &&
+                             request->scope <= PMUC_CGROUP && request->lifetime <= PMUC_STANDING);
 }
 
 /* A part whose PMU has gone is loaded without a source. */

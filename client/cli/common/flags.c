@@ -14,7 +14,7 @@
 #include "proto/deadline.h"
 
 enum {
-    FLAGS_MAX = 96,
+    FLAGS_MAX = 160,
     LONG_ONLY = 256, /* a flag without a letter has this plus its index as getopt's value */
 };
 
@@ -25,6 +25,7 @@ struct parser {
     struct option longs[FLAGS_MAX + 1];
     char shorts[2 * FLAGS_MAX + 3];
     bool given[FLAGS_MAX];
+    size_t lengths[FLAGS_MAX]; /* of a `list`, before the flag last added to it */
     size_t count;
 };
 
@@ -139,8 +140,27 @@ static int flag_refuse(const struct flag *flag)
                      flag->unsupported);
 }
 
-static int flag_set(const struct flag *flag, const char *value)
+static size_t list_length(char *const *list)
 {
+    return *list ? strlen(*list) : 0;
+}
+
+static void parser_add_use(const struct parser *parser, struct flag_uses *uses, const char *value)
+{
+    struct flag_use use = {value, list_length(uses->list), 0};
+
+    for (size_t i = 0; i < parser->count; i++)
+        if (parser->flags[i]->list == uses->list)
+            use.last = parser->lengths[i];
+    ARRAY_APPEND(uses->items, uses->count, use);
+}
+
+static int parser_set(struct parser *parser, int index, const char *value)
+{
+    const struct flag *flag = parser->flags[index];
+
+    if (flag->list)
+        parser->lengths[index] = list_length(flag->list);
     if (flag->unsupported)
         return flag_refuse(flag);
     if (flag->on)
@@ -150,8 +170,7 @@ static int flag_set(const struct flag *flag, const char *value)
     else if (!value)
         *flag->time_ns = FLAG_FOREVER;
     else if (flag->uses)
-        ARRAY_APPEND(flag->uses->items, flag->uses->count,
-                     (struct flag_use){value, *flag->uses->list ? strlen(*flag->uses->list) : 0});
+        parser_add_use(parser, flag->uses, value);
     else if (!*value)
         return fail_with(-EINVAL, "%s needs a value, and was given an empty one", flag_title(flag));
     else if (flag->text)
@@ -207,7 +226,7 @@ int flags_parse(const struct syntax *syntax, int argc, char **argv)
         if (flag->once && parser.given[index])
             return fail_with(-EINVAL, "%s can be given only once", flag_title(flag));
         parser.given[index] = true;
-        if (flag_set(flag, optarg) < 0)
+        if (parser_set(&parser, index, optarg) < 0)
             return -EINVAL;
     }
     return optind;

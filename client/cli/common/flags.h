@@ -12,6 +12,7 @@
 struct flag_use {
     const char *value; /* the flag's argument, which may be "" */
     size_t offset;     /* the length of `*list` when the flag was given */
+    size_t last;       /* the length of `*list` before the last flag that added to it */
 };
 
 /* Each use of a flag such as -G, which applies to what -e has listed so far. Free `items`. */
@@ -53,7 +54,7 @@ struct flag {
 struct syntax {
     const char *command;          /* such as "pmuctl stat" */
     const char *usage;            /* the help text between the command and its flags */
-    const struct flag *tables[4]; /* up to three, followed by NULL */
+    const struct flag *tables[6]; /* up to five, followed by NULL */
 };
 
 enum {

@@ -17,6 +17,8 @@ static struct pmuc_request lease_set_request(const struct lease_set *set,
     bool mixed = split->parts[0].pinned && !split->parts[split->n_parts - 1].pinned;
 
     request.events = part->events;
+    if (part->filters)
+        request.filters = part->filters;
     request.cgroup = part->cgroup ? part->cgroup : set->pattern.mount;
     request.cgroup_pattern = set->pattern.text;
     if (request.cgroup)
@@ -59,7 +61,7 @@ int lease_set_reserve(struct lease_set *set, struct pmuc_conn *conn,
     if (target->each_cgroup)
         result = cgroup_pattern_make(&set->pattern, target->each_cgroup, cgroup2_find_mount());
     if (result == 0)
-        result = split_events(&set->split, conn, request, &target->cgroups);
+        result = split_events(&set->split, conn, request, target);
     if (result < 0)
         return result;
 

@@ -83,6 +83,58 @@ static int split_read_cgroups(struct split *split, struct pmuc_conn *conn, const
     return result;
 }
 
+/* Returns how many events the first `length` bytes of a list have, or a negative errno. */
+static int events_count(struct pmuc_conn *conn, const char *events, size_t length)
+{
+    char *text = exit_if_null(strndup(events, length));
+    struct parsed_events parsed = {0};
+    const int result = length ? parsed_events_fetch(&parsed, conn, text) : 0;
+    const int count = (int)parsed.count;
+
+    parsed_events_clear(&parsed);
+    free(text);
+    return result < 0 ? result : count;
+}
+
+/* As in perf, a filter applies to every event of the -e before it, and two must both hold. */
+static int split_add_filter(struct split *split, struct pmuc_conn *conn, const char *events,
+                            const struct flag_use *use)
+{
+    if (!*use->value)
+        return fail_with(-EINVAL, "--filter needs a value, and was given an empty one");
+
+    const int first = events_count(conn, events, use->last);
+    const int end = first < 0 ? first : events_count(conn, events, use->offset);
+    if (end < 0)
+        return end;
+    while (split->n_filters < (size_t)end)
+        ARRAY_APPEND(split->filters, split->n_filters, NULL);
+    for (char **filter = split->filters + first; filter < split->filters + end; filter++) {
+        char *earlier = *filter;
+
+        *filter =
+            earlier ? xasprintf("(%s) && (%s)", earlier, use->value) : xasprintf("%s", use->value);
+        free(earlier);
+        for (char *newline; (newline = strchr(*filter, '\n'));)
+            *newline = ' ';
+    }
+    return 0;
+}
+
+static char *split_join_filters(const struct split *split, const struct split_part *part)
+{
+    struct memstream lines;
+
+    memstream_open(&lines);
+    for (size_t i = 0; i < part->n_positions; i++) {
+        const char *filter =
+            part->positions[i] < split->n_filters ? split->filters[part->positions[i]] : NULL;
+
+        fprintf(lines.file, "%s\n", filter ? filter : "");
+    }
+    return memstream_close(&lines);
+}
+
 static const char *split_cgroup_of(const struct split *split, uint32_t event)
 {
     return event < split->n_cgroups ? split->cgroups[event] : NULL;
@@ -131,19 +183,23 @@ static int split_gather(struct split *split, const struct parsed_events *parsed,
 }
 
 int split_events(struct split *split, struct pmuc_conn *conn, const struct pmuc_request *request,
-                 const struct flag_uses *uses)
+                 const struct target_options *target)
 {
     const bool all_pinned = request->mode == PMUC_PINNED;
     struct parsed_events parsed = {0};
-    int result = split_read_cgroups(split, conn, request->events, uses);
+    int result = split_read_cgroups(split, conn, request->events, &target->cgroups);
 
-    if (result == 0 && (split->n_cgroups > 0 || !all_pinned))
+    for (size_t i = 0; i < target->filters.count && result == 0; i++)
+        result = split_add_filter(split, conn, request->events, &target->filters.items[i]);
+    if (result == 0 && (split->n_cgroups > 0 || split->n_filters > 0 || !all_pinned))
         result = parsed_events_fetch(&parsed, conn, request->events);
     if (result == 0)
         result = split_gather(split, &parsed, all_pinned, true);
     if (result == 0)
         result = split_gather(split, &parsed, all_pinned, false);
     parsed_events_clear(&parsed);
+    for (size_t i = 0; split->n_filters > 0 && i < split->n_parts; i++)
+        split->parts[i].filters = split_join_filters(split, &split->parts[i]);
     if (result < 0 || split->n_parts > 1)
         return result;
 
@@ -163,10 +219,14 @@ void split_clear(struct split *split)
 {
     for (size_t i = 0; i < split->n_parts; i++) {
         free(split->parts[i].events);
+        free(split->parts[i].filters);
         free(split->parts[i].positions);
     }
     free(split->parts);
     for (size_t i = 0; i < split->n_cgroups; i++)
         free(split->cgroups[i]);
     free(split->cgroups);
+    for (size_t i = 0; i < split->n_filters; i++)
+        free(split->filters[i]);
+    free(split->filters);
 }

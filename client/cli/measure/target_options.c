@@ -12,7 +12,8 @@
 
 void target_options_init(struct target_options *target, const char *socket)
 {
-    *target = (struct target_options){.socket = socket, .cgroups.list = &target->events};
+    *target = (struct target_options){
+        .socket = socket, .cgroups.list = &target->events, .filters.list = &target->events};
     lease_flags_init(&target->lease);
 }
 
@@ -46,6 +47,8 @@ static const char *target_options_find_conflict(const struct target_options *tar
         return "a cgroup's tasks are counted together, so cgroups cannot be combined with -p or -t";
     if (target->cgroups.count && target->events && target->cgroups.items[0].offset == 0)
         return "-G applies to the events before it; put it after -e";
+    if (target->filters.count && target->filters.items[0].offset == 0)
+        return "--filter applies to the tracepoints of the -e before it; put it after -e";
     if (target_has_cgroups(target) && target->no_inherit)
         return "a cgroup's count takes in every task that enters it; leave out -i";
     if (target->processes && target->threads)
@@ -100,6 +103,7 @@ void target_options_clear(struct target_options *target)
     free(target->threads);
     free(target->each_cgroup);
     free(target->cgroups.items);
+    free(target->filters.items);
     free(target->pids);
 }
 

@@ -12,6 +12,7 @@ struct target_options {
     char *threads;
     char *each_cgroup;
     struct flag_uses cgroups; /* each -G, with its position in `events` */
+    struct flag_uses filters; /* each --filter; lease_set_reserve() puts them in the requests */
     bool all_cpus;
     bool no_inherit;
     struct lease_flags lease;

@@ -22,9 +22,6 @@ static const char *const detailed_events[] = {
 };
 
 #define USE_PERF "run perf itself, with 'pmuctl run -- perf stat ...'"
-#define USE_NATIVE_PERF                                                                            \
-    "run perf itself, with 'pmuctl run --native -- perf stat ...', which needs the kernel's "      \
-    "permission"
 
 static const struct flag unsupported_flags[] = {
     {"group", .letter = 'g', .unsupported = "put the events in braces"},
@@ -35,7 +32,6 @@ static const struct flag unsupported_flags[] = {
     {"metrics", .letter = 'M', .unsupported = USE_PERF},
     {"transaction", .letter = 'T', .unsupported = USE_PERF},
     {"control", .unsupported = USE_PERF},
-    {"filter", .unsupported = USE_NATIVE_PERF},
     {"interval-clear", .unsupported = USE_PERF},
     {"iostat", .unsupported = USE_PERF},
     {"metric-no-group", .unsupported = USE_PERF},
@@ -61,6 +57,8 @@ static int options_read_flags(struct stat_options *o, int argc, char **argv)
     const struct flag flags[] = {
         {"event", "EVENTS", "what to count, in perf's syntax; may be repeated", .letter = 'e',
          .list = &o->target.events},
+        {"filter", "FILTER", "count the tracepoints of the last -e only where this holds",
+         .uses = &o->target.filters},
         {"all-cpus", NULL, "count everything, on every CPU", .letter = 'a',
          .on = &o->target.all_cpus},
         {"cpu", "CPUS", "count on these CPUs, such as 0,4-7", .letter = 'C',

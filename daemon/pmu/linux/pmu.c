@@ -93,6 +93,11 @@ static int linux_enable(UNUSED struct pmu *pmu, int handle, bool on)
     return ioctl(handle, on ? PERF_EVENT_IOC_ENABLE : PERF_EVENT_IOC_DISABLE, 0) < 0 ? -errno : 0;
 }
 
+static int linux_set_filter(UNUSED struct pmu *pmu, int handle, const char *filter)
+{
+    return ioctl(handle, PERF_EVENT_IOC_SET_FILTER, filter) < 0 ? -errno : 0;
+}
+
 /* Reading a group gives ECHILD while a fork is copying it, or an exit is taking a copy apart. */
 static int linux_read(UNUSED struct pmu *pmu, int handle, struct pmu_reading *reading)
 {
@@ -314,6 +319,7 @@ static const struct pmu_ops linux_ops = {
     .open = linux_open,
     .close = linux_close,
     .enable = linux_enable,
+    .set_filter = linux_set_filter,
     .read = linux_read,
     .validate = linux_validate,
     .probe = linux_probe,
