@@ -114,7 +114,7 @@ $(O)/pmuctl: $(O)/obj/client/cli/main.o $(O)/obj/cli.a $(O)/libpmuclient.a
 	$(LINK) -o $@ $^ $(CLI_LIBS)
 
 # Makes __builtin_sqrt an instruction at every level of optimisation, so the library needs no libm.
-$(O)/obj/proto/count.o: COMPILE += -fno-math-errno
+$(O)/obj/proto/count.o $(O)/obj/client/lib/metric.o: COMPILE += -fno-math-errno
 
 # One object whose only global symbols are the API, so that none can clash with a user's.
 OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)

@@ -659,6 +659,66 @@ PMUC_API int pmuc_list_events(struct pmuc_conn *conn, const char *filter,
 PMUC_API int pmuc_snapshot_event_sized(const struct pmuc_snapshot *snapshot, size_t index,
                                        struct pmuc_event_info *info, size_t size);
 
+/* ---- Metrics ---- */
+
+enum pmuc_metric_flag {
+    PMUC_METRIC_NO_GROUP = 1 << 0,    /* put no events in groups; best for a pinned lease */
+    PMUC_METRIC_NO_MERGE = 1 << 1,    /* count an event once for each metric that needs it */
+    PMUC_METRIC_WHOLE_CORES = 1 << 2, /* perf's #core_wide: the lease counts all SMT siblings */
+    PMUC_METRIC_STANDING = 1 << 3,    /* `names` is a standing lease: get the metrics that it has */
+};
+
+struct pmuc_metric {
+    const char *name;
+    const char *pmu;  /* the core type, on a hybrid CPU; else "" */
+    const char *unit; /* such as "%"; or "" */
+    const char *note; /* why this machine cannot compute the metric; else "" */
+    /* The list that all the snapshot's metrics need. A standing lease's list ends with it. */
+    const char *events;
+    uint32_t n_events;
+};
+
+/*
+ * Fetches metrics; read them with pmuc_snapshot_metric(). `names` has metrics and metric groups,
+ * with commas between them. `flags` is an enum pmuc_metric_flag. -ENOENT: a name is unknown.
+ */
+PMUC_API int pmuc_get_metrics(struct pmuc_conn *conn, const char *names, uint32_t flags,
+                              struct pmuc_snapshot **snapshot);
+
+/* Returns 1 with the entry at `index`, or 0 past the last. */
+#define pmuc_snapshot_metric(s, index, info)                                                       \
+    pmuc_snapshot_metric_sized(s, index, info, sizeof *(info))
+PMUC_API int pmuc_snapshot_metric_sized(const struct pmuc_snapshot *snapshot, size_t index,
+                                        struct pmuc_metric *info, size_t size);
+
+/* The times that a metric can name. */
+enum pmuc_time {
+    PMUC_DURATION_TIME,
+    PMUC_USER_TIME,
+    PMUC_SYSTEM_TIME,
+    PMUC_TIMES,
+};
+
+struct pmuc_metric_value {
+    double value;            /* NaN without the counts, and after a division by zero */
+    double error;            /* half the width of the 95% interval; may be infinite */
+    uint64_t reasons;        /* enum pmuc_gap, of all the rows that the value depends on */
+    enum pmuc_status status; /* the worst of those rows' */
+    int32_t event;           /* the index of that worst row; -1 if the value depends on none */
+};
+
+/*
+ * Computes the metric at `index`, without a round trip. `rows` has one row for each of the metrics'
+ * events, in order, and may come from pmuc_interval() or pmuc_add(). `seconds` has PMUC_TIMES
+ * entries, or is NULL. A metric that needs a time which is NaN or not given is PMUC_NOT_SUPPORTED.
+ */
+#define pmuc_evaluate(s, index, rows, n, seconds, out)                                             \
+    pmuc_evaluate_sized(s, index, rows, n, seconds, out, sizeof *(rows), sizeof *(out))
+PMUC_API int pmuc_evaluate_sized(const struct pmuc_snapshot *snapshot, size_t index,
+                                 const struct pmuc_count *rows, size_t n_rows,
+                                 const double *seconds, struct pmuc_metric_value *out,
+                                 size_t row_size, size_t size);
+
 /* ---- The broker's status ---- */
 
 /* One kind of counter, on a set of CPUs that are all in the same state. Figures are per CPU. */

@@ -19,6 +19,7 @@ enum record_kind {
     RECORD_STREAM,
     RECORD_EVENT,
     RECORD_TOTAL,
+    RECORD_METRIC,
 };
 
 struct bytes {
@@ -36,6 +37,12 @@ struct record_handle {
     const char *events; /* only for WIRE_SET_EVENTS */
 };
 
+struct record_metric {
+    const char *name, *pmu, *unit, *note;
+    uint32_t n_events;
+    struct bytes formula; /* the steps of proto/formula.h; none if there is a note */
+};
+
 struct record {
     enum record_kind kind;
     union {
@@ -50,6 +57,7 @@ struct record {
         struct pmuc_lease_info lease;
         struct pmuc_event_info event;
         struct pmuc_total total;
+        struct record_metric metric;
         struct bytes stream; /* whole records of proto/stream.h */
     };
 };

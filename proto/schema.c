@@ -190,6 +190,15 @@ static const struct field total_fields[] = {
     MAY(4, total.value),
 };
 
+static const struct field metric_fields[] = {
+    MAY(1, metric.name),
+    MAY(2, metric.pmu),
+    MAY(3, metric.unit),
+    MAY(4, metric.note),
+    MAY(5, metric.n_events),
+    MAY(6, metric.formula),
+};
+
 #define SCHEMA(fields, must) {fields, sizeof(fields) / sizeof *(fields), must}
 /* clang-format on */
 
@@ -206,6 +215,7 @@ static const struct schema schemas[SCHEMA_KINDS] = {
     [RECORD_STREAM] = SCHEMA(stream_fields, false),
     [RECORD_EVENT] = SCHEMA(event_fields, false),
     [RECORD_TOTAL] = SCHEMA(total_fields, false),
+    [RECORD_METRIC] = SCHEMA(metric_fields, false),
 };
 
 const struct schema *schema_find(unsigned kind)

@@ -13,6 +13,8 @@ struct stored *stored_new(const struct record *record)
     for (size_t i = 0; i < schema->count; i++)
         if (schema->fields[i].type == FIELD_STRING)
             size += strlen(field_get_string(&schema->fields[i], record)) + 1;
+        else if (schema->fields[i].type == FIELD_BYTES)
+            size += field_get(&schema->fields[i], record).size;
 
     struct stored *stored = malloc(size);
     if (!stored)
@@ -24,6 +26,12 @@ struct stored *stored_new(const struct record *record)
     for (size_t i = 0; i < schema->count; i++) {
         const struct field *field = &schema->fields[i];
 
+        if (field->type == FIELD_BYTES && field_get(field, record).size) {
+            const struct bytes value = field_get(field, record);
+
+            field_set(field, &stored->record, (struct bytes){(uint8_t *)space, value.size});
+            space = mempcpy(space, value.start, value.size);
+        }
         if (field->type != FIELD_STRING)
             continue;
         field_set_string(field, &stored->record, space);

@@ -117,6 +117,7 @@ Test(wire, the_tables_cover_their_structs)
         [RECORD_STREAM] = sizeof(struct bytes),
         [RECORD_EVENT] = sizeof(struct pmuc_event_info),
         [RECORD_TOTAL] = sizeof(struct pmuc_total),
+        [RECORD_METRIC] = sizeof(struct record_metric),
     };
 
     for (unsigned kind = RECORD_ERROR; kind < SCHEMA_KINDS; kind++) {
