@@ -26,7 +26,7 @@ WARNINGS := -Wall -Wextra -Wconversion -Wshadow -Wstrict-prototypes -Wmissing-pr
 	-Wformat=2 -Wundef -Wvla $(if $(WERROR),-Werror)
 SANITIZER := $(if $(SANITIZE),-fsanitize=$(SANITIZE) -fno-sanitize-recover=all -fno-omit-frame-pointer)
 BASE_CPPFLAGS := -I. -Iinclude -D_GNU_SOURCE -DPMUBROKER_VERSION='"$(VERSION)"' \
-	-DPMUBROKER_SYSCONFDIR='"$(SYSCONFDIR)"'
+	-DPMUBROKER_SYSCONFDIR='"$(SYSCONFDIR)"' -DPMUBROKER_DATADIR='"$(DATADIR)"'
 COMPILE = $(CC) -std=gnu11 -fPIC -fvisibility=hidden -MMD -MP $(BASE_CPPFLAGS) $(CPPFLAGS) \
 	$(SANITIZER) $(CFLAGS) $(NO_LTO)
 LINK = $(CC) $(SANITIZER) $(CFLAGS) $(LDFLAGS)
@@ -40,7 +40,7 @@ HAS_BPF := $(filter-out 0,$(BPF))
 # The kernel's headers give only its stable ABI; what else a program needs, it declares itself.
 BPF_CPPFLAGS := -I. -idirafter /usr/include/$(shell uname -m)-linux-gnu
 
-DAEMON_LIBS := -levent_core -lpfm -linih -lcap $(if $(HAS_BPF),-lbpf) -lm -pthread
+DAEMON_LIBS := -levent_core -lpfm -linih -lcap -ljansson $(if $(HAS_BPF),-lbpf) -lm -pthread
 # Most commands of pmuctl need none of these libraries, and start sooner if they are linked
 # statically. Setting a variable, as in EVHTTP_LIBS='-levent_extra -levent_core', links them shared.
 static_or_shared = $(or $(filter /%,$(foreach name,$(1),\
@@ -63,7 +63,7 @@ BPF_SKELETONS := $(BPF_OBJS:.bpf.o=.skel.h)
 SKELETON_TARGETS := $(foreach name,counter_programs lsm,\
 	$(O)/obj/daemon/pmu/bpf/$(name).o $(O)/tidy/daemon/pmu/bpf/$(name).ok)
 
-.PHONY: all install uninstall clean FORCE
+.PHONY: all events install uninstall clean FORCE
 all: $(O)/pmubrokerd $(O)/pmuctl $(O)/libpmuclient.so $(O)/libpmuclient.a
 
 $(O)/obj/%.o: %.c
@@ -87,10 +87,10 @@ $(O)/obj/daemon.a: $(DAEMON_OBJS) $(O)/obj/settings/BPF
 	rm -f $@ && $(AR) qcs $@ $(DAEMON_OBJS)
 
 # settings/NAME changes when the variable NAME does, as in `make; make install PREFIX=...`.
-$(addprefix $(O)/obj/settings/,BPF SYSCONFDIR VERSION): FORCE
+$(addprefix $(O)/obj/settings/,BPF DATADIR SYSCONFDIR VERSION): FORCE
 	@mkdir -p $(@D)
 	@echo '$($(@F))' | cmp -s - $@ || echo '$($(@F))' >$@
-$(O)/obj/daemon/options.o: $(O)/obj/settings/SYSCONFDIR
+$(O)/obj/daemon/options.o: $(O)/obj/settings/DATADIR $(O)/obj/settings/SYSCONFDIR
 $(call objects,$(shell grep -rl --include='*.c' PMUBROKER_VERSION client daemon)): \
 	$(O)/obj/settings/VERSION
 
@@ -133,8 +133,13 @@ $(O)/$(SONAME): $(O)/$(SOFILE)
 $(O)/libpmuclient.so: $(O)/$(SONAME)
 	ln -sf $(<F) $@
 
+# perf's event tables. A broker in $(O) finds them there, and `make install` installs them.
+events:
+	@packaging/fetch-events $(O)/events '$(KERNEL_SOURCE)'
+
 # ---- Installation ----
 
+EVENTS = $(DESTDIR)$(DATADIR)/pmubroker/events
 CONFIG = $(DESTDIR)$(SYSCONFDIR)/pmubroker/pmubroker.conf
 FILL = sed $(foreach name,VERSION PREFIX BINDIR SBINDIR LIBDIR INCLUDEDIR DATADIR DOCDIR SYSCONFDIR,\
 	-e 's|@$(name)@|$($(name))|g')
@@ -181,12 +186,15 @@ install: all
 	$(call manifest,install)
 	install -dm755 '$(dir $(CONFIG))' '$(dir $(CONFIG))conf.d'
 	test -e '$(CONFIG)' || install -m644 etc/pmubroker.conf '$(CONFIG)'
+	test ! -d $(O)/events || { rm -rf '$(EVENTS)' && cp -R $(O)/events '$(EVENTS)' && \
+		chmod -R go=rX '$(EVENTS)'; }
 
 uninstall_copy = rm -f $(foreach name,$(notdir $(3)),'$(DESTDIR)$(1)/$(name)')
 uninstall_fill = rm -f '$(DESTDIR)$(1)'
 uninstall_link = $(uninstall_fill)
 uninstall:
 	$(call manifest,uninstall)
+	rm -rf '$(EVENTS)'
 	@if cmp -s etc/pmubroker.conf '$(CONFIG)'; then rm '$(CONFIG)'; \
 	elif test -e '$(CONFIG)'; then echo 'Keeping $(CONFIG), which was edited.'; fi
 	@for own in '$(dir $(CONFIG))' '$(DESTDIR)$(DATADIR)/pmubroker' '$(DESTDIR)$(DOCDIR)'; do \

@@ -23,6 +23,7 @@
 #include "daemon/server/reload.h"
 #include "daemon/server/server.h"
 #include "daemon/server/systemd.h"
+#include "daemon/server/table_reader.h"
 #include "daemon/sim/realtime.h"
 
 struct daemon {
@@ -42,6 +43,8 @@ struct daemon {
     struct reloader reloader;
     struct background_job reading;
     struct settings *new_config;
+    bool reads_tables;
+    const struct tables *new_tables;
     int reading_error;
     struct errmsg reading_errmsg;
 };
@@ -73,6 +76,8 @@ static int daemon_reconfigure(struct daemon *daemon, struct errmsg *errmsg)
             standing_follow_drivers(daemon->broker);
         }
     }
+    if (error == -EINPROGRESS)
+        return error;
     if (error) {
         errmsg_append(errmsg, "; the running configuration stays in force");
         log_error("%s", errmsg->text);
@@ -91,13 +96,24 @@ static void daemon_read_config(struct background_job *job)
 
     daemon->reading_error =
         options_load_config(&daemon->options, &daemon->new_config, &daemon->reading_errmsg);
+    if (daemon->reads_tables && !daemon->reading_error)
+        daemon->new_tables = tables_read(&daemon->options.tables, true);
 }
 
 static void daemon_end_reload(struct background_job *job)
 {
     struct daemon *daemon = CONTAINER_OF(job, struct daemon, reading);
-    const int error = daemon_reconfigure(daemon, &daemon->reading_errmsg);
 
+    if (daemon->new_tables)
+        catalog_replace_tables(daemon->catalog, TAKE(daemon->new_tables));
+
+    const int error = daemon_reconfigure(daemon, &daemon->reading_errmsg);
+    /* The new configuration is the first user of the tables. */
+    if (error == -EINPROGRESS) {
+        daemon->reads_tables = true;
+        background_start(&daemon->server->context.background, job);
+        return;
+    }
     daemon_tell(daemon, NEWS_READY);
     server_end_reload(daemon->server, error, &daemon->reading_errmsg);
     if (daemon->has_keeper)
@@ -111,6 +127,7 @@ static void daemon_reload(struct reloader *reloader)
     daemon_tell(daemon, NEWS_RELOADING);
     if (daemon->has_keeper)
         restart_begin_reload(&daemon->restart);
+    daemon->reads_tables = catalog_peek_tables(daemon->catalog);
     daemon->reading = (struct background_job){.run = daemon_read_config, .done = daemon_end_reload};
     background_start(&daemon->server->context.background, &daemon->reading);
 }
@@ -179,11 +196,13 @@ static int daemon_simulate(struct daemon *daemon, struct errmsg *errmsg)
 
 static int daemon_open_machine(struct daemon *daemon, struct errmsg *errmsg)
 {
-    if (daemon->options.machine)
-        return daemon_simulate(daemon, errmsg);
-    const int error = catalog_load(&daemon->catalog, "/sys", errmsg);
+    const int error = daemon->options.machine ? daemon_simulate(daemon, errmsg)
+                                              : catalog_load(&daemon->catalog, "/sys", errmsg);
 
-    return error ? error : linux_pmu_new(&daemon->backend.pmu, errmsg);
+    if (error)
+        return error;
+    catalog_set_table_search(daemon->catalog, &daemon->options.tables);
+    return daemon->options.machine ? 0 : linux_pmu_new(&daemon->backend.pmu, errmsg);
 }
 
 /* Adds the parts of the backend that differ between the real machine and a simulated one. */
@@ -377,6 +396,7 @@ static int daemon_check_state(struct daemon *daemon, struct errmsg *errmsg)
 
 static int daemon_serve(const struct daemon *daemon, struct errmsg *errmsg)
 {
+    server_read_tables_in_background(daemon->server);
     return event_base_dispatch(daemon->server->base) < 0
                ? errmsg_set(errmsg, -EIO, "the event loop failed: %m")
                : 0;

@@ -5,6 +5,8 @@
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 enum {
     EXIT_USAGE = 2,
@@ -24,6 +26,32 @@ static const char usage[] =
     "                   arm-server, cpus-256, hybrid and intel-server\n"
     "  --private FD     serve only the connected socket FD, with no configuration\n"
     "  --help, --version\n";
+
+static const char *environment_text(const char *name)
+{
+    const char *text = getenv(name);
+
+    return text && *text ? text : NULL;
+}
+
+static void options_find_tables(struct options *options)
+{
+    static const char name[] = "/events";
+    const char *only = environment_text("PMUBROKER_EVENTS");
+    char *beside = options->tables_beside;
+
+    options->tables = (struct table_search){
+        .directories = {only ? only : PMUBROKER_SYSCONFDIR "/pmubroker/events"},
+        .cpuid = environment_text("PMUBROKER_CPUID"),
+        .sysfs = options->machine ? NULL : "/sys",
+    };
+    if (only)
+        return;
+    if (readlink("/proc/self/exe", beside, sizeof options->tables_beside - sizeof name) > 0)
+        memcpy(strrchr(beside, '/'), name, sizeof name);
+    options->tables.directories[1] = *beside ? beside : options->tables.directories[0];
+    options->tables.directories[2] = PMUBROKER_DATADIR "/pmubroker/events";
+}
 
 int options_parse(struct options *options, int argc, char **argv)
 {
@@ -83,6 +111,7 @@ int options_parse(struct options *options, int argc, char **argv)
         fputs("pmubrokerd: --restore-rotation takes no other argument\n", stderr);
         return EXIT_USAGE;
     }
+    options_find_tables(options);
     if (optind == argc)
         return -1;
     fprintf(stderr, "pmubrokerd: unexpected argument '%s'; try 'pmubrokerd --help'\n",

@@ -1,8 +1,11 @@
 /* SPDX-License-Identifier: MIT */
-/* pmubrokerd's command line. */
+/* pmubrokerd's command line and environment. */
 #pragma once
 
+#include <limits.h>
+
 #include "daemon/config/config.h"
+#include "daemon/events/table_files.h"
 
 struct options {
     const char *config;
@@ -10,6 +13,8 @@ struct options {
     const char *machine; /* NULL for the real one */
     bool check_config, check_state, restore_rotation;
     int private_fd;
+    struct table_search tables;
+    char tables_beside[PATH_MAX]; /* where a build in the source tree has its tables */
 };
 
 /* Returns -1 if the daemon should start, and otherwise the exit status. */

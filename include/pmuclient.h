@@ -639,16 +639,24 @@ enum pmuc_countable {
 
 struct pmuc_event_info {
     const char *name; /* fit for a request */
-    /* "hardware", "software", "cache", "pmu", "alias", "tracepoint" or "libpfm". */
+    /* "hardware", "software", "cache", "pmu", "alias", "tracepoint" or "libpfm"; see also below. */
     const char *kind;
     const char *description;
     enum pmuc_countable countable; /* by this machine; policy may still refuse it */
+    const char *long_description;  /* "" if there is no longer one */
+    const char *pmu;               /* "" unless the name belongs to one kind of PMU */
+    const char *definition;        /* a PMU's terms, a metric's expression, or a group's metrics */
+    uint32_t deprecated;           /* 1 if the vendor says so */
 };
 
 /*
  * Fetches the names that the broker knows; read them with pmuc_snapshot_event(). `filter` is a
  * kind, a shell pattern or a piece of a name, in any letter case; NULL is everything. Tracepoints
  * are left out for a client that may not count them, and asking for that kind is then -EACCES.
+ *
+ * The kinds "metric" and "metricgroup" are not events, and come only when asked for by kind or with
+ * "all " before the filter. That prefix may also add an entry of the kind "note", whose description
+ * says why names are missing.
  */
 PMUC_API int pmuc_list_events(struct pmuc_conn *conn, const char *filter,
                               struct pmuc_snapshot **snapshot);

@@ -181,6 +181,10 @@ static const struct field event_fields[] = {
     MAY(2, event.kind),
     MAY(3, event.description),
     MAY(4, event.countable),
+    MAY(5, event.long_description),
+    MAY(6, event.pmu),
+    MAY(7, event.definition),
+    MAY(8, event.deprecated),
 };
 
 static const struct field total_fields[] = {

@@ -2,6 +2,7 @@
 /* String helpers for parsing. */
 #pragma once
 
+#include <ctype.h>
 #include <string.h>
 
 /* Cuts the spaces off both ends of `text` in place, and returns its new start. */
@@ -16,4 +17,11 @@ static inline char *text_trim(char *text)
 static inline char *text_after(const char *text, const char *prefix)
 {
     return strncmp(text, prefix, strlen(prefix)) == 0 ? (char *)text + strlen(prefix) : NULL;
+}
+
+static inline char *text_lower(char *text)
+{
+    for (char *at = text; *at; at++)
+        *at = (char)tolower((unsigned char)*at);
+    return text;
 }

@@ -123,7 +123,8 @@ static struct lease *broker_take_request(struct broker *broker, struct client *c
         broker_refuse(broker, lease, error, &errmsg);
     } else if (lease->awaits_pmu) {
         lease->state = LEASE_QUEUED;
-        log_info("the standing lease '%s' waits for a driver: %s", request->label, errmsg.text);
+        log_info("the standing lease '%s' waits for a driver or the event tables: %s",
+                 request->label, errmsg.text);
     }
     return error || lease->awaits_pmu ? NULL : lease;
 }

@@ -64,9 +64,13 @@ static bool lease_events_still_resolve(const struct lease *lease)
         return request_awaits_pmu(&lease->request, lease->context->catalog, &errmsg);
     if (!lease->events.n_events)
         return true;
-    bool same =
-        event_list_parse(&list, lease->request.events, lease->context->catalog, &errmsg) == 0 &&
-        list.n_events == lease->events.n_events;
+
+    const int error =
+        event_list_parse(&list, lease->request.events, lease->context->catalog, &errmsg);
+    /* The lease goes on counting, and is checked again when the tables have been read. */
+    if (error == -EINPROGRESS)
+        return true;
+    bool same = !error && list.n_events == lease->events.n_events;
     for (size_t e = 0; same && e < list.n_events; e++) {
         struct encoding now = list.events[e].parts[0].encoding;
         const struct encoding *then = &lease->events.events[e].parts[0].encoding;
@@ -156,6 +160,7 @@ int standing_find(struct broker *broker, const struct identity *reader, const ch
                           "the standing lease '%.100s' was revoked; a reload restores it", name);
     if ((*lease)->state < LEASE_ACTIVE)
         return errmsg_set(errmsg, -EBUSY, "the standing lease '%.100s' is still waiting for %s",
-                          name, (*lease)->awaits_pmu ? "its PMU's driver" : "room");
+                          name,
+                          (*lease)->awaits_pmu ? "its PMU's driver or the event tables" : "room");
     return 0;
 }

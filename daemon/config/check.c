@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* In this file -ENXIO means an absent PMU. That is no error: udev may yet load its driver. */
+/* In this file -ENXIO means an absent PMU or absent tables. That is no error: they may yet come. */
 #include "daemon/config/check.h"
 
 #include "daemon/base/cleanup.h"
@@ -79,8 +79,9 @@ int config_check_events(const struct settings *settings, struct catalog *catalog
         const int error = alias_check(&settings->aliases[i], catalog, &cause);
 
         if (error == -ENXIO)
-            log_warning("%s: %s; the alias works once that PMU has a driver",
-                        settings->aliases[i].origin, cause.text);
+            log_warning(
+                "%s: %s; the alias works once that PMU has a driver, or the tables have the name",
+                settings->aliases[i].origin, cause.text);
         else if (error)
             return errmsg_set(errmsg, error, "%s: %s", settings->aliases[i].origin, cause.text);
     }
@@ -93,8 +94,9 @@ int config_check_events(const struct settings *settings, struct catalog *catalog
         const int error = standing_check(&standing->request, catalog, &cause);
 
         if (error == -ENXIO)
-            log_warning("%s: [lease %s] waits until its PMU has a driver: %s", standing->origin,
-                        standing->request.label, cause.text);
+            log_warning(
+                "%s: [lease %s] waits until its PMU has a driver, or the tables have the name: %s",
+                standing->origin, standing->request.label, cause.text);
         else if (error)
             return errmsg_set(errmsg, error, "%s: [lease %s]: %s", standing->origin,
                               standing->request.label, cause.text);

@@ -3,6 +3,7 @@
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
+#include "daemon/base/log.h"
 #include "daemon/base/time.h"
 #include "daemon/events/sysfs.h"
 #include "daemon/events/topology.h"
@@ -15,6 +16,9 @@ struct catalog {
     struct topology *topology; /* loaded on first use */
     const struct event_alias *aliases;
     size_t n_aliases;
+    const struct table_search *table_search;
+    struct table_reader *table_reader;
+    const struct tables *tables; /* read on first use */
 };
 
 static const struct {
@@ -57,6 +61,7 @@ void catalog_free(struct catalog *catalog)
     free(catalog->sources);
     free(catalog->sysfs);
     free(catalog->topology);
+    tables_free(catalog->tables);
     free(catalog);
 }
 
@@ -309,4 +314,61 @@ const struct source *catalog_find_kind(const struct catalog *catalog, enum sourc
 const char *catalog_sysfs(const struct catalog *catalog)
 {
     return catalog->sysfs;
+}
+
+void catalog_set_table_search(struct catalog *catalog, const struct table_search *search)
+{
+    catalog->table_search = search;
+    tables_free(TAKE(catalog->tables));
+}
+
+void catalog_set_table_reader(struct catalog *catalog, struct table_reader *reader)
+{
+    catalog->table_reader = reader;
+}
+
+const char *catalog_forced_cpuid(const struct catalog *catalog)
+{
+    return catalog->table_search ? catalog->table_search->cpuid : NULL;
+}
+
+void catalog_replace_tables(struct catalog *catalog, const struct tables *tables)
+{
+    if (tables->is_damaged && !(catalog->tables && catalog->tables->is_damaged))
+        log_warning("%s", tables->problem.text);
+    tables_free(catalog->tables);
+    catalog->tables = tables;
+}
+
+const struct tables *catalog_peek_tables(const struct catalog *catalog)
+{
+    return table_search_is_empty(catalog->table_search) ? &tables_none : catalog->tables;
+}
+
+static int catalog_read_tables(const struct catalog *catalog, bool whole,
+                               const struct tables **tables, struct errmsg *errmsg)
+{
+    struct table_reader *reader = catalog->table_reader;
+
+    *tables = catalog_peek_tables(catalog);
+    if (*tables && (!whole || (*tables)->is_whole))
+        return 0;
+    if (reader && reader->start(reader, catalog->table_search, whole))
+        return errmsg_set(errmsg, -EINPROGRESS, "perf's event tables are being read");
+    /* The tables are a cache of files, so filling it changes nothing that a caller can see. */
+    catalog_replace_tables((struct catalog *)catalog, tables_read(catalog->table_search, true));
+    *tables = catalog->tables;
+    return 0;
+}
+
+int catalog_tables(const struct catalog *catalog, const struct tables **tables,
+                   struct errmsg *errmsg)
+{
+    return catalog_read_tables(catalog, true, tables, errmsg);
+}
+
+int catalog_core_tables(const struct catalog *catalog, const struct tables **tables,
+                        struct errmsg *errmsg)
+{
+    return catalog_read_tables(catalog, false, tables, errmsg);
 }

@@ -8,7 +8,7 @@
 
 #include "daemon/base/errmsg.h"
 #include "daemon/events/source.h"
-#include "daemon/events/tables.h"
+#include "daemon/events/table_files.h"
 
 struct catalog;
 
@@ -71,3 +71,26 @@ const char *catalog_sysfs(const struct catalog *catalog);
  */
 int catalog_tables(const struct catalog *catalog, const struct tables **tables,
                    struct errmsg *errmsg);
+
+/* This is like catalog_tables(), but the uncore events may be missing. */
+int catalog_core_tables(const struct catalog *catalog, const struct tables **tables,
+                        struct errmsg *errmsg);
+
+/* Returns the tables that have been read so far, or NULL. */
+const struct tables *catalog_peek_tables(const struct catalog *catalog);
+
+/* Says where the tables are. The catalog borrows `search`. Without one it has empty tables. */
+void catalog_set_table_search(struct catalog *catalog, const struct table_search *search);
+
+/* Returns the CPU model that the broker was told to assume, or NULL. */
+const char *catalog_forced_cpuid(const struct catalog *catalog);
+
+/* `start` begins a tables_read() that ends in catalog_replace_tables(), or returns false. */
+struct table_reader {
+    bool (*start)(struct table_reader *reader, const struct table_search *search, bool whole);
+};
+
+void catalog_set_table_reader(struct catalog *catalog, struct table_reader *reader);
+
+/* Takes over `tables`, and logs any damage to them. */
+void catalog_replace_tables(struct catalog *catalog, const struct tables *tables);

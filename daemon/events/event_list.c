@@ -6,6 +6,7 @@
 #include <stdio.h>
 
 #include "daemon/base/array.h"
+#include "daemon/base/cleanup.h"
 #include "daemon/events/breakpoint.h"
 #include "daemon/events/modifiers.h"
 #include "daemon/events/resolve.h"
@@ -16,8 +17,9 @@ enum {
     QUOTED_MAX = 96, /* a message quotes at most this many bytes of the client's text */
 };
 
+#define GROUP_NAME_LETTERS "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
+
 static const char blanks[] = " \t\n\r";
-static const char word_ends[] = ",{}/ \t\n\r";
 
 struct parser {
     const char *text;
@@ -25,6 +27,8 @@ struct parser {
     struct event_list *list;
     const struct catalog *catalog;
     struct errmsg *errmsg;
+    size_t most;
+    bool skips_patterns;
     bool in_group;
     unsigned n_patterns;
     struct tracepoints tracepoints; /* loaded when the first pattern is met */
@@ -72,13 +76,15 @@ static int parser_check_word(struct parser *parser, size_t length)
     return 0;
 }
 
-/* A comma between a PMU's slashes does not end the event. A breakpoint has only one slash. */
+/* A comma between a PMU's slashes does not end the event. */
 static int parser_measure_event(struct parser *parser, size_t *length)
 {
-    const char *end = parser->at + strcspn(parser->at, word_ends);
+    const char *end =
+        parser->at + (breakpoint_match(parser->at) ? breakpoint_measure(parser->at)
+                                                   : strcspn(parser->at, EVENT_WORD_ENDS));
 
     if (*end == '/') {
-        const char *last_slash = breakpoint_match(parser->at) ? end : term_list_end(end + 1);
+        const char *last_slash = term_list_end(end + 1);
 
         if (!last_slash) {
             parser->at = end;
@@ -86,7 +92,7 @@ static int parser_measure_event(struct parser *parser, size_t *length)
                                "this '/', or a quote after it, is not closed; write "
                                "PMU/TERM=VALUE/");
         }
-        end = last_slash + 1 + strcspn(last_slash + 1, word_ends);
+        end = last_slash + 1 + strcspn(last_slash + 1, EVENT_WORD_ENDS);
     }
     *length = (size_t)(end - parser->at);
     if (*end == '{') {
@@ -102,9 +108,9 @@ static int parser_add(struct parser *parser, const char *text)
 {
     struct event_list *list = parser->list;
 
-    if (list->n_events == EVENT_LIST_MAX)
-        return errmsg_set(parser->errmsg, -E2BIG, "a list has at most %d events; split it",
-                          EVENT_LIST_MAX);
+    if (list->n_events == parser->most)
+        return errmsg_set(parser->errmsg, -E2BIG, "a list has at most %zu events; split it",
+                          parser->most);
     if (parser->in_group && list->n_events >= EVENT_GROUP_MAX &&
         list->events[list->n_events - EVENT_GROUP_MAX].group == list->n_groups)
         return errmsg_set(parser->errmsg, -E2BIG, "a group has at most %d events; split it",
@@ -164,7 +170,10 @@ static int parse_event(struct parser *parser)
     parser->at += length;
 
     const size_t pattern = tracepoint_match_pattern(text);
-    return pattern ? parser_expand(parser, text, pattern) : parser_add(parser, text);
+    if (!pattern)
+        return parser_add(parser, text);
+    return parser->skips_patterns ? parser_add(parser, "dummy")
+                                  : parser_expand(parser, text, pattern);
 }
 
 static bool on_cores(const struct event *event)
@@ -199,7 +208,7 @@ static int group_check_cores(const struct event *events, size_t n_events, struct
 
 static int parse_group_modifiers(struct parser *parser, struct event *events, size_t n_events)
 {
-    const size_t length = *parser->at == ':' ? strcspn(parser->at, word_ends) : 0;
+    const size_t length = *parser->at == ':' ? strcspn(parser->at, EVENT_WORD_ENDS) : 0;
     bool pinned = false;
     int err = parser_check_word(parser, length);
 
@@ -246,10 +255,21 @@ static int parse_group(struct parser *parser)
                : group_check_cores(&list->events[first], list->n_events - first, parser->errmsg);
 }
 
+/* perf lets a group have a name, as in "loads{a,b}". The name changes no count and no row. */
+static bool parser_take_group(struct parser *parser)
+{
+    parser->at += strspn(parser->at, blanks);
+
+    const size_t length = strspn(parser->at, GROUP_NAME_LETTERS);
+    if (parser->at[length] == '{')
+        parser->at += length;
+    return parser_take(parser, '{');
+}
+
 static int parse_list(struct parser *parser)
 {
     do {
-        const int err = parser_take(parser, '{') ? parse_group(parser) : parse_event(parser);
+        const int err = parser_take_group(parser) ? parse_group(parser) : parse_event(parser);
 
         if (err)
             return err;
@@ -266,12 +286,13 @@ static void event_exclude_guests(const struct event *event)
             part->encoding.exclude |= EXCLUDE_GUEST;
 }
 
-int event_list_parse(struct event_list *list, const char *text, const struct catalog *catalog,
-                     struct errmsg *errmsg)
+static int parser_run(struct parser parser, struct event_list *list, const char *text,
+                      const struct catalog *catalog, struct errmsg *errmsg)
 {
-    struct parser parser = {
-        .text = text, .at = text, .list = list, .catalog = catalog, .errmsg = errmsg};
-
+    parser.text = parser.at = text;
+    parser.list = list;
+    parser.catalog = catalog;
+    parser.errmsg = errmsg;
     *list = (struct event_list){0};
     const int err = parse_list(&parser);
     tracepoints_clear(&parser.tracepoints);
@@ -281,6 +302,29 @@ int event_list_parse(struct event_list *list, const char *text, const struct cat
     for (size_t i = 0; i < list->n_events; i++)
         event_exclude_guests(&list->events[i]);
     return list->awaits_pmu ? -ENOENT : err;
+}
+
+int event_list_parse(struct event_list *list, const char *text, const struct catalog *catalog,
+                     struct errmsg *errmsg)
+{
+    return parser_run((struct parser){.most = EVENT_LIST_MAX}, list, text, catalog, errmsg);
+}
+
+int event_list_parse_long(struct event_list *list, const char *text, const struct catalog *catalog,
+                          struct errmsg *errmsg)
+{
+    return parser_run((struct parser){.most = EVENT_ENCODE_MAX}, list, text, catalog, errmsg);
+}
+
+int event_list_await_tables(const char *text, const struct catalog *catalog, struct errmsg *errmsg)
+{
+    const struct parser trial = {.most = EVENT_LIST_MAX, .skips_patterns = true};
+    const struct tables *tables = catalog_peek_tables(catalog);
+    AUTO(event_list_clear) struct event_list list = {0};
+
+    if (tables && tables->is_whole)
+        return 0;
+    return parser_run(trial, &list, text, catalog, errmsg) == -EINPROGRESS ? -EINPROGRESS : 0;
 }
 
 void event_list_clear(struct event_list *list)

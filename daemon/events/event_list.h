@@ -8,12 +8,19 @@ struct event_list {
     struct event *events;
     size_t n_events;
     unsigned n_groups;
-    bool awaits_pmu; /* the parse failed on a name that a driver may provide once it is loaded */
+    bool awaits_pmu; /* the parse failed on a name that a driver or the tables may provide */
 };
 
 /* Sets no exclude bit unless the text or the PMU requires it. On failure `list` is empty. */
 int event_list_parse(struct event_list *list, const char *text, const struct catalog *catalog,
                      struct errmsg *errmsg);
+
+/* This is the same, but allows EVENT_ENCODE_MAX events, so that "*:*" fits. */
+int event_list_parse_long(struct event_list *list, const char *text, const struct catalog *catalog,
+                          struct errmsg *errmsg);
+
+/* Returns -EINPROGRESS if a parse would, as catalog_tables() does, and otherwise 0. */
+int event_list_await_tables(const char *text, const struct catalog *catalog, struct errmsg *errmsg);
 void event_list_clear(struct event_list *list);
 
 /*

@@ -95,3 +95,26 @@ int event_apply_term(struct event *event, const struct term *term, struct errmsg
                               term->key);
     return sampling_apply_term(&event->sampling, term, errmsg);
 }
+
+bool event_takes_term(const struct term *term)
+{
+    AUTO(event_clear) struct event scratch = {0};
+    struct errmsg ignored;
+
+    return event_apply_term(&scratch, term, &ignored) != -ENOENT;
+}
+
+int event_apply_terms(struct event *event, const struct term_list *terms, struct errmsg *errmsg)
+{
+    for (const struct term *term = terms->terms; term < terms->terms + terms->n_terms; term++) {
+        const int err = event_apply_term(event, term, errmsg);
+
+        if (err == -ENOENT)
+            return errmsg_set(errmsg, -EINVAL,
+                              "this kind of event takes no term '%s'; write PMU/TERM=VALUE/",
+                              term->key);
+        if (err)
+            return err;
+    }
+    return 0;
+}

@@ -10,15 +10,22 @@
 
 static void list_source(struct listing *listing, const struct source *source, int name_length)
 {
+    const char *pmu = strndupa(source->name, (size_t)name_length);
+
     for (size_t i = 0; i < source->names.n_aliases; i++) {
         const struct alias *alias = &source->names.aliases[i];
         char name[EVENT_NAME_MAX];
         char description[2 * EVENT_NAME_MAX];
 
-        snprintf(name, sizeof name, "%.*s/%s/", name_length, source->name, alias->name);
+        snprintf(name, sizeof name, "%s/%s/", pmu, alias->name);
         snprintf(description, sizeof description, "%s%s%s", alias->terms,
                  *alias->unit ? ", in " : "", alias->unit);
-        listing_offer(listing, NAME_PMU, name, description, PMUC_COUNTABLE_YES);
+        listing_offer_entry(listing, NAME_PMU, alias->name,
+                            (struct pmuc_event_info){.name = name,
+                                                     .description = description,
+                                                     .countable = PMUC_COUNTABLE_YES,
+                                                     .pmu = pmu,
+                                                     .definition = alias->terms});
     }
 }
 
@@ -62,17 +69,27 @@ static int list_tracepoints(struct listing *listing, const struct catalog *catal
 
 int inventory_list(struct listing *listing, const struct catalog *catalog, struct errmsg *errmsg)
 {
+    const unsigned from_tables = 1U << NAME_PMU | 1U << NAME_METRIC | 1U << NAME_METRIC_GROUP;
+    const struct tables *tables = &tables_none;
+    int err = listing->kinds & from_tables ? catalog_tables(catalog, &tables, errmsg) : 0;
+
+    for (size_t i = 0; !err && listing_wants(listing, NAME_ALIAS) && catalog_alias_at(catalog, i);
+         i++)
+        err = event_list_await_tables(catalog_alias_at(catalog, i)->name, catalog, errmsg);
+    if (err)
+        return err;
     generic_list(listing, catalog);
     list_sources(listing, catalog);
+    vendor_list(listing, tables, catalog);
+    if (*tables->problem.text)
+        listing_offer(listing, NAME_NOTE, "", tables->problem.text, PMUC_COUNTABLE_NO);
     for (size_t i = 0; listing_wants(listing, NAME_ALIAS) && catalog_alias_at(catalog, i); i++) {
         const struct event_alias *alias = catalog_alias_at(catalog, i);
 
         listing_offer(listing, NAME_ALIAS, alias->name, alias->text,
                       alias_countable(alias, catalog));
     }
-    if (listing_wants(listing, NAME_LIBPFM)) {
+    if (listing_wants(listing, NAME_LIBPFM))
         libpfm_list(listing, catalog);
-        vendor_list(listing, catalog);
-    }
     return listing_wants(listing, NAME_TRACEPOINT) ? list_tracepoints(listing, catalog, errmsg) : 0;
 }

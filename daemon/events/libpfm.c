@@ -37,17 +37,6 @@ static bool model_get(pfm_pmu_t pmu, const struct catalog *catalog, pfm_pmu_info
            (catalog_sysfs(catalog) || pmu == PFM_PMU_PERF_EVENT);
 }
 
-const char *libpfm_core_model(const struct catalog *catalog)
-{
-    pfm_pmu_info_t model;
-
-    for (pfm_pmu_t pmu = PFM_PMU_NONE; libpfm_start() && pmu < PFM_PMU_MAX; pmu++)
-        if (model_get(pmu, catalog, &model) && model.type == PFM_PMU_TYPE_CORE &&
-            pmu != PFM_PMU_INTEL_X86_ARCH)
-            return model.name;
-    return "";
-}
-
 /* Looks up the "EVENT" or "pmu::EVENT" at the start of `text`. Returns its length, or 0. */
 static size_t find_event(const char *text, pfm_event_info_t *info)
 {

@@ -14,6 +14,3 @@ int libpfm_resolve(struct event *event, const char *text, const struct catalog *
                    struct errmsg *errmsg);
 void libpfm_suggest(struct suggestions *suggestions, const struct catalog *catalog);
 void libpfm_list(struct listing *listing, const struct catalog *catalog);
-
-/* Returns libpfm4's name for this machine's CPU model, such as "skx", or "" if it has none. */
-const char *libpfm_core_model(const struct catalog *catalog);

@@ -1,25 +1,26 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/events/pmu_event.h"
 
-#include <fnmatch.h>
 #include <inttypes.h>
 
 #include "daemon/base/cleanup.h"
-#include "daemon/base/text.h"
 #include "daemon/events/core_type.h"
 #include "daemon/events/event_terms.h"
 #include "daemon/events/generic.h"
 #include "daemon/events/number.h"
 #include "daemon/events/suggestions.h"
+#include "daemon/events/usual_format.h"
 
 /* The state of encoding one event's terms for one PMU. */
 struct part_builder {
     struct event *event;
-    const struct source *source; /* NULL for "cpu" on a machine with no core PMU */
+    const struct source *source; /* NULL if this machine lacks the PMU */
+    const struct source *format; /* defines the terms; NULL if nothing does */
     const struct term_list *terms;
     const struct term *event_term; /* the term that names an event, if any */
     const struct alias *alias;
     bool is_generic;
+    bool is_unknown; /* the encoding depends on the format of an absent uncore PMU */
     struct encoding encoding;
 };
 
@@ -28,18 +29,18 @@ static int builder_explain_term(const struct part_builder *builder, const struct
 {
     struct suggestions suggestions = {.typed = term->key};
 
-    if (!builder->source)
+    if (!builder->format)
         return errmsg_set(errmsg, -ENODEV,
                           EVENT_NO_CORE_PMU ", so nothing defines the term '%s'; software events "
                                             "such as task-clock work",
                           term->key);
 
-    const struct source_names *names = &builder->source->names;
+    const struct source_names *names = &builder->format->names;
     for (size_t i = 0; i < names->n_fields; i++)
         suggestions_offer(&suggestions, names->fields[i].name);
     for (size_t i = 0; !term->value && i < names->n_aliases; i++)
         suggestions_offer(&suggestions, names->aliases[i].name);
-    errmsg_write(errmsg, "PMU %s has no %s '%s'", builder->source->name,
+    errmsg_write(errmsg, "PMU %s has no %s '%s'", builder->format->name,
                  term->value ? "term" : "event or term", term->key);
     if (!suggestions_append(&suggestions, errmsg)) {
         errmsg_append(errmsg, "; its terms are ");
@@ -53,12 +54,16 @@ static int builder_explain_term(const struct part_builder *builder, const struct
 static int builder_store(struct part_builder *builder, const struct term *term,
                          struct errmsg *errmsg)
 {
-    const struct format_field *field = source_find_field(builder->source, term->key);
+    const struct format_field *field = source_find_field(builder->format, term->key);
     uint64_t value = 1;
 
+    const int err = term->value ? number_parse(term->value, 10, &value) : 0;
+    if (builder->format == &usual_uncore_format && !err && (!field || value > field_max(field))) {
+        builder->is_unknown = true;
+        return 0;
+    }
     if (!field)
         return builder_explain_term(builder, term, errmsg);
-    const int err = term->value ? number_parse(term->value, 10, &value) : 0;
     if (err == -EINVAL)
         return errmsg_set(errmsg, err, "term '%s' takes a decimal or 0x number, not '%s'",
                           term->key, term->value);
@@ -81,7 +86,7 @@ static int builder_store_alias(struct part_builder *builder, struct errmsg *errm
             err = builder_store(builder, term, errmsg);
         else if (!term_list_find(builder->terms, term->key))
             err = errmsg_set(errmsg, -EINVAL, "term '%s' needs a value; write %s/%s,%s=N/",
-                             term->key, builder->source->name, builder->alias->name, term->key);
+                             term->key, builder->format->name, builder->alias->name, term->key);
     }
     return err;
 }
@@ -97,7 +102,7 @@ static int builder_find_event(struct part_builder *builder, struct errmsg *errms
             term->value && strcasecmp(term->key, "event") == 0 ? term->value : term->key;
         struct encoding generic;
 
-        if (name == term->key && (term->value || source_find_field(builder->source, name)))
+        if (name == term->key && (term->value || source_find_field(builder->format, name)))
             continue;
         const struct alias *alias = source_find_alias(builder->source, name);
         if (!alias && !(core && generic_find(name, &generic) && generic.type != PERF_TYPE_SOFTWARE))
@@ -117,7 +122,7 @@ static int builder_find_event(struct part_builder *builder, struct errmsg *errms
 static int builder_apply(struct part_builder *builder, const struct term *term,
                          struct errmsg *errmsg)
 {
-    const bool is_field = source_find_field(builder->source, term->key) != NULL;
+    const bool is_field = source_find_field(builder->format, term->key) != NULL;
     uint64_t code;
 
     if (!is_field) {
@@ -126,7 +131,8 @@ static int builder_apply(struct part_builder *builder, const struct term *term,
         if (err != -ENOENT)
             return err;
     }
-    if (builder->is_generic)
+    /* A generic event's config also says which PMU counts it. */
+    if (builder->is_generic && !(is_field && source_find_field(builder->format, term->key)->word))
         return errmsg_set(errmsg, -EINVAL,
                           "a generic event takes no term '%s'; give the event's own code instead",
                           term->key);
@@ -139,10 +145,51 @@ static int builder_apply(struct part_builder *builder, const struct term *term,
     return builder_store(builder, term, errmsg);
 }
 
+/* Applies the terms beside the event's name. */
+static int builder_finish(struct part_builder *builder, struct errmsg *errmsg)
+{
+    const struct term_list *terms = builder->terms;
+    int err = 0;
+
+    for (size_t i = 0; !err && i < terms->n_terms; i++)
+        if (&terms->terms[i] != builder->event_term)
+            err = builder_apply(builder, &terms->terms[i], errmsg);
+    if (!err && builder->alias)
+        err = event_set_unit(builder->event, builder->alias->unit, builder->alias->scale, errmsg);
+    if (builder->is_unknown)
+        builder->encoding = (struct encoding){.type = builder->encoding.type};
+    return err;
+}
+
+int pmu_event_add_alias(struct event *event, const struct source *source,
+                        const struct source *format, const struct alias *alias,
+                        const struct term_list *terms, struct errmsg *errmsg)
+{
+    struct part_builder builder = {
+        .event = event, .source = source, .format = format, .terms = terms, .alias = alias};
+
+    if (!format)
+        return errmsg_set(errmsg, -ENODEV, EVENT_NO_CORE_PMU);
+    builder.encoding.type = source ? source->type : format->type;
+
+    int err = builder_store_alias(&builder, errmsg);
+    if (err && !source_find_alias(format, alias->name))
+        return errmsg_set(errmsg, err,
+                          "it stands for %s, which this kernel's driver does not offer: %s",
+                          alias->terms, errmsg->text);
+    if (!err)
+        err = builder_finish(&builder, errmsg);
+    return err ? err : event_add_part(event, source, builder.encoding, errmsg);
+}
+
 static int add_part(struct event *event, const struct source *source, const struct term_list *terms,
                     const struct catalog *catalog, struct errmsg *errmsg)
 {
-    struct part_builder builder = {.event = event, .source = source, .terms = terms};
+    const char *cpuid = catalog_forced_cpuid(catalog);
+    struct part_builder builder = {.event = event,
+                                   .source = source,
+                                   .format = source || !cpuid ? source : usual_core_format(cpuid),
+                                   .terms = terms};
 
     builder.encoding.type = source ? source->type : PERF_TYPE_RAW;
     if (source && source->kind == SOURCE_PROBE)
@@ -151,26 +198,14 @@ static int add_part(struct event *event, const struct source *source, const stru
         return errmsg_set(errmsg, -EINVAL, "write a breakpoint as mem:ADDR[/LEN][:rwx]");
 
     int err = builder_find_event(&builder, errmsg);
-    for (size_t i = 0; !err && i < terms->n_terms; i++)
-        if (&terms->terms[i] != builder.event_term)
-            err = builder_apply(&builder, &terms->terms[i], errmsg);
-    if (!err && builder.alias)
-        err = event_set_unit(event, builder.alias->unit, builder.alias->scale, errmsg);
+    if (!err)
+        err = builder_finish(&builder, errmsg);
     if (err)
         return err;
     event->raw |= !builder.event_term;
     if (builder.is_generic && source)
         builder.encoding = core_type_bind(catalog, source, builder.encoding);
     return event_add_part(event, source, builder.encoding, errmsg);
-}
-
-/* As in perf, the pattern may leave out "uncore_". */
-static bool source_matches(const struct source *source, const char *pattern)
-{
-    const char *short_name = text_after(source->name, "uncore_");
-
-    return fnmatch(pattern, source->name, FNM_CASEFOLD) == 0 ||
-           (short_name && fnmatch(pattern, short_name, FNM_CASEFOLD) == 0);
 }
 
 static int add_matching_parts(struct event *event, const char *pattern,
@@ -218,10 +253,9 @@ int pmu_event_resolve(struct event *event, const char *pmu, const struct term_li
     return event->n_parts ? 0 : add_matching_parts(event, pmu, terms, catalog, errmsg);
 }
 
-int pmu_event_resolve_alias(struct event *event, const char *name, const struct catalog *catalog,
-                            struct errmsg *errmsg)
+int pmu_event_resolve_alias(struct event *event, const char *name, const struct term_list *terms,
+                            const struct catalog *catalog, struct errmsg *errmsg)
 {
-    const struct term_list terms = {.terms = {{.key = name}}, .n_terms = 1};
     bool on_core = false;
 
     for (size_t i = 0; i < catalog_size(catalog); i++)
@@ -237,7 +271,8 @@ int pmu_event_resolve_alias(struct event *event, const char *name, const struct 
             return errmsg_set(errmsg, -EINVAL,
                               "unlike PMUs have this event; write %s/%s/ or %s/%s/",
                               event->parts[0].source->name, name, source->name, name);
-        const int err = add_part(event, source, &terms, catalog, errmsg);
+        const int err = pmu_event_add_alias(event, source, source, source_find_alias(source, name),
+                                            terms, errmsg);
         if (err)
             return err;
     }

@@ -10,5 +10,11 @@ int pmu_event_resolve(struct event *event, const char *pmu, const struct term_li
                       const struct catalog *catalog, struct errmsg *errmsg);
 
 /* Adds a part for each PMU with an event `name`. If none has, returns -ENOENT with no message. */
-int pmu_event_resolve_alias(struct event *event, const char *name, const struct catalog *catalog,
-                            struct errmsg *errmsg);
+int pmu_event_resolve_alias(struct event *event, const char *name, const struct term_list *terms,
+                            const struct catalog *catalog, struct errmsg *errmsg);
+
+/* Adds a part for `alias` as changed by `terms`, with the fields of `format`. `source` may be NULL.
+ */
+int pmu_event_add_alias(struct event *event, const struct source *source,
+                        const struct source *format, const struct alias *alias,
+                        const struct term_list *terms, struct errmsg *errmsg);

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * Configured aliases are tried first, and then the other names in order of cost. Generic names,
- * sysfs events and raw codes are in memory, a tracepoint costs a read, and libpfm4 is last.
+ * sysfs events and raw codes are in memory, a tracepoint costs a read, and perf's tables and
+ * libpfm4 are last.
  */
 #include "daemon/events/resolve.h"
 
@@ -92,7 +93,7 @@ static int resolve_word(struct event *event, const char *word, const struct look
         return event_add_generic(event, lookup->catalog, encoding, errmsg);
 
     /* sysfs events come before raw codes, because a name like "read" is also the raw code 0xead. */
-    int err = pmu_event_resolve_alias(event, word, lookup->catalog, errmsg);
+    int err = pmu_event_resolve_alias(event, word, &no_terms, lookup->catalog, errmsg);
     if (err != -ENOENT || tolower((unsigned char)word[0]) != 'r')
         return err;
     err = number_parse(word + 1, 16, &encoding.config);
@@ -104,6 +105,46 @@ static int resolve_word(struct event *event, const char *word, const struct look
     return event_add_generic(event, lookup->catalog, encoding, errmsg);
 }
 
+/* Resolves perf's TYPE:CONFIG, as in "4:0x3c". -ENOENT comes with no message. */
+static int resolve_numbers(struct event *event, const char *text, const struct catalog *catalog,
+                           struct errmsg *errmsg)
+{
+    const char *at = text;
+    uint64_t type, config;
+
+    if (number_scan(&at, 10, &type) || *at++ != ':' || number_scan(&at, 10, &config) ||
+        (*at && *at != ':'))
+        return -ENOENT;
+
+    const struct encoding encoding = {.type = (uint32_t)type, .config = config};
+    const bool is_generic = type == PERF_TYPE_HARDWARE || type == PERF_TYPE_HW_CACHE;
+    event->bare_length = (size_t)(at - text);
+    event->raw = true;
+    if (is_generic && config > UINT32_MAX)
+        return errmsg_set(errmsg, -EINVAL, "to pick a core type, write PMU/EVENT/");
+    if (type == PERF_TYPE_BREAKPOINT)
+        return errmsg_set(errmsg, -EINVAL, "write a breakpoint as mem:ADDR[/LEN][:rwx]");
+    if (is_generic || type == PERF_TYPE_RAW)
+        return event_add_generic(event, catalog, encoding, errmsg);
+    event->names_pmu = true;
+    for (size_t i = 0; i < catalog_size(catalog); i++)
+        if (catalog_at(catalog, i)->type == type)
+            return event_add_part(event, catalog_at(catalog, i), encoding, errmsg);
+    return errmsg_set(errmsg, -EINVAL, "no PMU of this machine has that type; write PMU/TERMS/");
+}
+
+/*
+ * libpfm4 also reads a dot as its colon, but gives some of perf's names another code or only a part
+ * of theirs. A name in perf's spelling therefore waits for the tables, and is never guessed.
+ */
+static bool name_needs_tables(const char *name, const struct catalog *catalog)
+{
+    const struct tables *tables = catalog_peek_tables(catalog);
+
+    return tables && (tables->is_missing || tables->is_damaged || tables->is_foreign) &&
+           strchr(name, '.') && islower((unsigned char)name[0]);
+}
+
 /* Resolves a name that has no slashes. Here -ENOENT does come with a message. */
 static int resolve_name(struct event *event, const char *text, const struct lookup *lookup,
                         struct errmsg *errmsg)
@@ -112,7 +153,8 @@ static int resolve_name(struct event *event, const char *text, const struct look
     const char *bare = strndupa(text, modifiers_start(text));
     const char *tracepoint = strndupa(text, tracepoint_match(text));
     const bool is_one_word = !strchr(bare, ':');
-    int err = is_one_word ? resolve_word(event, bare, lookup, errmsg) : -ENOENT;
+    int err = is_one_word ? resolve_word(event, bare, lookup, errmsg)
+                          : resolve_numbers(event, text, lookup->catalog, errmsg);
 
     if (err != -ENOENT)
         return err;
@@ -125,16 +167,23 @@ static int resolve_name(struct event *event, const char *text, const struct look
         if (!tracefs_err)
             return 0;
     }
-    err = vendor_resolve(event, bare, lookup->catalog, errmsg);
-    if (err == -ENOENT)
+    if (is_one_word) {
+        event->bare_length = strlen(bare);
+        err = vendor_resolve(event, NULL, bare, &no_terms, lookup->catalog, errmsg);
+        if (err != -ENOENT)
+            return err;
+    }
+    if (!is_one_word || !name_needs_tables(bare, lookup->catalog))
         err = libpfm_resolve(event, text, lookup->catalog, errmsg);
     if (!err || err == -ENOMEM)
         return err;
 
     /* If the first word is an event, the rest is a bad modifier, which the caller will report. */
     if (!is_one_word) {
-        const int word_err = resolve_word(event, first_word, lookup, errmsg);
+        int word_err = resolve_word(event, first_word, lookup, errmsg);
 
+        if (word_err == -ENOENT && err == -ENOENT)
+            word_err = vendor_resolve(event, NULL, first_word, &no_terms, lookup->catalog, errmsg);
         if (word_err != -ENOENT)
             return word_err;
     }
@@ -152,26 +201,88 @@ static int resolve_name(struct event *event, const char *text, const struct look
     return unknown_explain_event(bare, lookup->catalog, errmsg);
 }
 
-/* Resolves a text like "cycles/name=busy/", which has an event in the place of the PMU. */
-static int resolve_with_options(struct event *event, const char *name,
-                                const struct term_list *terms, const struct lookup *lookup,
-                                struct errmsg *errmsg)
+/* Returns whether a term is left that only a PMU's format or events could define. */
+static bool terms_need_pmu(const struct term_list *terms)
 {
-    event->names_pmu = false;
+    for (size_t i = 0; i < terms->n_terms; i++)
+        if (!event_takes_term(&terms->terms[i]))
+            return true;
+    return false;
+}
 
-    int err = resolve_name(event, name, lookup, errmsg);
-    if ((err == -ENOENT || err == -ENXIO) && !strchr(name, ':'))
+/* Resolves a text like "uops_issued.any/cmask=1/". -ENOENT comes with no message. */
+static int resolve_with_fields(struct event *event, const char *name, const struct term_list *terms,
+                               const struct catalog *catalog, struct errmsg *errmsg)
+{
+    struct term_list with_name = *terms;
+    struct encoding generic;
+
+    if (!generic_find(name, &generic)) {
+        const int err = pmu_event_resolve_alias(event, name, terms, catalog, errmsg);
+
+        return err == -ENOENT ? vendor_resolve(event, NULL, name, terms, catalog, errmsg) : err;
+    }
+    if (generic.type == PERF_TYPE_SOFTWARE || terms->n_terms == TERM_LIST_MAX)
+        return -ENOENT;
+    with_name.terms[with_name.n_terms++] = (struct term){.key = name};
+    return pmu_event_resolve(event, "cpu", &with_name, catalog, errmsg);
+}
+
+/* Resolves a text like "cycles/name=busy/", which has an event in the place of the PMU. */
+static int resolve_with_terms(struct event *event, const char *name, const struct term_list *terms,
+                              const struct lookup *lookup, struct errmsg *errmsg)
+{
+    int err = -ENOENT;
+
+    event->names_pmu = false;
+    if (terms_need_pmu(terms) && !catalog_find_alias(lookup->catalog, name))
+        err = resolve_with_fields(event, name, terms, lookup->catalog, errmsg);
+    if (err != -ENOENT)
+        return err;
+    err = resolve_name(event, name, lookup, errmsg);
+    if ((err == -ENOENT || err == -ENXIO) && !strpbrk(name, ":."))
         return unknown_explain_pmu(name, lookup->catalog, errmsg);
     if (!err && name[event->bare_length])
         err = errmsg_set(errmsg, -EINVAL, "modifiers go after the closing '/'");
-    for (size_t i = 0; !err && i < terms->n_terms; i++) {
-        err = event_apply_term(event, &terms->terms[i], errmsg);
-        if (err == -ENOENT)
-            err = errmsg_set(errmsg, -EINVAL,
-                             "'%s' is an event, and takes no term '%s'; write PMU/TERM=VALUE/",
-                             name, terms->terms[i].key);
+    return err ? err : event_apply_terms(event, terms, errmsg);
+}
+
+/* Returns what may be a vendor's name in a term, as in NAME or event=NAME, or NULL. */
+static const char *term_as_name(const struct term *term)
+{
+    if (term->value)
+        return strcasecmp(term->key, "event") == 0 && !isdigit((unsigned char)term->value[0])
+                   ? term->value
+                   : NULL;
+    return event_takes_term(term) || source_find_field(NULL, term->key) ? NULL : term->key;
+}
+
+/*
+ * Resolves a text like "cpu/uops_issued.any,cmask=1/", after sysfs alone has given the error
+ * `failure`. That error and its message stand unless the tables have one of the terms as a name.
+ */
+static int resolve_vendor_term(struct event *event, const char *pmu, const struct term_list *terms,
+                               int failure, const struct catalog *catalog, struct errmsg *errmsg)
+{
+    for (size_t i = 0; i < terms->n_terms; i++) {
+        const char *name = term_as_name(&terms->terms[i]);
+        struct term_list rest = *terms;
+
+        if (!name)
+            continue;
+        memmove(&rest.terms[i], &rest.terms[i + 1], (--rest.n_terms - i) * sizeof *rest.terms);
+        free(TAKE(event->parts));
+        free(TAKE(event->unit));
+        event->n_parts = 0;
+        event->raw = false;
+
+        const int err = vendor_resolve(event, pmu, name, &rest, catalog, errmsg);
+        if (err != -ENOENT)
+            return err;
+        if (failure != -ENOENT && unknown_blame_tables(name, catalog, errmsg))
+            return -ENXIO;
     }
-    return err;
+    return failure;
 }
 
 static int resolve_slashes(struct event *event, const char *slash, const struct lookup *lookup,
@@ -187,8 +298,10 @@ static int resolve_slashes(struct event *event, const char *slash, const struct 
     if (err)
         return err;
     err = pmu_event_resolve(event, head, &terms, lookup->catalog, errmsg);
+    if (err == -ENOENT || err == -EINVAL || err == -ENODEV)
+        err = resolve_vendor_term(event, head, &terms, err, lookup->catalog, errmsg);
     if (err == -ENOENT)
-        err = resolve_with_options(event, head, &terms, lookup, errmsg);
+        err = resolve_with_terms(event, head, &terms, lookup, errmsg);
     event->bare_length = (size_t)(end + 1 - event->text);
     return err;
 }

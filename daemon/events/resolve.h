@@ -6,6 +6,7 @@
 
 /*
  * Fills in an event that has only its `text`, of 1 to EVENT_NAME_MAX bytes. An error message does
- * not name the event. -ENXIO means an unknown name that a driver may provide once it is loaded.
+ * not name the event. -ENXIO means an unknown name that a driver or perf's tables may yet provide.
+ * -EINPROGRESS is as for catalog_tables().
  */
 int event_resolve(struct event *event, const struct catalog *catalog, struct errmsg *errmsg);

@@ -2,6 +2,7 @@
 #include "daemon/events/source.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <math.h>
 
 #include "daemon/base/array.h"
@@ -177,6 +178,21 @@ bool source_in_family(const struct source *source, const char *family)
         return false;
     return strcasecmp(short_name, family) == 0 ||
            (length + strlen("uncore_") == own && strncasecmp(short_name, family, length) == 0);
+}
+
+bool source_matches(const struct source *source, const char *pattern)
+{
+    const char *short_name = text_after(source->name, "uncore_");
+
+    return fnmatch(pattern, source->name, FNM_CASEFOLD) == 0 ||
+           (short_name && fnmatch(pattern, short_name, FNM_CASEFOLD) == 0);
+}
+
+bool source_is_named(const struct source *source, const char *pmu)
+{
+    if (strcasecmp(pmu, "cpu") == 0)
+        return source->kind == SOURCE_CORE;
+    return source_in_family(source, pmu) || source_matches(source, pmu);
 }
 
 uint64_t field_max(const struct format_field *field)

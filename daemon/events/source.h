@@ -82,5 +82,11 @@ bool source_same_family(const struct source *a, const struct source *b);
 /* `family` may omit "uncore_", and may end in "*" or "_*". */
 bool source_in_family(const struct source *source, const char *family);
 
+/* `pattern` is a shell pattern. As in perf, it may leave out "uncore_". */
+bool source_matches(const struct source *source, const char *pattern);
+
+/* Returns whether the PMU of "PMU/TERMS/" covers this source. "cpu" covers every core PMU. */
+bool source_is_named(const struct source *source, const char *pmu);
+
 uint64_t field_max(const struct format_field *field);
 void field_store(const struct format_field *field, uint64_t value, struct encoding *encoding);

@@ -8,11 +8,14 @@
 /* perf, PAPI and libpfm4 differ in case and separators, so neither counts as a mistake. */
 static int fold(char c)
 {
-    return strchr("-_.:", c) ? '-' : tolower((unsigned char)c);
+    return c == '_' || c == '.' || c == ':' ? '-' : tolower((unsigned char)c);
 }
 
-/* This is the Levenshtein distance, except that swapping two neighbours is one edit. */
-static size_t edit_distance(const char *a, size_t n_a, const char *b, size_t n_b)
+/*
+ * This is the Levenshtein distance, except that swapping two neighbours is one edit. It gives up
+ * once the distance must be over `most`, because a server's tables have thousands of long names.
+ */
+static size_t edit_distance(const char *a, size_t n_a, const char *b, size_t n_b, size_t most)
 {
     size_t rows[3][SUGGESTION_LENGTH + 1] = {0};
 
@@ -22,6 +25,7 @@ static size_t edit_distance(const char *a, size_t n_a, const char *b, size_t n_b
         size_t *row = rows[i % 3];
         const size_t *above = rows[(i + 2) % 3];
         const size_t *two_above = rows[(i + 1) % 3];
+        size_t least = i;
 
         row[0] = i;
         for (size_t j = 1; j <= n_b; j++) {
@@ -30,7 +34,10 @@ static size_t edit_distance(const char *a, size_t n_a, const char *b, size_t n_b
             row[j] = MIN(replaced, MIN(above[j], row[j - 1]) + 1);
             if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
                 row[j] = MIN(row[j], two_above[j - 2] + 1);
+            least = MIN(least, row[j]);
         }
+        if (least > most)
+            return least;
     }
     return rows[n_a % 3][n_b];
 }
@@ -45,7 +52,7 @@ void suggestions_offer(struct suggestions *suggestions, const char *name)
     if (n_typed > SUGGESTION_LENGTH || n_name > SUGGESTION_LENGTH)
         return;
     if (n_name <= n_typed + near && n_typed <= n_name + near)
-        distance = edit_distance(suggestions->typed, n_typed, name, n_name);
+        distance = edit_distance(suggestions->typed, n_typed, name, n_name, near);
     if (distance > near) {
         /* A name that merely contains the typed text ranks after every near miss. */
         if (n_typed < 4 || !strcasestr(name, suggestions->typed))

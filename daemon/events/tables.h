@@ -58,5 +58,25 @@ struct tables {
      * how to get the tables, and belongs in the message about a name that was not found.
      */
     struct errmsg problem;
+    bool is_missing; /* no tables are installed, for any CPU */
+    bool is_damaged;
+    bool is_whole;            /* no file was skipped */
+    bool is_foreign;          /* PMUBROKER_CPUID names another model than this machine's */
     struct table_text *texts; /* owns the strings */
 };
+
+/* These are empty, and need no memory. The second has a problem. */
+extern const struct tables tables_none, tables_unreadable;
+
+void tables_free(const struct tables *tables);
+
+/* Returns a copy that lasts as long as the tables, or NULL when out of memory. */
+const char *tables_keep(struct tables *tables, const char *text);
+void tables_sort(struct tables *tables);
+
+/* Returns how many events have this name. They are adjacent, from `*first` on. */
+size_t tables_find_event(const struct tables *tables, const char *name,
+                         const struct table_event **first);
+
+/* Returns whether `name` is an entry's `pmu`, or a numbered box of it. */
+bool table_pmu_matches(const char *pmu, const char *name);

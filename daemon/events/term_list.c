@@ -6,6 +6,8 @@
 
 #include "daemon/base/text.h"
 
+const struct term_list no_terms;
+
 /* Returns the first unquoted `wanted`, or the end of the text. An unclosed quote gives NULL. */
 static const char *find_unquoted(const char *text, char wanted)
 {

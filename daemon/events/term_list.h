@@ -22,6 +22,8 @@ struct term_list {
     char storage[EVENT_NAME_MAX + 1];
 };
 
+extern const struct term_list no_terms;
+
 int term_list_parse(struct term_list *list, const char *text, size_t length, struct errmsg *errmsg);
 const struct term *term_list_find(const struct term_list *list, const char *key);
 

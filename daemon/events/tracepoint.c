@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/events/tracepoint.h"
 
-#include <ctype.h>
 #include <fcntl.h>
 #include <limits.h>
 
 #include "daemon/base/array.h"
 #include "daemon/base/cleanup.h"
+#include "daemon/base/text.h"
 #include "daemon/events/number.h"
 #include "daemon/events/suggestions.h"
 #include "daemon/events/sysfs.h"
@@ -120,9 +120,7 @@ int tracepoint_resolve(struct event *event, const char *name, const struct catal
     snprintf(path, sizeof path, "%.*s/%s/id", n_system, name, name + n_system + 1);
     int err = sysfs_read(events, path, id, sizeof id);
     if (err == -ENOENT) {
-        for (char *at = path; *at; at++)
-            *at = (char)tolower((unsigned char)*at);
-        err = sysfs_read(events, path, id, sizeof id);
+        err = sysfs_read(events, text_lower(path), id, sizeof id);
     }
     if (err == -ENOENT || err == -ENOTDIR || err == -ENAMETOOLONG)
         return errmsg_set(errmsg, -ENOENT, "no event or tracepoint has this name");

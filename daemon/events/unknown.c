@@ -6,7 +6,6 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/events/generic.h"
 #include "daemon/events/libpfm.h"
-#include "daemon/events/vendor.h"
 
 static const char floating_point[] =
     "FP_ARITH_INST_RETIRED on Intel, RETIRED_SSE_AVX_FLOPS on AMD or VFP_SPEC on Arm";
@@ -75,6 +74,24 @@ static void suggester_add(struct listing *listing, const struct pmuc_event_info 
     suggestions_offer(((struct suggester *)listing)->suggestions, info->name);
 }
 
+/* Vendors' names have underscores or dots, and no hyphen. */
+bool unknown_blame_tables(const char *name, const struct catalog *catalog, struct errmsg *errmsg)
+{
+    const struct tables *tables = catalog_peek_tables(catalog);
+
+    if (!tables || !*tables->problem.text || !strpbrk(name, "_.") || strpbrk(name, "-:"))
+        return false;
+    errmsg_append(errmsg, "%s%s", errmsg->text[strlen(errmsg->text) - 1] == '?' ? " Also, " : "; ",
+                  tables->problem.text);
+    return true;
+}
+
+static void tables_suggest(struct suggestions *suggestions, const struct tables *tables)
+{
+    for (size_t i = 0; tables && i < tables->n_events; i++)
+        suggestions_offer(suggestions, tables->events[i].name);
+}
+
 int unknown_explain_event(const char *name, const struct catalog *catalog, struct errmsg *errmsg)
 {
     const int error = fnmatch(MODULE_EVENTS, name, FNM_EXTMATCH | FNM_CASEFOLD) ? -ENOENT : -ENXIO;
@@ -105,11 +122,18 @@ int unknown_explain_event(const char *name, const struct catalog *catalog, struc
             suggestions_offer(&suggestions, names->aliases[j].name);
     }
     libpfm_suggest(&suggestions, catalog);
-    vendor_list(&all.listing, catalog);
+
+    /* The tables' names are compared whole, so for a name with a dot they are the better match. */
+    struct suggestions whole = {.typed = name};
+    tables_suggest(strchr(name, '.') ? &whole : &suggestions, catalog_peek_tables(catalog));
 
     const bool has_core = catalog_find_kind(catalog, SOURCE_CORE) != NULL;
     errmsg_write(errmsg, "no event has this name%s", has_core ? "" : ", and " EVENT_NO_CORE_PMU);
-    if (!suggestions_append(&suggestions, errmsg))
+
+    const bool has_suggestions = suggestions_append(whole.n_names ? &whole : &suggestions, errmsg);
+    if (unknown_blame_tables(name, catalog, errmsg))
+        return -ENXIO;
+    if (!has_suggestions)
         errmsg_append(errmsg, has_core
                                   ? "; if the CPU has it, give its code as rNNN or PMU/event=N/"
                                   : "; software events such as task-clock work");

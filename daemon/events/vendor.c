@@ -1,103 +1,149 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/events/vendor.h"
 
-#include <inttypes.h>
-
 #include "daemon/base/cleanup.h"
-#include "daemon/events/libpfm.h"
+#include "daemon/base/text.h"
+#include "daemon/events/pmu_event.h"
+#include "daemon/events/usual_format.h"
 
-enum model {
-    ZEN1 = 1 << 0,
-    ZEN2 = 1 << 1,
-    ZEN3 = 1 << 2,
-    HSW = 1 << 3,
-    HSX = 1 << 4,
-    BDW = 1 << 5,
-    BDX = 1 << 6,
-    SKL = 1 << 7,
-    SKX = 1 << 8,
-    CLX = 1 << 9,
-    ICL = 1 << 10,
-    ICX = 1 << 11,
-    SPR = 1 << 12,
-};
-
-static const struct {
-    const char *name; /* libpfm4's name for the model */
-    enum model model;
-} models[] = {
-    {"amd64_fam17h_zen1", ZEN1},
-    {"amd64_fam17h_zen2", ZEN2},
-    {"amd64_fam19h_zen3", ZEN3},
-    {"hsw", HSW},
-    {"hsw_ep", HSX},
-    {"bdw", BDW},
-    {"bdw_ep", BDX},
-    {"skl", SKL},
-    {"skx", SKX},
-    {"clx", CLX},
-    {"icl", ICL},
-    {"icx", ICX},
-    {"spr", SPR},
-};
-
-static const struct vendor_event {
-    const char *name;
-    unsigned models;
-    uint64_t config, config1;
-    const char *pmu; /* NULL for the core PMU */
-} events[] = {
-#include "daemon/events/vendor_events.inc"
-};
-
-/* Returns this machine's enum model, or 0 if the table does not cover its CPU. */
-static unsigned model_find(const struct catalog *catalog)
+/* Another model's code would count something else here, so no PMU serves foreign tables. */
+static bool source_serves(const struct source *source, const struct tables *tables,
+                          const struct table_event *known)
 {
-    const char *name = libpfm_core_model(catalog);
-
-    for (size_t i = 0; i < COUNT_OF(models); i++)
-        if (strcmp(models[i].name, name) == 0)
-            return models[i].model;
-    return 0;
+    if (tables->is_foreign)
+        return false;
+    if (!*known->pmu)
+        return source->kind == SOURCE_CORE;
+    return source->kind == SOURCE_CORE ? strcmp(known->pmu, source->name) == 0
+                                       : table_pmu_matches(known->pmu, source->name);
 }
 
-static const struct source *vendor_event_source(const struct vendor_event *known,
-                                                const struct catalog *catalog)
+static bool table_event_is_core(const struct table_event *known, const struct catalog *catalog)
 {
-    return known->pmu ? catalog_find(catalog, known->pmu) : catalog_find_kind(catalog, SOURCE_CORE);
+    const struct source *source = catalog_find(catalog, known->pmu);
+
+    return !*known->pmu || text_after(known->pmu, "cpu_") ||
+           (source && source->kind == SOURCE_CORE);
 }
 
-int vendor_resolve(struct event *event, const char *name, const struct catalog *catalog,
+/* As in perf, "cpu" is every core PMU, and an uncore PMU's name may leave out "uncore_". */
+static bool absent_pmu_is_named(const char *own, bool is_core, const char *pmu)
+{
+    const char *short_name = text_after(own, "uncore_");
+    const char *bare = strndupa(pmu, strcspn(pmu, EVENT_WILDCARDS));
+
+    if (is_core)
+        return strcasecmp(pmu, "cpu") == 0 || strcasecmp(pmu, own) == 0;
+    if (*bare && bare[strlen(bare) - 1] == '_')
+        bare = strndupa(bare, strlen(bare) - 1);
+    return table_pmu_matches(own, bare) || (short_name && table_pmu_matches(short_name, bare));
+}
+
+static int add_parts(struct event *event, const char *pmu, const struct table_event *known,
+                     const struct tables *tables, const struct term_list *terms,
+                     const struct catalog *catalog, struct errmsg *errmsg)
+{
+    const bool is_core = table_event_is_core(known, catalog);
+    const struct alias alias = {(char *)known->name, (char *)known->terms, (char *)known->unit,
+                                known->scale, false};
+    const struct source *usual = is_core ? usual_core_format(tables->cpuid) : &usual_uncore_format;
+    bool is_present = false;
+    int err = 0;
+
+    for (size_t i = 0; !err && i < catalog_size(catalog); i++) {
+        const struct source *source = catalog_at(catalog, i);
+        /* A simulated core PMU defines only the few fields that the simulator acts on. */
+        const bool is_sketch = is_core && usual && !catalog_sysfs(catalog);
+
+        if (!source_serves(source, tables, known))
+            continue;
+        is_present = true;
+        if (!pmu || source_is_named(source, pmu))
+            err = pmu_event_add_alias(event, source, is_sketch ? usual : source, &alias, terms,
+                                      errmsg);
+    }
+    if (!is_present && (!pmu || absent_pmu_is_named(known->pmu, is_core, pmu)) &&
+        !(event->n_parts && event->parts->source))
+        err = pmu_event_add_alias(event, NULL, usual, &alias, terms, errmsg);
+    return err;
+}
+
+/* Intel's uncore files are read only for a name that the others lack. */
+static int find_event(const char *name, const struct catalog *catalog, const struct tables **tables,
+                      struct errmsg *errmsg)
+{
+    const struct table_event *known;
+
+    if (strncasecmp(name, "unc_", 4) != 0) {
+        const int err = catalog_core_tables(catalog, tables, errmsg);
+
+        if (err || tables_find_event(*tables, name, &known))
+            return err;
+    }
+    return catalog_tables(catalog, tables, errmsg);
+}
+
+int vendor_resolve(struct event *event, const char *pmu, const char *name,
+                   const struct term_list *terms, const struct catalog *catalog,
                    struct errmsg *errmsg)
 {
-    for (const struct vendor_event *known = events; known < events + COUNT_OF(events); known++) {
-        if (strcasecmp(known->name, name) != 0 || !(known->models & model_find(catalog)))
+    const struct table_event *known;
+    const struct tables *tables;
+    int err = find_event(name, catalog, &tables, errmsg);
+
+    if (err)
+        return err;
+    for (size_t n = tables_find_event(tables, name, &known); !err && n > 0; n--, known++) {
+        const size_t n_before = event->n_parts;
+
+        err = add_parts(event, pmu, known, tables, terms, catalog, errmsg);
+        if (err || event->n_parts == n_before)
             continue;
-
-        const struct source *source = vendor_event_source(known, catalog);
-        const uint32_t absent = known->pmu ? PMUC_TYPE_ABSENT : PERF_TYPE_RAW;
-        const struct encoding encoding = {.type = source ? source->type : absent,
-                                          .config = known->config,
-                                          .config1 = known->config1};
-
-        event->bare_length = strlen(name);
-        return event_add_part(event, source, encoding, errmsg);
+        event->sampling.default_period = known->period;
+        if (n_before && !table_event_is_core(known, catalog))
+            err = errmsg_set(errmsg, -EINVAL, "unlike PMUs have this event; write PMU/%s/", name);
     }
-    return -ENOENT;
+    event->names_pmu = pmu && strcasecmp(pmu, "cpu") != 0;
+    return err || event->n_parts ? err : -ENOENT;
 }
 
-void vendor_list(struct listing *listing, const struct catalog *catalog)
+static bool table_event_has_pmu(const struct table_event *known, const struct tables *tables,
+                                const struct catalog *catalog)
 {
-    const unsigned model = model_find(catalog);
+    for (size_t i = 0; i < catalog_size(catalog); i++)
+        if (source_serves(catalog_at(catalog, i), tables, known))
+            return true;
+    return false;
+}
 
-    for (const struct vendor_event *known = events; known < events + COUNT_OF(events); known++) {
-        char description[64];
+/* An event of one core type is listed with its PMU, because the types' codes differ. */
+void vendor_list(struct listing *listing, const struct tables *tables,
+                 const struct catalog *catalog)
+{
+    const struct source *core = catalog_find_kind(catalog, SOURCE_CORE);
+    bool has_pmu = false, is_core_type = false;
 
-        if (!(known->models & model))
-            continue;
-        snprintf(description, sizeof description, "perf's name for code 0x%" PRIx64, known->config);
-        listing_offer(listing, NAME_LIBPFM, known->name, description,
-                      vendor_event_source(known, catalog) ? PMUC_COUNTABLE_UNKNOWN
-                                                          : PMUC_COUNTABLE_NO);
+    for (size_t i = 0; listing_wants(listing, NAME_PMU) && i < tables->n_events; i++) {
+        const struct table_event *known = &tables->events[i];
+        char name[EVENT_NAME_MAX];
+
+        if (i == 0 || strcmp(known->pmu, known[-1].pmu) != 0) {
+            has_pmu = table_event_has_pmu(known, tables, catalog);
+            is_core_type = *known->pmu && table_event_is_core(known, catalog);
+        }
+        if (is_core_type)
+            snprintf(name, sizeof name, "%s/%s/", known->pmu, known->name);
+        listing_offer_entry(listing, NAME_PMU, known->name,
+                            (struct pmuc_event_info){
+                                .name = is_core_type ? name : known->name,
+                                .description = known->description,
+                                .long_description = known->long_description,
+                                .countable = has_pmu ? PMUC_COUNTABLE_UNKNOWN : PMUC_COUNTABLE_NO,
+                                .pmu = *known->pmu       ? known->pmu
+                                       : core && has_pmu ? core->name
+                                                         : "cpu",
+                                .definition = known->terms,
+                                .deprecated = known->is_deprecated,
+                            });
     }
 }

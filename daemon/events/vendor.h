@@ -1,11 +1,17 @@
 /* SPDX-License-Identifier: MIT */
-/* The names in perf's vendor tables that libpfm4 lacks or encodes differently. */
+/* Resolves and lists the names in perf's tables. */
 #pragma once
 
 #include "daemon/events/event.h"
 #include "daemon/events/listing.h"
+#include "daemon/events/term_list.h"
 
-/* `name` has no modifiers. Returns -ENOENT with no message if this CPU model has no such row. */
-int vendor_resolve(struct event *event, const char *name, const struct catalog *catalog,
+/*
+ * Adds a part for each PMU that has the event `name` and matches `pmu`, which may be NULL. `terms`
+ * change the event's own. Returns -ENOENT with no message if there is no such PMU or event.
+ */
+int vendor_resolve(struct event *event, const char *pmu, const char *name,
+                   const struct term_list *terms, const struct catalog *catalog,
                    struct errmsg *errmsg);
-void vendor_list(struct listing *listing, const struct catalog *catalog);
+void vendor_list(struct listing *listing, const struct tables *tables,
+                 const struct catalog *catalog);

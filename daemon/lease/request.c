@@ -183,7 +183,8 @@ bool request_awaits_pmu(const struct pmuc_request *request, const struct catalog
     AUTO(event_list_clear) struct event_list list = {0};
 
     if (*request->events)
-        return event_list_parse(&list, request->events, catalog, errmsg) < 0 && list.awaits_pmu;
+        return event_list_parse(&list, request->events, catalog, errmsg) == -EINPROGRESS ||
+               list.awaits_pmu;
     for (size_t p = 0; p < COUNT_OF(pools); p++)
         if (strcmp(request->hold_pmu, pools[p]) == 0)
             return false;

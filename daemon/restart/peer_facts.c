@@ -8,11 +8,23 @@
 #include "daemon/restart/request_facts.h"
 #include "daemon/server/connection.h"
 
+static void parked_request_facts(struct facts *facts, struct parked_request *parked)
+{
+    if (!facts_if(facts, parked->bytes))
+        return;
+    facts_fd(facts, &parked->fd);
+    FACT(facts, parked->tries);
+    FACTS_ARRAY(facts, parked->bytes, parked->length, WIRE_PACKET_MAX);
+    for (size_t i = 0; i < parked->length; i++)
+        FACT(facts, parked->bytes[i]);
+}
+
 static void peer_facts(struct facts *facts, struct peer *peer)
 {
     FACTS(facts, peer, greeted, has_attached, reload_id, restart_id, descriptors);
     facts_require(facts, facts_fd(facts, &peer->pidfd) || !peer->greeted);
     identity_facts(facts, &peer->client.identity);
+    parked_request_facts(facts, &peer->parked);
 }
 
 void peer_save(struct facts *facts, struct peer *peer)
@@ -44,6 +56,7 @@ static void peer_load(struct facts *facts, struct server *server)
     budget_force(&peer->quota->budgets[LIMIT_CONNECTIONS], 1);
     budget_force(&peer->quota->budgets[LIMIT_DESCRIPTORS], peer->descriptors);
     facts->record->client = &peer->client;
+    peer_resume(peer);
 }
 
 void packet_save(struct facts *facts, struct queued_packet *packet)

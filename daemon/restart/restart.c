@@ -18,6 +18,7 @@
 #include "daemon/server/deferred_close.h"
 #include "daemon/server/reload.h"
 #include "daemon/server/reply.h"
+#include "daemon/server/table_reader.h"
 
 enum {
     OTHER_FAULTS_BORNE = 3,
@@ -401,6 +402,9 @@ int restart_resume(struct restart *restart, struct server *server, struct errmsg
     if (header->wants_reload && restart->keeps_crashing)
         restart_give_up_reload(restart, server);
     header->is_restored = true;
+    /* At the first start, the standing leases are granted before any client is served. */
+    if (!restart->is_first)
+        server_read_tables_in_background(server);
     if (sender)
         server_serve_received(server, sender);
     restore_announce(broker);

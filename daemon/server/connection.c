@@ -50,6 +50,52 @@ pid_t exchange_read_extras(struct exchange *exchange, int fds[PASSED_MAX], size_
     return sender;
 }
 
+/* Serves a request, or parks it. Returns whether the parked request has taken the descriptor. */
+static bool peer_serve(struct peer *peer, const struct packet *packet)
+{
+    if (peer->is_closing || requests_dispatch(peer, packet) != -EINPROGRESS)
+        return false;
+
+    uint8_t *bytes = malloc(packet->length);
+    if (!bytes) {
+        peer_close_later(peer);
+        return false;
+    }
+    peer->parked = (struct parked_request){
+        .bytes = memcpy(bytes, packet->bytes, packet->length),
+        .length = packet->length,
+        .fd = packet->fd,
+    };
+    peer_note_change(peer);
+    return packet->fd >= 0;
+}
+
+/* The try is saved first, so that a request which crashes the broker is not served forever. */
+static void server_serve_parked(struct server *server, struct peer *peer)
+{
+    peer->parked.tries++;
+    peer_note_change(peer);
+    peer_context_commit(&server->context, false);
+    server_begin_turn(server);
+
+    const struct parked_request parked = peer->parked;
+    const struct packet packet = {.bytes = parked.bytes,
+                                  .length = parked.length,
+                                  .sender = peer->client.identity.pid,
+                                  .fd = parked.fd,
+                                  .is_fatal = parked.tries > 2};
+
+    peer->parked.bytes = NULL;
+    peer_note_change(peer);
+    if (parked.tries > 3 || (list_is_empty(&peer->outbox) && event_add(peer->readable, NULL) < 0))
+        peer_close_later(peer);
+
+    const bool has_taken_fd = peer_serve(peer, &packet);
+    peer_context_commit(&server->context, false);
+    peer_close_fds(peer, &parked.fd, parked.fd >= 0 && !has_taken_fd);
+    free(parked.bytes);
+}
+
 void server_serve_received(struct server *server, struct peer *peer)
 {
     struct exchange *exchange = server->context.exchange;
@@ -73,12 +119,12 @@ void server_serve_received(struct server *server, struct peer *peer)
         peer_close_later(peer);
     if (peer->is_closing || !requests_is_quick(peer, &packet))
         server_begin_turn(server);
-    if (!peer->is_closing)
-        requests_dispatch(peer, &packet);
+
+    const size_t n_taken = peer_serve(peer, &packet);
     peer_context_commit(&server->context, true);
     if (peer->reload_id != reload_id)
         server_start_reload(server);
-    peer_close_fds(peer, fds, n_fds);
+    peer_close_fds(peer, fds + n_taken, n_fds - n_taken);
     broker_settle(server->context.broker);
 }
 
@@ -111,6 +157,8 @@ static void peer_on_throttle_end(UNUSED evutil_socket_t fd, UNUSED short what, v
 
     if (list_is_empty(&peer->outbox) && event_add(peer->readable, NULL) < 0)
         peer_close_later(peer);
+    if (peer->parked.is_ready)
+        peer_resume(peer);
     server_end_turn(peer_server(peer));
 }
 
@@ -128,6 +176,10 @@ static void peer_on_readable(UNUSED evutil_socket_t fd, UNUSED short what, void 
                            : is_limited ? user_quota_delay(peer->quota, start)
                                         : 0;
 
+    if (peer->parked.bytes && !peer->parked.is_ready) {
+        event_del(peer->readable);
+        return;
+    }
     if (delay && event_add(peer->throttle,
                            &(struct timeval){(time_t)(delay / SECOND),
                                              (suseconds_t)(delay % SECOND / MICROSECOND)}) == 0) {
@@ -136,7 +188,7 @@ static void peer_on_readable(UNUSED evutil_socket_t fd, UNUSED short what, void 
     }
     server->turn_started = start;
     server_note_busy(server);
-    server_serve_packet(server, peer);
+    (peer->parked.bytes ? server_serve_parked : server_serve_packet)(server, peer);
     if (peer->quota) {
         const uint64_t end = server_now(server);
 

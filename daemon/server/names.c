@@ -40,7 +40,7 @@ int names_encode(struct reply *reply, const struct catalog *catalog, const char 
                  struct errmsg *errmsg)
 {
     AUTO(event_list_clear) struct event_list list = {0};
-    const int error = event_list_parse(&list, events, catalog, errmsg);
+    const int error = event_list_parse_long(&list, events, catalog, errmsg);
 
     for (size_t e = 0; e < list.n_events; e++) {
         const struct event *event = &list.events[e];

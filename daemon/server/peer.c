@@ -83,6 +83,14 @@ void peer_close_fds(struct peer *peer, const int *fds, size_t n)
                          fds, n);
 }
 
+void peer_resume(struct peer *peer)
+{
+    if (!peer->parked.bytes)
+        return;
+    peer->parked.is_ready = true;
+    event_active(peer->readable, EV_READ, 0);
+}
+
 void peer_free(struct peer *peer)
 {
     if (!list_is_empty(&peer->context->unsent))
@@ -94,6 +102,9 @@ void peer_free(struct peer *peer)
     free_event(peer->readable);
     free_event(peer->writable);
     free_event(peer->throttle);
+    if (peer->parked.bytes && peer->parked.fd >= 0)
+        peer_close_fds(peer, &peer->parked.fd, 1);
+    free(peer->parked.bytes);
     /* Unread packets can hold descriptors that close slowly, so defer the close if any remain. */
     int unread = 0;
     shutdown(peer->fd, SHUT_RDWR);

@@ -29,6 +29,15 @@ struct peer_context {
     uint8_t out[WIRE_PACKET_MAX];
 };
 
+/* A request that waits for perf's tables. The peer's later requests wait in its socket. */
+struct parked_request {
+    uint8_t *bytes; /* NULL if no request waits */
+    size_t length;
+    int fd;         /* the descriptor that came with it, or -1 */
+    unsigned tries; /* how often a process has begun to serve it */
+    bool is_ready;
+};
+
 struct peer {
     struct peer_context *context;
     struct client client;
@@ -41,6 +50,7 @@ struct peer {
     uint32_t reload_id;      /* the id of the peer's unanswered reload request */
     uint32_t restart_id;     /* the id of the peer's unanswered restart request */
     bool awaits_this_reload; /* the peer asked before the current reload began */
+    struct parked_request parked;
     struct user_quota *quota;
     size_t descriptors; /* charged to the quota */
     struct event *readable, *writable, *throttle;
@@ -99,6 +109,9 @@ void peer_flush(struct peer *peer);
 
 /* Passes the whole outbox in one memfd, because a stopping broker cannot wait for a reader. */
 void peer_send_rest(struct peer *peer);
+
+/* Has the event loop serve the peer's parked request, if it has one. */
+void peer_resume(struct peer *peer);
 
 /* Closes descriptors that have come from the peer. */
 void peer_close_fds(struct peer *peer, const int *fds, size_t n);

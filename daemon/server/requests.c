@@ -72,8 +72,15 @@ static int handle_hello(struct call *call)
     return 0;
 }
 
+static bool call_awaits_tables(struct call *call, const char *events)
+{
+    return event_list_await_tables(events, call->broker->context.catalog, &call->errmsg);
+}
+
 static int handle_reserve(struct call *call)
 {
+    if (call_awaits_tables(call, call->record.request.events))
+        return -EINPROGRESS;
     broker_reserve(call->broker, &call->peer->client, &call->record.request, call->fd, call->id);
     return ANSWERED;
 }
@@ -145,6 +152,8 @@ static int handle_set_events(struct call *call)
                           "bad request: a standing lease has its events from the configuration");
     if (!lease || lease->client != &call->peer->client || lease->state < LEASE_ACTIVE)
         return call_no_such_lease(call);
+    if (call_awaits_tables(call, call->record.handle.events))
+        return -EINPROGRESS;
     broker_set_events(call->broker, lease, call->record.handle.events, call->id);
     return ANSWERED;
 }
@@ -412,7 +421,7 @@ bool requests_is_quick(const struct peer *peer, const struct packet *packet)
            (!lease->target || broker->backend->tasks->sees_execs);
 }
 
-void requests_dispatch(struct peer *peer, const struct packet *packet)
+int requests_dispatch(struct peer *peer, const struct packet *packet)
 {
     struct call call = {.peer = peer, .broker = peer->context->broker, .fd = packet->fd};
     struct wire_header header = {0};
@@ -426,7 +435,7 @@ void requests_dispatch(struct peer *peer, const struct packet *packet)
                            "this connection belongs to another process; a child must make its own");
         if (list_is_empty(&peer->outbox))
             reply_error(peer, WIRE_STRANGER, header.id, error, &call.errmsg);
-        return;
+        return 0;
     }
     if (error == -EPROTONOSUPPORT)
         errmsg_write(&call.errmsg, "the client speaks version %u of the protocol and the broker %d",
@@ -438,7 +447,7 @@ void requests_dispatch(struct peer *peer, const struct packet *packet)
         error = errmsg_set(&call.errmsg, -EBADMSG, "protocol error: a request before the greeting");
     if (error) {
         reply_and_disconnect(peer, "dropped", error, &call.errmsg);
-        return;
+        return 0;
     }
 
     if (header.type >= COUNT_OF(handlers) || !handlers[header.type].handle)
@@ -449,10 +458,13 @@ void requests_dispatch(struct peer *peer, const struct packet *packet)
         error = call_decode(&call, &reader, &handlers[header.type]);
     if (error == -EBADMSG) {
         reply_and_disconnect(peer, "dropped", error, &call.errmsg);
-        return;
+        return 0;
     }
     if (!error)
         error = call_run(&call, packet, &handlers[header.type]);
+    if (error == -EINPROGRESS)
+        return error;
     if (error < 0)
         reply_error(peer, WIRE_REPLY, call.id, error, &call.errmsg);
+    return 0;
 }

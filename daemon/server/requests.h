@@ -14,8 +14,11 @@ struct packet {
     bool fd_lost;  /* a descriptor was sent, and the broker had no room for it */
 };
 
-/* A request to reload only sets the peer's `reload_id`, and the caller starts the reload. */
-void requests_dispatch(struct peer *peer, const struct packet *packet);
+/*
+ * Returns -EINPROGRESS if the request must wait for the event tables, and otherwise 0. A request to
+ * reload only sets the peer's `reload_id`, and the caller starts the reload.
+ */
+int requests_dispatch(struct peer *peer, const struct packet *packet);
 
 /* Returns true for a read whose answer cannot depend on processes that have just exited. */
 bool requests_is_quick(const struct peer *peer, const struct packet *packet);

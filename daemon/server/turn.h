@@ -22,6 +22,14 @@ struct server {
     bool is_looking_up;
     time_t looked_up_at;
 
+    struct table_job {
+        struct table_reader reader;
+        struct background_job job;
+        const struct table_search *search;
+        bool whole, is_running;
+        const struct tables *tables;
+    } table_job;
+
     struct listener listener;
     struct event *accept, *accept_retry;
     struct event *wakeups[8]; /* for the timer, exits, background jobs and the backend */

@@ -113,7 +113,7 @@ Test(event_catalog, terms_fill_split_ranges_and_are_checked)
     mock_refuses("cpu/event=1,/", -EINVAL, "a term is missing");
     mock_refuses("cpu/event=1,event=2/", -EINVAL, "given twice");
     mock_refuses("cpu/event=1,umsak=2/", -EINVAL, "did you mean 'umask'?");
-    mock_refuses("cpu/event=1,period=1000/", -EINVAL, "how to record");
+    mock_refuses("cpu/event=1,overwrite/", -EINVAL, "not offered for one event");
     mock_refuses("cpu/slots,mem-loads/", -EINVAL, "a second event");
     mock_refuses("cpu/cycles,config=0x900000000/", -EINVAL, "a generic event takes no term");
     mock_expect("cpu/event=010, edge/", "4:0x4000a:0x0:uk");
