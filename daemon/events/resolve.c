@@ -20,6 +20,7 @@
 #include "daemon/events/tracepoint.h"
 #include "daemon/events/unknown.h"
 #include "daemon/events/vendor.h"
+#include "proto/tool_event.h"
 
 enum {
     ALIAS_DEPTH_MAX = 8
@@ -79,6 +80,18 @@ static int resolve_alias(struct event *event, const struct event_alias *alias,
     return 0;
 }
 
+static int resolve_tool(struct event *event, enum tool_event tool, const struct catalog *catalog,
+                        struct errmsg *errmsg)
+{
+    struct encoding encoding = encoding_dummy;
+
+    encoding.config1 = tool;
+    event->has_levels = true;
+
+    const int err = event_add_generic(event, catalog, encoding, errmsg);
+    return err ? err : event_set_unit(event, "ns", 1, errmsg);
+}
+
 /* Tries aliases, generic names, sysfs events and raw codes. -ENOENT comes with no message. */
 static int resolve_word(struct event *event, const char *word, const struct lookup *lookup,
                         struct errmsg *errmsg)
@@ -91,6 +104,9 @@ static int resolve_word(struct event *event, const char *word, const struct look
         return resolve_alias(event, alias, lookup, errmsg);
     if (generic_find(word, &encoding))
         return event_add_generic(event, lookup->catalog, encoding, errmsg);
+    for (enum tool_event tool = TOOL_DURATION_TIME; tool < TOOL_EVENTS; tool++)
+        if (strcmp(word, tool_events[tool].name) == 0)
+            return resolve_tool(event, tool, lookup->catalog, errmsg);
 
     /* sysfs events come before raw codes, because a name like "read" is also the raw code 0xead. */
     int err = pmu_event_resolve_alias(event, word, &no_terms, lookup->catalog, errmsg);

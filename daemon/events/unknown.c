@@ -58,9 +58,6 @@ static const struct {
     {"INSTR_RETIRED_ANY", "LIKWID", "instructions"},
     {"CPU_CLK_UNHALTED_CORE", "LIKWID", "cycles"},
     {"CPU_CLK_UNHALTED_REF", "LIKWID", "ref-cycles"},
-    {"duration_time", "perf itself, not of a counter", "cpu-clock"},
-    {"user_time", "perf itself, not of a counter", "task-clock"},
-    {"system_time", "perf itself, not of a counter", "task-clock"},
 };
 
 /* A listing that offers every name as a suggestion. */

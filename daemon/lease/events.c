@@ -8,6 +8,7 @@
 #include "daemon/pool/capacity.h"
 #include "daemon/pool/entry.h"
 #include "daemon/pool/topdown.h"
+#include "proto/tool_event.h"
 
 /* The events of one {} group, from index `first` up to `end`, while they are added to entries. */
 struct group_builder {
@@ -47,6 +48,9 @@ static struct obstacle pool_why_unusable(const struct lease *lease, const struct
 {
     const struct cpuset cpus = lease_cpus_in(lease, pool);
 
+    if (part->encoding.type == PERF_TYPE_SOFTWARE && part->encoding.config == PERF_COUNT_SW_DUMMY &&
+        part->encoding.config1 >= TOOL_DURATION_TIME && part->encoding.config1 < TOOL_EVENTS)
+        return (struct obstacle){-ENOENT, tool_events[part->encoding.config1].note};
     if (!part->source && (part->encoding.type >= PERF_TYPE_MAX ||
                           catalog_find_kind(lease->context->catalog, SOURCE_CORE)))
         return (struct obstacle){

@@ -152,7 +152,7 @@ SYSTEM_TEST(parity, interval_count_ends_a_delayed_run)
         2);
 }
 
-SYSTEM_TEST(parity, default_set_is_perfs_less_what_it_adds_for_some_cpus)
+SYSTEM_TEST(parity, default_set_is_perfs)
 {
     parity_begin();
 
@@ -220,9 +220,9 @@ SYSTEM_TEST(parity, timeout_ends_the_command)
 
     parity_begin();
 
-    /* perf also says that the command was terminated, and hides its status. */
+    /* perf also says that the command was terminated. */
     const char *perf = process_finish(process_start(text("perf %s", arguments))).err;
-    assert_contains(shape_of(perf), shape_of(process_run(143, text("pmuctl %s", arguments)).err));
+    assert_contains(shape_of(perf), shape_of(process_run(0, text("pmuctl %s", arguments)).err));
 }
 
 /*

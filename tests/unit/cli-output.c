@@ -144,9 +144,12 @@ Test(cli_output, people_see_error_bars_reasons_and_what_kind_of_broker)
     struct pmuc_count rows[] = {row_of("a", PMUC_SCALED, 800, 250000),
                                 row_of("b", PMUC_NOT_SUPPORTED, 0, 0),
                                 row_of("c", PMUC_NOT_SUPPORTED, 0, 0)};
-    const char *const expected[] = {"800 ± 13 ",       "(scaled, counted 25.00% of the time)",
-                                    " b, c: no PMU\n", "private broker",
-                                    "simulated",       "2.500000000 seconds time elapsed"};
+    const char *const expected[] = {"800      a  ",
+                                    "  (25.00%)  ± 13\n",
+                                    "\n# Why a count is missing: no PMU\n",
+                                    "\n# Counted by a private broker",
+                                    "simulated",
+                                    "2.500000000 seconds time elapsed"};
 
     rows[2].event = 2;
     broker.flags = PMUC_BROKER_PRIVATE | PMUC_BROKER_SIMULATED;

@@ -124,10 +124,14 @@ static int flag_set_time(const struct flag *flag, const char *value)
     char *end;
     double ns = strtod(value, &end) * (double)unit_ns;
 
+    if (flag->or_never && strtod(value, NULL) < 0 && !*end) {
+        *flag->time_ns = FLAG_FOREVER;
+        return 0;
+    }
     if (end == value || end != suffix || unit_ns == 0)
         return fail_with(-EINVAL, "%s takes a time such as 250ms, 10s, 5m or 1h, not '%s'",
                          flag_title(flag), value);
-    if (ns > most_ns || (ns < (double)NS_PER_MS && !(flag->optional && ns == 0)))
+    if (ns > most_ns || (ns < (double)NS_PER_MS && !((flag->optional || flag->or_zero) && ns == 0)))
         return fail_with(-EINVAL, "%s takes a time from 1ms to 1000000h, not '%s'",
                          flag_title(flag), value);
     *flag->time_ns = (uint64_t)ns;

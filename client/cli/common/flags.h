@@ -42,6 +42,8 @@ struct flag {
     uint64_t unit_ns; /* the unit of a time given as a bare number */
     bool once;        /* refuse a second use, which would silently replace the first */
     bool optional;    /* the time may be 0 or left out */
+    bool or_zero;     /* the time may be 0 */
+    bool or_never;    /* the time may be a negative number, which gives FLAG_FOREVER */
     char letter;
 };
 

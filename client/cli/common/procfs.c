@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "client/cli/common/procfs.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <mntent.h>
 #include <string.h>
@@ -24,6 +25,43 @@ long proc_status_number(pid_t pid, const char *key)
     const char *line = strstr(file_read(text, sizeof text, "/proc/%d/status", pid), key);
 
     return line ? strtol(line + strlen(key), NULL, 10) : -1;
+}
+
+char *proc_read_name(pid_t tid, char *name, size_t size)
+{
+    const size_t length = strlen(file_read(name, size, "/proc/%d/task/%d/comm", tid, tid));
+
+    if (length > 0 && name[length - 1] == '\n')
+        name[length - 1] = '\0';
+    return name;
+}
+
+static void directory_add_ids(const char *path, pid_t **ids, size_t *n)
+{
+    DIR *directory = opendir(path);
+
+    if (!directory)
+        return;
+    for (const struct dirent *entry; (entry = readdir(directory));) {
+        const pid_t id = (pid_t)strtol(entry->d_name, NULL, 10);
+
+        if (id > 0)
+            ARRAY_APPEND(*ids, *n, id);
+    }
+    closedir(directory);
+}
+
+void proc_add_processes(pid_t **ids, size_t *n)
+{
+    directory_add_ids("/proc", ids, n);
+}
+
+void proc_add_threads(pid_t pid, pid_t **ids, size_t *n)
+{
+    char path[32];
+
+    snprintf(path, sizeof path, "/proc/%d/task", pid);
+    directory_add_ids(path, ids, n);
 }
 
 char *cgroup2_find_mount(void)

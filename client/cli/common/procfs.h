@@ -16,5 +16,12 @@ char *file_read_owned(char *buffer, size_t size, char *path);
  */
 long proc_status_number(pid_t pid, const char *key);
 
+/* Fills and returns `name` with a thread's name, or with "" if the thread has gone. */
+char *proc_read_name(pid_t tid, char *name, size_t size);
+
+/* These append to an array on the heap the id of every process, or of each thread of one. */
+void proc_add_processes(pid_t **ids, size_t *n);
+void proc_add_threads(pid_t pid, pid_t **ids, size_t *n);
+
 /* Returns the first cgroup2 mount point, which the caller frees, or NULL. */
 char *cgroup2_find_mount(void);

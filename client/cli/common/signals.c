@@ -2,7 +2,6 @@
 #include "client/cli/common/signals.h"
 
 #include <errno.h>
-#include <poll.h>
 #include <signal.h>
 #include <stdbool.h>
 
@@ -63,13 +62,17 @@ int signals_caught(void)
 
 void signals_sleep(int fd, uint64_t deadline_ns)
 {
+    signals_poll(&(struct pollfd){.fd = fd, .events = POLLIN}, 1, deadline_ns);
+}
+
+void signals_poll(struct pollfd *fds, size_t n, uint64_t deadline_ns)
+{
     const struct timespec timeout = deadline_left(deadline_ns);
-    struct pollfd readable = {.fd = fd, .events = POLLIN};
     sigset_t mask;
 
     sigprocmask(SIG_BLOCK, &handled, &mask);
     if (!woken)
-        ppoll(&readable, 1, deadline_ns == NO_DEADLINE ? NULL : &timeout, &mask);
+        ppoll(fds, n, deadline_ns == NO_DEADLINE ? NULL : &timeout, &mask);
     woken = false;
     sigprocmask(SIG_SETMASK, &mask, NULL);
 }

@@ -2,6 +2,7 @@
 /* The signals that end a run: SIGINT, SIGTERM, SIGHUP and SIGQUIT. */
 #pragma once
 
+#include <poll.h>
 #include <sys/types.h>
 
 #include "proto/deadline.h"
@@ -23,3 +24,6 @@ int signals_caught(void);
  * is caught. Returns at once after a signal or an exit since the last call, and may return early.
  */
 void signals_sleep(int fd, uint64_t deadline_ns);
+
+/* Like signals_sleep(), for several descriptors. */
+void signals_poll(struct pollfd *fds, size_t n, uint64_t deadline_ns);

@@ -2,9 +2,28 @@
 #include "client/cli/measure/job.h"
 
 #include <errno.h>
+#include <sys/prctl.h>
+#include <unistd.h>
 
 #include "client/cli/common/print_error.h"
 #include "client/cli/common/signals.h"
+
+/* Yama lets only an ancestor trace a process, unless that process names another. */
+static int job_fork_traceable(struct job *job)
+{
+    const int result = child_split(&job->child, job->target->command);
+    char ready;
+
+    if (result == 0) {
+        prctl(PR_SET_PTRACER, getppid());
+        if (write(job->child.fd, "", 1) != 1)
+            _exit(EXIT_ERROR);
+        child_exec(&job->child, job->target->command);
+    }
+    if (result > 0 && TEMP_FAILURE_RETRY(read(job->child.fd, &ready, 1)) != 1)
+        return fail_with(-EIO, "cannot start '%s': it was killed", job->child.name);
+    return result < 0 ? result : 0;
+}
 
 int job_prepare(struct job *job)
 {
@@ -12,7 +31,9 @@ int job_prepare(struct job *job)
     if (job->notice_fd < 0)
         return job->notice_fd;
 
-    const int result = job->target->command ? child_fork(&job->child, job->target->command) : 0;
+    const int result = !job->target->command ? 0
+                       : job->is_traced      ? job_fork_traceable(job)
+                                             : child_fork(&job->child, job->target->command);
     if (result == 0)
         signals_catch(job->child.pid);
     return result;

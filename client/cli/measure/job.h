@@ -16,6 +16,7 @@ struct job {
     struct child child;
     struct lease_set leases;
     int notice_fd;
+    bool is_traced; /* another child of this process will ptrace the command */
 };
 
 /* Forks the command, held before its exec, and catches signals. Open job->broker first. */

@@ -24,7 +24,8 @@ int lease_reader_read(struct lease_reader *reader, bool is_checkpoint)
     if (reader->frozen)
         return 0;
     if (!reader->is_checkpoint && reader->latest) {
-        pmuc_snapshot_free(reader->previous);
+        if (reader->previous != reader->origin)
+            pmuc_snapshot_free(reader->previous);
         reader->previous = reader->latest;
         reader->latest = NULL;
     }
@@ -94,11 +95,23 @@ int lease_reader_row(struct lease_reader *reader, size_t index, struct pmuc_coun
     return result < 0 ? result : 1;
 }
 
+struct lease_reader lease_reader_totals(const struct lease_reader *reader)
+{
+    struct lease_reader totals = *reader;
+
+    totals.latest = reader->latest ? reader->latest : reader->previous;
+    totals.previous = reader->origin;
+    totals.cursor = 0;
+    return totals;
+}
+
 void lease_reader_release(struct lease_reader *reader)
 {
     /* pmuc_release() fails only if the broker has gone, and then the lease has gone too. */
     pmuc_release(reader->handle);
-    pmuc_snapshot_free(reader->previous);
+    if (reader->previous != reader->origin)
+        pmuc_snapshot_free(reader->previous);
+    pmuc_snapshot_free(reader->origin);
     pmuc_snapshot_free(reader->latest);
     free(reader->cached);
 }

@@ -10,8 +10,9 @@ struct lease_reader {
     struct pmuc_lease *handle;
     struct pmuc_snapshot *previous;
     struct pmuc_snapshot *latest;
-    size_t cursor; /* the row of `previous` at which the last cgroup was found */
-    bool frozen;   /* `latest` is final, and is not read again */
+    struct pmuc_snapshot *origin; /* a standing lease's totals at the start; may be `previous` */
+    size_t cursor;                /* the row of `previous` at which the last cgroup was found */
+    bool frozen;                  /* `latest` is final, and is not read again */
     bool ended;
     bool is_checkpoint;  /* `latest` is from a checkpoint, so the interval goes on */
     uint64_t revoked_ns; /* when the lease was revoked, or 0 */
@@ -30,5 +31,8 @@ int lease_reader_read(struct lease_reader *reader, bool is_checkpoint);
 
 /* Returns 1 with the row's counts in the interval, or 0 past the last. Ask for rows in order. */
 int lease_reader_row(struct lease_reader *reader, size_t index, struct pmuc_count *row);
+
+/* Returns a view of the last read in which the interval is the whole run. Do not release it. */
+struct lease_reader lease_reader_totals(const struct lease_reader *reader);
 
 void lease_reader_release(struct lease_reader *reader);

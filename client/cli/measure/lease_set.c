@@ -33,46 +33,65 @@ static struct pmuc_request lease_set_request(const struct lease_set *set,
     return request;
 }
 
-static int lease_set_add_lease(struct lease_set *set, struct pmuc_conn *conn,
-                               const struct pmuc_request *request, const struct split_part *part)
+static int lease_set_add_lease(struct lease_set *set, const struct pmuc_request *request,
+                               const struct split_part *part, struct lease_thread *thread)
 {
-    struct lease_set_entry *lease = &set->entries[set->n_entries];
+    struct lease_set_entry lease = {.part = part, .thread = thread};
     int result;
 
     /* SIGCHLD from a child that pmuctl inherited also interrupts a queued request, so retry. */
     do
-        result = pmuc_reserve(conn, request, &lease->reader.handle);
+        result = pmuc_reserve(set->conn, request, &lease.reader.handle);
     while (result == -EINTR && !signals_caught());
-    if (print_if_failed(result) < 0)
-        return result;
-    lease->part = part;
-    set->n_entries++;
-    return 0;
+    if (result == 0)
+        ARRAY_APPEND(set->entries, set->n_entries, lease);
+    return result;
+}
+
+int lease_set_prepare(struct lease_set *set, struct pmuc_conn *conn,
+                      const struct pmuc_request *request, const struct target_options *target)
+{
+    int result = 0;
+
+    set->conn = conn;
+    set->request = *request;
+    set->per_cpu = request->flags & PMUC_PER_CPU;
+    set->follows_pattern = target->each_cgroup != NULL;
+    if (target->each_cgroup)
+        result = cgroup_pattern_make(&set->pattern, target->each_cgroup, cgroup2_find_mount());
+    return result < 0 ? result : split_events(&set->split, conn, request, target);
+}
+
+int lease_set_add_thread(struct lease_set *set, struct lease_thread *thread, uint32_t flags)
+{
+    struct pmuc_request request = set->request;
+    int result = 0;
+
+    request.pid = thread->tid;
+    request.flags = flags;
+    for (size_t i = 0; i < set->split.n_parts && result == 0; i++) {
+        const struct pmuc_request one = lease_set_request(set, request, &set->split.parts[i]);
+
+        result = lease_set_add_lease(set, &one, &set->split.parts[i], thread);
+        thread->n_leases += result == 0;
+    }
+    if (thread->n_leases > 0)
+        set->ended_ns = 0;
+    return result;
 }
 
 int lease_set_reserve(struct lease_set *set, struct pmuc_conn *conn,
                       const struct pmuc_request *request, const struct target_options *target)
 {
     size_t n_targets = target->n_pids ? target->n_pids : 1;
-    int result = 0;
+    int result = lease_set_prepare(set, conn, request, target);
 
-    set->per_cpu = request->flags & PMUC_PER_CPU;
-    set->follows_pattern = target->each_cgroup != NULL;
-    if (target->each_cgroup)
-        result = cgroup_pattern_make(&set->pattern, target->each_cgroup, cgroup2_find_mount());
-    if (result == 0)
-        result = split_events(&set->split, conn, request, target);
-    if (result < 0)
-        return result;
-
-    size_t wanted = set->split.n_parts * n_targets;
-    set->entries = exit_if_null(calloc(wanted, sizeof *set->entries));
-    for (size_t i = 0; i < wanted && result == 0; i++) {
+    for (size_t i = 0; result == 0 && i < set->split.n_parts * n_targets; i++) {
         const struct split_part *part = &set->split.parts[i / n_targets];
         struct pmuc_request one = lease_set_request(set, *request, part);
 
         one.pid = target->n_pids ? target->pids[i % n_targets] : request->pid;
-        result = lease_set_add_lease(set, conn, &one, part);
+        result = print_if_failed(lease_set_add_lease(set, &one, part, NULL));
     }
 
     /* Earlier leases counted while later ones were queued, so reset them to start together. */
@@ -94,7 +113,10 @@ int lease_set_attach(struct lease_set *set, struct pmuc_conn *conn, const char *
         return result;
     set->n_entries = 1;
     set->follows_pattern = pmuc_read(reader->handle, NULL, 0) == -EINVAL;
-    return lease_set_read(set);
+    result = lease_set_read(set);
+    reader->origin = reader->previous = reader->latest;
+    reader->latest = NULL;
+    return result;
 }
 
 /* Adds the time since a revoke as lost time, assuming that the target stayed as busy as before. */
@@ -110,13 +132,61 @@ static void row_add_time_after(struct pmuc_count *row, uint64_t since_ns, uint64
     row->lost_ns += after;
 }
 
+/* Gives the row at `index` of a lease its place in the run. `*rank` carries on from the last. */
+static void lease_set_place_row(const struct lease_set *set, const struct lease_set_entry *lease,
+                                size_t index, struct pmuc_count *row, size_t *rank)
+{
+    if (!set->per_cpu)
+        row->cpu = -1;
+    if (lease->part)
+        split_translate_row(lease->part, row);
+    if (!set->follows_pattern)
+        row->cgroup_id = 0;
+    else if (index % pmuc_lease_rows(lease->reader.handle) == 0)
+        *rank = cgroup_pattern_rank(&set->pattern, row->cgroup);
+    if (!lease->thread)
+        return;
+    row->cgroup = lease->thread->label;
+    row->cgroup_id = *rank = lease->thread->serial;
+    if (lease->thread->is_late && !lease->reader.previous && row->status != PMUC_NOT_SUPPORTED) {
+        row->gaps++;
+        row->reasons |= PMUC_GAP_THREAD_LATE;
+        row->status = PMUC_PARTIAL;
+    }
+}
+
+/* A pattern gives a removed cgroup's rows only once, so those are added apart from the others. */
+static int lease_set_add_totals(struct lease_set *set, const struct lease_set_entry *lease,
+                                bool of_removed)
+{
+    struct lease_set_entry whole = {lease_reader_totals(&lease->reader), lease->part,
+                                    lease->thread};
+    struct pmuc_count row;
+    size_t rank = 0;
+    int result = 0;
+
+    for (size_t i = 0; set->keeps_totals && (result = lease_reader_row(&whole.reader, i, &row)) > 0;
+         i++) {
+        lease_set_place_row(set, &whole, i, &row, &rank);
+        if ((set->follows_pattern && (row.flags & PMUC_ROW_FINAL)) == of_removed)
+            row_table_add_copy(&set->totals, &row, rank);
+    }
+    return result;
+}
+
+enum read_kind {
+    READ_INTERVAL,
+    READ_CHECKPOINT,
+    READ_LAST, /* the lease is about to be released */
+};
+
 /* Intervals are computed before summing, so that one target cannot hide another's gap. */
 static int lease_set_read_lease(struct lease_set *set, struct lease_set_entry *lease,
-                                bool is_checkpoint)
+                                enum read_kind kind)
 {
     struct pmuc_count row;
     size_t rank = 0;
-    int result = lease_set_check(set, lease_reader_read(&lease->reader, is_checkpoint));
+    int result = lease_set_check(set, lease_reader_read(&lease->reader, kind == READ_CHECKPOINT));
 
     if (result < 0)
         return result;
@@ -127,28 +197,54 @@ static int lease_set_read_lease(struct lease_set *set, struct lease_set_entry *l
                              "ask an admin to set its per_cpu",
                              set->standing);
         row_add_time_after(&row, set->since_ns, lease->reader.revoked_ns);
-        if (!set->per_cpu)
-            row.cpu = -1;
-        if (lease->part)
-            row.event = split_position(lease->part, row.event);
-        if (lease->part && lease->part->cgroup)
-            row.cgroup = lease->part->cgroup;
-        if (!set->follows_pattern)
-            row.cgroup_id = 0;
-        else if (i % pmuc_lease_rows(lease->reader.handle) == 0)
-            rank = cgroup_pattern_rank(&set->pattern, row.cgroup);
-        if (!is_checkpoint)
+        lease_set_place_row(set, lease, i, &row, &rank);
+        if (kind == READ_INTERVAL)
             row_table_add(&set->table, &row, rank);
-        else if (row.flags & PMUC_ROW_FINAL)
+        else if (kind == READ_LAST || (row.flags & PMUC_ROW_FINAL))
             row_table_add_copy(&set->table, &row, rank);
     }
+    return result == 0 && set->follows_pattern ? lease_set_add_totals(set, lease, true) : result;
+}
+
+int lease_set_retire_threads(struct lease_set *set)
+{
+    size_t kept = 0;
+    int result = 0;
+
+    for (size_t i = 0; i < set->n_entries; i++) {
+        struct lease_set_entry *lease = &set->entries[i];
+
+        if (result < 0 || !lease->reader.ended || lease->reader.revoked_ns)
+            continue;
+        result = lease_set_read_lease(set, lease, READ_LAST);
+        if (result == 0)
+            result = lease_set_add_totals(set, lease, false);
+        lease->thread->n_leases--;
+        lease->thread = NULL;
+    }
+    for (size_t i = 0; i < set->n_entries; i++) {
+        if (set->entries[i].thread)
+            set->entries[kept++] = set->entries[i];
+        else
+            lease_reader_release(&set->entries[i].reader);
+    }
+    set->n_entries = kept;
     return result;
+}
+
+int lease_set_sum_totals(struct lease_set *set)
+{
+    int result = 0;
+
+    for (size_t i = 0; i < set->n_entries && result == 0; i++)
+        result = lease_set_add_totals(set, &set->entries[i], false);
+    return result < 0 ? result : row_table_sum(&set->totals);
 }
 
 int lease_set_read(struct lease_set *set)
 {
     for (size_t i = 0; i < set->n_entries; i++) {
-        int result = lease_set_read_lease(set, &set->entries[i], false);
+        int result = lease_set_read_lease(set, &set->entries[i], READ_INTERVAL);
 
         if (result < 0)
             return result;
@@ -163,7 +259,7 @@ int lease_set_checkpoint(struct lease_set *set)
 
     for (size_t i = 0; i < set->n_entries && result == 0; i++)
         if (!set->entries[i].reader.ended)
-            result = lease_set_read_lease(set, &set->entries[i], true);
+            result = lease_set_read_lease(set, &set->entries[i], READ_CHECKPOINT);
     return result;
 }
 
@@ -179,11 +275,13 @@ static int lease_set_control(struct lease_set *set, int (*control)(struct pmuc_l
 
 int lease_set_start(struct lease_set *set)
 {
+    set->request.flags &= ~(uint32_t)PMUC_STOPPED;
     return lease_set_control(set, pmuc_start);
 }
 
 int lease_set_stop(struct lease_set *set)
 {
+    set->request.flags |= PMUC_STOPPED;
     if (!set->standing)
         return lease_set_control(set, pmuc_stop);
 
@@ -245,6 +343,7 @@ void lease_set_release(struct lease_set *set)
         lease_reader_release(&set->entries[i].reader);
     free(set->entries);
     row_table_clear(&set->table);
+    row_table_clear(&set->totals);
     split_clear(&set->split);
     cgroup_pattern_clear(&set->pattern);
     *set = (struct lease_set){0};

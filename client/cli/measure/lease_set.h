@@ -8,12 +8,25 @@
 #include "client/cli/measure/split.h"
 #include "client/cli/measure/target_options.h"
 
+/* A thread with rows of its own. They have `label` as their cgroup, and `serial` as its id. */
+struct lease_thread {
+    pid_t tid;
+    uint64_t serial;
+    char label[80];  /* NAME-TID */
+    size_t n_leases; /* while this is above 0, the struct must stay */
+    bool is_late;    /* the thread ran before it had its leases */
+    bool is_listed;  /* for the caller's use */
+};
+
 struct lease_set_entry {
     struct lease_reader reader;
     const struct split_part *part; /* NULL for a standing lease */
+    struct lease_thread *thread;   /* NULL unless rows are per thread */
 };
 
 struct lease_set {
+    struct pmuc_conn *conn;
+    struct pmuc_request request; /* its flag PMUC_STOPPED follows each start and stop */
     struct cgroup_pattern pattern;
     struct split split;
     struct lease_set_entry *entries;
@@ -27,17 +40,32 @@ struct lease_set {
     bool broker_is_gone; /* the broker has gone; reads go on, with partial rows */
 
     struct row_table table; /* after lease_set_read(): the sums over all targets */
+    bool keeps_totals;      /* the caller sets this before the first read, if it wants `totals` */
+    struct row_table totals;
 };
 
 /* Reserves each part of the event list, for each of target->pids or else for request->pid. */
 int lease_set_reserve(struct lease_set *set, struct pmuc_conn *conn,
                       const struct pmuc_request *request, const struct target_options *target);
 
+/* Like lease_set_reserve(), but leaves it to lease_set_add_thread() to take the leases. */
+int lease_set_prepare(struct lease_set *set, struct pmuc_conn *conn,
+                      const struct pmuc_request *request, const struct target_options *target);
+
+/* Reserves each part on one thread, with these request flags. A failure prints nothing. */
+int lease_set_add_thread(struct lease_set *set, struct lease_thread *thread, uint32_t flags);
+
+/* Releases the leases of threads that have exited, and keeps their rows for lease_set_read(). */
+int lease_set_retire_threads(struct lease_set *set);
+
 /* Reads the standing lease `name` from now on, instead of leases of the run's own. */
 int lease_set_attach(struct lease_set *set, struct pmuc_conn *conn, const char *name, bool per_cpu);
 
 /* Fills set->table with what was counted since the last read, or since the start. */
 int lease_set_read(struct lease_set *set);
+
+/* Fills set->totals with what was counted from the start to the last lease_set_read(). */
+int lease_set_sum_totals(struct lease_set *set);
 
 /*
  * Reads the leases without ending the interval, so that a crash of the broker loses only what comes

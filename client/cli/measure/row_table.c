@@ -63,6 +63,9 @@ static int entry_compare(const void *left, const void *right)
     }
     if (a->row.event != b->row.event)
         return ORDER(a->row.event, b->row.event);
+    /* With --no-merge, one event has a name for each PMU. */
+    if (a->row.name != b->row.name && strcmp(a->row.name, b->row.name) != 0)
+        return strverscmp(a->row.name, b->row.name);
     return ORDER(a->row.cpu, b->row.cpu);
 }
 

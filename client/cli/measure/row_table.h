@@ -6,6 +6,12 @@
 
 #include "pmuclient.h"
 
+/* pmuctl's own flags in a row, beside those of enum pmuc_row_flag. */
+enum {
+    ROW_HIDDEN = 1 << 28,   /* another row shows this count */
+    ROW_PER_CORE = 1 << 29, /* the event has the term percore */
+};
+
 struct row_table_entry;
 
 /* Returns a copy of the row with its own strings, which row_free() frees. */
@@ -24,7 +30,7 @@ struct row_table {
     size_t n_rows;
 };
 
-/* Rows are sorted by `rank`, then cgroup, event and CPU. The row's strings are not copied. */
+/* Rows are sorted by `rank`, then cgroup, event, name and CPU. No string is copied. */
 void row_table_add(struct row_table *table, const struct pmuc_count *row, size_t rank);
 
 /* Like row_table_add(), for a row whose strings will be freed before row_table_sum(). */

@@ -7,6 +7,7 @@
 
 #include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
+#include "client/cli/measure/row_table.h"
 
 int parsed_events_fetch(struct parsed_events *parsed, struct pmuc_conn *conn, const char *text)
 {
@@ -156,58 +157,140 @@ static struct split_part *split_find(struct split *split, const char *cgroup, bo
     return &split->parts[split->n_parts - 1];
 }
 
-/* Adds to the parts either the pinned groups or the others, as `pinned` says. */
-static int split_gather(struct split *split, const struct parsed_events *parsed, bool all_pinned,
-                        bool pinned)
+/* Every encoding of a list, with what decides how it is divided and rewritten. */
+struct split_input {
+    struct pmuc_encoding *encodings;
+    size_t count;
+    const struct rewrite *rewrite;
+    bool all_pinned, per_cpu;
+    bool is_rewritten;
+};
+
+/* Appends one variant of each event in `group`, in braces. Returns false if there is none. */
+static bool split_part_add(struct split_part *part, struct split_input *input,
+                           const struct pmuc_encoding *group, size_t size, size_t variant)
 {
-    bool in_group = false;
+    const size_t before = part->n_positions;
+    char *members = NULL;
 
-    for (uint32_t i = 0; i < parsed->count; i++) {
-        const struct pmuc_encoding *event = &parsed->items[i], *next = event + 1;
-        const char *cgroup = split_cgroup_of(split, i);
-        const bool group_goes_on = i + 1 < parsed->count && next->group == event->group;
+    for (size_t first = 0, end = 0; first < size; first = end) {
+        struct rewritten event;
+        size_t n = part->n_positions;
 
-        if ((all_pinned || event->pinned) != pinned)
+        while (end < size && group[end].event == group[first].event)
+            end++;
+        if (!rewrite_event(input->rewrite, &group[first], end - first, variant, input->per_cpu,
+                           &event))
             continue;
-        if (group_goes_on && !cgroups_agree(cgroup, split_cgroup_of(split, i + 1)))
-            return fail_with(-EINVAL, "%s and %s are in one group, so -G must give them one cgroup",
-                             event->name, next->name);
+        input->is_rewritten |= event.per_core;
+        comma_append(&members, "%s", event.text);
+        ARRAY_APPEND(part->rewritten, n, event);
+        ARRAY_APPEND(part->positions, part->n_positions, group[first].event);
+    }
+    if (!members)
+        return false;
+    comma_append(&part->events, part->n_positions - before > 1 ? "{%s}" : "%s", members);
+    free(members);
+    return true;
+}
 
-        struct split_part *part = split_find(split, cgroup, pinned);
-        comma_append(&part->events, "%s%s%s", group_goes_on && !in_group ? "{" : "", event->text,
-                     in_group && !group_goes_on ? "}" : "");
-        ARRAY_APPEND(part->positions, part->n_positions, i);
-        in_group = group_goes_on;
+/* Adds to the parts either the pinned groups or the others, as `pinned` says. */
+static int split_gather(struct split *split, struct split_input *input, bool pinned)
+{
+    for (size_t first = 0, end = 0; first < input->count; first = end) {
+        const struct pmuc_encoding *leader = &input->encodings[first];
+        const char *cgroup = split_cgroup_of(split, leader->event);
+        bool is_pinned = input->all_pinned;
+
+        for (; end < input->count &&
+               (input->rewrite->one_group || input->encodings[end].group == leader->group);
+             end++) {
+            const struct pmuc_encoding *member = &input->encodings[end];
+
+            is_pinned |= member->pinned;
+            if (!cgroups_agree(cgroup, split_cgroup_of(split, member->event)))
+                return fail_with(-EINVAL,
+                                 "%s and %s are in one group, so -G must give them one cgroup",
+                                 leader->name, member->name);
+        }
+        for (size_t variant = 0; is_pinned == pinned; variant++)
+            if (!split_part_add(split_find(split, cgroup, pinned), input, leader, end - first,
+                                variant))
+                break;
     }
     return 0;
+}
+
+static int split_check_cputype(struct pmuc_conn *conn, const struct rewrite *rewrite)
+{
+    struct parsed_events cycles = {0};
+    struct pmuc_encoding encoding;
+    bool is_found = false;
+    const int result = parsed_events_fetch(&cycles, conn, "cycles");
+
+    for (size_t i = 0; result == 0 && pmuc_snapshot_encoding(cycles.snapshot, i, &encoding) > 0;
+         i++)
+        is_found |= rewrite_has_cputype(rewrite, &encoding);
+    parsed_events_clear(&cycles);
+    if (result < 0 || is_found)
+        return result;
+    return fail_with(-EINVAL,
+                     "--cputype: this machine has no PMU cpu_%s; a hybrid CPU has the types core "
+                     "and atom, and others need no --cputype",
+                     rewrite->cputype);
 }
 
 int split_events(struct split *split, struct pmuc_conn *conn, const struct pmuc_request *request,
                  const struct target_options *target)
 {
-    const bool all_pinned = request->mode == PMUC_PINNED;
+    struct split_input input = {.rewrite = &target->rewrite,
+                                .all_pinned = request->mode == PMUC_PINNED,
+                                .per_cpu = request->flags & PMUC_PER_CPU,
+                                .is_rewritten = rewrite_is_asked(&target->rewrite)};
     struct parsed_events parsed = {0};
+    struct pmuc_encoding encoding;
     int result = split_read_cgroups(split, conn, request->events, &target->cgroups);
 
     for (size_t i = 0; i < target->filters.count && result == 0; i++)
         result = split_add_filter(split, conn, request->events, &target->filters.items[i]);
-    if (result == 0 && (split->n_cgroups > 0 || split->n_filters > 0 || !all_pinned))
+    if (result == 0 && target->rewrite.cputype)
+        result = split_check_cputype(conn, &target->rewrite);
+    if (result == 0 && (split->n_cgroups > 0 || split->n_filters > 0 || input.is_rewritten ||
+                        input.per_cpu || !input.all_pinned))
         result = parsed_events_fetch(&parsed, conn, request->events);
+    while (parsed.snapshot && pmuc_snapshot_encoding(parsed.snapshot, input.count, &encoding) > 0)
+        ARRAY_APPEND(input.encodings, input.count, encoding);
     if (result == 0)
-        result = split_gather(split, &parsed, all_pinned, true);
+        result = split_gather(split, &input, true);
     if (result == 0)
-        result = split_gather(split, &parsed, all_pinned, false);
+        result = split_gather(split, &input, false);
+    free(input.encodings);
     parsed_events_clear(&parsed);
     for (size_t i = 0; split->n_filters > 0 && i < split->n_parts; i++)
         split->parts[i].filters = split_join_filters(split, &split->parts[i]);
-    if (result < 0 || split->n_parts > 1)
+    if (result < 0 || split->n_parts > 1 || input.is_rewritten)
         return result;
 
     /* A list that needs no dividing goes to the broker exactly as the user wrote it. */
-    struct split_part *whole = split->n_parts ? split->parts : split_find(split, NULL, all_pinned);
+    struct split_part *whole =
+        split->n_parts ? split->parts : split_find(split, NULL, input.all_pinned);
     free(whole->events);
     whole->events = exit_if_null(strdup(request->events));
     return 0;
+}
+
+void split_translate_row(const struct split_part *part, struct pmuc_count *row)
+{
+    const struct rewritten *rewritten =
+        row->event < part->n_positions ? &part->rewritten[row->event] : NULL;
+
+    if (rewritten && rewritten->name)
+        row->name = rewritten->name;
+    if (rewritten && rewritten->per_core)
+        row->flags |= ROW_PER_CORE;
+    if (part->cgroup)
+        row->cgroup = part->cgroup;
+    row->event = split_position(part, row->event);
 }
 
 uint32_t split_position(const struct split_part *part, uint32_t event)
@@ -218,6 +301,11 @@ uint32_t split_position(const struct split_part *part, uint32_t event)
 void split_clear(struct split *split)
 {
     for (size_t i = 0; i < split->n_parts; i++) {
+        for (size_t e = 0; e < split->parts[i].n_positions; e++) {
+            free(split->parts[i].rewritten[e].text);
+            free(split->parts[i].rewritten[e].name);
+        }
+        free(split->parts[i].rewritten);
         free(split->parts[i].events);
         free(split->parts[i].filters);
         free(split->parts[i].positions);

@@ -23,6 +23,7 @@ struct split_part {
     /* Each event's index in the user's list, or NULL if the part keeps the user's indexes. */
     uint32_t *positions;
     size_t n_positions;
+    struct rewritten *rewritten; /* as many as `positions` */
 };
 
 struct split {
@@ -40,5 +41,8 @@ int split_events(struct split *split, struct pmuc_conn *conn, const struct pmuc_
 
 /* Converts an event's index in the part to its index in the user's list. */
 uint32_t split_position(const struct split_part *part, uint32_t event);
+
+/* Gives a row of the part's lease the index, name and cgroup that it has in the user's list. */
+void split_translate_row(const struct split_part *part, struct pmuc_count *row);
 
 void split_clear(struct split *split);

@@ -51,10 +51,8 @@ static const char *target_options_find_conflict(const struct target_options *tar
         return "--filter applies to the tracepoints of the -e before it; put it after -e";
     if (target_has_cgroups(target) && target->no_inherit)
         return "a cgroup's count takes in every task that enters it; leave out -i";
-    if (target->processes && target->threads)
-        return "-p and -t cannot be combined; give one of them";
-    if (target->all_cpus && target->scope != PMUC_SYSTEM)
-        return "-a counts every process, so it cannot be combined with -p or -t";
+    if (target->rewrite.all_user && target->rewrite.all_kernel)
+        return "--all-user and --all-kernel cannot be combined; leave out both to count both";
     if (target->lease.family && target->scope == PMUC_SYSTEM && !target_has_cgroups(target))
         return "--family follows a task, not CPUs; give a command without -a, or -p or -t";
     return NULL;
@@ -77,6 +75,12 @@ bool target_options_narrow(struct target_options *target, const struct pmuc_brok
 int target_options_resolve(struct target_options *target, char **words)
 {
     target->command = *words ? words : NULL;
+    /* As in perf, -p overrides -t, and either overrides -a. */
+    if (target->processes) {
+        free(target->threads);
+        target->threads = NULL;
+    }
+    target->all_cpus &= !target->processes && !target->threads;
     if (target->threads)
         target->scope = PMUC_THREAD;
     else if (!target->processes &&

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "client/cli/common/lease_flags.h"
+#include "client/cli/measure/rewrite.h"
 
 struct target_options {
     const char *socket;
@@ -15,6 +16,7 @@ struct target_options {
     struct flag_uses filters; /* each --filter; lease_set_reserve() puts them in the requests */
     bool all_cpus;
     bool no_inherit;
+    struct rewrite rewrite;
     struct lease_flags lease;
 
     /* The fields below are derived from the flags. */

@@ -8,45 +8,20 @@
 
 #include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
+#include "client/cli/stat/event_sets.h"
 #include "proto/deadline.h"
-
-/* perf stat's default events. They follow task-clock, or cpu-clock when counting CPUs. */
-#define DEFAULT_EVENTS                                                                             \
-    "context-switches,cpu-migrations,page-faults,cycles,instructions,branches,branch-misses"
-
-/* -d, -dd and -ddd add the first one, two or three of these lists. */
-static const char *const detailed_events[] = {
-    "L1-dcache-loads,L1-dcache-load-misses,LLC-loads,LLC-load-misses",
-    "L1-icache-loads,L1-icache-load-misses,dTLB-loads,dTLB-load-misses,iTLB-loads,iTLB-load-misses",
-    "L1-dcache-prefetches,L1-dcache-prefetch-misses",
-};
 
 #define USE_PERF "run perf itself, with 'pmuctl run -- perf stat ...'"
 
 static const struct flag unsupported_flags[] = {
-    {"group", .letter = 'g', .unsupported = "put the events in braces"},
-    {"all-user", .unsupported = "add :u to the events"},
-    {"all-kernel", .unsupported = "add :k to the events"},
-    {"no-scale", .unsupported = "use --pinned, or read the key \"raw\" of -j"},
-    {"cputype", .unsupported = "name the PMU, as in cpu_core/cycles/"},
     {"metrics", .letter = 'M', .unsupported = USE_PERF},
-    {"transaction", .letter = 'T', .unsupported = USE_PERF},
-    {"control", .unsupported = USE_PERF},
-    {"interval-clear", .unsupported = USE_PERF},
-    {"iostat", .unsupported = USE_PERF},
+    {"iostat", .unsupported = "run 'perf stat --iostat' itself, as root"},
     {"metric-no-group", .unsupported = USE_PERF},
     {"metric-no-merge", .unsupported = USE_PERF},
     {"metric-only", .unsupported = USE_PERF},
-    {"no-csv-summary", .unsupported = USE_PERF},
-    {"no-merge", .unsupported = USE_PERF},
-    {"per-node", .unsupported = USE_PERF},
-    {"per-thread", .unsupported = USE_PERF},
-    {"percore-show-thread", .unsupported = USE_PERF},
-    {"post", .unsupported = USE_PERF},
-    {"pre", .unsupported = USE_PERF},
-    {"smi-cost", .unsupported = USE_PERF},
-    {"summary", .unsupported = USE_PERF},
-    {"table", .unsupported = USE_PERF},
+    {"smi-cost",
+     .unsupported =
+         "it changes a setting of the whole PMU; run 'perf stat --smi-cost' itself, as root"},
     {"td-level", .unsupported = USE_PERF},
     {"topdown", .unsupported = USE_PERF},
     {0},
@@ -76,22 +51,46 @@ static int options_read_flags(struct stat_options *o, int argc, char **argv)
         {"per-core", NULL, "print a row for each core", .on = &o->aggr_flags[AGGR_CORE]},
         {"per-die", NULL, "print a row for each die", .on = &o->aggr_flags[AGGR_DIE]},
         {"per-socket", NULL, "print a row for each socket", .on = &o->aggr_flags[AGGR_SOCKET]},
+        {"per-node", NULL, "print a row for each NUMA node", .on = &o->aggr_flags[AGGR_NODE]},
+        {"per-thread", NULL, "print a row for each thread; uses ptrace for new ones",
+         .on = &o->per_thread},
+        {"percore-show-thread", NULL, "with -A, print a percore event's sum on each CPU",
+         .on = &o->shows_core_on_threads},
+        {"no-merge", NULL, "print a row for each uncore box or core type",
+         .on = &o->target.rewrite.no_merge},
+        {"cputype", "core|atom", "count core events only on this core type",
+         .text = &o->target.rewrite.cputype},
+        {"all-user", NULL, "count only in user mode", .on = &o->target.rewrite.all_user},
+        {"all-kernel", NULL, "count only in kernel mode", .on = &o->target.rewrite.all_kernel},
+        {"group", NULL, "put all the events in one group", .letter = 'g',
+         .on = &o->target.rewrite.one_group},
+        {"transaction", NULL, "add the events of Intel's TSX", .letter = 'T',
+         .on = &o->transaction},
         {"detailed", NULL, "add cache events; up to three times", .letter = 'd',
          .times = &o->detail},
         {"repeat", "N", "print the mean of N runs; 0 is until Ctrl-C", .letter = 'r',
          .number = &o->repeat, .max = INT32_MAX},
-        {"delay", "MS", "start counting after this", .letter = 'D', .time_ns = &o->delay_ns,
-         .unit_ns = NS_PER_MS},
-        {"null", NULL, "print only the times", .letter = 'n', .on = &o->null},
+        {"delay", "MS", "start counting after this; -1 waits for --control", .letter = 'D',
+         .time_ns = &o->delay_ns, .unit_ns = NS_PER_MS, .or_zero = true, .or_never = true},
+        {"control", "SOURCE", "take commands from fifo:CTL[,ACK] or fd:CTL[,ACK]",
+         .text = &o->control},
+        {"pre", "COMMAND", "run this shell command before each run", .text = &o->pre},
+        {"post", "COMMAND", "run this shell command after each run", .text = &o->post},
+        {"table", NULL, "with -r, print the time of each run", .on = &o->lists_runs},
+        {"null", NULL, "count no default events", .letter = 'n', .on = &o->null},
         {"sync", NULL, "call sync() before each run", .letter = 'S', .on = &o->sync},
         {"interval-count", "N", "stop after N intervals", .number = &o->interval_count,
          .max = INT32_MAX},
         {"no-inherit", NULL, "leave out new threads and children", .letter = 'i',
          .on = &o->target.no_inherit},
         {"interval-print", "MS", "print the counts of each interval", .letter = 'I',
-         .time_ns = &o->interval_ns, .unit_ns = NS_PER_MS},
+         .time_ns = &o->interval_ns, .unit_ns = NS_PER_MS, .or_zero = true},
+        {"interval-clear", NULL, "clear the screen before each interval", .on = &o->interval_clear},
+        {"summary", NULL, "print the totals after the intervals", .on = &o->summary},
+        {"no-csv-summary", NULL, "leave the word 'summary' out of those rows",
+         .on = &o->no_csv_summary},
         {"timeout", "MS", "stop counting, and end the command, after this",
-         .time_ns = &o->timeout_ns, .unit_ns = NS_PER_MS},
+         .time_ns = &o->timeout_ns, .unit_ns = NS_PER_MS, .or_zero = true},
         {"field-separator", "SEP", "print perf's CSV fields", .letter = 'x', .text = &o->separator},
         {"json-output", NULL, "print a JSON object for each row", .letter = 'j', .on = &o->json},
         {"output", "FILE", "print to FILE instead of stderr", .letter = 'o', .text = &o->output},
@@ -100,10 +99,11 @@ static int options_read_flags(struct stat_options *o, int argc, char **argv)
          .max = INT32_MAX},
         {"quiet", NULL, "print no counts", .letter = 'q', .on = &o->quiet},
         {"verbose", NULL, "no effect", .letter = 'v', .on = &o->ignored},
-        {"big-num", NULL, "no effect: digits are never grouped", .letter = 'B', .on = &o->ignored},
-        {"no-big-num", NULL, "no effect", .on = &o->ignored},
-        {"scale", NULL, "no effect: estimates are always scaled", .on = &o->ignored},
-        {"hybrid-merge", NULL, "no effect: core types are always summed", .on = &o->ignored},
+        {"big-num", NULL, "group digits as the locale does", .letter = 'B', .on = &o->big_num},
+        {"no-big-num", NULL, "do not; the default", .on = &o->no_big_num},
+        {"no-scale", NULL, "print raw counts instead of estimates", .on = &o->no_scale},
+        {"scale", NULL, "print estimates; the default", .on = &o->ignored},
+        {"hybrid-merge", NULL, "sum the core types; the default", .on = &o->ignored},
         {"strict", NULL, "exit 125 unless every row is exact", .on = &o->strict},
         SOCKET_FLAG(&o->target.socket),
         {0},
@@ -126,19 +126,24 @@ static const char *options_find_conflict(const struct stat_options *options)
         (options->target.events || options->target.all_cpus || options->target.cpus ||
          options->target.processes || options->target.threads || options->target.no_inherit ||
          options->detail || options->delay_ns || target_has_cgroups(&options->target) ||
-         lease_flags_given(&options->target.lease)))
+         options->per_thread || options->control || options->transaction ||
+         rewrite_is_asked(&options->target.rewrite) || lease_flags_given(&options->target.lease)))
         return "--attach reads a lease that the broker's configuration describes, so it cannot be "
-               "combined with -e, -a, -C, -p, -t, -i, -d, -D, cgroups or a lease flag";
+               "combined with -e, -a, -C, -p, -t, -i, -d, -D, --per-thread, --control, "
+               "cgroups, a lease flag or a flag that changes events";
     if (options->separator && options->json)
         return "-x and -j cannot be combined; give one of them";
     if (options->output && options->log_fd >= 0)
         return "-o and --log-fd cannot be combined; give one of them";
     if (options->interval_count && !options->interval_ns)
         return "--interval-count needs intervals; add -I MS";
-    if (options->null && (options->target.events || options->detail))
-        return "-n prints no counts, so it cannot be combined with -e or -d";
-    if (options->append && !options->output && options->log_fd < 0)
-        return "--append needs a file; add -o FILE";
+    if (options->lists_runs && options->repeat == 1)
+        return "--table lists the runs of -r; add -r N";
+    if (options->per_thread && target_has_cgroups(&options->target))
+        return "a cgroup's tasks are counted together, so --per-thread cannot be combined with "
+               "cgroups";
+    if (options->transaction && !event_sets_have_transaction())
+        return "-T counts Intel's TSX, which this machine lacks or has turned off; leave it out";
     return NULL;
 }
 
@@ -168,24 +173,25 @@ static char *options_list_events(const struct stat_options *options)
 
     if (options->target.events)
         comma_append(&events, "%s", options->target.events);
-    else if (options->null) /* even --null needs one event for its lease */
-        comma_append(&events, "task-clock");
-    else
-        comma_append(&events, "%s-clock," DEFAULT_EVENTS,
-                     options->target.scope == PMUC_SYSTEM ? "cpu" : "task");
-    for (size_t i = 0; i < options->detail && i < COUNT_OF(detailed_events); i++)
-        comma_append(&events, "%s", detailed_events[i]);
+    if (options->transaction)
+        event_sets_add_transaction(&events);
+    if (!events && options->null) /* even --null needs one event for its lease */
+        return xasprintf("task-clock");
+    if (!events)
+        event_sets_add_default(&events, options->target.scope == PMUC_SYSTEM,
+                               !options->is_simulated);
+    event_sets_add_detailed(&events, options->detail);
     return events;
 }
 
 static int options_resolve_aggr(struct stat_options *options)
 {
-    for (enum aggr_mode mode = AGGR_CPU; mode <= AGGR_SOCKET; mode++) {
+    for (enum aggr_mode mode = AGGR_CPU; mode <= AGGR_NODE; mode++) {
         if (!options->aggr_flags[mode])
             continue;
-        if (options->per_cpu)
-            return fail_with(-EINVAL,
-                             "give only one of -A, --per-core, --per-die and --per-socket");
+        if (options->per_cpu || options->per_thread)
+            return fail_with(-EINVAL, "give only one of -A, --per-core, --per-die, --per-socket, "
+                                      "--per-node and --per-thread");
         options->per_cpu = true;
         options->aggr = mode;
     }
@@ -200,6 +206,17 @@ int stat_options_parse(struct stat_options *options, const char *socket, int arg
     int first = options_read_flags(options, argc, argv);
     if (first <= 0)
         return first;
+    if (first < argc && strcmp(argv[first - 1], "--") != 0 &&
+        (strcmp(argv[first], "record") == 0 || strcmp(argv[first], "report") == 0))
+        return fail_with(
+            -EINVAL,
+            "'stat %s' is for perf's own file of counts, which pmuctl lacks; write one "
+            "with 'pmuctl run -- perf stat record ...', and read it with 'perf stat "
+            "report'",
+            argv[first]);
+    options->null &= !options->target.events && !options->transaction;
+    if (options->log_fd == 0)
+        options->log_fd = -1;
     /* As in perf, "-o -" means stderr, and the separator "\t" means a tab. */
     if (options->output && strcmp(options->output, "-") == 0)
         options->output = NULL;
@@ -213,8 +230,9 @@ int stat_options_parse(struct stat_options *options, const char *socket, int arg
     if (target_options_resolve(&options->target, argv + first) < 0 ||
         options_resolve_aggr(options) < 0)
         return -EINVAL;
-    if (options->repeat != 1 && !options->target.command)
-        return fail_with(-EINVAL, "-r repeats a command; give one");
+    if (options->repeat != 1 && !options->target.command && !options->timeout_ns &&
+        !options->interval_count)
+        return fail_with(-EINVAL, "-r repeats a command; give one, or --timeout");
     options->events = options_list_events(options);
     options->title = options_make_title(options);
     return 1;
@@ -222,7 +240,8 @@ int stat_options_parse(struct stat_options *options, const char *socket, int arg
 
 void stat_options_narrow(struct stat_options *options, const struct pmuc_broker_info *broker)
 {
-    if (!target_options_narrow(&options->target, broker))
+    options->is_simulated = broker->flags & PMUC_BROKER_SIMULATED;
+    if (!target_options_narrow(&options->target, broker) && !options->is_simulated)
         return;
     free(options->events);
     free(options->title);

@@ -10,14 +10,16 @@ struct stat_options {
     const char *attach;
     const char *separator;
     const char *output;
+    const char *control;
+    const char *pre, *post;
     uint64_t interval_ns;
     uint64_t timeout_ns;
-    uint64_t delay_ns;
-    int64_t repeat; /* 0 repeats until a signal */
+    uint64_t delay_ns; /* FLAG_FOREVER for -D -1 */
+    int64_t repeat;    /* 0 repeats until a signal */
     int64_t interval_count;
     int64_t log_fd; /* -1 without --log-fd */
     unsigned detail;
-    bool aggr_flags[AGGR_SOCKET + 1]; /* which of -A, --per-core and so on were given */
+    bool aggr_flags[AGGR_NODE + 1]; /* which of -A, --per-core and so on were given */
     enum aggr_mode aggr;
     bool null;
     bool quiet;
@@ -27,8 +29,17 @@ struct stat_options {
     bool json;
     bool append;
     bool strict;
-    char *title;  /* what is counted, for the heading */
-    char *events; /* the given or default events, plus those of -d */
+    bool per_thread;
+    bool summary, no_csv_summary;
+    bool interval_clear;
+    bool lists_runs; /* --table */
+    bool no_scale;
+    bool big_num, no_big_num;
+    bool shows_core_on_threads; /* --percore-show-thread */
+    bool transaction;
+    bool is_simulated; /* the broker's machine is not this one */
+    char *title;       /* what is counted, for the heading */
+    char *events;      /* the given or default events, plus those of -d */
 };
 
 /* Returns 1 to go on, FLAGS_HELPED or -EINVAL. Call stat_options_clear() in every case. */

@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
@@ -37,7 +38,7 @@ static size_t repeat_stats_find(const struct repeat_stats *repeat_stats,
         const struct pmuc_count *known = &repeat_stats->rows[i];
 
         if (known->event == row->event && known->cpu == row->cpu &&
-            known->cgroup_id == row->cgroup_id)
+            known->cgroup_id == row->cgroup_id && strcmp(known->name, row->name) == 0)
             return i;
     }
     return repeat_stats->n_rows;
@@ -75,6 +76,7 @@ int repeat_stats_add(struct repeat_stats *repeat_stats, const struct pmuc_count 
         running_mean_add(&repeat_stats->values[i], (double)row->value);
         next = i + 1;
     }
+    ARRAY_APPEND(repeat_stats->runs_ns, repeat_stats->n_runs, elapsed_ns);
     running_mean_add(&repeat_stats->elapsed_ns, (double)elapsed_ns);
     for (size_t i = 0; i < repeat_stats->n_rows; i++)
         if (repeat_stats->values[i].count < repeat_stats->elapsed_ns.count)
@@ -110,5 +112,6 @@ void repeat_stats_clear(struct repeat_stats *repeat_stats)
         row_free(&repeat_stats->rows[i]);
     free(repeat_stats->rows);
     free(repeat_stats->values);
+    free(repeat_stats->runs_ns);
     *repeat_stats = (struct repeat_stats){0};
 }

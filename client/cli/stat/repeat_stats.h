@@ -21,6 +21,8 @@ struct repeat_stats {
     struct running_mean *values; /* the statistics of each row's value */
     size_t n_rows;
     struct running_mean elapsed_ns;
+    uint64_t *runs_ns; /* the time elapsed in each run */
+    size_t n_runs;
 };
 
 int repeat_stats_add(struct repeat_stats *repeat_stats, const struct pmuc_count *rows,

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* stat never calls setlocale(), so its numbers print the same in every locale. */
+/* stat never calls setlocale(), so without -B its numbers print the same in every locale. */
 #include "client/cli/stat/report.h"
 
 #include <float.h>
@@ -11,12 +11,14 @@
 #include "client/cli/common/alloc.h"
 #include "client/cli/common/text.h"
 #include "client/cli/stat/metric.h"
+#include "client/cli/stat/tool_rows.h"
 #include "proto/deadline.h"
 
 enum {
-    NUMBER_MAX = DBL_MAX_10_EXP + 16,
+    NUMBER_MAX = 2 * DBL_MAX_10_EXP + 16,
     JSON_DECIMALS = 6,
-    ERROR_WIDTH = 12,
+    METRIC_WIDTH = 38,
+    THREAD_WIDTH = 22,
     NAME_WIDTH = 32,
     CGROUP_WIDTH = 24,
 };
@@ -45,6 +47,15 @@ static double row_percent(const struct pmuc_count *row)
     return fmin(100 * (double)row->running_ns / (double)row->enabled_ns, 99.99);
 }
 
+static void line_group_digits(struct line *line, locale_t digits, double scale)
+{
+    const locale_t before = uselocale(digits);
+
+    snprintf(line->value, sizeof line->value, "%'.*Lf", line->decimals,
+             (long double)line->row->value * scale);
+    uselocale(before);
+}
+
 static void line_init(struct line *line, const struct report *report,
                       const struct report_table *table, const struct pmuc_count *row)
 {
@@ -63,6 +74,8 @@ static void line_init(struct line *line, const struct report *report,
         snprintf(line->value, sizeof line->value, "<not supported>");
     else if (row->status == PMUC_NOT_COUNTED)
         snprintf(line->value, sizeof line->value, "<not counted>");
+    else if (report->digits)
+        line_group_digits(line, report->digits, scale);
     else if (scale == 1) /* a double would round counts above 2^53 */
         snprintf(line->value, sizeof line->value, "%" PRIu64 "%s", row->value,
                  line->decimals ? ".000000" : "");
@@ -85,23 +98,27 @@ static void reasons_print(FILE *out, const struct pmuc_count *row)
 }
 
 static const char *const aggr_names[] = {
-    [AGGR_CORE] = "core", [AGGR_DIE] = "die", [AGGR_SOCKET] = "socket"};
+    [AGGR_CORE] = "core", [AGGR_DIE] = "die", [AGGR_SOCKET] = "socket", [AGGR_NODE] = "node"};
 
-/* Prints the first columns of --per-core, --per-die and --per-socket. */
+static void aggr_unit_name(const struct aggr_unit *unit, enum aggr_mode mode, char *id, size_t size)
+{
+    if (mode == AGGR_CORE)
+        snprintf(id, size, "S%ld-D%ld-C%ld", unit->socket, unit->die, unit->core);
+    else if (mode == AGGR_DIE)
+        snprintf(id, size, "S%ld-D%ld", unit->socket, unit->die);
+    else
+        snprintf(id, size, "%c%ld", mode == AGGR_NODE ? 'N' : 'S', unit->socket);
+}
+
+/* Prints the first columns of --per-core, --per-die, --per-socket and --per-node. */
 static void report_aggr_unit(const struct report *report, const struct pmuc_count *row)
 {
     const struct topology *topology = report->topology;
     const struct aggr_unit *unit = &topology->items[row->cpu];
-    unsigned cpus = row->event < unit->n_events ? unit->cpus[row->event] : 0;
+    unsigned cpus = row_is_tool(row) ? 1 : row->event < unit->n_events ? unit->cpus[row->event] : 0;
     char id[80];
 
-    if (topology->mode == AGGR_CORE)
-        snprintf(id, sizeof id, "S%ld-D%ld-C%ld", unit->socket, unit->die, unit->core);
-    else if (topology->mode == AGGR_DIE)
-        snprintf(id, sizeof id, "S%ld-D%ld", unit->socket, unit->die);
-    else
-        snprintf(id, sizeof id, "S%ld", unit->socket);
-
+    aggr_unit_name(unit, topology->mode, id, sizeof id);
     if (report->format == REPORT_CSV)
         fprintf(report->out, "%s%s%u%s", id, report->separator, cpus, report->separator);
     else if (report->format == REPORT_JSON)
@@ -111,20 +128,63 @@ static void report_aggr_unit(const struct report *report, const struct pmuc_coun
         fprintf(report->out, "%-15s %4u ", id, cpus);
 }
 
+/* Prints one first column. In the table, a negative `width` aligns it to the left. */
+static void report_label(const struct report *report, const char *key, const char *label, int width)
+{
+    FILE *out = report->out;
+
+    if (report->format == REPORT_CSV) {
+        text_print_csv(out, label, report->separator);
+        fputs(report->separator, out);
+    } else if (report->format == REPORT_JSON) {
+        fprintf(out, "\"%s\" : ", key);
+        text_print_json(out, label);
+        fputs(", ", out);
+    } else {
+        const int padding = width - (int)text_width(label);
+
+        fprintf(out, "%*s", padding > 0 ? padding : 0, "");
+        text_print(out, label, width < 0 ? (size_t)-width : 0);
+        fputc(' ', out);
+    }
+}
+
+/* Prints the columns before the count: the time, and the thread, CPU, core or other unit. */
+static void report_row_start(const struct report *report, const struct pmuc_count *row,
+                             uint64_t time_ns)
+{
+    const bool is_json = report->format == REPORT_JSON, is_csv = report->format == REPORT_CSV;
+    char id[80];
+
+    if (report->intervals) {
+        fputs(is_json ? "\"interval\" : " : "", report->out);
+        seconds_print(report->out, is_json ? 0 : 6, time_ns);
+        fputs(is_json ? ", " : is_csv ? report->separator : " ", report->out);
+    } else if (report->summary && is_csv) {
+        fprintf(report->out, "%16s%s", "summary", report->separator);
+    }
+    if (report->threads) {
+        report_label(report, "thread", row->cgroup, THREAD_WIDTH);
+    } else if (report->topology) {
+        report_aggr_unit(report, row);
+    } else if (row->flags & ROW_PER_CORE) {
+        const struct aggr_unit core = topology_unit_of(AGGR_CORE, (size_t)row->cpu);
+
+        aggr_unit_name(&core, AGGR_CORE, id, sizeof id);
+        report_label(report, "core", id, -10);
+    } else if (report->per_cpu) {
+        snprintf(id, sizeof id, "%s%d", is_json ? "" : "CPU", row->cpu);
+        report_label(report, "cpu", id, -10);
+    }
+}
+
 static void line_print_csv(const struct line *line, const struct report *report, uint64_t time_ns)
 {
     const char *separator = report->separator;
     const struct pmuc_count *row = line->row;
     FILE *out = report->out;
 
-    if (report->intervals) {
-        seconds_print(out, 6, time_ns);
-        fputs(separator, out);
-    }
-    if (report->topology)
-        report_aggr_unit(report, row);
-    else if (report->per_cpu)
-        fprintf(out, "CPU%d%s", row->cpu, separator);
+    report_row_start(report, row, time_ns);
     fprintf(out, "%s%s", line->value, separator);
     text_print_csv(out, row->unit, separator);
     fputs(separator, out);
@@ -151,15 +211,7 @@ static void line_print_json(const struct line *line, const struct report *report
     FILE *out = report->out;
 
     fputc('{', out);
-    if (report->intervals) {
-        fputs("\"interval\" : ", out);
-        seconds_print(out, 0, time_ns);
-        fputs(", ", out);
-    }
-    if (report->topology)
-        report_aggr_unit(report, row);
-    else if (report->per_cpu)
-        fprintf(out, "\"cpu\" : \"%d\", ", row->cpu);
+    report_row_start(report, row, time_ns);
     fprintf(out, "\"counter-value\" : \"%s\", \"unit\" : ", line->value);
     text_print_json(out, row->unit);
     fputs(", \"event\" : ", out);
@@ -193,87 +245,152 @@ static void line_print_json(const struct line *line, const struct report *report
     fputs("}\n", out);
 }
 
+static bool row_shows_note(const struct pmuc_count *row)
+{
+    return *row->note && (row->status == PMUC_NOT_SUPPORTED || row->status == PMUC_PARTIAL);
+}
+
+/* The distinct notes of a table. If there are several, each row gives the number of its own. */
+struct notes {
+    const char **texts;
+    size_t count;
+};
+
+/* Returns the number of the row's note, from 1, or 0. */
+static size_t notes_find(const struct notes *notes, const struct pmuc_count *row)
+{
+    for (size_t i = 0; row_shows_note(row) && i < notes->count; i++)
+        if (strcmp(notes->texts[i], row->note) == 0)
+            return i + 1;
+    return 0;
+}
+
+/* The caller frees `texts`. */
+static struct notes notes_gather(const struct report_table *table)
+{
+    struct notes notes = {0};
+
+    for (size_t i = 0; i < table->n_rows; i++)
+        if (row_shows_note(&table->rows[i]) && !notes_find(&notes, &table->rows[i]))
+            ARRAY_APPEND(notes.texts, notes.count, table->rows[i].note);
+    return notes;
+}
+
+/* perf's columns come first, so that scripts find each word where perf puts it. */
 static void line_print_human(const struct line *line, const struct report *report, uint64_t time_ns,
-                             bool error_column)
+                             size_t note)
 {
     const struct pmuc_count *row = line->row;
-    bool shows_status = row->status == PMUC_SCALED || row->status == PMUC_PARTIAL;
+    const bool shows_percent = row->status == PMUC_SCALED || row->status == PMUC_PARTIAL;
     const char *metric_unit = line->metric.unit;
-    bool removed = row->flags & PMUC_ROW_FINAL;
-    bool goes_on = *metric_unit || shows_status || removed || line->noise > 0;
+    const bool removed = row->flags & PMUC_ROW_FINAL;
+    const bool has_cgroup = report->cgroups && *row->cgroup;
+    const bool goes_on = *metric_unit || shows_percent || removed || line->noise > 0 || note;
     FILE *out = report->out;
+    int width = 0;
 
-    if (report->intervals) {
-        seconds_print(out, 6, time_ns);
-        fputc(' ', out);
-    }
-    if (report->topology)
-        report_aggr_unit(report, row);
-    else if (report->per_cpu)
-        fprintf(out, "CPU%-7d ", row->cpu);
+    report_row_start(report, row, time_ns);
     fprintf(out, "%18s ", line->value);
-    if (row->status == PMUC_SCALED)
-        fprintf(out, "± %-*.*f ", ERROR_WIDTH, line->decimals,
-                line->decimals ? line->error : ceil(line->error));
-    else if (error_column)
-        fprintf(out, "  %*s ", ERROR_WIDTH, "");
     text_print(out, row->unit, 4);
     fputc(' ', out);
-    text_print(out, row->name, goes_on || *row->cgroup ? NAME_WIDTH : 0);
-    if (report->cgroups && (goes_on || *row->cgroup)) {
+    text_print(out, row->name, goes_on || has_cgroup ? NAME_WIDTH : 0);
+    if (report->cgroups && (goes_on || has_cgroup)) {
         fputc(' ', out);
         text_print(out, row->cgroup, goes_on ? CGROUP_WIDTH : 0);
     }
     if (*metric_unit)
-        fprintf(out, " # %8.*f%s %s", line->metric.decimals, line->metric.value,
-                strncmp(metric_unit, "of ", 3) == 0 || strstr(metric_unit, " idle") ? "%" : "",
-                metric_unit);
+        width =
+            fprintf(out, " # %8.*f%s %s", line->metric.decimals, line->metric.value,
+                    strncmp(metric_unit, "of ", 3) == 0 || strstr(metric_unit, " idle") ? "%" : "",
+                    metric_unit);
+    if ((line->noise > 0 || shows_percent) && width < METRIC_WIDTH)
+        fprintf(out, "%*s", METRIC_WIDTH - width, "");
     if (line->noise > 0)
         fprintf(out, "  ( +-%6.2f%% )", line->noise);
-    if (shows_status)
-        fprintf(out, "  (%s, counted %.2f%% of the time)", pmuc_status_name(row->status),
-                line->percent);
+    if (shows_percent)
+        fprintf(out, "  (%.2f%%)", line->percent);
+    if (row->status == PMUC_SCALED)
+        fprintf(out, "  ± %.*f", line->decimals, line->decimals ? line->error : ceil(line->error));
+    if (row->status == PMUC_PARTIAL)
+        fputs("  partial", out);
     if (row->reasons) {
         fputs("  [", out);
         reasons_print(out, row);
         fputc(']', out);
     }
+    if (note)
+        fprintf(out, "  [%zu]", note);
     if (removed)
         fputs("  (removed)", out);
     fputc('\n', out);
 }
 
-/* Returns the rows of the cgroup that starts at `first`. A metric uses only those rows. */
-static struct report_table table_section(struct report_table table, size_t first)
+/* Returns the rows of the cgroup or thread that `row` is in. A metric uses only those rows. */
+static struct report_table table_section(struct report_table table, const struct pmuc_count *row)
 {
-    size_t end = first;
+    const struct pmuc_count *first = row, *end = row;
 
-    while (end < table.n_rows && table.rows[end].cgroup_id == table.rows[first].cgroup_id)
+    while (first > table.rows && first[-1].cgroup_id == row->cgroup_id)
+        first--;
+    while (end < table.rows + table.n_rows && end->cgroup_id == row->cgroup_id)
         end++;
-    table.rows += first;
-    table.n_rows = end - first;
+    table.rows = first;
+    table.n_rows = (size_t)(end - first);
     return table;
+}
+
+static bool report_shows(const struct report *report, const struct pmuc_count *row)
+{
+    return !(row->flags & (ROW_HIDDEN | PMUC_ROW_ELSEWHERE)) &&
+           !(report->skips_zeros && row->status == PMUC_EXACT && row->value == 0);
+}
+
+struct shown_row {
+    const struct pmuc_count *row;
+};
+
+/* As in perf, threads come event by event, with the highest count first. */
+static int thread_compare(const void *left, const void *right)
+{
+    const struct pmuc_count *a = ((const struct shown_row *)left)->row;
+    const struct pmuc_count *b = ((const struct shown_row *)right)->row;
+
+    if (a->event != b->event)
+        return a->event < b->event ? -1 : 1;
+    if (a->value != b->value)
+        return a->value > b->value ? -1 : 1;
+    return (a > b) - (a < b);
 }
 
 void report_rows(const struct report *report, const struct report_table *table)
 {
-    bool any_estimate = false;
+    struct shown_row *shown = exit_if_null(calloc(table->n_rows + 1, sizeof *shown));
+    const struct notes notes = notes_gather(table);
     struct report_table section = {0};
+    size_t n_shown = 0;
     struct line line;
 
     for (size_t i = 0; i < table->n_rows; i++)
-        any_estimate |= table->rows[i].status == PMUC_SCALED;
-    for (size_t i = 0; i < table->n_rows; i++) {
-        if (i == 0 || table->rows[i].cgroup_id != table->rows[i - 1].cgroup_id)
-            section = table_section(*table, i);
-        line_init(&line, report, &section, &table->rows[i]);
+        if (report_shows(report, &table->rows[i]))
+            shown[n_shown++].row = &table->rows[i];
+    if (report->threads)
+        qsort(shown, n_shown, sizeof *shown, thread_compare);
+    for (size_t i = 0; i < n_shown; i++) {
+        const struct pmuc_count *row = shown[i].row;
+
+        if (i == 0 || row->cgroup_id != shown[i - 1].row->cgroup_id)
+            section = table_section(*table, row);
+        line_init(&line, report, &section, row);
         if (report->format == REPORT_CSV)
             line_print_csv(&line, report, table->end_ns);
         else if (report->format == REPORT_JSON)
             line_print_json(&line, report, table->end_ns);
         else
-            line_print_human(&line, report, table->end_ns, any_estimate);
+            line_print_human(&line, report, table->end_ns,
+                             notes.count > 1 ? notes_find(&notes, row) : 0);
     }
+    free(notes.texts);
+    free(shown);
 }
 
 void report_stamp(const struct report *report)
@@ -287,9 +404,20 @@ void report_stamp(const struct report *report)
         fprintf(report->out, "# started on %s\n\n", date);
 }
 
+static void report_broker(const struct report *report)
+{
+    if (report->broker->flags & PMUC_BROKER_SIMULATED) {
+        fputs("# These counts are simulated, on the machine '", report->out);
+        text_print(report->out, report->broker->machine, 0);
+        fputs("'.\n", report->out);
+    }
+    if (report->broker->flags & PMUC_BROKER_PRIVATE)
+        fputs("# Counted by a private broker, which arbitrates only its own leases.\n",
+              report->out);
+}
+
 void report_head(const struct report *report, const char *title, uint64_t runs)
 {
-    const char *lead = report->intervals ? "# " : " ";
     FILE *out = report->out;
 
     if (report->format != REPORT_HUMAN)
@@ -299,73 +427,70 @@ void report_head(const struct report *report, const char *title, uint64_t runs)
         text_print(out, title, 0);
         if (report->repeats)
             fprintf(out, " (%" PRIu64 " runs)", runs);
-        fputs(":\n", out);
+        fputs(":\n\n", out);
+        return;
     }
-    if (report->broker->flags & PMUC_BROKER_SIMULATED) {
-        fprintf(out, "%sThese counts are simulated, on the machine '", lead);
-        text_print(out, report->broker->machine, 0);
-        fputs("'.\n", out);
-    }
-    if (report->broker->flags & PMUC_BROKER_PRIVATE)
-        fprintf(out, "%sCounted by a private broker, which arbitrates only its own leases.\n",
-                lead);
-    if (report->intervals && report->topology)
-        fprintf(out, "#%15s %-15s cpus %18s unit events", "time",
-                aggr_names[report->topology->mode], "counts");
-    else if (report->intervals)
-        fprintf(out, "#%15s %s%18s unit events", "time", report->per_cpu ? "CPU        " : "",
-                "counts");
-    fputc('\n', out);
+    report_broker(report);
+    fprintf(out, "#%15s ", "time");
+    if (report->threads)
+        fprintf(out, "%*s ", THREAD_WIDTH, "comm-pid");
+    else if (report->topology)
+        fprintf(out, "%-15s cpus ", aggr_names[report->topology->mode]);
+    else if (report->per_cpu)
+        fputs("CPU        ", out);
+    fprintf(out, "%18s unit events\n", "counts");
 }
 
-static bool row_shows_note(const struct pmuc_count *row)
-{
-    return *row->note && (row->status == PMUC_NOT_SUPPORTED || row->status == PMUC_PARTIAL);
-}
-
-static bool rows_share_note(const struct pmuc_count *a, const struct pmuc_count *b)
-{
-    return row_shows_note(a) && row_shows_note(b) && strcmp(a->note, b->note) == 0;
-}
-
-/* Prints each distinct note once, after the names of the events that it explains. */
+/* A note is a comment that names no event, so that grep finds an event only in its row. */
 static void report_notes(const struct report *report, const struct report_table *table)
 {
-    const struct pmuc_count *end = table->rows + table->n_rows;
+    const struct notes notes = notes_gather(table);
+    uint64_t reasons = 0;
+    FILE *out = report->out;
 
-    for (const struct pmuc_count *row = table->rows; row < end; row++) {
-        const struct pmuc_count *other = table->rows;
-
-        if (!row_shows_note(row))
-            continue;
-        while (!rows_share_note(other, row))
-            other++;
-        if (other != row)
-            continue;
-        fputs(report->intervals ? "# " : " ", report->out);
-        text_print(report->out, row->name, 0);
-        for (uint32_t named = row->event; other < end; other++) {
-            if (other->event > named && rows_share_note(other, row)) {
-                named = other->event;
-                fputs(", ", report->out);
-                text_print(report->out, other->name, 0);
-            }
-        }
-        fputs(": ", report->out);
-        text_print(report->out, row->note, 0);
-        fputs(report->intervals ? "\n" : "\n\n", report->out);
+    for (size_t i = 0; i < notes.count; i++) {
+        if (notes.count > 1)
+            fprintf(out, "# [%zu]: ", i + 1);
+        else
+            fputs("# Why a count is missing: ", out);
+        text_print(out, notes.texts[i], 0);
+        fputc('\n', out);
     }
+    free(notes.texts);
+    for (size_t i = 0; i < table->n_rows; i++)
+        reasons |= table->rows[i].reasons;
+    for (; reasons; reasons &= reasons - 1) {
+        const enum pmuc_gap gap = (enum pmuc_gap)(reasons & -reasons);
+
+        fprintf(out, "# [%s]: %s\n", pmuc_gap_name(gap), pmuc_gap_text(gap));
+    }
+    if (report->may_miss_threads)
+        fputs("# New threads were found in /proc, not by ptrace, so a brief one may have no row.\n",
+              out);
+}
+
+/* Prints the table of --table. As in perf, a bar grows by one mark for each 5% from the mean. */
+static void report_runs(const struct report *report, const struct repeat_stats *repeat_stats)
+{
+    const double mean = repeat_stats->elapsed_ns.mean / 1e9;
+
+    fputs("          # Table of individual measurements:\n", report->out);
+    for (size_t i = 0; i < repeat_stats->n_runs; i++) {
+        const double seconds = (double)repeat_stats->runs_ns[i] / 1e9;
+        const int marks = 1 + (int)fmin(20 * fabs(seconds - mean) / seconds, 100);
+
+        fprintf(report->out, "%18.6f (%+.6f) ", seconds, seconds - mean);
+        for (int mark = 0; mark < marks; mark++)
+            fputc('#', report->out);
+        fputc('\n', report->out);
+    }
+    fputs("\n          # Final result:\n", report->out);
 }
 
 static void duration_print(FILE *out, uint64_t ns, const char *what)
 {
     seconds_print(out, 8, ns);
     fprintf(out, " seconds %s\n", what);
-}
-
-static uint64_t timeval_ns(struct timeval time)
-{
-    return (uint64_t)time.tv_sec * NS_PER_SECOND + (uint64_t)time.tv_usec * 1000;
 }
 
 void report_foot(const struct report *report, const struct report_table *table,
@@ -377,8 +502,10 @@ void report_foot(const struct report *report, const struct report_table *table,
         return;
     if (!report->intervals) {
         if (report->cgroups && table->n_rows == 0)
-            fputs(" No cgroup matched.\n", out);
+            fputs("# No cgroup matched.\n", out);
         fputc('\n', out);
+        if (table->repeat_stats && report->lists_runs)
+            report_runs(report, table->repeat_stats);
         if (table->repeat_stats)
             fprintf(out, "%18.6f +- %.6f seconds time elapsed  ( +-%6.2f%% )\n",
                     table->repeat_stats->elapsed_ns.mean / 1e9,
@@ -392,18 +519,9 @@ void report_foot(const struct report *report, const struct report_table *table,
             duration_print(out, timeval_ns(usage->ru_stime), "sys");
             fputc('\n', out);
         }
+        report_broker(report);
     }
     report_notes(report, table);
-
-    uint64_t reasons = 0;
-    for (size_t i = 0; i < table->n_rows; i++)
-        reasons |= table->rows[i].reasons;
-    for (; reasons; reasons &= reasons - 1) {
-        const enum pmuc_gap gap = (enum pmuc_gap)(reasons & -reasons);
-
-        fprintf(out, "%s[%s]: %s\n", report->intervals ? "# " : " ", pmuc_gap_name(gap),
-                pmuc_gap_text(gap));
-    }
 }
 
 void report_notice(const struct report *report, const struct pmuc_notice *notice)

@@ -2,6 +2,7 @@
 /* Every column of stat's output: for people, and in the layouts of perf stat's -x and -j. */
 #pragma once
 
+#include <locale.h>
 #include <stdbool.h>
 #include <stdio.h>
 #include <sys/resource.h>
@@ -21,9 +22,15 @@ struct report {
     const char *separator; /* only for REPORT_CSV */
     bool intervals;        /* each row starts with the time */
     bool per_cpu;
-    const struct topology *topology; /* if rows are summed by core, die or socket; else NULL */
+    const struct topology *topology; /* if rows are summed by core, die and so on; else NULL */
     bool repeats;                    /* each row shows its standard error over the runs */
     bool cgroups;                    /* each row names its cgroup */
+    bool threads;                    /* each row starts with its thread, which is in `cgroup` */
+    bool skips_zeros;                /* an exact 0 is not printed */
+    bool may_miss_threads;           /* a thread may have come and gone without a row */
+    bool summary;                    /* each row of CSV starts with "summary" */
+    bool lists_runs;                 /* the time of each run is printed */
+    locale_t digits;                 /* groups the digits of counts for people; or 0 */
     const struct pmuc_broker_info *broker;
 };
 

@@ -2,7 +2,8 @@
 /*
  * stat/ owns `pmuctl stat`, the counterpart of `perf stat`. options.c parses its flags, stat.c
  * drives the runs and intervals, and report.c prints every column of the output. metric.c,
- * repeat_stats.c and topology.c compute the derived figures, -r and --per-core.
+ * repeat_stats.c and topology.c compute the derived figures, -r and --per-core. threads.c and
+ * tracer.c serve --per-thread.
  */
 #pragma once
 
