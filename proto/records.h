@@ -58,6 +58,6 @@ struct record {
         struct pmuc_event_info event;
         struct pmuc_total total;
         struct record_metric metric;
-        struct bytes stream; /* whole records of proto/stream.h */
+        struct bytes stream; /* records of proto/stream.h */
     };
 };

@@ -14,6 +14,8 @@ enum {
     REQUEST_MIN_SHARE_MAX = 100, /* percent */
     REQUEST_BUFFER_MIN = 64 << 10,
     REQUEST_BUFFER_MAX = 1 << 30,
+    REQUEST_RING_MIN = 16 << 10,
+    REQUEST_RING_MAX = 1 << 30,
 };
 
 static const char *const mode_names[] = {

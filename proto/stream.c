@@ -7,7 +7,8 @@
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "records are copied as they are");
 
 enum {
-    WORDS = 5,
+    WORDS = 9,
+    MEMBERS = 12,
 };
 
 struct head {
@@ -19,23 +20,38 @@ struct head {
     uint16_t n_callchain, n_branches;
     uint32_t name_size, data_size;
     uint64_t time;
-    uint64_t words[WORDS]; /* only those that the type's layout lists are sent */
+    uint8_t words[WORDS * 8]; /* the members that the type's layout lists */
 };
 
-/* For each record type, the offsets in struct pmuc_record of head.words. 0 ends the list. */
-#define AT(member) offsetof(struct pmuc_record, member)
-static const size_t layouts[][WORDS + 1] = {
-    [PMUC_RECORD_SAMPLE] = {AT(ip), AT(period), AT(address)},
-    [PMUC_RECORD_MAPPING] = {AT(address), AT(length), AT(offset), AT(inode), AT(device)},
-    [PMUC_RECORD_FORK] = {AT(parent_pid)}, /* parent_tid is in the same word */
-    [PMUC_RECORD_EXIT] = {AT(parent_pid)},
-    [PMUC_RECORD_LOST] = {AT(lost)},
-    [PMUC_RECORD_TRACE] = {AT(offset)},
+/* For each record type, the members of struct pmuc_record that follow the common head. */
+#define AT(member)                                                                                 \
+    {                                                                                              \
+        offsetof(struct pmuc_record, member), sizeof((struct pmuc_record){0}.member)               \
+    }
+static const struct layout {
+    size_t n_always; /* any later words are left out from where all the rest are 0 */
+    struct member {
+        size_t offset, size;
+    } members[MEMBERS]; /* a size of 0 ends the list */
+} layouts[] = {
+    [PMUC_RECORD_SAMPLE] = {3,
+                            {AT(ip), AT(period), AT(address), AT(cgroup_id), AT(weight),
+                             AT(data_source), AT(counter_id), AT(n_counts), AT(user_regs_abi),
+                             AT(n_user_regs), AT(user_stack_size)}},
+    [PMUC_RECORD_MAPPING] = {5,
+                             {AT(address), AT(length), AT(offset), AT(inode), AT(device),
+                              AT(inode_generation)}},
+    [PMUC_RECORD_FORK] = {1, {AT(parent_pid), AT(parent_tid)}},
+    [PMUC_RECORD_EXIT] = {1, {AT(parent_pid), AT(parent_tid)}},
+    [PMUC_RECORD_LOST] = {1, {AT(lost)}},
+    [PMUC_RECORD_TRACE] = {1, {AT(offset)}},
+    [PMUC_RECORD_SWITCH] = {1, {AT(other_pid), AT(other_tid)}},
+    [PMUC_RECORD_CGROUP] = {1, {AT(cgroup_id)}},
 };
 
-static const size_t *layout_of(unsigned type)
+static const struct layout *layout_of(unsigned type)
 {
-    return layouts[type < sizeof layouts / sizeof *layouts ? type : PMUC_RECORD_COMMAND];
+    return &layouts[type < sizeof layouts / sizeof *layouts ? type : PMUC_RECORD_COMMAND];
 }
 
 static size_t padded(size_t size)
@@ -54,7 +70,9 @@ static uint8_t *put_padded(uint8_t *at, const uint8_t *bytes, size_t size)
 
 size_t stream_pack(const struct pmuc_record *record, uint8_t out[STREAM_RECORD_MAX])
 {
-    const size_t *layout = layout_of(record->type);
+    const struct layout *layout = layout_of(record->type);
+    const size_t counts_size = record->n_counts * sizeof *record->counts;
+    const size_t regs_size = record->n_user_regs * sizeof *record->user_regs;
     const size_t chain_size = record->n_callchain * sizeof *record->callchain;
     const size_t branch_size = record->n_branches * sizeof *record->branches;
     const size_t name_size = record->name && *record->name ? strlen(record->name) + 1 : 0;
@@ -72,11 +90,16 @@ size_t stream_pack(const struct pmuc_record *record, uint8_t out[STREAM_RECORD_M
         .data_size = record->data_size,
         .time = record->time,
     };
+    size_t used = 0;
 
-    for (size_t w = 0; layout[w]; w++, head.head_size += sizeof *head.words)
-        memcpy(&head.words[w], (const char *)record + layout[w], sizeof *head.words);
-    const size_t size =
-        head.head_size + chain_size + branch_size + padded(name_size) + padded(record->data_size);
+    for (const struct member *member = layout->members; member->size; used += member++->size)
+        memcpy(head.words + used, (const char *)record + member->offset, member->size);
+    while (used > 8 * layout->n_always && memcmp(head.words + used - 8, &(uint64_t){0}, 8) == 0)
+        used -= 8;
+    head.head_size += (uint16_t)used;
+    const size_t size = head.head_size + chain_size + branch_size + padded(name_size) +
+                        padded(record->data_size) + counts_size + regs_size +
+                        padded(record->user_stack_size);
     if (size > STREAM_RECORD_MAX)
         return 0;
     head.size = (uint32_t)size;
@@ -84,7 +107,10 @@ size_t stream_pack(const struct pmuc_record *record, uint8_t out[STREAM_RECORD_M
     out = put_padded(out, (const uint8_t *)record->callchain, chain_size);
     out = put_padded(out, (const uint8_t *)record->branches, branch_size);
     out = put_padded(out, (const uint8_t *)record->name, name_size);
-    put_padded(out, record->data, record->data_size);
+    out = put_padded(out, record->data, record->data_size);
+    out = put_padded(out, (const uint8_t *)record->counts, counts_size);
+    out = put_padded(out, (const uint8_t *)record->user_regs, regs_size);
+    put_padded(out, record->user_stack, record->user_stack_size);
     return size;
 }
 
@@ -129,8 +155,18 @@ int stream_unpack(const uint8_t *bytes, size_t length, struct pmuc_record *recor
         .data = bytes + data_at,
         .data_size = head.data_size,
     };
-    const size_t *layout = layout_of(head.type);
-    for (size_t w = 0; layout[w]; w++)
-        memcpy((char *)record + layout[w], &head.words[w], sizeof *head.words);
+    size_t used = 0;
+    for (const struct member *member = layout_of(head.type)->members; member->size;
+         used += member++->size)
+        memcpy((char *)record + member->offset, head.words + used, member->size);
+
+    const size_t counts_at = data_at + padded(head.data_size);
+    const size_t regs_at = counts_at + record->n_counts * sizeof *record->counts;
+    const size_t stack_at = regs_at + record->n_user_regs * sizeof *record->user_regs;
+    if (stack_at + record->user_stack_size > head.size)
+        return -EBADMSG;
+    record->counts = (const struct pmuc_sample_count *)(bytes + counts_at);
+    record->user_regs = (const uint64_t *)(bytes + regs_at);
+    record->user_stack = bytes + stack_at;
     return (int)head.size;
 }

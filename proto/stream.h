@@ -8,9 +8,9 @@
 #include "pmuclient.h"
 
 enum {
-    STREAM_RECORD_MAX = 16384,
-    STREAM_DATA_MAX = 16000, /* bytes of data in a trace record */
-    STREAM_SIZE_WITHIN = 4,  /* a record's size field lies within this many leading bytes */
+    STREAM_RECORD_MAX = 65792, /* the kernel's largest record, with our longer head */
+    STREAM_DATA_MAX = 16000,   /* bytes of data in a trace record */
+    STREAM_SIZE_WITHIN = 4,    /* a record's size field lies within this many leading bytes */
 };
 
 /* Returns the packed size, a multiple of 8, or 0 if that would exceed STREAM_RECORD_MAX. */

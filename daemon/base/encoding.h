@@ -21,6 +21,8 @@ enum encoding_role {
     ROLE_COUNTED,
     ROLE_SAMPLED,
     ROLE_SIDEBAND, /* a dummy event that reports tasks and their mappings for sampling */
+    ROLE_SWITCHES, /* a dummy event that reports context switches */
+    ROLE_MEMBER,   /* takes no samples, and is read in those of its group's leader */
 };
 
 /* This struct has no padding, so it can be compared and hashed as bytes. */
@@ -50,4 +52,11 @@ static const struct encoding encoding_dummy = {
 static inline bool encoding_equal(const struct encoding *a, const struct encoding *b)
 {
     return memcmp(a, b, sizeof *a) == 0;
+}
+
+/* Such an event has no timer or counter of its own. One hit goes to each listener in turn. */
+static inline bool encoding_fires_in_software(const struct encoding *encoding)
+{
+    return encoding->type == PERF_TYPE_TRACEPOINT ||
+           (encoding->type == PERF_TYPE_SOFTWARE && encoding->config > PERF_COUNT_SW_TASK_CLOCK);
 }

@@ -182,3 +182,53 @@ void tracepoints_clear(struct tracepoints *all)
     free(all->names);
     *all = (struct tracepoints){0};
 }
+
+/* tracefs gives a page at a time, so sysfs_read() would cut a long format short. */
+static int tracefs_read(int events, const char *path, char *text, size_t size)
+{
+    AUTO(close_fd) int fd = openat(events, path, O_RDONLY | O_CLOEXEC);
+    size_t length = 0;
+    ssize_t got = -1;
+
+    while (fd >= 0 && (got = read(fd, text + length, size - length)) > 0)
+        if ((length += (size_t)got) == size)
+            return -EFBIG;
+    text[length] = '\0';
+    return got < 0 ? -errno : 0;
+}
+
+static int tracepoint_read_format(struct tracepoint_files *files, int events)
+{
+    const int n_system = (int)strcspn(files->name, ":");
+    char path[sizeof files->name + 8];
+
+    snprintf(path, sizeof path, "%.*s/%s/format", n_system, files->name,
+             files->name + n_system + 1);
+    return tracefs_read(events, path, files->format, sizeof files->format);
+}
+
+int tracepoint_read_files(struct tracepoint_files *files, const struct event *event,
+                          const struct catalog *catalog, struct errmsg *errmsg)
+{
+    AUTO(close_fd) int events = tracefs_open(catalog_sysfs(catalog), errmsg);
+    const size_t name_at = strcspn(event->text, ":") + 1;
+
+    if (events < 0)
+        return events;
+    snprintf(files->name, sizeof files->name, "%.*s",
+             (int)(name_at + strspn(event->text + name_at, WORD_LETTERS)), event->text);
+    int err = tracepoint_read_format(files, events);
+    if (err == -ENOENT) {
+        for (char *at = files->name; *at; at++)
+            *at = (char)tolower((unsigned char)*at);
+        err = tracepoint_read_format(files, events);
+    }
+    if (!err)
+        err = tracefs_read(events, "header_page", files->header_page, sizeof files->header_page);
+    if (!err)
+        err = tracefs_read(events, "header_event", files->header_event, sizeof files->header_event);
+    return err ? errmsg_set(errmsg, err,
+                            "the broker cannot read the format of %.200s in tracefs: %s",
+                            files->name, strerror(-err))
+               : 0;
+}

@@ -29,3 +29,13 @@ struct tracepoints {
 /* Leaves `all` empty on failure. */
 int tracepoints_load(struct tracepoints *all, const struct catalog *catalog, struct errmsg *errmsg);
 void tracepoints_clear(struct tracepoints *all);
+
+/* What tracefs says about the layout of a tracepoint's samples. All of it fits in one packet. */
+struct tracepoint_files {
+    char name[EVENT_NAME_MAX + 1]; /* SYSTEM:NAME */
+    char format[48 << 10], header_page[2048], header_event[2048];
+};
+
+/* The event's text must start with its SYSTEM:NAME. */
+int tracepoint_read_files(struct tracepoint_files *files, const struct event *event,
+                          const struct catalog *catalog, struct errmsg *errmsg);

@@ -93,7 +93,7 @@ struct cgroup_set_spec lease_cgroup_set_spec(const struct lease *lease, int fd)
         .pattern = lease->request.cgroup_pattern,
         .may_be_absent = lease->request.lifetime == PMUC_STANDING,
         .max_watches = owner->is_limited ? WATCHES_MAX : SIZE_MAX,
-        .checked = !(owner->rights & RIGHT_ANY_CGROUP),
+        .checked = !(owner->rights & RIGHT_ANY_CGROUP) || lease_reads_own_tasks_only(lease),
         .uid = owner->uid,
         .confined_to = identity_is_contained(owner) ? identity_cgroup(owner) : NULL,
     };

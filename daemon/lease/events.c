@@ -175,9 +175,9 @@ static int group_builder_add_part(const struct group_builder *builder, size_t e,
                           "an event is opened; ask again when that lease has ended",
                           pool->name);
     /* Seek no precision on AMD: its driver would use IBS, which cannot exclude kernel mode. */
-    const bool seeks_precision = lease->events.events[e].wants_precision && part->encoding.role &&
-                                 pool && pool->kind == POOL_CORE &&
-                                 !catalog_find(lease->context->catalog, "ibs_op");
+    const bool seeks_precision =
+        lease->events.events[e].wants_precision && part->encoding.role == ROLE_SAMPLED && pool &&
+        pool->kind == POOL_CORE && !catalog_find(lease->context->catalog, "ibs_op");
     if (seeks_precision)
         part->encoding.precise = 3;
     while (errno_is_unsupported(error = lease_examine_part(lease, pool, part, &load)) &&
@@ -378,6 +378,21 @@ static int pool_entry_check_groups(const struct pool_entry *entry, struct errmsg
     return 0;
 }
 
+/* Each such dummy is a group, because a sibling would report even while its leader is disabled. */
+static int lease_add_reporter(struct lease *lease, struct lease_cgroup *cgrp,
+                              enum encoding_role role, struct errmsg *errmsg)
+{
+    struct pool_entry *entry = lease_entry_in(lease, cgrp, NULL);
+    struct encoding dummy = encoding_dummy;
+
+    dummy.role = role;
+    return entry && eventset_add_group(&entry->set) &&
+                   eventset_add_event(&entry->set, entry->set.n_groups - 1, &dummy, EVENT_UNLISTED,
+                                      &(struct load){0}) == 0
+               ? 0
+               : errmsg_no_memory(errmsg);
+}
+
 static int lease_add_event_entries(struct lease *lease, struct lease_cgroup *cgrp,
                                    struct errmsg *errmsg)
 {
@@ -404,11 +419,10 @@ static int lease_add_event_entries(struct lease *lease, struct lease_cgroup *cgr
     if (error || !request_samples(&lease->request))
         return error;
 
-    struct encoding sideband = encoding_dummy;
-    sideband.role = ROLE_SIDEBAND;
-    return group_builder_add(&builder, NULL, EVENT_UNLISTED, &sideband, &(struct load){0})
-               ? 0
-               : errmsg_no_memory(errmsg);
+    error = lease_add_reporter(lease, cgrp, ROLE_SIDEBAND, errmsg);
+    return error || !(lease->request.sample_fields & PMUC_SAMPLE_SWITCHES)
+               ? error
+               : lease_add_reporter(lease, cgrp, ROLE_SWITCHES, errmsg);
 }
 
 int lease_build_entries(struct lease *lease, struct lease_cgroup *cgrp, struct errmsg *errmsg)

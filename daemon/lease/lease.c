@@ -1,14 +1,27 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/lease/lease.h"
 
+#include <sys/param.h>
+
+#include "daemon/lease/sample_format.h"
+
 enum {
     QUEUE_DEFAULT = 8 << 20,
+    QUEUE_DEFAULT_MAX = 256 << 20,
+    QUEUE_STACKS = 2048, /* for each CPU: half a second at 4 kHz */
 };
 
 bool lease_sees_own_tasks_only(const struct lease *lease)
 {
     return lease->request.scope == PMUC_CGROUP && lease->request.mode != PMUC_HOLD &&
            !(lease->owner.rights & (RIGHT_ANY_TASK | RIGHT_ANY_CGROUP | RIGHT_SYSTEM));
+}
+
+bool lease_reads_own_tasks_only(const struct lease *lease)
+{
+    return (~lease->owner.rights & RIGHTS_READ_ANY_TASK) &&
+           (sample_formats_union(&lease->request, &lease->events).fields &
+            (PMUC_SAMPLE_USER_STACK | PMUC_SAMPLE_RAW));
 }
 
 bool lease_uses_debug_registers(const struct lease *lease)
@@ -26,7 +39,12 @@ size_t lease_rows_per_event(const struct lease *lease)
 
 size_t lease_queue_size(const struct lease *lease)
 {
-    return lease->request.buffer_size ? lease->request.buffer_size : QUEUE_DEFAULT;
+    const size_t stacks =
+        (size_t)sample_formats_union(&lease->request, &lease->events).stack_size * QUEUE_STACKS;
+    const size_t wanted = MAX(stacks, 2 * lease->request.ring_size) * cpuset_count(&lease->cpus);
+
+    return lease->request.buffer_size ? lease->request.buffer_size
+                                      : MAX(QUEUE_DEFAULT, MIN(wanted, QUEUE_DEFAULT_MAX));
 }
 
 void lease_sync_entries(struct lease *lease)

@@ -210,6 +210,15 @@ static inline struct lease_cgroup *lease_first_cgroup(const struct lease *lease)
 /* Returns whether tasks in the lease's cgroups that its owner cannot ptrace must be hidden. */
 bool lease_sees_own_tasks_only(const struct lease *lease);
 
+/* Together these rights give what CAP_PERFMON does, which includes other users' memory. */
+#define RIGHTS_READ_ANY_TASK (RIGHT_ANY_TASK | RIGHT_KERNEL)
+
+/*
+ * Returns whether the samples have stacks or tracepoint fields, and the owner lacks those rights.
+ * The lease is then checked as if its owner had neither `any-task` nor `any-cgroup`.
+ */
+bool lease_reads_own_tasks_only(const struct lease *lease);
+
 bool lease_uses_debug_registers(const struct lease *lease);
 size_t lease_rows_per_event(const struct lease *lease);
 

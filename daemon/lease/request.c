@@ -14,7 +14,10 @@ enum {
 
     KNOWN_FLAGS = PMUC_STOPPED | PMUC_ON_EXEC | PMUC_NO_INHERIT | PMUC_INHERIT | PMUC_PER_CPU |
                   PMUC_PREEMPTIBLE | PMUC_WAIT | PMUC_EVERY_EVENT | PMUC_OCCUPIED | PMUC_BLOCKED,
-    KNOWN_FIELDS = PMUC_SAMPLE_CALLCHAIN | PMUC_SAMPLE_ADDRESS,
+    KNOWN_FIELDS = PMUC_SAMPLE_CALLCHAIN | PMUC_SAMPLE_ADDRESS | PMUC_SAMPLE_USER_STACK |
+                   PMUC_SAMPLE_RAW | PMUC_SAMPLE_CGROUP | PMUC_SAMPLE_WEIGHT |
+                   PMUC_SAMPLE_DATA_SOURCE | PMUC_SAMPLE_SWITCHES | PMUC_SAMPLE_BUILD_IDS |
+                   PMUC_SAMPLE_EVERY_HIT,
     BRANCH_LEVELS = PMUC_BRANCH_USER | PMUC_BRANCH_KERNEL,
     BRANCH_KINDS = PMUC_BRANCH_ANY | PMUC_BRANCH_ANY_CALL | PMUC_BRANCH_ANY_RETURN |
                    PMUC_BRANCH_INDIRECT_CALL | PMUC_BRANCH_CONDITIONAL | PMUC_BRANCH_CALL_STACK |
@@ -47,6 +50,12 @@ static const char *request_find_sampling_flaw(const struct pmuc_request *request
     if (request->buffer_size &&
         (request->buffer_size < REQUEST_BUFFER_MIN || request->buffer_size > REQUEST_BUFFER_MAX))
         return "a buffer goes from 64 KiB to 1 GiB";
+    if (request->ring_size &&
+        (request->ring_size < REQUEST_RING_MIN || request->ring_size > REQUEST_RING_MAX ||
+         (request->ring_size & (request->ring_size - 1))))
+        return "a ring buffer's size is a power of two from 16 KiB to 1 GiB";
+    if (request->stack_size > PMUC_STACK_SIZE_MAX || request->stack_size % 8)
+        return "a user stack's size is a multiple of 8, up to 65528 bytes";
     if (!request_samples(request) && !request->sample_fields && !request->branch_filter)
         return NULL;
     if (!request_samples(request) &&

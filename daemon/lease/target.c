@@ -108,7 +108,7 @@ int lease_find_target(struct lease *lease, int pidfd, struct errmsg *errmsg)
         .is_owner = lease_ends_with_target(lease),
         .may_nest = lease_may_use_pool(lease),
         .live_tasks = lease_needs_live_tasks(lease),
-        .checked = !(owner->rights & RIGHT_ANY_TASK),
+        .checked = !(owner->rights & RIGHT_ANY_TASK) || lease_reads_own_tasks_only(lease),
         .uid = owner->uid,
         .gid = owner->gid,
         .capabilities = owner->capabilities,

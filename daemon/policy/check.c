@@ -223,11 +223,6 @@ int policy_narrow_events(const struct event_policy *policy, const struct event_l
                 errmsg, -EOPNOTSUPP,
                 "%s asks for a row for each core; leave out percore, and use --per-core",
                 event->name);
-        if (event->samples_group && request_samples(policy->request))
-            return errmsg_set(errmsg, -EOPNOTSUPP,
-                              "%s asks for its group's counts in each sample, which the broker "
-                              "cannot give; leave out :S, or use 'pmuctl run -- perf record ...'",
-                              event->name);
         if (event->pinned && policy->request->mode == PMUC_FLEXIBLE)
             return errmsg_set(errmsg, -EINVAL,
                               "%s asks to be pinned, but the lease is flexible; put it in a pinned "

@@ -9,7 +9,7 @@
 #include "daemon/base/log.h"
 #include "daemon/lease/cgroups.h"
 #include "proto/page.h"
-#include "proto/stream.h"
+#include "proto/request.h"
 
 static void row_facts(struct facts *facts, struct pmuc_count *row)
 {
@@ -151,8 +151,8 @@ static void queue_facts(struct facts *facts, struct queue *queue)
     FACTS(facts, &saved, capacity, start, length, loss.lost, loss.time, loss.cpu);
     if (!facts_fd(facts, &saved.fd) || !facts_are_loaded(facts))
         return;
-    if (!facts_require(facts, saved.capacity >= STREAM_RECORD_MAX && saved.start < saved.capacity &&
-                                  saved.length <= saved.capacity &&
+    if (!facts_require(facts, saved.capacity >= REQUEST_BUFFER_MIN &&
+                                  saved.start < saved.capacity && saved.length <= saved.capacity &&
                                   fd_has_size(saved.fd, saved.capacity) &&
                                   queue_map(queue, saved.fd, saved.capacity) == 0))
         return;

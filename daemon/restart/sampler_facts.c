@@ -8,7 +8,8 @@
 
 static void ring_event_facts(struct facts *facts, struct ring_event *event)
 {
-    FACTS(facts, event, by_id.key, by_handle.key, encoding, tag, is_leader, lost);
+    FACTS(facts, event, by_id.key, by_handle.key, encoding, tag, lost);
+    FACTS(facts, &event->layout, sample_type, read_format, is_inherited);
 }
 
 /* The kernel group that the event is in claims its descriptor. */
@@ -60,10 +61,15 @@ bool linux_sampler_facts(struct facts *facts, struct sampler **sampler)
 
     if (!facts_are_loaded(facts))
         spec = linux_sampler_of(*sampler)->spec;
-    FACTS(facts, &spec, cpus, period, frequency, fields, kernel_chains, needs_cgroup, wakes_early,
-          ring_size);
-    if (facts_are_loaded(facts))
-        *sampler = linux_sampler_new(samplers, &spec);
+    FACTS(facts, &spec, cpus, wants_build_ids, reports_cgroups, kernel_chains, needs_cgroup,
+          wakes_early, ring_size);
+    FACTS_ARRAY(facts, spec.formats, spec.n_formats, SIZE_MAX);
+    for (size_t f = 0; f < spec.n_formats; f++)
+        FACTS(facts, &spec.formats[f], period, frequency, fields, stack_size, max_stack, leader);
+    if (facts_are_loaded(facts)) {
+        *sampler = spec.n_formats ? linux_sampler_new(samplers, &spec) : NULL;
+        free(spec.formats);
+    }
     if (!facts_require(facts, *sampler))
         return false;
 

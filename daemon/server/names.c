@@ -3,6 +3,8 @@
 
 #include "daemon/base/cleanup.h"
 #include "daemon/events/inventory.h"
+#include "daemon/events/tracepoint.h"
+#include "daemon/lease/sample_format.h"
 
 static struct pmuc_encoding part_describe(const struct event_part *part, const struct event *event,
                                           size_t index)
@@ -51,6 +53,43 @@ int names_encode(struct reply *reply, const struct catalog *catalog, const char 
                                        .encoding = part_describe(&event->parts[p], event, e)});
     }
     return error;
+}
+
+int names_describe_sampling(struct reply *reply, const struct lease *lease, struct errmsg *errmsg)
+{
+    if (!request_samples(&lease->request))
+        return errmsg_set(errmsg, -EINVAL,
+                          "the lease takes no samples; ask for one with a period or frequency");
+    for (size_t e = 0; e < lease->events.n_events; e++) {
+        const struct event *event = &lease->events.events[e];
+        const struct sample_format format = sample_format_of(&lease->request, &lease->events, e);
+        struct tracepoint_files files;
+        const bool has_files = format.fields & PMUC_SAMPLE_RAW;
+        const int error =
+            has_files ? tracepoint_read_files(&files, event, lease->context->catalog, errmsg) : 0;
+
+        if (error)
+            return error;
+        for (size_t p = 0; p < event->n_parts; p++) {
+            struct pmuc_encoding encoding = part_describe(&event->parts[p], event, e);
+
+            encoding.sample_period = format.period;
+            encoding.sample_frequency = format.frequency;
+            encoding.sample_fields = format.fields;
+            encoding.branch_filter = event->parts[p].encoding.branches;
+            encoding.stack_size = format.stack_size;
+            encoding.max_stack = format.max_stack;
+            encoding.user_regs = format.stack_size ? USER_REGS_MASK : 0;
+            if (has_files) {
+                encoding.tracepoint = files.name;
+                encoding.format = files.format;
+                encoding.header_page = files.header_page;
+                encoding.header_event = files.header_event;
+            }
+            reply_add(reply, &(struct record){.kind = RECORD_ENCODING, .encoding = encoding});
+        }
+    }
+    return 0;
 }
 
 struct reply_listing {

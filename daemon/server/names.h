@@ -9,3 +9,6 @@ int names_encode(struct reply *reply, const struct catalog *catalog, const char 
                  struct errmsg *errmsg);
 int names_list(struct reply *reply, const struct catalog *catalog, const char *filter,
                struct errmsg *errmsg);
+
+/* Adds the encodings of a sampling lease's events, with how each is sampled. */
+int names_describe_sampling(struct reply *reply, const struct lease *lease, struct errmsg *errmsg);

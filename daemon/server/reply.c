@@ -1,10 +1,13 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/server/reply.h"
 
+#include <sys/param.h>
+
 #include "daemon/base/log.h"
 #include "daemon/broker/end.h"
 #include "daemon/broker/rotation.h"
 #include "daemon/lease/removed_cgroups.h"
+#include "proto/stream.h"
 
 static void reply_sink_add(struct record_sink *sink, const struct record *record)
 {
@@ -62,14 +65,21 @@ void reply_add_rows(struct reply *reply, const struct lease *lease)
             reply_add_counts(reply, cgrp->rows, lease->n_rows);
 }
 
+/* Only a record that is larger than a packet is split between two. */
 bool reply_add_records(struct reply *reply, struct lease *lease)
 {
-    uint8_t bytes[WIRE_PACKET_MAX - 64];
-    const size_t size = lease->queue.bytes ? queue_take(&lease->queue, bytes, sizeof bytes) : 0;
+    enum {
+        PACKET_ROOM = WIRE_PACKET_MAX - 64
+    };
+    uint8_t bytes[STREAM_RECORD_MAX];
+    size_t size = lease->queue.bytes ? queue_take(&lease->queue, bytes, PACKET_ROOM) : 0;
 
+    if (!size && lease->queue.length)
+        size = queue_take(&lease->queue, bytes, sizeof bytes);
     lease_note_change(lease);
-    if (size)
-        reply_add(reply, &(struct record){.kind = RECORD_STREAM, .stream = {bytes, size}});
+    for (size_t at = 0; at < size; at += PACKET_ROOM)
+        reply_add(reply, &(struct record){.kind = RECORD_STREAM,
+                                          .stream = {bytes + at, MIN(size - at, PACKET_ROOM)}});
     return size;
 }
 

@@ -189,7 +189,7 @@ static int handle_read(struct call *call)
     return 0;
 }
 
-/* A fetch sends at most two packets, which fit in the socket and so are not queued again. */
+/* A fetch sends about two packets, which fit in the socket and so are not queued again. */
 static int handle_fetch(struct call *call)
 {
     struct lease *lease = call->lease;
@@ -204,6 +204,11 @@ static int handle_fetch(struct call *call)
     if (reply_add_records(&call->reply, lease))
         reply_add_records(&call->reply, lease);
     return 0;
+}
+
+static int handle_sampling(struct call *call)
+{
+    return names_describe_sampling(&call->reply, call->lease, &call->errmsg);
 }
 
 static int handle_share(struct call *call)
@@ -340,6 +345,7 @@ static const struct handler {
     [WIRE_SET_EVENTS] = {handle_set_events, RECORD_HANDLE, false},
     [WIRE_TIE] = {handle_tie, RECORD_HANDLE, true},
     [WIRE_RESTART] = {handle_restart, 0, false},
+    [WIRE_SAMPLING] = {handle_sampling, RECORD_HANDLE, true},
 };
 
 /* Decodes the whole packet first, so that the broker never acts on a malformed packet. */

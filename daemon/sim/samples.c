@@ -55,6 +55,11 @@ static struct sim_sampler *event_sampler(const struct sim_event *event, enum enc
     return sampler && event->constraint.role == role ? sampler_of(sampler) : NULL;
 }
 
+static uint32_t event_tag(const struct sim_event *event)
+{
+    return (event->original ? event->original : event)->tag;
+}
+
 static bool sampler_write(struct sim_sampler *self, const struct entry *entry)
 {
     struct ring *ring = &self->rings[entry->record.cpu];
@@ -101,10 +106,10 @@ static bool event_write_sample(const struct sim_event *event, const struct span 
                    .pid = sched->task->record_pid,
                    .tid = tid,
                    .cpu = sched->cpu,
-                   .event = (event->original ? event->original : event)->tag,
+                   .event = event_tag(event),
                    .ip = sim_code_address(tid, span->ran + offset, in_kernel),
                    .period = period},
-        .cgroup = self->spec.needs_cgroup ? sched->cgroup->cgroup.id : 0,
+        .cgroup = sched->cgroup->cgroup.id,
         .stack = lbr_read(&lbr, event->constraint.pmu, event->constraint.branches),
     };
     return sampler_write(self, &entry);
@@ -121,9 +126,10 @@ static void event_take_samples(struct sim_event *event, const struct span *span)
 
     if (!self || event->state != EVENT_ACTIVE || !events)
         return;
-    const uint32_t frequency = self->spec.frequency;
+    const struct sample_format *format = sampler_spec_format(&self->spec, event_tag(event));
+    const uint32_t frequency = format->frequency;
     const uint64_t amount = frequency ? span->length : events;
-    const uint64_t step = frequency ? MAX(1, SECOND / frequency) : self->spec.period;
+    const uint64_t step = frequency ? MAX(1, SECOND / frequency) : format->period;
     const uint64_t period =
         frequency ? MAX(1, (uint64_t)((double)events * (double)step / (double)amount)) : step;
 
@@ -213,12 +219,16 @@ static int samplers_open(struct samplers *samplers, const struct sampler_spec *s
     struct sim *sim = sim_of(samplers);
     struct sim_sampler *self = calloc(1, sizeof *self);
 
-    if (!self || !ARRAY_NEW(self->rings, (size_t)sim->machine.n_cpus)) {
+    if (!self)
+        return errmsg_no_memory(errmsg);
+    self->spec = *spec;
+    if (!sampler_spec_copy_formats(&self->spec) ||
+        !ARRAY_NEW(self->rings, (size_t)sim->machine.n_cpus)) {
+        free(self->spec.formats);
         free(self);
         return errmsg_no_memory(errmsg);
     }
     self->sampler.samplers = samplers;
-    self->spec = *spec;
     self->sim = sim;
     self->opened = ++sim->samplers_opened;
     list_append(&sim->open_samplers, &self->link);
@@ -233,6 +243,7 @@ static void samplers_close(struct sampler *sampler)
     list_remove(&self->link);
     free(self->entries);
     free(self->rings);
+    free(self->spec.formats);
     free(self);
 }
 
@@ -282,15 +293,22 @@ static int compare_entries(const void *left, const void *right)
 static void sampler_deliver(struct sim_sampler *self, const struct entry *entry,
                             raw_record_handler *handler)
 {
-    struct raw_record raw_record = {.record = entry->record, .cgroup = entry->cgroup};
+    const uint32_t fields = entry->record.type == PMUC_RECORD_SAMPLE
+                                ? sampler_spec_format(&self->spec, entry->record.event)->fields
+                                : 0;
+    struct raw_record raw_record; /* too large to zero for each record */
     struct pmuc_record *record = &raw_record.record;
 
+    *record = entry->record;
+    raw_record.cgroup = entry->cgroup;
+    raw_record.lost_only_samples = false;
+    record->cgroup_id = fields & PMUC_SAMPLE_CGROUP ? entry->cgroup : 0;
     record->name = "";
     record->callchain = raw_record.callchain;
     record->branches = raw_record.branches;
     record->n_branches = entry->stack.n;
     memcpy(raw_record.branches, entry->stack.entries, entry->stack.n * sizeof *raw_record.branches);
-    if (record->type == PMUC_RECORD_SAMPLE && (self->spec.fields & PMUC_SAMPLE_CALLCHAIN)) {
+    if (fields & PMUC_SAMPLE_CALLCHAIN) {
         raw_record.callchain[record->n_callchain++] =
             record->flags & PMUC_IN_KERNEL ? PERF_CONTEXT_KERNEL : PERF_CONTEXT_USER;
         raw_record.callchain[record->n_callchain++] = record->ip;

@@ -98,7 +98,8 @@ static void known_tasks_note_exec(struct known_tasks *tasks, struct known_task *
 
 static bool task_may_be_exiting(const struct known_task *known, const struct pmuc_record *record)
 {
-    return record->type == PMUC_RECORD_SAMPLE && (record->flags & PMUC_IN_KERNEL) &&
+    return (record->type == PMUC_RECORD_SWITCH ||
+            (record->type == PMUC_RECORD_SAMPLE && (record->flags & PMUC_IN_KERNEL))) &&
            time_since(known->exited_at, record->time) < EXIT_LASTS;
 }
 

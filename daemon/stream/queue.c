@@ -63,13 +63,12 @@ static bool queue_append_loss(struct queue *queue, size_t limit)
 }
 
 /*
- * Samples may not fill the queue, because a lost mapping record would cost every later sample its
- * symbol.
+ * Samples and switches may not fill the queue, because a lost mapping record would cost every later
+ * sample its symbol.
  */
 bool queue_put(struct queue *queue, const struct pmuc_record *record)
 {
-    const size_t limit =
-        queue->capacity - (record->type == PMUC_RECORD_SAMPLE ? queue->capacity / 8 : 0);
+    const size_t limit = queue->capacity - (record_is_frequent(record) ? queue->capacity / 8 : 0);
 
     return queue_append_loss(queue, limit) && queue_append(queue, record, limit);
 }

@@ -17,6 +17,11 @@ struct queue {
     struct pmuc_record loss; /* a loss that has yet to be queued, if `loss.lost` is not 0 */
 };
 
+static inline bool record_is_frequent(const struct pmuc_record *record)
+{
+    return record->type == PMUC_RECORD_SAMPLE || record->type == PMUC_RECORD_SWITCH;
+}
+
 int queue_init(struct queue *queue, size_t capacity);
 
 /* Makes an empty queue on an existing memfd, which it takes over on success. */
@@ -31,5 +36,5 @@ bool queue_put(struct queue *queue, const struct pmuc_record *record);
 /* Notes that `n` records were lost, at the time and on the CPU of `record`. */
 void queue_lose(struct queue *queue, const struct pmuc_record *record, uint64_t n);
 
-/* Moves whole records out, and returns their size. `room` is at least STREAM_RECORD_MAX. */
+/* Moves whole records out, and returns their size. STREAM_RECORD_MAX is room for any. */
 size_t queue_take(struct queue *queue, uint8_t *out, size_t room);

@@ -248,6 +248,11 @@ static void filter_translate_ids(struct sample_filter *filter, pid_t *process, p
     *task = known ? known->seen_task : -1;
 }
 
+static void record_drop_user_state(struct pmuc_record *record)
+{
+    record->user_regs_abi = record->n_user_regs = record->user_stack_size = 0;
+}
+
 static enum record_verdict filter_judge_task(struct sample_filter *filter,
                                              struct pmuc_record *record)
 {
@@ -272,6 +277,12 @@ static enum record_verdict filter_judge_task(struct sample_filter *filter,
         }
         filter_query_task(filter, author, record->time);
         verdict = author->access;
+    }
+    /* A task that seems to be exiting may instead have become a setuid program. */
+    if (author->has_exited && !spec->may_read_any_task && record->type == PMUC_RECORD_SAMPLE) {
+        record_drop_user_state(record);
+        if (record->data_size)
+            return RECORD_IS_FOREIGN;
     }
     if (record->type == PMUC_RECORD_EXIT)
         known_tasks_note_exit(&filter->tasks, author, record->time);
@@ -338,8 +349,32 @@ static void raw_record_scrub(struct raw_record *raw)
         record->ip = 0;
     if ((record->flags & PMUC_IN_GUEST) || address_is_kernel(record->address))
         record->address = 0;
+    /* A precise sample can have user mode's flags with the registers of the later interrupt. */
+    if ((record->flags & PMUC_IN_GUEST) ||
+        (record->n_user_regs && (address_is_kernel(record->user_regs[USER_REGS_SP]) ||
+                                 address_is_kernel(record->user_regs[USER_REGS_IP]))))
+        record_drop_user_state(record);
+    if (!in_user)
+        record->weight = record->data_source = 0;
     raw_record_scrub_chain(raw, in_user);
     raw_record_scrub_branches(raw);
+}
+
+static void filter_translate_record(struct sample_filter *filter, struct raw_record *raw)
+{
+    enum {
+        COMMON_PID_AT = 4 /* in the fields of every tracepoint */
+    };
+    struct pmuc_record *record = &raw->record;
+
+    filter_translate_ids(filter, &record->pid, &record->tid, record->time);
+    filter_translate_ids(filter, &record->parent_pid, &record->parent_tid, record->time);
+    filter_translate_ids(filter, &record->other_pid, &record->other_tid, record->time);
+    if (record->type == PMUC_RECORD_SAMPLE && record->data_size)
+        memcpy(raw->bytes + COMMON_PID_AT, &record->tid, sizeof record->tid);
+    /* Without its id, one thread's totals would be subtracted from another's. */
+    if ((record->flags & PMUC_TASK_COUNTS) && record->tid <= 0)
+        record->n_counts = 0;
 }
 
 static enum record_verdict filter_judge(struct sample_filter *filter, struct raw_record *raw)
@@ -356,10 +391,10 @@ static enum record_verdict filter_judge(struct sample_filter *filter, struct raw
         return verdict;
     if (is_sample && !spec->may_see_kernel)
         raw_record_scrub(raw);
-    if (spec->viewer) {
-        filter_translate_ids(filter, &record->pid, &record->tid, record->time);
-        filter_translate_ids(filter, &record->parent_pid, &record->parent_tid, record->time);
-    }
+    if (record->type == PMUC_RECORD_SWITCH && (spec->target || spec->cgroup))
+        record->other_pid = record->other_tid = -1;
+    if (spec->viewer)
+        filter_translate_record(filter, raw);
     return RECORD_PASSES;
 }
 
@@ -372,7 +407,8 @@ bool sample_filter_accepts(struct sample_filter *filter, struct raw_record *raw)
             sample_filter_note_loss(filter);
         return record->lost;
     }
-    if (record->type == PMUC_RECORD_THROTTLED || record->type == PMUC_RECORD_TRACE) {
+    if (record->type == PMUC_RECORD_THROTTLED || record->type == PMUC_RECORD_TRACE ||
+        record->type == PMUC_RECORD_CGROUP) {
         record->pid = record->tid = 0;
         return true;
     }

@@ -28,6 +28,15 @@ static void record_round_trip(const struct pmuc_record *a)
     REQUIRE(memcmp(a->callchain, b.callchain, b.n_callchain * sizeof *b.callchain) == 0);
     REQUIRE(memcmp(a->branches, b.branches, b.n_branches * sizeof *b.branches) == 0);
     REQUIRE(memcmp(a->data, b.data, b.data_size) == 0);
+    REQUIRE(a->cgroup_id == b.cgroup_id && a->weight == b.weight &&
+            a->data_source == b.data_source && a->counter_id == b.counter_id &&
+            a->other_pid == b.other_pid && a->other_tid == b.other_tid &&
+            a->inode_generation == b.inode_generation && a->user_regs_abi == b.user_regs_abi);
+    REQUIRE(a->n_counts == b.n_counts && a->n_user_regs == b.n_user_regs &&
+            a->user_stack_size == b.user_stack_size);
+    REQUIRE(memcmp(a->counts, b.counts, b.n_counts * sizeof *b.counts) == 0);
+    REQUIRE(memcmp(a->user_regs, b.user_regs, b.n_user_regs * sizeof *b.user_regs) == 0);
+    REQUIRE(memcmp(a->user_stack, b.user_stack, b.user_stack_size) == 0);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
@@ -44,7 +53,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     memcpy(bytes, data, size);
     for (size_t at = 0; (result = stream_unpack(bytes + at, size - at, &record)) > 0;
          at += (size_t)result) {
-        REQUIRE(result % 8 == 0 && record.data + record.data_size <= bytes + at + result);
+        REQUIRE(result % 8 == 0 &&
+                record.user_stack + record.user_stack_size <= bytes + at + result);
         record_round_trip(&record);
     }
     REQUIRE(result == -EBADMSG);

@@ -8,7 +8,7 @@
 #include "pmuclient.h"
 
 struct record_summary {
-    uint64_t records[PMUC_RECORD_TRACE + 1]; /* by type */
+    uint64_t records[PMUC_RECORD_CGROUP + 1]; /* by type */
     uint64_t samples, lost;
     uint64_t in_kernel;        /* samples taken in the kernel */
     uint64_t kernel_addresses; /* kernel addresses seen in any field of a sample */

@@ -147,7 +147,6 @@ SYSTEM_TEST(gaps, what_would_be_ignored_is_refused)
 {
     need_counting();
     broker_start_for_sampling("");
-    assert_contains(process_run(125, "pmuctl record -e cpu-clock:S -- true").err, "leave out :S");
     assert_contains(process_run(125, "pmuctl hold --pmu cpu --pmu breakpoint -n 1 -- true").err,
                     "--pmu");
     assert_contains(process_run(0, "pmuctl stat -o - -e faults -- true").err, "faults");

@@ -387,7 +387,9 @@ struct outsider {
 static void outsider_start(struct outsider *outsider, uint32_t filter, pid_t task, unsigned flags)
 {
     struct samplers *samplers = sim_samplers(rig.sim);
-    const struct sampler_spec spec = {.frequency = FREQUENCY, .ring_size = 1 << 22};
+    const struct sampler_spec spec = {.formats = &(struct sample_format){.frequency = FREQUENCY},
+                                      .n_formats = 1,
+                                      .ring_size = 1 << 22};
     const struct encoding event = {
         .type = PERF_TYPE_RAW, .config = 0x10, .role = ROLE_SAMPLED, .branches = filter};
     struct errmsg errmsg;

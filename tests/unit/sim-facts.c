@@ -66,8 +66,12 @@ static bool sampler_facts(struct facts *facts, struct sampler **sampler)
     if (!facts_are_loaded(facts))
         return false;
     if (facts_stand_in(facts))
-        samplers->ops->open(samplers, &(struct sampler_spec){.period = 100000, .ring_size = 4096},
-                            sampler, &(struct errmsg){0});
+        samplers->ops->open(
+            samplers,
+            &(struct sampler_spec){.formats = &(struct sample_format){.period = 100000},
+                                   .n_formats = 1,
+                                   .ring_size = 4096},
+            sampler, &(struct errmsg){0});
     else
         *sampler = sim_samplers_claim(facts_sim(facts), number);
     return facts_require(facts, *sampler) && facts->recovery->was_in_turn;

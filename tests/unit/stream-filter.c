@@ -245,3 +245,69 @@ Test(sample_filter, the_right_to_the_kernel_leaves_a_sample_whole)
     cr_assert(got->ip == KERNEL && got->address == KERNEL);
     cr_assert(got->n_callchain == 8 && got->n_branches == 3);
 }
+
+static const struct pmuc_record *show_stack(uint32_t flags, uint64_t sp, uint64_t ip)
+{
+    static uint64_t regs[RAW_RECORD_REGS_MAX];
+
+    regs[USER_REGS_SP] = sp;
+    regs[USER_REGS_IP] = ip;
+    cr_assert_eq(SHOW(.pid = 1, .tid = 1, .flags = flags, .user_regs = regs, .n_user_regs = 33,
+                      .user_regs_abi = 2, .user_stack_size = 8, .weight = 9),
+                 PASSED);
+    return &raw_record.record;
+}
+
+static bool has_user_state(const struct pmuc_record *record)
+{
+    return record->user_regs_abi || record->n_user_regs || record->user_stack_size;
+}
+
+Test(sample_filter, no_register_of_the_kernel_or_a_guest_is_left)
+{
+    START();
+    cr_assert(has_user_state(show_stack(0, 1, 2)) && raw_record.record.weight);
+    cr_assert(has_user_state(show_stack(PMUC_IN_KERNEL, 1, 2)) && !raw_record.record.weight);
+    cr_assert_not(has_user_state(show_stack(0, KERNEL, 2)));
+    cr_assert_not(has_user_state(show_stack(0, 1, KERNEL)));
+    cr_assert_not(has_user_state(show_stack(PMUC_IN_GUEST, 1, 2)));
+}
+
+Test(sample_filter, a_setuid_exec_ends_stacks_and_fields_at_once)
+{
+    living[1] = (struct task_info){.process = 1, .access = ACCESS_GRANTED};
+    START(.cgroup = &ours, .tracer = &tracer, .may_see_kernel = true);
+    cr_assert(has_user_state(show_stack(PMUC_IN_KERNEL, 1, 2)));
+    living[1].process = 0;
+    cr_assert(EXECS(1) == PASSED && EXITS(1) == PASSED);
+    cr_assert_not(has_user_state(show_stack(PMUC_IN_KERNEL, 1, 2)));
+    cr_assert_eq(SHOW(.pid = 1, .tid = 1, .flags = PMUC_IN_KERNEL, .data_size = 12), WITHHELD);
+}
+
+#define SWITCHES(task, other)                                                                      \
+    SHOW(.type = PMUC_RECORD_SWITCH, .pid = (task), .tid = (task), .other_pid = (other),           \
+         .other_tid = (other))
+
+Test(sample_filter, a_switch_is_judged_by_its_task_and_names_no_other)
+{
+    START(.target = &family);
+    cr_assert(SWITCHES(1, 7) == PASSED && raw_record.record.other_pid == -1 &&
+              raw_record.record.other_tid == -1);
+    cr_assert_eq(SWITCHES(7, 1), WITHHELD);
+    cr_assert(EXITS(1) == PASSED && SWITCHES(1, 7) == PASSED && IN_KERNEL(1) == PASSED);
+}
+
+Test(sample_filter, switches_and_counts_follow_the_viewers_numbers)
+{
+    living[1] = (struct task_info){.process = 1, .seen_task = 11, .seen_process = 11};
+    living[3] = (struct task_info){.process = 3};
+    START(.viewer = 1);
+    cr_assert(SWITCHES(3, 1) == PASSED && !raw_record.record.tid &&
+              raw_record.record.other_tid == 11);
+    cr_assert(SWITCHES(1, 3) == PASSED && !raw_record.record.other_pid &&
+              !raw_record.record.other_tid);
+    cr_assert(SHOW(.pid = 1, .tid = 1, .flags = PMUC_TASK_COUNTS, .n_counts = 2) == PASSED &&
+              raw_record.record.n_counts);
+    cr_assert(SHOW(.pid = 4, .tid = 4, .flags = PMUC_TASK_COUNTS, .n_counts = 2) == PASSED &&
+              !raw_record.record.n_counts);
+}

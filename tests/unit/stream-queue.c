@@ -42,6 +42,25 @@ Test(stream, each_type_keeps_its_fields)
     cr_assert(got.parent_pid == 1 && got.parent_tid == 2 && !got.ip && !*got.name);
 }
 
+Test(stream, a_sample_grows_only_by_what_it_has)
+{
+    const struct pmuc_sample_count count = {1, 2};
+    const uint64_t regs[] = {3, 4};
+    const struct pmuc_record got =
+        ROUND_TRIP(.data = (const uint8_t *)"raw", .data_size = 4, .counts = &count, .n_counts = 1,
+                   .user_regs = regs, .n_user_regs = 2, .user_regs_abi = 5,
+                   .user_stack = (const uint8_t *)"stack", .user_stack_size = 6, .cgroup_id = 7,
+                   .weight = 8, .data_source = 9, .counter_id = 10);
+
+    cr_assert(got.n_counts == 1 && got.counts->value == 2 && got.n_user_regs == 2 &&
+              got.user_regs[1] == 4);
+    cr_assert(got.user_stack_size == 6 && memcmp(got.user_stack, "stack", 6) == 0 &&
+              memcmp(got.data, "raw", 4) == 0);
+    cr_assert(got.user_regs_abi == 5 && got.cgroup_id == 7 && got.weight == 8 &&
+              got.data_source == 9 && got.counter_id == 10);
+    cr_assert_eq(stream_pack(&(struct pmuc_record){.ip = 1}, bytes), 72);
+}
+
 Test(stream, what_is_too_large_or_malformed_is_refused)
 {
     static const uint8_t data[STREAM_RECORD_MAX];
@@ -75,7 +94,7 @@ Test(record_queue, every_record_arrives_in_order_or_is_reported_lost_in_its_plac
         }
         wraps += queue.start + queue.length > queue.capacity;
 
-        const size_t size = queue_take(&queue, bytes, sizeof bytes);
+        const size_t size = queue_take(&queue, bytes, 16384);
         for (size_t at = 0; at < size;) {
             struct pmuc_record record;
             const int length = stream_unpack(bytes + at, size - at, &record);

@@ -64,7 +64,7 @@ struct perf_event_attr perf_attr(const struct encoding *encoding, unsigned flags
 
 int perf_read(int fd, struct pmu_reading *reading)
 {
-    uint64_t words[3 + 2 * PMU_GROUP_MAX];
+    uint64_t words[3 + 3 * PMU_GROUP_MAX];
     const ssize_t length = read(fd, words, sizeof words);
 
     if (length < 0)
@@ -74,9 +74,9 @@ int perf_read(int fd, struct pmu_reading *reading)
     const size_t n_words = (size_t)length / sizeof *words;
     if (n_words < 3 || words[0] > PMU_GROUP_MAX)
         return -EIO;
-    /* A sampler's group may have PERF_FORMAT_LOST, which adds a word after each count. */
-    const size_t stride = n_words == 3 + words[0] ? 1 : 2;
-    if (n_words != 3 + stride * words[0])
+    /* A sampler's group may have an id and a loss after each count. */
+    const size_t stride = words[0] ? (n_words - 3) / words[0] : 1;
+    if (!stride || n_words != 3 + stride * words[0])
         return -EIO;
     reading->n = words[0];
     reading->enabled = words[1];

@@ -11,11 +11,9 @@
 #include "daemon/pmu/linux/linux.h"
 #include "daemon/pmu/linux/perf.h"
 #include "daemon/pmu/linux/proc.h"
-#include "daemon/pmu/linux/raw_record.h"
 #include "daemon/pmu/linux/sampler_rings.h"
 
 enum {
-    FORMAT_LOST = 1 << 4, /* PERF_FORMAT_LOST, from Linux 6.0 */
     RING_MIN = 16 << 10,
     CLOSED_MAX = 256,
     /* This is low because only its samples reveal a task that has moved into the cgroup. */
@@ -40,11 +38,12 @@ static int ring_event_open(struct ring_event *event, const struct pmu_open *open
     const struct linux_sampler *self = event->sampler;
     struct perf_event_attr attr = perf_attr(open->encoding, open->flags | PMU_DISABLED);
 
-    raw_record_set_attr(&attr, &self->spec, event->cpu_ring->is_sideband);
-    if (!event->is_leader)
+    if (open->leader >= 0)
         attr.read_format = 0;
     if (self->counts_losses)
         attr.read_format |= FORMAT_LOST;
+    raw_record_set_attr(&attr, &self->spec, open->encoding->role, open->tag);
+    event->layout = (struct sample_layout){attr.sample_type, attr.read_format, attr.inherit};
     const int fd = perf_open_as(&attr, open);
 
     /* The kernel lowers its limit when interrupts are slow, so a reopen may need a lower rate. */
@@ -74,7 +73,6 @@ int sampler_open_event(const struct pmu_open *open)
         .cpu_ring = cpu_ring,
         .encoding = *open->encoding,
         .tag = open->tag,
-        .is_leader = open->leader < 0,
     };
     /* The event opens disabled, because without a ring its records would be lost uncounted. */
     AUTO(close_fd) int fd = ring_event_open(event, open);
@@ -161,14 +159,15 @@ static void sampler_close_rings(struct linux_sampler *self)
 
 static int sampler_open_rings(struct linux_sampler *self, size_t size)
 {
+    const size_t sideband_size = MIN(self->spec.sideband_size, size / SIDEBAND_SHARE);
+
     cpuset_each(cpu, &self->spec.cpus) {
         for (int sideband = 0; sideband < 2; sideband++) {
             struct cpu_ring *cpu_ring = &self->rings[self->n_rings++];
 
             *cpu_ring = (struct cpu_ring){.cpu = cpu, .is_sideband = sideband};
             list_init(&cpu_ring->events);
-            const int error =
-                cpu_ring_open(cpu_ring, self, sideband ? size / SIDEBAND_SHARE : size);
+            const int error = cpu_ring_open(cpu_ring, self, sideband ? sideband_size : size);
             if (error) {
                 sampler_close_rings(self);
                 return error;
@@ -188,6 +187,7 @@ static void sampler_close(struct sampler *sampler)
     list_remove(&self->ready_link);
     free(self->rings);
     free(self->heap);
+    free(self->spec.formats);
     free(self);
 }
 
@@ -218,30 +218,77 @@ struct sampler *linux_sampler_new(struct samplers *samplers, const struct sample
     list_init(&self->closed);
     list_init(&self->ready_link);
     list_append(&linux_samplers_of(samplers)->all, &self->link);
-    if (ARRAY_NEW(self->rings, n) && ARRAY_NEW(self->heap, n))
+    for (size_t f = 0; f < spec->n_formats; f++)
+        self->stack_size = MAX(self->stack_size, spec->formats[f].stack_size);
+    if (sampler_spec_copy_formats(&self->spec) && ARRAY_NEW(self->rings, n) &&
+        ARRAY_NEW(self->heap, n))
         return &self->sampler;
     sampler_close(&self->sampler);
     return NULL;
 }
 
+/* Returns whether the kernel is too old for `attr`, which describes a dummy event. */
+static bool kernel_refuses(const struct perf_event_attr *attr)
+{
+    AUTO(close_fd) int fd = perf_open(attr, 0, -1, -1);
+
+    return fd == -EINVAL;
+}
+
+static bool kernel_gives_build_ids(const struct sampler_spec *spec)
+{
+    struct perf_event_attr attr = perf_attr(&encoding_dummy, PMU_DISABLED);
+
+    raw_record_set_attr(&attr, spec, ROLE_SIDEBAND, 0);
+    return !kernel_refuses(&attr);
+}
+
+static int sampler_spec_check(const struct sampler_spec *spec, struct errmsg *errmsg)
+{
+    struct perf_event_attr reader = perf_attr(&encoding_dummy, PMU_DISABLED | PMU_INHERIT);
+    const unsigned long limit = kernel_max_frequency();
+    const long frames =
+        proc_read_number(AT_FDCWD, "/proc/sys/kernel/perf_event_max_stack", LONG_MAX);
+
+    for (const struct sample_format *format = spec->formats;
+         format < spec->formats + spec->n_formats; format++) {
+        if (format->frequency > limit)
+            return errmsg_set(
+                errmsg, -EINVAL,
+                "the kernel takes at most %lu samples a second, not %u; sample less often, "
+                "or raise kernel.perf_event_max_sample_rate",
+                limit, format->frequency);
+        if (format->max_stack > frames)
+            return errmsg_set(errmsg, -EINVAL,
+                              "the kernel takes at most %ld frames of a call chain, not %u; ask "
+                              "for fewer, or raise kernel.perf_event_max_stack",
+                              frames, format->max_stack);
+    }
+    reader.sample_type = PERF_SAMPLE_READ | PERF_SAMPLE_TID;
+    if (spec->inherits_counts && kernel_refuses(&reader))
+        return errmsg_set(errmsg, -EOPNOTSUPP,
+                          "before Linux 6.12, an inherited event cannot have its group's counts in "
+                          "its samples (:S); sample without inheritance (--no-inherit), or sample "
+                          "a cgroup or whole CPUs");
+    return 0;
+}
+
 static int sampler_open(struct samplers *samplers, const struct sampler_spec *spec,
                         struct sampler **sampler, struct errmsg *errmsg)
 {
-    const unsigned long limit = kernel_max_frequency();
+    int error = sampler_spec_check(spec, errmsg);
 
-    if (spec->frequency > limit)
-        return errmsg_set(
-            errmsg, -EINVAL,
-            "the kernel takes at most %lu samples a second, not %u; sample less often, "
-            "or raise kernel.perf_event_max_sample_rate",
-            limit, spec->frequency);
+    if (error)
+        return error;
     struct sampler *made = linux_sampler_new(samplers, spec);
     if (!made)
         return errmsg_no_memory(errmsg);
 
     struct linux_sampler *self = linux_sampler_of(made);
-    int error = sampler_open_rings(self, spec->ring_size);
-    for (size_t size = spec->ring_size / 2; error == -EPERM && size >= RING_MIN; size /= 2)
+    const size_t least = MAX(RING_MIN, RING_STACKS_MIN * self->stack_size);
+    self->spec.wants_build_ids = spec->wants_build_ids && kernel_gives_build_ids(spec);
+    error = sampler_open_rings(self, spec->ring_size);
+    for (size_t size = spec->ring_size / 2; error == -EPERM && size >= least; size /= 2)
         error = sampler_open_rings(self, size);
     if (error) {
         sampler_close(&self->sampler);

@@ -1,15 +1,15 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/pmu/linux/sampler_rings.h"
 
+#include <limits.h>
 #include <stdlib.h>
 #include <sys/param.h>
 #include <unistd.h>
 
 #include "daemon/base/clock.h"
-#include "daemon/pmu/linux/raw_record.h"
 
 enum {
-    /* A ring that always had this much room has dropped no record. */
+    /* A ring that always had this much room, and room for a user stack, has dropped no record. */
     SAMPLE_ROOM = 12 << 10,
     SIDEBAND_ROOM = PATH_MAX + 256,
 };
@@ -22,20 +22,25 @@ struct drain {
     uint64_t latest; /* the latest time that a record found in the rings can really have */
     size_t n_heaped;
     struct raw_record raw;
-    char name[PATH_MAX];
 };
 
 void ring_event_read_losses(struct ring_event *event)
 {
-    /* A leader's read starts with nr and two times. Each event then has a count and a loss. */
-    const size_t at = event->is_leader ? 4 : 1;
-    uint64_t words[3 + 2 * PMU_GROUP_MAX];
+    const uint64_t format = event->layout.read_format;
+    const size_t stride = read_format_stride(format);
+    uint64_t words[3 + 3 * PMU_GROUP_MAX];
+    const ssize_t length =
+        format & FORMAT_LOST ? read((int)event->by_handle.key, words, sizeof words) : 0;
 
-    if (!event->sampler->counts_losses ||
-        read((int)event->by_handle.key, words, sizeof words) <= (ssize_t)(at * sizeof *words))
+    /* A read may start with nr and two times. Each event has a count, perhaps an id, and a loss. */
+    for (size_t at = (format & PERF_FORMAT_GROUP ? 1U : 0) + (format & FORMAT_TIMES ? 2U : 0);
+         (ssize_t)((at + stride) * sizeof *words) <= length; at += stride) {
+        if ((format & PERF_FORMAT_ID) && words[at + 1] != event->by_id.key)
+            continue;
+        event->cpu_ring->lost_by_events += words[at + stride - 1] - event->lost;
+        event->lost = words[at + stride - 1];
         return;
-    event->cpu_ring->lost_by_events += words[at] - event->lost;
-    event->lost = words[at];
+    }
 }
 
 /* Returns whether the ring has a record that belongs in this drain. */
@@ -70,11 +75,9 @@ static bool ring_event_may_have_written(const struct ring_event *event,
 {
     const struct encoding *encoding = &event->encoding;
 
-    return named ? encoding->type == named->encoding.type &&
-                       encoding->config == named->encoding.config
-                 : encoding->type == PERF_TYPE_TRACEPOINT ||
-                       (encoding->type == PERF_TYPE_SOFTWARE &&
-                        encoding->config > PERF_COUNT_SW_TASK_CLOCK);
+    return encoding->role == ROLE_SAMPLED && (named ? encoding->type == named->encoding.type &&
+                                                          encoding->config == named->encoding.config
+                                                    : encoding_fires_in_software(encoding));
 }
 
 /* Finds the event that wrote the next record, or NULL if that is ambiguous. Since Linux 6.3, when
@@ -129,21 +132,58 @@ static void drain_report_new_losses(struct drain *drain, struct cpu_ring *cpu_ri
     cpu_ring->lost_reported = MAX(cpu_ring->lost_reported, lost);
 }
 
+/* Keeps the counts of the leader's own group, and replaces their ids with tags. */
+static void drain_name_counts(struct drain *drain, uint32_t leader)
+{
+    struct table *by_id = &linux_samplers_of(drain->sampler->sampler.samplers)->by_id;
+    struct raw_record *raw = &drain->raw;
+    uint32_t kept = 0;
+
+    for (uint32_t c = 0; c < raw->record.n_counts; c++) {
+        const struct ring_event *event =
+            TABLE_FIND(by_id, raw->counts[c].event, struct ring_event, by_id);
+
+        if (!event || sampler_spec_format(&drain->sampler->spec, event->tag)->leader != leader)
+            continue;
+        if (event->tag == leader)
+            raw->record.counter_id = event->by_id.key;
+        raw->counts[kept++] = (struct pmuc_sample_count){event->tag, raw->counts[c].value};
+    }
+    raw->record.n_counts = kept;
+}
+
+static void drain_take_sample(struct drain *drain, struct cpu_ring *cpu_ring)
+{
+    const struct ring_event *event = cpu_ring_find_event(cpu_ring, drain->sampler);
+    struct pmuc_record *record = &drain->raw.record;
+
+    if (!event || !raw_record_read_sample(&drain->raw, &cpu_ring->ring, &event->layout)) {
+        drain_report_loss(drain, cpu_ring, cpu_ring->next_time, 1);
+        return;
+    }
+    const struct sample_format *format = sampler_spec_format(&drain->sampler->spec, event->tag);
+    record->event = event->tag;
+    if (!(event->layout.sample_type & PERF_SAMPLE_PERIOD))
+        record->period = format->period;
+    if (format->fields & PMUC_SAMPLE_CGROUP)
+        record->cgroup_id = drain->raw.cgroup;
+    drain_name_counts(drain, event->tag);
+    drain_deliver(drain, cpu_ring, cpu_ring->next_time);
+}
+
 static void drain_take(struct drain *drain, struct cpu_ring *cpu_ring)
 {
     const uint32_t type = ring_header(&cpu_ring->ring).type;
-    const bool names_event = type == PERF_RECORD_SAMPLE || type == PERF_RECORD_THROTTLE;
     const struct ring_event *event =
-        names_event ? cpu_ring_find_event(cpu_ring, drain->sampler) : NULL;
+        type == PERF_RECORD_THROTTLE ? cpu_ring_find_event(cpu_ring, drain->sampler) : NULL;
     struct pmuc_record *record = &drain->raw.record;
 
-    if (names_event && !event) {
-        if (type == PERF_RECORD_SAMPLE)
-            drain_report_loss(drain, cpu_ring, cpu_ring->next_time, 1);
+    if (type == PERF_RECORD_SAMPLE) {
+        drain_take_sample(drain, cpu_ring);
         return;
     }
-    if (!raw_record_read(&drain->raw, &cpu_ring->ring, &drain->sampler->spec,
-                         event && event->encoding.branches, drain->name))
+    if ((type == PERF_RECORD_THROTTLE && !event) ||
+        !raw_record_read_other(&drain->raw, &cpu_ring->ring, &drain->sampler->spec))
         return;
     if (type == PERF_RECORD_LOST) {
         cpu_ring->lost_by_records += record->lost;
@@ -158,7 +198,8 @@ static void drain_take(struct drain *drain, struct cpu_ring *cpu_ring)
 static void drain_finish_ring(struct drain *drain, struct cpu_ring *cpu_ring, uint64_t time)
 {
     const uint64_t reported = cpu_ring->lost_reported;
-    const size_t room = cpu_ring->is_sideband ? SIDEBAND_ROOM : SAMPLE_ROOM;
+    const size_t room =
+        cpu_ring->is_sideband ? SIDEBAND_ROOM : SAMPLE_ROOM + drain->sampler->stack_size;
     const bool was_full = ring_end(&cpu_ring->ring) + room > cpu_ring->ring.size;
 
     if (was_full)

@@ -4,7 +4,8 @@
  * or a system call.
  *
  * Each CPU has one ring for samples and one for sideband. So a flood of samples cannot displace the
- * records that say whose they are, and sideband can wake the broker at once while samples do not. A
+ * records that say whose they are, and sideband can wake the broker at once while samples do not.
+ * Context switches go with the samples, since waking the broker for one would cause more. A
  * ring belongs to a disabled dummy event on the keeper or the broker. That event needs no
  * privilege, and outlasts the target, hotplug, and the events that write to the ring.
  */
@@ -12,7 +13,7 @@
 
 #include "daemon/base/list.h"
 #include "daemon/base/table.h"
-#include "daemon/pmu/linux/ring.h"
+#include "daemon/pmu/linux/raw_record.h"
 #include "daemon/pmu/pmu.h"
 #include "daemon/pmu/sampler.h"
 
@@ -40,7 +41,7 @@ struct ring_event {
     struct cpu_ring *cpu_ring;
     struct encoding encoding;
     uint32_t tag;
-    bool is_leader;
+    struct sample_layout layout;
     uint64_t lost; /* the event's PERF_FORMAT_LOST total, as last read */
 };
 
@@ -51,6 +52,7 @@ struct linux_sampler {
     struct cpu_ring *rings; /* for each CPU, the sample ring and then the sideband ring */
     struct cpu_ring **heap;
     size_t n_rings;
+    size_t stack_size;  /* the largest of the formats' */
     bool counts_losses; /* the kernel has PERF_FORMAT_LOST */
     struct list closed; /* closed events, whose records may still be in a ring */
     size_t n_closed;
