@@ -134,7 +134,7 @@ $(O)/libpmuclient.so: $(O)/$(SONAME)
 	ln -sf $(<F) $@
 
 # perf's event tables. A broker in $(O) finds them there, and `make install` installs them.
-events:
+events $(O)/events/VERSION:
 	@packaging/fetch-events $(O)/events '$(KERNEL_SOURCE)'
 
 # ---- Installation ----

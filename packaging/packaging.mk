@@ -7,8 +7,9 @@ ARCHIVE := $(O)/pmubroker-$(VERSION).tar.gz
 dist:
 	@packaging/make-dist $(ARCHIVE)
 
-deb rpm: dist
+deb rpm: dist $(O)/events/VERSION
 	@NOCHECK='$(NOCHECK)' packaging/make-$@ $(VERSION) $(ARCHIVE) $(O)/$@
+	@packaging/make-events-package $@ $(O)/events $(O)/$@
 
 check-packages: NOCHECK := 1
 check-packages: deb rpm

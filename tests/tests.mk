@@ -114,7 +114,8 @@ guest-suite: system-suite $(O)/tests/conformance-linux $(O)/tests/actor $(O)/tes
 # ---- Running the tests ----
 
 .PHONY: check check-unit check-property check-conformance check-system check-guest check-compat \
-	check-guest-x86 check-guest-all abi-baseline state-baseline check-service-files check-systemd check-tools
+	check-guest-x86 check-guest-all abi-baseline state-baseline check-service-files check-systemd check-tools \
+	check-events
 
 # Criterion ignores the exit status of a test that has passed, so a leak has to abort.
 export ASAN_OPTIONS ?= abort_on_error=1
@@ -181,6 +182,11 @@ check-systemd: NOCHECK := 1
 check-systemd: deb rpm
 	tests/service/run
 	tests/service/packages $(O)
+
+# The real event tables. With PERF=FILE, the x86 guests also compare each attr with that perf's.
+check-events: all $(O)/events/VERSION
+	tests/events/check $(O)
+	$(if $(PERF),GUEST_EVENTS=$(O)/events tests/events/against-perf $(PERF))
 
 check-tools:
 	tests/tools/run

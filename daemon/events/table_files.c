@@ -54,10 +54,14 @@ static void loader_complain(const struct loader *loader, const char *path, const
 /* Returns the file's text with a NUL after it, or NULL with errno set. */
 static char *file_read(const char *path, size_t *size)
 {
-    AUTO(close_fd) int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
     struct stat status;
 
-    if (fd < 0 || fstat(fd, &status) < 0)
+    if (stat(path, &status) < 0)
+        return NULL;
+    errno = EINVAL;
+
+    AUTO(close_fd) int fd = S_ISREG(status.st_mode) ? open(path, O_RDONLY | O_CLOEXEC) : -1;
+    if (fd < 0)
         return NULL;
     errno = EFBIG;
 

@@ -46,7 +46,8 @@ _pmuctl_files() {
 
 _pmuctl_events() {
     _pmuctl_pass ',{'
-    _pmuctl_offer < <(_pmuctl_ask list --json | sed -n 's/^ *{"name": "\([^"]*\)".*/\1/p')
+    _pmuctl_offer < <(_pmuctl_ask list --json |
+        sed -n '/"kind": "metric/!s/^ *{"name": "\([^"]*\)".*/\1/p')
 }
 
 # Offers the key $1 of each object in the broker's status that matches $2.
@@ -94,7 +95,7 @@ _pmuctl_argument() {
     case $1:$2 in
     :0) _pmuctl_offer < <("$program" --help | awk '/^Commands:/ { on = 1 } on && /^  / { print $1 }') ;;
     revoke:0) _pmuctl_status id '"lifetime":' ;;
-    encode:0 | list:0) _pmuctl_events ;;
+    encode:0 | list:*) _pmuctl_events ;;
     stat:0 | record:0 | run:0 | hold:0)
         compopt -o filenames 2>/dev/null
         _pmuctl_offer < <(compgen -c -- "$rest")

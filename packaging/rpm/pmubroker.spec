@@ -34,6 +34,7 @@ BuildRequires:  ncurses-devel
 %if %{with check}
 BuildRequires:  criterion-devel
 %endif
+Recommends:     pmubroker-events
 Requires(post): /usr/bin/systemd-sysusers
 
 %description

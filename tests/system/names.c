@@ -57,7 +57,7 @@ SYSTEM_TEST(names, what_is_listed_encodes)
         struct pmuc_snapshot *encodings;
 
         /* Some of these want a unit mask or a term's value. */
-        if (strcmp(event.kind, "libpfm") == 0 || strchr(event.description, '?'))
+        if (strcmp(event.kind, "libpfm") == 0 || strchr(event.definition, '?'))
             continue;
         cr_assert_eq(pmuc_encode(conn, event.name, &encodings), 0, "%s", pmuc_last_error());
         pmuc_snapshot_free(encodings);

@@ -251,6 +251,8 @@ SYSTEM_TEST(x86_counts, vendor_event_keeps_the_top_half_of_config1)
     need_x86(X86_INTEL);
     if (!x86_is("sapphirerapids"))
         harness_skip("needs Sapphire Rapids");
+    if (access(PMUBROKER_DATADIR "/pmubroker/events", F_OK) < 0)
+        harness_skip("needs the tables of 'make events'");
     broker_start();
     assert_ok(pmuc_encode(client_connect(), "ocr.demand_data_rd.local_dram", &encodings));
     cr_assert_eq(pmuc_snapshot_encoding(encodings, 0, &encoding), 1);
