@@ -116,10 +116,10 @@ static int standing_open(struct parser *parser)
     struct pmuc_request *request = &standing->request;
     standing->origin = NULL;
     *request = PMUC_REQUEST(.scope = PMUC_SYSTEM, .flags = PMUC_WAIT, .events = strdup(""),
-                            .cpus = strdup(""), .hold_pmu = strdup(""),
+                            .cpus = strdup(""), .hold_pmu = strdup(""), .filters = strdup(""),
                             .cgroup_pattern = strdup(""), .label = strdup(parser->current->name));
-    if (!request->events || !request->cpus || !request->hold_pmu || !request->cgroup_pattern ||
-        !request->label)
+    if (!request->events || !request->cpus || !request->hold_pmu || !request->filters ||
+        !request->cgroup_pattern || !request->label)
         return errmsg_no_memory(parser->errmsg);
     return 0;
 }
@@ -198,6 +198,7 @@ void standing_clear(struct standing *standing)
     free((char *)standing->request.cpus);
     free((char *)standing->request.label);
     free((char *)standing->request.hold_pmu);
+    free((char *)standing->request.filters);
     free((char *)standing->request.cgroup_pattern);
 }
 

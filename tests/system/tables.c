@@ -119,7 +119,8 @@ SYSTEM_TEST(tables, a_reload_or_a_change_of_events_can_be_their_first_user)
     install_tables();
     use_tables();
     broker_start_with("", "--simulate intel-server");
-    assert_ok(pmuc_set_events(client_reserve(client_connect(), .events = "cycles"), "made.up"));
+    assert_ok(pmuc_set_events(
+        client_reserve(client_connect(), .events = "cycles", .scope = PMUC_THREAD), "made.up"));
     client_disconnect_all();
     broker_stop();
     broker_start_with("", "--simulate intel-server");

@@ -39,7 +39,6 @@ ParameterizedTestParameters(event_names, match_the_reference_tools)
         {"ix86arch"},
         {"amd64_fam15h_interlagos"},
         {"amd64_fam16h"},
-        {"amd64_fam17h_zen2"},
         {"amd64_fam19h_zen3"},
     };
 

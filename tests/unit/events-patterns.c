@@ -88,12 +88,4 @@ Test(event_patterns, another_models_event_encodes_but_has_no_pmu)
     cr_expect_not_null(mock.list.events[1].parts->source);
     mock_refuses("ex_ret_instr", -ENOENT, "no event has this name");
 }
-
-Test(event_patterns, a_dot_is_perfs_meaning_and_a_colon_libpfms)
-{
-    setenv("LIBPFM_FORCE_PMU", "skx", 1);
-    mock_boot("skx");
-    mock_expect("UOPS_RETIRED.STALL_CYCLES:u,UOPS_RETIRED:STALL_CYCLES",
-                "4:0x18002c2:0x0:u 4:0x18001c2:0x0:uk");
-}
 #endif

@@ -222,6 +222,18 @@ Test(event_tables, damage_is_named_and_spares_the_other_files)
     mock_refuses("a.plain", -ENOENT, "share/x86/mapfile.csv is damaged");
 }
 
+#ifdef __x86_64__
+Test(event_tables, a_dot_is_perfs_meaning_and_a_colon_libpfms)
+{
+    setenv("LIBPFM_FORCE_PMU", "skx", 1);
+    boot_x86("skx", SERVER);
+    write_json("share/x86/server/more.json",
+               "[{'EventName': 'UOPS_RETIRED.STALL_CYCLES', 'EventCode': '0x77'}]");
+    mock_expect("UOPS_RETIRED.STALL_CYCLES:u,UOPS_RETIRED:STALL_CYCLES",
+                "4:0x77:0x0:u 4:0x18001c2:0x0:uk");
+}
+#endif
+
 Test(event_tables, without_them_a_vendor_name_waits_and_is_not_guessed)
 {
     setenv("LIBPFM_FORCE_PMU", "skx", 1);
