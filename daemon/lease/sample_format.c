@@ -17,6 +17,18 @@ static size_t event_list_leader(const struct event_list *list, size_t index)
     return index;
 }
 
+/* Intel's `slots` must lead a top-down group but cannot sample, so as in perf the next event does.
+ */
+static size_t event_list_sampler(const struct event_list *list, size_t leader)
+{
+    const struct event_part *part = list->events[leader].parts;
+    const struct alias *slots = part->source ? source_find_alias(part->source, "slots") : NULL;
+
+    return leader + (slots && leader + 1 < list->n_events &&
+                     list->events[leader + 1].group == list->events[leader].group &&
+                     source_encode_alias(part->source, slots).config == part->encoding.config);
+}
+
 /* A tracepoint that is given by its number or by an alias has no name to find its format by. */
 static bool event_names_tracepoint(const struct event *event)
 {
@@ -51,7 +63,7 @@ struct sample_format sample_format_of(const struct pmuc_request *request,
     const bool is_read = list->events[leader].samples_group;
     struct sample_format format = {
         .fields = event_sample_fields(event, request->sample_fields),
-        .leader = (uint32_t)(is_read ? leader : index),
+        .leader = (uint32_t)(is_read ? event_list_sampler(list, leader) : index),
     };
 
     if (terms->period || terms->frequency) {
@@ -66,7 +78,7 @@ struct sample_format sample_format_of(const struct pmuc_request *request,
         format.period = request->sample_period;
         format.frequency = request->sample_frequency;
     }
-    if (is_read && leader == index)
+    if (is_read && format.leader == index)
         format.fields |= PMUC_SAMPLE_COUNTS;
     if (format.fields & PMUC_SAMPLE_CALLCHAIN)
         format.max_stack = terms->max_stack ? (uint32_t)terms->max_stack : request->max_stack;

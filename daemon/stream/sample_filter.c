@@ -360,6 +360,21 @@ static void raw_record_scrub(struct raw_record *raw)
     raw_record_scrub_branches(raw);
 }
 
+/*
+ * The kernel does not clear the gap between a system call's number and its arguments, so that gap
+ * can have part of another task's record. raw_syscalls has the number's upper half there.
+ */
+static void raw_record_scrub_system_call(struct raw_record *raw)
+{
+    enum {
+        NUMBER_AT = 8
+    };
+    int32_t number;
+
+    memcpy(&number, raw->bytes + NUMBER_AT, sizeof number);
+    memcpy(raw->bytes + NUMBER_AT, &(int64_t){number}, sizeof(int64_t));
+}
+
 static void filter_translate_record(struct sample_filter *filter, struct raw_record *raw)
 {
     enum {
@@ -391,6 +406,8 @@ static enum record_verdict filter_judge(struct sample_filter *filter, struct raw
         return verdict;
     if (is_sample && !spec->may_see_kernel)
         raw_record_scrub(raw);
+    if (is_sample && record->data_size && !spec->may_read_any_task)
+        raw_record_scrub_system_call(raw);
     if (record->type == PMUC_RECORD_SWITCH && (spec->target || spec->cgroup))
         record->other_pid = record->other_tid = -1;
     if (spec->viewer)

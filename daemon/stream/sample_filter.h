@@ -18,7 +18,7 @@ struct sample_filter_spec {
     struct tasks *tasks;
     struct cgroups *cgroups;
     bool may_see_kernel;
-    bool may_read_any_task; /* the client may have any task's registers, stack and raw fields */
+    bool may_read_any_task; /* if false, only system calls' tracepoints have their fields */
     pid_t viewer; /* report ids as this process's pid namespace has them; 0 for the broker's */
 
     /* With `cgroup`: if this is not NULL, only tasks that its user could trace are in the scope. */

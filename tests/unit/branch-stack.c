@@ -266,6 +266,24 @@ Test(branch_stack, a_lone_leases_two_filters_are_not_left_to_the_kernel)
     cr_assert_float_eq(rig_coverage(lease, 1), 0.5, 0.03);
 }
 
+Test(branch_stack, a_term_asks_for_one_events_call_stack)
+{
+    rig_start("intel-server");
+    struct user *user = rig_user(1);
+    const char *events = "instructions/call-graph=lbr/u,cycles/period=1000000000000/u";
+    const pid_t job = rig_job(-1);
+
+    cr_assert_null(rig_ask(user, .events = events, ON_CPU_0, .sample_frequency = FREQUENCY));
+    assert_mentions(user->errmsg.text, "needs a process or thread");
+
+    struct lease *lease =
+        rig_reserve(user, .events = events, .pid = job, .sample_frequency = FREQUENCY);
+    cr_assert(lease->request.mode == PMUC_PINNED &&
+              !lease->events.events[1].parts->encoding.branches);
+    alternate(job, job);
+    assert_served(lease, 1);
+}
+
 Test(branch_stack, one_lease_cannot_pin_two_filters)
 {
     rig_start("amd-zen");

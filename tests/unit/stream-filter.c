@@ -284,6 +284,16 @@ Test(sample_filter, a_setuid_exec_ends_stacks_and_fields_at_once)
     cr_assert_eq(SHOW(.pid = 1, .tid = 1, .flags = PMUC_IN_KERNEL, .data_size = 12), WITHHELD);
 }
 
+Test(sample_filter, a_system_calls_fields_have_no_stale_bytes)
+{
+    const int32_t fields[] = {1, 2, 3, 0x5ec2e7, 5}, scrubbed[] = {1, 2, 3, 0, 5};
+
+    START(.target = &family);
+    memcpy(raw_record.bytes, fields, sizeof fields);
+    cr_assert_eq(SHOW(.pid = 1, .tid = 1, .data_size = sizeof fields), PASSED);
+    cr_assert_arr_eq(raw_record.bytes, scrubbed, sizeof scrubbed);
+}
+
 #define SWITCHES(task, other)                                                                      \
     SHOW(.type = PMUC_RECORD_SWITCH, .pid = (task), .tid = (task), .other_pid = (other),           \
          .other_tid = (other))
