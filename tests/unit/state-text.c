@@ -181,12 +181,16 @@ static void show_target(struct target *target)
 
 static void show_sampler(const struct linux_sampler *self)
 {
-    SHOW("sampler", self, spec.cpus, spec.period, spec.frequency, spec.fields, spec.kernel_chains,
+    SHOW("sampler", self, spec.cpus, spec.wants_build_ids, spec.reports_cgroups, spec.kernel_chains,
          spec.ring_size, counts_losses);
+    for (size_t f = 0; f < self->spec.n_formats; f++)
+        SHOW("  format", &self->spec.formats[f], period, frequency, fields, stack_size, max_stack,
+             leader);
     for (size_t r = 0; r < self->n_rings; r++) {
         SHOW("  ring", &self->rings[r], fd, cpu, is_sideband, watermark, ring.size);
         list_each(event, &self->rings[r].events, const struct ring_event, link)
-            SHOW("    event", event, by_id.key, by_handle.key, encoding, tag, is_leader);
+            SHOW("    event", event, by_id.key, by_handle.key, encoding, tag, layout.sample_type,
+                 layout.read_format, layout.is_inherited);
     }
 }
 
