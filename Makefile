@@ -48,7 +48,8 @@ static_or_shared = $(or $(filter /%,$(foreach name,$(1),\
 EVHTTP_LIBS ?= $(call static_or_shared,event_extra event_core)
 CURSES_LIBS ?= $(call static_or_shared,ncursesw tinfo)
 JSON_LIBS ?= $(call static_or_shared,jansson)
-CLI_LIBS = $(EVHTTP_LIBS) $(CURSES_LIBS) $(JSON_LIBS) -lm -pthread
+ELF_LIBS ?= $(if $(filter /%,$(call static_or_shared,elf)),$(call static_or_shared,elf z zstd),-lelf)
+CLI_LIBS = $(EVHTTP_LIBS) $(CURSES_LIBS) $(JSON_LIBS) $(ELF_LIBS) -lm -pthread
 
 sources = $(sort $(shell find $(1) -name '*.c' ! -name '*.bpf.c'))
 objects = $(patsubst %.c,$(O)/obj/%.o,$(1))

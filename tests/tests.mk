@@ -63,7 +63,7 @@ HEAP_CALLS := malloc calloc realloc reallocarray strdup strndup asprintf __aspri
 
 $(O)/tests/unit: $(UNIT_OBJS) $(O)/obj/daemon.a $(O)/obj/cli.a $(O)/libpmuclient.a
 	@mkdir -p $(@D)
-	$(LINK) $(HEAP_CALLS:%=-Wl,--wrap=%) -Wl,--wrap=epoll_ctl -o $@ $^ -lcriterion $(DAEMON_LIBS)
+	$(LINK) $(HEAP_CALLS:%=-Wl,--wrap=%) -Wl,--wrap=epoll_ctl -o $@ $^ -lcriterion $(DAEMON_LIBS) -lelf
 
 # The assembler includes it.
 $(O)/obj/tests/support/recording.o: tests/compat/v1.conversation
@@ -90,6 +90,7 @@ $(O)/tests/actor: $(O)/obj/tests/conformance/actor.o
 WORKLOAD_FLAGS := -pthread
 $(O)/tests/programs/tiny: WORKLOAD_FLAGS := -static -nostdlib -fno-stack-protector
 $(O)/tests/programs/opener: WORKLOAD_FLAGS := -static-pie -fPIE
+$(O)/tests/programs/nested: WORKLOAD_FLAGS := -g
 $(O)/tests/programs/uneven: WORKLOAD_FLAGS := -fno-omit-frame-pointer -fno-optimize-sibling-calls
 $(O)/tests/programs/%: tests/programs/%.c $(wildcard tests/programs/*.h)
 	@mkdir -p $(@D)

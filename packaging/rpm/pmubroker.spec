@@ -8,7 +8,8 @@
 %global manual_dir %{_datadir}/doc/%{name}
 %global settings %{shrink:O=build PREFIX=%{_prefix} BINDIR=%{_bindir} SBINDIR=%{_sbindir}
     LIBDIR=%{_libdir} SYSCONFDIR=%{_sysconfdir} MANDIR=%{_mandir}
-    EVHTTP_LIBS='-levent_extra -levent_core' CURSES_LIBS='-lncursesw -ltinfo' JSON_LIBS=-ljansson}
+    EVHTTP_LIBS='-levent_extra -levent_core' CURSES_LIBS='-lncursesw -ltinfo' JSON_LIBS=-ljansson
+    ELF_LIBS=-lelf}
 
 Name:           pmubroker
 Version:        0.1.0
@@ -24,6 +25,7 @@ BuildRequires:  bpftool
 BuildRequires:  clang
 BuildRequires:  gcc
 BuildRequires:  inih-devel
+BuildRequires:  elfutils-libelf-devel
 BuildRequires:  jansson-devel
 BuildRequires:  libbpf-devel
 BuildRequires:  libcap-devel

@@ -21,6 +21,7 @@ static void record_needs(void)
 {
     need_counting();
     need_perf();
+    setenv("HOME", text("%s", getcwd((char[4096]){0}, 4096)), 1);
     broker_start_for_sampling("");
 }
 
@@ -192,24 +193,109 @@ SYSTEM_TEST(record, a_cgroup_has_only_its_own_tasks)
     }
 }
 
-SYSTEM_TEST(record, a_tracepoint_is_readable_without_its_fields)
+SYSTEM_TEST(record, a_tracepoint_has_its_fields)
 {
     need_tracepoints();
     record_needs();
 
     const struct outcome record =
-        process_run(0, "pmuctl record -e syscalls:sys_enter_exit_group -- true");
+        process_run(1, "pmuctl record -e syscalls:sys_enter_exit_group -- false");
     cr_assert_eq(summary_samples(record), 1);
-    assert_contains(perf_says("script"), "syscalls:sys_enter_exit_group");
+    assert_contains(perf_says("script"), "syscalls:sys_enter_exit_group: error_code: 0x00000001");
+}
+
+/* Runs a script under `pmuctl record`. In it, `spin PATH` runs PATH until the cache has a copy. */
+static struct outcome record_script(const char *flags, const char *wrapper, const char *script)
+{
+    text_to_file("job.sh", text("spin() {\n"
+                                "    $1 0 1000 & pid=$!\n"
+                                "    until ls .debug$PWD/$1/*/elf; do sleep 0.01; done\n"
+                                "    nested 20 $pid; kill $pid; wait\n"
+                                "}\n%s\n",
+                                script));
+    return process_run(
+        0, text("pmuctl record -e %s:u %s -- %s sh job.sh", sampled_event(), flags, wrapper));
+}
+
+SYSTEM_TEST(record, a_binary_that_is_overwritten_during_and_after_keeps_its_names)
+{
+    record_needs();
+    record_script(
+        "", "", "cp $(command -v uneven) work; spin ./work; cp $(command -v nested) work; ./work");
+    process_run(0, "sh -c 'cp \"$(command -v loop)\" work'");
+
+    const char *script = perf_says("script -F comm,ip,sym");
+    assert_contains(script, "three_quarters");
+    assert_contains(script, "compare");
+}
+
+SYSTEM_TEST(record, a_container_that_has_gone_keeps_its_names)
+{
+    need_mount_namespace();
+    record_needs();
+    cr_assert_eq(mkdir("box", 0755), 0);
+    record_script("", "unshare -mpf",
+                  "mount -t tmpfs none box; cp $(command -v uneven) box/work; spin box/work");
+    /* Outside the container, the same path is another program. */
+    process_run(0, "sh -c 'cp \"$(command -v nested)\" box/work'");
+    assert_contains(perf_says("script -F ip,sym"), "three_quarters");
+}
+
+SYSTEM_TEST(record, a_running_process_whose_binary_was_replaced_keeps_its_names)
+{
+    record_needs();
+    process_run(0, "sh -c 'cp \"$(command -v nested)\" work'");
+
+    const struct process spinner = process_start("./work 0");
+    WAIT_UNTIL(access(spinner.out_path, F_OK) == 0 && *text_of_file(spinner.out_path),
+               "the workload did not start");
+    process_run(0, "sh -c 'rm work; cp \"$(command -v uneven)\" work'");
+    record_spinner(spinner.pid, text("-p %d", spinner.pid));
+    assert_contains(perf_says("script -F ip,sym"), "compare");
+}
+
+SYSTEM_TEST(record, flags_choose_the_build_ids_and_the_copies)
+{
+    const char *record = text("pmuctl record -e %s:u", sampled_event());
+
+    record_needs();
+    process_run(0, text("%s -B nested 10", record));
+    assert_lacks(perf_says("script --show-mmap-events"), " <");
+    process_run(0, text("%s -N nested 10", record));
+    assert_contains(perf_says("buildid-list"), "/nested");
+    cr_assert_neq(access(".debug/.build-id", F_OK), 0);
+
+    /* A context switch is never in user mode, so nothing here has a sample. */
+    process_run(0, "pmuctl record -e cs:u nested 1");
+    assert_lacks(perf_says("buildid-list"), "/nested");
+    process_run(0, "pmuctl record -e cs:u --buildid-all nested 1");
+    assert_contains(perf_says("buildid-list"), "/nested");
+    assert_contains(process_run(0, "find .debug -name vdso").out, ".debug/[vdso]/");
+
+    setenv("HOME", "/dev/null", 1);
+    assert_contains(process_run(0, text("%s nested 10", record)).err,
+                    "cannot copy the sampled binaries to /dev/null/.debug");
+}
+
+SYSTEM_TEST(record, dwarf_stacks_of_code_without_frame_pointers_are_whole)
+{
+    record_needs();
+
+    const unsigned long samples = summary_samples(process_run(
+        0, text("pmuctl record --call-graph dwarf -F 999 -e %s:u nested 200", sampled_event())));
+    const unsigned long whole = count_of(perf_says("script --no-inline -F ip,sym"), " _start\n");
+
+    cr_log_info("%lu of %lu stacks are whole", whole, samples);
+    cr_assert(samples > 0 && whole * 100 >= samples * 95, "%lu of %lu", whole, samples);
 }
 
 SYSTEM_TEST(record, a_full_disk_is_an_error_and_leaves_a_readable_file)
 {
     record_needs();
 
-    const struct outcome record =
-        process_run(125, text("sh -c 'ulimit -f 16; exec pmuctl record -g -c 100000 -e %s:u -- %s'",
-                              sampled_event(), workload(100)));
+    const struct outcome record = process_run(
+        125, text("sh -c 'ulimit -f 128; exec pmuctl record -g -c 100000 -e %s:u -- %s'",
+                  sampled_event(), workload(300)));
     assert_contains(record.err, "cannot write to perf.data: File too large; it is readable");
     assert_contains(perf_profile(), "three_quarters");
     assert_contains(perf_says("report --header-only"), text("name = %s:u", sampled_event()));
@@ -226,9 +312,16 @@ SYSTEM_TEST(record, a_refusal_starts_nothing_and_spares_the_last_file)
         {"-e cpu-clock -b", "core PMU"},
         {"-j any,sideways", "not 'sideways'"},
         {"-F 10 -c 10", "-F and -c"},
-        {"--call-graph dwarf", "fp or lbr"},
-        {"--call-graph dwarf", "'pmuctl run -- perf record ...'"},
-        {"-e cs_etm/@tmc_etr0/u", "'pmuctl run -- perf record ...'"},
+        {"-F 0", "-F/--freq takes max or"},
+        {"--call-graph dwarf,65529", "at most 65528 bytes"},
+        {"--call-graph sideways", "not 'sideways'"},
+        {"-m 2G", "up to 1G"},
+        {"--synth=some", "not 'some'"},
+        {"-u no-such-user", "no user 'no-such-user'"},
+        {"-u 0 -p 1", "-u cannot be combined"},
+        {"-k boottime", "pmuctl run -- perf record -k boottime -- touch started"},
+        {"--pinned -S", "pmuctl run [LEASE FLAGS] -- perf record ..."},
+        {"-e cs_etm/@tmc_etr0/u", "pmuctl run -- perf record -e cs_etm/@tmc_etr0/u -- touch"},
         {"-e cpu-clock -o .", "not a regular file"},
         {"-e cpu-clock -o absent/file", "cannot create absent/file"},
     };
@@ -263,6 +356,7 @@ SYSTEM_TEST(record, an_ordinary_user_gets_a_private_broker_and_a_default_event)
     if (strtol(text_of_file("/proc/sys/kernel/perf_event_paranoid"), NULL, 10) > 2 && !getuid())
         harness_skip("this kernel lets no ordinary user sample");
     unsetenv("PMUBROKER_SOCKET");
+    setenv("HOME", ".", 1);
     cr_assert_eq(chmod(".", 0777), 0);
     broker_put_on_public_path();
     process_run(0, "sh -c 'cp \"$(command -v uneven)\" public/'");

@@ -9,27 +9,32 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include "client/cli/record/perf_file.h"
+#include "client/cli/record/writer.h"
 #include "tests/support/deadline.h"
 
-static struct perf_file recorded;
+static struct writer recorded;
 static char recorded_path[64];
 
 /* The file has no name in any directory, so nothing is left behind. */
-static int recorded_begin(const struct pmuc_request *request)
+static int recorded_begin(const struct pmuc_encoding *events, size_t n_events)
 {
-    const struct pmuc_encoding cycles = {.name = "cycles:u", .exclude_kernel = 1};
     const int fd = memfd_create("perf.data", 0);
 
     cr_assert_geq(fd, 0);
     snprintf(recorded_path, sizeof recorded_path, "/proc/self/fd/%d", fd);
-    recorded = (struct perf_file){0};
-    perf_format_init(&recorded.format, request, &cycles, 1, (char *[]){"record", NULL});
-    cr_assert_eq(perf_file_open(&recorded, recorded_path), 0);
+    writer_clear(&recorded);
+    recorded =
+        (struct writer){.file.format = {.events = events, .n_events = n_events, .n_leases = 1}};
+    perf_format_init(&recorded.file.format, (char *[]){"record", NULL});
+    cr_assert_eq(perf_file_open(&recorded.file, recorded_path), 0);
     return fd;
 }
 
-#define ADD(...) perf_file_add(&recorded, &(struct pmuc_record){__VA_ARGS__, .pid = 7, .tid = 7})
+#define EVENT(text, ...)                                                                           \
+    {                                                                                              \
+        .name = (text), .format = "", __VA_ARGS__                                                  \
+    }
+#define ADD(...) writer_add(&recorded, &(struct pmuc_record){__VA_ARGS__, .pid = 7, .tid = 7}, 0)
 
 static void assert_perf_says(const char *arguments, const char *const *phrases)
 {
@@ -46,21 +51,48 @@ static void assert_perf_says(const char *arguments, const char *const *phrases)
         cr_assert(strstr(output, *phrases), "no '%s' in: %s", *phrases, output);
 }
 
+static void need_perf(void)
+{
+    if (system("perf --version >/dev/null 2>&1") != 0) /* NOLINT(cert-env33-c): likewise */
+        cr_skip_test("needs perf");
+}
+
+Test(cli_perf_file, a_groups_counts_are_subtracted_counter_by_counter, .init = deadline_start)
+{
+    static const struct pmuc_encoding group[] = {
+        EVENT("lead", .sample_period = 100, .sample_fields = PMUC_SAMPLE_COUNTS),
+        EVENT("member", .config = 1),
+    };
+    static const uint64_t samples[][3] = {{1, 100, 5000}, {2, 101, 31}, {1, 202, 5042}};
+
+    need_perf();
+    recorded_begin(group, 2);
+    for (size_t i = 0; i < 3; i++)
+        ADD(.type = PMUC_RECORD_SAMPLE, .time = i + 1, .counter_id = samples[i][0], .n_counts = 2,
+            .counts = ((const struct pmuc_sample_count[]){{0, samples[i][1]}, {1, samples[i][2]}}));
+    ADD(.type = PMUC_RECORD_SAMPLE, .time = 4, .period = 103);
+    cr_assert_eq(perf_file_close(&recorded.file), 0);
+    assert_perf_says("script -F period,event",
+                     (const char *[]){" 100   lead", " 5000 member", " 101   lead", " 31 member",
+                                      " 102   lead", " 42 member", " 103   lead", NULL});
+}
+
 Test(cli_perf_file, perf_reads_branches_losses_and_throttles, .init = deadline_start)
 {
     static const struct pmuc_branch branches[] = {{0x1110, 0x2220, 1 | 9 << 4},
                                                   {0x3330, 0x4440, 2}};
+    static const struct pmuc_encoding event =
+        EVENT("cycles:u", .sample_period = 100, .branch_filter = PMUC_BRANCH_ANY);
 
-    if (system("perf --version >/dev/null 2>&1") != 0) /* NOLINT(cert-env33-c): likewise */
-        cr_skip_test("needs perf");
-    recorded_begin(&PMUC_REQUEST(.sample_period = 100, .branch_filter = PMUC_BRANCH_ANY));
+    need_perf();
+    recorded_begin(&event, 1);
     ADD(.type = PMUC_RECORD_COMMAND, .name = "eightchr");
     ADD(.type = 999, .time = 1);
     ADD(.type = PMUC_RECORD_LOST, .time = 2, .lost = 41);
     ADD(.type = PMUC_RECORD_THROTTLED, .time = 3);
     ADD(.type = PMUC_RECORD_SAMPLE, .time = 4, .ip = 0x2224, .period = 100, .branches = branches,
         .n_branches = 2);
-    cr_assert_eq(perf_file_close(&recorded), 0);
+    cr_assert_eq(perf_file_close(&recorded.file), 0);
 
     assert_perf_says("script --show-lost-events -F comm,event,brstack",
                      (const char *[]){"eightchr", "cycles:u", "0x1110/0x2220/M/-/-/9",
@@ -82,23 +114,25 @@ Test(cli_perf_file, wherever_the_room_ends_whole_records_and_the_names_are_kept,
      .init = cr_redirect_stderr)
 {
     const uint64_t sample_size = 56;
+    static const struct pmuc_encoding event = EVENT("cycles:u", .sample_period = 1);
     struct rlimit before;
 
     signal(SIGXFSZ, SIG_IGN);
     cr_assert_eq(getrlimit(RLIMIT_FSIZE, &before), 0);
     for (uint64_t room = 0; room <= 3 * sample_size; room++) {
-        const int fd = recorded_begin(&PMUC_REQUEST(.sample_period = 1));
+        const int fd = recorded_begin(&event, 1);
         const uint64_t empty = (uint64_t)lseek(fd, 0, SEEK_END);
 
         for (int i = 0; i < 3; i++)
             ADD(.type = PMUC_RECORD_SAMPLE);
         setrlimit(RLIMIT_FSIZE, &(struct rlimit){empty + room, before.rlim_max});
-        const int result = perf_file_close(&recorded);
+        const int result = perf_file_close(&recorded.file);
         setrlimit(RLIMIT_FSIZE, &before);
 
         const uint64_t kept = room / sample_size * sample_size;
         const uint64_t data_end = word_at(fd, 40) + word_at(fd, 48);
-        const uint64_t table_end = data_end + sizeof(uint64_t[8][2]); /* 8 offsets and sizes */
+        const uint64_t table_end =
+            data_end + sizeof(uint64_t[2]) * (uint64_t)__builtin_popcountll(word_at(fd, 72));
         cr_assert_eq(result, room == 3 * sample_size ? 0 : -EFBIG);
         cr_assert_eq(word_at(fd, 48), sizeof(struct perf_event_header) + kept);
         cr_assert_eq(word_at(fd, data_end), table_end);

@@ -28,17 +28,33 @@ void blob_add_64(struct blob *blob, uint64_t value)
     blob_add(blob, &value, sizeof value);
 }
 
+size_t blob_padded_size(size_t size)
+{
+    return (size + 7) / 8 * 8;
+}
+
+void blob_add_padded(struct blob *blob, const void *bytes, size_t size)
+{
+    static const char zeros[8];
+
+    blob_add(blob, bytes, size);
+    blob_add(blob, zeros, blob_padded_size(size) - size);
+}
+
 size_t blob_text_size(const char *text)
 {
-    return (strlen(text) / 8 + 1) * 8;
+    return blob_padded_size(strlen(text) + 1);
 }
 
 void blob_add_text(struct blob *blob, const char *text)
 {
-    static const char zeros[8];
+    blob_add_padded(blob, text, strlen(text) + 1);
+}
 
-    blob_add(blob, text, strlen(text));
-    blob_add(blob, zeros, blob_text_size(text) - strlen(text));
+void blob_add_string(struct blob *blob, const char *text)
+{
+    blob_add_32(blob, (uint32_t)blob_text_size(text));
+    blob_add_text(blob, text);
 }
 
 void blob_clear(struct blob *blob)

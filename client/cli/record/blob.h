@@ -18,4 +18,11 @@ void blob_add_64(struct blob *blob, uint64_t value);
 void blob_add_text(struct blob *blob, const char *text);
 size_t blob_text_size(const char *text);
 
+/* Appends the size that blob_add_text() gives the text, in 32 bits, and then the text. */
+void blob_add_string(struct blob *blob, const char *text);
+
+/* Appends the bytes and up to seven NULs, for a total size that is a multiple of 8. */
+void blob_add_padded(struct blob *blob, const void *bytes, size_t size);
+size_t blob_padded_size(size_t size);
+
 void blob_clear(struct blob *blob);

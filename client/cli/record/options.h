@@ -3,22 +3,35 @@
 #pragma once
 
 #include "client/cli/measure/target_options.h"
+#include "client/cli/record/dsos.h"
+#include "client/cli/record/refusals.h"
 
 struct record_options {
     struct target_options target;
+    struct dsos_options build_ids;
+    struct refusals refusals;
     const char *output;
-    const char *call_graph;
-    char *branch_names;
-    int64_t frequency;
+    const char *call_graph, *clock, *control, *frequency_text, *pages, *user_name;
+    char *branch_names, *synth_names;
     int64_t period;
     int64_t buffer_kib;
-    bool call_chains;
+    uint64_t delay_ns; /* FLAG_FOREVER for -D -1 */
+    bool call_chains, kernel_chains, user_chains;
     bool any_branch;
-    bool addresses;
+    bool addresses, weights, raw, cgroups, switches;
+    bool per_thread, thread_counts;
+    bool strict_frequency;
     bool quiet;
 
-    uint32_t branch_filter; /* derived from the flags */
+    /* The fields below are derived from the flags. */
+    uint32_t frequency; /* FREQUENCY_MAX for -F max */
+    uint32_t sample_fields, branch_filter, stack_size, max_stack;
+    uint64_t ring_size;
+    unsigned synth; /* enum synth */
+    uid_t user;     /* ANY_USER without -u */
 };
+
+#define FREQUENCY_MAX UINT32_MAX
 
 /* Returns 1 to go on, FLAGS_HELPED or -EINVAL. Call record_options_clear() in every case. */
 int record_options_parse(struct record_options *options, const char *socket, int argc, char **argv);

@@ -17,6 +17,7 @@
 
 #include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
+#include "client/cli/record/perf_records.h"
 
 enum {
     PENDING_MAX = 256 << 10,
@@ -30,7 +31,9 @@ static size_t file_put(const struct perf_file *file, const struct blob *blob, ui
 
     while (done < blob->length) {
         const long length = TEMP_FAILURE_RETRY(
-            pwrite(file->fd, blob->bytes + done, blob->length - done, (off_t)(offset + done)));
+            file->is_pipe ? write(file->fd, blob->bytes + done, blob->length - done)
+                          : pwrite(file->fd, blob->bytes + done, blob->length - done,
+                                   (off_t)(offset + done)));
 
         if (length == 0)
             errno = ENOSPC;
@@ -55,7 +58,7 @@ static bool file_salvage(struct perf_file *file, size_t records, size_t written)
     size_t kept = 0;
 
     while (kept < records) {
-        const size_t next = kept + perf_format_record_size(file->pending.bytes + kept);
+        const size_t next = kept + perf_records_size(file->pending.bytes + kept);
 
         if (next + file->tail_size > written)
             break;
@@ -65,10 +68,12 @@ static bool file_salvage(struct perf_file *file, size_t records, size_t written)
 
     const uint64_t end = file->head_size + file->data_size;
     file->scratch.length = 0;
+    /* Only the old tail is sure to fit. The mappings still have the build ids that it lacks. */
+    file->format.features.sections[FEATURE_BUILD_ID].length = file->build_ids_size;
     perf_format_tail(&file->format, end, &file->scratch);
     /* A copy-on-write file system may refuse even this overwrite. perf can do without the tail. */
     if (file_put(file, &file->scratch, end) < file->tail_size)
-        file->format.feature_bits = file->tail_size = 0;
+        file->format.features.bits = file->tail_size = 0;
     return file->data_size > 0 && file_put_head(file) &&
            ftruncate(file->fd, (off_t)(end + file->tail_size)) == 0;
 }
@@ -78,8 +83,11 @@ static void file_fail(struct perf_file *file, int code, bool is_readable)
     if (file->error)
         return;
     file->error = -code;
-    print_error("cannot write to %s: %s; %smake room, or name another file with -o", file->path,
-                strerror(code), is_readable ? "it is readable up to that point; " : "");
+    if (file->is_pipe)
+        print_error("cannot write to %s: %s", file->path, strerror(code));
+    else
+        print_error("cannot write to %s: %s; %smake room, or name another file with -o", file->path,
+                    strerror(code), is_readable ? "it is readable up to that point; " : "");
 }
 
 static void file_flush(struct perf_file *file)
@@ -89,17 +97,19 @@ static void file_flush(struct perf_file *file)
 
     if (file->error || records == 0)
         return;
-    perf_format_tail(&file->format, end + records, &file->pending);
-    file->tail_size = file->pending.length - records;
+    if (!file->is_pipe)
+        perf_format_tail(&file->format, end + records, &file->pending);
 
     const size_t written = file_put(file, &file->pending, end);
     if (written < file->pending.length) {
         const int code = errno;
 
-        file_fail(file, code, file_salvage(file, records, written));
+        file_fail(file, code, !file->is_pipe && file_salvage(file, records, written));
     } else {
         file->data_size += records;
-        if (!file_put_head(file))
+        file->tail_size = written - records;
+        file->build_ids_size = file->format.features.sections[FEATURE_BUILD_ID].length;
+        if (!file->is_pipe && !file_put_head(file))
             file_fail(file, errno, false);
     }
     file->pending.length = 0;
@@ -152,20 +162,29 @@ int perf_file_open(struct perf_file *file, const char *path)
     return perf_file_end_round(file);
 }
 
+int perf_file_open_pipe(struct perf_file *file, int fd)
+{
+    file->path = "standard output";
+    file->fd = fd;
+    file->is_pipe = true;
+    perf_format_pipe_head(&file->format, &file->pending);
+    return perf_file_end_round(file);
+}
+
 void perf_file_add(struct perf_file *file, const struct pmuc_record *record)
 {
     if (file->error)
         return;
-    perf_format_record(&file->format, record, &file->pending);
+    perf_records_add(&file->format, record, &file->pending);
     file->round_has_records = true;
-    if (file->pending.length >= PENDING_MAX)
+    if (file->pending.length >= PENDING_MAX + 4 * file->tail_size)
         file_flush(file);
 }
 
 int perf_file_end_round(struct perf_file *file)
 {
     if (file->round_has_records)
-        perf_format_round(&file->pending);
+        perf_records_add_round(&file->pending);
     file->round_has_records = false;
     file_flush(file);
     return file->error;

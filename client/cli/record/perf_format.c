@@ -1,299 +1,309 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A perf.data file holds, in order: a header, each event's id, the events' attributes, the records,
- * a table of the features whose bits the header sets, and those features. Ids count from 1.
+ * A perf.data file holds, in order: a header, each event's ids, the events' attributes, the
+ * records, a table of the features whose bits the header sets, and those features. In a pipe, the
+ * attributes and the features are records too, and come first.
  */
 #include "client/cli/record/perf_format.h"
 
 #include <linux/perf_event.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/sysmacros.h>
-#include <sys/utsname.h>
 #include <time.h>
-#include <unistd.h>
+
+#include "client/cli/common/alloc.h"
+#include "client/cli/record/tracing_data.h"
+
+#define MAGIC "PERFILE2"
 
 enum {
     HEADER_SIZE = 104,
     SECTION_SIZE = 16, /* an offset and a size */
     /* Use an old attr size, since an older perf might refuse the size in this build's headers. */
     ATTR_SIZE = PERF_ATTR_SIZE_VER5,
-    TYPE_FINISHED_ROUND = 68,
+    TYPE_ATTR = 64,
+    TYPE_TRACING_DATA = 66,
+    TYPE_FEATURE = 80,
+    MISC_BUILD_ID_SIZE = 1 << 15,
 };
 
-enum feature {
-    FEATURE_HOSTNAME = 3,
-    FEATURE_OS_RELEASE,
-    FEATURE_VERSION,
-    FEATURE_ARCH,
-    FEATURE_CPU_COUNTS,
-    FEATURE_MEMORY = 10,
-    FEATURE_COMMAND_LINE,
-    FEATURE_EVENT_NAMES,
-    FEATURE_BRANCH_STACK = 15,
-};
+static uint64_t event_sample_type(const struct pmuc_encoding *event)
+{
+    static const struct {
+        uint32_t field;
+        uint64_t type;
+    } types[] = {
+        {PMUC_SAMPLE_CALLCHAIN, PERF_SAMPLE_CALLCHAIN},
+        {PMUC_SAMPLE_ADDRESS, PERF_SAMPLE_ADDR},
+        {PMUC_SAMPLE_USER_STACK, PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER},
+        {PMUC_SAMPLE_RAW, PERF_SAMPLE_RAW},
+        {PMUC_SAMPLE_CGROUP, PERF_SAMPLE_CGROUP},
+        {PMUC_SAMPLE_WEIGHT, PERF_SAMPLE_WEIGHT},
+        {PMUC_SAMPLE_DATA_SOURCE, PERF_SAMPLE_DATA_SRC},
+        {PMUC_SAMPLE_COUNTS, PERF_SAMPLE_READ},
+    };
+    uint64_t type = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME |
+                    PERF_SAMPLE_CPU | PERF_SAMPLE_PERIOD |
+                    (event->branch_filter ? PERF_SAMPLE_BRANCH_STACK : 0U);
 
-static struct perf_event_attr attr_describe(const struct pmuc_request *request,
+    for (size_t i = 0; i < COUNT_OF(types); i++)
+        if (event->sample_fields & types[i].field)
+            type |= types[i].type;
+    return type;
+}
+
+static struct perf_event_attr attr_describe(const struct perf_format *format,
                                             const struct pmuc_encoding *event)
 {
+    const struct pmuc_encoding *sampler = event;
+
+    /* perf makes a group member's samples from its leader's, so the leader's fields apply. */
+    if (!event->sample_period && !event->sample_frequency)
+        while (sampler > format->events && sampler[-1].group == event->group)
+            sampler--;
+
+    const bool has_stack = sampler->sample_fields & PMUC_SAMPLE_USER_STACK;
     return (struct perf_event_attr){
-        /* Write a tracepoint as raw: perf would need its format, which the broker withholds. */
-        .type = event->type == PERF_TYPE_TRACEPOINT ? PERF_TYPE_RAW : event->type,
+        /* perf refuses a tracepoint that has no format, so that is written as a raw event. */
+        .type =
+            event->type == PERF_TYPE_TRACEPOINT && !*event->format ? PERF_TYPE_RAW : event->type,
         .size = ATTR_SIZE,
         .config = event->config,
         .config1 = event->config1,
         .config2 = event->config2,
-        .freq = request->sample_frequency > 0,
-        .sample_period =
-            request->sample_frequency ? request->sample_frequency : request->sample_period,
-        .sample_type =
-            PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME |
-            PERF_SAMPLE_CPU | PERF_SAMPLE_PERIOD |
-            (request->sample_fields & PMUC_SAMPLE_ADDRESS ? PERF_SAMPLE_ADDR : 0U) |
-            (request->sample_fields & PMUC_SAMPLE_CALLCHAIN ? PERF_SAMPLE_CALLCHAIN : 0U) |
-            (request->branch_filter ? PERF_SAMPLE_BRANCH_STACK : 0U),
-        .branch_sample_type = request->branch_filter,
+        .bp_type = event->bp_type,
+        .freq = event->sample_frequency > 0,
+        .sample_period = event->sample_frequency ? event->sample_frequency : event->sample_period,
+        .sample_type = event_sample_type(sampler),
+        .read_format =
+            PERF_FORMAT_ID | (format->sample_fields & PMUC_SAMPLE_COUNTS ? PERF_FORMAT_GROUP : 0U),
+        .branch_sample_type = sampler->branch_filter,
+        .sample_regs_user = has_stack ? sampler->user_regs : 0,
+        .sample_stack_user = has_stack ? sampler->stack_size : 0,
+        .sample_max_stack = (uint16_t)sampler->max_stack,
+        .exclude_callchain_user = has_stack,
         .exclude_user = event->exclude_user != 0,
         .exclude_kernel = event->exclude_kernel != 0,
         .exclude_hv = event->exclude_hv != 0,
+        .exclude_idle = event->exclude_idle != 0,
+        .exclude_host = event->exclude_host != 0,
+        .exclude_guest = event->exclude_guest != 0,
         .precise_ip = event->precise & 3,
         .mmap = 1,
         .mmap2 = 1,
         .comm = 1,
         .comm_exec = 1,
         .task = 1,
+        .context_switch = (format->sample_fields & PMUC_SAMPLE_SWITCHES) != 0,
+        .cgroup = (format->sample_fields & PMUC_SAMPLE_CGROUP) != 0,
         .sample_id_all = 1,
         .use_clockid = 1,
         .clockid = CLOCK_MONOTONIC,
     };
 }
 
-static struct blob *feature_begin(struct perf_format *format, enum feature feature)
+static void format_add_ids(const struct perf_format *format, size_t event, struct blob *out)
 {
-    format->feature_bits |= UINT64_C(1) << feature;
-    return &format->features[feature];
+    for (size_t lease = 0; lease < format->n_leases; lease++)
+        blob_add_64(out, lease * format->n_events + event + 1);
 }
 
-static void feature_add_text(struct blob *feature, const char *text)
+static void describe_command(struct blob *line, char *const *words)
 {
-    blob_add_32(feature, (uint32_t)blob_text_size(text));
-    blob_add_text(feature, text);
-}
-
-static void features_describe_machine(struct perf_format *format)
-{
-    struct blob *cpus = feature_begin(format, FEATURE_CPU_COUNTS);
-    struct utsname system = {0};
-
-    uname(&system);
-    feature_add_text(feature_begin(format, FEATURE_HOSTNAME), system.nodename);
-    feature_add_text(feature_begin(format, FEATURE_OS_RELEASE), system.release);
-    feature_add_text(feature_begin(format, FEATURE_VERSION), "pmuctl " PMUBROKER_VERSION);
-    feature_add_text(feature_begin(format, FEATURE_ARCH), system.machine);
-    blob_add_32(cpus, (uint32_t)sysconf(_SC_NPROCESSORS_CONF));
-    blob_add_32(cpus, (uint32_t)sysconf(_SC_NPROCESSORS_ONLN));
-    blob_add_64(feature_begin(format, FEATURE_MEMORY),
-                (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE) / 1024);
-}
-
-static void features_describe_command(struct perf_format *format, char *const *words)
-{
-    struct blob *line = feature_begin(format, FEATURE_COMMAND_LINE);
     uint32_t count = 0;
 
     while (words[count])
         count++;
     blob_add_32(line, count + 1);
-    feature_add_text(line, "pmuctl");
+    blob_add_string(line, "pmuctl");
     for (; *words; words++)
-        feature_add_text(line, *words);
+        blob_add_string(line, *words);
 }
 
-void perf_format_init(struct perf_format *format, const struct pmuc_request *request,
-                      const struct pmuc_encoding *events, size_t n_events, char *const *words)
+static void describe_events(struct perf_format *format)
 {
-    *format = (struct perf_format){.sample_fields = request->sample_fields,
-                                   .branch_filter = request->branch_filter,
-                                   .n_events = n_events};
+    const size_t ids_size = format->n_leases * sizeof(uint64_t);
+    struct blob *names = features_begin(&format->features, FEATURE_EVENT_NAMES);
 
-    struct blob *names = feature_begin(format, FEATURE_EVENT_NAMES);
-    blob_add_32(names, (uint32_t)n_events);
+    blob_add_32(names, (uint32_t)format->n_events);
     blob_add_32(names, ATTR_SIZE);
-    for (size_t i = 0; i < n_events; i++) {
-        const struct perf_event_attr attr = attr_describe(request, &events[i]);
+    for (size_t i = 0; i < format->n_events; i++) {
+        const struct perf_event_attr attr = attr_describe(format, &format->events[i]);
 
         blob_add(&format->attrs, &attr, ATTR_SIZE);
-        blob_add_64(&format->attrs, HEADER_SIZE + i * sizeof(uint64_t));
-        blob_add_64(&format->attrs, sizeof(uint64_t));
+        blob_add_64(&format->attrs, HEADER_SIZE + i * ids_size);
+        blob_add_64(&format->attrs, ids_size);
 
         blob_add(names, &attr, ATTR_SIZE);
-        blob_add_32(names, 1);
-        feature_add_text(names, events[i].name);
-        blob_add_64(names, i + 1);
+        blob_add_32(names, (uint32_t)format->n_leases);
+        blob_add_string(names, format->events[i].name);
+        format_add_ids(format, i, names);
+        /* Omit this feature for LBR call stacks, since it puts perf report in branch mode. */
+        if (attr.branch_sample_type && !(attr.branch_sample_type & PMUC_BRANCH_CALL_STACK))
+            features_begin(&format->features, FEATURE_BRANCH_STACK);
     }
-    features_describe_machine(format);
-    features_describe_command(format, words);
-    /* Omit this feature for LBR call stacks, since it puts perf report in branch mode. */
-    if (request->branch_filter && !(request->branch_filter & PMUC_BRANCH_CALL_STACK))
-        feature_begin(format, FEATURE_BRANCH_STACK);
+}
+
+static void describe_groups(struct perf_format *format)
+{
+    struct blob groups = {0};
+    uint32_t count = 0;
+
+    for (uint32_t first = 0, end = 0; first < format->n_events; first = end) {
+        while (end < format->n_events && format->events[end].group == format->events[first].group)
+            end++;
+        if (end - first == 1)
+            continue;
+        blob_add_string(&groups, "{anon_group}");
+        blob_add_32(&groups, first);
+        blob_add_32(&groups, end - first);
+        count++;
+    }
+    if (count) {
+        struct blob *feature = features_begin(&format->features, FEATURE_GROUPS);
+
+        blob_add_32(feature, count);
+        blob_add(feature, groups.bytes, groups.length);
+    }
+    blob_clear(&groups);
+}
+
+void perf_format_init(struct perf_format *format, char *const *words)
+{
+    struct features *features = &format->features;
+
+    for (size_t i = 0; i < format->n_events; i++)
+        format->sample_fields |= format->events[i].sample_fields;
+    describe_events(format);
+    describe_groups(format);
+    describe_command(features_begin(features, FEATURE_COMMAND_LINE), words);
+    features_describe_machine(features);
+    blob_add(features_begin(features, FEATURE_SAMPLE_TIME), (uint64_t[2]){0}, sizeof(uint64_t[2]));
+    if (format->sample_fields & PMUC_SAMPLE_BUILD_IDS)
+        features_begin(features, FEATURE_BUILD_ID);
+    tracing_data_add(&features->sections[FEATURE_TRACING_DATA], format->events, format->n_events);
+    if (features->sections[FEATURE_TRACING_DATA].length)
+        features_begin(features, FEATURE_TRACING_DATA);
 }
 
 void perf_format_clear(struct perf_format *format)
 {
     blob_clear(&format->attrs);
-    for (size_t i = 0; i < PERF_FEATURES; i++)
-        blob_clear(&format->features[i]);
+    for (size_t i = 0; i < FEATURE_END; i++)
+        blob_clear(&format->features.sections[i]);
+}
+
+void perf_format_add_build_id(struct perf_format *format, const char *name, struct build_id id,
+                              bool is_kernel)
+{
+    struct blob *table = features_begin(&format->features, FEATURE_BUILD_ID);
+    const struct {
+        struct perf_event_header header;
+        int32_t machine;
+        struct build_id id;
+    } entry = {
+        {.misc = MISC_BUILD_ID_SIZE | (is_kernel ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER),
+         .size = (uint16_t)(sizeof entry + blob_text_size(name))},
+        -1, /* the host */
+        id,
+    };
+
+    blob_add(table, &entry, sizeof entry);
+    blob_add_text(table, name);
+}
+
+void perf_format_note_sample_time(struct perf_format *format, uint64_t time)
+{
+    uint8_t *bytes = format->features.sections[FEATURE_SAMPLE_TIME].bytes;
+    uint64_t span[2];
+
+    memcpy(span, bytes, sizeof span);
+    if (!span[0] || time < span[0])
+        span[0] = time;
+    if (time > span[1])
+        span[1] = time;
+    memcpy(bytes, span, sizeof span);
 }
 
 void perf_format_head(const struct perf_format *format, uint64_t data_size, struct blob *out)
 {
-    const uint64_t attrs_at = HEADER_SIZE + format->n_events * sizeof(uint64_t);
+    const uint64_t attrs_at = HEADER_SIZE + format->n_events * format->n_leases * sizeof(uint64_t);
     const struct {
-        char magic[8];
         uint64_t size, attr_size;
         uint64_t attrs[2], data[2], unused[2];
         uint64_t feature_bits[4];
     } header = {
-        .magic = {'P', 'E', 'R', 'F', 'I', 'L', 'E', '2'},
         .size = HEADER_SIZE,
         .attr_size = ATTR_SIZE + SECTION_SIZE,
         .attrs = {attrs_at, format->attrs.length},
         .data = {attrs_at + format->attrs.length, data_size},
-        .feature_bits = {format->feature_bits},
+        .feature_bits = {format->features.bits},
     };
 
-    _Static_assert(sizeof header == HEADER_SIZE, "the header has no padding");
+    _Static_assert(sizeof MAGIC - 1 + sizeof header == HEADER_SIZE, "the header has no padding");
+    blob_add(out, MAGIC, strlen(MAGIC));
     blob_add(out, &header, sizeof header);
     for (size_t i = 0; i < format->n_events; i++)
-        blob_add_64(out, i + 1);
+        format_add_ids(format, i, out);
     blob_add(out, format->attrs.bytes, format->attrs.length);
 }
 
 void perf_format_tail(const struct perf_format *format, uint64_t offset, struct blob *out)
 {
-    offset += (uint64_t)__builtin_popcountll(format->feature_bits) * SECTION_SIZE;
-    for (size_t i = 0; i < PERF_FEATURES; i++) {
-        if (!(format->feature_bits >> i & 1))
+    const struct features *features = &format->features;
+
+    offset += (uint64_t)__builtin_popcountll(features->bits) * SECTION_SIZE;
+    for (size_t i = 0; i < FEATURE_END; i++) {
+        if (!(features->bits >> i & 1))
             continue;
         blob_add_64(out, offset);
-        blob_add_64(out, format->features[i].length);
-        offset += format->features[i].length;
+        blob_add_64(out, features->sections[i].length);
+        offset += features->sections[i].length;
     }
-    for (size_t i = 0; i < PERF_FEATURES; i++)
-        if (format->feature_bits >> i & 1)
-            blob_add(out, format->features[i].bytes, format->features[i].length);
+    for (size_t i = 0; i < FEATURE_END; i++)
+        if (features->bits >> i & 1)
+            blob_add(out, features->sections[i].bytes, features->sections[i].length);
 }
 
-/* Packs two consecutive 32-bit fields. proto/stream.c asserts that the machine is little-endian. */
-static uint64_t pair(int32_t first, int32_t second)
+static void pipe_add_header(struct blob *out, uint32_t type, size_t body_size)
 {
-    return (uint32_t)first | (uint64_t)(uint32_t)second << 32;
-}
-
-#define ADD_WORDS(out, ...)                                                                        \
-    blob_add(out, (const uint64_t[]){__VA_ARGS__}, sizeof((const uint64_t[]){__VA_ARGS__}))
-
-static struct perf_event_header sample_add(const struct perf_format *format,
-                                           const struct pmuc_record *sample, struct blob *out)
-{
-    static const uint16_t modes[2][2] = {
-        {PERF_RECORD_MISC_USER, PERF_RECORD_MISC_KERNEL},
-        {PERF_RECORD_MISC_GUEST_USER, PERF_RECORD_MISC_GUEST_KERNEL},
-    };
-    uint16_t misc = modes[!!(sample->flags & PMUC_IN_GUEST)][!!(sample->flags & PMUC_IN_KERNEL)];
-
-    ADD_WORDS(out, sample->event + 1U, sample->ip, pair(sample->pid, sample->tid), sample->time);
-    if (format->sample_fields & PMUC_SAMPLE_ADDRESS)
-        blob_add_64(out, sample->address);
-    ADD_WORDS(out, pair(sample->cpu, 0), sample->period);
-    if (format->sample_fields & PMUC_SAMPLE_CALLCHAIN) {
-        blob_add_64(out, sample->n_callchain);
-        blob_add(out, sample->callchain, sample->n_callchain * sizeof *sample->callchain);
-    }
-    if (format->branch_filter) {
-        blob_add_64(out, sample->n_branches);
-        blob_add(out, sample->branches, sample->n_branches * sizeof *sample->branches);
-    }
-    if (sample->flags & PMUC_EXACT_IP)
-        misc |= PERF_RECORD_MISC_EXACT_IP;
-    return (struct perf_event_header){.type = PERF_RECORD_SAMPLE, .misc = misc};
-}
-
-static struct perf_event_header mapping_add(const struct pmuc_record *mapping, struct blob *out)
-{
-    ADD_WORDS(out, pair(mapping->pid, mapping->tid), mapping->address, mapping->length,
-              mapping->offset,
-              pair((int32_t)major(mapping->device), (int32_t)minor(mapping->device)),
-              mapping->inode, 0, pair(PROT_READ | PROT_EXEC, MAP_PRIVATE));
-    blob_add_text(out, mapping->name);
-    return (struct perf_event_header){
-        .type = PERF_RECORD_MMAP2,
-        .misc = mapping->flags & PMUC_IN_KERNEL ? PERF_RECORD_MISC_KERNEL : PERF_RECORD_MISC_USER};
-}
-
-/* Appends the record's body, and returns its header without a size. Type 0 means no record. */
-static struct perf_event_header body_add(const struct perf_format *format,
-                                         const struct pmuc_record *record, struct blob *out)
-{
-    switch (record->type) {
-    case PMUC_RECORD_SAMPLE:
-        return sample_add(format, record, out);
-    case PMUC_RECORD_MAPPING:
-        return mapping_add(record, out);
-    case PMUC_RECORD_COMMAND:
-        blob_add_64(out, pair(record->pid, record->tid));
-        blob_add_text(out, record->name);
-        return (struct perf_event_header){
-            .type = PERF_RECORD_COMM,
-            .misc = record->flags & PMUC_BY_EXEC ? PERF_RECORD_MISC_COMM_EXEC : 0};
-    case PMUC_RECORD_FORK:
-    case PMUC_RECORD_EXIT:
-        ADD_WORDS(out, pair(record->pid, record->parent_pid), pair(record->tid, record->parent_tid),
-                  record->time);
-        return (struct perf_event_header){
-            .type = record->type == PMUC_RECORD_FORK ? PERF_RECORD_FORK : PERF_RECORD_EXIT};
-    case PMUC_RECORD_LOST:
-        ADD_WORDS(out, record->event + 1U, record->lost);
-        return (struct perf_event_header){.type = PERF_RECORD_LOST};
-    case PMUC_RECORD_THROTTLED:
-        ADD_WORDS(out, record->time, record->event + 1U, record->event + 1U);
-        return (struct perf_event_header){.type = PERF_RECORD_THROTTLE};
-    default:
-        return (struct perf_event_header){0};
-    }
-}
-
-void perf_format_record(const struct perf_format *format, const struct pmuc_record *record,
-                        struct blob *out)
-{
-    const size_t start = out->length;
-
-    blob_add_64(out, 0);
-
-    struct perf_event_header header = body_add(format, record, out);
-    if (header.type == 0) {
-        out->length = start;
-        return;
-    }
-    /* perf rejects an unknown id, so a task record that belongs to no event gets the first id. */
-    if (header.type != PERF_RECORD_SAMPLE)
-        ADD_WORDS(out, pair(record->pid, record->tid), record->time, pair(record->cpu, 0),
-                  record->event < format->n_events ? record->event + 1U : 1);
-    header.size = (uint16_t)(out->length - start);
-    memcpy(out->bytes + start, &header, sizeof header);
-}
-
-void perf_format_round(struct blob *out)
-{
-    const struct perf_event_header header = {.type = TYPE_FINISHED_ROUND, .size = sizeof header};
+    const struct perf_event_header header = {.type = type,
+                                             .size = (uint16_t)(sizeof header + body_size)};
 
     blob_add(out, &header, sizeof header);
 }
 
-size_t perf_format_record_size(const uint8_t *bytes)
+/* A feature that does not fit in a record is left out. */
+static void pipe_add_feature(struct blob *out, uint64_t feature, const struct blob *section)
 {
-    struct perf_event_header header;
+    const size_t size = sizeof feature + blob_padded_size(section->length);
 
-    memcpy(&header, bytes, sizeof header);
-    return header.size;
+    if (sizeof(struct perf_event_header) + size > UINT16_MAX)
+        return;
+    pipe_add_header(out, TYPE_FEATURE, size);
+    blob_add_64(out, feature);
+    blob_add_padded(out, section->bytes, section->length);
+}
+
+void perf_format_pipe_head(const struct perf_format *format, struct blob *out)
+{
+    const struct features *features = &format->features;
+    const struct blob *tracing = &features->sections[FEATURE_TRACING_DATA];
+
+    blob_add(out, MAGIC, strlen(MAGIC));
+    blob_add_64(out, strlen(MAGIC) + sizeof(uint64_t));
+    for (size_t i = 0; i < format->n_events; i++) {
+        pipe_add_header(out, TYPE_ATTR, ATTR_SIZE + format->n_leases * sizeof(uint64_t));
+        blob_add(out, format->attrs.bytes + i * (ATTR_SIZE + SECTION_SIZE), ATTR_SIZE);
+        format_add_ids(format, i, out);
+    }
+    for (size_t i = FEATURE_HOSTNAME; i < FEATURE_END; i++)
+        if ((features->bits >> i & 1) && i != FEATURE_SAMPLE_TIME)
+            pipe_add_feature(out, i, &features->sections[i]);
+    pipe_add_feature(out, FEATURE_END, &(struct blob){0});
+    /* The tracing data follows its record, and does not count in the record's size. */
+    if (tracing->length) {
+        pipe_add_header(out, TYPE_TRACING_DATA, sizeof(uint64_t));
+        blob_add_64(out, blob_padded_size(tracing->length));
+        blob_add_padded(out, tracing->bytes, tracing->length);
+    }
 }

@@ -1,40 +1,37 @@
 /* SPDX-License-Identifier: MIT */
-/* Encodes the parts of a perf.data file as bytes: head, records and features. It does no I/O. */
+/* Encodes what surrounds the records of a perf.data file: the events and the features. */
 #pragma once
 
-#include "client/cli/record/blob.h"
+#include "client/cli/record/build_id.h"
+#include "client/cli/record/features.h"
 #include "pmuclient.h"
 
-enum {
-    PERF_FEATURES = 16
-};
-
 struct perf_format {
-    uint32_t sample_fields;
-    uint32_t branch_filter;
+    /* The caller sets these, before perf_format_init(). */
+    const struct pmuc_encoding *events; /* from pmuc_get_sampling(), one for each event, in order */
     size_t n_events;
+    size_t n_leases;  /* an event has an id for each lease: lease * n_events + event + 1 */
+    bool is_cpu_wide; /* the target is CPUs, and not tasks */
+
+    uint32_t sample_fields; /* of all events together */
     struct blob attrs;
-    uint64_t feature_bits;
-    struct blob features[PERF_FEATURES];
+    struct features features;
 };
 
-/* `events` has an encoding for each event, in order. `words` is the command line. */
-void perf_format_init(struct perf_format *format, const struct pmuc_request *request,
-                      const struct pmuc_encoding *events, size_t n_events, char *const *words);
+/* `words` is the command line. */
+void perf_format_init(struct perf_format *format, char *const *words);
 void perf_format_clear(struct perf_format *format);
+
+/* These make the tail longer, and change it. */
+void perf_format_add_build_id(struct perf_format *format, const char *name, struct build_id id,
+                              bool is_kernel);
+void perf_format_note_sample_time(struct perf_format *format, uint64_t time);
 
 /* Appends what precedes the `data_size` bytes of records. The head's size never changes. */
 void perf_format_head(const struct perf_format *format, uint64_t data_size, struct blob *out);
 
-/* Appends what follows the records, at `offset` in the file. The tail's size never changes. */
+/* Appends what follows the records, at `offset` in the file. */
 void perf_format_tail(const struct perf_format *format, uint64_t offset, struct blob *out);
 
-/* Appends nothing for a type that perf.data lacks. A mapping may have the flag PMUC_IN_KERNEL. */
-void perf_format_record(const struct perf_format *format, const struct pmuc_record *record,
-                        struct blob *out);
-
-/* Appends FINISHED_ROUND: no later record is older than those before the previous such mark. */
-void perf_format_round(struct blob *out);
-
-/* Returns the size of the encoded record at `bytes`. */
-size_t perf_format_record_size(const uint8_t *bytes);
+/* Appends what precedes the records in a pipe, which has no tail. */
+void perf_format_pipe_head(const struct perf_format *format, struct blob *out);

@@ -2,165 +2,118 @@
 #include "client/cli/record/record.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
-#include <linux/perf_event.h>
 #include <signal.h>
-#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+#include <unistd.h>
 
+#include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
-#include "client/cli/common/procfs.h"
 #include "client/cli/common/signals.h"
-#include "client/cli/measure/job.h"
-#include "client/cli/record/options.h"
+#include "client/cli/measure/control.h"
+#include "client/cli/record/reserve.h"
 #include "client/cli/record/synthesize.h"
 
+/* Signals and notices are checked after this many records, even if more are waiting. */
 enum {
-    DEFAULT_FREQUENCY = 4000,
-    /* Signals and notices are checked after this many records, even if more are waiting. */
-    RECORDS_IN_A_TURN = 1 << 16,
+    RECORDS_IN_A_TURN = 1 << 16
 };
+
+/*
+ * A slow stream of records causes no notice, but a binary must be opened while its process lives.
+ * So the leases are drained soon after a process has started, and less often while none does.
+ */
+#define POLL_MIN_NS (10 * NS_PER_MS)
+#define POLL_MAX_NS (100 * NS_PER_MS)
 
 struct recording {
     struct record_options *options;
     char **words;
     struct job job;
-    struct pmuc_request request;
-    struct parsed_events events;
-    struct perf_file file;
+    struct sampled_events events;
+    struct writer writer;
+    struct control control;
+    bool was_told_to_stop;
+    int pipe_fd; /* for -o -, until the file has it; else -1 */
     bool has_kernel;
-    uint64_t samples, lost, throttles;
+    uint64_t poll_ns;
 };
 
-/* Returns 0 if the limit cannot be read. */
-static uint32_t kernel_max_frequency(void)
+/* For -o -. As in perf, the command's own output then goes to stderr. */
+static int recording_take_stdout(struct recording *recording)
 {
-    char text[32];
-
-    file_read(text, sizeof text, "/proc/sys/kernel/perf_event_max_sample_rate");
-    return (uint32_t)strtoul(text, NULL, 10);
+    if (strcmp(recording->options->output, "-") != 0)
+        return 0;
+    recording->pipe_fd = fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+    if (recording->pipe_fd < 0 || dup2(STDERR_FILENO, STDOUT_FILENO) < 0)
+        return fail_with(-EIO, "cannot write to standard output: %s", strerror(errno));
+    return 0;
 }
 
-static void request_cap_frequency(struct pmuc_request *request, uint32_t most, const char *why)
+static void recording_synthesize(struct recording *recording)
 {
-    if (most == 0 || request->sample_frequency <= most)
-        return;
-    print_error("sampling at %" PRIu32 " Hz instead of %" PRIu32 ", the most that %s allows", most,
-                request->sample_frequency, why);
-    request->sample_frequency = most;
-}
+    const struct record_options *options = recording->options;
+    const struct target_options *target = &options->target;
+    struct writer *writer = &recording->writer;
 
-static void recording_choose_rate(struct recording *recording)
-{
-    const struct pmuc_broker_info *broker = &recording->job.broker.info;
-    struct pmuc_request *request = &recording->request;
-    size_t n_traps = 0;
-
-    for (size_t i = 0; i < recording->events.count; i++)
-        n_traps += recording->events.items[i].type == PERF_TYPE_TRACEPOINT ||
-                   recording->events.items[i].type == PERF_TYPE_BREAKPOINT;
-    /* As in perf, each hit of a tracepoint or a breakpoint is a sample. */
-    if (!request->sample_frequency && !request->sample_period) {
-        if (n_traps == recording->events.count) {
-            request->sample_period = 1;
-            return;
-        }
-        request->sample_frequency = DEFAULT_FREQUENCY;
-        request_cap_frequency(request,
-                              (uint32_t)(broker->max_sample_rate / recording->events.count),
-                              "the broker's max_sample_rate");
-    }
-    if (!(broker->flags & PMUC_BROKER_SIMULATED))
-        request_cap_frequency(request, kernel_max_frequency(), "kernel.perf_event_max_sample_rate");
-}
-
-/* Returns how many of the events this machine supports, which only a grant shows for sure. */
-static int recording_reserve_events(struct recording *recording, const char *events)
-{
-    const struct row_table *table = &recording->job.leases.table;
-    int supported = 0;
-
-    recording->request.events = events;
-    parsed_events_clear(&recording->events);
-    if (parsed_events_fetch(&recording->events, recording->job.broker.conn, events) < 0)
-        return -EINVAL;
-    recording_choose_rate(recording);
-    if (job_reserve(&recording->job, recording->request) < 0 ||
-        lease_set_read(&recording->job.leases) < 0)
-        return -EINVAL;
-    for (size_t i = 0; i < table->n_rows; i++)
-        supported += table->rows[i].status != PMUC_NOT_SUPPORTED;
-    return supported;
-}
-
-static int recording_reserve(struct recording *recording)
-{
-    const struct row_table *table = &recording->job.leases.table;
-    const char *events = recording->options->target.events;
-
-    recording->request = record_options_request(recording->options);
-
-    int supported = recording_reserve_events(recording, events ? events : "cycles/name=cycles/P");
-    if (supported == 0 && !events && !recording->request.branch_filter) {
-        if (!recording->options->quiet)
-            print_error("this machine cannot sample cycles; sampling cpu-clock instead");
-        lease_set_release(&recording->job.leases);
-        supported = recording_reserve_events(recording, "cpu-clock");
-    }
-    if (supported < 0)
-        return supported;
-    for (size_t i = 0; i < table->n_rows; i++)
-        if (table->rows[i].status == PMUC_NOT_SUPPORTED)
-            print_error("%s cannot be sampled: %s", table->rows[i].name, table->rows[i].note);
-        else if (*table->rows[i].note)
-            print_error("%s is not sampled everywhere: %s", table->rows[i].name,
-                        table->rows[i].note);
-    return supported > 0 ? 0 : -EOPNOTSUPP;
+    if (target->scope == PMUC_SYSTEM)
+        synthesize_all_processes(writer, options->user, options->synth);
+    for (size_t i = 0; i < target->n_pids; i++)
+        if (!synthesize_process(writer, target->pids[i], options->synth))
+            print_error(
+                "cannot read /proc/%d/maps, so the code that it has loaded will have no names",
+                target->pids[i]);
+    if (target_is_command(target))
+        synthesize_command(writer, recording->job.child.pid, target->command[0]);
+    if (options->cgroups && (options->synth & SYNTH_CGROUPS))
+        synthesize_cgroups(writer);
 }
 
 /* Runs after the grant, so that a refusal keeps the old file, and no new mapping is missed. */
 static int recording_open_file(struct recording *recording)
 {
-    const struct row_table *table = &recording->job.leases.table;
-    const struct target_options *target = recording->job.target;
-    struct perf_file *file = &recording->file;
+    const struct record_options *options = recording->options;
+    struct writer *writer = &recording->writer;
+    struct perf_file *file = &writer->file;
 
-    /* Use the grant's names, which have ":u" where policy has limited an event to user mode. */
-    for (size_t i = 0; i < table->n_rows; i++)
-        if (table->rows[i].event < recording->events.count)
-            recording->events.items[table->rows[i].event].name = table->rows[i].name;
-    perf_format_init(&file->format, &recording->request, recording->events.items,
-                     recording->events.count, recording->words);
+    writer->selects_processes = options->user != ANY_USER;
+    writer->drops_user_frames = options->kernel_chains && !options->user_chains;
+    writer->drops_kernel_frames = options->user_chains && !options->kernel_chains;
+    file->format = (struct perf_format){.events = recording->events.items,
+                                        .n_events = recording->events.count,
+                                        .n_leases = recording->job.leases.n_entries,
+                                        .is_cpu_wide = options->target.scope == PMUC_SYSTEM};
+    perf_format_init(&file->format, recording->words);
     /* RLIMIT_FSIZE then acts like a full disk. The command, forked earlier, is unaffected. */
     signal(SIGXFSZ, SIG_IGN);
 
-    const int result = perf_file_open(file, recording->options->output);
+    int result = recording->pipe_fd < 0 ? perf_file_open(file, options->output)
+                                        : perf_file_open_pipe(file, recording->pipe_fd);
     if (result < 0 || (recording->job.broker.info.flags & PMUC_BROKER_SIMULATED))
         return result;
-    if (target->scope == PMUC_SYSTEM)
-        synthesize_all_processes(file);
-    for (size_t i = 0; i < target->n_pids; i++)
-        if (!synthesize_process(file, target->pids[i]))
-            print_error(
-                "cannot read /proc/%d/maps, so the code that it has loaded will have no names",
-                target->pids[i]);
+    result = dsos_open(&writer->dsos, file, options->build_ids);
+    if (result < 0)
+        return result;
+    recording_synthesize(recording);
     return perf_file_end_round(file);
 }
 
-static void recording_add(struct recording *recording, const struct pmuc_record *record)
+static void recording_add(struct recording *recording, const struct pmuc_record *record,
+                          size_t lease)
 {
-    const bool is_sample = record->type == PMUC_RECORD_SAMPLE;
-
-    if (is_sample && (record->flags & PMUC_IN_KERNEL) && record->ip && !recording->has_kernel) {
+    if (record->type == PMUC_RECORD_SAMPLE && (record->flags & PMUC_IN_KERNEL) && record->ip &&
+        !recording->has_kernel) {
         recording->has_kernel = true;
-        if (!synthesize_kernel(&recording->file) && !recording->options->quiet)
+        if (!synthesize_kernel(&recording->writer) && !recording->options->quiet)
             print_error(
                 "/proc/kallsyms shows this user no addresses, so the kernel's code will have "
                 "no names; see kernel.kptr_restrict");
     }
-    recording->samples += is_sample;
-    recording->lost += record->lost;
-    recording->throttles += record->type == PMUC_RECORD_THROTTLED;
-    perf_file_add(&recording->file, record);
+    if (record->type == PMUC_RECORD_MAPPING || record->type == PMUC_RECORD_FORK)
+        recording->poll_ns = POLL_MIN_NS;
+    writer_add(&recording->writer, record, lease);
 }
 
 /*
@@ -179,7 +132,7 @@ static int recording_drain_lease(struct recording *recording, const struct lease
         if (result <= 0)
             return result;
         record.event = split_position(lease->part, record.event);
-        recording_add(recording, &record);
+        recording_add(recording, &record, (size_t)(lease - recording->job.leases.entries));
         /* A future time is on another clock: the simulator's, or one outside our time namespace. */
         if (record.time > until && record.time <= monotonic_ns())
             return 0;
@@ -200,9 +153,7 @@ static int recording_drain(struct recording *recording, uint64_t until)
             return result;
         has_more |= result > 0;
     }
-    if (has_more && !recording->file.error)
-        return 1;
-    return perf_file_end_round(&recording->file);
+    return recording->writer.file.error ? recording->writer.file.error : has_more;
 }
 
 static int recording_take_notices(struct recording *recording, bool *has_records)
@@ -219,37 +170,75 @@ static int recording_take_notices(struct recording *recording, bool *has_records
     return result;
 }
 
+static int recording_take_commands(struct recording *recording)
+{
+    struct lease_set *set = &recording->job.leases;
+    int result = 0;
+
+    for (enum control_command command;
+         result == 0 && (command = control_next(&recording->control)) != CONTROL_NONE;) {
+        if (recording->control.has_argument && command != CONTROL_EVLIST)
+            print_error("--control switches all the events together; leave out the event's name");
+        else if (command == CONTROL_ENABLE)
+            result = lease_set_start(set);
+        else if (command == CONTROL_DISABLE)
+            result = lease_set_stop(set);
+        for (size_t i = 0; command == CONTROL_EVLIST && i < recording->events.count; i++)
+            fprintf(stderr, "%s\n", recording->events.items[i].name);
+        recording->was_told_to_stop |= command == CONTROL_STOP;
+        control_ack(&recording->control);
+    }
+    return result;
+}
+
 static int recording_watch(struct recording *recording)
 {
-    /* A slow stream of records causes no notice, so the leases are also drained once a second. */
-    uint64_t due = monotonic_ns() + NS_PER_SECOND;
+    const uint64_t delay_ns = recording->options->delay_ns;
+    uint64_t now = monotonic_ns();
+    uint64_t start_at = delay_ns && delay_ns != FLAG_FOREVER ? now + delay_ns : NO_DEADLINE;
+    uint64_t drain_at = now + POLL_MIN_NS, write_at = now + NS_PER_SECOND;
     bool has_records = false;
     int result;
 
+    recording->poll_ns = POLL_MIN_NS;
     while ((result = recording_take_notices(recording, &has_records)) == 0 &&
+           (result = recording_take_commands(recording)) == 0 && !recording->was_told_to_stop &&
            !job_is_over(&recording->job, false)) {
-        const uint64_t now = monotonic_ns();
+        now = monotonic_ns();
+        if (now >= start_at) {
+            start_at = NO_DEADLINE;
+            if (lease_set_start(&recording->job.leases) < 0)
+                return -EIO;
+        }
+        if (!has_records && now < drain_at) {
+            struct pollfd fds[] = {{.fd = recording->job.notice_fd, .events = POLLIN},
+                                   {.fd = control_fd(&recording->control), .events = POLLIN}};
 
-        if (!has_records && now < due) {
-            signals_sleep(recording->job.notice_fd, due);
+            signals_poll(fds, COUNT_OF(fds), MIN(drain_at, start_at));
             continue;
         }
+        recording->poll_ns = MIN(2 * recording->poll_ns, POLL_MAX_NS);
         result = recording_drain(recording, now);
+        if (result == 0 && (has_records || now >= write_at)) {
+            result = perf_file_end_round(&recording->writer.file);
+            write_at = now + NS_PER_SECOND - POLL_MAX_NS;
+        }
         if (result < 0)
             break;
         has_records = result > 0;
-        due = now + NS_PER_SECOND;
+        drain_at = monotonic_ns() + recording->poll_ns;
     }
     return result;
 }
 
 static void recording_summarize(const struct recording *recording)
 {
-    const struct perf_file *file = &recording->file;
+    const struct writer *writer = &recording->writer;
+    const struct perf_file *file = &writer->file;
     const struct row_table *table = &recording->job.leases.table;
     const uint32_t broker = recording->job.broker.info.flags;
 
-    bool has_gaps = recording->lost;
+    bool has_gaps = writer->lost;
 
     for (size_t r = 0; r < table->n_rows; r++)
         has_gaps |= table->rows[r].reasons != 0;
@@ -257,16 +246,16 @@ static void recording_summarize(const struct recording *recording)
         return;
     print_error("wrote %.3f MB to %s (%" PRIu64 " samples, %" PRIu64 " lost)%s%s",
                 (double)(file->head_size + file->data_size + file->tail_size) / (1 << 20),
-                recording->options->output, recording->samples, recording->lost,
-                broker & PMUC_BROKER_SIMULATED ? ", from a simulated machine" : "",
+                file->is_pipe ? "standard output" : recording->options->output, writer->samples,
+                writer->lost, broker & PMUC_BROKER_SIMULATED ? ", from a simulated machine" : "",
                 broker & PMUC_BROKER_PRIVATE
                     ? ", through a private broker, which arbitrates only its own leases"
                     : "");
-    if (recording->lost)
-        print_error("to lose none, sample less often, or give a larger --buffer-size");
-    if (recording->throttles)
+    if (writer->lost)
+        print_error("to lose none, sample less often, or give a larger --buffer-size or -m");
+    if (writer->throttles)
         print_error("the kernel paused sampling %" PRIu64 " times for being too fast",
-                    recording->throttles);
+                    writer->throttles);
     for (const struct pmuc_count *row = table->rows; row < table->rows + table->n_rows; row++) {
         if (row->status == PMUC_NOT_SUPPORTED ||
             (row->running_ns >= row->enabled_ns && !row->reasons))
@@ -294,24 +283,38 @@ static int recording_finish(struct recording *recording)
     do
         result = recording_drain(recording, NO_DEADLINE);
     while (result > 0);
-    if (result < 0 || perf_file_close(&recording->file) < 0)
+    if (result < 0 || perf_file_end_round(&recording->writer.file) < 0 ||
+        perf_file_close(&recording->writer.file) < 0)
         return EXIT_ERROR;
+    dsos_finish(&recording->writer.dsos);
     /* The final read may have made the broker send a notice of lost counters. */
     recording_take_notices(recording, &has_records);
     recording_summarize(recording);
-    return job->leases.broker_is_gone || job->leases.was_revoked ? EXIT_ERROR
-                                                                 : child_await(&job->child);
+    if (job->leases.broker_is_gone || job->leases.was_revoked)
+        return EXIT_ERROR;
+    /* As in perf, the control command "stop" ends the command too, and is no failure. */
+    if (recording->was_told_to_stop && job->child.pid)
+        kill(job->child.pid, SIGTERM);
+    return recording->was_told_to_stop ? EXIT_SUCCESS : child_await(&job->child);
 }
 
 static int recording_run(struct recording *recording)
 {
     struct job *job = &recording->job;
 
-    if (broker_open_or_start(&job->broker, job->target->socket) < 0)
+    if (recording->options->control &&
+        control_open(&recording->control, recording->options->control) < 0)
+        return EXIT_ERROR;
+    if (recording_take_stdout(recording) < 0 ||
+        broker_open_or_start(&job->broker, job->target->socket) < 0)
         return EXIT_ERROR;
     target_options_narrow(&recording->options->target, &job->broker.info);
-    if (job_prepare(job) < 0 || recording_reserve(recording) < 0 ||
+    if (job_prepare(job) < 0 ||
+        sampled_events_reserve(&recording->events, job, recording->options) < 0 ||
         recording_open_file(recording) < 0)
+        return EXIT_ERROR;
+    if (!recording->options->delay_ns && !target_is_command(job->target) &&
+        lease_set_start(&job->leases) < 0)
         return EXIT_ERROR;
     if (job->target->command && child_release(&job->child) < 0)
         return child_await(&job->child);
@@ -322,12 +325,13 @@ int record_main(const char *socket, int argc, char **argv)
 {
     struct record_options options;
     struct recording recording = {
-        .options = &options, .words = argv, .job.target = &options.target};
+        .options = &options, .words = argv, .job.target = &options.target, .pipe_fd = -1};
     const int result = record_options_parse(&options, socket, argc, argv);
     const int status = result > 0 ? recording_run(&recording) : flags_exit_status(result);
 
-    perf_file_close(&recording.file);
-    parsed_events_clear(&recording.events);
+    control_close(&recording.control);
+    writer_clear(&recording.writer);
+    sampled_events_clear(&recording.events);
     job_clear(&recording.job);
     record_options_clear(&options);
     return status;

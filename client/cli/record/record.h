@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * record/ owns `pmuctl record`, the counterpart of `perf record`. options.c parses its flags, and
- * record.c moves records from the leases to a perf.data file. perf_format.c encodes that file,
- * perf_file.c writes it, and synthesize.c adds the tasks and mappings that existed beforehand.
+ * reserve.c gets the leases. record.c moves their records to writer.c, and synthesize.c adds the
+ * tasks and mappings that existed beforehand. dsos.c gives each mapping its build id, and keeps the
+ * binaries. perf_format.c and perf_records.c encode the file, and perf_file.c writes it.
  */
 #pragma once
 

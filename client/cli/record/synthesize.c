@@ -1,10 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 #include "client/cli/record/synthesize.h"
 
-#include <dirent.h>
+#include <fts.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/sysmacros.h>
 
 #include "client/cli/common/procfs.h"
@@ -62,40 +63,27 @@ static char *word_take(char **at)
     return word;
 }
 
-/* Returns the next numeric entry, or 0 at the end. */
-static pid_t directory_next_task(DIR *directory)
+static void synthesize_names(struct writer *writer, pid_t pid)
 {
-    for (const struct dirent *entry; directory && (entry = readdir(directory));) {
-        const pid_t task = (pid_t)strtol(entry->d_name, NULL, 10);
+    pid_t *threads = NULL;
+    size_t count = 0;
+    char name[PATH_SIZE];
 
-        if (task > 0)
-            return task;
+    proc_add_threads(pid, &threads, &count);
+    for (size_t i = 0; i < count; i++) {
+        const struct pmuc_record record = {.type = PMUC_RECORD_COMMAND,
+                                           .pid = pid,
+                                           .tid = threads[i],
+                                           .name = proc_read_name(threads[i], name, sizeof name)};
+
+        if (*record.name)
+            writer_add(writer, &record, 0);
     }
-    return 0;
-}
-
-static void synthesize_names(struct perf_file *file, pid_t pid)
-{
-    char path[PATH_SIZE];
-
-    snprintf(path, sizeof path, "/proc/%d/task", pid);
-
-    DIR *threads = opendir(path);
-    for (pid_t tid; (tid = directory_next_task(threads));) {
-        struct lines comm = lines_of_task(tid, "comm");
-        const struct pmuc_record record = {
-            .type = PMUC_RECORD_COMMAND, .pid = pid, .tid = tid, .name = lines_next(&comm)};
-
-        if (record.name)
-            perf_file_add(file, &record);
-        lines_close(&comm);
-    }
-    if (threads)
-        closedir(threads);
+    free(threads);
 }
 
 /* A line of /proc/PID/maps is "START-END PERMISSIONS OFFSET MAJOR:MINOR INODE PATH". */
-static bool synthesize_mappings(struct perf_file *file, pid_t pid, pid_t task)
+static bool synthesize_mappings(struct writer *writer, pid_t pid, pid_t task)
 {
     struct lines maps = lines_of_task(task, "maps");
     const bool is_open = maps.file != NULL;
@@ -114,32 +102,72 @@ static bool synthesize_mappings(struct perf_file *file, pid_t pid, pid_t task)
         record.inode = number_take(&at, 10);
         at += strspn(at, " ");
         record.name = *at ? at : "//anon";
-        perf_file_add(file, &record);
+        writer_add(writer, &record, 0);
     }
     lines_close(&maps);
     return is_open;
 }
 
-bool synthesize_process(struct perf_file *file, pid_t task)
+static bool synthesize_parts(struct writer *writer, pid_t pid, pid_t task, unsigned what)
+{
+    if (what & SYNTH_NAMES)
+        synthesize_names(writer, pid);
+    return !(what & SYNTH_MAPPINGS) || synthesize_mappings(writer, pid, task);
+}
+
+bool synthesize_process(struct writer *writer, pid_t task, unsigned what)
 {
     const pid_t pid = (pid_t)proc_status_number(task, "\nTgid:");
 
-    if (pid <= 0)
-        return false;
-    synthesize_names(file, pid);
-    return synthesize_mappings(file, pid, task);
+    return pid > 0 && synthesize_parts(writer, pid, task, what);
 }
 
-void synthesize_all_processes(struct perf_file *file)
+void synthesize_all_processes(struct writer *writer, uid_t user, unsigned what)
 {
-    DIR *processes = opendir("/proc");
+    pid_t *pids = NULL;
+    size_t count = 0;
 
-    for (pid_t pid; (pid = directory_next_task(processes));) {
-        synthesize_names(file, pid);
-        synthesize_mappings(file, pid, pid);
+    proc_add_processes(&pids, &count);
+    for (size_t i = 0; i < count; i++) {
+        if (user != ANY_USER && proc_status_number(pids[i], "\nUid:") != (long)user)
+            continue;
+        writer_select(writer, pids[i]);
+        synthesize_parts(writer, pids[i], pids[i], what);
     }
-    if (processes)
-        closedir(processes);
+    free(pids);
+}
+
+void synthesize_command(struct writer *writer, pid_t pid, const char *path)
+{
+    char name[16]; /* as long as the kernel keeps it */
+    const struct pmuc_record record = {
+        .type = PMUC_RECORD_COMMAND, .pid = pid, .tid = pid, .name = name};
+
+    snprintf(name, sizeof name, "%s", basename(path));
+    writer_add(writer, &record, 0);
+}
+
+/* A cgroup's id is the inode number of its directory. */
+void synthesize_cgroups(struct writer *writer)
+{
+    char *mount = cgroup2_find_mount();
+    FTS *tree = mount
+                    ? fts_open((char *[]){mount, NULL}, FTS_PHYSICAL | FTS_NOCHDIR | FTS_XDEV, NULL)
+                    : NULL;
+
+    for (const FTSENT *entry; tree && (entry = fts_read(tree));) {
+        if (entry->fts_info != FTS_D)
+            continue;
+
+        const struct pmuc_record record = {
+            .type = PMUC_RECORD_CGROUP,
+            .cgroup_id = entry->fts_statp->st_ino,
+            .name = entry->fts_level ? entry->fts_path + strlen(mount) : "/"};
+        writer_add(writer, &record, 0);
+    }
+    if (tree)
+        fts_close(tree);
+    free(mount);
 }
 
 static struct pmuc_record kernel_mapping(const char *name, uint64_t address, uint64_t length)
@@ -153,7 +181,7 @@ static struct pmuc_record kernel_mapping(const char *name, uint64_t address, uin
 }
 
 /* Returns the first module address above `start`. Lines: "NAME SIZE USES USERS STATE ADDRESS". */
-static uint64_t synthesize_modules(struct perf_file *file, uint64_t start)
+static uint64_t synthesize_modules(struct writer *writer, uint64_t start)
 {
     struct lines modules = {.file = fopen("/proc/modules", "re")};
     uint64_t end = UINT64_MAX;
@@ -171,14 +199,14 @@ static uint64_t synthesize_modules(struct perf_file *file, uint64_t start)
         if (record.address > start && record.address < end)
             end = record.address;
         if (record.address)
-            perf_file_add(file, &record);
+            writer_add(writer, &record, 0);
     }
     lines_close(&modules);
     return end;
 }
 
 /* perf derives the KASLR offset from the symbol in the mapping's name and its `offset`. */
-bool synthesize_kernel(struct perf_file *file)
+bool synthesize_kernel(struct writer *writer)
 {
     struct lines symbols = {.file = fopen("/proc/kallsyms", "re")};
     char name[PATH_SIZE] = "";
@@ -195,8 +223,8 @@ bool synthesize_kernel(struct perf_file *file)
         return false;
 
     struct pmuc_record record =
-        kernel_mapping(name, start, synthesize_modules(file, start) - start);
+        kernel_mapping(name, start, synthesize_modules(writer, start) - start);
     record.offset = start;
-    perf_file_add(file, &record);
+    writer_add(writer, &record, 0);
     return true;
 }
