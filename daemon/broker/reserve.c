@@ -7,6 +7,7 @@
 #include "daemon/broker/charge.h"
 #include "daemon/broker/end.h"
 #include "daemon/broker/grant.h"
+#include "daemon/broker/metrics.h"
 #include "daemon/broker/prepare.h"
 #include "daemon/lease/cgroups.h"
 #include "daemon/lease/filters.h"
@@ -44,7 +45,8 @@ static int broker_check_request(struct broker *broker, struct lease *lease,
     if (!error)
         error = broker_charge(broker, lease, LIMIT_LEASES, 1, errmsg);
     lease->awaits_pmu = !error && own->lifetime == PMUC_STANDING &&
-                        request_awaits_pmu(own, lease->context->catalog, errmsg);
+                        (broker_standing_awaits_metrics(broker, own->label, errmsg) ||
+                         request_awaits_pmu(own, lease->context->catalog, errmsg));
     if (lease->awaits_pmu)
         return 0;
     if (!error)

@@ -5,6 +5,7 @@
 
 #include "daemon/base/cleanup.h"
 #include "daemon/broker/end.h"
+#include "daemon/broker/metrics.h"
 #include "daemon/broker/reserve.h"
 #include "daemon/lease/request.h"
 #include "daemon/lease/target.h"
@@ -84,19 +85,36 @@ static bool lease_events_still_resolve(const struct lease *lease)
     return same;
 }
 
-static bool lease_matches_standing(const struct lease *lease, const struct standing *standing)
+/* While the tables are being read, a lease is kept. It is checked again once they have been. */
+static bool lease_has_its_events(const struct broker *broker, const struct lease *lease,
+                                 const struct standing *standing)
+{
+    AUTO(metric_plan_clear) struct metric_plan plan = {0};
+    AUTO(free_memory) char *events = NULL;
+    struct errmsg errmsg;
+    const int error =
+        standing ? broker_plan_standing(broker, standing, &plan, &events, &errmsg) : 0;
+
+    if (error)
+        return lease->awaits_pmu || error == -EINPROGRESS || error == -ENOMEM;
+    return (!events || strcmp(events, lease->request.events) == 0) &&
+           lease_events_still_resolve(lease);
+}
+
+static bool lease_matches_standing(const struct broker *broker, const struct lease *lease,
+                                   const struct standing *standing)
 {
     const struct pmuc_request wanted = standing_request(standing), *has = &lease->request;
 
-    return strcmp(has->label, wanted.label) == 0 && strcmp(has->events, wanted.events) == 0 &&
-           strcmp(has->cpus, wanted.cpus) == 0 && strcmp(has->hold_pmu, wanted.hold_pmu) == 0 &&
+    return strcmp(has->label, wanted.label) == 0 && strcmp(has->cpus, wanted.cpus) == 0 &&
+           strcmp(has->hold_pmu, wanted.hold_pmu) == 0 &&
            strcmp(has->cgroup_pattern, wanted.cgroup_pattern ? wanted.cgroup_pattern : "") == 0 &&
            has->mode == wanted.mode && has->flags == wanted.flags &&
            has->priority == wanted.priority &&
            (has->weight == wanted.weight || (has->weight == 1 && !wanted.weight)) &&
            has->min_share == wanted.min_share && has->hold_counters == wanted.hold_counters &&
            lease->state != LEASE_ENDED && !lease_lacks_a_cpu(lease) &&
-           lease_events_still_resolve(lease);
+           lease_has_its_events(broker, lease, standing);
 }
 
 void standing_follow_settings(struct broker *broker)
@@ -107,7 +125,7 @@ void standing_follow_settings(struct broker *broker)
         bool kept = false;
 
         for (size_t s = 0; !kept && s < settings->n_standing; s++)
-            kept = lease_matches_standing(lease, &settings->standing[s]);
+            kept = lease_matches_standing(broker, lease, &settings->standing[s]);
         if (!kept)
             broker_release(broker, lease, RECLAIM_RELEASED, "the configuration no longer has it");
     }
@@ -117,7 +135,9 @@ void standing_follow_settings(struct broker *broker)
 void standing_follow_drivers(struct broker *broker)
 {
     list_each_safe(lease, &broker->standing_owner.leases, struct lease, client_link)
-        if (lease->state != LEASE_ENDED && !lease_events_still_resolve(lease))
+        if (lease->state != LEASE_ENDED &&
+            !lease_has_its_events(broker, lease,
+                                  broker_find_standing(broker, lease->request.label)))
             broker_release(broker, lease, RECLAIM_RELEASED, "its PMUs have changed");
     standing_start_missing(broker);
 }
@@ -130,15 +150,28 @@ void standing_follow_cpus(struct broker *broker)
             broker_release(broker, lease, RECLAIM_RELEASED, "a CPU has come online");
 }
 
+/* A lease that waits for its metrics shows their names in place of its events. */
+static void standing_start(struct broker *broker, const struct standing *standing)
+{
+    AUTO(metric_plan_clear) struct metric_plan plan = {0};
+    AUTO(free_memory) char *events = NULL;
+    struct pmuc_request request = standing_request(standing);
+    struct errmsg errmsg;
+
+    if (standing->metrics)
+        request.events = broker_plan_standing(broker, standing, &plan, &events, &errmsg) < 0
+                             ? standing->metrics
+                             : events;
+    broker_reserve(broker, &broker->standing_owner, &request, -1, 0);
+}
+
 void standing_start_missing(struct broker *broker)
 {
     const struct settings *settings = broker->context.settings;
-    for (size_t s = 0; s < settings->n_standing; s++) {
-        const struct pmuc_request request = standing_request(&settings->standing[s]);
 
-        if (!standing_owner_find(broker, request.label))
-            broker_reserve(broker, &broker->standing_owner, &request, -1, 0);
-    }
+    for (size_t s = 0; s < settings->n_standing; s++)
+        if (!standing_owner_find(broker, settings->standing[s].request.label))
+            standing_start(broker, &settings->standing[s]);
 }
 
 int standing_find(struct broker *broker, const struct identity *reader, const char *name,

@@ -69,9 +69,35 @@ static int standing_check(const struct pmuc_request *request, const struct catal
     return error;
 }
 
+/* A metric that this machine cannot compute is only a warning, as an absent PMU is. */
+static int metrics_check(const struct metric_site *site, const struct metric_request *request,
+                         const char *origin, struct errmsg *errmsg)
+{
+    AUTO(metric_plan_clear) struct metric_plan plan = {0};
+    const int error = metric_plan_make(&plan, site, request, errmsg);
+
+    for (size_t m = 0; !error && m < plan.n_metrics; m++)
+        if (plan.metrics[m].note)
+            log_warning("%s: the metric '%s' has no value for now: %s", origin,
+                        plan.metrics[m].name, plan.metrics[m].note);
+    return plan.awaits_tables ? -ENXIO : error;
+}
+
+static int own_metrics_check(const struct metric_site *site, struct errmsg *errmsg)
+{
+    AUTO(metric_index_clear) struct metric_index index = {0};
+    int error = metric_index_init(&index, site, errmsg);
+
+    for (size_t m = 0; !error && m < index.n_own; m++)
+        error = metrics_check(site, &(struct metric_request){.names = index.own[m].name},
+                              index.own[m].file, errmsg);
+    return error;
+}
+
 int config_check_events(const struct settings *settings, struct catalog *catalog,
                         struct errmsg *errmsg)
 {
+    const struct metric_site site = {catalog, settings->metrics, settings->n_metrics, 1};
     struct errmsg cause;
 
     catalog_set_aliases(catalog, settings->aliases, settings->n_aliases);
@@ -85,14 +111,22 @@ int config_check_events(const struct settings *settings, struct catalog *catalog
         else if (error)
             return errmsg_set(errmsg, error, "%s: %s", settings->aliases[i].origin, cause.text);
     }
+    const int own_error = own_metrics_check(&site, errmsg);
+    if (own_error)
+        return own_error;
     /* An absent PMU is only a warning, since one file may serve machines with different PMUs. */
     for (size_t i = 0; i < settings->n_pools; i++)
         if (pmu_check(settings->pools[i].name, catalog, &cause))
             log_warning("[pool %s] has no effect for now: %s", settings->pools[i].name, cause.text);
     for (size_t i = 0; i < settings->n_standing; i++) {
         const struct standing *standing = &settings->standing[i];
-        const int error = standing_check(&standing->request, catalog, &cause);
+        const struct metric_request metrics = standing_metric_request(standing);
+        int error = metrics.names && !*standing->request.events
+                        ? 0
+                        : standing_check(&standing->request, catalog, &cause);
 
+        if (!error && metrics.names)
+            error = metrics_check(&site, &metrics, standing->origin, &cause);
         if (error == -ENXIO)
             log_warning(
                 "%s: [lease %s] waits until its PMU has a driver, or the tables have the name: %s",

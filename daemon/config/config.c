@@ -9,8 +9,8 @@
 #include "daemon/config/section_rule.h"
 
 static const struct section *const sections[SECTION_KINDS_MAX + 1] = {
-    &broker_section, &pool_section,    &defaults_section,
-    &rule_section,   &aliases_section, &lease_section,
+    &broker_section,  &pool_section,  &defaults_section, &rule_section,
+    &aliases_section, &lease_section, &metrics_section,
 };
 
 const struct section *section_at(size_t index)
@@ -65,11 +65,14 @@ void config_free(struct settings *settings)
         rule_clear(&settings->rules[i]);
     for (size_t i = 0; i < settings->n_aliases; i++)
         event_alias_clear(&settings->aliases[i]);
+    for (size_t i = 0; i < settings->n_metrics; i++)
+        event_alias_clear(&settings->metrics[i]);
     for (size_t i = 0; i < settings->n_standing; i++)
         standing_clear(&settings->standing[i]);
     free(settings->pools);
     free(settings->rules);
     free(settings->aliases);
+    free(settings->metrics);
     free(settings->standing);
     free(settings->user);
     free(settings);

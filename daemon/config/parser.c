@@ -245,6 +245,7 @@ int parser_read(struct parser *parser, const struct file_list *list)
     for (size_t i = 0; !error && i < list->n; i++) {
         parser->file = &list->files[i];
         parser->n_earlier_aliases = parser->settings->n_aliases;
+        parser->n_earlier_metrics = parser->settings->n_metrics;
         error = reader_parse(parser->file, &callbacks, &parser->line, errmsg);
         if (!error)
             error = parser_close_section(parser);

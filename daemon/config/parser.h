@@ -95,6 +95,7 @@ struct parser {
     void *object;             /* what the current section fills in; by default, `settings` */
     const struct key *key;    /* the key that is being set */
     size_t n_earlier_aliases; /* how many aliases, at the front, came from earlier files */
+    size_t n_earlier_metrics;
 };
 
 /* Applies the files in order. An error message starts with FILE:LINE. */

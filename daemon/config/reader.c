@@ -6,6 +6,7 @@
  */
 #include "daemon/config/reader.h"
 
+#include <ctype.h>
 #include <ini.h>
 #include <string.h>
 
@@ -25,10 +26,14 @@ struct reader {
     char *buffer;
     char *pending; /* the line in `buffer`, until inih has reported a key for it */
     bool withheld; /* inih was given that line without its value */
+    bool in_metrics;
 };
 
-/* Drops the comment, and makes every blank a space. A quote opens only where a word starts. */
-static int line_clean(char *line, struct errmsg *errmsg)
+/*
+ * Drops the comment, and makes every blank a space. A quote opens only where a word starts. In a
+ * metric's value, a # just before a letter starts a literal such as #smt_on.
+ */
+static int line_clean(char *line, bool in_metrics, struct errmsg *errmsg)
 {
     const char *at = line;
     char *out = line;
@@ -44,7 +49,9 @@ static int line_clean(char *line, struct errmsg *errmsg)
             *out = ' ';
             continue;
         }
-        if (!quote && strchr("#;", *at) && strchr(" ]\"'", previous))
+        const bool is_literal = in_metrics && *at == '#' && isalpha((unsigned char)at[1]) &&
+                                memchr(line, '=', (size_t)(out - line));
+        if (!quote && !is_literal && strchr("#;", *at) && strchr(" ]\"'", previous))
             break;
         if (byte < ' ' || byte == 0x7f)
             return errmsg_set(errmsg, -EINVAL, "there is a control character (0x%02x); remove it",
@@ -66,7 +73,7 @@ static int line_clean(char *line, struct errmsg *errmsg)
                  : 0;
 }
 
-static int reader_on_header(const struct reader *reader, char *line)
+static int reader_on_header(struct reader *reader, char *line)
 {
     char *end = strchr(line, ']');
 
@@ -77,6 +84,7 @@ static int reader_on_header(const struct reader *reader, char *line)
                           "'%.60s' follows the header; give it a line of its own",
                           text_trim(end + 1));
     *end = '\0';
+    reader->in_metrics = value_is(text_trim(line + 1), "metrics");
     return reader->callbacks->on_header(reader->callbacks->argument, text_trim(line + 1));
 }
 
@@ -98,7 +106,7 @@ static int reader_advance(struct reader *reader)
     if (!reader->buffer)
         return errmsg_no_memory(reader->errmsg);
 
-    const int error = line_clean(reader->buffer, reader->errmsg);
+    const int error = line_clean(reader->buffer, reader->in_metrics, reader->errmsg);
     char *line = text_trim(reader->buffer);
     if (error || !*line)
         return error;

@@ -3,6 +3,14 @@
 
 #include "daemon/base/array.h"
 
+/* The keys of [aliases] or of [metrics]. */
+struct definitions {
+    struct event_alias **items;
+    size_t *n;
+    size_t *n_earlier; /* how many, at the front, came from earlier files */
+    const char *noun, *value_noun;
+};
+
 void event_alias_clear(struct event_alias *alias)
 {
     free(alias->name);
@@ -10,49 +18,66 @@ void event_alias_clear(struct event_alias *alias)
     free(alias->origin);
 }
 
-/* Drops an earlier file's alias of this name, and refuses a second one in the same file. */
-static int drop_earlier_alias(struct parser *parser, const char *name)
+/* Drops an earlier file's key of this name, and refuses a second one in the same file. */
+static int definitions_drop_earlier(const struct definitions *list, const char *name,
+                                    struct errmsg *errmsg)
 {
-    struct settings *settings = parser->settings;
-
-    for (size_t i = 0; i < settings->n_aliases; i++) {
-        struct event_alias *alias = &settings->aliases[i];
+    for (size_t i = 0; i < *list->n; i++) {
+        struct event_alias *alias = &(*list->items)[i];
 
         if (strcasecmp(alias->name, name) != 0)
             continue;
-        if (i >= parser->n_earlier_aliases)
-            return errmsg_set(parser->errmsg, -EINVAL,
-                              "the alias '%s' is already at %s; remove one", name, alias->origin);
+        if (i >= *list->n_earlier)
+            return errmsg_set(errmsg, -EINVAL, "the %s '%s' is already at %s; remove one",
+                              list->noun, name, alias->origin);
         event_alias_clear(alias);
-        memmove(alias, alias + 1, (--settings->n_aliases - i) * sizeof *alias);
-        parser->n_earlier_aliases--;
+        memmove(alias, alias + 1, (--*list->n - i) * sizeof *alias);
+        --*list->n_earlier;
         break;
     }
     return 0;
 }
 
-static int set_alias(struct parser *parser, const char *name, char *value)
+static int definitions_add(const struct definitions *list, struct parser *parser, const char *name,
+                           const char *value)
 {
-    struct settings *settings = parser->settings;
     int error = value_check_name(name, parser->errmsg);
 
     if (!error && !*value)
-        error = errmsg_set(parser->errmsg, -EINVAL, "the alias '%s' names no event", name);
+        error = errmsg_set(parser->errmsg, -EINVAL, "the %s '%s' names no %s", list->noun, name,
+                           list->value_noun);
     if (!error)
-        error = drop_earlier_alias(parser, name);
+        error = definitions_drop_earlier(list, name, parser->errmsg);
     if (error)
         return error;
-    if (settings->n_aliases == CONFIG_ITEMS_MAX)
-        return errmsg_set(parser->errmsg, -E2BIG, "there are more than %d aliases; remove some",
-                          CONFIG_ITEMS_MAX);
-    if (!ARRAY_GROW(settings->aliases, settings->n_aliases))
+    if (*list->n == CONFIG_ITEMS_MAX)
+        return errmsg_set(parser->errmsg, -E2BIG, "there are more than %d %s; remove some",
+                          CONFIG_ITEMS_MAX, parser->current->section->name);
+    if (!ARRAY_GROW(*list->items, *list->n))
         return errmsg_no_memory(parser->errmsg);
 
-    struct event_alias *alias = &settings->aliases[settings->n_aliases++];
+    struct event_alias *alias = &(*list->items)[(*list->n)++];
     alias->name = strdup(name);
     alias->text = strdup(value);
     alias->origin = parser_origin(parser, parser->line);
     return alias->name && alias->text && alias->origin ? 0 : errmsg_no_memory(parser->errmsg);
 }
 
+static int set_alias(struct parser *parser, const char *name, char *value)
+{
+    const struct definitions list = {&parser->settings->aliases, &parser->settings->n_aliases,
+                                     &parser->n_earlier_aliases, "alias", "event"};
+
+    return definitions_add(&list, parser, name, value);
+}
+
+static int set_metric(struct parser *parser, const char *name, char *value)
+{
+    const struct definitions list = {&parser->settings->metrics, &parser->settings->n_metrics,
+                                     &parser->n_earlier_metrics, "metric", "expression"};
+
+    return definitions_add(&list, parser, name, value);
+}
+
 const struct section aliases_section = {.name = "aliases", .set_any = set_alias};
+const struct section metrics_section = {.name = "metrics", .set_any = set_metric};

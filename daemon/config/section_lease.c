@@ -41,6 +41,17 @@ static int set_events(struct parser *parser, char *value)
     return text_append(&request->events, needs_comma, value, parser->errmsg);
 }
 
+static int add_metric(struct parser *parser, char *name)
+{
+    struct standing *standing = parser->object;
+    const char *names = standing->metrics ? standing->metrics : strdup("");
+    const int error = names ? text_append(&names, *names, name, parser->errmsg)
+                            : errmsg_no_memory(parser->errmsg);
+
+    standing->metrics = (char *)names;
+    return error;
+}
+
 /*
  * Adds one item to the cgroup pattern. The parser splits the list even at an escaped comma, but
  * joining the items here puts that comma back.
@@ -114,7 +125,7 @@ static int standing_open(struct parser *parser)
 
     struct standing *standing = parser->object;
     struct pmuc_request *request = &standing->request;
-    standing->origin = NULL;
+    standing->origin = standing->metrics = NULL;
     *request = PMUC_REQUEST(.scope = PMUC_SYSTEM, .flags = PMUC_WAIT, .events = strdup(""),
                             .cpus = strdup(""), .hold_pmu = strdup(""), .filters = strdup(""),
                             .cgroup_pattern = strdup(""), .label = strdup(parser->current->name));
@@ -134,6 +145,7 @@ static int standing_check_mode(struct parser *parser)
         const char *wanted;
     } needs[] = {
         {"events", *request->events, FLEXIBLE | PINNED, "flexible or pinned"},
+        {"metrics", parser_key_line(parser, "metrics"), FLEXIBLE | PINNED, "flexible or pinned"},
         {"cgroups", *request->cgroup_pattern, FLEXIBLE | PINNED, "flexible or pinned"},
         {"per_cpu", request->flags & PMUC_PER_CPU, FLEXIBLE | PINNED, "flexible or pinned"},
         {"preemptible", request->flags & PMUC_PREEMPTIBLE, PINNED, "pinned"},
@@ -162,12 +174,14 @@ static int standing_close(struct parser *parser)
 
     if (error)
         return error;
-    if (!parser_key_line(parser, is_hold ? "counters" : "events"))
+    if (!parser_key_line(parser, is_hold ? "counters" : "events") && !standing->metrics)
         return errmsg_set(parser->errmsg, -EINVAL, "[lease %s] needs %s", standing->request.label,
-                          is_hold ? "counters = N, or all" : "events");
+                          is_hold ? "counters = N, or all" : "events or metrics");
 
     /* config_check_events() names this line if the machine lacks the events or the PMU. */
-    const unsigned line = parser_key_line(parser, is_hold ? "pmu" : "events");
+    const unsigned line = parser_key_line(parser, is_hold                     ? "pmu"
+                                                  : *standing->request.events ? "events"
+                                                                              : "metrics");
     standing->origin = parser_origin(parser, line ? line : parser->current->line);
     return standing->origin ? 0 : errmsg_no_memory(parser->errmsg);
 }
@@ -194,6 +208,7 @@ int standing_check_cpus(const struct settings *settings, struct errmsg *errmsg)
 void standing_clear(struct standing *standing)
 {
     free(standing->origin);
+    free(standing->metrics);
     free((char *)standing->request.events);
     free((char *)standing->request.cpus);
     free((char *)standing->request.label);
@@ -207,6 +222,7 @@ void standing_clear(struct standing *standing)
 /* A key that suits only some modes must also be in standing_check_mode(). */
 static const struct key keys[] = {
     {"events", KEY_CUSTOM, .repeats = true, .set = set_events},
+    {"metrics", KEY_WORDS, .set = add_metric},
     {"mode", KEY_CHOICE, REQUEST(mode), WORDS(mode_names), .noun = "a mode"},
     {"cpus", KEY_CUSTOM, .set = set_cpus},
     {"cgroups", KEY_LIST, .set = add_cgroup, .check = check_cgroups},

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "daemon/events/catalog.h"
+#include "daemon/events/metric_plan.h"
 #include "daemon/policy/rights.h"
 #include "pmuclient.h"
 
@@ -49,7 +50,20 @@ struct standing {
      * `cgroup` is the only string that is NULL.
      */
     struct pmuc_request request;
+    char *metrics; /* names with commas between them, or NULL */
 };
+
+/* The free counters are left unknown, so that the same settings always give the same events. */
+static inline struct metric_request standing_metric_request(const struct standing *standing)
+{
+    const struct pmuc_request *request = &standing->request;
+    const bool counts_all = request->scope == PMUC_SYSTEM && !*request->cpus;
+
+    return (struct metric_request){.names = standing->metrics,
+                                   .flags =
+                                       (request->mode == PMUC_PINNED ? PMUC_METRIC_NO_GROUP : 0U) |
+                                       (counts_all ? PMUC_METRIC_WHOLE_CORES : 0U)};
+}
 
 enum cgroup_method {
     CGROUPS_AUTO,   /* BPF if it loads and the events fit, else the kernel's cgroup events */
@@ -75,6 +89,8 @@ struct settings {
 
     struct event_alias *aliases;
     size_t n_aliases;
+    struct event_alias *metrics; /* each key of [metrics], with its value */
+    size_t n_metrics;
     struct standing *standing;
     size_t n_standing;
 

@@ -40,6 +40,12 @@ static void pool_settings_facts(struct facts *facts, struct pool_settings *pool)
         FACTS(facts, &pool->headroom[h], cpus, counters);
 }
 
+static void event_alias_facts(struct facts *facts, struct event_alias *alias)
+{
+    FACTS(facts, alias, name, text, origin);
+    facts_require(facts, alias->name && alias->text);
+}
+
 void settings_facts(struct facts *facts, struct settings *settings)
 {
     FACTS(facts, settings, excluded_cpus, slice_budget, rotation_interval, cgroup_method, user,
@@ -53,15 +59,14 @@ void settings_facts(struct facts *facts, struct settings *settings)
     for (size_t r = 0; r < settings->n_rules; r++)
         rule_facts(facts, &settings->rules[r]);
     FACTS_ARRAY(facts, settings->aliases, settings->n_aliases, SIZE_MAX);
-    for (size_t a = 0; a < settings->n_aliases; a++) {
-        struct event_alias *alias = &settings->aliases[a];
-
-        FACTS(facts, alias, name, text, origin);
-        facts_require(facts, alias->name && alias->text);
-    }
+    for (size_t a = 0; a < settings->n_aliases; a++)
+        event_alias_facts(facts, &settings->aliases[a]);
+    FACTS_ARRAY(facts, settings->metrics, settings->n_metrics, SIZE_MAX);
+    for (size_t m = 0; m < settings->n_metrics; m++)
+        event_alias_facts(facts, &settings->metrics[m]);
     FACTS_ARRAY(facts, settings->standing, settings->n_standing, SIZE_MAX);
     for (size_t s = 0; s < settings->n_standing; s++) {
-        FACT(facts, settings->standing[s].origin);
+        FACTS(facts, &settings->standing[s], origin, metrics);
         request_facts(facts, &settings->standing[s].request);
     }
 }

@@ -103,7 +103,7 @@ static void reply_listing_add(struct listing *listing, const struct pmuc_event_i
               &(struct record){.kind = RECORD_EVENT, .event = *info});
 }
 
-int names_list(struct reply *reply, const struct catalog *catalog, const char *filter,
+int names_list(struct reply *reply, const struct metric_site *site, const char *filter,
                struct errmsg *errmsg)
 {
     struct reply_listing sink = {{.add = reply_listing_add}, reply};
@@ -115,5 +115,7 @@ int names_list(struct reply *reply, const struct catalog *catalog, const char *f
                            errmsg);
     if (error)
         sink.listing.kinds &= ~(1U << NAME_TRACEPOINT);
-    return sink.listing.kinds ? inventory_list(&sink.listing, catalog, errmsg) : error;
+    if (sink.listing.kinds)
+        error = inventory_list(&sink.listing, site->catalog, errmsg);
+    return error ? error : metric_list(&sink.listing, site, errmsg);
 }

@@ -7,6 +7,7 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/base/open_error.h"
 #include "daemon/broker/end.h"
+#include "daemon/broker/metrics.h"
 #include "daemon/broker/read.h"
 #include "daemon/broker/replace.h"
 #include "daemon/broker/reserve.h"
@@ -16,6 +17,7 @@
 #include "daemon/lease/control.h"
 #include "daemon/lease/removed_cgroups.h"
 #include "daemon/lease/sampling.h"
+#include "daemon/server/metrics.h"
 #include "daemon/server/names.h"
 #include "daemon/server/page.h"
 
@@ -235,8 +237,14 @@ static int handle_encode(struct call *call)
 
 static int handle_list(struct call *call)
 {
-    return names_list(&call->reply, call->broker->context.catalog, call->record.request.events,
-                      &call->errmsg);
+    const struct metric_site site = broker_metric_site(call->broker);
+
+    return names_list(&call->reply, &site, call->record.request.events, &call->errmsg);
+}
+
+static int handle_metrics(struct call *call)
+{
+    return metrics_reply(&call->reply, call->broker, &call->record.request, &call->errmsg);
 }
 
 static void reply_add_total(struct reply *reply, const char *name, uint64_t value)
@@ -346,6 +354,7 @@ static const struct handler {
     [WIRE_TIE] = {handle_tie, RECORD_HANDLE, true},
     [WIRE_RESTART] = {handle_restart, 0, false},
     [WIRE_SAMPLING] = {handle_sampling, RECORD_HANDLE, true},
+    [WIRE_METRICS] = {handle_metrics, RECORD_REQUEST, false},
 };
 
 /* Decodes the whole packet first, so that the broker never acts on a malformed packet. */

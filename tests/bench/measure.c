@@ -39,11 +39,13 @@ static const struct side sides[] = {{"r7c4:u", 246 / 256.0, 0x10c4},
                                     {"r6c4:u", 239 / 256.0, 0x20c4}};
 #define OTHER_STEP 0x100
 #define REFERENCE PERF_COUNT_HW_REF_CPU_CYCLES
+#define REFERENCE_NAME "ref-cycles:D"
 #define REFERENCE_RATE(shift) 3
 #else
 static const struct side sides[] = {{"instructions:u", 1, 0x40}, {"instructions:uh", 1, 0x50}};
 #define OTHER_STEP 1
 #define REFERENCE PERF_COUNT_HW_CPU_CYCLES
+#define REFERENCE_NAME "cycles:D"
 #define REFERENCE_RATE(shift) (1 << (shift))
 #endif
 
@@ -242,6 +244,81 @@ static void run_perf(const struct run *run)
     run_perf_stat(run, false);
 }
 
+/* Returns the number after `key` in the line of stat's -j output that has `name` in quotes. */
+static double json_find(const char *output, const char *name, const char *key)
+{
+    char quoted[64];
+
+    snprintf(quoted, sizeof quoted, ": \"%s\"", name);
+
+    const char *line = strstr(output, quoted);
+    while (line && line > output && line[-1] != '\n')
+        line--;
+
+    const char *found = line ? strstr(line, key) : NULL;
+    if (!found || found > strchrnul(line, '\n'))
+        return 0;
+    return strtod(found + strlen(key) + strspn(found + strlen(key), "\": "), NULL);
+}
+
+/*
+ * Measures `instructions:u / instructions` among 12 events, in billionths. Interrupts add kernel
+ * instructions, so the true divisor comes from the reference event in the same run.
+ */
+static void run_ratio_with(const struct run *run, bool is_perf)
+{
+    const unsigned user = run_position(run, 0);
+    const unsigned all = (user + 1 + run->pattern.draws[1] % (EVENTS - 1)) % EVENTS;
+    const double instructions = run_instructions(run);
+    struct event_list events = {REFERENCE_NAME};
+    static char output[8192];
+
+    for (unsigned e = 0; e < EVENTS; e++) {
+        const size_t used = strlen(events.text), left = sizeof events.text - used;
+
+        if (e != user && e != all)
+            snprintf(events.text + used, left, ",r%x", sides[0].other + e * OTHER_STEP);
+        else if (is_perf)
+            snprintf(events.text + used, left, ",instructions%s", e == user ? ":u" : "");
+    }
+
+    const struct child stat = child_start((const char *[]){
+        is_perf ? "perf" : "pmuctl", "stat", "-j", "-o", "counts", "-e", events.text,
+        is_perf ? "--" : "-Muser_share", "./phased", "1", run->seed_text, run->shift_text, NULL});
+    child_finish(&stat, NULL);
+
+    FILE *counts = fopen("counts", "re");
+    if (!counts)
+        err(1, "counts");
+    output[fread(output, 1, sizeof output - 1, counts)] = '\0';
+    fclose(counts);
+
+    const double reference = json_find(output, REFERENCE_NAME, "counter-value");
+    const double divisor = json_find(output, "instructions", "counter-value");
+    if (json_find(output, REFERENCE_NAME, "pcnt-running") != 100)
+        errx(1, "the counter for the true count did not run");
+    printf("%s %u %s %.0f ", is_perf ? "perf-ratio" : "ratio", run->seed, run->pattern.family,
+           1e9 * instructions * REFERENCE_RATE(run->shift) / reference);
+    if (is_perf)
+        printf("%.0f - -\n",
+               divisor > 0 ? 1e9 * json_find(output, "instructions:u", "counter-value") / divisor
+                           : 0);
+    else
+        printf("%.0f %.1f %.3f\n", 1e9 * json_find(output, "user_share", "metric-value"),
+               1e9 * json_find(output, "user_share", "error"),
+               json_find(output, "instructions", "pcnt-running") / 100);
+}
+
+static void run_perf_ratio(const struct run *run)
+{
+    run_ratio_with(run, true);
+}
+
+static void run_ratio(const struct run *run)
+{
+    run_ratio_with(run, false);
+}
+
 /* Each monitor belongs to a user of its own. */
 static void party_reserve(struct party *party, const struct run *run, pid_t job)
 {
@@ -375,6 +452,7 @@ static const struct method {
     {"alone", run_alone, EVENTS},   {"beside", run_beside, EVENTS},
     {"rivals", run_rivals, EVENTS}, {"job", run_job, EVENTS},
     {"exact", run_exact, 1},        {"watchpoints", run_watchpoints, WATCHED_SLOTS},
+    {"ratio", run_ratio, EVENTS},   {"perf-ratio", run_perf_ratio, EVENTS},
 };
 
 int main(int argc, char **argv)
@@ -398,8 +476,11 @@ int main(int argc, char **argv)
     run.shift = argument_number(argv[4]);
     snprintf(run.shift_text, sizeof run.shift_text, "%u", run.shift);
     for (run.seed = argument_number(argv[2]); run.seed <= argument_number(argv[3]); run.seed++) {
-        snprintf(run.seed_text, sizeof run.seed_text, "%u", run.seed);
-        pattern_make(&run.pattern, run.seed);
+        /* Every fourth seed is a short run. */
+        const unsigned seed = strstr(method->name, "ratio") ? 4 * run.seed : run.seed;
+
+        snprintf(run.seed_text, sizeof run.seed_text, "%u", seed);
+        pattern_make(&run.pattern, seed);
         method->run(&run);
         fflush(stdout);
     }

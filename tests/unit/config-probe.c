@@ -94,8 +94,13 @@ void settings_print(const struct settings *settings, FILE *out)
         rule_print("rule", &settings->rules[i], out);
     for (size_t i = 0; i < settings->n_aliases; i++)
         fprintf(out, "alias %s <%s>\n", settings->aliases[i].name, settings->aliases[i].text);
-    for (size_t i = 0; i < settings->n_standing; i++)
+    for (size_t i = 0; i < settings->n_metrics; i++)
+        fprintf(out, "metric %s <%s>\n", settings->metrics[i].name, settings->metrics[i].text);
+    for (size_t i = 0; i < settings->n_standing; i++) {
         standing_print(&settings->standing[i].request, out);
+        if (settings->standing[i].metrics)
+            fprintf(out, "with metrics <%s>\n", settings->standing[i].metrics);
+    }
 }
 
 const char *probe_take(struct settings *settings)

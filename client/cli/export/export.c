@@ -199,6 +199,7 @@ int export_main(const char *socket, int argc, char **argv)
 
     if (parsed > 0 && allow_list_init(&exporter.allow_list, exporter.allowed) == 0)
         status = exporter_run(&exporter);
+    metric_series_clear(&exporter.scraper.metrics);
     free(exporter.allow_list.uids);
     free(exporter.allowed);
     return status;

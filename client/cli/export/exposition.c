@@ -50,6 +50,9 @@ static const struct {
     [FAMILY_ERROR] = {"event_error", "Half the width of the estimate's 95% interval."},
     [FAMILY_STATUS] = {"event_status", "1, with the status of the count since the grant."},
     [FAMILY_REASON] = {"event_gap_reason", "1, with a reason for which the count has a gap."},
+    [FAMILY_METRIC] = {"metric_value", "A metric, since the grant or since the last scrape."},
+    [FAMILY_METRIC_ERROR] = {"metric_error", "Half the width of the metric's 95% interval."},
+    [FAMILY_METRIC_STATUS] = {"metric_status", "1, with the worst status of the metric's events."},
 };
 
 char *label_clean(const char *value)

@@ -214,7 +214,7 @@ static void pool_expose(const struct pmuc_pool_info *pool, struct exposition *ex
 }
 
 static int standing_expose(const struct pmuc_lease_info *info, struct pmuc_conn *conn,
-                           struct exposition *exposition)
+                           struct metric_series *metrics, struct exposition *exposition)
 {
     char *labels = LABELS({"lease", info->label});
     struct pmuc_snapshot *rows = NULL;
@@ -234,13 +234,16 @@ static int standing_expose(const struct pmuc_lease_info *info, struct pmuc_conn 
         result = pmuc_read_all(lease, &rows);
     if (result == 0)
         rows_expose(rows, info->label, exposition);
+    if (result == 0)
+        result = metric_series_expose(metrics, conn, info, rows, exposition);
     pmuc_snapshot_free(rows);
     /* These errors mean that the lease is queued, or that a reload changed it after the status. */
     return result == -EBUSY || result == -ENOENT || result == -EACCES ? 0 : result;
 }
 
 /* Returns how many standing leases the exporter may read, or a negative errno. */
-static int broker_expose(struct pmuc_conn *conn, struct exposition *exposition)
+static int broker_expose(struct pmuc_conn *conn, struct metric_series *metrics,
+                         struct exposition *exposition)
 {
     struct pmuc_snapshot *status;
     struct pmuc_broker_info broker;
@@ -263,7 +266,7 @@ static int broker_expose(struct pmuc_conn *conn, struct exposition *exposition)
         if (lease.lifetime != PMUC_STANDING)
             continue;
         n_standing++;
-        result = standing_expose(&lease, conn, exposition);
+        result = standing_expose(&lease, conn, metrics, exposition);
     }
     exposition_add_count(exposition, FAMILY_STANDING_LEASES, "", (uint64_t)n_standing);
     pmuc_snapshot_free(status);
@@ -287,7 +290,8 @@ char *scraper_scrape(struct scraper *scraper)
     int result = pmuc_connect_timeout(scraper->socket, scraper->timeout_ns, &conn);
 
     if (result == 0)
-        result = broker_expose(conn, &exposition);
+        result = broker_expose(conn, &scraper->metrics, &exposition);
+    metric_series_advance(&scraper->metrics);
     pmuc_disconnect(conn);
     if (result < 0)
         snprintf(errmsg, sizeof errmsg, "%s%s", pmuc_last_error(),
