@@ -73,6 +73,10 @@ _pmuctl_cgroups() {
 _pmuctl_value() {
     case $1:$2 in
     *:EVENTS) _pmuctl_events ;;
+    -M:* | --metrics:*)
+        _pmuctl_pass ,
+        _pmuctl_offer < <(_pmuctl_ask list --raw-dump metric metricgroup | tr ' ' '\n')
+        ;;
     -G:* | --cgroup:* | --for-each-cgroup:*) _pmuctl_cgroups ;;
     --attach:*) _pmuctl_status label '"lifetime": "standing"' ;;
     --pmu:*) _pmuctl_status name '"capacity":' ;;

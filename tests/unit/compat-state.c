@@ -209,13 +209,13 @@ static void scene_add_wide_leases(struct user *root)
 /* Gives the rig's broker a lease of every kind, in every state. */
 static void scene_play(void)
 {
-    static struct standing standing = {"scene:1",
-                                       {.size = sizeof(struct pmuc_request),
-                                        .label = "node",
-                                        .events = "cs",
-                                        .cpus = "0",
-                                        .hold_pmu = "",
-                                        .scope = PMUC_SYSTEM}};
+    static struct standing standing = {.origin = "scene:1",
+                                       .request = {.size = sizeof(struct pmuc_request),
+                                                   .label = "node",
+                                                   .events = "cs",
+                                                   .cpus = "0",
+                                                   .hold_pmu = "",
+                                                   .scope = PMUC_SYSTEM}};
     struct user *root = rig_user(0), *alice = rig_user(1000), *bob = rig_user(1001);
     struct user *gone = rig_user(1002);
     struct pmuc_count rows[32];

@@ -38,7 +38,8 @@ struct metric_table metric_table_make(const struct pmuc_count *rows, size_t n_ro
 
     for (size_t r = 0; r < n_rows; r++)
         end = rows[r].event >= end ? rows[r].event + 1 : end;
-    for (const struct pmuc_count *row = rows; end >= n_events && row < rows + n_rows; row++) {
+    for (const struct pmuc_count *row = rows; n_events && end >= n_events && row < rows + n_rows;
+         row++) {
         if (row->event < end - n_events)
             continue;
         index = metric_table_find(&table, row, index);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "client/cli/stat/metric.h"
 
+#include <math.h>
 #include <stdbool.h>
 #include <string.h>
 
@@ -54,18 +55,62 @@ static bool row_is_whole(const struct pmuc_count *row)
     return row->status == PMUC_EXACT || row->status == PMUC_SCALED;
 }
 
-/* Returns the count of one of `names` with `row`'s CPU, cgroup and (clocks aside) modifiers. */
-static double rows_find(const struct pmuc_count *row, const struct pmuc_count *rows, size_t n_rows,
-                        const char *names)
+/*
+ * Returns a row of one of `names` with `row`'s CPU, cgroup and (clocks aside) modifiers, or NULL.
+ * An exact or scaled one is preferred.
+ */
+static const struct pmuc_count *rows_find(const struct pmuc_count *row,
+                                          const struct pmuc_count *rows, size_t n_rows,
+                                          const char *names)
 {
-    bool clock = strcmp(names, CLOCKS) == 0;
+    const bool clock = strcmp(names, CLOCKS) == 0;
+    const struct pmuc_count *found = NULL;
 
-    for (const struct pmuc_count *other = rows; other < rows + n_rows; other++)
-        if (other->cpu == row->cpu && strcmp(other->cgroup, row->cgroup) == 0 &&
-            row_is_whole(other) && row_is(other, names) &&
-            (clock || strcmp(row_modifiers(other), row_modifiers(row)) == 0))
-            return (double)other->value;
-    return 0;
+    for (const struct pmuc_count *other = rows; other < rows + n_rows; other++) {
+        if (other->cpu != row->cpu || strcmp(other->cgroup, row->cgroup) != 0 ||
+            !row_is(other, names) ||
+            (!clock && strcmp(row_modifiers(other), row_modifiers(row)) != 0))
+            continue;
+        if (row_is_whole(other))
+            return other;
+        found = other;
+    }
+    return found;
+}
+
+static enum pmuc_status rows_worst_status(const struct pmuc_count *a, const struct pmuc_count *b)
+{
+    static const enum pmuc_status worst_first[] = {PMUC_NOT_SUPPORTED, PMUC_NOT_COUNTED,
+                                                   PMUC_PARTIAL, PMUC_SCALED};
+
+    for (size_t i = 0; i < COUNT_OF(worst_first); i++)
+        if (a->status == worst_first[i] || b->status == worst_first[i])
+            return worst_first[i];
+    return PMUC_EXACT;
+}
+
+struct metric metric_derive_ratio(const struct pmuc_count *row, const struct pmuc_count *rows,
+                                  size_t n_rows, struct pmuc_metric_value *value)
+{
+    for (const struct ratio *ratio = ratios; ratio < ratios + COUNT_OF(ratios); ratio++) {
+        const struct pmuc_count *base =
+            row_is(row, ratio->event) ? rows_find(row, rows, n_rows, ratio->per) : NULL;
+
+        if (!base)
+            continue;
+        const double lowest = fmax((double)base->value - base->error, (double)base->raw);
+        const double quotient =
+            base->value ? ratio->factor * (double)row->value / (double)base->value : NAN;
+
+        *value = (struct pmuc_metric_value){
+            .value = quotient,
+            .error = ratio->factor * ((double)row->value + row->error) / lowest - quotient,
+            .reasons = row->reasons | base->reasons,
+            .status = rows_worst_status(row, base),
+            .event = -1};
+        return (struct metric){quotient, ratio->unit, ratio->decimals};
+    }
+    return (struct metric){0, "", 0};
 }
 
 static struct metric metric_rate(double per_second)
@@ -88,13 +133,13 @@ struct metric metric_derive(const struct pmuc_count *row, const struct pmuc_coun
         return none;
     if (row_is(row, CLOCKS))
         return (struct metric){value / (double)elapsed_ns, "CPUs utilized", 3};
-    for (const struct ratio *ratio = ratios; ratio < ratios + COUNT_OF(ratios); ratio++) {
-        double base = row_is(row, ratio->event) ? rows_find(row, rows, n_rows, ratio->per) : 0;
 
-        if (base > 0)
-            return (struct metric){ratio->factor * value / base, ratio->unit, ratio->decimals};
-    }
+    struct pmuc_metric_value quality;
+    const struct metric ratio = metric_derive_ratio(row, rows, n_rows, &quality);
+    if (*ratio.unit && quality.status <= PMUC_SCALED && !isnan(ratio.value))
+        return ratio;
 
-    double clock_ns = *row->unit ? 0 : rows_find(row, rows, n_rows, CLOCKS);
+    const struct pmuc_count *clock = *row->unit ? NULL : rows_find(row, rows, n_rows, CLOCKS);
+    const double clock_ns = clock && row_is_whole(clock) ? (double)clock->value : 0;
     return clock_ns > 0 ? metric_rate(1e9 * value / clock_ns) : none;
 }

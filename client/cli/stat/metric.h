@@ -13,3 +13,10 @@ struct metric {
 /* `rows` includes `row`, and was counted over `elapsed_ns`. Only exact and scaled rows are used. */
 struct metric metric_derive(const struct pmuc_count *row, const struct pmuc_count *rows,
                             size_t n_rows, uint64_t elapsed_ns);
+
+/*
+ * Gives the ratio of `row` to another of `rows`, with its status and error, whatever their status.
+ * The result's unit is "" if the event has no ratio, or if the other event is not among `rows`.
+ */
+struct metric metric_derive_ratio(const struct pmuc_count *row, const struct pmuc_count *rows,
+                                  size_t n_rows, struct pmuc_metric_value *value);

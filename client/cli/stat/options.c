@@ -11,19 +11,11 @@
 #include "client/cli/stat/event_sets.h"
 #include "proto/deadline.h"
 
-#define USE_PERF "run perf itself, with 'pmuctl run -- perf stat ...'"
-
 static const struct flag unsupported_flags[] = {
-    {"metrics", .letter = 'M', .unsupported = USE_PERF},
     {"iostat", .unsupported = "run 'perf stat --iostat' itself, as root"},
-    {"metric-no-group", .unsupported = USE_PERF},
-    {"metric-no-merge", .unsupported = USE_PERF},
-    {"metric-only", .unsupported = USE_PERF},
     {"smi-cost",
      .unsupported =
          "it changes a setting of the whole PMU; run 'perf stat --smi-cost' itself, as root"},
-    {"td-level", .unsupported = USE_PERF},
-    {"topdown", .unsupported = USE_PERF},
     {0},
 };
 
@@ -114,7 +106,7 @@ static int options_read_flags(struct stat_options *o, int argc, char **argv)
         "Counts events for COMMAND, or for the target that -a, -C, -p, -t or -G names. Without\n"
         "COMMAND it runs until Ctrl-C, or until the target is gone. Exits with COMMAND's status,\n"
         "or with 125 if the lease is refused or the broker fails.",
-        {flags, o->target.lease.table, unsupported_flags},
+        {flags, o->metrics.table, o->target.lease.table, unsupported_flags},
     };
 
     return flags_parse(&syntax, argc, argv);
@@ -177,7 +169,7 @@ static char *options_list_events(const struct stat_options *options)
         event_sets_add_transaction(&events);
     if (!events && options->null) /* even --null needs one event for its lease */
         return xasprintf("task-clock");
-    if (!events)
+    if (!events && !options->metrics.names)
         event_sets_add_default(&events, options->target.scope == PMUC_SYSTEM,
                                !options->is_simulated);
     event_sets_add_detailed(&events, options->detail);
@@ -202,6 +194,7 @@ int stat_options_parse(struct stat_options *options, const char *socket, int arg
 {
     *options = (struct stat_options){.repeat = 1, .log_fd = -1};
     target_options_init(&options->target, socket);
+    metric_set_init(&options->metrics);
 
     int first = options_read_flags(options, argc, argv);
     if (first <= 0)
@@ -214,7 +207,9 @@ int stat_options_parse(struct stat_options *options, const char *socket, int arg
             "with 'pmuctl run -- perf stat record ...', and read it with 'perf stat "
             "report'",
             argv[first]);
-    options->null &= !options->target.events && !options->transaction;
+    if (metric_set_resolve(&options->metrics, &options->target, options->attach) < 0)
+        return -EINVAL;
+    options->null &= !options->target.events && !options->metrics.names && !options->transaction;
     if (options->log_fd == 0)
         options->log_fd = -1;
     /* As in perf, "-o -" means stderr, and the separator "\t" means a tab. */
@@ -252,6 +247,7 @@ void stat_options_narrow(struct stat_options *options, const struct pmuc_broker_
 void stat_options_clear(struct stat_options *options)
 {
     target_options_clear(&options->target);
+    metric_set_clear(&options->metrics);
     free(options->title);
     free(options->events);
 }

@@ -3,10 +3,12 @@
 #pragma once
 
 #include "client/cli/measure/target_options.h"
+#include "client/cli/stat/metric_set.h"
 #include "client/cli/stat/topology.h"
 
 struct stat_options {
     struct target_options target;
+    struct metric_set metrics;
     const char *attach;
     const char *separator;
     const char *output;

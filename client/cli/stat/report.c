@@ -89,11 +89,10 @@ static void seconds_print(FILE *out, int width, uint64_t ns)
     fprintf(out, "%*" PRIu64 ".%09" PRIu64, width, ns / NS_PER_SECOND, ns % NS_PER_SECOND);
 }
 
-/* Joins the names of a row's reasons with "+", which is not used as a field separator. */
-static void reasons_print(FILE *out, const struct pmuc_count *row)
+void report_reasons(FILE *out, uint64_t reasons)
 {
-    for (uint64_t left = row->reasons; left; left &= left - 1)
-        fprintf(out, "%s%s", left == row->reasons ? "" : "+",
+    for (uint64_t left = reasons; left; left &= left - 1)
+        fprintf(out, "%s%s", left == reasons ? "" : "+",
                 pmuc_gap_name((enum pmuc_gap)(left & -left)));
 }
 
@@ -128,8 +127,7 @@ static void report_aggr_unit(const struct report *report, const struct pmuc_coun
         fprintf(report->out, "%-15s %4u ", id, cpus);
 }
 
-/* Prints one first column. In the table, a negative `width` aligns it to the left. */
-static void report_label(const struct report *report, const char *key, const char *label, int width)
+void report_label(const struct report *report, const char *key, const char *label, int width)
 {
     FILE *out = report->out;
 
@@ -149,9 +147,7 @@ static void report_label(const struct report *report, const char *key, const cha
     }
 }
 
-/* Prints the columns before the count: the time, and the thread, CPU, core or other unit. */
-static void report_row_start(const struct report *report, const struct pmuc_count *row,
-                             uint64_t time_ns)
+void report_row_start(const struct report *report, const struct pmuc_count *row, uint64_t time_ns)
 {
     const bool is_json = report->format == REPORT_JSON, is_csv = report->format == REPORT_CSV;
     char id[80];
@@ -201,8 +197,17 @@ static void line_print_csv(const struct line *line, const struct report *report,
         fprintf(out, "%.*f", line->metric.decimals, line->metric.value);
     /* A row with a gap has no metric, so its reasons go in the field of the metric's unit. */
     fprintf(out, "%s%s", separator, line->metric.unit);
-    reasons_print(out, row);
+    report_reasons(out, row->reasons);
     fputc('\n', out);
+}
+
+void report_json_end(const struct report *report)
+{
+    if (report->broker->flags & PMUC_BROKER_PRIVATE)
+        fputs(", \"broker\" : \"private\"", report->out);
+    if (report->broker->flags & PMUC_BROKER_SIMULATED)
+        fputs(", \"simulated\" : true", report->out);
+    fputs("}\n", report->out);
 }
 
 static void line_print_json(const struct line *line, const struct report *report, uint64_t time_ns)
@@ -230,7 +235,7 @@ static void line_print_json(const struct line *line, const struct report *report
             row->raw);
     if (row->reasons) {
         fputs(", \"reason\" : \"", out);
-        reasons_print(out, row);
+        report_reasons(out, row->reasons);
         fputc('"', out);
     }
     /* JSON has no infinity. */
@@ -238,11 +243,7 @@ static void line_print_json(const struct line *line, const struct report *report
         fprintf(out, ", \"error\" : %f", fmin(line->error, DBL_MAX));
     if (row->flags & PMUC_ROW_FINAL)
         fputs(", \"removed\" : true", out);
-    if (report->broker->flags & PMUC_BROKER_PRIVATE)
-        fputs(", \"broker\" : \"private\"", out);
-    if (report->broker->flags & PMUC_BROKER_SIMULATED)
-        fputs(", \"simulated\" : true", out);
-    fputs("}\n", out);
+    report_json_end(report);
 }
 
 static bool row_shows_note(const struct pmuc_count *row)
@@ -315,7 +316,7 @@ static void line_print_human(const struct line *line, const struct report *repor
         fputs("  partial", out);
     if (row->reasons) {
         fputs("  [", out);
-        reasons_print(out, row);
+        report_reasons(out, row->reasons);
         fputc(']', out);
     }
     if (note)
@@ -431,6 +432,8 @@ void report_head(const struct report *report, const char *title, uint64_t runs)
         return;
     }
     report_broker(report);
+    if (report->metrics_only)
+        return;
     fprintf(out, "#%15s ", "time");
     if (report->threads)
         fprintf(out, "%*s ", THREAD_WIDTH, "comm-pid");

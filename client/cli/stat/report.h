@@ -30,6 +30,8 @@ struct report {
     bool may_miss_threads;           /* a thread may have come and gone without a row */
     bool summary;                    /* each row of CSV starts with "summary" */
     bool lists_runs;                 /* the time of each run is printed */
+    bool metrics_only;               /* --metric-only, whose headings are printed with its values */
+    bool has_metric_heads;           /* those headings have been printed */
     locale_t digits;                 /* groups the digits of counts for people; or 0 */
     const struct pmuc_broker_info *broker;
 };
@@ -49,6 +51,18 @@ void report_stamp(const struct report *report);
 /* Prints the heading. `title` names what was counted. */
 void report_head(const struct report *report, const char *title, uint64_t runs);
 void report_rows(const struct report *report, const struct report_table *table);
+
+/* Prints the columns before the count: the time, and the thread, CPU, core or other unit. */
+void report_row_start(const struct report *report, const struct pmuc_count *row, uint64_t time_ns);
+
+/* Prints one column and what separates it from the next. A negative `width` aligns it left. */
+void report_label(const struct report *report, const char *key, const char *label, int width);
+
+/* Joins the names of the reasons with "+", which is not used as a field separator. */
+void report_reasons(FILE *out, uint64_t reasons);
+
+/* Prints the keys that describe the broker, and ends the object. */
+void report_json_end(const struct report *report);
 
 /* Prints the times and notes below the last rows. `usage` is the command's, or NULL. */
 void report_foot(const struct report *report, const struct report_table *table,

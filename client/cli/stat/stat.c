@@ -14,6 +14,7 @@
 #include "client/cli/common/signals.h"
 #include "client/cli/measure/control.h"
 #include "client/cli/measure/job.h"
+#include "client/cli/stat/metric_report.h"
 #include "client/cli/stat/options.h"
 #include "client/cli/stat/report.h"
 #include "client/cli/stat/threads.h"
@@ -81,6 +82,7 @@ static int run_open_report(struct run *run)
         .skips_zeros = options->per_thread && options->target.scope == PMUC_SYSTEM,
         .summary = options->summary && !options->no_csv_summary,
         .lists_runs = options->lists_runs,
+        .metrics_only = options->metrics.only,
         .broker = &run->job.broker.info,
     };
     if (!run->report.out)
@@ -214,6 +216,9 @@ static void run_check_exact(struct run *run)
             run->why_inexact = xasprintf("%s%s%s is %s", row->name, *row->cgroup ? " in " : "",
                                          row->cgroup, pmuc_status_name(row->status));
     }
+    const char *metric = metric_set_find_unsupported(&run->options->metrics);
+    if (metric && !run->why_inexact)
+        run->why_inexact = xasprintf("%s is not-supported", metric);
     run->report.may_miss_threads |= run->threads.may_miss;
     if (run->threads.may_miss && !run->why_inexact)
         run->why_inexact = xasprintf("the list of threads may be incomplete");
@@ -251,10 +256,12 @@ static int run_print_rows(struct run *run)
     if (run->options->interval_clear && run->report.format == REPORT_HUMAN) {
         fputs("\033[H\033[2J", run->report.out);
         report_head(&run->report, run->options->title, 0);
+        run->report.has_metric_heads = false;
     }
     run_check_exact(run);
-    report_rows(&run->report, &run->table);
-    return run_flush(run);
+    return metric_report_rows(&run->options->metrics, &run->report, &run->table) < 0
+               ? -EIO
+               : run_flush(run);
 }
 
 static int run_print_interval(struct run *run)
@@ -441,7 +448,10 @@ static int run_once(struct run *run)
     tool_rows_fill(run->rows, run->table.n_rows, run->table.length_ns, run_usage(run));
     run_check_exact(run);
     /* An interrupted run would lower the mean, so it is used only if it is the first. */
-    if (!run->report.repeats || (run_was_cut_short(run) && run->repeat_stats.elapsed_ns.count > 0))
+    if (run_was_cut_short(run) && run->repeat_stats.elapsed_ns.count > 0)
+        return 0;
+    metric_set_add_usage(&run->options->metrics, run_usage(run));
+    if (!run->report.repeats)
         return 0;
     return repeat_stats_add(&run->repeat_stats, run->table.rows, run->table.n_rows,
                             run->table.end_ns);
@@ -462,11 +472,14 @@ static int run_finish(struct run *run)
     run->report.intervals &= !options->summary;
     if (!run->report.intervals) {
         report_head(&run->report, options->title, repeat_stats->elapsed_ns.count);
-        report_rows(&run->report, &run->table);
+        run->report.has_metric_heads = false;
+        if (metric_report_rows(&options->metrics, &run->report, &run->table) < 0)
+            return EXIT_ERROR;
     }
     report_foot(&run->report, &run->table,
                 target_is_command(&options->target) && !run->report.repeats ? &run->job.child.usage
                                                                             : NULL);
+    metric_report_notes(&options->metrics, &run->report);
     if (run_flush(run) < 0)
         return EXIT_ERROR;
     if (!options->strict || !run->why_inexact)
@@ -487,6 +500,9 @@ static int run_count(struct run *run)
         run_open_report(run) < 0 || run_connect(run) < 0)
         return EXIT_ERROR;
     stat_options_narrow(run->options, &run->job.broker.info);
+    if (metric_set_fetch(&run->options->metrics, run->job.broker.conn, &run->options->target,
+                         run->options->attach, &run->options->events) < 0)
+        return EXIT_ERROR;
     if (run_reserve(run, &on_pipe) < 0)
         return run->status;
     if (run_print_head(run) < 0)
