@@ -2,7 +2,7 @@
 /*
  * staggered N: for each byte of its input, starts a thread that names itself, makes N writes to
  * slot 0 at once, and exits, and then echoes the byte. The byte is the end of the name. After the
- * byte 's' the thread stays, and for 'c' it is a child process.
+ * byte 's' the thread stays, and for 'c' it is a child process. For 'x' the first thread exits.
  */
 #include <pthread.h>
 #include <semaphore.h>
@@ -38,6 +38,8 @@ int main(int argc, char **argv)
     while (read(STDIN_FILENO, letter, 1) == 1) {
         pthread_t thread;
 
+        if (*letter == 'x' && pthread_create(&thread, NULL, worker_run, NULL) == 0)
+            pthread_exit(NULL);
         if (*letter == 'c') {
             if (fork() == 0) {
                 worker_run(NULL);
