@@ -189,6 +189,10 @@ check-events: all $(O)/events/VERSION
 	tests/events/check $(O)
 	$(if $(PERF),GUEST_EVENTS=$(O)/events tests/events/against-perf $(PERF))
 
+.PHONY: check-stat-cases
+check-stat-cases:
+	tests/perf-cases/stat
+
 check-tools:
 	tests/tools/run
 

@@ -183,6 +183,11 @@ static int filter_check(const struct event_policy *policy, const struct event *e
                           owner->uid, event->name);
     if (is_system_call && is_own)
         return 0;
+    if (!is_system_call && !owner->shares_pids)
+        return errmsg_set(errmsg, -EACCES,
+                          "permission denied: the fields of %.200s can name tasks outside this pid "
+                          "namespace; filter it from the broker's namespace",
+                          event->name);
 
     const int error = policy_require(owner, RIGHT_KERNEL, what, event->name, errmsg);
     return error ? error : policy_require(owner, RIGHT_ANY_TASK, what, event->name, errmsg);

@@ -196,9 +196,9 @@ SYSTEM_TEST(stat_flags, pre_and_post_surround_each_run_and_are_not_counted)
     need_watchpoints();
     broker_start();
 
-    const struct outcome outcome =
-        process_run(0, "pmuctl stat -x, -r 2 " HITS
-                       " --pre 'echo hit 0 9 | puppet >/dev/null; echo pre' --post 'echo post' echo run");
+    const struct outcome outcome = process_run(
+        0, "pmuctl stat -x, -r 2 " HITS
+           " --pre 'echo hit 0 9 | puppet >/dev/null; echo pre' --post 'echo post' echo run");
     cr_assert_str_eq(outcome.out, "pre\nrun\npost\npre\nrun\npost\n");
     cr_assert_str_eq(report_field(outcome.err, 0, 0), "0");
     cr_assert_str_empty(process_run(3, "pmuctl stat --pre 'exit 3' echo run").out);
@@ -252,11 +252,12 @@ SYSTEM_TEST(stat_flags, cputype_and_no_merge_name_the_core_types)
 {
     broker_start_with("[defaults]\nallow = all\n", "--simulate hybrid");
 
-    const char *rows = process_run(0, "pmuctl stat -x, -a --cputype atom -e cycles:u,cs true").err;
-    cr_assert_str_eq(report_field(rows, 0, 2), "cpu_atom/cycles/u");
+    const char *rows =
+        process_run(0, "pmuctl stat -x, -a --cputype little -e cycles:u,cs true").err;
+    cr_assert_str_eq(report_field(rows, 0, 2), "cpu_little/cycles/u");
     cr_assert_str_eq(report_field(rows, 1, 2), "cs");
     rows = process_run(0, "pmuctl stat -x, -a --no-merge -e '{cycles,instructions}' true").err;
-    cr_assert_eq(lines_with(rows, ",cpu_core/"), 2, "%s", rows);
-    cr_assert_eq(lines_with(rows, ",cpu_atom/"), 2, "%s", rows);
-    assert_contains(process_run(125, "pmuctl stat --cputype big true").err, "no PMU cpu_big");
+    cr_assert_eq(lines_with(rows, ",cpu_big/"), 2, "%s", rows);
+    cr_assert_eq(lines_with(rows, ",cpu_little/"), 2, "%s", rows);
+    assert_contains(process_run(125, "pmuctl stat --cputype atom true").err, "no PMU cpu_atom");
 }

@@ -234,10 +234,10 @@ static int split_check_cputype(struct pmuc_conn *conn, const struct rewrite *rew
     parsed_events_clear(&cycles);
     if (result < 0 || is_found)
         return result;
-    return fail_with(-EINVAL,
-                     "--cputype: this machine has no PMU cpu_%s; a hybrid CPU has the types core "
-                     "and atom, and others need no --cputype",
-                     rewrite->cputype);
+    return fail_with(
+        -EINVAL,
+        "--cputype: this machine has no PMU cpu_%s; 'pmuctl encode cycles' shows its core PMUs",
+        rewrite->cputype);
 }
 
 int split_events(struct split *split, struct pmuc_conn *conn, const struct pmuc_request *request,
