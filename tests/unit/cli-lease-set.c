@@ -153,7 +153,7 @@ static const char *divided(struct flag_use *uses, size_t n_uses, size_t n_before
         reply_with_events(4);
     reply_with_events(4);
     if (split_events(&set.split, fake.conn, &request,
-                     &(struct flag_uses){.items = uses, .count = n_uses}) < 0)
+                     &(struct target_options){.cgroups = {.items = uses, .count = n_uses}}) < 0)
         return set.split.n_parts ? "torn group" : "too many";
 
     FILE *out = fmemopen(parts, sizeof parts, "w");
@@ -167,14 +167,15 @@ static const char *divided(struct flag_use *uses, size_t n_uses, size_t n_before
 Test(cli_lease_set, cgroups_pair_up_with_the_events_before_them)
 {
     cr_redirect_stderr();
-    cr_assert_str_eq(divided((struct flag_use[]){{"x", 9}}, 1, 4), "a,b,{c,d}@x ");
-    cr_assert_str_eq(divided((struct flag_use[]){{"x", 3}}, 1, 2), "a,b@x {c,d}@ ");
-    cr_assert_str_eq(divided((struct flag_use[]){{"x,", 9}}, 1, 4), "a@x b,{c,d}@ ");
-    cr_assert_str_eq(divided((struct flag_use[]){{"x,,x,x", 9}}, 1, 4), "a,{c,d}@x b@ ");
-    cr_assert_str_eq(divided((struct flag_use[]){{"x", 3}, {"y", 3}}, 2, 2), "a@x b@y {c,d}@ ");
-    cr_assert_str_eq(divided((struct flag_use[]){{"", 1}, {"y", 9}}, 2, 1), "a@ b,{c,d}@y ");
-    cr_assert_str_eq(divided((struct flag_use[]){{"x,x,x,y", 9}}, 1, 4), "torn group");
-    cr_assert_str_eq(divided((struct flag_use[]){{"x,y", 1}}, 1, 1), "too many");
+    cr_assert_str_eq(divided((struct flag_use[]){{"x", 9, 0}}, 1, 4), "a,b,{c,d}@x ");
+    cr_assert_str_eq(divided((struct flag_use[]){{"x", 3, 0}}, 1, 2), "a,b@x {c,d}@ ");
+    cr_assert_str_eq(divided((struct flag_use[]){{"x,", 9, 0}}, 1, 4), "a@x b,{c,d}@ ");
+    cr_assert_str_eq(divided((struct flag_use[]){{"x,,x,x", 9, 0}}, 1, 4), "a,{c,d}@x b@ ");
+    cr_assert_str_eq(divided((struct flag_use[]){{"x", 3, 0}, {"y", 3, 0}}, 2, 2),
+                     "a@x b@y {c,d}@ ");
+    cr_assert_str_eq(divided((struct flag_use[]){{"", 1, 0}, {"y", 9, 0}}, 2, 1), "a@ b,{c,d}@y ");
+    cr_assert_str_eq(divided((struct flag_use[]){{"x,x,x,y", 9, 0}}, 1, 4), "torn group");
+    cr_assert_str_eq(divided((struct flag_use[]){{"x,y", 1, 0}}, 1, 1), "too many");
 }
 
 static const char *selected(const char *list, const char *mount)
