@@ -73,16 +73,16 @@ SYSTEM_TEST(gaps, a_reused_pid_is_no_setuid_program)
     assert_exact(lease, 0, 300);
 }
 
-SYSTEM_TEST(gaps, a_cpu_outside_an_uncore_pmus_mask_is_not_counted)
+SYSTEM_TEST(gaps, a_cpu_outside_an_uncore_pmus_mask_has_no_row)
 {
     need_root();
     broker_start_with("", "--simulate intel-server");
 
     const json_t *rows = report_rows(
-        process_run(0, "pmuctl stat -j -A -C 0,1 -e uncore_imc_0/event=4/ -- true").err, 2);
+        process_run(0, "pmuctl stat -j -A -C 0,1 -e uncore_imc_0/event=4/ -- true").err, 1);
 
     cr_assert_str_eq(report_string(json_array_get(rows, 0), "status"), "exact");
-    cr_assert_str_eq(report_string(json_array_get(rows, 1), "status"), "not-counted");
+    cr_assert_str_eq(report_string(json_array_get(rows, 0), "cpu"), "0");
 }
 
 SYSTEM_TEST(gaps, a_broker_in_a_cgroup_namespace_refuses_a_pattern_that_it_cannot_see)

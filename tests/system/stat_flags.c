@@ -85,14 +85,14 @@ SYSTEM_TEST(stat_flags, a_running_process_is_traced_only_during_the_run)
 
     staggered_do(&job, "a");
     kill(job.process.pid, SIGSTOP);
-    WAIT_UNTIL(strstr(process_status(job.process.pid, "State:"), "stop"), "the job did not stop");
+    WAIT_UNTIL(strstr(process_status(job.process.pid, "State"), "stop"), "the job did not stop");
     kill(job.process.pid, SIGCONT);
     staggered_do(&job, "s");
 
     const char *rows = blocked_command_finish(stat, 0).err;
     cr_assert_str_eq(report_field(line_of(rows, "         summary,worker_a-"), 0, 2), "100");
     cr_assert_str_eq(report_field(line_of(rows, "         summary,worker_s-"), 0, 2), "100");
-    cr_assert_eq(strtol(process_status(job.process.pid, "TracerPid:"), NULL, 10), 0);
+    cr_assert_eq(strtol(process_status(job.process.pid, "TracerPid"), NULL, 10), 0);
     staggered_do(&job, "b");
 }
 

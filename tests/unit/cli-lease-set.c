@@ -154,7 +154,7 @@ static const char *divided(struct flag_use *uses, size_t n_uses, size_t n_before
     reply_with_events(4);
     if (split_events(&set.split, fake.conn, &request,
                      &(struct target_options){.cgroups = {.items = uses, .count = n_uses}}) < 0)
-        return set.split.n_parts ? "torn group" : "too many";
+        return set.split.n_cgroups == 4 ? "torn group" : "too many";
 
     FILE *out = fmemopen(parts, sizeof parts, "w");
     for (const struct split_part *part = set.split.parts;
