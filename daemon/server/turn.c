@@ -64,8 +64,10 @@ void server_end_turn(struct server *server)
         for (struct peer *peer; (peer = list_first(&server->context.closing, struct peer, link));)
             peer_free(peer);
         broker_settle(server->context.broker);
-        peer_context_commit(&server->context, false);
+        if (!server->defers_commit || !list_is_empty(&server->context.unsent))
+            peer_context_commit(&server->context, false);
     } while (!list_is_empty(&server->context.closing));
+    server->defers_commit = false;
     server_set_timer(server);
     if (server->turn_started)
         server->context.longest_turn =

@@ -102,6 +102,7 @@ static const char *contained(const char *command)
 SYSTEM_TEST(recipes, container_host)
 {
     recipe_start("containers.conf");
+    client_await_state(client_connect(), "containers", "active");
     process_run(0, "mkdir -p mounted " CONTAINER);
 
     assert_counts_the_loop(contained(COUNT_A_LOOP));
