@@ -79,7 +79,8 @@ RESTART_TEST(tables, a_waiting_request_is_served)
     assert_contains(outcome.err, ",page-faults");
 }
 
-RESTART_TEST(tables, a_standing_lease_goes_on_while_they_are_read)
+/* This uses a kill, because the check before a restart on request would wait for the table too. */
+SYSTEM_TEST(tables, a_standing_lease_goes_on_while_they_are_read)
 {
     struct pmuc_lease *before, *after;
 
@@ -91,7 +92,7 @@ RESTART_TEST(tables, a_standing_lease_goes_on_while_they_are_read)
     assert_ok(pmuc_attach(conn, "node", &before));
 
     const int table = block_table();
-    restart_by(way);
+    restart_by(BY_KILL);
     await_reader(table);
     assert_state(conn, "node", "active");
     close(table);
