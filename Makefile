@@ -40,7 +40,7 @@ HAS_BPF := $(filter-out 0,$(BPF))
 # The kernel's headers give only its stable ABI; what else a program needs, it declares itself.
 BPF_CPPFLAGS := -I. -idirafter /usr/include/$(shell uname -m)-linux-gnu
 
-DAEMON_LIBS := -levent_core -lpfm -linih -lcap -ljansson $(if $(HAS_BPF),-lbpf) -lm -pthread
+DAEMON_LIBS = -levent_core -lpfm -linih -lcap $(JSON_LIBS) $(if $(HAS_BPF),-lbpf) -lm -pthread
 # Most commands of pmuctl need none of these libraries, and start sooner if they are linked
 # statically. Setting a variable, as in EVHTTP_LIBS='-levent_extra -levent_core', links them shared.
 static_or_shared = $(or $(filter /%,$(foreach name,$(1),\

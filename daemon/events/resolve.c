@@ -7,6 +7,7 @@
 #include "daemon/events/resolve.h"
 
 #include <ctype.h>
+#include <fnmatch.h>
 
 #include "daemon/base/cleanup.h"
 #include "daemon/events/breakpoint.h"
@@ -256,8 +257,13 @@ static int resolve_with_terms(struct event *event, const char *name, const struc
     if (err != -ENOENT)
         return err;
     err = resolve_name(event, name, lookup, errmsg);
-    if ((err == -ENOENT || err == -ENXIO) && !strpbrk(name, ":."))
-        return unknown_explain_pmu(name, lookup->catalog, errmsg);
+    if ((err == -ENOENT || err == -ENXIO) && !strpbrk(name, ":.")) {
+        err = unknown_explain_pmu(name, lookup->catalog, errmsg);
+        /* AMD's and Arm's event names have no dot, and so look like the names of PMUs. */
+        if (fnmatch("@(uncore|amd|arm|cpu|cstate|ibs|intel)_*", name, FNM_EXTMATCH) != 0)
+            unknown_blame_tables(name, lookup->catalog, errmsg);
+        return err;
+    }
     if (!err && name[event->bare_length])
         err = errmsg_set(errmsg, -EINVAL, "modifiers go after the closing '/'");
     return err ? err : event_apply_terms(event, terms, errmsg);

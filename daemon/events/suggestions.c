@@ -19,6 +19,10 @@ static size_t edit_distance(const char *a, size_t n_a, const char *b, size_t n_b
 {
     size_t rows[3][SUGGESTION_LENGTH + 1] = {0};
 
+    for (; n_a > 0 && n_b > 0 && fold(*a) == fold(*b); n_a--, n_b--) {
+        a++;
+        b++;
+    }
     for (size_t j = 0; j <= n_b; j++)
         rows[0][j] = j;
     for (size_t i = 1; i <= n_a; i++) {

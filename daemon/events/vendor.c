@@ -14,8 +14,11 @@ static bool source_serves(const struct source *source, const struct tables *tabl
         return false;
     if (!*known->pmu)
         return source->kind == SOURCE_CORE;
-    return source->kind == SOURCE_CORE ? strcmp(known->pmu, source->name) == 0
-                                       : table_pmu_matches(known->pmu, source->name);
+    if (source->kind != SOURCE_CORE)
+        return table_pmu_matches(known->pmu, source->name);
+    /* The kernel says "cpu" where a hybrid model is sold with only its large cores. */
+    return strcmp(known->pmu, source->name) == 0 ||
+           (strcmp(known->pmu, "cpu_core") == 0 && strcmp(source->name, "cpu") == 0);
 }
 
 static bool table_event_is_core(const struct table_event *known, const struct catalog *catalog)
@@ -39,33 +42,73 @@ static bool absent_pmu_is_named(const char *own, bool is_core, const char *pmu)
     return table_pmu_matches(own, bare) || (short_name && table_pmu_matches(short_name, bare));
 }
 
-static int add_parts(struct event *event, const char *pmu, const struct table_event *known,
-                     const struct tables *tables, const struct term_list *terms,
-                     const struct catalog *catalog, struct errmsg *errmsg)
+static bool table_event_has_pmu(const struct table_event *known, const struct tables *tables,
+                                const struct catalog *catalog)
 {
+    for (size_t i = 0; i < catalog_size(catalog); i++)
+        if (source_serves(catalog_at(catalog, i), tables, known))
+            return true;
+    return false;
+}
+
+/* One call of vendor_resolve(). */
+struct vendor_query {
+    struct event *event;
+    const char *pmu;
+    const struct term_list *terms;
+    const struct catalog *catalog;
+    const struct tables *tables;
+    struct errmsg *errmsg;
+};
+
+/* Adds the parts on the entry's PMUs or, if `absent`, one part for a PMU that the machine lacks. */
+static int query_add_entry(const struct vendor_query *query, const struct table_event *known,
+                           bool absent)
+{
+    const struct catalog *catalog = query->catalog;
+    const char *pmu = query->pmu;
     const bool is_core = table_event_is_core(known, catalog);
     const struct alias alias = {(char *)known->name, (char *)known->terms, (char *)known->unit,
                                 known->scale, false};
-    const struct source *usual = is_core ? usual_core_format(tables->cpuid) : &usual_uncore_format;
-    bool is_present = false;
+    const struct source *usual =
+        is_core ? usual_core_format(query->tables->cpuid) : &usual_uncore_format;
+    /* A simulated core PMU defines only the few fields that the simulator acts on. */
+    const bool needs_usual = is_core && usual && !catalog_sysfs(catalog);
     int err = 0;
 
-    for (size_t i = 0; !err && i < catalog_size(catalog); i++) {
+    if (absent && !table_event_has_pmu(known, query->tables, catalog) &&
+        (!pmu || absent_pmu_is_named(known->pmu, is_core, pmu)))
+        return pmu_event_add_alias(query->event, NULL, usual, &alias, query->terms, query->errmsg);
+    for (size_t i = 0; !absent && !err && i < catalog_size(catalog); i++) {
         const struct source *source = catalog_at(catalog, i);
-        /* A simulated core PMU defines only the few fields that the simulator acts on. */
-        const bool is_sketch = is_core && usual && !catalog_sysfs(catalog);
 
-        if (!source_serves(source, tables, known))
-            continue;
-        is_present = true;
-        if (!pmu || source_is_named(source, pmu))
-            err = pmu_event_add_alias(event, source, is_sketch ? usual : source, &alias, terms,
-                                      errmsg);
+        if (source_serves(source, query->tables, known) &&
+            (!pmu || source_is_named(source, pmu) || strcasecmp(pmu, known->pmu) == 0))
+            err = pmu_event_add_alias(query->event, source, needs_usual ? usual : source, &alias,
+                                      query->terms, query->errmsg);
     }
-    if (!is_present && (!pmu || absent_pmu_is_named(known->pmu, is_core, pmu)) &&
-        !(event->n_parts && event->parts->source))
-        err = pmu_event_add_alias(event, NULL, usual, &alias, terms, errmsg);
     return err;
+}
+
+static int query_add_entries(const struct vendor_query *query, const char *name, bool absent)
+{
+    struct event *event = query->event;
+    const struct table_event *known;
+
+    for (size_t n = tables_find_event(query->tables, name, &known); n > 0; n--, known++) {
+        const size_t n_before = event->n_parts;
+        const int err = query_add_entry(query, known, absent);
+
+        if (err)
+            return err;
+        if (event->n_parts == n_before)
+            continue;
+        if (n_before && !table_event_is_core(known, query->catalog))
+            return errmsg_set(query->errmsg, -EINVAL, "unlike PMUs have this event; write PMU/%s/",
+                              name);
+        event->sampling.default_period = known->period;
+    }
+    return event->n_parts ? 0 : -ENOENT;
 }
 
 /* Intel's uncore files are read only for a name that the others lack. */
@@ -87,33 +130,15 @@ int vendor_resolve(struct event *event, const char *pmu, const char *name,
                    const struct term_list *terms, const struct catalog *catalog,
                    struct errmsg *errmsg)
 {
-    const struct table_event *known;
-    const struct tables *tables;
-    int err = find_event(name, catalog, &tables, errmsg);
+    struct vendor_query query = {event, pmu, terms, catalog, NULL, errmsg};
+    int err = find_event(name, catalog, &query.tables, errmsg);
 
-    if (err)
-        return err;
-    for (size_t n = tables_find_event(tables, name, &known); !err && n > 0; n--, known++) {
-        const size_t n_before = event->n_parts;
-
-        err = add_parts(event, pmu, known, tables, terms, catalog, errmsg);
-        if (err || event->n_parts == n_before)
-            continue;
-        event->sampling.default_period = known->period;
-        if (n_before && !table_event_is_core(known, catalog))
-            err = errmsg_set(errmsg, -EINVAL, "unlike PMUs have this event; write PMU/%s/", name);
-    }
+    if (!err)
+        err = query_add_entries(&query, name, false);
+    if (err == -ENOENT)
+        err = query_add_entries(&query, name, true);
     event->names_pmu = pmu && strcasecmp(pmu, "cpu") != 0;
-    return err || event->n_parts ? err : -ENOENT;
-}
-
-static bool table_event_has_pmu(const struct table_event *known, const struct tables *tables,
-                                const struct catalog *catalog)
-{
-    for (size_t i = 0; i < catalog_size(catalog); i++)
-        if (source_serves(catalog_at(catalog, i), tables, known))
-            return true;
-    return false;
+    return err;
 }
 
 /* An event of one core type is listed with its PMU, because the types' codes differ. */

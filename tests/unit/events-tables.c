@@ -112,6 +112,9 @@ Test(event_tables, each_core_type_has_its_own_code)
     mock_expect("b.big", "4:0x33:0x0:uk");
     cr_expect(!mock.list.events->names_pmu);
     mock_refuses("cpu_atom/b.big/", -EINVAL, "no event or term 'b.big'");
+    boot_x86("skx", "GenuineIntel-6-F1-4");
+    mock_expect("b.both,cpu_core/b.both/", "4:0x11:0x0:uk 4:0x11:0x0:uk");
+    cr_expect(mock.list.events[0].parts->source && mock.list.events[1].parts->source);
 }
 
 Test(event_tables, a_machine_with_no_pmu_encodes_for_another_model)
@@ -241,6 +244,7 @@ Test(event_tables, without_them_a_vendor_name_waits_and_is_not_guessed)
     use_tables(SERVER);
     mock_refuses("uops_retired.stall_cycles", -ENOENT, "install the package pmubroker-events");
     cr_expect(mock.list.awaits_pmu);
+    mock_refuses("ex_ret_instr/cmask=1/", -ENOENT, "install the package pmubroker-events");
     mock_refuses("cylces", -ENOENT, "did you mean 'cycles'?");
     cr_expect(!mock.list.awaits_pmu);
     boot_x86("skx", "GenuineIntel-6-F7-0");
