@@ -4,7 +4,6 @@
  * in which perf finds what the line asks for, or be refused with a command that works.
  */
 #include <stdlib.h>
-#include <sys/mount.h>
 
 #include "tests/support/harness.h"
 
@@ -37,6 +36,7 @@ static const struct record_case on_tasks[] = {
     {"-e cpu-clock -F 499 -g ./work", "perf inject -b -i perf.data -o with-ids" AND SAYS(
                                           "buildid-list -i with-ids", "^[0-9a-f].*/work")},
     {"-e cpu-clock -g ./work", SAYS("buildid-list", "^[0-9a-f]\\{40\\} .*/work")},
+    {"-e cpu-clock -g ./work", "perf archive && tar tf perf.data.tar.bz2 | grep -q '/work/.*/elf'"},
     {"-e cpu-clock -g ./work", "perf data convert --to-json out.json && grep -q compare out.json"},
     {"-k mono ./work", SAYS("report --header-only", "clockid: monotonic") AND IN_WORK},
     {"-m 128 -g ./work", CHAINS},
@@ -161,18 +161,22 @@ static void cases_run_counted(const struct record_case *cases, size_t count)
     }
 }
 
-static void cgroup_prepare(void)
-{
-    need_cpu_scope();
-    need_cgroups();
-    setenv("CGROUP", cgroup_make("foo"), 1);
-}
-
-/* A guest is slow to run perf, so it runs only the lines that a host cannot. */
+/* A guest is slow to run perf, so it runs only the lines that need it. */
 static void need_host(void)
 {
     if (machine_is_guest())
         harness_skip("the host runs these lines");
+}
+
+/* On a host, the lines for whole CPUs would copy the binaries of everything that runs there. */
+static void guest_prepare(void)
+{
+    need_guest();
+    if (machine_is_quick())
+        harness_skip("only the whole suite has the time for these lines");
+    need_cgroups();
+    setenv("CGROUP", cgroup_make("foo"), 1);
+    cases_prepare();
 }
 
 SYSTEM_TEST(record_cases, on_tasks)
@@ -185,31 +189,19 @@ SYSTEM_TEST(record_cases, on_tasks)
 
 SYSTEM_TEST(record_cases, on_cpus)
 {
-    need_host();
-    cgroup_prepare();
-    cases_prepare();
+    guest_prepare();
     cases_run(on_cpus);
 }
 
 SYSTEM_TEST(record_cases, on_tracepoints)
 {
-    need_host();
-    need_cpu_scope();
-    need_mount_namespace();
-    if (access("/sys/kernel/tracing/events", F_OK) < 0)
-        machine_need(mount("none", "/sys/kernel/tracing", "tracefs", 0, NULL) == 0,
-                     "needs tracefs");
-    cases_prepare();
+    guest_prepare();
     cases_run(on_tracepoints);
 }
 
 SYSTEM_TEST(record_cases, on_counters)
 {
-    need_guest();
-    if (machine_is_quick())
-        harness_skip("only the whole suite has the time for these lines");
-    cgroup_prepare();
-    cases_prepare();
+    guest_prepare();
     cases_run(on_counters);
 }
 

@@ -125,6 +125,7 @@ SYSTEM_TEST(record, a_file_is_private_names_its_events_and_spares_the_last)
 
     const char *header = perf_says("report --header-only");
     assert_contains(header, "cmdline : pmuctl record -d");
+    assert_contains(perf_says("report --header-only -I"), "# CPU 0: Core ID ");
     assert_contains(header, "name = minor-faults:uD");
 
     const char *script = perf_says("script --show-task-events -F comm,tid,event,addr");
@@ -160,7 +161,7 @@ SYSTEM_TEST(record, everything_includes_what_was_running_and_the_kernel)
 {
     need_cpu_scope();
     record_needs();
-    record_spinner(spinner_start(), "-a -g");
+    record_spinner(spinner_start(), "-a -g -N");
 
     const char *script = perf_says("script -F comm,ip,sym,dso");
     assert_contains(script, "three_quarters");
@@ -345,6 +346,30 @@ SYSTEM_TEST(record, policy_lowers_the_default_rate_and_refuses_a_given_one)
     const char *record = text("%s pmuctl record -e cpu-clock -o /dev/null", as_user(ALICE));
     assert_contains(process_run(0, text("%s -- true", record)).err, "700 Hz instead of 4000");
     assert_contains(process_run(125, text("%s -F 701 -- true", record)).err, "max_sample_rate");
+}
+
+SYSTEM_TEST(record, a_user_without_the_rights_gets_a_tracepoint_without_its_fields)
+{
+    need_users();
+    need_tracepoints();
+    need_perf();
+    cr_assert_eq(chmod(".", 0777), 0);
+    broker_start_with("[defaults]\nallow = sampling, tracepoints, kernel\n", "");
+
+    const char *record = text("%s pmuctl record -N -e sched:sched_process_exit", as_user(ALICE));
+    assert_contains(process_run(125, text("%s -R true", record)).err, "may not see the fields");
+    assert_contains(process_run(0, text("%s true", record)).err, "without their fields");
+
+    const char *script = perf_says("script -f");
+    assert_contains(script, "sched:sched_process_exit");
+    assert_lacks(script, "prio=");
+}
+
+SYSTEM_TEST(record, at_paranoid_3_a_refusal_says_that_perf_needs_root)
+{
+    need_guest();
+    assert_contains(process_run(125, text("%s pmuctl record -z true", as_user(ALICE))).err,
+                    "is 3, so it needs root, who can run: pmuctl run -- perf record -z true");
 }
 
 SYSTEM_TEST(record, an_ordinary_user_gets_a_private_broker_and_a_default_event)

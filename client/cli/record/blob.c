@@ -53,8 +53,13 @@ void blob_add_text(struct blob *blob, const char *text)
 
 void blob_add_string(struct blob *blob, const char *text)
 {
-    blob_add_32(blob, (uint32_t)blob_text_size(text));
-    blob_add_text(blob, text);
+    /* perf assumes this padding when it works out which parts the CPU topology has. */
+    static const char zeros[64];
+    const size_t length = strlen(text), padding = sizeof zeros - length % sizeof zeros;
+
+    blob_add_32(blob, (uint32_t)(length + padding));
+    blob_add(blob, text, length);
+    blob_add(blob, zeros, padding);
 }
 
 void blob_clear(struct blob *blob)

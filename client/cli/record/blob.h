@@ -18,7 +18,7 @@ void blob_add_64(struct blob *blob, uint64_t value);
 void blob_add_text(struct blob *blob, const char *text);
 size_t blob_text_size(const char *text);
 
-/* Appends the size that blob_add_text() gives the text, in 32 bits, and then the text. */
+/* Appends a string of perf's header: its size in 32 bits, and the text padded to 64 bytes. */
 void blob_add_string(struct blob *blob, const char *text);
 
 /* Appends the bytes and up to seven NULs, for a total size that is a multiple of 8. */

@@ -16,7 +16,7 @@
 struct dso {
     char *name;
     struct elf_summary elf; /* has segments once the file has been read */
-    int fd, debug_fd;       /* held for the cache until the first sample; else -1 */
+    int fd, debug_fd;       /* held until the cache takes them; else -1 */
     bool is_hit;
     bool is_replaced; /* it has no id and cannot be reached, and its path names another binary */
 };
@@ -64,6 +64,17 @@ static void dsos_cache(struct dsos *dsos, struct dso *dso)
     dso->fd = dso->debug_fd = -1;
 }
 
+/*
+ * A held descriptor keeps a binary safe from all but a write in place. Package managers never do
+ * that, so their binaries are copied at the end, when the copying cannot show in the profile.
+ */
+static void dsos_cache_if_at_risk(struct dsos *dsos, struct dso *dso)
+{
+    if (strncmp(dso->name, "/usr/", strlen("/usr/")) != 0 &&
+        strncmp(dso->name, "/lib", strlen("/lib")) != 0)
+        dsos_cache(dsos, dso);
+}
+
 static void dsos_hit(struct dsos *dsos, struct dso *dso)
 {
     if (dso->is_hit)
@@ -71,7 +82,7 @@ static void dsos_hit(struct dsos *dsos, struct dso *dso)
     dso->is_hit = true;
     if (dso->elf.id.size)
         perf_format_add_build_id(&dsos->file->format, dso->name, dso->elf.id, false);
-    dsos_cache(dsos, dso);
+    dsos_cache_if_at_risk(dsos, dso);
 }
 
 /* Takes `fd`, which may be negative. */
@@ -85,7 +96,7 @@ static void dsos_read(struct dsos *dsos, struct dso *dso, const struct pmuc_reco
             dso->fd = fd;
             dso->debug_fd = mapped_file_open_debug(mapping, dso->elf.id);
             if (dso->is_hit)
-                dsos_cache(dsos, dso);
+                dsos_cache_if_at_risk(dsos, dso);
             return;
         }
     }
@@ -298,6 +309,12 @@ void dsos_finish(struct dsos *dsos)
     const struct dso *first = NULL;
     size_t n_lacking = 0;
 
+    for (size_t i = 0; i < dsos->all.count; i++) {
+        struct dso *dso = dsos->all.values[i];
+
+        if (dso->is_hit)
+            dsos_cache(dsos, dso);
+    }
     /* The kernel takes long to print its symbols, so this waits until nothing is sampled. */
     if (dsos->kernel_id.size)
         build_id_cache_add(&dsos->cache,

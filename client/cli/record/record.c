@@ -283,10 +283,10 @@ static int recording_finish(struct recording *recording)
     do
         result = recording_drain(recording, NO_DEADLINE);
     while (result > 0);
+    dsos_finish(&recording->writer.dsos);
     if (result < 0 || perf_file_end_round(&recording->writer.file) < 0 ||
         perf_file_close(&recording->writer.file) < 0)
         return EXIT_ERROR;
-    dsos_finish(&recording->writer.dsos);
     /* The final read may have made the broker send a notice of lost counters. */
     recording_take_notices(recording, &has_records);
     recording_summarize(recording);
