@@ -282,8 +282,9 @@ SYSTEM_TEST(record, dwarf_stacks_of_code_without_frame_pointers_are_whole)
 {
     record_needs();
 
-    const unsigned long samples = summary_samples(process_run(
-        0, text("pmuctl record --call-graph dwarf -F 999 -e %s:u nested 200", sampled_event())));
+    const unsigned long samples = summary_samples(
+        process_run(0, text("pmuctl record --call-graph dwarf -c 1000000 -e %s:u nested 200",
+                            sampled_event())));
     const unsigned long whole = count_of(perf_says("script --no-inline -F ip,sym"), " _start\n");
 
     cr_log_info("%lu of %lu stacks are whole", whole, samples);
@@ -356,13 +357,13 @@ SYSTEM_TEST(record, a_user_without_the_rights_gets_a_tracepoint_without_its_fiel
     cr_assert_eq(chmod(".", 0777), 0);
     broker_start_with("[defaults]\nallow = sampling, tracepoints, kernel\n", "");
 
-    const char *record = text("%s pmuctl record -N -e sched:sched_process_exit", as_user(ALICE));
+    const char *record = text("%s pmuctl record -N -e sched:sched_process_exec", as_user(ALICE));
     assert_contains(process_run(125, text("%s -R true", record)).err, "may not see the fields");
     assert_contains(process_run(0, text("%s true", record)).err, "without their fields");
 
     const char *script = perf_says("script -f");
-    assert_contains(script, "sched:sched_process_exit");
-    assert_lacks(script, "prio=");
+    assert_contains(script, "sched:sched_process_exec");
+    assert_lacks(script, "filename=");
 }
 
 SYSTEM_TEST(record, at_paranoid_3_a_refusal_says_that_perf_needs_root)

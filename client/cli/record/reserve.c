@@ -57,6 +57,30 @@ static void request_choose_rate(struct pmuc_request *request, const struct parse
         request_cap_frequency(request, kernel_max_frequency(), "kernel.perf_event_max_sample_rate");
 }
 
+/* After a refusal, gives up what perf too would do without. Returns false if that cannot help. */
+static bool request_ask_less(struct pmuc_request *request, const struct record_options *options,
+                             int refusal)
+{
+    const char *why = pmuc_last_error();
+
+    if (refusal == -EACCES && strstr(why, "the fields of") && !options->raw &&
+        (request->sample_fields & PMUC_SAMPLE_RAW)) {
+        print_error("recording the tracepoints without their fields");
+        request->sample_fields &= ~(uint32_t)PMUC_SAMPLE_RAW;
+        return true;
+    }
+
+    const uint32_t alone = request->scope == PMUC_PROCESS
+                               ? request->flags | PMUC_NO_INHERIT
+                               : request->flags & ~(uint32_t)PMUC_INHERIT;
+    if (refusal == -EOPNOTSUPP && strstr(why, "an inherited event") && alone != request->flags) {
+        print_error("leaving out new threads and children, as perf does");
+        request->flags = alone;
+        return true;
+    }
+    return false;
+}
+
 /* Returns how many of the events this machine supports, which only a grant shows for sure. */
 static int job_reserve_events(struct job *job, const struct record_options *options,
                               const char *events)
@@ -72,11 +96,8 @@ static int job_reserve_events(struct job *job, const struct record_options *opti
         result = job_reserve(job, request);
     }
     parsed_events_clear(&parsed);
-    /* A tracepoint's fields need more rights than its samples do. */
-    if (result == -EACCES && !options->raw && strstr(pmuc_last_error(), "the fields of")) {
-        print_error("recording the tracepoints without their fields");
+    while (result < 0 && request_ask_less(&request, options, result)) {
         lease_set_release(&job->leases);
-        request.sample_fields &= ~(uint32_t)PMUC_SAMPLE_RAW;
         result = job_reserve(job, request);
     }
     if (result < 0 || lease_set_read(&job->leases) < 0)
