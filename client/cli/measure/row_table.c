@@ -69,12 +69,24 @@ static int entry_compare(const void *left, const void *right)
     return ORDER(a->row.cpu, b->row.cpu);
 }
 
+static void row_table_free_summed(struct row_table *table)
+{
+    for (size_t i = 0; i < table->n_kept; i++) {
+        if (i < table->n_summed)
+            row_free(&table->kept[i]);
+        else
+            table->kept[i - table->n_summed] = table->kept[i];
+    }
+    table->n_summed = table->n_kept -= table->n_summed;
+}
+
 int row_table_sum(struct row_table *table)
 {
     const struct row_table_entry *entries = table->entries;
     size_t count = table->n_entries;
     int result = 0;
 
+    row_table_free_summed(table);
     table->n_entries = table->n_rows = 0;
     table->rows = exit_if_null(reallocarray(table->rows, count + 1, sizeof *table->rows));
     if (count > 0)

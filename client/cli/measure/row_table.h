@@ -24,6 +24,7 @@ struct row_table {
     size_t capacity;
     struct pmuc_count *kept; /* the copies made by row_table_add_copy() */
     size_t n_kept;
+    size_t n_summed; /* how many of them are in `rows`, and are freed by the next sum */
 
     /* row_table_sum() fills these. */
     struct pmuc_count *rows;

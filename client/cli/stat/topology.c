@@ -60,7 +60,7 @@ static size_t topology_locate(struct topology *topology, size_t cpu)
 
 static size_t topology_find(struct topology *topology, size_t cpu)
 {
-    while (cpu >= topology->n_cpus)
+    while (!topology->of_cpu || cpu >= topology->n_cpus)
         ARRAY_APPEND(topology->of_cpu, topology->n_cpus, 0);
     if (!topology->of_cpu[cpu])
         topology->of_cpu[cpu] = topology_locate(topology, cpu) + 1;
