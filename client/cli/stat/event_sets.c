@@ -63,6 +63,11 @@ void event_sets_add_default(char **events, bool counts_cpus, bool is_this_machin
         events_add_topdown(events);
 }
 
+bool event_sets_have_core_types(void)
+{
+    return pmu_has_event("cpu_core", "cpu-cycles") && pmu_has_event("cpu_atom", "cpu-cycles");
+}
+
 void event_sets_add_detailed(char **events, unsigned detail)
 {
     for (size_t i = 0; i < detail && i < COUNT_OF(detailed_events); i++)

@@ -95,7 +95,8 @@ static int options_read_flags(struct stat_options *o, int argc, char **argv)
         {"no-big-num", NULL, "do not; the default", .on = &o->no_big_num},
         {"no-scale", NULL, "print raw counts instead of estimates", .on = &o->no_scale},
         {"scale", NULL, "print estimates; the default", .on = &o->ignored},
-        {"hybrid-merge", NULL, "sum the core types; the default", .on = &o->ignored},
+        {"hybrid-merge", NULL, "sum the core types in the default events too",
+         .on = &o->hybrid_merge},
         {"strict", NULL, "exit 125 unless every row is exact", .on = &o->strict},
         SOCKET_FLAG(&o->target.socket),
         {0},
@@ -236,6 +237,10 @@ int stat_options_parse(struct stat_options *options, const char *socket, int arg
 void stat_options_narrow(struct stat_options *options, const struct pmuc_broker_info *broker)
 {
     options->is_simulated = broker->flags & PMUC_BROKER_SIMULATED;
+    /* perf's default rows are those of each core type. */
+    options->target.rewrite.no_merge |= !options->target.events && !options->metrics.names &&
+                                        !options->metrics.only && !options->hybrid_merge &&
+                                        !options->is_simulated && event_sets_have_core_types();
     if (!target_options_narrow(&options->target, broker) && !options->is_simulated)
         return;
     free(options->events);

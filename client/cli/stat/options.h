@@ -39,6 +39,7 @@ struct stat_options {
     bool big_num, no_big_num;
     bool shows_core_on_threads; /* --percore-show-thread */
     bool transaction;
+    bool hybrid_merge;
     bool is_simulated; /* the broker's machine is not this one */
     char *title;       /* what is counted, for the heading */
     char *events;      /* the given or default events, plus those of -d */
