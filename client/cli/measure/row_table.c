@@ -63,9 +63,12 @@ static int entry_compare(const void *left, const void *right)
     }
     if (a->row.event != b->row.event)
         return ORDER(a->row.event, b->row.event);
-    /* With --no-merge, one event has a name for each PMU. */
-    if (a->row.name != b->row.name && strcmp(a->row.name, b->row.name) != 0)
-        return strverscmp(a->row.name, b->row.name);
+    /* With --no-merge, one event has a name for each PMU. perf prints cpu_core first. */
+    if (a->row.name != b->row.name && strcmp(a->row.name, b->row.name) != 0) {
+        const int cores = ORDER(!strstr(a->row.name, "cpu_core"), !strstr(b->row.name, "cpu_core"));
+
+        return cores ? cores : strverscmp(a->row.name, b->row.name);
+    }
     return ORDER(a->row.cpu, b->row.cpu);
 }
 

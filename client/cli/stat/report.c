@@ -300,10 +300,12 @@ static void line_print_human(const struct line *line, const struct report *repor
         text_print(out, row->cgroup, goes_on ? CGROUP_WIDTH : 0);
     }
     if (*metric_unit)
-        width =
-            fprintf(out, " # %8.*f%s %s", line->metric.decimals, line->metric.value,
-                    strncmp(metric_unit, "of ", 3) == 0 || strstr(metric_unit, " idle") ? "%" : "",
-                    metric_unit);
+        width = fprintf(out, " # %8.*f%s %s", line->metric.decimals, line->metric.value,
+                        strncmp(metric_unit, "of ", 3) == 0 || strstr(metric_unit, " idle") ||
+                                (strstr(row->name, "topdown-") && !strstr(metric_unit, "/sec"))
+                            ? "%"
+                            : "",
+                        metric_unit);
     if ((line->noise > 0 || shows_percent) && width < METRIC_WIDTH)
         fprintf(out, "%*s", METRIC_WIDTH - width, "");
     if (line->noise > 0)
