@@ -270,11 +270,13 @@ bool broker_has_only_slices_due(const struct broker *broker)
            (!lease || lease->deadline > now);
 }
 
-void broker_advance(struct broker *broker, bool poll_backend)
+bool broker_advance(struct broker *broker, bool poll_backend)
 {
     struct pmu *pmu = broker->backend->pmu;
 
-    if (poll_backend || !broker_has_only_slices_due(broker)) {
+    const bool has_other_work = poll_backend || !broker_has_only_slices_due(broker);
+
+    if (has_other_work) {
         broker_collect(broker);
         if (poll_backend)
             broker_drain_samplers(broker);
@@ -323,4 +325,5 @@ void broker_advance(struct broker *broker, bool poll_backend)
         broker->context.changed |= !list_is_empty(&broker->queue);
     }
     broker_settle(broker);
+    return !has_other_work && broker->idle_since;
 }

@@ -24,8 +24,9 @@ void broker_free(struct broker *broker);
 void broker_collect(struct broker *broker);
 void broker_settle(struct broker *broker);
 
-/* Does whatever is due. `poll_backend` says that a descriptor of the backend may be readable. */
-void broker_advance(struct broker *broker, bool poll_backend);
+/* Does whatever is due. `poll_backend` says that a descriptor of the backend may be readable.
+ * Returns true if the end of a slice was the only work. */
+bool broker_advance(struct broker *broker, bool poll_backend);
 
 /* Returns whether only the ends of time slices are due. Those grant nothing, so the caller then
  * need not look for owners that have exited. */

@@ -13,8 +13,6 @@
 #include "daemon/server/connection.h"
 #include "daemon/server/reply.h"
 
-#define SAVE_SLICES_EVERY (250 * MILLISECOND)
-
 enum {
     ACCEPTS_PER_TURN = 16,
 };
@@ -62,21 +60,6 @@ int server_listen(struct server *server, const struct listener *listener, struct
                : errmsg_no_memory(errmsg);
 }
 
-/*
- * Saving a slice can cost as much as switching it, and tells no client anything. After a crash, the
- * marks on the descriptors turn the slices that were not saved into a gap.
- */
-static void server_consider_saving_slice(struct server *server)
-{
-    const struct broker *broker = server->context.broker;
-    const uint64_t now = server->turn_started;
-
-    server->defers_commit = now - server->slices_saved_at < SAVE_SLICES_EVERY &&
-                            list_is_empty(&broker->refreshes) && broker->flush_at == NEVER;
-    if (!server->defers_commit)
-        server->slices_saved_at = now;
-}
-
 void server_wake(struct server *server, bool is_timer)
 {
     server_note_busy(server);
@@ -86,9 +69,11 @@ void server_wake(struct server *server, bool is_timer)
         server->timer_deadline = 0; /* the timerfd stays readable until it is set again */
     if (!is_timer || !broker_has_only_slices_due(server->context.broker))
         server_collect_peers(server);
-    else
-        server_consider_saving_slice(server);
-    broker_advance(server->context.broker, !is_timer);
+    /*
+     * Saving a slice costs more than switching it, and tells no client anything. It waits for the
+     * next housekeeping. After a crash, the marks on the descriptors turn those slices into a gap.
+     */
+    server->defers_commit = broker_advance(server->context.broker, !is_timer);
     server_end_turn(server);
 }
 

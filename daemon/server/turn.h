@@ -37,8 +37,7 @@ struct server {
     uint64_t timer_deadline;
     uint64_t turn_started;
     uint64_t turns;
-    uint64_t slices_saved_at;
-    bool defers_commit; /* for this turn */
+    bool defers_commit;           /* for this turn */
     struct exchange own_exchange; /* used without a keeper */
 };
 
