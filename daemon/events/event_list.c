@@ -206,6 +206,19 @@ static int group_check_cores(const struct event *events, size_t n_events, struct
     return 0;
 }
 
+/* As in perf, the names in a weak group do not show its W. */
+static void event_hide_weak(const struct event *event)
+{
+    if (event->renamed)
+        return;
+    char *const letters = event->name + event->bare_length;
+
+    for (char *weak; (weak = strchr(letters, 'W'));)
+        memmove(weak, weak + 1, strlen(weak));
+    for (size_t n = strlen(letters); n > 0 && letters[n - 1] == ':'; n--)
+        letters[n - 1] = '\0';
+}
+
 static int parse_group_modifiers(struct parser *parser, struct event *events, size_t n_events)
 {
     const size_t length = *parser->at == ':' ? strcspn(parser->at, EVENT_WORD_ENDS) : 0;
@@ -228,6 +241,7 @@ static int parse_group_modifiers(struct parser *parser, struct event *events, si
             err = modifiers_add(&events[i], "D", false, parser->errmsg);
         if (err)
             return parser_fail_event(parser, err, events[i].text);
+        event_hide_weak(&events[i]);
     }
     return 0;
 }

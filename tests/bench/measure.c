@@ -8,6 +8,7 @@
 #include <fcntl.h>
 #include <linux/bpf.h>
 #include <linux/perf_event.h>
+#include <math.h>
 #include <pmuclient.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -125,13 +126,13 @@ static double child_finish(const struct child *child, const char *key)
     return number;
 }
 
-/* Counts in user mode: a child from its exec, or with a `pid` of -1 the guest's only CPU. */
-static int counter_open(uint64_t config, pid_t pid)
+/* Counts a child from its exec, or with a `pid` of -1 the guest's only CPU. */
+static int counter_open_in(uint64_t config, pid_t pid, bool kernel_too)
 {
     struct perf_event_attr attr = {.size = sizeof attr,
                                    .config = config,
                                    .pinned = 1,
-                                   .exclude_kernel = 1,
+                                   .exclude_kernel = !kernel_too,
                                    .disabled = pid > 0,
                                    .enable_on_exec = pid > 0};
     const long fd =
@@ -140,6 +141,11 @@ static int counter_open(uint64_t config, pid_t pid)
     if (fd < 0)
         err(1, "perf_event_open");
     return (int)fd;
+}
+
+static int counter_open(uint64_t config, pid_t pid)
+{
+    return counter_open_in(config, pid, false);
 }
 
 static uint64_t counter_read(int fd)
@@ -244,79 +250,99 @@ static void run_perf(const struct run *run)
     run_perf_stat(run, false);
 }
 
-/* Returns the number after `key` in the line of stat's -j output that has `name` in quotes. */
-static double json_find(const char *output, const char *name, const char *key)
-{
-    char quoted[64];
-
-    snprintf(quoted, sizeof quoted, ": \"%s\"", name);
-
-    const char *line = strstr(output, quoted);
-    while (line && line > output && line[-1] != '\n')
-        line--;
-
-    const char *found = line ? strstr(line, key) : NULL;
-    if (!found || found > strchrnul(line, '\n'))
-        return 0;
-    return strtod(found + strlen(key) + strspn(found + strlen(key), "\": "), NULL);
-}
-
 /*
- * Measures `instructions:u / instructions` among 12 events, in billionths. Interrupts add kernel
- * instructions, so the true divisor comes from the reference event in the same run.
+ * Lists the 10 events that compete with `instructions:u / instructions`. For perf, the ratio's two
+ * events stand at random places among them.
  */
-static void run_ratio_with(const struct run *run, bool is_perf)
+static struct event_list run_ratio_events(const struct run *run, bool is_for_perf)
 {
     const unsigned user = run_position(run, 0);
     const unsigned all = (user + 1 + run->pattern.draws[1] % (EVENTS - 1)) % EVENTS;
-    const double instructions = run_instructions(run);
-    struct event_list events = {REFERENCE_NAME};
-    static char output[8192];
+    struct event_list list = {""};
 
     for (unsigned e = 0; e < EVENTS; e++) {
-        const size_t used = strlen(events.text), left = sizeof events.text - used;
+        const size_t used = strlen(list.text), left = sizeof list.text - used;
 
         if (e != user && e != all)
-            snprintf(events.text + used, left, ",r%x", sides[0].other + e * OTHER_STEP);
-        else if (is_perf)
-            snprintf(events.text + used, left, ",instructions%s", e == user ? ":u" : "");
+            snprintf(list.text + used, left, "r%x,", sides[0].other + e * OTHER_STEP);
+        else if (is_for_perf)
+            snprintf(list.text + used, left, "instructions%s,", e == user ? ":u" : "");
     }
+    return list;
+}
 
-    const struct child stat = child_start((const char *[]){
-        is_perf ? "perf" : "pmuctl", "stat", "-j", "-o", "counts", "-e", events.text,
-        is_perf ? "--" : "-Muser_share", "./phased", "1", run->seed_text, run->shift_text, NULL});
-    child_finish(&stat, NULL);
-
-    FILE *counts = fopen("counts", "re");
-    if (!counts)
-        err(1, "counts");
-    output[fread(output, 1, sizeof output - 1, counts)] = '\0';
-    fclose(counts);
-
-    const double reference = json_find(output, REFERENCE_NAME, "counter-value");
-    const double divisor = json_find(output, "instructions", "counter-value");
-    if (json_find(output, REFERENCE_NAME, "pcnt-running") != 100)
-        errx(1, "the counter for the true count did not run");
-    printf("%s %u %s %.0f ", is_perf ? "perf-ratio" : "ratio", run->seed, run->pattern.family,
-           1e9 * instructions * REFERENCE_RATE(run->shift) / reference);
-    if (is_perf)
-        printf("%.0f - -\n",
-               divisor > 0 ? 1e9 * json_find(output, "instructions:u", "counter-value") / divisor
-                           : 0);
-    else
-        printf("%.0f %.1f %.3f\n", 1e9 * json_find(output, "user_share", "metric-value"),
-               1e9 * json_find(output, "user_share", "error"),
-               json_find(output, "instructions", "pcnt-running") / 100);
+/*
+ * A ratio's row is in billionths. Interrupts add kernel instructions, so the true divisor comes
+ * from a pinned reference event in the same run.
+ */
+static void run_print_ratio(const struct run *run, const char *name, double instructions,
+                            double reference, double value)
+{
+    printf("%s %u %s %.0f %.0f ", name, run->seed, run->pattern.family,
+           1e9 * instructions * REFERENCE_RATE(run->shift) / reference,
+           isfinite(value) ? 1e9 * value : 0);
 }
 
 static void run_perf_ratio(const struct run *run)
 {
-    run_ratio_with(run, true);
+    const double instructions = run_instructions(run);
+    char events[sizeof(struct event_list) + sizeof REFERENCE_NAME], line[256];
+    double user = 0, all = 0, reference = 0;
+
+    snprintf(events, sizeof events, "%s" REFERENCE_NAME, run_ratio_events(run, true).text);
+
+    const struct child perf =
+        child_start((const char *[]){"perf", "stat", "-x,", "-o", "counts", "-e", events,
+                                     "./phased", "1", run->seed_text, run->shift_text, NULL});
+    child_finish(&perf, NULL);
+
+    FILE *counts = fopen("counts", "re");
+    if (!counts)
+        err(1, "counts");
+    while (fgets(line, sizeof line, counts)) {
+        user += strstr(line, ",instructions:u,") ? strtod(line, NULL) : 0;
+        all += strstr(line, ",instructions,") ? strtod(line, NULL) : 0;
+        reference +=
+            strstr(line, REFERENCE_NAME) && strstr(line, ",100.00,") ? strtod(line, NULL) : 0;
+    }
+    fclose(counts);
+    if (reference == 0)
+        errx(1, "the counter for the true count did not run");
+    run_print_ratio(run, "perf-ratio", instructions, reference, user / all);
+    puts("- -");
 }
 
+/* The reference is opened outside the broker, since a pin that it knew of would stop the rotation.
+ */
 static void run_ratio(const struct run *run)
 {
-    run_ratio_with(run, false);
+    const double instructions = run_instructions(run);
+    const struct child job = run_start_workload(run, "1");
+    const int reference = counter_open_in(REFERENCE, job.pid, true);
+    char events[2 * sizeof(struct event_list)];
+    struct pmuc_count counts[EVENTS];
+    struct pmuc_metric_value value;
+    struct pmuc_snapshot *metrics;
+    struct pmuc_metric metric;
+    struct pmuc_conn *conn;
+    struct pmuc_lease *lease;
+
+    must(pmuc_connect(NULL, &conn));
+    must(pmuc_get_metrics(conn, "user_share", 0, &metrics));
+    must(pmuc_snapshot_metric(metrics, 0, &metric));
+    snprintf(events, sizeof events, "%s%s", run_ratio_events(run, false).text, metric.events);
+    must(pmuc_reserve(conn, &PMUC_REQUEST(.events = events, .pid = job.pid, .flags = PMUC_ON_EXEC),
+                      &lease));
+    child_finish(&job, NULL);
+    must(pmuc_read(lease, counts, EVENTS));
+    must(pmuc_evaluate(metrics, 0, counts + EVENTS - 2, 2, NULL, &value));
+    run_print_ratio(run, "ratio", instructions, (double)counter_read(reference), value.value);
+    printf("%.1f %.3f\n", fmin(1e9 * value.error, 1e18),
+           (double)counts[EVENTS - 1].running_ns / (double)(counts[EVENTS - 1].enabled_ns ?: 1));
+    close(reference);
+    pmuc_snapshot_free(metrics);
+    must(pmuc_release(lease));
+    pmuc_disconnect(conn);
 }
 
 /* Each monitor belongs to a user of its own. */
@@ -476,11 +502,8 @@ int main(int argc, char **argv)
     run.shift = argument_number(argv[4]);
     snprintf(run.shift_text, sizeof run.shift_text, "%u", run.shift);
     for (run.seed = argument_number(argv[2]); run.seed <= argument_number(argv[3]); run.seed++) {
-        /* Every fourth seed is a short run. */
-        const unsigned seed = strstr(method->name, "ratio") ? 4 * run.seed : run.seed;
-
-        snprintf(run.seed_text, sizeof run.seed_text, "%u", seed);
-        pattern_make(&run.pattern, seed);
+        snprintf(run.seed_text, sizeof run.seed_text, "%u", run.seed);
+        pattern_make(&run.pattern, run.seed);
         method->run(&run);
         fflush(stdout);
     }

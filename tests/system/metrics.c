@@ -57,6 +57,7 @@ SYSTEM_TEST(metrics, follow_perfs_layouts)
 {
     node_start(CONFIG);
     assert_contains(stat_output("-a -M ipc sleep 0.02"), "#     1.50 ipc\n");
+    assert_contains(stat_output("-x, -a -M ipc:u sleep 0.02"), ",,instructions:u,");
     assert_contains(stat_output("-x, -a -e cs -M share sleep 0.02"),
                     "\n,,,,,17.8,%  share,exact,0.0\n");
     assert_contains(stat_output("-x, -a -A -r 2 -M ipc sleep 0.02"),
