@@ -187,6 +187,7 @@ check-systemd: deb rpm
 # The real event tables. With PERF=FILE, the x86 guests also compare each attr with that perf's.
 check-events: all $(O)/events/VERSION
 	tests/events/check $(O)
+	tests/events/metrics $(O)
 	$(if $(PERF),GUEST_EVENTS=$(O)/events tests/events/against-perf $(PERF))
 
 .PHONY: check-stat-cases

@@ -93,23 +93,42 @@ static double read_tsc_frequency(UNUSED const struct catalog *catalog, UNUSED co
     return NAN;
 }
 
-#define EACH_CPU (-1.0)
+/* A simulated machine has no sysfs. It has one die in each package, no SMT, and 8 slots for each
+ * cycle. */
+enum simulated {
+    IS_UNKNOWN,
+    IS_ZERO,
+    IS_CPUS,
+    IS_PACKAGES,
+    IS_WIDTH,
+};
+
+static double simulate(enum simulated what, const struct catalog *catalog, unsigned n_cpus)
+{
+    const struct source *uncore = catalog_find_kind(catalog, SOURCE_UNCORE);
+    const double values[] = {[IS_UNKNOWN] = NAN,
+                             [IS_CPUS] = n_cpus,
+                             [IS_PACKAGES] = uncore ? cpuset_count(&uncore->cpus) : 1,
+                             [IS_WIDTH] = 8};
+
+    return values[what];
+}
 
 static const struct {
     const char *name;
     double (*read)(const struct catalog *catalog, const char *file);
     const char *file;
-    double simulated;
+    enum simulated simulated;
 } literals[] = {
-    {"#num_cpus", count_cpus, CPUS "present", EACH_CPU},
-    {"#num_cpus_online", count_cpus, CPUS "online", EACH_CPU},
-    {"#num_cores", count_domains, "core_cpus_list", EACH_CPU},
-    {"#num_dies", count_domains, "die_cpus_list", NAN},
-    {"#num_packages", count_domains, "package_cpus_list", NAN},
-    {"#smt_on", read_flag, CPUS "smt/active", 0},
-    {"#has_pmem", find_file, "firmware/acpi/tables/NFIT", 0},
-    {"#slots", read_capability, "caps/slots", NAN},
-    {"#system_tsc_freq", read_tsc_frequency, "", NAN},
+    {"#num_cpus", count_cpus, CPUS "present", IS_CPUS},
+    {"#num_cpus_online", count_cpus, CPUS "online", IS_CPUS},
+    {"#num_cores", count_domains, "core_cpus_list", IS_CPUS},
+    {"#num_dies", count_domains, "die_cpus_list", IS_PACKAGES},
+    {"#num_packages", count_domains, "package_cpus_list", IS_PACKAGES},
+    {"#smt_on", read_flag, CPUS "smt/active", IS_ZERO},
+    {"#has_pmem", find_file, "firmware/acpi/tables/NFIT", IS_ZERO},
+    {"#slots", read_capability, "caps/slots", IS_WIDTH},
+    {"#system_tsc_freq", read_tsc_frequency, "", IS_UNKNOWN},
 };
 
 int literal_find(const char *name, const struct catalog *catalog, unsigned n_cpus, double *value,
@@ -121,7 +140,7 @@ int literal_find(const char *name, const struct catalog *catalog, unsigned n_cpu
         if (catalog_sysfs(catalog))
             *value = literals[i].read(catalog, literals[i].file);
         else
-            *value = literals[i].simulated == EACH_CPU ? n_cpus : literals[i].simulated;
+            *value = simulate(literals[i].simulated, catalog, n_cpus);
         return 0;
     }
     errmsg_write(errmsg, "there is no literal '%.64s'; the literals are #core_wide", name);

@@ -9,7 +9,7 @@
     "[metrics]\nipc = instructions / cycles\n"                                                     \
     "share = branches / instructions\nshare.unit = 100%\nshare.groups = mix\n"                     \
     "ghz = cycles / duration_time / 1e9 / #num_cpus\n"                                             \
-    "undefined = cycles / (instructions - instructions)\nabsent = cycles / #slots\n"
+    "undefined = cycles / (instructions - instructions)\nabsent = cycles / #system_tsc_freq\n"
 #define CONFIG                                                                                     \
     "[defaults]\nread_standing = node\nallow = system, kernel, raw\n"                              \
     "[lease node]\nevents = cycles\nmetrics = ipc, share\nmode = pinned\nper_cpu = yes\n" METRICS
@@ -47,7 +47,7 @@ SYSTEM_TEST(metrics, have_values_and_statuses_in_json)
     cr_assert_leq(report_number(metric_in(rows, "ghz"), "metric-value"), 3.001);
     cr_assert(json_is_null(json_object_get(metric_in(rows, "undefined"), "metric-value")));
     cr_assert_str_eq(report_string(metric_in(rows, "absent"), "status"), "not-supported");
-    assert_contains(report_string(metric_in(rows, "absent"), "note"), "#slots");
+    assert_contains(report_string(metric_in(rows, "absent"), "note"), "#system_tsc_freq");
     assert_contains(process_run(125, "pmuctl stat --strict -a -M absent true").err,
                     "absent is not-supported");
     assert_contains(process_run(125, "pmuctl stat -M ipx true").err, "did you mean 'ipc'");

@@ -167,9 +167,9 @@ Test(metrics_plan, topdown_needs_no_tables)
 
 Test(metrics_plan, a_metric_that_the_machine_lacks_has_a_note_and_no_events)
 {
-    expect_events("a = r1 / #slots\nb = cs\na.groups = x\nb.groups = y, x", NAMES(.names = "x"),
-                  "cs");
+    expect_events("a = r1 / #system_tsc_freq\nb = cs\na.groups = x\nb.groups = y, x",
+                  NAMES(.names = "x"), "cs");
     cr_assert_eq(plan.n_metrics, 2);
-    cr_expect(strstr(plan.metrics[0].note, "#slots"));
+    cr_expect(strstr(plan.metrics[0].note, "#system_tsc_freq"));
     cr_expect_null(plan.metrics[1].note);
 }
