@@ -28,7 +28,7 @@ void ring_event_read_losses(struct ring_event *event)
 {
     const uint64_t format = event->layout.read_format;
     const size_t stride = read_format_stride(format);
-    uint64_t words[3 + 3 * PMU_GROUP_MAX];
+    uint64_t words[3 + 3 * PMU_GROUP_MAX] = {0};
     const ssize_t length =
         format & FORMAT_LOST ? read((int)event->by_handle.key, words, sizeof words) : 0;
 
