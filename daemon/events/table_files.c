@@ -28,14 +28,15 @@ struct loader {
     const struct table_search *search;
     struct tables *tables;
     bool whole;
-    json_t *standard;   /* the entries that ArchStdEvent can name, by name in lower case */
-    glob_t identifiers; /* the PMUs' `identifier` files */
+    pthread_mutex_t lock; /* guards `tables` and `standard` while files are being parsed */
+    json_t *standard;     /* the entries that ArchStdEvent can name, by name in lower case */
+    glob_t identifiers;   /* the PMUs' `identifier` files */
 };
 
 struct json_file {
-    const char *path;
-    json_t *root;
-    json_error_t error;
+    struct loader *loader;
+    const char *path; /* kept by the tables */
+    const char *core;
     pthread_t thread;
     bool has_thread;
 };
@@ -73,19 +74,6 @@ static char *file_read(const char *path, size_t *size)
     text[got] = '\0';
     *size = (size_t)got;
     return TAKE(text);
-}
-
-static void *json_file_parse(void *argument)
-{
-    struct json_file *file = argument;
-    size_t size;
-    AUTO(free_memory) char *text = file_read(file->path, &size);
-
-    if (text)
-        file->root = json_loadb(text, size, 0, &file->error);
-    else
-        snprintf(file->error.text, sizeof file->error.text, "%m");
-    return NULL;
 }
 
 static const char *lower_case(char *buffer, size_t size, const char *text)
@@ -153,24 +141,64 @@ static void loader_add_groups(const struct loader *loader, json_t *groups, const
     }
 }
 
-static void loader_add_file(struct loader *loader, const struct json_file *file, const char *core)
+/*
+ * Adds the entries of an array, and returns false if the text is no well-formed one. Each entry is
+ * parsed alone, because building a large file's whole tree is slower.
+ */
+static bool json_file_add_entries(const struct json_file *file, const char *text, size_t size)
 {
-    const char *path = tables_keep(loader->tables, file->path);
+    static const char blanks[] = " \t\r\n";
+    const char *at = text + strspn(text, blanks);
+    json_error_t error;
     struct errmsg cause;
 
-    if (!path) {
-        loader_complain(loader, file->path, strerror(ENOMEM));
-    } else if (!file->root) {
-        errmsg_write(&cause, "line %d: %s", file->error.line, file->error.text);
-        loader_complain(loader, path, file->error.line > 0 ? cause.text : file->error.text);
-    } else if (json_is_object(file->root) && strcmp(basename(path), "metricgroups.json") == 0) {
-        loader_add_groups(loader, file->root, path);
-    } else if (!json_is_array(file->root)) {
-        loader_complain(loader, path, "it is not an array");
+    for (char separator = '['; *at == separator; separator = ',') {
+        at++;
+        json_t *entry = json_loadb(at, size - (size_t)(at - text), JSON_DISABLE_EOF_CHECK, &error);
+        if (!entry)
+            return false;
+        pthread_mutex_lock(&file->loader->lock);
+        if (loader_add_entry(file->loader, entry, file->core, file->path, &cause))
+            loader_complain(file->loader, file->path, cause.text);
+        pthread_mutex_unlock(&file->loader->lock);
+        json_decref(entry);
+        at += error.position;
+        at += strspn(at, blanks);
+        if (*at == ']')
+            return at + 1 + strspn(at + 1, blanks) == text + size;
     }
-    for (size_t i = 0; path && i < json_array_size(file->root); i++)
-        if (loader_add_entry(loader, json_array_get(file->root, i), core, path, &cause))
-            loader_complain(loader, path, cause.text);
+    return false;
+}
+
+/* A file that is no array of entries is parsed whole, to find the groups or the line at fault. */
+static void *json_file_read(void *argument)
+{
+    const struct json_file *file = argument;
+    struct errmsg cause = {""};
+    json_error_t error;
+    size_t size;
+    AUTO(free_memory) char *text = file_read(file->path, &size);
+
+    if (!text)
+        errmsg_write(&cause, "%s", strerror(errno));
+    else if (json_file_add_entries(file, text, size))
+        return NULL;
+
+    json_t *root = text ? json_loadb(text, size, 0, &error) : NULL;
+    const bool has_groups =
+        json_is_object(root) && strcmp(basename(file->path), "metricgroups.json") == 0;
+    if (text && !root)
+        errmsg_write(&cause, "line %d: %s", error.line, error.text);
+    else if (root && !has_groups && (json_is_object(root) || json_array_size(root)))
+        errmsg_write(&cause, "it is not an array of objects");
+    pthread_mutex_lock(&file->loader->lock);
+    if (has_groups)
+        loader_add_groups(file->loader, root, file->path);
+    if (*cause.text)
+        loader_complain(file->loader, file->path, cause.text);
+    pthread_mutex_unlock(&file->loader->lock);
+    json_decref(root);
+    return NULL;
 }
 
 static int is_json(const struct dirent *entry)
@@ -180,24 +208,19 @@ static int is_json(const struct dirent *entry)
     return entry->d_name[0] != '.' && suffix && strcmp(suffix, ".json") == 0;
 }
 
-static void loader_add_files(struct loader *loader, struct json_file *files, size_t n,
-                             const char *core)
+static void json_files_read(struct json_file *files, size_t n)
 {
     struct stat status;
 
     for (struct json_file *file = files; file < files + n; file++)
         file->has_thread = stat(file->path, &status) == 0 && status.st_size >= THREAD_SIZE &&
-                           thread_start(&file->thread, json_file_parse, file);
+                           thread_start(&file->thread, json_file_read, file);
     for (struct json_file *file = files; file < files + n; file++)
         if (!file->has_thread)
-            json_file_parse(file);
-    for (struct json_file *file = files; file < files + n; file++) {
+            json_file_read(file);
+    for (struct json_file *file = files; file < files + n; file++)
         if (file->has_thread)
             pthread_join(file->thread, NULL);
-        loader_add_file(loader, file, core);
-        json_decref(file->root);
-        free((char *)file->path);
-    }
 }
 
 static void loader_add_directory(struct loader *loader, const char *directory, const char *core)
@@ -210,19 +233,21 @@ static void loader_add_directory(struct loader *loader, const char *directory, c
     if (n_entries < 0)
         loader_complain(loader, directory, strerror(errno));
     for (int i = 0; i < n_entries; i++) {
-        char *path;
+        char path[PATH_MAX + NAME_MAX + 1];
 
+        snprintf(path, sizeof path, "%s/%s", directory, entries[i]->d_name);
+
+        const char *kept = tables_keep(loader->tables, path);
         if (!loader->whole && text_after(entries[i]->d_name, "uncore"))
             loader->tables->is_whole = false;
-        else if (ARRAY_GROW(files, n) &&
-                 asprintf(&path, "%s/%s", directory, entries[i]->d_name) >= 0)
-            files[n++] = (struct json_file){.path = path};
+        else if (kept && ARRAY_GROW(files, n))
+            files[n++] = (struct json_file){.loader = loader, .path = kept, .core = core};
         else
             loader_complain(loader, directory, strerror(ENOMEM));
         free(entries[i]);
     }
     if (n)
-        loader_add_files(loader, files, n, core);
+        json_files_read(files, n);
 }
 
 /* A row is "PATTERN,VERSION,DIRECTORY,TYPE". Returns -ENODEV if no row matches. */
@@ -380,7 +405,7 @@ static void loader_add_machine(struct loader *loader)
 
 const struct tables *tables_read(const struct table_search *search, bool whole)
 {
-    struct loader loader = {.search = search, .whole = whole};
+    struct loader loader = {.search = search, .whole = whole, .lock = PTHREAD_MUTEX_INITIALIZER};
 
     if (table_search_is_empty(search))
         return &tables_none;

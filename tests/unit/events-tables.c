@@ -204,7 +204,10 @@ Test(event_tables, damage_is_named_and_spares_the_other_files)
     static const char *const cases[][2] = {
         {"[\n{'EventName': 'X.Y',", "line 3"},
         {"{}", "it is not an array"},
-        {"[7]", "an entry is not an object"},
+        {"[7]", "it is not an array of objects"},
+        {"[[]]", "an entry is not an object"},
+        {"[{},]", "line 1"},
+        {"[{}] {}", "line 1"},
         {"[{'EventName': 'X.Y', 'EventCode': '0x5z'}]", "'X.Y' has a bad EventCode"},
         {"[{'EventName': 'X.Y', 'UMask': 1}]", "'X.Y' has a bad UMask"},
         {"[{'EventName': 'X Y'}]", "'X Y' has a bad EventName"},
@@ -220,6 +223,10 @@ Test(event_tables, damage_is_named_and_spares_the_other_files)
         mock_refuses("x.y", -ENOENT, "share/x86/server/bad.json is damaged");
         mock_refuses("cpu/x.y/", -ENOENT, cases[i][1]);
     }
+    write_json("share/x86/server/bad.json", "[ ]");
+    use_tables(SERVER);
+    mock_parse("a.plain");
+    cr_expect(!catalog_peek_tables(mock.catalog)->is_damaged);
     mock_write("share/x86/mapfile.csv", "nonsense");
     use_tables(SERVER);
     mock_refuses("a.plain", -ENOENT, "share/x86/mapfile.csv is damaged");
