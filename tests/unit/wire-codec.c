@@ -115,7 +115,8 @@ Test(wire, the_tables_cover_their_structs)
         [RECORD_POOL] = sizeof(struct pmuc_pool_info),
         [RECORD_LEASE] = sizeof(struct pmuc_lease_info),
         [RECORD_STREAM] = sizeof(struct bytes),
-        [RECORD_EVENT] = sizeof(struct pmuc_event_info),
+        /* Padding follows each of its two 32-bit fields. */
+        [RECORD_EVENT] = sizeof(struct pmuc_event_info) - 2 * sizeof(uint32_t),
         [RECORD_TOTAL] = sizeof(struct pmuc_total),
         [RECORD_METRIC] = sizeof(struct record_metric),
     };
