@@ -19,6 +19,7 @@ struct planner {
     struct metric_compiler compiler;
     struct metric_grouping grouping;
     uint32_t flags;
+    size_t n_selected; /* with repeats, which cost time too */
     struct errmsg *errmsg;
 };
 
@@ -116,7 +117,7 @@ static int planner_add_uses(struct planner *planner, const struct planned_metric
         if (step->op != FORMULA_EVENT)
             continue;
         if (*modifiers && !compiler->operands[index].problem) {
-            char text[2 * EVENT_NAME_MAX + sizeof "{}"];
+            char text[EVENT_NAME_MAX + EVENT_NAME_MAX + sizeof "{}"];
 
             snprintf(text, sizeof text, "{%s}%s", compiler->operands[index].name, modifiers);
             index = metric_compiler_find_event(compiler, text, planner->errmsg);
@@ -179,6 +180,9 @@ static int planner_add(struct planner *planner, const struct table_metric *metri
     const size_t n_uses = planner->grouping.n_uses;
     AUTO(free_memory) char *name = NULL;
 
+    if (plan->n_metrics == METRIC_PLAN_MAX || ++planner->n_selected > (size_t)2 * METRIC_PLAN_MAX)
+        return errmsg_set(planner->errmsg, -E2BIG, "that is more than %d metrics; ask for fewer",
+                          METRIC_PLAN_MAX);
     if (asprintf(&name, "%.200s%s", metric->name, selector->modifiers) < 0) {
         name = NULL;
         return errmsg_no_memory(planner->errmsg);
@@ -187,9 +191,6 @@ static int planner_add(struct planner *planner, const struct table_metric *metri
         if (strcmp(plan->metrics[m].name, name) == 0 &&
             strcmp(plan->metrics[m].core_type, metric_core_type(metric)) == 0)
             return 0;
-    if (plan->n_metrics == METRIC_PLAN_MAX)
-        return errmsg_set(planner->errmsg, -E2BIG, "that is more than %d metrics; ask for fewer",
-                          METRIC_PLAN_MAX);
     if (!ARRAY_GROW(plan->metrics, plan->n_metrics))
         return errmsg_no_memory(planner->errmsg);
 
