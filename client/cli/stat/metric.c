@@ -29,21 +29,38 @@ static const struct ratio {
     {"iTLB-load-misses", "iTLB-loads", 100, "of all iTLB cache accesses", 2},
     {"stalled-cycles-frontend idle-cycles-frontend", CYCLES, 100, "frontend cycles idle", 2},
     {"stalled-cycles-backend idle-cycles-backend", CYCLES, 100, "backend cycles idle", 2},
+    {"topdown-retiring", "slots", 100, "Retiring", 1},
+    {"topdown-bad-spec", "slots", 100, "Bad Speculation", 1},
+    {"topdown-fe-bound", "slots", 100, "Frontend Bound", 1},
+    {"topdown-be-bound", "slots", 100, "Backend Bound", 1},
+    {"topdown-heavy-ops", "slots", 100, "Heavy Operations", 1},
+    {"topdown-br-mispredict", "slots", 100, "Branch Mispredict", 1},
+    {"topdown-fetch-lat", "slots", 100, "Fetch Latency", 1},
+    {"topdown-mem-bound", "slots", 100, "Memory Bound", 1},
 };
+
+/* Returns the length of "PMU/" in a name such as cpu_core/cycles/u, or 0. */
+static size_t row_pmu_length(const struct pmuc_count *row)
+{
+    const char *slash = strchr(row->name, '/');
+
+    return slash ? (size_t)(slash + 1 - row->name) : 0;
+}
 
 static const char *row_modifiers(const struct pmuc_count *row)
 {
-    return strchrnul(row->name, ':');
+    return strchrnul(row->name + row_pmu_length(row), row_pmu_length(row) ? '/' : ':');
 }
 
 static bool row_is(const struct pmuc_count *row, const char *names)
 {
-    size_t length = (size_t)(row_modifiers(row) - row->name);
+    const char *event = row->name + row_pmu_length(row);
+    const size_t length = (size_t)(row_modifiers(row) - event);
 
     while (*names) {
         size_t name_length = strcspn(names, " ");
 
-        if (name_length == length && strncasecmp(names, row->name, length) == 0)
+        if (name_length == length && strncasecmp(names, event, length) == 0)
             return true;
         names += name_length + (names[name_length] == ' ');
     }
@@ -56,8 +73,8 @@ static bool row_is_whole(const struct pmuc_count *row)
 }
 
 /*
- * Returns a row of one of `names` with `row`'s CPU, cgroup and (clocks aside) modifiers, or NULL.
- * An exact or scaled one is preferred.
+ * Returns a row of one of `names` with `row`'s CPU, cgroup and (clocks aside) PMU and modifiers, or
+ * NULL. An exact or scaled one is preferred.
  */
 static const struct pmuc_count *rows_find(const struct pmuc_count *row,
                                           const struct pmuc_count *rows, size_t n_rows,
@@ -69,7 +86,8 @@ static const struct pmuc_count *rows_find(const struct pmuc_count *row,
     for (const struct pmuc_count *other = rows; other < rows + n_rows; other++) {
         if (other->cpu != row->cpu || strcmp(other->cgroup, row->cgroup) != 0 ||
             !row_is(other, names) ||
-            (!clock && strcmp(row_modifiers(other), row_modifiers(row)) != 0))
+            (!clock && (strcmp(row_modifiers(other), row_modifiers(row)) != 0 ||
+                        strncmp(other->name, row->name, row_pmu_length(row)) != 0)))
             continue;
         if (row_is_whole(other))
             return other;
