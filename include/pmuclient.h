@@ -523,10 +523,10 @@ struct pmuc_record {
      */
     const uint8_t *data;
     uint32_t data_size;
-    uint32_t user_regs_abi;    /* PERF_SAMPLE_REGS_ABI_*; 0 if there are no registers or stack */
     const uint64_t *user_regs; /* one for each bit of `user_regs` in struct pmuc_encoding */
     const uint8_t *user_stack; /* from the stack pointer up; only the bytes that could be read */
     uint32_t n_user_regs, user_stack_size;
+    uint32_t user_regs_abi; /* PERF_SAMPLE_REGS_ABI_*; 0 if there are no registers or stack */
     /*
      * The running totals of the group's events, leader first. Subtract those of the last sample
      * with the same `counter_id` and, with PMUC_TASK_COUNTS, the same `tid`. Totals start at 0, and
