@@ -9,6 +9,9 @@
 /* Packs must keep this much of the running time that the groups would have by themselves. */
 static const double coverage_kept = 0.98;
 
+/* A group of several events is wanted for their ratio, which gains more from short gaps. */
+static const double coverage_kept_for_ratios = 0.9;
+
 struct rotation {
     double events; /* how many events run at once, on average */
     double gap;    /* how many rotations a group waits, on average */
@@ -82,10 +85,14 @@ int pack_groups(const struct load *groups, size_t n, const struct load *guarante
     const unsigned room = load_spare(guaranteed, model);
     AUTO(free_memory) struct load *packs = NULL;
     double best_gap = unpacked.gap;
+    double kept = coverage_kept;
     unsigned best_size = 0;
 
     if (!ARRAY_NEW(packs, n))
         return -ENOMEM;
+    for (size_t i = 0; i < n; i++)
+        if (load_size(&groups[i]) > 1)
+            kept = coverage_kept_for_ratios;
     /* Only sizes that divide the room are tried, because other sizes would leave counters idle. */
     for (unsigned size = 2; size <= room; size++) {
         if (room % size)
@@ -94,7 +101,7 @@ int pack_groups(const struct load *groups, size_t n, const struct load *guarante
             pack_beside(groups, n, *guaranteed, room - size, model, packs, pack_of);
         const struct rotation packed = rotation_predict(packs, n_packs, guaranteed, model);
 
-        if (packed.gap < best_gap && packed.events >= coverage_kept * unpacked.events) {
+        if (packed.gap < best_gap && packed.events >= kept * unpacked.events) {
             best_gap = packed.gap;
             best_size = size;
         }

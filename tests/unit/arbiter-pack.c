@@ -23,6 +23,8 @@ Test(pack, table)
         {4, 0, "333", "012"},                   /* no two fit together */
         {4, 3, "111", "012"},                   /* one counter is left */
         {4, 0, "x111x111", "00001111"},         /* a pack has counter 0 once */
+        {4, 0, "211111", "000111"}, /* a group of several events accepts 90% of the running time */
+        {4, 0, "111111111", "012345678"}, /* single events need 98% of it */
     };
 
     for (size_t c = 0; c < COUNT_OF(cases); c++) {
