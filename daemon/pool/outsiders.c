@@ -15,7 +15,8 @@ static struct load pool_what_to_probe(const struct pool *pool, int cpu)
 
     to_probe.taken.events[pool->cycles_constraint] = 1;
     for (unsigned k = 0; k < model->n_constraints; k++)
-        to_probe.taken.events[k] |= pool->input.pad_constraints >> k & 1;
+        if (pool->input.pad_constraints >> k & 1)
+            to_probe.taken.events[k] |= 1;
     if (list_is_empty(&pool->entries))
         memset(&to_probe.taken, 1, sizeof to_probe.taken);
     list_each(entry, &pool->visible, const struct pool_entry, dedup.link) {
