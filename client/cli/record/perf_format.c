@@ -12,6 +12,7 @@
 
 #include "client/cli/common/alloc.h"
 #include "client/cli/record/tracing_data.h"
+#include "proto/sample_type.h"
 
 #define MAGIC "PERFILE2"
 
@@ -28,27 +29,10 @@ enum {
 
 static uint64_t event_sample_type(const struct pmuc_encoding *event)
 {
-    static const struct {
-        uint32_t field;
-        uint64_t type;
-    } types[] = {
-        {PMUC_SAMPLE_CALLCHAIN, PERF_SAMPLE_CALLCHAIN},
-        {PMUC_SAMPLE_ADDRESS, PERF_SAMPLE_ADDR},
-        {PMUC_SAMPLE_USER_STACK, PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER},
-        {PMUC_SAMPLE_RAW, PERF_SAMPLE_RAW},
-        {PMUC_SAMPLE_CGROUP, PERF_SAMPLE_CGROUP},
-        {PMUC_SAMPLE_WEIGHT, PERF_SAMPLE_WEIGHT},
-        {PMUC_SAMPLE_DATA_SOURCE, PERF_SAMPLE_DATA_SRC},
-        {PMUC_SAMPLE_COUNTS, PERF_SAMPLE_READ},
-    };
-    uint64_t type = PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME |
-                    PERF_SAMPLE_CPU | PERF_SAMPLE_PERIOD |
-                    (event->branch_filter ? PERF_SAMPLE_BRANCH_STACK : 0U);
-
-    for (size_t i = 0; i < COUNT_OF(types); i++)
-        if (event->sample_fields & types[i].field)
-            type |= types[i].type;
-    return type;
+    return PERF_SAMPLE_IDENTIFIER | PERF_SAMPLE_IP | PERF_SAMPLE_TID | PERF_SAMPLE_TIME |
+           PERF_SAMPLE_CPU | PERF_SAMPLE_PERIOD |
+           (event->branch_filter ? PERF_SAMPLE_BRANCH_STACK : 0U) |
+           sample_type_of_fields(event->sample_fields);
 }
 
 static struct perf_event_attr attr_describe(const struct perf_format *format,

@@ -5,6 +5,8 @@
 #include <sys/param.h>
 #include <sys/sysmacros.h>
 
+#include "proto/sample_type.h"
+
 enum {
     WORD = sizeof(uint64_t),
     SAMPLE_TIME_AT = 4 * WORD, /* after the header, the id, the ip and the pid/tid */
@@ -27,20 +29,6 @@ static void attr_ask_for_build_ids(struct perf_event_attr *attr)
 static void attr_set_sampling(struct perf_event_attr *attr, const struct sampler_spec *spec,
                               const struct sample_format *format)
 {
-    static const struct {
-        enum pmuc_sample_field field;
-        uint64_t sample_type;
-    } types[] = {
-        {PMUC_SAMPLE_CALLCHAIN, PERF_SAMPLE_CALLCHAIN},
-        {PMUC_SAMPLE_ADDRESS, PERF_SAMPLE_ADDR},
-        {PMUC_SAMPLE_USER_STACK, PERF_SAMPLE_REGS_USER | PERF_SAMPLE_STACK_USER},
-        {PMUC_SAMPLE_RAW, PERF_SAMPLE_RAW},
-        {PMUC_SAMPLE_CGROUP, PERF_SAMPLE_CGROUP},
-        {PMUC_SAMPLE_WEIGHT, PERF_SAMPLE_WEIGHT},
-        {PMUC_SAMPLE_DATA_SOURCE, PERF_SAMPLE_DATA_SRC},
-        {PMUC_SAMPLE_COUNTS, PERF_SAMPLE_READ},
-    };
-
     attr->freq = format->frequency != 0;
     attr->sample_period = attr->freq ? format->frequency : format->period;
     /* A kernel may demand kernel-mode privilege for kernel frames, even with exclude_kernel. */
@@ -57,9 +45,7 @@ static void attr_set_sampling(struct perf_event_attr *attr, const struct sampler
      */
     if (attr->freq || (attr->type == PERF_TYPE_TRACEPOINT && format->period == 1))
         attr->sample_type |= PERF_SAMPLE_PERIOD;
-    for (size_t t = 0; t < sizeof types / sizeof *types; t++)
-        if (format->fields & types[t].field)
-            attr->sample_type |= types[t].sample_type;
+    attr->sample_type |= sample_type_of_fields(format->fields);
     /* The ids tell the group's own events from the others in its pack. */
     if (format->fields & PMUC_SAMPLE_COUNTS)
         attr->read_format |= PERF_FORMAT_GROUP | PERF_FORMAT_ID;
