@@ -304,8 +304,7 @@ static int plan_make(struct plan *plan, const struct pool_demand *input)
     for (size_t u = 0; u < plan->n_units; u++) {
         plan->units[u].rotates = plan->units[u].allocation->rotates;
         plan->order[u] = &plan->units[u];
-        /* A pack runs whole, so a list must not be packed if the broker is to slice one of its
-         * groups. */
+        /* A pack runs whole, so a list with a group that the broker slices is not packed. */
         if (plan->units[u].list && plan->units[u].allocation->contended && !plan->units[u].rotates)
             plan->units[u].list->rotates = false;
     }

@@ -217,6 +217,16 @@ static void pool_end_switch(struct pool *pool)
     }
 }
 
+/* Replaces the pool's plan and allocations with those for its present demands. */
+static int pool_run_arbiter(struct pool *pool)
+{
+    const struct pool_demand *input = pool_arbiter_input(pool);
+
+    if (!input)
+        return -ENOMEM;
+    return plan_new(&pool->plan, input, pool->allocations, slice_timer_nominal_slice(pool));
+}
+
 static int pool_make_plan(struct pool *pool)
 {
     const uint64_t now = pmu_now(pool->context->backend->pmu);
@@ -231,9 +241,7 @@ static int pool_make_plan(struct pool *pool)
     pool->charged_at = now;
     do {
         slice_timer_freeze(pool, now);
-        const struct pool_demand *input = pool_arbiter_input(pool);
-        if (!input ||
-            plan_new(&pool->plan, input, pool->allocations, slice_timer_nominal_slice(pool)) < 0) {
+        if (pool_run_arbiter(pool) < 0) {
             pool->times.next_slice_at = now + 100 * MILLISECOND;
             return -ENOMEM;
         }
@@ -277,10 +285,7 @@ int pool_preempt_early(struct pool *pool)
     const uint64_t epoch = ++pool->context->counters.epoch;
 
     pool_invalidate(pool);
-
-    const struct pool_demand *input = pool_arbiter_input(pool);
-    if (!input ||
-        plan_new(&pool->plan, input, pool->allocations, slice_timer_nominal_slice(pool)) < 0)
+    if (pool_run_arbiter(pool) < 0)
         return -ENOMEM;
     pool_choose_wanted(pool);
     list_each(entry, &pool->visible, struct pool_entry, dedup.link)
