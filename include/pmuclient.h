@@ -395,6 +395,7 @@ struct pmuc_count {
     const char *cgroup; /* with a pattern: the path below the request's `cgroup`; else "" */
     uint64_t cgroup_id; /* the kernel's id, which differs for a later cgroup of the same name */
     uint64_t reasons;   /* enum pmuc_gap; 0 if the row is exact or scaled */
+    const char *cgroup_labels; /* from pmuc_read_all(): see pmuc_label_cgroup(); else "" */
 };
 
 /*
@@ -772,6 +773,8 @@ struct pmuc_lease_info {
     uint64_t samples;      /* queued for its reader so far */
     uint64_t samples_lost; /* records that the kernel, the rate limit or a full buffer dropped */
     uint64_t samples_withheld; /* samples of tasks outside its scope */
+    const char *cgroup_labels; /* of its one cgroup; see pmuc_label_cgroup() */
+    const char *owner_labels;  /* for an admin: of the owner's cgroup, or the nearest above it */
 };
 
 /*
@@ -850,6 +853,14 @@ PMUC_API int pmuc_reload(struct pmuc_conn *conn);
  * rights. -EOPNOTSUPP: the broker is private, simulated, or too old for this request.
  */
 PMUC_API int pmuc_restart(struct pmuc_conn *conn);
+
+/*
+ * Replaces the labels of the cgroup whose directory has the inode number `cgroup_id`, even if it
+ * has just been removed. `labels` has up to 8 lines of KEY=VALUE in 2048 bytes, such as
+ * "name=web\nimage=nginx"; "" removes them. A key matches [a-z][a-z0-9_]{0,31}. The labels last as
+ * long as the cgroup or its rows. Needs the right `label-cgroups`. -ENOSPC: too many have labels.
+ */
+PMUC_API int pmuc_label_cgroup(struct pmuc_conn *conn, uint64_t cgroup_id, const char *labels);
 
 #ifdef __cplusplus
 }

@@ -20,6 +20,7 @@ enum record_kind {
     RECORD_EVENT,
     RECORD_TOTAL,
     RECORD_METRIC,
+    RECORD_LABELS,
 };
 
 struct bytes {
@@ -43,6 +44,11 @@ struct record_metric {
     struct bytes formula; /* the steps of proto/formula.h; none if there is a note */
 };
 
+struct record_labels {
+    uint64_t cgroup_id;
+    const char *text;
+};
+
 struct record {
     enum record_kind kind;
     union {
@@ -58,6 +64,7 @@ struct record {
         struct pmuc_event_info event;
         struct pmuc_total total;
         struct record_metric metric;
+        struct record_labels labels;
         struct bytes stream; /* records of proto/stream.h */
     };
 };

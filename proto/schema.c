@@ -84,6 +84,7 @@ static const struct field count_fields[] = {
     MAY(18, count.cgroup),
     MAY(19, count.cgroup_id),
     MAY(20, count.reasons),
+    MAY(21, count.cgroup_labels),
 };
 
 static const struct field notice_fields[] = {
@@ -170,6 +171,8 @@ static const struct field lease_fields[] = {
     MAY(26, lease.samples),
     MAY(27, lease.samples_lost),
     MAY(28, lease.samples_withheld),
+    MAY(29, lease.cgroup_labels),
+    MAY(30, lease.owner_labels),
 };
 
 static const struct field stream_fields[] = {
@@ -203,6 +206,11 @@ static const struct field metric_fields[] = {
     MAY(6, metric.formula),
 };
 
+static const struct field labels_fields[] = {
+    MUST(1, labels.cgroup_id),
+    MUST(2, labels.text),
+};
+
 #define SCHEMA(fields, must) {fields, sizeof(fields) / sizeof *(fields), must}
 /* clang-format on */
 
@@ -220,6 +228,7 @@ static const struct schema schemas[SCHEMA_KINDS] = {
     [RECORD_EVENT] = SCHEMA(event_fields, false),
     [RECORD_TOTAL] = SCHEMA(total_fields, false),
     [RECORD_METRIC] = SCHEMA(metric_fields, false),
+    [RECORD_LABELS] = SCHEMA(labels_fields, true),
 };
 
 const struct schema *schema_find(unsigned kind)

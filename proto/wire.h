@@ -49,6 +49,7 @@ enum wire_type {
     WIRE_RESTART,    /* nothing -> nothing, once the installed binary serves */
     WIRE_SAMPLING,   /* handle -> an encoding for each event, with how it is sampled */
     WIRE_METRICS,    /* request, with names in `events` -> a request with their events, metrics */
+    WIRE_LABEL,      /* labels -> nothing */
 
     WIRE_REPLY = 0x100, /* carries the request's id */
     WIRE_NOTICE,        /* notice; id 0; may come between a reply's packets */

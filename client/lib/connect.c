@@ -264,3 +264,10 @@ int pmuc_restart(struct pmuc_conn *conn)
 {
     return call_run(conn, &(struct call){.type = WIRE_RESTART});
 }
+
+int pmuc_label_cgroup(struct pmuc_conn *conn, uint64_t cgroup_id, const char *labels)
+{
+    const struct record request = {.kind = RECORD_LABELS, .labels = {cgroup_id, labels}};
+
+    return call_run(conn, &(struct call){.type = WIRE_LABEL, .request = &request});
+}

@@ -83,6 +83,7 @@ static int direct_add_row(struct direct *direct, const struct pmuc_encoding *enc
         .event = encoding->event,
         .group = encoding->group,
         .cgroup = "",
+        .cgroup_labels = "",
     };
     direct->n_rows++;
     return 0;

@@ -64,7 +64,7 @@ static void reading_visit(struct call *call, const struct record *record)
         return;
 
     struct pmuc_count row = grant_describe(grant, index, record->count);
-    row.cgroup = ""; /* the reply's string points into the packet buffer */
+    row.cgroup = row.cgroup_labels = ""; /* the reply's strings point into the packet buffer */
     reading->lease->last[index] = row;
     if (index < reading->wanted)
         sized_copy(reading->rows + index * reading->row_size, reading->row_size, &row, sizeof row);
@@ -176,6 +176,9 @@ int pmuc_snapshot_count_sized(const struct pmuc_snapshot *snapshot, size_t index
         return 0;
 
     struct pmuc_count row = grant_describe(&snapshot->grant, index, record->count);
+    /* Only the first of a cgroup's rows carries the labels. */
+    const size_t first = index - index % store_count(&snapshot->grant, RECORD_COUNT);
+    row.cgroup_labels = store_get(&snapshot->store, RECORD_COUNT, first)->count.cgroup_labels;
     sized_copy(info, size, &row, sizeof row);
     return 1;
 }

@@ -29,6 +29,7 @@ enum saved_kind {
     SAVED_TRACKER,
     SAVED_FAMILY,
     SAVED_TASK,
+    SAVED_LABELS, /* by cgroup id */
 
     /* A mark applies to the records that were saved before it. Only rows are ever its content. */
     MARK_SWITCHED = 0x80, /* by descriptor: an event is about to be enabled or disabled */

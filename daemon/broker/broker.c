@@ -10,6 +10,7 @@
 #include "daemon/broker/end.h"
 #include "daemon/broker/grant.h"
 #include "daemon/broker/hotplug.h"
+#include "daemon/broker/labels.h"
 #include "daemon/broker/notify.h"
 #include "daemon/broker/read.h"
 #include "daemon/broker/replace.h"
@@ -71,6 +72,7 @@ int broker_new(struct broker **broker, struct backend *backend, struct catalog *
     list_init(&made->refreshes);
     list_init(&made->confined);
     list_init(&made->unconfined);
+    list_init(&made->labels.all);
     if (pools_add_missing(&made->pools) < 0) {
         broker_free(made);
         return -ENOMEM;
@@ -86,6 +88,7 @@ void broker_free(struct broker *broker)
         return;
     list_each_safe(lease, &broker->leases, struct lease, link)
         broker_release(broker, lease, RECLAIM_RELEASED, "the broker is stopping");
+    broker_clear_labels(broker);
     pools_set_rotation(&broker->pools, false);
     pools_clear(&broker->pools);
     free(broker);

@@ -6,6 +6,14 @@
 #include "daemon/lease/lease.h"
 #include "daemon/policy/rules.h"
 
+/* See labels.h. */
+struct cgroup_labels {
+    struct table by_id;
+    struct list all;
+    size_t n_kept;            /* by the last sweep */
+    uint64_t next_full_sweep; /* a full table is not swept again before this time */
+};
+
 struct broker {
     struct backend *backend;
     struct pool_context context;
@@ -27,6 +35,7 @@ struct broker {
     struct list confined, unconfined; /* leases with a cpuset, by when it was last read */
     bool cgroups_are_behind;          /* more changes to cgroups are waiting to be handled */
     struct totals totals;
+    struct cgroup_labels labels;
 
     uint64_t housekeeping_at;
     uint64_t flush_at;   /* when the trace leases are to be flushed */

@@ -6,6 +6,7 @@
 #include "daemon/arbiter/admit.h"
 #include "daemon/base/cleanup.h"
 #include "daemon/broker/cpuset_watch.h"
+#include "daemon/broker/labels.h"
 #include "daemon/lease/events.h"
 #include "daemon/pool/branch_recorder.h"
 #include "daemon/pool/capacity.h"
@@ -147,7 +148,8 @@ static bool lease_is_unsupported(const struct lease *lease)
     return lease->events.n_events > 0;
 }
 
-static void lease_report(const struct lease *lease, struct record_sink *sink)
+static void lease_report(struct broker *broker, const struct lease *lease,
+                         const struct identity *viewer, struct record_sink *sink)
 {
     const struct pmuc_request *request = &lease->request;
     struct cpuset cpus = lease->cpus;
@@ -181,6 +183,9 @@ static void lease_report(const struct lease *lease, struct record_sink *sink)
         .samples = lease->samples_taken,
         .samples_lost = lease->samples_lost,
         .samples_withheld = lease_sees_own_tasks_only(lease) ? 0 : lease->samples_withheld,
+        .cgroup_labels = broker_lease_labels(broker, lease),
+        .owner_labels =
+            viewer->rights & RIGHT_ADMIN ? broker_client_labels(broker, &lease->owner) : "",
     };
 
     if (lease->target)
@@ -259,7 +264,7 @@ int broker_report(struct broker *broker, const struct identity *viewer, struct r
             (identity_may_see(viewer, &lease->owner) ||
              (lease->request.lifetime == PMUC_STANDING &&
               rules_allow_reading(broker->context.settings, viewer, lease->request.label))))
-            lease_report(lease, sink);
+            lease_report(broker, lease, viewer, sink);
 
     broker_report_totals(broker, sink);
     return 0;

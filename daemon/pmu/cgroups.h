@@ -104,6 +104,12 @@ struct cgroups_ops {
     /* Returns the enum cgroup_location of cgroup `id` relative to `cgroup`, or a negative errno. */
     int (*locate)(struct cgroups *cgroups, const struct cgroup *cgroup, uint64_t id);
 
+    /* Returns the id of the cgroup at `path`, or 0 if there is none. */
+    uint64_t (*find_id)(struct cgroups *cgroups, const char *path);
+
+    /* Appends every cgroup's id to `*ids` with ARRAY_GROW(). After an error some are missing. */
+    int (*list_ids)(struct cgroups *cgroups, uint64_t **ids, size_t *n);
+
     /* Lists up to `most` of the threads in the cgroup and below it, and returns their number. */
     size_t (*threads)(struct cgroups *cgroups, const struct cgroup *cgroup, pid_t *tasks,
                       size_t most);

@@ -15,7 +15,8 @@ enum right {
     RIGHT_ADMIN = 1 << 9,
     RIGHT_ANY_CGROUP = 1 << 10,
     RIGHT_DISPLACE = 1 << 11,
-    RIGHTS_ALL = (1 << 12) - 1,
+    RIGHT_LABEL_CGROUPS = 1 << 12,
+    RIGHTS_ALL = (1 << 13) - 1,
 };
 
 /*

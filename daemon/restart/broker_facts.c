@@ -33,3 +33,17 @@ void broker_facts(struct facts *facts)
     }
     facts->machine->backend(facts);
 }
+
+void labels_save(struct facts *facts, const struct labelled_cgroup *labelled)
+{
+    facts_borrow(facts, labelled->text);
+}
+
+void labels_load(struct facts *facts)
+{
+    const uint64_t id = saved_key_number(facts->record->key);
+    const char *text = facts_borrow(facts, NULL);
+    struct errmsg errmsg;
+
+    facts_require(facts, text && broker_restore_labels(facts->broker, id, text, &errmsg) == 0);
+}

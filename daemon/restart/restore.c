@@ -105,6 +105,8 @@ int restore_load(struct recovery *recovery, struct store *store, struct errmsg *
         error = restore_each(&facts, saver, SAVED_LEASE, lease_load, errmsg);
     if (!error)
         error = restore_each(&facts, saver, MARK_FINAL_ROWS, final_rows_load, errmsg);
+    if (!error)
+        error = restore_each(&facts, saver, SAVED_LABELS, labels_load, errmsg);
     if (error)
         return error;
     list_each(lease, &broker->leases, const struct lease, link)

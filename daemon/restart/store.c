@@ -72,6 +72,9 @@ static void store_write(struct store *store, struct journal *journal, struct sav
     case SAVED_TIE:
         tie_save(&facts, CONTAINER_OF(saved, struct tie, saved));
         break;
+    case SAVED_LABELS:
+        labels_save(&facts, CONTAINER_OF(saved, struct labelled_cgroup, saved));
+        break;
     case MARK_LAST_ROWS:
         last_rows_facts(&facts, CONTAINER_OF(saved, struct saved_rows, saved)->lease);
         break;
@@ -152,6 +155,8 @@ static void store_note_everything(struct store *store)
 
     list_each(lease, &broker->leases, struct lease, link)
         lease_note_change(lease);
+    list_each(labelled, &broker->labels.all, struct labelled_cgroup, link)
+        saver_note_change(&store->saver, &labelled->saved, SAVED_LABELS);
     for (size_t p = 0; p < broker->pools.n; p++)
         if (broker->pools.list[p]->measured)
             pool_note_change(broker->pools.list[p]);

@@ -5,6 +5,7 @@
 
 #include "daemon/base/log.h"
 #include "daemon/broker/end.h"
+#include "daemon/broker/labels.h"
 #include "daemon/broker/rotation.h"
 #include "daemon/lease/removed_cgroups.h"
 #include "proto/stream.h"
@@ -42,27 +43,32 @@ void reply_add(struct reply *reply, const struct record *record)
         peer_close_later(reply->peer);
 }
 
-static void reply_add_counts(struct reply *reply, const struct pmuc_count *rows, size_t n)
+static void reply_add_counts(struct reply *reply, const struct pmuc_count *rows, size_t n,
+                             const char *labels)
 {
     for (size_t r = 0; rows && r < n; r++) {
         struct record record = {.kind = RECORD_COUNT, .count = rows[r]};
 
         record.count.name = record.count.unit = record.count.note = NULL;
+        record.count.cgroup_labels = r == 0 ? labels : NULL;
         reply_add(reply, &record);
     }
 }
 
 void reply_add_rows(struct reply *reply, const struct lease *lease)
 {
+    struct broker *broker = reply->peer->context->broker;
+
     if (!lease_has_pattern(lease)) {
-        reply_add_counts(reply, lease->rows, lease->n_rows);
+        reply_add_counts(reply, lease->rows, lease->n_rows, broker_lease_labels(broker, lease));
         return;
     }
     const uint64_t had = lease_removals_read(lease, &reply->peer->client);
 
     list_each(cgrp, &lease->cgroups, const struct lease_cgroup, link)
         if (!cgrp->removal || cgrp->removal > had)
-            reply_add_counts(reply, cgrp->rows, lease->n_rows);
+            reply_add_counts(reply, cgrp->rows, lease->n_rows,
+                             broker_cgroup_labels(broker, cgrp->id));
 }
 
 /* Only a record that is larger than a packet is split between two. */

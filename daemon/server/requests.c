@@ -7,6 +7,7 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/base/open_error.h"
 #include "daemon/broker/end.h"
+#include "daemon/broker/labels.h"
 #include "daemon/broker/metrics.h"
 #include "daemon/broker/read.h"
 #include "daemon/broker/replace.h"
@@ -328,6 +329,17 @@ static int handle_restart(struct call *call)
     return ANSWERED;
 }
 
+static int handle_label(struct call *call)
+{
+    const struct record_labels *labels = &call->record.labels;
+    const int error = policy_require(&call->peer->client.identity, RIGHT_LABEL_CGROUPS,
+                                     "label cgroups", "", &call->errmsg);
+
+    return error
+               ? error
+               : broker_label_cgroup(call->broker, labels->cgroup_id, labels->text, &call->errmsg);
+}
+
 static const struct handler {
     int (*handle)(struct call *call);
     enum record_kind takes; /* 0 if the request carries no record */
@@ -355,6 +367,7 @@ static const struct handler {
     [WIRE_RESTART] = {handle_restart, 0, false},
     [WIRE_SAMPLING] = {handle_sampling, RECORD_HANDLE, true},
     [WIRE_METRICS] = {handle_metrics, RECORD_REQUEST, false},
+    [WIRE_LABEL] = {handle_label, RECORD_LABELS, false},
 };
 
 /* Decodes the whole packet first, so that the broker never acts on a malformed packet. */

@@ -385,6 +385,30 @@ static int cgroups_locate(struct cgroups *cgroups, const struct cgroup *cgroup, 
     return cgroup_contains(cgroup, &found->cgroup) ? LOCATION_INSIDE : LOCATION_OUTSIDE;
 }
 
+static uint64_t cgroups_find_id(struct cgroups *cgroups, const char *path)
+{
+    const struct sim_cgroup *found;
+
+    for (uint64_t id = 1; (found = sim_cgroup_at(self_of(cgroups)->sim, id)); id++)
+        if (!found->is_removed && strcmp(found->cgroup.name, path) == 0)
+            return id;
+    return 0;
+}
+
+static int cgroups_list_ids(struct cgroups *cgroups, uint64_t **ids, size_t *n)
+{
+    const struct sim_cgroup *found;
+
+    for (uint64_t id = 1; (found = sim_cgroup_at(self_of(cgroups)->sim, id)); id++) {
+        if (found->is_removed)
+            continue;
+        if (!ARRAY_GROW(*ids, *n))
+            return -ENOMEM;
+        (*ids)[(*n)++] = id;
+    }
+    return 0;
+}
+
 static size_t cgroups_threads(struct cgroups *cgroups, const struct cgroup *cgroup, pid_t *tasks,
                               size_t most)
 {
@@ -458,6 +482,8 @@ int sim_cgroup_sets_new(struct sim *sim)
         .open_fd = cgroups_open_fd,
         .close_fd = cgroups_close_fd,
         .locate = cgroups_locate,
+        .find_id = cgroups_find_id,
+        .list_ids = cgroups_list_ids,
         .threads = cgroups_threads,
         .has_task = cgroups_has_task,
         .cpuset_of_tasks = cgroups_cpuset_of_tasks,

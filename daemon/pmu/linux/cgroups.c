@@ -348,6 +348,27 @@ static int cgroups_locate(struct cgroups *cgroups, const struct cgroup *cgroup, 
     return hierarchy_locate_id(&self_of(cgroups)->watcher.hierarchy, node_of(cgroup)->path, id);
 }
 
+static uint64_t cgroups_find_id(struct cgroups *cgroups, const char *path)
+{
+    struct hierarchy *hierarchy = &self_of(cgroups)->watcher.hierarchy;
+    struct errmsg errmsg;
+    struct stat status;
+
+    if (hierarchy_find(hierarchy, &errmsg) < 0 || !cgroup_path_contains(hierarchy->top, path) ||
+        hierarchy_stat(hierarchy, path, &status) < 0)
+        return 0;
+    return status.st_ino;
+}
+
+static int cgroups_list_ids(struct cgroups *cgroups, uint64_t **ids, size_t *n)
+{
+    struct hierarchy *hierarchy = &self_of(cgroups)->watcher.hierarchy;
+    struct errmsg errmsg;
+    const int error = hierarchy_find(hierarchy, &errmsg);
+
+    return error ? error : hierarchy_list_ids(hierarchy, ids, n);
+}
+
 static size_t cgroups_threads(struct cgroups *cgroups, const struct cgroup *cgroup, pid_t *tasks,
                               size_t most)
 {
@@ -400,6 +421,8 @@ static const struct cgroups_ops ops = {
     .open_fd = cgroups_open_fd,
     .close_fd = cgroups_close_fd,
     .locate = cgroups_locate,
+    .find_id = cgroups_find_id,
+    .list_ids = cgroups_list_ids,
     .threads = cgroups_threads,
     .has_task = cgroups_has_task,
     .cpuset_of_tasks = cgroups_cpuset_of_tasks,

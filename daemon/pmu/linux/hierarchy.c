@@ -237,6 +237,8 @@ struct search {
     uint64_t id;
     char **queue; /* paths of the cgroups seen that have children */
     size_t n_queued, n_seen;
+    uint64_t **ids; /* if not NULL, gets the id of each cgroup seen */
+    size_t *n_ids;
 };
 
 static void search_clear(struct search *search)
@@ -262,6 +264,10 @@ static int search_below(struct search *search, const char *parent, struct cgroup
             continue;
         if (entry->d_ino == search->id)
             return 0;
+        if (search->ids && !ARRAY_GROW(*search->ids, *search->n_ids))
+            return -ENOMEM;
+        if (search->ids)
+            (*search->ids)[(*search->n_ids)++] = entry->d_ino;
         if (fstatat(dirfd(dir), entry->d_name, &status, 0) < 0 || status.st_nlink <= 2)
             continue;
         if (!ARRAY_GROW(search->queue, search->n_queued) ||
@@ -272,15 +278,37 @@ static int search_below(struct search *search, const char *parent, struct cgroup
     return -ENOENT;
 }
 
+static int search_run(struct search *search, const char *top, struct cgroup_path *path)
+{
+    int error = search_below(search, top, path);
+
+    for (size_t i = 0; error == -ENOENT && i < search->n_queued; i++)
+        error = search_below(search, search->queue[i], path);
+    return error;
+}
+
 static int locate_below(const struct hierarchy *hierarchy, const char *top, uint64_t id,
                         struct cgroup_path *path)
 {
     AUTO(search_clear) struct search search = {.hierarchy = hierarchy, .id = id};
-    int error = search_below(&search, top, path);
 
-    for (size_t i = 0; error == -ENOENT && i < search.n_queued; i++)
-        error = search_below(&search, search.queue[i], path);
-    return error;
+    return search_run(&search, top, path);
+}
+
+int hierarchy_list_ids(const struct hierarchy *hierarchy, uint64_t **ids, size_t *n)
+{
+    AUTO(search_clear) struct search search = {.hierarchy = hierarchy, .ids = ids};
+    struct cgroup_path path;
+    struct stat top;
+
+    if (fstat(hierarchy->fd, &top) < 0 || !ARRAY_GROW(*ids, *n))
+        return -errno;
+    (*ids)[(*n)++] = top.st_ino;
+    search.n_ids = n;
+
+    /* No cgroup has the id 0, so the search visits them all. */
+    const int error = search_run(&search, hierarchy->top, &path);
+    return error == -ENOENT ? 0 : error;
 }
 
 /* Returns -EAGAIN if a search is needed, as it is without CAP_DAC_READ_SEARCH. */

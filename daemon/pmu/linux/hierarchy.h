@@ -41,6 +41,9 @@ int hierarchy_locate_fd(const struct hierarchy *hierarchy, int fd, struct cgroup
 /* Returns the enum cgroup_location of cgroup `id` relative to `outer`, or a negative errno. */
 int hierarchy_locate_id(const struct hierarchy *hierarchy, const char *outer, uint64_t id);
 
+/* As list_ids() in struct cgroups_ops. */
+int hierarchy_list_ids(const struct hierarchy *hierarchy, uint64_t **ids, size_t *n);
+
 /* Returns -ENOENT if there is no cgroup at `path`. */
 int hierarchy_stat(const struct hierarchy *hierarchy, const char *path, struct stat *status);
 
