@@ -115,6 +115,7 @@ enum pmuc_lifetime {
     PMUC_OWNER,    /* until the connecting process exits or disconnects */
     PMUC_FAMILY,   /* until the target's last descendant or cgroup is gone; outlives its owner */
     PMUC_STANDING, /* from the broker's configuration; seen in status, never requested */
+    PMUC_DETACHED, /* after pmuc_detach(); seen in status, never requested */
 };
 
 enum pmuc_request_flag {
@@ -323,6 +324,43 @@ PMUC_API size_t pmuc_lease_rows(const struct pmuc_lease *lease);
 PMUC_API int pmuc_start(struct pmuc_lease *lease);
 PMUC_API int pmuc_stop(struct pmuc_lease *lease);
 PMUC_API int pmuc_reset(struct pmuc_lease *lease);
+
+/* ---- Detached leases ---- */
+
+struct pmuc_detachment {
+    size_t size; /* sizeof(struct pmuc_detachment) */
+    /* From pmuc_get_metrics(); the lease's events must end with theirs. May be NULL. */
+    const struct pmuc_snapshot *metrics;
+    /*
+     * An admin's lease on one cgroup may be exported: whoever has `read_standing` for this name may
+     * read it, until two minutes after its end. -EEXIST: a standing lease has the name, or a live
+     * lease exports that cgroup under it.
+     */
+    const char *export_name;
+    const char *note; /* up to 16 KiB that the broker only keeps for the lease's readers */
+    uint64_t keep_ns; /* release the lease this long after its end; 0 is never */
+};
+
+/*
+ * Lets a counting lease outlive its caller, and frees the handle unless it fails. The lease counts
+ * until its target's last descendant or cgroup is gone, and then keeps its totals until it is
+ * released. Get its id first. `how` may be NULL.
+ */
+PMUC_API int pmuc_detach(struct pmuc_lease *lease, const struct pmuc_detachment *how);
+
+/*
+ * Fetches a detached lease's totals, for its user or an admin, and leaves the lease as it is. The
+ * snapshot has the lease (pmuc_snapshot_lease(), whose `age_ns` stops at its end), its rows
+ * (pmuc_snapshot_count()) and its metrics (pmuc_snapshot_metric(), pmuc_evaluate()).
+ * -ENOENT: the lease has been released or dropped, and its totals are in the history.
+ */
+PMUC_API int pmuc_read_detached(struct pmuc_conn *conn, uint64_t id,
+                                struct pmuc_snapshot **snapshot);
+PMUC_API int pmuc_release_detached(struct pmuc_conn *conn, uint64_t id);
+
+/* Like pmuc_read_detached(), for an exported lease. An `id` of 0 lists them, without rows. */
+PMUC_API int pmuc_read_exported(struct pmuc_conn *conn, uint64_t id,
+                                struct pmuc_snapshot **snapshot);
 
 /* ---- Counts ---- */
 
@@ -775,6 +813,8 @@ struct pmuc_lease_info {
     uint64_t samples_withheld; /* samples of tasks outside its scope */
     const char *cgroup_labels; /* of its one cgroup; see pmuc_label_cgroup() */
     const char *owner_labels;  /* for an admin: of the owner's cgroup, or the nearest above it */
+    /* These are from struct pmuc_detachment. A detached lease may be "ended" or "revoked" too. */
+    const char *export_name, *note;
 };
 
 /*
@@ -807,8 +847,8 @@ struct pmuc_total {
 };
 
 /*
- * Fetches the pools, the live leases and the totals. An ordinary user sees only their own leases,
- * and the standing ones that they may read.
+ * Fetches the pools, the live and the detached leases, and the totals. An ordinary user sees only
+ * their own leases, and the standing ones that they may read.
  */
 PMUC_API int pmuc_get_status(struct pmuc_conn *conn, struct pmuc_snapshot **snapshot);
 

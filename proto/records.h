@@ -21,6 +21,7 @@ enum record_kind {
     RECORD_TOTAL,
     RECORD_METRIC,
     RECORD_LABELS,
+    RECORD_DETACH,
 };
 
 struct bytes {
@@ -49,6 +50,13 @@ struct record_labels {
     const char *text;
 };
 
+struct record_detach {
+    uint64_t id;
+    const char *export_name, *note;
+    uint64_t keep_ns;
+    struct bytes metrics; /* a whole packet of metric records, or none */
+};
+
 struct record {
     enum record_kind kind;
     union {
@@ -64,6 +72,7 @@ struct record {
         struct pmuc_event_info event;
         struct pmuc_total total;
         struct record_metric metric;
+        struct record_detach detach;
         struct record_labels labels;
         struct bytes stream; /* records of proto/stream.h */
     };

@@ -173,6 +173,8 @@ static const struct field lease_fields[] = {
     MAY(28, lease.samples_withheld),
     MAY(29, lease.cgroup_labels),
     MAY(30, lease.owner_labels),
+    MAY(31, lease.export_name),
+    MAY(32, lease.note),
 };
 
 static const struct field stream_fields[] = {
@@ -211,6 +213,14 @@ static const struct field labels_fields[] = {
     MUST(2, labels.text),
 };
 
+static const struct field detach_fields[] = {
+    MUST(1, detach.id),
+    MUST(2, detach.export_name),
+    MUST(3, detach.note),
+    MUST(4, detach.keep_ns),
+    MUST(5, detach.metrics),
+};
+
 #define SCHEMA(fields, must) {fields, sizeof(fields) / sizeof *(fields), must}
 /* clang-format on */
 
@@ -229,6 +239,7 @@ static const struct schema schemas[SCHEMA_KINDS] = {
     [RECORD_TOTAL] = SCHEMA(total_fields, false),
     [RECORD_METRIC] = SCHEMA(metric_fields, false),
     [RECORD_LABELS] = SCHEMA(labels_fields, true),
+    [RECORD_DETACH] = SCHEMA(detach_fields, true),
 };
 
 const struct schema *schema_find(unsigned kind)

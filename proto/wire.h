@@ -50,6 +50,10 @@ enum wire_type {
     WIRE_SAMPLING,   /* handle -> an encoding for each event, with how it is sampled */
     WIRE_METRICS,    /* request, with names in `events` -> a request with their events, metrics */
     WIRE_LABEL,      /* labels -> nothing */
+    WIRE_DETACH,     /* detach -> nothing */
+    WIRE_READ_DETACHED,    /* handle -> lease, counts with their strings, then as WIRE_METRICS */
+    WIRE_RELEASE_DETACHED, /* handle -> nothing */
+    WIRE_READ_EXPORTED,    /* handle -> as WIRE_READ_DETACHED; or, for the id 0, leases */
 
     WIRE_REPLY = 0x100, /* carries the request's id */
     WIRE_NOTICE,        /* notice; id 0; may come between a reply's packets */

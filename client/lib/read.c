@@ -172,8 +172,13 @@ int pmuc_snapshot_count_sized(const struct pmuc_snapshot *snapshot, size_t index
         return error_null("the snapshot and the place for its entry");
 
     const struct record *record = store_get(&snapshot->store, RECORD_COUNT, index);
-    if (!record || store_count(&snapshot->grant, RECORD_COUNT) == 0)
+    if (!record)
         return 0;
+    /* A detached lease has no grant, so its rows come with all their strings. */
+    if (store_count(&snapshot->grant, RECORD_COUNT) == 0) {
+        sized_copy(info, size, &record->count, sizeof record->count);
+        return 1;
+    }
 
     struct pmuc_count row = grant_describe(&snapshot->grant, index, record->count);
     /* Only the first of a cgroup's rows carries the labels. */

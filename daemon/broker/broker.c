@@ -7,6 +7,7 @@
 #include "daemon/base/open_error.h"
 #include "daemon/broker/cgroup_watch.h"
 #include "daemon/broker/cpuset_watch.h"
+#include "daemon/broker/detach.h"
 #include "daemon/broker/end.h"
 #include "daemon/broker/grant.h"
 #include "daemon/broker/hotplug.h"
@@ -86,6 +87,7 @@ void broker_free(struct broker *broker)
 {
     if (!broker)
         return;
+    broker_stop_detached(broker);
     list_each_safe(lease, &broker->leases, struct lease, link)
         broker_release(broker, lease, RECLAIM_RELEASED, "the broker is stopping");
     broker_clear_labels(broker);
@@ -97,6 +99,10 @@ void broker_free(struct broker *broker)
 static void broker_expire(struct broker *broker, struct lease *lease)
 {
     list_remove(&lease->timer_link);
+    if (lease->state == LEASE_ENDED) {
+        broker_drop_detached(broker, lease);
+        return;
+    }
     if (lease->state == LEASE_ACTIVE) {
         /* A time limit that policy imposed ends the lease as a revoke does, with partial rows. */
         if (lease_time_limit(lease) == lease->request.time_limit_ns)

@@ -4,10 +4,12 @@
 #include "daemon/broker/end.h"
 #include "daemon/lease/quota.h"
 
-static bool broker_evict_orphan(struct broker *broker, const struct lease *lease)
+/* A detached lease goes only to make room for one lease, so no request can drop all of them. */
+static bool broker_evict_orphan(struct broker *broker, const struct lease *lease, enum limit limit)
 {
     list_each(orphan, &broker->orphans, struct lease, client_link) {
-        if (orphan->state == LEASE_ENDED && orphan->quota == lease->quota) {
+        if (orphan->state == LEASE_ENDED && orphan->quota == lease->quota &&
+            (!orphan->detachment || (limit == LIMIT_LEASES && orphan->charges[limit]))) {
             broker_release(broker, orphan, RECLAIM_OWNER_GONE, "");
             return true;
         }
@@ -20,7 +22,7 @@ int broker_charge(struct broker *broker, struct lease *lease, enum limit limit, 
 {
     int error = lease_set_charge(lease, limit, n, errmsg);
 
-    while (error && broker_evict_orphan(broker, lease))
+    while (error && broker_evict_orphan(broker, lease, limit))
         error = lease_set_charge(lease, limit, n, errmsg);
     return error;
 }

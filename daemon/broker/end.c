@@ -10,12 +10,16 @@
 #include "daemon/broker/queue.h"
 #include "daemon/broker/read.h"
 #include "daemon/lease/control.h"
+#include "daemon/lease/detachment.h"
+#include "daemon/lease/quota.h"
 #include "daemon/lease/removed_cgroups.h"
 #include "daemon/lease/rows.h"
 #include "daemon/lease/trace.h"
 
 enum {
-    ENDED_ORPHANS_MAX = 16, /* how many of a user's ended family leases are kept for adoption */
+    ENDED_ORPHANS_MAX = 16,   /* how many of a user's ended family leases are kept for adoption */
+    ENDED_DETACHED_MAX = 256, /* how many of a user's ended detached leases are kept */
+    ENDED_DETACHED_ADMIN_MAX = 4096,
 };
 
 int errmsg_lease_has_ended(struct errmsg *errmsg)
@@ -105,11 +109,59 @@ static void broker_forget_ended_orphans(struct broker *broker, uid_t uid)
     unsigned n = 0;
 
     list_each(lease, &broker->orphans, struct lease, client_link) {
-        if (lease->state == LEASE_ENDED && lease->owner.uid == uid && n++ == 0)
+        if (lease->state == LEASE_ENDED && !lease->detachment && lease->owner.uid == uid &&
+            n++ == 0)
             oldest = lease;
     }
     if (n > ENDED_ORPHANS_MAX)
         broker_free_lease(broker, oldest);
+}
+
+void broker_drop_detached(struct broker *broker, struct lease *lease)
+{
+    if (!detachment_is_exported(lease->detachment, pmu_now(broker->backend->pmu))) {
+        broker_free_lease(broker, lease);
+        return;
+    }
+    lease_note_change(lease);
+    lease->detachment->is_released = true;
+    lease_set_charge(lease, LIMIT_LEASES, 0, NULL);
+    broker_set_timer(broker, lease, detachment_deadline(lease->detachment));
+}
+
+/* A released lease is dropped before one that still has to be collected. */
+static bool detachment_goes_before(const struct detachment *a, const struct detachment *b)
+{
+    return a->is_released != b->is_released ? a->is_released : a->ended_at < b->ended_at;
+}
+
+static void broker_bound_detached(struct broker *broker, const struct lease *newest)
+{
+    const unsigned most =
+        newest->owner.rights & RIGHT_ADMIN ? ENDED_DETACHED_ADMIN_MAX : ENDED_DETACHED_MAX;
+    struct lease *first = NULL;
+    unsigned n = 0;
+
+    list_each(lease, &broker->orphans, struct lease, client_link) {
+        if (lease->state != LEASE_ENDED || !lease->detachment || lease->end_reason ||
+            lease->quota != newest->quota || lease->owner.is_root != newest->owner.is_root)
+            continue;
+        if (n++ == 0 || detachment_goes_before(lease->detachment, first->detachment))
+            first = lease;
+    }
+    if (n > most)
+        broker_free_lease(broker, first);
+}
+
+/* Keeps an ended lease that has no client, within its user's bound. May free any ended lease. */
+static void broker_keep_ended(struct broker *broker, struct lease *lease)
+{
+    if (!lease->detachment) {
+        broker_forget_ended_orphans(broker, lease->owner.uid);
+        return;
+    }
+    broker_set_timer(broker, lease, detachment_deadline(lease->detachment));
+    broker_bound_detached(broker, lease);
 }
 
 static void broker_note_end(struct broker *broker, const struct lease *lease, enum reclaim cause,
@@ -137,6 +189,8 @@ void broker_end_lease(struct broker *broker, struct lease *lease, enum reclaim c
     broker_read(broker, lease);
     /* The final rows are saved before the events that they come from are closed. */
     lease->end_cause = cause;
+    if (lease->detachment)
+        lease->detachment->ended_at = pmu_now(broker->backend->pmu);
     lease->end_reason = strdup(reason);
     saver_save_now(broker->backend->saver, &lease->saved);
     broker_reclaim(broker, lease);
@@ -154,7 +208,7 @@ void broker_announce_end(struct broker *broker, struct lease *lease)
     broker_note_end(broker, lease, lease->end_cause, reason);
     lease_notify(lease, lease->was_revoked ? PMUC_REVOKED : PMUC_ENDED, NULL, reason);
     if (!lease->client)
-        broker_forget_ended_orphans(broker, lease->owner.uid);
+        broker_keep_ended(broker, lease);
 }
 
 void broker_release(struct broker *broker, struct lease *lease, enum reclaim cause,
@@ -168,20 +222,25 @@ void broker_release(struct broker *broker, struct lease *lease, enum reclaim cau
     broker_free_lease(broker, lease);
 }
 
-static void broker_abandon(struct broker *broker, struct lease *lease)
+void broker_orphan(struct broker *broker, struct lease *lease)
 {
-    if (lease->request.lifetime != PMUC_FAMILY || lease->state < LEASE_ACTIVE) {
-        broker_release(broker, lease, RECLAIM_OWNER_GONE, "its owner has gone");
-        return;
-    }
     lease_drop_change(lease);
     lease_note_change(lease);
     lease->client = NULL;
-    lease_unmap_page(lease);
+    if (lease->page)
+        lease_unmap_page(lease);
     list_remove(&lease->client_link);
     list_append(&broker->orphans, &lease->client_link);
     if (lease->state == LEASE_ENDED)
-        broker_forget_ended_orphans(broker, lease->owner.uid);
+        broker_keep_ended(broker, lease);
+}
+
+static void broker_abandon(struct broker *broker, struct lease *lease)
+{
+    if (lease->request.lifetime != PMUC_FAMILY || lease->state < LEASE_ACTIVE)
+        broker_release(broker, lease, RECLAIM_OWNER_GONE, "its owner has gone");
+    else
+        broker_orphan(broker, lease);
 }
 
 void broker_abandon_leases(struct broker *broker, struct client *client)

@@ -29,5 +29,11 @@ void broker_release(struct broker *broker, struct lease *lease, enum reclaim cau
 /* The client has gone. Its leases end, except that a family lease becomes an orphan. */
 void broker_abandon_leases(struct broker *broker, struct client *client);
 
+/* Takes a granted lease from its client. May free the lease if it has ended. */
+void broker_orphan(struct broker *broker, struct lease *lease);
+
+/* Frees a detached lease that has ended. An exported one stays for its readers until its timer. */
+void broker_drop_detached(struct broker *broker, struct lease *lease);
+
 /* Gives an orphan a new client. */
 void lease_adopt(struct lease *lease, struct client *client);

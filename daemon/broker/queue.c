@@ -4,23 +4,27 @@
 #include "daemon/base/time.h"
 #include "daemon/lease/quota.h"
 
-/* `length` runs from the request if queued, and from the grant if granted. 0 means no deadline. */
-static void broker_set_deadline(struct broker *broker, struct lease *lease, uint64_t length)
+void broker_set_timer(struct broker *broker, struct lease *lease, uint64_t deadline)
 {
     struct list *timers = &broker->timers;
 
-    if (length && !list_is_empty(&lease->timer_link) &&
-        lease->deadline == time_after(lease->born, length))
+    if (!list_is_empty(&lease->timer_link) && lease->deadline == deadline)
         return;
     list_remove(&lease->timer_link);
-    if (!length)
+    if (deadline == NEVER)
         return;
-    lease->deadline = time_after(lease->born, length);
+    lease->deadline = deadline;
     struct list *later = timers;
     while (later->previous != timers &&
            CONTAINER_OF(later->previous, struct lease, timer_link)->deadline > lease->deadline)
         later = later->previous;
     list_append(later, &lease->timer_link);
+}
+
+/* `length` runs from the request if queued, and from the grant if granted. 0 means no deadline. */
+static void broker_set_deadline(struct broker *broker, struct lease *lease, uint64_t length)
+{
+    broker_set_timer(broker, lease, length ? time_after(lease->born, length) : NEVER);
 }
 
 void broker_start_time_limit(struct broker *broker, struct lease *lease)

@@ -10,3 +10,6 @@ void lease_dequeue(struct lease *lease);
 
 /* Sets the deadline of a granted lease from its time limit. */
 void broker_start_time_limit(struct broker *broker, struct lease *lease);
+
+/* `deadline` may be NEVER. */
+void broker_set_timer(struct broker *broker, struct lease *lease, uint64_t deadline);

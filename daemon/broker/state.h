@@ -26,7 +26,7 @@ struct broker {
     struct list leases; /* oldest first */
     struct table by_id;
     uint64_t last_id;
-    struct list orphans;   /* family leases whose owner has gone */
+    struct list orphans;   /* detached leases, and family leases whose owner has gone */
     struct list queue;     /* by priority, then oldest first */
     struct list attaching; /* served in turn */
     struct list ties;

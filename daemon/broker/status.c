@@ -7,7 +7,9 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/broker/cpuset_watch.h"
 #include "daemon/broker/labels.h"
+#include "daemon/lease/detachment.h"
 #include "daemon/lease/events.h"
+#include "daemon/lease/target.h"
 #include "daemon/pool/branch_recorder.h"
 #include "daemon/pool/capacity.h"
 #include "daemon/pool/outsiders.h"
@@ -148,8 +150,23 @@ static bool lease_is_unsupported(const struct lease *lease)
     return lease->events.n_events > 0;
 }
 
-static void lease_report(struct broker *broker, const struct lease *lease,
-                         const struct identity *viewer, struct record_sink *sink)
+static void lease_describe_detachment(const struct lease *lease, struct pmuc_lease_info *info)
+{
+    const struct detachment *detachment = lease->detachment;
+
+    info->export_name = detachment->export_name;
+    info->note = detachment->note;
+    if (lease->state != LEASE_ENDED)
+        return;
+    info->state = lease->was_revoked ? "revoked" : "ended";
+    info->age_ns = time_since(lease->born, detachment->ended_at);
+    info->target = detachment->target;
+    info->cgroup = detachment->cgroup;
+    info->cgroup_pattern = lease->request.cgroup_pattern;
+}
+
+void lease_report(struct broker *broker, const struct lease *lease, const struct identity *viewer,
+                  struct record_sink *sink)
 {
     const struct pmuc_request *request = &lease->request;
     struct cpuset cpus = lease->cpus;
@@ -189,7 +206,9 @@ static void lease_report(struct broker *broker, const struct lease *lease,
     };
 
     if (lease->target)
-        info.target = lease->target->task ? lease->target->task : lease->target->pid;
+        info.target = lease_target_id(lease);
+    if (lease->detachment)
+        lease_describe_detachment(lease, &info);
     if (lease->cgroup_set) {
         info.cgroup = lease->cgroup_set->path;
         info.cgroup_pattern = request->cgroup_pattern;
@@ -260,7 +279,8 @@ int broker_report(struct broker *broker, const struct identity *viewer, struct r
             return errmsg_no_memory(errmsg);
     }
     list_each(lease, &broker->leases, const struct lease, link)
-        if (lease->state != LEASE_ENDED &&
+        if ((lease->state != LEASE_ENDED ||
+             (lease->detachment && !lease->detachment->is_released)) &&
             (identity_may_see(viewer, &lease->owner) ||
              (lease->request.lifetime == PMUC_STANDING &&
               rules_allow_reading(broker->context.settings, viewer, lease->request.label))))

@@ -4,6 +4,7 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/counter/eventset_read.h"
 #include "daemon/lease/cgroups.h"
+#include "daemon/lease/detachment.h"
 #include "daemon/lease/entries.h"
 #include "daemon/lease/filters.h"
 #include "daemon/lease/gaps.h"
@@ -152,6 +153,7 @@ void lease_free(struct lease *lease)
     free(lease->rows);
     free(lease->sums);
     free(lease->readers);
+    detachment_free(lease->detachment);
     free(lease->end_reason);
     if (lease->queue.bytes)
         saver_mark(lease->backend->saver, MARK_CLOSED, (uint64_t)lease->queue.fd);

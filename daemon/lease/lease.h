@@ -16,6 +16,7 @@
 #include "daemon/stream/queue.h"
 
 struct client;
+struct detachment;
 struct page;
 struct sample_filter;
 struct trace;
@@ -88,7 +89,7 @@ struct lease {
     struct list link;        /* in all leases, oldest first */
     struct list client_link; /* in the client's leases, or else in the orphans */
     struct list queue_link, attach_link, timer_link, refresh_link, cpuset_link;
-    struct client *client; /* NULL once a family lease's owner has gone */
+    struct client *client; /* NULL once a family lease's owner has gone, or if detached */
     uint32_t tag;          /* identifies the request to the client */
     uint64_t born;         /* the time of the request, and later of the grant */
     uint64_t deadline, refresh_at;
@@ -100,6 +101,7 @@ struct lease {
     int refusal;        /* with `end_reason`, the negative errno for a request that was waiting */
     struct tie *tie;
     struct list tie_link;
+    struct detachment *detachment; /* NULL unless the lifetime is PMUC_DETACHED */
 
     /* See broker/replace.h. */
     enum lease_change change;

@@ -3,6 +3,7 @@
 
 #include <sys/param.h>
 
+#include "daemon/lease/detachment.h"
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/target.h"
 #include "daemon/lease/trace.h"
@@ -129,8 +130,9 @@ int lease_charge_shared(struct lease *lease, struct errmsg *errmsg)
 size_t lease_memory(const struct lease *lease)
 {
     size_t bytes =
-        sizeof *lease + lease_sampling_memory(lease) + lease_trace_memory(lease) +
-        3 * strlen(lease->request.events) + strlen(lease->request.filters) +
+        sizeof *lease + detachment_memory(lease->detachment) + lease_sampling_memory(lease) +
+        lease_trace_memory(lease) + 3 * strlen(lease->request.events) +
+        strlen(lease->request.filters) +
         lease->events.n_events *
             (sizeof(struct event) + sizeof(struct event_group) + sizeof(struct group_demand) +
              lease_rows_per_event(lease) * (sizeof(struct pmuc_count) + sizeof(struct row_sum))) +

@@ -12,7 +12,7 @@
 #define KEPT_FOR (120 * SECOND)
 
 enum {
-    KEPT_MAX = 8192, /* for one standing lease, whose readers may have stopped reading */
+    KEPT_MAX = 8192, /* for one standing or detached lease, which nobody may be reading */
 };
 
 static struct lease_cgroup *lease_summary_cgroup(struct lease *lease, uint64_t id, const char *name)
@@ -54,7 +54,8 @@ static void lease_drop_removed(struct lease *lease)
         read_by_all = MIN(read_by_all, lease->readers[r].removals);
     for (struct lease_cgroup *cgrp;
          (cgrp = list_first(&lease->removed, struct lease_cgroup, removed_link));) {
-        const bool is_due = cgrp->removal <= read_by_all && now - cgrp->removed_at > KEPT_FOR;
+        const bool is_due =
+            !lease->detachment && cgrp->removal <= read_by_all && now - cgrp->removed_at > KEPT_FOR;
 
         if (!is_due && lease->removals < cgrp->removal + KEPT_MAX)
             break;
@@ -80,7 +81,7 @@ void lease_cgroup_keep_final_rows(struct lease *lease, struct lease_cgroup *cgrp
     for (size_t r = 0; r < lease->n_rows; r++)
         cgrp->rows[r].flags |= PMUC_ROW_FINAL;
     lease_cgroup_mark_removed(lease, cgrp);
-    if (lease->request.lifetime == PMUC_STANDING)
+    if (lease->request.lifetime == PMUC_STANDING || lease->detachment)
         lease_drop_removed(lease);
 }
 

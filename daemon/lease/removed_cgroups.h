@@ -4,7 +4,7 @@
  *
  * A standing lease has many readers, and each gets those rows once. The lease also keeps them for
  * two minutes, for readers that connect anew each time. It then adds them to one row for all
- * cgroups that were removed earlier.
+ * cgroups that were removed earlier. A detached lease does that only when it has too many.
  */
 #pragma once
 

@@ -81,14 +81,14 @@ static const char *request_find_sampling_flaw(const struct pmuc_request *request
     return NULL;
 }
 
-static const char *request_find_flaw(const struct pmuc_request *request, bool is_standing)
+static const char *request_find_flaw(const struct pmuc_request *request,
+                                     enum pmuc_lifetime last_lifetime)
 {
     const bool has_task = request_has_task(request);
     const bool has_events = *or_empty(request->events);
 
     if ((unsigned)request->mode > PMUC_HOLD || (unsigned)request->scope > PMUC_CGROUP ||
-        (unsigned)request->lifetime > (is_standing ? PMUC_STANDING : PMUC_FAMILY) ||
-        (request->flags & ~(uint32_t)KNOWN_FLAGS))
+        (unsigned)request->lifetime > last_lifetime || (request->flags & ~(uint32_t)KNOWN_FLAGS))
         return "it has a mode, scope, lifetime or flag that this broker does not know";
     if (request->mode == PMUC_HOLD && has_events &&
         (request->hold_counters || *or_empty(request->hold_pmu)))
@@ -149,13 +149,13 @@ static const char *request_find_flaw(const struct pmuc_request *request, bool is
 
 bool request_is_valid(const struct pmuc_request *request)
 {
-    return !request_find_flaw(request, true);
+    return !request_find_flaw(request, PMUC_DETACHED);
 }
 
 int request_copy(struct pmuc_request *copy, const struct pmuc_request *request, bool is_standing,
                  struct errmsg *errmsg)
 {
-    const char *flaw = request_find_flaw(request, is_standing);
+    const char *flaw = request_find_flaw(request, is_standing ? PMUC_STANDING : PMUC_FAMILY);
 
     if (flaw)
         return errmsg_set(errmsg, -EINVAL, "bad request: %s", flaw);

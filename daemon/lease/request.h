@@ -22,5 +22,5 @@ bool request_has_task(const struct pmuc_request *request);
 bool request_awaits_pmu(const struct pmuc_request *request, const struct catalog *catalog,
                         struct errmsg *errmsg);
 
-/* Returns whether request_copy() would accept the request from some client. */
+/* Returns whether some lease could have the request. */
 bool request_is_valid(const struct pmuc_request *request);

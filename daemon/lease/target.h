@@ -33,3 +33,9 @@ bool lease_needs_live_tasks(const struct lease *lease);
 
 /* Returns a spec that names no task, and accepts only tasks that the owner could ptrace. */
 struct target_spec lease_ptrace_spec(const struct lease *lease);
+
+/* Returns the target's thread or process, as the broker numbers it. */
+static inline pid_t lease_target_id(const struct lease *lease)
+{
+    return lease->target->task ? lease->target->task : lease->target->pid;
+}

@@ -9,6 +9,7 @@
 #include "daemon/broker/prepare.h"
 #include "daemon/lease/cgroups.h"
 #include "daemon/lease/cpuset.h"
+#include "daemon/lease/detachment.h"
 #include "daemon/lease/filters.h"
 #include "daemon/lease/request.h"
 #include "daemon/lease/sampling.h"
@@ -17,6 +18,7 @@
 #include "daemon/restart/rows_facts.h"
 #include "daemon/stream/sample_filter.h"
 #include "proto/count.h"
+#include "proto/wire.h"
 
 #define CRASH_REASON "the broker crashed, and could not keep this lease; reserve another"
 
@@ -58,6 +60,22 @@ static void lease_head_facts(struct facts *facts, struct lease_head *head)
                                                : &facts->recovery->absent;
 }
 
+static void lease_detachment_facts(struct facts *facts, struct lease *lease)
+{
+    if (facts_are_loaded(facts))
+        lease->detachment = calloc(1, sizeof *lease->detachment);
+
+    struct detachment *detachment = lease->detachment;
+    if (!facts_require(facts, detachment && !lease->client))
+        return;
+    FACTS(facts, detachment, export_name, note, keep_ns, cgroup, target, ended_at, is_released);
+    FACTS_ARRAY(facts, detachment->metrics, detachment->metrics_size, WIRE_PACKET_MAX);
+    for (size_t i = 0; i < detachment->metrics_size; i++)
+        FACT(facts, detachment->metrics[i]);
+    facts_require(facts, detachment->export_name && detachment->note && detachment->cgroup &&
+                             (lease->state != LEASE_ENDED || detachment->ended_at));
+}
+
 static void lease_request_facts(struct facts *facts, struct lease *lease)
 {
     request_facts(facts, &lease->request);
@@ -79,6 +97,8 @@ static void lease_request_facts(struct facts *facts, struct lease *lease)
     }
     if (facts_if(facts, lease_traces(lease)) && facts_require(facts, lease->events.n_events))
         lease->trace_source = lease->events.events->parts->source;
+    if (lease->request.lifetime == PMUC_DETACHED)
+        lease_detachment_facts(facts, lease);
 }
 
 void tie_save(struct facts *facts, struct tie *tie)
@@ -324,6 +344,8 @@ static void lease_give_up(struct facts *facts, struct lease *lease)
         return;
     lease->state = LEASE_ENDED;
     lease->was_revoked = true;
+    if (lease->detachment)
+        lease->detachment->ended_at = pmu_now(lease->backend->pmu);
     if (!lease_has_pattern(lease))
         rows_add_restart_gap(lease->rows, lease->n_rows);
     list_each(cgrp, &lease->cgroups, struct lease_cgroup, link)

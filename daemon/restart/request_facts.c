@@ -39,7 +39,7 @@ void request_facts(struct facts *facts, struct pmuc_request *request)
         request->size = sizeof *request;
     facts_require(facts, request->events && request->cpus && request->label && request->hold_pmu &&
                              request->filters && request->mode <= PMUC_HOLD &&
-                             request->scope <= PMUC_CGROUP && request->lifetime <= PMUC_STANDING);
+                             request->scope <= PMUC_CGROUP && request->lifetime <= PMUC_DETACHED);
 }
 
 /* A part whose PMU has gone is loaded without a source. */

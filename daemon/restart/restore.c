@@ -17,6 +17,7 @@
 #include "daemon/counter/bpf_slots.h"
 #include "daemon/counter/perf_group_switch.h"
 #include "daemon/lease/attach.h"
+#include "daemon/lease/detachment.h"
 #include "daemon/lease/sampling.h"
 #include "daemon/pool/switch.h"
 #include "daemon/restart/broker_facts.h"
@@ -160,6 +161,7 @@ static void broker_resume_lease(struct broker *broker, struct lease *lease)
 {
     broker_start_time_limit(broker, lease);
     broker_watch_cpuset(broker, lease);
+    broker_start_checkpoints(broker, lease);
     if (lease->page)
         broker_schedule_refresh(broker, lease, 0);
     /* No plan opens the events that need no counter. */
@@ -267,6 +269,9 @@ void restore_resume(struct recovery *recovery, struct broker *broker)
         broker_collect(broker);
     while (broker->cgroups_are_behind);
     broker_visit(broker, lease_is_granted, broker_resume_lease);
+    list_each(lease, &broker->orphans, struct lease, client_link)
+        if (lease->detachment && lease->state == LEASE_ENDED && !lease->end_reason)
+            broker_set_timer(broker, lease, detachment_deadline(lease->detachment));
     broker_collect(broker); /* ends the leases whose time ran out meanwhile */
     broker_settle(broker);
     broker_visit(broker, lease_has_stream, broker_resume_stream);

@@ -6,6 +6,7 @@
 
 #include "daemon/base/cleanup.h"
 #include "daemon/base/open_error.h"
+#include "daemon/broker/detach.h"
 #include "daemon/broker/end.h"
 #include "daemon/broker/labels.h"
 #include "daemon/broker/metrics.h"
@@ -16,6 +17,7 @@
 #include "daemon/broker/status.h"
 #include "daemon/broker/tie.h"
 #include "daemon/lease/control.h"
+#include "daemon/lease/detachment.h"
 #include "daemon/lease/removed_cgroups.h"
 #include "daemon/lease/sampling.h"
 #include "daemon/server/metrics.h"
@@ -109,6 +111,10 @@ static int handle_adopt(struct call *call)
                           "permission denied: lease %" PRIu64
                           " was granted under rights that this client lacks",
                           lease->id);
+    if (lease->detachment)
+        return errmsg_set(&call->errmsg, -EINVAL,
+                          "lease %" PRIu64 " is detached; read it with pmuc_read_detached()",
+                          lease->id);
     if (lease->client)
         return errmsg_set(&call->errmsg, -EBUSY, "lease %" PRIu64 " still has its owner, pid %d",
                           lease->id, lease->owner.pid);
@@ -144,6 +150,35 @@ static int handle_release(struct call *call)
         return call_no_such_lease(call);
     broker_release(call->broker, lease, RECLAIM_RELEASED, "released by its owner");
     return 0;
+}
+
+static int handle_detach(struct call *call)
+{
+    const struct record_detach wanted = call->record.detach;
+    struct lease *lease = broker_find_lease(call->broker, wanted.id);
+
+    if (!lease || lease->client != &call->peer->client || lease->state < LEASE_ACTIVE)
+        return errmsg_set(&call->errmsg, -ENOENT,
+                          "there is no lease %" PRIu64 " of this connection's", wanted.id);
+    return broker_detach(call->broker, lease, &wanted, &call->errmsg);
+}
+
+static int handle_read_detached(struct call *call)
+{
+    return broker_report_detached(call->broker, &call->peer->client.identity,
+                                  call->record.handle.id, &call->reply.sink, &call->errmsg);
+}
+
+static int handle_release_detached(struct call *call)
+{
+    return broker_release_detached(call->broker, &call->peer->client.identity,
+                                   call->record.handle.id, &call->errmsg);
+}
+
+static int handle_read_exported(struct call *call)
+{
+    return broker_report_exported(call->broker, &call->peer->client.identity,
+                                  call->record.handle.id, &call->reply.sink, &call->errmsg);
 }
 
 static int handle_set_events(struct call *call)
@@ -285,6 +320,12 @@ static int handle_revoke(struct call *call)
     struct lease *lease = broker_find_lease(call->broker, call->record.handle.id);
     char reason[64];
 
+    if (lease && lease->detachment && !lease->detachment->is_released &&
+        lease->state == LEASE_ENDED && !lease->end_reason &&
+        identity_may_see(identity, &lease->owner))
+        return errmsg_set(&call->errmsg, -ENOENT,
+                          "lease %" PRIu64 " has ended; 'pmuctl stat --collect' takes its totals",
+                          lease->id);
     /* A lease whose end is still to be announced was being revoked when the broker crashed. */
     if (!lease || (lease->state == LEASE_ENDED && !lease->end_reason))
         return errmsg_set(&call->errmsg, -ENOENT,
@@ -368,6 +409,10 @@ static const struct handler {
     [WIRE_SAMPLING] = {handle_sampling, RECORD_HANDLE, true},
     [WIRE_METRICS] = {handle_metrics, RECORD_REQUEST, false},
     [WIRE_LABEL] = {handle_label, RECORD_LABELS, false},
+    [WIRE_DETACH] = {handle_detach, RECORD_DETACH, false},
+    [WIRE_READ_DETACHED] = {handle_read_detached, RECORD_HANDLE, false},
+    [WIRE_RELEASE_DETACHED] = {handle_release_detached, RECORD_HANDLE, false},
+    [WIRE_READ_EXPORTED] = {handle_read_exported, RECORD_HANDLE, false},
 };
 
 /* Decodes the whole packet first, so that the broker never acts on a malformed packet. */

@@ -150,8 +150,10 @@ const char *status_view_scope(const struct pmuc_lease_info *lease)
 
 const char *status_view_lifetime(const struct pmuc_lease_info *lease)
 {
-    static const char *const lifetimes[] = {
-        [PMUC_OWNER] = "owner", [PMUC_FAMILY] = "family", [PMUC_STANDING] = "standing"};
+    static const char *const lifetimes[] = {[PMUC_OWNER] = "owner",
+                                            [PMUC_FAMILY] = "family",
+                                            [PMUC_STANDING] = "standing",
+                                            [PMUC_DETACHED] = "detached"};
 
     return NAME_OF(lifetimes, lease->lifetime);
 }
