@@ -22,6 +22,7 @@
 #include "client/cli/export/export.h"
 #include "client/cli/hold/hold.h"
 #include "client/cli/list.h"
+#include "client/cli/names/names.h"
 #include "client/cli/record/record.h"
 #include "client/cli/run/run.h"
 #include "client/cli/stat/stat.h"
@@ -44,6 +45,7 @@ static const struct {
     {"list", "show the names of events", list_main},
     {"encode", "show what event names mean to the kernel", encode_main},
     {"export", "serve counts and the broker's figures to Prometheus", export_main},
+    {"names", "tell the broker the names of containers", names_main},
     {"revoke", "end a lease", revoke_main},
     {"reload", "have the broker read its configuration again", reload_main},
     {"restart", "have the broker execute its new binary, and keep the leases", restart_main},

@@ -7,11 +7,108 @@
 #include <stdlib.h>
 
 #include "client/cli/common/alloc.h"
+#include "client/cli/common/cgroup_name.h"
 #include "client/cli/common/command.h"
 #include "client/cli/common/grid.h"
 #include "client/cli/common/status_view.h"
 #include "client/cli/common/text.h"
 #include "proto/deadline.h"
+
+enum {
+    CGROUPS_SHOWN_MAX = 50,
+};
+
+/* The cgroups of standing leases that have labels. The strings are on the heap. */
+struct labelled_cgroups {
+    struct labelled_cgroup {
+        uint64_t lease, id;
+        char *path, *labels;
+    } * items;
+    size_t count;
+};
+
+static void labelled_cgroups_add(struct labelled_cgroups *cgroups, struct pmuc_conn *conn,
+                                 const struct pmuc_lease_info *info)
+{
+    struct pmuc_snapshot *rows;
+    struct pmuc_lease *lease;
+    struct pmuc_count row;
+
+    /* This fails if the lease is queued, or if a reload has changed it since the status. */
+    if (pmuc_attach(conn, info->label, &lease) < 0)
+        return;
+    if (pmuc_read_all(lease, &rows) == 0) {
+        for (size_t r = 0; pmuc_snapshot_count(rows, r, &row) > 0; r += pmuc_lease_rows(lease))
+            if (*row.cgroup_labels && !(row.flags & PMUC_ROW_FINAL))
+                ARRAY_APPEND(
+                    cgroups->items, cgroups->count,
+                    (struct labelled_cgroup){info->id, row.cgroup_id,
+                                             xasprintf("/%s", row.cgroup + (*row.cgroup == '/')),
+                                             xasprintf("%s", row.cgroup_labels)});
+        pmuc_snapshot_free(rows);
+    }
+    pmuc_release(lease);
+}
+
+static struct labelled_cgroups labelled_cgroups_fetch(const struct command *command)
+{
+    struct labelled_cgroups cgroups = {0};
+    struct pmuc_lease_info lease;
+
+    for (size_t i = 0; pmuc_snapshot_lease(command->snapshot, i, &lease) > 0; i++)
+        if (lease.lifetime == PMUC_STANDING && *lease.cgroup_pattern && lease.mode != PMUC_HOLD)
+            labelled_cgroups_add(&cgroups, command->broker.conn, &lease);
+    return cgroups;
+}
+
+static void labelled_cgroups_clear(struct labelled_cgroups *cgroups)
+{
+    for (size_t c = 0; c < cgroups->count; c++) {
+        free(cgroups->items[c].path);
+        free(cgroups->items[c].labels);
+    }
+    free(cgroups->items);
+}
+
+static json_t *cgroups_to_json(const struct command *command)
+{
+    struct labelled_cgroups cgroups = labelled_cgroups_fetch(command);
+    json_t *array = cgroups.count ? json_array() : NULL;
+
+    for (size_t c = 0; c < cgroups.count; c++) {
+        const struct labelled_cgroup *cgroup = &cgroups.items[c];
+
+        json_array_append_new(array,
+                              JSON_OBJECT_OF({"lease", json_count(cgroup->lease)},
+                                             {"cgroup", json_text(cgroup->path)},
+                                             {"cgroup_id", json_count(cgroup->id)},
+                                             {"labels", cgroup_labels_to_json(cgroup->labels)}));
+    }
+    labelled_cgroups_clear(&cgroups);
+    return array;
+}
+
+static void cgroups_print(const struct command *command)
+{
+    struct labelled_cgroups cgroups = labelled_cgroups_fetch(command);
+
+    if (cgroups.count) {
+        struct grid grid = GRID_WITH_HEADINGS("LEASE", "CGROUP");
+
+        for (size_t c = 0; c < cgroups.count && c < CGROUPS_SHOWN_MAX; c++) {
+            char *description = cgroup_describe(cgroups.items[c].labels, cgroups.items[c].path);
+
+            grid_add(&grid, "%" PRIu64, cgroups.items[c].lease);
+            grid_add(&grid, "%s", description);
+            free(description);
+        }
+        putchar('\n');
+        grid_flush(&grid, stdout);
+    }
+    if (cgroups.count > CGROUPS_SHOWN_MAX)
+        printf("... and %zu more, which --json lists.\n", cgroups.count - CGROUPS_SHOWN_MAX);
+    labelled_cgroups_clear(&cgroups);
+}
 
 static json_t *pool_to_json(const struct pmuc_pool_info *pool)
 {
@@ -47,7 +144,9 @@ static json_t *lease_to_json(const struct pmuc_lease_info *lease)
         {"branch_filter", json_integer(lease->branch_filter)},
         {"samples", json_count(lease->samples)}, {"samples_lost", json_count(lease->samples_lost)},
         {"samples_withheld", json_count(lease->samples_withheld)}, {"share", json_real(share)},
-        {"age_ns", json_count(lease->age_ns)});
+        {"age_ns", json_count(lease->age_ns)},
+        {"cgroup_labels", cgroup_labels_to_json(lease->cgroup_labels)},
+        {"owner_labels", cgroup_labels_to_json(lease->owner_labels)});
 }
 
 static json_t *total_to_json(const struct pmuc_total *total)
@@ -74,11 +173,11 @@ static void status_print_json(const struct command *command)
         json_array_append_new(leases, lease_to_json(&lease));
     for (size_t i = 0; pmuc_snapshot_total(command->snapshot, i, &total) > 0; i++)
         json_array_append_new(totals, total_to_json(&total));
-    json_print(JSON_OBJECT_OF({"version", json_text(broker->version)},
-                              {"pid", pid ? json_count(pid) : NULL},
-                              {"simulated", json_boolean(is_simulated)},
-                              {"machine", is_simulated ? json_text(broker->machine) : NULL},
-                              {"pools", pools}, {"leases", leases}, {"totals", totals}),
+    json_print(JSON_OBJECT_OF(
+                   {"version", json_text(broker->version)}, {"pid", pid ? json_count(pid) : NULL},
+                   {"simulated", json_boolean(is_simulated)},
+                   {"machine", is_simulated ? json_text(broker->machine) : NULL}, {"pools", pools},
+                   {"leases", leases}, {"cgroups", cgroups_to_json(command)}, {"totals", totals}),
                DBL_DIG);
 }
 
@@ -121,7 +220,7 @@ static void leases_print(const struct status_view *view)
     for (size_t i = 0; i < view->n_leases; i++) {
         const struct pmuc_lease_info *lease = &view->leases[i];
         uint64_t seconds = lease->age_ns / NS_PER_SECOND;
-        char *target = status_view_target(lease);
+        char *target = status_view_target(lease), *owner = status_view_command(lease);
 
         grid_add(&grid, "%" PRIu64, lease->id);
         grid_add(&grid, "%u", lease->uid);
@@ -130,7 +229,7 @@ static void leases_print(const struct status_view *view)
             grid_add(&grid, "(standing)");
         } else {
             grid_add(&grid, "%d", lease->pid);
-            grid_add(&grid, "%s", lease->command);
+            grid_add(&grid, "%s", owner);
         }
         grid_add(&grid, "%s", mode_name(lease->mode));
         grid_add(&grid, "%s", lease->state);
@@ -144,6 +243,7 @@ static void leases_print(const struct status_view *view)
                  seconds % 60);
         grid_add(&grid, "%s", lease->label);
         grid_add(&grid, "%s", lease->events);
+        free(owner);
         free(target);
     }
     grid_flush(&grid, stdout);
@@ -163,6 +263,7 @@ static void status_print(const struct command *command)
     pools_print(&view);
     putchar('\n');
     leases_print(&view);
+    cgroups_print(command);
     status_view_clear(&view);
 }
 

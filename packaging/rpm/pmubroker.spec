@@ -4,7 +4,7 @@
 # Neither the paths nor the scriptlets use systemd's macros, which not every rpmbuild has.
 %global systemd_dir %{_prefix}/lib/systemd
 %global sysusers_dir %{_prefix}/lib/sysusers.d
-%global units pmubroker.socket pmubroker.service pmubroker-export.service
+%global units pmubroker.socket pmubroker.service pmubroker-export.service pmubroker-names.service
 %global manual_dir %{_datadir}/doc/%{name}
 %global settings %{shrink:O=build PREFIX=%{_prefix} BINDIR=%{_bindir} SBINDIR=%{_sbindir}
     LIBDIR=%{_libdir} SYSCONFDIR=%{_sysconfdir} MANDIR=%{_mandir}
@@ -108,7 +108,7 @@ fi
 if [ -d /run/systemd/system ]; then
     systemctl daemon-reload || :
     if [ "$1" -ge 1 ]; then
-        systemctl try-restart pmubroker-export.service || :
+        systemctl try-restart pmubroker-export.service pmubroker-names.service || :
     fi
 fi
 

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "client/cli/common/alloc.h"
+#include "client/cli/common/cgroup_name.h"
 #include "proto/cpuset.h"
 
 #define NAME_OF(names, value) ((size_t)(value) < COUNT_OF(names) ? (names)[value] : "unknown")
@@ -169,9 +170,23 @@ char *status_view_target(const struct pmuc_lease_info *lease)
                          lease->cgroup_pattern,
                          strlen(lease->cgroup_pattern) > (size_t)pattern_max ? "..." : "",
                          lease->cgroup, lease->cgroups, via, lease->cgroup_method);
-    if (lease->scope == PMUC_CGROUP)
-        return xasprintf("%s %s%s%s", scope, lease->cgroup, via, lease->cgroup_method);
+    if (lease->scope == PMUC_CGROUP) {
+        char *cgroup = cgroup_describe(lease->cgroup_labels, lease->cgroup);
+        char *target = xasprintf("%s %s%s%s", scope, cgroup, via, lease->cgroup_method);
+
+        free(cgroup);
+        return target;
+    }
     if (lease->target)
         return xasprintf("%s %d", scope, lease->target);
     return xasprintf("%s", scope);
+}
+
+char *status_view_command(const struct pmuc_lease_info *lease)
+{
+    char *place = cgroup_describe(lease->owner_labels, "");
+    char *command = xasprintf("%s%s%s", lease->command, *place ? " in " : "", place);
+
+    free(place);
+    return command;
 }

@@ -31,3 +31,6 @@ const char *status_view_lifetime(const struct pmuc_lease_info *lease);
 
 /* Describes the lease's target in words. The caller frees the result. */
 char *status_view_target(const struct pmuc_lease_info *lease);
+
+/* Returns the owner's command, and the container or job that it runs in. The caller frees it. */
+char *status_view_command(const struct pmuc_lease_info *lease);

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "client/cli/common/text.h"
+#include "proto/labels.h"
 
 #define PREFIX "pmubroker_"
 
@@ -64,23 +65,77 @@ char *label_clean(const char *value)
     return memstream_close(&clean);
 }
 
+static bool value_needs_escapes(const char *value)
+{
+    while (*value >= ' ' && *value <= '~' && *value != '"' && *value != '\\')
+        value++;
+    return *value;
+}
+
+static void label_print(FILE *out, const char *name, const char *value)
+{
+    if (!*value)
+        return;
+    fprintf(out, "%s%s=\"", ftell(out) > 0 ? "," : "", name);
+    if (value_needs_escapes(value)) {
+        char *clean = label_clean(value);
+
+        text_print_json_escaped(out, clean, "\"\\");
+        free(clean);
+    } else {
+        fputs(value, out);
+    }
+    fputc('"', out);
+}
+
 char *labels_render(const struct label *labels)
 {
     struct memstream out;
-    const char *separator = "";
 
     memstream_open(&out);
-    for (const struct label *label = labels; label->name; label++) {
-        if (!*label->value)
-            continue;
-        char *clean = label_clean(label->value);
+    for (const struct label *label = labels; label->name; label++)
+        label_print(out.file, label->name, label->value);
+    return memstream_close(&out);
+}
 
-        fprintf(out.file, "%s%s=\"", separator, label->name);
-        text_print_json_escaped(out.file, clean, "\"\\");
-        fputc('"', out.file);
-        free(clean);
-        separator = ",";
+/* A repeated name would make Prometheus refuse the whole scrape. */
+static void cgroup_label_print(FILE *out, const struct cgroup_label *label)
+{
+    static const char *const taken[] = {"lease",     "event", "unit",   "cpu",     "cgroup",
+                                        "cgroup_id", "id",    "status", "reason",  "metric",
+                                        "pmu",       "since", "job",    "instance"};
+    char *name = xasprintf("label_%.*s", label->key_length, label->key);
+    char *value = xasprintf("%.*s", label->value_length, label->value);
+    const char *key = name + strlen("label_");
+    bool is_taken = strncmp(key, "label_", strlen("label_")) == 0;
+
+    for (size_t t = 0; t < COUNT_OF(taken); t++)
+        is_taken |= strcmp(key, taken[t]) == 0;
+    label_print(out, is_taken ? name : key, value);
+    free(value);
+    free(name);
+}
+
+char *labels_add_place(char *labels, const struct pmuc_count *row)
+{
+    char *path = xasprintf("/%s", row->cgroup + (*row->cgroup == '/'));
+    const char *rest = row->cgroup_labels;
+    struct memstream out;
+
+    memstream_open(&out);
+    fputs(labels, out.file);
+    if (row->cpu >= 0)
+        fprintf(out.file, ",cpu=\"%" PRId32 "\"", row->cpu);
+    if (row->cgroup_id) {
+        label_print(out.file, "cgroup", path);
+        fprintf(out.file, ",cgroup_id=\"%" PRIu64 "\"", row->cgroup_id);
     }
+    if (*rest)
+        label_print(out.file, "id", path);
+    for (struct cgroup_label label; labels_next(&rest, &label);)
+        cgroup_label_print(out.file, &label);
+    free(path);
+    free(labels);
     return memstream_close(&out);
 }
 

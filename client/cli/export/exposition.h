@@ -5,6 +5,7 @@
 #include <stdint.h>
 
 #include "client/cli/common/alloc.h"
+#include "pmuclient.h"
 
 enum family {
     FAMILY_UP,
@@ -59,6 +60,9 @@ struct label {
 /* Formats pairs such as {"cpu", "3"} as a sample's labels. The caller frees the result. */
 #define LABELS(...) labels_render((const struct label[]){__VA_ARGS__, {0}})
 char *labels_render(const struct label *labels);
+
+/* Appends the labels of the row's CPU and cgroup to `labels`, and takes `labels` over. */
+char *labels_add_place(char *labels, const struct pmuc_count *row);
 
 /* Returns `value` as text_print() shows it, which is valid UTF-8. The caller frees the result. */
 char *label_clean(const char *value);

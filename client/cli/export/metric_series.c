@@ -2,7 +2,6 @@
 #include "client/cli/export/metric_series.h"
 
 #include <errno.h>
-#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
@@ -20,24 +19,19 @@ struct span {
 static int span_expose(const struct span *span, const struct pmuc_count *rows)
 {
     const double seconds[PMUC_TIMES] = {(double)span->length_ns / 1e9, NAN, NAN};
-    char *path = xasprintf("/%s", rows->cgroup + (*rows->cgroup == '/'));
-    char cpu[16] = "", id[24] = "";
     struct pmuc_metric_value value;
     struct pmuc_metric metric;
     int result = 0;
 
-    if (rows->cpu >= 0)
-        snprintf(cpu, sizeof cpu, "%" PRId32, rows->cpu);
-    if (rows->cgroup_id)
-        snprintf(id, sizeof id, "%" PRIu64, rows->cgroup_id);
     for (size_t m = 0; result == 0 && pmuc_snapshot_metric(span->metrics, m, &metric) > 0; m++) {
         result = pmuc_evaluate(span->metrics, m, rows, metric.n_events, seconds, &value);
         if (result < 0 || !metric_value_belongs(&value, rows))
             continue;
 
-        char *labels = LABELS({"lease", span->lease}, {"metric", metric.name}, {"pmu", metric.pmu},
-                              {"unit", metric.unit}, {"since", span->since}, {"cpu", cpu},
-                              {"cgroup", rows->cgroup_id ? path : ""}, {"cgroup_id", id});
+        char *labels = labels_add_place(LABELS({"lease", span->lease}, {"metric", metric.name},
+                                               {"pmu", metric.pmu}, {"unit", metric.unit},
+                                               {"since", span->since}),
+                                        rows);
         if (!isnan(value.value)) {
             exposition_add_real(span->exposition, FAMILY_METRIC, labels, value.value);
             exposition_add_real(span->exposition, FAMILY_METRIC_ERROR, labels, value.error);
@@ -46,7 +40,6 @@ static int span_expose(const struct span *span, const struct pmuc_count *rows)
         exposition_add_count(span->exposition, FAMILY_METRIC_STATUS, labels, 1);
         free(labels);
     }
-    free(path);
     return result;
 }
 

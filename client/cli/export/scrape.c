@@ -99,16 +99,8 @@ static void row_expose(const struct pmuc_count *row, const char *lease, const ch
                        struct exposition *exposition)
 {
     const struct unit unit = unit_find_base(row->unit);
-    char cpu[16] = "", id[24] = "";
-
-    if (row->cpu >= 0)
-        snprintf(cpu, sizeof cpu, "%" PRId32, row->cpu);
-    if (row->cgroup_id)
-        snprintf(id, sizeof id, "%" PRIu64, row->cgroup_id);
-
-    char *path = xasprintf("/%s", row->cgroup + (*row->cgroup == '/'));
-    char *labels = LABELS({"lease", lease}, {"event", event}, {"unit", unit.name}, {"cpu", cpu},
-                          {"cgroup", row->cgroup_id ? path : ""}, {"cgroup_id", id});
+    char *labels =
+        labels_add_place(LABELS({"lease", lease}, {"event", event}, {"unit", unit.name}), row);
 
     /* An event that cannot be counted gets no figures, since 0 would say that it never happens. */
     if (row->status != PMUC_NOT_SUPPORTED && !(row->flags & PMUC_ROW_ELSEWHERE))
@@ -120,7 +112,6 @@ static void row_expose(const struct pmuc_count *row, const char *lease, const ch
     }
     comma_append(&labels, "status=\"%s\"", pmuc_status_name(row->status));
     exposition_put(exposition, FAMILY_STATUS, labels, 1);
-    free(path);
 }
 
 static void event_expose_sum(const struct pmuc_snapshot *rows, uint32_t event, const char *lease,

@@ -22,6 +22,7 @@ struct pmuc_count row_copy(const struct pmuc_count *row)
     copy.unit = exit_if_null(strdup(row->unit));
     copy.note = exit_if_null(strdup(row->note));
     copy.cgroup = exit_if_null(strdup(row->cgroup));
+    copy.cgroup_labels = exit_if_null(strdup(row->cgroup_labels ? row->cgroup_labels : ""));
     return copy;
 }
 
@@ -31,6 +32,7 @@ void row_free(struct pmuc_count *row)
     free((char *)row->unit);
     free((char *)row->note);
     free((char *)row->cgroup);
+    free((char *)row->cgroup_labels);
 }
 
 void row_table_add(struct row_table *table, const struct pmuc_count *row, size_t rank)

@@ -142,7 +142,7 @@ static void line_start(const struct report *report, const struct pmuc_count *row
     fputs(report->format == REPORT_JSON ? "{" : "", out);
     report_row_start(report, row, time_ns);
     if (report->cgroups && with_cgroup)
-        report_label(report, "cgroup", row->cgroup, -CGROUP_WIDTH);
+        report_cgroup(report, row);
 }
 
 static void cell_print_json_line(const struct cell *cell, const struct report *report,
@@ -203,7 +203,7 @@ static void cell_print_human_line(const struct cell *cell, const struct report *
 
     fprintf(out, "%*s ", COUNT_COLUMNS, "");
     if (report->cgroups)
-        report_label(report, "", worst->cgroup, -CGROUP_WIDTH);
+        report_cgroup(report, worst);
     fputs("# ", out);
     cell_print_value(cell, out, 8);
     fputc(' ', out);

@@ -9,6 +9,7 @@
 #include <time.h>
 
 #include "client/cli/common/alloc.h"
+#include "client/cli/common/cgroup_name.h"
 #include "client/cli/common/text.h"
 #include "client/cli/stat/metric.h"
 #include "client/cli/stat/tool_rows.h"
@@ -147,6 +148,23 @@ void report_label(const struct report *report, const char *key, const char *labe
     }
 }
 
+/* A cgroup that the user has named with -G has no id here, and keeps that name. */
+static char *row_cgroup_name(const struct pmuc_count *row)
+{
+    return cgroup_name(row->cgroup_id ? row->cgroup_labels : NULL, row->cgroup);
+}
+
+void report_cgroup(const struct report *report, const struct pmuc_count *row)
+{
+    char *name = row_cgroup_name(row);
+    const bool is_for_scripts = report->format == REPORT_CSV || report->format == REPORT_JSON;
+
+    report_label(report, "cgroup", is_for_scripts ? row->cgroup : name, -CGROUP_WIDTH);
+    if (report->format == REPORT_JSON)
+        cgroup_labels_print_json(report->out, "", row->cgroup_labels, ", ");
+    free(name);
+}
+
 void report_row_start(const struct report *report, const struct pmuc_count *row, uint64_t time_ns)
 {
     const bool is_json = report->format == REPORT_JSON, is_csv = report->format == REPORT_CSV;
@@ -243,6 +261,7 @@ static void line_print_json(const struct line *line, const struct report *report
         fprintf(out, ", \"error\" : %f", fmin(line->error, DBL_MAX));
     if (row->flags & PMUC_ROW_FINAL)
         fputs(", \"removed\" : true", out);
+    cgroup_labels_print_json(out, ", ", row->cgroup_labels, "");
     report_json_end(report);
 }
 
@@ -296,8 +315,11 @@ static void line_print_human(const struct line *line, const struct report *repor
     fputc(' ', out);
     text_print(out, row->name, goes_on || has_cgroup ? NAME_WIDTH : 0);
     if (report->cgroups && (goes_on || has_cgroup)) {
+        char *name = row_cgroup_name(row);
+
         fputc(' ', out);
-        text_print(out, row->cgroup, goes_on ? CGROUP_WIDTH : 0);
+        text_print(out, name, goes_on ? CGROUP_WIDTH : 0);
+        free(name);
     }
     if (*metric_unit)
         width = fprintf(out, " # %8.*f%s %s", line->metric.decimals, line->metric.value,

@@ -58,6 +58,9 @@ void report_row_start(const struct report *report, const struct pmuc_count *row,
 /* Prints one column and what separates it from the next. A negative `width` aligns it left. */
 void report_label(const struct report *report, const char *key, const char *label, int width);
 
+/* Prints the row's cgroup as report_label() does. A table for people has a container's name. */
+void report_cgroup(const struct report *report, const struct pmuc_count *row);
+
 /* Joins the names of the reasons with "+", which is not used as a field separator. */
 void report_reasons(FILE *out, uint64_t reasons);
 

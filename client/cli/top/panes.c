@@ -9,6 +9,7 @@
 #include <sys/param.h>
 
 #include "client/cli/common/alloc.h"
+#include "client/cli/common/cgroup_name.h"
 #include "proto/deadline.h"
 
 enum {
@@ -165,18 +166,28 @@ static void page_add_age(struct page *page, int width, uint64_t age_ns)
 static void page_add_lease_details(struct page *page, const struct pmuc_lease_info *lease)
 {
     char *target = status_view_target(lease);
-    char owner[96] = "standing";
+    char *command = status_view_command(lease);
+    char *owner = lease->lifetime == PMUC_STANDING
+                      ? xasprintf("standing")
+                      : xasprintf("uid %u, pid %d (%s)", lease->uid, lease->pid, command);
 
-    if (lease->lifetime != PMUC_STANDING)
-        snprintf(owner, sizeof owner, "uid %u, pid %d (%s)", lease->uid, lease->pid,
-                 lease->command);
     page_add_paragraph(page, LINE_DETAIL, INDENT,
                        "%s; %s on CPUs %s; needs %" PRIu32 ", priority %" PRId32 ", weight %" PRIu32
                        "%s%s%s%s",
                        owner, target, lease->cpus, lease->counters, lease->priority, lease->weight,
                        *lease->label ? "; label " : "", lease->label,
                        *lease->events ? "; events " : "", lease->events);
+    free(owner);
+    free(command);
     free(target);
+}
+
+/* Returns the container that the lease counts, or else its owner's, or else its label; for free().
+ */
+static char *lease_name(const struct pmuc_lease_info *lease)
+{
+    return cgroup_name(*lease->cgroup_labels ? lease->cgroup_labels : lease->owner_labels,
+                       *lease->label ? lease->label : lease->command);
 }
 
 static void leases_write(struct page *page, const struct pmuc_lease_info *leases, size_t count,
@@ -195,8 +206,12 @@ static void leases_write(struct page *page, const struct pmuc_lease_info *leases
     for (const struct pmuc_lease_info *lease = leases; lease < leases + count; lease++) {
         column_widen(&columns[0], (size_t)snprintf(NULL, 0, "%" PRIu64, lease->id), 20);
         column_widen(&columns[1], strlen(user_name(lease->uid)), 8);
-        column_widen(&columns[2], strlen(*lease->label ? lease->label : lease->command),
-                     column_width_limit(page, 14));
+        char *name = lease_name(lease);
+
+        column_widen(
+            &columns[2], strlen(name),
+            column_width_limit(page, *lease->cgroup_labels || *lease->owner_labels ? 24 : 14));
+        free(name);
         column_widen(&columns[4], strlen(lease->state), 9);
         column_widen(&columns[7], strlen(lease->cpus), column_width_limit(page, 8));
     }
@@ -204,11 +219,13 @@ static void leases_write(struct page *page, const struct pmuc_lease_info *leases
     for (const struct pmuc_lease_info *lease = leases; lease < leases + count; lease++) {
         const bool is_healthy =
             is_queue || strcmp(lease->state, "active") == 0 || strcmp(lease->state, "stopped") == 0;
+        char *name = lease_name(lease);
 
         page_begin_line(page, is_healthy ? LINE_PLAIN : LINE_WARNING);
         page_add_cell(page, columns[0].width, "%" PRIu64, lease->id);
         page_add_cell(page, columns[1].width, "%s", user_name(lease->uid));
-        page_add_cell(page, columns[2].width, "%s", *lease->label ? lease->label : lease->command);
+        page_add_cell(page, columns[2].width, "%s", name);
+        free(name);
         page_add_cell(page, columns[3].width, "%s", mode_name(lease->mode));
         if (is_queue) {
             page_add_cell(page, columns[4].width, "%8" PRId32, lease->priority);
