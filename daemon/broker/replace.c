@@ -45,7 +45,7 @@ static int lease_borrow_cgroup(struct lease *next, const struct lease *old, stru
 
     if (!cgroup)
         return errmsg_lease_has_ended(errmsg);
-    if (!(old->owner.rights & RIGHT_ANY_CGROUP) && !lease_owns_cgroup(old, cgroup))
+    if (!(old->owner.rights & RIGHT_ANY_CGROUP) && !lease_may_count_cgroup(old, cgroup))
         return errmsg_set(errmsg, -EACCES,
                           "permission denied: uid %u no longer owns the cgroup; that needs a rule "
                           "that allows 'any-cgroup'",

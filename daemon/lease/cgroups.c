@@ -94,6 +94,8 @@ struct cgroup_set_spec lease_cgroup_set_spec(const struct lease *lease, int fd)
         .may_be_absent = lease->request.lifetime == PMUC_STANDING,
         .max_watches = owner->is_limited ? WATCHES_MAX : SIZE_MAX,
         .checked = !(owner->rights & RIGHT_ANY_CGROUP) || lease_reads_own_tasks_only(lease),
+        .admits_job = lease->request.mode != PMUC_HOLD && !request_samples(&lease->request) &&
+                      !lease_traces(lease) && !lease_has_pattern(lease),
         .uid = owner->uid,
         .confined_to = identity_is_contained(owner) ? identity_cgroup(owner) : NULL,
     };
@@ -147,15 +149,13 @@ int lease_open_cgroup_set(struct lease *lease, int fd, unsigned n_patterns, stru
 
 int lease_recheck_cgroup_set(const struct lease *lease, struct errmsg *errmsg)
 {
-    struct cgroups *cgroups = lease->backend->cgroups;
-    const struct cgroup_set_spec spec = lease_cgroup_set_spec(lease, -1);
     const struct lease_cgroup *cgrp = lease_first_cgroup(lease);
 
     /* A lease that began by counting every task cannot be narrowed to its owner's, so it ends. */
     if (!lease_has_pattern(lease) && !lease_sees_own_tasks_only(lease) && cgrp->cgroup &&
-        cgroups->ops->allows(cgroups, cgrp->cgroup, &spec))
+        lease_may_count_cgroup(lease, cgrp->cgroup))
         return 0;
-    return errmsg_set(errmsg, -EACCES, "uid %u no longer has the right 'any-cgroup'",
+    return errmsg_set(errmsg, -EACCES, "uid %u now needs the right 'any-cgroup' for it",
                       lease->owner.uid);
 }
 
@@ -164,6 +164,14 @@ bool lease_owns_cgroup(const struct lease *lease, const struct cgroup *cgroup)
     struct cgroup_set_spec spec = lease_cgroup_set_spec(lease, -1);
 
     spec.checked = true;
+    spec.admits_job = false;
+    return lease->backend->cgroups->ops->allows(lease->backend->cgroups, cgroup, &spec);
+}
+
+bool lease_may_count_cgroup(const struct lease *lease, const struct cgroup *cgroup)
+{
+    const struct cgroup_set_spec spec = lease_cgroup_set_spec(lease, -1);
+
     return lease->backend->cgroups->ops->allows(lease->backend->cgroups, cgroup, &spec);
 }
 

@@ -26,6 +26,9 @@ int lease_check_cgroup_count(const struct lease *lease, struct errmsg *errmsg);
 /* Returns whether the lease's user owns one of the lease's cgroups, or a cgroup above that one. */
 bool lease_owns_cgroup(const struct lease *lease, const struct cgroup *cgroup);
 
+/* Returns whether the lease's owner could ask for one of the lease's cgroups now. */
+bool lease_may_count_cgroup(const struct lease *lease, const struct cgroup *cgroup);
+
 /* Creates each cgroup's rows and starts the BPF counter, at the grant. */
 int lease_start_cgroups(struct lease *lease, struct errmsg *errmsg);
 

@@ -38,6 +38,7 @@ struct cgroup_set_spec {
 
     /* With `checked`, the set has only cgroups that `uid` owns and those below them. */
     bool checked;
+    bool admits_job; /* it may also have a cgroup whose tasks are those of `uid` and root */
     uid_t uid;
     const char *confined_to; /* if not NULL, the set has only cgroups at or below this path */
 };

@@ -79,6 +79,7 @@ _pmuctl_value() {
         ;;
     -G:* | --cgroup:* | --for-each-cgroup:*) _pmuctl_cgroups ;;
     --attach:*) _pmuctl_status label '"lifetime": "standing"' ;;
+    --collect:*) _pmuctl_status id '"lifetime": "detached"' ;;
     --pmu:*) _pmuctl_status name '"capacity":' ;;
     --simulate:*)
         _pmuctl_offer < <("$program" --help | sed -n '/--simulate/,/^  --/{/^  --[^s]/d;p;}' |

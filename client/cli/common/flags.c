@@ -14,7 +14,6 @@
 #include "proto/deadline.h"
 
 enum {
-    FLAGS_MAX = 160,
     LONG_ONLY = 256, /* a flag without a letter has this plus its index as getopt's value */
 };
 
@@ -204,7 +203,8 @@ static int parser_reject(const struct parser *parser, const struct syntax *synta
     return -EINVAL;
 }
 
-int flags_parse(const struct syntax *syntax, int argc, char **argv)
+int flags_parse_listing(const struct syntax *syntax, int argc, char **argv,
+                        struct flags_given *given)
 {
     /* "+" stops at the first word that is not a flag, so that a command keeps its own flags. */
     struct parser parser = {.shorts = "+:"};
@@ -229,11 +229,18 @@ int flags_parse(const struct syntax *syntax, int argc, char **argv)
         }
         if (flag->once && parser.given[index])
             return fail_with(-EINVAL, "%s can be given only once", flag_title(flag));
+        if (given && !parser.given[index])
+            given->names[given->count++] = flag->name;
         parser.given[index] = true;
         if (parser_set(&parser, index, optarg) < 0)
             return -EINVAL;
     }
     return optind;
+}
+
+int flags_parse(const struct syntax *syntax, int argc, char **argv)
+{
+    return flags_parse_listing(syntax, argc, argv, NULL);
 }
 
 int flags_exit_status(int parsed)

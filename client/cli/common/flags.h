@@ -60,11 +60,22 @@ struct syntax {
 };
 
 enum {
-    FLAGS_HELPED = 0
+    FLAGS_HELPED = 0,
+    FLAGS_MAX = 160, /* for one command */
+};
+
+/* The long names of the flags on a command line. */
+struct flags_given {
+    const char *names[FLAGS_MAX];
+    size_t count;
 };
 
 /* Returns the index of the first word that is no flag, FLAGS_HELPED after --help, or -EINVAL. */
 int flags_parse(const struct syntax *syntax, int argc, char **argv);
+
+/* Like flags_parse(), and adds to `given` unless that is NULL. */
+int flags_parse_listing(const struct syntax *syntax, int argc, char **argv,
+                        struct flags_given *given);
 
 /* Like flags_parse(), but refuses any word that is not a flag. */
 int flags_parse_alone(const struct syntax *syntax, int argc, char **argv);

@@ -87,19 +87,15 @@ static bool list_ends_with(const char *list, const char *end)
     return strlen(list) >= strlen(end) && strcmp(list + strlen(list) - strlen(end), end) == 0;
 }
 
-int metric_series_expose(struct metric_series *series, struct pmuc_conn *conn,
-                         const struct pmuc_lease_info *lease, const struct pmuc_snapshot *rows,
-                         struct exposition *exposition)
+int metric_series_add(struct metric_series *series, const struct pmuc_snapshot *metrics,
+                      const struct pmuc_lease_info *lease, const struct pmuc_snapshot *rows,
+                      struct exposition *exposition)
 {
     struct lease_reading now = {.id = lease->id, .read_ns = monotonic_ns()};
     const struct lease_reading *before = NULL;
-    struct pmuc_snapshot *metrics;
     struct pmuc_metric first;
-    int result = pmuc_get_metrics(conn, lease->label, PMUC_METRIC_STANDING, &metrics);
+    int result = 0;
 
-    /* The events are still worth exporting if the broker is older, or the lease needs a reload. */
-    if (result < 0)
-        return result == -EOPNOTSUPP || result == -ESTALE ? 0 : result;
     if (pmuc_snapshot_metric(metrics, 0, &first) > 0 && list_ends_with(lease->events, first.events))
         now.table = snapshot_make_table(rows, first.n_events);
     for (size_t i = 0; i < series->last.count; i++)
@@ -116,6 +112,20 @@ int metric_series_expose(struct metric_series *series, struct pmuc_conn *conn,
             result = span_expose_interval(&interval, &now.table, s, &before->table);
     }
     ARRAY_APPEND(series->current.items, series->current.count, now);
+    return result;
+}
+
+int metric_series_expose(struct metric_series *series, struct pmuc_conn *conn,
+                         const struct pmuc_lease_info *lease, const struct pmuc_snapshot *rows,
+                         struct exposition *exposition)
+{
+    struct pmuc_snapshot *metrics;
+    int result = pmuc_get_metrics(conn, lease->label, PMUC_METRIC_STANDING, &metrics);
+
+    /* The events are still worth exporting if the broker is older, or the lease needs a reload. */
+    if (result < 0)
+        return result == -EOPNOTSUPP || result == -ESTALE ? 0 : result;
+    result = metric_series_add(series, metrics, lease, rows, exposition);
     pmuc_snapshot_free(metrics);
     return result;
 }

@@ -28,6 +28,11 @@ int metric_series_expose(struct metric_series *series, struct pmuc_conn *conn,
                          const struct pmuc_lease_info *lease, const struct pmuc_snapshot *rows,
                          struct exposition *exposition);
 
+/* Does the same with metrics that the caller has fetched. */
+int metric_series_add(struct metric_series *series, const struct pmuc_snapshot *metrics,
+                      const struct pmuc_lease_info *lease, const struct pmuc_snapshot *rows,
+                      struct exposition *exposition);
+
 /* Ends a scrape, whose readings become the last ones. */
 void metric_series_advance(struct metric_series *series);
 void metric_series_clear(struct metric_series *series);

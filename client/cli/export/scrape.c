@@ -139,7 +139,7 @@ static void event_expose_sum(const struct pmuc_snapshot *rows, uint32_t event, c
  * No two rows may share their labels. An event's label is made unique within its lease. A cgroup is
  * labelled with its id too, because its name may be reused or may print like another name.
  */
-static void rows_expose(const struct pmuc_snapshot *rows, const char *lease,
+static void rows_expose(const struct pmuc_snapshot *rows, const char *lease, bool with_sums,
                         struct exposition *exposition)
 {
     struct event_names events = {0};
@@ -153,7 +153,8 @@ static void rows_expose(const struct pmuc_snapshot *rows, const char *lease,
             row_expose(&row, lease, event, exposition);
     }
     for (uint32_t e = 0; e < events.count; e++) {
-        event_expose_sum(rows, e, lease, events.names[e], exposition);
+        if (with_sums)
+            event_expose_sum(rows, e, lease, events.names[e], exposition);
         free(events.names[e]);
     }
     free(events.names);
@@ -224,12 +225,44 @@ static int standing_expose(const struct pmuc_lease_info *info, struct pmuc_conn 
     if (result == 0)
         result = pmuc_read_all(lease, &rows);
     if (result == 0)
-        rows_expose(rows, info->label, exposition);
+        rows_expose(rows, info->label, true, exposition);
     if (result == 0)
         result = metric_series_expose(metrics, conn, info, rows, exposition);
     pmuc_snapshot_free(rows);
     /* These errors mean that the lease is queued, or that a reload changed it after the status. */
     return result == -EBUSY || result == -ENOENT || result == -EACCES ? 0 : result;
+}
+
+/* Many leases share one name, and their sum would fall as each goes, so they get no sums. */
+static int exported_expose(uint64_t id, struct pmuc_conn *conn, struct metric_series *metrics,
+                           struct exposition *exposition)
+{
+    struct pmuc_snapshot *totals;
+    struct pmuc_lease_info info;
+    int result = pmuc_read_exported(conn, id, &totals);
+
+    if (result == 0 && pmuc_snapshot_lease(totals, 0, &info) > 0) {
+        info.label = info.export_name;
+        rows_expose(totals, info.label, false, exposition);
+        result = metric_series_add(metrics, totals, &info, totals, exposition);
+    }
+    pmuc_snapshot_free(totals);
+    return result == -ENOENT ? 0 : result;
+}
+
+static int scraper_expose_exported(struct scraper *scraper, struct pmuc_conn *conn,
+                                   struct exposition *exposition)
+{
+    struct pmuc_snapshot *list;
+    struct pmuc_lease_info lease;
+    int result = pmuc_read_exported(conn, 0, &list);
+
+    for (size_t i = 0; result == 0 && pmuc_snapshot_lease(list, i, &lease) > 0; i++) {
+        scraper->has_seen_exported = true;
+        result = exported_expose(lease.id, conn, &scraper->metrics, exposition);
+    }
+    pmuc_snapshot_free(list);
+    return result == -EOPNOTSUPP ? 0 : result;
 }
 
 /* Returns how many standing leases the exporter may read, or a negative errno. */
@@ -281,13 +314,15 @@ char *scraper_scrape(struct scraper *scraper)
     int result = pmuc_connect_timeout(scraper->socket, scraper->timeout_ns, &conn);
 
     if (result == 0)
+        result = scraper_expose_exported(scraper, conn, &exposition);
+    if (result == 0)
         result = broker_expose(conn, &scraper->metrics, &exposition);
     metric_series_advance(&scraper->metrics);
     pmuc_disconnect(conn);
     if (result < 0)
         snprintf(errmsg, sizeof errmsg, "%s%s", pmuc_last_error(),
                  result == -ETIMEDOUT ? ", or raise --timeout" : "");
-    if (result == 0)
+    if (result == 0 && !scraper->has_seen_exported)
         snprintf(errmsg, sizeof errmsg,
                  "there is no standing lease that uid %u may read, so no event is exported. In the "
                  "broker's configuration add a [lease NAME] with 'events = ...', and a [rule "

@@ -11,6 +11,7 @@ struct scraper {
     const char *socket; /* may be NULL */
     uint64_t timeout_ns;
     bool is_up;             /* the broker answered the last scrape */
+    bool has_seen_exported; /* exported leases come and go, so their absence is no problem */
     char last_message[512]; /* so that a lasting problem is printed only once */
     struct metric_series metrics;
 };

@@ -80,11 +80,11 @@ int lease_set_add_thread(struct lease_set *set, struct lease_thread *thread, uin
     return result;
 }
 
-int lease_set_reserve(struct lease_set *set, struct pmuc_conn *conn,
-                      const struct pmuc_request *request, const struct target_options *target)
+int lease_set_add_targets(struct lease_set *set, const struct target_options *target)
 {
+    const struct pmuc_request *request = &set->request;
     size_t n_targets = target->n_pids ? target->n_pids : 1;
-    int result = lease_set_prepare(set, conn, request, target);
+    int result = 0;
 
     for (size_t i = 0; result == 0 && i < set->split.n_parts * n_targets; i++) {
         const struct split_part *part = &set->split.parts[i / n_targets];
@@ -99,6 +99,14 @@ int lease_set_reserve(struct lease_set *set, struct pmuc_conn *conn,
         for (size_t i = 0; i + 1 < set->n_entries && result == 0; i++)
             result = print_if_failed(pmuc_reset(set->entries[i].reader.handle));
     return result;
+}
+
+int lease_set_reserve(struct lease_set *set, struct pmuc_conn *conn,
+                      const struct pmuc_request *request, const struct target_options *target)
+{
+    const int result = lease_set_prepare(set, conn, request, target);
+
+    return result < 0 ? result : lease_set_add_targets(set, target);
 }
 
 int lease_set_attach(struct lease_set *set, struct pmuc_conn *conn, const char *name, bool per_cpu)

@@ -48,9 +48,11 @@ struct lease_set {
 int lease_set_reserve(struct lease_set *set, struct pmuc_conn *conn,
                       const struct pmuc_request *request, const struct target_options *target);
 
-/* Like lease_set_reserve(), but leaves it to lease_set_add_thread() to take the leases. */
+/* Like lease_set_reserve(), but leaves it to one of the next two calls to take the leases. */
 int lease_set_prepare(struct lease_set *set, struct pmuc_conn *conn,
                       const struct pmuc_request *request, const struct target_options *target);
+
+int lease_set_add_targets(struct lease_set *set, const struct target_options *target);
 
 /* Reserves each part on one thread, with these request flags. A failure prints nothing. */
 int lease_set_add_thread(struct lease_set *set, struct lease_thread *thread, uint32_t flags);

@@ -68,6 +68,15 @@ static char *metric_set_qualify(const struct metric_set *set, const char *core_t
     return names;
 }
 
+void metric_set_take(struct metric_set *set, struct pmuc_snapshot *snapshot)
+{
+    struct pmuc_metric metric;
+
+    set->snapshot = snapshot;
+    while (pmuc_snapshot_metric(snapshot, set->count, &metric) > 0)
+        ARRAY_APPEND(set->items, set->count, metric);
+}
+
 int metric_set_fetch(struct metric_set *set, struct pmuc_conn *conn,
                      const struct target_options *target, const char *standing, char **events)
 {
@@ -76,20 +85,19 @@ int metric_set_fetch(struct metric_set *set, struct pmuc_conn *conn,
     const uint32_t flags = (set->no_group || target->lease.pinned ? PMUC_METRIC_NO_GROUP : 0U) |
                            (set->no_merge ? PMUC_METRIC_NO_MERGE : 0U) |
                            (counts_all ? PMUC_METRIC_WHOLE_CORES : 0U);
-    struct pmuc_metric metric;
+    struct pmuc_snapshot *snapshot;
 
     if (!set->names && !standing)
         return 0;
 
     char *names = standing ? NULL : metric_set_qualify(set, target->rewrite.cputype);
     const int result = pmuc_get_metrics(conn, standing ? standing : names,
-                                        standing ? PMUC_METRIC_STANDING : flags, &set->snapshot);
+                                        standing ? PMUC_METRIC_STANDING : flags, &snapshot);
     free(names);
     /* An older broker's standing leases have no metrics. */
     if (result < 0)
         return standing && result == -EOPNOTSUPP ? 0 : print_if_failed(result);
-    while (pmuc_snapshot_metric(set->snapshot, set->count, &metric) > 0)
-        ARRAY_APPEND(set->items, set->count, metric);
+    metric_set_take(set, snapshot);
     if (!standing && set->count > 0)
         comma_append(events, "%s", set->items->events);
     return 0;

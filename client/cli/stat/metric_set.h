@@ -34,6 +34,9 @@ int metric_set_resolve(struct metric_set *set, const struct target_options *targ
 int metric_set_fetch(struct metric_set *set, struct pmuc_conn *conn,
                      const struct target_options *target, const char *standing, char **events);
 
+/* Takes over a snapshot, which may have metrics. */
+void metric_set_take(struct metric_set *set, struct pmuc_snapshot *snapshot);
+
 /* Adds one run's times, for user_time and system_time. `usage` may be NULL. */
 void metric_set_add_usage(struct metric_set *set, const struct rusage *usage);
 

@@ -8,6 +8,7 @@
 
 #include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
+#include "client/cli/stat/detach_flags.h"
 #include "client/cli/stat/event_sets.h"
 #include "proto/deadline.h"
 
@@ -19,7 +20,8 @@ static const struct flag unsupported_flags[] = {
     {0},
 };
 
-static int options_read_flags(struct stat_options *o, int argc, char **argv)
+static int options_read_flags(struct stat_options *o, int argc, char **argv,
+                              struct flags_given *given)
 {
     const struct flag flags[] = {
         {"event", "EVENTS", "what to count, in perf's syntax; may be repeated", .letter = 'e',
@@ -38,6 +40,11 @@ static int options_read_flags(struct stat_options *o, int argc, char **argv)
          .list = &o->target.each_cgroup},
         {"attach", "NAME", "read this standing lease instead of taking one", .text = &o->attach,
          .once = true},
+        {"detach", NULL, "leave the lease counting, print its id and return", .on = &o->detach},
+        {"collect", "ID", "print a detached lease's totals, and end it", .number = &o->collect,
+         .min = 1, .max = INT64_MAX, .once = true},
+        {"export", "NAME", "with --detach and -G: let the exporter serve the lease",
+         .text = &o->export_name, .once = true},
         {"no-aggr", NULL, "print a row for each CPU", .letter = 'A',
          .on = &o->aggr_flags[AGGR_CPU]},
         {"per-core", NULL, "print a row for each core", .on = &o->aggr_flags[AGGR_CORE]},
@@ -110,7 +117,7 @@ static int options_read_flags(struct stat_options *o, int argc, char **argv)
         {flags, o->metrics.table, o->target.lease.table, unsupported_flags},
     };
 
-    return flags_parse(&syntax, argc, argv);
+    return flags_parse_listing(&syntax, argc, argv, given);
 }
 
 static const char *options_find_conflict(const struct stat_options *options)
@@ -197,9 +204,12 @@ int stat_options_parse(struct stat_options *options, const char *socket, int arg
     target_options_init(&options->target, socket);
     metric_set_init(&options->metrics);
 
-    int first = options_read_flags(options, argc, argv);
+    struct flags_given given = {0};
+    int first = options_read_flags(options, argc, argv, &given);
     if (first <= 0)
         return first;
+    if (detach_flags_check(options, &given, argv + first) < 0)
+        return -EINVAL;
     if (first < argc && strcmp(argv[first - 1], "--") != 0 &&
         (strcmp(argv[first], "record") == 0 || strcmp(argv[first], "report") == 0))
         return fail_with(

@@ -10,6 +10,8 @@ struct stat_options {
     struct target_options target;
     struct metric_set metrics;
     const char *attach;
+    const char *export_name;
+    int64_t collect; /* the id, or 0 without --collect */
     const char *separator;
     const char *output;
     const char *control;
@@ -23,6 +25,7 @@ struct stat_options {
     unsigned detail;
     bool aggr_flags[AGGR_NODE + 1]; /* which of -A, --per-core and so on were given */
     enum aggr_mode aggr;
+    bool detach;
     bool null;
     bool quiet;
     bool sync;

@@ -418,13 +418,12 @@ void report_rows(const struct report *report, const struct report_table *table)
     free(shown);
 }
 
-void report_stamp(const struct report *report)
+void report_stamp(const struct report *report, time_t started)
 {
-    time_t now = time(NULL);
     struct tm local;
     char date[64];
 
-    if (report->format != REPORT_JSON && localtime_r(&now, &local) &&
+    if (report->format != REPORT_JSON && localtime_r(&started, &local) &&
         strftime(date, sizeof date, "%a %b %e %H:%M:%S %Y", &local) > 0)
         fprintf(report->out, "# started on %s\n\n", date);
 }

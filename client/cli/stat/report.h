@@ -6,6 +6,7 @@
 #include <stdbool.h>
 #include <stdio.h>
 #include <sys/resource.h>
+#include <time.h>
 
 #include "client/cli/stat/repeat_stats.h"
 #include "client/cli/stat/topology.h"
@@ -46,7 +47,7 @@ struct report_table {
 };
 
 /* Prints the "# started on" line that begins an output file. */
-void report_stamp(const struct report *report);
+void report_stamp(const struct report *report, time_t started);
 
 /* Prints the heading. `title` names what was counted. */
 void report_head(const struct report *report, const char *title, uint64_t runs);

@@ -4,7 +4,6 @@
 #include <errno.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/param.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -14,9 +13,9 @@
 #include "client/cli/common/signals.h"
 #include "client/cli/measure/control.h"
 #include "client/cli/measure/job.h"
+#include "client/cli/stat/detach.h"
 #include "client/cli/stat/metric_report.h"
-#include "client/cli/stat/options.h"
-#include "client/cli/stat/report.h"
+#include "client/cli/stat/printer.h"
 #include "client/cli/stat/threads.h"
 #include "client/cli/stat/tool_rows.h"
 
@@ -25,14 +24,11 @@
 
 struct run {
     struct stat_options *options;
-    struct report report;
+    struct printer printer;
     struct job job;
     struct control control;
     struct threads threads;
-    struct topology topology;
     struct repeat_stats repeat_stats; /* with -r: the runs so far */
-    struct report_table table;        /* the rows of the last read */
-    struct pmuc_count *rows;          /* the same rows */
     uint64_t start_ns;
     uint64_t stop_ns;    /* when --timeout expired, else 0 */
     uint64_t enabled_at; /* 0 while the events are disabled, by -D or --control */
@@ -41,62 +37,7 @@ struct run {
     int64_t intervals;   /* how many intervals this run has printed */
     bool post_is_due;    /* as in perf, --post follows only a command that has succeeded */
     int status;          /* the exit status of the last command that failed */
-    char *why_inexact;   /* for --strict: the first row that was not exact */
 };
-
-static FILE *output_open(const struct stat_options *options)
-{
-    if (options->quiet)
-        return fopen("/dev/null", "we");
-    if (options->output)
-        return fopen(options->output, options->append ? "ae" : "we");
-    if (options->log_fd < 0 || options->log_fd == STDERR_FILENO)
-        return stderr;
-    return fdopen((int)options->log_fd, options->append ? "a" : "w");
-}
-
-static int run_cannot_write(const struct run *run)
-{
-    const struct stat_options *options = run->options;
-    const char *stream = options->log_fd < 0 ? "stderr" : "the descriptor of --log-fd";
-
-    return fail_with(-EIO, "cannot write to %s: %s", options->output ? options->output : stream,
-                     strerror(errno));
-}
-
-static int run_open_report(struct run *run)
-{
-    const struct stat_options *options = run->options;
-
-    run->report = (struct report){
-        .out = output_open(options),
-        .format = options->json        ? REPORT_JSON
-                  : options->separator ? REPORT_CSV
-                                       : REPORT_HUMAN,
-        .separator = options->separator,
-        .intervals = options->interval_ns > 0,
-        .per_cpu = options->per_cpu,
-        .topology = options->aggr == AGGR_CPU ? NULL : &run->topology,
-        .repeats = options->repeat != 1,
-        .threads = options->per_thread,
-        .skips_zeros = options->per_thread && options->target.scope == PMUC_SYSTEM,
-        .summary = options->summary && !options->no_csv_summary,
-        .lists_runs = options->lists_runs,
-        .metrics_only = options->metrics.only,
-        .broker = &run->job.broker.info,
-    };
-    if (!run->report.out)
-        return run_cannot_write(run);
-    if (options->big_num && !options->no_big_num && run->report.format == REPORT_HUMAN)
-        run->report.digits = newlocale(LC_NUMERIC_MASK, "", NULL);
-    run->topology.mode = options->aggr;
-    return 0;
-}
-
-static int run_flush(const struct run *run)
-{
-    return fflush(run->report.out) != 0 || ferror(run->report.out) ? run_cannot_write(run) : 0;
-}
 
 static int run_connect(struct run *run)
 {
@@ -126,7 +67,7 @@ static int run_reserve(struct run *run, const struct sigaction *on_pipe)
     const struct stat_options *options = run->options;
     struct job *job = &run->job;
 
-    run->table = (struct report_table){0};
+    run->printer.table = (struct report_table){0};
     lease_set_release(&job->leases);
     threads_clear(&run->threads);
     sigaction(SIGPIPE, on_pipe, NULL);
@@ -157,7 +98,7 @@ static int run_take_notices(struct run *run)
     int result;
 
     while ((result = job_next_notice(&run->job, &notice)) > 0)
-        report_notice(&run->report, &notice);
+        report_notice(&run->printer.report, &notice);
     return result;
 }
 
@@ -177,51 +118,12 @@ static void run_sleep(const struct run *run, int control, uint64_t deadline_ns)
     signals_poll(fds, COUNT_OF(fds), MIN(deadline_ns, threads_deadline(&run->threads)));
 }
 
-/* Makes `table` the rows to print. They were counted for `length_ns`, which is 0 if disabled. */
-static int run_take_table(struct run *run, const struct row_table *table, uint64_t end_ns,
-                          uint64_t length_ns)
-{
-    const struct stat_options *options = run->options;
-    int result;
-
-    for (struct pmuc_count *row = table->rows; row < table->rows + table->n_rows; row++) {
-        if (row->status == PMUC_EXACT && length_ns == 0 && row->value == 0)
-            row->status = PMUC_NOT_COUNTED;
-        if (options->no_scale)
-            row->value = row->raw;
-        if (options->no_scale && row->status == PMUC_SCALED)
-            row->status = PMUC_PARTIAL;
-    }
-    if (run->report.topology) {
-        result = topology_sum(&run->topology, table->rows, table->n_rows);
-        table = &run->topology.table;
-    } else {
-        result = topology_share_cores(table->rows, table->n_rows, options->shows_core_on_threads);
-    }
-    run->rows = table->rows;
-    run->table = (struct report_table){.rows = table->rows,
-                                       .n_rows = options->null ? 0 : table->n_rows,
-                                       .end_ns = end_ns,
-                                       .length_ns = length_ns};
-    tool_rows_fill(run->rows, run->table.n_rows, length_ns, NULL);
-    return result;
-}
-
 static void run_check_exact(struct run *run)
 {
-    for (size_t i = 0; i < run->table.n_rows && !run->why_inexact; i++) {
-        const struct pmuc_count *row = &run->table.rows[i];
-
-        if (row->status != PMUC_EXACT && !(row->flags & PMUC_ROW_ELSEWHERE))
-            run->why_inexact = xasprintf("%s%s%s is %s", row->name, *row->cgroup ? " in " : "",
-                                         row->cgroup, pmuc_status_name(row->status));
-    }
-    const char *metric = metric_set_find_unsupported(&run->options->metrics);
-    if (metric && !run->why_inexact)
-        run->why_inexact = xasprintf("%s is not-supported", metric);
-    run->report.may_miss_threads |= run->threads.may_miss;
-    if (run->threads.may_miss && !run->why_inexact)
-        run->why_inexact = xasprintf("the list of threads may be incomplete");
+    printer_check_exact(&run->printer);
+    run->printer.report.may_miss_threads |= run->threads.may_miss;
+    if (run->threads.may_miss && !run->printer.why_inexact)
+        run->printer.why_inexact = xasprintf("the list of threads may be incomplete");
 }
 
 static int run_read(struct run *run)
@@ -247,21 +149,21 @@ static int run_read(struct run *run)
     if (result < 0)
         return result;
     /* Enabled leases that have ended still give exact zeros, so their interval is not empty. */
-    return run_take_table(run, &run->job.leases.table, read_ns - run->start_ns,
-                          MAX(run->counted_ns - before_ns, (uint64_t)(run->enabled_at != 0)));
+    return printer_take_table(&run->printer, &run->job.leases.table, read_ns - run->start_ns,
+                              MAX(run->counted_ns - before_ns, (uint64_t)(run->enabled_at != 0)));
 }
 
 static int run_print_rows(struct run *run)
 {
-    if (run->options->interval_clear && run->report.format == REPORT_HUMAN) {
-        fputs("\033[H\033[2J", run->report.out);
-        report_head(&run->report, run->options->title, 0);
-        run->report.has_metric_heads = false;
+    if (run->options->interval_clear && run->printer.report.format == REPORT_HUMAN) {
+        fputs("\033[H\033[2J", run->printer.report.out);
+        report_head(&run->printer.report, run->options->title, 0);
+        run->printer.report.has_metric_heads = false;
     }
     run_check_exact(run);
-    return metric_report_rows(&run->options->metrics, &run->report, &run->table) < 0
+    return metric_report_rows(&run->options->metrics, &run->printer.report, &run->printer.table) < 0
                ? -EIO
-               : run_flush(run);
+               : printer_flush(&run->printer);
 }
 
 static int run_print_interval(struct run *run)
@@ -293,7 +195,7 @@ static int run_switch(struct run *run, bool enables)
         run->enabled_ns += monotonic_ns() - run->enabled_at;
         run->enabled_at = 0;
     }
-    if (result == 0 && run->report.intervals)
+    if (result == 0 && run->printer.report.intervals)
         result = run_print_interval(run);
     if (result < 0 || !enables)
         return result;
@@ -382,12 +284,13 @@ static int run_print_head(struct run *run)
 {
     const struct stat_options *options = run->options;
 
-    run->report.cgroups = options->target.cgroups.count > 0 || run->job.leases.follows_pattern;
+    run->printer.report.cgroups =
+        options->target.cgroups.count > 0 || run->job.leases.follows_pattern;
     if (options->output)
-        report_stamp(&run->report);
-    if (run->report.intervals)
-        report_head(&run->report, options->title, 0);
-    return run_flush(run);
+        report_stamp(&run->printer.report, time(NULL));
+    if (run->printer.report.intervals)
+        report_head(&run->printer.report, options->title, 0);
+    return printer_flush(&run->printer);
 }
 
 static bool run_was_cut_short(const struct run *run)
@@ -437,24 +340,26 @@ static int run_once(struct run *run)
     if (run->job.leases.broker_is_gone || run->job.leases.was_revoked || run->threads.has_failed)
         run->status = EXIT_ERROR;
     run->post_is_due = status == 0;
-    if (run->report.intervals && run_print_rows(run) < 0)
+    if (run->printer.report.intervals && run_print_rows(run) < 0)
         return -EIO;
-    if (run->report.intervals && !options->summary)
+    if (run->printer.report.intervals && !options->summary)
         return 0;
-    if (run->report.intervals &&
+    if (run->printer.report.intervals &&
         (lease_set_sum_totals(&run->job.leases) < 0 ||
-         run_take_table(run, &run->job.leases.totals, run->table.end_ns, run->counted_ns) < 0))
+         printer_take_table(&run->printer, &run->job.leases.totals, run->printer.table.end_ns,
+                            run->counted_ns) < 0))
         return -EIO;
-    tool_rows_fill(run->rows, run->table.n_rows, run->table.length_ns, run_usage(run));
+    tool_rows_fill(run->printer.rows, run->printer.table.n_rows, run->printer.table.length_ns,
+                   run_usage(run));
     run_check_exact(run);
     /* An interrupted run would lower the mean, so it is used only if it is the first. */
     if (run_was_cut_short(run) && run->repeat_stats.elapsed_ns.count > 0)
         return 0;
     metric_set_add_usage(&run->options->metrics, run_usage(run));
-    if (!run->report.repeats)
+    if (!run->printer.report.repeats)
         return 0;
-    return repeat_stats_add(&run->repeat_stats, run->table.rows, run->table.n_rows,
-                            run->table.end_ns);
+    return repeat_stats_add(&run->repeat_stats, run->printer.table.rows, run->printer.table.n_rows,
+                            run->printer.table.end_ns);
 }
 
 static int run_finish(struct run *run)
@@ -466,28 +371,16 @@ static int run_finish(struct run *run)
         uint64_t mean_ns = (uint64_t)repeat_stats->elapsed_ns.mean;
 
         repeat_stats_average(&run->repeat_stats);
-        run->table = (struct report_table){repeat_stats->rows, repeat_stats->n_rows, mean_ns,
-                                           mean_ns, repeat_stats};
+        run->printer.table = (struct report_table){repeat_stats->rows, repeat_stats->n_rows,
+                                                   mean_ns, mean_ns, repeat_stats};
     }
-    run->report.intervals &= !options->summary;
-    if (!run->report.intervals) {
-        report_head(&run->report, options->title, repeat_stats->elapsed_ns.count);
-        run->report.has_metric_heads = false;
-        if (metric_report_rows(&options->metrics, &run->report, &run->table) < 0)
-            return EXIT_ERROR;
-    }
-    report_foot(&run->report, &run->table,
-                target_is_command(&options->target) && !run->report.repeats ? &run->job.child.usage
-                                                                            : NULL);
-    metric_report_notes(&options->metrics, &run->report);
-    if (run_flush(run) < 0)
+    run->printer.report.intervals &= !options->summary;
+
+    const bool has_usage = target_is_command(&options->target) && !run->printer.report.repeats;
+    if (printer_finish(&run->printer, repeat_stats->elapsed_ns.count,
+                       has_usage ? &run->job.child.usage : NULL) < 0)
         return EXIT_ERROR;
-    if (!options->strict || !run->why_inexact)
-        return run->status;
-    /* With -x or -j on stderr, a message would corrupt the rows that a script parses. */
-    if (run->report.format == REPORT_HUMAN || run->report.out != stderr)
-        print_error("--strict: %s, not exact", run->why_inexact);
-    return EXIT_ERROR;
+    return printer_exit_status(&run->printer, run->status);
 }
 
 static int run_count(struct run *run)
@@ -497,7 +390,8 @@ static int run_count(struct run *run)
     sigaction(SIGPIPE, NULL, &on_pipe);
     /* The numbers of --control fd: are checked before this process opens anything. */
     if ((run->options->control && control_open(&run->control, run->options->control) < 0) ||
-        run_open_report(run) < 0 || run_connect(run) < 0)
+        printer_open(&run->printer, run->options, &run->job.broker.info) < 0 ||
+        run_connect(run) < 0)
         return EXIT_ERROR;
     stat_options_narrow(run->options, &run->job.broker.info);
     if (metric_set_fetch(&run->options->metrics, run->job.broker.conn, &run->options->target,
@@ -529,23 +423,28 @@ static int run_count(struct run *run)
     return run_finish(run);
 }
 
-int stat_main(const char *socket, int argc, char **argv)
+static int stat_count(struct stat_options *options)
 {
-    struct stat_options options;
-    struct run run = {.options = &options, .job.target = &options.target};
-    int result = stat_options_parse(&options, socket, argc, argv);
-    int status = result > 0 ? run_count(&run) : flags_exit_status(result);
+    struct run run = {.options = options, .job.target = &options->target};
+    const int status = run_count(&run);
 
     threads_clear(&run.threads);
     job_clear(&run.job);
     control_close(&run.control);
-    if (run.report.digits)
-        freelocale(run.report.digits);
-    topology_clear(&run.topology);
     repeat_stats_clear(&run.repeat_stats);
-    if (run.report.out && run.report.out != stderr)
-        fclose(run.report.out);
-    free(run.why_inexact);
+    printer_clear(&run.printer);
+    return status;
+}
+
+int stat_main(const char *socket, int argc, char **argv)
+{
+    struct stat_options options;
+    const int result = stat_options_parse(&options, socket, argc, argv);
+    const int status = result <= 0       ? flags_exit_status(result)
+                       : options.collect ? stat_collect(&options)
+                       : options.detach  ? stat_detach(&options)
+                                         : stat_count(&options);
+
     stat_options_clear(&options);
     return status;
 }

@@ -7,6 +7,10 @@
 #include "daemon/base/text.h"
 #include "daemon/pmu/linux/proc.h"
 
+enum {
+    JOB_THREADS_MAX = 4096, /* how many of a cgroup's threads are looked at */
+};
+
 static void notice_init(struct notice *notice, struct cgroup_change change)
 {
     list_init(&notice->link);
@@ -59,6 +63,32 @@ struct node *tree_find(struct tree *tree, const char *path)
     return NULL;
 }
 
+/*
+ * A batch system's cgroups are root's, and may hold root's helpers beside the job. This test keeps
+ * no count from anyone, because tasks come and go: the lease must leave out other users' tasks.
+ */
+static bool node_is_job_of(const struct node *node, uid_t uid)
+{
+    AUTO(close_fd) int dir = uid && node->cgroup.depth ? node_open(node) : -1;
+    pid_t threads[JOB_THREADS_MAX];
+    const size_t n = dir < 0 ? 0 : cgroup_list_threads(dir, threads, JOB_THREADS_MAX);
+    bool has_own = false;
+
+    for (size_t t = 0; t < n; t++) {
+        char path[32];
+        struct stat status;
+
+        /* The directory belongs to the thread's effective uid. */
+        snprintf(path, sizeof path, "/proc/%d", threads[t]);
+        if (stat(path, &status) < 0 || status.st_uid == 0)
+            continue;
+        if (status.st_uid != uid)
+            return false;
+        has_own = true;
+    }
+    return has_own;
+}
+
 bool node_is_allowed(const struct node *node, const struct cgroup_set_spec *spec)
 {
     const struct hierarchy *hierarchy = &node->tree->watcher->hierarchy;
@@ -69,7 +99,8 @@ bool node_is_allowed(const struct node *node, const struct cgroup_set_spec *spec
         return false;
     return !spec->checked ||
            (hierarchy_resolve(hierarchy, node->path, &found, spec->uid, &is_owned) == 0 &&
-            found.id == node->cgroup.id && is_owned);
+            found.id == node->cgroup.id &&
+            (is_owned || (spec->admits_job && node_is_job_of(node, spec->uid))));
 }
 
 static void node_mark_unread(struct node *node)

@@ -95,9 +95,12 @@ static int tree_check_named(struct tree *tree, const struct pattern_path *named,
             path.text, spec->confined_to);
     if (node)
         return errmsg_set(errmsg, -EACCES,
-                          "uid %u owns neither the cgroup '%.400s' nor one above it; counting it "
+                          "uid %u owns neither the cgroup '%.400s' nor one above it%s; counting it "
                           "needs the right 'any-cgroup'",
-                          spec->uid, path.text);
+                          spec->uid, path.text,
+                          spec->admits_job ? ", and it is no job of theirs, which has tasks of "
+                                             "theirs and of no other user but root"
+                                           : "");
 
     /* If the cgroup exists after all, it is brand new, or below a directory that is unreadable. */
     int error =
