@@ -133,7 +133,7 @@ static int export_reads(uint64_t id)
 
 Test(detached, an_exported_lease_stays_for_two_minutes_after_it_is_collected)
 {
-    const int cgroup = sim_cgroup_make(rig.sim, "/job", 0);
+    const int cgroup = sim_cgroup_create(rig.sim, "/job", 0);
     const struct pmuc_request request = PMUC_REQUEST(.events = "r110", .scope = PMUC_CGROUP);
     const struct record_detach jobs = {.export_name = "jobs"};
     const uint64_t first = detach(rig_request_cgroup(admin, &request, cgroup), jobs);

@@ -119,6 +119,8 @@ Test(wire, the_tables_cover_their_structs)
         [RECORD_EVENT] = sizeof(struct pmuc_event_info) - 2 * sizeof(uint32_t),
         [RECORD_TOTAL] = sizeof(struct pmuc_total),
         [RECORD_METRIC] = sizeof(struct record_metric),
+        [RECORD_LABELS] = sizeof(struct record_labels),
+        [RECORD_DETACH] = sizeof(struct record_detach),
     };
 
     for (unsigned kind = RECORD_ERROR; kind < SCHEMA_KINDS; kind++) {

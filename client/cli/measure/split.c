@@ -62,14 +62,19 @@ static int split_assign_cgroups(struct split *split, size_t n_events, const stru
 
 /* Pairs the names that -G gives with the events that come before them, as perf does. */
 static int split_read_cgroups(struct split *split, struct pmuc_conn *conn, const char *events,
-                              const struct flag_uses *uses)
+                              const struct target_options *target)
 {
+    const struct flag_uses *uses = &target->cgroups;
+    /* Without -e, or as one name after every -e, -G also covers the events of -M, -d and -T. */
+    const bool covers_last = uses->count == 1 && target->events &&
+                             !strchr(uses->items->value, ',') &&
+                             uses->items->offset == strlen(target->events);
     int result = 0;
 
     for (size_t first = 0, end = 0; first < uses->count && result == 0; first = end) {
         const size_t offset = uses->items[first].offset;
-        /* Without -e the offset is 0, and -G applies to all the default events. */
-        char *text = exit_if_null(strndup(events, offset ? offset : strlen(events)));
+        char *text =
+            exit_if_null(strndup(events, !offset || covers_last ? strlen(events) : offset));
         struct parsed_events before = {0};
 
         while (end < uses->count && uses->items[end].offset == offset)
@@ -249,7 +254,7 @@ int split_events(struct split *split, struct pmuc_conn *conn, const struct pmuc_
                                 .is_rewritten = rewrite_is_asked(&target->rewrite)};
     struct parsed_events parsed = {0};
     struct pmuc_encoding encoding;
-    int result = split_read_cgroups(split, conn, request->events, &target->cgroups);
+    int result = split_read_cgroups(split, conn, request->events, target);
 
     for (size_t i = 0; i < target->filters.count && result == 0; i++)
         result = split_add_filter(split, conn, request->events, &target->filters.items[i]);
