@@ -36,6 +36,14 @@ static bool names_have(const char *names, const char *name)
     return false;
 }
 
+static bool flags_have(const struct flags_given *given, const char *name)
+{
+    for (size_t f = 0; f < given->count; f++)
+        if (strcmp(given->names[f], name) == 0)
+            return true;
+    return false;
+}
+
 static int collect_flags_check(const struct flags_given *given, char *const *words)
 {
     for (size_t f = 0; f < given->count; f++)
@@ -49,16 +57,15 @@ static int collect_flags_check(const struct flags_given *given, char *const *wor
                   : 0;
 }
 
-int detach_flags_check(const struct stat_options *options, const struct flags_given *given,
+int detach_flags_check(const struct flags_given *given, const struct target_options *target,
                        char *const *words)
 {
-    const struct target_options *target = &options->target;
     const char *tasks = target->processes ? target->processes : target->threads;
 
-    if (options->collect)
+    if (flags_have(given, "collect"))
         return collect_flags_check(given, words);
-    if (!options->detach)
-        return options->export_name
+    if (!flags_have(given, "detach"))
+        return flags_have(given, "export")
                    ? fail_with(-EINVAL, "--export is for a detached lease; add --detach")
                    : 0;
     for (size_t f = 0; f < given->count; f++)

@@ -208,7 +208,7 @@ int stat_options_parse(struct stat_options *options, const char *socket, int arg
     int first = options_read_flags(options, argc, argv, &given);
     if (first <= 0)
         return first;
-    if (detach_flags_check(options, &given, argv + first) < 0)
+    if (detach_flags_check(&given, &options->target, argv + first) < 0)
         return -EINVAL;
     if (first < argc && strcmp(argv[first - 1], "--") != 0 &&
         (strcmp(argv[first], "record") == 0 || strcmp(argv[first], "report") == 0))
