@@ -144,6 +144,7 @@ static json_t *lease_to_json(const struct pmuc_lease_info *lease)
         {"branch_filter", json_integer(lease->branch_filter)},
         {"samples", json_count(lease->samples)}, {"samples_lost", json_count(lease->samples_lost)},
         {"samples_withheld", json_count(lease->samples_withheld)}, {"share", json_real(share)},
+        {"export_name", *lease->export_name ? json_text(lease->export_name) : NULL},
         {"age_ns", json_count(lease->age_ns)},
         {"cgroup_labels", cgroup_labels_to_json(lease->cgroup_labels)},
         {"owner_labels", cgroup_labels_to_json(lease->owner_labels)});

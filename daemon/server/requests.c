@@ -160,6 +160,10 @@ static int handle_detach(struct call *call)
     if (!lease || lease->client != &call->peer->client || lease->state < LEASE_ACTIVE)
         return errmsg_set(&call->errmsg, -ENOENT,
                           "there is no lease %" PRIu64 " of this connection's", wanted.id);
+    if (call->peer->context->is_private)
+        return errmsg_set(&call->errmsg, -EOPNOTSUPP,
+                          "a private broker ends with its client, so it detaches no lease; start "
+                          "pmubrokerd");
     return broker_detach(call->broker, lease, &wanted, &call->errmsg);
 }
 

@@ -219,7 +219,8 @@ static void record_check(const struct record *record, uid_t reader)
     }
     if (record->kind == RECORD_LEASE && reader != 0)
         REQUIRE(record->lease.uid == reader ||
-                (reader == TRUSTED && record->lease.lifetime == PMUC_STANDING));
+                (reader == TRUSTED &&
+                 (record->lease.lifetime == PMUC_STANDING || *record->lease.export_name)));
 }
 
 /* Reads and checks one packet. Returns false if there was none. */

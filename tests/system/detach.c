@@ -245,6 +245,7 @@ SYSTEM_TEST(detach, an_exported_lease_is_scraped_even_after_it_is_collected)
     struct stat directory;
 
     cr_assert_eq(stat(cgroup_directory("a"), &directory), 0);
+    assert_ok(pmuc_label_cgroup(client_connect(), directory.st_ino, "job_id=7\n"));
 
     const uint64_t id = detach("", text("%s jobs", flags));
     assert_contains(process_run(125, text("pmuctl stat --detach %s jobs", flags)).err, "already");
@@ -260,8 +261,8 @@ SYSTEM_TEST(detach, an_exported_lease_is_scraped_even_after_it_is_collected)
     assert_lacks(process_run(0, "pmuctl status").out, path);
 
     const char *metrics = process_run(0, scrape).out;
-    const char *place =
-        text("cgroup=\"/%s\",cgroup_id=\"%ju\"}", path, (uintmax_t)directory.st_ino);
+    const char *place = text("cgroup=\"/%s\",cgroup_id=\"%ju\",id=\"/%s\",job_id=\"7\"}", path,
+                             (uintmax_t)directory.st_ino, path);
     cr_assert_eq(
         metrics_value(metrics,
                       text("pmubroker_events_total{lease=\"jobs\",event=\"" FAULTS "\",%s", place)),

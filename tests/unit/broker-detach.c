@@ -152,6 +152,35 @@ Test(detached, an_exported_lease_stays_for_two_minutes_after_it_is_collected)
     cr_assert(!exists(first) && !exists(second));
 }
 
+Test(detached, another_users_task_costs_only_the_second_in_which_it_ran)
+{
+    const int cgroup = sim_cgroup_create(rig.sim, "/job", 1000);
+    const pid_t own = rig_job(-1), helper = sim_fork(rig.sim, 0, 0);
+
+    rig_limit(alice, RIGHT_OWN_TASKS | RIGHT_RAW);
+    sim_cgroup_move(rig.sim, cgroup, own);
+    sim_cgroup_move(rig.sim, cgroup, helper);
+
+    const uint64_t id = detach(
+        rig_request_cgroup(alice, &PMUC_REQUEST(.events = "r110", .scope = PMUC_CGROUP), cgroup),
+        (struct record_detach){0});
+    for (int half = 0; half < 2; half++) {
+        sim_run(rig.sim, own, 0);
+        rig_run(4500 * MILLISECOND);
+        sim_run(rig.sim, helper, 0);
+        rig_run(MILLISECOND);
+        sim_run(rig.sim, own, 0);
+        rig_run(1499 * MILLISECOND);
+        keeper_restart(0);
+    }
+
+    const struct pmuc_count row = rig_read(broker_find_lease(rig.broker, id), 0);
+    cr_assert_eq(row.reasons, PMUC_GAP_PRIVATE_TASK);
+    cr_assert(row.lost_ns > SECOND && row.lost_ns < 2100 * MILLISECOND, "%lu ns were lost",
+              (unsigned long)row.lost_ns);
+    cr_assert_gt(row.running_ns, 9900 * MILLISECOND);
+}
+
 Test(detached, bad_requests_leave_the_lease_with_its_client)
 {
     static char long_note[16386];
