@@ -59,6 +59,20 @@ static int host_take_machine(struct host *host, const struct settings *config,
     return 0;
 }
 
+/* Only the machine's own broker uses the machine's state directory without being told to. */
+static int host_open_history(struct host *host, const struct options *options,
+                             struct errmsg *errmsg)
+{
+    const char *socket = host->listener.address.sun_path;
+    const bool is_default = !options->machine && (strcmp(socket, PMUC_DEFAULT_SOCKET) == 0 ||
+                                                  strcmp(socket, "/var" PMUC_DEFAULT_SOCKET) == 0);
+    const char *fallback = is_default ? HISTORY_DIRECTORY : NULL;
+
+    return history_files_open(&host->history,
+                              options->state_directory ? options->state_directory : fallback,
+                              socket, errmsg);
+}
+
 int host_open(struct host *host, const struct options *options, const struct settings *config,
               const struct catalog *catalog, struct errmsg *errmsg)
 {
@@ -73,6 +87,8 @@ int host_open(struct host *host, const struct options *options, const struct set
     int error = listener_open(listener, options->socket, errmsg);
     if (!error && !options->machine)
         error = host_take_machine(host, config, catalog, errmsg);
+    if (!error)
+        error = host_open_history(host, options, errmsg);
     if (!error)
         error =
             privilege_drop(config, listener->made_directory ? listener->directory : NULL, errmsg);

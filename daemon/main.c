@@ -10,8 +10,10 @@
 #include "daemon/base/log.h"
 #include "daemon/broker/broker.h"
 #include "daemon/broker/hotplug.h"
+#include "daemon/broker/outcome.h"
 #include "daemon/broker/standing.h"
 #include "daemon/config/check.h"
+#include "daemon/history/history.h"
 #include "daemon/host.h"
 #include "daemon/options.h"
 #include "daemon/pmu/bpf/bpf.h"
@@ -286,6 +288,8 @@ static int daemon_start_simulated(struct daemon *daemon, struct errmsg *errmsg)
     if (!error)
         error = server_listen(daemon->server, &host->listener, errmsg);
     if (!error)
+        error = broker_open_history(daemon->broker, &host->history, errmsg);
+    if (!error)
         error = systemd_new(&daemon->systemd, daemon->server->base, errmsg);
     if (error)
         return error;
@@ -344,6 +348,18 @@ static void backend_clear(const struct backend *backend)
         backend->bpf_counter->ops->free(backend->bpf_counter);
 }
 
+/* The history outlives the broker, so that it has the end of every lease. */
+static void daemon_free_broker(const struct daemon *daemon)
+{
+    struct history *history = daemon->broker ? daemon->broker->outcomes.history : NULL;
+
+    if (history)
+        daemon->broker->outcomes.is_stopping = true;
+    server_free(daemon->server);
+    broker_free(daemon->broker);
+    history_close(history);
+}
+
 static void daemon_stop(struct daemon *daemon)
 {
     sigset_t stops;
@@ -360,8 +376,7 @@ static void daemon_stop(struct daemon *daemon)
     for (size_t s = 0; s < COUNT_OF(daemon->signals); s++)
         free_event(daemon->signals[s]);
     systemd_free(TAKE(daemon->systemd));
-    server_free(daemon->server);
-    broker_free(daemon->broker);
+    daemon_free_broker(daemon);
     backend_clear(&daemon->backend);
     rotation_files_clear(&daemon->restart.host.rotation_files);
     if (!daemon->options.machine)

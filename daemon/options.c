@@ -8,6 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "daemon/history/file.h"
+
 enum {
     EXIT_USAGE = 2,
 };
@@ -18,6 +20,8 @@ static const char usage[] =
     "\n"
     "  --config FILE    read FILE, not " CONFIG_DEFAULT_PATH "\n"
     "  --socket PATH    listen on PATH, not " PMUC_DEFAULT_SOCKET "\n"
+    "  --state-dir PATH keep the history in PATH, not in " HISTORY_DIRECTORY " or, for\n"
+    "                   another socket, beside that socket\n"
     "  --check-config   check the configuration and exit\n"
     "  --check-state    check that this binary can take over the state on stdin\n"
     "  --restore-rotation\n"
@@ -58,6 +62,7 @@ int options_parse(struct options *options, int argc, char **argv)
     static const struct option known[] = {
         {"config", required_argument, NULL, 'c'},
         {"socket", required_argument, NULL, 's'},
+        {"state-dir", required_argument, NULL, 'd'},
         {"check-config", no_argument, NULL, 'k'},
         {"check-state", no_argument, NULL, 't'},
         {"simulate", required_argument, NULL, 'm'},
@@ -78,6 +83,12 @@ int options_parse(struct options *options, int argc, char **argv)
         case 's':
             options->socket = optarg;
             break;
+        case 'd':
+            options->state_directory = optarg;
+            if (*optarg)
+                break;
+            fputs("pmubrokerd: --state-dir needs a directory\n", stderr);
+            return EXIT_USAGE;
         case 'k':
             options->check_config = true;
             break;

@@ -10,7 +10,8 @@
 struct options {
     const char *config;
     const char *socket;
-    const char *machine; /* NULL for the real one */
+    const char *state_directory; /* NULL for the default */
+    const char *machine;         /* NULL for the real one */
     bool check_config, check_state, restore_rotation;
     int private_fd;
     struct table_search tables;

@@ -876,6 +876,54 @@ PMUC_API int pmuc_snapshot_encoding_sized(const struct pmuc_snapshot *snapshot, 
 /* Accepts NULL. */
 PMUC_API void pmuc_snapshot_free(struct pmuc_snapshot *snapshot);
 
+/* ---- The history ---- */
+
+enum pmuc_history_flag {
+    PMUC_HISTORY_OF_USER = 1 << 0, /* `uid` is set */
+};
+
+/* An entry matches if one of its leases has both the user and the label. */
+struct pmuc_history_query {
+    size_t size;       /* sizeof(struct pmuc_history_query) */
+    uint64_t since_ns; /* CLOCK_REALTIME: leave out the entries that ended earlier */
+    const char *label; /* a part of a lease's label, or a KEY=VALUE of its cgroup; may be NULL */
+    uint32_t flags;    /* enum pmuc_history_flag */
+    uid_t uid;
+};
+
+/* A lease from its grant to its end, or a request that failed, or a preemption. */
+struct pmuc_history_entry {
+    uint64_t start_ns, end_ns; /* CLOCK_REALTIME; an active lease's end is 0 */
+    uint64_t count; /* above 1 for the sum of a flood, which has only the fields that all share */
+    /*
+     * "active", a cause of the total "reclaims", "broker-stopped", "interrupted", "detached",
+     * "refused", "cancelled", "preempted" or "starved". A "note" has no lease, and reports a loss.
+     */
+    const char *outcome;
+    const char *reason;
+    const char *owner_cgroup;
+    /*
+     * For pmuc_snapshot_lease(): the entry's own lease, then any that refused or preempted it, or
+     * else its revoker, who has no id. `counters` and `pools` are what a hold asked for.
+     */
+    uint32_t first_lease, n_leases;
+    /* For pmuc_snapshot_count(): the totals of a detached or family lease. */
+    uint32_t first_count, n_counts, counts_left_out;
+};
+
+/*
+ * Fetches the entries that match and that the caller may see, in no order. `query` may be NULL. A
+ * lease that ends meanwhile may also come as "active". -EOPNOTSUPP: the broker is private.
+ */
+PMUC_API int pmuc_get_history(struct pmuc_conn *conn, const struct pmuc_history_query *query,
+                              struct pmuc_snapshot **snapshot);
+
+/* Returns 1 with the entry at `index`, or 0 past the last. */
+#define pmuc_snapshot_history(s, index, info)                                                      \
+    pmuc_snapshot_history_sized(s, index, info, sizeof *(info))
+PMUC_API int pmuc_snapshot_history_sized(const struct pmuc_snapshot *snapshot, size_t index,
+                                         struct pmuc_history_entry *info, size_t size);
+
 /* ---- Administration ---- */
 
 /*

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 #include "proto/count.h"
 
+#include <stdbool.h>
+
 static enum pmuc_status count_status(const struct pmuc_count *count)
 {
     if (count->status == PMUC_NOT_SUPPORTED)
@@ -58,4 +60,35 @@ void count_add(struct pmuc_count *sum, const struct pmuc_count *part)
     sum->variance += part->variance;
     count_set_error(sum, unsettled);
     count_update_status(sum);
+}
+
+static bool row_has_hole(const struct pmuc_count *row)
+{
+    return row->status == PMUC_NOT_COUNTED || row->status == PMUC_PARTIAL;
+}
+
+void count_add_row(struct pmuc_count *sum, const struct pmuc_count *part)
+{
+    struct pmuc_count row = *part;
+
+    if ((sum->flags | row.flags) & PMUC_ROW_ELSEWHERE) {
+        if (!(row.flags & PMUC_ROW_ELSEWHERE))
+            sum->flags &= ~(uint32_t)PMUC_ROW_ELSEWHERE;
+        if (sum->status == PMUC_NOT_COUNTED && !sum->enabled_ns)
+            sum->status = PMUC_EXACT;
+        if (row.flags & PMUC_ROW_ELSEWHERE)
+            row.status = PMUC_EXACT;
+    }
+    bool hole = row_has_hole(sum) || row_has_hole(&row);
+    bool unsupported = sum->status == PMUC_NOT_SUPPORTED || row.status == PMUC_NOT_SUPPORTED;
+
+    sum->status = PMUC_EXACT;
+    count_add(sum, &row);
+    /* Set the status here: by its times alone, a sum with an uncounted part would look scaled. */
+    if (unsupported)
+        sum->status = sum->running_ns || sum->raw ? PMUC_PARTIAL : PMUC_NOT_SUPPORTED;
+    else if (hole && sum->status != PMUC_NOT_COUNTED)
+        sum->status = PMUC_PARTIAL;
+    if (sum->status == PMUC_PARTIAL && !sum->reasons)
+        sum->reasons = PMUC_GAP_PART;
 }

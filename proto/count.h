@@ -22,6 +22,9 @@ void count_update_status(struct pmuc_count *count);
 /* Adds the figures of `part` to `sum`, saturating, and updates the sum's status. */
 void count_add(struct pmuc_count *sum, const struct pmuc_count *part);
 
+/* Like count_add(), for finished rows: it allows for one that was not counted or not supported. */
+void count_add_row(struct pmuc_count *sum, const struct pmuc_count *part);
+
 /* Returns the variance that `error` holds beyond `variance`. Later readings may revise it. */
 double count_unsettled_variance(const struct pmuc_count *count);
 

@@ -22,6 +22,8 @@ enum record_kind {
     RECORD_METRIC,
     RECORD_LABELS,
     RECORD_DETACH,
+    RECORD_QUERY,
+    RECORD_HISTORY,
 };
 
 struct bytes {
@@ -57,6 +59,13 @@ struct record_detach {
     struct bytes metrics; /* a whole packet of metric records, or none */
 };
 
+struct record_query {
+    uint64_t since_ns;
+    const char *label;
+    uint32_t flags, uid;
+    uint64_t cursor; /* from the last page, or 0 */
+};
+
 struct record {
     enum record_kind kind;
     union {
@@ -74,6 +83,8 @@ struct record {
         struct record_metric metric;
         struct record_detach detach;
         struct record_labels labels;
+        struct record_query query;
+        struct pmuc_history_entry history;
         struct bytes stream; /* records of proto/stream.h */
     };
 };

@@ -221,6 +221,26 @@ static const struct field detach_fields[] = {
     MUST(5, detach.metrics),
 };
 
+static const struct field query_fields[] = {
+    MUST(1, query.since_ns),
+    MUST(2, query.label),
+    MUST(3, query.flags),
+    MUST(4, query.uid),
+    MUST(5, query.cursor),
+};
+
+static const struct field history_fields[] = {
+    MAY(1, history.start_ns),
+    MAY(2, history.end_ns),
+    MAY(3, history.count),
+    MAY(4, history.outcome),
+    MAY(5, history.reason),
+    MAY(6, history.owner_cgroup),
+    MAY(7, history.n_leases),
+    MAY(8, history.n_counts),
+    MAY(9, history.counts_left_out),
+};
+
 #define SCHEMA(fields, must) {fields, sizeof(fields) / sizeof *(fields), must}
 /* clang-format on */
 
@@ -240,6 +260,8 @@ static const struct schema schemas[SCHEMA_KINDS] = {
     [RECORD_METRIC] = SCHEMA(metric_fields, false),
     [RECORD_LABELS] = SCHEMA(labels_fields, true),
     [RECORD_DETACH] = SCHEMA(detach_fields, true),
+    [RECORD_QUERY] = SCHEMA(query_fields, true),
+    [RECORD_HISTORY] = SCHEMA(history_fields, false),
 };
 
 const struct schema *schema_find(unsigned kind)

@@ -10,7 +10,7 @@
 
 /* One past the highest enum record_kind. */
 enum {
-    SCHEMA_KINDS = RECORD_DETACH + 1
+    SCHEMA_KINDS = RECORD_HISTORY + 1
 };
 
 /* These numbers are on the wire. */

@@ -54,6 +54,7 @@ enum wire_type {
     WIRE_READ_DETACHED,    /* handle -> lease, counts with their strings, then as WIRE_METRICS */
     WIRE_RELEASE_DETACHED, /* handle -> nothing */
     WIRE_READ_EXPORTED,    /* handle -> as WIRE_READ_DETACHED; or, for the id 0, leases */
+    WIRE_HISTORY, /* query -> histories, each with leases and counts; a handle if more follow */
 
     WIRE_REPLY = 0x100, /* carries the request's id */
     WIRE_NOTICE,        /* notice; id 0; may come between a reply's packets */

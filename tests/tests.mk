@@ -245,7 +245,7 @@ soak-restart-guest:
 .PHONY: fuzz check-fuzz fuzzers
 FUZZ_CC ?= clang
 FUZZ_SECONDS ?= 60
-FUZZERS ?= wire stream requests events config attr state holds metrics
+FUZZERS ?= wire stream requests events config attr state holds metrics history
 
 # Fuzzers need their own compiler and flags, and so a build directory of their own.
 fuzzers: | $(AFTER_DEPS)

@@ -20,6 +20,7 @@
 #include "client/cli/doctor/doctor.h"
 #include "client/cli/encode.h"
 #include "client/cli/export/export.h"
+#include "client/cli/history/history.h"
 #include "client/cli/hold/hold.h"
 #include "client/cli/list.h"
 #include "client/cli/names/names.h"
@@ -41,6 +42,7 @@ static const struct {
     {"hold", "keep counters empty for a tool that opens its own", hold_main},
     {"status", "show the counters and who has them", status_main},
     {"top", "show the same, live", top_main},
+    {"history", "show who had them earlier, and who was refused or preempted", history_main},
     {"doctor", "check that the counters work, and say what is in their way", doctor_main},
     {"list", "show the names of events", list_main},
     {"encode", "show what event names mean to the kernel", encode_main},

@@ -16,7 +16,7 @@
 #include <unistd.h>
 
 static char directory[] = "/tmp/pmubroker-demo.XXXXXX";
-static char socket_path[sizeof directory + 16], lock_path[sizeof directory + 16];
+static char socket_path[sizeof directory + 16];
 static pid_t broker;
 static FILE *broker_log;
 static int job_socket;
@@ -83,8 +83,13 @@ static void setup_stop_broker(void)
         kill(broker, SIGTERM);
         waitpid(broker, NULL, 0);
     }
-    unlink(socket_path);
-    unlink(lock_path);
+    for (const char *const *suffix = (const char *const[]){"", ".lock", ".state", ".history", NULL};
+         *suffix; suffix++) {
+        char path[sizeof socket_path + 16];
+
+        snprintf(path, sizeof path, "%s%s", socket_path, *suffix);
+        unlink(path);
+    }
     rmdir(directory);
 }
 
@@ -96,7 +101,6 @@ void setup_start_broker(const char *pmubrokerd)
     if (!broker_log || !mkdtemp(directory))
         demo_fail("cannot write in /tmp: %s", strerror(errno));
     snprintf(socket_path, sizeof socket_path, "%s/socket", directory);
-    snprintf(lock_path, sizeof lock_path, "%s/socket.lock", directory);
     atexit(setup_stop_broker);
 
     broker = setup_fork();

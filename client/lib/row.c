@@ -54,11 +54,6 @@ int pmuc_interval_sized(const struct pmuc_count *earlier, const struct pmuc_coun
     return 0;
 }
 
-static bool row_has_hole(const struct pmuc_count *row)
-{
-    return row->status == PMUC_NOT_COUNTED || row->status == PMUC_PARTIAL;
-}
-
 int pmuc_add_sized(struct pmuc_count *sum, const struct pmuc_count *part, size_t size)
 {
     struct pmuc_count total;
@@ -69,27 +64,7 @@ int pmuc_add_sized(struct pmuc_count *sum, const struct pmuc_count *part, size_t
         result = row_import(&row, part, size);
     if (result < 0)
         return result;
-
-    if ((total.flags | row.flags) & PMUC_ROW_ELSEWHERE) {
-        if (!(row.flags & PMUC_ROW_ELSEWHERE))
-            total.flags &= ~(uint32_t)PMUC_ROW_ELSEWHERE;
-        if (total.status == PMUC_NOT_COUNTED && !total.enabled_ns)
-            total.status = PMUC_EXACT;
-        if (row.flags & PMUC_ROW_ELSEWHERE)
-            row.status = PMUC_EXACT;
-    }
-    bool hole = row_has_hole(&total) || row_has_hole(&row);
-    bool unsupported = total.status == PMUC_NOT_SUPPORTED || row.status == PMUC_NOT_SUPPORTED;
-
-    total.status = PMUC_EXACT;
-    count_add(&total, &row);
-    /* Set the status here: by its times alone, a sum with an uncounted part would look scaled. */
-    if (unsupported)
-        total.status = total.running_ns || total.raw ? PMUC_PARTIAL : PMUC_NOT_SUPPORTED;
-    else if (hole && total.status != PMUC_NOT_COUNTED)
-        total.status = PMUC_PARTIAL;
-    if (total.status == PMUC_PARTIAL && !total.reasons)
-        total.reasons = PMUC_GAP_PART;
+    count_add_row(&total, &row);
     memcpy(sum, &total, size < sizeof total ? size : sizeof total);
     return 0;
 }

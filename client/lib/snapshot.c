@@ -94,6 +94,12 @@ int pmuc_snapshot_event_sized(const struct pmuc_snapshot *snapshot, size_t index
     return snapshot_get(snapshot, RECORD_EVENT, index, info, size, sizeof *info);
 }
 
+int pmuc_snapshot_history_sized(const struct pmuc_snapshot *snapshot, size_t index,
+                                struct pmuc_history_entry *info, size_t size)
+{
+    return snapshot_get(snapshot, RECORD_HISTORY, index, info, size, sizeof *info);
+}
+
 void pmuc_snapshot_free(struct pmuc_snapshot *snapshot)
 {
     if (!snapshot)

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <sys/param.h>
 
+#include "daemon/broker/outcome.h"
 #include "daemon/broker/refusal.h"
 #include "daemon/lease/open_error.h"
 #include "daemon/pool/admit.h"
@@ -61,6 +62,7 @@ static int broker_protect_pins(struct broker *broker, const struct pool_entry *e
             !(disturbs ? entry_pins_kernel_mode(broker, other)
                        : entry_has_user_cgroup_events(broker, other)))
             continue;
+        broker_note_holder(broker, other);
         return errmsg_set(errmsg, -EBUSY_FOR_NOW,
                           "the kernel's cgroup events would take kernel-mode time from a CPU-wide "
                           "pin at each switch, and lease %" PRIu64 " has %s; wait for it, or %s",
@@ -122,6 +124,11 @@ static int broker_spare_standing_leases(struct broker *broker, const struct pool
         return errmsg_no_memory(errmsg);
     if (verdict.admitted)
         return 0;
+    list_each(lease, &broker->standing_owner.leases, const struct lease, client_link)
+        for (size_t e = 0; lease->request.mode == PMUC_FLEXIBLE && e < lease->n_entries; e++)
+            if (lease->entries[e]->pool == entry->pool &&
+                cpuset_overlaps(&lease->entries[e]->set.demand.cpus, &entry->set.spec.cpus))
+                broker_note_holder(broker, lease->entries[e]);
     return errmsg_set(
         errmsg, verdict.never_fits ? -EBUSY : -EBUSY_FOR_NOW,
         "not enough %s counters: the standing leases are due %u, which leaves %u; ask "
@@ -133,6 +140,7 @@ int broker_admit(struct broker *broker, const struct pool_entry *entry, struct e
 {
     struct admission admission;
 
+    broker_note_asker(broker, entry);
     if (!entry->pool)
         return 0;
     pool_check_watchdog(entry->pool);

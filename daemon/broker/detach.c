@@ -7,6 +7,7 @@
 #include "daemon/broker/end.h"
 #include "daemon/broker/labels.h"
 #include "daemon/broker/metrics.h"
+#include "daemon/broker/outcome.h"
 #include "daemon/broker/read.h"
 #include "daemon/broker/status.h"
 #include "daemon/lease/detachment.h"
@@ -142,6 +143,7 @@ int broker_detach(struct broker *broker, struct lease *lease, const struct recor
     if (lease->state == LEASE_ENDED)
         lease->detachment->ended_at = pmu_now(broker->backend->pmu);
     broker_claim_export(broker, lease);
+    broker_record_detach(broker, lease);
     lease->request.lifetime = PMUC_DETACHED;
     broker_start_checkpoints(broker, lease);
     broker_orphan(broker, lease);

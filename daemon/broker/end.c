@@ -1,12 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/broker/end.h"
 
-#include <inttypes.h>
-
 #include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
 #include "daemon/base/open_error.h"
 #include "daemon/broker/notify.h"
+#include "daemon/broker/outcome.h"
 #include "daemon/broker/queue.h"
 #include "daemon/broker/read.h"
 #include "daemon/lease/control.h"
@@ -71,14 +70,13 @@ static void broker_free_lease(struct broker *broker, struct lease *lease)
     user_quotas_release(&broker->quotas, quota);
 }
 
-/* Tools try events to learn what the machine has, so those refusals are not logged. */
-void broker_note_refusal(struct broker *broker, const struct lease *lease, int error,
-                         const struct errmsg *errmsg)
+/* Tools try events to learn what the machine has, so those refusals are not recorded. */
+void broker_note_refusal(struct broker *broker, const struct lease *lease, const char *events,
+                         int error, const struct errmsg *errmsg)
 {
     if (!(lease->request.flags & PMUC_EVERY_EVENT) ||
         !(errno_is_unsupported(error) || error == -ENOSPC))
-        log_info("refused pid %d (%s, uid %u): %s", lease->owner.pid, lease->owner.command,
-                 lease->owner.uid, errmsg->text);
+        broker_record_refusal(broker, lease, events, error, errmsg->text);
     totals_add_refusal(&broker->totals, error);
     broker_note_change(broker);
 }
@@ -89,7 +87,7 @@ void broker_refuse(struct broker *broker, struct lease *lease, int error,
     struct client *client = lease->client;
     const uint32_t tag = lease->tag;
 
-    broker_note_refusal(broker, lease, error, errmsg);
+    broker_note_refusal(broker, lease, lease->request.events, error, errmsg);
     /* No client waits for a standing lease's answer, so the log must name the lease. */
     if (lease->request.lifetime == PMUC_STANDING && lease->request.label)
         log_error("the standing lease '%s' cannot be had: %s", lease->request.label, errmsg->text);
@@ -165,11 +163,23 @@ static void broker_keep_ended(struct broker *broker, struct lease *lease)
 }
 
 static void broker_note_end(struct broker *broker, const struct lease *lease, enum reclaim cause,
-                            const char *reason)
+                            const char *reason, bool has_totals)
 {
     broker->totals.reclaims[cause]++;
-    log_info("lease %" PRIu64 " of pid %d (%s, uid %u) reclaimed: %s", lease->id, lease->owner.pid,
-             lease->owner.command, lease->owner.uid, reason);
+    broker_record_end(broker, lease, cause, reason, has_totals);
+}
+
+static void broker_tell_end(struct broker *broker, struct lease *lease)
+{
+    AUTO(free_memory) char *owned = TAKE(lease->end_reason);
+    const char *reason = owned ? owned : "the lease has ended";
+
+    lease_note_change(lease);
+    lease_write_page(lease);
+    lease_unmap_page(lease);
+    lease_notify(lease, lease->was_revoked ? PMUC_REVOKED : PMUC_ENDED, NULL, reason);
+    if (!lease->client)
+        broker_keep_ended(broker, lease);
 }
 
 void broker_end_lease(struct broker *broker, struct lease *lease, enum reclaim cause,
@@ -193,32 +203,34 @@ void broker_end_lease(struct broker *broker, struct lease *lease, enum reclaim c
         lease->detachment->ended_at = pmu_now(broker->backend->pmu);
     lease->end_reason = strdup(reason);
     saver_save_now(broker->backend->saver, &lease->saved);
+    broker_note_end(broker, lease, cause, reason, true);
     broker_reclaim(broker, lease);
-    broker_announce_end(broker, lease);
+    broker_tell_end(broker, lease);
 }
 
 void broker_announce_end(struct broker *broker, struct lease *lease)
 {
-    AUTO(free_memory) char *owned = TAKE(lease->end_reason);
-    const char *reason = owned ? owned : "the lease has ended";
-
-    lease_note_change(lease);
-    lease_write_page(lease);
-    lease_unmap_page(lease);
-    broker_note_end(broker, lease, lease->end_cause, reason);
-    lease_notify(lease, lease->was_revoked ? PMUC_REVOKED : PMUC_ENDED, NULL, reason);
-    if (!lease->client)
-        broker_keep_ended(broker, lease);
+    broker_note_end(broker, lease, lease->end_cause, lease->end_reason, true);
+    broker_tell_end(broker, lease);
 }
 
 void broker_release(struct broker *broker, struct lease *lease, enum reclaim cause,
                     const char *reason)
 {
+    /* Nobody has read the counts of an orphan that is released, as at a stop. */
+    const bool is_unread = lease->state == LEASE_ACTIVE && !lease->client && lease->n_rows;
+
+    if (is_unread) {
+        gaps_add(&lease->gaps, lease->counting, PMUC_GAP_REVOKED);
+        broker_read(broker, lease);
+    }
     /* If a crash interrupted this release, the lease has been restored with its end untold. */
-    if (lease->state == LEASE_ACTIVE || (lease->state == LEASE_ENDED && lease->end_reason))
-        broker_note_end(broker, lease, cause, reason);
-    else if (lease->state != LEASE_ENDED)
+    if (lease->state == LEASE_ACTIVE || (lease->state == LEASE_ENDED && lease->end_reason)) {
+        broker_note_end(broker, lease, cause, reason, is_unread);
+    } else if (lease->state != LEASE_ENDED) {
         totals_add_refusal(&broker->totals, -ECANCELED);
+        broker_record_refusal(broker, lease, lease->request.events, -ECANCELED, reason);
+    }
     broker_free_lease(broker, lease);
 }
 

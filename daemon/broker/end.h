@@ -7,9 +7,9 @@
 /* Writes the message, and returns -ESRCH. */
 int errmsg_lease_has_ended(struct errmsg *errmsg);
 
-/* Logs a refusal, and adds it to the totals. */
-void broker_note_refusal(struct broker *broker, const struct lease *lease, int error,
-                         const struct errmsg *errmsg);
+/* Records the refusal of `events`, and adds it to the totals. */
+void broker_note_refusal(struct broker *broker, const struct lease *lease, const char *events,
+                         int error, const struct errmsg *errmsg);
 
 /* Refuses a lease that has not been granted, and frees it. */
 void broker_refuse(struct broker *broker, struct lease *lease, int error,
@@ -19,7 +19,7 @@ void broker_refuse(struct broker *broker, struct lease *lease, int error,
 void broker_end_lease(struct broker *broker, struct lease *lease, enum reclaim cause,
                       const char *reason);
 
-/* The last step of broker_end_lease(), which a crash can leave undone. May free the lease. */
+/* The last steps of broker_end_lease(), which a crash can leave undone. May free the lease. */
 void broker_announce_end(struct broker *broker, struct lease *lease);
 
 /* Ends the lease without a notice, and frees it. */

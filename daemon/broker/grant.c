@@ -1,13 +1,11 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/broker/grant.h"
 
-#include <inttypes.h>
-
-#include "daemon/base/log.h"
 #include "daemon/broker/admit.h"
 #include "daemon/broker/cgroup_method.h"
 #include "daemon/broker/end.h"
 #include "daemon/broker/notify.h"
+#include "daemon/broker/outcome.h"
 #include "daemon/broker/queue.h"
 #include "daemon/counter/eventset_open.h"
 #include "daemon/counter/eventset_read.h"
@@ -182,9 +180,7 @@ static void broker_announce_grant(struct broker *broker, struct lease *lease)
     lease->born = pmu_now(lease->backend->pmu);
     lease_dequeue(lease);
     broker_start_time_limit(broker, lease);
-    log_info("lease %" PRIu64 " granted to pid %d (%s, uid %u): %s %s", lease->id, lease->owner.pid,
-             lease->owner.command, lease->owner.uid, mode_name(lease->request.mode),
-             lease->request.events);
+    broker_record_grant(broker, lease);
     lease->client->answer(lease->client, lease->tag, lease, 0, NULL);
     broker_review_health(broker, lease);
 }

@@ -1,10 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/broker/notify.h"
 
-#include <inttypes.h>
 #include <sys/param.h>
 
-#include "daemon/base/log.h"
+#include "daemon/broker/outcome.h"
 #include "daemon/lease/cpuset.h"
 #include "daemon/pool/outsiders.h"
 #include "daemon/pool/schedule.h"
@@ -132,7 +131,7 @@ void broker_review_health(struct broker *broker, struct lease *lease)
     if (type == PMUC_STARVED && lease_is_starved_by_watchdog(lease))
         message = "a group needs a counter that the NMI watchdog holds (" WATCHDOG_ADVICE
                   "); split the group";
-    log_info("lease %" PRIu64 ": %s", lease->id, message);
+    broker_record_health(broker, lease, &cpus, message);
     lease_notify(lease, type, &cpus, message);
 }
 

@@ -3,6 +3,7 @@
 
 #include <inttypes.h>
 
+#include "daemon/broker/outcome.h"
 #include "daemon/pool/branch_recorder.h"
 #include "daemon/pool/outsiders.h"
 
@@ -39,6 +40,7 @@ static bool name_holders(struct broker *broker, struct errmsg *errmsg,
     list_each(holder, &entry->pool->entries, const struct pool_entry, link) {
         if (!holder->in_the_way)
             continue;
+        broker_note_holder(broker, holder);
         if (named < HOLDERS_NAMED &&
             identity_may_see(asker, &broker_lease_of(broker, holder)->owner)) {
             name_holder(broker, errmsg, holder);
@@ -154,6 +156,7 @@ static int explain_recorder(struct broker *broker, const struct pool_entry *entr
     const bool has_filter = demand_branch_filter(&holder->set.demand) < FILTER_HELD;
     struct cpuset_text text;
 
+    broker_note_holder(broker, holder);
     errmsg_write(errmsg, "the branch recorder on %s %.200s takes one filter at a time; ",
                  cpuset_count(cpus) > 1 ? "CPUs" : "CPU", cpuset_format(cpus, &text));
     if (may_see)

@@ -269,7 +269,7 @@ static void broker_change(struct broker *broker, struct lease *lease, const char
     const int error = broker_try_events(broker, lease, events, is_warm, &errmsg);
 
     if (error && error != -ESTALE)
-        broker_note_refusal(broker, lease, error, &errmsg);
+        broker_note_refusal(broker, lease, events, error, &errmsg);
     if (error)
         lease->client->answer(lease->client, lease->tag, NULL, error, &errmsg);
 }

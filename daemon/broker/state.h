@@ -14,6 +14,25 @@ struct cgroup_labels {
     uint64_t next_full_sweep; /* a full table is not swept again before this time */
 };
 
+struct lease_ids {
+    uint64_t ids[4];
+    size_t n;
+};
+
+/* See outcome.h. */
+struct outcomes {
+    struct history *history; /* borrowed; or NULL */
+    uint64_t version;        /* of the history, as saved with the leases */
+    bool is_stopping;
+    const struct identity *revoker; /* set while a client's revoke is carried out */
+    uint64_t asker;                 /* the lease of the latest admission */
+    struct lease_ids holders;       /* the leases that were in its way */
+    struct client_labels {
+        uint64_t key;
+        const char *text;
+    } known[32];
+};
+
 struct broker {
     struct backend *backend;
     struct pool_context context;
@@ -36,6 +55,7 @@ struct broker {
     bool cgroups_are_behind;          /* more changes to cgroups are waiting to be handled */
     struct totals totals;
     struct cgroup_labels labels;
+    struct outcomes outcomes;
 
     uint64_t housekeeping_at;
     uint64_t flush_at;   /* when the trace leases are to be flushed */

@@ -15,6 +15,17 @@ const char *condition_name(enum condition condition)
     return names[condition];
 }
 
+const char *reclaim_name(enum reclaim cause)
+{
+    static const char *const causes[RECLAIMS] = {
+        [RECLAIM_RELEASED] = "released",       [RECLAIM_OWNER_GONE] = "owner-gone",
+        [RECLAIM_TARGET_GONE] = "target-gone", [RECLAIM_TIME_LIMIT] = "time-limit",
+        [RECLAIM_REVOKED] = "revoked",         [RECLAIM_POLICY] = "policy",
+    };
+
+    return causes[cause];
+}
+
 static enum refusal refusal_of(int error)
 {
     switch (-error) {
@@ -65,18 +76,13 @@ void totals_report(const struct totals *totals, const struct lease_counts *live,
         [REFUSAL_INVALID] = "invalid", [REFUSAL_CANCELLED] = "cancelled",
         [REFUSAL_OTHER] = "other",
     };
-    static const char *const causes[RECLAIMS] = {
-        [RECLAIM_RELEASED] = "released",       [RECLAIM_OWNER_GONE] = "owner-gone",
-        [RECLAIM_TARGET_GONE] = "target-gone", [RECLAIM_TIME_LIMIT] = "time-limit",
-        [RECLAIM_REVOKED] = "revoked",         [RECLAIM_POLICY] = "policy",
-    };
 
     for (enum pmuc_mode mode = PMUC_FLEXIBLE; mode <= PMUC_HOLD; mode++)
         sink_add(sink, "grants", mode_name(mode), "", totals->grants[mode]);
     for (size_t r = 0; r < REFUSALS; r++)
         sink_add(sink, "refusals", reasons[r], "", totals->refusals[r]);
-    for (size_t c = 0; c < RECLAIMS; c++)
-        sink_add(sink, "reclaims", causes[c], "", totals->reclaims[c]);
+    for (enum reclaim c = RECLAIM_RELEASED; c < RECLAIMS; c++)
+        sink_add(sink, "reclaims", reclaim_name(c), "", totals->reclaims[c]);
     sink_add(sink, "preemptions", "", "", totals->health_changes[PMUC_PREEMPTED]);
     sink_add(sink, "losses", "", "", totals->health_changes[PMUC_LOST]);
     sink_add(sink, "starvations", "", "", totals->health_changes[PMUC_STARVED]);

@@ -52,6 +52,7 @@ struct lease_counts {
 };
 
 const char *condition_name(enum condition condition);
+const char *reclaim_name(enum reclaim cause);
 
 /* `error` is the negative errno that the client gets. */
 void totals_add_refusal(struct totals *totals, int error);

@@ -17,7 +17,7 @@ void broker_facts(struct facts *facts)
     struct cpuset online = broker->backend->online_cpus;
 
     FACTS(facts, broker, last_id, paranoid_group.is_required, paranoid_group.exists,
-          paranoid_group.group, pools.rotation_was_short);
+          paranoid_group.group, pools.rotation_was_short, outcomes.version);
     counts_facts(facts, totals->grants, COUNT_OF(totals->grants));
     counts_facts(facts, totals->refusals, COUNT_OF(totals->refusals));
     counts_facts(facts, totals->reclaims, COUNT_OF(totals->reclaims));

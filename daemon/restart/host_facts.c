@@ -12,6 +12,8 @@ void host_facts(struct facts *facts, struct host *host)
     facts_require(facts, facts_fd(facts, &listener->fd));
     facts_fd(facts, &listener->lock_fd);
     facts_fd(facts, &host->boot_file);
+    facts_fd(facts, &host->history.memory);
+    facts_fd(facts, &host->history.file);
 
     facts_fd(facts, &files->lock_fd);
     FACTS_ARRAY(facts, files->list, files->n, SIZE_MAX);

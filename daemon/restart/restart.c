@@ -9,6 +9,8 @@
 #include "daemon/base/log.h"
 #include "daemon/broker/broker.h"
 #include "daemon/broker/hotplug.h"
+#include "daemon/broker/outcome.h"
+#include "daemon/history/history.h"
 #include "daemon/restart/boot_file.h"
 #include "daemon/restart/linux_facts.h"
 #include "daemon/restart/restore.h"
@@ -277,11 +279,22 @@ static void restart_give_up_reload(struct restart *restart, struct server *serve
     restart->file.header->wants_reload = false;
 }
 
+static struct history_writer *restart_history_writer(const struct restart *restart)
+{
+    return &restart->store.broker->outcomes.history->writer;
+}
+
 static void restart_check(struct background_job *job)
 {
     struct restart *restart = CONTAINER_OF(job, struct restart, checking);
 
     restart->check_error = check_finish(&restart->check, &restart->check_errmsg);
+    /* The process could not exit while one of its threads waits for the disk. */
+    if (restart->check_error || history_writer_await(restart_history_writer(restart)))
+        return;
+    close_fd(&restart->check.binary);
+    restart->check_error =
+        errmsg_set(&restart->check_errmsg, -EBUSY, "the history's disk does not answer");
 }
 
 static void restart_end_check(struct background_job *job)
@@ -295,6 +308,7 @@ static void restart_end_check(struct background_job *job)
     if (header->is_stopping)
         return;
     if (restart->check_error) {
+        restart_history_writer(restart)->is_paused = false;
         restart_explain(restart, restart->check_errmsg.text, &errmsg);
         server_answer_restart(server, restart->check_error, &errmsg);
         return;
@@ -324,11 +338,13 @@ static int restart_start(struct restarter *restarter, struct errmsg *errmsg)
         return error;
     }
     restart->checking = (struct background_job){.run = restart_check, .done = restart_end_check};
+    restart_history_writer(restart)->is_paused = true;
     restart->is_checking =
         background_try_start(&restart->store.server->context.background, &restart->checking);
     if (restart->is_checking)
         return 0;
     restart_check(&restart->checking);
+    restart_history_writer(restart)->is_paused = false;
     close_fd(&restart->check.binary);
     return errmsg_no_memory(errmsg);
 }
@@ -376,7 +392,9 @@ int restart_resume(struct restart *restart, struct server *server, struct errmsg
 
     restart_join(restart, server);
 
-    const int error = restore_load(&restart->recovery, &restart->store, errmsg);
+    int error = restore_load(&restart->recovery, &restart->store, errmsg);
+    if (!error)
+        error = broker_open_history(broker, &restart->host.history, errmsg);
     if (error)
         return error;
     /* A request that crashed gets its unsaved id again, but no lease does after a second fault. */

@@ -12,6 +12,7 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/base/log.h"
 #include "daemon/broker/end.h"
+#include "daemon/broker/outcome.h"
 #include "daemon/server/deferred_close.h"
 #include "daemon/server/identity.h"
 
@@ -191,6 +192,7 @@ void peer_context_commit(struct peer_context *context, bool answered)
 
     if (saver)
         saver->ops->commit(saver, answered ? context->exchange->serial : 0);
+    broker_commit_history(context->broker);
     if (answered)
         context->exchange->received.msg_len = 0;
     list_each_safe(queued, &context->unsent, struct queued_packet, link) {

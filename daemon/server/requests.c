@@ -10,6 +10,7 @@
 #include "daemon/broker/end.h"
 #include "daemon/broker/labels.h"
 #include "daemon/broker/metrics.h"
+#include "daemon/broker/outcome.h"
 #include "daemon/broker/read.h"
 #include "daemon/broker/replace.h"
 #include "daemon/broker/reserve.h"
@@ -20,6 +21,7 @@
 #include "daemon/lease/detachment.h"
 #include "daemon/lease/removed_cgroups.h"
 #include "daemon/lease/sampling.h"
+#include "daemon/server/history_reply.h"
 #include "daemon/server/metrics.h"
 #include "daemon/server/names.h"
 #include "daemon/server/page.h"
@@ -313,6 +315,11 @@ static int handle_status(struct call *call)
     return 0;
 }
 
+static int handle_history(struct call *call)
+{
+    return history_reply(&call->reply, &call->record.query, &call->errmsg);
+}
+
 static int call_require_admin(struct call *call, const char *what)
 {
     return policy_require(&call->peer->client.identity, RIGHT_ADMIN, what, "", &call->errmsg);
@@ -338,7 +345,9 @@ static int handle_revoke(struct call *call)
     if (!identity_may_see(identity, &lease->owner))
         return call_require_admin(call, "revoke another user's lease");
     snprintf(reason, sizeof reason, "the lease was revoked by uid %u", identity->uid);
+    call->broker->outcomes.revoker = identity;
     broker_end_lease(call->broker, lease, RECLAIM_REVOKED, reason);
+    call->broker->outcomes.revoker = NULL;
     return 0;
 }
 
@@ -377,12 +386,14 @@ static int handle_restart(struct call *call)
 static int handle_label(struct call *call)
 {
     const struct record_labels *labels = &call->record.labels;
-    const int error = policy_require(&call->peer->client.identity, RIGHT_LABEL_CGROUPS,
-                                     "label cgroups", "", &call->errmsg);
+    int error = policy_require(&call->peer->client.identity, RIGHT_LABEL_CGROUPS, "label cgroups",
+                               "", &call->errmsg);
 
-    return error
-               ? error
-               : broker_label_cgroup(call->broker, labels->cgroup_id, labels->text, &call->errmsg);
+    if (error)
+        return error;
+    error = broker_label_cgroup(call->broker, labels->cgroup_id, labels->text, &call->errmsg);
+    broker_record_labels(call->broker, labels->cgroup_id, error ? "" : labels->text);
+    return error;
 }
 
 static const struct handler {
@@ -417,6 +428,7 @@ static const struct handler {
     [WIRE_READ_DETACHED] = {handle_read_detached, RECORD_HANDLE, false},
     [WIRE_RELEASE_DETACHED] = {handle_release_detached, RECORD_HANDLE, false},
     [WIRE_READ_EXPORTED] = {handle_read_exported, RECORD_HANDLE, false},
+    [WIRE_HISTORY] = {handle_history, RECORD_QUERY, false},
 };
 
 /* Decodes the whole packet first, so that the broker never acts on a malformed packet. */

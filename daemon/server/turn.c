@@ -9,6 +9,7 @@
 #include "daemon/base/time.h"
 #include "daemon/broker/broker.h"
 #include "daemon/broker/end.h"
+#include "daemon/history/history.h"
 
 /*
  * End of file on a socket does not show that an owner has exited, because any forked child keeps
@@ -39,10 +40,25 @@ void server_begin_turn(struct server *server)
     broker_settle(server->context.broker);
 }
 
-/* Slices use a timerfd, because libevent's precise timers cost a system call per iteration. */
-static void server_set_timer(struct server *server)
+/* Starts the history's write if that is due, and returns when to call again. */
+static uint64_t server_tend_history(struct server *server, uint64_t now)
 {
-    const uint64_t deadline = broker_deadline(server->context.broker);
+    struct history *history = server->context.broker->outcomes.history;
+
+    if (!history)
+        return NEVER;
+    log_shares_report(&history->log_shares, now);
+
+    const uint64_t next_write = history_writer_run(&history->writer, now);
+    return MIN(next_write, history->log_shares.due_at);
+}
+
+/* Slices use a timerfd, because libevent's precise timers cost a system call per iteration. */
+static void server_set_timer(struct server *server, uint64_t now)
+{
+    const uint64_t for_leases = broker_deadline(server->context.broker);
+    const uint64_t for_history = server_tend_history(server, now);
+    const uint64_t deadline = MIN(for_leases, for_history);
     struct itimerspec timer = {0};
 
     if (deadline == server->timer_deadline)
@@ -68,7 +84,7 @@ void server_end_turn(struct server *server)
             peer_context_commit(&server->context, false);
     } while (!list_is_empty(&server->context.closing));
     server->defers_commit = false;
-    server_set_timer(server);
+    server_set_timer(server, server_now(server));
     if (server->turn_started)
         server->context.longest_turn =
             MAX(server->context.longest_turn, server_now(server) - server->turn_started);

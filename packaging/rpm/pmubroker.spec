@@ -133,6 +133,7 @@ fi
 %config(noreplace) %{_sysconfdir}/needrestart/conf.d/pmubroker.conf
 %ghost %dir %attr(0755,root,root) %verify(not user) /run/pmubroker
 %ghost %attr(0600,root,root) %verify(not user group) /run/pmubroker/socket.state
+%ghost %dir %attr(0700,root,root) %verify(not user group) /var/lib/pmubroker
 %{_libexecdir}/pmubroker/
 %{_bindir}/pmuctl
 %{_sbindir}/pmubrokerd

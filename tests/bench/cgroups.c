@@ -90,6 +90,7 @@ static void clean_up(void)
         unlink(path_of(scratch, "socket", w, ""));
         unlink(path_of(scratch, "socket", w, ".lock"));
         unlink(path_of(scratch, "socket", w, ".state"));
+        unlink(path_of(scratch, "socket", w, ".history"));
     }
     rmdir(scratch);
     for (int c = 0; c < CGROUPS; c++)

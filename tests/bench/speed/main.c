@@ -133,7 +133,7 @@ struct broker_process broker_process_start(void)
 
 void broker_process_stop(const struct broker_process *broker)
 {
-    static const char *const suffixes[] = {"", ".lock", ".state"};
+    static const char *const suffixes[] = {"", ".lock", ".state", ".history"};
     char path[sizeof broker->socket + 8];
 
     child_stop(broker->pid);
