@@ -81,6 +81,8 @@ _pmuctl_value() {
     --attach:*) _pmuctl_status label '"lifetime": "standing"' ;;
     --collect:*) _pmuctl_status id '"lifetime": "detached"' ;;
     --pmu:*) _pmuctl_status name '"capacity":' ;;
+    --since:*) _pmuctl_words today yesterday ;;
+    *:USER) _pmuctl_offer < <(compgen -u -- "$rest") ;;
     --simulate:*)
         _pmuctl_offer < <("$program" --help | sed -n '/--simulate/,/^  --/{/^  --[^s]/d;p;}' |
             tr '\n' ' ' | sed 's/.*one of//; s/ and / /; s/[, ]\{1,\}/\n/g')
