@@ -121,6 +121,9 @@ Test(wire, the_tables_cover_their_structs)
         [RECORD_METRIC] = sizeof(struct record_metric),
         [RECORD_LABELS] = sizeof(struct record_labels),
         [RECORD_DETACH] = sizeof(struct record_detach),
+        [RECORD_QUERY] = sizeof(struct record_query),
+        /* The library fills in its two indexes. */
+        [RECORD_HISTORY] = sizeof(struct pmuc_history_entry) - 2 * sizeof(uint32_t),
     };
 
     for (unsigned kind = RECORD_ERROR; kind < SCHEMA_KINDS; kind++) {
