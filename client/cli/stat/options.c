@@ -113,7 +113,9 @@ static int options_read_flags(struct stat_options *o, int argc, char **argv,
         "[FLAGS] [--] [COMMAND [ARGS]]\n\n"
         "Counts events for COMMAND, or for the target that -a, -C, -p, -t or -G names. Without\n"
         "COMMAND it runs until Ctrl-C, or until the target is gone. Exits with COMMAND's status,\n"
-        "or with 125 if the lease is refused or the broker fails.",
+        "or with 125 if the lease is refused or the broker fails. With --detach it returns at "
+        "once,\n"
+        "and --collect prints the totals later.",
         {flags, o->metrics.table, o->target.lease.table, unsupported_flags},
     };
 
