@@ -2,7 +2,7 @@
 # The benchmarks; docs/development.md describes the targets.
 
 .PHONY: bench bench-accuracy bench-cgroups bench-problems bench-overhead bench-record bench-footprint
-.PHONY: bench-attach bench-run bench-restart
+.PHONY: bench-containers bench-attach bench-run bench-restart
 BENCH := $(O)/tests/bench
 
 # ---- Speed ----
@@ -54,6 +54,13 @@ $(BENCH)/cgroups: $(call objects,tests/bench/cgroups.c) $(O)/libpmuclient.a
 
 bench-cgroups: all $(BENCH)/cgroups
 	@$(BENCH)/cgroups $(O)/pmubrokerd
+
+$(BENCH)/containers: $(call objects,tests/bench/containers.c)
+	@mkdir -p $(@D)
+	$(LINK) -o $@ $^
+
+bench-containers: all $(BENCH)/containers
+	@$(BENCH)/containers $(O) $(BENCH_SECONDS)
 
 $(BENCH)/troubled: $(call objects,tests/bench/troubled.c) $(O)/libpmuclient.a
 	@mkdir -p $(@D)

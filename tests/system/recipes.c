@@ -126,6 +126,43 @@ SYSTEM_TEST(recipes, container_host)
     process_run(0, "rmdir " CONTAINER " " SLICE);
 }
 
+SYSTEM_TEST(recipes, container_host_counts_each_runtime_once)
+{
+    static const char *const containers[] = {
+        "/system.slice/docker-c0ffee.scope",
+        "/docker/c0ffee",
+        "/machine.slice/libpod-c0ffee.scope",
+        "/machine.slice/machine-libpod_pod_ab.slice/libpod-c0ffee.scope",
+        "/libpod_parent/libpod-c0ffee",
+        "/libpod_parent/ab/libpod-c0ffee",
+        "/system.slice/nerdctl-c0ffee.scope",
+        "/default/job",
+        "/kubepods.slice/kubepods-pod1.slice/cri-containerd-c0ffee.scope",
+        "/kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod2.slice/crio-c0ffee.scope",
+        "/kubepods/pod1/c0ffee",
+        "/kubepods/besteffort/pod2/crio-c0ffee",
+    };
+    const size_t n = sizeof containers / sizeof *containers;
+
+    recipe_start("containers.conf");
+
+    struct pmuc_conn *admin = client_connect();
+
+    client_await_state(admin, "containers", "active");
+    process_run(0, "mkdir -p /sys/fs/cgroup/machine.slice/libpod-conmon-c0ffee.scope");
+    for (size_t c = 0; c < n; c++)
+        process_run(0, text("mkdir -p /sys/fs/cgroup%s/inner", containers[c]));
+
+    const char *metrics = process_run(0, EXPORTER " pmuctl export --once").out;
+
+    for (size_t c = 0; c < n; c++)
+        assert_contains(metrics, text("cgroup=\"%s\"", containers[c]));
+    assert_contains(process_run(0, "pmuctl status").out, text(" in / (%zu) via", n));
+    process_run(0,
+                "sh -c 'cd /sys/fs/cgroup && find system.slice docker machine.slice libpod_parent "
+                "default kubepods* -depth -type d -exec rmdir {} +'");
+}
+
 SYSTEM_TEST(recipes, kvm_host)
 {
     recipe_start("kvm.conf");

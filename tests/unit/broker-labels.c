@@ -1,5 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The bounds on cgroups' labels, and when the broker drops them. */
+#include <stdio.h>
+
 #include "daemon/broker/labels.h"
 #include "proto/labels.h"
 #include "tests/unit/rig.h"

@@ -53,10 +53,10 @@ Test(config_keys, rule)
 
 Test(config_keys, a_named_right_outranks_all)
 {
-    expect_reads("[defaults]\nallow = all\ndeny = admin", "defaults +dff -200\n");
-    expect_reads("[defaults]\ndeny = admin\nallow = all", "defaults +dff -200\n");
-    expect_reads("[defaults]\nallow = own-tasks\ndeny = all", "defaults +1 -ffe\n");
-    expect_reads("[defaults]\ndeny = all\nallow = sampling", "defaults +100 -eff\n");
+    expect_reads("[defaults]\nallow = all\ndeny = admin", "defaults +1dff -200\n");
+    expect_reads("[defaults]\ndeny = admin\nallow = all", "defaults +1dff -200\n");
+    expect_reads("[defaults]\nallow = own-tasks\ndeny = all", "defaults +1 -1ffe\n");
+    expect_reads("[defaults]\ndeny = all\nallow = sampling", "defaults +100 -1eff\n");
     expect_refused("[defaults]\nallow = raw\ndeny = raw", "3: deny: this section both allows and");
     expect_refused("[defaults]\ndeny = all\nallow = all", "3: allow: this section both allows and");
 }

@@ -20,6 +20,7 @@ enum {
     CALLERS_MAX = 64,
     REQUEST_MAX = 16384,
     IDLE_SECONDS = 120,
+    WRITE_MAX = 1 << 20, /* libevent would write 16 KiB for each turn of its loop */
 };
 
 #define NO_SOCK_DIAG                                                                               \
@@ -78,6 +79,7 @@ static struct bufferevent *endpoint_on_caller(struct event_base *base, void *con
         endpoint_drop_oldest(endpoint);
     /* The watermark bounds what we buffer for a caller that sends but never reads. */
     bufferevent_setwatermark(caller, EV_READ, 0, (size_t)2 * REQUEST_MAX);
+    bufferevent_set_max_single_write(caller, WRITE_MAX);
     bufferevent_incref(caller);
     endpoint->callers[endpoint->n_callers++] = caller;
     return caller;

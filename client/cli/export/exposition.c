@@ -139,21 +139,36 @@ char *labels_add_place(char *labels, const struct pmuc_count *row)
     return memstream_close(&out);
 }
 
+/* A scrape of many cgroups has megabytes, which a memstream would clear and copy as it grew. */
+static void family_append(struct family_text *family, const char *const *parts)
+{
+    for (; *parts; parts++) {
+        const size_t length = strlen(*parts);
+
+        if (family->length + length >= family->capacity) {
+            family->capacity = 2 * (family->length + length + 1);
+            family->text = exit_if_null(realloc(family->text, family->capacity));
+        }
+        memcpy(family->text + family->length, *parts, length);
+        family->length += length;
+    }
+}
+
+#define FAMILY_APPEND(family, ...) family_append(family, (const char *const[]){__VA_ARGS__, NULL})
+
 static void exposition_add(struct exposition *exposition, enum family family, const char *labels,
                            const char *value)
 {
-    struct memstream *memstream = &exposition->families[family];
+    struct family_text *text = &exposition->families[family];
     const char *name = families[family].name;
 
-    if (!memstream->file) {
-        memstream_open(memstream);
-        fprintf(memstream->file, "# HELP " PREFIX "%s %s\n# TYPE " PREFIX "%s %s\n", name,
-                families[family].help, name, strstr(name, "_total") ? "counter" : "gauge");
+    if (!text->length) {
+        FAMILY_APPEND(text, "# HELP ", PREFIX, name, " ", families[family].help, "\n");
+        FAMILY_APPEND(text, "# TYPE ", PREFIX, name,
+                      strstr(name, "_total") ? " counter\n" : " gauge\n");
     }
-    if (*labels)
-        fprintf(memstream->file, PREFIX "%s{%s} %s\n", name, labels, value);
-    else
-        fprintf(memstream->file, PREFIX "%s %s\n", name, value);
+    FAMILY_APPEND(text, PREFIX, name, *labels ? "{" : "", labels, *labels ? "} " : " ", value,
+                  "\n");
 }
 
 void exposition_add_count(struct exposition *exposition, enum family family, const char *labels,
@@ -181,16 +196,20 @@ void exposition_add_real(struct exposition *exposition, enum family family, cons
 
 char *exposition_finish(struct exposition *exposition)
 {
-    struct memstream whole;
+    size_t length = 0;
 
-    memstream_open(&whole);
+    for (size_t f = 0; f < FAMILIES; f++)
+        length += exposition->families[f].length;
+
+    char *whole = exit_if_null(malloc(length + 1)), *end = whole;
     for (size_t f = 0; f < FAMILIES; f++) {
-        if (!exposition->families[f].file)
-            continue;
-        char *text = memstream_close(&exposition->families[f]);
+        struct family_text *family = &exposition->families[f];
 
-        fputs(text, whole.file);
-        free(text);
+        if (family->length)
+            end = mempcpy(end, family->text, family->length);
+        free(family->text);
+        *family = (struct family_text){0};
     }
-    return memstream_close(&whole);
+    *end = '\0';
+    return whole;
 }

@@ -49,7 +49,10 @@ enum family {
 
 /* The format needs each family's samples together, so each family is collected separately. */
 struct exposition {
-    struct memstream families[FAMILIES];
+    struct family_text {
+        char *text; /* has no NUL */
+        size_t length, capacity;
+    } families[FAMILIES];
 };
 
 /* A label whose value is "" is left out. Prometheus treats the two alike. */
