@@ -12,6 +12,7 @@
  *     T1 1 4                        caller 1 ties lease 1 to the process 4
  *     d0 1 5 jobs                   caller 0 detaches lease 1, to be kept for 5 s, and exports it
  *     c0 1 1                        caller 0 reads (0), releases (1) or scrapes (2) that lease
+ *     y1 0                          caller 1 asks for the first page of the history
  *     Q1 8 1                        caller 1 sends request type 8 (a read) for lease 1
  *
  * Caller 0 is root. Callers 1 and 3 are one plain user, 2 and 4 are one trusted user, and 5 may
@@ -142,6 +143,15 @@ static void step_set_events(struct step *step)
 
     record.handle.events = step->at;
     caller_ask(step->site, caller, WIRE_SET_EVENTS, &record, NO_DESCRIPTOR);
+}
+
+static void step_history(struct step *step)
+{
+    struct caller *caller = step_greeted_caller(step);
+    struct record record = {.kind = RECORD_QUERY, .query.cursor = step_number(step)};
+
+    record.query.label = step->at;
+    caller_ask(step->site, caller, WIRE_HISTORY, &record, NO_DESCRIPTOR);
 }
 
 static void step_tie(struct step *step)
@@ -276,31 +286,19 @@ static void step_poll(struct step *step)
 }
 
 static void (*const steps[UINT8_MAX + 1])(struct step *step) = {
-    ['R'] = step_reserve,
-    ['E'] = step_encode,
-    ['A'] = step_attach,
-    ['Q'] = step_query,
-    ['B'] = step_send_bytes,
-    ['C'] = step_connect,
-    ['H'] = step_hang_up,
-    ['D'] = step_toggle_reading,
-    ['t'] = step_pass_time,
-    ['f'] = step_fork,
-    ['h'] = step_start_thread,
-    ['e'] = step_exec,
-    ['x'] = step_exit,
-    ['m'] = step_move,
-    ['o'] = step_hotplug,
-    ['w'] = step_watchdog,
-    ['!'] = step_fail_backend,
-    ['p'] = step_poll,
-    ['k'] = step_mkdir,
-    ['r'] = step_rmdir,
-    ['v'] = step_change_cgroup,
-    ['S'] = step_set_events,
-    ['T'] = step_tie,
-    ['d'] = step_detach,
-    ['c'] = step_query_detached,
+    ['R'] = step_reserve,       ['E'] = step_encode,
+    ['A'] = step_attach,        ['Q'] = step_query,
+    ['B'] = step_send_bytes,    ['C'] = step_connect,
+    ['H'] = step_hang_up,       ['D'] = step_toggle_reading,
+    ['t'] = step_pass_time,     ['f'] = step_fork,
+    ['h'] = step_start_thread,  ['e'] = step_exec,
+    ['x'] = step_exit,          ['m'] = step_move,
+    ['o'] = step_hotplug,       ['w'] = step_watchdog,
+    ['!'] = step_fail_backend,  ['p'] = step_poll,
+    ['k'] = step_mkdir,         ['r'] = step_rmdir,
+    ['v'] = step_change_cgroup, ['S'] = step_set_events,
+    ['T'] = step_tie,           ['d'] = step_detach,
+    ['y'] = step_history,       ['c'] = step_query_detached,
 };
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)

@@ -11,7 +11,9 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/base/time.h"
 #include "daemon/broker/broker.h"
+#include "daemon/broker/outcome.h"
 #include "daemon/broker/read.h"
+#include "daemon/history/history.h"
 #include "daemon/server/connection.h"
 #include "daemon/server/reload.h"
 #include "tests/fuzz/fuzz.h"
@@ -197,6 +199,10 @@ void site_start(struct site *site, const char *machine)
     REQUIRE(broker_new(&site->broker, &site->backend, sim_catalog(site->sim), configurations) == 0);
     REQUIRE(server_new(&site->server, site->broker, &errmsg) == 0);
     site->server->reloader = &reloader;
+
+    const struct history_files files = {history_file_load(-1), -1};
+    REQUIRE(broker_open_history(site->broker, &files, &errmsg) == 0);
+    close(files.memory);
     for (size_t c = 0; c < SITE_CALLERS; c++) {
         site->callers[c] = (struct caller){.fd = -1, .pid = sim_fork(site->sim, 0, uids[c])};
         sim_run(site->sim, site->callers[c].pid, (int)c);
@@ -437,8 +443,13 @@ void site_stop(struct site *site)
     REQUIRE(list_is_empty(&site->server->peers));
     list_each(lease, &site->broker->leases, const struct lease, link)
         REQUIRE(lease->request.lifetime != PMUC_OWNER);
+
+    struct history *history = site->broker->outcomes.history;
     server_free(site->server);
     broker_free(site->broker);
+    REQUIRE(list_is_empty(&history->archive.active) &&
+            !history->archive.image->cells->file.n_dropped);
+    history_free(history);
 
     const struct sim_stats stats = sim_stats(site->sim);
     REQUIRE(stats.handles == 0 && stats.targets == 0 && stats.cgroup_references == 0);
