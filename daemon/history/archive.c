@@ -295,7 +295,7 @@ static size_t archive_find_entries(struct archive *archive, struct found_entry *
     struct cell *cells = archive->image->cells;
     size_t n = 0;
 
-    for (uint16_t number = 1; number < cells->file.n_cells; number++) {
+    for (uint32_t number = 1; number < cells->file.n_cells; number++) {
         struct cell *cell = &cells[number];
 
         if (cell->kind != CELL_FIRST || cell->born > archive->committed)
@@ -305,7 +305,7 @@ static size_t archive_find_entries(struct archive *archive, struct found_entry *
             cell->head.died = 0;
         }
         if (!cell->head.died && cell->head.serial && cell->head.serial <= cell->born)
-            found[n++] = (struct found_entry){cell->head.serial, cell->born, number};
+            found[n++] = (struct found_entry){cell->head.serial, cell->born, (uint16_t)number};
     }
     qsort(found, n, sizeof *found, found_entry_compare);
     return n;

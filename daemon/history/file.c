@@ -117,9 +117,12 @@ static uid_t directory_make(const char *directory)
     struct stat status;
 
     snprintf(path, sizeof path, "%s", directory);
-    for (char *slash = path; *slash && (slash = strchr(slash + 1, '/')) && slash[1]; *slash = '/') {
-        *slash = '\0';
+    for (size_t at = 1; at + 1 < strlen(path); at++) {
+        if (path[at] != '/' || path[at + 1] == '/')
+            continue;
+        path[at] = '\0';
         mkdir(path, 0755);
+        path[at] = '/';
     }
     mkdir(directory, 0700);
     return stat(directory, &status) == 0 ? status.st_uid : geteuid();
@@ -196,7 +199,7 @@ int history_files_open(struct history_files *files, const char *directory, const
     const char *flaw = "its name is too long";
 
     *files = (struct history_files){image_create(&image), -1};
-    if (files->memory < 0)
+    if (!image)
         return errmsg_set(errmsg, -ENOMEM, "cannot make a memfd for the history: %m");
 
     const uid_t owner = directory ? directory_make(directory) : geteuid();

@@ -148,9 +148,10 @@ Test(history, active_leases_past_the_share_are_counted_and_outlast_a_kill)
     assert_found(found, "interrupted x1");
 }
 
-static struct identity contained(uint64_t user_ns, char *cgroup, struct membership *membership)
+static struct identity contained(uint64_t user_ns, const char *cgroup,
+                                 struct membership *membership)
 {
-    *membership = (struct membership){.cgroup = cgroup};
+    *membership = (struct membership){.cgroup = (char *)cgroup};
     return (struct identity){.uid = 1, .user_ns = user_ns, .membership = membership};
 }
 
