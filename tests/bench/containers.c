@@ -88,7 +88,7 @@ static void write_file(const char *path, const char *contents)
 /* Returns the file's start, or "". The result is valid until the next call. */
 static const char *read_file(const char *path)
 {
-    static char contents[8192];
+    static char contents[65536];
     FILE *file = fopen(path, "re");
 
     contents[file ? fread(contents, 1, sizeof contents - 1, file) : 0] = '\0';
@@ -284,6 +284,23 @@ static struct scrape scrape_once(void)
     return scrape;
 }
 
+/* Returns the serving process, once the standing lease has been granted. */
+static pid_t broker_await_lease(const char *build)
+{
+    for (int tries = 0; tries < 300; tries++, usleep(100000)) {
+        pid_t pmuctl;
+
+        start(&pmuctl, "status", "\"pid\": ", text("%s/pmuctl status --json", build));
+        waitpid(pmuctl, NULL, 0);
+
+        const char *status = read_file("status"), *pid = strstr(status, "\"pid\": ");
+        unlink("status");
+        if (pid && strstr(status, "\"state\": \"active\", \"events\""))
+            return (pid_t)strtol(strchr(pid, ' '), NULL, 10);
+    }
+    errx(1, "the lease was not granted:\n%s", read_file("broker.log"));
+}
+
 static void set_up(const char *build)
 {
     FILE *mounts = setmntent("/proc/self/mounts", "r");
@@ -309,11 +326,9 @@ static void set_up(const char *build)
     write_file("config", text("[lease containers]\nevents = " EVENT ",page-faults\n"
                               "cgroups = %s/" QOS "/*/*.scope\n",
                               strrchr(top, '/')));
-    /* A standing lease's owner is the serving process. */
-    serving = (pid_t)strtol(
-        start(&broker, "broker.log", "granted to pid ",
-              text("%s/pmubrokerd --config config --socket %s/socket", build, scratch)),
-        NULL, 10);
+    start(&broker, "broker.log", "is listening",
+          text("%s/pmubrokerd --config config --socket %s/socket", build, scratch));
+    serving = broker_await_lease(build);
     start(&names, "names.log", "naming", text("%s/pmuctl names --root . --cgroups %s", build, top));
     port = (uint16_t)strtoul(start(&exporter, "export.log", "serving http://127.0.0.1:",
                                    text("%s/pmuctl export --listen 0", build)),

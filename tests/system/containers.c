@@ -319,8 +319,8 @@ SYSTEM_TEST(containers, a_name_cannot_add_a_label_or_reach_the_terminal)
 {
     char *accents = text("x%*s", 4000, "");
 
-    for (size_t at = 1; accents[at]; at += 2)
-        memcpy(accents + at, "\xc3\xa9", 2);
+    for (size_t at = 1; accents[at]; at++)
+        accents[at] = at % 2 ? '\xc3' : '\xa9';
     need_cgroups();
     start_broker();
     make_docker(1, "a\\\"b\\npod=c\\u001b[2J");
