@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* pmuctl top, in a tmux of the test's own. */
 #include <stdlib.h>
+#include <sys/stat.h>
 
 #include "tests/support/harness.h"
 
@@ -156,4 +157,24 @@ SYSTEM_TEST(top, points_a_pipe_to_status)
 {
     assert_contains(process_run(125, "pmuctl top").err, "'pmuctl status'");
     assert_contains(process_run(125, "pmuctl top -d 1ms").err, "10ms or more");
+}
+
+SYSTEM_TEST(top, names_the_container_that_a_lease_counts)
+{
+    struct stat cgroup;
+
+    need_cgroups();
+    broker_start();
+
+    struct process server = tmux_start();
+    struct pmuc_conn *conn = client_connect();
+
+    client_reserve(conn, .events = FAULTS, .scope = PMUC_CGROUP, .cgroup = cgroup_make("c0ffee"));
+    cr_assert_eq(stat(cgroup_directory("c0ffee"), &cgroup), 0);
+    assert_ok(pmuc_label_cgroup(conn, cgroup.st_ino, "container=app\npod=cart-0\nnamespace=shop"));
+    top_start("C", "");
+    AWAIT_SCREEN("shop/cart-0/app");
+    tmux("send-keys q");
+    top_await_exit(0);
+    process_kill(server.pid);
 }
