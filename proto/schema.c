@@ -289,7 +289,6 @@ static size_t number_size(enum field_type type)
 
 struct bytes field_get(const struct field *field, const struct record *record)
 {
-    static const uint64_t zero;
     const uint8_t *member = (const uint8_t *)record + field->offset;
 
     if (field->type == FIELD_BYTES)
@@ -300,8 +299,13 @@ struct bytes field_get(const struct field *field, const struct record *record)
         return (struct bytes){(const uint8_t *)text, *text ? strlen(text) + 1 : 0};
     }
 
-    const size_t size = number_size(field->type);
-    return (struct bytes){member, memcmp(member, &zero, size) == 0 ? 0 : size};
+    /* With constant sizes the compiler makes no call, and most fields of a record are 0. */
+    uint64_t bits = 0;
+    if (field->type == FIELD_32)
+        memcpy(&bits, member, sizeof(uint32_t));
+    else
+        memcpy(&bits, member, sizeof bits);
+    return (struct bytes){member, bits ? number_size(field->type) : 0};
 }
 
 bool field_set(const struct field *field, struct record *record, struct bytes value)
