@@ -19,6 +19,7 @@ COMPLETIONDIR ?= $(DATADIR)/bash-completion/completions
 PKGCONFIGDIR ?= $(LIBDIR)/pkgconfig
 UNITDIR ?= $(PREFIX)/lib/systemd/system
 SYSUSERSDIR ?= $(PREFIX)/lib/sysusers.d
+SLURMDIR ?= $(LIBDIR)/slurm
 CFLAGS ?= -O2 -g
 
 # CI builds with WERROR=1; SANITIZE=address,undefined instruments everything.
@@ -88,7 +89,7 @@ $(O)/obj/daemon.a: $(DAEMON_OBJS) $(O)/obj/settings/BPF
 	rm -f $@ && $(AR) qcs $@ $(DAEMON_OBJS)
 
 # settings/NAME changes when the variable NAME does, as in `make; make install PREFIX=...`.
-$(addprefix $(O)/obj/settings/,BPF DATADIR SYSCONFDIR VERSION): FORCE
+$(addprefix $(O)/obj/settings/,BINDIR BPF DATADIR SYSCONFDIR VERSION): FORCE
 	@mkdir -p $(@D)
 	@echo '$($(@F))' | cmp -s - $@ || echo '$($(@F))' >$@
 $(O)/obj/daemon/options.o: $(O)/obj/settings/DATADIR $(O)/obj/settings/SYSCONFDIR
@@ -134,6 +135,18 @@ $(O)/$(SONAME): $(O)/$(SOFILE)
 $(O)/libpmuclient.so: $(O)/$(SONAME)
 	ln -sf $(<F) $@
 
+# Slurm's plug-in needs Slurm's headers, and loads only into the release that they belong to.
+.PHONY: slurm install-slurm
+SLURM_PLUGIN := spank_pmubroker.so
+SLURM_OBJS := $(call objects,$(call sources,client/slurm) proto/cpuset.c)
+$(O)/obj/client/slurm/% $(O)/tidy/client/slurm/%: \
+	BASE_CPPFLAGS += $(SLURM_CPPFLAGS) -DPMUBROKER_BINDIR='"$(BINDIR)"'
+$(O)/obj/client/slurm/options.o: $(O)/obj/settings/BINDIR
+
+slurm: $(O)/$(SLURM_PLUGIN)
+$(O)/$(SLURM_PLUGIN): $(SLURM_OBJS) $(O)/libpmuclient.a
+	$(LINK) -shared -Wl,--exclude-libs,ALL -o $@ $^
+
 # perf's event tables. A broker in $(O) finds them there, and `make install` installs them.
 events $(O)/events/VERSION:
 	@packaging/fetch-events $(O)/events '$(KERNEL_SOURCE)'
@@ -142,6 +155,7 @@ events $(O)/events/VERSION:
 
 EVENTS = $(DESTDIR)$(DATADIR)/pmubroker/events
 CONFIG = $(DESTDIR)$(SYSCONFDIR)/pmubroker/pmubroker.conf
+SLURM_RULE = $(DESTDIR)$(SYSCONFDIR)/pmubroker/conf.d/slurm-plugin.conf
 FILL = sed $(foreach name,VERSION PREFIX BINDIR SBINDIR LIBDIR INCLUDEDIR DATADIR DOCDIR SYSCONFDIR,\
 	-e 's|@$(name)@|$($(name))|g')
 # The other names that a man page's NAME section gives it.
@@ -162,7 +176,6 @@ $(call $(1)_fill,$(PKGCONFIGDIR)/pmuclient.pc,client/lib/pmuclient.pc.in)
 $(call $(1)_copy,$(DATADIR)/pmubroker/machines,644,$(MACHINES))
 $(call $(1)_copy,$(DATADIR)/pmubroker/prometheus,644,$(wildcard etc/prometheus/*.yml))
 $(call $(1)_copy,$(DATADIR)/pmubroker/recipes,644,$(wildcard etc/recipes/*.conf))
-$(call $(1)_copy,$(DATADIR)/pmubroker/recipes,755,$(wildcard etc/recipes/*log))
 $(call $(1)_copy,$(DOCDIR),644,README.md CHANGELOG.md)
 $(foreach folder,docs docs/guides docs/reference docs/internals,
 $(call $(1)_copy,$(DOCDIR)/$(folder),644,$(wildcard $(folder)/*.md)))
@@ -190,11 +203,17 @@ install: all
 	test ! -d $(O)/events || { rm -rf '$(EVENTS)' && cp -R $(O)/events '$(EVENTS)' && \
 		chmod -R go=rX '$(EVENTS)'; }
 
+install-slurm: slurm
+	$(call install_copy,$(SLURMDIR),755,$(O)/$(SLURM_PLUGIN))
+	test -e '$(SLURM_RULE)' || install -Dm644 etc/slurm/slurm-plugin.conf '$(SLURM_RULE)'
+
 uninstall_copy = rm -f $(foreach name,$(notdir $(3)),'$(DESTDIR)$(1)/$(name)')
 uninstall_fill = rm -f '$(DESTDIR)$(1)'
 uninstall_link = $(uninstall_fill)
 uninstall:
 	$(call manifest,uninstall)
+	$(call uninstall_copy,$(SLURMDIR),,$(SLURM_PLUGIN))
+	! cmp -s etc/slurm/slurm-plugin.conf '$(SLURM_RULE)' || rm '$(SLURM_RULE)'
 	rm -rf '$(EVENTS)'
 	@if cmp -s etc/pmubroker.conf '$(CONFIG)'; then rm '$(CONFIG)'; \
 	elif test -e '$(CONFIG)'; then echo 'Keeping $(CONFIG), which was edited.'; fi

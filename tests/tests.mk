@@ -24,7 +24,7 @@ deps:
 # So that `make -j deps check` installs the compiler before it calls it.
 AFTER_DEPS := $(filter deps,$(MAKECMDGOALS))
 $(LIB_OBJS) $(CLI_OBJS) $(DAEMON_OBJS) $(O)/obj/daemon/main.o $(UNIT_OBJS) $(SYSTEM_OBJS) \
-	$(CONFORMANCE_OBJS) $(DEMO_OBJS) $(WORKLOADS) $(BPF_OBJS) \
+	$(CONFORMANCE_OBJS) $(DEMO_OBJS) $(WORKLOADS) $(BPF_OBJS) $(SLURM_OBJS) \
 	format lint-format lint-shell check-guest: | $(AFTER_DEPS)
 
 # ---- The demo ----
@@ -61,7 +61,10 @@ $(O)/obj/tests/%.o: tests/%.c
 # tests/unit/heap.c stands in front of these, to count them and make them fail.
 HEAP_CALLS := malloc calloc realloc reallocarray strdup strndup asprintf __asprintf_chk free
 
-$(O)/tests/unit: $(UNIT_OBJS) $(O)/obj/daemon.a $(O)/obj/cli.a $(O)/libpmuclient.a
+# These parts of Slurm's plug-in need none of Slurm's headers.
+SLURM_UNITS := $(call objects,$(addprefix client/slurm/,job_cgroups.c options.c reason.c))
+
+$(O)/tests/unit: $(UNIT_OBJS) $(SLURM_UNITS) $(O)/obj/daemon.a $(O)/obj/cli.a $(O)/libpmuclient.a
 	@mkdir -p $(@D)
 	$(LINK) $(HEAP_CALLS:%=-Wl,--wrap=%) -Wl,--wrap=epoll_ctl -o $@ $^ -lcriterion $(DAEMON_LIBS) -lelf
 
@@ -193,6 +196,10 @@ check-events: all $(O)/events/VERSION
 .PHONY: check-stat-cases
 check-stat-cases:
 	tests/perf-cases/stat
+
+.PHONY: check-slurm
+check-slurm:
+	tests/slurm/run
 
 check-tools:
 	tests/tools/run

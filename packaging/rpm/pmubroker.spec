@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: MIT
 %bcond_without check
+%bcond_without slurm
 
 # Neither the paths nor the scriptlets use systemd's macros, which not every rpmbuild has.
 %global systemd_dir %{_prefix}/lib/systemd
@@ -33,6 +34,9 @@ BuildRequires:  libevent-devel
 BuildRequires:  libpfm-devel
 BuildRequires:  make
 BuildRequires:  ncurses-devel
+%if %{with slurm}
+BuildRequires:  slurm-devel
+%endif
 %if %{with check}
 BuildRequires:  criterion-devel
 %endif
@@ -67,15 +71,30 @@ Requires:       libpmuclient1%{?_isa} = %{version}-%{release}
 The header, pkg-config file, manual pages and examples of libpmuclient, with
 which a program leases the CPU's performance counters from pmubroker.
 
+%if %{with slurm}
+%package slurm
+Summary:        Slurm plug-in for pmubroker
+License:        MIT
+Group:          System/Monitoring
+Suggests:       pmubroker
+
+%description slurm
+pmubroker is a daemon that leases the CPU's performance counters. This SPANK
+plug-in gives srun, sbatch and salloc the options --pmu=hold, which keeps the
+counters of a job's CPUs free, and --pmu-stat, which prints the job's counts.
+
+The plug-in loads only into the release of Slurm that it was built for.
+%endif
+
 %prep
 %setup -q
 
 %build
 %set_build_flags
-%make_build %{settings}
+%make_build %{settings} all %{?with_slurm:slurm}
 
 %install
-%make_install %{settings}
+%make_install %{settings} %{?with_slurm:install-slurm}
 install -Dm644 packaging/rpm/pmubroker.preset \
     %{buildroot}%{systemd_dir}/system-preset/80-pmubroker.preset
 install -Dm755 -t %{buildroot}%{_libexecdir}/pmubroker packaging/after-upgrade
@@ -154,6 +173,15 @@ fi
 %{_libdir}/libpmuclient.so
 %{_libdir}/pkgconfig/pmuclient.pc
 %{_mandir}/man3/*
+
+%if %{with slurm}
+%files slurm
+%license LICENSE
+%dir %{_sysconfdir}/pmubroker
+%dir %{_sysconfdir}/pmubroker/conf.d
+%config(noreplace) %{_sysconfdir}/pmubroker/conf.d/slurm-plugin.conf
+%{_libdir}/slurm/
+%endif
 
 %changelog
 * Fri Dec 25 2026 Pmubroker maintainers <maintainers@users.noreply.pmubroker.example> - 0.1.0-1

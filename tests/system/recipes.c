@@ -53,40 +53,14 @@ static void assert_outsider_counts(unsigned others)
     cr_assert_str_eq(report_field(row, 0, 4), "100.00");
 }
 
-static void slurm_run(const char *script, unsigned job, const char *constraints)
-{
-    cr_assert_str_empty(process_run(0, text("env SLURM_JOB_ID=%u SLURM_JOB_CONSTRAINTS=%s %s", job,
-                                            constraints, recipe(script)))
-                            .err);
-}
-
 SYSTEM_TEST(recipes, hpc_node)
 {
     recipe_start("hpc.conf");
-
-    struct pmuc_conn *admin = client_connect();
-
+    client_await_state(client_connect(), "node", "active");
     process_run(0, "mkdir -p " JOB);
     process_run(125, NON_MEMBER " " COUNT_A_LOOP);
     assert_counts_the_loop(inside(JOB, NON_MEMBER " " COUNT_A_LOOP));
-    slurm_run("hpc-prolog", 7, "hwperf");
-    assert_state(admin, "node", "preempted");
-    assert_counts_the_loop(inside(JOB, NON_MEMBER " " COUNT_A_LOOP));
     process_run(0, "rmdir " JOB " " SLICE "/slurmstepd.scope " SLICE);
-    assert_state(admin, "slurm-7", "absent");
-
-    slurm_run("hpc-prolog", 7, "");
-    assert_state(admin, "node", "active");
-
-    slurm_run("hpc-prolog", 8, "hwperf");
-    assert_state(admin, "node", "preempted");
-    assert_outsider_counts(COUNTERS - 1);
-
-    slurm_run("hpc-epilog", 7, "");
-    assert_state(admin, "slurm-8", "active");
-    slurm_run("hpc-epilog", 8, "hwperf");
-    assert_state(admin, "slurm-8", "absent");
-    client_await_state(admin, "node", "active");
     assert_contains(process_run(0, NON_MEMBER " pmuctl stat --attach node -j -- true").err,
                     "\"exact\"");
 }
