@@ -103,8 +103,8 @@ static struct lease_cgroup *lease_movable_cgroup(const struct lease *lease)
 {
     struct lease_cgroup *cgrp = lease_first_cgroup(lease);
 
-    return lease->uses_bpf && !lease_has_pattern(lease) && !lease->owner.is_limited && cgrp &&
-                   cgrp->cgroup
+    return lease->uses_bpf && !lease_has_pattern(lease) && !lease->owner.is_limited &&
+                   !lease->bpf.checks_owner && cgrp && cgrp->cgroup
                ? cgrp
                : NULL;
 }

@@ -145,7 +145,6 @@ int broker_detach(struct broker *broker, struct lease *lease, const struct recor
     broker_claim_export(broker, lease);
     broker_record_detach(broker, lease);
     lease->request.lifetime = PMUC_DETACHED;
-    broker_start_checkpoints(broker, lease);
     broker_orphan(broker, lease);
     return 0;
 }

@@ -30,7 +30,7 @@ void broker_schedule_refresh(struct broker *broker, struct lease *lease, uint64_
 {
     struct list *all = &broker->refreshes, *later = all;
 
-    lease->refresh_at = time_after(now, lease->detachment ? SECOND : lease->request.refresh_ns);
+    lease->refresh_at = time_after(now, lease->request.refresh_ns);
     if (lease->owner.is_limited && lease->refresh_at < lease->quota->refreshing_until)
         lease->refresh_at = lease->quota->refreshing_until;
     list_remove(&lease->refresh_link);
@@ -39,12 +39,6 @@ void broker_schedule_refresh(struct broker *broker, struct lease *lease, uint64_
                lease->refresh_at)
         later = later->previous;
     list_append(later, &lease->refresh_link);
-}
-
-void broker_start_checkpoints(struct broker *broker, struct lease *lease)
-{
-    if (lease->detachment && lease->state == LEASE_ACTIVE && lease_sees_own_tasks_only(lease))
-        broker_schedule_refresh(broker, lease, pmu_now(broker->backend->pmu));
 }
 
 void broker_start_refreshing(struct broker *broker, struct lease *lease, struct page *page, int fd)

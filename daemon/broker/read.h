@@ -14,12 +14,6 @@ void broker_start_refreshing(struct broker *broker, struct lease *lease, struct 
 /* Sets the next refresh of the lease's page, one interval after `now`. */
 void broker_schedule_refresh(struct broker *broker, struct lease *lease, uint64_t now);
 
-/*
- * Has a detached lease read every second if it leaves out other users' tasks. Such a task costs the
- * lease all that it counted since the last read.
- */
-void broker_start_checkpoints(struct broker *broker, struct lease *lease);
-
 /* Returns NEVER if no lease has a page to refresh. */
 uint64_t broker_next_refresh(const struct broker *broker);
 void broker_refresh_pages(struct broker *broker);

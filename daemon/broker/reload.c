@@ -64,8 +64,9 @@ static int broker_recheck_lease(struct broker *broker, struct lease *lease, unsi
     /* Without `any-task` and `system` too, the lease would have to leave out other users' tasks. */
     if (!error && lease->cgroup_set &&
         (old_rights & ~lease->owner.rights &
-         (RIGHT_ANY_CGROUP |
-          (lease_sees_own_tasks_only(lease) ? RIGHT_ANY_TASK | RIGHT_SYSTEM : 0))))
+         (RIGHT_ANY_CGROUP | (lease_sees_own_tasks_only(lease) && !lease->bpf.checks_owner
+                                  ? RIGHT_ANY_TASK | RIGHT_SYSTEM
+                                  : 0))))
         error = lease_recheck_cgroup_set(lease, errmsg);
     return error ? error : broker_recheck_quotas(broker, lease, errmsg);
 }

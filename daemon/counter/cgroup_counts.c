@@ -46,6 +46,7 @@ static struct cgroup_count count_cursor_sum(const struct count_cursor *at,
         if (at->set->cpus[c].has_left_bpf)
             continue;
         sum.time += reading->time;
+        sum.withheld += reading->withheld;
         sum.missed += reading->slots[slots->slots[0]].missed;
         sum.count += reading->slots[slots->slots[at->event]].count;
     }
@@ -54,12 +55,17 @@ static struct cgroup_count count_cursor_sum(const struct count_cursor *at,
 
 /* A reading's missed time may be ahead of its total time. The excess is left for the next read. */
 static void cgroup_count_update(struct cgroup_count *count, const struct count_cursor *at,
-                                const struct cgroup_count *now, bool is_private)
+                                const struct cgroup_count *now)
 {
     const struct eventset *set = at->set;
     const uint64_t elapsed = time_since(count->time, now->time);
     const uint64_t missing = MIN(elapsed, time_since(count->missed, now->missed));
+    const uint64_t withheld = time_since(count->withheld, now->withheld);
 
+    if (withheld && set->counting)
+        estimate_add(&count->estimate,
+                     &(struct window){.lost = withheld, .reasons = PMUC_GAP_PRIVATE_TASK});
+    count->withheld += withheld;
     if (!elapsed)
         return;
     /*
@@ -73,8 +79,6 @@ static void cgroup_count_update(struct cgroup_count *count, const struct count_c
         (struct shortfall){missing, may_be_displaced ? missing : 0, &count->stalls_seen});
 
     window.count = window.running ? time_since(count->count, now->count) : 0;
-    if (is_private)
-        window = (struct window){.lost = elapsed, .reasons = PMUC_GAP_PRIVATE_TASK};
     if (set->counting)
         estimate_add(&count->estimate, &window);
     count->time = now->time;
@@ -82,42 +86,20 @@ static void cgroup_count_update(struct cgroup_count *count, const struct count_c
     count->count = now->count;
 }
 
-/*
- * Returns a number that changes whenever another user's task runs. The number includes that user's
- * id. Otherwise a task that had used no time at the first read would go unnoticed once the lease
- * user's own task followed it.
- */
-static uint64_t bpf_reader_foreign_runs(const struct bpf_reader *reader,
-                                        const struct bpf_counter_reading *readings)
-{
-    uint64_t sum = 0;
-
-    if (!reader->checks_owner)
-        return 0;
-    cpuset_each(cpu, reader->cpus)
-        sum += readings[cpu].owner == BPF_TASK_OWNER(reader->uid) && reader->uid
-                   ? readings[cpu].owner_changes - 1
-                   : readings[cpu].owner_changes + readings[cpu].time +
-                         ((uint64_t)readings[cpu].owner << 32);
-    return sum;
-}
-
 static void cgroup_counts_update(struct cgroup_counts *counts, const struct bpf_reader *reader,
                                  const struct bpf_counter_reading *readings, bool credit)
 {
-    const uint64_t before = counts->foreign_runs;
-
-    counts->foreign_runs = bpf_reader_foreign_runs(reader, readings);
     for (struct count_cursor at = {0}; count_cursor_next(&at, reader);) {
         const struct cgroup_count now = count_cursor_sum(&at, readings);
         struct cgroup_count *count = &counts->counts[at.index];
 
         if (credit) {
-            cgroup_count_update(count, &at, &now, counts->foreign_runs != before);
+            cgroup_count_update(count, &at, &now);
         } else {
             count->time = now.time;
             count->missed = now.missed;
             count->count = now.count;
+            count->withheld = now.withheld;
             count->stalls_seen = eventset_stalled_time(at.set);
         }
     }
@@ -128,7 +110,9 @@ cgroup_counts_fetch(struct cgroup_counts *counts, const struct bpf_reader *reade
 {
     struct bpf_counter *bpf = reader->backend->bpf_counter;
     const struct bpf_counter_reading *readings =
-        counts->cgroup ? bpf->ops->read(bpf, counts->cgroup) : NULL;
+        !counts->cgroup        ? NULL
+        : reader->checks_owner ? bpf->ops->read_owner(bpf, counts->cgroup, reader->uid)
+                               : bpf->ops->read(bpf, counts->cgroup);
 
     if (counts->cgroup && (!readings || counts->lacks_baseline))
         gaps_add(&counts->gaps, reader->counting, PMUC_GAP_CGROUP_MISSED);
@@ -165,6 +149,22 @@ void bpf_reader_read(struct bpf_reader *reader, uint64_t epoch)
 void bpf_reader_rebase(const struct bpf_reader *reader)
 {
     bpf_reader_fetch_all(reader, false);
+}
+
+int bpf_reader_add_owner(struct bpf_reader *reader)
+{
+    struct bpf_counter *bpf = reader->backend->bpf_counter;
+    const int error = bpf ? bpf->ops->add_owner(bpf, reader->uid) : -EOPNOTSUPP;
+
+    reader->checks_owner = !error;
+    return error;
+}
+
+void bpf_reader_remove_owner(struct bpf_reader *reader)
+{
+    if (reader->checks_owner)
+        reader->backend->bpf_counter->ops->remove_owner(reader->backend->bpf_counter, reader->uid);
+    reader->checks_owner = false;
 }
 
 int cgroup_counts_watch(struct cgroup_counts *counts, struct bpf_reader *reader,
@@ -206,12 +206,11 @@ void cgroup_counts_read(struct cgroup_counts *counts, const struct bpf_reader *r
 void cgroup_counts_start_from_creation(struct cgroup_counts *counts,
                                        const struct bpf_reader *reader)
 {
-    counts->foreign_runs = 0;
     counts->lacks_baseline = false;
     for (struct count_cursor at = {0}; counts->cgroup && count_cursor_next(&at, reader);) {
         struct cgroup_count *count = &counts->counts[at.index];
 
-        count->time = count->missed = count->count = 0;
+        count->time = count->missed = count->count = count->withheld = 0;
     }
 }
 

@@ -17,12 +17,12 @@ struct bpf_reader {
     struct list watched; /* struct cgroup_counts */
     uint64_t epoch;      /* of the last read */
     bool per_cpu, counting;
-    bool checks_owner; /* withhold any span in which a task ran that `uid` cannot ptrace */
+    bool checks_owner; /* only the tasks that `uid` may ptrace are counted */
     uid_t uid;
 };
 
 struct cgroup_count {
-    uint64_t time, missed, count; /* the BPF counter's totals at the last read */
+    uint64_t time, missed, count, withheld; /* the BPF counter's totals at the last read */
     uint64_t stalls_seen;
     struct estimate estimate;
 };
@@ -33,7 +33,6 @@ struct cgroup_counts {
     struct cgroup_count *counts;
     struct gaps gaps;
     bool lacks_baseline;          /* the first read, which later reads subtract, has failed */
-    uint64_t foreign_runs;        /* changes whenever a task that `uid` cannot ptrace has run */
     uint64_t time_at_leaving_bpf; /* the cgroup's time on the CPU that last left BPF */
 };
 
@@ -54,6 +53,10 @@ bool count_cursor_next(struct count_cursor *at, const struct bpf_reader *reader)
  */
 void bpf_reader_read(struct bpf_reader *reader, uint64_t epoch);
 void bpf_reader_rebase(const struct bpf_reader *reader);
+
+/* These set and clear `checks_owner`. The second is harmless if it is clear. */
+int bpf_reader_add_owner(struct bpf_reader *reader);
+void bpf_reader_remove_owner(struct bpf_reader *reader);
 
 /* Makes the BPF counter watch a cgroup. The caller then reads its starting totals. */
 int cgroup_counts_watch(struct cgroup_counts *counts, struct bpf_reader *reader,

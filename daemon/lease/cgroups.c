@@ -226,8 +226,14 @@ int lease_start_cgroups(struct lease *lease, struct errmsg *errmsg)
         lease_subscribe(lease, 1);
         lease->moves_seen = bpf_counter->ops->moves(bpf_counter);
     }
+    if (lease->uses_bpf && lease_sees_own_tasks_only(lease)) {
+        const int error = bpf_reader_add_owner(&lease->bpf);
+
+        if (error)
+            return errmsg_set(errmsg, error, "cannot have BPF count the tasks of uid %u: %s",
+                              lease->bpf.uid, strerror(-error));
+    }
     if (lease->uses_bpf) {
-        lease->bpf.checks_owner = lease_sees_own_tasks_only(lease);
         lease->bpf_features = (unsigned)lease_sees_own_tasks_only(lease) << BPF_FEATURE_OWNERS |
                               (unsigned)lease_has_pattern(lease) << BPF_FEATURE_NEW_CGROUPS;
         lease_subscribe(lease, 1);
@@ -250,6 +256,7 @@ void lease_close_cgroup_set(struct lease *lease)
 {
     list_each(cgrp, &lease->cgroups, struct lease_cgroup, link)
         lease_cgroup_close(lease, cgrp);
+    bpf_reader_remove_owner(&lease->bpf);
     lease_subscribe(lease, -1);
     lease->bpf_features = 0;
     lease->uses_bpf = false;

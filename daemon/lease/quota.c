@@ -139,6 +139,7 @@ size_t lease_memory(const struct lease *lease)
         lease->n_cgroups *
             (sizeof(struct lease_cgroup) + sizeof(struct cgroup) +
              (lease->uses_bpf ? sizeof(struct bpf_counter_reading) *
+                                    (lease_sees_own_tasks_only(lease) ? 2 : 1) *
                                     cpuset_count(&lease->backend->pmu->possible_cpus)
                               : 0) +
              lease->events.n_events * lease_rows_per_event(lease) *

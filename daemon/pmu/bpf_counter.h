@@ -7,12 +7,16 @@
  * watched ancestors. It adds the time since the last update and, for each slot, the count and the
  * time in which the event was not counting. Totals only grow, so each reader subtracts the totals
  * that it saw last.
+ *
+ * For a user who may not count every task, a cgroup has a second set of totals. Those have only the
+ * time and the counts of the tasks that this user may trace.
  */
 #pragma once
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/types.h>
 
 #include "daemon/base/errmsg.h"
 #include "daemon/base/saver.h"
@@ -55,6 +59,15 @@ struct bpf_counter_ops {
      * reading may catch an update half done; the next reading has the rest. */
     const struct bpf_counter_reading *(*read)(struct bpf_counter *bpf_counter,
                                               const struct cgroup *cgroup);
+
+    /* Users are reference-counted. Their totals also need BPF_FEATURE_OWNERS. */
+    int (*add_owner)(struct bpf_counter *bpf_counter, uid_t uid);
+    void (*remove_owner)(struct bpf_counter *bpf_counter, uid_t uid);
+
+    /* Like read(), for an added user's totals. They start at the first call, or at the mkdir of a
+     * cgroup that was watched from then. */
+    const struct bpf_counter_reading *(*read_owner)(struct bpf_counter *bpf_counter,
+                                                    const struct cgroup *cgroup, uid_t uid);
 
     /* Adds a subscriber to a feature if `change` is 1, and removes one if it is -1. */
     void (*subscribe)(struct bpf_counter *bpf_counter, enum bpf_feature feature, int change);

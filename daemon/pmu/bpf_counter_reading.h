@@ -26,7 +26,6 @@ struct bpf_counter_reading {
         __u64 count;
         __u64 missed;
     } slots[BPF_COUNTER_SLOTS];
-    /* These are written last, so a reading that has a task's counts also has that task's owner. */
-    __u32 owner;         /* BPF_TASK_OWNER() of the last task that ran */
-    __u32 owner_changes; /* counted only while BPF_FEATURE_OWNERS has a subscriber */
+    /* In one user's totals, the time of the cgroup's other tasks, which `time` leaves out. */
+    __u64 withheld;
 };

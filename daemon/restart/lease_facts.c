@@ -171,13 +171,13 @@ static void cgroup_counts_facts(struct facts *facts, struct lease *lease, struct
 {
     struct cgroup_counts *counts = &cgrp->bpf;
 
-    FACTS(facts, counts, gaps.count, gaps.reasons, lacks_baseline, foreign_runs);
+    FACTS(facts, counts, gaps.count, gaps.reasons, lacks_baseline);
     if (!facts_if(facts, counts->counts) ||
         (facts_are_loaded(facts) &&
          !facts_require(facts, n <= facts->left && ARRAY_NEW(counts->counts, n))))
         return;
     for (size_t c = 0; c < n; c++) {
-        FACTS(facts, &counts->counts[c], time, missed, count, stalls_seen);
+        FACTS(facts, &counts->counts[c], time, missed, count, withheld, stalls_seen);
         estimate_facts(facts, &counts->counts[c].estimate);
     }
     if (!facts_if(facts, counts->cgroup) || !facts_are_loaded(facts) ||
@@ -200,6 +200,8 @@ static void lease_bpf_facts(struct facts *facts, struct lease *lease)
 
     FACTS(facts, lease, bpf_features, lost_notifications, unseen_switches, moves_seen,
           missed_a_cgroup, bpf.per_cpu, bpf.checks_owner);
+    if (facts_are_loaded(facts) && lease->bpf.checks_owner)
+        facts_require(facts, bpf_reader_add_owner(&lease->bpf) == 0);
     if (!facts_require(facts, lease->backend->bpf_counter || !lease->bpf_features))
         return;
     for (enum bpf_feature feature = 0; facts_are_loaded(facts) && feature < BPF_FEATURES; feature++)

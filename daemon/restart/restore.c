@@ -161,7 +161,6 @@ static void broker_resume_lease(struct broker *broker, struct lease *lease)
 {
     broker_start_time_limit(broker, lease);
     broker_watch_cpuset(broker, lease);
-    broker_start_checkpoints(broker, lease);
     if (lease->page)
         broker_schedule_refresh(broker, lease, 0);
     /* No plan opens the events that need no counter. */

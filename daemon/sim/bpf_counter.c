@@ -32,10 +32,18 @@ struct interval {
     struct bpf_slot_reading gains[BPF_COUNTER_SLOTS];
 };
 
+/* The totals of one user's tasks in a cgroup. */
+struct owner_totals {
+    struct list link;
+    uint32_t owner;
+    struct bpf_counter_reading readings[]; /* indexed by CPU */
+};
+
 struct watched_cgroup {
     struct list link;
     const struct sim_cgroup *cgroup;
     size_t references;
+    struct list owners;
     /*
      * The CPUs that the cgroup is running on. A newly watched cgroup gains each at its next switch.
      */
@@ -55,6 +63,7 @@ struct sim_bpf {
     struct bpf_cpu *cpus; /* NULL until prepare() has succeeded */
     uint32_t used, timed; /* masks of slots */
     int subscribers[BPF_FEATURES];
+    size_t owner_references;
     struct list watched;
     struct list created, removed;
     struct notification *last_created; /* must stay valid until the next call of next_created() */
@@ -120,6 +129,31 @@ static void reading_credit(struct bpf_counter_reading *reading, const struct int
     }
 }
 
+/* Adds the totals if they are missing. Returns NULL when out of memory. */
+static struct bpf_counter_reading *watched_readings_of(struct watched_cgroup *watched,
+                                                       const struct sim *sim, uint32_t owner)
+{
+    list_each(totals, &watched->owners, struct owner_totals, link)
+        if (totals->owner == owner)
+            return totals->readings;
+
+    struct owner_totals *totals =
+        calloc(1, sizeof *totals + (size_t)sim->machine.n_cpus * sizeof *totals->readings);
+    if (!totals)
+        return NULL;
+    totals->owner = owner;
+    list_append(&watched->owners, &totals->link);
+    return totals->readings;
+}
+
+static void watched_free(struct watched_cgroup *watched)
+{
+    list_each_safe(totals, &watched->owners, struct owner_totals, link)
+        free(totals);
+    list_remove(&watched->link);
+    free(watched);
+}
+
 static uint32_t task_owner(const struct sim_bpf *self, const struct sim_task *task)
 {
     if (!self->subscribers[BPF_FEATURE_OWNERS])
@@ -141,20 +175,23 @@ static void cpu_hand_over(struct sim_bpf *self, int cpu, const struct sim_task *
     struct interval interval;
 
     cpu_measure(self, state, starting, &interval);
+    list_each(watched, &self->watched, struct watched_cgroup, link) {
+        if (cpuset_has(&watched->running_on, cpu)) {
+            struct bpf_counter_reading *own =
+                state->owner > BPF_TASK_OWNER(0)
+                    ? watched_readings_of(watched, self->sim, state->owner)
+                    : NULL;
+
+            if (own)
+                reading_credit(&own[cpu], &interval, self->used);
+            reading_credit(&watched->readings[cpu], &interval, self->used);
+        }
+        cpuset_remove(&watched->running_on, cpu);
+        if (cgroup_contains(&watched->cgroup->cgroup, cgroup))
+            cpuset_add(&watched->running_on, cpu);
+    }
     state->cgroup = cgroup->id;
     state->owner = task_owner(self, next);
-    list_each(watched, &self->watched, struct watched_cgroup, link) {
-        struct bpf_counter_reading *reading = &watched->readings[cpu];
-
-        if (cpuset_has(&watched->running_on, cpu))
-            reading_credit(reading, &interval, self->used);
-        cpuset_remove(&watched->running_on, cpu);
-        if (!cgroup_contains(&watched->cgroup->cgroup, cgroup))
-            continue;
-        cpuset_add(&watched->running_on, cpu);
-        reading->owner_changes += reading->owner != state->owner;
-        reading->owner = state->owner;
-    }
 }
 
 void sim_bpf_on_switch(struct sim *sim, const struct sched *sched, const struct sim_task *next)
@@ -210,6 +247,7 @@ static int add_watch(struct sim_bpf *self, uint64_t id)
         if (!watched)
             return -ENOMEM;
         watched->cgroup = sim_cgroup_at(self->sim, id);
+        list_init(&watched->owners);
         list_append(&self->watched, &watched->link);
         self->bpf_counter.n_watched++;
     }
@@ -234,8 +272,7 @@ static void bpf_unwatch(struct bpf_counter *bpf_counter, const struct cgroup *cg
     if (--watched->references)
         return;
     bpf_counter->n_watched--;
-    list_remove(&watched->link);
-    free(watched);
+    watched_free(watched);
 }
 
 static const struct bpf_counter_reading *bpf_read(struct bpf_counter *bpf_counter,
@@ -244,6 +281,36 @@ static const struct bpf_counter_reading *bpf_read(struct bpf_counter *bpf_counte
     const struct watched_cgroup *watched = find_watched(self_of(bpf_counter), cgroup->id);
 
     return sim_begin_call(self_of(bpf_counter)->sim) == 0 && watched ? watched->readings : NULL;
+}
+
+/* The simulator keeps totals for every user, so it only counts the references. */
+static int bpf_add_owner(struct bpf_counter *bpf_counter, UNUSED uid_t uid)
+{
+    self_of(bpf_counter)->owner_references++;
+    self_of(bpf_counter)->sim->stats.cgroup_references++;
+    return 0;
+}
+
+static void bpf_remove_owner(struct bpf_counter *bpf_counter, UNUSED uid_t uid)
+{
+    assert(self_of(bpf_counter)->owner_references);
+    self_of(bpf_counter)->owner_references--;
+    self_of(bpf_counter)->sim->stats.cgroup_references--;
+}
+
+static const struct bpf_counter_reading *bpf_read_owner(struct bpf_counter *bpf_counter,
+                                                        const struct cgroup *cgroup, uid_t uid)
+{
+    const struct sim_bpf *self = self_of(bpf_counter);
+    const struct bpf_counter_reading *all = bpf_read(bpf_counter, cgroup);
+    struct bpf_counter_reading *own =
+        all ? watched_readings_of(find_watched(self, cgroup->id), self->sim, BPF_TASK_OWNER(uid))
+            : NULL;
+
+    assert(self->owner_references);
+    for (int cpu = 0; own && cpu < self->sim->machine.n_cpus; cpu++)
+        own[cpu].withheld = all[cpu].time - own[cpu].time;
+    return own;
 }
 
 static int bpf_take_slot(struct bpf_counter *bpf_counter, bool timed)
@@ -390,6 +457,8 @@ void sim_bpf_disown(struct sim *sim, bool has_lost_notices)
 
     self->lost_notifications += has_lost_notices;
     free(TAKE(self->last_created));
+    sim->stats.cgroup_references -= self->owner_references;
+    self->owner_references = 0;
     list_each(watched, &self->watched, struct watched_cgroup, link) {
         sim->stats.cgroup_references -= watched->references;
         watched->references = 0;
@@ -429,8 +498,7 @@ void sim_bpf_end_resume(struct sim *sim, uint32_t slots, const uint32_t *attache
         if (watched->references)
             continue;
         self->bpf_counter.n_watched--;
-        list_remove(&watched->link);
-        free(watched);
+        watched_free(watched);
     }
     for (enum bpf_feature feature = 0; feature < BPF_FEATURES; feature++)
         bpf_subscribe(&self->bpf_counter, feature,
@@ -454,6 +522,9 @@ int sim_bpf_new(struct sim *sim)
         .detach = bpf_detach,
         .flush = bpf_flush,
         .read = bpf_read,
+        .add_owner = bpf_add_owner,
+        .remove_owner = bpf_remove_owner,
+        .read_owner = bpf_read_owner,
         .subscribe = bpf_subscribe,
         .next_created = bpf_next_created,
         .next_removed = bpf_next_removed,
@@ -484,7 +555,7 @@ void sim_bpf_free(struct sim *sim)
     struct sim_bpf *self = self_of(sim->bpf_counter);
 
     list_each_safe(watched, &self->watched, struct watched_cgroup, link)
-        free(watched);
+        watched_free(watched);
     list_each_safe(notification, &self->created, struct notification, link)
         free(notification);
     list_each_safe(notification, &self->removed, struct notification, link)

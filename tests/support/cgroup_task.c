@@ -39,6 +39,8 @@ static void cgroup_task_run(struct cgroup_task_shared *shared, bool spins)
             syscall(SYS_setuid, shared->order.becomes);
             syscall(SYS_prctl, PR_SET_DUMPABLE, 1);
         }
+        if (shared->order.hides)
+            syscall(SYS_prctl, PR_SET_DUMPABLE, 0);
         page_fault(page, shared->order.faults);
         syscall(SYS_write, procs, "0", 1);
         syscall(SYS_close, procs);

@@ -15,6 +15,7 @@ struct cgroup_task_order {
     unsigned faults_after;
     bool exits;
     uid_t becomes; /* the uid to change to, or 0 */
+    bool hides;    /* clears the dumpable flag first */
 };
 
 struct cgroup_task {

@@ -180,6 +180,11 @@ static struct process queue_join(const char *label, const char *flags)
                            job.pid, watchpoints(8, 4), flags));
 
     client_await_state(conn, label, "queued");
+    /*
+     * The status also says "queued" while the worker thread warms a request up, before it has a
+     * place in the queue. The worker takes requests in order, so a later one's refusal comes after.
+     */
+    assert_returns(client_ask(conn, PIN(8, 4)), -EBUSY);
     return stat;
 }
 

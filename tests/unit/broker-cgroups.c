@@ -207,6 +207,43 @@ Test(cgroup_leases, another_users_task_that_was_running_at_the_grant_is_left_out
     cr_expect_eq(count.reasons, PMUC_GAP_PRIVATE_TASK);
 }
 
+static void expect_own_part(struct lease *lease, pid_t task, uint64_t withheld)
+{
+    const struct pmuc_count count = rig_read(lease, 0);
+
+    cr_expect_gt(count.value, 0);
+    cr_expect_eq(count.value,
+                 sim_task_truth(rig.sim, task, &lease->events.events->parts->encoding));
+    cr_expect_eq(count.status, PMUC_PARTIAL);
+    cr_expect_eq(count.reasons, PMUC_GAP_PRIVATE_TASK);
+    cr_expect_eq(count.lost_ns, withheld);
+}
+
+Test(cgroup_leases, two_users_of_nested_cgroups_each_get_all_of_their_own_tasks)
+{
+    const int outer = sim_cgroup_create(rig.sim, "/outer", 1000);
+    const int inner = sim_cgroup_create(rig.sim, "/outer/inner", 1001);
+    const pid_t tasks[] = {in_a, sim_fork(rig.sim, 0, 1001), sim_fork(rig.sim, 0, 0)};
+    struct user *other = rig_user(1001);
+
+    rig_limit(user, RIGHT_OWN_TASKS | RIGHT_RAW);
+    rig_limit(other, RIGHT_OWN_TASKS | RIGHT_RAW);
+    struct lease *of_outer = reserve(outer, .events = "r110", PIN);
+    struct lease *of_inner = reserve(inner, .events = "r110", PIN);
+    struct lease *others = rig_granted(
+        other, rig_request_cgroup(other, &PMUC_REQUEST(.events = "r110", .scope = PMUC_CGROUP, PIN),
+                                  inner));
+
+    for (size_t turn = 0; turn < 6; turn++) {
+        sim_cgroup_move(rig.sim, inner, tasks[turn % 3]);
+        sim_run(rig.sim, tasks[turn % 3], 0);
+        rig_run(MILLISECOND << turn % 3);
+    }
+    expect_own_part(of_outer, tasks[0], 12 * MILLISECOND);
+    expect_own_part(of_inner, tasks[0], 12 * MILLISECOND);
+    expect_own_part(others, tasks[1], 10 * MILLISECOND);
+}
+
 Test(cgroup_leases, a_pending_cgroup_is_counted_once_a_read_has_freed_the_quota)
 {
     struct pmuc_count rows[4];

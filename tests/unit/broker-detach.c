@@ -152,7 +152,7 @@ Test(detached, an_exported_lease_stays_for_two_minutes_after_it_is_collected)
     cr_assert(!exists(first) && !exists(second));
 }
 
-Test(detached, another_users_task_costs_only_the_second_in_which_it_ran)
+Test(detached, another_users_task_costs_only_the_time_in_which_it_ran)
 {
     const int cgroup = sim_cgroup_create(rig.sim, "/job", 1000);
     const pid_t own = rig_job(-1), helper = sim_fork(rig.sim, 0, 0);
@@ -176,9 +176,8 @@ Test(detached, another_users_task_costs_only_the_second_in_which_it_ran)
 
     const struct pmuc_count row = rig_read(broker_find_lease(rig.broker, id), 0);
     cr_assert_eq(row.reasons, PMUC_GAP_PRIVATE_TASK);
-    cr_assert(row.lost_ns > SECOND && row.lost_ns < 2100 * MILLISECOND, "%lu ns were lost",
-              (unsigned long)row.lost_ns);
-    cr_assert_gt(row.running_ns, 9900 * MILLISECOND);
+    cr_assert_eq(row.lost_ns, 2 * MILLISECOND);
+    cr_assert_eq(row.running_ns, 11998 * MILLISECOND);
 }
 
 Test(detached, bad_requests_leave_the_lease_with_its_client)

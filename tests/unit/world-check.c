@@ -248,6 +248,12 @@ static void check_row(struct world *world, const struct world_client *client,
     world_require(world, row->raw <= expected->truth - expected->private,
                   "lease %lu: %s saw %lu, of the %lu that it may see", id, row->name,
                   (unsigned long)row->raw, (unsigned long)(expected->truth - expected->private));
+    if (row->reasons != PMUC_GAP_PRIVATE_TASK || row->gaps ||
+        row->running_ns + row->lost_ns != row->enabled_ns)
+        return;
+    world_require(world, row->value == expected->truth - expected->private,
+                  "lease %lu: %s is %lu, but its user's own tasks made %lu", id, row->name,
+                  (unsigned long)row->value, (unsigned long)(expected->truth - expected->private));
 }
 
 /* Each cgroup that has counted something must have had rows, unless a row admits the omission. */

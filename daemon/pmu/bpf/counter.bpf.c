@@ -16,10 +16,14 @@
  * context-switches event, comes just after it and makes up for that. If the task that leaves a CPU
  * is not the last one seen to arrive, no cgroup gets the counts, and `unseen_switches` grows.
  *
+ * A user's own totals get an interval only if that user may trace the task at both of its ends.
+ *
  * Functions that are not static are verified once, rather than at each call.
  */
 #include "daemon/pmu/bpf/counter_maps.h"
+#include "daemon/pmu/bpf/event_read.h"
 #include "daemon/pmu/bpf/kernel_types.h"
+#include "daemon/pmu/bpf/task_owner.h"
 #include "daemon/pmu/bpf/unroll.h"
 
 #define barrier_compiler() __asm__ volatile("" ::: "memory")
@@ -29,7 +33,6 @@ _Static_assert(BPF_COUNTER_SLOTS == 32 && COUNTER_LEVELS == 1 + 32, "the loops a
 enum {
     SHARE_BITS = 16,
     SHARE_WHOLE = 1 << SHARE_BITS,
-    ERRNO_MAX = 4095,
 };
 
 /* The daemon sets the missing sizes of these maps before it loads them. */
@@ -41,17 +44,18 @@ struct {
 } counter_cpus SEC(".maps");
 
 struct {
-    __uint(type, BPF_MAP_TYPE_PERF_EVENT_ARRAY);
-    __uint(key_size, sizeof(__u32)); /* cpu * BPF_COUNTER_SLOTS + slot */
-    __uint(value_size, sizeof(int));
-} counter_events SEC(".maps");
-
-struct {
     __uint(type, BPF_MAP_TYPE_PERCPU_HASH);
     __uint(map_flags, BPF_F_NO_PREALLOC);
     __uint(key_size, sizeof(__u64));
     __uint(value_size, sizeof(struct bpf_counter_reading));
 } counter_totals SEC(".maps");
+
+struct {
+    __uint(type, BPF_MAP_TYPE_PERCPU_HASH);
+    __uint(map_flags, BPF_F_NO_PREALLOC);
+    __uint(key_size, sizeof(struct owner_key));
+    __uint(value_size, sizeof(struct bpf_counter_reading));
+} owner_totals SEC(".maps");
 
 /* Carries the numbers of the CPUs that the daemon should flush. */
 struct {
@@ -80,30 +84,6 @@ static __always_inline __u64 smaller(__u64 a, __u64 b)
 static __always_inline __u64 part_of(__u64 whole, __u64 share)
 {
     return (whole >> SHARE_BITS) * share + ((whole & (SHARE_WHOLE - 1)) * share >> SHARE_BITS);
-}
-
-/* Replaces bpf_perf_event_read_value() where the kernel lacks it, as Debian's 6.12 does. An event's
- * times are current only while it is on the PMU. Otherwise this fails, and the interval is
- * missed. */
-static __noinline long event_read_fallback(__u32 index, struct bpf_perf_event_value *value)
-{
-    const struct bpf_array *array = NULL;
-    const struct bpf_event_entry *entry = NULL;
-    const void *map = &counter_events;
-    __u64 address = 0;
-
-    bpf_probe_read_kernel(&address, sizeof address, &map); /* turns the pointer into a scalar */
-    address += bpf_core_field_offset(array->ptrs) + index * sizeof(__u64);
-    bpf_probe_read_kernel(&entry, sizeof(__u64), (const void *)address);
-
-    const struct perf_event *event = BPF_CORE_READ(entry, event);
-
-    value->counter = bpf_perf_event_read(&counter_events, index);
-    value->enabled = bpf_ktime_get_ns();
-    value->running = value->enabled - BPF_CORE_READ(event, total_time_enabled) +
-                     BPF_CORE_READ(event, total_time_running);
-    return value->counter >= (__u64)-ERRNO_MAX ||
-           BPF_CORE_READ(event, state) != PERF_EVENT_STATE_ACTIVE;
 }
 
 /* Returns whether the slot could be read. Sets its delta only if the delta is known. */
@@ -200,14 +180,35 @@ static __always_inline bool slot_credit(__u32 slot, struct bpf_counter_reading *
     return true;
 }
 
-/* Credits a cgroup with `time`, and with the fraction `share` of the interval's deltas. */
-__noinline int cgroup_credit(__u32 cpu, __u64 id, __u64 time, __u64 share)
+/* A task can run in a new cgroup before the daemon has added its owner's totals. */
+static __always_inline struct bpf_counter_reading *owner_totals_find(__u64 id, __u32 owner)
+{
+    const struct owner_key key = {id, owner}, wanted = {0, owner};
+    struct bpf_counter_reading *own = bpf_map_lookup_elem(&owner_totals, &key);
+
+    if (own || !control.subscribers[BPF_FEATURE_NEW_CGROUPS] ||
+        !bpf_map_lookup_elem(&owner_totals, &wanted))
+        return own;
+    bpf_map_update_elem(&owner_totals, &key, (const void *)&constants.zero, BPF_NOEXIST);
+    return bpf_map_lookup_elem(&owner_totals, &key);
+}
+
+/* Credits one owner's totals of a cgroup, or with an `owner` of 0 the totals of all its tasks. */
+__noinline int totals_credit(__u32 cpu, __u64 id, __u64 time, __u64 share, __u32 owner)
 {
     const struct counter_cpu *state = cpu_state(cpu);
     struct bpf_counter_reading *total = bpf_map_lookup_elem(&counter_totals, &id);
 
     if (!state || !total)
         return 0;
+    if (owner) {
+        const __u64 time_of_all = total->time;
+
+        total = owner_totals_find(id, owner);
+        if (!total)
+            return 0;
+        total->withheld = time_of_all - smaller(time_of_all, total->time);
+    }
 
     const __u32 used = state->switching.used;
 
@@ -215,6 +216,18 @@ __noinline int cgroup_credit(__u32 cpu, __u64 id, __u64 time, __u64 share)
     barrier_compiler();
     total->time += time;
     return 0;
+}
+
+/*
+ * Credits a cgroup with `time`, and with the fraction `share` of the interval's deltas. The owner's
+ * totals come first, so that a reader never takes the owner's time for another task's.
+ */
+static __always_inline void cgroup_credit(const struct counter_cpu *state, __u32 cpu, __u64 id,
+                                          __u64 time, __u64 share)
+{
+    if (state->switching.owner)
+        totals_credit(cpu, id, time, share, state->switching.owner);
+    totals_credit(cpu, id, time, share, 0);
 }
 
 /*
@@ -234,8 +247,8 @@ __noinline int cgroups_split(__u32 cpu, __u64 left, __u64 entered)
     const __u64 before = interval - after;
     const __u64 trusted = before - smaller(before, after);
 
-    cgroup_credit(cpu, left, before, (trusted << SHARE_BITS) / interval);
-    cgroup_credit(cpu, entered, after, 0);
+    cgroup_credit(state, cpu, left, before, (trusted << SHARE_BITS) / interval);
+    cgroup_credit(state, cpu, entered, after, 0);
     return 0;
 }
 
@@ -252,14 +265,8 @@ __noinline int level_switch(__u32 cpu, __u64 level)
 
     if (level <= switching->depth) {
         new = level == switching->depth ? state->cgroup : ancestor_id(switching->address, level);
-
-        struct bpf_counter_reading *total = bpf_map_lookup_elem(&counter_totals, &new);
-        if (!total) {
+        if (!bpf_map_lookup_elem(&counter_totals, &new))
             new = 0;
-        } else if (total->owner != state->owner) {
-            total->owner = state->owner;
-            total->owner_changes++;
-        }
     }
     if (!old && !new)
         return 0;
@@ -270,7 +277,7 @@ __noinline int level_switch(__u32 cpu, __u64 level)
     if (switching->moved_at && (old != new || switching->split_all))
         cgroups_split(cpu, old, new);
     else if (old)
-        cgroup_credit(cpu, old, switching->interval, SHARE_WHOLE);
+        cgroup_credit(state, cpu, old, switching->interval, SHARE_WHOLE);
     return 0;
 }
 
@@ -302,22 +309,29 @@ __noinline int cpu_switch_cgroup(__u32 cpu)
     return 0;
 }
 
-/* Finds who may trace a task, as the kernel does. A user namespace's owner may trace its tasks. */
-__noinline int task_find_owner(__u64 address)
+/*
+ * Finds the owner of the interval that the running task ends, and of the one that `next` begins.
+ * No tracepoint reports a setuid() or a PR_SET_DUMPABLE, so the running task is checked again.
+ * Returns whether either task is a user's, whose interval must then be its own.
+ */
+__noinline int cpu_switch_owner(__u64 next)
 {
-    const struct task_struct *task = (const struct task_struct *)address;
-    const struct cred *cred = BPF_CORE_READ(task, real_cred);
-    const struct user_namespace *user_ns = BPF_CORE_READ(cred, user_ns);
-    const __u32 uid = BPF_CORE_READ(cred, uid.val);
+    struct counter_cpu *state = cpu_state(bpf_get_smp_processor_id());
 
-    if (!task_is_dumpable(task))
-        return BPF_TASK_OWNER(0);
-    if (BPF_CORE_READ(user_ns, level) == 2)
-        user_ns = BPF_CORE_READ(user_ns, parent);
-    if (BPF_CORE_READ(user_ns, level) == 1 && BPF_CORE_READ(user_ns, owner.val))
-        return (int)BPF_TASK_OWNER(BPF_CORE_READ(user_ns, owner.val));
-    return (int)BPF_TASK_OWNER(
-        uid == BPF_CORE_READ(cred, euid.val) && uid == BPF_CORE_READ(cred, suid.val) ? uid : 0);
+    if (!state)
+        return 0;
+
+    const __u32 old = state->owner;
+
+    state->owner = state->switching.owner = 0;
+    if (!control.subscribers[BPF_FEATURE_OWNERS])
+        return 0;
+    if (old > BPF_TASK_OWNER(0) &&
+        old == (__u32)task_find_owner(bpf_get_current_task(), state->had_mm))
+        state->switching.owner = old;
+    state->owner = (__u32)task_find_owner(next, false);
+    state->had_mm = BPF_CORE_READ((const struct task_struct *)next, mm) != NULL;
+    return old > BPF_TASK_OWNER(0) || state->owner > BPF_TASK_OWNER(0);
 }
 
 /* Switches this CPU to its running task's cgroup, starts the slots `on`, and stops those `off`. */
@@ -350,8 +364,7 @@ __noinline int cpu_update(__u32 on, __u32 off)
         state->has_baseline = 0;
     }
     state->address = (__u64)task;
-    state->owner =
-        control.subscribers[BPF_FEATURE_OWNERS] ? (__u32)task_find_owner((__u64)task) : 0;
+    cpu_switch_owner((__u64)task);
     state->task = bpf_get_current_pid_tgid();
     state->cgroup = BPF_CORE_READ(cgroup, kn, id);
     state->switching.address = (__u64)cgroup;
@@ -394,13 +407,13 @@ __noinline int cpu_note_move(__u32 cpu, __u64 task, __u64 mask, __u64 destinatio
 static __always_inline int cpu_switch_to(struct counter_cpu *state, __u64 task, __u64 cgroup,
                                          __u64 id, __u64 depth)
 {
-    const __u32 owner = control.subscribers[BPF_FEATURE_OWNERS] ? (__u32)task_find_owner(task) : 0;
+    const bool has_owner =
+        (control.subscribers[BPF_FEATURE_OWNERS] | state->owner) && cpu_switch_owner(task);
 
     state->address = task;
-    if (id == state->cgroup && owner == state->owner)
+    if (id == state->cgroup && !has_owner)
         return 0;
     state->cgroup = id;
-    state->owner = owner;
     state->switching.address = cgroup;
     state->switching.depth = depth;
     state->switching.measured = false;
@@ -553,7 +566,7 @@ int counter_recheck(void)
         state->has_baseline = 0;
     return switches || state->cgroup != bpf_get_current_cgroup_id() ||
                    (control.subscribers[BPF_FEATURE_OWNERS] &&
-                    state->owner != (__u32)task_find_owner(task))
+                    state->owner != (__u32)task_find_owner(task, state->had_mm))
                ? cpu_update(0, 0)
                : 0;
 }

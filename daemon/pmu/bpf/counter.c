@@ -31,10 +31,6 @@ const bool bpf_is_built = true;
 
 _Static_assert(COUNTER_LEVELS == CGROUP_DEPTH_MAX + 1, "every cgroup that has a name has a level");
 
-enum {
-    INSERT_TRIES = 100,
-};
-
 static void counter_note_change(struct counter *self)
 {
     saver_note_change(self->base.saver, &self->base.saved, SAVED_BPF);
@@ -70,29 +66,12 @@ static void counter_flush(struct bpf_counter *base, int cpu, uint32_t on, uint32
         self->cpus[cpu].on &= ~off;
 }
 
-/*
- * The kernel allocates map entries from a small reserve, which it refills in the background. An
- * insert can therefore fail for a moment.
- */
-static int counter_insert(struct counter *self, uint64_t id)
-{
-    memset(self->readings, 0, self->programs.n_cpus * sizeof *self->readings);
-    for (int tries = 1;; tries++) {
-        const int error =
-            bpf_map_update_elem(self->programs.objects[MAP_TOTALS], &id, self->readings, BPF_ANY);
-
-        if (error != -ENOMEM || tries == INSERT_TRIES)
-            return error == -E2BIG ? -ENOSPC : error;
-        usleep(50);
-    }
-}
-
 int counter_add_watched(struct counter *self, const struct cgroup *cgroup)
 {
     struct watched *watched = calloc(1, sizeof *watched);
 
     if (!watched) {
-        bpf_map_delete_elem(self->programs.objects[MAP_TOTALS], &cgroup->id);
+        counter_totals_delete_cgroup(&self->totals, cgroup->id);
         return -ENOMEM;
     }
     self->base.n_watched++;
@@ -120,7 +99,7 @@ static int counter_on_notice(void *context, void *data, UNUSED size_t size)
     if (!queued) {
         self->control->lost_notifications++;
         if (is_watched)
-            bpf_map_delete_elem(self->programs.objects[MAP_TOTALS], &cgroup.id);
+            counter_totals_delete_cgroup(&self->totals, cgroup.id);
         return 0;
     }
     queued->created =
@@ -272,7 +251,7 @@ static int counter_watch(struct bpf_counter *base, const struct cgroup *cgroup)
     int error = base->is_cold ? counter_prepare(base, &(struct errmsg){0}) : 0;
     counter_note_change(self);
     if (!error)
-        error = counter_insert(self, cgroup->id);
+        error = counter_totals_add_cgroup(&self->totals, cgroup->id);
     return error ? error : counter_add_watched(self, cgroup);
 }
 
@@ -287,7 +266,7 @@ static void counter_unwatch(struct bpf_counter *base, const struct cgroup *cgrou
     list_remove(&watched->link);
     table_remove(&self->watched, &watched->entry);
     free(watched);
-    bpf_map_delete_elem(self->programs.objects[MAP_TOTALS], &cgroup->id);
+    counter_totals_delete_cgroup(&self->totals, cgroup->id);
     if (!--self->watched_at[cgroup->depth])
         self->control->levels &= ~(UINT64_C(1) << cgroup->depth);
     counter_detach_if_unused(self);
@@ -408,18 +387,24 @@ static const struct bpf_counter_reading *counter_read(struct bpf_counter *base,
                                                       const struct cgroup *cgroup)
 {
     struct counter *self = counter_of(base);
-    unsigned rank = cpuset_count(&self->programs.possible);
 
-    if (!self->is_loaded ||
-        bpf_map_lookup_elem(self->programs.objects[MAP_TOTALS], &cgroup->id, self->readings) < 0)
-        return NULL;
+    return self->is_loaded ? counter_totals_read(&self->totals, cgroup->id) : NULL;
+}
 
-    /* The kernel packs the values of the possible CPUs, so spread them out by CPU number. */
-    for (unsigned end = self->programs.n_cpus; end > rank; end--)
-        self->readings[end - 1] = cpuset_has(&self->programs.possible, (int)end - 1)
-                                      ? self->readings[--rank]
-                                      : (struct bpf_counter_reading){0};
-    return self->readings;
+static int counter_add_owner(struct bpf_counter *base, uid_t uid)
+{
+    return counter_totals_add_owner(&counter_of(base)->totals, uid);
+}
+
+static void counter_remove_owner(struct bpf_counter *base, uid_t uid)
+{
+    counter_totals_remove_owner(&counter_of(base)->totals, uid);
+}
+
+static const struct bpf_counter_reading *counter_read_owner(struct bpf_counter *base,
+                                                            const struct cgroup *cgroup, uid_t uid)
+{
+    return counter_totals_read_owner(&counter_of(base)->totals, cgroup->id, uid);
 }
 
 static void counter_free(struct bpf_counter *base)
@@ -438,7 +423,7 @@ static void counter_free(struct bpf_counter *base)
     close_fd(&base->fd);
     saved_unlink(&base->saved);
     free(self->programs.links);
-    free(self->readings);
+    counter_totals_clear(&self->totals);
     free(self);
 }
 
@@ -452,6 +437,9 @@ static const struct bpf_counter_ops counter_ops = {
     .detach = counter_detach,
     .flush = counter_flush,
     .read = counter_read,
+    .add_owner = counter_add_owner,
+    .remove_owner = counter_remove_owner,
+    .read_owner = counter_read_owner,
     .subscribe = counter_subscribe,
     .next_created = counter_next_created,
     .next_removed = counter_next_removed,
@@ -479,8 +467,8 @@ int bpf_counter_new(struct bpf_counter **bpf_counter, const struct cpuset *possi
     list_init(&self->created);
     list_init(&self->removed);
     list_init(&self->all_watched);
-    if (programs_init(&self->programs, possible_cpus) < 0 ||
-        !ARRAY_NEW(self->readings, self->programs.n_cpus))
+    const int programs_error = programs_init(&self->programs, possible_cpus);
+    if (counter_totals_init(&self->totals, &self->programs) < 0 || programs_error)
         error = errmsg_no_memory(errmsg);
     else if (self->base.fd < 0)
         error = errmsg_set(errmsg, -EMFILE, "cannot make the broker's descriptors: %m");

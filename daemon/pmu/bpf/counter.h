@@ -7,6 +7,7 @@
 #include "daemon/base/table.h"
 #include "daemon/pmu/bpf/counter_maps.h"
 #include "daemon/pmu/bpf/counter_programs.h"
+#include "daemon/pmu/bpf/counter_totals.h"
 #include "daemon/pmu/bpf_counter.h"
 
 struct watched {
@@ -24,7 +25,7 @@ struct queued_notice {
 struct counter {
     struct bpf_counter base;
     struct counter_programs programs;
-    struct bpf_counter_reading *readings; /* a buffer for one value of counter_totals */
+    struct counter_totals totals;
 
     pthread_mutex_t lock; /* guards loading, attaching and detaching */
     _Atomic bool is_loaded;

@@ -19,6 +19,12 @@ struct counter_constants {
     struct bpf_counter_reading zero;
 };
 
+/* The key of owner_totals. An entry for cgroup 0 says that a lease wants that owner's totals. */
+struct owner_key {
+    __u64 cgroup;
+    __u64 owner; /* BPF_TASK_OWNER() */
+};
+
 /* The programs' notification to the daemon that a cgroup was created or removed. */
 struct cgroup_notice {
     __u64 id;
@@ -45,6 +51,7 @@ struct counter_cpu {
     __u64 unseen_switches;
     __u64 switches;     /* rq->nr_switches when a task last arrived */
     __u32 owner;        /* the task's BPF_TASK_OWNER(), with BPF_FEATURE_OWNERS */
+    __u32 had_mm;       /* the task had an mm when `owner` was found */
     __u64 cgroup;       /* the id of the task's cgroup, when last checked */
     __u64 levels;       /* a bit for each depth at which `watched` is not 0 */
     __u32 on;           /* the slots that are on; the daemon writes this only between flushes */
@@ -64,6 +71,7 @@ struct counter_cpu {
         __u64 interval;
         __u64 moved_at; /* the time of a move that splits the interval, or 0 */
         __u32 used, on;
+        __u32 owner; /* whose totals get the interval too, or 0 */
         __u8 busy, measured, split_all;
     } switching;
 

@@ -68,6 +68,7 @@ static int programs_keep(struct counter_programs *self, const struct counter_bpf
         [MAP_CPUS] = bpf_map__fd(bpf->maps.counter_cpus),
         [MAP_EVENTS] = bpf_map__fd(bpf->maps.counter_events),
         [MAP_TOTALS] = bpf_map__fd(bpf->maps.counter_totals),
+        [MAP_OWNER_TOTALS] = bpf_map__fd(bpf->maps.owner_totals),
         [MAP_FLUSH_REQUESTS] = bpf_map__fd(bpf->maps.flush_requests),
         [MAP_NOTICES] = bpf_map__fd(bpf->maps.cgroup_notices),
         [PROGRAM_SWITCH] = bpf_program__fd(bpf->progs.counter_switch),
@@ -103,8 +104,10 @@ int programs_load(struct counter_programs *self, size_t *capacity, struct errmsg
         *capacity = PREALLOCATED_BYTES /
                     (cpuset_count(&self->possible) * sizeof(struct bpf_counter_reading));
         bpf_map__set_map_flags(bpf->maps.counter_totals, 0);
+        bpf_map__set_map_flags(bpf->maps.owner_totals, 0);
     }
     bpf_map__set_max_entries(bpf->maps.counter_totals, (uint32_t)*capacity);
+    bpf_map__set_max_entries(bpf->maps.owner_totals, (uint32_t)*capacity);
     bpf_map__set_max_entries(bpf->maps.counter_cpus, self->n_cpus);
     bpf_map__set_max_entries(bpf->maps.counter_events, self->n_cpus * BPF_COUNTER_SLOTS);
     bpf_map__set_max_entries(bpf->maps.flush_requests, (uint32_t)getpagesize());

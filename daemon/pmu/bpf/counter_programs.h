@@ -16,6 +16,7 @@ enum counter_object {
     MAP_CPUS,
     MAP_EVENTS,
     MAP_TOTALS,
+    MAP_OWNER_TOTALS,
     MAP_FLUSH_REQUESTS,
     MAP_NOTICES,
     PROGRAM_SWITCH,

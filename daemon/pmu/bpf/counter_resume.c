@@ -55,7 +55,7 @@ static void counter_drop_unwatched(struct counter *self)
     ring_buffer__consume(self->ring_buffers);
     for (size_t i = 0; i < n; i++)
         if (!table_find(&self->watched, ids[i]))
-            bpf_map_delete_elem(totals, &ids[i]);
+            counter_totals_delete_cgroup(&self->totals, ids[i]);
 }
 
 static void counter_empty_slots(struct counter *self, const struct bpf_counter_users *users)
@@ -83,6 +83,7 @@ void bpf_counter_end_resume(struct bpf_counter *bpf_counter, const struct bpf_co
     counter_empty_slots(self, users);
     self->control->used = users->slots;
     counter_drop_unwatched(self);
+    counter_totals_drop_old_owners(&self->totals);
     for (unsigned depth = 0; depth < COUNTER_LEVELS; depth++)
         levels |= (uint64_t)(self->watched_at[depth] > 0) << depth;
     self->control->levels = levels;

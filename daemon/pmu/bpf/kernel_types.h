@@ -86,7 +86,7 @@ struct task_struct {
     int pid, tgid;
     struct task_struct *real_parent, *group_leader;
     struct sched_entity se;
-    struct mm_struct *mm;
+    struct mm_struct *mm, *active_mm;
     struct task_exec_state *exec_state;
     const struct cred *real_cred;
     struct css_set *cgroups;
@@ -146,22 +146,6 @@ static __always_inline __u64 ancestor_id(__u64 address, __u64 level)
     address += bpf_core_field_offset(ancestor->ancestors);
     bpf_probe_read_kernel(&ancestor, sizeof(__u64), (const void *)address);
     return BPF_CORE_READ(ancestor, kn, id);
-}
-
-/* A task without an mm is exiting or is a kernel thread, and has no memory to protect. */
-static __always_inline bool task_is_dumpable(const struct task_struct *task)
-{
-    const struct mm_struct *mm = BPF_CORE_READ(task, mm);
-    const struct mm_struct___bitmap *newer = (const struct mm_struct___bitmap *)mm;
-
-    if (!mm)
-        return true;
-    if (bpf_core_field_exists(task->exec_state))
-        return BPF_CORE_READ(task, exec_state, dumpable) == TASK_DUMPABLE_OWNER;
-    if (bpf_core_field_exists(mm->flags))
-        return (BPF_CORE_READ(mm, flags) & 3) == 1;
-    return bpf_core_field_exists(newer->flags.__mm_flags) &&
-           (BPF_CORE_READ(newer, flags.__mm_flags[0]) & 3) == 1;
 }
 
 static __always_inline __u64 task_ids(const struct task_struct *task)
