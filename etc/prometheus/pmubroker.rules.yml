@@ -2,9 +2,10 @@
 groups:
   - name: pmubroker.records
     rules:
-      # Summed over CPUs, and over the lives of a cgroup that was made again.
+      # Summed over CPUs, and over the lives of a cgroup that was made again. Pods and jobs have
+      # the rules in workloads.rules.yml instead.
       - record: event:pmubroker_events:rate5m
-        expr: sum without (cpu, cgroup_id) (rate(pmubroker_events_total[5m]))
+        expr: sum without (cpu, cgroup_id) (rate(pmubroker_events_total{pod="", job_id=""}[5m]))
 
       - record: lease:pmubroker_instructions_per_cycle:ratio_rate5m
         expr: |
@@ -80,6 +81,31 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "A lease lost counters on {{ $labels.instance }}; see the broker's log and pmuctl doctor."
+
+      # A row keeps its reasons, so only a new reason counts. The gaps that are left out are
+      # those that a pin or a job's hold causes on purpose.
+      - alert: PmuCountsHaveGaps
+        expr: |
+          count by (job, instance, lease, reason) (
+            pmubroker_event_gap_reason{reason!~"preempted|task-pin"}
+              unless pmubroker_event_gap_reason{reason="no-room", job_id!=""}
+              unless last_over_time(pmubroker_event_gap_reason[5m] offset 15m)
+          )
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} counts of the lease {{ $labels.lease }} on {{ $labels.instance }} have a new gap ({{ $labels.reason }}), and are too low."
+
+      # The NMI watchdog is an outsider too. It has one counter, and has it all the time.
+      - alert: PmuOutsiderHoldsCounters
+        expr: |
+          max without (cpu) (
+            pmubroker_pool_outside_counters > 1
+              or pmubroker_pool_outside_counters > min_over_time(pmubroker_pool_outside_counters[1h])
+          )
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Something outside the broker holds counters of {{ $labels.pool }} on {{ $labels.instance }}; pmuctl doctor names it."
 
       - alert: PmuRequestsRefused
         expr: increase(pmubroker_refusals_total{reason=~"busy|quota|resources"}[15m]) > 10

@@ -52,9 +52,9 @@ static struct process prometheus_start(struct exporter exporter)
 SYSTEM_TEST(export_prometheus, the_shipped_files_are_sound)
 {
     need_prometheus();
-    process_run(0, "promtool check config prometheus.yml");
-    process_run(0, "promtool check rules pmubroker.rules.yml");
-    process_run(0, "promtool test rules export_rules.yml");
+    process_run(0, "promtool check config prometheus.yml slurm.yml");
+    process_run(0, "promtool check rules pmubroker.rules.yml workloads.rules.yml");
+    process_run(0, "promtool test rules export_rules.yml export_workloads.yml");
 }
 
 SYSTEM_TEST(export_prometheus, answers_with_the_simulators_rates)

@@ -20,6 +20,14 @@ tests:
       - {series: 'pmubroker_losses_total{instance="good"}', values: 3x40}
       - {series: 'pmubroker_refusals_total{instance="bad",reason="busy"}', values: 0+2x40}
       - {series: 'pmubroker_refusals_total{instance="good",reason="invalid"}', values: 0+2x40}
+      - {series: 'pmubroker_event_gap_reason{instance="bad",reason="outsider"}', values: _x35 1x5}
+      - {series: 'pmubroker_event_gap_reason{instance="good",reason="outsider"}', values: 1x40}
+      - {series: 'pmubroker_event_gap_reason{instance="good",reason="no-room",job_id="7"}', values: _x35 1x5}
+      - {series: 'pmubroker_event_gap_reason{instance="good",reason="preempted"}', values: _x35 1x5}
+      - {series: 'pmubroker_pool_outside_counters{instance="bad",pool="a",cpu="0"}', values: 0x20 1x19}
+      - {series: 'pmubroker_pool_outside_counters{instance="bad",pool="b",cpu="0"}', values: 2x40}
+      - {series: 'pmubroker_pool_outside_counters{instance="bad",pool="b",cpu="1"}', values: 2x40}
+      - {series: 'pmubroker_pool_outside_counters{instance="good",pool="a",cpu="0"}', values: 1x40}
       - {series: 'pmubroker_event_enabled_seconds_total{instance="bad"}', values: 0+60x40}
       - {series: 'pmubroker_event_running_seconds_total{instance="bad"}', values: 0+3x40}
       - {series: 'pmubroker_event_enabled_seconds_total{instance="good"}', values: 0+60x40}
@@ -29,7 +37,7 @@ tests:
     promql_expr_test:
       - expr: count by (instance) (ALERTS{alertstate="firing"})
         eval_time: 40m
-        exp_samples: [{labels: '{instance="bad"}', value: 9}]
+        exp_samples: [{labels: '{instance="bad"}', value: 12}]
       - expr: round(100 * event:pmubroker_error:ratio_increase5m)
         eval_time: 40m
         exp_samples: [{labels: '{instance="good"}', value: 10}]
