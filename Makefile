@@ -175,6 +175,7 @@ $(call $(1)_copy,$(INCLUDEDIR),644,include/pmuclient.h)
 $(call $(1)_fill,$(PKGCONFIGDIR)/pmuclient.pc,client/lib/pmuclient.pc.in)
 $(call $(1)_copy,$(DATADIR)/pmubroker/machines,644,$(MACHINES))
 $(call $(1)_copy,$(DATADIR)/pmubroker/prometheus,644,$(wildcard etc/prometheus/*.yml))
+$(call $(1)_copy,$(DATADIR)/pmubroker/grafana,644,$(wildcard etc/grafana/*.json))
 $(call $(1)_copy,$(DATADIR)/pmubroker/recipes,644,$(wildcard etc/recipes/*.conf))
 $(call $(1)_copy,$(DOCDIR),644,README.md CHANGELOG.md)
 $(foreach folder,docs docs/guides docs/reference docs/internals,
@@ -225,5 +226,5 @@ clean:
 	rm -rf $(O)
 
 -include tests/tests.mk tests/lint.mk tests/bench/bench.mk
--include packaging/packaging.mk
+-include packaging/packaging.mk tests/containers/containers.mk
 -include $(shell find $(O)/obj -name '*.d' 2>/dev/null)

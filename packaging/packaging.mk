@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 # The source archive and the packages; docs/internals/packaging.md describes the targets.
 
-.PHONY: dist deb rpm check-packages
+.PHONY: dist deb rpm image check-packages
 ARCHIVE := $(O)/pmubroker-$(VERSION).tar.gz
 
 dist:
@@ -10,6 +10,10 @@ dist:
 deb rpm: dist $(O)/events/VERSION
 	@NOCHECK='$(NOCHECK)' packaging/make-$@ $(VERSION) $(ARCHIVE) $(O)/$@
 	@packaging/make-events-package $@ $(O)/events $(O)/$@
+
+IMAGE ?= localhost/pmubroker:$(VERSION)
+image: $(O)/pmubrokerd $(O)/pmuctl
+	@packaging/make-image $(O) '$(IMAGE)' $(O)/pmubroker-image.tar
 
 check-packages: NOCHECK := 1
 check-packages: deb rpm
