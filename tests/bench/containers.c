@@ -218,6 +218,8 @@ static char *exporter_fetch(size_t *size)
         err(1, "cannot ask the exporter");
 
     const ssize_t length = recv(fd, response, sizeof response, MSG_WAITALL);
+    if (caught)
+        errx(1, "interrupted");
     if (length <= 0 || length == sizeof response)
         errx(1, "the exporter's answer is missing or too long");
     close(fd);

@@ -90,11 +90,18 @@ static void request_answer(struct evhttp_request *request, int code, const char 
 {
     evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type", type);
     /* evhttp would send a body even for HEAD. */
-    if (evhttp_request_get_command(request) != EVHTTP_REQ_HEAD &&
+    if (evhttp_request_get_command(request) != EVHTTP_REQ_HEAD && *text &&
         evbuffer_add(evhttp_request_get_output_buffer(request), text, strlen(text)) < 0)
         evhttp_send_error(request, HTTP_INTERNAL, NULL);
     else
         evhttp_send_reply(request, code, reason, NULL);
+}
+
+static void text_release(const void *text, size_t length, void *unused)
+{
+    (void)length;
+    (void)unused;
+    free((void *)text);
 }
 
 static void endpoint_on_metrics(struct evhttp_request *request, void *context)
@@ -121,8 +128,13 @@ static void endpoint_on_metrics(struct evhttp_request *request, void *context)
     }
 
     char *text = scraper_scrape(endpoint->scraper);
-    request_answer(request, HTTP_OK, "OK", "text/plain; version=0.0.4; charset=utf-8", text);
-    free(text);
+    /* The text may have megabytes, so the buffer takes it over and does not copy it. */
+    if (evhttp_request_get_command(request) == EVHTTP_REQ_HEAD)
+        free(text);
+    else if (evbuffer_add_reference(evhttp_request_get_output_buffer(request), text, strlen(text),
+                                    text_release, NULL) < 0)
+        exit_if_null(NULL);
+    request_answer(request, HTTP_OK, "OK", "text/plain; version=0.0.4; charset=utf-8", "");
 }
 
 static void endpoint_on_other(struct evhttp_request *request, void *context)

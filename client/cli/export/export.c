@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <malloc.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -21,6 +22,11 @@
 #define DEFAULT_INTERVAL (15 * NS_PER_SECOND)
 /* The broker replaces a hung serving process after 10 s. */
 #define DEFAULT_TIMEOUT (20 * NS_PER_SECOND)
+
+enum {
+    HEAP_BLOCK_MAX = 32 << 20, /* the most that glibc allows */
+    HEAP_KEPT_MAX = 128 << 20,
+};
 
 struct exporter {
     const char *listen, *textfile;
@@ -133,6 +139,10 @@ static int exporter_serve(struct exporter *exporter)
         exit_if_null(event_new(base, -1, EV_PERSIST, exporter_on_interval, exporter));
     int error = 0;
 
+    /* Each scrape reuses the last one's memory. Page faults would take much of a large one's time.
+     */
+    mallopt(M_MMAP_THRESHOLD, HEAP_BLOCK_MAX);
+    mallopt(M_TRIM_THRESHOLD, HEAP_KEPT_MAX);
     signal(SIGPIPE, SIG_IGN);
     if (event_add(interrupt, NULL) < 0 || event_add(terminate, NULL) < 0 ||
         (exporter->textfile && event_add(timer, &interval) < 0))
