@@ -48,6 +48,7 @@ static struct container {
     uint64_t truth, scraped;
 } containers[CONTAINERS + REPLACED * SECONDS_MAX];
 static unsigned n_containers, unnamed_rows, inexact_rows;
+static char first_reason[64]; /* why a row was inexact */
 
 static struct scrape {
     double ms, cpu_ms; /* the CPU time is the exporter's and the broker's */
@@ -238,6 +239,8 @@ static void scrape_read_line(struct scrape *scrape, const char *line)
     scrape->series += line_starts_with(line, "pmubroker_");
     inexact_rows +=
         line_starts_with(line, "pmubroker_event_status{") && !strstr(line, "status=\"exact\"");
+    if (line_starts_with(line, "pmubroker_event_gap_reason{") && !*first_reason)
+        snprintf(first_reason, sizeof first_reason, "%s", strrchr(line, ',') + 1);
     if (!strstr(line, "event=\"" EVENT "\""))
         return;
 
@@ -402,6 +405,8 @@ static bool report(size_t n_scrapes)
            "wrong, %u rows inexact: %s\n",
            (uintmax_t)truth, (uintmax_t)sum, (uintmax_t)last.total, wrong, n_containers,
            inexact_rows, verdict(!wrong && !inexact_rows && last.total == truth, &holds));
+    if (*first_reason)
+        printf("first gap    %.*s\n", (int)strcspn(first_reason, "}"), first_reason);
     printf("names        %u rows without their name: %s\n", unnamed_rows,
            verdict(!unnamed_rows, &holds));
     printf("peak memory  exporter %ld kB, then %ld kB: %s; names %ld kB, then %ld kB\n",
