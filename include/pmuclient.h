@@ -142,6 +142,8 @@ enum pmuc_request_flag {
      * each pmuc_set_events(). The broker then need not wait to see that for itself.
      */
     PMUC_BLOCKED = 1 << 10,
+    /* PMUC_CGROUP: tasks that the user could not ptrace are outside the scope, and are no gap. */
+    PMUC_OWN_TASKS = 1 << 11,
 };
 
 /* What a sample holds, beyond its task, time, CPU, instruction and period. */
