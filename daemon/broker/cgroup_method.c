@@ -21,17 +21,32 @@ struct bpf_counter *lease_bpf_counter(const struct lease *lease)
                : NULL;
 }
 
-/* BPF slots are few, so a user who may count only their own cgroups gets at most half. */
-static bool broker_has_bpf_slots_for(struct broker *broker, const struct lease *lease)
+static uint32_t lease_bpf_slot_mask(const struct lease *lease)
 {
-    size_t n_events = lease->events.n_events;
+    uint32_t mask = 0;
 
-    if (lease->owner.rights & (RIGHT_SYSTEM | RIGHT_ANY_CGROUP))
+    list_each(set, &lease->bpf.eventsets, const struct eventset, bpf_link)
+        for (size_t g = 0; g < set->n_groups; g++)
+            mask |= set->groups[g].bpf_slots->mask;
+    return mask;
+}
+
+/*
+ * BPF slots are few, and leases that count only their users' tasks have no other method. One user's
+ * leases of that kind therefore get at most half. Call this once the lease has taken its slots.
+ */
+static bool broker_allows_bpf_slots(struct broker *broker, const struct lease *lease)
+{
+    if ((lease->owner.rights & (RIGHT_SYSTEM | RIGHT_ANY_CGROUP)) &&
+        !lease_asks_for_own_tasks(lease))
         return true;
+
+    uint32_t mask = lease_bpf_slot_mask(lease);
+
     list_each(other, &broker->leases, const struct lease, link)
         if (other->uses_bpf && other->quota == lease->quota && other != lease->predecessor)
-            n_events += other->events.n_events;
-    return n_events <= BPF_COUNTER_SLOTS / 2;
+            mask |= lease_bpf_slot_mask(other);
+    return __builtin_popcount(mask) <= BPF_COUNTER_SLOTS / 2;
 }
 
 static bool lease_take_slots(struct lease *lease, struct bpf_counter *bpf_counter)
@@ -63,15 +78,25 @@ int broker_choose_method(struct broker *broker, struct lease *lease, struct errm
     /* BPF needs CPU-wide events, which cannot use a cgroup's hold, so a held cgroup avoids BPF. */
     if (!lease_sees_own_tasks_only(lease) && broker_cgroup_is_held(broker, lease))
         bpf_counter = NULL;
-    lease->uses_bpf = bpf_counter && broker_has_bpf_slots_for(broker, lease) &&
-                      bpf_counter->ops->prepare(bpf_counter, &unused) == 0 &&
+    lease->uses_bpf = bpf_counter && bpf_counter->ops->prepare(bpf_counter, &unused) == 0 &&
                       bpf_counter->n_watched + lease->n_cgroups <= bpf_counter->capacity &&
-                      lease_take_slots(lease, bpf_counter);
+                      lease_take_slots(lease, bpf_counter) &&
+                      broker_allows_bpf_slots(broker, lease);
     lease->bpf.per_cpu = lease->request.flags & PMUC_PER_CPU;
     lease_sync_entries(lease);
     if (lease->uses_bpf)
         return 0;
     /* The kernel's cgroup events count every task. Only samples can be filtered afterwards. */
+    if (lease_asks_for_own_tasks(lease))
+        return errmsg_set(
+            errmsg, -EOPNOTSUPP,
+            "only BPF can count just the tasks of uid %u in a cgroup, and %s; "
+            "or else count the processes, as 'pmuctl stat -- COMMAND' does",
+            lease->owner.uid,
+            lease_uses_debug_registers(lease) ? "it cannot count breakpoints: leave them out"
+            : bpf_counter && bpf_counter->ops->prepare(bpf_counter, &unused) == 0
+                ? "it has no room: name fewer events (16 at most in all your cgroup leases)"
+                : "this broker does not use it: ask its admin");
     if (lease_sees_own_tasks_only(lease) &&
         (!request_samples(&lease->request) || lease_uses_debug_registers(lease)))
         return errmsg_set(

@@ -35,6 +35,7 @@ bool count_cursor_next(struct count_cursor *at, const struct bpf_reader *reader)
 }
 
 static struct cgroup_count count_cursor_sum(const struct count_cursor *at,
+                                            const struct bpf_reader *reader,
                                             const struct bpf_counter_reading *readings)
 {
     const struct bpf_slots *slots = at->set->groups[at->group].bpf_slots;
@@ -46,16 +47,38 @@ static struct cgroup_count count_cursor_sum(const struct count_cursor *at,
         if (at->set->cpus[c].has_left_bpf)
             continue;
         sum.time += reading->time;
-        sum.withheld += reading->withheld;
+        sum.withheld += reader->ignores_others ? reading->mixed : reading->withheld;
         sum.missed += reading->slots[slots->slots[0]].missed;
         sum.count += reading->slots[slots->slots[at->event]].count;
     }
     return sum;
 }
 
+/*
+ * Returns whether the cgroup has run outside its cpuset, and no outsider has its counters inside.
+ * The kernel changes a task's cgroup before it moves the task to that cgroup's CPUs.
+ */
+static bool count_cursor_blames_cpuset(const struct count_cursor *at,
+                                       const struct bpf_counter_reading *readings)
+{
+    const unsigned slot = at->set->groups[at->group].bpf_slots->slots[0];
+    bool has_strayed = false;
+
+    for (size_t c = at->first_cpu; c < at->end_cpu; c++) {
+        const struct eventset_cpu *on_cpu = &at->set->cpus[c];
+
+        if (!cpuset_has(&at->set->demand.cpus, on_cpu->cpu))
+            has_strayed |= readings[on_cpu->cpu].slots[slot].missed > 0;
+        else if (on_cpu->losing)
+            return false;
+    }
+    return has_strayed;
+}
+
 /* A reading's missed time may be ahead of its total time. The excess is left for the next read. */
 static void cgroup_count_update(struct cgroup_count *count, const struct count_cursor *at,
-                                const struct cgroup_count *now)
+                                const struct cgroup_count *now,
+                                const struct bpf_counter_reading *readings)
 {
     const struct eventset *set = at->set;
     const uint64_t elapsed = time_since(count->time, now->time);
@@ -78,6 +101,9 @@ static void cgroup_count_update(struct cgroup_count *count, const struct count_c
         set, at->group, counter, elapsed - missing,
         (struct shortfall){missing, may_be_displaced ? missing : 0, &count->stalls_seen});
 
+    if (window.lost && window.reasons == PMUC_GAP_OUTSIDER &&
+        count_cursor_blames_cpuset(at, readings))
+        window.reasons = PMUC_GAP_CPUSET;
     window.count = window.running ? time_since(count->count, now->count) : 0;
     if (set->counting)
         estimate_add(&count->estimate, &window);
@@ -90,11 +116,11 @@ static void cgroup_counts_update(struct cgroup_counts *counts, const struct bpf_
                                  const struct bpf_counter_reading *readings, bool credit)
 {
     for (struct count_cursor at = {0}; count_cursor_next(&at, reader);) {
-        const struct cgroup_count now = count_cursor_sum(&at, readings);
+        const struct cgroup_count now = count_cursor_sum(&at, reader, readings);
         struct cgroup_count *count = &counts->counts[at.index];
 
         if (credit) {
-            cgroup_count_update(count, &at, &now);
+            cgroup_count_update(count, &at, &now, readings);
         } else {
             count->time = now.time;
             count->missed = now.missed;
@@ -151,12 +177,13 @@ void bpf_reader_rebase(const struct bpf_reader *reader)
     bpf_reader_fetch_all(reader, false);
 }
 
-int bpf_reader_add_owner(struct bpf_reader *reader)
+int bpf_reader_add_owner(struct bpf_reader *reader, bool ignores_others)
 {
     struct bpf_counter *bpf = reader->backend->bpf_counter;
     const int error = bpf ? bpf->ops->add_owner(bpf, reader->uid) : -EOPNOTSUPP;
 
     reader->checks_owner = !error;
+    reader->ignores_others = ignores_others;
     return error;
 }
 

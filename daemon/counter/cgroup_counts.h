@@ -17,7 +17,8 @@ struct bpf_reader {
     struct list watched; /* struct cgroup_counts */
     uint64_t epoch;      /* of the last read */
     bool per_cpu, counting;
-    bool checks_owner; /* only the tasks that `uid` may ptrace are counted */
+    bool checks_owner;   /* only the tasks that `uid` may ptrace are counted */
+    bool ignores_others; /* the other tasks are outside the scope, so their time is not lost */
     uid_t uid;
 };
 
@@ -55,7 +56,7 @@ void bpf_reader_read(struct bpf_reader *reader, uint64_t epoch);
 void bpf_reader_rebase(const struct bpf_reader *reader);
 
 /* These set and clear `checks_owner`. The second is harmless if it is clear. */
-int bpf_reader_add_owner(struct bpf_reader *reader);
+int bpf_reader_add_owner(struct bpf_reader *reader, bool ignores_others);
 void bpf_reader_remove_owner(struct bpf_reader *reader);
 
 /* Makes the BPF counter watch a cgroup. The caller then reads its starting totals. */

@@ -152,7 +152,8 @@ int lease_recheck_cgroup_set(const struct lease *lease, struct errmsg *errmsg)
     const struct lease_cgroup *cgrp = lease_first_cgroup(lease);
 
     /* A lease that began by counting every task cannot be narrowed to its owner's, so it ends. */
-    if (!lease_has_pattern(lease) && !lease_sees_own_tasks_only(lease) && cgrp->cgroup &&
+    if (!lease_has_pattern(lease) && cgrp->cgroup &&
+        (!lease_sees_own_tasks_only(lease) || lease_asks_for_own_tasks(lease)) &&
         lease_may_count_cgroup(lease, cgrp->cgroup))
         return 0;
     return errmsg_set(errmsg, -EACCES, "uid %u now needs the right 'any-cgroup' for it",
@@ -227,7 +228,7 @@ int lease_start_cgroups(struct lease *lease, struct errmsg *errmsg)
         lease->moves_seen = bpf_counter->ops->moves(bpf_counter);
     }
     if (lease->uses_bpf && lease_sees_own_tasks_only(lease)) {
-        const int error = bpf_reader_add_owner(&lease->bpf);
+        const int error = bpf_reader_add_owner(&lease->bpf, lease_asks_for_own_tasks(lease));
 
         if (error)
             return errmsg_set(errmsg, error, "cannot have BPF count the tasks of uid %u: %s",

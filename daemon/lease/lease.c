@@ -14,7 +14,8 @@ enum {
 bool lease_sees_own_tasks_only(const struct lease *lease)
 {
     return lease->request.scope == PMUC_CGROUP && lease->request.mode != PMUC_HOLD &&
-           !(lease->owner.rights & (RIGHT_ANY_TASK | RIGHT_ANY_CGROUP | RIGHT_SYSTEM));
+           (lease_asks_for_own_tasks(lease) ||
+            !(lease->owner.rights & (RIGHT_ANY_TASK | RIGHT_ANY_CGROUP | RIGHT_SYSTEM)));
 }
 
 bool lease_reads_own_tasks_only(const struct lease *lease)

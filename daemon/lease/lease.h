@@ -209,6 +209,12 @@ static inline struct lease_cgroup *lease_first_cgroup(const struct lease *lease)
     return list_first(&lease->cgroups, struct lease_cgroup, link);
 }
 
+/* Returns whether PMUC_OWN_TASKS narrows the lease's scope. Root may ptrace every task. */
+static inline bool lease_asks_for_own_tasks(const struct lease *lease)
+{
+    return (lease->request.flags & PMUC_OWN_TASKS) && lease->owner.uid != 0;
+}
+
 /* Returns whether tasks in the lease's cgroups that its owner cannot ptrace must be hidden. */
 bool lease_sees_own_tasks_only(const struct lease *lease);
 

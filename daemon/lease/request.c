@@ -13,7 +13,8 @@ enum {
     LABEL_MAX = 256,
 
     KNOWN_FLAGS = PMUC_STOPPED | PMUC_ON_EXEC | PMUC_NO_INHERIT | PMUC_INHERIT | PMUC_PER_CPU |
-                  PMUC_PREEMPTIBLE | PMUC_WAIT | PMUC_EVERY_EVENT | PMUC_OCCUPIED | PMUC_BLOCKED,
+                  PMUC_PREEMPTIBLE | PMUC_WAIT | PMUC_EVERY_EVENT | PMUC_OCCUPIED | PMUC_BLOCKED |
+                  PMUC_OWN_TASKS,
     KNOWN_FIELDS = PMUC_SAMPLE_CALLCHAIN | PMUC_SAMPLE_ADDRESS | PMUC_SAMPLE_USER_STACK |
                    PMUC_SAMPLE_RAW | PMUC_SAMPLE_CGROUP | PMUC_SAMPLE_WEIGHT |
                    PMUC_SAMPLE_DATA_SOURCE | PMUC_SAMPLE_SWITCHES | PMUC_SAMPLE_BUILD_IDS |
@@ -108,6 +109,9 @@ static const char *request_find_flaw(const struct pmuc_request *request,
         return "only a lease on a thread can have PMUC_BLOCKED";
     if (request->mode != PMUC_HOLD && (request->flags & PMUC_OCCUPIED))
         return "only a hold can be occupied";
+    if ((request->flags & PMUC_OWN_TASKS) &&
+        (request->scope != PMUC_CGROUP || request->mode == PMUC_HOLD || request_samples(request)))
+        return "only a lease that counts cgroups can have PMUC_OWN_TASKS";
     if (request->scope == PMUC_SYSTEM && request->lifetime == PMUC_FAMILY &&
         request->mode != PMUC_HOLD && !request->time_limit_ns)
         return "the system scope has no family to end with; give it a time limit";

@@ -28,4 +28,6 @@ struct bpf_counter_reading {
     } slots[BPF_COUNTER_SLOTS];
     /* In one user's totals, the time of the cgroup's other tasks, which `time` leaves out. */
     __u64 withheld;
+    /* The part of `withheld` in which a task was that user's at only one end of an interval. */
+    __u64 mixed;
 };

@@ -201,7 +201,8 @@ static void lease_bpf_facts(struct facts *facts, struct lease *lease)
     FACTS(facts, lease, bpf_features, lost_notifications, unseen_switches, moves_seen,
           missed_a_cgroup, bpf.per_cpu, bpf.checks_owner);
     if (facts_are_loaded(facts) && lease->bpf.checks_owner)
-        facts_require(facts, bpf_reader_add_owner(&lease->bpf) == 0);
+        facts_require(facts,
+                      bpf_reader_add_owner(&lease->bpf, lease_asks_for_own_tasks(lease)) == 0);
     if (!facts_require(facts, lease->backend->bpf_counter || !lease->bpf_features))
         return;
     for (enum bpf_feature feature = 0; facts_are_loaded(facts) && feature < BPF_FEATURES; feature++)

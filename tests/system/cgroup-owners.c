@@ -27,6 +27,12 @@ static struct pmuc_lease *lease_of(uid_t uid, const char *name)
                           .events = FAULTS);
 }
 
+static struct pmuc_lease *own_lease_of(uid_t uid, const char *events)
+{
+    return client_reserve(client_connect_as(uid), .scope = PMUC_CGROUP, .cgroup = cgroup_path("a"),
+                          .events = events, .flags = PMUC_OWN_TASKS);
+}
+
 /* All tasks share one CPU, so that one follows another there. */
 static struct cgroup_task task_of(uid_t uid, const char *name)
 {
@@ -114,6 +120,51 @@ SYSTEM_TEST(cgroup_owners, a_program_is_counted_unless_it_is_setuid)
     cr_assert_eq(puppet_do(job, "setuid-loop"), 0);
     assert_own_part(client_read(lease, 0), 1);
     assert_own_part(client_read(lease, 1), 2);
+}
+
+SYSTEM_TEST(cgroup_owners, a_lease_on_own_tasks_is_exact_beside_others_whatever_its_rights)
+{
+    start();
+    alice_allow("any-cgroup");
+
+    struct pmuc_lease *own = own_lease_of(ALICE, FAULTS), *roots = own_lease_of(0, FAULTS);
+    const struct cgroup_task tasks[] = {task_of(ALICE, "a"), task_of(BOB, "a"), task_of(0, "a")};
+
+    for (int round = 0; round < 3; round++) {
+        for (unsigned t = 0, faults = 1; t < 3; t++, faults *= 10)
+            cgroup_task_do(tasks[t], .faults = faults);
+        if (round == 0)
+            restart_by(BY_KILL);
+        if (round == 1)
+            alice_allow("own-tasks");
+    }
+    assert_exact(own, 0, 3);
+    assert_exact(roots, 0, 333);
+    assert_refused(client_ask(client_connect(), .events = FAULTS, .flags = PMUC_OWN_TASKS), -EINVAL,
+                   "counts cgroups");
+}
+
+SYSTEM_TEST(cgroup_owners, a_lease_on_own_tasks_has_a_gap_when_a_task_changes_owner)
+{
+    start();
+
+    const struct cgroup_task leaves = task_of(ALICE, "a"), enters = task_of(0, "a");
+    struct pmuc_lease *lease = own_lease_of(ALICE, FAULTS);
+
+    cgroup_task_do(leaves, .faults = 7);
+    process_await_sleep(leaves.pid);
+    assert_exact(lease, 0, 7);
+    cgroup_task_do(leaves, .hides = true, .faults = 20);
+    process_await_sleep(leaves.pid);
+    assert_own_part(client_read(lease, 0), 7);
+
+    lease = own_lease_of(ALICE, FAULTS);
+    cgroup_task_do(leaves, .faults = 20);
+    process_await_sleep(leaves.pid);
+    assert_exact(lease, 0, 0);
+    cgroup_task_do(enters, .becomes = ALICE);
+    process_await_sleep(enters.pid);
+    assert_own_part(client_read(lease, 0), 0);
 }
 
 SYSTEM_TEST(cgroup_owners, a_patterns_new_cgroup_counts_before_the_broker_has_seen_it)

@@ -244,6 +244,36 @@ Test(cgroup_leases, two_users_of_nested_cgroups_each_get_all_of_their_own_tasks)
     expect_own_part(others, tasks[1], 10 * MILLISECOND);
 }
 
+Test(cgroup_leases, a_count_of_own_tasks_never_uses_the_kernels_events)
+{
+    reserve(a, .mode = PMUC_HOLD, .hold_counters = 2);
+
+    struct lease *own = reserve(a, .events = "r110", .flags = PMUC_OWN_TASKS);
+    const pid_t roots = sim_fork(rig.sim, 0, 0);
+
+    cr_assert(own->uses_bpf);
+    sim_cgroup_move(rig.sim, a, roots);
+    sim_run(rig.sim, roots, 0);
+    sim_run(rig.sim, in_a, 1);
+    rig_run(10 * MILLISECOND);
+    cr_assert_eq(rig_read(own, 0).status, PMUC_EXACT);
+    cr_assert_eq(rig_read(own, 0).value,
+                 sim_task_truth(rig.sim, in_a, &own->events.events->parts->encoding));
+
+    rig.settings.cgroup_method = CGROUPS_KERNEL;
+    rig_reconfigure();
+    cr_assert_null(ask(b, .events = "r110", .flags = PMUC_OWN_TASKS));
+    cr_assert(strstr(user->errmsg.text, "does not use it"), "%s", user->errmsg.text);
+}
+
+Test(cgroup_leases, a_users_counts_of_own_tasks_have_16_distinct_events)
+{
+    reserve(a, .events = rig_events(0, 16), .flags = PMUC_OWN_TASKS);
+    reserve(b, .events = rig_events(0, 16), .flags = PMUC_OWN_TASKS);
+    cr_assert_null(ask(b, .events = rig_events(16, 1), .flags = PMUC_OWN_TASKS));
+    cr_assert(strstr(user->errmsg.text, "name fewer events"), "%s", user->errmsg.text);
+}
+
 Test(cgroup_leases, a_pending_cgroup_is_counted_once_a_read_has_freed_the_quota)
 {
     struct pmuc_count rows[4];

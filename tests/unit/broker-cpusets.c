@@ -105,6 +105,24 @@ Test(cpusets, flexible_lease_that_met_a_monitor_unplanned_has_a_gap)
     cr_assert(rig_read(lease, 0).reasons & PMUC_GAP_CPUSET);
 }
 
+/* The simulator moves a task at once, so a brief widening stands for a task that is on its way. */
+Test(cpusets, a_moment_outside_the_cpuset_is_not_blamed_on_an_outsider)
+{
+    const int cgroup = cpuset_make("/job", 0, "0");
+    const pid_t job = job_in(cgroup, 0);
+    struct lease *pin = cgroup_reserve(root, cgroup, PMUC_REQUEST(PIN(0, 1)));
+    struct lease *flexible = cgroup_reserve(root, cgroup, PMUC_REQUEST(.events = rig_events(1, 1)));
+
+    sim_cgroup_set_cpus(rig.sim, cgroup, "0-1");
+    sim_run(rig.sim, job, 1);
+    rig_run(MILLISECOND / 25);
+    sim_run(rig.sim, job, 0);
+    sim_cgroup_set_cpus(rig.sim, cgroup, "0");
+    rig_run(100 * MILLISECOND);
+    cr_assert_eq(rig_read(pin, 0).reasons, PMUC_GAP_CPUSET);
+    cr_assert_eq(rig_read(flexible, 0).status, PMUC_SCALED);
+}
+
 Test(cpusets, cgroup_pin_stays_off_the_cpus_where_it_is_not_budgeted)
 {
     for (int round = 0; round < 2; round++) {

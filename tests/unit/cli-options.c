@@ -108,6 +108,7 @@ Test(cli_options, each_mistake_is_named, .init = cr_redirect_stderr)
         {"-r 2", "give one"},
         {"-A --per-core", "only one"},
         {"--interval-count 2", "add -I"},
+        {"--own-tasks true", "add -G"},
         {"--bogus", "'--bogus'"},
     };
     char line[256];

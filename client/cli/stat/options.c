@@ -38,6 +38,7 @@ static int options_read_flags(struct stat_options *o, int argc, char **argv,
          .uses = &o->target.cgroups},
         {"for-each-cgroup", "LIST", "count every event in each of these cgroups",
          .list = &o->target.each_cgroup},
+        {"own-tasks", NULL, "in cgroups, count only your own tasks", .on = &o->own_tasks},
         {"attach", "NAME", "read this standing lease instead of taking one", .text = &o->attach,
          .once = true},
         {"detach", NULL, "leave the lease counting, print its id and return", .on = &o->detach},
@@ -144,6 +145,8 @@ static const char *options_find_conflict(const struct stat_options *options)
     if (options->per_thread && target_has_cgroups(&options->target))
         return "a cgroup's tasks are counted together, so --per-thread cannot be combined with "
                "cgroups";
+    if (options->own_tasks && !target_has_cgroups(&options->target))
+        return "--own-tasks chooses among a cgroup's tasks; add -G or --for-each-cgroup";
     if (options->transaction && !event_sets_have_transaction())
         return "-T counts Intel's TSX, which this machine lacks or has turned off; leave it out";
     return NULL;
@@ -286,5 +289,7 @@ struct pmuc_request stat_options_request(const struct stat_options *options)
         request.flags = (request.flags & ~(uint32_t)PMUC_ON_EXEC) | PMUC_STOPPED;
     if (options->per_cpu)
         request.flags |= PMUC_PER_CPU;
+    if (options->own_tasks)
+        request.flags |= PMUC_OWN_TASKS;
     return request;
 }

@@ -26,6 +26,7 @@ struct stat_options {
     bool aggr_flags[AGGR_NODE + 1]; /* which of -A, --per-core and so on were given */
     enum aggr_mode aggr;
     bool detach;
+    bool own_tasks;
     bool null;
     bool quiet;
     bool sync;

@@ -17,6 +17,7 @@
  * is not the last one seen to arrive, no cgroup gets the counts, and `unseen_switches` grows.
  *
  * A user's own totals get an interval only if that user may trace the task at both of its ends.
+ * If that holds at one end, they get only its length, as `mixed`.
  *
  * Functions that are not static are verified once, rather than at each call.
  */
@@ -218,6 +219,18 @@ __noinline int totals_credit(__u32 cpu, __u64 id, __u64 time, __u64 share, __u32
     return 0;
 }
 
+__noinline int totals_add_mixed(__u64 id, __u64 time, __u32 owner)
+{
+    struct bpf_counter_reading *own =
+        owner > BPF_TASK_OWNER(0) && bpf_map_lookup_elem(&counter_totals, &id)
+            ? owner_totals_find(id, owner)
+            : NULL;
+
+    if (own)
+        own->mixed += time;
+    return 0;
+}
+
 /*
  * Credits a cgroup with `time`, and with the fraction `share` of the interval's deltas. The owner's
  * totals come first, so that a reader never takes the owner's time for another task's.
@@ -227,6 +240,10 @@ static __always_inline void cgroup_credit(const struct counter_cpu *state, __u32
 {
     if (state->switching.owner)
         totals_credit(cpu, id, time, share, state->switching.owner);
+    if (state->switching.changed_from) {
+        totals_add_mixed(id, time, state->switching.changed_from);
+        totals_add_mixed(id, time, state->switching.changed_to);
+    }
     totals_credit(cpu, id, time, share, 0);
 }
 
@@ -323,15 +340,26 @@ __noinline int cpu_switch_owner(__u64 next)
 
     const __u32 old = state->owner;
 
-    state->owner = state->switching.owner = 0;
+    state->owner = state->switching.owner = state->switching.changed_from = 0;
     if (!control.subscribers[BPF_FEATURE_OWNERS])
         return 0;
-    if (old > BPF_TASK_OWNER(0) &&
-        old == (__u32)task_find_owner(bpf_get_current_task(), state->had_mm))
-        state->switching.owner = old;
+    if (old && state->levels) {
+        const struct task_struct *task = (const struct task_struct *)bpf_get_current_task();
+        const __u32 now = (__u32)task_find_owner((__u64)task, state->had_mm);
+
+        if (now != old) {
+            state->switching.changed_from = old;
+            /* A task that an exec gives to a user is theirs from that exec, and so loses nothing.
+             */
+            state->switching.changed_to = BPF_CORE_READ_BITFIELD_PROBED(task, in_execve) ? 0 : now;
+        } else if (old > BPF_TASK_OWNER(0)) {
+            state->switching.owner = old;
+        }
+    }
     state->owner = (__u32)task_find_owner(next, false);
     state->had_mm = BPF_CORE_READ((const struct task_struct *)next, mm) != NULL;
-    return old > BPF_TASK_OWNER(0) || state->owner > BPF_TASK_OWNER(0);
+    return old > BPF_TASK_OWNER(0) || state->owner > BPF_TASK_OWNER(0) ||
+           state->switching.changed_from;
 }
 
 /* Switches this CPU to its running task's cgroup, starts the slots `on`, and stops those `off`. */

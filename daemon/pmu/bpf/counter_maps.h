@@ -71,7 +71,8 @@ struct counter_cpu {
         __u64 interval;
         __u64 moved_at; /* the time of a move that splits the interval, or 0 */
         __u32 used, on;
-        __u32 owner; /* whose totals get the interval too, or 0 */
+        __u32 owner;                    /* whose totals get the interval too, or 0 */
+        __u32 changed_from, changed_to; /* if the task's owner changed in the interval; else 0 */
         __u8 busy, measured, split_all;
     } switching;
 

@@ -83,6 +83,7 @@ struct sched_entity {
 
 struct task_struct {
     unsigned flags;
+    unsigned in_execve : 1;
     int pid, tgid;
     struct task_struct *real_parent, *group_leader;
     struct sched_entity se;
