@@ -63,6 +63,16 @@ int job_options_read_stat(struct job_options *options, const char *value, struct
     return 0;
 }
 
+/* Only the kernel's cgroup events can use a hold's counters, and they count every user's tasks. */
+int job_options_check(const struct job_options *options, struct reason *reason)
+{
+    if (options->hold != PMUC_HOLD_ALL || !*options->stat)
+        return 0;
+    return reason_set(reason, -EINVAL,
+                      "--pmu=hold leaves no counter for --pmu-stat; hold fewer with --pmu=hold:N, "
+                      "or give --pmu-stat=none and run the program under 'pmuctl stat'");
+}
+
 int site_options_read(struct site_options *options, int argc, char *const *argv,
                       struct reason *reason)
 {

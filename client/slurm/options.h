@@ -20,6 +20,9 @@ struct job_options {
 int job_options_read_hold(struct job_options *options, const char *value, struct reason *reason);
 int job_options_read_stat(struct job_options *options, const char *value, struct reason *reason);
 
+/* Checks that the two options go together. */
+int job_options_check(const struct job_options *options, struct reason *reason);
+
 struct site_options {
     const char *events, *metrics; /* counted in every job; NULL if not given */
     const char *socket;

@@ -115,9 +115,16 @@ static void option_recover(spank_t spank, enum option option, const char *variab
 
 int slurm_spank_init_post_opt(spank_t spank, int ac, char *argv[])
 {
+    struct reason reason;
+
     (void)ac, (void)argv;
-    if (spank_remote(spank) != 1)
-        return 0;
+    if (spank_remote(spank) != 1) {
+        /* The options are final only now. An optional plug-in's error would not stop the job. */
+        if (job_options_check(&step.options, &reason) == 0)
+            return 0;
+        slurm_error("%s", reason.text);
+        exit(EXIT_FAILURE);
+    }
     if (spank_get_item(spank, S_JOB_ID, &step.leases.job) != ESPANK_SUCCESS ||
         spank_get_item(spank, S_JOB_STEPID, &step.id) != ESPANK_SUCCESS ||
         spank_get_item(spank, S_JOB_UID, &step.user.uid) != ESPANK_SUCCESS ||

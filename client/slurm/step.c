@@ -167,10 +167,10 @@ static int step_take_stat(const struct step *step, const char *flag, struct reas
     char list[JOB_STAT_MAX + 16];
 
     snprintf(list, sizeof list, "%s=%s", flag, step->options.stat);
-    return step_run(
-        step, &step->user,
-        ARGV(step, "stat", "--detach", "--label", label.text, list, "-G", step_stat_cgroup(step)),
-        NULL, reason);
+    return step_run(step, &step->user,
+                    ARGV(step, "stat", "--detach", "--own-tasks", "--label", label.text, list, "-G",
+                         step_stat_cgroup(step)),
+                    NULL, reason);
 }
 
 static bool step_names_metrics(const struct step *step)
@@ -180,6 +180,22 @@ static bool step_names_metrics(const struct step *step)
 
     pmuc_snapshot_free(metrics);
     return !error;
+}
+
+/* Checks --pmu-stat against the step's hold, and against one that an earlier step took. */
+static int step_check_stat(const struct step *step, struct reason *reason)
+{
+    struct job_options of_job = step->options;
+    struct job_lease hold;
+    int error = job_options_check(&step->options, reason);
+
+    if (!error)
+        error = job_leases_find(&step->leases, step->user.uid, step->cgroups.job, "hold", &hold,
+                                reason);
+    if (error || !hold.is_live)
+        return error;
+    job_options_read_hold(&of_job, hold.name, reason);
+    return job_options_check(&of_job, reason);
 }
 
 /* Steps inherit sbatch's options. On the batch script's node, its lease covers them already. */
@@ -194,7 +210,10 @@ static int step_stat(struct step *step, struct job_file *file, struct reason *re
     if (whole.is_live)
         return 0;
 
-    int error = step_take_stat(step, "--event", reason);
+    int error = step_check_stat(step, reason);
+    if (error)
+        return error;
+    error = step_take_stat(step, "--event", reason);
     if (error == -EINVAL && step_names_metrics(step))
         error = step_take_stat(step, "--metrics", reason);
     if (error)
@@ -205,18 +224,13 @@ static int step_stat(struct step *step, struct job_file *file, struct reason *re
     return 0;
 }
 
-/* Totals must share a hold of all counters, and keep out of a hold of some by coming before it. */
 static int step_take_leases(struct step *step, struct job_file *file, struct reason *reason)
 {
-    const bool holds_all = step->options.hold == PMUC_HOLD_ALL;
-
     step_label_cgroup(step, file->facts.account, &step->site_reason);
     step_count_for_site(step, &step->site_reason);
 
-    const int error = holds_all ? step_hold(step, reason) : step_stat(step, file, reason);
-    if (error)
-        return error;
-    return holds_all ? step_stat(step, file, reason) : step_hold(step, reason);
+    const int error = step_stat(step, file, reason);
+    return error ? error : step_hold(step, reason);
 }
 
 int step_start(struct step *step, pid_t task, struct reason *reason)

@@ -79,6 +79,15 @@ Test(slurm, a_hold_is_of_all_some_or_no_counters)
     cr_assert(strstr(reason.text, "'a [2J b'"), "%s", reason.text);
 }
 
+Test(slurm, totals_go_with_a_hold_of_some_counters_but_not_of_all)
+{
+    cr_assert_eq(job_options_check(&(struct job_options){PMUC_HOLD_ALL, ""}, &reason), 0);
+    cr_assert_eq(job_options_check(&(struct job_options){4, "cycles"}, &reason), 0);
+    cr_assert_eq(job_options_check(&(struct job_options){PMUC_HOLD_ALL, "cycles"}, &reason),
+                 -EINVAL);
+    cr_assert(strstr(reason.text, "--pmu=hold:N"), "%s", reason.text);
+}
+
 Test(slurm, a_list_to_count_is_checked_for_its_syntax)
 {
     static const char *const bad[] = {"", "-a", ",a", "a,", "a,,b", "{a", "a}", "{{a}}", "a\nb"};
