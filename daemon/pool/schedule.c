@@ -338,12 +338,14 @@ uint64_t pool_next_slice(struct pool *pool, uint64_t cpu_time)
 }
 
 /*
- * A probe briefly displaces flexible events, so known outsiders are probed again only while some
- * lease is short of counters.
+ * A probe briefly displaces flexible events, so known outsiders are probed again only on the CPUs
+ * where a lease is short of counters. The NMI watchdog is an outsider on every CPU.
  */
-static void pool_recheck_outsiders(struct pool *pool, bool someone_is_short)
+static void pool_recheck_outsiders(struct pool *pool, const struct cpuset *short_cpus)
 {
-    struct cpuset cpus = someone_is_short ? pool_outside_cpus(pool) : (struct cpuset){0};
+    struct cpuset cpus = cpuset_is_empty(short_cpus) ? *short_cpus : pool_outside_cpus(pool);
+
+    cpuset_intersect(&cpus, short_cpus);
     const bool only_suspicion = cpuset_is_empty(&cpus);
     cpuset_unite(&cpus, &pool->suspect_cpus);
     if (cpuset_is_empty(&cpus)) {
@@ -360,7 +362,7 @@ static void pool_recheck_outsiders(struct pool *pool, bool someone_is_short)
 void pool_do_housekeeping(struct pool *pool)
 {
     const uint64_t epoch = ++pool->context->counters.epoch;
-    bool someone_is_short = false;
+    struct cpuset short_cpus = {0};
 
     list_each(entry, &pool->entries, struct pool_entry, link) {
         struct demand *demand = &entry->set.demand;
@@ -373,10 +375,14 @@ void pool_do_housekeeping(struct pool *pool)
             pool_invalidate(pool);
             demand->pressure--;
         }
-        someone_is_short |=
-            demand->state == DEMAND_QUEUED || entry->set.allocation.contended || !entry->is_healthy;
+        if (demand->state == DEMAND_QUEUED || entry->set.allocation.contended)
+            cpuset_unite(&short_cpus, &demand->cpus);
+        else if (!entry->is_healthy)
+            cpuset_unite(&short_cpus, entry->set.allocation.is_denied
+                                          ? &entry->set.allocation.denied
+                                          : &demand->cpus);
     }
     pool_check_watchdog(pool);
-    pool_recheck_outsiders(pool, someone_is_short);
+    pool_recheck_outsiders(pool, &short_cpus);
     pool_end_switch(pool);
 }

@@ -21,7 +21,7 @@
  *
  * Functions that are not static are verified once, rather than at each call.
  */
-#include "daemon/pmu/bpf/counter_maps.h"
+#include "daemon/pmu/bpf/counter_data.h"
 #include "daemon/pmu/bpf/event_read.h"
 #include "daemon/pmu/bpf/kernel_types.h"
 #include "daemon/pmu/bpf/task_owner.h"
@@ -35,46 +35,6 @@ enum {
     SHARE_BITS = 16,
     SHARE_WHOLE = 1 << SHARE_BITS,
 };
-
-/* The daemon sets the missing sizes of these maps before it loads them. */
-struct {
-    __uint(type, BPF_MAP_TYPE_ARRAY);
-    __uint(map_flags, BPF_F_MMAPABLE);
-    __uint(key_size, sizeof(__u32));
-    __uint(value_size, sizeof(struct counter_cpu));
-} counter_cpus SEC(".maps");
-
-struct {
-    __uint(type, BPF_MAP_TYPE_PERCPU_HASH);
-    __uint(map_flags, BPF_F_NO_PREALLOC);
-    __uint(key_size, sizeof(__u64));
-    __uint(value_size, sizeof(struct bpf_counter_reading));
-} counter_totals SEC(".maps");
-
-struct {
-    __uint(type, BPF_MAP_TYPE_PERCPU_HASH);
-    __uint(map_flags, BPF_F_NO_PREALLOC);
-    __uint(key_size, sizeof(struct owner_key));
-    __uint(value_size, sizeof(struct bpf_counter_reading));
-} owner_totals SEC(".maps");
-
-/* Carries the numbers of the CPUs that the daemon should flush. */
-struct {
-    __uint(type, BPF_MAP_TYPE_RINGBUF);
-} flush_requests SEC(".maps");
-
-struct {
-    __uint(type, BPF_MAP_TYPE_RINGBUF);
-    __uint(max_entries, 1 << 20);
-} cgroup_notices SEC(".maps");
-
-const volatile struct counter_constants constants;
-volatile struct counter_control control;
-
-static __always_inline struct counter_cpu *cpu_state(__u32 cpu)
-{
-    return bpf_map_lookup_elem(&counter_cpus, &cpu);
-}
 
 static __always_inline __u64 smaller(__u64 a, __u64 b)
 {
@@ -349,8 +309,7 @@ __noinline int cpu_switch_owner(__u64 next)
 
         if (now != old) {
             state->switching.changed_from = old;
-            /* A task that an exec gives to a user is theirs from that exec, and so loses nothing.
-             */
+            /* A task that an exec gives to a user is theirs from then on, and loses nothing. */
             state->switching.changed_to = BPF_CORE_READ_BITFIELD_PROBED(task, in_execve) ? 0 : now;
         } else if (old > BPF_TASK_OWNER(0)) {
             state->switching.owner = old;
