@@ -34,6 +34,16 @@ void metric_set_clear(struct metric_set *set)
     free(set->names);
 }
 
+/* Returns whether -G gives some events another cgroup than the rest, or gives them none. */
+static bool target_divides_events(const struct target_options *target)
+{
+    const struct flag_uses *uses = &target->cgroups;
+
+    return uses->count > 1 || (uses->count == 1 &&
+                               (strchr(uses->items->value, ',') ||
+                                (target->events && uses->items->offset != strlen(target->events))));
+}
+
 int metric_set_resolve(struct metric_set *set, const struct target_options *target,
                        const char *standing)
 {
@@ -47,6 +57,11 @@ int metric_set_resolve(struct metric_set *set, const struct target_options *targ
     if (set->names && target->rewrite.no_merge)
         return fail_with(-EINVAL, "a metric needs each event's sum over its PMUs, so -M and "
                                   "--topdown cannot be combined with --no-merge");
+    /* Beside -e, the events of -M come last, and a list of cgroups does not reach them. */
+    if ((set->names ? !target->events : set->only) && target_divides_events(target))
+        return fail_with(-EINVAL,
+                         "-G would divide the metrics' events between cgroups; give it one "
+                         "name after every -e, or use --for-each-cgroup");
     return 0;
 }
 
