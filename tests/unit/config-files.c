@@ -4,6 +4,7 @@
 #include <criterion/redirect.h>
 #include <errno.h>
 #include <ftw.h>
+#include <glob.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -139,4 +140,27 @@ Test(config_files, an_unknown_name_matches_nobody)
     fclose(stderr);
     cr_assert_not_null(fgets(line, sizeof line, cr_get_redirected_stderr()));
     cr_expect_not_null(strstr(line, "main.conf:5: there is no group 'no such group'"), "%s", line);
+}
+
+Test(config_recipes, load_together_and_beside_the_guides_rule)
+{
+    char text[16384] = "[rule exporter]\nusers = 1000\nread_standing = node\n";
+    size_t length = strlen(text);
+    struct settings *settings;
+    struct errmsg errmsg;
+    glob_t files;
+
+    cr_assert_eq(glob("etc/{recipes,slurm}/*.conf", GLOB_BRACE, NULL, &files), 0);
+    for (size_t f = 0; f < files.gl_pathc; f++) {
+        FILE *file = fopen(files.gl_pathv[f], "re");
+
+        cr_assert_not_null(file);
+        length += fread(text + length, 1, sizeof text - length, file);
+        cr_assert(feof(file));
+        fclose(file);
+    }
+    globfree(&files);
+    cr_assert_eq(config_load_text(&settings, text, length, &errmsg), 0, "%s", errmsg.text);
+    cr_assert_eq(settings->n_standing, 3);
+    config_free(settings);
 }
