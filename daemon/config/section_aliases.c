@@ -8,7 +8,7 @@ struct definitions {
     struct event_alias **items;
     size_t *n;
     size_t *n_earlier; /* how many, at the front, came from earlier files */
-    const char *noun, *value_noun;
+    const char *noun;
 };
 
 void event_alias_clear(struct event_alias *alias)
@@ -44,8 +44,8 @@ static int definitions_add(const struct definitions *list, struct parser *parser
     int error = value_check_name(name, parser->errmsg);
 
     if (!error && !*value)
-        error = errmsg_set(parser->errmsg, -EINVAL, "the %s '%s' names no %s", list->noun, name,
-                           list->value_noun);
+        error = errmsg_set(parser->errmsg, -EINVAL, "%s has no value; give one, or remove the line",
+                           name);
     if (!error)
         error = definitions_drop_earlier(list, name, parser->errmsg);
     if (error)
@@ -66,7 +66,7 @@ static int definitions_add(const struct definitions *list, struct parser *parser
 static int set_alias(struct parser *parser, const char *name, char *value)
 {
     const struct definitions list = {&parser->settings->aliases, &parser->settings->n_aliases,
-                                     &parser->n_earlier_aliases, "alias", "event"};
+                                     &parser->n_earlier_aliases, "alias"};
 
     return definitions_add(&list, parser, name, value);
 }
@@ -74,7 +74,7 @@ static int set_alias(struct parser *parser, const char *name, char *value)
 static int set_metric(struct parser *parser, const char *name, char *value)
 {
     const struct definitions list = {&parser->settings->metrics, &parser->settings->n_metrics,
-                                     &parser->n_earlier_metrics, "metric", "expression"};
+                                     &parser->n_earlier_metrics, "metric"};
 
     return definitions_add(&list, parser, name, value);
 }

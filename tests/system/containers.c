@@ -339,6 +339,10 @@ SYSTEM_TEST(containers, names_says_what_it_lacks)
     start_broker();
     make_docker(1, "web");
     assert_contains(process_run(125, "pmuctl names --cgroups /tmp").err, "not a cgroup v2");
+    assert_contains(process_run(0, "pmuctl names --list --root hots").err, "no directory hots,");
+    assert_contains(process_run(0, names_command("--list --docker /srv/dokcer")).err,
+                    "no directory host/srv/dokcer,");
+    cr_assert_str_empty(process_run(0, names_command("--list")).err);
 
     process_run(0, "chmod -R a+rX .");
     const struct process names = process_start(text("%s %s", as_user(ALICE), names_command("")));

@@ -68,6 +68,8 @@ Test(cli_options, lease_flags_reach_the_request)
     cr_assert_eq(parsed.interval_ns, 250000000);
     cr_assert_eq(parsed.timeout_ns, 120000000000);
 
+    cr_assert_eq(parse("-a --time-limit 2d"), 1);
+    cr_assert_eq(asked.time_limit_ns, 172800000000000);
     cr_assert_eq(parse("-a --wait true"), 1);
     cr_assert_eq(asked.flags, PMUC_WAIT | PMUC_STOPPED);
     cr_assert_eq(asked.wait_ns, 0);

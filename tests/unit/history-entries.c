@@ -270,9 +270,10 @@ Test(history, since_takes_times_as_people_type_them)
         {"1960-01-01", 0},
         {"@1798671600", MIDNIGHT},
     };
-    static const char *const bad[] = {"",      "soon",       "2x",         "h",     "2h ago ago",
-                                      "1h 30", "2026-02-30", "2026-13-01", "25:00", "2026-12-30T",
-                                      "@",     "0x10",       "inf",        "1.2.3", "today soon"};
+    static const char *const bad[] = {
+        "",           "soon",       "2x",         "h",           "2h ago ago", "1h 30",
+        "2026-02-30", "2026-13-01", "25:00",      "2026-12-30T", "@",          "0x10",
+        "inf",        "1.2.3",      "today soon", "20261230",    "1798671600"};
     const struct timespec now = {NOW, 0};
     uint64_t since;
 

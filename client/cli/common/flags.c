@@ -103,10 +103,8 @@ static uint64_t unit_find(const char *suffix)
         const char *suffix;
         uint64_t ns;
     } units[] = {
-        {"ms", NS_PER_MS},
-        {"s", NS_PER_SECOND},
-        {"m", 60 * NS_PER_SECOND},
-        {"h", 3600 * NS_PER_SECOND},
+        {"ms", NS_PER_MS},           {"s", NS_PER_SECOND},         {"m", 60 * NS_PER_SECOND},
+        {"h", 3600 * NS_PER_SECOND}, {"d", 86400 * NS_PER_SECOND},
     };
 
     for (size_t i = 0; i < COUNT_OF(units); i++)

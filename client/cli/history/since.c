@@ -66,7 +66,7 @@ static bool number_take(const char **text, double *number)
     return true;
 }
 
-/* A bare number is in seconds, as elsewhere in pmuctl. */
+/* A bare number is in seconds, as elsewhere in pmuctl, unless it may be a date or an epoch time. */
 static bool age_parse(const char *text, double *age)
 {
     *age = 0;
@@ -77,7 +77,7 @@ static bool age_parse(const char *text, double *age)
         if (!number_take(&text, &number))
             return false;
 
-        const double unit = is_first && !*text ? 1 : unit_take(&text);
+        const double unit = is_first && !*text && number < 1e7 ? 1 : unit_take(&text);
         if (!(unit > 0))
             return false;
         *age += number * unit;

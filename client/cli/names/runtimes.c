@@ -1,9 +1,12 @@
 /* SPDX-License-Identifier: MIT */
 #include "client/cli/names/runtimes.h"
 
+#include <errno.h>
 #include <limits.h>
 #include <string.h>
+#include <unistd.h>
 
+#include "client/cli/common/print_error.h"
 #include "client/cli/names/container.h"
 #include "client/cli/names/metadata.h"
 
@@ -33,6 +36,13 @@ static void runtimes_add(struct runtimes *runtimes, enum runtime_kind kind, cons
     }
 }
 
+/* A mistyped path would look like a host without containers. A runtime may yet make the path. */
+static void path_report_absence(const char *path)
+{
+    if (*path && access(path, F_OK) < 0 && errno == ENOENT)
+        print_error("there is no directory %s, so no name comes from it for now", path);
+}
+
 void runtimes_init(struct runtimes *runtimes, const char *root, char *const extra[RUNTIME_KINDS])
 {
     static const char *const usual[RUNTIME_KINDS] = {
@@ -43,8 +53,13 @@ void runtimes_init(struct runtimes *runtimes, const char *root, char *const extr
     };
 
     *runtimes = (struct runtimes){0};
+    path_report_absence(root);
     for (enum runtime_kind kind = 0; kind < RUNTIME_KINDS; kind++) {
+        const size_t first = runtimes->count;
+
         runtimes_add(runtimes, kind, root, extra[kind]);
+        for (size_t d = first; d < runtimes->count; d++)
+            path_report_absence(runtimes->directories[d].path);
         runtimes_add(runtimes, kind, root, usual[kind]);
     }
 }
