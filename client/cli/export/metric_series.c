@@ -122,9 +122,9 @@ int metric_series_expose(struct metric_series *series, struct pmuc_conn *conn,
     struct pmuc_snapshot *metrics;
     int result = pmuc_get_metrics(conn, lease->label, PMUC_METRIC_STANDING, &metrics);
 
-    /* The events are still worth exporting if the broker is older, or the lease needs a reload. */
+    /* The events are still worth exporting if the lease needs a reload. */
     if (result < 0)
-        return result == -EOPNOTSUPP || result == -ESTALE ? 0 : result;
+        return result == -ESTALE ? 0 : result;
     result = metric_series_add(series, metrics, lease, rows, exposition);
     pmuc_snapshot_free(metrics);
     return result;

@@ -262,7 +262,7 @@ static int scraper_expose_exported(struct scraper *scraper, struct pmuc_conn *co
         result = exported_expose(lease.id, conn, &scraper->metrics, exposition);
     }
     pmuc_snapshot_free(list);
-    return result == -EOPNOTSUPP ? 0 : result;
+    return result;
 }
 
 /* Returns how many standing leases the exporter may read, or a negative errno. */

@@ -109,9 +109,8 @@ int metric_set_fetch(struct metric_set *set, struct pmuc_conn *conn,
     const int result = pmuc_get_metrics(conn, standing ? standing : names,
                                         standing ? PMUC_METRIC_STANDING : flags, &snapshot);
     free(names);
-    /* An older broker's standing leases have no metrics. */
     if (result < 0)
-        return standing && result == -EOPNOTSUPP ? 0 : print_if_failed(result);
+        return print_if_failed(result);
     metric_set_take(set, snapshot);
     if (!standing && set->count > 0)
         comma_append(events, "%s", set->items->events);
