@@ -8,7 +8,7 @@
     {                                                                                              \
         .name = (name_), .pmu = "", .expression = (expression_), .groups = (groups_),              \
         .description = (description_), .long_description = "", .scale_unit = (unit_),              \
-        .threshold = "", .constraint = "", .default_group = "", .no_group = "", .file = (file_)    \
+        .constraint = "", .file = (file_)                                                          \
     }
 #define TOPDOWN(level, name, slots, what)                                                          \
     METRIC("tma_" name,                                                                            \

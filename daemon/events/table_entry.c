@@ -207,10 +207,7 @@ static void reader_add_metric(struct entry_reader *reader, const char *pmu, cons
         .description = reader_text(reader, "BriefDescription"),
         .long_description = reader_text(reader, "PublicDescription"),
         .scale_unit = reader_text(reader, "ScaleUnit"),
-        .threshold = reader_text(reader, "MetricThreshold"),
         .constraint = reader_text(reader, "MetricConstraint"),
-        .default_group = reader_text(reader, "DefaultMetricgroupName"),
-        .no_group = reader_text(reader, "MetricgroupNoGroup"),
         .file = file,
     };
 

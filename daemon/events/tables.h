@@ -29,12 +29,9 @@ struct table_metric {
     const char *expression; /* MetricExpr */
     const char *groups;     /* MetricGroup: names between semicolons */
     const char *description, *long_description;
-    const char *scale_unit;    /* ScaleUnit, such as "100%" */
-    const char *threshold;     /* MetricThreshold */
-    const char *constraint;    /* MetricConstraint, such as "NO_GROUP_EVENTS" */
-    const char *default_group; /* DefaultMetricgroupName */
-    const char *no_group;      /* MetricgroupNoGroup */
-    const char *file;          /* the path of the JSON file, for messages */
+    const char *scale_unit; /* ScaleUnit, such as "100%" */
+    const char *constraint; /* MetricConstraint, such as "NO_GROUP_EVENTS" */
+    const char *file;       /* the path of the JSON file, for messages */
 };
 
 /* An entry of metricgroups.json. A metric may also name a group that has no entry. */

@@ -219,8 +219,7 @@ int tracepoint_read_files(struct tracepoint_files *files, const struct event *ev
              (int)(name_at + strspn(event->text + name_at, WORD_LETTERS)), event->text);
     int err = tracepoint_read_format(files, events);
     if (err == -ENOENT) {
-        for (char *at = files->name; *at; at++)
-            *at = (char)tolower((unsigned char)*at);
+        text_lower(files->name);
         err = tracepoint_read_format(files, events);
     }
     if (!err)

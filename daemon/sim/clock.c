@@ -26,13 +26,6 @@ static uint64_t sim_next_rotation(const struct sim *sim)
     return next;
 }
 
-void sim_rotate(struct sim *sim, int cpu)
-{
-    list_each_safe(sched, &sim->rotating, struct sched, rotating_link)
-        if (sched->cpu == cpu)
-            sched_rotate(sim, sched);
-}
-
 void sim_advance(struct sim *sim, uint64_t nanoseconds)
 {
     const uint64_t end = time_after(sim->now, nanoseconds);

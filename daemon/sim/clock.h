@@ -9,9 +9,6 @@ struct sim;
 /* Lets time pass. Running tasks count, sample and trace, and the kernel rotates flexible groups. */
 void sim_advance(struct sim *sim, uint64_t nanoseconds);
 
-/* Fires a CPU's rotation timer early, if that timer is running. */
-void sim_rotate(struct sim *sim, int cpu);
-
 /*
  * Writes the core PMUs' perf_event_mux_interval_ms. As on Linux, a running timer keeps its next
  * expiry, an offline CPU keeps its interval, and writing the present value does nothing.

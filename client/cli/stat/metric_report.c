@@ -244,8 +244,6 @@ static size_t cell_width(const struct cell *cell)
 /* Prints the names of the columns that line_start() fills. */
 static void columns_print_first_heads(const struct report *report)
 {
-    static const char *const units[] = {
-        [AGGR_CORE] = "core", [AGGR_DIE] = "die", [AGGR_SOCKET] = "socket", [AGGR_NODE] = "node"};
     const bool is_csv = report->format == REPORT_CSV;
 
     if (report->intervals)
@@ -255,7 +253,7 @@ static void columns_print_first_heads(const struct report *report)
     if (report->threads) {
         report_label(report, "", "comm-pid", 22);
     } else if (report->topology) {
-        report_label(report, "", units[report->topology->mode], -15);
+        report_label(report, "", aggr_names[report->topology->mode], -15);
         report_label(report, "", "cpus", 4);
     } else if (report->per_cpu) {
         report_label(report, "", "cpu", -10);

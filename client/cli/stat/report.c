@@ -97,9 +97,6 @@ void report_reasons(FILE *out, uint64_t reasons)
                 pmuc_gap_name((enum pmuc_gap)(left & -left)));
 }
 
-static const char *const aggr_names[] = {
-    [AGGR_CORE] = "core", [AGGR_DIE] = "die", [AGGR_SOCKET] = "socket", [AGGR_NODE] = "node"};
-
 static void aggr_unit_name(const struct aggr_unit *unit, enum aggr_mode mode, char *id, size_t size)
 {
     if (mode == AGGR_CORE)

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * stat/ owns `pmuctl stat`, the counterpart of `perf stat`. options.c parses its flags, stat.c
- * drives the runs and intervals, and report.c prints every column of the output. metric.c,
- * repeat_stats.c and topology.c compute the derived figures, -r and --per-core. threads.c and
- * tracer.c serve --per-thread.
+ * stat/ owns `pmuctl stat`, the counterpart of `perf stat`. options.c parses its flags, and stat.c
+ * drives the runs and intervals. printer.c takes the rows to report.c, which prints every column.
+ * metric.c, repeat_stats.c and topology.c compute perf's ratios, -r and --per-core. metric_set.c
+ * and metric_report.c serve -M, threads.c and tracer.c --per-thread, and detach*.c --detach.
  */
 #pragma once
 

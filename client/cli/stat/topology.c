@@ -9,6 +9,9 @@
 #include "client/cli/common/print_error.h"
 #include "client/cli/common/procfs.h"
 
+const char *const aggr_names[AGGR_NODE + 1] = {
+    [AGGR_CORE] = "core", [AGGR_DIE] = "die", [AGGR_SOCKET] = "socket", [AGGR_NODE] = "node"};
+
 /* Returns -1 if sysfs lacks the id, as it does for an offline CPU. */
 static long cpu_read_id(size_t cpu, const char *name)
 {

@@ -12,6 +12,8 @@ enum aggr_mode {
     AGGR_NODE,
 };
 
+extern const char *const aggr_names[AGGR_NODE + 1];
+
 struct aggr_unit {
     long socket, die, core; /* the ids below the aggr_mode's level are 0; a node is a socket */
     unsigned *cpus;         /* indexed by event: how many of the unit's CPUs count that event */

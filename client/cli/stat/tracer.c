@@ -14,7 +14,7 @@
 #include "client/cli/common/procfs.h"
 
 enum {
-    PATIENCE_SECONDS = 2,
+    TIMEOUT_SECONDS = 2,
     OPTIONS = PTRACE_O_TRACECLONE | PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACEEXIT,
 };
 
@@ -111,15 +111,15 @@ static void tracing_resume(const struct tracing *tracing, pid_t tid, int event, 
 
 static _Noreturn void tracing_run(const struct tracing *tracing, bool are_processes, pid_t parent)
 {
-    const struct timeval patience = {.tv_sec = PATIENCE_SECONDS};
+    const struct timeval timeout = {.tv_sec = TIMEOUT_SECONDS};
     siginfo_t info;
 
     setsid();
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     if (getppid() != parent)
         _exit(EXIT_FAILURE);
-    setsockopt(tracing->fd, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience);
-    setsockopt(tracing->fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+    setsockopt(tracing->fd, SOL_SOCKET, SO_RCVTIMEO, &timeout, sizeof timeout);
+    setsockopt(tracing->fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
     for (size_t i = 0; i < tracing->n_pids; i++)
         if (are_processes ? !process_seize(tracing->pids[i]) : thread_seize(tracing->pids[i]) < 0)
             _exit(EXIT_FAILURE);
