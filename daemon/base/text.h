@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* String helpers for parsing. */
+/* String helpers. */
 #pragma once
 
 #include <ctype.h>
@@ -24,4 +24,9 @@ static inline char *text_lower(char *text)
     for (char *at = text; *at; at++)
         *at = (char)tolower((unsigned char)*at);
     return text;
+}
+
+static inline const char *or_empty(const char *text)
+{
+    return text ? text : "";
 }

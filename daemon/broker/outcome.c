@@ -7,6 +7,7 @@
 #include "daemon/base/cleanup.h"
 #include "daemon/base/clock.h"
 #include "daemon/base/log.h"
+#include "daemon/base/text.h"
 #include "daemon/broker/labels.h"
 #include "daemon/history/history.h"
 #include "daemon/lease/target.h"
@@ -181,11 +182,6 @@ void broker_note_holder(struct broker *broker, const struct pool_entry *holder)
 {
     if (holder->set.demand.lease != broker->outcomes.asker)
         lease_ids_add(&broker->outcomes.holders, holder->set.demand.lease);
-}
-
-static const char *or_empty(const char *text)
-{
-    return text ? text : "";
 }
 
 /* `payer` is the client that has caused the line. */

@@ -27,10 +27,8 @@ enum call_graph {
 /* The terms that say how to sample an event. A counting lease ignores them. 0 means not given. */
 struct sampling_terms {
     uint64_t period, frequency; /* at most one is set */
-    uint64_t default_period;    /* the vendor's, which perf uses if it is given no rate at all */
     enum call_graph call_graph;
     uint64_t stack_size, max_stack;
-    bool has_time, time;
 };
 
 struct event {

@@ -55,13 +55,8 @@ static int sampling_apply_term(struct sampling_terms *sampling, const struct ter
         return term_number(term, UINT16_MAX & ~7U, &sampling->stack_size, errmsg);
     if (term_is(term, "max-stack"))
         return term_number(term, UINT16_MAX, &sampling->max_stack, errmsg);
-    if (!term_is(term, "time"))
-        return -ENOENT;
-
-    const int err = term_number(term, 1, &time, errmsg);
-    sampling->has_time = true;
-    sampling->time = time;
-    return err;
+    /* Every sample has its time, so this term is only checked. */
+    return term_is(term, "time") ? term_number(term, 1, &time, errmsg) : -ENOENT;
 }
 
 int event_apply_term(struct event *event, const struct term *term, struct errmsg *errmsg)

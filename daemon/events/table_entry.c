@@ -188,7 +188,6 @@ static void reader_add_event(struct entry_reader *reader, const char *pmu)
         .long_description = reader_text(reader, "PublicDescription"),
         .unit = reader_keep(reader, unit),
         .scale = *scale_unit ? scale : 1,
-        .period = reader_number(reader, "SampleAfterValue"),
         .is_deprecated = reader_number(reader, "Deprecated"),
     };
     reader->lacks_memory |= !ARRAY_GROW(tables->events, tables->n_events);

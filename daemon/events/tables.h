@@ -19,7 +19,6 @@ struct table_event {
     const char *description, *long_description;
     const char *unit;
     double scale;
-    uint64_t period; /* SampleAfterValue, or 0 */
     bool is_deprecated;
 };
 

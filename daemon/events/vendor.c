@@ -106,7 +106,6 @@ static int query_add_entries(const struct vendor_query *query, const char *name,
         if (n_before && !table_event_is_core(known, query->catalog))
             return errmsg_set(query->errmsg, -EINVAL, "unlike PMUs have this event; write PMU/%s/",
                               name);
-        event->sampling.default_period = known->period;
     }
     return event->n_parts ? 0 : -ENOENT;
 }

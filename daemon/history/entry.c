@@ -5,13 +5,9 @@
 #include <sys/param.h>
 
 #include "daemon/base/cleanup.h"
+#include "daemon/base/text.h"
 #include "proto/schema.h"
 #include "proto/wire.h"
-
-static const char *or_empty(const char *text)
-{
-    return text ? text : "";
-}
 
 void history_entry_init(struct history_entry *entry, const char *outcome, const char *reason,
                         uint64_t time)

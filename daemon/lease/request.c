@@ -2,6 +2,7 @@
 #include "daemon/lease/request.h"
 
 #include "daemon/base/cleanup.h"
+#include "daemon/base/text.h"
 #include "daemon/base/time.h"
 #include "daemon/events/trace_device.h"
 #include "daemon/events/unknown.h"
@@ -24,11 +25,6 @@ enum {
                    PMUC_BRANCH_INDIRECT_CALL | PMUC_BRANCH_CONDITIONAL | PMUC_BRANCH_CALL_STACK |
                    PMUC_BRANCH_INDIRECT_JUMP | PMUC_BRANCH_CALL,
 };
-
-static const char *or_empty(const char *text)
-{
-    return text ? text : "";
-}
 
 bool request_has_task(const struct pmuc_request *request)
 {

@@ -64,8 +64,7 @@ void event_list_facts(struct facts *facts, struct event_list *list, const struct
 
         FACTS(facts, event, name, text, unit, scale, group, pinned, has_levels, raw,
               wants_precision, samples_group, per_core, names_pmu, bare_length, renamed, is_weak);
-        FACTS(facts, &event->sampling, period, frequency, default_period, call_graph, stack_size,
-              max_stack, has_time, time);
+        FACTS(facts, &event->sampling, period, frequency, call_graph, stack_size, max_stack);
         FACTS_ARRAY(facts, event->parts, event->n_parts, SIZE_MAX);
         for (size_t p = 0; p < event->n_parts; p++)
             event_part_facts(facts, &event->parts[p], catalog);

@@ -73,7 +73,6 @@ Test(event_tables, a_name_gets_the_fields_of_its_entry)
     mock_expect("a.plain,A.Masked:u,a.offcore,inst_retired.any",
                 "4:0x151:0x0:uk 4:0x108008b0:0x0:u 4:0x12a:0x104000001:uk 4:0xc0:0x0:uk");
     cr_expect(!mock.list.events->raw);
-    cr_expect_eq(mock.list.events->sampling.default_period, 1003);
     mock_refuses("a.new_msr", -EINVAL, "unknown_msr");
     mock_refuses("a.plane", -ENOENT, "did you mean 'a.plain'?");
     mock_refuses("a.plain:z", -EINVAL, "'z' is not a modifier");
@@ -273,7 +272,7 @@ Test(event_tables, the_other_forms_of_perfs_parser_tests)
     mock_refuses("5:0", -EINVAL, "mem:ADDR");
 
     const struct event *event = mock_parse("{cs/call-graph=dwarf,stack-size=64,time=0,freq=9/}:W");
-    cr_expect(event->is_weak && event->sampling.has_time && !event->sampling.time);
+    cr_expect(event->is_weak);
     cr_expect(event->sampling.call_graph == CALL_GRAPH_DWARF && event->sampling.stack_size == 64 &&
               event->sampling.frequency == 9);
     mock_refuses("cs/call-graph=up/", -EINVAL, "fp, dwarf, lbr or no");

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* The history's file: damage, other formats, other brokers, and disks that are full or slow. */
 #include <semaphore.h>
+#include <signal.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -152,6 +153,7 @@ Test(history_file, a_full_disk_is_reported_and_loses_nothing_once_it_has_room)
 
     make_file();
     past_open();
+    signal(SIGXFSZ, SIG_IGN); /* the log may be a file that is past the limit */
     cr_assert_eq(getrlimit(RLIMIT_FSIZE, &limit), 0);
     cr_assert_eq(setrlimit(RLIMIT_FSIZE, &(struct rlimit){(rlim_t)size_of(""), limit.rlim_max}), 0);
     add_many();
