@@ -6,13 +6,10 @@
  */
 #pragma once
 
-#include "client/lib/conn.h"
+#include "client/lib/direct_plan.h"
 
-/* Returns why the thread cannot count these events, or NULL. Sets *needs_counters for core ones. */
-const char *direct_find_obstacle(const struct pmuc_snapshot *encodings, bool *needs_counters);
-
-/* Opens the events and sets lease->direct. Takes ownership of `encodings`, even on failure. */
-int direct_open(struct pmuc_lease *lease, struct pmuc_snapshot *encodings, bool counting);
+/* Opens the events and sets lease->direct. Takes the plan's `encodings`, even on failure. */
+int direct_open(struct pmuc_lease *lease, const struct direct_plan *plan, bool counting);
 
 /* Accepts NULL. */
 void direct_free(struct direct *direct, bool is_ours);

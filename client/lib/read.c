@@ -113,12 +113,10 @@ static int lease_take_final(struct pmuc_lease *lease, struct pmuc_snapshot **sna
     return *snapshot ? 0 : -ECONNRESET;
 }
 
-int pmuc_read_sized(struct pmuc_lease *lease, struct pmuc_count *counts, size_t n, size_t size)
+/* Not inlined, so that a direct read does not pay for this stack frame. */
+__attribute__((noinline)) static int
+lease_read_by_broker(struct pmuc_lease *lease, struct pmuc_count *counts, size_t n, size_t size)
 {
-    if (!lease || (!counts && n > 0))
-        return error_null(lease ? "the place for the counts" : "the lease");
-    if (lease->direct)
-        return direct_read(lease, counts, n, size);
     if (grant_has_pattern(&lease->grant))
         return error_set(-EINVAL, "the lease follows a pattern of cgroups, so its rows come and "
                                   "go; read it with pmuc_read_all()");
@@ -135,6 +133,14 @@ int pmuc_read_sized(struct pmuc_lease *lease, struct pmuc_count *counts, size_t 
     if (result == -ECONNRESET)
         return reading_use_cached(&reading);
     return result < 0 ? result : grant_check_rows(&lease->grant, reading.seen);
+}
+
+int pmuc_read_sized(struct pmuc_lease *lease, struct pmuc_count *counts, size_t n, size_t size)
+{
+    if (!lease || (!counts && n > 0))
+        return error_null(lease ? "the place for the counts" : "the lease");
+    return lease->direct ? direct_read(lease, counts, n, size)
+                         : lease_read_by_broker(lease, counts, n, size);
 }
 
 int pmuc_read_all(struct pmuc_lease *lease, struct pmuc_snapshot **snapshot)

@@ -153,8 +153,7 @@ static int lease_reserve_direct(struct pmuc_conn *conn, const struct pmuc_reques
 {
     const char *flaw = request_find_direct_flaw(request);
     struct pmuc_request pin = *request;
-    struct pmuc_snapshot *encodings;
-    struct pmuc_broker_info broker;
+    struct direct_plan plan;
 
     if (flaw)
         return error_set(-EINVAL, "bad request: a direct lease %s", flaw);
@@ -163,26 +162,21 @@ static int lease_reserve_direct(struct pmuc_conn *conn, const struct pmuc_reques
     pin.scope = PMUC_THREAD;
     pin.pid = (pid_t)syscall(SYS_gettid);
 
-    int result = pmuc_get_broker(conn, &broker);
-    if (result == 0)
-        result = pmuc_encode(conn, request->events, &encodings);
+    int result = direct_plan_make(&plan, conn, request->events);
     if (result != 0)
         return result;
 
     struct pmuc_request hold = pin;
-    bool needs_counters = false;
-    const char *obstacle = broker.flags & PMUC_BROKER_SIMULATED
-                               ? "the broker's machine is simulated"
-                               : direct_find_obstacle(encodings, &needs_counters);
+    const char *obstacle = plan.obstacle;
     /* Software events need no counter, but a dummy lease still shows who is counting. */
-    hold.mode = needs_counters ? PMUC_HOLD : PMUC_PINNED;
-    hold.events = needs_counters ? request->events : "dummy";
+    hold.mode = plan.needs_counters ? PMUC_HOLD : PMUC_PINNED;
+    hold.events = plan.needs_counters ? request->events : "dummy";
     /* If the hold is refused, a pinned lease may still be granted: it needs no right to hold. */
     if (!obstacle && (result = lease_reserve(conn, &hold, lease)) < 0)
         obstacle = "the broker would not hold counters for these events";
     if (obstacle) {
-        pmuc_snapshot_free(encodings);
-    } else if ((result = direct_open(*lease, encodings, !(pin.flags & PMUC_STOPPED))) < 0) {
+        pmuc_snapshot_free(plan.encodings);
+    } else if ((result = direct_open(*lease, &plan, !(pin.flags & PMUC_STOPPED))) < 0) {
         obstacle = direct_explain_open(result);
         pmuc_release(*lease);
         *lease = NULL;

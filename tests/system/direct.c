@@ -17,7 +17,7 @@ static void need_direct_reads(void)
 {
     need_guest();
     if (machine_is_hybrid())
-        harness_skip("on a hybrid CPU the broker counts for a direct lease");
+        harness_skip("the suite x86_direct tests a hybrid CPU");
 }
 
 static void user_access_set(bool on)
