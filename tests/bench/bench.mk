@@ -82,5 +82,9 @@ bench-record: all $(BENCH)/loaded
 bench-attach: all $(BENCH)/server
 	@tests/bench/attach $(O)
 
+.PHONY: bench-instructions
+bench-instructions:
+	@tests/bench/instructions
+
 bench-footprint:
 	tests/bench/footprint

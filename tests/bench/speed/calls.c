@@ -34,14 +34,59 @@ static void papi_read(void)
         errx(2, "PAPI_read failed");
 }
 
-static void papi_start(void)
+/* PAPI turns its perf_event component off if libpfm4 does not know the CPU's model. */
+static bool papi_start(void)
 {
-    if (PAPI_library_init(PAPI_VER_CURRENT) != PAPI_VER_CURRENT ||
-        PAPI_create_eventset(&papi_set) != PAPI_OK ||
-        PAPI_add_named_event(papi_set, "perf::TASK-CLOCK") != PAPI_OK ||
-        PAPI_add_named_event(papi_set, "perf::PAGE-FAULTS") != PAPI_OK ||
-        PAPI_start(papi_set) != PAPI_OK)
-        errx(2, "PAPI cannot count " EVENTS " here");
+    const bool is_loaded = PAPI_library_init(PAPI_VER_CURRENT) == PAPI_VER_CURRENT;
+    const PAPI_component_info_t *perf = is_loaded ? PAPI_get_component_info(0) : NULL;
+
+    if (is_loaded && PAPI_create_eventset(&papi_set) == PAPI_OK &&
+        PAPI_add_named_event(papi_set, "perf::TASK-CLOCK") == PAPI_OK &&
+        PAPI_add_named_event(papi_set, "perf::PAGE-FAULTS") == PAPI_OK &&
+        PAPI_start(papi_set) == PAPI_OK)
+        return true;
+    printf("PAPI cannot count here (%s), so the system call of PAPI_read stands in for it\n",
+           perf && perf->disabled ? perf->disabled_reason : "it refuses " EVENTS);
+    return false;
+}
+
+static int group_fds[2];
+
+static void group_open(void)
+{
+    for (int e = 0; e < 2; e++) {
+        const struct perf_event_attr attr = {
+            .size = sizeof attr,
+            .type = PERF_TYPE_SOFTWARE,
+            .config = e ? PERF_COUNT_SW_PAGE_FAULTS : PERF_COUNT_SW_TASK_CLOCK,
+            .read_format = PERF_FORMAT_GROUP,
+        };
+
+        group_fds[e] = (int)syscall(SYS_perf_event_open, &attr, 0, -1, e ? group_fds[0] : -1, 0);
+        if (group_fds[e] < 0)
+            err(2, "perf_event_open");
+    }
+}
+
+static void group_read(void)
+{
+    uint64_t words[3];
+
+    if (read(group_fds[0], words, sizeof words) != sizeof words)
+        err(2, "cannot read the group");
+}
+
+/* The targets are relative to PAPI_read, so the ratio to its stand-in has none. */
+static void race_papi(const char *work, void (*ours)(void), bool has_papi, double most)
+{
+    double ns[2];
+
+    race(ours, has_papi ? papi_read : group_read, 300, 500, ns);
+    if (has_papi)
+        report(work, "PAPI_read", ns, most);
+    else
+        printf("%-38s %11.3f us | %-30s %11.3f us | %6.3f\n", work, ns[0] / 1000, "read of a group",
+               ns[1] / 1000, ns[0] / ns[1]);
 }
 
 /* A server that does only what the kernel needs: 'o' opens the events, 'r' reads, 'c' closes. */
@@ -132,16 +177,21 @@ void bench_reads(void)
     report("fresh read", "round trip and kernel reads", ns, 1.25);
     child_stop(bare);
 
-    papi_start();
-    race(lease_peek, papi_read, 300, 500, ns);
-    report("peek", "PAPI_read", ns, 0.05);
+    const bool has_papi = papi_start();
+    if (!has_papi)
+        group_open();
+    race_papi("peek", lease_peek, has_papi, 0.05);
     check(pmuc_release(lease));
     lease_take(PMUC_DIRECT, 0);
-    race(lease_read, papi_read, 300, 500, ns);
-    report(pmuc_get_read_path(lease, NULL) == PMUC_BY_BROKER ? "direct read, which fell back"
-                                                             : "direct read",
-           "PAPI_read", ns, 1);
-    PAPI_stop(papi_set, (long long[2]){0});
+    race_papi(pmuc_get_read_path(lease, NULL) == PMUC_BY_BROKER ? "direct read, which fell back"
+                                                                : "direct read",
+              lease_read, has_papi, 1);
+    if (has_papi) {
+        PAPI_stop(papi_set, (long long[2]){0});
+    } else {
+        close(group_fds[1]);
+        close(group_fds[0]);
+    }
     PAPI_shutdown();
     pmuc_disconnect(conn);
     broker_process_stop(&broker);

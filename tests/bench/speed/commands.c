@@ -25,7 +25,7 @@ void bench_stat(void)
 
     setenv("PMUBROKER_SOCKET", broker.socket, 1);
     race(run_ours, run_perf, 100, 1, ns);
-    report("pmuctl stat true, broker running", "perf stat", ns, 0.33);
+    report("pmuctl stat true, broker running", "perf stat", ns, 0.15);
     broker_process_stop(&broker);
     unsetenv("PMUBROKER_SOCKET");
     if (access("/run/pmubroker", F_OK) == 0) {
@@ -33,7 +33,7 @@ void bench_stat(void)
         return;
     }
     race(run_ours, run_perf, 100, 1, ns);
-    report("pmuctl stat true, private broker", "perf stat", ns, 1);
+    report("pmuctl stat true, private broker", "perf stat", ns, 0.35);
 }
 
 /* Context switches are what counting a task makes dearer. It times itself, to leave start-up out.
