@@ -41,7 +41,7 @@ HAS_BPF := $(filter-out 0,$(BPF))
 # The kernel's headers give only its stable ABI; what else a program needs, it declares itself.
 BPF_CPPFLAGS := -I. -idirafter /usr/include/$(shell uname -m)-linux-gnu
 
-DAEMON_LIBS = -levent_core -lpfm -linih -lcap $(JSON_LIBS) $(if $(HAS_BPF),-lbpf) -lm -pthread
+DAEMON_LIBS = -levent_core -linih -lcap $(JSON_LIBS) $(if $(HAS_BPF),-lbpf) -ldl -lm -pthread
 # Most commands of pmuctl need none of these libraries, and start sooner if they are linked
 # statically. Setting a variable, as in EVHTTP_LIBS='-levent_extra -levent_core', links them shared.
 static_or_shared = $(or $(filter /%,$(foreach name,$(1),\
@@ -116,7 +116,8 @@ $(O)/pmuctl: $(O)/obj/client/cli/main.o $(O)/obj/cli.a $(O)/libpmuclient.a
 	$(LINK) -o $@ $^ $(CLI_LIBS)
 
 # Makes __builtin_sqrt an instruction at every level of optimisation, so the library needs no libm.
-$(O)/obj/proto/count.o $(O)/obj/client/lib/metric.o: COMPILE += -fno-math-errno
+# An optimised pmuctl then needs none either, and starts sooner.
+$(call objects,proto/count.c client/lib/metric.c client/cli/stat/repeat_stats.c): COMPILE += -fno-math-errno
 
 # One object whose only global symbols are the API, so that none can clash with a user's.
 OBJCOPY ?= $(shell $(CC) -print-prog-name=objcopy)

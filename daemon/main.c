@@ -266,6 +266,9 @@ static int daemon_start_private(struct daemon *daemon, struct errmsg *errmsg)
     /* A private broker may allow kernel breakpoints, because it has only its user's own rights, and
      * the kernel checks those. */
     daemon->config->kernel_breakpoints = true;
+    /* No other client or lease can be waiting yet, so the first open needs no thread. */
+    if (!daemon->options.machine)
+        linux_pmu_skip_first_warm_up(daemon->backend.pmu);
     server_add_peer(daemon->server, daemon->options.private_fd);
     return list_is_empty(&daemon->server->peers)
                ? errmsg_set(errmsg, -ENOTSOCK, "--private needs a connected socket")

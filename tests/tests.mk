@@ -66,7 +66,7 @@ SLURM_UNITS := $(call objects,$(addprefix client/slurm/,job_cgroups.c options.c 
 
 $(O)/tests/unit: $(UNIT_OBJS) $(SLURM_UNITS) $(O)/obj/daemon.a $(O)/obj/cli.a $(O)/libpmuclient.a
 	@mkdir -p $(@D)
-	$(LINK) $(HEAP_CALLS:%=-Wl,--wrap=%) -Wl,--wrap=epoll_ctl -o $@ $^ -lcriterion $(DAEMON_LIBS) -lelf
+	$(LINK) $(HEAP_CALLS:%=-Wl,--wrap=%) -Wl,--wrap=epoll_ctl -o $@ $^ -lcriterion $(DAEMON_LIBS) -lpfm -lelf
 
 # The assembler includes it.
 $(O)/obj/tests/support/recording.o: tests/compat/v1.conversation

@@ -123,7 +123,7 @@ static json_t *pool_to_json(const struct pmuc_pool_info *pool)
 static json_t *lease_to_json(const struct pmuc_lease_info *lease)
 {
     const bool on_cgroup = lease->scope == PMUC_CGROUP;
-    const double share = isfinite(lease->share) ? round(lease->share * 1e4) / 1e4 : 0;
+    const double share = isfinite(lease->share) ? floor(lease->share * 1e4 + 0.5) / 1e4 : 0;
 
     return JSON_OBJECT_OF(
         {"id", json_count(lease->id)}, {"uid", json_integer(lease->uid)},

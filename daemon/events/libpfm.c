@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "daemon/events/libpfm.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <perfmon/pfmlib_perf_event.h>
 #include <pthread.h>
@@ -9,31 +10,64 @@
 #include <string.h>
 
 #include "daemon/base/cleanup.h"
+#include "daemon/base/log.h"
 #include "daemon/events/modifiers.h"
 
-static bool usable;
+#define LIBPFM_SONAME "libpfm.so.4"
 
-static void start(void)
+static struct {
+    typeof(pfm_initialize) *initialize;
+    typeof(pfm_find_event) *find_event;
+    typeof(pfm_get_event_attr_info) *get_event_attr_info;
+    typeof(pfm_get_event_info) *get_event_info;
+    typeof(pfm_get_event_next) *get_event_next;
+    typeof(pfm_get_os_event_encoding) *get_os_event_encoding;
+    typeof(pfm_get_pmu_info) *get_pmu_info;
+    typeof(pfm_strerror) *strerror;
+} pfm;
+
+#define PFM_FIND(library, name) (pfm.name = (typeof(pfm.name))dlsym(library, "pfm_" #name))
+
+static bool libpfm_load(void)
 {
-    /* This lets "model::EVENT" name another CPU model. A plain name still means this model. */
-    setenv("LIBPFM_ENCODE_INACTIVE", "1", 0);
-    usable = pfm_initialize() == PFM_SUCCESS;
+    void *library = dlopen(LIBPFM_SONAME, RTLD_NOW);
+
+    return library && PFM_FIND(library, initialize) && PFM_FIND(library, find_event) &&
+           PFM_FIND(library, get_event_attr_info) && PFM_FIND(library, get_event_info) &&
+           PFM_FIND(library, get_event_next) && PFM_FIND(library, get_os_event_encoding) &&
+           PFM_FIND(library, get_pmu_info) && PFM_FIND(library, strerror);
 }
 
-/* pfm_initialize() probes hundreds of PMU models and may walk tracefs, so it runs on demand. */
+/*
+ * Loading libpfm4 relocates 1 MB of tables, and pfm_initialize() probes hundreds of PMU models and
+ * may walk tracefs, so both happen on demand. A failed load is tried again, because the broker may
+ * only have been out of descriptors.
+ */
 static bool libpfm_start(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+    static bool is_loaded, is_usable, has_warned;
 
-    pthread_once(&once, start);
-    return usable;
+    pthread_mutex_lock(&lock);
+    if (!is_loaded && (is_loaded = libpfm_load())) {
+        /* This lets "model::EVENT" name another CPU model. A plain name still means this model. */
+        setenv("LIBPFM_ENCODE_INACTIVE", "1", 0);
+        is_usable = pfm.initialize() == PFM_SUCCESS;
+    } else if (!is_loaded && !has_warned) {
+        has_warned = true;
+        log_warning("libpfm4's event names are unknown until it is installed: %s", dlerror());
+    }
+
+    const bool result = is_usable;
+    pthread_mutex_unlock(&lock);
+    return result;
 }
 
 /* Returns whether the machine has this PMU model. A simulated machine has only the generic one. */
 static bool model_get(pfm_pmu_t pmu, const struct catalog *catalog, pfm_pmu_info_t *model)
 {
     *model = (pfm_pmu_info_t){.size = sizeof *model};
-    return pfm_get_pmu_info(pmu, model) == PFM_SUCCESS && model->is_present &&
+    return pfm.get_pmu_info(pmu, model) == PFM_SUCCESS && model->is_present &&
            (catalog_sysfs(catalog) || pmu == PFM_PMU_PERF_EVENT);
 }
 
@@ -48,8 +82,8 @@ static size_t find_event(const char *text, pfm_event_info_t *info)
     *info = (pfm_event_info_t){.size = sizeof *info};
     if (length == start_at)
         return 0;
-    const int index = pfm_find_event(name);
-    if (index < 0 || pfm_get_event_info(index, PFM_OS_PERF_EVENT, info) != PFM_SUCCESS)
+    const int index = pfm.find_event(name);
+    if (index < 0 || pfm.get_event_info(index, PFM_OS_PERF_EVENT, info) != PFM_SUCCESS)
         return 0;
     return length;
 }
@@ -59,7 +93,7 @@ static const char *mask_at(const pfm_event_info_t *info, int index)
 {
     pfm_event_attr_info_t attribute = {.size = sizeof attribute};
 
-    if (pfm_get_event_attr_info(info->idx, index, PFM_OS_PERF_EVENT, &attribute) != PFM_SUCCESS)
+    if (pfm.get_event_attr_info(info->idx, index, PFM_OS_PERF_EVENT, &attribute) != PFM_SUCCESS)
         return NULL;
     return attribute.type == PFM_ATTR_UMASK ? attribute.name : NULL;
 }
@@ -129,14 +163,14 @@ static int encode(const char *name, struct perf_event_attr *attr)
     pfm_perf_encode_arg_t argument = {.attr = attr, .size = sizeof argument};
 
     *attr = (struct perf_event_attr){.size = sizeof *attr};
-    const int code = pfm_get_os_event_encoding(name, levels, PFM_OS_PERF_EVENT, &argument);
+    const int code = pfm.get_os_event_encoding(name, levels, PFM_OS_PERF_EVENT, &argument);
     if (code != PFM_ERR_NOTSUPP && code != PFM_ERR_NOTFOUND)
         return code;
 
     /* The event's PMU is not in sysfs, so it has no type, but libpfm4 still knows its config. */
     uint64_t codes[8] = {0};
     pfm_pmu_encode_arg_t bare = {.codes = codes, .count = COUNT_OF(codes), .size = sizeof bare};
-    if (pfm_get_os_event_encoding(name, levels, PFM_OS_NONE, &bare) != PFM_SUCCESS)
+    if (pfm.get_os_event_encoding(name, levels, PFM_OS_NONE, &bare) != PFM_SUCCESS)
         return code;
     *attr =
         (struct perf_event_attr){.type = PMUC_TYPE_ABSENT, .config = codes[0], .config1 = codes[1]};
@@ -152,7 +186,7 @@ static int explain_refusal(const pfm_event_info_t *info, int code, struct errmsg
     if (code == PFM_ERR_NOTFOUND || code == PFM_ERR_NOTSUPP)
         return errmsg_set(errmsg, -ENODEV, "libpfm4 knows %s, but this machine has no PMU for it",
                           info->name);
-    errmsg_write(errmsg, "libpfm4 refuses this form of %s: %s", info->name, pfm_strerror(code));
+    errmsg_write(errmsg, "libpfm4 refuses this form of %s: %s", info->name, pfm.strerror(code));
     for (int i = 0; i < info->nattrs; i++) {
         const char *mask = mask_at(info, i);
 
@@ -259,10 +293,10 @@ void libpfm_suggest(struct suggestions *suggestions, const struct catalog *catal
 
         if (!model_get(pmu, catalog, &model) || model.type != PFM_PMU_TYPE_CORE)
             continue;
-        for (int index = model.first_event; index >= 0; index = pfm_get_event_next(index)) {
+        for (int index = model.first_event; index >= 0; index = pfm.get_event_next(index)) {
             pfm_event_info_t info = {.size = sizeof info};
 
-            if (pfm_get_event_info(index, PFM_OS_NONE, &info) == PFM_SUCCESS)
+            if (pfm.get_event_info(index, PFM_OS_NONE, &info) == PFM_SUCCESS)
                 suggestions_offer(suggestions, info.name);
         }
     }
@@ -276,7 +310,7 @@ static void list_event(struct listing *listing, const pfm_event_info_t *info,
         pfm_event_attr_info_t mask = {.size = sizeof mask};
         char name[EVENT_NAME_MAX];
 
-        if (pfm_get_event_attr_info(info->idx, i, PFM_OS_NONE, &mask) != PFM_SUCCESS ||
+        if (pfm.get_event_attr_info(info->idx, i, PFM_OS_NONE, &mask) != PFM_SUCCESS ||
             mask.type != PFM_ATTR_UMASK)
             continue;
         snprintf(name, sizeof name, "%s:%s", info->name, mask.name);
@@ -307,10 +341,10 @@ void libpfm_list(struct listing *listing, const struct catalog *catalog)
         previous = model.name;
 
         const enum source_kind kind = model.type == PFM_PMU_TYPE_CORE ? SOURCE_CORE : SOURCE_UNCORE;
-        for (int index = model.first_event; index >= 0; index = pfm_get_event_next(index)) {
+        for (int index = model.first_event; index >= 0; index = pfm.get_event_next(index)) {
             pfm_event_info_t info = {.size = sizeof info};
 
-            if (pfm_get_event_info(index, PFM_OS_NONE, &info) == PFM_SUCCESS)
+            if (pfm.get_event_info(index, PFM_OS_NONE, &info) == PFM_SUCCESS)
                 list_event(listing, &info,
                            catalog_find_kind(catalog, kind) ? PMUC_COUNTABLE_UNKNOWN
                                                             : PMUC_COUNTABLE_NO);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Event names from libpfm4. The first call that needs the library initializes it. */
+/* Event names from libpfm4. The first call that needs the library loads it. */
 #pragma once
 
 #include "daemon/events/event.h"

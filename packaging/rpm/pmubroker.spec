@@ -40,6 +40,8 @@ BuildRequires:  slurm-devel
 %if %{with check}
 BuildRequires:  criterion-devel
 %endif
+# The daemon loads it with dlopen.
+Requires:       libpfm.so.4()(64bit)
 Recommends:     pmubroker-events
 Requires(post): /usr/bin/systemd-sysusers
 

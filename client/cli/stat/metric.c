@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stdbool.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "client/cli/common/alloc.h"
 
@@ -116,7 +117,7 @@ struct metric metric_derive_ratio(const struct pmuc_count *row, const struct pmu
 
         if (!base)
             continue;
-        const double lowest = fmax((double)base->value - base->error, (double)base->raw);
+        const double lowest = MAX((double)base->value - base->error, (double)base->raw);
         const double quotient =
             base->value ? ratio->factor * (double)row->value / (double)base->value : NAN;
 

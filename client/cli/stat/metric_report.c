@@ -3,6 +3,7 @@
 
 #include <math.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "client/cli/common/alloc.h"
 #include "client/cli/common/metric_table.h"
@@ -32,12 +33,22 @@ struct cells {
     const struct pmuc_count *rows;
 };
 
+/* pow() would make every pmuctl command load libm. */
+static double power_of_ten(int exponent)
+{
+    double power = 1;
+
+    while (exponent-- > 0)
+        power *= 10;
+    return power;
+}
+
 /* perf prints one or two decimals, which would leave a small value no digits. Three are kept. */
 static int value_decimals(double value, int least)
 {
     int decimals = least;
 
-    while (decimals < JSON_DECIMALS && value != 0 && fabs(value) < pow(10, 2 - decimals))
+    while (decimals < JSON_DECIMALS && value != 0 && fabs(value) < 100 / power_of_ten(decimals))
         decimals++;
     return decimals;
 }
@@ -110,10 +121,10 @@ static bool cell_has_error(const struct cell *cell)
 /* The error is rounded up, so that an estimate never seems exact. JSON has no infinity. */
 static void cell_print_error(const struct cell *cell, FILE *out, int decimals)
 {
-    const double factor = pow(10, decimals);
+    const double factor = power_of_ten(decimals);
 
     fprintf(out, cell->value.error < 1e15 ? "%.*f" : "%.*e", decimals,
-            fmin(ceil(cell->value.error * factor) / factor, 1e308));
+            MIN(ceil(cell->value.error * factor) / factor, 1e308));
 }
 
 static void cell_print_csv_status(const struct cell *cell, const struct report *report)

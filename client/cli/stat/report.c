@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
+#include <sys/param.h>
 #include <time.h>
 
 #include "client/cli/common/alloc.h"
@@ -45,7 +46,7 @@ static double row_percent(const struct pmuc_count *row)
         return 100;
     if (row->status == PMUC_NOT_SUPPORTED || row->enabled_ns == 0)
         return 0;
-    return fmin(100 * (double)row->running_ns / (double)row->enabled_ns, 99.99);
+    return MIN(100 * (double)row->running_ns / (double)row->enabled_ns, 99.99);
 }
 
 static void line_group_digits(struct line *line, locale_t digits, double scale)
@@ -255,7 +256,7 @@ static void line_print_json(const struct line *line, const struct report *report
     }
     /* JSON has no infinity. */
     if (row->status == PMUC_SCALED)
-        fprintf(out, ", \"error\" : %f", fmin(line->error, DBL_MAX));
+        fprintf(out, ", \"error\" : %f", MIN(line->error, DBL_MAX));
     if (row->flags & PMUC_ROW_FINAL)
         fputs(", \"removed\" : true", out);
     cgroup_labels_print_json(out, ", ", row->cgroup_labels, "");
@@ -500,7 +501,7 @@ static void report_runs(const struct report *report, const struct repeat_stats *
     fputs("          # Table of individual measurements:\n", report->out);
     for (size_t i = 0; i < repeat_stats->n_runs; i++) {
         const double seconds = (double)repeat_stats->runs_ns[i] / 1e9;
-        const int marks = 1 + (int)fmin(20 * fabs(seconds - mean) / seconds, 100);
+        const int marks = 1 + (int)MIN(20 * fabs(seconds - mean) / seconds, 100);
 
         fprintf(report->out, "%18.6f (%+.6f) ", seconds, seconds - mean);
         for (int mark = 0; mark < marks; mark++)

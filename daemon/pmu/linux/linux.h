@@ -18,6 +18,9 @@ int linux_pmu_new(struct pmu **pmu, struct errmsg *errmsg);
 /* Without this call, the PMU neither reads nor sets the rotation interval. The pointer is kept. */
 void linux_pmu_use_rotation_files(struct pmu *pmu, const struct rotation_files *files);
 
+/* Has a task event that is asked for soon opened on the event loop, though the open may be slow. */
+void linux_pmu_skip_first_warm_up(struct pmu *pmu);
+
 int linux_samplers_new(struct samplers **samplers, struct errmsg *errmsg);
 
 /* Returns a sampler that has room for its rings and none open, or NULL. */

@@ -214,6 +214,11 @@ static bool linux_warm_up(struct pmu *pmu, struct pmu_warmup *warmup)
     return slow && worker_warm_up(self->worker, warmup);
 }
 
+void linux_pmu_skip_first_warm_up(struct pmu *pmu)
+{
+    linux_of(pmu)->warm_until = linux_now(pmu) + WARM_FOR;
+}
+
 static void linux_cancel_warm_up(struct pmu *pmu, struct pmu_warmup *warmup)
 {
     worker_cancel(linux_of(pmu)->worker, warmup);
