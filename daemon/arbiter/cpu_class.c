@@ -40,9 +40,9 @@ static void parts_split(struct part *parts, size_t *n_parts, uint16_t *part_of,
 /* Gives the demand's CPUs in this pool. Returns false if the previous demand has the same CPUs. */
 static bool demand_has_new_cpus(const struct pool_demand *input, size_t d, struct cpuset *cpus)
 {
-    if (d > 0 && cpuset_equal(&input->demands[d]->cpus, &input->demands[d - 1]->cpus))
+    if (d > 0 && cpuset_equal(input->demands[d]->cpus, input->demands[d - 1]->cpus))
         return false;
-    *cpus = input->demands[d]->cpus;
+    *cpus = *input->demands[d]->cpus;
     cpuset_intersect(cpus, &input->cpus);
     return true;
 }

@@ -53,7 +53,7 @@ size_t cpu_classes_find_placement(const struct cpu_classes *classes, const struc
 static inline bool cpu_class_has_demand(const struct cpu_class *cpu_class,
                                         const struct demand *demand)
 {
-    return cpuset_has(&demand->cpus, cpu_class->first_cpu);
+    return cpuset_has(demand->cpus, cpu_class->first_cpu);
 }
 
 bool cpu_class_has_key(const struct cpu_class *cpu_class, uint64_t key);

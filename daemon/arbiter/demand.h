@@ -46,7 +46,7 @@ struct demand {
     size_t index;   /* the position in pool_demand.demands, which the caller sets */
     enum demand_mode mode;
     enum demand_state state;
-    struct cpuset cpus; /* limited to a task's or cgroup's cpuset, so possibly empty */
+    const struct cpuset *cpus; /* limited to a task's or cgroup's cpuset, so possibly empty */
 
     /* A task's events are on a CPU only while it runs there, and switch on all CPUs at once. */
     bool on_task;
@@ -154,11 +154,20 @@ struct group_allocation {
 /* What a plan gives one demand. */
 struct allocation {
     struct group_allocation *groups; /* parallel to the demand's groups */
-    struct cpuset denied;   /* the CPUs where a pin is preempted, or a flexible group never fits */
-    bool is_denied;         /* `denied` is not empty */
-    bool contended;         /* some group cannot run all the time */
-    bool rotates;           /* all groups stay enabled, and the kernel multiplexes them */
-    bool meets_pins;        /* a task's pin can displace the groups */
-    unsigned room;          /* the general counters left for flexible events on the fullest CPU */
+    struct cpuset
+        *denied;     /* the first plan to deny a CPU allocates this, and the caller frees it */
+    bool is_denied;  /* allocation_denied() is not empty */
+    bool contended;  /* some group cannot run all the time */
+    bool rotates;    /* all groups stay enabled, and the kernel multiplexes them */
+    bool meets_pins; /* a task's pin can displace the groups */
+    unsigned room;   /* the general counters left for flexible events on the fullest CPU */
     struct load guaranteed; /* the pins, holds and outsiders on that CPU */
 };
+
+/* Returns the CPUs where a pin is preempted, or a flexible group never fits. */
+static inline const struct cpuset *allocation_denied(const struct allocation *allocation)
+{
+    static const struct cpuset none;
+
+    return allocation->denied ? allocation->denied : &none;
+}

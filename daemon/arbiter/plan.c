@@ -53,7 +53,7 @@ static void plan_find_pins(const struct plan *plan)
         const struct demand *demand = table->input->demands[d];
 
         plan->allocations[d]->meets_pins |=
-            !demand->on_task && cpuset_overlaps(&demand->cpus, &pinned);
+            !demand->on_task && cpuset_overlaps(demand->cpus, &pinned);
     }
 }
 
@@ -227,13 +227,24 @@ static int plan_share_again(struct plan *plan, size_t n_groups)
     return plan_share(plan, n_groups);
 }
 
-static void allocation_deny(struct allocation *allocation, const struct cpu_class *cpu_class)
+static bool allocation_deny(struct allocation *allocation, const struct cpu_class *cpu_class)
 {
-    cpuset_unite(&allocation->denied, &cpu_class->cpus);
+    if (!allocation->denied && !ARRAY_NEW(allocation->denied, 1))
+        return false;
+    cpuset_unite(allocation->denied, &cpu_class->cpus);
     allocation->is_denied = true;
+    return true;
 }
 
-static void plan_report(const struct plan *plan, const struct demand *demand)
+static void allocation_reset(struct allocation *allocation, unsigned room)
+{
+    if (allocation->denied)
+        *allocation->denied = (struct cpuset){0};
+    *allocation = (struct allocation){
+        .groups = allocation->groups, .denied = allocation->denied, .room = room};
+}
+
+static int plan_report(const struct plan *plan, const struct demand *demand)
 {
     struct allocation *allocation = plan->allocations[demand->index];
     const struct cpu_classes *classes = &plan->table.classes;
@@ -244,9 +255,8 @@ static void plan_report(const struct plan *plan, const struct demand *demand)
          demand->state == DEMAND_GRANTED && placement < cpu_classes_end_placement(classes, demand);
          placement++) {
         const struct cpu_class *cpu_class = &classes->list[classes->placement_classes[placement]];
+        bool is_denied = demand->mode != DEMAND_FLEXIBLE && !plan->table.placed[placement];
 
-        if (demand->mode != DEMAND_FLEXIBLE && !plan->table.placed[placement])
-            allocation_deny(allocation, cpu_class);
         for (size_t g = 0; demand->mode == DEMAND_FLEXIBLE && g < demand->n_groups; g++) {
             const size_t u = plan_slots(plan, demand, placement)[g];
 
@@ -255,10 +265,12 @@ static void plan_report(const struct plan *plan, const struct demand *demand)
             const struct unit *unit = &plan->units[u];
             allocation->groups[g].share =
                 fmin(allocation->groups[g].share, unit->starved ? 0 : unit->share);
-            if (unit->starved)
-                allocation_deny(allocation, cpu_class);
+            is_denied |= unit->starved;
         }
+        if (is_denied && !allocation_deny(allocation, cpu_class))
+            return -ENOMEM;
     }
+    return 0;
 }
 
 static int plan_make(struct plan *plan, const struct pool_demand *input)
@@ -280,8 +292,7 @@ static int plan_make(struct plan *plan, const struct pool_demand *input)
             n_groups += demand->n_groups;
             n_slots += demand->n_groups * (demand->on_task ? 1 : n_placements);
         }
-        *plan->allocations[d] = (struct allocation){.groups = plan->allocations[d]->groups,
-                                                    .room = input->model->counters};
+        allocation_reset(plan->allocations[d], input->model->counters);
     }
     if (!ARRAY_NEW(plan->unit_of, n_slots) || !ARRAY_NEW(plan->units, n_slots))
         return -ENOMEM;
@@ -300,7 +311,8 @@ static int plan_make(struct plan *plan, const struct pool_demand *input)
         return -ENOMEM;
     plan_find_rotation(plan);
     for (size_t d = 0; d < input->n_demands; d++)
-        plan_report(plan, input->demands[d]);
+        if (plan_report(plan, input->demands[d]) < 0)
+            return -ENOMEM;
     for (size_t u = 0; u < plan->n_units; u++) {
         plan->units[u].rotates = plan->units[u].allocation->rotates;
         plan->order[u] = &plan->units[u];

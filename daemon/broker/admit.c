@@ -58,7 +58,7 @@ static int broker_protect_pins(struct broker *broker, const struct pool_entry *e
         return 0;
     list_each(other, &entry->pool->entries, const struct pool_entry, link) {
         if (other->set.demand.state != DEMAND_GRANTED ||
-            !cpuset_overlaps(&other->set.spec.cpus, &entry->set.spec.cpus) ||
+            !cpuset_overlaps(other->set.spec.cpus, entry->set.spec.cpus) ||
             !(disturbs ? entry_pins_kernel_mode(broker, other)
                        : entry_has_user_cgroup_events(broker, other)))
             continue;
@@ -101,10 +101,10 @@ struct headroom broker_standing_reserve(struct broker *broker, const struct pool
             const struct pool_entry *standing = lease->entries[e];
 
             if (standing->pool != pool ||
-                !cpuset_overlaps(&standing->set.demand.cpus, &entry->set.spec.cpus))
+                !cpuset_overlaps(standing->set.demand.cpus, entry->set.spec.cpus))
                 continue;
             wanted += eventset_counters(&standing->set);
-            cpuset_unite(&cpus, &standing->set.demand.cpus);
+            cpuset_unite(&cpus, standing->set.demand.cpus);
         }
     }
     /* A user must leave the standing leases the counters they want, up to half of all counters. */
@@ -127,7 +127,7 @@ static int broker_spare_standing_leases(struct broker *broker, const struct pool
     list_each(lease, &broker->standing_owner.leases, const struct lease, client_link)
         for (size_t e = 0; lease->request.mode == PMUC_FLEXIBLE && e < lease->n_entries; e++)
             if (lease->entries[e]->pool == entry->pool &&
-                cpuset_overlaps(&lease->entries[e]->set.demand.cpus, &entry->set.spec.cpus))
+                cpuset_overlaps(lease->entries[e]->set.demand.cpus, entry->set.spec.cpus))
                 broker_note_holder(broker, lease->entries[e]);
     return errmsg_set(
         errmsg, verdict.never_fits ? -EBUSY : -EBUSY_FOR_NOW,

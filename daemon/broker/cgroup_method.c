@@ -174,7 +174,7 @@ static bool entries_are_rivals(struct broker *broker, const struct pool_entry *n
     const struct lease_cgroup *theirs = lease_movable_cgroup(broker_lease_of(broker, other));
 
     if (!theirs || broker_lease_of(broker, other)->state != LEASE_ACTIVE ||
-        !cpuset_overlaps(&newcomer->set.demand.cpus, &other->set.demand.cpus) ||
+        !cpuset_overlaps(newcomer->set.demand.cpus, other->set.demand.cpus) ||
         cgroup_contains(ours->cgroup, theirs->cgroup) ||
         cgroup_contains(theirs->cgroup, ours->cgroup))
         return false;

@@ -30,7 +30,7 @@ static bool pool_entry_is_out_of_date(const struct lease *lease, const struct po
 {
     const struct cpuset cpus = lease_budget_in(lease, entry->pool, &entry->set.spec);
 
-    return entry->pool && (!cpuset_equal(&cpus, &entry->set.demand.cpus) ||
+    return entry->pool && (!cpuset_equal(&cpus, entry->set.demand.cpus) ||
                            entry->set.exceeds_budget || pool_entry_has_left_hold(entry));
 }
 
@@ -40,7 +40,7 @@ static bool pool_entry_may_have_missed(const struct pool_entry *entry, const str
     if (!entry->set.demand.on_task || !entry->set.allocation.contended)
         return !cpuset_is_empty(cpus);
     list_each(other, &entry->pool->visible, const struct pool_entry, dedup.link)
-        if (!other->set.demand.on_task && cpuset_overlaps(&other->set.demand.cpus, cpus))
+        if (!other->set.demand.on_task && cpuset_overlaps(other->set.demand.cpus, cpus))
             return true;
     return false;
 }
@@ -102,15 +102,18 @@ static void broker_rebudget(struct broker *broker, const struct lease *lease,
 {
     struct cpuset cpus = lease_budget_in(lease, entry->pool, &entry->set.spec);
     const bool is_granted = entry->set.demand.state == DEMAND_GRANTED;
+    const bool has_left_hold = pool_entry_has_left_hold(entry);
 
     if (is_granted)
-        cpuset_intersect(&cpus, &entry->set.demand.cpus);
+        cpuset_intersect(&cpus, entry->set.demand.cpus);
     /* Without its hold, the entry must find room on all its CPUs anew. */
-    if (pool_entry_has_left_hold(entry)) {
+    if (has_left_hold && is_granted)
+        cpus = (struct cpuset){0};
+    /* If memory runs out, the entry keeps all its CPUs until the next round. */
+    if (pool_entry_set_cpus(entry, &cpus) < 0)
+        return;
+    if (has_left_hold)
         pool_entry_set_hold(entry, NULL);
-        cpus = is_granted ? (struct cpuset){0} : cpus;
-    }
-    pool_entry_set_cpus(entry, &cpus);
     if (!is_granted)
         return;
     const struct headroom reserve = broker_standing_reserve(broker, entry);

@@ -58,7 +58,7 @@ static const struct demand *broker_find_hold(struct broker *broker, const struct
         const struct demand *demand = &hold->set.demand;
 
         if (demand->mode == DEMAND_HOLD && demand->state == DEMAND_GRANTED &&
-            demand->lease < lease->id && cpuset_overlaps(&demand->cpus, &entry->set.demand.cpus) &&
+            demand->lease < lease->id && cpuset_overlaps(demand->cpus, entry->set.demand.cpus) &&
             !(broker_lease_of(broker, hold)->request.flags & PMUC_OCCUPIED) &&
             hold_covers(hold, lease, entry) &&
             (broker_lease_of(broker, hold)->owner.uid == lease->owner.uid ||

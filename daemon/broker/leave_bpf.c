@@ -62,8 +62,9 @@ static bool pool_pins_group_counter(const struct pool *pool, const struct group_
     list_each(entry, &pool->entries, const struct pool_entry, link) {
         const struct eventset_cpu *on_cpu =
             entry->set.demand.mode == DEMAND_PINNED && demand_is_cpu_wide(&entry->set.demand) &&
-                    cpuset_has(&entry->set.demand.cpus, counter->perf_group->spec.cpu) &&
-                    !cpuset_has(&entry->set.allocation.denied, counter->perf_group->spec.cpu)
+                    cpuset_has(entry->set.demand.cpus, counter->perf_group->spec.cpu) &&
+                    !cpuset_has(allocation_denied(&entry->set.allocation),
+                                counter->perf_group->spec.cpu)
                 ? eventset_find_cpu(&entry->set, counter->perf_group->spec.cpu)
                 : NULL;
 
@@ -99,9 +100,10 @@ static void pool_entry_swap_in_successor(struct pool_entry *entry, int cpu)
 static void pool_entry_start_successor(struct pool_entry *entry, int cpu)
 {
     struct eventset_cpu *on_cpu = eventset_find_cpu(&entry->set, cpu);
-    const bool starts = !entry->pool || (entry->set.demand.mode == DEMAND_PINNED &&
-                                         eventset_may_run_on(&entry->set, cpu) &&
-                                         !cpuset_has(&entry->set.allocation.denied, cpu));
+    const bool starts =
+        !entry->pool ||
+        (entry->set.demand.mode == DEMAND_PINNED && eventset_may_run_on(&entry->set, cpu) &&
+         !cpuset_has(allocation_denied(&entry->set.allocation), cpu));
 
     if (!on_cpu || !cpuset_has(&entry->context->backend->online_cpus, cpu))
         return;
@@ -123,7 +125,7 @@ static void leases_change_cpu(struct lease *const *leases, size_t n, int cpu)
     for (size_t l = 0; l < n; l++) {
         for (size_t e = 0; e < leases[l]->n_entries; e++)
             pool_entry_start_successor(leases[l]->entries[e], cpu);
-        if (leases[l]->state == LEASE_ACTIVE && cpuset_has(&leases[l]->cpus, cpu))
+        if (leases[l]->state == LEASE_ACTIVE && cpuset_has(leases[l]->cpus, cpu))
             cgroup_counts_check_left_cpu(&lease_first_cgroup(leases[l])->bpf, &leases[l]->bpf, cpu);
     }
 }
@@ -155,7 +157,7 @@ int leases_leave_bpf(struct lease *const *leases, size_t n)
     for (size_t l = 0; !error && l < n; l++) {
         error = lease_make_successors(leases[l]);
         if (leases[l]->state == LEASE_ACTIVE)
-            cpuset_unite(&cpus, &leases[l]->cpus);
+            cpuset_unite(&cpus, leases[l]->cpus);
     }
     /* Events that shared a counter under BPF each need their own now. */
     for (size_t p = 0; !error && !cpuset_is_empty(&cpus) && p < leases[0]->pools->n; p++)

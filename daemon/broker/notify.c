@@ -32,12 +32,12 @@ static void pool_entry_find_health(const struct pool_entry *entry, enum pmuc_not
                                    struct cpuset *cpus)
 {
     if (type == (entry->set.demand.mode == DEMAND_FLEXIBLE ? PMUC_STARVED : PMUC_PREEMPTED))
-        cpuset_unite(cpus, &entry->set.allocation.denied);
+        cpuset_unite(cpus, allocation_denied(&entry->set.allocation));
     for (size_t c = 0; type == PMUC_LOST && c < entry->set.n_cpus; c++) {
         if (entry->set.cpus[c].losing && entry->set.cpus[c].cpu >= 0)
             cpuset_add(cpus, entry->set.cpus[c].cpu);
         else if (entry->set.cpus[c].losing)
-            cpuset_unite(cpus, &entry->set.demand.cpus);
+            cpuset_unite(cpus, entry->set.demand.cpus);
     }
 }
 
@@ -46,7 +46,7 @@ static bool lease_is_starved_by_watchdog(const struct lease *lease)
 {
     for (size_t e = 0; e < lease->n_entries; e++) {
         const struct pool_entry *entry = lease->entries[e];
-        const int cpu = cpuset_next(&entry->set.allocation.denied, -1);
+        const int cpu = cpuset_next(allocation_denied(&entry->set.allocation), -1);
         const int watchdog =
             cpu < 0 ? -1 : pool_find_watchdog(entry->pool, &entry->pool->outside[cpu]);
         struct load load = {0};
@@ -109,7 +109,7 @@ void broker_review_health(struct broker *broker, struct lease *lease)
             }
         }
         if (type == PMUC_LOST && lacks_cgroups)
-            cpus = lease->cpus;
+            cpus = *lease->cpus;
         if (!cpuset_is_empty(&cpus))
             break;
     }

@@ -80,9 +80,9 @@ void broker_record_labels(struct broker *broker, uint64_t cgroup_id, const char 
 static const char *lease_format_cpus(const struct lease *lease, struct cpuset_text *text)
 {
     struct cpuset cpus =
-        lease->target && !lease->by_cpu ? lease->backend->online_cpus : lease->cpus;
+        lease->target && !lease->by_cpu ? lease->backend->online_cpus : *lease->cpus;
 
-    cpuset_intersect(&cpus, &lease->cpuset);
+    cpuset_intersect(&cpus, lease->cpuset);
     return cpuset_is_empty(&cpus) ? lease->request.cpus : cpuset_format(&cpus, text);
 }
 
@@ -338,7 +338,7 @@ static bool demand_displaces(const struct demand *other, const struct demand *de
            demand_is_guaranteed(other) && ranks_above &&
            (!are_alike || demand_descends_from(other, demand) ||
             demand_descends_from(demand, other)) &&
-           cpuset_overlaps(&other->cpus, denied);
+           cpuset_overlaps(other->cpus, denied);
 }
 
 static void lease_find_displacers(const struct lease *lease, const struct lease *newcomer,
@@ -353,12 +353,13 @@ static void lease_find_displacers(const struct lease *lease, const struct lease 
         for (size_t n = 0; newcomer && n < newcomer->n_entries; n++)
             if (newcomer->entries[n]->pool == entry->pool &&
                 demand_displaces(&newcomer->entries[n]->set.demand, &entry->set.demand,
-                                 &allocation->denied))
+                                 allocation_denied(allocation)))
                 lease_ids_add(found, newcomer->id);
         if (newcomer)
             continue;
         list_each(other, &entry->pool->visible, const struct pool_entry, dedup.link) {
-            if (demand_displaces(&other->set.demand, &entry->set.demand, &allocation->denied))
+            if (demand_displaces(&other->set.demand, &entry->set.demand,
+                                 allocation_denied(allocation)))
                 lease_ids_add(found, other->set.demand.lease);
             if (found->n == COUNT_OF(found->ids))
                 return;

@@ -36,14 +36,15 @@ struct lease *broker_new_lease(struct broker *broker, const struct identity *own
     lease->backend = broker->backend;
     lease->context = &broker->context;
     lease->pools = &broker->pools;
+    lease->cpus = &no_cpus;
     lease->bpf =
-        (struct bpf_reader){.backend = broker->backend, .cpus = &lease->cpus, .uid = owner->uid};
+        (struct bpf_reader){.backend = broker->backend, .cpus = lease->cpus, .uid = owner->uid};
     lease->owner = *owner;
     lease->quota = quota;
     membership_take(lease->owner.membership);
     lease->born = pmu_now(broker->backend->pmu);
     lease->health = PMUC_RESUMED;
-    lease->cpuset = broker->backend->pmu->possible_cpus;
+    lease->cpuset = &broker->backend->pmu->possible_cpus;
     list_init(&lease->queue_link);
     list_init(&lease->attach_link);
     list_init(&lease->timer_link);

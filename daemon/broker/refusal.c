@@ -104,7 +104,7 @@ static void errmsg_name_settings(struct errmsg *errmsg, const struct pool *pool,
     for (size_t i = 0; i < pool->n_reserved; i++) {
         const struct reserved_demand *reserved = &pool->reserved[i];
 
-        if (reserved->demand.mode == DEMAND_HOLD && cpuset_has(&reserved->demand.cpus, cpu)) {
+        if (reserved->demand.mode == DEMAND_HOLD && cpuset_has(reserved->demand.cpus, cpu)) {
             headroom += reserved->group.load.held;
             unused += reserved->group.load.taken.events[UNCONSTRAINED];
         }

@@ -45,7 +45,7 @@ static int broker_recheck_quotas(struct broker *broker, const struct lease *leas
 static int broker_recheck_lease(struct broker *broker, struct lease *lease, unsigned old_rights,
                                 struct errmsg *errmsg)
 {
-    if (cpuset_overlaps(&lease->cpus, &lease->context->settings->excluded_cpus))
+    if (cpuset_overlaps(lease->cpus, &lease->context->settings->excluded_cpus))
         return errmsg_set(errmsg, -EACCES, "it uses CPUs that are now excluded");
     int error = policy_check_request(&lease->owner, &lease->request, errmsg);
     if (!error)

@@ -69,7 +69,6 @@ static int lease_describe_successor(struct lease *next, struct lease *old, const
     next->deadline = old->deadline;
     next->health = old->health;
     next->health_key = old->health_key;
-    next->cpus = old->cpus;
     next->by_cpu = old->by_cpu;
     next->target = old->target;
     next->n_threads = old->n_threads;
@@ -77,6 +76,8 @@ static int lease_describe_successor(struct lease *next, struct lease *old, const
 
     int error = *events ? request_copy(&next->request, &request, false, errmsg)
                         : errmsg_set(errmsg, -EINVAL, "bad request: it names no event");
+    if (!error && lease_set_cpus(next, old->cpus) < 0)
+        error = errmsg_no_memory(errmsg);
     if (!error)
         error = lease_resolve_events(next, errmsg);
     if (!error)

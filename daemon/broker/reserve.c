@@ -63,7 +63,7 @@ static int broker_check_request(struct broker *broker, struct lease *lease,
         error = lease_check_inheritance(lease, errmsg);
     if (!error && own->scope == PMUC_CGROUP)
         error = lease_open_cgroup_set(lease, fd, broker_count_patterns(broker, lease), errmsg);
-    if (error == -EACCES && !cpuset_is_empty(&lease->cpus) && lease_reads_own_tasks_only(lease))
+    if (error == -EACCES && !cpuset_is_empty(lease->cpus) && lease_reads_own_tasks_only(lease))
         errmsg_append(errmsg, "; the stacks and tracepoint fields of other users' tasks need both "
                               "'any-task' and 'kernel'");
     return error;

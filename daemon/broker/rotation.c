@@ -14,7 +14,7 @@ static bool broker_has_rival_for(struct broker *broker, const struct pool_entry 
     list_each(other, &entry->pool->visible, const struct pool_entry, dedup.link)
         if (other->set.demand.lease != entry->set.demand.lease &&
             demand_takes_turns(&other->set.demand) &&
-            cpuset_overlaps(&other->set.demand.cpus, &entry->set.demand.cpus) &&
+            cpuset_overlaps(other->set.demand.cpus, entry->set.demand.cpus) &&
             !lease_is_standing(broker_lease_of(broker, other)))
             return true;
     return false;

@@ -169,14 +169,14 @@ void lease_report(struct broker *broker, const struct lease *lease, const struct
                   struct record_sink *sink)
 {
     const struct pmuc_request *request = &lease->request;
-    struct cpuset cpus = lease->cpus;
+    struct cpuset cpus = *lease->cpus;
     struct cpuset_text text;
     struct errmsg pools = {{0}};
     bool uses_recorder = false;
 
     if (lease->target && !lease->by_cpu)
         cpus = lease->backend->online_cpus;
-    cpuset_intersect(&cpus, &lease->cpuset);
+    cpuset_intersect(&cpus, lease->cpuset);
     struct pmuc_lease_info info = {
         .id = lease->id,
         .age_ns = pmu_now(lease->backend->pmu) - lease->born,

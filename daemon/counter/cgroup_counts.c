@@ -67,7 +67,7 @@ static bool count_cursor_blames_cpuset(const struct count_cursor *at,
     for (size_t c = at->first_cpu; c < at->end_cpu; c++) {
         const struct eventset_cpu *on_cpu = &at->set->cpus[c];
 
-        if (!cpuset_has(&at->set->demand.cpus, on_cpu->cpu))
+        if (!cpuset_has(at->set->demand.cpus, on_cpu->cpu))
             has_strayed |= readings[on_cpu->cpu].slots[slot].missed > 0;
         else if (on_cpu->losing)
             return false;

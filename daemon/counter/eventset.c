@@ -117,6 +117,9 @@ void eventset_clear(struct eventset *set)
     free(set->groups);
     free(set->demand.groups);
     free(set->allocation.groups);
+    free(set->allocation.denied);
+    stored_cpus_free(set->spec.cpus, set->spec.context->backend->pmu);
+    stored_cpus_free(set->demand.cpus, set->spec.context->backend->pmu);
 }
 
 struct eventset_cpu *eventset_find_cpu(const struct eventset *set, int cpu)

@@ -16,6 +16,7 @@
 #include "daemon/base/list.h"
 #include "daemon/counter/gaps.h"
 #include "daemon/counter/shared_group.h"
+#include "daemon/pmu/stored_cpus.h"
 
 /* The state that all eventsets share. */
 struct counter_context {
@@ -41,7 +42,8 @@ struct eventset_spec {
     struct target *target;       /* NULL unless the events are opened on tasks */
     const struct cgroup *cgroup; /* NULL unless the events are the kernel's cgroup events */
     struct sampler *sampler;     /* set at the grant, if `samples` is */
-    struct cpuset cpus;          /* where the events are opened; the demand may have fewer CPUs */
+    /* Where the events are opened. The demand may have fewer CPUs. Both are stored sets. */
+    const struct cpuset *cpus;
     bool samples, on_exec;
     bool by_cpu; /* a target's events are opened on each CPU */
 
@@ -162,7 +164,7 @@ static inline bool eventset_may_run_on(const struct eventset *set, int cpu)
 {
     if (cpu < 0)
         return !set->exceeds_budget;
-    return cpuset_has(&set->demand.cpus, cpu) ||
+    return cpuset_has(set->demand.cpus, cpu) ||
            (set->demand.on_task && !set->exceeds_budget && !set->spec.by_open &&
             !demand_branch_filter(&set->demand));
 }

@@ -149,7 +149,7 @@ void eventset_cpu_release(struct eventset *set, struct eventset_cpu *on_cpu)
 int eventset_prepare(struct eventset *set)
 {
     const bool anywhere = set->demand.on_task && !set->spec.by_cpu;
-    struct cpuset cpus = set->spec.cpus;
+    struct cpuset cpus = *set->spec.cpus;
 
     if (!set->n_groups || set->demand.mode == DEMAND_HOLD)
         return 0;

@@ -177,7 +177,7 @@ static struct window group_reader_measure(const struct eventset *set,
                                               ? PMUC_GAP_CPU_OFFLINE
                                           : set->is_restored ? PMUC_GAP_RESTART
                                                              : PMUC_GAP_OUTSIDER};
-    if (on_cpu->cpu >= 0 && !cpuset_has(&set->demand.cpus, on_cpu->cpu))
+    if (on_cpu->cpu >= 0 && !cpuset_has(set->demand.cpus, on_cpu->cpu))
         return (struct window){.running = running, .lost = missing, .reasons = PMUC_GAP_CPUSET};
 
     /*
@@ -201,7 +201,7 @@ static void read_result_suspect(struct read_result *result, const struct eventse
     if (on_cpu->cpu >= 0)
         cpuset_add(&result->suspect_cpus, on_cpu->cpu);
     else
-        cpuset_unite(&result->suspect_cpus, &set->demand.cpus);
+        cpuset_unite(&result->suspect_cpus, set->demand.cpus);
 }
 
 /* If flexible events that the plan has room for do not run, an outsider has the counters. */

@@ -26,7 +26,7 @@ static int lease_exempt_from_lsm(const struct lease *lease, struct errmsg *errms
         .owner = lease->request.lifetime == PMUC_STANDING ? 0 : lease->owner.pid,
         .target = lease->target ? lease->target->pid : 0,
         .cgroup = cgrp ? cgrp->id : 0,
-        .cpus = is_detached_from_cpus ? &lease->cpus : NULL,
+        .cpus = is_detached_from_cpus ? lease->cpus : NULL,
     };
 
     return lsm && lease->request.mode == PMUC_HOLD ? lsm->ops->allow(lsm, &exemption, errmsg) : 0;
@@ -150,6 +150,8 @@ void lease_free(struct lease *lease)
     membership_release(lease->owner.membership);
     lease_unregister_filters(lease);
     request_clear(&lease->request);
+    stored_cpus_free(lease->cpus, lease->backend->pmu);
+    stored_cpus_free(lease->cpuset, lease->backend->pmu);
     free(lease->rows);
     free(lease->sums);
     free(lease->readers);

@@ -16,7 +16,7 @@ bool lease_has_cpuset(const struct lease *lease)
 
 bool lease_is_confined(const struct lease *lease)
 {
-    return !cpuset_equal(&lease->cpuset, &lease->backend->pmu->possible_cpus);
+    return !cpuset_equal(lease->cpuset, &lease->backend->pmu->possible_cpus);
 }
 
 static bool lease_is_confined_by(const struct lease *lease, const struct cpuset *cpus)
@@ -47,7 +47,7 @@ static int lease_read_task_cpusets(struct lease *lease, struct cpuset *cpus)
     const size_t first = lease->cpuset_next_task < n ? lease->cpuset_next_task : 0;
     const size_t count = MIN(n - first, (size_t)TASKS_PER_READ);
     if (count < n && lease->cpuset_read_at)
-        cpuset_unite(cpus, &lease->cpuset);
+        cpuset_unite(cpus, lease->cpuset);
     lease->cpuset_next_task = first + count < n ? first + count : 0;
     return cgroups->ops->cpuset_of_tasks(cgroups, list + first, count, cpus);
 }
@@ -64,9 +64,11 @@ void lease_read_cpuset(struct lease *lease)
     if (error)
         return;
     /* An effective cpuset lists no offline CPU, so one with every online CPU confines nothing. */
-    lease->cpuset = lease->backend->pmu->possible_cpus;
     if (lease_is_confined_by(lease, &cpus))
-        cpuset_intersect(&lease->cpuset, &cpus);
+        cpuset_intersect(&cpus, &lease->backend->pmu->possible_cpus);
+    else
+        cpus = lease->backend->pmu->possible_cpus;
+    stored_cpus_set(&lease->cpuset, &cpus, lease->backend->pmu);
 }
 
 /*
@@ -77,12 +79,12 @@ void lease_read_cpuset(struct lease *lease)
 struct cpuset lease_budget_in(const struct lease *lease, const struct pool *pool,
                               const struct eventset_spec *spec)
 {
-    struct cpuset cpus = spec->cpus;
+    struct cpuset cpus = *spec->cpus;
 
     if (pool && (pool->kind == POOL_CORE || pool->kind == POOL_IBS ||
                  (pool->kind == POOL_DEBUG && lease->request.mode != PMUC_HOLD &&
                   (!spec->target || spec->by_cpu))))
-        cpuset_intersect(&cpus, &lease->cpuset);
+        cpuset_intersect(&cpus, lease->cpuset);
     return cpus;
 }
 
@@ -90,6 +92,6 @@ struct cpuset lease_unbudgeted_cpus(const struct lease *lease, const struct pool
 {
     struct cpuset cpus = lease_budget_in(lease, entry->pool, &entry->set.spec);
 
-    cpuset_subtract(&cpus, &entry->set.demand.cpus);
+    cpuset_subtract(&cpus, entry->set.demand.cpus);
     return cpus;
 }

@@ -18,7 +18,7 @@ static const enum demand_mode demand_modes[] = {
  */
 struct cpuset lease_cpus_in(const struct lease *lease, const struct pool *pool)
 {
-    struct cpuset cpus = lease->cpus;
+    struct cpuset cpus = *lease->cpus;
 
     if (pool && pool->kind == POOL_TRACE)
         return pool->input.cpus;
@@ -28,7 +28,7 @@ struct cpuset lease_cpus_in(const struct lease *lease, const struct pool *pool)
     if (!pool || pool->kind != POOL_UNCORE)
         return cpus;
     if (!cpuset_equal(&cpus, &pool->source->cpus)) {
-        cpuset_each(cpu, &lease->cpus) {
+        cpuset_each(cpu, lease->cpus) {
             const int reader = catalog_find_reader(lease->context->catalog, pool->source, cpu);
 
             if (reader >= 0)
@@ -52,7 +52,7 @@ static struct eventset lease_eventset(struct lease *lease, const struct cgroup *
         .gaps = &lease->gaps,
         .target = on_task ? lease->target : NULL,
         .cgroup = cgroup,
-        .cpus = lease_cpus_in(lease, pool),
+        .cpus = &no_cpus,
         .samples = request_samples(request),
         .on_exec = request->flags & PMUC_ON_EXEC,
         .by_cpu = lease->by_cpu ||
@@ -68,7 +68,7 @@ static struct eventset lease_eventset(struct lease *lease, const struct cgroup *
         .lease = lease->id,
         .mode = demand_modes[request->mode],
         .state = DEMAND_QUEUED,
-        .cpus = lease_budget_in(lease, pool, &spec),
+        .cpus = &no_cpus,
         .on_task = on_task,
         .priority = request->priority,
         .preemptible = request->flags & PMUC_PREEMPTIBLE,
@@ -80,6 +80,17 @@ static struct eventset lease_eventset(struct lease *lease, const struct cgroup *
     return (struct eventset){.spec = spec, .demand = demand};
 }
 
+static int lease_choose_eventset_cpus(const struct lease *lease, const struct pool *pool,
+                                      struct eventset *set)
+{
+    struct cpuset cpus = lease_cpus_in(lease, pool);
+
+    if (stored_cpus_set(&set->spec.cpus, &cpus, lease->backend->pmu) < 0)
+        return -ENOMEM;
+    cpus = lease_budget_in(lease, pool, &set->spec);
+    return stored_cpus_set(&set->demand.cpus, &cpus, lease->backend->pmu);
+}
+
 struct pool_entry *lease_entry_in(struct lease *lease, struct lease_cgroup *cgrp, struct pool *pool)
 {
     const struct cgroup *cgroup = cgrp ? cgrp->cgroup : NULL;
@@ -88,8 +99,7 @@ struct pool_entry *lease_entry_in(struct lease *lease, struct lease_cgroup *cgrp
     for (size_t e = lease->n_entries; e-- > 0 && lease->entries[e]->set.spec.cgroup == cgroup;)
         if (lease->entries[e]->pool == pool)
             return lease->entries[e];
-    struct pool_entry *entry =
-        ARRAY_GROW(lease->entries, lease->n_entries) ? malloc(sizeof *entry) : NULL;
+    struct pool_entry *entry = malloc(sizeof *entry);
     if (!entry)
         return NULL;
     *entry = (struct pool_entry){.set = lease_eventset(lease, cgroup, pool),
@@ -99,6 +109,12 @@ struct pool_entry *lease_entry_in(struct lease *lease, struct lease_cgroup *cgrp
     list_init(&entry->link);
     list_init(&entry->cgroup_link);
     list_init(&entry->set.bpf_link);
+    if (lease_choose_eventset_cpus(lease, pool, &entry->set) < 0 ||
+        !ARRAY_GROW(lease->entries, lease->n_entries)) {
+        eventset_clear(&entry->set);
+        free(entry);
+        return NULL;
+    }
     if (cgrp)
         list_append(&cgrp->entries, &entry->cgroup_link);
     return lease->entries[lease->n_entries++] = entry;

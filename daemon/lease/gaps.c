@@ -36,7 +36,7 @@ static uint32_t lease_switch_gaps(struct lease *lease)
     const uint64_t before = lease->unseen_switches;
 
     if (lease->uses_bpf)
-        lease->unseen_switches = bpf_counter->ops->unseen_switches(bpf_counter, &lease->cpus);
+        lease->unseen_switches = bpf_counter->ops->unseen_switches(bpf_counter, lease->cpus);
     return lease->unseen_switches != before ? PMUC_GAP_SWITCH : 0;
 }
 

@@ -44,8 +44,7 @@ static int lease_hold_in(struct lease *lease, struct lease_cgroup *cgrp, struct 
     if (!entry || !ARRAY_NEW(entry->set.demand.groups, 1))
         return errmsg_no_memory(errmsg);
     entry->set.demand.n_groups = 1;
-    const int all =
-        wanted == PMUC_HOLD_ALL ? pool_whole_capacity(pool, &entry->set.demand.cpus) : 0;
+    const int all = wanted == PMUC_HOLD_ALL ? pool_whole_capacity(pool, entry->set.demand.cpus) : 0;
     if (all < 0)
         return errmsg_no_memory(errmsg);
     entry->set.demand.groups->load = (struct load){

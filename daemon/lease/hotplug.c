@@ -29,9 +29,9 @@ static bool pool_entry_needs_cpu(const struct pool_entry *entry, int cpu)
     const struct pool *pool = entry->pool;
 
     if (!pool || pool->kind != POOL_UNCORE)
-        return !cpuset_has(&entry->set.spec.cpus, cpu) &&
+        return !cpuset_has(entry->set.spec.cpus, cpu) &&
                (!pool || cpuset_has(&pool->input.cpus, cpu));
-    cpuset_each(other, &entry->set.demand.cpus)
+    cpuset_each(other, entry->set.demand.cpus)
         if (catalog_find_reader(pool->context->catalog, pool->source, other) == cpu)
             return false;
     return cpuset_has(&pool->source->cpus, cpu);
@@ -39,6 +39,7 @@ static bool pool_entry_needs_cpu(const struct pool_entry *entry, int cpu)
 
 static void lease_extend_to(struct lease *lease, int cpu)
 {
+    struct cpuset cpus = *lease->cpus;
     int error = 0;
 
     if (lease->uses_bpf)
@@ -46,8 +47,9 @@ static void lease_extend_to(struct lease *lease, int cpu)
     for (size_t e = 0; !error && e < lease->n_entries; e++)
         if (pool_entry_needs_cpu(lease->entries[e], cpu))
             error = pool_entry_add_cpu(lease->entries[e], cpu);
+    cpuset_add(&cpus, cpu);
     if (!error)
-        cpuset_add(&lease->cpus, cpu);
+        lease_set_cpus(lease, &cpus);
     if (lease->uses_bpf)
         bpf_reader_rebase(&lease->bpf);
 }

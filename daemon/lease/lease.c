@@ -33,16 +33,24 @@ bool lease_uses_debug_registers(const struct lease *lease)
     return strncmp(lease->request.hold_pmu, "breakpoint", strlen("breakpoint")) == 0;
 }
 
+int lease_set_cpus(struct lease *lease, const struct cpuset *cpus)
+{
+    const int error = stored_cpus_set(&lease->cpus, cpus, lease->backend->pmu);
+
+    lease->bpf.cpus = lease->cpus;
+    return error;
+}
+
 size_t lease_rows_per_event(const struct lease *lease)
 {
-    return lease->request.flags & PMUC_PER_CPU ? cpuset_count(&lease->cpus) : 1;
+    return lease->request.flags & PMUC_PER_CPU ? cpuset_count(lease->cpus) : 1;
 }
 
 size_t lease_queue_size(const struct lease *lease)
 {
     const size_t stacks =
         (size_t)sample_formats_union(&lease->request, &lease->events).stack_size * QUEUE_STACKS;
-    const size_t wanted = MAX(stacks, 2 * lease->request.ring_size) * cpuset_count(&lease->cpus);
+    const size_t wanted = MAX(stacks, 2 * lease->request.ring_size) * cpuset_count(lease->cpus);
 
     return lease->request.buffer_size ? lease->request.buffer_size
                                       : MAX(QUEUE_DEFAULT, MIN(wanted, QUEUE_DEFAULT_MAX));

@@ -122,12 +122,12 @@ struct lease {
     struct event_list events;
     struct filters filters;
     char **notes; /* by event: why it cannot be counted, on some core types or at all; or NULL */
-    struct cpuset cpus;
-    struct cpuset cpuset;    /* where the target can run; see cpuset.h */
-    uint64_t cpuset_read_at; /* 0 until it has been read */
-    size_t cpuset_next_task; /* where the next read of a large target starts */
-    bool awaits_pmu;         /* a standing lease whose PMU has no driver yet; it has no events */
-    bool by_cpu;             /* a target's events are opened on each CPU */
+    const struct cpuset *cpus;   /* see lease_set_cpus() */
+    const struct cpuset *cpuset; /* a stored set: where the target can run; see cpuset.h */
+    uint64_t cpuset_read_at;     /* 0 until it has been read */
+    size_t cpuset_next_task;     /* where the next read of a large target starts */
+    bool awaits_pmu; /* a standing lease whose PMU has no driver yet; it has no events */
+    bool by_cpu;     /* a target's events are opened on each CPU */
     struct target *target;
     size_t n_threads;   /* on which the events have been opened */
     uint64_t attach_at; /* when the attach should continue */
@@ -175,10 +175,7 @@ struct lease {
     struct gaps gaps;
     uint32_t lasting_gaps;   /* enum pmuc_gap: these apply to every later read too */
     struct pmuc_count *rows; /* as last read; with a pattern, a template for each cgroup's rows */
-    struct row_sum {
-        struct pmuc_count count;
-        uint64_t unseen; /* the time on CPUs where the counter never ran */
-    } * sums;            /* scratch, by row */
+    struct row_sum *sums;    /* scratch, by row; NULL if the rows are few enough for the stack */
     size_t n_rows;
 };
 
@@ -226,6 +223,9 @@ bool lease_sees_own_tasks_only(const struct lease *lease);
  * The lease is then checked as if its owner had neither `any-task` nor `any-cgroup`.
  */
 bool lease_reads_own_tasks_only(const struct lease *lease);
+
+/* Changes `cpus`, which is a stored set; see daemon/pmu/stored_cpus.h. */
+int lease_set_cpus(struct lease *lease, const struct cpuset *cpus);
 
 bool lease_uses_debug_registers(const struct lease *lease);
 size_t lease_rows_per_event(const struct lease *lease);

@@ -4,6 +4,7 @@
 #include <sys/param.h>
 
 #include "daemon/lease/detachment.h"
+#include "daemon/lease/rows.h"
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/target.h"
 #include "daemon/lease/trace.h"
@@ -70,7 +71,7 @@ static size_t pool_guaranteed_peak(const struct pool *pool, const struct lease *
         }
         list_each(other, &pool->entries, const struct pool_entry, link)
             if (demand_is_cpu_wide(&other->set.demand) &&
-                cpuset_overlaps(&other->set.spec.cpus, &entry->set.spec.cpus))
+                cpuset_overlaps(other->set.spec.cpus, entry->set.spec.cpus))
                 sum += pool_entry_guaranteed_counters(other, newest);
         cpu_wide = MAX(cpu_wide, sum);
     }
@@ -112,7 +113,7 @@ int lease_charge_shared(struct lease *lease, struct errmsg *errmsg)
         for (size_t g = 0; g < lease->entries[e]->set.n_groups; g++)
             if (lease->entries[e]->set.demand.groups[g].key)
                 n += lease->entries[e]->set.groups[g].n_events *
-                     cpuset_count(&lease->entries[e]->set.spec.cpus);
+                     cpuset_count(lease->entries[e]->set.spec.cpus);
     if (n > lease->shared_descriptors && quota->shared_descriptors - lease->shared_descriptors + n >
                                              user_quota_shared_limit(quota)) {
         if (errmsg)
@@ -127,12 +128,16 @@ int lease_charge_shared(struct lease *lease, struct errmsg *errmsg)
     return 0;
 }
 
+/*
+ * Each stored set of CPUs is charged as if it had a copy, because a cpuset or a preemption can give
+ * it one at any time. A lease has two. An entry has two, and the CPUs that a plan denies it.
+ */
 size_t lease_memory(const struct lease *lease)
 {
     size_t bytes =
-        sizeof *lease + detachment_memory(lease->detachment) + lease_sampling_memory(lease) +
-        lease_trace_memory(lease) + 3 * strlen(lease->request.events) +
-        strlen(lease->request.filters) +
+        sizeof *lease + 2 * sizeof(struct cpuset) + detachment_memory(lease->detachment) +
+        lease_sampling_memory(lease) + lease_trace_memory(lease) +
+        3 * strlen(lease->request.events) + strlen(lease->request.filters) +
         lease->events.n_events *
             (sizeof(struct event) + sizeof(struct event_group) + sizeof(struct group_demand) +
              lease_rows_per_event(lease) * (sizeof(struct pmuc_count) + sizeof(struct row_sum))) +
@@ -149,9 +154,9 @@ size_t lease_memory(const struct lease *lease)
         const struct pool_entry *entry = lease->entries[e];
         const size_t n_cpus = entry->set.demand.on_task && !entry->set.spec.by_cpu
                                   ? 1
-                                  : cpuset_count(&entry->set.spec.cpus);
+                                  : cpuset_count(entry->set.spec.cpus);
 
-        bytes += sizeof *entry;
+        bytes += sizeof *entry + (entry->pool ? 3 : 2) * sizeof(struct cpuset);
         for (size_t g = 0; g < entry->set.n_groups; g++)
             bytes += n_cpus *
                      (sizeof(struct group_reader) + sizeof(struct group_counter) +
@@ -204,9 +209,9 @@ int lease_charge_target(struct lease *lease, size_t n_tasks, struct errmsg *errm
             ? 0
             : cpuset_count(&lease->backend->online_cpus) * lease_needs_live_tasks(lease);
 
-    const size_t rings = request_samples(&lease->request) ? 2 * cpuset_count(&lease->cpus) : 0;
+    const size_t rings = request_samples(&lease->request) ? 2 * cpuset_count(lease->cpus) : 0;
 
-    const size_t traces = lease_traces(lease) ? MAX(n_tasks, 1) * cpuset_count(&lease->cpus) : 0;
+    const size_t traces = lease_traces(lease) ? MAX(n_tasks, 1) * cpuset_count(lease->cpus) : 0;
 
     const size_t queue = rings || traces;
 

@@ -26,6 +26,20 @@ enum {
                    PMUC_BRANCH_INDIRECT_JUMP | PMUC_BRANCH_CALL,
 };
 
+/* Most texts of a request are empty, and its copy shares this one for them. */
+static const char empty_text[] = "";
+
+static const char *text_copy(const char *text)
+{
+    return text && *text ? strdup(text) : empty_text;
+}
+
+static void text_free(const char *text)
+{
+    if (text != empty_text)
+        free((char *)text);
+}
+
 bool request_has_task(const struct pmuc_request *request)
 {
     return request->scope == PMUC_PROCESS || request->scope == PMUC_THREAD;
@@ -160,13 +174,13 @@ int request_copy(struct pmuc_request *copy, const struct pmuc_request *request, 
     if (flaw)
         return errmsg_set(errmsg, -EINVAL, "bad request: %s", flaw);
     *copy = *request;
-    copy->cpus = strdup(or_empty(request->cpus));
-    copy->events = strdup(or_empty(request->events));
-    copy->label = strdup(or_empty(request->label));
-    copy->hold_pmu = strdup(or_empty(request->hold_pmu));
+    copy->cpus = text_copy(request->cpus);
+    copy->events = text_copy(request->events);
+    copy->label = text_copy(request->label);
+    copy->hold_pmu = text_copy(request->hold_pmu);
     copy->cgroup = NULL;
-    copy->cgroup_pattern = strdup(or_empty(request->cgroup_pattern));
-    copy->filters = strdup(or_empty(request->filters));
+    copy->cgroup_pattern = text_copy(request->cgroup_pattern);
+    copy->filters = text_copy(request->filters);
     if (!copy->filters || !copy->cpus || !copy->events || !copy->label || !copy->hold_pmu ||
         !copy->cgroup_pattern)
         return errmsg_no_memory(errmsg);
@@ -177,12 +191,12 @@ int request_copy(struct pmuc_request *copy, const struct pmuc_request *request, 
 
 void request_clear(struct pmuc_request *request)
 {
-    free((char *)request->cpus);
-    free((char *)request->events);
-    free((char *)request->label);
-    free((char *)request->filters);
-    free((char *)request->hold_pmu);
-    free((char *)request->cgroup_pattern);
+    text_free(request->cpus);
+    text_free(request->events);
+    text_free(request->label);
+    text_free(request->filters);
+    text_free(request->hold_pmu);
+    text_free(request->cgroup_pattern);
 }
 
 bool request_awaits_pmu(const struct pmuc_request *request, const struct catalog *catalog,

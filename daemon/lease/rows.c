@@ -17,6 +17,10 @@
 #include "proto/count.h"
 #include "proto/page.h"
 
+enum {
+    SUMS_ON_STACK = 16,
+};
+
 static void row_zero(struct pmuc_count *row)
 {
     *row = (struct pmuc_count){
@@ -51,9 +55,9 @@ static bool lease_counts_on(const struct lease *lease, const struct event *event
 /* An uncore PMU may be open on a CPU outside the lease. A CPU of that package gets its count. */
 static int lease_row_cpu(const struct lease *lease, const struct pool_entry *entry, int reader)
 {
-    if (!entry->pool || entry->pool->kind != POOL_UNCORE || cpuset_has(&lease->cpus, reader))
+    if (!entry->pool || entry->pool->kind != POOL_UNCORE || cpuset_has(lease->cpus, reader))
         return reader;
-    cpuset_each(cpu, &lease->cpus)
+    cpuset_each(cpu, lease->cpus)
         if (catalog_find_reader(lease->context->catalog, entry->pool->source, cpu) == reader)
             return cpu;
     return reader;
@@ -68,18 +72,29 @@ static bool lease_counts_elsewhere(const struct lease *lease, size_t e, int cpu)
     for (size_t i = 0; is_uncore && i < lease->n_entries; i++)
         for (size_t p = 0; lease->entries[i]->pool && p < event->n_parts; p++)
             if (lease->entries[i]->pool->source == event->parts[p].source)
-                cpuset_each(reader, &lease->entries[i]->set.demand.cpus)
+                cpuset_each(reader, lease->entries[i]->set.demand.cpus)
                     if (lease_row_cpu(lease, lease->entries[i], reader) == cpu)
                         return false;
     return is_uncore;
+}
+
+bool lease_allocate_rows(struct lease *lease, size_t n)
+{
+    return ARRAY_NEW(lease->rows, n) && (n <= SUMS_ON_STACK || ARRAY_NEW(lease->sums, n));
+}
+
+/* Returns a zeroed sum for each row. */
+static struct row_sum *lease_begin_sums(const struct lease *lease,
+                                        struct row_sum on_stack[SUMS_ON_STACK])
+{
+    return memset(lease->sums ? lease->sums : on_stack, 0, lease->n_rows * sizeof *on_stack);
 }
 
 int lease_make_rows(struct lease *lease)
 {
     const size_t per_event = lease->request.mode == PMUC_HOLD ? 0 : lease_rows_per_event(lease);
 
-    if (!ARRAY_NEW(lease->rows, lease->events.n_events * per_event) ||
-        !ARRAY_NEW(lease->sums, lease->events.n_events * per_event))
+    if (!lease_allocate_rows(lease, lease->events.n_events * per_event))
         return -ENOMEM;
     for (size_t e = 0; e < lease->events.n_events; e++) {
         const struct event *event = &lease->events.events[e];
@@ -87,7 +102,7 @@ int lease_make_rows(struct lease *lease)
 
         for (size_t r = 0; r < per_event; r++) {
             if (lease->request.flags & PMUC_PER_CPU)
-                cpu = cpuset_next(&lease->cpus, cpu);
+                cpu = cpuset_next(lease->cpus, cpu);
             lease->rows[lease->n_rows++] = (struct pmuc_count){
                 .name = event->name,
                 .unit = event->unit,
@@ -147,7 +162,7 @@ static void row_sum_add(struct row_sum *sum, const struct pmuc_count *part, bool
 }
 
 static void lease_sum_entry(const struct lease *lease, const struct pool_entry *entry,
-                            size_t per_event)
+                            size_t per_event, struct row_sum *sums)
 {
     for (size_t c = 0, cpu_row = 0; c < entry->set.n_cpus; c++) {
         const struct eventset_cpu *on_cpu = &entry->set.cpus[c];
@@ -160,8 +175,7 @@ static void lease_sum_entry(const struct lease *lease, const struct pool_entry *
             for (size_t e = 0; e < entry->set.groups[g].n_events; e++) {
                 if (entry->set.groups[g].events[e] == EVENT_UNLISTED)
                     continue;
-                struct row_sum *sum =
-                    &lease->sums[entry->set.groups[g].events[e] * per_event + cpu_row];
+                struct row_sum *sum = &sums[entry->set.groups[g].events[e] * per_event + cpu_row];
                 struct pmuc_count part = {0};
 
                 estimate_report(&reader->events[e].estimate, &part);
@@ -177,7 +191,7 @@ static void lease_sum_entry(const struct lease *lease, const struct pool_entry *
 }
 
 static void lease_sum_bpf_counts(const struct lease *lease, const struct cgroup_counts *counts,
-                                 size_t per_event)
+                                 size_t per_event, struct row_sum *sums)
 {
     size_t cpu_row = 0;
 
@@ -190,7 +204,7 @@ static void lease_sum_bpf_counts(const struct lease *lease, const struct cgroup_
         cpu_row =
             lease_row_of_cpu(lease, at.first_cpu ? cpu_row : 0, at.set->cpus[at.first_cpu].cpu);
         estimate_report(&counts->counts[at.index].estimate, &part);
-        row_sum_add(&lease->sums[group->events[at.event] * per_event + cpu_row], &part,
+        row_sum_add(&sums[group->events[at.event] * per_event + cpu_row], &part,
                     group->is_placeholder);
     }
 }
@@ -245,21 +259,21 @@ static void lease_save_rows(struct lease *lease)
  * saved only once a second. The row itself is always saved, because a value must never fall, even
  * if a crash costs the lease its events.
  */
-static void lease_publish(struct lease *lease, struct pmuc_count *rows, struct gaps gaps)
+static void lease_publish(struct lease *lease, struct pmuc_count *rows, const struct row_sum *sums,
+                          struct gaps gaps)
 {
     for (size_t r = 0; r < lease->n_rows; r++) {
         const uint64_t seconds = rows[r].enabled_ns / SECOND;
 
         if (rows[r].status == PMUC_NOT_SUPPORTED || rows[r].flags & PMUC_ROW_FINAL)
             continue;
-        row_publish(&rows[r], &lease->sums[r], gaps);
+        row_publish(&rows[r], &sums[r], gaps);
         if (rows != lease->rows || rows[r].status != PMUC_EXACT ||
             rows[r].enabled_ns / SECOND != seconds)
             lease_note_change(lease);
     }
     if (rows == lease->rows)
         lease_save_rows(lease);
-    memset(lease->sums, 0, lease->n_rows * sizeof *lease->sums);
 }
 
 static void lease_cgroup_publish(struct lease *lease, struct lease_cgroup *cgrp)
@@ -268,16 +282,17 @@ static void lease_cgroup_publish(struct lease *lease, struct lease_cgroup *cgrp)
 
     if (!cgrp->cgroup || !cgrp->rows)
         return;
+    struct row_sum on_stack[SUMS_ON_STACK], *sums = lease_begin_sums(lease, on_stack);
     gaps_add(&cgrp->gaps, lease->counting, cgrp->is_pending ? PMUC_GAP_CGROUP_MISSED : 0);
     list_each(entry, &cgrp->entries, const struct pool_entry, cgroup_link)
-        lease_sum_entry(lease, entry, per_event);
-    lease_sum_bpf_counts(lease, &cgrp->bpf, per_event);
+        lease_sum_entry(lease, entry, per_event, sums);
+    lease_sum_bpf_counts(lease, &cgrp->bpf, per_event, sums);
 
     struct gaps gaps = {lease->gaps.count - cgrp->gaps_before,
                         lease->gaps.count > cgrp->gaps_before ? lease->gaps.reasons : 0};
     gaps_merge(&gaps, cgrp->gaps);
     gaps_merge(&gaps, cgrp->bpf.gaps);
-    lease_publish(lease, cgrp->rows, gaps);
+    lease_publish(lease, cgrp->rows, sums, gaps);
 }
 
 void lease_cgroup_read(struct lease *lease, struct lease_cgroup *cgrp)
@@ -346,13 +361,14 @@ void lease_read(struct lease *lease)
             lease_cgroup_publish(lease, cgrp);
     } else {
         const size_t per_event = lease_rows_per_event(lease);
+        struct row_sum on_stack[SUMS_ON_STACK], *sums = lease_begin_sums(lease, on_stack);
 
         lease_update_gaps(lease);
         for (size_t e = 0; e < lease->n_entries; e++)
-            lease_sum_entry(lease, lease->entries[e], per_event);
+            lease_sum_entry(lease, lease->entries[e], per_event, sums);
         if (lease_traces(lease))
-            lease->sums->count.value = lease->sums->count.raw = lease->bytes_traced;
-        lease_publish(lease, lease->rows, lease->gaps);
+            sums->count.value = sums->count.raw = lease->bytes_traced;
+        lease_publish(lease, lease->rows, sums, lease->gaps);
     }
     lease_write_page(lease);
 }

@@ -300,7 +300,7 @@ static size_t lease_ring_size(const struct lease *lease)
     while (size < RING_STACKS * stack_size)
         size *= 2;
     while (size / 2 >= MAX(RING_MIN, RING_STACKS_MIN * stack_size) &&
-           size * cpuset_count(&lease->cpus) > total)
+           size * cpuset_count(lease->cpus) > total)
         size /= 2;
     return size;
 }
@@ -318,14 +318,14 @@ size_t lease_sampling_memory(const struct lease *lease)
     if (!request_samples(&lease->request))
         return 0;
     return lease_queue_size(lease) + sample_filter_memory() +
-           (lease_ring_size(lease) + lease_sideband_size(lease)) * cpuset_count(&lease->cpus);
+           (lease_ring_size(lease) + lease_sideband_size(lease)) * cpuset_count(lease->cpus);
 }
 
 static bool lease_has_unsampled_cpus(const struct lease *lease)
 {
     struct cpuset unsampled = lease->backend->online_cpus;
 
-    cpuset_subtract(&unsampled, &lease->cpus);
+    cpuset_subtract(&unsampled, lease->cpus);
     return !cpuset_is_empty(&unsampled);
 }
 
@@ -364,7 +364,7 @@ int lease_open_sampler(struct lease *lease, struct errmsg *errmsg)
     for (size_t e = 0; e < lease->events.n_events; e++)
         formats[e] = sample_format_of(request, &lease->events, e);
     const struct sampler_spec spec = {
-        .cpus = lease->cpus,
+        .cpus = *lease->cpus,
         .formats = formats,
         .n_formats = lease->events.n_events,
         .wants_build_ids = request->sample_fields & PMUC_SAMPLE_BUILD_IDS,
@@ -402,7 +402,7 @@ static bool lease_is_over_rate(struct lease *lease, uint64_t time)
         return false;
     if (time / RATE_WINDOW != lease->rate.window) {
         lease->rate.window = time / RATE_WINDOW;
-        lease->rate.left = (2 * limit * RATE_WINDOW / SECOND + 1) * cpuset_count(&lease->cpus);
+        lease->rate.left = (2 * limit * RATE_WINDOW / SECOND + 1) * cpuset_count(lease->cpus);
     }
     if (!lease->rate.left)
         return true;

@@ -11,17 +11,17 @@ enum {
     AT_ANY_LEVEL = INT32_MAX,
 };
 
-int lease_choose_cpus(struct lease *lease, struct errmsg *errmsg)
+static int lease_find_cpus(struct lease *lease, struct cpuset *cpus, struct errmsg *errmsg)
 {
     const char *list = lease->request.cpus;
     const bool has_task = request_has_task(&lease->request);
     struct cpuset_text text, usable;
 
-    lease->cpus = lease->backend->usable_cpus;
-    if (*list && (cpuset_parse(&lease->cpus, list) < 0 || cpuset_is_empty(&lease->cpus)))
+    *cpus = lease->backend->usable_cpus;
+    if (*list && (cpuset_parse(cpus, list) < 0 || cpuset_is_empty(cpus)))
         return errmsg_set(errmsg, -EINVAL, "'%.100s' is not a list of CPUs such as 0,4-7", list);
 
-    struct cpuset bad = lease->cpus;
+    struct cpuset bad = *cpus;
     cpuset_subtract(&bad, &lease->backend->usable_cpus);
     if (cpuset_overlaps(&bad, &lease->context->settings->excluded_cpus))
         return errmsg_set(
@@ -29,7 +29,7 @@ int lease_choose_cpus(struct lease *lease, struct errmsg *errmsg)
             "the broker is configured never to touch some of CPUs %.200s; choose from "
             "%.200s",
             cpuset_format(&bad, &text), cpuset_format(&lease->backend->usable_cpus, &usable));
-    if (!cpuset_is_empty(&bad) || cpuset_is_empty(&lease->cpus))
+    if (!cpuset_is_empty(&bad) || cpuset_is_empty(cpus))
         return errmsg_set(
             errmsg, -EINVAL, "CPU %.200s is offline or does not exist; choose from %.200s",
             cpuset_format(&bad, &text), cpuset_format(&lease->backend->usable_cpus, &usable));
@@ -39,8 +39,17 @@ int lease_choose_cpus(struct lease *lease, struct errmsg *errmsg)
                                  (lease->request.flags & PMUC_PER_CPU) ||
                                  !cpuset_is_empty(&lease->context->settings->excluded_cpus));
     if (has_task && !lease->by_cpu)
-        lease->cpus = lease->backend->pmu->possible_cpus;
+        *cpus = lease->backend->pmu->possible_cpus;
     return 0;
+}
+
+/* A refused request keeps its CPUs too, for the history. */
+int lease_choose_cpus(struct lease *lease, struct errmsg *errmsg)
+{
+    struct cpuset cpus;
+    const int error = lease_find_cpus(lease, &cpus, errmsg);
+
+    return lease_set_cpus(lease, &cpus) < 0 ? errmsg_no_memory(errmsg) : error;
 }
 
 struct cpuset lease_missing_among(const struct lease *lease, struct cpuset cpus)
@@ -48,7 +57,7 @@ struct cpuset lease_missing_among(const struct lease *lease, struct cpuset cpus)
     if (*lease->request.cpus)
         return (struct cpuset){0};
     cpuset_subtract(&cpus, &lease->context->settings->excluded_cpus);
-    cpuset_subtract(&cpus, &lease->cpus);
+    cpuset_subtract(&cpus, lease->cpus);
     return cpus;
 }
 

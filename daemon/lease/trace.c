@@ -44,7 +44,7 @@ static const char *lease_find_trace_flaw(const struct lease *lease)
 static int lease_check_trace_cpus(const struct lease *lease, struct errmsg *errmsg)
 {
     const struct source *source = lease->trace_source;
-    struct cpuset beyond = lease->cpus;
+    struct cpuset beyond = *lease->cpus;
     struct cpuset_text text;
 
     cpuset_subtract(&beyond, &source->cpus);
@@ -119,7 +119,7 @@ static size_t lease_buffer_size(const struct lease *lease)
 {
     size_t size = BUFFER_MAX;
 
-    while (size > BUFFER_MIN && size * cpuset_count(&lease->cpus) > BUFFERS_WANTED)
+    while (size > BUFFER_MIN && size * cpuset_count(lease->cpus) > BUFFERS_WANTED)
         size /= 2;
     return size;
 }
@@ -130,7 +130,7 @@ size_t lease_trace_memory(const struct lease *lease)
     if (!lease_traces(lease))
         return 0;
     return lease_queue_size(lease) +
-           (lease_buffer_size(lease) + TRACER_RING_SIZE) * cpuset_count(&lease->cpus) +
+           (lease_buffer_size(lease) + TRACER_RING_SIZE) * cpuset_count(lease->cpus) +
            (lease_device(lease)->may_share_sink ? lease_buffer_size(lease) : 0);
 }
 
@@ -151,7 +151,7 @@ int lease_open_trace(struct lease *lease, const pid_t *tasks, size_t n)
                          (lease->request.flags & PMUC_ON_EXEC ? PMU_ON_EXEC : 0),
                 .buffer_size = lease_buffer_size(lease),
             },
-        .cpus = lease->cpus,
+        .cpus = *lease->cpus,
         .may_share_sink = lease_device(lease)->may_share_sink,
         .names_tasks = lease->target && lease->owner.shares_pids,
         .queue = &lease->queue,
@@ -217,7 +217,7 @@ void lease_drain_trace(struct lease *lease)
 void lease_flush_trace(struct lease *lease)
 {
     lease_note_change(lease);
-    struct cpuset offline = lease->cpus;
+    struct cpuset offline = *lease->cpus;
 
     /* Note a loss if a CPU-wide event died with its offline CPU, or if a new CPU has no event. */
     cpuset_subtract(&offline, &lease->backend->usable_cpus);

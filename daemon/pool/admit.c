@@ -104,12 +104,12 @@ static enum pin_trial pool_try_pin(struct pool *pool, const struct pool_entry *e
         entry->set.demand.queue_place != QUEUE_BY_AGE)
         return TRIAL_PASSED;
     if (!demand_is_cpu_wide(&entry->set.demand) || entry->set.demand.mode == DEMAND_HOLD) {
-        const int cpu = pool_nearest_cpu(pool, &entry->set.demand.cpus);
+        const int cpu = pool_nearest_cpu(pool, entry->set.demand.cpus);
 
         if (cpu >= 0)
             cpuset_add(&cpus, cpu);
     } else if (pool->has_task_pins) {
-        cpus = entry->set.demand.cpus;
+        cpus = *entry->set.demand.cpus;
     }
     cpuset_each(cpu, &cpus) {
         const enum pin_trial result = pool_try_beside_all(pool, entry, verdict, cpu);
@@ -157,10 +157,11 @@ int pool_ask_beside(const struct pool_entry *entry, const struct headroom *reser
 int pool_extend(struct pool_entry *entry, struct cpuset cpus, const struct headroom *reserve)
 {
     struct demand *demand = &entry->set.demand;
-    struct cpuset budget = demand->cpus;
+    struct cpuset budget = *demand->cpus;
     struct verdict verdict = {.admitted = !demand_is_guaranteed(demand)};
     int error = 0;
 
+    /* The demand lacks `cpus`, so its set has a copy already, and changing it cannot fail. */
     while (!error && !verdict.admitted && !cpuset_is_empty(&cpus)) {
         pool_entry_set_cpus(entry, &cpus);
         demand->state = DEMAND_QUEUED;
@@ -201,7 +202,7 @@ int pool_admit(const struct pool_entry *entry, struct admission *admission)
         admission->probe_failed = trial == TRIAL_FAILED;
         if (round == 2 || (verdict->admitted && trial == TRIAL_PASSED))
             return 0;
-        if (verdict->admitted ? !pool_remeasure(entry->pool, &entry->set.demand.cpus)
+        if (verdict->admitted ? !pool_remeasure(entry->pool, entry->set.demand.cpus)
                               : !pool_entry_finds_room(entry, verdict))
             return 0;
     }
@@ -218,7 +219,7 @@ static bool pool_demand_has_room_on(const struct pool_demand *input, struct load
     for (size_t d = 0; d < input->n_demands; d++) {
         const struct demand *demand = input->demands[d];
 
-        if (!demand_always_takes_counters(demand) || !cpuset_has(&demand->cpus, cpu))
+        if (!demand_always_takes_counters(demand) || !cpuset_has(demand->cpus, cpu))
             continue;
         for (size_t g = 0; g < demand->n_groups; g++) {
             bool is_shared = false;
@@ -226,7 +227,7 @@ static bool pool_demand_has_room_on(const struct pool_demand *input, struct load
             for (size_t earlier = 0; earlier < d && !is_shared; earlier++) {
                 const struct demand *other = input->demands[earlier];
 
-                is_shared = demand_always_takes_counters(other) && cpuset_has(&other->cpus, cpu) &&
+                is_shared = demand_always_takes_counters(other) && cpuset_has(other->cpus, cpu) &&
                             demand_has_key(other, other->n_groups, demand->groups[g].key);
             }
             if (!is_shared)
@@ -246,7 +247,7 @@ bool pool_has_room_for(struct pool *pool, const struct load *group, const struct
         if (!demand_always_takes_counters(input->demands[d]))
             continue;
 
-        struct cpuset both = input->demands[d]->cpus;
+        struct cpuset both = *input->demands[d]->cpus;
         cpuset_intersect(&both, cpus);
         fits = cpuset_is_empty(&both) ||
                pool_demand_has_room_on(input, *group, cpuset_next(&both, -1));

@@ -112,7 +112,7 @@ void pool_entry_reset_lbr_and_enable(struct pool_entry *entry)
     struct cpuset elsewhere = entry->pool->input.cpus;
 
     cpuset_intersect(&elsewhere, &entry->context->backend->online_cpus);
-    cpuset_subtract(&elsewhere, &entry->set.spec.cpus);
+    cpuset_subtract(&elsewhere, entry->set.spec.cpus);
     const bool is_anywhere = entry->set.demand.on_task && cpuset_is_empty(&elsewhere);
 
     entry->lbr_reset_failed = false;

@@ -6,7 +6,7 @@
 static uint64_t pool_entry_key(const struct pool_entry *entry)
 {
     const struct demand *demand = &entry->set.demand;
-    uint64_t key = table_key(&demand->cpus, sizeof demand->cpus) + demand->mode + 4 * demand->user;
+    uint64_t key = table_key(demand->cpus, sizeof *demand->cpus) + demand->mode + 4 * demand->user;
 
     for (size_t g = 0; g < demand->n_groups; g++)
         key = 31 * key + table_key(&demand->groups[g].load, sizeof demand->groups[g].load);
@@ -19,7 +19,7 @@ static bool pool_entries_are_alike(const struct pool_entry *a, const struct pool
     if (a->user_key != b->user_key || a->set.demand.mode != b->set.demand.mode ||
         a->set.demand.hold != b->set.demand.hold ||
         a->set.demand.n_groups != b->set.demand.n_groups ||
-        !cpuset_equal(&a->set.demand.cpus, &b->set.demand.cpus))
+        !cpuset_equal(a->set.demand.cpus, b->set.demand.cpus))
         return false;
     for (size_t g = 0; g < a->set.demand.n_groups; g++)
         if (!load_equal(&a->set.demand.groups[g].load, &b->set.demand.groups[g].load))

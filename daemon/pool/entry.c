@@ -46,6 +46,8 @@ int pool_entry_enter(struct pool_entry *entry)
 
 int pool_entry_add_cpu(struct pool_entry *entry, int cpu)
 {
+    const struct pmu *pmu = entry->context->backend->pmu;
+
     if (entry->set.is_open) {
         struct eventset_cpu *added = eventset_add_cpu(&entry->set, cpu);
 
@@ -57,20 +59,22 @@ int pool_entry_add_cpu(struct pool_entry *entry, int cpu)
         pool_invalidate(entry->pool);
     /*
      * An entry that a cpuset confines gets the CPU later, once the broker finds it in that cpuset.
+     * A set that lacks a possible CPU has a copy already, so neither addition can fail.
      */
-    if (cpuset_equal(&entry->set.demand.cpus, &entry->set.spec.cpus))
-        cpuset_add(&entry->set.demand.cpus, cpu);
-    cpuset_add(&entry->set.spec.cpus, cpu);
+    if (cpuset_equal(entry->set.demand.cpus, entry->set.spec.cpus))
+        stored_cpus_add(&entry->set.demand.cpus, cpu, pmu);
+    stored_cpus_add(&entry->set.spec.cpus, cpu, pmu);
     return 0;
 }
 
-void pool_entry_set_cpus(struct pool_entry *entry, const struct cpuset *cpus)
+int pool_entry_set_cpus(struct pool_entry *entry, const struct cpuset *cpus)
 {
     pool_invalidate(entry->pool);
     dedup_show(entry);
     eventset_note_change(&entry->set);
-    entry->set.demand.cpus = *cpus;
+    const int error = stored_cpus_set(&entry->set.demand.cpus, cpus, entry->context->backend->pmu);
     dedup_update_key(entry);
+    return error;
 }
 
 void pool_entry_set_hold(struct pool_entry *entry, const struct demand *hold)
@@ -101,11 +105,11 @@ void pool_entry_set_replaced(struct pool_entry *entry, bool is_replaced)
 static bool pool_entry_has_room_again(const struct pool_entry *entry)
 {
     if (!entry->set.demand.on_task ||
-        cpuset_overlaps(&entry->pool->suspect_cpus, &entry->set.demand.cpus))
+        cpuset_overlaps(&entry->pool->suspect_cpus, entry->set.demand.cpus))
         return false;
     const struct cpuset cpus = pool_outside_cpus(entry->pool);
 
-    if (!cpuset_overlaps(&cpus, &entry->set.demand.cpus))
+    if (!cpuset_overlaps(&cpus, entry->set.demand.cpus))
         return true;
 
     /* Some outsiders stay for good, as the NMI watchdog does, and the pins may fit beside them. */

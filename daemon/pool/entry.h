@@ -13,8 +13,9 @@ void pool_entry_set_cgroup(struct pool_entry *entry, const struct cgroup *cgroup
 /* Extends a CPU-wide entry to a CPU that has come online. The next switch opens its events. */
 int pool_entry_add_cpu(struct pool_entry *entry, int cpu);
 
-/* Changes the CPUs on which the arbiter counts the entry, whether or not it fits there. */
-void pool_entry_set_cpus(struct pool_entry *entry, const struct cpuset *cpus);
+/* Changes the CPUs on which the arbiter counts the entry, whether or not it fits there. When out of
+ * memory, this leaves them as they were. */
+int pool_entry_set_cpus(struct pool_entry *entry, const struct cpuset *cpus);
 
 /* Lets the entry use the counters of `hold`, or of no hold if that is NULL. */
 void pool_entry_set_hold(struct pool_entry *entry, const struct demand *hold);

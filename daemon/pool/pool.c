@@ -36,6 +36,8 @@ struct pool *pool_new(struct pool_context *context, const struct source *source,
 
 static void pool_drop_input(struct pool *pool)
 {
+    for (size_t r = 0; r < pool->n_reserved; r++)
+        free(pool->reserved[r].allocation.denied);
     free(TAKE(pool->input.demands));
     free(TAKE(pool->allocations));
     free(TAKE(pool->reserved));
@@ -100,7 +102,8 @@ static int pool_reserve(struct pool *pool, enum demand_mode mode, const struct c
     if (!ARRAY_GROW(pool->reserved, pool->n_reserved))
         return -ENOMEM;
     pool->reserved[pool->n_reserved++] = (struct reserved_demand){
-        .demand = {.mode = mode, .cpus = *cpus, .n_groups = 1},
+        .demand = {.mode = mode, .n_groups = 1},
+        .cpus = *cpus,
         .group.load = *load,
     };
     return 0;
@@ -198,6 +201,7 @@ const struct pool_demand *pool_arbiter_input(struct pool *pool)
     for (size_t r = 0; r < pool->n_reserved; r++) {
         struct reserved_demand *reserved = &pool->reserved[r];
 
+        reserved->demand.cpus = &reserved->cpus;
         reserved->demand.groups = &reserved->group;
         reserved->allocation.groups = &reserved->group_allocation;
         pool_add_demand(pool, &reserved->demand, &reserved->allocation);

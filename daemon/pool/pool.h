@@ -86,6 +86,7 @@ struct pool_entry {
 /* Counters that no lease can use, because an outsider has them or the configuration keeps them. */
 struct reserved_demand {
     struct demand demand;
+    struct cpuset cpus;
     struct group_demand group;
     struct allocation allocation;
     struct group_allocation group_allocation;

@@ -209,7 +209,7 @@ static void pool_end_switch(struct pool *pool)
             entry->crowded = false;
             pool->pin_failed |= pool->kind == POOL_UNCORE;
             pool_invalidate(pool);
-            if (!pool_remeasure(pool, &entry->set.demand.cpus) &&
+            if (!pool_remeasure(pool, entry->set.demand.cpus) &&
                 entry->set.demand.mode == DEMAND_FLEXIBLE)
                 entry->set.demand.pressure =
                     MIN(entry->set.demand.pressure + 1, pool->constraints.model.counters);
@@ -376,11 +376,11 @@ void pool_do_housekeeping(struct pool *pool)
             demand->pressure--;
         }
         if (demand->state == DEMAND_QUEUED || entry->set.allocation.contended)
-            cpuset_unite(&short_cpus, &demand->cpus);
+            cpuset_unite(&short_cpus, demand->cpus);
         else if (!entry->is_healthy)
             cpuset_unite(&short_cpus, entry->set.allocation.is_denied
-                                          ? &entry->set.allocation.denied
-                                          : &demand->cpus);
+                                          ? allocation_denied(&entry->set.allocation)
+                                          : demand->cpus);
     }
     pool_check_watchdog(pool);
     pool_recheck_outsiders(pool, &short_cpus);

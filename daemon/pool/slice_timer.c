@@ -57,7 +57,7 @@ void slice_timer_survey(struct pool *pool)
         timer->newest = MAX(timer->newest, entry->set.opened_at);
         timer->tasks_only &= entry->set.demand.on_task;
         if (!entry->set.demand.on_task)
-            cpuset_unite(&cpus, &entry->set.demand.cpus);
+            cpuset_unite(&cpus, entry->set.demand.cpus);
     }
     if (!timer->n_entries) {
         /*

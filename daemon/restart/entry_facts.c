@@ -301,8 +301,6 @@ void pool_entry_facts(struct facts *facts, struct lease *lease, struct pool_entr
     if (facts->has_failed)
         return;
     if (facts_are_loaded(facts)) {
-        cpuset_intersect(&set->spec.cpus, &lease->backend->pmu->possible_cpus);
-        cpuset_intersect(&set->demand.cpus, &lease->backend->pmu->possible_cpus);
         set->spec.sampler = lease->sampler;
         set->demand.state = DEMAND_GRANTED;
         set->is_restored = true;

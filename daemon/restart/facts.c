@@ -5,6 +5,9 @@
 #include <byteswap.h>
 #include <string.h>
 
+#include "daemon/broker/state.h"
+#include "daemon/pmu/stored_cpus.h"
+
 enum {
     VARINT_MAX = 10,
 };
@@ -129,17 +132,47 @@ void facts_name(struct facts *facts, char *name, size_t size)
 
 void facts_cpus(struct facts *facts, struct cpuset *cpus, UNUSED size_t size)
 {
-    static const struct cpuset none;
     size_t n = 0;
 
     if (facts_are_loaded(facts))
-        *cpus = none;
+        *cpus = no_cpus;
     while (n < CPUSET_WORDS &&
-           memcmp(&cpus->words[n], &none, (CPUSET_WORDS - n) * sizeof *cpus->words) != 0)
+           memcmp(&cpus->words[n], &no_cpus, (CPUSET_WORDS - n) * sizeof *cpus->words) != 0)
         n++;
     n = facts_count(facts, n, CPUSET_WORDS);
-    for (size_t w = 0; w < n; w++)
-        cpus->words[w] = facts_value(facts, cpus->words[w]);
+    for (size_t w = 0; w < n; w++) {
+        const uint64_t word = facts_value(facts, cpus->words[w]);
+
+        if (facts_are_loaded(facts))
+            cpus->words[w] = word;
+    }
+}
+
+/* A loaded set has only possible CPUs. */
+void facts_stored_cpus(struct facts *facts, const struct cpuset **cpus, size_t size)
+{
+    struct cpuset loaded;
+
+    facts_cpus(facts, facts_are_loaded(facts) ? &loaded : (struct cpuset *)*cpus, size);
+    if (!facts_are_loaded(facts))
+        return;
+    const struct pmu *pmu = facts->broker->backend->pmu;
+    cpuset_intersect(&loaded, &pmu->possible_cpus);
+    facts_require(facts, stored_cpus_set(cpus, &loaded, pmu) == 0);
+}
+
+/* NULL stands for the empty set. */
+void facts_optional_cpus(struct facts *facts, struct cpuset **cpus, size_t size)
+{
+    struct cpuset loaded;
+
+    if (!facts_are_loaded(facts)) {
+        facts_cpus(facts, *cpus ? *cpus : (struct cpuset *)&no_cpus, size);
+        return;
+    }
+    facts_cpus(facts, &loaded, size);
+    if (!cpuset_is_empty(&loaded) && facts_require(facts, (*cpus = malloc(sizeof loaded))))
+        **cpus = loaded;
 }
 
 void facts_encoding(struct facts *facts, struct encoding *encoding, UNUSED size_t size)

@@ -61,6 +61,8 @@ void facts_real(struct facts *facts, double *real, size_t size);
 void facts_text(struct facts *facts, char **text, size_t size);
 void facts_const_text(struct facts *facts, const char **text, size_t size);
 void facts_cpus(struct facts *facts, struct cpuset *cpus, size_t size);
+void facts_stored_cpus(struct facts *facts, const struct cpuset **cpus, size_t size);
+void facts_optional_cpus(struct facts *facts, struct cpuset **cpus, size_t size);
 void facts_encoding(struct facts *facts, struct encoding *encoding, size_t size);
 
 /* This is for a string in an array of `size` bytes. */
@@ -77,6 +79,8 @@ const char *facts_borrow(struct facts *facts, const char *name);
         char **: facts_text,                                                                       \
         const char **: facts_const_text,                                                           \
         struct cpuset *: facts_cpus,                                                               \
+        const struct cpuset **: facts_stored_cpus, \
+        struct cpuset **: facts_optional_cpus, \
         struct encoding *: facts_encoding,                                                         \
         default: facts_number)(facts, &(fact), sizeof(fact))
 

@@ -393,7 +393,7 @@ static struct lease *lease_load_results(struct facts *facts, const struct lease_
         lease_register_filters(lease);
         lease_results_facts(facts, lease);
     }
-    cpuset_intersect(&lease->cpus, &lease->backend->pmu->possible_cpus);
+    lease->bpf.cpus = lease->cpus;
     facts_require(facts, !facts->has_failed && request_is_valid(&lease->request) &&
                              lease->owner.weight &&
                              (lease->request.weight || lease->request.mode != PMUC_FLEXIBLE) &&

@@ -8,6 +8,7 @@
 #include "daemon/base/array.h"
 #include "daemon/base/log.h"
 #include "daemon/lease/cgroups.h"
+#include "daemon/lease/rows.h"
 #include "proto/page.h"
 #include "proto/request.h"
 
@@ -20,8 +21,7 @@ static void row_facts(struct facts *facts, struct pmuc_count *row)
 static void lease_rows_facts(struct facts *facts, struct lease *lease)
 {
     lease->n_rows = facts_count(facts, lease->n_rows, SIZE_MAX);
-    if (facts_are_loaded(facts) && !facts_require(facts, ARRAY_NEW(lease->rows, lease->n_rows) &&
-                                                             ARRAY_NEW(lease->sums, lease->n_rows)))
+    if (facts_are_loaded(facts) && !facts_require(facts, lease_allocate_rows(lease, lease->n_rows)))
         return;
     for (struct pmuc_count *row = lease->rows; row < lease->rows + lease->n_rows; row++) {
         FACTS(facts, row, cpu, event);
@@ -157,7 +157,6 @@ static void queue_facts(struct facts *facts, struct queue *queue)
                                   queue_map(queue, saved.fd, saved.capacity) == 0))
         return;
     saved.bytes = queue->bytes;
-    saved.loss.type = PMUC_RECORD_LOST;
     *queue = saved;
 }
 

@@ -57,7 +57,16 @@ static bool queue_append(struct queue *queue, const struct pmuc_record *record, 
 
 static bool queue_append_loss(struct queue *queue, size_t limit)
 {
-    if (queue->loss.lost && queue_append(queue, &queue->loss, limit))
+    if (!queue->loss.lost)
+        return true;
+    const struct pmuc_record record = {
+        .type = PMUC_RECORD_LOST,
+        .time = queue->loss.time,
+        .cpu = queue->loss.cpu,
+        .lost = queue->loss.lost,
+    };
+
+    if (queue_append(queue, &record, limit))
         queue->loss.lost = 0;
     return !queue->loss.lost;
 }
@@ -75,12 +84,9 @@ bool queue_put(struct queue *queue, const struct pmuc_record *record)
 
 void queue_lose(struct queue *queue, const struct pmuc_record *record, uint64_t n)
 {
-    queue->loss = (struct pmuc_record){
-        .type = PMUC_RECORD_LOST,
-        .time = record->time,
-        .cpu = record->cpu,
-        .lost = queue->loss.lost + n,
-    };
+    queue->loss.lost += n;
+    queue->loss.time = record->time;
+    queue->loss.cpu = record->cpu;
 }
 
 static void queue_copy_out(const struct queue *queue, uint8_t *out, size_t size)

@@ -13,8 +13,12 @@ struct queue {
     uint8_t *bytes;
     int fd; /* the memfd behind `bytes`, which keeps the records through a restart */
     size_t capacity;
-    size_t start, length;    /* a record may wrap round the end */
-    struct pmuc_record loss; /* a loss that has yet to be queued, if `loss.lost` is not 0 */
+    size_t start, length; /* a record may wrap round the end */
+    /* A loss that has yet to be queued, if `lost` is not 0. */
+    struct {
+        uint64_t lost, time;
+        int32_t cpu;
+    } loss;
 };
 
 static inline bool record_is_frequent(const struct pmuc_record *record)

@@ -391,7 +391,7 @@ static uint64_t site_truth(const struct site *site, const struct lease *lease,
     uint64_t truth = 0;
 
     for (const struct event_part *part = event->parts; part < event->parts + event->n_parts; part++)
-        cpuset_each(cpu, &lease->cpus)
+        cpuset_each(cpu, lease->cpus)
             if ((row->cpu < 0 || row->cpu == cpu) &&
                 (!part->source || !part->source->has_cpus || cpuset_has(&part->source->cpus, cpu)))
                 truth += sim_cgroup_truth(site->sim, (int)row->cgroup_id, cpu, &part->encoding);

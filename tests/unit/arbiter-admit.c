@@ -27,6 +27,7 @@ static bool assignable(const uint16_t *kinds, size_t n, unsigned taken)
 
 struct world {
     struct demand demands[DEMANDS];
+    struct cpuset cpus[DEMANDS];
     struct group_demand groups[DEMANDS][GROUPS];
     uint16_t kinds[DEMANDS][GROUPS]; /* each group is one event */
     size_t n;
@@ -48,7 +49,7 @@ static bool moment_fits(const struct world *world, int cpu, const struct demand 
     for (size_t b = 0; b < world->n; b++) {
         const struct demand *demand = &world->demands[b];
 
-        if (!cpuset_has(&demand->cpus, cpu) || (demand->on_task && !encloses(demand, task)) ||
+        if (!cpuset_has(demand->cpus, cpu) || (demand->on_task && !encloses(demand, task)) ||
             (demand->in_cgroup && !encloses(demand, cgroup)))
             continue;
         for (size_t c = 0; c < demand->n_groups; c++) {
@@ -80,12 +81,13 @@ static struct demand *world_add_demand(struct world *world, struct dice *dice,
     const unsigned sort = dice_roll(dice, 5);
     struct demand *demand = &world->demands[b];
 
+    world->cpus[b].words[0] = 1 + dice_roll(dice, (1 << CPUS) - 1);
     *demand = (struct demand){
         .lease = b + 1,
         .index = b,
         .mode = DEMAND_PINNED,
         .state = DEMAND_QUEUED,
-        .cpus.words[0] = 1 + dice_roll(dice, (1 << CPUS) - 1),
+        .cpus = &world->cpus[b],
         .on_task = sort <= 1,
         .in_cgroup = sort >= 3,
         .groups = world->groups[b],

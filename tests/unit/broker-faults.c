@@ -76,7 +76,7 @@ static uint64_t trial_truth(const struct fault_trial *trial, const struct lease 
 
     for (const struct event_part *part = event->parts; part < event->parts + event->n_parts;
          part++) {
-        struct cpuset cpus = lease->cpus;
+        struct cpuset cpus = *lease->cpus;
 
         if (request->pid) {
             total += sim_task_truth(rig.sim, request->pid, &part->encoding);

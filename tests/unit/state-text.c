@@ -31,6 +31,12 @@ static void show_cpus(const char *name, struct cpuset cpus)
     show_text(name, cpuset_format(&cpus, &(struct cpuset_text){0}));
 }
 
+static void show_cpus_at(const char *name, const struct cpuset *cpus)
+{
+    if (cpus)
+        show_cpus(name, *cpus);
+}
+
 static void show_encoding(const char *name, struct encoding event)
 {
     fprintf(out, " %s=%u:%llx:%llx:%llx:%x:%u:%u:%u:%x", name, event.type,
@@ -49,6 +55,8 @@ static void show_encoding(const char *name, struct encoding event)
         char *: show_text,                                                                         \
         const char *: show_text,                                                                   \
         struct cpuset: show_cpus,                                                                  \
+        struct cpuset *: show_cpus_at, \
+        const struct cpuset *: show_cpus_at, \
         struct encoding: show_encoding,                                                            \
         default: show_number)(#member, (object)->member)                                           \
         __VA_OPT__(, SHOW_AGAIN FACTS_CALL(object, __VA_ARGS__))

@@ -18,7 +18,7 @@ static bool entry_may_wait(const struct pool_entry *entry)
 
     if (allocation->contended || allocation->is_denied || allocation->meets_pins)
         return true;
-    cpuset_each(cpu, &entry->set.spec.cpus)
+    cpuset_each(cpu, entry->set.spec.cpus)
         if (entry->pool && sim_usage(rig.sim, entry->pool->source->name, cpu).waiting)
             return true;
     return false;
@@ -68,7 +68,7 @@ static void world_note_answers(struct world *world)
 static struct cpuset part_cpus(const struct lease *lease, const struct event *event,
                                const struct source *source)
 {
-    struct cpuset cpus = lease->cpus;
+    struct cpuset cpus = *lease->cpus;
 
     /* A package of four CPUs counts once, on its first CPU, if the lease has any of its CPUs. */
     if (source && source->kind == SOURCE_UNCORE)

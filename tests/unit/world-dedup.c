@@ -52,7 +52,7 @@ static bool allocations_agree(const struct demand *demand, const struct allocati
         if (a->groups[c].share != b->groups[c].share)
             return false;
     return a->contended == b->contended && a->rotates == b->rotates &&
-           cpuset_equal(&a->denied, &b->denied) &&
+           cpuset_equal(allocation_denied(a), allocation_denied(b)) &&
            (demand->mode != DEMAND_FLEXIBLE || a->meets_pins == b->meets_pins) &&
            (!a->contended || a->room == b->room);
 }

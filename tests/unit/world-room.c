@@ -8,7 +8,7 @@ bool world_lease_is_on(const struct world *world, const struct world_client *cli
     const struct world_task *running = NULL;
 
     if (!client->lease || client->lease->state != LEASE_ACTIVE ||
-        !cpuset_has(&client->lease->cpus, cpu))
+        !cpuset_has(client->lease->cpus, cpu))
         return false;
     world_each_task(task, world)
         if (task->tid && task->cpu == cpu)

@@ -38,14 +38,13 @@ void world_describe(const struct world *world)
                     "flags %#x, CPUs %s, %s\n",
                     (unsigned long)lease->id, lease->owner.uid, lease->state, lease->request.mode,
                     lease->request.scope, lease->request.pid, client->paths, lease->uses_bpf,
-                    lease->request.flags, cpuset_format(&lease->cpus, &text),
-                    lease->request.events);
+                    lease->request.flags, cpuset_format(lease->cpus, &text), lease->request.events);
         for (size_t e = 0; lease && e < lease->n_entries; e++) {
             const struct demand *demand = &lease->entries[e]->set.demand;
 
             if (lease->entries[e]->pool)
                 fprintf(stderr, "    %s on CPUs %s, inside hold %lu\n",
-                        lease->entries[e]->pool->name, cpuset_format(&demand->cpus, &text),
+                        lease->entries[e]->pool->name, cpuset_format(demand->cpus, &text),
                         demand->hold ? (unsigned long)demand->hold->lease : 0);
         }
     }

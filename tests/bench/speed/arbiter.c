@@ -17,6 +17,7 @@ static struct counter_model model;
 static struct node {
     struct pool_demand input;
     struct demand *demands;
+    struct cpuset *cpus;
     struct group_demand *groups;
     struct allocation *allocations, **listed;
     struct group_allocation *group_allocations;
@@ -36,6 +37,7 @@ static struct demand *node_add_demand(struct node *node, enum demand_mode mode, 
         .lease = b + 1,
         .index = b,
         .mode = mode,
+        .cpus = &node->cpus[b],
         .on_task = n_cpus == CPUS_PER_JOB,
         .groups = &node->groups[b * GROUPS],
         .n_groups = n_groups,
@@ -44,7 +46,7 @@ static struct demand *node_add_demand(struct node *node, enum demand_mode mode, 
         .weight = 1,
     };
     for (int cpu = first; cpu < first + n_cpus; cpu++)
-        cpuset_add(&demand->cpus, cpu);
+        cpuset_add(&node->cpus[b], cpu);
     for (size_t c = 0; c < n_groups; c++)
         demand->groups[c] = (struct group_demand){.load.events = {1},
                                                   .pack.events = {1},
@@ -60,15 +62,16 @@ static void node_build(struct node *node, int n_cpus)
     node->input =
         (struct pool_demand){.model = &model, .demands = calloc(n, sizeof(struct demand *))};
     node->demands = calloc(n, sizeof *node->demands);
+    node->cpus = calloc(n, sizeof *node->cpus);
     node->groups = calloc(n * GROUPS, sizeof *node->groups);
     node->allocations = calloc(n, sizeof *node->allocations);
     node->listed = calloc(n, sizeof(struct allocation *));
     node->group_allocations = calloc(n * GROUPS, sizeof *node->group_allocations);
     node->in_the_way = calloc(n, sizeof *node->in_the_way);
-    if (!node->input.demands || !node->demands || !node->groups || !node->allocations ||
-        !node->listed || !node->group_allocations || !node->in_the_way)
+    if (!node->input.demands || !node->demands || !node->cpus || !node->groups ||
+        !node->allocations || !node->listed || !node->group_allocations || !node->in_the_way)
         err(2, "calloc");
-    node->input.cpus = node_add_demand(node, DEMAND_PINNED, 0, n_cpus, 1)->cpus;
+    node->input.cpus = *node_add_demand(node, DEMAND_PINNED, 0, n_cpus, 1)->cpus;
     node_add_demand(node, DEMAND_FLEXIBLE, 0, n_cpus, GROUPS);
     for (int first = 0; first < n_cpus; first += CPUS_PER_JOB) {
         struct demand *job = node_add_demand(node, DEMAND_PINNED, first, CPUS_PER_JOB, 2);
