@@ -2,7 +2,7 @@
 /* Times are nanoseconds in a uint64_t. */
 #pragma once
 
-#include <stdint.h>
+#include "proto/count.h"
 
 #define MICROSECOND UINT64_C(1000)
 #define MILLISECOND UINT64_C(1000000)
@@ -11,10 +11,10 @@
 
 static inline uint64_t time_after(uint64_t start, uint64_t length)
 {
-    return length > NEVER - start ? NEVER : start + length;
+    return saturating_add(start, length);
 }
 
 static inline uint64_t time_since(uint64_t start, uint64_t end)
 {
-    return end > start ? end - start : 0;
+    return count_increase(start, end);
 }
