@@ -14,6 +14,10 @@ static uint32_t lease_task_gaps(const struct lease *lease)
 /* Reports a gap if a lease that names no CPUs lacked events on a CPU while that CPU was online. */
 static uint32_t lease_cpu_gaps(const struct lease *lease)
 {
+    /* Events that are bound to no CPU follow their task everywhere. */
+    if (lease->target && !lease->by_cpu)
+        return 0;
+
     struct cpuset cpus = lease_missing_among(lease, lease->backend->pmu->possible_cpus);
 
     if (cpuset_is_empty(&cpus))

@@ -48,12 +48,11 @@ static void tracker_facts(struct facts *facts, struct task_tracker *tracker)
 
 static struct task_tracker *tracker_load(struct facts *facts)
 {
-    struct task_tracker *tracker = NULL;
+    struct task_tracker *tracker =
+        tracker_new(&(struct task_records){.tasks = facts->broker->backend->tasks});
 
-    if (!facts_require(facts, tracker_new(&tracker, &(struct cpuset){0}, false,
-                                          facts->broker->backend->tasks) == 0))
+    if (!facts_require(facts, tracker))
         return NULL;
-    task_records_close(&tracker->records);
     tracker_facts(facts, tracker);
     return tracker;
 }

@@ -94,7 +94,7 @@ static int tasks_watch_cpus(struct linux_tasks *tasks, const struct cpuset *onli
 {
     if (tasks->tracker_is_forbidden || !cpuset_equal(online, tasks->cpus))
         return 0;
-    const int error = tracker_new(&tasks->tracker, online, true, &tasks->tasks);
+    const int error = tracker_open(&tasks->tracker, online, true, &tasks->tasks);
 
     tasks->tracker_cpus = *online;
     tasks->tasks.cpus_onlined = false;
@@ -103,17 +103,40 @@ static int tasks_watch_cpus(struct linux_tasks *tasks, const struct cpuset *onli
     return tasks->tracker_is_forbidden ? 0 : error;
 }
 
+/* Spare rings go long before they could overflow, which their next reader would see as a loss. */
+static void tasks_check_spare_rings(struct linux_tasks *all)
+{
+    const struct task_records *records = &all->spare.records;
+
+    if (records->n_rings && (task_records_are_due(records) || all->tasks.cpus_onlined ||
+                             !cpuset_equal(&all->tracker_cpus, all->cpus)))
+        spare_rings_clear(&all->spare);
+}
+
+static void tasks_reuse_spare_rings(struct linux_tasks *all)
+{
+    struct task_records records;
+
+    tasks_check_spare_rings(all);
+    if (!spare_rings_take(&all->spare, &records))
+        return;
+    all->tracker = tracker_new(&records);
+    all->tasks.sees_execs = all->tracker;
+}
+
 int target_follow(struct tasks *tasks, struct target *target, struct errmsg *errmsg)
 {
     struct linux_tasks *all = linux_tasks_of(tasks);
     struct linux_target *self = linux_target_of(target);
     struct cpuset online;
-    int error = all->tracker ? 0 : cpus_read("online", &online);
 
+    tasks_reuse_spare_rings(all);
+
+    int error = all->tracker ? 0 : cpus_read("online", &online);
     if (!error && !all->tracker)
         error = tasks_watch_cpus(all, &online);
     if (!error && !all->tracker)
-        error = tracker_new(&self->own_tracker, &online, false, tasks);
+        error = tracker_open(&self->own_tracker, &online, false, tasks);
     /*
      * A simulated broker may have no right to perf_event at all, so these errors are ignored. A
      * real broker will get them again when it opens the lease's events.
@@ -146,14 +169,19 @@ void target_unfollow(struct tasks *tasks, struct target *target)
     list_remove(&self->own_link);
     tracker_free(TAKE(self->own_tracker));
     self->lasting_gaps = 0;
-    if (all->tracker && tracker_is_unused(all->tracker))
+    if (all->tracker && tracker_is_unused(all->tracker)) {
+        /* After a loss, the kernel may still have a PERF_RECORD_LOST to write. */
+        if (!all->tracker->losses)
+            spare_rings_keep(&all->spare, &all->tracker->records);
         tracker_free(TAKE(all->tracker));
+    }
     tasks->sees_execs = all->tracker;
 }
 
 /* A CPU that has just come online ran tasks before it had a ring, so records are missing. */
 static void tasks_follow_cpus(struct linux_tasks *all)
 {
+    tasks_check_spare_rings(all);
     if (all->tasks.cpus_onlined)
         list_each(target, &all->self_tracked, struct linux_target, own_link)
             target->lasting_gaps |= PMUC_GAP_UNTRACKED;
@@ -213,7 +241,9 @@ struct target *tasks_next_gone(struct tasks *tasks)
     for (int n = COUNT_OF(events); n == COUNT_OF(events) && list_is_empty(&all->gone);) {
         n = epoll_wait(tasks->fd, events, COUNT_OF(events), 0);
         for (int i = 0; i < n; i++)
-            if (events[i].data.ptr)
+            if (events[i].data.ptr == &all->spare)
+                spare_rings_clear(&all->spare);
+            else if (events[i].data.ptr)
                 watch_fire(all, events[i].data.ptr);
     }
     struct linux_target *gone = list_first(&all->gone, struct linux_target, gone_link);

@@ -209,6 +209,14 @@ int proc_user_namespace(int dir, uint64_t *user_ns)
     return error;
 }
 
+bool proc_has_one_thread(int dir)
+{
+    struct stat threads;
+
+    /* The directory has two links of its own, and one for each thread. */
+    return fstatat(dir, "task", &threads, 0) == 0 && threads.st_nlink == 3;
+}
+
 /* This avoids readdir(), which would double the system calls for a short list. */
 int proc_list_threads(int dir, struct pid_list *list)
 {

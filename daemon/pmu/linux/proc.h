@@ -57,6 +57,9 @@ int proc_fopen(int dir, const char *name, FILE **file);
 /* Returns the number that a file under `dir` starts with, or `fallback` if it cannot be read. */
 long long proc_read_number(int dir, const char *name, long long fallback);
 
+/* This is much quicker than a list. A process's only thread has the id of the process. */
+bool proc_has_one_thread(int dir);
+
 /* These add to `list`. A kernel without CONFIG_PROC_CHILDREN shows no children. */
 int proc_list_threads(int dir, struct pid_list *list);
 int proc_list_children(int dir, pid_t thread, struct pid_list *list);

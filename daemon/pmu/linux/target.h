@@ -5,6 +5,7 @@
 #include "daemon/base/list.h"
 #include "daemon/base/table.h"
 #include "daemon/pmu/linux/ring.h"
+#include "daemon/pmu/linux/spare_rings.h"
 #include "daemon/pmu/linux/task_tracker.h"
 #include "daemon/pmu/tasks.h"
 
@@ -59,7 +60,8 @@ struct linux_tasks {
     const struct cpuset *cpus;
     struct task_tracker *tracker; /* the shared, CPU-wide tracker, while any target needs it */
     struct list self_tracked;     /* the targets that have an `own_tracker` */
-    struct cpuset tracker_cpus;
+    struct spare_rings spare;
+    struct cpuset tracker_cpus; /* the CPUs of the shared tracker, or of the spare rings */
     bool tracker_is_forbidden;
     struct list gone;
     struct table proc_dirs;
@@ -79,6 +81,8 @@ static inline struct linux_target *linux_target_of(struct target *target)
 /* Adds the target's one thread to `list`, or all its threads if it is a process. */
 static inline int target_list_threads(const struct linux_target *self, struct pid_list *list)
 {
-    return self->target.task ? pid_list_add(list, self->target.task)
-                             : proc_list_threads(self->dir, list);
+    if (self->target.task)
+        return pid_list_add(list, self->target.task);
+    return proc_has_one_thread(self->dir) ? pid_list_add(list, self->target.pid)
+                                          : proc_list_threads(self->dir, list);
 }

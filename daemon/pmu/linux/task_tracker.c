@@ -304,19 +304,31 @@ void tracker_drain_if_due(struct task_tracker *tracker)
         tracker_drain(tracker);
 }
 
-int tracker_new(struct task_tracker **tracker, const struct cpuset *cpus, bool whole_cpus,
-                const struct tasks *tasks)
+struct task_tracker *tracker_new(struct task_records *records)
 {
-    AUTO(free_memory) struct task_tracker *made = calloc(1, sizeof *made);
-    const int error = made ? task_records_open(&made->records, cpus, whole_cpus, tasks) : -ENOMEM;
+    struct task_tracker *tracker = calloc(1, sizeof *tracker);
+
+    if (!tracker) {
+        task_records_close(records);
+        return NULL;
+    }
+    tracker->records = *records;
+    tracker_note_change(tracker);
+    list_init(&tracker->living);
+    list_init(&tracker->exited);
+    return tracker;
+}
+
+int tracker_open(struct task_tracker **tracker, const struct cpuset *cpus, bool whole_cpus,
+                 const struct tasks *tasks)
+{
+    struct task_records records;
+    const int error = task_records_open(&records, cpus, whole_cpus, tasks);
 
     if (error)
         return error;
-    tracker_note_change(made);
-    list_init(&made->living);
-    list_init(&made->exited);
-    *tracker = TAKE(made);
-    return 0;
+    *tracker = tracker_new(&records);
+    return *tracker ? 0 : -ENOMEM;
 }
 
 void tracker_note_loss(struct task_tracker *tracker)

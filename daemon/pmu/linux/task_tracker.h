@@ -71,8 +71,11 @@ struct family {
 };
 
 /* `tasks->fd` becomes readable when tracker_drain_if_due() should be called. */
-int tracker_new(struct task_tracker **tracker, const struct cpuset *cpus, bool whole_cpus,
-                const struct tasks *tasks);
+int tracker_open(struct task_tracker **tracker, const struct cpuset *cpus, bool whole_cpus,
+                 const struct tasks *tasks);
+
+/* Takes over `records`. Out of memory, it closes them and returns NULL. */
+struct task_tracker *tracker_new(struct task_records *records);
 
 /* Every family must have left the tracker. Accepts NULL. */
 void tracker_free(struct task_tracker *tracker);

@@ -419,6 +419,7 @@ static int target_open(struct tasks *tasks, const struct target_spec *spec, stru
 
 static void tasks_free(struct tasks *tasks)
 {
+    spare_rings_clear(&linux_tasks_of(tasks)->spare);
     close_fd(&tasks->fd);
     free(linux_tasks_of(tasks));
 }
