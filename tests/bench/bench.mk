@@ -15,8 +15,8 @@ $(BENCH)/proxied: $(call objects,tests/bench/proxied.c) $(O)/libpmuclient.a
 	@mkdir -p $(@D)
 	$(LINK) -o $@ $^
 
-# BENCHMARKS names some of stat, reads, reserve, slowdown, crowd, arbiter, churn, restart and
-# baseline. Without it, bench-run's benchmark follows them, even after a miss.
+# BENCHMARKS names some of stat, reads, reserve, slowdown, crowd, arbiter, churn, restart,
+# baseline and build. Without it, bench-run's benchmark follows them, even after a miss.
 bench: all $(BENCH)/speed $(BENCH)/proxied
 	@$(BENCH)/speed $(O) $(BENCHMARKS); status=$$?; \
 		$(if $(BENCHMARKS),,tests/bench/run $(O) &&) exit $$status

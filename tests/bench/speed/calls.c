@@ -174,7 +174,7 @@ void bench_reads(void)
     bare_ask('o');
     lease_take(0, 100000000);
     race(lease_read, bare_read, 300, 50, ns);
-    report("fresh read", "round trip and kernel reads", ns, 1.25);
+    report("fresh read", "round trip and kernel reads", ns, 1.15);
     child_stop(bare);
 
     const bool has_papi = papi_start();
@@ -205,11 +205,10 @@ void bench_reserve(void)
 
     conn = broker_process_connect(&broker);
     race(lease_reserve, bare_reserve, 300, 10, ns);
-    report("reserve and release", "2 round trips, open and close", ns, 2);
-    /* The first lease on a task also starts the watch for setuid execs. */
+    report("reserve and release", "2 round trips, open and close", ns, 1.5);
     check(pmuc_reserve(conn, &PMUC_REQUEST(.events = "dummy"), &lease));
     race(lease_reserve, bare_reserve, 300, 10, ns);
-    report("the same, beside another lease", "2 round trips, open and close", ns, 2);
+    report("the same, beside another lease", "2 round trips, open and close", ns, 1.5);
     child_stop(bare);
     pmuc_disconnect(conn);
     broker_process_stop(&broker);

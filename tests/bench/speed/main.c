@@ -199,6 +199,7 @@ int main(int argc, char **argv)
         {"stat", bench_stat},         {"reads", bench_reads},     {"reserve", bench_reserve},
         {"slowdown", bench_slowdown}, {"crowd", bench_crowd},     {"arbiter", bench_arbiter},
         {"churn", bench_churn},       {"restart", bench_restart}, {"baseline", bench_baseline},
+        {"build", bench_build},
     };
     struct rlimit files;
     int n_run = 0;
@@ -219,7 +220,8 @@ int main(int argc, char **argv)
         n_run += chosen;
     }
     if (n_run < argc - 2)
-        errx(2, "the benchmarks are stat, reads, reserve, slowdown, crowd, arbiter, churn, restart "
-                "and baseline");
+        errx(2,
+             "the benchmarks are stat, reads, reserve, slowdown, crowd, arbiter, churn, restart, "
+             "baseline and build");
     return missed;
 }

@@ -63,6 +63,7 @@ void bench_stat(void);
 void bench_slowdown(void);
 void bench_reads(void);
 void bench_reserve(void);
+void bench_build(void);
 void bench_crowd(void);
 void bench_churn(void);
 void bench_arbiter(void);
