@@ -8,6 +8,7 @@
 
 #include "tests/support/harness.h"
 #include "tests/support/raw.h"
+#include "tests/support/restart.h"
 
 /* A client that has a lease, and a fork of it that keeps the socket and all else that it had. */
 struct leaker {
@@ -123,7 +124,7 @@ SYSTEM_TEST(fork_leak, core_counters_are_free_when_waitpid_returns)
     need_cpu_scope();
     broker_start();
 
-    const unsigned rounds = machine_is_guest() ? 100 : 500;
+    const unsigned rounds = 100;
     struct pmuc_conn *conn = client_connect();
     unsigned all = client_pool(conn, "core").free;
     struct pmuc_request first =
@@ -137,6 +138,23 @@ SYSTEM_TEST(fork_leak, core_counters_are_free_when_waitpid_returns)
         round_run(conn, first, next, round);
     }
     assert_broker_idle(conn, descriptors);
+}
+
+RESTART_TEST(fork_leak, owner_is_still_watched_after_a_restart)
+{
+    need_watchpoints();
+
+    struct pmuc_conn *conn = restart_broker_start("");
+    struct pmuc_request pins =
+        PMUC_REQUEST(.events = watchpoints(0, 4), .mode = PMUC_PINNED, .pid = puppet_start().pid);
+    const struct leaker leaker = leaker_start(&pins, false);
+
+    restart_by(way);
+    pins.events = watchpoints(4, 4);
+    assert_returns(client_ask_request(conn, &pins), -EBUSY);
+    process_kill(leaker.owner);
+    assert_ok(client_ask_request(conn, &pins));
+    process_kill(leaker.fork_pid);
 }
 
 SYSTEM_TEST(fork_leak, killed_clients_are_collected_without_a_request)

@@ -78,6 +78,25 @@ SYSTEM_TEST(labels, need_their_right_and_reach_only_those_who_see_the_cgroup)
     assert_lacks(process_run(0, text("%s pmuctl export --once", as_user(ALICE))).out, "secret");
 }
 
+SYSTEM_TEST(labels, of_an_owners_cgroup_are_for_admins)
+{
+    need_users();
+
+    struct pmuc_conn *admin = start_broker("");
+
+    assert_ok(pmuc_label_cgroup(admin, make_cgroup("a"), "name=secret"));
+
+    const struct blocked_command stat = blocked_command_start(text(
+        "sh -c 'echo $$ >%s/cgroup.procs && exec \"$@\"' - %s pmuctl stat --label hers -e " FAULTS,
+        cgroup_directory("a"), as_user(ALICE)));
+    const char *hers = process_run(0, text("%s pmuctl status --json", as_user(ALICE))).out;
+
+    assert_contains(process_run(0, "pmuctl status").out, "pmuctl in secret");
+    assert_contains(hers, "hers");
+    assert_lacks(hers, "secret");
+    blocked_command_finish(stat, 0);
+}
+
 SYSTEM_TEST(labels, show_in_status_stat_and_export)
 {
     struct pmuc_conn *conn = start_broker("");

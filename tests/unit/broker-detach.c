@@ -107,6 +107,26 @@ Test(detached, the_oldest_totals_make_room_for_a_lease_but_not_for_memory)
     cr_assert(!exists(first) && exists(first + 1));
 }
 
+Test(detached, a_lease_that_still_counts_makes_no_room)
+{
+    alice->client.identity.limits[LIMIT_LEASES] = 1;
+
+    const uint64_t id =
+        detach(rig_reserve(alice, ON_CPU, .mode = PMUC_PINNED), (struct record_detach){0});
+    cr_assert(!rig_ask(alice, ON_CPU) && alice->error == -EDQUOT);
+    cr_assert(exists(id));
+}
+
+Test(detached, the_same_uid_needs_the_rights_that_the_lease_was_granted_under)
+{
+    struct user *without_system = rig_user(1000);
+    const uint64_t id = detach_ended(alice, 1);
+
+    rig_limit(without_system, RIGHT_OWN_TASKS | RIGHT_RAW | RIGHT_HOLD);
+    cr_assert_eq(release(without_system, id), -EACCES);
+    cr_assert_eq(release(alice, id), 0);
+}
+
 Test(detached, totals_are_kept_for_as_long_as_asked_even_across_a_crash)
 {
     const uint64_t id = detach(rig_reserve(alice, ON_CPU, .time_limit_ns = SECOND),

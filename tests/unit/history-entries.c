@@ -4,6 +4,7 @@
 
 #include "client/cli/history/since.h"
 #include "daemon/base/cleanup.h"
+#include "proto/wire.h"
 #include "tests/unit/history-rig.h"
 
 static void setup(void)
@@ -205,6 +206,33 @@ Test(history, the_message_to_an_admin_is_kept_from_the_same_uid_without_that_rig
     past_add(&(struct identity){.uid = 1, .shares_pids = true, .rights = RIGHT_ADMIN}, "");
     assert_found(past_find(USER(1), 0), "released x1 ()");
     assert_found(past_find(ADMIN, 0), "released x1 (why)");
+}
+
+Test(history, totals_need_the_rights_that_they_were_counted_with)
+{
+    const struct identity owner = {.uid = 1, .shares_pids = true, .rights = RIGHT_SYSTEM};
+    struct history_entry entry = past_entry(&owner, "released", "");
+    const struct record total = {.kind = RECORD_COUNT, .count = {.name = "cycles", .value = 7}};
+    uint8_t buffer[256];
+    struct wire_writer writer = {buffer, sizeof buffer, 0};
+
+    cr_assert_eq(wire_put(&writer, &total), 0);
+    entry.counts = (struct bytes){buffer, writer.length};
+    entry.summary.history.n_counts = 1;
+    history_add(past.history, &entry, ENTRY_OF_LEASE);
+    cr_assert_eq(past_find(&owner, 0)->n_counts, 1);
+    cr_assert_eq(past_find(USER(1), 0)->n_entries, 1);
+    cr_assert_eq(past_find(USER(1), 0)->n_counts, 0);
+}
+
+Test(history, labels_of_the_owners_cgroup_are_for_admins)
+{
+    struct history_entry entry = past_entry(USER(1), "released", "");
+
+    entry.leases->lease.owner_labels = "name=secret";
+    history_add(past.history, &entry, ENTRY_OF_LEASE);
+    cr_assert_eq(past_find(ADMIN, .label = "name=secret")->n_entries, 1);
+    cr_assert_eq(past_find(USER(1), .label = "name=secret")->n_entries, 0);
 }
 
 Test(history, late_labels_reach_no_entry_of_an_earlier_start)

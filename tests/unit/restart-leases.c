@@ -196,6 +196,70 @@ Test(restore, requests_keep_their_places_in_the_queue_and_users_their_quotas)
     keeper_stop();
 }
 
+static uint64_t reserve_every_counter(struct user *user, unsigned weight, unsigned min_share)
+{
+    static unsigned first;
+    char group[256];
+
+    snprintf(group, sizeof group, "{%s}", rig_events(first += 6, 6));
+    return rig_reserve(user, .events = group, .scope = PMUC_SYSTEM, .cpus = "0", .weight = weight,
+                       .min_share = min_share)
+        ->id;
+}
+
+Test(restore, users_containers_and_leases_keep_their_weights)
+{
+    start("arm-server");
+
+    struct user *containers[] = {rig_user(1002), rig_user(1002)};
+    alice->client.identity.weight = 2;
+    containers[0]->client.identity.account = UINT64_C(1) << 40;
+    containers[1]->client.identity.account = UINT64_C(2) << 40;
+
+    const uint64_t ids[] = {reserve_every_counter(alice, 1, 0), reserve_every_counter(alice, 3, 0),
+                            reserve_every_counter(containers[0], 1, 0),
+                            reserve_every_counter(containers[1], 1, 0)};
+    const double shares[] = {0.125, 0.375, 0.25, 0.25};
+
+    keeper_restart(0);
+    rig_run(4 * SECOND);
+    for (size_t l = 0; l < COUNT_OF(ids); l++) {
+        const double coverage = rig_coverage(lease_of(ids[l]), 0);
+
+        cr_assert_float_eq(coverage, shares[l], 0.02, "lease %zu has %.3f", l, coverage);
+    }
+    keeper_stop();
+}
+
+Test(restore, a_lease_keeps_its_minimum_share)
+{
+    start("arm-server");
+
+    const uint64_t id = reserve_every_counter(alice, 1, 80);
+
+    reserve_every_counter(bob, 1, 0);
+    keeper_restart(0);
+    rig_run(4 * SECOND);
+    cr_assert_geq(rig_coverage(lease_of(id), 0), 0.8);
+    keeper_stop();
+}
+
+Test(restore, a_row_that_was_partial_stays_so)
+{
+    start("arm-server");
+
+    const pid_t job = rig_job(0);
+    const uint64_t id = rig_reserve(alice, .events = "r110", .pid = job)->id;
+
+    rig_run(MILLISECOND);
+    sim_exec(rig.sim, job, true);
+    rig_run(MILLISECOND);
+    cr_assert_eq(rig_read(lease_of(id), 0).reasons, PMUC_GAP_SETUID);
+    keeper_restart(MILLISECOND);
+    cr_assert_eq(rig_read(lease_of(id), 0).reasons, PMUC_GAP_SETUID);
+    keeper_stop();
+}
+
 Test(restore, samples_are_kept_and_those_that_overflowed_are_counted_as_lost)
 {
     start("arm-server");
