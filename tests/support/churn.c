@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 #include "tests/support/churn.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <sys/stat.h>
@@ -106,6 +107,25 @@ int churn_descriptors(void)
     if (records > ENDED_ORPHANS_MAX)
         cr_assert_fail("the broker keeps the records of %d leases", records);
     return broker_descriptors("") - records;
+}
+
+long churn_memfds_kb(const char *name)
+{
+    DIR *dir = opendir(text("/proc/%d/fd", broker_keeper()));
+    const char *wanted = text("memfd:%s", name);
+    long kb = 0;
+
+    cr_assert(dir);
+    for (const struct dirent *entry; (entry = readdir(dir));) {
+        char link[64] = "";
+        struct stat file;
+
+        if (readlinkat(dirfd(dir), entry->d_name, link, sizeof link - 1) > 0 &&
+            strstr(link, wanted) && fstatat(dirfd(dir), entry->d_name, &file, 0) == 0)
+            kb += file.st_blocks / 2;
+    }
+    closedir(dir);
+    return kb;
 }
 
 void churn_report(void)

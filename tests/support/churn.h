@@ -19,6 +19,9 @@ void churn_settle(struct pmuc_conn *conn, size_t others);
 /* Counts the broker's descriptors, apart from the records of ended leases that await adoption. */
 int churn_descriptors(void);
 
+/* Returns the memory in the broker's memfds whose names start with `name`. */
+long churn_memfds_kb(const char *name);
+
 /* Asserts that leases were granted in every scope and mode, and prints how many. */
 void churn_report(void);
 

@@ -3,9 +3,7 @@
  * A pinned count of a forking job through RESTARTS restarts and as many kills, beside leases in
  * every scope and mode, and random clients.
  */
-#include <dirent.h>
 #include <linux/perf_event.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -159,25 +157,6 @@ struct footprint {
     long server_kb, keeper_kb, files_kb;
 };
 
-/* Returns the memory in the broker's memfds, which hold its saved state. */
-static long memfds_kb(void)
-{
-    DIR *dir = opendir(text("/proc/%d/fd", broker_keeper()));
-    long kb = 0;
-
-    cr_assert(dir);
-    for (const struct dirent *entry; (entry = readdir(dir));) {
-        char link[64] = "";
-        struct stat file;
-
-        if (readlinkat(dirfd(dir), entry->d_name, link, sizeof link - 1) > 0 &&
-            strstr(link, "memfd:") && fstatat(dirfd(dir), entry->d_name, &file, 0) == 0)
-            kb += file.st_blocks / 2;
-    }
-    closedir(dir);
-    return kb;
-}
-
 static const char *descriptors_by_kind(void)
 {
     return process_run(
@@ -190,7 +169,7 @@ static struct footprint footprint_measure(void)
 {
     return (struct footprint){churn_descriptors(), descriptors_by_kind(),
                               process_memory_kb(broker_pid()), process_memory_kb(broker_keeper()),
-                              memfds_kb()};
+                              churn_memfds_kb("")};
 }
 
 static void assert_has_not_grown(struct footprint first, unsigned round)
