@@ -53,7 +53,7 @@ $(O)/examples/cplusplus: tests/programs/cplusplus.cc include/pmuclient.h $(O)/li
 
 # ---- Building the tests ----
 
-.PHONY: system-suite guest-suite
+.PHONY: system-suite guest-suite report-suite
 $(O)/obj/tests/%.o: tests/%.c
 	@mkdir -p $(@D)
 	$(COMPILE) $(TEST_CFLAGS) $(TEST_WARNINGS) -c -o $@ $<
@@ -115,11 +115,18 @@ system-suite: all $(O)/tests/system $(O)/demo $(WORKLOADS) $(EXAMPLES) $(O)/test
 
 guest-suite: system-suite $(O)/tests/conformance-linux $(O)/tests/actor $(O)/tests/machines
 
+# The words that a failure's message may have in the report on a physical PMU.
+$(O)/tests/report-words: tests/hardware/words $(wildcard tests/system/*.c tests/conformance/*.c)
+	@mkdir -p $(@D)
+	tests/hardware/words >$@.tmp && mv $@.tmp $@
+
+report-suite: all $(addprefix $(O)/tests/,system conformance-linux actor report-words) $(WORKLOADS)
+
 # ---- Running the tests ----
 
 .PHONY: check check-unit check-property check-conformance check-system check-guest check-compat \
 	check-guest-x86 check-guest-all abi-baseline state-baseline check-service-files check-systemd check-tools \
-	check-events
+	check-events check-report check-report-guest
 
 # Criterion ignores the exit status of a test that has passed, so a leak has to abort.
 export ASAN_OPTIONS ?= abort_on_error=1
@@ -136,7 +143,7 @@ tests/compat/state-order check
 CC='$(CC)' tests/compat/abi check $(O)
 endef
 
-check: $(O)/tests/unit system-suite $(O)/tests/conformance-sim check-service-files
+check: $(O)/tests/unit system-suite $(O)/tests/conformance-sim check-service-files check-report
 	$(RUN_UNIT)
 	$(RUN_COMPAT)
 	$(O)/tests/conformance-sim $(TESTFLAGS)
@@ -178,6 +185,12 @@ abi-baseline: $(O)/libpmuclient.so
 # Records the saved state's format under the present STATE_VERSION. This needs root.
 state-baseline: $(O)/tests/unit system-suite
 	tests/compat/record-state $(O)
+
+check-report: $(O)/tests/report-words
+	@tests/hardware/check $<
+
+check-report-guest:
+	tests/hardware/guest
 
 check-service-files: all
 	@tests/service/analyze $(O)

@@ -5,7 +5,7 @@
 
 enum {
     ARM_INSTRUCTIONS = 0x08,
-    X86_INSTRUCTIONS = 0x400c0, /* the edge bit keeps the event off the fixed counter */
+    X86_BRANCHES = 0xc4, /* fits every general counter of Intel and AMD, and no fixed one */
     USER_ONLY = EXCLUDE_KERNEL | EXCLUDE_HV,
 };
 
@@ -24,7 +24,7 @@ void need_arm(void)
 struct encoding plain(void)
 {
     return (struct encoding){.type = rig.core->type,
-                             .config = rig.is_arm ? ARM_INSTRUCTIONS : X86_INSTRUCTIONS,
+                             .config = rig.is_arm ? ARM_INSTRUCTIONS : X86_BRANCHES,
                              .exclude = USER_ONLY};
 }
 

@@ -29,7 +29,7 @@ void skip_test(const char *reason);
 /* Skips the test unless the driver is Arm's. agreement.c covers the x86 drivers. */
 void need_arm(void);
 
-/* plain() counts user-mode instructions on one counter, and chained() on a pair of counters. */
+/* plain() counts a task's user-mode work on one counter, and chained() on a pair of counters. */
 struct encoding plain(void);
 struct encoding chained(void);
 struct encoding cycles(void);

@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * Runs the conformance tests on the guest's kernel. They take CPUs offline, create a setuid program
- * and leave the NMI watchdog off, so they run only in a guest, and after the system tests.
+ * Runs the conformance tests on the running kernel. In a guest they take CPUs offline, create a
+ * setuid program and leave the NMI watchdog off, so they run after the system tests. Under
+ * tests/hardware/report they do none of that.
  */
 #include <criterion/criterion.h>
 #include <fcntl.h>
@@ -33,6 +34,11 @@ static struct actor {
 } actors[ACTORS_MAX];
 static unsigned n_actors;
 
+static bool is_guest(void)
+{
+    return getenv("PMUBROKER_TEST_GUEST") != NULL;
+}
+
 /* The actors inherit this affinity. */
 static void stay_on_cpu_0(void)
 {
@@ -45,8 +51,9 @@ static void stay_on_cpu_0(void)
 
 static void write_setting(const char *path, const char *value)
 {
-    AUTO(close_fd) int fd = open(path, O_WRONLY | O_CLOEXEC);
+    cr_assert(is_guest(), "only the guest's settings may be changed");
 
+    AUTO(close_fd) int fd = open(path, O_WRONLY | O_CLOEXEC);
     cr_assert_eq(write(fd, value, strlen(value)), strlen(value), "cannot write %s", path);
 }
 
@@ -59,7 +66,7 @@ static void find_core(void)
             rig.core = source;
     }
     rig.is_arm = strncmp(rig.core->name, "cpu", 3) != 0;
-    if (!rig.is_arm)
+    if (!rig.is_arm && is_guest())
         write_setting(WATCHDOG, "0");
 
     const int counters = probe_copies(plain(), PMU_GROUP_MAX);
@@ -72,7 +79,8 @@ void rig_begin(void)
     char self[PATH_MAX] = "";
     struct errmsg errmsg;
 
-    cr_assert(getenv("PMUBROKER_TEST_GUEST"), "this suite is for `make check-guest`");
+    cr_assert(is_guest() || getenv("PMUBROKER_TEST_HARDWARE"),
+              "this suite is for `make check-guest` and `./quickstart report`");
     cr_assert_gt(readlink("/proc/self/exe", self, sizeof self - 1), 0);
     snprintf(program, sizeof program, "%.*sactor", (int)(basename(self) - self), self);
     stay_on_cpu_0();
@@ -152,18 +160,29 @@ void rig_work(pid_t task, unsigned milliseconds)
     actor_await(actor_tell(task, (struct command){.verb = COMMAND_WORK, .argument = milliseconds}));
 }
 
-void rig_exec(pid_t task, bool setuid)
+static void actor_exec_setuid(pid_t task)
 {
+    cr_assert(is_guest(), "only the guest may have a setuid actor");
+
     struct command command = {.verb = COMMAND_EXEC, .path = "/tmp/actor-XXXXXX"};
     AUTO(close_fd) int from = open(program, O_RDONLY | O_CLOEXEC);
     AUTO(close_fd) int to = mkostemp(command.path, O_CLOEXEC);
 
     cr_assert_gt(sendfile(to, from, NULL, INT_MAX), 0);
     cr_assert_eq(fchown(to, OTHER_USER, OTHER_USER), 0);
-    cr_assert_eq(fchmod(to, setuid ? 04755 : 0755), 0);
+    cr_assert_eq(fchmod(to, 04755), 0);
     close_fd(&to);
     actor_await(actor_tell(task, command));
     unlink(command.path);
+}
+
+void rig_exec(pid_t task, bool setuid)
+{
+    if (setuid)
+        actor_exec_setuid(task);
+    else
+        actor_await(
+            actor_tell(task, (struct command){.verb = COMMAND_EXEC, .path = "/proc/self/exe"}));
 }
 
 void rig_exit(pid_t task)

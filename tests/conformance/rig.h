@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: MIT */
 /*
  * The conformance tests check that the simulator and a real kernel follow the same rules. This is
- * the machine that they run on: rig-sim.c supplies a simulated Arm PMU, and rig-linux.c the guest's
- * PMU. Both have 4 watchpoints and no NMI watchdog.
+ * the machine that they run on: rig-sim.c supplies a simulated Arm PMU, and rig-linux.c the running
+ * kernel's. Both have 4 watchpoints. Only a physical machine may have its NMI watchdog on.
  */
 #pragma once
 

@@ -223,7 +223,8 @@ void need_perf(void)
 void need_guest(void)
 {
     host_may_lack_it = true;
-    if (!machine_is_guest())
+    /* tests/hardware/report has checked that the PMU is idle, and chooses tests that are safe. */
+    if (!machine_is_guest() && !getenv("PMUBROKER_TEST_HARDWARE"))
         harness_skip("needs the guest's machine; `make check-guest` runs this test");
     if (!free_counters)
         machine_count_counters();

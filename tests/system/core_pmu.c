@@ -50,7 +50,7 @@ static void assert_multiplexed(struct pmuc_lease *lease, enum pmuc_status status
 /* Real hardware needs more instructions than the guest to last for many slices. */
 static unsigned long loop_length(void)
 {
-    return machine_is_guest() ? LOOP : 40UL * LOOP;
+    return machine_is_guest() ? LOOP : 10UL * LOOP;
 }
 
 static void compare_under_load(const char *command)
