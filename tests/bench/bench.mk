@@ -53,7 +53,7 @@ $(BENCH)/cgroups: $(call objects,tests/bench/cgroups.c) $(O)/libpmuclient.a
 	$(LINK) -o $@ $^ -lm
 
 bench-cgroups: all $(BENCH)/cgroups
-	@$(BENCH)/cgroups $(O)/pmubrokerd
+	@$(BENCH)/cgroups $(O)/pmubrokerd $(ROUNDS)
 
 $(BENCH)/containers: $(call objects,tests/bench/containers.c)
 	@mkdir -p $(@D)

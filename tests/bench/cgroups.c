@@ -24,7 +24,7 @@
 #include <unistd.h>
 
 #define EVENTS "context-switches,page-faults,minor-faults,cpu-migrations"
-#define TARGET 0.4
+#define TARGET 0.25
 
 enum {
     CGROUPS = 500,
@@ -310,7 +310,7 @@ int main(int argc, char **argv)
 
     const double ratio = added(BPF, LOW) / added(KERNEL, LOW);
 
-    printf("\nbpf adds %.2f of what kernel adds (by medians %.2f); the target is at most %.1f\n",
+    printf("\nbpf adds %.2f of what kernel adds (by medians %.2f); the target is at most %.2f\n",
            ratio, added(BPF, 50) / added(KERNEL, 50), TARGET);
     return added(KERNEL, LOW) <= 0 || ratio > TARGET;
 }

@@ -22,7 +22,7 @@
  * Functions that are not static are verified once, rather than at each call.
  */
 #include "daemon/pmu/bpf/counter_data.h"
-#include "daemon/pmu/bpf/event_read.h"
+#include "daemon/pmu/bpf/cpu_measure.h"
 #include "daemon/pmu/bpf/kernel_types.h"
 #include "daemon/pmu/bpf/task_owner.h"
 #include "daemon/pmu/bpf/unroll.h"
@@ -36,95 +36,10 @@ enum {
     SHARE_WHOLE = 1 << SHARE_BITS,
 };
 
-static __always_inline __u64 smaller(__u64 a, __u64 b)
-{
-    return a < b ? a : b;
-}
-
 /* Scales by share / SHARE_WHOLE, without overflow and without a branch for the verifier. */
 static __always_inline __u64 part_of(__u64 whole, __u64 share)
 {
     return (whole >> SHARE_BITS) * share + ((whole & (SHARE_WHOLE - 1)) * share >> SHARE_BITS);
-}
-
-/* Returns whether the slot could be read. Sets its delta only if the delta is known. */
-static __always_inline bool slot_read(struct counter_cpu_slot *slot, __u32 index, bool timed,
-                                      bool has_baseline, __u64 interval)
-{
-    struct bpf_perf_event_value value;
-
-    if (!timed) {
-        const __u64 count = bpf_perf_event_read(&counter_events, index);
-
-        if (count >= (__u64)-ERRNO_MAX)
-            return false;
-        if (has_baseline)
-            slot->delta = (struct bpf_slot_reading){.count = count - slot->count};
-        slot->count = count;
-        return true;
-    }
-    if (constants.has_timed_read
-            ? bpf_perf_event_read_value(&counter_events, index, &value, sizeof value)
-            : event_read_fallback(index, &value))
-        return false;
-
-    const __s64 enabled = (__s64)(value.enabled - slot->enabled);
-    const __s64 absent = enabled - (__s64)(value.running - slot->running);
-
-    if (has_baseline && enabled > 0) {
-        slot->delta.count = value.counter - slot->count;
-        slot->delta.missed = absent > 0 ? smaller(interval, (__u64)absent) : 0;
-    }
-    slot->count = value.counter;
-    slot->enabled = value.enabled;
-    slot->running = value.running;
-    return true;
-}
-
-/* Returns false past the last slot in use, which ends the caller's loop. */
-static __always_inline bool slot_measure(__u64 number, struct counter_cpu *state, __u32 cpu,
-                                         __u32 used)
-{
-    if (!(used >> number))
-        return false;
-
-    struct counter_cpu_slot *slot = &state->slots[number];
-    const __u32 bit = 1U << number;
-    const bool has_baseline = state->on & state->has_baseline & bit;
-
-    slot->delta = (struct bpf_slot_reading){.missed = state->switching.interval};
-    state->has_baseline &= ~bit;
-    if (((state->on | state->switching.on) & bit) &&
-        slot_read(slot, cpu * BPF_COUNTER_SLOTS + (__u32)number, control.timed & bit, has_baseline,
-                  state->switching.interval))
-        state->has_baseline |= bit;
-    return true;
-}
-
-/* Measures a batch of four slots: enough to save calls, and few enough to be verified quickly. */
-__noinline int batch_measure(__u64 batch, __u32 cpu, __u32 used)
-{
-    struct counter_cpu *state = cpu_state(cpu);
-
-    return state && batch < BPF_COUNTER_SLOTS / 4 &&
-           EACH_OF_4(slot_measure, batch * 4, state, cpu, used) && used >> batch * 4 >> 4;
-}
-
-/* Ends the CPU's current interval, and computes each slot's delta over it. */
-__noinline int cpu_measure(__u32 cpu)
-{
-    struct counter_cpu *state = cpu_state(cpu);
-    const __u64 now = bpf_ktime_get_ns();
-    const __u32 used = control.used;
-
-    if (!state)
-        return 0;
-    state->switching.measured = true;
-    state->switching.used = used;
-    state->switching.interval = now > state->since ? now - state->since : 0;
-    state->since += state->switching.interval;
-    (void)EACH_OF_8(batch_measure, 0, cpu, used);
-    return 0;
 }
 
 static __always_inline bool slot_credit(__u32 slot, struct bpf_counter_reading *total,
@@ -139,6 +54,16 @@ static __always_inline bool slot_credit(__u32 slot, struct bpf_counter_reading *
     total->slots[slot].count += part_of(delta.count, share);
     total->slots[slot].missed += time - part_of(state->switching.interval - delta.missed, share);
     return true;
+}
+
+static __always_inline void totals_add(struct bpf_counter_reading *total,
+                                       const struct counter_cpu *state, __u64 time, __u64 share)
+{
+    const __u32 used = state->switching.used;
+
+    (void)EACH_OF_32(slot_credit, 0, total, state, used, time, share);
+    barrier_compiler();
+    total->time += time;
 }
 
 /* A task can run in a new cgroup before the daemon has added its owner's totals. */
@@ -170,12 +95,7 @@ __noinline int totals_credit(__u32 cpu, __u64 id, __u64 time, __u64 share, __u32
             return 0;
         total->withheld = time_of_all - smaller(time_of_all, total->time);
     }
-
-    const __u32 used = state->switching.used;
-
-    (void)EACH_OF_32(slot_credit, 0, total, state, used, time, share);
-    barrier_compiler();
-    total->time += time;
+    totals_add(total, state, time, share);
     return 0;
 }
 
@@ -191,11 +111,8 @@ __noinline int totals_add_mixed(__u64 id, __u64 time, __u32 owner)
     return 0;
 }
 
-/*
- * Credits a cgroup with `time`, and with the fraction `share` of the interval's deltas. The owner's
- * totals come first, so that a reader never takes the owner's time for another task's.
- */
-static __always_inline void cgroup_credit(const struct counter_cpu *state, __u32 cpu, __u64 id,
+/* Call this first, so that a reader never takes the owner's time for another task's. */
+static __always_inline void owners_credit(const struct counter_cpu *state, __u32 cpu, __u64 id,
                                           __u64 time, __u64 share)
 {
     if (state->switching.owner)
@@ -204,6 +121,13 @@ static __always_inline void cgroup_credit(const struct counter_cpu *state, __u32
         totals_add_mixed(id, time, state->switching.changed_from);
         totals_add_mixed(id, time, state->switching.changed_to);
     }
+}
+
+/* Credits a cgroup with `time`, and with the fraction `share` of the interval's deltas. */
+static __always_inline void cgroup_credit(const struct counter_cpu *state, __u32 cpu, __u64 id,
+                                          __u64 time, __u64 share)
+{
+    owners_credit(state, cpu, id, time, share);
     totals_credit(cpu, id, time, share, 0);
 }
 
@@ -238,23 +162,27 @@ __noinline int level_switch(__u32 cpu, __u64 level)
 
     const struct cgroup_switch *switching = &state->switching;
     const __u64 old = state->watched[level];
+    struct bpf_counter_reading *total = old ? bpf_map_lookup_elem(&counter_totals, &old) : NULL;
     __u64 new = 0;
 
     if (level <= switching->depth) {
         new = level == switching->depth ? state->cgroup : ancestor_id(switching->address, level);
-        if (!bpf_map_lookup_elem(&counter_totals, &new))
+        /* If the slots are read for the old cgroup anyway, the lookup waits for the next switch. */
+        if (!total && !bpf_map_lookup_elem(&counter_totals, &new))
             new = 0;
     }
-    if (!old && !new)
-        return 0;
     state->watched[level] = new;
     state->levels = (state->levels & ~(1ULL << level)) | (new ? 1ULL << level : 0);
+    if (!total && !new)
+        return 0;
     if (!switching->measured)
         cpu_measure(cpu);
     if (switching->moved_at && (old != new || switching->split_all))
-        cgroups_split(cpu, old, new);
-    else if (old)
-        cgroup_credit(state, cpu, old, switching->interval, SHARE_WHOLE);
+        return cgroups_split(cpu, old, new);
+    if (!total)
+        return 0;
+    owners_credit(state, cpu, old, switching->interval, SHARE_WHOLE);
+    totals_add(total, state, switching->interval, SHARE_WHOLE);
     return 0;
 }
 
@@ -271,18 +199,22 @@ static __always_inline bool level_visit(__u64 n, __u32 cpu, __u64 levels)
 
 /* Switches to the cgroup that the caller stored in the CPU's state, at each watched depth of the
  * cgroup hierarchy. */
-__noinline int cpu_switch_cgroup(__u32 cpu)
+static __always_inline void levels_switch(const struct counter_cpu *state, __u32 cpu)
 {
-    const struct counter_cpu *state = cpu_state(cpu);
-
-    if (!state)
-        return 0;
-
     const __u64 levels = control.levels | control.new_levels | state->levels;
 
     if (levels & 1)
         level_switch(cpu, 0);
     (void)EACH_OF_32(level_visit, 0, cpu, levels >> 1);
+}
+
+/* cpu_update() has many paths, and the verifier would follow each into an inlined copy. */
+__noinline int cpu_switch_cgroup(__u32 cpu)
+{
+    const struct counter_cpu *state = cpu_state(cpu);
+
+    if (state)
+        levels_switch(state, cpu);
     return 0;
 }
 
@@ -404,7 +336,8 @@ static __always_inline int cpu_switch_to(struct counter_cpu *state, __u64 task, 
     state->switching.address = cgroup;
     state->switching.depth = depth;
     state->switching.measured = false;
-    return cpu_switch_cgroup(bpf_get_smp_processor_id());
+    levels_switch(state, bpf_get_smp_processor_id());
+    return 0;
 }
 
 /* An exiting task keeps its cgroup until after its last switch. */

@@ -76,7 +76,7 @@ struct counter_cpu {
         __u8 busy, measured, split_all;
     } switching;
 
-    /* The ids of `cgroup` and its ancestors, by depth; 0 for one that is not watched. */
+    /* The ids of `cgroup` and its ancestors, by depth; 0 for one found not to be watched. */
     __u64 watched[COUNTER_LEVELS];
     struct counter_cpu_slot {
         __u64 count, enabled, running; /* as last read */
