@@ -54,6 +54,15 @@ static const struct layout *layout_of(unsigned type)
     return &layouts[type < sizeof layouts / sizeof *layouts ? type : PMUC_RECORD_COMMAND];
 }
 
+/* A member has 4 or 8 bytes, and a copy of a constant size needs no call. */
+static void member_copy(const struct member *member, uint8_t *to, const uint8_t *from)
+{
+    if (member->size == sizeof(uint64_t))
+        memcpy(to, from, sizeof(uint64_t));
+    else
+        memcpy(to, from, sizeof(uint32_t));
+}
+
 static size_t padded(size_t size)
 {
     return (size + 7) & ~(size_t)7;
@@ -93,7 +102,7 @@ size_t stream_pack(const struct pmuc_record *record, uint8_t out[STREAM_RECORD_M
     size_t used = 0;
 
     for (const struct member *member = layout->members; member->size; used += member++->size)
-        memcpy(head.words + used, (const char *)record + member->offset, member->size);
+        member_copy(member, head.words + used, (const uint8_t *)record + member->offset);
     while (used > 8 * layout->n_always && memcmp(head.words + used - 8, &(uint64_t){0}, 8) == 0)
         used -= 8;
     head.head_size += (uint16_t)used;
@@ -158,7 +167,7 @@ int stream_unpack(const uint8_t *bytes, size_t length, struct pmuc_record *recor
     size_t used = 0;
     for (const struct member *member = layout_of(head.type)->members; member->size;
          used += member++->size)
-        memcpy((char *)record + member->offset, head.words + used, member->size);
+        member_copy(member, (uint8_t *)record + member->offset, head.words + used);
 
     const size_t counts_at = data_at + padded(head.data_size);
     const size_t regs_at = counts_at + record->n_counts * sizeof *record->counts;

@@ -43,14 +43,19 @@ void queue_clear(struct queue *queue)
 static bool queue_append(struct queue *queue, const struct pmuc_record *record, size_t limit)
 {
     uint8_t packed[STREAM_RECORD_MAX];
-    const size_t size = stream_pack(record, packed);
     const size_t end = (queue->start + queue->length) % queue->capacity;
-    const size_t first = MIN(size, queue->capacity - end);
+    const size_t to_wrap = queue->capacity - end;
+    /* Where the largest record would fit, the record is packed in place. */
+    const bool is_in_place = MIN(to_wrap, queue->capacity - queue->length) >= STREAM_RECORD_MAX;
+    const size_t size = stream_pack(record, is_in_place ? queue->bytes + end : packed);
+    const size_t first = MIN(size, to_wrap);
 
     if (!size || queue->length + size > limit)
         return false;
-    memcpy(queue->bytes + end, packed, first);
-    memcpy(queue->bytes, packed + first, size - first);
+    if (!is_in_place) {
+        memcpy(queue->bytes + end, packed, first);
+        memcpy(queue->bytes, packed + first, size - first);
+    }
     queue->length += size;
     return true;
 }
@@ -89,10 +94,14 @@ void queue_lose(struct queue *queue, const struct pmuc_record *record, uint64_t 
     queue->loss.cpu = record->cpu;
 }
 
-static void queue_copy_out(const struct queue *queue, uint8_t *out, size_t size)
+static inline void queue_copy_out(const struct queue *queue, uint8_t *out, size_t size)
 {
-    const size_t first = MIN(size, queue->capacity - queue->start);
+    const size_t first = queue->capacity - queue->start;
 
+    if (size <= first) {
+        memcpy(out, queue->bytes + queue->start, size);
+        return;
+    }
     memcpy(out, queue->bytes + queue->start, first);
     memcpy(out + first, queue->bytes, size - first);
 }

@@ -6,26 +6,10 @@
 
 #include "client/cli/common/alloc.h"
 
-void blob_add(struct blob *blob, const void *bytes, size_t size)
+void blob_grow(struct blob *blob, size_t size)
 {
-    if (size == 0)
-        return;
-    if (!blob->bytes || blob->capacity - blob->length < size) {
-        blob->capacity = 2 * (blob->length + size);
-        blob->bytes = exit_if_null(realloc(blob->bytes, blob->capacity));
-    }
-    memcpy(blob->bytes + blob->length, bytes, size);
-    blob->length += size;
-}
-
-void blob_add_32(struct blob *blob, uint32_t value)
-{
-    blob_add(blob, &value, sizeof value);
-}
-
-void blob_add_64(struct blob *blob, uint64_t value)
-{
-    blob_add(blob, &value, sizeof value);
+    blob->capacity = 2 * (blob->length + size);
+    blob->bytes = exit_if_null(realloc(blob->bytes, blob->capacity));
 }
 
 size_t blob_padded_size(size_t size)

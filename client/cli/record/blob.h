@@ -4,15 +4,36 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 struct blob {
     uint8_t *bytes;
     size_t length, capacity;
 };
 
-void blob_add(struct blob *blob, const void *bytes, size_t size);
-void blob_add_32(struct blob *blob, uint32_t value);
-void blob_add_64(struct blob *blob, uint64_t value);
+/* Makes room for at least `size` more bytes. */
+void blob_grow(struct blob *blob, size_t size);
+
+/* These are inline, because each field of each sample is added with one. */
+static inline void blob_add(struct blob *blob, const void *bytes, size_t size)
+{
+    if (size == 0)
+        return;
+    if (!blob->bytes || blob->capacity - blob->length < size)
+        blob_grow(blob, size);
+    memcpy(blob->bytes + blob->length, bytes, size);
+    blob->length += size;
+}
+
+static inline void blob_add_32(struct blob *blob, uint32_t value)
+{
+    blob_add(blob, &value, sizeof value);
+}
+
+static inline void blob_add_64(struct blob *blob, uint64_t value)
+{
+    blob_add(blob, &value, sizeof value);
+}
 
 /* Appends the text and one to eight NULs, for a total size that is a multiple of 8. */
 void blob_add_text(struct blob *blob, const char *text);

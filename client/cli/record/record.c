@@ -52,6 +52,16 @@ static int recording_take_stdout(struct recording *recording)
     return 0;
 }
 
+static void recording_add_kernel(struct recording *recording)
+{
+    if (recording->has_kernel)
+        return;
+    recording->has_kernel = true;
+    if (!synthesize_kernel(&recording->writer) && !recording->options->quiet)
+        print_error("/proc/kallsyms shows this user no addresses, so the kernel's code will have "
+                    "no names; see kernel.kptr_restrict");
+}
+
 static void recording_synthesize(struct recording *recording)
 {
     const struct record_options *options = recording->options;
@@ -60,6 +70,10 @@ static void recording_synthesize(struct recording *recording)
 
     if (target->scope == PMUC_SYSTEM)
         synthesize_all_processes(writer, options->user, options->synth);
+    /* At the first kernel-mode sample, this work would show in a CPU-wide profile. */
+    for (size_t i = 0; target->scope == PMUC_SYSTEM && i < recording->events.count; i++)
+        if (!recording->events.items[i].exclude_kernel)
+            recording_add_kernel(recording);
     for (size_t i = 0; i < target->n_pids; i++)
         if (!synthesize_process(writer, target->pids[i], options->synth))
             print_error(
@@ -103,14 +117,8 @@ static int recording_open_file(struct recording *recording)
 static void recording_add(struct recording *recording, const struct pmuc_record *record,
                           size_t lease)
 {
-    if (record->type == PMUC_RECORD_SAMPLE && (record->flags & PMUC_IN_KERNEL) && record->ip &&
-        !recording->has_kernel) {
-        recording->has_kernel = true;
-        if (!synthesize_kernel(&recording->writer) && !recording->options->quiet)
-            print_error(
-                "/proc/kallsyms shows this user no addresses, so the kernel's code will have "
-                "no names; see kernel.kptr_restrict");
-    }
+    if (record->type == PMUC_RECORD_SAMPLE && (record->flags & PMUC_IN_KERNEL) && record->ip)
+        recording_add_kernel(recording);
     if (record->type == PMUC_RECORD_MAPPING || record->type == PMUC_RECORD_FORK)
         recording->poll_ns = POLL_MIN_NS;
     writer_add(&recording->writer, record, lease);
