@@ -273,14 +273,37 @@ static int plan_report(const struct plan *plan, const struct demand *demand)
     return 0;
 }
 
+/*
+ * The arrays are one block, which starts at `units`. glibc keeps free memory up to twice the
+ * largest block that it has unmapped. With separate arrays it would return a large machine's plan
+ * to the kernel, and each decision would fault the pages in again.
+ */
+static bool plan_allocate(struct plan *plan, size_t n_slots)
+{
+    const size_t n_sets = plan->table.n_sets, n_classes = plan->table.classes.n;
+
+    plan->units = calloc(1, n_slots * (sizeof *plan->units + sizeof *plan->top_credit +
+                                       2 * sizeof(struct unit *) + sizeof *plan->unit_of) +
+                                n_sets * sizeof *plan->rooms + n_classes * sizeof *plan->cpu_lists);
+    if (!plan->units)
+        return false;
+    /* The types with 64-bit members come first, so that each array is aligned. */
+    plan->rooms = (void *)(plan->units + n_slots);
+    plan->cpu_lists = (void *)(plan->rooms + n_sets);
+    plan->top_credit = (void *)(plan->cpu_lists + n_classes);
+    plan->order = (void *)(plan->top_credit + n_slots);
+    plan->list_members = plan->order + n_slots;
+    plan->unit_of = (void *)(plan->list_members + n_slots);
+    return true;
+}
+
 static int plan_make(struct plan *plan, const struct pool_demand *input)
 {
     struct corun_table *table = &plan->table;
     size_t n_groups = 0, n_slots = 0;
 
     if (corun_table_build(table, input) < 0 || corun_table_place_granted(table, NULL) < 0 ||
-        !ARRAY_NEW(plan->first_slot, input->n_demands) || !ARRAY_NEW(plan->rooms, table->n_sets) ||
-        !ARRAY_NEW(plan->cpu_lists, table->classes.n))
+        !ARRAY_NEW(plan->first_slot, input->n_demands))
         return -ENOMEM;
     for (size_t d = 0; d < input->n_demands; d++) {
         const struct demand *demand = input->demands[d];
@@ -294,15 +317,13 @@ static int plan_make(struct plan *plan, const struct pool_demand *input)
         }
         allocation_reset(plan->allocations[d], input->model->counters);
     }
-    if (!ARRAY_NEW(plan->unit_of, n_slots) || !ARRAY_NEW(plan->units, n_slots))
+    if (!plan_allocate(plan, n_slots))
         return -ENOMEM;
     for (size_t s = 0; s < table->n_sets; s++)
         plan_make_room(plan, s);
     plan_find_pins(plan);
     plan_assign_units(plan);
-    if (plan_find_sets(plan) < 0 || !ARRAY_NEW(plan->order, plan->n_units) ||
-        !ARRAY_NEW(plan->top_credit, plan->n_units) ||
-        !ARRAY_NEW(plan->list_members, plan->n_units) || plan_share(plan, n_groups) < 0)
+    if (plan_find_sets(plan) < 0 || plan_share(plan, n_groups) < 0)
         return -ENOMEM;
     plan_list_members(plan);
 
@@ -351,14 +372,8 @@ void plan_free(struct plan *plan)
         free(unit->sets);
     }
     corun_table_clear(&plan->table);
-    free(plan->rooms);
-    free(plan->cpu_lists);
-    free(plan->list_members);
     free(plan->units);
-    free(plan->order);
     free(plan->first_slot);
-    free(plan->unit_of);
-    free(plan->top_credit);
     free(plan);
 }
 

@@ -113,8 +113,8 @@ void bench_arbiter(void)
     node_build(&large, 2560);
     node_build(&small, 256);
     race_clock = CLOCK_THREAD_CPUTIME_ID; /* the longer one is preempted more often */
-    race(large_decide, small_decide, 51, 1, ns);
+    race(large_decide, small_decide, 201, 1, ns);
     race_clock = CLOCK_MONOTONIC;
-    report("a decision, simulated 2,560 CPUs", "256 CPUs", ns, 12);
+    report("a decision, simulated 2,560 CPUs", "256 CPUs", ns, 10);
     report_amount("a decision, simulated 256 CPUs", ns[1] / 1e6, "ms", 1);
 }

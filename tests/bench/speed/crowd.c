@@ -11,6 +11,9 @@ enum {
     READS = 20000,
 };
 
+/* The target is the same cost, with a tenth allowed for noise. */
+#define SAME_COST 1.1
+
 static struct pmuc_conn *conns[2];
 static struct pmuc_lease *leases[2];
 static const char *events;
@@ -127,14 +130,14 @@ void bench_crowd(void)
     const pid_t clients[] = {clients_start(&brokers[0], CLIENTS), clients_start(&brokers[1], 1)};
     sides_connect(brokers);
     race(crowded_request, quiet_request, 200, 20, ns);
-    report("a read, among 10,000 leases", "among 10", ns, 2);
+    report("a read, among 10,000 leases", "among 10", ns, SAME_COST);
     events = "page-faults";
     race(crowded_request, quiet_request, 200, 5, ns);
-    report("reserve and release, among 10,000", "among 10", ns, 2);
+    report("reserve and release, among 10,000", "among 10", ns, SAME_COST);
     events = "mem:0x10040:w";
     race(crowded_request, quiet_request, 200, 2, ns);
-    report("the same, in a pool that has 1,000", "in one that has 1", ns, 2);
-    report_amount("resident, with 10,000 leases", resident_mib(&brokers[0], server), "MiB", 64);
+    report("the same, in a pool that has 1,000", "in one that has 1", ns, SAME_COST);
+    report_amount("resident, with 10,000 leases", resident_mib(&brokers[0], server), "MiB", 40);
     sides_stop(brokers);
     child_stop(clients[0]);
     child_stop(clients[1]);
