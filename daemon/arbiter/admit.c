@@ -156,6 +156,29 @@ bool admit_all_granted(const struct pool_demand *input)
     return true;
 }
 
+static bool demand_always_takes_counters(const struct demand *demand)
+{
+    return !demand->lease || (demand->mode == DEMAND_PINNED && demand->state == DEMAND_GRANTED &&
+                              demand_is_cpu_wide(demand));
+}
+
+int admit_group(const struct pool_demand *input, const struct load *group,
+                const struct cpuset *cpus)
+{
+    AUTO(corun_table_clear) struct corun_table table = {0};
+
+    if (corun_table_build(&table, input) < 0)
+        return -ENOMEM;
+    for (size_t d = 0; d < input->n_demands; d++)
+        if (demand_always_takes_counters(input->demands[d]))
+            corun_table_place(&table, input->demands[d]);
+    for (size_t c = 0; c < table.classes.n; c++)
+        if (cpuset_overlaps(&table.classes.list[c].cpus, cpus) &&
+            !load_fits_with(&table.classes.list[c].fixed, group, input->model))
+            return 0;
+    return load_fits(group, input->model);
+}
+
 /*
  * Returns whether the shared group with this key has been counted already. Only CPU-wide demands
  * have keys, and they come first both in the class's demands and in a set's members.

@@ -34,6 +34,13 @@ int admit_demand(const struct pool_demand *input, const struct demand *demand,
 /* Returns whether all granted demands still fit. The caller asks after changing some of them. */
 bool admit_all_granted(const struct pool_demand *input);
 
+/*
+ * Returns 1 if a group fits on each of `cpus` beside outsiders, settings and CPU-wide pins, 0 if it
+ * does not, or -ENOMEM.
+ */
+int admit_group(const struct pool_demand *input, const struct load *group,
+                const struct cpuset *cpus);
+
 /* How the counters of one class of CPUs are used, for `pmuctl status`. */
 struct class_usage {
     struct cpuset cpus;

@@ -287,8 +287,11 @@ static struct load group_builder_load_on(const struct group_builder *builder, st
     return sum;
 }
 
-/* A weak group (:W) is split into single events if it mixes PMUs, or if it would not run now. */
-static bool group_builder_must_split(const struct group_builder *builder)
+/*
+ * A weak group (:W) is split into single events if it mixes PMUs, or if it would not run now.
+ * Returns 1 to split it, 0, or -ENOMEM.
+ */
+static int group_builder_must_split(const struct group_builder *builder)
 {
     const struct lease *lease = builder->lease;
     const struct event *pooled = NULL;
@@ -302,18 +305,19 @@ static bool group_builder_must_split(const struct group_builder *builder)
         if (!pools_find(lease->pools, event->parts))
             continue;
         if (pooled && !events_share_a_pool(lease->pools, pooled, event))
-            return true;
+            return 1;
         pooled = event;
     }
     for (size_t p = 0; pooled && p < lease->pools->n; p++) {
         struct pool *pool = lease->pools->list[p];
         const struct load load = group_builder_load_on(builder, pool);
         const struct cpuset cpus = lease_cpus_in(lease, pool);
+        const int has_room = load_size(&load) ? pool_has_room_for(pool, &load, &cpus) : 1;
 
-        if (load_size(&load) && !pool_has_room_for(pool, &load, &cpus))
-            return true;
+        if (has_room <= 0)
+            return has_room < 0 ? has_room : 1;
     }
-    return false;
+    return 0;
 }
 
 static int group_builder_add_group(const struct group_builder *builder)
@@ -322,8 +326,12 @@ static int group_builder_add_group(const struct group_builder *builder)
     int error = 0;
 
     /* A sample of a group's counts needs the whole group. */
-    if (builder->lease->events.events[builder->first].samples_group ||
-        !group_builder_must_split(builder))
+    const int must_split = builder->lease->events.events[builder->first].samples_group
+                               ? 0
+                               : group_builder_must_split(builder);
+    if (must_split < 0)
+        return errmsg_no_memory(builder->errmsg);
+    if (!must_split)
         return group_builder_add_events(builder);
     for (; !error && single.first < builder->end; single.first++) {
         single.end = single.first + 1;

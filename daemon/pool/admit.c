@@ -208,49 +208,9 @@ int pool_admit(const struct pool_entry *entry, struct admission *admission)
     }
 }
 
-static bool demand_always_takes_counters(const struct demand *demand)
-{
-    return !demand->lease || (demand->mode == DEMAND_PINNED && demand->state == DEMAND_GRANTED &&
-                              demand_is_cpu_wide(demand));
-}
-
-static bool pool_demand_has_room_on(const struct pool_demand *input, struct load load, int cpu)
-{
-    for (size_t d = 0; d < input->n_demands; d++) {
-        const struct demand *demand = input->demands[d];
-
-        if (!demand_always_takes_counters(demand) || !cpuset_has(demand->cpus, cpu))
-            continue;
-        for (size_t g = 0; g < demand->n_groups; g++) {
-            bool is_shared = false;
-
-            for (size_t earlier = 0; earlier < d && !is_shared; earlier++) {
-                const struct demand *other = input->demands[earlier];
-
-                is_shared = demand_always_takes_counters(other) && cpuset_has(other->cpus, cpu) &&
-                            demand_has_key(other, other->n_groups, demand->groups[g].key);
-            }
-            if (!is_shared)
-                load_add(&load, &demand->groups[g].load);
-        }
-    }
-    return load_fits(&load, input->model);
-}
-
-bool pool_has_room_for(struct pool *pool, const struct load *group, const struct cpuset *cpus)
+int pool_has_room_for(struct pool *pool, const struct load *group, const struct cpuset *cpus)
 {
     const struct pool_demand *input = pool_arbiter_input(pool);
-    bool fits = load_fits(group, &pool->constraints.model);
 
-    /* One CPU stands for each demand, which keeps this quick on a large machine. */
-    for (size_t d = 0; input && fits && d < input->n_demands; d++) {
-        if (!demand_always_takes_counters(input->demands[d]))
-            continue;
-
-        struct cpuset both = *input->demands[d]->cpus;
-        cpuset_intersect(&both, cpus);
-        fits = cpuset_is_empty(&both) ||
-               pool_demand_has_room_on(input, *group, cpuset_next(&both, -1));
-    }
-    return fits;
+    return input ? admit_group(input, group, cpus) : -ENOMEM;
 }

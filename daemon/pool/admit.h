@@ -25,7 +25,7 @@ int pool_extend(struct pool_entry *entry, struct cpuset cpus, const struct headr
 int pool_admit(const struct pool_entry *entry, struct admission *admission);
 
 /*
- * Returns whether a flexible group would run on each of `cpus` now, beside outsiders, the
- * configuration's headroom and CPU-wide pins.
+ * Returns 1 if a flexible group would run on each of `cpus` now, beside outsiders, the
+ * configuration's headroom and CPU-wide pins. Otherwise returns 0, or -ENOMEM.
  */
-bool pool_has_room_for(struct pool *pool, const struct load *group, const struct cpuset *cpus);
+int pool_has_room_for(struct pool *pool, const struct load *group, const struct cpuset *cpus);

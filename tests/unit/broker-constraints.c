@@ -147,6 +147,27 @@ Test(constraints, a_hold_for_events_keeps_only_what_they_need)
     assert_mentions(user->errmsg.text, "no counter can be held for bus-cycles");
 }
 
+/* The pins meet only on CPU 2, which is the first CPU of neither. */
+Test(constraints, a_weak_group_is_split_if_one_cpu_lacks_room)
+{
+    rig_start("amd-zen");
+
+    struct user *user = rig_user(0);
+    rig_reserve(user, .events = "r11,r12", .mode = PMUC_PINNED, .scope = PMUC_SYSTEM,
+                .cpus = "0,2");
+    rig_reserve(user, .events = "r13,r14", .mode = PMUC_PINNED, .scope = PMUC_SYSTEM,
+                .cpus = "1,2");
+
+    const struct lease *whole =
+        rig_reserve(user, .events = "{r1,r2,r3}:W", .scope = PMUC_SYSTEM, .cpus = "0,1");
+    cr_assert_eq(whole->entries[0]->set.n_groups, 1);
+
+    struct lease *split =
+        rig_reserve(user, .events = "{r4,r5,r6}:W", .scope = PMUC_SYSTEM, .cpus = "0-2");
+    cr_assert_eq(split->entries[0]->set.n_groups, 3);
+    rig_stop();
+}
+
 Test(constraints, headroom_is_for_any_event)
 {
     struct headroom headroom = {.cpus.words[0] = 3, .counters = 2};
