@@ -4,7 +4,7 @@
 #include <sys/param.h>
 
 #include "daemon/lease/detachment.h"
-#include "daemon/lease/rows.h"
+#include "daemon/lease/row_sum.h"
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/target.h"
 #include "daemon/lease/trace.h"

@@ -11,6 +11,7 @@
 #include "daemon/lease/events.h"
 #include "daemon/lease/gaps.h"
 #include "daemon/lease/removed_cgroups.h"
+#include "daemon/lease/row_sum.h"
 #include "daemon/lease/sampling.h"
 #include "daemon/lease/trace.h"
 #include "daemon/pool/entry.h"

@@ -4,12 +4,6 @@
 
 #include "daemon/lease/lease.h"
 
-/* What a read has added up for one row. */
-struct row_sum {
-    struct pmuc_count count;
-    uint64_t unseen; /* the time on CPUs where the counter never ran */
-};
-
 /* Allocates `n` zeroed rows, and the sums for them. Returns false when out of memory. */
 bool lease_allocate_rows(struct lease *lease, size_t n);
 
