@@ -421,6 +421,10 @@ SYSTEM_TEST(sampling, however_a_lease_ends_its_last_samples_arrive_and_its_rings
         client_await(lease, bob, way < BY_EXIT ? PMUC_REVOKED : PMUC_ENDED);
         cr_assert_eq(record_summary_of(lease).samples, 50, "way %d", way);
 
+        /* The rings of fork and exit records outlast a task lease by a moment. */
+        if (way == BY_EXIT)
+            WAIT_UNTIL(broker_descriptors("[perf_event]") == 0, "the broker keeps events");
+
         const char *maps = text_of_file(text("/proc/%d/maps", broker_pid()));
         assert_lacks(maps, "perf_event");
         assert_lacks(maps, "memfd:pmuclient");
