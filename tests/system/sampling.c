@@ -420,6 +420,9 @@ SYSTEM_TEST(sampling, however_a_lease_ends_its_last_samples_arrive_and_its_rings
             cgroup_remove(name);
         client_await(lease, bob, way < BY_EXIT ? PMUC_REVOKED : PMUC_ENDED);
         cr_assert_eq(record_summary_of(lease).samples, 50, "way %d", way);
+        /* The rings that tracked a process outlast its lease for a moment. */
+        if (way == BY_EXIT)
+            WAIT_UNTIL(broker_descriptors("[perf_event]") == 0, "the broker keeps events");
 
         /* The rings of fork and exit records outlast a task lease by a moment. */
         if (way == BY_EXIT)
