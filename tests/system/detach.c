@@ -104,6 +104,7 @@ SYSTEM_TEST(detach, a_failed_write_loses_nothing)
 
 SYSTEM_TEST(detach, cpus_keep_their_rows_names_and_metrics)
 {
+    need_root();
     node_start(NODE_CONFIG IPC_CONFIG);
 
     const uint64_t by_cpu = detach("", "-A -C 1,2 --metric-only -M ipc");
@@ -169,6 +170,7 @@ SYSTEM_TEST(detach, flags_that_cannot_work_are_refused)
         {"--collect 1 --detach", "--detach"},
     };
 
+    need_root();
     assert_contains(process_run(125, "pmuctl stat --detach -e cs").err, "needs a running broker");
     node_start(NODE_CONFIG);
     for (size_t c = 0; c < sizeof cases / sizeof *cases; c++) {

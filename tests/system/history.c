@@ -190,7 +190,7 @@ SYSTEM_TEST(history, totals_of_detached_leases_are_kept_with_their_status)
     cr_assert_eq(report_number(cut, "value"), 45);
     cr_assert_str_eq(report_string(cut, "status"), "partial");
     assert_contains(process_run(0, "pmuctl history --label brief").out,
-                    text("totals: 123 %s (exact)", watchpoints(0, 1)));
+                    text("totals: 123 %s%s (exact)", watchpoints(0, 1), geteuid() ? ":u" : ""));
 }
 
 SYSTEM_TEST(history, a_revoked_lease_has_its_cpus_its_cgroup_and_its_revoker)

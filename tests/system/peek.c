@@ -49,6 +49,7 @@ SYSTEM_TEST(peek, page_follows_the_count_by_itself_and_keeps_the_last)
 
 SYSTEM_TEST(peek, page_follows_the_count_through_a_restart_and_a_crash)
 {
+    need_root();
     need_watchpoints();
     broker_start();
 

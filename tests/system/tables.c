@@ -103,6 +103,7 @@ SYSTEM_TEST(tables, a_standing_lease_goes_on_while_they_are_read)
 
 SYSTEM_TEST(tables, a_standing_lease_waits_for_them)
 {
+    need_root();
     use_tables();
     broker_start_with(STANDING, "--simulate intel-server");
 
@@ -117,6 +118,7 @@ SYSTEM_TEST(tables, a_standing_lease_waits_for_them)
 
 SYSTEM_TEST(tables, a_reload_or_a_change_of_events_can_be_their_first_user)
 {
+    need_root();
     install_tables();
     use_tables();
     broker_start_with("", "--simulate intel-server");
