@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: MIT
-VERSION := 0.1.0
+VERSION := 0.2.0
 # The soname changes when the ABI breaks; the next number, when a release adds to it.
 SOVERSION := 1
 SONAME := libpmuclient.so.$(SOVERSION)
-SOFILE := $(SONAME).0.0
+SOFILE := $(SONAME).1.0
 
 O ?= build
 PREFIX ?= /usr/local

@@ -8,7 +8,7 @@ spec:
   containers:
     - name: job
       # Any image will do that has pmuctl, or a program that uses libpmuclient.
-      image: localhost/pmubroker:0.1.0
+      image: localhost/pmubroker:0.2.0
       command: [pmuctl, stat, -e, "instructions,page-faults", --, pmuctl, --version]
       securityContext:
         runAsUser: 1000

@@ -70,7 +70,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: broker
-          image: localhost/pmubroker:0.1.0
+          image: localhost/pmubroker:0.2.0
           # A container has a cgroup namespace of its own, and only a privileged one can opt out.
           command: [nsenter, --cgroup=/proc/1/ns/cgroup, /usr/bin/pmubrokerd, --config, /etc/pmubroker/pmubroker.conf]
           securityContext:
@@ -104,7 +104,7 @@ spec:
             - {name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true}
 
         - name: exporter
-          image: localhost/pmubroker:0.1.0
+          image: localhost/pmubroker:0.2.0
           command: [pmuctl, export, --listen, "[$(POD_IP)]:9786", --allow, all]
           env: [{name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}]
           ports: [{name: pmu-metrics, containerPort: 9786}]
@@ -128,7 +128,7 @@ spec:
 
         # It runs as root, with no capability, because only root may read the runtimes' metadata.
         - name: names
-          image: localhost/pmubroker:0.1.0
+          image: localhost/pmubroker:0.2.0
           command: [pmuctl, names]
           securityContext:
             allowPrivilegeEscalation: false

@@ -13,7 +13,7 @@
     ELF_LIBS=-lelf}
 
 Name:           pmubroker
-Version:        0.1.0
+Version:        0.2.0
 Release:        1%{?dist}
 Summary:        Daemon that leases the CPU's performance counters
 # The second part is the BPF programs.
@@ -186,5 +186,8 @@ fi
 %endif
 
 %changelog
+* Thu Dec 31 2026 Pmubroker maintainers <maintainers@users.noreply.pmubroker.example> - 0.2.0-1
+- New release; CHANGELOG.md has the changes and the steps to upgrade
+
 * Fri Dec 25 2026 Pmubroker maintainers <maintainers@users.noreply.pmubroker.example> - 0.1.0-1
 - First release
