@@ -356,7 +356,7 @@ void visitors_report(void)
         if (visitor_is_possible(visitor))
             cr_log_info("%s: %lu visits", visitor->name, visitor->served);
         else
-            cr_log_warn("%s: not on this machine; `make soak-guest` has them", visitor->name);
+            cr_log_info("%s: not on this machine; `make soak-guest` has them", visitor->name);
         cr_expect(visitor->served || !visitor_is_possible(visitor), "%s: no visit was served",
                   visitor->name);
     }
