@@ -39,12 +39,8 @@ int pmuc_detach(struct pmuc_lease *lease, const struct pmuc_detachment *how)
         return error_set(-EINVAL, "a direct lease cannot be detached; leave out PMUC_DIRECT");
     if (how && how->size < sizeof own)
         return error_set(-EINVAL, "the detachment's size is %zu; set it with sizeof", how->size);
-    for (size_t i = sizeof own; how && i < how->size; i++)
-        if (((const uint8_t *)how)[i] != 0)
-            return error_set(-E2BIG, "the detachment sets a field that this library does not know; "
-                                     "upgrade libpmuclient");
-    if (how)
-        sized_copy(&own, sizeof own, how, how->size);
+    if (how && sized_import(&own, sizeof own, how, how->size, "detachment") < 0)
+        return -E2BIG;
 
     int result = own.metrics ? snapshot_pack_metrics(own.metrics, &metrics) : 0;
     const struct record request = {

@@ -35,11 +35,8 @@ static int query_copy(struct record_query *ours, const struct pmuc_history_query
     if (theirs->size < offsetof(struct pmuc_history_query, since_ns))
         return error_set(-EINVAL, "the query's size is %zu; set it to sizeof the struct",
                          theirs->size);
-    for (size_t i = sizeof known; i < theirs->size; i++)
-        if (((const uint8_t *)theirs)[i] != 0)
-            return error_set(-E2BIG, "the query sets a field that this library does not know; "
-                                     "upgrade libpmuclient");
-    sized_copy(&known, sizeof known, theirs, theirs->size);
+    if (sized_import(&known, sizeof known, theirs, theirs->size, "query") < 0)
+        return -E2BIG;
     *ours = (struct record_query){known.since_ns, known.label, known.flags, known.uid, 0};
     return 0;
 }

@@ -40,11 +40,8 @@ static int request_import(const struct pmuc_request *theirs, struct pmuc_request
     if (theirs->size < offsetof(struct pmuc_request, mode))
         return error_set(-EINVAL, "the request's size is %zu; make it with PMUC_REQUEST()",
                          theirs->size);
-    for (size_t i = sizeof *ours; i < theirs->size; i++)
-        if (((const uint8_t *)theirs)[i] != 0)
-            return error_set(-E2BIG, "the request sets a field that this library does not know; "
-                                     "upgrade libpmuclient");
-    sized_copy(ours, sizeof *ours, theirs, theirs->size);
+    if (sized_import(ours, sizeof *ours, theirs, theirs->size, "request") < 0)
+        return -E2BIG;
 
     if (ours->pid < 0)
         return error_set(-EINVAL,
