@@ -76,3 +76,14 @@ void signals_poll(struct pollfd *fds, size_t n, uint64_t deadline_ns)
     woken = false;
     sigprocmask(SIG_SETMASK, &mask, NULL);
 }
+
+int signals_start_thread(pthread_t *thread, void *(*run)(void *), void *argument)
+{
+    sigset_t all, before;
+
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, &before);
+    const int error = pthread_create(thread, NULL, run, argument);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    return error;
+}

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <poll.h>
+#include <pthread.h>
 #include <sys/types.h>
 
 #include "proto/deadline.h"
@@ -27,3 +28,6 @@ void signals_sleep(int fd, uint64_t deadline_ns);
 
 /* Like signals_sleep(), for several descriptors. */
 void signals_poll(struct pollfd *fds, size_t n, uint64_t deadline_ns);
+
+/* Like pthread_create(), but the new thread blocks every signal. */
+int signals_start_thread(pthread_t *thread, void *(*run)(void *), void *argument);

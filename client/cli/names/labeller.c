@@ -4,13 +4,13 @@
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdbool.h>
 #include <string.h>
 #include <sys/eventfd.h>
 
 #include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
+#include "client/cli/common/signals.h"
 #include "pmuclient.h"
 #include "proto/deadline.h"
 
@@ -116,7 +116,6 @@ static void *labeller_run(void *unused)
 
 int labeller_start(const char *socket)
 {
-    sigset_t all, before;
     pthread_t thread;
 
     labeller.socket = socket;
@@ -125,10 +124,7 @@ int labeller_start(const char *socket)
         return fail_with(-EIO, "cannot make a descriptor to wait on: %s", strerror(errno));
 
     /* Signals must wake the main thread. */
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &before);
-    const int code = pthread_create(&thread, NULL, labeller_run, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    const int code = signals_start_thread(&thread, labeller_run, NULL);
     if (code != 0)
         return fail_with(-code, "cannot start a thread: %s", strerror(code));
     pthread_detach(thread);

@@ -3,13 +3,13 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <signal.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "client/cli/common/alloc.h"
 #include "client/cli/common/print_error.h"
+#include "client/cli/common/signals.h"
 
 static char *cache_link_path(const struct build_id_cache *cache, struct build_id id,
                              const char *suffix)
@@ -125,17 +125,11 @@ static void *cache_work(void *argument)
 int build_id_cache_open(struct build_id_cache *cache)
 {
     const char *home = getenv("HOME");
-    sigset_t all, before;
-
     if (pipe2(cache->jobs, O_CLOEXEC) < 0)
         return fail_with(-EMFILE, "cannot make a pipe: %s", strerror(errno));
     cache->directory = xasprintf("%s/.debug", home && *home ? home : ".");
     /* Signals must reach the main thread, to end its sleep. */
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &before);
-
-    const int error = pthread_create(&cache->thread, NULL, cache_work, cache);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    const int error = signals_start_thread(&cache->thread, cache_work, cache);
     cache->has_thread = !error;
     if (error)
         return fail_with(-error, "cannot start a thread for the build-id cache: %s; -N needs none",

@@ -4,12 +4,12 @@
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/eventfd.h>
 
 #include "client/cli/common/print_error.h"
+#include "client/cli/common/signals.h"
 #include "proto/deadline.h"
 
 #define RETRY_NS (250 * NS_PER_MS)
@@ -69,7 +69,6 @@ static void *poller_run(void *unused)
 
 int poller_start(const char *socket, uint64_t interval_ns)
 {
-    sigset_t all, before;
     pthread_t thread;
 
     poller.socket = socket;
@@ -79,10 +78,7 @@ int poller_start(const char *socket, uint64_t interval_ns)
         return fail_with(-EIO, "cannot make a descriptor to wait on: %s", strerror(errno));
 
     /* ncurses' handler for Ctrl-Z must run in the thread that draws. */
-    sigfillset(&all);
-    pthread_sigmask(SIG_BLOCK, &all, &before);
-    int code = pthread_create(&thread, NULL, poller_run, NULL);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    const int code = signals_start_thread(&thread, poller_run, NULL);
     if (code != 0)
         return fail_with(-code, "cannot start a thread: %s", strerror(code));
     pthread_detach(thread);
